@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.16)
+project(ingle VERSION 0.1.0 LANGUAGES C)
+
+option(INGLE_TESTS "Build the tests" OFF)
+option(INGLE_WERROR "Treat warnings as errors" OFF)
+set(INGLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g") # assertions stay on: none is in an inner loop
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE _DARWIN_C_SOURCE _FILE_OFFSET_BITS=64)
+# Results must not depend on where a compiler chooses to fuse a multiply and an add.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes
+                    -Wmissing-prototypes -Wno-missing-field-initializers)
+if(INGLE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(INGLE_SANITIZE)
+  add_compile_options(-fsanitize=${INGLE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${INGLE_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(TEXT REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server)/[^/]*$")
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
+
+add_library(ingle_objects OBJECT ${library_sources})
+target_include_directories(ingle_objects PUBLIC include src)
+target_link_libraries(ingle_objects PUBLIC PkgConfig::TEXT PkgConfig::CURL Threads::Threads m)
+
+add_library(ingle_static STATIC)
+add_library(ingle_shared SHARED)
+foreach(library ingle_static ingle_shared)
+  target_link_libraries(${library} PUBLIC ingle_objects)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME ingle)
+endforeach()
+set_target_properties(ingle_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+if(program_sources)
+  add_executable(ingle ${program_sources})
+  target_link_libraries(ingle PRIVATE ingle_static PkgConfig::EDIT)
+endif()
+
+if(INGLE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

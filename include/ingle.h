@@ -1,0 +1,411 @@
+/* ingle: run Hugging Face and MLX language models.
+ *
+ * Errors.    A function that can fail returns false or NULL and fills the ingle_error that it is
+ *            given, which may be NULL. The library never prints and never exits.
+ * Ownership. Arguments are borrowed for the call alone, unless a comment says otherwise. Each
+ *            function that returns memory names the function that frees it; those accept NULL.
+ * Threads.   Any number of threads may share an ingle_model. A request or a sequence belongs to
+ *            one thread at a time, but for ingle_request_cancel.
+ * Options.   Zero-initialize option structs, or use their *_defaults function where there is one.
+ *            New fields are only ever appended.
+ * Text       is UTF-8. Text that comes with a size may hold NUL; text that the library returns is
+ *            always NUL-terminated as well.
+ */
+#ifndef INGLE_H
+#define INGLE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define INGLE_API __attribute__((visibility("default")))
+#define INGLE_VERSION "0.1.0"
+#define INGLE_DEFAULT_MODEL "mlx-community/Qwen3-1.7B-4bit"
+
+/* The version of the library that is linked, which may be later than INGLE_VERSION. */
+INGLE_API const char *ingle_version(void);
+
+/* Frees an array or a string that the library returned. */
+INGLE_API void ingle_free(void *memory);
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+#define INGLE_STATUS_LIST(X)                                       \
+    X(INGLE_OK, "success")                                         \
+    X(INGLE_ERROR_ARGUMENT, "invalid argument")                    \
+    X(INGLE_ERROR_MEMORY, "out of memory")                         \
+    X(INGLE_ERROR_IO, "a file could not be read or written")       \
+    X(INGLE_ERROR_NOT_FOUND, "not found")                          \
+    X(INGLE_ERROR_FORMAT, "malformed input")                       \
+    X(INGLE_ERROR_UNSUPPORTED, "not supported")                    \
+    X(INGLE_ERROR_LIMIT, "a limit was exceeded")                   \
+    X(INGLE_ERROR_NETWORK, "a download failed")                    \
+    X(INGLE_ERROR_TEMPLATE, "the chat template refused its input") \
+    X(INGLE_ERROR_CONTEXT, "the context window is too small")      \
+    X(INGLE_ERROR_CANCELLED, "cancelled")                          \
+    X(INGLE_ERROR_DEVICE, "the device failed")
+
+#define INGLE_STATUS_ENUMERATOR(name, text) name,
+typedef enum ingle_status { INGLE_STATUS_LIST(INGLE_STATUS_ENUMERATOR) } ingle_status;
+#undef INGLE_STATUS_ENUMERATOR
+
+typedef struct ingle_error {
+    ingle_status status;
+    char message[1024]; /* the cause and, where there is one, the remedy */
+} ingle_error;
+
+INGLE_API const char *ingle_status_text(ingle_status status);
+
+/* ---- The hub --------------------------------------------------------------------------------- */
+
+/* Reports a download, on the thread that asked for it. Return false to cancel; the part that has
+ * arrived is kept for the next attempt. */
+typedef bool ingle_progress_fn(void *user, const char *file, uint64_t done_bytes,
+                               uint64_t total_bytes);
+
+/* Brings a Hugging Face model ("owner/name", or "owner/name@revision") up to date in the local
+ * cache and returns its folder (ingle_free). `progress` may be NULL. */
+INGLE_API char *ingle_pull(const char *id, ingle_progress_fn *progress, void *user,
+                           ingle_error *error);
+
+typedef struct ingle_cached_model {
+    const char *id;
+    const char *folder;
+    const char *family; /* config.json's model_type, or "" */
+    uint64_t bytes;
+    bool complete;  /* every file that ingle needs is there */
+    bool supported; /* ingle runs this family */
+} ingle_cached_model;
+
+/* Calls `visit` for each model in the local cache, in order of id. */
+INGLE_API bool ingle_list(void (*visit)(void *user, const ingle_cached_model *model), void *user,
+                          ingle_error *error);
+
+/* ---- Models ---------------------------------------------------------------------------------- */
+
+typedef struct ingle_model ingle_model;
+
+/* What one step of the engine did. */
+typedef struct ingle_step_report {
+    int32_t sequences;
+    int32_t prompt_tokens;
+    int32_t decode_tokens;
+    int32_t waiting; /* requests still queued */
+    double seconds;
+} ingle_step_report;
+
+/* Zero or NULL chooses the default of each field. */
+typedef struct ingle_model_options {
+    const char *device;             /* "auto", "cpu" or "reference" */
+    int32_t threads;                /* default: the cores that this process may use */
+    int32_t quantize_bits;          /* quantize float weights while loading, in groups of 64 */
+    int32_t max_model_len;          /* default: the model's own window, or what memory allows */
+    const char *tokenizer;          /* another tokenizer.json, or a folder or hub id that has one */
+    const char *chat_template;      /* the path of another template */
+    bool text_only;                 /* load no weights: only the functions under "Text" work */
+    int32_t max_num_seqs;           /* requests that run at once */
+    int32_t max_num_batched_tokens; /* tokens in a step */
+    int32_t page_size;              /* tokens in a cache page; a multiple of 16 */
+    uint64_t kv_cache_bytes;        /* upper size of the cache */
+    double memory_utilization;      /* share of the device's memory for weights and cache */
+    ingle_progress_fn *progress;
+    /* Called on the engine's thread after each step. Be quick, and call nothing in ingle. */
+    void (*on_step)(void *user, const ingle_step_report *report);
+    void *user; /* for both callbacks; must outlive the model */
+} ingle_model_options;
+
+typedef struct ingle_model_info {
+    char family[32]; /* config.json's model_type */
+    char format[64]; /* of the weights, such as "bf16" or "4-bit affine, groups of 64" */
+    char device[64]; /* such as "cpu (avx2, 8 threads)"; empty unless loaded */
+    int32_t layers;
+    int32_t hidden_size;
+    int32_t heads;
+    int32_t kv_heads;
+    int32_t head_size;
+    int32_t vocab_size;
+    int32_t trained_context; /* the window that the checkpoint declares */
+    int32_t context;         /* the window in force: prompt and answer together */
+    uint64_t parameters;
+    uint64_t weight_bytes;
+    uint64_t scratch_bytes;
+    uint64_t cache_bytes_per_token;
+    uint64_t cache_bytes;  /* upper size; memory is touched only as it is used. 0 unless loaded */
+    uint64_t memory_bytes; /* that the device has in all */
+    bool has_chat_template;
+    bool can_think; /* the template has a switch or markers for reasoning */
+} ingle_model_info;
+
+/* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is
+ * cached), or "shape:NAME" for random weights of a known shape, which has no tokenizer. NULL means
+ * INGLE_DEFAULT_MODEL. `options` may be NULL. Free with ingle_model_free. */
+INGLE_API ingle_model *ingle_model_load(const char *name, const ingle_model_options *options,
+                                        ingle_error *error);
+
+/* Free the model's requests and sequences first. */
+INGLE_API void ingle_model_free(ingle_model *model);
+
+/* Valid as long as the model is. */
+INGLE_API const ingle_model_info *ingle_model_describe(const ingle_model *model);
+
+/* Describes a checkpoint without reading its weights. */
+INGLE_API bool ingle_inspect(const char *name, const ingle_model_options *options,
+                             ingle_model_info *info, ingle_error *error);
+
+typedef struct ingle_stats {
+    bool healthy; /* false once the engine has stopped on a device error */
+    int32_t running;
+    int32_t waiting;
+    int32_t page_size;
+    int32_t pages_total;  /* = used + cached + free */
+    int32_t pages_used;   /* held by requests and sequences */
+    int32_t pages_cached; /* free to take, but still holding a prefix */
+    int32_t pages_free;
+    /* Totals since the model was loaded. */
+    uint64_t steps;
+    uint64_t prompt_tokens;
+    uint64_t cached_tokens; /* of prompt_tokens */
+    uint64_t generated_tokens;
+    uint64_t preemptions;
+} ingle_stats;
+
+/* Never waits for a step to end. */
+INGLE_API void ingle_model_stats(ingle_model *model, ingle_stats *stats);
+
+/* ---- Text ------------------------------------------------------------------------------------ */
+
+enum {
+    INGLE_ADD_SPECIAL = 1,  /* tokenize: add what the tokenizer adds, such as BOS, exactly once */
+    INGLE_PLAIN_TEXT = 2,   /* tokenize: the text of a control token stays text */
+    INGLE_SKIP_SPECIAL = 4, /* detokenize: leave control tokens out */
+};
+
+/* Returns the ids (ingle_free); not NULL for empty text. */
+INGLE_API int32_t *ingle_tokenize(const ingle_model *model, const char *text, size_t size,
+                                  unsigned flags, size_t *count, ingle_error *error);
+
+/* Returns valid UTF-8 (ingle_free). `size` may be NULL. */
+INGLE_API char *ingle_detokenize(const ingle_model *model, const int32_t *tokens, size_t count,
+                                 unsigned flags, size_t *size, ingle_error *error);
+
+/* The bytes that a token stands for in mid-text, which need not be whole characters and are not
+ * NUL-terminated. Empty for an id that the tokenizer lacks. Valid as long as the model is. */
+INGLE_API const char *ingle_token_bytes(const ingle_model *model, int32_t token, size_t *size);
+
+/* Whether the token ends an answer. */
+INGLE_API bool ingle_token_ends(const ingle_model *model, int32_t token);
+
+typedef struct ingle_message {
+    const char *role; /* "system", "user", "assistant" or "tool" */
+    const char *content;
+} ingle_message;
+
+typedef enum ingle_thinking {
+    INGLE_THINKING_DEFAULT,
+    INGLE_THINKING_ON,
+    INGLE_THINKING_OFF,
+} ingle_thinking;
+
+typedef struct ingle_conversation {
+    const ingle_message *messages;
+    size_t message_count;
+    const char *messages_json;  /* instead of `messages`: an array in OpenAI's chat format */
+    const char *tools_json;     /* NULL, or an array in OpenAI's format */
+    const char *variables_json; /* NULL, or an object of further template variables */
+    ingle_thinking thinking;
+    bool no_generation_prompt; /* do not open the assistant's turn */
+} ingle_conversation;
+
+/* What a request starts from. Fill `tokens` and `count` yourself for a raw prompt. */
+typedef struct ingle_prompt {
+    const int32_t *tokens;
+    size_t count;
+    const char *text; /* as the template rendered it; requests ignore it */
+    size_t text_size;
+    bool is_chat;      /* split the answer into reasoning and text */
+    bool in_reasoning; /* the prompt has already opened the reasoning */
+} ingle_prompt;
+
+/* Renders and tokenizes a conversation. Text from messages never becomes a control token.
+ * Free with ingle_prompt_free. */
+INGLE_API ingle_prompt *ingle_apply_template(const ingle_model *model,
+                                             const ingle_conversation *conversation,
+                                             ingle_error *error);
+INGLE_API void ingle_prompt_free(ingle_prompt *prompt);
+
+/* ---- Requests -------------------------------------------------------------------------------- */
+
+enum {
+    INGLE_MAX_TOP_LOGPROBS = 20,
+    INGLE_MAX_STOPS = 64,
+    INGLE_MAX_STOP_BYTES = 1024,
+};
+
+typedef struct ingle_token_value {
+    int32_t token;
+    float value; /* a bias or a log-probability */
+} ingle_token_value;
+
+/* Applied in the order: bias, penalties, temperature, top_k, top_p, min_p. */
+typedef struct ingle_sampling {
+    float temperature;        /* 0 takes the likeliest token */
+    int32_t top_k;            /* 0: off */
+    float top_p;              /* 1: off */
+    float min_p;              /* 0: off */
+    float repetition_penalty; /* 1: off. Counts the prompt too */
+    float presence_penalty;   /* 0: off. These two count the answer alone */
+    float frequency_penalty;
+    bool has_seed; /* otherwise each request draws its own */
+    uint64_t seed;
+    const ingle_token_value *logit_bias;
+    size_t logit_bias_count;
+} ingle_sampling;
+
+typedef struct ingle_request_options {
+    ingle_sampling sampling;
+    int32_t max_tokens;      /* negative: until the window is full. 0 only reads the prompt */
+    const char *const *stop; /* the answer's text ends before the first of these */
+    size_t stop_count;
+    bool ignore_eos;
+    bool logprobs;        /* of the model's own distribution, before any sampling setting */
+    int32_t top_logprobs; /* alternatives for each token, up to INGLE_MAX_TOP_LOGPROBS */
+    bool prompt_logprobs; /* give INGLE_EVENT_PROMPT_TOKEN events */
+    bool embed;           /* generate nothing; the finish event carries the prompt's embedding */
+    bool pause_when_full; /* give INGLE_EVENT_WINDOW_FULL rather than finish */
+    uint64_t cache_scope; /* requests share cached prefixes only within one scope */
+    /* Called on the engine's thread when events have become ready; never after ingle_request_free
+     * has returned. Be quick, and call nothing in ingle. */
+    void (*notify)(void *user);
+    void *user;
+} ingle_request_options;
+
+/* Fills `options` with the defaults, taking the sampling settings from generation_config.json. */
+INGLE_API void ingle_request_defaults(const ingle_model *model, ingle_request_options *options);
+
+typedef enum ingle_event_kind {
+    INGLE_EVENT_PROMPT_TOKEN, /* each prompt token after the first, with its log-probability */
+    INGLE_EVENT_TOKEN,        /* each generated token, before any text that it releases */
+    INGLE_EVENT_TEXT,         /* a piece of the answer: whole characters, never empty */
+    INGLE_EVENT_REASONING,    /* a piece of the reasoning, likewise */
+    INGLE_EVENT_WINDOW_FULL,  /* call ingle_request_continue or ingle_request_cancel */
+    INGLE_EVENT_FINISH,       /* always the last event */
+} ingle_event_kind;
+
+typedef enum ingle_finish {
+    INGLE_FINISH_NONE,
+    INGLE_FINISH_END,    /* the model gave an end token */
+    INGLE_FINISH_STOP,   /* a stop string */
+    INGLE_FINISH_LENGTH, /* max_tokens, or the window */
+    INGLE_FINISH_CANCELLED,
+    INGLE_FINISH_ERROR,
+} ingle_finish;
+
+typedef struct ingle_usage {
+    int32_t prompt_tokens;
+    int32_t cached_tokens; /* of prompt_tokens */
+    int32_t generated_tokens;
+    double first_token_seconds; /* from submission */
+    double decode_seconds;      /* from the first token to the last */
+} ingle_usage;
+
+/* Pointers are valid until the next call on the request, or until the callback returns. */
+typedef struct ingle_event {
+    ingle_event_kind kind;
+    double seconds; /* from submission to the moment that the engine made the event */
+    /* TEXT and REASONING */
+    const char *text;
+    size_t text_size;
+    /* TOKEN and PROMPT_TOKEN; log-probabilities only if they were asked for */
+    int32_t token;
+    float logprob;
+    const ingle_token_value *top; /* likeliest first */
+    int32_t top_count;
+    /* FINISH */
+    ingle_finish finish;
+    ingle_usage usage;
+    const float *embedding;   /* hidden_size values, pooled as the checkpoint says; or NULL */
+    const ingle_error *error; /* with INGLE_FINISH_ERROR */
+} ingle_event;
+
+typedef struct ingle_request ingle_request;
+
+/* Queues a request and returns at once; it runs batched with all others. `options` may be NULL.
+ * Fails with INGLE_ERROR_CONTEXT if the prompt leaves no room in the window.
+ * Free with ingle_request_free. */
+INGLE_API ingle_request *ingle_submit(ingle_model *model, const ingle_prompt *prompt,
+                                      const ingle_request_options *options, ingle_error *error);
+
+/* Takes the next event, waiting up to `timeout_ms` for it (negative: for ever). Returns false if
+ * none came in time, or if the finish event has already been taken. */
+INGLE_API bool ingle_request_next(ingle_request *request, int timeout_ms, ingle_event *event);
+
+/* After INGLE_EVENT_WINDOW_FULL: goes on with the same answer behind a shorter prompt. Fails with
+ * INGLE_ERROR_CONTEXT, and stays paused, if that prompt and the answer so far leave no room. */
+INGLE_API bool ingle_request_continue(ingle_request *request, const ingle_prompt *prompt,
+                                      ingle_error *error);
+
+/* Stops the work within a step; the finish event follows. Any thread may call it. */
+INGLE_API void ingle_request_cancel(ingle_request *request);
+
+/* Cancels the request if it is still running. Never waits for a step to end. */
+INGLE_API void ingle_request_free(ingle_request *request);
+
+/* Receives events on the calling thread. Return false to cancel. */
+typedef bool ingle_event_fn(void *user, const ingle_event *event);
+
+/* Continues a raw text, or answers a conversation, and returns after the finish event. Being
+ * cancelled by `on_event` is not a failure. `options` may be NULL. */
+INGLE_API bool ingle_generate(ingle_model *model, const char *text,
+                              const ingle_request_options *options, ingle_event_fn *on_event,
+                              void *user, ingle_error *error);
+INGLE_API bool ingle_chat(ingle_model *model, const ingle_conversation *conversation,
+                          const ingle_request_options *options, ingle_event_fn *on_event,
+                          void *user, ingle_error *error);
+
+/* ---- Sequences: for those who write their own loop ------------------------------------------- */
+
+typedef struct ingle_sequence ingle_sequence;
+
+/* A point in a sequence. It holds no resources. */
+typedef struct ingle_snapshot {
+    int32_t length;
+    uint64_t digest;
+} ingle_snapshot;
+
+/* An empty sequence, which shares the engine and its cache. Free with ingle_sequence_free. */
+INGLE_API ingle_sequence *ingle_sequence_new(ingle_model *model, ingle_error *error);
+INGLE_API void ingle_sequence_free(ingle_sequence *sequence);
+
+/* Appends tokens, all or none. The model reads them when logits or a step are next asked for. */
+INGLE_API bool ingle_sequence_feed(ingle_sequence *sequence, const int32_t *tokens, size_t count,
+                                   ingle_error *error);
+
+/* The vocab_size logits of the next token, valid until the sequence next changes. */
+INGLE_API const float *ingle_sequence_logits(ingle_sequence *sequence, ingle_error *error);
+
+/* Samples the next token and appends it. NULL `sampling` means the model's defaults. Presence and
+ * frequency penalties count from the first token that was sampled rather than fed. */
+INGLE_API bool ingle_sequence_step(ingle_sequence *sequence, const ingle_sampling *sampling,
+                                   int32_t *token, ingle_error *error);
+
+INGLE_API ingle_snapshot ingle_sequence_snapshot(const ingle_sequence *sequence);
+
+/* Returns to a snapshot. Fails if the sequence no longer begins with the tokens that it held. */
+INGLE_API bool ingle_sequence_rollback(ingle_sequence *sequence, ingle_snapshot snapshot,
+                                       ingle_error *error);
+
+/* The tokens so far, valid until the sequence next changes. */
+INGLE_API const int32_t *ingle_sequence_tokens(const ingle_sequence *sequence, size_t *count);
+
+/* How many more tokens fit in the window. */
+INGLE_API int32_t ingle_sequence_room(const ingle_sequence *sequence);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,119 @@
+#include "base/json.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+
+#include <limits.h>
+#include <string.h>
+
+static bool fail_at(const char *text, size_t at, const char *cause, ingle_error *error) {
+    size_t line = 1, line_start = 0;
+    for (size_t i = 0; i < at; i++)
+        if (text[i] == '\n') {
+            line++;
+            line_start = i + 1;
+        }
+    return error_set(error, INGLE_ERROR_FORMAT, "invalid JSON at line %zu, column %zu: %s", line,
+                     at - line_start + 1, cause);
+}
+
+/* Finds what json-c's strict mode lets through. */
+static bool check_text(const char *text, size_t size, json_dialect dialect, ingle_error *error) {
+    size_t valid = utf8_valid_size(text, size);
+    if (valid < size)
+        return fail_at(text, valid, "the text is not UTF-8", error);
+    bool in_string = false, held_nul = false;
+    for (size_t at = 0; at < size; at++) {
+        char byte = text[at];
+        if (byte == '\0' || (in_string && (uint8_t)byte < 0x20))
+            return fail_at(text, at, "a control character must be escaped", error);
+        if (in_string && byte == '\\') {
+            held_nul |= size - at >= 6 && memcmp(text + at, "\\u0000", 6) == 0;
+            at++;
+        } else if (byte == '"') {
+            in_string = !in_string;
+            held_nul &= !in_string;
+        } else if (in_string) {
+            continue;
+        } else if (byte == ':' && held_nul) {
+            return fail_at(text, at, "a key must not hold NUL", error);
+        } else if (byte == '\'') {
+            return fail_at(text, at, "strings take double quotes", error);
+        } else if (dialect == JSON_STRICT && (byte == 'N' || byte == 'I')) {
+            return fail_at(text, at, "NaN and Infinity are not JSON", error);
+        }
+    }
+    return true;
+}
+
+bool json_parse(const char *text, size_t size, json_dialect dialect, json_object **value,
+                ingle_error *error) {
+    *value = NULL;
+    if (size >= INT_MAX)
+        return error_set(error, INGLE_ERROR_LIMIT, "JSON text is limited to 2 GB");
+    size_t bom = utf8_bom_size(text, size);
+    text += bom;
+    size -= bom;
+    if (!check_text(text, size, dialect, error))
+        return false;
+    json_tokener *parser = json_tokener_new_ex(JSON_MAX_DEPTH + 1);
+    if (!parser)
+        return error_memory(error);
+    json_tokener_set_flags(parser, JSON_TOKENER_STRICT);
+    *value = json_tokener_parse_ex(parser, text, (int)size);
+    size_t end = json_tokener_get_parse_end(parser);
+    if (json_tokener_get_error(parser) == json_tokener_continue) /* a NUL marks the end */
+        *value = json_tokener_parse_ex(parser, "", 1);
+    enum json_tokener_error status = json_tokener_get_error(parser);
+    json_tokener_free(parser);
+    if (status == json_tokener_error_depth)
+        return error_set(error, INGLE_ERROR_LIMIT, "JSON is nested deeper than the limit of %d",
+                         JSON_MAX_DEPTH);
+    return status == json_tokener_success ||
+           fail_at(text, MIN(end, size), json_tokener_error_desc(status), error);
+}
+
+static bool read_object(const char *path, json_object **object, ingle_error *error) {
+    buffer text = {0};
+    bool ok = file_read_text(path, JSON_MAX_FILE_BYTES, &text, error) &&
+              (json_parse(buffer_string(&text), text.size, JSON_PYTHON, object, error) ||
+               error_prefix(error, "%s", path));
+    buffer_free(&text);
+    if (!ok || json_object_is_type(*object, json_type_object))
+        return ok;
+    json_object_put(*object);
+    *object = NULL;
+    return error_set(error, INGLE_ERROR_FORMAT, "%s must hold a JSON object", path);
+}
+
+bool json_read_object(const char *folder, const char *name, bool required, json_object **object,
+                      ingle_error *error) {
+    *object = NULL;
+    char *path = file_join(folder, name);
+    if (!path)
+        return error_memory(error);
+    bool ok = (!required && !file_exists(path)) || read_object(path, object, error);
+    free(path);
+    return ok;
+}
+
+json_object *json_get(const json_object *object, const char *key) {
+    json_object *member = NULL;
+    json_object_object_get_ex(object, key, &member);
+    return member;
+}
+
+const char *json_get_string(const json_object *object, const char *key) {
+    json_object *member = json_get(object, key);
+    return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
+}
+
+bool json_is_number(const json_object *value) {
+    return json_object_is_type(value, json_type_int) ||
+           json_object_is_type(value, json_type_double);
+}
+
+size_t json_length(const json_object *array) {
+    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}

@@ -1,0 +1,15 @@
+/* What this process may use, and the time. */
+#pragma once
+
+#include <stdint.h>
+
+/* Cores within the affinity mask and the cgroup's quota, a core's hardware threads counting once.
+ * On Apple chips, performance cores alone. */
+int system_core_count(void);
+/* Physical memory, or the cgroup's limit if that is lower. */
+uint64_t system_memory_bytes(void);
+uint64_t system_peak_rss_bytes(void);
+/* A monotonic clock. */
+double system_seconds(void);
+/* Unpredictable, from the operating system. */
+uint64_t system_random(void);

@@ -1,0 +1,29 @@
+/* Messages to a prompt, through a checkpoint's chat template. A chat_format is read-only, and any
+ * number of threads may use it. */
+#pragma once
+
+#include "base/buffer.h"
+
+typedef struct chat_format chat_format;
+
+/* Finds the template wherever the checkpoint in `folder` keeps it, or reads `template_path` if that
+ * is not NULL. Succeeds with *format NULL if there is none. */
+bool chat_format_load(const char *folder, const char *template_path, chat_format **format,
+                      ingle_error *error);
+void chat_format_free(chat_format *format);
+
+/* The source of the templates, for tokenizer_find_markers. */
+const char *chat_format_source(const chat_format *format, size_t *size);
+/* Whether the template has a switch or markers for reasoning. */
+bool chat_format_can_think(const chat_format *format);
+
+typedef struct chat_prompt {
+    buffer text;
+    buffer origins;    /* a text_origin for each byte of text */
+    bool in_reasoning; /* the text ends inside reasoning that the template opened */
+} chat_prompt;
+
+/* Fills a zeroed prompt. Free it whether this succeeds or not. */
+bool chat_render(const chat_format *format, const ingle_conversation *conversation,
+                 chat_prompt *prompt, ingle_error *error);
+void chat_prompt_free(chat_prompt *prompt);

@@ -1,0 +1,19 @@
+/* A model's name to its folder, through the cache that huggingface_hub keeps. */
+#pragma once
+
+#include "ingle.h"
+
+typedef struct hub_options {
+    bool text_only; /* configuration, tokenizer and template, but no weights */
+    bool refresh;   /* ask the hub for the latest revision even if the model is cached */
+    ingle_progress_fn *progress;
+    void *user;
+} hub_options;
+
+/* Returns the folder (free). `name` is a folder, "owner/name" or "owner/name@revision". A model
+ * that is whole in the cache is found without the network; any other is downloaded. */
+char *hub_resolve(const char *name, const hub_options *options, ingle_error *error);
+
+/* Visits each cached model in order of id. `supported` is left false. */
+bool hub_list(void (*visit)(void *user, const ingle_cached_model *model), void *user,
+              ingle_error *error);

@@ -1,0 +1,59 @@
+/* tokenizer.json: text to ids and back, as Hugging Face's tokenizers does it. Once set up, a
+ * tokenizer is read-only, and any number of threads may use it. */
+#pragma once
+
+#include "base/buffer.h"
+
+typedef struct tokenizer tokenizer;
+
+tokenizer *tokenizer_load(const char *path, ingle_error *error);
+tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error);
+void tokenizer_free(tokenizer *vocabulary);
+
+/* One more than the highest id. */
+int32_t tokenizer_size(const tokenizer *vocabulary);
+/* The id of the added token, or else the vocabulary entry, that is spelt so; or -1. */
+int32_t tokenizer_find(const tokenizer *vocabulary, const char *spelling, size_t size);
+bool tokenizer_is_special(const tokenizer *vocabulary, int32_t id);
+/* What the token decodes to in mid-text: raw bytes, not terminated. Empty for an unknown id. */
+const char *tokenizer_bytes(const tokenizer *vocabulary, int32_t id, size_t *size);
+
+/* Who wrote a byte of text, which decides the added tokens that it may be part of. */
+typedef enum text_origin {
+    TEXT_TRUSTED,   /* the template, or a raw prompt: any */
+    TEXT_ASSISTANT, /* an earlier answer: no special token */
+    TEXT_USER,      /* other messages and tools: no special token and no marker */
+} text_origin;
+
+/* Set-up: makes a marker of each added token that occurs in a chat template's source and is not
+ * mere whitespace. Some checkpoints do not flag their turn markers as special. */
+void tokenizer_find_markers(tokenizer *vocabulary, const char *source, size_t size);
+
+typedef struct token_list {
+    int32_t *ids; /* free */
+    size_t count;
+    size_t capacity;
+} token_list;
+
+/* Appends the ids of `text`; invalid UTF-8 is an error that gives its offset. `origins` is NULL
+ * (all trusted) or a text_origin for each byte. `add_special` applies the post-processor, but does
+ * not repeat a BOS that the text already opens with. */
+bool tokenizer_encode(const tokenizer *vocabulary, const char *text, size_t size,
+                      const uint8_t *origins, bool add_special, token_list *tokens,
+                      ingle_error *error);
+
+/* Decodes one token at a time into whole, valid characters. Holds no memory. */
+typedef struct tokenizer_stream {
+    const tokenizer *vocabulary;
+    bool skip_special;
+    bool at_start; /* decoders strip a space from the start of a text, but not in mid-text */
+    char partial[4];
+    uint8_t partial_size;
+} tokenizer_stream;
+
+tokenizer_stream tokenizer_stream_start(const tokenizer *vocabulary, bool skip_special,
+                                        bool at_start);
+/* Appends the characters that this token completes. Invalid bytes become U+FFFD. */
+void tokenizer_stream_add(tokenizer_stream *stream, int32_t id, buffer *text);
+/* Appends U+FFFD if a character was left unfinished. */
+void tokenizer_stream_finish(tokenizer_stream *stream, buffer *text);

@@ -1,0 +1,58 @@
+"""What every test needs: where the build is, and how to run its programs."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("INGLE_BUILD", ROOT / "build")).resolve()
+INGLE = BUILD / "ingle"
+CACHE = Path(os.environ.get("INGLE_TEST_CACHE", Path.home() / ".cache/ingle-tests"))
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def driver(name):
+    return BUILD / "tests" / name
+
+
+def cached(name, write):
+    """A folder that write(folder) creates once. A failed attempt leaves nothing behind."""
+    folder = CACHE / name
+    if not folder.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            draft = Path(scratch) / name
+            write(draft)
+            if not folder.exists():
+                draft.rename(folder)
+    return folder
+
+
+def real_model():
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors"]))
+
+
+def attempt(*command, stdin=b"", env=None, timeout=300):
+    """Run a program to its end. Dying of a signal or a sanitizer's report is always a failure."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        input=stdin.encode() if isinstance(stdin, str) else stdin,
+        capture_output=True,
+        env=os.environ | (env or {}),
+        timeout=timeout,
+        check=False,
+    )
+    done.stderr = done.stderr.decode(errors="replace")
+    assert done.returncode >= 0, done.stderr
+    assert "Sanitizer" not in done.stderr and "runtime error:" not in done.stderr, done.stderr
+    return done
+
+
+def output(*command, **settings):
+    """The standard output of a program that must succeed, as text."""
+    done = attempt(*command, **settings)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode()
