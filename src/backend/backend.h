@@ -1,0 +1,42 @@
+/* A device that runs programs. Back ends never learn a family's name. */
+#pragma once
+
+#include "program/program.h"
+#include "program/step.h"
+
+typedef struct backend_options {
+    int32_t threads; /* 0: the cores that this process may use */
+} backend_options;
+
+/* The memory that a program needs on a device. */
+typedef struct backend_needs {
+    uint64_t scratch_bytes;
+    uint64_t cache_bytes_per_token;
+} backend_needs;
+
+/* The start of each back end's own state. One thread at a time may use it. */
+typedef struct backend {
+    const struct backend_type *type;
+    char description[64]; /* such as "cpu (avx2, 8 threads)" */
+    uint64_t memory_bytes;
+} backend;
+
+typedef struct backend_type {
+    const char *name;
+    backend *(*open)(const backend_options *options, ingle_error *error);
+    /* Reads no weights and ignores limits->pages. Refuses, by name, an op that it lacks. */
+    bool (*measure)(backend *device, const program *code, const step_limits *limits,
+                    backend_needs *needs, ingle_error *error);
+    /* Takes the weights and reserves all memory. Once only; `code` must outlive the back end. */
+    bool (*compile)(backend *device, const program *code, const step_limits *limits,
+                    ingle_error *error);
+    /* A step_runner's `run`, whose `self` is the back end. Allocates nothing. */
+    bool (*run)(void *device, step *batch, ingle_error *error);
+    void (*close)(backend *device);
+} backend_type;
+
+extern const backend_type backend_cpu, backend_reference;
+
+/* `name` is a back end's, or "auto" or NULL for the best one here. */
+backend *backend_open(const char *name, const backend_options *options, ingle_error *error);
+void backend_close(backend *device);

@@ -1,0 +1,26 @@
+/* A checkpoint as a program. */
+#pragma once
+
+#include "program/program.h"
+
+typedef struct model_options {
+    int32_t quantize_bits; /* 0, or the width that float weights are rounded to */
+    bool config_only;      /* read no weight file: the sizes are those that config.json implies */
+} model_options;
+
+typedef struct model {
+    program code;
+    /* family to trained_context, less device; parameters; weight_bytes. The rest is zero. */
+    ingle_model_info info;
+    struct checkpoint *source; /* keeps the weights' files mapped */
+} model;
+
+/* Whether the name is "shape:NAME", which stands for random weights and has no folder. */
+bool model_is_shape(const char *name);
+
+/* Opens a folder or a shape. Weights are mapped and checked, but not read. */
+model *model_open(const char *folder, const model_options *options, ingle_error *error);
+void model_close(model *network);
+
+/* Takes config.json's model_type. */
+bool model_family_is_supported(const char *family);
