@@ -1,0 +1,45 @@
+# The short commands. CMake does the building; docs/development.md describes each target.
+
+# What the user typed reaches scripts/run through the environment, with nothing expanded.
+override MODEL := $(value MODEL)
+override PROMPT := $(value PROMPT)
+export MODEL PROMPT
+MAKEOVERRIDES =
+
+SECONDS = 30
+
+.PHONY: all run test sanitize fuzz lint format clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup build
+	@scripts/build build
+
+run:
+	@$(MAKE) --no-print-directory all >&2
+	@scripts/run
+
+test:
+	@scripts/setup build test
+	@scripts/build build -DINGLE_TESTS=ON
+	@scripts/test build
+
+sanitize:
+	@scripts/setup build test sanitize
+	@scripts/build build-sanitize -DINGLE_TESTS=ON -DINGLE_SANITIZE=address,undefined
+	@scripts/test build-sanitize -m "not slow"
+
+fuzz:
+	@scripts/setup build test fuzz
+	@scripts/fuzz $(SECONDS) $(TARGETS)
+
+lint:
+	@scripts/setup build test lint
+	@scripts/lint
+
+format:
+	@scripts/setup test lint
+	@scripts/format
+
+clean:
+	rm -rf build build-sanitize build-fuzz

@@ -1,0 +1,11 @@
+"""Settings for the whole test run, made before any test imports an oracle."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # it warns after every fork otherwise
