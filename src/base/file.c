@@ -123,6 +123,11 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
+void file_list_sort(file_list *list) {
+    if (list->count)
+        qsort(list->names, list->count, sizeof *list->names, compare_names);
+}
+
 bool file_list_open(const char *folder, file_list *list, ingle_error *error) {
     *list = (file_list){0};
     DIR *stream = opendir(folder);
@@ -142,8 +147,7 @@ bool file_list_open(const char *folder, file_list *list, ingle_error *error) {
         file_list_close(list);
         return error_memory(error);
     }
-    if (list->count)
-        qsort(list->names, list->count, sizeof *list->names, compare_names);
+    file_list_sort(list);
     return true;
 }
 
@@ -163,7 +167,9 @@ bool file_make_folders(const char *path, ingle_error *error) {
         if (path[end] != '/' && path[end] != '\0')
             continue;
         partial[end] = '\0';
-        if (mkdir(partial, 0777) != 0 && !file_is_folder(partial))
+        /* In this order, so that errno is mkdir's; EEXIST may be another process's doing. */
+        if (!file_is_folder(partial) && mkdir(partial, 0777) != 0 &&
+            !(errno == EEXIST && file_is_folder(partial)))
             ok = error_errno(error, "create", partial);
         partial[end] = path[end];
     }

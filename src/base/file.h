@@ -34,6 +34,8 @@ typedef struct file_list {
 } file_list;
 
 bool file_list_open(const char *folder, file_list *list, ingle_error *error);
+/* Restores the order after names have been changed. */
+void file_list_sort(file_list *list);
 void file_list_close(file_list *list);
 
 /* Makes a folder and any missing parents. */

@@ -1,0 +1,159 @@
+#include "hub/hub.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "hub/fetch.h"
+#include "hub/snapshot.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+/* ---- Resolving a name ------------------------------------------------------------------------ */
+
+static bool refuse_file(const char *path, ingle_error *error) {
+    if (string_ends_with(path, ".gguf"))
+        return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                         "%s is a GGUF file, which ingle does not read; give the folder or the "
+                         "Hugging Face id of a safetensors version of the model",
+                         path);
+    return error_set(error, INGLE_ERROR_ARGUMENT,
+                     "%s is a file; give the model's folder, the one that holds config.json", path);
+}
+
+static bool complete(hub_repository *repository, const hub_options *options, ingle_error *error) {
+    snapshot_state state = snapshot_examine(repository, options->text_only);
+    if (hub_is_offline())
+        return state != SNAPSHOT_PARTIAL ||
+               error_set(error, INGLE_ERROR_NOT_FOUND,
+                         "it is %s the cache, and HF_HUB_OFFLINE is set; unset it to download",
+                         file_exists(repository->folder.text) ? "only partly in" : "not in");
+    if (options->refresh || state == SNAPSHOT_PARTIAL)
+        return fetch_snapshot(repository, options, false, error);
+    if (state == SNAPSHOT_WHOLE)
+        return true;
+    hub_repository completed = *repository;
+    ingle_error failure = {0};
+    if (fetch_snapshot(&completed, options, true, &failure))
+        *repository = completed;
+    else if (failure.status == INGLE_ERROR_CANCELLED || failure.status == INGLE_ERROR_MEMORY)
+        return error_set(error, failure.status, "%s", failure.message);
+    return true;
+}
+
+static bool find_folder(const char *name, const hub_options *options, hub_path *folder,
+                        ingle_error *error) {
+    *folder = hub_path_expand(name);
+    if (file_exists(folder->text))
+        return file_is_folder(folder->text) || refuse_file(name, error);
+    hub_path cache;
+    if (!hub_cache_folder(&cache, error))
+        return false;
+    /* A bare word is a mistake, unless another program has cached a model of that name. */
+    hub_repository repository;
+    if (!repository_open(&repository, cache.text, name) ||
+        (!strchr(repository.id, '/') && !file_exists(repository.folder.text)))
+        return error_set(error, INGLE_ERROR_NOT_FOUND,
+                         "there is no folder \"%.400s\", and that is not a Hugging Face id; check "
+                         "the path, or give an id such as " INGLE_DEFAULT_MODEL,
+                         name);
+    if (!complete(&repository, options, error)) {
+        hub_path owner = hub_path_format("%.*s", (int)strcspn(name, "/"), name);
+        return error_prefix(error, "cannot fetch %s%s", name,
+                            file_is_folder(owner.text) ? " (no folder has that name)" : "");
+    }
+    *folder = repository_snapshot(&repository);
+    return true;
+}
+
+char *hub_resolve(const char *name, const hub_options *options, ingle_error *error) {
+    hub_path folder;
+    if (!find_folder(name, options ? options : &(hub_options){0}, &folder, error))
+        return NULL;
+    char *copy = mem_string(folder.text);
+    if (!copy)
+        (void)error_memory(error);
+    return copy;
+}
+
+/* ---- Listing the cache ----------------------------------------------------------------------- */
+
+static uint64_t folder_bytes(const char *folder) {
+    file_list files;
+    uint64_t bytes = 0;
+    file_list_open(folder, &files, NULL);
+    for (size_t i = 0; i < files.count; i++) {
+        struct stat status;
+        if (stat(hub_path_format("%s/%s", folder, files.names[i]).text, &status) == 0 &&
+            S_ISREG(status.st_mode))
+            bytes += (uint64_t)status.st_size;
+    }
+    file_list_close(&files);
+    return bytes;
+}
+
+/* For a model whose main branch is not cached, or not yet whole. */
+static void choose_newest_snapshot(hub_repository *repository) {
+    hub_path snapshots = hub_path_format("%s/snapshots", repository->folder.text);
+    file_list commits;
+    file_list_open(snapshots.text, &commits, NULL);
+    time_t newest = 0;
+    for (size_t i = 0; i < commits.count; i++) {
+        struct stat status;
+        if (stat(hub_path_format("%s/%s", snapshots.text, commits.names[i]).text, &status) == 0 &&
+            status.st_mtime >= newest && repository_set_commit(repository, commits.names[i]))
+            newest = status.st_mtime;
+    }
+    file_list_close(&commits);
+}
+
+static void describe(hub_repository *repository,
+                     void (*visit)(void *user, const ingle_cached_model *model), void *user) {
+    if (!*repository->commit)
+        choose_newest_snapshot(repository);
+    hub_path snapshot = repository_snapshot(repository);
+    json_object *config;
+    json_read_object(snapshot.text, "config.json", false, &config, NULL);
+    const char *family = json_get_string(config, "model_type");
+    uint64_t blob_bytes = folder_bytes(repository_blob(repository, "").text);
+    ingle_cached_model model = {
+        .id = repository->id,
+        .folder = *repository->commit ? snapshot.text : repository->folder.text,
+        .family = family && hub_is_file_name(family) ? family : "",
+        .bytes = blob_bytes ? blob_bytes : folder_bytes(snapshot.text),
+        .complete = snapshot_examine(repository, false) != SNAPSHOT_PARTIAL,
+    };
+    if (model.bytes)
+        visit(user, &model);
+    json_object_put(config);
+}
+
+/* Rewrites "models--owner--name" as "owner/name", and anything else as "". */
+static void make_id(char *name) {
+    size_t prefix =
+        string_starts_with(name, HUB_FOLDER_PREFIX) ? strlen(HUB_FOLDER_PREFIX) : strlen(name);
+    memmove(name, name + prefix, strlen(name + prefix) + 1);
+    char *dashes = strstr(name, "--");
+    if (dashes) {
+        *dashes = '/';
+        memmove(dashes + 1, dashes + 2, strlen(dashes + 2) + 1);
+    }
+}
+
+bool hub_list(void (*visit)(void *user, const ingle_cached_model *model), void *user,
+              ingle_error *error) {
+    hub_path cache;
+    file_list ids = {0};
+    if (!hub_cache_folder(&cache, error) ||
+        (file_exists(cache.text) && !file_list_open(cache.text, &ids, error)))
+        return false;
+    for (size_t i = 0; i < ids.count; i++)
+        make_id(ids.names[i]);
+    file_list_sort(&ids);
+    for (size_t i = 0; i < ids.count; i++) {
+        hub_repository repository;
+        if (repository_open(&repository, cache.text, ids.names[i]))
+            describe(&repository, visit, user);
+    }
+    file_list_close(&ids);
+    return true;
+}

@@ -1,0 +1,151 @@
+#include "hub/snapshot.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+const char *const snapshot_text_files[] = {
+    "config.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "modules.json",
+    "1_Pooling/config.json",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+    "tokenizer.json",
+    NULL,
+};
+
+static bool matches(const char *pattern, const char *name) {
+    return fnmatch(pattern, name, FNM_PATHNAME) == 0 && hub_is_file_name(name);
+}
+
+bool snapshot_is_text_file(const char *name) {
+    for (const char *const *known = snapshot_text_files; *known; known++)
+        if (strcmp(name, *known) == 0)
+            return true;
+    return matches("additional_chat_templates/*.jinja", name) ||
+           matches("[0-9]*_*/config.json", name);
+}
+
+bool snapshot_is_weights_file(const char *name) {
+    return matches("model*.safetensors", name);
+}
+
+static bool collect_shards(json_object *weight_map, json_object *shards, ingle_error *error) {
+    if (!json_object_is_type(weight_map, json_type_object))
+        return error_set(error, INGLE_ERROR_FORMAT, SNAPSHOT_INDEX " has no weight_map");
+    json_object_iter entry;
+    json_object_object_foreachC(weight_map, entry) {
+        const char *name = json_get_string(weight_map, entry.key);
+        if (!name || !hub_is_file_name(name) || !string_ends_with(name, ".safetensors"))
+            return error_set(error, INGLE_ERROR_FORMAT,
+                             SNAPSHOT_INDEX " names the shard %s, which is not a safetensors file "
+                                            "inside the model's folder",
+                             json_object_to_json_string(entry.val));
+        if (json_object_object_add(shards, name, NULL) != 0)
+            return error_memory(error);
+    }
+    return true;
+}
+
+bool snapshot_read_shards(const hub_repository *repository, json_object **shards,
+                          ingle_error *error) {
+    *shards = json_object_new_object();
+    if (!*shards)
+        return error_memory(error);
+    json_object *index;
+    bool ok = json_read_object(repository_snapshot(repository).text, SNAPSHOT_INDEX, false, &index,
+                               error) &&
+              (!index || collect_shards(json_get(index, "weight_map"), *shards, error));
+    json_object_put(index);
+    return ok;
+}
+
+/* Without an index, names such as model-00001-of-00004.safetensors tell how many there are. */
+static bool has_unindexed_weights(const hub_repository *repository) {
+    file_list files;
+    if (!file_list_open(repository_snapshot(repository).text, &files, NULL))
+        return false;
+    long found = 0, expected = 1;
+    for (size_t i = 0; i < files.count; i++) {
+        const char *name = files.names[i], *total = strstr(name, "-of-");
+        if (!snapshot_is_weights_file(name) || !repository_has(repository, name))
+            continue;
+        found++;
+        if (total)
+            expected = MAX(expected, strtol(total + strlen("-of-"), NULL, 10));
+    }
+    file_list_close(&files);
+    return found >= expected;
+}
+
+/* Some conversions keep their source's index, which names none of their own files. */
+static bool has_weights(const hub_repository *repository) {
+    json_object *shards;
+    bool ok = snapshot_read_shards(repository, &shards, NULL);
+    if (ok) {
+        int found = 0;
+        json_object_iter shard;
+        json_object_object_foreachC(shards, shard) {
+            found += repository_has(repository, shard.key);
+        }
+        ok = found ? found == json_object_object_length(shards) : has_unindexed_weights(repository);
+    }
+    json_object_put(shards);
+    return ok;
+}
+
+static bool has_listed_text_files(const hub_repository *repository, json_object *listing) {
+    json_object_iter file;
+    json_object_object_foreachC(listing, file) {
+        if (snapshot_is_text_file(file.key) && !repository_has(repository, file.key))
+            return false;
+    }
+    return true;
+}
+
+static bool is_settled(const hub_repository *repository, const char *name) {
+    return repository_has(repository, name) || repository_lacks(repository, name);
+}
+
+static bool has_inline_template(const hub_repository *repository) {
+    static const char key[] = "\"chat_template\"";
+    file_map map;
+    bool found =
+        file_map_open(repository_file(repository, "tokenizer_config.json").text, &map, NULL) &&
+        memmem(map.data, map.size, key, strlen(key));
+    file_map_close(&map);
+    return found;
+}
+
+/* Another program may have fetched only some files. If it left no listing, only what a model can
+ * hardly do without is worth asking the hub about. */
+static bool has_text_files(const hub_repository *repository) {
+    json_object *tree;
+    json_read_object(repository->folder.text,
+                     hub_path_format("trees/%s.json", repository->commit).text, false, &tree, NULL);
+    json_object *listing = json_get(tree, "files");
+    bool whole = json_object_is_type(listing, json_type_object)
+                     ? has_listed_text_files(repository, listing)
+                     : is_settled(repository, "tokenizer.json") &&
+                           is_settled(repository, "tokenizer_config.json") &&
+                           (is_settled(repository, "chat_template.jinja") ||
+                            repository_has(repository, "chat_template.json") ||
+                            has_inline_template(repository));
+    json_object_put(tree);
+    return whole;
+}
+
+snapshot_state snapshot_examine(const hub_repository *repository, bool text_only) {
+    if (!*repository->commit)
+        return SNAPSHOT_PARTIAL;
+    bool has_config = repository_has(repository, "config.json");
+    if (text_only ? !has_config && !repository_has(repository, "tokenizer.json")
+                  : !has_config || !has_weights(repository))
+        return SNAPSHOT_PARTIAL;
+    return has_text_files(repository) ? SNAPSHOT_WHOLE : SNAPSHOT_USABLE;
+}

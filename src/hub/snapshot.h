@@ -1,0 +1,28 @@
+/* Which of a model's files ingle needs, and whether the cache has them. */
+#pragma once
+
+#include "base/json.h"
+#include "hub/repository.h"
+
+#define SNAPSHOT_WEIGHTS "model.safetensors"
+#define SNAPSHOT_INDEX "model.safetensors.index.json"
+
+/* The files other than weights that have fixed names, then NULL. */
+extern const char *const snapshot_text_files[];
+
+/* Those, and the ones whose names vary: further chat templates and pooling settings. */
+bool snapshot_is_text_file(const char *name);
+/* The weights of a model that has no index. */
+bool snapshot_is_weights_file(const char *name);
+
+/* The shards that the cached index names, as the keys of an object (json_object_put). */
+bool snapshot_read_shards(const hub_repository *repository, json_object **shards,
+                          ingle_error *error);
+
+typedef enum snapshot_state {
+    SNAPSHOT_PARTIAL,
+    SNAPSHOT_USABLE, /* it would load, but the hub may have more, such as a chat template */
+    SNAPSHOT_WHOLE,
+} snapshot_state;
+
+snapshot_state snapshot_examine(const hub_repository *repository, bool text_only);

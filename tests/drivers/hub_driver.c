@@ -1,0 +1,64 @@
+/* Usage: hub_driver list
+ *        hub_driver NAME [refresh] [text] [cancel=BYTES] [starve]
+ * Prints the folder. Progress and errors go to standard error. `starve` first fails each allocation
+ * in turn. */
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "hub/hub.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool show_progress(void *cancel_at, const char *file, uint64_t done, uint64_t total) {
+    fprintf(stderr, "progress %s %" PRIu64 " %" PRIu64 "\n", file, done, total);
+    return done < *(uint64_t *)cancel_at;
+}
+
+static void show_model(void *stream, const ingle_cached_model *model) {
+    fprintf(stream, "%s\t%s\t%" PRIu64 "\t%s\t%s\n", model->id, model->family, model->bytes,
+            model->complete ? "complete" : "partial", model->folder);
+}
+
+static int fail(const ingle_error *error) {
+    fprintf(stderr, "error (%s): %s\n", ingle_status_text(error->status), error->message);
+    return 1;
+}
+
+static bool starve(const char *name, const hub_options *options, ingle_error *error) {
+    for (long count = 0;; count++) {
+        mem_fail_after(count);
+        char *folder = hub_resolve(name, options, error);
+        bool starved = mem_fail_after(-1), ok = folder != NULL;
+        free(folder);
+        if (!starved || (!ok && error->status != INGLE_ERROR_MEMORY))
+            return ok;
+    }
+}
+
+int main(int count, char **words) {
+    if (count < 2)
+        return 2;
+    signal(SIGXFSZ, SIG_IGN); /* a limit on the size of files stands in for a full disk */
+    ingle_error error = {0};
+    if (strcmp(words[1], "list") == 0)
+        return hub_list(show_model, stdout, &error) ? 0 : fail(&error);
+
+    uint64_t cancel_at = UINT64_MAX;
+    hub_options options = {.progress = show_progress, .user = &cancel_at};
+    for (int i = 2; i < count; i++) {
+        options.refresh |= strcmp(words[i], "refresh") == 0;
+        options.text_only |= strcmp(words[i], "text") == 0;
+        if (string_starts_with(words[i], "cancel="))
+            cancel_at = strtoull(words[i] + strlen("cancel="), NULL, 10);
+        if (strcmp(words[i], "starve") == 0 && !starve(words[1], &options, &error))
+            return fail(&error);
+    }
+    char *folder = hub_resolve(words[1], &options, &error);
+    if (!folder)
+        return fail(&error);
+    puts(folder);
+    free(folder);
+    return 0;
+}
