@@ -34,13 +34,14 @@ static inline uint16_t float_to_bf16(float value) {
     return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
+/* Free of branches, so that loops over it vectorize. */
 static inline float float_from_f16(uint16_t half) {
-    uint32_t sign = (uint32_t)(half & 0x8000) << 16, magnitude = half & 0x7FFF;
-    if (magnitude >= 0x7C00)
-        return float_from_bits(sign | 0x7F800000 | (magnitude & 0x3FF) << 13);
-    if (magnitude < 0x400)
-        return float_from_bits(sign | float_to_bits((float)magnitude * 0x1p-24f));
-    return float_from_bits(sign | (magnitude + ((127 - 15) << 10)) << 13);
+    uint32_t sign = (uint32_t)(half & 0x8000) << 16;
+    int32_t magnitude = half & 0x7FFF;
+    uint32_t is_tiny = -(uint32_t)(magnitude < 0x400), is_huge = -(uint32_t)(magnitude >= 0x7C00);
+    uint32_t tiny = float_to_bits((float)magnitude * 0x1p-24f);
+    uint32_t normal = (uint32_t)(magnitude + ((127 - 15) << 10)) << 13 | (is_huge & 0x7F800000);
+    return float_from_bits(sign | (is_tiny & tiny) | (~is_tiny & normal));
 }
 
 static inline uint16_t float_to_f16(float value) {

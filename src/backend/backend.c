@@ -1,0 +1,36 @@
+#include "backend/backend.h"
+
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "base/team.h"
+
+/* The best first. */
+static const backend_type *const types[] = {&backend_reference};
+
+static void refuse_name(const char *name, ingle_error *error) {
+    buffer names = {0};
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        buffer_add_format(&names, ", %s", types[i]->name);
+    error_write(error, INGLE_ERROR_UNSUPPORTED,
+                "this build has no device \"%.64s\"; choose one of auto%s", name,
+                buffer_string(&names));
+    buffer_free(&names);
+}
+
+backend *backend_open(const char *name, const backend_options *options, ingle_error *error) {
+    backend_options settled = *options;
+    if (!settled.threads)
+        settled.threads = MIN(system_core_count(), TEAM_MAX_THREADS);
+    bool any = !name || strcmp(name, "auto") == 0;
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (any || strcmp(name, types[i]->name) == 0)
+            return types[i]->open(&settled, error);
+    refuse_name(name, error);
+    return NULL;
+}
+
+void backend_close(backend *device) {
+    if (device)
+        device->type->close(device);
+}

@@ -1,0 +1,154 @@
+#include "backend/reference/reference.h"
+
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <stdio.h>
+
+/* The sizes of a reference_room's arrays. */
+typedef struct room_sizes {
+    size_t scratch_bytes, columns, context, vocabulary;
+} room_sizes;
+
+static void fit_weight(room_sizes *sizes, const weight *matrix) {
+    sizes->scratch_bytes = MAX(sizes->scratch_bytes, weight_scratch_bytes(matrix));
+    sizes->columns = MAX(sizes->columns, (size_t)matrix->columns);
+}
+
+static room_sizes measure_room(const program *code, const step_limits *limits) {
+    room_sizes sizes = {.context = (size_t)limits->context};
+    for (const op *action = code->ops; action < code->ops + code->op_count; action++) {
+        if (action->kind == OP_EMBED)
+            fit_weight(&sizes, action->table);
+        for (int32_t i = 0; action->kind == OP_MATMUL && i < action->matmul.part_count; i++)
+            fit_weight(&sizes, action->matmul.parts[i].matrix);
+        if (action->kind == OP_SAMPLE)
+            sizes.vocabulary = (size_t)action->input.width;
+    }
+    return sizes;
+}
+
+static size_t slot_bytes(program_cache cache) {
+    return (size_t)cache.heads * (size_t)(cache.key_size + cache.value_size) * sizeof(float);
+}
+
+/* Returns the places (free). */
+static buffer_place *plan(const program *code, const step_limits *limits, size_t *floats,
+                          ingle_error *error) {
+    int32_t rows[] = {[ROWS_TOKENS] = limits->tokens,
+                      [ROWS_OUTPUTS] = limits->tokens,
+                      [ROWS_LOGITS] = limits->logits};
+    buffer_place *places = mem_array(code->buffer_count, sizeof *places);
+    if (places ? program_plan(code, rows, places, floats, error) : error_memory(error))
+        return places;
+    free(places);
+    return NULL;
+}
+
+static bool reference_measure(backend *base, const program *code, const step_limits *limits,
+                              backend_needs *needs, ingle_error *error) {
+    size_t floats;
+    buffer_place *places = plan(code, limits, &floats, error);
+    if (!places)
+        return false;
+    free(places);
+    room_sizes sizes = measure_room(code, limits);
+    uint64_t room_bytes =
+        sizes.scratch_bytes + (sizes.columns + sizes.context) * sizeof(float) +
+        sizes.vocabulary * (sizeof(float) + sizeof(int32_t) + sizeof(ingle_token_value));
+    uint64_t threads = (uint64_t)team_size(((reference *)base)->workers);
+    *needs = (backend_needs){.scratch_bytes = floats * sizeof(float) + threads * room_bytes};
+    for (size_t i = 0; i < code->cache_count; i++)
+        needs->cache_bytes_per_token += slot_bytes(code->caches[i]);
+    return true;
+}
+
+static bool make_rooms(reference *device, room_sizes sizes) {
+    arena *memory = &device->memory;
+    size_t threads = (size_t)team_size(device->workers);
+    if (!(device->rooms = arena_array(memory, threads, sizeof *device->rooms)))
+        return false;
+    for (reference_room *room = device->rooms; room < device->rooms + threads; room++) {
+        room->scratch = arena_array(memory, sizes.scratch_bytes, 1);
+        room->weights = arena_array(memory, sizes.columns, sizeof *room->weights);
+        room->scores = arena_array(memory, sizes.context, sizeof *room->scores);
+        room->adjusted = arena_array(memory, sizes.vocabulary, sizeof *room->adjusted);
+        room->counts = arena_array(memory, sizes.vocabulary, sizeof *room->counts);
+        room->ranked = arena_array(memory, sizes.vocabulary, sizeof *room->ranked);
+        if (!room->scratch || !room->weights || !room->scores || !room->adjusted || !room->counts ||
+            !room->ranked)
+            return false;
+    }
+    return true;
+}
+
+static bool make_caches(reference *device, size_t slots) {
+    const program *code = device->code;
+    if (!(device->caches = arena_array(&device->memory, code->cache_count, sizeof *device->caches)))
+        return false;
+    for (size_t i = 0; i < code->cache_count; i++) {
+        reference_cache *cache = &device->caches[i];
+        if (!size_multiply(slots, slot_bytes(code->caches[i]), &cache->bytes) ||
+            !(cache->slots = mem_reserve(cache->bytes, false)))
+            return false;
+    }
+    return true;
+}
+
+static bool reference_compile(backend *base, const program *code, const step_limits *limits,
+                              ingle_error *error) {
+    reference *device = (reference *)base;
+    device->code = code;
+    device->page_size = limits->page_size;
+    size_t floats;
+    if (!(device->places = plan(code, limits, &floats, error)))
+        return false;
+    device->activations = arena_array(&device->memory, floats, sizeof(float));
+    return (device->activations && make_rooms(device, measure_room(code, limits)) &&
+            make_caches(device, (size_t)limits->pages * (size_t)limits->page_size)) ||
+           error_memory(error);
+}
+
+static bool reference_run(void *self, step *batch, ingle_error *error) {
+    (void)error;
+    const reference *device = self;
+    for (size_t i = 0; i < device->code->op_count; i++)
+        reference_run_op(device, &device->code->ops[i], batch);
+    return true;
+}
+
+static void reference_close(backend *base) {
+    reference *device = (reference *)base;
+    for (size_t i = 0; device->caches && i < device->code->cache_count; i++)
+        mem_release(device->caches[i].slots, device->caches[i].bytes);
+    team_free(device->workers);
+    arena_free(&device->memory);
+    free(device->places);
+    free(device);
+}
+
+static backend *reference_open(const backend_options *options, ingle_error *error) {
+    team *workers = team_new(options->threads ? options->threads : system_core_count(), error);
+    if (!workers)
+        return NULL;
+    reference *device = mem_array(1, sizeof *device);
+    if (!device) {
+        team_free(workers);
+        (void)error_memory(error);
+        return NULL;
+    }
+    device->workers = workers;
+    device->base = (backend){.type = &backend_reference, .memory_bytes = system_memory_bytes()};
+    snprintf(device->base.description, sizeof device->base.description, "reference (%d thread%s)",
+             team_size(workers), team_size(workers) == 1 ? "" : "s");
+    return &device->base;
+}
+
+const backend_type backend_reference = {
+    .name = "reference",
+    .open = reference_open,
+    .measure = reference_measure,
+    .compile = reference_compile,
+    .run = reference_run,
+    .close = reference_close,
+};

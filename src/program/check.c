@@ -1,0 +1,122 @@
+/* What back ends may take for granted about each op. */
+#include "program/program.h"
+
+/* Whether the view has columns, and all of them lie in a buffer. */
+static bool is_valid(const program *code, view part) {
+    return part.buffer >= 0 && (size_t)part.buffer < code->buffer_count && part.column >= 0 &&
+           part.width > 0 && (int64_t)part.column + part.width <= code->buffers[part.buffer].width;
+}
+
+static bool has_rows(const program *code, view part, row_kind rows) {
+    return is_valid(code, part) && code->buffers[part.buffer].rows == rows;
+}
+
+static bool has_like_rows(const program *code, view first, view second) {
+    return is_valid(code, first) && has_rows(code, second, code->buffers[first.buffer].rows);
+}
+
+static bool is_same(view first, view second) {
+    return first.buffer == second.buffer && first.column == second.column &&
+           first.width == second.width;
+}
+
+static bool divides(int64_t part, int64_t whole) {
+    return part > 0 && whole % part == 0;
+}
+
+static const program_cache *find_cache(const program *code, int32_t index) {
+    return index >= 0 && (size_t)index < code->cache_count ? &code->caches[index] : NULL;
+}
+
+static bool embed_fits(const program *code, const op *step) {
+    return !step->input.width && has_rows(code, step->output, ROWS_TOKENS) && step->table &&
+           step->table->columns == step->output.width;
+}
+
+static bool norm_fits(const program *code, const op *step) {
+    return has_like_rows(code, step->input, step->output) &&
+           (step->input.buffer != step->output.buffer || is_same(step->input, step->output)) &&
+           step->input.width == step->output.width && step->norm.gain &&
+           divides(step->norm.slice, step->input.width);
+}
+
+static bool matmul_fits(const program *code, const op *step) {
+    const op_matmul *matmul = &step->matmul;
+    bool rows_fit =
+        has_like_rows(code, step->input, step->output) ||
+        (has_rows(code, step->input, ROWS_OUTPUTS) && has_rows(code, step->output, ROWS_LOGITS));
+    if (!rows_fit || step->input.buffer == step->output.buffer ||
+        matmul->part_count > MATMUL_MAX_PARTS)
+        return false;
+    int64_t width = 0;
+    for (int32_t i = 0; i < matmul->part_count; i++) {
+        const weight *matrix = matmul->parts[i].matrix;
+        if (!matrix || matrix->columns != step->input.width)
+            return false;
+        width += matrix->rows;
+    }
+    if (matmul->epilogue != MATMUL_SWIGLU)
+        return width == step->output.width;
+    return matmul->part_count == 2 && matmul->parts[0].matrix->rows == step->output.width &&
+           matmul->parts[1].matrix->rows == step->output.width;
+}
+
+static bool rope_fits(const program *code, const op *step) {
+    const op_rope *rope = &step->rope;
+    return has_rows(code, step->input, ROWS_TOKENS) && is_same(step->input, step->output) &&
+           divides(rope->head_size, step->input.width) && rope->frequencies && rope->pairs > 0 &&
+           rope->pairs <= rope->head_size / 2;
+}
+
+static bool kv_write_fits(const program *code, const op *step) {
+    const program_cache *cache = find_cache(code, step->cache);
+    return cache && has_rows(code, step->input, ROWS_TOKENS) && !step->output.width &&
+           step->input.width == cache->heads * ((int64_t)cache->key_size + cache->value_size);
+}
+
+static bool attend_fits(const program *code, const op *step) {
+    const program_cache *cache = find_cache(code, step->attend.cache);
+    return cache && has_rows(code, step->input, ROWS_TOKENS) &&
+           has_rows(code, step->output, ROWS_TOKENS) && step->input.buffer != step->output.buffer &&
+           divides((int64_t)cache->heads * cache->key_size, step->input.width) &&
+           step->output.width == (int64_t)step->input.width / cache->key_size * cache->value_size &&
+           step->attend.window >= 0;
+}
+
+static bool op_fits(const program *code, const op *step) {
+    switch (step->kind) {
+    case OP_EMBED:
+        return embed_fits(code, step);
+    case OP_NORM:
+        return norm_fits(code, step);
+    case OP_MATMUL:
+        return matmul_fits(code, step);
+    case OP_ROPE:
+        return rope_fits(code, step);
+    case OP_KV_WRITE:
+        return kv_write_fits(code, step);
+    case OP_ATTEND:
+        return attend_fits(code, step);
+    case OP_GATHER:
+        return has_rows(code, step->input, ROWS_TOKENS) &&
+               has_rows(code, step->output, ROWS_OUTPUTS) &&
+               step->input.width == step->output.width;
+    case OP_EXPORT:
+        return has_rows(code, step->input, ROWS_OUTPUTS) && !step->output.width;
+    case OP_SAMPLE:
+        return has_rows(code, step->input, ROWS_LOGITS) && !step->output.width;
+    case OP_KIND_COUNT:
+        break;
+    }
+    return false;
+}
+
+bool program_check(const program *code, ingle_error *error) {
+    if (code->failed)
+        return error_memory(error);
+    for (size_t i = 0; i < code->op_count; i++)
+        if (!op_fits(code, &code->ops[i]))
+            return error_set(error, INGLE_ERROR_ARGUMENT, "the shapes of op %zu (%s) do not agree",
+                             i, op_name(code->ops[i].kind));
+    return true;
+}
