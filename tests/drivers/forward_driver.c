@@ -1,0 +1,192 @@
+/* Runs token ids through a checkpoint, straight on a back end.
+ *
+ *     forward_driver MODEL [NAME=VALUE]... < ids > logits
+ *
+ * Ids are int32 and logits float32, one row a token. Settings:
+ *     device=NAME  quantize=BITS  threads=N
+ *     chunk=N      tokens of each sequence in a step
+ *     mates=N      other sequences that share the steps
+ *     shuffle=1    scatter the pages
+ *     show=WHAT    logits; hidden; info, as JSON; config, which is info from config.json alone; or
+ *                  weights: the name of each matrix on a line, then its rows as MLX stores them */
+#include "backend/backend.h"
+#include "base/buffer.h"
+#include "base/hash.h"
+#include "base/memory.h"
+#include "models/model.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { PAGE_SIZE_TOKENS = 16, MAX_IDS = 8192, MAX_SEQUENCES = 16 };
+
+static char **arguments;
+
+static const char *text_setting(const char *prefix, const char *fallback) {
+    for (char **word = arguments; *word; word++)
+        if (string_starts_with(*word, prefix))
+            return *word + strlen(prefix);
+    return fallback;
+}
+
+static int32_t number_setting(const char *prefix, const char *fallback) {
+    return (int32_t)strtol(text_setting(prefix, fallback), NULL, 10);
+}
+
+static void show_info(const ingle_model_info *info) {
+    printf("{\"family\": \"%s\", \"format\": \"%s\", \"layers\": %d, \"hidden_size\": %d, "
+           "\"heads\": %d, \"kv_heads\": %d, \"head_size\": %d, \"vocab_size\": %d, "
+           "\"context\": %d, \"parameters\": %" PRIu64 ", \"weight_bytes\": %" PRIu64 "}\n",
+           info->family, info->format, info->layers, info->hidden_size, info->heads, info->kv_heads,
+           info->head_size, info->vocab_size, info->trained_context, info->parameters,
+           info->weight_bytes);
+}
+
+static bool show_matrix(const weight *matrix, ingle_error *error) {
+    weight_format format = matrix->format;
+    if (!format.bits)
+        return true;
+    void *scratch = mem_array(weight_scratch_bytes(matrix), 1);
+    if (!scratch)
+        return error_memory(error);
+    size_t groups = (size_t)(matrix->columns / format.group);
+    printf("%s\n", matrix->name);
+    for (int32_t row = 0; row < matrix->rows; row++) {
+        weight_row found = weight_read_row(matrix, row, scratch);
+        fwrite(found.values, (size_t)format.bits, (size_t)matrix->columns / 8, stdout);
+        fwrite(found.scales, float_bytes(format.type), groups, stdout);
+        fwrite(found.biases, float_bytes(format.type), groups, stdout);
+    }
+    free(scratch);
+    return true;
+}
+
+static bool show_weights(const program *code, ingle_error *error) {
+    for (const op *action = code->ops; action < code->ops + code->op_count; action++)
+        for (int32_t i = 0; action->kind == OP_MATMUL && i < action->matmul.part_count; i++)
+            if (!show_matrix(action->matmul.parts[i].matrix, error))
+                return false;
+    return true;
+}
+
+typedef struct trial {
+    int32_t ids[MAX_IDS];
+    int32_t id_count, chunk, sequence_count, vocab_size, width;
+    bool wants_hidden;
+    int32_t pages[MAX_SEQUENCES * MAX_IDS / PAGE_SIZE_TOKENS];
+    int32_t pages_each;
+    int32_t positions[MAX_SEQUENCES];
+    step_sequence sequences[MAX_SEQUENCES];
+    uint64_t random;
+    float *results; /* [chunk][width] */
+    step batch;
+} trial;
+
+/* The sequence under test is in the middle. Its mates take random tokens, at a random pace. */
+static void fill_step(trial *test) {
+    step *batch = &test->batch;
+    int32_t subject = test->sequence_count / 2;
+    batch->token_count = batch->sequence_count = batch->output_count = 0;
+    for (int32_t i = 0; i < test->sequence_count; i++) {
+        int32_t position = test->positions[i];
+        int32_t pace = i == subject ? test->chunk : 1 + random_below(&test->random, test->chunk);
+        int32_t count = MIN(pace, test->id_count - position);
+        if (count)
+            batch->sequences[batch->sequence_count++] = (step_sequence){
+                batch->token_count, count, position, &test->pages[(size_t)i * test->pages_each]};
+        for (int32_t at = 0; at < count; at++) {
+            float *result = test->results + (size_t)at * (size_t)test->width;
+            if (i == subject)
+                batch->outputs[batch->output_count++] =
+                    (step_output){.row = batch->token_count,
+                                  .hidden = test->wants_hidden ? result : NULL,
+                                  .logits = test->wants_hidden ? NULL : result};
+            batch->tokens[batch->token_count++] =
+                i == subject ? test->ids[position + at]
+                             : random_below(&test->random, test->vocab_size);
+        }
+        test->positions[i] += count;
+    }
+    batch->logits_count = test->wants_hidden ? 0 : batch->output_count;
+}
+
+static void deal_pages(trial *test, int32_t count, bool shuffle) {
+    for (int32_t i = 0; i < count; i++) {
+        int32_t other = shuffle ? random_below(&test->random, i + 1) : i;
+        test->pages[i] = test->pages[other];
+        test->pages[other] = i;
+    }
+}
+
+static bool run_trial(trial *test, backend *device, const program *code, ingle_error *error) {
+    step_limits limits = {.tokens = test->chunk * test->sequence_count,
+                          .sequences = test->sequence_count,
+                          .logits = test->chunk,
+                          .context = test->id_count,
+                          .page_size = PAGE_SIZE_TOKENS,
+                          .pages = test->pages_each * test->sequence_count};
+    deal_pages(test, limits.pages, number_setting("shuffle=", "0"));
+    step *batch = &test->batch;
+    batch->sequences = test->sequences;
+    batch->tokens = mem_array((size_t)limits.tokens, sizeof *batch->tokens);
+    batch->outputs = mem_array((size_t)test->chunk, sizeof *batch->outputs);
+    test->results = mem_array((size_t)test->chunk * (size_t)test->width, sizeof *test->results);
+    bool ok = ((batch->tokens && batch->outputs && test->results) || error_memory(error)) &&
+              device->type->compile(device, code, &limits, error);
+    while (ok && test->positions[test->sequence_count / 2] < test->id_count) {
+        fill_step(test);
+        ok = device->type->run(device, batch, error);
+        fwrite(test->results, sizeof(float) * (size_t)test->width, (size_t)batch->output_count,
+               stdout);
+    }
+    free(batch->tokens);
+    free(batch->outputs);
+    free(test->results);
+    return ok;
+}
+
+static bool show_rows(const model *network, bool wants_hidden, ingle_error *error) {
+    static trial test;
+    test.id_count = (int32_t)fread(test.ids, sizeof *test.ids, MAX_IDS, stdin);
+    test.chunk = number_setting("chunk=", "64");
+    test.sequence_count = 1 + number_setting("mates=", "0");
+    test.pages_each = DIV_UP(test.id_count, PAGE_SIZE_TOKENS);
+    test.vocab_size = network->info.vocab_size;
+    test.wants_hidden = wants_hidden;
+    test.width = wants_hidden ? network->info.hidden_size : test.vocab_size;
+    bool valid = test.id_count > 0 && test.chunk > 0 && test.chunk <= MAX_IDS &&
+                 test.sequence_count > 0 && test.sequence_count <= MAX_SEQUENCES;
+    for (int32_t i = 0; i < test.id_count; i++)
+        valid &= test.ids[i] >= 0 && test.ids[i] < test.vocab_size;
+    if (!valid)
+        return error_set(error, INGLE_ERROR_ARGUMENT, "the ids, chunk or mates are out of range");
+    backend_options options = {.threads = number_setting("threads=", "0")};
+    backend *device = backend_open(text_setting("device=", "reference"), &options, error);
+    bool ok = device && run_trial(&test, device, &network->code, error);
+    backend_close(device);
+    return ok;
+}
+
+int main(int count, char **words) {
+    if (count < 2) {
+        fputs("usage: forward_driver MODEL [NAME=VALUE]...\n", stderr);
+        return 2;
+    }
+    arguments = words + 2;
+    const char *show = text_setting("show=", "logits");
+    model_options options = {.quantize_bits = number_setting("quantize=", "0"),
+                             .config_only = strcmp(show, "config") == 0};
+    ingle_error error;
+    model *network = model_open(words[1], &options, &error);
+    bool ok = network != NULL;
+    if (ok && (options.config_only || strcmp(show, "info") == 0))
+        show_info(&network->info);
+    else if (ok && strcmp(show, "weights") == 0)
+        ok = show_weights(&network->code, &error);
+    else if (ok)
+        ok = show_rows(network, strcmp(show, "hidden") == 0, &error);
+    model_close(network);
+    if (!ok)
+        fprintf(stderr, "%s\n", error.message);
+    return !ok;
+}
