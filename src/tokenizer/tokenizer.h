@@ -6,6 +6,8 @@
 
 typedef struct tokenizer tokenizer;
 
+enum { TOKENIZER_MAX_FILE_BYTES = 256000000, TOKENIZER_MAX_TEXT_BYTES = 256000000 };
+
 tokenizer *tokenizer_load(const char *path, ingle_error *error);
 tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error);
 void tokenizer_free(tokenizer *vocabulary);
@@ -49,6 +51,7 @@ typedef struct tokenizer_stream {
     bool at_start; /* decoders strip a space from the start of a text, but not in mid-text */
     char partial[4];
     uint8_t partial_size;
+    int32_t strips_left; /* how many more characters the start of the text may lose */
 } tokenizer_stream;
 
 tokenizer_stream tokenizer_stream_start(const tokenizer *vocabulary, bool skip_special,

@@ -1,0 +1,13 @@
+/* tokenizer.json's regular expressions are Oniguruma's, and we run them on PCRE2. */
+#pragma once
+
+#include "base/buffer.h"
+#include "tokenizer/settings.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+enum { DIALECT_MAX_BYTES = 16384 };
+
+/* Compiles the expression with Oniguruma's meaning, or refuses what it cannot give that meaning. */
+pcre2_code *dialect_compile(slice expression, ingle_error *error);

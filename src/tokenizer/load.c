@@ -1,0 +1,238 @@
+/* Reading tokenizer.json, whose members may come in any order. */
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "tokenizer/parts.h"
+
+enum { MAX_WRAPPING_IDS = 256 }; /* on each side of a text */
+
+typedef struct loader {
+    tokenizer *result;
+    scanner scan;
+    buffer spare;
+    /* Where members begin that had to wait for others; or NULL. */
+    const char *added_at, *merges_at;
+} loader;
+
+/* Keeps the value of a member that is among `wanted`, which ends with NULL. */
+static bool keep_member(loader *load, slice key, const char *const *wanted, json_object *object) {
+    json_object *value;
+    if (!scan_value(&load->scan, &value))
+        return false;
+    while (*wanted && !slice_equals(key, *wanted))
+        wanted++;
+    if (*wanted && json_object_object_add(object, *wanted, value) == 0)
+        return true;
+    json_object_put(value);
+    return !*wanted || error_memory(load->scan.error);
+}
+
+static bool put_off(loader *load, const char **place) {
+    *place = load->scan.at;
+    return scan_skip(&load->scan);
+}
+
+static bool check_model_type(const loader *load) {
+    const char *type = json_get_string(load->result->model_settings, "type");
+    return !type || strcmp(type, "BPE") == 0 ||
+           error_set(load->scan.error, INGLE_ERROR_UNSUPPORTED,
+                     "the type %s is not supported; only BPE is", type);
+}
+
+static bool read_model_member(loader *load, slice key) {
+    static const char *const wanted[] = {"type",
+                                         "dropout",
+                                         "unk_token",
+                                         "fuse_unk",
+                                         "byte_fallback",
+                                         "ignore_merges",
+                                         "end_of_word_suffix",
+                                         "continuing_subword_prefix",
+                                         NULL};
+    tokenizer *result = load->result;
+    scanner *scan = &load->scan;
+    bool is_vocab = slice_equals(key, "vocab"), is_merges = slice_equals(key, "merges");
+    if ((is_vocab && result->tokens.slots) ||
+        (is_merges && (result->model.tokens || load->merges_at)))
+        return error_set(scan->error, INGLE_ERROR_FORMAT, "\"%.*s\" is given twice", (int)key.size,
+                         key.data);
+    if (is_vocab && scan_peek(scan) == '[')
+        return error_set(scan->error, INGLE_ERROR_UNSUPPORTED,
+                         "the type Unigram is not supported; only BPE is");
+    if (is_vocab)
+        return vocabulary_read(&result->tokens, scan);
+    if (is_merges)
+        return result->tokens.slots ? bpe_read_merges(&result->model, &result->tokens, scan)
+                                    : put_off(load, &load->merges_at);
+    return keep_member(load, key, wanted, result->model_settings) && check_model_type(load);
+}
+
+static bool read_object(loader *load, bool (*read_member)(loader *, slice)) {
+    bool ok = scan_open(&load->scan, '{');
+    for (slice key; ok && scan_key(&load->scan, &load->spare, &key);)
+        ok = read_member(load, key);
+    return ok && !load->scan.failed;
+}
+
+static bool read_top_member(loader *load, slice key) {
+    static const char *const wanted[] = {"normalizer", "pre_tokenizer", "post_processor", "decoder",
+                                         NULL};
+    if (slice_equals(key, "model"))
+        return read_object(load, read_model_member) || error_prefix(load->scan.error, "model");
+    if (slice_equals(key, "added_tokens"))
+        return put_off(load, &load->added_at);
+    return keep_member(load, key, wanted, load->result->settings);
+}
+
+static bool finish_model(loader *load) {
+    tokenizer *result = load->result;
+    if (!result->tokens.slots || !(result->model.tokens || load->merges_at))
+        return error_set(load->scan.error, INGLE_ERROR_FORMAT,
+                         "\"vocab\" or \"merges\" is missing; this is not a BPE tokenizer.json");
+    load->scan.at = load->merges_at;
+    return (!load->merges_at || bpe_read_merges(&result->model, &result->tokens, &load->scan)) &&
+           bpe_finish(&result->model, result->model_settings, load->scan.error);
+}
+
+static bool read_added(loader *load) {
+    tokenizer *result = load->result;
+    load->scan.at = load->added_at;
+    return !load->added_at ||
+           added_read(&result->added, &result->tokens, &result->normalizer, &load->scan);
+}
+
+/* The post-processor */
+
+static bool add_id(const tokenizer *result, json_object *id, token_list *list, ingle_error *error) {
+    if (!json_object_is_type(id, json_type_int) || json_object_get_int(id) < 0 ||
+        json_object_get_int(id) >= tokenizer_size(result))
+        return error_set(error, INGLE_ERROR_FORMAT, "it adds an id that the vocabulary lacks");
+    if (list->count == MAX_WRAPPING_IDS)
+        return error_set(error, INGLE_ERROR_LIMIT, "it adds more than the limit of %d ids",
+                         MAX_WRAPPING_IDS);
+    return token_list_add(list, json_object_get_int(id), error);
+}
+
+/* Later steps go around earlier ones, so `opening` is built backwards. */
+static bool read_template(tokenizer *result, const json_object *step, ingle_error *error) {
+    json_object *pieces = json_get(step, "single");
+    size_t count = json_length(pieces), middle = 0;
+    while (middle < count && !json_get(json_object_array_get_idx(pieces, middle), "Sequence"))
+        middle++;
+    if (middle == count)
+        return error_set(error, INGLE_ERROR_FORMAT, "the template \"single\" lacks the text");
+    for (size_t turn = 1; turn < count; turn++) {
+        bool opens = turn <= middle;
+        json_object *piece = json_object_array_get_idx(pieces, opens ? middle - turn : turn);
+        const char *name = json_get_string(json_get(piece, "SpecialToken"), "id");
+        json_object *ids =
+            name ? json_get(json_get(json_get(step, "special_tokens"), name), "ids") : NULL;
+        if (!ids)
+            return error_set(
+                error, INGLE_ERROR_FORMAT,
+                "the template \"single\" must be one text among listed special tokens");
+        for (size_t i = 0, size = json_length(ids); i < size; i++)
+            if (!add_id(result, json_object_array_get_idx(ids, opens ? size - 1 - i : i),
+                        opens ? &result->opening : &result->closing, error))
+                return false;
+    }
+    return true;
+}
+
+/* A member such as ["<s>", 0]. */
+static bool add_named_id(const tokenizer *result, const json_object *step, const char *key,
+                         token_list *list, ingle_error *error) {
+    json_object *pair = json_get(step, key);
+    return add_id(result, json_length(pair) == 2 ? json_object_array_get_idx(pair, 1) : NULL, list,
+                  error);
+}
+
+static bool read_post_processor(tokenizer *result, const json_object *settings,
+                                ingle_error *error) {
+    settings_steps steps = {0};
+    bool ok = settings_flatten(settings, "processors", &steps, error);
+    for (int i = 0; ok && i < steps.count; i++) {
+        const json_object *step = steps.items[i];
+        if (settings_is(step, "TemplateProcessing"))
+            ok = read_template(result, step, error);
+        else if (settings_is(step, "RobertaProcessing") || settings_is(step, "BertProcessing"))
+            ok = add_named_id(result, step, "cls", &result->opening, error) &&
+                 add_named_id(result, step, "sep", &result->closing, error);
+        else if (!settings_is(step, "ByteLevel")) /* which changes only offsets */
+            ok = settings_refuse(step, error);
+    }
+    int32_t *ids = result->opening.ids;
+    for (size_t i = 0, count = result->opening.count; i < count / 2; i++) {
+        int32_t id = ids[i];
+        ids[i] = ids[count - 1 - i];
+        ids[count - 1 - i] = id;
+    }
+    return ok;
+}
+
+static bool read_file(loader *load) {
+    tokenizer *result = load->result;
+    ingle_error *error = load->scan.error;
+    const json_object *settings = result->settings;
+    if (!read_object(load, read_top_member) || !scan_finish(&load->scan))
+        return false;
+    if (!finish_model(load))
+        return error_prefix(error, "model");
+    if (!normalizer_read(&result->normalizer, json_get(settings, "normalizer"), error))
+        return error_prefix(error, "normalizer");
+    if (!splitter_read(&result->splitter, json_get(settings, "pre_tokenizer"), error))
+        return error_prefix(error, "pre_tokenizer");
+    if (!read_added(load))
+        return error_prefix(error, "added_tokens");
+    if (!read_post_processor(result, json_get(settings, "post_processor"), error))
+        return error_prefix(error, "post_processor");
+    return decoder_read(&result->decoder, json_get(settings, "decoder"), &result->tokens,
+                        &result->added, error) ||
+           error_prefix(error, "decoder");
+}
+
+tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error) {
+    if (size > TOKENIZER_MAX_FILE_BYTES) {
+        error_write(error, INGLE_ERROR_LIMIT, "the file is larger than the limit of %s",
+                    string_bytes(TOKENIZER_MAX_FILE_BYTES).text);
+        return NULL;
+    }
+    tokenizer *result = mem_array(1, sizeof *result);
+    loader load = {result, {json, json + utf8_bom_size(json, size), json + size, error}};
+    bool ok = result && (result->settings = json_object_new_object()) &&
+                      (result->model_settings = json_object_new_object())
+                  ? read_file(&load)
+                  : error_memory(error);
+    buffer_free(&load.spare);
+    if (ok)
+        return result;
+    tokenizer_free(result);
+    return NULL;
+}
+
+tokenizer *tokenizer_load(const char *path, ingle_error *error) {
+    file_map map;
+    if (!file_map_open(path, &map, error))
+        return NULL;
+    tokenizer *result = tokenizer_parse(map.data, map.size, error);
+    file_map_close(&map);
+    if (!result)
+        error_write_prefix(error, "%s", path);
+    return result;
+}
+
+void tokenizer_free(tokenizer *vocabulary) {
+    if (!vocabulary)
+        return;
+    decoder_free(&vocabulary->decoder);
+    free(vocabulary->opening.ids);
+    free(vocabulary->closing.ids);
+    bpe_free(&vocabulary->model);
+    splitter_free(&vocabulary->splitter);
+    normalizer_free(&vocabulary->normalizer);
+    added_free(&vocabulary->added);
+    vocabulary_free(&vocabulary->tokens);
+    json_object_put(vocabulary->model_settings);
+    json_object_put(vocabulary->settings);
+    free(vocabulary);
+}
