@@ -5,6 +5,8 @@
 #include "base/utf8.h"
 
 #include <limits.h>
+#include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 static bool fail_at(const char *text, size_t at, const char *cause, ingle_error *error) {
@@ -116,4 +118,34 @@ bool json_is_number(const json_object *value) {
 
 size_t json_length(const json_object *array) {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}
+
+bool json_put(json_object *object, const char *key, json_object *member) {
+    if (object && member && json_object_object_add(object, key, member) == 0)
+        return true;
+    json_object_put(member);
+    return false;
+}
+
+bool json_put_string(json_object *object, const char *key, const char *text) {
+    return json_put(object, key, json_object_new_string(text));
+}
+
+bool json_put_integer(json_object *object, const char *key, int64_t value) {
+    return json_put(object, key, json_object_new_int64(value));
+}
+
+bool json_put_number(json_object *object, const char *key, double value) {
+    if (!isfinite(value))
+        return object && json_object_object_add(object, key, NULL) == 0;
+    char text[32];
+    snprintf(text, sizeof text, "%.6g", value);
+    return json_put(object, key, json_object_new_double_s(value, text));
+}
+
+bool json_append(json_object *array, json_object *item) {
+    if (array && item && json_object_array_add(array, item) == 0)
+        return true;
+    json_object_put(item);
+    return false;
 }

@@ -29,3 +29,13 @@ const char *json_get_string(const json_object *object, const char *key);
 bool json_is_number(const json_object *value);
 /* 0 unless the value is an array. */
 size_t json_length(const json_object *array);
+
+/* Adds a new member, which `object` then owns. Fails if either is NULL, so that a chain of calls
+ * needs one check for running out of memory. */
+bool json_put(json_object *object, const char *key, json_object *member);
+bool json_put_string(json_object *object, const char *key, const char *text);
+bool json_put_integer(json_object *object, const char *key, int64_t value);
+/* Written with six significant digits; null unless it is finite. */
+bool json_put_number(json_object *object, const char *key, double value);
+/* The same for an array. */
+bool json_append(json_object *array, json_object *item);
