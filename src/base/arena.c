@@ -45,7 +45,7 @@ void *arena_array(arena *pool, size_t count, size_t item_bytes) {
 }
 
 char *arena_string(arena *pool, const char *text, size_t size) {
-    char *copy = arena_array(pool, size + 1, 1);
+    char *copy = size < SIZE_MAX ? arena_array(pool, size + 1, 1) : NULL;
     if (copy && size)
         memcpy(copy, text, size);
     return copy;

@@ -18,9 +18,12 @@ char *buffer_extend(buffer *text, size_t size) {
 }
 
 void buffer_add(buffer *text, const void *bytes, size_t size) {
+    /* The bytes may be the buffer's own, which move when it grows. */
+    size_t offset = (uintptr_t)bytes - (uintptr_t)text->data;
+    bool is_own = offset < text->size;
     char *room = buffer_extend(text, size);
     if (room && size)
-        memcpy(room, bytes, size);
+        memcpy(room, is_own ? text->data + offset : bytes, size);
 }
 
 void buffer_add_string(buffer *text, const char *string) {

@@ -20,12 +20,28 @@ static bool fail_at(const char *text, size_t at, const char *cause, ingle_error 
                      at - line_start + 1, cause);
 }
 
+static bool is_digit_at(const char *text, size_t size, size_t at) {
+    return at < size && text[at] >= '0' && text[at] <= '9';
+}
+
+/* Whether the byte at `at`, outside strings, is a point without a digit on each side, or a zero
+ * that leads a number's whole part. */
+static bool spoils_number(const char *text, size_t size, size_t at) {
+    if (text[at] == '.')
+        return !is_digit_at(text, size, at - 1) || !is_digit_at(text, size, at + 1);
+    if (text[at] != '0' || !is_digit_at(text, size, at + 1))
+        return false;
+    size_t start = at - (at && text[at - 1] == '-');
+    return start == 0 || !strchr("0123456789.eE+", text[start - 1]);
+}
+
 /* Finds what json-c's strict mode lets through. */
 static bool check_text(const char *text, size_t size, json_dialect dialect, ingle_error *error) {
     size_t valid = utf8_valid_size(text, size);
     if (valid < size)
         return fail_at(text, valid, "the text is not UTF-8", error);
     bool in_string = false, held_nul = false;
+    int depth = 0;
     for (size_t at = 0; at < size; at++) {
         char byte = text[at];
         if (byte == '\0' || (in_string && (uint8_t)byte < 0x20))
@@ -44,7 +60,13 @@ static bool check_text(const char *text, size_t size, json_dialect dialect, ingl
             return fail_at(text, at, "strings take double quotes", error);
         } else if (dialect == JSON_STRICT && (byte == 'N' || byte == 'I')) {
             return fail_at(text, at, "NaN and Infinity are not JSON", error);
+        } else if (spoils_number(text, size, at)) {
+            return fail_at(text, at, "the number is malformed", error);
         }
+        depth += (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
+        if (depth > JSON_MAX_DEPTH)
+            return error_set(error, INGLE_ERROR_LIMIT, "JSON is nested deeper than the limit of %d",
+                             JSON_MAX_DEPTH);
     }
     return true;
 }
@@ -69,9 +91,6 @@ bool json_parse(const char *text, size_t size, json_dialect dialect, json_object
         *value = json_tokener_parse_ex(parser, "", 1);
     enum json_tokener_error status = json_tokener_get_error(parser);
     json_tokener_free(parser);
-    if (status == json_tokener_error_depth)
-        return error_set(error, INGLE_ERROR_LIMIT, "JSON is nested deeper than the limit of %d",
-                         JSON_MAX_DEPTH);
     return status == json_tokener_success ||
            fail_at(text, MIN(end, size), json_tokener_error_desc(status), error);
 }

@@ -47,7 +47,7 @@ char *mem_string(const char *text) {
 }
 
 char *mem_string_sized(const char *text, size_t size) {
-    char *copy = mem_resize(NULL, size + 1, 1);
+    char *copy = size < SIZE_MAX ? mem_resize(NULL, size + 1, 1) : NULL;
     if (!copy)
         return NULL;
     if (size)
