@@ -1,0 +1,157 @@
+"""Tiny random checkpoints, written by transformers and mlx-lm, and those libraries' logits.
+
+The makers return folders in the test cache, which must not be changed; `edited` makes a copy that
+may be. The oracles are imported only when they are needed.
+"""
+
+import hashlib
+import json
+import struct
+from pathlib import Path
+
+from support import cached
+
+CONTROL_TOKENS = ["<|im_end|>", "<|im_start|>"]
+END = 256  # one token for each byte comes first
+SIZES = {
+    "vocab_size": 320,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "max_position_embeddings": 2048,
+}
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def made(label, recipe, write):
+    """A cached folder, which is made anew when the recipe or this file changes."""
+    digest = hashlib.sha256(repr(recipe).encode() + Path(__file__).read_bytes()).hexdigest()
+    return cached(f"{label}-{digest[:12]}", write)
+
+
+def save_tokenizer(folder):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE(dict(zip(letters, range(END), strict=True)), []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(CONTROL_TOKENS)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": CONTROL_TOKENS[0],
+        "chat_template": CHAT_TEMPLATE,
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def tiny(family="qwen3", dtype="float32", shard_size="1GB", seed=0, **settings):
+    """A checkpoint with a byte tokenizer. `settings` go to the family's config."""
+
+    def write(folder):
+        import torch
+        from transformers import AutoConfig, AutoModelForCausalLM
+
+        ends = {"bos_token_id": None, "eos_token_id": END}
+        config = AutoConfig.for_model(family, **json.loads(json.dumps(SIZES | ends | settings)))
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        random = torch.Generator().manual_seed(seed)
+        # The usual start of training would hide mistakes: biases of 0, gains of 1, flat attention.
+        for name, values in model.named_parameters():
+            mean, spread = (1, 0.25) if "norm" in name else (0, 0.25 if "bias" in name else 0.1)
+            values.data.normal_(mean, spread, generator=random)
+        model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
+        save_tokenizer(folder)
+
+    return made(f"tiny-{family}", (dtype, shard_size, seed, settings), write)
+
+
+def mlx_copy(source, bits=4, group=64, overrides=None):
+    """`overrides` maps a module's path to False or to its own {"bits", "group_size"}."""
+
+    def write(folder):
+        from mlx_lm.utils import load_model, quantize_model, save_config, save_model
+
+        def choose(path, _module):
+            return (overrides or {}).get(path, True)
+
+        model, config = load_model(source, model_config=older_spelling(read_config(source)))
+        model, config = quantize_model(model, config, group, bits, quant_predicate=choose)
+        save_model(folder, model)
+        save_config(config, folder / "config.json")
+        for file in source.iterdir():
+            if file.name.startswith(("tokenizer", "generation_config", "chat_template")):
+                (folder / file.name).write_bytes(file.read_bytes())
+
+    return made(f"mlx-{bits}-{group}", (source.name, overrides), write)
+
+
+def read_config(folder):
+    return json.loads((folder / "config.json").read_text())
+
+
+def older_spelling(config):
+    """The config as transformers 4 wrote it, which is how most published checkpoints have it."""
+    older = dict(config)
+    if rope := dict(older.pop("rope_parameters", {})):
+        older["rope_theta"] = rope.pop("rope_theta")
+        older["rope_scaling"] = None if rope["rope_type"] == "default" else rope
+    if "dtype" in older:
+        older["torch_dtype"] = older.pop("dtype")
+    return older
+
+
+def edited(source, folder, config=None, without=(), **changes):
+    """Copies a checkpoint into `folder`, with another config or with keys changed or left out."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in source.iterdir():
+        (folder / file.name).write_bytes(file.read_bytes())
+    config = (config or read_config(source)) | changes
+    kept = {key: value for key, value in config.items() if key not in without}
+    (folder / "config.json").write_text(json.dumps(kept))
+    return folder
+
+
+def read_safetensors(path):
+    """The header and the data."""
+    content = path.read_bytes()
+    start = 8 + struct.unpack_from("<Q", content)[0]
+    header = json.loads(content[8:start])
+    header.pop("__metadata__", None)
+    return header, content[start:]
+
+
+def write_safetensors(path, header, data, misalign=0):
+    text = json.dumps(header).encode()
+    text += b" " * ((misalign - len(text)) % 8)
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def transformers_logits(folder, ids):
+    """[token, vocabulary], computed in float32."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    )
+    with torch.no_grad():
+        return model(torch.tensor([ids])).logits[0].numpy()
+
+
+def mlx_logits(folder, ids):
+    """[token, vocabulary], computed in float32."""
+    import mlx.core as mx
+    import numpy as np
+    from mlx_lm.utils import load_model
+
+    model, _ = load_model(folder)
+    model.set_dtype(mx.float32)
+    return np.array(model(mx.array([ids]))[0])

@@ -1,0 +1,244 @@
+"""The reference device against transformers and MLX, and the fast device against the reference."""
+
+import functools
+import zlib
+from pydoc_data.topics import topics
+
+import numpy as np
+import pytest
+
+from checkpoints import (
+    edited,
+    mlx_copy,
+    mlx_logits,
+    older_spelling,
+    read_config,
+    tiny,
+    transformers_logits,
+)
+from forward import IDS, info, logits, shown, worst_error
+from support import real_model
+
+TOLERANCE = 1e-3
+DEVICES = ["reference"]
+ORIGINAL = "original_max_position_embeddings"
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+YARN = {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 512}
+ROPES = {
+    "default": {"rope_type": "default"},
+    "linear": {"rope_type": "linear", "factor": 2.5},
+    "llama3": LLAMA3 | {ORIGINAL: 64},
+    "yarn": YARN,
+    "yarn-whole-context": {"rope_type": "yarn", "factor": 3.0},
+    "yarn-betas": YARN | {"beta_fast": 8, "beta_slow": 2, "truncate": False},
+    "yarn-mscale": YARN | {"mscale": 1.5, "mscale_all_dim": 0.5},
+    "yarn-attention-factor": YARN | {"attention_factor": 0.8},
+}
+SLIDING = {"use_sliding_window": True, "sliding_window": 20}
+ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
+ODD_SIZES = {"hidden_size": 90, "intermediate_size": 77, "vocab_size": 301, "head_dim": 22}
+MODELS = {
+    "llama": {"family": "llama"},
+    "llama-biases": {"family": "llama", "attention_bias": True, "mlp_bias": True},
+    "llama-tied-f16": {"family": "llama", "tie_word_embeddings": True, "dtype": "float16"},
+    "llama-odd": {"family": "llama", "num_attention_heads": 6, "dtype": "bfloat16"} | ODD_SIZES,
+    "llama-ungrouped": {"family": "llama", "num_key_value_heads": 4, "rms_norm_eps": 1e-2},
+    "mistral": {"family": "mistral", "sliding_window": 20},
+    "mistral-one-kv-head": {"family": "mistral", "num_key_value_heads": 1, "head_dim": 128},
+    "qwen2": {"family": "qwen2", "head_dim": 32, "tie_word_embeddings": True},
+    "qwen2-late-windows": {"family": "qwen2", "max_window_layers": 2} | SLIDING,
+    "qwen3": {"family": "qwen3"},
+    "qwen3-bf16-sharded": {"family": "qwen3", "dtype": "bfloat16", "shard_size": "300KB"},
+    "qwen3-one-layer": {"family": "qwen3", "num_hidden_layers": 1, "attention_bias": True},
+    "qwen3-alternating": {"family": "qwen3", "layer_types": ALTERNATING} | SLIDING,
+}
+WIDTHS = [2, 3, 4, 5, 6, 8]
+OVERRIDES = {
+    "model.embed_tokens": {"bits": 8, "group_size": 32},
+    "model.layers.0.self_attn.v_proj": {"bits": 6, "group_size": 64},
+    "model.layers.1.self_attn.k_proj": False,
+    "model.layers.1.mlp.up_proj": {"bits": 3, "group_size": 128},
+    "model.layers.2.mlp.gate_proj": False,
+    "lm_head": {"bits": 5, "group_size": 64},
+}
+
+
+def assert_matches_transformers(folder, ids=IDS):
+    assert worst_error(logits(folder, ids), transformers_logits(folder, ids)) < TOLERANCE
+
+
+@functools.cache
+def real_ids():
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(real_model() / "tokenizer.json"))
+    return tokenizer.encode(" ".join(topics["objects"].split())).ids[:192]
+
+
+@functools.cache
+def real_logits(bits=0):
+    return logits(real_model(), real_ids(), quantize=bits)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_family(name):
+    assert_matches_transformers(tiny(**MODELS[name]))
+
+
+@pytest.mark.slow
+def test_real_weights():
+    assert worst_error(real_logits(), transformers_logits(real_model(), real_ids())) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", ROPES)
+def test_rope_in_each_spelling(name, tmp_path):
+    rope = ROPES[name] | {"rope_theta": 50000.0}
+    newer = edited(tiny("llama"), tmp_path / "newer", rope_parameters=rope)
+    assert_matches_transformers(newer)
+
+    config = older_spelling(read_config(newer))
+    assert np.array_equal(logits(edited(newer, tmp_path / "older", config)), logits(newer))
+    if scaling := config["rope_scaling"]:
+        scaling["type"] = scaling.pop("rope_type")
+        assert np.array_equal(logits(edited(newer, tmp_path / "oldest", config)), logits(newer))
+
+
+def test_rope_stays_exact_far_into_the_context(tmp_path):
+    folder = edited(tiny(**MODELS["qwen3-one-layer"]), tmp_path, rope_parameters=YARN)
+    assert_matches_transformers(folder, IDS * 20)
+
+
+@pytest.mark.parametrize(
+    "rope, context",
+    [
+        (ROPES["llama3"], 2048),
+        (YARN | {ORIGINAL: 2048}, 8192),
+        (YARN | {ORIGINAL: 256}, 2048),
+        (ROPES["yarn-whole-context"], 6144),
+    ],
+)
+def test_context(rope, context, tmp_path):
+    assert info(edited(tiny("llama"), tmp_path, rope_parameters=rope))["context"] == context
+
+
+@pytest.mark.parametrize(
+    "name, changes",
+    [
+        ("mistral", {"sliding_window": None}),
+        ("mistral", {"sliding_window": 1}),
+        ("mistral", {"layer_types": ALTERNATING}),
+        ("llama", {"sliding_window": 20}),
+        ("qwen2-late-windows", {"layer_types": None, "max_window_layers": 1}),
+        ("qwen2-late-windows", {"layer_types": None, "use_sliding_window": False}),
+        ("qwen3-alternating", {"layer_types": None, "max_window_layers": 0}),
+    ],
+)
+def test_window(name, changes, tmp_path):
+    assert_matches_transformers(edited(tiny(**MODELS[name]), tmp_path, **changes))
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3"])
+def test_keys_that_are_left_out_take_the_defaults_of_transformers(family, tmp_path):
+    from transformers import AutoConfig
+
+    AutoConfig.for_model(family).save_pretrained(tmp_path / "full")
+    bare = edited(tmp_path / "full", tmp_path / "bare", {"model_type": family})
+    assert info(bare, "config") == info(tmp_path / "full", "config")
+
+    keys = ["rope_parameters", "rms_norm_eps", "hidden_act", "attention_bias", "sliding_window"]
+    assert_matches_transformers(edited(tiny(family), tmp_path / "tiny", without=keys))
+
+
+def test_hidden_states():
+    import torch
+    from transformers import AutoModel
+
+    with torch.no_grad():
+        expected = AutoModel.from_pretrained(tiny())(torch.tensor([IDS])).last_hidden_state[0]
+    assert np.abs(logits(tiny(), show="hidden", mates=2) - expected.numpy()).max() < TOLERANCE
+
+
+@pytest.mark.parametrize("group", [32, 64, 128])
+@pytest.mark.parametrize("bits", WIDTHS)
+def test_mlx_width(bits, group):
+    dtype = {32: "float16", 64: "bfloat16", 128: "float32"}[group]
+    folder = mlx_copy(tiny("qwen3", dtype), bits, group)
+    assert f"{bits}-bit affine, groups of {group}" in info(folder)["format"]
+    assert worst_error(logits(folder, IDS[:24]), mlx_logits(folder, IDS[:24])) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "name, overrides", [("llama-biases", OVERRIDES), ("llama-tied-f16", None), ("qwen2", None)]
+)
+def test_mlx_family(name, overrides):
+    folder = mlx_copy(tiny(**MODELS[name]), overrides=overrides)
+    assert worst_error(logits(folder, IDS[:24]), mlx_logits(folder, IDS[:24])) < TOLERANCE
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("bits", WIDTHS)
+def test_rounding_equals_mlx(bits, dtype):
+    source = tiny("qwen3", dtype)
+    expected = shown(mlx_copy(source, bits), show="weights")
+    assert b"lm_head" in expected and shown(source, show="weights", quantize=bits) == expected
+    assert info(source, quantize=bits) == info(mlx_copy(source, bits))
+
+
+def test_rounding_equals_mlx_on_awkward_groups(tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    tensors = load_file(tiny() / "model.safetensors")
+    rows, ramp = tensors["lm_head.weight"], np.arange(128) % 31
+    awkward = [0, 1, -3, rows[0] * 1e-8, rows[1] * 1e30, abs(rows[2]) + 5, -abs(rows[3]) - 5]
+    for at, values in enumerate([*awkward, ramp - 15, ramp / 2, ramp / -2, ramp == 0]):
+        rows[10 + at] = values
+    folder = edited(tiny(), tmp_path / f"awkward-{zlib.crc32(rows)}")  # mlx_copy caches by name
+    save_file(tensors, folder / "model.safetensors")
+    assert shown(folder, show="weights", quantize=4) == shown(mlx_copy(folder), show="weights")
+
+
+def test_rounding_leaves_widths_that_groups_do_not_divide():
+    source = tiny("llama", intermediate_size=160)
+    assert info(source, quantize=4)["format"] == "mostly 4-bit affine, groups of 64"
+    assert np.array_equal(logits(source, quantize=4), logits(mlx_copy(source)))
+
+
+@pytest.mark.slow
+def test_rounding_equals_mlx_on_real_weights():
+    expected = shown(mlx_copy(real_model()), show="weights")
+    assert len(expected) > 70e6 and shown(real_model(), show="weights", quantize=4) == expected
+
+
+@pytest.mark.parametrize(
+    "name, parameters",
+    [
+        ("qwen3-0.6b", 596_049_920),
+        ("qwen3-4b", 4_022_468_096),
+        ("qwen3-8b", 8_190_735_360),
+        ("llama-3.2-1b", 1_235_814_400),
+        ("llama-3.1-8b", 8_030_261_248),
+    ],
+)
+def test_shape_has_the_published_size(name, parameters):
+    for suffix, bits, bits_each in [("", 0, 4.5), ("", 8, 8.5), (":f16", 0, 16), (":f32", 3, 4)]:
+        found = info(f"shape:{name}{suffix}", quantize=bits)
+        assert found["parameters"] == parameters
+        assert found["weight_bytes"] == pytest.approx(parameters * bits_each / 8, rel=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["", ":f16"])
+def test_shape_gives_logits_of_a_usual_size(suffix):
+    assert 0.3 < logits(f"shape:qwen3-0.6b{suffix}", [7]).std() < 3
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "name, bits", [("qwen3", 0), ("qwen3-alternating", 4), ("llama-odd", 0), ("llama-tied-f16", 8)]
+)
+def test_logits_do_not_depend_on_how_they_are_computed(device, name, bits):
+    run = functools.partial(logits, tiny(**MODELS[name]), IDS * 3, device=device, quantize=bits)
+    expected = run(chunk=300, threads=1).tobytes()
+    assert run(chunk=1, threads=1).tobytes() == expected
+    assert run(chunk=7, threads=2, shuffle=1).tobytes() == expected
+    assert run(chunk=33, threads=3, mates=2, shuffle=1).tobytes() == expected
