@@ -77,6 +77,12 @@ def test_index_left_behind_by_a_converter(tmp_path):
     assert_reads_like(tmp_path, tiny())
 
 
+def test_index_of_other_shards_left_behind(tmp_path):
+    stale = {"weight_map": {"lm_head.weight": "model-00099-of-00099.safetensors"}}
+    (edited(sharded(), tmp_path) / INDEX).write_text(json.dumps(stale))
+    assert_reads_like(tmp_path, tiny())
+
+
 def test_tensor_in_two_shards_is_settled_by_the_index(tmp_path):
     other = tiny(seed=1)
     (edited(tiny(), tmp_path) / "model-b.safetensors").write_bytes((other / WEIGHTS).read_bytes())

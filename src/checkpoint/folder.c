@@ -126,6 +126,14 @@ static bool list_indexed(json_object *weight_map, shard_list *shards, ingle_erro
     return true;
 }
 
+/* Whether the folder has shards, but none that the index names. */
+static bool is_stale(const shard_list *indexed, const file_list *files) {
+    for (size_t i = 0; i < indexed->count; i++)
+        if (strchr(indexed->names[i], '/') || has_file(files, indexed->names[i]))
+            return false;
+    return has_shards(files);
+}
+
 static bool map_shards(const char *folder, const file_list *files, const json_object *index,
                        tensor_set *set, ingle_error *error) {
     shard_list shards = {0};
@@ -135,7 +143,11 @@ static bool map_shards(const char *folder, const file_list *files, const json_ob
     /* Converters leave the source's index behind. As in transformers, the single file wins. */
     if (index && has_file(files, SINGLE_FILE) && !has_shard(&shards, SINGLE_FILE))
         return safetensors_add(set, folder, SINGLE_FILE, NULL, error);
-    for (size_t i = 0; !index && i < files->count; i++)
+    if (is_stale(&shards, files)) {
+        shards.count = 0;
+        weight_map = NULL;
+    }
+    for (size_t i = 0; !weight_map && i < files->count; i++)
         if (is_shard(files->names[i]) && !add_shard(&shards, files->names[i], error))
             return false;
     if (!shards.count)
