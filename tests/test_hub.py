@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from huggingface_hub import scan_cache_dir, snapshot_download, try_to_load_from_cache
+from huggingface_hub import close_session, scan_cache_dir, snapshot_download, try_to_load_from_cache
 
 from mock_hub import MockHub, Reply, etag
 from support import attempt, driver, output
@@ -52,7 +52,9 @@ def home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    return tmp_path
+    close_session()  # it remembers the proxy settings
+    yield tmp_path
+    close_session()
 
 
 @pytest.fixture
