@@ -1,5 +1,6 @@
 """Checkpoints as they are found: every layout reads alike, and a broken one is refused by name."""
 
+import itertools
 import json
 import pickle
 import struct
@@ -16,7 +17,7 @@ from checkpoints import (
     transformers_logits,
     write_safetensors,
 )
-from forward import IDS, info, logits, refusal, worst_error
+from forward import IDS, info, logits, refusal, run_driver, worst_error
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -228,6 +229,15 @@ def test_quantization_that_disagrees_with_the_tensors(quantization, words, tmp_p
 @pytest.mark.parametrize("name", [HEAD, EMBEDDING, NORM, f"{UP}.scales", f"{UP}.biases"])
 def test_missing_tensor(name, tmp_path):
     assert_refused(without_tensor(edited(mixed(), tmp_path), name), name.rpartition(".")[0])
+
+
+def test_any_allocation_may_fail():
+    for count in itertools.count():
+        done = run_driver(sharded(), IDS[:2], quantize=4, threads=1, fail=count)
+        if done.returncode == 0:
+            break
+        assert "out of memory" in done.stderr
+    assert count > 30 and done.stdout == run_driver(sharded(), IDS[:2], quantize=4).stdout
 
 
 def test_quantizing_what_cannot_be():

@@ -7,6 +7,7 @@
  *     chunk=N      tokens of each sequence in a step
  *     mates=N      other sequences that share the steps
  *     shuffle=1    scatter the pages
+ *     fail=N       make the allocation after the first N fail
  *     show=WHAT    logits; hidden; info, as JSON; config, which is info from config.json alone; or
  *                  weights: the name of each matrix on a line, then its rows as MLX stores them */
 #include "backend/backend.h"
@@ -176,6 +177,7 @@ int main(int count, char **words) {
     const char *show = text_setting("show=", "logits");
     model_options options = {.quantize_bits = number_setting("quantize=", "0"),
                              .config_only = strcmp(show, "config") == 0};
+    mem_fail_after(number_setting("fail=", "-1"));
     ingle_error error;
     model *network = model_open(words[1], &options, &error);
     bool ok = network != NULL;
