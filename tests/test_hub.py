@@ -177,6 +177,18 @@ def test_revisions(hub, cache):
     assert len(hub.downloads(WEIGHTS)) == 1
 
 
+def test_a_pinned_commit_is_never_swapped(hub):
+    hub.refs[MODEL, "0" * 40] = hub.refs[MODEL, "main"]
+    assert "in place of" in refusal(f"{MODEL}@{'0' * 40}") and not hub.downloads()
+
+
+def test_a_bare_404_is_not_remembered(hub):
+    hub.has_api = False
+    hub.spoil("tokenizer.json", status(404), method="HEAD", kind="resolve")
+    assert "tokenizer.json" not in contents(resolve())
+    assert contents(resolve()) == FILES
+
+
 def test_refresh_takes_what_changed(hub):
     old = resolve()
     newer = FILES | {"config.json": b'{"newer": true}'}

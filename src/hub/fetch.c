@@ -100,8 +100,14 @@ static bool find_commit(fetch *job, const char *revision, ingle_error *error) {
         return false;
     if (json_length(json_get(job->description, "siblings")))
         job->listing = json_get(job->description, "siblings");
-    return repository_set_commit(job->repository, commit ? commit : reply.commit) ||
-           not_a_hub("commit", error);
+    if (!repository_set_commit(job->repository, commit ? commit : reply.commit))
+        return not_a_hub("commit", error);
+    return !hub_is_hash(revision, HUB_SHA1_DIGITS) ||
+           strcmp(revision, job->repository->commit) == 0 ||
+           error_set(error, INGLE_ERROR_NOT_FOUND,
+                     "the server offers the commit %s in place of %s; set HF_ENDPOINT to one that "
+                     "keeps every revision",
+                     job->repository->commit, revision);
 }
 
 /* A model that is partly cached is completed as it was, for as long as the hub has that commit. */
@@ -188,7 +194,8 @@ static bool want(fetch *job, const char *name, int *found, ingle_error *error) {
         return error_set(error, INGLE_ERROR_NETWORK,
                          "the hub lists %s but does not serve it; try again later", name);
     if (reply.status == 404) {
-        repository_note_lack(repository, name);
+        if (job->listing || *reply.commit) /* a bare 404 is not worth believing for ever */
+            repository_note_lack(repository, name);
         return true;
     }
     if (reply.size < 0 ||
