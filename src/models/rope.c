@@ -17,7 +17,7 @@ typedef struct rope_draft {
 } rope_draft;
 
 static float pair_period(const rope_draft *rope, int32_t pair) {
-    return (float)pow((float)rope->theta, (float)pair / (float)rope->pairs);
+    return powf((float)rope->theta, (float)pair / (float)rope->pairs);
 }
 
 static double read_factor(config settings, const char *key, double fallback) {
