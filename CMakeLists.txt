@@ -39,6 +39,17 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server)/[^/]*$")
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
 
+# Only these files may use more than the base instruction set; one is chosen at run time.
+function(kernels_need name)
+  set_source_files_properties(src/backend/cpu/kernels/${name}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  kernels_need(avx2 ${avx2})
+  kernels_need(avx_vnni ${avx2})
+  kernels_need(avx512_vnni ${avx2} -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+endif()
+
 add_library(ingle_objects OBJECT ${library_sources})
 target_include_directories(ingle_objects PUBLIC include src)
 target_link_libraries(ingle_objects PUBLIC PkgConfig::TEXT PkgConfig::CURL Threads::Threads m)

@@ -5,7 +5,9 @@
 #include "program/step.h"
 
 typedef struct backend_options {
-    int32_t threads; /* 0: the cores that this process may use */
+    int32_t threads;     /* 0: the cores that this process may use */
+    bool int8_cache;     /* keys and values in 8 bits; the reference ignores it */
+    const char *variant; /* set by backend_open: what follows a colon in the name, or NULL */
 } backend_options;
 
 /* The memory that a program needs on a device. */
@@ -37,6 +39,7 @@ typedef struct backend_type {
 
 extern const backend_type backend_cpu, backend_reference;
 
-/* `name` is a back end's, or "auto" or NULL for the best one here. */
+/* `name` is a back end's, or "auto" or NULL for the best one here. "cpu:avx2" and the like choose
+ * an instruction set. */
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error);
 void backend_close(backend *device);

@@ -1,0 +1,232 @@
+/* The CPU back end's table: choosing kernels, laying out memory and walking the op list. */
+#include "backend/cpu/cpu.h"
+
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <stdio.h>
+
+enum { ALIGNMENT = 128 };
+
+static const cpu_kernels *choose_kernels(const char *name, ingle_error *error) {
+    buffer names = {0};
+    const cpu_kernels *kernels;
+    for (int32_t i = 0; (kernels = cpu_kernels_available(i)); i++) {
+        if (!name || strcmp(name, kernels->name) == 0)
+            break;
+        buffer_add_format(&names, "%scpu:%s", i ? ", " : "", kernels->name);
+    }
+    if (!kernels)
+        error_write(error, INGLE_ERROR_UNSUPPORTED,
+                    "this processor cannot run \"cpu:%.64s\"; it can run %s", name,
+                    buffer_string(&names));
+    buffer_free(&names);
+    return kernels;
+}
+
+static backend *cpu_open(const backend_options *options, ingle_error *error) {
+    const cpu_kernels *kernels = choose_kernels(options->variant, error);
+    if (!kernels)
+        return NULL;
+    cpu *device = mem_array(1, sizeof *device);
+    if (!device) {
+        (void)error_memory(error);
+        return NULL;
+    }
+    device->base = (backend){.type = &backend_cpu, .memory_bytes = system_memory_bytes()};
+    snprintf(device->base.description, sizeof device->base.description, "cpu (%s, %d thread%s)",
+             kernels->name, options->threads, options->threads == 1 ? "" : "s");
+    device->kernels = kernels;
+    device->threads = options->threads;
+    device->int8_cache = options->int8_cache;
+    device->workers = team_new(options->threads, error);
+    if (!device->workers) {
+        free(device);
+        return NULL;
+    }
+    return &device->base;
+}
+
+static void cpu_close(backend *base) {
+    cpu *device = (cpu *)base;
+    team_free(device->workers);
+    mem_release(device->pool, device->pool_bytes);
+    mem_release(device->scratch, device->scratch_bytes);
+    cpu_matrices_free(&device->matrices);
+    free(device->caches);
+    free(device->places);
+    free(device->ops);
+    free(device);
+}
+
+/* ---- Memory ---------------------------------------------------------------------------------- */
+
+static void plan_cache(cpu *device) {
+    size_t bytes = 0, chunk_bytes = 0;
+    for (size_t i = 0; i < device->code->cache_count; i++) {
+        const program_cache *cache = &device->code->caches[i];
+        device->caches[i] = (cpu_cache){cpu_attention_shape(cache, device->int8_cache), bytes};
+        chunk_bytes = device->caches[i].shape.bytes;
+        bytes += (size_t)cache->heads * chunk_bytes;
+    }
+    /* An odd count of chunks spreads one head's over all the sets of the processor's caches. */
+    bool crowds = chunk_bytes && bytes % (2 * chunk_bytes) == 0 && bytes >= 32 * chunk_bytes;
+    device->block_bytes = bytes + (crowds ? chunk_bytes : 0);
+}
+
+static cpu_room op_room(const cpu *device, const op *source) {
+    switch (source->kind) {
+    case OP_MATMUL:
+        return cpu_matmul_room(device, source);
+    case OP_ATTEND:
+        return cpu_attention_room(device, source);
+    case OP_SAMPLE:
+        return cpu_sample_room(source);
+    default:
+        return cpu_rows_room(device, source);
+    }
+}
+
+static void plan_rooms(cpu *device) {
+    device->room = (cpu_room){0};
+    for (size_t i = 0; i < device->code->op_count; i++) {
+        const op *source = &device->code->ops[i];
+        cpu_room room = op_room(device, source);
+        device->room.shared_bytes = MAX(device->room.shared_bytes, room.shared_bytes);
+        device->room.thread_bytes = MAX(device->room.thread_bytes, room.thread_bytes);
+        if (source->kind == OP_ROPE)
+            device->max_pairs = MAX(device->max_pairs, (size_t)source->rope.pairs);
+        if (source->kind == OP_SAMPLE)
+            device->max_vocab = MAX(device->max_vocab, (size_t)source->input.width);
+    }
+    device->room.thread_bytes = ROUND_UP(device->room.thread_bytes, ALIGNMENT);
+}
+
+static void *carve(cpu *device, size_t bytes) {
+    void *part = device->scratch ? device->scratch + device->scratch_bytes : NULL;
+    device->scratch_bytes += ROUND_UP(bytes, ALIGNMENT);
+    return part;
+}
+
+/* Divides the scratch memory, or only counts it if there is none yet. */
+static void carve_scratch(cpu *device) {
+    size_t rows = (size_t)device->limits.tokens, threads = (size_t)device->threads;
+    device->scratch_bytes = 0;
+    device->row_sequences = carve(device, rows * sizeof(int32_t));
+    device->turns = carve(device, rows * 2 * device->max_pairs * sizeof(float));
+    device->shared_room = carve(device, device->room.shared_bytes);
+    device->activations = carve(device, device->activation_floats * sizeof(float));
+    device->thread_rooms = carve(device, threads * device->room.thread_bytes);
+    device->token_counts = carve(device, threads * device->max_vocab * sizeof(int32_t));
+}
+
+static bool plan(cpu *device, const program *code, const step_limits *limits, ingle_error *error) {
+    device->code = code;
+    device->limits = *limits;
+    free(device->places);
+    free(device->caches);
+    device->places = mem_array(code->buffer_count, sizeof *device->places);
+    device->caches = mem_array(code->cache_count, sizeof *device->caches);
+    if (!device->places || !device->caches)
+        return error_memory(error);
+    const int32_t max_rows[] = {limits->tokens, limits->tokens, limits->logits};
+    if (!program_plan(code, max_rows, device->places, &device->activation_floats, error))
+        return false;
+    plan_cache(device);
+    plan_rooms(device);
+    carve_scratch(device);
+    return true;
+}
+
+static bool cpu_measure(backend *base, const program *code, const step_limits *limits,
+                        backend_needs *needs, ingle_error *error) {
+    cpu *device = (cpu *)base;
+    if (!plan(device, code, limits, error))
+        return false;
+    *needs = (backend_needs){device->scratch_bytes, device->block_bytes / CHUNK_SLOTS};
+    return true;
+}
+
+/* ---- Compiling ------------------------------------------------------------------------------- */
+
+static bool list_matrices(cpu *device) {
+    for (size_t i = 0; i < device->code->op_count; i++) {
+        const op *source = &device->code->ops[i];
+        for (int32_t part = 0; source->kind == OP_MATMUL && part < source->matmul.part_count;
+             part++)
+            if (!cpu_matrices_add(&device->matrices, source->matmul.parts[part].matrix,
+                                  device->kernels->panel_rows))
+                return false;
+    }
+    return true;
+}
+
+static void bind_ops(cpu *device) {
+    const op_rope *turns = NULL;
+    for (size_t i = 0; i < device->code->op_count; i++) {
+        cpu_op *item = &device->ops[i];
+        const op *source = item->source = &device->code->ops[i];
+        if (source->kind == OP_EMBED)
+            item->matrices[0] = cpu_matrices_find(&device->matrices, source->table);
+        for (int32_t part = 0; source->kind == OP_MATMUL && part < source->matmul.part_count;
+             part++)
+            item->matrices[part] =
+                cpu_matrices_find(&device->matrices, source->matmul.parts[part].matrix);
+        if (source->kind == OP_ROPE) {
+            const op_rope *rope = &source->rope;
+            item->new_turns = !turns || turns->frequencies != rope->frequencies ||
+                              turns->pairs != rope->pairs || turns->scale != rope->scale;
+            turns = rope;
+        }
+    }
+}
+
+static bool cpu_compile(backend *base, const program *code, const step_limits *limits,
+                        ingle_error *error) {
+    cpu *device = (cpu *)base;
+    if (!plan(device, code, limits, error))
+        return false;
+    size_t blocks = (size_t)limits->pages * (size_t)(limits->page_size / CHUNK_SLOTS);
+    if (!size_multiply(blocks, device->block_bytes, &device->pool_bytes))
+        return error_memory(error);
+    device->pool = mem_reserve(device->pool_bytes, true);
+    device->scratch = mem_reserve(device->scratch_bytes, true);
+    device->ops = mem_array(code->op_count, sizeof *device->ops);
+    if (!device->pool || !device->scratch || !device->ops || !list_matrices(device))
+        return error_memory(error);
+    carve_scratch(device);
+    bind_ops(device);
+    return cpu_matrices_pack(&device->matrices, device->workers, error);
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+/* Returns how many ops it ran. */
+static size_t run_ops(cpu *device, const cpu_op *ops, size_t count) {
+    if (ops->source->kind == OP_ATTEND) {
+        cpu_attention_run(device, ops->source);
+        return 1;
+    }
+    if (ops->source->kind == OP_SAMPLE) {
+        cpu_sample_run(device, ops->source);
+        return 1;
+    }
+    count = cpu_rows_run(device, ops, count);
+    if (ops[count - 1].source->kind == OP_MATMUL)
+        cpu_matmul_run(device, &ops[count - 1]);
+    return count;
+}
+
+static bool cpu_run(void *self, step *batch, __attribute__((unused)) ingle_error *error) {
+    cpu *device = self;
+    device->batch = batch;
+    for (int32_t i = 0; i < batch->sequence_count; i++)
+        for (int32_t row = 0; row < batch->sequences[i].row_count; row++)
+            device->row_sequences[batch->sequences[i].first_row + row] = i;
+    for (size_t at = 0, count = device->code->op_count; at < count;)
+        at += run_ops(device, device->ops + at, count - at);
+    return true;
+}
+
+const backend_type backend_cpu = {"cpu", cpu_open, cpu_measure, cpu_compile, cpu_run, cpu_close};

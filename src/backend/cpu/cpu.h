@@ -1,0 +1,106 @@
+/* What the files of the CPU back end share. The engine's thread walks the op list, and each op
+ * spreads its work over a team. */
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cpu/matrix.h"
+
+typedef struct cpu_op {
+    const op *source;
+    const cpu_matrix *matrices[MATMUL_MAX_PARTS]; /* an embedding has one if it is also the head */
+    bool new_turns; /* OP_ROPE: its frequencies are not those of the one before */
+} cpu_op;
+
+/* One layer's part of a block. A block is 16 positions of every layer, and a page is one or more
+ * blocks, so that a page in use is one stretch of memory. */
+typedef struct cpu_cache {
+    cpu_chunk_shape shape;
+    size_t offset; /* of its first head's chunk */
+} cpu_cache;
+
+/* Working memory that an op needs while it runs. */
+typedef struct cpu_room {
+    size_t shared_bytes;
+    size_t thread_bytes;
+} cpu_room;
+
+typedef struct cpu {
+    backend base;
+    const cpu_kernels *kernels;
+    team *workers;
+    int32_t threads;
+    bool int8_cache;
+
+    const program *code;
+    step_limits limits;
+    cpu_op *ops;
+    cpu_matrices matrices;
+    buffer_place *places;
+    cpu_cache *caches;
+    size_t block_bytes;
+    uint8_t *pool;
+    size_t pool_bytes;
+
+    /* All of these lie in `scratch`. */
+    uint8_t *scratch;
+    size_t scratch_bytes;
+    float *activations;
+    size_t activation_floats;
+    cpu_room room;
+    uint8_t *shared_room;
+    uint8_t *thread_rooms;
+    float *turns; /* [row][2 * max_pairs] */
+    size_t max_pairs;
+    int32_t *token_counts; /* [thread][max_vocab], zero between uses */
+    size_t max_vocab;
+    int32_t *row_sequences; /* [row] */
+
+    step *batch; /* while it runs */
+} cpu;
+
+static inline float *cpu_row(const cpu *device, view part, int32_t row) {
+    buffer_place place = device->places[part.buffer];
+    return device->activations + place.offset + (size_t)row * place.stride + part.column;
+}
+
+static inline int32_t cpu_row_count(const cpu *device, view part) {
+    row_kind rows = device->code->buffers[part.buffer].rows;
+    const step *batch = device->batch;
+    return rows == ROWS_TOKENS    ? batch->token_count
+           : rows == ROWS_OUTPUTS ? batch->output_count
+                                  : batch->logits_count;
+}
+
+static inline void *cpu_thread_room(const cpu *device, int32_t thread) {
+    return device->thread_rooms + (size_t)thread * device->room.thread_bytes;
+}
+
+/* The chunk that holds a position of one head. */
+static inline uint8_t *cpu_chunk(const cpu *device, const cpu_cache *cache, int32_t head,
+                                 const step_sequence *sequence, int32_t position) {
+    int32_t page_size = device->limits.page_size;
+    size_t slot = (size_t)sequence->pages[position / page_size] * page_size + position % page_size;
+    return device->pool + slot / CHUNK_SLOTS * device->block_bytes + cache->offset +
+           (size_t)head * cache->shape.bytes;
+}
+
+/* rows.c: the ops in which a row of the result needs only the same row of the input. Runs the first
+ * op and as many after it as can share one pass over the rows, and returns how many. The last
+ * may be a matrix product, whose inputs are then packed for cpu_matmul_run. */
+size_t cpu_rows_run(cpu *device, const cpu_op *ops, size_t count);
+cpu_room cpu_rows_room(const cpu *device, const op *source);
+
+/* matmul.c */
+void cpu_matmul_pack(const cpu *device, const op *source, int32_t row);
+void cpu_matmul_run(cpu *device, const cpu_op *product);
+cpu_room cpu_matmul_room(const cpu *device, const op *source);
+
+/* attention.c */
+cpu_chunk_shape cpu_attention_shape(const program_cache *cache, bool int8);
+void cpu_attention_store(const cpu *device, const op *source, int32_t row, void *room);
+void cpu_attention_run(cpu *device, const op *source);
+cpu_room cpu_attention_room(const cpu *device, const op *source);
+
+/* sample.c */
+void cpu_sample_run(cpu *device, const op *source);
+cpu_room cpu_sample_room(const op *source);

@@ -1,0 +1,48 @@
+/* Finds the instruction sets that this processor and its operating system support. */
+#include "backend/cpu/kernels.h"
+
+#include "base/memory.h"
+
+extern const cpu_kernels cpu_kernels_plain;
+
+typedef struct candidate {
+    const cpu_kernels *kernels;
+    bool usable;
+} candidate;
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+extern const cpu_kernels cpu_kernels_avx2, cpu_kernels_avx_vnni, cpu_kernels_avx512_vnni;
+
+/* Compilers' own checks do not all know these two. */
+static bool has_f16c(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && c >> 29 & 1;
+}
+
+static bool has_avx_vnni(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+}
+#endif
+
+const cpu_kernels *cpu_kernels_available(int32_t index) {
+#if defined(__x86_64__)
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
+    bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+#endif
+    const candidate candidates[] = {
+#if defined(__x86_64__)
+        {&cpu_kernels_avx512_vnni, avx2 && avx512},
+        {&cpu_kernels_avx_vnni, avx2 && has_avx_vnni()},
+        {&cpu_kernels_avx2, avx2},
+#endif
+        {&cpu_kernels_plain, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(candidates); i++)
+        if (candidates[i].usable && index-- == 0)
+            return candidates[i].kernels;
+    return NULL;
+}

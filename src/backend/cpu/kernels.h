@@ -1,0 +1,155 @@
+/* The inner loops of the CPU back end, and the layouts that they read. One source, under kernels/,
+ * is compiled for each instruction set.
+ *
+ * Within one table, a row's result never depends on the rows beside it or on the size of its tile:
+ * a vector's lanes own different outputs, and each sum runs in one fixed order. */
+#pragma once
+
+#include "checkpoint/weight.h"
+
+/* ---- Matrix products --------------------------------------------------------------------------
+ *
+ * Weights lie in panels of `panel_rows` rows, so that a panel is one stream through memory.
+ *
+ *   floats      [column][panel_rows], with columns padded to whole blocks
+ *   quantized   for each group: scales[panel_rows], biases[panel_rows], then its blocks
+ *   a block     32 columns, as uint32 [bits][panel_rows]
+ *
+ * A block is 8 units of 4 columns. A word holds a unit's four codes in its four bytes, and several
+ * units side by side within each byte. Widths of 3, 5 and 6 bits are a low and a high plane.
+ *
+ * Inputs lie in tiles of a few tokens, in the form that the weights ask for.
+ *
+ *   floats      [block][token][32]
+ *   int8        for each span of 32 or 64 columns: cpu_span[token], then int8 [block][token][32]
+ */
+enum { BLOCK_COLUMNS = 32, BLOCK_UNITS = 8, MAX_PANEL_ROWS = 32, MAX_TILE_TOKENS = 12 };
+
+static inline int32_t low_plane_bits(int32_t bits) {
+    return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
+}
+
+/* The columns that share a scale in the input; 0 for floats. Wider codes are finer than int8 inputs
+ * in spans of 64 would be. */
+static inline int32_t input_span(weight_format format) {
+    return !format.bits ? 0 : format.bits > 4 || format.group == 32 ? 32 : 64;
+}
+
+typedef struct cpu_span {
+    float scale;
+    float sum;       /* of the rounded values */
+    uint32_t offset; /* whatever the instruction set's dot product wants to know beforehand */
+} cpu_span;
+
+/* One panel times one tile. */
+typedef struct cpu_product {
+    const uint8_t *panel;
+    const uint8_t *input;
+    weight_format format;
+    int32_t columns;
+    int32_t tokens;       /* a size that tile_tokens gives */
+    const uint8_t *ahead; /* prefetched meanwhile, `ahead_step` bytes for each 64 of the panel */
+    size_t ahead_step;
+} cpu_product;
+
+/* Where a product's [tokens][panel_rows] results go. */
+typedef struct cpu_target {
+    float *output;
+    size_t stride;
+    int32_t tokens;
+    int32_t rows;
+    bool add;
+} cpu_target;
+
+/* ---- Attention --------------------------------------------------------------------------------
+ *
+ * The cache is made of chunks: 16 positions of one head of one layer. Sizes are padded to 16.
+ *
+ *   keys     [key_size][16 positions], so that lanes own positions
+ *   values   [value_size / 16][16 positions][16]
+ *   int8     also has float key_scales[16] and value_scales[16] at its end
+ */
+enum {
+    CHUNK_SLOTS = 16,
+    ROUND_KEYS = 64,  /* between updates of the softmax */
+    SPLIT_KEYS = 256, /* summed apart and merged in order, whether by one thread or by several */
+    ROUND_CHUNKS = ROUND_KEYS / CHUNK_SLOTS,
+};
+
+typedef struct cpu_chunk_shape {
+    int32_t key_size; /* padded */
+    int32_t value_size;
+    bool int8;
+    size_t bytes;
+} cpu_chunk_shape;
+
+/* A query's attention over some keys, not yet divided by `sum`. */
+typedef struct cpu_partial {
+    float top; /* the highest score, in base 2 */
+    float sum;
+    float padding[14];
+    float values[]; /* value_size, rounded up to ROUND_KEYS */
+} cpu_partial;
+
+static inline size_t partial_bytes(const cpu_chunk_shape *shape) {
+    size_t rounds = ((size_t)shape->value_size + ROUND_KEYS - 1) / ROUND_KEYS;
+    return sizeof(cpu_partial) + rounds * ROUND_KEYS * sizeof(float);
+}
+
+static inline cpu_partial *partial_at(void *partials, const cpu_chunk_shape *shape, size_t index) {
+    return (cpu_partial *)((char *)partials + index * partial_bytes(shape));
+}
+
+/* Some queries against one split of one head. Positions count from the first chunk. */
+typedef struct cpu_attention {
+    const cpu_chunk_shape *shape;
+    const uint8_t *const *chunks; /* whole rounds, and then one more round to prefetch */
+    int32_t keys;
+    int32_t rows;
+    const float *queries;  /* [key_size / 16][rows][16], scaled to give scores in base 2 */
+    const int32_t *begins; /* [rows]: each sees begins <= position < ends. `ends` never falls */
+    const int32_t *ends;
+    float *scratch; /* rows * ATTENTION_ROW_FLOATS */
+    void *partials; /* receives [rows] */
+} cpu_attention;
+
+enum { ATTENTION_ROW_FLOATS = ROUND_KEYS + 32 };
+
+typedef struct cpu_kernels {
+    const char *name;
+    int32_t panel_rows;
+    int32_t max_tile_tokens;
+
+    /* The smallest tile that holds `tokens`, which is at most max_tile_tokens. */
+    int32_t (*tile_tokens)(int32_t tokens);
+    /* Writes a row as token `token` of a tile of `tokens`. */
+    void (*pack_input)(const float *row, int32_t columns, int32_t span, uint8_t *tile,
+                       int32_t token, int32_t tokens);
+    /* `results` is [tokens][panel_rows], aligned to 64 bytes. */
+    void (*multiply)(const cpu_product *job, float *results);
+    /* gates = silu(gates) * values, for whole panels. */
+    void (*swiglu)(float *gates, const float *values, int32_t count);
+    void (*deliver)(const float *results, const cpu_target *target);
+
+    void (*normalize)(const float *input, const float *gain, int32_t count, float epsilon,
+                      float *output);
+    /* `turns` is cosines[pairs], then sines[pairs]. */
+    void (*rotate)(float *head, const float *turns, int32_t pairs);
+
+    /* `key` and `value` are padded as the shape is. */
+    void (*store)(const cpu_chunk_shape *shape, uint8_t *chunk, int32_t slot, const float *key,
+                  const float *value);
+    void (*attend)(const cpu_attention *job);
+    void (*merge)(const cpu_chunk_shape *shape, cpu_partial *total, const cpu_partial *next);
+    void (*finish)(const cpu_partial *total, int32_t count, float *output);
+
+    /* `finite` says whether every value is. */
+    float (*highest)(const float *values, int32_t count, bool *finite);
+    /* The first index from `start` on whose value is at least `floor`, or `count`. */
+    int32_t (*find)(const float *values, int32_t start, int32_t count, float floor);
+    /* The sum of exp((value - top) / temperature) over the values that are at least `floor`. */
+    double (*mass)(const float *values, int32_t count, float floor, float top, float temperature);
+} cpu_kernels;
+
+/* The tables that this processor can run, fastest first; NULL past the last. */
+const cpu_kernels *cpu_kernels_available(int32_t index);

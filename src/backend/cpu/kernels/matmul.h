@@ -1,0 +1,269 @@
+/* Matrix products, over an instruction set's primitives. A lane owns one row of a panel, and the
+ * registers hold the sums of PANEL_VECTORS vectors for each of a tile's tokens. */
+#pragma once
+
+#include "backend/cpu/kernels/exp.h"
+
+enum {
+    PANEL_ROWS = PANEL_VECTORS * LANES,
+    WORD_ROW_BYTES = PANEL_ROWS * 4, /* one word for each row of a panel */
+};
+_Static_assert(+PANEL_ROWS <= +MAX_PANEL_ROWS && WORD_ROW_BYTES % 64 == 0, "panel size");
+_Static_assert(TILE_TOKENS >= 4 && TILE_TOKENS <= MAX_TILE_TOKENS, "tile size");
+
+static int32_t tile_tokens(int32_t tokens) {
+    return tokens <= 2 ? tokens : tokens <= 4 ? 4 : tokens <= 8 ? MIN(8, TILE_TOKENS) : TILE_TOKENS;
+}
+
+/* ---- Inputs ---------------------------------------------------------------------------------- */
+
+INLINE cpu_span round_span(const float *values, const int32_t span, int8_t *codes) {
+    vf peaks = vf_abs(vf_load(values));
+    UNROLLED
+    for (int32_t i = LANES; i < span; i += LANES)
+        peaks = vf_max(peaks, vf_abs(vf_load(values + i)));
+    /* Two spare bits keep scale * ROUNDER exact. */
+    float scale = float_from_bits(float_to_bits(MAX(vf_top(peaks), 1e-20f) / 127) & ~3u);
+    vf inverse = vf_splat(1 / scale), sums = {0};
+    UNROLLED
+    for (int32_t i = 0; i < span; i += LANES) {
+        vf rounded = vf_fma(vf_load(values + i), inverse, vf_splat(ROUNDER));
+        sums += rounded - ROUNDER; /* carries a NaN on to the product */
+        vi_store_int8(codes + i, (vi)((vu)rounded - ROUNDER_BITS));
+    }
+    return (cpu_span){scale, scale * vf_sum(sums), dot_offset(codes, span, scale)};
+}
+
+INLINE void pack_codes(const float *row, int32_t columns, const int32_t span, uint8_t *tile,
+                       size_t token, size_t tokens) {
+    for (int32_t column = 0; column < columns; column += span) {
+        int8_t codes[64];
+        ((cpu_span *)tile)[token] = round_span(row + column, span, codes);
+        tile += tokens * sizeof(cpu_span);
+        for (int32_t i = 0; i < span; i += BLOCK_COLUMNS, tile += tokens * BLOCK_COLUMNS)
+            memcpy(tile + token * BLOCK_COLUMNS, codes + i, BLOCK_COLUMNS);
+    }
+}
+
+static void pack_input(const float *row, int32_t columns, int32_t span, uint8_t *tile,
+                       int32_t token, int32_t tokens) {
+    if (span == 64) {
+        pack_codes(row, columns, 64, tile, token, tokens);
+    } else if (span == 32) {
+        pack_codes(row, columns, 32, tile, token, tokens);
+    } else {
+        float *block = (float *)tile + (size_t)token * BLOCK_COLUMNS;
+        for (int32_t column = 0; column < columns; column += BLOCK_COLUMNS) {
+            for (int32_t i = 0; i < BLOCK_COLUMNS; i += LANES)
+                vf_store(block + i, vf_load_some(row + column + i, columns - column - i, 0));
+            block += (size_t)tokens * BLOCK_COLUMNS;
+        }
+    }
+}
+
+/* ---- Products -------------------------------------------------------------------------------- */
+
+/* Vector `index` of an array. */
+INLINE vf load_floats(float_type type, const uint8_t *array, size_t index) {
+    if (type == FLOAT_BF16)
+        return vf_load_bf16(array + index * LANES * 2);
+    if (type == FLOAT_F16)
+        return vf_load_f16(array + index * LANES * 2);
+    return vf_load(array + index * LANES * 4);
+}
+
+INLINE const uint8_t *prefetch_lines(const uint8_t *ahead, size_t step, const int32_t lines) {
+    UNROLLED
+    for (int32_t line = 0; line < lines; line++, ahead += step)
+        __builtin_prefetch(ahead, 0, PREFETCH_LEVEL);
+    return ahead;
+}
+
+/* A unit's bits from a plane that is `width` bits wide, moved up to bit `place` of each byte. */
+INLINE vu plane_bits(const uint8_t *plane, const int width, const int unit, const int place) {
+    vu words = vu_load(plane + (size_t)(unit * width / 8) * WORD_ROW_BYTES);
+    int shift = unit * width % 8 - place;
+    words = shift >= 0 ? words >> shift : words << -shift;
+    return words & (((1u << width) - 1) << place) * 0x01010101u;
+}
+
+INLINE vi unit_codes(const uint8_t *block, const int bits, const int unit) {
+    const int low = low_plane_bits(bits);
+    vu codes = plane_bits(block, low, unit, 0);
+    if (bits > low)
+        codes |= plane_bits(block + (size_t)low * WORD_ROW_BYTES, bits - low, unit, low);
+    return (vi)codes;
+}
+
+INLINE void add_block(vi sums[][PANEL_VECTORS], const uint8_t *block, const uint8_t *input,
+                      const int bits, const int tokens) {
+    UNROLLED
+    for (int unit = 0; unit < BLOCK_UNITS; unit++) {
+        vi codes[PANEL_VECTORS];
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            codes[v] = unit_codes(block + v * sizeof(vi), bits, unit);
+        UNROLLED
+        for (int t = 0; t < tokens; t++) {
+            vi inputs = vi_broadcast(input + (size_t)(t * BLOCK_COLUMNS + unit * 4));
+            UNROLLED
+            for (int v = 0; v < PANEL_VECTORS; v++)
+                sums[t][v] = dot_add(bits, sums[t][v], codes[v], inputs);
+        }
+    }
+}
+
+/* totals += scale * (codes . inputs) + bias * sum(inputs) */
+INLINE void add_span(vf *totals, vi sums[][PANEL_VECTORS], const cpu_span *spans,
+                     const uint8_t *header, float_type type, const int bits, const int tokens) {
+    vf scales[PANEL_VECTORS], biases[PANEL_VECTORS];
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++) {
+        scales[v] = load_floats(type, header, v);
+        biases[v] = load_floats(type, header, PANEL_VECTORS + v);
+        if (dot_center(bits))
+            biases[v] = vf_fma(scales[v], vf_splat((float)dot_center(bits)), biases[v]);
+    }
+    UNROLLED
+    for (int t = 0; t < tokens; t++) {
+        cpu_span span = spans[t];
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++, totals++) {
+            vf total = vf_fma(dot_finish(bits, sums[t][v], span), scales[v], *totals);
+            *totals = vf_fma(biases[v], vf_splat(span.sum), total);
+        }
+    }
+}
+
+INLINE void multiply_codes(const cpu_product *job, vf *totals, const int bits, const int tokens) {
+    const uint8_t *panel = job->panel, *input = job->input, *ahead = job->ahead;
+    const size_t step = job->ahead_step;
+    const float_type type = job->format.type;
+    const int32_t group = job->format.group, span = bits > 4 ? 32 : input_span(job->format);
+    UNROLLED
+    for (int t = 0; t < tokens; t++)
+        memset(totals + (size_t)t * PANEL_VECTORS, 0, WORD_ROW_BYTES);
+    for (int32_t columns = job->columns; columns > 0; columns -= group) {
+        const uint8_t *header = panel;
+        for (size_t i = 0; i < float_bytes(type) / 2; i++, panel += WORD_ROW_BYTES)
+            ahead = prefetch_lines(ahead, step, WORD_ROW_BYTES / 64);
+        for (int32_t done = 0; done < group; done += span) {
+            const cpu_span *spans = (const cpu_span *)input;
+            input += tokens * sizeof(cpu_span);
+            vi sums[TILE_TOKENS][PANEL_VECTORS];
+            UNROLLED
+            for (int t = 0; t < tokens; t++) {
+                UNROLLED
+                for (int v = 0; v < PANEL_VECTORS; v++)
+                    sums[t][v] = dot_start(bits, spans[t]);
+            }
+            int32_t left = span;
+            do {
+                ahead = prefetch_lines(ahead, step, bits * WORD_ROW_BYTES / 64);
+                add_block(sums, panel, input, bits, tokens);
+                panel += (size_t)bits * WORD_ROW_BYTES;
+                input += (size_t)tokens * BLOCK_COLUMNS;
+            } while ((left -= BLOCK_COLUMNS) > 0);
+            add_span(totals, sums, spans, header, type, bits, tokens);
+        }
+    }
+}
+
+INLINE void multiply_floats(const cpu_product *job, vf *totals, const float_type type,
+                            const int tokens) {
+    const uint8_t *panel = job->panel, *ahead = job->ahead;
+    const float *input = (const float *)job->input;
+    const size_t column_bytes = PANEL_ROWS * float_bytes(type), step = job->ahead_step;
+    vf sums[TILE_TOKENS][PANEL_VECTORS];
+    UNROLLED
+    for (int t = 0; t < tokens; t++) {
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            sums[t][v] = vf_splat(0);
+    }
+    for (int32_t columns = job->columns; columns > 0; columns -= BLOCK_COLUMNS) {
+        for (int32_t pair = 0; pair < BLOCK_COLUMNS / 2; pair++) {
+            ahead = prefetch_lines(ahead, step, (int32_t)(2 * column_bytes / 64));
+            UNROLLED
+            for (int i = 0; i < 2; i++, panel += column_bytes, input++) {
+                vf weights[PANEL_VECTORS];
+                UNROLLED
+                for (int v = 0; v < PANEL_VECTORS; v++)
+                    weights[v] = load_floats(type, panel, v);
+                UNROLLED
+                for (int t = 0; t < tokens; t++) {
+                    vf value = vf_splat(input[(size_t)t * BLOCK_COLUMNS]);
+                    UNROLLED
+                    for (int v = 0; v < PANEL_VECTORS; v++)
+                        sums[t][v] = vf_fma(weights[v], value, sums[t][v]);
+                }
+            }
+        }
+        input += (size_t)(tokens - 1) * BLOCK_COLUMNS;
+    }
+    UNROLLED
+    for (int t = 0; t < tokens; t++) {
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            *totals++ = sums[t][v];
+    }
+}
+
+/* Defines a product for one format, with a copy of its loop for each size of tile. */
+#define DEFINE_PRODUCT(name, loop, format)                 \
+    static void name(const cpu_product *job, vf *totals) { \
+        if (job->tokens == TILE_TOKENS)                    \
+            loop(job, totals, format, TILE_TOKENS);        \
+        else if (job->tokens == 1)                         \
+            loop(job, totals, format, 1);                  \
+        else if (job->tokens == 2)                         \
+            loop(job, totals, format, 2);                  \
+        else if (job->tokens == 4 || TILE_TOKENS <= 8)     \
+            loop(job, totals, format, 4);                  \
+        else                                               \
+            loop(job, totals, format, 8);                  \
+    }
+
+DEFINE_PRODUCT(multiply_2, multiply_codes, 2)
+DEFINE_PRODUCT(multiply_3, multiply_codes, 3)
+DEFINE_PRODUCT(multiply_4, multiply_codes, 4)
+DEFINE_PRODUCT(multiply_5, multiply_codes, 5)
+DEFINE_PRODUCT(multiply_6, multiply_codes, 6)
+DEFINE_PRODUCT(multiply_8, multiply_codes, 8)
+DEFINE_PRODUCT(multiply_f32, multiply_floats, FLOAT_F32)
+DEFINE_PRODUCT(multiply_f16, multiply_floats, FLOAT_F16)
+DEFINE_PRODUCT(multiply_bf16, multiply_floats, FLOAT_BF16)
+
+static void multiply(const cpu_product *job, float *results) {
+    typedef void product_fn(const cpu_product *job, vf *totals);
+    static product_fn *const by_bits[] = {
+        [2] = multiply_2, [3] = multiply_3, [4] = multiply_4,
+        [5] = multiply_5, [6] = multiply_6, [8] = multiply_8,
+    };
+    static product_fn *const by_type[] = {
+        [FLOAT_F32] = multiply_f32, [FLOAT_F16] = multiply_f16, [FLOAT_BF16] = multiply_bf16};
+    (job->format.bits ? by_bits[job->format.bits] : by_type[job->format.type])(job, (vf *)results);
+}
+
+/* ---- Results --------------------------------------------------------------------------------- */
+
+static void swiglu(float *gates, const float *values, int32_t count) {
+    for (int32_t i = 0; i < count; i += LANES) {
+        vf gate = vf_load(gates + i), small = vf_exp2(vf_abs(gate) * -LOG2_E);
+        vf sigmoid = vf_select(gate < 0.0f, small, vf_splat(1)) / (small + 1.0f);
+        vf_store(gates + i, gate * sigmoid * vf_load(values + i));
+    }
+}
+
+static void deliver(const float *results, const cpu_target *target) {
+    const cpu_target to = *target;
+    for (int32_t t = 0; t < to.tokens; t++, results += PANEL_ROWS) {
+        float *output = to.output + t * to.stride;
+        for (int32_t i = 0; i < to.rows; i += LANES) {
+            vf values = vf_load(results + i);
+            if (to.add)
+                values += vf_load_some(output + i, to.rows - i, 0);
+            vf_store_some(output + i, values, to.rows - i);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+/* Compiles every kernel over an instruction set's primitives, into the table named KERNELS. */
+#pragma once
+
+#include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/logits.h"
+#include "backend/cpu/kernels/matmul.h"
+#include "backend/cpu/kernels/rows.h"
+
+const cpu_kernels KERNELS = {
+    .name = KERNELS_NAME,
+    .panel_rows = PANEL_ROWS,
+    .max_tile_tokens = TILE_TOKENS,
+    .tile_tokens = tile_tokens,
+    .pack_input = pack_input,
+    .multiply = multiply,
+    .swiglu = swiglu,
+    .deliver = deliver,
+    .normalize = normalize,
+    .rotate = rotate,
+    .store = store,
+    .attend = attend,
+    .merge = merge,
+    .finish = finish,
+    .highest = highest,
+    .find = find,
+    .mass = mass,
+};

@@ -1,0 +1,90 @@
+/* Vectors of LANES 32-bit items, and what the compiler can do with them on any processor.
+ *
+ * An instruction set's file defines LANES and the tile sizes, includes this, adds the primitives
+ * that plain.c describes, and ends by including table.h. */
+#pragma once
+
+#include "backend/cpu/kernels.h"
+#include "base/memory.h"
+
+#include <math.h>
+
+/* The primitives have the same parameters everywhere, and not every one needs them all. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+#define INLINE static inline __attribute__((always_inline))
+/* For loops over registers, whose bounds are constants once their function is inlined. */
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+typedef float vf __attribute__((vector_size(LANES * 4)));
+typedef int32_t vi __attribute__((vector_size(LANES * 4)));
+typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
+
+/* Adding this to a float below 2^22 rounds it to an integer, which the sum's low bits then hold. */
+#define ROUNDER 0x1.8p23f
+#define ROUNDER_BITS 0x4B400000
+#define LOG2_E 1.44269504f
+#define PREFETCH_LEVEL 3
+
+INLINE vf vf_splat(float value) {
+    return value - (vf){0};
+}
+
+INLINE vf vf_load(const void *source) {
+    vf values;
+    memcpy(&values, source, sizeof values);
+    return values;
+}
+
+INLINE void vf_store(float *target, vf values) {
+    memcpy(target, &values, sizeof values);
+}
+
+/* Reads no more than `count` floats, and fills any other lanes. */
+INLINE vf vf_load_some(const float *source, int32_t count, float filler) {
+    if (__builtin_expect(count >= LANES, 1))
+        return vf_load(source);
+    float some[LANES];
+    for (int32_t lane = 0; lane < LANES; lane++)
+        some[lane] = lane < count ? source[lane] : filler;
+    return vf_load(some);
+}
+
+INLINE void vf_store_some(float *target, vf values, int32_t count) {
+    if (__builtin_expect(count >= LANES, 1)) {
+        vf_store(target, values);
+        return;
+    }
+    float some[LANES];
+    vf_store(some, values);
+    memcpy(target, some, (size_t)count * sizeof(float));
+}
+
+INLINE vf vf_abs(vf values) {
+    return (vf)((vi)values & 0x7FFFFFFF);
+}
+
+/* `mask` is a comparison's result. */
+INLINE vf vf_select(vi mask, vf yes, vf no) {
+    return (vf)(((vi)yes & mask) | ((vi)no & ~mask));
+}
+
+INLINE vu vu_load(const void *source) {
+    return (vu)vf_load(source);
+}
+
+/* Four bytes, in every lane. */
+INLINE vi vi_broadcast(const void *source) {
+    int32_t word;
+    memcpy(&word, source, sizeof word);
+    return word + (vi){0};
+}
+
+INLINE vi vi_lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (vi)vu_load(numbers);
+}

@@ -1,0 +1,19 @@
+/* The dot product around VNNI's one instruction, at either width. Sums start as the bits of
+ * ROUNDER, so that they end as the float ROUNDER + sum and need no conversion. */
+#pragma once
+
+INLINE int dot_center(const int bits) {
+    return 0;
+}
+
+INLINE uint32_t dot_offset(const int8_t *inputs, int32_t count, float scale) {
+    return float_to_bits(-ROUNDER * scale);
+}
+
+INLINE vi dot_start(const int bits, cpu_span span) {
+    return (vi)vf_splat(ROUNDER);
+}
+
+INLINE vf dot_finish(const int bits, vi sums, cpu_span span) {
+    return vf_fma((vf)sums, vf_splat(span.scale), (vf)vi_broadcast(&span.offset));
+}

@@ -1,0 +1,217 @@
+#include "backend/cpu/matrix.h"
+
+#include "base/memory.h"
+
+enum { TASK_BYTES = 1 << 19, WORD_BYTES = 4 };
+
+static size_t header_bytes(const cpu_matrix *matrix) {
+    return 2 * (size_t)matrix->panel_rows * float_bytes(matrix->source->format.type);
+}
+
+static size_t block_bytes(const cpu_matrix *matrix) {
+    return (size_t)matrix->source->format.bits * (size_t)matrix->panel_rows * WORD_BYTES;
+}
+
+static size_t panel_bytes(const cpu_matrix *matrix) {
+    weight_format format = matrix->source->format;
+    size_t columns = (size_t)matrix->source->columns;
+    if (!format.bits)
+        return ROUND_UP(columns, BLOCK_COLUMNS) * (size_t)matrix->panel_rows *
+               float_bytes(format.type);
+    return columns / (size_t)format.group * header_bytes(matrix) +
+           columns / BLOCK_COLUMNS * block_bytes(matrix);
+}
+
+const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *source) {
+    for (size_t i = 0; i < set->count; i++)
+        if (set->items[i].source == source)
+            return &set->items[i];
+    return NULL;
+}
+
+bool cpu_matrices_add(cpu_matrices *set, const weight *source, int32_t panel_rows) {
+    if (cpu_matrices_find(set, source))
+        return true;
+    if (!MEM_GROW(set->items, set->capacity, set->count + 1))
+        return false;
+    cpu_matrix *matrix = &set->items[set->count++];
+    *matrix = (cpu_matrix){source, panel_rows, DIV_UP(source->rows, panel_rows)};
+    matrix->panel_bytes = panel_bytes(matrix);
+    set->bytes += matrix->panel_bytes * (size_t)matrix->panel_count;
+    return true;
+}
+
+void cpu_matrices_free(cpu_matrices *set) {
+    mem_release(set->memory, set->bytes);
+    free(set->items);
+}
+
+/* ---- Packing --------------------------------------------------------------------------------- */
+
+#define SPECIALIZED static inline __attribute__((always_inline))
+
+/* Writes `width` words, `stride` bytes apart, from the bits of a block's codes at `place`. */
+SPECIALIZED void pack_plane(const uint8_t *codes, const int width, const int place, uint8_t *target,
+                            size_t stride) {
+    const int units_a_word = 8 / width;
+#pragma GCC unroll 8
+    for (int index = 0; index < width; index++, target += stride) {
+        uint32_t word = 0;
+#pragma GCC unroll 8
+        for (int unit = 0; unit < units_a_word; unit++, codes += WORD_BYTES) {
+            uint32_t four;
+            memcpy(&four, codes, sizeof four);
+            word |= (four >> place & ((1u << width) - 1) * 0x01010101u) << unit * width;
+        }
+        memcpy(target, &word, sizeof word);
+    }
+}
+
+SPECIALIZED void copy_float(uint8_t *target, size_t to, const uint8_t *source, size_t from,
+                            float_type type) {
+    if (type == FLOAT_F32)
+        memcpy(target + to * 4, source + from * 4, 4);
+    else
+        memcpy(target + to * 2, source + from * 2, 2);
+}
+
+SPECIALIZED void pack_codes(const cpu_matrix *matrix, weight_row row, const uint8_t *codes,
+                            uint8_t *panel, size_t lane, const int bits) {
+    const weight_format format = matrix->source->format;
+    const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
+    const size_t groups = (size_t)(matrix->source->columns / format.group);
+    const size_t header = header_bytes(matrix);
+    const int low = low_plane_bits(bits);
+    for (size_t group = 0; group < groups; group++) {
+        copy_float(panel, lane, row.scales, group, format.type);
+        copy_float(panel, rows + lane, row.biases, group, format.type);
+        panel += header;
+        for (int32_t done = 0; done < format.group; done += BLOCK_COLUMNS) {
+            pack_plane(codes, low, 0, panel + lane * WORD_BYTES, stride);
+            if (bits > low)
+                pack_plane(codes, bits - low, low, panel + low * stride + lane * WORD_BYTES,
+                           stride);
+            codes += BLOCK_COLUMNS;
+            panel += bits * stride;
+        }
+    }
+}
+
+/* `codes` has room for a row. */
+static void pack_row(const cpu_matrix *matrix, int32_t index, weight_row row, uint8_t *codes) {
+    const weight_format format = matrix->source->format;
+    const size_t rows = (size_t)matrix->panel_rows, columns = (size_t)matrix->source->columns;
+    uint8_t *panel = matrix->panels + (size_t)index / rows * matrix->panel_bytes;
+    size_t lane = (size_t)index % rows;
+    if (!format.bits) {
+        for (size_t column = 0; column < columns; column++)
+            copy_float(panel, column * rows + lane, row.values, column, format.type);
+        return;
+    }
+    weight_unpack_codes(row.values, format.bits, (int32_t)columns, codes);
+    switch (format.bits) {
+#define PACK_WIDTH(bits)                                   \
+    case bits:                                             \
+        pack_codes(matrix, row, codes, panel, lane, bits); \
+        break
+        PACK_WIDTH(2);
+        PACK_WIDTH(3);
+        PACK_WIDTH(4);
+        PACK_WIDTH(5);
+        PACK_WIDTH(6);
+    default:
+        pack_codes(matrix, row, codes, panel, lane, 8);
+    }
+}
+
+typedef struct packing {
+    const cpu_matrices *set;
+    uint8_t *scratch;
+    size_t thread_bytes;
+} packing;
+
+/* The rows of the panels that begin before `at`. */
+static int32_t rows_before(const cpu_matrix *matrix, const uint8_t *at) {
+    size_t panels =
+        at > matrix->panels ? DIV_UP((size_t)(at - matrix->panels), matrix->panel_bytes) : 0;
+    return (int32_t)MIN(panels * (size_t)matrix->panel_rows, (size_t)matrix->source->rows);
+}
+
+/* Packs the panels that begin in one stretch of memory, so that threads seldom share a page. */
+static void pack_task(void *context, int32_t task, int32_t thread) {
+    const packing *job = context;
+    size_t offset = (size_t)task * TASK_BYTES;
+    const uint8_t *begin = job->set->memory + offset;
+    const uint8_t *end = begin + MIN(TASK_BYTES, job->set->bytes - offset);
+    uint8_t *scratch = job->scratch + (size_t)thread * job->thread_bytes;
+    for (size_t i = 0; i < job->set->count && job->set->items[i].panels < end; i++) {
+        const cpu_matrix *matrix = &job->set->items[i];
+        const weight *source = matrix->source;
+        int32_t first = rows_before(matrix, begin), last = rows_before(matrix, end);
+        for (int32_t row = first; row < last; row++)
+            pack_row(matrix, row, weight_read_row(source, row, scratch),
+                     scratch + weight_scratch_bytes(source));
+        /* A page fault maps the pages around it too, so go back over the previous task's rows. */
+        int32_t from = MAX(0, 2 * first - last);
+        if (first < last)
+            weight_forget_rows(source, from, last - from);
+    }
+}
+
+bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error) {
+    set->memory = mem_reserve(set->bytes, true);
+    if (!set->memory)
+        return error_memory(error);
+    packing job = {.set = set};
+    uint8_t *next = set->memory;
+    for (size_t i = 0; i < set->count; i++) {
+        cpu_matrix *matrix = &set->items[i];
+        matrix->panels = next;
+        next += matrix->panel_bytes * (size_t)matrix->panel_count;
+        size_t needed = weight_scratch_bytes(matrix->source) + (size_t)matrix->source->columns;
+        job.thread_bytes = MAX(job.thread_bytes, ROUND_UP(needed, 128));
+    }
+    job.scratch = mem_array((size_t)team_size(workers), job.thread_bytes);
+    if (!job.scratch)
+        return error_memory(error);
+    team_for(workers, (int32_t)DIV_UP(set->bytes, TASK_BYTES), pack_task, &job);
+    free(job.scratch);
+    for (size_t i = 0; i < set->count; i++)
+        weight_forget_rows(set->items[i].source, 0, set->items[i].source->rows);
+    return true;
+}
+
+/* ---- Reading back ---------------------------------------------------------------------------- */
+
+static unsigned plane_code(const uint8_t *plane, size_t stride, int32_t width, int32_t column) {
+    int32_t bit = column / 4 * width;
+    return plane[(size_t)(bit / 8) * stride + column % 4] >> bit % 8 & ((1u << width) - 1);
+}
+
+void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
+    const weight_format format = matrix->source->format;
+    const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
+    const size_t lane = (size_t)row % rows, columns = (size_t)matrix->source->columns;
+    const uint8_t *panel = matrix->panels + (size_t)row / rows * matrix->panel_bytes;
+    if (!format.bits) {
+        for (size_t column = 0; column < columns; column++)
+            values[column] = float_load(format.type, panel, column * rows + lane);
+        return;
+    }
+    const int32_t low = low_plane_bits(format.bits), high = format.bits - low;
+    for (const float *end = values + columns; values < end;) {
+        float scale = float_load(format.type, panel, lane);
+        float bias = float_load(format.type, panel, rows + lane);
+        panel += header_bytes(matrix);
+        for (int32_t done = 0; done < format.group; done += BLOCK_COLUMNS) {
+            const uint8_t *words = panel + lane * WORD_BYTES;
+            for (int32_t column = 0; column < BLOCK_COLUMNS; column++) {
+                unsigned code = plane_code(words, stride, low, column);
+                if (high)
+                    code |= plane_code(words + (size_t)low * stride, stride, high, column) << low;
+                *values++ = scale * (float)code + bias;
+            }
+            panel += block_bytes(matrix);
+        }
+    }
+}

@@ -1,0 +1,32 @@
+/* Weights, repacked into the panels that kernels.h describes. */
+#pragma once
+
+#include "backend/cpu/kernels.h"
+#include "base/error.h"
+#include "base/team.h"
+
+typedef struct cpu_matrix {
+    const weight *source;
+    int32_t panel_rows;
+    int32_t panel_count;
+    size_t panel_bytes;
+    uint8_t *panels;
+} cpu_matrix;
+
+/* All of a program's matrices, in one stretch of memory. Zeroed, it is empty. */
+typedef struct cpu_matrices {
+    cpu_matrix *items;
+    size_t count, capacity;
+    uint8_t *memory;
+    size_t bytes;
+} cpu_matrices;
+
+/* NULL unless the weight has been added. Valid until the next addition. */
+const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *source);
+bool cpu_matrices_add(cpu_matrices *set, const weight *source, int32_t panel_rows);
+/* Reads every weight, giving back its file's memory on the way. */
+bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error);
+void cpu_matrices_free(cpu_matrices *set);
+
+/* The same values as weight_read_floats gives, for a table that is also the output head. */
+void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values);

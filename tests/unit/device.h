@@ -1,0 +1,147 @@
+/* Runs small hand-built programs on a back end, for the tests that set each of the CPU's kernel
+ * tables against the reference. */
+#pragma once
+
+#include "unit.h"
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+#include "base/hash.h"
+#include "base/memory.h"
+
+#include <math.h>
+#include <stdio.h>
+
+typedef struct device_name {
+    char text[64];
+} device_name;
+
+/* Sets `name` to each CPU device in turn: `for (int32_t i = 0; cpu_device(i, &name); i++)`. */
+static inline bool cpu_device(int32_t index, device_name *name) {
+    const cpu_kernels *kernels = cpu_kernels_available(index);
+    if (kernels)
+        snprintf(name->text, sizeof name->text, "cpu:%s", kernels->name);
+    return kernels != NULL;
+}
+
+static inline void *constants(program *code, size_t count, size_t item_bytes) {
+    void *items = arena_array(&code->constants, count, item_bytes);
+    assert_non_null(items);
+    return items;
+}
+
+static inline float *random_floats(program *code, size_t count, float size, uint64_t *seed) {
+    float *values = constants(code, count, sizeof *values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = size * random_signed(seed);
+    return values;
+}
+
+/* Makes token t stand for row t of `values`. */
+static inline view add_inputs(program *code, const float *values, int32_t rows, int32_t width) {
+    weight *table = constants(code, 1, sizeof *table);
+    *table = (weight){"inputs", rows, width, .data.values = (const uint8_t *)values};
+    view inputs = program_add_buffer(code, ROWS_TOKENS, width);
+    program_add(code, (op){OP_EMBED, .output = inputs, .table = table});
+    return inputs;
+}
+
+static inline view add_gather(program *code, view results) {
+    view gathered = program_add_buffer(code, ROWS_OUTPUTS, results.width);
+    program_add(code, (op){OP_GATHER, results, gathered});
+    return gathered;
+}
+
+static inline void add_export(program *code, view results) {
+    program_add(code, (op){OP_EXPORT, add_gather(code, results)});
+}
+
+static inline backend *open_device(const char *name, backend_options options, const program *code,
+                                   step_limits limits) {
+    ingle_error error;
+    backend *device = program_check(code, &error) ? backend_open(name, &options, &error) : NULL;
+    if (!device || !device->type->compile(device, code, &limits, &error))
+        fail_msg("%s: %s", name, error.message);
+    return device;
+}
+
+typedef struct run_plan {
+    const char *device;
+    backend_options options;
+    int32_t tokens;
+    int32_t chunk;
+    int32_t page_size;
+} run_plan;
+
+/* Runs tokens 0, 1, 2 ... as one sequence, a chunk at a time, over pages that lie in reverse order.
+ * Returns what the program exports for each (free). */
+static inline float *run_tokens(const program *code, run_plan plan) {
+    size_t width = (size_t)code->ops[code->op_count - 1].input.width;
+    int32_t page_size = plan.page_size ? plan.page_size : 16;
+    int32_t page_count = DIV_UP(plan.tokens, page_size);
+    step_limits limits = {plan.chunk, 1, 1, plan.tokens, page_size, page_count};
+    backend *device = open_device(plan.device, plan.options, code, limits);
+    float *results = mem_array((size_t)plan.tokens * width, sizeof *results);
+    int32_t *pages = mem_array((size_t)page_count, sizeof *pages);
+    int32_t *tokens = mem_array((size_t)plan.chunk, sizeof *tokens);
+    step_output *outputs = mem_array((size_t)plan.chunk, sizeof *outputs);
+    for (int32_t i = 0; i < page_count; i++)
+        pages[i] = page_count - 1 - i;
+    for (int32_t done = 0; done < plan.tokens; done += plan.chunk) {
+        int32_t count = MIN(plan.chunk, plan.tokens - done);
+        for (int32_t row = 0; row < count; row++) {
+            tokens[row] = done + row;
+            outputs[row] = (step_output){row, results + (size_t)(done + row) * width};
+        }
+        step_sequence sequence = {0, count, done, pages};
+        step batch = {count, tokens, 1, &sequence, count, 0, outputs};
+        assert_true(device->type->run(device, &batch, NULL));
+    }
+    free(outputs);
+    free(tokens);
+    free(pages);
+    backend_close(device);
+    return results;
+}
+
+/* The worst error, as a share of the largest expected value. */
+static inline void assert_near(const char *what, const float *got, const float *expected,
+                               size_t count, float tolerance) {
+    float largest = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = MAX(largest, fabsf(expected[i]));
+    assert_true(largest > 0);
+    for (size_t i = 0; i < count; i++)
+        if (!(fabsf(got[i] - expected[i]) <= tolerance * largest))
+            fail_msg("%s: item %zu is %g, not %g", what, i, got[i], expected[i]);
+}
+
+/* Each table must come near the reference, and give the very same values however the tokens are
+ * chunked and shared out. `chunks` ends with 0. */
+static inline void check_program(const char *what, const program *code, run_plan plan,
+                                 const int32_t *chunks, float tolerance) {
+    size_t count = (size_t)plan.tokens * (size_t)code->ops[code->op_count - 1].input.width;
+    plan.chunk = plan.tokens;
+    plan.options.threads = 1;
+    plan.device = "reference";
+    float *expected = run_tokens(code, plan);
+    device_name name;
+    for (int32_t i = 0; cpu_device(i, &name); i++) {
+        char label[256];
+        snprintf(label, sizeof label, "%s on %s", what, name.text);
+        plan.device = name.text;
+        float *whole = run_tokens(code, plan);
+        assert_near(label, whole, expected, count, tolerance);
+        for (int32_t at = 0; chunks[at]; at++) {
+            run_plan other = plan;
+            other.chunk = chunks[at];
+            other.options.threads = 1 + (at + 1) % 3;
+            float *chunked = run_tokens(code, other);
+            snprintf(label, sizeof label, "%s on %s in chunks of %d", what, name.text, chunks[at]);
+            assert_near(label, chunked, whole, count, 0);
+            free(chunked);
+        }
+        free(whole);
+    }
+    free(expected);
+}

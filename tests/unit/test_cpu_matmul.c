@@ -1,0 +1,193 @@
+/* Every table's matrix products against the reference. */
+#include "device.h"
+
+enum { TOKENS = 29 };
+static const int32_t CHUNKS[] = {1, 2, 3, 7, 13, 0};
+static const int32_t WIDTHS[] = {2, 3, 4, 5, 6, 8};
+static const float ROUNDING = 1e-5f;
+
+/* Whole numbers that reach 127 in every 32, which int8 holds exactly. That lets a quantized product
+ * be held to the tolerance of a float one. */
+static float *exact_inputs(program *code, int32_t columns, uint64_t *seed) {
+    float *values = random_floats(code, (size_t)TOKENS * columns, 127, seed);
+    for (int32_t i = 0; i < TOKENS * columns; i++) {
+        int32_t token = i / columns;
+        float whole = i % columns % 32 == token ? copysignf(127, values[i]) : rintf(values[i]);
+        values[i] = (token == 0 ? 127 : token == 1 ? -127 : whole) * ldexpf(1, token % 3 - 7);
+    }
+    return values;
+}
+
+static const uint8_t *random_array(program *code, float_type type, size_t count, float size,
+                                   uint64_t *seed) {
+    uint8_t *items = (uint8_t *)constants(code, count + 1, 4) + 1; /* misaligned, as in a file */
+    for (size_t i = 0; i < count; i++)
+        float_store(type, items, i, size * random_signed(seed));
+    return items;
+}
+
+/* The first two rows hold only the lowest and only the highest code, to provoke any overflow. */
+static const weight *random_matrix(program *code, int32_t rows, int32_t columns,
+                                   weight_format format, uint64_t *seed) {
+    weight *matrix = constants(code, 1, sizeof *matrix);
+    *matrix = (weight){"matrix", rows, columns, format};
+    size_t count = (size_t)rows * columns;
+    if (!format.bits) {
+        matrix->data.values = random_array(code, format.type, count, 0.1f, seed);
+        return matrix;
+    }
+    size_t row_bytes = (size_t)columns * format.bits / 8;
+    uint8_t *codes = constants(code, (size_t)rows, row_bytes);
+    for (size_t i = row_bytes; i < rows * row_bytes; i++)
+        codes[i] = i < 2 * row_bytes ? 0xFF : (uint8_t)random_next(seed);
+    count /= (size_t)format.group;
+    float spacing = 0.2f / (float)(1 << format.bits);
+    matrix->data = (weight_row){codes, random_array(code, format.type, count, spacing, seed),
+                                random_array(code, format.type, count, 0.1f, seed)};
+    return matrix;
+}
+
+static void check_product(const char *what, program *code, const float *inputs, op_matmul product,
+                          float tolerance) {
+    view input = add_inputs(code, inputs, TOKENS, product.parts[0].matrix->columns);
+    int32_t width = 0;
+    for (int32_t i = 0; i < (product.epilogue == MATMUL_SWIGLU ? 1 : product.part_count); i++)
+        width += product.parts[i].matrix->rows;
+    /* The columns on either side show any write that strays. */
+    uint64_t seed = 1;
+    const float *before = random_floats(code, (size_t)TOKENS * (width + 40), 1, &seed);
+    view whole = add_inputs(code, before, TOKENS, width + 40);
+    program_add(code, (op){OP_MATMUL, input, view_slice(whole, 3, width), .matmul = product});
+    add_export(code, whole);
+    check_program(what, code, (run_plan){.tokens = TOKENS}, CHUNKS, tolerance);
+    program_free(code);
+}
+
+static void check_format(weight_format format, int32_t rows, int32_t columns) {
+    program code = {0};
+    uint64_t seed = (uint64_t)rows * 1000 + columns + format.bits;
+    char what[128];
+    snprintf(what, sizeof what, "%d by %d, %d bits, group %d, type %d", rows, columns, format.bits,
+             format.group, format.type);
+    op_matmul product = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
+    check_product(what, &code, exact_inputs(&code, columns, &seed), product, ROUNDING);
+}
+
+TEST(float_weights_of_odd_sizes) {
+    for (float_type type = FLOAT_F32; type <= FLOAT_BF16; type++) {
+        check_format((weight_format){type}, 1, 1);
+        check_format((weight_format){type}, 37, 45);
+        check_format((weight_format){type}, 64, 160);
+    }
+}
+
+TEST(every_width_group_and_type_of_scale) {
+    for (size_t i = 0; i < COUNT_OF(WIDTHS); i++)
+        for (int32_t group = 32; group <= 128; group *= 2)
+            for (float_type type = FLOAT_F32; type <= FLOAT_BF16; type++)
+                check_format((weight_format){type, WIDTHS[i], group}, 35 + (int32_t)i, 3 * group);
+}
+
+TEST(rows_too_long_for_one_band) {
+    check_format((weight_format){FLOAT_BF16, 4, 64}, 19, 20480);
+}
+
+TEST(parts_of_different_formats_with_biases) {
+    for (matmul_epilogue epilogue = MATMUL_STORE; epilogue <= MATMUL_ADD; epilogue++) {
+        program code = {0};
+        uint64_t seed = 7;
+        const weight_format formats[] = {{FLOAT_BF16, 4, 64}, {FLOAT_F16}, {FLOAT_F16, 6, 64}};
+        op_matmul product = {.part_count = 3, .epilogue = epilogue};
+        for (int32_t i = 0; i < 3; i++)
+            product.parts[i] =
+                (matmul_part){random_matrix(&code, 50 - 17 * i, 128, formats[i], &seed),
+                              i == 1 ? NULL : random_floats(&code, 50, 1, &seed)};
+        check_product("parts", &code, exact_inputs(&code, 128, &seed), product, ROUNDING);
+    }
+}
+
+TEST(gated_parts) {
+    program code = {0};
+    uint64_t seed = 8;
+    op_matmul product = {.part_count = 2, .epilogue = MATMUL_SWIGLU};
+    for (int32_t i = 0; i < 2; i++) {
+        weight_format format = {FLOAT_BF16, 4 + 4 * i, 64};
+        product.parts[i] = (matmul_part){random_matrix(&code, 75, 64, format, &seed),
+                                         random_floats(&code, 75, i ? 1 : 150, &seed)};
+    }
+    check_product("swiglu", &code, exact_inputs(&code, 64, &seed), product, ROUNDING);
+}
+
+/* Through an identity matrix, the error is that of rounding to the nearest of 255 steps. */
+TEST(inputs_are_rounded_to_the_nearest_step) {
+    enum { SIZE = 64 };
+    for (int32_t bits = 4; bits <= 8; bits += 4) {
+        program code = {0};
+        uint64_t seed = 9;
+        uint8_t *codes = constants(&code, SIZE, SIZE);
+        float *scales = constants(&code, 2 * (size_t)SIZE, sizeof(float));
+        for (int32_t i = 0; i < SIZE; i++) {
+            int32_t bit = (i * SIZE + i) * bits;
+            codes[bit / 8] = (uint8_t)(1 << bit % 8);
+            scales[i] = 1;
+        }
+        weight identity = {"identity",
+                           SIZE,
+                           SIZE,
+                           {FLOAT_F32, bits, SIZE},
+                           .data = {codes, (uint8_t *)scales, (uint8_t *)(scales + SIZE)}};
+        float *inputs = random_floats(&code, (size_t)TOKENS * SIZE, 1, &seed);
+        memset(inputs, 0, SIZE * sizeof *inputs);
+        check_product("identity", &code, inputs, (op_matmul){{{&identity}}, 1}, 0.501f / 127);
+    }
+}
+
+TEST(a_tied_table_is_read_back_from_its_panels) {
+    for (size_t i = 0; i < COUNT_OF(WIDTHS) + 3; i++) {
+        program code = {0};
+        uint64_t seed = i;
+        weight_format format = {(float_type)(i % 3), i < COUNT_OF(WIDTHS) ? WIDTHS[i] : 0, 64};
+        const weight *table = random_matrix(&code, 45, 128, format, &seed);
+        view rows = program_add_buffer(&code, ROWS_TOKENS, 128);
+        program_add(&code, (op){OP_EMBED, .output = rows, .table = table});
+        program_add(&code, (op){OP_MATMUL, rows, program_add_buffer(&code, ROWS_TOKENS, 45),
+                                .matmul = {{{table}}, 1}});
+        add_export(&code, rows);
+        check_program("tied", &code, (run_plan){.tokens = 45}, (const int32_t[]){0}, 0);
+        program_free(&code);
+    }
+}
+
+TEST(a_nan_is_not_lost_in_rounding) {
+    device_name name;
+    for (int32_t i = 0; cpu_device(i, &name); i++) {
+        program code = {0};
+        uint64_t seed = 3;
+        float *inputs = random_floats(&code, 128, 1, &seed);
+        inputs[70] = NAN;
+        const weight *matrix =
+            random_matrix(&code, 4, 64, (weight_format){FLOAT_F16, 4, 64}, &seed);
+        view input = add_inputs(&code, inputs, 2, 64);
+        view output = program_add_buffer(&code, ROWS_TOKENS, 4);
+        program_add(&code, (op){OP_MATMUL, input, output, .matmul = {{{matrix}}, 1}});
+        add_export(&code, output);
+        float *results = run_tokens(&code, (run_plan){name.text, {1}, 2, 2});
+        assert_true(isfinite(results[3]) && isnan(results[7]));
+        free(results);
+        program_free(&code);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(float_weights_of_odd_sizes),
+        cmocka_unit_test(every_width_group_and_type_of_scale),
+        cmocka_unit_test(rows_too_long_for_one_band),
+        cmocka_unit_test(parts_of_different_formats_with_biases),
+        cmocka_unit_test(gated_parts),
+        cmocka_unit_test(inputs_are_rounded_to_the_nearest_step),
+        cmocka_unit_test(a_tied_table_is_read_back_from_its_panels),
+        cmocka_unit_test(a_nan_is_not_lost_in_rounding),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
