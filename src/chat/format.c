@@ -1,0 +1,206 @@
+/* Finding a checkpoint's templates and special tokens. */
+#include "chat/format.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "chat/reasoning.h"
+
+#include <string.h>
+
+static const char *const template_names[CHAT_TEMPLATE_COUNT] = {"default", "tool_use"};
+
+bool chat_json_set(json_object *object, const char *key, json_object *member, ingle_error *error) {
+    if (member && json_object_object_add(object, key, member) == 0)
+        return true;
+    json_object_put(member);
+    return error_memory(error);
+}
+
+/* ---- Special tokens -------------------------------------------------------------------------- */
+
+/* Adds each member such as "bos_token", which is a string or an object with a "content". */
+static void add_tokens(chat_format *format, json_object *settings) {
+    if (!json_object_is_type(settings, json_type_object))
+        return;
+    json_object_iter member;
+    json_object_object_foreachC(settings, member) {
+        const char *text = json_get_string(settings, member.key);
+        text = text ? text : json_get_string(member.val, "content");
+        if (text && string_ends_with(member.key, "_token")) {
+            buffer_add(&format->tokens, member.key, strlen(member.key) + 1);
+            buffer_add(&format->tokens, text, strlen(text) + 1);
+        }
+    }
+}
+
+/* Of two tokens with one name, the later counts. As in transformers, special_tokens_map.json
+ * overrides only a configuration so old that it has no "added_tokens_decoder". */
+static bool load_tokens(chat_format *format, const char *folder, json_object *config,
+                        ingle_error *error) {
+    json_object *map;
+    if (!json_read_object(folder, "special_tokens_map.json", false, &map, error))
+        return false;
+    bool map_wins = !json_get(config, "added_tokens_decoder");
+    add_tokens(format, map_wins ? config : map);
+    add_tokens(format, map_wins ? map : config);
+    add_tokens(format, json_get(config, "extra_special_tokens"));
+    add_tokens(format, json_get(config, "model_specific_special_tokens"));
+    json_object_put(map);
+    return !format->tokens.failed || error_memory(error);
+}
+
+json_object *chat_variables(const chat_format *format) {
+    json_object *variables = json_object_new_object();
+    bool ok =
+        variables && json_object_object_add(variables, "tools", NULL) == 0 &&
+        json_object_object_add(variables, "documents", NULL) == 0 &&
+        chat_json_set(variables, "add_generation_prompt", json_object_new_boolean(true), NULL);
+    for (size_t at = 0; ok && at < format->tokens.size;) {
+        const char *name = format->tokens.data + at, *text = name + strlen(name) + 1;
+        at += strlen(name) + strlen(text) + 2;
+        json_object *token = json_object_new_string(text);
+        template_mark(token, TEXT_TRUSTED);
+        ok = chat_json_set(variables, name, token, NULL);
+    }
+    if (!ok)
+        json_object_put(variables);
+    return ok ? variables : NULL;
+}
+
+/* ---- Templates ------------------------------------------------------------------------------- */
+
+/* `place` names the file, for errors. */
+static bool add_template(chat_format *format, int slot, const char *source, size_t size,
+                         const char *place, ingle_error *error) {
+    chat_template *template = &format->templates[slot];
+    template_free(template->tree);
+    *template = (chat_template){0};
+    buffer_add(&format->source, source, size);
+    buffer_add_byte(&format->source, '\n');
+    template->tree = template_parse(source, size, &template->fault);
+    if (template->tree && chat_habits_learn(format, template, source, &template->fault)) {
+        format->can_think |= chat_switch_find(template->tree) != NULL;
+        for (size_t i = 0; i < COUNT_OF(reasoning_styles); i++)
+            format->can_think |= strstr(source, reasoning_styles[i].open) != NULL;
+    } else {
+        template_free(template->tree);
+        template->tree = NULL;
+        error_write_prefix(&template->fault, "%s", place);
+    }
+    return (!format->source.failed && template->fault.status != INGLE_ERROR_MEMORY) ||
+           error_memory(error);
+}
+
+static bool add_file(chat_format *format, int slot, const char *path, ingle_error *error) {
+    buffer source = {0};
+    bool ok = file_read_text(path, TEMPLATE_MAX_SOURCE_BYTES, &source, error) &&
+              add_template(format, slot, buffer_string(&source), source.size, path, error);
+    buffer_free(&source);
+    return ok;
+}
+
+static bool add_files(chat_format *format, const char *folder, ingle_error *error) {
+    static const struct {
+        const char *name;
+        int slot;
+    } files[] = {
+        {"chat_template.jinja", CHAT_DEFAULT},
+        {"additional_chat_templates/default.jinja", CHAT_DEFAULT},
+        {"additional_chat_templates/tool_use.jinja", CHAT_TOOL_USE},
+    };
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(files); i++) {
+        char *path = file_join(folder, files[i].name);
+        ok = path ? !file_exists(path) || add_file(format, files[i].slot, path, error)
+                  : error_memory(error);
+        free(path);
+    }
+    return ok;
+}
+
+/* "chat_template" is a string, a list of {"name", "template"}, or an object from name to text. */
+static json_object *named_template(json_object *templates, int slot) {
+    if (json_object_is_type(templates, json_type_string))
+        return slot == CHAT_DEFAULT ? templates : NULL;
+    json_object *found = json_get(templates, template_names[slot]);
+    for (size_t i = 0; i < json_length(templates); i++) {
+        json_object *entry = json_object_array_get_idx(templates, i);
+        const char *name = json_get_string(entry, "name");
+        if (name && strcmp(name, template_names[slot]) == 0)
+            found = json_get(entry, "template");
+    }
+    return json_object_is_type(found, json_type_string) ? found : NULL;
+}
+
+static bool add_settings(chat_format *format, json_object *settings, const char *place,
+                         ingle_error *error) {
+    json_object *templates = json_get(settings, "chat_template");
+    if (!templates || format->source.size)
+        return true;
+    if (json_object_is_type(templates, json_type_string) && !json_object_get_string_len(templates))
+        return true;
+    error_write(&format->templates[CHAT_DEFAULT].fault, INGLE_ERROR_FORMAT,
+                "%s: \"chat_template\" is neither a string nor a list with a template named "
+                "\"default\"; choose a template with --chat-template",
+                place);
+    for (int slot = 0; slot < CHAT_TEMPLATE_COUNT; slot++) {
+        json_object *source = named_template(templates, slot);
+        if (source && !add_template(format, slot, json_object_get_string(source),
+                                    (size_t)json_object_get_string_len(source), place, error))
+            return false;
+    }
+    return true;
+}
+
+static bool find_templates(chat_format *format, const char *folder, json_object *config,
+                           ingle_error *error) {
+    json_object *legacy = NULL;
+    bool ok = add_files(format, folder, error) &&
+              (format->source.size ||
+               json_read_object(folder, "chat_template.json", false, &legacy, error)) &&
+              add_settings(format, config, "tokenizer_config.json", error) &&
+              add_settings(format, legacy, "chat_template.json", error);
+    json_object_put(legacy);
+    return ok;
+}
+
+bool chat_format_load(const char *folder, const char *template_path, chat_format **format,
+                      ingle_error *error) {
+    *format = NULL;
+    chat_format *made = mem_array(1, sizeof *made);
+    if (!made)
+        return error_memory(error);
+    json_object *config = NULL;
+    bool ok = json_read_object(folder, "tokenizer_config.json", false, &config, error) &&
+              load_tokens(made, folder, config, error) &&
+              (template_path ? add_file(made, CHAT_DEFAULT, template_path, error)
+                             : find_templates(made, folder, config, error));
+    json_object_put(config);
+    const ingle_error *fault = &made->templates[CHAT_DEFAULT].fault;
+    if (ok && template_path && fault->status) /* one that was asked for by name must work */
+        ok = error_set(error, fault->status, "%s", fault->message);
+    if (ok && (made->source.size || fault->status))
+        *format = made;
+    else
+        chat_format_free(made);
+    return ok;
+}
+
+void chat_format_free(chat_format *format) {
+    if (!format)
+        return;
+    for (int slot = 0; slot < CHAT_TEMPLATE_COUNT; slot++)
+        template_free(format->templates[slot].tree);
+    buffer_free(&format->source);
+    buffer_free(&format->tokens);
+    free(format);
+}
+
+const char *chat_format_source(const chat_format *format, size_t *size) {
+    *size = format->source.size;
+    return buffer_string(&format->source);
+}
+
+bool chat_format_can_think(const chat_format *format) {
+    return format->can_think;
+}

@@ -1,0 +1,59 @@
+/* Inside a chat_format: what format.c loads, habits.c learns, and messages.c and prompt.c use. */
+#pragma once
+
+#include "chat/prompt.h"
+#include "template/template.h"
+
+typedef enum chat_arguments {
+    CHAT_ARGUMENTS_EITHER,
+    CHAT_ARGUMENTS_OBJECT,
+    CHAT_ARGUMENTS_STRING,
+} chat_arguments;
+
+/* What a template can take. */
+typedef struct chat_habits {
+    bool knows_developer;
+    bool shows_system;      /* at the start */
+    bool shows_late_system; /* anywhere else */
+    bool repeats_user;      /* two user turns may be neighbours */
+    bool joins_parts;       /* it reads a list of text parts, and puts nothing between them */
+    bool shows_calls;
+    bool shows_results;
+    bool needs_null_content; /* in a turn with calls, rather than "" */
+    bool needs_short_ids;    /* of calls: nine letters and digits */
+    chat_arguments arguments;
+} chat_habits;
+
+typedef struct chat_template {
+    template_tree *tree; /* NULL if there is none, or if it is at fault */
+    ingle_error fault;   /* reported when the template is used, since raw prompts need none */
+    chat_habits habits;
+} chat_template;
+
+enum { CHAT_DEFAULT, CHAT_TOOL_USE, CHAT_TEMPLATE_COUNT };
+
+struct chat_format {
+    chat_template templates[CHAT_TEMPLATE_COUNT];
+    buffer source; /* of all of them */
+    buffer tokens; /* for each special token, its variable and its text, each ending in NUL */
+    bool can_think;
+};
+
+/* A new object of what every render is given: the special tokens, and the defaults of `tools`,
+ * `documents` and `add_generation_prompt`. NULL if memory runs out. */
+json_object *chat_variables(const chat_format *format);
+
+/* Sets a member to a new value, which it takes. Fails if that is NULL, as when memory ran out. */
+bool chat_json_set(json_object *object, const char *key, json_object *member, ingle_error *error);
+
+/* Fills template->habits by rendering small conversations. */
+bool chat_habits_learn(const chat_format *format, chat_template *template, const char *source,
+                       ingle_error *error);
+
+/* Checks the conversation's messages, and sets `messages` in `variables` to them, in the form that
+ * the template takes and marked with their origins. */
+bool chat_messages_prepare(const ingle_conversation *conversation, const chat_habits *habits,
+                           json_object *variables, ingle_error *error);
+
+/* The variable that turns a template's reasoning on and off, or NULL. */
+const struct chat_switch *chat_switch_find(const template_tree *tree);

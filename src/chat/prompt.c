@@ -1,0 +1,218 @@
+/* A conversation to template variables, and the template's output to a prompt. */
+#include "base/memory.h"
+#include "chat/format.h"
+#include "chat/reasoning.h"
+
+#include <string.h>
+
+static bool parse_field(const char *name, const char *text, json_object **json,
+                        ingle_error *error) {
+    *json = NULL;
+    return !text || json_parse(text, strlen(text), JSON_STRICT, json, error) ||
+           error_prefix(error, "%s", name);
+}
+
+static bool set_parsed(json_object *object, const char *key, const char *text, ingle_error *error) {
+    json_object *parsed;
+    return parse_field(key, text, &parsed, error) && chat_json_set(object, key, parsed, error);
+}
+
+/* ---- Tools and the caller's variables -------------------------------------------------------- */
+
+/* OpenAI wraps a function's description; transformers takes it bare as well. */
+static json_object *function_of(json_object *tools, size_t index) {
+    json_object *tool = json_object_array_get_idx(tools, index);
+    return json_get(tool, "function") ? json_get(tool, "function") : tool;
+}
+
+static bool check_tools(json_object *tools, ingle_error *error) {
+    if (tools && !json_object_is_type(tools, json_type_array))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "tools must be an array");
+    for (size_t i = 0; i < json_length(tools); i++) {
+        json_object *parameters = json_get(function_of(tools, i), "parameters");
+        if (!json_get_string(function_of(tools, i), "name"))
+            return error_set(error, INGLE_ERROR_ARGUMENT,
+                             "tools[%zu].function.name must be a string", i);
+        if (parameters && !json_object_is_type(parameters, json_type_object))
+            return error_set(error, INGLE_ERROR_ARGUMENT,
+                             "tools[%zu].function.parameters must be an object", i);
+    }
+    return true;
+}
+
+static bool fill_member(json_object *object, const char *key, const char *text, bool *filled,
+                        ingle_error *error) {
+    if (!json_object_is_type(object, json_type_object) || json_get(object, key))
+        return true;
+    *filled = true;
+    return set_parsed(object, key, text, error);
+}
+
+/* Fills in what OpenAI lets a tool leave out, but some templates count on. */
+static bool complete_tools(json_object *tools, bool *filled, ingle_error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_length(tools); i++) {
+        json_object *function = function_of(tools, i);
+        ok = fill_member(function, "description", "\"\"", filled, error) &&
+             fill_member(function, "parameters", "{\"type\":\"object\"}", filled, error) &&
+             fill_member(json_get(function, "parameters"), "properties", "{}", filled, error);
+        json_object *properties = json_get(json_get(function, "parameters"), "properties");
+        if (!json_object_is_type(properties, json_type_object))
+            continue;
+        json_object_iter property;
+        json_object_object_foreachC(properties, property) {
+            ok = ok && fill_member(property.val, "description", "\"\"", filled, error);
+        }
+    }
+    return ok;
+}
+
+static bool add_variables(json_object *variables, json_object *extra, ingle_error *error) {
+    static const char *const reserved[] = {"messages", "tools", "add_generation_prompt"};
+    if (!extra)
+        return true;
+    if (!json_object_is_type(extra, json_type_object))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "template variables must be an object");
+    for (size_t i = 0; i < COUNT_OF(reserved); i++)
+        if (json_object_object_get_ex(extra, reserved[i], NULL))
+            return error_set(error, INGLE_ERROR_ARGUMENT,
+                             "template variables cannot set \"%s\", which has its own field",
+                             reserved[i]);
+    json_object_iter member;
+    json_object_object_foreachC(extra, member) {
+        if (json_object_object_add(variables, member.key, member.val) != 0)
+            return error_memory(error);
+        json_object_get(member.val);
+    }
+    return true;
+}
+
+/* ---- Reasoning ------------------------------------------------------------------------------- */
+
+typedef struct chat_switch {
+    const char *name;
+    const char *on; /* as JSON; NULL leaves the template's default */
+    const char *off;
+} chat_switch;
+
+const chat_switch *chat_switch_find(const template_tree *tree) {
+    static const chat_switch switches[] = {
+        {"enable_thinking", "true", "false"},  {"enable_reasoning", "true", "false"},
+        {"thinking_budget", NULL, "0"},        {"thinking", "true", "false"},
+        {"reasoning_effort", NULL, "\"low\""},
+    };
+    for (size_t i = 0; i < COUNT_OF(switches); i++)
+        if (template_mentions(tree, switches[i].name))
+            return &switches[i];
+    return NULL;
+}
+
+static bool set_thinking(const template_tree *tree, ingle_thinking thinking, json_object *variables,
+                         ingle_error *error) {
+    const chat_switch *control = chat_switch_find(tree);
+    if (!control || thinking == INGLE_THINKING_DEFAULT)
+        return true;
+    const char *setting = thinking == INGLE_THINKING_ON ? control->on : control->off;
+    return !setting || set_parsed(variables, control->name, setting, error);
+}
+
+/* Whether the template, or an earlier answer, wrote `tag` just before offset `end`. */
+static bool tag_ends_at(const chat_prompt *prompt, size_t end, const char *tag) {
+    size_t size = strlen(tag);
+    return end >= size && memcmp(prompt->text.data + end - size, tag, size) == 0 &&
+           !memchr(prompt->origins.data + end - size, TEXT_USER, size);
+}
+
+/* The style of the reasoning that is open at the end of the prompt, or NULL. Only whitespace and
+ * the assistant's own words can follow its tag: anything else has ended the turn. */
+static const reasoning_tags *open_reasoning(const chat_prompt *prompt) {
+    for (size_t end = prompt->text.size; end > 0; end--) {
+        for (size_t i = 0; i < COUNT_OF(reasoning_styles); i++) {
+            if (tag_ends_at(prompt, end, reasoning_styles[i].open))
+                return &reasoning_styles[i];
+            if (tag_ends_at(prompt, end, reasoning_styles[i].close))
+                return NULL;
+        }
+        char byte = prompt->text.data[end - 1];
+        if (prompt->origins.data[end - 1] != TEXT_ASSISTANT && byte != '\n' && byte != ' ')
+            break;
+    }
+    return NULL;
+}
+
+/* Ends the reasoning as models that open it with a line break end it when they have none. */
+static bool close_reasoning(chat_prompt *prompt, const reasoning_tags *style, ingle_error *error) {
+    bool has_lines = prompt->text.data[prompt->text.size - 1] == '\n';
+    buffer_add_format(&prompt->text, has_lines ? "\n%s\n\n" : "%s", style->close);
+    while (!prompt->origins.failed && prompt->origins.size < prompt->text.size)
+        buffer_add_byte(&prompt->origins, TEXT_TRUSTED);
+    return (!prompt->text.failed && !prompt->origins.failed) || error_memory(error);
+}
+
+/* ---- Rendering ------------------------------------------------------------------------------- */
+
+static bool choose_template(const chat_format *format, bool has_tools, const chat_template **chosen,
+                            ingle_error *error) {
+    const chat_template *for_tools = &format->templates[CHAT_TOOL_USE];
+    bool use_tools = has_tools && (for_tools->tree || for_tools->fault.status);
+    *chosen = use_tools ? for_tools : &format->templates[CHAT_DEFAULT];
+    if ((*chosen)->fault.status)
+        return error_set(error, (*chosen)->fault.status, "%s", (*chosen)->fault.message);
+    return (*chosen)->tree || error_set(error, INGLE_ERROR_TEMPLATE,
+                                        "the model's only chat template is for use with tools; "
+                                        "choose another with --chat-template");
+}
+
+static bool render(const template_tree *tree, json_object *variables, chat_prompt *prompt,
+                   ingle_error *error) {
+    ingle_error cause;
+    if (template_render(tree, variables, &prompt->text, &prompt->origins, &cause))
+        return true;
+    bool filled = false;
+    if (cause.status == INGLE_ERROR_TEMPLATE &&
+        !complete_tools(json_get(variables, "tools"), &filled, error))
+        return false;
+    return (filled && template_render(tree, variables, &prompt->text, &prompt->origins, &cause)) ||
+           error_set(error, cause.status, "chat template, %s", cause.message);
+}
+
+/* Clients also turn thinking off through the variable that most templates read. */
+static bool wants_no_thinking(const ingle_conversation *conversation, json_object *extra) {
+    json_object *enabled = json_get(extra, "enable_thinking");
+    if (conversation->thinking != INGLE_THINKING_DEFAULT || !enabled)
+        return conversation->thinking == INGLE_THINKING_OFF;
+    return !json_object_get_boolean(enabled);
+}
+
+bool chat_render(const chat_format *format, const ingle_conversation *conversation,
+                 chat_prompt *prompt, ingle_error *error) {
+    json_object *variables = chat_variables(format), *tools = NULL, *extra = NULL;
+    const chat_template *template = NULL;
+    bool ok =
+        (variables || error_memory(error)) &&
+        parse_field("tools", conversation->tools_json, &tools, error) &&
+        check_tools(tools, error) &&
+        choose_template(format, json_length(tools) > 0, &template, error) &&
+        (!json_length(tools) || chat_json_set(variables, "tools", json_object_get(tools), error)) &&
+        parse_field("template variables", conversation->variables_json, &extra, error) &&
+        add_variables(variables, extra, error) &&
+        set_thinking(template->tree, conversation->thinking, variables, error) &&
+        chat_json_set(variables, "add_generation_prompt",
+                      json_object_new_boolean(!conversation->no_generation_prompt), error) &&
+        chat_messages_prepare(conversation, &template->habits, variables, error) &&
+        render(template->tree, variables, prompt, error);
+    const reasoning_tags *open = ok ? open_reasoning(prompt) : NULL;
+    if (open && wants_no_thinking(conversation, extra))
+        ok = close_reasoning(prompt, open, error);
+    else
+        prompt->in_reasoning = open != NULL;
+    json_object_put(variables);
+    json_object_put(tools);
+    json_object_put(extra);
+    return ok;
+}
+
+void chat_prompt_free(chat_prompt *prompt) {
+    buffer_free(&prompt->text);
+    buffer_free(&prompt->origins);
+}
