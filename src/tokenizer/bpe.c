@@ -1,12 +1,11 @@
 #include "tokenizer/bpe.h"
 
-#include "base/hash.h"
 #include "base/memory.h"
 #include "tokenizer/unicode.h"
 
 #include <stdio.h>
 
-enum { MAX_MERGES = (1 << 24) - 1, NO_RANK = -1 };
+enum { NO_RANK = -1 };
 /* A file may name an unknown token that it lacks. That is a fault only once it is needed. */
 enum { NO_UNKNOWN = -1, MISSING_UNKNOWN = -2 };
 
@@ -17,101 +16,9 @@ typedef struct bpe_symbol {
     int32_t previous, next; /* -1 at the ends */
 } bpe_symbol;
 
-/* The slot that has the pair, or else the empty one where it belongs. */
-static uint32_t *find_slot(const bpe *model, int32_t left, int32_t right, uint32_t *tag) {
-    uint64_t hash = hash_mix(model->tokens->seed ^ ((uint64_t)left << 32 | (uint32_t)right));
-    *tag = (uint32_t)(hash >> 32) & ~(uint32_t)MAX_MERGES;
-    for (;; hash++) {
-        uint32_t *slot = &model->slots[hash & model->slot_mask];
-        if (!*slot)
-            return slot;
-        if ((*slot ^ *tag) > MAX_MERGES)
-            continue;
-        const bpe_merge *merge = &model->merges[(*slot & MAX_MERGES) - 1];
-        if (merge->left == left && merge->right == right)
-            return slot;
-    }
-}
-
-/* Loading */
-
-static bool find_part(const bpe *model, slice spelling, size_t rank, int32_t *id,
-                      ingle_error *error) {
-    *id = vocabulary_find(model->tokens, spelling);
-    return *id >= 0 || error_set(error, INGLE_ERROR_FORMAT,
-                                 "merge %zu needs \"%.*s\", which is not in the vocabulary",
-                                 rank + 1, (int)MIN(spelling.size, 100), spelling.data);
-}
-
-static bool add_merge(bpe *model, slice left, slice right, ingle_error *error) {
-    size_t rank = model->merge_count;
-    if (rank == MAX_MERGES)
-        return error_set(error, INGLE_ERROR_LIMIT, "more than the limit of %d merges", MAX_MERGES);
-    if (!MEM_GROW(model->merges, model->merge_capacity, rank + 1))
-        return error_memory(error);
-    bpe_merge *merge = &model->merges[model->merge_count++];
-    return find_part(model, left, rank, &merge->left, error) &&
-           find_part(model, right, rank, &merge->right, error);
-}
-
-/* Reads ["left", "right"] or "left right". */
-static bool read_merge(bpe *model, scanner *scan, buffer spares[2]) {
-    slice left, right;
-    if (scan_peek(scan) == '[') {
-        if (scan_open(scan, '[') && scan_item(scan) && scan_string(scan, &spares[0], &left) &&
-            scan_item(scan) && scan_string(scan, &spares[1], &right) && !scan_item(scan))
-            return !scan->failed && add_merge(model, left, right, scan->error);
-    } else if (scan_string(scan, &spares[0], &left)) {
-        if (slice_starts_with(left, (slice){"#version", 8}))
-            return true;
-        const char *space = memchr(left.data, ' ', left.size);
-        if (space) {
-            size_t size = (size_t)(space - left.data);
-            right = (slice){space + 1, left.size - size - 1};
-            return add_merge(model, (slice){left.data, size}, right, scan->error);
-        }
-    }
-    return !scan->failed && error_set(scan->error, INGLE_ERROR_FORMAT,
-                                      "merge %zu is not a pair of tokens", model->merge_count + 1);
-}
-
-bool bpe_read_merges(bpe *model, const token_table *tokens, scanner *scan) {
-    model->tokens = tokens;
-    buffer spares[2] = {{0}};
-    bool ok = scan_open(scan, '[');
-    while (ok && scan_item(scan))
-        ok = read_merge(model, scan, spares);
-    buffer_free(&spares[0]);
-    buffer_free(&spares[1]);
-    return ok && !scan->failed;
-}
-
-static bool index_merges(bpe *model, ingle_error *error) {
-    size_t slot_count = 2;
-    while (slot_count < 2 * model->merge_count)
-        slot_count *= 2;
-    model->slots = mem_array(slot_count, sizeof *model->slots);
-    if (!model->slots)
-        return error_memory(error);
-    model->slot_mask = slot_count - 1;
-    for (size_t rank = 0; rank < model->merge_count; rank++) {
-        bpe_merge *merge = &model->merges[rank];
-        slice left = vocabulary_spelling(model->tokens, merge->left);
-        slice right = vocabulary_spelling(model->tokens, merge->right);
-        size_t dropped = MIN(model->prefix.size, right.size);
-        char joined[2 * VOCABULARY_MAX_SPELLING_BYTES];
-        memcpy(joined, left.data, left.size);
-        memcpy(joined + left.size, right.data + dropped, right.size - dropped);
-        slice result = {joined, left.size + right.size - dropped};
-        if (!find_part(model, result, rank, &merge->result, error))
-            return false;
-        uint32_t tag, *slot = find_slot(model, merge->left, merge->right, &tag);
-        *slot = tag | (uint32_t)(rank + 1);
-    }
-    return true;
-}
-
-bool bpe_finish(bpe *model, const json_object *settings, ingle_error *error) {
+bool bpe_read(bpe *model, const json_object *settings, const token_table *tokens,
+              const merge_table *merges, ingle_error *error) {
+    *model = (bpe){tokens, merges};
     slice unknown = {0};
     bool byte_fallback = false;
     if (!settings_text(settings, "continuing_subword_prefix", &model->prefix, error) ||
@@ -135,20 +42,14 @@ bool bpe_finish(bpe *model, const json_object *settings, ingle_error *error) {
     for (uint32_t code = 0; code < BPE_DIRECT_CODES; code++)
         model->character_ids[code] =
             vocabulary_find(model->tokens, (slice){text, (size_t)utf8_encode(code, text)});
-    return index_merges(model, error);
+    return true;
 }
-
-void bpe_free(bpe *model) {
-    free(model->merges);
-    free(model->slots);
-}
-
-/* Encoding */
 
 typedef struct bpe_job {
     const bpe *model;
     uint8_t marks;
     bpe_scratch *scratch;
+    token_list *ids;
     ingle_error *error;
 } bpe_job;
 
@@ -160,6 +61,82 @@ static bool add_symbol(const bpe_job *job, int32_t id) {
         return error_memory(job->error);
     scratch->symbols[scratch->symbol_count++] = (bpe_symbol){id, NO_RANK, at - 1, at + 1};
     return true;
+}
+
+static void heap_push(bpe_scratch *scratch, uint64_t key) {
+    uint64_t *heap = scratch->heap;
+    size_t at = scratch->heap_count++;
+    for (; at && heap[(at - 1) / 2] > key; at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = key;
+}
+
+static uint64_t heap_pop(bpe_scratch *scratch) {
+    uint64_t *heap = scratch->heap;
+    size_t count = --scratch->heap_count, at = 0;
+    uint64_t least = heap[0], last = heap[count];
+    for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
+        child += heap[child + 1] < heap[child];
+        if (last <= heap[child])
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = last;
+    return least;
+}
+
+/* Ranks the pair that starts at a symbol. The heap gives the lowest rank first, leftmost first. */
+static void offer_pair(const bpe_job *job, int32_t at) {
+    const bpe *model = job->model;
+    bpe_symbol *symbols = job->scratch->symbols, *symbol = &symbols[at];
+    symbol->rank = NO_RANK;
+    if (symbol->next < 0)
+        return;
+    int32_t rank = merges_find(model->merges, symbol->id, symbols[symbol->next].id);
+    if (rank == NO_RANK ||
+        !vocabulary_allows(model->tokens, model->merges->by_rank[rank].result, job->marks))
+        return;
+    symbol->rank = rank;
+    heap_push(job->scratch, (uint64_t)rank << 32 | (uint32_t)at);
+}
+
+static bool merge_symbols(const bpe_job *job) {
+    bpe_scratch *scratch = job->scratch;
+    bpe_symbol *symbols = scratch->symbols;
+    /* Each merge takes one entry from the heap and adds at most two. */
+    if (!MEM_GROW(scratch->heap, scratch->heap_capacity, 2 * scratch->symbol_count))
+        return error_memory(job->error);
+    symbols[scratch->symbol_count - 1].next = -1;
+    for (int32_t at = 0; at >= 0; at = symbols[at].next)
+        offer_pair(job, at);
+    while (scratch->heap_count) {
+        uint64_t key = heap_pop(scratch);
+        int32_t at = (int32_t)(key & INT32_MAX), rank = (int32_t)(key >> 32);
+        bpe_symbol *symbol = &symbols[at];
+        if (symbol->rank != rank) /* one of the two has merged since */
+            continue;
+        symbols[symbol->next].rank = NO_RANK;
+        symbol->id = job->model->merges->by_rank[rank].result;
+        symbol->next = symbols[symbol->next].next;
+        if (symbol->next >= 0)
+            symbols[symbol->next].previous = at;
+        if (symbol->previous >= 0)
+            offer_pair(job, symbol->previous);
+        offer_pair(job, at);
+    }
+    return true;
+}
+
+/* Merges the symbols so far, and gives out the result. */
+static bool flush_symbols(const bpe_job *job) {
+    bpe_scratch *scratch = job->scratch;
+    if (!scratch->symbol_count)
+        return true;
+    bool ok = merge_symbols(job);
+    for (int32_t at = 0; ok && at >= 0; at = scratch->symbols[at].next)
+        ok = token_list_add(job->ids, scratch->symbols[at].id, job->error);
+    scratch->symbol_count = 0;
+    return ok;
 }
 
 static slice join_affixes(slice prefix, slice character, slice suffix, char *room) {
@@ -197,8 +174,11 @@ static bool add_stranger(const bpe_job *job, slice spelling, bool is_barred, boo
     return !releases || add_symbol(job, model->unknown);
 }
 
-static bool split_word(const bpe_job *job, slice word) {
+/* A SentencePiece "word" is a whole text. It is merged a few characters at a time, up to each place
+ * that no merge can cross, which keeps the heap small. */
+static bool encode_characters(const bpe_job *job, slice word) {
     const bpe *model = job->model;
+    uint32_t previous = 0; /* the last character, if it is a symbol by itself */
     bool holds_unknown = false, has_affixes = model->prefix.size || model->suffix.size;
     for (size_t start = 0, end = 0; start < word.size; start = end) {
         uint32_t code = unicode_next(word.data, &end);
@@ -213,78 +193,17 @@ static bool split_word(const bpe_job *job, slice word) {
         if (id < 0 || !vocabulary_allows(model->tokens, id, job->marks)) {
             if (!add_stranger(job, spelling, id >= 0, &holds_unknown))
                 return false;
+            previous = 0;
             continue;
         }
+        if (previous && !merges_may_join(model->merges, previous, code) && !flush_symbols(job))
+            return false;
+        previous = has_affixes ? 0 : code;
         if ((holds_unknown && !add_symbol(job, model->unknown)) || !add_symbol(job, id))
             return false;
         holds_unknown = false;
     }
-    return !holds_unknown || add_symbol(job, model->unknown);
-}
-
-static void heap_push(bpe_scratch *scratch, uint64_t key) {
-    uint64_t *heap = scratch->heap;
-    size_t at = scratch->heap_count++;
-    for (; at && heap[(at - 1) / 2] > key; at = (at - 1) / 2)
-        heap[at] = heap[(at - 1) / 2];
-    heap[at] = key;
-}
-
-static uint64_t heap_pop(bpe_scratch *scratch) {
-    uint64_t *heap = scratch->heap;
-    size_t count = --scratch->heap_count, at = 0;
-    uint64_t least = heap[0], last = heap[count];
-    for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
-        child += heap[child + 1] < heap[child];
-        if (last <= heap[child])
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = last;
-    return least;
-}
-
-/* Ranks the pair that starts at a symbol. The heap gives the lowest rank first, leftmost first. */
-static void offer_pair(const bpe_job *job, int32_t at) {
-    const bpe *model = job->model;
-    bpe_symbol *symbols = job->scratch->symbols, *symbol = &symbols[at];
-    symbol->rank = NO_RANK;
-    if (symbol->next < 0)
-        return;
-    uint32_t tag, slot = *find_slot(model, symbol->id, symbols[symbol->next].id, &tag);
-    int32_t rank = (int32_t)(slot & MAX_MERGES) - 1;
-    if (rank == NO_RANK ||
-        !vocabulary_allows(model->tokens, model->merges[rank].result, job->marks))
-        return;
-    symbol->rank = rank;
-    heap_push(job->scratch, (uint64_t)rank << 32 | (uint32_t)at);
-}
-
-static bool merge_symbols(const bpe_job *job) {
-    bpe_scratch *scratch = job->scratch;
-    bpe_symbol *symbols = scratch->symbols;
-    /* Each merge takes one entry from the heap and adds at most two. */
-    if (!MEM_GROW(scratch->heap, scratch->heap_capacity, 2 * scratch->symbol_count))
-        return error_memory(job->error);
-    symbols[scratch->symbol_count - 1].next = -1;
-    for (int32_t at = 0; at >= 0; at = symbols[at].next)
-        offer_pair(job, at);
-    while (scratch->heap_count) {
-        uint64_t key = heap_pop(scratch);
-        int32_t at = (int32_t)(key & INT32_MAX), rank = (int32_t)(key >> 32);
-        bpe_symbol *symbol = &symbols[at];
-        if (symbol->rank != rank) /* one of the two has merged since */
-            continue;
-        symbols[symbol->next].rank = NO_RANK;
-        symbol->id = job->model->merges[rank].result;
-        symbol->next = symbols[symbol->next].next;
-        if (symbol->next >= 0)
-            symbols[symbol->next].previous = at;
-        if (symbol->previous >= 0)
-            offer_pair(job, symbol->previous);
-        offer_pair(job, at);
-    }
-    return true;
+    return (!holds_unknown || add_symbol(job, model->unknown)) && flush_symbols(job);
 }
 
 bool bpe_encode(const bpe *model, slice word, uint8_t marks, bpe_scratch *scratch, token_list *ids,
@@ -292,16 +211,7 @@ bool bpe_encode(const bpe *model, slice word, uint8_t marks, bpe_scratch *scratc
     int32_t whole = model->ignore_merges ? vocabulary_find(model->tokens, word) : -1;
     if (whole >= 0 && vocabulary_allows(model->tokens, whole, marks))
         return token_list_add(ids, whole, error);
-    const bpe_job job = {model, marks, scratch, error};
-    scratch->symbol_count = 0;
-    if (!split_word(&job, word))
-        return false;
-    if (!scratch->symbol_count)
-        return true;
-    bool ok = merge_symbols(&job);
-    for (int32_t at = 0; ok && at >= 0; at = scratch->symbols[at].next)
-        ok = token_list_add(ids, scratch->symbols[at].id, error);
-    return ok;
+    return encode_characters(&(bpe_job){model, marks, scratch, ids, error}, word);
 }
 
 void bpe_scratch_free(bpe_scratch *scratch) {

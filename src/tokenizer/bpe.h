@@ -1,20 +1,13 @@
 /* Byte-pair encoding: a word starts as characters, and neighbours merge in the order of rank. */
 #pragma once
 
-#include "tokenizer/vocabulary.h"
+#include "tokenizer/merges.h"
 
 enum { BPE_DIRECT_CODES = 0x800 };
 
-typedef struct bpe_merge {
-    int32_t left, right, result;
-} bpe_merge;
-
 typedef struct bpe {
     const token_table *tokens;
-    bpe_merge *merges; /* [merge_count], by rank */
-    size_t merge_count, merge_capacity;
-    uint32_t *slots; /* the index by pair: 0, or rank + 1 below the high bits of the hash */
-    size_t slot_mask;
+    const merge_table *merges;
     slice prefix;    /* of each character but the first of a word */
     slice suffix;    /* of the last */
     int32_t unknown; /* negative if there is none */
@@ -24,11 +17,9 @@ typedef struct bpe {
     int32_t character_ids[BPE_DIRECT_CODES]; /* or -1 */
 } bpe;
 
-/* Loading takes two steps, as the settings may follow the merges in the file. `tokens` and
- * `settings` must outlive the model. */
-bool bpe_read_merges(bpe *model, const token_table *tokens, scanner *scan);
-bool bpe_finish(bpe *model, const json_object *settings, ingle_error *error);
-void bpe_free(bpe *model);
+/* `settings` is the file's "model". All three must outlive the model, which holds no memory. */
+bool bpe_read(bpe *model, const json_object *settings, const token_table *tokens,
+              const merge_table *merges, ingle_error *error);
 
 /* Memory that one thread uses from word to word. Starts zeroed. */
 typedef struct bpe_scratch {
@@ -40,6 +31,6 @@ typedef struct bpe_scratch {
 
 void bpe_scratch_free(bpe_scratch *scratch);
 
-/* Appends the ids of a word of less than 2 GB, using no token that `marks` bars. */
+/* Appends the ids of a word, using no token that `marks` bars. */
 bool bpe_encode(const bpe *model, slice word, uint8_t marks, bpe_scratch *scratch, token_list *ids,
                 ingle_error *error);

@@ -6,6 +6,8 @@
 
 enum { MAX_WRAPPING_IDS = 256 }; /* on each side of a text */
 
+#define PREFIX_KEY "continuing_subword_prefix"
+
 typedef struct loader {
     tokenizer *result;
     scanner scan;
@@ -39,6 +41,13 @@ static bool check_model_type(const loader *load) {
                      "the type %s is not supported; only BPE is", type);
 }
 
+static bool read_merges(loader *load) {
+    tokenizer *result = load->result;
+    slice prefix = {0};
+    return settings_text(result->model_settings, PREFIX_KEY, &prefix, load->scan.error) &&
+           merges_read(&result->merges, &result->tokens, prefix.size, &load->scan);
+}
+
 static bool read_model_member(loader *load, slice key) {
     static const char *const wanted[] = {"type",
                                          "dropout",
@@ -47,13 +56,13 @@ static bool read_model_member(loader *load, slice key) {
                                          "byte_fallback",
                                          "ignore_merges",
                                          "end_of_word_suffix",
-                                         "continuing_subword_prefix",
+                                         PREFIX_KEY,
                                          NULL};
     tokenizer *result = load->result;
     scanner *scan = &load->scan;
     bool is_vocab = slice_equals(key, "vocab"), is_merges = slice_equals(key, "merges");
     if ((is_vocab && result->tokens.slots) ||
-        (is_merges && (result->model.tokens || load->merges_at)))
+        (is_merges && (result->merges.slots || load->merges_at)))
         return error_set(scan->error, INGLE_ERROR_FORMAT, "\"%.*s\" is given twice", (int)key.size,
                          key.data);
     if (is_vocab && scan_peek(scan) == '[')
@@ -61,9 +70,11 @@ static bool read_model_member(loader *load, slice key) {
                          "the type Unigram is not supported; only BPE is");
     if (is_vocab)
         return vocabulary_read(&result->tokens, scan);
-    if (is_merges)
-        return result->tokens.slots ? bpe_read_merges(&result->model, &result->tokens, scan)
-                                    : put_off(load, &load->merges_at);
+    if (is_merges) /* which need the vocabulary and the prefix */
+        return result->tokens.slots &&
+                       json_object_object_get_ex(result->model_settings, PREFIX_KEY, NULL)
+                   ? read_merges(load)
+                   : put_off(load, &load->merges_at);
     return keep_member(load, key, wanted, result->model_settings) && check_model_type(load);
 }
 
@@ -86,12 +97,13 @@ static bool read_top_member(loader *load, slice key) {
 
 static bool finish_model(loader *load) {
     tokenizer *result = load->result;
-    if (!result->tokens.slots || !(result->model.tokens || load->merges_at))
+    if (!result->tokens.slots || !(result->merges.slots || load->merges_at))
         return error_set(load->scan.error, INGLE_ERROR_FORMAT,
                          "\"vocab\" or \"merges\" is missing; this is not a BPE tokenizer.json");
     load->scan.at = load->merges_at;
-    return (!load->merges_at || bpe_read_merges(&result->model, &result->tokens, &load->scan)) &&
-           bpe_finish(&result->model, result->model_settings, load->scan.error);
+    return (!load->merges_at || read_merges(load)) &&
+           bpe_read(&result->model, result->model_settings, &result->tokens, &result->merges,
+                    load->scan.error);
 }
 
 static bool read_added(loader *load) {
@@ -227,7 +239,7 @@ void tokenizer_free(tokenizer *vocabulary) {
     decoder_free(&vocabulary->decoder);
     free(vocabulary->opening.ids);
     free(vocabulary->closing.ids);
-    bpe_free(&vocabulary->model);
+    merges_free(&vocabulary->merges);
     splitter_free(&vocabulary->splitter);
     normalizer_free(&vocabulary->normalizer);
     added_free(&vocabulary->added);

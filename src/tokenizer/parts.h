@@ -12,6 +12,7 @@ struct tokenizer {
     added_tokens added;
     normalizer normalizer;
     splitter splitter;
+    merge_table merges;
     bpe model;
     token_list opening, closing; /* what the post-processor puts around a text */
     decoder decoder;

@@ -19,25 +19,47 @@ static uint64_t hash_spelling(uint64_t hash, slice spelling) {
     return hash_mix(hash ^ word);
 }
 
+static uint32_t tag_of(uint64_t hash) {
+    return (uint32_t)(hash >> 32) & ~(uint32_t)SLOT_ID_MASK;
+}
+
+static int32_t id_in(uint32_t slot) {
+    return (int32_t)(slot & SLOT_ID_MASK) - 1;
+}
+
 /* The slot that has the spelling, or else the empty one where it belongs. */
-static uint32_t *find_slot(const token_table *tokens, slice spelling, uint32_t *tag) {
-    uint64_t hash = hash_spelling(tokens->seed, spelling);
-    *tag = (uint32_t)(hash >> 32) & ~(uint32_t)SLOT_ID_MASK;
-    for (;; hash++) {
-        uint32_t *slot = &tokens->slots[hash & tokens->slot_mask];
+static uint32_t *find_slot(const token_table *tokens, slice spelling, uint64_t hash) {
+    for (size_t at = (size_t)hash;; at++) {
+        uint32_t *slot = &tokens->slots[at & tokens->slot_mask];
         if (!*slot)
             return slot;
-        if ((*slot ^ *tag) > SLOT_ID_MASK)
+        if ((*slot ^ tag_of(hash)) > SLOT_ID_MASK)
             continue;
-        slice held = vocabulary_spelling(tokens, (int32_t)(*slot & SLOT_ID_MASK) - 1);
+        slice held = vocabulary_spelling(tokens, id_in(*slot));
         if (held.size == spelling.size && slice_starts_with(held, spelling))
             return slot;
     }
 }
 
 int32_t vocabulary_find(const token_table *tokens, slice spelling) {
-    uint32_t tag;
-    return (int32_t)(*find_slot(tokens, spelling, &tag) & SLOT_ID_MASK) - 1;
+    return id_in(*find_slot(tokens, spelling, hash_spelling(tokens->seed, spelling)));
+}
+
+void vocabulary_find_batch(const token_table *tokens, const slice *spellings, int count,
+                           int32_t *ids) {
+    uint64_t hashes[VOCABULARY_BATCH];
+    for (int i = 0; i < count; i++) {
+        hashes[i] = hash_spelling(tokens->seed, spellings[i]);
+        __builtin_prefetch(&tokens->slots[hashes[i] & tokens->slot_mask]);
+    }
+    for (int i = 0; i < count; i++) /* a guess, which is mostly right */
+        if ((ids[i] = id_in(tokens->slots[hashes[i] & tokens->slot_mask])) >= 0)
+            __builtin_prefetch(&tokens->entries[ids[i]]);
+    for (int i = 0; i < count; i++)
+        if (ids[i] >= 0)
+            __builtin_prefetch(vocabulary_spelling(tokens, ids[i]).data);
+    for (int i = 0; i < count; i++)
+        ids[i] = id_in(*find_slot(tokens, spellings[i], hashes[i]));
 }
 
 static bool build_index(token_table *tokens, ingle_error *error) {
@@ -53,11 +75,12 @@ static bool build_index(token_table *tokens, ingle_error *error) {
         if (!tokens->entries[id].exists)
             continue;
         slice spelling = vocabulary_spelling(tokens, id);
-        uint32_t tag, *slot = find_slot(tokens, spelling, &tag);
+        uint64_t hash = hash_spelling(tokens->seed, spelling);
+        uint32_t *slot = find_slot(tokens, spelling, hash);
         if (*slot)
             return error_set(error, INGLE_ERROR_FORMAT, "the token \"%.*s\" is listed twice",
                              (int)spelling.size, spelling.data);
-        *slot = tag | (uint32_t)(id + 1);
+        *slot = tag_of(hash) | (uint32_t)(id + 1);
     }
     return true;
 }

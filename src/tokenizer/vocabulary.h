@@ -4,7 +4,7 @@
 #include "tokenizer/scan.h"
 #include "tokenizer/tokenizer.h"
 
-enum { VOCABULARY_MAX_IDS = 1 << 22, VOCABULARY_MAX_SPELLING_BYTES = 4096 };
+enum { VOCABULARY_MAX_IDS = 1 << 22, VOCABULARY_MAX_SPELLING_BYTES = 4096, VOCABULARY_BATCH = 96 };
 
 /* Each byte of a text that is being encoded has a set of marks. What is made from several bytes
  * gets the marks of them all. */
@@ -40,6 +40,9 @@ bool vocabulary_read(token_table *tokens, scanner *scan);
 bool vocabulary_set(token_table *tokens, int32_t id, slice spelling, ingle_error *error);
 /* The id among the model's tokens, or -1. */
 int32_t vocabulary_find(const token_table *tokens, slice spelling);
+/* The same for up to VOCABULARY_BATCH spellings, faster, as their waits for memory overlap. */
+void vocabulary_find_batch(const token_table *tokens, const slice *spellings, int count,
+                           int32_t *ids);
 void vocabulary_free(token_table *tokens);
 
 static inline bool vocabulary_has(const token_table *tokens, int32_t id) {
