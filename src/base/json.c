@@ -71,16 +71,7 @@ static bool check_text(const char *text, size_t size, json_dialect dialect, ingl
     return true;
 }
 
-bool json_parse(const char *text, size_t size, json_dialect dialect, json_object **value,
-                ingle_error *error) {
-    *value = NULL;
-    if (size >= INT_MAX)
-        return error_set(error, INGLE_ERROR_LIMIT, "JSON text is limited to 2 GB");
-    size_t bom = utf8_bom_size(text, size);
-    text += bom;
-    size -= bom;
-    if (!check_text(text, size, dialect, error))
-        return false;
+static bool build_value(const char *text, size_t size, json_object **value, ingle_error *error) {
     json_tokener *parser = json_tokener_new_ex(JSON_MAX_DEPTH + 1);
     if (!parser)
         return error_memory(error);
@@ -93,6 +84,56 @@ bool json_parse(const char *text, size_t size, json_dialect dialect, json_object
     json_tokener_free(parser);
     return status == json_tokener_success ||
            fail_at(text, MIN(end, size), json_tokener_error_desc(status), error);
+}
+
+/* The value of a \uXXXX in valid JSON; 0 for anything else. */
+static uint32_t escaped_unit(const char *escape) {
+    char digits[5] = {0};
+    memcpy(digits, escape + 2, 4);
+    return memcmp(escape, "\\u", 2) == 0 ? (uint32_t)strtoul(digits, NULL, 16) : 0;
+}
+
+/* json-c turns an escaped U+1D800 to U+1DFFF, and their like in each plane, into U+FFFD. If valid
+ * JSON has any, this makes a copy with those in UTF-8. */
+static void unescape_misread_pairs(const char *text, size_t size, buffer *copy) {
+    enum { PAIR_BYTES = 12 };
+    size_t done = 0;
+    for (size_t at = 0; at + PAIR_BYTES < size; at += text[at] == '\\' ? 2 : 1) {
+        if (text[at] != '\\')
+            continue;
+        uint32_t high = escaped_unit(text + at) - 0xD800;
+        uint32_t low = escaped_unit(text + at + PAIR_BYTES / 2) - 0xDC00;
+        uint32_t code = 0x10000 + high * 0x400 + low;
+        if (high >= 0x400 || low >= 0x400 || (code & 0xF800) != 0xD800)
+            continue;
+        char bytes[4];
+        buffer_add(copy, text + done, at - done);
+        buffer_add(copy, bytes, (size_t)utf8_encode(code, bytes));
+        done = at + PAIR_BYTES;
+    }
+    if (done > 0)
+        buffer_add(copy, text + done, size - done);
+}
+
+bool json_parse(const char *text, size_t size, json_dialect dialect, json_object **value,
+                ingle_error *error) {
+    *value = NULL;
+    if (size >= INT_MAX)
+        return error_set(error, INGLE_ERROR_LIMIT, "JSON text is limited to 2 GB");
+    size_t bom = utf8_bom_size(text, size);
+    text += bom;
+    size -= bom;
+    if (!check_text(text, size, dialect, error) || !build_value(text, size, value, error))
+        return false;
+    buffer copy = {0};
+    unescape_misread_pairs(text, size, &copy);
+    if (!copy.size && !copy.failed)
+        return true;
+    json_object_put(*value);
+    *value = NULL;
+    bool ok = copy.failed ? error_memory(error) : build_value(copy.data, copy.size, value, error);
+    buffer_free(&copy);
+    return ok;
 }
 
 static bool read_object(const char *path, json_object **object, ingle_error *error) {

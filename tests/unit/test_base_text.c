@@ -129,6 +129,14 @@ TEST(json_nests_to_its_limit) {
         }
 }
 
+TEST(json_surrogate_pairs_are_read_in_every_plane) {
+    const char text[] = "{\"\\ud836\\udc00\": \"\\\\ud836\\n\\uD877\\uDFFF\\ud83e\\udda9\"}";
+    json_object *object;
+    assert_true(json_parse(text, sizeof text - 1, JSON_STRICT, &object, NULL));
+    assert_string_equal(json_get_string(object, "\U0001D800"), "\\ud836\n\U0002DFFF\U0001F9A9");
+    json_object_put(object);
+}
+
 TEST(json_getters_take_any_value) {
     static const char text[] = "{\"s\":\"x\",\"n\":1.5,\"a\":[1,2],\"z\":null}";
     json_object *object;
@@ -154,6 +162,7 @@ int main(void) {
         cmocka_unit_test(json_is_accepted),
         cmocka_unit_test(what_is_not_json_is_refused),
         cmocka_unit_test(json_nests_to_its_limit),
+        cmocka_unit_test(json_surrogate_pairs_are_read_in_every_plane),
         cmocka_unit_test(json_getters_take_any_value),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
