@@ -8,8 +8,9 @@ import random
 import re
 
 import pytest
-from support import ROOT, driver, output, real_model
 from tokenizers import Tokenizer, decoders, pre_tokenizers
+
+from support import ROOT, driver, output, real_model
 from vocabularies import (
     NAMES,
     added_token,
@@ -265,7 +266,10 @@ def test_normal_forms_of_combining_sequences():
     "pre_tokenizer",
     [
         *(byte_level(*flags) for flags in itertools.product([False, True], repeat=2)),
-        *(metaspace(*pair) for pair in itertools.product(["always", "first", "never"], [False, True])),
+        *(
+            metaspace(*pair)
+            for pair in itertools.product(["always", "first", "never"], [False, True])
+        ),
         step("Metaspace", replacement="_", add_prefix_space=True),
         *(step("Digits", individual_digits=flag) for flag in [False, True]),
         *(step("Punctuation", behavior=behavior) for behavior in BEHAVIORS),
@@ -273,7 +277,9 @@ def test_normal_forms_of_combining_sequences():
         step("CharDelimiterSplit", delimiter="▁"),
         step("Sequence", pretokenizers=[step("WhitespaceSplit"), metaspace("first")]),
         step("Sequence", pretokenizers=[byte_level(True, True), metaspace("first")]),
-        step("Sequence", pretokenizers=[step("Punctuation"), byte_level(True, True), split(r"\d\d")]),
+        step(
+            "Sequence", pretokenizers=[step("Punctuation"), byte_level(True, True), split(r"\d\d")]
+        ),
     ],
     ids=name_of,
 )
@@ -296,7 +302,8 @@ CASED = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
     "expression",
     [
         rf"[^\r\n\p{{L}}\p{{N}}]?{CASED}(?i:'s|'ll)?| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*",  # gpt-oss
-        r"[一-龥぀-ゟ゠-ヿ]+|[!\"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+| ?[\p{P}\p{S}]+",  # DeepSeek
+        r"[一-龥぀-ゟ゠-ヿ]+|[!\"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+",  # DeepSeek
+        r" ?[\p{P}\p{S}]+",  # DeepSeek too
         r"[\p{Han}]+|[\p{Lu}\p{Lo}\p{M}&&[^\p{Han}]]+",  # Kimi
         r" ?[^(\s|[.,!?…。，、।۔،])]+",  # BLOOM
         r"\d{1,3}(?=(?:\d{3})*\b)",  # Command
@@ -362,7 +369,13 @@ def test_added_tokens(seed):
         template(["x", "y", "$A", "y"], x=[256, 257], y=[258]),
         step("Sequence", processors=[byte_level(), template(["$A", "x"], x=[256])]),
         step("BertProcessing", cls=["x", 257], sep=["y", 256]),
-        step("RobertaProcessing", cls=["x", 256], sep=["y", 257], trim_offsets=True, add_prefix_space=False),
+        step(
+            "RobertaProcessing",
+            cls=["x", 256],
+            sep=["y", 257],
+            trim_offsets=True,
+            add_prefix_space=False,
+        ),
     ],
     ids=name_of,
 )
@@ -377,7 +390,12 @@ def test_post_processor(post_processor):
         [],
         *([metaspace(scheme)] for scheme in ["always", "first", "never"]),
         [replace("▁", " "), step("ByteFallback"), step("Fuse")],
-        [metaspace(), step("ByteFallback"), step("Fuse"), step("Strip", content=" ", start=2, stop=0)],
+        [
+            metaspace(),
+            step("ByteFallback"),
+            step("Fuse"),
+            step("Strip", content=" ", start=2, stop=0),
+        ],
         [step("Strip", content="▁", start=1, stop=0), replace("ab", "c")],
         [step("Strip", content="b", start=0, stop=1)],
     ],

@@ -84,7 +84,9 @@ def template(pieces, **ids):
         {"Sequence" if piece == "$A" else "SpecialToken": {"id": piece.strip("$"), "type_id": 0}}
         for piece in pieces
     ]
-    listed = {name: {"id": name, "ids": row, "tokens": [name] * len(row)} for name, row in ids.items()}
+    listed = {
+        name: {"id": name, "ids": row, "tokens": [name] * len(row)} for name, row in ids.items()
+    }
     return step("TemplateProcessing", single=single, pair=single, special_tokens=listed)
 
 
@@ -147,7 +149,9 @@ def document(name, metadata):
         merges = sentencepiece_merges(ids, metadata["tokenizer.ggml.scores"])
     else:
         joined = metadata["tokenizer.ggml.merges"]
-        merges = [[merge[:cut], merge[cut + 1 :]] for merge in joined for cut in [merge.index(" ", 1)]]
+        merges = [
+            [merge[:cut], merge[cut + 1 :]] for merge in joined for cut in [merge.index(" ", 1)]
+        ]
     added = [
         added_token(token, number, special=kind != USER_DEFINED)
         for number, (token, kind) in enumerate(zip(tokens, kinds, strict=True))
