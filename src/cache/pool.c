@@ -1,0 +1,151 @@
+#include "cache/pool.h"
+
+#include "base/hash.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <assert.h>
+#include <string.h>
+#include <sys/queue.h>
+
+typedef struct page_entry {
+    TAILQ_ENTRY(page_entry) idle;  /* in `empty` or `cached` while nobody holds it */
+    LIST_ENTRY(page_entry) bucket; /* while it is published */
+    int32_t holders;
+    bool published;
+    int32_t parent;
+    uint64_t scope;
+    uint64_t hash; /* of the scope and of every token up to the page's end */
+} page_entry;
+
+LIST_HEAD(page_bucket, page_entry);
+
+struct page_pool {
+    int32_t page_size;
+    int32_t page_count;
+    int32_t touched_count; /* pages from this one on have never been used */
+    int32_t held_count;
+    int32_t cached_count;
+    uint64_t salt; /* so that no client can choose prompts that share a bucket */
+    page_entry *entries;
+    int32_t *tokens;             /* [page_count][page_size], of published pages */
+    struct page_bucket *buckets; /* [page_count] */
+    TAILQ_HEAD(, page_entry) empty, cached;
+};
+
+page_pool *pool_new(int32_t pages, int32_t page_size) {
+    page_pool *pool = mem_array(1, sizeof *pool);
+    if (!pool)
+        return NULL;
+    pool->page_size = page_size;
+    pool->page_count = pages;
+    pool->salt = system_random();
+    pool->entries = mem_array((size_t)pages, sizeof *pool->entries);
+    pool->tokens = mem_array((size_t)pages * (size_t)page_size, sizeof *pool->tokens);
+    pool->buckets = mem_array((size_t)pages, sizeof *pool->buckets);
+    TAILQ_INIT(&pool->empty);
+    TAILQ_INIT(&pool->cached);
+    if (pool->entries && pool->tokens && pool->buckets)
+        return pool;
+    pool_free(pool);
+    return NULL;
+}
+
+void pool_free(page_pool *pool) {
+    if (!pool)
+        return;
+    free(pool->entries);
+    free(pool->tokens);
+    free(pool->buckets);
+    free(pool);
+}
+
+int32_t pool_available(const page_pool *pool) {
+    return pool->page_count - pool->held_count;
+}
+
+int32_t pool_cached(const page_pool *pool) {
+    return pool->cached_count;
+}
+
+static int32_t hold(page_pool *pool, page_entry *entry) {
+    pool->held_count += entry->holders++ == 0;
+    return (int32_t)(entry - pool->entries);
+}
+
+static void uncache(page_pool *pool, page_entry *entry) {
+    TAILQ_REMOVE(&pool->cached, entry, idle);
+    pool->cached_count--;
+}
+
+int32_t pool_take(page_pool *pool) {
+    page_entry *entry = TAILQ_FIRST(&pool->empty);
+    if (entry) {
+        TAILQ_REMOVE(&pool->empty, entry, idle);
+    } else if (pool->touched_count < pool->page_count) {
+        entry = &pool->entries[pool->touched_count++];
+    } else {
+        entry = TAILQ_FIRST(&pool->cached);
+        assert(entry);
+        uncache(pool, entry);
+        LIST_REMOVE(entry, bucket);
+        entry->published = false;
+    }
+    return hold(pool, entry);
+}
+
+void pool_release(page_pool *pool, int32_t page) {
+    page_entry *entry = &pool->entries[page];
+    assert(entry->holders > 0);
+    if (--entry->holders > 0)
+        return;
+    pool->held_count--;
+    if (entry->published) {
+        TAILQ_INSERT_TAIL(&pool->cached, entry, idle);
+        pool->cached_count++;
+    } else {
+        TAILQ_INSERT_HEAD(&pool->empty, entry, idle);
+    }
+}
+
+static uint64_t hash_key(const page_pool *pool, page_key key) {
+    uint64_t hash = key.parent == POOL_NO_PAGE ? hash_add(pool->salt, key.scope)
+                                               : pool->entries[key.parent].hash;
+    for (int32_t i = 0; i < pool->page_size; i++)
+        hash = hash_add(hash, (uint64_t)key.tokens[i]);
+    return hash;
+}
+
+static struct page_bucket *bucket_of(const page_pool *pool, uint64_t hash) {
+    return &pool->buckets[hash % (uint64_t)pool->page_count];
+}
+
+static int32_t *tokens_of(const page_pool *pool, const page_entry *entry) {
+    return pool->tokens + (entry - pool->entries) * pool->page_size;
+}
+
+int32_t pool_share(page_pool *pool, page_key key) {
+    size_t page_bytes = (size_t)pool->page_size * sizeof *key.tokens;
+    page_entry *entry;
+    LIST_FOREACH(entry, bucket_of(pool, hash_key(pool, key)), bucket) {
+        if (entry->parent != key.parent || entry->scope != key.scope ||
+            memcmp(tokens_of(pool, entry), key.tokens, page_bytes) != 0)
+            continue;
+        if (entry->holders == 0)
+            uncache(pool, entry);
+        return hold(pool, entry);
+    }
+    return POOL_NO_PAGE;
+}
+
+void pool_publish(page_pool *pool, int32_t page, page_key key) {
+    page_entry *entry = &pool->entries[page];
+    assert(entry->holders == 1 && !entry->published);
+    assert(key.parent == POOL_NO_PAGE || pool->entries[key.parent].published);
+    entry->published = true;
+    entry->parent = key.parent;
+    entry->scope = key.scope;
+    entry->hash = hash_key(pool, key);
+    memcpy(tokens_of(pool, entry), key.tokens, (size_t)pool->page_size * sizeof *key.tokens);
+    LIST_INSERT_HEAD(bucket_of(pool, entry->hash), entry, bucket);
+}
