@@ -38,3 +38,10 @@ void backend_close(backend *device) {
     if (device)
         device->type->close(device);
 }
+
+backend backend_on_host(const backend_type *type, double flops) {
+    return (backend){
+        .type = type,
+        .memory_bytes = system_memory_bytes(),
+        .advice = {.tokens = 512, .sequences = 64, .cache_share = 0.5, .flops = flops}};
+}

@@ -16,11 +16,20 @@ typedef struct backend_needs {
     uint64_t cache_bytes_per_token;
 } backend_needs;
 
+/* What suits a device, for the settings that the user leaves open. */
+typedef struct backend_advice {
+    int32_t tokens;     /* in a step */
+    int32_t sequences;  /* in a step */
+    double cache_share; /* of the memory that the weights leave; less than 1 if others need it */
+    double flops;       /* a guess, which sizes prompt chunks until a step has been timed */
+} backend_advice;
+
 /* The start of each back end's own state. One thread at a time may use it. */
 typedef struct backend {
     const struct backend_type *type;
     char description[64]; /* such as "cpu (avx2, 8 threads)" */
     uint64_t memory_bytes;
+    backend_advice advice;
 } backend;
 
 typedef struct backend_type {
@@ -43,3 +52,6 @@ extern const backend_type backend_cpu, backend_reference;
  * an instruction set. */
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error);
 void backend_close(backend *device);
+
+/* The start of a back end that runs in the host's memory, less its description. */
+backend backend_on_host(const backend_type *type, double flops);

@@ -14,6 +14,12 @@
  * so. */
 void sampling_adjust(const step_output *output, float *logits, int32_t *counts);
 
+enum { SAMPLING_ROOM_BYTES = sizeof(int32_t) + sizeof(float) + sizeof(ingle_token_value) };
+
+/* Fills in an output's results from logits that are already on the host, as the CPU back end would.
+ * `room` has SAMPLING_ROOM_BYTES for each logit, and is zeroed before its first use. */
+void sampling_run(step_output *output, const float *logits, int32_t count, void *room);
+
 static inline uint64_t sampling_noise_key(const step_output *output) {
     return hash_add(hash_mix(output->sampling->seed), (uint64_t)output->draw);
 }

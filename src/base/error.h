@@ -16,6 +16,12 @@ static inline bool error_false(void) {
 }
 #define error_set(...) (error_write(__VA_ARGS__), error_false())
 #define error_memory(error) error_set(error, INGLE_ERROR_MEMORY, "out of memory")
+/* Hands on a fault that was kept for later. Returns true if it holds none. */
+static inline bool error_pass(const ingle_error *fault, ingle_error *error) {
+    if (fault->status != INGLE_OK && error)
+        *error = *fault;
+    return fault->status == INGLE_OK;
+}
 /* Puts "<context>: " before the message that is already there. */
 #define error_prefix(...) (error_write_prefix(__VA_ARGS__), error_false())
 /* "cannot <action> <path>: <errno's text>", as INGLE_ERROR_NOT_FOUND or INGLE_ERROR_IO. */

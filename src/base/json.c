@@ -152,6 +152,8 @@ static bool read_object(const char *path, json_object **object, ingle_error *err
 bool json_read_object(const char *folder, const char *name, bool required, json_object **object,
                       ingle_error *error) {
     *object = NULL;
+    if (!folder && !required)
+        return true;
     char *path = file_join(folder, name);
     if (!path)
         return error_memory(error);

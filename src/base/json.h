@@ -17,8 +17,8 @@ typedef enum json_dialect {
 bool json_parse(const char *text, size_t size, json_dialect dialect, json_object **value,
                 ingle_error *error);
 
-/* Reads folder/name, which must hold an object. If the file is absent and `required` is false,
- * succeeds with NULL. */
+/* Reads folder/name, which must hold an object. If the file is absent, or the folder NULL, and
+ * `required` is false, succeeds with NULL. */
 bool json_read_object(const char *folder, const char *name, bool required, json_object **object,
                       ingle_error *error);
 

@@ -8,9 +8,13 @@ static const char *value_text(config section, const char *key) {
     return text ? text : "?";
 }
 
+static const char *file_of(config section) {
+    return section.file ? section.file : "config.json";
+}
+
 static void reject(config section, const char *key, const char *expected) {
-    fault_set(section.fault, INGLE_ERROR_FORMAT, "config.json: \"%s\" must be %s, not %.80s", key,
-              expected, value_text(section, key));
+    fault_set(section.fault, INGLE_ERROR_FORMAT, "%s: \"%s\" must be %s, not %.80s",
+              file_of(section), key, expected, value_text(section, key));
 }
 
 /* The member, if it is there and has the type. */
@@ -54,7 +58,8 @@ const char *config_string(config section, const char *key, const char *fallback)
 }
 
 config config_section(config section, const char *key) {
-    return (config){get_typed(section, key, json_type_object, "an object"), section.fault};
+    return (config){get_typed(section, key, json_type_object, "an object"), section.fault,
+                    section.file};
 }
 
 bool config_has(config section, const char *key) {
@@ -67,11 +72,11 @@ bool config_is_null(config section, const char *key) {
 
 void config_require(config section, const char *key) {
     if (!config_has(section, key))
-        fault_set(section.fault, INGLE_ERROR_FORMAT, "config.json: \"%s\" is missing", key);
+        fault_set(section.fault, INGLE_ERROR_FORMAT, "%s: \"%s\" is missing", file_of(section),
+                  key);
 }
 
 void config_refuse(config section, const char *key, const char *remedy) {
-    fault_set(section.fault, INGLE_ERROR_UNSUPPORTED,
-              "config.json: \"%s\": %.80s is not supported; %s", key, value_text(section, key),
-              remedy);
+    fault_set(section.fault, INGLE_ERROR_UNSUPPORTED, "%s: \"%s\": %.80s is not supported; %s",
+              file_of(section), key, value_text(section, key), remedy);
 }

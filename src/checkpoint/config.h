@@ -8,6 +8,7 @@
 typedef struct config {
     const json_object *object;
     ingle_error *fault;
+    const char *file; /* for errors; NULL means config.json */
 } config;
 
 /* As error_write, unless there is an error already. */

@@ -71,7 +71,8 @@ static ingle_model_info describe(const builder *build, const char *family) {
 }
 
 /* `folder` is NULL for random weights. */
-static bool build_program(model *network, const char *folder, int32_t bits, ingle_error *error) {
+static bool build_program(model_network *network, const char *folder, int32_t bits,
+                          ingle_error *error) {
     checkpoint *source = network->source;
     const family_row *family = choose_family(source);
     checkpoint_open_weights(source, folder, bits);
@@ -87,7 +88,8 @@ static bool build_program(model *network, const char *folder, int32_t bits, ingl
     return program_check(&network->code, error);
 }
 
-static bool load(model *network, const char *name, model_options options, ingle_error *error) {
+static bool load(model_network *network, const char *name, model_options options,
+                 ingle_error *error) {
     int32_t bits = options.quantize_bits;
     if (bits && !quantization_has_bits(bits))
         return error_set(error, INGLE_ERROR_ARGUMENT,
@@ -102,8 +104,8 @@ static bool load(model *network, const char *name, model_options options, ingle_
     return build_program(network, is_shape || options.config_only ? NULL : name, bits, error);
 }
 
-model *model_open(const char *folder, const model_options *options, ingle_error *error) {
-    model *network = mem_array(1, sizeof *network);
+model_network *model_open(const char *folder, const model_options *options, ingle_error *error) {
+    model_network *network = mem_array(1, sizeof *network);
     if (network ? load(network, folder, options ? *options : (model_options){0}, error)
                 : error_memory(error))
         return network;
@@ -111,7 +113,7 @@ model *model_open(const char *folder, const model_options *options, ingle_error 
     return NULL;
 }
 
-void model_close(model *network) {
+void model_close(model_network *network) {
     if (!network)
         return;
     program_free(&network->code);

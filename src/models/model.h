@@ -8,19 +8,19 @@ typedef struct model_options {
     bool config_only;      /* read no weight file: the sizes are those that config.json implies */
 } model_options;
 
-typedef struct model {
+typedef struct model_network {
     program code;
     /* family to trained_context, less device; parameters; weight_bytes. The rest is zero. */
     ingle_model_info info;
     struct checkpoint *source; /* keeps the weights' files mapped */
-} model;
+} model_network;
 
 /* Whether the name is "shape:NAME", which stands for random weights and has no folder. */
 bool model_is_shape(const char *name);
 
 /* Opens a folder or a shape. Weights are mapped and checked, but not read. */
-model *model_open(const char *folder, const model_options *options, ingle_error *error);
-void model_close(model *network);
+model_network *model_open(const char *folder, const model_options *options, ingle_error *error);
+void model_close(model_network *network);
 
 /* Takes config.json's model_type. */
 bool model_family_is_supported(const char *family);

@@ -146,7 +146,7 @@ static bool run_trial(trial *test, backend *device, const program *code, ingle_e
     return ok;
 }
 
-static bool show_rows(const model *network, bool wants_hidden, ingle_error *error) {
+static bool show_rows(const model_network *network, bool wants_hidden, ingle_error *error) {
     static trial test;
     test.id_count = (int32_t)fread(test.ids, sizeof *test.ids, MAX_IDS, stdin);
     test.chunk = number_setting("chunk=", "64");
@@ -179,7 +179,7 @@ int main(int count, char **words) {
                              .config_only = strcmp(show, "config") == 0};
     mem_fail_after(number_setting("fail=", "-1"));
     ingle_error error;
-    model *network = model_open(words[1], &options, &error);
+    model_network *network = model_open(words[1], &options, &error);
     bool ok = network != NULL;
     if (ok && (options.config_only || strcmp(show, "info") == 0))
         show_info(&network->info);

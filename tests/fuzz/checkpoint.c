@@ -40,7 +40,7 @@ static void write_part(size_t part, const uint8_t *text, uint64_t size) {
     fclose(file);
 }
 
-static void run(const model *network) {
+static void run(const model_network *network) {
     int32_t tokens[] = {0, network->info.vocab_size - 1}, page = 0;
     step_output output = {.row = 1, .wants_logprob = true};
     step batch = {2, tokens, 1, &(step_sequence){0, 2, 0, &page}, 1, 1, &output};
@@ -68,7 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const model_options variants[] = {{0}, {.quantize_bits = 4}, {.config_only = true}};
     for (size_t i = 0; i < COUNT_OF(variants); i++) {
         ingle_error error = {0};
-        model *network = model_open(folder, &variants[i], &error);
+        model_network *network = model_open(folder, &variants[i], &error);
         assert(network || (error.status != INGLE_OK && error.message[0]));
         if (network && network->info.parameters <= MAX_RUN_PARAMETERS)
             run(network);

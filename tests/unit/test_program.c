@@ -5,14 +5,14 @@
 #include "models/model.h"
 #include "unit.h"
 
-static model *open_shape(void) {
-    model *network = model_open("shape:qwen3-0.6b", NULL, NULL);
+static model_network *open_shape(void) {
+    model_network *network = model_open("shape:qwen3-0.6b", NULL, NULL);
     assert_non_null(network);
     return network;
 }
 
 TEST(a_family_emits_the_patterns_that_back_ends_fuse) {
-    model *network = open_shape();
+    model_network *network = open_shape();
     const program *code = &network->code;
     buffer got = {0}, expected = {0};
     for (size_t i = 0; i < code->op_count; i++)
@@ -31,7 +31,7 @@ TEST(a_family_emits_the_patterns_that_back_ends_fuse) {
 }
 
 TEST(the_check_names_any_op_whose_views_are_wrong) {
-    model *network = open_shape();
+    model_network *network = open_shape();
     program *code = &network->code;
     for (op *action = code->ops; action < code->ops + code->op_count; action++)
         for (int fault = 0; fault < 3; fault++) {
@@ -53,7 +53,7 @@ TEST(the_check_names_any_op_whose_views_are_wrong) {
 }
 
 TEST(layers_share_their_scratch_memory) {
-    model *network = open_shape();
+    model_network *network = open_shape();
     buffer_place *places = mem_array(network->code.buffer_count, sizeof *places);
     size_t floats;
     assert_true(program_plan(&network->code, (int32_t[]){512, 512, 1}, places, &floats, NULL));

@@ -3,7 +3,6 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
-#include "base/system.h"
 
 #include <stdio.h>
 
@@ -34,7 +33,7 @@ static backend *cpu_open(const backend_options *options, ingle_error *error) {
         (void)error_memory(error);
         return NULL;
     }
-    device->base = (backend){.type = &backend_cpu, .memory_bytes = system_memory_bytes()};
+    device->base = backend_on_host(&backend_cpu, 100e9 * options->threads);
     snprintf(device->base.description, sizeof device->base.description, "cpu (%s, %d thread%s)",
              kernels->name, options->threads, options->threads == 1 ? "" : "s");
     device->kernels = kernels;

@@ -132,12 +132,8 @@ static bool adjusts_logits(const ingle_sampling *settings) {
            settings->presence_penalty != 0 || settings->frequency_penalty != 0;
 }
 
-static void sample_row(void *context, int32_t index, int32_t thread) {
-    const sample_job *job = context;
-    const cpu *device = job->device;
-    step_output *output = &device->batch->outputs[index];
-    const float *logits = cpu_row(device, job->source->input, index);
-    logit_row row = {device->kernels, logits, job->source->input.width};
+static void sample(logit_row row, step_output *output, float *adjusted, int32_t *counts) {
+    const float *logits = row.values;
     size_t bytes = (size_t)row.count * sizeof *logits;
     if (output->logits)
         memcpy(output->logits, logits, bytes);
@@ -153,16 +149,30 @@ static void sample_row(void *context, int32_t index, int32_t thread) {
     if (output->top_count)
         list_top(&row, log_total, output);
     if (output->sampling) {
-        float *adjusted = cpu_thread_room(device, thread);
         if (adjusts_logits(output->sampling)) {
             row.values = memcpy(adjusted, logits, bytes);
-            sampling_adjust(output, adjusted, device->token_counts + thread * device->max_vocab);
+            sampling_adjust(output, adjusted, counts);
             row.top = row.kernels->highest(adjusted, row.count, &finite);
         }
         output->token = draw(&row, output, (ingle_token_value *)(adjusted + row.count));
     }
     if (output->wants_logprob)
         output->logprob = (float)(logits[output->token] - log_total);
+}
+
+static void sample_row(void *context, int32_t index, int32_t thread) {
+    const sample_job *job = context;
+    const cpu *device = job->device;
+    view input = job->source->input;
+    sample((logit_row){device->kernels, cpu_row(device, input, index), input.width},
+           &device->batch->outputs[index], cpu_thread_room(device, thread),
+           device->token_counts + thread * device->max_vocab);
+}
+
+void sampling_run(step_output *output, const float *logits, int32_t count, void *room) {
+    int32_t *counts = room;
+    sample((logit_row){cpu_kernels_available(0), logits, count}, output, (float *)(counts + count),
+           counts);
 }
 
 void cpu_sample_run(cpu *device, const op *source) {

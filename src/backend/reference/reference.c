@@ -138,7 +138,7 @@ static backend *reference_open(const backend_options *options, ingle_error *erro
         return NULL;
     }
     device->workers = workers;
-    device->base = (backend){.type = &backend_reference, .memory_bytes = system_memory_bytes()};
+    device->base = backend_on_host(&backend_reference, 2e9 * team_size(workers));
     snprintf(device->base.description, sizeof device->base.description, "reference (%d thread%s)",
              team_size(workers), team_size(workers) == 1 ? "" : "s");
     return &device->base;

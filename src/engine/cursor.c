@@ -1,0 +1,88 @@
+#include "engine/cursor.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+struct cursor {
+    engine_task task;
+    float *logits; /* the caller's, while it waits; otherwise NULL */
+    bool is_finite;
+};
+
+static cursor *cursor_of(engine_task *task) {
+    return (cursor *)task;
+}
+
+static bool ask(engine_task *task, __attribute__((unused)) int32_t position, step_output *output) {
+    output->logits = cursor_of(task)->logits;
+    return true;
+}
+
+static void take(engine_task *task, const step_output *outputs, int32_t count) {
+    if (count == 0)
+        return;
+    cursor_of(task)->is_finite = outputs->token >= 0;
+    cursor_of(task)->logits = NULL;
+    engine_pause(task);
+    pthread_cond_signal(&task->changed);
+}
+
+static void stop(engine_task *task, __attribute__((unused)) const ingle_error *error) {
+    engine_retire(task);
+    pthread_cond_signal(&task->changed);
+}
+
+static void destroy(engine_task *task) {
+    free(task);
+}
+
+static const engine_task_type cursor_type = {ask, take, stop, destroy};
+
+cursor *cursor_new(engine *core, ingle_error *error) {
+    cursor *self = mem_array(1, sizeof *self);
+    if (self ? engine_add(core, &self->task, &cursor_type, 0, error) : error_memory(error))
+        return self;
+    free(self);
+    return NULL;
+}
+
+void cursor_free(cursor *self) {
+    if (self)
+        engine_drop(&self->task);
+}
+
+/* Keeps what the chain shares with the tokens, short of the last, whose row is wanted. */
+static bool move_to(scheduler_job *job, const int32_t *tokens, int32_t count) {
+    page_chain *chain = &job->chain;
+    int32_t same = 0;
+    while (same < MIN(chain->count, count - 1) && chain->tokens[same] == tokens[same])
+        same++;
+    chain_truncate(chain, same);
+    job->wanted_from = count - 1;
+    job->is_answering = true;
+    return chain_append(chain, tokens + same, count - same);
+}
+
+static bool read_locked(cursor *self, const int32_t *tokens, int32_t count, float *logits,
+                        ingle_error *error) {
+    engine_task *task = &self->task;
+    if (!error_pass(&task->engine->failure, error))
+        return false;
+    if (!move_to(&task->job, tokens, count))
+        return error_memory(error);
+    self->logits = logits;
+    engine_resume(task);
+    while (self->logits && !task->retired)
+        pthread_cond_wait(&task->changed, &task->engine->lock);
+    if (self->logits)
+        return error_pass(&task->engine->failure, error);
+    return self->is_finite || engine_error_not_finite(error);
+}
+
+bool cursor_read(cursor *self, const int32_t *tokens, int32_t count, float *logits,
+                 ingle_error *error) {
+    engine_lock(&self->task);
+    bool ok = read_locked(self, tokens, count, logits, error);
+    engine_unlock(&self->task);
+    return ok;
+}

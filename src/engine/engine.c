@@ -1,0 +1,266 @@
+#include "engine/engine.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <signal.h>
+
+static engine_task *task_of(scheduler_job *job) {
+    return (engine_task *)job;
+}
+
+static void destroy_task(engine_task *task) {
+    engine_retire(task);
+    pthread_cond_destroy(&task->changed);
+    task->type->destroy(task);
+}
+
+/* ---- A step ---------------------------------------------------------------------------------- */
+
+static void add_rows(step *batch, const scheduler_job *job) {
+    const page_chain *chain = &job->chain;
+    batch->sequences[batch->sequence_count++] =
+        (step_sequence){batch->token_count, job->rows, chain->computed, chain->pages};
+    for (int32_t i = 0; i < job->rows; i++)
+        batch->tokens[batch->token_count++] = chain->tokens[chain->computed + i];
+}
+
+static void add_outputs(engine *self, engine_task *task, const step_sequence *rows) {
+    step *batch = &self->batch;
+    task->first_output = batch->output_count;
+    int32_t end = rows->position + rows->row_count;
+    for (int32_t position = MAX(rows->position, task->job.wanted_from); position < end;
+         position++) {
+        step_output *output = &batch->outputs[batch->output_count];
+        *output = (step_output){.row = rows->first_row + position - rows->position,
+                                .history = task->job.chain.tokens,
+                                .history_count = position + 1};
+        if (task->wants_hidden)
+            output->hidden =
+                self->hidden + (ptrdiff_t)batch->output_count * self->options.hidden_size;
+        batch->output_count += task->type->ask(task, position, output);
+    }
+    task->output_count = batch->output_count - task->first_output;
+}
+
+static void build_step(engine *self) {
+    const scheduler *schedule = &self->schedule;
+    step *batch = &self->batch;
+    batch->token_count = batch->sequence_count = batch->output_count = 0;
+    for (int32_t i = 0; i < schedule->batch_count; i++) {
+        engine_task *task = task_of(schedule->batch[i]);
+        task->in_step = true;
+        add_rows(batch, &task->job);
+        if (!task->wants_hidden)
+            add_outputs(self, task, &batch->sequences[i]);
+    }
+    batch->logits_count = batch->output_count;
+    for (int32_t i = 0; i < schedule->batch_count; i++)
+        if (task_of(schedule->batch[i])->wants_hidden)
+            add_outputs(self, task_of(schedule->batch[i]), &batch->sequences[i]);
+}
+
+/* Lets go of the lock for as long as the device works. */
+static bool run_step(engine *self) {
+    const engine_options *options = &self->options;
+    scheduler *schedule = &self->schedule;
+    ingle_step_report report = {.sequences = schedule->batch_count,
+                                .prompt_tokens = schedule->prompt_rows,
+                                .decode_tokens = schedule->decode_rows,
+                                .waiting = scheduler_count(schedule, JOB_WAITING)};
+    ingle_error error = {0};
+    pthread_mutex_unlock(&self->lock);
+    double start = system_seconds();
+    bool ok = options->runner.run(options->runner.self, &self->batch, &error);
+    report.seconds = system_seconds() - start;
+    if (ok && options->on_step)
+        options->on_step(options->user, &report);
+    pthread_mutex_lock(&self->lock);
+    if (!ok)
+        return error_set(&self->failure, INGLE_ERROR_DEVICE,
+                         "the engine has stopped, and the model must be loaded again: %s",
+                         error.message);
+    self->totals.steps++;
+    scheduler_record(schedule, report.seconds);
+    return true;
+}
+
+static void end_step(engine *self, bool succeeded) {
+    for (int32_t i = 0; i < self->schedule.batch_count; i++) {
+        engine_task *task = task_of(self->schedule.batch[i]);
+        task->in_step = false;
+        if (succeeded)
+            chain_advance(&task->job.chain, task->job.rows);
+        if (task->abandoned)
+            destroy_task(task);
+        else if (succeeded)
+            task->type->take(task, self->batch.outputs + task->first_output, task->output_count);
+    }
+}
+
+/* Stops the tasks that were cancelled, or all of them once the device has failed. */
+static void stop_tasks(engine *self) {
+    bool failed = self->failure.status != INGLE_OK;
+    for (scheduler_job *job = TAILQ_FIRST(&self->schedule.jobs), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        engine_task *task = task_of(job);
+        if (failed || task->cancelled)
+            task->type->stop(task, failed ? &self->failure : NULL);
+    }
+}
+
+static void *engine_main(void *argument) {
+    engine *self = argument;
+    pthread_mutex_lock(&self->lock);
+    while (!self->closing) {
+        stop_tasks(self);
+        if (scheduler_plan(&self->schedule)) {
+            build_step(self);
+            end_step(self, run_step(self));
+        } else {
+            pthread_cond_wait(&self->wake, &self->lock);
+        }
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+/* ---- The engine ------------------------------------------------------------------------------ */
+
+static void free_memory(engine *self) {
+    scheduler_free(&self->schedule);
+    free(self->batch.tokens);
+    free(self->batch.sequences);
+    free(self->batch.outputs);
+    free(self->hidden);
+    free(self);
+}
+
+static bool allocate(engine *self) {
+    const step_limits *limits = &self->options.limits;
+    step *batch = &self->batch;
+    batch->tokens = mem_array((size_t)limits->tokens, sizeof *batch->tokens);
+    batch->sequences = mem_array((size_t)limits->sequences, sizeof *batch->sequences);
+    batch->outputs = mem_array((size_t)limits->logits, sizeof *batch->outputs);
+    self->hidden =
+        mem_array((size_t)limits->logits * (size_t)self->options.hidden_size, sizeof(float));
+    return batch->tokens && batch->sequences && batch->outputs && self->hidden &&
+           scheduler_init(&self->schedule, limits, self->options.pace);
+}
+
+/* The thread blocks signals, so that they interrupt the program's own threads. */
+static bool start_thread(engine *self) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = pthread_create(&self->thread, NULL, engine_main, self) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+engine *engine_new(const engine_options *options, ingle_error *error) {
+    engine *self = mem_array(1, sizeof *self);
+    if (!self) {
+        (void)error_memory(error);
+        return NULL;
+    }
+    *self = (engine){
+        .options = *options, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+    if (!allocate(self))
+        (void)error_memory(error);
+    else if (!start_thread(self))
+        error_write(error, INGLE_ERROR_MEMORY, "cannot start the engine's thread");
+    else
+        return self;
+    free_memory(self);
+    return NULL;
+}
+
+void engine_free(engine *self) {
+    if (!self)
+        return;
+    pthread_mutex_lock(&self->lock);
+    self->closing = true;
+    pthread_cond_signal(&self->wake);
+    pthread_mutex_unlock(&self->lock);
+    pthread_join(self->thread, NULL);
+    pthread_cond_destroy(&self->wake);
+    pthread_mutex_destroy(&self->lock);
+    free_memory(self);
+}
+
+void engine_stats(engine *self, ingle_stats *stats) {
+    const scheduler *schedule = &self->schedule;
+    pthread_mutex_lock(&self->lock);
+    *stats = self->totals;
+    stats->healthy = self->failure.status == INGLE_OK;
+    stats->running = scheduler_count(schedule, JOB_RUNNING);
+    stats->waiting = scheduler_count(schedule, JOB_WAITING);
+    stats->page_size = schedule->limits.page_size;
+    stats->pages_total = schedule->limits.pages;
+    stats->pages_used = stats->pages_total - pool_available(schedule->pool);
+    stats->pages_cached = pool_cached(schedule->pool);
+    stats->pages_free = stats->pages_total - stats->pages_used - stats->pages_cached;
+    stats->preemptions = schedule->preemptions;
+    pthread_mutex_unlock(&self->lock);
+}
+
+bool engine_error_not_finite(ingle_error *error) {
+    return error_set(error, INGLE_ERROR_FORMAT,
+                     "the model gave values that are NaN or infinite; its weights may be damaged, "
+                     "so try another copy of the checkpoint");
+}
+
+/* ---- Tasks ----------------------------------------------------------------------------------- */
+
+bool engine_add(engine *self, engine_task *task, const engine_task_type *type, uint64_t scope,
+                ingle_error *error) {
+    *task = (engine_task){.type = type, .engine = self, .changed = PTHREAD_COND_INITIALIZER};
+    engine_lock(task);
+    bool healthy = error_pass(&self->failure, error);
+    if (healthy)
+        scheduler_add(&self->schedule, &task->job, scope);
+    engine_unlock(task);
+    return healthy;
+}
+
+void engine_cancel(engine_task *task) {
+    engine_lock(task);
+    task->cancelled = true;
+    pthread_cond_signal(&task->engine->wake);
+    engine_unlock(task);
+}
+
+void engine_drop(engine_task *task) {
+    engine *self = task->engine;
+    pthread_mutex_lock(&self->lock);
+    if (task->in_step)
+        task->abandoned = true;
+    else
+        destroy_task(task);
+    pthread_mutex_unlock(&self->lock);
+}
+
+void engine_lock(engine_task *task) {
+    pthread_mutex_lock(&task->engine->lock);
+}
+
+void engine_unlock(engine_task *task) {
+    pthread_mutex_unlock(&task->engine->lock);
+}
+
+void engine_pause(engine_task *task) {
+    scheduler_pause(&task->engine->schedule, &task->job);
+}
+
+void engine_resume(engine_task *task) {
+    scheduler_resume(&task->engine->schedule, &task->job);
+    pthread_cond_signal(&task->engine->wake);
+}
+
+void engine_retire(engine_task *task) {
+    if (!task->retired)
+        scheduler_remove(&task->engine->schedule, &task->job);
+    task->retired = true;
+}

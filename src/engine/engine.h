@@ -1,0 +1,84 @@
+/* The thread that runs steps, and the tasks that it runs them for.
+ *
+ * One lock guards the engine and all its tasks. It is never held while a step runs; during that
+ * time the runner reads the tokens and pages of the tasks in the step, and nobody changes them. */
+#pragma once
+
+#include "engine/scheduler.h"
+
+#include <pthread.h>
+
+typedef struct engine_options {
+    step_runner runner;
+    step_limits limits;
+    scheduler_pace pace;
+    int32_t hidden_size;
+    int32_t vocab_size;
+    void (*on_step)(void *user, const ingle_step_report *report); /* or NULL */
+    void *user;
+} engine_options;
+
+typedef struct engine_task engine_task;
+
+/* What a kind of task does. All are called with the lock held. */
+typedef struct engine_task_type {
+    /* Says what is wanted of the row at `position`; returns false if nothing is. */
+    bool (*ask)(engine_task *task, int32_t position, step_output *output);
+    /* Takes the results, in order. The rows have been added to the chain's computed tokens. */
+    void (*take)(engine_task *task, const step_output *outputs, int32_t count);
+    /* Must call engine_retire. `error` is NULL if the task was cancelled. */
+    void (*stop)(engine_task *task, const ingle_error *error);
+    /* Frees what the task holds, and the task. */
+    void (*destroy)(engine_task *task);
+} engine_task_type;
+
+/* The start of a request or a sequence. */
+struct engine_task {
+    scheduler_job job;
+    const engine_task_type *type;
+    struct engine *engine;
+    pthread_cond_t changed; /* for the task's owner to wait on */
+    bool wants_hidden;      /* its outputs are hidden states, and never logits */
+    bool in_step;
+    bool cancelled;
+    bool abandoned; /* by its owner, while in a step */
+    bool retired;   /* it has left the scheduler for good */
+    int32_t first_output, output_count;
+};
+
+typedef struct engine {
+    engine_options options;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    pthread_t thread;
+    bool closing;
+    ingle_error failure; /* of the device; no step runs after one */
+    scheduler schedule;
+    ingle_stats totals;
+    step batch;
+    float *hidden; /* [limits.logits][hidden_size] */
+} engine;
+
+engine *engine_new(const engine_options *options, ingle_error *error);
+/* Every task must have been dropped. Waits for the step that is running. */
+void engine_free(engine *self);
+void engine_stats(engine *self, ingle_stats *stats);
+
+/* Sets up a zeroed task, which is paused. Call engine_drop once this has succeeded. */
+bool engine_add(engine *self, engine_task *task, const engine_task_type *type, uint64_t scope,
+                ingle_error *error);
+/* Has the engine's thread stop the task before the next step. */
+void engine_cancel(engine_task *task);
+/* Destroys the task: at once, or when the step that it is in ends. It hears of nothing more. */
+void engine_drop(engine_task *task);
+
+void engine_lock(engine_task *task);
+void engine_unlock(engine_task *task);
+
+/* These need the lock. */
+void engine_pause(engine_task *task);
+void engine_resume(engine_task *task);
+void engine_retire(engine_task *task);
+
+/* The error for an output whose token is -1. Returns false. */
+bool engine_error_not_finite(ingle_error *error);

@@ -1,0 +1,369 @@
+#include "engine/request.h"
+
+#include "base/memory.h"
+#include "base/system.h"
+#include "chat/reply.h"
+#include "engine/events.h"
+
+#include <time.h>
+
+struct ingle_request {
+    engine_task task;
+    const request_rules *rules;
+    ingle_request_options options; /* without the stops, which `reply` has copied */
+    ingle_token_value *logit_bias;
+    chat_reply *reply; /* NULL if there is no text to make */
+    pooling_state embedding;
+
+    int32_t answer_start;   /* in the chain */
+    int32_t dropped_tokens; /* by request_continue; counted so that no noise is drawn twice */
+    bool is_counted;        /* its prompt is in the engine's totals */
+    bool window_is_full;
+    double submitted_at;
+    ingle_usage usage;
+
+    event_queue events;
+    ingle_event finish; /* apart from the queue, so that finishing needs no memory */
+    ingle_error error;
+    bool finish_taken;
+};
+
+static ingle_request *request_of(engine_task *task) {
+    return (ingle_request *)task;
+}
+
+engine_task *request_task(ingle_request *request) {
+    return &request->task;
+}
+
+bool request_token_ends(const request_rules *rules, int32_t token) {
+    for (size_t i = 0; i < rules->end_tokens.count; i++)
+        if (rules->end_tokens.ids[i] == token)
+            return true;
+    return false;
+}
+
+/* ---- Making events, on the engine's thread --------------------------------------------------- */
+
+static double age_seconds(const ingle_request *request) {
+    return system_seconds() - request->submitted_at;
+}
+
+static void emit(ingle_request *request, ingle_event event) {
+    event.seconds = age_seconds(request);
+    events_add(&request->events, &event);
+}
+
+static void emit_text(void *request, ingle_event_kind kind, const char *text, size_t size) {
+    emit(request, (ingle_event){.kind = kind, .text = text, .text_size = size});
+}
+
+static void emit_token(ingle_request *request, ingle_event_kind kind, const step_output *output) {
+    emit(request, (ingle_event){.kind = kind,
+                                .token = output->token,
+                                .logprob = output->wants_logprob ? output->logprob : 0,
+                                .top = output->top,
+                                .top_count = output->top_count});
+}
+
+static void announce(ingle_request *request) {
+    pthread_cond_signal(&request->task.changed);
+    if (request->options.notify)
+        request->options.notify(request->options.user);
+}
+
+static ingle_finish fail_for_memory(ingle_request *request) {
+    (void)error_memory(&request->error);
+    return INGLE_FINISH_ERROR;
+}
+
+static ingle_finish fail_not_finite(ingle_request *request) {
+    engine_error_not_finite(&request->error);
+    return INGLE_FINISH_ERROR;
+}
+
+static ingle_finish finish_for(ingle_request *request, chat_reply_state state) {
+    if (state == CHAT_REPLY_NO_MEMORY || request->events.failed)
+        return fail_for_memory(request);
+    return state == CHAT_REPLY_STOPPED ? INGLE_FINISH_STOP : INGLE_FINISH_NONE;
+}
+
+static void finish(ingle_request *request, ingle_finish reason) {
+    if (reason != INGLE_FINISH_ERROR) {
+        bool holds_text = request->reply && reason != INGLE_FINISH_STOP;
+        ingle_finish late =
+            finish_for(request, holds_text ? chat_reply_finish(request->reply) : CHAT_REPLY_OPEN);
+        reason = late ? late : reason;
+    }
+    request->finish = (ingle_event){
+        .kind = INGLE_EVENT_FINISH,
+        .seconds = age_seconds(request),
+        .finish = reason,
+        .usage = request->usage,
+        .embedding = reason == INGLE_FINISH_LENGTH ? request->embedding.values : NULL,
+        .error = reason == INGLE_FINISH_ERROR ? &request->error : NULL,
+    };
+    engine_retire(&request->task);
+    announce(request);
+}
+
+/* ---- Rows and their results ------------------------------------------------------------------ */
+
+static bool ask(engine_task *task, int32_t position, step_output *output) {
+    const ingle_request *request = request_of(task);
+    const ingle_request_options *options = &request->options;
+    if (options->embed)
+        return true;
+    output->top_count = options->top_logprobs;
+    if (position + 1 < request->answer_start) {
+        output->token = task->job.chain.tokens[position + 1];
+        output->wants_logprob = true;
+        return true;
+    }
+    output->wants_logprob = options->logprobs || options->top_logprobs > 0;
+    output->sampling = &options->sampling;
+    output->answer_start = request->answer_start;
+    output->draw = (int32_t)(((int64_t)position + request->dropped_tokens) & INT32_MAX);
+    return options->max_tokens != 0;
+}
+
+static void count_token(ingle_request *request) {
+    ingle_usage *usage = &request->usage;
+    double seconds = age_seconds(request);
+    if (usage->generated_tokens++ == 0)
+        usage->first_token_seconds = seconds;
+    usage->decode_seconds = seconds - usage->first_token_seconds;
+    request->task.engine->totals.generated_tokens++;
+}
+
+static ingle_finish take_answer_token(ingle_request *request, const step_output *output) {
+    const ingle_request_options *options = &request->options;
+    scheduler_job *job = &request->task.job;
+    if (!chain_append(&job->chain, &output->token, 1))
+        return fail_for_memory(request);
+    job->is_answering = true;
+    count_token(request);
+    emit_token(request, INGLE_EVENT_TOKEN, output);
+    if (!options->ignore_eos && request_token_ends(request->rules, output->token))
+        return INGLE_FINISH_END;
+    if (request->reply) {
+        ingle_finish reason = finish_for(request, chat_reply_add(request->reply, output->token));
+        if (reason)
+            return reason;
+    }
+    if (request->usage.generated_tokens == options->max_tokens)
+        return INGLE_FINISH_LENGTH;
+    if (job->chain.count == request->task.engine->options.limits.context) {
+        if (!options->pause_when_full)
+            return INGLE_FINISH_LENGTH;
+        request->window_is_full = true;
+        emit(request, (ingle_event){.kind = INGLE_EVENT_WINDOW_FULL});
+    }
+    return INGLE_FINISH_NONE;
+}
+
+static ingle_finish take_output(ingle_request *request, const step_output *output) {
+    request->task.job.wanted_from++;
+    if (output->hidden) {
+        pooling_add(&request->embedding, output->hidden);
+        return INGLE_FINISH_NONE;
+    }
+    if (output->token < 0)
+        return fail_not_finite(request);
+    if (output->sampling)
+        return take_answer_token(request, output);
+    emit_token(request, INGLE_EVENT_PROMPT_TOKEN, output);
+    return INGLE_FINISH_NONE;
+}
+
+static ingle_finish finish_embedding(ingle_request *request) {
+    return pooling_finish(&request->embedding) ? INGLE_FINISH_LENGTH : fail_not_finite(request);
+}
+
+static void count_prompt(ingle_request *request) {
+    ingle_stats *totals = &request->task.engine->totals;
+    request->is_counted = true;
+    request->usage.cached_tokens = request->task.job.cached_tokens;
+    totals->prompt_tokens += (uint64_t)request->usage.prompt_tokens;
+    totals->cached_tokens += (uint64_t)request->usage.cached_tokens;
+}
+
+static void take(engine_task *task, const step_output *outputs, int32_t count) {
+    ingle_request *request = request_of(task);
+    const page_chain *chain = &task->job.chain;
+    if (!request->is_counted)
+        count_prompt(request);
+    int32_t unread = request->events.count;
+    ingle_finish reason = INGLE_FINISH_NONE;
+    for (int32_t i = 0; i < count && !reason; i++)
+        reason = take_output(request, &outputs[i]);
+    if (!reason && request->events.failed)
+        reason = fail_for_memory(request);
+    if (!reason && chain->computed == chain->count) /* it was only to read the prompt */
+        reason = task->wants_hidden ? finish_embedding(request) : INGLE_FINISH_LENGTH;
+    if (reason) {
+        finish(request, reason);
+        return;
+    }
+    if (request->window_is_full || request->events.count >= INGLE_MAX_UNREAD_EVENTS)
+        engine_pause(task);
+    if (request->events.count > unread)
+        announce(request);
+}
+
+static void stop(engine_task *task, const ingle_error *error) {
+    if (error)
+        request_of(task)->error = *error;
+    finish(request_of(task), error ? INGLE_FINISH_ERROR : INGLE_FINISH_CANCELLED);
+}
+
+static void destroy(engine_task *task) {
+    ingle_request *request = request_of(task);
+    events_free(&request->events);
+    chat_reply_free(request->reply);
+    free(request->logit_bias);
+    free(request->embedding.values);
+    free(request);
+}
+
+static const engine_task_type request_type = {ask, take, stop, destroy};
+
+/* ---- The owner's side ------------------------------------------------------------------------ */
+
+static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
+                         const ingle_request_options *options, ingle_error *error) {
+    request->logit_bias = mem_copy(options->sampling.logit_bias, options->sampling.logit_bias_count,
+                                   sizeof *request->logit_bias);
+    if (!request->logit_bias)
+        return error_memory(error);
+    request->options = *options;
+    request->options.sampling.logit_bias = request->logit_bias;
+    request->options.stop = NULL;
+    if (options->embed) {
+        int32_t size = request->task.engine->options.hidden_size;
+        request->embedding =
+            (pooling_state){request->rules->pooling, size, mem_array((size_t)size, sizeof(float))};
+        return request->embedding.values || error_memory(error);
+    }
+    if (!request->rules->vocabulary)
+        return true;
+    chat_reply_options reply = {.vocabulary = request->rules->vocabulary,
+                                .is_chat = prompt->is_chat,
+                                .in_reasoning = prompt->in_reasoning,
+                                .stops = options->stop,
+                                .stop_count = options->stop_count,
+                                .emit = emit_text,
+                                .user = request};
+    request->reply = chat_reply_new(&reply, error);
+    return request->reply != NULL;
+}
+
+static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
+    engine_task *task = &request->task;
+    pooling_mode pooling = request->options.embed ? request->rules->pooling.mode : POOLING_LAST;
+    /* Attention is causal, so the first token's state owes nothing to the rest. */
+    int32_t count = pooling == POOLING_FIRST ? 1 : (int32_t)prompt->count;
+    bool every_row = request->options.prompt_logprobs || pooling != POOLING_LAST;
+    request->answer_start = count;
+    task->wants_hidden = request->options.embed;
+    task->job.wanted_from = every_row ? 0 : count - 1;
+    if (!chain_append(&task->job.chain, prompt->tokens, count))
+        return error_memory(error);
+    engine_resume(task);
+    return true;
+}
+
+ingle_request *request_submit(engine *core, const request_rules *rules, const ingle_prompt *prompt,
+                              const ingle_request_options *options, ingle_error *error) {
+    ingle_request *request = mem_array(1, sizeof *request);
+    if (!request) {
+        (void)error_memory(error);
+        return NULL;
+    }
+    request->rules = rules;
+    request->submitted_at = system_seconds();
+    request->usage.prompt_tokens = (int32_t)prompt->count;
+    engine_task *task = &request->task;
+    if (!engine_add(core, task, &request_type, options->cache_scope, error)) {
+        free(request);
+        return NULL;
+    }
+    engine_lock(task);
+    bool ok = task->retired ? error_set(error, request->error.status, "%s", request->error.message)
+                            : copy_options(request, prompt, options, error) &&
+                                  enqueue(request, prompt, error);
+    engine_unlock(task);
+    if (ok)
+        return request;
+    engine_drop(task);
+    return NULL;
+}
+
+static void wait_for_event(ingle_request *request, int timeout_ms) {
+    engine_task *task = &request->task;
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    int64_t nanoseconds = deadline.tv_nsec + (int64_t)timeout_ms * 1000000;
+    deadline.tv_sec += (time_t)(nanoseconds / 1000000000);
+    deadline.tv_nsec = (long)(nanoseconds % 1000000000);
+    int status = 0;
+    while (status == 0 && request->events.count == 0 && !task->retired)
+        status = timeout_ms < 0
+                     ? pthread_cond_wait(&task->changed, &task->engine->lock)
+                     : pthread_cond_timedwait(&task->changed, &task->engine->lock, &deadline);
+}
+
+bool request_next(ingle_request *request, int timeout_ms, ingle_event *event) {
+    engine_task *task = &request->task;
+    engine_lock(task);
+    if (timeout_ms != 0)
+        wait_for_event(request, timeout_ms);
+    bool found = events_take(&request->events, event);
+    if (!task->retired) {
+        if (task->job.state == JOB_PAUSED && !request->window_is_full &&
+            request->events.count <= INGLE_MAX_UNREAD_EVENTS / 2)
+            engine_resume(task);
+    } else if (!found && !request->finish_taken) {
+        *event = request->finish;
+        found = request->finish_taken = true;
+    }
+    engine_unlock(task);
+    return found;
+}
+
+static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
+    scheduler_job *job = &request->task.job;
+    page_chain *old = &job->chain;
+    int32_t answer_count = old->count - request->answer_start;
+    int32_t context = request->task.engine->options.limits.context;
+    if (prompt->count >= (size_t)(context - answer_count))
+        return error_set(error, INGLE_ERROR_CONTEXT,
+                         "a prompt of %zu tokens and the %d of the answer so far leave no room in "
+                         "the context window of %d tokens",
+                         prompt->count, answer_count, context);
+    page_chain chain = {old->pool, old->page_size, old->scope};
+    if (!chain_append(&chain, prompt->tokens, (int32_t)prompt->count) ||
+        !chain_append(&chain, old->tokens + request->answer_start, answer_count)) {
+        chain_free(&chain);
+        return error_memory(error);
+    }
+    request->dropped_tokens += old->count - chain.count;
+    request->answer_start = (int32_t)prompt->count;
+    request->window_is_full = false;
+    chain_free(old);
+    job->chain = chain;
+    job->wanted_from = chain.count - 1;
+    engine_resume(&request->task);
+    return true;
+}
+
+bool request_continue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
+    engine_lock(&request->task);
+    bool ok = request->window_is_full ||
+              error_set(error, INGLE_ERROR_ARGUMENT,
+                        "a request can be continued only after INGLE_EVENT_WINDOW_FULL");
+    if (ok && !request->task.retired) /* otherwise its finish event says what became of it */
+        ok = replace_prompt(request, prompt, error);
+    engine_unlock(&request->task);
+    return ok;
+}

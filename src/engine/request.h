@@ -1,0 +1,23 @@
+/* A prompt, the answer that is generated for it, and the events that report it. The functions here
+ * are those of ingle.h, for arguments that have been checked. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/pooling.h"
+#include "tokenizer/tokenizer.h"
+
+/* What a checkpoint says about all its requests. */
+typedef struct request_rules {
+    tokenizer *vocabulary; /* or NULL: tokens without text */
+    token_list end_tokens;
+    pooling_rule pooling;
+} request_rules;
+
+bool request_token_ends(const request_rules *rules, int32_t token);
+
+/* `rules` must outlive the engine. The sampling has its seed. */
+ingle_request *request_submit(engine *core, const request_rules *rules, const ingle_prompt *prompt,
+                              const ingle_request_options *options, ingle_error *error);
+bool request_next(ingle_request *request, int timeout_ms, ingle_event *event);
+bool request_continue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error);
+engine_task *request_task(ingle_request *request);

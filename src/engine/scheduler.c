@@ -1,0 +1,268 @@
+/* No job starves. Pages are taken from the youngest running job, so the oldest always goes on; the
+ * oldest prompt has a share of every step; and the oldest waiting job is passed only a few times,
+ * after which the running ones drain until it fits. */
+#include "engine/scheduler.h"
+
+#include "base/memory.h"
+
+#include <assert.h>
+
+bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_pace pace) {
+    assert(limits->pages >= DIV_UP(limits->context, limits->page_size));
+    assert(limits->tokens >= limits->sequences && limits->logits >= limits->sequences);
+    *self = (scheduler){.limits = *limits, .pace = pace};
+    TAILQ_INIT(&self->jobs);
+    self->pool = pool_new(limits->pages, limits->page_size);
+    self->batch = mem_array((size_t)limits->sequences, sizeof(scheduler_job *));
+    return self->pool && self->batch;
+}
+
+void scheduler_free(scheduler *self) {
+    pool_free(self->pool);
+    free(self->batch);
+}
+
+void scheduler_add(scheduler *self, scheduler_job *job, uint64_t scope) {
+    job->chain = (page_chain){self->pool, self->limits.page_size, scope};
+    TAILQ_INSERT_TAIL(&self->jobs, job, link);
+}
+
+void scheduler_remove(scheduler *self, scheduler_job *job) {
+    TAILQ_REMOVE(&self->jobs, job, link);
+    chain_free(&job->chain);
+}
+
+void scheduler_pause(scheduler *self, scheduler_job *job) {
+    job->state = JOB_PAUSED;
+    if (job->is_answering)
+        self->short_steps = 2;
+}
+
+void scheduler_resume(scheduler *self, scheduler_job *job) {
+    assert(job->state == JOB_PAUSED);
+    job->state = JOB_WAITING;
+    TAILQ_REMOVE(&self->jobs, job, link);
+    TAILQ_INSERT_TAIL(&self->jobs, job, link);
+}
+
+int32_t scheduler_count(const scheduler *self, job_state state) {
+    int32_t count = 0;
+    const scheduler_job *job;
+    TAILQ_FOREACH(job, &self->jobs, link)
+    count += job->state == state;
+    return count;
+}
+
+static int32_t tokens_left(const scheduler_job *job) {
+    return job->chain.count - job->chain.computed;
+}
+
+static bool is_decoding(const scheduler_job *job) {
+    return job->is_answering && tokens_left(job) <= SCHEDULER_MAX_DECODE_ROWS;
+}
+
+/* ---- Who runs: each running job holds pages for all its tokens ------------------------------- */
+
+static void evict(scheduler *self, scheduler_job *job) {
+    chain_rewind(&job->chain, 0);
+    self->preemptions += job->has_work_to_lose;
+    job->has_work_to_lose = false;
+    if (job->state == JOB_RUNNING)
+        job->state = JOB_WAITING;
+}
+
+/* Evicts jobs that are not running, other than `needy`, until enough pages are available. */
+static bool reclaim(scheduler *self, const scheduler_job *needy, int32_t pages) {
+    scheduler_job *job;
+    TAILQ_FOREACH(job, &self->jobs, link) {
+        if (pool_available(self->pool) >= pages)
+            break;
+        if (job->state != JOB_RUNNING && job != needy)
+            evict(self, job);
+    }
+    return pool_available(self->pool) >= pages;
+}
+
+static scheduler_job *youngest_running(scheduler *self) {
+    scheduler_job *job = TAILQ_LAST(&self->jobs, scheduler_jobs);
+    while (job->state != JOB_RUNNING)
+        job = TAILQ_PREV(job, scheduler_jobs, link);
+    return job;
+}
+
+static void enter_batch(scheduler *self, scheduler_job *job) {
+    assert(tokens_left(job) > 0);
+    chain_take_pages(&job->chain);
+    job->rows = 0;
+    job->rank = tokens_left(job);
+    self->batch[self->batch_count++] = job;
+}
+
+static void keep_running(scheduler *self) {
+    scheduler_job *job;
+    TAILQ_FOREACH(job, &self->jobs, link) {
+        while (job->state == JOB_RUNNING && !reclaim(self, job, chain_missing_pages(&job->chain)))
+            evict(self, youngest_running(self));
+        if (job->state == JOB_RUNNING)
+            enter_batch(self, job);
+    }
+}
+
+/* Takes what the cache has of the job's tokens. Returns true if a running job is about to compute
+ * more of them, in which case that job is hurried along and this one should wait for it. */
+static bool reuse_or_follow(scheduler *self, scheduler_job *job) {
+    chain_reuse(&job->chain, job->wanted_from);
+    for (int32_t i = 0; i < self->batch_count; i++) {
+        scheduler_job *leader = self->batch[i];
+        if (chain_follows(&job->chain, &leader->chain, job->wanted_from)) {
+            leader->rank = MIN(leader->rank, tokens_left(job));
+            return true;
+        }
+    }
+    return false;
+}
+
+static void start(scheduler *self, scheduler_job *job) {
+    if (!job->has_started)
+        job->cached_tokens = job->chain.computed;
+    job->has_started = job->has_work_to_lose = true;
+    job->overtaken = 0;
+    job->state = JOB_RUNNING;
+    enter_batch(self, job);
+}
+
+static void admit_waiting(scheduler *self) {
+    scheduler_job *job, *blocked = NULL; /* the first that did not fit */
+    int32_t refusals = 0;
+    TAILQ_FOREACH(job, &self->jobs, link) {
+        if (self->batch_count == self->limits.sequences ||
+            (blocked && blocked->overtaken + refusals > SCHEDULER_MAX_OVERTAKES))
+            break;
+        if (job->state != JOB_WAITING || reuse_or_follow(self, job))
+            continue;
+        /* Leave a page for each running job to grow into, or this one would soon be evicted. */
+        int32_t missing = chain_missing_pages(&job->chain);
+        int32_t needed = missing ? missing + self->batch_count : 0;
+        if (blocked ? pool_available(self->pool) >= needed : reclaim(self, job, needed)) {
+            start(self, job);
+            if (blocked)
+                blocked->overtaken++;
+        } else {
+            blocked = blocked ? blocked : job;
+            refusals++;
+        }
+    }
+}
+
+/* ---- How many rows each gets ----------------------------------------------------------------- */
+
+typedef struct step_budget {
+    int32_t tokens;
+    int32_t outputs;
+    double work; /* binds prompts alone */
+} step_budget;
+
+static int32_t next_position(const scheduler_job *job) {
+    return job->chain.computed + job->rows;
+}
+
+static double work_of(const scheduler *self, const scheduler_job *job, int32_t rows) {
+    return rows * (1 + (next_position(job) + rows / 2.0) / self->pace.doubling_depth);
+}
+
+static int32_t rows_without_output(const scheduler_job *job) {
+    return MAX(0, job->wanted_from - next_position(job));
+}
+
+/* The most further rows that the budget's tokens and outputs allow. */
+static int32_t rows_within(const scheduler_job *job, step_budget budget) {
+    int32_t rows = MIN(tokens_left(job) - job->rows, budget.tokens);
+    return MIN(rows, rows_without_output(job) + budget.outputs);
+}
+
+/* The same within the budget's work too, though not below `least` on that account. */
+static int32_t rows_in_time(const scheduler *self, const scheduler_job *job, step_budget budget,
+                            int32_t least) {
+    int32_t rows = rows_within(job, budget);
+    while (rows > least && work_of(self, job, rows) > budget.work)
+        rows = (rows - 1) / SCHEDULER_MIN_CHUNK * SCHEDULER_MIN_CHUNK;
+    return rows;
+}
+
+static void grant(scheduler *self, scheduler_job *job, int32_t rows, step_budget *budget) {
+    double work = work_of(self, job, rows);
+    budget->tokens -= rows;
+    budget->outputs -= MAX(0, rows - rows_without_output(job));
+    budget->work -= work;
+    self->work += work;
+    *(is_decoding(job) ? &self->decode_rows : &self->prompt_rows) += rows;
+    job->rows += rows;
+}
+
+/* Sorts the batch: decoding jobs first, then prompts by rank; equals stay in order. */
+static void sort_batch(scheduler *self) {
+    for (int32_t i = 0; i < self->batch_count; i++) {
+        scheduler_job *job = self->batch[i];
+        if (is_decoding(job))
+            job->rank = 0;
+        int32_t at = i;
+        for (; at > 0 && self->batch[at - 1]->rank > job->rank; at--)
+            self->batch[at] = self->batch[at - 1];
+        self->batch[at] = job;
+    }
+}
+
+/* Short prompts go first, but a quarter of the budget is kept for the oldest. */
+static void grant_prompts(scheduler *self, int32_t first, step_budget *budget) {
+    scheduler_job *oldest = TAILQ_FIRST(&self->jobs);
+    while (oldest->state != JOB_RUNNING || is_decoding(oldest))
+        oldest = TAILQ_NEXT(oldest, link);
+    if (oldest != self->batch[first]) {
+        step_budget part = {DIV_UP(budget->tokens, 4), DIV_UP(budget->outputs, 4),
+                            budget->work / 4};
+        grant(self, oldest, rows_in_time(self, oldest, part, SCHEDULER_MIN_CHUNK), budget);
+    }
+    for (int32_t i = first; i < self->batch_count; i++) {
+        int32_t least = i == first ? SCHEDULER_MIN_CHUNK : 0;
+        grant(self, self->batch[i], rows_in_time(self, self->batch[i], *budget, least), budget);
+    }
+}
+
+static void grant_rows(scheduler *self) {
+    step_budget budget = {self->limits.tokens, self->limits.logits};
+    sort_batch(self);
+    int32_t decoders = 0;
+    while (decoders < self->batch_count && is_decoding(self->batch[decoders]))
+        grant(self, self->batch[decoders++], 1, &budget);
+    for (int32_t i = 0; i < decoders; i++)
+        grant(self, self->batch[i], rows_within(self->batch[i], budget), &budget);
+
+    bool shared = decoders > 0 || self->short_steps > 0;
+    self->short_steps -= self->short_steps > 0;
+    budget.work =
+        (shared ? SCHEDULER_SHARED_SECONDS : SCHEDULER_ALONE_SECONDS) / self->pace.seconds_per_work;
+    if (decoders < self->batch_count)
+        grant_prompts(self, decoders, &budget);
+}
+
+bool scheduler_plan(scheduler *self) {
+    self->batch_count = self->prompt_rows = self->decode_rows = 0;
+    self->work = 0;
+    keep_running(self);
+    admit_waiting(self);
+    if (self->batch_count == 0)
+        return false;
+    grant_rows(self);
+    int32_t kept = 0;
+    for (int32_t i = 0; i < self->batch_count; i++)
+        if (self->batch[i]->rows > 0)
+            self->batch[kept++] = self->batch[i];
+    self->batch_count = kept;
+    return true;
+}
+
+void scheduler_record(scheduler *self, double seconds) {
+    /* Fewer rows wait on memory, and say little about the speed of a prompt. */
+    if (self->prompt_rows >= SCHEDULER_MIN_CHUNK)
+        self->pace.seconds_per_work = (self->pace.seconds_per_work + seconds / self->work) / 2;
+}

@@ -1,0 +1,78 @@
+/* Chooses the rows of each step. It knows integers alone: no threads, no clock and no model. */
+#pragma once
+
+#include "cache/chain.h"
+#include "program/step.h"
+
+#include <sys/queue.h>
+
+/* How long the prompt rows of one step may take: while answers are streaming, and otherwise. */
+#define SCHEDULER_SHARED_SECONDS 0.2
+#define SCHEDULER_ALONE_SECONDS 1.5
+
+enum {
+    SCHEDULER_MIN_CHUNK = 16,      /* a prompt is not cut finer than this for the sake of time */
+    SCHEDULER_MAX_DECODE_ROWS = 8, /* a decoding job may have several, to check drafts */
+    SCHEDULER_MAX_OVERTAKES = 16,  /* later jobs that may pass one that waits for pages */
+};
+
+/* A job that is not running keeps its pages until another needs them. */
+typedef enum job_state { JOB_PAUSED, JOB_WAITING, JOB_RUNNING } job_state;
+
+/* Unless a job is paused, it must have tokens left to compute whenever a step is planned. */
+typedef struct scheduler_job {
+    /* The owner's to set. */
+    page_chain chain;
+    int32_t wanted_from; /* rows from this position on are never cached, and each has an output */
+    bool is_answering;   /* somebody is waiting for each token */
+
+    /* The scheduler's. */
+    job_state state;
+    int32_t rows;          /* in the planned step, from chain.computed on */
+    int32_t cached_tokens; /* that it found in the cache when it first ran */
+    bool has_started;
+    bool has_work_to_lose;
+    int32_t rank;      /* prompts go lowest first: the tokens that it, or a follower, has left */
+    int32_t overtaken; /* times, since it last ran */
+    TAILQ_ENTRY(scheduler_job) link;
+} scheduler_job;
+
+/* The time that rows take. Work is counted in rows at position 0. */
+typedef struct scheduler_pace {
+    double seconds_per_work; /* a guess at first, which measured steps correct */
+    double doubling_depth;   /* the position at which attention doubles a row's cost */
+} scheduler_pace;
+
+typedef struct scheduler {
+    step_limits limits; /* the pages hold a whole context; tokens and logits >= sequences */
+    scheduler_pace pace;
+    page_pool *pool;
+    TAILQ_HEAD(scheduler_jobs, scheduler_job) jobs; /* longest in line first */
+    uint64_t preemptions;
+    int32_t short_steps; /* to come, for the sake of an answer that has only just paused */
+
+    /* The planned step. */
+    scheduler_job **batch; /* [limits.sequences] */
+    int32_t batch_count;
+    int32_t prompt_rows, decode_rows;
+    double work;
+} scheduler;
+
+/* Fails only if memory runs out. Free it either way. */
+bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_pace pace);
+void scheduler_free(scheduler *self);
+
+/* Adds a zeroed job, which is paused and has no tokens. */
+void scheduler_add(scheduler *self, scheduler_job *job, uint64_t scope);
+/* Frees its tokens and releases its pages. */
+void scheduler_remove(scheduler *self, scheduler_job *job);
+void scheduler_pause(scheduler *self, scheduler_job *job);
+/* Puts a paused job at the end of the line. */
+void scheduler_resume(scheduler *self, scheduler_job *job);
+int32_t scheduler_count(const scheduler *self, job_state state);
+
+/* Plans a step, and returns false if every job is paused. Once the step has run, the owner of each
+ * job in the batch calls chain_advance for the rows that it keeps. */
+bool scheduler_plan(scheduler *self);
+/* Learns from the time that the planned step took. */
+void scheduler_record(scheduler *self, double seconds);
