@@ -67,6 +67,11 @@ if(program_sources)
   target_link_libraries(ingle PRIVATE ingle_static PkgConfig::EDIT)
 endif()
 
+# The example sees what any user does: the public header and the shared library.
+add_executable(example_chat examples/chat.c)
+target_include_directories(example_chat PRIVATE include)
+target_link_libraries(example_chat PRIVATE ingle_shared)
+
 if(INGLE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -115,7 +115,8 @@ typedef struct ingle_model_options {
     ingle_progress_fn *progress;
     /* Called on the engine's thread after each step. Be quick, and call nothing in ingle. */
     void (*on_step)(void *user, const ingle_step_report *report);
-    void *user; /* for both callbacks; must outlive the model */
+    void *user;                 /* for both callbacks; must outlive the model */
+    const char *kv_cache_dtype; /* "auto", which is 16-bit floats, or "int8" */
 } ingle_model_options;
 
 typedef struct ingle_model_info {
@@ -152,7 +153,8 @@ INGLE_API void ingle_model_free(ingle_model *model);
 /* Valid as long as the model is. */
 INGLE_API const ingle_model_info *ingle_model_describe(const ingle_model *model);
 
-/* Describes a checkpoint without reading its weights. */
+/* Describes a checkpoint without reading or downloading its weights. `context` is the window that
+ * loading it with these options would give, or 0 if memory would not hold it. */
 INGLE_API bool ingle_inspect(const char *name, const ingle_model_options *options,
                              ingle_model_info *info, ingle_error *error);
 
@@ -243,6 +245,7 @@ enum {
     INGLE_MAX_TOP_LOGPROBS = 20,
     INGLE_MAX_STOPS = 64,
     INGLE_MAX_STOP_BYTES = 1024,
+    INGLE_MAX_UNREAD_EVENTS = 4096, /* a request pauses at this many, until half have been taken */
 };
 
 typedef struct ingle_token_value {

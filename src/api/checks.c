@@ -1,0 +1,108 @@
+#include "api/checks.h"
+
+#include "base/error.h"
+#include "base/team.h"
+
+#include <math.h>
+#include <string.h>
+
+/* NaN is in no range. */
+static bool in_range(const char *name, double value, double min, double max, ingle_error *error) {
+    return (value >= min && value <= max) ||
+           error_set(error, INGLE_ERROR_ARGUMENT, "%s must be from %.10g to %.10g, not %.7g", name,
+                     min, max, value);
+}
+
+static bool check_page_size(int32_t size, ingle_error *error) {
+    return (size >= 0 && size <= MAX_PAGE_TOKENS && size % 16 == 0) ||
+           error_set(error, INGLE_ERROR_ARGUMENT,
+                     "page_size must be a multiple of 16 up to %d, not %d", MAX_PAGE_TOKENS, size);
+}
+
+static bool check_cache_type(const char *name, ingle_error *error) {
+    return !name || strcmp(name, "auto") == 0 || strcmp(name, "int8") == 0 ||
+           error_set(error, INGLE_ERROR_ARGUMENT,
+                     "kv_cache_dtype must be auto or int8, not \"%.64s\"", name);
+}
+
+bool check_model_options(const ingle_model_options *options, ingle_error *error) {
+    return in_range("threads", options->threads, 0, TEAM_MAX_THREADS, error) &&
+           in_range("max_model_len", options->max_model_len, 0, INT32_MAX, error) &&
+           in_range("max_num_seqs", options->max_num_seqs, 0, MAX_STEP_SEQUENCES, error) &&
+           in_range("max_num_batched_tokens", options->max_num_batched_tokens, 0, MAX_STEP_TOKENS,
+                    error) &&
+           in_range("memory_utilization", options->memory_utilization, 0, 1, error) &&
+           check_page_size(options->page_size, error) &&
+           check_cache_type(options->kv_cache_dtype, error);
+}
+
+static bool is_there(const char *name, const void *array, size_t count, ingle_error *error) {
+    return array || count == 0 ||
+           error_set(error, INGLE_ERROR_ARGUMENT, "%s is NULL, but its count is %zu", name, count);
+}
+
+bool check_tokens(const int32_t *tokens, size_t count, int32_t vocab_size, ingle_error *error) {
+    if (!is_there("tokens", tokens, count, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || tokens[i] >= vocab_size)
+            return error_set(error, INGLE_ERROR_ARGUMENT,
+                             "the token id %d, at index %zu, is not in the model's vocabulary, "
+                             "whose ids are 0 to %d",
+                             tokens[i], i, vocab_size - 1);
+    return true;
+}
+
+static bool check_biases(const ingle_sampling *sampling, int32_t vocab_size, ingle_error *error) {
+    const ingle_token_value *biases = sampling->logit_bias;
+    size_t count = sampling->logit_bias_count;
+    if (!is_there("logit_bias", biases, count, error) ||
+        !in_range("the length of logit_bias", (double)count, 0, vocab_size, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (!in_range("a token id in logit_bias", biases[i].token, 0, vocab_size - 1, error) ||
+            !in_range("a value in logit_bias", biases[i].value, -INFINITY, MAX_BIAS, error))
+            return false;
+    return true;
+}
+
+bool check_sampling(const ingle_sampling *sampling, int32_t vocab_size, ingle_error *error) {
+    return in_range("temperature", sampling->temperature, 0, MAX_TEMPERATURE, error) &&
+           in_range("top_k", sampling->top_k, 0, INT32_MAX, error) &&
+           in_range("top_p", sampling->top_p, 0, 1, error) &&
+           in_range("min_p", sampling->min_p, 0, 1, error) &&
+           (sampling->repetition_penalty == 1.0f / MAX_PENALTY ||
+            in_range("repetition_penalty", sampling->repetition_penalty, 1.0 / MAX_PENALTY,
+                     MAX_PENALTY, error)) &&
+           in_range("presence_penalty", sampling->presence_penalty, -MAX_PENALTY, MAX_PENALTY,
+                    error) &&
+           in_range("frequency_penalty", sampling->frequency_penalty, -MAX_PENALTY, MAX_PENALTY,
+                    error) &&
+           check_biases(sampling, vocab_size, error);
+}
+
+static bool check_stops(const char *const *stops, size_t count, ingle_error *error) {
+    if (!is_there("stop", stops, count, error))
+        return false;
+    if (count > INGLE_MAX_STOPS)
+        return error_set(error, INGLE_ERROR_LIMIT, "stop is limited to %d strings, not %zu",
+                         INGLE_MAX_STOPS, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!stops[i] || !*stops[i])
+            return error_set(error, INGLE_ERROR_ARGUMENT, "a stop string must not be empty");
+        if (strnlen(stops[i], INGLE_MAX_STOP_BYTES + 1) > INGLE_MAX_STOP_BYTES)
+            return error_set(error, INGLE_ERROR_LIMIT, "a stop string is limited to %d bytes",
+                             INGLE_MAX_STOP_BYTES);
+    }
+    return true;
+}
+
+bool check_request_options(const ingle_request_options *options, int32_t vocab_size,
+                           ingle_error *error) {
+    if (options->embed && options->prompt_logprobs)
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "embed and prompt_logprobs do not go together; submit two requests");
+    return check_sampling(&options->sampling, vocab_size, error) &&
+           in_range("top_logprobs", options->top_logprobs, 0, INGLE_MAX_TOP_LOGPROBS, error) &&
+           check_stops(options->stop, options->stop_count, error);
+}

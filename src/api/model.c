@@ -1,0 +1,204 @@
+/* Loading, describing and freeing a model. */
+#include "api/model.h"
+
+#include "api/checks.h"
+#include "api/sizing.h"
+#include "api/sources.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+/* A Jinja template may nest more deeply than the small default stacks of some systems allow. */
+enum { TEXT_STACK_BYTES = 8 << 20 };
+
+typedef struct loader {
+    const char *name;
+    ingle_model_options options;
+    model_sources sources;
+    ingle_model *made;
+    step_limits limits;
+    ingle_error text_fault; /* from the thread that loads the text */
+} loader;
+
+static bool begin(loader *load, const char *name, const ingle_model_options *options,
+                  bool needs_weights, ingle_error *error) {
+    *load =
+        (loader){name ? name : INGLE_DEFAULT_MODEL, options ? *options : (ingle_model_options){0}};
+    return check_model_options(&load->options, error) &&
+           ((load->made = mem_array(1, sizeof *load->made)) || error_memory(error)) &&
+           sources_find(load->name, &load->options, !needs_weights, &load->sources, error);
+}
+
+static bool open_network(loader *load, bool config_only, ingle_error *error) {
+    model_options options = {load->options.quantize_bits, config_only};
+    ingle_model *model = load->made;
+    model->network =
+        model_open(load->sources.folder ? load->sources.folder : load->name, &options, error);
+    if (model->network)
+        model->info = model->network->info;
+    return model->network != NULL;
+}
+
+static bool open_device(loader *load, ingle_error *error) {
+    const ingle_model_options *options = &load->options;
+    backend_options settings = {.threads = options->threads,
+                                .int8_cache = options->kv_cache_dtype &&
+                                              strcmp(options->kv_cache_dtype, "int8") == 0};
+    return (load->made->device = backend_open(options->device, &settings, error)) != NULL;
+}
+
+static bool choose_sizes(loader *load, ingle_error *error) {
+    ingle_model *model = load->made;
+    return sizing_choose(model->device, &model->network->code, &load->options, &model->info,
+                         &load->limits, error);
+}
+
+static void describe_format(ingle_model *model) {
+    model->info.has_chat_template = model->format != NULL;
+    model->info.can_think = model->format && chat_format_can_think(model->format);
+}
+
+/* ---- Loading --------------------------------------------------------------------------------- */
+
+static void *load_text(void *argument) {
+    loader *load = argument;
+    sources_load_text(&load->sources, &load->options, load->made, &load->text_fault);
+    return NULL;
+}
+
+static bool start_text_thread(loader *load, pthread_t *thread) {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0)
+        return false;
+    pthread_attr_setstacksize(&attributes, TEXT_STACK_BYTES);
+    bool started = pthread_create(thread, &attributes, load_text, load) == 0;
+    pthread_attr_destroy(&attributes);
+    return started;
+}
+
+static bool load_weights(loader *load, ingle_error *error) {
+    ingle_model *model = load->made;
+    return open_network(load, false, error) && open_device(load, error) &&
+           choose_sizes(load, error) &&
+           model->device->type->compile(model->device, &model->network->code, &load->limits, error);
+}
+
+/* A large vocabulary takes about as long to load as a small model's weights. */
+static bool load_side_by_side(loader *load, ingle_error *error) {
+    pthread_t thread;
+    bool threaded = start_text_thread(load, &thread);
+    bool ok = load_weights(load, error);
+    if (threaded)
+        pthread_join(thread, NULL);
+    else
+        load_text(load);
+    return ok && error_pass(&load->text_fault, error);
+}
+
+static bool start_engine(loader *load, ingle_error *error) {
+    ingle_model *model = load->made;
+    engine_options options = {.runner = {model->device->type->run, model->device},
+                              .limits = load->limits,
+                              .pace = sizing_pace(model->device, &model->info),
+                              .hidden_size = model->info.hidden_size,
+                              .vocab_size = model->info.vocab_size,
+                              .on_step = load->options.on_step,
+                              .user = load->options.user};
+    memcpy(model->info.device, model->device->description, sizeof model->info.device);
+    return (model->core = engine_new(&options, error)) != NULL;
+}
+
+/* A tokenizer serves even if its model is of a family that ingle does not run. */
+static bool load_text_alone(loader *load, ingle_error *error) {
+    ingle_model *model = load->made;
+    if (!sources_load_text(&load->sources, &load->options, model, error))
+        return false;
+    if (!open_network(load, true, NULL))
+        model->info.vocab_size = tokenizer_size(model->rules.vocabulary);
+    model_close(model->network);
+    model->network = NULL;
+    return true;
+}
+
+ingle_model *ingle_model_load(const char *name, const ingle_model_options *options,
+                              ingle_error *error) {
+    bool text_only = options && options->text_only;
+    loader load;
+    bool ok = begin(&load, name, options, !text_only, error) &&
+              (text_only ? load_text_alone(&load, error)
+                         : load_side_by_side(&load, error) && start_engine(&load, error));
+    sources_free(&load.sources);
+    if (!ok) {
+        ingle_model_free(load.made);
+        return NULL;
+    }
+    describe_format(load.made);
+    return load.made;
+}
+
+void ingle_model_free(ingle_model *model) {
+    if (!model)
+        return;
+    engine_free(model->core);
+    backend_close(model->device);
+    model_close(model->network);
+    chat_format_free(model->format);
+    tokenizer_free(model->rules.vocabulary);
+    free(model->rules.end_tokens.ids);
+    free(model);
+}
+
+/* ---- Describing ------------------------------------------------------------------------------ */
+
+/* The weights' headers know more than config.json does, but need not have been downloaded. */
+static bool open_for_inspection(loader *load, ingle_error *error) {
+    ingle_error fault = {0};
+    if (open_network(load, false, &fault))
+        return true;
+    return fault.status == INGLE_ERROR_NOT_FOUND ? open_network(load, true, error)
+                                                 : error_pass(&fault, error);
+}
+
+static bool size_for_inspection(loader *load, ingle_error *error) {
+    ingle_error fault = {0};
+    return choose_sizes(load, &fault) ||
+           (fault.status == INGLE_ERROR_MEMORY && load->made->info.memory_bytes) ||
+           error_pass(&fault, error);
+}
+
+bool ingle_inspect(const char *name, const ingle_model_options *options, ingle_model_info *info,
+                   ingle_error *error) {
+    loader load;
+    bool ok =
+        begin(&load, name, options, false, error) && open_for_inspection(&load, error) &&
+        open_device(&load, error) && size_for_inspection(&load, error) &&
+        sources_load_format(&load.sources, load.options.chat_template, &load.made->format, error);
+    if (ok) {
+        describe_format(load.made);
+        *info = load.made->info;
+        info->cache_bytes = 0;
+    }
+    sources_free(&load.sources);
+    ingle_model_free(load.made);
+    return ok;
+}
+
+const ingle_model_info *ingle_model_describe(const ingle_model *model) {
+    return &model->info;
+}
+
+void ingle_model_stats(ingle_model *model, ingle_stats *stats) {
+    if (model->core)
+        engine_stats(model->core, stats);
+    else
+        *stats = (ingle_stats){.healthy = true};
+}
+
+bool api_has_tokenizer(const ingle_model *model, ingle_error *error) {
+    return error_pass(&model->tokenizer_fault, error);
+}
+
+bool api_has_engine(const ingle_model *model, ingle_error *error) {
+    return model->core || error_set(error, INGLE_ERROR_ARGUMENT,
+                                    "the model was loaded with text_only, so it cannot run");
+}

@@ -1,0 +1,26 @@
+/* Inside an ingle_model. Once it is loaded, nothing here changes. */
+#pragma once
+
+#include "backend/backend.h"
+#include "chat/prompt.h"
+#include "engine/request.h"
+#include "models/model.h"
+
+struct ingle_model {
+    ingle_model_info info;
+    request_rules rules;
+    ingle_sampling sampling; /* the defaults */
+    chat_format *format;     /* or NULL */
+    /* Reported on use, since a model can do other things without a tokenizer or a pooling. */
+    ingle_error tokenizer_fault;
+    ingle_error pooling_fault;
+
+    /* NULL with text_only. */
+    model_network *network;
+    backend *device;
+    engine *core;
+};
+
+/* Each of these fails with an error that says what is lacking. */
+bool api_has_tokenizer(const ingle_model *model, ingle_error *error);
+bool api_has_engine(const ingle_model *model, ingle_error *error);

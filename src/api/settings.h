@@ -1,0 +1,16 @@
+/* What a checkpoint's smaller files say about generating and embedding. */
+#pragma once
+
+#include "engine/request.h"
+
+/* Adds the ids that config.json and generation_config.json give for the end of an answer. */
+bool settings_read_end_ids(const char *folder, token_list *ends, ingle_error *error);
+/* Adds the end tokens that the tokenizer's configuration spells. */
+bool settings_read_end_names(const char *folder, const tokenizer *vocabulary, token_list *ends,
+                             ingle_error *error);
+
+/* Overwrites the settings that generation_config.json has. */
+bool settings_read_sampling(const char *folder, ingle_sampling *sampling, ingle_error *error);
+
+/* Overwrites the rule if the checkpoint has sentence-transformers' modules.json. */
+bool settings_read_pooling(const char *folder, pooling_rule *rule, ingle_error *error);

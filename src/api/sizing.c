@@ -1,0 +1,132 @@
+#include "api/sizing.h"
+
+#include "base/buffer.h"
+#include "base/memory.h"
+
+#define DEFAULT_UTILIZATION 0.9
+
+enum {
+    DEFAULT_PAGE_TOKENS = 16,
+    LEAST_LOGITS = 64,    /* rows in a step, so that prompt log-probabilities come in batches */
+    LEAST_CONTEXT = 512,  /* unless a smaller window or cache was asked for */
+    USEFUL_WINDOWS = 256, /* by default, a cache holds no more windows than this or max_num_seqs */
+    MAX_PAGES = 1 << 24,
+};
+
+static step_limits wanted_limits(backend_advice advice, const ingle_model_options *options,
+                                 int32_t trained_context) {
+    int32_t sequences = options->max_num_seqs ? options->max_num_seqs : advice.sequences;
+    int32_t tokens = options->max_num_batched_tokens ? options->max_num_batched_tokens
+                                                     : MAX(advice.tokens, sequences);
+    return (step_limits){
+        .tokens = tokens,
+        .sequences = MIN(sequences, tokens),
+        .logits = MIN(MAX(MAX(sequences, advice.sequences), LEAST_LOGITS), tokens),
+        .context = options->max_model_len ? options->max_model_len : trained_context,
+        .page_size = options->page_size ? options->page_size : DEFAULT_PAGE_TOKENS,
+    };
+}
+
+static bool measure(backend *device, const program *code, const step_limits *limits,
+                    ingle_model_info *info, ingle_error *error) {
+    backend_needs needs;
+    if (!device->type->measure(device, code, limits, &needs, error))
+        return false;
+    info->scratch_bytes = needs.scratch_bytes;
+    info->cache_bytes_per_token = needs.cache_bytes_per_token;
+    info->memory_bytes = device->memory_bytes;
+    return true;
+}
+
+static double utilization(const ingle_model_options *options) {
+    return options->memory_utilization > 0 ? options->memory_utilization : DEFAULT_UTILIZATION;
+}
+
+static uint64_t allowed_bytes(const ingle_model_options *options, const ingle_model_info *info) {
+    return (uint64_t)(utilization(options) * (double)info->memory_bytes);
+}
+
+static uint64_t window_bytes(const ingle_model_info *info, int32_t tokens, int32_t page_size) {
+    return ROUND_UP((uint64_t)tokens, (uint64_t)page_size) * info->cache_bytes_per_token;
+}
+
+static bool refuse_model(const ingle_model_options *options, const ingle_model_info *info,
+                         int32_t tokens, uint64_t cache_bytes, ingle_error *error) {
+    uint64_t fixed = info->weight_bytes + info->scratch_bytes;
+    uint64_t allowed = allowed_bytes(options, info);
+    return error_set(
+        error, INGLE_ERROR_MEMORY,
+        "the model needs %s of memory (%s of weights, %s of scratch space and %s of cache for %d "
+        "tokens), but may use %s, which is %.3g%% of the device's %s; %s",
+        string_bytes(fixed + cache_bytes).text, string_bytes(info->weight_bytes).text,
+        string_bytes(info->scratch_bytes).text, string_bytes(cache_bytes).text, tokens,
+        string_bytes(allowed).text, 100 * utilization(options),
+        string_bytes(info->memory_bytes).text,
+        fixed < allowed ? "lower --max-model-len, or choose a smaller model"
+                        : "choose a smaller or quantized model, or try --quantize 4");
+}
+
+static bool refuse_cache(uint64_t given, int32_t tokens, uint64_t needed, ingle_error *error) {
+    return error_set(error, INGLE_ERROR_ARGUMENT,
+                     "a cache of %s cannot hold a window of %d tokens, which takes %s; raise "
+                     "--kv-cache-size, or lower --max-model-len",
+                     string_bytes(given).text, tokens, string_bytes(needed).text);
+}
+
+/* The fewest tokens that the cache must hold. */
+static int32_t least_tokens(const ingle_model_options *options, const step_limits *limits) {
+    if (options->max_model_len)
+        return limits->context;
+    return MIN(limits->context, options->kv_cache_bytes ? limits->page_size : LEAST_CONTEXT);
+}
+
+static bool choose_cache(const backend *device, const ingle_model_options *options,
+                         const ingle_model_info *info, const step_limits *limits, uint64_t *bytes,
+                         ingle_error *error) {
+    int32_t tokens = least_tokens(options, limits);
+    uint64_t least = window_bytes(info, tokens, limits->page_size);
+    uint64_t fixed = info->weight_bytes + info->scratch_bytes;
+    if (options->kv_cache_bytes && options->kv_cache_bytes < least)
+        return refuse_cache(options->kv_cache_bytes, tokens, least, error);
+    if (fixed + least > allowed_bytes(options, info))
+        return refuse_model(options, info, tokens, least, error);
+    uint64_t spare = allowed_bytes(options, info) - fixed;
+    if (options->kv_cache_bytes) {
+        *bytes = MIN(options->kv_cache_bytes, spare);
+        return true;
+    }
+    double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
+    double useful = (double)window_bytes(info, limits->context, limits->page_size) *
+                    MAX(limits->sequences, USEFUL_WINDOWS);
+    *bytes = MAX(least, (uint64_t)MIN(share * (double)spare, useful));
+    return true;
+}
+
+bool sizing_choose(backend *device, const program *code, const ingle_model_options *options,
+                   ingle_model_info *info, step_limits *limits, ingle_error *error) {
+    if (options->max_model_len > info->trained_context)
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "max_model_len is %d, but the model's own window is %d tokens; lower it, "
+                         "or leave it out",
+                         options->max_model_len, info->trained_context);
+    *limits = wanted_limits(device->advice, options, info->trained_context);
+    uint64_t bytes;
+    if (!measure(device, code, limits, info, error) ||
+        !choose_cache(device, options, info, limits, &bytes, error))
+        return false;
+    uint64_t page_bytes = window_bytes(info, 1, limits->page_size);
+    limits->pages = (int32_t)MIN(bytes / page_bytes, MAX_PAGES);
+    limits->context = (int32_t)MIN(limits->context, (int64_t)limits->pages * limits->page_size);
+    info->context = limits->context;
+    info->cache_bytes = (uint64_t)limits->pages * page_bytes;
+    return measure(device, code, limits, info, error);
+}
+
+scheduler_pace sizing_pace(const backend *device, const ingle_model_info *info) {
+    /* A prompt's rows skip the output head, and only look the embedding up. */
+    double table = (double)info->vocab_size * info->hidden_size;
+    double row_flops = 2 * MAX((double)info->parameters - table, 1);
+    /* Attention works on floats, at about half the rate of the matrices. */
+    double position_flops = 2 * 4.0 * info->layers * info->heads * info->head_size;
+    return (scheduler_pace){row_flops / device->advice.flops, row_flops / position_flops};
+}

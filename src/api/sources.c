@@ -1,0 +1,103 @@
+#include "api/sources.h"
+
+#include "api/settings.h"
+#include "base/file.h"
+#include "base/memory.h"
+#include "hub/hub.h"
+
+#include <string.h>
+
+static bool find_tokenizer(const char *name, hub_options hub, model_sources *sources,
+                           ingle_error *error) {
+    const char *folder = sources->folder;
+    if (name && !file_is_folder(name) && (file_exists(name) || string_ends_with(name, ".json")))
+        return (sources->tokenizer_file = mem_string(name)) || error_memory(error);
+    hub.text_only = true;
+    if (name && !(folder = sources->tokenizer_folder = hub_resolve(name, &hub, error)))
+        return false;
+    return !folder || (sources->tokenizer_file = file_join(folder, "tokenizer.json")) ||
+           error_memory(error);
+}
+
+bool sources_find(const char *name, const ingle_model_options *options, bool text_only,
+                  model_sources *sources, ingle_error *error) {
+    hub_options hub = {
+        .text_only = text_only, .progress = options->progress, .user = options->user};
+    return (model_is_shape(name) || (sources->folder = hub_resolve(name, &hub, error))) &&
+           find_tokenizer(options->tokenizer, hub, sources, error);
+}
+
+void sources_free(model_sources *sources) {
+    free(sources->folder);
+    free(sources->tokenizer_folder);
+    free(sources->tokenizer_file);
+}
+
+static bool folder_has(const char *folder, const char *name) {
+    char *path = folder ? file_join(folder, name) : NULL;
+    bool found = path && file_exists(path);
+    free(path);
+    return found;
+}
+
+/* Another tokenizer brings its own template and special tokens, where it has them. */
+bool sources_load_format(const model_sources *sources, const char *template_path,
+                         chat_format **format, ingle_error *error) {
+    *format = NULL;
+    const char *other = sources->tokenizer_folder;
+    if (other && (!template_path || folder_has(other, "tokenizer_config.json")) &&
+        !chat_format_load(other, template_path, format, error))
+        return false;
+    if (*format || (!sources->folder && !template_path))
+        return true;
+    return chat_format_load(sources->folder, template_path, format, error);
+}
+
+static void explain_no_tokenizer(const char *folder, ingle_error *fault) {
+    error_write(fault, INGLE_ERROR_NOT_FOUND,
+                "%s has no tokenizer.json%s; name one, or a model that has one, with --tokenizer",
+                folder ? folder : "a model of random weights",
+                folder_has(folder, "tokenizer.model") ? ", and ingle does not read tokenizer.model"
+                                                      : "");
+}
+
+static bool load_tokenizer(const model_sources *sources, const ingle_model_options *options,
+                           ingle_model *self, ingle_error *error) {
+    if (!options->tokenizer && !(sources->tokenizer_file && file_exists(sources->tokenizer_file))) {
+        explain_no_tokenizer(sources->folder, &self->tokenizer_fault);
+        return !options->text_only || api_has_tokenizer(self, error);
+    }
+    request_rules *rules = &self->rules;
+    if (!(rules->vocabulary = tokenizer_load(sources->tokenizer_file, error)))
+        return false;
+    if (self->format) {
+        size_t size;
+        const char *source = chat_format_source(self->format, &size);
+        tokenizer_find_markers(rules->vocabulary, source, size);
+    }
+    const char *folders[] = {sources->folder, sources->tokenizer_folder};
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        if (folders[i] &&
+            !settings_read_end_names(folders[i], rules->vocabulary, &rules->end_tokens, error))
+            return false;
+    return true;
+}
+
+static bool load_settings(const char *folder, ingle_model *self, ingle_error *error) {
+    self->sampling = (ingle_sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1};
+    self->rules.pooling = (pooling_rule){POOLING_LAST, .normalize = true};
+    if (!folder)
+        return true;
+    if (!settings_read_pooling(folder, &self->rules.pooling, &self->pooling_fault) &&
+        self->pooling_fault.status == INGLE_ERROR_MEMORY)
+        return error_memory(error);
+    return settings_read_sampling(folder, &self->sampling, error) &&
+           settings_read_end_ids(folder, &self->rules.end_tokens, error);
+}
+
+bool sources_load_text(const model_sources *sources, const ingle_model_options *options,
+                       ingle_model *self, ingle_error *error) {
+    return load_settings(sources->folder, self, error) &&
+           sources_load_format(sources, options->chat_template, &self->format, error) &&
+           load_tokenizer(sources, options, self, error);
+}

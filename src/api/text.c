@@ -1,0 +1,106 @@
+/* Text and conversations to tokens, and back. */
+#include "api/checks.h"
+#include "api/model.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+/* Leaves an array in `tokens` even for no tokens, or on failure nothing. */
+static bool encode(const ingle_model *model, const char *text, size_t size, const void *origins,
+                   bool add_special, token_list *tokens, ingle_error *error) {
+    if ((MEM_GROW(tokens->ids, tokens->capacity, 1) || error_memory(error)) &&
+        tokenizer_encode(model->rules.vocabulary, text, size, origins, add_special, tokens, error))
+        return true;
+    free(tokens->ids);
+    *tokens = (token_list){0};
+    return false;
+}
+
+int32_t *ingle_tokenize(const ingle_model *model, const char *text, size_t size, unsigned flags,
+                        size_t *count, ingle_error *error) {
+    token_list tokens = {0};
+    buffer origins = {0};
+    /* The tokenizer refuses a longer text before it looks at the origins. */
+    if (flags & INGLE_PLAIN_TEXT && size <= TOKENIZER_MAX_TEXT_BYTES &&
+        buffer_extend(&origins, size))
+        memset(origins.data, TEXT_USER, size);
+    if (origins.failed ? error_memory(error) : api_has_tokenizer(model, error))
+        encode(model, text, size, origins.data, flags & INGLE_ADD_SPECIAL, &tokens, error);
+    buffer_free(&origins);
+    *count = tokens.count;
+    return tokens.ids;
+}
+
+char *ingle_detokenize(const ingle_model *model, const int32_t *tokens, size_t count,
+                       unsigned flags, size_t *size, ingle_error *error) {
+    const tokenizer *vocabulary = model->rules.vocabulary;
+    if (!api_has_tokenizer(model, error) ||
+        !check_tokens(tokens, count, MAX(model->info.vocab_size, tokenizer_size(vocabulary)),
+                      error))
+        return NULL;
+    buffer text = {0};
+    tokenizer_stream stream = tokenizer_stream_start(vocabulary, flags & INGLE_SKIP_SPECIAL, true);
+    for (size_t i = 0; i < count; i++)
+        tokenizer_stream_add(&stream, tokens[i], &text);
+    tokenizer_stream_finish(&stream, &text);
+    if (size)
+        *size = text.size;
+    char *taken = buffer_take(&text);
+    if (!taken)
+        (void)error_memory(error);
+    return taken;
+}
+
+const char *ingle_token_bytes(const ingle_model *model, int32_t token, size_t *size) {
+    *size = 0;
+    return model->rules.vocabulary ? tokenizer_bytes(model->rules.vocabulary, token, size) : "";
+}
+
+bool ingle_token_ends(const ingle_model *model, int32_t token) {
+    return request_token_ends(&model->rules, token);
+}
+
+static bool has_template(const ingle_model *model, ingle_error *error) {
+    return model->format ||
+           error_set(error, INGLE_ERROR_TEMPLATE,
+                     "the model has no chat template, so it may be a base model; give it a raw "
+                     "prompt, or name a template with --chat-template");
+}
+
+/* As in transformers, the template alone decides on BOS. */
+static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_prompt *prompt,
+                        ingle_error *error) {
+    token_list tokens = {0};
+    if (!encode(model, buffer_string(&rendered->text), rendered->text.size, rendered->origins.data,
+                false, &tokens, error))
+        return false;
+    *prompt = (ingle_prompt){.tokens = tokens.ids,
+                             .count = tokens.count,
+                             .text_size = rendered->text.size,
+                             .is_chat = true,
+                             .in_reasoning = rendered->in_reasoning};
+    return (prompt->text = buffer_take(&rendered->text)) || error_memory(error);
+}
+
+ingle_prompt *ingle_apply_template(const ingle_model *model, const ingle_conversation *conversation,
+                                   ingle_error *error) {
+    chat_prompt rendered = {0};
+    ingle_prompt *prompt = mem_array(1, sizeof *prompt);
+    bool ok = (prompt || error_memory(error)) && api_has_tokenizer(model, error) &&
+              has_template(model, error) &&
+              chat_render(model->format, conversation, &rendered, error) &&
+              fill_prompt(model, &rendered, prompt, error);
+    chat_prompt_free(&rendered);
+    if (ok)
+        return prompt;
+    ingle_prompt_free(prompt);
+    return NULL;
+}
+
+void ingle_prompt_free(ingle_prompt *prompt) {
+    if (!prompt)
+        return;
+    free((void *)prompt->tokens);
+    free((void *)prompt->text);
+    free(prompt);
+}
