@@ -76,7 +76,9 @@ static bool read_locked(cursor *self, const int32_t *tokens, int32_t count, floa
         pthread_cond_wait(&task->changed, &task->engine->lock);
     if (self->logits)
         return error_pass(&task->engine->failure, error);
-    return self->is_finite || engine_error_not_finite(error);
+    if (!self->is_finite)
+        engine_error_not_finite(error);
+    return self->is_finite;
 }
 
 bool cursor_read(cursor *self, const int32_t *tokens, int32_t count, float *logits,

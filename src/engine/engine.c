@@ -68,7 +68,7 @@ static bool run_step(engine *self) {
     ingle_step_report report = {.sequences = schedule->batch_count,
                                 .prompt_tokens = schedule->prompt_rows,
                                 .decode_tokens = schedule->decode_rows,
-                                .waiting = scheduler_count(schedule, JOB_WAITING)};
+                                .waiting = schedule->counts[JOB_WAITING]};
     ingle_error error = {0};
     pthread_mutex_unlock(&self->lock);
     double start = system_seconds();
@@ -77,6 +77,7 @@ static bool run_step(engine *self) {
     if (ok && options->on_step)
         options->on_step(options->user, &report);
     pthread_mutex_lock(&self->lock);
+    self->now = start + report.seconds;
     if (!ok)
         return error_set(&self->failure, INGLE_ERROR_DEVICE,
                          "the engine has stopped, and the model must be loaded again: %s",
@@ -102,12 +103,18 @@ static void end_step(engine *self, bool succeeded) {
 /* Stops the tasks that were cancelled, or all of them once the device has failed. */
 static void stop_tasks(engine *self) {
     bool failed = self->failure.status != INGLE_OK;
-    for (scheduler_job *job = TAILQ_FIRST(&self->schedule.jobs), *next; job; job = next) {
-        next = TAILQ_NEXT(job, link);
-        engine_task *task = task_of(job);
-        if (failed || task->cancelled)
-            task->type->stop(task, failed ? &self->failure : NULL);
-    }
+    if (!failed && !self->has_cancellations)
+        return;
+    self->has_cancellations = false;
+    self->now = system_seconds();
+    for (int state = 0; state < JOB_STATE_COUNT; state++)
+        for (scheduler_job *job = TAILQ_FIRST(&self->schedule.jobs[state]), *next; job;
+             job = next) {
+            next = TAILQ_NEXT(job, link);
+            engine_task *task = task_of(job);
+            if (failed || task->cancelled)
+                task->type->stop(task, failed ? &self->failure : NULL);
+        }
 }
 
 static void *engine_main(void *argument) {
@@ -195,8 +202,8 @@ void engine_stats(engine *self, ingle_stats *stats) {
     pthread_mutex_lock(&self->lock);
     *stats = self->totals;
     stats->healthy = self->failure.status == INGLE_OK;
-    stats->running = scheduler_count(schedule, JOB_RUNNING);
-    stats->waiting = scheduler_count(schedule, JOB_WAITING);
+    stats->running = schedule->counts[JOB_RUNNING];
+    stats->waiting = schedule->counts[JOB_WAITING];
     stats->page_size = schedule->limits.page_size;
     stats->pages_total = schedule->limits.pages;
     stats->pages_used = stats->pages_total - pool_available(schedule->pool);
@@ -206,10 +213,10 @@ void engine_stats(engine *self, ingle_stats *stats) {
     pthread_mutex_unlock(&self->lock);
 }
 
-bool engine_error_not_finite(ingle_error *error) {
-    return error_set(error, INGLE_ERROR_FORMAT,
-                     "the model gave values that are NaN or infinite; its weights may be damaged, "
-                     "so try another copy of the checkpoint");
+void engine_error_not_finite(ingle_error *error) {
+    error_write(error, INGLE_ERROR_FORMAT,
+                "the model gave values that are NaN or infinite; its weights may be damaged, "
+                "so try another copy of the checkpoint");
 }
 
 /* ---- Tasks ----------------------------------------------------------------------------------- */
@@ -227,7 +234,7 @@ bool engine_add(engine *self, engine_task *task, const engine_task_type *type, u
 
 void engine_cancel(engine_task *task) {
     engine_lock(task);
-    task->cancelled = true;
+    task->cancelled = task->engine->has_cancellations = true;
     pthread_cond_signal(&task->engine->wake);
     engine_unlock(task);
 }

@@ -52,7 +52,9 @@ typedef struct engine {
     pthread_cond_t wake;
     pthread_t thread;
     bool closing;
-    ingle_error failure; /* of the device; no step runs after one */
+    bool has_cancellations; /* that the thread has yet to act on */
+    double now;             /* the clock, read once for all the events of a step */
+    ingle_error failure;    /* of the device; no step runs after one */
     scheduler schedule;
     ingle_stats totals;
     step batch;
@@ -80,5 +82,5 @@ void engine_pause(engine_task *task);
 void engine_resume(engine_task *task);
 void engine_retire(engine_task *task);
 
-/* The error for an output whose token is -1. Returns false. */
-bool engine_error_not_finite(ingle_error *error);
+/* The error for an output whose token is -1. */
+void engine_error_not_finite(ingle_error *error);

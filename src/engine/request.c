@@ -46,7 +46,7 @@ bool request_token_ends(const request_rules *rules, int32_t token) {
 /* ---- Making events, on the engine's thread --------------------------------------------------- */
 
 static double age_seconds(const ingle_request *request) {
-    return system_seconds() - request->submitted_at;
+    return request->task.engine->now - request->submitted_at;
 }
 
 static void emit(ingle_request *request, ingle_event event) {
@@ -231,7 +231,8 @@ static const engine_task_type request_type = {ask, take, stop, destroy};
 /* ---- The owner's side ------------------------------------------------------------------------ */
 
 static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
-                         const ingle_request_options *options, ingle_error *error) {
+                         const ingle_request_options *options, int32_t hidden_size,
+                         ingle_error *error) {
     request->logit_bias = mem_copy(options->sampling.logit_bias, options->sampling.logit_bias_count,
                                    sizeof *request->logit_bias);
     if (!request->logit_bias)
@@ -240,9 +241,8 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
     request->options.sampling.logit_bias = request->logit_bias;
     request->options.stop = NULL;
     if (options->embed) {
-        int32_t size = request->task.engine->options.hidden_size;
-        request->embedding =
-            (pooling_state){request->rules->pooling, size, mem_array((size_t)size, sizeof(float))};
+        request->embedding = (pooling_state){request->rules->pooling, hidden_size,
+                                             mem_array((size_t)hidden_size, sizeof(float))};
         return request->embedding.values || error_memory(error);
     }
     if (!request->rules->vocabulary)
@@ -260,6 +260,8 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
 
 static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
     engine_task *task = &request->task;
+    if (!error_pass(&task->engine->failure, error))
+        return false;
     pooling_mode pooling = request->options.embed ? request->rules->pooling.mode : POOLING_LAST;
     /* Attention is causal, so the first token's state owes nothing to the rest. */
     int32_t count = pooling == POOLING_FIRST ? 1 : (int32_t)prompt->count;
@@ -284,14 +286,13 @@ ingle_request *request_submit(engine *core, const request_rules *rules, const in
     request->submitted_at = system_seconds();
     request->usage.prompt_tokens = (int32_t)prompt->count;
     engine_task *task = &request->task;
-    if (!engine_add(core, task, &request_type, options->cache_scope, error)) {
-        free(request);
+    if (!copy_options(request, prompt, options, core->options.hidden_size, error) ||
+        !engine_add(core, task, &request_type, options->cache_scope, error)) {
+        destroy(task);
         return NULL;
     }
     engine_lock(task);
-    bool ok = task->retired ? error_set(error, request->error.status, "%s", request->error.message)
-                            : copy_options(request, prompt, options, error) &&
-                                  enqueue(request, prompt, error);
+    bool ok = enqueue(request, prompt, error);
     engine_unlock(task);
     if (ok)
         return request;

@@ -11,7 +11,9 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_pace p
     assert(limits->pages >= DIV_UP(limits->context, limits->page_size));
     assert(limits->tokens >= limits->sequences && limits->logits >= limits->sequences);
     *self = (scheduler){.limits = *limits, .pace = pace};
-    TAILQ_INIT(&self->jobs);
+    for (int state = 0; state < JOB_STATE_COUNT; state++)
+        TAILQ_INIT(&self->jobs[state]);
+    TAILQ_INIT(&self->holders);
     self->pool = pool_new(limits->pages, limits->page_size);
     self->batch = mem_array((size_t)limits->sequences, sizeof(scheduler_job *));
     return self->pool && self->batch;
@@ -22,35 +24,65 @@ void scheduler_free(scheduler *self) {
     free(self->batch);
 }
 
+/* ---- The lists ------------------------------------------------------------------------------- */
+
+/* A job is most often the newest in its list; one that was evicted is among the oldest. */
+static void enlist(scheduler *self, scheduler_job *job, job_state state) {
+    struct scheduler_jobs *list = &self->jobs[state];
+    job->state = state;
+    self->counts[state]++;
+    if (TAILQ_EMPTY(list) || TAILQ_LAST(list, scheduler_jobs)->ticket < job->ticket) {
+        TAILQ_INSERT_TAIL(list, job, link);
+        return;
+    }
+    scheduler_job *later = TAILQ_FIRST(list);
+    while (later->ticket < job->ticket)
+        later = TAILQ_NEXT(later, link);
+    TAILQ_INSERT_BEFORE(later, job, link);
+}
+
+static void delist(scheduler *self, scheduler_job *job) {
+    TAILQ_REMOVE(&self->jobs[job->state], job, link);
+    self->counts[job->state]--;
+}
+
+static void set_holding(scheduler *self, scheduler_job *job, bool is_holding) {
+    if (is_holding && !job->is_holding)
+        TAILQ_INSERT_TAIL(&self->holders, job, holder_link);
+    else if (!is_holding && job->is_holding)
+        TAILQ_REMOVE(&self->holders, job, holder_link);
+    job->is_holding = is_holding;
+}
+
+static void change_state(scheduler *self, scheduler_job *job, job_state state) {
+    delist(self, job);
+    enlist(self, job, state);
+    set_holding(self, job, state != JOB_RUNNING && job->chain.page_count > 0);
+}
+
 void scheduler_add(scheduler *self, scheduler_job *job, uint64_t scope) {
     job->chain = (page_chain){self->pool, self->limits.page_size, scope};
-    TAILQ_INSERT_TAIL(&self->jobs, job, link);
+    job->ticket = self->tickets++;
+    enlist(self, job, JOB_PAUSED);
 }
 
 void scheduler_remove(scheduler *self, scheduler_job *job) {
-    TAILQ_REMOVE(&self->jobs, job, link);
+    delist(self, job);
+    set_holding(self, job, false);
     chain_free(&job->chain);
 }
 
 void scheduler_pause(scheduler *self, scheduler_job *job) {
-    job->state = JOB_PAUSED;
+    job->ticket = self->tickets++;
+    change_state(self, job, JOB_PAUSED);
     if (job->is_answering)
         self->short_steps = 2;
 }
 
 void scheduler_resume(scheduler *self, scheduler_job *job) {
     assert(job->state == JOB_PAUSED);
-    job->state = JOB_WAITING;
-    TAILQ_REMOVE(&self->jobs, job, link);
-    TAILQ_INSERT_TAIL(&self->jobs, job, link);
-}
-
-int32_t scheduler_count(const scheduler *self, job_state state) {
-    int32_t count = 0;
-    const scheduler_job *job;
-    TAILQ_FOREACH(job, &self->jobs, link)
-    count += job->state == state;
-    return count;
+    job->ticket = self->tickets++;
+    change_state(self, job, JOB_WAITING);
 }
 
 static int32_t tokens_left(const scheduler_job *job) {
@@ -67,27 +99,20 @@ static void evict(scheduler *self, scheduler_job *job) {
     chain_rewind(&job->chain, 0);
     self->preemptions += job->has_work_to_lose;
     job->has_work_to_lose = false;
+    set_holding(self, job, false);
     if (job->state == JOB_RUNNING)
-        job->state = JOB_WAITING;
+        change_state(self, job, JOB_WAITING);
 }
 
 /* Evicts jobs that are not running, other than `needy`, until enough pages are available. */
 static bool reclaim(scheduler *self, const scheduler_job *needy, int32_t pages) {
-    scheduler_job *job;
-    TAILQ_FOREACH(job, &self->jobs, link) {
-        if (pool_available(self->pool) >= pages)
-            break;
-        if (job->state != JOB_RUNNING && job != needy)
+    scheduler_job *job = TAILQ_FIRST(&self->holders);
+    for (scheduler_job *next; job && pool_available(self->pool) < pages; job = next) {
+        next = TAILQ_NEXT(job, holder_link);
+        if (job != needy)
             evict(self, job);
     }
     return pool_available(self->pool) >= pages;
-}
-
-static scheduler_job *youngest_running(scheduler *self) {
-    scheduler_job *job = TAILQ_LAST(&self->jobs, scheduler_jobs);
-    while (job->state != JOB_RUNNING)
-        job = TAILQ_PREV(job, scheduler_jobs, link);
-    return job;
 }
 
 static void enter_batch(scheduler *self, scheduler_job *job) {
@@ -99,12 +124,15 @@ static void enter_batch(scheduler *self, scheduler_job *job) {
 }
 
 static void keep_running(scheduler *self) {
+    struct scheduler_jobs *running = &self->jobs[JOB_RUNNING];
     scheduler_job *job;
-    TAILQ_FOREACH(job, &self->jobs, link) {
-        while (job->state == JOB_RUNNING && !reclaim(self, job, chain_missing_pages(&job->chain)))
-            evict(self, youngest_running(self));
-        if (job->state == JOB_RUNNING)
-            enter_batch(self, job);
+    TAILQ_FOREACH(job, running, link) {
+        while (!reclaim(self, job, chain_missing_pages(&job->chain))) {
+            evict(self, TAILQ_LAST(running, scheduler_jobs));
+            if (job->state != JOB_RUNNING) /* it was the last */
+                return;
+        }
+        enter_batch(self, job);
     }
 }
 
@@ -112,6 +140,7 @@ static void keep_running(scheduler *self) {
  * more of them, in which case that job is hurried along and this one should wait for it. */
 static bool reuse_or_follow(scheduler *self, scheduler_job *job) {
     chain_reuse(&job->chain, job->wanted_from);
+    set_holding(self, job, job->chain.page_count > 0);
     for (int32_t i = 0; i < self->batch_count; i++) {
         scheduler_job *leader = self->batch[i];
         if (chain_follows(&job->chain, &leader->chain, job->wanted_from)) {
@@ -127,18 +156,19 @@ static void start(scheduler *self, scheduler_job *job) {
         job->cached_tokens = job->chain.computed;
     job->has_started = job->has_work_to_lose = true;
     job->overtaken = 0;
-    job->state = JOB_RUNNING;
+    change_state(self, job, JOB_RUNNING);
     enter_batch(self, job);
 }
 
 static void admit_waiting(scheduler *self) {
-    scheduler_job *job, *blocked = NULL; /* the first that did not fit */
+    scheduler_job *blocked = NULL; /* the first that did not fit */
     int32_t refusals = 0;
-    TAILQ_FOREACH(job, &self->jobs, link) {
+    for (scheduler_job *job = TAILQ_FIRST(&self->jobs[JOB_WAITING]), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
         if (self->batch_count == self->limits.sequences ||
             (blocked && blocked->overtaken + refusals > SCHEDULER_MAX_OVERTAKES))
             break;
-        if (job->state != JOB_WAITING || reuse_or_follow(self, job))
+        if (reuse_or_follow(self, job))
             continue;
         /* Leave a page for each running job to grow into, or this one would soon be evicted. */
         int32_t missing = chain_missing_pages(&job->chain);
@@ -214,8 +244,8 @@ static void sort_batch(scheduler *self) {
 
 /* Short prompts go first, but a quarter of the budget is kept for the oldest. */
 static void grant_prompts(scheduler *self, int32_t first, step_budget *budget) {
-    scheduler_job *oldest = TAILQ_FIRST(&self->jobs);
-    while (oldest->state != JOB_RUNNING || is_decoding(oldest))
+    scheduler_job *oldest = TAILQ_FIRST(&self->jobs[JOB_RUNNING]);
+    while (is_decoding(oldest))
         oldest = TAILQ_NEXT(oldest, link);
     if (oldest != self->batch[first]) {
         step_budget part = {DIV_UP(budget->tokens, 4), DIV_UP(budget->outputs, 4),
@@ -239,8 +269,9 @@ static void grant_rows(scheduler *self) {
 
     bool shared = decoders > 0 || self->short_steps > 0;
     self->short_steps -= self->short_steps > 0;
-    budget.work =
-        (shared ? SCHEDULER_SHARED_SECONDS : SCHEDULER_ALONE_SECONDS) / self->pace.seconds_per_work;
+    double seconds = shared ? SCHEDULER_SHARED_SECONDS : SCHEDULER_ALONE_SECONDS;
+    /* However slow the answers are, prompts may take as long again. */
+    budget.work = MAX(seconds / self->pace.seconds_per_work, self->work);
     if (decoders < self->batch_count)
         grant_prompts(self, decoders, &budget);
 }

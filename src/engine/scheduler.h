@@ -17,7 +17,7 @@ enum {
 };
 
 /* A job that is not running keeps its pages until another needs them. */
-typedef enum job_state { JOB_PAUSED, JOB_WAITING, JOB_RUNNING } job_state;
+typedef enum job_state { JOB_PAUSED, JOB_WAITING, JOB_RUNNING, JOB_STATE_COUNT } job_state;
 
 /* Unless a job is paused, it must have tokens left to compute whenever a step is planned. */
 typedef struct scheduler_job {
@@ -34,7 +34,9 @@ typedef struct scheduler_job {
     bool has_work_to_lose;
     int32_t rank;      /* prompts go lowest first: the tokens that it, or a follower, has left */
     int32_t overtaken; /* times, since it last ran */
-    TAILQ_ENTRY(scheduler_job) link;
+    uint64_t ticket;   /* lower for a job that has been in line longer */
+    bool is_holding;   /* it is among the holders */
+    TAILQ_ENTRY(scheduler_job) link, holder_link;
 } scheduler_job;
 
 /* The time that rows take. Work is counted in rows at position 0. */
@@ -47,7 +49,11 @@ typedef struct scheduler {
     step_limits limits; /* the pages hold a whole context; tokens and logits >= sequences */
     scheduler_pace pace;
     page_pool *pool;
-    TAILQ_HEAD(scheduler_jobs, scheduler_job) jobs; /* longest in line first */
+    /* A list for each state, by ticket, so that a long queue adds nothing to the cost of a step. */
+    TAILQ_HEAD(scheduler_jobs, scheduler_job) jobs[JOB_STATE_COUNT];
+    int32_t counts[JOB_STATE_COUNT];
+    struct scheduler_jobs holders; /* not running, but with pages; longest idle first */
+    uint64_t tickets;
     uint64_t preemptions;
     int32_t short_steps; /* to come, for the sake of an answer that has only just paused */
 
@@ -69,7 +75,6 @@ void scheduler_remove(scheduler *self, scheduler_job *job);
 void scheduler_pause(scheduler *self, scheduler_job *job);
 /* Puts a paused job at the end of the line. */
 void scheduler_resume(scheduler *self, scheduler_job *job);
-int32_t scheduler_count(const scheduler *self, job_state state);
 
 /* Plans a step, and returns false if every job is paused. Once the step has run, the owner of each
  * job in the batch calls chain_advance for the rows that it keeps. */

@@ -1,0 +1,384 @@
+/* The scheduler and the page pool, over a fake model and with no threads or clock. */
+#include "engine/scheduler.h"
+#include "fake_model.h"
+#include "unit.h"
+
+enum { MAX_CLIENTS = 48, MAX_TOKENS = 4096 };
+
+typedef struct client {
+    scheduler_job job;
+    bool is_active;
+    int32_t answer_left;
+    int32_t drafts; /* at the end of the chain */
+} client;
+
+typedef struct world {
+    scheduler schedule;
+    fake_cache cache;
+    client clients[MAX_CLIENTS];
+    uint64_t random;
+    bool drafting;
+    double row_seconds; /* what steps are said to take; 0 leaves the pace alone */
+    int64_t rows;
+} world;
+
+static const step_limits roomy = {
+    .tokens = 512, .sequences = 16, .logits = 16, .context = 4096, .page_size = 16, .pages = 1024};
+static const scheduler_pace fast = {1e-6, 1e9};
+
+static world *world_new(step_limits limits, scheduler_pace pace) {
+    world *self = mem_array(1, sizeof *self);
+    assert_true(scheduler_init(&self->schedule, &limits, pace));
+    self->cache = fake_cache_new(&limits);
+    return self;
+}
+
+static void leave(world *self, client *who) {
+    scheduler_remove(&self->schedule, &who->job);
+    who->is_active = false;
+}
+
+/* Every page comes back, and each can be taken exactly once. */
+static void world_free(world *self) {
+    for (client *who = self->clients; who < self->clients + MAX_CLIENTS; who++)
+        if (who->is_active)
+            leave(self, who);
+    int32_t pages = self->schedule.limits.pages;
+    assert_int_equal(pool_available(self->schedule.pool), pages);
+    bool *taken = mem_array((size_t)pages, sizeof *taken);
+    for (int32_t i = 0; i < pages; i++) {
+        int32_t page = pool_take(self->schedule.pool);
+        assert_false(taken[page]);
+        taken[page] = true;
+    }
+    assert_int_equal(pool_cached(self->schedule.pool), 0);
+    free(taken);
+    scheduler_free(&self->schedule);
+    free(self->cache.slots);
+    free(self);
+}
+
+typedef struct arrival {
+    int32_t prompt, answer, family, shared;
+    uint64_t scope;
+    bool every_row;
+} arrival;
+
+static client *arrive(world *self, int32_t index, arrival what) {
+    client *who = &self->clients[index];
+    assert_false(who->is_active);
+    *who = (client){.is_active = true, .answer_left = what.answer};
+    int32_t tokens[MAX_TOKENS];
+    fake_prompt(tokens, what.prompt, what.family, what.shared, &self->random);
+    scheduler_add(&self->schedule, &who->job, what.scope);
+    assert_true(chain_append(&who->job.chain, tokens, what.prompt));
+    who->job.wanted_from = what.every_row ? 0 : what.prompt - 1;
+    scheduler_resume(&self->schedule, &who->job);
+    return who;
+}
+
+/* Guesses at the next tokens, mostly rightly. */
+static void add_drafts(world *self, client *who) {
+    page_chain *chain = &who->job.chain;
+    who->drafts = random_below(&self->random, MIN(who->answer_left, SCHEDULER_MAX_DECODE_ROWS));
+    for (int32_t i = 0; i < who->drafts; i++) {
+        int32_t token = fake_token(fake_expected(chain->tokens, chain->count) +
+                                   (random_below(&self->random, 4) == 0));
+        assert_true(chain_append(chain, &token, 1));
+    }
+}
+
+/* Checks each wanted row, and keeps the rows up to the first draft that is wrong. */
+static void take_rows(world *self, client *who) {
+    scheduler_job *job = &who->job;
+    page_chain *chain = &job->chain;
+    assert_true(chain->computed <= job->wanted_from);
+    while (job->wanted_from < chain->computed + job->rows) {
+        int32_t known = ++job->wanted_from;
+        uint64_t state = fake_attend(&self->cache, chain->pages, known - 1);
+        assert_true(state == fake_expected(chain->tokens, known));
+        if (known < chain->count - who->drafts)
+            continue;
+        int32_t token = fake_token(state);
+        who->answer_left--;
+        if (known < chain->count && chain->tokens[known] == token) {
+            who->drafts--;
+            continue;
+        }
+        chain_advance(chain, known - chain->computed);
+        chain_truncate(chain, known);
+        assert_true(chain_append(chain, &token, 1));
+        job->is_answering = true;
+        who->drafts = 0;
+        if (who->answer_left == 0)
+            leave(self, who);
+        else if (self->drafting)
+            add_drafts(self, who);
+        return;
+    }
+    chain_advance(chain, job->rows);
+}
+
+static void check_plan(const scheduler *schedule) {
+    int32_t rows = 0, outputs = 0;
+    assert_in_range(schedule->batch_count, 1, schedule->limits.sequences);
+    assert_true(schedule->counts[JOB_RUNNING] <= schedule->limits.sequences);
+    for (int32_t i = 0; i < schedule->batch_count; i++) {
+        const scheduler_job *job = schedule->batch[i];
+        assert_int_equal(job->state, JOB_RUNNING);
+        assert_in_range(job->rows, 1, job->chain.count - job->chain.computed);
+        assert_int_equal(chain_missing_pages(&job->chain), 0);
+        rows += job->rows;
+        outputs += MAX(0, job->chain.computed + job->rows - job->wanted_from);
+    }
+    assert_int_equal(rows, schedule->prompt_rows + schedule->decode_rows);
+    assert_true(rows <= schedule->limits.tokens && outputs <= schedule->limits.logits);
+}
+
+static bool run_step(world *self) {
+    scheduler *schedule = &self->schedule;
+    if (!scheduler_plan(schedule)) {
+        assert_int_equal(schedule->counts[JOB_WAITING] + schedule->counts[JOB_RUNNING], 0);
+        return false;
+    }
+    check_plan(schedule);
+    for (int32_t i = 0; i < schedule->batch_count; i++) {
+        const page_chain *chain = &schedule->batch[i]->chain;
+        step_sequence rows = {0, schedule->batch[i]->rows, chain->computed, chain->pages};
+        fake_store(&self->cache, rows, chain->tokens + chain->computed);
+        self->rows += rows.row_count;
+    }
+    if (self->row_seconds > 0)
+        scheduler_record(schedule,
+                         self->row_seconds * (schedule->prompt_rows + schedule->decode_rows));
+    for (int32_t i = 0; i < schedule->batch_count; i++)
+        take_rows(self, (client *)schedule->batch[i]);
+    return true;
+}
+
+/* Returns the rows that it took. */
+static int64_t run_to_the_end(world *self) {
+    int64_t before = self->rows;
+    for (int32_t steps = 0; run_step(self); steps++)
+        assert_true(steps < 20000);
+    return self->rows - before;
+}
+
+/* ---- Anything may happen --------------------------------------------------------------------- */
+
+static step_limits random_limits(uint64_t *random) {
+    step_limits limits = {.sequences = 1 + random_below(random, 12),
+                          .context = 20 + random_below(random, 200),
+                          .page_size = 16 << random_below(random, 2)};
+    limits.logits = limits.sequences + random_below(random, 2) * random_below(random, 20);
+    limits.tokens = limits.logits + random_below(random, 2) * random_below(random, 100);
+    int32_t window = DIV_UP(limits.context, limits.page_size);
+    limits.pages = window + random_below(random, 2) * random_below(random, 4 * window);
+    return limits;
+}
+
+static void meddle(world *self) {
+    uint64_t *random = &self->random;
+    int32_t index = random_below(random, MAX_CLIENTS), context = self->schedule.limits.context;
+    client *who = &self->clients[index];
+    if (!who->is_active) {
+        arrival what = {.prompt = 1 + random_below(random, context - 1)};
+        what.answer = 1 + random_below(random, context - what.prompt);
+        what.family = random_below(random, 3);
+        what.shared = random_below(random, context);
+        what.scope = random_below(random, 8) == 0;
+        what.every_row = random_below(random, 8) == 0;
+        arrive(self, index, what);
+    } else if (random_below(random, 3) == 0) {
+        leave(self, who);
+    } else if (who->job.state == JOB_PAUSED) {
+        scheduler_resume(&self->schedule, &who->job);
+    } else if (who->job.state == JOB_RUNNING) {
+        scheduler_pause(&self->schedule, &who->job);
+    }
+}
+
+TEST(any_traffic_gets_the_right_rows_and_gives_every_page_back) {
+    uint64_t preemptions = 0, cached = 0;
+    for (uint64_t seed = 0; seed < 300; seed++) {
+        uint64_t random = seed;
+        world *self = world_new(random_limits(&random), (scheduler_pace){1e-3, 100});
+        self->random = random;
+        self->drafting = seed % 3 == 0;
+        self->row_seconds = seed % 2 ? 1e-4 : 1e-2;
+        for (int32_t turn = 0; turn < 300; turn++)
+            if (random_below(&self->random, 2))
+                meddle(self);
+            else
+                run_step(self);
+        run_to_the_end(self);
+        for (client *who = self->clients; who < self->clients + MAX_CLIENTS; who++) {
+            assert_true(!who->is_active || who->job.state == JOB_PAUSED);
+            cached += (uint64_t)who->job.cached_tokens;
+        }
+        preemptions += self->schedule.preemptions;
+        world_free(self);
+    }
+    assert_true(preemptions > 1000 && cached > 10000);
+}
+
+/* ---- The prefix cache ------------------------------------------------------------------------ */
+
+TEST(prompts_that_arrive_together_compute_their_prefix_once) {
+    world *self = world_new(roomy, fast);
+    for (int32_t i = 0; i < 40; i++)
+        arrive(self, i, (arrival){.prompt = 2010, .answer = 1, .shared = 2000});
+    assert_int_equal(run_to_the_end(self), 2000 + 40 * 10);
+    assert_int_equal(self->clients[39].job.cached_tokens, 2000);
+    world_free(self);
+}
+
+TEST(a_follower_takes_over_from_a_leader_that_leaves) {
+    world *self = world_new(roomy, fast);
+    arrival same = {.prompt = 2000, .answer = 1, .shared = 2000};
+    client *leader = arrive(self, 0, same);
+    arrive(self, 1, same);
+    run_step(self);
+    leave(self, leader);
+    assert_int_equal(run_to_the_end(self), 2000 - roomy.tokens);
+    world_free(self);
+}
+
+static int64_t rows_for(world *self, arrival what) {
+    arrive(self, 0, what);
+    return run_to_the_end(self);
+}
+
+TEST(the_cache_serves_only_its_own_scope_and_never_a_wanted_row) {
+    world *self = world_new(roomy, fast);
+    arrival what = {.prompt = 160, .answer = 1, .shared = 160};
+    assert_int_equal(rows_for(self, what), 160);
+    assert_int_equal(rows_for(self, what), 16);
+    what.scope = 1;
+    assert_int_equal(rows_for(self, what), 160);
+    what.every_row = true;
+    assert_int_equal(rows_for(self, what), 160);
+    assert_int_equal(pool_cached(self->schedule.pool), 20);
+    world_free(self);
+}
+
+TEST(the_prefix_unused_for_longest_goes_first_and_from_its_end) {
+    step_limits limits = roomy;
+    limits.context = 161;
+    limits.pages = 26;
+    world *self = world_new(limits, fast);
+    arrival what[3];
+    for (int32_t i = 0; i < 3; i++)
+        what[i] = (arrival){.prompt = 161, .answer = 1, .family = i, .shared = 161};
+    rows_for(self, what[0]);
+    rows_for(self, what[1]);
+    assert_int_equal(rows_for(self, what[0]), 1);
+    rows_for(self, what[2]);
+    assert_int_equal(rows_for(self, what[0]), 1);
+    assert_int_equal(rows_for(self, what[1]), 5 * 16 + 1);
+    world_free(self);
+}
+
+/* ---- Time and fairness ----------------------------------------------------------------------- */
+
+TEST(chunks_follow_the_measured_speed_and_shrink_beside_an_answer) {
+    step_limits limits = roomy;
+    limits.tokens = 2048;
+    world *self = world_new(limits, (scheduler_pace){0.1, 1e9});
+    self->row_seconds = 0.003;
+    for (int32_t i = 0; i < 2; i++)
+        arrive(self, i, (arrival){.prompt = 4000, .answer = 1});
+    run_step(self);
+    assert_true(self->schedule.prompt_rows <= 2 * SCHEDULER_MIN_CHUNK);
+    for (int32_t i = 0; i < 12; i++)
+        run_step(self);
+    assert_in_range(self->schedule.prompt_rows, 480, SCHEDULER_ALONE_SECONDS / 0.003);
+
+    client *talker = arrive(self, 2, (arrival){.prompt = 10, .answer = 21});
+    run_step(self);
+    for (int32_t left = 20; left > 0; left--) {
+        assert_int_equal(talker->answer_left, left);
+        run_step(self);
+        assert_in_range(self->schedule.prompt_rows, 48, SCHEDULER_SHARED_SECONDS / 0.003);
+    }
+    world_free(self);
+}
+
+TEST(chunks_shrink_as_attention_grows) {
+    world *self = world_new(roomy, (scheduler_pace){SCHEDULER_ALONE_SECONDS / 400, 1000});
+    client *reader = arrive(self, 0, (arrival){.prompt = 4000, .answer = 1});
+    run_step(self);
+    assert_int_equal(self->schedule.prompt_rows, 336);
+    while (reader->job.chain.computed < 3000)
+        run_step(self);
+    run_step(self);
+    assert_int_equal(self->schedule.prompt_rows, 96);
+    world_free(self);
+}
+
+/* Counts the steps to a client's end, while short requests keep every other place taken. */
+static int32_t steps_in_a_crowd(step_limits limits, arrival crowd, arrival large) {
+    world *self = world_new(limits, fast);
+    int32_t steps = -5;
+    for (; steps <= 0 || self->clients[0].is_active; steps++) {
+        assert_true(steps < 1000);
+        if (steps == 0)
+            arrive(self, 0, large);
+        for (int32_t i = 1; i < 12; i++)
+            if (!self->clients[i].is_active) {
+                arrival next = crowd;
+                next.answer += i % 3;
+                arrive(self, i, next);
+            }
+        run_step(self);
+    }
+    world_free(self);
+    return steps;
+}
+
+TEST(short_prompts_do_not_starve_a_long_one) {
+    int32_t steps = steps_in_a_crowd(roomy, (arrival){.prompt = 300, .answer = 1},
+                                     (arrival){.prompt = 4000, .answer = 1});
+    assert_in_range(steps, 4000 / roomy.tokens, 4 * 4000 / roomy.tokens + 10);
+}
+
+TEST(small_requests_do_not_starve_one_that_needs_the_whole_cache) {
+    step_limits limits = roomy;
+    limits.pages = limits.context / limits.page_size;
+    int32_t steps = steps_in_a_crowd(limits, (arrival){.prompt = 20, .answer = 5},
+                                     (arrival){.prompt = 4090, .answer = 1});
+    assert_in_range(steps, 4090 / roomy.tokens, 50);
+}
+
+TEST(a_paused_job_keeps_its_pages_until_they_are_needed) {
+    step_limits limits = roomy;
+    limits.context = 160;
+    limits.pages = 10;
+    world *self = world_new(limits, fast);
+    client *sleeper = arrive(self, 1, (arrival){.prompt = 70, .answer = 10});
+    run_step(self);
+    scheduler_pause(&self->schedule, &sleeper->job);
+    rows_for(self, (arrival){.prompt = 70, .answer = 5});
+    assert_int_equal(sleeper->job.chain.computed, 70);
+    rows_for(self, (arrival){.prompt = 150, .answer = 5});
+    assert_int_equal(self->schedule.preemptions, 1);
+    scheduler_resume(&self->schedule, &sleeper->job);
+    assert_int_equal(run_to_the_end(self), 79);
+    world_free(self);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_traffic_gets_the_right_rows_and_gives_every_page_back),
+        cmocka_unit_test(prompts_that_arrive_together_compute_their_prefix_once),
+        cmocka_unit_test(a_follower_takes_over_from_a_leader_that_leaves),
+        cmocka_unit_test(the_cache_serves_only_its_own_scope_and_never_a_wanted_row),
+        cmocka_unit_test(the_prefix_unused_for_longest_goes_first_and_from_its_end),
+        cmocka_unit_test(chunks_follow_the_measured_speed_and_shrink_beside_an_answer),
+        cmocka_unit_test(chunks_shrink_as_attention_grows),
+        cmocka_unit_test(short_prompts_do_not_starve_a_long_one),
+        cmocka_unit_test(small_requests_do_not_starve_one_that_needs_the_whole_cache),
+        cmocka_unit_test(a_paused_job_keeps_its_pages_until_they_are_needed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
