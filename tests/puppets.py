@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
+
 from support import cached
 
 CONTROLS = ["<|im_end|>", "<|im_start|>"]
@@ -49,7 +50,7 @@ def asked(question="", thinking=True):
 
 
 def encode(text):
-    """A puppet's token ids for a text. Lone surrogates stand for invalid bytes, as in file names."""
+    """A puppet's token ids for a text. Lone surrogates stand for invalid bytes."""
     ids = []
     for part in re.split(f"({'|'.join(map(re.escape, MARKERS))})", text):
         if part in MARKERS:
@@ -135,7 +136,7 @@ def make_tokenizer():
 
 
 def puppet(replies, template=CHATML, context=4096):
-    """The folder of a model that follows each cue with its reply. No template makes a base model."""
+    """The folder of a model that follows each cue with its reply; a base model if no template."""
 
     def write(folder):
         weights = make_weights(make_rules(replies))

@@ -1,0 +1,137 @@
+#include "cli/answer.h"
+
+#include "base/system.h"
+#include "cli/console.h"
+
+#include <string.h>
+
+enum { POLL_MS = 50 };
+static const double PATIENCE_SECONDS = 0.5;
+
+typedef struct answer {
+    const answer_setup *setup;
+    ingle_request *request;
+    buffer *text;
+    int32_t tokens;
+    bool thinking;
+    bool out_of_room;
+} answer;
+
+static void end_lines(void) {
+    console_end_line(CONSOLE_OUT);
+    console_end_line(CONSOLE_ERR);
+}
+
+/* Where thinking cannot be dimmed, two lines mark it out. */
+static void set_thinking(answer *self, bool thinking) {
+    if (thinking == self->thinking)
+        return;
+    self->thinking = thinking;
+    if (console_is_screen(CONSOLE_OUT))
+        console_end_line(CONSOLE_OUT);
+    if (!console_has_styles(CONSOLE_ERR))
+        console_note(STYLE_PLAIN, thinking ? "[thinking]" : "[end of thinking]");
+    console_end_line(CONSOLE_ERR);
+    if (!thinking)
+        console_print(CONSOLE_ERR, "\n");
+}
+
+static void show_text(answer *self, const char *text, size_t size) {
+    set_thinking(self, false);
+    console_relay(CONSOLE_OUT, STYLE_PLAIN, text, size);
+    for (size_t at = 0; self->text && at < size; at += strlen(text + at) + 1)
+        buffer_add_string(self->text, text + at);
+}
+
+static void show_figures(const ingle_usage *usage) {
+    buffer line = {0};
+    buffer_add_format(&line, "prompt %d tokens", usage->prompt_tokens);
+    if (usage->cached_tokens > 0)
+        buffer_add_format(&line, " (%d cached)", usage->cached_tokens);
+    if (usage->first_token_seconds > 0)
+        buffer_add_format(&line, ", %.0f/s",
+                          (usage->prompt_tokens - usage->cached_tokens) /
+                              usage->first_token_seconds);
+    buffer_add_format(&line, " | answer %d tokens", usage->generated_tokens);
+    if (usage->decode_seconds > 0)
+        buffer_add_format(&line, ", %.1f/s", (usage->generated_tokens - 1) / usage->decode_seconds);
+    console_note(STYLE_DIM, "%s | peak memory %s", buffer_string(&line),
+                 string_bytes(system_peak_rss_bytes()).text);
+    buffer_free(&line);
+}
+
+static void show_finish(const answer *self, const ingle_event *event) {
+    const answer_setup *setup = self->setup;
+    bool cut = event->finish == INGLE_FINISH_LENGTH || self->out_of_room;
+    if (cut && event->usage.generated_tokens == setup->options.max_tokens)
+        console_note(STYLE_NOTICE, "The answer was cut at --max-tokens %d.",
+                     setup->options.max_tokens);
+    else if (cut)
+        console_note(STYLE_NOTICE, "The answer was cut: the window of %d tokens is full.",
+                     ingle_model_describe(setup->model)->context);
+    if (!setup->quiet)
+        show_figures(&event->usage);
+}
+
+static void take_event(answer *self, const ingle_event *event) {
+    const answer_setup *setup = self->setup;
+    if (event->kind == INGLE_EVENT_TOKEN) {
+        self->tokens++;
+    } else if (event->kind == INGLE_EVENT_TEXT) {
+        show_text(self, event->text, event->text_size);
+    } else if (event->kind == INGLE_EVENT_REASONING) {
+        set_thinking(self, true);
+        console_relay(CONSOLE_ERR, STYLE_DIM, event->text, event->text_size);
+    } else if (event->kind == INGLE_EVENT_WINDOW_FULL && setup->make_room) {
+        self->out_of_room = !setup->make_room(setup->user, self->request, self->tokens);
+        if (self->out_of_room)
+            ingle_request_cancel(self->request);
+    }
+}
+
+/* Returns with the finish event, or with false as soon as nobody wants the rest. */
+static bool follow(answer *self, size_t prompt_tokens, ingle_event *event) {
+    double start = system_seconds();
+    while (!console_take_interrupt() && !console_is_broken()) {
+        if (!ingle_request_next(self->request, POLL_MS, event)) {
+            double waited = system_seconds() - start;
+            if (self->tokens == 0 && waited > PATIENCE_SECONDS)
+                console_status("Reading %zu tokens: %.0f s", prompt_tokens, waited);
+        } else if (event->kind == INGLE_EVENT_FINISH) {
+            return true;
+        } else {
+            take_event(self, event);
+        }
+    }
+    return false;
+}
+
+answer_end answer_prompt(const answer_setup *setup, const ingle_prompt *prompt, buffer *text,
+                         ingle_error *error) {
+    ingle_request_options options = setup->options;
+    options.pause_when_full = setup->make_room != NULL;
+    answer self = {setup, ingle_submit(setup->model, prompt, &options, error), text};
+    if (!self.request)
+        return ANSWER_FAILED;
+    ingle_event event;
+    answer_end end = follow(&self, prompt->count, &event) ? ANSWER_GIVEN : ANSWER_INTERRUPTED;
+    end_lines();
+    if (end == ANSWER_GIVEN && event.finish == INGLE_FINISH_ERROR) {
+        *error = *event.error;
+        end = ANSWER_FAILED;
+    } else if (end == ANSWER_GIVEN) {
+        show_finish(&self, &event);
+    }
+    ingle_request_free(self.request);
+    return end;
+}
+
+answer_end answer_raw(const answer_setup *setup, const char *opening, ingle_error *error) {
+    ingle_prompt prompt = {0};
+    int32_t *tokens = ingle_tokenize(setup->model, opening, strlen(opening), INGLE_ADD_SPECIAL,
+                                     &prompt.count, error);
+    prompt.tokens = tokens;
+    answer_end end = tokens ? answer_prompt(setup, &prompt, NULL, error) : ANSWER_FAILED;
+    ingle_free(tokens);
+    return end;
+}

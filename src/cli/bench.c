@@ -1,0 +1,156 @@
+#include "base/memory.h"
+#include "base/system.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/workload.h"
+
+enum { MAX_REPEAT = 100, MAX_TOKENS = 1 << 22 };
+
+/* The tokens a second of one phase. All are 0 if it is skipped. */
+typedef struct phase_results {
+    workload_timing timings[MAX_REPEAT];
+    double median, lowest, highest;
+} phase_results;
+
+typedef struct bench {
+    model_settings model;
+    workload_sizes sizes;
+    int32_t repeat;
+    bool as_json;
+    phase_results prefill, decode;
+} bench;
+
+static const flag bench_flags[] = {
+    {"prompt-tokens", "N", flag_integer, offsetof(bench, sizes.prompt_tokens),
+     "Tokens to prefill in each sequence; 0 skips it (default: 512)", 0, MAX_TOKENS, 'p'},
+    {"decode-tokens", "N", flag_integer, offsetof(bench, sizes.decode_tokens),
+     "Tokens to decode in each sequence; 0 skips it (default: 128)", 0, MAX_TOKENS, 'n'},
+    {"depth", "N", flag_integer, offsetof(bench, sizes.depth),
+     "Tokens in each sequence beforehand, untimed (default: 0)", 0, MAX_TOKENS, 'd'},
+    {"batch", "N", flag_integer, offsetof(bench, sizes.batch), "Sequences at once (default: 1)", 1,
+     1024, 'b'},
+    {"repeat", "N", flag_integer, offsetof(bench, repeat),
+     "Repetitions, of which the median is given (default: 3)", 1, MAX_REPEAT, 'r'},
+    {"json", NULL, flag_switch, offsetof(bench, as_json), "Print JSON, with every repetition"},
+    {0},
+};
+
+static double rate_of(workload_timing timing) {
+    return timing.tokens ? (double)timing.tokens / timing.seconds : 0;
+}
+
+static int compare_rates(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static void summarize(phase_results *phase, int32_t count) {
+    double rates[MAX_REPEAT] = {0};
+    for (int32_t i = 0; i < count; i++)
+        rates[i] = rate_of(phase->timings[i]);
+    qsort(rates, (size_t)count, sizeof *rates, compare_rates);
+    phase->median = (rates[(count - 1) / 2] + rates[count / 2]) / 2;
+    phase->lowest = rates[0];
+    phase->highest = rates[count - 1];
+}
+
+static bool measure(bench *self, workload *work, ingle_error *error) {
+    for (int32_t i = 0; i < self->repeat; i++) {
+        console_status("Measuring %d of %d", i + 1, self->repeat);
+        if (self->sizes.prompt_tokens && !workload_prefill(work, &self->prefill.timings[i], error))
+            return false;
+        if (self->sizes.decode_tokens && !workload_decode(work, &self->decode.timings[i], error))
+            return false;
+    }
+    summarize(&self->prefill, self->repeat);
+    summarize(&self->decode, self->repeat);
+    return true;
+}
+
+static void print_phase(const char *name, int32_t tokens, const phase_results *phase) {
+    if (tokens > 0)
+        console_print(CONSOLE_OUT, "%-13s%.1f tokens/s over %d tokens (%.1f to %.1f)\n", name,
+                      phase->median, tokens, phase->lowest, phase->highest);
+}
+
+static void print_table(const bench *self, const workload *work) {
+    const ingle_model_info *info = workload_model(work);
+    console_print(CONSOLE_OUT, "Model        %s\n", model_name(&self->model));
+    console_print(CONSOLE_OUT, "Weights      %s, %s, loaded in %.2f s\n",
+                  string_bytes(info->weight_bytes).text, info->format, workload_load_seconds(work));
+    console_print(CONSOLE_OUT, "Device       %s\n", info->device);
+    console_print(CONSOLE_OUT, "Settings     depth %d, batch %d, median of %d\n", self->sizes.depth,
+                  self->sizes.batch, self->repeat);
+    print_phase("Prefill", self->sizes.prompt_tokens, &self->prefill);
+    print_phase("Decode", self->sizes.decode_tokens, &self->decode);
+    console_print(CONSOLE_OUT, "Peak memory  %s\n", string_bytes(system_peak_rss_bytes()).text);
+}
+
+static bool put_repetitions(const bench *self, json_object *report) {
+    json_object *rows = json_object_new_array();
+    bool ok = json_put(report, "repetitions", rows);
+    for (int32_t i = 0; ok && i < self->repeat; i++) {
+        workload_timing prefill = self->prefill.timings[i], decode = self->decode.timings[i];
+        json_object *row = json_object_new_object();
+        ok = json_append(rows, row) && json_put_number(row, "prefill_tps", rate_of(prefill)) &&
+             json_put_integer(row, "prefill_tokens", prefill.tokens) &&
+             json_put_number(row, "prefill_seconds", prefill.seconds) &&
+             json_put_number(row, "decode_tps", rate_of(decode)) &&
+             json_put_integer(row, "decode_tokens", decode.tokens) &&
+             json_put_number(row, "decode_seconds", decode.seconds);
+    }
+    return ok;
+}
+
+static bool print_json(const bench *self, const workload *work, ingle_error *error) {
+    const ingle_model_info *info = workload_model(work);
+    json_object *report = json_object_new_object();
+    bool ok =
+        json_put_string(report, "model", model_name(&self->model)) &&
+        json_put_string(report, "device", info->device) &&
+        json_put_string(report, "format", info->format) &&
+        json_put_integer(report, "weight_bytes", (int64_t)info->weight_bytes) &&
+        json_put_integer(report, "cache_bytes_per_token", (int64_t)info->cache_bytes_per_token) &&
+        json_put_integer(report, "prompt_tokens", self->sizes.prompt_tokens) &&
+        json_put_integer(report, "decode_tokens", self->sizes.decode_tokens) &&
+        json_put_integer(report, "depth", self->sizes.depth) &&
+        json_put_integer(report, "batch", self->sizes.batch) &&
+        json_put_integer(report, "repeat", self->repeat) &&
+        json_put_number(report, "load_seconds", workload_load_seconds(work)) &&
+        json_put_number(report, "prefill_tps", self->prefill.median) &&
+        json_put_number(report, "decode_tps", self->decode.median) &&
+        json_put_integer(report, "peak_rss_bytes", (int64_t)system_peak_rss_bytes()) &&
+        put_repetitions(self, report);
+    ok = ok ? console_print_json(report, error) : error_memory(error);
+    json_object_put(report);
+    return ok;
+}
+
+int command_bench(int argc, char **argv) {
+    bench self = {.sizes = {.prompt_tokens = 512, .decode_tokens = 128, .batch = 1}, .repeat = 3};
+    command_line line = {
+        .usage = "[MODEL] [FLAGS]",
+        .about = "Times the engine on random tokens. Prefill and decode are measured apart, each "
+                 "from --depth, and summed over the batch. The models shape:qwen3-0.6b, "
+                 "shape:qwen3-4b, shape:qwen3-8b, shape:llama-3.2-1b and shape:llama-3.1-8b have "
+                 "random 4-bit weights and need no download.",
+        .groups = (flag_group[]){{"Flags", model_flags, &self.model},
+                                 {NULL, bench_flags, &self},
+                                 {"Loading", weight_flags, &self.model},
+                                 {"Engine", engine_flags, &self.model},
+                                 {0}},
+    };
+    if (!model_parse_command(&line, argc, argv, &self.model))
+        return line.exit_code;
+    if (self.sizes.prompt_tokens == 0 && self.sizes.decode_tokens == 0)
+        return flags_refuse(&line, "--prompt-tokens and --decode-tokens cannot both be 0");
+    ingle_error error;
+    workload *work = workload_new(&self.model, self.sizes, &error);
+    bool ok = work && measure(&self, work, &error);
+    if (ok && self.as_json)
+        ok = print_json(&self, work, &error);
+    else if (ok)
+        print_table(&self, work);
+    workload_free(work);
+    return ok ? EXIT_SUCCESS : console_fail(&error);
+}

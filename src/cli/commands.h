@@ -1,0 +1,10 @@
+/* The subcommands. Each has a file of its own and a row in main.c. It gets its own name in argv[0]
+ * and returns the exit code. */
+#pragma once
+
+int command_bench(int argc, char **argv);
+int command_inspect(int argc, char **argv);
+int command_list(int argc, char **argv);
+int command_pull(int argc, char **argv);
+int command_run(int argc, char **argv);
+int command_tokenize(int argc, char **argv);

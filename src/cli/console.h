@@ -1,0 +1,47 @@
+/* Standard output and standard error, Ctrl-C, and exit codes. For the main thread only.
+ *
+ * Models, checkpoints and servers choose much of what we print, so control characters are shown
+ * as ^[ and the like, never sent. The one exception is console_relay to a pipe or a file. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/json.h"
+
+#include <stdlib.h>
+
+enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
+
+typedef enum console_stream { CONSOLE_OUT, CONSOLE_ERR } console_stream;
+typedef enum console_style { STYLE_PLAIN, STYLE_DIM, STYLE_NOTICE, STYLE_ERROR } console_style;
+
+void console_open(void);
+/* Returns `code`, unless standard output could not be written. */
+int console_close(int code);
+
+/* Whether the stream is a terminal that can redraw a line; and one that may show styles too. */
+bool console_is_screen(console_stream stream);
+bool console_has_styles(console_stream stream);
+/* Whether standard output has stopped taking text: a closed pipe or a full disk. */
+bool console_is_broken(void);
+
+void console_print(console_stream stream, const char *format, ...) PRINTF_LIKE(2);
+/* A model's own words. */
+void console_relay(console_stream stream, console_style style, const char *text, size_t size);
+/* Adds a newline unless the stream is at the start of a line. */
+void console_end_line(console_stream stream);
+bool console_print_json(json_object *value, ingle_error *error);
+
+/* Whole lines on standard error. */
+void console_note(console_style style, const char *format, ...) PRINTF_LIKE(2);
+void console_error(const char *format, ...) PRINTF_LIKE(1);
+/* Prints the error and returns its exit code. */
+int console_fail(const ingle_error *error);
+
+/* Shows a passing line on a screen, cut to its width, until anything else is printed. */
+void console_status(const char *format, ...) PRINTF_LIKE(1);
+void console_clear_status(void);
+
+/* Ctrl-C ends the program at once with EXIT_INTERRUPTED, until this is called. */
+void console_catch_interrupts(void);
+/* Whether Ctrl-C has been caught since the last call. */
+bool console_take_interrupt(void);

@@ -1,0 +1,96 @@
+#include "base/memory.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/model_flags.h"
+
+enum { SHORT_CHAT_TOKENS = 4096 };
+
+static const flag inspect_flags[] = {
+    {"json", NULL, flag_switch, 0, "Print JSON"},
+    {0},
+};
+
+static uint64_t needed_bytes(const ingle_model_info *info, int32_t tokens) {
+    return info->weight_bytes + info->scratch_bytes +
+           info->cache_bytes_per_token * (uint64_t)tokens;
+}
+
+static void print_table(const char *name, const ingle_model_info *info) {
+    bool billions = info->parameters >= 1000000000;
+    int32_t short_chat = MIN(SHORT_CHAT_TOKENS, info->context);
+    console_print(CONSOLE_OUT, "Model          %s\n", name);
+    console_print(CONSOLE_OUT, "Family         %s\n", info->family);
+    console_print(CONSOLE_OUT, "Parameters     %.3g %s\n",
+                  (double)info->parameters / (billions ? 1e9 : 1e6),
+                  billions ? "billion" : "million");
+    console_print(CONSOLE_OUT, "Layers         %d, of width %d\n", info->layers, info->hidden_size);
+    console_print(CONSOLE_OUT, "Heads          %d, and %d for keys and values, of size %d\n",
+                  info->heads, info->kv_heads, info->head_size);
+    console_print(CONSOLE_OUT, "Vocabulary     %d tokens\n", info->vocab_size);
+    console_print(CONSOLE_OUT, "Window         %d tokens", info->context);
+    if (info->context != info->trained_context)
+        console_print(CONSOLE_OUT, " (the model declares %d)", info->trained_context);
+    console_print(CONSOLE_OUT, "\nChat template  %s%s\n", info->has_chat_template ? "yes" : "none",
+                  info->can_think ? ", with thinking" : "");
+    console_print(CONSOLE_OUT, "Weights        %s, %s\n", string_bytes(info->weight_bytes).text,
+                  info->format);
+    console_print(CONSOLE_OUT, "Cache          %s a token\n",
+                  string_bytes(info->cache_bytes_per_token).text);
+    console_print(CONSOLE_OUT, "Memory needed  %s for %d tokens",
+                  string_bytes(needed_bytes(info, short_chat)).text, short_chat);
+    if (short_chat < info->context)
+        console_print(CONSOLE_OUT, ", %s for the whole window",
+                      string_bytes(needed_bytes(info, info->context)).text);
+    console_print(CONSOLE_OUT, "\nMemory here    %s%s\n", string_bytes(info->memory_bytes).text,
+                  needed_bytes(info, 0) > info->memory_bytes ? ", which is too little" : "");
+}
+
+static bool print_json(const char *name, const ingle_model_info *info, ingle_error *error) {
+    json_object *report = json_object_new_object();
+    bool ok =
+        json_put_string(report, "model", name) && json_put_string(report, "family", info->family) &&
+        json_put_string(report, "format", info->format) &&
+        json_put_integer(report, "parameters", (int64_t)info->parameters) &&
+        json_put_integer(report, "layers", info->layers) &&
+        json_put_integer(report, "hidden_size", info->hidden_size) &&
+        json_put_integer(report, "heads", info->heads) &&
+        json_put_integer(report, "kv_heads", info->kv_heads) &&
+        json_put_integer(report, "head_size", info->head_size) &&
+        json_put_integer(report, "vocab_size", info->vocab_size) &&
+        json_put_integer(report, "trained_context", info->trained_context) &&
+        json_put_integer(report, "context", info->context) &&
+        json_put(report, "has_chat_template", json_object_new_boolean(info->has_chat_template)) &&
+        json_put(report, "can_think", json_object_new_boolean(info->can_think)) &&
+        json_put_integer(report, "weight_bytes", (int64_t)info->weight_bytes) &&
+        json_put_integer(report, "scratch_bytes", (int64_t)info->scratch_bytes) &&
+        json_put_integer(report, "cache_bytes_per_token", (int64_t)info->cache_bytes_per_token) &&
+        json_put_integer(report, "needed_bytes", (int64_t)needed_bytes(info, info->context)) &&
+        json_put_integer(report, "memory_bytes", (int64_t)info->memory_bytes);
+    ok = ok ? console_print_json(report, error) : error_memory(error);
+    json_object_put(report);
+    return ok;
+}
+
+int command_inspect(int argc, char **argv) {
+    model_settings model = {0};
+    bool as_json = false;
+    command_line line = {
+        .usage = "[MODEL] [FLAGS]",
+        .about = "Shows a model's family, its sizes and the memory that it needs, without loading "
+                 "its weights.",
+        .groups = (flag_group[]){{"Flags", model_flags, &model},
+                                 {NULL, weight_flags, &model},
+                                 {NULL, inspect_flags, &as_json},
+                                 {0}},
+    };
+    if (!model_parse_command(&line, argc, argv, &model))
+        return line.exit_code;
+    ingle_model_info info;
+    ingle_error error;
+    bool ok = model_inspect(&model, &info, &error);
+    if (ok && as_json)
+        ok = print_json(model_name(&model), &info, &error);
+    else if (ok)
+        print_table(model_name(&model), &info);
+    return ok ? EXIT_SUCCESS : console_fail(&error);
+}

@@ -1,0 +1,84 @@
+#include "cli/model_flags.h"
+
+#include "base/team.h"
+#include "cli/console.h"
+#include "cli/progress.h"
+
+#define OPTION(field) offsetof(model_settings, options.field)
+
+const flag model_flags[] = {
+    {"model", "MODEL", flag_name, offsetof(model_settings, name),
+     "A folder or a Hugging Face id (default: " INGLE_DEFAULT_MODEL ")", .letter = 'm'},
+    {0},
+};
+
+const flag weight_flags[] = {
+    {"quantize", "BITS", flag_integer, OPTION(quantize_bits),
+     "Quantize float weights while loading, usually to 4 or 8 bits", 2, 8},
+    {"device", "NAME", flag_name, OPTION(device), "auto (the default), cpu or reference"},
+    {"threads", "N", flag_integer, OPTION(threads), "Default: one for each core", 1,
+     TEAM_MAX_THREADS, 't'},
+    {"max-model-len", "N", flag_integer, OPTION(max_model_len),
+     "The window, in tokens of prompt and answer (default: the model's own, or what memory allows)",
+     2, 1 << 24},
+    {"kv-cache-dtype", "TYPE", flag_name, OPTION(kv_cache_dtype),
+     "auto (the default: 16-bit floats), or int8 for about half the size"},
+    {0},
+};
+
+const flag tokenizer_flags[] = {
+    {"tokenizer", "PATH", flag_name, OPTION(tokenizer),
+     "Another tokenizer.json, or a folder or Hugging Face id that has one"},
+    {0},
+};
+
+const flag template_flags[] = {
+    {"chat-template", "FILE", flag_name, OPTION(chat_template), "Another Jinja chat template"},
+    {0},
+};
+
+const flag engine_flags[] = {
+    {"max-num-seqs", "N", flag_integer, OPTION(max_num_seqs), "Requests that run at once", 1, 4096},
+    {"max-num-batched-tokens", "N", flag_integer, OPTION(max_num_batched_tokens),
+     "Tokens in one step of the engine", 1, 65536},
+    {"page-size", "N", flag_integer, OPTION(page_size), "Tokens in a cache page, a multiple of 16",
+     16, 4096},
+    {"kv-cache-size", "SIZE", flag_bytes, OPTION(kv_cache_bytes),
+     "The cache's upper size, such as 512MB or 2GiB", 1e3, 1e15},
+    {"memory-utilization", "X", flag_number, OPTION(memory_utilization),
+     "The share of memory that weights and cache may take", 0.01, 1},
+    {0},
+};
+
+bool model_parse_command(command_line *line, int argc, char **argv, model_settings *settings) {
+    line->max_words = 1;
+    if (!flags_parse(line, argc, argv))
+        return false;
+    if (line->word_count == 0)
+        return true;
+    if (settings->name) {
+        line->exit_code = flags_refuse(line, "name the model once, with --model or without it");
+        return false;
+    }
+    settings->name = line->words[0];
+    return true;
+}
+
+const char *model_name(const model_settings *settings) {
+    return settings->name ? settings->name : INGLE_DEFAULT_MODEL;
+}
+
+ingle_model *model_load(const model_settings *settings, ingle_error *error) {
+    ingle_model_options options = settings->options;
+    options.progress = progress_show;
+    console_status("Loading %s", model_name(settings));
+    ingle_model *model = ingle_model_load(settings->name, &options, error);
+    console_clear_status();
+    return model;
+}
+
+bool model_inspect(const model_settings *settings, ingle_model_info *info, ingle_error *error) {
+    ingle_model_options options = settings->options;
+    options.progress = progress_show;
+    return ingle_inspect(model_name(settings), &options, info, error);
+}

@@ -1,0 +1,72 @@
+#include "cli/progress.h"
+
+#include "base/memory.h"
+#include "base/system.h"
+#include "cli/console.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { BAR_COLUMNS = 16 };
+static const double SCREEN_SECONDS = 0.1, LOG_SECONDS = 10;
+
+static struct {
+    char file[256];
+    uint64_t start_bytes; /* left by an earlier attempt, so no part of the rate */
+    double start_seconds;
+    double shown_seconds;
+    bool finished;
+} download;
+
+static short_string time_left(double seconds) {
+    short_string result;
+    int whole = (int)MIN(seconds + 1, 1e6);
+    if (whole >= 3600)
+        snprintf(result.text, sizeof result.text, "%dh%02dm", whole / 3600, whole / 60 % 60);
+    else
+        snprintf(result.text, sizeof result.text, "%dm%02ds", whole / 60, whole % 60);
+    return result;
+}
+
+static void show_part(uint64_t done_bytes, uint64_t total_bytes, double seconds) {
+    double share = total_bytes ? (double)done_bytes / (double)total_bytes : 0;
+    double rate = seconds >= 1 ? (double)(done_bytes - download.start_bytes) / seconds : 0;
+    char figures[128];
+    int size = snprintf(figures, sizeof figures, "%s of %s", string_bytes(done_bytes).text,
+                        total_bytes ? string_bytes(total_bytes).text : "?");
+    if (rate > 0 && total_bytes)
+        snprintf(figures + size, sizeof figures - (size_t)size, ", %s/s, %s",
+                 string_bytes((uint64_t)rate).text,
+                 time_left((double)(total_bytes - done_bytes) / rate).text);
+    if (!console_is_screen(CONSOLE_ERR)) {
+        console_note(STYLE_PLAIN, "Downloading %s: %s", download.file, figures);
+        return;
+    }
+    char bar[BAR_COLUMNS + 1] = {0};
+    for (int column = 0; column < BAR_COLUMNS; column++)
+        bar[column] = column + 1 <= share * BAR_COLUMNS ? '#' : '-';
+    console_status("%.17s %3d%% %s %s", download.file, (int)(share * 100), bar, figures);
+}
+
+bool progress_show(void *user, const char *file, uint64_t done_bytes, uint64_t total_bytes) {
+    (void)user;
+    double now = system_seconds();
+    bool whole = total_bytes > 0 && done_bytes >= total_bytes;
+    bool fresh = strncmp(file, download.file, sizeof download.file - 1) != 0 ||
+                 done_bytes < download.start_bytes || (download.finished && !whole);
+    if (fresh) {
+        snprintf(download.file, sizeof download.file, "%s", file);
+        download.start_bytes = done_bytes;
+        download.start_seconds = now;
+        download.finished = false;
+    }
+    double interval = console_is_screen(CONSOLE_ERR) ? SCREEN_SECONDS : LOG_SECONDS;
+    if (whole && !download.finished) {
+        console_note(STYLE_DIM, "Downloaded %s (%s)", file, string_bytes(total_bytes).text);
+        download.finished = true;
+    } else if (!whole && (fresh || now - download.shown_seconds >= interval)) {
+        show_part(done_bytes, total_bytes, now - download.start_seconds);
+        download.shown_seconds = now;
+    }
+    return true;
+}
