@@ -40,9 +40,12 @@ list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server)/[^/]*$")
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
 
 # Only these files may use more than the base instruction set; one is chosen at run time.
+# They keep line numbers alone: tracking variables through their unrolled loops is slow.
 function(kernels_need name)
-  set_source_files_properties(src/backend/cpu/kernels/${name}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  set_source_files_properties(src/backend/cpu/kernels/${name}.c
+                              PROPERTIES COMPILE_OPTIONS "-g1;${ARGN}")
 endfunction()
+kernels_need(plain)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   kernels_need(avx2 ${avx2})

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
 #include <stdalign.h>
 
 enum {
@@ -180,6 +181,7 @@ void cpu_matmul_run(cpu *device, const cpu_op *product) {
         if (part == 0 || source->matmul.epilogue != MATMUL_SWIGLU)
             job.panels += product->matrices[part]->panel_count;
     }
+    assert(job.panels > 0);
     int32_t wanted_tasks = 8 * device->threads;
     size_t tile_bytes = token_bytes(source, 0) * (size_t)job.tiles.tokens;
     int32_t bands = DIV_UP(job.tiles.count, (int32_t)MAX(BAND_BYTES / tile_bytes, MIN_BAND_TILES));

@@ -227,19 +227,30 @@ INLINE void weigh(key_round *round, size_t row, const int rows, const bool int8)
     }
 }
 
+INLINE void multiply_rows(key_round *round, size_t row, const int rows, const bool weighing,
+                          const bool int8) {
+    if (weighing)
+        weigh(round, row, rows, int8);
+    else
+        score(round, row, rows, int8);
+}
+
 /* Runs one of the two products over the rows from `row` on, in the largest tiles that fit. */
-#define FOR_ROW_TILES(product, round, first_row, int8)                    \
-    for (int32_t at = first_row, left; (left = (round)->job->rows - at);) \
-        if (left >= QUERY_ROWS && left != 8)                              \
-            product(round, at, QUERY_ROWS, int8), at += QUERY_ROWS;       \
-        else if (left >= 4)                                               \
-            product(round, at, 4, int8), at += 4;                         \
-        else if (left == 3)                                               \
-            product(round, at, 3, int8), at += 3;                         \
-        else if (left == 2)                                               \
-            product(round, at, 2, int8), at += 2;                         \
-        else                                                              \
-            product(round, at, 1, int8), at += 1
+INLINE void multiply_tiles(key_round *round, int32_t row, const bool weighing, const bool int8) {
+    for (int32_t rows, left; (left = round->job->rows - row); row += rows) {
+        rows = left >= QUERY_ROWS && left != 8 ? QUERY_ROWS : MIN(left, 4);
+        if (QUERY_ROWS > 4 && rows == QUERY_ROWS)
+            multiply_rows(round, row, QUERY_ROWS, weighing, int8); /* NOLINT(*-branch-clone) */
+        else if (rows == 1)
+            multiply_rows(round, row, 1, weighing, int8);
+        else if (rows == 2)
+            multiply_rows(round, row, 2, weighing, int8);
+        else if (rows == 3)
+            multiply_rows(round, row, 3, weighing, int8);
+        else
+            multiply_rows(round, row, 4, weighing, int8);
+    }
+}
 
 INLINE void attend_as(const cpu_attention *job, const bool int8) {
     const size_t rows = (size_t)job->rows;
@@ -263,10 +274,10 @@ INLINE void attend_as(const cpu_attention *job, const bool int8) {
         round.fetched_bytes = 0;
         while (job->ends[first_row] <= round.position)
             first_row++;
-        FOR_ROW_TILES(score, &round, first_row, int8);
+        multiply_tiles(&round, first_row, false, int8);
         for (size_t row = (size_t)first_row; row < rows; row++)
             exponentiate(&round, row, int8);
-        FOR_ROW_TILES(weigh, &round, first_row, int8);
+        multiply_tiles(&round, first_row, true, int8);
     }
     for (size_t row = 0; row < rows; row++)
         partial_at(job->partials, job->shape, row)->sum = vf_sum(vf_load(round.sums + row * 16));

@@ -210,20 +210,21 @@ INLINE void multiply_floats(const cpu_product *job, vf *totals, const float_type
 }
 
 /* Defines a product for one format, with a copy of its loop for each size of tile. */
-#define DEFINE_PRODUCT(name, loop, format)                 \
-    static void name(const cpu_product *job, vf *totals) { \
-        if (job->tokens == TILE_TOKENS)                    \
-            loop(job, totals, format, TILE_TOKENS);        \
-        else if (job->tokens == 1)                         \
-            loop(job, totals, format, 1);                  \
-        else if (job->tokens == 2)                         \
-            loop(job, totals, format, 2);                  \
-        else if (job->tokens == 4 || TILE_TOKENS <= 8)     \
-            loop(job, totals, format, 4);                  \
-        else                                               \
-            loop(job, totals, format, 8);                  \
+#define DEFINE_PRODUCT(name, loop, format)                  \
+    static void name(const cpu_product *job, vf *totals) {  \
+        if (job->tokens == TILE_TOKENS)                     \
+            loop(job, totals, format, TILE_TOKENS);         \
+        else if (job->tokens == 1)                          \
+            loop(job, totals, format, 1);                   \
+        else if (TILE_TOKENS > 8 && job->tokens == 8)       \
+            loop(job, totals, format, MIN(8, TILE_TOKENS)); \
+        else if (TILE_TOKENS > 4 && job->tokens == 4)       \
+            loop(job, totals, format, 4);                   \
+        else                                                \
+            loop(job, totals, format, 2);                   \
     }
 
+/* NOLINTBEGIN(bugprone-branch-clone): some sizes coincide, for some instruction sets */
 DEFINE_PRODUCT(multiply_2, multiply_codes, 2)
 DEFINE_PRODUCT(multiply_3, multiply_codes, 3)
 DEFINE_PRODUCT(multiply_4, multiply_codes, 4)
@@ -233,6 +234,7 @@ DEFINE_PRODUCT(multiply_8, multiply_codes, 8)
 DEFINE_PRODUCT(multiply_f32, multiply_floats, FLOAT_F32)
 DEFINE_PRODUCT(multiply_f16, multiply_floats, FLOAT_F16)
 DEFINE_PRODUCT(multiply_bf16, multiply_floats, FLOAT_BF16)
+/* NOLINTEND(bugprone-branch-clone) */
 
 static void multiply(const cpu_product *job, float *results) {
     typedef void product_fn(const cpu_product *job, vf *totals);

@@ -12,11 +12,21 @@
 /* The primitives have the same parameters everywhere, and not every one needs them all. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+
+/* UNROLLED is for loops over registers, whose bounds are constants once their function is inlined.
+ * With a sanitizer's checks in every copy, that would take minutes to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || \
+    __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define INLINE static inline
+#define UNROLLED
+#elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-/* For loops over registers, whose bounds are constants once their function is inlined. */
-#if defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
