@@ -89,6 +89,16 @@ INGLE_API bool ingle_list(void (*visit)(void *user, const ingle_cached_model *mo
 
 typedef struct ingle_model ingle_model;
 
+enum { INGLE_MAX_OP_KINDS = 32 };
+
+/* All of a step's ops of one kind. Ops that a device fuses give their time to one of them. */
+typedef struct ingle_op_profile {
+    const char *kind;  /* such as "ATTEND"; static */
+    double seconds;    /* 0 if the device does not time its ops */
+    double bytes;      /* of weights, logits and cache, each counted once */
+    double operations; /* in products, where a multiply and an add count as two */
+} ingle_op_profile;
+
 /* What one step of the engine did. */
 typedef struct ingle_step_report {
     int32_t sequences;
@@ -96,6 +106,9 @@ typedef struct ingle_step_report {
     int32_t decode_tokens;
     int32_t waiting; /* requests still queued */
     double seconds;
+    /* With ingle_model_options.profile: the same kinds, in the same order, in every step. */
+    const ingle_op_profile *ops;
+    int32_t op_count;
 } ingle_step_report;
 
 /* Zero or NULL chooses the default of each field. */
@@ -117,6 +130,7 @@ typedef struct ingle_model_options {
     void (*on_step)(void *user, const ingle_step_report *report);
     void *user;                 /* for both callbacks; must outlive the model */
     const char *kv_cache_dtype; /* "auto", which is 16-bit floats, or "int8" */
+    bool profile;               /* time each op for on_step, which may slow a GPU down */
 } ingle_model_options;
 
 typedef struct ingle_model_info {

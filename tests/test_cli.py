@@ -365,6 +365,26 @@ def test_bench_times_exactly_the_work_that_was_asked_for(model, depth, batch):
     assert report["peak_rss_bytes"] > report["weight_bytes"] > 0
 
 
+def test_bench_profiles_each_kind_of_op(model):
+    info = json.loads(output(INGLE, "inspect", model, "--json"))
+    report = bench(model, "-p", 20, "-n", 3, "-d", 32, "-r", 2, "--profile")
+    # The positions that each timed token sees, its own among them.
+    for phase, seen in [("prefill", range(33, 53)), ("decode", range(34, 37))]:
+        kinds = {row["kind"]: row for row in report[f"{phase}_profile"]}
+        width = info["layers"] * info["heads"] * info["head_size"]
+        assert kinds["ATTEND"]["operations"] == 2 * 4 * width * sum(seen)
+        steps = 2 * (1 if phase == "prefill" else 3)
+        head = 2 * info["vocab_size"] * info["hidden_size"]
+        assert kinds["MATMUL_HEAD"]["operations"] == steps * head
+        elapsed = sum(row[f"{phase}_seconds"] for row in report["repetitions"])
+        assert 0 < sum(row["seconds"] for row in kinds.values()) <= elapsed
+    read = 2 * sum(seen) * report["cache_bytes_per_token"]
+    assert kinds["ATTEND"]["bytes"] == pytest.approx(read, abs=1)
+    assert re.search(
+        r"\nATTEND +[\d.]+ +[\d.]+%", output(INGLE, "bench", model, "--profile", "-n", 0, "-p", 8)
+    )
+
+
 def test_bench_skips_a_phase(model):
     assert bench(model, "-p", 0, "-n", 1, "-r", 1)["prefill_tps"] == 0
     table = output(INGLE, "bench", model, "-p", 1, "-n", 0)

@@ -2,6 +2,7 @@
 #include "api/model.h"
 
 #include "api/checks.h"
+#include "api/profiler.h"
 #include "api/sizing.h"
 #include "api/sources.h"
 #include "base/memory.h"
@@ -105,6 +106,10 @@ static bool start_engine(loader *load, ingle_error *error) {
                               .on_step = load->options.on_step,
                               .user = load->options.user};
     memcpy(model->info.device, model->device->description, sizeof model->info.device);
+    if (load->options.profile &&
+        !(model->profile = profiler_attach(&options, &model->network->code,
+                                           model->info.cache_bytes_per_token, error)))
+        return false;
     return (model->core = engine_new(&options, error)) != NULL;
 }
 
@@ -140,6 +145,7 @@ void ingle_model_free(ingle_model *model) {
     if (!model)
         return;
     engine_free(model->core);
+    free(model->profile);
     backend_close(model->device);
     model_close(model->network);
     chat_format_free(model->format);

@@ -19,6 +19,7 @@ struct ingle_model {
     model_network *network;
     backend *device;
     engine *core;
+    struct profiler *profile; /* or NULL */
 };
 
 /* Each of these fails with an error that says what is lacking. */

@@ -10,6 +10,7 @@ enum { MAX_REPEAT = 100, MAX_TOKENS = 1 << 22 };
 typedef struct phase_results {
     workload_timing timings[MAX_REPEAT];
     double median, lowest, highest;
+    profile ops;
 } phase_results;
 
 typedef struct bench {
@@ -31,6 +32,8 @@ static const flag bench_flags[] = {
      1024, 'b'},
     {"repeat", "N", flag_integer, offsetof(bench, repeat),
      "Repetitions, of which the median is given (default: 3)", 1, MAX_REPEAT, 'r'},
+    {"profile", NULL, flag_switch, offsetof(bench, model.options.profile),
+     "Give the time, GB/s and operations a second of each kind of op"},
     {"json", NULL, flag_switch, offsetof(bench, as_json), "Print JSON, with every repetition"},
     {0},
 };
@@ -57,9 +60,11 @@ static void summarize(phase_results *phase, int32_t count) {
 static bool measure(bench *self, workload *work, ingle_error *error) {
     for (int32_t i = 0; i < self->repeat; i++) {
         console_status("Measuring %d of %d", i + 1, self->repeat);
-        if (self->sizes.prompt_tokens && !workload_prefill(work, &self->prefill.timings[i], error))
+        if (self->sizes.prompt_tokens &&
+            !workload_prefill(work, &self->prefill.timings[i], &self->prefill.ops, error))
             return false;
-        if (self->sizes.decode_tokens && !workload_decode(work, &self->decode.timings[i], error))
+        if (self->sizes.decode_tokens &&
+            !workload_decode(work, &self->decode.timings[i], &self->decode.ops, error))
             return false;
     }
     summarize(&self->prefill, self->repeat);
@@ -84,6 +89,8 @@ static void print_table(const bench *self, const workload *work) {
     print_phase("Prefill", self->sizes.prompt_tokens, &self->prefill);
     print_phase("Decode", self->sizes.decode_tokens, &self->decode);
     console_print(CONSOLE_OUT, "Peak memory  %s\n", string_bytes(system_peak_rss_bytes()).text);
+    profile_print(&self->prefill.ops, "Prefill");
+    profile_print(&self->decode.ops, "Decode");
 }
 
 static bool put_repetitions(const bench *self, json_object *report) {
@@ -120,7 +127,10 @@ static bool print_json(const bench *self, const workload *work, ingle_error *err
         json_put_number(report, "prefill_tps", self->prefill.median) &&
         json_put_number(report, "decode_tps", self->decode.median) &&
         json_put_integer(report, "peak_rss_bytes", (int64_t)system_peak_rss_bytes()) &&
-        put_repetitions(self, report);
+        put_repetitions(self, report) &&
+        (!self->model.options.profile ||
+         (profile_put(&self->prefill.ops, report, "prefill_profile") &&
+          profile_put(&self->decode.ops, report, "decode_profile")));
     ok = ok ? console_print_json(report, error) : error_memory(error);
     json_object_put(report);
     return ok;

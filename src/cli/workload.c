@@ -29,6 +29,7 @@ struct workload {
     int32_t steps_timed; /* in which the whole batch decoded, and nothing else ran */
     double steps_seconds;
     double last_step_end;
+    profile *ops; /* or NULL */
 };
 
 /* Times from the end of one step to the end of the next, so that the scheduler's work counts. */
@@ -36,11 +37,14 @@ static void on_step(void *user, const ingle_step_report *report) {
     workload *self = user;
     pthread_mutex_lock(&self->lock);
     double now = system_seconds();
-    if (report->decode_tokens == self->sizes.batch && report->prompt_tokens == 0 &&
-        self->steps_timed < self->steps_wanted) {
+    bool timed = report->decode_tokens == self->sizes.batch && report->prompt_tokens == 0 &&
+                 self->steps_timed < self->steps_wanted;
+    if (timed) {
         self->steps_timed++;
         self->steps_seconds += now - self->last_step_end;
     }
+    if (self->ops && (timed || self->steps_wanted == 0))
+        profile_add(self->ops, report);
     self->last_step_end = now;
     pthread_mutex_unlock(&self->lock);
 }
@@ -59,6 +63,7 @@ typedef struct batch_plan {
     int32_t new_tokens; /* of each prompt, after the depth */
     int32_t max_tokens;
     int32_t timed_steps;
+    profile *ops;
 } batch_plan;
 
 static void randomize(workload *self, int32_t *tokens, int32_t count) {
@@ -74,6 +79,7 @@ static bool submit_batch(workload *self, batch_plan plan, ingle_error *error) {
     self->steps_wanted = plan.timed_steps;
     self->steps_timed = 0;
     self->steps_seconds = 0;
+    self->ops = plan.ops;
     bool ok = true;
     for (lane *at = self->lanes; ok && at < self->lanes + self->sizes.batch; at++) {
         randomize(self, at->tokens + plan.depth, plan.new_tokens);
@@ -130,17 +136,17 @@ static int32_t decode_max_tokens(workload_sizes sizes) {
     return 1 + sizes.decode_tokens + (sizes.batch - 1);
 }
 
-bool workload_prefill(workload *self, workload_timing *timing, ingle_error *error) {
+bool workload_prefill(workload *self, workload_timing *timing, profile *ops, ingle_error *error) {
     double start = system_seconds();
-    batch_plan plan = {self->sizes.depth, self->sizes.prompt_tokens, .max_tokens = 1};
+    batch_plan plan = {self->sizes.depth, self->sizes.prompt_tokens, .max_tokens = 1, .ops = ops};
     bool ok = run_batch(self, plan, &timing->tokens, error);
     timing->seconds = system_seconds() - start;
     return ok;
 }
 
-bool workload_decode(workload *self, workload_timing *timing, ingle_error *error) {
+bool workload_decode(workload *self, workload_timing *timing, profile *ops, ingle_error *error) {
     workload_sizes sizes = self->sizes;
-    batch_plan plan = {sizes.depth, 1, decode_max_tokens(sizes), sizes.decode_tokens};
+    batch_plan plan = {sizes.depth, 1, decode_max_tokens(sizes), sizes.decode_tokens, ops};
     int64_t prompt_tokens;
     if (!run_batch(self, plan, &prompt_tokens, error))
         return false;

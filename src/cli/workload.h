@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/model_flags.h"
+#include "cli/profile.h"
 
 typedef struct workload_sizes {
     int32_t prompt_tokens; /* for each sequence, like the next two */
@@ -26,6 +27,6 @@ void workload_free(workload *self);
 const ingle_model_info *workload_model(const workload *self);
 double workload_load_seconds(const workload *self);
 
-/* Each call uses new tokens, and starts at the depth. */
-bool workload_prefill(workload *self, workload_timing *timing, ingle_error *error);
-bool workload_decode(workload *self, workload_timing *timing, ingle_error *error);
+/* Each call uses new tokens, starts at the depth, and adds the steps that it times to `ops`. */
+bool workload_prefill(workload *self, workload_timing *timing, profile *ops, ingle_error *error);
+bool workload_decode(workload *self, workload_timing *timing, profile *ops, ingle_error *error);

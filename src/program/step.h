@@ -2,7 +2,7 @@
  * and decode tokens over a paged cache, and what is wanted back. The engine owns all of it. */
 #pragma once
 
-#include "ingle.h"
+#include "program/program.h"
 
 /* Consecutive tokens of one sequence. */
 typedef struct step_sequence {
@@ -43,7 +43,16 @@ typedef struct step {
     int32_t output_count;     /* at most token_count; in any order of rows */
     int32_t logits_count;
     step_output *outputs;
+    /* NULL, or one zero for each of the program's ops, to which a back end may add its time. Ops
+     * that are fused give theirs to the one that does most of the work. */
+    double *op_seconds;
 } step;
+
+static inline int32_t step_row_count(const step *batch, row_kind rows) {
+    return rows == ROWS_TOKENS    ? batch->token_count
+           : rows == ROWS_OUTPUTS ? batch->output_count
+                                  : batch->logits_count;
+}
 
 /* The most that a step may hold, and the size of the cache. */
 typedef struct step_limits {

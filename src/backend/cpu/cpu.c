@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/system.h"
 
 #include <stdio.h>
 
@@ -201,25 +202,37 @@ static bool cpu_compile(backend *base, const program *code, const step_limits *l
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
+/* Gives the time since the last call to an op, if the step is being profiled. */
+static void charge(cpu *device, const cpu_op *item) {
+    if (!device->batch->op_seconds)
+        return;
+    double now = system_seconds();
+    device->batch->op_seconds[item - device->ops] += now - device->charged_until;
+    device->charged_until = now;
+}
+
 /* Returns how many ops it ran. */
-static size_t run_ops(cpu *device, const cpu_op *ops, size_t count) {
-    if (ops->source->kind == OP_ATTEND) {
+static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
+    size_t count = 1;
+    if (ops->source->kind == OP_ATTEND)
         cpu_attention_run(device, ops->source);
-        return 1;
-    }
-    if (ops->source->kind == OP_SAMPLE) {
+    else if (ops->source->kind == OP_SAMPLE)
         cpu_sample_run(device, ops->source);
-        return 1;
+    else
+        count = cpu_rows_run(device, ops, left);
+    charge(device, ops);
+    const cpu_op *last = &ops[count - 1];
+    if (last->source->kind == OP_MATMUL) {
+        cpu_matmul_run(device, last);
+        charge(device, last);
     }
-    count = cpu_rows_run(device, ops, count);
-    if (ops[count - 1].source->kind == OP_MATMUL)
-        cpu_matmul_run(device, &ops[count - 1]);
     return count;
 }
 
 static bool cpu_run(void *self, step *batch, __attribute__((unused)) ingle_error *error) {
     cpu *device = self;
     device->batch = batch;
+    device->charged_until = system_seconds();
     for (int32_t i = 0; i < batch->sequence_count; i++)
         for (int32_t row = 0; row < batch->sequences[i].row_count; row++)
             device->row_sequences[batch->sequences[i].first_row + row] = i;

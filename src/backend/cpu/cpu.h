@@ -56,6 +56,7 @@ typedef struct cpu {
     int32_t *row_sequences; /* [row] */
 
     step *batch; /* while it runs */
+    double charged_until;
 } cpu;
 
 static inline float *cpu_row(const cpu *device, view part, int32_t row) {
@@ -64,11 +65,7 @@ static inline float *cpu_row(const cpu *device, view part, int32_t row) {
 }
 
 static inline int32_t cpu_row_count(const cpu *device, view part) {
-    row_kind rows = device->code->buffers[part.buffer].rows;
-    const step *batch = device->batch;
-    return rows == ROWS_TOKENS    ? batch->token_count
-           : rows == ROWS_OUTPUTS ? batch->output_count
-                                  : batch->logits_count;
+    return step_row_count(device->batch, device->code->buffers[part.buffer].rows);
 }
 
 static inline void *cpu_thread_room(const cpu *device, int32_t thread) {

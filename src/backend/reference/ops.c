@@ -19,10 +19,7 @@ static float *row_of(const job *work, view part, int32_t row) {
 }
 
 static int32_t row_count(const job *work, view part) {
-    row_kind rows = work->device->code->buffers[part.buffer].rows;
-    return rows == ROWS_TOKENS    ? work->batch->token_count
-           : rows == ROWS_OUTPUTS ? work->batch->output_count
-                                  : work->batch->logits_count;
+    return step_row_count(work->batch, work->device->code->buffers[part.buffer].rows);
 }
 
 /* Where a row's token stands. */
