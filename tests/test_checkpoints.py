@@ -1,5 +1,6 @@
 """Checkpoints as they are found: every layout reads alike, and a broken one is refused by name."""
 
+import functools
 import itertools
 import json
 import pickle
@@ -101,12 +102,13 @@ def test_links_into_a_blob_store(tmp_path):
     assert_reads_like(snapshot, tiny())
 
 
-@pytest.mark.parametrize("misalign", [1, 2, 7])
+@pytest.mark.parametrize("misalign", [1, 6])
 @pytest.mark.parametrize("source, bits", [(tiny, 0), (tiny, 4), (mixed, 0)])
-def test_misaligned_tensors(source, bits, misalign, tmp_path):
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_misaligned_tensors(device, source, bits, misalign, tmp_path):
     path = edited(source(), tmp_path) / WEIGHTS
     write_safetensors(path, *read_safetensors(path), misalign)
-    assert_reads_like(tmp_path, source(), quantize=bits)
+    assert_reads_like(tmp_path, source(), quantize=bits, device=device)
 
 
 def test_config_as_an_editor_saves_it(tmp_path):
@@ -231,13 +233,15 @@ def test_missing_tensor(name, tmp_path):
     assert_refused(without_tensor(edited(mixed(), tmp_path), name), name.rpartition(".")[0])
 
 
-def test_any_allocation_may_fail():
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_any_allocation_may_fail(device):
+    run = functools.partial(run_driver, sharded(), IDS[:2], quantize=4, threads=1, device=device)
     for count in itertools.count():
-        done = run_driver(sharded(), IDS[:2], quantize=4, threads=1, fail=count)
+        done = run(fail=count)
         if done.returncode == 0:
             break
         assert "out of memory" in done.stderr
-    assert count > 30 and done.stdout == run_driver(sharded(), IDS[:2], quantize=4).stdout
+    assert count > 30 and done.stdout == run().stdout
 
 
 def test_quantizing_what_cannot_be():

@@ -16,11 +16,11 @@ from checkpoints import (
     tiny,
     transformers_logits,
 )
-from forward import IDS, info, logits, shown, worst_error
+from forward import IDS, info, logits, mean_divergence, shown, worst_error
 from support import real_model
 
 TOLERANCE = 1e-3
-DEVICES = ["reference"]
+DIVERGENCE_LIMITS = {0: 0.0005, 8: 0.004, 4: 0.008}  # of the fast device, by bits; 0: floats
 ORIGINAL = "original_max_position_embeddings"
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 512}
@@ -53,6 +53,7 @@ MODELS = {
     "qwen3-alternating": {"family": "qwen3", "layer_types": ALTERNATING} | SLIDING,
 }
 WIDTHS = [2, 3, 4, 5, 6, 8]
+GROUP_TYPES = {32: "float16", 64: "bfloat16", 128: "float32"}
 OVERRIDES = {
     "model.embed_tokens": {"bits": 8, "group_size": 32},
     "model.layers.0.self_attn.v_proj": {"bits": 6, "group_size": 64},
@@ -76,7 +77,7 @@ def real_ids():
 
 
 @functools.cache
-def real_logits(bits=0):
+def real_logits(bits):
     return logits(real_model(), real_ids(), quantize=bits)
 
 
@@ -87,7 +88,9 @@ def test_family(name):
 
 @pytest.mark.slow
 def test_real_weights():
-    assert worst_error(real_logits(), transformers_logits(real_model(), real_ids())) < TOLERANCE
+    error = worst_error(real_logits(0), transformers_logits(real_model(), real_ids()))
+    print(f"largest error in log-probability: {error:.2g}")
+    assert error < TOLERANCE
 
 
 @pytest.mark.parametrize("name", ROPES)
@@ -158,11 +161,10 @@ def test_hidden_states():
     assert np.abs(logits(tiny(), show="hidden", mates=2) - expected.numpy()).max() < TOLERANCE
 
 
-@pytest.mark.parametrize("group", [32, 64, 128])
+@pytest.mark.parametrize("group", GROUP_TYPES)
 @pytest.mark.parametrize("bits", WIDTHS)
 def test_mlx_width(bits, group):
-    dtype = {32: "float16", 64: "bfloat16", 128: "float32"}[group]
-    folder = mlx_copy(tiny("qwen3", dtype), bits, group)
+    folder = mlx_copy(tiny("qwen3", GROUP_TYPES[group]), bits, group)
     assert f"{bits}-bit affine, groups of {group}" in info(folder)["format"]
     assert worst_error(logits(folder, IDS[:24]), mlx_logits(folder, IDS[:24])) < TOLERANCE
 
@@ -232,13 +234,65 @@ def test_shape_gives_logits_of_a_usual_size(suffix):
     assert 0.3 < logits(f"shape:qwen3-0.6b{suffix}", [7]).std() < 3
 
 
-@pytest.mark.parametrize("device", DEVICES)
+def assert_cpu_is_close(folder, limit, **settings):
+    got = logits(folder, device="cpu", **settings)
+    assert mean_divergence(got, logits(folder, **settings)) < limit
+
+
+@pytest.mark.parametrize("bits", DIVERGENCE_LIMITS)
+@pytest.mark.parametrize("name", MODELS)
+def test_cpu_on_family(name, bits):
+    assert_cpu_is_close(tiny(**MODELS[name]), DIVERGENCE_LIMITS[bits], quantize=bits)
+
+
+@pytest.mark.parametrize("group", GROUP_TYPES)
+@pytest.mark.parametrize("bits", WIDTHS)
+def test_cpu_on_mlx_width(bits, group):
+    folder = mlx_copy(tiny("qwen3", GROUP_TYPES[group]), bits, group)
+    assert_cpu_is_close(folder, DIVERGENCE_LIMITS[4])
+
+
+def test_cpu_on_mixed_widths():
+    folder = mlx_copy(tiny(**MODELS["llama-biases"]), overrides=OVERRIDES)
+    assert_cpu_is_close(folder, DIVERGENCE_LIMITS[4])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", DIVERGENCE_LIMITS)
+def test_cpu_on_real_weights(bits):
+    got = logits(real_model(), real_ids(), device="cpu", quantize=bits)
+    divergence = mean_divergence(got, real_logits(bits))
+    print(f"mean KL divergence: {divergence:.2g}")
+    assert divergence <= DIVERGENCE_LIMITS[bits]
+
+
+def assert_same_however_computed(folder, ids, **settings):
+    run = functools.partial(logits, folder, ids, **settings)
+    expected = run(chunk=len(ids), threads=1).view(np.uint32)
+    for way in [
+        {"chunk": 1, "threads": 2},
+        {"chunk": 7, "threads": 1, "shuffle": 1},
+        {"chunk": 33, "threads": 3, "mates": 2, "shuffle": 1},
+    ]:
+        assert np.array_equal(run(**way).view(np.uint32), expected), way
+
+
 @pytest.mark.parametrize(
-    "name, bits", [("qwen3", 0), ("qwen3-alternating", 4), ("llama-odd", 0), ("llama-tied-f16", 8)]
+    "device, name, bits, length",
+    [
+        ("reference", "qwen3-alternating", 0, 50),
+        ("cpu", "qwen3-one-layer", 0, 1100),
+        ("cpu", "qwen3-alternating", 4, 300),
+        ("cpu", "mistral-one-kv-head", 3, 100),
+        ("cpu", "llama-odd", 0, 100),
+        ("cpu", "llama-tied-f16", 8, 300),
+    ],
 )
-def test_logits_do_not_depend_on_how_they_are_computed(device, name, bits):
-    run = functools.partial(logits, tiny(**MODELS[name]), IDS * 3, device=device, quantize=bits)
-    expected = run(chunk=300, threads=1).tobytes()
-    assert run(chunk=1, threads=1).tobytes() == expected
-    assert run(chunk=7, threads=2, shuffle=1).tobytes() == expected
-    assert run(chunk=33, threads=3, mates=2, shuffle=1).tobytes() == expected
+def test_logits_do_not_depend_on_how_they_are_computed(device, name, bits, length):
+    ids = (IDS * 11)[:length]
+    assert_same_however_computed(tiny(**MODELS[name]), ids, device=device, quantize=bits)
+
+
+@pytest.mark.slow
+def test_real_logits_do_not_depend_on_how_they_are_computed():
+    assert_same_however_computed(real_model(), real_ids()[:48], device="cpu", quantize=4)
