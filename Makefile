@@ -8,7 +8,7 @@ MAKEOVERRIDES =
 
 SECONDS = 30
 
-.PHONY: all run test sanitize fuzz lint format clean
+.PHONY: all run test sanitize tsan fuzz lint format clean
 .NOTPARALLEL:
 
 all:
@@ -29,6 +29,11 @@ sanitize:
 	@scripts/build build-sanitize -DINGLE_TESTS=ON -DINGLE_SANITIZE=address,undefined
 	@scripts/test build-sanitize -m "not slow"
 
+tsan:
+	@scripts/setup build test tsan
+	@scripts/build build-tsan -DINGLE_TESTS=ON -DINGLE_SANITIZE=thread
+	@scripts/test build-tsan -m threads
+
 fuzz:
 	@scripts/setup build test fuzz
 	@scripts/fuzz $(SECONDS) $(TARGETS)
@@ -42,4 +47,4 @@ format:
 	@scripts/format
 
 clean:
-	rm -rf build build-sanitize build-fuzz
+	rm -rf build build-sanitize build-tsan build-fuzz

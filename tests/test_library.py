@@ -51,7 +51,8 @@ def transformers_greedy(folder, ids, count, **settings):
 
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     ids = torch.tensor([ids])
-    tokens = model.generate(ids, do_sample=False, max_new_tokens=count, pad_token_id=0, **settings)
+    settings |= {"attention_mask": torch.ones_like(ids), "do_sample": False, "pad_token_id": 0}
+    tokens = model.generate(ids, max_new_tokens=count, **settings)
     return tokens[0, ids.shape[1] :].tolist()
 
 

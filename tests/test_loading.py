@@ -131,11 +131,11 @@ def test_inspection_agrees_with_loading_and_needs_no_weights(api, tmp_path):
     assert vars(api.inspect(name=tmp_path)) == loaded
 
 
-def test_running_out_of_memory_while_loading_is_an_error(api):
-    folder, refusals = tiny(num_hidden_layers=1), 0
+def test_running_out_of_memory_while_loading_is_an_error(api, tmp_path):
+    folder, refusals = with_files(tmp_path, tokenizer_config={"eos_token": "<|im_end|>"}), 0
     for count in itertools.count():
         try:
-            starved = api.load(name=folder, fail_after=count * 3, threads=1).starved
+            starved = api.load(name=folder, fail_after=count, threads=1).starved
         except Refused as refusal:
             assert "out of memory" in str(refusal)
             refusals += 1
