@@ -155,6 +155,13 @@ def test_a_mirror_without_the_api(hub, files):
     assert contents(resolve()) == files
 
 
+def test_a_mirror_that_describes_another_commit(hub):
+    stale = {"sha": "0" * 40, "siblings": [{"rfilename": "pytorch_model.bin"}]}
+    hub.spoil("", lambda _: Reply(200, json.dumps(stale).encode()), kind="api")
+    folder = resolve()
+    assert contents(folder) == FILES and folder.name == hub.refs[MODEL, "main"]
+
+
 def test_text_first_and_weights_later(hub):
     assert contents(resolve(MODEL, "text")) == TEXT
     assert "partly" in refusal(HF_HUB_OFFLINE="1")

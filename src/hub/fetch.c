@@ -94,14 +94,18 @@ static bool find_commit(fetch *job, const char *revision, ingle_error *error) {
     job->repository->commit[0] = '\0';
     if (!read_description(job, revision, error))
         return false;
-    const char *commit = json_get_string(job->description, "sha");
-    http_reply reply;
-    if (!commit && !ask_about(job, revision, "config.json", &reply, error))
-        return false;
-    if (json_length(json_get(job->description, "siblings")))
-        job->listing = json_get(job->description, "siblings");
-    if (!repository_set_commit(job->repository, commit ? commit : reply.commit))
+    const char *described = json_get_string(job->description, "sha");
+    if (described && !repository_set_commit(job->repository, described))
         return not_a_hub("commit", error);
+    /* A mirror may describe one commit and serve another. What it serves counts. */
+    http_reply reply;
+    if (!ask_about(job, revision, "config.json", &reply, error))
+        return false;
+    if ((!described || *reply.commit) && !repository_set_commit(job->repository, reply.commit))
+        return not_a_hub("commit", error);
+    json_object *siblings = json_get(job->description, "siblings");
+    bool agrees = !described || strcmp(described, job->repository->commit) == 0;
+    job->listing = agrees && json_length(siblings) ? siblings : NULL;
     return !hub_is_hash(revision, HUB_SHA1_DIGITS) ||
            strcmp(revision, job->repository->commit) == 0 ||
            error_set(error, INGLE_ERROR_NOT_FOUND,
