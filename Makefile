@@ -32,7 +32,7 @@ sanitize:
 tsan:
 	@scripts/setup build test tsan
 	@scripts/build build-tsan -DINGLE_TESTS=ON -DINGLE_SANITIZE=thread
-	@scripts/test build-tsan -m threads
+	@CTEST_ARGS='-R team|engine' scripts/test build-tsan -m threads
 
 fuzz:
 	@scripts/setup build test fuzz

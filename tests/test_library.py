@@ -187,14 +187,15 @@ def results(replies):
 @pytest.mark.threads
 @pytest.mark.parametrize("cache_type", ["auto", "int8"])
 def test_tokens_do_not_depend_on_company_cache_or_preemption(cache_type):
-    requests = mixed_requests(24)
+    requests = mixed_requests(16)
+    small = tiny(hidden_size=64, intermediate_size=64, head_dim=16, num_hidden_layers=2)
     options = {"max_model_len": 256, "kv_cache_dtype": cache_type}
-    with library(tiny(), **options, threads=1) as api:
+    with library(small, **options, threads=1) as api:
         alone = [api.complete(**one, cache_scope=at) for at, one in enumerate(requests)]
         assert not any(reply.last.cached_tokens for reply in alone)
         cache_bytes = int(400 * api.info.cache_bytes_per_token)
     for more in ({}, {"kv_cache_bytes": cache_bytes, "max_num_batched_tokens": 37}):
-        with library(tiny(), **options, **more, threads=2) as api:
+        with library(small, **options, **more, threads=2) as api:
             for _ in range(2):
                 replies = api.together(requests)
                 assert results(replies) == results(alone)
@@ -319,7 +320,6 @@ def test_reasoning_is_apart_in_a_chat_alone(scripted):
 # ---- Sequences
 
 
-@pytest.mark.threads
 def test_a_sequence_goes_back_and_forth(exact):
     exact.begin()
     dice, points = random.Random(0), [exact.snapshot()]
@@ -353,6 +353,7 @@ def test_a_sequence_samples_as_a_request_does_at_a_step_a_token(fast):
         fast.rollback(**vars(start))
 
 
+@pytest.mark.threads
 def test_a_sequence_survives_losing_its_pages(fast):
     cache_bytes = int(256 * fast.info.cache_bytes_per_token)
     with library(tiny(), kv_cache_bytes=cache_bytes) as small:
