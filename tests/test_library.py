@@ -35,7 +35,11 @@ def fast():
 
 @pytest.fixture
 def scripted():
-    replies = {asked("week"): WEEK, asked("odd"): ODD, asked("why"): "<think>\nSo.\n</think>\n\nNo."}
+    replies = {
+        asked("week"): WEEK,
+        asked("odd"): ODD,
+        asked("why"): "<think>\nSo.\n</think>\n\nNo.",
+    }
     with library(puppet(replies)) as api:
         yield api
 
@@ -154,7 +158,10 @@ def test_embeddings_in_each_spelling(mode, flag, normalize, tmp_path):
 @pytest.mark.parametrize(
     "module, message",
     [
-        ({"type": "sentence_transformers.models.Dense", "path": "2_Dense"}, "Dense.* not supported"),
+        (
+            {"type": "sentence_transformers.models.Dense", "path": "2_Dense"},
+            "Dense.* not supported",
+        ),
         ({"type": "sentence_transformers.models.Pooling", "path": "../up"}, "not inside"),
         ({"type": "sentence_transformers.models.Pooling", "path": "1_Gone"}, "1_Gone/config.json"),
     ],
