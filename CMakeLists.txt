@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.16)
 project(ingle VERSION 0.1.0 LANGUAGES C)
 
 option(INGLE_TESTS "Build the tests" OFF)
+option(INGLE_BENCH "Build the programs of the benchmarks, as INGLE_TESTS also does" OFF)
 option(INGLE_WERROR "Treat warnings as errors" OFF)
 set(INGLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -75,6 +76,9 @@ add_executable(example_chat examples/chat.c)
 target_include_directories(example_chat PRIVATE include)
 target_link_libraries(example_chat PRIVATE ingle_shared)
 
+if(INGLE_TESTS OR INGLE_BENCH)
+  add_subdirectory(bench)
+endif()
 if(INGLE_TESTS)
   enable_testing()
   add_subdirectory(tests)

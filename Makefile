@@ -8,7 +8,7 @@ MAKEOVERRIDES =
 
 SECONDS = 30
 
-.PHONY: all run test sanitize tsan fuzz lint format clean
+.PHONY: all run test bench sanitize tsan fuzz lint format clean
 .NOTPARALLEL:
 
 all:
@@ -23,6 +23,11 @@ test:
 	@scripts/setup build test
 	@scripts/build build -DINGLE_TESTS=ON
 	@scripts/test build
+
+bench:
+	@scripts/setup build bench
+	@scripts/build build -DINGLE_BENCH=ON >&2
+	@python3 bench/compare.py $(ARGS)
 
 sanitize:
 	@scripts/setup build test sanitize
