@@ -1,5 +1,6 @@
 """What every test needs: where the build is, and how to run its programs."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -56,3 +57,11 @@ def output(*command, **settings):
     done = attempt(*command, **settings)
     assert done.returncode == 0, done.stderr
     return done.stdout.decode()
+
+
+def converse(name, requests):
+    """The replies of a driver that answers each line of JSON with a line of JSON."""
+    lines = "".join(json.dumps(request, ensure_ascii=False) + "\n" for request in requests)
+    replies = output(driver(name), stdin=lines).split("\n")[:-1]
+    assert len(replies) == len(requests)
+    return [json.loads(reply) for reply in replies]
