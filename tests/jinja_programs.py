@@ -41,7 +41,7 @@ LEAVES = {
     "R": "'role'¦'text'¦'n'",
 }
 EXPRESSIONS = {
-    "I": """<I> + <I>¦<I> - <I>¦<I> * <I>¦<I> // <I>¦<I> % <I>¦(<K>) ** 2¦-<I>¦+<I>¦(<I>)¦(<I>)|abs
+    "I": """<I> + <I>¦<I> - <I>¦<I> * <I>¦<I> // <I>¦<I> % <I>¦(<K>) ** 2¦-<I>¦+(<I>)¦(<I>)¦(<I>)|abs
         ¦(<S>)|length¦(<L>)|count¦(<D>)|length¦(<A>)|int¦(<S>)|int(<K>)¦(<S>).find(<S>)
         ¦(<S>).rfind(<S>, <K>)¦(<S>).find(<S>, <K>, <K>)¦(<S>).count(<S>)¦(<S>).count(<S>, <K>)
         ¦(<S>).index(<S>)¦(<L>).count(<I>)¦(<L>).index(<I>)¦(<S>)|wordcount¦(<T>)|sum('n')""",
@@ -51,13 +51,13 @@ EXPRESSIONS = {
     "S": """<S> + <S>¦<A> ~ <A>¦(<S>) * <K>¦(<S>)[<K>]¦(<S>)[<K>:]¦(<S>)[:<K>]¦(<S>)[<K>:<K>:<K>]
         ¦(<S>)[::-1]¦(<A>)|string¦(<A>)|trim¦(<S>)|trim(<S>)¦(<A>)|upper¦(<S>)|lower¦(<S>)|title
         ¦(<S>)|capitalize¦(<S>)|center(<K>)¦(<S>)|replace(<S>, <S>)¦(<S>)|replace(<S>, <A>, <K>)
-        ¦(<S>)|indent¦(<S>)|indent(<K>, <B>, <B>)¦(<S>)|truncate(9, <B>, leeway=0)¦(<S>)|reverse
+        ¦(<S>)|indent¦(<S>)|indent(<K>, <B>, <B>)¦(<S>)|truncate(9, <B>, leeway=0)¦(<S> ~ '')|reverse
         ¦(<A>)|tojson¦(<A>)|tojson(indent=<K>)¦(<A>)|tojson(ensure_ascii=true, sort_keys=true)
         ¦(<D>)|tojson(separators=(',', ':'))¦(<A>)|join(<S>)¦(<T>)|join(', ', attribute=<R>)
         ¦(<S>).join(<W>)¦(<S>).strip()¦(<S>).lstrip(<S>)¦(<S>).rstrip(<S>)¦(<S>).upper()
         ¦(<S>).title()¦(<S>).swapcase()¦(<S>).capitalize()¦(<S>).casefold()¦(<S>).zfill(<K>)
         ¦(<S>).replace(<S>, <S>)¦(<S>).removeprefix(<S>)¦(<S>).removesuffix(<S>)¦(<S>).ljust(<K>)
-        ¦(<S>).rjust(9, '.')¦(<S>).center(<K>, '*')¦(<W>)|first¦(<W>)|max¦(<A>)|default(<S>, <B>)
+        ¦(<S>).rjust(9, '.')¦(<S>).center(<K>, '*')¦(<W>)|first¦(<W>)|max¦(<S>)|default(<S>, <B>)
         ¦'%s and %r' % (<A>, <A>)¦'%5d|%-4s|%+.2f' % (<N>, <S>, <N>)¦'%s'|format(<A>)
         ¦'%05x %e %g' % (<I>, <N>, <N>)¦'{} {!r}'.format(<A>, <A>)¦'{:,} {:08.3f}'.format(<N>, <N>)
         ¦'{1:>7}{0:^6}{x:+}'.format(<I>, <S>, x=<N>)¦'{:.3} {:.1%}'.format(<F>, <N>)
@@ -67,7 +67,7 @@ EXPRESSIONS = {
         ¦<A> is defined¦<A> is not none¦(<A>) is string¦(<A>) is number¦(<A>) is integer
         ¦(<A>) is float¦(<A>) is boolean¦(<A>) is mapping¦(<A>) is iterable¦(<A>) is sequence
         ¦(<A>) is true¦(<A>) is false¦(<A>) is callable¦(<I>) is odd¦(<I>) is divisibleby 3
-        ¦(<A>) is eq(<A>)¦(<S>) is in(<W>)¦(<S>) is lower¦(<S>) is upper¦(<S>) is escaped
+        ¦(<A>) is eq(<A>)¦(<S>) is in(<W>)¦(<S>) is lower¦(<S>) is upper¦((<S>) is escaped)
         ¦(<S>).startswith(<S>)¦(<S>).endswith((<S>, <S>))¦(<S>).startswith(<S>, <K>)
         ¦(<S>).isdigit()¦(<S>).isalpha()¦(<S>).isalnum()¦(<S>).isspace()¦(<S>).istitle()""",
     "L": """[<N>, <N>]¦<L> + <L>¦(<L>) * <K>¦(<L>)[<K>:<K>]¦(<L>)[::<K>]¦range(<K>)|list
@@ -83,12 +83,12 @@ EXPRESSIONS = {
     "T": """(<T>)|selectattr(<R>)|list¦(<T>)|rejectattr('calls', 'defined')|list¦(<T>)[::-1]
         ¦(<T>)|selectattr('role', 'in', ['user', <S>])|list¦(<T>)|sort(attribute='n,role')
         ¦(<T>)|unique(attribute=<R>)|list¦(<T>)|sort(true, attribute=<R>)""",
-    "A": """<I>¦<F>¦<S>¦<S>¦<B>¦<L>¦<W>¦<D>¦<T>¦(<A> if <A> else <A>)¦(<A> if <B>)¦(<A> or <A>)
+    "A": """<I>¦<F>¦<S>¦<S>¦<B>¦<L>¦<W>¦<D>¦<T>¦((<A>) if <A> else <A>)¦((<A>) if <B>)¦(<A> or <A>)
         ¦(<A> and <A>)¦[<A>, <A>]¦(<A>,)¦(<D>).get(<S>)¦(<D>).get('b', <A>)¦(<A>).b¦(<A>)[<K>]
         ¦(<A>)['role']¦(<D>)|dictsort¦(<D>)|items|list¦(<D>).items()¦(<D>).values()¦(<A>)|list
         ¦(<A>)|default(<A>)¦(<A>)|length¦(<A>)|first¦(<A>) + (<A>)¦(<L>)|batch(2, <A>)|list
         ¦(<W>)|slice(3)|list¦(<T>)|groupby(<R>)¦(<T>)|map(attribute='calls.0.id', default=0)|list
-        ¦(<T>)|max(attribute=<R>)¦range(<K>, <K>)¦(<D>)|attr('b')""",
+        ¦(<T>)|max(attribute=<R>)¦range(<K>, <K>)|list¦(<D>)|attr('b')""",
 }
 
 # Programs, statements, those that belong in a loop, names, expressions.

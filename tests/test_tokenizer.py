@@ -10,7 +10,7 @@ import re
 import pytest
 from tokenizers import Tokenizer, decoders, pre_tokenizers
 
-from support import ROOT, driver, output, real_model
+from support import ROOT, converse, real_model
 from vocabularies import (
     NAMES,
     added_token,
@@ -40,10 +40,7 @@ EVERY_CHARACTER = [
 
 
 def ask(*requests):
-    lines = "".join(json.dumps(request, ensure_ascii=False) + "\n" for request in requests)
-    replies = output(driver("tokenizer_driver"), stdin=lines).split("\n")[:-1]
-    assert len(replies) == len(requests)
-    return [json.loads(reply) for reply in replies]
+    return converse("tokenizer_driver", requests)
 
 
 def random_texts(count, extras=()):

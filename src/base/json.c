@@ -115,6 +115,75 @@ static void unescape_misread_pairs(const char *text, size_t size, buffer *copy) 
         buffer_add(copy, text + done, size - done);
 }
 
+#define FLOAT_SUFFIX "e-00"
+
+static bool exceeds_64_bits(const char *number, size_t size) {
+    const char *limit = *number == '-' ? "-9223372036854775808" : "18446744073709551615";
+    size_t end = *number == '-';
+    while (is_digit_at(number, size, end))
+        end++;
+    return end == size && size >= strlen(limit) &&
+           (size > strlen(limit) || memcmp(number, limit, size) > 0);
+}
+
+/* json-c clamps an integer to 64 bits, but keeps the spelling of a float. If valid JSON has such
+ * integers, this makes a copy in which they are floats. */
+static void disguise_huge_integers(const char *text, size_t size, buffer *copy) {
+    size_t done = 0;
+    bool in_string = false;
+    for (size_t at = 0, end; at < size; at = end) {
+        end = at + (text[at] == '\\' ? 2 : 1);
+        in_string ^= text[at] == '"';
+        if (in_string || (text[at] != '-' && !is_digit_at(text, size, at)))
+            continue;
+        while (end < size && strchr("0123456789+-.eE", text[end]))
+            end++;
+        if (!exceeds_64_bits(text + at, end - at))
+            continue;
+        buffer_add(copy, text + done, end - done);
+        buffer_add_string(copy, FLOAT_SUFFIX);
+        done = end;
+    }
+    if (done > 0)
+        buffer_add(copy, text + done, size - done);
+}
+
+static void restore_huge_integers(json_object *value) {
+    if (json_object_is_type(value, json_type_double)) {
+        char *spelling = json_object_get_userdata(value);
+        char *suffix = spelling ? strstr(spelling, FLOAT_SUFFIX) : NULL;
+        if (suffix && !suffix[strlen(FLOAT_SUFFIX)] &&
+            exceeds_64_bits(spelling, (size_t)(suffix - spelling)))
+            *suffix = '\0';
+    } else if (json_object_is_type(value, json_type_object)) {
+        json_object_iter member;
+        json_object_object_foreachC(value, member) {
+            restore_huge_integers(member.val);
+        }
+    }
+    for (size_t i = 0; i < json_length(value); i++)
+        restore_huge_integers(json_object_array_get_idx(value, i));
+}
+
+/* Parses valid JSON again if json-c has misread any of it. */
+static bool mend_value(const char *text, size_t size, json_object **value, ingle_error *error) {
+    buffer unescaped = {0}, disguised = {0};
+    unescape_misread_pairs(text, size, &unescaped);
+    disguise_huge_integers(unescaped.size ? unescaped.data : text,
+                           unescaped.size ? unescaped.size : size, &disguised);
+    const buffer *copy = disguised.size ? &disguised : &unescaped;
+    bool ok = (!unescaped.failed && !disguised.failed) || error_memory(error);
+    if (!ok || copy->size) {
+        json_object_put(*value);
+        *value = NULL;
+        ok = ok && build_value(copy->data, copy->size, value, error);
+        restore_huge_integers(*value);
+    }
+    buffer_free(&unescaped);
+    buffer_free(&disguised);
+    return ok;
+}
+
 bool json_parse(const char *text, size_t size, json_dialect dialect, json_object **value,
                 ingle_error *error) {
     *value = NULL;
@@ -123,17 +192,8 @@ bool json_parse(const char *text, size_t size, json_dialect dialect, json_object
     size_t bom = utf8_bom_size(text, size);
     text += bom;
     size -= bom;
-    if (!check_text(text, size, dialect, error) || !build_value(text, size, value, error))
-        return false;
-    buffer copy = {0};
-    unescape_misread_pairs(text, size, &copy);
-    if (!copy.size && !copy.failed)
-        return true;
-    json_object_put(*value);
-    *value = NULL;
-    bool ok = copy.failed ? error_memory(error) : build_value(copy.data, copy.size, value, error);
-    buffer_free(&copy);
-    return ok;
+    return check_text(text, size, dialect, error) && build_value(text, size, value, error) &&
+           mend_value(text, size, value, error);
 }
 
 static bool read_object(const char *path, json_object **object, ingle_error *error) {

@@ -13,7 +13,8 @@ typedef enum json_dialect {
     JSON_PYTHON, /* also NaN and Infinity, which Python writes into configuration files */
 } json_dialect;
 
-/* Parses one whole value. Refuses invalid UTF-8, NUL in a key, and nesting past JSON_MAX_DEPTH. */
+/* Parses one whole value. Refuses invalid UTF-8, NUL in a key, and nesting past JSON_MAX_DEPTH. An
+ * integer beyond 64 bits becomes a double that keeps its spelling. */
 bool json_parse(const char *text, size_t size, json_dialect dialect, json_object **value,
                 ingle_error *error);
 

@@ -1,6 +1,7 @@
 /* Calling builtins; the global functions; the tests. */
 #include "template/builtin.h"
 
+#include <stdio.h>
 #include <time.h>
 
 const builtin *builtin_find(const builtin *table, value name) {
@@ -73,6 +74,7 @@ static value function_dict(runtime *run, const call *given) {
     value pairs = value_of(VALUE_LIST);
     for (size_t i = 0; i < given->positional.size; i++) {
         value source = given->positional.items[i];
+        value_need_defined(run, source);
         list_extend(run, &pairs,
                     source.kind == VALUE_DICT ? dict_view(run, source.dict, VALUE_ITEMS) : source);
     }
@@ -102,28 +104,75 @@ static value function_joiner(runtime *run, const call *given) {
     return builtin_bind(run, &next, list_pair(run, list_generator(run, first), separator));
 }
 
+/* Self is the cycler, paired with its items. The variant says whether to go back to the first. */
+static value cycler_move(runtime *run, const call *given) {
+    dict *cycler = given->self.items[0].dict;
+    value items = given->self.items[1], *position = dict_find(run, cycler, value_integer(0));
+    value current = items.items[position->integer];
+    position->integer = given->variant ? 0 : (position->integer + 1) % items.size;
+    dict_set(run, cycler, text_of("current"), items.items[position->integer]);
+    return given->variant ? value_of(VALUE_NONE) : current;
+}
+
+/* A namespace that keeps its position under a key which no template can assign to. */
+static value function_cycler(runtime *run, const call *given) {
+    static const builtin methods[] = {{"next", cycler_move, "", 0}, {"reset", cycler_move, "", 1}};
+    value cycler = value_as(value_dict(dict_new(run)), VALUE_NAMESPACE);
+    value items = value_of(VALUE_LIST);
+    list_extend(run, &items, given->positional);
+    if (!items.size)
+        runtime_fail(run, "a cycler needs something to cycle through");
+    dict_set(run, cycler.dict, value_integer(0), value_integer(0));
+    dict_set(run, cycler.dict, text_of("current"), items.items[0]);
+    for (size_t i = 0; i < COUNT_OF(methods); i++)
+        dict_set(run, cycler.dict, text_of(methods[i].name),
+                 builtin_bind(run, &methods[i], list_pair(run, cycler, items)));
+    return cycler;
+}
+
 static value function_raise(runtime *run, const call *given) {
     value message = print_string(run, given->named[0]);
     runtime_fail(run, "%.*s", TEXT_QUOTE(message));
 }
 
-static value function_strftime_now(runtime *run, const call *given) {
-    value pattern = value_need_string(run, given->named[0]), text = text_of("");
-    time_t now = time(NULL);
-    struct tm local;
-    char date[1024];
-    runtime_spend(run, 200 + pattern.size);
-    if (!localtime_r(&now, &local))
-        runtime_fail(run, "cannot read the clock");
+/* One conversion, such as "%-d". Python's clock has microseconds, and no time zone. */
+static void add_time(runtime *run, value *text, value conversion, const struct tm *local,
+                     long microseconds) {
+    char field[128] = "";
+    runtime_spend(run, 50);
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wformat-nonliteral" /* strftime takes no further arguments */
-    size_t size = strftime(date, sizeof date, text_terminated(run, pattern), &local);
+    if (text_is(conversion, "%f"))
+        snprintf(field, sizeof field, "%06ld", microseconds);
+    else if (!text_is(conversion, "%z") && !text_is(conversion, "%Z"))
+        field[strftime(field, sizeof field, text_terminated(run, conversion), local)] = '\0';
 #pragma GCC diagnostic pop
-    text_add_bytes(run, &text, date, size, text_worst_origin(pattern));
+    text_add_string(run, text, field, text_worst_origin(conversion));
+}
+
+static value function_strftime_now(runtime *run, const call *given) {
+    value pattern = value_need_string(run, given->named[0]), text = text_of("");
+    struct timespec now;
+    struct tm local;
+    runtime_spend(run, 200 + pattern.size);
+    if (clock_gettime(CLOCK_REALTIME, &now) != 0 || !localtime_r(&now.tv_sec, &local))
+        runtime_fail(run, "cannot read the clock");
+    for (size_t at = 0, end; at < pattern.size; at = end) {
+        end = at + 1;
+        if (pattern.text[at] != '%') {
+            text_add(run, &text, text_part(pattern, at, end));
+            continue;
+        }
+        while (end < pattern.size && strchr("-_^#EO0123456789", pattern.text[end]))
+            end++;
+        end += end < pattern.size && (uint8_t)pattern.text[end] < 0x80;
+        add_time(run, &text, text_part(pattern, at, end), &local, now.tv_nsec / 1000);
+    }
     return text;
 }
 
 const builtin builtin_functions[] = {
+    {"cycler", function_cycler, "*"},
     {"dict", function_dict, "*", VALUE_DICT},
     {"joiner", function_joiner, "sep"},
     {"namespace", function_dict, "*", VALUE_NAMESPACE},
@@ -141,7 +190,8 @@ const builtin builtin_functions[] = {
 /* The variant has a bit for each kind that passes. */
 static value test_kind(runtime *run, const call *given) {
     (void)run;
-    return value_boolean(given->variant >> given->self.kind & 1);
+    bool is_huge = given->self.kind == VALUE_FLOAT && given->self.digits;
+    return value_boolean(given->variant >> (is_huge ? VALUE_INTEGER : given->self.kind) & 1);
 }
 
 static value test_boolean(runtime *run, const call *given) {

@@ -236,24 +236,29 @@ static void bind_rest(runtime *run, scope *names, const node *macro, const call 
 }
 
 static value call_macro(runtime *run, value callee, const call *given) {
+    static const char omitted[] = "is used before it has its default";
     const node *macro = callee.macro;
     scope *names = scope_open(run, callee.scope);
     size_t count = 0;
     for (const node *parameter = macro->list; parameter; parameter = parameter->next, count++) {
         value *keyword =
             given->keywords ? dict_find(run, given->keywords, parameter->constant) : NULL;
-        value content = value_undefined(parameter->constant, "was not passed to the macro");
+        value content = value_undefined(parameter->constant,
+                                        parameter->left ? omitted : "was not passed to the macro");
         if (count < given->positional.size) {
             content = given->positional.items[count];
         } else if (keyword && keyword->kind != VALUE_MISSING) {
             content = *keyword;
             *keyword = value_of(VALUE_MISSING);
-        } else if (parameter->left) {
-            content = evaluate(run, names, parameter->left);
         }
         scope_set(run, names, parameter->name, content);
     }
     bind_rest(run, names, macro, given, count);
+    for (const node *parameter = macro->list; parameter; parameter = parameter->next) {
+        const value *bound = scope_find(run, names, parameter->name);
+        if (parameter->left && bound->kind == VALUE_UNDEFINED && bound->complaint == omitted)
+            scope_set(run, names, parameter->name, evaluate(run, names, parameter->left));
+    }
     value output = text_of("");
     execute(run, names, macro->body, &output);
     scope_close(run, names);
@@ -344,8 +349,9 @@ static value evaluate_operator(runtime *run, scope *names, const node *at) {
         return operator_slice(run, left, right.items[0], right.items[1], right.items[2]);
     case NODE_NOT:
         return value_boolean(!value_truth(left));
-    case NODE_NEGATE:
-        return operator_negate(run, left);
+    case NODE_SIGN:
+        value_need_real(run, left);
+        return operator_apply(run, OPERATOR_MULTIPLY, left, at->constant);
     case NODE_AND:
     case NODE_OR:
         return value_truth(left) == (at->kind == NODE_OR) ? left : evaluate(run, names, at->right);
@@ -365,7 +371,6 @@ static value evaluate_operator(runtime *run, scope *names, const node *at) {
 }
 
 static value evaluate_compound(runtime *run, scope *names, const node *at) {
-    value output = text_of("");
     switch (at->kind) {
     case NODE_LIST:
     case NODE_TUPLE:
@@ -381,8 +386,7 @@ static value evaluate_compound(runtime *run, scope *names, const node *at) {
         return evaluate(run, names,
                         value_truth(evaluate(run, names, at->condition)) ? at->left : at->right);
     case NODE_CAPTURE:
-        execute_scoped(run, names, at->body, &output);
-        return output;
+        return *run->captured;
     case NODE_LAMBDA:
         return (value){.kind = VALUE_MACRO, .macro = at, .scope = scope_keep(names)};
     default:
@@ -411,14 +415,28 @@ static flow execute_with(runtime *run, scope *outer, const node *statement, valu
     return result;
 }
 
+/* An output or an assignment. A `break` or `continue` in its block abandons it. */
+static flow execute_value(runtime *run, scope *names, const node *statement, value *output) {
+    value captured = text_of("");
+    flow result =
+        statement->body ? execute_scoped(run, names, statement->body, &captured) : FLOW_NEXT;
+    if (result != FLOW_NEXT)
+        return result;
+    run->captured = &captured;
+    value content = evaluate(run, names, statement->right);
+    run->captured = NULL;
+    if (statement->kind == NODE_SET)
+        assign(run, names, statement->left, content);
+    else
+        text_add(run, output, print_string(run, content));
+    return FLOW_NEXT;
+}
+
 static flow execute_one(runtime *run, scope *names, const node *statement, value *output) {
     switch (statement->kind) {
     case NODE_OUTPUT:
-        text_add(run, output, print_string(run, evaluate(run, names, statement->left)));
-        return FLOW_NEXT;
     case NODE_SET:
-        assign(run, names, statement->left, evaluate(run, names, statement->right));
-        return FLOW_NEXT;
+        return execute_value(run, names, statement, output);
     case NODE_IF:
         for (const node *branch = statement->list; branch; branch = branch->next)
             if (!branch->condition || value_truth(evaluate(run, names, branch->condition)))

@@ -206,6 +206,11 @@ static node *parse_subscript(parser *in, node *object) {
         first->next = parse_bound(in);
         first->next->next =
             parser_takes(in, ":") ? parse_bound(in) : constant(in, value_of(VALUE_NONE));
+    } else if (parser_takes(in, ",")) {
+        made->right = parse_collection(in, NODE_TUPLE, "]");
+        first->next = made->right->list;
+        made->right->list = first;
+        return made;
     } else {
         made->right = first;
     }
@@ -265,13 +270,17 @@ static node *parse_test(parser *in, node *operand) {
 /* ---- Operators ------------------------------------------------------------------------------- */
 
 static node *parse_signed(parser *in) {
-    int minuses = 0;
+    int sign = 0;
     while (parser_sees(in, "-") || parser_sees(in, "+")) {
-        minuses += parser_sees(in, "-");
+        sign = (sign < 0) == parser_sees(in, "-") ? 1 : -1;
         parser_advance(in);
     }
     node *operand = parse_postfix(in, parse_primary(in));
-    return minuses % 2 ? parser_node(in, NODE_NEGATE, operand) : operand;
+    if (!sign)
+        return operand;
+    operand = parser_node(in, NODE_SIGN, operand);
+    operand->constant = value_integer(sign);
+    return operand;
 }
 
 static node *parse_filtered(parser *in) {

@@ -1,6 +1,7 @@
 /* The filters of single values: strings, numbers, JSON. */
 #include "template/builtin.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
@@ -76,7 +77,7 @@ static value indentation(runtime *run, value width) {
 
 static value filter_indent(runtime *run, const call *given) {
     value indent = indentation(run, value_or(given->named[0], value_integer(4)));
-    value source = value_need_string(run, given->self), text = text_of("");
+    value source = value_need_string(run, given->self), text = text_part(source, 0, 0);
     text_add(run, &source, text_of("\n"));
     value lines = text_lines(run, source, false);
     for (size_t i = 0; i < lines.size; i++) {
@@ -141,19 +142,35 @@ static value filter_json(runtime *run, const call *given) {
 
 /* ---- Numbers --------------------------------------------------------------------------------- */
 
-/* The number that a string spells, in `base` or else as a decimal float; or missing. */
+/* The digits without their underscores, or NULL if one of those does not stand between two. */
+static char *plain_digits(runtime *run, value spelling) {
+    runtime_spend(run, spelling.size);
+    for (size_t at = 0; at < spelling.size; at++)
+        if (spelling.text[at] == '_' &&
+            (!at || at + 1 == spelling.size || !isalnum((uint8_t)spelling.text[at - 1]) ||
+             !isalnum((uint8_t)spelling.text[at + 1])))
+            return NULL;
+    spelling = text_replace(run, spelling, text_of("_"), text_of(""), -1);
+    return memchr(spelling.text, '\0', spelling.size) ? NULL : text_terminated(run, spelling);
+}
+
+/* The number that a string spells, in `base` or else as a decimal float; or missing. Base 0 goes
+ * by the prefix. */
 static value read_number(runtime *run, value string, int base) {
     value bare = text_strip(run, string, (value){0}, TEXT_BOTH);
-    bare = text_replace(run, bare, text_of("_"), text_of(""), -1);
-    char *digits = text_terminated(run, bare), *end;
-    runtime_spend(run, bare.size);
+    char *digits = plain_digits(run, bare), *end;
+    if (!digits || !*digits)
+        return (value){0};
+    int named_base = text_number_base(bare);
+    base = base ? base : named_base;
     errno = 0;
-    value number = value_integer(strtoll(digits, &end, base));
-    if (end != digits + bare.size || errno)
+    value number =
+        value_integer(strtoll(digits + (base != 10 && base == named_base ? 2 : 0), &end, base));
+    if (*end || errno)
         number = value_float(strtod(digits, &end));
     bool is_c_only = number.kind == VALUE_FLOAT && strpbrk(digits, "xX(");
     number.origin = text_worst_origin(string);
-    return bare.size && end == digits + bare.size && !is_c_only ? number : (value){0};
+    return !*end && !is_c_only ? number : (value){0};
 }
 
 static value filter_integer(runtime *run, const call *given) {
@@ -161,7 +178,7 @@ static value filter_integer(runtime *run, const call *given) {
     value_need_defined(run, number);
     int64_t base = integer_or(run, given->named[1], 10);
     if (number.kind == VALUE_STRING)
-        number = read_number(run, number, base >= 2 && base <= 36 ? (int)base : 10);
+        number = read_number(run, number, base >= 0 && base != 1 && base <= 36 ? (int)base : 10);
     if (!value_is_number(number) || (number.kind == VALUE_FLOAT && isnan(number.real)))
         return value_or(given->named[0], value_integer(0));
     if (number.kind == VALUE_FLOAT) {

@@ -60,6 +60,17 @@ static value integer_digits(runtime *run, value number, const field *how) {
     return text;
 }
 
+/* With no type, Python turns to an exponent one digit sooner than "%g", to leave room for ".0". */
+static void use_exponent(char *digits, size_t size, int precision, double real) {
+    if (strpbrk(digits, ".e"))
+        return;
+    snprintf(digits, size, "%.*e", MAX(precision - 1, 0), real);
+    char *exponent = strchr(digits, 'e'), *end = exponent;
+    while (end > digits + 1 && (end[-1] == '0' || end[-1] == '.'))
+        end--;
+    memmove(end, exponent, strlen(exponent) + 1);
+}
+
 static value real_digits(runtime *run, value number, const field *how) {
     double real = fabs(value_need_real(run, number));
     int precision = how->precision < 0 ? 6 : (int)how->precision;
@@ -73,6 +84,8 @@ static value real_digits(runtime *run, value number, const field *how) {
         snprintf(digits, sizeof digits, "%.*e", precision, real);
     else
         snprintf(digits, sizeof digits, how->alternate ? "%#.*g" : "%.*g", precision, real);
+    if (!how->type && strspn(digits, "0123456789") >= (size_t)MAX(precision, 1))
+        use_exponent(digits, sizeof digits, precision, real);
     value text = text_of("");
     if (!how->type && how->precision < 0)
         return print_repr(run, (value){.kind = VALUE_FLOAT, .origin = number.origin, .real = real});
@@ -172,7 +185,7 @@ static field take_percent_field(runtime *run, value *rest, value arguments, size
 }
 
 value format_percent(runtime *run, value pattern, value arguments) {
-    value list = arguments, text = text_of("");
+    value list = arguments, text = text_part(pattern, 0, 0);
     if (arguments.kind != VALUE_TUPLE)
         list = (value){.kind = VALUE_TUPLE, .size = 1, .items = &arguments};
     size_t used = 0;
@@ -198,7 +211,7 @@ value format_percent(runtime *run, value pattern, value arguments) {
             item = next_argument(run, list, &used);
         if (how.type == 'd' && item.kind == VALUE_FLOAT && fabs(item.real) < 0x1p63)
             item = (value){VALUE_INTEGER, item.origin, .integer = (int64_t)item.real};
-        text_add(run, &text, format_field(run, item, &how));
+        text_add(run, &text, text_escape_for(run, pattern, format_field(run, item, &how)));
     }
     if (used < list.size && arguments.kind != VALUE_DICT && arguments.kind != VALUE_LIST)
         runtime_fail(run, "too many arguments for the format string");
@@ -240,7 +253,8 @@ static field parse_brace_field(runtime *run, value rest, value item) {
     if (take(&rest, "."))
         how.precision = take_number(&rest);
     how.type = take(&rest, "sbcdoxXeEfFgG%");
-    if (rest.size)
+    bool is_whole = value_is_integer(item) && (!how.type || strchr("bcdoxX", how.type));
+    if (rest.size || (is_whole && how.precision >= 0))
         runtime_fail(run, "unsupported conversion in a format string");
     return how;
 }
@@ -276,7 +290,7 @@ static value take_brace_value(runtime *run, value *rest, brace_arguments *given)
 
 /* Expands up to the end or, if `nested`, up to the brace that closes a field. */
 static value expand_braces(runtime *run, value *rest, brace_arguments *given, bool nested) {
-    value text = text_of("");
+    value text = text_part(*rest, 0, 0);
     runtime_enter(run);
     for (;;) {
         text_add(run, &text, take_until(rest, "{}"));
@@ -294,9 +308,11 @@ static value expand_braces(runtime *run, value *rest, brace_arguments *given, bo
         value options = take(rest, ":") ? expand_braces(run, rest, given, true) : text_of("");
         if (!take(rest, "}"))
             runtime_fail(run, "a '{' is not closed in a format string");
+        if (options.size && item.kind != VALUE_STRING)
+            value_need_real(run, item);
         field how = parse_brace_field(run, options, item);
-        text_add(run, &text,
-                 options.size ? format_field(run, item, &how) : print_string(run, item));
+        item = options.size ? format_field(run, item, &how) : print_string(run, item);
+        text_add(run, &text, nested ? item : text_escape_for(run, text, item));
     }
     runtime_leave(run);
     return text;

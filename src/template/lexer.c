@@ -136,7 +136,8 @@ static void skip_digits(lexer *in, int base) {
 
 static value take_number(lexer *in) {
     bool is_index = here(in)[-1] == '.'; /* as in `pairs.0.1` */
-    int base = take(in, "0x") ? 16 : take(in, "0o") ? 8 : take(in, "0b") ? 2 : 10;
+    int base = text_number_base(text_part(in->source, in->at, in->source.size));
+    in->at += base == 10 ? 0 : 2;
     size_t start = in->at;
     skip_digits(in, base);
     size_t whole_end = in->at;

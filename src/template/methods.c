@@ -30,6 +30,8 @@ static value string_lines(runtime *run, const call *given) {
 static value string_partition(runtime *run, const call *given) {
     value self = given->self, separator = value_need_string(run, given->named[0]);
     bool from_right = given->variant == TEXT_RIGHT;
+    if (!separator.size)
+        runtime_fail(run, "cannot split at an empty separator");
     size_t start =
         from_right ? text_find_last(run, self, separator) : text_find(run, self, separator, 0);
     size_t end = start + separator.size;
@@ -41,18 +43,24 @@ static value string_partition(runtime *run, const call *given) {
 }
 
 static value string_replace(runtime *run, const call *given) {
-    value replacement = value_need_string(run, given->named[1]);
-    if (given->self.markup)
-        replacement = text_escape(run, replacement);
+    value replacement = text_escape_for(run, given->self, value_need_string(run, given->named[1]));
     value result = text_replace(run, given->self, value_need_string(run, given->named[0]),
                                 replacement, limit_of(run, given->named[2]));
     result.markup = given->self.markup;
     return result;
 }
 
-/* The part of the string that a method's optional `start` and `end` choose. */
-static value searched_part(runtime *run, const call *given) {
-    return operator_slice(run, given->self, given->named[1], given->named[2], (value){0});
+/* Finds the part of the string that a method's optional `start` and `end` choose. Fails if the
+ * start lies past the end, where not even the empty string is found. */
+static bool searched_part(runtime *run, const call *given, value *part) {
+    value start = given->named[1], end = given->named[2];
+    *part = operator_slice(run, given->self, start, end, (value){0});
+    if (part->size || !value_is_given(start))
+        return true;
+    int64_t length = (int64_t)text_length(run, given->self);
+    int64_t last = value_is_given(end) ? MIN(end.integer, length) : length;
+    return MAX(start.integer + (start.integer < 0 ? length : 0), 0) <=
+           MAX(last + (last < 0 ? length : 0), 0);
 }
 
 static bool has_affix(runtime *run, value string, value affix, text_side side) {
@@ -63,7 +71,9 @@ static bool has_affix(runtime *run, value string, value affix, text_side side) {
 }
 
 static value string_has_affix(runtime *run, const call *given) {
-    value part = searched_part(run, given), affixes = given->named[0];
+    value part, affixes = given->named[0];
+    if (!searched_part(run, given, &part))
+        return value_boolean(false);
     if (affixes.kind != VALUE_TUPLE)
         return value_boolean(has_affix(run, part, affixes, given->variant));
     runtime_spend(run, affixes.size);
@@ -82,7 +92,9 @@ static value string_remove_affix(runtime *run, const call *given) {
 }
 
 static value string_find(runtime *run, const call *given) {
-    value part = searched_part(run, given), wanted = value_need_string(run, given->named[0]);
+    value part, wanted = value_need_string(run, given->named[0]);
+    if (!searched_part(run, given, &part))
+        return value_integer(-1);
     size_t at = given->variant == TEXT_RIGHT ? text_find_last(run, part, wanted)
                                              : text_find(run, part, wanted, 0);
     if (at == TEXT_NOT_FOUND)
@@ -99,7 +111,9 @@ static value string_index(runtime *run, const call *given) {
 }
 
 static value string_count(runtime *run, const call *given) {
-    value part = searched_part(run, given), wanted = value_need_string(run, given->named[0]);
+    value part, wanted = value_need_string(run, given->named[0]);
+    if (!searched_part(run, given, &part))
+        return value_integer(0);
     if (!wanted.size)
         return value_integer((int64_t)text_length(run, part) + 1);
     int64_t count = 0;
@@ -109,12 +123,13 @@ static value string_count(runtime *run, const call *given) {
 }
 
 static value string_join(runtime *run, const call *given) {
-    value items = value_items(run, given->named[0]), text = text_of("");
+    value items = value_items(run, given->named[0]), text = text_part(given->self, 0, 0);
     runtime_spend(run, items.size);
     for (size_t i = 0; i < items.size; i++) {
         if (i)
             text_add(run, &text, given->self);
-        text_add(run, &text, value_need_string(run, list_at(items, i)));
+        value item = value_need_string(run, list_at(items, i));
+        text_add(run, &text, text_escape_for(run, given->self, item));
     }
     return text;
 }
@@ -166,11 +181,21 @@ static value string_is_class(runtime *run, const call *given) {
     return value_boolean(given->self.size || given->variant == IS_ASCII);
 }
 
-/* Whether the string has letters with case, and they are already as the variant would make them. */
+/* Whether the string has letters with case, and all have the case that the variant would give. */
 static value string_is_case(runtime *run, const call *given) {
-    value self = given->self;
-    return value_boolean(value_equal(run, text_change_case(run, self, given->variant), self) &&
-                         !value_equal(run, text_change_case(run, self, TEXT_SWAP), self));
+    bool has_case = false, in_word = false;
+    runtime_spend(run, given->self.size);
+    for (size_t at = 0; at < given->self.size;) {
+        uint32_t code = text_next(given->self, &at);
+        bool fits = given->variant == TEXT_UPPER              ? text_is_upper(code)
+                    : given->variant == TEXT_LOWER || in_word ? text_is_lower(code)
+                                                              : !text_is_lower(code);
+        in_word = text_is_cased(code);
+        if (in_word && !fits)
+            return value_boolean(false);
+        has_case |= in_word;
+    }
+    return value_boolean(has_case);
 }
 
 static const builtin string_methods[] = {
@@ -195,7 +220,7 @@ static const builtin string_methods[] = {
     {"join", string_join, "iterable!"},
     {"lower", string_case, "", TEXT_LOWER},
     {"upper", string_case, "", TEXT_UPPER},
-    {"casefold", string_case, "", TEXT_LOWER},
+    {"casefold", string_case, "", TEXT_FOLD},
     {"swapcase", string_case, "", TEXT_SWAP},
     {"capitalize", string_case, "", TEXT_CAPITALIZE},
     {"title", string_case, "", TEXT_TITLE},
@@ -244,12 +269,20 @@ static value copy(runtime *run, const call *given) {
 }
 
 static value dict_get(runtime *run, const call *given) {
-    const value *found = dict_find(run, given->self.dict, given->named[0]);
+    const value *found = dict_find(run, given->self.dict, dict_need_key(run, given->named[0]));
     return found ? *found : value_or(given->named[1], value_of(VALUE_NONE));
 }
 
 static value dict_members(runtime *run, const call *given) {
     return dict_view(run, given->self.dict, given->variant);
+}
+
+static value dict_from_keys(runtime *run, const call *given) {
+    value keys = value_items(run, given->named[0]);
+    dict *entries = dict_new(run);
+    for (size_t i = 0; i < keys.size; i++)
+        dict_set(run, entries, list_at(keys, i), value_or(given->named[1], value_of(VALUE_NONE)));
+    return value_dict(entries);
 }
 
 static const builtin list_methods[] = {
@@ -273,6 +306,7 @@ static const builtin dict_methods[] = {
     {"keys", dict_members, "", VALUE_KEYS},
     {"values", dict_members, "", VALUE_VALUES},
     {"copy", copy, ""},
+    {"fromkeys", dict_from_keys, "iterable!value"},
     {"clear"},
     {"pop"},
     {"popitem"},
@@ -284,7 +318,8 @@ static const builtin dict_methods[] = {
 const builtin *builtin_method(value object, value name) {
     if (object.kind == VALUE_STRING)
         return builtin_find(string_methods, name);
-    if (object.kind == VALUE_DICT)
+    bool is_dict_class = object.kind == VALUE_FUNCTION && strcmp(object.builtin->name, "dict") == 0;
+    if (object.kind == VALUE_DICT || (is_dict_class && text_is(name, "fromkeys")))
         return builtin_find(dict_methods, name);
     bool is_list = object.kind >= VALUE_LIST && object.kind <= VALUE_RANGE;
     return is_list ? builtin_find(list_methods, name) : NULL;

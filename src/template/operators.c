@@ -50,9 +50,11 @@ static double real_arithmetic(runtime *run, operator_kind operation, double a, d
     if (operation == OPERATOR_POWER || operation == OPERATOR_DIVIDE)
         return operation == OPERATOR_POWER ? pow(a, b) : a / b;
     double remainder = fmod(a, b);
-    if (remainder != 0 && (remainder < 0) != (b < 0))
-        remainder += b;
-    return operation == OPERATOR_MODULO ? copysign(remainder, b) : round((a - remainder) / b);
+    bool rounded_up = remainder != 0 && (remainder < 0) != (b < 0);
+    if (operation == OPERATOR_MODULO)
+        return copysign(remainder + (rounded_up ? b : 0), b);
+    double quotient = (a - remainder) / b - rounded_up, whole = floor(quotient);
+    return copysign(whole + (quotient - whole > 0.5), a / b);
 }
 
 static value arithmetic(runtime *run, operator_kind operation, value left, value right) {
@@ -67,15 +69,11 @@ static value arithmetic(runtime *run, operator_kind operation, value left, value
     return result;
 }
 
-value operator_negate(runtime *run, value number) {
-    return arithmetic(run, OPERATOR_MULTIPLY, number, value_integer(-1));
-}
-
 static bool contains(runtime *run, value container, value item) {
     if (container.kind == VALUE_STRING)
         return text_find(run, container, value_need_string(run, item), 0) != TEXT_NOT_FOUND;
     if (container.kind == VALUE_DICT)
-        return dict_find(run, container.dict, item) != NULL;
+        return dict_find(run, container.dict, dict_need_key(run, item)) != NULL;
     value items = value_items(run, container);
     for (size_t i = 0; i < items.size; i++) {
         runtime_spend(run, 1);
@@ -249,7 +247,7 @@ value operator_slice(runtime *run, value object, value start, value stop, value 
         return text_part(object, first, MAX(first, end));
     }
     value characters = slice_list(run, value_items(run, object), start, stop, stride);
-    value text = text_of("");
+    value text = text_part(object, 0, 0);
     for (size_t i = 0; i < characters.size; i++)
         text_add(run, &text, characters.items[i]);
     return text;

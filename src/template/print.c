@@ -170,7 +170,10 @@ static void print(printer *out, value item) {
     } else if (item.kind == VALUE_FLOAT) {
         print_float(out, item.real, item.origin);
     } else if (item.kind == VALUE_STRING) {
+        bool is_named = item.markup && !out->json;
+        put(out, is_named ? "Markup(" : "", item.origin);
         print_quoted(out, item);
+        put(out, is_named ? ")" : "", item.origin);
     } else if (item.kind == VALUE_LIST || (item.kind == VALUE_TUPLE && out->json)) {
         print_members(out, "[", NULL, item, "]", item.origin);
     } else if (item.kind == VALUE_DICT) {

@@ -92,25 +92,31 @@ static node *parse_for(parser *in) {
     return statement;
 }
 
-/* The output of a block, through any filters. */
-static node *parse_capture(parser *in, bool starts_with_filter, const char *end) {
-    node *capture = parser_node(in, NODE_CAPTURE, NULL);
-    node *filtered = starts_with_filter ? parser_filter(in, capture) : capture;
+static node *output_of(parser *in, node *expression) {
+    node *statement = parser_node(in, NODE_OUTPUT, NULL);
+    statement->right = expression;
+    return statement;
+}
+
+/* Makes the statement's value the output of a block, through any further filters. */
+static node *parse_capture(parser *in, node *statement, const char *end) {
     while (parser_takes(in, "|"))
-        filtered = parser_filter(in, filtered);
-    parse_sealed_body(in, capture, end);
-    return filtered;
+        statement->right = parser_filter(in, statement->right);
+    statement->body = parse_branch(in);
+    expect_end(in, end, statement);
+    return statement;
 }
 
 static node *parse_set(parser *in) {
     node *statement = parser_node(in, NODE_SET, parse_target(in));
-    statement->right =
-        parser_takes(in, "=") ? parser_tuple(in, true) : parse_capture(in, false, "endset");
-    return statement;
+    bool is_block = !parser_takes(in, "=");
+    statement->right = is_block ? parser_node(in, NODE_CAPTURE, NULL) : parser_tuple(in, true);
+    return is_block ? parse_capture(in, statement, "endset") : statement;
 }
 
 static node *parse_filter_block(parser *in) {
-    return parser_node(in, NODE_OUTPUT, parse_capture(in, true, "endfilter"));
+    node *filtered = parser_filter(in, parser_node(in, NODE_CAPTURE, NULL));
+    return parse_capture(in, output_of(in, filtered), "endfilter");
 }
 
 /* After the opening parenthesis. */
@@ -157,7 +163,7 @@ static node *parse_call_block(parser *in) {
         runtime_fail(in->run, "'call' must be followed by a call");
     invocation->body = caller;
     parse_macro_body(in, caller, "endcall");
-    return parser_node(in, NODE_OUTPUT, invocation);
+    return output_of(in, invocation);
 }
 
 static node *parse_with(parser *in) {
@@ -223,11 +229,11 @@ static node *parse_body(parser *in) {
     while (in->ahead->kind != LEXEME_END) {
         node *statement;
         if (in->ahead->kind == LEXEME_TEXT) {
-            statement = parser_node(in, NODE_OUTPUT, parser_node(in, NODE_CONSTANT, NULL));
-            statement->left->constant = in->ahead->content;
+            statement = output_of(in, parser_node(in, NODE_CONSTANT, NULL));
+            statement->right->constant = in->ahead->content;
             parser_advance(in);
         } else if (parser_takes(in, "{{")) {
-            statement = parser_node(in, NODE_OUTPUT, parser_tuple(in, true));
+            statement = output_of(in, parser_tuple(in, true));
             parser_expect(in, "}}");
         } else {
             parser_expect(in, "{%");

@@ -32,24 +32,24 @@ typedef enum node_kind {
     NODE_ITEM,        /* left[right] */
     NODE_SLICE,       /* left[list]: start, stop and step */
     NODE_CALL,        /* left(list); in a call block, body is the macro that is its caller */
-    NODE_FILTER,      /* left | constant(list), builtin; in a block, the innermost left is body */
+    NODE_FILTER,      /* left | constant(list), builtin */
     NODE_TEST,        /* left is constant(list), builtin */
     NODE_KEYWORD,     /* an argument: constant=left */
     NODE_SPREAD,      /* an argument: *left, or **left if the operation is OPERATOR_POWER */
     NODE_NOT,         /* left */
-    NODE_NEGATE,      /* left */
+    NODE_SIGN,        /* left, times constant: 1 or -1 */
     NODE_AND,         /* left, right */
     NODE_OR,          /* left, right */
     NODE_BINARY,      /* left operation right */
     NODE_COMPARE,     /* left, list: each an operation and a right */
     NODE_CONDITIONAL, /* left if condition else right */
-    NODE_CAPTURE,     /* body, whose output is the value */
+    NODE_CAPTURE,     /* the output of its statement's body; the first thing evaluated */
     NODE_LAMBDA,      /* a macro: constant(list) body, mentions */
 
-    NODE_OUTPUT, /* left */
+    NODE_OUTPUT, /* right, and perhaps a body to capture */
     NODE_IF,     /* list: each a body and a condition, which is NULL for `else` */
     NODE_FOR,    /* for left in right if condition, recursive: body, else list */
-    NODE_SET,    /* left = right */
+    NODE_SET,    /* left = right, and perhaps a body to capture */
     NODE_WITH,   /* list of NODE_SET, body */
     NODE_BREAK,
     NODE_CONTINUE,

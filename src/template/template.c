@@ -52,12 +52,20 @@ void template_mark(json_object *json, text_origin origin) {
         json_object_set_userdata(json, &marks[origin], NULL);
 }
 
+static value import_float(json_object *json) {
+    value number = value_float(json_object_get_double(json));
+    const char *spelling = json_object_get_userdata(json);
+    if (spelling && !spelling[strspn(spelling, "-0123456789")])
+        number.digits = spelling;
+    return number;
+}
+
 static value import_scalar(runtime *run, json_object *json) {
     switch (json_object_get_type(json)) {
     case json_type_boolean:
         return value_boolean(json_object_get_boolean(json));
     case json_type_double:
-        return value_float(json_object_get_double(json));
+        return import_float(json);
     case json_type_int:
         if (json_object_get_uint64(json) <= INT64_MAX)
             return value_integer(json_object_get_int64(json));

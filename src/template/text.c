@@ -136,6 +136,11 @@ size_t text_find_last(runtime *run, value string, value part) {
     return TEXT_NOT_FOUND;
 }
 
+int text_number_base(value string) {
+    int letter = string.size > 2 && *string.text == '0' ? string.text[1] | 0x20 : 0;
+    return letter == 'x' ? 16 : letter == 'o' ? 8 : letter == 'b' ? 2 : 10;
+}
+
 static utf8proc_category_t category(uint32_t code) {
     return utf8proc_category((utf8proc_int32_t)code);
 }
@@ -162,7 +167,8 @@ bool text_is_lower(uint32_t code) {
 
 bool text_is_upper(uint32_t code) {
     return category(code) == UTF8PROC_CATEGORY_LU ||
-           (uint32_t)utf8proc_tolower((utf8proc_int32_t)code) != code;
+           (category(code) != UTF8PROC_CATEGORY_LT &&
+            (uint32_t)utf8proc_tolower((utf8proc_int32_t)code) != code);
 }
 
 bool text_is_printable(uint32_t code) {
@@ -173,8 +179,8 @@ bool text_is_printable(uint32_t code) {
 
 /* ---- Case ------------------------------------------------------------------------------------ */
 
-static bool is_cased(uint32_t code) {
-    return text_is_lower(code) || text_is_upper(code);
+bool text_is_cased(uint32_t code) {
+    return text_is_lower(code) || text_is_upper(code) || category(code) == UTF8PROC_CATEGORY_LT;
 }
 
 /* Whether the nearest character in one direction has case, accents and apostrophes aside. */
@@ -182,7 +188,7 @@ static bool cased_neighbour(value string, size_t at, bool forward) {
     while (forward ? at < string.size : at > 0) {
         uint32_t code = forward ? text_next(string, &at) : text_previous(string, &at);
         if (category(code) != UTF8PROC_CATEGORY_MN && code != '\'' && code != '.' && code != ':')
-            return is_cased(code);
+            return text_is_cased(code);
     }
     return false;
 }
@@ -218,9 +224,17 @@ static void add_upper(runtime *run, value *result, uint32_t code, bool title, te
     }
 }
 
+static void add_folded(runtime *run, value *result, uint32_t code, text_origin origin) {
+    utf8proc_int32_t parts[4];
+    utf8proc_ssize_t count = utf8proc_decompose_char((utf8proc_int32_t)code, parts, COUNT_OF(parts),
+                                                     UTF8PROC_CASEFOLD, NULL);
+    for (utf8proc_ssize_t i = 0; i < MIN(count, (utf8proc_ssize_t)COUNT_OF(parts)); i++)
+        text_add_code(run, result, (uint32_t)parts[i], origin);
+}
+
 value text_change_case(runtime *run, value string, text_case change) {
     value result = text_of("");
-    result.markup = string.markup;
+    result.markup = string.markup && change != TEXT_TITLE_WORDS;
     bool starts_word = true;
     for (size_t at = 0; at < string.size;) {
         size_t start = at;
@@ -230,12 +244,16 @@ value text_change_case(runtime *run, value string, text_case change) {
         if (upper)
             add_upper(run, &result, code, change == TEXT_CAPITALIZE || change == TEXT_TITLE,
                       text_origin_at(string, start));
+        else if (change == TEXT_FOLD)
+            add_folded(run, &result, code, text_origin_at(string, start));
+        else if (change == TEXT_SWAP && !text_is_upper(code))
+            text_add(run, &result, text_part(string, start, at));
         else
             add_lower(run, &result, string, start);
         if (change == TEXT_TITLE_WORDS)
             starts_word = text_is_space(code) || (code < 0x80 && strchr("-({[<", (int)code));
         else
-            starts_word = change == TEXT_TITLE && !is_cased(code);
+            starts_word = change == TEXT_TITLE && !text_is_cased(code);
     }
     return result;
 }
@@ -281,7 +299,7 @@ value text_strip(runtime *run, value string, value characters, text_side sides) 
 value text_pad(runtime *run, value string, int64_t width, value fill, text_side sides) {
     int64_t missing = MAX(width, 0) - (int64_t)text_length(run, string);
     int64_t before = sides == TEXT_BOTH ? missing / 2 : sides == TEXT_LEFT ? missing : 0;
-    value result = text_of("");
+    value result = text_part(string, 0, 0);
     text_add_repeated(run, &result, fill, before);
     text_add(run, &result, string);
     text_add_repeated(run, &result, fill, missing - before);

@@ -161,6 +161,7 @@ value value_items(runtime *run, value iterable) {
         return dict_view(run, iterable.dict, VALUE_KEYS);
     value list = value_of(VALUE_LIST);
     if (iterable.kind == VALUE_STRING) {
+        iterable.markup = false;
         for (size_t at = 0; at < iterable.size;) {
             size_t start = at;
             text_next(iterable, &at);
@@ -268,10 +269,14 @@ static void dict_grow(runtime *run, dict *entries) {
         *find_slot(run, entries, keys[i]) = i + 1;
 }
 
-void dict_set(runtime *run, dict *entries, value key, value item) {
+value dict_need_key(runtime *run, value key) {
     if (key.kind == VALUE_LIST || key.kind == VALUE_DICT)
         value_reject(run, key, "something that can be a key");
-    value *place = dict_find(run, entries, key);
+    return key;
+}
+
+void dict_set(runtime *run, dict *entries, value key, value item) {
+    value *place = dict_find(run, entries, dict_need_key(run, key));
     if (!place) {
         if (entries->count == entries->capacity)
             dict_grow(run, entries);

@@ -153,6 +153,8 @@ value list_pair(runtime *run, value first, value second);
 value list_generator(runtime *run, value list);
 
 dict *dict_new(runtime *run);
+/* Refuses what Python cannot hash. */
+value dict_need_key(runtime *run, value key);
 /* NULL if the key is absent. */
 value *dict_find(runtime *run, const dict *entries, value key);
 void dict_set(runtime *run, dict *entries, value key, value item);
@@ -216,10 +218,14 @@ size_t text_offset(runtime *run, value string, int64_t index);
 size_t text_find(runtime *run, value string, value part, size_t start);
 size_t text_find_last(runtime *run, value string, value part);
 
+/* 16, 8 or 2 if the text begins as "0x", "0o" or "0b" does, and else 10. */
+int text_number_base(value string);
+
 bool text_is_space(uint32_t code);
 bool text_is_letter(uint32_t code);
 bool text_is_lower(uint32_t code);
 bool text_is_upper(uint32_t code);
+bool text_is_cased(uint32_t code);
 bool text_is_printable(uint32_t code);
 
 typedef enum text_side { TEXT_LEFT = 1, TEXT_RIGHT = 2, TEXT_BOTH = 3 } text_side;
@@ -232,6 +238,7 @@ typedef enum text_case {
     TEXT_LOWER,
     TEXT_UPPER,
     TEXT_SWAP,
+    TEXT_FOLD,
     TEXT_CAPITALIZE,
     TEXT_TITLE,       /* as Python's method: a word is a run of letters */
     TEXT_TITLE_WORDS, /* as Jinja's filter: a word follows a space, a hyphen or a bracket */
@@ -244,6 +251,11 @@ value text_lines(runtime *run, value string, bool keep_ends);
 value text_replace(runtime *run, value string, value old, value replacement, int64_t limit);
 /* For HTML, unless the string is markup already. */
 value text_escape(runtime *run, value string);
+
+/* Markup escapes whatever is put into it. */
+static inline value text_escape_for(runtime *run, value host, value string) {
+    return host.markup ? text_escape(run, string) : string;
+}
 
 /* ---- print.c --------------------------------------------------------------------------------- */
 
@@ -291,7 +303,6 @@ typedef enum operator_kind {
 } operator_kind;
 
 value operator_apply(runtime *run, operator_kind operation, value left, value right);
-value operator_negate(runtime *run, value number);
 /* `object.name` prefers a method to an item, and `object[key]` an item to a method. */
 value operator_attribute(runtime *run, value object, value name);
 value operator_item(runtime *run, value object, value key);
