@@ -233,7 +233,8 @@ typedef struct ingle_conversation {
     const char *tools_json;     /* NULL, or an array in OpenAI's format */
     const char *variables_json; /* NULL, or an object of further template variables */
     ingle_thinking thinking;
-    bool no_generation_prompt; /* do not open the assistant's turn */
+    bool no_generation_prompt;   /* do not open the assistant's turn */
+    bool continue_final_message; /* the last message begins the answer, and its turn stays open */
 } ingle_conversation;
 
 /* What a request starts from. Fill `tokens` and `count` yourself for a raw prompt. */

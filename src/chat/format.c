@@ -29,6 +29,7 @@ static void add_tokens(chat_format *format, json_object *settings) {
         if (text && string_ends_with(member.key, "_token")) {
             buffer_add(&format->tokens, member.key, strlen(member.key) + 1);
             buffer_add(&format->tokens, text, strlen(text) + 1);
+            buffer_add_format(&format->source, "%s\n", text);
         }
     }
 }
@@ -46,7 +47,7 @@ static bool load_tokens(chat_format *format, const char *folder, json_object *co
     add_tokens(format, json_get(config, "extra_special_tokens"));
     add_tokens(format, json_get(config, "model_specific_special_tokens"));
     json_object_put(map);
-    return !format->tokens.failed || error_memory(error);
+    return (!format->tokens.failed && !format->source.failed) || error_memory(error);
 }
 
 json_object *chat_variables(const chat_format *format) {
@@ -69,10 +70,16 @@ json_object *chat_variables(const chat_format *format) {
 
 /* ---- Templates ------------------------------------------------------------------------------- */
 
-/* `place` names the file, for errors. */
+static bool is_found(const chat_format *format, int slot) {
+    return format->templates[slot].tree || format->templates[slot].fault.status;
+}
+
+/* A blank template counts as none. `place` names the file, for errors. */
 static bool add_template(chat_format *format, int slot, const char *source, size_t size,
                          const char *place, ingle_error *error) {
     chat_template *template = &format->templates[slot];
+    if (strspn(source, " \t\r\n") == size)
+        return true;
     template_free(template->tree);
     *template = (chat_template){0};
     buffer_add(&format->source, source, size);
@@ -135,33 +142,44 @@ static json_object *named_template(json_object *templates, int slot) {
 static bool add_settings(chat_format *format, json_object *settings, const char *place,
                          ingle_error *error) {
     json_object *templates = json_get(settings, "chat_template");
-    if (!templates || format->source.size)
-        return true;
-    if (json_object_is_type(templates, json_type_string) && !json_object_get_string_len(templates))
-        return true;
-    error_write(&format->templates[CHAT_DEFAULT].fault, INGLE_ERROR_FORMAT,
-                "%s: \"chat_template\" is neither a string nor a list with a template named "
-                "\"default\"; choose a template with --chat-template",
-                place);
     for (int slot = 0; slot < CHAT_TEMPLATE_COUNT; slot++) {
-        json_object *source = named_template(templates, slot);
+        json_object *source = is_found(format, slot) ? NULL : named_template(templates, slot);
         if (source && !add_template(format, slot, json_object_get_string(source),
                                     (size_t)json_object_get_string_len(source), place, error))
             return false;
     }
+    if (templates && !named_template(templates, CHAT_DEFAULT))
+        error_write(&format->templates[CHAT_DEFAULT].fault, INGLE_ERROR_FORMAT,
+                    "%s: \"chat_template\" is neither a string nor a list with a template named "
+                    "\"default\"; choose a template with --chat-template",
+                    place);
     return true;
 }
 
+/* Looks in one place after another until it has the default template. */
 static bool find_templates(chat_format *format, const char *folder, json_object *config,
                            ingle_error *error) {
-    json_object *legacy = NULL;
+    static const char *const processors[] = {"chat_template.json", "processor_config.json"};
     bool ok = add_files(format, folder, error) &&
-              (format->source.size ||
-               json_read_object(folder, "chat_template.json", false, &legacy, error)) &&
-              add_settings(format, config, "tokenizer_config.json", error) &&
-              add_settings(format, legacy, "chat_template.json", error);
-    json_object_put(legacy);
+              (is_found(format, CHAT_DEFAULT) ||
+               add_settings(format, config, "tokenizer_config.json", error));
+    for (size_t i = 0; ok && i < COUNT_OF(processors) && !is_found(format, CHAT_DEFAULT); i++) {
+        json_object *settings;
+        ok = json_read_object(folder, processors[i], false, &settings, error) &&
+             add_settings(format, settings, processors[i], error);
+        json_object_put(settings);
+    }
     return ok;
+}
+
+/* A template that was asked for by name must work. */
+static bool add_chosen(chat_format *format, const char *path, ingle_error *error) {
+    const chat_template *template = &format->templates[CHAT_DEFAULT];
+    if (!add_file(format, CHAT_DEFAULT, path, error))
+        return false;
+    if (template->fault.status)
+        return error_set(error, template->fault.status, "%s", template->fault.message);
+    return template->tree || error_set(error, INGLE_ERROR_FORMAT, "%s is empty", path);
 }
 
 bool chat_format_load(const char *folder, const char *template_path, chat_format **format,
@@ -171,15 +189,12 @@ bool chat_format_load(const char *folder, const char *template_path, chat_format
     if (!made)
         return error_memory(error);
     json_object *config = NULL;
-    bool ok = json_read_object(folder, "tokenizer_config.json", false, &config, error) &&
-              load_tokens(made, folder, config, error) &&
-              (template_path ? add_file(made, CHAT_DEFAULT, template_path, error)
-                             : find_templates(made, folder, config, error));
+    bool ok = !folder || (json_read_object(folder, "tokenizer_config.json", false, &config, error) &&
+                          load_tokens(made, folder, config, error));
+    ok = ok && (template_path ? add_chosen(made, template_path, error)
+                              : find_templates(made, folder, config, error));
     json_object_put(config);
-    const ingle_error *fault = &made->templates[CHAT_DEFAULT].fault;
-    if (ok && template_path && fault->status) /* one that was asked for by name must work */
-        ok = error_set(error, fault->status, "%s", fault->message);
-    if (ok && (made->source.size || fault->status))
+    if (ok && (is_found(made, CHAT_DEFAULT) || is_found(made, CHAT_TOOL_USE)))
         *format = made;
     else
         chat_format_free(made);

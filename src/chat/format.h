@@ -10,14 +10,17 @@ typedef enum chat_arguments {
     CHAT_ARGUMENTS_STRING,
 } chat_arguments;
 
+enum { CHAT_SYSTEM = 1, CHAT_USER = 2, CHAT_ASSISTANT = 4, CHAT_TOOL = 8, CHAT_ANY_ROLE = 15 };
+
 /* What a template can take. */
 typedef struct chat_habits {
     bool knows_developer;
     bool shows_system;      /* at the start */
     bool shows_late_system; /* anywhere else */
     bool repeats_user;      /* two user turns may be neighbours */
-    bool joins_parts;       /* it reads a list of text parts, and puts nothing between them */
+    unsigned reads_parts;   /* the roles whose content may be a list of text parts */
     bool shows_calls;
+    bool refuses_calls; /* it fails on them, rather than leave them out */
     bool shows_results;
     bool needs_null_content; /* in a turn with calls, rather than "" */
     bool needs_short_ids;    /* of calls: nine letters and digits */
@@ -34,7 +37,7 @@ enum { CHAT_DEFAULT, CHAT_TOOL_USE, CHAT_TEMPLATE_COUNT };
 
 struct chat_format {
     chat_template templates[CHAT_TEMPLATE_COUNT];
-    buffer source; /* of all of them */
+    buffer source; /* see chat_format_source */
     buffer tokens; /* for each special token, its variable and its text, each ending in NUL */
     bool can_think;
 };
@@ -46,9 +49,16 @@ json_object *chat_variables(const chat_format *format);
 /* Sets a member to a new value, which it takes. Fails if that is NULL, as when memory ran out. */
 bool chat_json_set(json_object *object, const char *key, json_object *member, ingle_error *error);
 
-/* Fills template->habits by rendering small conversations. */
-bool chat_habits_learn(const chat_format *format, chat_template *template, const char *source,
+/* Fills template->habits by rendering small conversations, and adds to format->source what the
+ * template wrote around them. */
+bool chat_habits_learn(chat_format *format, chat_template *template, const char *source,
                        ingle_error *error);
+
+/* Follows the text of a message that is to be continued, to show where the prompt must end. */
+#define CHAT_CUT_MARK "INGLE_ANSWER_GOES_ON"
+
+/* Marks who wrote the parts of a message. */
+void chat_message_mark(json_object *message);
 
 /* Checks the conversation's messages, and sets `messages` in `variables` to them, in the form that
  * the template takes and marked with their origins. */

@@ -2,6 +2,8 @@
  * loads, and judged by whether it fails and by which of their words come out. */
 #include "chat/format.h"
 
+#include "base/memory.h"
+
 #include <string.h>
 
 #define TURN(role, content) "{\"role\":\"" role "\",\"content\":" content "}"
@@ -9,24 +11,31 @@
 #define LATE_SYSTEM TURN("system", "\"LATE_TEXT\"")
 #define USER TURN("user", "\"USER_TEXT\"")
 #define ASSISTANT TURN("assistant", "\"ASSISTANT_TEXT\"")
-#define PARTS                                                                                     \
-    TURN("user", "[{\"type\":\"text\",\"text\":\"FIRST_\"},{\"type\":\"text\",\"text\":\"PART\"}" \
-                 "]")
-#define RESULT(id)                                                                            \
-    "{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"" id "\",\"content\":\"RESULT_" \
-                                                                   "TEXT\"}"
+#define PART(text) "{\"type\":\"text\",\"text\":\"" text "\"}"
+#define PARTS "[" PART("FIRST_TEXT") "," PART("SECOND_TEXT") "," PART("THIRD_TEXT") "]"
+#define SHORT_ID "abc123xyz"
 #define TOOLS                                                                                \
     "[{\"type\":\"function\",\"function\":{\"name\":\"probe\",\"description\":\"A probe.\"," \
     "\"parameters\":{\"type\":\"object\",\"properties\":{\"key\":{\"type\":\"string\","      \
     "\"description\":\"A key.\"}},\"required\":[\"key\"]}}}]"
 
+enum { MAX_KEPT_BYTES = 65536 }; /* of one probe's output */
+
 typedef struct prober {
-    const chat_format *format;
+    chat_format *format;
     const template_tree *tree;
     bool with_tools;
     buffer text;       /* of the latest probe; empty if the template refused it */
     ingle_error fault; /* a failure other than a refusal, which ends the probing */
 } prober;
+
+/* The form of a call and its result. */
+typedef struct call_form {
+    bool as_string;
+    bool null_content;
+    const char *id;
+    const char *result;
+} call_form;
 
 static bool set_parsed(json_object *variables, const char *name, const char *text,
                        ingle_error *error) {
@@ -39,6 +48,13 @@ static bool has(const prober *probe, const char *word) {
     return strstr(buffer_string(&probe->text), word) != NULL;
 }
 
+/* A marker such as '<|' + role + '|>' is nowhere in the source, but users must not spell it. */
+static void keep_own_text(prober *probe, const buffer *origins) {
+    for (size_t at = 0; at < MIN(origins->size, MAX_KEPT_BYTES); at++)
+        buffer_add(&probe->format->source,
+                   origins->data[at] == TEXT_TRUSTED ? &probe->text.data[at] : "\n", 1);
+}
+
 /* Whether the template takes these messages and prints `word`. */
 static bool shows(prober *probe, const char *messages, const char *word) {
     buffer_truncate(&probe->text, 0);
@@ -49,56 +65,95 @@ static bool shows(prober *probe, const char *messages, const char *word) {
     json_object *variables = chat_variables(probe->format);
     bool ok = ((variables && messages) || error_memory(&error)) &&
               set_parsed(variables, "messages", messages, &error) &&
-              (!probe->with_tools || set_parsed(variables, "tools", TOOLS, &error)) &&
-              template_render(probe->tree, variables, &probe->text, &origins, &error);
-    if (!ok && error.status != INGLE_ERROR_TEMPLATE)
+              (!probe->with_tools || set_parsed(variables, "tools", TOOLS, &error));
+    json_object *turns = json_get(variables, "messages");
+    for (size_t i = 0; i < json_length(turns); i++)
+        chat_message_mark(json_object_array_get_idx(turns, i));
+    if (ok && template_render(probe->tree, variables, &probe->text, &origins, &error))
+        keep_own_text(probe, &origins);
+    else if (error.status != INGLE_ERROR_TEMPLATE)
         probe->fault = error;
     json_object_put(variables);
     buffer_free(&origins);
     return has(probe, word);
 }
 
+/* Whether all of PARTS came out, and as text rather than as a list. */
+static bool has_parts(const prober *probe) {
+    return has(probe, "FIRST_TEXT") && has(probe, "SECOND_TEXT") && has(probe, "THIRD_TEXT") &&
+           !has(probe, "'SECOND_TEXT'") && !has(probe, "\"SECOND_TEXT\"");
+}
+
+static unsigned roles_with_parts(prober *probe) {
+    static const struct {
+        unsigned role;
+        const char *messages;
+    } trials[] = {
+        {CHAT_SYSTEM, "[" TURN("system", PARTS) "," USER "]"},
+        {CHAT_USER, "[" TURN("user", PARTS) "]"},
+        {CHAT_ASSISTANT, "[" USER "," TURN("assistant", PARTS) "," USER "]"},
+    };
+    unsigned roles = 0;
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
+        if (shows(probe, trials[i].messages, "FIRST_TEXT") && has_parts(probe))
+            roles |= trials[i].role;
+    return roles;
+}
+
 /* Whether a call in this form comes out, neither as Python's repr nor encoded twice. */
-static bool shows_call(prober *probe, bool as_string, bool null_content, const char *id) {
+static bool shows_call(prober *probe, call_form form) {
     char *messages = string_format(
         "[" USER ",{\"role\":\"assistant\",\"content\":%s,\"tool_calls\":[{\"id\":\"%s\","
-        "\"type\":\"function\",\"function\":{\"name\":\"probe\",\"arguments\":%s}}]}," RESULT(
-            "%s") "]",
-        null_content ? "null" : "\"\"", id,
-        as_string ? "\"{\\\"key\\\": \\\"ARGUMENT_TEXT\\\"}\"" : "{\"key\":\"ARGUMENT_TEXT\"}", id);
+        "\"type\":\"function\",\"function\":{\"name\":\"probe\",\"arguments\":%s}}]},"
+        "{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"%s\",\"content\":%s}]",
+        form.null_content ? "null" : "\"\"", form.id,
+        form.as_string ? "\"{\\\"key\\\": \\\"ARGUMENT_TEXT\\\"}\"" : "{\"key\":\"ARGUMENT_TEXT\"}",
+        form.id, form.result);
     bool shown = shows(probe, messages, "ARGUMENT_TEXT") && !has(probe, "{'key': ") &&
                  !has(probe, "\\\"ARGUMENT_TEXT");
     free(messages);
     return shown;
 }
 
+/* After a probe with an object, whether a string gives the same text. */
+static bool takes_either(prober *probe, call_form form) {
+    buffer first = probe->text;
+    probe->text = (buffer){0};
+    form.as_string = true;
+    bool same = shows_call(probe, form) && strcmp(first.data, probe->text.data) == 0;
+    buffer_free(&first);
+    return same;
+}
+
 static void learn_calls(prober *probe, chat_habits *habits) {
-    enum { AS_STRING = 1, NULL_CONTENT = 2, FORM_COUNT = 4 };
-    const char *short_id = "abc123xyz";
-    int form = 0;
+    call_form form = {.id = SHORT_ID, .result = "\"RESULT_TEXT\""};
+    bool renders = false;
     probe->with_tools = true;
-    while (form < FORM_COUNT && !shows_call(probe, form & AS_STRING, form & NULL_CONTENT, short_id))
-        form++;
-    habits->shows_calls = form < FORM_COUNT;
+    for (int trial = 0; trial < 4 && !habits->shows_calls; trial++) {
+        form.as_string = trial & 1;
+        form.null_content = trial & 2;
+        habits->shows_calls = shows_call(probe, form);
+        renders |= probe->text.size > 0;
+    }
     if (!habits->shows_calls) {
-        habits->shows_results =
-            shows(probe, "[" USER "," ASSISTANT "," RESULT("abc123xyz") "]", "RESULT_TEXT");
+        habits->refuses_calls = !renders;
+        habits->shows_results = shows(
+            probe, "[" USER "," ASSISTANT "," TURN("tool", "\"RESULT_TEXT\"") "]", "RESULT_TEXT");
         return;
     }
     habits->shows_results = has(probe, "RESULT_TEXT");
-    habits->needs_null_content = form & NULL_CONTENT;
-    habits->arguments = form & AS_STRING ? CHAT_ARGUMENTS_STRING : CHAT_ARGUMENTS_OBJECT;
-    buffer first = probe->text;
-    probe->text = (buffer){0};
-    if (!(form & AS_STRING) && shows_call(probe, true, form & NULL_CONTENT, short_id) &&
-        strcmp(first.data, probe->text.data) == 0)
-        habits->arguments = CHAT_ARGUMENTS_EITHER;
-    buffer_free(&first);
-    habits->needs_short_ids =
-        !shows_call(probe, form & AS_STRING, form & NULL_CONTENT, "call_with_a_longer_id");
+    habits->needs_null_content = form.null_content;
+    habits->arguments = form.as_string              ? CHAT_ARGUMENTS_STRING
+                        : takes_either(probe, form) ? CHAT_ARGUMENTS_EITHER
+                                                    : CHAT_ARGUMENTS_OBJECT;
+    if (shows_call(probe, (call_form){form.as_string, form.null_content, SHORT_ID, PARTS}) &&
+        has_parts(probe))
+        habits->reads_parts |= CHAT_TOOL;
+    form.id = "call_with_a_longer_id";
+    habits->needs_short_ids = !shows_call(probe, form);
 }
 
-bool chat_habits_learn(const chat_format *format, chat_template *template, const char *source,
+bool chat_habits_learn(chat_format *format, chat_template *template, const char *source,
                        ingle_error *error) {
     chat_habits *habits = &template->habits;
     prober probe = {.format = format, .tree = template->tree};
@@ -108,6 +163,7 @@ bool chat_habits_learn(const chat_format *format, chat_template *template, const
         *habits = (chat_habits){.shows_system = true,
                                 .shows_late_system = true,
                                 .repeats_user = true,
+.reads_parts = CHAT_ANY_ROLE,
                                 .shows_calls = true,
                                 .shows_results = true};
     } else {
@@ -117,7 +173,7 @@ bool chat_habits_learn(const chat_format *format, chat_template *template, const
                   "LATE_TEXT") &&
             has(&probe, "SYSTEM_TEXT");
         habits->repeats_user = shows(&probe, "[" USER "," USER "]", "USER_TEXT");
-        habits->joins_parts = shows(&probe, "[" PARTS "]", "FIRST_PART");
+        habits->reads_parts = roles_with_parts(&probe);
         learn_calls(&probe, habits);
     }
     habits->knows_developer = strstr(source, "'developer'") || strstr(source, "\"developer\"");

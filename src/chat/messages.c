@@ -73,7 +73,8 @@ static void drop_nulls(json_object *object) {
     }
 }
 
-static bool add_part(buffer *text, json_object *part, ingle_error *error) {
+/* Gives every kind of text part the one form that templates know. */
+static bool prepare_part(json_object *part, ingle_error *error) {
     static const char *const text_types[] = {"text", "input_text", "output_text", "refusal"};
     const char *type = json_get_string(part, "type");
     if (!type)
@@ -84,27 +85,37 @@ static bool add_part(buffer *text, json_object *part, ingle_error *error) {
         const char *field = strcmp(type, "refusal") == 0 ? type : "text";
         if (!is_string(json_get(part, field)))
             return REFUSE(error, ".%s must be a string", field);
-        add_json_string(text, json_get(part, field));
-        return true;
+        return chat_json_set(part, "text", json_object_get(json_get(part, field)), error) &&
+               set_string(part, "type", "text", error);
     }
     return REFUSE(error, " has the type \"%.64s\", but only text is supported", type);
 }
 
-/* Makes the content a string, unless it is absent. */
-static bool prepare_content(json_object *message, const chat_habits *habits, ingle_error *error) {
+static bool prepare_content(json_object *message, ingle_error *error) {
     json_object *content = json_get(message, "content");
-    if (!content || is_string(content))
-        return true;
-    if (!json_object_is_type(content, json_type_array))
+    if (content && !is_string(content) && !json_object_is_type(content, json_type_array))
         return REFUSE(error, ".content must be a string, an array of parts or null");
-    buffer text = {0};
-    for (size_t i = 0; i < json_length(content); i++) {
-        buffer_add_string(&text, i && !habits->joins_parts ? "\n" : "");
-        if (!add_part(&text, json_object_array_get_idx(content, i), error)) {
-            buffer_free(&text);
+    for (size_t i = 0; i < json_length(content); i++)
+        if (!prepare_part(json_object_array_get_idx(content, i), error))
             return locate(error, ".content", i);
-        }
+    return true;
+}
+
+/* The content as one text, with a line break between parts. */
+static void add_content(buffer *text, json_object *message) {
+    json_object *content = json_get(message, "content");
+    if (is_string(content))
+        add_json_string(text, content);
+    for (size_t i = 0; i < json_length(content); i++) {
+        buffer_add_string(text, i ? "\n" : "");
+        add_json_string(text, json_get(json_object_array_get_idx(content, i), "text"));
     }
+}
+
+static bool flatten_content(json_object *message, const char *ending, ingle_error *error) {
+    buffer text = {0};
+    add_content(&text, message);
+    buffer_add_string(&text, ending);
     return set_buffer(message, "content", &text, error);
 }
 
@@ -202,7 +213,7 @@ static bool prepare_message(json_object *message, const chat_habits *habits, ing
     if (has_role(message, "developer") && !habits->knows_developer &&
         !set_string(message, "role", "system", error))
         return false;
-    return prepare_content(message, habits, error) && prepare_reasoning(message, error) &&
+    return prepare_content(message, error) && prepare_reasoning(message, error) &&
            prepare_calls(message, habits, error) &&
            (!has_role(message, "tool") || prepare_id(message, "tool_call_id", habits, error));
 }
@@ -212,17 +223,20 @@ static bool prepare_message(json_object *message, const chat_habits *habits, ing
 static bool write_calls_as_text(json_object *message, ingle_error *error) {
     json_object *calls = json_get(message, "tool_calls");
     buffer text = {0};
+    add_content(&text, message);
     for (size_t i = 0; i < json_length(calls); i++) {
         json_object *function = json_get(json_object_array_get_idx(calls, i), "function");
         json_object *arguments = json_get(function, "arguments");
-        buffer_add_string(&text, i ? "\n{\"name\": " : "{\"name\": ");
+        buffer_add_string(&text, text.size ? "\n{\"name\": " : "{\"name\": ");
         add_json(&text, json_get(function, "name"));
         buffer_add_string(&text, ", \"arguments\": ");
         (is_string(arguments) ? add_json_string : add_json)(&text, arguments);
         buffer_add_string(&text, "}");
     }
     json_object_object_del(message, "tool_calls");
-    return set_buffer(message, "content", &text, error);
+    bool ok = set_buffer(message, "content", &text, error);
+    template_mark(json_get(message, "content"), TEXT_USER); /* as the calls themselves would be */
+    return ok;
 }
 
 typedef struct arranger {
@@ -242,19 +256,21 @@ static bool finish_turn(arranger *state, ingle_error *error) {
 
 static void merge(arranger *state, json_object *message) {
     if (!state->merged.size)
-        add_json_string(&state->merged, json_get(state->last, "content"));
+        add_content(&state->merged, state->last);
     buffer_add_string(&state->merged, "\n\n");
-    add_json_string(&state->merged, json_get(message, "content"));
+    add_content(&state->merged, message);
 }
 
 static bool fill_content(arranger *state, json_object *message, ingle_error *error) {
     bool has_calls = json_get(message, "tool_calls"), has_content = json_get(message, "content");
+    bool as_text =
+        has_calls && (has_content ? state->habits->refuses_calls : !state->habits->shows_calls);
     if (has_role(message, "assistant"))
-        state->calls_as_text = has_calls && !has_content && !state->habits->shows_calls;
+        state->calls_as_text = as_text;
+    if (as_text)
+        return write_calls_as_text(message, error);
     if (has_content)
         return true;
-    if (has_calls && !state->habits->shows_calls)
-        return write_calls_as_text(message, error);
     if (has_calls && state->habits->needs_null_content)
         return json_object_object_add(message, "content", NULL) == 0 || error_memory(error);
     return set_string(message, "content", "", error);
@@ -262,6 +278,19 @@ static bool fill_content(arranger *state, json_object *message, ingle_error *err
 
 static bool is_system(const json_object *message) {
     return has_role(message, "system") || has_role(message, "developer");
+}
+
+/* Parts stay apart only where the template was seen to read them. */
+static bool fit_parts(const arranger *state, json_object *message, ingle_error *error) {
+    json_object *content = json_get(message, "content");
+    unsigned role = is_system(message) && !state->last ? CHAT_SYSTEM
+                    : has_role(message, "user")        ? CHAT_USER
+                    : has_role(message, "assistant")   ? CHAT_ASSISTANT
+                    : has_role(message, "tool")        ? CHAT_TOOL
+                                                       : 0;
+    bool is_read = state->habits->reads_parts & role && json_length(content) &&
+                   !json_get(message, "tool_calls");
+    return !content || is_string(content) || is_read || flatten_content(message, "", error);
 }
 
 static bool arrange(arranger *state, json_object *message, ingle_error *error) {
@@ -284,7 +313,7 @@ static bool arrange(arranger *state, json_object *message, ingle_error *error) {
         state->last_converted = has_role(state->last, "user");
         return true;
     }
-    if (!finish_turn(state, error))
+    if (!finish_turn(state, error) || !fit_parts(state, message, error))
         return false;
     state->last = message;
     state->last_converted = converted;
@@ -293,7 +322,7 @@ static bool arrange(arranger *state, json_object *message, ingle_error *error) {
 
 /* ---- The whole list -------------------------------------------------------------------------- */
 
-static void mark_origins(json_object *message) {
+void chat_message_mark(json_object *message) {
     static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
     static const char *const answers[] = {"content", "reasoning_content", "thinking", "reasoning"};
     for (size_t i = 0; i < COUNT_OF(roles); i++)
@@ -301,6 +330,13 @@ static void mark_origins(json_object *message) {
             template_mark(json_get(message, "role"), TEXT_TRUSTED);
     for (size_t i = 0; i < COUNT_OF(answers) && has_role(message, "assistant"); i++)
         template_mark(json_get(message, answers[i]), TEXT_ASSISTANT);
+}
+
+static bool leave_open(json_object *message, ingle_error *error) {
+    if (!has_role(message, "assistant") || json_get(message, "tool_calls"))
+        return REFUSE(error, "to be continued, the last message must be the assistant's, with no "
+                             "tool calls");
+    return flatten_content(message, CHAT_CUT_MARK " ", error);
 }
 
 static bool copy_field(json_object *message, const char *key, const char *text,
@@ -342,9 +378,10 @@ bool chat_messages_prepare(const ingle_conversation *conversation, const chat_ha
         ok = (prepare_message(message, habits, error) || locate(error, "messages", i)) &&
              arrange(&state, message, error);
     }
-    ok = ok && finish_turn(&state, error);
+    ok = ok && finish_turn(&state, error) &&
+         (!conversation->continue_final_message || leave_open(state.last, error));
     for (size_t i = 0; ok && i < json_length(state.turns); i++)
-        mark_origins(json_object_array_get_idx(state.turns, i));
+        chat_message_mark(json_object_array_get_idx(state.turns, i));
     buffer_free(&state.merged);
     json_object_put(messages);
     return ok;

@@ -176,6 +176,26 @@ static bool render(const template_tree *tree, json_object *variables, chat_promp
            error_set(error, cause.status, "chat template, %s", cause.message);
 }
 
+/* Ends the prompt where the last message's text does. As in transformers, a template that trims
+ * the space after the mark is taken to trim the text's own whitespace too. */
+static bool cut_at_mark(chat_prompt *prompt, ingle_error *error) {
+    size_t end = prompt->text.size;
+    while (end > 0 && !tag_ends_at(prompt, end, CHAT_CUT_MARK))
+        end--;
+    if (!end)
+        return error_set(error, INGLE_ERROR_TEMPLATE,
+                         "the chat template leaves out the message that is to be continued");
+    bool trims = prompt->text.data[end] != ' ';
+    end -= strlen(CHAT_CUT_MARK);
+    while (trims && end > 0 && prompt->origins.data[end - 1] == TEXT_ASSISTANT &&
+           strchr(" \t\r\n", prompt->text.data[end - 1]))
+        end--;
+    buffer_truncate(&prompt->text, end);
+    buffer_truncate(&prompt->origins, end);
+    prompt->continues = end > 0 && prompt->origins.data[end - 1] == TEXT_ASSISTANT;
+    return true;
+}
+
 /* Clients also turn thinking off through the variable that most templates read. */
 static bool wants_no_thinking(const ingle_conversation *conversation, json_object *extra) {
     json_object *enabled = json_get(extra, "enable_thinking");
@@ -188,6 +208,7 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
                  chat_prompt *prompt, ingle_error *error) {
     json_object *variables = chat_variables(format), *tools = NULL, *extra = NULL;
     const chat_template *template = NULL;
+    bool is_open = conversation->continue_final_message;
     bool ok =
         (variables || error_memory(error)) &&
         parse_field("tools", conversation->tools_json, &tools, error) &&
@@ -198,11 +219,12 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
         add_variables(variables, extra, error) &&
         set_thinking(template->tree, conversation->thinking, variables, error) &&
         chat_json_set(variables, "add_generation_prompt",
-                      json_object_new_boolean(!conversation->no_generation_prompt), error) &&
+                      json_object_new_boolean(!conversation->no_generation_prompt && !is_open), error) &&
         chat_messages_prepare(conversation, &template->habits, variables, error) &&
-        render(template->tree, variables, prompt, error);
+        render(template->tree, variables, prompt, error) &&
+(!is_open || cut_at_mark(prompt, error));
     const reasoning_tags *open = ok ? open_reasoning(prompt) : NULL;
-    if (open && wants_no_thinking(conversation, extra))
+    if (open && !prompt->continues && wants_no_thinking(conversation, extra))
         ok = close_reasoning(prompt, open, error);
     else
         prompt->in_reasoning = open != NULL;

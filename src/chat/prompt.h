@@ -7,12 +7,12 @@
 typedef struct chat_format chat_format;
 
 /* Finds the template wherever the checkpoint in `folder` keeps it, or reads `template_path` if that
- * is not NULL. Succeeds with *format NULL if there is none. */
+ * is not NULL, and then `folder` may be. Succeeds with *format NULL if there is none. */
 bool chat_format_load(const char *folder, const char *template_path, chat_format **format,
                       ingle_error *error);
 void chat_format_free(chat_format *format);
 
-/* The source of the templates, for tokenizer_find_markers. */
+/* The source of the templates and the text that they put together, for tokenizer_find_markers. */
 const char *chat_format_source(const chat_format *format, size_t *size);
 /* Whether the template has a switch or markers for reasoning. */
 bool chat_format_can_think(const chat_format *format);
@@ -21,6 +21,7 @@ typedef struct chat_prompt {
     buffer text;
     buffer origins;    /* a text_origin for each byte of text */
     bool in_reasoning; /* the text ends inside reasoning that the template opened */
+    bool continues;    /* the text ends in the middle of the answer or of its reasoning */
 } chat_prompt;
 
 /* Fills a zeroed prompt. Free it whether this succeeds or not. */

@@ -172,9 +172,10 @@ chat_reply *chat_reply_new(const chat_reply_options *options, ingle_error *error
         return NULL;
     }
     reply->options = *options;
-    reply->stream = tokenizer_stream_start(options->vocabulary, true, options->is_chat);
-    reply->at_edge = options->is_chat;
-    reply->in_reasoning = reply->after_tag = options->is_chat && options->in_reasoning;
+    reply->at_edge = options->is_chat && !options->continues;
+    reply->stream = tokenizer_stream_start(options->vocabulary, true, reply->at_edge);
+    reply->in_reasoning = options->is_chat && options->in_reasoning;
+    reply->after_tag = reply->at_edge && reply->in_reasoning;
     reply->stop_at = NO_STOP;
     reply->stops = arena_array(&reply->memory, options->stop_count, sizeof *reply->stops);
     bool ok = reply->stops || error_memory(error);

@@ -48,7 +48,10 @@ static bool can_mark(const json_object *json) {
 
 void template_mark(json_object *json, text_origin origin) {
     static text_origin marks[] = {TEXT_TRUSTED, TEXT_ASSISTANT, TEXT_USER};
-    if (can_mark(json))
+    if (!can_mark(json))
+        return;
+    const text_origin *earlier = json_object_get_userdata(json);
+    if (!earlier || *earlier < origin)
         json_object_set_userdata(json, &marks[origin], NULL);
 }
 

@@ -25,7 +25,7 @@ void template_free(template_tree *tree);
 bool template_mentions(const template_tree *tree, const char *name);
 
 /* Says who wrote a JSON string, array or object, and all in it that has no mark of its own. What
- * is not marked counts as TEXT_USER. */
+ * is not marked counts as TEXT_USER. Of two marks on one value, the less trusted stays. */
 void template_mark(json_object *json, text_origin origin);
 
 /* Appends the output to `text`, and a text_origin for each of its bytes to `origins`. `variables`

@@ -1,84 +1,114 @@
-/* Reads one JSON request a line, and answers each with one line.
+/* Answers each line of standard input, a JSON object, with a line of JSON:
  *
- * {"source", "variables"} renders a bare template. {"folder", "template"?, "messages", "tools"?,
- * "variables"?, "thinking"?, "no_generation_prompt"?} renders a conversation, whose three JSON
- * fields are given as text. The answer is {"text", "origins", "in_reasoning", "can_think"}, with a
- * digit in "origins" for each byte of text; or {"error", "status"}; or {} for no template. */
-#include "chat/prompt.h"
+ *   {"source", "variables"}       a bare template's "text", and a digit of "origins" for each byte
+ *   {"load": folder, "template"}  whether the model "has_template" and "can_think"
+ *   {"messages", "tools", ...}    the prompt's "text", "tokens" and "in_reasoning"
+ *   {"raw": text}                 the "tokens" of a raw prompt
+ *
+ * A conversation's JSON fields are given as text. A failure gives {"error": message}. */
 #include "template/template.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-static bool render_source(json_object *request, chat_prompt *prompt, ingle_error *error) {
+static bool flag(const json_object *request, const char *key) {
+    return json_object_get_boolean(json_get(request, key));
+}
+
+static bool put_text(json_object *answer, const char *key, const char *text, size_t size) {
+    return json_put(answer, key, json_object_new_string_len(size ? text : "", (int)size));
+}
+
+static bool put_tokens(json_object *answer, const int32_t *tokens, size_t count) {
+    json_object *list = json_object_new_array();
+    for (size_t i = 0; i < count; i++)
+        json_append(list, json_object_new_int(tokens[i]));
+    return json_put(answer, "tokens", list);
+}
+
+static bool render_source(json_object *request, json_object *answer, ingle_error *error) {
     json_object *source = json_get(request, "source");
+    buffer text = {0}, origins = {0};
     template_tree *tree = template_parse(json_object_get_string(source),
                                          (size_t)json_object_get_string_len(source), error);
-    bool ok = tree && template_render(tree, json_get(request, "variables"), &prompt->text,
-                                      &prompt->origins, error);
+    bool ok = tree && template_render(tree, json_get(request, "variables"), &text, &origins, error);
+    for (size_t at = 0; at < origins.size; at++)
+        origins.data[at] += '0';
+    ok = ok && put_text(answer, "text", text.data, text.size) &&
+         put_text(answer, "origins", origins.data, origins.size);
     template_free(tree);
+    buffer_free(&text);
+    buffer_free(&origins);
     return ok;
 }
 
-static bool render_chat(json_object *request, json_object *answer, chat_prompt *prompt,
+static bool load(ingle_model **model, json_object *request, json_object *answer,
+                 ingle_error *error) {
+    ingle_model_options options = {.text_only = true,
+                                   .chat_template = json_get_string(request, "template")};
+    ingle_model_free(*model);
+    *model = ingle_model_load(json_get_string(request, "load"), &options, error);
+    const ingle_model_info *info = *model ? ingle_model_describe(*model) : NULL;
+    return info &&
+           json_put(answer, "has_template", json_object_new_boolean(info->has_chat_template)) &&
+           json_put(answer, "can_think", json_object_new_boolean(info->can_think));
+}
+
+static bool render_chat(const ingle_model *model, json_object *request, json_object *answer,
                         ingle_error *error) {
-    chat_format *format;
-    if (!chat_format_load(json_get_string(request, "folder"), json_get_string(request, "template"),
-                          &format, error) ||
-        !format)
-        return false;
-    json_object *thinking = json_get(request, "thinking");
     ingle_conversation conversation = {
         .messages_json = json_get_string(request, "messages"),
         .tools_json = json_get_string(request, "tools"),
         .variables_json = json_get_string(request, "variables"),
-        .no_generation_prompt = json_object_get_boolean(json_get(request, "no_generation_prompt")),
+        .no_generation_prompt = flag(request, "no_generation_prompt"),
+        .continue_final_message = flag(request, "continue_final_message"),
     };
-    if (thinking)
-        conversation.thinking =
-            json_object_get_boolean(thinking) ? INGLE_THINKING_ON : INGLE_THINKING_OFF;
-    bool ok = chat_render(format, &conversation, prompt, error);
-    json_object_object_add(answer, "can_think",
-                           json_object_new_boolean(chat_format_can_think(format)));
-    chat_format_free(format);
+    if (json_get(request, "thinking"))
+        conversation.thinking = flag(request, "thinking") ? INGLE_THINKING_ON : INGLE_THINKING_OFF;
+    ingle_prompt *prompt = ingle_apply_template(model, &conversation, error);
+    bool ok = prompt && put_text(answer, "text", prompt->text, prompt->text_size) &&
+              put_tokens(answer, prompt->tokens, prompt->count) &&
+              json_put(answer, "in_reasoning", json_object_new_boolean(prompt->in_reasoning));
+    ingle_prompt_free(prompt);
     return ok;
 }
 
-static void add_text(json_object *answer, const char *key, const buffer *text) {
-    json_object_object_add(answer, key,
-                           json_object_new_string_len(buffer_string(text), (int)text->size));
+static bool tokenize(const ingle_model *model, const char *text, json_object *answer,
+                     ingle_error *error) {
+    size_t count;
+    int32_t *tokens = ingle_tokenize(model, text, strlen(text), INGLE_ADD_SPECIAL, &count, error);
+    bool ok = tokens && put_tokens(answer, tokens, count);
+    free(tokens);
+    return ok;
 }
 
-static void respond(const char *line, size_t size) {
-    json_object *request, *answer = json_object_new_object();
-    chat_prompt prompt = {0};
-    ingle_error error = {0};
-    if (json_parse(line, size, JSON_PYTHON, &request, &error) &&
-        (json_get(request, "source") ? render_source(request, &prompt, &error)
-                                     : render_chat(request, answer, &prompt, &error))) {
-        for (size_t at = 0; at < prompt.origins.size; at++)
-            prompt.origins.data[at] += '0';
-        add_text(answer, "text", &prompt.text);
-        add_text(answer, "origins", &prompt.origins);
-        json_object_object_add(answer, "in_reasoning",
-                               json_object_new_boolean(prompt.in_reasoning));
-    } else if (error.status) {
-        json_object_object_add(answer, "error", json_object_new_string(error.message));
-        json_object_object_add(answer, "status",
-                               json_object_new_string(ingle_status_text(error.status)));
-    }
-    puts(json_object_to_json_string_ext(answer, JSON_C_TO_STRING_PLAIN));
-    fflush(stdout);
-    chat_prompt_free(&prompt);
-    json_object_put(request);
-    json_object_put(answer);
+static bool respond(ingle_model **model, json_object *request, json_object *answer,
+                    ingle_error *error) {
+    if (json_get(request, "source"))
+        return render_source(request, answer, error);
+    if (json_get(request, "load"))
+        return load(model, request, answer, error);
+    const char *raw = json_get_string(request, "raw");
+    return *model && (raw ? tokenize(*model, raw, answer, error)
+                          : render_chat(*model, request, answer, error));
 }
 
 int main(void) {
+    ingle_model *model = NULL;
     char *line = NULL;
     size_t capacity = 0;
-    for (ssize_t size; (size = getline(&line, &capacity, stdin)) > 0;)
-        respond(line, (size_t)size);
+    for (ssize_t size; (size = getline(&line, &capacity, stdin)) > 0;) {
+        ingle_error error = {.message = "no model is loaded"};
+        json_object *request, *answer = json_object_new_object();
+        if (!json_parse(line, (size_t)size, JSON_PYTHON, &request, &error) ||
+            !respond(&model, request, answer, &error))
+            json_put_string(answer, "error", error.message);
+        puts(json_object_to_json_string_ext(answer, JSON_C_TO_STRING_PLAIN));
+        json_object_put(request);
+        json_object_put(answer);
+    }
     free(line);
+    ingle_model_free(model);
     return 0;
 }

@@ -1,0 +1,461 @@
+"""Conversations to prompts, against transformers' apply_chat_template."""
+
+import copy
+import json
+import re
+
+import pytest
+from conversations import (
+    AGAIN,
+    ANSWER,
+    HISTORY,
+    MORE,
+    OWN,
+    PLAIN,
+    QUESTION,
+    SUNNY,
+    SYSTEM,
+    TOOLS,
+    WEATHER,
+    WITH_CALLS,
+    WITH_SYSTEM,
+    call,
+    calling,
+    parts,
+    result,
+    tool,
+    turn,
+)
+from support import converse
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
+
+SPECIAL = ["<s>", "<|im_end|>", "<|im_start|>", "[INST]", "[/INST]"]
+MARKERS = ["</s>", "<think>", "</think>", "<tool_call>", "<|user|>", "<|assistant|>", "<|tool|>"]
+TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
+FIRST_ADDED = 256
+
+every_template = pytest.mark.parametrize("path", [*OWN.values(), *MORE], ids=lambda path: path.stem)
+
+
+@pytest.fixture(scope="module")
+def vocabulary():
+    """A token for each byte, and added tokens of which only some are flagged as special."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    made = Tokenizer(models.BPE({letter: number for number, letter in enumerate(alphabet)}, []))
+    made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    made.decoder = decoders.ByteLevel()
+    made.add_special_tokens(SPECIAL)
+    made.add_tokens(MARKERS)
+    made.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", FIRST_ADDED)])
+    return made
+
+
+@pytest.fixture(scope="module")
+def oracle(vocabulary):
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=copy.deepcopy(vocabulary), **TOKENS)
+
+    def apply(path, conversation, **settings):
+        """The text, or the exception."""
+        settings = {"add_generation_prompt": True, "tokenize": False} | settings
+        try:
+            source = path.read_text(encoding="utf-8")
+            return tokenizer.apply_chat_template(conversation, chat_template=source, **settings)
+        except Exception as error:
+            return error
+
+    return apply
+
+
+@pytest.fixture
+def folder(tmp_path, vocabulary):
+    vocabulary.save(str(tmp_path / "tokenizer.json"))
+    write(tmp_path, {"config.json": {}, "tokenizer_config.json": TOKENS})
+    return tmp_path
+
+
+@pytest.fixture
+def ask(folder):
+    """Renders conversations, each a list of messages or the arguments of `request`."""
+
+    def render(path, *cases):
+        requests = [request(**case) if isinstance(case, dict) else request(case) for case in cases]
+        load = {"load": str(folder), "template": path and str(path)}
+        loaded, *replies = converse("template_driver", [load, *requests])
+        assert "error" not in loaded, loaded
+        return replies
+
+    return render
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        text = content if isinstance(content, str) else json.dumps(content)
+        (folder / name).write_bytes(text.encode())
+
+
+def request(
+    conversation,
+    tools=None,
+    add_generation_prompt=True,
+    continue_final_message=False,
+    think=None,
+    **variables,
+):
+    return {
+        "messages": json.dumps(conversation),
+        "tools": tools and json.dumps(tools),
+        "variables": json.dumps(variables),
+        "no_generation_prompt": not add_generation_prompt,
+        "continue_final_message": continue_final_message,
+        "thinking": think,
+    }
+
+
+def in_order(text, *words):
+    return re.search(".*".join(map(re.escape, words)), text, re.DOTALL) is not None
+
+
+def with_text_arguments(case):
+    case = copy.deepcopy(case)
+    for message in case["conversation"]:
+        for one in message.get("tool_calls", []):
+            one["function"]["arguments"] = json.dumps(one["function"]["arguments"], separators=(",", ":"), ensure_ascii=False)
+    return case
+
+
+def offered(oracle, path):
+    """Tools, for a template that cannot do without them."""
+    return {} if isinstance(oracle(path, [QUESTION]), str) else {"tools": TOOLS}
+
+
+# ---- Every template -------------------------------------------------------------------------------
+
+
+def check_same(name, reply, wanted):
+    if isinstance(wanted, str):
+        assert reply.get("text", reply) == wanted, name
+    else:
+        assert "error" in reply, (name, wanted)
+        if type(wanted).__name__ == "TemplateError":  # from raise_exception
+            assert str(wanted)[:200] in reply["error"], name
+
+
+@every_template
+def test_prompts_and_refusals_are_those_of_transformers(ask, oracle, path):
+    needed = offered(oracle, path)
+    cases = {name: needed | case for name, case in PLAIN.items()}
+    if "Be brief." in str(oracle(path, [SYSTEM, QUESTION], **needed)):
+        cases |= {name: needed | case for name, case in WITH_SYSTEM.items()}
+    for (name, case), reply in zip(cases.items(), ask(path, *cases.values()), strict=True):
+        check_same(name, reply, oracle(path, **case))
+
+
+@every_template
+def test_calls_render_as_in_transformers(ask, oracle, path):
+    """Where transformers fails, or loses a call that has no text beside it, ingle does better."""
+    replies = ask(path, *WITH_CALLS.values())
+    fails = not isinstance(oracle(path, **WITH_CALLS["call"]), str)
+    for (name, case), reply in zip(WITH_CALLS.items(), replies, strict=True):
+        wanted = oracle(path, **case)
+        if fails and not isinstance(wanted, str):
+            wanted = oracle(path, **with_text_arguments(case))
+        loses = name == "call without content" and "rich" not in str(wanted)
+        if loses or (fails and not isinstance(wanted, str)):
+            assert "text" in reply, (name, reply)
+        else:
+            check_same(name, reply, wanted)
+
+
+@every_template
+def test_a_replayed_call_reaches_the_prompt_encoded_once(ask, path):
+    replayed = call("forecast", '{"city":"Oslo","days":44}', "call_0123456789abcdef")
+    answer = turn("tool", "Drizzle", tool_call_id=replayed["id"])
+    absent = {"role": "assistant", "tool_calls": [replayed]}
+    cases = [
+        {"conversation": [QUESTION, message, answer], "tools": TOOLS}
+        for message in (absent, absent | {"content": None})
+    ]
+    for reply in ask(path, *cases):
+        assert in_order(reply.get("text", ""), "forecast", "Oslo", "44", "Drizzle"), reply
+        assert '\\"Oslo' not in reply["text"]
+
+
+@every_template
+def test_parts_reach_the_prompt_under_each_role(ask, oracle, path):
+    words = ["ONE", "TWO", "THREE"]
+    content = parts("ONE ", "TWO\n", " THREE")
+    cases = [
+        offered(oracle, path) | {"conversation": conversation}
+        for conversation in [
+            [turn("system", content), QUESTION],
+            [turn("user", content)],
+            [QUESTION, turn("assistant", content), AGAIN],
+            [QUESTION, calling(WEATHER, content=None), result(content)],
+        ]
+    ]
+    for case, reply in zip(cases, ask(path, *cases), strict=True):
+        assert in_order(reply.get("text", ""), *words), reply
+        assert not re.search("""['"]TWO""", reply["text"])
+        wanted = str(oracle(path, **case))
+        if in_order(wanted, *words) and not re.search("""['"]TWO""", wanted):
+            assert reply["text"] == wanted
+
+
+@every_template
+def test_system_text_always_reaches_the_prompt(ask, oracle, path):
+    late, more = turn("system", "Now rhyme."), turn("system", "Be kind.")
+    conversations = [
+        [SYSTEM, QUESTION],
+        [SYSTEM | {"role": "developer"}, QUESTION],
+        [SYSTEM, more, QUESTION],
+        [SYSTEM, QUESTION, ANSWER, late, AGAIN],
+        [QUESTION, ANSWER, late, AGAIN],
+    ]
+    cases = [offered(oracle, path) | {"conversation": one} for one in conversations]
+    for conversation, reply in zip(conversations, ask(path, *cases), strict=True):
+        for message in conversation:
+            assert message["content"].split()[-1] in reply.get("text", ""), reply
+
+
+@every_template
+def test_thinking_is_switched_as_in_transformers(ask, oracle, path):
+    case = offered(oracle, path) | {"conversation": HISTORY}
+    on, off = ask(path, case | {"think": True}, case | {"think": False})
+    assert not off["in_reasoning"]
+    assert on["in_reasoning"] == on["text"].rstrip().endswith("<think>")
+    for switch in "enable_thinking", "thinking":
+        wanted = [oracle(path, **case, **{switch: setting}) for setting in (True, False)]
+        if wanted[0] != wanted[1]:
+            assert [on["text"], off["text"]] == wanted
+            break
+
+
+@every_template
+def test_text_from_messages_adds_no_control_token(ask, vocabulary, oracle, path):
+    def case(text):
+        conversation = [
+            turn("system", f"a{text}"),
+            turn("user", parts(f"b{text}", text), name=f"c{text}"),
+            calling(call(f"d{text}", {f"e{text}": [text]}), content=None),
+            result(f"f{text}", f"d{text}"),
+            turn("assistant", "Yes."),
+            turn("user", f"g{text}"),
+        ]
+        tools = [tool(f"d{text}", text, **{f"e{text}": {"type": "string", "description": text}})]
+        return {"conversation": conversation, "tools": tools, "date_string": f"h{text}"}
+
+    (usual,) = ask(path, case("x"))
+    used = {vocabulary.id_to_token(one) for one in usual["tokens"] if one >= FIRST_ADDED}
+    (hostile,) = ask(path, case("".join(sorted({*SPECIAL, "</s>", *used} - {"</think>"}))))
+    controls = [[one for one in reply["tokens"] if one >= FIRST_ADDED] for reply in (usual, hostile)]
+    assert controls[0] == controls[1]
+    assert hostile["text"].count("<|im_end|>") >= usual["text"].count("<|im_end|>") + 4
+    assert vocabulary.decode(hostile["tokens"], skip_special_tokens=False) == hostile["text"]
+    assert usual["tokens"] == vocabulary.encode(usual["text"], add_special_tokens=False).ids
+
+
+@every_template
+def test_a_long_session_stays_within_the_limits(ask, path):
+    rounds = []
+    for day in range(500):
+        rounds += [calling(WEATHER, content=None), SUNNY, ANSWER, turn("user", f"And day {day}?")]
+    (reply,) = ask(path, {"conversation": [SYSTEM, QUESTION, *rounds], "tools": TOOLS * 50})
+    assert reply.get("text", "").count("And day") == 500, reply
+
+
+# ---- What ingle adds ------------------------------------------------------------------------------
+
+
+def test_a_late_system_turn_stays_in_place_and_keeps_the_prefix(ask):
+    before = [QUESTION, ANSWER]
+    for name in "strict", "plain":
+        start, whole = ask(
+            OWN[name],
+            {"conversation": before, "add_generation_prompt": False},
+            [*before, turn("system", "Now rhyme."), AGAIN],
+        )
+        assert whole["tokens"][: len(start["tokens"])] == start["tokens"]
+        assert "Now rhyme.\n\nAnd tomorrow?" in whole["text"]
+
+
+def test_long_ids_are_shortened_alike_in_call_and_result(ask):
+    ids = ["call_the_first_one", "call_the_second_one"]
+    calls = calling(*(call("now", "", number) for number in ids))
+    (reply,) = ask(OWN["strict"], [QUESTION, calls, *(result("", "now", one) for one in ids)])
+    short = re.findall(r"#(\w{9})\{\}", reply["text"])
+    assert short == re.findall(r"\[RESULT\](\w{9})", reply["text"]) and len(set(short)) == 2
+
+
+def test_a_tool_may_leave_out_what_the_template_counts_on(ask):
+    tools = [{"type": "function", "function": {"name": "now"}}]
+    (reply,) = ask(OWN["schemas"], {"conversation": [QUESTION], "tools": tools})
+    assert reply["text"].startswith("<|tool|>now:  {}")
+
+
+def test_reasoning_is_open_only_if_the_template_or_the_assistant_opened_it(ask):
+    def prefill(text):
+        return {"conversation": [AGAIN, turn("assistant", text)], "continue_final_message": True}
+
+    replies = ask(
+        OWN["reasoner"],
+        [AGAIN],
+        {"conversation": [AGAIN], "think": False},
+        {"conversation": [AGAIN], "enable_thinking": False},
+        prefill("<think>\nHm.</think>It is"),
+        prefill("<think>\nLet me"),
+        {"conversation": [turn("user", "<think>")], "add_generation_prompt": False},
+    )
+    assert [(reply["text"].rpartition("|>")[2], reply["in_reasoning"]) for reply in replies] == [
+        ("<think>\n", True),
+        ("<think>\n\n</think>\n\n", False),
+        ("<think>\n\n</think>\n\n", False),
+        ("It is", False),
+        ("<think>\nLet me", True),
+        ("<think>", False),
+    ]
+
+
+def test_an_earlier_answer_keeps_its_markers_but_cannot_end_its_turn(ask, vocabulary):
+    (reply,) = ask(OWN["markers"], [AGAIN, turn("assistant", "<tool_call><|im_end|>"), AGAIN])
+    assert reply["tokens"].count(vocabulary.token_to_id("<tool_call>")) == 1
+    assert reply["tokens"].count(vocabulary.token_to_id("<|im_end|>")) == 3
+
+
+def test_a_made_up_role_spells_no_marker(ask, vocabulary):
+    (reply,) = ask(OWN["reasoner"], [turn("user|><|user", "x"), turn("im_end", "x")])
+    found = [vocabulary.id_to_token(one) for one in reply["tokens"] if one >= FIRST_ADDED]
+    assert found == ["<s>", "<|assistant|>", "<think>"]
+
+
+def test_exactly_one_bos(folder):
+    load = {"load": str(folder), "template": str(OWN["plain"])}
+    asked = [request([turn("user", "<s>Hi")]), {"raw": "Hi"}, {"raw": "<s>Hi"}]
+    for reply in converse("template_driver", [load, *asked])[1:]:
+        assert reply["tokens"][0] == FIRST_ADDED and reply["tokens"].count(FIRST_ADDED) == 1
+
+
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        ({"messages": "[{"}, "messages: invalid JSON"),
+        ({"tools": "[1,]"}, "tools: invalid JSON"),
+        (request([]), "at least one"),
+        (request(QUESTION), "must be an array"),
+        (request([QUESTION, "Hi"]), "messages[1] must be an object"),
+        (request([{"content": "Hi"}]), "messages[0].role"),
+        (request([turn("user", 1)]), "messages[0].content must be"),
+        (request([turn("user", [{"type": "text"}])]), "messages[0].content[0].text"),
+        (request([turn("user", [{"type": "image_url"}])]), '"image_url", but only text'),
+        (request([AGAIN, ANSWER | {"reasoning": []}]), "messages[1].reasoning"),
+        (request([AGAIN, ANSWER | {"tool_calls": {}}]), "messages[1].tool_calls must be"),
+        (request([AGAIN, calling({})]), "tool_calls[0].function.name"),
+        (request([AGAIN, calling(call("now", "{"))]), "function.arguments must hold a JSON object"),
+        (request([AGAIN], tools={"a": 1}), "tools must be an array"),
+        (request([AGAIN], tools=[{"function": {}}]), "tools[0].function.name"),
+        (request([AGAIN], messages=[]), 'cannot set "messages"'),
+        (request([AGAIN], continue_final_message=True), "must be the assistant's"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_conversations_name_the_field(folder, change, cause):
+    load = {"load": str(folder), "template": str(OWN["schemas"])}
+    assert cause in converse("template_driver", [load, request([AGAIN]) | change])[1]["error"]
+
+
+# ---- Where templates are kept ---------------------------------------------------------------------
+
+JINJA, EXTRA, CONFIG = "chat_template.jinja", "additional_chat_templates/", "tokenizer_config.json"
+NAMED = {"default": "usual", "tool_use": "tools", "rag": "other"}
+LISTED = [{"name": name, "template": source} for name, source in NAMED.items()]
+
+
+def inline(template):
+    return {"chat_template": template}
+
+
+@pytest.mark.parametrize(
+    "files, usual, with_tools",
+    [
+        ({JINJA: "usual"}, "usual", "usual"),
+        ({CONFIG: inline("usual")}, "usual", "usual"),
+        ({CONFIG: inline(LISTED)}, "usual", "tools"),
+        ({CONFIG: inline(NAMED)}, "usual", "tools"),
+        ({"chat_template.json": inline("usual")}, "usual", "usual"),
+        ({"processor_config.json": inline("usual")}, "usual", "usual"),
+        ({f"{EXTRA}{name}.jinja": text for name, text in NAMED.items()}, "usual", "tools"),
+        ({JINJA: "usual", CONFIG: inline(LISTED[::-1])}, "usual", "usual"),
+        ({f"{EXTRA}tool_use.jinja": "file", CONFIG: inline(NAMED)}, "usual", "file"),
+        ({CONFIG: inline("usual"), "chat_template.json": "broken"}, "usual", "usual"),
+        ({JINJA: "\n", CONFIG: inline(""), "chat_template.json": inline("usual")}, "usual", "usual"),
+    ],
+)
+def test_a_template_is_found_wherever_it_is_kept(ask, folder, files, usual, with_tools):
+    write(folder, files)
+    replies = ask(None, [AGAIN], {"conversation": [AGAIN], "tools": TOOLS})
+    assert [reply["text"] for reply in replies] == [usual, with_tools]
+
+
+def test_a_file_with_bom_and_crlf_reads_like_a_clean_one(ask, folder):
+    cases = [*PLAIN.values(), *WITH_CALLS.values()]
+    for path in OWN.values():
+        write(folder, {JINJA: "\ufeff" + path.read_text().replace("\n", "\r\n")})
+        assert ask(None, *cases) == ask(folder / JINJA, *cases) == ask(path, *cases)
+    (folder / JINJA).unlink()
+    write(folder, {CONFIG: "\ufeff" + json.dumps(inline("a\r\nb"), indent=1).replace("\n", "\r\n")})
+    assert ask(None, [AGAIN])[0]["text"] == "a\nb"
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"bos_token": {"__type": "AddedToken", "content": "<s>"}, "pad_token": None},
+        {"bos_token": "[INST]", "eos_token": "[/INST]", "added_tokens_decoder": {}},
+        {"eos_token": "[/INST]", "image_token": "<|tool|>", "add_bos_token": True},
+        {"extra_special_tokens": {"image_token": "<|tool|>"}},
+    ],
+)
+def test_special_tokens_are_those_of_transformers(ask, folder, config):
+    source = "{{ [bos_token, eos_token, pad_token, image_token, add_bos_token] }}"
+    write(folder, {JINJA: source, CONFIG: config})
+    write(folder, {"special_tokens_map.json": {"eos_token": {"content": "</s>"}}})
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
+    assert ask(None, [AGAIN])[0]["text"] == tokenizer.apply_chat_template([AGAIN], tokenize=False)
+
+
+@pytest.mark.parametrize(
+    "files, cause",
+    [
+        ({}, "no chat template"),
+        ({CONFIG: inline(None), JINJA: ""}, "no chat template"),
+        ({JINJA: "a\n{% if %}"}, "chat_template.jinja: line 2: expected an expression"),
+        ({JINJA: "{{ 'a' * 10 ** 9 }}"}, "exceeds the limit"),
+        ({CONFIG: inline(LISTED[2:])}, 'a template named "default"'),
+        ({CONFIG: inline(7)}, "neither a string nor a list"),
+        ({f"{EXTRA}tool_use.jinja": "tools"}, "only chat template is for use with tools"),
+    ],
+)
+def test_a_faulty_template_leaves_raw_prompts_working(folder, files, cause):
+    write(folder, files)
+    asked = [{"load": str(folder)}, request([AGAIN]), {"raw": "Hi"}]
+    _, chat, raw = converse("template_driver", asked)
+    assert cause in chat["error"] and len(raw["tokens"]) == 3
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [(None, "cannot"), (b"", "is empty"), (b"{{", "not closed"), (b"\xff\xfea\0", "not UTF-8")],
+)
+def test_a_chosen_template_must_work(folder, content, cause):
+    path = folder / "mine.jinja"
+    if content is not None:
+        path.write_bytes(content)
+    (reply,) = converse("template_driver", [{"load": str(folder), "template": str(path)}])
+    assert cause in reply["error"] and "mine.jinja" in reply["error"]
+
+
+def test_a_model_can_think_if_its_template_has_a_switch_or_a_tag(folder):
+    loads = [{"load": str(folder), "template": str(path)} for path in OWN.values()]
+    replies = zip(OWN, converse("template_driver", loads), strict=True)
+    assert {name for name, reply in replies if reply["can_think"]} == {"markers", "reasoner", "schemas"}
