@@ -1,0 +1,45 @@
+/* The input is a template. The messages to render follow a NUL, as JSON; else a few are supplied.
+ */
+#include "base/utf8.h"
+#include "chat/format.h"
+
+#include <assert.h>
+#include <string.h>
+
+static const char usual_messages[] =
+    "[{\"role\": \"system\", \"content\": \" Grüß\\n\"}, {\"role\": \"user\", \"content\": "
+    "[{\"type\": \"text\", \"text\": \"<🦩>\"}]}, {\"role\": \"assistant\", \"tool_calls\": "
+    "[{\"function\": {\"name\": \"f\", \"arguments\": {\"a\": [1, 2.5, null, true]}}}]}, "
+    "{\"role\": \"tool\", \"content\": \"\"}, {\"role\": \"assistant\", \"content\": \"So\"}]";
+
+static void render(const chat_format *format, const char *messages, size_t choices) {
+    ingle_conversation conversation = {
+        .messages_json = messages,
+        .tools_json = choices & 1 ? "[{\"function\": {\"name\": \"f\"}}]" : NULL,
+        .thinking = choices & 2 ? INGLE_THINKING_OFF : INGLE_THINKING_DEFAULT,
+        .continue_final_message = choices & 4};
+    chat_prompt prompt = {0};
+    if (chat_render(format, &conversation, &prompt, NULL)) {
+        assert(utf8_valid_size(prompt.text.data, prompt.text.size) == prompt.text.size);
+        assert(prompt.origins.size == prompt.text.size);
+        for (size_t at = 0; at < prompt.origins.size; at++)
+            assert((uint8_t)prompt.origins.data[at] <= TEXT_USER);
+    }
+    chat_prompt_free(&prompt);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    buffer input = {0};
+    buffer_add(&input, data, size);
+    const char *source = buffer_string(&input);
+    size_t source_size = strlen(source);
+    chat_format format = {0};
+    chat_template *template = &format.templates[CHAT_DEFAULT];
+    template->tree = template_parse(source, source_size, NULL);
+    if (template->tree && chat_habits_learn(&format, template, source, NULL))
+        render(&format, source_size < size ? source + source_size + 1 : usual_messages, size);
+    template_free(template->tree);
+    buffer_free(&format.source);
+    buffer_free(&input);
+    return 0;
+}

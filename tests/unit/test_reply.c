@@ -1,0 +1,294 @@
+/* Tokens to text: stop strings, reasoning and whole characters, however the text is cut. */
+#include "base/hash.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "chat/reply.h"
+#include "unit.h"
+
+enum { THINK = 0, UNTHINK, END, FIRST_BYTE, FIRST_PIECE = FIRST_BYTE + 256 };
+
+typedef struct example {
+    const char *written;
+    const char *reasoning;
+    const char *text;
+    const char *stops[3];
+    bool stopped;
+    chat_reply_options options;
+} example;
+
+typedef struct heard {
+    buffer reasoning;
+    buffer text;
+} heard;
+
+/* A SentencePiece vocabulary of three special tokens, every byte, and then `pieces`. */
+static tokenizer *vocabulary_with(const buffer *pieces) {
+    buffer json = {0};
+    buffer_add_string(&json, "{'added_tokens': [{'content': '[THINK]', 'special': true}, "
+                             "{'content': '[/THINK]', 'special': true}, "
+                             "{'content': '</s>', 'special': true}], "
+                             "'decoder': {'type': 'Sequence', 'decoders': [{'type': "
+                             "'ByteFallback'}, {'type': 'Fuse'}]}, "
+                             "'model': {'type': 'BPE', 'byte_fallback': true, 'merges': [], "
+                             "'vocab': {'[THINK]': 0, '[/THINK]': 1, '</s>': 2");
+    for (int byte = 0; byte < 256; byte++)
+        buffer_add_format(&json, ", '<0x%02X>': %d", byte, FIRST_BYTE + byte);
+    buffer_add_format(&json, "%s}}}", buffer_string(pieces));
+    for (char *quote = json.data; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    ingle_error error;
+    tokenizer *vocabulary = tokenizer_parse(json.data, json.size, &error);
+    if (!vocabulary)
+        fail_msg("%s", error.message);
+    buffer_free(&json);
+    return vocabulary;
+}
+
+/* A vocabulary with a token for each stretch of whole characters in the text. */
+static tokenizer *vocabulary_for(const char *text) {
+    buffer pieces = {0}, key = {0};
+    int id = FIRST_PIECE;
+    for (const char *start = text; *start; start++)
+        for (size_t size = 2; size <= strlen(start); size++) {
+            buffer_truncate(&key, 0);
+            buffer_add_string(&key, ", '");
+            for (size_t i = 0; i < size; i++)
+                buffer_add(&key, start[i] == '\n' ? "\\n" : start + i, 1 + (start[i] == '\n'));
+            buffer_add_string(&key, "': ");
+            bool is_special = strstr(key.data, "THINK]'");
+            if (utf8_valid_size(start, size) == size && !is_special &&
+                !strstr(buffer_string(&pieces), key.data))
+                buffer_add_format(&pieces, "%s%d", key.data, id++);
+        }
+    tokenizer *vocabulary = vocabulary_with(&pieces);
+    buffer_free(&pieces);
+    buffer_free(&key);
+    return vocabulary;
+}
+
+static void hear(void *user, ingle_event_kind kind, const char *text, size_t size) {
+    heard *so_far = user;
+    assert_true(size > 0);
+    assert_int_equal(utf8_valid_size(text, size), size);
+    assert_true(kind == INGLE_EVENT_TEXT || !so_far->text.size);
+    buffer_add(kind == INGLE_EVENT_TEXT ? &so_far->text : &so_far->reasoning, text, size);
+}
+
+static chat_reply *begin(const tokenizer *vocabulary, const example *wanted, heard *so_far) {
+    chat_reply_options options = wanted->options;
+    options.vocabulary = vocabulary;
+    options.stops = wanted->stops;
+    while (options.stop_count < COUNT_OF(wanted->stops) && wanted->stops[options.stop_count])
+        options.stop_count++;
+    options.emit = hear;
+    options.user = so_far;
+    chat_reply *reply = chat_reply_new(&options, NULL);
+    assert_non_null(reply);
+    return reply;
+}
+
+/* As one token if there is one, and else byte by byte. */
+static void feed(chat_reply *reply, const tokenizer *vocabulary, const char *text, size_t size) {
+    int32_t id = tokenizer_find(vocabulary, text, size);
+    if (id >= FIRST_PIECE)
+        chat_reply_add(reply, id);
+    for (size_t at = 0; id < FIRST_PIECE && at < size; at++)
+        chat_reply_add(reply, FIRST_BYTE + (uint8_t)text[at]);
+}
+
+static void conclude(chat_reply *reply, const example *wanted, heard *so_far) {
+    chat_reply_state last = chat_reply_finish(reply);
+    assert_string_equal(buffer_string(&so_far->reasoning), wanted->reasoning);
+    assert_string_equal(buffer_string(&so_far->text), wanted->text);
+    assert_int_equal(last, wanted->stopped ? CHAT_REPLY_STOPPED : CHAT_REPLY_OPEN);
+    chat_reply_free(reply);
+    buffer_free(&so_far->reasoning);
+    buffer_free(&so_far->text);
+}
+
+/* Cuts the text at every pair of bytes, and also into single bytes. */
+static void check(const example *wanted) {
+    tokenizer *vocabulary = vocabulary_for(wanted->written);
+    const char *text = wanted->written;
+    size_t size = strlen(text);
+    for (size_t first = 0; first <= size; first++)
+        for (size_t second = first; second <= size; second++) {
+            heard so_far = {0};
+            chat_reply *reply = begin(vocabulary, wanted, &so_far);
+            feed(reply, vocabulary, text, first);
+            feed(reply, vocabulary, text + first, second - first);
+            feed(reply, vocabulary, text + second, size - second);
+            conclude(reply, wanted, &so_far);
+        }
+    heard so_far = {0};
+    chat_reply *reply = begin(vocabulary, wanted, &so_far);
+    for (size_t at = 0; at < size; at++)
+        feed(reply, vocabulary, text + at, 1);
+    conclude(reply, wanted, &so_far);
+    tokenizer_free(vocabulary);
+}
+
+#define CHECK_ALL(examples)                         \
+    for (size_t i = 0; i < COUNT_OF(examples); i++) \
+    check(&(examples)[i])
+
+#define BAD UTF8_REPLACEMENT /* this decoder gives one for each byte */
+#define CHAT .options = {.is_chat = true}
+#define OPENED .options = {.is_chat = true, .in_reasoning = true}
+
+TEST(characters_stay_whole) {
+    static const example examples[] = {
+        {"a🦩ř鱻", "", "a🦩ř鱻"},
+        {"<think>🦩ř</think>鱻", "🦩ř", "鱻", CHAT},
+        {"ř\xF0\x9F\xA6", "", "ř" BAD BAD BAD},
+        {"<think>\xE9\xB1", BAD BAD, "", CHAT},
+        {"\x80x\xE9\xB1y", "", BAD "x" BAD BAD "y", CHAT},
+    };
+    CHECK_ALL(examples);
+}
+
+TEST(the_text_ends_before_the_earliest_stop_string) {
+    static const example examples[] = {
+        {"Mon Tue Wed Thu Fri", "", "Mon Tue Wed T", {"hu Fr"}, true},
+        {"Wed Thu Fun", "", "Wed Thu Fun", {"hu Fr"}},
+        {"Wed Thu F", "", "Wed Thu F", {"hu Fr"}},
+        {"stop", "", "", {"stop"}, true, CHAT},
+        {"aaabaaab!", "", "aaaba", {"aab!"}, true},
+        {"xabcd", "", "x", {"bc", "abcd"}, true},
+        {"xabce", "", "xa", {"bc", "abcd"}, true},
+        {"xabc", "", "xa", {"bc", "abcd"}, true},
+        {"ř鱻鱼🦩!", "", "ř鱻", {"鱼🦩"}, true},
+        {"\n\nHi", "", "", {"\n"}, true, CHAT},
+        {"<think>a.b</think>\n\nc.d", "a.b", "c", {".", "\n", "think"}, true, CHAT},
+        {"<thinker>", "", "<thi", {"nker"}, true, CHAT},
+    };
+    CHECK_ALL(examples);
+}
+
+TEST(reasoning_is_split_off_and_no_tag_leaks) {
+    static const example examples[] = {
+        {"<think>\nA\n\nB\n</think>\n\nC \n", "A\n\nB", "C \n", CHAT},
+        {"\n<think>\n\n</think>\n\nC", "", "C", CHAT},
+        {"[THINK]A</think>[/THINK]C", "A</think>", "C", CHAT},
+        {"<think>1 << 2 </th</think>C", "1 << 2 </th", "C", CHAT},
+        {"<think>A </thi", "A </thi", "", CHAT},
+        {"</think>\nC", "", "C", CHAT},
+        {" C <think>A</think>", "", " C <think>A</think>", CHAT},
+        {" <th", "", " <th", CHAT},
+        {" \n", "", " \n", CHAT},
+        {"\nA\n</think>\n\nC</think>", "A", "C</think>", OPENED},
+        {"<think>\nA</think>C", "A", "C", OPENED},
+        {"A", "A", "", OPENED},
+        {"<think>A</think>C", "", "<think>A</think>C"},
+        {" A</think> C", " A", "C",
+         .options = {.is_chat = true, .in_reasoning = true, .continues = true}},
+        {" <think>", "", " <think>", .options = {.is_chat = true, .continues = true}},
+    };
+    CHECK_ALL(examples);
+}
+
+TEST(special_tokens_are_tags_or_nothing) {
+    tokenizer *vocabulary = vocabulary_for("");
+    const int32_t tokens[] = {THINK,   FIRST_BYTE + 'A', FIRST_BYTE + '[',
+                              UNTHINK, FIRST_BYTE + 'C', END,
+                              THINK,   FIRST_BYTE + 'D'};
+    static const example examples[] = {{"", "A[", "CD", CHAT}, {"", "", "A[CD"}};
+    for (size_t i = 0; i < COUNT_OF(examples); i++) {
+        heard so_far = {0};
+        chat_reply *reply = begin(vocabulary, &examples[i], &so_far);
+        for (size_t at = 0; at < COUNT_OF(tokens); at++)
+            chat_reply_add(reply, tokens[at]);
+        conclude(reply, &examples[i], &so_far);
+    }
+    tokenizer_free(vocabulary);
+}
+
+TEST(text_is_held_back_only_while_it_may_be_a_stop_string) {
+    static const example wanted = {"", "", "Thu T", {"hu Fr"}, true, CHAT};
+    tokenizer *vocabulary = vocabulary_for("");
+    heard so_far = {0};
+    chat_reply *reply = begin(vocabulary, &wanted, &so_far);
+    feed(reply, vocabulary, "Thu ", 4);
+    assert_string_equal(so_far.text.data, "T");
+    feed(reply, vocabulary, "Thu F", 5);
+    assert_string_equal(so_far.text.data, "Thu T");
+    assert_int_equal(chat_reply_add(reply, FIRST_BYTE + 'r'), CHAT_REPLY_STOPPED);
+    assert_int_equal(chat_reply_add(reply, FIRST_BYTE + 'i'), CHAT_REPLY_STOPPED);
+    conclude(reply, &wanted, &so_far);
+    tokenizer_free(vocabulary);
+}
+
+static char *random_word(uint64_t *seed, char *word, int32_t longest) {
+    int32_t size = 1 + random_below(seed, longest);
+    for (int32_t i = 0; i < size; i++)
+        word[i] = "ab"[random_below(seed, 2)];
+    word[size] = '\0';
+    return word;
+}
+
+TEST(random_stop_strings_agree_with_strstr) {
+    uint64_t seed = 1;
+    for (int trial = 0; trial < 300; trial++) {
+        char written[16], text[16], stops[3][8];
+        example wanted = {random_word(&seed, written, 14), "", text};
+        size_t end = strlen(written);
+        for (size_t i = 0; i < COUNT_OF(stops); i++) {
+            wanted.stops[i] = random_word(&seed, stops[i], 7);
+            const char *found = strstr(written, stops[i]);
+            end = found ? MIN(end, (size_t)(found - written)) : end;
+        }
+        wanted.stopped = written[end];
+        memcpy(text, written, end);
+        text[end] = '\0';
+        check(&wanted);
+    }
+}
+
+TEST(bad_stop_strings_are_refused) {
+    static const char *const stops[] = {"", "\xF0\x9F"};
+    tokenizer *vocabulary = vocabulary_for("");
+    for (size_t i = 0; i < COUNT_OF(stops); i++) {
+        ingle_error error;
+        chat_reply_options options = {vocabulary, .stops = &stops[i], .stop_count = 1};
+        assert_null(chat_reply_new(&options, &error));
+        assert_contains(error.message, "stop string");
+    }
+    tokenizer_free(vocabulary);
+}
+
+static void ignore(void *user, ingle_event_kind kind, const char *text, size_t size) {
+    (void)user, (void)kind, (void)text, (void)size;
+}
+
+TEST(any_allocation_may_fail) {
+    static const char written[] = "<think> A </think>ab!", *const stop = "abc";
+    tokenizer *vocabulary = vocabulary_for("");
+    chat_reply_options options = {vocabulary, true, .stops = &stop, .stop_count = 1,
+                                  .emit = ignore};
+    bool has_failed = true;
+    for (long count = 0; has_failed; count++) {
+        mem_fail_after(count);
+        chat_reply *reply = chat_reply_new(&options, NULL);
+        for (size_t at = 0; reply && written[at]; at++)
+            chat_reply_add(reply, FIRST_BYTE + written[at]);
+        chat_reply_state last = reply ? chat_reply_finish(reply) : CHAT_REPLY_NO_MEMORY;
+        has_failed = mem_fail_after(-1);
+        assert_int_equal(last, has_failed ? CHAT_REPLY_NO_MEMORY : CHAT_REPLY_OPEN);
+        chat_reply_free(reply);
+    }
+    tokenizer_free(vocabulary);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(characters_stay_whole),
+        cmocka_unit_test(the_text_ends_before_the_earliest_stop_string),
+        cmocka_unit_test(reasoning_is_split_off_and_no_tag_leaks),
+        cmocka_unit_test(special_tokens_are_tags_or_nothing),
+        cmocka_unit_test(text_is_held_back_only_while_it_may_be_a_stop_string),
+        cmocka_unit_test(random_stop_strings_agree_with_strstr),
+        cmocka_unit_test(bad_stop_strings_are_refused),
+        cmocka_unit_test(any_allocation_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
