@@ -53,9 +53,15 @@ TOOLS = [
     tool(
         "plan",
         "Plans a trip.",
-        stops=field("array", "In order", items=field("object", "One", properties={"at": field("number", "Hour")})),
+        stops=field(
+            "array",
+            "In order",
+            items=field("object", "One", properties={"at": field("number", "Hour")}),
+        ),
         tags=field("array", "Labels", items={"type": "string"}),
-        options=field("object", "More", properties={"fast": field("boolean", "Hurry")}, required=["fast"]),
+        options=field(
+            "object", "More", properties={"fast": field("boolean", "Hurry")}, required=["fast"]
+        ),
         note=field("string", "Any", nullable=True),
     ),
     tool("now", "Tells the time."),
@@ -79,14 +85,23 @@ PLAIN = {
     "empty text": {"conversation": [turn("user", "")]},
     "several turns": {"conversation": [*HISTORY, turn("assistant", "No."), QUESTION]},
     "closed": {"conversation": [QUESTION, ANSWER], "add_generation_prompt": False},
-    "continued": {"conversation": [QUESTION, ANSWER], "add_generation_prompt": False, "continue_final_message": True},
+    "continued": {
+        "conversation": [QUESTION, ANSWER],
+        "add_generation_prompt": False,
+        "continue_final_message": True,
+    },
     "names": {"conversation": [QUESTION | {"name": "asker"}, ANSWER | {"tool_calls": None}, AGAIN]},
     "thinking on": {"conversation": HISTORY, "enable_thinking": True},
     "effort": {"conversation": HISTORY, "reasoning_effort": "high", "date_string": "1 May 2031"},
     "documents": {"conversation": HISTORY, "documents": [{"doc_id": 1, "title": "A", "text": "B"}]},
-    "inline reasoning": {"conversation": [QUESTION, turn("assistant", "<think>\nHm.\n</think>\n\nYes."), AGAIN]},
+    "inline reasoning": {
+        "conversation": [QUESTION, turn("assistant", "<think>\nHm.\n</think>\n\nYes."), AGAIN]
+    },
     "reasoning": {"conversation": [QUESTION, ANSWER | {"reasoning_content": "Hm."}, AGAIN]},
-    "last reasoning": {"conversation": [QUESTION, ANSWER | {"reasoning": "Hm."}], "add_generation_prompt": False},
+    "last reasoning": {
+        "conversation": [QUESTION, ANSWER | {"reasoning": "Hm."}],
+        "add_generation_prompt": False,
+    },
     "two questions": {"conversation": [QUESTION, AGAIN]},
     "answer first": {"conversation": [ANSWER, AGAIN]},
     "unknown role": {"conversation": [QUESTION, turn("narrator", "Later."), AGAIN]},

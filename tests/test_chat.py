@@ -47,7 +47,9 @@ def vocabulary():
     made.decoder = decoders.ByteLevel()
     made.add_special_tokens(SPECIAL)
     made.add_tokens(MARKERS)
-    made.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", FIRST_ADDED)])
+    made.post_processor = processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", FIRST_ADDED)]
+    )
     return made
 
 
@@ -121,7 +123,9 @@ def with_text_arguments(case):
     case = copy.deepcopy(case)
     for message in case["conversation"]:
         for one in message.get("tool_calls", []):
-            one["function"]["arguments"] = json.dumps(one["function"]["arguments"], separators=(",", ":"), ensure_ascii=False)
+            one["function"]["arguments"] = json.dumps(
+                one["function"]["arguments"], separators=(",", ":"), ensure_ascii=False
+            )
     return case
 
 
@@ -249,7 +253,9 @@ def test_text_from_messages_adds_no_control_token(ask, vocabulary, oracle, path)
     (usual,) = ask(path, case("x"))
     used = {vocabulary.id_to_token(one) for one in usual["tokens"] if one >= FIRST_ADDED}
     (hostile,) = ask(path, case("".join(sorted({*SPECIAL, "</s>", *used} - {"</think>"}))))
-    controls = [[one for one in reply["tokens"] if one >= FIRST_ADDED] for reply in (usual, hostile)]
+    controls = [
+        [one for one in reply["tokens"] if one >= FIRST_ADDED] for reply in (usual, hostile)
+    ]
     assert controls[0] == controls[1]
     assert hostile["text"].count("<|im_end|>") >= usual["text"].count("<|im_end|>") + 4
     assert vocabulary.decode(hostile["tokens"], skip_special_tokens=False) == hostile["text"]
@@ -388,7 +394,11 @@ def inline(template):
         ({JINJA: "usual", CONFIG: inline(LISTED[::-1])}, "usual", "usual"),
         ({f"{EXTRA}tool_use.jinja": "file", CONFIG: inline(NAMED)}, "usual", "file"),
         ({CONFIG: inline("usual"), "chat_template.json": "broken"}, "usual", "usual"),
-        ({JINJA: "\n", CONFIG: inline(""), "chat_template.json": inline("usual")}, "usual", "usual"),
+        (
+            {JINJA: "\n", CONFIG: inline(""), "chat_template.json": inline("usual")},
+            "usual",
+            "usual",
+        ),
     ],
 )
 def test_a_template_is_found_wherever_it_is_kept(ask, folder, files, usual, with_tools):
@@ -458,4 +468,8 @@ def test_a_chosen_template_must_work(folder, content, cause):
 def test_a_model_can_think_if_its_template_has_a_switch_or_a_tag(folder):
     loads = [{"load": str(folder), "template": str(path)} for path in OWN.values()]
     replies = zip(OWN, converse("template_driver", loads), strict=True)
-    assert {name for name, reply in replies if reply["can_think"]} == {"markers", "reasoner", "schemas"}
+    assert {name for name, reply in replies if reply["can_think"]} == {
+        "markers",
+        "reasoner",
+        "schemas",
+    }

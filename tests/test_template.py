@@ -168,7 +168,9 @@ def test_faults_name_their_line_and_cause():
         assert reply["error"].startswith("line 3: ") and cause in reply["error"]
 
 
-@pytest.mark.parametrize("kind, count", [("expressions", 2000), ("statements", 500), ("spacings", 1500)])
+@pytest.mark.parametrize(
+    "kind, count", [("expressions", 2000), ("statements", 500), ("spacings", 1500)]
+)
 def test_random_programs(kind, count):
     assert check(getattr(jinja_programs, kind)(count)) > count * 0.7
 

@@ -189,8 +189,9 @@ bool chat_format_load(const char *folder, const char *template_path, chat_format
     if (!made)
         return error_memory(error);
     json_object *config = NULL;
-    bool ok = !folder || (json_read_object(folder, "tokenizer_config.json", false, &config, error) &&
-                          load_tokens(made, folder, config, error));
+    bool ok =
+        !folder || (json_read_object(folder, "tokenizer_config.json", false, &config, error) &&
+                    load_tokens(made, folder, config, error));
     ok = ok && (template_path ? add_chosen(made, template_path, error)
                               : find_templates(made, folder, config, error));
     json_object_put(config);

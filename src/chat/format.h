@@ -10,6 +10,14 @@ typedef enum chat_arguments {
     CHAT_ARGUMENTS_STRING,
 } chat_arguments;
 
+/* What stands for the content of a turn that has only calls. */
+typedef enum chat_blank {
+    CHAT_BLANK_ABSENT,
+    CHAT_BLANK_STRING,
+    CHAT_BLANK_NULL,
+    CHAT_BLANK_COUNT,
+} chat_blank;
+
 enum { CHAT_SYSTEM = 1, CHAT_USER = 2, CHAT_ASSISTANT = 4, CHAT_TOOL = 8, CHAT_ANY_ROLE = 15 };
 
 /* What a template can take. */
@@ -22,8 +30,8 @@ typedef struct chat_habits {
     bool shows_calls;
     bool refuses_calls; /* it fails on them, rather than leave them out */
     bool shows_results;
-    bool needs_null_content; /* in a turn with calls, rather than "" */
-    bool needs_short_ids;    /* of calls: nine letters and digits */
+    bool needs_short_ids; /* of calls: nine letters and digits */
+    chat_blank blank;
     chat_arguments arguments;
 } chat_habits;
 

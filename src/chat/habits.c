@@ -32,7 +32,7 @@ typedef struct prober {
 /* The form of a call and its result. */
 typedef struct call_form {
     bool as_string;
-    bool null_content;
+    chat_blank blank;
     const char *id;
     const char *result;
 } call_form;
@@ -102,11 +102,13 @@ static unsigned roles_with_parts(prober *probe) {
 
 /* Whether a call in this form comes out, neither as Python's repr nor encoded twice. */
 static bool shows_call(prober *probe, call_form form) {
+    static const char *const contents[CHAT_BLANK_COUNT] = {"", "\"content\":\"\",",
+                                                           "\"content\":null,"};
     char *messages = string_format(
-        "[" USER ",{\"role\":\"assistant\",\"content\":%s,\"tool_calls\":[{\"id\":\"%s\","
+        "[" USER ",{\"role\":\"assistant\",%s\"tool_calls\":[{\"id\":\"%s\","
         "\"type\":\"function\",\"function\":{\"name\":\"probe\",\"arguments\":%s}}]},"
         "{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"%s\",\"content\":%s}]",
-        form.null_content ? "null" : "\"\"", form.id,
+        contents[form.blank], form.id,
         form.as_string ? "\"{\\\"key\\\": \\\"ARGUMENT_TEXT\\\"}\"" : "{\"key\":\"ARGUMENT_TEXT\"}",
         form.id, form.result);
     bool shown = shows(probe, messages, "ARGUMENT_TEXT") && !has(probe, "{'key': ") &&
@@ -129,11 +131,11 @@ static void learn_calls(prober *probe, chat_habits *habits) {
     call_form form = {.id = SHORT_ID, .result = "\"RESULT_TEXT\""};
     bool renders = false;
     probe->with_tools = true;
-    for (int trial = 0; trial < 4 && !habits->shows_calls; trial++) {
-        form.as_string = trial & 1;
-        form.null_content = trial & 2;
+    for (int trial = 0; trial < 2 * CHAT_BLANK_COUNT && !habits->shows_calls; trial++) {
+        form.as_string = trial % 2;
+        form.blank = (chat_blank)(trial / 2);
         habits->shows_calls = shows_call(probe, form);
-        renders |= probe->text.size > 0;
+        renders |= form.blank == CHAT_BLANK_STRING && probe->text.size > 0;
     }
     if (!habits->shows_calls) {
         habits->refuses_calls = !renders;
@@ -142,11 +144,11 @@ static void learn_calls(prober *probe, chat_habits *habits) {
         return;
     }
     habits->shows_results = has(probe, "RESULT_TEXT");
-    habits->needs_null_content = form.null_content;
+    habits->blank = form.blank;
     habits->arguments = form.as_string              ? CHAT_ARGUMENTS_STRING
                         : takes_either(probe, form) ? CHAT_ARGUMENTS_EITHER
                                                     : CHAT_ARGUMENTS_OBJECT;
-    if (shows_call(probe, (call_form){form.as_string, form.null_content, SHORT_ID, PARTS}) &&
+    if (shows_call(probe, (call_form){form.as_string, form.blank, SHORT_ID, PARTS}) &&
         has_parts(probe))
         habits->reads_parts |= CHAT_TOOL;
     form.id = "call_with_a_longer_id";
@@ -163,7 +165,7 @@ bool chat_habits_learn(chat_format *format, chat_template *template, const char 
         *habits = (chat_habits){.shows_system = true,
                                 .shows_late_system = true,
                                 .repeats_user = true,
-.reads_parts = CHAT_ANY_ROLE,
+                                .reads_parts = CHAT_ANY_ROLE,
                                 .shows_calls = true,
                                 .shows_results = true};
     } else {
@@ -176,7 +178,10 @@ bool chat_habits_learn(chat_format *format, chat_template *template, const char 
         habits->reads_parts = roles_with_parts(&probe);
         learn_calls(&probe, habits);
     }
-    habits->knows_developer = strstr(source, "'developer'") || strstr(source, "\"developer\"");
+    /* Many templates print any role that they are given, even one that the model has never seen. */
+    habits->knows_developer =
+        (strstr(source, "'developer'") || strstr(source, "\"developer\"")) &&
+        shows(&probe, "[" TURN("developer", "\"SYSTEM_TEXT\"") "," USER "]", "SYSTEM_TEXT");
     buffer_free(&probe.text);
     return !probe.fault.status || error_set(error, probe.fault.status, "%s", probe.fault.message);
 }

@@ -269,9 +269,9 @@ static bool fill_content(arranger *state, json_object *message, ingle_error *err
         state->calls_as_text = as_text;
     if (as_text)
         return write_calls_as_text(message, error);
-    if (has_content)
+    if (has_content || (has_calls && state->habits->blank == CHAT_BLANK_ABSENT))
         return true;
-    if (has_calls && state->habits->needs_null_content)
+    if (has_calls && state->habits->blank == CHAT_BLANK_NULL)
         return json_object_object_add(message, "content", NULL) == 0 || error_memory(error);
     return set_string(message, "content", "", error);
 }

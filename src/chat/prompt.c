@@ -219,10 +219,11 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
         add_variables(variables, extra, error) &&
         set_thinking(template->tree, conversation->thinking, variables, error) &&
         chat_json_set(variables, "add_generation_prompt",
-                      json_object_new_boolean(!conversation->no_generation_prompt && !is_open), error) &&
+                      json_object_new_boolean(!conversation->no_generation_prompt && !is_open),
+                      error) &&
         chat_messages_prepare(conversation, &template->habits, variables, error) &&
         render(template->tree, variables, prompt, error) &&
-(!is_open || cut_at_mark(prompt, error));
+        (!is_open || cut_at_mark(prompt, error));
     const reasoning_tags *open = ok ? open_reasoning(prompt) : NULL;
     if (open && !prompt->continues && wants_no_thinking(conversation, extra))
         ok = close_reasoning(prompt, open, error);

@@ -9,7 +9,7 @@ typedef struct chat_reply_options {
     const tokenizer *vocabulary; /* must outlive the reply */
     bool is_chat;                /* otherwise a raw continuation, in which nothing is reasoning */
     bool in_reasoning;
-    bool continues; /* the prompt ends in mid-text, so whitespace at the start counts */
+    bool continues;           /* the prompt ends in mid-text, so whitespace at the start counts */
     const char *const *stops; /* copied; none is empty */
     size_t stop_count;
     /* Receives INGLE_EVENT_TEXT and INGLE_EVENT_REASONING pieces: valid UTF-8, never empty. */

@@ -64,8 +64,6 @@ static scope *scope_keep(scope *names) {
 
 /* In this scope alone; NULL if the name is not bound there. */
 static value *scope_find(runtime *run, scope *names, int name) {
-    if (!names)
-        return &run->globals[name];
     size_t passed = 0;
     binding *at = names->bindings;
     for (; at && at->name != name; at = at->next)
@@ -75,8 +73,8 @@ static value *scope_find(runtime *run, scope *names, int name) {
 }
 
 static void scope_set(runtime *run, scope *names, int name, value content) {
-    value *place = scope_find(run, names, name);
-    if (place) {
+    value *place = names ? scope_find(run, names, name) : &run->globals[name];
+    if (!names || place) {
         *place = content;
         return;
     }
@@ -193,6 +191,7 @@ static flow run_loop(runtime *run, scope *outer, const node *statement, value it
     flow result = FLOW_NEXT;
     for (size_t index = 0; result != FLOW_BREAK && loop_reaches(run, state, index); index++) {
         scope *names = scope_open(run, outer);
+        runtime_spend(run, 3);
         state->index = index;
         scope_set(run, names, NAME_LOOP, (value){.kind = VALUE_LOOP, .loop = state});
         assign(run, names, statement->left, list_at(state->items, index));

@@ -17,7 +17,7 @@ typedef struct runtime {
     size_t steps;
     jmp_buf escape;
     /* Rendering only. */
-    struct value *globals; /* by the index of the name */
+    struct value *globals;        /* by the index of the name */
     const struct value *captured; /* the output of the block that has just ended */
     struct scope *spare_scopes;
     struct binding *spare_bindings;

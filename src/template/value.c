@@ -243,6 +243,8 @@ static uint32_t *find_slot(runtime *run, const dict *entries, value key) {
 }
 
 value *dict_find(runtime *run, const dict *entries, value key) {
+    if (!entries->values)
+        return NULL;
     if (entries->slots) {
         uint32_t slot = *find_slot(run, entries, key);
         return slot ? &entries->values[slot - 1] : NULL;
@@ -278,7 +280,7 @@ value dict_need_key(runtime *run, value key) {
 void dict_set(runtime *run, dict *entries, value key, value item) {
     value *place = dict_find(run, entries, dict_need_key(run, key));
     if (!place) {
-        if (entries->count == entries->capacity)
+        if (!entries->values || entries->count == entries->capacity)
             dict_grow(run, entries);
         if (entries->slots)
             *find_slot(run, entries, key) = entries->count + 1;
