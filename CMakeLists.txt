@@ -35,10 +35,12 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(TEXT REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl libcrypto)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server)/[^/]*$")
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.c)
 
 # Only these files may use more than the base instruction set; one is chosen at run time.
 # They keep line numbers alone: tracking variables through their unrolled loops is slow.
@@ -66,9 +68,13 @@ foreach(library ingle_static ingle_shared)
 endforeach()
 set_target_properties(ingle_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
+# Part of the program, and a target of its own for the tests.
+add_library(ingle_server STATIC ${server_sources})
+target_link_libraries(ingle_server PUBLIC ingle_static PkgConfig::EVENT)
+
 if(program_sources)
   add_executable(ingle ${program_sources})
-  target_link_libraries(ingle PRIVATE ingle_static PkgConfig::EDIT)
+  target_link_libraries(ingle PRIVATE ingle_server PkgConfig::EDIT)
 endif()
 
 # The example sees what any user does: the public header and the shared library.

@@ -212,6 +212,9 @@ INGLE_API char *ingle_detokenize(const ingle_model *model, const int32_t *tokens
  * NUL-terminated. Empty for an id that the tokenizer lacks. Valid as long as the model is. */
 INGLE_API const char *ingle_token_bytes(const ingle_model *model, int32_t token, size_t *size);
 
+/* Whether it is a control token, which an answer's text leaves out. */
+INGLE_API bool ingle_token_is_control(const ingle_model *model, int32_t token);
+
 /* Whether the token ends an answer. */
 INGLE_API bool ingle_token_ends(const ingle_model *model, int32_t token);
 

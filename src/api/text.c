@@ -56,6 +56,10 @@ const char *ingle_token_bytes(const ingle_model *model, int32_t token, size_t *s
     return model->rules.vocabulary ? tokenizer_bytes(model->rules.vocabulary, token, size) : "";
 }
 
+bool ingle_token_is_control(const ingle_model *model, int32_t token) {
+    return model->rules.vocabulary && tokenizer_is_special(model->rules.vocabulary, token);
+}
+
 bool ingle_token_ends(const ingle_model *model, int32_t token) {
     return request_token_ends(&model->rules, token);
 }

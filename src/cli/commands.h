@@ -7,4 +7,5 @@ int command_inspect(int argc, char **argv);
 int command_list(int argc, char **argv);
 int command_pull(int argc, char **argv);
 int command_run(int argc, char **argv);
+int command_serve(int argc, char **argv);
 int command_tokenize(int argc, char **argv);

@@ -11,6 +11,7 @@ static const struct {
     const char *summary;
 } commands[] = {
     {"run", command_run, "Answer a prompt, or chat"},
+    {"serve", command_serve, "Serve a model to many clients, through OpenAI's API"},
     {"pull", command_pull, "Download a model from Hugging Face, or update it"},
     {"list", command_list, "List the downloaded models"},
     {"inspect", command_inspect, "Show a model's family, sizes and the memory that it needs"},

@@ -1,0 +1,150 @@
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/model_flags.h"
+#include "server/log.h"
+#include "server/server.h"
+
+#include <string.h>
+
+typedef struct serve_settings {
+    model_settings model;
+    server_options server;
+    const char *served_name;
+    log_level log_level;
+} serve_settings;
+
+static bool flag_level(const flag *self, const char *value, void *field, ingle_error *error) {
+    static const char *const names[] = {
+        [LOG_ERROR] = "error", [LOG_INFO] = "info", [LOG_DEBUG] = "debug"};
+    (void)self;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(value, names[i]) == 0) {
+            *(log_level *)field = (log_level)i;
+            return true;
+        }
+    return error_set(error, INGLE_ERROR_ARGUMENT, "takes error, info or debug, not '%s'", value);
+}
+
+static bool flag_list(const flag *self, const char *value, void *field, ingle_error *error) {
+    name_list *list = field;
+    if (list->count == GATE_MAX_NAMES)
+        return error_set(error, INGLE_ERROR_ARGUMENT, "may be given %d times at most",
+                         GATE_MAX_NAMES);
+    return flag_name(self, value, &list->items[list->count++], error);
+}
+
+static bool flag_origin(const flag *self, const char *value, void *field, ingle_error *error) {
+    if (!gate_is_origin(value))
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "takes * or an origin such as http://localhost:3000, not '%s'", value);
+    return flag_list(self, value, field, error);
+}
+
+static bool flag_host(const flag *self, const char *value, void *field, ingle_error *error) {
+    if (strchr(value, '/'))
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "takes a name such as llm.example.org, not '%s'", value);
+    return flag_list(self, value, field, error);
+}
+
+/* A second key must not silently take the place of the first. */
+static bool flag_once(const flag *self, const char *value, void *field, ingle_error *error) {
+    if (*(const char **)field)
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "may be given once; put several keys in one file");
+    return flag_name(self, value, field, error);
+}
+
+#define SERVER(field) offsetof(serve_settings, server.field)
+
+static const flag serve_flags[] = {
+    {"host", "ADDRESS", flag_name, SERVER(host), "Where to listen (default: 127.0.0.1)"},
+    {"port", "N", flag_integer, SERVER(port), "Default: 8000; 0 takes any that is free", 0, 65535,
+     'p'},
+    {"served-model-name", "NAME", flag_name, offsetof(serve_settings, served_name),
+     "What replies call the model (default: as it was given)"},
+    {"log-level", "LEVEL", flag_level, offsetof(serve_settings, log_level),
+     "error; info (the default), a line for each request; or debug, one for each step too"},
+    {0},
+};
+
+static const flag access_flags[] = {
+    {"api-key", "KEY", flag_once, SERVER(api_key),
+     "Ask for this key on every route but health (default: $INGLE_API_KEY)"},
+    {"api-key-file", "FILE", flag_once, SERVER(api_key_file),
+     "Accept the keys in this file: on each line a name, a space and a key"},
+    {"no-auth", NULL, flag_switch, SERVER(no_auth), "Listen beyond loopback without a key"},
+    {"allow-origin", "ORIGIN", flag_origin, SERVER(origins),
+     "Let web pages from there use the server, or * for any; may be repeated"},
+    {"allow-host", "NAME", flag_host, SERVER(hosts),
+     "Answer to this name too, as behind a proxy; may be repeated"},
+    {0},
+};
+
+static const flag limit_flags[] = {
+    {"max-body-size", "SIZE", flag_bytes, SERVER(max_body_bytes), "Default: 16MB", 1e3, 1e9},
+    {"max-queue", "N", flag_integer, SERVER(max_queue),
+     "Answer 429 while this many requests wait (default: 1024)", 1, 1e6},
+    {"idle-timeout", "SECONDS", flag_number, SERVER(idle_seconds),
+     "Close a connection that sends no request, or reads nothing, for so long (default: 120)", 0.1,
+     86400},
+    {"drain-timeout", "SECONDS", flag_number, SERVER(drain_seconds),
+     "How long requests under way may go on after SIGTERM (default: 60)", 0, 86400},
+    {0},
+};
+
+static bool serve(serve_settings *settings, ingle_error *error) {
+    if (!log_open(settings->log_level, error))
+        return false;
+    settings->model.options.on_step = log_step;
+    server *self = server_new(&settings->server, error);
+    ingle_model *model = self ? model_load(&settings->model, error) : NULL;
+    bool ok = model && server_run(self, model, settings->served_name, error);
+    ingle_model_free(model);
+    server_free(self);
+    log_close();
+    return ok;
+}
+
+int command_serve(int argc, char **argv) {
+    serve_settings settings = {
+        .server = {.host = "127.0.0.1",
+                   .port = 8000,
+                   .max_body_bytes = 16000000,
+                   .max_queue = 1024,
+                   .idle_seconds = 120,
+                   .drain_seconds = 60},
+        .log_level = LOG_INFO,
+    };
+    command_line line = {
+        .usage = "[MODEL] [FLAGS]",
+        .about = "Serves a model to many clients at once, through OpenAI's API. Give them the base "
+                 "URL http://127.0.0.1:8000/v1.",
+        .groups = (flag_group[]){{"Flags", model_flags, &settings.model},
+                                 {NULL, serve_flags, &settings},
+                                 {"Access", access_flags, &settings},
+                                 {"Limits", limit_flags, &settings},
+                                 {"Loading", weight_flags, &settings.model},
+                                 {NULL, tokenizer_flags, &settings.model},
+                                 {NULL, template_flags, &settings.model},
+                                 {"Engine", engine_flags, &settings.model},
+                                 {0}},
+    };
+    if (!model_parse_command(&line, argc, argv, &settings.model))
+        return line.exit_code;
+    server_options *options = &settings.server;
+    const char *variable = getenv("INGLE_API_KEY");
+    if (!options->api_key && variable && *variable)
+        options->api_key = variable;
+    if (options->no_auth && (options->api_key || options->api_key_file))
+        return flags_refuse(&line, "--no-auth cannot go with a key, from a flag or INGLE_API_KEY");
+    if (!settings.served_name)
+        settings.served_name = model_name(&settings.model);
+    const char *name = settings.served_name;
+    if (utf8_valid_size(name, strlen(name)) < strlen(name))
+        return flags_refuse(&line, "the model's name is not UTF-8; give --served-model-name");
+    ingle_error error;
+    return serve(&settings, &error) ? EXIT_SUCCESS : console_fail(&error);
+}

@@ -1,0 +1,378 @@
+#include "server/calls.h"
+
+#include "base/hash.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "server/log.h"
+#include "server/openai.h"
+#include "server/routes.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { LARGE_BODY_BYTES = 256000, MAX_UNSENT_BYTES = 64000, CLIENT_LEFT = 499 };
+static const double turn_seconds = 0.001; /* that one call may hold the event loop */
+
+/* What the log and the metrics are told of a request. */
+typedef struct visit {
+    const char *peer, *method;
+    const char *path; /* the route's own, so that neither holds a client's text; or "-" */
+    const api_key *key;
+    uint64_t id;
+    double arrived_at;
+} visit;
+
+typedef struct call {
+    calls *owner;
+    httpd_connection *connection; /* NULL once the reply has ended, or the client has left */
+    visit about;
+    buffer body;
+    worker_task preparation;
+    bool is_preparing; /* a worker owns the body and the job, and will activate `wake` once */
+    bool is_streaming;
+    job work;
+    struct event *wake, *keep_alive;
+    TAILQ_ENTRY(call) link;
+} call;
+
+/* ---- Replies --------------------------------------------------------------------------------- */
+
+/* An error's message may quote the request, so only the server's own failures are spelt out. */
+static void record(calls *self, const visit *about, const failure *problem,
+                   const job_usage *usage) {
+    int status = problem ? problem->status : 200;
+    metrics_count_reply(&self->counts, about->path, status);
+    buffer line = {0};
+    buffer_add_format(&line, "%s %s %s %d id=%016" PRIx64 " ms=%.1f", about->peer, about->method,
+                      about->path, status, about->id,
+                      (system_seconds() - about->arrived_at) * 1000);
+    if (about->key)
+        buffer_add_format(&line, " key=%s", about->key->name);
+    if (usage)
+        buffer_add_format(&line, " prompt=%" PRId64 " cached=%" PRId64 " generated=%" PRId64,
+                          usage->prompt_tokens, usage->cached_tokens, usage->generated_tokens);
+    if (problem && problem->code)
+        buffer_add_format(&line, " error=%s", problem->code);
+    if (problem && status >= 500)
+        buffer_add_format(&line, " (%s)", problem->error.message);
+    log_line(status >= 500 ? LOG_ERROR : LOG_INFO, "%s", buffer_string(&line));
+    buffer_free(&line);
+}
+
+static void send_error(httpd_connection *connection, const failure *problem) {
+    if (problem->status == 401)
+        httpd_add_header(connection, "WWW-Authenticate", "Bearer");
+    if (problem->status == 429)
+        httpd_add_header(connection, "Retry-After", "1");
+    buffer reply = {0};
+    openai_write_error(&reply, problem, false);
+    httpd_reply(connection, problem->status, "application/json", &reply);
+}
+
+void calls_on_refusal(void *argument, const char *peer, const failure *problem, buffer *reply) {
+    calls *self = argument;
+    visit about = {peer, "-", "-", NULL, random_next(&self->id_state), system_seconds()};
+    record(self, &about, problem, NULL);
+    openai_write_error(reply, problem, false);
+}
+
+/* ---- The queue ------------------------------------------------------------------------------- */
+
+/* Whatever we hold that the engine is not running is waiting. */
+static ingle_stats take_stats(calls *self, bool counts_preparing) {
+    ingle_stats stats;
+    ingle_model_stats(self->served->model, &stats);
+    int32_t held = 0;
+    const call *each;
+    TAILQ_FOREACH(each, &self->all, link) {
+        held += each->is_preparing ? counts_preparing : each->work.submitted - each->work.finished;
+    }
+    stats.waiting = MAX(held - stats.running, 0);
+    return stats;
+}
+
+static bool has_room(calls *self, bool counts_preparing, failure *problem) {
+    return take_stats(self, counts_preparing).waiting < self->max_queue ||
+           failure_set(problem, 429, "queue_full",
+                       "the queue is at its limit of %d, which --max-queue sets; try again shortly",
+                       self->max_queue);
+}
+
+/* ---- A call that has a job ------------------------------------------------------------------- */
+
+static void destroy(call *self) {
+    job_free(&self->work); /* after which the engine no longer activates `wake` */
+    if (self->wake)
+        event_free(self->wake);
+    if (self->keep_alive)
+        event_free(self->keep_alive);
+    buffer_free(&self->body);
+    TAILQ_REMOVE(&self->owner->all, self, link);
+    free(self);
+}
+
+/* Records the call and lets go of its connection, which it returns. */
+static httpd_connection *leave(call *self, const failure *problem) {
+    bool has_run = !self->is_preparing && self->work.submitted > 0;
+    record(self->owner, &self->about, problem, has_run ? &self->work.usage : NULL);
+    if (has_run && !problem)
+        metrics_observe(&self->owner->counts.duration, system_seconds() - self->about.arrived_at);
+    httpd_connection *connection = self->connection;
+    self->connection = NULL;
+    return connection;
+}
+
+static void release(call *self) {
+    if (!self->is_preparing || workers_withdraw(self->owner->workers, &self->preparation))
+        destroy(self);
+}
+
+static void fail(call *self, const failure *problem) {
+    httpd_connection *connection = leave(self, problem);
+    if (self->is_streaming) {
+        buffer events = {0};
+        if (!self->work.output.failed)
+            httpd_send(connection, &self->work.output);
+        openai_write_error(&events, problem, true);
+        httpd_send(connection, &events);
+        httpd_end_stream(connection);
+    } else {
+        send_error(connection, problem);
+    }
+    release(self);
+}
+
+static void succeed(call *self) {
+    httpd_connection *connection = leave(self, NULL);
+    if (self->is_streaming)
+        httpd_end_stream(connection);
+    else
+        httpd_reply(connection, 200, "application/json", &self->work.output);
+    release(self);
+}
+
+static void on_close(void *self) {
+    leave(self, &(failure){.status = CLIENT_LEFT});
+    release(self);
+}
+
+/* Any thread may call this. */
+static void wake(void *self) {
+    event_active(((call *)self)->wake, EV_TIMEOUT, 0);
+}
+
+static void send_events(call *self, buffer *events) {
+    if (!self->is_streaming)
+        httpd_start_stream(self->connection);
+    if (!self->is_streaming || events->size) {
+        struct timeval pause = httpd_timeval(self->owner->keep_alive_seconds);
+        event_add(self->keep_alive, &pause);
+    }
+    self->is_streaming = true;
+    httpd_send(self->connection, events);
+}
+
+static void on_silence(evutil_socket_t file, short what, void *argument) {
+    (void)file;
+    (void)what;
+    call *self = argument;
+    if (httpd_unsent_bytes(self->connection) > 0) /* it is the client that is slow */
+        return;
+    buffer comment = {0};
+    buffer_add_string(&comment, ": keep-alive\n\n");
+    send_events(self, &comment);
+}
+
+/* While the client lags, events stay in the engine, which pauses a request that has too many. */
+static void pump(call *self) {
+    job *work = &self->work;
+    if (httpd_unsent_bytes(self->connection) >= MAX_UNSENT_BYTES)
+        return;
+    job_state state = job_pump(work, turn_seconds, MAX_UNSENT_BYTES);
+    if (state == JOB_FAILED) {
+        fail(self, &work->problem);
+        return;
+    }
+    if (work->stream)
+        send_events(self, &work->output);
+    if (state == JOB_DONE)
+        succeed(self);
+    else if (state == JOB_READY)
+        wake(self);
+}
+
+static void on_wake(evutil_socket_t file, short what, void *argument) {
+    (void)file;
+    (void)what;
+    call *self = argument;
+    job *work = &self->work;
+    bool begins = self->is_preparing;
+    self->is_preparing = false;
+    if (!self->connection)
+        destroy(self);
+    else if (begins && !work->problem.status && work->choice_count > 0 &&
+             !has_room(self->owner, false, &work->problem))
+        fail(self, &work->problem);
+    else
+        pump(self);
+}
+
+static void on_token(void *argument, bool is_first, double seconds) {
+    call *self = argument;
+    metrics *counts = &self->owner->counts;
+    if (is_first)
+        metrics_observe(&counts->first_token,
+                        self->work.started_at - self->about.arrived_at + seconds);
+    else
+        metrics_observe(&counts->between_tokens, seconds);
+}
+
+static void prepare(void *argument) {
+    call *self = argument;
+    job_prepare(&self->work, buffer_string(&self->body), self->body.size);
+    buffer_free(&self->body);
+    wake(self);
+}
+
+static bool start(calls *owner, httpd_connection *connection, const visit *about, job work,
+                  failure *problem) {
+    if (!has_room(owner, true, problem))
+        return false;
+    call *self = mem_array(1, sizeof *self);
+    if (!self)
+        return failure_memory(problem);
+    *self = (call){owner, connection, *about, .work = work, .is_preparing = true};
+    TAILQ_INSERT_TAIL(&owner->all, self, link);
+    self->work.user = self;
+    self->wake = evtimer_new(owner->events, on_wake, self);
+    self->keep_alive = event_new(owner->events, -1, EV_PERSIST, on_silence, self);
+    httpd_take_body(connection, &self->body);
+    if (!self->wake || !self->keep_alive || self->body.failed) {
+        destroy(self);
+        return failure_memory(problem);
+    }
+    httpd_watch(connection, (httpd_watcher){wake, on_close, self});
+    self->preparation = (worker_task){prepare, self, self->body.size > LARGE_BODY_BYTES};
+    workers_add(owner->workers, &self->preparation);
+    return true;
+}
+
+/* ---- Arriving -------------------------------------------------------------------------------- */
+
+static bool is_preflight(const httpd_connection *connection) {
+    return strcmp(httpd_method(connection), "OPTIONS") == 0 && httpd_header(connection, "Origin");
+}
+
+static bool admit(calls *self, httpd_connection *connection, const route *found, gate_pass *pass,
+                  failure *problem) {
+    gate_request request = {
+        .host = httpd_header(connection, "Host"),
+        .origin = httpd_header(connection, "Origin"),
+        .authorization = httpd_header(connection, "Authorization"),
+        .api_key = httpd_header(connection, "X-Api-Key"),
+        .needs_key = !(found && found->needs_no_key) && !is_preflight(connection),
+    };
+    bool ok = gate_admit(self->entrance, &request, pass, problem);
+    httpd_add_header(connection, "Vary", "Origin");
+    if (pass->shares_reply) {
+        httpd_add_header(connection, "Access-Control-Allow-Origin", request.origin);
+        httpd_add_header(connection, "Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
+    }
+    return ok;
+}
+
+static void answer_preflight(httpd_connection *connection, const route *found) {
+    const char *headers = httpd_header(connection, "Access-Control-Request-Headers");
+    if (headers)
+        httpd_add_header(connection, "Access-Control-Allow-Headers", headers);
+    httpd_add_header(connection, "Access-Control-Allow-Methods", found->method);
+    httpd_add_header(connection, "Access-Control-Allow-Private-Network", "true");
+    httpd_add_header(connection, "Access-Control-Max-Age", "600");
+    httpd_reply(connection, 200, NULL, &(buffer){0});
+}
+
+static bool answer_now(calls *self, httpd_connection *connection, const route *found,
+                       failure *problem) {
+    server_view view = {self->served, &self->counts, take_stats(self, true)};
+    buffer reply = {0};
+    bool ok = found->answer(&view, &reply, problem) && (!reply.failed || failure_memory(problem));
+    if (ok)
+        httpd_reply(connection, 200, found->content_type ? found->content_type : "application/json",
+                    &reply);
+    buffer_free(&reply);
+    return ok;
+}
+
+static bool dispatch(calls *self, httpd_connection *connection, visit *about, failure *problem) {
+    const char *path = httpd_path(connection);
+    const route *found = route_find(about->method, path);
+    about->path = found ? found->path : "-";
+    gate_pass pass;
+    if (!admit(self, connection, found, &pass, problem))
+        return false;
+    about->key = pass.key;
+    if (!found)
+        return failure_set(
+            problem, 404, "not_found",
+            "there is no route %.200s; OpenAI clients need a base URL that ends in /v1", path);
+    if (is_preflight(connection)) {
+        answer_preflight(connection, found);
+    } else if (!route_takes(found, about->method)) {
+        httpd_add_header(connection, "Allow", found->method);
+        return failure_set(problem, 405, "method_not_allowed", "%s takes %s", found->path,
+                           found->method);
+    } else if (found->dialect) {
+        job work = {found->dialect, self->served, about->id, pass.cache_scope, wake, on_token};
+        return start(self, connection, about, work, problem);
+    } else if (!answer_now(self, connection, found, problem)) {
+        return false;
+    }
+    record(self, about, NULL, NULL);
+    return true;
+}
+
+void calls_on_request(void *argument, httpd_connection *connection) {
+    calls *self = argument;
+    visit about = {.peer = httpd_peer(connection),
+                   .method = httpd_method(connection),
+                   .id = random_next(&self->id_state),
+                   .arrived_at = system_seconds()};
+    char id[17];
+    snprintf(id, sizeof id, "%016" PRIx64, about.id);
+    httpd_add_header(connection, "X-Request-Id", id);
+    failure problem;
+    if (!dispatch(self, connection, &about, &problem)) {
+        record(self, &about, &problem, NULL);
+        send_error(connection, &problem);
+    }
+}
+
+/* ---- All of them ----------------------------------------------------------------------------- */
+
+bool calls_open(calls *self, ingle_error *error) {
+    TAILQ_INIT(&self->all);
+    self->id_state = system_random();
+    self->workers = workers_new(error);
+    return self->workers != NULL;
+}
+
+void calls_abort(calls *self) {
+    failure problem;
+    (void)failure_set(&problem, 503, "shutting_down",
+                      "the server shut down before it had answered");
+    for (call *each = TAILQ_FIRST(&self->all), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (each->connection)
+            fail(each, &problem);
+    }
+}
+
+void calls_close(calls *self) {
+    workers_free(self->workers);
+    for (call *each = TAILQ_FIRST(&self->all), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        destroy(each);
+    }
+    metrics_free(&self->counts);
+}

@@ -1,0 +1,32 @@
+/* A request from its arrival to its line in the log: through the gate, to a worker, into the engine
+ * and back out. For the event loop's thread alone. */
+#pragma once
+
+#include "server/gate.h"
+#include "server/httpd.h"
+#include "server/job.h"
+#include "server/metrics.h"
+#include "server/workers.h"
+
+typedef struct calls {
+    const gate *entrance;
+    const served_model *served;
+    struct event_base *events;
+    int32_t max_queue;
+    double keep_alive_seconds;
+    /* The rest is set up by calls_open. */
+    workers *workers;
+    metrics counts;
+    uint64_t id_state;
+    TAILQ_HEAD(, call) all;
+} calls;
+
+bool calls_open(calls *self, ingle_error *error);
+/* Ends every reply with an error. */
+void calls_abort(calls *self);
+/* After the connections have been closed. Also takes a zeroed one. */
+void calls_close(calls *self);
+
+/* For httpd_options, whose `user` is the calls. */
+void calls_on_request(void *argument, httpd_connection *connection);
+void calls_on_refusal(void *argument, const char *peer, const failure *problem, buffer *reply);

@@ -1,0 +1,101 @@
+/* A page can reach a local server in two ways. It can send a request from its own origin, which the
+ * Origin header gives away; or it can point its own name at our address, and then Host does. */
+#include "server/gate.h"
+
+#include "server/listener.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+bool gate_is_origin(const char *text) {
+    const char *mark = strstr(text, "://");
+    if (!mark)
+        return strcmp(text, "*") == 0 || strcmp(text, "null") == 0;
+    const char *rest = mark + 3 + strcspn(mark + 3, "/?#* ");
+    return mark > text && rest > mark + 3 && (!*rest || strcmp(rest, "/") == 0);
+}
+
+/* An item may end in a slash, as an address bar shows it. */
+static bool is_listed(const name_list *list, const char *name) {
+    size_t size = strlen(name);
+    for (size_t i = 0; i < list->count; i++) {
+        const char *item = list->items[i];
+        if (strcmp(item, "*") == 0 ||
+            (strncasecmp(item, name, size) == 0 && (!item[size] || strcmp(item + size, "/") == 0)))
+            return true;
+    }
+    return false;
+}
+
+/* Takes the port, and an IPv6 address's brackets, from a Host header. */
+static bool read_host(const char *header, char name[256]) {
+    bool in_brackets = *header == '[';
+    const char *start = header + in_brackets,
+               *end = start + strcspn(start, in_brackets ? "]" : ":");
+    const char *port = end + (in_brackets && *end);
+    if (*port && (*port != ':' || port[1 + strspn(port + 1, "0123456789")]))
+        return false;
+    return snprintf(name, 256, "%.*s", (int)(end - start), start) < 256;
+}
+
+/* An address cannot be pointed elsewhere, as a name can. */
+static bool is_own_address(const gate *self, const char *name) {
+    struct sockaddr_in four = {.sin_family = AF_INET};
+    struct sockaddr_in6 six = {.sin6_family = AF_INET6};
+    const void *address = inet_pton(AF_INET, name, &four.sin_addr) == 1    ? (void *)&four
+                          : inet_pton(AF_INET6, name, &six.sin6_addr) == 1 ? (void *)&six
+                                                                           : NULL;
+    return address && (!self->is_loopback || listener_is_loopback(address));
+}
+
+static bool is_own_host(const gate *self, const char *header) {
+    char name[256];
+    return read_host(header, name) &&
+           (strcasecmp(name, "localhost") == 0 || strcasecmp(name, self->own_host) == 0 ||
+            is_own_address(self, name) || is_listed(&self->hosts, name) ||
+            is_listed(&self->hosts, header));
+}
+
+static bool is_own_origin(const gate *self, const gate_request *request) {
+    const char *mark = strstr(request->origin, "://");
+    return mark && request->host && strcasecmp(mark + 3, request->host) == 0 &&
+           (self->keys.count > 0 || is_own_host(self, request->host));
+}
+
+static bool check_key(const gate *self, const gate_request *request, gate_pass *pass,
+                      failure *problem) {
+    static const char scheme[] = "Bearer ";
+    const char *bearer = request->authorization;
+    if (bearer && strncasecmp(bearer, scheme, strlen(scheme)) == 0) {
+        bearer += strlen(scheme);
+        pass->key = keys_find(&self->keys, bearer + strspn(bearer, " "));
+    }
+    if (!pass->key && request->api_key)
+        pass->key = keys_find(&self->keys, request->api_key);
+    if (!pass->key)
+        return failure_set(problem, 401, "invalid_api_key",
+                           "the API key is %s; send it as \"Authorization: Bearer KEY\"",
+                           bearer || request->api_key ? "wrong" : "missing");
+    pass->cache_scope = (uint64_t)(pass->key - self->keys.keys) + 1;
+    return true;
+}
+
+bool gate_admit(const gate *self, const gate_request *request, gate_pass *pass, failure *problem) {
+    *pass = (gate_pass){0};
+    /* Beyond loopback, we cannot know all the names by which others reach us. */
+    bool checks_host = self->is_loopback || self->hosts.count > 0;
+    if (checks_host && request->host && !is_own_host(self, request->host))
+        return failure_set(problem, 403, "host_not_allowed",
+                           "this server does not answer to the host '%.100s'; allow it with "
+                           "--allow-host",
+                           request->host);
+    pass->shares_reply = request->origin && is_listed(&self->origins, request->origin);
+    if (request->origin && !pass->shares_reply && !is_own_origin(self, request))
+        return failure_set(problem, 403, "origin_not_allowed",
+                           "pages from '%.100s' may not use this server; allow them with "
+                           "--allow-origin",
+                           request->origin);
+    return !request->needs_key || self->keys.count == 0 || check_key(self, request, pass, problem);
+}

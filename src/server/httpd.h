@@ -1,0 +1,63 @@
+/* HTTP, through libevent. For the event loop's thread alone. */
+#pragma once
+
+#include "base/buffer.h"
+#include "server/failure.h"
+#include "server/listener.h"
+
+#include <event2/event.h>
+
+enum {
+    HTTPD_MAX_HEADER_BYTES = 64000,
+    HTTPD_MAX_CONNECTIONS = 4096,
+    HTTPD_BODIES_HELD = 32, /* the largest body, times this, is the most that all may hold */
+};
+
+typedef struct httpd_server httpd_server;
+/* It carries one request at a time. */
+typedef struct httpd_connection httpd_connection;
+
+typedef struct httpd_options {
+    size_t max_body_bytes;
+    double idle_seconds;
+    void (*on_request)(void *user, httpd_connection *connection);
+    /* A request has been refused before it was whole. Write the JSON of the reply. */
+    void (*on_refusal)(void *user, const char *peer, const failure *problem, buffer *reply);
+    void *user;
+} httpd_options;
+
+/* Listens, and takes the sockets over. */
+httpd_server *httpd_open(struct event_base *events, listener *sockets, const httpd_options *options,
+                         ingle_error *error);
+/* Stops listening and closes each connection when it has no request. Ends the event loop after the
+ * last one. */
+void httpd_drain(httpd_server *self);
+void httpd_close(httpd_server *self);
+
+/* ---- A request: from on_request until its reply has been given, or on_close is called -------- */
+
+const char *httpd_method(const httpd_connection *self);
+/* As it was sent, less the query. */
+const char *httpd_path(const httpd_connection *self);
+const char *httpd_peer(const httpd_connection *self);
+/* NULL if there is none. */
+const char *httpd_header(const httpd_connection *self, const char *name);
+void httpd_take_body(httpd_connection *self, buffer *body);
+
+typedef struct httpd_watcher {
+    void (*on_sent)(void *user);  /* all of a stream so far has gone out */
+    void (*on_close)(void *user); /* the client has left, or has not read for too long */
+    void *user;
+} httpd_watcher;
+
+void httpd_watch(httpd_connection *self, httpd_watcher watcher);
+void httpd_add_header(httpd_connection *self, const char *name, const char *value);
+
+/* These empty the buffer that they are given. */
+void httpd_reply(httpd_connection *self, int status, const char *content_type, buffer *body);
+void httpd_start_stream(httpd_connection *self);
+void httpd_send(httpd_connection *self, buffer *events);
+void httpd_end_stream(httpd_connection *self);
+size_t httpd_unsent_bytes(const httpd_connection *self);
+
+struct timeval httpd_timeval(double seconds);

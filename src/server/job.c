@@ -1,0 +1,198 @@
+#include "server/job.h"
+
+#include "base/hash.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <string.h>
+#include <time.h>
+
+/* ---- Preparing ------------------------------------------------------------------------------- */
+
+bool job_make_prompts(job *self, size_t count, const char *field) {
+    if (count > JOB_MAX_CHOICES / (size_t)self->n)
+        return failure_invalid(&self->problem, field,
+                               "asks for %zu results, and the limit for one request is %d",
+                               count * (size_t)self->n, JOB_MAX_CHOICES);
+    self->prompt_field = field;
+    self->prompts = arena_array(&self->memory, count, sizeof *self->prompts);
+    self->choices = arena_array(&self->memory, count * (size_t)self->n, sizeof *self->choices);
+    if (!self->prompts || !self->choices)
+        return failure_memory(&self->problem);
+    self->prompt_count = count;
+    self->choice_count = (int32_t)count * self->n;
+    for (int32_t i = 0; i < self->choice_count; i++)
+        self->choices[i] = (job_choice){.index = i, .prompt = &self->prompts[i / self->n]};
+    return true;
+}
+
+/* The engine would refuse these too, but only on reaching them, when a stream may have begun. */
+static bool check_prompt(job *self, const ingle_prompt *prompt) {
+    size_t window = (size_t)ingle_model_describe(self->served->model)->context;
+    bool answers = !self->options.embed && self->options.max_tokens != 0;
+    if (prompt->count == 0)
+        return failure_invalid(&self->problem, self->prompt_field, "must not be empty");
+    if (prompt->count + answers <= window)
+        return true;
+    /* Agents look for the first words, and then shorten their history. */
+    error_write(&self->problem.error, INGLE_ERROR_CONTEXT,
+                "This model's maximum context length is %zu tokens, and the prompt has %zu "
+                "tokens%s. Shorten it, or start the server with a larger --max-model-len.",
+                window, prompt->count, answers ? ", which leaves no room for an answer" : "");
+    return failure_from_error(&self->problem, self->prompt_field);
+}
+
+bool job_set_prompt(job *self, size_t index, const ingle_prompt *prompt) {
+    if (!check_prompt(self, prompt))
+        return false;
+    ingle_prompt *copy = &self->prompts[index];
+    int32_t *tokens = arena_array(&self->memory, prompt->count, sizeof *tokens);
+    *copy = *prompt;
+    copy->text = prompt->text ? arena_string(&self->memory, prompt->text, prompt->text_size) : NULL;
+    if (!tokens || (prompt->text && !copy->text))
+        return failure_memory(&self->problem);
+    copy->tokens = memcpy(tokens, prompt->tokens, prompt->count * sizeof *tokens);
+    self->usage.prompt_tokens += (int64_t)prompt->count;
+    return true;
+}
+
+bool job_prepare(job *self, const char *body, size_t size) {
+    self->created = time(NULL);
+    self->n = 1;
+    ingle_request_defaults(self->served->model, &self->options);
+    json_object *fields, *model_name;
+    bool ok = fields_parse(body, size, &fields, &self->problem) &&
+              field_typed(fields, "model", json_type_string, &model_name, &self->problem) &&
+              self->dialect->read(self, fields);
+    json_object_put(fields);
+    return ok;
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+static bool submit(job *self) {
+    if (self->submitted == 0)
+        self->started_at = system_seconds();
+    while (self->submitted < MIN(self->choice_count, self->finished + JOB_MAX_LIVE)) {
+        job_choice *choice = &self->choices[self->submitted];
+        ingle_request_options options = self->options;
+        options.cache_scope = self->cache_scope;
+        options.notify = self->notify;
+        options.user = self->user;
+        int32_t answer = choice->index % self->n;
+        if (answer > 0)
+            options.sampling.seed = hash_add(options.sampling.seed, (uint64_t)answer);
+        choice->submitted_seconds = system_seconds() - self->started_at;
+        choice->request =
+            ingle_submit(self->served->model, choice->prompt, &options, &self->problem.error);
+        if (!choice->request)
+            return failure_from_error(&self->problem, NULL);
+        self->submitted++;
+    }
+    return true;
+}
+
+static void count_token(job *self, job_choice *choice, double seconds) {
+    job_usage *usage = &self->usage;
+    if (usage->generated_tokens++ == 0 || seconds < usage->first_token_seconds)
+        usage->first_token_seconds = seconds;
+    usage->last_token_seconds = MAX(usage->last_token_seconds, seconds);
+    if (self->on_token)
+        self->on_token(self->user, choice->generated_tokens == 0,
+                       seconds - choice->last_token_seconds);
+    choice->generated_tokens++;
+    choice->last_token_seconds = seconds;
+}
+
+static bool count_finish(job *self, job_choice *choice, const ingle_event *event, double seconds) {
+    if (event->finish == INGLE_FINISH_ERROR) {
+        self->problem.error = *event->error;
+        failure_write_error(&self->problem, NULL);
+        if (self->problem.status == 400) /* the request was accepted, so it is not to blame */
+            failure_write(&self->problem, 500, "model_error", NULL);
+        return false;
+    }
+    if (choice->index % self->n == 0)
+        self->usage.cached_tokens += event->usage.cached_tokens;
+    if (self->usage.generated_tokens == 0)
+        self->usage.first_token_seconds = self->usage.last_token_seconds = seconds;
+    choice->finish = event->finish;
+    self->finished++;
+    return true;
+}
+
+/* SIZE_MAX if one of them has run out of memory. */
+static size_t held_bytes(const job_choice *choice) {
+    size_t bytes = choice->text.size + choice->reasoning.size;
+    bool failed = choice->text.failed || choice->reasoning.failed;
+    for (size_t i = 0; i < COUNT_OF(choice->lists); i++) {
+        bytes += choice->lists[i].size;
+        failed |= choice->lists[i].failed;
+    }
+    return failed ? SIZE_MAX : bytes;
+}
+
+static bool translate(job *self, job_choice *choice, const ingle_event *event) {
+    self->held_bytes -= held_bytes(choice);
+    self->dialect->take(self, choice, event);
+    size_t bytes = held_bytes(choice);
+    if (bytes == SIZE_MAX || self->output.failed)
+        return failure_memory(&self->problem);
+    self->held_bytes += bytes;
+    return self->held_bytes <= JOB_MAX_REPLY_BYTES ||
+           failure_set(&self->problem, 400, "reply_too_large",
+                       "the reply is over the limit of %s; stream it, or ask for less at a time",
+                       string_bytes(JOB_MAX_REPLY_BYTES).text);
+}
+
+static bool take(job *self, job_choice *choice, const ingle_event *event) {
+    double seconds = choice->submitted_seconds + event->seconds;
+    if (event->kind == INGLE_EVENT_TOKEN)
+        count_token(self, choice, seconds);
+    if (event->kind != INGLE_EVENT_FINISH)
+        return translate(self, choice, event);
+    bool ok = count_finish(self, choice, event, seconds) && translate(self, choice, event);
+    ingle_request_free(choice->request);
+    choice->request = NULL;
+    return ok && submit(self);
+}
+
+static job_state finish(job *self) {
+    if (self->choice_count > 0)
+        self->dialect->finish(self);
+    return !self->output.failed || failure_memory(&self->problem) ? JOB_DONE : JOB_FAILED;
+}
+
+job_state job_pump(job *self, double seconds, size_t max_bytes) {
+    double deadline = system_seconds() + seconds;
+    if (self->problem.status || !submit(self))
+        return JOB_FAILED;
+    for (int32_t idle = 0; idle < self->submitted; idle++) {
+        job_choice *choice = &self->choices[self->turn];
+        self->turn = (self->turn + 1) % self->submitted;
+        ingle_event event;
+        if (!choice->request || !ingle_request_next(choice->request, 0, &event))
+            continue;
+        if (!take(self, choice, &event))
+            return JOB_FAILED;
+        if (self->finished == self->choice_count)
+            break;
+        if (self->output.size >= max_bytes || system_seconds() > deadline)
+            return JOB_READY;
+        idle = -1;
+    }
+    return self->finished == self->choice_count ? finish(self) : JOB_WAITING;
+}
+
+void job_free(job *self) {
+    for (int32_t i = 0; i < self->submitted; i++) {
+        job_choice *choice = &self->choices[i];
+        ingle_request_free(choice->request);
+        buffer_free(&choice->text);
+        buffer_free(&choice->reasoning);
+        for (size_t list = 0; list < COUNT_OF(choice->lists); list++)
+            buffer_free(&choice->lists[list]);
+    }
+    arena_free(&self->memory);
+    buffer_free(&self->output);
+}

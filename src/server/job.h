@@ -1,0 +1,107 @@
+/* The one internal request. A dialect reads a body into a job, and writes the job's events as its
+ * reply. Nothing here knows of HTTP. A job belongs to one thread at a time. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "server/fields.h"
+
+enum {
+    JOB_MAX_N = 128,
+    JOB_MAX_CHOICES = 2048,
+    JOB_MAX_LIVE = 128, /* choices that are in the engine at once */
+    JOB_MAX_REPLY_BYTES = 256000000,
+};
+
+typedef struct served_model {
+    ingle_model *model;
+    const char *name;
+    int64_t created; /* Unix time */
+} served_model;
+
+/* One answer to one prompt. */
+typedef struct job_choice {
+    int32_t index;
+    const ingle_prompt *prompt;
+    ingle_request *request; /* NULL before it is submitted and after it has finished */
+    ingle_finish finish;
+    int32_t generated_tokens;
+    double submitted_seconds, last_token_seconds; /* from the job's start */
+    /* The dialect's. The buffers hold JSON that has not gone into the job's output yet. */
+    bool is_open;
+    size_t text_bytes, text_characters;
+    buffer text, reasoning, lists[4];
+} job_choice;
+
+typedef struct job job;
+
+typedef struct dialect {
+    /* Fills the job, and may take long. If it adds no prompt, `output` must be the whole reply. */
+    bool (*read)(job *self, json_object *body);
+    /* Takes each event of a choice, quickly. If the job streams, it writes to `output`. */
+    void (*take)(job *self, job_choice *choice, const ingle_event *event);
+    /* Ends the stream, or writes the whole reply. */
+    void (*finish)(job *self);
+} dialect;
+
+typedef struct job_usage {
+    int64_t prompt_tokens; /* each prompt once, however many answers it has */
+    int64_t cached_tokens;
+    int64_t generated_tokens;
+    double first_token_seconds; /* from the start, to the first token of any choice */
+    double last_token_seconds;
+} job_usage;
+
+struct job {
+    /* Set by the caller, in a zeroed job. */
+    const dialect *dialect;
+    const served_model *served;
+    uint64_t id;
+    uint64_t cache_scope;
+    /* Called on the engine's thread when job_pump has something to do. */
+    void (*notify)(void *user);
+    /* Called by job_pump for each token: with the time since the start, or since the last one. */
+    void (*on_token)(void *user, bool is_first, double seconds);
+    void *user;
+
+    /* Set by the dialect. What these point to lies in `memory`. */
+    ingle_prompt *prompts;
+    size_t prompt_count;
+    const char *prompt_field; /* to blame for a prompt that does not fit */
+    int32_t n;                /* choices for each prompt */
+    ingle_request_options options;
+    bool stream;
+    struct {
+        bool include_usage, echo, base64;
+        int32_t dimensions;
+    } format;
+    arena memory;
+
+    job_choice *choices;
+    int32_t choice_count, submitted, finished, turn;
+    size_t held_bytes; /* in the choices' buffers */
+    int64_t created;   /* Unix time */
+    double started_at; /* by system_seconds */
+    job_usage usage;
+    buffer output;
+    failure problem;
+};
+
+typedef enum job_state {
+    JOB_WAITING, /* for `notify` */
+    JOB_READY,   /* to be pumped again */
+    JOB_DONE,
+    JOB_FAILED,
+} job_state;
+
+/* Parses, renders and tokenizes, which may take seconds. */
+bool job_prepare(job *self, const char *body, size_t size);
+/* Submits choices, and hands their events to the dialect, until there is nothing to do, `seconds`
+ * have passed, or `output` holds `max_bytes`. */
+job_state job_pump(job *self, double seconds, size_t max_bytes);
+/* Cancels whatever is still running. */
+void job_free(job *self);
+
+/* For dialects. Copies a prompt, and its text if it has one, into the job. */
+bool job_set_prompt(job *self, size_t index, const ingle_prompt *prompt);
+bool job_make_prompts(job *self, size_t count, const char *field);

@@ -1,0 +1,116 @@
+#include "server/metrics.h"
+
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct reply_count {
+    const char *route;
+    int status;
+    uint64_t count;
+} reply_count;
+
+static const double bounds[METRICS_BUCKETS - 1] = {
+    0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.25,
+    0.5,   1,      2.5,   5,    10,    30,    60,   120,   600,
+};
+
+void metrics_observe(histogram *self, double seconds) {
+    size_t bucket = 0;
+    while (bucket < COUNT_OF(bounds) && seconds > bounds[bucket])
+        bucket++;
+    self->counts[bucket]++;
+    self->sum += seconds;
+}
+
+void metrics_count_reply(metrics *self, const char *route, int status) {
+    for (size_t i = 0; i < self->reply_count; i++)
+        if (self->replies[i].status == status && strcmp(self->replies[i].route, route) == 0) {
+            self->replies[i].count++;
+            return;
+        }
+    if (MEM_GROW(self->replies, self->reply_capacity, self->reply_count + 1))
+        self->replies[self->reply_count++] = (reply_count){route, status, 1};
+}
+
+void metrics_free(metrics *self) {
+    free(self->replies);
+}
+
+typedef struct page {
+    buffer *out;
+    const char *label; /* that names the model */
+} page;
+
+static void describe(page to, const char *name, const char *type, const char *help) {
+    buffer_add_format(to.out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+static void write_value(page to, const char *name, double value, const char *help) {
+    describe(to, name, string_ends_with(name, "_total") ? "counter" : "gauge", help);
+    buffer_add_format(to.out, "%s{%s} %.16g\n", name, to.label, value);
+}
+
+static void write_histogram(page to, const char *name, const histogram *values, const char *help) {
+    describe(to, name, "histogram", help);
+    uint64_t count = 0;
+    for (size_t i = 0; i < METRICS_BUCKETS; i++) {
+        count += values->counts[i];
+        buffer_add_format(to.out, "%s_bucket{%s,le=\"", name, to.label);
+        if (i < COUNT_OF(bounds))
+            buffer_add_format(to.out, "%g", bounds[i]);
+        else
+            buffer_add_string(to.out, "+Inf");
+        buffer_add_format(to.out, "\"} %" PRIu64 "\n", count);
+    }
+    buffer_add_format(to.out, "%s_sum{%s} %.6f\n%s_count{%s} %" PRIu64 "\n", name, to.label,
+                      values->sum, name, to.label, count);
+}
+
+static void write_engine(page to, const ingle_stats *stats) {
+    write_value(to, "vllm:num_requests_running", stats->running, "Answers that are being made.");
+    write_value(to, "vllm:num_requests_waiting", stats->waiting, "Answers in the queue.");
+    write_value(to, "vllm:kv_cache_usage_perc",
+                stats->pages_total ? (double)stats->pages_used / stats->pages_total : 0,
+                "The share of the cache that requests hold, from 0 to 1.");
+    write_value(to, "ingle_healthy", stats->healthy, "0 once the engine has stopped.");
+    write_value(to, "ingle_cache_page_tokens", stats->page_size, "Tokens in a page of the cache.");
+    write_value(to, "ingle_cache_pages", stats->pages_total, "Pages in all.");
+    write_value(to, "ingle_cache_pages_used", stats->pages_used, "Pages that requests hold.");
+    write_value(to, "ingle_cache_pages_cached", stats->pages_cached,
+                "Pages that keep a prefix until they are needed.");
+    write_value(to, "ingle_cache_pages_free", stats->pages_free, "Pages that hold nothing.");
+    write_value(to, "ingle_prompt_tokens_total", (double)stats->prompt_tokens, "Prompt tokens.");
+    write_value(to, "ingle_cached_tokens_total", (double)stats->cached_tokens,
+                "Prompt tokens that were found in the cache.");
+    write_value(to, "ingle_generated_tokens_total", (double)stats->generated_tokens,
+                "Generated tokens.");
+    write_value(to, "ingle_preemptions_total", (double)stats->preemptions,
+                "Times that a request gave up its pages, to be computed again.");
+    write_value(to, "ingle_steps_total", (double)stats->steps, "Steps of the engine.");
+}
+
+void metrics_write(const metrics *self, const char *model_name, const ingle_stats *stats,
+                   buffer *out) {
+    buffer label = {0};
+    buffer_add_string(&label, "model_name=\"");
+    for (const char *at = model_name; *at; at++)
+        buffer_add_format(&label, "%s%c", strchr("\\\"\n", *at) ? "\\" : "",
+                          *at == '\n' ? 'n' : *at);
+    buffer_add_byte(&label, '"');
+    page to = {out, buffer_string(&label)};
+    write_engine(to, stats);
+    write_histogram(to, "ingle_first_token_seconds", &self->first_token,
+                    "From a request's arrival to an answer's first token.");
+    write_histogram(to, "ingle_between_tokens_seconds", &self->between_tokens,
+                    "From one token of an answer to the next.");
+    write_histogram(to, "ingle_request_seconds", &self->duration,
+                    "From arrival to end, of requests that ran the model and succeeded.");
+    describe(to, "ingle_requests_total", "counter", "Requests; 499 means that the client left.");
+    for (size_t i = 0; i < self->reply_count; i++)
+        buffer_add_format(out, "ingle_requests_total{route=\"%s\",status=\"%d\"} %" PRIu64 "\n",
+                          self->replies[i].route, self->replies[i].status, self->replies[i].count);
+    out->failed |= label.failed;
+    buffer_free(&label);
+}

@@ -1,0 +1,23 @@
+/* OpenAI's dialects, and the parts of their replies that they share. */
+#pragma once
+
+#include "server/job.h"
+
+extern const dialect chat_dialect, completions_dialect, embeddings_dialect;
+extern const dialect tokenize_dialect, detokenize_dialect, template_dialect;
+
+/* What tells a chat's replies from a completion's. */
+typedef struct openai_shape {
+    const char *id_prefix, *object, *chunk_object;
+    /* Moves what a choice holds into the output, as members that follow its index. */
+    void (*write_choice)(job *self, job_choice *choice);
+} openai_shape;
+
+/* Streams what the choice holds. */
+void openai_write_chunk(job *self, const openai_shape *shape, job_choice *choice);
+void openai_finish(job *self, const openai_shape *shape);
+void openai_write_error(buffer *out, const failure *problem, bool in_stream);
+
+/* A token as a string; as "bytes:\xf0\x9f" if it is not whole characters. */
+void openai_write_token(buffer *out, const ingle_model *model, int32_t token);
+void openai_write_logprob(buffer *out, float logprob);

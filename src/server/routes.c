@@ -1,0 +1,76 @@
+#include "server/routes.h"
+
+#include "base/memory.h"
+#include "server/openai.h"
+#include "server/writer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool answer_health(const server_view *view, buffer *reply, failure *problem) {
+    if (!view->stats.healthy)
+        return failure_set(problem, 503, "engine_stopped",
+                           "the engine has stopped after a device error; restart the server");
+    buffer_add_string(reply, "{\"status\":\"ok\"}");
+    return true;
+}
+
+static bool answer_metrics(const server_view *view, buffer *reply, failure *problem) {
+    (void)problem;
+    metrics_write(view->counts, view->served->name, &view->stats, reply);
+    return true;
+}
+
+/* With one model, every id names it. */
+static bool answer_model(const server_view *view, buffer *reply, failure *problem) {
+    (void)problem;
+    int32_t window = ingle_model_describe(view->served->model)->context;
+    buffer_add_string(reply, "{\"id\":");
+    write_string(reply, view->served->name);
+    buffer_add_format(reply,
+                      ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"ingle\","
+                      "\"context_length\":%d,\"max_model_len\":%d}",
+                      view->served->created, window, window);
+    return true;
+}
+
+static bool answer_models(const server_view *view, buffer *reply, failure *problem) {
+    buffer_add_string(reply, "{\"object\":\"list\",\"data\":[");
+    bool ok = answer_model(view, reply, problem);
+    buffer_add_string(reply, "]}");
+    return ok;
+}
+
+static const route routes[] = {
+    {"POST", "/v1/chat/completions", &chat_dialect},
+    {"POST", "/v1/completions", &completions_dialect},
+    {"POST", "/v1/embeddings", &embeddings_dialect},
+    {"POST", "/tokenize", &tokenize_dialect},
+    {"POST", "/detokenize", &detokenize_dialect},
+    {"POST", "/apply-template", &template_dialect},
+    {"GET", "/v1/models", .answer = answer_models},
+    {"GET", "/v1/models/{id}", .answer = answer_model},
+    {"GET", "/health", .answer = answer_health, .needs_no_key = true},
+    {"GET", "/healthz", .answer = answer_health, .needs_no_key = true},
+    {"GET", "/metrics", NULL, answer_metrics, "text/plain; version=0.0.4; charset=utf-8"},
+};
+
+/* A path may end in one slash too many. */
+static bool has_path(const route *self, const char *path) {
+    size_t size = strcspn(self->path, "{");
+    if (strncmp(self->path, path, size) != 0)
+        return false;
+    return self->path[size] ? path[size] : !path[size] || strcmp(path + size, "/") == 0;
+}
+
+bool route_takes(const route *self, const char *method) {
+    return strcmp(self->method, strcmp(method, "HEAD") == 0 ? "GET" : method) == 0;
+}
+
+const route *route_find(const char *method, const char *path) {
+    const route *found = NULL;
+    for (size_t i = 0; i < COUNT_OF(routes); i++)
+        if (has_path(&routes[i], path) && (!found || route_takes(&routes[i], method)))
+            found = &routes[i];
+    return found;
+}

@@ -1,0 +1,26 @@
+/* The HTTP server. Open the log first. */
+#pragma once
+
+#include "server/gate.h"
+
+typedef struct server_options {
+    const char *host;
+    int32_t port;             /* 0: any that is free */
+    const char *api_key;      /* or NULL */
+    const char *api_key_file; /* or NULL */
+    bool no_auth;
+    name_list origins, hosts;
+    uint64_t max_body_bytes;
+    int32_t max_queue;
+    double idle_seconds;
+    double drain_seconds;
+} server_options;
+
+typedef struct server server;
+
+/* Reads the keys and takes the port, so that a mistake shows before a model has been loaded. The
+ * options' strings must outlive the server. */
+server *server_new(const server_options *options, ingle_error *error);
+/* Serves until SIGTERM or SIGINT has come and the requests under way have ended. */
+bool server_run(server *self, ingle_model *model, const char *model_name, ingle_error *error);
+void server_free(server *self);

@@ -1,0 +1,100 @@
+#include "server/workers.h"
+
+#include "base/memory.h"
+
+#include <pthread.h>
+
+enum { THREADS = 4, STACK_BYTES = 8 << 20 }; /* templates recurse, and macOS would give 512 kB */
+
+struct workers {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    pthread_t threads[THREADS];
+    int thread_count;
+    int large_count; /* of running tasks */
+    bool closing;
+    TAILQ_HEAD(, worker_task) queue;
+};
+
+static void unqueue(workers *self, worker_task *task) {
+    TAILQ_REMOVE(&self->queue, task, link);
+    task->is_queued = false;
+}
+
+static void *work(void *argument) {
+    workers *self = argument;
+    pthread_mutex_lock(&self->lock);
+    while (!self->closing) {
+        worker_task *task = TAILQ_FIRST(&self->queue);
+        while (task && task->is_large && self->large_count == THREADS / 2)
+            task = TAILQ_NEXT(task, link);
+        if (!task) {
+            pthread_cond_wait(&self->changed, &self->lock);
+            continue;
+        }
+        unqueue(self, task);
+        worker_task taken = *task;
+        self->large_count += taken.is_large;
+        pthread_mutex_unlock(&self->lock);
+        taken.run(taken.user);
+        pthread_mutex_lock(&self->lock);
+        self->large_count -= taken.is_large;
+        if (taken.is_large)
+            pthread_cond_signal(&self->changed);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+workers *workers_new(ingle_error *error) {
+    workers *self = mem_array(1, sizeof *self);
+    pthread_attr_t attributes;
+    if (!self || pthread_attr_init(&attributes) != 0) {
+        free(self);
+        (void)error_memory(error);
+        return NULL;
+    }
+    *self = (workers){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+    TAILQ_INIT(&self->queue);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    while (self->thread_count < THREADS &&
+           pthread_create(&self->threads[self->thread_count], &attributes, work, self) == 0)
+        self->thread_count++;
+    pthread_attr_destroy(&attributes);
+    if (self->thread_count == THREADS)
+        return self;
+    workers_free(self);
+    error_write(error, INGLE_ERROR_MEMORY, "cannot start the server's threads");
+    return NULL;
+}
+
+void workers_free(workers *self) {
+    if (!self)
+        return;
+    pthread_mutex_lock(&self->lock);
+    self->closing = true;
+    pthread_cond_broadcast(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    for (int i = 0; i < self->thread_count; i++)
+        pthread_join(self->threads[i], NULL);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+void workers_add(workers *self, worker_task *task) {
+    pthread_mutex_lock(&self->lock);
+    task->is_queued = true;
+    TAILQ_INSERT_TAIL(&self->queue, task, link);
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+}
+
+bool workers_withdraw(workers *self, worker_task *task) {
+    pthread_mutex_lock(&self->lock);
+    bool was_queued = task->is_queued;
+    if (was_queued)
+        unqueue(self, task);
+    pthread_mutex_unlock(&self->lock);
+    return was_queued;
+}
