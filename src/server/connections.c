@@ -46,6 +46,7 @@ static void destroy(httpd_connection *self) {
     if (self->alarm)
         event_free(self->alarm);
     TAILQ_REMOVE(&server->connections, self, link);
+    server->adopted_count -= self->inner != NULL;
     free(self);
     if (--server->connection_count == 0 && server->is_draining)
         event_base_loopbreak(server->events);
@@ -290,6 +291,7 @@ static void adopt(httpd_connection *self) {
         return;
     }
     self->inner = inner;
+    server->adopted_count++;
     evhttp_connection_set_closecb(inner, on_inner_close, self);
     const struct sockaddr *peer = evhttp_connection_get_addr(inner);
     if (peer)
@@ -302,7 +304,7 @@ static void adopt(httpd_connection *self) {
     setsockopt(bufferevent_getfd(self->channel), IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     bool ok = evbuffer_add_cb(bufferevent_get_input(self->channel), on_input, self) &&
               evbuffer_add_cb(bufferevent_get_output(self->channel), on_output, self) &&
-              (server->connection_count <= server->max_connections || make_room(server));
+              (server->adopted_count <= server->max_connections || make_room(server));
     if (ok)
         await_request(self);
     else

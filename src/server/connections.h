@@ -37,9 +37,10 @@ struct httpd_server {
     struct evhttp *inner;
     struct evhttp_bound_socket *sockets[LISTENER_MAX_SOCKETS];
     int socket_count;
-    TAILQ_HEAD(connection_list, httpd_connection)
-    connections; /* those that have waited longest come first */
-    size_t connection_count, max_connections;
+    /* Those that have waited longest come first. */
+    TAILQ_HEAD(connection_list, httpd_connection) connections;
+    size_t connection_count;
+    size_t adopted_count, max_connections; /* of those that are no longer new */
     size_t received_bytes;
     bool is_draining;
 };
