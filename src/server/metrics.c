@@ -74,8 +74,11 @@ static void write_engine(page to, const ingle_stats *stats) {
     write_value(to, "vllm:kv_cache_usage_perc",
                 stats->pages_total ? (double)stats->pages_used / stats->pages_total : 0,
                 "The share of the cache that requests hold, from 0 to 1.");
+    describe(to, "vllm:cache_config_info", "gauge", "The tokens in a page, and the pages in all.");
+    buffer_add_format(to.out,
+                      "vllm:cache_config_info{%s,block_size=\"%d\",num_gpu_blocks=\"%d\"} 1\n",
+                      to.label, stats->page_size, stats->pages_total);
     write_value(to, "ingle_healthy", stats->healthy, "0 once the engine has stopped.");
-    write_value(to, "ingle_cache_page_tokens", stats->page_size, "Tokens in a page of the cache.");
     write_value(to, "ingle_cache_pages", stats->pages_total, "Pages in all.");
     write_value(to, "ingle_cache_pages_used", stats->pages_used, "Pages that requests hold.");
     write_value(to, "ingle_cache_pages_cached", stats->pages_cached,
