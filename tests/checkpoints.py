@@ -93,6 +93,20 @@ def mlx_copy(source, bits=4, group=64, overrides=None):
     return made(f"mlx-{bits}-{group}", (source.name, overrides), write)
 
 
+def sentence_model(folder, mode, normalize):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Normalize, Pooling, Transformer
+
+    body = Transformer(str(tiny()))
+    body.tokenizer.pad_token = body.tokenizer.eos_token
+    body.tokenizer.chat_template = None
+    body.save(str(folder))
+    modules = [Transformer(str(folder)), Pooling(128, pooling_mode=mode)]
+    model = SentenceTransformer(modules=modules + [Normalize()] * normalize, device="cpu")
+    model.save(str(folder), create_model_card=False)
+    return model
+
+
 def read_config(folder):
     return json.loads((folder / "config.json").read_text())
 
@@ -144,6 +158,17 @@ def transformers_logits(folder, ids):
     )
     with torch.no_grad():
         return model(torch.tensor([ids])).logits[0].numpy()
+
+
+def transformers_greedy(folder, ids, count, **settings):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    ids = torch.tensor([ids])
+    settings |= {"attention_mask": torch.ones_like(ids), "do_sample": False, "pad_token_id": 0}
+    tokens = model.generate(ids, max_new_tokens=count, **settings)
+    return tokens[0, ids.shape[1] :].tolist()
 
 
 def mlx_logits(folder, ids):

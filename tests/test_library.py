@@ -8,7 +8,15 @@ import random
 import numpy as np
 import pytest
 
-from checkpoints import edited, read_safetensors, tiny, transformers_logits, write_safetensors
+from checkpoints import (
+    edited,
+    read_safetensors,
+    sentence_model,
+    tiny,
+    transformers_greedy,
+    transformers_logits,
+    write_safetensors,
+)
 from forward import IDS, log_softmax, mean_divergence, worst_error
 from library import Refused, library, user_says
 from puppets import END, asked, encode, puppet
@@ -47,17 +55,6 @@ def scripted():
 @functools.cache
 def expected_logits():
     return transformers_logits(tiny(), IDS)
-
-
-def transformers_greedy(folder, ids, count, **settings):
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    ids = torch.tensor([ids])
-    settings |= {"attention_mask": torch.ones_like(ids), "do_sample": False, "pad_token_id": 0}
-    tokens = model.generate(ids, max_new_tokens=count, **settings)
-    return tokens[0, ids.shape[1] :].tolist()
 
 
 # ---- Against transformers
@@ -115,20 +112,6 @@ def test_the_int8_cache_is_smaller_and_close(fast):
 
 
 # ---- Embeddings
-
-
-def sentence_model(folder, mode, normalize):
-    from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.modules import Normalize, Pooling, Transformer
-
-    body = Transformer(str(tiny()))
-    body.tokenizer.pad_token = body.tokenizer.eos_token
-    body.tokenizer.chat_template = None
-    body.save(str(folder))
-    modules = [Transformer(str(folder)), Pooling(128, pooling_mode=mode)]
-    model = SentenceTransformer(modules=modules + [Normalize()] * normalize, device="cpu")
-    model.save(str(folder), create_model_card=False)
-    return model
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,124 @@
+"""Who may use the server. unit/test_server.c has the rules for addresses beyond loopback."""
+
+import re
+
+import pytest
+
+from serving import CHAT, EMBED, TEXT, error_of, serve, small, until, user
+from support import INGLE, ROOT, attempt
+
+BODY = {"messages": user("Hi"), "input": "Hi", "tokens": [1], "max_tokens": 1}
+ROUTES = re.findall(r'\{"(GET|POST)", "([^"]+)"', (ROOT / "src/server/routes.c").read_text())
+PAGE = "http://localhost:3000"
+
+
+def call(server, method, path, **headers):
+    body = BODY | {"prompt": "Hi"} if path == TEXT else BODY
+    return server.ask(path, body if method == "POST" else None, **headers)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    with serve(small()) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    keys = tmp_path_factory.mktemp("access") / "keys"
+    keys.write_bytes(b"\xef\xbb\xbfweb  key-one\r\n\r\n# batch key-old\r\nbatch\tkey-two \r\nbare")
+    flags = ["--api-key-file", keys, "--allow-origin", f"{PAGE}/", "--allow-host", "llm.example"]
+    with serve(small(), *flags, env={"INGLE_API_KEY": "key-three"}) as server:
+        yield server
+
+
+def refused_start(*flags):
+    """There is no such model, so the server never listens."""
+    words = [INGLE, "serve", "--model", ROOT / "tests/absent", "--port", 0, *flags]
+    done = attempt(*words, env={"INGLE_API_KEY": ""})
+    assert done.returncode != 0
+    return done.stderr
+
+
+def test_a_web_page_cannot_drive_any_route(plain):
+    assert len(ROUTES) > 10
+    for route in ROUTES:
+        assert call(plain, *route).status == 200
+        for origin in ("http://other.example", "null", PAGE, "http://127.0.0.1.other.example"):
+            reply = call(plain, *route, Origin=origin)
+            assert error_of(reply, 403).code == "origin_not_allowed"
+            assert "Access-Control-Allow-Origin" not in reply.headers
+        rebound = {"Host": "other.example", "Origin": "http://other.example"}
+        assert error_of(call(plain, *route, **rebound), 403).code == "host_not_allowed"
+
+
+def test_host_names(plain):
+    for host in ("localhost", "LOCALHOST:1", "127.0.0.1:8000", "[::1]:8000", None):
+        assert plain.ask("/v1/models", Host=host).status == 200
+    for host in ("localhost.example", "127.0.0.1.example", "localhost:1@example", "[::1]x", ""):
+        assert "--allow-host" in error_of(plain.ask("/v1/models", Host=host), 403).message
+
+
+def test_allowed_origins_and_hosts(guarded):
+    asking = {"method": "OPTIONS", "Access_Control_Request_Headers": "authorization"}
+    reply = guarded.ask(CHAT, Origin=PAGE, **asking)
+    assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (200, PAGE)
+    assert reply.headers["Access-Control-Allow-Headers"] == "authorization"
+    assert guarded.ask(CHAT, Origin=PAGE + "0", **asking).status == 403
+    for key, status in (("key-one", 200), ("wrong", 401)):
+        reply = guarded.ask(CHAT, BODY, Origin=PAGE, Host="llm.example:443", X_Api_Key=key)
+        assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (status, PAGE)
+
+
+def test_a_key_guards_every_route_but_health(guarded):
+    for method, path in [*ROUTES, ("GET", "/absent"), ("GET", "/health/../metrics")]:
+        is_known = (method, path) in ROUTES
+        for key in ("key-one", "key-two", "key-three", "bare"):
+            for header in ({"Authorization": f"bearer {key}"}, {"X_Api_Key": key}):
+                assert call(guarded, method, path, **header).status == (200 if is_known else 404)
+        for value in (None, "key-one", "Bearer ", "Bearer key-on", "Bearer key-old", "Bearer web"):
+            reply = call(guarded, method, path, Authorization=value)
+            if path in ("/health", "/healthz"):
+                assert reply.status == 200
+            else:
+                assert error_of(reply, 401).code == "invalid_api_key"
+                assert reply.headers["WWW-Authenticate"] == "Bearer"
+    until(lambda: all(f" key={name}" in guarded.log() for name in ("web", "batch", "default")))
+    assert "key-" not in guarded.log()
+
+
+def test_keys_do_not_share_cached_prefixes(guarded):
+    def cached(key):
+        reply = guarded.ask(TEXT, {"prompt": [7] * 100, "max_tokens": 1}, X_Api_Key=key)
+        return reply.data["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    assert guarded.ask(EMBED, {"input": [7] * 100}, X_Api_Key="bare").status == 200
+    assert [cached(key) for key in ("key-one", "key-two", "key-three") * 2] == [0] * 3 + [96] * 3
+    assert cached("bare") == 96
+
+
+def test_beyond_loopback_takes_a_key_or_no_auth():
+    assert "--no-auth" in refused_start("--host", "0.0.0.0")
+    for consent in (["--no-auth"], ["--api-key", "k"]):
+        assert "absent" in refused_start("--host", "0.0.0.0", *consent)
+    assert "cannot go with a key" in refused_start("--no-auth", "--api-key", "k")
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        (b"# none\n", "holds no key"),
+        (b"a k\nb k\n", "line 2: the key is the same as that of 'a'"),
+        (b"a k more\n", "line 1: write a name"),
+        ("a clé\n".encode(), "printable ASCII"),
+    ],
+)
+def test_a_bad_key_file_stops_the_start(tmp_path, content, cause):
+    (tmp_path / "keys").write_bytes(content)
+    assert cause in refused_start("--api-key-file", tmp_path / "keys")
+
+
+def test_bad_flags_stop_the_start(plain):
+    assert "--api-key" in refused_start("--api-key", "")
+    assert "--allow-origin" in refused_start("--allow-origin", "localhost:3000")
+    assert "choose another --port" in refused_start("--port", plain.port)

@@ -1,0 +1,177 @@
+"""Many clients at once, and clients that leave or lag."""
+
+import random
+import re
+import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from serving import (
+    CHAT,
+    ENDLESS,
+    RUNNING,
+    TEXT,
+    WAITING,
+    begin_reply,
+    chunks_of,
+    message,
+    read_reply,
+    serve,
+    small,
+    until,
+    user,
+)
+
+pytestmark = pytest.mark.threads
+
+LONG_PROMPT = {"prompt": [1] * 60000, "max_tokens": 1}
+STEPS, GENERATED = "ingle_steps_total", "ingle_generated_tokens_total"
+
+
+def mixed_requests(count):
+    dice = random.Random(count)
+    shared = dice.choices(range(256), k=100)
+    return [
+        {
+            "prompt": shared[: dice.randrange(100)] + dice.choices(range(256), k=1 + seed * 7 % 60),
+            "max_tokens": dice.randrange(1, 96),
+            "stream": dice.random() < 0.7,
+            "repetition_penalty": dice.choice([1, 1.3]),
+        }
+        | {"seed": seed, "temperature": 1.2, "logprobs": 0, "ignore_eos": True}
+        for seed in range(count)
+    ]
+
+
+def tokens(server, request):
+    """Each with its log-probability."""
+    chunks = server.stream(TEXT, **request) if request["stream"] else [server.post(TEXT, **request)]
+    lists = [chunk["choices"][0]["logprobs"] for chunk in chunks]
+    found = [pair for at in lists for pair in zip(at["tokens"], at["token_logprobs"], strict=True)]
+    assert len(found) == request["max_tokens"]
+    return found
+
+
+def hang_up(server, request, dice):
+    """In mid-request, before the reply or in mid-reply; politely or with a reset."""
+    data = message(TEXT, request | {"max_tokens": 256})
+    is_whole = dice.random() < 0.85
+    with server.connect(data if is_whole else data[: dice.randrange(len(data))]) as connection:
+        for _ in range(dice.randrange(6) * is_whole * request["stream"]):
+            connection.recv(500)
+        if dice.random() < 0.5:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    """One at a time, each under a key of its own so that nothing comes from the cache."""
+    requests = mixed_requests(64)
+    keys = tmp_path_factory.mktemp("alone") / "keys"
+    keys.write_text("".join(f"key-{seed}\n" for seed in range(64)))
+    with serve(small(), "--api-key-file", keys, "--threads", 1) as server:
+        results = []
+        for request in requests:
+            server.headers = {"X_Api_Key": f"key-{request['seed']}"}
+            results.append(tokens(server, request))
+        assert server.metrics()["ingle_cached_tokens_total"] == 0
+    return requests, results
+
+
+def test_together_cold_and_cached(alone):
+    requests, expected = (items[:16] for items in alone)
+    with serve(small()) as server, ThreadPoolExecutor(16) as pool:
+        for _ in range(2):
+            before = server.metrics()["ingle_cached_tokens_total"]
+            assert list(pool.map(lambda one: tokens(server, one), requests)) == expected
+        pages = sum((len(request["prompt"]) - 1) // 16 for request in requests)
+        assert server.at_rest()["ingle_cached_tokens_total"] - before == 16 * pages
+
+
+def test_64_clients_with_hang_ups_on_a_small_cache(alone):
+    requests, expected = alone
+
+    def client(request):
+        dice = random.Random(request["seed"])
+        for _ in range(dice.randrange(3)):
+            hang_up(server, dice.choice(requests), dice)
+        return tokens(server, request)
+
+    flags = ["--max-model-len", 256, "--kv-cache-size", "200kB", "--max-num-batched-tokens", 90]
+    with serve(small(), *flags) as server, ThreadPoolExecutor(64) as pool:
+        for _ in range(2):
+            assert list(pool.map(client, requests)) == expected
+        now = server.at_rest()
+        assert now["ingle_preemptions_total"] > 0 and now[499] > 0
+
+
+def test_a_shared_prefix_is_computed_once():
+    prefix = list(range(256)) * 4
+    with serve(small(), "--max-num-batched-tokens", 64) as server:
+        sent = [server.send(TEXT, {"prompt": [*prefix, at], "max_tokens": 1}) for at in range(8)]
+        usages = [read_reply(connection).data["usage"] for connection in sent]
+        for connection in sent:
+            connection.close()
+    cached = sorted(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
+    assert cached == [0] + [len(prefix)] * 7
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("stage", ["queue", "prefill", "decode"])
+def test_a_hang_up_stops_the_work_within_a_step(stage, stream):
+    flags = ["--device", "reference", "--max-num-seqs", 1, "--max-num-batched-tokens", 16]
+    with serve(small(), *flags) as server:
+        request = LONG_PROMPT if stage == "prefill" else ENDLESS
+        with server.send(TEXT, request | {"stream": stream}):
+            assert server.when(lambda now: now[STEPS] > 2)["ingle_cache_pages_used"] > 0
+            if stage == "queue":
+                with server.send(TEXT, {"prompt": [2] * 50, "stream": stream}):
+                    server.when(lambda now: now[WAITING] == 1)
+                assert server.when(lambda now: now[499] == 1)[WAITING] == 0
+        noticed = server.when(lambda now: now[499] == 1 + (stage == "queue"))
+        last = server.at_rest()
+        assert last[STEPS] <= noticed[STEPS] + 1
+        assert last["ingle_prompt_tokens_total"] == len(request["prompt"])
+        assert (last[GENERATED] == 0) == (stage == "prefill")
+
+
+def test_a_long_prefill_keeps_its_stream_alive_and_others_going():
+    flags = ["--device", "reference", "--idle-timeout", 2, "--log-level", "debug"]
+    with (
+        serve(small(), *flags, "--max-num-batched-tokens", 32) as server,
+        server.send(TEXT, LONG_PROMPT | {"stream": True}) as connection,
+        begin_reply(connection) as reply,
+    ):
+        server.when(lambda now: now[STEPS] > 0)
+        server.post(TEXT, prompt="Hi", max_tokens=10, ignore_eos=True)
+        until(lambda: len(re.findall(r"step sequences=2 prompt=\d\d decode=1 ", server.log())) == 9)
+        assert reply.read(5 * 14) == b": keep-alive\n\n" * 5  # which outlasts the idle timeout
+
+
+def test_a_client_that_does_not_read_is_paused_until_it_does():
+    request = {"messages": user("Hi"), "seed": 1, "ignore_eos": True, "stream": True}
+    request |= {"logprobs": True, "top_logprobs": 20, "max_tokens": 65000}
+    with (
+        serve(small(), "--max-num-seqs", 1) as server,
+        server.connect(message(CHAT, request), window=4096) as connection,
+    ):
+        server.when(lambda now: now[GENERATED] > 0)
+        [start] = server.post(CHAT, **request | {"stream": False, "max_tokens": 50})["choices"]
+
+        def is_stuck():
+            before = server.metrics()
+            server.post(TEXT, prompt="Hi", max_tokens=5, ignore_eos=True)
+            return server.metrics()[GENERATED] == before[GENERATED] + 5
+
+        until(is_stuck)
+        now = server.metrics()
+        assert (now[RUNNING], now[WAITING]) == (0, 1) and now[GENERATED] < 10000
+        with begin_reply(connection) as reply:
+            entries = []
+            while len(entries) <= now[GENERATED]:
+                event = (reply.readline() + reply.readline()).decode()
+                for chunk in chunks_of(event + "data: [DONE]\n\n"):
+                    entries += (chunk["choices"][0]["logprobs"] or {"content": []})["content"]
+        assert entries[:50] == start["logprobs"]["content"]
