@@ -109,6 +109,8 @@ typedef struct ingle_step_report {
     /* With ingle_model_options.profile: the same kinds, in the same order, in every step. */
     const ingle_op_profile *ops;
     int32_t op_count;
+    int32_t drafted_tokens;  /* rows beside decode_tokens, which check guesses */
+    int32_t accepted_tokens; /* of drafted_tokens */
 } ingle_step_report;
 
 /* Zero or NULL chooses the default of each field. */
@@ -131,6 +133,8 @@ typedef struct ingle_model_options {
     void *user;                 /* for both callbacks; must outlive the model */
     const char *kv_cache_dtype; /* "auto", which is 16-bit floats, or "int8" */
     bool profile;               /* time each op for on_step, which may slow a GPU down */
+    bool no_speculation;        /* decode one token a step, and never check guesses at later ones */
+    const char *draft_model;    /* a smaller model of the same vocabulary, to make such guesses */
 } ingle_model_options;
 
 typedef struct ingle_model_info {
@@ -146,7 +150,7 @@ typedef struct ingle_model_info {
     int32_t trained_context; /* the window that the checkpoint declares */
     int32_t context;         /* the window in force: prompt and answer together */
     uint64_t parameters;
-    uint64_t weight_bytes;
+    uint64_t weight_bytes; /* this and the next three include any draft model's */
     uint64_t scratch_bytes;
     uint64_t cache_bytes_per_token;
     uint64_t cache_bytes;  /* upper size; memory is touched only as it is used. 0 unless loaded */
@@ -187,6 +191,10 @@ typedef struct ingle_stats {
     uint64_t cached_tokens; /* of prompt_tokens */
     uint64_t generated_tokens;
     uint64_t preemptions;
+    uint64_t drafted_tokens;      /* guesses that speculative decoding has checked */
+    uint64_t accepted_tokens;     /* of drafted_tokens, those that were right */
+    uint64_t draft_model_drafted; /* the draft model's part of each; the rest is look-up's */
+    uint64_t draft_model_accepted;
 } ingle_stats;
 
 /* Never waits for a step to end. */

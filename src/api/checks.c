@@ -25,6 +25,13 @@ static bool check_cache_type(const char *name, ingle_error *error) {
                      "kv_cache_dtype must be auto or int8, not \"%.64s\"", name);
 }
 
+static bool check_speculation(const ingle_model_options *options, ingle_error *error) {
+    return !options->draft_model || !options->no_speculation ||
+           error_set(error, INGLE_ERROR_ARGUMENT,
+                     "a draft model is of no use with speculation off; leave out --draft-model or "
+                     "--no-speculation");
+}
+
 bool check_model_options(const ingle_model_options *options, ingle_error *error) {
     return in_range("threads", options->threads, 0, TEAM_MAX_THREADS, error) &&
            in_range("max_model_len", options->max_model_len, 0, INT32_MAX, error) &&
@@ -32,7 +39,7 @@ bool check_model_options(const ingle_model_options *options, ingle_error *error)
            in_range("max_num_batched_tokens", options->max_num_batched_tokens, 0, MAX_STEP_TOKENS,
                     error) &&
            in_range("memory_utilization", options->memory_utilization, 0, 1, error) &&
-           check_page_size(options->page_size, error) &&
+           check_page_size(options->page_size, error) && check_speculation(options, error) &&
            check_cache_type(options->kv_cache_dtype, error);
 }
 

@@ -45,13 +45,19 @@ static bool open_device(loader *load, ingle_error *error) {
     backend_options settings = {.threads = options->threads,
                                 .int8_cache = options->kv_cache_dtype &&
                                               strcmp(options->kv_cache_dtype, "int8") == 0};
-    return (load->made->device = backend_open(options->device, &settings, error)) != NULL;
+    ingle_model *model = load->made;
+    if (!(model->device = backend_open(options->device, &settings, error)))
+        return false;
+    /* "auto" must not choose again. */
+    bool is_auto = !options->device || strcmp(options->device, "auto") == 0;
+    const char *name = is_auto ? model->device->type->name : options->device;
+    return !model->draft.network || (model->draft.device = backend_open(name, &settings, error));
 }
 
 static bool choose_sizes(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
-    return sizing_choose(model->device, &model->network->code, &load->options, &model->info,
-                         &load->limits, error);
+    return sizing_choose(model->device, &model->network->code, &model->draft, &load->options,
+                         &model->info, &load->limits, error);
 }
 
 static void describe_format(ingle_model *model) {
@@ -79,8 +85,7 @@ static bool start_text_thread(loader *load, pthread_t *thread) {
 
 static bool load_weights(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
-    return open_network(load, false, error) && open_device(load, error) &&
-           choose_sizes(load, error) &&
+    return open_device(load, error) && choose_sizes(load, error) &&
            model->device->type->compile(model->device, &model->network->code, &load->limits, error);
 }
 
@@ -88,12 +93,43 @@ static bool load_weights(loader *load, ingle_error *error) {
 static bool load_side_by_side(loader *load, ingle_error *error) {
     pthread_t thread;
     bool threaded = start_text_thread(load, &thread);
-    bool ok = load_weights(load, error);
+    bool ok = open_network(load, false, error) && load_weights(load, error);
     if (threaded)
         pthread_join(thread, NULL);
     else
         load_text(load);
     return ok && error_pass(&load->text_fault, error);
+}
+
+/* The text comes first, so that a draft model is refused before any weight is read. */
+static bool load_with_draft(loader *load, ingle_error *error) {
+    ingle_model *model = load->made;
+    draft_model *draft = &model->draft;
+    pthread_t thread;
+    if (start_text_thread(load, &thread))
+        pthread_join(thread, NULL);
+    else
+        load_text(load);
+    if (!open_network(load, false, error) || !error_pass(&load->text_fault, error) ||
+        !draft_open(draft, &load->options, model->rules.vocabulary, model->info.vocab_size,
+                    error) ||
+        !load_weights(load, error))
+        return false;
+    step_limits limits = draft_limits(draft, load->limits);
+    return draft->device->type->compile(draft->device, &draft->network->code, &limits, error);
+}
+
+static drafter_options describe_draft(const loader *load) {
+    const draft_model *draft = &load->made->draft;
+    if (!draft->network)
+        return (drafter_options){0};
+    const ingle_model_info *info = &draft->network->info;
+    return (drafter_options){.runner = {draft->device->type->run, draft->device},
+                             .limits = draft_limits(draft, load->limits),
+                             .pace = sizing_pace(draft->device, info),
+                             .vocab_size = info->vocab_size,
+                             .cost_guess = (double)info->weight_bytes /
+                                           (double)load->made->network->info.weight_bytes};
 }
 
 static bool start_engine(loader *load, ingle_error *error) {
@@ -104,13 +140,22 @@ static bool start_engine(loader *load, ingle_error *error) {
                               .hidden_size = model->info.hidden_size,
                               .vocab_size = model->info.vocab_size,
                               .on_step = load->options.on_step,
-                              .user = load->options.user};
+                              .user = load->options.user,
+                              .speculates = !load->options.no_speculation,
+                              .draft = describe_draft(load)};
     memcpy(model->info.device, model->device->description, sizeof model->info.device);
-    if (load->options.profile &&
-        !(model->profile = profiler_attach(&options, &model->network->code,
-                                           model->info.cache_bytes_per_token, error)))
+    uint64_t own_cache_bytes =
+        model->info.cache_bytes_per_token - model->draft.needs.cache_bytes_per_token;
+    if (load->options.profile && !(model->profile = profiler_attach(&options, &model->network->code,
+                                                                    own_cache_bytes, error)))
         return false;
     return (model->core = engine_new(&options, error)) != NULL;
+}
+
+static bool load_to_run(loader *load, ingle_error *error) {
+    return (load->options.draft_model ? load_with_draft(load, error)
+                                      : load_side_by_side(load, error)) &&
+           start_engine(load, error);
 }
 
 /* A tokenizer serves even if its model is of a family that ingle does not run. */
@@ -130,8 +175,7 @@ ingle_model *ingle_model_load(const char *name, const ingle_model_options *optio
     bool text_only = options && options->text_only;
     loader load;
     bool ok = begin(&load, name, options, !text_only, error) &&
-              (text_only ? load_text_alone(&load, error)
-                         : load_side_by_side(&load, error) && start_engine(&load, error));
+              (text_only ? load_text_alone(&load, error) : load_to_run(&load, error));
     sources_free(&load.sources);
     if (!ok) {
         ingle_model_free(load.made);
@@ -146,6 +190,7 @@ void ingle_model_free(ingle_model *model) {
         return;
     engine_free(model->core);
     free(model->profile);
+    draft_close(&model->draft);
     backend_close(model->device);
     model_close(model->network);
     chat_format_free(model->format);
@@ -177,6 +222,7 @@ bool ingle_inspect(const char *name, const ingle_model_options *options, ingle_m
     loader load;
     bool ok =
         begin(&load, name, options, false, error) && open_for_inspection(&load, error) &&
+        (!load.options.draft_model || draft_inspect(&load.made->draft, &load.options, error)) &&
         open_device(&load, error) && size_for_inspection(&load, error) &&
         sources_load_format(&load.sources, load.options.chat_template, &load.made->format, error);
     if (ok) {

@@ -1,6 +1,7 @@
 /* Inside an ingle_model. Once it is loaded, nothing here changes. */
 #pragma once
 
+#include "api/draft.h"
 #include "backend/backend.h"
 #include "chat/prompt.h"
 #include "engine/request.h"
@@ -18,6 +19,7 @@ struct ingle_model {
     /* NULL with text_only. */
     model_network *network;
     backend *device;
+    draft_model draft;
     engine *core;
     struct profiler *profile; /* or NULL */
 };

@@ -27,13 +27,19 @@ static step_limits wanted_limits(backend_advice advice, const ingle_model_option
     };
 }
 
-static bool measure(backend *device, const program *code, const step_limits *limits,
-                    ingle_model_info *info, ingle_error *error) {
+static bool measure(backend *device, const program *code, draft_model *draft,
+                    const step_limits *limits, ingle_model_info *info, ingle_error *error) {
     backend_needs needs;
     if (!device->type->measure(device, code, limits, &needs, error))
         return false;
-    info->scratch_bytes = needs.scratch_bytes;
-    info->cache_bytes_per_token = needs.cache_bytes_per_token;
+    if (draft->network) {
+        step_limits own = draft_limits(draft, *limits);
+        if (!draft->device->type->measure(draft->device, &draft->network->code, &own, &draft->needs,
+                                          error))
+            return error_prefix(error, "cannot use the draft model");
+    }
+    info->scratch_bytes = needs.scratch_bytes + draft->needs.scratch_bytes;
+    info->cache_bytes_per_token = needs.cache_bytes_per_token + draft->needs.cache_bytes_per_token;
     info->memory_bytes = device->memory_bytes;
     return true;
 }
@@ -102,16 +108,19 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     return true;
 }
 
-bool sizing_choose(backend *device, const program *code, const ingle_model_options *options,
-                   ingle_model_info *info, step_limits *limits, ingle_error *error) {
+bool sizing_choose(backend *device, const program *code, draft_model *draft,
+                   const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
+                   ingle_error *error) {
     if (options->max_model_len > info->trained_context)
         return error_set(error, INGLE_ERROR_ARGUMENT,
                          "max_model_len is %d, but the model's own window is %d tokens; lower it, "
                          "or leave it out",
                          options->max_model_len, info->trained_context);
     *limits = wanted_limits(device->advice, options, info->trained_context);
+    if (draft->network)
+        info->weight_bytes += draft->network->info.weight_bytes;
     uint64_t bytes;
-    if (!measure(device, code, limits, info, error) ||
+    if (!measure(device, code, draft, limits, info, error) ||
         !choose_cache(device, options, info, limits, &bytes, error))
         return false;
     uint64_t page_bytes = window_bytes(info, 1, limits->page_size);
@@ -119,7 +128,7 @@ bool sizing_choose(backend *device, const program *code, const ingle_model_optio
     limits->context = (int32_t)MIN(limits->context, (int64_t)limits->pages * limits->page_size);
     info->context = limits->context;
     info->cache_bytes = (uint64_t)limits->pages * page_bytes;
-    return measure(device, code, limits, info, error);
+    return measure(device, code, draft, limits, info, error);
 }
 
 scheduler_pace sizing_pace(const backend *device, const ingle_model_info *info) {

@@ -1,13 +1,15 @@
 /* Divides a device's memory between the weights, a step's scratch space and the cache. */
 #pragma once
 
-#include "backend/backend.h"
+#include "api/draft.h"
 #include "engine/scheduler.h"
 
 /* Chooses the limits, and fills in info's context and its sizes of memory. If the model does not
- * fit, fails with INGLE_ERROR_MEMORY, having filled in all but context and cache_bytes. */
-bool sizing_choose(backend *device, const program *code, const ingle_model_options *options,
-                   ingle_model_info *info, step_limits *limits, ingle_error *error);
+ * fit, fails with INGLE_ERROR_MEMORY, having filled in all but context and cache_bytes. A draft
+ * model gets as many pages as the other, and counts towards each size. */
+bool sizing_choose(backend *device, const program *code, draft_model *draft,
+                   const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
+                   ingle_error *error);
 
 /* A first guess at the time that rows will take. */
 scheduler_pace sizing_pace(const backend *device, const ingle_model_info *info);

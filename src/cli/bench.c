@@ -17,7 +17,7 @@ typedef struct bench {
     model_settings model;
     workload_sizes sizes;
     int32_t repeat;
-    bool as_json;
+    bool as_json, speculates;
     phase_results prefill, decode;
 } bench;
 
@@ -32,6 +32,8 @@ static const flag bench_flags[] = {
      1024, 'b'},
     {"repeat", "N", flag_integer, offsetof(bench, repeat),
      "Repetitions, of which the median is given (default: 3)", 1, MAX_REPEAT, 'r'},
+    {"speculation", NULL, flag_switch, offsetof(bench, speculates),
+     "Decode with speculation, which is off here unless this or --draft-model is given"},
     {"profile", NULL, flag_switch, offsetof(bench, model.options.profile),
      "Give the time, GB/s and operations a second of each kind of op"},
     {"json", NULL, flag_switch, offsetof(bench, as_json), "Print JSON, with every repetition"},
@@ -84,8 +86,9 @@ static void print_table(const bench *self, const workload *work) {
     console_print(CONSOLE_OUT, "Weights      %s, %s, loaded in %.2f s\n",
                   string_bytes(info->weight_bytes).text, info->format, workload_load_seconds(work));
     console_print(CONSOLE_OUT, "Device       %s\n", info->device);
-    console_print(CONSOLE_OUT, "Settings     depth %d, batch %d, median of %d\n", self->sizes.depth,
-                  self->sizes.batch, self->repeat);
+    console_print(CONSOLE_OUT, "Settings     depth %d, batch %d, median of %d%s\n",
+                  self->sizes.depth, self->sizes.batch, self->repeat,
+                  self->model.options.no_speculation ? "" : ", with speculation");
     print_phase("Prefill", self->sizes.prompt_tokens, &self->prefill);
     print_phase("Decode", self->sizes.decode_tokens, &self->decode);
     console_print(CONSOLE_OUT, "Peak memory  %s\n", string_bytes(system_peak_rss_bytes()).text);
@@ -123,6 +126,8 @@ static bool print_json(const bench *self, const workload *work, ingle_error *err
         json_put_integer(report, "depth", self->sizes.depth) &&
         json_put_integer(report, "batch", self->sizes.batch) &&
         json_put_integer(report, "repeat", self->repeat) &&
+        json_put(report, "speculation",
+                 json_object_new_boolean(!self->model.options.no_speculation)) &&
         json_put_number(report, "load_seconds", workload_load_seconds(work)) &&
         json_put_number(report, "prefill_tps", self->prefill.median) &&
         json_put_number(report, "decode_tps", self->decode.median) &&
@@ -154,6 +159,8 @@ int command_bench(int argc, char **argv) {
         return line.exit_code;
     if (self.sizes.prompt_tokens == 0 && self.sizes.decode_tokens == 0)
         return flags_refuse(&line, "--prompt-tokens and --decode-tokens cannot both be 0");
+    ingle_model_options *options = &self.model.options;
+    options->no_speculation |= !self.speculates && !options->draft_model;
     ingle_error error;
     workload *work = workload_new(&self.model, self.sizes, &error);
     bool ok = work && measure(&self, work, &error);

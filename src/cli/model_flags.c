@@ -47,6 +47,10 @@ const flag engine_flags[] = {
      "The cache's upper size, such as 512MB or 2GiB", 1e3, 1e15},
     {"memory-utilization", "X", flag_number, OPTION(memory_utilization),
      "The share of memory that weights and cache may take", 0.01, 1},
+    {"draft-model", "MODEL", flag_name, OPTION(draft_model),
+     "A much smaller model of the same vocabulary, whose guesses speed up the same answers"},
+    {"no-speculation", NULL, flag_switch, OPTION(no_speculation),
+     "Decode one token a step, with no guesses from the prompt"},
     {0},
 };
 

@@ -27,6 +27,7 @@ struct workload {
     pthread_mutex_t lock;
     int32_t steps_wanted;
     int32_t steps_timed; /* in which the whole batch decoded, and nothing else ran */
+    int64_t steps_tokens;
     double steps_seconds;
     double last_step_end;
     profile *ops; /* or NULL */
@@ -41,6 +42,7 @@ static void on_step(void *user, const ingle_step_report *report) {
                  self->steps_timed < self->steps_wanted;
     if (timed) {
         self->steps_timed++;
+        self->steps_tokens += report->decode_tokens + report->accepted_tokens;
         self->steps_seconds += now - self->last_step_end;
     }
     if (self->ops && (timed || self->steps_wanted == 0))
@@ -78,6 +80,7 @@ static bool submit_batch(workload *self, batch_plan plan, ingle_error *error) {
     pthread_mutex_lock(&self->lock);
     self->steps_wanted = plan.timed_steps;
     self->steps_timed = 0;
+    self->steps_tokens = 0;
     self->steps_seconds = 0;
     self->ops = plan.ops;
     bool ok = true;
@@ -150,7 +153,7 @@ bool workload_decode(workload *self, workload_timing *timing, profile *ops, ingl
     int64_t prompt_tokens;
     if (!run_batch(self, plan, &prompt_tokens, error))
         return false;
-    *timing = (workload_timing){(int64_t)self->steps_timed * sizes.batch, self->steps_seconds};
+    *timing = (workload_timing){self->steps_tokens, self->steps_seconds};
     return timing->tokens > 0 ||
            error_set(error, INGLE_ERROR_LIMIT,
                      "the %d sequences never decoded together; raise --decode-tokens, "

@@ -18,14 +18,6 @@ static void destroy_task(engine_task *task) {
 
 /* ---- A step ---------------------------------------------------------------------------------- */
 
-static void add_rows(step *batch, const scheduler_job *job) {
-    const page_chain *chain = &job->chain;
-    batch->sequences[batch->sequence_count++] =
-        (step_sequence){batch->token_count, job->rows, chain->computed, chain->pages};
-    for (int32_t i = 0; i < job->rows; i++)
-        batch->tokens[batch->token_count++] = chain->tokens[chain->computed + i];
-}
-
 static void add_outputs(engine *self, engine_task *task, const step_sequence *rows) {
     step *batch = &self->batch;
     task->first_output = batch->output_count;
@@ -45,58 +37,101 @@ static void add_outputs(engine *self, engine_task *task, const step_sequence *ro
 }
 
 static void build_step(engine *self) {
-    const scheduler *schedule = &self->schedule;
     step *batch = &self->batch;
-    batch->token_count = batch->sequence_count = batch->output_count = 0;
-    for (int32_t i = 0; i < schedule->batch_count; i++) {
-        engine_task *task = task_of(schedule->batch[i]);
-        task->in_step = true;
-        add_rows(batch, &task->job);
-        if (!task->wants_hidden)
-            add_outputs(self, task, &batch->sequences[i]);
-    }
+    scheduler_write_rows(&self->schedule, batch);
+    for (int32_t i = 0; i < batch->sequence_count; i++)
+        if (!engine_batch_task(self, i)->wants_hidden)
+            add_outputs(self, engine_batch_task(self, i), &batch->sequences[i]);
     batch->logits_count = batch->output_count;
-    for (int32_t i = 0; i < schedule->batch_count; i++)
-        if (task_of(schedule->batch[i])->wants_hidden)
-            add_outputs(self, task_of(schedule->batch[i]), &batch->sequences[i]);
+    for (int32_t i = 0; i < batch->sequence_count; i++)
+        if (engine_batch_task(self, i)->wants_hidden)
+            add_outputs(self, engine_batch_task(self, i), &batch->sequences[i]);
 }
 
-/* Lets go of the lock for as long as the device works. */
+static double read_clock(const engine *self) {
+    return self->options.clock ? self->options.clock() : system_seconds();
+}
+
+static bool run_timed(engine *self, step_runner runner, double *seconds, ingle_error *error) {
+    double start = read_clock(self);
+    bool ok = runner.run(runner.self, &self->batch, error);
+    *seconds = read_clock(self) - start;
+    return ok;
+}
+
+static bool fail(engine *self, const ingle_error *error) {
+    return error_set(&self->failure, INGLE_ERROR_DEVICE,
+                     "the engine has stopped, and the model must be loaded again: %s",
+                     error->message);
+}
+
+bool engine_run_draft(engine *self, double *seconds) {
+    ingle_error error = {0};
+    self->batch.op_seconds = NULL; /* a profile is of the other program's ops */
+    pthread_mutex_unlock(&self->lock);
+    bool ok = run_timed(self, self->options.draft.runner, seconds, &error);
+    pthread_mutex_lock(&self->lock);
+    return ok || fail(self, &error);
+}
+
+/* Lets go of the lock for as long as a device works. */
 static bool run_step(engine *self) {
     const engine_options *options = &self->options;
     scheduler *schedule = &self->schedule;
+    for (int32_t i = 0; i < schedule->batch_count; i++)
+        engine_batch_task(self, i)->in_step = true;
+    double start = system_seconds(), device_seconds;
+    if (!speculation_draft(self))
+        return false;
+    build_step(self);
     ingle_step_report report = {.sequences = schedule->batch_count,
                                 .prompt_tokens = schedule->prompt_rows,
                                 .decode_tokens = schedule->decode_rows,
+                                .drafted_tokens = schedule->draft_rows,
                                 .waiting = schedule->counts[JOB_WAITING]};
     ingle_error error = {0};
     pthread_mutex_unlock(&self->lock);
-    double start = system_seconds();
-    bool ok = options->runner.run(options->runner.self, &self->batch, &error);
+    bool ok = run_timed(self, options->runner, &device_seconds, &error);
     report.seconds = system_seconds() - start;
+    report.accepted_tokens = ok ? speculation_check(self) : 0;
     if (ok && options->on_step)
         options->on_step(options->user, &report);
     pthread_mutex_lock(&self->lock);
     self->now = start + report.seconds;
     if (!ok)
-        return error_set(&self->failure, INGLE_ERROR_DEVICE,
-                         "the engine has stopped, and the model must be loaded again: %s",
-                         error.message);
+        return fail(self, &error);
     self->totals.steps++;
-    scheduler_record(schedule, report.seconds);
+    scheduler_record(schedule, device_seconds);
+    speculation_settle(self, device_seconds);
     return true;
+}
+
+/* The row of each draft that was right is handed over as if it had had a step of its own, so an
+ * answer ends or pauses just where it would have without drafts. */
+static void hand_over(engine *self, engine_task *task, int32_t drafts) {
+    const step_output *outputs = self->batch.outputs + task->first_output;
+    task->type->take(task, outputs, task->output_count - drafts);
+    if (drafts == 0)
+        return;
+    page_chain *chain = &task->job.chain;
+    for (int32_t i = 1;
+         i <= task->drafts.accepted && !task->retired && task->job.state == JOB_RUNNING; i++) {
+        chain_advance(chain, 1);
+        task->type->take(task, outputs + i, 1);
+    }
+    chain_rewind(chain, chain->computed);
 }
 
 static void end_step(engine *self, bool succeeded) {
     for (int32_t i = 0; i < self->schedule.batch_count; i++) {
-        engine_task *task = task_of(self->schedule.batch[i]);
+        engine_task *task = engine_batch_task(self, i);
         task->in_step = false;
         if (succeeded)
             chain_advance(&task->job.chain, task->job.rows);
         if (task->abandoned)
             destroy_task(task);
         else if (succeeded)
-            task->type->take(task, self->batch.outputs + task->first_output, task->output_count);
+            hand_over(self, task, self->batch.sequences[i].row_count - task->job.rows);
     }
 }
 
@@ -122,12 +157,10 @@ static void *engine_main(void *argument) {
     pthread_mutex_lock(&self->lock);
     while (!self->closing) {
         stop_tasks(self);
-        if (scheduler_plan(&self->schedule)) {
-            build_step(self);
+        if (scheduler_plan(&self->schedule))
             end_step(self, run_step(self));
-        } else {
+        else
             pthread_cond_wait(&self->wake, &self->lock);
-        }
     }
     pthread_mutex_unlock(&self->lock);
     return NULL;
@@ -137,6 +170,7 @@ static void *engine_main(void *argument) {
 
 static void free_memory(engine *self) {
     scheduler_free(&self->schedule);
+    speculation_free(self);
     free(self->batch.tokens);
     free(self->batch.sequences);
     free(self->batch.outputs);
@@ -153,7 +187,7 @@ static bool allocate(engine *self) {
     self->hidden =
         mem_array((size_t)limits->logits * (size_t)self->options.hidden_size, sizeof(float));
     return batch->tokens && batch->sequences && batch->outputs && self->hidden &&
-           scheduler_init(&self->schedule, limits, self->options.pace);
+           scheduler_init(&self->schedule, limits, self->options.pace) && speculation_init(self);
 }
 
 /* The thread blocks signals, so that they interrupt the program's own threads. */
@@ -226,8 +260,10 @@ bool engine_add(engine *self, engine_task *task, const engine_task_type *type, u
     *task = (engine_task){.type = type, .engine = self, .changed = PTHREAD_COND_INITIALIZER};
     engine_lock(task);
     bool healthy = error_pass(&self->failure, error);
-    if (healthy)
+    if (healthy) {
         scheduler_add(&self->schedule, &task->job, scope);
+        speculation_add(task);
+    }
     engine_unlock(task);
     return healthy;
 }
@@ -267,7 +303,9 @@ void engine_resume(engine_task *task) {
 }
 
 void engine_retire(engine_task *task) {
-    if (!task->retired)
-        scheduler_remove(&task->engine->schedule, &task->job);
+    if (task->retired)
+        return;
+    scheduler_remove(&task->engine->schedule, &task->job);
+    speculation_remove(task);
     task->retired = true;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "engine/scheduler.h"
+#include "engine/speculation.h"
 
 #include <pthread.h>
 
@@ -16,6 +17,9 @@ typedef struct engine_options {
     int32_t vocab_size;
     void (*on_step)(void *user, const ingle_step_report *report); /* or NULL */
     void *user;
+    bool speculates;
+    drafter_options draft;
+    double (*clock)(void); /* for tests: times the steps in place of the system's; or NULL */
 } engine_options;
 
 typedef struct engine_task engine_task;
@@ -30,6 +34,8 @@ typedef struct engine_task_type {
     void (*stop)(engine_task *task, const ingle_error *error);
     /* Frees what the task holds, and the task. */
     void (*destroy)(engine_task *task);
+    /* The most tokens that its answer may still get. NULL if the task cannot take drafts. */
+    int32_t (*room)(const engine_task *task);
 } engine_task_type;
 
 /* The start of a request or a sequence. */
@@ -44,6 +50,7 @@ struct engine_task {
     bool abandoned; /* by its owner, while in a step */
     bool retired;   /* it has left the scheduler for good */
     int32_t first_output, output_count;
+    task_drafts drafts;
 };
 
 typedef struct engine {
@@ -56,6 +63,7 @@ typedef struct engine {
     double now;             /* the clock, read once for all the events of a step */
     ingle_error failure;    /* of the device; no step runs after one */
     scheduler schedule;
+    speculation drafting;
     ingle_stats totals;
     step batch;
     float *hidden; /* [limits.logits][hidden_size] */
@@ -81,6 +89,13 @@ void engine_unlock(engine_task *task);
 void engine_pause(engine_task *task);
 void engine_resume(engine_task *task);
 void engine_retire(engine_task *task);
+/* Runs `batch` on the draft model, letting go of the lock meanwhile. */
+bool engine_run_draft(engine *self, double *seconds);
+
+/* The task at a place in the planned step. */
+static inline engine_task *engine_batch_task(const engine *self, int32_t index) {
+    return (engine_task *)self->schedule.batch[index];
+}
 
 /* The error for an output whose token is -1. */
 void engine_error_not_finite(ingle_error *error);

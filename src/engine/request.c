@@ -226,7 +226,14 @@ static void destroy(engine_task *task) {
     free(request);
 }
 
-static const engine_task_type request_type = {ask, take, stop, destroy};
+static int32_t room(const engine_task *task) {
+    const ingle_request *request = (const ingle_request *)task;
+    int32_t window = task->engine->options.limits.context - task->job.chain.count;
+    int32_t cap = request->options.max_tokens;
+    return cap < 0 ? window : MIN(window, cap - request->usage.generated_tokens);
+}
+
+static const engine_task_type request_type = {ask, take, stop, destroy, room};
 
 /* ---- The owner's side ------------------------------------------------------------------------ */
 
@@ -354,6 +361,7 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, i
     chain_free(old);
     job->chain = chain;
     job->wanted_from = chain.count - 1;
+    speculation_forget(&request->task);
     engine_resume(&request->task);
     return true;
 }

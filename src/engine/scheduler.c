@@ -274,10 +274,11 @@ static void grant_rows(scheduler *self) {
     budget.work = MAX(seconds / self->pace.seconds_per_work, self->work);
     if (decoders < self->batch_count)
         grant_prompts(self, decoders, &budget);
+    self->spare_rows = MIN(budget.tokens, budget.outputs);
 }
 
 bool scheduler_plan(scheduler *self) {
-    self->batch_count = self->prompt_rows = self->decode_rows = 0;
+    self->batch_count = self->prompt_rows = self->decode_rows = self->draft_rows = 0;
     self->work = 0;
     keep_running(self);
     admit_waiting(self);
@@ -290,6 +291,38 @@ bool scheduler_plan(scheduler *self) {
             self->batch[kept++] = self->batch[i];
     self->batch_count = kept;
     return true;
+}
+
+bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token) {
+    page_chain *chain = &job->chain;
+    assert(next_position(job) == chain->count && chain->count < self->limits.context);
+    bool needs_page = chain->count % chain->page_size == 0;
+    if (self->spare_rows == 0 || (needs_page && pool_available(self->pool) == 0) ||
+        !chain_append(chain, &token, 1))
+        return false;
+    chain_take_pages(chain);
+    job->rows++;
+    self->draft_rows++;
+    self->spare_rows--;
+    return true;
+}
+
+void scheduler_drop_drafts(scheduler_job *job, int32_t count) {
+    job->chain.count -= count;
+    job->rows -= count;
+}
+
+void scheduler_write_rows(const scheduler *self, step *batch) {
+    batch->token_count = batch->output_count = 0;
+    batch->sequence_count = self->batch_count;
+    for (int32_t i = 0; i < self->batch_count; i++) {
+        const scheduler_job *job = self->batch[i];
+        const page_chain *chain = &job->chain;
+        batch->sequences[i] =
+            (step_sequence){batch->token_count, job->rows, chain->computed, chain->pages};
+        for (int32_t row = 0; row < job->rows; row++)
+            batch->tokens[batch->token_count++] = chain->tokens[chain->computed + row];
+    }
 }
 
 void scheduler_record(scheduler *self, double seconds) {

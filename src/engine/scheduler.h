@@ -12,7 +12,7 @@
 
 enum {
     SCHEDULER_MIN_CHUNK = 16,      /* a prompt is not cut finer than this for the sake of time */
-    SCHEDULER_MAX_DECODE_ROWS = 8, /* a decoding job may have several, to check drafts */
+    SCHEDULER_MAX_DECODE_ROWS = 8, /* an answer with no more tokens to compute is decoding */
     SCHEDULER_MAX_OVERTAKES = 16,  /* later jobs that may pass one that waits for pages */
 };
 
@@ -61,6 +61,7 @@ typedef struct scheduler {
     scheduler_job **batch; /* [limits.sequences] */
     int32_t batch_count;
     int32_t prompt_rows, decode_rows;
+    int32_t draft_rows, spare_rows; /* added since it was planned, and that still may be */
     double work;
 } scheduler;
 
@@ -79,5 +80,13 @@ void scheduler_resume(scheduler *self, scheduler_job *job);
 /* Plans a step, and returns false if every job is paused. Once the step has run, the owner of each
  * job in the batch calls chain_advance for the rows that it keeps. */
 bool scheduler_plan(scheduler *self);
+/* Adds a token and its row to a job whose planned rows reach its last token, unless there is no
+ * row, page or memory to spare. Nobody is preempted for it. */
+bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token);
+/* After the step, takes such tokens and rows off again. The job keeps their pages, so that it can
+ * append and advance over those that were right; it must then call chain_rewind. */
+void scheduler_drop_drafts(scheduler_job *job, int32_t count);
+/* Writes the planned rows into a step, which then has no outputs. */
+void scheduler_write_rows(const scheduler *self, step *batch);
 /* Learns from the time that the planned step took. */
 void scheduler_record(scheduler *self, double seconds);

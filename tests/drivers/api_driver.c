@@ -52,6 +52,8 @@ static ingle_model_options read_model_options(void) {
         .kv_cache_bytes = json_object_get_uint64(json_get(input, "kv_cache_bytes")),
         .memory_utilization = number_of(json_get(input, "memory_utilization")),
         .kv_cache_dtype = json_get_string(input, "kv_cache_dtype"),
+        .no_speculation = integer("no_speculation"),
+        .draft_model = json_get_string(input, "draft_model"),
     };
 }
 
@@ -181,6 +183,10 @@ static bool stats(void) {
     PUT(output, &now, pages_total);
     PUT(output, &now, steps);
     PUT(output, &now, preemptions);
+    PUT(output, &now, drafted_tokens);
+    PUT(output, &now, accepted_tokens);
+    PUT(output, &now, draft_model_drafted);
+    PUT(output, &now, draft_model_accepted);
     return json_put_integer(output, "peak_rss_bytes", (int64_t)system_peak_rss_bytes());
 }
 

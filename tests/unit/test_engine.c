@@ -1,165 +1,6 @@
 /* Requests and cursors over a fake model, whose steps a test can hold still or make fail. */
-#include "base/error.h"
 #include "engine/cursor.h"
-#include "engine/request.h"
-#include "fake_model.h"
-#include "unit.h"
-
-#include <stdatomic.h>
-#include <time.h>
-
-enum { CONTEXT = 8192, UNLIMITED = INT32_MAX };
-
-typedef struct rig {
-    fake_cache cache;
-    engine *core;
-    request_rules rules;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    int32_t begun, allowed; /* steps */
-    _Atomic bool is_broken, gives_nan;
-} rig;
-
-static const step_limits roomy = {.tokens = 64,
-                                  .sequences = 4,
-                                  .logits = 8,
-                                  .context = CONTEXT,
-                                  .page_size = 16,
-                                  .pages = CONTEXT / 16};
-
-static void fill_output(const rig *self, const step *batch, step_output *output) {
-    const step_sequence *rows = batch->sequences;
-    while (output->row >= rows->first_row + rows->row_count)
-        rows++;
-    uint64_t state =
-        fake_attend(&self->cache, rows->pages, rows->position + output->row - rows->first_row);
-    output->logprob = (float)fake_token(state);
-    if (output->hidden)
-        *output->hidden = output->logprob;
-    if (output->logits)
-        *output->logits = output->logprob;
-    if (output->sampling)
-        output->token = fake_token(state);
-    if (self->gives_nan)
-        output->token = -1;
-}
-
-static bool run(void *argument, step *batch, ingle_error *error) {
-    rig *self = argument;
-    pthread_mutex_lock(&self->lock);
-    self->begun++;
-    pthread_cond_broadcast(&self->changed);
-    while (self->begun > self->allowed)
-        pthread_cond_wait(&self->changed, &self->lock);
-    pthread_mutex_unlock(&self->lock);
-    for (int32_t i = 0; i < batch->sequence_count; i++)
-        fake_store(&self->cache, batch->sequences[i],
-                   batch->tokens + batch->sequences[i].first_row);
-    for (int32_t i = 0; i < batch->output_count; i++)
-        fill_output(self, batch, &batch->outputs[i]);
-    return !self->is_broken || error_set(error, INGLE_ERROR_DEVICE, "unplugged");
-}
-
-/* Lets this many steps run in all. Unless that is UNLIMITED, waits for the next to begin. */
-static void allow(rig *self, int32_t steps) {
-    pthread_mutex_lock(&self->lock);
-    self->allowed = steps;
-    pthread_cond_broadcast(&self->changed);
-    while (steps != UNLIMITED && self->begun <= steps)
-        pthread_cond_wait(&self->changed, &self->lock);
-    pthread_mutex_unlock(&self->lock);
-}
-
-static rig *rig_new(step_limits limits, int32_t allowed) {
-    rig *self = mem_array(1, sizeof *self);
-    *self = (rig){fake_cache_new(&limits), .lock = PTHREAD_MUTEX_INITIALIZER,
-                  .changed = PTHREAD_COND_INITIALIZER, .allowed = allowed};
-    engine_options options = {{run, self}, limits, {1e-6, 1e9}, .hidden_size = 1};
-    self->core = engine_new(&options, NULL);
-    assert_non_null(self->core);
-    return self;
-}
-
-static ingle_stats stats_of(rig *self) {
-    ingle_stats stats;
-    engine_stats(self->core, &stats);
-    assert_int_equal(stats.pages_used + stats.pages_cached + stats.pages_free, stats.pages_total);
-    return stats;
-}
-
-static void nap(long milliseconds) {
-    nanosleep(&(struct timespec){.tv_nsec = milliseconds * 1000000}, NULL);
-}
-
-static void wait_until_idle(rig *self) {
-    for (ingle_stats stats; stats = stats_of(self), stats.running + stats.waiting > 0;)
-        nap(1);
-}
-
-static void rig_free(rig *self) {
-    allow(self, UNLIMITED);
-    wait_until_idle(self);
-    assert_int_equal(stats_of(self).pages_used, 0);
-    engine_free(self->core);
-    free(self->cache.slots);
-    free(self);
-}
-
-/* A request, and all the tokens that it has seen. */
-typedef struct client {
-    ingle_request *request;
-    int32_t tokens[CONTEXT];
-    int32_t count, scored;
-    bool is_wrong;
-    ingle_event last;
-} client;
-
-static void write_prompt(client *who, int32_t count, int32_t family) {
-    *who = (client){.count = count};
-    fake_prompt(who->tokens, count, family, count, NULL);
-}
-
-static bool submit(rig *self, client *who, ingle_request_options options, ingle_error *error) {
-    ingle_prompt prompt = {who->tokens, (size_t)who->count};
-    return (who->request = request_submit(self->core, &self->rules, &prompt, &options, error));
-}
-
-static void ask(rig *self, client *who, int32_t count, int32_t family, int32_t max_tokens) {
-    write_prompt(who, count, family);
-    assert_true(submit(self, who, (ingle_request_options){.max_tokens = max_tokens}, NULL));
-}
-
-/* Takes an event and checks it. Returns false at a finish or a full window. */
-static bool read_event(client *who, int timeout_ms) {
-    ingle_event *event = &who->last;
-    if (!ingle_request_next(who->request, timeout_ms, event))
-        return timeout_ms >= 0;
-    if (event->kind == INGLE_EVENT_TOKEN) {
-        who->is_wrong |= event->token != fake_token(fake_expected(who->tokens, who->count));
-        who->tokens[who->count++] = event->token;
-    } else if (event->kind == INGLE_EVENT_PROMPT_TOKEN) {
-        who->scored++;
-        who->is_wrong |=
-            event->token != who->tokens[who->scored] ||
-            event->logprob != (float)fake_token(fake_expected(who->tokens, who->scored));
-    }
-    return event->kind != INGLE_EVENT_FINISH && event->kind != INGLE_EVENT_WINDOW_FULL;
-}
-
-static void read_events(client *who) {
-    while (read_event(who, -1)) {
-    }
-    assert_false(who->is_wrong);
-}
-
-static void expect_finish(client *who, ingle_finish finish, int32_t generated) {
-    read_events(who);
-    assert_int_equal(who->last.finish, finish);
-    assert_int_equal(who->last.usage.generated_tokens, generated);
-    assert_int_equal(who->last.usage.prompt_tokens + generated, who->count);
-    assert_false(ingle_request_next(who->request, -1, &(ingle_event){0}));
-    ingle_request_free(who->request);
-}
+#include "rig.h"
 
 static client first, second;
 
@@ -378,14 +219,15 @@ static void *work(void *argument) {
     for (int32_t round = 0; round < ROUNDS; round++) {
         int32_t family = random_below(&self->random, 4), kind = random_below(&self->random, 8);
         write_prompt(&self->who, 1 + random_below(&self->random, CROWDED_CONTEXT - 1), family);
+        self->who.order = round % 2 ? 95 : 0;
         self->faults += !(kind == 0 ? embed(self) : kind == 1 ? wander(self) : stream(self));
     }
     return NULL;
 }
 
-TEST(many_threads_on_a_small_cache_each_get_their_own_tokens) {
+static ingle_stats crowd(const rig_drafting *drafting) {
     step_limits limits = {64, 8, 12, .context = CROWDED_CONTEXT, .page_size = 16, .pages = 24};
-    rig *self = rig_new(limits, UNLIMITED);
+    rig *self = rig_start(limits, UNLIMITED, drafting);
     self->rules.pooling.mode = POOLING_MEAN;
     static worker workers[THREADS];
     for (int32_t i = 0; i < THREADS; i++) {
@@ -398,8 +240,19 @@ TEST(many_threads_on_a_small_cache_each_get_their_own_tokens) {
     }
     for (int32_t i = 0; i < THREADS; i++)
         assert_true(workers[i].faults == 0 && workers[i].completed > 0);
-    assert_true(stats_of(self).preemptions > 0 && stats_of(self).cached_tokens > 0);
+    ingle_stats stats = stats_of(self);
+    assert_true(stats.preemptions > 0 && stats.cached_tokens > 0);
     rig_free(self);
+    return stats;
+}
+
+TEST(many_threads_on_a_small_cache_each_get_their_own_tokens) {
+    assert_int_equal(crowd(NULL).drafted_tokens, 0);
+    ingle_stats stats = crowd(&(rig_drafting){.row_cost = 0.02});
+    assert_in_range(stats.accepted_tokens, 1000, stats.drafted_tokens - 1000);
+    stats =
+        crowd(&(rig_drafting){0.02, .draft_cost = 0.05, .draft_errors = 20, .draft_context = 150});
+    assert_in_range(stats.draft_model_accepted, 1000, stats.draft_model_drafted - 1000);
 }
 
 int main(void) {

@@ -77,46 +77,36 @@ static client *arrive(world *self, int32_t index, arrival what) {
     return who;
 }
 
-/* Guesses at the next tokens, mostly rightly. */
+/* Drafts that all prove wrong, which must leave no trace. */
 static void add_drafts(world *self, client *who) {
-    page_chain *chain = &who->job.chain;
-    who->drafts = random_below(&self->random, MIN(who->answer_left, SCHEDULER_MAX_DECODE_ROWS));
-    for (int32_t i = 0; i < who->drafts; i++) {
-        int32_t token = fake_token(fake_expected(chain->tokens, chain->count) +
-                                   (random_below(&self->random, 4) == 0));
-        assert_true(chain_append(chain, &token, 1));
-    }
+    scheduler_job *job = &who->job;
+    bool reaches_end = job->chain.computed + job->rows == job->chain.count;
+    who->drafts = 0;
+    for (int32_t left = reaches_end ? random_below(&self->random, who->answer_left) : 0; left > 0;
+         left--)
+        who->drafts += scheduler_add_draft(&self->schedule, job, FAKE_VOCABULARY);
 }
 
-/* Checks each wanted row, and keeps the rows up to the first draft that is wrong. */
+/* Checks each wanted row. */
 static void take_rows(world *self, client *who) {
     scheduler_job *job = &who->job;
     page_chain *chain = &job->chain;
+    scheduler_drop_drafts(job, who->drafts);
     assert_true(chain->computed <= job->wanted_from);
-    while (job->wanted_from < chain->computed + job->rows) {
-        int32_t known = ++job->wanted_from;
-        uint64_t state = fake_attend(&self->cache, chain->pages, known - 1);
-        assert_true(state == fake_expected(chain->tokens, known));
-        if (known < chain->count - who->drafts)
-            continue;
-        int32_t token = fake_token(state);
-        who->answer_left--;
-        if (known < chain->count && chain->tokens[known] == token) {
-            who->drafts--;
-            continue;
-        }
-        chain_advance(chain, known - chain->computed);
-        chain_truncate(chain, known);
-        assert_true(chain_append(chain, &token, 1));
-        job->is_answering = true;
-        who->drafts = 0;
-        if (who->answer_left == 0)
-            leave(self, who);
-        else if (self->drafting)
-            add_drafts(self, who);
-        return;
-    }
     chain_advance(chain, job->rows);
+    if (who->drafts)
+        chain_rewind(chain, chain->computed);
+    uint64_t state = 0;
+    while (job->wanted_from < chain->computed) {
+        state = fake_attend(&self->cache, chain->pages, job->wanted_from++);
+        assert_true(state == fake_expected(chain->tokens, job->wanted_from));
+    }
+    if (chain->computed < chain->count)
+        return;
+    assert_true(chain_append(chain, &(int32_t){fake_token(state)}, 1));
+    job->is_answering = true;
+    if (--who->answer_left == 0)
+        leave(self, who);
 }
 
 static void check_plan(const scheduler *schedule) {
@@ -131,7 +121,7 @@ static void check_plan(const scheduler *schedule) {
         rows += job->rows;
         outputs += MAX(0, job->chain.computed + job->rows - job->wanted_from);
     }
-    assert_int_equal(rows, schedule->prompt_rows + schedule->decode_rows);
+    assert_int_equal(rows, schedule->prompt_rows + schedule->decode_rows + schedule->draft_rows);
     assert_true(rows <= schedule->limits.tokens && outputs <= schedule->limits.logits);
 }
 
@@ -141,6 +131,8 @@ static bool run_step(world *self) {
         assert_int_equal(schedule->counts[JOB_WAITING] + schedule->counts[JOB_RUNNING], 0);
         return false;
     }
+    for (int32_t i = 0; self->drafting && i < schedule->batch_count; i++)
+        add_drafts(self, (client *)schedule->batch[i]);
     check_plan(schedule);
     for (int32_t i = 0; i < schedule->batch_count; i++) {
         const page_chain *chain = &schedule->batch[i]->chain;

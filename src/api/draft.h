@@ -1,0 +1,24 @@
+/* Loading a draft model, once it is known to speak the same tokens as the model that it serves. */
+#pragma once
+
+#include "backend/backend.h"
+#include "models/model.h"
+#include "tokenizer/tokenizer.h"
+
+/* Zeroed, there is none. */
+typedef struct draft_model {
+    model_network *network;
+    backend *device;
+    backend_needs needs; /* as last measured */
+} draft_model;
+
+/* Opens options->draft_model, but downloads no weights for one that is refused, and reads none.
+ * `vocabulary`, which may be NULL, and `vocab_size` are the other model's. */
+bool draft_open(draft_model *self, const ingle_model_options *options, const tokenizer *vocabulary,
+                int32_t vocab_size, ingle_error *error);
+/* The same with no check, for its sizes alone. */
+bool draft_inspect(draft_model *self, const ingle_model_options *options, ingle_error *error);
+void draft_close(draft_model *self);
+
+/* The engine's limits, within the draft model's own window. */
+step_limits draft_limits(const draft_model *self, step_limits limits);

@@ -1,0 +1,79 @@
+#include "engine/drafter.h"
+
+#include "base/memory.h"
+
+/* Copies the tokens that the job lacks, and leaves at least the last to be computed. */
+static bool catch_up(const drafter *self, drafter_job *job, const page_chain *text) {
+    page_chain *chain = &job->job.chain;
+    drafter_rewind(job, text->count - 1);
+    for (int32_t i = chain->count; i < text->count; i++)
+        job->is_unfit |= text->tokens[i] >= self->options.vocab_size;
+    return !job->is_unfit &&
+           chain_append(chain, text->tokens + chain->count, text->count - chain->count);
+}
+
+int32_t drafter_backlog(const drafter *self, const drafter_job *job, const page_chain *text) {
+    if (job->is_unfit || text->count > self->options.limits.context)
+        return 0;
+    return MAX(1, text->count - job->job.chain.computed);
+}
+
+void drafter_rewind(drafter_job *job, int32_t count) {
+    if (job->job.chain.count > count)
+        chain_truncate(&job->job.chain, count);
+}
+
+void drafter_ask(drafter *self, drafter_job *job, const page_chain *text,
+                 const step_output *question) {
+    const ingle_sampling *sampling = question->sampling;
+    for (size_t i = 0; i < sampling->logit_bias_count; i++)
+        job->is_unfit |= sampling->logit_bias[i].token >= self->options.vocab_size;
+    job->guess = -1;
+    if (!catch_up(self, job, text))
+        return;
+    job->question = (step_output){.sampling = sampling,
+                                  .history = job->job.chain.tokens,
+                                  .history_count = text->count,
+                                  .answer_start = question->answer_start,
+                                  .draw = question->draw};
+    job->job.wanted_from = text->count - 1;
+    job->job.is_answering = true;
+    scheduler_resume(&self->schedule, &job->job);
+}
+
+static bool reaches_the_end(const scheduler_job *job) {
+    return job->chain.computed + job->rows == job->chain.count;
+}
+
+bool drafter_plan(drafter *self, step *batch) {
+    scheduler *schedule = &self->schedule;
+    if (!scheduler_plan(schedule))
+        return false;
+    scheduler_write_rows(schedule, batch);
+    for (int32_t i = 0; i < schedule->batch_count; i++) {
+        if (!reaches_the_end(schedule->batch[i]))
+            continue;
+        step_output *output = &batch->outputs[batch->output_count++];
+        *output = ((drafter_job *)schedule->batch[i])->question;
+        output->row = batch->sequences[i].first_row + batch->sequences[i].row_count - 1;
+    }
+    batch->logits_count = batch->output_count;
+    return true;
+}
+
+void drafter_collect(drafter *self, const step *batch, double seconds) {
+    scheduler *schedule = &self->schedule;
+    scheduler_record(schedule, seconds);
+    const step_output *output = batch->outputs;
+    for (int32_t i = 0; i < schedule->batch_count; i++) {
+        drafter_job *job = (drafter_job *)schedule->batch[i];
+        if (reaches_the_end(&job->job)) {
+            job->guess = output++->token;
+            job->is_unfit = job->guess < 0;
+        }
+        chain_advance(&job->job.chain, job->job.rows);
+    }
+    for (int state = JOB_WAITING; state <= JOB_RUNNING; state++)
+        while (!TAILQ_EMPTY(&schedule->jobs[state]))
+            scheduler_pause(schedule, TAILQ_FIRST(&schedule->jobs[state]));
+}

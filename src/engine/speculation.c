@@ -1,0 +1,238 @@
+/* One rule decides all drafting: a draft is made if it raises the tokens that the step is expected
+ * to give for its cost. A full batch already gives nearly a token a row, so few drafts can. */
+#include "engine/speculation.h"
+
+#include "base/memory.h"
+#include "engine/engine.h"
+
+static const double MODEL_PRIOR = 0.75;
+static const double MARGIN = 1.05; /* by which a draft must beat the step's rate */
+
+static bool has_model(const engine *core) {
+    return core->options.draft.runner.run != NULL;
+}
+
+bool speculation_init(engine *core) {
+    const drafter_options *draft = &core->options.draft;
+    speculation *self = &core->drafting;
+    self->costs = forecast_start(draft->cost_guess);
+    self->model.options = *draft;
+    return !has_model(core) || scheduler_init(&self->model.schedule, &draft->limits, draft->pace);
+}
+
+void speculation_free(engine *core) {
+    scheduler_free(&core->drafting.model.schedule);
+}
+
+void speculation_add(engine_task *task) {
+    if (has_model(task->engine))
+        scheduler_add(&task->engine->drafting.model.schedule, &task->drafts.model.job,
+                      task->job.chain.scope);
+}
+
+void speculation_remove(engine_task *task) {
+    if (has_model(task->engine))
+        scheduler_remove(&task->engine->drafting.model.schedule, &task->drafts.model.job);
+}
+
+void speculation_forget(engine_task *task) {
+    task->drafts.lookup.source = 0;
+    drafter_rewind(&task->drafts.model, 0);
+}
+
+/* ---- Drafting -------------------------------------------------------------------------------- */
+
+static bool pays(const speculation *self, double tokens, double cost) {
+    return tokens * self->cost > MARGIN * cost * self->tokens;
+}
+
+static double model_chance(const task_drafts *drafts) {
+    return forecast_chance(drafts->model_odds, MODEL_PRIOR);
+}
+
+/* `chance` is that the draft is right, if those before it are. */
+static void add_draft(engine_task *task, int32_t token, double chance) {
+    speculation *self = &task->engine->drafting;
+    task_drafts *drafts = &task->drafts;
+    if (!scheduler_add_draft(&task->engine->schedule, &task->job, token)) {
+        drafts->limit = drafts->count;
+        return;
+    }
+    drafts->count++;
+    drafts->chance *= chance;
+    self->tokens += drafts->chance;
+    self->cost += self->costs.row;
+}
+
+/* Adds the likeliest guess of any task, again and again. */
+static void draft_by_lookup(engine *core, bool yields_to_model) {
+    const speculation *self = &core->drafting;
+    while (core->schedule.spare_rows > 0) {
+        engine_task *best = NULL;
+        double best_chance = 0;
+        for (int32_t i = 0; i < core->schedule.batch_count; i++) {
+            engine_task *task = engine_batch_task(core, i);
+            const task_drafts *drafts = &task->drafts;
+            if (drafts->count == drafts->limit || drafts->is_from_model ||
+                (yields_to_model && lookup_chance(&drafts->lookup, 0) < model_chance(drafts)))
+                continue;
+            double chance = drafts->chance * lookup_chance(&drafts->lookup, drafts->count);
+            if (chance > best_chance) {
+                best = task;
+                best_chance = chance;
+            }
+        }
+        if (!best || !pays(self, best_chance, self->costs.row))
+            return;
+        const task_drafts *drafts = &best->drafts;
+        add_draft(best, best->job.chain.tokens[drafts->lookup.source + drafts->count],
+                  best_chance / drafts->chance);
+    }
+}
+
+/* The tokens that a task's draft number `round` should gain, or 0 if it is not worth its rows. */
+static double model_gain(engine_task *task, int32_t round) {
+    const speculation *self = &task->engine->drafting;
+    const task_drafts *drafts = &task->drafts;
+    if (drafts->count != round || round == drafts->limit || (round > 0 && !drafts->is_from_model))
+        return 0;
+    int32_t backlog = drafter_backlog(&self->model, &drafts->model, &task->job.chain);
+    if (backlog == 0)
+        return 0;
+    /* What the draft model has yet to read must be paid for by the rest of the answer. */
+    double rows = 1 + self->costs.draft_step * backlog / task->type->room(task);
+    double gain = drafts->chance * model_chance(drafts);
+    return pays(self, gain, rows * self->costs.row) ? gain : 0;
+}
+
+/* Marks the tasks that the next step of the draft model would serve, if that step pays. */
+static bool choose_for_model(engine *core, int32_t round) {
+    const speculation *self = &core->drafting;
+    double gain = 0;
+    int32_t count = 0;
+    for (int32_t i = 0; i < core->schedule.batch_count; i++) {
+        engine_task *task = engine_batch_task(core, i);
+        double own = count < core->schedule.spare_rows ? model_gain(task, round) : 0;
+        task->drafts.is_chosen = own > 0;
+        count += own > 0;
+        gain += own;
+    }
+    double step_cost = self->costs.draft_step * forecast_step_cost(&self->costs, count);
+    return count > 0 && pays(self, gain, step_cost + count * self->costs.row);
+}
+
+static bool run_model(engine *core) {
+    speculation *self = &core->drafting;
+    for (int32_t i = 0; i < core->schedule.batch_count; i++) {
+        engine_task *task = engine_batch_task(core, i);
+        step_output question = {0};
+        if (task->drafts.is_chosen && task->type->ask(task, task->job.chain.count - 1, &question))
+            drafter_ask(&self->model, &task->drafts.model, &task->job.chain, &question);
+    }
+    if (!drafter_plan(&self->model, &core->batch))
+        return true;
+    double seconds;
+    if (!engine_run_draft(core, &seconds))
+        return false;
+    drafter_collect(&self->model, &core->batch, seconds);
+    if (self->model.schedule.prompt_rows == 0)
+        forecast_time_draft_step(&self->costs, core->batch.token_count, seconds);
+    self->cost +=
+        self->costs.draft_step * forecast_step_cost(&self->costs, core->batch.sequence_count);
+    return true;
+}
+
+static bool draft_by_model(engine *core) {
+    for (int32_t round = 0; choose_for_model(core, round); round++) {
+        if (!run_model(core))
+            return false;
+        for (int32_t i = 0; i < core->schedule.batch_count; i++) {
+            engine_task *task = engine_batch_task(core, i);
+            task_drafts *drafts = &task->drafts;
+            int32_t guess = drafts->model.guess;
+            if (!drafts->is_chosen || guess < 0)
+                continue;
+            if (guess >= core->options.vocab_size) {
+                forecast_score(&drafts->model_odds, false);
+                continue;
+            }
+            drafts->is_from_model = true;
+            add_draft(task, guess, model_chance(drafts));
+        }
+    }
+    return true;
+}
+
+/* The last token that an answer has room for needs no row. */
+static void prepare(engine_task *task) {
+    task_drafts *drafts = &task->drafts;
+    const page_chain *chain = &task->job.chain;
+    bool can_draft = task->type->room && chain->computed == chain->count - 1;
+    drafts->limit = can_draft ? MIN(task->type->room(task) - 1, SPECULATION_MAX_DRAFTS) : 0;
+    drafts->chance = 1;
+    if (drafts->limit > 0)
+        lookup_follow(&drafts->lookup, chain->tokens, chain->count);
+}
+
+bool speculation_draft(engine *core) {
+    speculation *self = &core->drafting;
+    const scheduler *schedule = &core->schedule;
+    /* With a prompt in the step, the device has no arithmetic to spare. */
+    if (!core->options.speculates || schedule->prompt_rows > 0 || schedule->spare_rows == 0)
+        return true;
+    self->tokens = schedule->batch_count;
+    self->cost = forecast_step_cost(&self->costs, schedule->decode_rows);
+    for (int32_t i = 0; i < schedule->batch_count; i++)
+        prepare(engine_batch_task(core, i));
+    if (has_model(core)) {
+        draft_by_lookup(core, true);
+        if (!draft_by_model(core))
+            return false;
+    }
+    draft_by_lookup(core, false);
+    return true;
+}
+
+/* ---- After the step -------------------------------------------------------------------------- */
+
+int32_t speculation_check(engine *core) {
+    const step *batch = &core->batch;
+    int32_t total = 0;
+    for (int32_t i = 0; i < core->schedule.batch_count; i++) {
+        engine_task *task = engine_batch_task(core, i);
+        const step_output *outputs = batch->outputs + task->first_output;
+        int32_t right = 0;
+        while (right < task->drafts.count &&
+               outputs[right].token == batch->tokens[outputs[right].row + 1])
+            right++;
+        total += task->drafts.accepted = right;
+    }
+    return total;
+}
+
+static void settle_task(engine_task *task) {
+    task_drafts *drafts = &task->drafts;
+    ingle_stats *totals = &task->engine->totals;
+    totals->drafted_tokens += (uint64_t)drafts->count;
+    totals->accepted_tokens += (uint64_t)drafts->accepted;
+    if (drafts->is_from_model) {
+        totals->draft_model_drafted += (uint64_t)drafts->count;
+        totals->draft_model_accepted += (uint64_t)drafts->accepted;
+        for (int32_t i = 0; i < MIN(drafts->accepted + 1, drafts->count); i++)
+            forecast_score(&drafts->model_odds, i < drafts->accepted);
+    } else {
+        forecast_fade(&drafts->model_odds);
+    }
+    scheduler_drop_drafts(&task->job, drafts->count);
+    drafter_rewind(&drafts->model, task->job.chain.count + drafts->accepted);
+    drafts->count = 0;
+    drafts->is_from_model = false;
+}
+
+void speculation_settle(engine *core, double seconds) {
+    const scheduler *schedule = &core->schedule;
+    forecast_time_step(&core->drafting.costs, schedule->prompt_rows ? 0 : schedule->batch_count,
+                       core->batch.token_count, seconds);
+    for (int32_t i = 0; i < schedule->batch_count; i++)
+        settle_task(engine_batch_task(core, i));
+}

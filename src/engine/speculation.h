@@ -1,0 +1,49 @@
+/* Adds drafts to a planned step, where they are likely to pay. A draft is a guess at a token: the
+ * step computes its row too, and that row's result counts if the guess proves to be the very token
+ * that the row before it sampled. Drafts live for one step, in rows and pages that are to spare. */
+#pragma once
+
+#include "engine/drafter.h"
+#include "engine/lookup.h"
+
+struct engine;
+struct engine_task;
+
+enum { SPECULATION_MAX_DRAFTS = 15 }; /* for one task in a step */
+
+/* A task's part. */
+typedef struct task_drafts {
+    prompt_lookup lookup;
+    drafter_job model;
+    forecast_odds model_odds;
+
+    /* In the present step. */
+    int32_t limit;
+    int32_t count;    /* the last tokens of the task's chain */
+    int32_t accepted; /* how many of those, from the first on, were right */
+    double chance;    /* that they all are */
+    bool is_from_model;
+    bool is_chosen; /* for the draft model's next step */
+} task_drafts;
+
+typedef struct speculation {
+    forecast_costs costs;
+    drafter model;
+    double tokens, cost; /* that the present step is expected to give, and to take */
+} speculation;
+
+/* These fail only if memory runs out, or the draft model's device fails. All need the lock. */
+bool speculation_init(struct engine *core);
+void speculation_free(struct engine *core);
+
+void speculation_add(struct engine_task *task);
+void speculation_remove(struct engine_task *task);
+/* For when a task's tokens have changed other than by growing. */
+void speculation_forget(struct engine_task *task);
+
+/* Lets go of the lock while the draft model works, so the batch's tasks must be `in_step`. */
+bool speculation_draft(struct engine *core);
+/* Sets each task's `accepted` from the step's results, and returns their sum. Needs no lock. */
+int32_t speculation_check(struct engine *core);
+/* Learns from the step, and takes the drafts off the chains, whose pages still hold their rows. */
+void speculation_settle(struct engine *core, double seconds);
