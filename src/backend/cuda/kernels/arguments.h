@@ -1,0 +1,250 @@
+/* What the host, in C, hands to the kernels, and the layouts that both rely on. Each kernel takes
+ * one of these structs by value. Pointers are the device's. */
+#pragma once
+
+#include "checkpoint/weight.h"
+#include "ingle.h"
+
+/* ---- Weights ----------------------------------------------------------------------------------
+ *
+ * A matrix is [rows / 16][depth] tiles of 16 rows by 64 columns, in the order that tensor cores
+ * take their left operand. Lane 4g + q of a warp owns 16 pairs of a tile: pair p is in row
+ * 2g + p % 2, at columns 8 * (p / 2) + 2q and the next.
+ *
+ *   codes     a low plane and, at 3, 5 and 6 bits, a high one. In a plane of w bits, pair p starts
+ *             at bit p * w % 16 of each half of the lane's word p * w / 16. Words lie
+ *             [word / 4][lane][word % 4]. Float weights are f16 codes of 16 bits.
+ *   headers   one, or one for each 32 columns: f16 [g][two scales, two biases]
+ *
+ * Each row is stored times a power of two that centres it in the range of f16, so that bf16 values
+ * and scales lose nothing. */
+enum { TILE_ROWS = 16, TILE_COLUMNS = 64, TILE_HEADER_BYTES = 64, BLOCK_TILES = 8 };
+
+#define FOR_EACH_WIDTH(X) X(2) X(3) X(4) X(5) X(6) X(8) X(16)
+
+typedef struct cuda_matrix {
+    uint8_t *tiles; /* rows are padded with zeros to whole blocks of BLOCK_TILES tiles */
+    float *factors; /* [row][what undoes its power of two, its bias] */
+    int32_t rows;
+    int32_t depth;
+    int32_t bits;
+    int32_t headers;
+    int32_t tile_bytes;
+} cuda_matrix;
+
+/* Rows of one weight, as the checkpoint has them. */
+typedef struct cuda_repack {
+    cuda_matrix target;
+    const uint8_t *rows; /* each is a float bias, then scales, biases and values */
+    weight_format format;
+    int32_t row_bytes;
+    int32_t count;
+    int32_t columns;
+    int32_t first_row; /* in the target */
+    int32_t row_step;
+} cuda_repack;
+
+/* ---- Activations ------------------------------------------------------------------------------
+ *
+ * They are floats, but for the input of a product, which is packed: f16 [column / 64][pitch][64],
+ * where the eight 16-byte pieces of row r lie at piece ^ r % 8, as tensor cores want them in shared
+ * memory. Packed values are divided by PACKED_HEADROOM, which lets them reach a million. */
+enum { PACKED_HEADROOM = 16, PACKED_ROW_BYTES = 128 };
+
+typedef struct cuda_rows {
+    void *data;
+    int32_t pitch; /* floats from row to row; when packed, rows from one 64 columns to the next */
+    int32_t width;
+    bool packed;
+} cuda_rows;
+
+typedef struct cuda_norm {
+    const float *gain; /* padded to whole tiles; NULL: no norm */
+    float epsilon;
+} cuda_norm;
+
+/* ---- A step ---------------------------------------------------------------------------------- */
+
+typedef struct cuda_token {
+    int32_t token;
+    int32_t position;
+    int32_t slot; /* in the cache */
+} cuda_token;
+
+/* Some queries of one sequence against some of its keys, for each head of the cache. Queries are
+ * numbered token * group + head in the group. */
+typedef struct cuda_attention_task {
+    int32_t first_row; /* of the sequence's first token in the step */
+    int32_t position;  /* of that token */
+    int32_t first_query;
+    int32_t query_count;
+    int32_t first_chunk;
+    int32_t end_chunk;
+    int32_t keys;   /* that the last query sees, were there no window */
+    int32_t blocks; /* offset of the sequence's int32 [chunk]: where in the cache each lies */
+    int32_t split;  /* tasks that share their queries are consecutive, and come before all others */
+    int32_t splits;
+} cuda_attention_task;
+
+typedef struct cuda_draw {
+    ingle_sampling settings; /* logit_bias is in pinned memory, as history is */
+    uint64_t noise_key;
+    const int32_t *history;
+    int32_t history_count; /* 0 if no penalty needs it */
+    int32_t answer_start;
+    int32_t token; /* negative: draw one */
+    int32_t top_count;
+    bool wants_logprob;
+} cuda_draw;
+
+typedef struct cuda_result {
+    int32_t token;
+    float logprob;
+    ingle_token_value top[INGLE_MAX_TOP_LOGPROBS];
+} cuda_result;
+
+/* An array behind the step's header. */
+typedef struct cuda_list {
+    int32_t offset; /* in bytes */
+    int32_t count;
+} cuda_list;
+
+enum { MAX_ATTENTION_KINDS = 8 };
+
+/* Grids are sized for at least these counts. Products also compute the rows beyond them, which
+ * hold anything and which nothing reads. */
+typedef struct cuda_step {
+    int32_t bytes;
+    cuda_list tokens;  /* cuda_token */
+    cuda_list outputs; /* int32 rows */
+    cuda_list draws;   /* cuda_draw */
+    cuda_list short_tasks[MAX_ATTENTION_KINDS];
+    cuda_list long_tasks[MAX_ATTENTION_KINDS];
+} cuda_step;
+
+/* ---- Ops on rows ----------------------------------------------------------------------------- */
+
+enum { ROW_THREADS = 256 };
+
+typedef struct cuda_fetch {
+    const cuda_step *pinned;
+    cuda_step *step;
+} cuda_fetch;
+
+typedef struct cuda_rope {
+    const float *frequencies;
+    float *turns; /* [row][pair][cosine, sine]; NULL: no rotation */
+    int32_t pairs;
+    float scale;
+} cuda_rope;
+
+/* A block of threads works on each row. Each kernel reads the fields that its op has. */
+typedef struct cuda_row_job {
+    const cuda_step *step;
+    cuda_rows input;
+    cuda_rows output;
+    cuda_matrix table;
+    cuda_norm norm;
+    cuda_rope rope;
+    int32_t slice; /* of a norm, or a rotated head */
+} cuda_row_job;
+
+/* ---- Products -------------------------------------------------------------------------------- */
+
+enum {
+    STREAM_TOKENS = 2,
+    STREAM_MAX_THREADS = 512,
+    PORTABLE_THREADS = 128,
+    PORTABLE_STAGES = 3,
+    HOPPER_MAX_STAGES = 16,
+    SWIZZLE_BYTES = 1024, /* the alignment of what Hopper's tensor cores read */
+};
+
+/* The tiles that each warp of the streaming kernel keeps on their way. */
+#define STREAM_RING_TILES(bits) (32 / (bits) < 8 ? 32 / (bits) : 8)
+
+/* Hopper's kernel: the blocks that fit in one multiprocessor's registers, and their size. The
+ * widest has two idle warps, since only whole groups of four can give up registers. */
+#define HOPPER_BLOCKS(tokens) ((tokens) <= 64 ? 2 : 1)
+#define HOPPER_THREADS(tokens) ((tokens) == 256 ? 384 : 320)
+
+typedef enum cuda_epilogue { EPILOGUE_STORE, EPILOGUE_ADD, EPILOGUE_SWIGLU } cuda_epilogue;
+
+typedef struct cuda_product {
+    cuda_matrix matrix; /* for SwiGLU, gates and values in alternate rows */
+    cuda_rows input;    /* packed, though the streaming kernel also takes floats and a norm */
+    cuda_norm norm;
+    cuda_rows output; /* floats, or packed after SwiGLU */
+    cuda_epilogue epilogue;
+    int32_t tokens;
+    /* Streaming */
+    int32_t prefetch_tiles; /* that each warp asks of the L2 cache, beyond its ring */
+    /* Tiled */
+    int32_t splits; /* of the depth; whichever ends last adds them up */
+    float *partials;
+    uint32_t *arrivals; /* zero between launches */
+    int32_t stages;
+    int32_t stage_depth;
+} cuda_product;
+
+/* ---- Attention --------------------------------------------------------------------------------
+ *
+ * A layer's cache is [block][head] chunks. A chunk is keys[16][size] and then values[16][size], in
+ * f16, or in int8 with float scales[2][16] behind. Heads are padded with zeros to one of these: */
+#define FOR_EACH_HEAD_SIZE(X) X(64) X(128) X(256)
+
+enum {
+    CHUNK_KEYS = 16,
+    MAX_HEAD_SIZE = 256,
+    SHORT_QUERIES = 16,
+    SHORT_WARPS = 4,
+    SHORT_MAX_STAGES = 3,
+    LONG_STAGES = 3,
+    PARTIAL_EXTRA = 4, /* floats behind a query's partial result: its top score and its sum */
+};
+
+#define LONG_KEYS(size) ((size) <= 128 ? 64 : 32)
+#ifndef LONG_WARPS_HOPPER
+#define LONG_WARPS_HOPPER 12
+#endif
+#define LONG_WARPS(size, hopper) ((hopper) ? LONG_WARPS_HOPPER : 8)
+
+typedef struct cuda_attention {
+    const cuda_step *step;
+    int32_t kind; /* which of the step's lists of tasks */
+    uint8_t *cache;
+    int32_t chunk_bytes;
+    bool int8;
+    int32_t heads;
+    int32_t group;
+    int32_t key_size;
+    int32_t value_size;
+    int32_t window;
+
+    /* Heads on their way in. Either of the first two may be absent. */
+    cuda_rows queries;
+    cuda_rows entries; /* every head's key, then every head's value */
+    cuda_norm query_norm;
+    cuda_norm key_norm;
+    cuda_rope rope;
+    float scale;     /* of queries, to give scores in base 2 */
+    void *prepared;  /* f16 [row][query head][size] */
+    bool unprepared; /* every sequence has one token, and attention prepares its own heads */
+
+    cuda_rows output;
+    int32_t stages;
+    float *partials; /* [task][head][SHORT_QUERIES][size + PARTIAL_EXTRA] */
+    uint32_t *arrivals;
+} cuda_attention;
+
+/* ---- Sampling -------------------------------------------------------------------------------- */
+
+enum { SAMPLE_THREADS = 1024 };
+
+typedef struct cuda_sample {
+    const cuda_step *step;
+    cuda_rows logits;
+    float *adjusted; /* with the same pitch */
+    uint32_t *seen;  /* [row][a bit for each token] */
+    cuda_result *results;
+} cuda_sample;

@@ -1,0 +1,246 @@
+/* Attention on any card: preparing heads, short runs of tokens such as decode's, and long ones. */
+#include "backend/cuda/kernels/attend_long.cuh"
+
+/* A warp for each head of a row. Queries go to `prepared`, and keys and values to the cache. */
+template <int SIZE> DEVICE void prepare(const cuda_attention &job) {
+    release_next();
+    const int row = blockIdx.x, warps = blockDim.x / 32;
+    const cuda_list tokens = job.step->tokens;
+    const int slot = row < tokens.count ? step_array<cuda_token>(job.step, tokens.offset)[row].slot
+                                        : -1;
+    await_earlier();
+    const int queries = job.queries.data ? job.heads * job.group : 0;
+    const int count = slot < 0 ? 0 : queries + (job.entries.data ? 2 * job.heads : 0);
+    for (int index = blockIdx.y * warps + warp_id(); index < count; index += gridDim.y * warps) {
+        incoming_head<SIZE> head;
+        head.kind = index < queries ? HEAD_QUERY : index < queries + job.heads ? HEAD_KEY : HEAD_VALUE;
+        head.head = index < queries ? index : index - queries - head.kind * job.heads;
+        head.load(job, row);
+        head.finish(job);
+        if (head.kind == HEAD_QUERY)
+            head.store((half *)job.prepared + ((size_t)row * queries + index) * SIZE);
+        else
+            head.store_in_cache(job, slot);
+    }
+}
+
+/* One head of one short task. Warps share the queries and take turns at the chunks, each through a
+ * ring of its own. Shared memory holds the rings, and then the lines of a token's own heads. */
+template <int SIZE> struct short_attention {
+    using tile = key_tile<SIZE, CHUNK_KEYS>;
+    static constexpr int STAGE_BYTES = 2 * tile::BYTES, PARTIAL_FLOATS = SIZE + PARTIAL_EXTRA;
+    static constexpr int SET_FLOATS = SHORT_QUERIES * PARTIAL_FLOATS;
+    static constexpr int LINE_ITEMS = SIZE + 8;
+
+    const cuda_attention &job;
+    const cuda_attention_task task;
+    const int index, head, warp;
+
+    DEVICE half *line(int number) const { /* the key, the value, then the queries */
+        return (half *)(shared_bytes + SHORT_WARPS * job.stages * STAGE_BYTES) + number * LINE_ITEMS;
+    }
+
+    DEVICE int block_of(int chunk) const {
+        return step_array<int32_t>(job.step, task.blocks)[min(chunk, task.end_chunk - 1)];
+    }
+
+    DEVICE void fetch(int chunk, int block, uint8_t *stage) const {
+        if (chunk < task.end_chunk) {
+            const int valid = task.keys - job.unprepared - chunk * CHUNK_KEYS;
+            tile::fetch(job, chunk_at(job, block, head), HEAD_KEY, valid, stage);
+            tile::fetch(job, chunk_at(job, block, head), HEAD_VALUE, valid, stage + tile::BYTES);
+        }
+        commit_copies();
+    }
+
+    DEVICE bool holds_own_key() const {
+        return task.split == task.splits - 1;
+    }
+
+    /* Each warp prepares two heads at a time, to wait for memory only once. */
+    DEVICE void prepare_lines(int slot) const {
+        const int end = HEAD_QUERY + task.query_count;
+        for (int first = warp; first < end; first += 2 * SHORT_WARPS) {
+            incoming_head<SIZE> heads[2];
+            UNROLLED
+            for (int i = 0; i < 2; i++) {
+                const int number = min(first + i * SHORT_WARPS, end - 1);
+                heads[i].kind = min(number, +HEAD_QUERY);
+                heads[i].head = number < HEAD_QUERY
+                                    ? head
+                                    : head * job.group + task.first_query + number - HEAD_QUERY;
+                heads[i].load(job, task.first_row);
+            }
+            UNROLLED
+            for (int i = 0; i < 2; i++) {
+                heads[i].finish(job);
+                if (first + i * SHORT_WARPS < end)
+                    heads[i].store(line(first + i * SHORT_WARPS));
+            }
+            if (first < HEAD_QUERY && holds_own_key() && task.first_query == 0)
+                heads[0].store_in_cache(job, slot);
+        }
+        __syncthreads();
+    }
+
+    /* The token's own key and value were not in the cache when its chunk was fetched. */
+    DEVICE void insert_own(uint8_t *stage) const {
+        for (int at = lane_id(); at < 2 * tile::PIECES; at += 32) {
+            const int kind = at / tile::PIECES, piece = at % tile::PIECES;
+            *(uint4 *)(stage + kind * tile::BYTES + tile::offset(task.position % CHUNK_KEYS, piece)) =
+                ((const uint4 *)line(kind))[piece];
+        }
+        __syncwarp();
+    }
+
+    DEVICE void await_stage() const {
+        static_assert(SHORT_MAX_STAGES == 3);
+        if (job.stages == 3)
+            await_copies<2>();
+        else if (job.stages == 2)
+            await_copies<1>();
+        else
+            await_copies<0>();
+        __syncwarp();
+    }
+
+    /* Leaves each warp's partial results at the start of shared memory. */
+    DEVICE void attend() const {
+        uint8_t *const ring = shared_bytes + warp * job.stages * STAGE_BYTES;
+        const int first = task.first_chunk + warp, ahead = job.stages * SHORT_WARPS;
+        const int slot = block_of(task.end_chunk) * CHUNK_KEYS + task.position % CHUNK_KEYS;
+        int blocks[SHORT_MAX_STAGES];
+        UNROLLED
+        for (int i = 0; i < SHORT_MAX_STAGES; i++)
+            blocks[i] = block_of(first + i * SHORT_WARPS);
+        prefetch_gain(job.query_norm, job.key_size);
+        prefetch_gain(job.key_norm, job.key_size);
+        if (!job.unprepared)
+            await_earlier();
+#pragma unroll 1
+        for (int i = 0; i < job.stages; i++)
+            fetch(first + i * SHORT_WARPS, i == 0 ? blocks[0] : i == 1 ? blocks[1] : blocks[2],
+                  ring + i * STAGE_BYTES);
+        await_earlier();
+        if (job.unprepared)
+            prepare_lines(slot);
+
+        const int query = lane_id() / 4;
+        warp_attention<SIZE, CHUNK_KEYS> state;
+        UNROLLED
+        for (int side = 0; side < 2; side++) {
+            const query_place place(job, task, head, query + 8 * side);
+            const half *own = line(HEAD_QUERY + min(query + 8 * side, task.query_count - 1));
+            state.start(job, side, place, job.unprepared ? own : place.prepared<SIZE>(job));
+        }
+        for (int chunk = first, turn = 0; chunk < task.end_chunk; chunk += SHORT_WARPS) {
+            uint8_t *stage = ring + turn * STAGE_BYTES;
+            const int block = block_of(chunk + ahead);
+            await_stage();
+            if (job.unprepared && chunk == task.position / CHUNK_KEYS)
+                insert_own(stage);
+            state.attend(stage, chunk * CHUNK_KEYS);
+            __syncwarp();
+            fetch(chunk + ahead, block, stage);
+            turn = turn + 1 == job.stages ? 0 : turn + 1;
+        }
+        __syncthreads();
+        UNROLLED
+        for (int side = 0; side < 2; side++) {
+            float *partial =
+                (float *)shared_bytes + warp * SET_FLOATS + (query + 8 * side) * PARTIAL_FLOATS;
+            const float sum = reduce_lanes<4>(state.sums[side], sum_of());
+            if (query + 8 * side >= task.query_count)
+                continue;
+            UNROLLED
+            for (int i = 0; i < SIZE / 8; i++)
+                ((float2 *)partial)[4 * i + lane_id() % 4] = {state.results[4 * i + 2 * side],
+                                                              state.results[4 * i + 2 * side + 1]};
+            if (lane_id() % 4 == 0)
+                *(float2 *)(partial + SIZE) = {state.tops[side], sum};
+        }
+        __syncthreads();
+    }
+
+    /* Merges `count` sets of partial results, BATCH at a time, into `merged` or else the output. */
+    template <int BATCH>
+    DEVICE void merge(const float *sets, int count, int stride, float *merged) const {
+        for (int at = threadIdx.x; at < task.query_count * SIZE / 4; at += SHORT_WARPS * 32) {
+            const int query = at / (SIZE / 4), column = at % (SIZE / 4) * 4;
+            float4 total = {};
+            float top = NO_SCORE, sum = 0;
+            for (int first = 0; first < count; first += BATCH) {
+                float4 values[BATCH];
+                float2 extras[BATCH];
+                float new_top = top;
+                UNROLLED
+                for (int i = 0; i < BATCH; i++) {
+                    const float *partial =
+                        sets + min(first + i, count - 1) * stride + query * PARTIAL_FLOATS;
+                    values[i] = *(const float4 *)(partial + column);
+                    extras[i] = *(const float2 *)(partial + SIZE);
+                    new_top = fmaxf(new_top, extras[i].x);
+                }
+                float share = fast_exp2(top - new_top);
+                total = {total.x * share, total.y * share, total.z * share, total.w * share};
+                sum *= share;
+                top = new_top;
+                UNROLLED
+                for (int i = 0; i < BATCH; i++) {
+                    share = first + i < count ? fast_exp2(extras[i].x - top) : 0;
+                    total.x += values[i].x * share, total.y += values[i].y * share;
+                    total.z += values[i].z * share, total.w += values[i].w * share;
+                    sum += extras[i].y * share;
+                }
+            }
+            if (merged) {
+                *(float4 *)(merged + query * PARTIAL_FLOATS + column) = total;
+                if (column == 0)
+                    *(float2 *)(merged + query * PARTIAL_FLOATS + SIZE) = {top, sum};
+            } else {
+                const query_place place(job, task, head, query);
+                const float share = __fdividef(1, sum);
+                place.store(job, column, total.x * share, total.y * share);
+                place.store(job, column + 2, total.z * share, total.w * share);
+            }
+        }
+    }
+
+    DEVICE void run() const {
+        attend();
+        const int first = (index - task.split) * job.heads + head, stride = job.heads * SET_FLOATS;
+        float *sets = job.partials + (size_t)first * SET_FLOATS;
+        merge<SHORT_WARPS>((const float *)shared_bytes, SHORT_WARPS, SET_FLOATS,
+                           task.splits > 1 ? sets + task.split * stride : nullptr);
+        __syncthreads();
+        if (task.splits > 1 &&
+            __syncthreads_or(threadIdx.x == 0 && arrives_last(job.arrivals + first, task.splits)))
+            merge<16>(sets, task.splits, stride, nullptr);
+    }
+};
+
+template <int SIZE> DEVICE void attend_short(const cuda_attention &job) {
+    release_next();
+    const cuda_list list = job.step->short_tasks[job.kind];
+    const cuda_attention_task *tasks = step_array<cuda_attention_task>(job.step, list.offset);
+    for (int at = blockIdx.x; at < list.count * job.heads; at += gridDim.x) {
+        const int index = at / job.heads;
+        short_attention<SIZE>{job, tasks[index], index, at % job.heads, warp_id()}.run();
+    }
+    if (blockIdx.x == 0)
+        await_earlier();
+}
+
+#define DEFINE_ATTENTION(size)                                                                  \
+    KERNEL(ROW_THREADS) prepare_##size(const __grid_constant__ cuda_attention job) {            \
+        prepare<size>(job);                                                                     \
+    }                                                                                           \
+    KERNEL(SHORT_WARPS * 32, size <= 128 ? 3 : 1)                                               \
+    attend_short_##size(const __grid_constant__ cuda_attention job) {                           \
+        attend_short<size>(job);                                                                \
+    }                                                                                           \
+    KERNEL(LONG_WARPS(size, false) * 32, 1)                                                     \
+    attend_long_##size(const __grid_constant__ cuda_attention job) {                            \
+        attend_long<size, LONG_KEYS(size), warp_attention<size, LONG_KEYS(size)>>(job);         \
+    }
+FOR_EACH_HEAD_SIZE(DEFINE_ATTENTION)

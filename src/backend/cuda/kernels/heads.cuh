@@ -1,0 +1,146 @@
+/* Heads on their way into attention, and chunks on their way in and out of the cache. */
+#pragma once
+
+#include "backend/cuda/kernels/activations.cuh"
+
+/* One head, spread over a warp: item i of a lane is column 32 * i + lane. */
+template <int SIZE> struct warp_head {
+    static constexpr int ITEMS = SIZE / 32;
+    float items[ITEMS];
+    float squares;
+
+    /* Loads a head, and applies the gain and the rotation. All of its loads are in flight at once,
+     * as nothing here waits for the norm's sum. */
+    DEVICE void load(const float *values, int size, const float *gain, const float2 *turns,
+                     int pairs) {
+        squares = 0;
+        UNROLLED
+        for (int i = 0; i < ITEMS; i++) {
+            const int column = 32 * i + lane_id();
+            const bool inside = column < size, turning = turns && column < 2 * pairs;
+            const int other = column < pairs ? column + pairs : column - pairs;
+            float own = inside ? values[column] : 0, partner = turning ? values[other] : 0;
+            float own_gain = gain && inside ? gain[column] : 1;
+            float partner_gain = gain && turning ? gain[other] : 1;
+            float2 turn = turning ? turns[min(column, other)] : float2{1, 0};
+            squares += own * own;
+            items[i] = own * own_gain * turn.x +
+                       partner * partner_gain * (column < pairs ? -turn.y : turn.y);
+        }
+    }
+
+    DEVICE void scale(const cuda_norm &norm, int size, float factor) {
+        if (norm.gain)
+            factor *= rsqrtf(reduce_lanes(squares, sum_of()) / size + norm.epsilon);
+        UNROLLED
+        for (int i = 0; i < ITEMS; i++)
+            items[i] *= factor;
+    }
+
+    DEVICE void store(half *target) const {
+        UNROLLED
+        for (int i = 0; i < ITEMS; i++) /* a NaN stays one */
+            target[32 * i + lane_id()] =
+                fabsf(items[i]) > 65504 ? copysignf(65504, items[i]) : items[i];
+    }
+
+    DEVICE void store_int8(int8_t *target, float *scale) const {
+        int peak = __float_as_int(1e-20f); /* as integers, NaNs are the highest */
+        UNROLLED
+        for (int i = 0; i < ITEMS; i++)
+            peak = max(peak, __float_as_int(items[i]) & 0x7FFFFFFF);
+        const float step = __int_as_float(reduce_lanes(peak, highest_of())) * (1.0f / 127);
+        const float inverse = __fdividef(1, step);
+        UNROLLED
+        for (int i = 0; i < ITEMS; i++)
+            target[32 * i + lane_id()] = __float2int_rn(items[i] * inverse);
+        if (lane_id() == 0)
+            *scale = step;
+    }
+};
+
+enum head_kind { HEAD_KEY, HEAD_VALUE, HEAD_QUERY };
+
+DEVICE uint8_t *chunk_at(const cuda_attention &job, int block, int head) {
+    return job.cache + ((size_t)block * job.heads + head) * job.chunk_bytes;
+}
+
+/* A head of one row: `head` counts among those of its kind. */
+template <int SIZE> struct incoming_head : warp_head<SIZE> {
+    int kind, head;
+
+    DEVICE void load(const cuda_attention &job, int row) {
+        const bool query = kind == HEAD_QUERY, value = kind == HEAD_VALUE;
+        const float *values = query ? float_row(job.queries, row) : float_row(job.entries, row);
+        values += value ? job.heads * job.key_size + head * job.value_size : head * job.key_size;
+        const float2 *turns = (const float2 *)job.rope.turns + row * job.rope.pairs;
+        warp_head<SIZE>::load(values, value ? job.value_size : job.key_size, norm(job).gain,
+                              job.rope.turns && !value ? turns : nullptr, job.rope.pairs);
+    }
+
+    DEVICE cuda_norm norm(const cuda_attention &job) const {
+        return kind == HEAD_QUERY ? job.query_norm : kind == HEAD_KEY ? job.key_norm : cuda_norm{};
+    }
+
+    DEVICE void finish(const cuda_attention &job) {
+        this->scale(norm(job), job.key_size, kind == HEAD_QUERY ? job.scale : 1);
+    }
+
+    DEVICE void store_in_cache(const cuda_attention &job, int slot) const {
+        uint8_t *chunk = chunk_at(job, slot / CHUNK_KEYS, head);
+        const int line = kind * CHUNK_KEYS + slot % CHUNK_KEYS;
+        if (job.int8)
+            this->store_int8((int8_t *)chunk + line * SIZE,
+                             (float *)(chunk + 2 * CHUNK_KEYS * SIZE) + line);
+        else
+            this->store((half *)chunk + line * SIZE);
+    }
+};
+
+/* KEYS keys or values in shared memory, as f16 [SIZE / 64][KEYS][64], swizzled. */
+template <int SIZE, int KEYS> struct key_tile {
+    static constexpr int BYTES = KEYS * SIZE * sizeof(half), PIECES = SIZE / 8;
+
+    static DEVICE int offset(int key, int piece) {
+        return piece / 8 * KEYS * PACKED_ROW_BYTES + swizzled(key, piece % 8);
+    }
+
+    /* A warp starts to bring in a chunk's keys or values. Those from `valid` on become zeros, since
+     * even a weight of zero would not hide a stale NaN. */
+    static DEVICE void fetch(const cuda_attention &job, const uint8_t *chunk, int kind, int valid,
+                             uint8_t *target) {
+        constexpr int ROUNDS = CHUNK_KEYS * PIECES / 32, ROUND_KEYS = 32 / PIECES;
+        const int lane = lane_id(), key = lane / PIECES, piece = lane % PIECES;
+        if (!job.int8) {
+            const uint4 *source = (const uint4 *)chunk + kind * CHUNK_KEYS * PIECES + lane;
+            UNROLLED
+            for (int i = 0; i < ROUNDS; i++)
+                copy_async_or_zero(target + offset(key + i * ROUND_KEYS, piece), source + 32 * i,
+                                   key + i * ROUND_KEYS < valid);
+            return;
+        }
+        const uint2 *source = (const uint2 *)chunk + kind * CHUNK_KEYS * PIECES + lane;
+        const float *scales = (const float *)(chunk + 2 * CHUNK_KEYS * SIZE) + kind * CHUNK_KEYS;
+        const float own_scale = lane < min(valid, CHUNK_KEYS) ? __ldcg(scales + lane) : 0;
+        uint2 codes[ROUNDS];
+        UNROLLED
+        for (int i = 0; i < ROUNDS; i++)
+            codes[i] = __ldcg(source + 32 * i);
+        UNROLLED
+        for (int i = 0; i < ROUNDS; i++) {
+            const float scale = __shfl_sync(ALL_LANES, own_scale, key + i * ROUND_KEYS);
+            *(uint4 *)(target + offset(key + i * ROUND_KEYS, piece)) = {
+                widen(codes[i].x, 0, scale), widen(codes[i].x, 2, scale),
+                widen(codes[i].y, 0, scale), widen(codes[i].y, 2, scale)};
+        }
+    }
+
+    /* Two bytes of a word, by way of the mantissa of 2^23. */
+    static DEVICE uint32_t widen(uint32_t word, int byte, float scale) {
+        auto value = [&](int at) {
+            uint32_t bits = __byte_perm(word ^ 0x80808080, 0x4B000000, 0x7440 + at);
+            return (__uint_as_float(bits) - (0x1p23f + 128)) * scale;
+        };
+        return round_pair(value(byte), value(byte + 1));
+    }
+};

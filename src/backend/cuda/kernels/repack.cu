@@ -1,0 +1,103 @@
+/* Turns a checkpoint's rows into tiles, which must start as zeros. A warp takes each row. */
+#include "backend/cuda/kernels/tiles.cuh"
+
+#include <cuda_bf16.h>
+
+struct source_row {
+    weight_format format;
+    const uint8_t *scales, *biases, *values;
+
+    DEVICE source_row(const cuda_repack &job, const uint8_t *row) : format(job.format) {
+        const int bytes = format.bits ? job.columns / format.group * item_bytes() : 0;
+        scales = row + sizeof(float);
+        biases = scales + bytes;
+        values = biases + bytes;
+    }
+
+    DEVICE int item_bytes() const {
+        return format.type == FLOAT_F32 ? 4 : 2;
+    }
+
+    DEVICE float item(const uint8_t *array, int index) const {
+        return format.type == FLOAT_F32   ? ((const float *)array)[index]
+               : format.type == FLOAT_F16 ? (float)((const half *)array)[index]
+                                          : (float)((const nv_bfloat16 *)array)[index];
+    }
+
+    DEVICE uint32_t code(int column) const {
+        const int bit = column * format.bits;
+        uint32_t window = values[bit / 8];
+        if (bit % 8 + format.bits > 8)
+            window |= values[bit / 8 + 1] << 8;
+        return window >> bit % 8 & ((1 << format.bits) - 1);
+    }
+
+    DEVICE float value(int column, uint32_t code) const {
+        return item(scales, column / format.group) * code + item(biases, column / format.group);
+    }
+
+    DEVICE float value(int column) const {
+        return format.bits ? value(column, code(column)) : item(values, column);
+    }
+
+    /* The power of two that brings the largest value that the row can hold to [2^13, 2^14). */
+    DEVICE int exponent(int columns) const {
+        float peak = 0;
+        const int step = format.bits ? format.group : 1, top = (1 << format.bits) - 1;
+        for (int at = lane_id() * step; at < columns; at += 32 * step)
+            peak = fmaxf(peak, format.bits ? fmaxf(fabsf(value(at, 0)), fabsf(value(at, top)))
+                                           : fabsf(value(at)));
+        const int found = (__float_as_int(reduce_lanes(peak, highest_of())) >> 23) - 127;
+        return max(min(13 - found, 100), -100);
+    }
+};
+
+/* Writes the 16 weights of a row that one lane of a tile owns, from `first` on, into one plane. */
+DEVICE void write_plane(const cuda_matrix &matrix, int row, int first, const uint32_t *codes,
+                        int below, int width) {
+    uint32_t bits = 0;
+    UNROLLED
+    for (int i = 0; i < 16; i++) {
+        const weight_place place(matrix, row, first + i / 2 * 8 + i % 2);
+        bits |= (codes[i] >> below & ((1 << width) - 1)) << place.shift(width);
+        if (i % 2 && (place.pair + 2) * width / 16 != place.pair * width / 16) {
+            atomicOr(place.word(below, width), bits); /* the next row shares the word */
+            bits = 0;
+        }
+    }
+}
+
+KERNEL(ROW_THREADS) repack(const __grid_constant__ cuda_repack job) {
+    const int index = blockIdx.x * (blockDim.x / 32) + warp_id();
+    if (index >= job.count)
+        return;
+    const cuda_matrix &matrix = job.target;
+    const uint8_t *start = job.rows + (size_t)index * job.row_bytes;
+    const source_row source(job, start);
+    const int row = job.first_row + index * job.row_step, exponent = source.exponent(job.columns);
+    const float factor = ldexpf(1, exponent);
+    if (lane_id() == 0)
+        ((float2 *)matrix.factors)[row] = {ldexpf(1, -exponent), *(const float *)start};
+
+    const int low = low_plane(matrix.bits);
+    for (int at = lane_id(); at < 4 * matrix.depth; at += 32) {
+        const int first = at / 4 * TILE_COLUMNS + at % 4 * 2;
+        uint32_t codes[16];
+        UNROLLED
+        for (int i = 0; i < 16; i++) {
+            const int column = first + i / 2 * 8 + i % 2;
+            codes[i] = column >= job.columns ? 0
+                       : matrix.bits == 16   ? __half_as_ushort(source.value(column) * factor)
+                                             : source.code(column);
+        }
+        write_plane(matrix, row, first, codes, 0, low);
+        if (matrix.bits > low)
+            write_plane(matrix, row, first, codes, low, matrix.bits - low);
+    }
+    const int step = matrix.headers ? TILE_COLUMNS / matrix.headers : 0;
+    for (int column = lane_id() * step; step && column < job.columns; column += 32 * step) {
+        half *scale = weight_place(matrix, row, column).scale;
+        scale[0] = source.item(source.scales, column / job.format.group) * factor;
+        scale[2] = source.item(source.biases, column / job.format.group) * factor;
+    }
+}

@@ -1,0 +1,113 @@
+/* Turning tiles of weights into the f16 operands of tensor cores. */
+#pragma once
+
+#include "backend/cuda/kernels/common.cuh"
+
+__host__ __device__ constexpr int low_plane(int bits) {
+    return bits >= 8 ? bits : bits >= 4 ? 4 : 2;
+}
+
+__host__ __device__ constexpr int code_bytes(int bits) {
+    return TILE_ROWS * TILE_COLUMNS * bits / 8;
+}
+
+/* The byte at which a lane's word lies in a plane. */
+DEVICE int word_offset(int width, int lane, int word) {
+    return (word / 4 * 128 + lane * min(width, 4) + word % 4) * 4;
+}
+
+/* Where one weight of a matrix lies. */
+struct weight_place {
+    uint8_t *tile;
+    int lane, pair, half_index;
+    half *scale; /* the bias is two further on */
+
+    DEVICE weight_place(const cuda_matrix &matrix, int row, int column) {
+        size_t index = (size_t)(row / TILE_ROWS) * matrix.depth + column / TILE_COLUMNS;
+        int g = row % TILE_ROWS / 2, header = matrix.headers == 2 ? column / 32 % 2 : 0;
+        tile = matrix.tiles + index * matrix.tile_bytes;
+        lane = 4 * g + column % 8 / 2;
+        pair = column % TILE_COLUMNS / 8 * 2 + row % 2;
+        half_index = column % 2;
+        scale = (half *)(tile + code_bytes(matrix.bits) + header * TILE_HEADER_BYTES) + 4 * g +
+                row % 2;
+    }
+
+    /* In the plane of `width` bits that has `below` bits before it. */
+    DEVICE uint32_t *word(int below, int width) const {
+        return (uint32_t *)(tile + code_bytes(below) + word_offset(width, lane, pair * width / 16));
+    }
+
+    DEVICE int shift(int width) const {
+        return pair * width % 16 + 16 * half_index;
+    }
+};
+
+template <int WIDTH> DEVICE void load_plane(uint32_t *words, const uint8_t *plane) {
+    if constexpr (WIDTH == 1)
+        words[0] = ((const uint32_t *)plane)[lane_id()];
+    if constexpr (WIDTH == 2) {
+        uint2 two = ((const uint2 *)plane)[lane_id()];
+        words[0] = two.x, words[1] = two.y;
+    }
+    UNROLLED
+    for (int i = 0; i + 4 <= WIDTH; i += 4) {
+        uint4 four = ((const uint4 *)plane)[i * 8 + lane_id()];
+        words[i] = four.x, words[i + 1] = four.y, words[i + 2] = four.z, words[i + 3] = four.w;
+    }
+}
+
+DEVICE uint32_t and_or(uint32_t value, uint32_t mask, uint32_t extra) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(value), "r"(mask), "r"(extra));
+    return result;
+}
+
+/* A lane's share of a tile, in registers. */
+template <int BITS> struct tile_share {
+    static constexpr int LOW = low_plane(BITS), HIGH = BITS - LOW;
+    uint32_t words[BITS];
+    uint2 headers[2];
+
+    DEVICE tile_share(const uint8_t *tile, int header_count) {
+        load_plane<LOW>(words, tile);
+        load_plane<HIGH>(words + LOW, tile + code_bytes(LOW));
+        if constexpr (BITS < 16) {
+            const uint2 *header = (const uint2 *)(tile + code_bytes(BITS)) + lane_id() / 4;
+            headers[0] = header[0];
+            headers[1] = header[(header_count - 1) * 8];
+        }
+    }
+
+    /* Codes are put in the mantissa of a power of two whose last place, there, is worth one. */
+    DEVICE half2 codes(int pair) const {
+        constexpr uint32_t BOTH = 0x00010001;
+        const int shift = pair * LOW % 16, place = HIGH ? 0 : shift % 8;
+        const uint32_t power = ((25 - place) << 10) * BOTH;
+        uint32_t bits = and_or(words[pair * LOW / 16] >> (shift - place),
+                               (((1 << LOW) - 1) << place) * BOTH, power);
+        if constexpr (HIGH > 0) {
+            const int down = pair * HIGH % 16 - LOW;
+            uint32_t word = words[LOW + pair * HIGH / 16];
+            bits = and_or(down >= 0 ? word >> down : word << -down,
+                          (((1 << HIGH) - 1) << LOW) * BOTH, bits);
+        }
+        return __hsub2(pair_of(bits), pair_of(power));
+    }
+
+    /* The operand for columns 16 * step to 16 * step + 15. Its rows g and g + 8 are the tile's 2g
+     * and 2g + 1. */
+    DEVICE void unpack(int step, uint32_t *operand) const {
+        UNROLLED
+        for (int i = 0; i < 4; i++) {
+            if constexpr (BITS == 16) {
+                operand[i] = words[4 * step + i];
+            } else {
+                half2 scales = pair_of(headers[step / 2].x), biases = pair_of(headers[step / 2].y);
+                operand[i] = bits_of(__hfma2(codes(4 * step + i),
+                                             i % 2 ? __high2half2(scales) : __low2half2(scales),
+                                             i % 2 ? __high2half2(biases) : __low2half2(biases)));
+            }
+        }
+    }
+};
