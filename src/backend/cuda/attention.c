@@ -1,0 +1,114 @@
+/* Attention: the size of the cache, and the kernels that write and read it. */
+#include "backend/cuda/device.h"
+
+#include "base/memory.h"
+
+#define LOG2_E 1.44269504f
+
+int32_t cuda_head_size(const program_cache *cache) {
+    int32_t size = MAX(cache->key_size, cache->value_size);
+    return size <= 64 ? 64 : size <= 128 ? 128 : MAX(size, MAX_HEAD_SIZE);
+}
+
+int32_t cuda_chunk_bytes(const cuda *device, const program_cache *cache) {
+    int32_t size = cuda_head_size(cache);
+    return 2 * CHUNK_KEYS * (device->int8_cache ? size + (int32_t)sizeof(float) : 2 * size);
+}
+
+static bool classify(cuda *device, const op *source, int32_t *index, ingle_error *error) {
+    const program_cache *cache = &device->code->caches[source->attend.cache];
+    cuda_attention_kind kind = {cache->heads, source->input.width / cache->key_size / cache->heads,
+                                source->attend.window, cuda_head_size(cache)};
+    for (*index = 0; *index < device->kind_count; ++*index)
+        if (memcmp(&device->kinds[*index], &kind, sizeof kind) == 0)
+            return true;
+    if (device->kind_count == MAX_ATTENTION_KINDS)
+        return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                         "the CUDA back end lacks ATTEND in more than %d shapes; use --device cpu",
+                         MAX_ATTENTION_KINDS);
+    device->kinds[device->kind_count++] = kind;
+    return true;
+}
+
+bool cuda_attention_classify(cuda *device, ingle_error *error) {
+    const program *code = device->code;
+    device->kind_count = 0;
+    for (size_t i = 0; i < code->cache_count; i++)
+        if (cuda_head_size(&code->caches[i]) > MAX_HEAD_SIZE)
+            return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                             "the CUDA back end lacks ATTEND for heads of %d, as its widest are "
+                             "%d; use --device cpu",
+                             cuda_head_size(&code->caches[i]), MAX_HEAD_SIZE);
+    for (size_t i = 0; i < code->op_count; i++)
+        if (code->ops[i].kind == OP_ATTEND &&
+            !classify(device, &code->ops[i], &device->constants[i].kind, error))
+            return false;
+    return true;
+}
+
+/* ---- Launches -------------------------------------------------------------------------------- */
+
+static void prepare(card *gpu, const cuda_attention *job, int32_t size, int32_t rows) {
+    int32_t heads = job->heads * (job->group + 2);
+    card_launch(gpu, card_find(gpu, "prepare_%d", size),
+                (card_grid){rows, ROW_THREADS, .rows = DIV_UP(heads, ROW_THREADS / 32)}, job);
+}
+
+static void attend_short(card *gpu, cuda_attention job, int32_t size, int32_t rows) {
+    int32_t stage_bytes = SHORT_WARPS * 2 * CHUNK_KEYS * size * 2;
+    int32_t line_bytes = (2 + SHORT_QUERIES) * (size + 8) * 2;
+    int32_t stages = (card_shared_bytes(gpu, 2) - line_bytes) / stage_bytes;
+    job.stages = MAX(MIN(stages, tune("SHORT_STAGES", SHORT_MAX_STAGES)), 1);
+    int32_t blocks = MAX(rows * job.heads, gpu->multiprocessors * (rows > 2 ? 2 : tune("SHORT_FILL", 1)));
+    card_launch(gpu, card_find(gpu, "attend_short_%d", size),
+                (card_grid){blocks, SHORT_WARPS * 32, job.stages * stage_bytes + line_bytes}, &job);
+}
+
+static void attend_long(cuda *device, const cuda_attention *job, int32_t size, int32_t tasks) {
+    card *gpu = &device->card;
+    bool hopper = cuda_long_on_hopper(device, size);
+    card_grid grid = {tasks * job->heads, LONG_WARPS(size, hopper) * 32,
+                      LONG_STAGES * 2 * LONG_KEYS(size) * size * 2 + SWIZZLE_BYTES};
+    card_launch(gpu, card_find(gpu, "%sattend_long_%d", hopper ? "hopper_" : "", size), grid, job);
+}
+
+/* The stage is an ATTEND, or a KV_WRITE that none absorbed. */
+void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shape *shape) {
+    const op *source = attention->source;
+    bool attends = source->kind == OP_ATTEND;
+    const op *write = attends ? attention->write : source;
+    int32_t index = attends ? source->attend.cache : source->cache;
+    const program_cache *cache = &device->code->caches[index];
+    int32_t size = cuda_head_size(cache), rows = shape->rows[ROWS_TOKENS];
+    cuda_attention job = {
+        .step = device->step,
+        .cache = device->caches[index],
+        .chunk_bytes = cuda_chunk_bytes(device, cache),
+        .int8 = device->int8_cache,
+        .heads = cache->heads,
+        .key_size = cache->key_size,
+        .value_size = cache->value_size,
+        .entries = write ? cuda_view(device, write->input, shape, false) : (cuda_rows){0},
+        .query_norm = cuda_constants_of(device, attention->query_norm).norm,
+        .key_norm = cuda_constants_of(device, attention->key_norm).norm,
+        .rope = cuda_constants_of(device, attention->rope).rope,
+        .prepared = device->prepared,
+        .unprepared = attends && write && shape->single_tokens,
+        .partials = device->partials,
+        .arrivals = device->arrivals,
+    };
+    if (attends) {
+        job.kind = cuda_constants_of(device, source).kind;
+        job.group = device->kinds[job.kind].group;
+        job.window = source->attend.window;
+        job.scale = source->attend.scale * LOG2_E;
+        job.queries = cuda_view(device, source->input, shape, false);
+        job.output = cuda_view(device, source->output, shape, attention->packs_output);
+    }
+    if (!job.unprepared)
+        prepare(&device->card, &job, size, rows);
+    if (attends && shape->short_runs)
+        attend_short(&device->card, job, size, MIN(rows, device->limits.sequences));
+    if (attends)
+        attend_long(device, &job, size, shape->long_tasks[job.kind]);
+}

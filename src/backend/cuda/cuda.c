@@ -1,0 +1,164 @@
+/* The CUDA back end's table. Small steps replay a graph that was made at load; large ones take long
+ * enough that launching their kernels one by one costs nothing. */
+#include "backend/cuda/device.h"
+
+#include "base/memory.h"
+
+#include <stdio.h>
+
+static const int32_t graph_tokens[GRAPH_SIZES] = {1, 2, 16, 32, 64, 128, 256};
+
+static void cuda_close(backend *base) {
+    cuda *device = (cuda *)base;
+    card_close(&device->card);
+    cuda_layout_free(device);
+    free(device->events);
+    free(device);
+}
+
+static backend_advice advise(const card *gpu) {
+    bool large = gpu->free_bytes >= (uint64_t)30 << 30;
+    return (backend_advice){.tokens = large ? 4096 : 2048,
+                            .sequences = large ? 256 : 64,
+                            .cache_share = 1,
+                            .flops = gpu->multiprocessors * (gpu->hopper ? 4e12 : 1e12)};
+}
+
+static backend *cuda_open(const backend_options *options, ingle_error *error) {
+    bool portable = options->variant != NULL;
+    if (portable && strcmp(options->variant, "portable") != 0) {
+        error_write(error, INGLE_ERROR_UNSUPPORTED,
+                    "there is no device \"cuda:%.64s\"; choose cuda or cuda:portable, and pick a "
+                    "card with CUDA_VISIBLE_DEVICES",
+                    options->variant);
+        return NULL;
+    }
+    cuda *device = mem_array(1, sizeof *device);
+    if (!device) {
+        (void)error_memory(error);
+        return NULL;
+    }
+    if (!card_open(&device->card, portable, error)) {
+        (void)error_prefix(error, "cannot use CUDA");
+        cuda_close(&device->base);
+        return NULL;
+    }
+    device->base = (backend){
+        .type = &backend_cuda, .memory_bytes = device->card.free_bytes, .advice = advise(&device->card)};
+    snprintf(device->base.description, sizeof device->base.description, "cuda (%.46s%s)",
+             device->card.name, portable ? ", portable" : "");
+    device->threads = options->threads;
+    device->int8_cache = options->int8_cache;
+    return &device->base;
+}
+
+static bool cuda_measure(backend *base, const program *code, const step_limits *limits,
+                         backend_needs *needs, ingle_error *error) {
+    return cuda_layout_plan((cuda *)base, code, limits, needs, error);
+}
+
+/* ---- Graphs ---------------------------------------------------------------------------------- */
+
+static void *make_graph(cuda *device, int32_t tokens, bool single_tokens) {
+    card *gpu = &device->card;
+    tokens = MIN(tokens, device->limits.tokens);
+    cuda_shape shape = {{tokens, tokens, MIN(tokens, device->limits.logits)}, single_tokens, true};
+    void *graph = NULL, *ready = NULL;
+    CARD_CALL(gpu, cuStreamBeginCapture, gpu->stream, DRIVER_CAPTURE_RELAXED);
+    if (!card_ok(gpu))
+        return NULL;
+    cuda_encode(device, &shape, NULL);
+    card_check(gpu, "cuStreamEndCapture", gpu->driver.cuStreamEndCapture(gpu->stream, &graph));
+    CARD_CALL(gpu, cuGraphInstantiateWithFlags, &ready, graph, 0);
+    if (graph)
+        gpu->driver.cuGraphDestroy(graph);
+    card_hold(gpu, ready, gpu->driver.cuGraphExecDestroy);
+    CARD_CALL(gpu, cuGraphLaunch, ready, gpu->stream);
+    return ready;
+}
+
+/* Each also runs once, on a step with no tokens. */
+static void make_graphs(cuda *device) {
+    if (!card_ok(&device->card))
+        return;
+    *device->pinned_step = (cuda_step){sizeof(cuda_step)};
+    for (int32_t size = 0; size < GRAPH_SIZES; size++) {
+        int32_t smaller = size ? graph_tokens[size - 1] : 0;
+        if (smaller < device->limits.sequences)
+            device->graphs[size][true] = make_graph(device, graph_tokens[size], true);
+        if (smaller && smaller < device->limits.tokens)
+            device->graphs[size][false] = make_graph(device, graph_tokens[size], false);
+    }
+}
+
+/* NULL if the step must be launched kernel by kernel. */
+static void *find_graph(const cuda *device, const step *batch, const cuda_shape *shape) {
+    for (int32_t i = 0; i < batch->output_count; i++)
+        if (batch->outputs[i].hidden || (i < batch->logits_count && batch->outputs[i].logits))
+            return NULL;
+    if (shape->long_tasks[0] || batch->op_seconds)
+        return NULL;
+    for (int32_t size = 0; size < GRAPH_SIZES; size++)
+        if (batch->token_count <= graph_tokens[size])
+            return device->graphs[size][shape->single_tokens];
+    return NULL;
+}
+
+static bool cuda_compile(backend *base, const program *code, const step_limits *limits,
+                         ingle_error *error) {
+    cuda *device = (cuda *)base;
+    backend_needs needs;
+    if (!cuda_layout_plan(device, code, limits, &needs, error))
+        return false;
+    card_enter(&device->card);
+    cuda_weights_load(device);
+    cuda_layout_take(device);
+    make_graphs(device);
+    CARD_CALL(&device->card, cuStreamSynchronize, device->card.stream);
+    return card_leave(&device->card, error);
+}
+
+/* ---- Steps ----------------------------------------------------------------------------------- */
+
+static void make_events(cuda *device) {
+    device->events = mem_array(device->code->op_count + 1, sizeof *device->events);
+    if (!device->events)
+        (void)error_memory(&device->card.failure);
+    for (size_t i = 0; device->events && i <= device->code->op_count; i++)
+        device->events[i] = card_event(&device->card);
+}
+
+static void read_events(cuda *device, double *op_seconds) {
+    void *earlier = device->events[device->code->op_count];
+    for (size_t i = 0; i < device->code->op_count; i++) {
+        float milliseconds = 0;
+        if (device->stages[i].absorbed)
+            continue;
+        CARD_CALL(&device->card, cuEventElapsedTime, &milliseconds, earlier, device->events[i]);
+        op_seconds[i] += milliseconds / 1e3;
+        earlier = device->events[i];
+    }
+}
+
+static bool cuda_run(void *self, step *batch, ingle_error *error) {
+    cuda *device = self;
+    card *gpu = &device->card;
+    card_enter(gpu);
+    if (batch->op_seconds && !device->events)
+        make_events(device);
+    cuda_shape shape = cuda_describe(device, batch);
+    void *graph = find_graph(device, batch, &shape);
+    if (graph)
+        CARD_CALL(gpu, cuGraphLaunch, graph, gpu->stream);
+    else if (card_ok(gpu))
+        cuda_encode(device, &shape, batch);
+    CARD_CALL(gpu, cuStreamSynchronize, gpu->stream);
+    if (card_ok(gpu) && batch->op_seconds)
+        read_events(device, batch->op_seconds);
+    if (card_ok(gpu))
+        cuda_collect(device, batch);
+    return card_leave(gpu, error);
+}
+
+const backend_type backend_cuda = {"cuda",       cuda_open, cuda_measure,
+                                   cuda_compile, cuda_run,  cuda_close};

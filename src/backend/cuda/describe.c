@@ -1,0 +1,153 @@
+/* Puts a step into the form that the kernels read, and takes their results back. */
+#include "backend/cuda/device.h"
+
+#include "backend/sampling.h"
+#include "base/memory.h"
+
+enum { ALIGNMENT = 16, FIRST_LISTS_BYTES = 1 << 20, LIST_COUNT = 5 + 2 * MAX_ATTENTION_KINDS };
+
+size_t cuda_step_capacity(const cuda *device) {
+    const step_limits *limits = &device->limits;
+    size_t chunks = (size_t)DIV_UP(limits->context, CHUNK_KEYS);
+    size_t bytes = sizeof(cuda_step) + (size_t)LIST_COUNT * ALIGNMENT +
+                   (size_t)limits->tokens * (sizeof(cuda_token) + sizeof(int32_t)) +
+                   (size_t)limits->logits * sizeof(cuda_draw) +
+                   (size_t)limits->sequences * chunks * sizeof(int32_t);
+    for (int32_t i = 0; i < device->kind_count; i++)
+        bytes += cuda_tasks_capacity(device, &device->kinds[i]) * sizeof(cuda_attention_task);
+    return ROUND_UP(bytes, (size_t)FETCH_MAX_BLOCKS * ROW_THREADS * ALIGNMENT);
+}
+
+/* Where the next list goes. */
+static void *step_end(cuda_step *header) {
+    return (uint8_t *)header + header->bytes;
+}
+
+static cuda_list add_list(cuda_step *header, int32_t count, size_t item_bytes) {
+    cuda_list list = {header->bytes, count};
+    header->bytes += (int32_t)ROUND_UP((size_t)count * item_bytes, ALIGNMENT);
+    return list;
+}
+
+static void add_tokens(cuda_step *header, const step *batch, int32_t page_size) {
+    cuda_token *tokens = step_end(header);
+    for (const step_sequence *run = batch->sequences;
+         run < batch->sequences + batch->sequence_count; run++)
+        for (int32_t i = 0; i < run->row_count; i++) {
+            int32_t row = run->first_row + i, position = run->position + i;
+            int32_t slot = run->pages[position / page_size] * page_size + position % page_size;
+            tokens[row] = (cuda_token){batch->tokens[row], position, slot};
+        }
+    header->tokens = add_list(header, batch->token_count, sizeof *tokens);
+    int32_t *rows = step_end(header);
+    for (int32_t i = 0; i < batch->output_count; i++)
+        rows[i] = batch->outputs[i].row;
+    header->outputs = add_list(header, batch->output_count, sizeof *rows);
+}
+
+static cuda_list add_blocks(cuda_step *header, const step *batch, int32_t page_size) {
+    int32_t *blocks = step_end(header), count = 0, each = page_size / CHUNK_KEYS;
+    for (const step_sequence *run = batch->sequences;
+         run < batch->sequences + batch->sequence_count; run++) {
+        int32_t chunks = DIV_UP(run->position + run->row_count, CHUNK_KEYS);
+        if (each == 1)
+            memcpy(blocks + count, run->pages, (size_t)chunks * sizeof *blocks);
+        else
+            for (int32_t i = 0; i < chunks; i++)
+                blocks[count + i] = run->pages[i / each] * each + i % each;
+        count += chunks;
+    }
+    return add_list(header, count, sizeof *blocks);
+}
+
+/* ---- Draws ----------------------------------------------------------------------------------- */
+
+/* A draw whose lists are still the engine's. */
+static cuda_draw draw_of(const step_output *output) {
+    cuda_draw draw = {.token = output->token,
+                      .top_count = output->top_count,
+                      .wants_logprob = output->wants_logprob};
+    const ingle_sampling *settings = output->sampling;
+    if (!settings) {
+        draw.token = output->wants_logprob ? output->token : 0;
+        return draw;
+    }
+    draw.token = -1;
+    draw.settings = *settings;
+    draw.noise_key = sampling_noise_key(output);
+    bool counts = settings->presence_penalty != 0 || settings->frequency_penalty != 0;
+    int32_t first = settings->repetition_penalty != 1 ? 0
+                    : counts ? MIN(output->answer_start, output->history_count)
+                             : output->history_count;
+    draw.history_count = output->history_count - first;
+    draw.history = draw.history_count ? output->history + first : NULL;
+    draw.answer_start = output->answer_start - first;
+    return draw;
+}
+
+static size_t bias_bytes(const cuda_draw *draw) {
+    return draw->settings.logit_bias_count * sizeof *draw->settings.logit_bias;
+}
+
+static size_t history_bytes(const cuda_draw *draw) {
+    return (size_t)draw->history_count * sizeof *draw->history;
+}
+
+static const void *pin_list(uint8_t **next, const void *list, size_t bytes) {
+    if (!bytes)
+        return NULL;
+    *next += bytes;
+    return memcpy(*next - bytes, list, bytes);
+}
+
+static void add_draws(cuda *device, const step *batch) {
+    cuda_draw *draws = step_end(device->pinned_step);
+    size_t bytes = 0;
+    for (int32_t i = 0; i < batch->logits_count; i++) {
+        draws[i] = draw_of(&batch->outputs[i]);
+        bytes += bias_bytes(&draws[i]) + history_bytes(&draws[i]);
+    }
+    if (bytes > device->lists_capacity) {
+        card_release(&device->card, device->pinned_lists);
+        device->lists_capacity = MAX(2 * bytes, FIRST_LISTS_BYTES);
+        device->pinned_lists = card_pinned(&device->card, device->lists_capacity);
+    }
+    uint8_t *next = device->pinned_lists;
+    for (cuda_draw *draw = draws; next && draw < draws + batch->logits_count; draw++) {
+        draw->settings.logit_bias = pin_list(&next, draw->settings.logit_bias, bias_bytes(draw));
+        draw->history = pin_list(&next, draw->history, history_bytes(draw));
+    }
+    device->pinned_step->draws = add_list(device->pinned_step, batch->logits_count, sizeof *draws);
+}
+
+cuda_shape cuda_describe(cuda *device, const step *batch) {
+    cuda_step *header = device->pinned_step;
+    *header = (cuda_step){0};
+    add_list(header, 1, sizeof *header);
+    add_tokens(header, batch, device->limits.page_size);
+    add_draws(device, batch);
+    int32_t blocks = add_blocks(header, batch, device->limits.page_size).offset;
+    cuda_shape shape = {{batch->token_count, batch->output_count, batch->logits_count},
+                        .single_tokens = batch->token_count == batch->sequence_count};
+    for (int32_t i = 0; i < device->kind_count; i++) {
+        const cuda_attention_kind *kind = &device->kinds[i];
+        int32_t count = cuda_tasks_short(device, kind, batch, blocks, step_end(header));
+        header->short_tasks[i] = add_list(header, count, sizeof(cuda_attention_task));
+        shape.short_runs |= count > 0;
+        shape.long_tasks[i] = cuda_tasks_long(device, kind, batch, blocks, step_end(header));
+        header->long_tasks[i] = add_list(header, shape.long_tasks[i], sizeof(cuda_attention_task));
+    }
+    return shape;
+}
+
+void cuda_collect(const cuda *device, step *batch) {
+    for (int32_t i = 0; i < batch->logits_count; i++) {
+        step_output *output = &batch->outputs[i];
+        const cuda_result *result = &device->pinned_results[i];
+        if (output->sampling || result->token < 0)
+            output->token = result->token;
+        if (output->wants_logprob)
+            output->logprob = result->logprob;
+        memcpy(output->top, result->top, (size_t)output->top_count * sizeof *output->top);
+    }
+}

@@ -1,0 +1,123 @@
+/* What the files of the CUDA back end share. Pointers are the device's, unless they are said to be
+ * pinned, which both sides can reach, or point to the host's own structs. */
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cuda/card.h"
+#include "backend/cuda/kernels/arguments.h"
+#include "backend/cuda/stages.h"
+
+enum {
+    PARTIALS_BYTES = 32 << 20,
+    ARRIVAL_COUNT = 1 << 16,
+    MAX_SHORT_TOKENS = 32, /* of one sequence in a step; more are a long run */
+    GRAPH_SIZES = 7,
+};
+
+/* What an op keeps on the device. */
+typedef struct cuda_constants {
+    cuda_matrix matrix; /* EMBED, MATMUL */
+    cuda_norm norm;
+    cuda_rope rope;
+    bool first_rope; /* no earlier op has these turns */
+    int32_t kind;    /* ATTEND */
+} cuda_constants;
+
+/* Layers of one kind cut a step into the same tasks. */
+typedef struct cuda_attention_kind {
+    int32_t heads;
+    int32_t group;
+    int32_t window;
+    int32_t size; /* of a head, padded */
+} cuda_attention_kind;
+
+/* All that decides which kernels a step launches. */
+typedef struct cuda_shape {
+    int32_t rows[3];    /* by row_kind: at least as many as the step has */
+    bool single_tokens; /* each sequence has one */
+    bool short_runs;
+    int32_t long_tasks[MAX_ATTENTION_KINDS];
+} cuda_shape;
+
+typedef struct cuda {
+    backend base;
+    card card;
+    int32_t threads; /* that read weights */
+    bool int8_cache;
+
+    const program *code;
+    step_limits limits;
+    stage *stages;             /* [op] */
+    cuda_constants *constants; /* [op] */
+    buffer_place *places;
+    size_t activation_floats;
+    cuda_attention_kind kinds[MAX_ATTENTION_KINDS];
+    int32_t kind_count;
+    uint8_t **caches;
+
+    /* All of these lie in one allocation. */
+    float *activations;
+    void *packed; /* a product's input, when its writer could not pack it */
+    void *prepared;
+    float *partials;
+    uint32_t *arrivals;
+    float *adjusted;
+    uint32_t *seen;
+    cuda_step *step;
+
+    cuda_step *pinned_step;
+    cuda_result *pinned_results;
+    uint8_t *pinned_lists; /* histories and biases; grows when a step needs more than any before */
+    size_t lists_capacity;
+
+    void *graphs[GRAPH_SIZES][2]; /* [size][single_tokens] */
+    void **events;                /* [op + 1], once a step has been profiled */
+} cuda;
+
+/* A view, as the kernels take it in a step of this shape. */
+cuda_rows cuda_view(const cuda *device, view part, const cuda_shape *shape, bool packed);
+
+static inline int32_t cuda_row_count(const cuda *device, view part, const cuda_shape *shape) {
+    return shape->rows[device->code->buffers[part.buffer].rows];
+}
+
+/* Zeros for no op. */
+static inline cuda_constants cuda_constants_of(const cuda *device, const op *source) {
+    return source ? device->constants[source - device->code->ops] : (cuda_constants){0};
+}
+
+/* weights.c: fills each op's matrix. */
+uint64_t cuda_weights_overhead(const program *code); /* beyond the checkpoint's own bytes */
+void cuda_weights_load(cuda *device);
+
+/* encode.c: launches a step's kernels. `batch` is NULL when that is for a graph. */
+void cuda_encode(cuda *device, const cuda_shape *shape, const step *batch);
+
+/* product.c */
+void cuda_product_encode(cuda *device, const stage *product, const cuda_shape *shape);
+
+/* attention.c */
+bool cuda_attention_classify(cuda *device, ingle_error *error);
+int32_t cuda_head_size(const program_cache *cache);
+int32_t cuda_chunk_bytes(const cuda *device, const program_cache *cache);
+void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shape *shape);
+
+/* tasks.c: each writes a kind's tasks for a step and returns how many. `blocks` is the offset of
+ * the first sequence's list of blocks, which the others' follow. */
+size_t cuda_tasks_capacity(const cuda *device, const cuda_attention_kind *kind);
+int32_t cuda_tasks_short(const cuda *device, const cuda_attention_kind *kind, const step *batch,
+                         int32_t blocks, cuda_attention_task *tasks);
+int32_t cuda_tasks_long(const cuda *device, const cuda_attention_kind *kind, const step *batch,
+                        int32_t blocks, cuda_attention_task *tasks);
+
+static inline bool cuda_long_on_hopper(const cuda *device, int32_t head_size) {
+    return device->card.hopper && head_size <= 128;
+}
+
+/* describe.c: writes the pinned step, and reads the pinned results. */
+size_t cuda_step_capacity(const cuda *device);
+cuda_shape cuda_describe(cuda *device, const step *batch);
+void cuda_collect(const cuda *device, step *batch);
+
+#include <stdlib.h>
+static inline int tune(const char *name, int usual) { const char *text = getenv(name); return text ? atoi(text) : usual; }

@@ -1,0 +1,118 @@
+/* Matrix products: which kernel runs one, and how its work is cut up. */
+#include "backend/cuda/device.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+
+enum {
+    BLOCK_ROWS = BLOCK_TILES * TILE_ROWS,
+    LEAST_TILE_TOKENS = 16,
+    MOST_TILE_TOKENS = 256,
+    MAX_SPLITS = 16,
+    PARTIAL_BYTES = TILE_ROWS * STREAM_TOKENS * sizeof(float),
+};
+
+/* Returns false if the inputs do not fit in shared memory. */
+static bool stream(card *gpu, cuda_product job) {
+    const cuda_matrix *matrix = &job.matrix;
+    int32_t rows = DIV_UP(matrix->rows, TILE_ROWS);
+    job.prefetch_tiles = tune("PREFETCH", 0);
+    for (int32_t warps = tune("WARPS", STREAM_MAX_THREADS / 32); warps >= 4; warps /= 2) {
+        /* Each pair of a block's rows needs a thread. */
+        int32_t most_rows = warps * 32 / (TILE_ROWS / 2);
+        int32_t waves = DIV_UP(rows, most_rows * gpu->multiprocessors);
+        int32_t block_rows = DIV_UP(rows, waves * gpu->multiprocessors);
+        int32_t bytes = warps * STREAM_RING_TILES(matrix->bits) * matrix->tile_bytes +
+                        matrix->depth * job.tokens * PACKED_ROW_BYTES +
+                        (block_rows + warps) * PARTIAL_BYTES;
+        if (bytes > card_shared_bytes(gpu, 1))
+            continue;
+        card_launch(gpu, card_find(gpu, "stream_%d", matrix->bits),
+                    (card_grid){DIV_UP(rows, block_rows), warps * 32, bytes}, &job);
+        return true;
+    }
+    return false;
+}
+
+typedef struct tiling {
+    void *kernel;
+    int32_t tokens;
+    int32_t splits;
+    int32_t tasks;
+    double cycles;
+} tiling;
+
+/* A rough count of the busiest multiprocessor's cycles, good only for comparing. */
+static double estimate_cycles(const card *gpu, const cuda_matrix *matrix, tiling cut) {
+    double arithmetic = (gpu->hopper ? 4.0 : 8.0) * cut.tokens + 100;
+    double column = fmax(arithmetic, BLOCK_TILES * matrix->tile_bytes / 16.0);
+    int32_t task_depth = DIV_UP(matrix->depth, cut.splits);
+    int32_t turns = DIV_UP(cut.tasks, gpu->multiprocessors);
+    double task = task_depth * column + 500 + 10.0 * cut.tokens;
+    double join = cut.splits > 1 ? tune("JOIN", 2500) + tune("JOIN_EACH", 12) * cut.tokens * cut.splits : 0;
+    return turns * task + join;
+}
+
+static tiling choose_tiling(const card *gpu, const cuda_product *job) {
+    const cuda_matrix *matrix = &job->matrix;
+    tiling best = {.cycles = INFINITY};
+    for (tiling cut = {.tokens = LEAST_TILE_TOKENS}; cut.tokens <= tune("MOST", MOST_TILE_TOKENS);
+         cut.tokens *= 2) {
+        cut.kernel = card_find(gpu, "%sproduct_%d_%d", gpu->hopper ? "hopper_" : "", matrix->bits,
+                               cut.tokens);
+        int32_t places = DIV_UP(matrix->rows, BLOCK_ROWS) * DIV_UP(job->tokens, cut.tokens);
+        size_t split_bytes = (size_t)places * BLOCK_ROWS * (size_t)cut.tokens * sizeof(float);
+        int32_t most = MIN(MIN(matrix->depth, MAX_SPLITS), (int32_t)(PARTIALS_BYTES / split_bytes));
+        for (cut.splits = 1; cut.kernel && cut.splits <= MAX(most, 1); cut.splits++) {
+            cut.tasks = places * cut.splits;
+            cut.cycles = estimate_cycles(gpu, matrix, cut);
+            if (cut.cycles < best.cycles)
+                best = cut;
+        }
+    }
+    return best;
+}
+
+static void multiply_tiles(card *gpu, cuda_product job) {
+    tiling cut = choose_tiling(gpu, &job);
+    int32_t column_bytes = cut.tokens * PACKED_ROW_BYTES + BLOCK_TILES * job.matrix.tile_bytes;
+    card_grid grid = {cut.tasks, PORTABLE_THREADS, PORTABLE_STAGES * column_bytes};
+    job.splits = cut.splits;
+    if (gpu->hopper) {
+        int32_t blocks = HOPPER_BLOCKS(cut.tokens);
+        int32_t columns = (card_shared_bytes(gpu, blocks) - SWIZZLE_BYTES) / column_bytes;
+        job.stage_depth = columns >= 8 ? tune("STAGE_DEPTH", 2) : 1;
+        job.stages = MIN(columns / job.stage_depth, HOPPER_MAX_STAGES);
+        grid = (card_grid){MIN(cut.tasks, blocks * gpu->multiprocessors), HOPPER_THREADS(cut.tokens),
+                           job.stages * job.stage_depth * column_bytes + SWIZZLE_BYTES};
+    }
+    card_launch(gpu, cut.kernel, grid, &job);
+}
+
+void cuda_product_encode(cuda *device, const stage *product, const cuda_shape *shape) {
+    static const cuda_epilogue epilogues[] = {[MATMUL_STORE] = EPILOGUE_STORE,
+                                              [MATMUL_ADD] = EPILOGUE_ADD,
+                                              [MATMUL_SWIGLU] = EPILOGUE_SWIGLU};
+    card *gpu = &device->card;
+    const op *source = product->source;
+    cuda_product job = {
+        .matrix = cuda_constants_of(device, source).matrix,
+        .input = cuda_view(device, stage_input(product), shape, product->packed_input),
+        .norm = cuda_constants_of(device, product->norm).norm,
+        .output = cuda_view(device, source->output, shape, product->packs_output),
+        .epilogue = epilogues[source->matmul.epilogue],
+        .tokens = cuda_row_count(device, source->output, shape),
+        .partials = device->partials,
+        .arrivals = device->arrivals,
+    };
+    if (!job.tokens || (job.tokens <= STREAM_TOKENS && stream(gpu, job)))
+        return;
+    if (!job.input.packed) {
+        cuda_rows packed = {device->packed, ROUND_UP(job.tokens, 8), job.input.width, true};
+        cuda_row_job pack = {.input = job.input, .output = packed, .norm = job.norm};
+        card_launch(gpu, card_find(gpu, "pack"), (card_grid){job.tokens, ROW_THREADS}, &pack);
+        job.input = packed;
+    }
+    multiply_tiles(gpu, job);
+}

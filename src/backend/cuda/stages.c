@@ -1,0 +1,157 @@
+#include "backend/cuda/stages.h"
+
+#include "backend/cuda/kernels/arguments.h"
+#include "base/memory.h"
+
+typedef struct fusion {
+    const program *code;
+    stage *stages;
+    size_t *last_uses; /* [buffer]: the last op that names it */
+    int32_t *uses;     /* [buffer]: how many do */
+} fusion;
+
+/* The op `distance` before an index, if it is of this kind. */
+static const op *before(const fusion *work, size_t index, size_t distance, op_kind kind) {
+    const op *ops = work->code->ops;
+    return index >= distance && ops[index - distance].kind == kind ? &ops[index - distance] : NULL;
+}
+
+static stage *stage_of(const fusion *work, const op *source) {
+    return &work->stages[source - work->code->ops];
+}
+
+static const op *absorb(const fusion *work, const op *source) {
+    stage_of(work, source)->absorbed = true;
+    return source;
+}
+
+/* Kernels load four floats at a time. */
+static bool is_aligned(view part) {
+    return part.column % 4 == 0;
+}
+
+/* NORM, perhaps EXPORT, MATMUL: nothing else reads the normalized rows, so none are stored. */
+static void fuse_norm(const fusion *work, size_t index) {
+    const op *product = &work->code->ops[index], *export = before(work, index, 1, OP_EXPORT);
+    const op *norm = before(work, index, export ? 2 : 1, OP_NORM);
+    if (!norm || !view_equals(norm->output, product->input) ||
+        (export && !view_equals(export->input, product->input)) ||
+        work->uses[norm->output.buffer] != (export ? 3 : 2) ||
+        norm->norm.slice != norm->input.width || !is_aligned(norm->input) ||
+        norm->input.buffer == norm->output.buffer || norm->input.buffer == product->output.buffer)
+        return;
+    work->stages[index].norm = absorb(work, norm);
+    if (export)
+        stage_of(work, export)->norm = norm;
+}
+
+/* Attention or SwiGLU, then MATMUL: the first writes the form that the second reads. */
+static void fuse_packing(const fusion *work, size_t index) {
+    const op *product = &work->code->ops[index], *gated = before(work, index, 1, OP_MATMUL);
+    const op *attend = before(work, index, 1, OP_ATTEND), *writer = attend ? attend : gated;
+    const program_buffer *buffers = work->code->buffers;
+    view input = product->input;
+    if (!writer || !view_equals(writer->output, input) || work->uses[input.buffer] != 2 ||
+        input.column || input.width % TILE_COLUMNS ||
+        buffers[input.buffer].rows != buffers[product->output.buffer].rows)
+        return;
+    if (attend ? work->code->caches[attend->attend.cache].value_size % 2 == 0
+               : gated->matmul.epilogue == MATMUL_SWIGLU)
+        work->stages[index].packed_input = stage_of(work, writer)->packs_output = true;
+}
+
+static bool norms_heads(const op *norm, view heads, int32_t size) {
+    return norm && view_equals(norm->input, heads) && view_equals(norm->output, heads) &&
+           norm->norm.slice == size;
+}
+
+/* Perhaps two NORMs, perhaps ROPE, KV_WRITE, ATTEND, on queries, keys and values side by side. */
+static void fuse_attention(const fusion *work, size_t index) {
+    stage *fused = &work->stages[index];
+    const op *write = before(work, index, 1, OP_KV_WRITE), *rope = before(work, index, 2, OP_ROPE);
+    const program_cache *cache = &work->code->caches[fused->source->attend.cache];
+    view queries = fused->source->input;
+    view keys = view_slice(queries, queries.width, cache->heads * cache->key_size);
+    if (!write || write->cache != fused->source->attend.cache ||
+        !view_equals(view_slice(write->input, 0, keys.width), keys))
+        return;
+    fused->write = absorb(work, write);
+    if (!rope || !view_equals(rope->input, view_slice(queries, 0, queries.width + keys.width)) ||
+        rope->rope.head_size != cache->key_size || work->last_uses[queries.buffer] != index)
+        return;
+    fused->rope = absorb(work, rope);
+    const op *query_norm = before(work, index, 4, OP_NORM);
+    const op *key_norm = before(work, index, 3, OP_NORM);
+    if (norms_heads(query_norm, queries, cache->key_size) &&
+        norms_heads(key_norm, keys, cache->key_size)) {
+        fused->query_norm = absorb(work, query_norm);
+        fused->key_norm = absorb(work, key_norm);
+    }
+}
+
+/* Products write pairs of columns, so an odd one must be followed by padding. */
+static bool is_reachable(const program *code, const op *source) {
+    view output = source->output;
+    if (source->kind == OP_SAMPLE)
+        return is_aligned(source->input);
+    return source->kind != OP_MATMUL ||
+           (is_aligned(source->input) && output.column % 2 == 0 &&
+            (output.width % 2 == 0 ||
+             output.column + output.width == code->buffers[output.buffer].width));
+}
+
+static void count_uses(const fusion *work) {
+    for (size_t i = 0; i < work->code->op_count; i++) {
+        const op *source = &work->code->ops[i];
+        work->stages[i] = (stage){source};
+        view named[] = {source->input, source->output};
+        for (size_t side = 0; side < COUNT_OF(named); side++)
+            if (named[side].width) {
+                work->uses[named[side].buffer]++;
+                work->last_uses[named[side].buffer] = i;
+            }
+    }
+}
+
+static bool fuse_all(const fusion *work, ingle_error *error) {
+    count_uses(work);
+    for (size_t i = 0; i < work->code->op_count; i++) {
+        const op *source = &work->code->ops[i];
+        if (!is_reachable(work->code, source))
+            return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                             "the CUDA back end lacks %s on unaligned columns; use --device cpu",
+                             op_name(source->kind));
+        if (source->kind == OP_ATTEND)
+            fuse_attention(work, i);
+        if (source->kind == OP_MATMUL) {
+            fuse_norm(work, i);
+            fuse_packing(work, i);
+        }
+    }
+    return true;
+}
+
+bool stages_fuse(const program *code, stage *stages, ingle_error *error) {
+    fusion work = {code, stages, mem_array(code->buffer_count, sizeof *work.last_uses),
+                   mem_array(code->buffer_count, sizeof *work.uses)};
+    bool ok = work.last_uses && work.uses ? fuse_all(&work, error) : error_memory(error);
+    free(work.last_uses);
+    free(work.uses);
+    return ok;
+}
+
+bool stages_plan(const program *code, const stage *stages, const int32_t max_rows[3],
+                 buffer_place *places, size_t *total_floats, ingle_error *error) {
+    program fused = *code;
+    fused.ops = mem_copy(code->ops, code->op_count, sizeof *code->ops);
+    if (!fused.ops)
+        return error_memory(error);
+    for (size_t i = 0; i < code->op_count; i++)
+        fused.ops[i].input = stage_input(&stages[i]);
+    for (size_t i = 0; i < code->op_count; i++)
+        if (stages[i].norm && stages[i].source->kind == OP_EXPORT)
+            fused.ops[i].output = stages[i].norm->output;
+    bool ok = program_plan(&fused, max_rows, places, total_floats, error);
+    free(fused.ops);
+    return ok;
+}

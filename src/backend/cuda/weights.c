@@ -1,0 +1,207 @@
+/* Brings weights to the card. Threads copy rows into one pinned buffer while the card takes the
+ * other and repacks it. The parts of a product become one matrix, in a format that holds them all.
+ */
+#include "backend/cuda/device.h"
+
+#include "base/memory.h"
+#include "base/team.h"
+
+enum { STAGING_BYTES = 32 << 20, TASK_ROWS = 16, ALIGNMENT = 256 };
+
+/* An embedding is a product of one part. */
+static op_matmul parts_of(const op *source) {
+    return source->kind == OP_MATMUL  ? source->matmul
+           : source->kind == OP_EMBED ? (op_matmul){{{source->table}}, 1}
+                                      : (op_matmul){0};
+}
+
+/* The op that loads the same matrix earlier, as an embedding does for a tied head; or NULL. */
+static const op *earlier_twin(const program *code, const op *source) {
+    op_matmul parts = parts_of(source);
+    for (const op *other = code->ops; other < source; other++)
+        if (other->kind == OP_EMBED && parts.part_count == 1 && !parts.parts[0].bias &&
+            other->table == parts.parts[0].matrix)
+            return other;
+    return NULL;
+}
+
+static cuda_matrix lay_out(const op_matmul *parts) {
+    cuda_matrix matrix = {.depth = DIV_UP(parts->parts[0].matrix->columns, TILE_COLUMNS)};
+    for (int32_t i = 0; i < parts->part_count; i++) {
+        const weight *part = parts->parts[i].matrix;
+        matrix.rows += part->rows;
+        matrix.bits = MAX(matrix.bits, part->format.bits ? part->format.bits : 16);
+        matrix.headers = MAX(matrix.headers, part->format.group < TILE_COLUMNS ? 2 : 1);
+    }
+    if (matrix.bits == 16)
+        matrix.headers = 0;
+    matrix.tile_bytes =
+        TILE_ROWS * TILE_COLUMNS * matrix.bits / 8 + matrix.headers * TILE_HEADER_BYTES;
+    return matrix;
+}
+
+static size_t padded_rows(const cuda_matrix *matrix) {
+    return ROUND_UP((size_t)matrix->rows, (size_t)BLOCK_TILES * TILE_ROWS);
+}
+
+static size_t tiles_bytes(const cuda_matrix *matrix) {
+    return padded_rows(matrix) / TILE_ROWS * (size_t)matrix->depth * (size_t)matrix->tile_bytes;
+}
+
+/* A multiple of ALIGNMENT. */
+static size_t matrix_bytes(const cuda_matrix *matrix) {
+    return tiles_bytes(matrix) + padded_rows(matrix) * 2 * sizeof(float);
+}
+
+typedef struct weights_size {
+    uint64_t stored, loaded;
+    size_t widest_row; /* in staging, or as scratch for reading it */
+} weights_size;
+
+static size_t staged_row_bytes(const weight *matrix) {
+    return ROUND_UP(sizeof(float) + weight_bytes(matrix) / (uint64_t)matrix->rows, 16);
+}
+
+static weights_size measure(const program *code) {
+    weights_size size = {0};
+    for (const op *source = code->ops; source < code->ops + code->op_count; source++) {
+        op_matmul parts = parts_of(source);
+        if (!parts.part_count || earlier_twin(code, source))
+            continue;
+        cuda_matrix matrix = lay_out(&parts);
+        size.loaded += matrix_bytes(&matrix);
+        for (int32_t i = 0; i < parts.part_count; i++) {
+            const weight *part = parts.parts[i].matrix;
+            size.stored += weight_bytes(part);
+            size.widest_row =
+                MAX(size.widest_row, MAX(staged_row_bytes(part), weight_scratch_bytes(part)));
+        }
+    }
+    return size;
+}
+
+uint64_t cuda_weights_overhead(const program *code) {
+    weights_size size = measure(code);
+    return size.loaded > size.stored ? size.loaded - size.stored : 0;
+}
+
+/* ---- Loading --------------------------------------------------------------------------------- */
+
+typedef struct loader {
+    card *card;
+    team *workers;
+    uint8_t *scratch; /* the host's: [thread][scratch_bytes] */
+    size_t scratch_bytes;
+    size_t staging_bytes;
+    uint8_t *pinned[2];
+    void *taken[2]; /* events: the card has read the buffer */
+    int32_t turn;
+    uint8_t *staged;
+
+    /* The rows being copied */
+    matmul_part part;
+    int32_t first_row;
+    int32_t row_count;
+} loader;
+
+static void stage_rows(void *context, int32_t task, int32_t thread) {
+    const loader *self = context;
+    const weight *matrix = self->part.matrix;
+    weight_format format = matrix->format;
+    size_t scale_bytes =
+        format.bits ? (size_t)(matrix->columns / format.group) * float_bytes(format.type) : 0;
+    size_t value_bytes = weight_bytes(matrix) / (uint64_t)matrix->rows - 2 * scale_bytes;
+    for (int32_t i = task * TASK_ROWS; i < MIN((task + 1) * TASK_ROWS, self->row_count); i++) {
+        int32_t row = self->first_row + i;
+        weight_row found =
+            weight_read_row(matrix, row, self->scratch + (size_t)thread * self->scratch_bytes);
+        uint8_t *target = self->pinned[self->turn] + (size_t)i * staged_row_bytes(matrix);
+        memcpy(target, &(float){self->part.bias ? self->part.bias[row] : 0}, sizeof(float));
+        target += sizeof(float);
+        if (scale_bytes) {
+            memcpy(target, found.scales, scale_bytes);
+            memcpy(target + scale_bytes, found.biases, scale_bytes);
+        }
+        memcpy(target + 2 * scale_bytes, found.values, value_bytes);
+    }
+}
+
+static void load_part(loader *self, matmul_part part, cuda_repack job) {
+    card *gpu = self->card;
+    const weight *matrix = part.matrix;
+    size_t row_bytes = staged_row_bytes(matrix);
+    self->part = part;
+    for (int32_t row = 0; row < matrix->rows && card_ok(gpu); row += job.count) {
+        job.count = MIN(matrix->rows - row, (int32_t)(self->staging_bytes / row_bytes));
+        self->first_row = row;
+        self->row_count = job.count;
+        self->turn ^= 1;
+        CARD_CALL(gpu, cuEventSynchronize, self->taken[self->turn]);
+        team_for(self->workers, DIV_UP(job.count, TASK_ROWS), stage_rows, self);
+        CARD_CALL(gpu, cuMemcpyAsync, self->staged, self->pinned[self->turn],
+                  (size_t)job.count * row_bytes, gpu->stream);
+        CARD_CALL(gpu, cuEventRecord, self->taken[self->turn], gpu->stream);
+        card_grid grid = {DIV_UP(job.count, ROW_THREADS / 32), ROW_THREADS, .after_rest = true};
+        card_launch(gpu, card_find(gpu, "repack"), grid, &job);
+        weight_forget_rows(matrix, row, job.count);
+        job.first_row += job.count * job.row_step;
+    }
+}
+
+static void load_matrix(loader *self, const op_matmul *parts, cuda_matrix matrix) {
+    bool gated = parts->epilogue == MATMUL_SWIGLU;
+    for (int32_t i = 0, first_row = 0; i < parts->part_count; i++) {
+        const weight *part = parts->parts[i].matrix;
+        load_part(self, parts->parts[i],
+                  (cuda_repack){.target = matrix,
+                                .rows = self->staged,
+                                .format = part->format,
+                                .row_bytes = (int32_t)staged_row_bytes(part),
+                                .columns = part->columns,
+                                .first_row = first_row,
+                                .row_step = gated ? 2 : 1});
+        first_row += gated ? 1 : part->rows;
+    }
+}
+
+static void load_all(cuda *device, loader *self, uint8_t *memory) {
+    const program *code = device->code;
+    for (size_t i = 0; i < code->op_count && card_ok(self->card); i++) {
+        op_matmul parts = parts_of(&code->ops[i]);
+        const op *twin = parts.part_count ? earlier_twin(code, &code->ops[i]) : NULL;
+        cuda_matrix *matrix = &device->constants[i].matrix;
+        if (twin) {
+            *matrix = cuda_constants_of(device, twin).matrix;
+        } else if (parts.part_count) {
+            *matrix = lay_out(&parts);
+            matrix->tiles = memory;
+            matrix->factors = (float *)(memory + tiles_bytes(matrix));
+            memory += matrix_bytes(matrix);
+            load_matrix(self, &parts, *matrix);
+        }
+    }
+}
+
+void cuda_weights_load(cuda *device) {
+    card *gpu = &device->card;
+    weights_size size = measure(device->code);
+    uint8_t *memory = card_zeros(gpu, size.loaded, "weights");
+    loader self = {.card = gpu,
+                   .scratch_bytes = ROUND_UP(size.widest_row, ALIGNMENT),
+                   .staging_bytes = MAX(MIN(size.stored, STAGING_BYTES), size.widest_row)};
+    self.staged = card_memory(gpu, self.staging_bytes, "staging");
+    for (int i = 0; i < 2; i++) {
+        self.pinned[i] = card_pinned(gpu, self.staging_bytes);
+        self.taken[i] = card_event(gpu);
+    }
+    self.scratch = mem_array((size_t)device->threads, self.scratch_bytes);
+    if (card_ok(gpu) && (self.scratch || error_memory(&gpu->failure)) &&
+        (self.workers = team_new(device->threads, &gpu->failure)))
+        load_all(device, &self, memory);
+    CARD_CALL(gpu, cuStreamSynchronize, gpu->stream);
+    team_free(self.workers);
+    free(self.scratch);
+    void *held[] = {self.staged, self.pinned[0], self.pinned[1], self.taken[0], self.taken[1]};
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        card_release(gpu, held[i]);
+}
