@@ -56,9 +56,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   kernels_need(avx512_vnni ${avx2} -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
 endif()
 
-add_library(ingle_objects OBJECT ${library_sources})
+include(cmake/cuda.cmake)
+
+add_library(ingle_objects OBJECT ${library_sources} ${cuda_sources})
 target_include_directories(ingle_objects PUBLIC include src)
-target_link_libraries(ingle_objects PUBLIC PkgConfig::TEXT PkgConfig::CURL Threads::Threads m)
+target_link_libraries(ingle_objects PUBLIC PkgConfig::TEXT PkgConfig::CURL Threads::Threads m
+                                           ${CMAKE_DL_LIBS})
 
 add_library(ingle_static STATIC)
 add_library(ingle_shared SHARED)

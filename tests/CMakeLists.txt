@@ -9,6 +9,15 @@ foreach(source ${unit_tests})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# So is each gpu/test_*.c, but these need a card, and only `make test-gpu` runs them.
+file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/test_*.c)
+foreach(source ${gpu_tests})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_include_directories(${name} PRIVATE unit)
+  target_link_libraries(${name} PRIVATE ingle_static PkgConfig::CMOCKA)
+endforeach()
+
 # Each drivers/*.c lets the Python tests set one module against its oracle.
 file(GLOB drivers CONFIGURE_DEPENDS drivers/*.c)
 foreach(source ${drivers})

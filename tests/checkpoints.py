@@ -133,6 +133,19 @@ def edited(source, folder, config=None, without=(), **changes):
     return folder
 
 
+def first_layers(source, folder, count):
+    """Copies a checkpoint of one file into `folder`, without its later layers."""
+    edited(source, folder, num_hidden_layers=count)
+    (folder / "model.safetensors.index.json").unlink(missing_ok=True)
+    header, data = read_safetensors(source / "model.safetensors")
+    kept, parts, size = {}, [], 0
+    for name, entry in header.items():
+        if not name.startswith("model.layers.") or int(name.split(".")[2]) < count:
+            parts.append(data[slice(*entry["data_offsets"])])
+            kept[name] = entry | {"data_offsets": [size, size := size + len(parts[-1])]}
+    write_safetensors(folder / "model.safetensors", kept, b"".join(parts))
+
+
 def read_safetensors(path):
     """The header and the data."""
     content = path.read_bytes()

@@ -6,7 +6,7 @@
 #include "base/team.h"
 
 /* The best first. */
-static const backend_type *const types[] = {&backend_cpu, &backend_reference};
+static const backend_type *const types[] = {&backend_cuda, &backend_cpu, &backend_reference};
 
 static void refuse_name(const char *name, ingle_error *error) {
     buffer names = {0};
@@ -22,13 +22,15 @@ backend *backend_open(const char *name, const backend_options *options, ingle_er
     backend_options settled = *options;
     if (!settled.threads)
         settled.threads = MIN(system_core_count(), TEAM_MAX_THREADS);
-    if (name && string_starts_with(name, "cpu:")) {
-        settled.variant = name + strlen("cpu:");
-        return backend_cpu.open(&settled, error);
+    if (!name || strcmp(name, "auto") == 0) {
+        backend *gpu = backend_cuda.open(&settled, NULL);
+        return gpu ? gpu : backend_cpu.open(&settled, error);
     }
-    bool any = !name || strcmp(name, "auto") == 0;
+    size_t length = strcspn(name, ":");
+    settled.variant = name[length] ? name + length + 1 : NULL;
     for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (any || strcmp(name, types[i]->name) == 0)
+        if (strlen(types[i]->name) == length && string_starts_with(name, types[i]->name) &&
+            (!settled.variant || types[i] != &backend_reference))
             return types[i]->open(&settled, error);
     refuse_name(name, error);
     return NULL;

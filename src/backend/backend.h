@@ -46,10 +46,10 @@ typedef struct backend_type {
     void (*close)(backend *device);
 } backend_type;
 
-extern const backend_type backend_cpu, backend_reference;
+extern const backend_type backend_cuda, backend_cpu, backend_reference;
 
-/* `name` is a back end's, or "auto" or NULL for the best one here. "cpu:avx2" and the like choose
- * an instruction set. */
+/* `name` is a back end's, or "auto" or NULL for the best one that opens. "cpu:avx2" and the like
+ * choose a variant. */
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error);
 void backend_close(backend *device);
 

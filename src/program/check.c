@@ -15,11 +15,6 @@ static bool has_like_rows(const program *code, view first, view second) {
     return is_valid(code, first) && has_rows(code, second, code->buffers[first.buffer].rows);
 }
 
-static bool is_same(view first, view second) {
-    return first.buffer == second.buffer && first.column == second.column &&
-           first.width == second.width;
-}
-
 static bool divides(int64_t part, int64_t whole) {
     return part > 0 && whole % part == 0;
 }
@@ -35,7 +30,7 @@ static bool embed_fits(const program *code, const op *step) {
 
 static bool norm_fits(const program *code, const op *step) {
     return has_like_rows(code, step->input, step->output) &&
-           (step->input.buffer != step->output.buffer || is_same(step->input, step->output)) &&
+           (step->input.buffer != step->output.buffer || view_equals(step->input, step->output)) &&
            step->input.width == step->output.width && step->norm.gain &&
            divides(step->norm.slice, step->input.width);
 }
@@ -63,7 +58,7 @@ static bool matmul_fits(const program *code, const op *step) {
 
 static bool rope_fits(const program *code, const op *step) {
     const op_rope *rope = &step->rope;
-    return has_rows(code, step->input, ROWS_TOKENS) && is_same(step->input, step->output) &&
+    return has_rows(code, step->input, ROWS_TOKENS) && view_equals(step->input, step->output) &&
            divides(rope->head_size, step->input.width) && rope->frequencies && rope->pairs > 0 &&
            rope->pairs <= rope->head_size / 2;
 }

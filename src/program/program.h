@@ -125,6 +125,11 @@ static inline view view_slice(view whole, int32_t column, int32_t width) {
     return (view){whole.buffer, whole.column + column, width};
 }
 
+static inline bool view_equals(view first, view second) {
+    return first.buffer == second.buffer && first.column == second.column &&
+           first.width == second.width;
+}
+
 const char *op_name(op_kind kind);
 
 /* Where a buffer lies in a back end's scratch memory, counted in floats. */

@@ -10,7 +10,7 @@ typedef struct step_sequence {
     int32_t row_count;
     int32_t position; /* of the first; the cache holds all earlier ones */
     /* Position p lies in slot p % page_size of pages[p / page_size]. Slots past the sequence's end
-     * may hold anything. Each layer stores all of a step's rows before it attends. */
+     * may hold anything. No other sequence of the step has a page that this one writes. */
     const int32_t *pages;
 } step_sequence;
 

@@ -6,10 +6,12 @@
  *     device=NAME  quantize=BITS  threads=N
  *     chunk=N      tokens of each sequence in a step
  *     mates=N      other sequences that share the steps
+ *     int8=1       an 8-bit cache
  *     shuffle=1    scatter the pages
  *     fail=N       make the allocation after the first N fail
- *     show=WHAT    logits; hidden; info, as JSON; config, which is info from config.json alone; or
- *                  weights: the name of each matrix on a line, then its rows as MLX stores them */
+ *     show=WHAT    logits; hidden; top, the 8 likeliest as int32 id and log-probability; info, as
+ * JSON; config, which is info from config.json alone; or weights: the name of each matrix on a
+ * line, then its rows as MLX stores them */
 #include "backend/backend.h"
 #include "base/buffer.h"
 #include "base/hash.h"
@@ -19,7 +21,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { PAGE_SIZE_TOKENS = 16, MAX_IDS = 8192, MAX_SEQUENCES = 16 };
+enum { PAGE_SIZE_TOKENS = 16, MAX_IDS = 8192, MAX_SEQUENCES = 160, TOP_COUNT = 8 };
 
 static char **arguments;
 
@@ -73,7 +75,7 @@ static bool show_weights(const program *code, ingle_error *error) {
 typedef struct trial {
     int32_t ids[MAX_IDS];
     int32_t id_count, chunk, sequence_count, vocab_size, width;
-    bool wants_hidden;
+    bool wants_hidden, wants_top;
     int32_t pages[MAX_SEQUENCES * MAX_IDS / PAGE_SIZE_TOKENS];
     int32_t pages_each;
     int32_t positions[MAX_SEQUENCES];
@@ -101,7 +103,8 @@ static void fill_step(trial *test) {
                 batch->outputs[batch->output_count++] =
                     (step_output){.row = batch->token_count,
                                   .hidden = test->wants_hidden ? result : NULL,
-                                  .logits = test->wants_hidden ? NULL : result};
+                                  .logits = test->wants_hidden || test->wants_top ? NULL : result,
+                                  .top_count = test->wants_top ? TOP_COUNT : 0};
             batch->tokens[batch->token_count++] =
                 i == subject ? test->ids[position + at]
                              : random_below(&test->random, test->vocab_size);
@@ -137,6 +140,9 @@ static bool run_trial(trial *test, backend *device, const program *code, ingle_e
     while (ok && test->positions[test->sequence_count / 2] < test->id_count) {
         fill_step(test);
         ok = device->type->run(device, batch, error);
+        for (int32_t i = 0; test->wants_top && i < batch->output_count; i++)
+            memcpy(test->results + (size_t)i * (size_t)test->width, batch->outputs[i].top,
+                   TOP_COUNT * sizeof(ingle_token_value));
         fwrite(test->results, sizeof(float) * (size_t)test->width, (size_t)batch->output_count,
                stdout);
     }
@@ -146,22 +152,25 @@ static bool run_trial(trial *test, backend *device, const program *code, ingle_e
     return ok;
 }
 
-static bool show_rows(const model_network *network, bool wants_hidden, ingle_error *error) {
+static bool show_rows(const model_network *network, const char *show, ingle_error *error) {
     static trial test;
     test.id_count = (int32_t)fread(test.ids, sizeof *test.ids, MAX_IDS, stdin);
     test.chunk = number_setting("chunk=", "64");
     test.sequence_count = 1 + number_setting("mates=", "0");
     test.pages_each = DIV_UP(test.id_count, PAGE_SIZE_TOKENS);
     test.vocab_size = network->info.vocab_size;
-    test.wants_hidden = wants_hidden;
-    test.width = wants_hidden ? network->info.hidden_size : test.vocab_size;
+    test.wants_hidden = strcmp(show, "hidden") == 0;
+    test.wants_top = strcmp(show, "top") == 0;
+    test.width = test.wants_top      ? 2 * TOP_COUNT
+                 : test.wants_hidden ? network->info.hidden_size
+                                     : test.vocab_size;
     bool valid = test.id_count > 0 && test.chunk > 0 && test.chunk <= MAX_IDS &&
                  test.sequence_count > 0 && test.sequence_count <= MAX_SEQUENCES;
     for (int32_t i = 0; i < test.id_count; i++)
         valid &= test.ids[i] >= 0 && test.ids[i] < test.vocab_size;
     if (!valid)
         return error_set(error, INGLE_ERROR_ARGUMENT, "the ids, chunk or mates are out of range");
-    backend_options options = {.threads = number_setting("threads=", "0")};
+    backend_options options = {.threads = number_setting("threads=", "0"), .int8_cache = number_setting("int8=", "0")};
     backend *device = backend_open(text_setting("device=", "reference"), &options, error);
     bool ok = device && run_trial(&test, device, &network->code, error);
     backend_close(device);
@@ -186,7 +195,7 @@ int main(int count, char **words) {
     else if (ok && strcmp(show, "weights") == 0)
         ok = show_weights(&network->code, &error);
     else if (ok)
-        ok = show_rows(network, strcmp(show, "hidden") == 0, &error);
+        ok = show_rows(network, show, &error);
     model_close(network);
     if (!ok)
         fprintf(stderr, "%s\n", error.message);

@@ -1,5 +1,5 @@
-/* Runs small hand-built programs on a back end, for the tests that set each of the CPU's kernel
- * tables against the reference. */
+/* Runs small hand-built programs on a back end, for the tests that set fast kernels
+ * against the reference. */
 #pragma once
 
 #include "unit.h"
@@ -16,7 +16,9 @@ typedef struct device_name {
     char text[64];
 } device_name;
 
-/* Sets `name` to each CPU device in turn: `for (int32_t i = 0; cpu_device(i, &name); i++)`. */
+/* Sets `name` to each device in turn: `for (int32_t i = 0; devices(i, &name); i++)`. */
+typedef bool device_list(int32_t index, device_name *name);
+
 static inline bool cpu_device(int32_t index, device_name *name) {
     const cpu_kernels *kernels = cpu_kernels_available(index);
     if (kernels)
@@ -35,6 +37,35 @@ static inline float *random_floats(program *code, size_t count, float size, uint
     for (size_t i = 0; i < count; i++)
         values[i] = size * random_signed(seed);
     return values;
+}
+
+static inline const uint8_t *random_array(program *code, float_type type, size_t count, float size,
+                                          uint64_t *seed) {
+    uint8_t *items = (uint8_t *)constants(code, count + 1, 4) + 1; /* misaligned, as in a file */
+    for (size_t i = 0; i < count; i++)
+        float_store(type, items, i, size * random_signed(seed));
+    return items;
+}
+
+/* The first two rows hold only the lowest and only the highest code, to provoke any overflow. */
+static inline const weight *random_matrix(program *code, int32_t rows, int32_t columns,
+                                          weight_format format, uint64_t *seed) {
+    weight *matrix = constants(code, 1, sizeof *matrix);
+    *matrix = (weight){"matrix", rows, columns, format};
+    size_t count = (size_t)rows * columns;
+    if (!format.bits) {
+        matrix->data.values = random_array(code, format.type, count, 0.1f, seed);
+        return matrix;
+    }
+    size_t row_bytes = (size_t)columns * format.bits / 8;
+    uint8_t *codes = constants(code, (size_t)rows, row_bytes);
+    for (size_t i = row_bytes; i < rows * row_bytes; i++)
+        codes[i] = i < 2 * row_bytes ? 0xFF : (uint8_t)random_next(seed);
+    count /= (size_t)format.group;
+    float spacing = 0.2f / (float)(1 << format.bits);
+    matrix->data = (weight_row){codes, random_array(code, format.type, count, spacing, seed),
+                                random_array(code, format.type, count, 0.1f, seed)};
+    return matrix;
 }
 
 /* Makes token t stand for row t of `values`. */
@@ -63,6 +94,12 @@ static inline backend *open_device(const char *name, backend_options options, co
     if (!device || !device->type->compile(device, code, &limits, &error))
         fail_msg("%s: %s", name, error.message);
     return device;
+}
+
+static inline void run_step(backend *device, step *batch) {
+    ingle_error error;
+    if (!device->type->run(device, batch, &error))
+        fail_msg("%s", error.message);
 }
 
 typedef struct run_plan {
@@ -95,7 +132,7 @@ static inline float *run_tokens(const program *code, run_plan plan) {
         }
         step_sequence sequence = {0, count, done, pages};
         step batch = {count, tokens, 1, &sequence, count, 0, outputs};
-        assert_true(device->type->run(device, &batch, NULL));
+        run_step(device, &batch);
     }
     free(outputs);
     free(tokens);

@@ -18,35 +18,6 @@ static float *exact_inputs(program *code, int32_t columns, uint64_t *seed) {
     return values;
 }
 
-static const uint8_t *random_array(program *code, float_type type, size_t count, float size,
-                                   uint64_t *seed) {
-    uint8_t *items = (uint8_t *)constants(code, count + 1, 4) + 1; /* misaligned, as in a file */
-    for (size_t i = 0; i < count; i++)
-        float_store(type, items, i, size * random_signed(seed));
-    return items;
-}
-
-/* The first two rows hold only the lowest and only the highest code, to provoke any overflow. */
-static const weight *random_matrix(program *code, int32_t rows, int32_t columns,
-                                   weight_format format, uint64_t *seed) {
-    weight *matrix = constants(code, 1, sizeof *matrix);
-    *matrix = (weight){"matrix", rows, columns, format};
-    size_t count = (size_t)rows * columns;
-    if (!format.bits) {
-        matrix->data.values = random_array(code, format.type, count, 0.1f, seed);
-        return matrix;
-    }
-    size_t row_bytes = (size_t)columns * format.bits / 8;
-    uint8_t *codes = constants(code, (size_t)rows, row_bytes);
-    for (size_t i = row_bytes; i < rows * row_bytes; i++)
-        codes[i] = i < 2 * row_bytes ? 0xFF : (uint8_t)random_next(seed);
-    count /= (size_t)format.group;
-    float spacing = 0.2f / (float)(1 << format.bits);
-    matrix->data = (weight_row){codes, random_array(code, format.type, count, spacing, seed),
-                                random_array(code, format.type, count, 0.1f, seed)};
-    return matrix;
-}
-
 static void check_product(const char *what, program *code, const float *inputs, op_matmul product,
                           float tolerance) {
     view input = add_inputs(code, inputs, TOKENS, product.parts[0].matrix->columns);

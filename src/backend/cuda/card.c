@@ -6,6 +6,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 enum {
     LEAST_MAJOR = 8,
@@ -121,10 +122,12 @@ void card_launch(card *self, void *kernel, card_grid grid, const void *argument)
         .shared_bytes = (uint32_t)grid.shared_bytes,
         .stream = self->stream,
         .attributes = &overlap,
-        .attribute_count = self->overlapping && !grid.after_rest,
+        .attribute_count = self->overlapping && !self->ordered,
     };
-    if (grid.blocks)
-        CARD_CALL(self, cuLaunchKernelEx, &launch, kernel, (void *[]){(void *)argument}, NULL);
+    if (!grid.blocks)
+        return;
+    CARD_CALL(self, cuLaunchKernelEx, &launch, kernel, (void *[]){(void *)argument}, NULL);
+    self->ordered = false;
 }
 
 /* Kernels can share a multiprocessor only if they divide its memory alike. */
@@ -176,11 +179,11 @@ static void identify(card *self, bool portable) {
     self->multiprocessors = attribute(self, DRIVER_DEVICE_MULTIPROCESSORS);
     self->shared_bytes = attribute(self, DRIVER_DEVICE_SHARED_BYTES);
     self->hopper = major == 9 && minor == 0 && !portable;
-    self->overlapping = major >= 9 && !portable;
+    self->overlapping = major >= 9 && !portable && !getenv("NO_PDL");
     if (card_ok(self) && major < LEAST_MAJOR)
         error_write(&self->failure, INGLE_ERROR_UNSUPPORTED,
-                    "the %s has compute capability %d.%d, and ingle needs %d.0 or later", self->name,
-                    major, minor, LEAST_MAJOR);
+                    "the %s has compute capability %d.%d, and ingle needs %d.0 or later",
+                    self->name, major, minor, LEAST_MAJOR);
 }
 
 bool card_open(card *self, bool portable, ingle_error *error) {

@@ -27,6 +27,7 @@ typedef struct card {
     uint64_t free_bytes;  /* when it was opened */
     bool hopper;          /* use the kernels that only Hopper has */
     bool overlapping;     /* let each kernel start before the last has ended */
+    bool ordered;         /* but for the next */
     card_kernel *kernels; /* in order of name */
     size_t kernel_count, kernel_capacity;
     card_holding *holdings;
@@ -70,9 +71,13 @@ typedef struct card_grid {
     int32_t blocks;
     int32_t threads;
     int32_t shared_bytes;
-    int32_t rows;    /* of blocks, if more than one */
-    bool after_rest; /* start only once all earlier work has ended */
+    int32_t rows; /* of blocks, if more than one */
 } card_grid;
 
 /* Does nothing for a grid of no blocks. */
 void card_launch(card *self, void *kernel, card_grid grid, const void *argument);
+
+/* The next kernel starts only once all earlier work has ended. */
+static inline void card_order_next(card *self) {
+    self->ordered = true;
+}

@@ -43,8 +43,9 @@ static backend *cuda_open(const backend_options *options, ingle_error *error) {
         cuda_close(&device->base);
         return NULL;
     }
-    device->base = (backend){
-        .type = &backend_cuda, .memory_bytes = device->card.free_bytes, .advice = advise(&device->card)};
+    device->base = (backend){.type = &backend_cuda,
+                             .memory_bytes = device->card.free_bytes,
+                             .advice = advise(&device->card)};
     snprintf(device->base.description, sizeof device->base.description, "cuda (%.46s%s)",
              device->card.name, portable ? ", portable" : "");
     device->threads = options->threads;

@@ -86,6 +86,12 @@ static inline cuda_constants cuda_constants_of(const cuda *device, const op *sou
     return source ? device->constants[source - device->code->ops] : (cuda_constants){0};
 }
 
+/* layout.c. Planning touches no card, and may be done again. */
+bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limits,
+                      backend_needs *needs, ingle_error *error);
+void cuda_layout_take(cuda *device);
+void cuda_layout_free(cuda *device);
+
 /* weights.c: fills each op's matrix. */
 uint64_t cuda_weights_overhead(const program *code); /* beyond the checkpoint's own bytes */
 void cuda_weights_load(cuda *device);
@@ -120,4 +126,7 @@ cuda_shape cuda_describe(cuda *device, const step *batch);
 void cuda_collect(const cuda *device, step *batch);
 
 #include <stdlib.h>
-static inline int tune(const char *name, int usual) { const char *text = getenv(name); return text ? atoi(text) : usual; }
+static inline int tune(const char *name, int usual) {
+    const char *text = getenv(name);
+    return text ? atoi(text) : usual;
+}

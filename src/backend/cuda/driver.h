@@ -54,7 +54,8 @@ typedef struct driver_launch {
     X(cuMemAllocHost, "_v2", void **memory, size_t bytes)                           \
     X(cuMemFreeHost, "", void *memory)                                              \
     X(cuMemsetD8Async, "", void *memory, uint8_t value, size_t bytes, void *stream) \
-    X(cuMemcpyAsync, "", void *to, const void *from, size_t bytes, void *stream)    \
+    X(cuMemcpyHtoDAsync, "_v2", void *to, const void *from, size_t, void *stream)   \
+    X(cuMemcpyDtoHAsync, "_v2", void *to, const void *from, size_t, void *stream)   \
     X(cuModuleLoadData, "", void **module, const void *image)                       \
     X(cuModuleUnload, "", void *module)                                             \
     X(cuModuleGetFunctionCount, "", unsigned *count, void *module)                  \

@@ -12,8 +12,10 @@ cuda_rows cuda_view(const cuda *device, view part, const cuda_shape *shape, bool
 
 /* Runs an EMBED, NORM, ROPE or GATHER as it stands. */
 static void encode_rows(cuda *device, const op *source, const cuda_shape *shape) {
-    static const char *const kernels[OP_KIND_COUNT] = {
-        [OP_EMBED] = "embed", [OP_NORM] = "normalize", [OP_ROPE] = "rotate", [OP_GATHER] = "gather"};
+    static const char *const kernels[OP_KIND_COUNT] = {[OP_EMBED] = "embed",
+                                                       [OP_NORM] = "normalize",
+                                                       [OP_ROPE] = "rotate",
+                                                       [OP_GATHER] = "gather"};
     cuda_constants constants = cuda_constants_of(device, source);
     cuda_row_job job = {
         .step = device->step,
@@ -35,8 +37,8 @@ static void encode_rows(cuda *device, const op *source, const cuda_shape *shape)
 static void copy_out(cuda *device, float *target, cuda_rows rows, int32_t row) {
     const float *source = (const float *)rows.data + (size_t)row * (size_t)rows.pitch;
     if (target)
-        CARD_CALL(&device->card, cuMemcpyAsync, target, source, (size_t)rows.width * sizeof *target,
-                  device->card.stream);
+        CARD_CALL(&device->card, cuMemcpyDtoHAsync, target, source,
+                  (size_t)rows.width * sizeof *target, device->card.stream);
 }
 
 static void encode_export(cuda *device, const stage *export, const cuda_shape *shape,
@@ -88,8 +90,9 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
 static void encode_start(cuda *device, const cuda_shape *shape) {
     card *gpu = &device->card;
     int32_t rows = shape->rows[ROWS_TOKENS];
+    card_order_next(gpu);
     card_launch(gpu, card_find(gpu, "fetch_step"),
-                (card_grid){MIN(rows + 1, FETCH_MAX_BLOCKS), ROW_THREADS, .after_rest = true},
+                (card_grid){MIN(rows + 1, FETCH_MAX_BLOCKS), ROW_THREADS},
                 &(cuda_fetch){device->pinned_step, device->step});
     card_order_next(gpu);
     for (size_t i = 0; i < device->code->op_count; i++)

@@ -27,7 +27,7 @@ static size_t token_rows(const cuda *device) {
 static const float *carve_floats(cuda *device, carver *space, const float *values, int32_t count) {
     float *part = carve(space, ROUND_UP((size_t)count, TILE_COLUMNS) * sizeof *values);
     if (part)
-        CARD_CALL(&device->card, cuMemcpyAsync, part, values, (size_t)count * sizeof *values,
+        CARD_CALL(&device->card, cuMemcpyHtoDAsync, part, values, (size_t)count * sizeof *values,
                   device->card.stream);
     return part;
 }
@@ -55,13 +55,14 @@ static size_t carve_scratch(cuda *device, uint8_t *memory) {
     for (size_t i = 0; i < device->code->op_count; i++) {
         const op *source = &device->code->ops[i];
         if (source->kind == OP_NORM)
-            device->constants[i].norm = (cuda_norm){
-                carve_floats(device, &space, source->norm.gain, source->norm.slice),
-                source->norm.epsilon};
+            device->constants[i].norm =
+                (cuda_norm){carve_floats(device, &space, source->norm.gain, source->norm.slice),
+                            source->norm.epsilon};
         if (source->kind == OP_ROPE)
             carve_rope(device, &space, i);
         if (source->kind == OP_MATMUL)
-            packed_columns = MAX(packed_columns, ROUND_UP((size_t)source->input.width, TILE_COLUMNS));
+            packed_columns =
+                MAX(packed_columns, ROUND_UP((size_t)source->input.width, TILE_COLUMNS));
         if (source->kind == OP_SAMPLE)
             logit_pitch = MAX(logit_pitch, device->places[source->input.buffer].stride);
     }

@@ -50,7 +50,8 @@ static double estimate_cycles(const card *gpu, const cuda_matrix *matrix, tiling
     int32_t task_depth = DIV_UP(matrix->depth, cut.splits);
     int32_t turns = DIV_UP(cut.tasks, gpu->multiprocessors);
     double task = task_depth * column + 500 + 10.0 * cut.tokens;
-    double join = cut.splits > 1 ? tune("JOIN", 2500) + tune("JOIN_EACH", 12) * cut.tokens * cut.splits : 0;
+    double join =
+        cut.splits > 1 ? tune("JOIN", 2500) + tune("JOIN_EACH", 12) * cut.tokens * cut.splits : 0;
     return turns * task + join;
 }
 
@@ -84,8 +85,9 @@ static void multiply_tiles(card *gpu, cuda_product job) {
         int32_t columns = (card_shared_bytes(gpu, blocks) - SWIZZLE_BYTES) / column_bytes;
         job.stage_depth = columns >= 8 ? tune("STAGE_DEPTH", 2) : 1;
         job.stages = MIN(columns / job.stage_depth, HOPPER_MAX_STAGES);
-        grid = (card_grid){MIN(cut.tasks, blocks * gpu->multiprocessors), HOPPER_THREADS(cut.tokens),
-                           job.stages * job.stage_depth * column_bytes + SWIZZLE_BYTES};
+        grid =
+            (card_grid){MIN(cut.tasks, blocks * gpu->multiprocessors), HOPPER_THREADS(cut.tokens),
+                        job.stages * job.stage_depth * column_bytes + SWIZZLE_BYTES};
     }
     card_launch(gpu, cut.kernel, grid, &job);
 }

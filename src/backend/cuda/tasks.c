@@ -73,8 +73,10 @@ static int32_t split_chunks(const cuda *device, task_walk walk) {
     int64_t total = 0;
     for (cuda_attention_task task; next_task(&walk, &task);)
         total += task.end_chunk - task.first_chunk;
-    int64_t filling = MAX(tune("SHORT_FILL", 1) * device->card.multiprocessors / walk.kind->heads, 1);
-    int64_t best = MAX(MIN(DIV_UP(total, filling), MOST_SPLIT_CHUNKS), tune("SPLIT", LEAST_SPLIT_CHUNKS));
+    int64_t filling =
+        MAX(tune("SHORT_FILL", 1) * device->card.multiprocessors / walk.kind->heads, 1);
+    int64_t best =
+        MAX(MIN(DIV_UP(total, filling), MOST_SPLIT_CHUNKS), tune("SPLIT", LEAST_SPLIT_CHUNKS));
     /* A task that is split has on average over half as many as that. */
     return (int32_t)MAX(best, DIV_UP(total, MAX(most_split_tasks(walk.kind) / 2, 1)));
 }

@@ -138,10 +138,11 @@ static void load_part(loader *self, matmul_part part, cuda_repack job) {
         self->turn ^= 1;
         CARD_CALL(gpu, cuEventSynchronize, self->taken[self->turn]);
         team_for(self->workers, DIV_UP(job.count, TASK_ROWS), stage_rows, self);
-        CARD_CALL(gpu, cuMemcpyAsync, self->staged, self->pinned[self->turn],
+        CARD_CALL(gpu, cuMemcpyHtoDAsync, self->staged, self->pinned[self->turn],
                   (size_t)job.count * row_bytes, gpu->stream);
         CARD_CALL(gpu, cuEventRecord, self->taken[self->turn], gpu->stream);
-        card_grid grid = {DIV_UP(job.count, ROW_THREADS / 32), ROW_THREADS, .after_rest = true};
+        card_grid grid = {DIV_UP(job.count, ROW_THREADS / 32), ROW_THREADS};
+        card_order_next(gpu);
         card_launch(gpu, card_find(gpu, "repack"), grid, &job);
         weight_forget_rows(matrix, row, job.count);
         job.first_row += job.count * job.row_step;

@@ -124,7 +124,7 @@ typedef struct cuda_step {
 
 /* ---- Ops on rows ----------------------------------------------------------------------------- */
 
-enum { ROW_THREADS = 256 };
+enum { ROW_THREADS = 256, TURN_THREADS = 64, FETCH_MAX_BLOCKS = 16 };
 
 typedef struct cuda_fetch {
     const cuda_step *pinned;

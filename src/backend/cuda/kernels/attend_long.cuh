@@ -12,15 +12,16 @@ template <int SIZE, int KEYS, class Warp> DEVICE void attend_long(const cuda_att
         job.step, job.step->long_tasks[job.kind].offset)[blockIdx.x / job.heads];
     const int32_t *blocks = step_array<int32_t>(job.step, task.blocks);
     const int rounds = div_up(task.end_chunk - task.first_chunk, CHUNKS);
-    auto stage = [&](int round) { return shared_aligned() + round % LONG_STAGES * 2 * tile::BYTES; };
+    auto stage = [&](int round) {
+        return shared_aligned() + round % LONG_STAGES * 2 * tile::BYTES;
+    };
     auto chunk_of = [&](int round) { return task.first_chunk + round * CHUNKS + warp / 2; };
     int block = blocks[min(chunk_of(0), task.end_chunk - 1)]; /* is looked up a round ahead */
     auto fetch = [&](int round) {
         if (round < rounds && warp < 2 * CHUNKS)
-            tile::fetch(job, chunk_at(job, block, head), warp % 2,
-                        task.keys - chunk_of(round) * CHUNK_KEYS,
-                        stage(round) + warp % 2 * tile::BYTES +
-                            warp / 2 * CHUNK_KEYS * PACKED_ROW_BYTES);
+            tile::fetch(
+                job, chunk_at(job, block, head), warp % 2, task.keys - chunk_of(round) * CHUNK_KEYS,
+                stage(round) + warp % 2 * tile::BYTES + warp / 2 * CHUNK_KEYS * PACKED_ROW_BYTES);
         commit_copies();
         block = blocks[min(chunk_of(round + 1), task.end_chunk - 1)];
     };

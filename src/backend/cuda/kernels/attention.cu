@@ -6,14 +6,16 @@ template <int SIZE> DEVICE void prepare(const cuda_attention &job) {
     release_next();
     const int row = blockIdx.x, warps = blockDim.x / 32;
     const cuda_list tokens = job.step->tokens;
-    const int slot = row < tokens.count ? step_array<cuda_token>(job.step, tokens.offset)[row].slot
-                                        : -1;
+    const int slot =
+        row < tokens.count ? step_array<cuda_token>(job.step, tokens.offset)[row].slot : -1;
     await_earlier();
     const int queries = job.queries.data ? job.heads * job.group : 0;
     const int count = slot < 0 ? 0 : queries + (job.entries.data ? 2 * job.heads : 0);
     for (int index = blockIdx.y * warps + warp_id(); index < count; index += gridDim.y * warps) {
         incoming_head<SIZE> head;
-        head.kind = index < queries ? HEAD_QUERY : index < queries + job.heads ? HEAD_KEY : HEAD_VALUE;
+        head.kind = index < queries               ? HEAD_QUERY
+                    : index < queries + job.heads ? HEAD_KEY
+                                                  : HEAD_VALUE;
         head.head = index < queries ? index : index - queries - head.kind * job.heads;
         head.load(job, row);
         head.finish(job);
@@ -37,7 +39,8 @@ template <int SIZE> struct short_attention {
     const int index, head, warp;
 
     DEVICE half *line(int number) const { /* the key, the value, then the queries */
-        return (half *)(shared_bytes + SHORT_WARPS * job.stages * STAGE_BYTES) + number * LINE_ITEMS;
+        return (half *)(shared_bytes + SHORT_WARPS * job.stages * STAGE_BYTES) +
+               number * LINE_ITEMS;
     }
 
     DEVICE int block_of(int chunk) const {
@@ -87,7 +90,8 @@ template <int SIZE> struct short_attention {
     DEVICE void insert_own(uint8_t *stage) const {
         for (int at = lane_id(); at < 2 * tile::PIECES; at += 32) {
             const int kind = at / tile::PIECES, piece = at % tile::PIECES;
-            *(uint4 *)(stage + kind * tile::BYTES + tile::offset(task.position % CHUNK_KEYS, piece)) =
+            *(uint4 *)(stage + kind * tile::BYTES +
+                       tile::offset(task.position % CHUNK_KEYS, piece)) =
                 ((const uint4 *)line(kind))[piece];
         }
         __syncwarp();
@@ -119,7 +123,10 @@ template <int SIZE> struct short_attention {
             await_earlier();
 #pragma unroll 1
         for (int i = 0; i < job.stages; i++)
-            fetch(first + i * SHORT_WARPS, i == 0 ? blocks[0] : i == 1 ? blocks[1] : blocks[2],
+            fetch(first + i * SHORT_WARPS,
+                  i == 0   ? blocks[0]
+                  : i == 1 ? blocks[1]
+                           : blocks[2],
                   ring + i * STAGE_BYTES);
         await_earlier();
         if (job.unprepared)
@@ -231,16 +238,16 @@ template <int SIZE> DEVICE void attend_short(const cuda_attention &job) {
         await_earlier();
 }
 
-#define DEFINE_ATTENTION(size)                                                                  \
-    KERNEL(ROW_THREADS) prepare_##size(const __grid_constant__ cuda_attention job) {            \
-        prepare<size>(job);                                                                     \
-    }                                                                                           \
-    KERNEL(SHORT_WARPS * 32, size <= 128 ? 3 : 1)                                               \
-    attend_short_##size(const __grid_constant__ cuda_attention job) {                           \
-        attend_short<size>(job);                                                                \
-    }                                                                                           \
-    KERNEL(LONG_WARPS(size, false) * 32, 1)                                                     \
-    attend_long_##size(const __grid_constant__ cuda_attention job) {                            \
-        attend_long<size, LONG_KEYS(size), warp_attention<size, LONG_KEYS(size)>>(job);         \
+#define DEFINE_ATTENTION(size)                                                          \
+    KERNEL(ROW_THREADS) prepare_##size(const __grid_constant__ cuda_attention job) {    \
+        prepare<size>(job);                                                             \
+    }                                                                                   \
+    KERNEL(SHORT_WARPS * 32, size <= 128 ? 3 : 1)                                       \
+    attend_short_##size(const __grid_constant__ cuda_attention job) {                   \
+        attend_short<size>(job);                                                        \
+    }                                                                                   \
+    KERNEL(LONG_WARPS(size, false) * 32, 1)                                             \
+    attend_long_##size(const __grid_constant__ cuda_attention job) {                    \
+        attend_long<size, LONG_KEYS(size), warp_attention<size, LONG_KEYS(size)>>(job); \
     }
 FOR_EACH_HEAD_SIZE(DEFINE_ATTENTION)

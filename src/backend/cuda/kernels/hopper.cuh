@@ -81,26 +81,31 @@ template <int COUNT> DEVICE void pin(uint32_t *values) {
 
 #define NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define NAMES_32 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_64 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-    ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_128 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
-    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
-    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define NAMES_32 \
+    NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_64                                                                                \
+    NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+             ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_128                                                                                 \
+    NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"   \
+             ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"   \
+             ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, " \
+             "%110, %111"                                                                         \
+             ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, "   \
+             "%125, %126, %127"
 #define SUMS_4(at) "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
 #define SUMS_8(at) SUMS_4(at), SUMS_4(at + 4)
 #define SUMS_16(at) SUMS_8(at), SUMS_8(at + 8)
 #define SUMS_32(at) SUMS_16(at), SUMS_16(at + 16)
 #define SUMS_64(at) SUMS_32(at), SUMS_32(at + 32)
 #define SUMS_128(at) SUMS_64(at), SUMS_64(at + 64)
-#define GROUP_PRODUCT(columns, count, operands)                                               \
-    if constexpr (COLUMNS == columns)                                                         \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.f16.f16 {" NAMES_##count \
-                 "}, " operands ";"                                                           \
-                 : SUMS_##count(0)                                                            \
-                 : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right),        \
-                   "n"(+ADD), "n"(+TRANSPOSED))
+#define GROUP_PRODUCT(columns, count, operands)                                                   \
+    if constexpr (COLUMNS == columns)                                                             \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.f16.f16 {" NAMES_##count   \
+                 "}, " operands ";"                                                               \
+                 : SUMS_##count(0)                                                                \
+                 : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "n"(+ADD), \
+                   "n"(+TRANSPOSED))
 
 /* Starts what multiply_add does, for each of four warps and COLUMNS / 8 sets of sums. The rows of
  * `right` run along the sum, or across it if TRANSPOSED. */

@@ -138,12 +138,13 @@ template <int BITS, int TOKENS> DEVICE void product(const cuda_product &job) {
     }
 }
 
-#define DEFINE_PRODUCT(bits, tokens)                                            \
-    KERNEL(HOPPER_THREADS(tokens), HOPPER_BLOCKS(tokens))                         \
+#define DEFINE_PRODUCT(bits, tokens)                                             \
+    KERNEL(HOPPER_THREADS(tokens), HOPPER_BLOCKS(tokens))                        \
     hopper_product_##bits##_##tokens(const __grid_constant__ cuda_product job) { \
-        product<bits, tokens>(job);                                             \
+        product<bits, tokens>(job);                                              \
     }
-#define DEFINE_PRODUCTS(bits) DEFINE_PRODUCT(bits, 16) DEFINE_PRODUCT(bits, 64) DEFINE_PRODUCT(bits, 128)
+#define DEFINE_PRODUCTS(bits) \
+    DEFINE_PRODUCT(bits, 16) DEFINE_PRODUCT(bits, 64) DEFINE_PRODUCT(bits, 128)
 #define DEFINE_TUNED(bits) DEFINE_PRODUCT(bits, 32) DEFINE_PRODUCT(bits, 256)
 FOR_EACH_WIDTH(DEFINE_PRODUCTS)
 DEFINE_TUNED(4)

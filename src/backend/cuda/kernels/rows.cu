@@ -90,9 +90,8 @@ ROW_KERNEL(rotate) {
 ROW_KERNEL(gather) {
     release_next();
     const cuda_list outputs = job.step->outputs;
-    const int row = blockIdx.x < outputs.count
-                        ? step_array<int32_t>(job.step, outputs.offset)[blockIdx.x]
-                        : -1;
+    const int row =
+        blockIdx.x < outputs.count ? step_array<int32_t>(job.step, outputs.offset)[blockIdx.x] : -1;
     await_earlier();
     for (int column = blockIdx.y * blockDim.x + threadIdx.x; row >= 0 && column < job.input.width;
          column += gridDim.y * blockDim.x)

@@ -106,9 +106,8 @@ DEVICE candidates shortlist(const candidates &all, const survey &found) {
 }
 
 DEVICE float log_total(const candidates &all, float top) {
-    const u64 mass = all.total(-INFINITY, [&](float value) -> u64 {
-        return __expf(value - top) * MASS_UNIT;
-    });
+    const u64 mass =
+        all.total(-INFINITY, [&](float value) -> u64 { return __expf(value - top) * MASS_UNIT; });
     return logf(mass * (1 / MASS_UNIT));
 }
 
@@ -160,7 +159,8 @@ DEVICE void adjust(const cuda_draw &draw, const candidates &all, float *logits, 
                   [&](int token) { atomicAdd(logits + token, -settings.presence_penalty); });
     __syncthreads();
     if (settings.frequency_penalty != 0)
-        for (int at = draw.answer_start + threadIdx.x; at < draw.history_count; at += SAMPLE_THREADS)
+        for (int at = draw.answer_start + threadIdx.x; at < draw.history_count;
+             at += SAMPLE_THREADS)
             atomicAdd(logits + draw.history[at], -settings.frequency_penalty);
     __threadfence();
     __syncthreads();
@@ -180,7 +180,9 @@ DEVICE candidates filter(const ingle_sampling &settings, const candidates &all,
         floor = (settings.top_k <= few.count ? few : all)
                     .threshold(settings.top_k, top, [](float) -> u64 { return 1; });
     if (settings.top_p < 1) {
-        auto mass = [&](float value) -> u64 { return __expf((value - top) * sharpness) * MASS_UNIT; };
+        auto mass = [&](float value) -> u64 {
+            return __expf((value - top) * sharpness) * MASS_UNIT;
+        };
         const u64 target = ceil(holding(floor).total(floor, mass) * (double)settings.top_p);
         const bool enough = few.total(floor, mass) >= target;
         floor = max(floor, (enough ? few : all).threshold(target, top, mass));

@@ -135,5 +135,6 @@ template <int SIZE, int KEYS> struct warp_attention {
     }
 
     /* Called by each thread between its copies into a stage and the block's barrier. */
-    static DEVICE void publish() {}
+    static DEVICE void publish() {
+    }
 };

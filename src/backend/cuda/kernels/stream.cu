@@ -111,10 +111,10 @@ template <int BITS> DEVICE void stream(const cuda_product &job) {
     const int count = min(share, rows * depth - begin);
 
     const int ring_bytes = tile_ring<BITS>::SIZE * matrix.tile_bytes;
-    tile_ring<BITS> ring = {
-        shared_bytes + warp * ring_bytes,
-        matrix.tiles + ((size_t)first_row * depth + begin) * matrix.tile_bytes + lane_id() * 16,
-        matrix.tile_bytes, count};
+    tile_ring<BITS> ring = {shared_bytes + warp * ring_bytes,
+                            matrix.tiles + ((size_t)first_row * depth + begin) * matrix.tile_bytes +
+                                lane_id() * 16,
+                            matrix.tile_bytes, count};
     uint8_t *inputs = shared_bytes + warps * ring_bytes;
     float4 *partials = (float4 *)(inputs + depth * job.tokens * PACKED_ROW_BYTES);
 

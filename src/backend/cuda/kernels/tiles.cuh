@@ -29,8 +29,8 @@ struct weight_place {
         lane = 4 * g + column % 8 / 2;
         pair = column % TILE_COLUMNS / 8 * 2 + row % 2;
         half_index = column % 2;
-        scale = (half *)(tile + code_bytes(matrix.bits) + header * TILE_HEADER_BYTES) + 4 * g +
-                row % 2;
+        scale =
+            (half *)(tile + code_bytes(matrix.bits) + header * TILE_HEADER_BYTES) + 4 * g + row % 2;
     }
 
     /* In the plane of `width` bits that has `below` bits before it. */

@@ -1,0 +1,58 @@
+/* The card's norms, rotations and attention against the reference. */
+#include "gpu.h"
+#include "heads.h"
+
+/* Queries and softmax weights are rounded to f16, and a score's error is exponentiated. */
+static const float ROUNDING = 2e-3f;
+
+static const attention_case DEEP_CASES[] = {
+    {1100, 4, {2, 128, 128}},
+    {1000, 2, {1, 256, 200}, .page_size = 32},
+    {1200, 20, {1, 64, 64}, .window = 900},
+};
+
+static void check_attention(attention_case test, bool int8) {
+    program code = attention_program(test);
+    char what[128];
+    snprintf(what, sizeof what, "%d tokens, group %d, keys of %d, window %d, int8 %d", test.tokens,
+             test.group, test.cache.key_size, test.window, int8);
+    run_plan plan = {
+        .options.int8_cache = int8, .tokens = test.tokens, .page_size = test.page_size};
+    /* The second size gives long runs, and then a short one. */
+    const int32_t chunks[] = {1, MAX(test.tokens / 2 - 5, 7), 0};
+    check_on_card(what, &code, plan, chunks, ROUNDING);
+}
+
+TEST(attention_over_a_16_bit_cache) {
+    for (size_t i = 0; i < COUNT_OF(ATTENTION_CASES); i++)
+        check_attention(ATTENTION_CASES[i], false);
+}
+
+TEST(attention_over_an_8_bit_cache) {
+    for (size_t i = 1; i < COUNT_OF(ATTENTION_CASES); i += 3)
+        check_attention(ATTENTION_CASES[i], true);
+}
+
+TEST(keys_are_split_when_there_are_many) {
+    for (size_t i = 0; i < COUNT_OF(DEEP_CASES); i++)
+        check_attention(DEEP_CASES[i], i == 1);
+    check_attention(DEEP_CASES[0], true);
+}
+
+TEST(norms_and_rotations_of_odd_sizes) {
+    static const int32_t sizes[][2] = {{2, 1}, {22, 11}, {80, 20}, {128, 64}}; /* head, pairs */
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        program code = rows_program(37, sizes[i][0], sizes[i][1]);
+        check_on_card("rows", &code, (run_plan){.tokens = 37}, (const int32_t[]){18, 0}, 1e-3f);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(attention_over_a_16_bit_cache),
+        cmocka_unit_test(attention_over_an_8_bit_cache),
+        cmocka_unit_test(keys_are_split_when_there_are_many),
+        cmocka_unit_test(norms_and_rotations_of_odd_sizes),
+    };
+    return cmocka_run_group_tests(tests, hold_card, free_card);
+}

@@ -1,0 +1,146 @@
+/* The card's matrix products and embeddings against the reference. */
+#include "gpu.h"
+
+/* Inputs and weights are each rounded to f16, to within 2^-11 of themselves. */
+static const float ROUNDING = 1e-3f;
+static const int32_t WIDTHS[] = {2, 3, 4, 5, 6, 8};
+
+/* A last chunk of another size puts a second kernel to work. */
+#define SIZES(tokens, ...)      \
+    tokens, (const int32_t[]) { \
+        __VA_ARGS__, 0          \
+    }
+
+static void check_product(const char *what, program *code, op_matmul product, int32_t tokens,
+                          const int32_t *chunks) {
+    uint64_t seed = 1;
+    int32_t columns = product.parts[0].matrix->columns, width = 0;
+    for (int32_t i = 0; i < (product.epilogue == MATMUL_SWIGLU ? 1 : product.part_count); i++)
+        width += product.parts[i].matrix->rows;
+    view input =
+        add_inputs(code, random_floats(code, (size_t)tokens * columns, 1, &seed), tokens, columns);
+    /* The columns on either side show any write that strays. An odd width ends its buffer. */
+    int32_t all = width + (width % 2 ? 6 : 40);
+    view whole = add_inputs(code, random_floats(code, (size_t)tokens * all, 1, &seed), tokens, all);
+    program_add(code, (op){OP_MATMUL, input, view_slice(whole, 6, width), .matmul = product});
+    add_export(code, whole);
+    check_on_card(what, code, (run_plan){.tokens = tokens}, chunks, ROUNDING);
+}
+
+static void check_format(weight_format format, int32_t rows, int32_t columns, int32_t tokens,
+                         const int32_t *chunks) {
+    program code = {0};
+    uint64_t seed = (uint64_t)rows * 1000 + columns + format.bits;
+    char what[128];
+    snprintf(what, sizeof what, "%d by %d, %d bits, group %d, type %d", rows, columns, format.bits,
+             format.group, format.type);
+    op_matmul product = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
+    check_product(what, &code, product, tokens, chunks);
+}
+
+TEST(float_weights_of_odd_sizes) {
+    check_format((weight_format){FLOAT_F32}, 1, 1, SIZES(5, 3));
+    check_format((weight_format){FLOAT_F16}, 37, 45, SIZES(30, 29));
+    check_format((weight_format){FLOAT_BF16}, 300, 1000, SIZES(71, 2, 69));
+}
+
+TEST(every_width_group_and_type_of_scale) {
+    for (int32_t i = 0; i < (int32_t)COUNT_OF(WIDTHS); i++)
+        for (int32_t turn = 0; turn < 3; turn++) {
+            weight_format format = {(float_type)((i + turn) % 3), WIDTHS[i], 32 << turn};
+            int32_t chunk = (const int32_t[]){13, 50, 130}[turn];
+            check_format(format, 135 + i, 5 * format.group, SIZES(chunk + 1 + turn % 2, chunk));
+        }
+}
+
+TEST(long_rows_are_split) {
+    check_format((weight_format){FLOAT_BF16, 4, 64}, 150, 20480, SIZES(26, 1, 24, 7));
+    check_format((weight_format){FLOAT_BF16, 8, 64}, 260, 4096, SIZES(190, 128, 160));
+    check_format((weight_format){FLOAT_BF16, 4, 64}, 16, 131072, SIZES(3, 2));
+}
+
+TEST(more_rows_and_tokens_than_one_wave_holds) {
+    check_format((weight_format){FLOAT_BF16, 4, 64}, 150001, 64, SIZES(5, 3, 4));
+    for (int32_t bits = 0; bits <= 8; bits += 4)
+        check_format((weight_format){FLOAT_BF16, bits, 64}, 6400, 448, SIZES(1300, 1270));
+}
+
+TEST(parts_of_different_formats_with_biases) {
+    for (matmul_epilogue epilogue = MATMUL_STORE; epilogue <= MATMUL_ADD; epilogue++) {
+        program code = {0};
+        uint64_t seed = 7;
+        const weight_format formats[] = {{FLOAT_BF16, 4, 64},
+                                         {FLOAT_F16, epilogue == MATMUL_ADD ? 3 : 0, 32},
+                                         {FLOAT_F16, 6, 128}};
+        op_matmul product = {.part_count = 3, .epilogue = epilogue};
+        for (int32_t i = 0; i < 3; i++)
+            product.parts[i] =
+                (matmul_part){random_matrix(&code, 50 - 17 * i, 128, formats[i], &seed),
+                              i == 1 ? NULL : random_floats(&code, 50, 1, &seed)};
+        check_product("parts", &code, product, SIZES(29, 27));
+    }
+}
+
+/* A norm, a gated product and a second product, which are fused where the widths allow. */
+static void check_gated(int32_t hidden, int32_t inner, float size) {
+    enum { TOKENS = 45 };
+    program code = {0};
+    uint64_t seed = 8;
+    view input = add_inputs(&code, random_floats(&code, (size_t)TOKENS * hidden, 3e5f, &seed),
+                            TOKENS, hidden);
+    view normed = program_add_buffer(&code, ROWS_TOKENS, hidden);
+    view gated = program_add_buffer(&code, ROWS_TOKENS, inner);
+    view output = program_add_buffer(&code, ROWS_TOKENS, 50);
+    op_norm norm = {random_floats(&code, (size_t)hidden, size, &seed), hidden, 1e-6f};
+    op_matmul product = {.part_count = 2, .epilogue = MATMUL_SWIGLU};
+    for (int32_t i = 0; i < 2; i++)
+        product.parts[i] = (matmul_part){
+            random_matrix(&code, inner, hidden, (weight_format){FLOAT_BF16, 4 + 4 * i, 64}, &seed),
+            random_floats(&code, (size_t)inner, 1, &seed)};
+    const weight *last = random_matrix(&code, 50, inner, (weight_format){FLOAT_BF16}, &seed);
+    program_add(&code, (op){OP_NORM, input, normed, .norm = norm});
+    program_add(&code, (op){OP_MATMUL, normed, gated, .matmul = product});
+    program_add(&code, (op){OP_MATMUL, gated, output, .matmul = {{{last}}, 1}});
+    add_export(&code, output);
+    check_on_card("gated", &code, (run_plan){.tokens = TOKENS}, (const int32_t[]){2, 42, 0},
+                  2 * ROUNDING);
+}
+
+TEST(gated_parts) {
+    check_gated(64, 75, 1);
+    check_gated(8256, 192, 1);
+}
+
+TEST(gated_values_may_pass_the_range_of_f16) {
+    check_gated(64, 128, 400);
+}
+
+/* Each row has its own power of two, and so bf16 values of any size come back as they were. */
+TEST(a_table_is_read_back_from_its_tiles) {
+    for (size_t i = 0; i <= COUNT_OF(WIDTHS); i++) {
+        program code = {0};
+        uint64_t seed = i;
+        weight_format format = {FLOAT_BF16, i < COUNT_OF(WIDTHS) ? WIDTHS[i] : 0, 32 << i % 3};
+        const weight *table = random_matrix(&code, 45, 384, format, &seed);
+        for (size_t at = 0; !format.bits && at < (size_t)45 * 384; at++)
+            float_store(FLOAT_BF16, (void *)table->data.values, at, 1e20f * random_signed(&seed));
+        view rows = program_add_buffer(&code, ROWS_TOKENS, 384);
+        program_add(&code, (op){OP_EMBED, .output = rows, .table = table});
+        add_export(&code, rows);
+        check_on_card("table", &code, (run_plan){.tokens = 45}, (const int32_t[]){45, 0}, 1e-7f);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_table_is_read_back_from_its_tiles),
+        cmocka_unit_test(float_weights_of_odd_sizes),
+        cmocka_unit_test(every_width_group_and_type_of_scale),
+        cmocka_unit_test(long_rows_are_split),
+        cmocka_unit_test(more_rows_and_tokens_than_one_wave_holds),
+        cmocka_unit_test(parts_of_different_formats_with_biases),
+        cmocka_unit_test(gated_parts),
+        cmocka_unit_test(gated_values_may_pass_the_range_of_f16),
+    };
+    return cmocka_run_group_tests(tests, hold_card, free_card);
+}

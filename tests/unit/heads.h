@@ -1,0 +1,75 @@
+/* Programs that try norms, rotations and attention. */
+#pragma once
+
+#include "device.h"
+
+typedef struct attention_case {
+    int32_t tokens;
+    int32_t group;
+    program_cache cache;
+    int32_t window;
+    int32_t page_size;
+} attention_case;
+
+/* Keys and values are ones that the cache holds exactly, so that only the sums' rounding is left.
+ */
+static inline program attention_program(attention_case test) {
+    program code = {0};
+    uint64_t seed = (uint64_t)test.tokens;
+    program_cache sizes = test.cache;
+    int32_t queries = sizes.heads * test.group * sizes.key_size,
+            keys = sizes.heads * sizes.key_size;
+    int32_t width = queries + keys + sizes.heads * sizes.value_size;
+    float *values = random_floats(&code, (size_t)test.tokens * width, 2, &seed);
+    for (int32_t i = 0; i < test.tokens * width; i++) {
+        int32_t column = i % width - queries;
+        bool first =
+            column < keys ? column % sizes.key_size == 0 : (column - keys) % sizes.value_size == 0;
+        if (column >= 0)
+            values[i] = (first ? copysignf(127, values[i]) : rintf(values[i] * 63)) *
+                        ldexpf(1, i / width % 2 - 6);
+    }
+    view inputs = add_inputs(&code, values, test.tokens, width);
+    view output =
+        program_add_buffer(&code, ROWS_TOKENS, sizes.heads * test.group * sizes.value_size);
+    int32_t cache = program_add_cache(&code, sizes);
+    program_add(&code,
+                (op){OP_KV_WRITE, view_slice(inputs, queries, width - queries), .cache = cache});
+    op_attend attend = {cache, test.window, 1 / sqrtf((float)sizes.key_size)};
+    program_add(&code, (op){OP_ATTEND, view_slice(inputs, 0, queries), output, .attend = attend});
+    add_export(&code, output);
+    return code;
+}
+
+static const attention_case ATTENTION_CASES[] = {
+    {1, 1, {1, 2, 1}},
+    {70, 1, {3, 24, 24}},
+    {131, 2, {2, 128, 128}},
+    {75, 3, {1, 80, 80}, .page_size = 48},
+    {66, 7, {1, 40, 72}},
+    {21, 8, {2, 64, 64}},
+    {18, 53, {1, 16, 16}},
+    {600, 2, {1, 32, 16}},
+    {90, 4, {1, 16, 16}, .window = 1},
+    {590, 1, {2, 16, 16}, .window = 70, .page_size = 32},
+    {560, 3, {1, 16, 16}, .window = 290},
+};
+
+static inline program rows_program(int32_t tokens, int32_t head, int32_t pairs) {
+    program code = {0};
+    uint64_t seed = (uint64_t)head;
+    int32_t width = 3 * head + 1;
+    view inputs =
+        add_inputs(&code, random_floats(&code, (size_t)tokens * width, 3, &seed), tokens, width);
+    view normed = program_add_buffer(&code, ROWS_TOKENS, width);
+    view heads = view_slice(normed, 1, 2 * head);
+    const float *gains = random_floats(&code, (size_t)width, 2, &seed);
+    program_add(&code, (op){OP_NORM, inputs, normed, .norm = {gains, width, 1e-2f}});
+    program_add(&code, (op){OP_NORM, heads, heads, .norm = {gains, head, 1e-6f}});
+    for (int32_t turn = 0; turn < 2; turn++) { /* the second has frequencies of its own */
+        op_rope rope = {random_floats(&code, 64, 1, &seed), pairs, head, 1.25f};
+        program_add(&code, (op){OP_ROPE, heads, heads, .rope = rope});
+    }
+    add_export(&code, normed);
+    return code;
+}
