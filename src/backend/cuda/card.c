@@ -179,7 +179,7 @@ static void identify(card *self, bool portable) {
     self->multiprocessors = attribute(self, DRIVER_DEVICE_MULTIPROCESSORS);
     self->shared_bytes = attribute(self, DRIVER_DEVICE_SHARED_BYTES);
     self->hopper = major == 9 && minor == 0 && !portable;
-    self->overlapping = major >= 9 && !portable && !getenv("NO_PDL");
+    self->overlapping = major >= 9 && !portable;
     if (card_ok(self) && major < LEAST_MAJOR)
         error_write(&self->failure, INGLE_ERROR_UNSUPPORTED,
                     "the %s has compute capability %d.%d, and ingle needs %d.0 or later",

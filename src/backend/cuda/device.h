@@ -124,9 +124,3 @@ static inline bool cuda_long_on_hopper(const cuda *device, int32_t head_size) {
 size_t cuda_step_capacity(const cuda *device);
 cuda_shape cuda_describe(cuda *device, const step *batch);
 void cuda_collect(const cuda *device, step *batch);
-
-#include <stdlib.h>
-static inline int tune(const char *name, int usual) {
-    const char *text = getenv(name);
-    return text ? atoi(text) : usual;
-}

@@ -10,26 +10,36 @@ enum {
     LEAST_TILE_TOKENS = 16,
     MOST_TILE_TOKENS = 256,
     MAX_SPLITS = 16,
+    LEAST_STAGES = 3,
+    MOST_STAGE_DEPTH = 4, /* deep stages need fewer bulk copies, whose number is the limit */
     PARTIAL_BYTES = TILE_ROWS * STREAM_TOKENS * sizeof(float),
 };
 
-/* Returns false if the inputs do not fit in shared memory. */
+/* A kernel that starts early may get two blocks on one multiprocessor, and then takes twice as
+ * long. No two fit if each asks for this much shared memory, though another kernel's block does. */
+static int32_t spread_out(const card *gpu, int32_t shared_bytes) {
+    return MAX(shared_bytes, gpu->shared_bytes / 2);
+}
+
+/* Returns false if the inputs do not fit in shared memory.
+ *
+ * Products that take floats are spread out. The kernels between them then are too, since they also
+ * have a block for each multiprocessor, and find one place free on each. */
 static bool stream(card *gpu, cuda_product job) {
     const cuda_matrix *matrix = &job.matrix;
     int32_t rows = DIV_UP(matrix->rows, TILE_ROWS);
-    job.prefetch_tiles = tune("PREFETCH", 0);
-    for (int32_t warps = tune("WARPS", STREAM_MAX_THREADS / 32); warps >= 4; warps /= 2) {
+    int32_t ring_tiles = STREAM_RING_BATCHES(matrix->bits) * STREAM_BATCH_TILES(matrix->bits);
+    for (int32_t warps = STREAM_MAX_THREADS / 32; warps >= 4; warps /= 2) {
         /* Each pair of a block's rows needs a thread. */
         int32_t most_rows = warps * 32 / (TILE_ROWS / 2);
-        int32_t waves = DIV_UP(rows, most_rows * gpu->multiprocessors);
-        int32_t block_rows = DIV_UP(rows, waves * gpu->multiprocessors);
-        int32_t bytes = warps * STREAM_RING_TILES(matrix->bits) * matrix->tile_bytes +
+        int32_t blocks = DIV_UP(rows, most_rows * gpu->multiprocessors) * gpu->multiprocessors;
+        int32_t bytes = warps * ring_tiles * matrix->tile_bytes +
                         matrix->depth * job.tokens * PACKED_ROW_BYTES +
-                        (block_rows + warps) * PARTIAL_BYTES;
+                        (DIV_UP(rows, blocks) + warps) * PARTIAL_BYTES;
         if (bytes > card_shared_bytes(gpu, 1))
             continue;
-        card_launch(gpu, card_find(gpu, "stream_%d", matrix->bits),
-                    (card_grid){DIV_UP(rows, block_rows), warps * 32, bytes}, &job);
+        card_grid grid = {blocks, warps * 32, job.input.packed ? bytes : spread_out(gpu, bytes)};
+        card_launch(gpu, card_find(gpu, "stream_%d", matrix->bits), grid, &job);
         return true;
     }
     return false;
@@ -50,15 +60,14 @@ static double estimate_cycles(const card *gpu, const cuda_matrix *matrix, tiling
     int32_t task_depth = DIV_UP(matrix->depth, cut.splits);
     int32_t turns = DIV_UP(cut.tasks, gpu->multiprocessors);
     double task = task_depth * column + 500 + 10.0 * cut.tokens;
-    double join =
-        cut.splits > 1 ? tune("JOIN", 2500) + tune("JOIN_EACH", 12) * cut.tokens * cut.splits : 0;
+    double join = cut.splits > 1 ? 2500 + 12.0 * cut.tokens * cut.splits : 0;
     return turns * task + join;
 }
 
 static tiling choose_tiling(const card *gpu, const cuda_product *job) {
     const cuda_matrix *matrix = &job->matrix;
     tiling best = {.cycles = INFINITY};
-    for (tiling cut = {.tokens = LEAST_TILE_TOKENS}; cut.tokens <= tune("MOST", MOST_TILE_TOKENS);
+    for (tiling cut = {.tokens = LEAST_TILE_TOKENS}; cut.tokens <= MOST_TILE_TOKENS;
          cut.tokens *= 2) {
         cut.kernel = card_find(gpu, "%sproduct_%d_%d", gpu->hopper ? "hopper_" : "", matrix->bits,
                                cut.tokens);
@@ -83,11 +92,13 @@ static void multiply_tiles(card *gpu, cuda_product job) {
     if (gpu->hopper) {
         int32_t blocks = HOPPER_BLOCKS(cut.tokens);
         int32_t columns = (card_shared_bytes(gpu, blocks) - SWIZZLE_BYTES) / column_bytes;
-        job.stage_depth = columns >= 8 ? tune("STAGE_DEPTH", 2) : 1;
+        job.stage_depth = MAX(MIN(columns / LEAST_STAGES, MOST_STAGE_DEPTH), 1);
         job.stages = MIN(columns / job.stage_depth, HOPPER_MAX_STAGES);
         grid =
             (card_grid){MIN(cut.tasks, blocks * gpu->multiprocessors), HOPPER_THREADS(cut.tokens),
                         job.stages * job.stage_depth * column_bytes + SWIZZLE_BYTES};
+        if (cut.tasks <= gpu->multiprocessors)
+            grid.shared_bytes = spread_out(gpu, grid.shared_bytes);
     }
     card_launch(gpu, cut.kernel, grid, &job);
 }

@@ -5,7 +5,8 @@
 #include "base/memory.h"
 
 enum {
-    LEAST_SPLIT_CHUNKS = 24, /* fewer take less time than merging their results would */
+    WHOLE_CHUNKS = 24, /* so few take less time than merging the results of splits would */
+    LEAST_SPLIT_CHUNKS = 8,
     MOST_SPLIT_CHUNKS = 128, /* so that the last tasks to end are not long ones */
 };
 
@@ -73,10 +74,8 @@ static int32_t split_chunks(const cuda *device, task_walk walk) {
     int64_t total = 0;
     for (cuda_attention_task task; next_task(&walk, &task);)
         total += task.end_chunk - task.first_chunk;
-    int64_t filling =
-        MAX(tune("SHORT_FILL", 1) * device->card.multiprocessors / walk.kind->heads, 1);
-    int64_t best =
-        MAX(MIN(DIV_UP(total, filling), MOST_SPLIT_CHUNKS), tune("SPLIT", LEAST_SPLIT_CHUNKS));
+    int64_t filling = MAX(device->card.multiprocessors / walk.kind->heads, 1);
+    int64_t best = MAX(MIN(DIV_UP(total, filling), MOST_SPLIT_CHUNKS), LEAST_SPLIT_CHUNKS);
     /* A task that is split has on average over half as many as that. */
     return (int32_t)MAX(best, DIV_UP(total, MAX(most_split_tasks(walk.kind) / 2, 1)));
 }
@@ -99,7 +98,8 @@ int32_t cuda_tasks_short(const cuda *device, const cuda_attention_kind *kind, co
     for (int pass = 0; pass < 2; pass++) { /* those that are split, and then the others */
         task_walk walk = start;
         for (cuda_attention_task task; next_task(&walk, &task);) {
-            int32_t splits = DIV_UP(task.end_chunk - task.first_chunk, most_chunks);
+            int32_t chunks = task.end_chunk - task.first_chunk;
+            int32_t splits = chunks <= WHOLE_CHUNKS ? 1 : DIV_UP(chunks, most_chunks);
             if ((splits == 1) == pass) {
                 split_task(task, splits, tasks + count);
                 count += splits;

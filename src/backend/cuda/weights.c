@@ -53,6 +53,12 @@ static size_t matrix_bytes(const cuda_matrix *matrix) {
     return tiles_bytes(matrix) + padded_rows(matrix) * 2 * sizeof(float);
 }
 
+/* Also one. */
+static size_t table_bytes(const op *source, const cuda_matrix *matrix) {
+    size_t count = padded_rows(matrix) * (size_t)(matrix->depth * matrix->headers);
+    return source->kind == OP_EMBED ? count * sizeof *matrix->table_biases : 0;
+}
+
 typedef struct weights_size {
     uint64_t stored, loaded;
     size_t widest_row; /* in staging, or as scratch for reading it */
@@ -69,7 +75,7 @@ static weights_size measure(const program *code) {
         if (!parts.part_count || earlier_twin(code, source))
             continue;
         cuda_matrix matrix = lay_out(&parts);
-        size.loaded += matrix_bytes(&matrix);
+        size.loaded += matrix_bytes(&matrix) + table_bytes(source, &matrix);
         for (int32_t i = 0; i < parts.part_count; i++) {
             const weight *part = parts.parts[i].matrix;
             size.stored += weight_bytes(part);
@@ -178,6 +184,8 @@ static void load_all(cuda *device, loader *self, uint8_t *memory) {
             matrix->tiles = memory;
             matrix->factors = (float *)(memory + tiles_bytes(matrix));
             memory += matrix_bytes(matrix);
+            matrix->table_biases = code->ops[i].kind == OP_EMBED ? (float *)memory : NULL;
+            memory += table_bytes(&code->ops[i], matrix);
             load_matrix(self, &parts, *matrix);
         }
     }

@@ -16,15 +16,16 @@
  *             [word / 4][lane][word % 4]. Float weights are f16 codes of 16 bits.
  *   headers   one, or one for each 32 columns: f16 [g][two scales, two biases]
  *
- * Each row is stored times a power of two that centres it in the range of f16, so that bf16 values
- * and scales lose nothing. */
+ * Each row is stored times a power of two that brings it into the range of f16, which has bits to
+ * spare for bf16 values and scales. */
 enum { TILE_ROWS = 16, TILE_COLUMNS = 64, TILE_HEADER_BYTES = 64, BLOCK_TILES = 8 };
 
 #define FOR_EACH_WIDTH(X) X(2) X(3) X(4) X(5) X(6) X(8) X(16)
 
 typedef struct cuda_matrix {
-    uint8_t *tiles; /* rows are padded with zeros to whole blocks of BLOCK_TILES tiles */
-    float *factors; /* [row][what undoes its power of two, its bias] */
+    uint8_t *tiles;      /* rows are padded with zeros to whole blocks of BLOCK_TILES tiles */
+    float *factors;      /* [row][what undoes its power of two, its bias] */
+    float *table_biases; /* of an embedding: [row][depth][headers], as tiles round the tiniest */
     int32_t rows;
     int32_t depth;
     int32_t bits;
@@ -160,8 +161,10 @@ enum {
     SWIZZLE_BYTES = 1024, /* the alignment of what Hopper's tensor cores read */
 };
 
-/* The tiles that each warp of the streaming kernel keeps on their way. */
-#define STREAM_RING_TILES(bits) (32 / (bits) < 8 ? 32 / (bits) : 8)
+/* Each warp of the streaming kernel keeps some 3.5 kB on its way. More would queue in front of the
+ * loads that the kernel before it is waiting for. */
+#define STREAM_BATCH_TILES(bits) ((bits) < 4 ? 4 : (bits) < 8 ? 2 : 1)
+#define STREAM_RING_BATCHES(bits) ((bits) < 16 ? 3 : 2)
 
 /* Hopper's kernel: the blocks that fit in one multiprocessor's registers, and their size. The
  * widest has two idle warps, since only whole groups of four can give up registers. */
@@ -177,8 +180,6 @@ typedef struct cuda_product {
     cuda_rows output; /* floats, or packed after SwiGLU */
     cuda_epilogue epilogue;
     int32_t tokens;
-    /* Streaming */
-    int32_t prefetch_tiles; /* that each warp asks of the L2 cache, beyond its ring */
     /* Tiled */
     int32_t splits; /* of the depth; whichever ends last adds them up */
     float *partials;
@@ -204,10 +205,7 @@ enum {
 };
 
 #define LONG_KEYS(size) ((size) <= 128 ? 64 : 32)
-#ifndef LONG_WARPS_HOPPER
-#define LONG_WARPS_HOPPER 12
-#endif
-#define LONG_WARPS(size, hopper) ((hopper) ? LONG_WARPS_HOPPER : 8)
+#define LONG_WARPS(size, hopper) ((hopper) ? 12 : 8)
 
 typedef struct cuda_attention {
     const cuda_step *step;

@@ -234,8 +234,7 @@ template <int SIZE> DEVICE void attend_short(const cuda_attention &job) {
         const int index = at / job.heads;
         short_attention<SIZE>{job, tasks[index], index, at % job.heads, warp_id()}.run();
     }
-    if (blockIdx.x == 0)
-        await_earlier();
+    await_earlier();
 }
 
 #define DEFINE_ATTENTION(size)                                                          \

@@ -8,6 +8,12 @@ template <int SIZE, int KEYS> struct group_attention : warp_attention<SIZE, KEYS
     DEVICE void attend(const uint8_t *stage, int position) {
         const uint64_t keys = describe_operand(stage), values = keys + SIZE / 64 * SLAB_PIECES;
         float scores[KEYS / 2];
+        /* ptxas 13.0 reuses the registers of a left operand that a loop never changes. So this
+         * changes them, by a zero that it cannot see. */
+        UNROLLED
+        for (int i = 0; i < SIZE / 4; i++)
+            this->queries[i / 4][i % 4] ^= position >> 31;
+        pin<SIZE / 4>(this->queries[0]);
         begin_products();
         group_multiply<KEYS, false>(scores, this->queries[0], keys);
         UNROLLED

@@ -33,8 +33,8 @@ template <class T> DEVICE const T *step_array(const cuda_step *step, int offset)
 /* ---- Overlapping launches ---------------------------------------------------------------------
  *
  * From sm_90 on, a kernel starts while earlier ones still run. Until it has called await_earlier it
- * may read only weights, the step and what earlier steps wrote, and may write nothing. At least one
- * of its blocks must call that, so that its own end implies theirs. */
+ * may read only weights, the step and what earlier steps wrote, and may write nothing. Its blocks
+ * must call that, so that its own end implies theirs. */
 
 DEVICE void release_next() {
 #if __CUDA_ARCH__ >= 900

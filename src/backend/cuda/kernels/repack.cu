@@ -32,23 +32,23 @@ struct source_row {
         return window >> bit % 8 & ((1 << format.bits) - 1);
     }
 
-    DEVICE float value(int column, uint32_t code) const {
-        return item(scales, column / format.group) * code + item(biases, column / format.group);
-    }
-
     DEVICE float value(int column) const {
-        return format.bits ? value(column, code(column)) : item(values, column);
+        if (!format.bits)
+            return item(values, column);
+        return item(scales, column / format.group) * code(column) +
+               item(biases, column / format.group);
     }
 
-    /* The power of two that brings the largest value that the row can hold to [2^13, 2^14). */
-    DEVICE int exponent(int columns) const {
+    /* The power of two that brings the largest number to be stored to [2^14, 2^15). `unit` is what
+     * a code of one is worth, or 0 if the row is stored as floats. */
+    DEVICE int exponent(int columns, float unit) const {
         float peak = 0;
-        const int step = format.bits ? format.group : 1, top = (1 << format.bits) - 1;
-        for (int at = lane_id() * step; at < columns; at += 32 * step)
-            peak = fmaxf(peak, format.bits ? fmaxf(fabsf(value(at, 0)), fabsf(value(at, top)))
-                                           : fabsf(value(at)));
+        const int step = unit ? format.group : 1;
+        for (int at = lane_id(); at * step < columns; at += 32)
+            peak = fmaxf(peak, unit ? fmaxf(fabsf(item(scales, at)) / unit, fabsf(item(biases, at)))
+                                    : fabsf(value(at)));
         const int found = (__float_as_int(reduce_lanes(peak, highest_of())) >> 23) - 127;
-        return max(min(13 - found, 100), -100);
+        return max(min(14 - found, 100), -100);
     }
 };
 
@@ -74,7 +74,9 @@ KERNEL(ROW_THREADS) repack(const __grid_constant__ cuda_repack job) {
     const cuda_matrix &matrix = job.target;
     const uint8_t *start = job.rows + (size_t)index * job.row_bytes;
     const source_row source(job, start);
-    const int row = job.first_row + index * job.row_step, exponent = source.exponent(job.columns);
+    const int row = job.first_row + index * job.row_step;
+    const float unit = matrix.headers ? code_unit(matrix.bits, row) : 0;
+    const int exponent = source.exponent(job.columns, unit);
     const float factor = ldexpf(1, exponent);
     if (lane_id() == 0)
         ((float2 *)matrix.factors)[row] = {ldexpf(1, -exponent), *(const float *)start};
@@ -96,8 +98,11 @@ KERNEL(ROW_THREADS) repack(const __grid_constant__ cuda_repack job) {
     }
     const int step = matrix.headers ? TILE_COLUMNS / matrix.headers : 0;
     for (int column = lane_id() * step; step && column < job.columns; column += 32 * step) {
-        half *scale = weight_place(matrix, row, column).scale;
-        scale[0] = source.item(source.scales, column / job.format.group) * factor;
-        scale[2] = source.item(source.biases, column / job.format.group) * factor;
+        const weight_place place(matrix, row, column);
+        const float bias = source.item(source.biases, column / job.format.group) * factor;
+        place.scale[0] = source.item(source.scales, column / job.format.group) * factor / unit;
+        place.scale[2] = bias;
+        if (matrix.table_biases)
+            *place.table_bias = bias;
     }
 }

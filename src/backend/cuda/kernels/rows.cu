@@ -27,7 +27,8 @@ DEVICE float stored_weight(const cuda_matrix &matrix, int row, int column) {
     if (high)
         code |= (*place.word(low, high) >> place.shift(high) & ((1 << high) - 1)) << low;
     float value = matrix.bits == 16 ? (float)__ushort_as_half(code)
-                                    : (float)place.scale[0] * code + (float)place.scale[2];
+                                    : (float)place.scale[0] * code_unit(matrix.bits, row) * code +
+                                          *place.table_bias;
     return value * matrix.factors[2 * row];
 }
 

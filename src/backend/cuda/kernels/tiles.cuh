@@ -11,6 +11,17 @@ __host__ __device__ constexpr int code_bytes(int bits) {
     return TILE_ROWS * TILE_COLUMNS * bits / 8;
 }
 
+/* A code is read as a subnormal f16, from this bit of the mantissa up. Odd rows' codes lie just
+ * above even rows', and so need no shift of their own. */
+__host__ __device__ constexpr int code_place(int bits, int row) {
+    return bits < 8 ? row % 2 * low_plane(bits) : 0;
+}
+
+/* What a code of one is then worth. Stored scales make up for it. */
+DEVICE float code_unit(int bits, int row) {
+    return 0x1p-24f * (1 << code_place(bits, row));
+}
+
 /* The byte at which a lane's word lies in a plane. */
 DEVICE int word_offset(int width, int lane, int word) {
     return (word / 4 * 128 + lane * min(width, 4) + word % 4) * 4;
@@ -21,6 +32,7 @@ struct weight_place {
     uint8_t *tile;
     int lane, pair, half_index;
     half *scale; /* the bias is two further on */
+    float *table_bias;
 
     DEVICE weight_place(const cuda_matrix &matrix, int row, int column) {
         size_t index = (size_t)(row / TILE_ROWS) * matrix.depth + column / TILE_COLUMNS;
@@ -31,6 +43,8 @@ struct weight_place {
         half_index = column % 2;
         scale =
             (half *)(tile + code_bytes(matrix.bits) + header * TILE_HEADER_BYTES) + 4 * g + row % 2;
+        table_bias = matrix.table_biases +
+                     ((size_t)row * matrix.depth + column / TILE_COLUMNS) * matrix.headers + header;
     }
 
     /* In the plane of `width` bits that has `below` bits before it. */
@@ -57,12 +71,6 @@ template <int WIDTH> DEVICE void load_plane(uint32_t *words, const uint8_t *plan
     }
 }
 
-DEVICE uint32_t and_or(uint32_t value, uint32_t mask, uint32_t extra) {
-    uint32_t result;
-    asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(value), "r"(mask), "r"(extra));
-    return result;
-}
-
 /* A lane's share of a tile, in registers. */
 template <int BITS> struct tile_share {
     static constexpr int LOW = low_plane(BITS), HIGH = BITS - LOW;
@@ -79,20 +87,18 @@ template <int BITS> struct tile_share {
         }
     }
 
-    /* Codes are put in the mantissa of a power of two whose last place, there, is worth one. */
     DEVICE half2 codes(int pair) const {
         constexpr uint32_t BOTH = 0x00010001;
-        const int shift = pair * LOW % 16, place = HIGH ? 0 : shift % 8;
-        const uint32_t power = ((25 - place) << 10) * BOTH;
-        uint32_t bits = and_or(words[pair * LOW / 16] >> (shift - place),
-                               (((1 << LOW) - 1) << place) * BOTH, power);
+        const int place = code_place(BITS, pair);
+        uint32_t bits = words[pair * LOW / 16] >> (pair * LOW % 16 - place) &
+                        (((1 << LOW) - 1) << place) * BOTH;
         if constexpr (HIGH > 0) {
-            const int down = pair * HIGH % 16 - LOW;
-            uint32_t word = words[LOW + pair * HIGH / 16];
-            bits = and_or(down >= 0 ? word >> down : word << -down,
-                          (((1 << HIGH) - 1) << LOW) * BOTH, bits);
+            const int down = pair * HIGH % 16 - LOW - place;
+            const uint32_t word = words[LOW + pair * HIGH / 16];
+            bits |= (down >= 0 ? word >> down : word << -down) &
+                    (((1 << HIGH) - 1) << (LOW + place)) * BOTH;
         }
-        return __hsub2(pair_of(bits), pair_of(power));
+        return pair_of(bits);
     }
 
     /* The operand for columns 16 * step to 16 * step + 15. Its rows g and g + 8 are the tile's 2g
