@@ -8,7 +8,7 @@ MAKEOVERRIDES =
 
 SECONDS = 30
 
-.PHONY: all run test bench sanitize tsan fuzz lint format clean
+.PHONY: all run test test-gpu bench sanitize tsan fuzz lint format clean
 .NOTPARALLEL:
 
 all:
@@ -24,6 +24,11 @@ test:
 	@scripts/build build -DINGLE_TESTS=ON
 	@scripts/test build
 
+test-gpu:
+	@scripts/setup build test cuda
+	@scripts/build build -DINGLE_TESTS=ON -DINGLE_CUDA=ON
+	@scripts/test-gpu
+
 bench:
 	@scripts/setup build bench
 	@scripts/build build -DINGLE_BENCH=ON >&2
@@ -36,7 +41,7 @@ sanitize:
 
 tsan:
 	@scripts/setup build test tsan
-	@scripts/build build-tsan -DINGLE_TESTS=ON -DINGLE_SANITIZE=thread
+	@scripts/build build-tsan -DINGLE_TESTS=ON -DINGLE_SANITIZE=thread -DINGLE_CUDA=OFF
 	@CTEST_ARGS='-R team|engine' scripts/test build-tsan -m threads
 
 fuzz:

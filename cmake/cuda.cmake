@@ -5,7 +5,7 @@ set(INGLE_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nv
 
 set(kernels)
 if(INGLE_CUDA AND CMAKE_SYSTEM_NAME STREQUAL Linux)
-  find_program(INGLE_NVCC nvcc PATHS ENV CUDA_HOME /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)
+  find_program(INGLE_NVCC nvcc PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
   if(INGLE_NVCC)
     execute_process(COMMAND ${INGLE_NVCC} --version OUTPUT_VARIABLE banner)
     string(REGEX MATCH "release ([0-9.]+)" release "${banner}")

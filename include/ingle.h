@@ -115,7 +115,7 @@ typedef struct ingle_step_report {
 
 /* Zero or NULL chooses the default of each field. */
 typedef struct ingle_model_options {
-    const char *device;             /* "auto", "cpu" or "reference" */
+    const char *device;             /* "auto", "cuda", "cpu" or "reference" */
     int32_t threads;                /* default: the cores that this process may use */
     int32_t quantize_bits;          /* quantize float weights while loading, in groups of 64 */
     int32_t max_model_len;          /* default: the model's own window, or what memory allows */
@@ -153,10 +153,11 @@ typedef struct ingle_model_info {
     uint64_t weight_bytes; /* this and the next three include any draft model's */
     uint64_t scratch_bytes;
     uint64_t cache_bytes_per_token;
-    uint64_t cache_bytes;  /* upper size; memory is touched only as it is used. 0 unless loaded */
-    uint64_t memory_bytes; /* that the device has in all */
+    uint64_t cache_bytes;  /* upper size, which a CPU touches only as needed. 0 unless loaded */
+    uint64_t memory_bytes; /* that the device has in all; on a GPU, that was free */
     bool has_chat_template;
-    bool can_think; /* the template has a switch or markers for reasoning */
+    bool can_think;        /* the template has a switch or markers for reasoning */
+    char device_note[512]; /* why "auto" passed over a GPU that the machine has; or empty */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is

@@ -14,6 +14,10 @@ fi
 test_cache=${INGLE_TEST_CACHE:-$HOME/.cache/ingle-tests}
 export VENV="$test_cache/venv"
 
+# Where nvcc may be. scripts/setup puts it in the last place if it is in no other.
+cuda_tools=$test_cache/cuda
+PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:/opt/cuda/bin:$cuda_tools/nvidia/cu13/bin
+
 say() {
     printf '%s\n' "$*" >&2
 }

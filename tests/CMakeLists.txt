@@ -18,6 +18,13 @@ foreach(source ${gpu_tests})
   target_link_libraries(${name} PRIVATE ingle_static PkgConfig::CMOCKA)
 endforeach()
 
+# A stand-in for NVIDIA's driver. Its functions leave out the parameters that they ignore.
+add_library(fake_driver MODULE mocks/libcuda.c)
+target_include_directories(fake_driver PRIVATE ../include ../src)
+target_compile_options(fake_driver PRIVATE -Wno-missing-prototypes -Wno-unused-parameter)
+set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
+                                             LIBRARY_OUTPUT_DIRECTORY fake-driver)
+
 # Each drivers/*.c lets the Python tests set one module against its oracle.
 file(GLOB drivers CONFIGURE_DEPENDS drivers/*.c)
 foreach(source ${drivers})

@@ -7,6 +7,7 @@
 #include "api/sources.h"
 #include "base/memory.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* A Jinja template may nest more deeply than the small default stacks of some systems allow. */
@@ -46,18 +47,46 @@ static bool open_device(loader *load, ingle_error *error) {
                                 .int8_cache = options->kv_cache_dtype &&
                                               strcmp(options->kv_cache_dtype, "int8") == 0};
     ingle_model *model = load->made;
-    if (!(model->device = backend_open(options->device, &settings, error)))
-        return false;
-    /* "auto" must not choose again. */
-    bool is_auto = !options->device || strcmp(options->device, "auto") == 0;
-    const char *name = is_auto ? model->device->type->name : options->device;
-    return !model->draft.network || (model->draft.device = backend_open(name, &settings, error));
+    return (model->device = backend_open(options->device, &settings, error)) &&
+           (!model->draft.network ||
+            (model->draft.device = backend_open(options->device, &settings, error)));
 }
 
 static bool choose_sizes(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
     return sizing_choose(model->device, &model->network->code, &model->draft, &load->options,
                          &model->info, &load->limits, error);
+}
+
+static void close_device(ingle_model *model) {
+    backend_close(model->device);
+    backend_close(model->draft.device);
+    model->device = model->draft.device = NULL;
+}
+
+/* Leaves the GPU open only if it can run the model. */
+static bool try_gpu(loader *load, const char *name) {
+    ingle_model *model = load->made;
+    ingle_model_info before = model->info;
+    ingle_error fault = {0};
+    load->options.device = name;
+    if (open_device(load, &fault) && choose_sizes(load, &fault))
+        return true;
+    close_device(model);
+    model->info = before;
+    if (fault.status != INGLE_ERROR_NOT_FOUND && !before.device_note[0])
+        snprintf(model->info.device_note, sizeof before.device_note, "%.500s", fault.message);
+    return false;
+}
+
+static bool choose_device(loader *load, ingle_error *error) {
+    if (!load->options.device || strcmp(load->options.device, "auto") == 0) {
+        for (size_t rank = 0; backend_gpu_name(rank); rank++)
+            if (try_gpu(load, backend_gpu_name(rank)))
+                return true;
+        load->options.device = backend_cpu.name;
+    }
+    return open_device(load, error) && choose_sizes(load, error);
 }
 
 static void describe_format(ingle_model *model) {
@@ -85,7 +114,7 @@ static bool start_text_thread(loader *load, pthread_t *thread) {
 
 static bool load_weights(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
-    return open_device(load, error) && choose_sizes(load, error) &&
+    return choose_device(load, error) &&
            model->device->type->compile(model->device, &model->network->code, &load->limits, error);
 }
 
@@ -212,7 +241,7 @@ static bool open_for_inspection(loader *load, ingle_error *error) {
 
 static bool size_for_inspection(loader *load, ingle_error *error) {
     ingle_error fault = {0};
-    return choose_sizes(load, &fault) ||
+    return choose_device(load, &fault) ||
            (fault.status == INGLE_ERROR_MEMORY && load->made->info.memory_bytes) ||
            error_pass(&fault, error);
 }
@@ -223,7 +252,7 @@ bool ingle_inspect(const char *name, const ingle_model_options *options, ingle_m
     bool ok =
         begin(&load, name, options, false, error) && open_for_inspection(&load, error) &&
         (!load.options.draft_model || draft_inspect(&load.made->draft, &load.options, error)) &&
-        open_device(&load, error) && size_for_inspection(&load, error) &&
+        size_for_inspection(&load, error) &&
         sources_load_format(&load.sources, load.options.chat_template, &load.made->format, error);
     if (ok) {
         describe_format(load.made);

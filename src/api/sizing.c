@@ -7,9 +7,8 @@
 
 enum {
     DEFAULT_PAGE_TOKENS = 16,
-    LEAST_LOGITS = 64,    /* rows in a step, so that prompt log-probabilities come in batches */
-    LEAST_CONTEXT = 512,  /* unless a smaller window or cache was asked for */
-    USEFUL_WINDOWS = 256, /* by default, a cache holds no more windows than this or max_num_seqs */
+    LEAST_LOGITS = 64,   /* rows in a step, so that prompt log-probabilities come in batches */
+    LEAST_CONTEXT = 512, /* unless a smaller window or cache was asked for */
     MAX_PAGES = 1 << 24,
 };
 
@@ -103,7 +102,7 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     }
     double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
     double useful = (double)window_bytes(info, limits->context, limits->page_size) *
-                    MAX(limits->sequences, USEFUL_WINDOWS);
+                    MAX(limits->sequences, device->advice.windows);
     *bytes = MAX(least, (uint64_t)MIN(share * (double)spare, useful));
     return true;
 }

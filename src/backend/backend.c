@@ -5,7 +5,8 @@
 #include "base/system.h"
 #include "base/team.h"
 
-/* The best first. */
+/* The best first. The last two run on the host. */
+enum { HOST_TYPES = 2 };
 static const backend_type *const types[] = {&backend_cuda, &backend_cpu, &backend_reference};
 
 static void refuse_name(const char *name, ingle_error *error) {
@@ -18,14 +19,14 @@ static void refuse_name(const char *name, ingle_error *error) {
     buffer_free(&names);
 }
 
+const char *backend_gpu_name(size_t rank) {
+    return rank < COUNT_OF(types) - HOST_TYPES ? types[rank]->name : NULL;
+}
+
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error) {
     backend_options settled = *options;
     if (!settled.threads)
         settled.threads = MIN(system_core_count(), TEAM_MAX_THREADS);
-    if (!name || strcmp(name, "auto") == 0) {
-        backend *gpu = backend_cuda.open(&settled, NULL);
-        return gpu ? gpu : backend_cpu.open(&settled, error);
-    }
     size_t length = strcspn(name, ":");
     settled.variant = name[length] ? name + length + 1 : NULL;
     for (size_t i = 0; i < COUNT_OF(types); i++)
@@ -45,5 +46,6 @@ backend backend_on_host(const backend_type *type, double flops) {
     return (backend){
         .type = type,
         .memory_bytes = system_memory_bytes(),
-        .advice = {.tokens = 512, .sequences = 64, .cache_share = 0.5, .flops = flops}};
+        .advice = {
+            .tokens = 512, .sequences = 64, .windows = 256, .cache_share = 0.5, .flops = flops}};
 }

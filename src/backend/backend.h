@@ -20,6 +20,7 @@ typedef struct backend_needs {
 typedef struct backend_advice {
     int32_t tokens;     /* in a step */
     int32_t sequences;  /* in a step */
+    int32_t windows;    /* whole contexts that are worth caching, even for one sequence */
     double cache_share; /* of the memory that the weights leave; less than 1 if others need it */
     double flops;       /* a guess, which sizes prompt chunks until a step has been timed */
 } backend_advice;
@@ -48,8 +49,11 @@ typedef struct backend_type {
 
 extern const backend_type backend_cuda, backend_cpu, backend_reference;
 
-/* `name` is a back end's, or "auto" or NULL for the best one that opens. "cpu:avx2" and the like
- * choose a variant. */
+/* The back ends to try before the CPU, the best first; NULL after the last. */
+const char *backend_gpu_name(size_t rank);
+
+/* `name` is a back end's; "cpu:avx2" and the like choose a variant. Fails with
+ * INGLE_ERROR_NOT_FOUND if the machine has no such device at all. */
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error);
 void backend_close(backend *device);
 

@@ -15,7 +15,7 @@ const flag model_flags[] = {
 const flag weight_flags[] = {
     {"quantize", "BITS", flag_integer, OPTION(quantize_bits),
      "Quantize float weights while loading, usually to 4 or 8 bits", 2, 8},
-    {"device", "NAME", flag_name, OPTION(device), "auto (the default), cpu or reference"},
+    {"device", "NAME", flag_name, OPTION(device), "auto (the default), cuda, cpu or reference"},
     {"threads", "N", flag_integer, OPTION(threads), "Default: one for each core", 1,
      TEAM_MAX_THREADS, 't'},
     {"max-model-len", "N", flag_integer, OPTION(max_model_len),
@@ -78,6 +78,10 @@ ingle_model *model_load(const model_settings *settings, ingle_error *error) {
     console_status("Loading %s", model_name(settings));
     ingle_model *model = ingle_model_load(settings->name, &options, error);
     console_clear_status();
+    const ingle_model_info *info = model ? ingle_model_describe(model) : NULL;
+    if (info && info->device_note[0])
+        console_note(STYLE_NOTICE, "Running on %s, because a GPU was passed over: %s", info->device,
+                     info->device_note);
     return model;
 }
 

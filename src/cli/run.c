@@ -92,7 +92,10 @@ static answer_end answer_once(const answer_setup *setup, const chat_setup *chat,
 
 /* A NULL prompt starts a chat. */
 static bool run_model(const run_settings *settings, const char *prompt, ingle_error *error) {
-    ingle_model *model = model_load(&settings->model, error);
+    model_settings one_user = settings->model;
+    if (!one_user.options.max_num_seqs)
+        one_user.options.max_num_seqs = 1; /* so that a GPU reserves a cache for one window only */
+    ingle_model *model = model_load(&one_user, error);
     if (!model)
         return false;
     answer_setup setup = {model, sampling_options(&settings->sampling, model), settings->quiet};

@@ -170,7 +170,8 @@ static bool show_rows(const model_network *network, const char *show, ingle_erro
         valid &= test.ids[i] >= 0 && test.ids[i] < test.vocab_size;
     if (!valid)
         return error_set(error, INGLE_ERROR_ARGUMENT, "the ids, chunk or mates are out of range");
-    backend_options options = {.threads = number_setting("threads=", "0"), .int8_cache = number_setting("int8=", "0")};
+    backend_options options = {.threads = number_setting("threads=", "0"),
+                               .int8_cache = number_setting("int8=", "0")};
     backend *device = backend_open(text_setting("device=", "reference"), &options, error);
     bool ok = device && run_trial(&test, device, &network->code, error);
     backend_close(device);

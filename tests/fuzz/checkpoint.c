@@ -45,7 +45,7 @@ static void run(const model_network *network) {
     step_output output = {.row = 1, .wants_logprob = true};
     step batch = {2, tokens, 1, &(step_sequence){0, 2, 0, &page}, 1, 1, &output};
     step_limits limits = {2, 1, 1, 2, 16, 1};
-    backend *device = backend_open("auto", &(backend_options){.threads = 1}, NULL);
+    backend *device = backend_open("cpu", &(backend_options){.threads = 1}, NULL);
     if (device && device->type->compile(device, &network->code, &limits, NULL))
         device->type->run(device, &batch, NULL);
     backend_close(device);

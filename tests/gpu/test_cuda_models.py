@@ -126,7 +126,9 @@ def test_real_weights(device, cache):
 def test_the_program_finds_the_card_and_gives_the_reference_s_tokens():
     assert "cuda" in output(INGLE, "bench", tiny(), "-p", 8, "-n", 8, "--json")
     flags = ["-m", tiny(), "--max-tokens", 24, "--seed", 3, "--top-k", 40, "--kv-cache-size", "8MB"]
-    answers = {output(INGLE, "run", "Hello", "--device", d, *flags) for d in ["reference", *DEVICES]}
+    answers = {
+        output(INGLE, "run", "Hello", "--device", d, *flags) for d in ["reference", *DEVICES]
+    }
     assert len(answers) == 1
 
 
@@ -143,7 +145,12 @@ def test_the_program_finds_the_card_and_gives_the_reference_s_tokens():
 )
 def test_compute_sanitizer(name, settings, tool, device):
     ids = IDS[:20] if "chunk=1 " in settings else (IDS * 5)[:430]
-    command = [driver("forward_driver"), tiny(**MODELS[name]), f"device={device}", *settings.split()]
+    command = [
+        driver("forward_driver"),
+        tiny(**MODELS[name]),
+        f"device={device}",
+        *settings.split(),
+    ]
     done = subprocess.run(
         ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *command],
         input=np.int32(ids).tobytes(),

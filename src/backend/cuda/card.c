@@ -20,9 +20,12 @@ bool card_check(card *self, const char *call, int code) {
         return card_ok(self);
     const char *text = NULL;
     self->driver.cuGetErrorString(code, &text);
-    return error_set(
-        &self->failure, code == DRIVER_OUT_OF_MEMORY ? INGLE_ERROR_MEMORY : INGLE_ERROR_DEVICE,
-        "the NVIDIA driver reported \"%s\" (%d) in %s", text ? text : "unknown error", code, call);
+    bool absent = code == DRIVER_NO_DEVICE || code == DRIVER_IS_A_STUB;
+    ingle_status status = absent                         ? INGLE_ERROR_NOT_FOUND
+                          : code == DRIVER_OUT_OF_MEMORY ? INGLE_ERROR_MEMORY
+                                                         : INGLE_ERROR_DEVICE;
+    return error_set(&self->failure, status, "the NVIDIA driver reported \"%s\" (%d) in %s",
+                     text ? text : "unknown error", code, call);
 }
 
 void card_enter(card *self) {
@@ -187,12 +190,13 @@ static void identify(card *self, bool portable) {
 }
 
 bool card_open(card *self, bool portable, ingle_error *error) {
-    if (!cuda_images[0].bytes)
-        return error_set(error, INGLE_ERROR_UNSUPPORTED,
-                         "this build has no CUDA kernels; build it with nvcc on the PATH");
     if (!driver_load(&self->driver, error))
         return false;
     identify(self, portable);
+    if (card_ok(self) && !cuda_images[0].bytes)
+        error_write(&self->failure, INGLE_ERROR_UNSUPPORTED,
+                    "this build has no kernels for the %s; build it with nvcc on the PATH",
+                    self->name);
     CARD_CALL(self, cuDevicePrimaryCtxRetain, &self->context, self->device);
     if (!card_ok(self))
         return error_set(error, self->failure.status, "%s", self->failure.message);

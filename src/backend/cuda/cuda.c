@@ -20,6 +20,7 @@ static backend_advice advise(const card *gpu) {
     bool large = gpu->free_bytes >= (uint64_t)30 << 30;
     return (backend_advice){.tokens = large ? 4096 : 2048,
                             .sequences = large ? 256 : 64,
+                            .windows = 1,
                             .cache_share = 1,
                             .flops = gpu->multiprocessors * (gpu->hopper ? 4e12 : 1e12)};
 }

@@ -17,7 +17,7 @@ static const struct {
 bool driver_load(driver *functions, ingle_error *error) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        return error_set(error, INGLE_ERROR_UNSUPPORTED, "no NVIDIA driver is installed (%s)",
+        return error_set(error, INGLE_ERROR_NOT_FOUND, "no NVIDIA driver is installed (%s)",
                          dlerror());
     for (size_t i = 0; i < COUNT_OF(entries); i++) {
         void *function = dlsym(library, entries[i].symbol);

@@ -1,0 +1,201 @@
+/* A stand-in for NVIDIA's driver, so that the host's side of the CUDA back end runs without a card.
+ * Memory is the host's. Launches are checked against a card's limits and then do nothing, so every
+ * token comes out as 0.
+ *
+ *   FAKE_CUDA_CARD    "MAJOR MINOR SHARED_KIB FREE_MIB"; by default a small Hopper card
+ *   FAKE_CUDA_FAULT   "FUNCTION CALLS CODE": that function fails once it has had so many calls
+ */
+#include "backend/cuda/driver.h"
+#include "backend/cuda/kernels/arguments.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define EXPORTED __attribute__((visibility("default"))) int
+
+enum { INVALID_VALUE = 1, MOST_KERNELS = 128, MOST_THREADS = 1024 };
+
+typedef struct kernel {
+    char name[64];
+    int shared_bytes;
+} kernel;
+
+static kernel kernels[MOST_KERNELS];
+static unsigned kernel_count;
+
+static long number_in(const char *text, int index) {
+    char *rest = (char *)text;
+    long number = 0;
+    for (int i = 0; i <= index; i++)
+        number = strtol(rest, &rest, 10);
+    return number;
+}
+
+static long card_number(int index) {
+    const char *card = getenv("FAKE_CUDA_CARD");
+    return number_in(card ? card : "9 0 228 2000", index);
+}
+
+static int fault(const char *function) {
+    static long calls;
+    const char *wanted = getenv("FAKE_CUDA_FAULT");
+    size_t length = wanted ? strcspn(wanted, " ") : 0;
+    if (!length || strncmp(wanted, function, length) != 0)
+        return 0;
+    return calls++ < number_in(wanted + length, 0) ? 0 : (int)number_in(wanted + length, 1);
+}
+
+/* ---- Handles, which LeakSanitizer sees ------------------------------------------------------- */
+
+static int take(const char *function, void **handle, size_t bytes) {
+    int code = fault(function);
+    if (!code && !(*handle = calloc(bytes, 1)))
+        return DRIVER_OUT_OF_MEMORY;
+    return code;
+}
+
+#define TAKES(name)                    \
+    EXPORTED name(void **handle) {     \
+        return take(#name, handle, 1); \
+    }
+#define FREES(name)               \
+    EXPORTED name(void *handle) { \
+        free(handle);             \
+        return 0;                 \
+    }
+#define DOES_NOTHING(name)   \
+    EXPORTED name(void) {    \
+        return fault(#name); \
+    }
+
+// clang-format off
+TAKES(cuStreamCreate) FREES(cuStreamDestroy_v2)
+TAKES(cuEventCreate) FREES(cuEventDestroy_v2)
+TAKES(cuGraphInstantiateWithFlags) FREES(cuGraphExecDestroy)
+TAKES(cuModuleLoadData) FREES(cuModuleUnload)
+FREES(cuMemFree_v2) FREES(cuMemFreeHost) FREES(cuGraphDestroy)
+DOES_NOTHING(cuInit) DOES_NOTHING(cuDeviceGet) DOES_NOTHING(cuDevicePrimaryCtxRelease_v2)
+DOES_NOTHING(cuCtxPushCurrent_v2) DOES_NOTHING(cuCtxPopCurrent_v2) DOES_NOTHING(cuFuncLoad)
+DOES_NOTHING(cuFuncGetAttribute) DOES_NOTHING(cuStreamSynchronize)
+DOES_NOTHING(cuStreamBeginCapture_v2) DOES_NOTHING(cuGraphLaunch) DOES_NOTHING(cuEventRecord)
+DOES_NOTHING(cuEventSynchronize) DOES_NOTHING(cuEventElapsedTime)
+    // clang-format on
+
+    EXPORTED cuMemAlloc_v2(void **memory, size_t bytes) {
+    return take(__func__, memory, bytes);
+}
+
+EXPORTED cuMemAllocHost_v2(void **memory, size_t bytes) {
+    return take(__func__, memory, bytes);
+}
+
+EXPORTED cuStreamEndCapture(void *stream, void **graph) {
+    return take(__func__, graph, 1);
+}
+
+EXPORTED cuMemsetD8Async(void *memory, uint8_t value, size_t bytes) {
+    memset(memory, value, bytes);
+    return fault(__func__);
+}
+
+EXPORTED cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes) {
+    memcpy(to, from, bytes);
+    return fault(__func__);
+}
+
+EXPORTED cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes) {
+    memcpy(to, from, bytes);
+    return fault(__func__);
+}
+
+/* ---- The card -------------------------------------------------------------------------------- */
+
+EXPORTED cuGetErrorString(int code, const char **text) {
+    *text = code == DRIVER_OUT_OF_MEMORY ? "out of memory" : "a planted fault";
+    return 0;
+}
+
+EXPORTED cuDeviceGetName(char *name, int size) {
+    snprintf(name, (size_t)size, "Fake Card");
+    return 0;
+}
+
+EXPORTED cuDeviceGetAttribute(int *value, int attribute) {
+    *value = (int)(attribute == DRIVER_DEVICE_MAJOR          ? card_number(0)
+                   : attribute == DRIVER_DEVICE_MINOR        ? card_number(1)
+                   : attribute == DRIVER_DEVICE_SHARED_BYTES ? card_number(2) << 10
+                                                             : 24);
+    return 0;
+}
+
+EXPORTED cuDevicePrimaryCtxRetain(void **context) {
+    int code = fault(__func__);
+    *context = code ? NULL : kernels;
+    return code;
+}
+
+EXPORTED cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
+    *free_bytes = *total_bytes = (size_t)card_number(3) << 20;
+    return 0;
+}
+
+/* ---- Kernels --------------------------------------------------------------------------------- */
+
+#define ADD_KERNEL(...) snprintf(kernels[kernel_count++].name, sizeof kernels->name, __VA_ARGS__);
+
+static void name_kernels(void) {
+    static const char *const plain[] = {"embed", "fetch_step", "find_turns", "gather", "normalize",
+                                        "pack",  "repack",     "rotate",     "sample"};
+    for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
+        ADD_KERNEL("%s", plain[i])
+#define ADD_PRODUCTS(bits)                               \
+    ADD_KERNEL("stream_%d", bits)                        \
+    for (int tokens = 16; tokens <= 256; tokens *= 2) {  \
+        ADD_KERNEL("hopper_product_%d_%d", bits, tokens) \
+        if (tokens < 256)                                \
+            ADD_KERNEL("product_%d_%d", bits, tokens)    \
+    }
+    FOR_EACH_WIDTH(ADD_PRODUCTS)
+    for (int size = 64; size <= MAX_HEAD_SIZE; size *= 2) {
+        ADD_KERNEL("prepare_%d", size)
+        ADD_KERNEL("attend_short_%d", size)
+        ADD_KERNEL("attend_long_%d", size)
+        ADD_KERNEL("hopper_attend_long_%d", size)
+    }
+}
+
+/* Every module seems to hold every kernel. */
+EXPORTED cuModuleGetFunctionCount(unsigned *count) {
+    if (!kernel_count)
+        name_kernels();
+    *count = kernel_count;
+    return 0;
+}
+
+EXPORTED cuModuleEnumerateFunctions(void **all, unsigned count) {
+    for (unsigned i = 0; i < count; i++)
+        all[i] = &kernels[i];
+    return 0;
+}
+
+EXPORTED cuFuncGetName(const char **name, const kernel *function) {
+    *name = function->name;
+    return 0;
+}
+
+EXPORTED cuFuncSetAttribute(kernel *function, int attribute, int value) {
+    if (attribute == DRIVER_FUNCTION_MAX_SHARED_BYTES)
+        function->shared_bytes = value;
+    return 0;
+}
+
+EXPORTED cuLaunchKernelEx(const driver_launch *launch, const kernel *function) {
+    bool hopper = card_number(0) == 9;
+    if (!function || !launch->grid[0] || launch->block[0] > MOST_THREADS ||
+        launch->shared_bytes > (uint32_t)function->shared_bytes ||
+        (!hopper && strncmp(function->name, "hopper_", 7) == 0) ||
+        (card_number(0) < 9 && launch->attribute_count))
+        return INVALID_VALUE;
+    return fault(__func__);
+}

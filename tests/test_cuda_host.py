@@ -1,0 +1,104 @@
+"""Finding a card, doing without one, and its failures, against tests/mocks/libcuda.c."""
+
+import json
+import sys
+
+import pytest
+
+from checkpoints import tiny
+from serving import TEXT, error_of, serve
+from support import BUILD, INGLE, attempt
+
+FAKE = {"LD_LIBRARY_PATH": str(BUILD / "tests/fake-driver")}
+SMALL = ["--max-num-batched-tokens", 256, "--kv-cache-size", "8MB"]
+NO_DEVICE, LAUNCH_FAILED, OUT_OF_MEMORY = 100, 719, 2
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA is for Linux")
+with_kernels = pytest.mark.skipif(
+    "fatbin" not in (BUILD / "cuda_images.c").read_text(), reason="built without nvcc"
+)
+
+
+def fake(card="9 0 228 2000", fault=""):
+    return FAKE | {"FAKE_CUDA_CARD": card, "FAKE_CUDA_FAULT": fault}
+
+
+def bench(env, *flags, model=None):
+    return attempt(
+        INGLE, "bench", model or tiny(), "-r", 1, "-p", 70, "-n", 3, "--json", *flags, env=env
+    )
+
+
+def device_of(done):
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["device"]
+
+
+@pytest.mark.parametrize("env", [{}, fake(fault=f"cuInit 0 {NO_DEVICE}")])
+def test_without_a_card_the_cpu_runs_and_nothing_is_said(env):
+    done = bench(env)
+    assert device_of(done).startswith("cpu") and done.stderr == ""
+    refused = bench(env, "--device", "cuda")
+    assert refused.returncode == 1 and "cannot use CUDA" in refused.stderr
+
+
+@with_kernels
+@pytest.mark.parametrize("card", ["9 0 228", "8 0 164", "8 6 100", "12 0 100"])
+@pytest.mark.parametrize("head_size, bits", [(16, 4), (128, 8), (256, 0)])
+def test_a_card_is_preferred_and_every_launch_fits_it(card, head_size, bits):
+    flags = ["--batch", 3, *(["--quantize", bits] if bits else [])]
+    done = bench(fake(f"{card} 2000"), *flags, model=tiny(head_dim=head_size))
+    assert device_of(done) == "cuda (Fake Card)" and done.stderr == ""
+
+
+@with_kernels
+@pytest.mark.parametrize(
+    "env, settings, cause",
+    [
+        (fake("7 5 64 2000"), {}, "compute capability 7.5"),
+        (fake("9 0 228 1"), {}, "the model needs"),
+        (fake(fault="cuModuleLoadData 2 209"), {}, "cuModuleLoadData"),
+        (fake(fault=f"cuDevicePrimaryCtxRetain 0 {OUT_OF_MEMORY}"), {}, "out of memory"),
+        (fake(), {"head_dim": 320}, "lacks ATTEND for heads of 320"),
+    ],
+)
+def test_a_card_that_will_not_do_is_passed_over_with_the_reason(env, settings, cause):
+    done = bench(env, model=tiny(**settings))
+    assert device_of(done).startswith("cpu") and cause in done.stderr
+    refused = bench(env, "--device", "cuda", model=tiny(**settings))
+    assert refused.returncode == 1 and cause in refused.stderr
+
+
+@with_kernels
+@pytest.mark.parametrize(
+    "calls, purpose", [(0, "weights"), (1, "staging"), (2, "scratch"), (3, "cache")]
+)
+def test_memory_that_runs_out_while_loading_is_named(calls, purpose):
+    done = bench(fake(fault=f"cuMemAlloc_v2 {calls} {OUT_OF_MEMORY}"))
+    assert done.returncode == 1 and "has no room" in done.stderr and purpose in done.stderr
+
+
+@with_kernels
+@pytest.mark.parametrize("calls", [0, 1, 3])
+@pytest.mark.parametrize(
+    "function",
+    [
+        "cuMemAllocHost", "cuMemcpyHtoDAsync", "cuLaunchKernelEx", "cuStreamBeginCapture",
+        "cuStreamEndCapture", "cuGraphInstantiateWithFlags", "cuGraphLaunch", "cuStreamSynchronize",
+    ],
+)  # fmt: skip
+def test_any_driver_error_is_reported(function, calls):
+    done = bench(fake(fault=f"{function} {calls} {LAUNCH_FAILED}"))
+    assert done.returncode == 1
+    assert f'"a planted fault" ({LAUNCH_FAILED}) in {function}' in done.stderr
+
+
+@with_kernels
+def test_a_driver_error_fails_the_requests_and_the_health_route():
+    env = fake(fault=f"cuStreamSynchronize 30 {LAUNCH_FAILED}")
+    with serve(tiny(), "--device", "cuda", *SMALL, env=env) as server:
+        assert server.ask("/health").status == 200
+        request = {"prompt": [1], "max_tokens": 400, "ignore_eos": True}
+        assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
+        assert server.ask("/health").status == 503
+        assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
