@@ -80,11 +80,9 @@ template <int BITS> struct tile_share {
     DEVICE tile_share(const uint8_t *tile, int header_count) {
         load_plane<LOW>(words, tile);
         load_plane<HIGH>(words + LOW, tile + code_bytes(LOW));
-        if constexpr (BITS < 16) {
-            const uint2 *header = (const uint2 *)(tile + code_bytes(BITS)) + lane_id() / 4;
-            headers[0] = header[0];
-            headers[1] = header[(header_count - 1) * 8];
-        }
+        const uint2 *header = (const uint2 *)(tile + code_bytes(BITS)) + lane_id() / 4;
+        headers[0] = header[0];
+        headers[1] = header[(header_count - 1) * 8];
     }
 
     DEVICE half2 codes(int pair) const {
@@ -104,16 +102,24 @@ template <int BITS> struct tile_share {
     /* The operand for columns 16 * step to 16 * step + 15. Its rows g and g + 8 are the tile's 2g
      * and 2g + 1. */
     DEVICE void unpack(int step, uint32_t *operand) const {
+        const half2 scales = pair_of(headers[step / 2].x), biases = pair_of(headers[step / 2].y);
         UNROLLED
-        for (int i = 0; i < 4; i++) {
-            if constexpr (BITS == 16) {
-                operand[i] = words[4 * step + i];
-            } else {
-                half2 scales = pair_of(headers[step / 2].x), biases = pair_of(headers[step / 2].y);
-                operand[i] = bits_of(__hfma2(codes(4 * step + i),
-                                             i % 2 ? __high2half2(scales) : __low2half2(scales),
-                                             i % 2 ? __high2half2(biases) : __low2half2(biases)));
-            }
-        }
+        for (int i = 0; i < 4; i++)
+            operand[i] = bits_of(__hfma2(codes(4 * step + i),
+                                         i % 2 ? __high2half2(scales) : __low2half2(scales),
+                                         i % 2 ? __high2half2(biases) : __low2half2(biases)));
+    }
+};
+
+/* Floats go straight into an operand's registers, so they must not be loaded ahead of time: one of
+ * Hopper's products may still be reading those. */
+template <> struct tile_share<16> {
+    const uint8_t *tile;
+
+    DEVICE tile_share(const uint8_t *start, int) : tile(start) {
+    }
+
+    DEVICE void unpack(int step, uint32_t *operand) const {
+        load_plane<4>(operand, tile + step * code_bytes(4));
     }
 };
