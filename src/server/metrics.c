@@ -91,6 +91,10 @@ static void write_engine(page to, const ingle_stats *stats) {
                 "Generated tokens.");
     write_value(to, "ingle_preemptions_total", (double)stats->preemptions,
                 "Times that a request gave up its pages, to be computed again.");
+    write_value(to, "ingle_drafted_tokens_total", (double)stats->drafted_tokens,
+                "Guesses that speculative decoding has checked.");
+    write_value(to, "ingle_accepted_tokens_total", (double)stats->accepted_tokens,
+                "Guesses that were right.");
     write_value(to, "ingle_steps_total", (double)stats->steps, "Steps of the engine.");
 }
 

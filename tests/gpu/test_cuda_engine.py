@@ -1,0 +1,70 @@
+"""The engine on the card: ragged batches, shared prefixes, preemption, drafts and sampling."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from checkpoints import tiny
+from serving import TEXT, serve
+
+SETTINGS = [
+    {"temperature": 0},
+    {"temperature": 0.8, "top_k": 20, "repetition_penalty": 1.3},
+    {"temperature": 1.2, "top_p": 0.9, "presence_penalty": 0.5, "logit_bias": {"7": 3}},
+    {"temperature": 1, "min_p": 0.05, "frequency_penalty": 0.2},
+    {"temperature": 1, "logit_bias": {"65": 100, "66": 97}},  # easy to guess
+]
+
+
+def requests():
+    dice = random.Random(0)
+    shared = dice.choices(range(256), k=100)
+    return [
+        {"prompt": shared[: dice.randrange(100)] + dice.choices(range(256), k=1 + seed * 7 % 60)}
+        | {"max_tokens": 24, "seed": seed, "logprobs": 0, "ignore_eos": True}
+        | SETTINGS[seed % len(SETTINGS)]
+        for seed in range(48)
+    ]
+
+
+def answers(*flags, clients):
+    """Each request's tokens with their log-probabilities, and the server's metrics."""
+
+    def answer(request):
+        found = server.post(TEXT, **request)["choices"][0]["logprobs"]
+        return list(zip(found["tokens"], found["token_logprobs"], strict=True))
+
+    with serve(tiny(), *flags) as server, ThreadPoolExecutor(clients) as pool:
+        return list(pool.map(answer, requests())), server.at_rest()
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return answers("--device", "reference", "--no-speculation", clients=1)[0]
+
+
+def assert_alike(got, expected):
+    """Rounding may turn a near tie, after which two answers part."""
+    same = 0
+    for ours, theirs in zip(got, expected, strict=True):
+        for (token, logprob), (right_token, right_logprob) in zip(ours, theirs, strict=True):
+            if token != right_token:
+                break
+            assert logprob == pytest.approx(right_logprob, abs=0.05)
+            same += 1
+    assert same > 0.9 * sum(map(len, expected))
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:portable"])
+def test_many_clients_on_a_small_cache(device, expected):
+    got, metrics = answers("--device", device, "--kv-cache-size", "600k", clients=48)
+    assert metrics["ingle_preemptions_total"] and metrics["ingle_cached_tokens_total"]
+    assert_alike(got, expected)
+
+
+def test_drafts(expected):
+    flags = ["--draft-model", tiny(num_hidden_layers=1), "--kv-cache-size", "64MB"]
+    got, metrics = answers("--device", "cuda", *flags, clients=2)
+    assert 0 < metrics["ingle_accepted_tokens_total"] < metrics["ingle_drafted_tokens_total"]
+    assert_alike(got, expected)
