@@ -15,6 +15,7 @@ TAKE_TERMINAL = (
     "import fcntl, os, sys, termios;"
     "fcntl.ioctl(0, termios.TIOCSCTTY, 0); os.execv(sys.argv[1], sys.argv[1:])"
 )
+PATIENCE_SECONDS = 60
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z@]")
 
 
@@ -23,10 +24,10 @@ def plain(text):
 
 
 class Terminal:
-    def __init__(self, *arguments, env=None, stdout=None, stderr=None):
+    def __init__(self, *arguments, env=None, stdout=None, stderr=None, columns=80):
         self.keyboard, self.device = os.openpty()
         os.set_blocking(self.keyboard, False)
-        termios.tcsetwinsize(self.device, (24, 80))
+        termios.tcsetwinsize(self.device, (24, columns))
         self.process = subprocess.Popen(
             [sys.executable, "-S", "-c", TAKE_TERMINAL, INGLE, *map(str, arguments)],
             stdin=self.device,
@@ -68,7 +69,7 @@ class Terminal:
 
     def expect(self, text):
         """What is shown from the last call's end to the end of `text`."""
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while (at := self.shown.find(text.encode(), self.taken)) < 0:
             waiting = self.process.poll() is None and time.monotonic() < deadline
             assert self.watch(0.05) or waiting, f"no {text!r} in {self.shown[self.taken :]!r}"
@@ -76,7 +77,7 @@ class Terminal:
 
     def finish(self):
         """The exit code, and the rest of what is shown."""
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while self.process.poll() is None:
             self.watch(0.01)
             assert time.monotonic() < deadline, self.shown

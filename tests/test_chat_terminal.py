@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import signal
 import stat
 import termios
+import textwrap
 from contextlib import ExitStack
 
 import pytest
@@ -16,6 +18,7 @@ from terminal import Terminal, plain
 PROMPT = ">>> "
 UP, LEFT, CTRL_A, CTRL_C, CTRL_D, CTRL_W = "\x1b[A", "\x1b[D", "\x01", "\x03", "\x04", "\x17"
 STORY = " ".join(map(str, range(100, 125)))
+CODE = "alpha = beta + gamma * delta - epsilon / zeta"
 HOSTILE = "a\x1b]0;title\x07b\x1b[2Jc\rd\x9be\x7f\x08f\tg"
 REPLIES = {
     asked(): "Fine.",
@@ -24,6 +27,7 @@ REPLIES = {
     asked("ponder"): "<think>\nHmm.\n</think>\n\nDone.",
     asked("ponder", thinking=False): "At once.",
     asked("brood"): "<think>\n" + "um " * 20,
+    asked("code"): f"```\n{CODE}\n```\n{STORY}",
     asked("escape"): HOSTILE,
 }
 # The message "dump" makes this template fail, with all the earlier messages as its complaint.
@@ -42,7 +46,7 @@ class Chat(Terminal):
     def say(self, keys, end="\r"):
         """Types an entry, and returns all that is shown up to the next prompt."""
         self.type(keys + end)
-        return plain(self.expect("\n" + "\x1b[?2004h" * self.marks_pastes + PROMPT))
+        return plain(self.expect("\n" + PROMPT))
 
     def messages(self):
         found = json.loads(re.search("<<(.*)>>", self.say("dump"))[1])
@@ -59,7 +63,6 @@ def start(model, tmp_path):
         def start_chat(*flags, env=None, **streams):
             env = {"XDG_STATE_HOME": str(tmp_path / "state"), "EDITRC": "/dev/null"} | (env or {})
             chat = stack.enter_context(Chat("run", "--model", model, *flags, env=env, **streams))
-            chat.marks_pastes = env.get("TERM") != "dumb"
             chat.expect(PROMPT)
             return chat
 
@@ -68,6 +71,13 @@ def start(model, tmp_path):
 
 def paste(text):
     return f"\x1b[200~{text}\x1b[201~"
+
+
+def assert_terminal_is_back(chat):
+    assert chat.shown.rindex(b"\x1b[?2004l") > chat.shown.rindex(b"\x1b[?2004h")
+    wanted = termios.ICANON | termios.ECHO | termios.ISIG
+    inputs, _, _, modes, *_ = termios.tcgetattr(chat.keyboard)
+    assert modes & wanted == wanted and inputs & termios.ICRNL
 
 
 def test_turns_build_on_each_other_and_on_the_cache(start):
@@ -96,16 +106,52 @@ def test_leaving_puts_the_terminal_back(start, keys):
         chat.expect("... ")
     chat.type(last)
     assert chat.finish()[0] == 0
-    assert chat.shown.rindex(b"\x1b[?2004l") > chat.shown.rindex(b"\x1b[?2004h")
-    wanted = termios.ICANON | termios.ECHO | termios.ISIG
-    inputs, _, _, modes, *_ = termios.tcgetattr(chat.keyboard)
-    assert modes & wanted == wanted and inputs & termios.ICRNL
+    assert_terminal_is_back(chat)
+
+
+@pytest.mark.parametrize("keys, shown", [("half", "half"), ("sing\r", "la la")])
+def test_being_killed_puts_the_terminal_back(start, keys, shown):
+    chat = start()
+    chat.type(keys)
+    chat.expect(shown)
+    chat.process.terminate()
+    assert chat.finish()[0] == -signal.SIGTERM
+    assert_terminal_is_back(chat)
+
+
+def test_what_is_typed_during_an_answer_waits_for_the_next_entry(start):
+    chat = start()
+    chat.type("sing\r")
+    chat.expect("la la")
+    chat.type(paste("one\rtwo") + "\r")
+    chat.process.send_signal(signal.SIGINT)  # the key would also discard what has been typed
+    assert "one" not in chat.expect("Stopped.")
+    chat.expect("Fine.")
+    chat.expect(PROMPT)
+    assert chat.questions() == ["sing", "one\ntwo"]
+
+
+def test_the_line_is_drawn_again_for_a_new_width(start):
+    chat = start(columns=40)
+    chat.type("x" * 99 + "!")
+    chat.expect("!")
+    termios.tcsetwinsize(chat.device, (24, 60))
+    chat.expect("\x1b[1A\r\x1b[J" + PROMPT + "x" * 56)
+    chat.say("?")
+    assert chat.questions() == ["x" * 99 + "!?"]
+
+
+@pytest.mark.parametrize("columns", [30, 31, 32, 33])
+def test_prose_breaks_between_words_and_code_does_not(start, columns):
+    chat = start(columns=columns)
+    assert f"```\n{CODE}\n```\n{textwrap.fill(STORY, columns)}\n" in chat.say("code")
+    assert chat.messages()[-1] == ("assistant", REPLIES[asked("code")])
 
 
 @pytest.mark.parametrize("locale", ["C", "C.UTF-8", "xx_XX.missing"])
 def test_editing_is_by_character_in_any_locale(start, locale):
     chat = start(env={"LC_ALL": locale})
-    chat.say(f"naïve 東京鱻\x7f oops{CTRL_W}🦩{LEFT}ř{CTRL_A}é")
+    chat.say(f"naï\udce9ve 東京鱻\x7f oops{CTRL_W}🦩{LEFT}ř{CTRL_A}é")
     assert chat.questions() == ["énaïve 東京 ř🦩"]
 
 
@@ -126,7 +172,7 @@ def test_several_lines_make_one_message(start):
 def test_a_long_paste_shows_as_a_label_and_arrives_whole(start, tmp_path):
     chat = start()
     lines = "".join(f"é{number}\r" for number in range(30))
-    assert "<[paste 1: 30 lines]>" in chat.say(f"<{paste(lines)}>")
+    assert "[paste 1: 30 lines]>" in chat.say(f"<{paste(lines)}>")
     chat.say(UP + "!")
     message = "<" + lines.replace("\r", "\n") + ">"
     assert chat.questions() == [message, message + "!"]
@@ -171,11 +217,10 @@ def test_ctrl_c_clears_the_line_or_the_block(start):
 
 
 def test_ctrl_c_stops_the_answer_and_keeps_the_part_given(start):
-    chat = start()
+    chat = start(columns=0)
     chat.type("sing\r")
     shown = plain(chat.expect("la la la")) + chat.say("", end=CTRL_C)
-    assert "Stopped." in shown
-    given = re.search("la la[la ]*", shown.replace("^C", ""))[0]
+    given = re.search("(la la[la ]*)\nStopped", shown)[1]
     assert chat.messages() == [("user", "sing"), ("assistant", given)]
     assert "Fine." in chat.say("again")
 
@@ -224,7 +269,7 @@ def test_oldest_turns_go_when_a_message_does_not_fit(start):
 
 
 def test_oldest_turns_go_in_mid_answer(start):
-    chat = start("--system", "Stay.", "--max-model-len", 200)
+    chat = start("--system", "Stay.", "--max-model-len", 200, columns=200)
     chat.say("a" * 80)
     shown = chat.say("story")
     before, after = re.search(r"(100 .*)\n\[.*dropped the oldest 1 turn.*\n(.*)", shown).groups()

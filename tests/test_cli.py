@@ -126,16 +126,16 @@ def test_a_mistake_in_usage_is_named(words, complaint):
 
 
 @pytest.mark.parametrize(
-    "flag, value", [("--device", "abacus"), ("--page-size", "24"), ("--logit-bias", "999=1")]
+    "flag, value", [("--kv-cache-dtype", "int3"), ("--page-size", "24"), ("--logit-bias", "999=1")]
 )
 def test_a_value_that_the_library_refuses_is_a_mistake_in_usage(run, flag, value):
     done = run("hi", flag, value)
     assert done.returncode == 2 and value.split("=")[0] in done.stderr
 
 
-def test_a_failure_exits_with_1_and_cannot_drive_the_terminal(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "\\u001b[2J"}')
-    done = attempt(INGLE, "inspect", tmp_path)
+def test_a_failure_exits_with_1_and_cannot_drive_the_terminal(run, tmp_path):
+    (tmp_path / "rude.jinja").write_text("{{ raise_exception('\x1b[2J') }}")
+    done = run("hi", "--chat-template", tmp_path / "rude.jinja")
     assert done.returncode == 1 and "^[[2J" in done.stderr and "\x1b" not in done.stderr
 
 
@@ -232,6 +232,15 @@ def test_sampling_flags_override_the_models_settings(model, run, tmp_path):
         assert answer(*flags) == clean, flags
 
 
+@pytest.mark.slow
+def test_a_model_with_no_sampling_settings_gets_moderate_ones():
+    def answer(*flags):
+        return output(INGLE, "run", "Tell a story.", "-m", real_model(), "-n", 24, *flags)
+
+    flags = ["--seed", 1, "--temperature"]
+    assert answer("--seed", 1) == answer(*flags, 0.6, "--top-p", 0.9) != answer(*flags, 1)
+
+
 def test_a_closed_pipe_ends_the_answer_quietly(model):
     done = attempt("sh", "-c", '("$0" run sing -m "$1"; echo $? >&2) | head -c 5', INGLE, model)
     assert (done.stdout, done.stderr) == (b"la la", "0\n")
@@ -285,6 +294,13 @@ def test_inspect_gives_the_checkpoints_figures(model):
     assert re.search(r"Memory needed +[\d.]+ MB for 4096 tokens", table)
 
 
+def test_inspect_knows_the_size_of_each_cache(model):
+    def per_token(*flags):
+        return json.loads(output(INGLE, "inspect", model, "--json", *flags))["cache_bytes_per_token"]
+
+    assert 0.5 <= per_token("--kv-cache-dtype", "int8") / per_token() < 0.6
+
+
 # ---- pull and list ----
 
 
@@ -305,7 +321,7 @@ def hub(model, tmp_path, monkeypatch, offline):
 def stall(hub):
     """Holds up the weights half-way, until the event is set."""
     release = threading.Event()
-    half = len(hub.files["model.safetensors"]) // 2
+    half = len(hub.files["model.safetensors"]) // 2 + 1
     hub.spoil("model.safetensors", lambda reply: replace(reply, cut_at=half, hold=release))
     return release
 
@@ -327,7 +343,7 @@ def test_pull_then_list_then_run(hub):
 def test_ctrl_c_ends_a_download_that_then_resumes(hub):
     release = stall(hub)
     with Terminal("run", "ponder", "--model", "maker/puppet") as terminal:
-        assert "model.safetensors" in terminal.expect(" 49% #######---------")
+        assert "model.safetensors" in terminal.expect(" 50% ########--------")
         terminal.type("\x03")
         assert terminal.finish()[0] == 130
     release.set()
@@ -393,7 +409,7 @@ def test_bench_skips_a_phase(model):
 
 @pytest.mark.parametrize(
     "flags, complaint",
-    [("--max-num-seqs 1", "never decoded together"), ("-d 256 --kv-cache-size 700k", "of depth")],
+    [("--max-num-seqs 1", "never decoded together"), ("-d 256 --kv-cache-size 400k", "of depth")],
 )
 def test_bench_refuses_to_time_something_else(model, flags, complaint):
     done = attempt(INGLE, "bench", model, "-p", 8, "-n", 8, "-b", 2, *flags.split())

@@ -1,7 +1,7 @@
 #include "cli/answer.h"
 
 #include "base/system.h"
-#include "cli/console.h"
+#include "cli/wrap.h"
 
 #include <string.h>
 
@@ -12,12 +12,19 @@ typedef struct answer {
     const answer_setup *setup;
     ingle_request *request;
     buffer *text;
+    wrapper words, thoughts;
     int32_t tokens;
     bool thinking;
     bool out_of_room;
 } answer;
 
-static void end_lines(void) {
+static void show_held(answer *self) {
+    wrap_finish(&self->words);
+    wrap_finish(&self->thoughts);
+}
+
+static void end_lines(answer *self) {
+    show_held(self);
     console_end_line(CONSOLE_OUT);
     console_end_line(CONSOLE_ERR);
 }
@@ -27,6 +34,7 @@ static void set_thinking(answer *self, bool thinking) {
     if (thinking == self->thinking)
         return;
     self->thinking = thinking;
+    show_held(self);
     if (console_is_screen(CONSOLE_OUT))
         console_end_line(CONSOLE_OUT);
     if (!console_has_styles(CONSOLE_ERR))
@@ -38,21 +46,23 @@ static void set_thinking(answer *self, bool thinking) {
 
 static void show_text(answer *self, const char *text, size_t size) {
     set_thinking(self, false);
-    console_relay(CONSOLE_OUT, STYLE_PLAIN, text, size);
+    wrap_add(&self->words, text, size);
     for (size_t at = 0; self->text && at < size; at += strlen(text + at) + 1)
         buffer_add_string(self->text, text + at);
 }
 
 static void show_figures(const ingle_usage *usage) {
     buffer line = {0};
-    buffer_add_format(&line, "prompt %d tokens", usage->prompt_tokens);
+    buffer_add_format(&line, "prompt %d token%s", usage->prompt_tokens,
+                      usage->prompt_tokens == 1 ? "" : "s");
     if (usage->cached_tokens > 0)
         buffer_add_format(&line, " (%d cached)", usage->cached_tokens);
     if (usage->first_token_seconds > 0)
         buffer_add_format(&line, ", %.0f/s",
                           (usage->prompt_tokens - usage->cached_tokens) /
                               usage->first_token_seconds);
-    buffer_add_format(&line, " | answer %d tokens", usage->generated_tokens);
+    buffer_add_format(&line, " | answer %d token%s", usage->generated_tokens,
+                      usage->generated_tokens == 1 ? "" : "s");
     if (usage->decode_seconds > 0)
         buffer_add_format(&line, ", %.1f/s", (usage->generated_tokens - 1) / usage->decode_seconds);
     console_note(STYLE_DIM, "%s | peak memory %s", buffer_string(&line),
@@ -81,8 +91,9 @@ static void take_event(answer *self, const ingle_event *event) {
         show_text(self, event->text, event->text_size);
     } else if (event->kind == INGLE_EVENT_REASONING) {
         set_thinking(self, true);
-        console_relay(CONSOLE_ERR, STYLE_DIM, event->text, event->text_size);
+        wrap_add(&self->thoughts, event->text, event->text_size);
     } else if (event->kind == INGLE_EVENT_WINDOW_FULL && setup->make_room) {
+        show_held(self);
         self->out_of_room = !setup->make_room(setup->user, self->request, self->tokens);
         if (self->out_of_room)
             ingle_request_cancel(self->request);
@@ -110,12 +121,14 @@ answer_end answer_prompt(const answer_setup *setup, const ingle_prompt *prompt, 
                          ingle_error *error) {
     ingle_request_options options = setup->options;
     options.pause_when_full = setup->make_room != NULL;
-    answer self = {setup, ingle_submit(setup->model, prompt, &options, error), text};
+    answer self = {setup, ingle_submit(setup->model, prompt, &options, error), text,
+                   .words = {CONSOLE_OUT, STYLE_PLAIN, .verbatim = !prompt->is_chat},
+                   .thoughts = {CONSOLE_ERR, STYLE_DIM}};
     if (!self.request)
         return ANSWER_FAILED;
     ingle_event event;
     answer_end end = follow(&self, prompt->count, &event) ? ANSWER_GIVEN : ANSWER_INTERRUPTED;
-    end_lines();
+    end_lines(&self);
     if (end == ANSWER_GIVEN && event.finish == INGLE_FINISH_ERROR) {
         *error = *event.error;
         end = ANSWER_FAILED;

@@ -13,8 +13,9 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
-enum { MAX_STATUS_COLUMNS = 120 };
+enum { MAX_STATUS_COLUMNS = 120, USUAL_COLUMNS = 80, TAB_COLUMNS = 8 };
 
 static struct {
     int file;
@@ -72,6 +73,21 @@ bool console_is_screen(console_stream stream) {
 
 bool console_has_styles(console_stream stream) {
     return styles_wanted && streams[stream].is_screen;
+}
+
+int console_columns(console_stream stream) {
+    struct winsize window = {0};
+    if (streams[stream].is_screen)
+        ioctl(streams[stream].file, TIOCGWINSZ, &window);
+    return window.ws_col;
+}
+
+int console_advance(int column, uint32_t code) {
+    if (code == '\n')
+        return 0;
+    if (code == '\t')
+        return ROUND_UP(column + 1, TAB_COLUMNS);
+    return column + utf8proc_charwidth((utf8proc_int32_t)code);
 }
 
 bool console_is_broken(void) {
@@ -216,12 +232,12 @@ static void draw_status(const char *text, int columns) {
 void console_status(const char *format, ...) {
     if (!console_is_screen(CONSOLE_ERR))
         return;
-    struct winsize window = {0};
-    ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    int columns = console_columns(CONSOLE_ERR);
     char text[MAX_STATUS_COLUMNS];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, MIN(sizeof text, window.ws_col ? window.ws_col : 80U), format, arguments);
+    vsnprintf(text, MIN(sizeof text, (size_t)(columns ? columns : USUAL_COLUMNS)), format,
+              arguments);
     va_end(arguments);
     for (char *byte = text; *byte; byte++) /* ASCII alone has a width that we can be sure of */
         if (*byte < ' ' || *byte > '~')

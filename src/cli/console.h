@@ -21,6 +21,10 @@ int console_close(int code);
 /* Whether the stream is a terminal that can redraw a line; and one that may show styles too. */
 bool console_is_screen(console_stream stream);
 bool console_has_styles(console_stream stream);
+/* The width of a screen; 0 if it is unknown, or for anything else. */
+int console_columns(console_stream stream);
+/* The column that the cursor is in after showing a character, on a line of any length. */
+int console_advance(int column, uint32_t code);
 /* Whether standard output has stopped taking text: a closed pipe or a full disk. */
 bool console_is_broken(void);
 

@@ -5,23 +5,24 @@
 #include "base/utf8.h"
 #include "cli/console.h"
 #include "cli/history.h"
+#include "cli/keyboard.h"
 #include "cli/paste.h"
 
 #include <langinfo.h>
 #include <locale.h>
 #include <signal.h>
 #include <string.h>
-#include <termios.h>
 #include <unistd.h>
 
 #define FENCE "\"\"\""
-enum { FENCE_SIZE = 3 };
+enum { FENCE_SIZE = 3, PROMPT_COLUMNS = 4, CTRL_C = 3, WATCH_MS = 200 };
 
 struct editor {
     EditLine *line;
     HistoryW *entries;
     paste_store pastes;
     FILE *screen;
+    int columns; /* that the line was drawn for */
     bool in_block;
     bool given_up; /* by Ctrl-C */
 };
@@ -45,29 +46,51 @@ static wchar_t *widen(const buffer *text) {
     return wide;
 }
 
-/* ---- The terminal's modes -------------------------------------------------------------------- */
+/* ---- Waiting for a key ----------------------------------------------------------------------- */
 
-static void mark_pastes(editor *self, bool on) {
-    if (console_is_screen(CONSOLE_OUT) || console_is_screen(CONSOLE_ERR))
-        fputs(on ? "\033[?2004h" : "\033[?2004l", self->screen);
-    fflush(self->screen);
+static int screen_columns(const editor *self) {
+    return console_columns(self->screen == stdout ? CONSOLE_OUT : CONSOLE_ERR);
 }
 
-/* Ctrl-C and Ctrl-Z become keys: libedit's releases differ in what they do about a signal. */
-static void start_editing(editor *self) {
-    el_wset(self->line, EL_PREP_TERM, 1);
-    struct termios modes;
-    if (tcgetattr(STDIN_FILENO, &modes) == 0 && !(modes.c_lflag & ICANON)) {
-        modes.c_lflag &= ~(tcflag_t)ISIG;
-        modes.c_iflag &= ~(tcflag_t)(ICRNL | INLCR);
-        tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+/* How far below the prompt the cursor is, on a screen of this width. */
+static int cursor_row(EditLine *line, int columns) {
+    const LineInfoW *text = el_wline(line);
+    int row = 0, column = PROMPT_COLUMNS;
+    for (const wchar_t *at = text->buffer; at < text->cursor; at++) {
+        column = console_advance(column, (uint32_t)*at);
+        row += (*at == L'\n') + column / columns;
+        column %= columns;
     }
-    mark_pastes(self, true);
+    return row;
 }
 
-static void stop_editing(editor *self) {
-    mark_pastes(self, false);
-    el_wset(self->line, EL_PREP_TERM, 0);
+/* libedit would go on editing the line as it was laid out before. Terminals differ in whether they
+ * lay it out anew, so this erases only the rows that are ours either way. */
+static void follow_resize(editor *self) {
+    int columns = screen_columns(self);
+    if (columns && self->columns && columns != self->columns) {
+        int rows = MIN(cursor_row(self->line, columns), cursor_row(self->line, self->columns));
+        if (rows > 0)
+            fprintf(self->screen, "\033[%dA", rows);
+        fputs("\r\033[J", self->screen);
+        el_resize(self->line);
+        el_wset(self->line, EL_REFRESH);
+    }
+    self->columns = columns;
+}
+
+/* A SIGINT from elsewhere counts as Ctrl-C. */
+static int next_key(EditLine *line, wchar_t *key) {
+    uint32_t code = CTRL_C;
+    bool ready = false;
+    while (!ready && !console_take_interrupt()) {
+        ready = keyboard_wait(WATCH_MS);
+        follow_resize(editor_of(line));
+    }
+    if (ready && !keyboard_read(&code))
+        return 0;
+    *key = (wchar_t)code;
+    return 1;
 }
 
 /* ---- Keys ------------------------------------------------------------------------------------ */
@@ -84,9 +107,8 @@ static unsigned char key_interrupt(EditLine *line, wint_t key) {
 
 static unsigned char key_suspend(EditLine *line, wint_t key) {
     (void)key;
-    stop_editing(editor_of(line));
+    (void)line;
     kill(0, SIGTSTP);
-    start_editing(editor_of(line));
     return CC_REDISPLAY;
 }
 
@@ -154,8 +176,9 @@ editor *editor_open(ingle_error *error) {
                    : isatty(STDOUT_FILENO) ? stdout
                                            : fopen("/dev/tty", "we");
     self->entries = saved_history_load();
-    self->line = self->screen ? el_init("ingle", stdin, self->screen, stderr) : NULL;
-    if (!self->entries || !self->line) {
+    self->line =
+        self->screen && self->entries ? el_init("ingle", stdin, self->screen, stderr) : NULL;
+    if (!self->line) {
         error_write(error, INGLE_ERROR_IO, "cannot use the terminal for a chat; give a prompt");
         editor_close(self);
         return NULL;
@@ -164,17 +187,21 @@ editor *editor_open(ingle_error *error) {
     el_wset(self->line, EL_PROMPT, prompt_text);
     el_wset(self->line, EL_EDITOR, L"emacs");
     el_wset(self->line, EL_HIST, history_w, self->entries);
-    el_wset(self->line, EL_SIGNAL, 1);
+    el_wset(self->line, EL_GETCFN, next_key);
     el_source(self->line, NULL);
     bind_keys(self->line);
+    bool has_screen = console_is_screen(CONSOLE_OUT) || console_is_screen(CONSOLE_ERR);
+    keyboard_open(has_screen ? fileno(self->screen) : -1);
     return self;
 }
 
 void editor_close(editor *self) {
     if (!self)
         return;
-    if (self->line)
+    if (self->line) {
         el_end(self->line);
+        keyboard_close();
+    }
     if (self->entries)
         history_wend(self->entries);
     if (self->screen && self->screen != stderr && self->screen != stdout)
@@ -187,11 +214,13 @@ void editor_close(editor *self) {
 
 /* Appends a line without its newline. */
 static bool read_line(editor *self, buffer *entry) {
-    start_editing(self);
+    self->columns = screen_columns(self);
+    el_wset(self->line, EL_PREP_TERM, 1); /* now, or libedit would later set its modes over ours */
+    keyboard_set_editing(true);
     int count = 0;
     const wchar_t *wide = el_wgets(self->line, &count);
-    stop_editing(self);
-    self->given_up |= console_take_interrupt();
+    keyboard_set_editing(false);
+    fflush(self->screen);
     if (!wide || count <= 0) {
         fputs("\n", self->screen);
         fflush(self->screen);

@@ -15,9 +15,14 @@ static uint64_t needed_bytes(const ingle_model_info *info, int32_t tokens) {
            info->cache_bytes_per_token * (uint64_t)tokens;
 }
 
+/* The library gives no window to a model that does not fit. */
+static int32_t window_of(const ingle_model_info *info) {
+    return info->context ? info->context : info->trained_context;
+}
+
 static void print_table(const char *name, const ingle_model_info *info) {
     bool billions = info->parameters >= 1000000000;
-    int32_t short_chat = MIN(SHORT_CHAT_TOKENS, info->context);
+    int32_t short_chat = MIN(SHORT_CHAT_TOKENS, window_of(info));
     console_print(CONSOLE_OUT, "Model          %s\n", name);
     console_print(CONSOLE_OUT, "Family         %s\n", info->family);
     console_print(CONSOLE_OUT, "Parameters     %.3g %s\n",
@@ -27,8 +32,8 @@ static void print_table(const char *name, const ingle_model_info *info) {
     console_print(CONSOLE_OUT, "Heads          %d, and %d for keys and values, of size %d\n",
                   info->heads, info->kv_heads, info->head_size);
     console_print(CONSOLE_OUT, "Vocabulary     %d tokens\n", info->vocab_size);
-    console_print(CONSOLE_OUT, "Window         %d tokens", info->context);
-    if (info->context != info->trained_context)
+    console_print(CONSOLE_OUT, "Window         %d tokens", window_of(info));
+    if (window_of(info) != info->trained_context)
         console_print(CONSOLE_OUT, " (the model declares %d)", info->trained_context);
     console_print(CONSOLE_OUT, "\nChat template  %s%s\n", info->has_chat_template ? "yes" : "none",
                   info->can_think ? ", with thinking" : "");
@@ -38,11 +43,11 @@ static void print_table(const char *name, const ingle_model_info *info) {
                   string_bytes(info->cache_bytes_per_token).text);
     console_print(CONSOLE_OUT, "Memory needed  %s for %d tokens",
                   string_bytes(needed_bytes(info, short_chat)).text, short_chat);
-    if (short_chat < info->context)
+    if (short_chat < window_of(info))
         console_print(CONSOLE_OUT, ", %s for the whole window",
-                      string_bytes(needed_bytes(info, info->context)).text);
+                      string_bytes(needed_bytes(info, window_of(info))).text);
     console_print(CONSOLE_OUT, "\nMemory here    %s%s\n", string_bytes(info->memory_bytes).text,
-                  needed_bytes(info, 0) > info->memory_bytes ? ", which is too little" : "");
+                  info->context ? "" : ", which is too little");
 }
 
 static bool print_json(const char *name, const ingle_model_info *info, ingle_error *error) {
@@ -64,7 +69,7 @@ static bool print_json(const char *name, const ingle_model_info *info, ingle_err
         json_put_integer(report, "weight_bytes", (int64_t)info->weight_bytes) &&
         json_put_integer(report, "scratch_bytes", (int64_t)info->scratch_bytes) &&
         json_put_integer(report, "cache_bytes_per_token", (int64_t)info->cache_bytes_per_token) &&
-        json_put_integer(report, "needed_bytes", (int64_t)needed_bytes(info, info->context)) &&
+        json_put_integer(report, "needed_bytes", (int64_t)needed_bytes(info, window_of(info))) &&
         json_put_integer(report, "memory_bytes", (int64_t)info->memory_bytes);
     ok = ok ? console_print_json(report, error) : error_memory(error);
     json_object_put(report);

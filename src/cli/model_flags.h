@@ -11,7 +11,7 @@ typedef struct model_settings {
 
 /* Tables for a model_settings. */
 extern const flag model_flags[];     /* --model */
-extern const flag weight_flags[];    /* the device, the window, and the precision of weights and cache */
+extern const flag weight_flags[];    /* the device, the window and precisions */
 extern const flag tokenizer_flags[]; /* --tokenizer */
 extern const flag template_flags[];  /* --chat-template */
 extern const flag engine_flags[];    /* batch and cache sizes */

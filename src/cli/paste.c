@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 #include "cli/input.h"
+#include "cli/keyboard.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,11 +18,10 @@ struct paste {
 /* A byte at a time, so as to leave later keys to libedit. Terminals send \r for a newline. */
 static bool read_to_mark(buffer *bytes) {
     static const char mark[] = "\033[201~";
-    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
     size_t matched = 0;
     bool fits = true;
     for (char byte = 0, previous = 0; mark[matched]; previous = byte) {
-        if (poll(&input, 1, PATIENCE_MS) == 0 || read(STDIN_FILENO, &byte, 1) != 1)
+        if (!keyboard_wait(PATIENCE_MS) || read(STDIN_FILENO, &byte, 1) != 1)
             break;
         matched = byte == mark[matched] ? matched + 1 : byte == mark[0];
         fits &= bytes->size < INPUT_MAX_PROMPT_BYTES + strlen(mark);
