@@ -158,6 +158,8 @@ typedef struct ingle_model_info {
     bool has_chat_template;
     bool can_think;        /* the template has a switch or markers for reasoning */
     char device_note[512]; /* why "auto" passed over a GPU that the machine has; or empty */
+    /* generation_config.json sets temperature, top_k, top_p or min_p. False unless loaded. */
+    bool has_sampling_settings;
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is

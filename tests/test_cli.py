@@ -11,10 +11,11 @@ import threading
 from dataclasses import replace
 
 import pytest
-from mock_hub import MockHub
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
+from checkpoints import edited, tiny
+from mock_hub import MockHub
 from puppets import END, asked, encode, puppet
 from support import INGLE, ROOT, attempt, output, real_model
 from terminal import Terminal
@@ -136,7 +137,8 @@ def test_a_value_that_the_library_refuses_is_a_mistake_in_usage(run, flag, value
 def test_a_failure_exits_with_1_and_cannot_drive_the_terminal(run, tmp_path):
     (tmp_path / "rude.jinja").write_text("{{ raise_exception('\x1b[2J') }}")
     done = run("hi", "--chat-template", tmp_path / "rude.jinja")
-    assert done.returncode == 1 and "^[[2J" in done.stderr and "\x1b" not in done.stderr
+    assert done.returncode == 1 and "[2J" in done.stderr and "\x1b" not in done.stderr
+    assert "'^[[2J'" in attempt(INGLE, "\x1b[2J").stderr
 
 
 @pytest.mark.parametrize("size", ["1.1MB", "1100k", "1.05MiB"])
@@ -232,13 +234,22 @@ def test_sampling_flags_override_the_models_settings(model, run, tmp_path):
         assert answer(*flags) == clean, flags
 
 
-@pytest.mark.slow
-def test_a_model_with_no_sampling_settings_gets_moderate_ones():
-    def answer(*flags):
-        return output(INGLE, "run", "Tell a story.", "-m", real_model(), "-n", 24, *flags)
+@pytest.mark.parametrize(
+    "settings, flags",
+    [
+        ({"do_sample": True}, ["--temperature", 0.6, "--top-p", 0.9]),
+        ({"temperature": 1.0}, ["--temperature", 1]),
+        ({"top_k": 0}, ["--temperature", 1]),
+        ({"do_sample": False}, ["--temperature", 0]),
+    ],
+)
+def test_only_a_model_with_no_sampling_settings_gets_moderate_ones(settings, flags, tmp_path):
+    (edited(tiny(), tmp_path) / "generation_config.json").write_text(json.dumps(settings))
 
-    flags = ["--seed", 1, "--temperature"]
-    assert answer("--seed", 1) == answer(*flags, 0.6, "--top-p", 0.9) != answer(*flags, 1)
+    def answer(*flags):
+        return output(INGLE, "run", "hi", "-m", tmp_path, "-n", 24, "--seed", 1, *flags)
+
+    assert answer() == answer(*flags) != answer("--temperature", 2)
 
 
 def test_a_closed_pipe_ends_the_answer_quietly(model):
@@ -296,7 +307,9 @@ def test_inspect_gives_the_checkpoints_figures(model):
 
 def test_inspect_knows_the_size_of_each_cache(model):
     def per_token(*flags):
-        return json.loads(output(INGLE, "inspect", model, "--json", *flags))["cache_bytes_per_token"]
+        return json.loads(output(INGLE, "inspect", model, "--json", *flags))[
+            "cache_bytes_per_token"
+        ]
 
     assert 0.5 <= per_token("--kv-cache-dtype", "int8") / per_token() < 0.6
 

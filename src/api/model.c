@@ -89,9 +89,10 @@ static bool choose_device(loader *load, ingle_error *error) {
     return open_device(load, error) && choose_sizes(load, error);
 }
 
-static void describe_format(ingle_model *model) {
+static void describe_text(ingle_model *model) {
     model->info.has_chat_template = model->format != NULL;
     model->info.can_think = model->format && chat_format_can_think(model->format);
+    model->info.has_sampling_settings = model->has_sampling_settings;
 }
 
 /* ---- Loading --------------------------------------------------------------------------------- */
@@ -210,7 +211,7 @@ ingle_model *ingle_model_load(const char *name, const ingle_model_options *optio
         ingle_model_free(load.made);
         return NULL;
     }
-    describe_format(load.made);
+    describe_text(load.made);
     return load.made;
 }
 
@@ -255,7 +256,7 @@ bool ingle_inspect(const char *name, const ingle_model_options *options, ingle_m
         size_for_inspection(&load, error) &&
         sources_load_format(&load.sources, load.options.chat_template, &load.made->format, error);
     if (ok) {
-        describe_format(load.made);
+        describe_text(load.made);
         *info = load.made->info;
         info->cache_bytes = 0;
     }

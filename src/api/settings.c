@@ -85,7 +85,8 @@ static void read_float(config file, const char *key, float *value, double min, d
     *value = (float)config_number(file, key, *value, min, max);
 }
 
-bool settings_read_sampling(const char *folder, ingle_sampling *sampling, ingle_error *error) {
+bool settings_read_sampling(const char *folder, ingle_sampling *sampling, bool *shaped,
+                            ingle_error *error) {
     json_object *settings;
     if (!json_read_object(folder, GENERATION_FILE, false, &settings, error))
         return false;
@@ -102,6 +103,9 @@ bool settings_read_sampling(const char *folder, ingle_sampling *sampling, ingle_
     sampling->top_k = MAX(top_k, 0);
     if (!config_bool(file, "do_sample", true))
         sampling->temperature = 0;
+    *shaped = sampling->temperature == 0 || json_get(settings, "temperature") ||
+              json_get(settings, "top_k") || json_get(settings, "top_p") ||
+              json_get(settings, "min_p");
     json_object_put(settings);
     return error_pass(&fault, error);
 }

@@ -9,8 +9,10 @@ bool settings_read_end_ids(const char *folder, token_list *ends, ingle_error *er
 bool settings_read_end_names(const char *folder, const tokenizer *vocabulary, token_list *ends,
                              ingle_error *error);
 
-/* Overwrites the settings that generation_config.json has. */
-bool settings_read_sampling(const char *folder, ingle_sampling *sampling, ingle_error *error);
+/* Overwrites the settings that generation_config.json has. `shaped` is set if it has any that
+ * shapes the distribution, even at its neutral value. */
+bool settings_read_sampling(const char *folder, ingle_sampling *sampling, bool *shaped,
+                            ingle_error *error);
 
 /* Overwrites the rule if the checkpoint has sentence-transformers' modules.json. */
 bool settings_read_pooling(const char *folder, pooling_rule *rule, ingle_error *error);

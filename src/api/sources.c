@@ -91,7 +91,7 @@ static bool load_settings(const char *folder, ingle_model *self, ingle_error *er
     if (!settings_read_pooling(folder, &self->rules.pooling, &self->pooling_fault) &&
         self->pooling_fault.status == INGLE_ERROR_MEMORY)
         return error_memory(error);
-    return settings_read_sampling(folder, &self->sampling, error) &&
+    return settings_read_sampling(folder, &self->sampling, &self->has_sampling_settings, error) &&
            settings_read_end_ids(folder, &self->rules.end_tokens, error);
 }
 

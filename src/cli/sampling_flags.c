@@ -86,23 +86,16 @@ static void override(float *setting, optional_number number) {
         *setting = (float)number.value;
 }
 
-/* Drawing from the whole distribution sooner or later takes a nonsensical token. Many checkpoints
- * have no settings to prevent that. */
-static void temper_if_unshaped(ingle_sampling *sampling) {
-    if (sampling->temperature == 1 && sampling->top_k == 0 && sampling->top_p == 1 &&
-        sampling->min_p == 0) {
-        sampling->temperature = 0.6f;
-        sampling->top_p = 0.9f;
-    }
-}
-
 ingle_request_options sampling_options(const sampling_settings *settings,
                                        const ingle_model *model) {
     ingle_request_options options;
     ingle_request_defaults(model, &options);
     ingle_sampling *sampling = &options.sampling;
-    if (!settings->temperature.given)
-        temper_if_unshaped(sampling);
+    /* Drawing from the whole distribution sooner or later takes a nonsensical token. */
+    if (!settings->temperature.given && !ingle_model_describe(model)->has_sampling_settings) {
+        sampling->temperature = 0.6f;
+        sampling->top_p = 0.9f;
+    }
     if (settings->max_tokens.given)
         options.max_tokens = (int32_t)settings->max_tokens.value;
     if (settings->top_k.given)
