@@ -8,7 +8,7 @@ MAKEOVERRIDES =
 
 SECONDS = 30
 
-.PHONY: all run test test-gpu bench sanitize tsan fuzz lint format clean
+.PHONY: all run test test-gpu interop bench sanitize tsan fuzz lint format clean
 .NOTPARALLEL:
 
 all:
@@ -28,6 +28,11 @@ test-gpu:
 	@scripts/setup build test cuda
 	@scripts/build build -DINGLE_TESTS=ON -DINGLE_CUDA=ON
 	@scripts/test-gpu
+
+interop:
+	@scripts/setup build interop
+	@scripts/build build
+	@scripts/interop
 
 bench:
 	@scripts/setup build bench

@@ -12,7 +12,7 @@ if [ "$(uname)" = Darwin ] && command -v brew >/dev/null; then
 fi
 
 test_cache=${INGLE_TEST_CACHE:-$HOME/.cache/ingle-tests}
-export VENV="$test_cache/venv"
+export VENV="$test_cache/venv" INTEROP_VENV="$test_cache/interop-venv"
 
 # Where nvcc may be. scripts/setup puts it in the last place if it is in no other.
 cuda_tools=$test_cache/cuda
