@@ -26,8 +26,9 @@ ENDLESS = {"prompt": [1], "max_tokens": 65000, "ignore_eos": True}
 
 
 def small():
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "head_dim": 16, "num_hidden_layers": 2}
-    return tiny(**sizes, max_position_embeddings=65536)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
+    return tiny(**sizes, **heads, max_position_embeddings=65536)
 
 
 def user(content):

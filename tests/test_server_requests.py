@@ -249,7 +249,7 @@ BAD_FIELDS = {
     ],
     EMBED: [
         ("input", [None, "", ["a", ""], {}]),
-        ("dimensions", [0, 65]),
+        ("dimensions", [0, 33]),
         ("encoding_format", ["int8"]),
     ],
     "/tokenize": [("prompt", ["Hi"]), ("messages", [5])],

@@ -99,7 +99,7 @@ def test_64_clients_with_hang_ups_on_a_small_cache(alone):
             hang_up(server, dice.choice(requests), dice)
         return tokens(server, request)
 
-    flags = ["--max-model-len", 256, "--kv-cache-size", "200kB", "--max-num-batched-tokens", 90]
+    flags = ["--max-model-len", 256, "--kv-cache-size", "100kB", "--max-num-batched-tokens", 90]
     with serve(small(), *flags) as server, ThreadPoolExecutor(64) as pool:
         for _ in range(2):
             assert list(pool.map(client, requests)) == expected
