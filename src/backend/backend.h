@@ -14,6 +14,8 @@ typedef struct backend_options {
 typedef struct backend_needs {
     uint64_t scratch_bytes;
     uint64_t cache_bytes_per_token;
+    uint64_t window_bytes_per_token; /* the part of that in caches that have a window */
+    uint64_t state_bytes;            /* of one slot */
 } backend_needs;
 
 /* What suits a device, for the settings that the user leaves open. */
@@ -36,7 +38,7 @@ typedef struct backend {
 typedef struct backend_type {
     const char *name;
     backend *(*open)(const backend_options *options, ingle_error *error);
-    /* Reads no weights and ignores limits->pages. Refuses, by name, an op that it lacks. */
+    /* Reads no weights and ignores the pools' sizes. Refuses, by name, an op that it lacks. */
     bool (*measure)(backend *device, const program *code, const step_limits *limits,
                     backend_needs *needs, ingle_error *error);
     /* Takes the weights and reserves all memory. Once only; `code` must outlive the back end. */

@@ -6,10 +6,20 @@
 
 #include <stdbool.h>
 
+/* In the float modes a value is its code, read as a small float, times a scale of one byte, and
+ * there are no biases. E2M1 has its sign in bit 3. */
+typedef enum weight_mode {
+    MODE_AFFINE, /* or not quantized at all */
+    MODE_MXFP4,  /* E2M1 in groups of 32; a scale e means 2^(e - 127) */
+    MODE_MXFP8,  /* E4M3, with the same scales */
+    MODE_NVFP4,  /* E2M1 in groups of 16; scales are E4M3 */
+} weight_mode;
+
 typedef struct weight_format {
     float_type type; /* of the values; when quantized, of the scales and biases */
     int32_t bits;    /* 0 for floats; else 2, 3, 4, 5, 6 or 8, and a value is scale * code + bias */
     int32_t group;   /* columns that share a scale and a bias: 32, 64 or 128. Divides a row */
+    weight_mode mode;
 } weight_format;
 
 /* No pointer need be aligned. */

@@ -53,7 +53,8 @@ void build_embedding(builder *build) {
     decoder_sizes sizes = build->sizes;
     build->embedding = checkpoint_embedding(build->source, sizes.vocab, sizes.hidden);
     build->residual = new_buffer(build, sizes.hidden);
-    program_add(build->code, (op){OP_EMBED, .output = build->residual, .table = build->embedding});
+    program_add(build->code,
+                (op){OP_EMBED, .output = build->residual, .embed = {build->embedding}});
 }
 
 bool build_next_layer(builder *build) {

@@ -15,6 +15,11 @@ static bool has_like_rows(const program *code, view first, view second) {
     return is_valid(code, first) && has_rows(code, second, code->buffers[first.buffer].rows);
 }
 
+static bool are_apart(view first, view second) {
+    return first.buffer != second.buffer || first.column + first.width <= second.column ||
+           second.column + second.width <= first.column;
+}
+
 static bool divides(int64_t part, int64_t whole) {
     return part > 0 && whole % part == 0;
 }
@@ -24,13 +29,14 @@ static const program_cache *find_cache(const program *code, int32_t index) {
 }
 
 static bool embed_fits(const program *code, const op *step) {
-    return !step->input.width && has_rows(code, step->output, ROWS_TOKENS) && step->table &&
-           step->table->columns == step->output.width;
+    return !step->input.width && has_rows(code, step->output, ROWS_TOKENS) && step->embed.table &&
+           step->embed.table->columns == step->output.width;
 }
 
 static bool norm_fits(const program *code, const op *step) {
     return has_like_rows(code, step->input, step->output) &&
-           (step->input.buffer != step->output.buffer || view_equals(step->input, step->output)) &&
+           (are_apart(step->input, step->output) ||
+            (view_equals(step->input, step->output) && !step->norm.adds)) &&
            step->input.width == step->output.width && step->norm.gain &&
            divides(step->norm.slice, step->input.width);
 }
@@ -66,7 +72,12 @@ static bool rope_fits(const program *code, const op *step) {
 static bool kv_write_fits(const program *code, const op *step) {
     const program_cache *cache = find_cache(code, step->cache);
     return cache && has_rows(code, step->input, ROWS_TOKENS) && !step->output.width &&
-           step->input.width == cache->heads * ((int64_t)cache->key_size + cache->value_size);
+           step->input.width == program_cache_width(cache);
+}
+
+static bool window_fits(const op_attend *attend, const program_cache *cache) {
+    return attend->window >= attend->chunked &&
+           (!cache->window || (attend->window && attend->window <= cache->window));
 }
 
 static bool attend_fits(const program *code, const op *step) {
@@ -75,7 +86,66 @@ static bool attend_fits(const program *code, const op *step) {
            has_rows(code, step->output, ROWS_TOKENS) && step->input.buffer != step->output.buffer &&
            divides((int64_t)cache->heads * cache->key_size, step->input.width) &&
            step->output.width == (int64_t)step->input.width / cache->key_size * cache->value_size &&
-           step->attend.window >= 0;
+           window_fits(&step->attend, cache) &&
+           (step->attend.growth == 0 || step->attend.period > 0) &&
+           (!cache->values_in_keys || cache->value_size <= cache->key_size);
+}
+
+static bool gate_fits(const program *code, const op *step) {
+    return has_like_rows(code, step->input, step->extra) &&
+           view_equals(step->input, step->output) && are_apart(step->input, step->extra) &&
+           (step->extra.width == step->input.width || step->extra.width == 1);
+}
+
+static bool heads_fit(const program *code, const op *step) {
+    op_heads heads = step->heads;
+    return has_like_rows(code, step->input, step->output) &&
+           step->input.buffer != step->output.buffer && heads.matrix && heads.kept >= 0 &&
+           divides(heads.heads, heads.matrix->rows) &&
+           step->input.width == heads.heads * ((int64_t)heads.kept + heads.matrix->columns) &&
+           step->output.width == (int64_t)heads.heads * heads.kept + heads.matrix->rows;
+}
+
+static bool router_fits(const op_router *router, int32_t scores) {
+    int32_t open = router->count;
+    if (router->groups > 1) {
+        if (!router->bias || router->groups > ROUTER_MAX_GROUPS ||
+            router->kept_groups > router->groups || !divides(router->groups, router->count) ||
+            router->count < 2 * router->groups)
+            return false;
+        open = router->count / router->groups * router->kept_groups;
+    }
+    return router->count <= ROUTER_MAX_EXPERTS && router->chosen > 0 &&
+           router->chosen <= ROUTER_MAX_CHOSEN && router->chosen <= open &&
+           scores == router->count + (router->shared == SHARED_GATED);
+}
+
+static bool experts_fit(const program *code, const op *step) {
+    const op_experts *experts = &step->experts;
+    const weight *gate = experts->parts[EXPERT_GATE].matrix, *up = experts->parts[EXPERT_UP].matrix;
+    const weight *down = experts->parts[EXPERT_DOWN].matrix;
+    int64_t count = router_experts(&experts->router);
+    return has_like_rows(code, step->input, step->output) &&
+           has_like_rows(code, step->input, step->extra) &&
+           step->output.buffer != step->input.buffer && step->output.buffer != step->extra.buffer &&
+           router_fits(&experts->router, step->extra.width) && gate && up && down &&
+           gate->columns == step->input.width && up->columns == gate->columns &&
+           gate->rows == count * down->columns && up->rows == gate->rows &&
+           down->rows == count * step->output.width;
+}
+
+static bool delta_net_fits(const program *code, const op *step) {
+    const op_delta_net *net = &step->delta_net;
+    if (net->state < 0 || (size_t)net->state >= code->state_count)
+        return false;
+    const program_state *state = &code->states[net->state];
+    return has_rows(code, step->input, ROWS_TOKENS) && has_rows(code, step->output, ROWS_TOKENS) &&
+           step->input.buffer != step->output.buffer && net->filters && net->rates &&
+           net->rate_biases && net->gain && state->taps > 0 && state->key_size > 0 &&
+           divides(state->key_heads, state->value_heads) &&
+           step->output.width == (int64_t)state->value_heads * state->value_size &&
+           step->input.width == 2 * ((int64_t)state->key_heads * state->key_size +
+                                     step->output.width + state->value_heads);
 }
 
 static bool op_fits(const program *code, const op *step) {
@@ -100,6 +170,14 @@ static bool op_fits(const program *code, const op *step) {
         return has_rows(code, step->input, ROWS_OUTPUTS) && !step->output.width;
     case OP_SAMPLE:
         return has_rows(code, step->input, ROWS_LOGITS) && !step->output.width;
+    case OP_GATE:
+        return gate_fits(code, step);
+    case OP_HEADS:
+        return heads_fit(code, step);
+    case OP_EXPERTS:
+        return experts_fit(code, step);
+    case OP_DELTA_NET:
+        return delta_net_fits(code, step);
     case OP_KIND_COUNT:
         break;
     }

@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 
+#include <math.h>
+
 static op_cost matmul_cost(const program *code, const op *source, const step *batch) {
     static const char *const kinds[] = {
         [MATMUL_STORE] = "MATMUL", [MATMUL_ADD] = "MATMUL_ADD", [MATMUL_SWIGLU] = "MATMUL_SWIGLU"};
@@ -16,23 +18,41 @@ static op_cost matmul_cost(const program *code, const op *source, const step *ba
     return cost;
 }
 
-static double cache_items(const program_cache *cache) {
-    return (double)cache->heads * (cache->key_size + cache->value_size);
+/* Counts the experts that tokens would meet if they chose at random, which is exact for one. */
+static op_cost experts_cost(const op *source, int32_t rows) {
+    const op_router *router = &source->experts.router;
+    double met = router->count * (1 - pow(1 - (double)router->chosen / router->count, rows));
+    met += rows && router->shared;
+    op_cost cost = {op_name(OP_EXPERTS)};
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        const weight *matrix = source->experts.parts[part].matrix;
+        cost.bytes += (double)weight_bytes(matrix) * met / router_experts(router);
+        cost.operations += 2.0 * rows * router_picks(router) * matrix->rows * matrix->columns /
+                           router_experts(router);
+    }
+    return cost;
+}
+
+/* Each sequence reads its state and writes it. A token decays it and takes three products. */
+static op_cost delta_net_cost(const program_state *state, const step *batch) {
+    double floats = (double)program_state_floats(state);
+    return (op_cost){op_name(OP_DELTA_NET), 2 * floats * sizeof(float) * batch->sequence_count,
+                     7 * floats * batch->token_count};
 }
 
 static op_cost attention_cost(const program *code, const op *source, const step *batch,
                               uint64_t cache_bytes_per_token) {
     double all_items = 0, positions = 0, pairs = 0;
     for (size_t i = 0; i < code->cache_count; i++)
-        all_items += cache_items(&code->caches[i]);
-    int32_t window = source->attend.window ? source->attend.window : INT32_MAX;
+        all_items += (double)program_cache_width(&code->caches[i]);
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         const step_sequence *sequence = &batch->sequences[i];
-        positions += MIN(sequence->position, window - 1) + sequence->row_count;
-        for (int32_t row = 0; row < sequence->row_count; row++)
-            pairs += MIN(sequence->position + row + 1, window);
+        int32_t end = sequence->position + sequence->row_count;
+        positions += end - attend_start(&source->attend, sequence->position);
+        for (int32_t position = sequence->position; position < end; position++)
+            pairs += position + 1 - attend_start(&source->attend, position);
     }
-    double share = cache_items(&code->caches[source->attend.cache]) / all_items;
+    double share = (double)program_cache_width(&code->caches[source->attend.cache]) / all_items;
     return (op_cost){op_name(OP_ATTEND), positions * share * (double)cache_bytes_per_token,
                      2 * pairs * (source->input.width + source->output.width)};
 }
@@ -43,7 +63,16 @@ op_cost program_cost(const program *code, const op *source, const step *batch,
         return matmul_cost(code, source, batch);
     if (source->kind == OP_ATTEND)
         return attention_cost(code, source, batch, cache_bytes_per_token);
+    if (source->kind == OP_DELTA_NET)
+        return delta_net_cost(&code->states[source->delta_net.state], batch);
+    int32_t rows = step_row_count(batch, code->buffers[source->output.buffer].rows);
+    if (source->kind == OP_EXPERTS)
+        return experts_cost(source, rows);
     op_cost cost = {op_name(source->kind)};
+    if (source->kind == OP_HEADS && rows) {
+        cost.bytes = (double)weight_bytes(source->heads.matrix);
+        cost.operations = 2.0 * rows * source->heads.matrix->rows * source->heads.matrix->columns;
+    }
     if (source->kind == OP_SAMPLE)
         cost.bytes = (double)batch->logits_count * source->input.width * sizeof(float);
     return cost;

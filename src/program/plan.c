@@ -48,14 +48,14 @@ static bool place(planner *plan, int32_t index, int32_t rows, int32_t width) {
 
 static bool place_all(planner *plan, const program *code, const int32_t max_rows[3]) {
     for (size_t i = 0; i < code->op_count; i++) {
-        if (code->ops[i].input.width)
-            plan->lives[code->ops[i].input.buffer].last_op = i;
-        if (code->ops[i].output.width)
-            plan->lives[code->ops[i].output.buffer].last_op = i;
+        view named[] = {code->ops[i].input, code->ops[i].extra, code->ops[i].output};
+        for (const view *part = named; part < named + COUNT_OF(named); part++)
+            if (part->width)
+                plan->lives[part->buffer].last_op = i;
     }
     for (size_t i = 0; i < code->op_count; i++) {
         retire_before(plan, i);
-        view named[] = {code->ops[i].input, code->ops[i].output};
+        view named[] = {code->ops[i].input, code->ops[i].extra, code->ops[i].output};
         for (const view *part = named; part < named + COUNT_OF(named); part++) {
             if (!part->width || plan->lives[part->buffer].placed)
                 continue;

@@ -20,6 +20,15 @@ int32_t program_add_cache(program *code, program_cache cache) {
     return (int32_t)code->cache_count++;
 }
 
+int32_t program_add_state(program *code, program_state state) {
+    if (!MEM_GROW(code->states, code->state_capacity, code->state_count + 1)) {
+        code->failed = true;
+        return 0;
+    }
+    code->states[code->state_count] = state;
+    return (int32_t)code->state_count++;
+}
+
 void program_add(program *code, op step) {
     if (MEM_GROW(code->ops, code->op_capacity, code->op_count + 1))
         code->ops[code->op_count++] = step;
@@ -31,15 +40,64 @@ void program_free(program *code) {
     free(code->ops);
     free(code->buffers);
     free(code->caches);
+    free(code->states);
     arena_free(&code->constants);
     *code = (program){0};
 }
 
 const char *op_name(op_kind kind) {
     static const char *const names[OP_KIND_COUNT] = {
-        [OP_EMBED] = "EMBED",   [OP_NORM] = "NORM",         [OP_MATMUL] = "MATMUL",
-        [OP_ROPE] = "ROPE",     [OP_KV_WRITE] = "KV_WRITE", [OP_ATTEND] = "ATTEND",
-        [OP_GATHER] = "GATHER", [OP_EXPORT] = "EXPORT",     [OP_SAMPLE] = "SAMPLE",
+        [OP_EMBED] = "EMBED",         [OP_NORM] = "NORM",         [OP_MATMUL] = "MATMUL",
+        [OP_ROPE] = "ROPE",           [OP_KV_WRITE] = "KV_WRITE", [OP_ATTEND] = "ATTEND",
+        [OP_GATHER] = "GATHER",       [OP_EXPORT] = "EXPORT",     [OP_SAMPLE] = "SAMPLE",
+        [OP_GATE] = "GATE",           [OP_HEADS] = "HEADS",       [OP_EXPERTS] = "EXPERTS",
+        [OP_DELTA_NET] = "DELTA_NET",
     };
     return (size_t)kind < COUNT_OF(names) ? names[kind] : "unknown";
+}
+
+int32_t op_weights(const op *source, const weight *matrices[MATMUL_MAX_PARTS]) {
+    if (source->kind == OP_EMBED || source->kind == OP_HEADS) {
+        matrices[0] = source->kind == OP_EMBED ? source->embed.table : source->heads.matrix;
+        return 1;
+    }
+    bool is_product = source->kind == OP_MATMUL;
+    int32_t count = is_product                   ? source->matmul.part_count
+                    : source->kind == OP_EXPERTS ? EXPERT_PARTS
+                                                 : 0;
+    for (int32_t i = 0; i < count; i++)
+        matrices[i] = (is_product ? source->matmul.parts : source->experts.parts)[i].matrix;
+    return count;
+}
+
+static bool is_extended(const program *code, const op *source) {
+    const weight *matrices[MATMUL_MAX_PARTS];
+    for (int32_t i = op_weights(source, matrices); i-- > 0;)
+        if (matrices[i]->format.mode != MODE_AFFINE)
+            return true;
+    switch (source->kind) {
+    case OP_EMBED:
+        return source->embed.scale != 0;
+    case OP_NORM:
+        return source->norm.adds;
+    case OP_MATMUL:
+        return source->matmul.gate.kind != GATE_SILU;
+    case OP_ATTEND:
+        return source->attend.chunked || source->attend.sinks || source->attend.growth != 0 ||
+               code->caches[source->attend.cache].values_in_keys;
+    case OP_SAMPLE:
+        return source->soft_cap != 0;
+    default:
+        return source->kind > OP_SAMPLE;
+    }
+}
+
+bool program_refuse_extensions(const program *code, const char *device, ingle_error *error) {
+    for (const op *source = code->ops; source < code->ops + code->op_count; source++)
+        if (is_extended(code, source))
+            return error_set(
+                error, INGLE_ERROR_UNSUPPORTED,
+                "the %s back end lacks this model's form of %s; use --device reference", device,
+                op_name(source->kind));
+    return true;
 }

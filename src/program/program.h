@@ -30,28 +30,81 @@ typedef struct program_cache {
     int32_t heads;
     int32_t key_size;
     int32_t value_size;
+    int32_t window;      /* 0, or the most positions that any ATTEND looks at: see step_limits */
+    bool values_in_keys; /* a value is the end of its key, and is not stored again */
 } program_cache;
 
+/* The floats that one token gives a cache. */
+static inline int64_t program_cache_width(const program_cache *cache) {
+    return cache->heads *
+           ((int64_t)cache->key_size + (cache->values_in_keys ? 0 : cache->value_size));
+}
+
+/* What one DELTA_NET keeps for each sequence, in float32: a matrix of key_size by value_size for
+ * each value head, and the last taps - 1 inputs of each channel of its convolution. */
+typedef struct program_state {
+    int32_t key_heads;
+    int32_t value_heads; /* consecutive ones share a key head */
+    int32_t key_size;
+    int32_t value_size;
+    int32_t taps;
+} program_state;
+
+/* Every head's query, then every head's key, then every head's value. */
+static inline int32_t program_state_channels(const program_state *state) {
+    return 2 * state->key_heads * state->key_size + state->value_heads * state->value_size;
+}
+
+static inline size_t program_state_floats(const program_state *state) {
+    return (size_t)state->value_heads * (size_t)state->key_size * (size_t)state->value_size +
+           (size_t)(state->taps - 1) * (size_t)program_state_channels(state);
+}
+
 typedef enum op_kind {
-    OP_EMBED,    /* output = the table's row for each token */
-    OP_NORM,     /* output = input / rms(input) * gain, in each slice. May work in place */
-    OP_MATMUL,   /* output = input times each part's transpose, side by side */
-    OP_ROPE,     /* rotates each head by the token's position, in place: output is input */
-    OP_KV_WRITE, /* stores input, which is every head's key and then every head's value */
-    OP_ATTEND,   /* output = causal attention of the queries in input over a cache */
-    OP_GATHER,   /* output = the rows of input that the step's outputs name */
-    OP_EXPORT,   /* copies input to each step_output.hidden */
-    OP_SAMPLE,   /* turns the logits in input, which it may overwrite, into the step's results */
+    OP_EMBED,     /* output = the table's row for each token */
+    OP_NORM,      /* output = input / rms(input) * gain, in each slice. May work in place */
+    OP_MATMUL,    /* output = input times each part's transpose, side by side */
+    OP_ROPE,      /* rotates each head by the token's position, in place: output is input */
+    OP_KV_WRITE,  /* stores input, which is every head's key and then any head's value */
+    OP_ATTEND,    /* output = causal attention of the queries in input over a cache */
+    OP_GATHER,    /* output = the rows of input that the step's outputs name */
+    OP_EXPORT,    /* copies input to each step_output.hidden */
+    OP_SAMPLE,    /* turns the logits in input, which it may overwrite, into the step's results */
+    OP_GATE,      /* output = the activation of `extra`, gating input. In place: output is input */
+    OP_HEADS,     /* output = each head of input, times the transpose of a matrix of its own */
+    OP_EXPERTS,   /* output = a weighted sum of the gated MLPs that the scores in `extra` choose */
+    OP_DELTA_NET, /* output = a recurrent layer's result; it carries a state from step to step */
     OP_KIND_COUNT,
 } op_kind;
+
+/* How a gate g lets a value v through. */
+typedef enum gate_kind {
+    GATE_SILU,    /* g * sigmoid(g) * v */
+    GATE_GELU,    /* g * (1 + tanh(sqrt(2 / pi) * (g + 0.044715 g^3))) / 2 * v */
+    GATE_SIGMOID, /* sigmoid(g) * v */
+    GATE_CLAMPED, /* g * sigmoid(sharpness * g) * (v + 1), once g and |v| are cut to `limit` */
+} gate_kind;
+
+typedef struct op_gate {
+    gate_kind kind;
+    float sharpness, limit;
+} op_gate;
+
+typedef struct op_embed {
+    const weight *table;
+    float scale;       /* of the rows; 0 means 1 */
+    bool stays_mapped; /* the table is large and only looked up, so no device should copy it */
+} op_embed;
 
 typedef struct op_norm {
     const float *gain; /* [slice] */
     int32_t slice;     /* a whole row, or a head */
     float epsilon;
+    bool adds;   /* the result to what output already holds, which is then not input */
+    float scale; /* of that sum; 0 means 1 */
 } op_norm;
 
-enum { MATMUL_MAX_PARTS = 3 };
+enum { MATMUL_MAX_PARTS = 4 };
 
 typedef struct matmul_part {
     const weight *matrix;
@@ -61,7 +114,7 @@ typedef struct matmul_part {
 typedef enum matmul_epilogue {
     MATMUL_STORE,
     MATMUL_ADD,    /* to what output already holds */
-    MATMUL_SWIGLU, /* two parts of one shape: output = silu(first) * second */
+    MATMUL_SWIGLU, /* two parts of one shape: output = the first, gating the second */
 } matmul_epilogue;
 
 /* Works on as many rows as output has. Parts may differ in format. */
@@ -69,7 +122,76 @@ typedef struct op_matmul {
     matmul_part parts[MATMUL_MAX_PARTS];
     int32_t part_count;
     matmul_epilogue epilogue;
+    op_gate gate; /* MATMUL_SWIGLU */
 } op_matmul;
+
+/* The first `kept` columns of each head are copied, and the product of the rest follows them. */
+typedef struct op_heads {
+    const weight *matrix; /* the heads' matrices, one below the other */
+    int32_t heads;
+    int32_t kept;
+} op_heads;
+
+enum { ROUTER_MAX_EXPERTS = 1024, ROUTER_MAX_CHOSEN = 31, ROUTER_MAX_GROUPS = 32 };
+
+/* An expert after the routed ones, which every token takes. */
+typedef enum shared_expert {
+    SHARED_NONE,
+    SHARED_PLAIN, /* with a weight of 1 */
+    SHARED_GATED, /* weighted by the sigmoid of one more score */
+} shared_expert;
+
+/* Scores become shares by a softmax, or each by a sigmoid. The experts with the highest scores are
+ * chosen, or with a bias, those with the highest share + bias; on a tie, the first. An expert's
+ * weight is its share, perhaps over the sum of the chosen shares, times its scale. */
+typedef struct op_router {
+    int32_t count;
+    int32_t chosen;
+    bool sigmoid;
+    bool normalizes;
+    const float *bias;   /* [count], or NULL */
+    const float *scales; /* [count], or NULL */
+    /* With a bias and more than one group, only experts of the best groups can be chosen. A group
+     * is a run of count / groups experts, and is judged by the sum of its best two. */
+    int32_t groups, kept_groups;
+    shared_expert shared;
+} op_router;
+
+static inline int32_t router_experts(const op_router *router) {
+    return router->count + (router->shared != SHARED_NONE);
+}
+
+/* How many experts a token takes. */
+static inline int32_t router_picks(const op_router *router) {
+    return router->chosen + (router->shared != SHARED_NONE);
+}
+
+typedef enum expert_part { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_PARTS } expert_part;
+
+typedef struct op_experts {
+    op_router router;
+    matmul_part parts[EXPERT_PARTS]; /* each holds all the experts', one below the other */
+    op_gate gate;
+    bool weighs_input; /* of each expert, in place of its output */
+    bool adds;         /* to what output already holds */
+} op_experts;
+
+/* Gated DeltaNet. A row of input is the state's channels, then z [value head][value_size], then
+ * b and a [value head]. For each token in turn:
+ *
+ *   q, k, v = silu(a causal convolution of each channel)
+ *   k /= sqrt(k.k + 1e-6); q likewise, and by sqrt(key_size)
+ *   S *= exp(rate * softplus(a + rate_bias));  S += k (v - k S) * sigmoid(b)
+ *   output = (q S) / rms(q S) * gain * silu(z)
+ */
+typedef struct op_delta_net {
+    int32_t state;
+    const float *filters;     /* [channel][tap], the oldest input's first */
+    const float *rates;       /* [value head], below zero */
+    const float *rate_biases; /* [value head] */
+    const float *gain;        /* [value_size] */
+    float epsilon;
+} op_delta_net;
 
 /* Columns i and i + pairs of a head turn by the float32 product position * frequencies[i]. */
 typedef struct op_rope {
@@ -82,9 +204,22 @@ typedef struct op_rope {
 /* Consecutive query heads share a head of the cache. */
 typedef struct op_attend {
     int32_t cache;
-    int32_t window; /* a token sees this many positions, its own among them; 0: all */
-    float scale;    /* of the scores */
+    int32_t window;     /* a token sees this many positions, its own among them; 0: all */
+    float scale;        /* of the scores */
+    bool chunked;       /* the window starts at the last multiple of its size */
+    const float *sinks; /* NULL, or for each query head the score of a key whose value is zero */
+    /* If not 0, scores are also scaled by 1 + growth * log(1 + (position + lead) / period), in
+     * which the division is of integers. */
+    float growth;
+    int32_t period, lead;
 } op_attend;
+
+/* The first position that a token sees. */
+static inline int32_t attend_start(const op_attend *attend, int32_t position) {
+    if (attend->chunked)
+        return position - position % attend->window;
+    return attend->window && position >= attend->window ? position + 1 - attend->window : 0;
+}
 
 /* A view that an op lacks has width 0. */
 typedef struct op {
@@ -92,13 +227,19 @@ typedef struct op {
     view input;
     view output;
     union {
-        const weight *table; /* OP_EMBED */
+        op_embed embed;
         op_norm norm;
         op_matmul matmul;
         op_rope rope;
         int32_t cache; /* OP_KV_WRITE */
         op_attend attend;
+        float soft_cap; /* OP_SAMPLE: 0, or the logits first become cap * tanh(logit / cap) */
+        op_gate gate;
+        op_heads heads;
+        op_experts experts;
+        op_delta_net delta_net;
     };
+    view extra; /* a second input. OP_GATE's is as wide as input, or has one column */
 } op;
 
 /* A zeroed program is empty. */
@@ -109,6 +250,8 @@ typedef struct program {
     size_t buffer_count, buffer_capacity;
     program_cache *caches;
     size_t cache_count, cache_capacity;
+    program_state *states;
+    size_t state_count, state_capacity;
     arena constants; /* for whatever the ops point to */
     bool failed;     /* memory ran out while building; program_check reports it */
 } program;
@@ -116,6 +259,7 @@ typedef struct program {
 /* A view of the whole of a new buffer. */
 view program_add_buffer(program *code, row_kind rows, int32_t width);
 int32_t program_add_cache(program *code, program_cache cache);
+int32_t program_add_state(program *code, program_state state);
 void program_add(program *code, op step);
 /* Checks that every op's shapes agree. */
 bool program_check(const program *code, ingle_error *error);
@@ -131,6 +275,12 @@ static inline bool view_equals(view first, view second) {
 }
 
 const char *op_name(op_kind kind);
+
+/* The matrices that an op multiplies by, or looks rows up in. Returns how many. */
+int32_t op_weights(const op *source, const weight *matrices[MATMUL_MAX_PARTS]);
+
+/* For back ends that run only what dense models with plain attention need: refuses the rest. */
+bool program_refuse_extensions(const program *code, const char *device, ingle_error *error);
 
 /* Where a buffer lies in a back end's scratch memory, counted in floats. */
 typedef struct buffer_place {

@@ -12,6 +12,12 @@ typedef struct step_sequence {
     /* Position p lies in slot p % page_size of pages[p / page_size]. Slots past the sequence's end
      * may hold anything. No other sequence of the step has a page that this one writes. */
     const int32_t *pages;
+    /* Likewise for the caches that have a window, if step_limits.window_pages is not 0. An entry
+     * that lies wholly before all that a layer's rows see is some page, which may hold anything. */
+    const int32_t *window_pages;
+    /* If the program has states: the slot that holds them as they were before the first row. At
+     * position 0 they are zeros, and this is not read. */
+    int32_t state;
 } step_sequence;
 
 /* A row whose result is wanted. */
@@ -46,6 +52,9 @@ typedef struct step {
     /* NULL, or one zero for each of the program's ops, to which a back end may add its time. Ops
      * that are fused give theirs to the one that does most of the work. */
     double *op_seconds;
+    /* If the program has states: [row], the slot that receives them as they are after that row, or
+     * -1. No slot is written twice, or read by another sequence; it may be the sequence's own. */
+    int32_t *saves;
 } step;
 
 static inline int32_t step_row_count(const step *batch, row_kind rows) {
@@ -62,7 +71,24 @@ typedef struct step_limits {
     int32_t context;   /* positions in a sequence */
     int32_t page_size; /* a multiple of 16 */
     int32_t pages;
+    /* The caches that have a window take their pages from a second pool of this size, or if it is
+     * 0, from the first, like any other. */
+    int32_t window_pages;
+    int32_t state_slots;
 } step_limits;
+
+static inline bool step_in_window_pool(const step_limits *limits, const program_cache *cache) {
+    return cache->window && limits->window_pages;
+}
+
+static inline int32_t step_page_count(const step_limits *limits, const program_cache *cache) {
+    return step_in_window_pool(limits, cache) ? limits->window_pages : limits->pages;
+}
+
+static inline const int32_t *step_pages(const step_limits *limits, const program_cache *cache,
+                                        const step_sequence *sequence) {
+    return step_in_window_pool(limits, cache) ? sequence->window_pages : sequence->pages;
+}
 
 /* All that the engine sees of a model on a device. `run` fills in the results, and fails only if
  * the device does. */

@@ -95,8 +95,9 @@ static void fill_step(trial *test) {
         int32_t pace = i == subject ? test->chunk : 1 + random_below(&test->random, test->chunk);
         int32_t count = MIN(pace, test->id_count - position);
         if (count)
-            batch->sequences[batch->sequence_count++] = (step_sequence){
-                batch->token_count, count, position, &test->pages[(size_t)i * test->pages_each]};
+            batch->sequences[batch->sequence_count++] =
+                (step_sequence){batch->token_count, count, position,
+                                &test->pages[(size_t)i * test->pages_each], .state = i};
         for (int32_t at = 0; at < count; at++) {
             float *result = test->results + (size_t)at * (size_t)test->width;
             if (i == subject)
@@ -105,6 +106,7 @@ static void fill_step(trial *test) {
                                   .hidden = test->wants_hidden ? result : NULL,
                                   .logits = test->wants_hidden || test->wants_top ? NULL : result,
                                   .top_count = test->wants_top ? TOP_COUNT : 0};
+            batch->saves[batch->token_count] = at == count - 1 ? i : -1;
             batch->tokens[batch->token_count++] =
                 i == subject ? test->ids[position + at]
                              : random_below(&test->random, test->vocab_size);
@@ -128,14 +130,17 @@ static bool run_trial(trial *test, backend *device, const program *code, ingle_e
                           .logits = test->chunk,
                           .context = test->id_count,
                           .page_size = PAGE_SIZE_TOKENS,
-                          .pages = test->pages_each * test->sequence_count};
+                          .pages = test->pages_each * test->sequence_count,
+                          .state_slots = test->sequence_count};
     deal_pages(test, limits.pages, number_setting("shuffle=", "0"));
     step *batch = &test->batch;
     batch->sequences = test->sequences;
     batch->tokens = mem_array((size_t)limits.tokens, sizeof *batch->tokens);
+    batch->saves = mem_array((size_t)limits.tokens, sizeof *batch->saves);
     batch->outputs = mem_array((size_t)test->chunk, sizeof *batch->outputs);
     test->results = mem_array((size_t)test->chunk * (size_t)test->width, sizeof *test->results);
-    bool ok = ((batch->tokens && batch->outputs && test->results) || error_memory(error)) &&
+    bool ok = ((batch->tokens && batch->saves && batch->outputs && test->results) ||
+               error_memory(error)) &&
               device->type->compile(device, code, &limits, error);
     while (ok && test->positions[test->sequence_count / 2] < test->id_count) {
         fill_step(test);
@@ -147,6 +152,7 @@ static bool run_trial(trial *test, backend *device, const program *code, ingle_e
                stdout);
     }
     free(batch->tokens);
+    free(batch->saves);
     free(batch->outputs);
     free(test->results);
     return ok;

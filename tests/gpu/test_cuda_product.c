@@ -125,7 +125,7 @@ TEST(a_table_is_read_back_from_its_tiles) {
         for (size_t at = 0; !format.bits && at < (size_t)45 * 384; at++)
             float_store(FLOAT_BF16, (void *)table->data.values, at, 1e20f * random_signed(&seed));
         view rows = program_add_buffer(&code, ROWS_TOKENS, 384);
-        program_add(&code, (op){OP_EMBED, .output = rows, .table = table});
+        program_add(&code, (op){OP_EMBED, .output = rows, .embed = {table}});
         add_export(&code, rows);
         check_on_card("table", &code, (run_plan){.tokens = 45}, (const int32_t[]){45, 0}, 1e-7f);
     }

@@ -73,7 +73,7 @@ static inline view add_inputs(program *code, const float *values, int32_t rows, 
     weight *table = constants(code, 1, sizeof *table);
     *table = (weight){"inputs", rows, width, .data.values = (const uint8_t *)values};
     view inputs = program_add_buffer(code, ROWS_TOKENS, width);
-    program_add(code, (op){OP_EMBED, .output = inputs, .table = table});
+    program_add(code, (op){OP_EMBED, .output = inputs, .embed = {table}});
     return inputs;
 }
 

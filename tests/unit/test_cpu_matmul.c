@@ -120,7 +120,7 @@ TEST(a_tied_table_is_read_back_from_its_panels) {
         weight_format format = {(float_type)(i % 3), i < COUNT_OF(WIDTHS) ? WIDTHS[i] : 0, 64};
         const weight *table = random_matrix(&code, 45, 128, format, &seed);
         view rows = program_add_buffer(&code, ROWS_TOKENS, 128);
-        program_add(&code, (op){OP_EMBED, .output = rows, .table = table});
+        program_add(&code, (op){OP_EMBED, .output = rows, .embed = {table}});
         program_add(&code, (op){OP_MATMUL, rows, program_add_buffer(&code, ROWS_TOKENS, 45),
                                 .matmul = {{{table}}, 1}});
         add_export(&code, rows);

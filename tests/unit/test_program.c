@@ -24,7 +24,8 @@ TEST(a_family_emits_the_patterns_that_back_ends_fuse) {
                           left == 1 ? "GATHER GATHER " : "");
     buffer_add_string(&expected, "NORM EXPORT MATMUL SAMPLE ");
     assert_string_equal(got.data, expected.data);
-    assert_ptr_equal(code->ops[0].table, code->ops[code->op_count - 2].matmul.parts[0].matrix);
+    assert_ptr_equal(code->ops[0].embed.table,
+                     code->ops[code->op_count - 2].matmul.parts[0].matrix);
     buffer_free(&got);
     buffer_free(&expected);
     model_close(network);

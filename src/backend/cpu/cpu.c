@@ -122,6 +122,8 @@ static void carve_scratch(cpu *device) {
 }
 
 static bool plan(cpu *device, const program *code, const step_limits *limits, ingle_error *error) {
+    if (!program_refuse_extensions(code, "CPU", error))
+        return false;
     device->code = code;
     device->limits = *limits;
     free(device->places);
@@ -168,7 +170,7 @@ static void bind_ops(cpu *device) {
         cpu_op *item = &device->ops[i];
         const op *source = item->source = &device->code->ops[i];
         if (source->kind == OP_EMBED)
-            item->matrices[0] = cpu_matrices_find(&device->matrices, source->table);
+            item->matrices[0] = cpu_matrices_find(&device->matrices, source->embed.table);
         for (int32_t part = 0; source->kind == OP_MATMUL && part < source->matmul.part_count;
              part++)
             item->matrices[part] =

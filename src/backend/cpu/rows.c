@@ -20,7 +20,7 @@ static void embed(const cpu *device, const cpu_op *item, int32_t row, void *room
     if (item->matrices[0])
         cpu_matrix_read_row(item->matrices[0], token, output);
     else
-        weight_read_floats(item->source->table, token, room, output);
+        weight_read_floats(item->source->embed.table, token, room, output);
 }
 
 static void normalize(const cpu *device, const op *source, int32_t row) {
@@ -115,7 +115,7 @@ size_t cpu_rows_run(cpu *device, const cpu_op *ops, size_t count) {
 
 cpu_room cpu_rows_room(const cpu *device, const op *source) {
     if (source->kind == OP_EMBED)
-        return (cpu_room){.thread_bytes = weight_scratch_bytes(source->table)};
+        return (cpu_room){.thread_bytes = weight_scratch_bytes(source->embed.table)};
     if (source->kind != OP_KV_WRITE)
         return (cpu_room){0};
     const cpu_chunk_shape *shape = &device->caches[source->cache].shape;

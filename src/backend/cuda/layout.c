@@ -94,6 +94,8 @@ void cuda_layout_free(cuda *device) {
 
 bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limits,
                       backend_needs *needs, ingle_error *error) {
+    if (!program_refuse_extensions(code, "CUDA", error))
+        return false;
     cuda_layout_free(device);
     device->code = code;
     device->limits = *limits;

@@ -11,7 +11,7 @@ enum { STAGING_BYTES = 32 << 20, TASK_ROWS = 16, ALIGNMENT = 256 };
 /* An embedding is a product of one part. */
 static op_matmul parts_of(const op *source) {
     return source->kind == OP_MATMUL  ? source->matmul
-           : source->kind == OP_EMBED ? (op_matmul){{{source->table}}, 1}
+           : source->kind == OP_EMBED ? (op_matmul){{{source->embed.table}}, 1}
                                       : (op_matmul){0};
 }
 
@@ -20,7 +20,7 @@ static const op *earlier_twin(const program *code, const op *source) {
     op_matmul parts = parts_of(source);
     for (const op *other = code->ops; other < source; other++)
         if (other->kind == OP_EMBED && parts.part_count == 1 && !parts.parts[0].bias &&
-            other->table == parts.parts[0].matrix)
+            other->embed.table == parts.parts[0].matrix)
             return other;
     return NULL;
 }

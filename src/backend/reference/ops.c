@@ -1,4 +1,5 @@
-/* Each op is a function of one row, or for MATMUL of one column, which the team shares out. */
+/* Each op is a function of one row, or for MATMUL of one column and for DELTA_NET of one
+ * sequence, which the team shares out. */
 #include "backend/reference/reference.h"
 
 #include "base/memory.h"
@@ -7,44 +8,34 @@
 
 enum { PARTIAL_SUMS = 16 };
 
-typedef struct job {
-    const reference *device;
-    const op *action;
-    step *batch;
-} job;
-
-static float *row_of(const job *work, view part, int32_t row) {
-    buffer_place place = work->device->places[part.buffer];
-    return work->device->activations + place.offset + (size_t)row * place.stride + part.column;
-}
-
-static int32_t row_count(const job *work, view part) {
+static int32_t row_count(const reference_job *work, view part) {
     return step_row_count(work->batch, work->device->code->buffers[part.buffer].rows);
 }
 
 /* Where a row's token stands. */
 typedef struct spot {
-    const int32_t *pages;
+    const step_sequence *sequence;
     int32_t position;
 } spot;
 
-static spot spot_of(const job *work, int32_t row) {
+static spot spot_of(const reference_job *work, int32_t row) {
     const step_sequence *sequence = work->batch->sequences;
     while (row >= sequence->first_row + sequence->row_count)
         sequence++;
-    return (spot){sequence->pages, sequence->position + (row - sequence->first_row)};
+    return (spot){sequence, sequence->position + (row - sequence->first_row)};
 }
 
-static float *slot_of(const job *work, int32_t cache, const int32_t *pages, int32_t position) {
+static float *slot_of(const reference_job *work, int32_t cache, const step_sequence *sequence,
+                      int32_t position) {
     const reference *device = work->device;
-    program_cache shape = device->code->caches[cache];
-    size_t slot = (size_t)pages[position / device->page_size] * (size_t)device->page_size +
-                  (size_t)(position % device->page_size);
-    size_t width = (size_t)shape.heads * (size_t)(shape.key_size + shape.value_size);
-    return device->caches[cache].slots + slot * width;
+    const program_cache *shape = &device->code->caches[cache];
+    int32_t page_size = device->limits.page_size;
+    size_t page = (size_t)step_pages(&device->limits, shape, sequence)[position / page_size];
+    size_t slot = page * (size_t)page_size + (size_t)(position % page_size);
+    return device->caches[cache].slots + slot * (size_t)program_cache_width(shape);
 }
 
-static float dot(const float *a, const float *b, int32_t count) {
+float reference_dot(const float *a, const float *b, int32_t count) {
     float sums[PARTIAL_SUMS] = {0}, total = 0;
     for (; count >= PARTIAL_SUMS; count -= PARTIAL_SUMS, a += PARTIAL_SUMS, b += PARTIAL_SUMS)
 #pragma GCC unroll 4
@@ -57,20 +48,49 @@ static float dot(const float *a, const float *b, int32_t count) {
     return total;
 }
 
-static void embed(const job *work, int32_t row, reference_room *room) {
-    weight_read_floats(work->action->table, work->batch->tokens[row], room->scratch,
-                       row_of(work, work->action->output, row));
+float reference_gate(op_gate gate, float opening, float value) {
+    if (gate.kind == GATE_GELU) {
+        float inner = sqrtf(2 / (float)M_PI) * (opening + 0.044715f * opening * opening * opening);
+        return opening * (1 + tanhf(inner)) / 2 * value;
+    }
+    if (gate.kind == GATE_CLAMPED) {
+        opening = opening > gate.limit ? gate.limit : opening;
+        value = fabsf(value) > gate.limit ? copysignf(gate.limit, value) : value;
+        return opening / (1 + expf(-gate.sharpness * opening)) * (value + 1);
+    }
+    return (gate.kind == GATE_SILU ? opening : 1) / (1 + expf(-opening)) * value;
 }
 
-static void norm(const job *work, int32_t row) {
+static void embed(const reference_job *work, int32_t row, reference_room *room) {
+    op_embed settings = work->action->embed;
+    float *output = reference_row(work, work->action->output, row);
+    weight_read_floats(settings.table, work->batch->tokens[row], room->scratch, output);
+    for (int32_t i = 0; settings.scale != 0 && i < settings.table->columns; i++)
+        output[i] *= settings.scale;
+}
+
+static void gate(const reference_job *work, int32_t row) {
+    const op *action = work->action;
+    const float *openings = reference_row(work, action->extra, row);
+    float *values = reference_row(work, action->input, row);
+    for (int32_t i = 0; i < action->input.width; i++)
+        values[i] = reference_gate(action->gate, openings[i % action->extra.width], values[i]);
+}
+
+static void norm(const reference_job *work, int32_t row) {
     op_norm settings = work->action->norm;
-    const float *input = row_of(work, work->action->input, row);
-    float *output = row_of(work, work->action->output, row);
+    const float *input = reference_row(work, work->action->input, row);
+    float *output = reference_row(work, work->action->output, row);
     for (int32_t at = 0; at < work->action->input.width; at += settings.slice) {
-        float mean_square = dot(input + at, input + at, settings.slice) / (float)settings.slice;
+        float mean_square =
+            reference_dot(input + at, input + at, settings.slice) / (float)settings.slice;
         float scale = 1 / sqrtf(mean_square + settings.epsilon);
-        for (int32_t i = 0; i < settings.slice; i++)
-            output[at + i] = input[at + i] * scale * settings.gain[i];
+        for (int32_t i = 0; i < settings.slice; i++) {
+            float value = input[at + i] * scale * settings.gain[i];
+            if (settings.adds)
+                value = (output[at + i] + value) * (settings.scale != 0 ? settings.scale : 1);
+            output[at + i] = value;
+        }
     }
 }
 
@@ -78,22 +98,23 @@ typedef enum combination { SET, ADD, GATE } combination;
 
 /* Multiplies every input row by one row of a part, and combines that with a column of the output.
  */
-static void project(const job *work, const matmul_part *part, int32_t part_row, int32_t column,
-                    combination how, reference_room *room) {
+static void project(const reference_job *work, const matmul_part *part, int32_t part_row,
+                    int32_t column, combination how, reference_room *room) {
     const op *action = work->action;
     weight_read_floats(part->matrix, part_row, room->scratch, room->weights);
     for (int32_t row = 0; row < row_count(work, action->output); row++) {
-        float value = dot(row_of(work, action->input, row), room->weights, action->input.width);
+        float value = reference_dot(reference_row(work, action->input, row), room->weights,
+                                    action->input.width);
         if (part->bias)
             value += part->bias[part_row];
-        float *output = row_of(work, action->output, row) + column;
+        float *output = reference_row(work, action->output, row) + column;
         if (how == GATE)
-            value *= *output / (1 + expf(-*output));
+            value = reference_gate(action->matmul.gate, *output, value);
         *output = how == ADD ? *output + value : value;
     }
 }
 
-static void matmul(const job *work, int32_t column, reference_room *room) {
+static void matmul(const reference_job *work, int32_t column, reference_room *room) {
     const op_matmul *settings = &work->action->matmul;
     const matmul_part *part = settings->parts;
     if (settings->epilogue == MATMUL_SWIGLU) {
@@ -107,9 +128,9 @@ static void matmul(const job *work, int32_t column, reference_room *room) {
     project(work, part, part_row, column, settings->epilogue == MATMUL_ADD ? ADD : SET, room);
 }
 
-static void rope(const job *work, int32_t row) {
+static void rope(const reference_job *work, int32_t row) {
     op_rope settings = work->action->rope;
-    float *values = row_of(work, work->action->input, row);
+    float *values = reference_row(work, work->action->input, row);
     float position = (float)spot_of(work, row).position;
     for (int32_t i = 0; i < settings.pairs; i++) {
         float angle = position * settings.frequencies[i];
@@ -122,21 +143,22 @@ static void rope(const job *work, int32_t row) {
     }
 }
 
-static void copy_row(const job *work, int32_t row, float *destination) {
+static void copy_row(const reference_job *work, int32_t row, float *destination) {
     view input = work->action->input;
-    memcpy(destination, row_of(work, input, row), (size_t)input.width * sizeof *destination);
+    memcpy(destination, reference_row(work, input, row), (size_t)input.width * sizeof *destination);
 }
 
-static void kv_write(const job *work, int32_t row) {
+static void kv_write(const reference_job *work, int32_t row) {
     spot token = spot_of(work, row);
-    copy_row(work, row, slot_of(work, work->action->cache, token.pages, token.position));
+    copy_row(work, row, slot_of(work, work->action->cache, token.sequence, token.position));
 }
 
-static void softmax(float *scores, int32_t count) {
-    float highest = -INFINITY;
+/* The sink takes its share, but is not among the results. */
+static void softmax(float *scores, int32_t count, float sink) {
+    float highest = sink;
     for (int32_t i = 0; i < count; i++)
         highest = MAX(highest, scores[i]);
-    double total = 0;
+    double total = expf(sink - highest);
     for (int32_t i = 0; i < count; i++) {
         scores[i] = expf(scores[i] - highest);
         total += scores[i];
@@ -145,25 +167,32 @@ static void softmax(float *scores, int32_t count) {
         scores[i] /= (float)total;
 }
 
-static void attend(const job *work, int32_t row, reference_room *room) {
+static void attend(const reference_job *work, int32_t row, reference_room *room) {
     op_attend settings = work->action->attend;
     program_cache shape = work->device->code->caches[settings.cache];
     spot token = spot_of(work, row);
-    int32_t count = settings.window ? MIN(settings.window, token.position + 1) : token.position + 1;
-    int32_t first = token.position + 1 - count, heads = work->action->input.width / shape.key_size;
-    const float *query = row_of(work, work->action->input, row);
-    float *output = row_of(work, work->action->output, row);
+    int32_t first = attend_start(&settings, token.position), count = token.position + 1 - first;
+    int32_t heads = work->action->input.width / shape.key_size;
+    if (settings.growth != 0) {
+        int32_t periods = (token.position + settings.lead) / settings.period;
+        settings.scale *= 1 + settings.growth * log1pf((float)periods);
+    }
+    const float *query = reference_row(work, work->action->input, row);
+    float *output = reference_row(work, work->action->output, row);
     for (int32_t head = 0; head < heads; head++) {
         int32_t shared = head / (heads / shape.heads), key_at = shared * shape.key_size;
-        int32_t value_at = shape.heads * shape.key_size + shared * shape.value_size;
+        int32_t value_at = shape.values_in_keys
+                               ? key_at + shape.key_size - shape.value_size
+                               : shape.heads * shape.key_size + shared * shape.value_size;
         for (int32_t i = 0; i < count; i++) {
-            const float *key = slot_of(work, settings.cache, token.pages, first + i) + key_at;
-            room->scores[i] = dot(query, key, shape.key_size) * settings.scale;
+            const float *key = slot_of(work, settings.cache, token.sequence, first + i) + key_at;
+            room->scores[i] = reference_dot(query, key, shape.key_size) * settings.scale;
         }
-        softmax(room->scores, count);
+        softmax(room->scores, count, settings.sinks ? settings.sinks[head] : -INFINITY);
         memset(output, 0, (size_t)shape.value_size * sizeof *output);
         for (int32_t i = 0; i < count; i++) {
-            const float *value = slot_of(work, settings.cache, token.pages, first + i) + value_at;
+            const float *value =
+                slot_of(work, settings.cache, token.sequence, first + i) + value_at;
             for (int32_t at = 0; at < shape.value_size; at++)
                 output[at] += room->scores[i] * value[at];
         }
@@ -172,8 +201,16 @@ static void attend(const job *work, int32_t row, reference_room *room) {
     }
 }
 
+static void sample(const reference_job *work, int32_t row, reference_room *room) {
+    const op *action = work->action;
+    float *logits = reference_row(work, action->input, row), cap = action->soft_cap;
+    for (int32_t i = 0; cap != 0 && i < action->input.width; i++)
+        logits[i] = cap * tanhf(logits[i] / cap);
+    reference_sample(&work->batch->outputs[row], logits, action->input.width, room);
+}
+
 static void run_task(void *context, int32_t task, int32_t thread) {
-    const job *work = context;
+    const reference_job *work = context;
     const op *action = work->action;
     step_output *outputs = work->batch->outputs;
     reference_room *room = &work->device->rooms[thread];
@@ -197,15 +234,26 @@ static void run_task(void *context, int32_t task, int32_t thread) {
         attend(work, task, room);
         break;
     case OP_GATHER:
-        copy_row(work, outputs[task].row, row_of(work, action->output, task));
+        copy_row(work, outputs[task].row, reference_row(work, action->output, task));
         break;
     case OP_EXPORT:
         if (outputs[task].hidden)
             copy_row(work, task, outputs[task].hidden);
         break;
     case OP_SAMPLE:
-        reference_sample(&outputs[task], row_of(work, action->input, task), action->input.width,
-                         room);
+        sample(work, task, room);
+        break;
+    case OP_GATE:
+        gate(work, task);
+        break;
+    case OP_HEADS:
+        reference_heads(work, task, room);
+        break;
+    case OP_EXPERTS:
+        reference_experts(work, task, room);
+        break;
+    case OP_DELTA_NET:
+        reference_delta_net(work, &work->batch->sequences[task], room);
         break;
     case OP_KIND_COUNT:
         break;
@@ -213,9 +261,11 @@ static void run_task(void *context, int32_t task, int32_t thread) {
 }
 
 void reference_run_op(const reference *device, const op *action, step *batch) {
-    job work = {device, action, batch};
+    reference_job work = {device, action, batch};
     int32_t rows = row_count(&work, action->output.width ? action->output : action->input);
+    int32_t tasks = action->kind == OP_MATMUL      ? action->output.width
+                    : action->kind == OP_DELTA_NET ? batch->sequence_count
+                                                   : rows;
     if (rows)
-        team_for(device->workers, action->kind == OP_MATMUL ? action->output.width : rows, run_task,
-                 &work);
+        team_for(device->workers, tasks, run_task, &work);
 }

@@ -7,7 +7,7 @@
 
 /* The sizes of a reference_room's arrays. */
 typedef struct room_sizes {
-    size_t scratch_bytes, columns, context, vocabulary;
+    size_t scratch_bytes, columns, values, context, vocabulary;
 } room_sizes;
 
 static void fit_weight(room_sizes *sizes, const weight *matrix) {
@@ -18,10 +18,14 @@ static void fit_weight(room_sizes *sizes, const weight *matrix) {
 static room_sizes measure_room(const program *code, const step_limits *limits) {
     room_sizes sizes = {.context = (size_t)limits->context};
     for (const op *action = code->ops; action < code->ops + code->op_count; action++) {
-        if (action->kind == OP_EMBED)
-            fit_weight(&sizes, action->table);
-        for (int32_t i = 0; action->kind == OP_MATMUL && i < action->matmul.part_count; i++)
-            fit_weight(&sizes, action->matmul.parts[i].matrix);
+        const weight *matrices[MATMUL_MAX_PARTS];
+        for (int32_t i = op_weights(action, matrices); i-- > 0;)
+            fit_weight(&sizes, matrices[i]);
+        if (action->kind == OP_EXPERTS)
+            sizes.values = MAX(sizes.values, reference_experts_floats(action));
+        if (action->kind == OP_DELTA_NET)
+            sizes.values = MAX(sizes.values,
+                               reference_delta_net_floats(&code->states[action->delta_net.state]));
         if (action->kind == OP_SAMPLE)
             sizes.vocabulary = (size_t)action->input.width;
     }
@@ -29,7 +33,7 @@ static room_sizes measure_room(const program *code, const step_limits *limits) {
 }
 
 static size_t slot_bytes(program_cache cache) {
-    return (size_t)cache.heads * (size_t)(cache.key_size + cache.value_size) * sizeof(float);
+    return (size_t)program_cache_width(&cache) * sizeof(float);
 }
 
 /* Returns the places (free). */
@@ -54,12 +58,16 @@ static bool reference_measure(backend *base, const program *code, const step_lim
     free(places);
     room_sizes sizes = measure_room(code, limits);
     uint64_t room_bytes =
-        sizes.scratch_bytes + (sizes.columns + sizes.context) * sizeof(float) +
+        sizes.scratch_bytes + (sizes.columns + sizes.values + sizes.context) * sizeof(float) +
         sizes.vocabulary * (sizeof(float) + sizeof(int32_t) + sizeof(ingle_token_value));
     uint64_t threads = (uint64_t)team_size(((reference *)base)->workers);
     *needs = (backend_needs){.scratch_bytes = floats * sizeof(float) + threads * room_bytes};
-    for (size_t i = 0; i < code->cache_count; i++)
+    for (size_t i = 0; i < code->cache_count; i++) {
         needs->cache_bytes_per_token += slot_bytes(code->caches[i]);
+        needs->window_bytes_per_token += code->caches[i].window ? slot_bytes(code->caches[i]) : 0;
+    }
+    for (size_t i = 0; i < code->state_count; i++)
+        needs->state_bytes += program_state_floats(&code->states[i]) * sizeof(float);
     return true;
 }
 
@@ -71,41 +79,50 @@ static bool make_rooms(reference *device, room_sizes sizes) {
     for (reference_room *room = device->rooms; room < device->rooms + threads; room++) {
         room->scratch = arena_array(memory, sizes.scratch_bytes, 1);
         room->weights = arena_array(memory, sizes.columns, sizeof *room->weights);
+        room->values = arena_array(memory, sizes.values, sizeof *room->values);
         room->scores = arena_array(memory, sizes.context, sizeof *room->scores);
         room->adjusted = arena_array(memory, sizes.vocabulary, sizeof *room->adjusted);
         room->counts = arena_array(memory, sizes.vocabulary, sizeof *room->counts);
         room->ranked = arena_array(memory, sizes.vocabulary, sizeof *room->ranked);
-        if (!room->scratch || !room->weights || !room->scores || !room->adjusted || !room->counts ||
-            !room->ranked)
+        if (!room->scratch || !room->weights || !room->values || !room->scores || !room->adjusted ||
+            !room->counts || !room->ranked)
             return false;
     }
     return true;
 }
 
-static bool make_caches(reference *device, size_t slots) {
+static bool reserve(reference_cache *cache, size_t slots, size_t bytes) {
+    return size_multiply(slots, bytes, &cache->bytes) &&
+           (cache->slots = mem_reserve(cache->bytes, false));
+}
+
+static bool make_caches(reference *device, const step_limits *limits) {
     const program *code = device->code;
-    if (!(device->caches = arena_array(&device->memory, code->cache_count, sizeof *device->caches)))
-        return false;
-    for (size_t i = 0; i < code->cache_count; i++) {
-        reference_cache *cache = &device->caches[i];
-        if (!size_multiply(slots, slot_bytes(code->caches[i]), &cache->bytes) ||
-            !(cache->slots = mem_reserve(cache->bytes, false)))
-            return false;
+    device->caches = arena_array(&device->memory, code->cache_count, sizeof *device->caches);
+    device->states = arena_array(&device->memory, code->state_count, sizeof *device->states);
+    bool ok = device->caches && device->states;
+    for (size_t i = 0; ok && i < code->cache_count; i++) {
+        size_t pages = (size_t)step_page_count(limits, &code->caches[i]);
+        ok = reserve(&device->caches[i], pages * (size_t)limits->page_size,
+                     slot_bytes(code->caches[i]));
     }
-    return true;
+    for (size_t i = 0; ok && i < code->state_count; i++)
+        ok = reserve(&device->states[i], (size_t)limits->state_slots,
+                     program_state_floats(&code->states[i]) * sizeof(float));
+    return ok;
 }
 
 static bool reference_compile(backend *base, const program *code, const step_limits *limits,
                               ingle_error *error) {
     reference *device = (reference *)base;
     device->code = code;
-    device->page_size = limits->page_size;
+    device->limits = *limits;
     size_t floats;
     if (!(device->places = plan(code, limits, &floats, error)))
         return false;
     device->activations = arena_array(&device->memory, floats, sizeof(float));
     return (device->activations && make_rooms(device, measure_room(code, limits)) &&
-            make_caches(device, (size_t)limits->pages * (size_t)limits->page_size)) ||
+            make_caches(device, limits)) ||
            error_memory(error);
 }
 
@@ -121,6 +138,8 @@ static void reference_close(backend *base) {
     reference *device = (reference *)base;
     for (size_t i = 0; device->caches && i < device->code->cache_count; i++)
         mem_release(device->caches[i].slots, device->caches[i].bytes);
+    for (size_t i = 0; device->states && i < device->code->state_count; i++)
+        mem_release(device->states[i].slots, device->states[i].bytes);
     team_free(device->workers);
     arena_free(&device->memory);
     free(device->places);
