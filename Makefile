@@ -25,7 +25,7 @@ test:
 	@scripts/test build
 
 test-gpu:
-	@scripts/setup build test cuda
+	@scripts/setup build test cuda gpu
 	@scripts/build build -DINGLE_TESTS=ON -DINGLE_CUDA=ON
 	@scripts/test-gpu
 

@@ -11,6 +11,8 @@ if(INGLE_CUDA AND CMAKE_SYSTEM_NAME STREQUAL Linux)
     string(REGEX MATCH "release ([0-9.]+)" release "${banner}")
     if(CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.4)
       file(GLOB kernels CONFIGURE_DEPENDS src/backend/cuda/kernels/*.cu)
+    else()
+      unset(INGLE_NVCC CACHE) # so that a newer one is found
     endif()
   endif()
 endif()
@@ -18,7 +20,6 @@ if(NOT kernels AND INGLE_CUDA AND NOT INGLE_CUDA STREQUAL AUTO)
   message(FATAL_ERROR "INGLE_CUDA needs Linux and nvcc 12.4 or later")
 endif()
 
-file(GLOB headers CONFIGURE_DEPENDS src/backend/cuda/kernels/*h)
 set(flags -std=c++17 -O3 -Xfatbin=-compress-all -I${PROJECT_SOURCE_DIR}/include
           -I${PROJECT_SOURCE_DIR}/src)
 if(INGLE_WERROR)
@@ -42,7 +43,9 @@ foreach(source ${kernels})
   endif()
   add_custom_command(OUTPUT ${image}
                      COMMAND ${INGLE_NVCC} ${flags} ${targets} -fatbin ${source} -o ${image}
-                     DEPENDS ${source} ${headers} ${PROJECT_SOURCE_DIR}/src/base/hash.h
+                             -MD -MF ${image}.d -MT cuda/${name}.fatbin
+                     DEPENDS ${source}
+                     DEPFILE ${image}.d
                      COMMENT "Building CUDA kernels ${name}" VERBATIM)
   list(APPEND images ${image})
   string(APPEND embedded "EMBED(${name}_image, \"${image}\");\n")

@@ -14,9 +14,10 @@ fi
 test_cache=${INGLE_TEST_CACHE:-$HOME/.cache/ingle-tests}
 export VENV="$test_cache/venv" INTEROP_VENV="$test_cache/interop-venv"
 
-# Where nvcc may be. scripts/setup puts it in the last place if it is in no other.
+# scripts/setup puts NVIDIA's tools here if the machine has none, or ones that are too old.
 cuda_tools=$test_cache/cuda
-PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:/opt/cuda/bin:$cuda_tools/nvidia/cu13/bin
+for tools in "$cuda_tools"/lib/python*/site-packages/nvidia/cu13/bin; do PATH=$tools:$PATH; done
+PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:/opt/cuda/bin
 
 say() {
     printf '%s\n' "$*" >&2

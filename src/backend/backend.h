@@ -44,7 +44,8 @@ typedef struct backend_type {
     /* Takes the weights and reserves all memory. Once only; `code` must outlive the back end. */
     bool (*compile)(backend *device, const program *code, const step_limits *limits,
                     ingle_error *error);
-    /* A step_runner's `run`, whose `self` is the back end. Allocates nothing. */
+    /* A step_runner's `run`, whose `self` is the back end. Allocates nothing, except that a GPU's
+     * room for the histories of penalties grows now and then. */
     bool (*run)(void *device, step *batch, ingle_error *error);
     void (*close)(backend *device);
 } backend_type;

@@ -195,7 +195,7 @@ bool card_open(card *self, bool portable, ingle_error *error) {
     identify(self, portable);
     if (card_ok(self) && !cuda_images[0].bytes)
         error_write(&self->failure, INGLE_ERROR_UNSUPPORTED,
-                    "this build has no kernels for the %s; build it with nvcc on the PATH",
+                    "this build has no kernels for the %s; build it with nvcc 12.4 or later",
                     self->name);
     CARD_CALL(self, cuDevicePrimaryCtxRetain, &self->context, self->device);
     if (!card_ok(self))

@@ -93,19 +93,26 @@ static size_t history_bytes(const cuda_draw *draw) {
     return (size_t)draw->history_count * sizeof *draw->history;
 }
 
+/* A list of no bytes is the next one. */
 static const void *pin_list(uint8_t **next, const void *list, size_t bytes) {
-    if (!bytes)
-        return NULL;
     *next += bytes;
-    return memcpy(*next - bytes, list, bytes);
+    return bytes ? memcpy(*next - bytes, list, bytes) : *next;
+}
+
+/* The rows of a request's drafts come together, and each one's history begins the next one's. */
+static bool shares_history(const cuda_draw *draw, const cuda_draw *end) {
+    return draw + 1 < end && draw->history == draw[1].history &&
+           draw->history_count <= draw[1].history_count;
 }
 
 static void add_draws(cuda *device, const step *batch) {
     cuda_draw *draws = step_end(device->pinned_step);
+    const cuda_draw *end = draws + batch->logits_count;
     size_t bytes = 0;
-    for (int32_t i = 0; i < batch->logits_count; i++) {
+    for (int32_t i = batch->logits_count; i-- > 0;) {
         draws[i] = draw_of(&batch->outputs[i]);
-        bytes += bias_bytes(&draws[i]) + history_bytes(&draws[i]);
+        bytes +=
+            bias_bytes(&draws[i]) + (shares_history(&draws[i], end) ? 0 : history_bytes(&draws[i]));
     }
     if (bytes > device->lists_capacity) {
         card_release(&device->card, device->pinned_lists);
@@ -113,9 +120,11 @@ static void add_draws(cuda *device, const step *batch) {
         device->pinned_lists = card_pinned(&device->card, device->lists_capacity);
     }
     uint8_t *next = device->pinned_lists;
-    for (cuda_draw *draw = draws; next && draw < draws + batch->logits_count; draw++) {
+    for (cuda_draw *draw = draws; next && draw < end; draw++)
         draw->settings.logit_bias = pin_list(&next, draw->settings.logit_bias, bias_bytes(draw));
-        draw->history = pin_list(&next, draw->history, history_bytes(draw));
+    for (cuda_draw *draw = draws; next && draw < end; draw++) {
+        size_t own_bytes = shares_history(draw, end) ? 0 : history_bytes(draw);
+        draw->history = pin_list(&next, draw->history, own_bytes);
     }
     device->pinned_step->draws = add_list(device->pinned_step, batch->logits_count, sizeof *draws);
 }

@@ -4,7 +4,8 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/card.h"
-#include "backend/cuda/kernels/arguments.h"
+#include "backend/cuda/kernels/repack_arguments.h"
+#include "backend/cuda/kernels/sample_arguments.h"
 #include "backend/cuda/stages.h"
 
 enum {

@@ -2,8 +2,9 @@
  * one of these structs by value. Pointers are the device's. */
 #pragma once
 
-#include "checkpoint/weight.h"
-#include "ingle.h"
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 /* ---- Weights ----------------------------------------------------------------------------------
  *
@@ -32,18 +33,6 @@ typedef struct cuda_matrix {
     int32_t headers;
     int32_t tile_bytes;
 } cuda_matrix;
-
-/* Rows of one weight, as the checkpoint has them. */
-typedef struct cuda_repack {
-    cuda_matrix target;
-    const uint8_t *rows; /* each is a float bias, then scales, biases and values */
-    weight_format format;
-    int32_t row_bytes;
-    int32_t count;
-    int32_t columns;
-    int32_t first_row; /* in the target */
-    int32_t row_step;
-} cuda_repack;
 
 /* ---- Activations ------------------------------------------------------------------------------
  *
@@ -86,23 +75,6 @@ typedef struct cuda_attention_task {
     int32_t split;  /* tasks that share their queries are consecutive, and come before all others */
     int32_t splits;
 } cuda_attention_task;
-
-typedef struct cuda_draw {
-    ingle_sampling settings; /* logit_bias is in pinned memory, as history is */
-    uint64_t noise_key;
-    const int32_t *history;
-    int32_t history_count; /* 0 if no penalty needs it */
-    int32_t answer_start;
-    int32_t token; /* negative: draw one */
-    int32_t top_count;
-    bool wants_logprob;
-} cuda_draw;
-
-typedef struct cuda_result {
-    int32_t token;
-    float logprob;
-    ingle_token_value top[INGLE_MAX_TOP_LOGPROBS];
-} cuda_result;
 
 /* An array behind the step's header. */
 typedef struct cuda_list {
@@ -234,15 +206,3 @@ typedef struct cuda_attention {
     float *partials; /* [task][head][SHORT_QUERIES][size + PARTIAL_EXTRA] */
     uint32_t *arrivals;
 } cuda_attention;
-
-/* ---- Sampling -------------------------------------------------------------------------------- */
-
-enum { SAMPLE_THREADS = 1024 };
-
-typedef struct cuda_sample {
-    const cuda_step *step;
-    cuda_rows logits;
-    float *adjusted; /* with the same pitch */
-    uint32_t *seen;  /* [row][a bit for each token] */
-    cuda_result *results;
-} cuda_sample;

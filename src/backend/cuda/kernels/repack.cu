@@ -1,4 +1,5 @@
 /* Turns a checkpoint's rows into tiles, which must start as zeros. A warp takes each row. */
+#include "backend/cuda/kernels/repack_arguments.h"
 #include "backend/cuda/kernels/tiles.cuh"
 
 #include <cuda_bf16.h>

@@ -1,6 +1,7 @@
 /* Sampling, as backend/sampling.h defines it. A block takes each row of logits. Filters become
  * thresholds, found on a shortlist of the highest logits whenever that is long enough. */
 #include "backend/cuda/kernels/activations.cuh"
+#include "backend/cuda/kernels/sample_arguments.h"
 
 #define HASH_FUNCTION DEVICE
 #include "base/hash.h"

@@ -1,0 +1,18 @@
+/* What repack.cu takes. It is apart so that other kernels do not depend on the checkpoint's types.
+ */
+#pragma once
+
+#include "backend/cuda/kernels/arguments.h"
+#include "checkpoint/weight.h"
+
+/* Rows of one weight, as the checkpoint has them. */
+typedef struct cuda_repack {
+    cuda_matrix target;
+    const uint8_t *rows; /* each is a float bias, then scales, biases and values */
+    weight_format format;
+    int32_t row_bytes;
+    int32_t count;
+    int32_t columns;
+    int32_t first_row; /* in the target */
+    int32_t row_step;
+} cuda_repack;

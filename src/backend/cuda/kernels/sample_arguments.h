@@ -1,0 +1,32 @@
+/* What sample.cu takes. It is apart so that other kernels do not depend on the public header. */
+#pragma once
+
+#include "backend/cuda/kernels/arguments.h"
+#include "ingle.h"
+
+typedef struct cuda_draw {
+    ingle_sampling settings; /* logit_bias is in pinned memory, as history is */
+    uint64_t noise_key;
+    const int32_t *history;
+    int32_t history_count; /* 0 if no penalty needs it */
+    int32_t answer_start;
+    int32_t token; /* negative: draw one */
+    int32_t top_count;
+    bool wants_logprob;
+} cuda_draw;
+
+typedef struct cuda_result {
+    int32_t token;
+    float logprob;
+    ingle_token_value top[INGLE_MAX_TOP_LOGPROBS];
+} cuda_result;
+
+enum { SAMPLE_THREADS = 1024 };
+
+typedef struct cuda_sample {
+    const cuda_step *step;
+    cuda_rows logits;
+    float *adjusted; /* with the same pitch */
+    uint32_t *seen;  /* [row][a bit for each token] */
+    cuda_result *results;
+} cuda_sample;
