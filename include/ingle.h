@@ -135,6 +135,10 @@ typedef struct ingle_model_options {
     bool profile;               /* time each op for on_step, which may slow a GPU down */
     bool no_speculation;        /* decode one token a step, and never check guesses at later ones */
     const char *draft_model;    /* a smaller model of the same vocabulary, to make such guesses */
+    /* How calls and reasoning are marked, such as "hermes" and "think", or "none". The default is
+     * chosen from the chat template; docs/tools.md has the names. */
+    const char *tool_parser;
+    const char *reasoning_parser;
 } ingle_model_options;
 
 typedef struct ingle_model_info {
@@ -160,6 +164,8 @@ typedef struct ingle_model_info {
     char device_note[512]; /* why "auto" passed over a GPU that the machine has; or empty */
     /* generation_config.json sets temperature, top_k, top_p or min_p. False unless loaded. */
     bool has_sampling_settings;
+    char tool_parser[16]; /* in force; "none" if there is no template */
+    char reasoning_parser[16];
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is
@@ -249,6 +255,8 @@ typedef struct ingle_conversation {
     ingle_thinking thinking;
     bool no_generation_prompt;   /* do not open the assistant's turn */
     bool continue_final_message; /* the last message begins the answer, and its turn stays open */
+    /* NULL, "none" (thinking off), "minimal", "low", "medium", "high", "xhigh" or "max". */
+    const char *reasoning_effort;
 } ingle_conversation;
 
 /* What a request starts from. Fill `tokens` and `count` yourself for a raw prompt. */
@@ -257,8 +265,10 @@ typedef struct ingle_prompt {
     size_t count;
     const char *text; /* as the template rendered it; requests ignore it */
     size_t text_size;
-    bool is_chat;      /* split the answer into reasoning and text */
-    bool in_reasoning; /* the prompt has already opened the reasoning */
+    bool is_chat;           /* split the answer into reasoning and text */
+    bool in_reasoning;      /* the prompt has already opened the reasoning */
+    bool continues;         /* it ends in the middle of the answer or of its reasoning */
+    const char *tools_json; /* the tools that the answer may call, or NULL */
 } ingle_prompt;
 
 /* Renders and tokenizes a conversation. Text from messages never becomes a control token.
@@ -313,6 +323,10 @@ typedef struct ingle_request_options {
      * has returned. Be quick, and call nothing in ingle. */
     void (*notify)(void *user);
     void *user;
+    /* Read calls to the prompt's tools out of the answer, and finish after so many. Negative: any
+     * number. 0, the default: what the model writes stays text. */
+    int32_t max_calls;
+    int32_t thinking_budget; /* the reasoning is closed after so many tokens. 0: no limit */
 } ingle_request_options;
 
 /* Fills `options` with the defaults, taking the sampling settings from generation_config.json. */
@@ -325,6 +339,10 @@ typedef enum ingle_event_kind {
     INGLE_EVENT_REASONING,    /* a piece of the reasoning, likewise */
     INGLE_EVENT_WINDOW_FULL,  /* call ingle_request_continue or ingle_request_cancel */
     INGLE_EVENT_FINISH,       /* always the last event */
+    /* Each call is these three in turn, with no text or reasoning between them. */
+    INGLE_EVENT_CALL,           /* its text is the tool's name */
+    INGLE_EVENT_CALL_ARGUMENTS, /* one or more pieces of a JSON object */
+    INGLE_EVENT_CALL_END,
 } ingle_event_kind;
 
 typedef enum ingle_finish {
@@ -334,6 +352,7 @@ typedef enum ingle_finish {
     INGLE_FINISH_LENGTH, /* max_tokens, or the window */
     INGLE_FINISH_CANCELLED,
     INGLE_FINISH_ERROR,
+    INGLE_FINISH_CALLS, /* max_calls, or an end token after calls that are all whole */
 } ingle_finish;
 
 typedef struct ingle_usage {
@@ -348,7 +367,7 @@ typedef struct ingle_usage {
 typedef struct ingle_event {
     ingle_event_kind kind;
     double seconds; /* from submission to the moment that the engine made the event */
-    /* TEXT and REASONING */
+    /* TEXT, REASONING, CALL and CALL_ARGUMENTS */
     const char *text;
     size_t text_size;
     /* TOKEN and PROMPT_TOKEN; log-probabilities only if they were asked for */
@@ -361,6 +380,12 @@ typedef struct ingle_event {
     ingle_usage usage;
     const float *embedding;   /* hidden_size values, pooled as the checkpoint says; or NULL */
     const ingle_error *error; /* with INGLE_FINISH_ERROR */
+    /* CALL, CALL_ARGUMENTS and CALL_END */
+    int32_t call_index; /* from 0 */
+    char call_id[24];   /* with CALL; random */
+    /* With CALL_END. If not, the call is malformed or unfinished and must not be run: its arguments
+     * are not valid JSON, and what the model wrote follows as TEXT. */
+    bool call_is_whole;
 } ingle_event;
 
 typedef struct ingle_request ingle_request;

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 from support import driver
 
 KINDS = ["prompt_token", "token", "text", "reasoning", "window_full", "finish"]
-FINISHES = [None, "end", "stop", "length", "cancelled", "error"]
+KINDS += ["call", "arguments", "call_end"]
+FINISHES = [None, "end", "stop", "length", "cancelled", "error", "calls"]
 ADD_SPECIAL, PLAIN_TEXT, SKIP_SPECIAL = 1, 2, 4
 
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/team.h"
+#include "chat/syntax.h"
 
 #include <math.h>
 #include <string.h>
@@ -40,7 +41,9 @@ bool check_model_options(const ingle_model_options *options, ingle_error *error)
                     error) &&
            in_range("memory_utilization", options->memory_utilization, 0, 1, error) &&
            check_page_size(options->page_size, error) && check_speculation(options, error) &&
-           check_cache_type(options->kv_cache_dtype, error);
+           check_cache_type(options->kv_cache_dtype, error) &&
+           syntax_choose(options->reasoning_parser, options->tool_parser, "", &(chat_syntax){0},
+                         error);
 }
 
 static bool is_there(const char *name, const void *array, size_t count, ingle_error *error) {
@@ -111,5 +114,6 @@ bool check_request_options(const ingle_request_options *options, int32_t vocab_s
                          "embed and prompt_logprobs do not go together; submit two requests");
     return check_sampling(&options->sampling, vocab_size, error) &&
            in_range("top_logprobs", options->top_logprobs, 0, INGLE_MAX_TOP_LOGPROBS, error) &&
+           in_range("thinking_budget", options->thinking_budget, 0, INT32_MAX, error) &&
            check_stops(options->stop, options->stop_count, error);
 }

@@ -93,6 +93,11 @@ static void describe_text(ingle_model *model) {
     model->info.has_chat_template = model->format != NULL;
     model->info.can_think = model->format && chat_format_can_think(model->format);
     model->info.has_sampling_settings = model->has_sampling_settings;
+    chat_syntax syntax = model->format ? chat_format_syntax(model->format) : (chat_syntax){0};
+    snprintf(model->info.tool_parser, sizeof model->info.tool_parser, "%s",
+             syntax.calls ? syntax.calls->name : "none");
+    snprintf(model->info.reasoning_parser, sizeof model->info.reasoning_parser, "%s",
+             syntax.reasoning ? syntax.reasoning->name : "none");
 }
 
 /* ---- Loading --------------------------------------------------------------------------------- */
@@ -254,7 +259,7 @@ bool ingle_inspect(const char *name, const ingle_model_options *options, ingle_m
         begin(&load, name, options, false, error) && open_for_inspection(&load, error) &&
         (!load.options.draft_model || draft_inspect(&load.made->draft, &load.options, error)) &&
         size_for_inspection(&load, error) &&
-        sources_load_format(&load.sources, load.options.chat_template, &load.made->format, error);
+        sources_load_format(&load.sources, &load.options, &load.made->format, error);
     if (ok) {
         describe_text(load.made);
         *info = load.made->info;

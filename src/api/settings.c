@@ -14,7 +14,7 @@ enum { MAX_END_TOKENS = 256 };
 
 /* ---- End tokens ------------------------------------------------------------------------------ */
 
-static bool add_end(token_list *ends, int32_t id, ingle_error *error) {
+bool settings_add_end(token_list *ends, int32_t id, ingle_error *error) {
     if (id < 0) /* how some files say that there is none */
         return true;
     for (size_t i = 0; i < ends->count; i++)
@@ -38,7 +38,7 @@ static bool add_end_ids(const json_object *settings, const char *file, token_lis
         if (id && !json_is_number(id))
             return error_set(error, INGLE_ERROR_FORMAT,
                              "%s: \"eos_token_id\" must be a number or a list of numbers", file);
-        if (id && !add_end(ends, json_object_get_int(id), error))
+        if (id && !settings_add_end(ends, json_object_get_int(id), error))
             return false;
     }
     return true;
@@ -72,8 +72,8 @@ bool settings_read_end_names(const char *folder, const tokenizer *vocabulary, to
     for (size_t i = 0; ok && i < COUNT_OF(files); i++) {
         json_object *settings;
         ok = json_read_object(folder, files[i], false, &settings, error) &&
-             add_end(ends, find_named(settings, "eos_token", vocabulary), error) &&
-             add_end(ends, find_named(settings, "eot_token", vocabulary), error);
+             settings_add_end(ends, find_named(settings, "eos_token", vocabulary), error) &&
+             settings_add_end(ends, find_named(settings, "eot_token", vocabulary), error);
         json_object_put(settings);
     }
     return ok;

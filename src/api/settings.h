@@ -9,6 +9,9 @@ bool settings_read_end_ids(const char *folder, token_list *ends, ingle_error *er
 bool settings_read_end_names(const char *folder, const tokenizer *vocabulary, token_list *ends,
                              ingle_error *error);
 
+/* Adds an end token, unless it is negative or there already. */
+bool settings_add_end(token_list *ends, int32_t id, ingle_error *error);
+
 /* Overwrites the settings that generation_config.json has. `shaped` is set if it has any that
  * shapes the distribution, even at its neutral value. */
 bool settings_read_sampling(const char *folder, ingle_sampling *sampling, bool *shaped,

@@ -41,16 +41,17 @@ static bool folder_has(const char *folder, const char *name) {
 }
 
 /* Another tokenizer brings its own template and special tokens, where it has them. */
-bool sources_load_format(const model_sources *sources, const char *template_path,
+bool sources_load_format(const model_sources *sources, const ingle_model_options *options,
                          chat_format **format, ingle_error *error) {
     *format = NULL;
+    const char *template_path = options->chat_template;
     const char *other = sources->tokenizer_folder;
     if (other && (!template_path || folder_has(other, "tokenizer_config.json")) &&
-        !chat_format_load(other, template_path, format, error))
+        !chat_format_load(other, options, format, error))
         return false;
     if (*format || (!sources->folder && !template_path))
         return true;
-    return chat_format_load(sources->folder, template_path, format, error);
+    return chat_format_load(sources->folder, options, format, error);
 }
 
 static void explain_no_tokenizer(const char *folder, ingle_error *fault) {
@@ -74,6 +75,11 @@ static bool load_tokenizer(const model_sources *sources, const ingle_model_optio
         size_t size;
         const char *source = chat_format_source(self->format, &size);
         tokenizer_find_markers(rules->vocabulary, source, size);
+        rules->syntax = chat_format_syntax(self->format);
+        const char *end = rules->syntax.calls ? rules->syntax.calls->end_token : NULL;
+        if (end && !settings_add_end(&rules->end_tokens,
+                                     tokenizer_find(rules->vocabulary, end, strlen(end)), error))
+            return false;
     }
     const char *folders[] = {sources->folder, sources->tokenizer_folder};
     for (size_t i = 0; i < COUNT_OF(folders); i++)
@@ -98,6 +104,6 @@ static bool load_settings(const char *folder, ingle_model *self, ingle_error *er
 bool sources_load_text(const model_sources *sources, const ingle_model_options *options,
                        ingle_model *self, ingle_error *error) {
     return load_settings(sources->folder, self, error) &&
-           sources_load_format(sources, options->chat_template, &self->format, error) &&
+           sources_load_format(sources, options, &self->format, error) &&
            load_tokenizer(sources, options, self, error);
 }

@@ -15,7 +15,7 @@ bool sources_find(const char *name, const ingle_model_options *options, bool tex
 void sources_free(model_sources *sources);
 
 /* Succeeds with *format NULL if there is no template. */
-bool sources_load_format(const model_sources *sources, const char *template_path,
+bool sources_load_format(const model_sources *sources, const ingle_model_options *options,
                          chat_format **format, ingle_error *error);
 
 /* Sets the model's format, rules, sampling and faults, and touches nothing else in it. */

@@ -82,7 +82,8 @@ static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_p
                              .count = tokens.count,
                              .text_size = rendered->text.size,
                              .is_chat = true,
-                             .in_reasoning = rendered->in_reasoning};
+                             .in_reasoning = rendered->in_reasoning,
+                             .continues = rendered->continues};
     return (prompt->text = buffer_take(&rendered->text)) || error_memory(error);
 }
 
@@ -93,7 +94,9 @@ ingle_prompt *ingle_apply_template(const ingle_model *model, const ingle_convers
     bool ok = (prompt || error_memory(error)) && api_has_tokenizer(model, error) &&
               has_template(model, error) &&
               chat_render(model->format, conversation, &rendered, error) &&
-              fill_prompt(model, &rendered, prompt, error);
+              fill_prompt(model, &rendered, prompt, error) &&
+              (!conversation->tools_json ||
+               (prompt->tools_json = mem_string(conversation->tools_json)) || error_memory(error));
     chat_prompt_free(&rendered);
     if (ok)
         return prompt;
@@ -106,5 +109,6 @@ void ingle_prompt_free(ingle_prompt *prompt) {
         return;
     free((void *)prompt->tokens);
     free((void *)prompt->text);
+    free((void *)prompt->tools_json);
     free(prompt);
 }

@@ -3,18 +3,10 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "chat/reasoning.h"
 
 #include <string.h>
 
 static const char *const template_names[CHAT_TEMPLATE_COUNT] = {"default", "tool_use"};
-
-bool chat_json_set(json_object *object, const char *key, json_object *member, ingle_error *error) {
-    if (member && json_object_object_add(object, key, member) == 0)
-        return true;
-    json_object_put(member);
-    return error_memory(error);
-}
 
 /* ---- Special tokens -------------------------------------------------------------------------- */
 
@@ -52,16 +44,15 @@ static bool load_tokens(chat_format *format, const char *folder, json_object *co
 
 json_object *chat_variables(const chat_format *format) {
     json_object *variables = json_object_new_object();
-    bool ok =
-        variables && json_object_object_add(variables, "tools", NULL) == 0 &&
-        json_object_object_add(variables, "documents", NULL) == 0 &&
-        chat_json_set(variables, "add_generation_prompt", json_object_new_boolean(true), NULL);
+    bool ok = variables && json_object_object_add(variables, "tools", NULL) == 0 &&
+              json_object_object_add(variables, "documents", NULL) == 0 &&
+              message_set(variables, "add_generation_prompt", json_object_new_boolean(true), NULL);
     for (size_t at = 0; ok && at < format->tokens.size;) {
         const char *name = format->tokens.data + at, *text = name + strlen(name) + 1;
         at += strlen(name) + strlen(text) + 2;
         json_object *token = json_object_new_string(text);
         template_mark(token, TEXT_TRUSTED);
-        ok = chat_json_set(variables, name, token, NULL);
+        ok = message_set(variables, name, token, NULL);
     }
     if (!ok)
         json_object_put(variables);
@@ -87,8 +78,6 @@ static bool add_template(chat_format *format, int slot, const char *source, size
     template->tree = template_parse(source, size, &template->fault);
     if (template->tree && chat_habits_learn(format, template, source, &template->fault)) {
         format->can_think |= chat_switch_find(template->tree) != NULL;
-        for (size_t i = 0; i < COUNT_OF(reasoning_styles); i++)
-            format->can_think |= strstr(source, reasoning_styles[i].open) != NULL;
     } else {
         template_free(template->tree);
         template->tree = NULL;
@@ -182,8 +171,30 @@ static bool add_chosen(chat_format *format, const char *path, ingle_error *error
     return template->tree || error_set(error, INGLE_ERROR_FORMAT, "%s is empty", path);
 }
 
-bool chat_format_load(const char *folder, const char *template_path, chat_format **format,
+static bool choose_syntax(chat_format *format, const ingle_model_options *options,
+                          ingle_error *error) {
+    chat_syntax *syntax = &format->syntax;
+    const char *source = buffer_string(&format->source);
+    if (!syntax_choose(options->reasoning_parser, options->tool_parser, source, syntax, error))
+        return false;
+    format->can_think |= syntax->reasoning && strstr(source, syntax->reasoning->open);
+    tool_writer writer = tools_writer(syntax->calls);
+    for (int slot = 0; slot < CHAT_TEMPLATE_COUNT; slot++) {
+        chat_habits *habits = &format->templates[slot].habits;
+        if (format->templates[slot].tree &&
+            (habits->hides_tools || habits->loses_calls_beside_text))
+            tools_add_markers(&writer, &format->source);
+        if (!syntax->calls)
+            habits->hides_tools = habits->loses_calls_beside_text = habits->takes_one_call =
+                habits->refuses_text_and_reasoning = false;
+        habits->reasoning_in_parts &= syntax->reasoning != NULL;
+    }
+    return !format->source.failed || error_memory(error);
+}
+
+bool chat_format_load(const char *folder, const ingle_model_options *options, chat_format **format,
                       ingle_error *error) {
+    const char *template_path = options->chat_template;
     *format = NULL;
     chat_format *made = mem_array(1, sizeof *made);
     if (!made)
@@ -194,6 +205,7 @@ bool chat_format_load(const char *folder, const char *template_path, chat_format
                     load_tokens(made, folder, config, error));
     ok = ok && (template_path ? add_chosen(made, template_path, error)
                               : find_templates(made, folder, config, error));
+    ok = ok && choose_syntax(made, options, error);
     json_object_put(config);
     if (ok && (is_found(made, CHAT_DEFAULT) || is_found(made, CHAT_TOOL_USE)))
         *format = made;
@@ -215,6 +227,10 @@ void chat_format_free(chat_format *format) {
 const char *chat_format_source(const chat_format *format, size_t *size) {
     *size = format->source.size;
     return buffer_string(&format->source);
+}
+
+chat_syntax chat_format_syntax(const chat_format *format) {
+    return format->syntax;
 }
 
 bool chat_format_can_think(const chat_format *format) {

@@ -1,7 +1,8 @@
-/* Inside a chat_format: what format.c loads, habits.c learns, and messages.c and prompt.c use. */
+/* Inside a chat_format: what format.c loads, habits.c learns, and the rest use. */
 #pragma once
 
-#include "chat/prompt.h"
+#include "chat/message.h"
+#include "chat/tools.h"
 #include "template/template.h"
 
 typedef enum chat_arguments {
@@ -33,6 +34,12 @@ typedef struct chat_habits {
     bool needs_short_ids; /* of calls: nine letters and digits */
     chat_blank blank;
     chat_arguments arguments;
+    /* These are acted on only if calls are parsed, and the last only if reasoning is. */
+    bool hides_tools;
+    bool loses_calls_beside_text;
+    bool takes_one_call;             /* in a turn */
+    bool refuses_text_and_reasoning; /* together, beside a call */
+    bool reasoning_in_parts;         /* of the content, rather than in a field */
 } chat_habits;
 
 typedef struct chat_template {
@@ -47,15 +54,13 @@ struct chat_format {
     chat_template templates[CHAT_TEMPLATE_COUNT];
     buffer source; /* see chat_format_source */
     buffer tokens; /* for each special token, its variable and its text, each ending in NUL */
+    chat_syntax syntax;
     bool can_think;
 };
 
 /* A new object of what every render is given: the special tokens, and the defaults of `tools`,
  * `documents` and `add_generation_prompt`. NULL if memory runs out. */
 json_object *chat_variables(const chat_format *format);
-
-/* Sets a member to a new value, which it takes. Fails if that is NULL, as when memory ran out. */
-bool chat_json_set(json_object *object, const char *key, json_object *member, ingle_error *error);
 
 /* Fills template->habits by rendering small conversations, and adds to format->source what the
  * template wrote around them. */
@@ -69,9 +74,13 @@ bool chat_habits_learn(chat_format *format, chat_template *template, const char 
 void chat_message_mark(json_object *message);
 
 /* Checks the conversation's messages, and sets `messages` in `variables` to them, in the form that
- * the template takes and marked with their origins. */
-bool chat_messages_prepare(const ingle_conversation *conversation, const chat_habits *habits,
+ * the template takes and marked with their origins. `tools` are described in them, unless NULL. */
+bool chat_messages_prepare(const ingle_conversation *conversation, const json_object *tools,
+                           const chat_habits *habits, const tool_writer *writer,
                            json_object *variables, ingle_error *error);
+/* The part of that which adds checked messages to `turns`, changing them as it goes. */
+bool chat_turns_arrange(json_object *messages, const json_object *tools, const chat_habits *habits,
+                        const tool_writer *writer, json_object *turns, ingle_error *error);
 
 /* The variable that turns a template's reasoning on and off, or NULL. */
 const struct chat_switch *chat_switch_find(const template_tree *tree);

@@ -14,6 +14,10 @@
 #define PART(text) "{\"type\":\"text\",\"text\":\"" text "\"}"
 #define PARTS "[" PART("FIRST_TEXT") "," PART("SECOND_TEXT") "," PART("THIRD_TEXT") "]"
 #define SHORT_ID "abc123xyz"
+#define OTHER_CALL(arguments)                                                       \
+    "{\"id\":\"xyz123abc\",\"type\":\"function\",\"function\":{\"name\":\"probe\"," \
+    "\"arguments\":" arguments "}},"
+#define THOUGHT "{\"type\":\"thinking\",\"thinking\":\"THOUGHT_TEXT\"}"
 #define TOOLS                                                                                \
     "[{\"type\":\"function\",\"function\":{\"name\":\"probe\",\"description\":\"A probe.\"," \
     "\"parameters\":{\"type\":\"object\",\"properties\":{\"key\":{\"type\":\"string\","      \
@@ -30,18 +34,20 @@ typedef struct prober {
 } prober;
 
 /* The form of a call and its result. */
-typedef struct call_form {
+typedef struct call_trial {
     bool as_string;
     chat_blank blank;
     const char *id;
     const char *result;
-} call_form;
+    const char *fields;     /* NULL, or the turn's other members, instead of a blank content */
+    const char *first_call; /* NULL, or another that comes before it */
+} call_trial;
 
 static bool set_parsed(json_object *variables, const char *name, const char *text,
                        ingle_error *error) {
     json_object *parsed;
     return json_parse(text, strlen(text), JSON_STRICT, &parsed, error) &&
-           chat_json_set(variables, name, parsed, error);
+           message_set(variables, name, parsed, error);
 }
 
 static bool has(const prober *probe, const char *word) {
@@ -100,15 +106,26 @@ static unsigned roles_with_parts(prober *probe) {
     return roles;
 }
 
+static bool reads_reasoning_parts(prober *probe) {
+    static const char as_part[] =
+        "[" USER "," TURN("assistant", "[" THOUGHT "," PART("FIRST_TEXT") "]") "]";
+    static const char as_field[] = "[" USER "," TURN(
+        "assistant",
+        "\"FIRST_TEXT\",\"reasoning_content\":\"THOUGHT_TEXT\",\"thinking\":\"THOUGHT_TEXT\"") "]";
+    return shows(probe, as_part, "THOUGHT_TEXT") && !has(probe, "'THOUGHT_TEXT'") &&
+           !has(probe, "\"THOUGHT_TEXT\"") && !shows(probe, as_field, "THOUGHT_TEXT");
+}
+
 /* Whether a call in this form comes out, neither as Python's repr nor encoded twice. */
-static bool shows_call(prober *probe, call_form form) {
+static bool shows_call(prober *probe, call_trial form) {
     static const char *const contents[CHAT_BLANK_COUNT] = {"", "\"content\":\"\",",
                                                            "\"content\":null,"};
     char *messages = string_format(
-        "[" USER ",{\"role\":\"assistant\",%s\"tool_calls\":[{\"id\":\"%s\","
+        "[" USER ",{\"role\":\"assistant\",%s\"tool_calls\":[%s{\"id\":\"%s\","
         "\"type\":\"function\",\"function\":{\"name\":\"probe\",\"arguments\":%s}}]},"
         "{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"%s\",\"content\":%s}]",
-        contents[form.blank], form.id,
+        form.fields ? form.fields : contents[form.blank], form.first_call ? form.first_call : "",
+        form.id,
         form.as_string ? "\"{\\\"key\\\": \\\"ARGUMENT_TEXT\\\"}\"" : "{\"key\":\"ARGUMENT_TEXT\"}",
         form.id, form.result);
     bool shown = shows(probe, messages, "ARGUMENT_TEXT") && !has(probe, "{'key': ") &&
@@ -118,7 +135,7 @@ static bool shows_call(prober *probe, call_form form) {
 }
 
 /* After a probe with an object, whether a string gives the same text. */
-static bool takes_either(prober *probe, call_form form) {
+static bool takes_either(prober *probe, call_trial form) {
     buffer first = probe->text;
     probe->text = (buffer){0};
     form.as_string = true;
@@ -127,10 +144,22 @@ static bool takes_either(prober *probe, call_form form) {
     return same;
 }
 
+static void learn_company(prober *probe, call_trial form, chat_habits *habits) {
+    form.first_call = form.as_string ? OTHER_CALL("\"{}\"") : OTHER_CALL("{}");
+    habits->takes_one_call = !shows_call(probe, form);
+    form.first_call = NULL;
+    form.fields = "\"content\":\"ASSISTANT_TEXT\",";
+    habits->loses_calls_beside_text = !shows_call(probe, form);
+    form.fields = "\"content\":\"ASSISTANT_TEXT\",\"thinking\":\"THOUGHT_TEXT\",";
+    habits->refuses_text_and_reasoning =
+        !habits->loses_calls_beside_text && !shows_call(probe, form);
+}
+
 static void learn_calls(prober *probe, chat_habits *habits) {
-    call_form form = {.id = SHORT_ID, .result = "\"RESULT_TEXT\""};
+    call_trial form = {.id = SHORT_ID, .result = "\"RESULT_TEXT\""};
     bool renders = false;
     probe->with_tools = true;
+    habits->hides_tools = !shows(probe, "[" USER "]", "probe") && has(probe, "USER_TEXT");
     for (int trial = 0; trial < 2 * CHAT_BLANK_COUNT && !habits->shows_calls; trial++) {
         form.as_string = trial % 2;
         form.blank = (chat_blank)(trial / 2);
@@ -139,6 +168,7 @@ static void learn_calls(prober *probe, chat_habits *habits) {
     }
     if (!habits->shows_calls) {
         habits->refuses_calls = !renders;
+        habits->loses_calls_beside_text = true;
         habits->shows_results = shows(
             probe, "[" USER "," ASSISTANT "," TURN("tool", "\"RESULT_TEXT\"") "]", "RESULT_TEXT");
         return;
@@ -148,9 +178,10 @@ static void learn_calls(prober *probe, chat_habits *habits) {
     habits->arguments = form.as_string              ? CHAT_ARGUMENTS_STRING
                         : takes_either(probe, form) ? CHAT_ARGUMENTS_EITHER
                                                     : CHAT_ARGUMENTS_OBJECT;
-    if (shows_call(probe, (call_form){form.as_string, form.blank, SHORT_ID, PARTS}) &&
+    if (shows_call(probe, (call_trial){form.as_string, form.blank, SHORT_ID, PARTS}) &&
         has_parts(probe))
         habits->reads_parts |= CHAT_TOOL;
+    learn_company(probe, form, habits);
     form.id = "call_with_a_longer_id";
     habits->needs_short_ids = !shows_call(probe, form);
 }
@@ -176,6 +207,7 @@ bool chat_habits_learn(chat_format *format, chat_template *template, const char 
             has(&probe, "SYSTEM_TEXT");
         habits->repeats_user = shows(&probe, "[" USER "," USER "]", "USER_TEXT");
         habits->reads_parts = roles_with_parts(&probe);
+        habits->reasoning_in_parts = reads_reasoning_parts(&probe);
         learn_calls(&probe, habits);
     }
     /* Many templates print any role that they are given, even one that the model has never seen. */

@@ -1,7 +1,7 @@
 /* A conversation to template variables, and the template's output to a prompt. */
 #include "base/memory.h"
 #include "chat/format.h"
-#include "chat/reasoning.h"
+#include "chat/typing.h"
 
 #include <string.h>
 
@@ -14,23 +14,17 @@ static bool parse_field(const char *name, const char *text, json_object **json,
 
 static bool set_parsed(json_object *object, const char *key, const char *text, ingle_error *error) {
     json_object *parsed;
-    return parse_field(key, text, &parsed, error) && chat_json_set(object, key, parsed, error);
+    return parse_field(key, text, &parsed, error) && message_set(object, key, parsed, error);
 }
 
 /* ---- Tools and the caller's variables -------------------------------------------------------- */
-
-/* OpenAI wraps a function's description; transformers takes it bare as well. */
-static json_object *function_of(json_object *tools, size_t index) {
-    json_object *tool = json_object_array_get_idx(tools, index);
-    return json_get(tool, "function") ? json_get(tool, "function") : tool;
-}
 
 static bool check_tools(json_object *tools, ingle_error *error) {
     if (tools && !json_object_is_type(tools, json_type_array))
         return error_set(error, INGLE_ERROR_ARGUMENT, "tools must be an array");
     for (size_t i = 0; i < json_length(tools); i++) {
-        json_object *parameters = json_get(function_of(tools, i), "parameters");
-        if (!json_get_string(function_of(tools, i), "name"))
+        json_object *parameters = json_get(typing_function_at(tools, i), "parameters");
+        if (!json_get_string(typing_function_at(tools, i), "name"))
             return error_set(error, INGLE_ERROR_ARGUMENT,
                              "tools[%zu].function.name must be a string", i);
         if (parameters && !json_object_is_type(parameters, json_type_object))
@@ -52,7 +46,7 @@ static bool fill_member(json_object *object, const char *key, const char *text, 
 static bool complete_tools(json_object *tools, bool *filled, ingle_error *error) {
     bool ok = true;
     for (size_t i = 0; ok && i < json_length(tools); i++) {
-        json_object *function = function_of(tools, i);
+        json_object *function = typing_function_at(tools, i);
         ok = fill_member(function, "description", "\"\"", filled, error) &&
              fill_member(function, "parameters", "{\"type\":\"object\"}", filled, error) &&
              fill_member(json_get(function, "parameters"), "properties", "{}", filled, error);
@@ -107,8 +101,43 @@ const chat_switch *chat_switch_find(const template_tree *tree) {
     return NULL;
 }
 
-static bool set_thinking(const template_tree *tree, ingle_thinking thinking, json_object *variables,
-                         ingle_error *error) {
+static bool check_effort(const char *effort, ingle_error *error) {
+    static const char *const efforts[] = {"none", "minimal", "low", "medium",
+                                          "high", "xhigh",   "max"};
+    bool is_known = !effort;
+    for (size_t i = 0; !is_known && i < COUNT_OF(efforts); i++)
+        is_known = strcmp(effort, efforts[i]) == 0;
+    return is_known || error_set(error, INGLE_ERROR_ARGUMENT,
+                                 "reasoning_effort must be none, minimal, low, medium, high, xhigh "
+                                 "or max");
+}
+
+/* An effort turns thinking on or off, unless the request says that in another way. */
+static ingle_thinking thinking_of(const ingle_conversation *conversation, json_object *extra) {
+    const char *effort = conversation->reasoning_effort;
+    if (conversation->thinking != INGLE_THINKING_DEFAULT || !effort ||
+        json_get(extra, "enable_thinking"))
+        return conversation->thinking;
+    return strcmp(effort, "none") == 0 ? INGLE_THINKING_OFF : INGLE_THINKING_ON;
+}
+
+/* Clients also turn thinking off through the variable that most templates read. */
+static bool wants_no_thinking(const ingle_conversation *conversation, json_object *extra) {
+    ingle_thinking thinking = thinking_of(conversation, extra);
+    json_object *enabled = json_get(extra, "enable_thinking");
+    if (thinking != INGLE_THINKING_DEFAULT || !enabled)
+        return thinking == INGLE_THINKING_OFF;
+    return !json_object_get_boolean(enabled);
+}
+
+static bool set_thinking(const template_tree *tree, const ingle_conversation *conversation,
+                         json_object *extra, json_object *variables, ingle_error *error) {
+    const char *effort = conversation->reasoning_effort;
+    if (effort && strcmp(effort, "none") != 0 &&
+        !message_set_string(variables, "reasoning_effort",
+                            strcmp(effort, "minimal") == 0 ? "low" : effort, error))
+        return false;
+    ingle_thinking thinking = thinking_of(conversation, extra);
     const chat_switch *control = chat_switch_find(tree);
     if (!control || thinking == INGLE_THINKING_DEFAULT)
         return true;
@@ -123,27 +152,23 @@ static bool tag_ends_at(const chat_prompt *prompt, size_t end, const char *tag) 
            !memchr(prompt->origins.data + end - size, TEXT_USER, size);
 }
 
-/* The style of the reasoning that is open at the end of the prompt, or NULL. Only whitespace and
- * the assistant's own words can follow its tag: anything else has ended the turn. */
-static const reasoning_tags *open_reasoning(const chat_prompt *prompt) {
-    for (size_t end = prompt->text.size; end > 0; end--) {
-        for (size_t i = 0; i < COUNT_OF(reasoning_styles); i++) {
-            if (tag_ends_at(prompt, end, reasoning_styles[i].open))
-                return &reasoning_styles[i];
-            if (tag_ends_at(prompt, end, reasoning_styles[i].close))
-                return NULL;
-        }
+/* Whether the reasoning is open at the end of the prompt. Only whitespace and the assistant's own
+ * words can follow its tag: anything else has ended the turn. */
+static bool ends_in_reasoning(const chat_prompt *prompt, const reasoning_syntax *tags) {
+    for (size_t end = prompt->text.size; end > 0 && !tag_ends_at(prompt, end, tags->close); end--) {
+        if (tag_ends_at(prompt, end, tags->open))
+            return true;
         char byte = prompt->text.data[end - 1];
         if (prompt->origins.data[end - 1] != TEXT_ASSISTANT && byte != '\n' && byte != ' ')
             break;
     }
-    return NULL;
+    return false;
 }
 
 /* Ends the reasoning as models that open it with a line break end it when they have none. */
-static bool close_reasoning(chat_prompt *prompt, const reasoning_tags *style, ingle_error *error) {
+static bool close_reasoning(chat_prompt *prompt, const reasoning_syntax *tags, ingle_error *error) {
     bool has_lines = prompt->text.data[prompt->text.size - 1] == '\n';
-    buffer_add_format(&prompt->text, has_lines ? "\n%s\n\n" : "%s", style->close);
+    buffer_add_format(&prompt->text, has_lines ? "\n%s\n\n" : "%s", tags->close);
     while (!prompt->origins.failed && prompt->origins.size < prompt->text.size)
         buffer_add_byte(&prompt->origins, TEXT_TRUSTED);
     return (!prompt->text.failed && !prompt->origins.failed) || error_memory(error);
@@ -196,39 +221,49 @@ static bool cut_at_mark(chat_prompt *prompt, ingle_error *error) {
     return true;
 }
 
-/* Clients also turn thinking off through the variable that most templates read. */
-static bool wants_no_thinking(const ingle_conversation *conversation, json_object *extra) {
-    json_object *enabled = json_get(extra, "enable_thinking");
-    if (conversation->thinking != INGLE_THINKING_DEFAULT || !enabled)
-        return conversation->thinking == INGLE_THINKING_OFF;
-    return !json_object_get_boolean(enabled);
+/* The generic prompt can teach only a syntax that has a spelling. */
+static bool offer_tools(const chat_format *format, const chat_habits *habits, json_object *tools,
+                        json_object *variables, ingle_error *error) {
+    if (!habits->hides_tools)
+        return message_set(variables, "tools", json_object_get(tools), error);
+    return format->syntax.calls->spelling.head ||
+           error_set(error, INGLE_ERROR_TEMPLATE,
+                     "the chat template leaves tools out, and ingle has no prompt for the tool "
+                     "parser %s; choose hermes, or another template",
+                     format->syntax.calls->name);
 }
 
 bool chat_render(const chat_format *format, const ingle_conversation *conversation,
                  chat_prompt *prompt, ingle_error *error) {
     json_object *variables = chat_variables(format), *tools = NULL, *extra = NULL;
     const chat_template *template = NULL;
+    tool_writer writer = tools_writer(format->syntax.calls);
     bool is_open = conversation->continue_final_message;
     bool ok =
-        (variables || error_memory(error)) &&
+        (variables || error_memory(error)) && check_effort(conversation->reasoning_effort, error) &&
         parse_field("tools", conversation->tools_json, &tools, error) &&
         check_tools(tools, error) &&
         choose_template(format, json_length(tools) > 0, &template, error) &&
-        (!json_length(tools) || chat_json_set(variables, "tools", json_object_get(tools), error)) &&
+        (!json_length(tools) || offer_tools(format, &template->habits, tools, variables, error)) &&
         parse_field("template variables", conversation->variables_json, &extra, error) &&
         add_variables(variables, extra, error) &&
-        set_thinking(template->tree, conversation->thinking, variables, error) &&
-        chat_json_set(variables, "add_generation_prompt",
-                      json_object_new_boolean(!conversation->no_generation_prompt && !is_open),
-                      error) &&
-        chat_messages_prepare(conversation, &template->habits, variables, error) &&
-        render(template->tree, variables, prompt, error) &&
-        (!is_open || cut_at_mark(prompt, error));
-    const reasoning_tags *open = ok ? open_reasoning(prompt) : NULL;
-    if (open && !prompt->continues && wants_no_thinking(conversation, extra))
-        ok = close_reasoning(prompt, open, error);
+        set_thinking(template->tree, conversation, extra, variables, error) &&
+        message_set(variables, "add_generation_prompt",
+                    json_object_new_boolean(!conversation->no_generation_prompt && !is_open),
+                    error) &&
+        chat_messages_prepare(conversation,
+                              template->habits.hides_tools && json_length(tools) ? tools : NULL,
+                              &template->habits, &writer, variables, error) &&
+        render(template->tree, variables, prompt, error);
+    if (ok)
+        tools_unseal(&writer, prompt);
+    ok = ok && (!is_open || cut_at_mark(prompt, error));
+    const reasoning_syntax *tags = format->syntax.reasoning;
+    bool in_reasoning = ok && tags && ends_in_reasoning(prompt, tags);
+    if (in_reasoning && !prompt->continues && wants_no_thinking(conversation, extra))
+        ok = close_reasoning(prompt, tags, error);
     else
-        prompt->in_reasoning = open != NULL;
+        prompt->in_reasoning = in_reasoning;
     json_object_put(variables);
     json_object_put(tools);
     json_object_put(extra);

@@ -3,17 +3,19 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "chat/syntax.h"
 
 typedef struct chat_format chat_format;
 
-/* Finds the template wherever the checkpoint in `folder` keeps it, or reads `template_path` if that
- * is not NULL, and then `folder` may be. Succeeds with *format NULL if there is none. */
-bool chat_format_load(const char *folder, const char *template_path, chat_format **format,
+/* Finds the template wherever the checkpoint in `folder` keeps it, or reads the one that the
+ * options name, and then `folder` may be NULL. Succeeds with *format NULL if there is none. */
+bool chat_format_load(const char *folder, const ingle_model_options *options, chat_format **format,
                       ingle_error *error);
 void chat_format_free(chat_format *format);
 
 /* The source of the templates and the text that they put together, for tokenizer_find_markers. */
 const char *chat_format_source(const chat_format *format, size_t *size);
+chat_syntax chat_format_syntax(const chat_format *format);
 /* Whether the template has a switch or markers for reasoning. */
 bool chat_format_can_think(const chat_format *format);
 

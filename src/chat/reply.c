@@ -1,13 +1,15 @@
-/* Decoded text passes through two stages, each of which looks at a byte once: the first takes out
- * the reasoning and its tags, and the second looks for stop strings in what is left. */
+/* Decoded text goes through the splitter, and what that leaves of it is searched for stop strings.
+ */
 #include "chat/reply.h"
 
 #include "base/arena.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "chat/reasoning.h"
+#include "chat/split.h"
 
 #include <string.h>
+
+enum { GRACE_TOKENS = 8 }; /* past the budget, to finish a character or what may be a marker */
 
 #define NO_STOP SIZE_MAX
 
@@ -24,14 +26,15 @@ struct chat_reply {
     chat_reply_state state;
     tokenizer_stream stream;
     buffer decoded; /* from one token */
+    reply_splitter parts;
 
-    bool in_reasoning;
-    bool at_edge;   /* nothing but whitespace has come since the start or the last tag */
-    bool after_tag; /* the edge is a tag's, so its whitespace is dropped */
-    const reasoning_tags *style; /* of the open reasoning, if its tag was seen */
-    buffer held;                 /* whitespace, and then tag_size bytes that may begin a tag */
-    size_t tag_size;
-    buffer reasoning; /* to emit */
+    json_object *tools;
+    int32_t whole_calls;
+
+    int32_t reasoning_tokens;
+    token_list cuts[2];    /* the syntax's `cut` and `cut_again` */
+    const token_list *cut; /* the latest to be forced, or NULL */
+    size_t forced;         /* how many of its tokens have been added */
 
     arena memory; /* for the stops */
     stop_string *stops;
@@ -88,82 +91,82 @@ static void emit_answer(chat_reply *reply, bool is_end) {
         reply->stop_at -= safe;
     }
     if (safe)
-        reply->options.emit(reply->options.user, INGLE_EVENT_TEXT, reply->answer.data, safe);
+        reply->options.emit(
+            reply->options.user,
+            &(ingle_event){INGLE_EVENT_TEXT, .text = reply->answer.data, .text_size = safe});
     buffer_drop_front(&reply->answer, safe);
 }
 
-/* ---- Reasoning ------------------------------------------------------------------------------- */
-
-typedef enum tag_match { TAG_NONE, TAG_PARTIAL, TAG_WHOLE } tag_match;
-
-static tag_match match(const char *tag, const char *text, size_t size) {
-    if (size > strlen(tag) || memcmp(tag, text, size) != 0)
-        return TAG_NONE;
-    return tag[size] ? TAG_PARTIAL : TAG_WHOLE;
-}
-
-/* Acts on the text if it is a whole tag that counts here. Any does at an edge, and reasoning ends
- * at its closing tag; elsewhere the model is only talking about tags. */
-static tag_match take_tag(chat_reply *reply, const char *text, size_t size) {
-    tag_match best = TAG_NONE;
-    for (size_t i = 0; i < COUNT_OF(reasoning_styles); i++) {
-        const reasoning_tags *style = &reasoning_styles[i];
-        bool can_close =
-            reply->at_edge || (reply->in_reasoning && (!reply->style || reply->style == style));
-        tag_match opens = reply->at_edge ? match(style->open, text, size) : TAG_NONE;
-        tag_match closes = can_close ? match(style->close, text, size) : TAG_NONE;
-        best = MAX(best, MAX(opens, closes));
-        if (best == TAG_WHOLE) {
-            reply->in_reasoning = opens == TAG_WHOLE;
-            reply->style = style;
-            reply->at_edge = reply->after_tag = true;
-            buffer_truncate(&reply->held, 0);
-            reply->tag_size = 0;
-            break;
-        }
-    }
-    return best;
-}
-
-static void add_content(chat_reply *reply, const char *text, size_t size) {
-    if (reply->in_reasoning)
-        buffer_add(&reply->reasoning, text, size);
+/* No stop string reaches across a call or reasoning. */
+static void take_part(void *user, const ingle_event *event) {
+    chat_reply *reply = user;
+    bool is_text = event->kind == INGLE_EVENT_TEXT;
+    if (reply->state != CHAT_REPLY_OPEN)
+        return;
+    if (is_text)
+        add_answer(reply, event->text, event->text_size);
+    if (reply->answer.failed)
+        reply->state = CHAT_REPLY_NO_MEMORY;
     else
-        add_answer(reply, text, size);
+        emit_answer(reply, !is_text);
+    if (is_text || reply->state != CHAT_REPLY_OPEN)
+        return;
+    for (size_t i = 0; i < reply->options.stop_count; i++)
+        reply->stops[i].matched = 0;
+    reply->options.emit(reply->options.user, event);
+    if (event->call_is_whole && ++reply->whole_calls == reply->options.max_calls)
+        reply->state = CHAT_REPLY_CALLED;
 }
 
-/* What was held has turned out to be no tag. */
-static void release(chat_reply *reply) {
-    size_t size = reply->at_edge && reply->after_tag ? reply->tag_size : reply->held.size;
-    add_content(reply, buffer_string(&reply->held) + reply->held.size - size, size);
-    buffer_truncate(&reply->held, 0);
-    reply->tag_size = 0;
-    reply->at_edge = false;
+/* ---- The thinking budget --------------------------------------------------------------------- */
+
+static bool prepare_cuts(chat_reply *reply, const reasoning_syntax *tags, ingle_error *error) {
+    const char *texts[] = {tags->cut, tags->cut_again ? tags->cut_again : tags->cut};
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(texts); i++)
+        ok = tokenizer_encode(reply->options.vocabulary, texts[i], strlen(texts[i]), NULL, false,
+                              &reply->cuts[i], error);
+    return ok;
 }
 
-static void split(chat_reply *reply, const char *text, size_t size) {
-    size_t at = 0;
-    while (at < size && (reply->at_edge || reply->in_reasoning)) {
-        char byte = text[at++];
-        buffer_add_byte(&reply->held, byte);
-        if (reply->held.failed)
-            return;
-        if (!reply->tag_size && (byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t'))
-            continue;
-        size_t tag_size = ++reply->tag_size;
-        if (take_tag(reply, reply->held.data + reply->held.size - tag_size, tag_size) != TAG_NONE)
-            continue;
-        if (tag_size > 1) { /* the byte that broke the tag may begin another */
-            buffer_truncate(&reply->held, reply->held.size - 1);
-            reply->tag_size--;
-            at--;
+int32_t chat_reply_forced_token(const chat_reply *reply) {
+    return reply->cut && reply->forced < reply->cut->count ? reply->cut->ids[reply->forced] : -1;
+}
+
+static void count_reasoning(chat_reply *reply) {
+    if (chat_reply_forced_token(reply) >= 0) {
+        reply->forced++;
+    } else if (reply->parts.in_reasoning && reply->options.thinking_budget > 0) {
+        int32_t over = ++reply->reasoning_tokens - reply->options.thinking_budget;
+        bool is_clean = !reply->stream.partial_size && !reply->parts.pending.size;
+        if (over >= (is_clean ? 0 : GRACE_TOKENS)) {
+            reply->cut = &reply->cuts[reply->cut != NULL];
+            reply->forced = 0;
         }
-        release(reply);
     }
-    add_answer(reply, text + at, size - at);
 }
 
 /* ---- Tokens ---------------------------------------------------------------------------------- */
+
+static bool prepare(chat_reply *reply, ingle_error *error) {
+    const chat_reply_options *options = &reply->options;
+    chat_syntax syntax = options->is_chat ? options->syntax : (chat_syntax){0};
+    const char *tools = syntax.calls && options->max_calls ? options->tools_json : NULL;
+    if (tools && !json_parse(tools, strlen(tools), JSON_STRICT, &reply->tools, error))
+        return error_prefix(error, "tools");
+    syntax.calls = json_length(reply->tools) ? syntax.calls : NULL;
+    split_start(&reply->parts, &(split_options){syntax, reply->tools, options->in_reasoning,
+                                                options->continues, take_part, reply});
+    reply->stream =
+        tokenizer_stream_start(options->vocabulary, true, options->is_chat && !options->continues);
+    reply->stop_at = NO_STOP;
+    reply->stops = arena_array(&reply->memory, options->stop_count, sizeof *reply->stops);
+    bool ok = reply->stops || error_memory(error);
+    for (size_t i = 0; ok && i < options->stop_count; i++)
+        ok = stop_prepare(&reply->memory, &reply->stops[i], options->stops[i], error);
+    return ok && (!syntax.reasoning || !options->thinking_budget ||
+                  prepare_cuts(reply, syntax.reasoning, error));
+}
 
 chat_reply *chat_reply_new(const chat_reply_options *options, ingle_error *error) {
     chat_reply *reply = mem_array(1, sizeof *reply);
@@ -172,30 +175,21 @@ chat_reply *chat_reply_new(const chat_reply_options *options, ingle_error *error
         return NULL;
     }
     reply->options = *options;
-    reply->at_edge = options->is_chat && !options->continues;
-    reply->stream = tokenizer_stream_start(options->vocabulary, true, reply->at_edge);
-    reply->in_reasoning = options->is_chat && options->in_reasoning;
-    reply->after_tag = reply->at_edge && reply->in_reasoning;
-    reply->stop_at = NO_STOP;
-    reply->stops = arena_array(&reply->memory, options->stop_count, sizeof *reply->stops);
-    bool ok = reply->stops || error_memory(error);
-    for (size_t i = 0; ok && i < options->stop_count; i++)
-        ok = stop_prepare(&reply->memory, &reply->stops[i], options->stops[i], error);
-    if (!ok)
-        chat_reply_free(reply);
-    return ok ? reply : NULL;
+    if (prepare(reply, error))
+        return reply;
+    chat_reply_free(reply);
+    return NULL;
 }
 
-static chat_reply_state emit_ready(chat_reply *reply, bool is_end) {
-    if (reply->decoded.failed || reply->held.failed || reply->reasoning.failed ||
-        reply->answer.failed)
-        return reply->state = CHAT_REPLY_NO_MEMORY;
-    if (reply->reasoning.size)
-        reply->options.emit(reply->options.user, INGLE_EVENT_REASONING, reply->reasoning.data,
-                            reply->reasoning.size);
-    buffer_truncate(&reply->reasoning, 0);
+static void split_decoded(chat_reply *reply) {
+    if (!reply->decoded.failed)
+        split_add(&reply->parts, buffer_string(&reply->decoded), reply->decoded.size, false);
     buffer_truncate(&reply->decoded, 0);
-    emit_answer(reply, is_end);
+}
+
+static chat_reply_state check_memory(chat_reply *reply) {
+    if (reply->decoded.failed || reply->parts.lacks_memory)
+        reply->state = CHAT_REPLY_NO_MEMORY;
     return reply->state;
 }
 
@@ -203,34 +197,40 @@ chat_reply_state chat_reply_add(chat_reply *reply, int32_t token) {
     if (reply->state != CHAT_REPLY_OPEN)
         return reply->state;
     const tokenizer *vocabulary = reply->options.vocabulary;
-    if (tokenizer_is_special(vocabulary, token)) { /* it is never text, but it may be a tag */
+    if (tokenizer_is_special(vocabulary, token)) {
         size_t size;
         const char *spelling = tokenizer_bytes(vocabulary, token, &size);
-        if (reply->tag_size)
-            release(reply);
-        take_tag(reply, spelling, size);
+        split_add(&reply->parts, spelling, utf8_valid_size(spelling, size), true);
     } else {
         tokenizer_stream_add(&reply->stream, token, &reply->decoded);
-        split(reply, buffer_string(&reply->decoded), reply->decoded.size);
+        split_decoded(reply);
     }
-    return emit_ready(reply, false);
+    count_reasoning(reply);
+    return check_memory(reply);
 }
 
-chat_reply_state chat_reply_finish(chat_reply *reply) {
+chat_reply_state chat_reply_finish(chat_reply *reply, bool has_ended) {
     if (reply->state != CHAT_REPLY_OPEN)
         return reply->state;
     tokenizer_stream_finish(&reply->stream, &reply->decoded);
-    split(reply, buffer_string(&reply->decoded), reply->decoded.size);
-    release(reply);
-    return emit_ready(reply, true);
+    split_decoded(reply);
+    split_finish(&reply->parts, has_ended);
+    if (check_memory(reply) == CHAT_REPLY_OPEN)
+        emit_answer(reply, true);
+    if (reply->state == CHAT_REPLY_OPEN && has_ended && reply->whole_calls &&
+        reply->whole_calls == reply->parts.call_count)
+        reply->state = CHAT_REPLY_CALLED;
+    return reply->state;
 }
 
 void chat_reply_free(chat_reply *reply) {
     if (!reply)
         return;
     buffer_free(&reply->decoded);
-    buffer_free(&reply->held);
-    buffer_free(&reply->reasoning);
+    split_free(&reply->parts);
+    json_object_put(reply->tools);
+    free(reply->cuts[0].ids);
+    free(reply->cuts[1].ids);
     buffer_free(&reply->answer);
     arena_free(&reply->memory);
     free(reply);

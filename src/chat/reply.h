@@ -1,30 +1,40 @@
-/* Generated tokens to text: whole characters, reasoning apart from the answer, stop strings. */
+/* Generated tokens to events: whole characters, reasoning and calls apart from the answer, stop
+ * strings, and the thinking budget. */
 #pragma once
 
+#include "chat/syntax.h"
 #include "tokenizer/tokenizer.h"
 
 typedef struct chat_reply chat_reply;
 
 typedef struct chat_reply_options {
     const tokenizer *vocabulary; /* must outlive the reply */
-    bool is_chat;                /* otherwise a raw continuation, in which nothing is reasoning */
+    bool is_chat;                /* otherwise a raw continuation, which is all text */
     bool in_reasoning;
     bool continues;           /* the prompt ends in mid-text, so whitespace at the start counts */
     const char *const *stops; /* copied; none is empty */
     size_t stop_count;
-    /* Receives INGLE_EVENT_TEXT and INGLE_EVENT_REASONING pieces: valid UTF-8, never empty. */
-    void (*emit)(void *user, ingle_event_kind kind, const char *text, size_t size);
+    chat_syntax syntax;
+    const char *tools_json;  /* calls are read only if this lists a tool, and max_calls is not 0 */
+    int32_t max_calls;       /* negative: any number */
+    int32_t thinking_budget; /* 0: none */
+    /* Receives TEXT, REASONING and the CALL events. Their text is borrowed, and not terminated. */
+    void (*emit)(void *user, const ingle_event *event);
     void *user;
 } chat_reply_options;
 
+/* Nothing more is emitted once a reply is no longer open. */
 typedef enum chat_reply_state {
     CHAT_REPLY_OPEN,
-    CHAT_REPLY_STOPPED, /* a stop string has matched; nothing more is emitted */
+    CHAT_REPLY_STOPPED, /* a stop string has matched */
+    CHAT_REPLY_CALLED,  /* it has made max_calls, or has ended with calls that are all whole */
     CHAT_REPLY_NO_MEMORY,
 } chat_reply_state;
 
 chat_reply *chat_reply_new(const chat_reply_options *options, ingle_error *error);
 chat_reply_state chat_reply_add(chat_reply *reply, int32_t token);
-/* Emits whatever was held back. */
-chat_reply_state chat_reply_finish(chat_reply *reply);
+/* The token that must be added next, to end reasoning that has spent its budget; or -1. */
+int32_t chat_reply_forced_token(const chat_reply *reply);
+/* Emits whatever was held back. `has_ended`: the model ended its turn itself. */
+chat_reply_state chat_reply_finish(chat_reply *reply, bool has_ended);
 void chat_reply_free(chat_reply *reply);

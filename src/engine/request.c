@@ -54,8 +54,8 @@ static void emit(ingle_request *request, ingle_event event) {
     events_add(&request->events, &event);
 }
 
-static void emit_text(void *request, ingle_event_kind kind, const char *text, size_t size) {
-    emit(request, (ingle_event){.kind = kind, .text = text, .text_size = size});
+static void emit_part(void *request, const ingle_event *event) {
+    emit(request, *event);
 }
 
 static void emit_token(ingle_request *request, ingle_event_kind kind, const step_output *output) {
@@ -85,14 +85,16 @@ static ingle_finish fail_not_finite(ingle_request *request) {
 static ingle_finish finish_for(ingle_request *request, chat_reply_state state) {
     if (state == CHAT_REPLY_NO_MEMORY || request->events.failed)
         return fail_for_memory(request);
+    if (state == CHAT_REPLY_CALLED)
+        return INGLE_FINISH_CALLS;
     return state == CHAT_REPLY_STOPPED ? INGLE_FINISH_STOP : INGLE_FINISH_NONE;
 }
 
 static void finish(ingle_request *request, ingle_finish reason) {
     if (reason != INGLE_FINISH_ERROR) {
-        bool holds_text = request->reply && reason != INGLE_FINISH_STOP;
-        ingle_finish late =
-            finish_for(request, holds_text ? chat_reply_finish(request->reply) : CHAT_REPLY_OPEN);
+        ingle_finish late = finish_for(
+            request, request->reply ? chat_reply_finish(request->reply, reason == INGLE_FINISH_END)
+                                    : CHAT_REPLY_OPEN);
         reason = late ? late : reason;
     }
     request->finish = (ingle_event){
@@ -121,7 +123,8 @@ static bool ask(engine_task *task, int32_t position, step_output *output) {
         return true;
     }
     output->wants_logprob = options->logprobs || options->top_logprobs > 0;
-    output->sampling = &options->sampling;
+    output->token = request->reply ? chat_reply_forced_token(request->reply) : -1;
+    output->sampling = output->token < 0 ? &options->sampling : NULL;
     output->answer_start = request->answer_start;
     output->draw = (int32_t)(((int64_t)position + request->dropped_tokens) & INT32_MAX);
     return options->max_tokens != 0;
@@ -170,7 +173,7 @@ static ingle_finish take_output(ingle_request *request, const step_output *outpu
     }
     if (output->token < 0)
         return fail_not_finite(request);
-    if (output->sampling)
+    if (output->history_count >= request->answer_start)
         return take_answer_token(request, output);
     emit_token(request, INGLE_EVENT_PROMPT_TOKEN, output);
     return INGLE_FINISH_NONE;
@@ -257,9 +260,14 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
     chat_reply_options reply = {.vocabulary = request->rules->vocabulary,
                                 .is_chat = prompt->is_chat,
                                 .in_reasoning = prompt->in_reasoning,
+                                .continues = prompt->continues,
                                 .stops = options->stop,
                                 .stop_count = options->stop_count,
-                                .emit = emit_text,
+                                .syntax = request->rules->syntax,
+                                .tools_json = prompt->tools_json,
+                                .max_calls = options->max_calls,
+                                .thinking_budget = options->thinking_budget,
+                                .emit = emit_part,
                                 .user = request};
     request->reply = chat_reply_new(&reply, error);
     return request->reply != NULL;

@@ -2,6 +2,7 @@
  * are those of ingle.h, for arguments that have been checked. */
 #pragma once
 
+#include "chat/syntax.h"
 #include "engine/engine.h"
 #include "engine/pooling.h"
 #include "tokenizer/tokenizer.h"
@@ -11,6 +12,7 @@ typedef struct request_rules {
     tokenizer *vocabulary; /* or NULL: tokens without text */
     token_list end_tokens;
     pooling_rule pooling;
+    chat_syntax syntax;
 } request_rules;
 
 bool request_token_ends(const request_rules *rules, int32_t token);

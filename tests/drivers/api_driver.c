@@ -95,11 +95,15 @@ static ingle_request_options read_request_options(void) {
     options.embed = integer("embed");
     options.pause_when_full = integer("pause_when_full");
     options.cache_scope = (uint64_t)integer("cache_scope");
+    options.max_calls = integer("max_calls");
+    options.thinking_budget = integer("thinking_budget");
     return options;
 }
 
 static ingle_conversation read_conversation(void) {
-    return (ingle_conversation){.messages_json = json_get_string(input, "messages")};
+    return (ingle_conversation){.messages_json = json_get_string(input, "messages"),
+                                .tools_json = json_get_string(input, "tools"),
+                                .continue_final_message = integer("continue_final_message")};
 }
 
 static json_object *new_list(json_object *object, const char *key) {
@@ -142,6 +146,9 @@ static bool put_event(void *list, const ingle_event *event) {
     PUT(item, event, token);
     PUT(item, event, logprob);
     PUT(item, event, finish);
+    PUT(item, event, call_index);
+    PUT(item, event, call_is_whole);
+    json_put_string(item, "call_id", event->call_id);
     PUT(item, &event->usage, prompt_tokens);
     PUT(item, &event->usage, cached_tokens);
     PUT(item, &event->usage, generated_tokens);

@@ -46,7 +46,10 @@ static bool render_source(json_object *request, json_object *answer, ingle_error
 static bool load(ingle_model **model, json_object *request, json_object *answer,
                  ingle_error *error) {
     ingle_model_options options = {.text_only = true,
-                                   .chat_template = json_get_string(request, "template")};
+                                   .chat_template = json_get_string(request, "template"),
+                                   .tool_parser = json_get_string(request, "tool_parser"),
+                                   .reasoning_parser =
+                                       json_get_string(request, "reasoning_parser")};
     ingle_model_free(*model);
     *model = ingle_model_load(json_get_string(request, "load"), &options, error);
     const ingle_model_info *info = *model ? ingle_model_describe(*model) : NULL;
@@ -63,6 +66,7 @@ static bool render_chat(const ingle_model *model, json_object *request, json_obj
         .variables_json = json_get_string(request, "variables"),
         .no_generation_prompt = flag(request, "no_generation_prompt"),
         .continue_final_message = flag(request, "continue_final_message"),
+        .reasoning_effort = json_get_string(request, "effort"),
     };
     if (json_get(request, "thinking"))
         conversation.thinking = flag(request, "thinking") ? INGLE_THINKING_ON : INGLE_THINKING_OFF;

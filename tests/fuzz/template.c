@@ -34,6 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *source = buffer_string(&input);
     size_t source_size = strlen(source);
     chat_format format = {0};
+    syntax_choose(NULL, NULL, source, &format.syntax, NULL);
     chat_template *template = &format.templates[CHAT_DEFAULT];
     template->tree = template_parse(source, source_size, NULL);
     if (template->tree && chat_habits_learn(&format, template, source, NULL))

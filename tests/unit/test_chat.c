@@ -28,7 +28,8 @@ TEST(plain_messages_need_no_checkpoint) {
     chat_format *format;
     chat_prompt prompt = {0};
     ingle_error error;
-    assert_true(chat_format_load(NULL, *state, &format, NULL));
+    assert_true(
+        chat_format_load(NULL, &(ingle_model_options){.chat_template = *state}, &format, NULL));
     assert_true(chat_render(format, &conversation, &prompt, NULL));
     assert_string_equal(prompt.text.data, "<user>Hi<assistant>So");
     assert_memory_equal(prompt.origins.data, "\0\0\0\0\0\0\2\2\0\0\0\0\0\0\0\0\0\0\0\1\1", 21);
@@ -55,15 +56,16 @@ TEST(any_allocation_may_fail) {
         chat_format *format;
         chat_prompt prompt = {0};
         mem_fail_after(count);
-        bool ok = chat_format_load(NULL, *state, &format, &error) &&
+        bool ok = chat_format_load(NULL, &(ingle_model_options){.chat_template = *state}, &format,
+                                   &error) &&
                   chat_render(format, &conversation, &prompt, &error);
         has_failed = mem_fail_after(-1);
         assert_int_equal(ok, !has_failed);
         assert_int_equal(error.status, has_failed ? INGLE_ERROR_MEMORY : INGLE_OK);
         if (ok)
             assert_string_equal(prompt.text.data,
-                                "<user>A<assistant>{\"name\": \"f\", \"arguments\": "
-                                "{\"n\":100000000000000000000}}<think></think>");
+                                "<user>A<assistant><tool_call>\n{\"name\": \"f\", \"arguments\": "
+                                "{\"n\":100000000000000000000}}\n</tool_call><think></think>");
         chat_prompt_free(&prompt);
         chat_format_free(format);
     }

@@ -14,6 +14,7 @@ typedef struct example {
     const char *stops[3];
     bool stopped;
     chat_reply_options options;
+    const char *parser; /* of reasoning */
 } example;
 
 typedef struct heard {
@@ -66,8 +67,11 @@ static tokenizer *vocabulary_for(const char *text) {
     return vocabulary;
 }
 
-static void hear(void *user, ingle_event_kind kind, const char *text, size_t size) {
+static void hear(void *user, const ingle_event *event) {
     heard *so_far = user;
+    ingle_event_kind kind = event->kind;
+    const char *text = event->text;
+    size_t size = event->text_size;
     assert_true(size > 0);
     assert_int_equal(utf8_valid_size(text, size), size);
     assert_true(kind == INGLE_EVENT_TEXT || !so_far->text.size);
@@ -77,6 +81,7 @@ static void hear(void *user, ingle_event_kind kind, const char *text, size_t siz
 static chat_reply *begin(const tokenizer *vocabulary, const example *wanted, heard *so_far) {
     chat_reply_options options = wanted->options;
     options.vocabulary = vocabulary;
+    assert_true(syntax_choose(wanted->parser, NULL, "", &options.syntax, NULL));
     options.stops = wanted->stops;
     while (options.stop_count < COUNT_OF(wanted->stops) && wanted->stops[options.stop_count])
         options.stop_count++;
@@ -97,7 +102,7 @@ static void feed(chat_reply *reply, const tokenizer *vocabulary, const char *tex
 }
 
 static void conclude(chat_reply *reply, const example *wanted, heard *so_far) {
-    chat_reply_state last = chat_reply_finish(reply);
+    chat_reply_state last = chat_reply_finish(reply, true);
     assert_string_equal(buffer_string(&so_far->reasoning), wanted->reasoning);
     assert_string_equal(buffer_string(&so_far->text), wanted->text);
     assert_int_equal(last, wanted->stopped ? CHAT_REPLY_STOPPED : CHAT_REPLY_OPEN);
@@ -169,7 +174,8 @@ TEST(reasoning_is_split_off_and_no_tag_leaks) {
     static const example examples[] = {
         {"<think>\nA\n\nB\n</think>\n\nC \n", "A\n\nB", "C \n", CHAT},
         {"\n<think>\n\n</think>\n\nC", "", "C", CHAT},
-        {"[THINK]A</think>[/THINK]C", "A</think>", "C", CHAT},
+        {"[THINK]A</think>[/THINK]C", "A</think>", "C", CHAT, .parser = "mistral"},
+        {"<think>A</think>C", "", "<think>A</think>C", CHAT, .parser = "none"},
         {"<think>1 << 2 </th</think>C", "1 << 2 </th", "C", CHAT},
         {"<think>A </thi", "A </thi", "", CHAT},
         {"</think>\nC", "", "C", CHAT},
@@ -192,7 +198,8 @@ TEST(special_tokens_are_tags_or_nothing) {
     const int32_t tokens[] = {THINK,   FIRST_BYTE + 'A', FIRST_BYTE + '[',
                               UNTHINK, FIRST_BYTE + 'C', END,
                               THINK,   FIRST_BYTE + 'D'};
-    static const example examples[] = {{"", "A[", "CD", CHAT}, {"", "", "A[CD"}};
+    static const example examples[] = {{"", "A[", "CD", CHAT, .parser = "mistral"},
+                                       {"", "", "A[CD"}};
     for (size_t i = 0; i < COUNT_OF(examples); i++) {
         heard so_far = {0};
         chat_reply *reply = begin(vocabulary, &examples[i], &so_far);
@@ -256,27 +263,73 @@ TEST(bad_stop_strings_are_refused) {
     tokenizer_free(vocabulary);
 }
 
-static void ignore(void *user, ingle_event_kind kind, const char *text, size_t size) {
-    (void)user, (void)kind, (void)text, (void)size;
+static void ignore(void *user, const ingle_event *event) {
+    (void)user, (void)event;
 }
 
-TEST(any_allocation_may_fail) {
-    static const char written[] = "<think> A </think>ab!", *const stop = "abc";
+static void fail_each_allocation(const char *parser, const char *written) {
+    static const char *const stop = "abc";
     tokenizer *vocabulary = vocabulary_for("");
-    chat_reply_options options = {vocabulary, true, .stops = &stop, .stop_count = 1,
+    chat_reply_options options = {vocabulary,      true,
+                                  .stops = &stop,  .stop_count = 1,
+                                  .max_calls = -1, .thinking_budget = 99,
                                   .emit = ignore};
+    options.tools_json =
+        "[{\"name\": \"f\", \"parameters\": {\"properties\": {\"n\": {\"type\": \"integer\"}}}}]";
+    assert_true(syntax_choose(NULL, parser, "", &options.syntax, NULL));
     bool has_failed = true;
     for (long count = 0; has_failed; count++) {
         mem_fail_after(count);
         chat_reply *reply = chat_reply_new(&options, NULL);
         for (size_t at = 0; reply && written[at]; at++)
             chat_reply_add(reply, FIRST_BYTE + written[at]);
-        chat_reply_state last = reply ? chat_reply_finish(reply) : CHAT_REPLY_NO_MEMORY;
+        chat_reply_state last = reply ? chat_reply_finish(reply, true) : CHAT_REPLY_NO_MEMORY;
         has_failed = mem_fail_after(-1);
-        assert_int_equal(last, has_failed ? CHAT_REPLY_NO_MEMORY : CHAT_REPLY_OPEN);
+        assert_int_equal(last, has_failed ? CHAT_REPLY_NO_MEMORY : CHAT_REPLY_CALLED);
         chat_reply_free(reply);
     }
     tokenizer_free(vocabulary);
+}
+
+TEST(any_allocation_may_fail) {
+    fail_each_allocation(
+        "hermes",
+        "<think> A </think>ab! <tool_call>{\"arguments\": {\"n\": \"1\"}, \"name\": \"f\"}");
+    fail_each_allocation("pythonic", "[f(n='1', m='a')]");
+    fail_each_allocation("qwen3_coder", "<function=f><parameter=n>1</parameter></function>");
+}
+
+/* Plays a model that writes `written`, but for the tokens that it is forced to take instead. */
+static void check_budget(const char *parser, const char *written, const char *wanted) {
+    tokenizer *vocabulary = vocabulary_for("");
+    chat_reply_options options = {vocabulary, true, true, .thinking_budget = 3, .emit = ignore};
+    assert_true(syntax_choose(parser, NULL, "", &options.syntax, NULL));
+    chat_reply *reply = chat_reply_new(&options, NULL);
+    buffer all = {0};
+    while (*written) {
+        int32_t token = chat_reply_forced_token(reply);
+        token = token < 0 ? FIRST_BYTE + (uint8_t)*written++ : token;
+        size_t size;
+        const char *bytes = tokenizer_bytes(vocabulary, token, &size);
+        buffer_add(&all, bytes, size);
+        chat_reply_add(reply, token);
+    }
+    assert_string_equal(all.data, wanted);
+    buffer_free(&all);
+    chat_reply_free(reply);
+    tokenizer_free(vocabulary);
+}
+
+TEST(a_budget_closes_the_reasoning_between_characters_and_markers) {
+    check_budget("think", "abcdefgh", "abc\n</think>defgh");
+    check_budget("think", "ab鱻d", "ab鱻\n</think>d");
+    check_budget("think", "ab</think>cdefgh", "ab</think>cdefgh");
+    check_budget("think", "<<<<<<<<<<<x", "<<<<<<<<<<<\n</think>x");
+    check_budget("mistral", "abcd", "abc[/THINK]d");
+    check_budget("gemma4", "abcd", "abc\n<channel|>d");
+    check_budget("harmony", "abc<|channel|>analysis<|message|>d",
+                 "abc<|end|><|start|>assistant<|channel|>analysis<|message|>"
+                 "<|end|><|start|>assistant<|channel|>final<|message|>d");
 }
 
 int main(void) {
@@ -289,6 +342,7 @@ int main(void) {
         cmocka_unit_test(random_stop_strings_agree_with_strstr),
         cmocka_unit_test(bad_stop_strings_are_refused),
         cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(a_budget_closes_the_reasoning_between_characters_and_markers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

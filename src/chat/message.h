@@ -1,0 +1,24 @@
+/* Reading and changing a message, or any JSON object, in place. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/json.h"
+
+bool message_has_role(const json_object *message, const char *role);
+/* Whether the role is "system" or "developer". */
+bool message_is_system(const json_object *message);
+bool message_is_text(json_object *json, const char *text);
+
+/* Adds the content as one text, with a line break between parts. */
+void message_add_content(buffer *text, const json_object *message);
+/* Adds a string's own bytes, or any other value as compact JSON. */
+void message_add_value(buffer *text, json_object *value);
+
+/* These take the new value, or the buffer, and fail if memory ran out in making it. */
+bool message_set(json_object *object, const char *key, json_object *value, ingle_error *error);
+bool message_set_string(json_object *object, const char *key, const char *text, ingle_error *error);
+bool message_set_buffer(json_object *object, const char *key, buffer *text, ingle_error *error);
+bool message_append(json_object *array, json_object *item, ingle_error *error);
+
+/* Makes the content one string, with `ending` after it. */
+bool message_flatten(json_object *message, const char *ending, ingle_error *error);
