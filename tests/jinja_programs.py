@@ -41,8 +41,8 @@ LEAVES = {
     "R": "'role'¦'text'¦'n'",
 }
 EXPRESSIONS = {
-    "I": """<I> + <I>¦<I> - <I>¦<I> * <I>¦<I> // <I>¦<I> % <I>¦(<K>) ** 2¦-<I>¦+(<I>)¦(<I>)¦(<I>)|abs
-        ¦(<S>)|length¦(<L>)|count¦(<D>)|length¦(<A>)|int¦(<S>)|int(<K>)¦(<S>).find(<S>)
+    "I": """<I> + <I>¦<I> - <I>¦<I> * <I>¦<I> // <I>¦<I> % <I>¦(<K>) ** 2¦-<I>¦+(<I>)¦(<I>)
+        ¦(<I>)|abs¦(<S>)|length¦(<L>)|count¦(<D>)|length¦(<A>)|int¦(<S>)|int(<K>)¦(<S>).find(<S>)
         ¦(<S>).rfind(<S>, <K>)¦(<S>).find(<S>, <K>, <K>)¦(<S>).count(<S>)¦(<S>).count(<S>, <K>)
         ¦(<S>).index(<S>)¦(<L>).count(<I>)¦(<L>).index(<I>)¦(<S>)|wordcount¦(<T>)|sum('n')""",
     "F": """<N> / <N>¦<F> + <N>¦<N> - <F>¦<F> * <N>¦<F> // <N>¦<N> % <F>¦-<F>¦(<F>)¦(<A>)|float
@@ -51,7 +51,8 @@ EXPRESSIONS = {
     "S": """<S> + <S>¦<A> ~ <A>¦(<S>) * <K>¦(<S>)[<K>]¦(<S>)[<K>:]¦(<S>)[:<K>]¦(<S>)[<K>:<K>:<K>]
         ¦(<S>)[::-1]¦(<A>)|string¦(<A>)|trim¦(<S>)|trim(<S>)¦(<A>)|upper¦(<S>)|lower¦(<S>)|title
         ¦(<S>)|capitalize¦(<S>)|center(<K>)¦(<S>)|replace(<S>, <S>)¦(<S>)|replace(<S>, <A>, <K>)
-        ¦(<S>)|indent¦(<S>)|indent(<K>, <B>, <B>)¦(<S>)|truncate(9, <B>, leeway=0)¦(<S> ~ '')|reverse
+        ¦(<S>)|indent¦(<S>)|indent(<K>, <B>, <B>)¦(<S>)|truncate(9, <B>, leeway=0)
+        ¦(<S> ~ '')|reverse
         ¦(<A>)|tojson¦(<A>)|tojson(indent=<K>)¦(<A>)|tojson(ensure_ascii=true, sort_keys=true)
         ¦(<D>)|tojson(separators=(',', ':'))¦(<A>)|join(<S>)¦(<T>)|join(', ', attribute=<R>)
         ¦(<S>).join(<W>)¦(<S>).strip()¦(<S>).lstrip(<S>)¦(<S>).rstrip(<S>)¦(<S>).upper()

@@ -1,20 +1,23 @@
 """A model's text to reasoning, answer and tool calls, however it is cut."""
 
+# ruff: noqa: SIM905
+
 import ast
 import json
 import random
 import re
 
 import pytest
-from call_formats import WRITERS, dumps
-from conversations import MORE, OWN, call, calling, field, tool, turn
 from jinja2 import TemplateError
 from jinja2.sandbox import SandboxedEnvironment
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
+
+from call_formats import WRITERS, dumps
+from conversations import MORE, OWN, call, calling, field, tool, turn
 from library import Refused, library
 from puppets import asked, encode, puppet
 from support import converse
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import PreTrainedTokenizerFast
 
 PROPERTIES = {
     "text": field("string", "A"),
@@ -110,7 +113,7 @@ def same(left, right):
     return json.dumps(left, sort_keys=True) == json.dumps(right, sort_keys=True)
 
 
-# ---- Published templates --------------------------------------------------------------------------
+# ---- Published templates -------------------------------------------------------------------------
 
 ENDS = "<|im_end|> </s> <|eot_id|> <|call|> <|tool_response> <｜end▁of▁sentence｜>".split()
 THOUGHT, REMARK = "Hm, so.", "Let me see."
@@ -166,7 +169,7 @@ def test_calls_come_back_from_their_own_template(read, folder, path):
         assert joined(answer, "text") == "".join(re.findall(rf"{REMARK}|\(silence\)", reply))
 
 
-# ---- Every format ---------------------------------------------------------------------------------
+# ---- Every format --------------------------------------------------------------------------------
 
 every_format = pytest.mark.parametrize("name", WRITERS)
 
@@ -231,7 +234,7 @@ def test_arguments_take_the_types_of_the_schema(read, name):
     assert same(calls_in(answer), [("sky", typed)])
 
 
-# ---- Single cases ---------------------------------------------------------------------------------
+# ---- Single cases --------------------------------------------------------------------------------
 
 NOW = '<tool_call>{"name": "now", "arguments": {}}</tool_call>'
 CALLED = [["call", "now"], ["arguments", "{}"], ["whole", ""]]
@@ -402,9 +405,10 @@ def test_an_unknown_parser_is_refused_with_the_choices(folder):
         assert f'no {kind} parser "x"' in reply["error"] and choice in reply["error"]
 
 
-# ---- Through the engine ---------------------------------------------------------------------------
+# ---- Through the engine --------------------------------------------------------------------------
 
 OSLO = '<tool_call>\n{"name": "sky", "arguments": {"text": "Oslo"}}\n</tool_call>'
+SONG = "abcdefghijklmnopqrstuvwxyz"
 SHORT = [tool("sky", "A"), tool("now", "B")]
 
 
@@ -414,6 +418,7 @@ def api():
         asked("Go"): f"<think>\nTwo places.\n</think>\n\n{OSLO}\n{NOW}",
         asked("Muse"): "<think>\nOne, two, three, four\n</think>\n\nLong.",
         "One, t\n</think>": "\n\nShort.",
+        asked(f"Say {SONG}"): f"<think>{SONG}</think>Done.",
         "It is": " <think> so",
     }
     with library(puppet(replies)) as loaded:
@@ -450,6 +455,12 @@ def test_a_thinking_budget_makes_the_model_answer(api):
     assert api.chat("Muse", thinking_budget=100).text == "Long."
     with pytest.raises(Refused, match="thinking_budget"):
         api.chat("Muse", thinking_budget=-1)
+
+
+def test_a_thinking_budget_holds_while_drafts_are_accepted(api):
+    for size in range(1, len(SONG)):
+        reply = api.chat(f"Say {SONG}", thinking_budget=1 + size)
+        assert reply.tokens[:-1] == encode(f"<think>{SONG[:size]}\n</think>")
 
 
 def test_a_continued_answer_goes_on_in_mid_text(api):

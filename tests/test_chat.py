@@ -6,6 +6,9 @@ import json
 import re
 
 import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
+
 from conversations import (
     AGAIN,
     ANSWER,
@@ -28,8 +31,6 @@ from conversations import (
     turn,
 )
 from support import converse
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
-from transformers import PreTrainedTokenizerFast
 
 SPECIAL = ["<s>", "<|im_end|>", "<|im_start|>", "[INST]", "[/INST]"]
 MARKERS = ["</s>", "<think>", "</think>", "<tool_call>", "<|user|>", "<|assistant|>", "<|tool|>"]
@@ -139,7 +140,7 @@ def offered(oracle, path):
     return {} if isinstance(oracle(path, [QUESTION]), str) else {"tools": TOOLS}
 
 
-# ---- Every template -------------------------------------------------------------------------------
+# ---- Every template ------------------------------------------------------------------------------
 
 
 def check_same(name, reply, wanted):
@@ -327,7 +328,7 @@ def test_a_long_session_stays_within_the_limits(ask, path):
     assert reply.get("text", "").count("And day") == 500, reply
 
 
-# ---- What ingle adds ------------------------------------------------------------------------------
+# ---- What ingle adds -----------------------------------------------------------------------------
 
 
 def test_a_late_system_turn_stays_in_place_and_keeps_the_prefix(ask):
@@ -476,7 +477,7 @@ def test_bad_conversations_name_the_field(folder, change, cause):
     assert cause in converse("template_driver", [load, request([AGAIN]) | change])[1]["error"]
 
 
-# ---- Where templates are kept ---------------------------------------------------------------------
+# ---- Where templates are kept --------------------------------------------------------------------
 
 JINJA, EXTRA, CONFIG = "chat_template.jinja", "additional_chat_templates/", "tokenizer_config.json"
 NAMED = {"default": "usual", "tool_use": "tools", "rag": "other"}

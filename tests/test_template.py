@@ -1,13 +1,17 @@
 """The template language against Jinja2, as transformers sets it up."""
 
+# In the tables, a case is one line.
+# ruff: noqa: E501
+
 import re
 import unicodedata
 
-import jinja_programs
 import pytest
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
+import jinja_programs
 from jinja_programs import VARIABLES
 from support import converse
-from transformers.utils.chat_template_utils import _compile_jinja_template
 
 # Jinja2 compiles to Python, which warns of such things as `1[0]`.
 pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")

@@ -111,6 +111,10 @@ static void finish(ingle_request *request, ingle_finish reason) {
 
 /* ---- Rows and their results ------------------------------------------------------------------ */
 
+static int32_t forced_token(const ingle_request *request) {
+    return request->reply ? chat_reply_forced_token(request->reply) : -1;
+}
+
 static bool ask(engine_task *task, int32_t position, step_output *output) {
     const ingle_request *request = request_of(task);
     const ingle_request_options *options = &request->options;
@@ -123,7 +127,7 @@ static bool ask(engine_task *task, int32_t position, step_output *output) {
         return true;
     }
     output->wants_logprob = options->logprobs || options->top_logprobs > 0;
-    output->token = request->reply ? chat_reply_forced_token(request->reply) : -1;
+    output->token = forced_token(request);
     output->sampling = output->token < 0 ? &options->sampling : NULL;
     output->answer_start = request->answer_start;
     output->draw = (int32_t)(((int64_t)position + request->dropped_tokens) & INT32_MAX);
@@ -154,6 +158,8 @@ static ingle_finish take_answer_token(ingle_request *request, const step_output 
         if (reason)
             return reason;
     }
+    if (output->sampling && forced_token(request) >= 0) /* the drafts' rows were sampled freely */
+        speculation_forget(&request->task);
     if (request->usage.generated_tokens == options->max_tokens)
         return INGLE_FINISH_LENGTH;
     if (job->chain.count == request->task.engine->options.limits.context) {
@@ -233,6 +239,8 @@ static int32_t room(const engine_task *task) {
     const ingle_request *request = (const ingle_request *)task;
     int32_t window = task->engine->options.limits.context - task->job.chain.count;
     int32_t cap = request->options.max_tokens;
+    if (forced_token(request) >= 0)
+        return 1;
     return cap < 0 ? window : MIN(window, cap - request->usage.generated_tokens);
 }
 

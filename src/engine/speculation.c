@@ -36,7 +36,7 @@ void speculation_remove(engine_task *task) {
 }
 
 void speculation_forget(engine_task *task) {
-    task->drafts.lookup.source = 0;
+    task->drafts.accepted = task->drafts.lookup.source = 0;
     drafter_rewind(&task->drafts.model, 0);
 }
 

@@ -38,7 +38,7 @@ void speculation_free(struct engine *core);
 
 void speculation_add(struct engine_task *task);
 void speculation_remove(struct engine_task *task);
-/* For when a task's tokens have changed other than by growing. */
+/* For when a task's tokens have changed other than by growing, or will not follow its drafts. */
 void speculation_forget(struct engine_task *task);
 
 /* Lets go of the lock while the draft model works, so the batch's tasks must be `in_step`. */
