@@ -54,6 +54,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   kernels_need(avx2 ${avx2})
   kernels_need(avx_vnni ${avx2})
   kernels_need(avx512_vnni ${avx2} -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # GCC would hoist loads until it has to spill the sums.
+  set(in_order $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  kernels_need(neon_dotprod -march=armv8.2-a+dotprod ${in_order})
+  kernels_need(neon_i8mm -march=armv8.2-a+dotprod+i8mm ${in_order})
 endif()
 
 include(cmake/cuda.cmake)

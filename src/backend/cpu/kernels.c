@@ -25,6 +25,34 @@ static bool has_avx_vnni(void) {
     unsigned a, b, c, d;
     return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
 }
+
+#elif defined(__aarch64__)
+extern const cpu_kernels cpu_kernels_neon_dotprod, cpu_kernels_neon_i8mm;
+
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+
+static bool has_dotprod(void) {
+    return true;
+}
+
+static bool has_i8mm(void) {
+    int present = 0;
+    size_t size = sizeof present;
+    return sysctlbyname("hw.optional.arm.FEAT_I8MM", &present, &size, NULL, 0) == 0 && present;
+}
+#else
+#include <sys/auxv.h>
+
+/* HWCAP_ASIMDDP and HWCAP2_I8MM, which older C libraries do not name. */
+static bool has_dotprod(void) {
+    return getauxval(AT_HWCAP) >> 20 & 1;
+}
+
+static bool has_i8mm(void) {
+    return getauxval(AT_HWCAP2) >> 13 & 1;
+}
+#endif
 #endif
 
 const cpu_kernels *cpu_kernels_available(int32_t index) {
@@ -38,6 +66,9 @@ const cpu_kernels *cpu_kernels_available(int32_t index) {
         {&cpu_kernels_avx512_vnni, avx2 && avx512},
         {&cpu_kernels_avx_vnni, avx2 && has_avx_vnni()},
         {&cpu_kernels_avx2, avx2},
+#elif defined(__aarch64__)
+        {&cpu_kernels_neon_i8mm, has_dotprod() && has_i8mm()},
+        {&cpu_kernels_neon_dotprod, has_dotprod()},
 #endif
         {&cpu_kernels_plain, true},
     };

@@ -21,7 +21,8 @@
  * Inputs lie in tiles of a few tokens, in the form that the weights ask for.
  *
  *   floats      [block][token][32]
- *   int8        for each span of 32 or 64 columns: cpu_span[token], then int8 [block][token][32]
+ *   int8        for each span of 32 or 64 columns: cpu_span[token], then int8 [block][token][32];
+ *               but with i8mm, two tokens take turns in their 64 bytes, 8 columns at a time
  */
 enum { BLOCK_COLUMNS = 32, BLOCK_UNITS = 8, MAX_PANEL_ROWS = 32, MAX_TILE_TOKENS = 12 };
 

@@ -33,17 +33,26 @@ INLINE vi widen(__m256i halves) {
     return (vi)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
 }
 
-INLINE vi dot_add(const int bits, vi sums, vi codes, vi inputs) {
-    __m256i left = (__m256i)codes, right = (__m256i)inputs;
-    if (bits == 8) {
-        __m256i centred = _mm256_xor_si256(left, _mm256_set1_epi8(-128));
-        left = _mm256_abs_epi8(centred);
-        right = _mm256_sign_epi8(right, centred);
-    }
-    __m256i pairs = _mm256_maddubs_epi16(left, right);
-    sums = bits <= 5 ? (vi)_mm256_add_epi16((__m256i)sums, pairs) : sums + widen(pairs);
-    __asm__("" : "+x"(sums)); /* or compilers regroup the additions and run out of registers */
-    return sums;
+INLINE __m256i multiply_pairs(const int bits, __m256i codes, __m256i inputs) {
+    if (bits < 8)
+        return _mm256_maddubs_epi16(codes, inputs);
+    __m256i centred = _mm256_xor_si256(codes, _mm256_set1_epi8(-128));
+    return _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(inputs, centred));
+}
+
+/* Both products and then both additions share out Zen's four pipes best. The empty statements hold
+ * that order, and keep compilers from regrouping the additions and running out of registers. */
+INLINE void dot_add(const int bits, vi *sums, const vi *codes, const int vectors,
+                    const uint8_t *inputs, const int unit) {
+    __m256i four = (__m256i)vi_broadcast(inputs + (size_t)unit * 4);
+    __m256i pairs[2] = {multiply_pairs(bits, (__m256i)codes[0], four),
+                        multiply_pairs(bits, (__m256i)codes[1], four)};
+    __asm__("" : "+x"(pairs[0]), "+x"(pairs[1]));
+    UNROLLED
+    for (int v = 0; v < 2; v++)
+        sums[v] = bits <= 5 ? (vi)_mm256_add_epi16((__m256i)sums[v], pairs[v])
+                            : sums[v] + widen(pairs[v]);
+    __asm__ volatile("" : "+x"(sums[0]), "+x"(sums[1]));
 }
 
 INLINE vf dot_finish(const int bits, vi sums, cpu_span span) {

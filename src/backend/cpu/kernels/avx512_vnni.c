@@ -51,13 +51,16 @@ INLINE void vi_store_int8(int8_t *target, vi values) {
     _mm_storeu_si128((void *)target, _mm512_cvtepi32_epi8((__m512i)values));
 }
 
-#include "backend/cpu/kernels/vnni.h"
-
-/* Around the intrinsic, GCC copies each sum to another register and back. */
-INLINE vi dot_add(const int bits, vi sums, vi codes, vi inputs) {
+INLINE vi multiply_fours(vi sums, vi codes, vi inputs) {
+#ifdef INGLE_SIMDE
+    sums = (vi)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)inputs);
+#else /* around the intrinsic, GCC copies each sum to another register and back */
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
+#endif
     return sums;
 }
+
+#include "backend/cpu/kernels/vnni.h"
 
 #include "backend/cpu/kernels/table.h"
 #endif

@@ -6,12 +6,16 @@
 #define TILE_TOKENS 5
 #include "backend/cpu/kernels/x86_256.h"
 
-#include "backend/cpu/kernels/vnni.h"
-
-INLINE vi dot_add(const int bits, vi sums, vi codes, vi inputs) {
+INLINE vi multiply_fours(vi sums, vi codes, vi inputs) {
+#ifdef INGLE_SIMDE
+    sums = (vi)_mm256_dpbusd_epi32((__m256i)sums, (__m256i)codes, (__m256i)inputs);
+#else /* the intrinsic needs GCC 11 or clang 12 */
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(inputs));
+#endif
     return sums;
 }
+
+#include "backend/cpu/kernels/vnni.h"
 
 #include "backend/cpu/kernels/table.h"
 #endif

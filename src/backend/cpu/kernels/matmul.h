@@ -1,5 +1,5 @@
-/* Matrix products, over an instruction set's primitives. A lane owns one row of a panel, and the
- * registers hold the sums of PANEL_VECTORS vectors for each of a tile's tokens. */
+/* Matrix products, over an instruction set's primitives. A lane owns one row of a panel. The
+ * registers hold the sums of a strip of the panel's vectors, for each of a tile's tokens. */
 #pragma once
 
 #include "backend/cpu/kernels/exp.h"
@@ -13,6 +13,10 @@ _Static_assert(TILE_TOKENS >= 4 && TILE_TOKENS <= MAX_TILE_TOKENS, "tile size");
 
 static int32_t tile_tokens(int32_t tokens) {
     return tokens <= 2 ? tokens : tokens <= 4 ? 4 : tokens <= 8 ? MIN(8, TILE_TOKENS) : TILE_TOKENS;
+}
+
+INLINE int strip_vectors(const int tokens) {
+    return tokens * PANEL_VECTORS <= TILE_SUMS ? PANEL_VECTORS : PANEL_VECTORS / 2;
 }
 
 /* ---- Inputs ---------------------------------------------------------------------------------- */
@@ -34,6 +38,16 @@ INLINE cpu_span round_span(const float *values, const int32_t span, int8_t *code
     return (cpu_span){scale, scale * vf_sum(sums), dot_offset(codes, span, scale)};
 }
 
+INLINE void place_block(uint8_t *block, const int8_t *codes, size_t token, size_t tokens) {
+    if (DOT_TOKENS == 1 || tokens == 1) {
+        memcpy(block + token * BLOCK_COLUMNS, codes, BLOCK_COLUMNS);
+        return;
+    }
+    block += token / 2 * 2 * BLOCK_COLUMNS + token % 2 * 8;
+    for (size_t column = 0; column < BLOCK_COLUMNS; column += 8)
+        memcpy(block + 2 * column, codes + column, 8);
+}
+
 INLINE void pack_codes(const float *row, int32_t columns, const int32_t span, uint8_t *tile,
                        size_t token, size_t tokens) {
     for (int32_t column = 0; column < columns; column += span) {
@@ -41,7 +55,7 @@ INLINE void pack_codes(const float *row, int32_t columns, const int32_t span, ui
         ((cpu_span *)tile)[token] = round_span(row + column, span, codes);
         tile += tokens * sizeof(cpu_span);
         for (int32_t i = 0; i < span; i += BLOCK_COLUMNS, tile += tokens * BLOCK_COLUMNS)
-            memcpy(tile + token * BLOCK_COLUMNS, codes + i, BLOCK_COLUMNS);
+            place_block(tile, codes + i, token, tokens);
     }
 }
 
@@ -83,8 +97,7 @@ INLINE const uint8_t *prefetch_lines(const uint8_t *ahead, size_t step, const in
 INLINE vu plane_bits(const uint8_t *plane, const int width, const int unit, const int place) {
     vu words = vu_load(plane + (size_t)(unit * width / 8) * WORD_ROW_BYTES);
     int shift = unit * width % 8 - place;
-    words = shift >= 0 ? words >> shift : words << -shift;
-    return words & (((1u << width) - 1) << place) * 0x01010101u;
+    return vu_byte_fields(words, shift, ((1u << width) - 1) << place);
 }
 
 INLINE vi unit_codes(const uint8_t *block, const int bits, const int unit) {
@@ -97,18 +110,23 @@ INLINE vi unit_codes(const uint8_t *block, const int bits, const int unit) {
 
 INLINE void add_block(vi sums[][PANEL_VECTORS], const uint8_t *block, const uint8_t *input,
                       const int bits, const int tokens) {
+    const int vectors = strip_vectors(tokens), step = MIN(DOT_TOKENS, tokens);
     UNROLLED
-    for (int unit = 0; unit < BLOCK_UNITS; unit++) {
-        vi codes[PANEL_VECTORS];
+    for (int unit = 0; unit < BLOCK_UNITS; unit += step) {
+        vi codes[DOT_TOKENS][PANEL_VECTORS];
         UNROLLED
-        for (int v = 0; v < PANEL_VECTORS; v++)
-            codes[v] = unit_codes(block + v * sizeof(vi), bits, unit);
+        for (int i = 0; i < step * vectors; i++)
+            codes[i / vectors][i % vectors] =
+                unit_codes(block + i % vectors * sizeof(vi), bits, unit + i / vectors);
         UNROLLED
-        for (int t = 0; t < tokens; t++) {
-            vi inputs = vi_broadcast(input + (size_t)(t * BLOCK_COLUMNS + unit * 4));
-            UNROLLED
-            for (int v = 0; v < PANEL_VECTORS; v++)
-                sums[t][v] = dot_add(bits, sums[t][v], codes[v], inputs);
+        for (int t = 0; t < tokens; t += step) {
+            const uint8_t *inputs = input + (size_t)t * BLOCK_COLUMNS;
+#if DOT_TOKENS == 2
+            if (step == 2)
+                dot_add_pair(bits, sums + t, codes, vectors, inputs, unit);
+            else
+#endif
+                dot_add(bits, sums[t], codes[0], vectors, inputs, unit);
         }
     }
 }
@@ -116,35 +134,44 @@ INLINE void add_block(vi sums[][PANEL_VECTORS], const uint8_t *block, const uint
 /* totals += scale * (codes . inputs) + bias * sum(inputs) */
 INLINE void add_span(vf *totals, vi sums[][PANEL_VECTORS], const cpu_span *spans,
                      const uint8_t *header, float_type type, const int bits, const int tokens) {
+    const int vectors = strip_vectors(tokens);
     vf scales[PANEL_VECTORS], biases[PANEL_VECTORS];
+    __asm__ volatile("" ::: "memory"); /* or GCC keeps totals in registers, and spills the sums */
     UNROLLED
-    for (int v = 0; v < PANEL_VECTORS; v++) {
+    for (int v = 0; v < vectors; v++) {
         scales[v] = load_floats(type, header, v);
         biases[v] = load_floats(type, header, PANEL_VECTORS + v);
         if (dot_center(bits))
             biases[v] = vf_fma(scales[v], vf_splat((float)dot_center(bits)), biases[v]);
     }
     UNROLLED
-    for (int t = 0; t < tokens; t++) {
+    for (int t = 0; t < tokens; t++, totals += PANEL_VECTORS) {
+#if DOT_TOKENS == 2
+        if (tokens > 1 && t % 2 == 0)
+            dot_part_pair(sums + t, vectors);
+#endif
         cpu_span span = spans[t];
         UNROLLED
-        for (int v = 0; v < PANEL_VECTORS; v++, totals++) {
-            vf total = vf_fma(dot_finish(bits, sums[t][v], span), scales[v], *totals);
-            *totals = vf_fma(biases[v], vf_splat(span.sum), total);
+        for (int v = 0; v < vectors; v++) {
+            vf total = vf_fma(dot_finish(bits, sums[t][v], span), scales[v], totals[v]);
+            totals[v] = vf_fma(biases[v], vf_splat(span.sum), total);
         }
     }
 }
 
-INLINE void multiply_codes(const cpu_product *job, vf *totals, const int bits, const int tokens) {
+/* Both of the products below do the strip that begins at vector `first`. */
+INLINE void multiply_codes(const cpu_product *job, vf *totals, size_t first, const int bits,
+                           const int tokens) {
     const uint8_t *panel = job->panel, *input = job->input, *ahead = job->ahead;
     const size_t step = job->ahead_step;
     const float_type type = job->format.type;
     const int32_t group = job->format.group, span = bits > 4 ? 32 : input_span(job->format);
+    const int vectors = strip_vectors(tokens);
     UNROLLED
     for (int t = 0; t < tokens; t++)
-        memset(totals + (size_t)t * PANEL_VECTORS, 0, WORD_ROW_BYTES);
+        memset(totals + (size_t)t * PANEL_VECTORS, 0, vectors * sizeof(vf));
     for (int32_t columns = job->columns; columns > 0; columns -= group) {
-        const uint8_t *header = panel;
+        const uint8_t *header = panel + first * LANES * float_bytes(type);
         for (size_t i = 0; i < float_bytes(type) / 2; i++, panel += WORD_ROW_BYTES)
             ahead = prefetch_lines(ahead, step, WORD_ROW_BYTES / 64);
         for (int32_t done = 0; done < group; done += span) {
@@ -154,13 +181,13 @@ INLINE void multiply_codes(const cpu_product *job, vf *totals, const int bits, c
             UNROLLED
             for (int t = 0; t < tokens; t++) {
                 UNROLLED
-                for (int v = 0; v < PANEL_VECTORS; v++)
+                for (int v = 0; v < vectors; v++)
                     sums[t][v] = dot_start(bits, spans[t]);
             }
             int32_t left = span;
             do {
                 ahead = prefetch_lines(ahead, step, bits * WORD_ROW_BYTES / 64);
-                add_block(sums, panel, input, bits, tokens);
+                add_block(sums, panel + first * sizeof(vi), input, bits, tokens);
                 panel += (size_t)bits * WORD_ROW_BYTES;
                 input += (size_t)tokens * BLOCK_COLUMNS;
             } while ((left -= BLOCK_COLUMNS) > 0);
@@ -169,16 +196,17 @@ INLINE void multiply_codes(const cpu_product *job, vf *totals, const int bits, c
     }
 }
 
-INLINE void multiply_floats(const cpu_product *job, vf *totals, const float_type type,
+INLINE void multiply_floats(const cpu_product *job, vf *totals, size_t first, const float_type type,
                             const int tokens) {
     const uint8_t *panel = job->panel, *ahead = job->ahead;
     const float *input = (const float *)job->input;
     const size_t column_bytes = PANEL_ROWS * float_bytes(type), step = job->ahead_step;
+    const int vectors = strip_vectors(tokens);
     vf sums[TILE_TOKENS][PANEL_VECTORS];
     UNROLLED
     for (int t = 0; t < tokens; t++) {
         UNROLLED
-        for (int v = 0; v < PANEL_VECTORS; v++)
+        for (int v = 0; v < vectors; v++)
             sums[t][v] = vf_splat(0);
     }
     for (int32_t columns = job->columns; columns > 0; columns -= BLOCK_COLUMNS) {
@@ -188,13 +216,13 @@ INLINE void multiply_floats(const cpu_product *job, vf *totals, const float_type
             for (int i = 0; i < 2; i++, panel += column_bytes, input++) {
                 vf weights[PANEL_VECTORS];
                 UNROLLED
-                for (int v = 0; v < PANEL_VECTORS; v++)
-                    weights[v] = load_floats(type, panel, v);
+                for (int v = 0; v < vectors; v++)
+                    weights[v] = load_floats(type, panel, first + v);
                 UNROLLED
                 for (int t = 0; t < tokens; t++) {
                     vf value = vf_splat(input[(size_t)t * BLOCK_COLUMNS]);
                     UNROLLED
-                    for (int v = 0; v < PANEL_VECTORS; v++)
+                    for (int v = 0; v < vectors; v++)
                         sums[t][v] = vf_fma(weights[v], value, sums[t][v]);
                 }
             }
@@ -202,26 +230,30 @@ INLINE void multiply_floats(const cpu_product *job, vf *totals, const float_type
         input += (size_t)(tokens - 1) * BLOCK_COLUMNS;
     }
     UNROLLED
-    for (int t = 0; t < tokens; t++) {
+    for (int t = 0; t < tokens; t++, totals += PANEL_VECTORS) {
         UNROLLED
-        for (int v = 0; v < PANEL_VECTORS; v++)
-            *totals++ = sums[t][v];
+        for (int v = 0; v < vectors; v++)
+            totals[v] = sums[t][v];
     }
 }
 
 /* Defines a product for one format, with a copy of its loop for each size of tile. */
-#define DEFINE_PRODUCT(name, loop, format)                  \
-    static void name(const cpu_product *job, vf *totals) {  \
-        if (job->tokens == TILE_TOKENS)                     \
-            loop(job, totals, format, TILE_TOKENS);         \
-        else if (job->tokens == 1)                          \
-            loop(job, totals, format, 1);                   \
-        else if (TILE_TOKENS > 8 && job->tokens == 8)       \
-            loop(job, totals, format, MIN(8, TILE_TOKENS)); \
-        else if (TILE_TOKENS > 4 && job->tokens == 4)       \
-            loop(job, totals, format, 4);                   \
-        else                                                \
-            loop(job, totals, format, 2);                   \
+#define DEFINE_PRODUCT(name, loop, format) \
+    INLINE void name##_tile(const cpu_product *job, vf *totals, const int tokens) { \
+        for (size_t first = 0; first < PANEL_VECTORS; first += strip_vectors(tokens)) \
+            loop(job, totals + first, first, format, tokens); \
+    } \
+    static void name(const cpu_product *job, vf *totals) { \
+        if (job->tokens == TILE_TOKENS) \
+            name##_tile(job, totals, TILE_TOKENS); \
+        else if (job->tokens == 1) \
+            name##_tile(job, totals, 1); \
+        else if (TILE_TOKENS > 8 && job->tokens == 8) \
+            name##_tile(job, totals, MIN(8, TILE_TOKENS)); \
+        else if (TILE_TOKENS > 4 && job->tokens == 4) \
+            name##_tile(job, totals, 4); \
+        else \
+            name##_tile(job, totals, 2); \
     }
 
 /* NOLINTBEGIN(bugprone-branch-clone): some sizes coincide, for some instruction sets */

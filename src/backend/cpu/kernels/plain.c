@@ -77,11 +77,12 @@ INLINE vi dot_start(const int bits, cpu_span span) {
     return (vi){0};
 }
 
-/* A lane holds four unsigned codes, or four signed inputs. */
-static vi dot_add(const int bits, vi sums, vi codes, vi inputs) {
-    for (int shift = 0; shift < 32; shift += 8)
-        sums += (codes >> shift & 0xFF) * ((vi)((vu)inputs << (24 - shift)) >> 24);
-    return sums;
+/* A lane of `codes` holds four unsigned ones. They meet one unit of `inputs`, a token's block. */
+static void dot_add(const int bits, vi *sums, const vi *codes, const int vectors,
+                    const uint8_t *inputs, const int unit) {
+    for (int v = 0; v < vectors; v++)
+        for (int i = 0; i < 4; i++)
+            sums[v] += (codes[v] >> 8 * i & 0xFF) * (int8_t)inputs[unit * 4 + i];
 }
 
 INLINE vf dot_finish(const int bits, vi sums, cpu_span span) {

@@ -17,8 +17,8 @@
 #endif
 
 /* UNROLLED is for loops over registers, whose bounds are constants once their function is inlined.
- * With a sanitizer's checks in every copy, that would take minutes to compile. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || \
+ * With a sanitizer's checks or an emulation in every copy, that would take minutes to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(INGLE_SIMDE) || \
     __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
 #define INLINE static inline
 #define UNROLLED
@@ -30,9 +30,19 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+/* A matrix product keeps at most this many sums in registers, by taking half a panel at a time. */
+#ifndef TILE_SUMS
+#define TILE_SUMS (PANEL_VECTORS * TILE_TOKENS)
+#endif
+/* 2 where one instruction multiplies two tokens. */
+#ifndef DOT_TOKENS
+#define DOT_TOKENS 1
+#endif
+
 typedef float vf __attribute__((vector_size(LANES * 4)));
 typedef int32_t vi __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
+typedef float vf_unaligned __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
 
 /* Adding this to a float below 2^22 rounds it to an integer, which the sum's low bits then hold. */
 #define ROUNDER 0x1.8p23f
@@ -45,13 +55,11 @@ INLINE vf vf_splat(float value) {
 }
 
 INLINE vf vf_load(const void *source) {
-    vf values;
-    memcpy(&values, source, sizeof values);
-    return values;
+    return *(const vf_unaligned *)source;
 }
 
 INLINE void vf_store(float *target, vf values) {
-    memcpy(target, &values, sizeof values);
+    *(vf_unaligned *)target = values;
 }
 
 /* Reads no more than `count` floats, and fills any other lanes. */
@@ -85,6 +93,17 @@ INLINE vf vf_select(vi mask, vf yes, vf no) {
 
 INLINE vu vu_load(const void *source) {
     return (vu)vf_load(source);
+}
+
+/* Shifts each byte right, or left if `shift` is negative, and keeps the bits of `mask`. None of
+ * those may have been shifted in. */
+INLINE vu vu_byte_fields(vu words, const int shift, const unsigned mask) {
+#if defined(__aarch64__)
+    typedef uint8_t bytes __attribute__((vector_size(LANES * 4)));
+    if (shift > 0 && mask == 0xFFu >> shift)
+        return (vu)((bytes)words >> (uint8_t)shift);
+#endif
+    return (shift >= 0 ? words >> shift : words << -shift) & mask * 0x01010101u;
 }
 
 /* Four bytes, in every lane. */

@@ -14,6 +14,14 @@ INLINE vi dot_start(const int bits, cpu_span span) {
     return (vi)vf_splat(ROUNDER);
 }
 
+INLINE void dot_add(const int bits, vi *sums, const vi *codes, const int vectors,
+                    const uint8_t *inputs, const int unit) {
+    vi four = vi_broadcast(inputs + (size_t)unit * 4);
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        sums[v] = multiply_fours(sums[v], codes[v], four);
+}
+
 INLINE vf dot_finish(const int bits, vi sums, cpu_span span) {
     return vf_fma((vf)sums, vf_splat(span.scale), (vf)vi_broadcast(&span.offset));
 }
