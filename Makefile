@@ -8,7 +8,7 @@ MAKEOVERRIDES =
 
 SECONDS = 30
 
-.PHONY: all run test test-gpu interop bench sanitize tsan fuzz lint format clean
+.PHONY: all run test test-gpu interop bench sanitize tsan cross fuzz lint format clean
 .NOTPARALLEL:
 
 all:
@@ -49,6 +49,11 @@ tsan:
 	@scripts/build build-tsan -DINGLE_TESTS=ON -DINGLE_SANITIZE=thread -DINGLE_CUDA=OFF
 	@CTEST_ARGS='-R team|engine' scripts/test build-tsan -m threads
 
+cross:
+	@scripts/setup build test cross
+	@scripts/build build -DINGLE_TESTS=ON
+	@scripts/cross
+
 fuzz:
 	@scripts/setup build test fuzz
 	@scripts/fuzz $(SECONDS) $(TARGETS)
@@ -62,4 +67,4 @@ format:
 	@scripts/format
 
 clean:
-	rm -rf build build-sanitize build-tsan build-fuzz
+	rm -rf build build-sanitize build-tsan build-simde build-arm64 build-fuzz

@@ -273,6 +273,7 @@ def assert_same_however_computed(folder, ids, **settings):
         {"chunk": 1, "threads": 2},
         {"chunk": 7, "threads": 1, "shuffle": 1},
         {"chunk": 33, "threads": 3, "mates": 2, "shuffle": 1},
+        {"chunk": 90, "threads": 64},
     ]:
         assert np.array_equal(run(**way).view(np.uint32), expected), way
 

@@ -12,7 +12,7 @@
 
 enum {
     CACHE_LINE = 128,    /* Apple's, and a pair of x86's, which are fetched together */
-    NEIGHBOURS = 4,      /* shares that a worker tries; the caller tries them all */
+    MISSES = 4,          /* empty shares in a row that stop a worker; the caller tries them all */
     SPINS_A_YIELD = 512, /* some 10 microseconds */
 };
 static const double SPIN_SECONDS = 0.001;
@@ -41,6 +41,7 @@ struct team {
     alignas(CACHE_LINE) _Atomic int32_t sleepers;
     _Atomic bool closing;
     int32_t size;
+    int32_t stride; /* between the shares that a worker tries */
     int32_t started;
     pthread_mutex_t lock;
     pthread_cond_t wake;
@@ -61,8 +62,8 @@ static void relax(unsigned spins) {
 #endif
 }
 
-/* Runs what is left of one member's share. */
-static void run_share(team *workers, const loop *job, int32_t owner, int32_t thread) {
+/* Runs what is left of one member's share, and returns whether there was any. */
+static bool run_share(team *workers, const loop *job, int32_t owner, int32_t thread) {
     int32_t first = (int32_t)DIV_UP((int64_t)job->count * owner, workers->size);
     int32_t end = (int32_t)DIV_UP((int64_t)job->count * (owner + 1), workers->size);
     _Atomic uint64_t *claimed = &workers->members[owner].claimed;
@@ -82,6 +83,7 @@ static void run_share(team *workers, const loop *job, int32_t owner, int32_t thr
     }
     if (done)
         atomic_fetch_add(&workers->done, done);
+    return done > 0;
 }
 
 static void sleep_until_after(team *workers, uint32_t number) {
@@ -127,9 +129,12 @@ static void *work(void *argument) {
     member *self = argument;
     team *workers = self->workers;
     int32_t thread = (int32_t)(self - workers->members);
-    for (loop job = {0}; await_loop(workers, &job);)
-        for (int32_t i = 0; i < MIN(NEIGHBOURS, workers->size); i++)
-            run_share(workers, &job, (thread + i) % workers->size, thread);
+    for (loop job = {0}; await_loop(workers, &job);) {
+        for (int32_t i = 0, misses = 0; i < workers->size && misses < MISSES; i++) {
+            int32_t owner = (thread + i * workers->stride) % workers->size;
+            misses = run_share(workers, &job, owner, thread) ? 0 : misses + 1;
+        }
+    }
     return NULL;
 }
 
@@ -154,6 +159,18 @@ void team_for(team *workers, int32_t count, team_task_fn *run, void *context) {
         relax(spins);
 }
 
+/* A stride that reaches every share, and far ones first, as a slow core's neighbours are slow too.
+ */
+static int32_t choose_stride(int32_t size) {
+    for (int32_t stride = size * 3 / 8;; stride++) {
+        int32_t steps = 1;
+        while (steps * stride % size)
+            steps++;
+        if (steps == size)
+            return stride;
+    }
+}
+
 team *team_new(int32_t threads, ingle_error *error) {
     if (threads < 1 || threads > TEAM_MAX_THREADS) {
         error_write(error, INGLE_ERROR_ARGUMENT, "threads must be from 1 to %d, not %d",
@@ -166,6 +183,7 @@ team *team_new(int32_t threads, ingle_error *error) {
         return NULL;
     }
     workers->size = threads;
+    workers->stride = choose_stride(threads);
     pthread_mutex_init(&workers->lock, NULL);
     pthread_cond_init(&workers->wake, NULL);
     for (workers->started = 1; workers->started < threads; workers->started++) {

@@ -56,6 +56,14 @@ static void stall_in_first(void *context, int32_t task, __attribute__((unused)) 
         await_arrivals(counts);
 }
 
+/* Thread 1 stands for a fast core, and the others never finish a task before it is done. */
+static void stall_all_but_one(void *context, __attribute__((unused)) int32_t task, int32_t thread) {
+    tally *counts = context;
+    counts->arrived++;
+    if (thread != 1 && !counts->faults)
+        await_arrivals(counts);
+}
+
 static void sleep_ms(long milliseconds) {
     nanosleep(&(struct timespec){.tv_nsec = milliseconds * 1000000}, NULL);
 }
@@ -95,6 +103,16 @@ TEST(others_finish_the_share_of_a_stalled_thread) {
     team_free(workers);
 }
 
+TEST(one_fast_worker_reaches_every_share) {
+    for (int32_t threads = 9; threads <= 24; threads += 15) {
+        team *workers = team_new(threads, NULL);
+        tally counts = {.expected = 30 * threads};
+        team_for(workers, counts.expected, stall_all_but_one, &counts);
+        assert_int_equal(counts.faults, 0);
+        team_free(workers);
+    }
+}
+
 TEST(an_idle_team_sleeps) {
     team *workers = team_new(3, NULL);
     team_for(workers, 30, count_task, &(tally){3});
@@ -123,6 +141,7 @@ int main(void) {
         cmocka_unit_test(every_task_runs_once),
         cmocka_unit_test(every_thread_takes_part_even_after_sleeping),
         cmocka_unit_test(others_finish_the_share_of_a_stalled_thread),
+        cmocka_unit_test(one_fast_worker_reaches_every_share),
         cmocka_unit_test(an_idle_team_sleeps),
         cmocka_unit_test(bad_sizes_and_a_lack_of_memory_are_reported),
     };

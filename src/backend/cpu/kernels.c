@@ -60,11 +60,15 @@ const cpu_kernels *cpu_kernels_available(int32_t index) {
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
     bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                   __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+    bool avx_vnni = has_avx_vnni();
+#endif
+#if defined(INGLE_SIMDE)
+    avx512 = avx_vnni = true;
 #endif
     const candidate candidates[] = {
 #if defined(__x86_64__)
         {&cpu_kernels_avx512_vnni, avx2 && avx512},
-        {&cpu_kernels_avx_vnni, avx2 && has_avx_vnni()},
+        {&cpu_kernels_avx_vnni, avx2 && avx_vnni},
         {&cpu_kernels_avx2, avx2},
 #elif defined(__aarch64__)
         {&cpu_kernels_neon_i8mm, has_dotprod() && has_i8mm()},

@@ -108,7 +108,7 @@ size_t cpu_rows_run(cpu *device, const cpu_op *ops, size_t count) {
            can_follow(device, ops[0].source, ops[pass.op_count].source))
         pass.op_count++;
     /* Neighbouring rows write to the same cache lines, in packed inputs and in the cache's keys. */
-    pass.task_rows = MIN(MAX(pass.rows / device->threads, 4), CHUNK_SLOTS);
+    pass.task_rows = MIN(MAX(pass.rows / (4 * device->threads), 4), CHUNK_SLOTS);
     team_for(device->workers, DIV_UP(pass.rows, pass.task_rows), run_task, &pass);
     return pass.op_count;
 }

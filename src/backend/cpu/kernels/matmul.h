@@ -238,22 +238,22 @@ INLINE void multiply_floats(const cpu_product *job, vf *totals, size_t first, co
 }
 
 /* Defines a product for one format, with a copy of its loop for each size of tile. */
-#define DEFINE_PRODUCT(name, loop, format) \
-    INLINE void name##_tile(const cpu_product *job, vf *totals, const int tokens) { \
+#define DEFINE_PRODUCT(name, loop, format)                                            \
+    INLINE void name##_tile(const cpu_product *job, vf *totals, const int tokens) {   \
         for (size_t first = 0; first < PANEL_VECTORS; first += strip_vectors(tokens)) \
-            loop(job, totals + first, first, format, tokens); \
-    } \
-    static void name(const cpu_product *job, vf *totals) { \
-        if (job->tokens == TILE_TOKENS) \
-            name##_tile(job, totals, TILE_TOKENS); \
-        else if (job->tokens == 1) \
-            name##_tile(job, totals, 1); \
-        else if (TILE_TOKENS > 8 && job->tokens == 8) \
-            name##_tile(job, totals, MIN(8, TILE_TOKENS)); \
-        else if (TILE_TOKENS > 4 && job->tokens == 4) \
-            name##_tile(job, totals, 4); \
-        else \
-            name##_tile(job, totals, 2); \
+            loop(job, totals + first, first, format, tokens);                         \
+    }                                                                                 \
+    static void name(const cpu_product *job, vf *totals) {                            \
+        if (job->tokens == TILE_TOKENS)                                               \
+            name##_tile(job, totals, TILE_TOKENS);                                    \
+        else if (job->tokens == 1)                                                    \
+            name##_tile(job, totals, 1);                                              \
+        else if (TILE_TOKENS > 8 && job->tokens == 8)                                 \
+            name##_tile(job, totals, MIN(8, TILE_TOKENS));                            \
+        else if (TILE_TOKENS > 4 && job->tokens == 4)                                 \
+            name##_tile(job, totals, 4);                                              \
+        else                                                                          \
+            name##_tile(job, totals, 2);                                              \
     }
 
 /* NOLINTBEGIN(bugprone-branch-clone): some sizes coincide, for some instruction sets */
