@@ -93,9 +93,10 @@ typedef struct spinner {
     "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", \
         "xmm11", "xmm12", "xmm13", "xmm14"
 #define CLEAR "vpxor %%xmm\\r, %%xmm\\r, %%xmm\\r"
-/* The additions do not wait for the products, which no real kernel can arrange. */
+/* AVX2 needs an addition for each product. These do not wait, which no real kernel can arrange. */
 DEFINE_SPIN(spin_avx2, CLEAR,
-            "vpmaddubsw %%ymm12, %%ymm13, %%ymm14\n vpaddw %%ymm12, %%ymm13, %%ymm\\r")
+            ".rept 2\n vpmaddubsw %%ymm12, %%ymm13, %%ymm14\n .endr\n"
+            ".rept 2\n vpaddw %%ymm12, %%ymm13, %%ymm\\r\n .endr")
 DEFINE_SPIN(spin_vnni, CLEAR, "%{vex%} vpdpbusd %%ymm12, %%ymm13, %%ymm\\r")
 DEFINE_SPIN(spin_vnni_512, CLEAR, "vpdpbusd %%zmm12, %%zmm13, %%zmm\\r")
 DEFINE_SPIN(spin_fma, CLEAR, "vfmadd231ps %%ymm12, %%ymm13, %%ymm\\r")
@@ -103,7 +104,7 @@ DEFINE_SPIN(spin_fma_512, CLEAR, "vfmadd231ps %%zmm12, %%zmm13, %%zmm\\r")
 static const spinner spinners[] = {
     {"avx512-vnni", spin_vnni_512, spin_fma_512, 64, 16},
     {"avx-vnni", spin_vnni, spin_fma, 32, 8},
-    {"avx2", spin_avx2, spin_fma, 32, 8},
+    {"avx2", spin_avx2, spin_fma, 64, 8},
     {0},
 };
 #elif defined(__aarch64__)

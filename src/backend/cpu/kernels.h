@@ -42,9 +42,10 @@ typedef struct cpu_span {
     uint32_t offset; /* whatever the instruction set's dot product wants to know beforehand */
 } cpu_span;
 
-/* One panel times one tile. */
+/* One panel, or two of the same format, times one tile. */
 typedef struct cpu_product {
     const uint8_t *panel;
+    ptrdiff_t twin; /* from there to the second, or 0 */
     const uint8_t *input;
     weight_format format;
     int32_t columns;
@@ -126,7 +127,7 @@ typedef struct cpu_kernels {
     /* Writes a row as token `token` of a tile of `tokens`. */
     void (*pack_input)(const float *row, int32_t columns, int32_t span, uint8_t *tile,
                        int32_t token, int32_t tokens);
-    /* `results` is [tokens][panel_rows], aligned to 64 bytes. */
+    /* `results` is [panel][tokens][panel_rows], aligned to 64 bytes. */
     void (*multiply)(const cpu_product *job, float *results);
     /* gates = silu(gates) * values, for whole panels. */
     void (*swiglu)(float *gates, const float *values, int32_t count);

@@ -8,10 +8,10 @@
 
 enum {
     /* Each panel meets a band of tiles in turn, which should stay in the core's own cache. */
-    BAND_BYTES = 384 << 10,
+    BAND_BYTES = 256 << 10,
     MIN_BAND_TILES = 4,
-    TASK_BYTES = 64 << 10, /* of weights times tiles */
-    STREAM_AHEAD_BYTES = 2048,
+    TASK_BYTES = 128 << 10, /* of weights times tiles */
+    STREAM_AHEAD_BYTES = 1024,
 };
 
 /* All tiles have `tokens` tokens, but for a last one that may be smaller. */
@@ -26,10 +26,15 @@ typedef struct product_job {
     const cpu_op *item;
     tiling tiles;
     int32_t band_tiles;
-    int32_t panels; /* of every part, or of the first when the two are gated */
-    int32_t task_panels;
+    bool gated;
+    int32_t panels; /* of every part */
+    /* Panel i goes with panel i + leads, if there is one: a gate with its values, or two distant
+     * panels for a lone tile, as a core reads two streams from memory faster than one. */
+    int32_t leads;
+    int32_t task_leads;
     int32_t band_tasks;
     const uint8_t *inputs[MATMUL_MAX_PARTS];
+    size_t tile_bytes[MATMUL_MAX_PARTS];
 } product_job;
 
 static tiling cut_tiles(const cpu_kernels *kernels, int32_t rows) {
@@ -104,70 +109,101 @@ typedef struct band {
     int32_t count;
 } band;
 
-static void multiply_tile(const product_job *job, int32_t part, int32_t panel, band tiles,
-                          int32_t tile, float *results) {
-    const cpu_kernels *kernels = job->device->kernels;
-    const op *source = job->item->source;
-    const cpu_matrix *matrix = job->item->matrices[part];
-    cpu_product product = {
-        .panel = matrix->panels + (size_t)panel * matrix->panel_bytes,
-        .input = job->inputs[part] + (size_t)tile * job->tiles.tokens * token_bytes(source, part),
-        .format = matrix->source->format,
-        .columns = source->input.width,
-        .tokens = kernels->tile_tokens(tile_rows(job->tiles, tile)),
-        .ahead_step = DIV_UP(64, tiles.count),
-    };
-    /* A lone tile fetches just ahead of itself. Several share out the fetching of the next panel.
-     */
-    size_t share = matrix->panel_bytes / (size_t)tiles.count;
-    product.ahead = product.panel +
-                    (tiles.count == 1 ? STREAM_AHEAD_BYTES
-                                      : matrix->panel_bytes + share * (size_t)(tile - tiles.first));
-    kernels->multiply(&product, results);
-
-    const float *bias = source->matmul.parts[part].bias;
-    int32_t first = panel * matrix->panel_rows;
-    for (int32_t token = 0; bias && token < product.tokens; token++, results += matrix->panel_rows)
-        for (int32_t i = 0; i < MIN(matrix->panel_rows, matrix->source->rows - first); i++)
-            results[i] += bias[first + i];
-}
+/* One panel, on its way through a band. */
+typedef struct pass {
+    cpu_product product;
+    size_t tile_bytes;
+    size_t ahead_bytes; /* that each tile fetches */
+    const float *bias;
+    cpu_target target;
+} pass;
 
 /* `panel` counts across the parts. */
-static void run_panel(const product_job *job, int32_t panel, band tiles) {
-    const cpu *device = job->device;
+static pass begin_pass(const product_job *job, int32_t panel, band tiles) {
     const op *source = job->item->source;
-    const cpu_matrix *const *matrices = job->item->matrices;
-    int32_t part = 0, column = 0, panel_rows = device->kernels->panel_rows;
-    for (; panel >= matrices[part]->panel_count; part++) {
-        panel -= matrices[part]->panel_count;
-        column += matrices[part]->source->rows;
+    int32_t part = 0, column = 0;
+    for (; panel >= job->item->matrices[part]->panel_count; part++) {
+        panel -= job->item->matrices[part]->panel_count;
+        column += job->gated ? 0 : job->item->matrices[part]->source->rows;
     }
+    const cpu_matrix *matrix = job->item->matrices[part];
+    const uint8_t *weights = matrix->panels + (size_t)panel * matrix->panel_bytes;
+    const float *bias = source->matmul.parts[part].bias;
+    int32_t row = panel * matrix->panel_rows;
+    cpu_product product = {
+        .panel = weights,
+        .input = job->inputs[part] + (size_t)tiles.first * job->tile_bytes[part],
+        .format = matrix->source->format,
+        .columns = source->input.width,
+        /* A lone tile fetches just ahead of itself. Several share out the next panel. */
+        .ahead = weights + (tiles.count == 1 ? STREAM_AHEAD_BYTES : matrix->panel_bytes),
+        .ahead_step = DIV_UP(64, tiles.count),
+    };
     cpu_target target = {
-        .stride = device->places[source->output.buffer].stride,
-        .rows = MIN(panel_rows, matrices[part]->source->rows - panel * panel_rows),
+        .output =
+            cpu_row(job->device, source->output, tiles.first * job->tiles.tokens) + column + row,
+        .stride = job->device->places[source->output.buffer].stride,
+        .rows = MIN(matrix->panel_rows, matrix->source->rows - row),
         .add = source->matmul.epilogue == MATMUL_ADD,
     };
-    column += panel * panel_rows;
-    for (int32_t tile = tiles.first; tile < tiles.first + tiles.count; tile++) {
-        alignas(64) float results[2][MAX_TILE_TOKENS * MAX_PANEL_ROWS];
-        target.output = cpu_row(device, source->output, tile * job->tiles.tokens) + column;
-        target.tokens = tile_rows(job->tiles, tile);
-        multiply_tile(job, part, panel, tiles, tile, results[0]);
-        if (source->matmul.epilogue == MATMUL_SWIGLU) {
-            multiply_tile(job, 1, panel, tiles, tile, results[1]);
-            device->kernels->swiglu(results[0], results[1], target.tokens * panel_rows);
-        }
-        device->kernels->deliver(results[0], &target);
+    return (pass){product, job->tile_bytes[part], matrix->panel_bytes / (size_t)tiles.count,
+                  bias ? bias + row : NULL, target};
+}
+
+static void add_bias(const pass *at, float *results, int32_t panel_rows) {
+    for (int32_t token = 0; at->bias && token < at->target.tokens; token++, results += panel_rows)
+        for (int32_t i = 0; i < at->target.rows; i++)
+            results[i] += at->bias[i];
+}
+
+/* Takes one or two passes through their next tile. */
+static void run_tile(const product_job *job, pass *passes, int32_t count, int32_t tokens) {
+    const cpu_kernels *kernels = job->device->kernels;
+    const int32_t padded = kernels->tile_tokens(tokens), size = padded * kernels->panel_rows;
+    alignas(64) float results[2 * MAX_TILE_TOKENS * MAX_PANEL_ROWS];
+    for (int32_t token = 0; token < tokens; token++)
+        for (int32_t i = 0; i < passes->target.rows; i += 64 / sizeof(float))
+            __builtin_prefetch(passes->target.output + token * passes->target.stride + i, 1);
+    for (int32_t i = 0; i < count; i++) {
+        passes[i].product.tokens = padded;
+        passes[i].target.tokens = tokens;
+        if (i == 0 || !passes->product.twin)
+            kernels->multiply(&passes[i].product, results + (size_t)i * size);
+        add_bias(&passes[i], results + (size_t)i * size, kernels->panel_rows);
+        passes[i].product.input += passes[i].tile_bytes;
+        passes[i].product.ahead += passes[i].ahead_bytes;
     }
+    if (job->gated)
+        kernels->swiglu(results, results + size, tokens * kernels->panel_rows);
+    for (int32_t i = 0; i < (job->gated ? 1 : count); i++) {
+        kernels->deliver(results + (size_t)i * size, &passes[i].target);
+        passes[i].target.output += tokens * passes[i].target.stride;
+    }
+}
+
+static bool same_format(weight_format a, weight_format b) {
+    return a.type == b.type && a.bits == b.bits && a.group == b.group;
+}
+
+static void run_lead(const product_job *job, int32_t lead, band tiles) {
+    int32_t count = lead + job->leads < job->panels ? 2 : 1;
+    pass passes[2];
+    for (int32_t i = 0; i < count; i++)
+        passes[i] = begin_pass(job, lead + i * job->leads, tiles);
+    if (count == 2 && tiles.count == 1 &&
+        same_format(passes[0].product.format, passes[1].product.format))
+        passes[0].product.twin = passes[1].product.panel - passes[0].product.panel;
+    for (int32_t tile = tiles.first; tile < tiles.first + tiles.count; tile++)
+        run_tile(job, passes, count, tile_rows(job->tiles, tile));
 }
 
 static void run_task(void *context, int32_t task, __attribute__((unused)) int32_t thread) {
     const product_job *job = context;
     band tiles = {.first = task / job->band_tasks * job->band_tiles};
     tiles.count = MIN(job->band_tiles, job->tiles.count - tiles.first);
-    int32_t first = task % job->band_tasks * job->task_panels;
-    for (int32_t panel = first; panel < MIN(first + job->task_panels, job->panels); panel++)
-        run_panel(job, panel, tiles);
+    int32_t first = task % job->band_tasks * job->task_leads;
+    for (int32_t lead = first; lead < MIN(first + job->task_leads, job->leads); lead++)
+        run_lead(job, lead, tiles);
 }
 
 void cpu_matmul_run(cpu *device, const cpu_op *product) {
@@ -178,19 +214,22 @@ void cpu_matmul_run(cpu *device, const cpu_op *product) {
     product_job job = {device, product, cut_tiles(device->kernels, rows)};
     for (int32_t part = 0; part < source->matmul.part_count; part++) {
         job.inputs[part] = part_inputs(device, source, part, rows);
-        if (part == 0 || source->matmul.epilogue != MATMUL_SWIGLU)
-            job.panels += product->matrices[part]->panel_count;
+        job.tile_bytes[part] = token_bytes(source, part) * (size_t)job.tiles.tokens;
+        job.panels += product->matrices[part]->panel_count;
     }
-    assert(job.panels > 0);
     int32_t wanted_tasks = 8 * device->threads;
-    size_t tile_bytes = token_bytes(source, 0) * (size_t)job.tiles.tokens;
-    int32_t bands = DIV_UP(job.tiles.count, (int32_t)MAX(BAND_BYTES / tile_bytes, MIN_BAND_TILES));
-    bands = MAX(bands, MIN(wanted_tasks / job.panels, job.tiles.count));
+    job.gated = source->matmul.epilogue == MATMUL_SWIGLU;
+    bool paired = job.gated || (job.tiles.count == 1 && job.panels >= wanted_tasks);
+    job.leads = paired ? DIV_UP(job.panels, 2) : job.panels;
+    assert(job.leads > 0);
+    int32_t band_tiles = (int32_t)MAX(BAND_BYTES / job.tile_bytes[0], MIN_BAND_TILES);
+    int32_t bands = DIV_UP(job.tiles.count, band_tiles);
+    bands = MAX(bands, MIN(wanted_tasks / job.leads, job.tiles.count));
     job.band_tiles = DIV_UP(job.tiles.count, bands);
     bands = DIV_UP(job.tiles.count, job.band_tiles);
 
-    size_t panel_work = product->matrices[0]->panel_bytes * (size_t)job.band_tiles;
-    job.task_panels = MAX(MIN((int32_t)(TASK_BYTES / panel_work), job.panels / wanted_tasks), 1);
-    job.band_tasks = DIV_UP(job.panels, job.task_panels);
+    size_t lead_work = product->matrices[0]->panel_bytes * (size_t)job.band_tiles * (1 + paired);
+    job.task_leads = MAX(MIN((int32_t)(TASK_BYTES / lead_work), job.leads / wanted_tasks), 1);
+    job.band_tasks = DIV_UP(job.leads, job.task_leads);
     team_for(device->workers, bands * job.band_tasks, run_task, &job);
 }

@@ -3,7 +3,7 @@
 #define KERNELS cpu_kernels_avx2
 #define KERNELS_NAME "avx2"
 #define PANEL_VECTORS 2
-#define TILE_TOKENS 4
+#define TILE_TOKENS 5
 #include "backend/cpu/kernels/x86_256.h"
 
 /* Up to 5 bits, a span's products are summed in 16-bit halves and widened once. At 4 and 5 bits
@@ -55,8 +55,9 @@ INLINE void dot_add(const int bits, vi *sums, const vi *codes, const int vectors
     __asm__ volatile("" : "+x"(sums[0]), "+x"(sums[1]));
 }
 
-INLINE vf dot_finish(const int bits, vi sums, cpu_span span) {
-    return __builtin_convertvector(bits <= 5 ? widen((__m256i)sums) : sums, vf) * span.scale;
+INLINE vf dot_finish(const int bits, vi sums, cpu_span span, vf scales, vf totals) {
+    vf whole = __builtin_convertvector(bits <= 5 ? widen((__m256i)sums) : sums, vf);
+    return vf_fma(whole, scales * span.scale, totals);
 }
 
 #include "backend/cpu/kernels/table.h"

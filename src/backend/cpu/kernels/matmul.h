@@ -153,130 +153,153 @@ INLINE void add_span(vf *totals, vi sums[][PANEL_VECTORS], const cpu_span *spans
         cpu_span span = spans[t];
         UNROLLED
         for (int v = 0; v < vectors; v++) {
-            vf total = vf_fma(dot_finish(bits, sums[t][v], span), scales[v], totals[v]);
-            totals[v] = vf_fma(biases[v], vf_splat(span.sum), total);
+            vf total = vf_fma(biases[v], vf_splat(span.sum), totals[v]);
+            totals[v] = dot_finish(bits, sums[t][v], span, scales[v], total);
         }
     }
 }
 
-/* Both of the products below do the strip that begins at vector `first`. */
-INLINE void multiply_codes(const cpu_product *job, vf *totals, size_t first, const int bits,
-                           const int tokens) {
-    const uint8_t *panel = job->panel, *input = job->input, *ahead = job->ahead;
-    const size_t step = job->ahead_step;
+/* Where a product has got to. */
+typedef struct place {
+    const uint8_t *panel;
+    const uint8_t *input;
+    const uint8_t *ahead;
+} place;
+
+/* Each of the two loops below adds some columns to the strip that begins at vector `first`. */
+INLINE place add_group(const cpu_product *job, place at, vf *totals, size_t first, const int bits,
+                       const int span, const int tokens) {
     const float_type type = job->format.type;
-    const int32_t group = job->format.group, span = bits > 4 ? 32 : input_span(job->format);
-    const int vectors = strip_vectors(tokens);
-    UNROLLED
-    for (int t = 0; t < tokens; t++)
-        memset(totals + (size_t)t * PANEL_VECTORS, 0, vectors * sizeof(vf));
-    for (int32_t columns = job->columns; columns > 0; columns -= group) {
-        const uint8_t *header = panel + first * LANES * float_bytes(type);
-        for (size_t i = 0; i < float_bytes(type) / 2; i++, panel += WORD_ROW_BYTES)
-            ahead = prefetch_lines(ahead, step, WORD_ROW_BYTES / 64);
-        for (int32_t done = 0; done < group; done += span) {
-            const cpu_span *spans = (const cpu_span *)input;
-            input += tokens * sizeof(cpu_span);
-            vi sums[TILE_TOKENS][PANEL_VECTORS];
+    const uint8_t *header = at.panel + first * LANES * float_bytes(type);
+    for (size_t i = 0; i < float_bytes(type) / 2; i++, at.panel += WORD_ROW_BYTES)
+        at.ahead = prefetch_lines(at.ahead, job->ahead_step, WORD_ROW_BYTES / 64);
+    for (int32_t done = 0; done < job->format.group; done += span) {
+        const cpu_span *spans = (const cpu_span *)at.input;
+        at.input += tokens * sizeof(cpu_span);
+        vi sums[TILE_TOKENS][PANEL_VECTORS];
+        UNROLLED
+        for (int t = 0; t < tokens; t++) {
             UNROLLED
-            for (int t = 0; t < tokens; t++) {
-                UNROLLED
-                for (int v = 0; v < vectors; v++)
-                    sums[t][v] = dot_start(bits, spans[t]);
-            }
-            int32_t left = span;
-            do {
-                ahead = prefetch_lines(ahead, step, bits * WORD_ROW_BYTES / 64);
-                add_block(sums, panel + first * sizeof(vi), input, bits, tokens);
-                panel += (size_t)bits * WORD_ROW_BYTES;
-                input += (size_t)tokens * BLOCK_COLUMNS;
-            } while ((left -= BLOCK_COLUMNS) > 0);
-            add_span(totals, sums, spans, header, type, bits, tokens);
+            for (int v = 0; v < strip_vectors(tokens); v++)
+                sums[t][v] = dot_start(bits, spans[t]);
         }
+        UNROLLED
+        for (int block = 0; block < span / BLOCK_COLUMNS; block++) {
+            at.ahead = prefetch_lines(at.ahead, job->ahead_step, bits * WORD_ROW_BYTES / 64);
+            add_block(sums, at.panel + first * sizeof(vi), at.input, bits, tokens);
+            at.panel += (size_t)bits * WORD_ROW_BYTES;
+            at.input += (size_t)tokens * BLOCK_COLUMNS;
+        }
+        add_span(totals, sums, spans, header, type, bits, tokens);
     }
+    return at;
 }
 
-INLINE void multiply_floats(const cpu_product *job, vf *totals, size_t first, const float_type type,
-                            const int tokens) {
-    const uint8_t *panel = job->panel, *ahead = job->ahead;
-    const float *input = (const float *)job->input;
-    const size_t column_bytes = PANEL_ROWS * float_bytes(type), step = job->ahead_step;
+INLINE place add_floats(const cpu_product *job, place at, vf *totals, size_t first,
+                        const float_type type, int32_t columns, const int tokens) {
+    const size_t column_bytes = PANEL_ROWS * float_bytes(type);
     const int vectors = strip_vectors(tokens);
     vf sums[TILE_TOKENS][PANEL_VECTORS];
     UNROLLED
     for (int t = 0; t < tokens; t++) {
         UNROLLED
         for (int v = 0; v < vectors; v++)
-            sums[t][v] = vf_splat(0);
+            sums[t][v] = totals[t * PANEL_VECTORS + v];
     }
-    for (int32_t columns = job->columns; columns > 0; columns -= BLOCK_COLUMNS) {
+    for (; columns > 0; columns -= BLOCK_COLUMNS) {
         for (int32_t pair = 0; pair < BLOCK_COLUMNS / 2; pair++) {
-            ahead = prefetch_lines(ahead, step, (int32_t)(2 * column_bytes / 64));
+            at.ahead = prefetch_lines(at.ahead, job->ahead_step, (int32_t)(2 * column_bytes / 64));
             UNROLLED
-            for (int i = 0; i < 2; i++, panel += column_bytes, input++) {
+            for (int i = 0; i < 2; i++, at.panel += column_bytes, at.input += sizeof(float)) {
                 vf weights[PANEL_VECTORS];
                 UNROLLED
                 for (int v = 0; v < vectors; v++)
-                    weights[v] = load_floats(type, panel, first + v);
+                    weights[v] = load_floats(type, at.panel, first + v);
                 UNROLLED
                 for (int t = 0; t < tokens; t++) {
-                    vf value = vf_splat(input[(size_t)t * BLOCK_COLUMNS]);
+                    vf value = vf_splat(((const float *)at.input)[(size_t)t * BLOCK_COLUMNS]);
                     UNROLLED
                     for (int v = 0; v < vectors; v++)
                         sums[t][v] = vf_fma(weights[v], value, sums[t][v]);
                 }
             }
         }
-        input += (size_t)(tokens - 1) * BLOCK_COLUMNS;
+        at.input += (size_t)(tokens - 1) * BLOCK_COLUMNS * sizeof(float);
     }
     UNROLLED
-    for (int t = 0; t < tokens; t++, totals += PANEL_VECTORS) {
+    for (int t = 0; t < tokens; t++) {
         UNROLLED
         for (int v = 0; v < vectors; v++)
-            totals[v] = sums[t][v];
+            totals[t * PANEL_VECTORS + v] = sums[t][v];
+    }
+    return at;
+}
+
+/* `span` is 0 for floats, whose `format` is their type; that of codes is their bits. */
+INLINE void multiply_tile(const cpu_product *product, vf *results, const int format, const int span,
+                          const int tokens) {
+    const cpu_product job = *product;
+    const int32_t run = span ? job.format.group : job.twin ? BLOCK_COLUMNS : job.columns;
+    const size_t panels = job.twin ? 2 : 1, panel_results = (size_t)tokens * PANEL_VECTORS;
+    for (size_t i = 0; i < panels; i++) {
+        UNROLLED
+        for (size_t v = 0; v < panel_results; v++)
+            results[i * panel_results + v] = vf_splat(0);
+    }
+    for (size_t first = 0; first < PANEL_VECTORS; first += strip_vectors(tokens)) {
+        place at = {job.panel, job.input, job.ahead};
+        for (int32_t columns = job.columns; columns > 0; columns -= run) {
+            const place start = at;
+            for (size_t i = panels; i--;) {
+                ptrdiff_t offset = i ? job.twin : 0;
+                vf *totals = results + i * panel_results + first;
+                at = (place){start.panel + offset, start.input, start.ahead + offset};
+                at = span ? add_group(&job, at, totals, first, format, span, tokens)
+                          : add_floats(&job, at, totals, first, (float_type)format, run, tokens);
+            }
+        }
     }
 }
 
 /* Defines a product for one format, with a copy of its loop for each size of tile. */
-#define DEFINE_PRODUCT(name, loop, format)                                            \
-    INLINE void name##_tile(const cpu_product *job, vf *totals, const int tokens) {   \
-        for (size_t first = 0; first < PANEL_VECTORS; first += strip_vectors(tokens)) \
-            loop(job, totals + first, first, format, tokens);                         \
-    }                                                                                 \
-    static void name(const cpu_product *job, vf *totals) {                            \
-        if (job->tokens == TILE_TOKENS)                                               \
-            name##_tile(job, totals, TILE_TOKENS);                                    \
-        else if (job->tokens == 1)                                                    \
-            name##_tile(job, totals, 1);                                              \
-        else if (TILE_TOKENS > 8 && job->tokens == 8)                                 \
-            name##_tile(job, totals, MIN(8, TILE_TOKENS));                            \
-        else if (TILE_TOKENS > 4 && job->tokens == 4)                                 \
-            name##_tile(job, totals, 4);                                              \
-        else                                                                          \
-            name##_tile(job, totals, 2);                                              \
+#define DEFINE_PRODUCT(name, format, span)                                  \
+    static void name(const cpu_product *job, vf *results) {                 \
+        if (job->tokens == TILE_TOKENS)                                     \
+            multiply_tile(job, results, format, span, TILE_TOKENS);         \
+        else if (job->tokens == 1)                                          \
+            multiply_tile(job, results, format, span, 1);                   \
+        else if (TILE_TOKENS > 8 && job->tokens == 8)                       \
+            multiply_tile(job, results, format, span, MIN(8, TILE_TOKENS)); \
+        else if (TILE_TOKENS > 4 && job->tokens == 4)                       \
+            multiply_tile(job, results, format, span, 4);                   \
+        else                                                                \
+            multiply_tile(job, results, format, span, 2);                   \
     }
 
 /* NOLINTBEGIN(bugprone-branch-clone): some sizes coincide, for some instruction sets */
-DEFINE_PRODUCT(multiply_2, multiply_codes, 2)
-DEFINE_PRODUCT(multiply_3, multiply_codes, 3)
-DEFINE_PRODUCT(multiply_4, multiply_codes, 4)
-DEFINE_PRODUCT(multiply_5, multiply_codes, 5)
-DEFINE_PRODUCT(multiply_6, multiply_codes, 6)
-DEFINE_PRODUCT(multiply_8, multiply_codes, 8)
-DEFINE_PRODUCT(multiply_f32, multiply_floats, FLOAT_F32)
-DEFINE_PRODUCT(multiply_f16, multiply_floats, FLOAT_F16)
-DEFINE_PRODUCT(multiply_bf16, multiply_floats, FLOAT_BF16)
+DEFINE_PRODUCT(multiply_2, 2, 32)
+DEFINE_PRODUCT(multiply_3, 3, 32)
+DEFINE_PRODUCT(multiply_4, 4, 32)
+DEFINE_PRODUCT(multiply_5, 5, 32)
+DEFINE_PRODUCT(multiply_6, 6, 32)
+DEFINE_PRODUCT(multiply_8, 8, 32)
+DEFINE_PRODUCT(multiply_2_long, 2, 64)
+DEFINE_PRODUCT(multiply_3_long, 3, 64)
+DEFINE_PRODUCT(multiply_4_long, 4, 64)
+DEFINE_PRODUCT(multiply_f32, FLOAT_F32, 0)
+DEFINE_PRODUCT(multiply_f16, FLOAT_F16, 0)
+DEFINE_PRODUCT(multiply_bf16, FLOAT_BF16, 0)
 /* NOLINTEND(bugprone-branch-clone) */
 
 static void multiply(const cpu_product *job, float *results) {
-    typedef void product_fn(const cpu_product *job, vf *totals);
-    static product_fn *const by_bits[] = {
-        [2] = multiply_2, [3] = multiply_3, [4] = multiply_4,
-        [5] = multiply_5, [6] = multiply_6, [8] = multiply_8,
+    typedef void product_fn(const cpu_product *job, vf *results);
+    static product_fn *const by_span[][9] = {
+        {[FLOAT_F32] = multiply_f32, [FLOAT_F16] = multiply_f16, [FLOAT_BF16] = multiply_bf16},
+        {[2] = multiply_2, multiply_3, multiply_4, multiply_5, multiply_6, [8] = multiply_8},
+        {[2] = multiply_2_long, multiply_3_long, multiply_4_long},
     };
-    static product_fn *const by_type[] = {
-        [FLOAT_F32] = multiply_f32, [FLOAT_F16] = multiply_f16, [FLOAT_BF16] = multiply_bf16};
-    (job->format.bits ? by_bits[job->format.bits] : by_type[job->format.type])(job, (vf *)results);
+    int32_t span = input_span(job->format);
+    by_span[span / 32][span ? job->format.bits : (int32_t)job->format.type](job, (vf *)results);
 }
 
 /* ---- Results --------------------------------------------------------------------------------- */

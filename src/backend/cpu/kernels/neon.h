@@ -95,6 +95,6 @@ INLINE void dot_add(const int bits, vi *sums, const vi *codes, const int vectors
     }
 }
 
-INLINE vf dot_finish(const int bits, vi sums, cpu_span span) {
-    return vmulq_n_f32(vcvtq_f32_s32(sums), span.scale);
+INLINE vf dot_finish(const int bits, vi sums, cpu_span span, vf scales, vf totals) {
+    return vf_fma(vcvtq_f32_s32(sums), scales * span.scale, totals);
 }

@@ -63,8 +63,8 @@ INLINE void vi_store_int8(int8_t *target, vi values) {
 }
 
 /* The dot product of a span: dot_start, dot_add for each unit, and dot_finish give, in each lane,
- * span.scale * the sum of (code - dot_center) * input. What the sums hold on the way, and what
- * dot_offset leaves in cpu_span.offset, is the instruction set's own affair. */
+ * totals + scales * span.scale * the sum of (code - dot_center) * input. What the sums hold on the
+ * way, and what dot_offset leaves in cpu_span.offset, is the instruction set's own affair. */
 INLINE int dot_center(const int bits) {
     return 0;
 }
@@ -85,8 +85,8 @@ static void dot_add(const int bits, vi *sums, const vi *codes, const int vectors
             sums[v] += (codes[v] >> 8 * i & 0xFF) * (int8_t)inputs[unit * 4 + i];
 }
 
-INLINE vf dot_finish(const int bits, vi sums, cpu_span span) {
-    return __builtin_convertvector(sums, vf) * span.scale;
+INLINE vf dot_finish(const int bits, vi sums, cpu_span span, vf scales, vf totals) {
+    return vf_fma(__builtin_convertvector(sums, vf), scales * span.scale, totals);
 }
 
 #include "backend/cpu/kernels/table.h"

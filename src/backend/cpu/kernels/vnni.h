@@ -22,6 +22,7 @@ INLINE void dot_add(const int bits, vi *sums, const vi *codes, const int vectors
         sums[v] = multiply_fours(sums[v], codes[v], four);
 }
 
-INLINE vf dot_finish(const int bits, vi sums, cpu_span span) {
-    return vf_fma((vf)sums, vf_splat(span.scale), (vf)vi_broadcast(&span.offset));
+INLINE vf dot_finish(const int bits, vi sums, cpu_span span, vf scales, vf totals) {
+    vf scaled = vf_fma((vf)sums, vf_splat(span.scale), (vf)vi_broadcast(&span.offset));
+    return vf_fma(scaled, scales, totals);
 }
