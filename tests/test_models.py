@@ -21,6 +21,7 @@ from support import real_model
 
 TOLERANCE = 1e-3
 DIVERGENCE_LIMITS = {0: 0.0005, 8: 0.004, 4: 0.008}  # of the fast device, by bits; 0: floats
+INT8_CACHE_LIMIT = 0.002  # beyond those
 ORIGINAL = "original_max_position_embeddings"
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 512}
@@ -264,6 +265,15 @@ def test_cpu_on_real_weights(bits):
     divergence = mean_divergence(got, real_logits(bits))
     print(f"mean KL divergence: {divergence:.2g}")
     assert divergence <= DIVERGENCE_LIMITS[bits]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", [0, 4])
+def test_int8_cache_on_real_weights(bits):
+    got = logits(real_model(), real_ids(), device="cpu", quantize=bits, int8=1)
+    divergence = mean_divergence(got, real_logits(bits))
+    print(f"mean KL divergence: {divergence:.2g}")
+    assert divergence <= DIVERGENCE_LIMITS[bits] + INT8_CACHE_LIMIT
 
 
 def assert_same_however_computed(folder, ids, **settings):
