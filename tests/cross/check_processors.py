@@ -71,7 +71,7 @@ def test_whole_model(processor, checkpoint):
 def macos_command(command, output):
     """Takes an arm64 Linux command. zig names a processor where GCC takes -march."""
     words = shlex.split(command)[1:]
-    words[words.index("-o") + 1] = output
+    words[words.index("-o") + 1] = str(output)
     processor = "apple_m2" if "+i8mm" in command else "apple_m1"
     kept = [word for word in words if not word.startswith(("-march", "-fno-schedule", "-g"))]
     return [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-macos",

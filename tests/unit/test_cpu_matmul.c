@@ -77,6 +77,23 @@ TEST(parts_of_different_formats_with_biases) {
     }
 }
 
+/* With enough panels, a lone tile takes two at once: of one part or of two, alike or not. */
+TEST(panels_in_pairs) {
+    const weight_format formats[] = {{FLOAT_BF16, 4, 64}, {FLOAT_F16, 4, 64}, {FLOAT_F16}};
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        program code = {0};
+        uint64_t seed = i;
+        op_matmul product = {.part_count = 2, .epilogue = MATMUL_ADD};
+        for (int32_t part = 0; part < 2; part++) {
+            int32_t rows = part ? 85 : 500;
+            weight_format format = formats[part ? i / 2 * 2 : i];
+            product.parts[part] = (matmul_part){random_matrix(&code, rows, 128, format, &seed),
+                                                random_floats(&code, (size_t)rows, 1, &seed)};
+        }
+        check_product("pairs", &code, exact_inputs(&code, 128, &seed), product, ROUNDING);
+    }
+}
+
 TEST(gated_parts) {
     program code = {0};
     uint64_t seed = 8;
@@ -155,6 +172,7 @@ int main(void) {
         cmocka_unit_test(every_width_group_and_type_of_scale),
         cmocka_unit_test(rows_too_long_for_one_band),
         cmocka_unit_test(parts_of_different_formats_with_biases),
+        cmocka_unit_test(panels_in_pairs),
         cmocka_unit_test(gated_parts),
         cmocka_unit_test(inputs_are_rounded_to_the_nearest_step),
         cmocka_unit_test(a_tied_table_is_read_back_from_its_panels),
