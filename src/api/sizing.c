@@ -37,7 +37,9 @@ static bool measure(backend *device, const program *code, draft_model *draft,
                                           error))
             return error_prefix(error, "cannot use the draft model");
     }
-    info->scratch_bytes = needs.scratch_bytes + draft->needs.scratch_bytes;
+    info->scratch_bytes =
+        needs.scratch_bytes + draft->needs.scratch_bytes +
+        (needs.state_bytes + draft->needs.state_bytes) * (uint64_t)limits->sequences;
     info->cache_bytes_per_token = needs.cache_bytes_per_token + draft->needs.cache_bytes_per_token;
     info->memory_bytes = device->memory_bytes;
     return true;
@@ -116,6 +118,7 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
                          "or leave it out",
                          options->max_model_len, info->trained_context);
     *limits = wanted_limits(device->advice, options, info->trained_context);
+    limits->state_slots = code->state_count ? limits->sequences : 0;
     if (draft->network)
         info->weight_bytes += draft->network->info.weight_bytes;
     uint64_t bytes;

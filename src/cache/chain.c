@@ -25,7 +25,7 @@ void chain_free(page_chain *chain) {
     chain_rewind(chain, 0);
     free(chain->tokens);
     free(chain->pages);
-    *chain = (page_chain){chain->pool, chain->page_size, chain->scope};
+    *chain = (page_chain){chain->pool, chain->page_size, chain->scope, chain->slots};
 }
 
 int32_t chain_missing_pages(const page_chain *chain) {
@@ -33,6 +33,8 @@ int32_t chain_missing_pages(const page_chain *chain) {
 }
 
 void chain_take_pages(page_chain *chain) {
+    if (chain->slots && chain->page_count == 0)
+        chain->state = pool_take(chain->slots);
     while (chain_missing_pages(chain) > 0)
         chain->pages[chain->page_count++] = pool_take(chain->pool);
 }
@@ -60,14 +62,15 @@ static bool share_page(page_chain *chain, int32_t index) {
 }
 
 void chain_reuse(page_chain *chain, int32_t limit) {
-    int32_t end = limit / chain->page_size;
+    int32_t end = chain->slots ? 0 : limit / chain->page_size;
     for (int32_t index = published_count(chain); index < end && share_page(chain, index); index++)
         chain->computed = (index + 1) * chain->page_size;
 }
 
 bool chain_follows(const page_chain *chain, const page_chain *leader, int32_t limit) {
     int32_t index = published_count(chain);
-    if (published_count(leader) != index || index >= MIN(limit, leader->count) / chain->page_size)
+    if (chain->slots || published_count(leader) != index ||
+        index >= MIN(limit, leader->count) / chain->page_size)
         return false;
     page_key own = key_of(chain, index), other = key_of(leader, index);
     return own.scope == other.scope && own.parent == other.parent &&
@@ -84,6 +87,10 @@ void chain_advance(page_chain *chain, int32_t count) {
 }
 
 void chain_rewind(page_chain *chain, int32_t position) {
+    if (chain->slots && position < chain->computed) /* a state cannot be cut back */
+        position = 0;
+    if (chain->slots && chain->page_count > 0 && MIN(chain->computed, position) == 0)
+        pool_release(chain->slots, chain->state);
     if (position / chain->page_size < published_count(chain))
         position -= position % chain->page_size;
     chain->computed = MIN(chain->computed, position);

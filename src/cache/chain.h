@@ -3,17 +3,19 @@
 
 #include "cache/pool.h"
 
-/* Set the first three fields and zero the rest. */
+/* Set the first four fields and zero the rest. */
 typedef struct page_chain {
     page_pool *pool;
     int32_t page_size;
     uint64_t scope;
+    page_pool *slots; /* of recurrent states, or NULL */
 
     int32_t *tokens;
     int32_t count;
     int32_t computed; /* the pages hold this many of the tokens */
     int32_t *pages;   /* has room for all the tokens, so that only chain_append allocates */
     int32_t page_count;
+    int32_t state; /* its slot, for as long as it has pages */
     size_t token_capacity, page_capacity;
 } page_chain;
 

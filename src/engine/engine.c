@@ -172,6 +172,7 @@ static void free_memory(engine *self) {
     scheduler_free(&self->schedule);
     speculation_free(self);
     free(self->batch.tokens);
+    free(self->batch.saves);
     free(self->batch.sequences);
     free(self->batch.outputs);
     free(self->hidden);
@@ -182,11 +183,12 @@ static bool allocate(engine *self) {
     const step_limits *limits = &self->options.limits;
     step *batch = &self->batch;
     batch->tokens = mem_array((size_t)limits->tokens, sizeof *batch->tokens);
+    batch->saves = mem_array((size_t)limits->tokens, sizeof *batch->saves);
     batch->sequences = mem_array((size_t)limits->sequences, sizeof *batch->sequences);
     batch->outputs = mem_array((size_t)limits->logits, sizeof *batch->outputs);
     self->hidden =
         mem_array((size_t)limits->logits * (size_t)self->options.hidden_size, sizeof(float));
-    return batch->tokens && batch->sequences && batch->outputs && self->hidden &&
+    return batch->tokens && batch->saves && batch->sequences && batch->outputs && self->hidden &&
            scheduler_init(&self->schedule, limits, self->options.pace) && speculation_init(self);
 }
 

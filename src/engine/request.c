@@ -365,7 +365,7 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, i
                          "a prompt of %zu tokens and the %d of the answer so far leave no room in "
                          "the context window of %d tokens",
                          prompt->count, answer_count, context);
-    page_chain chain = {old->pool, old->page_size, old->scope};
+    page_chain chain = {old->pool, old->page_size, old->scope, old->slots};
     if (!chain_append(&chain, prompt->tokens, (int32_t)prompt->count) ||
         !chain_append(&chain, old->tokens + request->answer_start, answer_count)) {
         chain_free(&chain);

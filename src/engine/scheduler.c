@@ -16,11 +16,13 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_pace p
     TAILQ_INIT(&self->holders);
     self->pool = pool_new(limits->pages, limits->page_size);
     self->batch = mem_array((size_t)limits->sequences, sizeof(scheduler_job *));
-    return self->pool && self->batch;
+    self->slots = limits->state_slots ? pool_new(limits->state_slots, 1) : NULL;
+    return self->pool && self->batch && (self->slots || !limits->state_slots);
 }
 
 void scheduler_free(scheduler *self) {
     pool_free(self->pool);
+    pool_free(self->slots);
     free(self->batch);
 }
 
@@ -61,7 +63,7 @@ static void change_state(scheduler *self, scheduler_job *job, job_state state) {
 }
 
 void scheduler_add(scheduler *self, scheduler_job *job, uint64_t scope) {
-    job->chain = (page_chain){self->pool, self->limits.page_size, scope};
+    job->chain = (page_chain){self->pool, self->limits.page_size, scope, self->slots};
     job->ticket = self->tickets++;
     enlist(self, job, JOB_PAUSED);
 }
@@ -104,15 +106,20 @@ static void evict(scheduler *self, scheduler_job *job) {
         change_state(self, job, JOB_WAITING);
 }
 
+static bool fits(const scheduler *self, const scheduler_job *job, int32_t pages) {
+    return pool_available(self->pool) >= pages &&
+           (!self->slots || job->chain.page_count > 0 || pool_available(self->slots) > 0);
+}
+
 /* Evicts jobs that are not running, other than `needy`, until enough pages are available. */
 static bool reclaim(scheduler *self, const scheduler_job *needy, int32_t pages) {
     scheduler_job *job = TAILQ_FIRST(&self->holders);
-    for (scheduler_job *next; job && pool_available(self->pool) < pages; job = next) {
+    for (scheduler_job *next; job && !fits(self, needy, pages); job = next) {
         next = TAILQ_NEXT(job, holder_link);
         if (job != needy)
             evict(self, job);
     }
-    return pool_available(self->pool) >= pages;
+    return fits(self, needy, pages);
 }
 
 static void enter_batch(scheduler *self, scheduler_job *job) {
@@ -173,7 +180,7 @@ static void admit_waiting(scheduler *self) {
         /* Leave a page for each running job to grow into, or this one would soon be evicted. */
         int32_t missing = chain_missing_pages(&job->chain);
         int32_t needed = missing ? missing + self->batch_count : 0;
-        if (blocked ? pool_available(self->pool) >= needed : reclaim(self, job, needed)) {
+        if (blocked ? fits(self, job, needed) : reclaim(self, job, needed)) {
             start(self, job);
             if (blocked)
                 blocked->overtaken++;
@@ -297,7 +304,7 @@ bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token) {
     page_chain *chain = &job->chain;
     assert(next_position(job) == chain->count && chain->count < self->limits.context);
     bool needs_page = chain->count % chain->page_size == 0;
-    if (self->spare_rows == 0 || (needs_page && pool_available(self->pool) == 0) ||
+    if (self->slots || self->spare_rows == 0 || (needs_page && pool_available(self->pool) == 0) ||
         !chain_append(chain, &token, 1))
         return false;
     chain_take_pages(chain);
@@ -318,10 +325,12 @@ void scheduler_write_rows(const scheduler *self, step *batch) {
     for (int32_t i = 0; i < self->batch_count; i++) {
         const scheduler_job *job = self->batch[i];
         const page_chain *chain = &job->chain;
-        batch->sequences[i] =
-            (step_sequence){batch->token_count, job->rows, chain->computed, chain->pages};
-        for (int32_t row = 0; row < job->rows; row++)
+        batch->sequences[i] = (step_sequence){batch->token_count, job->rows, chain->computed,
+                                              chain->pages, .state = chain->state};
+        for (int32_t row = 0; row < job->rows; row++) {
+            batch->saves[batch->token_count] = row == job->rows - 1 ? chain->state : -1;
             batch->tokens[batch->token_count++] = chain->tokens[chain->computed + row];
+        }
     }
 }
 

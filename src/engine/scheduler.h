@@ -49,6 +49,7 @@ typedef struct scheduler {
     step_limits limits; /* the pages hold a whole context; tokens and logits >= sequences */
     scheduler_pace pace;
     page_pool *pool;
+    page_pool *slots; /* of recurrent states, or NULL */
     /* A list for each state, by ticket, so that a long queue adds nothing to the cost of a step. */
     TAILQ_HEAD(scheduler_jobs, scheduler_job) jobs[JOB_STATE_COUNT];
     int32_t counts[JOB_STATE_COUNT];

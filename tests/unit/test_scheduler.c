@@ -20,6 +20,7 @@ typedef struct world {
     bool drafting;
     double row_seconds; /* what steps are said to take; 0 leaves the pace alone */
     int64_t rows;
+    uint64_t states[MAX_CLIENTS];
 } world;
 
 static const step_limits roomy = {
@@ -138,6 +139,10 @@ static bool run_step(world *self) {
         const page_chain *chain = &schedule->batch[i]->chain;
         step_sequence rows = {0, schedule->batch[i]->rows, chain->computed, chain->pages};
         fake_store(&self->cache, rows, chain->tokens + chain->computed);
+        uint64_t *state = &self->states[chain->state];
+        if (schedule->slots && rows.position > 0)
+            assert_true(*state == fake_expected(chain->tokens, rows.position));
+        *state = fake_expected(chain->tokens, rows.position + rows.row_count);
         self->rows += rows.row_count;
     }
     if (self->row_seconds > 0)
@@ -166,6 +171,7 @@ static step_limits random_limits(uint64_t *random) {
     limits.tokens = limits.logits + random_below(random, 2) * random_below(random, 100);
     int32_t window = DIV_UP(limits.context, limits.page_size);
     limits.pages = window + random_below(random, 2) * random_below(random, 4 * window);
+    limits.state_slots = random_below(random, 4) ? 0 : limits.sequences;
     return limits;
 }
 
