@@ -139,6 +139,7 @@ typedef struct ingle_model_options {
      * chosen from the chat template; docs/tools.md has the names. */
     const char *tool_parser;
     const char *reasoning_parser;
+    bool small_cache; /* by default, one window for each of max_num_seqs and no more */
 } ingle_model_options;
 
 typedef struct ingle_model_info {

@@ -96,6 +96,15 @@ def test_turns_build_on_each_other_and_on_the_cache(start):
     ]
 
 
+@pytest.mark.parametrize("flags, kept", [([], False), (["--kv-cache-size", "1M"], True)])
+def test_forgotten_turns_do_not_pile_up_in_the_cache(start, flags, kept):
+    chat = start("--max-model-len", 128, *flags)
+    for letter in "abc":
+        chat.say(letter * 90)
+        chat.say("/clear")
+    assert ("cached" in chat.say("a" * 90)) == kept
+
+
 @pytest.mark.parametrize("keys", [CTRL_D, "/exit\r", "/bye\r", '"""\rhalf' + "\r" + CTRL_D])
 def test_leaving_puts_the_terminal_back(start, keys):
     chat = start()

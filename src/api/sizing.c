@@ -104,7 +104,7 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     }
     double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
     double useful = (double)window_bytes(info, limits->context, limits->page_size) *
-                    MAX(limits->sequences, device->advice.windows);
+                    MAX(limits->sequences, options->small_cache ? 1 : device->advice.windows);
     *bytes = MAX(least, (uint64_t)MIN(share * (double)spare, useful));
     return true;
 }

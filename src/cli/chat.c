@@ -134,8 +134,8 @@ static void slash_help(chat *self, const char *argument) {
                  "\n  Ctrl-C              Stop the answer, or clear the line\n"
                  "  Up, Down, Ctrl-R    Recall and search earlier messages\n"
                  "  Alt-Enter           Start a new line; or put \"\"\" around several lines\n\n"
-                 "Pasted text is one message. To send one that starts like a command, put a space "
-                 "first.");
+                 "Pasted text is one message.\n"
+                 "To send one that starts like a command, put a space first.");
 }
 
 /* The length of the name in "/name ...". 0 for anything else, such as a path or a C comment. */
