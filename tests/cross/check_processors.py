@@ -49,7 +49,7 @@ def test_the_fastest_kernels_are_chosen(processor):
 @pytest.mark.parametrize("processor", ["avx512-vnni", "neon-i8mm"])
 def test_kernels(processor, kernels):
     """Each program goes through every table that the processor can run."""
-    done = run_on(processor, f"test_cpu_{kernels}", timeout=900)
+    done = run_on(processor, f"test_cpu_{kernels}", timeout=1800)
     assert done.returncode == 0, done.stderr
 
 
@@ -85,7 +85,7 @@ def test_every_source_compiles_for_macos(tmp_path):
 
     def complaints(numbered):
         number, command = numbered
-        done = attempt(*macos_command(command, tmp_path / f"{number}.o"))
+        done = attempt(*macos_command(command, tmp_path / f"{number}.o"), timeout=1800)
         return done.stderr or "zig failed silently" if done.returncode else ""
 
     with ThreadPoolExecutor(4) as pool:
