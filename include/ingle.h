@@ -140,6 +140,7 @@ typedef struct ingle_model_options {
     const char *tool_parser;
     const char *reasoning_parser;
     bool small_cache; /* by default, one window for each of max_num_seqs and no more */
+    int32_t layers;   /* run only this many layers: for timing, as the answers are junk */
 } ingle_model_options;
 
 typedef struct ingle_model_info {

@@ -27,6 +27,15 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+# Just enough of an encoder, in the words of each family that has one.
+ENCODER = {
+    "depth": 1, "num_hidden_layers": 1, "encoder_layers": 1, "deepstack_visual_indexes": [],
+    "num_heads": 2, "num_attention_heads": 2, "encoder_attention_heads": 2, "head_dim": 8,
+    "num_key_value_heads": 2, "image_size": 28, "hidden_size": 16, "embed_dim": 16, "d_model": 16,
+    "intermediate_size": 16, "out_hidden_size": 16, "vision_output_dim": 16, "output_dim": 16,
+    "projector_input_dim": 16, "projector_output_dim": 16, "encoder_ffn_dim": 16,
+    "downsample_hidden_size": 16, "num_position_embeddings": 16, "position_embedding_size": 16,
+}  # fmt: skip
 
 
 def made(label, recipe, write):
@@ -52,28 +61,62 @@ def save_tokenizer(folder):
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
+def make_config(family, settings):
+    """`settings` are the language model's, wherever the family keeps them."""
+    from transformers import CONFIG_MAPPING, AutoConfig
+
+    parts = CONFIG_MAPPING[family].sub_configs
+    if "text_config" not in parts and "thinker_config" not in parts:
+        return AutoConfig.for_model(family, **settings)
+    tied = settings.get("tie_word_embeddings", family.startswith("gemma"))
+    outer = {"text_config": settings, "vision_config": dict(ENCODER), "tie_word_embeddings": tied}
+    if "thinker_config" in parts:
+        outer |= {"audio_config": dict(ENCODER), "vision_start_token_id": 151652}
+        outer = {"thinker_config": outer, "enable_audio_output": False}
+    return AutoConfig.for_model(family, **outer)
+
+
+def model_class(config):
+    from transformers import AutoModelForCausalLM, AutoModelForMultimodalLM
+
+    return AutoModelForCausalLM if config.get_text_config() is config else AutoModelForMultimodalLM
+
+
+def mean_and_spread(family, name):
+    adds_one = family.startswith(("gemma3", "qwen3_next", "qwen3_5")) and "linear_attn" not in name
+    if name.endswith("router.scale"):
+        return 8, 2
+    if family.startswith("gemma4") and name.endswith("q_norm.weight"):  # no scale follows it
+        return 0.15, 0.04
+    if "norm" in name or name.endswith(("_scale", "_scalar")):
+        return 0 if adds_one else 1, 0.25
+    if name.endswith(("A_log", "sinks")):
+        return -1 if name.endswith("A_log") else 2, 1
+    return 0, 0.4 if "conv1d" in name else 0.25 if "bias" in name else 0.1
+
+
 def tiny(family="qwen3", dtype="float32", shard_size="1GB", seed=0, **settings):
     """A checkpoint with a byte tokenizer. `settings` go to the family's config."""
 
     def write(folder):
         import torch
-        from transformers import AutoConfig, AutoModelForCausalLM
 
-        ends = {"bos_token_id": None, "eos_token_id": END}
-        config = AutoConfig.for_model(family, **json.loads(json.dumps(SIZES | ends | settings)))
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        ends = {"bos_token_id": None, "eos_token_id": END, "pad_token_id": END}
+        config = make_config(family, json.loads(json.dumps(SIZES | ends | settings)))
+        model = model_class(config).from_config(config, dtype=torch.float32)
         random = torch.Generator().manual_seed(seed)
         # The usual start of training would hide mistakes: biases of 0, gains of 1, flat attention.
-        for name, values in model.named_parameters():
-            mean, spread = (1, 0.25) if "norm" in name else (0, 0.25 if "bias" in name else 0.1)
-            values.data.normal_(mean, spread, generator=random)
+        saved = model.state_dict()
+        for name, values in [*model.named_parameters(), *model.named_buffers()]:
+            if name in saved and values.is_floating_point():
+                values.data.normal_(*mean_and_spread(family, name), generator=random)
         model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
         save_tokenizer(folder)
 
     return made(f"tiny-{family}", (dtype, shard_size, seed, settings), write)
 
 
-def mlx_copy(source, bits=4, group=64, overrides=None):
+def mlx_copy(source, bits=4, group=64, overrides=None, mode="affine"):
     """`overrides` maps a module's path to False or to its own {"bits", "group_size"}."""
 
     def write(folder):
@@ -83,14 +126,14 @@ def mlx_copy(source, bits=4, group=64, overrides=None):
             return (overrides or {}).get(path, True)
 
         model, config = load_model(source, model_config=older_spelling(read_config(source)))
-        model, config = quantize_model(model, config, group, bits, quant_predicate=choose)
+        model, config = quantize_model(model, config, group, bits, mode, quant_predicate=choose)
         save_model(folder, model)
         save_config(config, folder / "config.json")
         for file in source.iterdir():
             if file.name.startswith(("tokenizer", "generation_config", "chat_template")):
                 (folder / file.name).write_bytes(file.read_bytes())
 
-    return made(f"mlx-{bits}-{group}", (source.name, overrides), write)
+    return made(f"mlx-{mode}-{bits}-{group}", (source.name, overrides), write)
 
 
 def sentence_model(folder, mode, normalize):
@@ -164,13 +207,14 @@ def write_safetensors(path, header, data, misalign=0):
 def transformers_logits(folder, ids):
     """[token, vocabulary], computed in float32."""
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoConfig
 
-    model = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
+    model, loading = model_class(AutoConfig.from_pretrained(folder)).from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
+    assert not loading["missing_keys"]
     with torch.no_grad():
-        return model(torch.tensor([ids])).logits[0].numpy()
+        return getattr(model, "thinker", model)(torch.tensor([ids])).logits[0].numpy()
 
 
 def transformers_greedy(folder, ids, count, **settings):

@@ -16,15 +16,14 @@ from checkpoints import (
     tiny,
     transformers_logits,
 )
-from forward import IDS, info, logits, mean_divergence, shown, worst_error
+from families import ALTERNATING, MODELS, ORIGINAL, YARN
+from forward import IDS, info, logits, mean_divergence, run_driver, shown, worst_error
 from support import real_model
 
 TOLERANCE = 1e-3
 DIVERGENCE_LIMITS = {0: 0.0005, 8: 0.004, 4: 0.008}  # of the fast device, by bits; 0: floats
 INT8_CACHE_LIMIT = 0.002  # beyond those
-ORIGINAL = "original_max_position_embeddings"
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-YARN = {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 512}
 ROPES = {
     "default": {"rope_type": "default"},
     "linear": {"rope_type": "linear", "factor": 2.5},
@@ -35,25 +34,8 @@ ROPES = {
     "yarn-mscale": YARN | {"mscale": 1.5, "mscale_all_dim": 0.5},
     "yarn-attention-factor": YARN | {"attention_factor": 0.8},
 }
-SLIDING = {"use_sliding_window": True, "sliding_window": 20}
-ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
-ODD_SIZES = {"hidden_size": 90, "intermediate_size": 77, "vocab_size": 301, "head_dim": 22}
-MODELS = {
-    "llama": {"family": "llama"},
-    "llama-biases": {"family": "llama", "attention_bias": True, "mlp_bias": True},
-    "llama-tied-f16": {"family": "llama", "tie_word_embeddings": True, "dtype": "float16"},
-    "llama-odd": {"family": "llama", "num_attention_heads": 6, "dtype": "bfloat16"} | ODD_SIZES,
-    "llama-ungrouped": {"family": "llama", "num_key_value_heads": 4, "rms_norm_eps": 1e-2},
-    "mistral": {"family": "mistral", "sliding_window": 20},
-    "mistral-one-kv-head": {"family": "mistral", "num_key_value_heads": 1, "head_dim": 128},
-    "qwen2": {"family": "qwen2", "head_dim": 32, "tie_word_embeddings": True},
-    "qwen2-late-windows": {"family": "qwen2", "max_window_layers": 2} | SLIDING,
-    "qwen3": {"family": "qwen3"},
-    "qwen3-bf16-sharded": {"family": "qwen3", "dtype": "bfloat16", "shard_size": "300KB"},
-    "qwen3-one-layer": {"family": "qwen3", "num_hidden_layers": 1, "attention_bias": True},
-    "qwen3-alternating": {"family": "qwen3", "layer_types": ALTERNATING} | SLIDING,
-}
 WIDTHS = [2, 3, 4, 5, 6, 8]
+FLOAT_MODES = {"mxfp4": (4, 32), "mxfp8": (8, 32), "nvfp4": (4, 16)}
 GROUP_TYPES = {32: "float16", 64: "bfloat16", 128: "float32"}
 OVERRIDES = {
     "model.embed_tokens": {"bits": 8, "group_size": 32},
@@ -187,6 +169,22 @@ def test_rounding_equals_mlx(bits, dtype):
     assert info(source, quantize=bits) == info(mlx_copy(source, bits))
 
 
+@pytest.mark.parametrize("mode", FLOAT_MODES)
+def test_mlx_float_mode(mode):
+    source = tiny("qwen3", "bfloat16")
+    folder = mlx_copy(source, *FLOAT_MODES[mode], mode=mode)
+    assert info(folder) == info(folder, "config") and info(folder)["format"] == mode
+    assert worst_error(logits(folder, IDS[:24]), mlx_logits(folder, IDS[:24])) < TOLERANCE
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("mode", FLOAT_MODES)
+def test_rounding_equals_mlx_in_float_mode(mode, dtype):
+    source = tiny("qwen3", dtype)
+    expected = shown(mlx_copy(source, *FLOAT_MODES[mode], mode=mode), show="weights")
+    assert b"lm_head" in expected and shown(source, show="weights", mode=mode) == expected
+
+
 def test_rounding_equals_mlx_on_awkward_groups(tmp_path):
     from safetensors.numpy import load_file, save_file
 
@@ -236,6 +234,8 @@ def test_shape_gives_logits_of_a_usual_size(suffix):
 
 
 def assert_cpu_is_close(folder, limit, **settings):
+    if "back end lacks" in run_driver(folder, IDS[:1], device="cpu", **settings).stderr:
+        pytest.skip("the CPU back end does not run this model")
     got = logits(folder, device="cpu", **settings)
     assert mean_divergence(got, logits(folder, **settings)) < limit
 

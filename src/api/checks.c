@@ -35,6 +35,7 @@ static bool check_speculation(const ingle_model_options *options, ingle_error *e
 
 bool check_model_options(const ingle_model_options *options, ingle_error *error) {
     return in_range("threads", options->threads, 0, TEAM_MAX_THREADS, error) &&
+           in_range("layers", options->layers, 0, INT32_MAX, error) &&
            in_range("max_model_len", options->max_model_len, 0, INT32_MAX, error) &&
            in_range("max_num_seqs", options->max_num_seqs, 0, MAX_STEP_SEQUENCES, error) &&
            in_range("max_num_batched_tokens", options->max_num_batched_tokens, 0, MAX_STEP_TOKENS,

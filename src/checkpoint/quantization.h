@@ -4,12 +4,18 @@
 #include "checkpoint/config.h"
 #include "checkpoint/weight.h"
 
-enum { QUANTIZATION_DEFAULT_GROUP = 64 };
-
 bool quantization_has_bits(int32_t bits);
+const char *quantization_mode_name(weight_mode mode);
 
-/* Returns MLX's settings, which are absent in a float checkpoint. Refuses every other scheme. */
+/* The mode's own group and bits. Only affine has others. */
+weight_format quantization_usual(weight_mode mode);
+
+/* Whether the experts, and nothing else, are mxfp4, as gpt-oss is published. */
+bool quantization_of_experts(config root);
+
+/* Returns MLX's settings, which other checkpoints lack. Refuses the schemes that ingle does not
+ * read. */
 config quantization_open(config root);
 
-/* Sets the bits and the group from MLX's settings, or from one module's object in them. */
-void quantization_read(config settings, weight_format *format);
+/* Reads MLX's settings, or one module's object in them. The type is left for the caller. */
+weight_format quantization_read(config settings);

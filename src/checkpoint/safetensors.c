@@ -12,6 +12,8 @@
 static size_t item_bytes(const char *type) {
     if (strcmp(type, "F32") == 0 || strcmp(type, "U32") == 0)
         return 4;
+    if (strcmp(type, "U8") == 0)
+        return 1;
     return strcmp(type, "F16") == 0 || strcmp(type, "BF16") == 0 ? 2 : 0;
 }
 

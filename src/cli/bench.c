@@ -32,6 +32,8 @@ static const flag bench_flags[] = {
      1024, 'b'},
     {"repeat", "N", flag_integer, offsetof(bench, repeat),
      "Repetitions, of which the median is given (default: 3)", 1, MAX_REPEAT, 'r'},
+    {"layers", "N", flag_integer, offsetof(bench, model.options.layers),
+     "Run only the model's first N layers, to time one that does not fit", 1, 1024},
     {"speculation", NULL, flag_switch, offsetof(bench, speculates),
      "Decode with speculation, which is off here unless this or --draft-model is given"},
     {"profile", NULL, flag_switch, offsetof(bench, model.options.profile),
@@ -82,7 +84,10 @@ static void print_phase(const char *name, int32_t tokens, const phase_results *p
 
 static void print_table(const bench *self, const workload *work) {
     const ingle_model_info *info = workload_model(work);
-    console_print(CONSOLE_OUT, "Model        %s\n", model_name(&self->model));
+    console_print(CONSOLE_OUT, "Model        %s", model_name(&self->model));
+    if (self->model.options.layers)
+        console_print(CONSOLE_OUT, ", up to layer %d", info->layers);
+    console_print(CONSOLE_OUT, "\n");
     console_print(CONSOLE_OUT, "Weights      %s, %s, loaded in %.2f s\n",
                   string_bytes(info->weight_bytes).text, info->format, workload_load_seconds(work));
     console_print(CONSOLE_OUT, "Device       %s\n", info->device);
@@ -119,6 +124,7 @@ static bool print_json(const bench *self, const workload *work, ingle_error *err
         json_put_string(report, "model", model_name(&self->model)) &&
         json_put_string(report, "device", info->device) &&
         json_put_string(report, "format", info->format) &&
+        json_put_integer(report, "layers", info->layers) &&
         json_put_integer(report, "weight_bytes", (int64_t)info->weight_bytes) &&
         json_put_integer(report, "cache_bytes_per_token", (int64_t)info->cache_bytes_per_token) &&
         json_put_integer(report, "prompt_tokens", self->sizes.prompt_tokens) &&
@@ -146,9 +152,10 @@ int command_bench(int argc, char **argv) {
     command_line line = {
         .usage = "[MODEL] [FLAGS]",
         .about = "Times the engine on random tokens. Prefill and decode are measured apart, each "
-                 "from --depth, and summed over the batch. The models shape:qwen3-0.6b, "
-                 "shape:qwen3-4b, shape:qwen3-8b, shape:llama-3.2-1b and shape:llama-3.1-8b have "
-                 "random 4-bit weights and need no download.",
+                 "from --depth, and summed over the batch. A model named shape:NAME has random "
+                 "4-bit weights and needs no download. The names are qwen3-0.6b, qwen3-4b, "
+                 "qwen3-8b, qwen3-30b-a3b, qwen3.5-4b, llama-3.2-1b, llama-3.1-8b, gemma3-4b, "
+                 "glm-4.7-flash and gpt-oss-20b.",
         .groups = (flag_group[]){{"Flags", model_flags, &self.model},
                                  {NULL, bench_flags, &self},
                                  {"Loading", weight_flags, &self.model},

@@ -10,22 +10,54 @@
 
 #define SHAPE_PREFIX "shape:"
 
+typedef enum type_kind {
+    TYPE_PLAIN,
+    TYPE_WITH_TEXT, /* its language model alone has the name with "_text" after it */
+    TYPE_WRAPPER,   /* its text_config may name any family, and `build` is the usual one */
+} type_kind;
+
 typedef struct family_row {
     const char *name; /* config.json's model_type */
     void (*build)(builder *build);
+    type_kind kind;
 } family_row;
 
 static const family_row registry[] = {
+    {"gemma3", gemma3_build, TYPE_WITH_TEXT},
+    {"gemma4", gemma4_build, TYPE_WITH_TEXT},
+    {"glm", glm_build},
+    {"glm4", glm4_build},
+    {"glm46v", glm4v_build, TYPE_WRAPPER},
+    {"glm4_moe", glm4_moe_build},
+    {"glm4_moe_lite", glm4_moe_lite_build},
+    {"glm4v", glm4v_build, TYPE_WITH_TEXT},
+    {"glm4v_moe", glm4v_moe_build, TYPE_WITH_TEXT},
+    {"gpt_oss", gpt_oss_build},
     {"llama", llama_build},
+    {"llama4", llama4_build, TYPE_WITH_TEXT},
+    {"ministral3", ministral3_build},
     {"mistral", mistral_build},
+    {"mistral3", mistral_build, TYPE_WRAPPER},
     {"qwen2", qwen2_build},
+    {"qwen2_5_vl", qwen2_vl_build, TYPE_WITH_TEXT},
+    {"qwen2_moe", qwen2_moe_build},
+    {"qwen2_vl", qwen2_vl_build, TYPE_WITH_TEXT},
     {"qwen3", qwen3_build},
+    {"qwen3_5", qwen3_5_build, TYPE_WITH_TEXT},
+    {"qwen3_5_moe", qwen3_5_moe_build, TYPE_WITH_TEXT},
+    {"qwen3_moe", qwen3_moe_build},
+    {"qwen3_next", qwen3_next_build},
+    {"qwen3_omni_moe", qwen3_omni_moe_build, TYPE_WITH_TEXT},
+    {"qwen3_vl", qwen3_vl_build, TYPE_WITH_TEXT},
+    {"qwen3_vl_moe", qwen3_vl_moe_build, TYPE_WITH_TEXT},
 };
 
 static const family_row *find_family(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(registry); i++)
-        if (strcmp(name, registry[i].name) == 0)
-            return &registry[i];
+    for (const family_row *row = registry; row < registry + COUNT_OF(registry); row++) {
+        const char *rest = string_starts_with(name, row->name) ? name + strlen(row->name) : "?";
+        if (!*rest || (row->kind == TYPE_WITH_TEXT && strcmp(rest, "_text") == 0))
+            return row;
+    }
     return NULL;
 }
 
@@ -38,25 +70,27 @@ bool model_is_shape(const char *name) {
 }
 
 /* Of a multimodal checkpoint, the language model runs. */
-static const family_row *choose_family(const checkpoint *source) {
+static const family_row *choose_family(const checkpoint *source, const char **name) {
     config_require(source->root, "model_type");
-    const family_row *family = find_family(config_string(source->root, "model_type", ""));
-    if (!family)
-        family = find_family(config_string(source->text, "model_type", ""));
+    const char *outer = config_string(source->root, "model_type", "");
+    const char *inner = config_string(source->text, "model_type", outer);
+    const family_row *known = find_family(outer);
+    const family_row *family = !known || known->kind == TYPE_WRAPPER ? find_family(inner) : known;
+    *name = known ? outer : inner;
     if (family)
         return family;
     buffer remedy = {0};
     for (size_t i = 0; i < COUNT_OF(registry); i++)
         buffer_add_format(&remedy, "%s%s", i ? ", " : "use a model of one of the families ",
                           registry[i].name);
-    config_refuse(source->root, "model_type", buffer_string(&remedy));
+    config_refuse(known ? source->text : source->root, "model_type", buffer_string(&remedy));
     buffer_free(&remedy);
     return NULL;
 }
 
 static ingle_model_info describe(const builder *build, const char *family) {
     decoder_sizes sizes = build->sizes;
-    ingle_model_info info = {.layers = sizes.layers,
+    ingle_model_info info = {.layers = build->kept_layers,
                              .hidden_size = sizes.hidden,
                              .heads = sizes.heads,
                              .kv_heads = sizes.kv_heads,
@@ -71,15 +105,23 @@ static ingle_model_info describe(const builder *build, const char *family) {
 }
 
 /* `folder` is NULL for random weights. */
-static bool build_program(model_network *network, const char *folder, int32_t bits,
+static bool build_program(model_network *network, const char *folder, model_options options,
                           ingle_error *error) {
     checkpoint *source = network->source;
-    const family_row *family = choose_family(source);
-    checkpoint_open_weights(source, folder, bits);
+    const char *name;
+    const family_row *family = choose_family(source, &name);
+    weight_format rounding = quantization_usual(options.quantize_mode);
+    if (rounding.mode == MODE_AFFINE)
+        rounding.bits = options.quantize_bits;
+    checkpoint_open_weights(source, folder, rounding);
     if (family && checkpoint_ok(source)) {
-        builder build = {source, source->text, &network->code, .layer = -1, .rows = ROWS_TOKENS};
+        builder build = {source, source->text, &network->code, options.layers, .layer = -1};
         family->build(&build);
-        network->info = describe(&build, family->name);
+        network->info = describe(&build, name);
+        if (!network->code.cache_count)
+            fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
+                      "ingle needs a layer with attention, and the model's first %d have none",
+                      build.kept_layers);
     }
     /* A program that ran out of memory has views of no width, which would be blamed on the files.
      */
@@ -101,7 +143,7 @@ static bool load(model_network *network, const char *name, model_options options
         return false;
     if (!(network->source = checkpoint_new(settings)))
         return error_memory(error);
-    return build_program(network, is_shape || options.config_only ? NULL : name, bits, error);
+    return build_program(network, is_shape || options.config_only ? NULL : name, options, error);
 }
 
 model_network *model_open(const char *folder, const model_options *options, ingle_error *error) {

@@ -6,6 +6,8 @@
 typedef struct model_options {
     int32_t quantize_bits; /* 0, or the width that float weights are rounded to */
     bool config_only;      /* read no weight file: the sizes are those that config.json implies */
+    int32_t layers;        /* 0, or how many of the first layers to keep */
+    weight_mode quantize_mode; /* a float mode has its own width, and overrides quantize_bits */
 } model_options;
 
 typedef struct model_network {

@@ -11,7 +11,7 @@
 typedef struct rope_draft {
     config settings;
     double theta;
-    int32_t pairs;
+    int32_t pairs; /* that the frequencies are spread over */
     float *frequencies;
     float scale;
 } rope_draft;
@@ -98,50 +98,105 @@ static void scale_yarn(builder *build, rope_draft *rope) {
     build->sizes.context = MAX(build->sizes.context, reach);
 }
 
-static void refuse_variants(config settings) {
-    if (config_number(settings, "partial_rotary_factor", 1, 0, 1) != 1)
-        config_refuse(settings, "partial_rotary_factor", "this family rotates whole heads");
-    if (config_bool(settings, "rope_traditional", false))
-        config_refuse(settings, "rope_traditional", "this family pairs the halves of a head");
+/* Gemma 4's: the first frequencies of a whole head's. The other pairs do not turn. */
+static void scale_proportional(rope_draft *rope, double share) {
+    float factor = (float)read_factor(rope->settings, "factor", 1);
+    for (int32_t i = 0; i < rope->pairs; i++)
+        rope->frequencies[i] =
+            i < (int32_t)(share * rope->pairs) ? rope->frequencies[i] / factor : 0;
 }
 
-static void read_settings(config parent, rope_draft *rope) {
-    config newer = config_section(parent, "rope_parameters");
-    config older = config_section(parent, "rope_scaling");
-    rope->settings = older.object && json_object_object_length(older.object) ? older : newer;
-    config holder = config_has(rope->settings, "rope_theta") ? rope->settings
-                    : config_has(parent, "rope_theta")       ? parent
-                                                             : newer;
-    rope->theta = config_number(holder, "rope_theta", 10000, 1.001, 1e18);
-    if (config_has(newer, "full_attention") || config_has(newer, "sliding_attention"))
-        config_refuse(parent, "rope_parameters", "this family rotates all layers alike");
-    refuse_variants(parent);
-    refuse_variants(rope->settings);
+static const char *type_key(config settings) {
+    return config_has(settings, "rope_type") ? "rope_type" : "type";
+}
+
+static bool has_type(config settings, const char *type) {
+    return strcmp(config_string(settings, type_key(settings), "default"), type) == 0;
+}
+
+static void scale(builder *build, rope_draft *rope, double share) {
+    config settings = rope->settings;
+    if (has_type(settings, "linear"))
+        scale_linear(rope);
+    else if (has_type(settings, "llama3"))
+        scale_llama3(build, rope);
+    else if (has_type(settings, "yarn"))
+        scale_yarn(build, rope);
+    else if (has_type(settings, "proportional"))
+        scale_proportional(rope, share);
+    else if (!has_type(settings, "default") && !has_type(settings, "mrope")) /* alike for text */
+        config_refuse(settings, type_key(settings),
+                      "use a checkpoint whose RoPE type is default, linear, proportional, llama3 "
+                      "or yarn");
+}
+
+/* The share of a head that turns. */
+static double read_share(const builder *build, config settings) {
+    const char *key = "partial_rotary_factor";
+    config holder = config_has(settings, key) ? settings : build->config;
+    double usual = build->sizes.rotary, share = config_number(holder, key, usual ? usual : 1, 0, 1);
+    if (share != 1 && !usual && !has_type(settings, "proportional"))
+        config_refuse(holder, key, "this family rotates whole heads");
+    return share;
+}
+
+static config choose_settings(config older, config newer) {
+    return older.object && json_object_object_length(older.object) ? older : newer;
+}
+
+op_rope build_read_rope_from(builder *build, rope_source source) {
+    rope_draft rope = {choose_settings(source.older, source.newer), .scale = 1};
+    bool in_root =
+        !config_has(rope.settings, "rope_theta") && config_has(build->config, source.theta_key);
+    config holder = config_has(rope.settings, "rope_theta") ? rope.settings : source.newer;
+    rope.theta =
+        config_number(in_root ? build->config : holder, in_root ? source.theta_key : "rope_theta",
+                      source.theta, 1.001, 1e18);
+    double share = read_share(build, rope.settings);
+    int32_t head_size = build->sizes.head_size;
+    int32_t turned =
+        has_type(rope.settings, "proportional") ? head_size : (int32_t)(head_size * share);
+    if (turned < 2 || turned % 2)
+        fault_set(build->config.fault, INGLE_ERROR_FORMAT,
+                  "config.json: \"partial_rotary_factor\" must turn an even number of a head's "
+                  "columns, not %d",
+                  turned);
+    rope.pairs = turned / 2;
+    if (!(rope.frequencies = BUILD_ARRAY(build, rope.pairs, float)))
+        return (op_rope){0};
+    for (int32_t i = 0; i < rope.pairs; i++)
+        rope.frequencies[i] = 1 / pair_period(&rope, i);
+    scale(build, &rope, share);
+    return (op_rope){rope.frequencies, rope.pairs, head_size, rope.scale};
+}
+
+config build_rope_settings(const builder *build) {
+    return choose_settings(config_section(build->config, "rope_scaling"),
+                           config_section(build->config, "rope_parameters"));
 }
 
 op_rope build_read_rope(builder *build) {
-    rope_draft rope = {.pairs = build->sizes.head_size / 2, .scale = 1};
-    read_settings(build->config, &rope);
-    if (!checkpoint_ok(build->source))
-        return (op_rope){0};
-    rope.frequencies = arena_array(&build->code->constants, (size_t)rope.pairs, sizeof(float));
-    if (!rope.frequencies) {
-        build->code->failed = true;
-        return (op_rope){0};
-    }
-    for (int32_t i = 0; i < rope.pairs; i++)
-        rope.frequencies[i] = 1 / pair_period(&rope, i);
+    config parent = build->config, newer = config_section(parent, "rope_parameters");
+    if (config_has(newer, "full_attention") || config_has(newer, "sliding_attention"))
+        config_refuse(parent, "rope_parameters", "this family rotates all layers alike");
+    return build_read_rope_from(build, (rope_source){newer, config_section(parent, "rope_scaling"),
+                                                     "rope_theta", build->sizes.theta});
+}
 
-    const char *key = config_has(rope.settings, "rope_type") ? "rope_type" : "type";
-    const char *type = config_string(rope.settings, key, "default");
-    if (strcmp(type, "linear") == 0)
-        scale_linear(&rope);
-    else if (strcmp(type, "llama3") == 0)
-        scale_llama3(build, &rope);
-    else if (strcmp(type, "yarn") == 0)
-        scale_yarn(build, &rope);
-    else if (strcmp(type, "default") != 0)
-        config_refuse(rope.settings, key,
-                      "use a checkpoint whose RoPE type is default, linear, llama3 or yarn");
-    return (op_rope){rope.frequencies, rope.pairs, build->sizes.head_size, rope.scale};
+double build_read_yarn_boost(const builder *build) {
+    config settings = build_rope_settings(build);
+    double magnitude = yarn_magnitude(read_factor(settings, "factor", 1),
+                                      config_number(settings, "mscale_all_dim", 0, 0, 1e3));
+    return has_type(settings, "default") ? 1 : magnitude * magnitude;
+}
+
+row_pattern build_rope_order(builder *build, int32_t size, int32_t first, int32_t pairs,
+                             bool adjacent) {
+    int32_t *order = BUILD_ARRAY(build, size, int32_t), turned = 2 * pairs;
+    for (int32_t i = 0; order && i < size; i++)
+        if (i < turned)
+            order[i] = first + (adjacent ? i % pairs * 2 + i / pairs : i);
+        else
+            order[i] = i - turned < first ? i - turned : i;
+    return (row_pattern){size, size, .order = order};
 }

@@ -3,22 +3,50 @@
 
 #include "base/memory.h"
 
-static void refuse_variants(config settings) {
-    const char *activation = config_string(settings, "hidden_act", "silu");
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        config_refuse(settings, "hidden_act", "ingle runs this family with \"silu\"");
+static void refuse_activation(config settings, gate_kind kind) {
+    const char *key = kind == GATE_GELU ? "hidden_activation" : "hidden_act";
+    const char *usual = kind == GATE_GELU ? "gelu_pytorch_tanh" : "silu";
+    const char *found = config_string(settings, key, usual);
+    if (strcmp(found, usual) != 0 && strcmp(found, kind == GATE_GELU ? "gelu_new" : "swish") != 0)
+        fault_set(settings.fault, INGLE_ERROR_UNSUPPORTED,
+                  "config.json: \"%s\": \"%.80s\" is not supported; ingle runs this family with "
+                  "\"%s\"",
+                  key, found, usual);
+}
+
+static void refuse_variants(config settings, decoder_sizes defaults) {
+    refuse_activation(settings, defaults.activation);
     if (!config_bool(settings, "is_causal", true))
         config_refuse(settings, "is_causal", "ingle runs causal attention only");
-    if (config_bool(settings, "use_bidirectional_attention", false))
-        config_refuse(settings, "use_bidirectional_attention", "ingle runs causal attention only");
+    const char *key = "use_bidirectional_attention", *where = json_get_string(settings.object, key);
+    if (where ? strcmp(where, "vision") != 0 : config_bool(settings, key, false))
+        config_refuse(settings, key, "ingle runs causal attention only");
     config per_layer = config_section(settings, "per_layer_config");
-    if (per_layer.object && json_object_object_length(per_layer.object))
+    if (per_layer.object && json_object_object_length(per_layer.object) && !defaults.layers_differ)
         config_refuse(settings, "per_layer_config", "ingle runs this family with equal layers");
+    if (config_bool(settings, "rope_traditional", false) && !defaults.adjacent_pairs)
+        config_refuse(settings, "rope_traditional", "this family pairs the halves of a head");
+}
+
+void build_check_heads(const builder *build) {
+    const decoder_sizes *sizes = &build->sizes;
+    config settings = build->config;
+    if (sizes->heads % sizes->kv_heads)
+        fault_set(settings.fault, INGLE_ERROR_FORMAT,
+                  "config.json: \"num_key_value_heads\" (%d) must divide \"num_attention_heads\" "
+                  "(%d)",
+                  sizes->kv_heads, sizes->heads);
+    if (sizes->head_size < 2 || sizes->head_size > BUILD_MAX_HEAD_SIZE || sizes->head_size % 2)
+        fault_set(settings.fault, INGLE_ERROR_FORMAT,
+                  "config.json: \"head_dim\", or else \"hidden_size\" / \"num_attention_heads\", "
+                  "must be an even number from 2 to %d, not %d",
+                  BUILD_MAX_HEAD_SIZE, sizes->head_size);
 }
 
 void build_read_sizes(builder *build, decoder_sizes defaults) {
     config settings = build->config;
     decoder_sizes *sizes = &build->sizes;
+    *sizes = defaults;
     sizes->vocab = config_int(settings, "vocab_size", defaults.vocab, 1, BUILD_MAX_VOCAB);
     sizes->hidden = config_int(settings, "hidden_size", defaults.hidden, 1, BUILD_MAX_WIDTH);
     sizes->intermediate =
@@ -35,44 +63,78 @@ void build_read_sizes(builder *build, decoder_sizes defaults) {
     sizes->context =
         config_int(settings, "max_position_embeddings", defaults.context, 1, INT32_MAX);
     sizes->context = MIN(sizes->context, BUILD_MAX_CONTEXT);
-    build->epsilon = (float)config_number(settings, "rms_norm_eps", 1e-6, 0, 1);
-
-    if (sizes->heads % sizes->kv_heads)
-        fault_set(settings.fault, INGLE_ERROR_FORMAT,
-                  "config.json: \"num_key_value_heads\" (%d) must divide \"num_attention_heads\" "
-                  "(%d)",
-                  sizes->kv_heads, sizes->heads);
-    if (sizes->head_size < 2 || sizes->head_size > BUILD_MAX_HEAD_SIZE || sizes->head_size % 2)
-        fault_set(settings.fault, INGLE_ERROR_FORMAT,
-                  "config.json: \"head_dim\", or else \"hidden_size\" / \"num_attention_heads\", "
-                  "must be an even number from 2 to %d, not %d",
-                  BUILD_MAX_HEAD_SIZE, sizes->head_size);
-    refuse_variants(settings);
+    sizes->epsilon =
+        config_number(settings, "rms_norm_eps", defaults.epsilon ? defaults.epsilon : 1e-6, 0, 1);
+    sizes->theta = defaults.theta ? defaults.theta : 10000;
+    sizes->window = defaults.window ? defaults.window : 4096;
+    if (build->kept_layers > sizes->layers)
+        fault_set(settings.fault, INGLE_ERROR_ARGUMENT,
+                  "cannot keep %d layers of a model that has %d; lower --layers",
+                  build->kept_layers, sizes->layers);
+    if (!build->kept_layers)
+        build->kept_layers = sizes->layers;
+    build_check_heads(build);
+    refuse_variants(settings, defaults);
 }
 
-static bool layer_slides(builder *build, const json_object *types) {
-    if (json_length(types) != (size_t)build->sizes.layers) {
-        fault_set(build->config.fault, INGLE_ERROR_FORMAT,
-                  "config.json: \"layer_types\" must list the %d layers", build->sizes.layers);
-        return false;
-    }
-    const char *type =
-        json_object_get_string(json_object_array_get_idx(types, (size_t)build->layer));
-    if (type && strcmp(type, "sliding_attention") == 0)
+void build_assume(builder *build, const char *key, const char *json) {
+    json_object *value = NULL;
+    if (!config_has(build->config, key) &&
+        !(json_parse(json, strlen(json), JSON_STRICT, &value, NULL) &&
+          json_put((json_object *)build->config.object, key, value)))
+        fault_set(build->config.fault, INGLE_ERROR_MEMORY, "out of memory");
+}
+
+int32_t build_read_width(const builder *build, const char *key, int32_t usual) {
+    return config_int(build->config, key, usual, 1, BUILD_MAX_WIDTH);
+}
+
+/* ---- Settings of each layer ------------------------------------------------------------------ */
+
+json_object *build_read_entry(const builder *build, const char *key, int32_t layer) {
+    const json_object *list = json_get(build->config.object, key);
+    if (json_length(list) == (size_t)build->sizes.layers)
+        return json_object_array_get_idx(list, (size_t)layer);
+    fault_set(build->config.fault, INGLE_ERROR_FORMAT,
+              "config.json: \"%s\" must list the %d layers", key, build->sizes.layers);
+    return NULL;
+}
+
+bool build_read_kind(const builder *build, layer_kinds kinds, int32_t layer, bool usual) {
+    if (!config_has(build->config, kinds.key))
+        return usual;
+    const char *kind = json_object_get_string(build_read_entry(build, kinds.key, layer));
+    if (kind && strcmp(kind, kinds.special) == 0)
         return true;
-    if (!type || strcmp(type, "full_attention") != 0)
+    if (!kind || strcmp(kind, kinds.plain) != 0)
         fault_set(build->config.fault, INGLE_ERROR_UNSUPPORTED,
-                  "config.json: \"%.80s\" in \"layer_types\" is not supported; ingle runs this "
-                  "family with \"full_attention\" and \"sliding_attention\"",
-                  type ? type : "null");
+                  "config.json: \"%.80s\" in \"%s\" is not supported; ingle runs this family with "
+                  "\"%s\" and \"%s\"",
+                  kind ? kind : "null", kinds.key, kinds.plain, kinds.special);
     return false;
 }
 
-int32_t build_read_window(builder *build, bool slides) {
-    const json_object *types = json_get(build->config.object, "layer_types");
-    if (types)
-        slides = layer_slides(build, types);
-    if (!slides || config_is_null(build->config, "sliding_window"))
+bool build_layer_is_listed(const builder *build, const char *key) {
+    const json_object *list = json_get(build->config.object, key);
+    bool valid = !list || json_object_is_type(list, json_type_array), found = false;
+    for (size_t i = 0; i < json_length(list); i++) {
+        const json_object *item = json_object_array_get_idx(list, i);
+        valid &= json_is_number(item);
+        found |= json_object_get_double(item) == build->layer;
+    }
+    if (!valid)
+        fault_set(build->config.fault, INGLE_ERROR_FORMAT,
+                  "config.json: \"%s\" must be a list of layers' numbers", key);
+    return found;
+}
+
+int32_t build_read_window_size(const builder *build) {
+    if (config_is_null(build->config, "sliding_window"))
         return 0;
-    return config_int(build->config, "sliding_window", 4096, 1, INT32_MAX);
+    return config_int(build->config, "sliding_window", build->sizes.window, 1, INT32_MAX);
+}
+
+int32_t build_read_window(const builder *build, bool slides) {
+    slides = build_read_kind(build, ATTENTION_KINDS("sliding_attention"), build->layer, slides);
+    return slides ? build_read_window_size(build) : 0;
 }

@@ -7,17 +7,44 @@
 typedef struct shape {
     const char *name, *family;
     decoder_sizes sizes;
-    int32_t theta;
-    bool tied;
+    const char *rest; /* of config.json, where it differs from the family's defaults */
 } shape;
+
+#define TIED "\"tie_word_embeddings\": true, "
 
 static const shape shapes[] = {
     /* vocab, hidden, intermediate, layers, heads, kv_heads, head_size, context */
-    {"qwen3-0.6b", "qwen3", {151936, 1024, 3072, 28, 16, 8, 128, 40960}, 1000000, true},
-    {"qwen3-4b", "qwen3", {151936, 2560, 9728, 36, 32, 8, 128, 40960}, 1000000, true},
-    {"qwen3-8b", "qwen3", {151936, 4096, 12288, 36, 32, 8, 128, 40960}, 1000000, false},
-    {"llama-3.2-1b", "llama", {128256, 2048, 8192, 16, 32, 8, 64, 131072}, 500000, true},
-    {"llama-3.1-8b", "llama", {128256, 4096, 14336, 32, 32, 8, 128, 131072}, 500000, false},
+    {"qwen3-0.6b",
+     "qwen3",
+     {151936, 1024, 3072, 28, 16, 8, 128, 40960},
+     TIED "\"rope_theta\": 1e6"},
+    {"qwen3-4b", "qwen3", {151936, 2560, 9728, 36, 32, 8, 128, 40960}, TIED "\"rope_theta\": 1e6"},
+    {"qwen3-8b", "qwen3", {151936, 4096, 12288, 36, 32, 8, 128, 40960}, "\"rope_theta\": 1e6"},
+    {"qwen3-30b-a3b",
+     "qwen3_moe",
+     {151936, 2048, 6144, 48, 32, 4, 128, 40960},
+     "\"rope_theta\": 1e6, \"norm_topk_prob\": true"},
+    {"qwen3.5-4b",
+     "qwen3_5",
+     {248320, 2560, 9216, 32, 16, 4, 256, 262144},
+     TIED "\"rope_theta\": 1e7"},
+    {"llama-3.2-1b",
+     "llama",
+     {128256, 2048, 8192, 16, 32, 8, 64, 131072},
+     TIED "\"rope_theta\": 5e5"},
+    {"llama-3.1-8b", "llama", {128256, 4096, 14336, 32, 32, 8, 128, 131072}, "\"rope_theta\": 5e5"},
+    {"gemma3-4b",
+     "gemma3",
+     {262208, 2560, 10240, 34, 8, 4, 256, 131072},
+     "\"sliding_window\": 1024, \"rope_scaling\": {\"rope_type\": \"linear\", \"factor\": 8}"},
+    {"glm-4.7-flash",
+     "glm4_moe_lite",
+     {154880, 2048, 10240, 47, 20, 20, 64, 202752},
+     "\"rope_theta\": 1e6"},
+    {"gpt-oss-20b",
+     "gpt_oss",
+     {201088, 2880, 2880, 24, 64, 8, 64, 131072},
+     "\"num_local_experts\": 32, \"quantization_config\": {\"quant_method\": \"mxfp4\"}"},
 };
 
 static const struct {
@@ -32,11 +59,10 @@ static bool write_config(const shape *known, const char *dtype, int32_t bits,
                       "{\"model_type\": \"%s\", \"dtype\": \"%s\", \"vocab_size\": %d,"
                       "\"hidden_size\": %d, \"intermediate_size\": %d, \"num_hidden_layers\": %d,"
                       "\"num_attention_heads\": %d, \"num_key_value_heads\": %d, \"head_dim\": %d,"
-                      "\"max_position_embeddings\": %d, \"rope_theta\": %d,"
-                      "\"tie_word_embeddings\": %s",
+                      "\"max_position_embeddings\": %d, %s",
                       known->family, dtype, sizes.vocab, sizes.hidden, sizes.intermediate,
                       sizes.layers, sizes.heads, sizes.kv_heads, sizes.head_size, sizes.context,
-                      known->theta, known->tied ? "true" : "false");
+                      known->rest);
     if (bits)
         buffer_add_format(&text, ", \"quantization\": {\"bits\": %d}", bits);
     buffer_add_byte(&text, '}');

@@ -3,7 +3,8 @@
  *     forward_driver MODEL [NAME=VALUE]... < ids > logits
  *
  * Ids are int32 and logits float32, one row a token. Settings:
- *     device=NAME  quantize=BITS  threads=N
+ *     device=NAME  quantize=BITS  threads=N  layers=N
+ *     mode=NAME    quantize to mxfp4, mxfp8 or nvfp4
  *     chunk=N      tokens of each sequence in a step
  *     mates=N      other sequences that share the steps
  *     int8=1       an 8-bit cache
@@ -16,6 +17,7 @@
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "checkpoint/quantization.h"
 #include "models/model.h"
 
 #include <inttypes.h>
@@ -52,13 +54,13 @@ static bool show_matrix(const weight *matrix, ingle_error *error) {
     void *scratch = mem_array(weight_scratch_bytes(matrix), 1);
     if (!scratch)
         return error_memory(error);
-    size_t groups = (size_t)(matrix->columns / format.group);
     printf("%s\n", matrix->name);
     for (int32_t row = 0; row < matrix->rows; row++) {
         weight_row found = weight_read_row(matrix, row, scratch);
-        fwrite(found.values, (size_t)format.bits, (size_t)matrix->columns / 8, stdout);
-        fwrite(found.scales, float_bytes(format.type), groups, stdout);
-        fwrite(found.biases, float_bytes(format.type), groups, stdout);
+        fwrite(found.values, 1, weight_value_bytes(matrix), stdout);
+        fwrite(found.scales, 1, weight_scale_bytes(matrix), stdout);
+        if (found.biases)
+            fwrite(found.biases, 1, weight_scale_bytes(matrix), stdout);
     }
     free(scratch);
     return true;
@@ -192,7 +194,11 @@ int main(int count, char **words) {
     arguments = words + 2;
     const char *show = text_setting("show=", "logits");
     model_options options = {.quantize_bits = number_setting("quantize=", "0"),
-                             .config_only = strcmp(show, "config") == 0};
+                             .config_only = strcmp(show, "config") == 0,
+                             .layers = number_setting("layers=", "0")};
+    for (weight_mode mode = MODE_AFFINE; mode <= MODE_NVFP4; mode++)
+        if (strcmp(text_setting("mode=", ""), quantization_mode_name(mode)) == 0)
+            options.quantize_mode = mode;
     mem_fail_after(number_setting("fail=", "-1"));
     ingle_error error;
     model_network *network = model_open(words[1], &options, &error);

@@ -1,0 +1,106 @@
+/* A row's values as floats. In a stream of codes, eight codes fill `bits` bytes. */
+#include "checkpoint/rows.h"
+
+#include "base/memory.h"
+#include "checkpoint/small_floats.h"
+
+static void widen_block(float_type type, const uint8_t *source, float *restrict values) {
+    if (type == FLOAT_F32) {
+        memcpy(values, source, BLOCK * sizeof *values);
+        return;
+    }
+    uint16_t halves[BLOCK];
+    memcpy(halves, source, sizeof halves);
+    if (type == FLOAT_BF16)
+        for (int i = 0; i < BLOCK; i++)
+            values[i] = float_from_bf16(halves[i]);
+    else
+        for (int i = 0; i < BLOCK; i++)
+            values[i] = float_from_f16(halves[i]);
+}
+
+static void widen(float_type type, const uint8_t *source, size_t count, float *values) {
+    size_t at = 0;
+    for (; at + BLOCK <= count; at += BLOCK)
+        widen_block(type, source + at * float_bytes(type), values + at);
+    for (; at < count; at++)
+        values[at] = float_load(type, source, at);
+}
+
+/* Moves the eight codes at the bottom of a word to one byte each. */
+static uint64_t spread_codes(uint64_t word, int32_t bits) {
+    uint64_t fours = ((uint64_t)1 << 4 * bits) - 1;
+    uint64_t twos = (((uint64_t)1 << 2 * bits) - 1) * 0x0000000100000001u;
+    uint64_t ones = (((uint64_t)1 << bits) - 1) * 0x0001000100010001u;
+    word = (word & fours) | (word >> 4 * bits & fours) << 32;
+    word = (word & twos) | (word >> 2 * bits & twos) << 16;
+    return (word & ones) | (word >> bits & ones) << 8;
+}
+
+static void unpack_nibbles(const uint8_t *restrict stream, uint8_t *restrict codes) {
+    for (size_t i = 0; i < BLOCK / 2; i++) {
+        codes[2 * i] = stream[i] & 15;
+        codes[2 * i + 1] = stream[i] >> 4;
+    }
+}
+
+void weight_unpack_codes(const uint8_t *stream, int32_t bits, int32_t count, uint8_t *codes) {
+    const uint8_t *end = stream + (size_t)count / 8 * (size_t)bits;
+    if (bits == 8) {
+        memcpy(codes, stream, (size_t)count);
+        return;
+    }
+    if (bits == 4)
+        for (; end - stream >= BLOCK / 2; stream += BLOCK / 2, codes += BLOCK)
+            unpack_nibbles(stream, codes);
+    for (; stream < end; stream += bits, codes += 8) {
+        uint64_t word = 0;
+        if (end - stream >= WORD_BYTES)
+            memcpy(&word, stream, WORD_BYTES);
+        else
+            for (int32_t i = 0; i < bits; i++)
+                word |= (uint64_t)stream[i] << 8 * i;
+        word = spread_codes(word, bits);
+        memcpy(codes, &word, sizeof word);
+    }
+}
+
+static void decode_affine(const uint8_t *codes, float scale, float bias, float *restrict values) {
+    for (int i = 0; i < BLOCK; i++)
+        values[i] = scale * (float)codes[i] + bias;
+}
+
+enum { HALF_BLOCK = BLOCK / 2 }; /* nvfp4's group */
+
+static void decode_floats(weight_mode mode, const uint8_t *codes, uint8_t scale_code,
+                          float *restrict values) {
+    float scale = mode == MODE_NVFP4 ? float_from_e4m3(scale_code) : float_from_e8m0(scale_code);
+    if (mode == MODE_MXFP8)
+        for (int i = 0; i < HALF_BLOCK; i++)
+            values[i] = float_from_e4m3(codes[i]) * scale;
+    else
+        for (int i = 0; i < HALF_BLOCK; i++)
+            values[i] = float_from_e2m1(codes[i]) * scale;
+}
+
+void weight_decode(weight_format format, weight_row row, size_t first, size_t count,
+                   float *values) {
+    if (!format.bits) {
+        widen(format.type, row.values + first * float_bytes(format.type), count, values);
+        return;
+    }
+    uint8_t codes[MAX_GROUP] = {0};
+    size_t unit = format.mode == MODE_AFFINE ? BLOCK : HALF_BLOCK;
+    for (size_t at = first, size; at < first + count; at += size) {
+        size_t group = at / (size_t)format.group;
+        size = MIN((group + 1) * (size_t)format.group, first + count) - at;
+        weight_unpack_codes(row.values + at / 8 * (size_t)format.bits, format.bits, (int32_t)size,
+                            codes);
+        for (size_t done = 0; done < size; done += unit, values += unit)
+            if (format.mode == MODE_AFFINE)
+                decode_affine(codes + done, float_load(format.type, row.scales, group),
+                              float_load(format.type, row.biases, group), values);
+            else
+                decode_floats(format.mode, codes + done, row.scales[group], values);
+    }
+}

@@ -1,0 +1,264 @@
+/* A checkpoint's matrices: binding them to tensors, rounding them and counting them. */
+#include "checkpoint/checkpoint.h"
+
+#include "base/memory.h"
+#include "checkpoint/names.h"
+#include "checkpoint/quantization.h"
+
+#include <stdio.h>
+
+/* The size of a random embedding that is not also the head. It outweighs what the layers add, which
+ * is much the same for all tokens and would send them all to the same experts. */
+#define EMBEDDING_SPREAD 16.0f
+
+static const struct {
+    const char *in_config, *shown;
+} type_names[] = {
+    [FLOAT_F32] = {"float32", "f32"},
+    [FLOAT_F16] = {"float16", "f16"},
+    [FLOAT_BF16] = {"bfloat16", "bf16"},
+};
+
+/* ---- Binding --------------------------------------------------------------------------------- */
+
+/* Returns false if the config says that the module stays float. */
+static bool read_quantization(checkpoint *source, const char *module, weight_format *format) {
+    config settings = source->quantization;
+    json_object *own = names_get_member(settings.object, module);
+    if (json_object_is_type(own, json_type_object))
+        settings.object = own;
+    *format = quantization_read(settings);
+    return !json_object_is_type(own, json_type_boolean) || json_object_get_boolean(own);
+}
+
+static tensor_shape with_columns(tensor_shape shape, int32_t columns) {
+    shape.sizes[shape_rank(shape) - 1] = columns;
+    return shape;
+}
+
+static bool fits_groups(checkpoint *source, const weight *matrix) {
+    int64_t row_bits = (int64_t)matrix->columns * matrix->format.bits;
+    if (matrix->columns % matrix->format.group || row_bits % 32)
+        fault_set(&source->fault, INGLE_ERROR_FORMAT,
+                  "%s has scales, but groups of %d do not divide its %d columns", matrix->name,
+                  matrix->format.group, matrix->columns);
+    return checkpoint_ok(source);
+}
+
+static void bind_affine_scales(checkpoint *source, const char *module, tensor_shape shape,
+                               weight *matrix) {
+    float_type bias_type;
+    matrix->data.scales =
+        names_require_floats(source, module, ".scales", shape, &matrix->format.type);
+    matrix->data.biases = names_require_floats(source, module, ".biases", shape, &bias_type);
+    if (bias_type != matrix->format.type)
+        fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
+                  "its scales and biases differ in type; convert the model again with mlx-lm");
+}
+
+static void bind_quantized(checkpoint *source, const char *module, tensor_shape shape,
+                           weight *matrix) {
+    weight_format *format = &matrix->format;
+    read_quantization(source, module, format);
+    if (!source->quantization.object)
+        fault_set(&source->fault, INGLE_ERROR_FORMAT,
+                  "%s is quantized, but config.json has no \"quantization\"; use the config.json "
+                  "that came with these weights",
+                  matrix->name);
+    if (names_find(source, module, ".global_scale"))
+        fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
+                  "%s has a global_scale, which is not supported; convert the model without one",
+                  matrix->name);
+    if (!fits_groups(source, matrix))
+        return;
+    int32_t words = (int32_t)(weight_value_bytes(matrix) / sizeof(uint32_t));
+    matrix->data.values =
+        names_require(source, module, ".weight", with_columns(shape, words), "U32");
+    shape = with_columns(shape, matrix->columns / format->group);
+    if (format->mode == MODE_AFFINE)
+        bind_affine_scales(source, module, shape, matrix);
+    else
+        matrix->data.scales = names_require(source, module, ".scales", shape, "U8");
+    if (!checkpoint_ok(source))
+        error_write_prefix(&source->fault, "%s, as %s at %d bits in groups of %d", matrix->name,
+                           quantization_mode_name(format->mode), format->bits, format->group);
+}
+
+/* As gpt-oss is published: the same bytes as in MLX, with each group as a further axis. */
+static void bind_blocks(checkpoint *source, const char *module, tensor_shape shape,
+                        weight *matrix) {
+    matrix->format = quantization_usual(MODE_MXFP4);
+    if (!fits_groups(source, matrix))
+        return;
+    shape = with_columns(shape, matrix->columns / matrix->format.group);
+    matrix->data.scales = names_require(source, module, "_scales", shape, "U8");
+    shape.sizes[shape_rank(shape)] = matrix->format.group / 2;
+    matrix->data.values = names_require(source, module, "_blocks", shape, "U8");
+}
+
+static float_type declared_type(const checkpoint *source) {
+    const char *keys[] = {"dtype", "torch_dtype"};
+    for (size_t key = 0; key < COUNT_OF(keys); key++) {
+        const char *name =
+            config_string(source->text, keys[key], config_string(source->root, keys[key], ""));
+        for (size_t type = 0; type < COUNT_OF(type_names); type++)
+            if (strcmp(name, type_names[type].in_config) == 0)
+                return (float_type)type;
+    }
+    return FLOAT_BF16;
+}
+
+static void bind_random(checkpoint *source, const char *module, tensor_shape shape,
+                        weight *matrix) {
+    weight_format format = {0};
+    if (shape_rank(shape) > 2 && quantization_of_experts(source->root))
+        format = quantization_usual(MODE_MXFP4);
+    else if (source->quantization.object && !read_quantization(source, module, &format))
+        format.bits = 0;
+    if (format.bits && matrix->columns % format.group == 0)
+        matrix->format = format;
+    if (matrix->format.mode == MODE_AFFINE)
+        matrix->format.type = declared_type(source);
+    matrix->source = WEIGHT_RANDOM;
+    matrix->seed = source->random_matrices++;
+}
+
+static weight *bind_matrix(checkpoint *source, const char *module, tensor_shape shape) {
+    full_name full = names_in_full(source, module);
+    char *name = checkpoint_allocate(source, strlen(full.text) + 1, 1);
+    weight *matrix = checkpoint_allocate(source, 1, sizeof *matrix);
+    if (!name || !matrix)
+        return NULL;
+    memcpy(name, full.text, strlen(full.text) + 1);
+    *matrix = (weight){name, (int32_t)shape_count(with_columns(shape, 1)),
+                       shape.sizes[shape_rank(shape) - 1], .mapped = source->has_files};
+    if (!source->has_files)
+        bind_random(source, module, shape, matrix);
+    else if (names_find(source, module, ".scales"))
+        bind_quantized(source, module, shape, matrix);
+    else if (names_find(source, module, "_blocks"))
+        bind_blocks(source, module, shape, matrix);
+    else /* a stack of experts may be a tensor of its own, and no module */
+        matrix->data.values =
+            names_require_floats(source, module, checkpoint_has(source, module) ? "" : ".weight",
+                                 shape, &matrix->format.type);
+    return checkpoint_ok(source) ? matrix : NULL;
+}
+
+const weight *checkpoint_stored(checkpoint *source, const char *module, tensor_shape shape) {
+    return bind_matrix(source, module, shape);
+}
+
+/* ---- Rounding and counting ------------------------------------------------------------------- */
+
+static const weight *round_matrix(checkpoint *source, const weight *matrix, weight_format format) {
+    if (!format.bits || matrix->format.bits || matrix->columns % format.group)
+        return matrix;
+    weight *rounded = checkpoint_allocate(source, 1, sizeof *rounded);
+    format.type = matrix->format.type;
+    if (rounded)
+        *rounded = (weight){matrix->name, matrix->rows,   matrix->columns,
+                            format,       WEIGHT_ROUNDED, .from = matrix};
+    return rounded;
+}
+
+static void count_matrix(checkpoint *source, const weight *matrix) {
+    uint64_t parameters = (uint64_t)matrix->rows * (uint64_t)matrix->columns;
+    weight_format format = matrix->format;
+    if (format.bits)
+        format.type = FLOAT_F32; /* the type of the scales is not shown */
+    struct format_share *share = source->formats;
+    while (share->parameters && !weight_formats_equal(share->format, format))
+        share++;
+    *share = (struct format_share){format, share->parameters + parameters};
+    source->parameters += parameters;
+    source->weight_bytes += weight_bytes(matrix);
+}
+
+static const weight *use_as(checkpoint *source, const weight *matrix, weight_format rounding) {
+    if (!checkpoint_ok(source) || !(matrix = round_matrix(source, matrix, rounding)))
+        return NULL;
+    count_matrix(source, matrix);
+    return matrix;
+}
+
+const weight *checkpoint_use(checkpoint *source, const weight *matrix) {
+    return use_as(source, matrix, source->rounding);
+}
+
+const weight *checkpoint_matrix(checkpoint *source, const char *module, tensor_shape shape) {
+    return checkpoint_use(source, bind_matrix(source, module, shape));
+}
+
+const weight *checkpoint_router(checkpoint *source, const char *module, tensor_shape shape,
+                                int32_t bits) {
+    weight *matrix = bind_matrix(source, module, shape);
+    bool rounds = source->rounding.bits;
+    if (matrix && matrix->source == WEIGHT_RANDOM && matrix->format.bits) {
+        matrix->format = (weight_format){declared_type(source)};
+        rounds = true;
+    }
+    weight_format rounding = quantization_usual(MODE_AFFINE);
+    rounding.bits = rounds ? bits : 0;
+    return use_as(source, matrix, rounding);
+}
+
+void checkpoint_describe_format(const checkpoint *source, char *text, size_t size) {
+    const struct format_share *most = source->formats;
+    for (const struct format_share *share = most; share->parameters; share++)
+        if (share->parameters > most->parameters)
+            most = share;
+    weight_format format = most->format;
+    const char *mostly = source->formats[1].parameters ? "mostly " : "";
+    if (format.bits && format.mode == MODE_AFFINE)
+        snprintf(text, size, "%s%d-bit affine, groups of %d", mostly, format.bits, format.group);
+    else
+        snprintf(text, size, "%s%s", mostly,
+                 format.bits ? quantization_mode_name(format.mode) : type_names[format.type].shown);
+}
+
+/* ---- The embedding and the head -------------------------------------------------------------- */
+
+/* Some checkpoints store a tied head twice. Others say that it is tied though it was trained
+ * apart, and transformers then takes the stored one. A few samples tell the two cases apart. */
+static bool head_differs(const tensor *head, const tensor *embedding) {
+    enum { SAMPLES = 8, SAMPLE_BYTES = 256 };
+    if (strcmp(head->type, embedding->type) != 0 || head->bytes != embedding->bytes)
+        return true;
+    size_t size = MIN(head->bytes, SAMPLE_BYTES);
+    bool differs = false;
+    for (size_t i = 0; !differs && i <= SAMPLES; i++) {
+        size_t at = (head->bytes - size) * i / SAMPLES;
+        differs = memcmp(head->data + at, embedding->data + at, size) != 0;
+    }
+    file_map_forget(head->data, head->bytes);
+    return differs;
+}
+
+static bool head_is_tied(checkpoint *source, bool usual) {
+    const char *key = "tie_word_embeddings";
+    const tensor *head = names_find(source, HEAD, ".weight");
+    const tensor *embedding = names_find(source, EMBEDDING, ".weight");
+    bool tied = config_has(source->text, key) || config_has(source->root, key)
+                    ? config_bool(source->text, key, false) || config_bool(source->root, key, false)
+                    : usual || (source->has_files && !head);
+    if (head)
+        return tied && (!embedding || !head_differs(head, embedding));
+    return tied || !names_have_prefix(source); /* a bare body never has a head */
+}
+
+const weight *checkpoint_embedding(checkpoint *source, int32_t rows, int32_t columns, bool tied) {
+    /* Of a tied pair, either one may be the one that was saved. */
+    bool as_head = !names_find(source, EMBEDDING, ".weight") &&
+                   names_find(source, HEAD, ".weight") && head_is_tied(source, tied);
+    weight *table = bind_matrix(source, as_head ? HEAD : EMBEDDING, SHAPE(rows, columns));
+    if (table && !source->has_files && !head_is_tied(source, tied))
+        table->spread = EMBEDDING_SPREAD;
+    return checkpoint_use(source, table);
+}
+
+const weight *checkpoint_head(checkpoint *source, const weight *embedding, bool tied) {
+    if (!embedding || head_is_tied(source, tied))
+        return embedding;
+    return checkpoint_matrix(source, HEAD, SHAPE(embedding->rows, embedding->columns));
+}

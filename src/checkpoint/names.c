@@ -1,0 +1,135 @@
+#include "checkpoint/names.h"
+
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* What comes before the names of the body's tensors, and before the head's. */
+typedef struct name_layout {
+    const char *body, *head;
+} name_layout;
+
+static const name_layout layouts[] = {
+    {"model.", ""},
+    {"", ""},                                     /* a bare body, as embedding models are saved */
+    {"language_model.model.", "language_model."}, /* multimodal, in MLX and older transformers */
+    {"model.language_model.", ""},                /* multimodal */
+    {"thinker.model.", "thinker."},               /* Qwen-Omni */
+    {"thinker.language_model.model.", "thinker.language_model."},
+};
+
+static full_name name_in(const name_layout *layout, const char *name, const char *suffix) {
+    full_name full;
+    snprintf(full.text, sizeof full.text, "%s%s%s",
+             strcmp(name, HEAD) == 0 ? layout->head : layout->body, name, suffix);
+    return full;
+}
+
+void names_choose_layout(checkpoint *source) {
+    for (size_t i = 0; i < COUNT_OF(layouts); i++) {
+        source->layout = &layouts[i];
+        if (names_find(source, EMBEDDING, ".weight") || names_find(source, "norm", ".weight"))
+            return;
+    }
+    source->layout = layouts;
+}
+
+bool names_have_prefix(const checkpoint *source) {
+    return *source->layout->body;
+}
+
+full_name names_in_full(const checkpoint *source, const char *name) {
+    return name_in(source->layout, name, "");
+}
+
+json_object *names_get_member(const json_object *object, const char *name) {
+    json_object *member = NULL;
+    for (size_t i = 0; !member && i < COUNT_OF(layouts); i++)
+        member = json_get(object, name_in(&layouts[i], name, "").text);
+    return member;
+}
+
+const tensor *names_find(const checkpoint *source, const char *name, const char *suffix) {
+    return safetensors_find(&source->tensors, name_in(source->layout, name, suffix).text);
+}
+
+bool checkpoint_has(const checkpoint *source, const char *name) {
+    return names_find(source, name, "") != NULL;
+}
+
+/* ---- Shapes and types ------------------------------------------------------------------------ */
+
+int32_t shape_rank(tensor_shape shape) {
+    int32_t rank = 0;
+    while ((size_t)rank < COUNT_OF(shape.sizes) && shape.sizes[rank])
+        rank++;
+    return rank;
+}
+
+size_t shape_count(tensor_shape shape) {
+    size_t count = 1;
+    for (int32_t i = 0; i < shape_rank(shape); i++)
+        count *= (size_t)shape.sizes[i];
+    return count;
+}
+
+static bool has_shape(const tensor *found, tensor_shape shape) {
+    bool same = found && found->rank == shape_rank(shape);
+    for (int32_t i = 0; same && i < found->rank; i++)
+        same = found->shape[i] == (uint64_t)shape.sizes[i];
+    return same;
+}
+
+bool checkpoint_has_shape(const checkpoint *source, const char *name, tensor_shape shape) {
+    return has_shape(names_find(source, name, ""), shape);
+}
+
+static void refuse_shape(checkpoint *source, const tensor *found, tensor_shape shape) {
+    buffer text = {0};
+    for (int32_t i = 0; i < found->rank; i++)
+        buffer_add_format(&text, "%s%" PRIu64, i ? ", " : "", found->shape[i]);
+    buffer_add_string(&text, "], but config.json implies [");
+    for (int32_t i = 0; i < shape_rank(shape); i++)
+        buffer_add_format(&text, "%s%d", i ? ", " : "", shape.sizes[i]);
+    fault_set(&source->fault, INGLE_ERROR_FORMAT,
+              "tensor %s has the shape [%s]; use the config.json that came with these weights",
+              found->name, buffer_string(&text));
+    buffer_free(&text);
+}
+
+const uint8_t *names_require(checkpoint *source, const char *name, const char *suffix,
+                             tensor_shape shape, const char *type) {
+    const tensor *found = names_find(source, name, suffix);
+    if (!found) {
+        fault_set(&source->fault, INGLE_ERROR_FORMAT,
+                  "tensor %s is missing, so a shard is absent or config.json is another model's; "
+                  "download the checkpoint again",
+                  name_in(source->layout, name, suffix).text);
+        return NULL;
+    }
+    if (strcmp(found->type, type) != 0)
+        fault_set(&source->fault, INGLE_ERROR_FORMAT,
+                  "tensor %s has the type %.20s, but config.json implies %s; use the config.json "
+                  "that came with these weights",
+                  found->name, found->type, type);
+    if (!has_shape(found, shape))
+        refuse_shape(source, found, shape);
+    return checkpoint_ok(source) ? found->data : NULL;
+}
+
+const uint8_t *names_require_floats(checkpoint *source, const char *name, const char *suffix,
+                                    tensor_shape shape, float_type *type) {
+    static const char *const types[] = {
+        [FLOAT_F32] = "F32", [FLOAT_F16] = "F16", [FLOAT_BF16] = "BF16"};
+    const tensor *found = names_find(source, name, suffix);
+    *type = FLOAT_F32;
+    while (found && *type < FLOAT_BF16 && strcmp(found->type, types[*type]) != 0)
+        (*type)++;
+    if (found && strcmp(found->type, types[*type]) != 0)
+        fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
+                  "tensor %s has the type %.20s; use a checkpoint in F32, F16 or BF16, or one "
+                  "converted by mlx-lm",
+                  found->name, found->type);
+    return names_require(source, name, suffix, shape, types[*type]);
+}

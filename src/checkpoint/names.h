@@ -1,0 +1,30 @@
+/* Finding a checkpoint's tensors by their names without the prefix, and checking them. For the
+ * files behind checkpoint.h alone. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+#define EMBEDDING "embed_tokens"
+#define HEAD "lm_head"
+
+typedef struct full_name {
+    char text[CHECKPOINT_NAME_BYTES + 48];
+} full_name;
+
+/* Picks the prefix that the mapped tensors have, or the usual one. */
+void names_choose_layout(checkpoint *source);
+bool names_have_prefix(const checkpoint *source);
+full_name names_in_full(const checkpoint *source, const char *name);
+/* The member of `object` that has the name, under any prefix. */
+json_object *names_get_member(const json_object *object, const char *name);
+
+/* NULL if there is none. */
+const tensor *names_find(const checkpoint *source, const char *name, const char *suffix);
+/* These return the data of a tensor that has the shape and the type, or else fail. */
+const uint8_t *names_require(checkpoint *source, const char *name, const char *suffix,
+                             tensor_shape shape, const char *type);
+const uint8_t *names_require_floats(checkpoint *source, const char *name, const char *suffix,
+                                    tensor_shape shape, float_type *type);
+
+int32_t shape_rank(tensor_shape shape);
+size_t shape_count(tensor_shape shape);

@@ -1,0 +1,108 @@
+/* Quantizing by rounding to nearest. Codes, scales and biases equal MLX's bit for bit. */
+#include "checkpoint/rows.h"
+
+#include "base/memory.h"
+#include "checkpoint/small_floats.h"
+
+enum { LANES = 8 };
+
+/* Overwrites up to a word past the codes. */
+static void pack_block(const uint8_t codes[BLOCK], int32_t bits, uint8_t *stream) {
+    for (int at = 0; at < BLOCK; at += 8, stream += bits) {
+        uint64_t word;
+        memcpy(&word, codes + at, sizeof word);
+        word = (word & 0x00FF00FF00FF00FFu) | (word & 0xFF00FF00FF00FF00u) >> (8 - bits);
+        word = (word & 0x0000FFFF0000FFFFu) | (word & 0xFFFF0000FFFF0000u) >> (16 - 2 * bits);
+        word = (word & 0x00000000FFFFFFFFu) | (word & 0xFFFFFFFF00000000u) >> (32 - 4 * bits);
+        memcpy(stream, &word, sizeof word);
+    }
+}
+
+typedef struct affine {
+    float scale, bias;
+} affine;
+
+/* MLX's rule: the end of the range that is further from zero is code 0, and the scale is then
+ * nudged so that zero has a code too. */
+static affine choose_affine(const float *values, int32_t count, float top_code) {
+    float lows[LANES], highs[LANES];
+    memcpy(lows, values, sizeof lows);
+    memcpy(highs, values, sizeof highs);
+    for (const float *next = values + LANES; next < values + count; next += LANES)
+        for (int i = 0; i < LANES; i++) {
+            lows[i] = MIN(lows[i], next[i]);
+            highs[i] = MAX(highs[i], next[i]);
+        }
+    float low = lows[0], high = highs[0];
+    for (int i = 1; i < LANES; i++) {
+        low = MIN(low, lows[i]);
+        high = MAX(high, highs[i]);
+    }
+    bool from_low = fabsf(low) > fabsf(high);
+    float edge = from_low ? low : high, spacing = MAX((high - low) / top_code, 1e-7f);
+    float scale = from_low ? spacing : -spacing, steps = rintf(edge / scale);
+    return steps != 0 ? (affine){edge / steps, edge} : (affine){scale, 0};
+}
+
+static void round_block(const float *values, affine map, float top_code, uint8_t *restrict codes) {
+    float clamped[BLOCK];
+    for (int i = 0; i < BLOCK; i++) {
+        float code = (values[i] - map.bias) / map.scale;
+        code = MIN(code, top_code);
+        clamped[i] = MAX(code, 0.0f);
+    }
+    for (int i = 0; i < BLOCK; i++) /* adding 2^23 rounds to the nearest integer, ties to even */
+        codes[i] = (uint8_t)float_to_bits(clamped[i] + 0x1p23f);
+}
+
+static void round_affine(weight_format format, const float *values, size_t group, row_draft draft) {
+    float top_code = (float)((1 << format.bits) - 1);
+    affine map = choose_affine(values, format.group, top_code);
+    float_store(format.type, draft.scales, group, map.scale);
+    float_store(format.type, draft.biases, group, map.bias);
+    for (int32_t at = 0; at < format.group; at += BLOCK) {
+        uint8_t codes[BLOCK];
+        round_block(values + at, map, top_code, codes);
+        pack_block(codes, format.bits, draft.values + at / 8 * format.bits);
+    }
+}
+
+/* The least power of two that is no less than `scale`. */
+static uint8_t choose_exponent(float scale) {
+    return scale > 0 ? (uint8_t)MIN((float_to_bits(scale) + 0x7FFFFF) >> 23, 254) : 127;
+}
+
+static void round_to_floats(weight_format format, const float *values, size_t group,
+                            row_draft draft) {
+    float largest = 0;
+    for (int32_t i = 0; i < format.group; i++)
+        largest = MAX(largest, fabsf(values[i]));
+    float scale = largest / (format.bits == 8 ? 448.0f : 6.0f);
+    bool is_power = format.mode != MODE_NVFP4;
+    draft.scales[group] = is_power ? choose_exponent(scale) : float_to_e4m3(scale);
+    scale = is_power ? float_from_e8m0(draft.scales[group]) : float_from_e4m3(draft.scales[group]);
+    for (int32_t i = 0; i < format.group; i++) {
+        float value = scale > 0 ? values[i] / scale : 0;
+        if (format.bits == 8)
+            draft.values[i] = float_to_e4m3(value);
+        else if (i % 2)
+            draft.values[i / 2] |= (uint8_t)(float_to_e2m1(value) << 4);
+        else
+            draft.values[i / 2] = float_to_e2m1(value);
+    }
+}
+
+void rows_round(const weight *matrix, const uint8_t *floats, row_draft draft) {
+    weight_format format = matrix->format;
+    size_t size = (size_t)format.group;
+    float values[MAX_GROUP] = {0};
+    for (size_t group = 0; group < (size_t)matrix->columns / size; group++) {
+        weight_decode((weight_format){format.type}, (weight_row){floats}, group * size, size,
+                      values);
+        if (format.mode == MODE_AFFINE)
+            round_affine(format, values, group, draft);
+        else
+            round_to_floats(format, values, group, draft);
+        draft.values += size / 8 * (size_t)format.bits;
+    }
+}

@@ -1,0 +1,116 @@
+#include "models/builder.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+local_name build_name(const builder *build, const char *format, ...) {
+    local_name name;
+    int at =
+        build->layer < 0 ? 0 : snprintf(name.text, sizeof name.text, "layers.%d.", build->layer);
+    va_list values;
+    va_start(values, format);
+    vsnprintf(name.text + at, sizeof name.text - (size_t)at, format, values);
+    va_end(values);
+    return name;
+}
+
+matmul_part build_linear(builder *build, const char *name, int32_t rows, int32_t columns,
+                         bool bias) {
+    matmul_part part = {checkpoint_matrix(build->source, name, SHAPE(rows, columns))};
+    char bias_name[CHECKPOINT_NAME_BYTES + sizeof ".bias"];
+    snprintf(bias_name, sizeof bias_name, "%s.bias", name);
+    if (bias)
+        part.bias = checkpoint_floats(build->source, bias_name, SHAPE(rows));
+    return part;
+}
+
+matmul_part build_pick(builder *build, matmul_part part, row_pattern pattern) {
+    int32_t rows = part.matrix ? part.matrix->rows : 0;
+    return (matmul_part){view_pick(build->source, part.matrix, pattern),
+                         view_pick_floats(build->source, part.bias, rows, pattern)};
+}
+
+op_norm build_read_norm(builder *build, const char *module, int32_t slice) {
+    const float *gain = module ? checkpoint_gains(build->source, NAME("%s.weight", module),
+                                                  SHAPE(slice), build->gain_offset, 1)
+                               : checkpoint_ones(build->source, (size_t)slice);
+    return (op_norm){gain, slice, (float)build->sizes.epsilon};
+}
+
+void build_embedding(builder *build, float scale) {
+    decoder_sizes sizes = build->sizes;
+    build->embedding = checkpoint_embedding(build->source, sizes.vocab, sizes.hidden, sizes.tied);
+    build->rows = ROWS_TOKENS;
+    build->residual = build_buffer(build, sizes.hidden);
+    program_add(build->code,
+                (op){OP_EMBED, .output = build->residual, .embed = {build->embedding, scale}});
+}
+
+bool build_next_layer(builder *build) {
+    if (checkpoint_ok(build->source) && ++build->layer < build->kept_layers)
+        return true;
+    build->layer = -1;
+    return false;
+}
+
+view build_buffer(builder *build, int32_t width) {
+    return program_add_buffer(build->code, build->rows, width);
+}
+
+view build_current_rows(builder *build, view earlier) {
+    if (build->rows == ROWS_TOKENS)
+        return earlier;
+    view output = build_buffer(build, earlier.width);
+    program_add(build->code, (op){OP_GATHER, earlier, output});
+    return output;
+}
+
+view build_end_mixing(builder *build, view mixed) {
+    if (build->layer == build->kept_layers - 1)
+        build->rows = ROWS_OUTPUTS;
+    mixed = build_current_rows(build, mixed);
+    build->residual = build_current_rows(build, build->residual);
+    return mixed;
+}
+
+void build_add_norm(builder *build, view input, view output, op_norm norm) {
+    program_add(build->code, (op){OP_NORM, input, output, .norm = norm});
+}
+
+view build_norm(builder *build, const char *module) {
+    view output = build_buffer(build, build->sizes.hidden);
+    build_add_norm(build, build->residual, output,
+                   build_read_norm(build, module, build->sizes.hidden));
+    return output;
+}
+
+void build_add_normalized(builder *build, const char *module, view input, view sum, float scale) {
+    op_norm norm = build_read_norm(build, module, build->sizes.hidden);
+    norm.adds = true;
+    norm.scale = scale;
+    build_add_norm(build, input, sum, norm);
+}
+
+view build_product(builder *build, view input, matmul_part part) {
+    view output = build_buffer(build, part.matrix ? part.matrix->rows : 0);
+    program_add(build->code, (op){OP_MATMUL, input, output, .matmul = {{part}, 1, MATMUL_STORE}});
+    return output;
+}
+
+void build_add_product(builder *build, view input, matmul_part part, const char *post_norm) {
+    if (post_norm)
+        build_add_normalized(build, post_norm, build_product(build, input, part), build->residual,
+                             0);
+    else
+        program_add(build->code,
+                    (op){OP_MATMUL, input, build->residual, .matmul = {{part}, 1, MATMUL_ADD}});
+}
+
+void build_head(builder *build, float soft_cap) {
+    view hidden = build_norm(build, "norm");
+    view logits = program_add_buffer(build->code, ROWS_LOGITS, build->sizes.vocab);
+    matmul_part head = {checkpoint_head(build->source, build->embedding, build->sizes.tied)};
+    program_add(build->code, (op){OP_EXPORT, hidden});
+    program_add(build->code, (op){OP_MATMUL, hidden, logits, .matmul = {{head}, 1, MATMUL_STORE}});
+    program_add(build->code, (op){OP_SAMPLE, logits, .soft_cap = soft_cap});
+}

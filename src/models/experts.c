@@ -1,0 +1,172 @@
+/* Routed experts, from each of the layouts that they are stored in. */
+#include "models/blocks.h"
+
+static const char *const part_names[EXPERT_PARTS] = {"gate_proj", "up_proj", "down_proj"};
+
+op_router build_read_router(builder *build, const char *count_key, const char *chosen_key,
+                            op_router defaults) {
+    config settings = build->config;
+    op_router router = defaults;
+    if (!config_has(settings, count_key) && config_has(settings, "num_local_experts"))
+        count_key = "num_local_experts";
+    router.count = config_int(settings, count_key, defaults.count, 1, ROUTER_MAX_EXPERTS);
+    router.chosen = config_int(settings, chosen_key, defaults.chosen, 1, ROUTER_MAX_CHOSEN);
+    if (router.chosen > router.count)
+        fault_set(settings.fault, INGLE_ERROR_FORMAT,
+                  "config.json: \"%s\" (%d) cannot be more than \"%s\" (%d)", chosen_key,
+                  router.chosen, count_key, router.count);
+    return router;
+}
+
+/* ---- Layouts --------------------------------------------------------------------------------- */
+
+/* [expert][rows][columns] */
+static tensor_shape stack_shape(const builder *build, const experts_block *block,
+                                expert_part part) {
+    int32_t count = block->settings.router.count, hidden = build->sizes.hidden;
+    return part == EXPERT_DOWN ? SHAPE(count, hidden, block->width)
+                               : SHAPE(count, block->width, hidden);
+}
+
+static tensor_shape transposed(tensor_shape stack) {
+    return SHAPE(stack.sizes[0], stack.sizes[2], stack.sizes[1]);
+}
+
+static const float *read_biases(builder *build, const experts_block *block, const char *name,
+                                tensor_shape stack) {
+    return block->bias
+               ? checkpoint_floats(build->source, name, SHAPE(stack.sizes[0], stack.sizes[1]))
+               : NULL;
+}
+
+/* MLX's: a stack for each part. */
+static matmul_part read_stack(builder *build, const experts_block *block, expert_part part) {
+    tensor_shape shape = stack_shape(build, block, part);
+    const char *module = block->stacked, *name = part_names[part];
+    const weight *matrix = checkpoint_matrix(build->source, NAME("%s.%s", module, name), shape);
+    return (matmul_part){matrix,
+                         read_biases(build, block, NAME("%s.%s.bias", module, name), shape)};
+}
+
+/* A module for each expert. */
+static matmul_part read_modules(builder *build, const experts_block *block, expert_part part) {
+    tensor_shape shape = stack_shape(build, block, part);
+    const weight *matrices[ROUTER_MAX_EXPERTS] = {0};
+    for (int32_t i = 0; i < shape.sizes[0]; i++)
+        matrices[i] =
+            checkpoint_stored(build->source, NAME("%s.%d.%s", block->module, i, part_names[part]),
+                              SHAPE(shape.sizes[1], shape.sizes[2]));
+    return (matmul_part){
+        checkpoint_use(build->source, view_stack(build->source, matrices, shape.sizes[0]))};
+}
+
+static matmul_part read_tensor(builder *build, const experts_block *block, const char *name,
+                               tensor_shape shape, bool is_transposed) {
+    checkpoint *source = build->source;
+    const weight *matrix = checkpoint_stored(source, NAME("%s.%s", block->module, name),
+                                             is_transposed ? transposed(shape) : shape);
+    if (is_transposed)
+        matrix = view_transpose(source, matrix, shape.sizes[2]);
+    matrix = checkpoint_use(source, matrix);
+    return (matmul_part){matrix,
+                         read_biases(build, block, NAME("%s.%s_bias", block->module, name), shape)};
+}
+
+/* One tensor for gate and up, and one for down, both transposed or neither. The two cannot both be
+ * square, so their shapes tell. */
+static void read_fused(builder *build, const experts_block *block, matmul_part *parts) {
+    int32_t width = block->width;
+    tensor_shape fused = stack_shape(build, block, EXPERT_GATE);
+    tensor_shape down = stack_shape(build, block, EXPERT_DOWN);
+    fused.sizes[1] *= 2;
+    bool is_transposed =
+        fused.sizes[1] != fused.sizes[2]
+            ? checkpoint_has_shape(build->source, NAME("%s.gate_up_proj", block->module),
+                                   transposed(fused))
+            : checkpoint_has_shape(build->source, NAME("%s.down_proj", block->module),
+                                   transposed(down));
+    matmul_part both = read_tensor(build, block, "gate_up_proj", fused, is_transposed);
+    int32_t run = block->interleaved ? 1 : width;
+    parts[EXPERT_GATE] = build_pick(build, both, (row_pattern){run, 2 * run});
+    parts[EXPERT_UP] = build_pick(build, both, (row_pattern){run, 2 * run, run});
+    parts[EXPERT_DOWN] = read_tensor(build, block, "down_proj", down, is_transposed);
+}
+
+static op_experts read_experts(builder *build, const experts_block *block) {
+    checkpoint *source = build->source;
+    op_experts experts = block->settings;
+    bool is_stacked =
+        !source->has_files || checkpoint_has(source, NAME("%s.gate_proj.weight", block->stacked));
+    bool is_fused =
+        block->interleaved || checkpoint_has(source, NAME("%s.gate_up_proj", block->module));
+    if (is_fused && !is_stacked)
+        read_fused(build, block, experts.parts);
+    else
+        for (expert_part part = 0; part < EXPERT_PARTS; part++)
+            experts.parts[part] = (is_stacked ? read_stack : read_modules)(build, block, part);
+    return experts;
+}
+
+/* ---- Ops ------------------------------------------------------------------------------------- */
+
+/* The experts' scores, and after them any shared expert's. */
+static view score(builder *build, view input, const experts_block *block, bool shared_is_gated) {
+    checkpoint *source = build->source;
+    int32_t count = block->settings.router.count, hidden = build->sizes.hidden;
+    op_matmul matmul = {.part_count = 1};
+    matmul.parts[0].matrix = checkpoint_router(source, NAME("%s", block->router),
+                                               SHAPE(count, hidden), block->router_bits);
+    if (block->bias)
+        matmul.parts[0].bias =
+            checkpoint_floats(source, NAME("%s.bias", block->router), SHAPE(count));
+    if (shared_is_gated)
+        matmul.parts[matmul.part_count++].matrix = checkpoint_router(
+            source, NAME("%s", block->shared_gate), SHAPE(1, hidden), block->router_bits);
+    view scores = build_buffer(build, count + shared_is_gated);
+    program_add(build->code, (op){OP_MATMUL, input, scores, .matmul = matmul});
+    return scores;
+}
+
+/* Makes the shared expert the last of the stack, if it is like the others. */
+static bool join_shared(builder *build, const experts_block *block, const mlp_weights *shared,
+                        op_experts *experts) {
+    bool alike = checkpoint_ok(build->source) && block->shared.width == block->width;
+    for (int part = 0; alike && part < EXPERT_PARTS; part++)
+        alike = weight_formats_equal(shared->parts[part].matrix->format,
+                                     experts->parts[part].matrix->format);
+    for (int part = 0; alike && part < EXPERT_PARTS; part++) {
+        const weight *both[] = {experts->parts[part].matrix, shared->parts[part].matrix};
+        experts->parts[part].matrix = view_stack(build->source, both, 2);
+    }
+    if (alike)
+        experts->router.shared = block->shared_gate ? SHARED_GATED : SHARED_PLAIN;
+    return alike;
+}
+
+void build_experts(builder *build, view input, const experts_block *block) {
+    bool has_shared = block->shared.width, is_gated = has_shared && block->shared_gate;
+    view scores = score(build, input, block, is_gated);
+    op_experts experts = read_experts(build, block);
+    mlp_weights shared = has_shared ? build_read_mlp(build, block->shared) : (mlp_weights){0};
+    bool is_apart = has_shared && !join_shared(build, block, &shared, &experts);
+    view routed = is_apart ? view_slice(scores, 0, experts.router.count) : scores;
+    experts.adds = true;
+    program_add(build->code,
+                (op){OP_EXPERTS, input, build->residual, .experts = experts, .extra = routed});
+    if (!is_apart)
+        return;
+    view inner = build_mlp_inner(build, input, &shared);
+    if (is_gated)
+        program_add(build->code, (op){OP_GATE, inner, inner, .gate = {GATE_SIGMOID},
+                                      .extra = view_slice(scores, routed.width, 1)});
+    build_add_product(build, inner, shared.parts[EXPERT_DOWN], NULL);
+}
+
+view build_experts_apart(builder *build, view input, view router_input,
+                         const experts_block *block) {
+    view scores = score(build, router_input, block, false);
+    view output = build_buffer(build, build->sizes.hidden);
+    program_add(build->code, (op){OP_EXPERTS, input, output, .experts = read_experts(build, block),
+                                  .extra = scores});
+    return output;
+}

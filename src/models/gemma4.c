@@ -1,0 +1,219 @@
+/* Gemma 4: Gemma 3 with plain gains and wider heads in the layers that see everything. The small
+ * models give each layer an embedding of its own, and their last layers reuse earlier caches. The
+ * large ones use keys as values, and may have experts beside the dense MLP. */
+#include "models/families.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const decoder_sizes defaults = {.vocab = 262144,
+                                       .hidden = 2304,
+                                       .intermediate = 9216,
+                                       .layers = 30,
+                                       .heads = 8,
+                                       .kv_heads = 4,
+                                       .head_size = 256,
+                                       .context = 131072,
+                                       .window = 512,
+                                       .tied = true,
+                                       .activation = GATE_GELU,
+                                       .layers_differ = true};
+
+/* ---- Attention ------------------------------------------------------------------------------- */
+
+/* What the layers with a window have in common, or those without. */
+typedef struct attention_kind {
+    attention_block block;
+    int32_t head_size, kv_heads;
+    bool has_cache;
+} attention_kind;
+
+static bool layer_slides(const builder *build, int32_t layer) {
+    return build_read_kind(build, ATTENTION_KINDS("sliding_attention"), layer, (layer + 1) % 6) &&
+           layer < build->sizes.layers - 1;
+}
+
+/* The heads that per_layer_config gives the layers of a kind. */
+static void read_own_heads(builder *build, config layers, bool slides) {
+    decoder_sizes *sizes = &build->sizes;
+    struct json_object_iter member;
+    json_object_object_foreachC((json_object *)layers.object, member) {
+        config own = config_section(layers, member.key);
+        char *end;
+        long layer = strtol(member.key, &end, 10);
+        int known = config_has(own, "head_dim") + config_has(own, "num_key_value_heads");
+        if (*end || layer < 0 || layer >= sizes->layers || !own.object ||
+            json_object_object_length(own.object) != known) {
+            config_refuse(
+                layers, member.key,
+                "in per_layer_config, a layer may have its own head_dim and num_key_value_heads");
+        } else if (layer_slides(build, (int32_t)layer) == slides) {
+            sizes->head_size =
+                config_int(own, "head_dim", sizes->head_size, 2, BUILD_MAX_HEAD_SIZE);
+            sizes->kv_heads =
+                config_int(own, "num_key_value_heads", sizes->kv_heads, 1, BUILD_MAX_HEADS);
+        }
+    }
+}
+
+static void use_heads(builder *build, int32_t head_size, int32_t kv_heads) {
+    build->sizes.head_size = head_size;
+    build->sizes.kv_heads = kv_heads;
+}
+
+static attention_kind read_attention(builder *build, bool slides) {
+    config settings = build->config, layers = config_section(settings, "per_layer_config");
+    decoder_sizes *sizes = &build->sizes, usual = *sizes;
+    attention_block block = {
+        .attend = {.window = slides ? build_read_window_size(build) : 0, .scale = 1},
+        .head_norms = HEADS_WITH_GAINS,
+        .value_norm = true,
+        .post_norm = "post_attention_layernorm"};
+    block.input_bias = block.output_bias = config_bool(settings, "attention_bias", false);
+    block.keys_as_values = !slides && config_bool(settings, "attention_k_eq_v", false);
+    if (layers.object) {
+        read_own_heads(build, layers, slides);
+    } else if (!slides) {
+        sizes->head_size = config_int(settings, "global_head_dim", 512, 2, BUILD_MAX_HEAD_SIZE);
+        if (block.keys_as_values)
+            sizes->kv_heads = config_int(settings, "num_global_key_value_heads", sizes->kv_heads, 1,
+                                         BUILD_MAX_HEADS);
+    }
+    build_check_heads(build);
+    config ropes = config_section(settings, "rope_parameters");
+    const char *key = slides ? "sliding_attention" : "full_attention";
+    config_require(ropes, key);
+    block.rope = build_read_rope_from(
+        build, (rope_source){config_section(ropes, key), {0}, "rope_theta", slides ? 1e4 : 1e6});
+    attention_kind kind = {block, sizes->head_size, sizes->kv_heads};
+    use_heads(build, usual.head_size, usual.kv_heads);
+    return kind;
+}
+
+static void add_attention(builder *build, attention_kind *kind, bool reuses_cache) {
+    if (reuses_cache && !kind->has_cache)
+        config_refuse(build->config, "num_kv_shared_layers",
+                      "the layers before those must include one of each type");
+    decoder_sizes usual = build->sizes;
+    use_heads(build, kind->head_size, kind->kv_heads);
+    kind->block.reuses_cache = reuses_cache;
+    kind->block.attend.cache =
+        build_attention(build, build_norm(build, "input_layernorm"), &kind->block);
+    kind->has_cache = true;
+    use_heads(build, usual.head_size, usual.kv_heads);
+}
+
+/* ---- The MLP and the experts ----------------------------------------------------------------- */
+
+static view route(builder *build) {
+    config_require(build->config, "num_experts");
+    config_require(build->config, "top_k_experts");
+    config_require(build->config, "moe_intermediate_size");
+    experts_block experts = {.width = build_read_width(build, "moe_intermediate_size", 1),
+                             .router = "router.proj",
+                             .router_bits = 8,
+                             .module = "experts",
+                             .stacked = "experts.switch_glu"};
+    op_router router = build_read_router(build, "num_experts", "top_k_experts",
+                                         (op_router){1, 1, .normalizes = true});
+    router.scales =
+        checkpoint_gains(build->source, NAME("router.per_expert_scale"), SHAPE(router.count), 0, 1);
+    experts.settings = (op_experts){router, .gate = {GATE_GELU}};
+
+    int32_t hidden = build->sizes.hidden;
+    view input = build_norm(build, "pre_feedforward_layernorm_2"),
+         judged = build_buffer(build, hidden);
+    op_norm norm = build_read_norm(build, NULL, hidden);
+    norm.gain = checkpoint_gains(build->source, NAME("router.scale"), SHAPE(hidden), 0,
+                                 (float)(1 / sqrt(hidden)));
+    build_add_norm(build, build->residual, judged, norm);
+    return build_experts_apart(build, input, judged, &experts);
+}
+
+static void add_mlp(builder *build, int32_t width, float scale) {
+    mlp_weights mlp = build_read_mlp(build, (mlp_block){.width = width});
+    view inner = build_mlp_inner(build, build_norm(build, "pre_feedforward_layernorm"), &mlp);
+    view result = build_product(build, inner, mlp.parts[EXPERT_DOWN]);
+    if (config_bool(build->config, "enable_moe_block", false)) {
+        build_add_norm(build, result, result,
+                       build_read_norm(build, "post_feedforward_layernorm_1", build->sizes.hidden));
+        build_add_normalized(build, "post_feedforward_layernorm_2", route(build), result, 0);
+    }
+    build_add_normalized(build, "post_feedforward_layernorm", result, build->residual, scale);
+}
+
+/* ---- Inputs for each layer ------------------------------------------------------------------- */
+
+/* [layer][size]: a blend of the token's row in a table and a projection of its embedding. */
+static view embed_for_layers(builder *build, int32_t size) {
+    decoder_sizes sizes = build->sizes;
+    int32_t width = sizes.layers * size;
+    int32_t rows =
+        config_int(build->config, "vocab_size_per_layer_input", 262144, 1, BUILD_MAX_VOCAB);
+    if (rows < sizes.vocab)
+        config_refuse(build->config, "vocab_size_per_layer_input", "it must be vocab_size or more");
+    view inputs = build_buffer(build, width);
+    op_embed embed = {
+        checkpoint_matrix(build->source, "embed_tokens_per_layer", SHAPE(rows, width)),
+        (float)sqrt(size), .stays_mapped = true};
+    program_add(build->code, (op){OP_EMBED, .output = inputs, .embed = embed});
+
+    matmul_part projection =
+        build_linear(build, "per_layer_model_projection", width, sizes.hidden, false);
+    op_norm norm = build_read_norm(build, "per_layer_projection_norm", size);
+    norm.epsilon *= (float)sizes.hidden; /* in place of dividing the projection by sqrt(hidden) */
+    norm.adds = true;
+    norm.scale = (float)M_SQRT1_2;
+    build_add_norm(build, build_product(build, build->residual, projection), inputs, norm);
+    return inputs;
+}
+
+static void add_layer_input(builder *build, view inputs, int32_t size, float scale) {
+    int32_t hidden = build->sizes.hidden;
+    view own = build_current_rows(build, view_slice(inputs, build->layer * size, size));
+    view gates =
+        build_product(build, build->residual,
+                      build_linear(build, NAME("per_layer_input_gate"), size, hidden, false));
+    program_add(build->code, (op){OP_GATE, own, own, .gate = {GATE_GELU}, .extra = gates});
+    view result = build_product(
+        build, own, build_linear(build, NAME("per_layer_projection"), hidden, size, false));
+    build_add_normalized(build, "post_per_layer_input_norm", result, build->residual, scale);
+}
+
+/* ---- The model ------------------------------------------------------------------------------- */
+
+/* What the residual stream is multiplied by at the end of the layer. */
+static float read_layer_scale(builder *build) {
+    const float *scale = checkpoint_gains(build->source, NAME("layer_scalar"), SHAPE(1), 0, 1);
+    if (scale && *scale == 0)
+        fault_set(build->config.fault, INGLE_ERROR_FORMAT,
+                  "tensor %s is 0, so the checkpoint is damaged", NAME("layer_scalar"));
+    return scale ? *scale : 1;
+}
+
+void gemma4_build(builder *build) {
+    config settings = build->config;
+    build_read_sizes(build, defaults);
+    build_assume(build, "rope_parameters",
+                 "{\"sliding_attention\": {}, \"full_attention\":"
+                 "{\"rope_type\": \"proportional\", \"partial_rotary_factor\": 0.25}}");
+    attention_kind global = read_attention(build, false), local = read_attention(build, true);
+    decoder_sizes sizes = build->sizes;
+    int32_t first_reusing =
+        sizes.layers - config_int(settings, "num_kv_shared_layers", 0, 0, sizes.layers);
+    bool widens = config_bool(settings, "use_double_wide_mlp", false);
+    int32_t own_size =
+        config_int(settings, "hidden_size_per_layer_input", 256, 0, BUILD_MAX_WIDTH / sizes.layers);
+
+    build_embedding(build, (float)sqrt(sizes.hidden));
+    view own_inputs = own_size ? embed_for_layers(build, own_size) : (view){0};
+    while (build_next_layer(build)) {
+        bool reuses = build->layer >= first_reusing;
+        float scale = read_layer_scale(build);
+        add_attention(build, layer_slides(build, build->layer) ? &local : &global, reuses);
+        add_mlp(build, sizes.intermediate * (widens && reuses ? 2 : 1), own_size ? 0 : scale);
+        if (own_size)
+            add_layer_input(build, own_inputs, own_size, scale);
+    }
+    build_head(build, gemma3_read_soft_cap(build));
+}

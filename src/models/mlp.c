@@ -1,0 +1,38 @@
+/* The gated MLP. */
+#include "models/blocks.h"
+
+mlp_weights build_read_mlp(builder *build, mlp_block block) {
+    const char *module = block.module ? block.module : "mlp";
+    int32_t width = block.width ? block.width : build->sizes.intermediate;
+    int32_t hidden = build->sizes.hidden;
+    mlp_weights weights;
+    matmul_part *parts = weights.parts;
+    if (block.fused) {
+        matmul_part both =
+            build_linear(build, NAME("%s.gate_up_proj", module), 2 * width, hidden, block.bias);
+        parts[EXPERT_GATE] = build_pick(build, both, (row_pattern){width, 2 * width});
+        parts[EXPERT_UP] = build_pick(build, both, (row_pattern){width, 2 * width, width});
+    } else {
+        parts[EXPERT_GATE] =
+            build_linear(build, NAME("%s.gate_proj", module), width, hidden, block.bias);
+        parts[EXPERT_UP] =
+            build_linear(build, NAME("%s.up_proj", module), width, hidden, block.bias);
+    }
+    parts[EXPERT_DOWN] =
+        build_linear(build, NAME("%s.down_proj", module), hidden, width, block.bias);
+    return weights;
+}
+
+view build_mlp_inner(builder *build, view input, const mlp_weights *weights) {
+    matmul_part gate = weights->parts[EXPERT_GATE], up = weights->parts[EXPERT_UP];
+    view inner = build_buffer(build, up.matrix ? up.matrix->rows : 0);
+    op_matmul matmul = {{gate, up}, 2, MATMUL_SWIGLU, {build->sizes.activation}};
+    program_add(build->code, (op){OP_MATMUL, input, inner, .matmul = matmul});
+    return inner;
+}
+
+void build_gated_mlp(builder *build, view input, mlp_block block) {
+    mlp_weights weights = build_read_mlp(build, block);
+    build_add_product(build, build_mlp_inner(build, input, &weights), weights.parts[EXPERT_DOWN],
+                      block.post_norm);
+}
