@@ -2,6 +2,34 @@
 
 #include "base/memory.h"
 
+#include <math.h>
+
+static const double PRIOR = 0.75;
+static const struct {
+    float least_probability; /* that the draft model gives its guess */
+    double prior;
+} classes[DRAFTER_CLASSES] = {{0, 0.4}, {0.3f, 0.65}, {0.7f, 0.85}, {0.9f, 0.95}};
+
+static int32_t class_of(float logprob) {
+    int32_t at = DRAFTER_CLASSES - 1;
+    while (classes[at].least_probability > expf(logprob))
+        at--;
+    return at;
+}
+
+double drafter_chance(const drafter_job *job) {
+    return forecast_chance(job->odds, PRIOR);
+}
+
+double drafter_guess_chance(const drafter_job *job) {
+    return forecast_chance(job->class_odds[job->guess_class], classes[job->guess_class].prior);
+}
+
+void drafter_score(drafter_job *job, int32_t guess_class, bool hit) {
+    forecast_score(&job->odds, hit);
+    forecast_score(&job->class_odds[guess_class], hit);
+}
+
 /* Copies the tokens that the job lacks, and leaves at least the last to be computed. */
 static bool catch_up(const drafter *self, drafter_job *job, const page_chain *text) {
     page_chain *chain = &job->job.chain;
@@ -35,7 +63,8 @@ void drafter_ask(drafter *self, drafter_job *job, const page_chain *text,
                                   .history = job->job.chain.tokens,
                                   .history_count = text->count,
                                   .answer_start = question->answer_start,
-                                  .draw = question->draw};
+                                  .draw = question->draw,
+                                  .wants_logprob = true};
     job->job.wanted_from = text->count - 1;
     job->job.is_answering = true;
     scheduler_resume(&self->schedule, &job->job);
@@ -47,6 +76,7 @@ static bool reaches_the_end(const scheduler_job *job) {
 
 bool drafter_plan(drafter *self, step *batch) {
     scheduler *schedule = &self->schedule;
+    schedule->short_steps = 1; /* answers wait for every step */
     if (!scheduler_plan(schedule))
         return false;
     scheduler_write_rows(schedule, batch);
@@ -68,6 +98,7 @@ void drafter_collect(drafter *self, const step *batch, double seconds) {
     for (int32_t i = 0; i < schedule->batch_count; i++) {
         drafter_job *job = (drafter_job *)schedule->batch[i];
         if (reaches_the_end(&job->job)) {
+            job->guess_class = class_of(output->logprob);
             job->guess = output++->token;
             job->is_unfit = job->guess < 0;
         }

@@ -3,7 +3,10 @@
  * so the closer the two models are, the more often they draw the same token. */
 #pragma once
 
+#include "engine/forecast.h"
 #include "engine/scheduler.h"
+
+enum { DRAFTER_CLASSES = 4 };
 
 typedef struct drafter_options {
     step_runner runner; /* `run` is NULL if there is no draft model */
@@ -18,7 +21,9 @@ typedef struct drafter_job {
     scheduler_job job;
     step_output question; /* how to sample the guess */
     int32_t guess;        /* after a step; -1 if it has not got that far */
-    bool is_unfit;        /* the draft model cannot work on this text */
+    int32_t guess_class;  /* by how sure the draft model was of it */
+    forecast_odds odds, class_odds[DRAFTER_CLASSES];
+    bool is_unfit; /* the draft model cannot work on this text */
 } drafter_job;
 
 typedef struct drafter {
@@ -30,6 +35,11 @@ typedef struct drafter {
 int32_t drafter_backlog(const drafter *self, const drafter_job *job, const page_chain *text);
 /* Keeps no more than the text's first `count` tokens. */
 void drafter_rewind(drafter_job *job, int32_t count);
+
+/* The chance that a guess is right, if those before it are: before it is made, and after. */
+double drafter_chance(const drafter_job *job);
+double drafter_guess_chance(const drafter_job *job);
+void drafter_score(drafter_job *job, int32_t guess_class, bool hit);
 
 /* A step: ask for guesses; fill `batch` and run it, unless nothing was asked; then collect. */
 void drafter_ask(drafter *self, drafter_job *job, const page_chain *text,

@@ -5,7 +5,6 @@
 #include "base/memory.h"
 #include "engine/engine.h"
 
-static const double MODEL_PRIOR = 0.75;
 static const double MARGIN = 1.05; /* by which a draft must beat the step's rate */
 
 static bool has_model(const engine *core) {
@@ -46,10 +45,6 @@ static bool pays(const speculation *self, double tokens, double cost) {
     return tokens * self->cost > MARGIN * cost * self->tokens;
 }
 
-static double model_chance(const task_drafts *drafts) {
-    return forecast_chance(drafts->model_odds, MODEL_PRIOR);
-}
-
 /* `chance` is that the draft is right, if those before it are. */
 static void add_draft(engine_task *task, int32_t token, double chance) {
     speculation *self = &task->engine->drafting;
@@ -74,7 +69,8 @@ static void draft_by_lookup(engine *core, bool yields_to_model) {
             engine_task *task = engine_batch_task(core, i);
             const task_drafts *drafts = &task->drafts;
             if (drafts->count == drafts->limit || drafts->is_from_model ||
-                (yields_to_model && lookup_chance(&drafts->lookup, 0) < model_chance(drafts)))
+                (yields_to_model &&
+                 lookup_chance(&drafts->lookup, 0) < drafter_chance(&drafts->model)))
                 continue;
             double chance = drafts->chance * lookup_chance(&drafts->lookup, drafts->count);
             if (chance > best_chance) {
@@ -101,7 +97,7 @@ static double model_gain(engine_task *task, int32_t round) {
         return 0;
     /* What the draft model has yet to read must be paid for by the rest of the answer. */
     double rows = 1 + self->costs.draft_step * backlog / task->type->room(task);
-    double gain = drafts->chance * model_chance(drafts);
+    double gain = drafts->chance * drafter_chance(&drafts->model);
     return pays(self, gain, rows * self->costs.row) ? gain : 0;
 }
 
@@ -153,11 +149,12 @@ static bool draft_by_model(engine *core) {
             if (!drafts->is_chosen || guess < 0)
                 continue;
             if (guess >= core->options.vocab_size) {
-                forecast_score(&drafts->model_odds, false);
+                drafter_score(&drafts->model, drafts->model.guess_class, false);
                 continue;
             }
             drafts->is_from_model = true;
-            add_draft(task, guess, model_chance(drafts));
+            drafts->classes[round] = (uint8_t)drafts->model.guess_class;
+            add_draft(task, guess, drafter_guess_chance(&drafts->model));
         }
     }
     return true;
@@ -219,9 +216,9 @@ static void settle_task(engine_task *task) {
         totals->draft_model_drafted += (uint64_t)drafts->count;
         totals->draft_model_accepted += (uint64_t)drafts->accepted;
         for (int32_t i = 0; i < MIN(drafts->accepted + 1, drafts->count); i++)
-            forecast_score(&drafts->model_odds, i < drafts->accepted);
+            drafter_score(&drafts->model, drafts->classes[i], i < drafts->accepted);
     } else {
-        forecast_fade(&drafts->model_odds);
+        forecast_fade(&drafts->model.odds);
     }
     scheduler_drop_drafts(&task->job, drafts->count);
     drafter_rewind(&drafts->model, task->job.chain.count + drafts->accepted);

@@ -15,7 +15,6 @@ enum { SPECULATION_MAX_DRAFTS = 15 }; /* for one task in a step */
 typedef struct task_drafts {
     prompt_lookup lookup;
     drafter_job model;
-    forecast_odds model_odds;
 
     /* In the present step. */
     int32_t limit;
@@ -23,7 +22,8 @@ typedef struct task_drafts {
     int32_t accepted; /* how many of those, from the first on, were right */
     double chance;    /* that they all are */
     bool is_from_model;
-    bool is_chosen; /* for the draft model's next step */
+    uint8_t classes[SPECULATION_MAX_DRAFTS]; /* of the draft model's guesses */
+    bool is_chosen;                          /* for the draft model's next step */
 } task_drafts;
 
 typedef struct speculation {

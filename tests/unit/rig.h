@@ -18,6 +18,7 @@ typedef struct rig_drafting {
     int32_t draft_errors; /* in a hundred guesses */
     int32_t draft_context, draft_vocab_size; /* 0: the same as the other model's */
     double jitter;                           /* each step takes up to this share more */
+    bool draft_has_doubts;                   /* of its wrong guesses */
 } rig_drafting;
 
 /* Written by the engine's thread alone. */
@@ -69,8 +70,11 @@ static inline void fill_output(const rig *self, const fake_cache *cache, const s
         output->token =
             next_token(state, output->history[output->history_count - 1], output->sampling->top_k);
     bool is_draft = cache == &self->draft_cache;
-    if (is_draft && (int32_t)(hash_add(state, 1) % 100) < self->drafting.draft_errors)
+    bool errs = is_draft && (int32_t)(hash_add(state, 1) % 100) < self->drafting.draft_errors;
+    if (errs)
         output->token = fake_token((uint64_t)output->token + 1);
+    if (is_draft)
+        output->logprob = errs && self->drafting.draft_has_doubts ? -3 : -0.2f;
     if (is_draft ? self->draft_gives_nan : self->gives_nan)
         output->token = -1;
 }

@@ -301,6 +301,12 @@ TEST(a_draft_model_is_dropped_if_it_is_wrong_or_slow) {
     assert_true(slow.drafts < 0.05 && slow.speed > 0.97);
 }
 
+TEST(drafting_stops_where_the_draft_model_has_doubts) {
+    rig_drafting drafting = good_model;
+    drafting.draft_has_doubts = true;
+    assert_true(race(drafting, 1, 0).speed > 1.2 * race(good_model, 1, 0).speed);
+}
+
 TEST(a_draft_model_does_not_read_a_long_prompt_for_a_short_answer) {
     rig *self = rig_start(wide, UNLIMITED, &good_model);
     ask(self, first, 4000, 0, 5);
@@ -336,6 +342,7 @@ int main(void) {
         cmocka_unit_test(a_full_batch_backs_off_unless_rows_are_cheap),
         cmocka_unit_test(a_step_with_a_prompt_has_no_drafts),
         cmocka_unit_test(a_draft_model_is_dropped_if_it_is_wrong_or_slow),
+        cmocka_unit_test(drafting_stops_where_the_draft_model_has_doubts),
         cmocka_unit_test(a_draft_model_does_not_read_a_long_prompt_for_a_short_answer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
