@@ -44,7 +44,7 @@ def test_without_a_card_the_cpu_runs_and_nothing_is_said(env):
 
 @with_kernels
 @pytest.mark.parametrize("card", ["9 0 228", "8 0 164", "8 6 100", "12 0 100"])
-@pytest.mark.parametrize("head_size, bits", [(16, 4), (128, 8), (256, 0)])
+@pytest.mark.parametrize("head_size, bits", [(16, 4), (128, 8), (256, 0), (512, 3)])
 def test_a_card_is_preferred_and_every_launch_fits_it(card, head_size, bits):
     flags = ["--batch", 3, *(["--quantize", bits] if bits else [])]
     done = bench(fake(f"{card} 2000"), *flags, model=tiny(head_dim=head_size))
@@ -59,7 +59,7 @@ def test_a_card_is_preferred_and_every_launch_fits_it(card, head_size, bits):
         (fake("9 0 228 1"), {}, "the model needs"),
         (fake(fault="cuModuleLoadData 2 209"), {}, "cuModuleLoadData"),
         (fake(fault=f"cuDevicePrimaryCtxRetain 0 {OUT_OF_MEMORY}"), {}, "out of memory"),
-        (fake(), {"head_dim": 320}, "lacks ATTEND for heads of 320"),
+        (fake(), {"head_dim": 640}, "lacks ATTEND for heads of 640"),
     ],
 )
 def test_a_card_that_will_not_do_is_passed_over_with_the_reason(env, settings, cause):

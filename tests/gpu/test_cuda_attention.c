@@ -33,6 +33,22 @@ TEST(attention_over_an_8_bit_cache) {
         check_attention(ATTENTION_CASES[i], true);
 }
 
+TEST(sinks_chunks_and_wide_heads) {
+    for (size_t i = 0; i < COUNT_OF(FURTHER_ATTENTION_CASES); i++)
+        for (int int8 = 0; int8 <= (i >= 3); int8++)
+            check_attention(FURTHER_ATTENTION_CASES[i], int8);
+}
+
+TEST(a_short_prompt_after_many_keys_is_split) {
+    const attention_case cases[] = {{2000, 4, {1, 128, 128}, .sinks = true},
+                                    {1500, 2, {1, 256, 40}}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        program code = attention_program(cases[i]);
+        check_on_card("deep", &code, (run_plan){.tokens = cases[i].tokens},
+                      (const int32_t[]){57, 0}, ROUNDING);
+    }
+}
+
 TEST(keys_are_split_when_there_are_many) {
     for (size_t i = 0; i < COUNT_OF(DEEP_CASES); i++)
         check_attention(DEEP_CASES[i], i == 1);
@@ -40,7 +56,8 @@ TEST(keys_are_split_when_there_are_many) {
 }
 
 TEST(norms_and_rotations_of_odd_sizes) {
-    static const int32_t sizes[][2] = {{2, 1}, {22, 11}, {80, 20}, {128, 64}}; /* head, pairs */
+    static const int32_t sizes[][2] = {
+        {2, 1}, {22, 11}, {80, 20}, {128, 64}, {1100, 64}}; /* head, pairs */
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         program code = rows_program(37, sizes[i][0], sizes[i][1]);
         check_on_card("rows", &code, (run_plan){.tokens = 37}, (const int32_t[]){18, 0}, 1e-3f);
@@ -51,6 +68,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_over_a_16_bit_cache),
         cmocka_unit_test(attention_over_an_8_bit_cache),
+        cmocka_unit_test(sinks_chunks_and_wide_heads),
+        cmocka_unit_test(a_short_prompt_after_many_keys_is_split),
         cmocka_unit_test(keys_are_split_when_there_are_many),
         cmocka_unit_test(norms_and_rotations_of_odd_sizes),
     };

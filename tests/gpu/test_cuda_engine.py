@@ -20,23 +20,22 @@ SETTINGS = [
 def requests():
     dice = random.Random(0)
     shared = dice.choices(range(256), k=100)
-    return [
-        {"prompt": shared[: dice.randrange(100)] + dice.choices(range(256), k=1 + seed * 7 % 60)}
-        | {"max_tokens": 24, "seed": seed, "logprobs": 0, "ignore_eos": True}
-        | SETTINGS[seed % len(SETTINGS)]
-        for seed in range(48)
+    prompts = [
+        shared[: dice.randrange(100)] + dice.choices(range(256), k=k) for k in range(1, 31, 3)
     ]
+    common = {"prompt": prompts, "max_tokens": 32, "logprobs": 0, "ignore_eos": True}
+    return [common | settings | {"seed": seed} for seed, settings in enumerate(SETTINGS)]
 
 
 def answers(*flags, clients):
-    """Each request's tokens with their log-probabilities, and the server's metrics."""
+    """Each prompt's tokens with their log-probabilities, and the server's metrics."""
 
     def answer(request):
-        found = server.post(TEXT, **request)["choices"][0]["logprobs"]
-        return list(zip(found["tokens"], found["token_logprobs"], strict=True))
+        lists = [choice["logprobs"] for choice in server.post(TEXT, **request)["choices"]]
+        return [list(zip(at["tokens"], at["token_logprobs"], strict=True)) for at in lists]
 
     with serve(tiny(), *flags) as server, ThreadPoolExecutor(clients) as pool:
-        return list(pool.map(answer, requests())), server.at_rest()
+        return sum(pool.map(answer, requests()), []), server.at_rest()
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +57,20 @@ def assert_alike(got, expected):
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:portable"])
 def test_many_clients_on_a_small_cache(device, expected):
-    got, metrics = answers("--device", device, "--kv-cache-size", "600k", clients=48)
+    got, metrics = answers("--device", device, "--kv-cache-size", "600k", clients=5)
     assert metrics["ingle_preemptions_total"] and metrics["ingle_cached_tokens_total"]
     assert_alike(got, expected)
 
 
 def test_drafts(expected):
-    flags = ["--draft-model", tiny(num_hidden_layers=1), "--kv-cache-size", "64MB"]
+    flags = [
+        "--draft-model",
+        tiny(num_hidden_layers=1),
+        "--kv-cache-size",
+        "64MB",
+        "--max-num-seqs",
+        2,
+    ]
     got, metrics = answers("--device", "cuda", *flags, clients=2)
     assert 0 < metrics["ingle_accepted_tokens_total"] < metrics["ingle_drafted_tokens_total"]
     assert_alike(got, expected)

@@ -53,6 +53,14 @@ TEST(every_width_group_and_type_of_scale) {
         }
 }
 
+TEST(small_floats) {
+    for (size_t i = 0; i < COUNT_OF(FLOAT_MODES); i++) {
+        weight_format format = FLOAT_MODES[i];
+        check_format(format, 135, 7 * format.group, SIZES(14, 13, 2));
+        check_format(format, 300, 640, SIZES(180, 130));
+    }
+}
+
 TEST(long_rows_are_split) {
     check_format((weight_format){FLOAT_BF16, 4, 64}, 150, 20480, SIZES(26, 1, 24, 7));
     check_format((weight_format){FLOAT_BF16, 8, 64}, 260, 4096, SIZES(190, 128, 160));
@@ -136,6 +144,7 @@ int main(void) {
         cmocka_unit_test(a_table_is_read_back_from_its_tiles),
         cmocka_unit_test(float_weights_of_odd_sizes),
         cmocka_unit_test(every_width_group_and_type_of_scale),
+        cmocka_unit_test(small_floats),
         cmocka_unit_test(long_rows_are_split),
         cmocka_unit_test(more_rows_and_tokens_than_one_wave_holds),
         cmocka_unit_test(parts_of_different_formats_with_biases),

@@ -14,7 +14,7 @@
 
 #define EXPORTED __attribute__((visibility("default"))) int
 
-enum { INVALID_VALUE = 1, MOST_KERNELS = 128, MOST_THREADS = 1024 };
+enum { INVALID_VALUE = 1, MOST_KERNELS = 256, MOST_THREADS = 1024 };
 
 typedef struct kernel {
     char name[64];
@@ -145,24 +145,28 @@ EXPORTED cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
 #define ADD_KERNEL(...) snprintf(kernels[kernel_count++].name, sizeof kernels->name, __VA_ARGS__);
 
 static void name_kernels(void) {
-    static const char *const plain[] = {"embed", "fetch_step", "find_turns", "gather", "normalize",
-                                        "pack",  "repack",     "rotate",     "sample"};
+    static const char *const plain[] = {
+        "embed",         "fetch_step",     "find_turns",  "gather",      "normalize",
+        "pack",          "repack",         "rotate",      "sample",      "look_up",
+        "gate",          "soft_cap",       "clear",       "merge_long",  "route_tokens",
+        "spread_tokens", "delta_convolve", "delta_recur", "delta_finish"};
     for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
         ADD_KERNEL("%s", plain[i])
 #define ADD_PRODUCTS(bits)                               \
+    ADD_KERNEL("stream_slots_%d", bits)                  \
     ADD_KERNEL("stream_%d", bits)                        \
     for (int tokens = 16; tokens <= 256; tokens *= 2) {  \
         ADD_KERNEL("hopper_product_%d_%d", bits, tokens) \
         if (tokens < 256)                                \
             ADD_KERNEL("product_%d_%d", bits, tokens)    \
     }
-    FOR_EACH_WIDTH(ADD_PRODUCTS)
-    for (int size = 64; size <= MAX_HEAD_SIZE; size *= 2) {
-        ADD_KERNEL("prepare_%d", size)
-        ADD_KERNEL("attend_short_%d", size)
-        ADD_KERNEL("attend_long_%d", size)
-        ADD_KERNEL("hopper_attend_long_%d", size)
-    }
+    FOR_EACH_FORMAT(ADD_PRODUCTS)
+#define ADD_LONG(size) ADD_KERNEL("prepare_%d", size) ADD_KERNEL("attend_long_%d", size)
+#define ADD_NARROW(size) \
+    ADD_KERNEL("attend_short_%d", size) ADD_KERNEL("hopper_attend_long_%d", size)
+    FOR_EACH_HEAD_SIZE(ADD_LONG)
+    FOR_EACH_HEAD_SIZE(ADD_NARROW)
+    FOR_EACH_WIDE_SIZE(ADD_LONG)
 }
 
 /* Every module seems to hold every kernel. */

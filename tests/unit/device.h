@@ -47,6 +47,10 @@ static inline const uint8_t *random_array(program *code, float_type type, size_t
     return items;
 }
 
+static const weight_format FLOAT_MODES[] = {{FLOAT_BF16, 4, 32, MODE_MXFP4},
+                                            {FLOAT_BF16, 8, 32, MODE_MXFP8},
+                                            {FLOAT_BF16, 4, 16, MODE_NVFP4}};
+
 /* The first two rows hold only the lowest and only the highest code, to provoke any overflow. */
 static inline const weight *random_matrix(program *code, int32_t rows, int32_t columns,
                                           weight_format format, uint64_t *seed) {
@@ -62,6 +66,16 @@ static inline const weight *random_matrix(program *code, int32_t rows, int32_t c
     for (size_t i = row_bytes; i < rows * row_bytes; i++)
         codes[i] = i < 2 * row_bytes ? 0xFF : (uint8_t)random_next(seed);
     count /= (size_t)format.group;
+    if (format.mode) {
+        uint8_t *scales = constants(code, count, 1);
+        int32_t lowest = format.mode == MODE_NVFP4 ? 1 : format.mode == MODE_MXFP4 ? 118 : 112;
+        for (size_t i = 0; i < count; i++)
+            scales[i] = (uint8_t)(lowest + random_below(seed, format.mode == MODE_NVFP4 ? 20 : 4));
+        for (size_t i = 0; format.bits == 8 && i < rows * row_bytes; i++)
+            codes[i] -= (codes[i] & 0x7F) == 0x7F; /* which is NaN */
+        matrix->data = (weight_row){codes, scales};
+        return matrix;
+    }
     float spacing = 0.2f / (float)(1 << format.bits);
     matrix->data = (weight_row){codes, random_array(code, format.type, count, spacing, seed),
                                 random_array(code, format.type, count, 0.1f, seed)};
@@ -110,28 +124,46 @@ typedef struct run_plan {
     int32_t page_size;
 } run_plan;
 
+/* Pages for windows lie in order, and those that a step cannot need are replaced by the last. */
+static inline void list_window_pages(const program *code, step_limits limits, int32_t position,
+                                     int32_t *pages) {
+    int32_t window = 0;
+    for (size_t i = 0; i < code->cache_count; i++)
+        window = MAX(window, code->caches[i].window);
+    for (int32_t i = 0; i < limits.pages; i++)
+        pages[i] = (i + 1) * limits.page_size <= position + 1 - window ? limits.pages : i;
+}
+
 /* Runs tokens 0, 1, 2 ... as one sequence, a chunk at a time, over pages that lie in reverse order.
- * Returns what the program exports for each (free). */
+ * Returns what the program exports for each (free). If it has states, every third step moves them
+ * to another slot, and a chunk of several tokens ends in a rejected draft. */
 static inline float *run_tokens(const program *code, run_plan plan) {
     size_t width = (size_t)code->ops[code->op_count - 1].input.width;
     int32_t page_size = plan.page_size ? plan.page_size : 16;
-    int32_t page_count = DIV_UP(plan.tokens, page_size);
-    step_limits limits = {plan.chunk, 1, 1, plan.tokens, page_size, page_count};
+    int32_t drafts = code->state_count && plan.chunk > 1, rows = plan.chunk + drafts;
+    int32_t page_count = DIV_UP(plan.tokens + drafts, page_size);
+    step_limits limits = {rows,           1, 1, plan.tokens + drafts, page_size, page_count,
+                          page_count + 1, 3};
     backend *device = open_device(plan.device, plan.options, code, limits);
     float *results = mem_array((size_t)plan.tokens * width, sizeof *results);
-    int32_t *pages = mem_array((size_t)page_count, sizeof *pages);
-    int32_t *tokens = mem_array((size_t)plan.chunk, sizeof *tokens);
+    int32_t *pages = mem_array(2 * (size_t)page_count, sizeof *pages);
+    int32_t *tokens = mem_array(2 * (size_t)rows, sizeof *tokens), *saves = tokens + rows;
     step_output *outputs = mem_array((size_t)plan.chunk, sizeof *outputs);
     for (int32_t i = 0; i < page_count; i++)
         pages[i] = page_count - 1 - i;
-    for (int32_t done = 0; done < plan.tokens; done += plan.chunk) {
+    for (int32_t done = 0, slot = 0; done < plan.tokens; done += plan.chunk) {
         int32_t count = MIN(plan.chunk, plan.tokens - done);
         for (int32_t row = 0; row < count; row++) {
             tokens[row] = done + row;
+            saves[row] = -1;
             outputs[row] = (step_output){row, results + (size_t)(done + row) * width};
         }
-        step_sequence sequence = {0, count, done, pages};
-        step batch = {count, tokens, 1, &sequence, count, 0, outputs};
+        list_window_pages(code, limits, done, pages + page_count);
+        step_sequence sequence = {0, count + drafts, done, pages, pages + page_count, slot};
+        saves[count - 1] = slot ^= done / plan.chunk % 3 == 2;
+        if (drafts)
+            saves[count] = 2;
+        step batch = {count + drafts, tokens, 1, &sequence, count, 0, outputs, .saves = saves};
         run_step(device, &batch);
     }
     free(outputs);

@@ -9,6 +9,8 @@ typedef struct attention_case {
     program_cache cache;
     int32_t window;
     int32_t page_size;
+    bool chunked, sinks;
+    float growth;
 } attention_case;
 
 /* Keys and values are ones that the cache holds exactly, so that only the sums' rounding is left.
@@ -19,7 +21,7 @@ static inline program attention_program(attention_case test) {
     program_cache sizes = test.cache;
     int32_t queries = sizes.heads * test.group * sizes.key_size,
             keys = sizes.heads * sizes.key_size;
-    int32_t width = queries + keys + sizes.heads * sizes.value_size;
+    int32_t width = queries + (int32_t)program_cache_width(&sizes);
     float *values = random_floats(&code, (size_t)test.tokens * width, 2, &seed);
     for (int32_t i = 0; i < test.tokens * width; i++) {
         int32_t column = i % width - queries;
@@ -35,7 +37,11 @@ static inline program attention_program(attention_case test) {
     int32_t cache = program_add_cache(&code, sizes);
     program_add(&code,
                 (op){OP_KV_WRITE, view_slice(inputs, queries, width - queries), .cache = cache});
-    op_attend attend = {cache, test.window, 1 / sqrtf((float)sizes.key_size)};
+    op_attend attend = {cache,        test.window,           1 / sqrtf((float)sizes.key_size),
+                        test.chunked, .growth = test.growth, .period = 20,
+                        .lead = 1};
+    if (test.sinks)
+        attend.sinks = random_floats(&code, (size_t)sizes.heads * test.group, 4, &seed);
     program_add(&code, (op){OP_ATTEND, view_slice(inputs, 0, queries), output, .attend = attend});
     add_export(&code, output);
     return code;
@@ -53,6 +59,17 @@ static const attention_case ATTENTION_CASES[] = {
     {90, 4, {1, 16, 16}, .window = 1},
     {590, 1, {2, 16, 16}, .window = 70, .page_size = 32},
     {560, 3, {1, 16, 16}, .window = 290},
+};
+
+/* What families other than the plain dense ones add. */
+static const attention_case FURTHER_ATTENTION_CASES[] = {
+    {150, 8, {2, 64, 64, 40}, .window = 40, .sinks = true},
+    {700, 3, {1, 32, 32}, .sinks = true, .growth = 0.3f},
+    {330, 5, {1, 128, 128, 100}, .window = 100, .page_size = 32, .chunked = true},
+    {170, 4, {2, 512, 512}, .sinks = true},
+    {140, 3, {1, 300, 270, 90}, .window = 90},
+    {210, 20, {1, 576, 512, .values_in_keys = true}},
+    {90, 7, {2, 96, 64, .values_in_keys = true}, .growth = 0.1f},
 };
 
 static inline program rows_program(int32_t tokens, int32_t head, int32_t pairs) {

@@ -7,18 +7,28 @@
 
 int32_t cuda_head_size(const program_cache *cache) {
     int32_t size = MAX(cache->key_size, cache->value_size);
-    return size <= 64 ? 64 : size <= 128 ? 128 : MAX(size, MAX_HEAD_SIZE);
+    if (cache->values_in_keys)
+        return LATENT_SIZE;
+    return size <= 64                ? 64
+           : size <= 128             ? 128
+           : size <= MAX_NARROW_SIZE ? MAX_NARROW_SIZE
+                                     : WIDE_SIZE;
 }
 
 int32_t cuda_chunk_bytes(const cuda *device, const program_cache *cache) {
     int32_t size = cuda_head_size(cache);
-    return 2 * CHUNK_KEYS * (device->int8_cache ? size + (int32_t)sizeof(float) : 2 * size);
+    return CHUNK_KINDS(size) * CHUNK_KEYS *
+           (device->int8_cache ? size + (int32_t)sizeof(float) : 2 * size);
 }
 
 static bool classify(cuda *device, const op *source, int32_t *index, ingle_error *error) {
     const program_cache *cache = &device->code->caches[source->attend.cache];
-    cuda_attention_kind kind = {cache->heads, source->input.width / cache->key_size / cache->heads,
-                                source->attend.window, cuda_head_size(cache)};
+    cuda_attention_kind kind = {cache->heads,
+                                source->input.width / cache->key_size / cache->heads,
+                                source->attend.window,
+                                source->attend.chunked,
+                                step_in_window_pool(&device->limits, cache),
+                                cuda_head_size(cache)};
     for (*index = 0; *index < device->kind_count; ++*index)
         if (memcmp(&device->kinds[*index], &kind, sizeof kind) == 0)
             return true;
@@ -33,12 +43,16 @@ static bool classify(cuda *device, const op *source, int32_t *index, ingle_error
 bool cuda_attention_classify(cuda *device, ingle_error *error) {
     const program *code = device->code;
     device->kind_count = 0;
-    for (size_t i = 0; i < code->cache_count; i++)
-        if (cuda_head_size(&code->caches[i]) > MAX_HEAD_SIZE)
+    for (const program_cache *cache = code->caches; cache < code->caches + code->cache_count;
+         cache++) {
+        int32_t size = MAX(cache->key_size, cache->value_size);
+        if (size > cuda_head_size(cache) ||
+            (cache->values_in_keys && (size - cache->value_size) % 2))
             return error_set(error, INGLE_ERROR_UNSUPPORTED,
                              "the CUDA back end lacks ATTEND for heads of %d, as its widest are "
                              "%d; use --device cpu",
-                             cuda_head_size(&code->caches[i]), MAX_HEAD_SIZE);
+                             size, cuda_head_size(cache));
+    }
     for (size_t i = 0; i < code->op_count; i++)
         if (code->ops[i].kind == OP_ATTEND &&
             !classify(device, &code->ops[i], &device->constants[i].kind, error))
@@ -62,14 +76,22 @@ static void attend_short(card *gpu, cuda_attention job, int32_t size, int32_t ro
     int32_t blocks = MAX(rows * job.heads, gpu->multiprocessors * (rows > 2 ? 2 : 1));
     card_launch(gpu, card_find(gpu, "attend_short_%d", size),
                 (card_grid){blocks, SHORT_WARPS * 32, job.stages * stage_bytes + line_bytes}, &job);
+    gpu->even = blocks == gpu->multiprocessors;
 }
 
-static void attend_long(cuda *device, const cuda_attention *job, int32_t size, int32_t tasks) {
+static void attend_long(cuda *device, cuda_attention job, const cuda_shape *shape) {
     card *gpu = &device->card;
-    bool hopper = cuda_long_on_hopper(device, size);
-    card_grid grid = {tasks * job->heads, LONG_WARPS(size, hopper) * 32,
-                      LONG_STAGES * 2 * LONG_KEYS(size) * size * 2 + SWIZZLE_BYTES};
-    card_launch(gpu, card_find(gpu, "%sattend_long_%d", hopper ? "hopper_" : "", size), grid, job);
+    bool hopper = cuda_long_on_hopper(device, job.size);
+    int32_t threads = LONG_WARPS(job.size, hopper) * 32;
+    int32_t score_bytes = job.size > MAX_NARROW_SIZE ? threads * LONG_KEYS(job.size) * 2 : 0;
+    card_grid grid = {shape->long_tasks[job.kind] * job.heads, threads,
+                      LONG_STAGES(job.size) * LONG_STAGE_BYTES(job.size) + score_bytes +
+                          SWIZZLE_BYTES};
+    job.long_queries = LONG_QUERIES(job.size, hopper);
+    card_launch(gpu, card_find(gpu, "%sattend_long_%d", hopper ? "hopper_" : "", job.size), grid,
+                &job);
+    if (shape->long_splits[job.kind])
+        card_launch(gpu, card_find(gpu, "merge_long"), (card_grid){grid.blocks, ROW_THREADS}, &job);
 }
 
 /* The stage is an ATTEND, or a KV_WRITE that none absorbed. */
@@ -88,12 +110,15 @@ void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shap
         .heads = cache->heads,
         .key_size = cache->key_size,
         .value_size = cache->value_size,
+        .value_start = cache->values_in_keys ? cache->key_size - cache->value_size : 0,
+        .pool = step_in_window_pool(&device->limits, cache),
+        .size = size,
         .entries = write ? cuda_view(device, write->input, shape, false) : (cuda_rows){0},
         .query_norm = cuda_constants_of(device, attention->query_norm).norm,
         .key_norm = cuda_constants_of(device, attention->key_norm).norm,
         .rope = cuda_constants_of(device, attention->rope).rope,
         .prepared = device->prepared,
-        .unprepared = attends && write && shape->single_tokens,
+        .unprepared = attends && write && shape->single_tokens && size <= MAX_NARROW_SIZE,
         .partials = device->partials,
         .arrivals = device->arrivals,
     };
@@ -101,14 +126,19 @@ void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shap
         job.kind = cuda_constants_of(device, source).kind;
         job.group = device->kinds[job.kind].group;
         job.window = source->attend.window;
+        job.chunked = source->attend.chunked;
+        job.sinks = cuda_constants_of(device, source).sinks;
+        job.growth = source->attend.growth;
+        job.period = source->attend.period;
+        job.lead = source->attend.lead;
         job.scale = source->attend.scale * LOG2_E;
         job.queries = cuda_view(device, source->input, shape, false);
         job.output = cuda_view(device, source->output, shape, attention->packs_output);
     }
     if (!job.unprepared)
         prepare(&device->card, &job, size, rows);
-    if (attends && shape->short_runs)
+    if (attends && shape->short_runs && size <= MAX_NARROW_SIZE)
         attend_short(&device->card, job, size, MIN(rows, device->limits.sequences));
     if (attends)
-        attend_long(device, &job, size, shape->long_tasks[job.kind]);
+        attend_long(device, job, shape);
 }

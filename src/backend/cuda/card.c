@@ -130,7 +130,7 @@ void card_launch(card *self, void *kernel, card_grid grid, const void *argument)
     if (!grid.blocks)
         return;
     CARD_CALL(self, cuLaunchKernelEx, &launch, kernel, (void *[]){(void *)argument}, NULL);
-    self->ordered = false;
+    self->ordered = self->even = false;
 }
 
 /* Kernels can share a multiprocessor only if they divide its memory alike. */

@@ -28,6 +28,7 @@ typedef struct card {
     bool hopper;          /* use the kernels that only Hopper has */
     bool overlapping;     /* let each kernel start before the last has ended */
     bool ordered;         /* but for the next */
+    bool even;            /* the last kernel leaves room for one block on each multiprocessor */
     card_kernel *kernels; /* in order of name */
     size_t kernel_count, kernel_capacity;
     card_holding *holdings;

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-static const int32_t graph_tokens[GRAPH_SIZES] = {1, 2, 16, 32, 64, 128, 256};
+static const int32_t graph_tokens[GRAPH_SIZES] = {1, 2, 4, 8, 16, 32, 64, 128, 256};
 
 static void cuda_close(backend *base) {
     cuda *device = (cuda *)base;
@@ -64,7 +64,13 @@ static bool cuda_measure(backend *base, const program *code, const step_limits *
 static void *make_graph(cuda *device, int32_t tokens, bool single_tokens) {
     card *gpu = &device->card;
     tokens = MIN(tokens, device->limits.tokens);
-    cuda_shape shape = {{tokens, tokens, MIN(tokens, device->limits.logits)}, single_tokens, true};
+    cuda_shape shape = {{tokens, tokens, MIN(tokens, device->limits.logits)},
+                        single_tokens,
+                        true,
+                        .sequences = MIN(tokens, device->limits.sequences)};
+    for (int32_t i = 0; i < device->kind_count; i++)
+        if ((shape.long_splits[i] = device->kinds[i].size > MAX_NARROW_SIZE))
+            shape.long_tasks[i] = MAX(gpu->multiprocessors / device->kinds[i].heads, 1);
     void *graph = NULL, *ready = NULL;
     CARD_CALL(gpu, cuStreamBeginCapture, gpu->stream, DRIVER_CAPTURE_RELAXED);
     if (!card_ok(gpu))
@@ -98,7 +104,7 @@ static void *find_graph(const cuda *device, const step *batch, const cuda_shape 
     for (int32_t i = 0; i < batch->output_count; i++)
         if (batch->outputs[i].hidden || (i < batch->logits_count && batch->outputs[i].logits))
             return NULL;
-    if (shape->long_tasks[0] || batch->op_seconds)
+    if (shape->long_runs || batch->op_seconds)
         return NULL;
     for (int32_t size = 0; size < GRAPH_SIZES; size++)
         if (batch->token_count <= graph_tokens[size])
@@ -142,7 +148,7 @@ static void read_events(cuda *device, double *op_seconds) {
     }
 }
 
-static bool cuda_run(void *self, step *batch, ingle_error *error) {
+static bool cuda_run_step(void *self, step *batch, ingle_error *error) {
     cuda *device = self;
     card *gpu = &device->card;
     card_enter(gpu);
@@ -162,5 +168,5 @@ static bool cuda_run(void *self, step *batch, ingle_error *error) {
     return card_leave(gpu, error);
 }
 
-const backend_type backend_cuda = {"cuda",       cuda_open, cuda_measure,
-                                   cuda_compile, cuda_run,  cuda_close};
+const backend_type backend_cuda = {"cuda",       cuda_open,     cuda_measure,
+                                   cuda_compile, cuda_run_step, cuda_close};

@@ -4,15 +4,18 @@
 #include "backend/sampling.h"
 #include "base/memory.h"
 
-enum { ALIGNMENT = 16, FIRST_LISTS_BYTES = 1 << 20, LIST_COUNT = 5 + 2 * MAX_ATTENTION_KINDS };
+enum { ALIGNMENT = 16, FIRST_LISTS_BYTES = 1 << 20, LIST_COUNT = 8 + 2 * MAX_ATTENTION_KINDS };
 
 size_t cuda_step_capacity(const cuda *device) {
     const step_limits *limits = &device->limits;
     size_t chunks = (size_t)DIV_UP(limits->context, CHUNK_KEYS);
-    size_t bytes = sizeof(cuda_step) + (size_t)LIST_COUNT * ALIGNMENT +
-                   (size_t)limits->tokens * (sizeof(cuda_token) + sizeof(int32_t)) +
-                   (size_t)limits->logits * sizeof(cuda_draw) +
-                   (size_t)limits->sequences * chunks * sizeof(int32_t);
+    size_t bytes =
+        sizeof(cuda_step) + (size_t)LIST_COUNT * ALIGNMENT +
+        (size_t)limits->tokens * (sizeof(cuda_token) + sizeof(int32_t)) +
+        (size_t)limits->logits * sizeof(cuda_draw) +
+        (size_t)limits->sequences * (sizeof(cuda_sequence) + 2 * chunks * sizeof(int32_t));
+    if (device->host_table)
+        bytes += (size_t)limits->tokens * cuda_staged_row_bytes(device->host_table);
     for (int32_t i = 0; i < device->kind_count; i++)
         bytes += cuda_tasks_capacity(device, &device->kinds[i]) * sizeof(cuda_attention_task);
     return ROUND_UP(bytes, (size_t)FETCH_MAX_BLOCKS * ROW_THREADS * ALIGNMENT);
@@ -29,15 +32,26 @@ static cuda_list add_list(cuda_step *header, int32_t count, size_t item_bytes) {
     return list;
 }
 
-static void add_tokens(cuda_step *header, const step *batch, int32_t page_size) {
+static int32_t slot_of(const int32_t *pages, int32_t position, int32_t page_size) {
+    return pages[position / page_size] * page_size + position % page_size;
+}
+
+static void add_tokens(const cuda *device, const step *batch) {
+    cuda_step *header = device->pinned_step;
     cuda_token *tokens = step_end(header);
-    for (const step_sequence *run = batch->sequences;
-         run < batch->sequences + batch->sequence_count; run++)
+    int32_t page_size = device->limits.page_size;
+    for (int32_t index = 0; index < batch->sequence_count; index++) {
+        const step_sequence *run = &batch->sequences[index];
         for (int32_t i = 0; i < run->row_count; i++) {
             int32_t row = run->first_row + i, position = run->position + i;
-            int32_t slot = run->pages[position / page_size] * page_size + position % page_size;
-            tokens[row] = (cuda_token){batch->tokens[row], position, slot};
+            tokens[row] = (cuda_token){
+                batch->tokens[row], position, {slot_of(run->pages, position, page_size)}, index};
+            if (device->limits.window_pages)
+                tokens[row].slots[1] = slot_of(run->window_pages, position, page_size);
+            if (device->code->state_count)
+                tokens[row].save = batch->saves[row];
         }
+    }
     header->tokens = add_list(header, batch->token_count, sizeof *tokens);
     int32_t *rows = step_end(header);
     for (int32_t i = 0; i < batch->output_count; i++)
@@ -45,16 +59,36 @@ static void add_tokens(cuda_step *header, const step *batch, int32_t page_size) 
     header->outputs = add_list(header, batch->output_count, sizeof *rows);
 }
 
-static cuda_list add_blocks(cuda_step *header, const step *batch, int32_t page_size) {
+static void add_sequences(cuda_step *header, const step *batch) {
+    cuda_sequence *sequences = step_end(header);
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        const step_sequence *run = &batch->sequences[i];
+        sequences[i] =
+            (cuda_sequence){run->first_row, run->row_count, run->position ? run->state : -1};
+    }
+    header->sequences = add_list(header, batch->sequence_count, sizeof *sequences);
+}
+
+static void add_lookups(const cuda *device, const step *batch) {
+    cuda_step *header = device->pinned_step;
+    size_t row_bytes = cuda_staged_row_bytes(device->host_table);
+    for (int32_t i = 0; i < batch->token_count; i++)
+        cuda_stage_row((matmul_part){device->host_table}, batch->tokens[i], device->table_scratch,
+                       (uint8_t *)step_end(header) + (size_t)i * row_bytes);
+    header->lookups = add_list(header, batch->token_count, row_bytes);
+}
+
+static cuda_list add_blocks(cuda_step *header, const step *batch, int32_t page_size, bool windows) {
     int32_t *blocks = step_end(header), count = 0, each = page_size / CHUNK_KEYS;
     for (const step_sequence *run = batch->sequences;
          run < batch->sequences + batch->sequence_count; run++) {
         int32_t chunks = DIV_UP(run->position + run->row_count, CHUNK_KEYS);
+        const int32_t *pages = windows ? run->window_pages : run->pages;
         if (each == 1)
-            memcpy(blocks + count, run->pages, (size_t)chunks * sizeof *blocks);
+            memcpy(blocks + count, pages, (size_t)chunks * sizeof *blocks);
         else
             for (int32_t i = 0; i < chunks; i++)
-                blocks[count + i] = run->pages[i / each] * each + i % each;
+                blocks[count + i] = pages[i / each] * each + i % each;
         count += chunks;
     }
     return add_list(header, count, sizeof *blocks);
@@ -129,23 +163,41 @@ static void add_draws(cuda *device, const step *batch) {
     device->pinned_step->draws = add_list(device->pinned_step, batch->logits_count, sizeof *draws);
 }
 
+static void add_tasks(const cuda *device, const step *batch, cuda_shape *shape) {
+    cuda_step *header = device->pinned_step;
+    int32_t blocks[2] = {0};
+    for (int pool = 0; pool <= (device->limits.window_pages > 0); pool++)
+        blocks[pool] = add_blocks(header, batch, device->limits.page_size, pool).offset;
+    for (int32_t i = 0; i < device->kind_count; i++) {
+        const cuda_attention_kind *kind = &device->kinds[i];
+        cuda_attention_task *tasks = step_end(header);
+        int32_t count = cuda_tasks_write(device, kind, batch, false, blocks[kind->pool], tasks);
+        header->short_tasks[i] = add_list(header, count, sizeof *tasks);
+        tasks = step_end(header);
+        count = cuda_tasks_write(device, kind, batch, true, blocks[kind->pool], tasks);
+        header->long_tasks[i] = add_list(header, count, sizeof *tasks);
+        shape->long_tasks[i] = count;
+        shape->long_splits[i] = count && tasks->splits > 1;
+    }
+}
+
 cuda_shape cuda_describe(cuda *device, const step *batch) {
     cuda_step *header = device->pinned_step;
     *header = (cuda_step){0};
     add_list(header, 1, sizeof *header);
-    add_tokens(header, batch, device->limits.page_size);
+    add_tokens(device, batch);
+    add_sequences(header, batch);
+    if (device->host_table)
+        add_lookups(device, batch);
     add_draws(device, batch);
-    int32_t blocks = add_blocks(header, batch, device->limits.page_size).offset;
     cuda_shape shape = {{batch->token_count, batch->output_count, batch->logits_count},
-                        .single_tokens = batch->token_count == batch->sequence_count};
-    for (int32_t i = 0; i < device->kind_count; i++) {
-        const cuda_attention_kind *kind = &device->kinds[i];
-        int32_t count = cuda_tasks_short(device, kind, batch, blocks, step_end(header));
-        header->short_tasks[i] = add_list(header, count, sizeof(cuda_attention_task));
-        shape.short_runs |= count > 0;
-        shape.long_tasks[i] = cuda_tasks_long(device, kind, batch, blocks, step_end(header));
-        header->long_tasks[i] = add_list(header, shape.long_tasks[i], sizeof(cuda_attention_task));
+                        .single_tokens = batch->token_count == batch->sequence_count,
+                        .sequences = batch->sequence_count};
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        shape.short_runs |= batch->sequences[i].row_count <= MAX_SHORT_TOKENS;
+        shape.long_runs |= batch->sequences[i].row_count > MAX_SHORT_TOKENS;
     }
+    add_tasks(device, batch, &shape);
     return shape;
 }
 

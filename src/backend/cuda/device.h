@@ -12,16 +12,19 @@ enum {
     PARTIALS_BYTES = 32 << 20,
     ARRIVAL_COUNT = 1 << 16,
     MAX_SHORT_TOKENS = 32, /* of one sequence in a step; more are a long run */
-    GRAPH_SIZES = 7,
+    GRAPH_SIZES = 9,
 };
 
 /* What an op keeps on the device. */
 typedef struct cuda_constants {
-    cuda_matrix matrix; /* EMBED, MATMUL */
+    cuda_matrix matrices[2]; /* the second is EXPERTS' last */
     cuda_norm norm;
     cuda_rope rope;
     bool first_rope; /* no earlier op has these turns */
     int32_t kind;    /* ATTEND */
+    const float *sinks;
+    const float *bias, *scales;                 /* of a router */
+    const float *filters, *rates, *rate_biases; /* DELTA_NET */
 } cuda_constants;
 
 /* Layers of one kind cut a step into the same tasks. */
@@ -29,6 +32,8 @@ typedef struct cuda_attention_kind {
     int32_t heads;
     int32_t group;
     int32_t window;
+    int32_t chunked;
+    int32_t pool;
     int32_t size; /* of a head, padded */
 } cuda_attention_kind;
 
@@ -36,8 +41,10 @@ typedef struct cuda_attention_kind {
 typedef struct cuda_shape {
     int32_t rows[3];    /* by row_kind: at least as many as the step has */
     bool single_tokens; /* each sequence has one */
-    bool short_runs;
+    bool short_runs, long_runs;
+    int32_t sequences;
     int32_t long_tasks[MAX_ATTENTION_KINDS];
+    bool long_splits[MAX_ATTENTION_KINDS];
 } cuda_shape;
 
 typedef struct cuda {
@@ -55,11 +62,15 @@ typedef struct cuda {
     cuda_attention_kind kinds[MAX_ATTENTION_KINDS];
     int32_t kind_count;
     uint8_t **caches;
+    float **states;
+    const weight *host_table; /* or NULL */
+    void *table_scratch;      /* the host's, for reading it */
 
     /* All of these lie in one allocation. */
     float *activations;
-    void *packed; /* a product's input, when its writer could not pack it */
-    void *prepared;
+    void *packed;         /* a product's input, when its writer could not pack it */
+    void *prepared;       /* queries, experts' gated values, or DeltaNet's mixed inputs */
+    cuda_sorting sorting; /* only its lists */
     float *partials;
     uint32_t *arrivals;
     float *adjusted;
@@ -82,6 +93,8 @@ static inline int32_t cuda_row_count(const cuda *device, view part, const cuda_s
     return shape->rows[device->code->buffers[part.buffer].rows];
 }
 
+cuda_gate cuda_gate_of(op_gate gate);
+
 /* Zeros for no op. */
 static inline cuda_constants cuda_constants_of(const cuda *device, const op *source) {
     return source ? device->constants[source - device->code->ops] : (cuda_constants){0};
@@ -93,15 +106,36 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
 void cuda_layout_take(cuda *device);
 void cuda_layout_free(cuda *device);
 
-/* weights.c: fills each op's matrix. */
-uint64_t cuda_weights_overhead(const program *code); /* beyond the checkpoint's own bytes */
+/* weights.c: fills each op's matrices. */
+uint64_t cuda_weights_overhead(const cuda *device); /* beyond the checkpoint's own bytes */
 void cuda_weights_load(cuda *device);
+/* Writes a row as cuda_repack has it. */
+size_t cuda_staged_row_bytes(const weight *matrix);
+void cuda_stage_row(matmul_part part, int32_t row, void *scratch, uint8_t *target);
 
 /* encode.c: launches a step's kernels. `batch` is NULL when that is for a graph. */
 void cuda_encode(cuda *device, const cuda_shape *shape, const step *batch);
+void cuda_clear(cuda *device, view part, const cuda_shape *shape);
 
 /* product.c */
 void cuda_product_encode(cuda *device, const stage *product, const cuda_shape *shape);
+/* Finds a grid that streams `slots` such products, or returns false if none fits. */
+bool cuda_stream_grid(const card *gpu, const cuda_product *job, int32_t slots, card_grid *grid);
+void cuda_stream_launch(card *gpu, void *kernel, card_grid grid, const void *job);
+/* The size of run that suits members of this many tokens each, and a product of such runs. */
+int32_t cuda_run_tokens(const card *gpu, const cuda_matrix *first, const cuda_matrix *second,
+                        int32_t tokens);
+void cuda_multiply_runs(card *gpu, cuda_product job, int32_t run_tokens, int32_t most_runs);
+
+/* slots.c: EXPERTS and HEADS. A step's slots take this many packed rows. */
+size_t cuda_slot_rows(const cuda *device, const op *source, int32_t tokens);
+void cuda_slots_encode(cuda *device, const stage *grouped, const cuda_shape *shape);
+
+/* delta_net.c */
+bool cuda_delta_net_check(const program *code, ingle_error *error);
+size_t cuda_state_floats(const program_state *state);
+int32_t cuda_mixed_floats(const program_state *state);
+void cuda_delta_net_encode(cuda *device, const op *source, const cuda_shape *shape);
 
 /* attention.c */
 bool cuda_attention_classify(cuda *device, ingle_error *error);
@@ -109,13 +143,11 @@ int32_t cuda_head_size(const program_cache *cache);
 int32_t cuda_chunk_bytes(const cuda *device, const program_cache *cache);
 void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shape *shape);
 
-/* tasks.c: each writes a kind's tasks for a step and returns how many. `blocks` is the offset of
- * the first sequence's list of blocks, which the others' follow. */
+/* tasks.c: writes a kind's short or long tasks for a step and returns how many. `blocks` is the
+ * offset of the first sequence's list of blocks, which the others' follow. */
 size_t cuda_tasks_capacity(const cuda *device, const cuda_attention_kind *kind);
-int32_t cuda_tasks_short(const cuda *device, const cuda_attention_kind *kind, const step *batch,
-                         int32_t blocks, cuda_attention_task *tasks);
-int32_t cuda_tasks_long(const cuda *device, const cuda_attention_kind *kind, const step *batch,
-                        int32_t blocks, cuda_attention_task *tasks);
+int32_t cuda_tasks_write(const cuda *device, const cuda_attention_kind *kind, const step *batch,
+                         bool is_long, int32_t blocks, cuda_attention_task *tasks);
 
 static inline bool cuda_long_on_hopper(const cuda *device, int32_t head_size) {
     return device->card.hopper && head_size <= 128;

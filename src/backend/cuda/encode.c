@@ -3,6 +3,8 @@
 
 #include "base/memory.h"
 
+#include <math.h>
+
 cuda_rows cuda_view(const cuda *device, view part, const cuda_shape *shape, bool packed) {
     buffer_place place = device->places[part.buffer];
     int32_t rows = cuda_row_count(device, part, shape);
@@ -10,29 +12,85 @@ cuda_rows cuda_view(const cuda *device, view part, const cuda_shape *shape, bool
                        packed ? ROUND_UP(rows, 8) : (int32_t)place.stride, part.width, packed};
 }
 
-/* Runs an EMBED, NORM, ROPE or GATHER as it stands. */
+cuda_gate cuda_gate_of(op_gate gate) {
+    if (gate.kind == GATE_CLAMPED)
+        return (cuda_gate){gate.sharpness, 0, gate.limit, 1};
+    if (gate.kind == GATE_GELU) { /* as 1 + tanh(x) is 2 sigmoid(2 x) */
+        float sharpness = 2 * sqrtf(2 / (float)M_PI);
+        return (cuda_gate){sharpness, sharpness * 0.044715f, INFINITY};
+    }
+    return (cuda_gate){1, 0, INFINITY, .plain = gate.kind == GATE_SIGMOID};
+}
+
+/* ---- Ops on rows ----------------------------------------------------------------------------- */
+
+static float or_one(float scale) {
+    return scale != 0 ? scale : 1;
+}
+
+/* A block for each row and each `span` of its columns. */
+static void launch_rows(cuda *device, const char *kernel, view output, int32_t span,
+                        const cuda_shape *shape, cuda_row_job job) {
+    job.step = device->step;
+    job.output = cuda_view(device, output, shape, false);
+    card_grid grid = {cuda_row_count(device, output, shape), ROW_THREADS,
+                      .rows = DIV_UP(output.width, span)};
+    card_launch(&device->card, card_find(&device->card, "%s", kernel), grid, &job);
+}
+
+/* Threads take several columns when there are rows enough to fill the card. */
+static int32_t column_span(const cuda *device, view part, const cuda_shape *shape) {
+    return ROW_THREADS *
+           (cuda_row_count(device, part, shape) > device->card.multiprocessors ? 8 : 1);
+}
+
+void cuda_clear(cuda *device, view part, const cuda_shape *shape) {
+    launch_rows(device, "clear", part, column_span(device, part, shape), shape, (cuda_row_job){0});
+}
+
+static void encode_lookup(cuda *device, const op *source, const cuda_shape *shape) {
+    const weight *table = source->embed.table;
+    cuda_lookup job = {device->step, table->format, (int32_t)cuda_staged_row_bytes(table),
+                       cuda_view(device, source->output, shape, false),
+                       or_one(source->embed.scale)};
+    card_grid grid = {shape->rows[ROWS_TOKENS], ROW_THREADS,
+                      .rows = DIV_UP(table->columns, ROW_THREADS)};
+    card_launch(&device->card, card_find(&device->card, "look_up"), grid, &job);
+}
+
+/* Runs an EMBED, NORM, ROPE, GATE or GATHER as it stands. */
 static void encode_rows(cuda *device, const op *source, const cuda_shape *shape) {
     static const char *const kernels[OP_KIND_COUNT] = {[OP_EMBED] = "embed",
                                                        [OP_NORM] = "normalize",
                                                        [OP_ROPE] = "rotate",
+                                                       [OP_GATE] = "gate",
                                                        [OP_GATHER] = "gather"};
     cuda_constants constants = cuda_constants_of(device, source);
     cuda_row_job job = {
-        .step = device->step,
-        .input = cuda_view(device, source->input, shape, false),
-        .output = cuda_view(device, source->output, shape, false),
-        .table = constants.matrix,
+        .input = cuda_view(device, source->kind == OP_GATE ? source->extra : source->input, shape,
+                           false),
+        .table = constants.matrices[0],
         .norm = constants.norm,
         .rope = constants.rope,
-        .slice = source->kind == OP_NORM   ? source->norm.slice
-                 : source->kind == OP_ROPE ? source->rope.head_size
-                                           : 0,
     };
-    card_grid grid = {cuda_row_count(device, source->output, shape), ROW_THREADS};
-    if (!job.slice)
-        grid.rows = DIV_UP(job.output.width, ROW_THREADS);
-    card_launch(&device->card, card_find(&device->card, "%s", kernels[source->kind]), grid, &job);
+    int32_t span = column_span(device, source->output, shape);
+    if (source->kind == OP_EMBED) {
+        job.scale = or_one(source->embed.scale);
+    } else if (source->kind == OP_NORM) {
+        job.slice = source->norm.slice;
+        job.adds = source->norm.adds;
+        job.scale = job.adds ? or_one(source->norm.scale) : 1;
+        span = job.slice * (ROW_THREADS / 32);
+    } else if (source->kind == OP_ROPE) {
+        job.slice = source->rope.head_size;
+        span = source->output.width;
+    } else if (source->kind == OP_GATE) {
+        job.gate = cuda_gate_of(source->gate);
+    }
+    launch_rows(device, kernels[source->kind], source->output, span, shape, job);
 }
+
+/* ---- A step ---------------------------------------------------------------------------------- */
 
 static void copy_out(cuda *device, float *target, cuda_rows rows, int32_t row) {
     const float *source = (const float *)rows.data + (size_t)row * (size_t)rows.pitch;
@@ -58,6 +116,9 @@ static void encode_sample(cuda *device, const op *source, const cuda_shape *shap
                           const step *batch) {
     cuda_sample job = {device->step, cuda_view(device, source->input, shape, false),
                        device->adjusted, device->seen, device->pinned_results};
+    if (source->soft_cap != 0)
+        launch_rows(device, "soft_cap", source->input, 8 * ROW_THREADS, shape,
+                    (cuda_row_job){.scale = source->soft_cap});
     card_launch(&device->card, card_find(&device->card, "sample"),
                 (card_grid){shape->rows[ROWS_LOGITS], SAMPLE_THREADS}, &job);
     for (int32_t i = 0; batch && i < batch->logits_count; i++)
@@ -74,6 +135,13 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
     case OP_ATTEND:
         cuda_attention_encode(device, next, shape);
         break;
+    case OP_HEADS:
+    case OP_EXPERTS:
+        cuda_slots_encode(device, next, shape);
+        break;
+    case OP_DELTA_NET:
+        cuda_delta_net_encode(device, next->source, shape);
+        break;
     case OP_EXPORT:
         encode_export(device, next, shape, batch);
         break;
@@ -81,7 +149,10 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
         encode_sample(device, next->source, shape, batch);
         break;
     default:
-        encode_rows(device, next->source, shape);
+        if (next->source->kind == OP_EMBED && next->source->embed.table == device->host_table)
+            encode_lookup(device, next->source, shape);
+        else
+            encode_rows(device, next->source, shape);
     }
 }
 

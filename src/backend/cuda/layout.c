@@ -25,6 +25,8 @@ static size_t token_rows(const cuda *device) {
 }
 
 static const float *carve_floats(cuda *device, carver *space, const float *values, int32_t count) {
+    if (!values)
+        return NULL;
     float *part = carve(space, ROUND_UP((size_t)count, TILE_COLUMNS) * sizeof *values);
     if (part)
         CARD_CALL(&device->card, cuMemcpyHtoDAsync, part, values, (size_t)count * sizeof *values,
@@ -49,34 +51,103 @@ static void carve_rope(cuda *device, carver *space, size_t index) {
         carve(space, token_rows(device) * (size_t)rope.pairs * 2 * sizeof(float));
 }
 
+static void carve_constants(cuda *device, carver *space, size_t index) {
+    const program *code = device->code;
+    const op *source = &code->ops[index];
+    cuda_constants *own = &device->constants[index];
+    if (source->kind == OP_NORM) {
+        own->norm = (cuda_norm){carve_floats(device, space, source->norm.gain, source->norm.slice),
+                                source->norm.epsilon};
+    } else if (source->kind == OP_ROPE) {
+        carve_rope(device, space, index);
+    } else if (source->kind == OP_ATTEND) {
+        own->sinks =
+            carve_floats(device, space, source->attend.sinks,
+                         source->input.width / code->caches[source->attend.cache].key_size);
+    } else if (source->kind == OP_EXPERTS) {
+        const op_router *router = &source->experts.router;
+        own->bias = carve_floats(device, space, router->bias, router->count);
+        own->scales = carve_floats(device, space, router->scales, router->count);
+    } else if (source->kind == OP_DELTA_NET) {
+        const op_delta_net *net = &source->delta_net;
+        const program_state *state = &code->states[net->state];
+        own->norm =
+            (cuda_norm){carve_floats(device, space, net->gain, state->value_size), net->epsilon};
+        own->filters =
+            carve_floats(device, space, net->filters, program_state_channels(state) * state->taps);
+        own->rates = carve_floats(device, space, net->rates, state->value_heads);
+        own->rate_biases = carve_floats(device, space, net->rate_biases, state->value_heads);
+    }
+}
+
+/* The most that any op needs of each part of the scratch space. */
+typedef struct scratch_sizes {
+    size_t packed_bytes, prepared_bytes, slot_rows, logit_pitch;
+} scratch_sizes;
+
+static size_t packed_bytes(size_t rows, const weight *matrix) {
+    return rows * DIV_UP((size_t)matrix->columns, TILE_COLUMNS) * PACKED_ROW_BYTES;
+}
+
+static scratch_sizes op_scratch(const cuda *device, size_t index) {
+    const op *source = &device->code->ops[index];
+    const weight *matrices[MATMUL_MAX_PARTS];
+    op_weights(source, matrices);
+    size_t rows = token_rows(device);
+    switch (source->kind) {
+    case OP_MATMUL:
+        return (scratch_sizes){packed_bytes(rows, matrices[0])};
+    case OP_HEADS:
+    case OP_EXPERTS:
+        rows = cuda_slot_rows(device, source, device->limits.tokens);
+        return (scratch_sizes){
+            packed_bytes(rows, matrices[0]),
+            source->kind == OP_EXPERTS ? packed_bytes(rows, matrices[EXPERT_DOWN]) : 0, rows};
+    case OP_ATTEND: {
+        const cuda_attention_kind *kind = &device->kinds[device->constants[index].kind];
+        return (scratch_sizes){0,
+                               rows * (size_t)kind->heads * (size_t)(kind->group * kind->size) * 2};
+    }
+    case OP_DELTA_NET:
+        return (scratch_sizes){
+            0, rows * (size_t)cuda_mixed_floats(&device->code->states[source->delta_net.state]) *
+                   sizeof(float)};
+    case OP_SAMPLE:
+        return (scratch_sizes){.logit_pitch = device->places[source->input.buffer].stride};
+    default:
+        return (scratch_sizes){0};
+    }
+}
+
+/* A run has at least one row, and all but a member's last have at least 8. */
+static void carve_sorting(cuda_sorting *lists, carver *space, size_t rows) {
+    lists->choices = carve(space, rows * sizeof *lists->choices);
+    lists->targets = carve(space, rows * sizeof *lists->targets);
+    lists->runs = carve(space, rows / 4 * sizeof *lists->runs);
+    lists->counts = carve(space, (ROUTER_MAX_EXPERTS + 2) * sizeof *lists->counts);
+    lists->starts = carve(space, (ROUTER_MAX_EXPERTS + 1) * sizeof *lists->starts);
+    lists->run_count = carve(space, sizeof *lists->run_count);
+}
+
 static size_t carve_scratch(cuda *device, uint8_t *memory) {
     carver space = {memory};
-    size_t packed_columns = 0, query_items = 0, logit_pitch = 0;
+    scratch_sizes most = {0};
     for (size_t i = 0; i < device->code->op_count; i++) {
-        const op *source = &device->code->ops[i];
-        if (source->kind == OP_NORM)
-            device->constants[i].norm =
-                (cuda_norm){carve_floats(device, &space, source->norm.gain, source->norm.slice),
-                            source->norm.epsilon};
-        if (source->kind == OP_ROPE)
-            carve_rope(device, &space, i);
-        if (source->kind == OP_MATMUL)
-            packed_columns =
-                MAX(packed_columns, ROUND_UP((size_t)source->input.width, TILE_COLUMNS));
-        if (source->kind == OP_SAMPLE)
-            logit_pitch = MAX(logit_pitch, device->places[source->input.buffer].stride);
+        carve_constants(device, &space, i);
+        scratch_sizes own = op_scratch(device, i);
+        most = (scratch_sizes){
+            MAX(most.packed_bytes, own.packed_bytes), MAX(most.prepared_bytes, own.prepared_bytes),
+            MAX(most.slot_rows, own.slot_rows), MAX(most.logit_pitch, own.logit_pitch)};
     }
-    for (const cuda_attention_kind *kind = device->kinds; kind < device->kinds + device->kind_count;
-         kind++)
-        query_items = MAX(query_items, (size_t)kind->heads * (size_t)(kind->group * kind->size));
+    carve_sorting(&device->sorting, &space, most.slot_rows);
     size_t logits = (size_t)device->limits.logits;
     device->activations = carve(&space, device->activation_floats * sizeof(float) + OVERREAD_BYTES);
-    device->packed = carve(&space, token_rows(device) * packed_columns * 2 + OVERREAD_BYTES);
-    device->prepared = carve(&space, token_rows(device) * query_items * 2);
+    device->packed = carve(&space, most.packed_bytes + OVERREAD_BYTES);
+    device->prepared = carve(&space, most.prepared_bytes + OVERREAD_BYTES);
     device->partials = carve(&space, PARTIALS_BYTES);
     device->arrivals = carve(&space, ARRIVAL_COUNT * sizeof(uint32_t));
-    device->adjusted = carve(&space, logits * logit_pitch * sizeof(float));
-    device->seen = carve(&space, logits * DIV_UP(logit_pitch, 32) * sizeof(uint32_t));
+    device->adjusted = carve(&space, logits * most.logit_pitch * sizeof(float));
+    device->seen = carve(&space, logits * DIV_UP(most.logit_pitch, 32) * sizeof(uint32_t));
     device->step = carve(&space, cuda_step_capacity(device));
     return space.bytes;
 }
@@ -90,12 +161,25 @@ void cuda_layout_free(cuda *device) {
     free(device->constants);
     free(device->places);
     free(device->caches);
+    free(device->states);
+    free(device->table_scratch);
+}
+
+/* Only the first table that asks to can stay on the host. */
+static bool choose_host_table(cuda *device) {
+    const program *code = device->code;
+    device->host_table = NULL;
+    for (const op *source = code->ops; source < code->ops + code->op_count && !device->host_table;
+         source++)
+        if (source->kind == OP_EMBED && source->embed.stays_mapped)
+            device->host_table = source->embed.table;
+    device->table_scratch =
+        mem_array(device->host_table ? weight_scratch_bytes(device->host_table) : 0, 1);
+    return device->table_scratch != NULL;
 }
 
 bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limits,
                       backend_needs *needs, ingle_error *error) {
-    if (!program_refuse_extensions(code, "CUDA", error))
-        return false;
     cuda_layout_free(device);
     device->code = code;
     device->limits = *limits;
@@ -103,31 +187,50 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
     device->constants = mem_array(code->op_count, sizeof *device->constants);
     device->places = mem_array(code->buffer_count, sizeof *device->places);
     device->caches = mem_array(code->cache_count, sizeof *device->caches);
-    if (!device->stages || !device->constants || !device->places || !device->caches)
+    device->states = mem_array(code->state_count, sizeof *device->states);
+    if (!choose_host_table(device) || !device->stages || !device->constants || !device->places ||
+        !device->caches || !device->states)
         return error_memory(error);
     int32_t rows = (int32_t)token_rows(device);
     const int32_t max_rows[] = {rows, rows, ROUND_UP(limits->logits, 8)};
-    if (!stages_fuse(code, device->stages, error) || !cuda_attention_classify(device, error) ||
+    if (!cuda_delta_net_check(code, error) || !stages_fuse(code, device->stages, error) ||
+        !cuda_attention_classify(device, error) ||
         !stages_plan(code, device->stages, max_rows, device->places, &device->activation_floats,
                      error))
         return false;
+    if (device->activation_floats > UINT32_MAX)
+        return error_set(error, INGLE_ERROR_LIMIT,
+                         "a step of %d tokens would pass 16 GiB; lower --max-num-batched-tokens",
+                         limits->tokens);
     if (cuda_step_capacity(device) > INT32_MAX)
         return error_set(error, INGLE_ERROR_LIMIT,
                          "the page tables of %d sequences of %d tokens would pass 2 GiB; lower "
                          "--max-num-seqs or --max-model-len",
                          limits->sequences, limits->context);
-    *needs = (backend_needs){carve_scratch(device, NULL) + cuda_weights_overhead(code)};
-    for (size_t i = 0; i < code->cache_count; i++)
-        needs->cache_bytes_per_token += block_bytes(device, &code->caches[i]) / CHUNK_KEYS;
+    *needs = (backend_needs){carve_scratch(device, NULL) + cuda_weights_overhead(device)};
+    for (const program_cache *cache = code->caches; cache < code->caches + code->cache_count;
+         cache++) {
+        needs->cache_bytes_per_token += block_bytes(device, cache) / CHUNK_KEYS;
+        needs->window_bytes_per_token +=
+            cache->window ? block_bytes(device, cache) / CHUNK_KEYS : 0;
+    }
+    for (size_t i = 0; i < code->state_count; i++)
+        needs->state_bytes += cuda_state_floats(&code->states[i]) * sizeof(float);
     return true;
 }
 
 static size_t carve_caches(cuda *device, uint8_t *memory) {
+    const program *code = device->code;
     const step_limits *limits = &device->limits;
-    size_t blocks = (size_t)limits->pages * (size_t)(limits->page_size / CHUNK_KEYS);
     carver space = {memory};
-    for (size_t i = 0; i < device->code->cache_count; i++)
-        device->caches[i] = carve(&space, blocks * block_bytes(device, &device->code->caches[i]));
+    for (size_t i = 0; i < code->cache_count; i++) {
+        size_t pages = (size_t)step_page_count(limits, &code->caches[i]);
+        size_t blocks = pages * (size_t)(limits->page_size / CHUNK_KEYS);
+        device->caches[i] = carve(&space, blocks * block_bytes(device, &code->caches[i]));
+    }
+    for (size_t i = 0; i < code->state_count; i++)
+        device->states[i] = carve(&space, (size_t)limits->state_slots *
+                                              cuda_state_floats(&code->states[i]) * sizeof(float));
     return space.bytes;
 }
 

@@ -21,28 +21,32 @@ static int32_t spread_out(const card *gpu, int32_t shared_bytes) {
     return MAX(shared_bytes, gpu->shared_bytes / 2);
 }
 
-/* Returns false if the inputs do not fit in shared memory.
- *
- * Products that take floats are spread out. The kernels between them then are too, since they also
- * have a block for each multiprocessor, and find one place free on each. */
-static bool stream(card *gpu, cuda_product job) {
-    const cuda_matrix *matrix = &job.matrix;
+bool cuda_stream_grid(const card *gpu, const cuda_product *job, int32_t slots, card_grid *grid) {
+    const cuda_matrix *matrix = &job->matrix;
     int32_t rows = DIV_UP(matrix->rows, TILE_ROWS);
     int32_t ring_tiles = STREAM_RING_BATCHES(matrix->bits) * STREAM_BATCH_TILES(matrix->bits);
     for (int32_t warps = STREAM_MAX_THREADS / 32; warps >= 4; warps /= 2) {
         /* Each pair of a block's rows needs a thread. */
         int32_t most_rows = warps * 32 / (TILE_ROWS / 2);
-        int32_t blocks = DIV_UP(rows, most_rows * gpu->multiprocessors) * gpu->multiprocessors;
+        int32_t blocks = ROUND_UP(DIV_UP(rows, most_rows) * slots, gpu->multiprocessors);
         int32_t bytes = warps * ring_tiles * matrix->tile_bytes +
-                        matrix->depth * job.tokens * PACKED_ROW_BYTES +
-                        (DIV_UP(rows, blocks) + warps) * PARTIAL_BYTES;
-        if (bytes > card_shared_bytes(gpu, 1))
-            continue;
-        card_grid grid = {blocks, warps * 32, job.input.packed ? bytes : spread_out(gpu, bytes)};
-        card_launch(gpu, card_find(gpu, "stream_%d", matrix->bits), grid, &job);
-        return true;
+                        matrix->depth * job->tokens * PACKED_ROW_BYTES +
+                        (DIV_UP(rows, blocks / slots) + warps) * PARTIAL_BYTES;
+        *grid = (card_grid){blocks, warps * 32, bytes};
+        if (bytes <= card_shared_bytes(gpu, 1))
+            return true;
     }
     return false;
+}
+
+/* A kernel that follows one that is spread out finds one place free on each multiprocessor. So it
+ * need not be spread out itself, and can start early. */
+void cuda_stream_launch(card *gpu, void *kernel, card_grid grid, const void *job) {
+    bool spreads = !gpu->even;
+    if (spreads)
+        grid.shared_bytes = spread_out(gpu, grid.shared_bytes);
+    card_launch(gpu, kernel, grid, job);
+    gpu->even = spreads;
 }
 
 typedef struct tiling {
@@ -64,13 +68,16 @@ static double estimate_cycles(const card *gpu, const cuda_matrix *matrix, tiling
     return turns * task + join;
 }
 
+static void *find_tiled(const card *gpu, const cuda_matrix *matrix, int32_t tokens) {
+    return card_find(gpu, "%sproduct_%d_%d", gpu->hopper ? "hopper_" : "", matrix->format, tokens);
+}
+
 static tiling choose_tiling(const card *gpu, const cuda_product *job) {
     const cuda_matrix *matrix = &job->matrix;
     tiling best = {.cycles = INFINITY};
     for (tiling cut = {.tokens = LEAST_TILE_TOKENS}; cut.tokens <= MOST_TILE_TOKENS;
          cut.tokens *= 2) {
-        cut.kernel = card_find(gpu, "%sproduct_%d_%d", gpu->hopper ? "hopper_" : "", matrix->bits,
-                               cut.tokens);
+        cut.kernel = find_tiled(gpu, matrix, cut.tokens);
         int32_t places = DIV_UP(matrix->rows, BLOCK_ROWS) * DIV_UP(job->tokens, cut.tokens);
         size_t split_bytes = (size_t)places * BLOCK_ROWS * (size_t)cut.tokens * sizeof(float);
         int32_t most = MIN(MIN(matrix->depth, MAX_SPLITS), (int32_t)(PARTIALS_BYTES / split_bytes));
@@ -84,8 +91,7 @@ static tiling choose_tiling(const card *gpu, const cuda_product *job) {
     return best;
 }
 
-static void multiply_tiles(card *gpu, cuda_product job) {
-    tiling cut = choose_tiling(gpu, &job);
+static void multiply_tiles(card *gpu, cuda_product job, tiling cut) {
     int32_t column_bytes = cut.tokens * PACKED_ROW_BYTES + BLOCK_TILES * job.matrix.tile_bytes;
     card_grid grid = {cut.tasks, PORTABLE_THREADS, PORTABLE_STAGES * column_bytes};
     job.splits = cut.splits;
@@ -103,6 +109,23 @@ static void multiply_tiles(card *gpu, cuda_product job) {
     card_launch(gpu, cut.kernel, grid, &job);
 }
 
+int32_t cuda_run_tokens(const card *gpu, const cuda_matrix *first, const cuda_matrix *second,
+                        int32_t tokens) {
+    int32_t best = LEAST_TILE_TOKENS;
+    /* Members' counts vary, so up to half the widest size a run has room for more than the mean. */
+    for (int32_t size = 2 * best; size <= MOST_TILE_TOKENS; size *= 2)
+        if (find_tiled(gpu, first, size) && find_tiled(gpu, second, size) &&
+            (size == MOST_TILE_TOKENS ? tokens >= 2 * size : 4 * best < 5 * tokens))
+            best = size;
+    return best;
+}
+
+void cuda_multiply_runs(card *gpu, cuda_product job, int32_t run_tokens, int32_t most_runs) {
+    multiply_tiles(gpu, job,
+                   (tiling){find_tiled(gpu, &job.matrix, run_tokens), run_tokens, 1,
+                            most_runs * DIV_UP(job.matrix.rows, BLOCK_ROWS)});
+}
+
 void cuda_product_encode(cuda *device, const stage *product, const cuda_shape *shape) {
     static const cuda_epilogue epilogues[] = {[MATMUL_STORE] = EPILOGUE_STORE,
                                               [MATMUL_ADD] = EPILOGUE_ADD,
@@ -110,22 +133,28 @@ void cuda_product_encode(cuda *device, const stage *product, const cuda_shape *s
     card *gpu = &device->card;
     const op *source = product->source;
     cuda_product job = {
-        .matrix = cuda_constants_of(device, source).matrix,
+        .matrix = cuda_constants_of(device, source).matrices[0],
         .input = cuda_view(device, stage_input(product), shape, product->packed_input),
         .norm = cuda_constants_of(device, product->norm).norm,
         .output = cuda_view(device, source->output, shape, product->packs_output),
         .epilogue = epilogues[source->matmul.epilogue],
+        .gate = cuda_gate_of(source->matmul.gate),
         .tokens = cuda_row_count(device, source->output, shape),
         .partials = device->partials,
         .arrivals = device->arrivals,
     };
-    if (!job.tokens || (job.tokens <= STREAM_TOKENS && stream(gpu, job)))
+    card_grid grid;
+    if (!job.tokens)
         return;
+    if (job.tokens <= STREAM_TOKENS && cuda_stream_grid(gpu, &job, 1, &grid)) {
+        cuda_stream_launch(gpu, card_find(gpu, "stream_%d", job.matrix.format), grid, &job);
+        return;
+    }
     if (!job.input.packed) {
         cuda_rows packed = {device->packed, ROUND_UP(job.tokens, 8), job.input.width, true};
         cuda_row_job pack = {.input = job.input, .output = packed, .norm = job.norm};
         card_launch(gpu, card_find(gpu, "pack"), (card_grid){job.tokens, ROW_THREADS}, &pack);
         job.input = packed;
     }
-    multiply_tiles(gpu, job);
+    multiply_tiles(gpu, job, choose_tiling(gpu, &job));
 }

@@ -30,19 +30,43 @@ static bool is_aligned(view part) {
     return part.column % 4 == 0;
 }
 
-/* NORM, perhaps EXPORT, MATMUL: nothing else reads the normalized rows, so none are stored. */
+static bool overlap(view first, view second) {
+    return first.buffer == second.buffer && first.column < second.column + second.width &&
+           second.column < first.column + first.width;
+}
+
+static bool is_named_after(const fusion *work, view part, size_t index) {
+    for (size_t i = index + 1; i <= work->last_uses[part.buffer]; i++) {
+        const op *later = &work->code->ops[i];
+        if (overlap(later->input, part) || overlap(later->extra, part) ||
+            overlap(later->output, part))
+            return true;
+    }
+    return false;
+}
+
+/* Whether an op can normalize its own input. Experts have read all of theirs before they add. */
+static bool can_normalize(const op *reader, const op *norm) {
+    bool spares_input = norm->input.buffer != reader->output.buffer;
+    return view_equals(reader->input, norm->output) && !overlap(reader->extra, norm->output) &&
+           (reader->kind == OP_EXPORT || (reader->kind == OP_MATMUL && spares_input) ||
+            (reader->kind == OP_EXPERTS && (spares_input || reader->experts.adds)));
+}
+
+/* A NORM, and then all that read it: EXPORT and MATMUL, say, or MATMUL and EXPERTS. */
 static void fuse_norm(const fusion *work, size_t index) {
-    const op *product = &work->code->ops[index], *export = before(work, index, 1, OP_EXPORT);
-    const op *norm = before(work, index, export ? 2 : 1, OP_NORM);
-    if (!norm || !view_equals(norm->output, product->input) ||
-        (export && !view_equals(export->input, product->input)) ||
-        work->uses[norm->output.buffer] != (export ? 3 : 2) ||
-        norm->norm.slice != norm->input.width || !is_aligned(norm->input) ||
-        norm->input.buffer == norm->output.buffer || norm->input.buffer == product->output.buffer)
+    const op *ops = work->code->ops, *norm = &ops[index];
+    size_t last = index;
+    while (last + 1 < work->code->op_count && (last == index || ops[last].kind != OP_EXPERTS) &&
+           can_normalize(&ops[last + 1], norm))
+        last++;
+    bool in_place = norm->input.buffer == norm->output.buffer;
+    if (last == index || norm->norm.adds || norm->norm.slice != norm->input.width ||
+        !is_aligned(norm->input) || is_named_after(work, norm->output, last) ||
+        (in_place && work->code->buffers[norm->input.buffer].rows != ROWS_TOKENS))
         return;
-    work->stages[index].norm = absorb(work, norm);
-    if (export)
-        stage_of(work, export)->norm = norm;
+    for (size_t i = index + 1; i <= last; i++)
+        work->stages[i].norm = absorb(work, norm);
 }
 
 /* Attention or SwiGLU, then MATMUL: the first writes the form that the second reads. */
@@ -65,7 +89,8 @@ static bool norms_heads(const op *norm, view heads, int32_t size) {
            norm->norm.slice == size;
 }
 
-/* Perhaps two NORMs, perhaps ROPE, KV_WRITE, ATTEND, on queries, keys and values side by side. */
+/* Perhaps two NORMs (one, of a latent), perhaps ROPE, KV_WRITE, ATTEND, on queries, keys and values
+ * side by side. */
 static void fuse_attention(const fusion *work, size_t index) {
     stage *fused = &work->stages[index];
     const op *write = before(work, index, 1, OP_KV_WRITE), *rope = before(work, index, 2, OP_ROPE);
@@ -77,13 +102,18 @@ static void fuse_attention(const fusion *work, size_t index) {
         return;
     fused->write = absorb(work, write);
     if (!rope || !view_equals(rope->input, view_slice(queries, 0, queries.width + keys.width)) ||
-        rope->rope.head_size != cache->key_size || work->last_uses[queries.buffer] != index)
+        rope->rope.head_size != cache->key_size || is_named_after(work, rope->input, index))
         return;
     fused->rope = absorb(work, rope);
     const op *query_norm = before(work, index, 4, OP_NORM);
     const op *key_norm = before(work, index, 3, OP_NORM);
-    if (norms_heads(query_norm, queries, cache->key_size) &&
-        norms_heads(key_norm, keys, cache->key_size)) {
+    int32_t start = cache->key_size - cache->value_size;
+    if (cache->values_in_keys) {
+        if (cache->heads == 1 && 2 * rope->rope.pairs <= start &&
+            norms_heads(key_norm, view_slice(keys, start, cache->value_size), cache->value_size))
+            fused->key_norm = absorb(work, key_norm);
+    } else if (norms_heads(query_norm, queries, cache->key_size) &&
+               norms_heads(key_norm, keys, cache->key_size)) {
         fused->query_norm = absorb(work, query_norm);
         fused->key_norm = absorb(work, key_norm);
     }
@@ -94,7 +124,11 @@ static bool is_reachable(const program *code, const op *source) {
     view output = source->output;
     if (source->kind == OP_SAMPLE)
         return is_aligned(source->input);
-    return source->kind != OP_MATMUL ||
+    if (source->kind == OP_HEADS)
+        return is_aligned(source->input) && source->heads.kept % 4 == 0 &&
+               source->heads.matrix->columns % 4 == 0 && output.column % 2 == 0 &&
+               source->heads.matrix->rows / source->heads.heads % 2 == 0;
+    return (source->kind != OP_MATMUL && source->kind != OP_EXPERTS) ||
            (is_aligned(source->input) && output.column % 2 == 0 &&
             (output.width % 2 == 0 ||
              output.column + output.width == code->buffers[output.buffer].width));
@@ -104,7 +138,7 @@ static void count_uses(const fusion *work) {
     for (size_t i = 0; i < work->code->op_count; i++) {
         const op *source = &work->code->ops[i];
         work->stages[i] = (stage){source};
-        view named[] = {source->input, source->output};
+        view named[] = {source->input, source->extra, source->output};
         for (size_t side = 0; side < COUNT_OF(named); side++)
             if (named[side].width) {
                 work->uses[named[side].buffer]++;
@@ -123,10 +157,10 @@ static bool fuse_all(const fusion *work, ingle_error *error) {
                              op_name(source->kind));
         if (source->kind == OP_ATTEND)
             fuse_attention(work, i);
-        if (source->kind == OP_MATMUL) {
+        if (source->kind == OP_NORM)
             fuse_norm(work, i);
+        if (source->kind == OP_MATMUL)
             fuse_packing(work, i);
-        }
     }
     return true;
 }

@@ -8,7 +8,7 @@ typedef struct stage {
     const op *source;
     bool absorbed; /* a later stage does its work */
 
-    const op *norm;    /* MATMUL, EXPORT: is applied to its input first */
+    const op *norm;    /* MATMUL, EXPERTS, EXPORT: is applied to its input first */
     bool packed_input; /* MATMUL: the stage that wrote its input packed it */
     bool packs_output; /* MATMUL, ATTEND */
 

@@ -24,7 +24,7 @@ DEVICE float4 load_four(const float *row, int column, int width) {
 /* The whole block normalizes a row, if there is a norm, and packs it. */
 template <int KEPT>
 DEVICE void pack_row(const cuda_rows &input, const cuda_norm &norm, int row,
-                     const cuda_rows &output) {
+                     const cuda_rows &output, int output_row, float factor = 1) {
     const float *values = float_row(input, row);
     const int first = threadIdx.x * 4, step = blockDim.x * 4, width = input.width;
     const int padded = div_up(width, TILE_COLUMNS) * TILE_COLUMNS;
@@ -40,15 +40,15 @@ DEVICE void pack_row(const cuda_rows &input, const cuda_norm &norm, int row,
     UNROLLED
     for (int i = 0; i < KEPT; i++)
         kept[i] = weigh(first + i * step);
-    float scale = PACKED_SCALE;
+    float scale = PACKED_SCALE * factor;
     if (norm.gain) {
         for (int column = first + KEPT * step; column < width; column += step)
             weigh(column);
         scale *= rsqrtf(reduce_block(squares, sum_of()) / width + norm.epsilon);
     }
     auto store = [&](int column, float4 x) {
-        *(uint2 *)packed_at(output, row, column) = {round_pair(x.x * scale, x.y * scale),
-                                                    round_pair(x.z * scale, x.w * scale)};
+        *(uint2 *)packed_at(output, output_row, column) = {round_pair(x.x * scale, x.y * scale),
+                                                           round_pair(x.z * scale, x.w * scale)};
     };
     UNROLLED
     for (int i = 0; i < KEPT; i++)
@@ -61,4 +61,11 @@ DEVICE void pack_row(const cuda_rows &input, const cuda_norm &norm, int row,
 DEVICE void prefetch_gain(const cuda_norm &norm, int width) {
     for (int column = threadIdx.x * 32; norm.gain && column < width; column += blockDim.x * 32)
         prefetch(norm.gain + column);
+}
+
+DEVICE float open_gate(const cuda_gate &gate, float opening, float value) {
+    opening = opening > gate.limit ? gate.limit : opening;
+    value = fminf(fmaxf(value, -gate.limit), gate.limit) + gate.offset;
+    return sigmoid(opening * (gate.sharpness + gate.cubic * opening * opening)) *
+           (gate.plain ? value : opening * value);
 }

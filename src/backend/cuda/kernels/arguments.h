@@ -15,21 +15,26 @@
  *   codes     a low plane and, at 3, 5 and 6 bits, a high one. In a plane of w bits, pair p starts
  *             at bit p * w % 16 of each half of the lane's word p * w / 16. Words lie
  *             [word / 4][lane][word % 4]. Float weights are f16 codes of 16 bits.
- *   headers   one, or one for each 32 columns: f16 [g][two scales, two biases]
+ *   headers   one, or one for each 32 columns: f16 [g][two scales, two biases]. Codes that are
+ *             small floats have no biases, and those places hold the scales of the second half.
  *
  * Each row is stored times a power of two that brings it into the range of f16, which has bits to
  * spare for bf16 values and scales. */
 enum { TILE_ROWS = 16, TILE_COLUMNS = 64, TILE_HEADER_BYTES = 64, BLOCK_TILES = 8 };
 
-#define FOR_EACH_WIDTH(X) X(2) X(3) X(4) X(5) X(6) X(8) X(16)
+/* A format is the bits of a code, plus FLOAT_CODES if that is E2M1 or E4M3. */
+enum { FLOAT_CODES = 100 };
+#define FOR_EACH_FORMAT(X) X(2) X(3) X(4) X(5) X(6) X(8) X(16) X(104) X(108)
 
 typedef struct cuda_matrix {
     uint8_t *tiles;      /* rows are padded with zeros to whole blocks of BLOCK_TILES tiles */
     float *factors;      /* [row][what undoes its power of two, its bias] */
     float *table_biases; /* of an embedding: [row][depth][headers], as tiles round the tiniest */
     int32_t rows;
+    int32_t members; /* experts or heads, each of that many rows and its padding; or 1 */
     int32_t depth;
     int32_t bits;
+    int32_t format;
     int32_t headers;
     int32_t tile_bytes;
 } cuda_matrix;
@@ -53,13 +58,27 @@ typedef struct cuda_norm {
     float epsilon;
 } cuda_norm;
 
+/* Lets a value v through a gate g as g * sigmoid(g * (sharpness + cubic * g^2)) * (v + offset),
+ * once g and |v| are cut to the limit. */
+typedef struct cuda_gate {
+    float sharpness, cubic, limit, offset;
+    bool plain; /* without the first g */
+} cuda_gate;
+
 /* ---- A step ---------------------------------------------------------------------------------- */
 
 typedef struct cuda_token {
     int32_t token;
     int32_t position;
-    int32_t slot; /* in the cache */
+    int32_t slots[2]; /* in the first pool of the cache, and in that of windows */
+    int32_t sequence;
+    int32_t save; /* as in step.saves */
 } cuda_token;
+
+typedef struct cuda_sequence {
+    int32_t first_row, row_count;
+    int32_t state; /* negative: zeros */
+} cuda_sequence;
 
 /* Some queries of one sequence against some of its keys, for each head of the cache. Queries are
  * numbered token * group + head in the group. */
@@ -88,9 +107,11 @@ enum { MAX_ATTENTION_KINDS = 8 };
  * hold anything and which nothing reads. */
 typedef struct cuda_step {
     int32_t bytes;
-    cuda_list tokens;  /* cuda_token */
-    cuda_list outputs; /* int32 rows */
-    cuda_list draws;   /* cuda_draw */
+    cuda_list tokens;    /* cuda_token */
+    cuda_list sequences; /* cuda_sequence */
+    cuda_list lookups;   /* the tokens' rows of a table that stays on the host, as in cuda_repack */
+    cuda_list outputs;   /* int32 rows */
+    cuda_list draws;     /* cuda_draw */
     cuda_list short_tasks[MAX_ATTENTION_KINDS];
     cuda_list long_tasks[MAX_ATTENTION_KINDS];
 } cuda_step;
@@ -120,6 +141,9 @@ typedef struct cuda_row_job {
     cuda_norm norm;
     cuda_rope rope;
     int32_t slice; /* of a norm, or a rotated head */
+    bool adds;     /* a norm's result to its output */
+    float scale;   /* of that sum, or of a table's rows; or a soft cap */
+    cuda_gate gate;
 } cuda_row_job;
 
 /* ---- Products -------------------------------------------------------------------------------- */
@@ -145,12 +169,26 @@ enum {
 
 typedef enum cuda_epilogue { EPILOGUE_STORE, EPILOGUE_ADD, EPILOGUE_SWIGLU } cuda_epilogue;
 
+/* Some rows of a product's input that all meet one member of its matrix. */
+typedef struct cuda_run {
+    int32_t member;
+    int32_t first; /* a multiple of 8 */
+    int32_t end;
+} cuda_run;
+
+/* Where such a row's results go. */
+typedef struct cuda_target {
+    uint32_t offset; /* in floats */
+    float weight;
+} cuda_target;
+
 typedef struct cuda_product {
     cuda_matrix matrix; /* for SwiGLU, gates and values in alternate rows */
     cuda_rows input;    /* packed, though the streaming kernel also takes floats and a norm */
     cuda_norm norm;
     cuda_rows output; /* floats, or packed after SwiGLU */
     cuda_epilogue epilogue;
+    cuda_gate gate;
     int32_t tokens;
     /* Tiled */
     int32_t splits; /* of the depth; whichever ends last adds them up */
@@ -158,26 +196,110 @@ typedef struct cuda_product {
     uint32_t *arrivals; /* zero between launches */
     int32_t stages;
     int32_t stage_depth;
+    /* Tiled, for a matrix of several members */
+    const int32_t *run_count;
+    const cuda_run *runs;
+    const cuda_target *targets; /* NULL: results go to the row of the same number */
 } cuda_product;
+
+/* ---- Experts and heads ------------------------------------------------------------------------
+ *
+ * A token takes several members of a matrix: the experts that it picks, or else every head. Each
+ * such pair is a slot. */
+
+/* As op_router. With a count of 0, pick i is member i. */
+typedef struct cuda_router {
+    cuda_rows scores;
+    const float *bias, *scales;
+    int32_t count, chosen, groups, kept_groups;
+    bool sigmoid, normalizes, shared_is_gated, weighs_input;
+} cuda_router;
+
+typedef struct cuda_strides {
+    int32_t token, pick; /* in bytes */
+} cuda_strides;
+
+/* A few slots, each streamed as a product of one token by some of the blocks. */
+typedef struct cuda_slots {
+    cuda_product product; /* of the first slot and the first member */
+    cuda_router router;
+    int32_t tokens, picks;
+    cuda_strides input, output;
+    int32_t kept; /* columns just before the input, which are copied to just before the output */
+} cuda_slots;
+
+typedef struct cuda_pick {
+    int32_t member;
+    float weight;
+    int32_t rank; /* among the slots of that member */
+} cuda_pick;
+
+/* Many slots, whose inputs are sorted by member and packed for a tiled product. */
+typedef struct cuda_sorting {
+    const cuda_step *step;
+    bool of_outputs; /* the rows are the step's outputs, not its tokens */
+    cuda_router router;
+    int32_t tokens, picks, members;
+    int32_t run_tokens;      /* the most in a run */
+    cuda_rows input, output; /* of the first pick */
+    cuda_norm norm;
+    int32_t input_step, output_step, kept; /* in floats, from pick to pick; as in cuda_slots */
+    cuda_rows sorted;
+    cuda_pick *choices; /* [token][pick] */
+    uint32_t *counts;   /* [member], and one for arrivals; zero between launches */
+    int32_t *starts;    /* [member] */
+    int32_t *run_count;
+    cuda_run *runs;
+    cuda_target *targets;
+} cuda_sorting;
+
+enum { ROUTE_WARPS = 8, SPREAD_THREADS = 128 };
+
+/* ---- DeltaNet ---------------------------------------------------------------------------------
+ *
+ * A slot of a layer's state is [value head][value_size][DELTA_KEY_SIZE], and then the convolution's
+ * inputs, [tap][channel]. A row of `mixed` is [key head][query, key][DELTA_KEY_SIZE], then the
+ * values, and then [value head][decay, strength]. */
+enum { DELTA_KEY_SIZE = 128, DELTA_MAX_TAPS = 8, DELTA_BLOCK_VALUES = 32, DELTA_THREADS = 256 };
+
+typedef struct cuda_delta_net {
+    const cuda_step *step;
+    cuda_rows input, mixed, output;
+    const float *filters, *rates, *rate_biases;
+    cuda_norm norm;
+    float *states;
+    size_t slot_floats;
+    int32_t key_heads, value_heads, key_size, value_size, taps;
+} cuda_delta_net;
 
 /* ---- Attention --------------------------------------------------------------------------------
  *
  * A layer's cache is [block][head] chunks. A chunk is keys[16][size] and then values[16][size], in
- * f16, or in int8 with float scales[2][16] behind. Heads are padded with zeros to one of these: */
+ * f16, or in int8 with float scales[2][16] behind. Heads are padded with zeros to one of these
+ * sizes. The widest is for values that are the end of their keys, and its chunks have only keys. */
 #define FOR_EACH_HEAD_SIZE(X) X(64) X(128) X(256)
+#define FOR_EACH_WIDE_SIZE(X) X(512) X(576)
 
 enum {
     CHUNK_KEYS = 16,
-    MAX_HEAD_SIZE = 256,
+    MAX_NARROW_SIZE = 256,
+    WIDE_SIZE = 512,
+    LATENT_SIZE = 576,
     SHORT_QUERIES = 16,
     SHORT_WARPS = 4,
     SHORT_MAX_STAGES = 3,
-    LONG_STAGES = 3,
     PARTIAL_EXTRA = 4, /* floats behind a query's partial result: its top score and its sum */
 };
 
-#define LONG_KEYS(size) ((size) <= 128 ? 64 : 32)
-#define LONG_WARPS(size, hopper) ((hopper) ? 12 : 8)
+#define CHUNK_KINDS(size) ((size) == LATENT_SIZE ? 1 : 2)
+
+/* Wide heads go through the long kernel however few their tokens, and four warps share each. */
+#define LONG_KEYS(size) ((size) <= 128 ? 64 : (size) == WIDE_SIZE ? 16 : 32)
+#define LONG_STAGES(size) ((size) <= MAX_NARROW_SIZE ? 3 : 2)
+#define LONG_PARTS(size) ((size) <= MAX_NARROW_SIZE ? 1 : 4)
+#define LONG_WARPS(size, hopper) ((hopper) || (size) > MAX_NARROW_SIZE ? 12 : 8)
+#define LONG_QUERIES(size, hopper) (16 * LONG_WARPS(size, hopper) / LONG_PARTS(size))
+#define LONG_STAGE_BYTES(size) (CHUNK_KINDS(size) * LONG_KEYS(size) * (size)*2)
 
 typedef struct cuda_attention {
     const cuda_step *step;
@@ -189,7 +311,11 @@ typedef struct cuda_attention {
     int32_t group;
     int32_t key_size;
     int32_t value_size;
+    int32_t value_start; /* of a latent head: the column of the key at which its value starts */
     int32_t window;
+    bool chunked;
+    int32_t pool;
+    const float *sinks;
 
     /* Heads on their way in. Either of the first two may be absent. */
     cuda_rows queries;
@@ -197,12 +323,16 @@ typedef struct cuda_attention {
     cuda_norm query_norm;
     cuda_norm key_norm;
     cuda_rope rope;
-    float scale;     /* of queries, to give scores in base 2 */
+    float scale; /* of queries, to give scores in base 2 */
+    float growth;
+    int32_t period, lead;
     void *prepared;  /* f16 [row][query head][size] */
     bool unprepared; /* every sequence has one token, and attention prepares its own heads */
 
     cuda_rows output;
     int32_t stages;
-    float *partials; /* [task][head][SHORT_QUERIES][size + PARTIAL_EXTRA] */
+    int32_t long_queries; /* in a task */
+    int32_t size;
+    float *partials; /* [task][head][query][size + PARTIAL_EXTRA] */
     uint32_t *arrivals;
 } cuda_attention;

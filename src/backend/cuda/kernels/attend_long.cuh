@@ -1,58 +1,111 @@
-/* Attention for long runs of tokens. Each warp has 16 queries, and all share the keys. */
+/* Attention for long runs of tokens, and for wide heads. Each warp has 16 queries, and all share
+ * the keys. */
 #pragma once
 
 #include "backend/cuda/kernels/softmax.cuh"
 
-template <int SIZE, int KEYS, class Warp> DEVICE void attend_long(const cuda_attention &job) {
+/* Brings a task's keys and values into shared memory, a round at a time. A warp fetches one
+ * chunk's keys or values, or some columns of them if they are wide. */
+template <int SIZE> struct key_stream {
+    static constexpr int KEYS = LONG_KEYS(SIZE), CHUNKS = KEYS / CHUNK_KEYS;
+    static constexpr int SHEETS = CHUNKS * CHUNK_KINDS(SIZE);
     using tile = key_tile<SIZE, KEYS>;
-    constexpr int CHUNKS = KEYS / CHUNK_KEYS;
-    release_next();
-    const int warp = warp_id(), head = blockIdx.x % job.heads;
-    const cuda_attention_task task = step_array<cuda_attention_task>(
-        job.step, job.step->long_tasks[job.kind].offset)[blockIdx.x / job.heads];
-    const int32_t *blocks = step_array<int32_t>(job.step, task.blocks);
-    const int rounds = div_up(task.end_chunk - task.first_chunk, CHUNKS);
-    auto stage = [&](int round) {
-        return shared_aligned() + round % LONG_STAGES * 2 * tile::BYTES;
-    };
-    auto chunk_of = [&](int round) { return task.first_chunk + round * CHUNKS + warp / 2; };
-    int block = blocks[min(chunk_of(0), task.end_chunk - 1)]; /* is looked up a round ahead */
-    auto fetch = [&](int round) {
-        if (round < rounds && warp < 2 * CHUNKS)
-            tile::fetch(
-                job, chunk_at(job, block, head), warp % 2, task.keys - chunk_of(round) * CHUNK_KEYS,
-                stage(round) + warp % 2 * tile::BYTES + warp / 2 * CHUNK_KEYS * PACKED_ROW_BYTES);
-        commit_copies();
-        block = blocks[min(chunk_of(round + 1), task.end_chunk - 1)];
-    };
 
+    const cuda_attention &job;
+    const cuda_attention_task &task;
+    const int head, warp;
+    int block = block_of(0); /* is looked up a round ahead */
+
+    DEVICE int rounds() const {
+        return div_up(task.end_chunk - task.first_chunk, CHUNKS);
+    }
+
+    DEVICE int chunk_of(int round) const {
+        return task.first_chunk + round * CHUNKS + warp % CHUNKS;
+    }
+
+    DEVICE int block_of(int round) const {
+        return step_array<int32_t>(job.step, task.blocks)[min(chunk_of(round), task.end_chunk - 1)];
+    }
+
+    static DEVICE uint8_t *stage(int round) {
+        return shared_aligned() + round % LONG_STAGES(SIZE) * LONG_STAGE_BYTES(SIZE);
+    }
+
+    DEVICE void fetch(int round) {
+        const int kind = warp % SHEETS / CHUNKS, valid = task.keys - chunk_of(round) * CHUNK_KEYS;
+        const uint8_t *chunk = chunk_at(job, block, head);
+        uint8_t *target =
+            stage(round) + kind * tile::BYTES + warp % CHUNKS * CHUNK_KEYS * PACKED_ROW_BYTES;
+        if constexpr (SIZE > MAX_NARROW_SIZE) {
+            for (int piece = warp / SHEETS * 8; round < rounds() && piece < tile::PIECES;
+                 piece += LONG_WARPS(SIZE, false) / SHEETS * 8)
+                tile::template fetch<8>(job, chunk, kind, valid, target, piece);
+        } else if (round < rounds() && warp < SHEETS) {
+            tile::fetch(job, chunk, kind, valid, target);
+        }
+        commit_copies();
+        block = block_of(round + 1);
+    }
+};
+
+/* `index` counts the heads of all tasks. */
+template <int SIZE, class Warp>
+DEVICE void attend_task(const cuda_attention &job, const cuda_attention_task task, int index) {
+    constexpr int AHEAD = LONG_STAGES(SIZE) - 1;
+    const int warp = warp_id(), head = index % job.heads;
+    key_stream<SIZE> keys = {job, task, head, warp};
     await_earlier();
-    for (int round = 0; round < LONG_STAGES - 1; round++)
-        fetch(round);
-    const int query = 16 * warp + lane_id() / 4;
+    for (int round = 0; round < AHEAD; round++)
+        keys.fetch(round);
+    const int query = warp / Warp::PARTS * 16 + lane_id() / 4;
     Warp state;
     UNROLLED
     for (int side = 0; side < 2; side++) {
         const query_place place(job, task, head, query + 8 * side);
-        state.start(job, side, place, place.prepared<SIZE>(job));
+        state.start(job, task, side, place, place.prepared<SIZE>(job));
     }
-    for (int round = 0; round < rounds; round++) {
-        await_copies<LONG_STAGES - 2>();
+    for (int round = 0; round < keys.rounds(); round++) {
+        await_copies<AHEAD - 1>();
         Warp::publish();
         __syncthreads();
-        fetch(round + LONG_STAGES - 1);
-        if (warp / 4 * 64 < task.query_count)
-            state.attend(stage(round), (task.first_chunk + round * CHUNKS) * CHUNK_KEYS);
+        keys.fetch(round + AHEAD);
+        if (warp / 4 * 64 / Warp::PARTS < task.query_count)
+            state.attend(keys.stage(round), task.first_chunk * CHUNK_KEYS + round * keys.KEYS);
     }
     UNROLLED
     for (int side = 0; side < 2; side++) {
-        const query_place place(job, task, head, query + 8 * side);
-        const float share = __fdividef(1, reduce_lanes<4>(state.sums[side], sum_of()));
+        const int own = query + 8 * side;
+        if (task.splits > 1) {
+            const size_t partial = (size_t)index * job.long_queries + own;
+            state.store_partial(side, own < task.query_count,
+                                job.partials + partial * (SIZE + PARTIAL_EXTRA));
+            continue;
+        }
+        const query_place place(job, task, head, own);
+        const float sum = reduce_lanes<4>(state.sums[side], sum_of());
+        const float share = place.share(job, state.tops[side], sum);
         const float *results = state.results + 2 * side;
         UNROLLED
-        for (int i = 0; i < SIZE / 8; i++)
-            if (query + 8 * side < task.query_count)
-                place.store(job, 8 * i + lane_id() % 4 * 2, results[4 * i] * share,
+        for (int i = 0; i < 2 * Warp::STEPS; i++)
+            if (own < task.query_count)
+                place.store(job, 8 * Warp::piece(i) + lane_id() % 4 * 2, results[4 * i] * share,
                             results[4 * i + 1] * share);
+    }
+}
+
+/* Only for wide heads may the grid be of another size than the list of tasks. */
+template <int SIZE, class Warp> DEVICE void attend_long(const cuda_attention &job) {
+    release_next();
+    const cuda_list list = job.step->long_tasks[job.kind];
+    const cuda_attention_task *tasks = step_array<cuda_attention_task>(job.step, list.offset);
+    if constexpr (SIZE <= MAX_NARROW_SIZE) {
+        attend_task<SIZE, Warp>(job, tasks[blockIdx.x / job.heads], blockIdx.x);
+    } else {
+        for (int index = blockIdx.x; index < list.count * job.heads; index += gridDim.x) {
+            attend_task<SIZE, Warp>(job, tasks[index / job.heads], index);
+            __syncthreads();
+        }
+        await_earlier();
     }
 }

@@ -6,11 +6,13 @@ template <int SIZE> DEVICE void prepare(const cuda_attention &job) {
     release_next();
     const int row = blockIdx.x, warps = blockDim.x / 32;
     const cuda_list tokens = job.step->tokens;
-    const int slot =
-        row < tokens.count ? step_array<cuda_token>(job.step, tokens.offset)[row].slot : -1;
+    const cuda_token *token = step_array<cuda_token>(job.step, tokens.offset) + row;
+    const int slot = row < tokens.count ? token->slots[job.pool] : -1;
+    const int position = row < tokens.count ? token->position : 0;
     await_earlier();
     const int queries = job.queries.data ? job.heads * job.group : 0;
-    const int count = slot < 0 ? 0 : queries + (job.entries.data ? 2 * job.heads : 0);
+    const int count =
+        slot < 0 ? 0 : queries + (job.entries.data ? CHUNK_KINDS(SIZE) * job.heads : 0);
     for (int index = blockIdx.y * warps + warp_id(); index < count; index += gridDim.y * warps) {
         incoming_head<SIZE> head;
         head.kind = index < queries               ? HEAD_QUERY
@@ -18,7 +20,7 @@ template <int SIZE> DEVICE void prepare(const cuda_attention &job) {
                                                   : HEAD_VALUE;
         head.head = index < queries ? index : index - queries - head.kind * job.heads;
         head.load(job, row);
-        head.finish(job);
+        head.finish(job, position);
         if (head.kind == HEAD_QUERY)
             head.store((half *)job.prepared + ((size_t)row * queries + index) * SIZE);
         else
@@ -76,7 +78,7 @@ template <int SIZE> struct short_attention {
             }
             UNROLLED
             for (int i = 0; i < 2; i++) {
-                heads[i].finish(job);
+                heads[i].finish(job, task.position);
                 if (first + i * SHORT_WARPS < end)
                     heads[i].store(line(first + i * SHORT_WARPS));
             }
@@ -138,7 +140,7 @@ template <int SIZE> struct short_attention {
         for (int side = 0; side < 2; side++) {
             const query_place place(job, task, head, query + 8 * side);
             const half *own = line(HEAD_QUERY + min(query + 8 * side, task.query_count - 1));
-            state.start(job, side, place, job.unprepared ? own : place.prepared<SIZE>(job));
+            state.start(job, task, side, place, job.unprepared ? own : place.prepared<SIZE>(job));
         }
         for (int chunk = first, turn = 0; chunk < task.end_chunk; chunk += SHORT_WARPS) {
             uint8_t *stage = ring + turn * STAGE_BYTES;
@@ -156,15 +158,7 @@ template <int SIZE> struct short_attention {
         for (int side = 0; side < 2; side++) {
             float *partial =
                 (float *)shared_bytes + warp * SET_FLOATS + (query + 8 * side) * PARTIAL_FLOATS;
-            const float sum = reduce_lanes<4>(state.sums[side], sum_of());
-            if (query + 8 * side >= task.query_count)
-                continue;
-            UNROLLED
-            for (int i = 0; i < SIZE / 8; i++)
-                ((float2 *)partial)[4 * i + lane_id() % 4] = {state.results[4 * i + 2 * side],
-                                                              state.results[4 * i + 2 * side + 1]};
-            if (lane_id() % 4 == 0)
-                *(float2 *)(partial + SIZE) = {state.tops[side], sum};
+            state.store_partial(side, query + 8 * side < task.query_count, partial);
         }
         __syncthreads();
     }
@@ -174,41 +168,14 @@ template <int SIZE> struct short_attention {
     DEVICE void merge(const float *sets, int count, int stride, float *merged) const {
         for (int at = threadIdx.x; at < task.query_count * SIZE / 4; at += SHORT_WARPS * 32) {
             const int query = at / (SIZE / 4), column = at % (SIZE / 4) * 4;
-            float4 total = {};
-            float top = NO_SCORE, sum = 0;
-            for (int first = 0; first < count; first += BATCH) {
-                float4 values[BATCH];
-                float2 extras[BATCH];
-                float new_top = top;
-                UNROLLED
-                for (int i = 0; i < BATCH; i++) {
-                    const float *partial =
-                        sets + min(first + i, count - 1) * stride + query * PARTIAL_FLOATS;
-                    values[i] = *(const float4 *)(partial + column);
-                    extras[i] = *(const float2 *)(partial + SIZE);
-                    new_top = fmaxf(new_top, extras[i].x);
-                }
-                float share = fast_exp2(top - new_top);
-                total = {total.x * share, total.y * share, total.z * share, total.w * share};
-                sum *= share;
-                top = new_top;
-                UNROLLED
-                for (int i = 0; i < BATCH; i++) {
-                    share = first + i < count ? fast_exp2(extras[i].x - top) : 0;
-                    total.x += values[i].x * share, total.y += values[i].y * share;
-                    total.z += values[i].z * share, total.w += values[i].w * share;
-                    sum += extras[i].y * share;
-                }
-            }
+            merged_columns four;
+            four.add<BATCH>(sets + query * PARTIAL_FLOATS, count, stride, column, SIZE);
             if (merged) {
-                *(float4 *)(merged + query * PARTIAL_FLOATS + column) = total;
+                *(float4 *)(merged + query * PARTIAL_FLOATS + column) = four.total;
                 if (column == 0)
-                    *(float2 *)(merged + query * PARTIAL_FLOATS + SIZE) = {top, sum};
+                    *(float2 *)(merged + query * PARTIAL_FLOATS + SIZE) = {four.top, four.sum};
             } else {
-                const query_place place(job, task, head, query);
-                const float share = __fdividef(1, sum);
-                place.store(job, column, total.x * share, total.y * share);
-                place.store(job, column + 2, total.z * share, total.w * share);
+                four.store(job, query_place(job, task, head, query), column);
             }
         }
     }
@@ -237,16 +204,44 @@ template <int SIZE> DEVICE void attend_short(const cuda_attention &job) {
     await_earlier();
 }
 
-#define DEFINE_ATTENTION(size)                                                          \
-    KERNEL(ROW_THREADS) prepare_##size(const __grid_constant__ cuda_attention job) {    \
-        prepare<size>(job);                                                             \
-    }                                                                                   \
-    KERNEL(SHORT_WARPS * 32, size <= 128 ? 3 : 1)                                       \
-    attend_short_##size(const __grid_constant__ cuda_attention job) {                   \
-        attend_short<size>(job);                                                        \
-    }                                                                                   \
-    KERNEL(LONG_WARPS(size, false) * 32, 1)                                             \
-    attend_long_##size(const __grid_constant__ cuda_attention job) {                    \
-        attend_long<size, LONG_KEYS(size), warp_attention<size, LONG_KEYS(size)>>(job); \
+/* Merges the long tasks that were split. Each split's block takes a share of the queries. */
+KERNEL(ROW_THREADS) merge_long(const __grid_constant__ cuda_attention job) {
+    start_in_turn();
+    const cuda_list list = job.step->long_tasks[job.kind];
+    const int floats = job.size + PARTIAL_EXTRA, set_floats = job.long_queries * floats;
+    const int fours = job.size / 4;
+    for (int at = blockIdx.x; at < list.count * job.heads; at += gridDim.x) {
+        const int index = at / job.heads, head = at % job.heads;
+        const cuda_attention_task task =
+            step_array<cuda_attention_task>(job.step, list.offset)[index];
+        if (task.splits == 1)
+            return;
+        const float *sets = job.partials + (size_t)(at - task.split * job.heads) * set_floats;
+        const int items = div_up(task.query_count * fours, task.splits);
+        const int end = min((task.split + 1) * items, task.query_count * fours);
+        for (int item = task.split * items + threadIdx.x; item < end; item += ROW_THREADS) {
+            const int query = item / fours, column = item % fours * 4;
+            merged_columns four;
+            four.add<16>(sets + query * floats, task.splits, job.heads * set_floats, column,
+                         job.size);
+            four.store(job, query_place(job, task, head, query), column);
+        }
     }
-FOR_EACH_HEAD_SIZE(DEFINE_ATTENTION)
+}
+
+#define DEFINE_LONG(size)                                                            \
+    KERNEL(ROW_THREADS) prepare_##size(const __grid_constant__ cuda_attention job) { \
+        prepare<size>(job);                                                          \
+    }                                                                                \
+    KERNEL(LONG_WARPS(size, false) * 32, 1)                                          \
+    attend_long_##size(const __grid_constant__ cuda_attention job) {                 \
+        attend_long<size, warp_attention<size, LONG_KEYS(size)>>(job);               \
+    }
+#define DEFINE_SHORT(size)                                            \
+    KERNEL(SHORT_WARPS * 32, size <= 128 ? 3 : 1)                     \
+    attend_short_##size(const __grid_constant__ cuda_attention job) { \
+        attend_short<size>(job);                                      \
+    }
+FOR_EACH_HEAD_SIZE(DEFINE_SHORT)
+FOR_EACH_HEAD_SIZE(DEFINE_LONG)
+FOR_EACH_WIDE_SIZE(DEFINE_LONG)

@@ -46,10 +46,10 @@ template <int SIZE, int KEYS> struct group_attention : warp_attention<SIZE, KEYS
     }
 };
 
-#define DEFINE_LONG(size)                                                                \
-    KERNEL(LONG_WARPS(size, true) * 32, 1)                                               \
-    hopper_attend_long_##size(const __grid_constant__ cuda_attention job) {              \
-        attend_long<size, LONG_KEYS(size), group_attention<size, LONG_KEYS(size)>>(job); \
+#define DEFINE_LONG(size)                                                   \
+    KERNEL(LONG_WARPS(size, true) * 32, 1)                                  \
+    hopper_attend_long_##size(const __grid_constant__ cuda_attention job) { \
+        attend_long<size, group_attention<size, LONG_KEYS(size)>>(job);     \
     }
 DEFINE_LONG(64)
 DEFINE_LONG(128)

@@ -26,6 +26,20 @@ DEVICE int div_up(int value, int unit) {
     return (value + unit - 1) / unit;
 }
 
+/* Integers in the order of the floats. */
+DEVICE uint32_t rank_of(float value) {
+    const uint32_t bits = __float_as_uint(value + 0.0f);
+    return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+
+DEVICE float value_of(uint32_t rank) {
+    return __uint_as_float(rank >> 31 ? rank & 0x7FFFFFFF : ~rank);
+}
+
+DEVICE float sigmoid(float value) {
+    return __fdividef(1, 1 + __expf(-value));
+}
+
 template <class T> DEVICE const T *step_array(const cuda_step *step, int offset) {
     return (const T *)((const uint8_t *)step + offset);
 }

@@ -10,9 +10,9 @@ template <int SIZE> struct warp_head {
     float squares;
 
     /* Loads a head, and applies the gain and the rotation. All of its loads are in flight at once,
-     * as nothing here waits for the norm's sum. */
-    DEVICE void load(const float *values, int size, const float *gain, const float2 *turns,
-                     int pairs) {
+     * as nothing here waits for the norm's sum. The norm is of the columns from `start` on. */
+    DEVICE void load(const float *values, int size, const float *gain, int start,
+                     const float2 *turns, int pairs) {
         squares = 0;
         UNROLLED
         for (int i = 0; i < ITEMS; i++) {
@@ -20,21 +20,22 @@ template <int SIZE> struct warp_head {
             const bool inside = column < size, turning = turns && column < 2 * pairs;
             const int other = column < pairs ? column + pairs : column - pairs;
             float own = inside ? values[column] : 0, partner = turning ? values[other] : 0;
-            float own_gain = gain && inside ? gain[column] : 1;
-            float partner_gain = gain && turning ? gain[other] : 1;
+            float own_gain = gain && inside && column >= start ? gain[column - start] : 1;
+            float partner_gain = gain && turning && !start ? gain[other] : 1;
             float2 turn = turning ? turns[min(column, other)] : float2{1, 0};
-            squares += own * own;
+            squares += column >= start ? own * own : 0;
             items[i] = own * own_gain * turn.x +
                        partner * partner_gain * (column < pairs ? -turn.y : turn.y);
         }
     }
 
-    DEVICE void scale(const cuda_norm &norm, int size, float factor) {
+    DEVICE void scale(const cuda_norm &norm, int size, int start, float factor) {
+        float normed = factor;
         if (norm.gain)
-            factor *= rsqrtf(reduce_lanes(squares, sum_of()) / size + norm.epsilon);
+            normed *= rsqrtf(reduce_lanes(squares, sum_of()) / (size - start) + norm.epsilon);
         UNROLLED
         for (int i = 0; i < ITEMS; i++)
-            items[i] *= factor;
+            items[i] *= 32 * i + lane_id() >= start ? normed : factor;
     }
 
     DEVICE void store(half *target) const {
@@ -75,15 +76,24 @@ template <int SIZE> struct incoming_head : warp_head<SIZE> {
         values += value ? job.heads * job.key_size + head * job.value_size : head * job.key_size;
         const float2 *turns = (const float2 *)job.rope.turns + row * job.rope.pairs;
         warp_head<SIZE>::load(values, value ? job.value_size : job.key_size, norm(job).gain,
-                              job.rope.turns && !value ? turns : nullptr, job.rope.pairs);
+                              norm_start(job), job.rope.turns && !value ? turns : nullptr,
+                              job.rope.pairs);
     }
 
     DEVICE cuda_norm norm(const cuda_attention &job) const {
         return kind == HEAD_QUERY ? job.query_norm : kind == HEAD_KEY ? job.key_norm : cuda_norm{};
     }
 
-    DEVICE void finish(const cuda_attention &job) {
-        this->scale(norm(job), job.key_size, kind == HEAD_QUERY ? job.scale : 1);
+    /* Of a latent head, only the value is normalized. */
+    static DEVICE int norm_start(const cuda_attention &job) {
+        return SIZE == LATENT_SIZE ? job.value_start : 0;
+    }
+
+    DEVICE void finish(const cuda_attention &job, int position) {
+        float factor = job.scale;
+        if (job.growth != 0)
+            factor *= 1 + job.growth * __logf(1 + (position + job.lead) / job.period);
+        this->scale(norm(job), job.key_size, norm_start(job), kind == HEAD_QUERY ? factor : 1);
     }
 
     DEVICE void store_in_cache(const cuda_attention &job, int slot) const {
@@ -91,7 +101,7 @@ template <int SIZE> struct incoming_head : warp_head<SIZE> {
         const int line = kind * CHUNK_KEYS + slot % CHUNK_KEYS;
         if (job.int8)
             this->store_int8((int8_t *)chunk + line * SIZE,
-                             (float *)(chunk + 2 * CHUNK_KEYS * SIZE) + line);
+                             (float *)(chunk + CHUNK_KINDS(SIZE) * CHUNK_KEYS * SIZE) + line);
         else
             this->store((half *)chunk + line * SIZE);
     }
@@ -105,27 +115,31 @@ template <int SIZE, int KEYS> struct key_tile {
         return piece / 8 * KEYS * PACKED_ROW_BYTES + swizzled(key, piece % 8);
     }
 
-    /* A warp starts to bring in a chunk's keys or values. Those from `valid` on become zeros, since
-     * even a weight of zero would not hide a stale NaN. */
+    /* A warp starts to bring in a chunk's keys or values, or SPAN pieces of each from a multiple of
+     * 8 on. Those from `valid` on become zeros, since even a weight of zero would not hide a stale
+     * NaN. */
+    template <int SPAN = PIECES>
     static DEVICE void fetch(const cuda_attention &job, const uint8_t *chunk, int kind, int valid,
-                             uint8_t *target) {
-        constexpr int ROUNDS = CHUNK_KEYS * PIECES / 32, ROUND_KEYS = 32 / PIECES;
-        const int lane = lane_id(), key = lane / PIECES, piece = lane % PIECES;
+                             uint8_t *target, int first_piece = 0) {
+        constexpr int ROUNDS = CHUNK_KEYS * SPAN / 32, ROUND_KEYS = 32 / SPAN;
+        const int lane = lane_id(), key = lane / SPAN, piece = lane % SPAN;
+        const int first = (kind * CHUNK_KEYS + key) * PIECES + first_piece + piece;
+        target += offset(0, first_piece);
         if (!job.int8) {
-            const uint4 *source = (const uint4 *)chunk + kind * CHUNK_KEYS * PIECES + lane;
             UNROLLED
             for (int i = 0; i < ROUNDS; i++)
-                copy_async_or_zero(target + offset(key + i * ROUND_KEYS, piece), source + 32 * i,
+                copy_async_or_zero(target + offset(key + i * ROUND_KEYS, piece),
+                                   (const uint4 *)chunk + first + i * ROUND_KEYS * PIECES,
                                    key + i * ROUND_KEYS < valid);
             return;
         }
-        const uint2 *source = (const uint2 *)chunk + kind * CHUNK_KEYS * PIECES + lane;
-        const float *scales = (const float *)(chunk + 2 * CHUNK_KEYS * SIZE) + kind * CHUNK_KEYS;
+        const float *scales =
+            (const float *)(chunk + CHUNK_KINDS(SIZE) * CHUNK_KEYS * SIZE) + kind * CHUNK_KEYS;
         const float own_scale = lane < min(valid, CHUNK_KEYS) ? __ldcg(scales + lane) : 0;
         uint2 codes[ROUNDS];
         UNROLLED
         for (int i = 0; i < ROUNDS; i++)
-            codes[i] = __ldcg(source + 32 * i);
+            codes[i] = __ldcg((const uint2 *)chunk + first + i * ROUND_KEYS * PIECES);
         UNROLLED
         for (int i = 0; i < ROUNDS; i++) {
             const float scale = __shfl_sync(ALL_LANES, own_scale, key + i * ROUND_KEYS);

@@ -25,13 +25,13 @@ DEVICE void fetch_stage(const cuda_product &job, const product_task<TOKENS> &tas
     commit_copies();
 }
 
-template <int BITS, int TOKENS>
+template <int FORMAT, int TOKENS>
 DEVICE void multiply_stage(const cuda_matrix &matrix, const uint8_t *stage, int first_tile,
                            float (&sums)[WARP_TILES][TOKENS / 2]) {
     static_assert(WARP_TILES == 2);
     const uint8_t *tile = stage + TOKENS * PACKED_ROW_BYTES + first_tile * matrix.tile_bytes;
-    const tile_share<BITS> tiles[] = {{tile, matrix.headers},
-                                      {tile + matrix.tile_bytes, matrix.headers}};
+    const tile_share<FORMAT> tiles[] = {{tile, matrix.headers},
+                                        {tile + matrix.tile_bytes, matrix.headers}};
     const int lane = lane_id();
     UNROLLED
     for (int step = 0; step < 4; step++) {
@@ -51,8 +51,10 @@ DEVICE void multiply_stage(const cuda_matrix &matrix, const uint8_t *stage, int 
     }
 }
 
-template <int BITS, int TOKENS> DEVICE void product(const cuda_product &job) {
+template <int FORMAT, int TOKENS> DEVICE void product(const cuda_product &job) {
     start_in_turn();
+    if (blockIdx.x >= product_task<TOKENS>::count(job))
+        return;
     const product_task<TOKENS> task(job, blockIdx.x);
     const int first_tile = warp_id() * WARP_TILES;
     const int stage_bytes = TOKENS * PACKED_ROW_BYTES + BLOCK_TILES * job.matrix.tile_bytes;
@@ -64,7 +66,7 @@ template <int BITS, int TOKENS> DEVICE void product(const cuda_product &job) {
         await_copies<PORTABLE_STAGES - 2>();
         __syncthreads();
         fetch_stage(job, task, column + PORTABLE_STAGES - 1, stage(column + PORTABLE_STAGES - 1));
-        multiply_stage<BITS, TOKENS>(job.matrix, stage(column), first_tile, sums);
+        multiply_stage<FORMAT, TOKENS>(job.matrix, stage(column), first_tile, sums);
     }
 #pragma unroll 1
     for (int i = 0; i < WARP_TILES; i++) { /* one copy of the epilogue's code serves both */
@@ -75,12 +77,13 @@ template <int BITS, int TOKENS> DEVICE void product(const cuda_product &job) {
     }
 }
 
-#define DEFINE_PRODUCT(bits, tokens)                                                               \
-    KERNEL(PORTABLE_THREADS) product_##bits##_##tokens(const __grid_constant__ cuda_product job) { \
-        product<bits, tokens>(job);                                                                \
+#define DEFINE_PRODUCT(format, tokens)                                      \
+    KERNEL(PORTABLE_THREADS)                                                \
+    product_##format##_##tokens(const __grid_constant__ cuda_product job) { \
+        product<format, tokens>(job);                                       \
     }
-#define DEFINE_PRODUCTS(bits) DEFINE_PRODUCT(bits, 16) DEFINE_PRODUCT(bits, 64)
-FOR_EACH_WIDTH(DEFINE_PRODUCTS)
+#define DEFINE_PRODUCTS(format) DEFINE_PRODUCT(format, 16) DEFINE_PRODUCT(format, 64)
+FOR_EACH_FORMAT(DEFINE_PRODUCTS)
 DEFINE_PRODUCT(4, 128)
 DEFINE_PRODUCT(8, 128)
 DEFINE_PRODUCT(16, 128)

@@ -34,14 +34,14 @@ template <int TOKENS> struct stage_cursor {
 template <int TOKENS>
 DEVICE void fetch(const cuda_product &job, stage_barriers &barriers, bool weights) {
     const cuda_matrix &matrix = job.matrix;
+    if (!weights || job.runs)
+        await_earlier();
     const int lane = lane_id(), tasks = product_task<TOKENS>::count(job);
     stage_cursor<TOKENS> stage = {job};
-    if (!weights)
-        await_earlier();
     for (int index = blockIdx.x; index < tasks; index += gridDim.x) {
         const product_task<TOKENS> task(job, index);
         if (weights && lane < BLOCK_TILES)
-            prefetch(matrix.factors + (task.first_tile + lane) * TILE_ROWS * 2);
+            prefetch(matrix.factors + (size_t)(task.first_tile + lane) * TILE_ROWS * 2);
         for (int column = task.begin; column < task.end; column += job.stage_depth) {
             const int depth = min(job.stage_depth, task.end - column);
             barrier &filled = barriers.filled[stage.index];
@@ -64,8 +64,8 @@ DEVICE void fetch(const cuda_product &job, stage_barriers &barriers, bool weight
 }
 
 /* Unpacks half a tile while the half before it is being multiplied. */
-template <int BITS, int TOKENS>
-DEVICE void multiply_half(float *sums, uint32_t *left, const tile_share<BITS> &tile, int step,
+template <int FORMAT, int TOKENS>
+DEVICE void multiply_half(float *sums, uint32_t *left, const tile_share<FORMAT> &tile, int step,
                           uint64_t inputs) {
     tile.unpack(step, left);
     tile.unpack(step + 1, left + 4);
@@ -77,11 +77,11 @@ DEVICE void multiply_half(float *sums, uint32_t *left, const tile_share<BITS> &t
     await_products<1>();
 }
 
-template <int BITS, int TOKENS>
+template <int FORMAT, int TOKENS>
 DEVICE void multiply(const cuda_product &job, stage_barriers &barriers, int warp) {
+    await_earlier();
     const int tasks = product_task<TOKENS>::count(job);
     stage_cursor<TOKENS> stage = {job};
-    await_earlier();
     for (int index = blockIdx.x; index < tasks; index += gridDim.x) {
         const product_task<TOKENS> task(job, index);
         float sums[TOKENS / 2] = {};
@@ -99,10 +99,10 @@ DEVICE void multiply(const cuda_product &job, stage_barriers &barriers, int warp
             barriers.filled[stage.index].await(stage.parity);
 #pragma unroll 1
             for (int i = min(job.stage_depth, remaining); i > 0; i--) {
-                const tile_share<BITS> tile(weights, job.matrix.headers);
-                multiply_half<BITS, TOKENS>(sums, left[0], tile, 0, inputs);
+                const tile_share<FORMAT> tile(weights, job.matrix.headers);
+                multiply_half<FORMAT, TOKENS>(sums, left[0], tile, 0, inputs);
                 release();
-                multiply_half<BITS, TOKENS>(sums, left[1], tile, 2, inputs);
+                multiply_half<FORMAT, TOKENS>(sums, left[1], tile, 2, inputs);
                 weights += job.matrix.tile_bytes;
                 inputs += stage.INPUT_BYTES / 16;
             }
@@ -116,7 +116,7 @@ DEVICE void multiply(const cuda_product &job, stage_barriers &barriers, int warp
     }
 }
 
-template <int BITS, int TOKENS> DEVICE void product(const cuda_product &job) {
+template <int FORMAT, int TOKENS> DEVICE void product(const cuda_product &job) {
     __shared__ stage_barriers barriers;
     release_next();
     if (threadIdx.x < job.stages) {
@@ -129,7 +129,7 @@ template <int BITS, int TOKENS> DEVICE void product(const cuda_product &job) {
     if (warp < BLOCK_TILES) {
         if constexpr (TOKENS == 256)
             asm volatile("setmaxnreg.inc.sync.aligned.u32 224;");
-        multiply<BITS, TOKENS>(job, barriers, warp);
+        multiply<FORMAT, TOKENS>(job, barriers, warp);
     } else {
         if constexpr (TOKENS == 256)
             asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
@@ -138,15 +138,15 @@ template <int BITS, int TOKENS> DEVICE void product(const cuda_product &job) {
     }
 }
 
-#define DEFINE_PRODUCT(bits, tokens)                                             \
-    KERNEL(HOPPER_THREADS(tokens), HOPPER_BLOCKS(tokens))                        \
-    hopper_product_##bits##_##tokens(const __grid_constant__ cuda_product job) { \
-        product<bits, tokens>(job);                                              \
+#define DEFINE_PRODUCT(format, tokens)                                             \
+    KERNEL(HOPPER_THREADS(tokens), HOPPER_BLOCKS(tokens))                          \
+    hopper_product_##format##_##tokens(const __grid_constant__ cuda_product job) { \
+        product<format, tokens>(job);                                              \
     }
-#define DEFINE_PRODUCTS(bits) \
-    DEFINE_PRODUCT(bits, 16) DEFINE_PRODUCT(bits, 64) DEFINE_PRODUCT(bits, 128)
-#define DEFINE_TUNED(bits) DEFINE_PRODUCT(bits, 32) DEFINE_PRODUCT(bits, 256)
-FOR_EACH_WIDTH(DEFINE_PRODUCTS)
+#define DEFINE_PRODUCTS(format) \
+    DEFINE_PRODUCT(format, 16) DEFINE_PRODUCT(format, 64) DEFINE_PRODUCT(format, 128)
+#define DEFINE_TUNED(format) DEFINE_PRODUCT(format, 32) DEFINE_PRODUCT(format, 256)
+FOR_EACH_FORMAT(DEFINE_PRODUCTS)
 DEFINE_TUNED(4)
 DEFINE_TUNED(8)
 DEFINE_TUNED(16)

@@ -8,11 +8,22 @@
 /* Rows of one weight, as the checkpoint has them. */
 typedef struct cuda_repack {
     cuda_matrix target;
-    const uint8_t *rows; /* each is a float bias, then scales, biases and values */
+    const uint8_t *rows; /* each is a float bias, then scales, any biases, and values */
     weight_format format;
     int32_t row_bytes;
     int32_t count;
     int32_t columns;
-    int32_t first_row; /* in the target */
+    int32_t first_row;   /* in the weight */
+    int32_t member_rows; /* of the weight, for each member of the target */
+    int32_t target_row;  /* of the first of those, within the member */
     int32_t row_step;
 } cuda_repack;
+
+/* Rows of a table that came with the step. */
+typedef struct cuda_lookup {
+    const cuda_step *step;
+    weight_format format;
+    int32_t row_bytes;
+    cuda_rows output;
+    float scale;
+} cuda_lookup;

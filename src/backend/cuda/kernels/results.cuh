@@ -19,17 +19,14 @@ DEVICE void add_pair(float *target, float2 values) {
 #endif
 }
 
-DEVICE float swiglu(float2 values) {
-    return __fdividef(values.x, 1 + __expf(-values.x)) * values.y;
-}
-
 /* Delivers a pair of rows for some tokens. `sums` is [GROUPS][2 rows][2 tokens], and each group is
  * 8 tokens after the one before. Each output has one writer: additions are atomic only so that
  * nothing waits for a load. */
 template <int GROUPS>
-DEVICE void deliver(const cuda_product &job, const float *sums, float4 factors, int pair,
-                    int token) {
-    const int left = 2 * pair < job.matrix.rows ? job.tokens - token : 0;
+DEVICE void deliver(const cuda_product &job, const float *sums, float4 factors, int pair, int token,
+                    int end) {
+    const int left = 2 * pair < job.matrix.rows ? end - token : 0;
+    auto swiglu = [&](float2 values) { return open_gate(job.gate, values.x, values.y); };
     auto each = [&](auto write) {
         UNROLLED
         for (int i = 0; i < 2 * GROUPS; i++) {
@@ -44,6 +41,18 @@ DEVICE void deliver(const cuda_product &job, const float *sums, float4 factors, 
         uint8_t *firsts[] = {packed_at(output, token, pair), packed_at(output, token + 1, pair)};
         each([&](int ahead, int odd, float2 values) {
             *(half *)(firsts[odd] + ahead * PACKED_ROW_BYTES) = swiglu(values) * PACKED_SCALE;
+        });
+        return;
+    }
+    if (job.targets) {
+        each([&](int ahead, int odd, float2 values) {
+            const uint2 both = *(const uint2 *)(job.targets + token + ahead + odd);
+            const float weight = __uint_as_float(both.y);
+            float *target = (float *)output.data + both.x + 2 * pair;
+            if (job.epilogue == EPILOGUE_ADD)
+                add_pair(target, {values.x * weight, values.y * weight});
+            else
+                *(float2 *)target = values;
         });
         return;
     }
@@ -65,30 +74,40 @@ template <int TOKENS> struct product_task {
     int place; /* among the tasks of one split */
     int split;
     int first_tile;
-    int first_token;
+    int own_tile; /* that, within its member */
+    int first_token, end_token;
     int begin, end;
 
     static DEVICE int row_blocks(const cuda_product &job) {
         return div_up(job.matrix.rows, BLOCK_TILES * TILE_ROWS);
     }
 
+    /* With runs, which are never split, this and the tasks are known only after await_earlier. */
     static DEVICE int count(const cuda_product &job) {
-        return row_blocks(job) * div_up(job.tokens, TOKENS) * job.splits;
+        return row_blocks(job) * (job.runs ? *job.run_count : div_up(job.tokens, TOKENS)) *
+               job.splits;
     }
 
     DEVICE product_task(const cuda_product &job, int index) {
         place = index / job.splits;
         split = index % job.splits;
-        int band = place / (BAND * row_blocks(job)), within = place % (BAND * row_blocks(job));
-        int runs = min(BAND, div_up(job.tokens, TOKENS) - band * BAND);
-        first_tile = within / runs * BLOCK_TILES;
-        first_token = (band * BAND + within % runs) * TOKENS;
+        if (job.runs) {
+            const cuda_run run = job.runs[place / row_blocks(job)];
+            own_tile = place % row_blocks(job) * BLOCK_TILES;
+            first_tile = run.member * row_blocks(job) * BLOCK_TILES + own_tile;
+            first_token = run.first, end_token = run.end;
+        } else {
+            int band = place / (BAND * row_blocks(job)), within = place % (BAND * row_blocks(job));
+            int runs = min(BAND, div_up(job.tokens, TOKENS) - band * BAND);
+            own_tile = first_tile = within / runs * BLOCK_TILES;
+            first_token = (band * BAND + within % runs) * TOKENS, end_token = job.tokens;
+        }
         begin = job.matrix.depth * split / job.splits;
         end = job.matrix.depth * (split + 1) / job.splits;
     }
 
-    DEVICE int pair(int tile) const {
-        return (first_tile + tile) * (TILE_ROWS / 2) + lane_id() / 4;
+    static DEVICE int pair(int tile) {
+        return tile * (TILE_ROWS / 2) + lane_id() / 4;
     }
 
     /* Says whether this warp is the last of its splits, and if so leaves their total in `sums`. */
@@ -123,7 +142,7 @@ template <int TOKENS> struct product_task {
     /* A warp hands in the sums of one of the block's tiles. */
     DEVICE void finish(const cuda_product &job, int tile, float *sums) const {
         if (job.splits == 1 || join(job, tile, sums))
-            deliver<TOKENS / 8>(job, sums, load_factors(job.matrix, pair(tile)), pair(tile),
-                                first_token + lane_id() % 4 * 2);
+            deliver<TOKENS / 8>(job, sums, load_factors(job.matrix, pair(first_tile + tile)),
+                                pair(own_tile + tile), first_token + lane_id() % 4 * 2, end_token);
     }
 };

@@ -26,9 +26,13 @@ DEVICE float stored_weight(const cuda_matrix &matrix, int row, int column) {
     uint32_t code = *place.word(0, low) >> place.shift(low) & ((1 << low) - 1);
     if (high)
         code |= (*place.word(low, high) >> place.shift(high) & ((1 << high) - 1)) << low;
-    float value = matrix.bits == 16 ? (float)__ushort_as_half(code)
-                                    : (float)place.scale[0] * code_unit(matrix.bits, row) * code +
-                                          *place.table_bias;
+    float value;
+    if (matrix.bits == 16)
+        value = __ushort_as_half(code);
+    else if (matrix.format > FLOAT_CODES)
+        value = __low2float(widen_floats(code, matrix.bits, 0)) * (float)place.scale[0];
+    else
+        value = (float)place.scale[0] * code_unit(matrix, row) * code + *place.table_bias;
     return value * matrix.factors[2 * row];
 }
 
@@ -38,28 +42,80 @@ ROW_KERNEL(embed) {
     const cuda_token *token = own_token(job.step);
     for (int column = blockIdx.y * blockDim.x + threadIdx.x; token && column < job.output.width;
          column += gridDim.y * blockDim.x)
-        float_row(job.output, blockIdx.x)[column] = stored_weight(job.table, token->token, column);
+        float_row(job.output, blockIdx.x)[column] =
+            stored_weight(job.table, token->token, column) * job.scale;
 }
 
 ROW_KERNEL(pack) {
     release_next();
     prefetch_gain(job.norm, job.input.width);
     await_earlier();
-    pack_row<4>(job.input, job.norm, blockIdx.x, job.output);
+    pack_row<4>(job.input, job.norm, blockIdx.x, job.output, blockIdx.x);
 }
 
-/* Copies a row if there is no norm. */
-ROW_KERNEL(normalize) {
-    start_in_turn();
-    for (int first = 0; first < job.input.width; first += job.slice) {
-        const float *input = float_row(job.input, blockIdx.x) + first;
-        float *output = float_row(job.output, blockIdx.x) + first, squares = 0;
-        for (int i = threadIdx.x; i < job.slice; i += blockDim.x)
-            squares += input[i] * input[i];
-        const float scale = rsqrtf(reduce_block(squares, sum_of()) / job.slice + job.norm.epsilon);
-        for (int i = threadIdx.x; i < job.slice; i += blockDim.x)
-            output[i] = job.norm.gain ? input[i] * scale * job.norm.gain[i] : input[i];
+/* Some threads normalize a slice. They keep what they read, if it fits. */
+template <class Reduce>
+DEVICE void normalize_slice(const cuda_row_job &job, int slice, int thread, int threads,
+                            Reduce reduce) {
+    constexpr int KEPT = 12;
+    const float *input = float_row(job.input, blockIdx.x) + slice * job.slice;
+    float *output = float_row(job.output, blockIdx.x) + slice * job.slice;
+    float weighed[KEPT], before[KEPT], squares = 0;
+    UNROLLED
+    for (int i = 0, at = thread; i < KEPT; i++, at += threads) {
+        const float value = at < job.slice ? input[at] : 0;
+        weighed[i] = at < job.slice ? value * job.norm.gain[at] : 0;
+        before[i] = at < job.slice && job.adds ? output[at] : 0;
+        squares += value * value;
     }
+    for (int at = thread + KEPT * threads; at < job.slice; at += threads)
+        squares += input[at] * input[at];
+    const float scale = rsqrtf(reduce(squares) / job.slice + job.norm.epsilon);
+    UNROLLED
+    for (int i = 0, at = thread; i < KEPT; i++, at += threads)
+        if (at < job.slice)
+            output[at] = (before[i] + weighed[i] * scale) * job.scale;
+    for (int at = thread + KEPT * threads; at < job.slice; at += threads)
+        output[at] =
+            ((job.adds ? output[at] : 0) + input[at] * job.norm.gain[at] * scale) * job.scale;
+}
+
+/* The block takes a whole row; or else each warp a head, and the grid's second dimension too. */
+ROW_KERNEL(normalize) {
+    release_next();
+    prefetch_gain(job.norm, job.slice);
+    await_earlier();
+    const int head = blockIdx.y * (ROW_THREADS / 32) + warp_id();
+    if (job.slice == job.input.width)
+        normalize_slice(job, 0, threadIdx.x, ROW_THREADS,
+                        [](float part) { return reduce_block(part, sum_of()); });
+    else if (head * job.slice < job.input.width)
+        normalize_slice(job, head, lane_id(), 32,
+                        [](float part) { return reduce_lanes(part, sum_of()); });
+}
+
+/* Changes each column of the output. The grid's second dimension shares them out. */
+template <class Change> DEVICE void each_column(const cuda_row_job &job, Change change) {
+    start_in_turn();
+    for (int column = blockIdx.y * blockDim.x + threadIdx.x; column < job.output.width;
+         column += gridDim.y * blockDim.x)
+        change(float_row(job.output, blockIdx.x)[column], column);
+}
+
+/* The input holds the gates. */
+ROW_KERNEL(gate) {
+    each_column(job, [&](float &value, int column) {
+        value = open_gate(
+            job.gate, float_row(job.input, blockIdx.x)[job.input.width > 1 ? column : 0], value);
+    });
+}
+
+ROW_KERNEL(soft_cap) {
+    each_column(job, [&](float &value, int) { value = job.scale * tanhf(value / job.scale); });
+}
+
+ROW_KERNEL(clear) {
+    each_column(job, [](float &value, int) { value = 0; });
 }
 
 ROW_KERNEL(find_turns) {

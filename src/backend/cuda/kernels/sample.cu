@@ -11,16 +11,6 @@ typedef unsigned long long u64;
 constexpr int SHORTLIST_CAPACITY = 4096;
 constexpr float MASS_UNIT = 0x1p40f; /* sums of integers do not depend on their order */
 
-/* Integers in the order of the floats. */
-DEVICE uint32_t rank_of(float value) {
-    const uint32_t bits = __float_as_uint(value + 0.0f);
-    return bits >> 31 ? ~bits : bits | 0x80000000;
-}
-
-DEVICE float value_of(uint32_t rank) {
-    return __uint_as_float(rank >> 31 ? rank & 0x7FFFFFFF : ~rank);
-}
-
 /* Higher for a higher value, and then for a lower token. */
 DEVICE u64 entry_of(float value, int token) {
     return (u64)rank_of(value) << 32 | ~(uint32_t)token;

@@ -24,10 +24,17 @@ struct query_place {
         return (half *)job.prepared + ((size_t)row * job.heads * job.group + head) * SIZE;
     }
 
+    /* What turns weighted sums into results. */
+    DEVICE float share(const cuda_attention &job, float top, float sum) const {
+        constexpr float LOG2_E = 1.44269504f;
+        return __fdividef(1, job.sinks ? sum + fast_exp2(job.sinks[head] * LOG2_E - top) : sum);
+    }
+
     /* Writes an even column of the result, and the next. */
     DEVICE void store(const cuda_attention &job, int column, float first, float second) const {
+        column -= job.value_start;
         const int at = head * job.value_size + column;
-        if (column >= job.value_size)
+        if (column < 0 || column >= job.value_size)
             return;
         if (job.output.packed) {
             *(uint32_t *)packed_at(job.output, row, at) =
@@ -40,40 +47,72 @@ struct query_place {
     }
 };
 
+/* Of a wide head, each of four neighbouring warps has every fourth run of 16 columns. */
 template <int SIZE, int KEYS> struct warp_attention {
     using tile = key_tile<SIZE, KEYS>;
-    uint32_t queries[SIZE / 16][4];
-    float results[SIZE / 2];
+    static constexpr int PARTS = LONG_PARTS(SIZE), STEPS = SIZE / 16 / PARTS;
+    uint32_t queries[STEPS][4];
+    float results[8 * STEPS];
     float tops[2], sums[2]; /* each lane has its own part of a sum */
     int begins[2], ends[2]; /* of the positions that a side sees */
 
-    DEVICE void start(const cuda_attention &job, int side, const query_place &place,
-                      const half *query) {
+    /* The warp's i-th piece of 8 columns. */
+    static DEVICE int piece(int i) {
+        return (i / 2 * PARTS + threadIdx.x / 32 % PARTS) * 2 + i % 2;
+    }
+
+    DEVICE void start(const cuda_attention &job, const cuda_attention_task &task, int side,
+                      const query_place &place, const half *query) {
         UNROLLED
-        for (int i = 0; i < SIZE / 8; i++) {
-            queries[i / 2][i % 2 * 2 + side] = ((const uint32_t *)query)[4 * i + lane_id() % 4];
+        for (int i = 0; i < 2 * STEPS; i++) {
+            queries[i / 2][i % 2 * 2 + side] =
+                ((const uint32_t *)query)[4 * piece(i) + lane_id() % 4];
             results[4 * i + 2 * side] = results[4 * i + 2 * side + 1] = 0;
         }
         tops[side] = NO_SCORE;
         sums[side] = 0;
-        ends[side] = place.position + 1;
-        begins[side] = job.window ? ends[side] - job.window : 0;
+        ends[side] = min(place.position + 1, task.end_chunk * CHUNK_KEYS);
+        begins[side] = job.chunked  ? place.position / job.window * job.window
+                       : job.window ? place.position + 1 - job.window
+                                    : 0;
     }
 
     DEVICE void score(const uint8_t *keys, float *scores) const {
+        const int lane = lane_id();
         UNROLLED
         for (int i = 0; i < KEYS / 2; i++)
             scores[i] = 0;
         UNROLLED
-        for (int step = 0; step < SIZE / 16; step += 2) {
+        for (int step = 0; step < STEPS; step++) {
             UNROLLED
-            for (int key = 0; key < KEYS; key += 8) {
+            for (int key = 0; key < KEYS; key += 16) {
                 uint32_t right[4];
-                load_matrices(right,
-                              keys + tile::offset(key + lane_id() % 8, 2 * step + lane_id() / 8));
+                load_matrices(right, keys + tile::offset(key + lane / 16 * 8 + lane % 8,
+                                                         piece(2 * step) + lane / 8 % 2));
                 multiply_add(scores + key / 2, queries[step], right);
-                multiply_add(scores + key / 2, queries[step + 1], right + 2);
+                multiply_add(scores + key / 2 + 4, queries[step], right + 2);
             }
+        }
+    }
+
+    /* The warps of a wide head add up their scores, in shared memory behind the stages. */
+    static DEVICE void add_parts(float *scores) {
+        constexpr int GROUPS = KEYS / 8;
+        const int warp = threadIdx.x / 32;
+        float4 *all = (float4 *)(shared_aligned() + LONG_STAGES(SIZE) * LONG_STAGE_BYTES(SIZE)) +
+                      warp / PARTS * PARTS * GROUPS * 32 + lane_id();
+        UNROLLED
+        for (int i = 0; i < GROUPS; i++)
+            all[(warp % PARTS * GROUPS + i) * 32] = {scores[4 * i], scores[4 * i + 1],
+                                                     scores[4 * i + 2], scores[4 * i + 3]};
+        asm volatile("bar.sync %0, %1;" ::"r"(1 + warp / PARTS), "n"(32 * PARTS) : "memory");
+        UNROLLED
+        for (int i = 0; i < PARTS * GROUPS; i++) {
+            const float4 four = all[i * 32];
+            float *sum = scores + i % GROUPS * 4;
+            if (i < GROUPS)
+                sum[0] = sum[1] = sum[2] = sum[3] = 0;
+            sum[0] += four.x, sum[1] += four.y, sum[2] += four.z, sum[3] += four.w;
         }
     }
 
@@ -106,7 +145,7 @@ template <int SIZE, int KEYS> struct warp_attention {
         }
         if (__any_sync(ALL_LANES, shrinks[0] != 1 || shrinks[1] != 1)) {
             UNROLLED
-            for (int i = 0; i < SIZE / 2; i++)
+            for (int i = 0; i < 8 * STEPS; i++)
                 results[i] *= shrinks[i / 2 % 2];
         }
     }
@@ -115,26 +154,81 @@ template <int SIZE, int KEYS> struct warp_attention {
         UNROLLED
         for (int key = 0; key < KEYS; key += 16) {
             UNROLLED
-            for (int piece = 0; piece < SIZE / 8; piece += 2) {
+            for (int step = 0; step < STEPS; step++) {
                 uint32_t right[4];
-                load_transposed(
-                    right, values + tile::offset(key + lane_id() % 16, piece + lane_id() / 16));
-                multiply_add(results + 4 * piece, weights + key / 4, right);
-                multiply_add(results + 4 * piece + 4, weights + key / 4, right + 2);
+                load_transposed(right, values + tile::offset(key + lane_id() % 16,
+                                                             piece(2 * step) + lane_id() / 16));
+                multiply_add(results + 8 * step, weights + key / 4, right);
+                multiply_add(results + 8 * step + 4, weights + key / 4, right + 2);
             }
         }
     }
 
-    /* A stage is a tile of keys and then one of values. */
+    /* A stage is a tile of keys and then any of values. */
     DEVICE void attend(const uint8_t *stage, int position) {
         float scores[KEYS / 2];
         uint32_t weights[KEYS / 4];
         score(stage, scores);
+        if constexpr (PARTS > 1)
+            add_parts(scores);
         exponentiate(scores, position, weights);
-        weigh(stage + tile::BYTES, weights);
+        weigh(stage + (CHUNK_KINDS(SIZE) - 1) * tile::BYTES, weights);
+    }
+
+    /* Writes a side's results as they stand, for merging, if `wanted`. All lanes must call it. */
+    DEVICE void store_partial(int side, bool wanted, float *partial) const {
+        const float sum = reduce_lanes<4>(sums[side], sum_of());
+        if (!wanted)
+            return;
+        UNROLLED
+        for (int i = 0; i < 2 * STEPS; i++)
+            ((float2 *)partial)[4 * piece(i) + lane_id() % 4] = {results[4 * i + 2 * side],
+                                                                 results[4 * i + 2 * side + 1]};
+        if (lane_id() % 4 == 0 && piece(0) == 0)
+            *(float2 *)(partial + SIZE) = {tops[side], sum};
     }
 
     /* Called by each thread between its copies into a stage and the block's barrier. */
     static DEVICE void publish() {
+    }
+};
+
+/* Four columns of one query's partial results, merged over several sets. */
+struct merged_columns {
+    float4 total = {};
+    float top = NO_SCORE, sum = 0;
+
+    /* Loads BATCH sets at a time. */
+    template <int BATCH>
+    DEVICE void add(const float *partials, int count, int stride, int column, int size) {
+        for (int first = 0; first < count; first += BATCH) {
+            float4 values[BATCH];
+            float2 extras[BATCH];
+            float new_top = top;
+            UNROLLED
+            for (int i = 0; i < BATCH; i++) {
+                const float *partial = partials + min(first + i, count - 1) * stride;
+                values[i] = *(const float4 *)(partial + column);
+                extras[i] = *(const float2 *)(partial + size);
+                new_top = fmaxf(new_top, extras[i].x);
+            }
+            float share = fast_exp2(top - new_top);
+            total = {total.x * share, total.y * share, total.z * share, total.w * share};
+            sum *= share;
+            top = new_top;
+            UNROLLED
+            for (int i = 0; i < BATCH; i++) {
+                share = first + i < count ? fast_exp2(extras[i].x - top) : 0;
+                total.x += values[i].x * share, total.y += values[i].y * share;
+                total.z += values[i].z * share, total.w += values[i].w * share;
+                sum += extras[i].y * share;
+            }
+        }
+    }
+
+    DEVICE void store(const cuda_attention &job, const query_place &place, int column) const {
+        const float share = place.share(job, top, sum);
+        place.store(job, column, total.x * share, total.y * share);
+        place.store(job, column + 2, total.z * share, total.w * share);
     }
 };

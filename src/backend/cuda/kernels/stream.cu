@@ -3,9 +3,11 @@
  * A block owns some whole rows, and each warp streams an equal, contiguous part of their tiles
  * through a ring of its own. The rings fill while the kernel before this one still runs. */
 #include "backend/cuda/kernels/results.cuh"
+#include "backend/cuda/kernels/route.cuh"
 #include "backend/cuda/kernels/tiles.cuh"
 
-template <int BITS> struct tile_ring {
+template <int FORMAT> struct tile_ring {
+    static constexpr int BITS = FORMAT % FLOAT_CODES;
     static constexpr int SIZE = STREAM_RING_BATCHES(BITS), TILES = STREAM_BATCH_TILES(BITS);
     static constexpr int MOST_BYTES =
         TILES * (code_bytes(BITS) + (BITS < 16) * 2 * TILE_HEADER_BYTES);
@@ -35,7 +37,7 @@ template <int BITS> struct tile_ring {
 DEVICE void stage_inputs(const cuda_product &job, const cuda_rows &staged) {
     if (!job.input.packed) {
         for (int token = 0; token < job.tokens; token++)
-            pack_row<2>(job.input, job.norm, token, staged);
+            pack_row<2>(job.input, job.norm, token, staged, token);
         return;
     }
     const int shift = job.tokens == 1 ? 3 : 4; /* from pieces to tiles */
@@ -59,7 +61,7 @@ DEVICE void stage_inputs(const cuda_product &job, const cuda_rows &staged) {
 struct tile_sums {
     float steps[4][4] = {};
 
-    template <int BITS> DEVICE void add(const tile_share<BITS> &tile, const uint8_t *inputs) {
+    template <int FORMAT> DEVICE void add(const tile_share<FORMAT> &tile, const uint8_t *inputs) {
         uint32_t left[4], right[2];
         load_matrices(right, inputs);
         UNROLLED
@@ -85,8 +87,8 @@ struct tile_sums {
 
 /* Multiplies `count` tiles, from tile `column` of a row of tiles on, and writes a partial sum for
  * each row of tiles that it meets. */
-template <int BITS>
-DEVICE void multiply_tiles(const cuda_product &job, tile_ring<BITS> &ring, const uint8_t *inputs,
+template <int FORMAT>
+DEVICE void multiply_tiles(const cuda_product &job, tile_ring<FORMAT> &ring, const uint8_t *inputs,
                            int column, int count, float4 *partials) {
     const cuda_matrix &matrix = job.matrix;
     const int lane = lane_id(), input_step = job.tokens * PACKED_ROW_BYTES;
@@ -96,11 +98,11 @@ DEVICE void multiply_tiles(const cuda_product &job, tile_ring<BITS> &ring, const
     tile_sums sums;
     int run = min(count, matrix.depth - column); /* what is left of this row of tiles */
     auto add = [&](int tile) {
-        sums.add(tile_share<BITS>(slot + tile * matrix.tile_bytes, matrix.headers), input);
+        sums.add(tile_share<FORMAT>(slot + tile * matrix.tile_bytes, matrix.headers), input);
         input += input_step;
     };
     for (; count > 0; count -= ring.TILES) {
-        await_copies<tile_ring<BITS>::SIZE - 1>();
+        await_copies<tile_ring<FORMAT>::SIZE - 1>();
         __syncwarp();
         if (run > ring.TILES) {
             UNROLLED
@@ -126,15 +128,20 @@ DEVICE void multiply_tiles(const cuda_product &job, tile_ring<BITS> &ring, const
     }
 }
 
+/* A block's part in a product, and what it multiplies the matrix and the bias by. */
+struct stream_part {
+    unsigned block, blocks;
+    float weight = 1, bias_weight = 1;
+};
+
 /* Shared memory holds the rings, the inputs, and partial sums [row of tiles + warp][8 pairs]. */
-template <int BITS> DEVICE void stream(const cuda_product &job) {
-    using ring_type = tile_ring<BITS>;
-    release_next();
+template <int FORMAT> DEVICE void stream(const cuda_product &job, stream_part part) {
+    using ring_type = tile_ring<FORMAT>;
     const cuda_matrix &matrix = job.matrix;
     const int warp = warp_id(), warps = blockDim.x / 32, depth = matrix.depth;
     const unsigned all_rows = div_up(matrix.rows, TILE_ROWS);
-    const int first_row = all_rows * blockIdx.x / gridDim.x;
-    const int rows = all_rows * (blockIdx.x + 1) / gridDim.x - first_row;
+    const int first_row = all_rows * part.block / part.blocks;
+    const int rows = all_rows * (part.block + 1) / part.blocks - first_row;
     const int share = max(div_up(rows * depth, warps), 1), begin = warp * share;
     const int count = min(share, rows * depth - begin);
 
@@ -164,14 +171,65 @@ template <int BITS> DEVICE void stream(const cuda_product &job) {
     float sums[4] = {};
 #pragma unroll 4
     for (int from = first_warp; from <= last_warp; from++) {
-        float4 part = partials[from * 8 + threadIdx.x];
-        sums[0] += part.x, sums[1] += part.y, sums[2] += part.z, sums[3] += part.w;
+        float4 four = partials[from * 8 + threadIdx.x];
+        sums[0] += four.x, sums[1] += four.y, sums[2] += four.z, sums[3] += four.w;
     }
-    deliver<1>(job, sums, factors, pair, 0);
+    deliver<1>(job, sums,
+               {factors.x * part.weight, factors.y * part.bias_weight, factors.z * part.weight,
+                factors.w * part.bias_weight},
+               pair, 0, job.tokens);
 }
 
-#define DEFINE_STREAM(bits)                                                                 \
-    KERNEL(STREAM_MAX_THREADS, 2) stream_##bits(const __grid_constant__ cuda_product job) { \
-        stream<bits>(job);                                                                  \
+/* Each block finds its slot's expert by itself. The gated product lets the next kernel start only
+ * once the scores are there, so that one can choose, and fetch its weights, without waiting. */
+DEVICE cuda_pick choose_member(const cuda_slots &job, int token, int pick) {
+    __shared__ cuda_pick chosen;
+    prefetch_router(job.router);
+    if (job.product.epilogue == EPILOGUE_SWIGLU)
+        await_earlier();
+    release_next();
+    if (!job.router.count)
+        return {pick, 1};
+    if (warp_id() == 0) {
+        const cuda_pick own = route(job.router, token, shared_bytes);
+        if (lane_id() == pick)
+            chosen = own;
     }
-FOR_EACH_WIDTH(DEFINE_STREAM)
+    __syncthreads();
+    return chosen;
+}
+
+template <int FORMAT> DEVICE void stream_slots(const cuda_slots &job) {
+    const unsigned slots = job.tokens * job.picks, slot = blockIdx.x * slots / gridDim.x;
+    const unsigned first = div_up(slot * gridDim.x, slots),
+                   end = div_up((slot + 1) * gridDim.x, slots);
+    const int token = slot / job.picks, pick = slot % job.picks;
+    cuda_product own = job.product;
+    auto move = [&](cuda_rows &rows, cuda_strides by) {
+        rows.data = (uint8_t *)rows.data + token * by.token + pick * by.pick;
+    };
+    move(own.input, job.input);
+    move(own.output, job.output);
+    prefetch_gain(own.norm, own.input.width);
+
+    const cuda_pick chosen = choose_member(job, token, pick);
+    const size_t first_row = (size_t)chosen.member * member_rows(own.matrix);
+    own.matrix.tiles += first_row / TILE_ROWS * own.matrix.depth * own.matrix.tile_bytes;
+    own.matrix.factors += 2 * first_row;
+    stream_part part = {blockIdx.x - first, end - first};
+    if ((own.epilogue == EPILOGUE_SWIGLU) == job.router.weighs_input)
+        part.weight = chosen.weight, part.bias_weight = job.router.weighs_input ? 1 : chosen.weight;
+    stream<FORMAT>(own, part);
+    for (int at = threadIdx.x - job.kept; part.block == 0 && at < 0; at += blockDim.x)
+        float_row(own.output, 0)[at] = float_row(own.input, 0)[at];
+}
+
+#define DEFINE_STREAM(format)                                                                     \
+    KERNEL(STREAM_MAX_THREADS, 2) stream_##format(const __grid_constant__ cuda_product job) {     \
+        release_next();                                                                           \
+        stream<format>(job, {blockIdx.x, gridDim.x});                                             \
+    }                                                                                             \
+    KERNEL(STREAM_MAX_THREADS, 2) stream_slots_##format(const __grid_constant__ cuda_slots job) { \
+        stream_slots<format>(job);                                                                \
+    }
+FOR_EACH_FORMAT(DEFINE_STREAM)

@@ -17,9 +17,28 @@ __host__ __device__ constexpr int code_place(int bits, int row) {
     return bits < 8 ? row % 2 * low_plane(bits) : 0;
 }
 
-/* What a code of one is then worth. Stored scales make up for it. */
-DEVICE float code_unit(int bits, int row) {
-    return 0x1p-24f * (1 << code_place(bits, row));
+/* Small floats become f16 by gaining this many zeros at the top of their exponent. */
+__host__ __device__ constexpr int exponent_gap(int bits) {
+    return bits == 4 ? 3 : 1;
+}
+
+/* What a code of one is worth as it is read. Stored scales make up for it. */
+DEVICE float code_unit(const cuda_matrix &matrix, int row) {
+    if (matrix.format > FLOAT_CODES)
+        return matrix.bits == 4 ? 0x1p-14f : 0x1p-8f;
+    return 0x1p-24f * (1 << code_place(matrix.bits, row));
+}
+
+/* The small floats that start at a bit of each half of a word. */
+DEVICE half2 widen_floats(uint32_t word, int bits, int shift) {
+    const int up = 16 - bits - shift, gap = exponent_gap(bits);
+    const uint32_t magnitudes = (((1 << (bits - 1)) - 1) << (16 - bits - gap)) * 0x00010001;
+    return pair_of((word << up & 0x80008000) |
+                   ((up >= gap ? word << (up - gap) : word >> (gap - up)) & magnitudes));
+}
+
+DEVICE int member_rows(const cuda_matrix &matrix) {
+    return div_up(matrix.rows, BLOCK_TILES * TILE_ROWS) * BLOCK_TILES * TILE_ROWS;
 }
 
 /* The byte at which a lane's word lies in a plane. */
@@ -43,6 +62,8 @@ struct weight_place {
         half_index = column % 2;
         scale =
             (half *)(tile + code_bytes(matrix.bits) + header * TILE_HEADER_BYTES) + 4 * g + row % 2;
+        if (matrix.format > FLOAT_CODES)
+            scale += column * matrix.headers / 32 % 2 * 2;
         table_bias = matrix.table_biases +
                      ((size_t)row * matrix.depth + column / TILE_COLUMNS) * matrix.headers + header;
     }
@@ -72,8 +93,8 @@ template <int WIDTH> DEVICE void load_plane(uint32_t *words, const uint8_t *plan
 }
 
 /* A lane's share of a tile, in registers. */
-template <int BITS> struct tile_share {
-    static constexpr int LOW = low_plane(BITS), HIGH = BITS - LOW;
+template <int FORMAT> struct tile_share {
+    static constexpr int BITS = FORMAT % FLOAT_CODES, LOW = low_plane(BITS), HIGH = BITS - LOW;
     uint32_t words[BITS];
     uint2 headers[2];
 
@@ -83,6 +104,8 @@ template <int BITS> struct tile_share {
         const uint2 *header = (const uint2 *)(tile + code_bytes(BITS)) + lane_id() / 4;
         headers[0] = header[0];
         headers[1] = header[(header_count - 1) * 8];
+        if (FORMAT > FLOAT_CODES && header_count == 1)
+            headers[0].y = headers[0].x, headers[1].x = headers[1].y;
     }
 
     DEVICE half2 codes(int pair) const {
@@ -104,10 +127,17 @@ template <int BITS> struct tile_share {
     DEVICE void unpack(int step, uint32_t *operand) const {
         const half2 scales = pair_of(headers[step / 2].x), biases = pair_of(headers[step / 2].y);
         UNROLLED
-        for (int i = 0; i < 4; i++)
-            operand[i] = bits_of(__hfma2(codes(4 * step + i),
-                                         i % 2 ? __high2half2(scales) : __low2half2(scales),
-                                         i % 2 ? __high2half2(biases) : __low2half2(biases)));
+        for (int i = 0; i < 4; i++) {
+            const int pair = 4 * step + i;
+            auto of_row = [&](half2 both) {
+                return i % 2 ? __high2half2(both) : __low2half2(both);
+            };
+            if constexpr (FORMAT > FLOAT_CODES)
+                operand[i] = bits_of(widen_floats(words[pair * BITS / 16], BITS, pair * BITS % 16) *
+                                     of_row(step % 2 ? biases : scales));
+            else
+                operand[i] = bits_of(__hfma2(codes(pair), of_row(scales), of_row(biases)));
+        }
     }
 };
 
