@@ -1,0 +1,78 @@
+"""Times ingle on an NVIDIA card, and prints each row's share of the card's limits as Markdown."""
+
+import argparse
+import fnmatch
+import json
+import subprocess
+from pathlib import Path
+from typing import Any, NamedTuple
+
+INGLE = Path(__file__).resolve().parent.parent / "build/ingle"
+
+
+class Row(NamedTuple):
+    shape: str
+    work: str
+    flags: str
+
+
+def decode(shape: str, work: str = "decode", flags: str = "") -> Row:
+    return Row(shape, work, f"-p 0 -n 128 {flags}")
+
+
+def prefill(shape: str) -> Row:
+    return Row(shape, "prefill, 4,096 tokens", "-p 4096 -n 0")
+
+
+ROWS = [
+    decode("llama-3.1-8b"),
+    decode("llama-3.1-8b", "decode at depth 16,384", "-d 16384"),
+    decode("llama-3.1-8b", "32 sequences at depth 256", "-b 32 -d 256"),
+    decode("llama-3.1-8b", "128 sequences at depth 256", "-b 128 -d 256"),
+    prefill("llama-3.1-8b"),
+    decode("llama-3.1-8b", "decode at 8 bits", "--quantize 8"),
+    decode("llama-3.1-8b:bf16"),
+    decode("llama-3.2-1b"),
+    *(
+        row(shape)
+        for shape in ["qwen3-30b-a3b", "glm-4.7-flash", "gpt-oss-20b", "qwen3.5-4b", "gemma3-4b"]
+        for row in (decode, prefill)
+    ),
+]
+
+
+def bench(row: Row, *flags: str) -> Any:
+    command = [str(INGLE), "bench", f"shape:{row.shape}", "--device", "cuda", "--json"]
+    done = subprocess.run(
+        [*command, *row.flags.split(), *flags], stdout=subprocess.PIPE, check=True
+    )
+    return json.loads(done.stdout)
+
+
+def measure(row: Row, bandwidth: float, peak: float) -> str:
+    """Profiling slows a card down, so a second run counts the bytes and operations."""
+    phase = "prefill" if row.work.startswith("prefill") else "decode"
+    rate = bench(row)[f"{phase}_tps"]
+    counted = bench(row, "--profile", "--repeat", "1")
+    tokens = counted["repetitions"][0][f"{phase}_tokens"]
+    memory, arithmetic = (
+        sum(kind[key] for kind in counted[f"{phase}_profile"]) / tokens * rate / 1e12 / limit
+        for key, limit in [("bytes", bandwidth), ("operations", peak)]
+    )
+    return f"| {row.shape} | {row.work} | {rate:,.0f} | {memory:.0%} | {arithmetic:.0%} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="?", default="*", help="a pattern, such as 'llama*'")
+    parser.add_argument("--bandwidth", type=float, default=3.1, help="TB/s; by default an H100's")
+    parser.add_argument("--peak", type=float, default=780, help="TFLOP/s in 16 bits; likewise")
+    settings = parser.parse_args()
+    print("| shape | work | tokens a second | of bandwidth | of arithmetic |\n" + "|---" * 5 + "|")
+    for row in ROWS:
+        if fnmatch.fnmatch(row.shape, settings.shapes):
+            print(measure(row, settings.bandwidth, settings.peak), flush=True)
+
+
+if __name__ == "__main__":
+    main()
