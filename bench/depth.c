@@ -36,9 +36,9 @@ static bool measure(backend *device, const model_network *network, int32_t depth
         !run_step(device, 0, CHUNK_TOKENS, error))
         return false;
     const cpu *inside = (const cpu *)device;
-    size_t filled = CHUNK_TOKENS / CHUNK_SLOTS * inside->block_bytes;
-    for (size_t at = filled; at < inside->pool_bytes; at += filled)
-        memcpy(inside->pool + at, inside->pool, MIN(filled, inside->pool_bytes - at));
+    size_t filled = CHUNK_TOKENS / CHUNK_SLOTS * inside->block_bytes[0];
+    for (size_t at = filled; at < inside->pool_bytes[0]; at += filled)
+        memcpy(inside->pools[0] + at, inside->pools[0], MIN(filled, inside->pool_bytes[0] - at));
     double start = system_seconds();
     for (int32_t position = depth; position < context; position++)
         if (!run_step(device, position, 1, error))
@@ -46,7 +46,7 @@ static bool measure(backend *device, const model_network *network, int32_t depth
     printf("{\"decode_tps\": %.4f, \"weight_bytes\": %" PRIu64 ", \"cache_bytes_per_token\": %zu, "
            "\"peak_rss_bytes\": %" PRIu64 "}\n",
            DECODE_TOKENS / (system_seconds() - start), network->info.weight_bytes,
-           inside->block_bytes / CHUNK_SLOTS, system_peak_rss_bytes());
+           inside->block_bytes[0] / CHUNK_SLOTS, system_peak_rss_bytes());
     return true;
 }
 

@@ -135,3 +135,12 @@ OTHERS = {
     for name, settings in (TEXT | MULTIMODAL).items()
 }
 MODELS = DENSE | OTHERS
+
+
+def with_every_expert(settings):
+    """The same model, with a router that leaves no expert out."""
+    keys = ["num_experts", "num_local_experts", "n_routed_experts"]
+    count = next((settings[key] for key in keys if key in settings), 0)
+    chosen = {"top_k_experts" if "top_k_experts" in settings else "num_experts_per_tok": count}
+    groups = {"topk_group": settings["n_group"]} if "n_group" in settings else {}
+    return settings | chosen | groups if count else settings

@@ -16,8 +16,8 @@ from checkpoints import (
     tiny,
     transformers_logits,
 )
-from families import ALTERNATING, MODELS, ORIGINAL, YARN
-from forward import IDS, info, logits, mean_divergence, run_driver, shown, worst_error
+from families import ALTERNATING, MODELS, ORIGINAL, YARN, with_every_expert
+from forward import IDS, info, logits, mean_divergence, shown, worst_error
 from support import real_model
 
 TOLERANCE = 1e-3
@@ -234,8 +234,6 @@ def test_shape_gives_logits_of_a_usual_size(suffix):
 
 
 def assert_cpu_is_close(folder, limit, **settings):
-    if "back end lacks" in run_driver(folder, IDS[:1], device="cpu", **settings).stderr:
-        pytest.skip("the CPU back end does not run this model")
     got = logits(folder, device="cpu", **settings)
     assert mean_divergence(got, logits(folder, **settings)) < limit
 
@@ -243,7 +241,9 @@ def assert_cpu_is_close(folder, limit, **settings):
 @pytest.mark.parametrize("bits", DIVERGENCE_LIMITS)
 @pytest.mark.parametrize("name", MODELS)
 def test_cpu_on_family(name, bits):
-    assert_cpu_is_close(tiny(**MODELS[name]), DIVERGENCE_LIMITS[bits], quantize=bits)
+    """Inputs in 8 bits turn near ties between random experts, so then each token takes them all."""
+    settings = with_every_expert(MODELS[name]) if bits else MODELS[name]
+    assert_cpu_is_close(tiny(**settings), DIVERGENCE_LIMITS[bits], quantize=bits)
 
 
 @pytest.mark.parametrize("group", GROUP_TYPES)

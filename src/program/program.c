@@ -69,35 +69,3 @@ int32_t op_weights(const op *source, const weight *matrices[MATMUL_MAX_PARTS]) {
         matrices[i] = (is_product ? source->matmul.parts : source->experts.parts)[i].matrix;
     return count;
 }
-
-static bool is_extended(const program *code, const op *source) {
-    const weight *matrices[MATMUL_MAX_PARTS];
-    for (int32_t i = op_weights(source, matrices); i-- > 0;)
-        if (matrices[i]->format.mode != MODE_AFFINE)
-            return true;
-    switch (source->kind) {
-    case OP_EMBED:
-        return source->embed.scale != 0;
-    case OP_NORM:
-        return source->norm.adds;
-    case OP_MATMUL:
-        return source->matmul.gate.kind != GATE_SILU;
-    case OP_ATTEND:
-        return source->attend.chunked || source->attend.sinks || source->attend.growth != 0 ||
-               code->caches[source->attend.cache].values_in_keys;
-    case OP_SAMPLE:
-        return source->soft_cap != 0;
-    default:
-        return source->kind > OP_SAMPLE;
-    }
-}
-
-bool program_refuse_extensions(const program *code, const char *device, ingle_error *error) {
-    for (const op *source = code->ops; source < code->ops + code->op_count; source++)
-        if (is_extended(code, source))
-            return error_set(
-                error, INGLE_ERROR_UNSUPPORTED,
-                "the %s back end lacks this model's form of %s; use --device reference", device,
-                op_name(source->kind));
-    return true;
-}

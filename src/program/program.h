@@ -279,9 +279,6 @@ const char *op_name(op_kind kind);
 /* The matrices that an op multiplies by, or looks rows up in. Returns how many. */
 int32_t op_weights(const op *source, const weight *matrices[MATMUL_MAX_PARTS]);
 
-/* For back ends that run only what dense models with plain attention need: refuses the rest. */
-bool program_refuse_extensions(const program *code, const char *device, ingle_error *error);
-
 /* Where a buffer lies in a back end's scratch memory, counted in floats. */
 typedef struct buffer_place {
     size_t offset; /* a multiple of 16 */

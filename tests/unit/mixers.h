@@ -3,9 +3,26 @@
 
 #include "device.h"
 
+/* A GPU keeps a table in f16, so these have few bits. Some are then equal, too. */
 static inline view random_inputs(program *code, int32_t tokens, int32_t width, float size,
                                  uint64_t *seed) {
-    return add_inputs(code, random_floats(code, (size_t)tokens * width, size, seed), tokens, width);
+    float *values = random_floats(code, (size_t)tokens * width, 256, seed);
+    for (size_t i = 0; i < (size_t)tokens * width; i++)
+        values[i] = rintf(values[i]) / 256 * size;
+    return add_inputs(code, values, tokens, width);
+}
+
+/* As in real weights, each group's values lie around zero. Otherwise all of an expert's gates would
+ * follow the sum of its input, and magnify that sum's rounding. */
+static inline const weight *centred_matrix(program *code, int32_t rows, int32_t columns,
+                                           weight_format format, uint64_t *seed) {
+    const weight *matrix = random_matrix(code, rows, columns, format, seed);
+    for (size_t i = 0; matrix->data.biases && i < (size_t)rows * (size_t)(columns / format.group);
+         i++)
+        float_store(format.type, (void *)matrix->data.biases, i,
+                    float_load(format.type, matrix->data.scales, i) *
+                        (0.5f - (float)(1 << (format.bits - 1))));
+    return matrix;
 }
 
 static const op_gate GATES[] = {
@@ -100,12 +117,12 @@ static inline program experts_program(int32_t tokens, experts_case test) {
         int32_t rows = router_experts(router) * (part == EXPERT_DOWN ? test.hidden : test.inner);
         int32_t columns = part == EXPERT_DOWN ? test.inner : test.hidden;
         experts.parts[part] =
-            (matmul_part){random_matrix(&code, rows, columns, test.format, &seed),
+            (matmul_part){centred_matrix(&code, rows, columns, test.format, &seed),
                           test.biases ? random_floats(&code, (size_t)rows, 0.3f, &seed) : NULL};
     }
     view scores =
         random_inputs(&code, tokens, router->count + (router->shared == SHARED_GATED), 3, &seed);
-    view residual = random_inputs(&code, tokens, test.hidden, 0.01f, &seed);
+    view residual = random_inputs(&code, tokens, test.hidden, 0x1p-7f, &seed);
     view normed = program_add_buffer(&code, ROWS_TOKENS, test.hidden);
     op_norm norm = {random_floats(&code, (size_t)test.hidden, 2, &seed), test.hidden, 1e-9f};
     program_add(&code, (op){OP_NORM, residual, normed, .norm = norm});

@@ -14,6 +14,14 @@ static void check_attention(attention_case test, bool int8) {
     program_free(&code);
 }
 
+TEST(sinks_chunks_and_wide_heads) {
+    for (size_t i = 0; i < COUNT_OF(FURTHER_ATTENTION_CASES); i++) {
+        attention_case test = FURTHER_ATTENTION_CASES[i];
+        test.tokens = test.cache.key_size > 256 ? 40 : test.tokens;
+        check_attention(test, i == 2);
+    }
+}
+
 TEST(attention_over_a_16_bit_cache) {
     for (size_t i = 0; i < COUNT_OF(ATTENTION_CASES); i++)
         check_attention(ATTENTION_CASES[i], false);
@@ -55,6 +63,7 @@ TEST(norms_and_rotations_of_odd_sizes) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sinks_chunks_and_wide_heads),
         cmocka_unit_test(attention_over_a_16_bit_cache),
         cmocka_unit_test(attention_over_an_8_bit_cache),
         cmocka_unit_test(values_too_large_for_the_cache_are_clamped),

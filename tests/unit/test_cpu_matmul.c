@@ -59,6 +59,11 @@ TEST(every_width_group_and_type_of_scale) {
                 check_format((weight_format){type, WIDTHS[i], group}, 35 + (int32_t)i, 3 * group);
 }
 
+TEST(small_floats) {
+    for (size_t i = 0; i < COUNT_OF(FLOAT_MODES); i++)
+        check_format(FLOAT_MODES[i], 37, 7 * FLOAT_MODES[i].group);
+}
+
 TEST(rows_too_long_for_one_band) {
     check_format((weight_format){FLOAT_BF16, 4, 64}, 19, 20480);
 }
@@ -170,6 +175,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float_weights_of_odd_sizes),
         cmocka_unit_test(every_width_group_and_type_of_scale),
+        cmocka_unit_test(small_floats),
         cmocka_unit_test(rows_too_long_for_one_band),
         cmocka_unit_test(parts_of_different_formats_with_biases),
         cmocka_unit_test(panels_in_pairs),

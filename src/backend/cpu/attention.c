@@ -6,6 +6,10 @@
 
 #include "base/memory.h"
 
+#include <math.h>
+
+#define LOG2_E 1.44269504f
+
 enum {
     TILE_ROWS = 48,
     SPLIT_CHUNKS = SPLIT_KEYS / CHUNK_SLOTS,
@@ -73,6 +77,8 @@ void cpu_attention_store(const cpu *device, const op *source, int32_t row, void 
     const float *key = cpu_row(device, source->input, row);
     const float *value = key + (size_t)sizes->heads * sizes->key_size;
     for (int32_t head = 0; head < sizes->heads; head++, chunk += shape->bytes) {
+        if (sizes->values_in_keys)
+            value = key + sizes->key_size - sizes->value_size;
         device->kernels->store(
             shape, chunk, position % CHUNK_SLOTS, pad(key, sizes->key_size, shape->key_size, room),
             pad(value, sizes->value_size, shape->value_size, (float *)room + shape->key_size));
@@ -122,8 +128,7 @@ static tile_room open_room(const attention_job *job, int32_t thread, size_t rows
 
 /* The first position that a token sees. */
 static int32_t window_begin(const attention_job *job, int32_t position) {
-    int32_t window = job->source->attend.window;
-    return window ? MAX(position + 1 - window, 0) : 0;
+    return attend_start(&job->source->attend, position);
 }
 
 static int32_t tile_count(const attention_job *job) {
@@ -161,8 +166,13 @@ static float *head_columns(const attention_job *job, const query_tile *tile, vie
 
 static void gather_queries(const attention_job *job, const query_tile *tile, tile_room *room) {
     int32_t rows = tile->tokens * job->group, size = job->sizes->key_size;
-    float scale = job->source->attend.scale * 1.44269504f;
+    const op_attend *attend = &job->source->attend;
     for (int32_t row = 0; row < rows; row++) {
+        float scale = attend->scale * LOG2_E;
+        if (attend->growth != 0) {
+            int32_t periods = (tile->position + row / job->group + attend->lead) / attend->period;
+            scale *= 1 + attend->growth * log1pf((float)periods);
+        }
         const float *query = pad(head_columns(job, tile, job->source->input, size, row), size,
                                  job->cache->shape.key_size, room->padded);
         for (int32_t at = 0; at < size; at += 16) {
@@ -174,13 +184,16 @@ static void gather_queries(const attention_job *job, const query_tile *tile, til
     }
 }
 
-/* Lists the chunks from `position` on, repeating the tile's last when they run out. */
+/* Lists the chunks from `position` on, repeating the tile's last when they run out. Those
+ * before its window may have been given back. */
 static void list_chunks(const attention_job *job, const query_tile *tile, int32_t position,
                         int32_t count, const uint8_t **chunks) {
-    int32_t last = tile->position + tile->tokens - 1;
+    int32_t last = tile->position + tile->tokens - 1, begin = window_begin(job, tile->position);
     for (int32_t i = 0; i < count; i++, position += CHUNK_SLOTS)
-        chunks[i] =
-            cpu_chunk(job->device, job->cache, tile->head, tile->sequence, MIN(position, last));
+        chunks[i] = position + CHUNK_SLOTS <= begin
+                        ? job->device->empty_chunk
+                        : cpu_chunk(job->device, job->cache, tile->head, tile->sequence,
+                                    MIN(position, last));
 }
 
 /* `split` counts from the tile's first. */
@@ -222,9 +235,15 @@ static void merge_rows(const attention_job *job, int32_t rows, void *totals, voi
 
 static void write_rows(const attention_job *job, const query_tile *tile, void *totals) {
     int32_t size = job->sizes->value_size;
-    for (int32_t row = 0; row < tile->tokens * job->group; row++)
-        job->device->kernels->finish(partial_at(totals, &job->cache->shape, (size_t)row), size,
+    const float *sinks = job->source->attend.sinks;
+    for (int32_t row = 0; row < tile->tokens * job->group; row++) {
+        cpu_partial *total = partial_at(totals, &job->cache->shape, (size_t)row);
+        if (sinks)
+            total->sum +=
+                exp2f(sinks[tile->head * job->group + row % job->group] * LOG2_E - total->top);
+        job->device->kernels->finish(total, size,
                                      head_columns(job, tile, job->source->output, size, row));
+    }
 }
 
 static void run_tile(void *context, int32_t index, int32_t thread) {

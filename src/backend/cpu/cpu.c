@@ -51,7 +51,10 @@ static backend *cpu_open(const backend_options *options, ingle_error *error) {
 static void cpu_close(backend *base) {
     cpu *device = (cpu *)base;
     team_free(device->workers);
-    mem_release(device->pool, device->pool_bytes);
+    for (int pool = 0; pool < 2; pool++)
+        mem_release(device->pools[pool], device->pool_bytes[pool]);
+    mem_release(device->states, device->states_bytes);
+    arena_free(&device->constants);
     mem_release(device->scratch, device->scratch_bytes);
     cpu_matrices_free(&device->matrices);
     free(device->caches);
@@ -62,17 +65,20 @@ static void cpu_close(backend *base) {
 
 /* ---- Memory ---------------------------------------------------------------------------------- */
 
-static void plan_cache(cpu *device) {
+static void plan_pool(cpu *device, bool windows) {
     size_t bytes = 0, chunk_bytes = 0;
     for (size_t i = 0; i < device->code->cache_count; i++) {
         const program_cache *cache = &device->code->caches[i];
-        device->caches[i] = (cpu_cache){cpu_attention_shape(cache, device->int8_cache), bytes};
+        if ((cache->window > 0) != windows)
+            continue;
+        device->caches[i] =
+            (cpu_cache){cpu_attention_shape(cache, device->int8_cache), cache, bytes};
         chunk_bytes = device->caches[i].shape.bytes;
         bytes += (size_t)cache->heads * chunk_bytes;
     }
     /* An odd count of chunks spreads one head's over all the sets of the processor's caches. */
     bool crowds = chunk_bytes && bytes % (2 * chunk_bytes) == 0 && bytes >= 32 * chunk_bytes;
-    device->block_bytes = bytes + (crowds ? chunk_bytes : 0);
+    device->block_bytes[windows] = bytes + (crowds ? chunk_bytes : 0);
 }
 
 static cpu_room op_room(const cpu *device, const op *source) {
@@ -81,6 +87,11 @@ static cpu_room op_room(const cpu *device, const op *source) {
         return cpu_matmul_room(device, source);
     case OP_ATTEND:
         return cpu_attention_room(device, source);
+    case OP_HEADS:
+    case OP_EXPERTS:
+        return cpu_slots_room(device, source);
+    case OP_DELTA_NET:
+        return cpu_delta_net_room(device, source);
     case OP_SAMPLE:
         return cpu_sample_room(source);
     default:
@@ -114,6 +125,10 @@ static void carve_scratch(cpu *device) {
     size_t rows = (size_t)device->limits.tokens, threads = (size_t)device->threads;
     device->scratch_bytes = 0;
     device->row_sequences = carve(device, rows * sizeof(int32_t));
+    size_t chunk_bytes = 0;
+    for (size_t i = 0; i < device->code->cache_count; i++)
+        chunk_bytes = MAX(chunk_bytes, device->caches[i].shape.bytes);
+    device->empty_chunk = carve(device, chunk_bytes);
     device->turns = carve(device, rows * 2 * device->max_pairs * sizeof(float));
     device->shared_room = carve(device, device->room.shared_bytes);
     device->activations = carve(device, device->activation_floats * sizeof(float));
@@ -122,8 +137,6 @@ static void carve_scratch(cpu *device) {
 }
 
 static bool plan(cpu *device, const program *code, const step_limits *limits, ingle_error *error) {
-    if (!program_refuse_extensions(code, "CPU", error))
-        return false;
     device->code = code;
     device->limits = *limits;
     free(device->places);
@@ -135,10 +148,30 @@ static bool plan(cpu *device, const program *code, const step_limits *limits, in
     const int32_t max_rows[] = {limits->tokens, limits->tokens, limits->logits};
     if (!program_plan(code, max_rows, device->places, &device->activation_floats, error))
         return false;
-    plan_cache(device);
+    plan_pool(device, false);
+    plan_pool(device, true);
+    device->slot_floats = 0;
+    for (size_t i = 0; i < code->state_count; i++)
+        device->slot_floats += cpu_state_floats(&code->states[i]);
     plan_rooms(device);
     carve_scratch(device);
     return true;
+}
+
+/* What the panels of small floats take beyond their size in the checkpoint. */
+static uint64_t widening_bytes(const cpu *device) {
+    const program *code = device->code;
+    uint64_t bytes = 0;
+    for (const op *source = code->ops; source < code->ops + code->op_count; source++) {
+        const weight *matrices[MATMUL_MAX_PARTS];
+        for (int32_t i = source->kind == OP_EMBED ? 0 : op_weights(source, matrices); i-- > 0;) {
+            cpu_matrix planned = cpu_matrix_plan(matrices[i], 1, device->kernels->panel_rows);
+            if (matrices[i]->format.mode)
+                bytes +=
+                    planned.panel_bytes * (uint64_t)planned.panel_count - weight_bytes(matrices[i]);
+        }
+    }
+    return bytes;
 }
 
 static bool cpu_measure(backend *base, const program *code, const step_limits *limits,
@@ -146,7 +179,10 @@ static bool cpu_measure(backend *base, const program *code, const step_limits *l
     cpu *device = (cpu *)base;
     if (!plan(device, code, limits, error))
         return false;
-    *needs = (backend_needs){device->scratch_bytes, device->block_bytes / CHUNK_SLOTS};
+    *needs =
+        (backend_needs){device->scratch_bytes + widening_bytes(device),
+                        (device->block_bytes[0] + device->block_bytes[1]) / CHUNK_SLOTS,
+                        device->block_bytes[1] / CHUNK_SLOTS, device->slot_floats * sizeof(float)};
     return true;
 }
 
@@ -155,26 +191,27 @@ static bool cpu_measure(backend *base, const program *code, const step_limits *l
 static bool list_matrices(cpu *device) {
     for (size_t i = 0; i < device->code->op_count; i++) {
         const op *source = &device->code->ops[i];
-        for (int32_t part = 0; source->kind == OP_MATMUL && part < source->matmul.part_count;
-             part++)
-            if (!cpu_matrices_add(&device->matrices, source->matmul.parts[part].matrix,
-                                  device->kernels->panel_rows))
+        const weight *matrices[MATMUL_MAX_PARTS];
+        int32_t count = source->kind == OP_EMBED ? 0 : op_weights(source, matrices);
+        for (int32_t part = 0; part < count; part++)
+            if (!cpu_matrices_add(&device->matrices,
+                                  cpu_matrix_plan(matrices[part], cpu_slots_members(source),
+                                                  device->kernels->panel_rows)))
                 return false;
     }
     return true;
 }
 
-static void bind_ops(cpu *device) {
+static bool bind_ops(cpu *device) {
     const op_rope *turns = NULL;
     for (size_t i = 0; i < device->code->op_count; i++) {
         cpu_op *item = &device->ops[i];
         const op *source = item->source = &device->code->ops[i];
-        if (source->kind == OP_EMBED)
-            item->matrices[0] = cpu_matrices_find(&device->matrices, source->embed.table);
-        for (int32_t part = 0; source->kind == OP_MATMUL && part < source->matmul.part_count;
-             part++)
-            item->matrices[part] =
-                cpu_matrices_find(&device->matrices, source->matmul.parts[part].matrix);
+        const weight *matrices[MATMUL_MAX_PARTS];
+        for (int32_t part = op_weights(source, matrices); part-- > 0;)
+            item->matrices[part] = cpu_matrices_find(&device->matrices, matrices[part]);
+        if (source->kind == OP_DELTA_NET && !cpu_delta_net_bind(device, item))
+            return false;
         if (source->kind == OP_ROPE) {
             const op_rope *rope = &source->rope;
             item->new_turns = !turns || turns->frequencies != rope->frequencies ||
@@ -182,6 +219,21 @@ static void bind_ops(cpu *device) {
             turns = rope;
         }
     }
+    return true;
+}
+
+static bool reserve_cache(cpu *device) {
+    const step_limits *limits = &device->limits;
+    for (int pool = 0; pool < 2; pool++) {
+        size_t pages = (size_t)step_page_count(limits, &(program_cache){.window = pool});
+        size_t blocks = pages * (size_t)(limits->page_size / CHUNK_SLOTS);
+        if (!size_multiply(blocks, device->block_bytes[pool], &device->pool_bytes[pool]) ||
+            !(device->pools[pool] = mem_reserve(device->pool_bytes[pool], true)))
+            return false;
+    }
+    return size_multiply((size_t)limits->state_slots, device->slot_floats * sizeof(float),
+                         &device->states_bytes) &&
+           (device->states = mem_reserve(device->states_bytes, true));
 }
 
 static bool cpu_compile(backend *base, const program *code, const step_limits *limits,
@@ -189,16 +241,12 @@ static bool cpu_compile(backend *base, const program *code, const step_limits *l
     cpu *device = (cpu *)base;
     if (!plan(device, code, limits, error))
         return false;
-    size_t blocks = (size_t)limits->pages * (size_t)(limits->page_size / CHUNK_SLOTS);
-    if (!size_multiply(blocks, device->block_bytes, &device->pool_bytes))
-        return error_memory(error);
-    device->pool = mem_reserve(device->pool_bytes, true);
     device->scratch = mem_reserve(device->scratch_bytes, true);
     device->ops = mem_array(code->op_count, sizeof *device->ops);
-    if (!device->pool || !device->scratch || !device->ops || !list_matrices(device))
+    if (!reserve_cache(device) || !device->scratch || !device->ops || !list_matrices(device) ||
+        !bind_ops(device))
         return error_memory(error);
     carve_scratch(device);
-    bind_ops(device);
     return cpu_matrices_pack(&device->matrices, device->workers, error);
 }
 
@@ -220,6 +268,10 @@ static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
         cpu_attention_run(device, ops->source);
     else if (ops->source->kind == OP_SAMPLE)
         cpu_sample_run(device, ops->source);
+    else if (ops->source->kind == OP_HEADS || ops->source->kind == OP_EXPERTS)
+        cpu_slots_run(device, ops);
+    else if (ops->source->kind == OP_DELTA_NET)
+        cpu_delta_net_run(device, ops);
     else
         count = cpu_rows_run(device, ops, left);
     charge(device, ops);

@@ -5,16 +5,21 @@
 #include "backend/backend.h"
 #include "backend/cpu/matrix.h"
 
+enum { STREAM_AHEAD_BYTES = 1024 }; /* that a product of a lone tile prefetches */
+
 typedef struct cpu_op {
     const op *source;
     const cpu_matrix *matrices[MATMUL_MAX_PARTS]; /* an embedding has one if it is also the head */
-    bool new_turns; /* OP_ROPE: its frequencies are not those of the one before */
+    bool new_turns;      /* OP_ROPE: its frequencies are not those of the one before */
+    float *filters;      /* OP_DELTA_NET: [tap][channel], and then a row of zeros */
+    size_t state_offset; /* OP_DELTA_NET: in a slot, in floats */
 } cpu_op;
 
-/* One layer's part of a block. A block is 16 positions of every layer, and a page is one or more
- * blocks, so that a page in use is one stretch of memory. */
+/* One layer's part of a block. A block is 16 positions of every layer of a pool, and a page is one
+ * or more blocks, so that a page in use is one stretch of memory. */
 typedef struct cpu_cache {
     cpu_chunk_shape shape;
+    const program_cache *sizes;
     size_t offset; /* of its first head's chunk */
 } cpu_cache;
 
@@ -37,9 +42,12 @@ typedef struct cpu {
     cpu_matrices matrices;
     buffer_place *places;
     cpu_cache *caches;
-    size_t block_bytes;
-    uint8_t *pool;
-    size_t pool_bytes;
+    size_t block_bytes[2]; /* of the layers without a window, and of those with one */
+    uint8_t *pools[2];
+    size_t pool_bytes[2];
+    float *states;
+    size_t slot_floats, states_bytes;
+    arena constants;
 
     /* All of these lie in `scratch`. */
     uint8_t *scratch;
@@ -53,7 +61,8 @@ typedef struct cpu {
     size_t max_pairs;
     int32_t *token_counts; /* [thread][max_vocab], zero between uses */
     size_t max_vocab;
-    int32_t *row_sequences; /* [row] */
+    const uint8_t *empty_chunk; /* zeros */
+    int32_t *row_sequences;     /* [row] */
 
     step *batch; /* while it runs */
     double charged_until;
@@ -76,8 +85,10 @@ static inline void *cpu_thread_room(const cpu *device, int32_t thread) {
 static inline uint8_t *cpu_chunk(const cpu *device, const cpu_cache *cache, int32_t head,
                                  const step_sequence *sequence, int32_t position) {
     int32_t page_size = device->limits.page_size;
-    size_t slot = (size_t)sequence->pages[position / page_size] * page_size + position % page_size;
-    return device->pool + slot / CHUNK_SLOTS * device->block_bytes + cache->offset +
+    const int32_t *pages = step_pages(&device->limits, cache->sizes, sequence);
+    size_t slot = (size_t)pages[position / page_size] * page_size + position % page_size;
+    int pool = cache->sizes->window > 0;
+    return device->pools[pool] + slot / CHUNK_SLOTS * device->block_bytes[pool] + cache->offset +
            (size_t)head * cache->shape.bytes;
 }
 
@@ -91,6 +102,17 @@ cpu_room cpu_rows_room(const cpu *device, const op *source);
 void cpu_matmul_pack(const cpu *device, const op *source, int32_t row);
 void cpu_matmul_run(cpu *device, const cpu_op *product);
 cpu_room cpu_matmul_room(const cpu *device, const op *source);
+
+/* slots.c: EXPERTS and HEADS */
+int32_t cpu_slots_members(const op *source); /* 1 for any other op */
+void cpu_slots_run(cpu *device, const cpu_op *item);
+cpu_room cpu_slots_room(const cpu *device, const op *source);
+
+/* delta_net.c */
+size_t cpu_state_floats(const program_state *state);
+bool cpu_delta_net_bind(cpu *device, cpu_op *item);
+void cpu_delta_net_run(cpu *device, const cpu_op *item);
+cpu_room cpu_delta_net_room(const cpu *device, const op *source);
 
 /* attention.c */
 cpu_chunk_shape cpu_attention_shape(const program_cache *cache, bool int8);

@@ -5,7 +5,7 @@
  * a vector's lanes own different outputs, and each sum runs in one fixed order. */
 #pragma once
 
-#include "checkpoint/weight.h"
+#include "program/program.h"
 
 /* ---- Matrix products --------------------------------------------------------------------------
  *
@@ -30,6 +30,15 @@ static inline int32_t low_plane_bits(int32_t bits) {
     return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
 }
 
+/* What a weight's panels hold. Small floats become a format that has the very same values: twice an
+ * E2M1 number is an integer from -12 to 12. */
+static inline weight_format panel_format(weight_format format) {
+    if (format.mode == MODE_AFFINE)
+        return format;
+    return format.mode == MODE_MXFP4 ? (weight_format){FLOAT_BF16, 5, 32}
+                                     : (weight_format){FLOAT_BF16};
+}
+
 /* The columns that share a scale in the input; 0 for floats. Wider codes are finer than int8 inputs
  * in spans of 64 would be. */
 static inline int32_t input_span(weight_format format) {
@@ -41,6 +50,14 @@ typedef struct cpu_span {
     float sum;       /* of the rounded values */
     uint32_t offset; /* whatever the instruction set's dot product wants to know beforehand */
 } cpu_span;
+
+/* The size of one token's input to a matrix. */
+static inline size_t input_bytes(const weight *matrix) {
+    size_t columns = (size_t)matrix->columns,
+           span = (size_t)input_span(panel_format(matrix->format));
+    return span ? columns + columns / span * sizeof(cpu_span)
+                : (columns + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * BLOCK_COLUMNS * sizeof(float);
+}
 
 /* One panel, or two of the same format, times one tile. */
 typedef struct cpu_product {
@@ -117,6 +134,21 @@ typedef struct cpu_attention {
 
 enum { ATTENTION_ROW_FLOATS = ROUND_KEYS + 32 };
 
+/* ---- DeltaNet ---------------------------------------------------------------------------------
+ *
+ * A head's state is [value_size / 32][key_size][32 values], padded, so that lanes own values. */
+enum { STATE_STRIP = 32 };
+
+/* One token of one head. */
+typedef struct cpu_recurrence {
+    const float *before;
+    float *after; /* may be the same */
+    const float *query, *key, *value;
+    float decay, strength;
+    int32_t key_size, value_size;
+    float *output;
+} cpu_recurrence;
+
 typedef struct cpu_kernels {
     const char *name;
     int32_t panel_rows;
@@ -129,12 +161,18 @@ typedef struct cpu_kernels {
                        int32_t token, int32_t tokens);
     /* `results` is [panel][tokens][panel_rows], aligned to 64 bytes. */
     void (*multiply)(const cpu_product *job, float *results);
-    /* gates = silu(gates) * values, for whole panels. */
-    void (*swiglu)(float *gates, const float *values, int32_t count);
+    /* `output` may be either input. */
+    void (*gate)(op_gate gate, const float *gates, const float *values, int32_t count,
+                 float *output);
     void (*deliver)(const float *results, const cpu_target *target);
 
-    void (*normalize)(const float *input, const float *gain, int32_t count, float epsilon,
-                      float *output);
+    /* One slice. */
+    void (*normalize)(const op_norm *norm, const float *input, float *output);
+    void (*soft_cap)(float *values, int32_t count, float cap);
+    /* The SiLU of the sum of inputs[tap] * filters[tap], where those are `count` apart. */
+    void (*convolve)(const float *const *inputs, const float *filters, int32_t taps, int32_t count,
+                     float *output);
+    void (*recur)(const cpu_recurrence *job);
     /* `turns` is cosines[pairs], then sines[pairs]. */
     void (*rotate)(float *head, const float *turns, int32_t pairs);
 

@@ -11,7 +11,6 @@ enum {
     BAND_BYTES = 256 << 10,
     MIN_BAND_TILES = 4,
     TASK_BYTES = 128 << 10, /* of weights times tiles */
-    STREAM_AHEAD_BYTES = 1024,
 };
 
 /* All tiles have `tokens` tokens, but for a last one that may be smaller. */
@@ -50,13 +49,11 @@ static int32_t tile_rows(tiling tiles, int32_t tile) {
 /* ---- Inputs ---------------------------------------------------------------------------------- */
 
 static int32_t part_span(const op *source, int32_t part) {
-    return input_span(source->matmul.parts[part].matrix->format);
+    return input_span(panel_format(source->matmul.parts[part].matrix->format));
 }
 
 static size_t token_bytes(const op *source, int32_t part) {
-    size_t columns = (size_t)source->input.width, span = (size_t)part_span(source, part);
-    return span ? columns + columns / span * sizeof(cpu_span)
-                : ROUND_UP(columns, BLOCK_COLUMNS) * sizeof(float);
+    return input_bytes(source->matmul.parts[part].matrix);
 }
 
 /* The first part that takes its input in the same form. */
@@ -133,7 +130,7 @@ static pass begin_pass(const product_job *job, int32_t panel, band tiles) {
     cpu_product product = {
         .panel = weights,
         .input = job->inputs[part] + (size_t)tiles.first * job->tile_bytes[part],
-        .format = matrix->source->format,
+        .format = matrix->format,
         .columns = source->input.width,
         /* A lone tile fetches just ahead of itself. Several share out the next panel. */
         .ahead = weights + (tiles.count == 1 ? STREAM_AHEAD_BYTES : matrix->panel_bytes),
@@ -174,15 +171,12 @@ static void run_tile(const product_job *job, pass *passes, int32_t count, int32_
         passes[i].product.ahead += passes[i].ahead_bytes;
     }
     if (job->gated)
-        kernels->swiglu(results, results + size, tokens * kernels->panel_rows);
+        kernels->gate(job->item->source->matmul.gate, results, results + size,
+                      tokens * kernels->panel_rows, results);
     for (int32_t i = 0; i < (job->gated ? 1 : count); i++) {
         kernels->deliver(results + (size_t)i * size, &passes[i].target);
         passes[i].target.output += tokens * passes[i].target.stride;
     }
-}
-
-static bool same_format(weight_format a, weight_format b) {
-    return a.type == b.type && a.bits == b.bits && a.group == b.group;
 }
 
 static void run_lead(const product_job *job, int32_t lead, band tiles) {
@@ -191,7 +185,7 @@ static void run_lead(const product_job *job, int32_t lead, band tiles) {
     for (int32_t i = 0; i < count; i++)
         passes[i] = begin_pass(job, lead + i * job->leads, tiles);
     if (count == 2 && tiles.count == 1 &&
-        same_format(passes[0].product.format, passes[1].product.format))
+        weight_formats_equal(passes[0].product.format, passes[1].product.format))
         passes[0].product.twin = passes[1].product.panel - passes[0].product.panel;
     for (int32_t tile = tiles.first; tile < tiles.first + tiles.count; tile++)
         run_tile(job, passes, count, tile_rows(job->tiles, tile));

@@ -5,15 +5,15 @@
 enum { TASK_BYTES = 1 << 19, WORD_BYTES = 4 };
 
 static size_t header_bytes(const cpu_matrix *matrix) {
-    return 2 * (size_t)matrix->panel_rows * float_bytes(matrix->source->format.type);
+    return 2 * (size_t)matrix->panel_rows * float_bytes(matrix->format.type);
 }
 
 static size_t block_bytes(const cpu_matrix *matrix) {
-    return (size_t)matrix->source->format.bits * (size_t)matrix->panel_rows * WORD_BYTES;
+    return (size_t)matrix->format.bits * (size_t)matrix->panel_rows * WORD_BYTES;
 }
 
 static size_t panel_bytes(const cpu_matrix *matrix) {
-    weight_format format = matrix->source->format;
+    weight_format format = matrix->format;
     size_t columns = (size_t)matrix->source->columns;
     if (!format.bits)
         return ROUND_UP(columns, BLOCK_COLUMNS) * (size_t)matrix->panel_rows *
@@ -29,15 +29,21 @@ const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *sourc
     return NULL;
 }
 
-bool cpu_matrices_add(cpu_matrices *set, const weight *source, int32_t panel_rows) {
-    if (cpu_matrices_find(set, source))
+cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, int32_t panel_rows) {
+    cpu_matrix matrix = {source, panel_format(source->format), source->rows / members, panel_rows};
+    matrix.member_panels = DIV_UP(matrix.member_rows, panel_rows);
+    matrix.panel_count = members * matrix.member_panels;
+    matrix.panel_bytes = panel_bytes(&matrix);
+    return matrix;
+}
+
+bool cpu_matrices_add(cpu_matrices *set, cpu_matrix planned) {
+    if (cpu_matrices_find(set, planned.source))
         return true;
     if (!MEM_GROW(set->items, set->capacity, set->count + 1))
         return false;
-    cpu_matrix *matrix = &set->items[set->count++];
-    *matrix = (cpu_matrix){source, panel_rows, DIV_UP(source->rows, panel_rows)};
-    matrix->panel_bytes = panel_bytes(matrix);
-    set->bytes += matrix->panel_bytes * (size_t)matrix->panel_count;
+    set->items[set->count++] = planned;
+    set->bytes += planned.panel_bytes * (size_t)planned.panel_count;
     return true;
 }
 
@@ -77,7 +83,7 @@ SPECIALIZED void copy_float(uint8_t *target, size_t to, const uint8_t *source, s
 
 SPECIALIZED void pack_codes(const cpu_matrix *matrix, weight_row row, const uint8_t *codes,
                             uint8_t *panel, size_t lane, const int bits) {
-    const weight_format format = matrix->source->format;
+    const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
     const size_t groups = (size_t)(matrix->source->columns / format.group);
     const size_t header = header_bytes(matrix);
@@ -97,18 +103,51 @@ SPECIALIZED void pack_codes(const cpu_matrix *matrix, weight_row row, const uint
     }
 }
 
-/* `codes` has room for a row. */
-static void pack_row(const cpu_matrix *matrix, int32_t index, weight_row row, uint8_t *codes) {
-    const weight_format format = matrix->source->format;
+/* The most that read_row needs beyond the weight's own scratch space. */
+enum { COLUMN_ROOM_BYTES = 6 };
+
+/* Reads a row in the panels' format, with any codes spread to a byte each at the start of `room`.
+ */
+static weight_row read_row(const cpu_matrix *matrix, int32_t index, void *scratch, uint8_t *room) {
+    static const uint8_t doubled[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+    const weight *source = matrix->source;
+    size_t columns = (size_t)source->columns;
+    if (source->format.mode && !matrix->format.bits) {
+        float *values = (float *)room;
+        uint8_t *halves = (uint8_t *)(values + columns);
+        weight_read_floats(source, index, scratch, values);
+        for (size_t i = 0; i < columns; i++)
+            float_store(FLOAT_BF16, halves, i, values[i]);
+        return (weight_row){halves};
+    }
+    weight_row row = weight_read_row(source, index, scratch);
+    if (source->format.bits)
+        weight_unpack_codes(row.values, source->format.bits, source->columns, room);
+    if (!source->format.mode)
+        return row;
+    for (size_t i = 0; i < columns; i++)
+        room[i] = doubled[room[i]];
+    for (size_t i = 0; i < columns / BLOCK_COLUMNS; i++) {
+        float scale = float_from_bits((uint32_t)row.scales[i] << 23) / 2;
+        float_store(FLOAT_BF16, room + columns, i, scale);
+        float_store(FLOAT_BF16, room + 2 * columns, i, -12 * scale);
+    }
+    return (weight_row){NULL, room + columns, room + 2 * columns};
+}
+
+static void pack_row(const cpu_matrix *matrix, int32_t index, uint8_t *scratch) {
+    const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, columns = (size_t)matrix->source->columns;
-    uint8_t *panel = matrix->panels + (size_t)index / rows * matrix->panel_bytes;
-    size_t lane = (size_t)index % rows;
+    uint8_t *codes = scratch + ROUND_UP(weight_scratch_bytes(matrix->source), 16);
+    weight_row row = read_row(matrix, index, scratch, codes);
+    size_t own = (size_t)(index % matrix->member_rows), lane = own % rows;
+    size_t first_panel = (size_t)(index / matrix->member_rows) * (size_t)matrix->member_panels;
+    uint8_t *panel = matrix->panels + (first_panel + own / rows) * matrix->panel_bytes;
     if (!format.bits) {
         for (size_t column = 0; column < columns; column++)
             copy_float(panel, column * rows + lane, row.values, column, format.type);
         return;
     }
-    weight_unpack_codes(row.values, format.bits, (int32_t)columns, codes);
     switch (format.bits) {
 #define PACK_WIDTH(bits)                                   \
     case bits:                                             \
@@ -134,7 +173,9 @@ typedef struct packing {
 static int32_t rows_before(const cpu_matrix *matrix, const uint8_t *at) {
     size_t panels =
         at > matrix->panels ? DIV_UP((size_t)(at - matrix->panels), matrix->panel_bytes) : 0;
-    return (int32_t)MIN(panels * (size_t)matrix->panel_rows, (size_t)matrix->source->rows);
+    int32_t count = (int32_t)MIN(panels, (size_t)matrix->panel_count);
+    return count / matrix->member_panels * matrix->member_rows +
+           count % matrix->member_panels * matrix->panel_rows;
 }
 
 /* Packs the panels that begin in one stretch of memory, so that threads seldom share a page. */
@@ -149,8 +190,7 @@ static void pack_task(void *context, int32_t task, int32_t thread) {
         const weight *source = matrix->source;
         int32_t first = rows_before(matrix, begin), last = rows_before(matrix, end);
         for (int32_t row = first; row < last; row++)
-            pack_row(matrix, row, weight_read_row(source, row, scratch),
-                     scratch + weight_scratch_bytes(source));
+            pack_row(matrix, row, scratch);
         /* A page fault maps the pages around it too, so go back over the previous task's rows. */
         int32_t from = MAX(0, 2 * first - last);
         if (first < last)
@@ -168,7 +208,8 @@ bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error) {
         cpu_matrix *matrix = &set->items[i];
         matrix->panels = next;
         next += matrix->panel_bytes * (size_t)matrix->panel_count;
-        size_t needed = weight_scratch_bytes(matrix->source) + (size_t)matrix->source->columns;
+        size_t needed = weight_scratch_bytes(matrix->source) + 16 +
+                        (size_t)matrix->source->columns * COLUMN_ROOM_BYTES;
         job.thread_bytes = MAX(job.thread_bytes, ROUND_UP(needed, 128));
     }
     job.scratch = mem_array((size_t)team_size(workers), job.thread_bytes);
@@ -189,7 +230,7 @@ static unsigned plane_code(const uint8_t *plane, size_t stride, int32_t width, i
 }
 
 void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
-    const weight_format format = matrix->source->format;
+    const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
     const size_t lane = (size_t)row % rows, columns = (size_t)matrix->source->columns;
     const uint8_t *panel = matrix->panels + (size_t)row / rows * matrix->panel_bytes;

@@ -7,7 +7,10 @@
 
 typedef struct cpu_matrix {
     const weight *source;
+    weight_format format; /* of the panels */
+    int32_t member_rows;  /* each expert or head starts a new panel */
     int32_t panel_rows;
+    int32_t member_panels;
     int32_t panel_count;
     size_t panel_bytes;
     uint8_t *panels;
@@ -23,7 +26,8 @@ typedef struct cpu_matrices {
 
 /* NULL unless the weight has been added. Valid until the next addition. */
 const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *source);
-bool cpu_matrices_add(cpu_matrices *set, const weight *source, int32_t panel_rows);
+cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, int32_t panel_rows);
+bool cpu_matrices_add(cpu_matrices *set, cpu_matrix planned);
 /* Reads every weight, giving back its file's memory on the way. */
 bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error);
 void cpu_matrices_free(cpu_matrices *set);

@@ -21,6 +21,18 @@ static void embed(const cpu *device, const cpu_op *item, int32_t row, void *room
         cpu_matrix_read_row(item->matrices[0], token, output);
     else
         weight_read_floats(item->source->embed.table, token, room, output);
+    float scale = item->source->embed.scale;
+    for (int32_t i = 0; scale != 0 && i < item->source->output.width; i++)
+        output[i] *= scale;
+}
+
+static void open_gates(const cpu *device, const op *source, int32_t row, float *room) {
+    const float *gates = cpu_row(device, source->extra, row);
+    float *values = cpu_row(device, source->input, row);
+    bool shared = source->extra.width < source->input.width;
+    for (int32_t i = 0; shared && i < source->input.width; i++)
+        room[i] = gates[0];
+    device->kernels->gate(source->gate, shared ? room : gates, values, source->input.width, values);
 }
 
 static void normalize(const cpu *device, const op *source, int32_t row) {
@@ -28,7 +40,7 @@ static void normalize(const cpu *device, const op *source, int32_t row) {
     float *output = cpu_row(device, source->output, row);
     const op_norm *norm = &source->norm;
     for (int32_t at = 0; at < source->input.width; at += norm->slice)
-        device->kernels->normalize(input + at, norm->gain, norm->slice, norm->epsilon, output + at);
+        device->kernels->normalize(norm, input + at, output + at);
 }
 
 static void rotate(const cpu *device, const cpu_op *item, int32_t row) {
@@ -60,6 +72,9 @@ static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *ro
         break;
     case OP_ROPE:
         rotate(device, item, row);
+        break;
+    case OP_GATE:
+        open_gates(device, source, row, room);
         break;
     case OP_KV_WRITE:
         cpu_attention_store(device, source, row, room);
@@ -97,7 +112,7 @@ static view rows_of(const op *source) {
 static bool can_follow(const cpu *device, const op *first, const op *next) {
     const program_buffer *buffers = device->code->buffers;
     bool in_place = next->kind == OP_ROPE || next->kind == OP_KV_WRITE || next->kind == OP_EXPORT ||
-                    next->kind == OP_MATMUL ||
+                    next->kind == OP_MATMUL || next->kind == OP_GATE ||
                     (next->kind == OP_NORM && next->input.buffer == next->output.buffer);
     return in_place && buffers[next->input.buffer].rows == buffers[rows_of(first).buffer].rows;
 }
@@ -116,6 +131,8 @@ size_t cpu_rows_run(cpu *device, const cpu_op *ops, size_t count) {
 cpu_room cpu_rows_room(const cpu *device, const op *source) {
     if (source->kind == OP_EMBED)
         return (cpu_room){.thread_bytes = weight_scratch_bytes(source->embed.table)};
+    if (source->kind == OP_GATE)
+        return (cpu_room){.thread_bytes = (size_t)source->input.width * sizeof(float)};
     if (source->kind != OP_KV_WRITE)
         return (cpu_room){0};
     const cpu_chunk_shape *shape = &device->caches[source->cache].shape;

@@ -164,6 +164,9 @@ static void sample_row(void *context, int32_t index, int32_t thread) {
     const sample_job *job = context;
     const cpu *device = job->device;
     view input = job->source->input;
+    if (job->source->soft_cap != 0)
+        device->kernels->soft_cap(cpu_row(device, input, index), input.width,
+                                  job->source->soft_cap);
     sample((logit_row){device->kernels, cpu_row(device, input, index), input.width},
            &device->batch->outputs[index], cpu_thread_room(device, thread),
            device->token_counts + thread * device->max_vocab);

@@ -2,8 +2,6 @@
  * registers hold the sums of a strip of the panel's vectors, for each of a tile's tokens. */
 #pragma once
 
-#include "backend/cpu/kernels/exp.h"
-
 enum {
     PANEL_ROWS = PANEL_VECTORS * LANES,
     WORD_ROW_BYTES = PANEL_ROWS * 4, /* one word for each row of a panel */
@@ -303,14 +301,6 @@ static void multiply(const cpu_product *job, float *results) {
 }
 
 /* ---- Results --------------------------------------------------------------------------------- */
-
-static void swiglu(float *gates, const float *values, int32_t count) {
-    for (int32_t i = 0; i < count; i += LANES) {
-        vf gate = vf_load(gates + i), small = vf_exp2(vf_abs(gate) * -LOG2_E);
-        vf sigmoid = vf_select(gate < 0.0f, small, vf_splat(1)) / (small + 1.0f);
-        vf_store(gates + i, gate * sigmoid * vf_load(values + i));
-    }
-}
 
 static void deliver(const float *results, const cpu_target *target) {
     const cpu_target to = *target;

@@ -1,8 +1,12 @@
 /* Work on one row at a time, over an instruction set's primitives. */
 #pragma once
 
-static void normalize(const float *input, const float *gain, int32_t count, float epsilon,
-                      float *output) {
+#include "backend/cpu/kernels/exp.h"
+
+static void normalize(const op_norm *norm, const float *input, float *output) {
+    const int32_t count = norm->slice;
+    const float *gain = norm->gain, epsilon = norm->epsilon,
+                sum_scale = norm->scale != 0 ? norm->scale : 1;
     vf squares = {0};
     for (int32_t i = 0; i < count; i += LANES) {
         vf values = vf_load_some(input + i, count - i, 0);
@@ -11,7 +15,10 @@ static void normalize(const float *input, const float *gain, int32_t count, floa
     float scale = 1 / sqrtf(vf_sum(squares) / (float)count + epsilon);
     for (int32_t i = 0; i < count; i += LANES) {
         vf values = vf_load_some(input + i, count - i, 0) * scale;
-        vf_store_some(output + i, values * vf_load_some(gain + i, count - i, 0), count - i);
+        values *= vf_load_some(gain + i, count - i, 0);
+        if (norm->adds)
+            values = (vf_load_some(output + i, count - i, 0) + values) * sum_scale;
+        vf_store_some(output + i, values, count - i);
     }
 }
 
@@ -23,5 +30,84 @@ static void rotate(float *head, const float *turns, int32_t pairs) {
         vf sine = vf_load_some(turns + pairs + i, left, 0);
         vf_store_some(head + i, x * cosine - y * sine, left);
         vf_store_some(head + pairs + i, y * cosine + x * sine, left);
+    }
+}
+
+INLINE vf vf_sigmoid(vf x) {
+    vf small = vf_exp2(vf_abs(x) * -LOG2_E);
+    return vf_select(x < 0.0f, small, vf_splat(1)) / (small + 1.0f);
+}
+
+static void gate(op_gate how, const float *gates, const float *values, int32_t count,
+                 float *output) {
+    const vf limit = vf_splat(how.limit);
+    for (int32_t i = 0; i < count; i += LANES) {
+        vf opening = vf_load_some(gates + i, count - i, 0), slope = opening;
+        vf value = vf_load_some(values + i, count - i, 0);
+        if (how.kind == GATE_GELU) { /* as 1 + tanh(x) is 2 sigmoid(2 x) */
+            slope = (opening + opening * opening * opening * 0.044715f) * 1.59576912f;
+        } else if (how.kind == GATE_CLAMPED) {
+            opening = vf_select(opening > limit, limit, opening);
+            value =
+                vf_select(value > limit, limit, vf_select(value < -limit, -limit, value)) + 1.0f;
+            slope = opening * how.sharpness;
+        } else if (how.kind == GATE_SIGMOID) {
+            opening = vf_splat(1);
+        }
+        vf_store_some(output + i, opening * vf_sigmoid(slope) * value, count - i);
+    }
+}
+
+static void soft_cap(float *values, int32_t count, float cap) {
+    for (int32_t i = 0; i < count; i += LANES) {
+        vf share = vf_sigmoid(vf_load_some(values + i, count - i, 0) * (2 / cap));
+        vf_store_some(values + i, (share - 0.5f) * (2 * cap), count - i);
+    }
+}
+
+static void convolve(const float *const *inputs, const float *filters, int32_t taps, int32_t count,
+                     float *output) {
+    for (int32_t i = 0; i < count; i += LANES) {
+        vf sum = {0};
+        for (int32_t tap = 0; tap < taps; tap++)
+            sum = vf_fma(vf_load_some(inputs[tap] + i, count - i, 0),
+                         vf_load_some(filters + (size_t)tap * count + i, count - i, 0), sum);
+        vf_store_some(output + i, sum * vf_sigmoid(sum), count - i);
+    }
+}
+
+static void recur(const cpu_recurrence *recurrence) {
+    enum { VECTORS = STATE_STRIP / LANES };
+    cpu_recurrence job = *recurrence;
+    for (int32_t first = 0; first < job.value_size; first += STATE_STRIP) {
+        vf changes[VECTORS] = {0}, results[VECTORS] = {0};
+        for (size_t i = 0; i < (size_t)job.key_size; i++) {
+            UNROLLED
+            for (size_t v = 0; v < VECTORS; v++)
+                changes[v] = vf_fma(vf_load(job.before + i * STATE_STRIP + v * LANES),
+                                    vf_splat(job.key[i]), changes[v]);
+        }
+        UNROLLED
+        for (int32_t v = 0; v < VECTORS; v++) {
+            int32_t at = MIN(first + v * LANES, job.value_size);
+            changes[v] =
+                (vf_load_some(job.value + at, job.value_size - at, 0) - changes[v] * job.decay) *
+                job.strength;
+        }
+        for (int32_t i = 0; i < job.key_size;
+             i++, job.before += STATE_STRIP, job.after += STATE_STRIP) {
+            const vf key = vf_splat(job.key[i]), query = vf_splat(job.query[i]);
+            UNROLLED
+            for (size_t v = 0; v < VECTORS; v++) {
+                vf state = vf_fma(key, changes[v], vf_load(job.before + v * LANES) * job.decay);
+                vf_store(job.after + v * LANES, state);
+                results[v] = vf_fma(state, query, results[v]);
+            }
+        }
+        UNROLLED
+        for (int32_t v = 0; v < VECTORS; v++) {
+            int32_t at = MIN(first + v * LANES, job.value_size);
+            vf_store_some(job.output + at, results[v], job.value_size - at);
+        }
     }
 }

@@ -1,0 +1,300 @@
+/* EXPERTS and HEADS, in which each row meets several members of a matrix. Each such pair is a slot.
+ * Slots are sorted by member and cut into tiles, so that a step reads each member once. A task adds
+ * all the experts to its own columns, in their order, so no sum depends on the rest of the batch.
+ */
+#include "backend/cpu/cpu.h"
+
+#include "backend/routing.h"
+#include "base/memory.h"
+
+#include <stdalign.h>
+
+typedef struct slot {
+    int32_t row;
+    float weight;
+} slot;
+
+typedef struct slot_tile {
+    int32_t member;
+    int32_t first, count; /* of the sorted slots */
+    int32_t place;        /* of its packed inputs, in tokens */
+} slot_tile;
+
+typedef struct slots_job {
+    cpu *device;
+    const cpu_op *item;
+    const op *source;
+    int32_t rows, picks;
+
+    /* In the shared room */
+    expert_pick *choices; /* [row][pick] */
+    int32_t *ends;        /* [member]: of its slots */
+    slot *slots;
+    slot_tile *tiles;
+    int32_t *groups; /* the first tile of each member that has any, and then the count of tiles */
+    uint8_t *inputs[EXPERT_PARTS];
+    float *gated; /* [slot][inner] */
+    size_t room_bytes;
+
+    int32_t group_count, tile_count;
+    int32_t part;   /* whose inputs are being packed, or whose panels are shared out */
+    int32_t shares; /* of those panels */
+} slots_job;
+
+int32_t cpu_slots_members(const op *source) {
+    return source->kind == OP_HEADS     ? source->heads.heads
+           : source->kind == OP_EXPERTS ? router_experts(&source->experts.router)
+                                        : 1;
+}
+
+static void *carve(slots_job *job, uint8_t *room, size_t bytes) {
+    void *part = room ? room + job->room_bytes : NULL;
+    job->room_bytes += ROUND_UP(bytes, 64);
+    return part;
+}
+
+/* Without `room`, it only counts. Padding at most doubles a tile. */
+static slots_job lay_out(const op *source, int32_t rows, uint8_t *room) {
+    bool experts = source->kind == OP_EXPERTS;
+    slots_job job = {.source = source,
+                     .rows = rows,
+                     .picks =
+                         experts ? router_picks(&source->experts.router) : source->heads.heads};
+    size_t slots = (size_t)rows * (size_t)job.picks, members = (size_t)cpu_slots_members(source);
+    job.choices = carve(&job, room, slots * sizeof *job.choices);
+    job.ends = carve(&job, room, members * sizeof *job.ends);
+    job.slots = carve(&job, room, slots * sizeof *job.slots);
+    job.tiles = carve(&job, room, slots * sizeof *job.tiles);
+    job.groups = carve(&job, room, (members + 1) * sizeof *job.groups);
+    const weight *matrices[MATMUL_MAX_PARTS];
+    int32_t count = op_weights(source, matrices);
+    for (int32_t part = 0; part < count; part++) {
+        bool shares =
+            part == EXPERT_UP && weight_formats_equal(matrices[part]->format, matrices[0]->format);
+        job.inputs[part] =
+            shares ? job.inputs[0] : carve(&job, room, 2 * slots * input_bytes(matrices[part]));
+    }
+    if (count == EXPERT_PARTS)
+        job.gated =
+            carve(&job, room, slots * (size_t)matrices[EXPERT_DOWN]->columns * sizeof(float));
+    return job;
+}
+
+cpu_room cpu_slots_room(const cpu *device, const op *source) {
+    return (cpu_room){lay_out(source, device->limits.tokens, NULL).room_bytes};
+}
+
+/* ---- Sorting --------------------------------------------------------------------------------- */
+
+static void choose(void *context, int32_t row, __attribute__((unused)) int32_t thread) {
+    const slots_job *job = context;
+    const op *source = job->source;
+    expert_pick *picks = job->choices + (size_t)row * (size_t)job->picks;
+    if (source->kind == OP_EXPERTS) {
+        routing_choose(&source->experts.router, cpu_row(job->device, source->extra, row), picks);
+        if (!source->experts.adds)
+            memset(cpu_row(job->device, source->output, row), 0,
+                   (size_t)source->output.width * sizeof(float));
+        return;
+    }
+    const float *input = cpu_row(job->device, source->input, row);
+    float *output = cpu_row(job->device, source->output, row);
+    for (int32_t head = 0; head < job->picks; head++) {
+        picks[head] = (expert_pick){head, 1};
+        memcpy(output, input, (size_t)source->heads.kept * sizeof(float));
+        input += source->input.width / job->picks;
+        output += source->output.width / job->picks;
+    }
+}
+
+static void sort_slots(slots_job *job) {
+    int32_t members = cpu_slots_members(job->source), count = job->rows * job->picks;
+    memset(job->ends, 0, (size_t)members * sizeof *job->ends);
+    for (int32_t i = 0; i < count; i++)
+        job->ends[job->choices[i].expert]++;
+    for (int32_t member = 0, end = 0; member < members; member++) {
+        end += job->ends[member];
+        job->ends[member] = end - job->ends[member]; /* its start, until its slots are placed */
+    }
+    for (int32_t i = 0; i < count; i++)
+        job->slots[job->ends[job->choices[i].expert]++] =
+            (slot){i / job->picks, job->choices[i].weight};
+}
+
+static void cut_tiles(slots_job *job) {
+    const cpu_kernels *kernels = job->device->kernels;
+    for (int32_t member = 0, first = 0, place = 0; member < cpu_slots_members(job->source);
+         member++) {
+        if (first < job->ends[member])
+            job->groups[job->group_count++] = job->tile_count;
+        for (int32_t count; (count = MIN(job->ends[member] - first, kernels->max_tile_tokens));
+             first += count) {
+            job->tiles[job->tile_count++] = (slot_tile){member, first, count, place};
+            place += kernels->tile_tokens(count);
+        }
+    }
+    job->groups[job->group_count] = job->tile_count;
+}
+
+/* ---- Products -------------------------------------------------------------------------------- */
+
+/* Where a head's columns start, after those that are kept. */
+static size_t head_column(const op *source, view heads, int32_t member) {
+    if (source->kind != OP_HEADS)
+        return 0;
+    return (size_t)(heads.width / source->heads.heads) * (size_t)member +
+           (size_t)source->heads.kept;
+}
+
+static uint8_t *tile_inputs(const slots_job *job, int32_t part, const slot_tile *tile) {
+    return job->inputs[part] + (size_t)tile->place * input_bytes(job->item->matrices[part]->source);
+}
+
+static float *gated_row(const slots_job *job, int32_t index) {
+    return job->gated + (size_t)index * (size_t)job->item->matrices[EXPERT_GATE]->member_rows;
+}
+
+static void pack_tile(void *context, int32_t index, __attribute__((unused)) int32_t thread) {
+    const slots_job *job = context;
+    const cpu_kernels *kernels = job->device->kernels;
+    const cpu_matrix *matrix = job->item->matrices[job->part];
+    const slot_tile *tile = &job->tiles[index];
+    view input = job->source->input;
+    for (int32_t token = 0, tokens = kernels->tile_tokens(tile->count); token < tokens; token++) {
+        int32_t at = tile->first + MIN(token, tile->count - 1);
+        const float *row = job->part == EXPERT_DOWN
+                               ? gated_row(job, at)
+                               : cpu_row(job->device, input, job->slots[at].row) +
+                                     head_column(job->source, input, tile->member);
+        kernels->pack_input(row, matrix->source->columns, input_span(matrix->format),
+                            tile_inputs(job, job->part, tile), token, tokens);
+    }
+}
+
+static void pack_inputs(slots_job *job, int32_t part) {
+    job->part = part;
+    team_for(job->device->workers, job->tile_count, pack_tile, job);
+}
+
+/* One panel of a member, and one of the member's tiles. */
+typedef struct meeting {
+    const slot_tile *tile;
+    int32_t panel, first_row, rows;
+    int32_t turn, turns; /* among those tiles */
+} meeting;
+
+static const uint8_t *panel_of(const cpu_matrix *matrix, meeting at) {
+    size_t index = (size_t)at.tile->member * (size_t)matrix->member_panels + (size_t)at.panel;
+    return matrix->panels + index * matrix->panel_bytes;
+}
+
+/* With `twin`, the next part's results follow. */
+static void multiply(const slots_job *job, int32_t part, meeting at, bool twin, float *results) {
+    const cpu_matrix *matrix = job->item->matrices[part];
+    const uint8_t *panel = panel_of(matrix, at);
+    size_t share = matrix->panel_bytes / (size_t)at.turns * (size_t)at.turn;
+    job->device->kernels->multiply(
+        &(cpu_product){
+            .panel = panel,
+            .twin = twin ? panel_of(job->item->matrices[part + 1], at) - panel : 0,
+            .input = tile_inputs(job, part, at.tile),
+            .format = matrix->format,
+            .columns = matrix->source->columns,
+            .tokens = job->device->kernels->tile_tokens(at.tile->count),
+            .ahead = panel + (at.turns == 1 ? STREAM_AHEAD_BYTES : matrix->panel_bytes + share),
+            .ahead_step = (size_t)DIV_UP(64, at.turns),
+        },
+        results);
+}
+
+/* Adds an expert's bias, and applies each slot's weight if it falls on this part. */
+static void adjust(const slots_job *job, int32_t part, meeting at, float *results) {
+    const op_experts *experts = &job->source->experts;
+    const cpu_matrix *matrix = job->item->matrices[part];
+    const float *bias = experts->parts[part].bias;
+    size_t first = (size_t)at.tile->member * (size_t)matrix->member_rows + (size_t)at.first_row;
+    bool weighs = (part != EXPERT_DOWN) == experts->weighs_input;
+    for (int32_t token = 0; (bias || weighs) && token < at.tile->count;
+         token++, results += matrix->panel_rows) {
+        float factor = weighs ? job->slots[at.tile->first + token].weight : 1;
+        for (int32_t i = 0; i < at.rows; i++)
+            results[i] *= factor;
+        for (int32_t i = 0; bias && i < at.rows; i++)
+            results[i] += bias[first + (size_t)i] * (experts->weighs_input ? 1 : factor);
+    }
+}
+
+static void meet(const slots_job *job, meeting at) {
+    const cpu_kernels *kernels = job->device->kernels;
+    const op *source = job->source;
+    alignas(64) float results[2 * MAX_TILE_TOKENS * MAX_PANEL_ROWS];
+    bool experts = source->kind == OP_EXPERTS, gates = experts && job->part == EXPERT_GATE;
+    bool twin = gates && at.turns == 1 && job->inputs[EXPERT_UP] == job->inputs[EXPERT_GATE];
+    multiply(job, job->part, at, twin, results);
+    if (experts)
+        adjust(job, job->part, at, results);
+    if (gates) {
+        float *values =
+            results + (size_t)kernels->tile_tokens(at.tile->count) * (size_t)kernels->panel_rows;
+        if (!twin)
+            multiply(job, EXPERT_UP, at, false, values);
+        adjust(job, EXPERT_UP, at, values);
+        kernels->gate(source->experts.gate, results, values, at.tile->count * kernels->panel_rows,
+                      results);
+    }
+    for (int32_t token = 0, index = at.tile->first; token < at.tile->count; token++, index++) {
+        float *output = gates ? gated_row(job, index)
+                              : cpu_row(job->device, source->output, job->slots[index].row) +
+                                    head_column(source, source->output, at.tile->member);
+        kernels->deliver(
+            results + (size_t)token * (size_t)kernels->panel_rows,
+            &(cpu_target){output + at.first_row, 0, 1, at.rows, job->part == EXPERT_DOWN});
+    }
+}
+
+static void run_group(const slots_job *job, int32_t group, int32_t share) {
+    const cpu_matrix *matrix = job->item->matrices[job->part];
+    meeting at = {.turns = job->groups[group + 1] - job->groups[group]};
+    int32_t end = matrix->member_panels * (share + 1) / job->shares;
+    for (at.panel = matrix->member_panels * share / job->shares; at.panel < end; at.panel++) {
+        at.first_row = at.panel * matrix->panel_rows;
+        at.rows = MIN(matrix->panel_rows, matrix->member_rows - at.first_row);
+        for (at.turn = 0; at.turn < at.turns; at.turn++) {
+            at.tile = &job->tiles[job->groups[group] + at.turn];
+            meet(job, at);
+        }
+    }
+}
+
+static void run_member(void *context, int32_t task, __attribute__((unused)) int32_t thread) {
+    const slots_job *job = context;
+    run_group(job, task / job->shares, task % job->shares);
+}
+
+static void run_columns(void *context, int32_t share, __attribute__((unused)) int32_t thread) {
+    const slots_job *job = context;
+    for (int32_t group = 0; group < job->group_count; group++)
+        run_group(job, group, share);
+}
+
+void cpu_slots_run(cpu *device, const cpu_op *item) {
+    int32_t rows = cpu_row_count(device, item->source->output), wanted_tasks = 8 * device->threads;
+    slots_job job = lay_out(item->source, rows, device->shared_room);
+    job.device = device;
+    job.item = item;
+    team_for(device->workers, rows, choose, &job);
+    sort_slots(&job);
+    cut_tiles(&job);
+    if (!job.group_count)
+        return;
+    if (job.gated && job.inputs[EXPERT_UP] != job.inputs[EXPERT_GATE])
+        pack_inputs(&job, EXPERT_UP);
+    pack_inputs(&job, 0);
+    job.shares = MIN(DIV_UP(2 * wanted_tasks, job.group_count), item->matrices[0]->member_panels);
+    team_for(device->workers, job.group_count * job.shares, run_member, &job);
+    if (!job.gated)
+        return;
+    pack_inputs(&job, EXPERT_DOWN);
+    job.shares = MIN(wanted_tasks / 2, item->matrices[EXPERT_DOWN]->member_panels);
+    team_for(device->workers, job.shares, run_columns, &job);
+}
