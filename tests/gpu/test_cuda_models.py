@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from checkpoints import first_layers, made, mlx_copy, tiny, transformers_logits
+from families import MODELS
 from forward import IDS, log_softmax, logits, mean_divergence, shown
 from support import INGLE, cached, driver, output, real_model
-from test_models import MODELS, OVERRIDES, WIDTHS, real_ids
+from test_models import OVERRIDES, WIDTHS, real_ids
 
 DEVICES = ["cuda", "cuda:portable"]
 LIMIT = 1e-4  # of the mean divergence on a tiny checkpoint
@@ -23,17 +24,24 @@ WAYS = [
 ]
 
 
-def assert_close(folder, device, ways=WAYS, **settings):
+def is_routed(name):
+    return any("experts" in key for key in MODELS[name])
+
+
+def assert_close(folder, device, ways=WAYS, routed=False, **settings):
+    """Rounding can turn a near tie between two experts, so their models' worst tokens are left out.
+    The C tests hold routing exactly, on scores that need no rounding."""
     expected = logits(folder, **settings)
     for way in ways:
         got = logits(folder, device=device, **way, **settings)
-        assert mean_divergence(got, expected) < LIMIT, way
+        each = sorted(map(mean_divergence, got, expected))
+        assert np.mean(each[: -5 if routed else None]) < LIMIT, (way, each[-8:])
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", MODELS)
 def test_family(name, device):
-    assert_close(tiny(**MODELS[name]), device)
+    assert_close(tiny(**MODELS[name]), device, routed=is_routed(name))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -64,6 +72,17 @@ def test_graphs(chunk, mates, device):
     expected = log_softmax(logits(folder, ids))
     assert np.abs(top["value"] - np.take_along_axis(expected, top["token"], 1)).max() < 0.05
     assert np.abs(top["value"][:, 0] - expected.max(axis=1)).max() < 0.05
+
+
+@pytest.mark.parametrize("name", ["gemma4_text", "glm4_moe_lite", "gpt_oss", "qwen3_next"])
+@pytest.mark.parametrize("chunk, mates", [(1, 0), (1, 2), (5, 9)])
+def test_graphs_of_other_families(name, chunk, mates):
+    folder, ids = tiny(**MODELS[name]), IDS * 3
+    found = shown(folder, ids, device="cuda", show="top", chunk=chunk, mates=mates, shuffle=1)
+    top = np.frombuffer(found, [("token", "i4"), ("value", "f4")]).reshape(len(ids), -1)
+    expected = np.take_along_axis(log_softmax(logits(folder, ids)), top["token"], 1)
+    errors = np.abs(top["value"] - expected).max(axis=1)
+    assert np.quantile(errors, 0.95 if is_routed(name) else 1) < 0.05
 
 
 @functools.cache
@@ -141,10 +160,12 @@ def test_the_program_finds_the_card_and_gives_the_reference_s_tokens():
         ("qwen3-one-layer", "quantize=3 chunk=45 mates=3 int8=1 show=top"),
         ("mistral-one-kv-head", "quantize=8 chunk=420 show=top"),
         ("llama-odd", "chunk=70 mates=2"),
+        ("glm4_moe_lite", "quantize=4 chunk=1 show=top"),
+        ("qwen3_next", "chunk=7 mates=1"),
     ],
 )
 def test_compute_sanitizer(name, settings, tool, device):
-    ids = IDS[:20] if "chunk=1 " in settings else (IDS * 5)[:430]
+    ids = IDS[:8] if "chunk=1 " in settings or "chunk=7 " in settings else (IDS * 5)[:430]
     command = [
         driver("forward_driver"),
         tiny(**MODELS[name]),

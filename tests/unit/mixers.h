@@ -17,6 +17,9 @@ static inline view random_inputs(program *code, int32_t tokens, int32_t width, f
 static inline const weight *centred_matrix(program *code, int32_t rows, int32_t columns,
                                            weight_format format, uint64_t *seed) {
     const weight *matrix = random_matrix(code, rows, columns, format, seed);
+    size_t two_rows = matrix->data.biases ? 2 * weight_value_bytes(matrix) : 0;
+    for (size_t i = 0; i < two_rows; i++)
+        ((uint8_t *)matrix->data.values)[i] = (uint8_t)random_next(seed);
     for (size_t i = 0; matrix->data.biases && i < (size_t)rows * (size_t)(columns / format.group);
          i++)
         float_store(format.type, (void *)matrix->data.biases, i,
