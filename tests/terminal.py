@@ -17,6 +17,8 @@ TAKE_TERMINAL = (
 )
 PATIENCE_SECONDS = 60
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z@]")
+# Shown and erased again when the machine is slow.
+WAITING = re.compile(r"(\rReading \d+ tokens: \d+ s *)+\r +\r")
 
 
 def plain(text):
@@ -58,7 +60,7 @@ class Terminal:
 
     def take(self, end):
         text, self.taken = self.shown[self.taken : end], end
-        return text.decode(errors="replace")
+        return WAITING.sub("", text.decode(errors="replace"))
 
     def type(self, keys):
         keys = keys.encode(errors="surrogateescape")

@@ -73,7 +73,8 @@ static bool read_code_unit(scanner *scan, uint32_t *unit) {
 
 static bool read_escape(scanner *scan, buffer *text) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = scan->end - scan->at > 1 ? memchr(letters, scan->at[1], 8) : NULL;
+    const char *letter =
+        scan->end - scan->at > 1 && scan->at[1] ? strchr(letters, scan->at[1]) : NULL;
     if (letter) {
         buffer_add_byte(text, meanings[letter - letters]);
         scan->at += 2;

@@ -109,7 +109,7 @@ void cpu_slots_run(cpu *device, const cpu_op *item);
 cpu_room cpu_slots_room(const cpu *device, const op *source);
 
 /* delta_net.c */
-size_t cpu_state_floats(const program_state *state);
+size_t cpu_state_floats(const program_state *shape);
 bool cpu_delta_net_bind(cpu *device, cpu_op *item);
 void cpu_delta_net_run(cpu *device, const cpu_op *item);
 cpu_room cpu_delta_net_room(const cpu *device, const op *source);

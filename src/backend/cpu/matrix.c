@@ -118,7 +118,7 @@ static weight_row read_row(const cpu_matrix *matrix, int32_t index, void *scratc
         weight_read_floats(source, index, scratch, values);
         for (size_t i = 0; i < columns; i++)
             float_store(FLOAT_BF16, halves, i, values[i]);
-        return (weight_row){halves};
+        return (weight_row){halves, halves, halves};
     }
     weight_row row = weight_read_row(source, index, scratch);
     if (source->format.bits)
@@ -132,7 +132,7 @@ static weight_row read_row(const cpu_matrix *matrix, int32_t index, void *scratc
         float_store(FLOAT_BF16, room + columns, i, scale);
         float_store(FLOAT_BF16, room + 2 * columns, i, -12 * scale);
     }
-    return (weight_row){NULL, room + columns, room + 2 * columns};
+    return (weight_row){room, room + columns, room + 2 * columns};
 }
 
 static void pack_row(const cpu_matrix *matrix, int32_t index, uint8_t *scratch) {

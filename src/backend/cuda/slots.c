@@ -101,7 +101,7 @@ static void sort_slots(card *gpu, slot_work *work) {
     int32_t slots = job->tokens * job->picks;
     job->run_tokens =
         cuda_run_tokens(gpu, &work->products[0].matrix, &work->products[work->count - 1].matrix,
-                        DIV_UP(slots, job->members));
+                        DIV_UP(slots, MAX(job->members, 1)));
     if (job->router.count)
         card_launch(gpu, card_find(gpu, "route_tokens"),
                     (card_grid){DIV_UP(job->tokens, ROUTE_WARPS), ROUTE_WARPS * 32,
