@@ -427,3 +427,12 @@ def test_bench_skips_a_phase(model):
 def test_bench_refuses_to_time_something_else(model, flags, complaint):
     done = attempt(INGLE, "bench", model, "-p", 8, "-n", 8, "-b", 2, *flags.split())
     assert (done.returncode, done.stdout) == (1, b"") and complaint in done.stderr
+
+
+@pytest.mark.parametrize(
+    "flag, value, code",
+    [("--device", "gpu", 2), ("--quantize", 7, 2), ("--chat-template", "x.j", 1)],
+)
+def test_a_mistaken_flag_is_refused_before_the_model_is_sought(flag, value, code):
+    done = attempt(INGLE, "run", "Hi", "-m", "no/such", flag, value, env={"HF_HUB_OFFLINE": "1"})
+    assert done.returncode == code and str(value) in done.stderr and "no/such" not in done.stderr

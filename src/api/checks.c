@@ -1,8 +1,11 @@
 #include "api/checks.h"
 
+#include "backend/backend.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/team.h"
 #include "chat/syntax.h"
+#include "checkpoint/quantization.h"
 
 #include <math.h>
 #include <string.h>
@@ -33,6 +36,12 @@ static bool check_speculation(const ingle_model_options *options, ingle_error *e
                      "--no-speculation");
 }
 
+static bool check_template(const char *path, ingle_error *error) {
+    return !path || file_exists(path) ||
+           error_set(error, INGLE_ERROR_NOT_FOUND, "the chat template %s does not exist", path);
+}
+
+/* Comes before any download, so that a slip of the keys costs none. */
 bool check_model_options(const ingle_model_options *options, ingle_error *error) {
     return in_range("threads", options->threads, 0, TEAM_MAX_THREADS, error) &&
            in_range("layers", options->layers, 0, INT32_MAX, error) &&
@@ -43,6 +52,9 @@ bool check_model_options(const ingle_model_options *options, ingle_error *error)
            in_range("memory_utilization", options->memory_utilization, 0, 1, error) &&
            check_page_size(options->page_size, error) && check_speculation(options, error) &&
            check_cache_type(options->kv_cache_dtype, error) &&
+           backend_check_name(options->device, error) &&
+           quantization_check_bits(options->quantize_bits, error) &&
+           check_template(options->chat_template, error) &&
            syntax_choose(options->reasoning_parser, options->tool_parser, "", &(chat_syntax){0},
                          error);
 }

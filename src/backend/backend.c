@@ -9,14 +9,24 @@
 enum { HOST_TYPES = 2 };
 static const backend_type *const types[] = {&backend_cuda, &backend_cpu, &backend_reference};
 
-static void refuse_name(const char *name, ingle_error *error) {
+static const backend_type *find_type(const char *name, ingle_error *error) {
+    size_t length = strcspn(name, ":");
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (strlen(types[i]->name) == length && string_starts_with(name, types[i]->name) &&
+            (!name[length] || types[i] != &backend_reference))
+            return types[i];
     buffer names = {0};
     for (size_t i = 0; i < COUNT_OF(types); i++)
         buffer_add_format(&names, ", %s", types[i]->name);
-    error_write(error, INGLE_ERROR_UNSUPPORTED,
+    error_write(error, INGLE_ERROR_ARGUMENT,
                 "this build has no device \"%.64s\"; choose one of auto%s", name,
                 buffer_string(&names));
     buffer_free(&names);
+    return NULL;
+}
+
+bool backend_check_name(const char *name, ingle_error *error) {
+    return !name || strcmp(name, "auto") == 0 || find_type(name, error);
 }
 
 const char *backend_gpu_name(size_t rank) {
@@ -27,14 +37,10 @@ backend *backend_open(const char *name, const backend_options *options, ingle_er
     backend_options settled = *options;
     if (!settled.threads)
         settled.threads = MIN(system_core_count(), TEAM_MAX_THREADS);
-    size_t length = strcspn(name, ":");
-    settled.variant = name[length] ? name + length + 1 : NULL;
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (strlen(types[i]->name) == length && string_starts_with(name, types[i]->name) &&
-            (!settled.variant || types[i] != &backend_reference))
-            return types[i]->open(&settled, error);
-    refuse_name(name, error);
-    return NULL;
+    const char *colon = strchr(name, ':');
+    settled.variant = colon ? colon + 1 : NULL;
+    const backend_type *type = find_type(name, error);
+    return type ? type->open(&settled, error) : NULL;
 }
 
 void backend_close(backend *device) {

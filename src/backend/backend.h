@@ -52,6 +52,9 @@ typedef struct backend_type {
 
 extern const backend_type backend_cuda, backend_cpu, backend_reference;
 
+/* Whether a name is NULL, "auto" or a back end's. Opens nothing. */
+bool backend_check_name(const char *name, ingle_error *error);
+
 /* The back ends to try before the CPU, the best first; NULL after the last. */
 const char *backend_gpu_name(size_t rank);
 

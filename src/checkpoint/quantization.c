@@ -70,3 +70,9 @@ weight_format quantization_read(config settings) {
         config_refuse(settings, "group_size", "use a checkpoint with groups of 32, 64 or 128");
     return format;
 }
+
+bool quantization_check_bits(int32_t bits, ingle_error *error) {
+    return !bits || quantization_has_bits(bits) ||
+           error_set(error, INGLE_ERROR_ARGUMENT,
+                     "cannot quantize to %d bits; choose 2, 3, 4, 5, 6 or 8", bits);
+}

@@ -5,6 +5,8 @@
 #include "checkpoint/weight.h"
 
 bool quantization_has_bits(int32_t bits);
+/* Of a width that the user asks for, where 0 means none. */
+bool quantization_check_bits(int32_t bits, ingle_error *error);
 const char *quantization_mode_name(weight_mode mode);
 
 /* The mode's own group and bits. Only affine has others. */

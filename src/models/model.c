@@ -133,9 +133,8 @@ static bool build_program(model_network *network, const char *folder, model_opti
 static bool load(model_network *network, const char *name, model_options options,
                  ingle_error *error) {
     int32_t bits = options.quantize_bits;
-    if (bits && !quantization_has_bits(bits))
-        return error_set(error, INGLE_ERROR_ARGUMENT,
-                         "cannot quantize to %d bits; choose 2, 3, 4, 5, 6 or 8", bits);
+    if (!quantization_check_bits(bits, error))
+        return false;
     bool is_shape = model_is_shape(name);
     json_object *settings = NULL;
     if (is_shape ? !shapes_make_config(name + strlen(SHAPE_PREFIX), bits, &settings, error)
