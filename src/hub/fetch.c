@@ -92,6 +92,8 @@ static bool ask_about(fetch *job, const char *revision, const char *name, http_r
 
 static bool find_commit(fetch *job, const char *revision, ingle_error *error) {
     job->repository->commit[0] = '\0';
+    json_object_put(job->description);
+    job->description = job->listing = NULL;
     if (!read_description(job, revision, error))
         return false;
     const char *described = json_get_string(job->description, "sha");
