@@ -38,7 +38,7 @@ static bool check_speculation(const ingle_model_options *options, ingle_error *e
 
 static bool check_template(const char *path, ingle_error *error) {
     return !path || file_exists(path) ||
-           error_set(error, INGLE_ERROR_NOT_FOUND, "the chat template %s does not exist", path);
+           error_set(error, INGLE_ERROR_NOT_FOUND, "cannot find the chat template %s", path);
 }
 
 /* Comes before any download, so that a slip of the keys costs none. */
