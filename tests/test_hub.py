@@ -568,6 +568,9 @@ def test_a_cache_that_cannot_be_written(home):
 def test_folders(hub, home):
     (home / MODEL).mkdir(parents=True)
     assert resolve() == Path(MODEL) and resolve(f"~/{MODEL}") == home / MODEL
+    assert "no config.json" in refusal(MODEL, "refresh")
+    (home / MODEL / "config.json").touch()
+    assert resolve(MODEL, "refresh") == Path(MODEL)
     for name in (WEIGHTS, "m.gguf"):
         (home / name).touch()
     assert "give the model's folder" in refusal(WEIGHTS) and "GGUF" in refusal("m.gguf")

@@ -43,8 +43,15 @@ static bool complete(hub_repository *repository, const hub_options *options, ing
 static bool find_folder(const char *name, const hub_options *options, hub_path *folder,
                         ingle_error *error) {
     *folder = hub_path_expand(name);
+    if (file_exists(folder->text) && !file_is_folder(folder->text))
+        return refuse_file(name, error);
     if (file_exists(folder->text))
-        return file_is_folder(folder->text) || refuse_file(name, error);
+        return !options->refresh ||
+               file_exists(hub_path_format("%s/config.json", folder->text).text) ||
+               error_set(error, INGLE_ERROR_NOT_FOUND,
+                         "%.400s is a folder with no config.json, and so not a model; give a "
+                         "Hugging Face id, from a place that has no folder of that name",
+                         name);
     hub_path cache;
     if (!hub_cache_folder(&cache, error))
         return false;
