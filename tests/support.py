@@ -1,5 +1,6 @@
 """What every test needs: where the build is, and how to run its programs."""
 
+import fcntl
 import json
 import os
 import subprocess
@@ -20,12 +21,13 @@ def driver(name):
 def cached(name, write):
     """A folder that write(folder) creates once. A failed attempt leaves nothing behind."""
     folder = CACHE / name
-    if not folder.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            draft = Path(scratch) / name
-            write(draft)
-            if not folder.exists():
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # test files run side by side
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                draft = Path(scratch) / name
+                write(draft)
                 draft.rename(folder)
     return folder
 
