@@ -42,6 +42,8 @@ class Ingle:
             else [f"{model}:{row.weights}"]
         )
         sizes = f"-p {row.prompt} -n {row.decode} -d {row.depth} -b {row.batch} -t {self.threads}"
+        if row.layers:
+            sizes += f" --layers {row.layers} --profile"
         return self.run("ingle", "bench", *weights, *f"{sizes} -r 1 --device cpu --json".split())
 
 
@@ -106,7 +108,7 @@ def measure(arguments: argparse.Namespace, samples: dict[str, Samples], saved: P
         theirs = peer.Peer(program, arguments.cache, ours.threads, ours.prefix)
     groups: dict[peer.Job | str, list[Row]] = {}
     for row in rows:
-        groups.setdefault(row.job or row.name, []).append(row)
+        groups.setdefault(row.job or ("families" if row.layers else row.name), []).append(row)
     for members in groups.values():
         group = {row: samples.setdefault(row.name, Samples()) for row in members}
         while group := {row: got for row, got in group.items() if len(got.ours) < arguments.rounds}:
@@ -120,10 +122,10 @@ def main() -> None:
     earlier = json.loads(saved.read_text()) if arguments.resume and saved.exists() else {}
     samples = {name: Samples(**fields) for name, fields in earlier.items() if fields["ours"]}
     measure(arguments, samples, saved)
-    results = [report.Result(row, samples[row.name]) for row in ROWS if row.name in samples]
-    print(report.markdown(results))
+    measured = {row: samples[row.name] for row in ROWS if row.name in samples}
+    print(report.markdown(measured))
     say(f"Every sample is in {saved}")
-    if chart := report.svg(results):
+    if chart := report.svg(measured):
         drawing.write_text(chart, encoding="utf-8")
         say(f"The chart is in {drawing}")
 

@@ -5,7 +5,7 @@ from statistics import median
 from typing import Any
 
 import chart
-from rows import Row
+from rows import DENSE, Row
 
 
 @dataclass
@@ -19,6 +19,16 @@ class Samples:
     def limit(self, name: str) -> float:
         return float(median(probe[name] for probe in self.limits))
 
+    def rate(self, phase: str) -> float:
+        return float(median(run[f"{phase}_tps"] for run in self.ours))
+
+    def profiled_rate(self, phase: str, cost: str) -> float:
+        """Of "bytes" or "operations": the profile's count, over the phase's whole time."""
+        run = self.ours[-1]
+        total: int = sum(kind[cost] for kind in run[f"{phase}_profile"])
+        tokens: int = run["repetitions"][0][f"{phase}_tokens"]
+        return self.rate(phase) * total / tokens
+
     def best_setting(self) -> str:
         """Of those that were measured in every round."""
         rounds = max(map(len, self.theirs.values()))
@@ -30,7 +40,7 @@ class Result:
     def __init__(self, row: Row, samples: Samples) -> None:
         self.row, self.samples = row, samples
         last = samples.ours[-1]
-        self.rate: float = median(run[f"{row.phase}_tps"] for run in samples.ours)
+        self.rate = samples.rate(row.phase)
         self.peer_rate = median(samples.theirs[samples.best_setting()]) if samples.theirs else 0
         self.bytes_read = row.bytes_read(last["weight_bytes"], last["cache_bytes_per_token"])
         cache_bytes = row.batch * (row.depth + row.decode) * last["cache_bytes_per_token"]
@@ -95,28 +105,51 @@ def alone_cells(result: Result) -> dict[str, str]:
     }
 
 
-def machine(results: list[Result]) -> str:
-    probe = results[0].samples.limits[0]
+def family_cells(row: Row, samples: Samples, dense: Samples | None) -> dict[str, str]:
+    bandwidth = samples.profiled_rate("decode", "bytes") / samples.limit("read")
+    operations = samples.profiled_rate("prefill", "operations")
+    of_dense = operations / dense.profiled_rate("prefill", "operations") if dense else 0
+    met = bandwidth >= row.target.bandwidth and of_dense >= row.target.of_dense
+    goals = f"{percent(row.target.bandwidth)} and {percent(row.target.of_dense)}"
+    return {
+        "shape": row.shape,
+        "layers": str(row.layers),
+        "decode": f"{samples.rate('decode'):.1f}",
+        "of bandwidth": percent(bandwidth),
+        "prefill": f"{samples.rate('prefill'):.1f}",
+        "GOP/s": f"{operations / 1e9:.0f}",
+        "of dense": percent(of_dense),
+        "target": f"{goals}: {'met' if met else 'MISSED'}" if dense and row != DENSE else "",
+    }
+
+
+def machine(measured: dict[Row, Samples]) -> str:
+    probe = next(iter(measured.values())).limits[0]
     return f"{probe['kernels']}, {probe['threads']} threads"
 
 
-def markdown(results: list[Result]) -> str:
-    everything = Samples(limits=[probe for result in results for probe in result.samples.limits])
+def markdown(measured: dict[Row, Samples]) -> str:
+    everything = Samples(limits=[probe for got in measured.values() for probe in got.limits])
     read, int8, floats = (everything.limit(name) / 1e9 for name in ("read", "int8", "float"))
     heading = (
-        f"Tokens a second ({machine(results)}). The machine reads {read:.1f} GB/s, "
+        f"Tokens a second ({machine(measured)}). The machine reads {read:.1f} GB/s, "
         f"and peaks at {int8:.0f} int8 GOP/s and {floats:.0f} float GOP/s.\n"
     )
-    versus = [versus_cells(result) for result in results if result.peer_rate]
-    alone = [alone_cells(result) for result in results if not result.peer_rate]
-    return "\n".join([heading, *(table(rows) for rows in (versus, alone) if rows)])
+    versus, alone, families = [], [], []
+    for row, samples in measured.items():
+        if row.layers:
+            families.append(family_cells(row, samples, measured.get(DENSE)))
+        elif row.job:
+            versus.append(versus_cells(Result(row, samples)))
+        else:
+            alone.append(alone_cells(Result(row, samples)))
+    return "\n".join([heading, *(table(rows) for rows in (versus, alone, families) if rows)])
 
 
-def svg(results: list[Result]) -> str | None:
+def svg(measured: dict[Row, Samples]) -> str | None:
     pairs = [
         chart.Pair(f"{result.row.size} {result.row.work}", result.rate, result.peer_rate)
-        for result in results
-        if result.peer_rate
+        for result in (Result(row, samples) for row, samples in measured.items() if row.job)
     ]
-    title = f"Tokens a second on Qwen3 shapes at 4 bits ({machine(results)})"
+    title = f"Tokens a second on Qwen3 shapes at 4 bits ({machine(measured)})"
     return chart.draw(title, pairs) if pairs else None

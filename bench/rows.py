@@ -15,6 +15,7 @@ class Target:
     ratio: float = 0
     vnni_ratio: float = 0  # if it is another with AVX-512 VNNI
     bandwidth: float = 0
+    of_dense: float = 0  # of the operations a second of the DENSE row
 
     def ratio_for(self, kernels: str) -> float:
         return self.vnni_ratio if self.vnni_ratio and kernels == "avx512-vnni" else self.ratio
@@ -34,6 +35,7 @@ class Row:
     cache: str = "auto"
     copied_cache: bool = False  # measured by depth.c
     job: peer.Job | None = None  # the same work for llama.cpp
+    layers: int = 0  # a family's row runs this many, and takes its costs from ingle's profile
 
     @property
     def phase(self) -> str:
@@ -95,9 +97,27 @@ def deep(depth: int, cache: str) -> Row:
     return Row(name, work, SMALL, decode=16, depth=depth, cache=cache, copied_cache=True)
 
 
+def family(shape: str, layers: int) -> Row:
+    """One run gives both phases."""
+    target = Target(bandwidth=0.7, of_dense=0.6)
+    return Row(f"family-{shape}", "", shape, target, prompt=512, decode=32, layers=layers)
+
+
+DENSE = Row("family-dense", "", LARGE, prompt=512, decode=32, layers=36)
+# The larger ones are cut to about 6 GB.
+FAMILIES = {
+    "qwen3-30b-a3b": 16,
+    "glm-4.7-flash": 16,
+    "gpt-oss-20b": 12,
+    "qwen3.5-4b": 32,
+    "gemma3-4b": 34,
+}
+
 ROWS = [
     *against_peer(SMALL, 128),
     *against_peer(LARGE, 32),
     *(width(weights) for weights in ("2", "3", "5", "6", "8", "f16", "bf16")),
     *(deep(depth, cache) for cache in ("auto", "int8") for depth in (4096, 32768)),
+    DENSE,
+    *(family(shape, layers) for shape, layers in FAMILIES.items()),
 ]
