@@ -329,6 +329,11 @@ typedef struct ingle_request_options {
      * number. 0, the default: what the model writes stays text. */
     int32_t max_calls;
     int32_t thinking_budget; /* the reasoning is closed after so many tokens. 0: no limit */
+    /* These three, and "strict": true in a tool, bind the answer after any reasoning; see
+     * docs/structured-output.md. With both a schema and tools, the model may call or give JSON. */
+    const char *json_schema; /* NULL, or the answer's text is JSON that this schema accepts */
+    bool must_call;          /* the answer is calls to the prompt's tools; needs max_calls */
+    const char *called_tool; /* NULL, or the one tool that must be called; needs max_calls */
 } ingle_request_options;
 
 /* Fills `options` with the defaults, taking the sampling settings from generation_config.json. */
