@@ -5,8 +5,6 @@
 #include "backend/backend.h"
 #include "backend/cpu/matrix.h"
 
-enum { STREAM_AHEAD_BYTES = 1024 }; /* that a product of a lone tile prefetches */
-
 typedef struct cpu_op {
     const op *source;
     const cpu_matrix *matrices[MATMUL_MAX_PARTS]; /* an embedding has one if it is also the head */

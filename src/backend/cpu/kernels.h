@@ -15,8 +15,8 @@
  *   quantized   for each group: scales[panel_rows], biases[panel_rows], then its blocks
  *   a block     32 columns, as uint32 [bits][panel_rows]
  *
- * A block is 8 units of 4 columns. A word holds a unit's four codes in its four bytes, and several
- * units side by side within each byte. Widths of 3, 5 and 6 bits are a low and a high plane.
+ * A block is 8 units of 4 columns. Byte i of a row's words, taken in turn, is one string of bits,
+ * lowest first, which holds column i of each unit. At 3, 5 and 6 bits some units span two words.
  *
  * Inputs lie in tiles of a few tokens, in the form that the weights ask for.
  *
@@ -25,10 +25,7 @@
  *               but with i8mm, two tokens take turns in their 64 bytes, 8 columns at a time
  */
 enum { BLOCK_COLUMNS = 32, BLOCK_UNITS = 8, MAX_PANEL_ROWS = 32, MAX_TILE_TOKENS = 12 };
-
-static inline int32_t low_plane_bits(int32_t bits) {
-    return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
-}
+enum { STREAM_AHEAD_BYTES = 1024 }; /* that a product of a lone tile prefetches */
 
 /* What a weight's panels hold. Small floats become a format that has the very same values: twice an
  * E2M1 number is an integer from -12 to 12. */

@@ -56,20 +56,21 @@ void cpu_matrices_free(cpu_matrices *set) {
 
 #define SPECIALIZED static inline __attribute__((always_inline))
 
-/* Writes `width` words, `stride` bytes apart, from the bits of a block's codes at `place`. */
-SPECIALIZED void pack_plane(const uint8_t *codes, const int width, const int place, uint8_t *target,
-                            size_t stride) {
-    const int units_a_word = 8 / width;
+/* Writes a block's codes as `bits` words, `stride` bytes apart. */
+SPECIALIZED void pack_block(const uint8_t *codes, const int bits, uint8_t *target, size_t stride) {
+    uint32_t word = 0;
 #pragma GCC unroll 8
-    for (int index = 0; index < width; index++, target += stride) {
-        uint32_t word = 0;
-#pragma GCC unroll 8
-        for (int unit = 0; unit < units_a_word; unit++, codes += WORD_BYTES) {
-            uint32_t four;
-            memcpy(&four, codes, sizeof four);
-            word |= (four >> place & ((1u << width) - 1) * 0x01010101u) << unit * width;
+    for (int unit = 0; unit < BLOCK_UNITS; unit++, codes += WORD_BYTES) {
+        const int shift = unit * bits % 8, low = MIN(bits, 8 - shift);
+        uint32_t four;
+        memcpy(&four, codes, sizeof four);
+        uint32_t fitting = four & ((1u << low) - 1) * 0x01010101u;
+        word |= fitting << shift;
+        if (shift + bits >= 8) {
+            memcpy(target, &word, sizeof word);
+            target += stride;
+            word = (four ^ fitting) >> low;
         }
-        memcpy(target, &word, sizeof word);
     }
 }
 
@@ -87,16 +88,12 @@ SPECIALIZED void pack_codes(const cpu_matrix *matrix, weight_row row, const uint
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
     const size_t groups = (size_t)(matrix->source->columns / format.group);
     const size_t header = header_bytes(matrix);
-    const int low = low_plane_bits(bits);
     for (size_t group = 0; group < groups; group++) {
         copy_float(panel, lane, row.scales, group, format.type);
         copy_float(panel, rows + lane, row.biases, group, format.type);
         panel += header;
         for (int32_t done = 0; done < format.group; done += BLOCK_COLUMNS) {
-            pack_plane(codes, low, 0, panel + lane * WORD_BYTES, stride);
-            if (bits > low)
-                pack_plane(codes, bits - low, low, panel + low * stride + lane * WORD_BYTES,
-                           stride);
+            pack_block(codes, bits, panel + lane * WORD_BYTES, stride);
             codes += BLOCK_COLUMNS;
             panel += bits * stride;
         }
@@ -224,9 +221,11 @@ bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error) {
 
 /* ---- Reading back ---------------------------------------------------------------------------- */
 
-static unsigned plane_code(const uint8_t *plane, size_t stride, int32_t width, int32_t column) {
-    int32_t bit = column / 4 * width;
-    return plane[(size_t)(bit / 8) * stride + column % 4] >> bit % 8 & ((1u << width) - 1);
+static unsigned block_code(const uint8_t *words, size_t stride, int32_t bits, int32_t column) {
+    int32_t bit = column / 4 * bits;
+    const uint8_t *byte = words + (size_t)(bit / 8) * stride + column % 4;
+    unsigned pair = *byte | (bit % 8 + bits > 8 ? (unsigned)byte[stride] << 8 : 0);
+    return pair >> bit % 8 & ((1u << bits) - 1);
 }
 
 void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
@@ -239,19 +238,14 @@ void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
             values[column] = float_load(format.type, panel, column * rows + lane);
         return;
     }
-    const int32_t low = low_plane_bits(format.bits), high = format.bits - low;
     for (const float *end = values + columns; values < end;) {
         float scale = float_load(format.type, panel, lane);
         float bias = float_load(format.type, panel, rows + lane);
         panel += header_bytes(matrix);
         for (int32_t done = 0; done < format.group; done += BLOCK_COLUMNS) {
             const uint8_t *words = panel + lane * WORD_BYTES;
-            for (int32_t column = 0; column < BLOCK_COLUMNS; column++) {
-                unsigned code = plane_code(words, stride, low, column);
-                if (high)
-                    code |= plane_code(words + (size_t)low * stride, stride, high, column) << low;
-                *values++ = scale * (float)code + bias;
-            }
+            for (int32_t column = 0; column < BLOCK_COLUMNS; column++)
+                *values++ = scale * (float)block_code(words, stride, format.bits, column) + bias;
             panel += block_bytes(matrix);
         }
     }

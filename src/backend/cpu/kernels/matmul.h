@@ -91,18 +91,12 @@ INLINE const uint8_t *prefetch_lines(const uint8_t *ahead, size_t step, const in
     return ahead;
 }
 
-/* A unit's bits from a plane that is `width` bits wide, moved up to bit `place` of each byte. */
-INLINE vu plane_bits(const uint8_t *plane, const int width, const int unit, const int place) {
-    vu words = vu_load(plane + (size_t)(unit * width / 8) * WORD_ROW_BYTES);
-    int shift = unit * width % 8 - place;
-    return vu_byte_fields(words, shift, ((1u << width) - 1) << place);
-}
-
 INLINE vi unit_codes(const uint8_t *block, const int bits, const int unit) {
-    const int low = low_plane_bits(bits);
-    vu codes = plane_bits(block, low, unit, 0);
-    if (bits > low)
-        codes |= plane_bits(block + (size_t)low * WORD_ROW_BYTES, bits - low, unit, low);
+    const uint8_t *word = block + (size_t)(unit * bits / 8) * WORD_ROW_BYTES;
+    const int shift = unit * bits % 8, low = MIN(bits, 8 - shift);
+    vu codes = vu_byte_fields(vu_load(word), shift, (1u << low) - 1);
+    if (low < bits)
+        codes |= vu_byte_fields(vu_load(word + WORD_ROW_BYTES), -low, (1u << bits) - (1u << low));
     return (vi)codes;
 }
 
@@ -134,7 +128,8 @@ INLINE void add_span(vf *totals, vi sums[][PANEL_VECTORS], const cpu_span *spans
                      const uint8_t *header, float_type type, const int bits, const int tokens) {
     const int vectors = strip_vectors(tokens);
     vf scales[PANEL_VECTORS], biases[PANEL_VECTORS];
-    __asm__ volatile("" ::: "memory"); /* or GCC keeps totals in registers, and spills the sums */
+    if (tokens > 1)
+        __asm__ volatile("" ::: "memory"); /* or GCC keeps totals in registers, and spills sums */
     UNROLLED
     for (int v = 0; v < vectors; v++) {
         scales[v] = load_floats(type, header, v);
@@ -233,6 +228,55 @@ INLINE place add_floats(const cpu_product *job, place at, vf *totals, size_t fir
     return at;
 }
 
+/* A lone token's span of one panel. */
+INLINE void add_token_span(vf *totals, const uint8_t *header, float_type type,
+                           const uint8_t *blocks, const uint8_t *input, const int bits,
+                           const int span) {
+    const size_t block_bytes = (size_t)bits * WORD_ROW_BYTES;
+    vi sums[1][PANEL_VECTORS];
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        sums[0][v] = dot_start(bits, *(const cpu_span *)input);
+    UNROLLED
+    for (size_t block = 0; block < (size_t)span / BLOCK_COLUMNS; block++, blocks += block_bytes) {
+        prefetch_lines(blocks + STREAM_AHEAD_BYTES, 64, (int32_t)(block_bytes / 64));
+        add_block(sums, blocks, input + sizeof(cpu_span) + block * BLOCK_COLUMNS, bits, 1);
+    }
+    add_span(totals, sums, (const cpu_span *)input, header, type, bits, 1);
+}
+
+/* The same sums as add_group's. Narrow codes keep up with memory only in a loop as lean as this,
+ * where the totals stay in registers. */
+INLINE void multiply_token(const cpu_product *job, vf *results, const int bits, const int span) {
+    const float_type type = job->format.type;
+    const size_t header_bytes = float_bytes(type) / 2 * WORD_ROW_BYTES;
+    const int32_t group = job->format.group;
+    const ptrdiff_t twin = job->twin;
+    const uint8_t *at = job->panel, *input = job->input, *header = at;
+    vf totals[2][PANEL_VECTORS] = {0};
+    for (int32_t columns = job->columns, left = 0; columns > 0; columns -= span, left -= span) {
+        if (!left) {
+            header = at;
+            at += header_bytes;
+            left = group;
+            prefetch_lines(header + STREAM_AHEAD_BYTES, 64, WORD_ROW_BYTES / 64);
+            prefetch_lines(header + twin + STREAM_AHEAD_BYTES, 64, WORD_ROW_BYTES / 64);
+        }
+        add_token_span(totals[0], header, type, at, input, bits, span);
+        __asm__ volatile("" : "+r"(input)); /* or GCC saves the inputs for the twin, and spills */
+        if (twin)
+            add_token_span(totals[1], header + twin, type, at + twin, input, bits, span);
+        at += (size_t)bits * WORD_ROW_BYTES * (size_t)span / BLOCK_COLUMNS;
+        input += sizeof(cpu_span) + (size_t)span;
+    }
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++) {
+        results[v] = totals[0][v];
+        if (twin)
+            results[PANEL_VECTORS + v] = totals[1][v];
+    }
+}
+
 /* `span` is 0 for floats, whose `format` is their type; that of codes is their bits. */
 INLINE void multiply_tile(const cpu_product *product, vf *results, const int format, const int span,
                           const int tokens) {
@@ -264,6 +308,8 @@ INLINE void multiply_tile(const cpu_product *product, vf *results, const int for
     static void name(const cpu_product *job, vf *results) {                 \
         if (job->tokens == TILE_TOKENS)                                     \
             multiply_tile(job, results, format, span, TILE_TOKENS);         \
+        else if (job->tokens == 1 && (span))                                \
+            multiply_token(job, results, format, span);                     \
         else if (job->tokens == 1)                                          \
             multiply_tile(job, results, format, span, 1);                   \
         else if (TILE_TOKENS > 8 && job->tokens == 8)                       \
