@@ -88,31 +88,50 @@ typedef struct key_round {
     size_t fetch_bytes;
 } key_round;
 
-INLINE void fetch_ahead(key_round *round) {
-    size_t end = MIN(round->fetched_bytes + round->fetch_bytes, round->job->shape->bytes);
-    for (size_t at = round->fetched_bytes; at < end; at += 64) {
-        UNROLLED
-        for (int chunk = 0; chunk < ROUND_CHUNKS; chunk++)
-            __builtin_prefetch(round->chunks[ROUND_CHUNKS + chunk] + at, 0, PREFETCH_LEVEL);
-    }
-    round->fetched_bytes = end;
-}
-
-/* sums[r][v] += left[r][i] * columns[v][i], for i below `count`. Both have rows of 16. */
-INLINE void add_tile(vf sums[][WIDE_VECTORS], const float *left, const uint8_t *const *columns,
-                     size_t offset, size_t count, const int rows, const int vectors,
-                     const bool int8) {
-    for (size_t i = 0; i < count; i++, offset += 16 * item_bytes(int8)) {
-        vf right[WIDE_VECTORS];
+/* sums[r][v] += left[r] * columns[v] at `offset`, where the rows of `left` are 16 apart. */
+INLINE void add_item(vf sums[][WIDE_VECTORS], const float *left, const uint8_t *const *columns,
+                     size_t offset, const int rows, const int vectors, const bool int8) {
+    vf right[WIDE_VECTORS];
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        right[v] = int8 ? vf_load_int8(columns[v] + offset) : vf_load_f16(columns[v] + offset);
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        vf factor = vf_splat(left[(size_t)r * 16]);
         UNROLLED
         for (int v = 0; v < vectors; v++)
-            right[v] = int8 ? vf_load_int8(columns[v] + offset) : vf_load_f16(columns[v] + offset);
-        UNROLLED
-        for (int r = 0; r < rows; r++) {
-            vf factor = vf_splat(left[(size_t)r * 16 + i]);
+            sums[r][v] = vf_fma(factor, right[v], sums[r][v]);
+    }
+}
+
+/* Adds the first `count` of a tile's 16 items, and fetches a share of the next round. A few rows
+ * wait on memory, and would stall behind a burst of fetches, so theirs go between the items. */
+INLINE void add_tile(key_round *round, vf sums[][WIDE_VECTORS], const float *left,
+                     const uint8_t *const *columns, size_t offset, size_t count, const int rows,
+                     const int vectors, const bool int8) {
+    const uint8_t *const *ahead = round->chunks + ROUND_CHUNKS;
+    const size_t begin = round->fetched_bytes, stride = 16 * item_bytes(int8);
+    const size_t end = MIN(begin + round->fetch_bytes, round->job->shape->bytes);
+    round->fetched_bytes = end;
+    if (rows > 4 || count < 16) {
+        for (size_t at = begin; at < end; at += 64) {
             UNROLLED
-            for (int v = 0; v < vectors; v++)
-                sums[r][v] = vf_fma(factor, right[v], sums[r][v]);
+            for (int chunk = 0; chunk < ROUND_CHUNKS; chunk++)
+                __builtin_prefetch(ahead[chunk] + at, 0, PREFETCH_LEVEL);
+        }
+        for (size_t i = 0; i < count; i++, offset += stride)
+            add_item(sums, left + i, columns, offset, rows, vectors, int8);
+        return;
+    }
+    const size_t items = 16 / ROUND_CHUNKS;
+    const size_t lines = DIV_UP((size_t)vectors * LANES * item_bytes(int8), 64);
+    const size_t step = (end - begin) / (items * lines);
+    for (int chunk = 0; chunk < ROUND_CHUNKS; chunk++) {
+        const uint8_t *line = ahead[chunk] + begin;
+        UNROLLED
+        for (size_t i = 0; i < items; i++, left++, offset += stride) {
+            line = prefetch_lines(line, step, (int32_t)lines);
+            add_item(sums, left, columns, offset, rows, vectors, int8);
         }
     }
 }
@@ -137,8 +156,7 @@ INLINE void score(key_round *round, size_t row, const int rows, const bool int8)
                 sums[r][v] = vf_splat(0);
         }
         for (size_t tile = 0; tile < (size_t)job->shape->key_size / 16; tile++) {
-            fetch_ahead(round);
-            add_tile(sums, job->queries + (tile * job->rows + row) * 16, columns,
+            add_tile(round, sums, job->queries + (tile * job->rows + row) * 16, columns,
                      tile * TILE_ITEMS * item_bytes(int8), 16, rows, vectors, int8);
         }
         UNROLLED
@@ -213,8 +231,7 @@ INLINE void weigh(key_round *round, size_t row, const int rows, const bool int8)
             UNROLLED
             for (int v = 0; v < vectors; v++)
                 columns[v] = round->chunks[key / 16] + offsets[v];
-            fetch_ahead(round);
-            add_tile(sums, weights_at(round, row, key), columns,
+            add_tile(round, sums, weights_at(round, row, key), columns,
                      (size_t)job->shape->key_size * CHUNK_SLOTS * item,
                      MIN(keys - key, CHUNK_SLOTS), rows, vectors, int8);
         }

@@ -84,13 +84,6 @@ INLINE vf load_floats(float_type type, const uint8_t *array, size_t index) {
     return vf_load(array + index * LANES * 4);
 }
 
-INLINE const uint8_t *prefetch_lines(const uint8_t *ahead, size_t step, const int32_t lines) {
-    UNROLLED
-    for (int32_t line = 0; line < lines; line++, ahead += step)
-        __builtin_prefetch(ahead, 0, PREFETCH_LEVEL);
-    return ahead;
-}
-
 INLINE vi unit_codes(const uint8_t *block, const int bits, const int unit) {
     const uint8_t *word = block + (size_t)(unit * bits / 8) * WORD_ROW_BYTES;
     const int shift = unit * bits % 8, low = MIN(bits, 8 - shift);

@@ -50,6 +50,13 @@ typedef float vf_unaligned __attribute__((vector_size(LANES * 4), aligned(1), ma
 #define LOG2_E 1.44269504f
 #define PREFETCH_LEVEL 3
 
+INLINE const uint8_t *prefetch_lines(const uint8_t *ahead, size_t step, const int32_t lines) {
+    UNROLLED
+    for (int32_t line = 0; line < lines; line++, ahead += step)
+        __builtin_prefetch(ahead, 0, PREFETCH_LEVEL);
+    return ahead;
+}
+
 INLINE vf vf_splat(float value) {
     return value - (vf){0};
 }
