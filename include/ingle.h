@@ -393,6 +393,7 @@ typedef struct ingle_event {
     /* With CALL_END. If not, the call is malformed or unfinished and must not be run: its arguments
      * are not valid JSON, and what the model wrote follows as TEXT. */
     bool call_is_whole;
+    int32_t stop_index; /* with INGLE_FINISH_STOP: which of the options' `stop` ended the text */
 } ingle_event;
 
 typedef struct ingle_request ingle_request;

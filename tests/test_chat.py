@@ -464,7 +464,7 @@ def test_exactly_one_bos(folder):
         (request([AGAIN, ANSWER | {"reasoning": []}]), "messages[1].reasoning"),
         (request([AGAIN, ANSWER | {"tool_calls": {}}]), "messages[1].tool_calls must be"),
         (request([AGAIN, calling({})]), "tool_calls[0].function.name"),
-        (request([AGAIN, calling(call("now", "{"))]), "function.arguments must hold a JSON object"),
+        (request([AGAIN, calling(call("now", "[]"))]), "arguments must hold a JSON object"),
         (request([AGAIN], tools={"a": 1}), "tools must be an array"),
         (request([AGAIN], tools=[{"function": {}}]), "tools[0].function.name"),
         (request([AGAIN], messages=[]), 'cannot set "messages"'),

@@ -94,6 +94,15 @@ static bool prepare_id(json_object *object, const char *key, const chat_habits *
     return message_set_string(object, key, short_id, error);
 }
 
+/* Agents send a malformed or unfinished call back with an error as its result. To refuse it would
+ * end that conversation for good. */
+static bool wrap_broken_arguments(json_object *function, ingle_error *error) {
+    json_object *text = json_object_get(json_get(function, "arguments"));
+    json_object *wrapper = json_object_new_object();
+    bool ok = message_set(wrapper, "invalid_json", text, error);
+    return message_set(function, "arguments", wrapper, error) && ok;
+}
+
 static bool prepare_arguments(json_object *function, chat_arguments form, ingle_error *error) {
     json_object *arguments = json_get(function, "arguments");
     if (!arguments || message_is_text(arguments, ""))
@@ -112,11 +121,14 @@ static bool prepare_arguments(json_object *function, chat_arguments form, ingle_
         return true;
     json_object *parsed;
     ingle_error cause = {.message = "it holds another kind of value"};
-    if (json_parse(json_object_get_string(arguments), (size_t)json_object_get_string_len(arguments),
-                   JSON_STRICT, &parsed, &cause) &&
+    const char *text = json_object_get_string(arguments);
+    if (json_parse(text, (size_t)json_object_get_string_len(arguments), JSON_STRICT, &parsed,
+                   &cause) &&
         json_object_is_type(parsed, json_type_object))
         return message_set(function, "arguments", parsed, error);
     json_object_put(parsed);
+    if (*text == '{')
+        return wrap_broken_arguments(function, error);
     return REFUSE(error, ".function.arguments must hold a JSON object for this model: %s",
                   cause.message);
 }

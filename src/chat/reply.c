@@ -40,6 +40,7 @@ struct chat_reply {
     stop_string *stops;
     buffer answer;  /* not yet emitted */
     size_t stop_at; /* the earliest whole match in `answer` */
+    int32_t stop_index;
 };
 
 /* ---- Stop strings ---------------------------------------------------------------------------- */
@@ -71,7 +72,9 @@ static void add_answer(chat_reply *reply, const char *text, size_t size) {
         for (size_t at = 0; at < size; at++) {
             stop->matched = stop_advance(stop, stop->matched, text[at]);
             if (stop->matched == stop->size) {
-                reply->stop_at = MIN(reply->stop_at, before + at + 1 - stop->size);
+                size_t start = before + at + 1 - stop->size;
+                reply->stop_index = start < reply->stop_at ? (int32_t)i : reply->stop_index;
+                reply->stop_at = MIN(reply->stop_at, start);
                 stop->matched = stop->fallback[stop->size - 1];
             }
         }
@@ -221,6 +224,10 @@ chat_reply_state chat_reply_finish(chat_reply *reply, bool has_ended) {
         reply->whole_calls == reply->parts.call_count)
         reply->state = CHAT_REPLY_CALLED;
     return reply->state;
+}
+
+int32_t chat_reply_stop_index(const chat_reply *reply) {
+    return reply->stop_index;
 }
 
 void chat_reply_free(chat_reply *reply) {

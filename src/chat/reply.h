@@ -37,4 +37,6 @@ chat_reply_state chat_reply_add(chat_reply *reply, int32_t token);
 int32_t chat_reply_forced_token(const chat_reply *reply);
 /* Emits whatever was held back. `has_ended`: the model ended its turn itself. */
 chat_reply_state chat_reply_finish(chat_reply *reply, bool has_ended);
+/* Which stop string has matched, once one has. */
+int32_t chat_reply_stop_index(const chat_reply *reply);
 void chat_reply_free(chat_reply *reply);

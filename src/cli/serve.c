@@ -70,6 +70,15 @@ static const flag serve_flags[] = {
     {0},
 };
 
+static const flag parser_flags[] = {
+    {"tool-parser", "NAME", flag_name, offsetof(serve_settings, model.options.tool_parser),
+     "How the model writes calls, such as hermes, or none (default: as its template shows)"},
+    {"reasoning-parser", "NAME", flag_name,
+     offsetof(serve_settings, model.options.reasoning_parser),
+     "How it marks its reasoning, such as think, or none (default: likewise)"},
+    {0},
+};
+
 static const flag access_flags[] = {
     {"api-key", "KEY", flag_once, SERVER(api_key),
      "Ask for this key on every route but health (default: $INGLE_API_KEY)"},
@@ -87,6 +96,8 @@ static const flag limit_flags[] = {
     {"max-body-size", "SIZE", flag_bytes, SERVER(max_body_bytes), "Default: 16MB", 1e3, 1e9},
     {"max-queue", "N", flag_integer, SERVER(max_queue),
      "Answer 429 while this many requests wait (default: 1024)", 1, 1e6},
+    {"response-store-size", "SIZE", flag_bytes, SERVER(store_bytes),
+     "Memory for the responses that previous_response_id can name (default: 256MB)", 0, 1e11},
     {"idle-timeout", "SECONDS", flag_number, SERVER(idle_seconds),
      "Close a connection that sends no request, or reads nothing, for so long (default: 120)", 0.1,
      86400},
@@ -113,6 +124,7 @@ int command_serve(int argc, char **argv) {
         .server = {.host = "127.0.0.1",
                    .port = 8000,
                    .max_body_bytes = 16000000,
+                   .store_bytes = 256000000,
                    .max_queue = 1024,
                    .idle_seconds = 120,
                    .drain_seconds = 60},
@@ -120,8 +132,9 @@ int command_serve(int argc, char **argv) {
     };
     command_line line = {
         .usage = "[MODEL] [FLAGS]",
-        .about = "Serves a model to many clients at once, through OpenAI's API. Give them the base "
-                 "URL http://127.0.0.1:8000/v1.",
+        .about = "Serves a model to many clients at once, through OpenAI's and Anthropic's APIs. "
+                 "The base URL is http://127.0.0.1:8000/v1, or for Anthropic's clients the same "
+                 "without /v1.",
         .groups = (flag_group[]){{"Flags", model_flags, &settings.model},
                                  {NULL, serve_flags, &settings},
                                  {"Access", access_flags, &settings},
@@ -129,6 +142,7 @@ int command_serve(int argc, char **argv) {
                                  {"Loading", weight_flags, &settings.model},
                                  {NULL, tokenizer_flags, &settings.model},
                                  {NULL, template_flags, &settings.model},
+                                 {NULL, parser_flags, &settings},
                                  {"Engine", engine_flags, &settings.model},
                                  {0}},
     };

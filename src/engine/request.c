@@ -104,6 +104,7 @@ static void finish(ingle_request *request, ingle_finish reason) {
         .usage = request->usage,
         .embedding = reason == INGLE_FINISH_LENGTH ? request->embedding.values : NULL,
         .error = reason == INGLE_FINISH_ERROR ? &request->error : NULL,
+        .stop_index = reason == INGLE_FINISH_STOP ? chat_reply_stop_index(request->reply) : 0,
     };
     engine_retire(&request->task);
     announce(request);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "server/log.h"
+#include "server/messages.h"
 #include "server/openai.h"
 #include "server/routes.h"
 
@@ -11,7 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LARGE_BODY_BYTES = 256000, MAX_UNSENT_BYTES = 64000, CLIENT_LEFT = 499 };
+enum { LARGE_BODY_BYTES = 256000, MANY_CHOICES = 8, MAX_UNSENT_BYTES = 64000, CLIENT_LEFT = 499 };
 static const double turn_seconds = 0.001; /* that one call may hold the event loop */
 
 /* What the log and the metrics are told of a request. */
@@ -21,6 +22,7 @@ typedef struct visit {
     const api_key *key;
     uint64_t id;
     double arrived_at;
+    bool is_anthropic; /* and so takes errors in that shape */
 } visit;
 
 typedef struct call {
@@ -29,10 +31,11 @@ typedef struct call {
     visit about;
     buffer body;
     worker_task preparation;
-    bool is_preparing; /* a worker owns the body and the job, and will activate `wake` once */
+    bool is_preparing; /* a worker owns the body and the job, and will activate `prepared` once */
+    bool is_admitted;  /* to the queue, so that all a worker has left to do is submit it */
     bool is_streaming;
     job work;
-    struct event *wake, *keep_alive;
+    struct event *prepared, *wake, *keep_alive;
     TAILQ_ENTRY(call) link;
 } call;
 
@@ -60,13 +63,16 @@ static void record(calls *self, const visit *about, const failure *problem,
     buffer_free(&line);
 }
 
-static void send_error(httpd_connection *connection, const failure *problem) {
+static void send_error(httpd_connection *connection, const visit *about, const failure *problem) {
     if (problem->status == 401)
         httpd_add_header(connection, "WWW-Authenticate", "Bearer");
     if (problem->status == 429)
         httpd_add_header(connection, "Retry-After", "1");
     buffer reply = {0};
-    openai_write_error(&reply, problem, false);
+    if (about->is_anthropic)
+        messages_write_error(&reply, problem, about->id);
+    else
+        openai_write_error(&reply, problem, false);
     httpd_reply(connection, problem->status, "application/json", &reply);
 }
 
@@ -86,7 +92,10 @@ static ingle_stats take_stats(calls *self, bool counts_preparing) {
     int32_t held = 0;
     const call *each;
     TAILQ_FOREACH(each, &self->all, link) {
-        held += each->is_preparing ? counts_preparing : each->work.submitted - each->work.finished;
+        if (each->is_preparing)
+            held += each->is_admitted ? each->work.choice_count : counts_preparing;
+        else
+            held += each->work.submitted - each->work.finished;
     }
     stats.waiting = MAX(held - stats.running, 0);
     return stats;
@@ -103,6 +112,8 @@ static bool has_room(calls *self, bool counts_preparing, failure *problem) {
 
 static void destroy(call *self) {
     job_free(&self->work); /* after which the engine no longer activates `wake` */
+    if (self->prepared)
+        event_free(self->prepared);
     if (self->wake)
         event_free(self->wake);
     if (self->keep_alive)
@@ -131,14 +142,17 @@ static void release(call *self) {
 static void fail(call *self, const failure *problem) {
     httpd_connection *connection = leave(self, problem);
     if (self->is_streaming) {
-        buffer events = {0};
-        if (!self->work.output.failed)
-            httpd_send(connection, &self->work.output);
-        openai_write_error(&events, problem, true);
-        httpd_send(connection, &events);
+        job *work = &self->work;
+        if (work->output.failed)
+            buffer_free(&work->output);
+        if (work->dialect->fail)
+            work->dialect->fail(work, problem);
+        else
+            openai_write_error(&work->output, problem, true);
+        httpd_send(connection, &work->output);
         httpd_end_stream(connection);
     } else {
-        send_error(connection, problem);
+        send_error(connection, &self->about, problem);
     }
     release(self);
 }
@@ -179,9 +193,12 @@ static void on_silence(evutil_socket_t file, short what, void *argument) {
     call *self = argument;
     if (httpd_unsent_bytes(self->connection) > 0) /* it is the client that is slow */
         return;
-    buffer comment = {0};
-    buffer_add_string(&comment, ": keep-alive\n\n");
-    send_events(self, &comment);
+    job *work = &self->work;
+    if (work->dialect->keep_alive)
+        work->dialect->keep_alive(work);
+    else
+        buffer_add_string(&work->output, ": keep-alive\n\n");
+    send_events(self, &work->output);
 }
 
 /* While the client lags, events stay in the engine, which pauses a request that has too many. */
@@ -206,16 +223,35 @@ static void on_wake(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
     call *self = argument;
-    job *work = &self->work;
-    bool begins = self->is_preparing;
-    self->is_preparing = false;
-    if (!self->connection)
-        destroy(self);
-    else if (begins && !work->problem.status && work->choice_count > 0 &&
-             !has_room(self->owner, false, &work->problem))
-        fail(self, &work->problem);
-    else
+    if (!self->is_preparing)
         pump(self);
+}
+
+static void submit(void *argument) {
+    call *self = argument;
+    job_submit(&self->work);
+    event_active(self->prepared, EV_TIMEOUT, 0);
+}
+
+static void on_prepared(evutil_socket_t file, short what, void *argument) {
+    (void)file;
+    (void)what;
+    call *self = argument;
+    job *work = &self->work;
+    bool seeks_room = !self->is_admitted && !work->problem.status && work->choice_count > 0;
+    self->is_preparing = false;
+    if (!self->connection) {
+        destroy(self);
+    } else if (seeks_room && !has_room(self->owner, false, &work->problem)) {
+        fail(self, &work->problem);
+    } else if (seeks_room && job_is_slow_to_submit(work)) {
+        self->is_preparing = self->is_admitted = true;
+        self->preparation.run = submit;
+        self->preparation.is_large |= work->choice_count > MANY_CHOICES;
+        workers_add(self->owner->workers, &self->preparation);
+    } else {
+        pump(self);
+    }
 }
 
 static void on_token(void *argument, bool is_first, double seconds) {
@@ -232,7 +268,7 @@ static void prepare(void *argument) {
     call *self = argument;
     job_prepare(&self->work, buffer_string(&self->body), self->body.size);
     buffer_free(&self->body);
-    wake(self);
+    event_active(self->prepared, EV_TIMEOUT, 0);
 }
 
 static bool start(calls *owner, httpd_connection *connection, const visit *about, job work,
@@ -245,10 +281,11 @@ static bool start(calls *owner, httpd_connection *connection, const visit *about
     *self = (call){owner, connection, *about, .work = work, .is_preparing = true};
     TAILQ_INSERT_TAIL(&owner->all, self, link);
     self->work.user = self;
+    self->prepared = evtimer_new(owner->events, on_prepared, self);
     self->wake = evtimer_new(owner->events, on_wake, self);
     self->keep_alive = event_new(owner->events, -1, EV_PERSIST, on_silence, self);
     httpd_take_body(connection, &self->body);
-    if (!self->wake || !self->keep_alive || self->body.failed) {
+    if (!self->prepared || !self->wake || !self->keep_alive || self->body.failed) {
         destroy(self);
         return failure_memory(problem);
     }
@@ -259,6 +296,11 @@ static bool start(calls *owner, httpd_connection *connection, const visit *about
 }
 
 /* ---- Arriving -------------------------------------------------------------------------------- */
+
+static bool is_anthropic(const httpd_connection *connection) {
+    return string_starts_with(httpd_path(connection), "/v1/messages") ||
+           httpd_header(connection, "Anthropic-Version");
+}
 
 static bool is_preflight(const httpd_connection *connection) {
     return strcmp(httpd_method(connection), "OPTIONS") == 0 && httpd_header(connection, "Origin");
@@ -286,15 +328,16 @@ static void answer_preflight(httpd_connection *connection, const route *found) {
     const char *headers = httpd_header(connection, "Access-Control-Request-Headers");
     if (headers)
         httpd_add_header(connection, "Access-Control-Allow-Headers", headers);
-    httpd_add_header(connection, "Access-Control-Allow-Methods", found->method);
+    httpd_add_header(connection, "Access-Control-Allow-Methods", route_methods(found).text);
     httpd_add_header(connection, "Access-Control-Allow-Private-Network", "true");
     httpd_add_header(connection, "Access-Control-Max-Age", "600");
     httpd_reply(connection, 200, NULL, &(buffer){0});
 }
 
 static bool answer_now(calls *self, httpd_connection *connection, const route *found,
-                       failure *problem) {
-    server_view view = {self->served, &self->counts, take_stats(self, true)};
+                       uint64_t scope, failure *problem) {
+    const char *id = httpd_path(connection) + strcspn(found->path, "{");
+    server_view view = {self->served, &self->counts, take_stats(self, true), id, scope};
     buffer reply = {0};
     bool ok = found->answer(&view, &reply, problem) && (!reply.failed || failure_memory(problem));
     if (ok)
@@ -313,19 +356,19 @@ static bool dispatch(calls *self, httpd_connection *connection, visit *about, fa
         return false;
     about->key = pass.key;
     if (!found)
-        return failure_set(
-            problem, 404, "not_found",
-            "there is no route %.200s; OpenAI clients need a base URL that ends in /v1", path);
+        return failure_set(problem, 404, "not_found", "there is no route %.200s; %s", path,
+                           about->is_anthropic ? "Anthropic's clients need a base URL without /v1"
+                                               : "OpenAI clients need a base URL that ends in /v1");
     if (is_preflight(connection)) {
         answer_preflight(connection, found);
     } else if (!route_takes(found, about->method)) {
-        httpd_add_header(connection, "Allow", found->method);
+        httpd_add_header(connection, "Allow", route_methods(found).text);
         return failure_set(problem, 405, "method_not_allowed", "%s takes %s", found->path,
-                           found->method);
+                           route_methods(found).text);
     } else if (found->dialect) {
         job work = {found->dialect, self->served, about->id, pass.cache_scope, wake, on_token};
         return start(self, connection, about, work, problem);
-    } else if (!answer_now(self, connection, found, problem)) {
+    } else if (!answer_now(self, connection, found, pass.cache_scope, problem)) {
         return false;
     }
     record(self, about, NULL, NULL);
@@ -337,14 +380,17 @@ void calls_on_request(void *argument, httpd_connection *connection) {
     visit about = {.peer = httpd_peer(connection),
                    .method = httpd_method(connection),
                    .id = random_next(&self->id_state),
-                   .arrived_at = system_seconds()};
+                   .arrived_at = system_seconds(),
+                   .is_anthropic = is_anthropic(connection)};
     char id[17];
     snprintf(id, sizeof id, "%016" PRIx64, about.id);
     httpd_add_header(connection, "X-Request-Id", id);
+    if (about.is_anthropic)
+        httpd_add_header(connection, "Request-Id", id);
     failure problem;
     if (!dispatch(self, connection, &about, &problem)) {
         record(self, &about, &problem, NULL);
-        send_error(connection, &problem);
+        send_error(connection, &about, &problem);
     }
 }
 

@@ -1,9 +1,8 @@
 /* POST /v1/chat/completions */
+#include "server/conversation.h"
 #include "server/inputs.h"
 #include "server/openai.h"
 #include "server/writer.h"
-
-#include <string.h>
 
 static const unsupported_field unsupported[] = {
     {"function_call", "\"none\""},
@@ -15,20 +14,7 @@ static const unsupported_field unsupported[] = {
     {0},
 };
 
-/* Tools can be shown to the model, but its calls are not read back. */
-static bool refuse_calls(json_object *body, failure *problem) {
-    static const unsupported_field choices[] = {{"tool_choice", "\"auto\""}, {0}};
-    const char *choice = json_get_string(body, "tool_choice");
-    if (json_get(body, "web_search_options")) /* even an empty one asks for a search */
-        return failure_field(problem, "unsupported_parameter", "web_search_options",
-                             "is not supported; leave it out");
-    if (choice && strcmp(choice, "none") == 0)
-        return true;
-    return fields_refuse(body, choices, problem) &&
-           (!json_length(json_get(body, "tools")) ||
-            failure_field(problem, "unsupported_parameter", "tools",
-                          "is supported only with a tool_choice of \"none\""));
-}
+enum { LOGPROBS, CALLS }; /* a choice's lists */
 
 static bool read_options(job *self, json_object *body) {
     ingle_request_options *options = &self->options;
@@ -44,13 +30,14 @@ static bool read_options(job *self, json_object *body) {
 }
 
 static bool read_chat(job *self, json_object *body) {
-    if (!fields_refuse(body, unsupported, &self->problem) || !refuse_calls(body, &self->problem) ||
-        !inputs_read_generation(self, body) || !read_options(self, body) ||
-        !job_make_prompts(self, 1, "messages"))
-        return false;
-    ingle_prompt *prompt = inputs_read_conversation(self, body);
-    bool ok = prompt && job_set_prompt(self, 0, prompt);
-    ingle_prompt_free(prompt);
+    if (json_get(body, "web_search_options")) /* even an empty one asks for a search */
+        return failure_field(&self->problem, "unsupported_parameter", "web_search_options",
+                             "is not supported; leave it out");
+    conversation talk = {0};
+    bool ok = fields_refuse(body, unsupported, &self->problem) &&
+              inputs_read_generation(self, body) && read_options(self, body) &&
+              conversation_read_chat(&talk, self, body) && conversation_ask(&talk, self);
+    conversation_free(&talk);
     return ok;
 }
 
@@ -80,9 +67,36 @@ static void add_logprobs(buffer *list, const ingle_model *model, const ingle_eve
     buffer_add_string(list, "]}");
 }
 
+/* A stream gives each event an entry of its own. Otherwise they add up to one for each call. */
+static void add_call(buffer *list, bool streams, const ingle_event *event) {
+    bool opens = event->kind == INGLE_EVENT_CALL;
+    if (opens || streams) {
+        write_comma(list);
+        buffer_add_byte(list, '{');
+    }
+    if (streams)
+        buffer_add_format(list, "\"index\":%d,", event->call_index);
+    if (opens) {
+        buffer_add_format(
+            list, "\"id\":\"%s\",\"type\":\"function\",\"function\":{\"name\":", event->call_id);
+        write_text(list, event->text, event->text_size);
+        buffer_add_string(list, ",\"arguments\":\"");
+    } else if (event->kind == INGLE_EVENT_CALL_ARGUMENTS) {
+        buffer_add_string(list, streams ? "\"function\":{\"arguments\":\"" : "");
+        write_escaped(list, event->text, event->text_size);
+    }
+    if (streams || event->kind == INGLE_EVENT_CALL_END)
+        buffer_add_string(list, "\"}}");
+}
+
+static void write_name(buffer *out, const char *name) {
+    bool is_first = out->size && out->data[out->size - 1] == '{';
+    buffer_add_format(out, "%s\"%s\":", is_first ? "" : ",", name);
+}
+
 static void write_member(buffer *out, const char *name, buffer *escaped) {
-    buffer_add_format(out, "%s\"%s\":\"", out->size && out->data[out->size - 1] == '{' ? "" : ",",
-                      name);
+    write_name(out, name);
+    buffer_add_byte(out, '"');
     write_moved(out, escaped);
     buffer_add_byte(out, '"');
 }
@@ -93,18 +107,26 @@ static void write_choice(job *self, job_choice *choice) {
     buffer_add_string(out, self->stream ? "\"delta\":{" : "\"message\":{");
     if (opens)
         buffer_add_string(out, "\"role\":\"assistant\"");
-    if (opens || choice->text.size)
+    if (opens && !choice->text.size && choice->lists[CALLS].size)
+        buffer_add_string(out, ",\"content\":null");
+    else if (opens || choice->text.size)
         write_member(out, "content", &choice->text);
     if (choice->reasoning.size)
         write_member(out, "reasoning_content", &choice->reasoning);
+    if (choice->lists[CALLS].size) {
+        write_name(out, "tool_calls");
+        buffer_add_byte(out, '[');
+        write_moved(out, &choice->lists[CALLS]);
+        buffer_add_byte(out, ']');
+    }
     buffer_add_string(out, self->stream ? "}" : ",\"refusal\":null}");
     choice->is_open = true;
-    if (self->stream ? !choice->lists[0].size : !self->options.logprobs) {
+    if (self->stream ? !choice->lists[LOGPROBS].size : !self->options.logprobs) {
         buffer_add_string(out, ",\"logprobs\":null");
         return;
     }
     buffer_add_string(out, ",\"logprobs\":{\"content\":[");
-    write_moved(out, &choice->lists[0]);
+    write_moved(out, &choice->lists[LOGPROBS]);
     buffer_add_string(out, "],\"refusal\":null}");
 }
 
@@ -118,9 +140,14 @@ static void take(job *self, job_choice *choice, const ingle_event *event) {
     if (event->kind == INGLE_EVENT_TOKEN) {
         bool is_end = !self->options.ignore_eos && ingle_token_ends(model, event->token);
         if (self->options.logprobs && !is_end)
-            add_logprobs(&choice->lists[0], model, event);
+            add_logprobs(&choice->lists[LOGPROBS], model, event);
         return;
     }
+    if (event->kind == INGLE_EVENT_CALL_END && self->stream)
+        return;
+    if (event->kind == INGLE_EVENT_CALL || event->kind == INGLE_EVENT_CALL_ARGUMENTS ||
+        event->kind == INGLE_EVENT_CALL_END)
+        add_call(&choice->lists[CALLS], self->stream, event);
     if (event->kind == INGLE_EVENT_TEXT)
         write_escaped(&choice->text, event->text, event->text_size);
     if (event->kind == INGLE_EVENT_REASONING)

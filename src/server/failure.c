@@ -1,6 +1,8 @@
 #include "server/failure.h"
 
+#include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void failure_write(failure *self, int status, const char *code, const char *field) {
     self->status = status;
@@ -22,4 +24,17 @@ void failure_write_error(failure *self, const char *field) {
     default:
         failure_write(self, 400, "invalid_value", field);
     }
+}
+
+void failure_write_path(failure *self, const char *format, ...) {
+    if (self->status != 400 || !*self->field)
+        return;
+    char path[sizeof self->field];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(path, sizeof path, format, values);
+    va_end(values);
+    error_write(&self->error, self->error.status, "%s.%s", path, self->error.message);
+    path[strcspn(path, ".[")] = '\0';
+    failure_write(self, self->status, self->code, path);
 }

@@ -114,6 +114,17 @@ bool field_required(const json_object *body, const char *name, failure *problem)
            failure_field(problem, "missing_required_parameter", name, "is required");
 }
 
+bool field_text(const json_object *body, const char *name, json_object **value, failure *problem) {
+    *value = NULL;
+    return field_required(body, name, problem) &&
+           field_typed(body, name, json_type_string, value, problem);
+}
+
+bool field_equals(const json_object *body, const char *name, const char *word) {
+    const char *text = json_get_string(body, name);
+    return text && strcmp(text, word) == 0;
+}
+
 const char *field_json(json_object *value) {
     return json_object_to_json_string_ext(value,
                                           JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);

@@ -24,7 +24,11 @@ bool field_typed(const json_object *body, const char *name, json_type type, json
 bool field_word(const json_object *body, const char *name, const char *const *words, int *value,
                 failure *problem);
 bool field_required(const json_object *body, const char *name, failure *problem);
+/* A string that must be there. */
+bool field_text(const json_object *body, const char *name, json_object **value, failure *problem);
 
+/* Whether the field is that string. */
+bool field_equals(const json_object *body, const char *name, const char *word);
 /* Whether the value is a number without a fraction, such as 3 or 3.0. */
 bool field_is_whole(json_object *value);
 /* Compact JSON, valid as long as the value is. NULL if memory runs out. */

@@ -16,7 +16,6 @@ static size_t string_size(json_object *string) {
 
 /* Other servers' extensions. To ignore one of these would change the answer in silence. */
 static const unsupported_field unsupported[] = {
-    {"response_format", "{\"type\":\"text\"}"},
     {"structured_outputs"},
     {"guided_json"},
     {"guided_regex"},
@@ -99,13 +98,13 @@ static bool read_sampling(job *self, json_object *body) {
     return ok;
 }
 
-static bool read_stops(job *self, json_object *body) {
+static bool read_stops(job *self, json_object *body, const char *name) {
     failure *problem = &self->problem;
-    json_object *field = json_get(body, "stop");
+    json_object *field = json_get(body, name);
     bool is_list = json_object_is_type(field, json_type_array);
     size_t count = is_list ? json_length(field) : field != NULL;
     if (count > INGLE_MAX_STOPS)
-        return failure_invalid(problem, "stop", "may hold %d strings at most", INGLE_MAX_STOPS);
+        return failure_invalid(problem, name, "may hold %d strings at most", INGLE_MAX_STOPS);
     const char **stops = arena_array(&self->memory, count, sizeof *stops);
     if (!stops)
         return failure_memory(problem);
@@ -113,11 +112,11 @@ static bool read_stops(job *self, json_object *body) {
     for (size_t i = 0; i < count; i++) {
         json_object *stop = is_list ? json_object_array_get_idx(field, i) : field;
         if (!json_object_is_type(stop, json_type_string))
-            return failure_invalid(problem, "stop", "must be a string or an array of strings");
+            return failure_invalid(problem, name, "must be a string or an array of strings");
         const char *text = json_object_get_string(stop);
         size_t size = string_size(stop);
         if (size > INGLE_MAX_STOP_BYTES || strlen(text) < size)
-            return failure_invalid(problem, "stop", "takes strings of up to %d bytes, without NUL",
+            return failure_invalid(problem, name, "takes strings of up to %d bytes, without NUL",
                                    INGLE_MAX_STOP_BYTES);
         if (size && !(stops[self->options.stop_count++] = arena_string(&self->memory, text, size)))
             return failure_memory(problem);
@@ -125,16 +124,44 @@ static bool read_stops(job *self, json_object *body) {
     return true;
 }
 
-bool inputs_read_generation(job *self, json_object *body) {
+bool inputs_read_answer(job *self, json_object *body, const char *stop_name) {
     static const unsupported_field min_tokens[] = {{"min_tokens", "0"}, {0}};
     failure *problem = &self->problem;
-    json_object *streaming = NULL;
     return fields_refuse(body, unsupported, problem) && read_sampling(self, body) &&
-           read_stops(self, body) && field_integer(body, "n", 1, JOB_MAX_N, &self->n, problem) &&
+           read_stops(self, body, stop_name) &&
            field_switch(body, "ignore_eos", &self->options.ignore_eos, problem) &&
            ((self->options.ignore_eos && !self->options.stop_count) || /* nothing ends it early */
             fields_refuse(body, min_tokens, problem)) &&
-           field_switch(body, "stream", &self->stream, problem) &&
+           field_switch(body, "stream", &self->stream, problem);
+}
+
+bool inputs_read_format(job *self, json_object *format, const char *name) {
+    enum { TEXT, OBJECT, SCHEMA };
+    static const char *const types[] = {"text", "json_object", "json_schema", NULL};
+    failure *problem = &self->problem;
+    json_object *inner = json_get(format, "json_schema"), *holder = inner ? inner : format;
+    int type = TEXT;
+    if (!format)
+        return true;
+    if (!field_required(format, "type", problem) ||
+        !field_word(format, "type", types, &type, problem))
+        return failure_within(problem, "%s", name);
+    if (type == TEXT)
+        return true;
+    if (type == SCHEMA && !field_required(holder, "schema", problem))
+        return failure_within(problem, "%s%s", name, inner ? ".json_schema" : "");
+    json_object *schema = json_get(holder, "schema");
+    self->schema_field = name;
+    return job_keep(self, schema ? field_json(schema) : "{\"type\":\"object\"}",
+                    &self->options.json_schema);
+}
+
+bool inputs_read_generation(job *self, json_object *body) {
+    failure *problem = &self->problem;
+    json_object *streaming = NULL;
+    return inputs_read_answer(self, body, "stop") &&
+           field_integer(body, "n", 1, JOB_MAX_N, &self->n, problem) &&
+           inputs_read_format(self, json_get(body, "response_format"), "response_format") &&
            field_typed(body, "stream_options", json_type_object, &streaming, problem) &&
            field_switch(streaming, "include_usage", &self->format.include_usage, problem);
 }
@@ -206,65 +233,4 @@ bool inputs_read_prompts(job *self, json_object *body, const char *name) {
         if (!read_prompt(self, is_list ? json_object_array_get_idx(field, i) : field, i))
             return self->prompt_count > 1 && error_prefix(&self->problem.error, "%s[%zu]", name, i);
     return true;
-}
-
-/* ---- Conversations --------------------------------------------------------------------------- */
-
-static bool read_effort(job *self, json_object *body, json_object *variables,
-                        ingle_thinking *thinking) {
-    static const char name[] = "reasoning_effort";
-    static const char *const efforts[] = {"none", "minimal", "low", "medium",
-                                          "high", "xhigh",   "max", NULL};
-    int effort = -1;
-    if (!field_word(body, name, efforts, &effort, &self->problem))
-        return false;
-    if (effort >= 0)
-        *thinking = effort ? INGLE_THINKING_ON : INGLE_THINKING_OFF;
-    if (effort <= 0)
-        return true;
-    if (!ingle_model_describe(self->served->model)->can_think)
-        return failure_field(&self->problem, "unsupported_parameter", name,
-                             "is not supported by this model, which does not reason");
-    return json_get(variables, name) || json_put_string(variables, name, efforts[effort]) ||
-           failure_memory(&self->problem);
-}
-
-static bool read_json(json_object *body, const char *name, json_type type, const char **json,
-                      failure *problem) {
-    json_object *field = NULL;
-    return field_typed(body, name, type, &field, problem) &&
-           (!field || (*json = field_json(field)) || failure_memory(problem));
-}
-
-static bool read_conversation(job *self, json_object *body, ingle_conversation *conversation) {
-    static const unsupported_field refused[] = {
-        {"continue_final_message", "false"}, {"chat_template"}, {"documents"}, {"functions"}, {0}};
-    static const char variables[] = "chat_template_kwargs";
-    failure *problem = &self->problem;
-    if (!json_get(body, variables) && !json_put(body, variables, json_object_new_object()))
-        return failure_memory(problem);
-    bool opens_turn = true;
-    json_object *given = NULL;
-    bool ok =
-        fields_refuse(body, refused, problem) && field_required(body, "messages", problem) &&
-        read_json(body, "messages", json_type_array, &conversation->messages_json, problem) &&
-        read_json(body, "tools", json_type_array, &conversation->tools_json, problem) &&
-        field_typed(body, variables, json_type_object, &given, problem) &&
-        read_effort(self, body, given, &conversation->thinking) &&
-        read_json(body, variables, json_type_object, &conversation->variables_json, problem) &&
-        field_switch(body, "add_generation_prompt", &opens_turn, problem);
-    conversation->no_generation_prompt = !opens_turn;
-    return ok;
-}
-
-ingle_prompt *inputs_read_conversation(job *self, json_object *body) {
-    ingle_conversation conversation = {0};
-    if (!read_conversation(self, body, &conversation))
-        return NULL;
-    ingle_error *error = &self->problem.error;
-    ingle_prompt *prompt = ingle_apply_template(self->served->model, &conversation, error);
-    if (!prompt)
-        failure_write_error(&self->problem,
-                            string_starts_with(error->message, "tools") ? "tools" : "messages");
-    return prompt;
 }

@@ -34,11 +34,14 @@ static bool check_prompt(job *self, const ingle_prompt *prompt) {
         return failure_invalid(&self->problem, self->prompt_field, "must not be empty");
     if (prompt->count + answers <= window)
         return true;
-    /* Agents look for the first words, and then shorten their history. */
-    error_write(&self->problem.error, INGLE_ERROR_CONTEXT,
-                "This model's maximum context length is %zu tokens, and the prompt has %zu "
-                "tokens%s. Shorten it, or start the server with a larger --max-model-len.",
-                window, prompt->count, answers ? ", which leaves no room for an answer" : "");
+    if (self->dialect
+            ->word_overflow) /* agents look for the first words, and compact their history */
+        self->dialect->word_overflow(&self->problem.error, prompt->count, window);
+    else
+        error_write(&self->problem.error, INGLE_ERROR_CONTEXT,
+                    "This model's maximum context length is %zu tokens, and the prompt has %zu "
+                    "tokens%s. Shorten it, or start the server with a larger --max-model-len.",
+                    window, prompt->count, answers ? ", which leaves no room for an answer" : "");
     return failure_from_error(&self->problem, self->prompt_field);
 }
 
@@ -48,12 +51,18 @@ bool job_set_prompt(job *self, size_t index, const ingle_prompt *prompt) {
     ingle_prompt *copy = &self->prompts[index];
     int32_t *tokens = arena_array(&self->memory, prompt->count, sizeof *tokens);
     *copy = *prompt;
+    copy->tools_json = NULL;
     copy->text = prompt->text ? arena_string(&self->memory, prompt->text, prompt->text_size) : NULL;
     if (!tokens || (prompt->text && !copy->text))
         return failure_memory(&self->problem);
     copy->tokens = memcpy(tokens, prompt->tokens, prompt->count * sizeof *tokens);
     self->usage.prompt_tokens += (int64_t)prompt->count;
     return true;
+}
+
+bool job_keep(job *self, const char *text, const char **copy) {
+    *copy = text ? arena_string(&self->memory, text, strlen(text)) : NULL;
+    return *copy || failure_memory(&self->problem);
 }
 
 bool job_prepare(job *self, const char *body, size_t size) {
@@ -70,7 +79,25 @@ bool job_prepare(job *self, const char *body, size_t size) {
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
-static bool submit(job *self) {
+bool job_is_slow_to_submit(const job *self) {
+    return self->options.json_schema || self->options.max_calls;
+}
+
+/* The library's message begins with its own name for the option that it refuses. */
+static bool refuse_options(job *self) {
+    ingle_error *error = &self->problem.error;
+    const char *path = string_starts_with(error->message, "tools") ? "tools"
+                       : self->schema_field                        ? self->schema_field
+                       : self->options.must_call                   ? "tool_choice"
+                                                                   : NULL;
+    failure_write_error(&self->problem, path);
+    if (!path || self->problem.status != 400)
+        return false;
+    self->problem.field[strcspn(self->problem.field, ".")] = '\0';
+    return !string_starts_with(error->message, path) && error_prefix(error, "%s", path);
+}
+
+bool job_submit(job *self) {
     if (self->submitted == 0)
         self->started_at = system_seconds();
     while (self->submitted < MIN(self->choice_count, self->finished + JOB_MAX_LIVE)) {
@@ -86,7 +113,7 @@ static bool submit(job *self) {
         choice->request =
             ingle_submit(self->served->model, choice->prompt, &options, &self->problem.error);
         if (!choice->request)
-            return failure_from_error(&self->problem, NULL);
+            return refuse_options(self);
         self->submitted++;
     }
     return true;
@@ -149,12 +176,16 @@ static bool take(job *self, job_choice *choice, const ingle_event *event) {
     double seconds = choice->submitted_seconds + event->seconds;
     if (event->kind == INGLE_EVENT_TOKEN)
         count_token(self, choice, seconds);
+    if (event->kind == INGLE_EVENT_REASONING)
+        self->usage.reasoning_tokens += choice->generated_tokens - choice->placed_tokens;
+    if (event->kind != INGLE_EVENT_TOKEN)
+        choice->placed_tokens = choice->generated_tokens;
     if (event->kind != INGLE_EVENT_FINISH)
         return translate(self, choice, event);
     bool ok = count_finish(self, choice, event, seconds) && translate(self, choice, event);
     ingle_request_free(choice->request);
     choice->request = NULL;
-    return ok && submit(self);
+    return ok && job_submit(self);
 }
 
 static job_state finish(job *self) {
@@ -165,8 +196,11 @@ static job_state finish(job *self) {
 
 job_state job_pump(job *self, double seconds, size_t max_bytes) {
     double deadline = system_seconds() + seconds;
-    if (self->problem.status || !submit(self))
+    if (self->problem.status || !job_submit(self))
         return JOB_FAILED;
+    if (!self->has_begun && self->stream && self->dialect->begin)
+        self->dialect->begin(self);
+    self->has_begun = true;
     for (int32_t idle = 0; idle < self->submitted; idle++) {
         job_choice *choice = &self->choices[self->turn];
         self->turn = (self->turn + 1) % self->submitted;

@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "server/fields.h"
+#include "server/store.h"
 
 enum {
     JOB_MAX_N = 128,
@@ -17,6 +18,7 @@ typedef struct served_model {
     ingle_model *model;
     const char *name;
     int64_t created; /* Unix time */
+    response_store *store;
 } served_model;
 
 /* One answer to one prompt. */
@@ -26,6 +28,7 @@ typedef struct job_choice {
     ingle_request *request; /* NULL before it is submitted and after it has finished */
     ingle_finish finish;
     int32_t generated_tokens;
+    int32_t placed_tokens; /* of those, how many had come when something was last released */
     double submitted_seconds, last_token_seconds; /* from the job's start */
     /* The dialect's. The buffers hold JSON that has not gone into the job's output yet. */
     bool is_open;
@@ -42,12 +45,20 @@ typedef struct dialect {
     void (*take)(job *self, job_choice *choice, const ingle_event *event);
     /* Ends the stream, or writes the whole reply. */
     void (*finish)(job *self);
+    /* For streams that differ from OpenAI's chat: the events that open one, that break a silence
+     * and that end it in failure. */
+    void (*begin)(job *self);
+    void (*keep_alive)(job *self);
+    void (*fail)(job *self, const failure *problem);
+    /* Words the refusal of a prompt that does not fit, if OpenAI's words will not do. */
+    void (*word_overflow)(ingle_error *error, size_t tokens, size_t window);
 } dialect;
 
 typedef struct job_usage {
     int64_t prompt_tokens; /* each prompt once, however many answers it has */
     int64_t cached_tokens;
     int64_t generated_tokens;
+    int64_t reasoning_tokens;   /* of generated_tokens */
     double first_token_seconds; /* from the start, to the first token of any choice */
     double last_token_seconds;
 } job_usage;
@@ -68,6 +79,7 @@ struct job {
     ingle_prompt *prompts;
     size_t prompt_count;
     const char *prompt_field; /* to blame for a prompt that does not fit */
+    const char *schema_field; /* to blame for options.json_schema */
     int32_t n;                /* choices for each prompt */
     ingle_request_options options;
     bool stream;
@@ -75,10 +87,12 @@ struct job {
         bool include_usage, echo, base64;
         int32_t dimensions;
     } format;
+    void *state; /* whatever else it needs */
     arena memory;
 
     job_choice *choices;
     int32_t choice_count, submitted, finished, turn;
+    bool has_begun;
     size_t held_bytes; /* in the choices' buffers */
     int64_t created;   /* Unix time */
     double started_at; /* by system_seconds */
@@ -96,12 +110,18 @@ typedef enum job_state {
 
 /* Parses, renders and tokenizes, which may take seconds. */
 bool job_prepare(job *self, const char *body, size_t size);
+/* Whether to submit it may take long too, as a schema has to be compiled or tools parsed. */
+bool job_is_slow_to_submit(const job *self);
+/* Does the first submitting for job_pump, which reports any failure. */
+bool job_submit(job *self);
 /* Submits choices, and hands their events to the dialect, until there is nothing to do, `seconds`
  * have passed, or `output` holds `max_bytes`. */
 job_state job_pump(job *self, double seconds, size_t max_bytes);
 /* Cancels whatever is still running. */
 void job_free(job *self);
 
-/* For dialects. Copies a prompt, and its text if it has one, into the job. */
+/* For dialects. Copies a prompt, with its text but not its tools, into the job. */
 bool job_set_prompt(job *self, size_t index, const ingle_prompt *prompt);
 bool job_make_prompts(job *self, size_t count, const char *field);
+/* Copies a string into the job. NULL means that memory has already run out. */
+bool job_keep(job *self, const char *text, const char **copy);

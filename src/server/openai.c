@@ -23,6 +23,7 @@ static void write_choice(job *self, const openai_shape *shape, job_choice *choic
     shape->write_choice(self, choice);
     buffer_add_format(&self->output, ",\"finish_reason\":%s}",
                       choice->finish == INGLE_FINISH_NONE     ? "null"
+                      : choice->finish == INGLE_FINISH_CALLS  ? "\"tool_calls\""
                       : choice->finish == INGLE_FINISH_LENGTH ? "\"length\""
                                                               : "\"stop\"");
 }
@@ -32,9 +33,14 @@ static void write_usage(job *self) {
     buffer_add_format(&self->output,
                       ",\"usage\":{\"prompt_tokens\":%" PRId64 ",\"completion_tokens\":%" PRId64
                       ",\"total_tokens\":%" PRId64
-                      ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRId64 "}}",
+                      ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRId64 "}",
                       usage->prompt_tokens, usage->generated_tokens,
                       usage->prompt_tokens + usage->generated_tokens, usage->cached_tokens);
+    if (usage->reasoning_tokens)
+        buffer_add_format(&self->output,
+                          ",\"completion_tokens_details\":{\"reasoning_tokens\":%" PRId64 "}",
+                          usage->reasoning_tokens);
+    buffer_add_byte(&self->output, '}');
 }
 
 static double rate(int64_t tokens, double seconds) {

@@ -1,10 +1,13 @@
 #include "server/routes.h"
 
 #include "base/memory.h"
+#include "server/messages.h"
 #include "server/openai.h"
+#include "server/responses.h"
 #include "server/writer.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 static bool answer_health(const server_view *view, buffer *reply, failure *problem) {
@@ -44,6 +47,12 @@ static bool answer_models(const server_view *view, buffer *reply, failure *probl
 static const route routes[] = {
     {"POST", "/v1/chat/completions", &chat_dialect},
     {"POST", "/v1/completions", &completions_dialect},
+    {"POST", "/v1/messages", &messages_dialect},
+    {"POST", "/v1/messages/count_tokens", &messages_count_dialect},
+    {"POST", "/v1/responses", &responses_dialect},
+    {"POST", "/v1/responses/input_tokens", &responses_count_dialect},
+    {"GET", "/v1/responses/{id}", .answer = responses_get},
+    {"DELETE", "/v1/responses/{id}", .answer = responses_delete},
     {"POST", "/v1/embeddings", &embeddings_dialect},
     {"POST", "/tokenize", &tokenize_dialect},
     {"POST", "/detokenize", &detokenize_dialect},
@@ -65,6 +74,15 @@ static bool has_path(const route *self, const char *path) {
 
 bool route_takes(const route *self, const char *method) {
     return strcmp(self->method, strcmp(method, "HEAD") == 0 ? "GET" : method) == 0;
+}
+
+short_string route_methods(const route *self) {
+    short_string list = {""};
+    for (size_t i = 0, size = 0; i < COUNT_OF(routes); i++, size = strlen(list.text))
+        if (strcmp(routes[i].path, self->path) == 0)
+            snprintf(list.text + size, sizeof list.text - size, "%s%s", size ? ", " : "",
+                     routes[i].method);
+    return list;
 }
 
 const route *route_find(const char *method, const char *path) {

@@ -104,7 +104,8 @@ static bool open_events(server *self) {
 
 static bool start(server *self, ingle_error *error) {
     const server_options *options = &self->options;
-    if (!open_events(self))
+    self->served.store = store_new(options->store_bytes, self->entrance.keys.count);
+    if (!self->served.store || !open_events(self))
         return error_set(error, INGLE_ERROR_MEMORY, "cannot set up the event loop");
     self->work = (calls){&self->entrance, &self->served, self->events, options->max_queue,
                          .keep_alive_seconds = MIN(options->idle_seconds / 4, 15)};
@@ -117,6 +118,7 @@ static bool start(server *self, ingle_error *error) {
 static void stop(server *self) {
     httpd_close(self->http);
     calls_close(&self->work);
+    store_free(self->served.store);
     for (size_t i = 0; i < COUNT_OF(self->signals); i++)
         if (self->signals[i])
             event_free(self->signals[i]);

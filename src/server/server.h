@@ -11,6 +11,7 @@ typedef struct server_options {
     bool no_auth;
     name_list origins, hosts;
     uint64_t max_body_bytes;
+    uint64_t store_bytes;
     int32_t max_queue;
     double idle_seconds;
     double drain_seconds;

@@ -1,4 +1,5 @@
 /* POST /tokenize, /detokenize and /apply-template, which do not run the model. */
+#include "server/conversation.h"
 #include "server/inputs.h"
 #include "server/openai.h"
 #include "server/writer.h"
@@ -15,6 +16,14 @@ static void write_prompt(job *self, const char *text, size_t size) {
     buffer_add_string(&self->output, "{\"prompt\":");
     write_text(&self->output, text, size);
     buffer_add_byte(&self->output, '}');
+}
+
+static ingle_prompt *render_chat(job *self, json_object *body) {
+    conversation talk = {0};
+    ingle_prompt *prompt =
+        conversation_read_chat(&talk, self, body) ? conversation_render(&talk, self) : NULL;
+    conversation_free(&talk);
+    return prompt;
 }
 
 static bool tokenize_text(job *self, json_object *body) {
@@ -41,7 +50,7 @@ static bool tokenize(job *self, json_object *body) {
         return tokenize_text(self, body);
     if (json_get(body, "prompt"))
         return failure_invalid(&self->problem, "prompt", "cannot be given together with messages");
-    ingle_prompt *prompt = inputs_read_conversation(self, body);
+    ingle_prompt *prompt = render_chat(self, body);
     if (!prompt)
         return false;
     write_tokens(self, prompt->tokens, prompt->count);
@@ -68,7 +77,7 @@ static bool detokenize(job *self, json_object *body) {
 }
 
 static bool apply_template(job *self, json_object *body) {
-    ingle_prompt *prompt = inputs_read_conversation(self, body);
+    ingle_prompt *prompt = render_chat(self, body);
     if (!prompt)
         return false;
     write_prompt(self, prompt->text, prompt->text_size);

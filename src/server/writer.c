@@ -45,6 +45,18 @@ void write_string(buffer *out, const char *text) {
         buffer_add_string(out, "null");
 }
 
+void write_json(buffer *out, const char *json) {
+    out->failed |= !json;
+    while (json && *json) {
+        size_t size = strcspn(json, "\xC2\xE2"); /* with which those three line ends begin */
+        buffer_add(out, json, size);
+        json += size;
+        size = strnlen(json, *json == '\xC2' ? 2 : 3);
+        write_escaped(out, json, size);
+        json += size;
+    }
+}
+
 void write_float(buffer *out, float value) {
     size_t start = out->size;
     buffer_add_format(out, "%.9g", (double)value);

@@ -9,6 +9,8 @@ void write_escaped(buffer *out, const char *text, size_t size);
 void write_text(buffer *out, const char *text, size_t size);
 /* null for NULL. */
 void write_string(buffer *out, const char *text);
+/* JSON that is made already, kept to one line for any reader. NULL means that memory ran out. */
+void write_json(buffer *out, const char *json);
 /* With enough digits to be read back exactly. The value must be finite. */
 void write_float(buffer *out, float value);
 /* Starts the next item of a list that has no brackets yet. */

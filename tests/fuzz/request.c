@@ -3,8 +3,9 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "server/gate.h"
+#include "server/messages.h"
 #include "server/openai.h"
-#include "server/routes.h"
+#include "server/responses.h"
 
 #include <assert.h>
 #include <sched.h>
@@ -12,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { WIDTH = 4, VOCABULARY = 264, WINDOW = 96, HANG_UP_TOKENS = 48 };
+enum { WIDTH = 4, VOCABULARY = 264, WINDOW = 256, HANG_UP_TOKENS = 48 };
 
 static const char *const files[] = {"config.json", "model.safetensors", "tokenizer.json",
                                     "chat_template.jinja"};
@@ -114,7 +115,8 @@ int LLVMFuzzerInitialize(int *count, char ***words) {
     for (size_t i = 0; i < COUNT_OF(files); i++)
         unlink(path_of(i));
     rmdir(folder);
-    if (served.model && keys_add(&entrance.keys, "name", "key", &error))
+    served.store = store_new(4 * (size_t)STORE_MIN_ENTRY_BYTES, 0);
+    if (served.model && served.store && keys_add(&entrance.keys, "name", "key", &error))
         return 0;
     fprintf(stderr, "%s\n", error.message);
     abort();
@@ -137,6 +139,9 @@ static void check_failure(const failure *problem) {
     buffer reply = {0};
     openai_write_error(&reply, problem, false);
     check_json(reply.data, reply.size);
+    buffer_truncate(&reply, 0);
+    messages_write_error(&reply, problem, 0);
+    check_json(reply.data, reply.size);
     buffer_free(&reply);
 }
 
@@ -150,8 +155,40 @@ static void check_stream(char *text, bool is_whole) {
     assert(is_whole == (*text != 0));
 }
 
+/* Every input finds the store the same: with resp_0000000000000002 alone. */
+static void remember(void) {
+    buffer input = {0}, reply = {0};
+    store_delete(served.store, 0, 1);
+    store_delete(served.store, 0, 2);
+    buffer_add_string(&input, "{\"input\":[{\"role\":\"user\",\"content\":\"a\"}]}");
+    buffer_add_string(&reply, "{\"output\":[{\"id\":\"msg_00000000000000020000\","
+                              "\"role\":\"assistant\",\"content\":\"b\"}]}");
+    store_put(served.store, 0, 2, &input, &reply);
+}
+
+/* Each event has a name, which is also its type. */
+static void check_named_stream(char *text, bool is_whole) {
+    const char *last = "";
+    while (*text) {
+        assert(string_starts_with(text, "event: "));
+        last = text + strlen("event: ");
+        size_t name_size = strcspn(last, "\n");
+        text = strchr(text, '\n') + 1;
+        size_t size = strcspn(text, "\r\n");
+        assert(string_starts_with(text, "data: {\"type\":\"") &&
+               string_starts_with(text + size, "\n\n"));
+        assert(strncmp(text + strlen("data: {\"type\":\""), last, name_size) == 0);
+        check_json(text + strlen("data: "), size - strlen("data: "));
+        text += size + 2;
+    }
+    assert(is_whole == (string_starts_with(last, "message_stop") ||
+                        string_starts_with(last, "response.completed") ||
+                        string_starts_with(last, "response.incomplete")));
+}
+
 static void answer(const dialect *kind, const char *body, size_t size) {
-    job work = {kind, &served};
+    job work = {kind, &served, .id = 1};
+    remember();
     job_state state = job_prepare(&work, body, size) ? JOB_READY : JOB_FAILED;
     while (state < JOB_DONE && work.usage.generated_tokens + work.finished < HANG_UP_TOKENS)
         if ((state = job_pump(&work, 0, SIZE_MAX)) == JOB_WAITING)
@@ -159,10 +196,22 @@ static void answer(const dialect *kind, const char *body, size_t size) {
     if (state == JOB_FAILED)
         check_failure(&work.problem);
     else if (work.stream && work.output.size)
-        check_stream(work.output.data, state == JOB_DONE);
+        (kind->begin ? check_named_stream : check_stream)(work.output.data, state == JOB_DONE);
     else if (state == JOB_DONE)
         check_json(work.output.data, work.output.size);
     job_free(&work);
+}
+
+static void look_up(const route *found, const char *path) {
+    server_view view = {&served, .id = path + strcspn(found->path, "{")};
+    buffer reply = {0};
+    failure problem;
+    remember();
+    if (found->answer(&view, &reply, &problem))
+        check_json(reply.data, reply.size);
+    else
+        check_failure(&problem);
+    buffer_free(&reply);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -170,7 +219,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!end)
         return 0;
     char *line = mem_string_sized(text, (size_t)(end - text)), *rest = line;
-    const route *found = route_find("POST", strsep(&rest, "\t"));
+    const char *path = strsep(&rest, "\t");
+    const route *found = route_find(size % 2 ? "GET" : "DELETE", path);
     gate_request headers = {.host = strsep(&rest, "\t")};
     headers.origin = strsep(&rest, "\t");
     headers.authorization = rest;
@@ -180,6 +230,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         check_failure(&problem);
     else if (found && found->dialect)
         answer(found->dialect, end + 1, size - (size_t)(end + 1 - text));
+    else if (found && string_starts_with(found->path, "/v1/responses"))
+        look_up(found, path);
     free(line);
     return 0;
 }

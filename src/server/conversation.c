@@ -1,0 +1,249 @@
+#include "server/conversation.h"
+
+#include <string.h>
+
+void conversation_free(conversation *self) {
+    json_object_put(self->messages);
+    json_object_put(self->tools);
+    json_object_put(self->variables);
+    json_object_put(self->allowed);
+}
+
+static bool share(json_object *body, const char *name, json_type type, json_object **value,
+                  failure *problem) {
+    bool ok = field_typed(body, name, type, value, problem);
+    json_object_get(*value);
+    return ok;
+}
+
+/* ---- Thinking -------------------------------------------------------------------------------- */
+
+bool conversation_read_effort(conversation *self, job *work, json_object *object,
+                              const char *name) {
+    static const char *const efforts[] = {"none", "minimal", "low", "medium",
+                                          "high", "xhigh",   "max", NULL};
+    int effort = -1;
+    if (!field_word(object, name, efforts, &effort, &work->problem))
+        return false;
+    if (effort >= 0)
+        self->settings.reasoning_effort = efforts[effort];
+    return true;
+}
+
+/* To other servers, 0 means no thinking and -1 no limit. */
+static bool read_budget(conversation *self, job *work, json_object *object, const char *name) {
+    int32_t budget = -1;
+    if (!field_integer(object, name, -1, INT32_MAX, &budget, &work->problem))
+        return false;
+    if (budget == 0)
+        self->settings.thinking = INGLE_THINKING_OFF;
+    if (budget > 0)
+        work->options.thinking_budget = budget;
+    return true;
+}
+
+static bool read_switch(conversation *self, job *work, json_object *object, const char *name) {
+    bool thinks = false;
+    if (!field_switch(object, name, &thinks, &work->problem))
+        return false;
+    if (json_get(object, name))
+        self->settings.thinking = thinks ? INGLE_THINKING_ON : INGLE_THINKING_OFF;
+    return true;
+}
+
+static bool read_thinking_object(conversation *self, job *work, json_object *thinking) {
+    static const char *const types[] = {"disabled", "enabled", "adaptive", "between_tools", NULL};
+    int type = 0;
+    if (!field_required(thinking, "type", &work->problem) ||
+        !field_word(thinking, "type", types, &type, &work->problem))
+        return false;
+    self->settings.thinking = type ? INGLE_THINKING_ON : INGLE_THINKING_OFF;
+    return read_budget(self, work, thinking, "budget_tokens");
+}
+
+static bool read_reasoning_object(conversation *self, job *work, json_object *reasoning) {
+    return read_switch(self, work, reasoning, "enabled") &&
+           conversation_read_effort(self, work, reasoning, "effort") &&
+           read_budget(self, work, reasoning, "max_tokens");
+}
+
+bool conversation_read_thinking(conversation *self, job *work, json_object *body) {
+    failure *problem = &work->problem;
+    json_object *thinking = NULL, *reasoning = NULL;
+    return share(body, "chat_template_kwargs", json_type_object, &self->variables, problem) &&
+           read_switch(self, work, body, "enable_thinking") &&
+           field_typed(body, "thinking", json_type_object, &thinking, problem) &&
+           (!thinking || read_thinking_object(self, work, thinking) ||
+            failure_within(problem, "thinking")) &&
+           field_typed(body, "reasoning", json_type_object, &reasoning, problem) &&
+           (read_reasoning_object(self, work, reasoning) || failure_within(problem, "reasoning")) &&
+           conversation_read_effort(self, work, body, "reasoning_effort") &&
+           read_budget(self, work, body, "thinking_budget") &&
+           read_budget(self, work, body, "thinking_token_budget");
+}
+
+/* ---- A chat request -------------------------------------------------------------------------- */
+
+static bool check_effort(job *work, json_object *body) {
+    static const char name[] = "reasoning_effort";
+    const char *effort = json_get_string(body, name);
+    return !effort || strcmp(effort, "none") == 0 ||
+           ingle_model_describe(work->served->model)->can_think ||
+           failure_field(&work->problem, "unsupported_parameter", name,
+                         "is not supported by this model, which does not reason");
+}
+
+bool conversation_read_chat(conversation *self, job *work, json_object *body) {
+    static const unsupported_field refused[] = {
+        {"chat_template"}, {"documents"}, {"functions"}, {0}};
+    failure *problem = &work->problem;
+    bool opens_turn = true;
+    self->field = "messages";
+    bool ok = fields_refuse(body, refused, problem) && field_required(body, "messages", problem) &&
+              share(body, "messages", json_type_array, &self->messages, problem) &&
+              share(body, "tools", json_type_array, &self->tools, problem) &&
+              conversation_read_thinking(self, work, body) && check_effort(work, body) &&
+              field_switch(body, "add_generation_prompt", &opens_turn, problem) &&
+              field_switch(body, "continue_final_message", &self->settings.continue_final_message,
+                           problem) &&
+              conversation_read_choice(self, work, body);
+    self->settings.no_generation_prompt = !opens_turn;
+    return ok;
+}
+
+/* ---- The choice of tools --------------------------------------------------------------------- */
+
+/* Of a tool or of a reference to one, with or without the wrapping of a chat request. */
+static const char *name_of(const json_object *tool) {
+    json_object *function = json_get(tool, "function");
+    return json_get_string(function ? function : tool, "name");
+}
+
+static bool refuse_stranger(const char *name, failure *problem) {
+    return failure_invalid(problem, "tool_choice", "names \"%.100s\", which is not among the tools",
+                           name);
+}
+
+/* A reference without a name is to a hosted tool, which the model is not shown anyway. */
+static bool allow_tools(conversation *self, json_object *references, json_object *by_name,
+                        failure *problem) {
+    bool ok = (self->allowed = json_object_new_array()) != NULL;
+    for (size_t i = 0; ok && i < json_length(self->tools); i++) {
+        json_object *tool = json_object_array_get_idx(self->tools, i);
+        ok = !name_of(tool) || json_put(by_name, name_of(tool), json_object_get(tool));
+    }
+    for (size_t i = 0; ok && i < json_length(references); i++) {
+        const char *name = name_of(json_object_array_get_idx(references, i));
+        if (name && !json_object_object_get_ex(by_name, name, NULL))
+            return refuse_stranger(name, problem);
+        if (name && json_get(by_name, name)) /* and null from then on, so that it comes once */
+            ok = json_append(self->allowed, json_object_get(json_get(by_name, name))) &&
+                 json_object_object_add(by_name, name, NULL) == 0;
+    }
+    return ok || failure_memory(problem);
+}
+
+static bool read_allowed(conversation *self, json_object *choice, failure *problem) {
+    static const char *const modes[] = {"auto", "required", NULL};
+    json_object *inner = json_get(choice, "allowed_tools"), *references = NULL;
+    int mode = 0;
+    choice = inner ? inner : choice;
+    if (!field_word(choice, "mode", modes, &mode, problem) ||
+        !field_required(choice, "tools", problem) ||
+        !field_typed(choice, "tools", json_type_array, &references, problem))
+        return failure_within(problem, "tool_choice%s", inner ? ".allowed_tools" : "");
+    self->mode = mode ? TOOLS_REQUIRED : TOOLS_AUTO;
+    json_object *by_name = json_object_new_object();
+    bool ok = allow_tools(self, references, by_name, problem);
+    json_object_put(by_name);
+    return ok;
+}
+
+bool conversation_read_choice(conversation *self, job *work, json_object *body) {
+    static const char *const modes[] = {"auto", "none", "required", NULL};
+    failure *problem = &work->problem;
+    json_object *choice = json_get(body, "tool_choice");
+    bool is_parallel = true;
+    if (!field_switch(body, "parallel_tool_calls", &is_parallel, problem))
+        return false;
+    self->one_call = !is_parallel;
+    if (!json_object_is_type(choice, json_type_object)) {
+        int mode = TOOLS_AUTO;
+        bool ok = field_word(body, "tool_choice", modes, &mode, problem);
+        self->mode = (tool_mode)mode;
+        return ok;
+    }
+    if (field_equals(choice, "type", "allowed_tools"))
+        return read_allowed(self, choice, problem);
+    self->mode = TOOLS_REQUIRED;
+    self->called_tool = name_of(choice);
+    return (self->called_tool && !field_equals(choice, "type", "mcp")) ||
+           failure_invalid(problem, "tool_choice", "must name a function, or list allowed_tools");
+}
+
+static json_object *callable_tools(const conversation *self) {
+    return self->allowed ? self->allowed : self->tools;
+}
+
+static bool check_choice(const conversation *self, failure *problem) {
+    json_object *tools = callable_tools(self);
+    if (!self->called_tool)
+        return self->mode != TOOLS_REQUIRED || json_length(tools) ||
+               failure_invalid(problem, "tool_choice", "asks for a call, but there is no tool");
+    for (size_t i = 0; i < json_length(tools); i++) {
+        const char *name = name_of(json_object_array_get_idx(tools, i));
+        if (name && strcmp(name, self->called_tool) == 0)
+            return true;
+    }
+    return refuse_stranger(self->called_tool, problem);
+}
+
+/* ---- The prompt ------------------------------------------------------------------------------ */
+
+static bool spell(json_object *value, const char **json, failure *problem) {
+    return !value || (*json = field_json(value)) || failure_memory(problem);
+}
+
+/* Where masks keep the model to the allowed tools, it sees them all, so the prefix stays cached. */
+ingle_prompt *conversation_render(const conversation *self, job *work) {
+    failure *problem = &work->problem;
+    ingle_conversation whole = self->settings;
+    json_object *shown = self->mode == TOOLS_AUTO ? callable_tools(self) : self->tools;
+    if (!spell(self->messages, &whole.messages_json, problem) ||
+        !spell(shown, &whole.tools_json, problem) ||
+        !spell(self->variables, &whole.variables_json, problem))
+        return NULL;
+    ingle_prompt *prompt = ingle_apply_template(work->served->model, &whole, &problem->error);
+    if (!prompt)
+        failure_write_error(
+            problem, string_starts_with(problem->error.message, "tools") ? "tools" : self->field);
+    return prompt;
+}
+
+static bool set_calls(const conversation *self, job *work) {
+    ingle_request_options *options = &work->options;
+    if (self->mode == TOOLS_NONE || !json_length(callable_tools(self)))
+        return true;
+    options->max_calls = self->one_call || self->called_tool ? 1 : -1;
+    options->must_call = self->mode == TOOLS_REQUIRED;
+    return job_keep(work, field_json(callable_tools(self)), &work->prompts->tools_json) &&
+           (!self->called_tool || job_keep(work, self->called_tool, &options->called_tool));
+}
+
+bool conversation_ask(const conversation *self, job *work) {
+    ingle_prompt *prompt = conversation_render(self, work);
+    bool ok = prompt && check_choice(self, &work->problem) &&
+              job_make_prompts(work, 1, self->field) && job_set_prompt(work, 0, prompt) &&
+              set_calls(self, work);
+    ingle_prompt_free(prompt);
+    return ok;
+}
+
+bool conversation_count(const conversation *self, job *work, const char *members) {
+    ingle_prompt *prompt = conversation_render(self, work);
+    if (!prompt)
+        return false;
+    buffer_add_format(&work->output, "{%s\"input_tokens\":%zu}", members, prompt->count);
+    ingle_prompt_free(prompt);
+    return true;
+}

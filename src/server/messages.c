@@ -1,0 +1,234 @@
+/* The replies of Anthropic's Messages. */
+#include "server/messages.h"
+
+#include "server/blocks.h"
+#include "server/inputs.h"
+#include "server/writer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct message_state {
+    block open;
+    const char *stop; /* the stop string that has matched, or NULL */
+} message_state;
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+static bool read_format(job *self, json_object *body) {
+    json_object *format = json_get(json_get(body, "output_config"), "format");
+    return format ? inputs_read_format(self, format, "output_config.format")
+                  : inputs_read_format(self, json_get(body, "output_format"), "output_format");
+}
+
+static bool read_request(job *self, json_object *body) {
+    static const unsupported_field unsupported[] = {
+        {"mcp_servers"}, {"container"}, {"n", "1"}, {0}};
+    failure *problem = &self->problem;
+    conversation talk = {0};
+    self->state = arena_array(&self->memory, 1, sizeof(message_state));
+    bool ok = (self->state || failure_memory(problem)) &&
+              fields_refuse(body, unsupported, problem) &&
+              field_required(body, "max_tokens", problem) &&
+              field_integer(body, "max_tokens", 0, INT32_MAX, &self->options.max_tokens, problem) &&
+              inputs_read_answer(self, body, "stop_sequences") && read_format(self, body) &&
+              messages_read_conversation(&talk, self, body) && conversation_ask(&talk, self);
+    conversation_free(&talk);
+    return ok;
+}
+
+static bool count_tokens(job *self, json_object *body) {
+    conversation talk = {0};
+    bool ok = messages_read_conversation(&talk, self, body) && conversation_count(&talk, self, "");
+    conversation_free(&talk);
+    return ok;
+}
+
+/* Claude Code reads both numbers out of this. */
+static void word_overflow(ingle_error *error, size_t tokens, size_t window) {
+    error_write(error, INGLE_ERROR_CONTEXT,
+                "prompt is too long: %zu tokens > %zu maximum. Shorten it, or start the server "
+                "with a larger --max-model-len.",
+                tokens, window - (tokens == window));
+}
+
+/* ---- Blocks ---------------------------------------------------------------------------------- */
+
+/* Nothing checks it, but some clients drop thinking that has none. */
+#define SIGNATURE "\"signature\":\"unsigned\""
+
+/* As it is so far. */
+static void write_block(buffer *out, const block *part) {
+    const buffer *content = part->content;
+    if (part->kind == BLOCK_CALL) {
+        buffer_add_format(out, "{\"type\":\"tool_use\",\"id\":\"toolu_%s\",\"name\":",
+                          part->call_id + strlen("call_"));
+        write_string(out, part->name);
+        buffer_add_string(out, ",\"input\":");
+        buffer_add_string(out, content->size ? content->data : "{}");
+    } else {
+        const char *type = part->kind == BLOCK_TEXT ? "text" : "thinking";
+        buffer_add_format(out, "{\"type\":\"%s\",\"%s\":", type, type);
+        write_text(out, buffer_string(content), content->size);
+    }
+    if (part->kind == BLOCK_REASONING)
+        buffer_add_string(out, content->size ? "," SIGNATURE : ",\"signature\":\"\"");
+    buffer_add_byte(out, '}');
+}
+
+static void open_block_event(job *self, const char *type, const block *part) {
+    blocks_open_event(&self->output, "content_block_", type);
+    buffer_add_format(&self->output, ",\"index\":%d", part->index);
+}
+
+static void open_block(job *self, const block *part) {
+    open_block_event(self, "start", part);
+    buffer_add_string(&self->output, ",\"content_block\":");
+    write_block(&self->output, part);
+    blocks_close_event(&self->output);
+}
+
+static void add_to_block(job *self, const block *part, const char *text, size_t size) {
+    static const char *const deltas[][2] = {[BLOCK_REASONING] = {"thinking", "thinking"},
+                                            [BLOCK_TEXT] = {"text", "text"},
+                                            [BLOCK_CALL] = {"input_json", "partial_json"}};
+    open_block_event(self, "delta", part);
+    buffer_add_format(&self->output,
+                      ",\"delta\":{\"type\":\"%s_delta\",\"%s\":", deltas[part->kind][0],
+                      deltas[part->kind][1]);
+    write_text(&self->output, text, size);
+    buffer_add_byte(&self->output, '}');
+    blocks_close_event(&self->output);
+}
+
+/* An input must be an object, so a whole reply has a broken call only as the text that follows. */
+static bool close_block(job *self, const block *part, bool is_whole, buffer *list) {
+    if (!self->stream) {
+        if (is_whole || part->kind != BLOCK_CALL) {
+            write_comma(list);
+            write_block(list, part);
+        }
+        return true;
+    }
+    if (part->kind == BLOCK_REASONING) {
+        open_block_event(self, "delta", part);
+        buffer_add_string(&self->output, ",\"delta\":{\"type\":\"signature_delta\"," SIGNATURE "}");
+        blocks_close_event(&self->output);
+    }
+    open_block_event(self, "stop", part);
+    blocks_close_event(&self->output);
+    return true;
+}
+
+static void take(job *self, job_choice *choice, const ingle_event *event) {
+    static const block_writer writer = {open_block, add_to_block, close_block};
+    message_state *state = self->state;
+    blocks_take(self, &writer, &state->open, event);
+    if (choice->finish == INGLE_FINISH_STOP)
+        state->stop = self->options.stop[event->stop_index];
+}
+
+/* ---- The message ----------------------------------------------------------------------------- */
+
+static void write_ending(job *self) {
+    static const char *const reasons[] = {[INGLE_FINISH_END] = "end_turn",
+                                          [INGLE_FINISH_STOP] = "stop_sequence",
+                                          [INGLE_FINISH_LENGTH] = "max_tokens",
+                                          [INGLE_FINISH_CALLS] = "tool_use"};
+    const message_state *state = self->state;
+    buffer_add_string(&self->output, "\"stop_reason\":");
+    write_string(&self->output, reasons[self->choices->finish]);
+    buffer_add_string(&self->output, ",\"stop_sequence\":");
+    write_string(&self->output, state->stop);
+}
+
+/* Here the cached tokens are not among the input's. */
+static void write_usage(job *self) {
+    const job_usage *usage = &self->usage;
+    buffer_add_format(&self->output,
+                      ",\"usage\":{\"input_tokens\":%" PRId64 ",\"cache_creation_input_tokens\":0,"
+                      "\"cache_read_input_tokens\":%" PRId64 ",\"output_tokens\":%" PRId64 "}",
+                      usage->prompt_tokens - usage->cached_tokens, usage->cached_tokens,
+                      usage->generated_tokens);
+}
+
+static void write_message(job *self) {
+    buffer *out = &self->output;
+    buffer_add_format(out,
+                      "{\"id\":\"msg_%016" PRIx64 "\",\"type\":\"message\",\"role\":\"assistant\","
+                      "\"model\":",
+                      self->id);
+    write_string(out, self->served->name);
+    buffer_add_string(out, ",\"content\":[");
+    buffer_add_string(out, buffer_string(blocks_closed(self)));
+    buffer_add_string(out, "],");
+    write_ending(self);
+    write_usage(self);
+    buffer_add_byte(out, '}');
+}
+
+static void begin(job *self) {
+    blocks_open_event(&self->output, "message_", "start");
+    buffer_add_string(&self->output, ",\"message\":");
+    write_message(self);
+    blocks_close_event(&self->output);
+}
+
+static void keep_alive(job *self) {
+    blocks_open_event(&self->output, "", "ping");
+    blocks_close_event(&self->output);
+}
+
+static void finish(job *self) {
+    buffer *out = &self->output;
+    if (!self->stream) {
+        write_message(self);
+        return;
+    }
+    blocks_open_event(out, "message_", "delta");
+    buffer_add_string(out, ",\"delta\":{");
+    write_ending(self);
+    buffer_add_byte(out, '}');
+    write_usage(self);
+    blocks_close_event(out);
+    blocks_open_event(out, "message_", "stop");
+    blocks_close_event(out);
+}
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+static const char *error_type(int status) {
+    switch (status) {
+    case 401:
+        return "authentication_error";
+    case 403:
+        return "permission_error";
+    case 404:
+        return "not_found_error";
+    case 413:
+        return "request_too_large";
+    case 429:
+        return "rate_limit_error";
+    case 503:
+        return "overloaded_error";
+    default:
+        return status >= 500 ? "api_error" : "invalid_request_error";
+    }
+}
+
+void messages_write_error(buffer *out, const failure *problem, uint64_t request_id) {
+    buffer_add_format(out, "{\"type\":\"error\",\"error\":{\"type\":\"%s\",\"message\":",
+                      error_type(problem->status));
+    write_string(out, problem->error.message);
+    buffer_add_format(out, "},\"request_id\":\"%016" PRIx64 "\"}", request_id);
+}
+
+static void fail(job *self, const failure *problem) {
+    buffer_add_string(&self->output, "event: error\ndata: ");
+    messages_write_error(&self->output, problem, self->id);
+    buffer_add_string(&self->output, "\n\n");
+}
+
+const dialect messages_dialect = {read_request, take, finish,       begin,
+                                  keep_alive,   fail, word_overflow};
+const dialect messages_count_dialect = {count_tokens};

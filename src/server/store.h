@@ -1,0 +1,22 @@
+/* Responses that later requests can name, in memory and apart for each key. When it is full, the
+ * key that holds the most loses the one that it used longest ago. Any thread may use it. */
+#pragma once
+
+#include "base/buffer.h"
+
+enum {
+    STORE_MIN_ENTRY_BYTES = 16000, /* an entry counts as this at least, which bounds their number */
+    STORE_MAX_ENTRY_BYTES = 32000000,
+};
+
+typedef struct response_store response_store;
+
+/* Scopes run from 0 to `last_scope`. NULL if memory runs out. */
+response_store *store_new(size_t max_bytes, uint64_t last_scope);
+void store_free(response_store *self);
+
+/* Takes the bytes of both buffers. What is too large, or finds no memory, is not kept. */
+void store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply);
+/* Appends copies. `input` may be NULL. */
+bool store_get(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply);
+bool store_delete(response_store *self, uint64_t scope, uint64_t id);
