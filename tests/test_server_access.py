@@ -8,13 +8,24 @@ from serving import CHAT, EMBED, TEXT, error_of, serve, small, until, user
 from support import INGLE, ROOT, attempt
 
 BODY = {"messages": user("Hi"), "input": "Hi", "tokens": [1], "max_tokens": 1}
-ROUTES = re.findall(r'\{"(GET|POST)", "([^"]+)"', (ROOT / "src/server/routes.c").read_text())
+BODY["max_output_tokens"] = 1
+ROUTES = re.findall(r'\{"(GET|POST|DELETE)", "([^"]+)"', (ROOT / "src/server/routes.c").read_text())
 PAGE = "http://localhost:3000"
 
 
 def call(server, method, path, **headers):
     body = BODY | {"prompt": "Hi"} if path == TEXT else BODY
-    return server.ask(path, body if method == "POST" else None, **headers)
+    if path == "/v1/responses/{id}":
+        path = path.format(id=server.ask("/v1/responses", BODY, **headers).data.get("id", "none"))
+    return server.ask(path, body if method == "POST" else None, method=method, **headers)
+
+
+def is_refused(reply, path, status, code):
+    """Anthropic's errors have a type and no code."""
+    if not path.startswith("/v1/messages"):
+        return error_of(reply, status).code == code
+    kind = {401: "authentication_error", 403: "permission_error"}[status]
+    return (reply.status, reply.data["error"]["type"]) == (status, kind)
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +57,10 @@ def test_a_web_page_cannot_drive_any_route(plain):
         assert call(plain, *route).status == 200
         for origin in ("http://other.example", "null", PAGE, "http://127.0.0.1.other.example"):
             reply = call(plain, *route, Origin=origin)
-            assert error_of(reply, 403).code == "origin_not_allowed"
+            assert is_refused(reply, route[1], 403, "origin_not_allowed")
             assert "Access-Control-Allow-Origin" not in reply.headers
         rebound = {"Host": "other.example", "Origin": "http://other.example"}
-        assert error_of(call(plain, *route, **rebound), 403).code == "host_not_allowed"
+        assert is_refused(call(plain, *route, **rebound), route[1], 403, "host_not_allowed")
 
 
 def test_host_names(plain):
@@ -81,7 +92,7 @@ def test_a_key_guards_every_route_but_health(guarded):
             if path in ("/health", "/healthz"):
                 assert reply.status == 200
             else:
-                assert error_of(reply, 401).code == "invalid_api_key"
+                assert is_refused(reply, path, 401, "invalid_api_key")
                 assert reply.headers["WWW-Authenticate"] == "Bearer"
     until(lambda: all(f" key={name}" in guarded.log() for name in ("web", "batch", "default")))
     assert "key-" not in guarded.log()
