@@ -168,6 +168,11 @@ typedef struct ingle_model_info {
     bool has_sampling_settings;
     char tool_parser[16]; /* in force; "none" if there is no template */
     char reasoning_parser[16];
+    /* The part of cache_bytes_per_token that a sequence needs for window_tokens at most. Both are
+     * 0 if every layer keeps every token. */
+    uint64_t window_bytes_per_token;
+    int32_t window_tokens;
+    uint64_t state_bytes; /* of a recurrent model's state for one sequence, and so of a snapshot */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is
@@ -186,6 +191,12 @@ INGLE_API const ingle_model_info *ingle_model_describe(const ingle_model *model)
  * loading it with these options would give, or 0 if memory would not hold it. */
 INGLE_API bool ingle_inspect(const char *name, const ingle_model_options *options,
                              ingle_model_info *info, ingle_error *error);
+
+typedef struct ingle_pool_stats {
+    int32_t total;
+    int32_t used;   /* held by requests and sequences */
+    int32_t cached; /* free to take, but still holding a prefix */
+} ingle_pool_stats;
 
 typedef struct ingle_stats {
     bool healthy; /* false once the engine has stopped on a device error */
@@ -206,6 +217,8 @@ typedef struct ingle_stats {
     uint64_t accepted_tokens;     /* of drafted_tokens, those that were right */
     uint64_t draft_model_drafted; /* the draft model's part of each; the rest is look-up's */
     uint64_t draft_model_accepted;
+    ingle_pool_stats window_pages; /* of layers that keep only their window; apart from `pages` */
+    ingle_pool_stats states;       /* of a recurrent model; the cached ones are snapshots */
 } ingle_stats;
 
 /* Never waits for a step to end. */
@@ -271,6 +284,9 @@ typedef struct ingle_prompt {
     bool in_reasoning;      /* the prompt has already opened the reasoning */
     bool continues;         /* it ends in the middle of the answer or of its reasoning */
     const char *tools_json; /* the tools that the answer may call, or NULL */
+    /* How many tokens come before the generation prompt, so that the next turn should begin with
+     * them too. Window and recurrent layers cache what it takes to resume there. 0: not known. */
+    size_t stable_count;
 } ingle_prompt;
 
 /* Renders and tokenizes a conversation. Text from messages never becomes a control token.

@@ -96,9 +96,3 @@ void draft_close(draft_model *self) {
     backend_close(self->device);
     model_close(self->network);
 }
-
-step_limits draft_limits(const draft_model *self, step_limits limits) {
-    limits.context = MIN(limits.context, self->network->info.trained_context);
-    limits.state_slots = self->network->code.state_count ? limits.sequences : 0;
-    return limits;
-}

@@ -9,6 +9,7 @@
 typedef struct draft_model {
     model_network *network;
     backend *device;
+    step_limits limits;  /* the engine's, within its own window and with the pools that it uses */
     backend_needs needs; /* as last measured */
 } draft_model;
 
@@ -19,6 +20,3 @@ bool draft_open(draft_model *self, const ingle_model_options *options, const tok
 /* The same with no check, for its sizes alone. */
 bool draft_inspect(draft_model *self, const ingle_model_options *options, ingle_error *error);
 void draft_close(draft_model *self);
-
-/* The engine's limits, within the draft model's own window. */
-step_limits draft_limits(const draft_model *self, step_limits limits);

@@ -150,8 +150,7 @@ static bool load_with_draft(loader *load, ingle_error *error) {
                     error) ||
         !load_weights(load, error))
         return false;
-    step_limits limits = draft_limits(draft, load->limits);
-    return draft->device->type->compile(draft->device, &draft->network->code, &limits, error);
+    return draft->device->type->compile(draft->device, &draft->network->code, &draft->limits, error);
 }
 
 static drafter_options describe_draft(const loader *load) {
@@ -160,7 +159,7 @@ static drafter_options describe_draft(const loader *load) {
         return (drafter_options){0};
     const ingle_model_info *info = &draft->network->info;
     return (drafter_options){.runner = {draft->device->type->run, draft->device},
-                             .limits = draft_limits(draft, load->limits),
+                             .limits = draft->limits,
                              .pace = sizing_pace(draft->device, info),
                              .vocab_size = info->vocab_size,
                              .cost_guess = (double)info->weight_bytes /

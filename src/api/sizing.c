@@ -1,5 +1,6 @@
 #include "api/sizing.h"
 
+#include "api/shares.h"
 #include "base/buffer.h"
 #include "base/memory.h"
 
@@ -9,7 +10,6 @@ enum {
     DEFAULT_PAGE_TOKENS = 16,
     LEAST_LOGITS = 64,   /* rows in a step, so that prompt log-probabilities come in batches */
     LEAST_CONTEXT = 512, /* unless a smaller window or cache was asked for */
-    MAX_PAGES = 1 << 24,
 };
 
 static step_limits wanted_limits(backend_advice advice, const ingle_model_options *options,
@@ -26,21 +26,41 @@ static step_limits wanted_limits(backend_advice advice, const ingle_model_option
     };
 }
 
+static int32_t longest_window(const program *code) {
+    int32_t window = 0;
+    for (size_t i = 0; i < code->cache_count; i++)
+        window = MAX(window, code->caches[i].window);
+    return window;
+}
+
+/* Leaves out the pools that a program has no use for. */
+static step_limits limits_for(const program *code, step_limits limits) {
+    if (longest_window(code) == 0)
+        limits.window_pages = 0;
+    if (code->state_count == 0)
+        limits.state_slots = 0;
+    return limits;
+}
+
 static bool measure(backend *device, const program *code, draft_model *draft,
                     const step_limits *limits, ingle_model_info *info, ingle_error *error) {
     backend_needs needs;
-    if (!device->type->measure(device, code, limits, &needs, error))
+    step_limits own = limits_for(code, *limits);
+    if (!device->type->measure(device, code, &own, &needs, error))
         return false;
     if (draft->network) {
-        step_limits own = draft_limits(draft, *limits);
-        if (!draft->device->type->measure(draft->device, &draft->network->code, &own, &draft->needs,
-                                          error))
+        draft->limits = limits_for(&draft->network->code, *limits);
+        draft->limits.context = MIN(limits->context, draft->network->info.trained_context);
+        if (!draft->device->type->measure(draft->device, &draft->network->code, &draft->limits,
+                                          &draft->needs, error))
             return error_prefix(error, "cannot use the draft model");
     }
-    info->scratch_bytes =
-        needs.scratch_bytes + draft->needs.scratch_bytes +
-        (needs.state_bytes + draft->needs.state_bytes) * (uint64_t)limits->sequences;
+    info->state_bytes = needs.state_bytes + draft->needs.state_bytes;
+    info->scratch_bytes = needs.scratch_bytes + draft->needs.scratch_bytes +
+                          info->state_bytes * (uint64_t)limits->sequences;
     info->cache_bytes_per_token = needs.cache_bytes_per_token + draft->needs.cache_bytes_per_token;
+    info->window_bytes_per_token =
+        info->window_tokens ? needs.window_bytes_per_token + draft->needs.window_bytes_per_token : 0;
     info->memory_bytes = device->memory_bytes;
     return true;
 }
@@ -53,8 +73,10 @@ static uint64_t allowed_bytes(const ingle_model_options *options, const ingle_mo
     return (uint64_t)(utilization(options) * (double)info->memory_bytes);
 }
 
-static uint64_t window_bytes(const ingle_model_info *info, int32_t tokens, int32_t page_size) {
-    return ROUND_UP((uint64_t)tokens, (uint64_t)page_size) * info->cache_bytes_per_token;
+static cache_prices prices_of(const ingle_model_info *info, const step_limits *limits) {
+    uint64_t page = info->cache_bytes_per_token * (uint64_t)limits->page_size;
+    uint64_t window_page = info->window_bytes_per_token * (uint64_t)limits->page_size;
+    return (cache_prices){page - window_page, window_page, info->state_bytes};
 }
 
 static bool refuse_model(const ingle_model_options *options, const ingle_model_info *info,
@@ -87,11 +109,28 @@ static int32_t least_tokens(const ingle_model_options *options, const step_limit
     return MIN(limits->context, options->kv_cache_bytes ? limits->page_size : LEAST_CONTEXT);
 }
 
+/* That are worth caching. */
+static int32_t conversations(const backend *device, const ingle_model_options *options,
+                             const step_limits *limits) {
+    return MAX(limits->sequences, options->small_cache ? 1 : device->advice.windows);
+}
+
+/* Each running sequence has a state, and by default those take a quarter of the room at most. */
+static void fit_sequences(const ingle_model_options *options, const ingle_model_info *info,
+                          step_limits *limits) {
+    uint64_t allowed = allowed_bytes(options, info);
+    if (info->state_bytes && !options->max_num_seqs) {
+        uint64_t most = (allowed - MIN(allowed, info->weight_bytes)) / 4 / info->state_bytes;
+        limits->sequences = (int32_t)MIN((uint64_t)limits->sequences, MAX(most, 1));
+    }
+    limits->state_slots = limits->sequences;
+}
+
 static bool choose_cache(const backend *device, const ingle_model_options *options,
                          const ingle_model_info *info, const step_limits *limits, uint64_t *bytes,
                          ingle_error *error) {
     int32_t tokens = least_tokens(options, limits);
-    uint64_t least = window_bytes(info, tokens, limits->page_size);
+    uint64_t least = shares_least_bytes(prices_of(info, limits), limits, tokens);
     uint64_t fixed = info->weight_bytes + info->scratch_bytes;
     if (options->kv_cache_bytes && options->kv_cache_bytes < least)
         return refuse_cache(options->kv_cache_bytes, tokens, least, error);
@@ -103,8 +142,7 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
         return true;
     }
     double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
-    double useful = (double)window_bytes(info, limits->context, limits->page_size) *
-                    MAX(limits->sequences, options->small_cache ? 1 : device->advice.windows);
+    double useful = shares_useful_bytes(prices_of(info, limits), limits, conversations(device, options, limits));
     *bytes = MAX(least, (uint64_t)MIN(share * (double)spare, useful));
     return true;
 }
@@ -118,19 +156,29 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
                          "or leave it out",
                          options->max_model_len, info->trained_context);
     *limits = wanted_limits(device->advice, options, info->trained_context);
-    limits->state_slots = code->state_count ? limits->sequences : 0;
-    if (draft->network)
+    limits->window = longest_window(code);
+    if (draft->network) {
         info->weight_bytes += draft->network->info.weight_bytes;
+        limits->window = MAX(limits->window, longest_window(&draft->network->code));
+    }
+    info->window_tokens = shares_least_window_pages(limits) * limits->page_size;
+    if (!measure(device, code, draft, limits, info, error))
+        return false;
+    fit_sequences(options, info, limits);
     uint64_t bytes;
     if (!measure(device, code, draft, limits, info, error) ||
         !choose_cache(device, options, info, limits, &bytes, error))
         return false;
-    uint64_t page_bytes = window_bytes(info, 1, limits->page_size);
-    limits->pages = (int32_t)MIN(bytes / page_bytes, MAX_PAGES);
+    /* In so small a cache, no sequence would be long enough to let window pages go. */
+    if (bytes < (uint64_t)info->window_tokens * info->cache_bytes_per_token)
+        info->window_bytes_per_token = info->window_tokens = 0;
+    info->cache_bytes = shares_divide(prices_of(info, limits), bytes, conversations(device, options, limits),
+                                      least_tokens(options, limits), limits);
     limits->context = (int32_t)MIN(limits->context, (int64_t)limits->pages * limits->page_size);
     info->context = limits->context;
-    info->cache_bytes = (uint64_t)limits->pages * page_bytes;
-    return measure(device, code, draft, limits, info, error);
+    bool ok = measure(device, code, draft, limits, info, error);
+    *limits = limits_for(code, *limits);
+    return ok;
 }
 
 scheduler_pace sizing_pace(const backend *device, const ingle_model_info *info) {

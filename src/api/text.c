@@ -71,6 +71,21 @@ static bool has_template(const ingle_model *model, ingle_error *error) {
                      "prompt, or name a template with --chat-template");
 }
 
+/* What follows the last text of a user or a tool is the template's to write otherwise next time. */
+static bool count_stable(const ingle_model *model, const chat_prompt *rendered,
+                         ingle_prompt *prompt, ingle_error *error) {
+    size_t end = rendered->text.size;
+    while (end > 0 && rendered->origins.data[end - 1] != TEXT_USER)
+        end--;
+    token_list rest = {0};
+    if (end > 0 && !encode(model, rendered->text.data + end, rendered->text.size - end,
+                           rendered->origins.data + end, false, &rest, error))
+        return false;
+    prompt->stable_count = end > 0 ? prompt->count - MIN(rest.count, prompt->count) : 0;
+    free(rest.ids);
+    return true;
+}
+
 /* As in transformers, the template alone decides on BOS. */
 static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_prompt *prompt,
                         ingle_error *error) {
@@ -84,7 +99,8 @@ static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_p
                              .is_chat = true,
                              .in_reasoning = rendered->in_reasoning,
                              .continues = rendered->continues};
-    return (prompt->text = buffer_take(&rendered->text)) || error_memory(error);
+    return count_stable(model, rendered, prompt, error) &&
+           ((prompt->text = buffer_take(&rendered->text)) || error_memory(error));
 }
 
 ingle_prompt *ingle_apply_template(const ingle_model *model, const ingle_conversation *conversation,

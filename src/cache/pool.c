@@ -9,28 +9,32 @@
 #include <sys/queue.h>
 
 typedef struct page_entry {
-    TAILQ_ENTRY(page_entry) idle;  /* in `empty` or `cached` while nobody holds it */
+    TAILQ_ENTRY(page_entry) idle;  /* in `empty`, `kept` or `passing` while nobody holds it */
     LIST_ENTRY(page_entry) bucket; /* while it is published */
     int32_t holders;
-    bool published;
+    bool published, is_passing;
     int32_t parent;
     uint64_t scope;
     uint64_t hash; /* of the scope and of every token up to the page's end */
+    uint64_t name;
 } page_entry;
 
 LIST_HEAD(page_bucket, page_entry);
+TAILQ_HEAD(page_queue, page_entry);
 
 struct page_pool {
     int32_t page_size;
     int32_t page_count;
     int32_t touched_count; /* pages from this one on have never been used */
     int32_t held_count;
-    int32_t cached_count;
+    int32_t cached_count, most_cached;   /* kept or passing */
+    int32_t passing_count, most_passing; /* of those */
+    uint64_t last_name;
     uint64_t salt; /* so that no client can choose prompts that share a bucket */
     page_entry *entries;
     int32_t *tokens;             /* [page_count][page_size], of published pages */
     struct page_bucket *buckets; /* [page_count] */
-    TAILQ_HEAD(, page_entry) empty, cached;
+    struct page_queue empty, kept, passing;
 };
 
 page_pool *pool_new(int32_t pages, int32_t page_size) {
@@ -39,12 +43,14 @@ page_pool *pool_new(int32_t pages, int32_t page_size) {
         return NULL;
     pool->page_size = page_size;
     pool->page_count = pages;
+    pool->most_cached = pool->most_passing = pages;
     pool->salt = system_random();
     pool->entries = mem_array((size_t)pages, sizeof *pool->entries);
     pool->tokens = mem_array((size_t)pages * (size_t)page_size, sizeof *pool->tokens);
     pool->buckets = mem_array((size_t)pages, sizeof *pool->buckets);
     TAILQ_INIT(&pool->empty);
-    TAILQ_INIT(&pool->cached);
+    TAILQ_INIT(&pool->kept);
+    TAILQ_INIT(&pool->passing);
     if (pool->entries && pool->tokens && pool->buckets)
         return pool;
     pool_free(pool);
@@ -60,6 +66,15 @@ void pool_free(page_pool *pool) {
     free(pool);
 }
 
+void pool_limit(page_pool *pool, int32_t most_cached, int32_t most_passing) {
+    pool->most_cached = most_cached;
+    pool->most_passing = most_passing;
+}
+
+int32_t pool_size(const page_pool *pool) {
+    return pool->page_count;
+}
+
 int32_t pool_available(const page_pool *pool) {
     return pool->page_count - pool->held_count;
 }
@@ -73,23 +88,35 @@ static int32_t hold(page_pool *pool, page_entry *entry) {
     return (int32_t)(entry - pool->entries);
 }
 
+static struct page_queue *queue_of(page_pool *pool, const page_entry *entry) {
+    return entry->is_passing ? &pool->passing : &pool->kept;
+}
+
 static void uncache(page_pool *pool, page_entry *entry) {
-    TAILQ_REMOVE(&pool->cached, entry, idle);
+    TAILQ_REMOVE(queue_of(pool, entry), entry, idle);
     pool->cached_count--;
+    pool->passing_count -= entry->is_passing;
+}
+
+static void unpublish(page_pool *pool, page_entry *entry) {
+    uncache(pool, entry);
+    LIST_REMOVE(entry, bucket);
+    entry->published = entry->is_passing = false;
 }
 
 int32_t pool_take(page_pool *pool) {
     page_entry *entry = TAILQ_FIRST(&pool->empty);
+    bool too_many_pass = pool->passing_count >= pool->most_passing;
     if (entry) {
         TAILQ_REMOVE(&pool->empty, entry, idle);
-    } else if (pool->touched_count < pool->page_count) {
+    } else if (pool->touched_count < pool->page_count && pool->cached_count < pool->most_cached &&
+               !too_many_pass) {
         entry = &pool->entries[pool->touched_count++];
     } else {
-        entry = TAILQ_FIRST(&pool->cached);
+        too_many_pass |= 3 * pool->passing_count > pool->cached_count;
+        entry = TAILQ_FIRST(too_many_pass ? &pool->passing : &pool->kept);
         assert(entry);
-        uncache(pool, entry);
-        LIST_REMOVE(entry, bucket);
-        entry->published = false;
+        unpublish(pool, entry);
     }
     return hold(pool, entry);
 }
@@ -101,8 +128,9 @@ void pool_release(page_pool *pool, int32_t page) {
         return;
     pool->held_count--;
     if (entry->published) {
-        TAILQ_INSERT_TAIL(&pool->cached, entry, idle);
+        TAILQ_INSERT_TAIL(queue_of(pool, entry), entry, idle);
         pool->cached_count++;
+        pool->passing_count += entry->is_passing;
     } else {
         TAILQ_INSERT_HEAD(&pool->empty, entry, idle);
     }
@@ -124,18 +152,24 @@ static int32_t *tokens_of(const page_pool *pool, const page_entry *entry) {
     return pool->tokens + (entry - pool->entries) * pool->page_size;
 }
 
-int32_t pool_share(page_pool *pool, page_key key) {
+int32_t pool_find(const page_pool *pool, page_key key) {
     size_t page_bytes = (size_t)pool->page_size * sizeof *key.tokens;
-    page_entry *entry;
+    const page_entry *entry;
     LIST_FOREACH(entry, bucket_of(pool, hash_key(pool, key)), bucket) {
-        if (entry->parent != key.parent || entry->scope != key.scope ||
-            memcmp(tokens_of(pool, entry), key.tokens, page_bytes) != 0)
-            continue;
-        if (entry->holders == 0)
-            uncache(pool, entry);
-        return hold(pool, entry);
+        if (entry->parent == key.parent && entry->scope == key.scope &&
+            memcmp(tokens_of(pool, entry), key.tokens, page_bytes) == 0)
+            return (int32_t)(entry - pool->entries);
     }
     return POOL_NO_PAGE;
+}
+
+int32_t pool_share(page_pool *pool, page_key key) {
+    int32_t page = pool_find(pool, key);
+    if (page == POOL_NO_PAGE)
+        return page;
+    if (pool->entries[page].holders == 0)
+        uncache(pool, &pool->entries[page]);
+    return hold(pool, &pool->entries[page]);
 }
 
 void pool_publish(page_pool *pool, int32_t page, page_key key) {
@@ -143,9 +177,35 @@ void pool_publish(page_pool *pool, int32_t page, page_key key) {
     assert(entry->holders == 1 && !entry->published);
     assert(key.parent == POOL_NO_PAGE || pool->entries[key.parent].published);
     entry->published = true;
+    entry->name = ++pool->last_name;
     entry->parent = key.parent;
     entry->scope = key.scope;
     entry->hash = hash_key(pool, key);
     memcpy(tokens_of(pool, entry), key.tokens, (size_t)pool->page_size * sizeof *key.tokens);
     LIST_INSERT_HEAD(bucket_of(pool, entry->hash), entry, bucket);
+}
+
+uint64_t pool_name(const page_pool *pool, int32_t page) {
+    return pool->entries[page].name;
+}
+
+void pool_publish_passing(page_pool *pool, int32_t page, page_key key) {
+    pool_publish(pool, page, key);
+    pool->entries[page].is_passing = true;
+}
+
+void pool_keep(page_pool *pool, page_key key) {
+    int32_t page = pool_share(pool, key);
+    if (page == POOL_NO_PAGE)
+        return;
+    pool->entries[page].is_passing = false;
+    pool_release(pool, page);
+}
+
+void pool_forget(page_pool *pool, page_key key) {
+    int32_t page = pool_find(pool, key);
+    if (page == POOL_NO_PAGE || !pool->entries[page].is_passing || pool->entries[page].holders > 0)
+        return;
+    unpublish(pool, &pool->entries[page]);
+    TAILQ_INSERT_HEAD(&pool->empty, &pool->entries[page], idle);
 }

@@ -12,7 +12,8 @@ static const flag inspect_flags[] = {
 
 static uint64_t needed_bytes(const ingle_model_info *info, int32_t tokens) {
     return info->weight_bytes + info->scratch_bytes +
-           info->cache_bytes_per_token * (uint64_t)tokens;
+           info->cache_bytes_per_token * (uint64_t)tokens -
+           info->window_bytes_per_token * (uint64_t)MAX(0, tokens - info->window_tokens);
 }
 
 /* The library gives no window to a model that does not fit. */
@@ -39,9 +40,15 @@ static void print_table(const char *name, const ingle_model_info *info) {
                   info->can_think ? ", with thinking" : "");
     console_print(CONSOLE_OUT, "Weights        %s, %s\n", string_bytes(info->weight_bytes).text,
                   info->format);
-    console_print(CONSOLE_OUT, "Cache          %s a token\n",
+    console_print(CONSOLE_OUT, "Cache          %s a token",
                   string_bytes(info->cache_bytes_per_token).text);
-    console_print(CONSOLE_OUT, "Memory needed  %s for %d tokens",
+    if (info->window_tokens)
+        console_print(CONSOLE_OUT, ", and %s after the first %d",
+                      string_bytes(info->cache_bytes_per_token - info->window_bytes_per_token).text,
+                      info->window_tokens);
+    if (info->state_bytes)
+        console_print(CONSOLE_OUT, ", and a state of %s", string_bytes(info->state_bytes).text);
+    console_print(CONSOLE_OUT, "\nMemory needed  %s for %d tokens",
                   string_bytes(needed_bytes(info, short_chat)).text, short_chat);
     if (short_chat < window_of(info))
         console_print(CONSOLE_OUT, ", %s for the whole window",
@@ -69,6 +76,9 @@ static bool print_json(const char *name, const ingle_model_info *info, ingle_err
         json_put_integer(report, "weight_bytes", (int64_t)info->weight_bytes) &&
         json_put_integer(report, "scratch_bytes", (int64_t)info->scratch_bytes) &&
         json_put_integer(report, "cache_bytes_per_token", (int64_t)info->cache_bytes_per_token) &&
+        json_put_integer(report, "window_bytes_per_token", (int64_t)info->window_bytes_per_token) &&
+        json_put_integer(report, "window_tokens", info->window_tokens) &&
+        json_put_integer(report, "state_bytes", (int64_t)info->state_bytes) &&
         json_put_integer(report, "needed_bytes", (int64_t)needed_bytes(info, window_of(info))) &&
         json_put_integer(report, "memory_bytes", (int64_t)info->memory_bytes);
     ok = ok ? console_print_json(report, error) : error_memory(error);

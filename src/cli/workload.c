@@ -186,8 +186,12 @@ static bool load(workload *self, model_settings settings, ingle_error *error) {
     /* Each context's last page is not shared, and the engine leaves a spare one for a request. */
     int32_t page_size = options->page_size ? options->page_size : USUAL_PAGE_SIZE;
     uint64_t tokens = (uint64_t)ROUND_UP(options->max_model_len, page_size) + 2U * page_size;
+    /* Room for all the snapshots that a small cache takes, so that they displace no pages. */
+    uint64_t snapshots = 4 * (uint64_t)options->max_num_seqs + 32;
+    options->small_cache = true;
     if (!options->kv_cache_bytes)
-        options->kv_cache_bytes = tokens * (uint64_t)batch * info.cache_bytes_per_token;
+        options->kv_cache_bytes =
+            tokens * (uint64_t)batch * info.cache_bytes_per_token + snapshots * info.state_bytes;
     double start = system_seconds();
     self->model = model_load(&settings, error);
     self->load_seconds = system_seconds() - start;

@@ -60,7 +60,11 @@ static bool move_to(scheduler_job *job, const int32_t *tokens, int32_t count) {
     chain_truncate(chain, same);
     job->wanted_from = count - 1;
     job->is_answering = true;
-    return chain_append(chain, tokens + same, count - same);
+    if (!chain_append(chain, tokens + same, count - same))
+        return false;
+    if (count - same > 1) /* the end of what was fed is where a rollback is likeliest to return */
+        chain_mark(chain, count - 1);
+    return true;
 }
 
 static bool read_locked(cursor *self, const int32_t *tokens, int32_t count, float *logits,

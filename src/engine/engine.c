@@ -233,8 +233,16 @@ void engine_free(engine *self) {
     free_memory(self);
 }
 
+static ingle_pool_stats use_of(const page_pool *pool) {
+    if (!pool)
+        return (ingle_pool_stats){0};
+    return (ingle_pool_stats){pool_size(pool), pool_size(pool) - pool_available(pool),
+                              pool_cached(pool)};
+}
+
 void engine_stats(engine *self, ingle_stats *stats) {
     const scheduler *schedule = &self->schedule;
+    const cache_pools *pools = &schedule->pools;
     pthread_mutex_lock(&self->lock);
     *stats = self->totals;
     stats->healthy = self->failure.status == INGLE_OK;
@@ -242,9 +250,11 @@ void engine_stats(engine *self, ingle_stats *stats) {
     stats->waiting = schedule->counts[JOB_WAITING];
     stats->page_size = schedule->limits.page_size;
     stats->pages_total = schedule->limits.pages;
-    stats->pages_used = stats->pages_total - pool_available(schedule->pool);
-    stats->pages_cached = pool_cached(schedule->pool);
+    stats->pages_used = stats->pages_total - pool_available(pools->pages);
+    stats->pages_cached = pool_cached(pools->pages);
     stats->pages_free = stats->pages_total - stats->pages_used - stats->pages_cached;
+    stats->window_pages = use_of(pools->windows);
+    stats->states = use_of(pools->states);
     stats->preemptions = schedule->preemptions;
     pthread_mutex_unlock(&self->lock);
 }

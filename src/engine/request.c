@@ -282,6 +282,14 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
     return request->reply != NULL;
 }
 
+/* The same prompt may come again, or a next turn. A raw one may end in a generation prompt too. */
+static void mark_prompt(page_chain *chain, const ingle_prompt *prompt, int32_t count) {
+    enum { USUAL_GENERATION_PROMPT = 8 };
+    chain_mark(chain, count - 1);
+    chain_mark(chain, prompt->stable_count ? (int32_t)MIN(prompt->stable_count, (size_t)count)
+                                           : MAX(0, count - USUAL_GENERATION_PROMPT));
+}
+
 static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
     engine_task *task = &request->task;
     if (!error_pass(&task->engine->failure, error))
@@ -295,6 +303,7 @@ static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_er
     task->job.wanted_from = every_row ? 0 : count - 1;
     if (!chain_append(&task->job.chain, prompt->tokens, count))
         return error_memory(error);
+    mark_prompt(&task->job.chain, prompt, count);
     engine_resume(task);
     return true;
 }
@@ -366,7 +375,7 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, i
                          "a prompt of %zu tokens and the %d of the answer so far leave no room in "
                          "the context window of %d tokens",
                          prompt->count, answer_count, context);
-    page_chain chain = {old->pool, old->page_size, old->scope, old->slots};
+    page_chain chain = chain_start(old->pools, old->scope);
     if (!chain_append(&chain, prompt->tokens, (int32_t)prompt->count) ||
         !chain_append(&chain, old->tokens + request->answer_start, answer_count)) {
         chain_free(&chain);
@@ -377,6 +386,7 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, i
     request->window_is_full = false;
     chain_free(old);
     job->chain = chain;
+    mark_prompt(&job->chain, prompt, request->answer_start);
     job->wanted_from = chain.count - 1;
     speculation_forget(&request->task);
     engine_resume(&request->task);

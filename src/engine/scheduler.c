@@ -8,21 +8,17 @@
 #include <assert.h>
 
 bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_pace pace) {
-    assert(limits->pages >= DIV_UP(limits->context, limits->page_size));
     assert(limits->tokens >= limits->sequences && limits->logits >= limits->sequences);
     *self = (scheduler){.limits = *limits, .pace = pace};
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         TAILQ_INIT(&self->jobs[state]);
     TAILQ_INIT(&self->holders);
-    self->pool = pool_new(limits->pages, limits->page_size);
     self->batch = mem_array((size_t)limits->sequences, sizeof(scheduler_job *));
-    self->slots = limits->state_slots ? pool_new(limits->state_slots, 1) : NULL;
-    return self->pool && self->batch && (self->slots || !limits->state_slots);
+    return pools_init(&self->pools, limits) && self->batch;
 }
 
 void scheduler_free(scheduler *self) {
-    pool_free(self->pool);
-    pool_free(self->slots);
+    pools_free(&self->pools);
     free(self->batch);
 }
 
@@ -63,7 +59,7 @@ static void change_state(scheduler *self, scheduler_job *job, job_state state) {
 }
 
 void scheduler_add(scheduler *self, scheduler_job *job, uint64_t scope) {
-    job->chain = (page_chain){self->pool, self->limits.page_size, scope, self->slots};
+    job->chain = chain_start(&self->pools, scope);
     job->ticket = self->tickets++;
     enlist(self, job, JOB_PAUSED);
 }
@@ -106,25 +102,20 @@ static void evict(scheduler *self, scheduler_job *job) {
         change_state(self, job, JOB_WAITING);
 }
 
-static bool fits(const scheduler *self, const scheduler_job *job, int32_t pages) {
-    return pool_available(self->pool) >= pages &&
-           (!self->slots || job->chain.page_count > 0 || pool_available(self->slots) > 0);
-}
-
-/* Evicts jobs that are not running, other than `needy`, until enough pages are available. */
-static bool reclaim(scheduler *self, const scheduler_job *needy, int32_t pages) {
+/* Evicts jobs that are not running, other than `needy`, until enough is available. */
+static bool reclaim(scheduler *self, const scheduler_job *needy, cache_amount needed) {
     scheduler_job *job = TAILQ_FIRST(&self->holders);
-    for (scheduler_job *next; job && !fits(self, needy, pages); job = next) {
+    for (scheduler_job *next; job && !pools_have(&self->pools, needed); job = next) {
         next = TAILQ_NEXT(job, holder_link);
         if (job != needy)
             evict(self, job);
     }
-    return fits(self, needy, pages);
+    return pools_have(&self->pools, needed);
 }
 
 static void enter_batch(scheduler *self, scheduler_job *job) {
     assert(tokens_left(job) > 0);
-    chain_take_pages(&job->chain);
+    chain_take_missing(&job->chain);
     job->rows = 0;
     job->rank = tokens_left(job);
     self->batch[self->batch_count++] = job;
@@ -134,7 +125,7 @@ static void keep_running(scheduler *self) {
     struct scheduler_jobs *running = &self->jobs[JOB_RUNNING];
     scheduler_job *job;
     TAILQ_FOREACH(job, running, link) {
-        while (!reclaim(self, job, chain_missing_pages(&job->chain))) {
+        while (!reclaim(self, job, chain_missing(&job->chain))) {
             evict(self, TAILQ_LAST(running, scheduler_jobs));
             if (job->state != JOB_RUNNING) /* it was the last */
                 return;
@@ -150,7 +141,7 @@ static bool reuse_or_follow(scheduler *self, scheduler_job *job) {
     set_holding(self, job, job->chain.page_count > 0);
     for (int32_t i = 0; i < self->batch_count; i++) {
         scheduler_job *leader = self->batch[i];
-        if (chain_follows(&job->chain, &leader->chain, job->wanted_from)) {
+        if (chain_follow(&job->chain, &leader->chain, job->wanted_from)) {
             leader->rank = MIN(leader->rank, tokens_left(job));
             return true;
         }
@@ -167,6 +158,18 @@ static void start(scheduler *self, scheduler_job *job) {
     enter_batch(self, job);
 }
 
+/* Leaves a page for each running job to grow into, or this one would soon be evicted; and window
+ * pages for a long prompt's chunks, or they would be short. */
+static cache_amount needed_to_start(const scheduler *self, const scheduler_job *job) {
+    cache_amount needed = chain_missing(&job->chain);
+    if (needed.pages)
+        needed.pages += self->batch_count;
+    if (needed.window_pages)
+        needed.window_pages +=
+            self->batch_count + chain_chunk_pages(&job->chain, self->limits.tokens);
+    return needed;
+}
+
 static void admit_waiting(scheduler *self) {
     scheduler_job *blocked = NULL; /* the first that did not fit */
     int32_t refusals = 0;
@@ -177,10 +180,8 @@ static void admit_waiting(scheduler *self) {
             break;
         if (reuse_or_follow(self, job))
             continue;
-        /* Leave a page for each running job to grow into, or this one would soon be evicted. */
-        int32_t missing = chain_missing_pages(&job->chain);
-        int32_t needed = missing ? missing + self->batch_count : 0;
-        if (blocked ? fits(self, job, needed) : reclaim(self, job, needed)) {
+        cache_amount needed = needed_to_start(self, job);
+        if (blocked ? pools_have(&self->pools, needed) : reclaim(self, job, needed)) {
             start(self, job);
             if (blocked)
                 blocked->overtaken++;
@@ -211,9 +212,10 @@ static int32_t rows_without_output(const scheduler_job *job) {
     return MAX(0, job->wanted_from - next_position(job));
 }
 
-/* The most further rows that the budget's tokens and outputs allow. */
+/* The most further rows that the budget's tokens and outputs allow, and the window pages. */
 static int32_t rows_within(const scheduler_job *job, step_budget budget) {
     int32_t rows = MIN(tokens_left(job) - job->rows, budget.tokens);
+    rows = MIN(rows, chain_most_rows(&job->chain) - job->rows);
     return MIN(rows, rows_without_output(job) + budget.outputs);
 }
 
@@ -234,6 +236,7 @@ static void grant(scheduler *self, scheduler_job *job, int32_t rows, step_budget
     self->work += work;
     *(is_decoding(job) ? &self->decode_rows : &self->prompt_rows) += rows;
     job->rows += rows;
+    chain_cover_rows(&job->chain, job->rows);
 }
 
 /* Sorts the batch: decoding jobs first, then prompts by rank; equals stay in order. */
@@ -297,17 +300,16 @@ bool scheduler_plan(scheduler *self) {
         if (self->batch[i]->rows > 0)
             self->batch[kept++] = self->batch[i];
     self->batch_count = kept;
+    for (int32_t i = 0; i < kept; i++)
+        chain_plan_saves(&self->batch[i]->chain, self->batch[i]->rows);
     return true;
 }
 
 bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token) {
     page_chain *chain = &job->chain;
     assert(next_position(job) == chain->count && chain->count < self->limits.context);
-    bool needs_page = chain->count % chain->page_size == 0;
-    if (self->slots || self->spare_rows == 0 || (needs_page && pool_available(self->pool) == 0) ||
-        !chain_append(chain, &token, 1))
+    if (self->spare_rows == 0 || !chain_add_draft(chain, token))
         return false;
-    chain_take_pages(chain);
     job->rows++;
     self->draft_rows++;
     self->spare_rows--;
@@ -325,12 +327,9 @@ void scheduler_write_rows(const scheduler *self, step *batch) {
     for (int32_t i = 0; i < self->batch_count; i++) {
         const scheduler_job *job = self->batch[i];
         const page_chain *chain = &job->chain;
-        batch->sequences[i] = (step_sequence){batch->token_count, job->rows, chain->computed,
-                                              chain->pages, .state = chain->state};
-        for (int32_t row = 0; row < job->rows; row++) {
-            batch->saves[batch->token_count] = row == job->rows - 1 ? chain->state : -1;
+        batch->sequences[i] = chain_describe(chain, batch->token_count, job->rows, batch->saves);
+        for (int32_t row = 0; row < job->rows; row++)
             batch->tokens[batch->token_count++] = chain->tokens[chain->computed + row];
-        }
     }
 }
 

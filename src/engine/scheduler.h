@@ -48,8 +48,7 @@ typedef struct scheduler_pace {
 typedef struct scheduler {
     step_limits limits; /* the pages hold a whole context; tokens and logits >= sequences */
     scheduler_pace pace;
-    page_pool *pool;
-    page_pool *slots; /* of recurrent states, or NULL */
+    cache_pools pools;
     /* A list for each state, by ticket, so that a long queue adds nothing to the cost of a step. */
     TAILQ_HEAD(scheduler_jobs, scheduler_job) jobs[JOB_STATE_COUNT];
     int32_t counts[JOB_STATE_COUNT];
@@ -82,7 +81,7 @@ void scheduler_resume(scheduler *self, scheduler_job *job);
  * job in the batch calls chain_advance for the rows that it keeps. */
 bool scheduler_plan(scheduler *self);
 /* Adds a token and its row to a job whose planned rows reach its last token, unless there is no
- * row, page or memory to spare. Nobody is preempted for it. */
+ * row, page, state slot or memory to spare. Nobody is preempted for it. */
 bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token);
 /* After the step, takes such tokens and rows off again. The job keeps their pages, so that it can
  * append and advance over those that were right; it must then call chain_rewind. */

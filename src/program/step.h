@@ -75,6 +75,7 @@ typedef struct step_limits {
      * 0, from the first, like any other. */
     int32_t window_pages;
     int32_t state_slots;
+    int32_t window; /* with window_pages: no cache has a longer one. Back ends need not know */
 } step_limits;
 
 static inline bool step_in_window_pool(const step_limits *limits, const program_cache *cache) {

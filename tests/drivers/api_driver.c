@@ -134,6 +134,9 @@ static void put_info(const ingle_model_info *info) {
     PUT(output, info, weight_bytes);
     PUT(output, info, scratch_bytes);
     PUT(output, info, cache_bytes_per_token);
+    PUT(output, info, window_bytes_per_token);
+    PUT(output, info, window_tokens);
+    PUT(output, info, state_bytes);
     PUT(output, info, cache_bytes);
     PUT(output, info, memory_bytes);
     PUT(output, info, has_chat_template);
@@ -188,6 +191,10 @@ static bool stats(void) {
     ingle_model_stats(model, &now);
     PUT(output, &now, pages_used);
     PUT(output, &now, pages_total);
+    json_put_integer(output, "window_pages", now.window_pages.total);
+    json_put_integer(output, "window_pages_cached", now.window_pages.cached);
+    json_put_integer(output, "state_slots", now.states.total);
+    json_put_integer(output, "others_used", now.window_pages.used + now.states.used);
     PUT(output, &now, steps);
     PUT(output, &now, preemptions);
     PUT(output, &now, drafted_tokens);
@@ -240,6 +247,7 @@ static bool apply_template(void) {
         return false;
     put_tokens(prompt->tokens, prompt->count);
     json_put_string(output, "text", prompt->text);
+    PUT(output, prompt, stable_count);
     ingle_prompt_free(prompt);
     return true;
 }

@@ -1,12 +1,15 @@
 """The engine on the card: ragged batches, shared prefixes, preemption, drafts and sampling."""
 
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from checkpoints import tiny
+from families import MODELS, with_every_expert
 from serving import TEXT, serve
+from support import INGLE, output
 
 SETTINGS = [
     {"temperature": 0},
@@ -27,14 +30,14 @@ def requests():
     return [common | settings | {"seed": seed} for seed, settings in enumerate(SETTINGS)]
 
 
-def answers(*flags, clients):
+def answers(*flags, clients, model=None):
     """Each prompt's tokens with their log-probabilities, and the server's metrics."""
 
     def answer(request):
         lists = [choice["logprobs"] for choice in server.post(TEXT, **request)["choices"]]
         return [list(zip(at["tokens"], at["token_logprobs"], strict=True)) for at in lists]
 
-    with serve(tiny(), *flags) as server, ThreadPoolExecutor(clients) as pool:
+    with serve(model or tiny(), *flags) as server, ThreadPoolExecutor(clients) as pool:
         return sum(pool.map(answer, requests()), []), server.at_rest()
 
 
@@ -73,4 +76,20 @@ def test_drafts(expected):
     ]
     got, metrics = answers("--device", "cuda", *flags, clients=2)
     assert 0 < metrics["ingle_accepted_tokens_total"] < metrics["ingle_drafted_tokens_total"]
+    assert_alike(got, expected)
+
+
+@pytest.mark.parametrize("name", ["gemma3_text", "llama4_text", "qwen3_5_text", "glm4_moe_lite"])
+def test_window_pages_snapshots_and_drafts(name):
+    model = tiny(**with_every_expert(MODELS[name]))
+    expected, _ = answers("--device", "reference", "--no-speculation", clients=1, model=model)
+    sizes = ["--max-model-len", 208, "--max-num-batched-tokens", 37]
+    got, metrics = answers("--device", "cuda", *sizes, "--max-num-seqs", 2, clients=2, model=model)
+    assert 0 < metrics["ingle_accepted_tokens_total"] < metrics["ingle_drafted_tokens_total"]
+    assert metrics["ingle_cached_tokens_total"]
+    assert_alike(got, expected)
+    info = json.loads(output(INGLE, "inspect", model, "--device", "cuda", "--json"))
+    sizes += ["--kv-cache-size", 300 * info["cache_bytes_per_token"]]
+    got, metrics = answers("--device", "cuda", *sizes, clients=5, model=model)
+    assert metrics["ingle_preemptions_total"]
     assert_alike(got, expected)

@@ -1,32 +1,75 @@
 /* A model made of hashes. What it caches for a position is a hash of all the tokens up to there,
- * so a page that is stale, shared wrongly or written twice changes every later token. */
+ * and of what its window and its state gave, if it has those. So a page or a state that is stale,
+ * shared wrongly or written twice changes every later token. */
 #pragma once
 
 #include "base/hash.h"
 #include "base/memory.h"
-#include "program/step.h"
+#include "cache/pools.h"
 
 enum { FAKE_VOCABULARY = 1000 };
 
 typedef struct fake_cache {
-    int32_t page_size;
-    uint64_t *slots;
+    step_limits limits;
+    uint64_t *slots, *window_slots, *states;
 } fake_cache;
 
 static inline fake_cache fake_cache_new(const step_limits *limits) {
-    return (fake_cache){limits->page_size, mem_array((size_t)limits->pages * limits->page_size, 8)};
+    return (fake_cache){*limits, mem_array((size_t)limits->pages * limits->page_size, 8),
+                        mem_array((size_t)limits->window_pages * limits->page_size, 8),
+                        mem_array((size_t)limits->state_slots, 8)};
+}
+
+static inline void fake_cache_free(fake_cache *cache) {
+    free(cache->slots);
+    free(cache->window_slots);
+    free(cache->states);
+}
+
+static inline int32_t fake_index(const fake_cache *cache, const int32_t *pages, int32_t position) {
+    int32_t page_size = cache->limits.page_size;
+    return pages[position / page_size] * page_size + position % page_size;
 }
 
 static inline uint64_t *fake_slot(const fake_cache *cache, const int32_t *pages, int32_t position) {
-    return &cache->slots[pages[position / cache->page_size] * cache->page_size +
-                         position % cache->page_size];
+    return &cache->slots[fake_index(cache, pages, position)];
 }
 
-/* Computes and stores rows, each from the one before. */
-static inline void fake_store(const fake_cache *cache, step_sequence rows, const int32_t *tokens) {
-    for (int32_t i = 0, at = rows.position; i < rows.row_count; i++, at++)
-        *fake_slot(cache, rows.pages, at) =
-            hash_add(at ? *fake_slot(cache, rows.pages, at - 1) : 0, (uint64_t)tokens[i]);
+/* What the window's slots lack of the ordinary ones, which they are copies of: 0 if all is well. */
+static inline uint64_t fake_window_fault(const fake_cache *cache, const step_sequence *rows,
+                                         int32_t position) {
+    uint64_t fault = 0;
+    for (int32_t at = MAX(0, position + 1 - cache->limits.window); at <= position; at++)
+        fault |= cache->window_slots[fake_index(cache, rows->window_pages, at)] ^
+                 *fake_slot(cache, rows->pages, at);
+    return fault;
+}
+
+/* Computes and stores rows, each from the one before: from its state, if there are states. */
+static inline void fake_store(const fake_cache *cache, const step *batch,
+                              const step_sequence *rows) {
+    uint64_t hash = rows->position == 0         ? 0
+                    : cache->limits.state_slots ? cache->states[rows->state]
+                                                : *fake_slot(cache, rows->pages, rows->position - 1);
+    for (int32_t i = 0, at = rows->position; i < rows->row_count; i++, at++) {
+        int32_t row = rows->first_row + i;
+        *fake_slot(cache, rows->pages, at) = hash = hash_add(hash, (uint64_t)batch->tokens[row]);
+        if (cache->limits.window_pages)
+            cache->window_slots[fake_index(cache, rows->window_pages, at)] = hash;
+        if (cache->limits.state_slots && batch->saves[row] >= 0)
+            cache->states[batch->saves[row]] = hash;
+    }
+}
+
+/* As on a device, all of a step's rows are written before any window is read. */
+static inline void fake_run(const fake_cache *cache, const step *batch) {
+    const step_sequence *end = batch->sequences + batch->sequence_count;
+    for (const step_sequence *rows = batch->sequences; rows < end; rows++)
+        fake_store(cache, batch, rows);
+    for (const step_sequence *rows = batch->sequences; cache->limits.window_pages && rows < end;
+         rows++)
+        for (int32_t at = rows->position; at < rows->position + rows->row_count; at++)
+            *fake_slot(cache, rows->pages, at) += fake_window_fault(cache, rows, at);
 }
 
 /* The state at a position, which like attention depends on every slot up to it. */
@@ -44,6 +87,12 @@ static inline uint64_t fake_expected(const int32_t *tokens, int32_t count) {
     for (int32_t i = 0; i < count; i++)
         sum += hash = hash_add(hash, (uint64_t)tokens[i]);
     return sum;
+}
+
+static inline bool fake_all_returned(const cache_pools *pools) {
+    return pools_have(pools, (cache_amount){pool_size(pools->pages),
+                                            pools->windows ? pool_size(pools->windows) : 0,
+                                            pools->states ? pool_size(pools->states) : 0});
 }
 
 static inline int32_t fake_token(uint64_t state) {

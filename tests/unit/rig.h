@@ -82,8 +82,7 @@ static inline void fill_output(const rig *self, const fake_cache *cache, const s
 static inline void compute(rig *self, const fake_cache *cache, double cost, step *batch) {
     rig_time += 1e-3 * cost * (1 + self->drafting.row_cost * (batch->token_count - 1)) *
                 (1 + self->drafting.jitter * random_below(&self->random, 100) / 100);
-    for (int32_t i = 0; i < batch->sequence_count; i++)
-        fake_store(cache, batch->sequences[i], batch->tokens + batch->sequences[i].first_row);
+    fake_run(cache, batch);
     for (int32_t i = 0; i < batch->output_count; i++)
         fill_output(self, cache, batch, &batch->outputs[i]);
 }
@@ -183,11 +182,11 @@ static inline void rig_free(rig *self) {
     wait_until_idle(self);
     assert_int_equal(stats_of(self).pages_used, 0);
     const scheduler *draft = &self->core->drafting.model.schedule;
-    if (draft->pool)
-        assert_int_equal(pool_available(draft->pool), draft->limits.pages);
+    assert_true(fake_all_returned(&self->core->schedule.pools));
+    assert_true(!draft->pools.pages || fake_all_returned(&draft->pools));
     engine_free(self->core);
-    free(self->draft_cache.slots);
-    free(self->cache.slots);
+    fake_cache_free(&self->draft_cache);
+    fake_cache_free(&self->cache);
     free(self);
 }
 

@@ -225,8 +225,7 @@ static void *work(void *argument) {
     return NULL;
 }
 
-static ingle_stats crowd(const rig_drafting *drafting) {
-    step_limits limits = {64, 8, 12, .context = CROWDED_CONTEXT, .page_size = 16, .pages = 24};
+static ingle_stats crowd(step_limits limits, const rig_drafting *drafting) {
     rig *self = rig_start(limits, UNLIMITED, drafting);
     self->rules.pooling.mode = POOLING_MEAN;
     static worker workers[THREADS];
@@ -246,13 +245,22 @@ static ingle_stats crowd(const rig_drafting *drafting) {
     return stats;
 }
 
-TEST(many_threads_on_a_small_cache_each_get_their_own_tokens) {
-    assert_int_equal(crowd(NULL).drafted_tokens, 0);
-    ingle_stats stats = crowd(&(rig_drafting){.row_cost = 0.02});
+static void crowd_with_each_source(step_limits limits) {
+    assert_int_equal(crowd(limits, NULL).drafted_tokens, 0);
+    ingle_stats stats = crowd(limits, &(rig_drafting){.row_cost = 0.02});
     assert_in_range(stats.accepted_tokens, 1000, stats.drafted_tokens - 1000);
-    stats =
-        crowd(&(rig_drafting){0.02, .draft_cost = 0.05, .draft_errors = 20, .draft_context = 150});
+    stats = crowd(limits, &(rig_drafting){0.02, .draft_cost = 0.05, .draft_errors = 20,
+                                          .draft_context = 150});
     assert_in_range(stats.draft_model_accepted, 1000, stats.draft_model_drafted - 1000);
+}
+
+TEST(many_threads_on_a_small_cache_each_get_their_own_tokens) {
+    step_limits limits = {64, 8, 12, .context = CROWDED_CONTEXT, .page_size = 16, .pages = 24};
+    crowd_with_each_source(limits);
+    limits.window = 20;
+    limits.window_pages = 16;
+    limits.state_slots = 16;
+    crowd_with_each_source(limits);
 }
 
 int main(void) {

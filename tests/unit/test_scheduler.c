@@ -1,165 +1,5 @@
 /* The scheduler and the page pool, over a fake model and with no threads or clock. */
-#include "engine/scheduler.h"
-#include "fake_model.h"
-#include "unit.h"
-
-enum { MAX_CLIENTS = 48, MAX_TOKENS = 4096 };
-
-typedef struct client {
-    scheduler_job job;
-    bool is_active;
-    int32_t answer_left;
-    int32_t drafts; /* at the end of the chain */
-} client;
-
-typedef struct world {
-    scheduler schedule;
-    fake_cache cache;
-    client clients[MAX_CLIENTS];
-    uint64_t random;
-    bool drafting;
-    double row_seconds; /* what steps are said to take; 0 leaves the pace alone */
-    int64_t rows;
-    uint64_t states[MAX_CLIENTS];
-} world;
-
-static const step_limits roomy = {
-    .tokens = 512, .sequences = 16, .logits = 16, .context = 4096, .page_size = 16, .pages = 1024};
-static const scheduler_pace fast = {1e-6, 1e9};
-
-static world *world_new(step_limits limits, scheduler_pace pace) {
-    world *self = mem_array(1, sizeof *self);
-    assert_true(scheduler_init(&self->schedule, &limits, pace));
-    self->cache = fake_cache_new(&limits);
-    return self;
-}
-
-static void leave(world *self, client *who) {
-    scheduler_remove(&self->schedule, &who->job);
-    who->is_active = false;
-}
-
-/* Every page comes back, and each can be taken exactly once. */
-static void world_free(world *self) {
-    for (client *who = self->clients; who < self->clients + MAX_CLIENTS; who++)
-        if (who->is_active)
-            leave(self, who);
-    int32_t pages = self->schedule.limits.pages;
-    assert_int_equal(pool_available(self->schedule.pool), pages);
-    bool *taken = mem_array((size_t)pages, sizeof *taken);
-    for (int32_t i = 0; i < pages; i++) {
-        int32_t page = pool_take(self->schedule.pool);
-        assert_false(taken[page]);
-        taken[page] = true;
-    }
-    assert_int_equal(pool_cached(self->schedule.pool), 0);
-    free(taken);
-    scheduler_free(&self->schedule);
-    free(self->cache.slots);
-    free(self);
-}
-
-typedef struct arrival {
-    int32_t prompt, answer, family, shared;
-    uint64_t scope;
-    bool every_row;
-} arrival;
-
-static client *arrive(world *self, int32_t index, arrival what) {
-    client *who = &self->clients[index];
-    assert_false(who->is_active);
-    *who = (client){.is_active = true, .answer_left = what.answer};
-    int32_t tokens[MAX_TOKENS];
-    fake_prompt(tokens, what.prompt, what.family, what.shared, &self->random);
-    scheduler_add(&self->schedule, &who->job, what.scope);
-    assert_true(chain_append(&who->job.chain, tokens, what.prompt));
-    who->job.wanted_from = what.every_row ? 0 : what.prompt - 1;
-    scheduler_resume(&self->schedule, &who->job);
-    return who;
-}
-
-/* Drafts that all prove wrong, which must leave no trace. */
-static void add_drafts(world *self, client *who) {
-    scheduler_job *job = &who->job;
-    bool reaches_end = job->chain.computed + job->rows == job->chain.count;
-    who->drafts = 0;
-    for (int32_t left = reaches_end ? random_below(&self->random, who->answer_left) : 0; left > 0;
-         left--)
-        who->drafts += scheduler_add_draft(&self->schedule, job, FAKE_VOCABULARY);
-}
-
-/* Checks each wanted row. */
-static void take_rows(world *self, client *who) {
-    scheduler_job *job = &who->job;
-    page_chain *chain = &job->chain;
-    scheduler_drop_drafts(job, who->drafts);
-    assert_true(chain->computed <= job->wanted_from);
-    chain_advance(chain, job->rows);
-    if (who->drafts)
-        chain_rewind(chain, chain->computed);
-    uint64_t state = 0;
-    while (job->wanted_from < chain->computed) {
-        state = fake_attend(&self->cache, chain->pages, job->wanted_from++);
-        assert_true(state == fake_expected(chain->tokens, job->wanted_from));
-    }
-    if (chain->computed < chain->count)
-        return;
-    assert_true(chain_append(chain, &(int32_t){fake_token(state)}, 1));
-    job->is_answering = true;
-    if (--who->answer_left == 0)
-        leave(self, who);
-}
-
-static void check_plan(const scheduler *schedule) {
-    int32_t rows = 0, outputs = 0;
-    assert_in_range(schedule->batch_count, 1, schedule->limits.sequences);
-    assert_true(schedule->counts[JOB_RUNNING] <= schedule->limits.sequences);
-    for (int32_t i = 0; i < schedule->batch_count; i++) {
-        const scheduler_job *job = schedule->batch[i];
-        assert_int_equal(job->state, JOB_RUNNING);
-        assert_in_range(job->rows, 1, job->chain.count - job->chain.computed);
-        assert_int_equal(chain_missing_pages(&job->chain), 0);
-        rows += job->rows;
-        outputs += MAX(0, job->chain.computed + job->rows - job->wanted_from);
-    }
-    assert_int_equal(rows, schedule->prompt_rows + schedule->decode_rows + schedule->draft_rows);
-    assert_true(rows <= schedule->limits.tokens && outputs <= schedule->limits.logits);
-}
-
-static bool run_step(world *self) {
-    scheduler *schedule = &self->schedule;
-    if (!scheduler_plan(schedule)) {
-        assert_int_equal(schedule->counts[JOB_WAITING] + schedule->counts[JOB_RUNNING], 0);
-        return false;
-    }
-    for (int32_t i = 0; self->drafting && i < schedule->batch_count; i++)
-        add_drafts(self, (client *)schedule->batch[i]);
-    check_plan(schedule);
-    for (int32_t i = 0; i < schedule->batch_count; i++) {
-        const page_chain *chain = &schedule->batch[i]->chain;
-        step_sequence rows = {0, schedule->batch[i]->rows, chain->computed, chain->pages};
-        fake_store(&self->cache, rows, chain->tokens + chain->computed);
-        uint64_t *state = &self->states[chain->state];
-        if (schedule->slots && rows.position > 0)
-            assert_true(*state == fake_expected(chain->tokens, rows.position));
-        *state = fake_expected(chain->tokens, rows.position + rows.row_count);
-        self->rows += rows.row_count;
-    }
-    if (self->row_seconds > 0)
-        scheduler_record(schedule,
-                         self->row_seconds * (schedule->prompt_rows + schedule->decode_rows));
-    for (int32_t i = 0; i < schedule->batch_count; i++)
-        take_rows(self, (client *)schedule->batch[i]);
-    return true;
-}
-
-/* Returns the rows that it took. */
-static int64_t run_to_the_end(world *self) {
-    int64_t before = self->rows;
-    for (int32_t steps = 0; run_step(self); steps++)
-        assert_true(steps < 20000);
-    return self->rows - before;
-}
+#include "world.h"
 
 /* ---- Anything may happen --------------------------------------------------------------------- */
 
@@ -171,7 +11,13 @@ static step_limits random_limits(uint64_t *random) {
     limits.tokens = limits.logits + random_below(random, 2) * random_below(random, 100);
     int32_t window = DIV_UP(limits.context, limits.page_size);
     limits.pages = window + random_below(random, 2) * random_below(random, 4 * window);
-    limits.state_slots = random_below(random, 4) ? 0 : limits.sequences;
+    if (random_below(random, 2))
+        limits.state_slots = 1 + random_below(random, 2) * random_below(random, 30);
+    if (random_below(random, 2)) {
+        limits.window = 1 + random_below(random, 70);
+        limits.window_pages =
+            pools_window_span(&limits) + random_below(random, 2) * random_below(random, 30);
+    }
     return limits;
 }
 
@@ -186,10 +32,13 @@ static void meddle(world *self) {
         what.shared = random_below(random, context);
         what.scope = random_below(random, 8) == 0;
         what.every_row = random_below(random, 8) == 0;
+        what.mark = random_below(random, what.prompt);
         arrive(self, index, what);
     } else if (random_below(random, 3) == 0) {
         leave(self, who);
     } else if (who->job.state == JOB_PAUSED) {
+        if (random_below(random, 2))
+            chain_rewind(&who->job.chain, random_below(random, who->job.chain.count));
         scheduler_resume(&self->schedule, &who->job);
     } else if (who->job.state == JOB_RUNNING) {
         scheduler_pause(&self->schedule, &who->job);
@@ -197,8 +46,8 @@ static void meddle(world *self) {
 }
 
 TEST(any_traffic_gets_the_right_rows_and_gives_every_page_back) {
-    uint64_t preemptions = 0, cached = 0;
-    for (uint64_t seed = 0; seed < 300; seed++) {
+    uint64_t preemptions = 0, cached[4] = {0}; /* by whether there are windows, and states */
+    for (uint64_t seed = 0; seed < 600; seed++) {
         uint64_t random = seed;
         world *self = world_new(random_limits(&random), (scheduler_pace){1e-3, 100});
         self->random = random;
@@ -212,12 +61,14 @@ TEST(any_traffic_gets_the_right_rows_and_gives_every_page_back) {
         run_to_the_end(self);
         for (client *who = self->clients; who < self->clients + MAX_CLIENTS; who++) {
             assert_true(!who->is_active || who->job.state == JOB_PAUSED);
-            cached += (uint64_t)who->job.cached_tokens;
+            cached[2 * !!self->cache.limits.window + !!self->cache.limits.state_slots] += (uint64_t)who->job.cached_tokens;
         }
         preemptions += self->schedule.preemptions;
         world_free(self);
     }
-    assert_true(preemptions > 1000 && cached > 10000);
+    assert_true(preemptions > 1000);
+    for (size_t kind = 0; kind < COUNT_OF(cached); kind++)
+        assert_true(cached[kind] > 10000);
 }
 
 /* ---- The prefix cache ------------------------------------------------------------------------ */
@@ -242,11 +93,6 @@ TEST(a_follower_takes_over_from_a_leader_that_leaves) {
     world_free(self);
 }
 
-static int64_t rows_for(world *self, arrival what) {
-    arrive(self, 0, what);
-    return run_to_the_end(self);
-}
-
 TEST(the_cache_serves_only_its_own_scope_and_never_a_wanted_row) {
     world *self = world_new(roomy, fast);
     arrival what = {.prompt = 160, .answer = 1, .shared = 160};
@@ -256,7 +102,7 @@ TEST(the_cache_serves_only_its_own_scope_and_never_a_wanted_row) {
     assert_int_equal(rows_for(self, what), 160);
     what.every_row = true;
     assert_int_equal(rows_for(self, what), 160);
-    assert_int_equal(pool_cached(self->schedule.pool), 20);
+    assert_int_equal(pool_cached(self->schedule.pools.pages), 20);
     world_free(self);
 }
 

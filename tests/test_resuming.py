@@ -1,0 +1,149 @@
+"""Window, recurrent, latent and expert models get all that the engine has, bit for bit."""
+
+import json
+import random
+
+import pytest
+
+from checkpoints import mlx_copy, tiny
+from families import MODELS
+from library import library
+from support import INGLE, output
+
+WINDOW, CHUNKED, HYBRID = "gemma3_text", "llama4_text", "qwen3_5_text"
+ALL_WINDOWS = "mistral"
+PAGE = 16
+# As Qwen's does, it opens the reasoning for an answer, and leaves that out of earlier ones.
+REWRITING_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\nLet me see, now.\n{% endif %}"
+)
+
+
+def model(name):
+    return tiny(**MODELS[name])
+
+
+def text(count, seed=0):
+    return random.Random(seed).choices(range(256), k=count)
+
+
+def requests():
+    """Some share a prefix, and some fall into a pattern that can be drafted."""
+    settings = [{"temperature": 0.8}, {"temperature": 1, "logit_bias": [[7, 14], [8, 12]]}]
+    common = {"max_tokens": 50, "ignore_eos": True, "top_logprobs": 2}
+    prompts = [text(70)[: at % 3 * 35] + text(3 + 11 * at, at + 1) for at in range(8)]
+    return [
+        common | settings[at % 2] | {"tokens": prompt, "seed": at}
+        for at, prompt in enumerate(prompts)
+    ]
+
+
+def results(replies):
+    return [[(e.token, e.logprob, e.top) for e in reply.of("token")] for reply in replies]
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize(
+    "name", [WINDOW, ALL_WINDOWS, CHUNKED, HYBRID, "glm4_moe_lite", "qwen3_moe"]
+)
+def test_tokens_do_not_depend_on_company_cache_chunks_preemption_or_drafts(name):
+    work = requests()
+    # So short a context has one pool of pages, and each request has a scope of its own.
+    with library(model(name), max_model_len=208, no_speculation=True, threads=1) as api:
+        alone = [api.complete(**one, cache_scope=at) for at, one in enumerate(work)]
+        assert not api.info.window_tokens
+        assert not any(reply.last.cached_tokens for reply in alone)
+        few_bytes = int(150 * api.info.cache_bytes_per_token)
+    options = {"max_model_len": 208, "max_num_batched_tokens": 37, "threads": 1}
+    with library(model(name), **options) as api:
+        assert bool(api.info.window_tokens) == (name in (WINDOW, ALL_WINDOWS, CHUNKED))
+        assert results(api.together(work)) == results(alone)
+        again = [api.complete(**one) for one in work]
+        assert results(again) == results(alone)
+        assert all(r.last.prompt_tokens - r.last.cached_tokens <= PAGE for r in again)
+        stats = api.stats()
+        assert 0 < stats.accepted_tokens < stats.drafted_tokens
+    with library(model(name), **options, kv_cache_bytes=2 * few_bytes) as api:
+        assert results(api.together(work)) == results(alone)
+        stats = api.stats()
+        assert (stats.preemptions > 0, stats.pages_used, stats.others_used) == (True, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "draft"), [(WINDOW, WINDOW), (HYBRID, HYBRID), (HYBRID, WINDOW), ("qwen3", HYBRID)]
+)
+def test_either_model_of_a_pair_may_have_windows_or_states(name, draft):
+    work = requests()[:4]
+    options = {"max_model_len": 208, "max_num_batched_tokens": 37, "threads": 1}
+    with library(model(name), no_speculation=True, **options) as api:
+        expected = results(api.together(work))
+    with library(model(name), draft_model=mlx_copy(model(draft)), **options) as api:
+        assert results(api.complete(**one) for one in work) == expected
+        stats = api.stats()
+    assert (name == draft) <= stats.draft_model_accepted < stats.draft_model_drafted
+
+
+@pytest.mark.parametrize("name", [WINDOW, HYBRID])
+def test_a_next_turn_keeps_its_prefix_though_the_template_rewrites_the_answer(name, tmp_path):
+    (tmp_path / "template.jinja").write_text(REWRITING_TEMPLATE)
+    options = {"chat_template": tmp_path / "template.jinja", "max_num_seqs": 1, "threads": 1}
+    settings = {"max_tokens": 100, "ignore_eos": True, "logprobs": True, "seed": 1}
+    messages, stable = [], 0
+    with library(model(name), **options) as api:
+        for turn in range(3):
+            messages.append({"role": "user", "content": f"Question {turn}. " * 11})
+            reply = api.generate(messages=json.dumps(messages), **settings)
+            assert reply.last.cached_tokens >= stable // PAGE * PAGE
+            prompt = api.apply_template(messages=json.dumps(messages))
+            stable = int(prompt.stable_count)
+            assert api.detokenize(tokens=prompt.tokens[stable:]).text.startswith("<|im_end|>\n<|im")
+            messages.append({"role": "assistant", "content": "An answer."})
+        cold = api.complete(prompt.tokens, **settings, cache_scope=1)
+        assert (cold.last.cached_tokens, results([cold])) == (0, results([reply]))
+        longer = prompt.tokens + reply.tokens
+        assert api.complete(longer + [1], max_tokens=1).last.cached_tokens >= len(longer) - PAGE
+
+
+@pytest.mark.parametrize("name", [WINDOW, HYBRID])
+def test_a_rollback_resumes_and_gives_the_same_logits(name):
+    with library(model(name), max_num_batched_tokens=16, threads=1) as api:
+        api.begin()
+        api.feed(tokens=text(200))
+        point, expected = api.snapshot(), api.logits().logits
+        for _ in range(60):
+            api.step()
+        api.rollback(length=point.length, digest=point.digest)
+        steps = api.stats().steps
+        assert api.logits().logits == expected
+        assert api.stats().steps == steps + 1
+
+
+def test_a_window_layer_costs_its_window_however_long_the_text():
+    options = {"max_model_len": 2048, "max_num_batched_tokens": 64, "threads": 1}
+    with library(model(WINDOW), **options) as api:
+        whole, windows = api.info.cache_bytes_per_token, api.info.window_bytes_per_token
+        assert (windows, api.info.window_tokens) == (whole * 2 / 3, 9 * PAGE)
+        expected = results([api.complete(text(2000), max_tokens=40, seed=1, logprobs=True)])
+    size = int(2048 * (whole - windows) + 9 * PAGE * windows)
+    with library(model(WINDOW), **options, kv_cache_bytes=size) as api:
+        assert (api.info.cache_bytes, api.stats().window_pages) == (size, 9)
+        assert results([api.complete(text(2000), max_tokens=40, seed=1, logprobs=True)]) == expected
+
+
+def test_inspection_counts_a_window_once():
+    """Gemma 3 4B has 5 layers that see all and 29 that see 1,024 tokens, each of 4 heads of 256."""
+    info = json.loads(output(INGLE, "inspect", "shape:gemma3-4b", "--device", "cpu", "--json"))
+    layer = 2 * 4 * 256 * 2
+    assert (info["cache_bytes_per_token"], info["window_bytes_per_token"]) == (34 * layer, 29 * layer)
+    cache = info["needed_bytes"] - info["weight_bytes"] - info["scratch_bytes"]
+    tokens = info["context"] or info["trained_context"]
+    assert cache - 5 * layer * tokens == pytest.approx(29 * layer * 1200, rel=0.15)
+
+
+def test_snapshots_come_out_of_the_cache():
+    with library(model(HYBRID), max_num_seqs=2, kv_cache_bytes=3_000_000) as api:
+        info, stats = api.info, api.stats()
+    snapshots = stats.state_slots - 2
+    pages = stats.pages_total * PAGE * info.cache_bytes_per_token
+    assert snapshots > 2 and pages + snapshots * info.state_bytes == info.cache_bytes <= 3_000_000
