@@ -145,6 +145,7 @@ class Server:
         """The metrics once no request is left, and every page has come back."""
         now = self.when(lambda now: now[RUNNING] + now[WAITING] == 0)
         assert now["ingle_cache_pages_used"] == now["vllm:kv_cache_usage_perc"] == 0
+        assert now["ingle_window_pages_used"] == 0
         pages = now["ingle_cache_pages_free"] + now["ingle_cache_pages_cached"]
         assert pages == now["ingle_cache_pages"] > 0
         return now

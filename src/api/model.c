@@ -150,7 +150,8 @@ static bool load_with_draft(loader *load, ingle_error *error) {
                     error) ||
         !load_weights(load, error))
         return false;
-    return draft->device->type->compile(draft->device, &draft->network->code, &draft->limits, error);
+    return draft->device->type->compile(draft->device, &draft->network->code, &draft->limits,
+                                        error);
 }
 
 static drafter_options describe_draft(const loader *load) {

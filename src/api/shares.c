@@ -86,8 +86,8 @@ uint64_t shares_divide(cache_prices prices, uint64_t bytes, int32_t conversation
                                wanted.window_pages, (double)bytes, useful_bytes, spare);
     limits->window_pages = MAX(window_pages, least_window);
     uint64_t taken = (uint64_t)limits->window_pages * prices.window_page;
-    int32_t snapshots =
-        buy(prices.snapshot, usual_count * one.snapshots, wanted.snapshots, (double)bytes, useful_bytes, spare - taken);
+    int32_t snapshots = buy(prices.snapshot, usual_count * one.snapshots, wanted.snapshots,
+                            (double)bytes, useful_bytes, spare - taken);
     limits->state_slots += snapshots;
     taken += (uint64_t)snapshots * prices.snapshot;
     /* If every layer has a window, pages hold only the tokens by which prefixes are found. */

@@ -60,7 +60,8 @@ static bool measure(backend *device, const program *code, draft_model *draft,
                           info->state_bytes * (uint64_t)limits->sequences;
     info->cache_bytes_per_token = needs.cache_bytes_per_token + draft->needs.cache_bytes_per_token;
     info->window_bytes_per_token =
-        info->window_tokens ? needs.window_bytes_per_token + draft->needs.window_bytes_per_token : 0;
+        info->window_tokens ? needs.window_bytes_per_token + draft->needs.window_bytes_per_token
+                            : 0;
     info->memory_bytes = device->memory_bytes;
     return true;
 }
@@ -142,7 +143,8 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
         return true;
     }
     double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
-    double useful = shares_useful_bytes(prices_of(info, limits), limits, conversations(device, options, limits));
+    double useful = shares_useful_bytes(prices_of(info, limits), limits,
+                                        conversations(device, options, limits));
     *bytes = MAX(least, (uint64_t)MIN(share * (double)spare, useful));
     return true;
 }
@@ -172,8 +174,9 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
     /* In so small a cache, no sequence would be long enough to let window pages go. */
     if (bytes < (uint64_t)info->window_tokens * info->cache_bytes_per_token)
         info->window_bytes_per_token = info->window_tokens = 0;
-    info->cache_bytes = shares_divide(prices_of(info, limits), bytes, conversations(device, options, limits),
-                                      least_tokens(options, limits), limits);
+    info->cache_bytes =
+        shares_divide(prices_of(info, limits), bytes, conversations(device, options, limits),
+                      least_tokens(options, limits), limits);
     limits->context = (int32_t)MIN(limits->context, (int64_t)limits->pages * limits->page_size);
     info->context = limits->context;
     bool ok = measure(device, code, draft, limits, info, error);

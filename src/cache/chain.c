@@ -193,10 +193,10 @@ static int32_t window_end_needed(const page_chain *chain) {
 }
 
 cache_amount chain_missing(const page_chain *chain) {
-    return (cache_amount){
-        pages_for(chain, chain->count) - chain->page_count,
-        chain->window.pool ? MAX(0, window_end_needed(chain) - chain->window.end) : 0,
-        chain->states.pool && chain->states.own == POOL_NO_PAGE};
+    return (cache_amount){pages_for(chain, chain->count) - chain->page_count,
+                          chain->window.pool ? MAX(0, window_end_needed(chain) - chain->window.end)
+                                             : 0,
+                          chain->states.pool && chain->states.own == POOL_NO_PAGE};
 }
 
 static void take_pages(page_chain *chain) {

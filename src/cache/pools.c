@@ -22,8 +22,8 @@ int32_t pools_window_trail(const step_limits *limits) {
 
 bool pools_init(cache_pools *pools, const step_limits *limits) {
     assert(limits->pages >= DIV_UP(limits->context, limits->page_size));
-    *pools = (cache_pools){pool_new(limits->pages, limits->page_size),
-                           .page_size = limits->page_size};
+    *pools =
+        (cache_pools){pool_new(limits->pages, limits->page_size), .page_size = limits->page_size};
     if (limits->window_pages) {
         assert(limits->window > 0 && limits->window_pages >= pools_window_span(limits));
         pools->window_reach = window_reach(limits);

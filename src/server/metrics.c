@@ -84,6 +84,11 @@ static void write_engine(page to, const ingle_stats *stats) {
     write_value(to, "ingle_cache_pages_cached", stats->pages_cached,
                 "Pages that keep a prefix until they are needed.");
     write_value(to, "ingle_cache_pages_free", stats->pages_free, "Pages that hold nothing.");
+    write_value(to, "ingle_window_pages", stats->window_pages.total, "Pages for window layers.");
+    write_value(to, "ingle_window_pages_used", stats->window_pages.used,
+                "Window pages that requests hold.");
+    write_value(to, "ingle_state_snapshots", stats->states.cached,
+                "Recurrent states that keep a prefix.");
     write_value(to, "ingle_prompt_tokens_total", (double)stats->prompt_tokens, "Prompt tokens.");
     write_value(to, "ingle_cached_tokens_total", (double)stats->cached_tokens,
                 "Prompt tokens that were found in the cache.");

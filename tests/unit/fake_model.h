@@ -48,9 +48,10 @@ static inline uint64_t fake_window_fault(const fake_cache *cache, const step_seq
 /* Computes and stores rows, each from the one before: from its state, if there are states. */
 static inline void fake_store(const fake_cache *cache, const step *batch,
                               const step_sequence *rows) {
-    uint64_t hash = rows->position == 0         ? 0
-                    : cache->limits.state_slots ? cache->states[rows->state]
-                                                : *fake_slot(cache, rows->pages, rows->position - 1);
+    uint64_t hash = rows->position == 0 ? 0
+                    : cache->limits.state_slots
+                        ? cache->states[rows->state]
+                        : *fake_slot(cache, rows->pages, rows->position - 1);
     for (int32_t i = 0, at = rows->position; i < rows->row_count; i++, at++) {
         int32_t row = rows->first_row + i;
         *fake_slot(cache, rows->pages, at) = hash = hash_add(hash, (uint64_t)batch->tokens[row]);

@@ -61,7 +61,8 @@ TEST(any_traffic_gets_the_right_rows_and_gives_every_page_back) {
         run_to_the_end(self);
         for (client *who = self->clients; who < self->clients + MAX_CLIENTS; who++) {
             assert_true(!who->is_active || who->job.state == JOB_PAUSED);
-            cached[2 * !!self->cache.limits.window + !!self->cache.limits.state_slots] += (uint64_t)who->job.cached_tokens;
+            cached[2 * !!self->cache.limits.window + !!self->cache.limits.state_slots] +=
+                (uint64_t)who->job.cached_tokens;
         }
         preemptions += self->schedule.preemptions;
         world_free(self);

@@ -13,7 +13,7 @@ typedef struct client {
     scheduler_job job;
     bool is_active;
     int32_t answer_left;
-    int32_t drafts, right_drafts; /* at the end of the chain */
+    int32_t drafts, right_drafts;         /* at the end of the chain */
     int32_t text[MAX_TOKENS], text_count; /* once it has left */
 } client;
 
