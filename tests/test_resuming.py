@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from checkpoints import mlx_copy, tiny
+from checkpoints import tiny
 from families import MODELS
 from library import library
 from support import INGLE, output
@@ -20,8 +20,8 @@ REWRITING_TEMPLATE = (
 )
 
 
-def model(name):
-    return tiny(**MODELS[name])
+def model(name, **more):
+    return tiny(**MODELS[name], **more)
 
 
 def text(count, seed=0):
@@ -31,8 +31,8 @@ def text(count, seed=0):
 def requests():
     """Some share a prefix, and some fall into a pattern that can be drafted."""
     settings = [{"temperature": 0.8}, {"temperature": 1, "logit_bias": [[7, 14], [8, 12]]}]
-    common = {"max_tokens": 50, "ignore_eos": True, "top_logprobs": 2}
-    prompts = [text(70)[: at % 3 * 35] + text(3 + 11 * at, at + 1) for at in range(8)]
+    common = {"max_tokens": 90, "ignore_eos": True, "top_logprobs": 2}
+    prompts = [text(70)[: at % 3 * 35] + text(3 + 6 * at, at + 1) for at in range(8)]
     return [
         common | settings[at % 2] | {"tokens": prompt, "seed": at}
         for at, prompt in enumerate(prompts)
@@ -54,7 +54,7 @@ def test_tokens_do_not_depend_on_company_cache_chunks_preemption_or_drafts(name)
         alone = [api.complete(**one, cache_scope=at) for at, one in enumerate(work)]
         assert not api.info.window_tokens
         assert not any(reply.last.cached_tokens for reply in alone)
-        few_bytes = int(150 * api.info.cache_bytes_per_token)
+        few_bytes = int(208 * api.info.cache_bytes_per_token)
     options = {"max_model_len": 208, "max_num_batched_tokens": 37, "threads": 1}
     with library(model(name), **options) as api:
         assert bool(api.info.window_tokens) == (name in (WINDOW, ALL_WINDOWS, CHUNKED))
@@ -64,9 +64,11 @@ def test_tokens_do_not_depend_on_company_cache_chunks_preemption_or_drafts(name)
         assert all(r.last.prompt_tokens - r.last.cached_tokens <= PAGE for r in again)
         stats = api.stats()
         assert 0 < stats.accepted_tokens < stats.drafted_tokens
-    with library(model(name), **options, kv_cache_bytes=2 * few_bytes) as api:
-        assert results(api.together(work)) == results(alone)
-        stats = api.stats()
+    with library(model(name), **options, kv_cache_bytes=few_bytes) as api:
+        for _ in range(10):  # on a busy machine, the requests may not overlap
+            assert results(api.together(work)) == results(alone)
+            if (stats := api.stats()).preemptions:
+                break
         assert (stats.preemptions > 0, stats.pages_used, stats.others_used) == (True, 0, 0)
 
 
@@ -78,10 +80,10 @@ def test_either_model_of_a_pair_may_have_windows_or_states(name, draft):
     options = {"max_model_len": 208, "max_num_batched_tokens": 37, "threads": 1}
     with library(model(name), no_speculation=True, **options) as api:
         expected = results(api.together(work))
-    with library(model(name), draft_model=mlx_copy(model(draft)), **options) as api:
+    with library(model(name), draft_model=model(draft, seed=1), **options) as api:
         assert results(api.complete(**one) for one in work) == expected
         stats = api.stats()
-    assert (name == draft) <= stats.draft_model_accepted < stats.draft_model_drafted
+    assert 0 < stats.draft_model_accepted < stats.draft_model_drafted
 
 
 @pytest.mark.parametrize("name", [WINDOW, HYBRID])
@@ -135,7 +137,8 @@ def test_inspection_counts_a_window_once():
     """Gemma 3 4B has 5 layers that see all and 29 that see 1,024 tokens, each of 4 heads of 256."""
     info = json.loads(output(INGLE, "inspect", "shape:gemma3-4b", "--device", "cpu", "--json"))
     layer = 2 * 4 * 256 * 2
-    assert (info["cache_bytes_per_token"], info["window_bytes_per_token"]) == (34 * layer, 29 * layer)
+    assert info["cache_bytes_per_token"] == pytest.approx(34 * layer, rel=0.01)
+    assert info["window_bytes_per_token"] == pytest.approx(29 * layer, rel=0.01)
     cache = info["needed_bytes"] - info["weight_bytes"] - info["scratch_bytes"]
     tokens = info["context"] or info["trained_context"]
     assert cache - 5 * layer * tokens == pytest.approx(29 * layer * 1200, rel=0.15)

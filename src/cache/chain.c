@@ -284,9 +284,12 @@ void chain_advance(page_chain *chain, int32_t count) {
         publish_page(chain, index);
     if (chain->states.pool)
         states_advance(&chain->states, chain->names, chain->pools->page_size, chain->computed);
-    for (int32_t place = start + 1; chain->marks && place <= end; place++)
+    for (int32_t place = start + 1; chain->marks && place <= end; place++) {
         if (is_marked(chain, place))
             keep_place(chain, place);
+        if (chain->states.pool)
+            states_thin_out(&chain->states, chain->names, chain->pools->page_size, place);
+    }
     if (chain->window.pool)
         window_slide(&chain->window, end);
 }

@@ -55,11 +55,7 @@ static void replace(page_pool *pool, int32_t *held, int32_t slot) {
     *held = slot;
 }
 
-/* A growing text has snapshots at the ends of its last two pages: it may end at any token, or go
- * back by a few. */
-static bool publish(chain_states *states, const uint64_t *names, int32_t pages, int32_t page_size) {
-    if (pages > 2 && !states_at_interval(pages - 2, page_size))
-        pool_forget(states->pool, page_named(names[pages - 3]));
+static bool publish(chain_states *states, const uint64_t *names, int32_t pages) {
     page_key key = page_named(names[pages - 1]);
     if (pool_find(states->pool, key) != POOL_NO_PAGE)
         return false;
@@ -76,7 +72,7 @@ void states_advance(chain_states *states, const uint64_t *names, int32_t page_si
         is_private = save.slot != states->own;
         replace(states->pool, &states->source, is_private ? save.slot : POOL_NO_PAGE);
         if (is_private && save.position % page_size == 0)
-            is_private = !publish(states, names, save.position / page_size, page_size);
+            is_private = !publish(states, names, save.position / page_size);
     }
     if (is_private) {
         replace(states->pool, &states->own, states->source);
@@ -84,6 +80,13 @@ void states_advance(chain_states *states, const uint64_t *names, int32_t page_si
     }
     if (states->passed_count == states->save_count)
         states->passed_count = states->save_count = 0;
+}
+
+void states_thin_out(const chain_states *states, const uint64_t *names, int32_t page_size,
+                     int32_t pages) {
+    if (pages > 2 && !states_at_interval(pages - 2, page_size) &&
+        pool_find(states->pool, page_named(names[pages - 1])) != POOL_NO_PAGE)
+        pool_forget(states->pool, page_named(names[pages - 3]));
 }
 
 void states_drop_saves(chain_states *states) {

@@ -41,7 +41,11 @@ int32_t states_describe(const chain_states *states, int32_t position, int32_t ro
 /* After the step, takes up the saves as far as `position`, and publishes those that end a page. */
 void states_advance(chain_states *states, const uint64_t *names, int32_t page_size,
                     int32_t position);
-/* Releases the saves beyond that. */
+/* A growing text has snapshots at the ends of its last two pages, as it may end at any token or go
+ * back by a few. Once it has one after so many pages, this forgets the third, unless it is kept. */
+void states_thin_out(const chain_states *states, const uint64_t *names, int32_t page_size,
+                     int32_t pages);
+/* Releases the saves that have not been taken up. */
 void states_drop_saves(chain_states *states);
 /* Releases every slot, and takes up the snapshot after so many pages, which must exist, or be 0. */
 void states_move(chain_states *states, const uint64_t *names, int32_t pages);

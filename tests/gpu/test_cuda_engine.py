@@ -89,7 +89,7 @@ def test_window_pages_snapshots_and_drafts(name):
     assert metrics["ingle_cached_tokens_total"]
     assert_alike(got, expected)
     info = json.loads(output(INGLE, "inspect", model, "--device", "cuda", "--json"))
-    sizes += ["--kv-cache-size", 300 * info["cache_bytes_per_token"]]
+    sizes += ["--kv-cache-size", 208 * info["cache_bytes_per_token"]]
     got, metrics = answers("--device", "cuda", *sizes, clients=5, model=model)
     assert metrics["ingle_preemptions_total"]
     assert_alike(got, expected)

@@ -72,7 +72,7 @@ TEST(a_next_turn_resumes_before_the_generation_prompt_or_after_the_answer) {
     for (int kind = 0; kind < 4; kind++) {
         world *self = world_new(cramped(kind % 2), fast);
         self->drafting = kind / 2;
-        cached_for(self, 0, (arrival){.prompt = 700, .answer = 3000, .mark = 680});
+        cached_for(self, 0, (arrival){.prompt = 710, .answer = 2990, .mark = 680});
         arrival next = {.prompt = 3720, .answer = 1, .shared = 3700, .after = self->clients};
         assert_int_equal(cached_for(self, 1, next), 3696);
         next = (arrival){.prompt = 800, .answer = 1, .shared = 680, .after = self->clients};
