@@ -120,11 +120,18 @@ static bool check_stops(const char *const *stops, size_t count, ingle_error *err
     return true;
 }
 
+bool check_is_bound(const ingle_request_options *options) {
+    return options->json_schema || options->must_call || options->called_tool;
+}
+
 bool check_request_options(const ingle_request_options *options, int32_t vocab_size,
                            ingle_error *error) {
     if (options->embed && options->prompt_logprobs)
         return error_set(error, INGLE_ERROR_ARGUMENT,
                          "embed and prompt_logprobs do not go together; submit two requests");
+    if (options->embed && check_is_bound(options))
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "embed gives no answer to hold to a schema or to a call");
     return check_sampling(&options->sampling, vocab_size, error) &&
            in_range("top_logprobs", options->top_logprobs, 0, INGLE_MAX_TOP_LOGPROBS, error) &&
            in_range("thinking_budget", options->thinking_budget, 0, INT32_MAX, error) &&

@@ -229,6 +229,7 @@ void ingle_model_free(ingle_model *model) {
     backend_close(model->device);
     model_close(model->network);
     chat_format_free(model->format);
+    lexicon_free(model->rules.arranged);
     tokenizer_free(model->rules.vocabulary);
     free(model->rules.end_tokens.ids);
     free(model);

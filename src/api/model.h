@@ -1,4 +1,4 @@
-/* Inside an ingle_model. Once it is loaded, nothing here changes. */
+/* Inside an ingle_model. Once it is loaded, nothing here changes but rules.arranged. */
 #pragma once
 
 #include "api/draft.h"

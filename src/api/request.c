@@ -27,11 +27,10 @@ static bool check_room(size_t count, bool needs_answer, int32_t context, ingle_e
 static bool check_request(const ingle_model *model, const ingle_prompt *prompt,
                           const ingle_request_options *options, ingle_error *error) {
     const ingle_model_info *info = &model->info;
-    if (options->json_schema || options->must_call || options->called_tool)
-        return error_set(error, INGLE_ERROR_UNSUPPORTED, "answers cannot be constrained");
+    bool needs_text = options->stop_count || check_is_bound(options);
     return api_has_engine(model, error) && check_prompt(prompt, info->vocab_size, error) &&
            check_request_options(options, info->vocab_size, error) &&
-           (!options->stop_count || api_has_tokenizer(model, error)) &&
+           (!needs_text || api_has_tokenizer(model, error)) &&
            (!options->embed || error_pass(&model->pooling_fault, error)) &&
            check_room(prompt->count, !options->embed && options->max_tokens, info->context, error);
 }

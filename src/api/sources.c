@@ -76,6 +76,7 @@ static bool load_tokenizer(const model_sources *sources, const ingle_model_optio
         const char *source = chat_format_source(self->format, &size);
         tokenizer_find_markers(rules->vocabulary, source, size);
         rules->syntax = chat_format_syntax(self->format);
+        rules->can_think = chat_format_can_think(self->format);
         const char *end = rules->syntax.calls ? rules->syntax.calls->end_token : NULL;
         if (end && !settings_add_end(&rules->end_tokens,
                                      tokenizer_find(rules->vocabulary, end, strlen(end)), error))

@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-#define GEMMA_QUOTE "<|\"|>"
 #define DIGITS "0123456789"
 
 /* What is expected next. The FIRST states also take the end of an empty array or object. */
@@ -131,7 +130,7 @@ static match_result read_in_string(literal_reader *reader, matcher *in) {
 }
 
 static match_result open_string(literal_reader *reader, matcher *in, int state) {
-    static const char *const quotes[] = {GEMMA_QUOTE, "\"\"\"", "'''", "'", "\""};
+    static const char *const quotes[] = {LITERAL_GEMMA_QUOTE, "\"\"\"", "'''", "'", "\""};
     size_t first = reader->dialect == LITERAL_GEMMA ? 0 : reader->dialect == LITERAL_JSON ? 4 : 1;
     size_t end = reader->dialect == LITERAL_GEMMA ? 1 : COUNT_OF(quotes);
     match_result found = MATCH_NO;

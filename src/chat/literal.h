@@ -4,6 +4,8 @@
 #include "base/buffer.h"
 #include "chat/match.h"
 
+#define LITERAL_GEMMA_QUOTE "<|\"|>"
+
 enum { LITERAL_MAX_DEPTH = 48 }; /* leaves room for the request that replays the value */
 
 typedef enum literal_dialect {

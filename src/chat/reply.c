@@ -158,8 +158,9 @@ static bool prepare(chat_reply *reply, ingle_error *error) {
     if (tools && !json_parse(tools, strlen(tools), JSON_STRICT, &reply->tools, error))
         return error_prefix(error, "tools");
     syntax.calls = json_length(reply->tools) ? syntax.calls : NULL;
-    split_start(&reply->parts, &(split_options){syntax, reply->tools, options->in_reasoning,
-                                                options->continues, take_part, reply});
+    split_start(&reply->parts,
+                &(split_options){syntax, reply->tools, options->in_reasoning, options->continues,
+                                 take_part, reply, options->is_json});
     reply->stream =
         tokenizer_stream_start(options->vocabulary, true, options->is_chat && !options->continues);
     reply->stop_at = NO_STOP;
@@ -200,6 +201,11 @@ chat_reply_state chat_reply_add(chat_reply *reply, int32_t token) {
     if (reply->state != CHAT_REPLY_OPEN)
         return reply->state;
     const tokenizer *vocabulary = reply->options.vocabulary;
+    if (chat_reply_forced_token(reply) >= 0 && reply->forced == 0) {
+        tokenizer_stream_finish(&reply->stream,
+                                &reply->decoded); /* or the answer would begin with it */
+        split_decoded(reply);
+    }
     if (tokenizer_is_special(vocabulary, token)) {
         size_t size;
         const char *spelling = tokenizer_bytes(vocabulary, token, &size);

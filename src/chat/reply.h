@@ -21,6 +21,7 @@ typedef struct chat_reply_options {
     /* Receives TEXT, REASONING and the CALL events. Their text is borrowed, and not terminated. */
     void (*emit)(void *user, const ingle_event *event);
     void *user;
+    bool is_json; /* the answer's text is held to a schema */
 } chat_reply_options;
 
 /* Nothing more is emitted once a reply is no longer open. */

@@ -162,6 +162,8 @@ static match_result take_tag(reply_splitter *self) {
 
 static match_result take_marker(reply_splitter *self) {
     const chat_syntax *syntax = &self->options.syntax;
+    if (self->options.is_json && self->has_text)
+        return MATCH_NO;
     match_result found = syntax->reasoning ? take_tag(self) : MATCH_NO;
     if (found == MATCH_NO && syntax->calls && self->doubt == DOUBT_NONE)
         found = open_call(self);

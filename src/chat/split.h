@@ -11,6 +11,7 @@ typedef struct split_options {
     /* Receives TEXT, REASONING and the CALL events. Text is whole characters, and never empty. */
     void (*emit)(void *user, const ingle_event *event);
     void *user;
+    bool is_json; /* once the answer's text has begun, nothing in it is a marker */
 } split_options;
 
 typedef struct reply_splitter {

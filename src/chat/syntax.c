@@ -15,6 +15,8 @@ static const reasoning_syntax mistral_thoughts = {"mistral", "[THINK]", "[/THINK
 static const reasoning_syntax gemma_thoughts = {"gemma4", "<|channel>thought", "<channel|>",
                                                 .cut = "\n<channel|>"};
 
+#define HARMONY_TYPE "(( | ?<\\|constrain\\|>)[a-z]{1,8})?$"
+
 static const reasoning_syntax harmony_channels = {
     "harmony",
     "<|channel|>analysis<|message|>",
@@ -23,6 +25,9 @@ static const reasoning_syntax harmony_channels = {
                 "<|channel|>commentary <|message|>"},
     .cut = "<|end|><|start|>assistant",
     .cut_again = "<|end|><|start|>assistant<|channel|>final<|message|>",
+    .resume = "<|start|>assistant",
+    .answer = "<|channel|>final*<|message|>",
+    .answer_filler = "^" HARMONY_TYPE,
 };
 
 /* ---- Calls ----------------------------------------------------------------------------------- */
@@ -67,8 +72,8 @@ static const call_syntax llama = {
 static const call_syntax mistral = {
     "mistral",
     FORMS({"[TOOL_CALLS] [ @{", BODY_ENVELOPE}, {"[TOOL_CALLS] $ [ARGS]", BODY_JSON},
-          {"[TOOL_CALLS] $ [CALL_ID]*[ARGS]", BODY_JSON}, {"[TOOL_CALLS] $ @{", BODY_JSON},
-          {", @{", BODY_ENVELOPE, NULL, CALL_NEXT}),
+          {"[TOOL_CALLS] $ [CALL_ID]*[ARGS]", BODY_JSON, .filler = "^\\w{1,32}$"},
+          {"[TOOL_CALLS] $ @{", BODY_JSON}, {", @{", BODY_ENVELOPE, NULL, CALL_NEXT}),
     .closers = {"]"},
     .spelling = {"", "[TOOL_CALLS]", "[ARGS]", "", "", ""},
 };
@@ -111,7 +116,8 @@ static const call_syntax deepseek_v31 = {
 
 static const call_syntax kimi = {
     "kimi_k2",
-    FORMS({"<|tool_call_begin|> %:*<|tool_call_argument_begin|>", BODY_JSON, " <|tool_call_end|>"}),
+    FORMS({"<|tool_call_begin|> %:*<|tool_call_argument_begin|>", BODY_JSON, " <|tool_call_end|>",
+           .filler = "^\\d{1,6}$"}),
     .leads = {"<|tool_calls_section_begin|> "},
     .closers = {"<|tool_calls_section_end|>"},
     .name_prefix = "functions.",
@@ -128,9 +134,10 @@ static const call_syntax gemma = {
 
 static const call_syntax harmony = {
     "harmony",
-    FORMS({"to=$ <|channel|>*<|message|>", BODY_JSON, NULL, CALL_FIRST},
-          {"<|channel|>commentary to=$*<|message|>", BODY_JSON},
-          {"<|channel|>analysis to=$*<|message|>", BODY_JSON}),
+    FORMS({"to=$ <|channel|>*<|message|>", BODY_JSON, NULL, CALL_FIRST,
+           .filler = "^(commentary|analysis)" HARMONY_TYPE},
+          {"<|channel|>commentary to=$*<|message|>", BODY_JSON, .filler = "^" HARMONY_TYPE},
+          {"<|channel|>analysis to=$*<|message|>", BODY_JSON, .filler = "^" HARMONY_TYPE}),
     .closers = {"<|call|>"},
     .name_prefix = "functions.",
     .end_token = "<|call|>",

@@ -10,6 +10,9 @@ typedef struct reasoning_syntax {
     const char *headers[5];   /* patterns that are dropped from the answer, and begin a new part */
     const char *cut;          /* what ends the reasoning when its budget is spent */
     const char *cut_again;    /* if not NULL, what does so should the model reopen it */
+    /* For a reply that is bound, or NULL: what follows `close`; the header that an answer of text
+     * must have; and an expression for the `*` in that. */
+    const char *resume, *answer, *answer_filler;
 } reasoning_syntax;
 
 typedef enum call_body {
@@ -32,6 +35,7 @@ typedef struct call_form {
     const char *tail; /* or NULL. The end of the answer does as well */
     call_place place;
     bool is_bare; /* ordinary text looks like this too, so only a tool's name makes it a call */
+    const char *filler; /* an expression for what a call that is bound may have at the head's `*` */
 } call_form;
 
 /* The literal text of calls, for prompts whose template does not write them:

@@ -48,6 +48,14 @@ static void build_step(engine *self) {
             add_outputs(self, engine_batch_task(self, i), &batch->sequences[i]);
 }
 
+static void add_masks(engine *self) {
+    for (int32_t i = 0; i < self->batch.sequence_count; i++) {
+        engine_task *task = engine_batch_task(self, i);
+        if (task->type->mask)
+            task->type->mask(task, self->batch.outputs + task->first_output, task->output_count);
+    }
+}
+
 static double read_clock(const engine *self) {
     return self->options.clock ? self->options.clock() : system_seconds();
 }
@@ -91,6 +99,7 @@ static bool run_step(engine *self) {
                                 .waiting = schedule->counts[JOB_WAITING]};
     ingle_error error = {0};
     pthread_mutex_unlock(&self->lock);
+    add_masks(self);
     bool ok = run_timed(self, options->runner, &device_seconds, &error);
     report.seconds = system_seconds() - start;
     report.accepted_tokens = ok ? speculation_check(self) : 0;

@@ -24,7 +24,7 @@ typedef struct engine_options {
 
 typedef struct engine_task engine_task;
 
-/* What a kind of task does. All are called with the lock held. */
+/* What a kind of task does. All but `mask` are called with the lock held. */
 typedef struct engine_task_type {
     /* Says what is wanted of the row at `position`; returns false if nothing is. */
     bool (*ask)(engine_task *task, int32_t position, step_output *output);
@@ -36,6 +36,8 @@ typedef struct engine_task_type {
     void (*destroy)(engine_task *task);
     /* The most tokens that its answer may still get. NULL if the task cannot take drafts. */
     int32_t (*room)(const engine_task *task);
+    /* Adds masks to the outputs that it asked for, just before the step runs. May be NULL. */
+    void (*mask)(engine_task *task, step_output *outputs, int32_t count);
 } engine_task_type;
 
 /* The start of a request or a sequence. */

@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "chat/reply.h"
 #include "engine/events.h"
+#include "engine/guide.h"
 
 #include <time.h>
 
@@ -12,7 +13,8 @@ struct ingle_request {
     const request_rules *rules;
     ingle_request_options options; /* without the stops, which `reply` has copied */
     ingle_token_value *logit_bias;
-    chat_reply *reply; /* NULL if there is no text to make */
+    chat_reply *reply;   /* NULL if there is no text to make */
+    answer_guide *guide; /* NULL if nothing binds the answer */
     pooling_state embedding;
 
     int32_t answer_start;   /* in the chain */
@@ -147,18 +149,23 @@ static void count_token(ingle_request *request) {
 static ingle_finish take_answer_token(ingle_request *request, const step_output *output) {
     const ingle_request_options *options = &request->options;
     scheduler_job *job = &request->task.job;
+    if (request->guide && !guide_take(request->guide, output, &request->error))
+        return INGLE_FINISH_ERROR;
     if (!chain_append(&job->chain, &output->token, 1))
         return fail_for_memory(request);
     job->is_answering = true;
     count_token(request);
     emit_token(request, INGLE_EVENT_TOKEN, output);
-    if (!options->ignore_eos && request_token_ends(request->rules, output->token))
+    if ((!options->ignore_eos || request->guide) &&
+        request_token_ends(request->rules, output->token))
         return INGLE_FINISH_END;
     if (request->reply) {
         ingle_finish reason = finish_for(request, chat_reply_add(request->reply, output->token));
         if (reason)
             return reason;
     }
+    if (request->guide && guide_is_done(request->guide))
+        return INGLE_FINISH_END;
     if (output->sampling && forced_token(request) >= 0) /* the drafts' rows were sampled freely */
         speculation_forget(&request->task);
     if (request->usage.generated_tokens == options->max_tokens)
@@ -231,6 +238,7 @@ static void destroy(engine_task *task) {
     ingle_request *request = request_of(task);
     events_free(&request->events);
     chat_reply_free(request->reply);
+    guide_free(request->guide);
     free(request->logit_bias);
     free(request->embedding.values);
     free(request);
@@ -245,7 +253,12 @@ static int32_t room(const engine_task *task) {
     return cap < 0 ? window : MIN(window, cap - request->usage.generated_tokens);
 }
 
-static const engine_task_type request_type = {ask, take, stop, destroy, room};
+static void mask(engine_task *task, step_output *outputs, int32_t count) {
+    if (request_of(task)->guide)
+        guide_mask(request_of(task)->guide, outputs, count);
+}
+
+static const engine_task_type request_type = {ask, take, stop, destroy, room, mask};
 
 /* ---- The owner's side ------------------------------------------------------------------------ */
 
@@ -259,6 +272,7 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
     request->options = *options;
     request->options.sampling.logit_bias = request->logit_bias;
     request->options.stop = NULL;
+    request->options.json_schema = request->options.called_tool = NULL;
     if (options->embed) {
         request->embedding = (pooling_state){request->rules->pooling, hidden_size,
                                              mem_array((size_t)hidden_size, sizeof(float))};
@@ -277,7 +291,8 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
                                 .max_calls = options->max_calls,
                                 .thinking_budget = options->thinking_budget,
                                 .emit = emit_part,
-                                .user = request};
+                                .user = request,
+                                .is_json = options->json_schema != NULL};
     request->reply = chat_reply_new(&reply, error);
     return request->reply != NULL;
 }
@@ -308,7 +323,7 @@ static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_er
     return true;
 }
 
-ingle_request *request_submit(engine *core, const request_rules *rules, const ingle_prompt *prompt,
+ingle_request *request_submit(engine *core, request_rules *rules, const ingle_prompt *prompt,
                               const ingle_request_options *options, ingle_error *error) {
     ingle_request *request = mem_array(1, sizeof *request);
     if (!request) {
@@ -320,6 +335,8 @@ ingle_request *request_submit(engine *core, const request_rules *rules, const in
     request->usage.prompt_tokens = (int32_t)prompt->count;
     engine_task *task = &request->task;
     if (!copy_options(request, prompt, options, core->options.hidden_size, error) ||
+        (request->reply &&
+         !guide_new(rules, core->options.vocab_size, prompt, options, &request->guide, error)) ||
         !engine_add(core, task, &request_type, options->cache_scope, error)) {
         destroy(task);
         return NULL;

@@ -5,6 +5,7 @@
 #include "chat/syntax.h"
 #include "engine/engine.h"
 #include "engine/pooling.h"
+#include "grammar/lexicon.h"
 #include "tokenizer/tokenizer.h"
 
 /* What a checkpoint says about all its requests. */
@@ -13,12 +14,14 @@ typedef struct request_rules {
     token_list end_tokens;
     pooling_rule pooling;
     chat_syntax syntax;
+    bool can_think;
+    lexicon *arranged; /* NULL until guide_new needs it; the owner of the rules frees it */
 } request_rules;
 
 bool request_token_ends(const request_rules *rules, int32_t token);
 
 /* `rules` must outlive the engine. The sampling has its seed. */
-ingle_request *request_submit(engine *core, const request_rules *rules, const ingle_prompt *prompt,
+ingle_request *request_submit(engine *core, request_rules *rules, const ingle_prompt *prompt,
                               const ingle_request_options *options, ingle_error *error);
 bool request_next(ingle_request *request, int timeout_ms, ingle_event *event);
 bool request_continue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error);

@@ -34,6 +34,9 @@ typedef struct step_output {
     int32_t draw;         /* the noise is a function of the seed, this number and the token */
     bool wants_logprob;
     int32_t top_count; /* at most INGLE_MAX_TOP_LOGPROBS and the vocabulary's size */
+    /* NULL, or only the tokens whose bit token % 32 of mask[token / 32] is set may be sampled. If
+     * there is none, the result is some token of the vocabulary. */
+    const uint32_t *mask;
 
     /* Results. Log-probabilities are the model's own, before any sampling setting. */
     int32_t token; /* -1 if the logits were NaN or infinite */

@@ -97,6 +97,9 @@ static ingle_request_options read_request_options(void) {
     options.cache_scope = (uint64_t)integer("cache_scope");
     options.max_calls = integer("max_calls");
     options.thinking_budget = integer("thinking_budget");
+    options.json_schema = json_get_string(input, "json_schema");
+    options.must_call = integer("must_call");
+    options.called_tool = json_get_string(input, "called_tool");
     return options;
 }
 

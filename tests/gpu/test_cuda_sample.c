@@ -12,6 +12,11 @@ TEST(a_vocabulary_longer_than_the_shortlist_gives_the_same_tokens) {
         check_random_draws(cuda_device, 50001, trial, true);
 }
 
+TEST(masks_give_the_same_tokens) {
+    for (uint64_t trial = 0; trial < 8; trial++)
+        check_draws(cuda_device, trial % 2 ? 50001 : 1237, trial, true, true);
+}
+
 TEST(logits_that_are_not_finite_give_no_token) {
     check_logits_that_are_not_finite(cuda_device, 1237);
 }
@@ -20,6 +25,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_settings_give_the_same_tokens),
         cmocka_unit_test(a_vocabulary_longer_than_the_shortlist_gives_the_same_tokens),
+        cmocka_unit_test(masks_give_the_same_tokens),
         cmocka_unit_test(logits_that_are_not_finite_give_no_token),
     };
     return cmocka_run_group_tests(tests, hold_card, free_card);

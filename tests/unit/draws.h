@@ -52,6 +52,8 @@ static inline int32_t compare_samplers(device_list *devices, const program *code
             assert_int_equal(got[row].token, expected[row].token);
             if (expected[row].token < 0)
                 continue;
+            if (wanted[row].mask && wanted[row].sampling)
+                assert_true(wanted[row].mask[got[row].token / 32] >> got[row].token % 32 & 1);
             assert_true(fabsf(got[row].logprob - expected[row].logprob) < 1e-5f);
             for (int32_t at = 0; at < wanted[row].top_count; at++) {
                 assert_int_equal(got[row].top[at].token, expected[row].top[at].token);
@@ -75,9 +77,25 @@ static inline ingle_sampling random_settings(int32_t vocab, uint64_t *seed) {
     return next;
 }
 
+/* It allows from one token to nearly all, singly or in whole words. */
+static inline const uint32_t *random_mask(program *code, int32_t vocab, uint64_t *seed) {
+    uint32_t *mask = constants(code, (size_t)vocab / 32 + 1, sizeof *mask);
+    int32_t one_in = (int32_t)PICK(seed, 1e9f, 300, 20, 2, -100),
+            run = (int32_t)PICK(seed, 1, 1, 64);
+    bool is_allowed = false;
+    for (int32_t token = 0; token < vocab; token++) {
+        if (token % run == 0)
+            is_allowed = (random_below(seed, abs(one_in)) == 0) == (one_in > 0);
+        mask[token / 32] |= (uint32_t)is_allowed << token % 32;
+    }
+    int32_t sure = 6 + random_below(seed, vocab - 6); /* which no bias bans */
+    mask[sure / 32] |= 1u << sure % 32;
+    return mask;
+}
+
 /* Every third trial has many ties. With `halves`, the logits are ones that f16 holds. */
-static inline void check_random_draws(device_list *devices, int32_t vocab, uint64_t trial,
-                                      bool halves) {
+static inline void check_draws(device_list *devices, int32_t vocab, uint64_t trial, bool halves,
+                               bool with_masks) {
     const ingle_token_value biases[] = {{0, 4}, {vocab - 1, 6}, {5, -INFINITY}};
     program code = {0};
     uint64_t seed = trial;
@@ -106,9 +124,16 @@ static inline void check_random_draws(device_list *devices, int32_t vocab, uint6
                                     .wants_logprob = true,
                                     .top_count = row % 21,
                                     .token = row};
+        if (with_masks && row % 5)
+            wanted[row].mask = random_mask(&code, vocab, &seed);
     }
     compare_samplers(devices, &code, wanted);
     program_free(&code);
+}
+
+static inline void check_random_draws(device_list *devices, int32_t vocab, uint64_t trial,
+                                      bool halves) {
+    check_draws(devices, vocab, trial, halves, false);
 }
 
 static inline void check_logits_that_are_not_finite(device_list *devices, int32_t vocab) {

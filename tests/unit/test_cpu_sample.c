@@ -8,6 +8,11 @@ TEST(random_settings_give_the_same_tokens) {
         check_random_draws(cpu_device, VOCAB, trial, false);
 }
 
+TEST(masks_give_the_same_tokens) {
+    for (uint64_t trial = 0; trial < 12; trial++)
+        check_draws(cpu_device, VOCAB, trial, false, true);
+}
+
 TEST(logits_that_are_not_finite_give_no_token) {
     check_logits_that_are_not_finite(cpu_device, VOCAB);
 }
@@ -15,6 +20,7 @@ TEST(logits_that_are_not_finite_give_no_token) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_settings_give_the_same_tokens),
+        cmocka_unit_test(masks_give_the_same_tokens),
         cmocka_unit_test(logits_that_are_not_finite_give_no_token),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

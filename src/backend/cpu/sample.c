@@ -132,6 +132,19 @@ static bool adjusts_logits(const ingle_sampling *settings) {
            settings->presence_penalty != 0 || settings->frequency_penalty != 0;
 }
 
+/* Most words of a mask allow all their tokens, or none. */
+static void apply_mask(const uint32_t *mask, float *logits, int32_t count) {
+    for (int32_t first = 0; first < count; first += 32) {
+        uint32_t banned = ~mask[first / 32] & (count - first < 32 ? (1u << count % 32) - 1 : ~0u);
+        if (banned == ~0u)
+            for (int32_t i = 0; i < 32; i++)
+                logits[first + i] = -INFINITY;
+        else
+            for (; banned; banned &= banned - 1)
+                logits[first + __builtin_ctz(banned)] = -INFINITY;
+    }
+}
+
 static void sample(logit_row row, step_output *output, float *adjusted, int32_t *counts) {
     const float *logits = row.values;
     size_t bytes = (size_t)row.count * sizeof *logits;
@@ -149,9 +162,11 @@ static void sample(logit_row row, step_output *output, float *adjusted, int32_t 
     if (output->top_count)
         list_top(&row, log_total, output);
     if (output->sampling) {
-        if (adjusts_logits(output->sampling)) {
+        if (output->mask || adjusts_logits(output->sampling)) {
             row.values = memcpy(adjusted, logits, bytes);
             sampling_adjust(output, adjusted, counts);
+            if (output->mask)
+                apply_mask(output->mask, adjusted, row.count);
             row.top = row.kernels->highest(adjusted, row.count, &finite);
         }
         output->token = draw(&row, output, (ingle_token_value *)(adjusted + row.count));

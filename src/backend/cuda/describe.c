@@ -108,6 +108,7 @@ static cuda_draw draw_of(const step_output *output) {
     }
     draw.token = -1;
     draw.settings = *settings;
+    draw.mask = output->mask;
     draw.noise_key = sampling_noise_key(output);
     bool counts = settings->presence_penalty != 0 || settings->frequency_penalty != 0;
     int32_t first = settings->repetition_penalty != 1 ? 0
@@ -127,6 +128,13 @@ static size_t history_bytes(const cuda_draw *draw) {
     return (size_t)draw->history_count * sizeof *draw->history;
 }
 
+static size_t mask_words(const program *code) {
+    for (size_t i = code->op_count; i-- > 0;)
+        if (code->ops[i].kind == OP_SAMPLE)
+            return DIV_UP((size_t)code->ops[i].input.width, 32);
+    return 0;
+}
+
 /* A list of no bytes is the next one. */
 static const void *pin_list(uint8_t **next, const void *list, size_t bytes) {
     *next += bytes;
@@ -142,9 +150,10 @@ static bool shares_history(const cuda_draw *draw, const cuda_draw *end) {
 static void add_draws(cuda *device, const step *batch) {
     cuda_draw *draws = step_end(device->pinned_step);
     const cuda_draw *end = draws + batch->logits_count;
-    size_t bytes = 0;
+    size_t bytes = 0, mask_bytes = mask_words(device->code) * sizeof *draws->mask;
     for (int32_t i = batch->logits_count; i-- > 0;) {
         draws[i] = draw_of(&batch->outputs[i]);
+        bytes += draws[i].mask ? mask_bytes : 0;
         bytes +=
             bias_bytes(&draws[i]) + (shares_history(&draws[i], end) ? 0 : history_bytes(&draws[i]));
     }
@@ -156,6 +165,9 @@ static void add_draws(cuda *device, const step *batch) {
     uint8_t *next = device->pinned_lists;
     for (cuda_draw *draw = draws; next && draw < end; draw++)
         draw->settings.logit_bias = pin_list(&next, draw->settings.logit_bias, bias_bytes(draw));
+    for (cuda_draw *draw = draws; next && draw < end; draw++)
+        if (draw->mask)
+            draw->mask = pin_list(&next, draw->mask, mask_bytes);
     for (cuda_draw *draw = draws; next && draw < end; draw++) {
         size_t own_bytes = shares_history(draw, end) ? 0 : history_bytes(draw);
         draw->history = pin_list(&next, draw->history, own_bytes);

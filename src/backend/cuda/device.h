@@ -79,7 +79,7 @@ typedef struct cuda {
 
     cuda_step *pinned_step;
     cuda_result *pinned_results;
-    uint8_t *pinned_lists; /* histories and biases; grows when a step needs more than any before */
+    uint8_t *pinned_lists; /* histories, biases and masks; grows when a step needs more */
     size_t lists_capacity;
 
     void *graphs[GRAPH_SIZES][2]; /* [size][single_tokens] */

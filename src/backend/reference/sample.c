@@ -93,6 +93,9 @@ void reference_sample(step_output *output, const float *logits, int32_t count,
     if (output->sampling) {
         memcpy(room->adjusted, logits, bytes);
         sampling_adjust(output, room->adjusted, room->counts);
+        for (int32_t token = 0; output->mask && token < count; token++)
+            if (!(output->mask[token / 32] >> token % 32 & 1))
+                room->adjusted[token] = -INFINITY;
         rank(room->adjusted, count, room->ranked);
         output->token = draw(output, room->ranked, count);
     }

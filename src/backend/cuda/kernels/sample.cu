@@ -79,7 +79,8 @@ struct survey {
 };
 
 /* The lowest of the tops of every four threads has at least 256 logits at or above it, and seldom
- * many thousands. If it has, the shortlist is the whole vocabulary. */
+ * many thousands. If it has, the shortlist is the whole vocabulary. Banned tokens are left off it.
+ */
 DEVICE candidates shortlist(const candidates &all, const survey &found) {
     __shared__ float values[SHORTLIST_CAPACITY];
     __shared__ int tokens[SHORTLIST_CAPACITY], count;
@@ -88,7 +89,8 @@ DEVICE candidates shortlist(const candidates &all, const survey &found) {
     const uint32_t rank = reduce_lanes<4>(rank_of(found.own_top), highest_of());
     const float floor = value_of(~reduce_block(~rank, highest_of()));
     all.each([&](float value, int token) {
-        const int at = value >= floor ? atomicAdd(&count, 1) : SHORTLIST_CAPACITY;
+        const int at =
+            value >= floor && value > -INFINITY ? atomicAdd(&count, 1) : SHORTLIST_CAPACITY;
         if (at < SHORTLIST_CAPACITY)
             values[at] = value, tokens[at] = token;
     });
@@ -135,7 +137,13 @@ DEVICE void each_seen(const cuda_draw &draw, int start, uint32_t *seen, int word
 DEVICE void adjust(const cuda_draw &draw, const candidates &all, float *logits, uint32_t *seen) {
     const ingle_sampling &settings = draw.settings;
     const int words = div_up(all.count, 32);
-    all.each([&](float value, int token) { logits[token] = value; });
+    const bool is_masked = draw.mask != nullptr;
+    for (int at = threadIdx.x; is_masked && at < words; at += SAMPLE_THREADS)
+        seen[at] = draw.mask[at]; /* so that each word crosses the bus once */
+    __syncthreads();
+    all.each([&](float value, int token) {
+        logits[token] = !is_masked || seen[token / 32] >> token % 32 & 1 ? value : -INFINITY;
+    });
     __syncthreads();
     for (size_t at = threadIdx.x; at < settings.logit_bias_count; at += SAMPLE_THREADS)
         atomicAdd(logits + settings.logit_bias[at].token, settings.logit_bias[at].value);
@@ -168,7 +176,7 @@ DEVICE candidates filter(const ingle_sampling &settings, const candidates &all,
     float floor = -INFINITY;
     auto holding = [&](float least) { return least >= few.floor ? few : all; };
     if (top_k)
-        floor = (settings.top_k <= few.count ? few : all)
+        floor = (settings.top_k <= few.count || few.floor == -INFINITY ? few : all)
                     .threshold(settings.top_k, top, [](float) -> u64 { return 1; });
     if (settings.top_p < 1) {
         auto mass = [&](float value) -> u64 {
@@ -237,7 +245,7 @@ KERNEL(SAMPLE_THREADS) sample(const __grid_constant__ cuda_sample job) {
     const float total = draw.wants_logprob || draw.top_count ? log_total(all, top) : 0;
     if (draw.top_count)
         list_top(shortlist(all, found), draw.top_count, top, total, result.top);
-    if (draw.history_count || draw.settings.logit_bias_count) {
+    if (draw.mask || draw.history_count || draw.settings.logit_bias_count) {
         float *adjusted = job.adjusted + (size_t)row * job.logits.pitch;
         adjust(draw, all, adjusted, job.seen + row * div_up(count, 32));
         all.values = adjusted;

@@ -5,9 +5,10 @@
 #include "ingle.h"
 
 typedef struct cuda_draw {
-    ingle_sampling settings; /* logit_bias is in pinned memory, as history is */
+    ingle_sampling settings; /* logit_bias is in pinned memory, as history and mask are */
     uint64_t noise_key;
     const int32_t *history;
+    const uint32_t *mask;  /* or NULL */
     int32_t history_count; /* 0 if no penalty needs it */
     int32_t answer_start;
     int32_t token; /* negative: draw one */

@@ -1,0 +1,178 @@
+#include "chat/shape_calls.h"
+
+#include "base/memory.h"
+#include "chat/match.h"
+
+#include <string.h>
+
+enum { MAX_GAP = 4, TAIL_TOKENS = 32 };
+
+/* ---- What the request asks for --------------------------------------------------------------- */
+
+static bool is_forced(const ingle_request_options *options) {
+    return options->must_call || options->called_tool;
+}
+
+static bool check_forcing(const shaper *self, const ingle_prompt *prompt,
+                          const ingle_request_options *options, const json_object *tools,
+                          ingle_error *error) {
+    const char *field = options->called_tool ? "called_tool" : "must_call";
+    if (!is_forced(options))
+        return true;
+    if (!prompt->is_chat || !options->max_calls || !self->model->syntax.calls)
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "%s: no call would be read; it needs a conversation, a max_calls other "
+                         "than 0, and a tool parser",
+                         field);
+    if (!json_length(tools))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "%s: there are no tools to call", field);
+    return !options->called_tool || typing_find_function(tools, options->called_tool) ||
+           error_set(error, INGLE_ERROR_ARGUMENT, "called_tool: no tool has that name");
+}
+
+static bool is_strict(const json_object *function) {
+    json_object *strict = json_get(function, "strict");
+    return json_object_is_type(strict, json_type_boolean) && json_object_get_boolean(strict);
+}
+
+/* Of tools with one name, the first counts, as it does when a call is read. */
+static void add_tools(shaper *self, const ingle_request_options *options,
+                      const json_object *tools) {
+    numbering names = {0};
+    for (size_t i = 0; i < json_length(tools); i++) {
+        json_object *function = typing_function_at(tools, i);
+        const char *name = json_get_string(function, "name");
+        bool is_enforced = is_forced(options) || is_strict(function) ||
+                           is_strict(json_object_array_get_idx(tools, i));
+        int32_t known = (int32_t)names.keys.count;
+        if (name && numbering_add(&self->rules->shop, &names, name, strlen(name)) == known &&
+            (options->called_tool ? strcmp(name, options->called_tool) == 0
+                                  : is_enforced || options->json_schema))
+            shape_add_tool(self, function, is_enforced);
+    }
+    numbering_free(&names);
+}
+
+static term shape_json(shaper *self, const char *text) {
+    workshop *shop = &self->rules->shop;
+    json_object *schema = NULL;
+    term whole = TERM_NEVER;
+    if (json_parse(text, strlen(text), JSON_STRICT, &schema, &shop->fault))
+        whole = schema_compile(self->rules, schema, &(schema_notation){NOTATION_JSON}, false);
+    json_object_put(schema);
+    if (!workshop_is_sound(shop))
+        error_write_prefix(&shop->fault, "json_schema");
+    return whole;
+}
+
+/* ---- Reasoning ------------------------------------------------------------------------------- */
+
+/* A template turns thinking off by closing the reasoning in the prompt. */
+static bool ends_with_tag(const tokenizer *vocabulary, const ingle_prompt *prompt,
+                          const char *tag) {
+    size_t left = strlen(tag), whole = left;
+    for (size_t back = 1; back <= MIN(prompt->count, TAIL_TOKENS) && left; back++) {
+        size_t size;
+        const char *text = tokenizer_bytes(vocabulary, prompt->tokens[prompt->count - back], &size);
+        while (size-- > 0 && left)
+            if ((left < whole || !match_is_space(text[size])) && text[size] != tag[--left])
+                return false;
+    }
+    return left == 0;
+}
+
+/* What may come before the answer. */
+static term shape_reasoning(shaper *self, const ingle_prompt *prompt,
+                            const reasoning_syntax *tags) {
+    grammar *rules = self->rules;
+    const tokenizer *vocabulary = self->model->vocabulary;
+    if (!tags)
+        return TERM_EMPTY;
+    term rest = TERM_JOIN(
+        rules, term_text(rules, shape_avoiding(self, tags->close), STYLE_FREE, 0, UNBOUNDED),
+        shape_pattern(self, tags->close, ""), shape_pattern(self, tags->resume, ""));
+    if (prompt->in_reasoning)
+        return rest;
+    bool can_think =
+        self->model->can_think || tokenizer_find(vocabulary, tags->open, strlen(tags->open)) >= 0;
+    if (!can_think || ends_with_tag(vocabulary, prompt, tags->close))
+        return TERM_EMPTY;
+    return term_maybe(rules,
+                      TERM_JOIN(rules, self->gap, shape_pattern(self, tags->open, ""), rest));
+}
+
+/* ---- The reply ------------------------------------------------------------------------------- */
+
+static bool check_living(const shaper *self, term json, bool has_json, ingle_error *error) {
+    static const char cause[] = "no value that ingle can write satisfies the schema";
+    const term_entry *terms = self->rules->terms.items;
+    if (has_json && !terms[json].is_live)
+        return error_set(error, INGLE_ERROR_ARGUMENT, "json_schema: %s", cause);
+    for (size_t i = 0; i < self->tools.count; i++) {
+        const shaped_tool *tool = &self->tools.items[i];
+        bool is_live = false;
+        for (size_t kind = 0; kind < COUNT_OF(tool->arguments); kind++)
+            is_live |= terms[tool->arguments[kind]].is_live;
+        if (!is_live)
+            return error_set(error, INGLE_ERROR_ARGUMENT, "tools: %s: as arguments, %s", tool->name,
+                             cause);
+    }
+    return true;
+}
+
+static bool build(shaper *self, const ingle_prompt *prompt, const ingle_request_options *options,
+                  const json_object *tools, reply_shape *shape, ingle_error *error) {
+    grammar *rules = self->rules;
+    const reasoning_syntax *tags = prompt->is_chat ? self->model->syntax.reasoning : NULL;
+    bool is_bound = options->json_schema || is_forced(options);
+    if (is_bound && prompt->continues && !prompt->in_reasoning)
+        return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                         "an answer that has been begun cannot be held to a schema or to a call");
+    self->gap = term_repeat(
+        rules, term_or(rules, term_string(rules, " "), term_string(rules, "\n")), 0, MAX_GAP);
+    term json = options->json_schema && workshop_is_sound(&rules->shop)
+                    ? shape_json(self, options->json_schema)
+                    : TERM_NEVER;
+    add_tools(self, options, tools);
+    term before = is_bound || self->tools.count ? shape_reasoning(self, prompt, tags) : TERM_EMPTY;
+    if (is_bound) {
+        term header = tags ? shape_pattern(self, tags->answer, tags->answer_filler) : TERM_EMPTY;
+        term calls =
+            self->tools.count ? shape_calls(self, options->called_tool != NULL) : TERM_NEVER;
+        term answer =
+            term_or(rules, calls, is_forced(options) ? TERM_NEVER : term_then(rules, header, json));
+        shape->after_cut = term_then(rules, self->gap, answer);
+        shape->start = term_then(rules, before, shape->after_cut);
+    } else if (self->tools.count) {
+        /* A call counts in reasoning that is never closed, so that may end only if its calls are
+         * good. */
+        shape->after_cut = shape_text_with_calls(self);
+        shape->start = term_then(rules, term_maybe(rules, before), shape->after_cut);
+    }
+    grammar_settle(rules);
+    return error_pass(&rules->shop.fault, error) &&
+           check_living(self, json, options->json_schema != NULL, error) &&
+           (!is_bound || rules->terms.items[shape->start].is_live ||
+            error_set(error, INGLE_ERROR_UNSUPPORTED,
+                      "a marker that the answer needs is one of this model's end tokens; choose "
+                      "another parser"));
+}
+
+bool shape_build(grammar *rules, const shape_model *model, const ingle_prompt *prompt,
+                 const ingle_request_options *options, reply_shape *shape, ingle_error *error) {
+    shaper self = {rules, model};
+    bool reads_calls = prompt->is_chat && model->syntax.calls && options->max_calls;
+    const char *text = reads_calls ? prompt->tools_json : NULL;
+    json_object *tools = NULL;
+    *shape = (reply_shape){0};
+    if (!text && !options->json_schema && !is_forced(options))
+        return true;
+    bool ok = (!text || json_parse(text, strlen(text), JSON_STRICT, &tools, error) ||
+               error_prefix(error, "tools")) &&
+              check_forcing(&self, prompt, options, tools, error) &&
+              (grammar_start(rules) || error_memory(error)) &&
+              build(&self, prompt, options, tools, shape, error);
+    free(self.tools.items);
+    json_object_put(tools);
+    return ok;
+}

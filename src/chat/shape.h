@@ -1,0 +1,23 @@
+/* The grammar of a whole reply that is bound by a schema or to calls: free reasoning, and then JSON
+ * or calls in the model's own syntax, all such that the splitter reads them back as they are. */
+#pragma once
+
+#include "chat/syntax.h"
+#include "grammar/grammar.h"
+#include "tokenizer/tokenizer.h"
+
+typedef struct reply_shape {
+    term start;     /* TERM_NEVER if nothing binds the reply */
+    term after_cut; /* once the thinking budget has closed the reasoning */
+} reply_shape;
+
+typedef struct shape_model {
+    const tokenizer *vocabulary;
+    const token_list *ends;
+    chat_syntax syntax;
+    bool can_think;
+} shape_model;
+
+/* `rules` is zeroed, and must be freed either way. */
+bool shape_build(grammar *rules, const shape_model *model, const ingle_prompt *prompt,
+                 const ingle_request_options *options, reply_shape *shape, ingle_error *error);

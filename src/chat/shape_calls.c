@@ -1,0 +1,270 @@
+#include "chat/shape_calls.h"
+
+#include "base/memory.h"
+#include "chat/literal.h"
+#include "grammar/regex.h"
+
+#include <string.h>
+
+#define CONTROL_CHARACTER "[\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f]"
+#define SPACES "[ \\t\\r\\n]*"
+
+/* ---- Patterns -------------------------------------------------------------------------------- */
+
+static const automaton *compile(shaper *self, buffer *expression) {
+    if (expression->failed)
+        (void)workshop_fail(&self->rules->shop, INGLE_ERROR_MEMORY, "out of memory");
+    const automaton *made =
+        grammar_pattern(self->rules, buffer_string(expression), expression->size);
+    buffer_free(expression);
+    return made;
+}
+
+static const automaton *compile_opposite(shaper *self, buffer *expression) {
+    workshop *shop = &self->rules->shop;
+    return automaton_without(shop, automaton_anything(shop), compile(self, expression));
+}
+
+static void add_literal_part(buffer *expression, const char *pattern) {
+    pattern += strspn(pattern, " ~");
+    regex_add_literal(expression, pattern, strlen(pattern));
+}
+
+const automaton *shape_avoiding(shaper *self, const char *pattern) {
+    buffer expression = {0};
+    add_literal_part(&expression, pattern);
+    return compile_opposite(self, &expression);
+}
+
+/* What must come before the text, if it begins with a token of its own. An end token is no part of
+ * a reply. */
+static term token_mark(const shaper *self, const char *text) {
+    const tokenizer *vocabulary = self->model->vocabulary;
+    const char *end = *text == '<' ? strchr(text, '>') : *text == '[' ? strchr(text, ']') : NULL;
+    int32_t token = end ? tokenizer_find(vocabulary, text, (size_t)(end + 1 - text)) : -1;
+    for (size_t i = 0; token >= 0 && i < self->model->ends->count; i++)
+        if (self->model->ends->ids[i] == token)
+            return TERM_NEVER;
+    return token >= 0 && tokenizer_is_special(vocabulary, token)
+               ? term_byte(self->rules, GRAMMAR_CONTROL, GRAMMAR_CONTROL)
+               : TERM_EMPTY;
+}
+
+static term shape_piece(shaper *self, const char *at, const char *filler) {
+    grammar *rules = self->rules;
+    if (*at == '*')
+        return term_text(rules, grammar_pattern(rules, filler, strlen(filler)), STYLE_FREE, 0,
+                         UNBOUNDED);
+    if (*at == ' ' || *at == '~')
+        return *at == ' ' ? self->gap : term_string(rules, "\n");
+    return term_then(rules, token_mark(self, at), term_bytes(rules, at, 1));
+}
+
+/* Stops at a name, and at what the pattern only looks at. */
+term shape_pattern(shaper *self, const char *pattern, const char *filler) {
+    term rest = TERM_EMPTY;
+    for (size_t at = pattern ? strcspn(pattern, "$%@") : 0; at-- > 0;)
+        rest = term_then(self->rules, shape_piece(self, pattern + at, filler), rest);
+    return rest;
+}
+
+static term after_name(shaper *self, const char *pattern, const char *filler) {
+    return shape_pattern(self, strpbrk(pattern, "$%") + 1, filler);
+}
+
+static term any_pattern(shaper *self, const char *const *patterns) {
+    term ways = TERM_NEVER;
+    for (; *patterns; patterns++)
+        ways = term_or(self->rules, ways, shape_pattern(self, *patterns, ""));
+    return ways;
+}
+
+/* ---- Arguments ------------------------------------------------------------------------------- */
+
+static notation_kind notation_of(call_body body) {
+    return body == BODY_KEYWORDS ? NOTATION_PYTHON
+           : body == BODY_GEMMA  ? NOTATION_GEMMA
+           : body == BODY_TAGS   ? NOTATION_TAGS
+                                 : NOTATION_JSON;
+}
+
+static const automaton *raw_text(shaper *self, const char *end, unsigned other_types) {
+    static const struct {
+        unsigned types;
+        const char *look;
+    } looks[] = {{TYPE_NULL, "(null|None)" SPACES "$"},
+                 {TYPE_BOOLEAN, "([tT]rue|[fF]alse)" SPACES "$"},
+                 {TYPE_INTEGER | TYPE_FRACTION, "-?\\d[\\d.eE+-]*" SPACES "$"},
+                 {TYPE_ARRAY, "[\\[(]"},
+                 {TYPE_OBJECT, "\\{"}};
+    buffer expression = {0};
+    buffer_add_string(&expression, CONTROL_CHARACTER "|");
+    add_literal_part(&expression, end);
+    for (size_t i = 0; i < COUNT_OF(looks); i++)
+        if (looks[i].types & other_types)
+            buffer_add_format(&expression, "|^" SPACES "%s", looks[i].look);
+    return compile_opposite(self, &expression);
+}
+
+/* Keeps clear of all that typing_add_text might take for another type. */
+static const automaton *bare_text(void *user, const char *key) {
+    shaper *self = user;
+    unsigned types = typing_allowed(self->function, key ? key : "");
+    if (!self->bare_texts[types])
+        self->bare_texts[types] = raw_text(self, self->model->syntax.calls->tags.value_end,
+                                           types & TYPE_STRING ? types : ~0u);
+    return self->bare_texts[types];
+}
+
+static schema_notation describe_notation(shaper *self, notation_kind kind) {
+    const call_syntax *calls = self->model->syntax.calls;
+    schema_notation notation = {kind, .bare_text = bare_text, self};
+    if (kind == NOTATION_GEMMA) {
+        notation.quote = shape_pattern(self, LITERAL_GEMMA_QUOTE, "");
+        notation.texts = raw_text(self, LITERAL_GEMMA_QUOTE, 0);
+    } else if (kind == NOTATION_TAGS) {
+        notation.before_key = shape_pattern(self, calls->tags.key, "");
+        notation.after_key = after_name(self, calls->tags.key, "");
+        notation.after_value = shape_pattern(self, calls->tags.value_end, "");
+        notation.end = shape_pattern(self, calls->tags.end, "");
+        notation.texts = shape_avoiding(self, calls->tags.value_end);
+    }
+    return notation;
+}
+
+static bool is_writable(const char *name) {
+    matcher in = {name, strlen(name), .is_end = true};
+    return match_take(&in, "$") == MATCH_YES && in.at == in.size &&
+           in.size <= MATCH_MAX_RUN_BYTES / 2 && !strpbrk(name, ":\\");
+}
+
+void shape_add_tool(shaper *self, json_object *function, bool is_enforced) {
+    workshop *shop = &self->rules->shop;
+    shaped_tool tool = {json_get_string(function, "name")};
+    json_object *schema = is_enforced ? json_get(function, "parameters") : NULL, *stand_in = NULL;
+    const char *text = is_enforced ? "{\"properties\": {}}" : "{}";
+    if (!workshop_is_sound(shop))
+        return;
+    if (!is_writable(tool.name))
+        (void)workshop_fail(shop, INGLE_ERROR_ARGUMENT,
+                            "a call cannot be made to this name; keep to letters, digits, _ and -");
+    else if (!schema)
+        json_parse(text, strlen(text), JSON_STRICT, &stand_in, &shop->fault);
+    self->function = function;
+    for (const call_form *form = self->model->syntax.calls->forms; form->head; form++) {
+        notation_kind kind = notation_of(form->body);
+        if (tool.arguments[kind])
+            continue;
+        schema_notation notation = describe_notation(self, kind);
+        tool.arguments[kind] =
+            schema_compile(self->rules, schema ? schema : stand_in, &notation, true);
+    }
+    json_object_put(stand_in);
+    if (!workshop_is_sound(shop) || !LIST_ADD(shop, self->tools, tool))
+        error_write_prefix(&shop->fault, "tools: %.128s",
+                           is_writable(tool.name) ? tool.name : "a name");
+}
+
+/* ---- Calls ----------------------------------------------------------------------------------- */
+
+static term envelope_key(grammar *rules, const char *key) {
+    return TERM_JOIN(rules, schema_space(rules), term_string(rules, key),
+                     term_maybe(rules, term_string(rules, " ")));
+}
+
+static term shape_form(shaper *self, const call_form *form) {
+    grammar *rules = self->rules;
+    const char *prefix = self->model->syntax.calls->name_prefix;
+    term before = term_string(rules, prefix ? prefix : ""), between, after = TERM_EMPTY;
+    if (form->body == BODY_ENVELOPE) {
+        term type =
+            term_then(rules, envelope_key(rules, "\"type\":"), term_string(rules, "\"function\","));
+        before = TERM_JOIN(rules, term_string(rules, "{"), term_maybe(rules, type),
+                           envelope_key(rules, "\"name\":"), term_string(rules, "\""));
+        between = term_then(rules, term_string(rules, "\","),
+                            term_or(rules, envelope_key(rules, "\"arguments\":"),
+                                    envelope_key(rules, "\"parameters\":")));
+        after = term_then(rules, schema_space(rules), term_string(rules, "}"));
+    } else {
+        between = term_then(rules, after_name(self, form->head, form->filler),
+                            form->body == BODY_JSON ? self->gap : TERM_EMPTY);
+    }
+    term tools = TERM_NEVER;
+    for (size_t i = 0; i < self->tools.count; i++) {
+        const shaped_tool *tool = &self->tools.items[i];
+        tools = term_or(rules, tools,
+                        TERM_JOIN(rules, term_string(rules, tool->name), between,
+                                  tool->arguments[notation_of(form->body)]));
+    }
+    return TERM_JOIN(rules, shape_pattern(self, form->head, ""), before, tools, after,
+                     shape_pattern(self, form->tail, ""));
+}
+
+static term shape_forms(shaper *self, bool after_call) {
+    term ways = TERM_NEVER;
+    for (const call_form *form = self->model->syntax.calls->forms; form->head; form++)
+        if (after_call || form->place != CALL_NEXT)
+            ways = term_or(self->rules, ways, shape_form(self, form));
+    return ways;
+}
+
+term shape_calls(shaper *self, bool only_one) {
+    grammar *rules = self->rules;
+    const call_syntax *calls = self->model->syntax.calls;
+    term closing =
+        term_repeat(rules, term_then(rules, self->gap, any_pattern(self, calls->closers)), 0, 2);
+    term next = TERM_JOIN(rules, self->gap, shape_forms(self, true), closing);
+    return TERM_JOIN(rules, term_maybe(rules, any_pattern(self, calls->leads)),
+                     shape_forms(self, false), closing,
+                     term_repeat(rules, next, 0, only_one ? 0 : UNBOUNDED));
+}
+
+/* ---- Calls that the model is free to make ---------------------------------------------------- */
+
+static void add_names(const shaper *self, buffer *expression) {
+    const char *prefix = self->model->syntax.calls->name_prefix;
+    buffer_add_byte(expression, '(');
+    add_literal_part(expression, prefix ? prefix : "");
+    for (size_t i = 0; i < self->tools.count; i++) {
+        buffer_add_string(expression, i ? "|" : ")?(");
+        add_literal_part(expression, self->tools.items[i].name);
+    }
+    buffer_add_byte(expression, ')');
+}
+
+/* Matches once a call in this form is known to be to one of the tools. So that this is known before
+ * its arguments begin, it also matches a marked envelope that does not begin with the name. */
+static void add_opening(const shaper *self, const call_form *form, buffer *expression) {
+    const char *at = form->head;
+    for (; *at && *at != '*'; at++) {
+        if (*at == '$' || *at == '%')
+            add_names(self, expression);
+        else if (*at == ' ')
+            buffer_add_string(expression, SPACES);
+        else if (*at != '@')
+            regex_add_literal(expression, at, 1);
+    }
+    if (*at && at[-1] == '$')
+        buffer_add_string(expression, "[ <]");
+    if (form->body != BODY_ENVELOPE)
+        return;
+    buffer_add_string(expression, SPACES "(\"type\"" SPACES ":" SPACES "\"function\"" SPACES
+                                         "," SPACES ")?\"(name\"" SPACES ":" SPACES "\"");
+    add_names(self, expression);
+    buffer_add_string(expression,
+                      form->place == CALL_ANYWHERE ? "|arguments|parameters|id)\"" : ")\"");
+}
+
+/* The text and a call are followed side by side, until the text would hold a call's opening. */
+term shape_text_with_calls(shaper *self) {
+    grammar *rules = self->rules;
+    buffer openings = {0};
+    for (const call_form *form = self->model->syntax.calls->forms; form->head; form++) {
+        buffer_add_string(&openings, openings.size ? "|" : "");
+        add_opening(self, form, &openings);
+    }
+    term text = term_text(rules, compile_opposite(self, &openings), STYLE_FREE, 0, UNBOUNDED);
+    return term_then(
+        rules, text,
+        term_repeat(rules, term_then(rules, shape_forms(self, true), text), 0, UNBOUNDED));
+}

@@ -1,0 +1,32 @@
+/* Markers and calls as terms, made from the same patterns by which they are read. */
+#pragma once
+
+#include "chat/shape.h"
+#include "chat/typing.h"
+#include "grammar/schema.h"
+
+typedef struct shaped_tool {
+    const char *name;
+    term arguments[NOTATION_TAGS + 1]; /* in the notations that the syntax uses */
+} shaped_tool;
+
+typedef struct shaper {
+    grammar *rules;
+    const shape_model *model;
+    term gap; /* a little whitespace, or none */
+    LIST_OF(shaped_tool) tools;
+    const json_object *function;                  /* whose arguments are being compiled */
+    const automaton *bare_texts[2 * TYPE_OBJECT]; /* by an argument's types */
+} shaper;
+
+/* A pattern of match.h that has no name in it. `filler` is an expression for any `*`. */
+term shape_pattern(shaper *self, const char *pattern, const char *filler);
+/* The texts that do not hold the literal bytes of this pattern. */
+const automaton *shape_avoiding(shaper *self, const char *pattern);
+
+/* Adds a tool to those that may be called. Unless it is enforced, its arguments are any object. */
+void shape_add_tool(shaper *self, json_object *function, bool is_enforced);
+/* A whole answer of calls. */
+term shape_calls(shaper *self, bool only_one);
+/* Any text, in which a call to one of the tools can only be a good one. */
+term shape_text_with_calls(shaper *self);

@@ -1,0 +1,246 @@
+#include "grammar/automaton.h"
+
+#include "base/memory.h"
+#include "base/utf8.h"
+
+enum { FIRST_SURROGATE = 0xD800, LAST_SURROGATE = 0xDFFF };
+
+static const struct {
+    uint32_t low, high;
+} plain_ranges[] = {{' ', '!'},     {'#', ';'},       {'=', 'Z'},       {']', 0x84},
+                    {0x86, 0x2027}, {0x202A, 0xD7FF}, {0xE000, 0xFEFE}, {0xFF00, LAST_CHARACTER}};
+
+bool automaton_is_plain(uint32_t character) {
+    size_t at = 0;
+    while (at + 1 < COUNT_OF(plain_ranges) && character > plain_ranges[at].high)
+        at++;
+    return character >= plain_ranges[at].low;
+}
+
+static uint32_t count_plain(uint32_t low, uint32_t high) {
+    uint32_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(plain_ranges); i++)
+        if (low <= plain_ranges[i].high && high >= plain_ranges[i].low)
+            count += MIN(high, plain_ranges[i].high) - MAX(low, plain_ranges[i].low) + 1;
+    return count;
+}
+
+/* ---- Building -------------------------------------------------------------------------------- */
+
+typedef struct found_edge {
+    automaton_edge edge;
+    int32_t from;
+    int32_t next_in; /* another edge to the same state, or -1 */
+} found_edge;
+
+typedef struct found_state {
+    automaton_state state;
+    int32_t first_in;
+    int32_t number; /* among those that are kept */
+    uint32_t plain; /* characters that lead on from it */
+} found_state;
+
+struct automaton_builder {
+    workshop *shop;
+    numbering keys;
+    LIST_OF(found_state) states;
+    LIST_OF(found_edge) edges; /* in order of `from` */
+    int32_t *queue;            /* room for each state */
+};
+
+static void add_range(automaton_builder *builder, automaton_edge edge) {
+    int32_t from = (int32_t)builder->states.count;
+    found_edge *last =
+        builder->edges.count ? &builder->edges.items[builder->edges.count - 1] : NULL;
+    if (edge.low > edge.high)
+        return;
+    if (last && last->from == from && last->edge.to == edge.to && last->edge.high + 1 == edge.low)
+        last->edge.high = edge.high;
+    else if (workshop_spend(builder->shop, 8))
+        (void)LIST_ADD(builder->shop, builder->edges, (found_edge){edge, from});
+}
+
+void automaton_add_edge(automaton_builder *builder, uint32_t low, uint32_t high, const int32_t *key,
+                        size_t count) {
+    int32_t to = numbering_add(builder->shop, &builder->keys, key, count * sizeof *key);
+    add_range(builder, (automaton_edge){low, MIN(high, FIRST_SURROGATE - 1), to});
+    add_range(builder, (automaton_edge){MAX(low, LAST_SURROGATE + 1), high, to});
+}
+
+/* Searches backwards from the accepting states, breadth first. */
+static void find_shortest(automaton_builder *builder) {
+    found_state *states = builder->states.items;
+    found_edge *edges = builder->edges.items;
+    for (int32_t i = 0; i < (int32_t)builder->edges.count; i++) {
+        edges[i].next_in = states[edges[i].edge.to].first_in;
+        states[edges[i].edge.to].first_in = i;
+    }
+    int32_t end = 0;
+    for (int32_t i = 0; i < (int32_t)builder->states.count; i++)
+        if (states[i].state.shortest == 0)
+            builder->queue[end++] = i;
+    for (int32_t at = 0; at < end; at++) {
+        const found_state *reached = &states[builder->queue[at]];
+        for (int32_t in = reached->first_in; in >= 0; in = edges[in].next_in)
+            if (states[edges[in].from].state.shortest == UNBOUNDED) {
+                states[edges[in].from].state.shortest = reached->state.shortest + 1;
+                builder->queue[end++] = edges[in].from;
+            }
+    }
+}
+
+static bool *plain_flag(found_state *found, bool must_end) {
+    return must_end ? &found->state.ends_plain : &found->state.takes_plain;
+}
+
+/* A state lacks the flag by a fault of its own, or if a plain character leads to one that does. */
+static void flag_plain(automaton_builder *builder, bool must_end) {
+    found_state *states = builder->states.items;
+    const found_edge *edges = builder->edges.items;
+    uint32_t all = count_plain(0, LAST_CHARACTER);
+    int32_t end = 0;
+    for (int32_t i = 0; i < (int32_t)builder->states.count; i++)
+        if (!(*plain_flag(&states[i], must_end) =
+                  states[i].plain == all && states[i].state.shortest < (must_end ? 1 : UNBOUNDED)))
+            builder->queue[end++] = i;
+    for (int32_t at = 0; at < end; at++)
+        for (int32_t in = states[builder->queue[at]].first_in; in >= 0; in = edges[in].next_in) {
+            bool *flag = plain_flag(&states[edges[in].from], must_end);
+            if (*flag && count_plain(edges[in].edge.low, edges[in].edge.high)) {
+                *flag = false;
+                builder->queue[end++] = edges[in].from;
+            }
+        }
+}
+
+static const automaton *keep_living(automaton_builder *builder) {
+    found_state *states = builder->states.items;
+    automaton *made = workshop_array(builder->shop, 1, sizeof *made);
+    automaton_edge *edges = workshop_array(builder->shop, builder->edges.count, sizeof *edges);
+    if (!made || !edges || states[0].state.shortest == UNBOUNDED ||
+        !(made->states =
+              workshop_array(builder->shop, builder->states.count, sizeof *made->states)))
+        return NULL;
+    for (size_t i = 0; i < builder->states.count; i++)
+        if (states[i].state.shortest < UNBOUNDED)
+            made->states[states[i].number = made->count++] = states[i].state;
+    for (size_t i = 0; i < builder->edges.count; i++) {
+        const found_edge *found = &builder->edges.items[i];
+        const found_state *to = &states[found->edge.to];
+        if (to->state.shortest == UNBOUNDED)
+            continue;
+        automaton_state *from = &made->states[states[found->from].number];
+        if (from->edge_count++ == 0)
+            from->edges = edges;
+        *edges++ = (automaton_edge){found->edge.low, found->edge.high, to->number};
+    }
+    return made;
+}
+
+static bool explore(automaton_builder *builder, automaton_rule *rule, void *user) {
+    workshop *shop = builder->shop;
+    while (builder->states.count < builder->keys.keys.count && workshop_is_sound(shop)) {
+        if (builder->keys.keys.count > AUTOMATON_MAX_STATES)
+            return workshop_fail(shop, INGLE_ERROR_LIMIT, "it needs more than %d states",
+                                 AUTOMATON_MAX_STATES);
+        numbered_key key = builder->keys.keys.items[builder->states.count];
+        size_t first = builder->edges.count;
+        found_state found = {.first_in = -1};
+        found.state.shortest =
+            rule(builder, user, key.bytes, key.size / sizeof(int32_t)) ? 0 : UNBOUNDED;
+        for (size_t i = first; i < builder->edges.count; i++)
+            found.plain +=
+                count_plain(builder->edges.items[i].edge.low, builder->edges.items[i].edge.high);
+        (void)LIST_ADD(shop, builder->states, found);
+    }
+    return workshop_is_sound(shop) && builder->states.count;
+}
+
+const automaton *automaton_build(workshop *shop, automaton_rule *rule, void *user,
+                                 const int32_t *key, size_t count) {
+    automaton_builder builder = {shop};
+    const automaton *made = NULL;
+    numbering_add(shop, &builder.keys, key, count * sizeof *key);
+    if (explore(&builder, rule, user) &&
+        (builder.queue = workshop_array(shop, builder.states.count, sizeof *builder.queue))) {
+        find_shortest(&builder);
+        flag_plain(&builder, false);
+        flag_plain(&builder, true);
+        made = keep_living(&builder);
+    }
+    numbering_free(&builder.keys);
+    free(builder.states.items);
+    free(builder.edges.items);
+    return made;
+}
+
+/* ---- Combining ------------------------------------------------------------------------------- */
+
+const automaton *automaton_anything(workshop *shop) {
+    static const automaton_edge edges[] = {{0, FIRST_SURROGATE - 1},
+                                           {LAST_SURROGATE + 1, LAST_CHARACTER}};
+    static automaton_state state = {edges, COUNT_OF(edges), 0, true, true};
+    static const automaton anything = {&state, 1};
+    return workshop_is_sound(shop) ? &anything : NULL;
+}
+
+typedef struct product {
+    const automaton *first, *second;
+    bool subtracts;
+} product;
+
+/* A key is a state of each. The second's is -1 once that has failed. */
+static bool product_rule(automaton_builder *builder, void *user, const int32_t *key, size_t count) {
+    const product *pair = user;
+    const automaton_state *first = &pair->first->states[key[0]];
+    automaton_state second =
+        key[1] < 0 ? (automaton_state){.shortest = UNBOUNDED} : pair->second->states[key[1]];
+    int32_t at = 0;
+    for (int32_t i = 0; i < first->edge_count; i++) {
+        const automaton_edge *edge = &first->edges[i];
+        for (uint32_t low = edge->low, high; low <= edge->high; low = high + 1) {
+            while (at < second.edge_count && second.edges[at].high < low)
+                at++;
+            automaton_edge other =
+                at < second.edge_count ? second.edges[at] : (automaton_edge){LAST_CHARACTER + 1};
+            bool is_shared = other.low <= low;
+            high = MIN(edge->high, is_shared ? other.high : other.low - 1);
+            if (is_shared || pair->subtracts)
+                automaton_add_edge(builder, low, high,
+                                   (int32_t[]){edge->to, is_shared ? other.to : -1}, count);
+        }
+    }
+    return first->shortest == 0 && (second.shortest == 0) != pair->subtracts;
+}
+
+const automaton *automaton_both(workshop *shop, const automaton *first, const automaton *second) {
+    const automaton *anything = automaton_anything(shop);
+    if (!first || !second)
+        return NULL;
+    if (first == anything || second == anything)
+        return first == anything ? second : first;
+    return automaton_build(shop, product_rule, &(product){first, second}, (int32_t[2]){0}, 2);
+}
+
+const automaton *automaton_without(workshop *shop, const automaton *kept, const automaton *lost) {
+    if (!kept || !lost)
+        return kept;
+    return automaton_build(shop, product_rule, &(product){kept, lost, true}, (int32_t[2]){0}, 2);
+}
+
+bool automaton_accepts(const automaton *machine, const char *text, size_t size) {
+    const automaton_state *state = machine ? machine->states : NULL;
+    for (size_t at = 0; state && at < size;) {
+        uint32_t code;
+        int length = utf8_decode(text + at, size - at, &code);
+        if (length <= 0)
+            return false;
+        at += (size_t)length;
+        int32_t i = 0;
+        while (i < state->edge_count && state->edges[i].high < code)
+            i++;
+        bool goes_on = i < state->edge_count && state->edges[i].low <= code;
+        state = goes_on ? &machine->states[state->edges[i].to] : NULL;
+    }
+    return state && state->shortest == 0;
+}

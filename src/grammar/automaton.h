@@ -1,0 +1,49 @@
+/* Deterministic automata over Unicode characters. Every state of one can reach an accepting state,
+ * and the first is the start. NULL accepts nothing. They live in the workshop's memory. */
+#pragma once
+
+#include "grammar/workshop.h"
+
+enum { AUTOMATON_MAX_STATES = 40000, LAST_CHARACTER = 0x10FFFF, UNBOUNDED = INT32_MAX };
+
+typedef struct automaton_edge {
+    uint32_t low, high; /* no surrogate lies between them */
+    int32_t to;
+} automaton_edge;
+
+typedef struct automaton_state {
+    const automaton_edge *edges; /* in order, and apart */
+    int32_t edge_count;
+    int32_t shortest; /* characters to an accepting state; 0 if this is one */
+    bool takes_plain; /* any run of plain characters may follow */
+    bool ends_plain;  /* and the text may end anywhere in that run */
+} automaton_state;
+
+typedef struct automaton {
+    automaton_state *states;
+    int32_t count;
+} automaton;
+
+/* Plain characters stand for themselves in each kind of string, and begin no marker. */
+bool automaton_is_plain(uint32_t character);
+
+const automaton *automaton_anything(workshop *shop);
+const automaton *automaton_both(workshop *shop, const automaton *first, const automaton *second);
+const automaton *automaton_without(workshop *shop, const automaton *kept, const automaton *lost);
+/* `text` is valid UTF-8. */
+bool automaton_accepts(const automaton *machine, const char *text, size_t size);
+
+/* ---- Building one from a rule ---------------------------------------------------------------- */
+
+typedef struct automaton_builder automaton_builder;
+
+/* Calls automaton_add_edge for each edge of the state with this key, in order. Returns whether the
+ * state accepts. */
+typedef bool automaton_rule(automaton_builder *builder, void *user, const int32_t *key,
+                            size_t count);
+
+/* Explores from the state with this key, and leaves out the states that lead nowhere. */
+const automaton *automaton_build(workshop *shop, automaton_rule *rule, void *user,
+                                 const int32_t *key, size_t count);
+void automaton_add_edge(automaton_builder *builder, uint32_t low, uint32_t high, const int32_t *key,
+                        size_t count);

@@ -1,0 +1,229 @@
+#include "grammar/grammar.h"
+
+#include "base/hash.h"
+#include "base/memory.h"
+#include "grammar/regex.h"
+
+#include <string.h>
+
+/* ---- The store ------------------------------------------------------------------------------- */
+
+static term *find_slot(const grammar *self, const term_entry *wanted) {
+    uint64_t pair = (uint64_t)wanted->a << 32 | (uint32_t)wanted->b;
+    uint64_t counts = ((uint64_t)wanted->min << 32 | (uint32_t)wanted->max) + wanted->kind;
+    for (size_t at = hash_add(pair, counts);; at++) {
+        term *slot = &self->slots[at & (self->slot_count - 1)];
+        const term_entry *entry = &self->terms.items[*slot];
+        if (!*slot ||
+            (entry->a == wanted->a && entry->b == wanted->b && entry->kind == wanted->kind &&
+             entry->min == wanted->min && entry->max == wanted->max))
+            return slot;
+    }
+}
+
+static bool widen(grammar *self) {
+    size_t count = MAX(4096, 4 * self->slot_count);
+    term *slots = mem_array(count, sizeof *slots);
+    if (!slots)
+        return workshop_fail(&self->shop, INGLE_ERROR_MEMORY, "out of memory");
+    free(self->slots);
+    self->slots = slots;
+    self->slot_count = count;
+    for (term i = TERM_EMPTY + 1; i < (term)self->terms.count; i++)
+        *find_slot(self, &self->terms.items[i]) = i;
+    return true;
+}
+
+static bool looks_live(const grammar *self, const term_entry *entry) {
+    const term_entry *terms = self->terms.items;
+    switch (entry->kind) {
+    case KIND_SEQUENCE:
+        return terms[entry->a].is_live && terms[entry->b].is_live;
+    case KIND_CHOICE:
+        return terms[entry->a].is_live || terms[entry->b].is_live;
+    case KIND_REPEAT:
+        return entry->min == 0 || terms[entry->a].is_live;
+    case KIND_RULE:
+        return terms[entry->body].is_live;
+    default:
+        return entry->kind != KIND_NEVER;
+    }
+}
+
+static term make(grammar *self, term_kind kind, int32_t a, int32_t b, int32_t min, int32_t max) {
+    workshop *shop = &self->shop;
+    if (!workshop_spend(shop, 8) || (2 * self->terms.count >= self->slot_count && !widen(self)))
+        return TERM_NEVER;
+    term_entry entry = {(uint8_t)kind, false, a, b, min, max};
+    term *slot = find_slot(self, &entry);
+    if (*slot)
+        return *slot;
+    if (self->terms.count == GRAMMAR_MAX_TERMS)
+        return workshop_fail(shop, INGLE_ERROR_LIMIT, "it needs more than %d terms",
+                             GRAMMAR_MAX_TERMS);
+    entry.is_live = looks_live(self, &entry);
+    return *slot = LIST_ADD(shop, self->terms, entry) ? (term)self->terms.count - 1 : TERM_NEVER;
+}
+
+bool grammar_start(grammar *self) {
+    return LIST_ADD(&self->shop, self->terms, (term_entry){KIND_NEVER}) &&
+           LIST_ADD(&self->shop, self->terms, (term_entry){KIND_EMPTY, true});
+}
+
+void grammar_free(grammar *self) {
+    arena_free(&self->shop.memory);
+    free(self->terms.items);
+    free(self->slots);
+    free(self->texts.items);
+    numbering_free(&self->prefixes);
+    numbering_free(&self->patterns);
+    free(self->machines.items);
+}
+
+void grammar_settle(grammar *self) {
+    bool has_changed = true;
+    while (has_changed && workshop_spend(&self->shop, (int64_t)self->terms.count / 4)) {
+        has_changed = false;
+        for (term_entry *entry = self->terms.items; entry < self->terms.items + self->terms.count;
+             entry++)
+            if (!entry->is_live && looks_live(self, entry))
+                entry->is_live = has_changed = true;
+    }
+}
+
+const automaton *grammar_pattern(grammar *self, const char *text, size_t size) {
+    int32_t number = numbering_add(&self->shop, &self->patterns, text, size);
+    if (number == (int32_t)self->machines.count) {
+        const automaton *machine = regex_compile(&self->shop, text, size);
+        (void)LIST_ADD(&self->shop, self->machines, machine);
+    }
+    return workshop_is_sound(&self->shop) ? self->machines.items[number] : NULL;
+}
+
+/* ---- Terms ----------------------------------------------------------------------------------- */
+
+term term_byte(grammar *self, int low, int high) {
+    return low > high ? TERM_NEVER : make(self, KIND_BYTE, low, high, 0, 0);
+}
+
+term term_bytes(grammar *self, const char *bytes, size_t size) {
+    term rest = TERM_EMPTY;
+    while (size-- > 0 && rest)
+        rest = term_then(self, term_byte(self, (uint8_t)bytes[size], (uint8_t)bytes[size]), rest);
+    return rest;
+}
+
+term term_string(grammar *self, const char *text) {
+    return term_bytes(self, text, strlen(text));
+}
+
+term term_then(grammar *self, term first, term second) {
+    if (first == TERM_NEVER || second == TERM_NEVER)
+        return TERM_NEVER;
+    if (first == TERM_EMPTY || second == TERM_EMPTY)
+        return first == TERM_EMPTY ? second : first;
+    return make(self, KIND_SEQUENCE, first, second, 0, 0);
+}
+
+term term_join(grammar *self, const term *parts, size_t count) {
+    term rest = TERM_EMPTY;
+    while (count-- > 0)
+        rest = term_then(self, parts[count], rest);
+    return rest;
+}
+
+term term_or(grammar *self, term first, term second) {
+    if (first == TERM_NEVER || second == TERM_NEVER || first == second)
+        return MAX(first, second);
+    return make(self, KIND_CHOICE, first, second, 0, 0);
+}
+
+term term_maybe(grammar *self, term part) {
+    return term_or(self, TERM_EMPTY, part);
+}
+
+term term_repeat(grammar *self, term part, int32_t min, int32_t max) {
+    if (min > max || max == 0 || part == TERM_NEVER)
+        return min == 0 && max >= 0 ? TERM_EMPTY : TERM_NEVER;
+    return make(self, KIND_REPEAT, part, 0, min, max);
+}
+
+term term_rule(grammar *self) {
+    return make(self, KIND_RULE, (int32_t)self->terms.count, 0, 0, 0);
+}
+
+void term_define(grammar *self, term rule, term body) {
+    if (rule != TERM_NEVER)
+        self->terms.items[rule].body = body;
+}
+
+/* ---- Texts and numbers ----------------------------------------------------------------------- */
+
+static const int32_t *tabulate_lengths(workshop *shop, const automaton *machine, int32_t min) {
+    size_t count = (size_t)machine->count;
+    int32_t *table = workshop_array(shop, ((size_t)min + 1) * count, sizeof *table);
+    for (size_t n = 0; table && n <= (size_t)min && workshop_is_sound(shop); n++)
+        for (size_t i = 0; i < count; i++) {
+            const automaton_state *state = &machine->states[i];
+            int32_t least = n == 0 ? state->shortest : UNBOUNDED;
+            for (int32_t at = 0; n > 0 && at < state->edge_count; at++)
+                least = MIN(least - 1, table[(n - 1) * count + (size_t)state->edges[at].to]) + 1;
+            table[n * count + i] = least;
+            workshop_spend(shop, n > 0 ? state->edge_count : 1);
+        }
+    return table;
+}
+
+term term_text_from(grammar *self, int32_t text, int32_t state, int32_t min, int32_t max) {
+    const grammar_text *rule = &self->texts.items[text];
+    int32_t least = rule->shortest[(size_t)min * (size_t)rule->machine->count + (size_t)state];
+    return least == UNBOUNDED || least > max ? TERM_NEVER
+                                             : make(self, KIND_TEXT, text, state, min, max);
+}
+
+term term_text(grammar *self, const automaton *machine, text_style style, int32_t min,
+               int32_t max) {
+    if (!machine || min > max)
+        return TERM_NEVER;
+    grammar_text text = {machine, style, tabulate_lengths(&self->shop, machine, min)};
+    if (!workshop_is_sound(&self->shop) || !LIST_ADD(&self->shop, self->texts, text))
+        return TERM_NEVER;
+    return term_text_from(self, (int32_t)self->texts.count - 1, 0, min, max);
+}
+
+term term_character(grammar *self, uint32_t low, uint32_t high, text_style style) {
+    return make(self, KIND_CHARACTER, (int32_t)low, (int32_t)high, (int32_t)style, 0);
+}
+
+static term after_prefix(grammar *self, const number_prefix *prefix) {
+    int32_t number = numbering_add(&self->shop, &self->prefixes, prefix, sizeof *prefix);
+    return make(self, KIND_NUMBER, number, 0, 0, 0);
+}
+
+term term_number(grammar *self, const number_range *range, bool is_integer) {
+    number_prefix start = number_start(range, is_integer);
+    return number_is_empty(range) ? TERM_NEVER : after_prefix(self, &start);
+}
+
+static term unfold_number(grammar *self, const number_prefix *prefix) {
+    term ways = number_is_whole(prefix) ? TERM_EMPTY : TERM_NEVER;
+    for (const char *byte = "-.0123456789"; *byte; byte++) {
+        number_prefix longer = *prefix;
+        if (!number_extend(&longer, *byte))
+            continue;
+        number_blur(&longer);
+        ways = term_or(
+            self, term_then(self, term_bytes(self, byte, 1), after_prefix(self, &longer)), ways);
+    }
+    return ways;
+}
+
+term term_body(grammar *self, term whole) {
+    term_entry entry = self->terms.items[whole];
+    if (entry.body || entry.kind == KIND_RULE)
+        return entry.body;
+    term body = entry.kind == KIND_NUMBER
+                    ? unfold_number(self, self->prefixes.keys.items[entry.a].bytes)
+                    : term_spell(self, (uint32_t)entry.a, (uint32_t)entry.b, (text_style)entry.min);
+    return self->terms.items[whole].body = body;
+}

@@ -1,0 +1,100 @@
+/* Context-free grammars over bytes. A term stands for a set of texts, and equal terms are one. What
+ * may still follow a part of a text is a term too, so a reader's whole state is one number, which
+ * stays valid as long as the grammar. */
+#pragma once
+
+#include "grammar/automaton.h"
+#include "grammar/number.h"
+
+typedef int32_t term;
+
+enum {
+    TERM_NEVER, /* no text at all; also the result after a fault */
+    TERM_EMPTY, /* the empty text */
+    GRAMMAR_MAX_TERMS = 4000000,
+    GRAMMAR_CONTROL = 0xFF, /* comes before the spelling of a control token, and never in UTF-8 */
+};
+
+/* How the characters of a text are written. */
+typedef enum text_style {
+    STYLE_JSON,   /* between double quotes, with escapes */
+    STYLE_PYTHON, /* the same, but that a slash has no escape */
+    STYLE_RAW,
+    STYLE_FREE, /* raw, and control tokens may spell them */
+} text_style;
+
+typedef enum term_kind {
+    KIND_NEVER,
+    KIND_EMPTY,
+    KIND_BYTE,      /* from a to b */
+    KIND_SEQUENCE,  /* a, then b */
+    KIND_CHOICE,    /* a or b */
+    KIND_REPEAT,    /* a, from `min` to `max` times */
+    KIND_RULE,      /* its body */
+    KIND_CHARACTER, /* from a to b, in the style `min` */
+    KIND_TEXT,      /* from `min` to `max` characters of texts[a], from its state b */
+    KIND_NUMBER,    /* what may follow the prefix with number a */
+} term_kind;
+
+typedef struct term_entry {
+    uint8_t kind;
+    bool is_live; /* it stands for some text */
+    int32_t a, b, min, max;
+    term body;          /* what a rule, a character or a number comes to; 0 until that is known */
+    int32_t row;        /* the reader's */
+    uint32_t opened[2]; /* likewise */
+} term_entry;
+
+typedef struct grammar_text {
+    const automaton *machine;
+    text_style style;
+    /* [n][state]: the fewest characters, and at least n, that lead to an accepting state */
+    const int32_t *shortest;
+} grammar_text;
+
+/* Starts zeroed. */
+typedef struct grammar {
+    workshop shop;
+    LIST_OF(term_entry) terms;
+    term *slots;
+    size_t slot_count;
+    LIST_OF(grammar_text) texts;
+    numbering prefixes; /* of numbers */
+    numbering patterns; /* whose values index `machines` */
+    LIST_OF(const automaton *) machines;
+} grammar;
+
+bool grammar_start(grammar *self);
+void grammar_free(grammar *self);
+/* Call once every rule has its body, to find the terms that are live. */
+void grammar_settle(grammar *self);
+
+/* regex_compile, once for each expression. */
+const automaton *grammar_pattern(grammar *self, const char *text, size_t size);
+
+term term_byte(grammar *self, int low, int high);
+term term_bytes(grammar *self, const char *bytes, size_t size);
+term term_string(grammar *self, const char *text);
+term term_then(grammar *self, term first, term second);
+term term_or(grammar *self, term first, term second);
+term term_maybe(grammar *self, term part);
+/* `part` must not hold the empty text. `max` may be UNBOUNDED. */
+term term_repeat(grammar *self, term part, int32_t min, int32_t max);
+/* A new rule may be used before its body is set, and in that, but not to begin a sequence there. */
+term term_rule(grammar *self);
+void term_define(grammar *self, term rule, term body);
+term term_text(grammar *self, const automaton *machine, text_style style, int32_t min, int32_t max);
+term term_number(grammar *self, const number_range *range, bool is_integer);
+
+term term_join(grammar *self, const term *parts, size_t count);
+#define TERM_JOIN(self, ...) \
+    term_join(self, (const term[]){__VA_ARGS__}, sizeof((const term[]){__VA_ARGS__}) / sizeof(term))
+
+/* ---- For the reader -------------------------------------------------------------------------- */
+
+term term_character(grammar *self, uint32_t low, uint32_t high, text_style style);
+term term_text_from(grammar *self, int32_t text, int32_t state, int32_t min, int32_t max);
+/* Of a rule, a character or a number. */
+term term_body(grammar *self, term whole);
+/* The ways to write one of these characters. */
+term term_spell(grammar *self, uint32_t low, uint32_t high, text_style style);

@@ -1,0 +1,96 @@
+#include "grammar/mask.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+enum { WORTH_KEEPING = 2000 }; /* nodes visited */
+
+void masker_free(masker *self) {
+    reader_free(&self->reader);
+    for (size_t i = 0; i < MASKER_KEPT; i++)
+        free(self->kept[i].bits);
+}
+
+/* Each call has the whole allowance. */
+static reader_outlook begin(masker *self, term state) {
+    self->reader.rules->shop.spent = 0;
+    return reader_look(&self->reader, state, self->tokens->longest);
+}
+
+static void allow(uint32_t *mask, int32_t token) {
+    mask[(uint32_t)token / 32] |= 1u << (uint32_t)token % 32;
+}
+
+/* Returns the count of nodes that it visited. */
+static size_t walk(grammar_reader *reader, const lexicon_node *trie, const lexicon_node *parent,
+                   term state, uint32_t *mask) {
+    int32_t row = reader_row_of(reader, state);
+    size_t visited = parent->child_count;
+    const lexicon_node *node = trie + parent->first_child, *end = node + parent->child_count;
+    for (; row >= 0 && node < end; node++) {
+        term next = reader->rows.items[row].next[node->byte];
+        if (next == TERM_NEVER)
+            continue;
+        if (node->token >= 0)
+            allow(mask, node->token);
+        if (node->child_count)
+            visited += walk(reader, trie, node, next, mask);
+    }
+    return visited;
+}
+
+static size_t compute(masker *self, const reader_outlook *outlook, uint32_t *mask) {
+    const lexicon *tokens = self->tokens;
+    size_t room = (size_t)MIN(outlook->plain_room, tokens->longest);
+    memcpy(mask, tokens->plain_masks + room * tokens->words, tokens->words * sizeof *mask);
+    reader_trim(&self->reader);
+    size_t visited = walk(&self->reader, tokens->others, tokens->others, outlook->whole, mask);
+    if (outlook->plain_room < tokens->longest)
+        visited += walk(&self->reader, tokens->plain, tokens->plain, outlook->remainder, mask);
+    return visited;
+}
+
+/* The state's own, or else the one that has been idle longest. */
+static struct kept_mask *find_kept(masker *self, term state) {
+    struct kept_mask *oldest = self->kept;
+    for (struct kept_mask *kept = self->kept; kept < self->kept + MASKER_KEPT; kept++) {
+        if (kept->bits && kept->state == state)
+            return kept;
+        oldest = kept->used_at < oldest->used_at ? kept : oldest;
+    }
+    return oldest;
+}
+
+void masker_fill(masker *self, term state, uint32_t *mask) {
+    const lexicon *tokens = self->tokens;
+    size_t bytes = tokens->words * sizeof *mask;
+    reader_outlook outlook = begin(self, state);
+    struct kept_mask *kept = find_kept(self, outlook.whole);
+    if (kept->bits && kept->state == outlook.whole) {
+        memcpy(mask, kept->bits, bytes);
+        kept->used_at = ++self->clock;
+    } else if (compute(self, &outlook, mask) >= WORTH_KEEPING &&
+               (kept->bits || (kept->bits = mem_array(bytes, 1)))) {
+        *kept = (struct kept_mask){outlook.whole, ++self->clock, memcpy(kept->bits, mask, bytes)};
+    }
+    for (size_t i = 0; outlook.accepts && i < tokens->ends->count; i++)
+        if (tokens->ends->ids[i] >= 0 && tokens->ends->ids[i] < tokens->token_count)
+            allow(mask, tokens->ends->ids[i]);
+}
+
+term masker_step(masker *self, term state, int32_t token) {
+    if (lexicon_is_end(self->tokens, token))
+        return begin(self, state).accepts ? TERM_EMPTY : TERM_NEVER;
+    uint8_t bytes[LEXICON_MAX_TOKEN_BYTES];
+    size_t size = lexicon_spell(self->tokens, token, bytes);
+    self->reader.rules->shop.spent = 0;
+    for (size_t at = 0; at < size; at++)
+        state = reader_step(&self->reader, state, bytes[at]);
+    return size ? state : TERM_NEVER;
+}
+
+bool masker_is_done(masker *self, term state) {
+    reader_outlook outlook = begin(self, state);
+    return outlook.accepts && outlook.whole == TERM_NEVER;
+}

@@ -1,0 +1,30 @@
+/* Follows a grammar token by token, and finds the tokens that may come next. A fault shows in the
+ * grammar's workshop. */
+#pragma once
+
+#include "grammar/lexicon.h"
+#include "grammar/reader.h"
+
+enum { MASKER_KEPT = 32 };
+
+/* Starts zeroed, but for `tokens` and the reader's grammar. */
+typedef struct masker {
+    const lexicon *tokens;
+    grammar_reader reader;
+    /* Masks that took long to make. */
+    struct kept_mask {
+        term state;
+        uint64_t used_at;
+        uint32_t *bits;
+    } kept[MASKER_KEPT];
+    uint64_t clock;
+} masker;
+
+void masker_free(masker *self);
+
+/* Sets bit token % 32 of mask[token / 32] for just the tokens that masker_step takes. */
+void masker_fill(masker *self, term state, uint32_t *mask);
+/* TERM_NEVER if the token is not allowed, and TERM_EMPTY after an end token that is. */
+term masker_step(masker *self, term state, int32_t token);
+/* Whether the text is whole, and nothing can be added to it. */
+bool masker_is_done(masker *self, term state);

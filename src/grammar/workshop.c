@@ -1,0 +1,91 @@
+#include "grammar/workshop.h"
+
+#include "base/hash.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+static bool fail_as_complex(workshop *shop) {
+    return workshop_fail(shop, INGLE_ERROR_LIMIT, "too complex to enforce; simplify it");
+}
+
+bool workshop_spend(workshop *shop, int64_t steps) {
+    shop->spent += steps;
+    return shop->spent <= WORKSHOP_ALLOWANCE ? workshop_is_sound(shop) : fail_as_complex(shop);
+}
+
+void *workshop_array(workshop *shop, size_t count, size_t item_bytes) {
+    if (count > WORKSHOP_MAX_BYTES / item_bytes || shop->memory.total_bytes > WORKSHOP_MAX_BYTES) {
+        fail_as_complex(shop);
+        return NULL;
+    }
+    void *items = arena_array(&shop->memory, MAX(count, 1), item_bytes);
+    if (!items)
+        (void)workshop_fail(shop, INGLE_ERROR_MEMORY, "out of memory");
+    return items;
+}
+
+void *workshop_copy(workshop *shop, const void *items, size_t count, size_t item_bytes) {
+    void *copy = workshop_array(shop, count, item_bytes);
+    return copy && count ? memcpy(copy, items, count * item_bytes) : copy;
+}
+
+bool workshop_grow(workshop *shop, void *array_address, size_t *capacity, size_t needed,
+                   size_t item_bytes) {
+    return mem_grow(array_address, capacity, needed, item_bytes) ||
+           workshop_fail(shop, INGLE_ERROR_MEMORY, "out of memory");
+}
+
+/* ---- Numbering ------------------------------------------------------------------------------- */
+
+static uint64_t hash_bytes(const char *bytes, size_t size) {
+    uint64_t hash = size;
+    for (size_t at = 0; at < size; at += sizeof hash) {
+        uint64_t word = 0;
+        memcpy(&word, bytes + at, MIN(sizeof word, size - at));
+        hash = hash_add(hash, word);
+    }
+    return hash;
+}
+
+static int32_t *find_slot(const numbering *table, const numbered_key *wanted) {
+    for (size_t at = wanted->hash;; at++) {
+        int32_t *slot = &table->slots[at & (table->slot_count - 1)];
+        if (!*slot)
+            return slot;
+        const numbered_key *key = &table->keys.items[*slot - 1];
+        if (key->hash == wanted->hash && key->size == wanted->size &&
+            (!key->size || memcmp(key->bytes, wanted->bytes, key->size) == 0))
+            return slot;
+    }
+}
+
+static bool widen(workshop *shop, numbering *table) {
+    size_t count = MAX(64, 4 * table->slot_count);
+    int32_t *slots = mem_array(count, sizeof *slots);
+    if (!slots)
+        return workshop_fail(shop, INGLE_ERROR_MEMORY, "out of memory");
+    free(table->slots);
+    table->slots = slots;
+    table->slot_count = count;
+    for (size_t i = 0; i < table->keys.count; i++)
+        *find_slot(table, &table->keys.items[i]) = (int32_t)i + 1;
+    return true;
+}
+
+int32_t numbering_add(workshop *shop, numbering *table, const void *bytes, size_t size) {
+    if (!workshop_spend(shop, 4 + (int64_t)size / 8) ||
+        (2 * table->keys.count >= table->slot_count && !widen(shop, table)))
+        return -1;
+    numbered_key key = {bytes, size, hash_bytes(bytes, size)};
+    int32_t *slot = find_slot(table, &key);
+    if (!*slot && (key.bytes = workshop_copy(shop, bytes, size, 1)) &&
+        LIST_ADD(shop, table->keys, key))
+        *slot = (int32_t)table->keys.count;
+    return *slot - 1;
+}
+
+void numbering_free(numbering *table) {
+    free(table->keys.items);
+    free(table->slots);
+}

@@ -1,0 +1,453 @@
+"""Grammars against the jsonschema package and Python's re, by a stand-in for a model that writes
+whatever its masks allow, or tries to write a given text."""
+
+import datetime
+import enum
+import itertools
+import json
+import random
+import re
+import uuid
+from types import SimpleNamespace
+from typing import Annotated, Literal
+
+import pytest
+from jsonschema import Draft202012Validator
+from pydantic import AnyUrl, BaseModel, Field
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from call_formats import WRITERS, dumps
+from conversations import OWN
+from library import KINDS
+from schemas import ZOD, random_schema
+from support import converse
+
+SPECIAL = """
+    </s> [THINK] [/THINK] [TOOL_CALLS] [ARGS] [CALL_ID] <|python_tag|> <|channel|> <|message|>
+    <|start|> <|end|> <|constrain|> <|channel> <channel|> <|tool_call> <tool_call|> <|"|>
+    <|tool_call|> <|tool_call_begin|> <|tool_call_end|> <|tool_call_argument_begin|> <|call|>
+""".split()  # noqa: SIM905
+SKY = {
+    "type": "object",
+    "properties": {
+        "city": {"type": "string", "maxLength": 12},
+        "days": {"type": "integer", "minimum": 1, "maximum": 9},
+        "note": {"type": ["string", "null"], "maxLength": 9},
+        "tags": {"type": "array", "items": {"enum": ["a", True, {"k": 1}]}},
+    },
+    "required": ["city"],
+    "additionalProperties": False,
+}
+GOOD = {"city": 'Zü"rich 🦩\n', "days": 3, "note": None, "tags": ["a", True, {"k": 1}]}
+OFF = 2  # INGLE_THINKING_OFF
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A vocabulary whose tokens reach across the edges of markers, strings and characters."""
+    made = Tokenizer(models.BPE())
+    made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    made.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, max_token_length=9)
+    texts = [write([("sky", GOOD), ("now", {})]) for _, write in WRITERS.values()]
+    made.train_from_iterator([*texts, json.dumps(random_schema(0), indent=2)], trainer)
+    made.add_special_tokens(SPECIAL)
+    made.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>", "<｜tool▁sep｜>"])
+    path = tmp_path_factory.mktemp("grammar")
+    made.save(str(path / "tokenizer.json"))
+    (path / "config.json").write_text(json.dumps({"eos_token_id": made.token_to_id("</s>")}))
+    return path
+
+
+def read(answer):
+    def joined(kind):
+        return "".join(text for one, text, _ in answer["parts"] if KINDS[one] == kind)
+
+    calls = []
+    for kind, text, is_whole in answer.get("parts", []):
+        if KINDS[kind] == "call":
+            calls.append([text, ""])
+        elif KINDS[kind] == "arguments":
+            calls[-1][1] += text
+        elif KINDS[kind] == "call_end":
+            calls[-1] = (calls[-1][0], json.loads(calls[-1][1]) if is_whole else None)
+    error = answer.get("error") and f"{answer['status']}: {answer['error']}"
+    made = {"text": joined("text"), "reasoning": joined("reasoning"), "calls": calls}
+    return SimpleNamespace(**made, ended=answer.get("ended"), error=error)
+
+
+@pytest.fixture
+def play(folder):
+    def run(requests, parser="hermes", reasoning=None, may_fail=False):
+        load = {"load": str(folder), "template": str(OWN["markers"]), "tool_parser": parser}
+        load["reasoning_parser"] = reasoning or ("harmony" if parser == "harmony" else "none")
+        as_text = ["json_schema", "tools"]
+        lines = [{k: dumps(v) if k in as_text else v for k, v in r.items()} for r in requests]
+        loaded, *answers = converse("grammar_driver", [load, *lines])
+        assert loaded == {}
+        answers = [read(answer) for answer in answers]
+        assert may_fail or not any(answer.error for answer in answers)
+        return answers
+
+    return run
+
+
+@pytest.fixture
+def accepted(play):
+    def run(schema, texts):
+        answers = play([{"json_schema": schema, "reply": text} for text in texts])
+        return [text for text, answer in zip(texts, answers, strict=True) if answer.ended]
+
+    return run
+
+
+def validator(schema):
+    return Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
+
+
+def function(name, parameters=None, **more):
+    described = {"name": name, "description": "A tool."} | more
+    return {"type": "function", "function": described | {"parameters": parameters or {}}}
+
+
+# ---- Schemas ----
+
+
+def test_random_walks_through_random_schemas_are_valid(play):
+    schemas = [random_schema(seed) for seed in range(300)]
+    requests = [{"json_schema": s, "seed": at, "check": at < 12} for at, s in enumerate(schemas)]
+    for schema, answer in zip(schemas, play(requests), strict=True):
+        assert answer.ended
+        validator(schema).validate(json.loads(answer.text))
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    BLUE = "blue"
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+    lives: int = Field(gt=0, le=9)
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+    weight: float = Field(gt=0, lt=1, multiple_of=0.125)
+
+
+class Tree(BaseModel):
+    pet: Annotated[Cat | Dog, Field(discriminator="kind")]
+    born: datetime.datetime
+    day: datetime.date | None = None
+    span: datetime.timedelta
+    key: uuid.UUID
+    link: AnyUrl
+    price: Annotated[str, Field(pattern=r"^\d+\.\d\d$")]
+    pair: tuple[int, str]
+    counts: dict[Colour, int]
+    codes: dict[Annotated[str, Field(pattern="^[a-z]+$")], bool] = Field(min_length=1)
+    children: list["Tree"] = Field([], max_length=1)
+
+
+def test_what_pydantic_describes_it_can_read(play):
+    requests = [{"json_schema": Tree.model_json_schema(), "seed": seed} for seed in range(20)]
+    for answer in play(requests):
+        Tree.model_validate_json(answer.text)
+
+
+def test_what_pydantic_writes_is_allowed(accepted):
+    fields = {
+        "born": "2024-02-29T23:59:01+01:00",
+        "span": "P3DT4H",
+        "key": uuid.UUID(int=7, version=4),
+    }
+    fields |= {
+        "link": "https://example.org:8080/a/b?c=d#e",
+        "price": "1.50",
+        "pair": (-3, "é\t🦩/"),
+    }
+    fields |= {"counts": {"red": 1, "blue": 2}, "codes": {"a": True, "bc": False}}
+    child = Tree(pet=Cat(kind="cat", lives=9), **fields)
+    tree = Tree(pet=Dog(kind="dog", weight=0.375), children=[child], **fields)
+    value = json.loads(tree.model_dump_json())
+    texts = [tree.model_dump_json(), dumps(value), json.dumps(value, indent=4)]
+    texts.append(json.dumps(value, indent="\t"))
+    assert accepted(Tree.model_json_schema(), texts) == texts
+
+
+VALUES = [
+    None,
+    True,
+    0,
+    1,
+    2,
+    7,
+    1.5,
+    "",
+    "a",
+    "ab",
+    "abc",
+    "é",
+    [],
+    [1],
+    [1, "a"],
+    [1, 2, 3],
+    ["a"],
+]
+VALUES += [{}, {"a": 1}, {"a": "x"}, {"b": 1}, {"a": 1, "b": 2}, {"a": 1, "b": 2, "c": 3}]
+INTEGER, OPEN = {"type": "integer"}, {"type": "object", "additionalProperties": True}
+EXACT = [
+    True,
+    {},
+    {"type": ["integer", "string"], "enum": [1, 7, "a", "abc", None], "maximum": 3, "maxLength": 2},
+    {"allOf": [{"enum": [1, 2, "a"]}, {"enum": [2.0, "a", 7]}]},
+    {"const": None},
+    {"const": {"a": 1}},
+    {"oneOf": [{"type": "string"}, INTEGER | {"maximum": 1}, INTEGER | {"minimum": 2}]},
+    {"type": "string", "pattern": "^(ab)*c?$", "minLength": 1, "maxLength": 2},
+    {"type": "array", "prefixItems": [INTEGER], "items": {"type": "string"}, "minItems": 1},
+    {"type": "array", "items": False},
+    {"type": "array", "items": INTEGER, "minItems": 2, "maxItems": 3},
+    OPEN | {"properties": {"a": INTEGER}},
+    OPEN | {"properties": {"a": {"not": {}}}},
+    OPEN | {"properties": {"a": True, "b": True}, "minProperties": 2, "maxProperties": 2},
+    OPEN | {"patternProperties": {"^a": {"type": "string"}}, "maxProperties": 2},
+    {"type": "object", "propertyNames": {"enum": ["a", "b"]}, "required": ["b"]},
+    {"allOf": [OPEN | {"properties": {"a": INTEGER}}, {"additionalProperties": {"maximum": 1}}]},
+    {
+        "$ref": "#/$defs/a%20b~1c",
+        "$defs": {"a b/c": {"type": ["array", "integer"], "items": {"$ref": "#"}}},
+    },
+]
+
+
+@pytest.mark.parametrize("schema", EXACT, ids=dumps)
+def test_just_the_valid_values_are_allowed(accepted, schema):
+    expected = [dumps(value) for value in VALUES if validator(schema).is_valid(value)]
+    assert expected
+    assert accepted(schema, [dumps(value) for value in VALUES]) == expected
+
+
+def test_number_ranges_are_exact(play):
+    dice, cases = random.Random(1), []
+    points = [0, 1, -1, 5, 19, 20, 99, 100, 123, -123, 1000, 0.5, -0.25, 19.75, 2**53 + 1, 1e300]
+    texts = [str(point + shift) for point in points[:-1] for shift in (-1, 0, 1)]
+    texts += ["0.99999999999999999", "20.00000000000000001", "19.7499", "0.0001"]
+    for _ in range(60):
+        low, high = sorted(dice.sample(points, 2))
+        schema = {"type": dice.choice(["integer", "number"])}
+        schema[dice.choice(["minimum", "exclusiveMinimum"])] = low
+        schema[dice.choice(["maximum", "exclusiveMaximum"])] = high
+        schema |= dice.choice([{}, {}, {"multipleOf": 5}])
+        cases += [({"anyOf": [schema, {"type": "null"}]}, text) for text in texts]
+    answers = play([{"json_schema": schema, "reply": text} for schema, text in cases])
+    for (schema, text), answer in zip(cases, answers, strict=True):
+        is_valid = validator(schema).is_valid(json.loads(text))
+        # A text with more digits than a double holds may be kept out, though it rounds to a good one.
+        assert answer.ended == is_valid or (len(text) > 15 and is_valid), (schema, text)
+
+
+def random_expression(dice, depth):
+    def inner():
+        return random_expression(dice, depth - 1)
+
+    if depth == 0:
+        return dice.choice(["a", "b", ".", "[^a]", "[a-é]", r"\x62", r"\.", r"\S", "^", "$"])
+    count = dice.choice(["*", "+", "?", "{2}", "{1,2}", "{2,}", "*?"])
+    forms = [inner() + inner(), f"(?:{inner()}|{inner()})", f"(?:{inner()}){count}"]
+    return dice.choice(forms + [f"(?={inner()}){inner()}", f"(?!{inner()}){inner()}"])
+
+
+def test_random_patterns_match_as_in_python(play):
+    dice, compared = random.Random(2), 0
+    texts = ["".join(t) for size in range(4) for t in itertools.product("abé", repeat=size)]
+    patterns = [dice.choice(["%s", "^%s$"]) % random_expression(dice, 3) for _ in range(150)]
+    cases = list(itertools.product(patterns, texts))
+    requests = [
+        {"json_schema": {"type": ["string", "null"], "pattern": pattern}, "reply": dumps(text)}
+        for pattern, text in cases
+    ]
+    for (pattern, text), answer in zip(cases, play(requests, may_fail=True), strict=True):
+        if "look ahead inside" not in (answer.error or ""):
+            assert answer.ended == bool(re.search(pattern, text)), (pattern, text)
+            compared += 1
+    assert compared > len(cases) / 2
+
+
+@pytest.mark.parametrize(
+    "name, good, bad",
+    [
+        ("email", "o'neil.x+y@mail.example.org", "a..b@example.org"),
+        ("uuid", "123e4567-e89b-42d3-a456-426614174000", "123e4567-e89b-02d3-a456-426614174000"),
+        ("date-time", "2000-02-29T10:00:00.5Z", "1900-02-29T10:00:00Z"),
+    ],
+)
+def test_zods_patterns(accepted, name, good, bad):
+    schema = {"type": "string", "pattern": ZOD[name]}
+    assert accepted(schema, [dumps(good), dumps(bad)]) == [dumps(good)]
+
+
+def test_pydantics_pattern_for_decimals(accepted):
+    schema = {"pattern": r"^(?!^[-+.]*$)[+-]?0*(?:\d{0,2}|(?=[\d.]{1,4}0*$)\d{0,2}\.\d{0,2}0*$)"}
+    texts = ["", "-", "+.", "1", "-12.5", "x"]
+    valid = [dumps(text) for text in texts if re.search(schema["pattern"], text)]
+    assert accepted(schema, [dumps(text) for text in texts]) == valid
+
+
+def test_a_choice_that_leads_back_to_itself(accepted):
+    assert accepted({"anyOf": [{"$ref": "#"}, INTEGER]}, ["1", "null"]) == ["1"]
+
+
+def test_a_long_string_is_counted_in_characters(accepted):
+    texts = [dumps("é\n" * 50 + "maxLength " * 8990 + more) for more in ("", "x")]
+    assert accepted({"type": "string", "maxLength": 90000}, texts) == texts[:1]
+
+
+def test_escapes_are_whole_and_whitespace_is_bounded(accepted):
+    good = [r'["\u00e9\ud83e\udda9\/"]', '[\n  "a"\n]', '[ "a" ]']
+    bad = [r'["\ud83e"]', r'["\udda9"]', r'["\x41"]', '["\n"]', '["</s>"]', '["[THINK]"]']
+    bad += ['[\n\n"a"]', "[" + " " * 99 + "]", '["a"] ', '["a",]', '["a"']
+    assert accepted({"type": "array", "items": {"maxLength": 9}}, good + bad) == good
+
+
+def test_nested_choices_between_like_objects_do_not_multiply(accepted):
+    branches = [{"properties": {"left": {"$ref": "#"}, "op": {"const": op}}} for op in "+-*"]
+    text = '{"left":' * 60 + "1" + ',"op":"*"}' * 60
+    assert accepted({"anyOf": [*branches, INTEGER]}, [text]) == [text]
+
+
+def inside(schema):
+    return {"properties": {"a": {"items": schema}}}
+
+
+REFUSALS = [
+    (inside({"pattern": "(x"}), "invalid argument: json_schema: pattern at #/properties/a/items: "),
+    (inside({"pattern": r"(a)\1"}), r"not supported: .*pattern at .*\\1"),
+    (inside({"pattern": "(?<=a)b"}), "not supported: .*look behind"),
+    (inside({"pattern": "^(a|b)*a(a|b){24}$"}), "a limit was exceeded: .*pattern at"),
+    (inside({"pattern": "(((a{999}){999}){999})"}), "a limit was exceeded: .*pattern at"),
+    (inside({"pattern": "(" * 999}), "a limit was exceeded: .*nest"),
+    (inside({"format": "colour"}), "not supported: .*format at"),
+    (inside({"uniqueItems": True}), "not supported: .*uniqueItems at #/properties/a/items"),
+    (inside({"not": INTEGER}), "not supported: .*not at"),
+    (inside({"if": INTEGER}), "not supported: .*if at"),
+    (inside({"contains": INTEGER}), "not supported: .*contains at"),
+    (inside({"minProperties": 2}), "not supported: .*minProperties at"),
+    (inside({"oneOf": [INTEGER, {"type": "number"}]}), "not supported: .*oneOf at .*use anyOf"),
+    (inside({"enum": [[1]], "minItems": 2}), "not supported: .*enum at"),
+    (inside({"$ref": "other.json"}), r"not supported: .*\$ref at"),
+    (inside({"$ref": "#/$defs/none"}), r"invalid argument: .*\$ref at"),
+    (inside({"type": "text"}), "invalid argument: .*type at"),
+    (inside({"maxLength": -1}), "invalid argument: .*maxLength at"),
+    (inside({"minLength": 2**30}), "a limit was exceeded: .*minLength at"),
+    (inside({"required": "a"}), "invalid argument: .*required at"),
+    ({"$ref": "#"}, "a limit was exceeded: .*circle"),
+    ({"properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "invalid argument: .*no value"),
+    (INTEGER | {"minimum": 0.2, "maximum": 0.8}, "invalid argument: .*no value"),
+    ([], "invalid argument: json_schema: a schema must be an object"),
+]
+
+
+def test_what_cannot_be_enforced_is_refused_by_name(play):
+    answers = play([{"json_schema": schema} for schema, _ in REFUSALS], may_fail=True)
+    for (schema, message), answer in zip(REFUSALS, answers, strict=True):
+        assert re.match(message, answer.error or ""), (schema, answer.error)
+
+
+# ---- Calls and reasoning ----
+
+
+@pytest.mark.parametrize("parser", sorted({parser for parser, _ in WRITERS.values()}))
+def test_forced_calls_are_read_back_whole_and_valid(play, parser):
+    schemas = [{"sky": random_schema(seed), "sky2": SKY, "now": None} for seed in range(40)]
+    requests = [
+        {"tools": [function(name, schema) for name, schema in tools.items()], "seed": seed}
+        | ({"called_tool": "sky"} if seed % 2 else {"must_call": True, "check": seed == 0})
+        for seed, tools in enumerate(schemas)
+    ]
+    requests = json.loads(dumps(requests).replace(', "parameters": {}', ""))
+    for seed, answer in enumerate(play(requests, parser)):
+        assert (answer.ended, answer.text) == (True, "")
+        assert [name for name, _ in answer.calls] == ["sky"] if seed % 2 else answer.calls
+        for name, arguments in answer.calls:
+            validator(schemas[seed][name] or {"const": {}}).validate(arguments)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_may_write_its_own_calls(play, name):
+    parser, write = WRITERS[name]
+    good = [("sky", GOOD | {"city": "Zürich 🦩"})] + [("now", {})] * (parser != "harmony")
+    replies = [
+        write(good),
+        write([("sky", {"city": "Oslo", "days": 10})]),
+        write([("now", {"x": 1})]),
+    ]
+    tools = [function("sky", SKY, strict=True), function("now", {"properties": {}})]
+    if name == "pythonic":
+        replies = [reply.replace("'", '"') for reply in replies]
+    forced = play(
+        [{"tools": tools, "must_call": True, "reply": reply} for reply in replies], parser
+    )
+    assert [answer.ended for answer in forced] == [True, False, False]
+    assert forced[0].calls == good
+
+    replies += ["No call <b>to=sky</b>, {sky} [sky] or sky(1)."]
+    free = play([{"tools": tools, "reply": reply, "check": True} for reply in replies], parser)
+    assert [answer.ended for answer in free] == [True, False, True, True]
+    assert (free[0].calls, free[2].calls, free[3].text) == (good, [("now", {"x": 1})], replies[3])
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_strict_call_that_was_freely_begun_ends_valid(play, name):
+    parser, write = WRITERS[name]
+    start = write([("sky", {"city": "Oslo"})]).replace("'", '"').partition("Oslo")[0]
+    request = {"tools": [function("sky", SKY, strict=True)], "reply": start, "go_on": True}
+    for answer in play([request | {"seed": seed} for seed in range(4)], parser):
+        validator(SKY).validate(answer.calls[0][1])
+
+
+@pytest.mark.parametrize(
+    "reasoning, opening, closing",
+    [
+        ("think", "<think>\n", "\n</think>\n\n"),
+        ("mistral", "[THINK]", "[/THINK]"),
+        ("harmony", "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"),
+    ],
+)
+def test_reasoning_is_free_and_the_answer_is_not(play, reasoning, opening, closing):
+    closing += "<|channel|>final<|message|>" * (reasoning == "harmony")
+    thought, answer = 'So {"x": [</b> 🦩', dumps({"city": "<|"})
+    replies = [opening + thought + end for end in (closing + answer, closing + "Oslo", "")]
+    requests = [{"json_schema": SKY, "reply": reply, "check": True} for reply in replies]
+    good, *bad = play(requests, reasoning=reasoning)
+    assert (good.ended, good.reasoning, good.text) == (True, thought, answer)
+    assert not any(one.ended for one in bad)
+
+
+@pytest.mark.parametrize("name", ["hermes", "llama", "glm"])
+def test_with_a_schema_and_tools_either_may_come(play, name):
+    parser, write = WRITERS[name]
+    answer = dumps({"name": "x", "note": write([("now", {})]).replace('"', "")})
+    replies = [write([("now", {"any": 1})]), answer, "Hello."]
+    replies += [write([("sky", {"days": 1})])] * (name != "llama")  # whose calls are JSON too
+    request = {"json_schema": {"type": "object"}}
+    request["tools"] = [function("now"), function("sky", SKY, strict=True)]
+    called, answered, *bad = play([request | {"reply": reply} for reply in replies], parser)
+    assert (called.ended, called.calls) == (True, [("now", {"any": 1})])
+    assert (answered.ended, answered.calls, answered.text) == (True, [], answer)
+    assert not any(one.ended for one in bad)
+
+
+@pytest.mark.parametrize("parser", ["hermes", "qwen3_xml", "mistral", "llama3_json"])
+def test_a_hundred_kilobytes_of_tools(play, parser):
+    schemas = {f"tool_{seed}_of_many": random_schema(seed) for seed in range(120)}
+    tools = [function(name, schema, strict=True) for name, schema in schemas.items()]
+    assert len(dumps(tools)) > 100_000
+    forced, free = play(
+        [{"tools": tools, "must_call": True}, {"tools": tools, "reply": "Hi"}], parser
+    )
+    assert forced.calls and free.ended
+    for name, arguments in forced.calls:
+        validator(schemas[name]).validate(arguments)
