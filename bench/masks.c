@@ -63,7 +63,8 @@ static void answer(masker *masks, term state, uint32_t *mask, uint64_t *seed, ti
         state = count ? masker_step(masks, state, token) : state;
         if (state == TERM_NEVER || masker_is_done(masks, state))
             return;
-        masker_fill(masks, state, mask);
+        state = masker_tidy(masks, state, MASKER_SPARE_TERMS);
+masker_fill(masks, state, mask);
         record(all, start);
         token = draw(mask, masks->tokens->words, seed);
     }

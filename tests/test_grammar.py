@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 
 import pytest
 from jsonschema import Draft202012Validator
-from pydantic import AnyUrl, BaseModel, Field
+from pydantic import UUID4, AnyUrl, Base64Bytes, BaseModel, Field, IPvAnyAddress, TypeAdapter
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from call_formats import WRITERS, dumps
@@ -39,7 +39,6 @@ SKY = {
     "additionalProperties": False,
 }
 GOOD = {"city": 'Zü"rich 🦩\n', "days": 3, "note": None, "tags": ["a", True, {"k": 1}]}
-OFF = 2  # INGLE_THINKING_OFF
 
 
 @pytest.fixture(scope="module")
@@ -147,6 +146,7 @@ class Tree(BaseModel):
     price: Annotated[str, Field(pattern=r"^\d+\.\d\d$")]
     pair: tuple[int, str]
     counts: dict[Colour, int]
+    shades: set[Colour] = set()
     codes: dict[Annotated[str, Field(pattern="^[a-z]+$")], bool] = Field(min_length=1)
     children: list["Tree"] = Field([], max_length=1)
 
@@ -196,6 +196,7 @@ VALUES = [
     [1, 2, 3],
     ["a"],
 ]
+VALUES += [[1, 1], [2, 1], [1, 2, 1]]
 VALUES += [{}, {"a": 1}, {"a": "x"}, {"b": 1}, {"a": 1, "b": 2}, {"a": 1, "b": 2, "c": 3}]
 INTEGER, OPEN = {"type": "integer"}, {"type": "object", "additionalProperties": True}
 EXACT = [
@@ -209,6 +210,8 @@ EXACT = [
     {"type": "string", "pattern": "^(ab)*c?$", "minLength": 1, "maxLength": 2},
     {"type": "array", "prefixItems": [INTEGER], "items": {"type": "string"}, "minItems": 1},
     {"type": "array", "items": False},
+    {"type": "array", "items": {"enum": [1, 2, 3, "a", 1.0]}, "uniqueItems": True, "minItems": 1},
+    {"type": "array", "items": {"enum": [1, 2, 3]}, "uniqueItems": True, "maxItems": 2},
     {"type": "array", "items": INTEGER, "minItems": 2, "maxItems": 3},
     OPEN | {"properties": {"a": INTEGER}},
     OPEN | {"properties": {"a": {"not": {}}}},
@@ -287,6 +290,26 @@ def test_random_patterns_match_as_in_python(play):
 def test_zods_patterns(accepted, name, good, bad):
     schema = {"type": "string", "pattern": ZOD[name]}
     assert accepted(schema, [dumps(good), dumps(bad)]) == [dumps(good)]
+
+
+@pytest.mark.parametrize(
+    "name, kind, usual",
+    [
+        ("date-time", datetime.datetime, ["2000-02-29T10:00:00.123456789Z"]),
+        ("time", datetime.time, ["23:59:59-08:00"]),
+        ("duration", datetime.timedelta, ["P1Y2M3DT4H5M6S", "PT86400S"]),
+        ("uuid", uuid.UUID, [str(uuid.UUID(int=0))]),
+        ("uuid4", UUID4, ["123e4567-e89b-42d3-a456-426614174000"]),
+        ("ipvanyaddress", IPvAnyAddress, ["10.0.0.255", "::1", "fe80::1:2:3:4:5", "1:2:3:4:5::"]),
+        ("uri", AnyUrl, ["http://127.0.0.1:50051/a?b#c", "s3://a-b-c.d.org", "file:///tmp/a%20b"]),
+        ("base64", Base64Bytes, ["aW5nbGU="]),
+    ],
+)
+def test_formats(play, accepted, name, kind, usual):
+    schema = {"type": "string", "format": name, "maxLength": 60}
+    assert accepted(schema, list(map(dumps, usual))) == list(map(dumps, usual))
+    for answer in play([{"json_schema": schema, "seed": seed} for seed in range(30)]):
+        TypeAdapter(kind).validate_json(answer.text)
 
 
 def test_pydantics_pattern_for_decimals(accepted):
@@ -424,6 +447,12 @@ def test_reasoning_is_free_and_the_answer_is_not(play, reasoning, opening, closi
     good, *bad = play(requests, reasoning=reasoning)
     assert (good.ended, good.reasoning, good.text) == (True, thought, answer)
     assert not any(one.ended for one in bad)
+
+
+def test_a_prompt_that_has_closed_the_reasoning_keeps_it_closed(play):
+    request = {"json_schema": {}, "reply": "<think>So.</think>1"}
+    on, off = play([request | {"thinking": 1}, request | {"thinking": 2}], reasoning="think")
+    assert (on.ended, off.ended) == (True, False)
 
 
 @pytest.mark.parametrize("name", ["hermes", "llama", "glm"])

@@ -60,7 +60,7 @@ void guide_mask(answer_guide *self, step_output *outputs, int32_t count) {
     if (count == 0 || !workshop_grow(&self->rules.shop, &self->bits, &self->capacity,
                                      (size_t)count * words, sizeof *self->bits))
         return;
-    term state = self->state;
+    term state = self->state = masker_tidy(&self->masks, self->state, MASKER_SPARE_TERMS);
     for (int32_t i = 0; i < count; i++) {
         step_output *output = &outputs[i];
         if (i > 0 &&

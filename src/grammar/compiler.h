@@ -87,13 +87,16 @@ number_range clause_range(schema_compiler *self, const clause *all);
 /* How many values its first enum or const lists, or -1 if it has neither. */
 int32_t clause_listed_count(const clause *all);
 json_object *clause_listed_value(const clause *all, int32_t index);
+/* Whether an earlier value equals that one. */
+bool clause_lists_again(const clause *all, int32_t index);
 /* Goes by all its keywords but the choices, and those about the insides of arrays and objects. */
 bool clause_may_accept(schema_compiler *self, const clause *all, json_object *value);
 
 term schema_write_string(schema_compiler *self, const automaton *texts, int32_t min, int32_t max);
 term schema_write_literal_string(schema_compiler *self, const char *text, size_t size);
 term schema_write_scalars(schema_compiler *self, const clause *all, unsigned types);
-term schema_write_listed(schema_compiler *self, const clause *all);
+/* One of the listed values, if the other keywords allow it. */
+term schema_write_listed(schema_compiler *self, const clause *all, int32_t index);
 
 /* ---- formats.c ------------------------------------------------------------------------------- */
 

@@ -21,8 +21,7 @@ static term *find_slot(const grammar *self, const term_entry *wanted) {
     }
 }
 
-static bool widen(grammar *self) {
-    size_t count = MAX(4096, 4 * self->slot_count);
+static bool index_terms(grammar *self, size_t count) {
     term *slots = mem_array(count, sizeof *slots);
     if (!slots)
         return workshop_fail(&self->shop, INGLE_ERROR_MEMORY, "out of memory");
@@ -52,7 +51,8 @@ static bool looks_live(const grammar *self, const term_entry *entry) {
 
 static term make(grammar *self, term_kind kind, int32_t a, int32_t b, int32_t min, int32_t max) {
     workshop *shop = &self->shop;
-    if (!workshop_spend(shop, 8) || (2 * self->terms.count >= self->slot_count && !widen(self)))
+    if (!workshop_spend(shop, 8) || (2 * self->terms.count >= self->slot_count &&
+                                     !index_terms(self, MAX(4096, 4 * self->slot_count))))
         return TERM_NEVER;
     term_entry entry = {(uint8_t)kind, false, a, b, min, max};
     term *slot = find_slot(self, &entry);
@@ -80,6 +80,10 @@ void grammar_free(grammar *self) {
     free(self->machines.items);
 }
 
+static bool has_parts(const term_entry *entry) {
+    return entry->kind == KIND_SEQUENCE || entry->kind == KIND_CHOICE || entry->kind == KIND_REPEAT;
+}
+
 void grammar_settle(grammar *self) {
     bool has_changed = true;
     while (has_changed && workshop_spend(&self->shop, (int64_t)self->terms.count / 4)) {
@@ -89,6 +93,37 @@ void grammar_settle(grammar *self) {
             if (!entry->is_live && looks_live(self, entry))
                 entry->is_live = has_changed = true;
     }
+    self->settled_count = (term)self->terms.count;
+}
+
+/* A term's parts come before it. `moved` marks the terms to keep, and then has their new numbers.
+ */
+term grammar_collect(grammar *self, term state) {
+    term_entry *terms = self->terms.items;
+    term first = self->settled_count, end = (term)self->terms.count, kept = first;
+    term *moved = mem_array((size_t)end, sizeof *moved);
+    if (!moved)
+        return workshop_fail(&self->shop, INGLE_ERROR_MEMORY, "out of memory");
+    moved[state] = true;
+    for (term i = end - 1; i >= first; i--)
+        if (moved[i] && has_parts(&terms[i]))
+            moved[terms[i].a] = moved[terms[i].b] = true;
+    for (term i = 0; i < end; i++) {
+        if (i >= first && !moved[i])
+            continue;
+        term_entry entry = terms[i];
+        entry.row = 0;
+        entry.body = entry.kind == KIND_RULE ? entry.body : TERM_NEVER;
+        if (has_parts(&entry)) {
+            entry.a = moved[entry.a];
+            entry.b = moved[entry.b];
+        }
+        terms[moved[i] = i < first ? i : kept++] = entry;
+    }
+    state = moved[state];
+    free(moved);
+    self->terms.count = (size_t)kept;
+    return index_terms(self, self->slot_count) ? state : TERM_NEVER;
 }
 
 const automaton *grammar_pattern(grammar *self, const char *text, size_t size) {

@@ -1,6 +1,5 @@
 /* Context-free grammars over bytes. A term stands for a set of texts, and equal terms are one. What
- * may still follow a part of a text is a term too, so a reader's whole state is one number, which
- * stays valid as long as the grammar. */
+ * may still follow a part of a text is a term too, so a reader's whole state is one number. */
 #pragma once
 
 #include "grammar/automaton.h"
@@ -58,6 +57,7 @@ typedef struct grammar {
     LIST_OF(term_entry) terms;
     term *slots;
     size_t slot_count;
+    term settled_count; /* later terms were made by reading */
     LIST_OF(grammar_text) texts;
     numbering prefixes; /* of numbers */
     numbering patterns; /* whose values index `machines` */
@@ -68,6 +68,9 @@ bool grammar_start(grammar *self);
 void grammar_free(grammar *self);
 /* Call once every rule has its body, to find the terms that are live. */
 void grammar_settle(grammar *self);
+
+/* Forgets the terms that reading has made, but for those in `state`. Returns its new number. */
+term grammar_collect(grammar *self, term state);
 
 /* regex_compile, once for each expression. */
 const automaton *grammar_pattern(grammar *self, const char *text, size_t size);

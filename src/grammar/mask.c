@@ -90,6 +90,16 @@ term masker_step(masker *self, term state, int32_t token) {
     return size ? state : TERM_NEVER;
 }
 
+term masker_tidy(masker *self, term state, size_t spare_terms) {
+    grammar *rules = self->reader.rules;
+    if (rules->terms.count <= (size_t)rules->settled_count + spare_terms)
+        return state;
+    self->reader.rows.count = 0;
+    for (size_t i = 0; i < MASKER_KEPT; i++)
+        self->kept[i].state = -1;
+    return grammar_collect(rules, state);
+}
+
 bool masker_is_done(masker *self, term state) {
     reader_outlook outlook = begin(self, state);
     return outlook.accepts && outlook.whole == TERM_NEVER;

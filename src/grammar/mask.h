@@ -5,7 +5,7 @@
 #include "grammar/lexicon.h"
 #include "grammar/reader.h"
 
-enum { MASKER_KEPT = 32 };
+enum { MASKER_KEPT = 32, MASKER_SPARE_TERMS = 200000 };
 
 /* Starts zeroed, but for `tokens` and the reader's grammar. */
 typedef struct masker {
@@ -26,5 +26,8 @@ void masker_free(masker *self);
 void masker_fill(masker *self, term state, uint32_t *mask);
 /* TERM_NEVER if the token is not allowed, and TERM_EMPTY after an end token that is. */
 term masker_step(masker *self, term state, int32_t token);
+/* If more than `spare_terms` terms have piled up, frees them. Then every state is lost but this
+ * one, whose new number it returns. */
+term masker_tidy(masker *self, term state, size_t spare_terms);
 /* Whether the text is whole, and nothing can be added to it. */
 bool masker_is_done(masker *self, term state);

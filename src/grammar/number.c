@@ -139,11 +139,12 @@ bool number_is_whole(const number_prefix *prefix) {
  * lengths are wholly in the range, whichever the digits were. */
 void number_blur(number_prefix *prefix) {
     number_range *range = &prefix->range;
-    if (!prefix->has_digits || range->step != (prefix->is_integer ? ONE : 1))
+    if (!prefix->has_digits || ONE % range->step != 0)
         return;
     if (prefix->places >= 0) {
         number_units span = power_of_ten(NUMBER_PLACES - prefix->places);
-        if (prefix->magnitude >= range->low && prefix->magnitude + span - 1 <= range->high)
+        if (range->step == 1 && prefix->magnitude >= range->low &&
+            prefix->magnitude + span - 1 <= range->high)
             *prefix = (number_prefix){{0, span - 1, 1}, 0, false, false, true, prefix->places};
         return;
     }

@@ -15,6 +15,8 @@ enum { FREE_DIGITS = 18 }; /* on each side of the point, in a number that has no
 static const char *pattern_of_format(schema_compiler *self, const clause_part *part) {
     const char *name = json_object_get_string(part_get(part, "format"));
     const char *pattern = name ? schema_format_pattern(name) : "";
+    if (name && strcmp(name, "time") == 0 && part_get(part, "pattern"))
+        return ""; /* Zod's times have no offset, which the format would demand */
     if (!pattern && !part_get(part, "pattern"))
         schema_fail(self, part->schema, "format", INGLE_ERROR_UNSUPPORTED,
                     "this format cannot be enforced; give a pattern as well, or instead");
@@ -107,6 +109,13 @@ static bool are_equal(json_object *a, json_object *b) {
         json_object_get_type(a) != json_object_get_type(b))
         return json_object_get_double(a) == json_object_get_double(b);
     return json_object_equal(a, b);
+}
+
+bool clause_lists_again(const clause *all, int32_t index) {
+    int32_t at = 0;
+    while (at < index && !are_equal(clause_listed_value(all, at), clause_listed_value(all, index)))
+        at++;
+    return at < index;
 }
 
 static bool part_lists(schema_compiler *self, const clause_part *part, json_object *value) {
@@ -240,23 +249,18 @@ static void check_container(schema_compiler *self, const clause *all) {
             "an array or an object cannot be listed here, or beside keywords about its insides");
 }
 
-term schema_write_listed(schema_compiler *self, const clause *all) {
-    const json_object *source = clause_find(all, "const") ? NULL : clause_find(all, "enum");
-    term ways = TERM_NEVER;
-    for (int32_t i = clause_listed_count(all); i-- > 0 && workshop_is_sound(self->shop);) {
-        json_object *value = clause_listed_value(all, i);
-        if (!fits(self, all, value, source))
-            continue;
-        if (type_of(value) & (VALUE_ARRAY | VALUE_OBJECT))
-            check_container(self, all);
-        size_t size = (size_t)json_object_get_string_len(value);
-        if (type_of(value) != VALUE_STRING || all->place != PLACE_TAGGED)
-            ways = term_or(self->rules, write_literal(self, value, all->place), ways);
-        else if (automaton_accepts(all->bare_text, json_object_get_string(value), size))
-            ways = term_or(self->rules,
-                           term_bytes(self->rules, json_object_get_string(value), size), ways);
-    }
-    return ways;
+term schema_write_listed(schema_compiler *self, const clause *all, int32_t index) {
+    json_object *value = clause_listed_value(all, index);
+    if (!fits(self, all, value, clause_find(all, "const") ? NULL : clause_find(all, "enum")))
+        return TERM_NEVER;
+    if (type_of(value) & (VALUE_ARRAY | VALUE_OBJECT))
+        check_container(self, all);
+    if (type_of(value) != VALUE_STRING || all->place != PLACE_TAGGED)
+        return write_literal(self, value, all->place);
+    const char *text = json_object_get_string(value);
+    size_t size = (size_t)json_object_get_string_len(value);
+    return automaton_accepts(all->bare_text, text, size) ? term_bytes(self->rules, text, size)
+                                                         : TERM_NEVER;
 }
 
 static term write_free_number(grammar *rules, bool is_integer) {

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { MAX_INDENT = 24, MAX_PROOF_DEPTH = 6 };
+enum { MAX_INDENT = 24, MAX_PROOF_DEPTH = 6, MAX_SET_CHOICES = 12 };
 
 term schema_space(grammar *rules) {
     term spaces = term_repeat(rules, term_string(rules, " "), 0, MAX_INDENT);
@@ -35,14 +35,51 @@ static json_object *rest_of(const clause_part *part) {
     return json_object_is_type(items, json_type_array) ? part_get(part, "additionalItems") : items;
 }
 
-static term write_item(schema_compiler *self, const clause *all, int32_t index) {
+static clause item_at(schema_compiler *self, const clause *all, int32_t index) {
     clause item = clause_any();
     for (const clause_part *part = all->parts; part < all->parts + all->count; part++)
         clause_add(self, &item,
                    (size_t)index < json_length(tuple_of(part))
                        ? json_object_array_get_idx(tuple_of(part), (size_t)index)
                        : rest_of(part));
+    return item;
+}
+
+static term write_item(schema_compiler *self, const clause *all, int32_t index) {
+    clause item = item_at(self, all, index);
     return term_then(self->rules, index ? self->comma : self->space, clause_rule(self, &item));
+}
+
+/* A grammar cannot compare items, but it can have a term for each set of a few listed values. */
+static term write_set(schema_compiler *self, const clause *all, const json_object *demand,
+                      int32_t min, int32_t max) {
+    grammar *rules = self->rules;
+    clause item = item_at(self, all, 0);
+    int32_t count = clause_listed_count(&item);
+    bool is_plain = !clause_take_choice(&item).schema;
+    for (const clause_part *part = all->parts; part < all->parts + all->count; part++)
+        is_plain &= !tuple_of(part);
+    if (!is_plain || count < 0 || count > MAX_SET_CHOICES)
+        return schema_fail(self, demand, "uniqueItems", INGLE_ERROR_UNSUPPORTED,
+                           "it can be enforced only for items from an enum of up to %d values",
+                           MAX_SET_CHOICES);
+    term values[MAX_SET_CHOICES];
+    for (int32_t i = 0; i < count; i++)
+        values[i] = clause_lists_again(&item, i) ? TERM_NEVER : schema_write_listed(self, &item, i);
+    term *rests = workshop_array(self->shop, (size_t)1 << count, sizeof *rests);
+    for (int32_t used = (1 << count) - 1; rests && used >= 0; used--) {
+        int32_t size = __builtin_popcount((unsigned)used);
+        term next = TERM_NEVER;
+        for (int32_t i = 0; i < count && size < max; i++)
+            if (!(used >> i & 1))
+                next = term_or(rules, next, term_then(rules, values[i], rests[used | 1 << i]));
+        rests[used] = term_or(rules, term_then(rules, used ? self->comma : self->space, next),
+                              size < min ? TERM_NEVER
+                              : used     ? self->space
+                                         : TERM_EMPTY);
+    }
+    return TERM_JOIN(rules, term_string(rules, "["), rests ? rests[0] : TERM_NEVER,
+                     term_string(rules, "]"));
 }
 
 static term write_array(schema_compiler *self, const clause *all) {
@@ -53,8 +90,7 @@ static term write_array(schema_compiler *self, const clause *all) {
         named = MAX(named, (int32_t)json_length(tuple_of(part)));
         has_rest |= rest_of(part) != NULL;
         if (max > 1 && json_object_get_boolean(part_get(part, "uniqueItems")))
-            return schema_fail(self, part->schema, "uniqueItems", INGLE_ERROR_UNSUPPORTED,
-                               "it cannot be enforced");
+            return write_set(self, all, part->schema, min, max);
     }
     if (named && !has_rest) /* a tuple is given no more items than it must have */
         max = MIN(max, MAX(named, min));
@@ -166,12 +202,19 @@ static term write_choice(schema_compiler *self, const clause *rest, clause_part 
     return ways;
 }
 
+static term write_listed(schema_compiler *self, const clause *all) {
+    term ways = TERM_NEVER;
+    for (int32_t i = clause_listed_count(all); i-- > 0 && workshop_is_sound(self->shop);)
+        ways = term_or(self->rules, schema_write_listed(self, all, i), ways);
+    return ways;
+}
+
 static term write_clause(schema_compiler *self, clause *all) {
     clause_part choice = clause_take_choice(all);
     if (choice.schema)
         return write_choice(self, all, choice);
     if (clause_listed_count(all) >= 0)
-        return schema_write_listed(self, all);
+        return write_listed(self, all);
     /* A schema that names no type is taken to mean those that its keywords are about. */
     unsigned meant = all->types == VALUE_ANY ? clause_keyword_types(all) : 0;
     unsigned types = meant ? meant : all->types;

@@ -60,6 +60,7 @@ static bool play(masker *masks, term state, chat_reply *reply, const token_list 
     uint64_t seed = (uint64_t)integer("seed");
     bool is_scripted = json_get(input, "reply") && !integer("go_on"), has_ended = false;
     for (size_t at = 0; !has_ended && at < script->count + 3000; at++) {
+        state = masker_tidy(masks, state, seed % 2 ? MASKER_SPARE_TERMS : 3000);
         masker_fill(masks, state, mask);
         for (int32_t token = 0; integer("check") && token < model->info.vocab_size; token++)
             assert(allows(mask, token) == (masker_step(masks, state, token) != TERM_NEVER));
