@@ -268,6 +268,26 @@ def test_items_reach_the_prompt(server, reasoning):
     same_prompt(server, RESPONSES, {"instructions": "s1", "input": items}, CHAT_HISTORY)
 
 
+def test_a_deferred_tool_is_described_where_it_is_found(server):
+    tools = [{"name": "f", "input_schema": {}}]
+    tools += [{"name": name, "input_schema": {}, "defer_loading": True} for name in "gh"]
+    found = [{"type": "tool_reference", "tool_name": "g"}] * 2
+    added = {"type": "tool_addition", "tool": {"definition": {"name": "i", "input_schema": {}}}}
+    messages = user([{"type": "tool_result", "tool_use_id": "c", "content": [*found, added]}])
+    lines = ['{"name":"g","parameters":{}}', "g", '{"name":"i","parameters":{}}']
+    text = "\n".join(f"You can now call this tool:\n{line}" for line in lines)
+    history = [{"role": "tool", "content": text}, {"role": "assistant", "content": "."}]
+    shown = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in "fgh"]
+    body = {"messages": messages, "tools": tools, **THINKING}
+    same_prompt(server, MESSAGES, body, history, tools=shown[:1])
+    body = {
+        "messages": user("a"),
+        "tools": [*tools, {"type": "tool_search_tool_regex"}],
+        **THINKING,
+    }
+    same_prompt(server, MESSAGES, body, [*user("a"), history[1]], tools=shown)
+
+
 FOLDER = os.environ.get("INGLE_TEMPLATE_DIR")
 TEMPLATES = [*(Path(__file__).parent / "templates").glob("reasoner.jinja")]
 TEMPLATES += sorted(Path(FOLDER).glob("*.jinja")) if FOLDER else []

@@ -7,6 +7,7 @@ void conversation_free(conversation *self) {
     json_object_put(self->tools);
     json_object_put(self->variables);
     json_object_put(self->allowed);
+    json_object_put(self->deferred);
 }
 
 static bool share(json_object *body, const char *name, json_type type, json_object **value,
@@ -204,19 +205,37 @@ static bool spell(json_object *value, const char **json, failure *problem) {
     return !value || (*json = field_json(value)) || failure_memory(problem);
 }
 
-/* Where masks keep the model to the allowed tools, it sees them all, so the prefix stays cached. */
+/* Where masks keep the model to the allowed tools, it sees them all, so the prefix stays cached. If
+ * every tool is deferred, none is, or the model would not be told how to call. */
+static bool list_shown(const conversation *self, json_object **shown) {
+    json_object *tools = self->mode == TOOLS_AUTO ? callable_tools(self) : self->tools;
+    bool ok = (*shown = json_object_new_array()) != NULL;
+    for (size_t i = 0; ok && self->deferred && i < json_length(tools); i++) {
+        json_object *tool = json_object_array_get_idx(tools, i);
+        ok = json_object_object_get_ex(self->deferred, name_of(tool), NULL) ||
+             json_append(*shown, json_object_get(tool));
+    }
+    if (!json_length(*shown)) {
+        json_object_put(*shown);
+        *shown = json_object_get(tools);
+    }
+    return ok;
+}
+
 ingle_prompt *conversation_render(const conversation *self, job *work) {
     failure *problem = &work->problem;
     ingle_conversation whole = self->settings;
-    json_object *shown = self->mode == TOOLS_AUTO ? callable_tools(self) : self->tools;
-    if (!spell(self->messages, &whole.messages_json, problem) ||
-        !spell(shown, &whole.tools_json, problem) ||
-        !spell(self->variables, &whole.variables_json, problem))
-        return NULL;
-    ingle_prompt *prompt = ingle_apply_template(work->served->model, &whole, &problem->error);
-    if (!prompt)
+    json_object *shown;
+    bool ok = (list_shown(self, &shown) || failure_memory(problem)) &&
+              spell(self->messages, &whole.messages_json, problem) &&
+              spell(shown, &whole.tools_json, problem) &&
+              spell(self->variables, &whole.variables_json, problem);
+    ingle_prompt *prompt =
+        ok ? ingle_apply_template(work->served->model, &whole, &problem->error) : NULL;
+    if (ok && !prompt)
         failure_write_error(
             problem, string_starts_with(problem->error.message, "tools") ? "tools" : self->field);
+    json_object_put(shown);
     return prompt;
 }
 

@@ -14,6 +14,9 @@ typedef struct conversation {
     const char *called_tool; /* or NULL; borrowed */
     json_object *allowed;    /* those of `tools` that may be called; NULL for all */
     bool one_call;
+    /* NULL, or an object whose keys name the tools that a message describes, or may yet. The
+     * template is not given them, so that one more leaves the prefix cached. */
+    json_object *deferred;
 } conversation;
 
 void conversation_free(conversation *self);

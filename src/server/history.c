@@ -126,3 +126,23 @@ bool history_tool(history *self, json_object *tool, const char *name, json_objec
     add_function(self, &self->talk->tools, NULL, function);
     return true;
 }
+
+void history_defer_tool(history *self, const char *name) {
+    conversation *talk = self->talk;
+    if (self->failed)
+        return;
+    json_object *last = json_object_array_get_idx(talk->tools, json_length(talk->tools) - 1);
+    talk->deferred = talk->deferred ? talk->deferred : json_object_new_object();
+    put(self, talk->deferred, name, json_object_get(json_get(last, "function")));
+}
+
+void history_reveal_tool(history *self, const char *name) {
+    static const char preface[] = "You can now call this tool:";
+    json_object *function = json_get(self->talk->deferred, name);
+    const char *text = function ? field_json(function) : name;
+    history_text(self, preface, strlen(preface));
+    if (text)
+        history_text(self, text, strlen(text));
+    self->failed |=
+        !text || (function && json_object_object_add(self->talk->deferred, name, NULL) != 0);
+}

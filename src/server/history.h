@@ -36,3 +36,7 @@ void history_call(history *self, json_object *id, const char *name, json_object 
 /* Offers a function that `tool` describes. `parameters` is shared, and may be NULL. */
 bool history_tool(history *self, json_object *tool, const char *name, json_object *parameters,
                   failure *problem);
+/* Keeps the tool that was just offered from the model, until it is revealed. */
+void history_defer_tool(history *self, const char *name);
+/* Describes a deferred tool in the open turn, the first time. Otherwise it adds only the name. */
+void history_reveal_tool(history *self, const char *name);

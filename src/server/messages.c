@@ -147,9 +147,10 @@ static void write_usage(job *self) {
     const job_usage *usage = &self->usage;
     buffer_add_format(&self->output,
                       ",\"usage\":{\"input_tokens\":%" PRId64 ",\"cache_creation_input_tokens\":0,"
-                      "\"cache_read_input_tokens\":%" PRId64 ",\"output_tokens\":%" PRId64 "}",
+                      "\"cache_read_input_tokens\":%" PRId64 ",\"output_tokens\":%" PRId64
+                      ",\"output_tokens_details\":{\"thinking_tokens\":%" PRId64 "}}",
                       usage->prompt_tokens - usage->cached_tokens, usage->cached_tokens,
-                      usage->generated_tokens);
+                      usage->generated_tokens, usage->reasoning_tokens);
 }
 
 static void write_message(job *self) {

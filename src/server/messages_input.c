@@ -8,23 +8,44 @@
 /* ---- Tools ----------------------------------------------------------------------------------- */
 
 /* One with a type of its own is Anthropic's to run or to describe, and is skipped. */
-static bool read_tool(history *past, json_object *tool, failure *problem) {
+static bool is_hosted(const json_object *tool) {
+    return json_get_string(tool, "type") && !field_equals(tool, "type", "custom");
+}
+
+static bool read_tool(history *past, json_object *tool, bool is_deferred, failure *problem) {
     json_object *name, *schema = NULL;
-    if (json_get_string(tool, "type") && !field_equals(tool, "type", "custom"))
-        return true;
-    return field_text(tool, "name", &name, problem) &&
-           field_required(tool, "input_schema", problem) &&
-           field_typed(tool, "input_schema", json_type_object, &schema, problem) &&
-           history_tool(past, tool, json_object_get_string(name), schema, problem);
+    if (!field_text(tool, "name", &name, problem) ||
+        !field_required(tool, "input_schema", problem) ||
+        !field_typed(tool, "input_schema", json_type_object, &schema, problem) ||
+        !history_tool(past, tool, json_object_get_string(name), schema, problem))
+        return false;
+    if (is_deferred)
+        history_defer_tool(past, json_object_get_string(name));
+    return true;
+}
+
+/* If the search for deferred tools is Anthropic's, nothing would ever find them. */
+static bool leaves_search_to_host(const json_object *tools) {
+    for (size_t i = 0; i < json_length(tools); i++) {
+        const char *type = json_get_string(json_object_array_get_idx(tools, i), "type");
+        if (type && string_starts_with(type, "tool_search"))
+            return true;
+    }
+    return false;
 }
 
 static bool read_tools(history *past, json_object *body, failure *problem) {
     json_object *tools = NULL;
     if (!field_typed(body, "tools", json_type_array, &tools, problem))
         return false;
-    for (size_t i = 0; i < json_length(tools); i++)
-        if (!read_tool(past, json_object_array_get_idx(tools, i), problem))
+    bool can_defer = !leaves_search_to_host(tools);
+    for (size_t i = 0; i < json_length(tools); i++) {
+        json_object *tool = json_object_array_get_idx(tools, i);
+        bool defers = false;
+        if (!is_hosted(tool) && !(field_switch(tool, "defer_loading", &defers, problem) &&
+                                  read_tool(past, tool, can_defer && defers, problem)))
             return failure_within(problem, "tools[%zu]", i);
+    }
     return true;
 }
 
@@ -105,10 +126,21 @@ static bool read_document(history *past, const char *role, json_object *block, f
             failure_within(problem, "source"));
 }
 
-/* Every tool of the request is shown from the start, so a mere mention of one adds nothing. */
+static bool read_reference(history *past, json_object *holder, const char *name, failure *problem) {
+    json_object *tool;
+    if (!field_text(holder, name, &tool, problem))
+        return false;
+    history_reveal_tool(past, json_object_get_string(tool));
+    return true;
+}
+
 static bool read_addition(history *past, json_object *block, failure *problem) {
-    json_object *definition = json_get(json_get(block, "tool"), "definition");
-    return !definition || read_tool(past, definition, problem) ||
+    json_object *tool = json_get(block, "tool"), *definition = json_get(tool, "definition");
+    if (!definition)
+        return read_reference(past, tool, "name", problem) || failure_within(problem, "tool");
+    return is_hosted(definition) ||
+           (read_tool(past, definition, true, problem) &&
+            read_reference(past, definition, "name", problem)) ||
            failure_within(problem, "tool.definition");
 }
 
@@ -132,13 +164,13 @@ static bool read_block(history *past, const char *role, json_object *block, fail
         return read_call(past, block, problem);
     if (strcmp(type, "tool_result") == 0 && strcmp(role, "user") == 0)
         return read_result(past, block, problem);
-    if (strcmp(type, "tool_addition") == 0)
-        return read_addition(past, block, problem);
     if (is_foreign(type))
         return true;
     history_turn(past, role);
     if (strcmp(type, "tool_reference") == 0)
-        return read_text(past, role, block, "tool_name", problem);
+        return read_reference(past, block, "tool_name", problem);
+    if (strcmp(type, "tool_addition") == 0)
+        return read_addition(past, block, problem);
     if (strcmp(type, "document") == 0)
         return read_document(past, role, block, problem);
     if (strcmp(type, "search_result") == 0)
