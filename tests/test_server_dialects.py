@@ -289,7 +289,7 @@ def test_a_deferred_tool_is_described_where_it_is_found(server):
 
 
 FOLDER = os.environ.get("INGLE_TEMPLATE_DIR")
-TEMPLATES = [*(Path(__file__).parent / "templates").glob("reasoner.jinja")]
+TEMPLATES = [Path(__file__).parent / f"templates/{name}.jinja" for name in ("reasoner", "strict")]
 TEMPLATES += sorted(Path(FOLDER).glob("*.jinja")) if FOLDER else []
 
 

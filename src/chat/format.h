@@ -31,7 +31,8 @@ typedef struct chat_habits {
     bool shows_calls;
     bool refuses_calls; /* it fails on them, rather than leave them out */
     bool shows_results;
-    bool needs_short_ids; /* of calls: nine letters and digits */
+    bool refuses_user_after_result; /* before the assistant has answered */
+    bool needs_short_ids;           /* of calls: nine letters and digits */
     chat_blank blank;
     chat_arguments arguments;
     /* These are acted on only if calls are parsed, and the last only if reasoning is. */

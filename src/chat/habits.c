@@ -41,6 +41,7 @@ typedef struct call_trial {
     const char *result;
     const char *fields;     /* NULL, or the turn's other members, instead of a blank content */
     const char *first_call; /* NULL, or another that comes before it */
+    bool user_follows;
 } call_trial;
 
 static bool set_parsed(json_object *variables, const char *name, const char *text,
@@ -123,11 +124,11 @@ static bool shows_call(prober *probe, call_trial form) {
     char *messages = string_format(
         "[" USER ",{\"role\":\"assistant\",%s\"tool_calls\":[%s{\"id\":\"%s\","
         "\"type\":\"function\",\"function\":{\"name\":\"probe\",\"arguments\":%s}}]},"
-        "{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"%s\",\"content\":%s}]",
+        "{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"%s\",\"content\":%s}%s]",
         form.fields ? form.fields : contents[form.blank], form.first_call ? form.first_call : "",
         form.id,
         form.as_string ? "\"{\\\"key\\\": \\\"ARGUMENT_TEXT\\\"}\"" : "{\"key\":\"ARGUMENT_TEXT\"}",
-        form.id, form.result);
+        form.id, form.result, form.user_follows ? "," USER : "");
     bool shown = shows(probe, messages, "ARGUMENT_TEXT") && !has(probe, "{'key': ") &&
                  !has(probe, "\\\"ARGUMENT_TEXT");
     free(messages);
@@ -148,6 +149,9 @@ static void learn_company(prober *probe, call_trial form, chat_habits *habits) {
     form.first_call = form.as_string ? OTHER_CALL("\"{}\"") : OTHER_CALL("{}");
     habits->takes_one_call = !shows_call(probe, form);
     form.first_call = NULL;
+    form.user_follows = true;
+    habits->refuses_user_after_result = !shows_call(probe, form);
+    form.user_follows = false;
     form.fields = "\"content\":\"ASSISTANT_TEXT\",";
     habits->loses_calls_beside_text = !shows_call(probe, form);
     form.fields = "\"content\":\"ASSISTANT_TEXT\",\"thinking\":\"THOUGHT_TEXT\",";

@@ -82,6 +82,15 @@ static bool fit_parts(const arranger *state, json_object *message, ingle_error *
            message_flatten(message, "", error);
 }
 
+/* Whether user text must become part of the turn before it. */
+static bool joins_last(const arranger *state, bool is_converted) {
+    bool follows_result = message_has_role(state->last, "tool");
+    if (follows_result && state->habits->refuses_user_after_result)
+        return true;
+    return !state->habits->repeats_user && (is_converted || state->last_converted) &&
+           (follows_result || message_has_role(state->last, "user"));
+}
+
 static bool arrange(arranger *state, json_object *message, ingle_error *error) {
     const chat_habits *habits = state->habits;
     if (!fill_content(state, message, error))
@@ -98,9 +107,7 @@ static bool arrange(arranger *state, json_object *message, ingle_error *error) {
     }
     if (converted && !message_set_string(message, "role", "user", error))
         return false;
-    if (!habits->repeats_user && (converted || state->last_converted) &&
-        message_has_role(message, "user") &&
-        (message_has_role(state->last, "user") || message_has_role(state->last, "tool"))) {
+    if (message_has_role(message, "user") && joins_last(state, converted)) {
         merge(state, message);
         state->last_converted = message_has_role(state->last, "user");
         return true;
