@@ -86,15 +86,21 @@ bool job_is_slow_to_submit(const job *self) {
 /* The library's message begins with its own name for the option that it refuses. */
 static bool refuse_options(job *self) {
     ingle_error *error = &self->problem.error;
-    const char *path = string_starts_with(error->message, "tools") ? "tools"
-                       : self->schema_field                        ? self->schema_field
-                       : self->options.must_call                   ? "tool_choice"
-                                                                   : NULL;
-    failure_write_error(&self->problem, path);
-    if (!path || self->problem.status != 400)
-        return false;
-    self->problem.field[strcspn(self->problem.field, ".")] = '\0';
-    return !string_starts_with(error->message, path) && error_prefix(error, "%s", path);
+    const char *const names[][2] = {{"json_schema: ", self->schema_field},
+                                    {"must_call: ", "tool_choice"},
+                                    {"called_tool: ", "tool_choice"},
+                                    {"tools: ", "tools"}};
+    failure_write_error(&self->problem, NULL);
+    for (size_t i = 0; self->problem.status == 400 && i < COUNT_OF(names); i++) {
+        const char *ours = names[i][1];
+        if (!ours || !string_starts_with(error->message, names[i][0]))
+            continue;
+        error_write(error, error->status, "%s: %s", ours, error->message + strlen(names[i][0]));
+        failure_write_error(&self->problem, ours);
+        self->problem.field[strcspn(self->problem.field, ".")] = '\0';
+        break;
+    }
+    return false;
 }
 
 bool job_submit(job *self) {
