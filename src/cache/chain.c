@@ -42,8 +42,9 @@ bool chain_append(page_chain *chain, const int32_t *tokens, int32_t count) {
     size_t pages = DIV_UP(total, (size_t)chain->pools->page_size);
     if (!MEM_GROW(chain->tokens, chain->token_capacity, total) || !grow_pages(chain, pages))
         return false;
-    for (size_t i = (size_t)whole_pages(chain, chain->count); chain->marks && i < pages; i++)
-        chain->marks[i] = false;
+    if (chain->marks)
+        for (size_t i = (size_t)whole_pages(chain, chain->count); i < pages; i++)
+            chain->marks[i] = false;
     for (int32_t i = 0; i < count; i++)
         chain->tokens[chain->count++] = tokens[i];
     return true;
@@ -84,6 +85,16 @@ void chain_mark(page_chain *chain, int32_t position) {
     chain->marks[place - 1] = true;
     if (place <= published_count(chain))
         keep_place(chain, place);
+}
+
+bool chain_catch_up(page_chain *chain, const page_chain *text) {
+    int32_t start = whole_pages(chain, chain->count);
+    if (!chain_append(chain, text->tokens + chain->count, text->count - chain->count))
+        return false;
+    for (int32_t place = start + 1; text->marks && place <= whole_pages(text, text->count); place++)
+        if (is_marked(text, place))
+            chain_mark(chain, place * text->pools->page_size);
+    return true;
 }
 
 /* The last place up to `place` for which all is cached, or `least` if there is none after that. */
@@ -200,7 +211,7 @@ cache_amount chain_missing(const page_chain *chain) {
 }
 
 static void take_pages(page_chain *chain) {
-    while (chain->page_count < pages_for(chain, chain->count))
+    while ((int64_t)chain->page_count * chain->pools->page_size < chain->count)
         chain->pages[chain->page_count++] = pool_take(chain->pools->pages);
 }
 
@@ -269,8 +280,9 @@ step_sequence chain_describe(const page_chain *chain, int32_t first_row, int32_t
 static void publish_page(page_chain *chain, int32_t index) {
     if (!share_page(chain, index))
         pool_publish(chain->pools->pages, chain->pages[index], key_of(chain, index));
-    if (chain->names)
-        chain->names[index] = pool_name(chain->pools->pages, chain->pages[index]);
+    if (resumes_anywhere(chain))
+        return;
+    chain->names[index] = pool_name(chain->pools->pages, chain->pages[index]);
     if (chain->window.pool)
         window_publish(&chain->window, index, chain->names[index]);
 }

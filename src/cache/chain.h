@@ -21,11 +21,11 @@ typedef struct page_chain {
 
     /* For models with window or recurrent layers alone. */
     page_window window;
-    chain_states states;
     uint64_t *names;  /* [page]: the pool_name of each that is published */
     bool *marks;      /* [page]: someone is likely to resume at its end */
     int32_t junction; /* so many pages were cached, if it could not resume there: a mark too */
     size_t name_capacity, mark_capacity;
+    chain_states states;
 } page_chain;
 
 page_chain chain_start(const cache_pools *pools, uint64_t scope);
@@ -36,6 +36,8 @@ void chain_truncate(page_chain *chain, int32_t count);
 void chain_free(page_chain *chain);
 /* Says that others are likely to begin with the tokens before `position`. */
 void chain_mark(page_chain *chain, int32_t position);
+/* Like chain_append, for the further tokens of a text that begins with its own, and their marks. */
+bool chain_catch_up(page_chain *chain, const page_chain *text);
 
 /* Advances over what the cache already has, but not past position `limit`. */
 void chain_reuse(page_chain *chain, int32_t limit);

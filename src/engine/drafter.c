@@ -36,8 +36,7 @@ static bool catch_up(const drafter *self, drafter_job *job, const page_chain *te
     drafter_rewind(job, text->count - 1);
     for (int32_t i = chain->count; i < text->count; i++)
         job->is_unfit |= text->tokens[i] >= self->options.vocab_size;
-    return !job->is_unfit &&
-           chain_append(chain, text->tokens + chain->count, text->count - chain->count);
+    return !job->is_unfit && chain_catch_up(chain, text);
 }
 
 int32_t drafter_backlog(const drafter *self, const drafter_job *job, const page_chain *text) {

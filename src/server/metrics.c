@@ -68,11 +68,16 @@ static void write_histogram(page to, const char *name, const histogram *values, 
                       values->sum, name, to.label, count);
 }
 
+static double share_of(int32_t part, int32_t whole) {
+    return whole ? (double)part / whole : 0;
+}
+
 static void write_engine(page to, const ingle_stats *stats) {
     write_value(to, "vllm:num_requests_running", stats->running, "Answers that are being made.");
     write_value(to, "vllm:num_requests_waiting", stats->waiting, "Answers in the queue.");
     write_value(to, "vllm:kv_cache_usage_perc",
-                stats->pages_total ? (double)stats->pages_used / stats->pages_total : 0,
+                MAX(share_of(stats->pages_used, stats->pages_total),
+                    share_of(stats->window_pages.used, stats->window_pages.total)),
                 "The share of the cache that requests hold, from 0 to 1.");
     describe(to, "vllm:cache_config_info", "gauge", "The tokens in a page, and the pages in all.");
     buffer_add_format(to.out,

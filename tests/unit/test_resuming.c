@@ -138,6 +138,20 @@ TEST(going_back_or_being_preempted_loses_only_what_follows_a_snapshot) {
     world_free(self);
 }
 
+TEST(a_draft_model_resumes_where_the_other_does) {
+    world *target = world_new(recurrent(), fast), *draft = world_new(recurrent(), fast);
+    arrival what = {.prompt = 300, .answer = 1, .shared = 200, .mark = 200};
+    const client *text = arrive(target, 0, what);
+    scheduler_job *job = &arrive(draft, 0, (arrival){.prompt = 1, .answer = 1, .shared = 1})->job;
+    assert_true(chain_catch_up(&job->chain, &text->job.chain));
+    job->wanted_from = 299;
+    draft->random = 1; /* for a second prompt that ends otherwise */
+    run_to_the_end(draft);
+    assert_int_equal(cached_for(draft, 0, what), 192);
+    world_free(target);
+    world_free(draft);
+}
+
 TEST(a_rejected_draft_costs_a_recurrent_model_no_row_but_its_own) {
     world *self = world_new(recurrent(), fast);
     self->drafting = true;
@@ -160,6 +174,7 @@ int main(void) {
         cmocka_unit_test(a_window_can_resume_anywhere_near_the_end),
         cmocka_unit_test(the_snapshot_unused_for_longest_goes_first),
         cmocka_unit_test(going_back_or_being_preempted_loses_only_what_follows_a_snapshot),
+        cmocka_unit_test(a_draft_model_resumes_where_the_other_does),
         cmocka_unit_test(a_rejected_draft_costs_a_recurrent_model_no_row_but_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
