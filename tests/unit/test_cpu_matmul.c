@@ -6,13 +6,13 @@ static const int32_t CHUNKS[] = {1, 2, 3, 7, 13, 0};
 static const int32_t WIDTHS[] = {2, 3, 4, 5, 6, 8};
 static const float ROUNDING = 1e-5f;
 
-/* Whole numbers that reach 127 in every 32, which int8 holds exactly. That lets a quantized product
+/* Whole numbers that reach 127 in every 16, which int8 holds exactly. That lets a quantized product
  * be held to the tolerance of a float one. */
 static float *exact_inputs(program *code, int32_t columns, uint64_t *seed) {
     float *values = random_floats(code, (size_t)TOKENS * columns, 127, seed);
     for (int32_t i = 0; i < TOKENS * columns; i++) {
         int32_t token = i / columns;
-        float whole = i % columns % 32 == token ? copysignf(127, values[i]) : rintf(values[i]);
+        float whole = i % columns % 16 == token % 16 ? copysignf(127, values[i]) : rintf(values[i]);
         values[i] = (token == 0 ? 127 : token == 1 ? -127 : whole) * ldexpf(1, token % 3 - 7);
     }
     return values;
@@ -27,6 +27,8 @@ static void check_product(const char *what, program *code, const float *inputs, 
     /* The columns on either side show any write that strays. */
     uint64_t seed = 1;
     const float *before = random_floats(code, (size_t)TOKENS * (width + 40), 1, &seed);
+    if (product.parts[0].matrix->format.mode && product.epilogue == MATMUL_STORE)
+        before = constants(code, (size_t)TOKENS * (width + 40), sizeof *before); /* may be tiny */
     view whole = add_inputs(code, before, TOKENS, width + 40);
     program_add(code, (op){OP_MATMUL, input, view_slice(whole, 3, width), .matmul = product});
     add_export(code, whole);
@@ -61,7 +63,29 @@ TEST(every_width_group_and_type_of_scale) {
 
 TEST(small_floats) {
     for (size_t i = 0; i < COUNT_OF(FLOAT_MODES); i++)
-        check_format(FLOAT_MODES[i], 37, 7 * FLOAT_MODES[i].group);
+        for (int32_t groups = 1; groups <= 10; groups += 3)
+            check_format(FLOAT_MODES[i], 37, groups * FLOAT_MODES[i].group);
+}
+
+/* Each matrix has one scale, so that no larger one can hide a mistake in it. */
+TEST(small_floats_with_every_kind_of_scale) {
+    static const uint8_t e4m3[] = {1, 7, 8, 9, 0x10, 0x3B, 0x7E, 0x83, 0xC5};
+    static const uint8_t e8m0[] = {40, 64, 100, 126, 127, 128, 129, 170, 200};
+    for (size_t i = 0; i < COUNT_OF(FLOAT_MODES) * COUNT_OF(e4m3); i++) {
+        program code = {0};
+        uint64_t seed = i;
+        weight_format format = FLOAT_MODES[i / COUNT_OF(e4m3)];
+        const weight *matrix = random_matrix(&code, 9, 64, format, &seed);
+        size_t count = 9 * weight_scale_bytes(matrix);
+        uint8_t *scales = (uint8_t *)matrix->data.scales;
+        memset(scales, (format.mode == MODE_NVFP4 ? e4m3 : e8m0)[i % COUNT_OF(e4m3)], count);
+        scales[count - 1] = 0;
+        /* Nor may large codes hide the subnormal ones. */
+        for (size_t at = 0; format.bits == 8 && i % 2 && at < 9 * weight_value_bytes(matrix); at++)
+            ((uint8_t *)matrix->data.values)[at] &= 0x8F;
+        check_product("scales", &code, exact_inputs(&code, 64, &seed), (op_matmul){{{matrix}}, 1},
+                      ROUNDING);
+    }
 }
 
 TEST(rows_too_long_for_one_band) {
@@ -84,14 +108,15 @@ TEST(parts_of_different_formats_with_biases) {
 
 /* With enough panels, a lone tile takes two at once: of one part or of two, alike or not. */
 TEST(panels_in_pairs) {
-    const weight_format formats[] = {{FLOAT_BF16, 4, 64}, {FLOAT_F16, 4, 64}, {FLOAT_F16}};
+    const weight_format formats[] = {{FLOAT_BF16, 4, 64}, {FLOAT_F16, 4, 64}, {FLOAT_F16},
+                                     FLOAT_MODES[0],      FLOAT_MODES[1],     FLOAT_MODES[2]};
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         program code = {0};
         uint64_t seed = i;
         op_matmul product = {.part_count = 2, .epilogue = MATMUL_ADD};
         for (int32_t part = 0; part < 2; part++) {
             int32_t rows = part ? 85 : 500;
-            weight_format format = formats[part ? i / 2 * 2 : i];
+            weight_format format = formats[part && i == 1 ? 0 : i];
             product.parts[part] = (matmul_part){random_matrix(&code, rows, 128, format, &seed),
                                                 random_floats(&code, (size_t)rows, 1, &seed)};
         }
@@ -136,12 +161,14 @@ TEST(inputs_are_rounded_to_the_nearest_step) {
 }
 
 TEST(a_tied_table_is_read_back_from_its_panels) {
-    for (size_t i = 0; i < COUNT_OF(WIDTHS) + 3; i++) {
+    for (size_t i = 0; i < COUNT_OF(WIDTHS) + 3 + COUNT_OF(FLOAT_MODES); i++) {
         program code = {0};
         uint64_t seed = i;
         weight_format format = {(float_type)(i % 3), i < COUNT_OF(WIDTHS) ? WIDTHS[i] : 0, 64};
-        const weight *table = random_matrix(&code, 45, 128, format, &seed);
-        view rows = program_add_buffer(&code, ROWS_TOKENS, 128);
+        if (i >= COUNT_OF(WIDTHS) + 3)
+            format = FLOAT_MODES[i % COUNT_OF(FLOAT_MODES)];
+        const weight *table = random_matrix(&code, 45, 192, format, &seed);
+        view rows = program_add_buffer(&code, ROWS_TOKENS, 192);
         program_add(&code, (op){OP_EMBED, .output = rows, .embed = {table}});
         program_add(&code, (op){OP_MATMUL, rows, program_add_buffer(&code, ROWS_TOKENS, 45),
                                 .matmul = {{{table}}, 1}});
@@ -176,6 +203,7 @@ int main(void) {
         cmocka_unit_test(float_weights_of_odd_sizes),
         cmocka_unit_test(every_width_group_and_type_of_scale),
         cmocka_unit_test(small_floats),
+        cmocka_unit_test(small_floats_with_every_kind_of_scale),
         cmocka_unit_test(rows_too_long_for_one_band),
         cmocka_unit_test(parts_of_different_formats_with_biases),
         cmocka_unit_test(panels_in_pairs),

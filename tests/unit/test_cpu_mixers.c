@@ -16,7 +16,7 @@ static void check(const char *kind, size_t index, program code, float tolerance)
 }
 
 static float rounding_of(weight_format format) {
-    return input_span(panel_format(format)) ? INT8_ROUNDING : ROUNDING;
+    return input_span(format) ? INT8_ROUNDING : ROUNDING;
 }
 
 TEST(gates_and_tables) {

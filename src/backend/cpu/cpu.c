@@ -158,31 +158,14 @@ static bool plan(cpu *device, const program *code, const step_limits *limits, in
     return true;
 }
 
-/* What the panels of small floats take beyond their size in the checkpoint. */
-static uint64_t widening_bytes(const cpu *device) {
-    const program *code = device->code;
-    uint64_t bytes = 0;
-    for (const op *source = code->ops; source < code->ops + code->op_count; source++) {
-        const weight *matrices[MATMUL_MAX_PARTS];
-        for (int32_t i = source->kind == OP_EMBED ? 0 : op_weights(source, matrices); i-- > 0;) {
-            cpu_matrix planned = cpu_matrix_plan(matrices[i], 1, device->kernels->panel_rows);
-            if (matrices[i]->format.mode)
-                bytes +=
-                    planned.panel_bytes * (uint64_t)planned.panel_count - weight_bytes(matrices[i]);
-        }
-    }
-    return bytes;
-}
-
 static bool cpu_measure(backend *base, const program *code, const step_limits *limits,
                         backend_needs *needs, ingle_error *error) {
     cpu *device = (cpu *)base;
     if (!plan(device, code, limits, error))
         return false;
-    *needs =
-        (backend_needs){device->scratch_bytes + widening_bytes(device),
-                        (device->block_bytes[0] + device->block_bytes[1]) / CHUNK_SLOTS,
-                        device->block_bytes[1] / CHUNK_SLOTS, device->slot_floats * sizeof(float)};
+    *needs = (backend_needs){
+        device->scratch_bytes, (device->block_bytes[0] + device->block_bytes[1]) / CHUNK_SLOTS,
+        device->block_bytes[1] / CHUNK_SLOTS, device->slot_floats * sizeof(float)};
     return true;
 }
 

@@ -11,35 +11,31 @@
  *
  * Weights lie in panels of `panel_rows` rows, so that a panel is one stream through memory.
  *
- *   floats      [column][panel_rows], with columns padded to whole blocks
- *   quantized   for each group: scales[panel_rows], biases[panel_rows], then its blocks
- *   a block     32 columns, as uint32 [bits][panel_rows]
+ *   floats        [column][panel_rows], with columns padded to whole blocks
+ *   affine        for each group: scales[panel_rows], biases[panel_rows], then its blocks
+ *   small floats  for each four groups: scales as uint8 [panel_rows][4], then their blocks
+ *   a block       32 columns, as uint32 [bits][panel_rows]; in mxfp8, as uint8 [16][panel_rows][2]
  *
  * A block is 8 units of 4 columns. Byte i of a row's words, taken in turn, is one string of bits,
  * lowest first, which holds column i of each unit. At 3, 5 and 6 bits some units span two words.
  *
  * Inputs lie in tiles of a few tokens, in the form that the weights ask for.
  *
- *   floats      [block][token][32]
- *   int8        for each span of 32 or 64 columns: cpu_span[token], then int8 [block][token][32];
- *               but with i8mm, two tokens take turns in their 64 bytes, 8 columns at a time
+ *   floats        [block][token][32]
+ *   int8          for each span of 32 or 64 columns: cpu_span[token], then int8 [block][token][32];
+ *                 but with i8mm, two tokens take turns in their 64 bytes, 8 columns at a time.
+ *                 Spans of 16 come in pairs: cpu_span[2][token], then their block
  */
 enum { BLOCK_COLUMNS = 32, BLOCK_UNITS = 8, MAX_PANEL_ROWS = 32, MAX_TILE_TOKENS = 12 };
+enum { SCALES_A_WORD = 4 };
 enum { STREAM_AHEAD_BYTES = 1024 }; /* that a product of a lone tile prefetches */
 
-/* What a weight's panels hold. Small floats become a format that has the very same values: twice an
- * E2M1 number is an integer from -12 to 12. */
-static inline weight_format panel_format(weight_format format) {
-    if (format.mode == MODE_AFFINE)
-        return format;
-    return format.mode == MODE_MXFP4 ? (weight_format){FLOAT_BF16, 5, 32}
-                                     : (weight_format){FLOAT_BF16};
-}
-
 /* The columns that share a scale in the input; 0 for floats. Wider codes are finer than int8 inputs
- * in spans of 64 would be. */
+ * in spans of 64 would be. E4M3 has too wide a range for whole numbers, and so takes floats. */
 static inline int32_t input_span(weight_format format) {
-    return !format.bits ? 0 : format.bits > 4 || format.group == 32 ? 32 : 64;
+    if (!format.bits || format.mode == MODE_MXFP8)
+        return 0;
+    return format.group < 64 ? format.group : format.bits > 4 ? 32 : 64;
 }
 
 typedef struct cpu_span {
@@ -50,10 +46,9 @@ typedef struct cpu_span {
 
 /* The size of one token's input to a matrix. */
 static inline size_t input_bytes(const weight *matrix) {
-    size_t columns = (size_t)matrix->columns,
-           span = (size_t)input_span(panel_format(matrix->format));
-    return span ? columns + columns / span * sizeof(cpu_span)
-                : (columns + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * BLOCK_COLUMNS * sizeof(float);
+    size_t columns = ((size_t)matrix->columns + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * BLOCK_COLUMNS;
+    size_t span = (size_t)input_span(matrix->format);
+    return span ? columns + columns / span * sizeof(cpu_span) : columns * sizeof(float);
 }
 
 /* One panel, or two of the same format, times one tile. */

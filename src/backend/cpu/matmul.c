@@ -49,7 +49,7 @@ static int32_t tile_rows(tiling tiles, int32_t tile) {
 /* ---- Inputs ---------------------------------------------------------------------------------- */
 
 static int32_t part_span(const op *source, int32_t part) {
-    return input_span(panel_format(source->matmul.parts[part].matrix->format));
+    return input_span(source->matmul.parts[part].matrix->format);
 }
 
 static size_t token_bytes(const op *source, int32_t part) {

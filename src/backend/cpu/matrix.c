@@ -1,11 +1,19 @@
 #include "backend/cpu/matrix.h"
 
 #include "base/memory.h"
+#include "checkpoint/small_floats.h"
 
 enum { TASK_BYTES = 1 << 19, WORD_BYTES = 4 };
 
+/* The columns whose scales lie together, in a header before their blocks. */
+static size_t run_columns(weight_format format) {
+    return (size_t)format.group * (format.mode ? SCALES_A_WORD : 1);
+}
+
 static size_t header_bytes(const cpu_matrix *matrix) {
-    return 2 * (size_t)matrix->panel_rows * float_bytes(matrix->format.type);
+    weight_format format = matrix->format;
+    return (size_t)matrix->panel_rows *
+           (format.mode ? SCALES_A_WORD : 2 * float_bytes(format.type));
 }
 
 static size_t block_bytes(const cpu_matrix *matrix) {
@@ -18,8 +26,8 @@ static size_t panel_bytes(const cpu_matrix *matrix) {
     if (!format.bits)
         return ROUND_UP(columns, BLOCK_COLUMNS) * (size_t)matrix->panel_rows *
                float_bytes(format.type);
-    return columns / (size_t)format.group * header_bytes(matrix) +
-           columns / BLOCK_COLUMNS * block_bytes(matrix);
+    return DIV_UP(columns, run_columns(format)) * header_bytes(matrix) +
+           DIV_UP(columns, BLOCK_COLUMNS) * block_bytes(matrix);
 }
 
 const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *source) {
@@ -30,7 +38,7 @@ const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *sourc
 }
 
 cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, int32_t panel_rows) {
-    cpu_matrix matrix = {source, panel_format(source->format), source->rows / members, panel_rows};
+    cpu_matrix matrix = {source, source->format, source->rows / members, panel_rows};
     matrix.member_panels = DIV_UP(matrix.member_rows, panel_rows);
     matrix.panel_count = members * matrix.member_panels;
     matrix.panel_bytes = panel_bytes(&matrix);
@@ -82,8 +90,23 @@ SPECIALIZED void copy_float(uint8_t *target, size_t to, const uint8_t *source, s
         memcpy(target + to * 2, source + from * 2, 2);
 }
 
-SPECIALIZED void pack_codes(const cpu_matrix *matrix, weight_row row, const uint8_t *codes,
-                            uint8_t *panel, size_t lane, const int bits) {
+/* Codes of 4 bits need not be spread out: each word's second half goes in between its first. */
+SPECIALIZED void pack_nibbles(const uint8_t *stream, const size_t words, uint8_t *target,
+                              size_t stride) {
+    uint32_t block __attribute__((vector_size(BLOCK_COLUMNS / 2))) = {0};
+    memcpy(&block, stream, words * WORD_BYTES);
+    __typeof__(block) swapped = (block ^ block >> 8) & 0x0000FF00;
+    block ^= swapped | swapped << 8;
+    swapped = (block ^ block >> 4) & 0x00F000F0;
+    block ^= swapped | swapped << 4;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
+        memcpy(target + i * stride, &(uint32_t){block[i]}, WORD_BYTES);
+}
+
+/* `codes` is the row's stream at 4 and 8 bits, and otherwise has a byte for each. */
+SPECIALIZED void pack_affine(const cpu_matrix *matrix, weight_row row, const uint8_t *codes,
+                             uint8_t *panel, size_t lane, const int bits) {
     const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
     const size_t groups = (size_t)(matrix->source->columns / format.group);
@@ -93,62 +116,73 @@ SPECIALIZED void pack_codes(const cpu_matrix *matrix, weight_row row, const uint
         copy_float(panel, rows + lane, row.biases, group, format.type);
         panel += header;
         for (int32_t done = 0; done < format.group; done += BLOCK_COLUMNS) {
-            pack_block(codes, bits, panel + lane * WORD_BYTES, stride);
-            codes += BLOCK_COLUMNS;
+            if (bits == 4)
+                pack_nibbles(codes, 4, panel + lane * WORD_BYTES, stride);
+            else
+                pack_block(codes, bits, panel + lane * WORD_BYTES, stride);
+            codes += bits == 4 ? BLOCK_COLUMNS / 2 : BLOCK_COLUMNS;
             panel += bits * stride;
         }
     }
 }
 
-/* The most that read_row needs beyond the weight's own scratch space. */
-enum { COLUMN_ROOM_BYTES = 6 };
-
-/* Reads a row in the panels' format, with any codes spread to a byte each at the start of `room`.
- */
-static weight_row read_row(const cpu_matrix *matrix, int32_t index, void *scratch, uint8_t *room) {
-    static const uint8_t doubled[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
-    const weight *source = matrix->source;
-    size_t columns = (size_t)source->columns;
-    if (source->format.mode && !matrix->format.bits) {
-        float *values = (float *)room;
-        uint8_t *halves = (uint8_t *)(values + columns);
-        weight_read_floats(source, index, scratch, values);
-        for (size_t i = 0; i < columns; i++)
-            float_store(FLOAT_BF16, halves, i, values[i]);
-        return (weight_row){halves, halves, halves};
+static void pack_small_floats(const cpu_matrix *matrix, weight_row row, uint8_t *panel,
+                              size_t lane) {
+    const weight_format format = matrix->format;
+    const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
+    const size_t columns = (size_t)matrix->source->columns, run = run_columns(format);
+    for (size_t first = 0; first < columns; first += run, row.scales += SCALES_A_WORD) {
+        size_t count = MIN(run, columns - first);
+        uint32_t scales = 0;
+        if (count == run)
+            memcpy(&scales, row.scales, sizeof scales);
+        else
+            memcpy(&scales, row.scales, count / (size_t)format.group);
+        memcpy(panel + lane * WORD_BYTES, &scales, sizeof scales);
+        panel += stride;
+        for (size_t done = 0; done < count; done += BLOCK_COLUMNS) {
+            const uint8_t *codes = row.values + (first + done) / 8 * (size_t)format.bits;
+            if (format.bits == 8)
+                for (size_t pair = 0; pair < BLOCK_COLUMNS / 2; pair++)
+                    memcpy(panel + 2 * (pair * rows + lane), codes + 2 * pair, 2);
+            else if (count - done < BLOCK_COLUMNS)
+                pack_nibbles(codes, 2, panel + lane * WORD_BYTES, stride);
+            else
+                pack_nibbles(codes, 4, panel + lane * WORD_BYTES, stride);
+            panel += (size_t)format.bits * stride;
+        }
     }
-    weight_row row = weight_read_row(source, index, scratch);
-    if (source->format.bits)
-        weight_unpack_codes(row.values, source->format.bits, source->columns, room);
-    if (!source->format.mode)
-        return row;
-    for (size_t i = 0; i < columns; i++)
-        room[i] = doubled[room[i]];
-    for (size_t i = 0; i < columns / BLOCK_COLUMNS; i++) {
-        float scale = float_from_bits((uint32_t)row.scales[i] << 23) / 2;
-        float_store(FLOAT_BF16, room + columns, i, scale);
-        float_store(FLOAT_BF16, room + 2 * columns, i, -12 * scale);
-    }
-    return (weight_row){room, room + columns, room + 2 * columns};
 }
 
-static void pack_row(const cpu_matrix *matrix, int32_t index, uint8_t *scratch) {
+size_t cpu_matrix_scratch_bytes(const cpu_matrix *matrix) {
+    return ROUND_UP(weight_scratch_bytes(matrix->source) + 16 + (size_t)matrix->source->columns,
+                    128);
+}
+
+static void pack_row(const cpu_matrix *matrix, int32_t index, uint8_t *scratch, uint8_t *panel,
+                     size_t lane) {
     const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, columns = (size_t)matrix->source->columns;
-    uint8_t *codes = scratch + ROUND_UP(weight_scratch_bytes(matrix->source), 16);
-    weight_row row = read_row(matrix, index, scratch, codes);
-    size_t own = (size_t)(index % matrix->member_rows), lane = own % rows;
-    size_t first_panel = (size_t)(index / matrix->member_rows) * (size_t)matrix->member_panels;
-    uint8_t *panel = matrix->panels + (first_panel + own / rows) * matrix->panel_bytes;
+    weight_row row = weight_read_row(matrix->source, index, scratch);
     if (!format.bits) {
         for (size_t column = 0; column < columns; column++)
             copy_float(panel, column * rows + lane, row.values, column, format.type);
         return;
     }
+    if (format.mode) {
+        pack_small_floats(matrix, row, panel, lane);
+        return;
+    }
+    const uint8_t *codes = row.values;
+    if (format.bits % 4) {
+        uint8_t *spread = scratch + ROUND_UP(weight_scratch_bytes(matrix->source), 16);
+        weight_unpack_codes(row.values, format.bits, matrix->source->columns, spread);
+        codes = spread;
+    }
     switch (format.bits) {
-#define PACK_WIDTH(bits)                                   \
-    case bits:                                             \
-        pack_codes(matrix, row, codes, panel, lane, bits); \
+#define PACK_WIDTH(bits)                                    \
+    case bits:                                              \
+        pack_affine(matrix, row, codes, panel, lane, bits); \
         break
         PACK_WIDTH(2);
         PACK_WIDTH(3);
@@ -156,8 +190,23 @@ static void pack_row(const cpu_matrix *matrix, int32_t index, uint8_t *scratch) 
         PACK_WIDTH(5);
         PACK_WIDTH(6);
     default:
-        pack_codes(matrix, row, codes, panel, lane, 8);
+        pack_affine(matrix, row, codes, panel, lane, 8);
     }
+}
+
+/* The rows of the panels before one. */
+static int32_t rows_before(const cpu_matrix *matrix, int32_t panel) {
+    return panel / matrix->member_panels * matrix->member_rows +
+           panel % matrix->member_panels * matrix->panel_rows;
+}
+
+void cpu_matrix_pack_panel(const cpu_matrix *matrix, int32_t panel, uint8_t *scratch,
+                           uint8_t *target) {
+    int32_t first = rows_before(matrix, panel), count = rows_before(matrix, panel + 1) - first;
+    if (count < matrix->panel_rows || matrix->source->columns % BLOCK_COLUMNS)
+        memset(target, 0, matrix->panel_bytes);
+    for (int32_t lane = 0; lane < count; lane++)
+        pack_row(matrix, first + lane, scratch, target, (size_t)lane);
 }
 
 typedef struct packing {
@@ -166,13 +215,11 @@ typedef struct packing {
     size_t thread_bytes;
 } packing;
 
-/* The rows of the panels that begin before `at`. */
-static int32_t rows_before(const cpu_matrix *matrix, const uint8_t *at) {
+/* How many panels begin before `at`. */
+static int32_t panels_before(const cpu_matrix *matrix, const uint8_t *at) {
     size_t panels =
         at > matrix->panels ? DIV_UP((size_t)(at - matrix->panels), matrix->panel_bytes) : 0;
-    int32_t count = (int32_t)MIN(panels, (size_t)matrix->panel_count);
-    return count / matrix->member_panels * matrix->member_rows +
-           count % matrix->member_panels * matrix->panel_rows;
+    return (int32_t)MIN(panels, (size_t)matrix->panel_count);
 }
 
 /* Packs the panels that begin in one stretch of memory, so that threads seldom share a page. */
@@ -184,14 +231,14 @@ static void pack_task(void *context, int32_t task, int32_t thread) {
     uint8_t *scratch = job->scratch + (size_t)thread * job->thread_bytes;
     for (size_t i = 0; i < job->set->count && job->set->items[i].panels < end; i++) {
         const cpu_matrix *matrix = &job->set->items[i];
-        const weight *source = matrix->source;
-        int32_t first = rows_before(matrix, begin), last = rows_before(matrix, end);
-        for (int32_t row = first; row < last; row++)
-            pack_row(matrix, row, scratch);
+        int32_t first = panels_before(matrix, begin), last = panels_before(matrix, end);
+        for (int32_t panel = first; panel < last; panel++)
+            cpu_matrix_pack_panel(matrix, panel, scratch,
+                                  matrix->panels + (size_t)panel * matrix->panel_bytes);
         /* A page fault maps the pages around it too, so go back over the previous task's rows. */
-        int32_t from = MAX(0, 2 * first - last);
+        int32_t from = rows_before(matrix, MAX(0, 2 * first - last));
         if (first < last)
-            weight_forget_rows(source, from, last - from);
+            weight_forget_rows(matrix->source, from, rows_before(matrix, last) - from);
     }
 }
 
@@ -205,9 +252,7 @@ bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error) {
         cpu_matrix *matrix = &set->items[i];
         matrix->panels = next;
         next += matrix->panel_bytes * (size_t)matrix->panel_count;
-        size_t needed = weight_scratch_bytes(matrix->source) + 16 +
-                        (size_t)matrix->source->columns * COLUMN_ROOM_BYTES;
-        job.thread_bytes = MAX(job.thread_bytes, ROUND_UP(needed, 128));
+        job.thread_bytes = MAX(job.thread_bytes, cpu_matrix_scratch_bytes(matrix));
     }
     job.scratch = mem_array((size_t)team_size(workers), job.thread_bytes);
     if (!job.scratch)
@@ -228,6 +273,25 @@ static unsigned block_code(const uint8_t *words, size_t stride, int32_t bits, in
     return pair >> bit % 8 & ((1u << bits) - 1);
 }
 
+static void read_small_floats(const cpu_matrix *matrix, const uint8_t *panel, size_t lane,
+                              float *values) {
+    const weight_format format = matrix->format;
+    const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
+    const size_t run = run_columns(format);
+    const size_t run_bytes = header_bytes(matrix) + run / BLOCK_COLUMNS * block_bytes(matrix);
+    for (size_t column = 0; column < (size_t)matrix->source->columns; column++) {
+        size_t at = column % run;
+        const uint8_t *header = panel + column / run * run_bytes, *blocks = header + stride;
+        uint8_t scale = header[lane * WORD_BYTES + at / (size_t)format.group];
+        float value = format.bits == 8
+                          ? float_from_e4m3(blocks[2 * (at / 2 * rows + lane) + at % 2])
+                          : float_from_e2m1((uint8_t)block_code(blocks + lane * WORD_BYTES, stride,
+                                                                4, (int32_t)at));
+        values[column] =
+            value * (format.mode == MODE_NVFP4 ? float_from_e4m3(scale) : float_from_e8m0(scale));
+    }
+}
+
 void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
     const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
@@ -236,6 +300,10 @@ void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
     if (!format.bits) {
         for (size_t column = 0; column < columns; column++)
             values[column] = float_load(format.type, panel, column * rows + lane);
+        return;
+    }
+    if (format.mode) {
+        read_small_floats(matrix, panel, lane, values);
         return;
     }
     for (const float *end = values + columns; values < end;) {

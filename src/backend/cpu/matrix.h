@@ -7,8 +7,8 @@
 
 typedef struct cpu_matrix {
     const weight *source;
-    weight_format format; /* of the panels */
-    int32_t member_rows;  /* each expert or head starts a new panel */
+    weight_format format;
+    int32_t member_rows; /* each expert or head starts a new panel */
     int32_t panel_rows;
     int32_t member_panels;
     int32_t panel_count;
@@ -31,6 +31,11 @@ bool cpu_matrices_add(cpu_matrices *set, cpu_matrix planned);
 /* Reads every weight, giving back its file's memory on the way. */
 bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error);
 void cpu_matrices_free(cpu_matrices *set);
+
+/* Reads one panel's rows into `target`. */
+void cpu_matrix_pack_panel(const cpu_matrix *matrix, int32_t panel, uint8_t *scratch,
+                           uint8_t *target);
+size_t cpu_matrix_scratch_bytes(const cpu_matrix *matrix);
 
 /* The same values as weight_read_floats gives, for a table that is also the output head. */
 void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values);

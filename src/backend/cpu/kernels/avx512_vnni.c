@@ -51,6 +51,11 @@ INLINE void vi_store_int8(int8_t *target, vi values) {
     _mm_storeu_si128((void *)target, _mm512_cvtepi32_epi8((__m512i)values));
 }
 
+INLINE vi vi_look_up(const int8_t *table, vi indices) {
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (vi)_mm512_shuffle_epi8(entries, (__m512i)indices);
+}
+
 INLINE vi multiply_fours(vi sums, vi codes, vi inputs) {
 #ifdef INGLE_SIMDE
     sums = (vi)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)inputs);

@@ -57,12 +57,29 @@ INLINE void pack_codes(const float *row, int32_t columns, const int32_t span, ui
     }
 }
 
+/* A row may end with half a block. */
+INLINE void pack_halves(const float *row, int32_t columns, uint8_t *tile, size_t token,
+                        size_t tokens) {
+    enum { HALF = BLOCK_COLUMNS / 2 };
+    for (int32_t column = 0; column < columns; column += BLOCK_COLUMNS) {
+        int8_t codes[BLOCK_COLUMNS] = {0};
+        for (int32_t i = 0; i < BLOCK_COLUMNS; i += HALF, tile += tokens * sizeof(cpu_span))
+            ((cpu_span *)tile)[token] = column + i < columns
+                                            ? round_span(row + column + i, HALF, codes + i)
+                                            : (cpu_span){0};
+        place_block(tile, codes, token, tokens);
+        tile += tokens * BLOCK_COLUMNS;
+    }
+}
+
 static void pack_input(const float *row, int32_t columns, int32_t span, uint8_t *tile,
                        int32_t token, int32_t tokens) {
     if (span == 64) {
         pack_codes(row, columns, 64, tile, token, tokens);
     } else if (span == 32) {
         pack_codes(row, columns, 32, tile, token, tokens);
+    } else if (span == 16) {
+        pack_halves(row, columns, tile, token, tokens);
     } else {
         float *block = (float *)tile + (size_t)token * BLOCK_COLUMNS;
         for (int32_t column = 0; column < columns; column += BLOCK_COLUMNS) {
@@ -93,6 +110,22 @@ INLINE vi unit_codes(const uint8_t *block, const int bits, const int unit) {
     return (vi)codes;
 }
 
+/* Adds a unit to the sums of each token; or two units, if one instruction takes two tokens. */
+INLINE void add_unit(vi sums[][PANEL_VECTORS], vi codes[][PANEL_VECTORS], const uint8_t *input,
+                     const int bits, const int unit, const int tokens) {
+    const int vectors = strip_vectors(tokens), step = MIN(DOT_TOKENS, tokens);
+    UNROLLED
+    for (int t = 0; t < tokens; t += step) {
+        const uint8_t *inputs = input + (size_t)t * BLOCK_COLUMNS;
+#if DOT_TOKENS == 2
+        if (step == 2)
+            dot_add_pair(bits, sums + t, codes, vectors, inputs, unit);
+        else
+#endif
+            dot_add(bits, sums[t], codes[0], vectors, inputs, unit);
+    }
+}
+
 INLINE void add_block(vi sums[][PANEL_VECTORS], const uint8_t *block, const uint8_t *input,
                       const int bits, const int tokens) {
     const int vectors = strip_vectors(tokens), step = MIN(DOT_TOKENS, tokens);
@@ -103,16 +136,7 @@ INLINE void add_block(vi sums[][PANEL_VECTORS], const uint8_t *block, const uint
         for (int i = 0; i < step * vectors; i++)
             codes[i / vectors][i % vectors] =
                 unit_codes(block + i % vectors * sizeof(vi), bits, unit + i / vectors);
-        UNROLLED
-        for (int t = 0; t < tokens; t += step) {
-            const uint8_t *inputs = input + (size_t)t * BLOCK_COLUMNS;
-#if DOT_TOKENS == 2
-            if (step == 2)
-                dot_add_pair(bits, sums + t, codes, vectors, inputs, unit);
-            else
-#endif
-                dot_add(bits, sums[t], codes[0], vectors, inputs, unit);
-        }
+        add_unit(sums, codes, input, bits, unit, tokens);
     }
 }
 
@@ -142,6 +166,17 @@ INLINE void add_span(vf *totals, vi sums[][PANEL_VECTORS], const cpu_span *spans
             vf total = vf_fma(biases[v], vf_splat(span.sum), totals[v]);
             totals[v] = dot_finish(bits, sums[t][v], span, scales[v], total);
         }
+    }
+}
+
+INLINE void add_column(vf sums[][PANEL_VECTORS], const vf *weights, const float *input,
+                       const int tokens) {
+    UNROLLED
+    for (int t = 0; t < tokens; t++) {
+        vf value = vf_splat(input[(size_t)t * BLOCK_COLUMNS]);
+        UNROLLED
+        for (int v = 0; v < strip_vectors(tokens); v++)
+            sums[t][v] = vf_fma(weights[v], value, sums[t][v]);
     }
 }
 
@@ -201,13 +236,7 @@ INLINE place add_floats(const cpu_product *job, place at, vf *totals, size_t fir
                 UNROLLED
                 for (int v = 0; v < vectors; v++)
                     weights[v] = load_floats(type, at.panel, first + v);
-                UNROLLED
-                for (int t = 0; t < tokens; t++) {
-                    vf value = vf_splat(((const float *)at.input)[(size_t)t * BLOCK_COLUMNS]);
-                    UNROLLED
-                    for (int v = 0; v < vectors; v++)
-                        sums[t][v] = vf_fma(weights[v], value, sums[t][v]);
-                }
+                add_column(sums, weights, (const float *)at.input, tokens);
             }
         }
         at.input += (size_t)(tokens - 1) * BLOCK_COLUMNS * sizeof(float);
@@ -273,6 +302,10 @@ INLINE void multiply_token(const cpu_product *job, vf *results, const int bits, 
 /* `span` is 0 for floats, whose `format` is their type; that of codes is their bits. */
 INLINE void multiply_tile(const cpu_product *product, vf *results, const int format, const int span,
                           const int tokens) {
+    if (tokens == 1 && span) {
+        multiply_token(product, results, format, span);
+        return;
+    }
     const cpu_product job = *product;
     const int32_t run = span ? job.format.group : job.twin ? BLOCK_COLUMNS : job.columns;
     const size_t panels = job.twin ? 2 : 1, panel_results = (size_t)tokens * PANEL_VECTORS;
@@ -297,21 +330,20 @@ INLINE void multiply_tile(const cpu_product *product, vf *results, const int for
 }
 
 /* Defines a product for one format, with a copy of its loop for each size of tile. */
-#define DEFINE_PRODUCT(name, format, span)                                  \
-    static void name(const cpu_product *job, vf *results) {                 \
-        if (job->tokens == TILE_TOKENS)                                     \
-            multiply_tile(job, results, format, span, TILE_TOKENS);         \
-        else if (job->tokens == 1 && (span))                                \
-            multiply_token(job, results, format, span);                     \
-        else if (job->tokens == 1)                                          \
-            multiply_tile(job, results, format, span, 1);                   \
-        else if (TILE_TOKENS > 8 && job->tokens == 8)                       \
-            multiply_tile(job, results, format, span, MIN(8, TILE_TOKENS)); \
-        else if (TILE_TOKENS > 4 && job->tokens == 4)                       \
-            multiply_tile(job, results, format, span, 4);                   \
-        else                                                                \
-            multiply_tile(job, results, format, span, 2);                   \
+#define DEFINE_TILES(name, loop, ...)                             \
+    static void name(const cpu_product *job, vf *results) {       \
+        if (job->tokens == TILE_TOKENS)                           \
+            loop(job, results, __VA_ARGS__, TILE_TOKENS);         \
+        else if (job->tokens == 1)                                \
+            loop(job, results, __VA_ARGS__, 1);                   \
+        else if (TILE_TOKENS > 8 && job->tokens == 8)             \
+            loop(job, results, __VA_ARGS__, MIN(8, TILE_TOKENS)); \
+        else if (TILE_TOKENS > 4 && job->tokens == 4)             \
+            loop(job, results, __VA_ARGS__, 4);                   \
+        else                                                      \
+            loop(job, results, __VA_ARGS__, 2);                   \
     }
+#define DEFINE_PRODUCT(name, format, span) DEFINE_TILES(name, multiply_tile, format, span)
 
 /* NOLINTBEGIN(bugprone-branch-clone): some sizes coincide, for some instruction sets */
 DEFINE_PRODUCT(multiply_2, 2, 32)
@@ -328,15 +360,17 @@ DEFINE_PRODUCT(multiply_f16, FLOAT_F16, 0)
 DEFINE_PRODUCT(multiply_bf16, FLOAT_BF16, 0)
 /* NOLINTEND(bugprone-branch-clone) */
 
-static void multiply(const cpu_product *job, float *results) {
-    typedef void product_fn(const cpu_product *job, vf *results);
+typedef void product_fn(const cpu_product *job, vf *results);
+
+/* For floats and affine codes. */
+static product_fn *usual_product(weight_format format) {
     static product_fn *const by_span[][9] = {
         {[FLOAT_F32] = multiply_f32, [FLOAT_F16] = multiply_f16, [FLOAT_BF16] = multiply_bf16},
         {[2] = multiply_2, multiply_3, multiply_4, multiply_5, multiply_6, [8] = multiply_8},
         {[2] = multiply_2_long, multiply_3_long, multiply_4_long},
     };
-    int32_t span = input_span(job->format);
-    by_span[span / 32][span ? job->format.bits : (int32_t)job->format.type](job, (vf *)results);
+    int32_t span = input_span(format);
+    return by_span[span / 32][span ? format.bits : (int32_t)format.type];
 }
 
 /* ---- Results --------------------------------------------------------------------------------- */

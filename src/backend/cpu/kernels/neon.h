@@ -5,6 +5,7 @@
 #define PANEL_VECTORS 4
 #define TILE_TOKENS 8
 #define TILE_SUMS 16
+#define DOT_TAKES_SIGNED 1
 #define QUERY_VECTORS 4
 #define QUERY_ROWS 6
 #include "backend/cpu/kernels/vector.h"
@@ -54,6 +55,10 @@ INLINE void vi_store_int8(int8_t *target, vi values) {
     int16x4_t halves = vmovn_s32(values);
     int8x8_t bytes = vmovn_s16(vcombine_s16(halves, halves));
     memcpy(target, &bytes, LANES);
+}
+
+INLINE vi vi_look_up(const int8_t *table, vi indices) {
+    return (vi)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)indices);
 }
 
 /* Both sides of a product are signed, so 8-bit codes are centred. */

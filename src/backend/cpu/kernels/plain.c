@@ -62,6 +62,15 @@ INLINE void vi_store_int8(int8_t *target, vi values) {
         target[lane] = (int8_t)values[lane];
 }
 
+/* Replaces each byte, which is below 16, with that entry of the table. */
+static vi vi_look_up(const int8_t *table, vi indices) {
+    uint8_t bytes[sizeof indices];
+    memcpy(bytes, &indices, sizeof bytes);
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (uint8_t)table[bytes[i]];
+    return (vi)vu_load(bytes);
+}
+
 /* The dot product of a span: dot_start, dot_add for each unit, and dot_finish give, in each lane,
  * totals + scales * span.scale * the sum of (code - dot_center) * input. What the sums hold on the
  * way, and what dot_offset leaves in cpu_span.offset, is the instruction set's own affair. */

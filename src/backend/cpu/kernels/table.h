@@ -5,6 +5,12 @@
 #include "backend/cpu/kernels/logits.h"
 #include "backend/cpu/kernels/matmul.h"
 #include "backend/cpu/kernels/rows.h"
+#include "backend/cpu/kernels/small_floats.h"
+
+static void multiply(const cpu_product *job, float *results) {
+    (job->format.mode ? small_products[job->format.mode]
+                      : usual_product(job->format))(job, (vf *)results);
+}
 
 const cpu_kernels KERNELS = {
     .name = KERNELS_NAME,

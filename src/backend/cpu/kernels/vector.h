@@ -38,6 +38,10 @@
 #ifndef DOT_TOKENS
 #define DOT_TOKENS 1
 #endif
+/* 1 where codes of less than 8 bits may also be negative. */
+#ifndef DOT_TAKES_SIGNED
+#define DOT_TAKES_SIGNED 0
+#endif
 
 typedef float vf __attribute__((vector_size(LANES * 4)));
 typedef int32_t vi __attribute__((vector_size(LANES * 4)));

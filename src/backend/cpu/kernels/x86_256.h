@@ -53,3 +53,8 @@ INLINE void vi_store_int8(int8_t *target, vi values) {
                                      _mm256_extracti128_si256((__m256i)values, 1));
     _mm_storel_epi64((void *)target, _mm_packs_epi16(halves, halves));
 }
+
+INLINE vi vi_look_up(const int8_t *table, vi indices) {
+    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    return (vi)_mm256_shuffle_epi8(entries, (__m256i)indices);
+}
