@@ -22,6 +22,15 @@ TEST(sinks_chunks_and_wide_heads) {
     }
 }
 
+/* The last begins in the middle of a tile of the keys, and so is stored again. */
+TEST(values_that_are_the_ends_of_keys) {
+    static const int32_t sizes[][2] = {{96, 64}, {16, 16}, {57, 41}, {50, 32}};
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes) - 1; i++) {
+        program_cache cache = {1, sizes[i / 2][0], sizes[i / 2][1], .values_in_keys = true};
+        check_attention((attention_case){i ? 83 : 300, 3, cache}, i % 2);
+    }
+}
+
 TEST(attention_over_a_16_bit_cache) {
     for (size_t i = 0; i < COUNT_OF(ATTENTION_CASES); i++)
         check_attention(ATTENTION_CASES[i], false);
@@ -64,6 +73,7 @@ TEST(norms_and_rotations_of_odd_sizes) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sinks_chunks_and_wide_heads),
+        cmocka_unit_test(values_that_are_the_ends_of_keys),
         cmocka_unit_test(attention_over_a_16_bit_cache),
         cmocka_unit_test(attention_over_an_8_bit_cache),
         cmocka_unit_test(values_too_large_for_the_cache_are_clamped),

@@ -43,6 +43,7 @@ typedef struct query_tile {
 
 /* A thread's room. */
 typedef struct tile_room {
+    uint8_t *values;
     void *totals;
     void *partials;
     float *queries;
@@ -54,7 +55,9 @@ typedef struct tile_room {
 
 cpu_chunk_shape cpu_attention_shape(const program_cache *cache, bool int8) {
     cpu_chunk_shape shape = {ROUND_UP(cache->key_size, 16), ROUND_UP(cache->value_size, 16), int8};
-    size_t items = (size_t)(shape.key_size + shape.value_size) * CHUNK_SLOTS;
+    shape.values_in_keys = cache->values_in_keys && (cache->key_size - cache->value_size) % 16 == 0;
+    size_t items =
+        (size_t)(shape.key_size + (shape.values_in_keys ? 0 : shape.value_size)) * CHUNK_SLOTS;
     shape.bytes = int8 ? items + sizeof(float) * 2 * CHUNK_SLOTS : 2 * items;
     return shape;
 }
@@ -98,6 +101,10 @@ static size_t first_tiles_bytes(const cpu *device) {
     return ROUND_UP(((size_t)device->limits.sequences + 1) * sizeof(int32_t), 64);
 }
 
+static size_t round_values_bytes(const cpu_chunk_shape *shape) {
+    return shape->values_in_keys ? (size_t)ROUND_KEYS * shape->value_size * sizeof(uint16_t) : 0;
+}
+
 cpu_room cpu_attention_room(const cpu *device, const op *source) {
     const cpu_chunk_shape *shape = &device->caches[source->attend.cache].shape;
     size_t rows = (size_t)MAX(TILE_ROWS, group_size(device, source));
@@ -107,14 +114,15 @@ cpu_room cpu_attention_room(const cpu *device, const op *source) {
     return (cpu_room){
         .shared_bytes =
             first_tiles_bytes(device) + MIN(split_rows * partial_bytes(shape), SPLIT_ROOM_BYTES),
-        .thread_bytes = 2 * rows * partial_bytes(shape) +
+        .thread_bytes = round_values_bytes(shape) + 2 * rows * partial_bytes(shape) +
                         (rows * row_floats + (size_t)shape->key_size) * sizeof(float),
     };
 }
 
 static tile_room open_room(const attention_job *job, int32_t thread, size_t rows) {
     const cpu_chunk_shape *shape = &job->cache->shape;
-    tile_room room = {.totals = cpu_thread_room(job->device, thread)};
+    tile_room room = {.values = cpu_thread_room(job->device, thread)};
+    room.totals = room.values + round_values_bytes(shape);
     room.partials = partial_at(room.totals, shape, rows);
     room.queries = (float *)partial_at(room.partials, shape, rows);
     room.scratch = room.queries + rows * (size_t)shape->key_size;
@@ -210,6 +218,7 @@ static void attend_split(const attention_job *job, int32_t index, const query_ti
         .begins = room->begins,
         .ends = room->ends,
         .scratch = room->scratch,
+        .values = room->values,
         .partials = partials,
     };
     for (int32_t row = 0; row < work.rows; row++) {

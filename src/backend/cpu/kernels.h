@@ -79,6 +79,8 @@ typedef struct cpu_target {
  *   keys     [key_size][16 positions], so that lanes own positions
  *   values   [value_size / 16][16 positions][16]
  *   int8     also has float key_scales[16] and value_scales[16] at its end
+ *
+ * Values that are the ends of their keys are not stored again, but transposed as they are needed.
  */
 enum {
     CHUNK_SLOTS = 16,
@@ -91,6 +93,7 @@ typedef struct cpu_chunk_shape {
     int32_t key_size; /* padded */
     int32_t value_size;
     bool int8;
+    bool values_in_keys;
     size_t bytes;
 } cpu_chunk_shape;
 
@@ -120,8 +123,9 @@ typedef struct cpu_attention {
     const float *queries;  /* [key_size / 16][rows][16], scaled to give scores in base 2 */
     const int32_t *begins; /* [rows]: each sees begins <= position < ends. `ends` never falls */
     const int32_t *ends;
-    float *scratch; /* rows * ATTENTION_ROW_FLOATS */
-    void *partials; /* receives [rows] */
+    float *scratch;  /* rows * ATTENTION_ROW_FLOATS */
+    uint8_t *values; /* with values_in_keys, room for a round's */
+    void *partials;  /* receives [rows] */
 } cpu_attention;
 
 enum { ATTENTION_ROW_FLOATS = ROUND_KEYS + 32 };

@@ -20,7 +20,7 @@ INLINE size_t item_bytes(bool int8) {
 
 /* Where the scales of an int8 chunk's keys lie; those of its values follow. */
 INLINE size_t scales_offset(const cpu_chunk_shape *shape) {
-    return (size_t)(shape->key_size + shape->value_size) * CHUNK_SLOTS;
+    return shape->bytes - sizeof(float) * 2 * CHUNK_SLOTS;
 }
 
 /* ---- Storing --------------------------------------------------------------------------------- */
@@ -53,7 +53,8 @@ INLINE void store_as(const cpu_chunk_shape *shape, uint8_t *chunk, size_t slot, 
     if (int8) {
         float *scales = (float *)(chunk + scales_offset(shape));
         scales[slot] = key_scale = int8_scale(key, shape->key_size);
-        scales[CHUNK_SLOTS + slot] = value_scale = int8_scale(value, shape->value_size);
+        value_scale = shape->values_in_keys ? key_scale : int8_scale(value, shape->value_size);
+        scales[CHUNK_SLOTS + slot] = value_scale;
     }
     for (int32_t i = 0; i < shape->key_size; i += 16, chunk += TILE_ITEMS * item) {
         uint8_t items[16 * 2];
@@ -62,6 +63,8 @@ INLINE void store_as(const cpu_chunk_shape *shape, uint8_t *chunk, size_t slot, 
         for (size_t j = 0; j < 16; j++)
             memcpy(chunk + (j * CHUNK_SLOTS + slot) * item, items + j * item, item);
     }
+    if (shape->values_in_keys)
+        return;
     for (int32_t i = 0; i < shape->value_size; i += 16, chunk += TILE_ITEMS * item)
         narrow_16(value + i, 1 / value_scale, chunk + slot * 16 * item, int8);
 }
@@ -79,6 +82,7 @@ static void store(const cpu_chunk_shape *shape, uint8_t *chunk, int32_t slot, co
 typedef struct key_round {
     const cpu_attention *job;
     const uint8_t *const *chunks;
+    const uint8_t *values[ROUND_CHUNKS];
     int32_t position; /* of its first key */
     float *weights;   /* [chunk][row][16]: scores, and then their exponentials */
     float *sums;      /* [row][16]: of the exponentials so far, by lane */
@@ -207,6 +211,48 @@ INLINE void exponentiate(key_round *round, size_t row, const bool int8) {
     partial->top = top;
 }
 
+/* Transposes a tile, in squares whose rows are 16 bytes. Zipping each row of a square's upper half
+ * with one of its lower half moves one bit of an item's row number to its column number. */
+INLINE void transpose_tile(const uint8_t *source, uint8_t *target, const bool int8) {
+    const size_t item = item_bytes(int8), side = 16 / item, stride = 16 * item;
+    for (size_t square = 0; square < item * item; square++) {
+        size_t down = square / item, across = square % item;
+        bytes_16 rows[16], zipped[16];
+        UNROLLED
+        for (size_t i = 0; i < side; i++)
+            memcpy(&rows[i], source + (down * side + i) * stride + across * 16, 16);
+        UNROLLED
+        for (int pass = 0; pass < (int8 ? 4 : 3); pass++) {
+            UNROLLED
+            for (size_t i = 0; i < side; i++)
+                zipped[i] = bytes_zip(rows[i / 2], rows[(side + i) / 2], item, i % 2);
+            UNROLLED
+            for (size_t i = 0; i < side; i++)
+                rows[i] = zipped[i];
+        }
+        UNROLLED
+        for (size_t i = 0; i < side; i++)
+            memcpy(target + (across * side + i) * stride + down * 16, &rows[i], 16);
+    }
+}
+
+INLINE void find_values(key_round *round, const bool int8) {
+    const cpu_attention *job = round->job;
+    const size_t column_bytes = CHUNK_SLOTS * item_bytes(int8);
+    const size_t bytes = (size_t)job->shape->value_size * column_bytes;
+    const int32_t keys = MIN(job->keys - round->position, ROUND_KEYS);
+    for (int32_t chunk = 0; chunk * CHUNK_SLOTS < keys; chunk++) {
+        const uint8_t *end = round->chunks[chunk] + (size_t)job->shape->key_size * column_bytes;
+        round->values[chunk] = end;
+        if (!job->shape->values_in_keys)
+            continue;
+        uint8_t *room = job->values + (size_t)chunk * bytes;
+        for (size_t at = 0; at < bytes; at += 16 * column_bytes)
+            transpose_tile(end - bytes + at, room + at, int8);
+        round->values[chunk] = room;
+    }
+}
+
 INLINE void weigh(key_round *round, size_t row, const int rows, const bool int8) {
     const int vectors = rows <= 2 ? WIDE_VECTORS : QUERY_VECTORS;
     const cpu_attention *job = round->job;
@@ -230,9 +276,8 @@ INLINE void weigh(key_round *round, size_t row, const int rows, const bool int8)
             const uint8_t *columns[WIDE_VECTORS];
             UNROLLED
             for (int v = 0; v < vectors; v++)
-                columns[v] = round->chunks[key / 16] + offsets[v];
-            add_tile(round, sums, weights_at(round, row, key), columns,
-                     (size_t)job->shape->key_size * CHUNK_SLOTS * item,
+                columns[v] = round->values[key / 16] + offsets[v];
+            add_tile(round, sums, weights_at(round, row, key), columns, 0,
                      MIN(keys - key, CHUNK_SLOTS), rows, vectors, int8);
         }
         UNROLLED
@@ -294,6 +339,7 @@ INLINE void attend_as(const cpu_attention *job, const bool int8) {
         multiply_tiles(&round, first_row, false, int8);
         for (size_t row = (size_t)first_row; row < rows; row++)
             exponentiate(&round, row, int8);
+        find_values(&round, int8);
         multiply_tiles(&round, first_row, true, int8);
     }
     for (size_t row = 0; row < rows; row++)

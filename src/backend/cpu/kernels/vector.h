@@ -128,3 +128,23 @@ INLINE vi vi_lane_numbers(void) {
     static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return (vi)vu_load(numbers);
 }
+
+typedef uint8_t bytes_16 __attribute__((vector_size(16)));
+typedef uint16_t halves_8 __attribute__((vector_size(16)));
+
+#ifdef __clang__
+#define SHUFFLE(type, a, b, ...) __builtin_shufflevector((type)(a), (type)(b), __VA_ARGS__)
+#else
+#define SHUFFLE(type, a, b, ...) __builtin_shuffle((type)(a), (type)(b), (type){__VA_ARGS__})
+#endif
+
+/* Takes items of one or two bytes from each in turn: those of their first halves, or the rest. */
+INLINE bytes_16 bytes_zip(bytes_16 a, bytes_16 b, const size_t item, const bool rest) {
+    if (item == 2)
+        return (bytes_16)(rest ? SHUFFLE(halves_8, a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+                               : SHUFFLE(halves_8, a, b, 0, 8, 1, 9, 2, 10, 3, 11));
+    if (rest)
+        return SHUFFLE(bytes_16, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15,
+                       31);
+    return SHUFFLE(bytes_16, a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+}
