@@ -173,6 +173,8 @@ typedef struct ingle_model_info {
     uint64_t window_bytes_per_token;
     int32_t window_tokens;
     uint64_t state_bytes; /* of a recurrent model's state for one sequence, and so of a snapshot */
+    /* The part of weight_bytes that did not fit in memory, and is read from the files instead. */
+    uint64_t mapped_expert_bytes;
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is

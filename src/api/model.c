@@ -6,6 +6,7 @@
 #include "api/sizing.h"
 #include "api/sources.h"
 #include "base/memory.h"
+#include "program/cost.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -52,10 +53,36 @@ static bool open_device(loader *load, ingle_error *error) {
             (model->draft.device = backend_open(options->device, &settings, error)));
 }
 
-static bool choose_sizes(loader *load, ingle_error *error) {
+static bool try_sizes(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
     return sizing_choose(model->device, &model->network->code, &model->draft, &load->options,
                          &model->info, &load->limits, error);
+}
+
+/* The system then keeps the busiest experts in whatever memory the cache leaves it. */
+static bool map_experts(loader *load, uint64_t bytes, ingle_error *error) {
+    ingle_model *model = load->made;
+    model->device->maps_experts = true;
+    model->device->advice.cache_share /= 4;
+    model->info.weight_bytes -= bytes;
+    bool fits = try_sizes(load, error);
+    model->info.weight_bytes += bytes;
+    model->info.mapped_expert_bytes = bytes;
+    return fits || error_prefix(error, "even with the experts left in their files");
+}
+
+static bool choose_sizes(loader *load, ingle_error *error) {
+    ingle_model *model = load->made;
+    ingle_model_info before = model->info;
+    ingle_error fault = {0};
+    if (try_sizes(load, &fault))
+        return true;
+    uint64_t experts = program_expert_bytes(&model->network->code);
+    if (fault.status != INGLE_ERROR_MEMORY || !model->info.memory_bytes || !experts ||
+        !model->device->can_map_experts || model_is_shape(load->name))
+        return error_pass(&fault, error);
+    model->info = before;
+    return map_experts(load, experts, error);
 }
 
 static void close_device(ingle_model *model) {

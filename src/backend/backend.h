@@ -33,6 +33,8 @@ typedef struct backend {
     char description[64]; /* such as "cpu (avx2, 8 threads)" */
     uint64_t memory_bytes;
     backend_advice advice;
+    bool can_map_experts; /* read them from their files at every step, which is slower */
+    bool maps_experts;    /* set before `measure`, if it can and they would not fit otherwise */
 } backend;
 
 typedef struct backend_type {

@@ -85,7 +85,10 @@ const weight *checkpoint_stored(checkpoint *source, const char *module, tensor_s
 const weight *checkpoint_use(checkpoint *source, const weight *matrix);
 /* Both of those. */
 const weight *checkpoint_matrix(checkpoint *source, const char *module, tensor_shape shape);
-/* The same, but where other matrices are rounded this one gets `bits`, or for 0 stays float. */
+/* The same, for a table that no device copies, which is therefore left out of weight_bytes. */
+const weight *checkpoint_mapped_table(checkpoint *source, const char *module, tensor_shape shape);
+/* As checkpoint_matrix, but where other matrices are rounded this one gets `bits`, or for 0 stays
+ * float. */
 const weight *checkpoint_router(checkpoint *source, const char *module, tensor_shape shape,
                                 int32_t bits);
 

@@ -190,6 +190,13 @@ const weight *checkpoint_matrix(checkpoint *source, const char *module, tensor_s
     return checkpoint_use(source, bind_matrix(source, module, shape));
 }
 
+const weight *checkpoint_mapped_table(checkpoint *source, const char *module, tensor_shape shape) {
+    const weight *table = checkpoint_matrix(source, module, shape);
+    if (table)
+        source->weight_bytes -= weight_bytes(table);
+    return table;
+}
+
 const weight *checkpoint_router(checkpoint *source, const char *module, tensor_shape shape,
                                 int32_t bits) {
     weight *matrix = bind_matrix(source, module, shape);

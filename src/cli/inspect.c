@@ -11,7 +11,7 @@ static const flag inspect_flags[] = {
 };
 
 static uint64_t needed_bytes(const ingle_model_info *info, int32_t tokens) {
-    return info->weight_bytes + info->scratch_bytes +
+    return info->weight_bytes - info->mapped_expert_bytes + info->scratch_bytes +
            info->cache_bytes_per_token * (uint64_t)tokens -
            info->window_bytes_per_token * (uint64_t)MAX(0, tokens - info->window_tokens);
 }
@@ -40,6 +40,10 @@ static void print_table(const char *name, const ingle_model_info *info) {
                   info->can_think ? ", with thinking" : "");
     console_print(CONSOLE_OUT, "Weights        %s, %s\n", string_bytes(info->weight_bytes).text,
                   info->format);
+    if (info->mapped_expert_bytes)
+        console_print(CONSOLE_OUT,
+                      "Experts        %s of those, too many for memory: they stay on disk\n",
+                      string_bytes(info->mapped_expert_bytes).text);
     console_print(CONSOLE_OUT, "Cache          %s a token",
                   string_bytes(info->cache_bytes_per_token).text);
     if (info->window_tokens)
@@ -74,6 +78,7 @@ static bool print_json(const char *name, const ingle_model_info *info, ingle_err
         json_put(report, "has_chat_template", json_object_new_boolean(info->has_chat_template)) &&
         json_put(report, "can_think", json_object_new_boolean(info->can_think)) &&
         json_put_integer(report, "weight_bytes", (int64_t)info->weight_bytes) &&
+        json_put_integer(report, "mapped_expert_bytes", (int64_t)info->mapped_expert_bytes) &&
         json_put_integer(report, "scratch_bytes", (int64_t)info->scratch_bytes) &&
         json_put_integer(report, "cache_bytes_per_token", (int64_t)info->cache_bytes_per_token) &&
         json_put_integer(report, "window_bytes_per_token", (int64_t)info->window_bytes_per_token) &&

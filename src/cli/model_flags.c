@@ -82,6 +82,11 @@ ingle_model *model_load(const model_settings *settings, ingle_error *error) {
     if (info && info->device_note[0])
         console_note(STYLE_NOTICE, "Running on %s, because a GPU was passed over: %s", info->device,
                      info->device_note);
+    if (info && info->mapped_expert_bytes)
+        console_note(STYLE_NOTICE,
+                     "The experts (%s) do not fit in memory, so they run from their files, which "
+                     "is slower.",
+                     string_bytes(info->mapped_expert_bytes).text);
     return model;
 }
 

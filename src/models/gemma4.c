@@ -154,7 +154,7 @@ static view embed_for_layers(builder *build, int32_t size) {
         config_refuse(build->config, "vocab_size_per_layer_input", "it must be vocab_size or more");
     view inputs = build_buffer(build, width);
     op_embed embed = {
-        checkpoint_matrix(build->source, "embed_tokens_per_layer", SHAPE(rows, width)),
+        checkpoint_mapped_table(build->source, "embed_tokens_per_layer", SHAPE(rows, width)),
         (float)sqrt(size), .stays_mapped = true};
     program_add(build->code, (op){OP_EMBED, .output = inputs, .embed = embed});
 

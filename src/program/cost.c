@@ -77,3 +77,11 @@ op_cost program_cost(const program *code, const op *source, const step *batch,
         cost.bytes = (double)batch->logits_count * source->input.width * sizeof(float);
     return cost;
 }
+
+uint64_t program_expert_bytes(const program *code) {
+    uint64_t bytes = 0;
+    for (const op *source = code->ops; source < code->ops + code->op_count; source++)
+        for (int part = 0; source->kind == OP_EXPERTS && part < EXPERT_PARTS; part++)
+            bytes += weight_bytes(source->experts.parts[part].matrix);
+    return bytes;
+}

@@ -10,6 +10,8 @@ typedef struct op_cost {
     double operations; /* a multiply and an add count as two; elementwise work is left out */
 } op_cost;
 
+uint64_t program_expert_bytes(const program *code);
+
 /* `cache_bytes_per_token` is the device's, for all layers together. */
 op_cost program_cost(const program *code, const op *source, const step *batch,
                      uint64_t cache_bytes_per_token);

@@ -8,6 +8,7 @@
  *     chunk=N      tokens of each sequence in a step
  *     mates=N      other sequences that share the steps
  *     int8=1       an 8-bit cache
+ *     mapped=1     leave the experts in their files
  *     shuffle=1    scatter the pages
  *     fail=N       make the allocation after the first N fail
  *     show=WHAT    logits; hidden; top, the 8 likeliest as int32 id and log-probability; info, as
@@ -181,6 +182,8 @@ static bool show_rows(const model_network *network, const char *show, ingle_erro
     backend_options options = {.threads = number_setting("threads=", "0"),
                                .int8_cache = number_setting("int8=", "0")};
     backend *device = backend_open(text_setting("device=", "reference"), &options, error);
+    if (device)
+        device->maps_experts = number_setting("mapped=", "0");
     bool ok = device && run_trial(&test, device, &network->code, error);
     backend_close(device);
     return ok;

@@ -37,6 +37,7 @@ static backend *cpu_open(const backend_options *options, ingle_error *error) {
     device->base = backend_on_host(&backend_cpu, 100e9 * options->threads);
     snprintf(device->base.description, sizeof device->base.description, "cpu (%s, %d thread%s)",
              kernels->name, options->threads, options->threads == 1 ? "" : "s");
+    device->base.can_map_experts = true;
     device->kernels = kernels;
     device->threads = options->threads;
     device->int8_cache = options->int8_cache;
@@ -64,6 +65,13 @@ static void cpu_close(backend *base) {
 }
 
 /* ---- Memory ---------------------------------------------------------------------------------- */
+
+cpu_matrix cpu_plan_matrix(const cpu *device, const op *source, const weight *matrix) {
+    cpu_matrix planned =
+        cpu_matrix_plan(matrix, cpu_slots_members(source), device->kernels->panel_rows);
+    planned.mapped = source->kind == OP_EXPERTS && device->base.maps_experts;
+    return planned;
+}
 
 static void plan_pool(cpu *device, bool windows) {
     size_t bytes = 0, chunk_bytes = 0;
@@ -178,8 +186,7 @@ static bool list_matrices(cpu *device) {
         int32_t count = source->kind == OP_EMBED ? 0 : op_weights(source, matrices);
         for (int32_t part = 0; part < count; part++)
             if (!cpu_matrices_add(&device->matrices,
-                                  cpu_matrix_plan(matrices[part], cpu_slots_members(source),
-                                                  device->kernels->panel_rows)))
+                                  cpu_plan_matrix(device, source, matrices[part])))
                 return false;
     }
     return true;

@@ -90,6 +90,9 @@ static inline uint8_t *cpu_chunk(const cpu *device, const cpu_cache *cache, int3
            (size_t)head * cache->shape.bytes;
 }
 
+/* cpu.c: the layout of one of an op's weights */
+cpu_matrix cpu_plan_matrix(const cpu *device, const op *source, const weight *matrix);
+
 /* rows.c: the ops in which a row of the result needs only the same row of the input. Runs the first
  * op and as many after it as can share one pass over the rows, and returns how many. The last
  * may be a matrix product, whose inputs are then packed for cpu_matmul_run. */

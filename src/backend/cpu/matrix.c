@@ -30,6 +30,10 @@ static size_t panel_bytes(const cpu_matrix *matrix) {
            DIV_UP(columns, BLOCK_COLUMNS) * block_bytes(matrix);
 }
 
+static size_t kept_bytes(const cpu_matrix *matrix) {
+    return matrix->mapped ? 0 : matrix->panel_bytes * (size_t)matrix->panel_count;
+}
+
 const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *source) {
     for (size_t i = 0; i < set->count; i++)
         if (set->items[i].source == source)
@@ -51,7 +55,7 @@ bool cpu_matrices_add(cpu_matrices *set, cpu_matrix planned) {
     if (!MEM_GROW(set->items, set->capacity, set->count + 1))
         return false;
     set->items[set->count++] = planned;
-    set->bytes += planned.panel_bytes * (size_t)planned.panel_count;
+    set->bytes += kept_bytes(&planned);
     return true;
 }
 
@@ -219,7 +223,7 @@ typedef struct packing {
 static int32_t panels_before(const cpu_matrix *matrix, const uint8_t *at) {
     size_t panels =
         at > matrix->panels ? DIV_UP((size_t)(at - matrix->panels), matrix->panel_bytes) : 0;
-    return (int32_t)MIN(panels, (size_t)matrix->panel_count);
+    return matrix->mapped ? 0 : (int32_t)MIN(panels, (size_t)matrix->panel_count);
 }
 
 /* Packs the panels that begin in one stretch of memory, so that threads seldom share a page. */
@@ -251,7 +255,7 @@ bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error) {
     for (size_t i = 0; i < set->count; i++) {
         cpu_matrix *matrix = &set->items[i];
         matrix->panels = next;
-        next += matrix->panel_bytes * (size_t)matrix->panel_count;
+        next += kept_bytes(matrix);
         job.thread_bytes = MAX(job.thread_bytes, cpu_matrix_scratch_bytes(matrix));
     }
     job.scratch = mem_array((size_t)team_size(workers), job.thread_bytes);

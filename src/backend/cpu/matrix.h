@@ -13,6 +13,7 @@ typedef struct cpu_matrix {
     int32_t member_panels;
     int32_t panel_count;
     size_t panel_bytes;
+    bool mapped; /* it stays in its file, and has no `panels`: whoever needs one packs it */
     uint8_t *panels;
 } cpu_matrix;
 

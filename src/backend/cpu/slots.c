@@ -1,7 +1,8 @@
 /* EXPERTS and HEADS, in which each row meets several members of a matrix. Each such pair is a slot.
  * Slots are sorted by member and cut into tiles, so that a step reads each member once. A task adds
  * all the experts to its own columns, in their order, so no sum depends on the rest of the batch.
- */
+ *
+ * Experts that stay in their files are packed a panel at a time, for the same kernels. */
 #include "backend/cpu/cpu.h"
 
 #include "backend/routing.h"
@@ -80,8 +81,19 @@ static slots_job lay_out(const op *source, int32_t rows, uint8_t *room) {
     return job;
 }
 
+/* A thread's room holds a panel of each mapped part, and then what packing needs. */
 cpu_room cpu_slots_room(const cpu *device, const op *source) {
-    return (cpu_room){lay_out(source, device->limits.tokens, NULL).room_bytes};
+    const weight *matrices[MATMUL_MAX_PARTS];
+    size_t panel_bytes = 0, scratch_bytes = 0;
+    for (int32_t part = op_weights(source, matrices); part-- > 0;) {
+        cpu_matrix planned = cpu_plan_matrix(device, source, matrices[part]);
+        if (planned.mapped) {
+            panel_bytes += planned.panel_bytes;
+            scratch_bytes = MAX(scratch_bytes, cpu_matrix_scratch_bytes(&planned));
+        }
+    }
+    return (cpu_room){lay_out(source, device->limits.tokens, NULL).room_bytes,
+                      panel_bytes + scratch_bytes};
 }
 
 /* ---- Sorting --------------------------------------------------------------------------------- */
@@ -181,22 +193,33 @@ typedef struct meeting {
     const slot_tile *tile;
     int32_t panel, first_row, rows;
     int32_t turn, turns; /* among those tiles */
+    const uint8_t *weights[EXPERT_PARTS];
 } meeting;
 
-static const uint8_t *panel_of(const cpu_matrix *matrix, meeting at) {
-    size_t index = (size_t)at.tile->member * (size_t)matrix->member_panels + (size_t)at.panel;
-    return matrix->panels + index * matrix->panel_bytes;
+static const uint8_t *find_panel(const slots_job *job, int32_t part, int32_t member, int32_t panel,
+                                 uint8_t *room) {
+    const cpu_matrix *const *matrices = job->item->matrices, *matrix = matrices[part];
+    panel += member * matrix->member_panels;
+    if (!matrix->mapped)
+        return matrix->panels + (size_t)panel * matrix->panel_bytes;
+    uint8_t *target = room;
+    for (int32_t other = 0; other < EXPERT_PARTS; other++) {
+        target += other < part ? matrices[other]->panel_bytes : 0;
+        room += matrices[other]->panel_bytes;
+    }
+    cpu_matrix_pack_panel(matrix, panel, room, target);
+    return target;
 }
 
 /* With `twin`, the next part's results follow. */
 static void multiply(const slots_job *job, int32_t part, meeting at, bool twin, float *results) {
     const cpu_matrix *matrix = job->item->matrices[part];
-    const uint8_t *panel = panel_of(matrix, at);
+    const uint8_t *panel = at.weights[part];
     size_t share = matrix->panel_bytes / (size_t)at.turns * (size_t)at.turn;
     job->device->kernels->multiply(
         &(cpu_product){
             .panel = panel,
-            .twin = twin ? panel_of(job->item->matrices[part + 1], at) - panel : 0,
+            .twin = twin ? at.weights[part + 1] - panel : 0,
             .input = tile_inputs(job, part, at.tile),
             .format = matrix->format,
             .columns = matrix->source->columns,
@@ -252,13 +275,18 @@ static void meet(const slots_job *job, meeting at) {
     }
 }
 
-static void run_group(const slots_job *job, int32_t group, int32_t share) {
+static void run_group(const slots_job *job, int32_t group, int32_t share, int32_t thread) {
+    uint8_t *room = cpu_thread_room(job->device, thread);
     const cpu_matrix *matrix = job->item->matrices[job->part];
     meeting at = {.turns = job->groups[group + 1] - job->groups[group]};
+    int32_t member = job->tiles[job->groups[group]].member;
     int32_t end = matrix->member_panels * (share + 1) / job->shares;
     for (at.panel = matrix->member_panels * share / job->shares; at.panel < end; at.panel++) {
         at.first_row = at.panel * matrix->panel_rows;
         at.rows = MIN(matrix->panel_rows, matrix->member_rows - at.first_row);
+        at.weights[job->part] = find_panel(job, job->part, member, at.panel, room);
+        if (job->gated && job->part == EXPERT_GATE)
+            at.weights[EXPERT_UP] = find_panel(job, EXPERT_UP, member, at.panel, room);
         for (at.turn = 0; at.turn < at.turns; at.turn++) {
             at.tile = &job->tiles[job->groups[group] + at.turn];
             meet(job, at);
@@ -266,15 +294,15 @@ static void run_group(const slots_job *job, int32_t group, int32_t share) {
     }
 }
 
-static void run_member(void *context, int32_t task, __attribute__((unused)) int32_t thread) {
+static void run_member(void *context, int32_t task, int32_t thread) {
     const slots_job *job = context;
-    run_group(job, task / job->shares, task % job->shares);
+    run_group(job, task / job->shares, task % job->shares, thread);
 }
 
-static void run_columns(void *context, int32_t share, __attribute__((unused)) int32_t thread) {
+static void run_columns(void *context, int32_t share, int32_t thread) {
     const slots_job *job = context;
     for (int32_t group = 0; group < job->group_count; group++)
-        run_group(job, group, share);
+        run_group(job, group, share, thread);
 }
 
 void cpu_slots_run(cpu *device, const cpu_op *item) {
