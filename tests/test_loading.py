@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from checkpoints import END, edited, tiny
+from families import MODELS
 from library import ADD_SPECIAL, PLAIN_TEXT, SKIP_SPECIAL, Refused, library, user_says
 from puppets import encode, puppet
 from support import BUILD, ROOT, output, real_model
@@ -114,6 +115,32 @@ def test_a_window_too_large_is_refused_with_the_figures(api):
     share = 1e9 / api.inspect(name="shape:qwen3-0.6b").memory_bytes
     with pytest.raises(Refused, match="GB of cache for 40000 tokens.* lower --max-model-len"):
         api.load(name="shape:qwen3-0.6b", memory_utilization=share, max_model_len=40000)
+
+
+def test_experts_that_do_not_fit_run_from_their_files(api):
+    model = {"name": tiny(**MODELS["qwen3_moe"]), "max_model_len": 64}
+    whole = api.load(**model)
+    expected = api.generate(text="Once", max_tokens=12, temperature=0).tokens
+    api.unload()
+    experts = 2 * 8 * 3 * 64 * 128 * 4  # layers, experts, parts, rows, columns, 32 bits
+    needed = whole.weight_bytes + whole.scratch_bytes + 64 * whole.cache_bytes_per_token
+
+    def short_of(missing):
+        return model | {"memory_utilization": (needed - missing) / whole.memory_bytes}
+
+    assert whole.mapped_expert_bytes == api.inspect(**short_of(-1e4)).mapped_expert_bytes == 0
+    mapped = api.load(**short_of(experts / 2))
+    assert (mapped.mapped_expert_bytes, mapped.weight_bytes) == (experts, whole.weight_bytes)
+    assert api.generate(text="Once", max_tokens=12, temperature=0).tokens == expected
+    api.unload()
+    with pytest.raises(Refused, match="even with the experts left in their files: the model needs"):
+        api.load(**short_of(experts + 1e4))
+
+
+def test_tables_for_each_layer_need_no_memory(api):
+    sizes = api.inspect(name=tiny(**MODELS["gemma4_text"]))
+    table = 320 * 4 * 64  # tokens, layers, columns
+    assert sizes.weight_bytes == (sizes.parameters - table) * 4
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from checkpoints import (
     transformers_logits,
 )
 from families import ALTERNATING, MODELS, ORIGINAL, YARN, with_every_expert
-from forward import IDS, info, logits, mean_divergence, shown, worst_error
+from forward import IDS, info, logits, mean_divergence, refusal, shown, worst_error
 from support import real_model
 
 TOLERANCE = 1e-3
@@ -135,6 +135,20 @@ def test_keys_that_are_left_out_take_the_defaults_of_transformers(family, tmp_pa
     assert_matches_transformers(edited(tiny(family), tmp_path / "tiny", without=keys))
 
 
+@pytest.mark.parametrize("number", [0, 4])
+def test_llama4_takes_a_number_for_its_temperature_switch(number, tmp_path):
+    source = tiny(**MODELS["llama4_text"])
+    said = edited(source, tmp_path / "switch", attn_temperature_tuning=bool(number))
+    got = logits(edited(source, tmp_path / "number", attn_temperature_tuning=number))
+    assert worst_error(got, transformers_logits(said, IDS)) < TOLERANCE
+
+
+@pytest.mark.parametrize("key", ["num_experts", "top_k_experts", "moe_intermediate_size"])
+def test_gemma4_without_an_expert_setting_is_refused_before_any_tensor(key, tmp_path):
+    edited(tiny(**MODELS["gemma4_text-experts"]), tmp_path, without=[key], vocab_size=7)
+    assert f'"enable_moe_block" is true, but "{key}" is missing' in refusal(tmp_path)
+
+
 def test_hidden_states():
     import torch
     from transformers import AutoModel
@@ -185,17 +199,20 @@ def test_rounding_equals_mlx_in_float_mode(mode, dtype):
     assert b"lm_head" in expected and shown(source, show="weights", mode=mode) == expected
 
 
-def test_rounding_equals_mlx_on_awkward_groups(tmp_path):
+@pytest.mark.parametrize("mode", ["affine", *FLOAT_MODES])
+def test_rounding_equals_mlx_on_awkward_groups(mode, tmp_path):
     from safetensors.numpy import load_file, save_file
 
     tensors = load_file(tiny() / "model.safetensors")
     rows, ramp = tensors["lm_head.weight"], np.arange(128) % 31
     awkward = [0, 1, -3, rows[0] * 1e-8, rows[1] * 1e30, abs(rows[2]) + 5, -abs(rows[3]) - 5]
+    awkward += [-0.0, rows[4] * (ramp % 3 == 0), rows[5] * (ramp > 15), rows[6] * 10.0**-ramp]
     for at, values in enumerate([*awkward, ramp - 15, ramp / 2, ramp / -2, ramp == 0]):
         rows[10 + at] = values
     folder = edited(tiny(), tmp_path / f"awkward-{zlib.crc32(rows)}")  # mlx_copy caches by name
     save_file(tensors, folder / "model.safetensors")
-    assert shown(folder, show="weights", quantize=4) == shown(mlx_copy(folder), show="weights")
+    expected = shown(mlx_copy(folder, *FLOAT_MODES.get(mode, ()), mode=mode), show="weights")
+    assert shown(folder, show="weights", quantize=4, mode=mode) == expected
 
 
 def test_rounding_leaves_widths_that_groups_do_not_divide():
@@ -253,6 +270,13 @@ def test_cpu_on_mlx_width(bits, group):
     assert_cpu_is_close(folder, DIVERGENCE_LIMITS[4])
 
 
+@pytest.mark.parametrize("mode", FLOAT_MODES)
+def test_cpu_on_float_mode(mode):
+    folder = mlx_copy(tiny("qwen3", "bfloat16"), *FLOAT_MODES[mode], mode=mode)
+    assert_cpu_is_close(folder, DIVERGENCE_LIMITS[0 if mode == "mxfp8" else 4])
+    assert_same_however_computed(folder, IDS, device="cpu")
+
+
 def test_cpu_on_mixed_widths():
     folder = mlx_copy(tiny(**MODELS["llama-biases"]), overrides=OVERRIDES)
     assert_cpu_is_close(folder, DIVERGENCE_LIMITS[4])
@@ -297,11 +321,31 @@ def assert_same_however_computed(folder, ids, **settings):
         ("cpu", "mistral-one-kv-head", 3, 100),
         ("cpu", "llama-odd", 0, 100),
         ("cpu", "llama-tied-f16", 8, 300),
+        ("cpu", "glm4_moe_lite", 4, 300),
     ],
 )
 def test_logits_do_not_depend_on_how_they_are_computed(device, name, bits, length):
     ids = (IDS * 11)[:length]
     assert_same_however_computed(tiny(**MODELS[name]), ids, device=device, quantize=bits)
+
+
+@pytest.mark.parametrize(
+    "name, changes, settings",
+    [
+        ("qwen3_moe", {"hidden_size": 90, "moe_intermediate_size": 37}, {}),
+        ("qwen3_next", {}, {"quantize": 4}),
+        ("glm4_moe_lite", {}, {"quantize": 3}),
+        ("llama4", {}, {"quantize": 8}),
+        ("gpt_oss", {}, {"mode": "mxfp4"}),
+        ("gemma4_text-experts", {}, {"mode": "nvfp4"}),
+        ("qwen3_vl_moe", {}, {"mode": "mxfp8"}),
+    ],
+)
+def test_experts_give_the_same_logits_from_their_files(name, changes, settings):
+    run = functools.partial(logits, tiny(**MODELS[name] | changes), device="cpu", **settings)
+    expected = run()
+    assert np.array_equal(run(mapped=1, chunk=1, threads=1), expected)
+    assert np.array_equal(run(mapped=1, threads=3, mates=2), expected)
 
 
 @pytest.mark.slow

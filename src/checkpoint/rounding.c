@@ -69,7 +69,7 @@ static void round_affine(weight_format format, const float *values, size_t group
 
 /* The least power of two that is no less than `scale`. */
 static uint8_t choose_exponent(float scale) {
-    return scale > 0 ? (uint8_t)MIN((float_to_bits(scale) + 0x7FFFFF) >> 23, 254) : 127;
+    return (uint8_t)MIN((float_to_bits(scale) + 0x7FFFFF) >> 23, 254);
 }
 
 static void round_to_floats(weight_format format, const float *values, size_t group,

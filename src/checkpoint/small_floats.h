@@ -30,8 +30,9 @@ static inline uint8_t float_narrow(float magnitude, float largest, int least, in
     return (uint8_t)(((exponent - least) << digits) + (int)rintf(steps));
 }
 
+/* As in MLX, -0 loses its sign here, though not in E4M3. */
 static inline uint8_t float_to_e2m1(float value) {
-    return (uint8_t)((signbit(value) ? 8 : 0) | float_narrow(fabsf(value), 6, 0, 1));
+    return (uint8_t)((value < 0 ? 8 : 0) | float_narrow(fabsf(value), 6, 0, 1));
 }
 
 static inline uint8_t float_to_e4m3(float value) {

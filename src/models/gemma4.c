@@ -105,21 +105,35 @@ static void add_attention(builder *build, attention_kind *kind, bool reuses_cach
 
 /* ---- The MLP and the experts ----------------------------------------------------------------- */
 
-static view route(builder *build) {
-    config_require(build->config, "num_experts");
-    config_require(build->config, "top_k_experts");
-    config_require(build->config, "moe_intermediate_size");
-    experts_block experts = {.width = build_read_width(build, "moe_intermediate_size", 1),
-                             .router = "router.proj",
-                             .router_bits = 8,
-                             .module = "experts",
-                             .stacked = "experts.switch_glu"};
+static void require_for_experts(config settings, const char *key) {
+    if (!config_has(settings, key))
+        fault_set(settings.fault, INGLE_ERROR_FORMAT,
+                  "config.json: \"enable_moe_block\" is true, but \"%s\" is missing; use the "
+                  "config.json that came with these weights",
+                  key);
+}
+
+/* Has no width if the model has none. Their sizes have no defaults. */
+static experts_block read_experts(builder *build) {
+    config settings = build->config;
+    if (!config_bool(settings, "enable_moe_block", false))
+        return (experts_block){0};
+    if (!config_has(settings, "num_local_experts"))
+        require_for_experts(settings, "num_experts");
+    require_for_experts(settings, "top_k_experts");
+    require_for_experts(settings, "moe_intermediate_size");
     op_router router = build_read_router(build, "num_experts", "top_k_experts",
                                          (op_router){1, 1, .normalizes = true});
-    router.scales =
-        checkpoint_gains(build->source, NAME("router.per_expert_scale"), SHAPE(router.count), 0, 1);
-    experts.settings = (op_experts){router, .gate = {GATE_GELU}};
+    return (experts_block){
+        {router, .gate = {GATE_GELU}}, .width = build_read_width(build, "moe_intermediate_size", 1),
+        .router = "router.proj",       .router_bits = 8,
+        .module = "experts",           .stacked = "experts.switch_glu"};
+}
 
+static view route(builder *build, experts_block experts) {
+    op_router *router = &experts.settings.router;
+    router->scales = checkpoint_gains(build->source, NAME("router.per_expert_scale"),
+                                      SHAPE(router->count), 0, 1);
     int32_t hidden = build->sizes.hidden;
     view input = build_norm(build, "pre_feedforward_layernorm_2"),
          judged = build_buffer(build, hidden);
@@ -130,14 +144,15 @@ static view route(builder *build) {
     return build_experts_apart(build, input, judged, &experts);
 }
 
-static void add_mlp(builder *build, int32_t width, float scale) {
+static void add_mlp(builder *build, int32_t width, const experts_block *experts, float scale) {
     mlp_weights mlp = build_read_mlp(build, (mlp_block){.width = width});
     view inner = build_mlp_inner(build, build_norm(build, "pre_feedforward_layernorm"), &mlp);
     view result = build_product(build, inner, mlp.parts[EXPERT_DOWN]);
-    if (config_bool(build->config, "enable_moe_block", false)) {
+    if (experts->width) {
         build_add_norm(build, result, result,
                        build_read_norm(build, "post_feedforward_layernorm_1", build->sizes.hidden));
-        build_add_normalized(build, "post_feedforward_layernorm_2", route(build), result, 0);
+        build_add_normalized(build, "post_feedforward_layernorm_2", route(build, *experts), result,
+                             0);
     }
     build_add_normalized(build, "post_feedforward_layernorm", result, build->residual, scale);
 }
@@ -198,6 +213,7 @@ void gemma4_build(builder *build) {
                  "{\"sliding_attention\": {}, \"full_attention\":"
                  "{\"rope_type\": \"proportional\", \"partial_rotary_factor\": 0.25}}");
     attention_kind global = read_attention(build, false), local = read_attention(build, true);
+    experts_block experts = read_experts(build);
     decoder_sizes sizes = build->sizes;
     int32_t first_reusing =
         sizes.layers - config_int(settings, "num_kv_shared_layers", 0, 0, sizes.layers);
@@ -211,7 +227,8 @@ void gemma4_build(builder *build) {
         bool reuses = build->layer >= first_reusing;
         float scale = read_layer_scale(build);
         add_attention(build, layer_slides(build, build->layer) ? &local : &global, reuses);
-        add_mlp(build, sizes.intermediate * (widens && reuses ? 2 : 1), own_size ? 0 : scale);
+        add_mlp(build, sizes.intermediate * (widens && reuses ? 2 : 1), &experts,
+                own_size ? 0 : scale);
         if (own_size)
             add_layer_input(build, own_inputs, own_size, scale);
     }

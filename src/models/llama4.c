@@ -23,6 +23,14 @@ static bool layer_rotates(const builder *build) {
     return json_object_get_boolean(build_read_entry(build, "no_rope_layers", build->layer));
 }
 
+/* The published configs say 4 for true. */
+static bool tunes_temperature(config settings) {
+    const char *key = "attn_temperature_tuning";
+    const json_object *value = json_get(settings.object, key);
+    return json_is_number(value) ? json_object_get_double(value) != 0
+                                 : config_bool(settings, key, true);
+}
+
 static attention_block read_attention(const builder *build, op_rope rope) {
     config settings = build->config;
     attention_block attention = {0};
@@ -36,7 +44,7 @@ static attention_block read_attention(const builder *build, op_rope rope) {
             attention.head_norms = HEADS_WITHOUT_GAINS;
             attention.rope.scale = 1;
         }
-    } else if (config_bool(settings, "attn_temperature_tuning", true)) {
+    } else if (tunes_temperature(settings)) {
         attend->growth = (float)config_number(settings, "attn_scale", 0.1, 0, 1e3);
         attend->period = config_int(settings, "floor_scale", 8192, 1, INT32_MAX);
         attend->lead = 1;

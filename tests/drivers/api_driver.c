@@ -135,6 +135,7 @@ static void put_info(const ingle_model_info *info) {
     PUT(output, info, vocab_size);
     PUT(output, info, context);
     PUT(output, info, weight_bytes);
+    PUT(output, info, mapped_expert_bytes);
     PUT(output, info, scratch_bytes);
     PUT(output, info, cache_bytes_per_token);
     PUT(output, info, window_bytes_per_token);

@@ -222,7 +222,7 @@ INLINE void transpose_tile(const uint8_t *source, uint8_t *target, const bool in
         for (size_t i = 0; i < side; i++)
             memcpy(&rows[i], source + (down * side + i) * stride + across * 16, 16);
         UNROLLED
-        for (int pass = 0; pass < (int8 ? 4 : 3); pass++) {
+        for (size_t pass = 0; pass < 5 - item; pass++) { /* log2(side) */
             UNROLLED
             for (size_t i = 0; i < side; i++)
                 zipped[i] = bytes_zip(rows[i / 2], rows[(side + i) / 2], item, i % 2);
