@@ -63,6 +63,10 @@ def respell(config):
         text["full_attention_interval"] = text["layer_types"].index("full_attention") + 1
     if "tie_word_embeddings" in config:
         text["tie_word_embeddings"] = config["tie_word_embeddings"]
+    if kind == "qwen3_vl_moe_text":
+        text["norm_topk_prob"] = True
+    if kind.startswith("gemma"):
+        config["vocab_size"] = text["vocab_size"]
     return config
 
 
@@ -95,6 +99,22 @@ def expert_views(tensors, text):
             for part, stack in zip(PARTS, [*halves, down], strict=True):
                 found[module, part] = dict(enumerate(stack))
     return {key: [each[i] for i in range(len(each))] for key, each in found.items()}
+
+
+def fused(source):
+    """With a layer's experts in two tensors, as Qwen 3.5 is published."""
+
+    def write(folder):
+        tensors = read_floats(source)
+        views = expert_views(tensors, text_config(read_config(source)))
+        tensors = {name: values for name, values in tensors.items() if ".experts." not in name}
+        for module in {module for module, _ in views}:
+            gate, up, down = (np.stack(views[module, part]) for part in PARTS)
+            tensors[f"{module}.gate_up_proj"] = np.concatenate([gate, up], axis=1)
+            tensors[f"{module}.down_proj"] = down
+        save(source, folder, tensors)
+
+    return derived("fused", source, write)
 
 
 def as_mlx_has_them(tensors, text):

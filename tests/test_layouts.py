@@ -6,7 +6,7 @@ import pytest
 from checkpoints import tiny, transformers_logits
 from families import OTHERS
 from forward import IDS, info, logits, worst_error
-from layouts import converted, dequantized, in_blocks, laid_out, out_of_blocks
+from layouts import converted, dequantized, fused, in_blocks, laid_out, out_of_blocks
 from serving import serve
 
 TOLERANCE = 1e-3
@@ -21,9 +21,15 @@ def assert_has_the_values_of(folder, floats):
 @pytest.mark.parametrize("name", OTHERS)
 def test_mlx_form(name):
     source = tiny(**OTHERS[name])
+    source = fused(source) if name.startswith("qwen3_5_moe") else source
     folder = laid_out(source) if name in NOT_IN_MLX_LM else converted(source)
     assert "4-bit affine" in info(folder)["format"]
     assert_has_the_values_of(folder, dequantized(source, folder))
+
+
+def test_qwen3_5_as_published():
+    source = tiny(**OTHERS["qwen3_5_moe"])
+    assert_has_the_values_of(fused(source), source)
 
 
 def test_gpt_oss_as_published():

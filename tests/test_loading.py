@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from checkpoints import END, edited, tiny
+from checkpoints import END, edited, read_safetensors, tiny
 from families import MODELS
 from library import ADD_SPECIAL, PLAIN_TEXT, SKIP_SPECIAL, Refused, library, user_says
 from puppets import encode, puppet
@@ -138,9 +138,10 @@ def test_experts_that_do_not_fit_run_from_their_files(api):
 
 
 def test_tables_for_each_layer_need_no_memory(api):
-    sizes = api.inspect(name=tiny(**MODELS["gemma4_text"]))
-    table = 320 * 4 * 64  # tokens, layers, columns
-    assert sizes.weight_bytes == (sizes.parameters - table) * 4
+    folder = tiny(**MODELS["gemma4_text"])
+    table = 320 * 4 * 64 * 4  # tokens, layers, columns, 32 bits
+    stored = len(read_safetensors(folder / "model.safetensors")[1])
+    assert api.inspect(name=folder).weight_bytes == stored - table
 
 
 @pytest.mark.slow
