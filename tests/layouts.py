@@ -102,16 +102,18 @@ def expert_views(tensors, text):
 
 
 def fused(source):
-    """With a layer's experts in two tensors, as Qwen 3.5 is published."""
+    """With a layer's experts in two tensors, as Qwen 3.5 is published; or as Qwen3-VL is, which
+    transposes them."""
 
     def write(folder):
-        tensors = read_floats(source)
-        views = expert_views(tensors, text_config(read_config(source)))
+        tensors, text = read_floats(source), text_config(read_config(source))
+        views = expert_views(tensors, text)
+        axes = (0, 2, 1) if text["model_type"] == "qwen3_vl_moe_text" else (0, 1, 2)
         tensors = {name: values for name, values in tensors.items() if ".experts." not in name}
         for module in {module for module, _ in views}:
             gate, up, down = (np.stack(views[module, part]) for part in PARTS)
-            tensors[f"{module}.gate_up_proj"] = np.concatenate([gate, up], axis=1)
-            tensors[f"{module}.down_proj"] = down
+            for name, stack in {"gate_up_proj": np.hstack([gate, up]), "down_proj": down}.items():
+                tensors[f"{module}.{name}"] = np.ascontiguousarray(stack.transpose(axes))
         save(source, folder, tensors)
 
     return derived("fused", source, write)
@@ -185,7 +187,7 @@ def dequantized(source, quantized):
                 target[...] = rows
         save(source, folder, tensors)
 
-    return derived("dequantized", quantized, write)
+    return derived(f"dequantized-{source.name}", quantized, write)
 
 
 def in_blocks(source):

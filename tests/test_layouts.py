@@ -10,6 +10,7 @@ from layouts import converted, dequantized, fused, in_blocks, laid_out, out_of_b
 from serving import serve
 
 TOLERANCE = 1e-3
+FUSED = ["qwen3_5_moe", "qwen3_5_moe_text", "qwen3_vl_moe"]
 NOT_IN_MLX_LM = ["glm46v", "glm4v", "glm4v_moe", "gpt_oss", "llama4_text", "qwen3_omni_moe"]
 
 
@@ -21,14 +22,15 @@ def assert_has_the_values_of(folder, floats):
 @pytest.mark.parametrize("name", OTHERS)
 def test_mlx_form(name):
     source = tiny(**OTHERS[name])
-    source = fused(source) if name.startswith("qwen3_5_moe") else source
-    folder = laid_out(source) if name in NOT_IN_MLX_LM else converted(source)
+    quantize = laid_out if name in NOT_IN_MLX_LM else converted
+    folder = quantize(fused(source) if name in FUSED else source)
     assert "4-bit affine" in info(folder)["format"]
     assert_has_the_values_of(folder, dequantized(source, folder))
 
 
-def test_qwen3_5_as_published():
-    source = tiny(**OTHERS["qwen3_5_moe"])
+@pytest.mark.parametrize("name", FUSED)
+def test_fused_experts_as_published(name):
+    source = tiny(**OTHERS[name])
     assert_has_the_values_of(fused(source), source)
 
 
