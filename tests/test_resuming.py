@@ -7,7 +7,7 @@ import pytest
 
 from checkpoints import tiny
 from families import MODELS
-from library import library
+from library import Refused, library
 from support import INGLE, output
 
 WINDOW, CHUNKED, HYBRID = "gemma3_text", "llama4_text", "qwen3_5_text"
@@ -150,3 +150,29 @@ def test_snapshots_come_out_of_the_cache():
     snapshots = stats.state_slots - 2
     pages = stats.pages_total * PAGE * info.cache_bytes_per_token
     assert snapshots > 2 and pages + snapshots * info.state_bytes == info.cache_bytes <= 3_000_000
+
+
+@pytest.mark.parametrize("name", [WINDOW, ALL_WINDOWS, HYBRID])
+def test_a_cache_of_any_size_is_refused_or_serves_its_whole_context(name):
+    dice, served = random.Random(0), 0
+    with library() as api:
+        for _ in range(25):
+            size = int(2 ** dice.uniform(13, 22))
+            options = {
+                "max_model_len": dice.choice([0, 0, 50, 130, 400]),
+                "max_num_batched_tokens": dice.choice([0, 5, 40]),
+                "max_num_seqs": dice.choice([0, 1]),
+                "page_size": dice.choice([16, 48]),
+                "draft_model": dice.choice([None, None, model(WINDOW), model(HYBRID)]),
+            }
+            try:
+                info = api.load(name=model(name), kv_cache_bytes=size, threads=1, **options)
+            except Refused as refusal:
+                assert "raise --kv-cache-size" in str(refusal)
+                continue
+            assert info.cache_bytes <= size and info.context >= options["max_model_len"]
+            count = min(int(info.context), 400)
+            assert len(api.complete(text(count - 9), max_tokens=9, ignore_eos=True).tokens) == 9
+            api.unload()
+            served += 1
+    assert served > 5
