@@ -7,6 +7,7 @@ import itertools
 import json
 import random
 import re
+import unicodedata
 import uuid
 from types import SimpleNamespace
 from typing import Annotated, Literal
@@ -17,7 +18,7 @@ from pydantic import UUID4, AnyUrl, Base64Bytes, BaseModel, Field, IPvAnyAddress
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from call_formats import WRITERS, dumps
-from conversations import OWN
+from conversations import MORE, OWN
 from library import KINDS
 from schemas import ZOD, random_schema
 from support import converse
@@ -78,8 +79,8 @@ def read(answer):
 
 @pytest.fixture
 def play(folder):
-    def run(requests, parser="hermes", reasoning=None, may_fail=False):
-        load = {"load": str(folder), "template": str(OWN["markers"]), "tool_parser": parser}
+    def run(requests, parser="hermes", reasoning=None, may_fail=False, template=OWN["markers"]):
+        load = {"load": str(folder), "template": str(template), "tool_parser": parser}
         load["reasoning_parser"] = reasoning or ("harmony" if parser == "harmony" else "none")
         as_text = ["json_schema", "tools"]
         lines = [{k: dumps(v) if k in as_text else v for k, v in r.items()} for r in requests]
@@ -319,6 +320,15 @@ def test_pydantics_pattern_for_decimals(accepted):
     assert accepted(schema, [dumps(text) for text in texts]) == valid
 
 
+def test_each_character_of_a_class_is_allowed_raw_and_escaped(accepted):
+    edges = [0x80, 0x100, 0x800, 0xD800 - 2, 0x10000, 0x10400]
+    letters = [chr(code) for edge in [2, 0x5B, *edges] for code in range(edge - 2, edge + 2)]
+    texts = [dumps(one) for one in letters] + [json.dumps(one) for one in letters if one < "\uffff"]
+    for pattern, inverts in [(r"^\p{Lu}$", False), (r"^[^\p{Lu}]$", True)]:
+        valid = [t for t in texts if (unicodedata.category(json.loads(t)) == "Lu") != inverts]
+        assert accepted({"pattern": pattern}, texts) == valid
+
+
 def test_a_choice_that_leads_back_to_itself(accepted):
     assert accepted({"anyOf": [{"$ref": "#"}, INTEGER]}, ["1", "null"]) == ["1"]
 
@@ -396,6 +406,20 @@ def test_forced_calls_are_read_back_whole_and_valid(play, parser):
         assert [name for name, _ in answer.calls] == ["sky"] if seed % 2 else answer.calls
         for name, arguments in answer.calls:
             validator(schemas[seed][name] or {"const": {}}).validate(arguments)
+
+
+@pytest.mark.parametrize("template", [OWN["markers"], *MORE], ids=lambda path: path.stem)
+def test_with_the_parsers_that_a_template_chooses(play, template):
+    tools = {"tools": [function("sky", SKY, strict=True)]}
+    requests = [tools | {"must_call": True}, tools | {"json_schema": SKY}]
+    requests = [
+        request | {"thinking": 2, "seed": seed} for request in requests for seed in range(9)
+    ]
+    answers = play(requests, "auto", "auto", template=template)
+    finished = [answer for answer in answers if answer.ended]  # the rest are lost in reasoning
+    assert {bool(answer.calls) for answer in finished} == {True, False}
+    for answer in finished:
+        validator(SKY).validate(answer.calls[0][1] if answer.calls else json.loads(answer.text))
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -38,6 +38,7 @@ typedef struct found_state {
     int32_t first_in;
     int32_t number; /* among those that are kept */
     uint32_t plain; /* characters that lead on from it */
+    const automaton_state *last_from;
 } found_state;
 
 struct automaton_builder {
@@ -126,13 +127,15 @@ static const automaton *keep_living(automaton_builder *builder) {
             made->states[states[i].number = made->count++] = states[i].state;
     for (size_t i = 0; i < builder->edges.count; i++) {
         const found_edge *found = &builder->edges.items[i];
-        const found_state *to = &states[found->edge.to];
+        found_state *to = &states[found->edge.to];
         if (to->state.shortest == UNBOUNDED)
             continue;
         automaton_state *from = &made->states[states[found->from].number];
         if (from->edge_count++ == 0)
             from->edges = edges;
-        *edges++ = (automaton_edge){found->edge.low, found->edge.high, to->number};
+        *edges++ =
+            (automaton_edge){found->edge.low, found->edge.high, to->number, to->last_from == from};
+        to->last_from = from;
     }
     return made;
 }
@@ -178,7 +181,7 @@ const automaton *automaton_build(workshop *shop, automaton_rule *rule, void *use
 
 const automaton *automaton_anything(workshop *shop) {
     static const automaton_edge edges[] = {{0, FIRST_SURROGATE - 1},
-                                           {LAST_SURROGATE + 1, LAST_CHARACTER}};
+                                           {LAST_SURROGATE + 1, LAST_CHARACTER, .repeats = true}};
     static automaton_state state = {edges, COUNT_OF(edges), 0, true, true};
     static const automaton anything = {&state, 1};
     return workshop_is_sound(shop) ? &anything : NULL;

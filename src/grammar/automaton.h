@@ -9,6 +9,7 @@ enum { AUTOMATON_MAX_STATES = 40000, LAST_CHARACTER = 0x10FFFF, UNBOUNDED = INT3
 typedef struct automaton_edge {
     uint32_t low, high; /* no surrogate lies between them */
     int32_t to;
+    bool repeats; /* an earlier edge of this state leads there too */
 } automaton_edge;
 
 typedef struct automaton_state {

@@ -226,8 +226,8 @@ term term_text(grammar *self, const automaton *machine, text_style style, int32_
     return term_text_from(self, (int32_t)self->texts.count - 1, 0, min, max);
 }
 
-term term_character(grammar *self, uint32_t low, uint32_t high, text_style style) {
-    return make(self, KIND_CHARACTER, (int32_t)low, (int32_t)high, (int32_t)style, 0);
+term term_character(grammar *self, int32_t text, int32_t state, int32_t edge) {
+    return make(self, KIND_CHARACTER, text, state, edge, 0);
 }
 
 static term after_prefix(grammar *self, const number_prefix *prefix) {
@@ -257,8 +257,8 @@ term term_body(grammar *self, term whole) {
     term_entry entry = self->terms.items[whole];
     if (entry.body || entry.kind == KIND_RULE)
         return entry.body;
-    term body = entry.kind == KIND_NUMBER
-                    ? unfold_number(self, self->prefixes.keys.items[entry.a].bytes)
-                    : term_spell(self, (uint32_t)entry.a, (uint32_t)entry.b, (text_style)entry.min);
+    const grammar_text *text = entry.kind == KIND_CHARACTER ? &self->texts.items[entry.a] : NULL;
+    term body = text ? term_spell(self, &text->machine->states[entry.b], entry.min, text->style)
+                     : unfold_number(self, self->prefixes.keys.items[entry.a].bytes);
     return self->terms.items[whole].body = body;
 }

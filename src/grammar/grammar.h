@@ -30,7 +30,7 @@ typedef enum term_kind {
     KIND_CHOICE,    /* a or b */
     KIND_REPEAT,    /* a, from `min` to `max` times */
     KIND_RULE,      /* its body */
-    KIND_CHARACTER, /* from a to b, in the style `min` */
+    KIND_CHARACTER, /* any that leads from state b of texts[a] where its edge `min` does */
     KIND_TEXT,      /* from `min` to `max` characters of texts[a], from its state b */
     KIND_NUMBER,    /* what may follow the prefix with number a */
 } term_kind;
@@ -95,9 +95,9 @@ term term_join(grammar *self, const term *parts, size_t count);
 
 /* ---- For the reader -------------------------------------------------------------------------- */
 
-term term_character(grammar *self, uint32_t low, uint32_t high, text_style style);
+term term_character(grammar *self, int32_t text, int32_t state, int32_t edge);
 term term_text_from(grammar *self, int32_t text, int32_t state, int32_t min, int32_t max);
 /* Of a rule, a character or a number. */
 term term_body(grammar *self, term whole);
-/* The ways to write one of these characters. */
-term term_spell(grammar *self, uint32_t low, uint32_t high, text_style style);
+/* The ways to write a character that leads where this edge, which does not repeat, does. */
+term term_spell(grammar *self, const automaton_state *state, int32_t edge, text_style style);

@@ -35,16 +35,16 @@ static int32_t one_less(int32_t count) {
 
 static void open_text(grammar_reader *self, term_entry text, term rest, bool with_characters) {
     grammar *rules = self->rules;
-    const grammar_text *rule = &rules->texts.items[text.a];
-    const automaton_state *state = &rule->machine->states[text.b];
+    const automaton_state *state = &rules->texts.items[text.a].machine->states[text.b];
     if (text.min == 0 && state->shortest == 0)
         push(self, TERM_EMPTY, rest);
     for (int32_t i = 0; with_characters && text.max > 0 && i < state->edge_count; i++) {
         const automaton_edge *edge = &state->edges[i];
+        if (edge->repeats)
+            continue;
         term later =
             term_text_from(rules, text.a, edge->to, one_less(text.min), one_less(text.max));
-        push(self, term_character(rules, edge->low, edge->high, rule->style),
-             term_then(rules, later, rest));
+        push(self, term_character(rules, text.a, text.b, i), term_then(rules, later, rest));
     }
 }
 
