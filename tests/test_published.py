@@ -74,3 +74,11 @@ def test_every_tensor_is_found_and_none_is_left_over(name, tmp_path):
     an_item = {"blocks": 2, "scales": 0}
     counts = [math.prod(shape) * an_item.get(key[-6:], 1) for key, shape in shapes.items()]
     assert parameters == sum(counts)
+
+
+def test_experts_beyond_any_memory_are_said_to_stay_on_disk(tmp_path):
+    sizes = {"num_experts": 1024, "moe_intermediate_size": 32768, "num_hidden_layers": 12}
+    found = inspect(tmp_path, CONFIGS["Qwen3-30B-A3B"] | sizes | {"vocab_size": 1000})
+    assert found["mapped_expert_bytes"] == 12 * 1024 * 3 * 32768 * 2048 * 2
+    assert found["context"] > 0 and found["needed_bytes"] < found["memory_bytes"]
+    assert "they stay on disk" in output(INGLE, "inspect", tmp_path, "--device", "cpu")
