@@ -99,7 +99,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def measure(arguments: argparse.Namespace, samples: dict[str, Samples], saved: Path) -> None:
     rows = choose_rows(arguments.rows)
-    ours = Ingle(arguments.build, arguments.threads, arguments.prefix)
+    ours = Ingle(arguments.build.resolve(), arguments.threads, arguments.prefix)
     ours.threads = ours.probe()["threads"]
     theirs = None
     if any(row.job for row in rows):
