@@ -1,5 +1,6 @@
-"""Draws pairs of bars, as SVG that reads on light and dark pages alike."""
+"""Draws charts, as SVG that reads on light and dark pages alike."""
 
+import math
 from dataclasses import dataclass
 from html import escape
 
@@ -14,6 +15,14 @@ class Pair:
     theirs: float
 
 
+@dataclass(frozen=True)
+class Dot:
+    series: str
+    label: str
+    bits: float
+    divergence: float
+
+
 def text(x: float, y: float, words: str, attributes: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {attributes}>{escape(words)}</text>'
 
@@ -22,15 +31,21 @@ def bar(x: float, y: float, length: float, colour: str) -> str:
     return f'<rect x="{x}" y="{y}" width="{length:.1f}" height="{BAR - 2}" fill="{colour}"/>'
 
 
+def frame(title: str, height: int) -> list[str]:
+    return [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}"'
+        ' font-family="sans-serif" font-size="13" fill="#24292f">',
+        f'<rect width="{WIDTH}" height="{height}" rx="6" fill="#ffffff"/>',
+        text(16, 24, title, 'font-weight="bold"'),
+    ]
+
+
 def draw(title: str, pairs: list[Pair]) -> str:
     """Each pair is scaled so that llama.cpp's bar has the same length."""
     height = TOP + len(pairs) * (2 * BAR + GAP)
     unit = (WIDTH - LABELS - 120) / max(1, *(pair.ours / pair.theirs for pair in pairs))
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}"'
-        ' font-family="sans-serif" font-size="13" fill="#24292f">',
-        f'<rect width="{WIDTH}" height="{height}" rx="6" fill="#ffffff"/>',
-        text(16, 24, title, 'font-weight="bold"'),
+        *frame(title, height),
         bar(LABELS, 36, BAR, OURS),
         text(LABELS + 22, 48, "ingle"),
         bar(LABELS + 80, 36, BAR, THEIRS),
@@ -45,4 +60,36 @@ def draw(title: str, pairs: list[Pair]) -> str:
             bar(LABELS, y + BAR, unit, THEIRS),
             text(LABELS + unit + 6, y + BAR + 12, f"{pair.theirs:.1f}"),
         ]
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def scatter(title: str, dots: list[Dot], series: list[str]) -> str:
+    """Divergence, on a logarithmic scale, against size."""
+    height, left, right, bottom = 520, 64, WIDTH - 30, 470
+    colours = dict(zip(series, [OURS, "#e3a008", "#0969da", THEIRS], strict=True))
+    least, most = min(dot.bits for dot in dots) - 0.2, max(dot.bits for dot in dots) + 0.4
+    logs = [math.log(dot.divergence) for dot in dots]
+    low, high = min(logs) - 0.3, max(logs) + 0.3
+
+    def place(bits: float, divergence: float) -> tuple[float, float]:
+        down = (high - math.log(divergence)) / (high - low)
+        return left + (right - left) * (bits - least) / (most - least), TOP + (bottom - TOP) * down
+
+    def circle(x: float, y: float, name: str) -> str:
+        return f'<circle cx="{x:.0f}" cy="{y:.0f}" r="5" fill="{colours[name]}"/>'
+
+    parts = frame(f"KL divergence against bits a weight: {title}", height)
+    for level in (step * 10.0**power for power in range(-4, 2) for step in (1, 2, 5)):
+        if low < math.log(level) < high:
+            _, y = place(least, level)
+            parts.append(f'<path d="M{left} {y:.0f}H{right}" stroke="#d8dee4"/>')
+            parts.append(text(left - 8, y + 4, f"{level:g}", 'text-anchor="end"'))
+    for halves in range(math.ceil(2 * least), math.floor(2 * most) + 1):
+        x, _ = place(halves / 2, 1)
+        parts.append(text(x, bottom + 24, f"{halves / 2:g}", 'text-anchor="middle"'))
+    for index, name in enumerate(series):
+        parts += [circle(left + 150 * index, 44, name), text(left + 150 * index + 10, 48, name)]
+    for dot in dots:
+        x, y = place(dot.bits, dot.divergence)
+        parts += [circle(x, y, dot.series), text(x + 8, y + 4, dot.label, 'font-size="11"')]
     return "\n".join([*parts, "</svg>\n"])

@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import gguf
+import random_gguf
 
 PROGRAM = "llama-batched-bench"
 PACKAGE = "llama-cpp-python"  # its source package holds a recent llama.cpp
@@ -81,7 +81,7 @@ class Setting:
         return f"{self.format}, flash attention {self.flash_attention}"
 
 
-SETTINGS = [Setting(kind, flash) for kind in gguf.FORMATS for flash in ("on", "off")]
+SETTINGS = [Setting(kind, flash) for kind in random_gguf.FORMATS for flash in ("on", "off")]
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Peer:
         path = self.cache / f"{shape}-{kind}.gguf"
         if not path.exists():
             say(f"Writing {path}")
-            gguf.write(path, gguf.SHAPES[shape], gguf.FORMATS[kind])
+            random_gguf.write(path, random_gguf.SHAPES[shape], random_gguf.FORMATS[kind])
         return path
 
     def measure(self, job: Job, setting: Setting) -> dict[str, float]:

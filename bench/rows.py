@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-import gguf
 import peer
+import random_gguf
 
 SMALL, LARGE = "qwen3-0.6b", "qwen3-4b"
 
@@ -55,14 +55,14 @@ class Row:
 
     def int8_operations(self) -> float:
         """For each token. Of a prompt's last layer, only the keys and values need be computed."""
-        shape = gguf.SHAPES[self.shape]
+        shape = random_gguf.SHAPES[self.shape]
         sizes = {name: a * b for name, (a, b) in shape.layer_matrices().items()}
         if self.prompt:
             return 2 * ((shape.layers - 1) * sum(sizes.values()) + 2 * sizes["attn_k"])
         return 2 * (shape.layers * sum(sizes.values()) + shape.hidden * shape.vocabulary)
 
     def float_operations(self) -> float:
-        shape = gguf.SHAPES[self.shape]
+        shape = random_gguf.SHAPES[self.shape]
         layers = shape.layers - bool(self.prompt)
         return 4 * layers * shape.heads * shape.head_size * self.positions()
 

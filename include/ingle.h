@@ -141,6 +141,12 @@ typedef struct ingle_model_options {
     const char *reasoning_parser;
     bool small_cache; /* by default, one window for each of max_num_seqs and no more */
     int32_t layers;   /* run only this many layers: for timing, as the answers are junk */
+    /* In place of quantize_bits, a format: "4", "4:32" for other groups, "mxfp4", "mxfp8", "nvfp4"
+     * or "none". */
+    const char *quantize;
+    /* Each is "REGEX=FORMAT". A matrix gets the format of the first that is found in its path. */
+    const char *const *quantize_rules;
+    size_t quantize_rule_count;
 } ingle_model_options;
 
 typedef struct ingle_model_info {
@@ -175,6 +181,7 @@ typedef struct ingle_model_info {
     uint64_t state_bytes; /* of a recurrent model's state for one sequence, and so of a snapshot */
     /* The part of weight_bytes that did not fit in memory, and is read from the files instead. */
     uint64_t mapped_expert_bytes;
+    char quantize_note[256]; /* names a rule that applies to nothing; or empty */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is
@@ -486,6 +493,83 @@ INGLE_API const int32_t *ingle_sequence_tokens(const ingle_sequence *sequence, s
 
 /* How many more tokens fit in the window. */
 INGLE_API int32_t ingle_sequence_room(const ingle_sequence *sequence);
+
+/* ---- Quantizing, and measuring what it costs ------------------------------------------------- */
+
+/* Reports a long task on the thread that began it. Return false to cancel. */
+typedef bool ingle_work_fn(void *user, const char *stage, double share_done);
+
+enum { INGLE_MAX_CORPUS_BYTES = 64000000, INGLE_MAX_CALIBRATION_TOKENS = 1 << 22 };
+
+/* Plain text, or JSON Lines whose objects have "text", "messages", or "prompt" and "completion". */
+typedef struct ingle_corpus {
+    const char *text;
+    size_t size;
+} ingle_corpus;
+
+typedef struct ingle_quantize_options {
+    ingle_corpus calibration;   /* with none, and none of its own, weights get MLX's codes */
+    bool calibrates_on_self;    /* the model writes the text */
+    int32_t calibration_tokens; /* the most that are used. Default: 32,768 */
+    /* If not 0, the average bits of a weight, scales and biases included, which are shared out by
+     * measured sensitivity. The model writes the text for that unless one is given. */
+    double target_bits;
+    bool plain_rounding; /* MLX's codes even with target_bits */
+    bool overwrite;      /* a checkpoint that is in the way */
+    ingle_work_fn *on_progress;
+    void *user;
+} ingle_quantize_options;
+
+typedef struct ingle_quantize_report {
+    uint64_t bytes;         /* of all tensors */
+    double bits_per_weight; /* in matrices */
+    int32_t calibration_tokens;
+    char note[256]; /* names a rule that applied to nothing, or matrices left as floats; or empty */
+} ingle_quantize_report;
+
+/* Writes an MLX checkpoint in the formats that `loading` gives, by default at 4 bits. `folder`
+ * appears only when it is whole. The last four arguments may be NULL. */
+INGLE_API bool ingle_quantize(const char *name, const char *folder,
+                              const ingle_model_options *loading,
+                              const ingle_quantize_options *options, ingle_quantize_report *report,
+                              ingle_error *error);
+
+typedef struct ingle_evaluate_options {
+    ingle_corpus corpus;
+    const char *reference; /* NULL, or a model of the same vocabulary, which is loaded as it is */
+    int32_t context;       /* of the windows that the text is cut into. Default: up to 2,048 */
+    int32_t max_tokens;    /* 0, or how much of the text to read */
+    ingle_work_fn *on_progress;
+    void *user;
+} ingle_evaluate_options;
+
+typedef struct ingle_evaluation {
+    int32_t tokens; /* that were predicted: all but the first of each window */
+    int32_t context;
+    double perplexity;
+    /* With a reference */
+    double reference_perplexity;
+    double kl, kl_p99; /* from the reference's distributions, in nats: mean, and 99th percentile */
+    double top1;       /* the share of places where both have the same likeliest token */
+} ingle_evaluation;
+
+INGLE_API bool ingle_evaluate(const char *name, const ingle_model_options *loading,
+                              const ingle_evaluate_options *options, ingle_evaluation *result,
+                              ingle_error *error);
+
+/* Magnitudes. A NaN counts as infinite. */
+typedef struct ingle_layer_range {
+    float peak_activation;
+    float least_weight; /* in its matrices, zeros apart */
+    float largest_weight;
+} ingle_layer_range;
+
+/* Runs a text in float32, or a built-in one if the corpus has none. Returns a range for each layer,
+ * and a last one for the embedding and the head (ingle_free). */
+INGLE_API ingle_layer_range *ingle_measure_ranges(const char *name,
+                                                  const ingle_model_options *loading,
+                                                  ingle_corpus corpus, size_t *count,
+                                                  ingle_error *error);
 
 #ifdef __cplusplus
 }

@@ -6,6 +6,7 @@
 #include "base/team.h"
 #include "chat/syntax.h"
 #include "checkpoint/quantization.h"
+#include "checkpoint/scheme.h"
 
 #include <math.h>
 #include <string.h>
@@ -41,6 +42,16 @@ static bool check_template(const char *path, ingle_error *error) {
            error_set(error, INGLE_ERROR_NOT_FOUND, "cannot find the chat template %s", path);
 }
 
+static bool check_rounding(const ingle_model_options *options, ingle_error *error) {
+    if (options->quantize && options->quantize_bits)
+        return error_set(error, INGLE_ERROR_ARGUMENT, "give quantize or quantize_bits, not both");
+    scheme rounding;
+    bool ok = scheme_open(&rounding, options->quantize, options->quantize_rules,
+                          options->quantize_rule_count, error);
+    scheme_close(&rounding);
+    return ok && quantization_check_bits(options->quantize_bits, error);
+}
+
 /* Comes before any download, so that a slip of the keys costs none. */
 bool check_model_options(const ingle_model_options *options, ingle_error *error) {
     return in_range("threads", options->threads, 0, TEAM_MAX_THREADS, error) &&
@@ -52,8 +63,7 @@ bool check_model_options(const ingle_model_options *options, ingle_error *error)
            in_range("memory_utilization", options->memory_utilization, 0, 1, error) &&
            check_page_size(options->page_size, error) && check_speculation(options, error) &&
            check_cache_type(options->kv_cache_dtype, error) &&
-           backend_check_name(options->device, error) &&
-           quantization_check_bits(options->quantize_bits, error) &&
+           backend_check_name(options->device, error) && check_rounding(options, error) &&
            check_template(options->chat_template, error) &&
            syntax_choose(options->reasoning_parser, options->tool_parser, "", &(chat_syntax){0},
                          error);

@@ -1,5 +1,6 @@
 #include "api/draft.h"
 
+#include "api/sources.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "hub/hub.h"
@@ -52,7 +53,8 @@ static bool open_network(draft_model *self, const ingle_model_options *options, 
         .text_only = config_only, .progress = options->progress, .user = options->user};
     if (!model_is_shape(name) && !(*folder = hub_resolve(name, &hub, error)))
         return false;
-    model_options settings = {options->quantize_bits, config_only};
+    model_options settings = sources_network_options(options, config_only);
+    settings.layers = 0;
     model_close(self->network);
     return (self->network = model_open(*folder ? *folder : name, &settings, error)) != NULL;
 }

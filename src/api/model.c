@@ -33,7 +33,7 @@ static bool begin(loader *load, const char *name, const ingle_model_options *opt
 }
 
 static bool open_network(loader *load, bool config_only, ingle_error *error) {
-    model_options options = {load->options.quantize_bits, config_only, load->options.layers};
+    model_options options = sources_network_options(&load->options, config_only);
     ingle_model *model = load->made;
     model->network =
         model_open(load->sources.folder ? load->sources.folder : load->name, &options, error);

@@ -14,6 +14,9 @@ bool sources_find(const char *name, const ingle_model_options *options, bool tex
                   model_sources *sources, ingle_error *error);
 void sources_free(model_sources *sources);
 
+/* `options` have been checked. */
+model_options sources_network_options(const ingle_model_options *options, bool config_only);
+
 /* Succeeds with *format NULL if there is no template. */
 bool sources_load_format(const model_sources *sources, const ingle_model_options *options,
                          chat_format **format, ingle_error *error);

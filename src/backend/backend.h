@@ -50,6 +50,8 @@ typedef struct backend_type {
      * room for the histories of penalties grows now and then. */
     bool (*run)(void *device, step *batch, ingle_error *error);
     void (*close)(backend *device);
+    /* Where a row of a compiled program's activations lies. Only the CPU has it. */
+    float *(*row)(backend *device, view part, int32_t row);
 } backend_type;
 
 extern const backend_type backend_cuda, backend_cpu, backend_reference;

@@ -6,6 +6,7 @@
 #include "checkpoint/names.h"
 #include "checkpoint/quantization.h"
 #include "checkpoint/tiles.h"
+#include "checkpoint/views.h"
 
 static config inner_section(config outer, const char *key) {
     config inner = config_section(outer, key);
@@ -30,6 +31,7 @@ void checkpoint_free(checkpoint *source) {
         return;
     safetensors_close(&source->tensors);
     tiles_free(source->tiles);
+    free(source->entries);
     arena_free(&source->memory);
     json_object_put(source->json);
     free(source);
@@ -42,21 +44,23 @@ void *checkpoint_allocate(checkpoint *source, size_t count, size_t item_bytes) {
     return memory;
 }
 
-static void choose_rounding(checkpoint *source, weight_format rounding) {
+static void choose_rounding(checkpoint *source, scheme *rounding) {
     source->quantization = quantization_open(source->root);
     if (!source->quantization.object) {
         source->rounding = rounding;
         return;
     }
     weight_format usual = quantization_read(source->quantization);
-    if (rounding.bits && rounding.bits != usual.bits)
+    if (rounding && (rounding->rule_count || source->only_plans ||
+                     (rounding->usual.bits &&
+                      (rounding->usual.bits != usual.bits || rounding->usual.mode != usual.mode))))
         fault_set(&source->fault, INGLE_ERROR_ARGUMENT,
-                  "the checkpoint is already quantized to %d bits; leave out --quantize, or give "
-                  "the model's float checkpoint to have %d",
-                  usual.bits, rounding.bits);
+                  "the checkpoint is already quantized to %d bits; use it as it is, or quantize "
+                  "the model's float checkpoint",
+                  usual.bits);
 }
 
-void checkpoint_open_weights(checkpoint *source, const char *folder, weight_format rounding) {
+void checkpoint_open_weights(checkpoint *source, const char *folder, scheme *rounding) {
     choose_rounding(source, rounding);
     source->has_files = folder != NULL;
     if (folder && checkpoint_ok(source) &&
@@ -79,30 +83,49 @@ const float *checkpoint_ones(checkpoint *source, size_t count) {
     return share(source, &source->ones, count, 1);
 }
 
-/* NULL also if there are no files. */
-static float *read_floats(checkpoint *source, const char *name, tensor_shape shape) {
+/* NULL if there are no files. */
+static const weight *bind_vector(checkpoint *source, const char *name, tensor_shape shape) {
+    weight *vector = source->has_files ? checkpoint_allocate(source, 1, sizeof *vector) : NULL;
+    if (!vector)
+        return NULL;
+    *vector = (weight){"", (int32_t)shape_count(shape), 1};
+    vector->data.values = names_require_floats(source, name, "", shape, &vector->format.type);
+    return vector->data.values ? vector : NULL;
+}
+
+/* NULL if `vector` is. */
+static float *use_vector(checkpoint *source, const weight *vector, const char *name,
+                         tensor_shape shape, float offset) {
     size_t count = shape_count(shape);
     source->parameters += count;
     source->weight_bytes += count * sizeof(float);
-    if (!source->has_files)
+    float *values = vector ? checkpoint_allocate(source, count, sizeof *values) : NULL;
+    if (!values)
         return NULL;
-    float_type type;
-    const uint8_t *data = names_require_floats(source, name, "", shape, &type);
-    float *values = data ? checkpoint_allocate(source, count, sizeof *values) : NULL;
-    if (values)
-        weight_decode((weight_format){type}, (weight_row){data}, 0, count, values);
+    for (int32_t i = 0; i < vector->rows; i++)
+        values[i] = float_load(vector->format.type, weight_read_row(vector, i, NULL).values, 0);
+    names_add_entry(source, name, (checkpoint_entry){NULL, shape, vector, vector->format, offset});
     return values;
 }
 
+const float *checkpoint_floats_as(checkpoint *source, const char *name, tensor_shape shape,
+                                  row_pattern pattern, const char *mlx_name,
+                                  tensor_shape mlx_shape) {
+    const weight *stored = bind_vector(source, name, shape);
+    const weight *picked = stored ? view_pick(source, stored, pattern) : NULL;
+    const float *values = use_vector(source, picked, mlx_name, mlx_shape, 0);
+    return values ? values : share(source, &source->zeros, shape_count(mlx_shape), 0);
+}
+
 const float *checkpoint_floats(checkpoint *source, const char *name, tensor_shape shape) {
-    const float *values = read_floats(source, name, shape);
-    return values ? values : share(source, &source->zeros, shape_count(shape), 0);
+    return checkpoint_floats_as(source, name, shape, EVERY_ROW, name, shape);
 }
 
 const float *checkpoint_gains(checkpoint *source, const char *name, tensor_shape shape,
                               float offset, float factor) {
     size_t count = shape_count(shape);
-    float *values = read_floats(source, name, shape);
+    float *values = use_vector(source, bind_vector(source, name, shape), name, shape,
+                               source->mlx_adds_offsets ? offset : 0);
     for (size_t i = 0; values && i < count; i++)
         values[i] = (values[i] + offset) * factor;
     return values ? values : checkpoint_ones(source, count);

@@ -5,6 +5,7 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/scheme.h"
 #include "checkpoint/weight.h"
 
 /* The longest name of a module or a tensor, without its prefix and with its NUL. */
@@ -16,6 +17,23 @@ typedef struct shared_floats {
     float *values;
     size_t count;
 } shared_floats;
+
+typedef struct tensor_shape {
+    int32_t sizes[4]; /* ends at the first 0 */
+} tensor_shape;
+
+#define SHAPE(...) ((tensor_shape){{__VA_ARGS__}})
+
+/* A matrix or a vector that has been handed out, as MLX would store it. */
+typedef struct checkpoint_entry {
+    const char *path; /* in full: a matrix's module, or a vector's tensor */
+    tensor_shape shape;
+    const weight *values; /* before any rounding; a vector has one column */
+    weight_format format; /* after it */
+    float offset;         /* that MLX has added to a vector's values */
+    bool is_matrix;
+    bool is_free; /* it has the scheme's usual format: no rule or router has a say */
+} checkpoint_entry;
 
 typedef struct checkpoint {
     ingle_error fault;
@@ -29,10 +47,17 @@ typedef struct checkpoint {
         weight_format format;
         uint64_t parameters;
     } formats[CHECKPOINT_MAX_FORMATS];
+    checkpoint_entry *entries; /* only if there are files */
+    size_t entry_count, entry_capacity;
+
+    /* For the family and its caller to set, before asking for weights. */
+    bool is_wrapped;       /* in MLX, the model lies in "language_model" */
+    bool mlx_adds_offsets; /* to gains, so that its files hold the sums */
+    bool only_plans;       /* entries get their formats, but matrices are handed out unrounded */
 
     json_object *json;
     config quantization;
-    weight_format rounding; /* what float matrices are rounded to, if it has bits */
+    scheme *rounding; /* or NULL */
     bool has_files;
     tensor_set tensors;
     const struct name_layout *layout;
@@ -48,8 +73,8 @@ checkpoint *checkpoint_new(json_object *json);
 void checkpoint_free(checkpoint *source);
 
 /* Call once, before asking for weights. `folder` is NULL to map no files. Float matrices are
- * quantized to `rounding` as they are read, unless it has no bits. */
-void checkpoint_open_weights(checkpoint *source, const char *folder, weight_format rounding);
+ * quantized as they are read, if there is a scheme, which must last until the last is asked for. */
+void checkpoint_open_weights(checkpoint *source, const char *folder, scheme *rounding);
 
 static inline bool checkpoint_ok(const checkpoint *source) {
     return source->fault.status == INGLE_OK;
@@ -61,17 +86,15 @@ void *checkpoint_allocate(checkpoint *source, size_t count, size_t item_bytes);
 /* ---- Tensors. Names leave out the prefix: "layers.0.mlp.up_proj", "norm.weight" ---------------
  */
 
-typedef struct tensor_shape {
-    int32_t sizes[4]; /* ends at the first 0 */
-} tensor_shape;
-
-#define SHAPE(...) ((tensor_shape){{__VA_ARGS__}})
-
 bool checkpoint_has(const checkpoint *source, const char *name);
 bool checkpoint_has_shape(const checkpoint *source, const char *name, tensor_shape shape);
 
 /* With no files, these are zeros. */
 const float *checkpoint_floats(checkpoint *source, const char *name, tensor_shape shape);
+/* The items that `pattern` picks, which MLX keeps in a tensor of that name and shape. */
+const float *checkpoint_floats_as(checkpoint *source, const char *name, tensor_shape shape,
+                                  row_pattern pattern, const char *mlx_name,
+                                  tensor_shape mlx_shape);
 /* Each is (the stored value + offset) * factor. With no files, they are ones. */
 const float *checkpoint_gains(checkpoint *source, const char *name, tensor_shape shape,
                               float offset, float factor);
@@ -81,8 +104,10 @@ const float *checkpoint_ones(checkpoint *source, size_t count);
 
 /* As it is in the files, for views to be made of. A shape of three sizes is a stack of matrices. */
 const weight *checkpoint_stored(checkpoint *source, const char *module, tensor_shape shape);
-/* Counts the matrix among the model's, and rounds it if that was asked for. */
-const weight *checkpoint_use(checkpoint *source, const weight *matrix);
+/* Counts the matrix among the model's, and rounds it if that was asked for. The module and the
+ * shape are those that MLX gives it. */
+const weight *checkpoint_use(checkpoint *source, const weight *matrix, const char *module,
+                             tensor_shape shape);
 /* Both of those. */
 const weight *checkpoint_matrix(checkpoint *source, const char *module, tensor_shape shape);
 /* The same, for a table that no device copies, which is therefore left out of weight_bytes. */

@@ -151,14 +151,20 @@ const weight *checkpoint_stored(checkpoint *source, const char *module, tensor_s
 
 /* ---- Rounding and counting ------------------------------------------------------------------- */
 
-static const weight *round_matrix(checkpoint *source, const weight *matrix, weight_format format) {
+/* As MLX does, it leaves a matrix as it is if the groups do not divide its rows. */
+static weight_format fit_format(const weight *matrix, weight_format format) {
     if (!format.bits || matrix->format.bits || matrix->columns % format.group)
+        return matrix->format;
+    format.type = matrix->format.type;
+    return format;
+}
+
+static const weight *round_matrix(checkpoint *source, const weight *matrix, weight_format format) {
+    if (format.bits == matrix->format.bits || source->only_plans)
         return matrix;
     weight *rounded = checkpoint_allocate(source, 1, sizeof *rounded);
-    format.type = matrix->format.type;
     if (rounded)
-        *rounded = (weight){matrix->name, matrix->rows,   matrix->columns,
-                            format,       WEIGHT_ROUNDED, .from = matrix};
+        *rounded = weight_rounded(matrix, format);
     return rounded;
 }
 
@@ -175,19 +181,35 @@ static void count_matrix(checkpoint *source, const weight *matrix) {
     source->weight_bytes += weight_bytes(matrix);
 }
 
-static const weight *use_as(checkpoint *source, const weight *matrix, weight_format rounding) {
-    if (!checkpoint_ok(source) || !(matrix = round_matrix(source, matrix, rounding)))
+/* A router has a format of its `own` in place of the usual one, and takes it even with no scheme.
+ * If that has no bits, no rule applies to it. */
+static const weight *use_as(checkpoint *source, const weight *matrix, const char *module,
+                            tensor_shape shape, const weight_format *own) {
+    if (!checkpoint_ok(source))
         return NULL;
-    count_matrix(source, matrix);
+    scheme *rounding = source->rounding;
+    const weight_format *ruled = rounding && (!own || own->bits)
+                                     ? scheme_match(rounding, names_in_mlx(source, module).text)
+                                     : NULL;
+    weight_format usual = rounding ? rounding->usual : (weight_format){0};
+    if (own && (usual.bits || !rounding))
+        usual = *own;
+    weight_format format = fit_format(matrix, ruled ? *ruled : usual);
+    names_add_entry(source, module,
+                    (checkpoint_entry){NULL, shape, matrix, format, .is_matrix = true,
+                                       .is_free = !ruled && !own && !matrix->format.bits});
+    if ((matrix = round_matrix(source, matrix, format)))
+        count_matrix(source, matrix);
     return matrix;
 }
 
-const weight *checkpoint_use(checkpoint *source, const weight *matrix) {
-    return use_as(source, matrix, source->rounding);
+const weight *checkpoint_use(checkpoint *source, const weight *matrix, const char *module,
+                             tensor_shape shape) {
+    return use_as(source, matrix, module, shape, NULL);
 }
 
 const weight *checkpoint_matrix(checkpoint *source, const char *module, tensor_shape shape) {
-    return checkpoint_use(source, bind_matrix(source, module, shape));
+    return checkpoint_use(source, bind_matrix(source, module, shape), module, shape);
 }
 
 const weight *checkpoint_mapped_table(checkpoint *source, const char *module, tensor_shape shape) {
@@ -200,14 +222,14 @@ const weight *checkpoint_mapped_table(checkpoint *source, const char *module, te
 const weight *checkpoint_router(checkpoint *source, const char *module, tensor_shape shape,
                                 int32_t bits) {
     weight *matrix = bind_matrix(source, module, shape);
-    bool rounds = source->rounding.bits;
+    bool rounds = source->rounding;
     if (matrix && matrix->source == WEIGHT_RANDOM && matrix->format.bits) {
         matrix->format = (weight_format){declared_type(source)};
         rounds = true;
     }
     weight_format rounding = quantization_usual(MODE_AFFINE);
     rounding.bits = rounds ? bits : 0;
-    return use_as(source, matrix, rounding);
+    return use_as(source, matrix, module, shape, &rounding);
 }
 
 void checkpoint_describe_format(const checkpoint *source, char *text, size_t size) {
@@ -261,7 +283,7 @@ const weight *checkpoint_embedding(checkpoint *source, int32_t rows, int32_t col
     weight *table = bind_matrix(source, as_head ? HEAD : EMBEDDING, SHAPE(rows, columns));
     if (table && !source->has_files && !head_is_tied(source, tied))
         table->spread = EMBEDDING_SPREAD;
-    return checkpoint_use(source, table);
+    return checkpoint_use(source, table, EMBEDDING, SHAPE(rows, columns));
 }
 
 const weight *checkpoint_head(checkpoint *source, const weight *embedding, bool tied) {

@@ -10,6 +10,8 @@ typedef struct name_layout {
     const char *body, *head;
 } name_layout;
 
+enum { MLX_WRAPPED = 2 };
+
 static const name_layout layouts[] = {
     {"model.", ""},
     {"", ""},                                     /* a bare body, as embedding models are saved */
@@ -41,6 +43,21 @@ bool names_have_prefix(const checkpoint *source) {
 
 full_name names_in_full(const checkpoint *source, const char *name) {
     return name_in(source->layout, name, "");
+}
+
+full_name names_in_mlx(const checkpoint *source, const char *name) {
+    return name_in(&layouts[source->is_wrapped ? MLX_WRAPPED : 0], name, "");
+}
+
+void names_add_entry(checkpoint *source, const char *name, checkpoint_entry entry) {
+    if (!source->has_files)
+        return;
+    full_name full = names_in_mlx(source, name);
+    entry.path = arena_string(&source->memory, full.text, strlen(full.text));
+    if (entry.path && MEM_GROW(source->entries, source->entry_capacity, source->entry_count + 1))
+        source->entries[source->entry_count++] = entry;
+    else
+        fault_set(&source->fault, INGLE_ERROR_MEMORY, "out of memory");
 }
 
 json_object *names_get_member(const json_object *object, const char *name) {

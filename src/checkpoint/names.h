@@ -15,6 +15,9 @@ typedef struct full_name {
 void names_choose_layout(checkpoint *source);
 bool names_have_prefix(const checkpoint *source);
 full_name names_in_full(const checkpoint *source, const char *name);
+full_name names_in_mlx(const checkpoint *source, const char *name);
+/* Fills in the entry's path. */
+void names_add_entry(checkpoint *source, const char *name, checkpoint_entry entry);
 /* The member of `object` that has the name, under any prefix. */
 json_object *names_get_member(const json_object *object, const char *name);
 

@@ -58,6 +58,18 @@ static const weight_piece *find_piece(const weight *matrix, int32_t row) {
     return piece;
 }
 
+const weight *weight_follow(const weight *matrix, int32_t *row) {
+    const weight_piece *piece = find_piece(matrix, *row);
+    *row = pattern_row(piece->pattern, *row - piece->first_row);
+    return piece->from;
+}
+
+weight weight_rounded(const weight *floats, weight_format format) {
+    format.type = floats->format.type;
+    return (weight){floats->name, floats->rows,   floats->columns,
+                    format,       WEIGHT_ROUNDED, .from = floats};
+}
+
 /* The floats of a rounded weight, which may be written to `room`. */
 static const weight *unrounded(const weight *matrix, weight *room) {
     if (matrix->from)
@@ -72,9 +84,8 @@ weight_row weight_read_row(const weight *matrix, int32_t row, void *scratch) {
     if (matrix->source == WEIGHT_STORED)
         return stored_row(matrix, row);
     if (matrix->source == WEIGHT_VIEW) {
-        const weight_piece *piece = find_piece(matrix, row);
-        return weight_read_row(piece->from, pattern_row(piece->pattern, row - piece->first_row),
-                               scratch);
+        const weight *from = weight_follow(matrix, &row);
+        return weight_read_row(from, row, scratch);
     }
     uint8_t *room = scratch, *biases = room + weight_scale_bytes(matrix);
     row_draft draft = {room, biases, biases + bias_bytes(matrix)};

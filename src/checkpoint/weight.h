@@ -43,6 +43,8 @@ typedef struct row_pattern {
     const int32_t *order; /* [run], or NULL */
 } row_pattern;
 
+#define EVERY_ROW ((row_pattern){1, 1})
+
 static inline int32_t pattern_row(row_pattern pattern, int32_t row) {
     int32_t at = row % pattern.run;
     return row / pattern.run * pattern.period +
@@ -83,6 +85,11 @@ size_t weight_value_bytes(const weight *matrix);
 size_t weight_scale_bytes(const weight *matrix);
 /* Room that reading a row may need. If it is 0, rows are pointers that stay valid. */
 size_t weight_scratch_bytes(const weight *matrix);
+
+/* The weight that a view takes a row from. `row` becomes its number there. */
+const weight *weight_follow(const weight *matrix, int32_t *row);
+/* `floats`, rounded by MLX's rule as they are read. */
+weight weight_rounded(const weight *floats, weight_format format);
 
 /* Points into the weight's own data or into `scratch`, which is aligned for floats. */
 weight_row weight_read_row(const weight *matrix, int32_t row, void *scratch);

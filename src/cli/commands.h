@@ -3,9 +3,11 @@
 #pragma once
 
 int command_bench(int argc, char **argv);
+int command_eval(int argc, char **argv);
 int command_inspect(int argc, char **argv);
 int command_list(int argc, char **argv);
 int command_pull(int argc, char **argv);
+int command_quantize(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_serve(int argc, char **argv);
 int command_tokenize(int argc, char **argv);

@@ -1,5 +1,6 @@
 #include "cli/input.h"
 
+#include "base/file.h"
 #include "base/utf8.h"
 #include "cli/console.h"
 
@@ -77,4 +78,18 @@ size_t input_add_text(buffer *text, const char *bytes, size_t size) {
         buffer_add(text, encoded, (size_t)length);
     }
     return invalid;
+}
+
+bool input_read_corpus(const char *path, buffer *text, ingle_corpus *corpus, ingle_error *error) {
+    buffer bytes = {0};
+    bool ok = file_read_text(path, INGLE_MAX_CORPUS_BYTES, &bytes, error);
+    size_t invalid = input_add_text(text, buffer_string(&bytes), ok ? bytes.size : 0);
+    buffer_free(&bytes);
+    *corpus = (ingle_corpus){buffer_string(text), text->size};
+    if (invalid > corpus->size / 16 || memchr(corpus->text, 0, corpus->size))
+        return error_set(error, INGLE_ERROR_FORMAT,
+                         "%s is not text; give plain text or JSON Lines, in UTF-8", path);
+    if (invalid)
+        console_note(STYLE_NOTICE, "%s is not all UTF-8: %zu places became U+FFFD", path, invalid);
+    return ok && (!text->failed || error_memory(error));
 }

@@ -1,12 +1,20 @@
 #include "base/memory.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/model_flags.h"
+#include "cli/ranges.h"
 
 enum { SHORT_CHAT_TOKENS = 4096 };
 
+typedef struct settings {
+    bool as_json, checks_f16;
+    const char *text_path;
+} settings;
+
 static const flag inspect_flags[] = {
-    {"json", NULL, flag_switch, 0, "Print JSON"},
+    {"fp16", NULL, flag_switch, offsetof(settings, checks_f16),
+     "Run a sample text, and show whether each layer's numbers fit in f16"},
+    {"text", "FILE", flag_name, offsetof(settings, text_path), "With --fp16, the text to run"},
+    {"json", NULL, flag_switch, offsetof(settings, as_json), "Print JSON"},
     {0},
 };
 
@@ -93,22 +101,27 @@ static bool print_json(const char *name, const ingle_model_info *info, ingle_err
 
 int command_inspect(int argc, char **argv) {
     model_settings model = {0};
-    bool as_json = false;
+    settings given = {0};
     command_line line = {
         .usage = "[MODEL] [FLAGS]",
         .about = "Shows a model's family, its sizes and the memory that it needs, without loading "
                  "its weights.",
         .groups = (flag_group[]){{"Flags", model_flags, &model},
                                  {NULL, weight_flags, &model},
-                                 {NULL, inspect_flags, &as_json},
+                                 {NULL, inspect_flags, &given},
                                  {0}},
     };
     if (!model_parse_command(&line, argc, argv, &model))
         return line.exit_code;
-    ingle_model_info info;
+    if (given.text_path && !given.checks_f16)
+        return flags_refuse(&line, "--text goes with --fp16");
     ingle_error error;
+    if (given.checks_f16)
+        return ranges_show(&model, given.text_path, given.as_json, &error) ? EXIT_SUCCESS
+                                                                           : console_fail(&error);
+    ingle_model_info info;
     bool ok = model_inspect(&model, &info, &error);
-    if (ok && as_json)
+    if (ok && given.as_json)
         ok = print_json(model_name(&model), &info, &error);
     else if (ok)
         print_table(model_name(&model), &info);

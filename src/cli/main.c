@@ -15,6 +15,8 @@ static const struct {
     {"pull", command_pull, "Download a model from Hugging Face, or update it"},
     {"list", command_list, "List the downloaded models"},
     {"inspect", command_inspect, "Show a model's family, sizes and the memory that it needs"},
+    {"quantize", command_quantize, "Write a quantized copy of a model"},
+    {"eval", command_eval, "Measure perplexity, and divergence from another model"},
     {"tokenize", command_tokenize, "Print the token ids of standard input"},
     {"bench", command_bench, "Measure prefill and decode speed"},
 };

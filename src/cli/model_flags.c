@@ -1,10 +1,33 @@
 #include "cli/model_flags.h"
 
+#include "base/memory.h"
 #include "base/team.h"
 #include "cli/console.h"
 #include "cli/progress.h"
 
 #define OPTION(field) offsetof(model_settings, options.field)
+
+static bool flag_rule(const flag *self, const char *value, void *field, ingle_error *error) {
+    model_settings *settings = field;
+    size_t *count = &settings->options.quantize_rule_count;
+    if (*count == COUNT_OF(settings->rules))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "can be given at most %zu times", *count);
+    settings->options.quantize_rules = settings->rules;
+    return flag_name(self, value, (void *)&settings->rules[(*count)++], error);
+}
+
+#define RULE_FLAG                                                                                  \
+    {                                                                                              \
+        "rule", "REGEX=FORMAT", flag_rule, 0,                                                      \
+            "The format of the matrices whose paths match, or none for floats. Of several rules, " \
+            "the "                                                                                 \
+            "first that matches wins"                                                              \
+    }
+#define THREADS_FLAG                                                                    \
+    {                                                                                   \
+        "threads", "N", flag_integer, OPTION(threads), "Default: one for each core", 1, \
+            TEAM_MAX_THREADS, 't'                                                       \
+    }
 
 const flag model_flags[] = {
     {"model", "MODEL", flag_name, offsetof(model_settings, name),
@@ -13,11 +36,12 @@ const flag model_flags[] = {
 };
 
 const flag weight_flags[] = {
-    {"quantize", "BITS", flag_integer, OPTION(quantize_bits),
-     "Quantize float weights while loading, usually to 4 or 8 bits", 2, 8},
+    {"quantize", "FORMAT", flag_name, OPTION(quantize),
+     "Quantize float weights while loading: to 2, 3, 4, 5, 6 or 8 bits, to bits and a group size "
+     "such as 4:32, or to mxfp4, mxfp8 or nvfp4"},
+    RULE_FLAG,
     {"device", "NAME", flag_name, OPTION(device), "auto (the default), cuda, cpu or reference"},
-    {"threads", "N", flag_integer, OPTION(threads), "Default: one for each core", 1,
-     TEAM_MAX_THREADS, 't'},
+    THREADS_FLAG,
     {"max-model-len", "N", flag_integer, OPTION(max_model_len),
      "The window, in tokens of prompt and answer (default: the model's own, or what memory allows)",
      2, 1 << 24},
@@ -25,6 +49,8 @@ const flag weight_flags[] = {
      "auto (the default: 16-bit floats), or int8 for about half the size"},
     {0},
 };
+
+const flag quantizer_flags[] = {RULE_FLAG, THREADS_FLAG, {0}};
 
 const flag tokenizer_flags[] = {
     {"tokenizer", "PATH", flag_name, OPTION(tokenizer),
@@ -87,6 +113,8 @@ ingle_model *model_load(const model_settings *settings, ingle_error *error) {
                      "The experts (%s) do not fit in memory, so they run from their files, which "
                      "is slower.",
                      string_bytes(info->mapped_expert_bytes).text);
+    if (info && info->quantize_note[0])
+        console_note(STYLE_NOTICE, "Note: %s", info->quantize_note);
     return model;
 }
 

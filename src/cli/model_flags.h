@@ -7,11 +7,13 @@
 typedef struct model_settings {
     ingle_model_options options;
     const char *name;
+    const char *rules[256];
 } model_settings;
 
 /* Tables for a model_settings. */
 extern const flag model_flags[];     /* --model */
 extern const flag weight_flags[];    /* the device, the window and precisions */
+extern const flag quantizer_flags[]; /* of those, --rule and --threads */
 extern const flag tokenizer_flags[]; /* --tokenizer */
 extern const flag template_flags[];  /* --chat-template */
 extern const flag engine_flags[];    /* batch and cache sizes */

@@ -70,3 +70,33 @@ bool progress_show(void *user, const char *file, uint64_t done_bytes, uint64_t t
     }
     return true;
 }
+
+bool progress_show_work(void *user, const char *stage, double share_done) {
+    static const char *last_stage;
+    static double start_seconds, shown_seconds;
+    (void)user;
+    console_catch_interrupts();
+    double now = system_seconds();
+    bool is_screen = console_is_screen(CONSOLE_ERR), fresh = stage != last_stage;
+    if (fresh)
+        start_seconds = now;
+    last_stage = stage;
+    if (fresh || now - shown_seconds >= (is_screen ? SCREEN_SECONDS : LOG_SECONDS)) {
+        bool can_tell = share_done >= 0.02 && now - start_seconds >= 1;
+        short_string left = time_left(can_tell ? (now - start_seconds) * (1 / share_done - 1) : 0);
+        char line[128];
+        snprintf(line, sizeof line, can_tell ? "%s: %d%%, %s left" : "%s: %d%%", stage,
+                 (int)(share_done * 100), left.text);
+        if (is_screen)
+            console_status("%s", line);
+        else
+            console_note(STYLE_PLAIN, "%s", line);
+        shown_seconds = now;
+    }
+    return !console_take_interrupt();
+}
+
+int progress_fail(const ingle_error *error) {
+    console_clear_status();
+    return error->status == INGLE_ERROR_CANCELLED ? EXIT_INTERRUPTED : console_fail(error);
+}

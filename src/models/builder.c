@@ -47,10 +47,10 @@ void build_embedding(builder *build, float scale) {
 }
 
 bool build_next_layer(builder *build) {
-    if (checkpoint_ok(build->source) && ++build->layer < build->kept_layers)
-        return true;
-    build->layer = -1;
-    return false;
+    if (!checkpoint_ok(build->source) || ++build->layer >= build->kept_layers)
+        build->layer = -1;
+    build->code->layer = build->layer + 1;
+    return build->layer >= 0;
 }
 
 view build_buffer(builder *build, int32_t width) {

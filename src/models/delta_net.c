@@ -43,8 +43,9 @@ static const float *read_filters(builder *build, program_state shape) {
     local_name name = build_name(build, "linear_attn.conv1d.weight");
     tensor_shape in_mlx = SHAPE(program_state_channels(&shape), shape.taps, 1);
     tensor_shape original = SHAPE(program_state_channels(&shape), 1, shape.taps);
-    bool is_mlx = checkpoint_has_shape(build->source, name.text, in_mlx);
-    return checkpoint_gains(build->source, name.text, is_mlx ? in_mlx : original, 0, 1);
+    if (!build->source->has_files || checkpoint_has_shape(build->source, name.text, in_mlx))
+        return checkpoint_gains(build->source, name.text, in_mlx, 0, 1);
+    return checkpoint_floats_as(build->source, name.text, original, EVERY_ROW, name.text, in_mlx);
 }
 
 static const float *read_rates(builder *build, int32_t heads) {

@@ -32,23 +32,34 @@ static tensor_shape transposed(tensor_shape stack) {
     return SHAPE(stack.sizes[0], stack.sizes[2], stack.sizes[1]);
 }
 
-static const float *read_biases(builder *build, const experts_block *block, const char *name,
-                                tensor_shape stack) {
-    return block->bias
-               ? checkpoint_floats(build->source, name, SHAPE(stack.sizes[0], stack.sizes[1]))
-               : NULL;
+static local_name stack_name(const builder *build, const experts_block *block, expert_part part) {
+    return build_name(build, "%s.%s", block->stacked, part_names[part]);
+}
+
+/* A part, from the rows that `pattern` picks out of a stack and out of its biases. */
+static matmul_part use_part(builder *build, const experts_block *block, expert_part part,
+                            const weight *stack, row_pattern pattern, const char *bias_name) {
+    checkpoint *source = build->source;
+    tensor_shape shape = stack_shape(build, block, part);
+    int32_t count = shape.sizes[0], rows = shape.sizes[1];
+    matmul_part used = {checkpoint_use(source, view_pick(source, stack, pattern),
+                                       stack_name(build, block, part).text, shape)};
+    if (block->bias)
+        used.bias = checkpoint_floats_as(
+            source, bias_name, SHAPE(count, rows * (pattern.period / pattern.run)), pattern,
+            NAME("%s.%s.bias", block->stacked, part_names[part]), SHAPE(count, rows));
+    return used;
 }
 
 /* MLX's: a stack for each part. */
 static matmul_part read_stack(builder *build, const experts_block *block, expert_part part) {
-    tensor_shape shape = stack_shape(build, block, part);
-    const char *module = block->stacked, *name = part_names[part];
-    const weight *matrix = checkpoint_matrix(build->source, NAME("%s.%s", module, name), shape);
-    return (matmul_part){matrix,
-                         read_biases(build, block, NAME("%s.%s.bias", module, name), shape)};
+    const weight *stack = checkpoint_stored(build->source, stack_name(build, block, part).text,
+                                            stack_shape(build, block, part));
+    return use_part(build, block, part, stack, EVERY_ROW,
+                    NAME("%s.%s.bias", block->stacked, part_names[part]));
 }
 
-/* A module for each expert. */
+/* A module for each expert. No such checkpoint has biases. */
 static matmul_part read_modules(builder *build, const experts_block *block, expert_part part) {
     tensor_shape shape = stack_shape(build, block, part);
     const weight *matrices[ROUTER_MAX_EXPERTS] = {0};
@@ -56,26 +67,21 @@ static matmul_part read_modules(builder *build, const experts_block *block, expe
         matrices[i] =
             checkpoint_stored(build->source, NAME("%s.%d.%s", block->module, i, part_names[part]),
                               SHAPE(shape.sizes[1], shape.sizes[2]));
-    return (matmul_part){
-        checkpoint_use(build->source, view_stack(build->source, matrices, shape.sizes[0]))};
+    return (matmul_part){checkpoint_use(build->source,
+                                        view_stack(build->source, matrices, shape.sizes[0]),
+                                        stack_name(build, block, part).text, shape)};
 }
 
-static matmul_part read_tensor(builder *build, const experts_block *block, const char *name,
-                               tensor_shape shape, bool is_transposed) {
-    checkpoint *source = build->source;
-    const weight *matrix = checkpoint_stored(source, NAME("%s.%s", block->module, name),
+static const weight *read_tensor(builder *build, const experts_block *block, const char *name,
+                                 tensor_shape shape, bool is_transposed) {
+    const weight *matrix = checkpoint_stored(build->source, NAME("%s.%s", block->module, name),
                                              is_transposed ? transposed(shape) : shape);
-    if (is_transposed)
-        matrix = view_transpose(source, matrix, shape.sizes[2]);
-    matrix = checkpoint_use(source, matrix);
-    return (matmul_part){matrix,
-                         read_biases(build, block, NAME("%s.%s_bias", block->module, name), shape)};
+    return is_transposed ? view_transpose(build->source, matrix, shape.sizes[2]) : matrix;
 }
 
 /* One tensor for gate and up, and one for down, both transposed or neither. The two cannot both be
  * square, so their shapes tell. */
 static void read_fused(builder *build, const experts_block *block, matmul_part *parts) {
-    int32_t width = block->width;
     tensor_shape fused = stack_shape(build, block, EXPERT_GATE);
     tensor_shape down = stack_shape(build, block, EXPERT_DOWN);
     fused.sizes[1] *= 2;
@@ -85,11 +91,15 @@ static void read_fused(builder *build, const experts_block *block, matmul_part *
                                    transposed(fused))
             : checkpoint_has_shape(build->source, NAME("%s.down_proj", block->module),
                                    transposed(down));
-    matmul_part both = read_tensor(build, block, "gate_up_proj", fused, is_transposed);
-    int32_t run = block->interleaved ? 1 : width;
-    parts[EXPERT_GATE] = build_pick(build, both, (row_pattern){run, 2 * run});
-    parts[EXPERT_UP] = build_pick(build, both, (row_pattern){run, 2 * run, run});
-    parts[EXPERT_DOWN] = read_tensor(build, block, "down_proj", down, is_transposed);
+    const weight *both = read_tensor(build, block, "gate_up_proj", fused, is_transposed);
+    int32_t run = block->interleaved ? 1 : block->width;
+    for (expert_part part = EXPERT_GATE; part <= EXPERT_UP; part++)
+        parts[part] = use_part(build, block, part, both,
+                               (row_pattern){run, 2 * run, part == EXPERT_UP ? run : 0},
+                               NAME("%s.gate_up_proj_bias", block->module));
+    parts[EXPERT_DOWN] = use_part(build, block, EXPERT_DOWN,
+                                  read_tensor(build, block, "down_proj", down, is_transposed),
+                                  EVERY_ROW, NAME("%s.down_proj_bias", block->module));
 }
 
 static op_experts read_experts(builder *build, const experts_block *block) {

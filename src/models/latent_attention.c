@@ -13,20 +13,23 @@ typedef struct absorbed {
 static absorbed read_expansions(builder *build, const latent_block *block) {
     checkpoint *source = build->source;
     int32_t heads = build->sizes.heads, plain = block->plain_size, each = plain + block->value_size;
+    local_name key_name = build_name(build, "self_attn.embed_q");
+    local_name value_name = build_name(build, "self_attn.unembed_out");
+    tensor_shape key_shape = SHAPE(heads, block->rank, plain);
+    tensor_shape value_shape = SHAPE(heads, block->value_size, block->rank);
     absorbed found;
     if (!source->has_files || checkpoint_has(source, NAME("self_attn.embed_q.weight"))) { /* MLX */
+        found.keys = checkpoint_stored(source, key_name.text, key_shape);
+        found.values = checkpoint_stored(source, value_name.text, value_shape);
+    } else {
+        const weight *both = checkpoint_stored(source, NAME("self_attn.kv_b_proj"),
+                                               SHAPE(heads * each, block->rank));
         found.keys =
-            checkpoint_matrix(source, NAME("self_attn.embed_q"), SHAPE(heads, block->rank, plain));
-        found.values = checkpoint_matrix(source, NAME("self_attn.unembed_out"),
-                                         SHAPE(heads, block->value_size, block->rank));
-        return found;
+            view_transpose(source, view_pick(source, both, (row_pattern){plain, each}), plain);
+        found.values = view_pick(source, both, (row_pattern){block->value_size, each, plain});
     }
-    const weight *both =
-        checkpoint_stored(source, NAME("self_attn.kv_b_proj"), SHAPE(heads * each, block->rank));
-    const weight *keys = view_pick(source, both, (row_pattern){plain, each});
-    found.keys = checkpoint_use(source, view_transpose(source, keys, plain));
-    found.values = checkpoint_use(
-        source, view_pick(source, both, (row_pattern){block->value_size, each, plain}));
+    found.keys = checkpoint_use(source, found.keys, key_name.text, key_shape);
+    found.values = checkpoint_use(source, found.values, value_name.text, value_shape);
     return found;
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "checkpoint/folder.h"
-#include "checkpoint/quantization.h"
 #include "models/families.h"
 #include "models/shapes.h"
 
@@ -70,13 +69,14 @@ bool model_is_shape(const char *name) {
 }
 
 /* Of a multimodal checkpoint, the language model runs. */
-static const family_row *choose_family(const checkpoint *source, const char **name) {
+static const family_row *choose_family(checkpoint *source, const char **name) {
     config_require(source->root, "model_type");
     const char *outer = config_string(source->root, "model_type", "");
     const char *inner = config_string(source->text, "model_type", outer);
     const family_row *known = find_family(outer);
     const family_row *family = !known || known->kind == TYPE_WRAPPER ? find_family(inner) : known;
     *name = known ? outer : inner;
+    source->is_wrapped = !known || (known->kind != TYPE_PLAIN && !string_ends_with(outer, "_text"));
     if (family)
         return family;
     buffer remedy = {0};
@@ -104,20 +104,26 @@ static ingle_model_info describe(const builder *build, const char *family) {
     return info;
 }
 
+static void note_idle_rule(const scheme *rounding, ingle_model_info *info) {
+    for (size_t i = rounding->rule_count; i-- > 0;)
+        if (!rounding->rules[i].has_matched)
+            snprintf(info->quantize_note, sizeof info->quantize_note,
+                     "the rule \"%.150s\" applies to no matrix", rounding->rules[i].text);
+}
+
 /* `folder` is NULL for random weights. */
 static bool build_program(model_network *network, const char *folder, model_options options,
-                          ingle_error *error) {
+                          scheme *rounding, ingle_error *error) {
     checkpoint *source = network->source;
     const char *name;
     const family_row *family = choose_family(source, &name);
-    weight_format rounding = quantization_usual(options.quantize_mode);
-    if (rounding.mode == MODE_AFFINE)
-        rounding.bits = options.quantize_bits;
+    source->only_plans = options.only_plans;
     checkpoint_open_weights(source, folder, rounding);
     if (family && checkpoint_ok(source)) {
         builder build = {source, source->text, &network->code, options.layers, .layer = -1};
         family->build(&build);
         network->info = describe(&build, name);
+        note_idle_rule(rounding, &network->info);
         if (!network->code.cache_count)
             fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
                       "ingle needs a layer with attention, and the model's first %d have none",
@@ -130,25 +136,37 @@ static bool build_program(model_network *network, const char *folder, model_opti
     return program_check(&network->code, error);
 }
 
-static bool load(model_network *network, const char *name, model_options options,
+/* A shape is made at a plain width at once, and rounded to any other format. */
+static bool make_shape(const char *name, const scheme *rounding, json_object **settings,
+                       ingle_error *error) {
+    weight_format usual = rounding->usual;
+    bool is_plain = !rounding->rule_count && (!usual.bits || usual.group == 64);
+    return shapes_make_config(name + strlen(SHAPE_PREFIX), is_plain ? usual.bits : SHAPE_FLOATS,
+                              settings, error);
+}
+
+static bool load(model_network *network, const char *name, model_options options, scheme *rounding,
                  ingle_error *error) {
-    int32_t bits = options.quantize_bits;
-    if (!quantization_check_bits(bits, error))
-        return false;
     bool is_shape = model_is_shape(name);
     json_object *settings = NULL;
-    if (is_shape ? !shapes_make_config(name + strlen(SHAPE_PREFIX), bits, &settings, error)
+    if (is_shape ? !make_shape(name, rounding, &settings, error)
                  : !folder_read_config(name, &settings, error))
         return false;
     if (!(network->source = checkpoint_new(settings)))
         return error_memory(error);
-    return build_program(network, is_shape || options.config_only ? NULL : name, options, error);
+    return build_program(network, is_shape || options.config_only ? NULL : name, options, rounding,
+                         error);
 }
 
 model_network *model_open(const char *folder, const model_options *options, ingle_error *error) {
+    model_options given = options ? *options : (model_options){0};
     model_network *network = mem_array(1, sizeof *network);
-    if (network ? load(network, folder, options ? *options : (model_options){0}, error)
-                : error_memory(error))
+    scheme rounding = {0};
+    bool ok = (network || error_memory(error)) &&
+              scheme_open(&rounding, given.quantize, given.rules, given.rule_count, error) &&
+              load(network, folder, given, &rounding, error);
+    scheme_close(&rounding);
+    if (ok)
         return network;
     model_close(network);
     return NULL;

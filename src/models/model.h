@@ -4,15 +4,17 @@
 #include "program/program.h"
 
 typedef struct model_options {
-    int32_t quantize_bits; /* 0, or the width that float weights are rounded to */
-    bool config_only;      /* read no weight file: the sizes are those that config.json implies */
-    int32_t layers;        /* 0, or how many of the first layers to keep */
-    weight_mode quantize_mode; /* a float mode has its own width, and overrides quantize_bits */
+    const char *quantize; /* NULL, or the format of scheme.h that float weights are rounded to */
+    const char *const *rules;
+    size_t rule_count;
+    bool only_plans;  /* the checkpoint's entries get those formats, and the program does not */
+    bool config_only; /* read no weight file: the sizes are those that config.json implies */
+    int32_t layers;   /* 0, or how many of the first layers to keep */
 } model_options;
 
 typedef struct model_network {
     program code;
-    /* family to trained_context, less device; parameters; weight_bytes. The rest is zero. */
+    /* family to trained_context, less device; parameters; weight_bytes; quantize_note */
     ingle_model_info info;
     struct checkpoint *source; /* keeps the weights' files mapped */
 } model_network;

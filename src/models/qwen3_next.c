@@ -72,6 +72,7 @@ static void build_model(builder *build, decoder_sizes defaults, const experts_bl
     program_state state = read_state(build);
     int32_t interval = config_int(build->config, "full_attention_interval", 4, 1, INT32_MAX);
     build->gain_offset = read_gain_offset(build, state);
+    build->source->mlx_adds_offsets = true;
 
     build_embedding(build, 0);
     while (build_next_layer(build)) {

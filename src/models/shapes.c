@@ -63,7 +63,7 @@ static bool write_config(const shape *known, const char *dtype, int32_t bits,
                       known->family, dtype, sizes.vocab, sizes.hidden, sizes.intermediate,
                       sizes.layers, sizes.heads, sizes.kv_heads, sizes.head_size, sizes.context,
                       known->rest);
-    if (bits)
+    if (bits > 0)
         buffer_add_format(&text, ", \"quantization\": {\"bits\": %d}", bits);
     buffer_add_byte(&text, '}');
     bool ok = text.failed ? error_memory(error)

@@ -239,7 +239,8 @@ typedef struct op {
         op_experts experts;
         op_delta_net delta_net;
     };
-    view extra; /* a second input. OP_GATE's is as wide as input, or has one column */
+    view extra;    /* a second input. OP_GATE's is as wide as input, or has one column */
+    int32_t layer; /* for reports: set by program_add */
 } op;
 
 /* A zeroed program is empty. */
@@ -253,6 +254,7 @@ typedef struct program {
     program_state *states;
     size_t state_count, state_capacity;
     arena constants; /* for whatever the ops point to */
+    int32_t layer;   /* of the ops that are added next: from 1, or 0 outside the layers */
     bool failed;     /* memory ran out while building; program_check reports it */
 } program;
 

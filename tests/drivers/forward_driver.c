@@ -18,7 +18,6 @@
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/memory.h"
-#include "checkpoint/quantization.h"
 #include "models/model.h"
 
 #include <inttypes.h>
@@ -195,13 +194,10 @@ int main(int count, char **words) {
         return 2;
     }
     arguments = words + 2;
-    const char *show = text_setting("show=", "logits");
-    model_options options = {.quantize_bits = number_setting("quantize=", "0"),
+    const char *show = text_setting("show=", "logits"), *bits = text_setting("quantize=", "0");
+    model_options options = {.quantize = text_setting("mode=", strcmp(bits, "0") ? bits : "none"),
                              .config_only = strcmp(show, "config") == 0,
                              .layers = number_setting("layers=", "0")};
-    for (weight_mode mode = MODE_AFFINE; mode <= MODE_NVFP4; mode++)
-        if (strcmp(text_setting("mode=", ""), quantization_mode_name(mode)) == 0)
-            options.quantize_mode = mode;
     mem_fail_after(number_setting("fail=", "-1"));
     ingle_error error;
     model_network *network = model_open(words[1], &options, &error);

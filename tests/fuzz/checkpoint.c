@@ -65,7 +65,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         write_part(part, data + at, length);
         at += length + (end != NULL);
     }
-    const model_options variants[] = {{0}, {.quantize_bits = 4}, {.config_only = true}};
+    const model_options variants[] = {{0}, {.quantize = "4"}, {.config_only = true}};
     for (size_t i = 0; i < COUNT_OF(variants); i++) {
         ingle_error error = {0};
         model_network *network = model_open(folder, &variants[i], &error);

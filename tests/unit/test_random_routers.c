@@ -64,7 +64,7 @@ TEST(tokens_spread_over_the_experts) {
         assert_true(json_parse(settings, strlen(settings), JSON_STRICT, &json, NULL));
         checkpoint *source = checkpoint_new(json);
         program code = {0};
-        checkpoint_open_weights(source, NULL, (weight_format){0});
+        checkpoint_open_weights(source, NULL, NULL);
         families[i](&(builder){source, source->text, &code, .layer = -1});
         assert_true(checkpoint_ok(source) && program_check(&code, NULL));
         check_spread(&code);

@@ -285,4 +285,9 @@ static bool cpu_run(void *self, step *batch, __attribute__((unused)) ingle_error
     return true;
 }
 
-const backend_type backend_cpu = {"cpu", cpu_open, cpu_measure, cpu_compile, cpu_run, cpu_close};
+static float *cpu_find_row(backend *device, view part, int32_t row) {
+    return cpu_row((const cpu *)device, part, row);
+}
+
+const backend_type backend_cpu = {"cpu",   cpu_open,  cpu_measure, cpu_compile,
+                                  cpu_run, cpu_close, cpu_find_row};

@@ -1,0 +1,183 @@
+#include "quantize/corpus.h"
+
+#include "base/buffer.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+
+#include <string.h>
+
+static bool add_tokens(corpus *self, const int32_t *tokens, size_t count, ingle_error *error) {
+    if (!MEM_GROW(self->tokens, self->token_capacity, self->token_count + count + 1))
+        return error_memory(error);
+    memcpy(self->tokens + self->token_count, tokens, count * sizeof *tokens);
+    self->token_count += count;
+    return true;
+}
+
+bool corpus_add(corpus *self, const int32_t *tokens, size_t count, ingle_error *error) {
+    if (!MEM_GROW(self->ends, self->capacity, self->count + 1))
+        return error_memory(error);
+    if (!add_tokens(self, tokens, count, error))
+        return false;
+    self->ends[self->count++] = self->token_count;
+    return true;
+}
+
+void corpus_free(corpus *self) {
+    free(self->tokens);
+    free(self->ends);
+    *self = (corpus){0};
+}
+
+bool corpus_sample(corpus *self, const corpus *from, size_t first, size_t tokens, size_t window,
+                   ingle_error *error) {
+    size_t total = 0, seen = 0, start = self->token_count;
+    for (size_t i = first; i < from->count; i++)
+        total += MIN(corpus_length(from, i), window);
+    for (size_t i = first; i < from->count; i++) {
+        size_t taken = self->token_count - start, length = MIN(corpus_length(from, i), window);
+        if (taken < tokens && taken * total <= seen * tokens &&
+            !corpus_add(self, from->tokens + corpus_start(from, i), MIN(length, tokens - taken),
+                        error))
+            return false;
+        seen += length;
+    }
+    return true;
+}
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+typedef struct reader {
+    corpus *made;
+    const ingle_model *model;
+    size_t window;
+    int32_t *opening; /* what the tokenizer puts before a text */
+    size_t opening_count;
+} reader;
+
+static bool find_opening(reader *self, ingle_error *error) {
+    size_t count, bare_count;
+    self->opening = ingle_tokenize(self->model, "a", 1, INGLE_ADD_SPECIAL, &count, error);
+    int32_t *bare =
+        self->opening ? ingle_tokenize(self->model, "a", 1, 0, &bare_count, error) : NULL;
+    if (!bare)
+        return false;
+    while (bare_count && self->opening_count + bare_count < count &&
+           self->opening[self->opening_count] != bare[0])
+        self->opening_count++;
+    free(bare);
+    return self->opening_count < self->window ||
+           error_set(error, INGLE_ERROR_ARGUMENT, "a window of %zu tokens has no room for text",
+                     self->window);
+}
+
+static bool add_document(const reader *self, const int32_t *tokens, size_t count,
+                         ingle_error *error) {
+    size_t opening = self->opening_count, room = self->window - opening;
+    bool is_opened = count >= opening && !memcmp(tokens, self->opening, opening * sizeof *tokens);
+    for (size_t at = is_opened ? opening : 0; at < count; at += room)
+        if (!add_tokens(self->made, self->opening, opening, error) ||
+            !corpus_add(self->made, tokens + at, MIN(count - at, room), error))
+            return false;
+    return true;
+}
+
+static bool add_text(const reader *self, const char *text, size_t size, ingle_error *error) {
+    size_t count;
+    int32_t *tokens = ingle_tokenize(self->model, text, size, 0, &count, error);
+    bool ok = tokens && add_document(self, tokens, count, error);
+    free(tokens);
+    return ok;
+}
+
+static bool add_chat(const reader *self, const json_object *object, ingle_error *error) {
+    json_object *tools = json_get(object, "tools");
+    ingle_conversation chat = {.messages_json =
+                                   json_object_to_json_string(json_get(object, "messages")),
+                               .tools_json = tools ? json_object_to_json_string(tools) : NULL,
+                               .no_generation_prompt = true};
+    ingle_prompt *prompt = ingle_apply_template(self->model, &chat, error);
+    bool ok = prompt && add_document(self, prompt->tokens, prompt->count, error);
+    ingle_prompt_free(prompt);
+    return ok;
+}
+
+static bool add_record(const reader *self, json_object *record, ingle_error *error) {
+    if (json_get(record, "messages"))
+        return add_chat(self, record, error);
+    json_object *parts[] = {json_get(record, "prompt"), json_get(record, "completion")};
+    if (json_get(record, "text") || json_object_is_type(record, json_type_string)) {
+        parts[0] = json_get(record, "text") ? json_get(record, "text") : record;
+        parts[1] = NULL;
+    }
+    if (!json_object_is_type(parts[0], json_type_string) ||
+        (parts[1] && !json_object_is_type(parts[1], json_type_string)))
+        return error_set(error, INGLE_ERROR_FORMAT,
+                         "it needs a string in \"text\" or in \"prompt\", or \"messages\"");
+    buffer text = {0};
+    for (size_t i = 0; i < COUNT_OF(parts) && parts[i]; i++)
+        buffer_add(&text, json_object_get_string(parts[i]),
+                   (size_t)json_object_get_string_len(parts[i]));
+    bool ok =
+        text.failed ? error_memory(error) : add_text(self, buffer_string(&text), text.size, error);
+    buffer_free(&text);
+    return ok;
+}
+
+/* Takes the next line that is not blank off the text, counting lines. Empty at the end. */
+static ingle_corpus next_line(ingle_corpus *text, size_t *number) {
+    for (; text->size && *text->text && strchr(" \t\r\n", *text->text); text->text++, text->size--)
+        *number += *text->text == '\n';
+    const char *end = memchr(text->text, '\n', text->size);
+    ingle_corpus line = {text->text, end ? (size_t)(end - text->text) : text->size};
+    *text = (ingle_corpus){text->text + line.size, text->size - line.size};
+    return line;
+}
+
+static bool is_json_lines(ingle_corpus text) {
+    ingle_corpus line = next_line(&text, &(size_t){0});
+    json_object *value = NULL;
+    bool is_object = line.size && *line.text == '{' &&
+                     json_parse(line.text, line.size, JSON_PYTHON, &value, NULL);
+    json_object_put(value);
+    return is_object;
+}
+
+static bool add_lines(const reader *self, ingle_corpus text, ingle_error *error) {
+    size_t number = 1;
+    for (ingle_corpus line; (line = next_line(&text, &number)).size;) {
+        json_object *record = NULL;
+        bool ok = json_parse(line.text, line.size, JSON_PYTHON, &record, error) &&
+                  add_record(self, record, error);
+        json_object_put(record);
+        if (!ok)
+            return error_prefix(error, "line %zu of the JSON Lines", number);
+    }
+    return true;
+}
+
+bool corpus_read(corpus *self, const ingle_model *model, ingle_corpus text, size_t window,
+                 ingle_error *error) {
+    if (text.size > INGLE_MAX_CORPUS_BYTES)
+        return error_set(error, INGLE_ERROR_LIMIT, "the text is larger than %s; give a part of it",
+                         string_bytes(INGLE_MAX_CORPUS_BYTES).text);
+    if (!text.text)
+        text = (ingle_corpus){""};
+    size_t mark = utf8_bom_size(text.text, text.size);
+    text = (ingle_corpus){text.text + mark, text.size - mark};
+    reader work = {self, model, window};
+    bool ok = find_opening(&work, error) &&
+              (is_json_lines(text) ? add_lines(&work, text, error)
+                                   : add_text(&work, text.text, text.size, error));
+    free(work.opening);
+    int32_t vocab_size = ingle_model_describe(model)->vocab_size;
+    for (size_t i = 0; ok && i < self->token_count; i++)
+        ok = self->tokens[i] < vocab_size ||
+             error_set(error, INGLE_ERROR_FORMAT,
+                       "the tokenizer gives the id %d, but the model has only %d tokens",
+                       self->tokens[i], vocab_size);
+    return ok &&
+           (self->token_count > self->count ||
+            error_set(error, INGLE_ERROR_FORMAT, "the text is empty, or only one token long"));
+}

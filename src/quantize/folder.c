@@ -1,0 +1,249 @@
+#include "quantize/folder.h"
+
+#include "base/memory.h"
+#include "base/system.h"
+#include "checkpoint/quantization.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool has_file(const char *folder, const char *name) {
+    char *path = file_join(folder, name);
+    bool found = path && file_exists(path);
+    free(path);
+    return found;
+}
+
+/* ---- Taking the name ------------------------------------------------------------------------- */
+
+static bool check_free(const new_folder *self, ingle_error *error) {
+    struct stat status;
+    if (lstat(self->path, &status) != 0)
+        return true;
+    if (!S_ISDIR(status.st_mode))
+        return error_set(error, INGLE_ERROR_IO, "%s is a file; name a new folder", self->path);
+    file_list files;
+    if (!file_list_open(self->path, &files, error))
+        return false;
+    bool is_empty = !files.count, has_weights = false;
+    for (size_t i = 0; i < files.count; i++)
+        has_weights |= string_ends_with(files.names[i], ".safetensors");
+    file_list_close(&files);
+    if (is_empty || (has_weights && has_file(self->path, "config.json")))
+        return is_empty || self->overwrite ||
+               error_set(error, INGLE_ERROR_IO,
+                         "%s already exists; name a new folder, or replace it with --force",
+                         self->path);
+    return error_set(error, INGLE_ERROR_IO,
+                     "%s already exists and is not a checkpoint, so even --force keeps it; name a "
+                     "new folder",
+                     self->path);
+}
+
+static char *name_beside(const char *path, const char *purpose) {
+    return string_format("%s.%s-%08x", path, purpose, (unsigned)system_random());
+}
+
+bool folder_choose(new_folder *self, const char *path, bool overwrite, ingle_error *error) {
+    if (!path || !*path)
+        return error_set(error, INGLE_ERROR_ARGUMENT, "name the folder to write");
+    size_t size = strlen(path);
+    while (size > 1 && path[size - 1] == '/')
+        size--;
+    *self = (new_folder){file_exists(path) ? realpath(path, NULL) : mem_string_sized(path, size),
+                         .overwrite = overwrite};
+    return self->path ? check_free(self, error) : error_errno(error, "find", path);
+}
+
+static bool lies_in(const char *folder, const char *path) {
+    char *real = path ? realpath(path, NULL) : NULL;
+    bool inside = real && string_starts_with(real, folder) &&
+                  (!real[strlen(folder)] || real[strlen(folder)] == '/');
+    free(real);
+    return inside;
+}
+
+bool folder_begin(new_folder *self, const char *source, ingle_error *error) {
+    file_list files;
+    if (!file_list_open(source, &files, error))
+        return false;
+    bool clashes = lies_in(self->path, source);
+    for (size_t i = 0; !clashes && i < files.count; i++) {
+        char *path = file_join(source, files.names[i]);
+        clashes = path && !file_is_folder(path) && lies_in(self->path, path);
+        free(path);
+    }
+    file_list_close(&files);
+    if (clashes)
+        return error_set(error, INGLE_ERROR_IO,
+                         "%s holds the model that is being quantized; name another folder",
+                         self->path);
+    return ((self->draft = name_beside(self->path, "partial")) || error_memory(error)) &&
+           file_make_folders(self->draft, error);
+}
+
+static int remove_one(const char *path, __attribute__((unused)) const struct stat *status,
+                      __attribute__((unused)) int kind, __attribute__((unused)) struct FTW *walk) {
+    return remove(path);
+}
+
+static void remove_tree(const char *path) {
+    nftw(path, remove_one, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+bool folder_commit(new_folder *self, ingle_error *error) {
+    if (!check_free(self, error))
+        return false;
+    char *old = name_beside(self->path, "old");
+    if (!old)
+        return error_memory(error);
+    bool moved = has_file(self->path, "config.json") && rename(self->path, old) == 0;
+    bool ok = rename(self->draft, self->path) == 0 || error_errno(error, "create", self->path);
+    if (moved && ok)
+        remove_tree(old);
+    else if (moved)
+        rename(old, self->path);
+    free(old);
+    return ok;
+}
+
+void folder_discard(new_folder *self) {
+    if (self->draft)
+        remove_tree(self->draft);
+    free(self->path);
+    free(self->draft);
+    *self = (new_folder){0};
+}
+
+/* ---- Files ----------------------------------------------------------------------------------- */
+
+static bool write_file(const char *folder, const char *name, const char *data, size_t size,
+                       ingle_error *error) {
+    char *path = file_join(folder, name);
+    if (!path)
+        return error_memory(error);
+    FILE *file = fopen(path, "wbe");
+    bool ok = (file && (!size || fwrite(data, 1, size, file) == size) && fflush(file) == 0 &&
+               fsync(fileno(file)) == 0) ||
+              error_errno(error, "write", path);
+    if (file)
+        fclose(file);
+    free(path);
+    return ok;
+}
+
+bool folder_write_json(const char *folder, const char *name, json_object *value,
+                       ingle_error *error) {
+    const char *text = json_object_to_json_string_ext(
+        value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+    return text ? write_file(folder, name, text, strlen(text), error) : error_memory(error);
+}
+
+static bool is_text_file(const char *name) {
+    static const char *const starts[] = {"tokenizer",
+                                         "special_tokens_map.json",
+                                         "added_tokens.json",
+                                         "vocab.",
+                                         "merges.txt",
+                                         "chat_template",
+                                         "generation_config.json",
+                                         "modules.json",
+                                         "sentence_bert_config.json",
+                                         "config_sentence_transformers.json",
+                                         "LICENSE",
+                                         "NOTICE"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (string_starts_with(name, starts[i]))
+            return true;
+    return false;
+}
+
+static bool copy_files(const char *source, const char *target, bool is_inner, ingle_error *error);
+
+static bool copy_entry(const char *source, const char *target, const char *name, bool is_inner,
+                       ingle_error *error) {
+    char *from = file_join(source, name), *to = file_join(target, name);
+    bool ok = (from && to) || error_memory(error);
+    if (ok && file_is_folder(from)) {
+        if (!is_inner &&
+            (string_ends_with(name, "_Pooling") || !strcmp(name, "additional_chat_templates")))
+            ok = file_make_folders(to, error) && copy_files(from, to, true, error);
+    } else if (ok && (is_inner || is_text_file(name))) {
+        file_map map;
+        if ((ok = file_map_open(from, &map, error))) {
+            ok = write_file(target, name, map.data, map.size, error);
+            file_map_close(&map);
+        }
+    }
+    free(from);
+    free(to);
+    return ok;
+}
+
+static bool copy_files(const char *source, const char *target, bool is_inner, ingle_error *error) {
+    file_list files;
+    if (!file_list_open(source, &files, error))
+        return false;
+    bool ok = true;
+    for (size_t i = 0; ok && i < files.count; i++)
+        ok = copy_entry(source, target, files.names[i], is_inner, error);
+    file_list_close(&files);
+    return ok;
+}
+
+bool folder_copy_text(const new_folder *self, const char *source, ingle_error *error) {
+    return copy_files(source, self->draft, false, error);
+}
+
+/* ---- config.json ----------------------------------------------------------------------------- */
+
+static bool put_format(json_object *object, weight_format format) {
+    return json_put_integer(object, "group_size", format.group) &&
+           json_put_integer(object, "bits", format.bits) &&
+           json_put_string(object, "mode", quantization_mode_name(format.mode));
+}
+
+static bool put_quantization(const checkpoint *source, const char *key, weight_format usual) {
+    json_object *settings = json_object_new_object();
+    bool ok = json_put(source->json, key, settings) && put_format(settings, usual);
+    for (size_t i = 0; ok && i < source->entry_count; i++) {
+        const checkpoint_entry *entry = &source->entries[i];
+        usual.type = entry->format.type;
+        if (entry->format.bits && !weight_formats_equal(entry->format, usual))
+            ok = json_put(settings, entry->path, json_object_new_object()) &&
+                 put_format(json_get(settings, entry->path), entry->format);
+    }
+    return ok;
+}
+
+static bool put_if_absent(json_object *object, const char *key, json_object *value) {
+    return !value || json_get(object, key) || json_put(object, key, json_object_get(value));
+}
+
+/* mlx-lm knows some settings only by the names that they had before transformers 5, and would
+ * silently use defaults in their place. */
+static bool put_older_names(json_object *text) {
+    json_object *rope = json_get(text, "rope_parameters");
+    const char *kind = json_get_string(rope, "rope_type");
+    bool is_scaled = kind && strcmp(kind, "default") != 0;
+    return put_if_absent(text, "rope_theta", json_get(rope, "rope_theta")) &&
+           put_if_absent(text, "partial_rotary_factor", json_get(rope, "partial_rotary_factor")) &&
+           put_if_absent(text, "rope_scaling", is_scaled ? rope : NULL) &&
+           put_if_absent(text, "num_experts", json_get(text, "num_local_experts"));
+}
+
+bool folder_write_config(const new_folder *self, checkpoint *source, weight_format usual,
+                         bool is_tied, ingle_error *error) {
+    json_object *text = (json_object *)source->text.object;
+    const char *tied = "tie_word_embeddings";
+    bool ok = put_quantization(source, "quantization", usual) &&
+              put_quantization(source, "quantization_config", usual) &&
+              json_put(source->json, tied, json_object_new_boolean(is_tied)) &&
+              json_put(text, tied, json_object_new_boolean(is_tied)) && put_older_names(text) &&
+              put_if_absent(source->json, "vocab_size", json_get(text, "vocab_size"));
+    return ok ? folder_write_json(self->draft, "config.json", source->json, error)
+              : error_memory(error);
+}

@@ -1,0 +1,181 @@
+/* ingle_quantize: from a float checkpoint to a quantized one. */
+#include "base/memory.h"
+#include "checkpoint/quantization.h"
+#include "quantize/budget.h"
+#include "quantize/folder.h"
+#include "quantize/sensitivity.h"
+#include "quantize/subject.h"
+
+#include <stdio.h>
+
+enum {
+    USUAL_TOKENS = 32768,
+    SURVEY_TOKENS = 8192, /* for the passes that come before the real one */
+    PROBE_TOKENS = 512,
+    PROBE_WINDOW = 128,
+};
+
+typedef struct job {
+    ingle_model_options loading;
+    ingle_quantize_options options;
+    reporter progress;
+    weight_format usual;
+    subject model;
+    new_folder folder;
+    corpus text, survey;
+    rounder tool;
+    shard_writer output;
+} job;
+
+static bool is_calibrated(const ingle_quantize_options *options) {
+    return options->calibration.text || options->calibrates_on_self || options->target_bits != 0;
+}
+
+static bool check_options(job *self, ingle_error *error) {
+    const ingle_quantize_options *options = &self->options;
+    self->usual = quantization_usual(MODE_AFFINE);
+    if (self->loading.quantize_bits)
+        self->usual.bits = self->loading.quantize_bits;
+    else if (!self->loading.quantize)
+        self->loading.quantize_bits = self->usual.bits;
+    else if (!scheme_read_format(self->loading.quantize, self->usual.group, &self->usual, error))
+        return false;
+    const char *fault =
+        options->calibration.text && options->calibrates_on_self
+            ? "give a calibration text or have the model write one, not both"
+        : options->calibration_tokens < 0 ||
+                options->calibration_tokens > INGLE_MAX_CALIBRATION_TOKENS
+            ? "calibration takes at most 4194304 tokens"
+        : !(options->target_bits >= 0 && options->target_bits <= 32)
+            ? "the target must be from 0 to 32 bits a weight"
+        : options->target_bits != 0 && (self->usual.mode != MODE_AFFINE || !self->usual.bits)
+            ? "only the affine format has a choice of widths; leave out the target or the format"
+        : options->plain_rounding && options->target_bits == 0 && is_calibrated(options)
+            ? "plain rounding makes no use of calibration; leave one of them out"
+        : self->loading.layers ? "a checkpoint needs all its layers"
+                               : NULL;
+    return !fault || error_set(error, INGLE_ERROR_ARGUMENT, "%s", fault);
+}
+
+/* ---- Calibration ----------------------------------------------------------------------------- */
+
+/* This is the one part that needs the whole model in memory, so it holds it at 8 bits. */
+static bool invent_text(job *self, size_t tokens, ingle_error *error) {
+    ingle_model_options options = {
+        .device = self->loading.device,
+        .threads = self->loading.threads,
+        .quantize_bits = 8,
+        .max_model_len = MIN(self->model.network->info.trained_context, STREAM_WINDOW),
+        .tokenizer = self->loading.tokenizer,
+        .chat_template = self->loading.chat_template,
+        .max_num_seqs = 64,
+        .small_cache = true};
+    ingle_model *writer = ingle_model_load(self->model.folder, &options, error);
+    bool ok = writer && corpus_invent(&self->text, writer, tokens, self->progress, error);
+    ingle_model_free(writer);
+    return ok;
+}
+
+static bool find_text(job *self, ingle_error *error) {
+    size_t tokens =
+        self->options.calibration_tokens ? (size_t)self->options.calibration_tokens : USUAL_TOKENS;
+    if (!self->options.calibration.text)
+        return invent_text(self, self->tool.plain ? MIN(tokens, 4 * PROBE_TOKENS) : tokens, error);
+    size_t window = (size_t)MIN(self->model.network->info.trained_context, STREAM_WINDOW);
+    corpus whole = {0};
+    bool ok = (corpus_read(&whole, self->model.text, self->options.calibration, window, error) ||
+               error_prefix(error, "calibration")) &&
+              corpus_sample(&self->text, &whole, 0, tokens, window, error);
+    corpus_free(&whole);
+    return ok;
+}
+
+static budget budget_of(const job *self) {
+    bool fixes_group = self->loading.quantize && strchr(self->loading.quantize, ':');
+    return (budget){self->model.network->source, self->options.target_bits,
+                    fixes_group ? self->usual.group : 0};
+}
+
+/* The probe starts at the second sequence, so that in a long text it misses the survey's. */
+static bool spend_budget(job *self, ingle_error *error) {
+    corpus probe = {0};
+    double *costs = mem_array(self->tool.source->entry_count, sizeof *costs);
+    bool ok =
+        (costs || error_memory(error)) &&
+        corpus_sample(&probe, &self->text, self->text.count > 1, PROBE_TOKENS, PROBE_WINDOW,
+                      error) &&
+        sensitivity_measure(&self->tool, &self->survey, &probe, self->progress, costs, error) &&
+        budget_spend(budget_of(self), costs, error);
+    corpus_free(&probe);
+    free(costs);
+    return ok;
+}
+
+static bool prepare(job *self, ingle_error *error) {
+    bool has_target = self->options.target_bits != 0;
+    return (!has_target || budget_begin(budget_of(self), error)) && find_text(self, error) &&
+           corpus_sample(&self->survey, &self->text, 0, SURVEY_TOKENS, STREAM_WINDOW, error) &&
+           rounder_prepare(&self->tool, &self->survey, self->progress, error) &&
+           (!has_target || spend_budget(self, error));
+}
+
+/* ---- The whole ------------------------------------------------------------------------------- */
+
+static bool write_checkpoint(job *self, ingle_error *error) {
+    model_network *network = self->model.network;
+    bool calibrates = is_calibrated(&self->options);
+    self->tool = (rounder){network->source, &network->code, .threads = self->loading.threads,
+                           .plain = !calibrates || self->options.plain_rounding};
+    return algebra_open(&self->tool.tools, self->loading.threads, error) &&
+           folder_copy_text(&self->folder, self->model.folder, error) &&
+           (!calibrates || prepare(self, error)) &&
+           shards_open(&self->output, network->source, self->folder.draft, error) &&
+           (self->tool.plain ||
+            rounder_run_all(&self->tool, &self->text, &self->output, self->progress, error)) &&
+           shards_finish(&self->output, self->tool.tools.workers, self->progress, error) &&
+           folder_write_config(&self->folder, network->source,
+                               self->usual.bits ? self->usual : quantization_usual(MODE_AFFINE),
+                               rounder_is_tied(&network->code), error);
+}
+
+static void fill_report(const job *self, ingle_quantize_report *result) {
+    const checkpoint *source = self->model.network->source;
+    *result = (ingle_quantize_report){self->output.bytes, budget_bits_per_weight(source),
+                                      (int32_t)self->text.token_count};
+    memcpy(result->note, self->model.network->info.quantize_note, sizeof result->note);
+    for (size_t i = 0; !*result->note && self->usual.bits && i < source->entry_count; i++)
+        if (source->entries[i].is_free && !source->entries[i].format.bits)
+            snprintf(result->note, sizeof result->note,
+                     "groups of %d do not divide the %d columns of %.120s, so matrices of that "
+                     "width stay floats",
+                     self->usual.group, source->entries[i].values->columns,
+                     source->entries[i].path);
+}
+
+bool ingle_quantize(const char *name, const char *folder, const ingle_model_options *loading,
+                    const ingle_quantize_options *options, ingle_quantize_report *result,
+                    ingle_error *error) {
+    job self = {0};
+    if (loading)
+        self.loading = *loading;
+    if (options)
+        self.options = *options;
+    self.progress = (reporter){self.options.on_progress, self.options.user};
+    unsigned flags = SUBJECT_ONLY_PLANS | (is_calibrated(&self.options) ? SUBJECT_TEXT : 0);
+    bool ok = check_options(&self, error) &&
+              folder_choose(&self.folder, folder, self.options.overwrite, error) &&
+              subject_open(&self.model, name, &self.loading, flags, error) &&
+              report(self.progress, "Preparing", 0, 1, error) &&
+              folder_begin(&self.folder, self.model.folder, error) &&
+              write_checkpoint(&self, error) && folder_commit(&self.folder, error);
+    if (ok && result)
+        fill_report(&self, result);
+    shards_close(&self.output);
+    folder_discard(&self.folder);
+    feedback_free(&self.tool.head_inputs);
+    algebra_close(&self.tool.tools);
+    corpus_free(&self.text);
+    corpus_free(&self.survey);
+    subject_close(&self.model);
+    return ok;
+}

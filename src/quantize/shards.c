@@ -1,0 +1,241 @@
+#include "quantize/shards.h"
+
+#include "base/memory.h"
+#include "quantize/folder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { PARTS = 3, TASK_WEIGHTS = 1 << 17, TASKS_A_REPORT = 256 };
+static const uint64_t SHARD_BYTES = 5000000000;
+
+/* The parts are the values, the scales and the biases. */
+typedef struct entry_place {
+    size_t file;
+    uint64_t offsets[PARTS];
+    size_t row_bytes[PARTS]; /* 0 for a part that it lacks */
+    atomic_bool has_rows;
+} entry_place;
+
+weight shards_rounded(const checkpoint_entry *entry) {
+    return entry->format.bits == entry->values->format.bits
+               ? *entry->values
+               : weight_rounded(entry->values, entry->format);
+}
+
+static void put(shard_writer *self, int file, const void *data, size_t size, uint64_t offset) {
+    for (size_t done = 0; done < size && !self->failure;) {
+        ssize_t sent = pwrite(file, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (sent > 0)
+            done += (size_t)sent;
+        else if (sent == 0 || errno != EINTR)
+            self->failure = sent ? errno : ENOSPC;
+    }
+}
+
+bool shards_check(const shard_writer *self, ingle_error *error) {
+    return !self->failure || (self->failure == ENOMEM
+                                  ? error_memory(error)
+                                  : error_set(error, INGLE_ERROR_IO, "cannot write the weights: %s",
+                                              strerror(self->failure)));
+}
+
+/* ---- Headers --------------------------------------------------------------------------------- */
+
+static void assign_files(shard_writer *self) {
+    uint64_t used = 0;
+    for (size_t i = 0; i < self->source->entry_count; i++) {
+        weight stored = shards_rounded(&self->source->entries[i]);
+        entry_place *place = &self->places[i];
+        if (!self->file_count || used + weight_bytes(&stored) > SHARD_BYTES) {
+            self->file_count++;
+            used = 0;
+        }
+        place->file = self->file_count - 1;
+        place->row_bytes[0] = weight_value_bytes(&stored);
+        place->row_bytes[1] = weight_scale_bytes(&stored);
+        place->row_bytes[2] = stored.format.mode == MODE_AFFINE ? place->row_bytes[1] : 0;
+        for (int part = 0; part < PARTS; part++) {
+            place->offsets[part] = used;
+            used += place->row_bytes[part] * (uint64_t)stored.rows;
+        }
+        self->bytes += weight_bytes(&stored);
+    }
+}
+
+static void describe_part(buffer *header, const checkpoint_entry *entry, const entry_place *place,
+                          int part, const char *name) {
+    static const char *const types[] = {
+        [FLOAT_F32] = "F32", [FLOAT_F16] = "F16", [FLOAT_BF16] = "BF16"};
+    weight_format format = entry->format;
+    bool are_codes = format.bits && part == 0, are_bytes = format.mode != MODE_AFFINE && part == 1;
+    size_t item_bytes = are_codes ? 4 : are_bytes ? 1 : float_bytes(format.type);
+    buffer_add_format(header, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", name,
+                      are_codes   ? "U32"
+                      : are_bytes ? "U8"
+                                  : types[format.type]);
+    const int32_t *sizes = entry->shape.sizes;
+    for (; sizes < entry->shape.sizes + COUNT_OF(entry->shape.sizes) - 1 && sizes[1]; sizes++)
+        buffer_add_format(header, "%d,", *sizes);
+    unsigned long long start = place->offsets[part];
+    buffer_add_format(header, "%zu],\"data_offsets\":[%llu,%llu]}",
+                      entry->is_matrix ? place->row_bytes[part] / item_bytes : (size_t)*sizes,
+                      start, start + place->row_bytes[part] * (size_t)entry->values->rows);
+}
+
+static bool describe_file(const shard_writer *self, size_t file, const char *file_name,
+                          buffer *header, json_object *map) {
+    static const char *const suffixes[PARTS] = {".weight", ".scales", ".biases"};
+    bool ok = buffer_extend(header, sizeof(uint64_t));
+    buffer_add_string(header, "{\"__metadata__\":{\"format\":\"mlx\"}");
+    for (size_t i = 0; i < self->source->entry_count; i++)
+        for (int part = 0; ok && part < PARTS; part++) {
+            const checkpoint_entry *entry = &self->source->entries[i];
+            if (self->places[i].file != file || !self->places[i].row_bytes[part])
+                continue;
+            char name[2 * CHECKPOINT_NAME_BYTES];
+            snprintf(name, sizeof name, "%s%s", entry->path,
+                     entry->is_matrix ? suffixes[part] : "");
+            describe_part(header, entry, &self->places[i], part, name);
+            ok = json_put_string(map, name, file_name);
+        }
+    buffer_add_format(header, "%-*s", (int)(8 - header->size % 8), "}");
+    if (!ok || header->failed)
+        return false;
+    memcpy(header->data, &(uint64_t){header->size - sizeof(uint64_t)}, sizeof(uint64_t));
+    return true;
+}
+
+static bool open_file(shard_writer *self, size_t file, const char *folder, json_object *map,
+                      ingle_error *error) {
+    char name[80] = "model.safetensors";
+    if (self->file_count > 1)
+        snprintf(name, sizeof name, "model-%05zu-of-%05zu.safetensors", file + 1, self->file_count);
+    buffer header = {0};
+    char *path = file_join(folder, name);
+    bool ok = (path && describe_file(self, file, name, &header, map)) || error_memory(error);
+    ok = ok && ((self->files[file] = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) >= 0 ||
+                error_errno(error, "create", path));
+    if (ok)
+        put(self, self->files[file], header.data, header.size, 0);
+    for (size_t i = 0; i < self->source->entry_count; i++)
+        for (int part = 0; self->places[i].file == file && part < PARTS; part++)
+            self->places[i].offsets[part] += header.size;
+    buffer_free(&header);
+    free(path);
+    return ok && shards_check(self, error);
+}
+
+bool shards_open(shard_writer *self, const checkpoint *source, const char *folder,
+                 ingle_error *error) {
+    *self = (shard_writer){source, mem_array(source->entry_count, sizeof *self->places)};
+    if (self->places)
+        assign_files(self);
+    if (!self->places || !(self->files = mem_array(self->file_count, sizeof *self->files)))
+        return error_memory(error);
+    memset(self->files, -1, self->file_count * sizeof *self->files);
+    json_object *index = json_object_new_object();
+    bool ok = (json_put(index, "metadata", json_object_new_object()) &&
+               json_put_integer(json_get(index, "metadata"), "total_size", (int64_t)self->bytes) &&
+               json_put(index, "weight_map", json_object_new_object())) ||
+              error_memory(error);
+    for (size_t file = 0; ok && file < self->file_count; file++)
+        ok = open_file(self, file, folder, json_get(index, "weight_map"), error);
+    ok = ok && folder_write_json(folder, "model.safetensors.index.json", index, error);
+    json_object_put(index);
+    return ok;
+}
+
+void shards_close(shard_writer *self) {
+    for (size_t i = 0; self->files && i < self->file_count; i++)
+        if (self->files[i] >= 0)
+            close(self->files[i]);
+    free(self->files);
+    free(self->places);
+    *self = (shard_writer){0};
+}
+
+/* ---- Rows ------------------------------------------------------------------------------------ */
+
+static void put_rows(shard_writer *self, const checkpoint_entry *entry, int32_t first,
+                     int32_t count, weight_row rows) {
+    entry_place *place = &self->places[entry - self->source->entries];
+    const uint8_t *parts[PARTS] = {rows.values, rows.scales, rows.biases};
+    place->has_rows = true;
+    for (int part = 0; part < PARTS; part++)
+        put(self, self->files[place->file], parts[part], place->row_bytes[part] * (size_t)count,
+            place->offsets[part] + place->row_bytes[part] * (uint64_t)first);
+}
+
+void shards_put_row(shard_writer *self, const checkpoint_entry *entry, int32_t row,
+                    weight_row codes) {
+    put_rows(self, entry, row, 1, codes);
+}
+
+typedef struct copy_job {
+    shard_writer *writer;
+    const checkpoint_entry *entry;
+    weight stored;
+    int32_t first_row, task_rows;
+} copy_job;
+
+static void copy_task(void *context, int32_t task, __attribute__((unused)) int32_t thread) {
+    const copy_job *job = context;
+    const checkpoint_entry *entry = job->entry;
+    const size_t *sizes = job->writer->places[entry - job->writer->source->entries].row_bytes;
+    int32_t first = job->first_row + task * job->task_rows;
+    size_t count = (size_t)MIN(job->task_rows, job->stored.rows - first);
+    size_t scratch_bytes = weight_scratch_bytes(&job->stored);
+    uint8_t *room = mem_array(scratch_bytes + count * (sizes[0] + sizes[1] + sizes[2]), 1);
+    if (!room) {
+        job->writer->failure = ENOMEM;
+        return;
+    }
+    uint8_t *values = room + scratch_bytes, *scales = values + count * sizes[0];
+    uint8_t *targets[PARTS] = {values, scales, scales + count * sizes[1]};
+    for (size_t i = 0; i < count; i++) {
+        weight_row row = weight_read_row(&job->stored, first + (int32_t)i, room);
+        const uint8_t *parts[PARTS] = {row.values, row.scales, row.biases};
+        for (int part = 0; part < PARTS && sizes[part]; part++)
+            memcpy(targets[part] + i * sizes[part], parts[part], sizes[part]);
+        if (entry->offset != 0)
+            float_store(entry->format.type, values, i,
+                        float_load(entry->format.type, values, i) + entry->offset);
+    }
+    put_rows(job->writer, entry, first, (int32_t)count, (weight_row){values, scales, targets[2]});
+    free(room);
+}
+
+static bool copy_entry(shard_writer *self, const checkpoint_entry *entry, team *workers,
+                       reporter progress, uint64_t done_bytes, ingle_error *error) {
+    copy_job job = {self, entry, shards_rounded(entry), 0,
+                    DIV_UP(TASK_WEIGHTS, entry->values->columns)};
+    for (int32_t rows; job.first_row < job.stored.rows; job.first_row += rows) {
+        rows = MIN(job.stored.rows - job.first_row, TASKS_A_REPORT * job.task_rows);
+        team_for(workers, DIV_UP(rows, job.task_rows), copy_task, &job);
+        weight_forget_rows(&job.stored, job.first_row, rows);
+        done_bytes += weight_bytes(&job.stored) / (uint64_t)job.stored.rows * (uint64_t)rows;
+        if (!shards_check(self, error) ||
+            !report(progress, "Writing", done_bytes, self->bytes, error))
+            return false;
+    }
+    return true;
+}
+
+bool shards_finish(shard_writer *self, team *workers, reporter progress, ingle_error *error) {
+    uint64_t done_bytes = 0;
+    for (size_t i = 0; i < self->source->entry_count; i++) {
+        const checkpoint_entry *entry = &self->source->entries[i];
+        if (!self->places[i].has_rows &&
+            !copy_entry(self, entry, workers, progress, done_bytes, error))
+            return false;
+        weight stored = shards_rounded(entry);
+        done_bytes += weight_bytes(&stored);
+    }
+    for (size_t i = 0; i < self->file_count && !self->failure; i++)
+        if (fsync(self->files[i]) != 0)
+            self->failure = errno;
+    return shards_check(self, error);
+}

@@ -1,0 +1,36 @@
+#include "quantize/subject.h"
+
+#include "api/checks.h"
+#include "api/sources.h"
+
+#include <stdlib.h>
+
+bool subject_open(subject *self, const char *name, const ingle_model_options *options,
+                  unsigned flags, ingle_error *error) {
+    *self = (subject){0};
+    name = name ? name : INGLE_DEFAULT_MODEL;
+    if (model_is_shape(name))
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "%.64s has only random weights; name a checkpoint", name);
+    model_sources sources = {0};
+    bool ok =
+        check_model_options(options, error) && sources_find(name, options, false, &sources, error);
+    self->folder = sources.folder;
+    sources.folder = NULL;
+    sources_free(&sources);
+    if (!ok)
+        return false;
+    model_options settings = sources_network_options(options, false);
+    settings.only_plans = flags & SUBJECT_ONLY_PLANS;
+    ingle_model_options text = *options;
+    text.text_only = true;
+    return (self->network = model_open(self->folder, &settings, error)) &&
+           (!(flags & SUBJECT_TEXT) || (self->text = ingle_model_load(self->folder, &text, error)));
+}
+
+void subject_close(subject *self) {
+    model_close(self->network);
+    ingle_model_free(self->text);
+    free(self->folder);
+    *self = (subject){0};
+}

@@ -1,0 +1,17 @@
+/* A model that is being quantized or measured: its text side, and its program, with no engine. */
+#pragma once
+
+#include "models/model.h"
+
+typedef struct subject {
+    char *folder;
+    ingle_model *text; /* or NULL */
+    model_network *network;
+} subject;
+
+enum { SUBJECT_TEXT = 1, SUBJECT_ONLY_PLANS = 2 };
+
+/* Downloads what is lacking. Close it even if this fails. */
+bool subject_open(subject *self, const char *name, const ingle_model_options *options,
+                  unsigned flags, ingle_error *error);
+void subject_close(subject *self);
