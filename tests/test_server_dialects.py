@@ -472,6 +472,17 @@ def test_responses_names_a_bad_field(server, fields, start):
     assert error.message.startswith(start) and [error.param] == list(fields)
 
 
+def test_the_cap_is_lowered_to_fit_and_seeds_repeat():
+    request = {"max_tokens": 30000, "max_output_tokens": 30000, "ignore_eos": True, "seed": 3}
+    with serve(small(), "--max-model-len", 256) as server:
+        message = server.post(MESSAGES, messages=user("Hi"), **request, **THINKING)
+        response = server.post(RESPONSES, input="Hi", **request)
+    assert (message["stop_reason"], response["status"]) == ("max_tokens", "incomplete")
+    assert response["usage"]["total_tokens"] == 256
+    assert message["usage"]["output_tokens"] == response["usage"]["output_tokens"]
+    assert message["content"][0]["text"] == response["output"][0]["content"][0]["text"]
+
+
 def test_anthropics_clients_get_their_own_errors_at_the_gate():
     with serve(small(), "--api-key", "secret") as server:
         assert anthropic_error(server.ask(MESSAGES, {}), 401).type == "authentication_error"

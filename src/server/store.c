@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <sys/queue.h>
 
@@ -48,6 +49,7 @@ static void free_entry(entry *old) {
 
 static void drop(response_store *self, shelf *place, entry *old) {
     TAILQ_REMOVE(&place->entries, old, link);
+    assert(TAILQ_FIRST(&place->entries) != old);
     place->bytes -= old->bytes;
     self->bytes -= old->bytes;
     free_entry(old);
