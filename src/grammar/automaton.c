@@ -51,13 +51,16 @@ struct automaton_builder {
 
 static void add_range(automaton_builder *builder, automaton_edge edge) {
     int32_t from = (int32_t)builder->states.count;
-    found_edge *last =
-        builder->edges.count ? &builder->edges.items[builder->edges.count - 1] : NULL;
     if (edge.low > edge.high)
         return;
-    if (last && last->from == from && last->edge.to == edge.to && last->edge.high + 1 == edge.low)
-        last->edge.high = edge.high;
-    else if (workshop_spend(builder->shop, 8))
+    if (builder->edges.count) {
+        found_edge *last = &builder->edges.items[builder->edges.count - 1];
+        if (last->from == from && last->edge.to == edge.to && last->edge.high + 1 == edge.low) {
+            last->edge.high = edge.high;
+            return;
+        }
+    }
+    if (workshop_spend(builder->shop, 8))
         (void)LIST_ADD(builder->shop, builder->edges, (found_edge){edge, from});
 }
 

@@ -56,7 +56,7 @@ static inline clause clause_any(void) {
 /* ---- clause.c -------------------------------------------------------------------------------- */
 
 /* If there is a new fault, says that it lies in this keyword. Returns whether there is none. */
-bool schema_blame(schema_compiler *self, const json_object *schema, const char *keyword);
+bool schema_blame(schema_compiler *self, const json_object *schema, const char *name);
 #define schema_fail(self, schema, keyword, ...) \
     ((void)workshop_fail((self)->shop, __VA_ARGS__), schema_blame(self, schema, keyword))
 
@@ -66,9 +66,9 @@ void clause_add(schema_compiler *self, clause *all, json_object *schema);
 void clause_add_member(schema_compiler *self, clause *member, const clause *object,
                        const char *key);
 /* The first part that has the keyword, or NULL. */
-json_object *clause_find(const clause *all, const char *keyword);
+json_object *clause_find(const clause *all, const char *name);
 /* The tightest of a keyword such as minItems or maxItems; 0 or UNBOUNDED without any. */
-int32_t clause_count(const clause *all, const char *keyword);
+int32_t clause_count(const clause *all, const char *name);
 /* The types that its keywords are about, other than enum and const. */
 unsigned clause_keyword_types(const clause *all);
 /* Takes out the first part that is a choice, and returns it; its schema is NULL if none is. */
@@ -107,7 +107,7 @@ const char *schema_format_pattern(const char *name);
 
 /* A key, and what separates it from its value. */
 term schema_write_key(schema_compiler *self, const char *key, value_place place);
-term schema_write_object(schema_compiler *self, const clause *all);
+term schema_write_object(schema_compiler *compiler, const clause *all);
 
 /* ---- schema.c -------------------------------------------------------------------------------- */
 
