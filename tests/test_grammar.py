@@ -249,7 +249,7 @@ def test_number_ranges_are_exact(play):
     answers = play([{"json_schema": schema, "reply": text} for schema, text in cases])
     for (schema, text), answer in zip(cases, answers, strict=True):
         is_valid = validator(schema).is_valid(json.loads(text))
-        # A text with more digits than a double holds may be kept out, though it rounds to a good one.
+        # A text at the edge of what a double holds may be kept out, though it is valid.
         assert answer.ended == is_valid or (len(text) > 15 and is_valid), (schema, text)
 
 
@@ -340,7 +340,15 @@ def test_a_long_string_is_counted_in_characters(accepted):
 
 def test_escapes_are_whole_and_whitespace_is_bounded(accepted):
     good = [r'["\u00e9\ud83e\udda9\/"]', '[\n  "a"\n]', '[ "a" ]']
-    bad = [r'["\ud83e"]', r'["\udda9"]', r'["\x41"]', '["\n"]', '["</s>"]', '["[THINK]"]']
+    bad = [
+        r'["\ud83e"]',
+        r'["\udda9"]',
+        r'["\x41"]',
+        r'["\u0041"]',
+        '["\n"]',
+        '["</s>"]',
+        '["[THINK]"]',
+    ]
     bad += ['[\n\n"a"]', "[" + " " * 99 + "]", '["a"] ', '["a",]', '["a"']
     assert accepted({"type": "array", "items": {"maxLength": 9}}, good + bad) == good
 

@@ -83,11 +83,13 @@ static term spell_hex(grammar *self, character_set set) {
                      spell_digits(self, HEXADECIMAL, 4, 0, within(set, 0, 0xFFFF)));
 }
 
-/* What may follow a backslash. A pair of surrogates may, if any pair would do. */
+/* What may follow a backslash. A pair of surrogates may, if any pair would do. Visible ASCII has no
+ * code: a model that strays into those spends six tokens on each character from then on. */
 static term spell_escape(grammar *self, character_set set, text_style style) {
     static const char meant[] = "\"\\\b\f\n\r\t/", letters[] = "\"\\bfnrt/";
     static const automaton_edge halves[] = {{0xD800, 0xDBFF}, {0xDC00, 0xDFFF}};
-    term ways = spell_hex(self, set);
+    term ways = term_or(self, spell_hex(self, within(set, 0, ' ' - 1)),
+                        spell_hex(self, within(set, '~' + 1, LAST_CHARACTER)));
     for (size_t i = 0; meant[i]; i++)
         if (holds(set, (uint32_t)meant[i], (uint32_t)meant[i]) &&
             (meant[i] != '/' || style == STYLE_JSON))
