@@ -353,10 +353,10 @@ def test_escapes_are_whole_and_whitespace_is_bounded(accepted):
     assert accepted({"type": "array", "items": {"maxLength": 9}}, good + bad) == good
 
 
-def test_nested_choices_between_like_objects_do_not_multiply(accepted):
+def test_nested_choices_between_like_objects_go_24_deep(accepted):
     branches = [{"properties": {"left": {"$ref": "#"}, "op": {"const": op}}} for op in "+-*"]
-    text = '{"left":' * 60 + "1" + ',"op":"*"}' * 60
-    assert accepted({"anyOf": [*branches, INTEGER]}, [text]) == [text]
+    texts = ['{"left":' * depth + "1" + ',"op":"*"}' * depth for depth in (24, 25)]
+    assert accepted({"anyOf": [*branches, INTEGER]}, texts) == texts[:1]
 
 
 def inside(schema):

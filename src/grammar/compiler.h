@@ -5,6 +5,7 @@
 #include "grammar/schema.h"
 
 enum { CLAUSE_MAX_SCHEMAS = 32, SCHEMA_MAX_REFERENCE_DEPTH = 64 };
+enum { VALUE_MAX_DEPTH = 24 }; /* or a model that repeats itself would never leave a recursion */
 
 enum {
     VALUE_NULL = 1,
@@ -34,7 +35,8 @@ typedef struct clause_part {
 typedef struct clause {
     const automaton *bare_text; /* with PLACE_TAGGED */
     uint16_t types;             /* that it allows */
-    uint16_t place;
+    uint8_t place;
+    uint8_t depth; /* of the arrays and objects around the value */
     int32_t count;
     clause_part parts[CLAUSE_MAX_SCHEMAS];
 } clause;
@@ -51,6 +53,10 @@ typedef struct schema_compiler {
 
 static inline clause clause_any(void) {
     return (clause){.types = VALUE_ANY};
+}
+
+static inline clause clause_inside(const clause *container) {
+    return (clause){.types = VALUE_ANY, .depth = container->depth + 1};
 }
 
 /* ---- clause.c -------------------------------------------------------------------------------- */

@@ -95,7 +95,7 @@ static term write_named(object_writer *self, const char *name) {
         if (!is_allowed)
             return TERM_NEVER;
     }
-    clause value = clause_any();
+    clause value = clause_inside(self->all);
     clause_add_member(compiler, &value, self->all, name);
     return write_member(self, schema_write_key(compiler, name, self->all->place), name, &value);
 }
@@ -151,7 +151,7 @@ static const automaton *unnamed_keys(object_writer *self) {
 /* For the keys that match just the patterns whose bits are in `mix`. */
 static clause value_for_mix(object_writer *self, const key_pattern *patterns, size_t count,
                             unsigned mix) {
-    clause value = clause_any();
+    clause value = clause_inside(self->all);
     for (const clause_part *part = self->all->parts; part < self->all->parts + self->all->count;
          part++) {
         bool has_matched = false;

@@ -36,7 +36,7 @@ static json_object *rest_of(const clause_part *part) {
 }
 
 static clause item_at(schema_compiler *self, const clause *all, int32_t index) {
-    clause item = clause_any();
+    clause item = clause_inside(all);
     for (const clause_part *part = all->parts; part < all->parts + all->count; part++)
         clause_add(self, &item,
                    (size_t)index < json_length(tuple_of(part))
@@ -219,6 +219,8 @@ static term write_clause(schema_compiler *self, clause *all) {
     unsigned meant = all->types == VALUE_ANY ? clause_keyword_types(all) : 0;
     unsigned types = meant ? meant : all->types;
     term ways = schema_write_scalars(self, all, types);
+    if (all->depth == VALUE_MAX_DEPTH)
+        return ways;
     if (types & VALUE_ARRAY)
         ways = term_or(self->rules, ways, write_array(self, all));
     return types & VALUE_OBJECT ? term_or(self->rules, ways, schema_write_object(self, all)) : ways;

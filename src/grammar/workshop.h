@@ -6,7 +6,7 @@
 #include "base/error.h"
 
 enum {
-    WORKSHOP_ALLOWANCE = 20000000, /* steps of some nanoseconds: to prepare, and for each mask */
+    WORKSHOP_ALLOWANCE = 50000000, /* steps of some nanoseconds: to prepare, and for each mask */
     WORKSHOP_MAX_BYTES = 64 << 20,
 };
 
