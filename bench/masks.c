@@ -64,7 +64,7 @@ static void answer(masker *masks, term state, uint32_t *mask, uint64_t *seed, ti
         if (state == TERM_NEVER || masker_is_done(masks, state))
             return;
         state = masker_tidy(masks, state, MASKER_SPARE_TERMS);
-masker_fill(masks, state, mask);
+        masker_fill(masks, state, mask);
         record(all, start);
         token = draw(mask, masks->tokens->words, seed);
     }

@@ -31,7 +31,7 @@ static bool wander(masker *masks, term state, uint64_t seed, buffer *text) {
     for (int openings = 0; text->size < MAX_TOKENS && openings < MAX_OPENINGS;) {
         uint32_t mask[DIV_UP(VOCABULARY, 32)];
         state = masker_tidy(masks, state, 2000);
-masker_fill(masks, state, mask);
+        masker_fill(masks, state, mask);
         int32_t chosen = -1, count = 0;
         for (int32_t token = 0; token < VOCABULARY; token++)
             if (mask[token / 32] >> token % 32 & 1 && random_below(&seed, ++count) == 0)
