@@ -182,6 +182,7 @@ typedef struct ingle_model_info {
     /* The part of weight_bytes that did not fit in memory, and is read from the files instead. */
     uint64_t mapped_expert_bytes;
     char quantize_note[256]; /* names a rule that applies to nothing; or empty */
+    int32_t sequences;       /* that may run at once; scratch_bytes has a state for each */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is

@@ -9,6 +9,7 @@ from checkpoints import edited, mlx_copy, mlx_logits, tiny, transformers_logits
 from families import MODELS
 from forward import log_softmax
 from layouts import read_floats, save
+from library import Refused, library
 from support import INGLE, ROOT, attempt, output, real_model
 
 TEXT = (ROOT / "LICENSE").read_text()[400:1100]
@@ -96,6 +97,18 @@ def test_refusals(text):
     ]:
         done = attempt(INGLE, "eval", tiny(), *flags)
         assert done.returncode and complaint in done.stderr and not done.stdout
+
+
+def test_models_that_do_not_fit_leave_their_experts_on_disk_or_are_refused():
+    wide = {"moe_intermediate_size": 1024, "num_hidden_layers": 1}
+    model = {"name": tiny(**MODELS["qwen3_moe"] | wide), "device": "cpu", "threads": 1}
+    both = model | {"reference": model["name"], "text": "A short text."}
+    with library() as api:
+        info = api.inspect(**model)
+        share = info.weight_bytes / info.memory_bytes
+        assert api.evaluate(**both, memory_utilization=share) == api.evaluate(**both)
+        with pytest.raises(Refused, match="this needs .* MB of memory, but may use"):
+            api.evaluate(**both, memory_utilization=share / 8)
 
 
 def ranges(model, *flags):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from checkpoints import tiny
+from checkpoints import edited, tiny
 from families import MODELS
 from library import Refused, library
 from support import INGLE, output
@@ -142,6 +142,37 @@ def test_inspection_counts_a_window_once():
     cache = info["needed_bytes"] - info["weight_bytes"] - info["scratch_bytes"]
     tokens = info["context"] or info["trained_context"]
     assert cache - 5 * layer * tokens == pytest.approx(29 * layer * 1200, rel=0.15)
+
+
+def test_inspection_counts_one_state():
+    info = json.loads(output(INGLE, "inspect", "shape:qwen3.5-4b", "--device", "cpu", "--json"))
+    cache = info["cache_bytes_per_token"] * (info["context"] or info["trained_context"])
+    assert 0 < info["needed_bytes"] - info["weight_bytes"] - cache - info["state_bytes"] < 2e8
+
+
+def test_states_give_way_to_a_window_that_is_asked_for():
+    options = {"name": model(HYBRID), "device": "cpu", "threads": 1, "max_model_len": 2048}
+    with library() as api:
+        one = api.inspect(**options, max_num_seqs=1)
+        needed = one.weight_bytes + one.scratch_bytes + 2100 * one.cache_bytes_per_token
+        options["memory_utilization"] = needed / one.memory_bytes
+        assert api.load(**options).context == 2048
+        api.unload()
+        with pytest.raises(Refused, match="lower --max-num-seqs"):
+            api.load(**options, max_num_seqs=64)
+
+
+def test_a_window_that_takes_most_of_the_memory_still_has_snapshots(tmp_path):
+    """A cache is touched only as it is used, so this one takes next to nothing."""
+    vast = tiny(**MODELS[HYBRID] | {"num_key_value_heads": 4, "head_dim": 1024})
+    options = {"device": "cpu", "threads": 1, "max_num_seqs": 1}
+    with library() as api:
+        info = api.inspect(name=vast, **options)
+        length = min(int(0.6 * info.memory_bytes / info.cache_bytes_per_token), 2**24)
+        folder = edited(vast, tmp_path, max_position_embeddings=length)
+        api.load(name=folder, max_model_len=length, **options)
+        cached = [api.complete(text(70), max_tokens=1).last.cached_tokens for _ in range(2)]
+    assert cached == [0, 64]
 
 
 def test_snapshots_come_out_of_the_cache():

@@ -63,6 +63,7 @@ static bool measure(backend *device, const program *code, draft_model *draft,
         info->window_tokens ? needs.window_bytes_per_token + draft->needs.window_bytes_per_token
                             : 0;
     info->memory_bytes = device->memory_bytes;
+    info->sequences = limits->sequences;
     return true;
 }
 
@@ -70,8 +71,8 @@ static double utilization(const ingle_model_options *options) {
     return options->memory_utilization > 0 ? options->memory_utilization : DEFAULT_UTILIZATION;
 }
 
-static uint64_t allowed_bytes(const ingle_model_options *options, const ingle_model_info *info) {
-    return (uint64_t)(utilization(options) * (double)info->memory_bytes);
+uint64_t sizing_allowed_bytes(const ingle_model_options *options, uint64_t memory_bytes) {
+    return (uint64_t)(utilization(options) * (double)memory_bytes);
 }
 
 static cache_prices prices_of(const ingle_model_info *info, const step_limits *limits) {
@@ -83,7 +84,14 @@ static cache_prices prices_of(const ingle_model_info *info, const step_limits *l
 static bool refuse_model(const ingle_model_options *options, const ingle_model_info *info,
                          int32_t tokens, uint64_t cache_bytes, ingle_error *error) {
     uint64_t fixed = info->weight_bytes + info->scratch_bytes;
-    uint64_t allowed = allowed_bytes(options, info);
+    uint64_t allowed = sizing_allowed_bytes(options, info->memory_bytes);
+    uint64_t further_states = info->state_bytes * (uint64_t)(info->sequences - 1);
+    const char *remedy =
+        fixed - further_states + cache_bytes <= allowed
+            ? "lower --max-num-seqs, as each sequence has a state in the scratch space"
+        : fixed - further_states < allowed
+            ? "lower --max-model-len, or choose a smaller model"
+            : "choose a smaller or quantized model, or try --quantize 4";
     return error_set(
         error, INGLE_ERROR_MEMORY,
         "the model needs %s of memory (%s of weights, %s of scratch space and %s of cache for %d "
@@ -91,9 +99,7 @@ static bool refuse_model(const ingle_model_options *options, const ingle_model_i
         string_bytes(fixed + cache_bytes).text, string_bytes(info->weight_bytes).text,
         string_bytes(info->scratch_bytes).text, string_bytes(cache_bytes).text, tokens,
         string_bytes(allowed).text, 100 * utilization(options),
-        string_bytes(info->memory_bytes).text,
-        fixed < allowed ? "lower --max-model-len, or choose a smaller model"
-                        : "choose a smaller or quantized model, or try --quantize 4");
+        string_bytes(info->memory_bytes).text, remedy);
 }
 
 static bool refuse_cache(uint64_t given, int32_t tokens, uint64_t needed, ingle_error *error) {
@@ -116,12 +122,17 @@ static int32_t conversations(const backend *device, const ingle_model_options *o
     return MAX(limits->sequences, options->small_cache ? 1 : device->advice.windows);
 }
 
-/* Each running sequence has a state, and by default those take a quarter of the room at most. */
+/* Each running sequence has a state. By default those take a quarter at most of what is left once
+ * one sequence can run. */
 static void fit_sequences(const ingle_model_options *options, const ingle_model_info *info,
                           step_limits *limits) {
-    uint64_t allowed = allowed_bytes(options, info);
+    uint64_t allowed = sizing_allowed_bytes(options, info->memory_bytes);
     if (info->state_bytes && !options->max_num_seqs) {
-        uint64_t most = (allowed - MIN(allowed, info->weight_bytes)) / 4 / info->state_bytes;
+        uint64_t taken =
+            info->weight_bytes + info->scratch_bytes -
+            info->state_bytes * (uint64_t)limits->sequences +
+            shares_least_bytes(prices_of(info, limits), limits, least_tokens(options, limits));
+        uint64_t most = (allowed - MIN(allowed, taken)) / 4 / info->state_bytes;
         limits->sequences = (int32_t)MIN((uint64_t)limits->sequences, MAX(most, 1));
     }
     limits->state_slots = limits->sequences;
@@ -135,9 +146,9 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     uint64_t fixed = info->weight_bytes + info->scratch_bytes;
     if (options->kv_cache_bytes && options->kv_cache_bytes < least)
         return refuse_cache(options->kv_cache_bytes, tokens, least, error);
-    if (fixed + least > allowed_bytes(options, info))
+    if (fixed + least > sizing_allowed_bytes(options, info->memory_bytes))
         return refuse_model(options, info, tokens, least, error);
-    uint64_t spare = allowed_bytes(options, info) - fixed;
+    uint64_t spare = sizing_allowed_bytes(options, info->memory_bytes) - fixed;
     if (options->kv_cache_bytes) {
         *bytes = MIN(options->kv_cache_bytes, spare);
         return true;
@@ -145,7 +156,11 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
     double useful = shares_useful_bytes(prices_of(info, limits), limits,
                                         conversations(device, options, limits));
-    *bytes = MAX(least, (uint64_t)MIN(share * (double)spare, useful));
+    /* A window that was asked for must not crowd out the places where its next turn resumes. */
+    double asked =
+        options->max_model_len ? shares_useful_bytes(prices_of(info, limits), limits, 1) : 0;
+    double wanted = MAX(asked, MIN(share * (double)spare, useful));
+    *bytes = MAX(least, (uint64_t)MIN(wanted, (double)spare));
     return true;
 }
 

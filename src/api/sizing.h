@@ -13,3 +13,6 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
 
 /* A first guess at the time that rows will take. */
 scheduler_pace sizing_pace(const backend *device, const ingle_model_info *info);
+
+/* How much of a device's memory a model may take. */
+uint64_t sizing_allowed_bytes(const ingle_model_options *options, uint64_t memory_bytes);

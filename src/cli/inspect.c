@@ -18,8 +18,10 @@ static const flag inspect_flags[] = {
     {0},
 };
 
+/* For one sequence. */
 static uint64_t needed_bytes(const ingle_model_info *info, int32_t tokens) {
-    return info->weight_bytes - info->mapped_expert_bytes + info->scratch_bytes +
+    return info->weight_bytes - info->mapped_expert_bytes + info->scratch_bytes -
+           info->state_bytes * (uint64_t)(info->sequences - 1) +
            info->cache_bytes_per_token * (uint64_t)tokens -
            info->window_bytes_per_token * (uint64_t)MAX(0, tokens - info->window_tokens);
 }

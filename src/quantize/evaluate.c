@@ -1,9 +1,12 @@
 /* ingle_evaluate: perplexity, and divergence from a reference. It needs every place's logits, so it
  * drives the back ends itself. */
+#include "api/sizing.h"
 #include "backend/backend.h"
+#include "base/buffer.h"
 #include "base/memory.h"
 #include "base/system.h"
 #include "base/team.h"
+#include "program/cost.h"
 #include "quantize/corpus.h"
 #include "quantize/subject.h"
 
@@ -37,8 +40,30 @@ typedef struct evaluation {
 
 /* ---- Setting up ------------------------------------------------------------------------------ */
 
+/* A GPU refuses memory that it lacks, but the system would promise it and then end the process.
+ * `taken` is what the models so far hold of it. */
+static bool fit_on_host(runner *self, const ingle_model_options *options, const step_limits *limits,
+                        uint64_t *taken, ingle_error *error) {
+    backend *device = self->device;
+    const model_network *network = self->model.network;
+    backend_needs needs;
+    if (!device->type->measure(device, &network->code, limits, &needs, error))
+        return false;
+    uint64_t allowed = sizing_allowed_bytes(options, device->memory_bytes);
+    uint64_t tokens = MIN((size_t)limits->context, self->text.token_count);
+    *taken += network->info.weight_bytes + needs.scratch_bytes + needs.state_bytes +
+              needs.cache_bytes_per_token * tokens;
+    if ((device->maps_experts = *taken > allowed))
+        *taken -= program_expert_bytes(&network->code);
+    return *taken <= allowed ||
+           error_set(error, INGLE_ERROR_MEMORY,
+                     "this needs %s of memory, but may use %s; choose smaller or quantized "
+                     "checkpoints, or lower --context",
+                     string_bytes(*taken).text, string_bytes(allowed).text);
+}
+
 static bool try_device(runner *self, const char *name, const ingle_model_options *options,
-                       int32_t context, ingle_error *error) {
+                       int32_t context, uint64_t *taken, ingle_error *error) {
     backend_options settings = {options->threads, options->kv_cache_dtype &&
                                                       !strcmp(options->kv_cache_dtype, "int8")};
     step_limits limits = {CHUNK_TOKENS,    1,         CHUNK_TOKENS,
@@ -46,19 +71,22 @@ static bool try_device(runner *self, const char *name, const ingle_model_options
                           .state_slots = 1};
     backend_close(self->device);
     return (self->device = backend_open(name, &settings, error)) &&
+           (self->device->type != &backend_cpu ||
+            fit_on_host(self, options, &limits, taken, error)) &&
            self->device->type->compile(self->device, &self->model.network->code, &limits, error);
 }
 
 static bool start(runner *self, const ingle_model_options *options, int32_t context,
-                  ingle_error *error) {
+                  uint64_t *taken, ingle_error *error) {
     self->vocab_size = (size_t)self->model.network->info.vocab_size;
     if (!(self->logits = mem_array(CHUNK_TOKENS * self->vocab_size, sizeof *self->logits)))
         return error_memory(error);
     bool chooses = !options->device || strcmp(options->device, "auto") == 0;
     for (size_t rank = 0; chooses && backend_gpu_name(rank); rank++)
-        if (try_device(self, backend_gpu_name(rank), options, context, NULL))
+        if (try_device(self, backend_gpu_name(rank), options, context, taken, NULL))
             return true;
-    return try_device(self, chooses ? backend_cpu.name : options->device, options, context, error);
+    return try_device(self, chooses ? backend_cpu.name : options->device, options, context, taken,
+                      error);
 }
 
 static bool choose_context(const evaluation *self, int32_t wanted, int32_t *context,
@@ -92,19 +120,21 @@ static bool set_up(evaluation *self, const char *name, const ingle_model_options
                                        .threads = loading->threads,
                                        .tokenizer = loading->tokenizer,
                                        .chat_template = loading->chat_template,
+                                       .memory_utilization = loading->memory_utilization,
                                        .progress = loading->progress,
                                        .user = loading->user}};
-    self->runner_count = options->reference ? 2 : 1;
-    for (int i = 0; i < self->runner_count; i++)
+    const int count = self->runner_count = options->reference ? 2 : 1;
+    for (int i = 0; i < count; i++)
         if (!subject_open(&self->runners[i].model, names[i], &settings[i], SUBJECT_TEXT, error))
             return i ? error_prefix(error, "the reference") : false;
     bool ok = choose_context(self, options->context, context, error);
-    for (int i = 0; ok && i < self->runner_count; i++)
+    for (int i = 0; ok && i < count; i++)
         ok = corpus_read(&self->runners[i].text, self->runners[i].model.text, options->corpus,
                          (size_t)*context, error);
     ok = ok && check_same_tokens(self, error);
-    for (int i = 0; ok && i < self->runner_count; i++)
-        ok = start(&self->runners[i], &settings[i], *context, error);
+    uint64_t taken = 0;
+    for (int i = 0; ok && i < count; i++)
+        ok = start(&self->runners[i], &settings[i], *context, &taken, error);
     if (!ok || !(self->workers =
                      team_new(loading->threads ? loading->threads : system_core_count(), error)))
         return false;

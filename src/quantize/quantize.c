@@ -68,7 +68,6 @@ static bool invent_text(job *self, size_t tokens, ingle_error *error) {
         .max_model_len = MIN(self->model.network->info.trained_context, STREAM_WINDOW),
         .tokenizer = self->loading.tokenizer,
         .chat_template = self->loading.chat_template,
-        .max_num_seqs = 64,
         .small_cache = true};
     ingle_model *writer = ingle_model_load(self->model.folder, &options, error);
     bool ok = writer && corpus_invent(&self->text, writer, tokens, self->progress, error);

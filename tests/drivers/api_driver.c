@@ -342,6 +342,15 @@ static bool unload(void) {
     return true;
 }
 
+static bool evaluate(void) {
+    ingle_model_options loading = read_model_options();
+    const char *text = json_get_string(input, "text");
+    ingle_evaluate_options options = {{text, strlen(text)}, json_get_string(input, "reference")};
+    ingle_evaluation result;
+    return ingle_evaluate(json_get_string(input, "name"), &loading, &options, &result, &error) &&
+           PUT(output, &result, perplexity) && PUT(output, &result, kl);
+}
+
 #define CALL(name) \
     { #name, name }
 static const struct {
@@ -350,7 +359,7 @@ static const struct {
 } calls[] = {CALL(load),     CALL(inspect),  CALL(stats),          CALL(defaults), CALL(tokenize),
              CALL(generate), CALL(submit),   CALL(apply_template), CALL(resume),   CALL(detokenize),
              CALL(collect),  CALL(begin),    CALL(feed),           CALL(logits),   CALL(step),
-             CALL(snapshot), CALL(rollback), CALL(unload)};
+             CALL(snapshot), CALL(rollback), CALL(unload),         CALL(evaluate)};
 
 /* With "fail_after", that many allocations succeed and the next fails. */
 static void answer(void) {
