@@ -92,6 +92,7 @@ def test_refusals(text):
     for flags, complaint in [
         ([], "--text FILE"),
         (["--text", text, "--context", 5000], "from 2 to 2048"),
+        (["--text", text, "--max-model-len", 5000], "from 2 to 2048"),
         (["--text", text, "--reference", tiny(**MODELS["llama-odd"])], "another vocabulary"),
         (["--text", text, "--reference", text.parent], "the reference"),
     ]:

@@ -127,7 +127,8 @@ static bool set_up(evaluation *self, const char *name, const ingle_model_options
     for (int i = 0; i < count; i++)
         if (!subject_open(&self->runners[i].model, names[i], &settings[i], SUBJECT_TEXT, error))
             return i ? error_prefix(error, "the reference") : false;
-    bool ok = choose_context(self, options->context, context, error);
+    int32_t wanted = options->context ? options->context : loading->max_model_len;
+    bool ok = choose_context(self, wanted, context, error);
     for (int i = 0; ok && i < count; i++)
         ok = corpus_read(&self->runners[i].text, self->runners[i].model.text, options->corpus,
                          (size_t)*context, error);
