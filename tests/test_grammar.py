@@ -158,6 +158,24 @@ def test_what_pydantic_describes_it_can_read(play):
         Tree.model_validate_json(answer.text)
 
 
+class Start(BaseModel):
+    kind: Literal["start"] = "start"
+    fast: bool = False
+
+
+class Stop(BaseModel):
+    kind: Literal["stop"] = "stop"
+
+
+def test_a_tag_with_a_default_is_written(play):
+    steps = TypeAdapter(Annotated[Start | Stop, Field(discriminator="kind")])
+    schema, kinds = steps.json_schema(), set()
+    for answer in play([{"json_schema": schema, "seed": seed} for seed in range(20)]):
+        validator(schema).validate(json.loads(answer.text))
+        kinds.add(steps.validate_json(answer.text).kind)
+    assert kinds == {"start", "stop"}
+
+
 def test_what_pydantic_writes_is_allowed(accepted):
     fields = {
         "born": "2024-02-29T23:59:01+01:00",
@@ -363,10 +381,12 @@ def inside(schema):
     return {"properties": {"a": {"items": schema}}}
 
 
+TAGGED = {"type": "object", "discriminator": {"propertyName": "k"}}
 REFUSALS = [
     (inside({"pattern": "(x"}), "invalid argument: json_schema: pattern at #/properties/a/items: "),
     (inside({"pattern": r"(a)\1"}), r"not supported: .*pattern at .*\\1"),
     (inside({"pattern": "(?<=a)b"}), "not supported: .*look behind"),
+    (inside({"pattern": "^[_[:alpha:]]+$"}), "not supported: .*POSIX class"),
     (inside({"pattern": "^(a|b)*a(a|b){24}$"}), "a limit was exceeded: .*pattern at"),
     (inside({"pattern": "(((a{999}){999}){999})"}), "a limit was exceeded: .*pattern at"),
     (inside({"pattern": "(" * 999}), "a limit was exceeded: .*nest"),
@@ -377,6 +397,7 @@ REFUSALS = [
     (inside({"contains": INTEGER}), "not supported: .*contains at"),
     (inside({"minProperties": 2}), "not supported: .*minProperties at"),
     (inside({"oneOf": [INTEGER, {"type": "number"}]}), "not supported: .*oneOf at .*use anyOf"),
+    (TAGGED | {"oneOf": [{"properties": {"k": {"const": 1}}}, {"properties": {}}]}, ".*use anyOf"),
     (inside({"enum": [[1]], "minItems": 2}), "not supported: .*enum at"),
     (inside({"$ref": "other.json"}), r"not supported: .*\$ref at"),
     (inside({"$ref": "#/$defs/none"}), r"invalid argument: .*\$ref at"),

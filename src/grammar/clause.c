@@ -45,6 +45,7 @@ static const keyword keywords[] = {
     {"dependencies"},
     {"dependentRequired"},
     {"dependentSchemas"},
+    {"discriminator", FORM_ANYTHING, VALUE_ANY},
     {"enum", FORM_ARRAY, VALUE_ANY},
     {"exclusiveMaximum", FORM_BOUND, VALUE_NUMBER},
     {"exclusiveMinimum", FORM_BOUND, VALUE_NUMBER},
@@ -345,6 +346,23 @@ void clause_add_member(schema_compiler *self, clause *member, const clause *obje
         if (!add_matching(self, member, part, key) && !own)
             clause_add(self, member, part_get(part, "additionalProperties"));
     }
+}
+
+static const char *tag_of(const clause_part *part) {
+    return json_get_string(part_get(part, "discriminator"), "propertyName");
+}
+
+bool clause_has_tag(const clause *object, const char *key) {
+    bool is_tag = false, is_named = false;
+    for (const clause_part *part = object->parts; part < object->parts + object->count; part++) {
+        is_tag |= tag_of(part) && strcmp(tag_of(part), key) == 0;
+        is_named |= json_get(part_get(part, "properties"), key) != NULL;
+    }
+    return is_tag && is_named;
+}
+
+const char *clause_tag(const clause *object, const clause_part *part) {
+    return tag_of(part) && clause_has_tag(object, tag_of(part)) ? tag_of(part) : NULL;
 }
 
 json_object *clause_find(const clause *all, const char *name) {

@@ -71,6 +71,11 @@ void clause_add(schema_compiler *self, clause *all, json_object *schema);
 /* Adds the schemas that `object` has for a member. */
 void clause_add_member(schema_compiler *self, clause *member, const clause *object,
                        const char *key);
+/* A tag is a member that `discriminator` and `properties` both name. Readers choose a branch by it,
+ * so it is always written, required or not. */
+bool clause_has_tag(const clause *object, const char *key);
+/* The tag that one of its parts asks for, or NULL. */
+const char *clause_tag(const clause *object, const clause_part *part);
 /* The first part that has the keyword, or NULL. */
 json_object *clause_find(const clause *all, const char *name);
 /* The tightest of a keyword such as minItems or maxItems; 0 or UNBOUNDED without any. */

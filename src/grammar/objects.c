@@ -213,6 +213,9 @@ static void gather_names(object_writer *self) {
             add_name(self, json_object_get_string(clause_listed_value(&self->keys, i)), false);
     for (const clause_part *part = first; part < end; part++) {
         json_object *required = part_get(part, "required");
+        const char *tag = clause_tag(self->all, part);
+        if (tag)
+            add_name(self, tag, true);
         for (size_t i = 0; i < json_length(required); i++)
             add_name(self, json_object_get_string(json_object_array_get_idx(required, i)), true);
     }

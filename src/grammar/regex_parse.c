@@ -176,9 +176,21 @@ static int32_t take_member(parser *self, bool in_class, bool in_negation) {
     return unsupported(self, (char[]){'\\', (char)letter, 0});
 }
 
+/* To ECMAScript, [:alpha:] is its letters; to Pydantic and others, it is all letters. */
+static bool sees_posix_class(parser ahead) {
+    if (!take(&ahead, "[:"))
+        return false;
+    take(&ahead, "^");
+    while (ahead.at < ahead.end && islower((uint8_t)*ahead.at))
+        ahead.at++;
+    return sees(&ahead, ":]");
+}
+
 static void read_class(parser *self) {
     bool inverts = take(self, "^");
     while (workshop_is_sound(self->shop) && !take(self, "]")) {
+        if (sees_posix_class(*self))
+            unsupported(self, "a POSIX class");
         int32_t low = take_member(self, true, inverts), high = low;
         if (low >= 0 && !sees(self, "-]") && take(self, "-") &&
             (high = take_member(self, true, inverts)) < 0) {

@@ -124,15 +124,23 @@ static bool list_is_apart(schema_compiler *self, const clause *a, const clause *
     return at == count;
 }
 
+static bool members_are_apart(schema_compiler *self, const clause *a, const clause *b,
+                              const char *key, int depth) {
+    clause in_a = clause_any(), in_b = clause_any();
+    clause_add_member(self, &in_a, a, key);
+    clause_add_member(self, &in_b, b, key);
+    return are_apart(self, &in_a, &in_b, depth + 1);
+}
+
 static bool a_member_is_apart(schema_compiler *self, const clause *a, const clause *b, int depth) {
     for (const clause_part *part = a->parts; part < a->parts + a->count; part++) {
         json_object *required = part_get(part, "required");
+        const char *tag = clause_tag(a, part);
+        if (tag && clause_has_tag(b, tag) && members_are_apart(self, a, b, tag, depth))
+            return true;
         for (size_t i = 0; i < json_length(required) && workshop_is_sound(self->shop); i++) {
             const char *key = json_object_get_string(json_object_array_get_idx(required, i));
-            clause in_a = clause_any(), in_b = clause_any();
-            clause_add_member(self, &in_a, a, key);
-            clause_add_member(self, &in_b, b, key);
-            if (are_apart(self, &in_a, &in_b, depth + 1))
+            if (members_are_apart(self, a, b, key, depth))
                 return true;
         }
     }
