@@ -407,6 +407,56 @@ def test_a_tool_may_leave_out_what_the_template_counts_on(ask):
     assert reply["text"].startswith("<|tool|>now:  {}")
 
 
+def test_ids_name_the_tool_where_nothing_else_does(ask, folder):
+    source = (
+        "{{ tools|tojson }}|{% for m in messages %}{{ m.tool_call_id }}={{ m.content }}"
+        "{% for c in m.tool_calls %}{{ c.id }}{{ c.function.arguments|tojson }}{% endfor %};"
+        "{% endfor %}"
+    )
+    write(folder, {JINJA: source})
+    turns = [AGAIN, calling(call("now", {}, "a"), call("plan", {}, "b"))]
+    turns += [result("B", "plan", "b"), result("A", "now", "a")]
+    turns += [calling(call("plan", {}, "a"), call("now", {}, "functions.now:7"))]
+    turns += [result("C", "plan", "a"), result("D", "now", "functions.now:7")]
+    (reply,) = ask(None, {"conversation": turns, "tools": TOOLS})
+    assert reply["text"].endswith(
+        "=functions.now:0{}functions.plan:1{};functions.plan:1=B;functions.now:0=A;"
+        "=functions.plan:2{}functions.now:7{};functions.plan:2=C;functions.now:7=D;"
+    )
+
+
+def test_a_schema_that_the_template_fails_on_becomes_a_description(ask, folder):
+    source = (
+        "{% for t in tools or [] %}{{ t.function.name }}|"
+        "{% for name, p in t.function.parameters.properties.items() %}"
+        "{{ name + ': ' + p.type|default('any') + ' ' + p.description + p.default|default('') }};"
+        "{% endfor %}{% endfor %}{{ messages[0].content }}"
+    )
+    write(folder, {JINJA: source})
+    plain = {"type": "string", "description": "Plain."}
+    odd = {"b": {"type": ["string", "null"]}, "c": plain | {"type": "integer", "default": 1}}
+    (reply,) = ask(None, {"conversation": [AGAIN], "tools": [tool("f", "", a=plain, **odd)]})
+    assert reply["text"] == (
+        'f|a: string Plain.;b: any JSON Schema: {"type":["string","null"]};'
+        'c: integer Plain. JSON Schema: {"type":"integer","default":1};And tomorrow?'
+    )
+
+
+@every_template
+def test_the_schemas_that_agents_send_are_taken(ask, path):
+    schemas = [
+        {"type": ["string", "null"], "enum": ["a", None], "default": None},
+        {"type": "integer", "enum": [1, 2], "default": 1},
+        {"oneOf": [{"type": "string"}, {"type": "integer"}], "default": 3},
+        {"type": "array", "items": {}},
+        {"type": "object", "additionalProperties": {"type": ["string", "number"]}},
+        {},
+    ]
+    cases = [{"conversation": [AGAIN], "tools": [tool("f", "Does.", knob=s)]} for s in schemas]
+    for schema, reply in zip(schemas, ask(path, *cases), strict=True):
+        assert "knob" in reply.get("text", ""), (schema, reply)
+
+
 def test_reasoning_is_open_only_if_the_template_or_the_assistant_opened_it(ask):
     def prefill(text):
         return {"conversation": [AGAIN, turn("assistant", text)], "continue_final_message": True}

@@ -33,6 +33,7 @@ typedef struct chat_habits {
     bool shows_results;
     bool refuses_user_after_result; /* before the assistant has answered */
     bool needs_short_ids;           /* of calls: nine letters and digits */
+    bool names_by_id;               /* a call's id is all that tells its tool */
     chat_blank blank;
     chat_arguments arguments;
     /* These are acted on only if calls are parsed, and the last only if reasoning is. */

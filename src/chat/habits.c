@@ -42,6 +42,7 @@ typedef struct call_trial {
     const char *fields;     /* NULL, or the turn's other members, instead of a blank content */
     const char *first_call; /* NULL, or another that comes before it */
     bool user_follows;
+    const char *name; /* NULL for the tool's */
 } call_trial;
 
 static bool set_parsed(json_object *variables, const char *name, const char *text,
@@ -123,10 +124,10 @@ static bool shows_call(prober *probe, call_trial form) {
                                                            "\"content\":null,"};
     char *messages = string_format(
         "[" USER ",{\"role\":\"assistant\",%s\"tool_calls\":[%s{\"id\":\"%s\","
-        "\"type\":\"function\",\"function\":{\"name\":\"probe\",\"arguments\":%s}}]},"
+        "\"type\":\"function\",\"function\":{\"name\":\"%s\",\"arguments\":%s}}]},"
         "{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"%s\",\"content\":%s}%s]",
         form.fields ? form.fields : contents[form.blank], form.first_call ? form.first_call : "",
-        form.id,
+        form.id, form.name ? form.name : "probe",
         form.as_string ? "\"{\\\"key\\\": \\\"ARGUMENT_TEXT\\\"}\"" : "{\"key\":\"ARGUMENT_TEXT\"}",
         form.id, form.result, form.user_follows ? "," USER : "");
     bool shown = shows(probe, messages, "ARGUMENT_TEXT") && !has(probe, "{'key': ") &&
@@ -188,6 +189,8 @@ static void learn_calls(prober *probe, chat_habits *habits) {
     learn_company(probe, form, habits);
     form.id = "call_with_a_longer_id";
     habits->needs_short_ids = !shows_call(probe, form);
+    form.name = "NAME_TEXT";
+    habits->names_by_id = shows_call(probe, form) && has(probe, form.id) && !has(probe, form.name);
 }
 
 bool chat_habits_learn(chat_format *format, chat_template *template, const char *source,

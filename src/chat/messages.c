@@ -175,6 +175,38 @@ static bool prepare_message(json_object *message, const chat_habits *habits, ing
 
 /* ---- The whole list -------------------------------------------------------------------------- */
 
+/* Kimi knows a call as "functions.NAME:NUMBER". `renamed` maps the ids that clients gave. */
+static bool name_call(json_object *call, size_t number, json_object *renamed, ingle_error *error) {
+    const char *id = json_get_string(call, "id");
+    buffer name = {0};
+    buffer_add_format(&name, "functions.%s:", json_get_string(json_get(call, "function"), "name"));
+    if (id && !name.failed && string_starts_with(id, name.data)) {
+        buffer_free(&name);
+        return true;
+    }
+    buffer_add_format(&name, "%zu", number);
+    id = id ? id : "";
+    return message_set_buffer(renamed, id, &name, error) &&
+           message_set(call, "id", json_object_get(json_get(renamed, id)), error);
+}
+
+static bool name_calls(json_object *messages, ingle_error *error) {
+    json_object *renamed = json_object_new_object();
+    bool ok = true;
+    for (size_t i = 0, number = 0; ok && i < json_length(messages); i++) {
+        json_object *message = json_object_array_get_idx(messages, i);
+        json_object *calls = json_get(message, "tool_calls");
+        const char *answered = json_get_string(message, "tool_call_id");
+        if (answered && json_get(renamed, answered))
+            ok = message_set(message, "tool_call_id", json_object_get(json_get(renamed, answered)),
+                             error);
+        for (size_t at = 0; ok && at < json_length(calls); at++)
+            ok = name_call(json_object_array_get_idx(calls, at), number++, renamed, error);
+    }
+    json_object_put(renamed);
+    return ok;
+}
+
 void chat_message_mark(json_object *message) {
     static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
     static const char *const answers[] = {"content", "reasoning_content", "thinking", "reasoning"};
@@ -248,7 +280,8 @@ bool chat_messages_prepare(const ingle_conversation *conversation, const json_ob
     for (size_t i = 0; ok && i < json_length(messages); i++)
         ok = prepare_message(json_object_array_get_idx(messages, i), habits, error) ||
              locate(error, "messages", i);
-    ok = ok && chat_turns_arrange(messages, tools, habits, writer, turns, error) &&
+    ok = ok && (!habits->names_by_id || name_calls(messages, error)) &&
+         chat_turns_arrange(messages, tools, habits, writer, turns, error) &&
          (!conversation->continue_final_message ||
           leave_open(json_object_array_get_idx(turns, json_length(turns) - 1), error));
     for (size_t i = 0; ok && i < json_length(turns); i++) {

@@ -61,6 +61,42 @@ static bool complete_tools(json_object *tools, bool *filled, ingle_error *error)
     return ok;
 }
 
+/* Leaves a parameter one type at most, and moves the rest of its schema into its description. */
+static bool simplify_parameter(json_object *properties, const char *name, bool *changed,
+                               ingle_error *error) {
+    json_object *schema = json_get(properties, name), *type = json_get(schema, "type");
+    const char *about = json_get_string(schema, "description");
+    bool has_type = json_object_is_type(type, json_type_string);
+    if (about && has_type && json_object_object_length(schema) == 2)
+        return true;
+    *changed = true;
+    buffer text = {0};
+    buffer_add_format(&text, "%s%sJSON Schema: ", about ? about : "", about && *about ? " " : "");
+    if (about)
+        json_object_object_del(schema, "description");
+    message_add_value(&text, schema);
+    json_object *simple = json_object_new_object();
+    bool ok = !has_type || message_set(simple, "type", json_object_get(type), error);
+    ok = message_set_buffer(simple, "description", &text, error) && ok;
+    return message_set(properties, name, simple, error) && ok;
+}
+
+/* Templates that spell schemas out fail on some, such as a list of types or a numbered default. */
+static bool simplify_tools(json_object *tools, bool *changed, ingle_error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_length(tools); i++) {
+        json_object *properties =
+            json_get(json_get(typing_function_at(tools, i), "parameters"), "properties");
+        if (!json_object_is_type(properties, json_type_object))
+            continue;
+        json_object_iter property;
+        json_object_object_foreachC(properties, property) {
+            ok = ok && simplify_parameter(properties, property.key, changed, error);
+        }
+    }
+    return ok;
+}
+
 static bool add_variables(json_object *variables, json_object *extra, ingle_error *error) {
     static const char *const reserved[] = {"messages", "tools", "add_generation_prompt"};
     if (!extra)
@@ -190,15 +226,17 @@ static bool choose_template(const chat_format *format, bool has_tools, const cha
 
 static bool render(const template_tree *tree, json_object *variables, chat_prompt *prompt,
                    ingle_error *error) {
+    static bool (*const remedies[])(json_object *, bool *, ingle_error *) = {complete_tools,
+                                                                             simplify_tools};
     ingle_error cause;
-    if (template_render(tree, variables, &prompt->text, &prompt->origins, &cause))
-        return true;
-    bool filled = false;
-    if (cause.status == INGLE_ERROR_TEMPLATE &&
-        !complete_tools(json_get(variables, "tools"), &filled, error))
-        return false;
-    return (filled && template_render(tree, variables, &prompt->text, &prompt->origins, &cause)) ||
-           error_set(error, cause.status, "chat template, %s", cause.message);
+    bool ok = template_render(tree, variables, &prompt->text, &prompt->origins, &cause);
+    for (size_t i = 0; !ok && cause.status != INGLE_ERROR_MEMORY && i < COUNT_OF(remedies); i++) {
+        bool changed = false;
+        if (!remedies[i](json_get(variables, "tools"), &changed, error))
+            return false;
+        ok = changed && template_render(tree, variables, &prompt->text, &prompt->origins, &cause);
+    }
+    return ok || error_set(error, cause.status, "chat template, %s", cause.message);
 }
 
 /* Ends the prompt where the last message's text does. As in transformers, a template that trims
