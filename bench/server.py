@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,16 +129,21 @@ def soak(ingle: list[str], seconds: float) -> None:
 
     with start(ingle) as server, ThreadPoolExecutor(Workload.clients) as pool:
         end = time.monotonic() + seconds
-        clients = pool.map(client, range(Workload.clients))
+        clients = [pool.submit(client, seed) for seed in range(Workload.clients)]
         sizes = []
         print("seconds  requests  preemptions  resident MB")
         for sample in range(1, SOAK_SAMPLES + 1):
-            time.sleep(max(0, end - seconds * (1 - sample / SOAK_SAMPLES) - time.monotonic()))
+            pause = end - seconds * (1 - sample / SOAK_SAMPLES) - time.monotonic()
+            for done in wait(clients, max(0, pause), FIRST_EXCEPTION).done:
+                if fault := done.exception():
+                    end = 0  # stops the others
+                    raise fault
             sizes.append(server.megabytes())
             counts = [server.metric(f"ingle_{name}_total") for name in ("requests", "preemptions")]
             elapsed = seconds * sample / SOAK_SAMPLES
             print(f"{elapsed:7.0f} {counts[0]:9} {counts[1]:12} {sizes[-1]:12.1f}", flush=True)
-        list(clients)
+        for each in clients:
+            each.result()
         deadline = time.monotonic() + 10
         while held := server.metric("ingle_cache_pages_used"):
             if time.monotonic() > deadline:
