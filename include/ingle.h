@@ -565,7 +565,7 @@ typedef struct ingle_layer_range {
     float largest_weight;
 } ingle_layer_range;
 
-/* Runs a text in float32, or a built-in one if the corpus has none. Returns a range for each layer,
+/* Runs a text on the CPU, or a built-in one if the corpus has none. Returns a range for each layer,
  * and a last one for the embedding and the head (ingle_free). */
 INGLE_API ingle_layer_range *ingle_measure_ranges(const char *name,
                                                   const ingle_model_options *loading,

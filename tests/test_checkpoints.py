@@ -246,6 +246,7 @@ def test_any_allocation_may_fail(device):
 
 def test_quantizing_what_cannot_be():
     assert_refused(mixed(), "already quantized to 4 bits", quantize=8)
+    assert_refused(mixed(), "already quantized to 4 bits", quantize="4:128")
     assert_refused(tiny(), "7 bits", quantize=7)
     assert_reads_like(mixed(), mixed(), quantize=4)
 

@@ -324,6 +324,7 @@ def test_nothing_is_overwritten_unasked(tmp_path):
     for origin, target, flags, complaint in [
         (model, out, [], "--force"),
         (model, tmp_path / "papers", ["--force"], "not a checkpoint"),
+        (model, "/dev", [], "mount point"),
         (model, tmp_path / "file", ["--force"], "is a file"),
         (model, tmp_path / "link", ["--force"], "being quantized"),
         (out, tmp_path / "again", [], "already quantized"),

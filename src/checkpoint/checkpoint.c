@@ -44,6 +44,13 @@ void *checkpoint_allocate(checkpoint *source, size_t count, size_t item_bytes) {
     return memory;
 }
 
+/* Whoever asks for the usual groups does not mind others. */
+static bool serves_for(weight_format stored, weight_format asked) {
+    return !asked.bits ||
+           (asked.bits == stored.bits && asked.mode == stored.mode &&
+            (asked.group == stored.group || asked.group == quantization_usual(asked.mode).group));
+}
+
 static void choose_rounding(checkpoint *source, scheme *rounding) {
     source->quantization = quantization_open(source->root);
     if (!source->quantization.object) {
@@ -51,9 +58,8 @@ static void choose_rounding(checkpoint *source, scheme *rounding) {
         return;
     }
     weight_format usual = quantization_read(source->quantization);
-    if (rounding && (rounding->rule_count || source->only_plans ||
-                     (rounding->usual.bits &&
-                      (rounding->usual.bits != usual.bits || rounding->usual.mode != usual.mode))))
+    if (rounding &&
+        (rounding->rule_count || source->only_plans || !serves_for(usual, rounding->usual)))
         fault_set(&source->fault, INGLE_ERROR_ARGUMENT,
                   "the checkpoint is already quantized to %d bits; use it as it is, or quantize "
                   "the model's float checkpoint",

@@ -19,12 +19,24 @@ static bool has_file(const char *folder, const char *name) {
 
 /* ---- Taking the name ------------------------------------------------------------------------- */
 
+static bool is_mount_point(const char *path, const struct stat *own) {
+    char *parent = file_join(path, "..");
+    struct stat status;
+    bool differs = parent && stat(parent, &status) == 0 && status.st_dev != own->st_dev;
+    free(parent);
+    return differs;
+}
+
 static bool check_free(const new_folder *self, ingle_error *error) {
     struct stat status;
     if (lstat(self->path, &status) != 0)
         return true;
     if (!S_ISDIR(status.st_mode))
         return error_set(error, INGLE_ERROR_IO, "%s is a file; name a new folder", self->path);
+    if (is_mount_point(self->path, &status))
+        return error_set(error, INGLE_ERROR_IO,
+                         "%s is a mount point, which cannot be replaced; name a folder inside it",
+                         self->path);
     file_list files;
     if (!file_list_open(self->path, &files, error))
         return false;

@@ -8,8 +8,8 @@ import pytest
 
 from checkpoints import tiny
 from families import MODELS, with_every_expert
-from serving import TEXT, serve
-from support import INGLE, output
+from serving import CHAT, TEXT, serve
+from support import INGLE, ROOT, output
 
 SETTINGS = [
     {"temperature": 0},
@@ -93,3 +93,25 @@ def test_window_pages_snapshots_and_drafts(name):
     got, metrics = answers("--device", "cuda", *sizes, clients=5, model=model)
     assert metrics["ingle_preemptions_total"]
     assert_alike(got, expected)
+
+
+def test_schemas_bind_answers_in_a_batch_with_drafts():
+    fields = {"kind": {"enum": ["a rather long name", "b"]}, "n": {"type": "integer", "maximum": 9}}
+    schema = {"type": "object", "properties": fields | {"n": fields["n"] | {"minimum": 3}}}
+    schema |= {"required": list(fields), "additionalProperties": False}
+    form = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+    messages = [{"role": "user", "content": '{"kind": "a rather long name", "n": 4}'}]
+    with serve(tiny(), "--device", "cuda", "--kv-cache-size", "64MB") as server:
+        reply = server.post(CHAT, messages=messages, response_format=form, n=8, seed=0)
+        assert server.at_rest()["ingle_accepted_tokens_total"]
+    values = [json.loads(choice["message"]["content"]) for choice in reply["choices"]]
+    assert all(list(it) == list(fields) and it["kind"] in fields["kind"]["enum"] for it in values)
+    assert {it["n"] for it in values} <= set(range(3, 10)) and len(values) == 8
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma3_text", "qwen3_5_text"])
+def test_evaluation(name):
+    flags = ["--text", ROOT / "LICENSE", "--context", 200, "--max-tokens", 500, "--json"]
+    command = [INGLE, "eval", tiny(**MODELS[name]), *flags, "--device"]
+    got, expected = (json.loads(output(*command, device)) for device in ["cuda", "reference"])
+    assert got["perplexity"] == pytest.approx(expected["perplexity"], rel=2e-3)
