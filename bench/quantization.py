@@ -119,7 +119,15 @@ def measure(setup: Setup, make: Callable[[Path], int], tokens: int) -> dict[str,
     shutil.rmtree(folder, ignore_errors=True)
     size = make(folder)
     flags = f"--context 512 --max-tokens {tokens} --json".split()
-    command = [setup.ingle, "eval", folder, "--text", setup.held_out, "--reference", setup.model]
+    command: list[str | Path] = [
+        setup.ingle,
+        "eval",
+        folder,
+        "--text",
+        setup.held_out,
+        "--reference",
+        setup.model,
+    ]
     parameters = json.loads(peer.run(setup.ingle, "inspect", setup.model, "--json"))["parameters"]
     return dict(json.loads(peer.run(*command, *flags)), bits=8 * size / parameters)
 

@@ -20,7 +20,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from gguf import SHAPES
+from random_gguf import SHAPES
 
 ROOT = Path(__file__).resolve().parent.parent
 MODEL, COMMIT, SHAPE = "random/qwen3-0.6b-4bit", "0" * 40, SHAPES["qwen3-0.6b"]
