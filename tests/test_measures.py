@@ -88,6 +88,22 @@ def test_divergence_from_a_reference(text):
     assert f"{report['kl']:.5f} on average" in table
 
 
+def test_the_reference_cuts_the_text_for_both(tmp_path, text):
+    model = edited(tiny(), tmp_path / "model")
+    settings = json.loads((model / "tokenizer.json").read_text())
+    settings["pre_tokenizer"]["add_prefix_space"] = True
+    (model / "tokenizer.json").write_text(json.dumps(settings))
+    text.write_text("Tide")
+    assert evaluate(model, text)["tokens"] == 4
+    report = evaluate(model, text, "--reference", tiny())
+    assert (report["tokens"], report["kl"]) == (3, 0)
+    ids = settings["model"]["vocab"]
+    ids["T"], ids["U"] = ids["U"], ids["T"]
+    (model / "tokenizer.json").write_text(json.dumps(settings))
+    done = attempt(INGLE, "eval", model, "--text", text, "--reference", tiny())
+    assert done.returncode == 1 and "another vocabulary" in done.stderr
+
+
 def test_refusals(text):
     for flags, complaint in [
         ([], "--text FILE"),

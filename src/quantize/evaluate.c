@@ -17,7 +17,7 @@ enum { USUAL_CONTEXT = 2048, CHUNK_TOKENS = 64, PAGE_SIZE = 16 };
 typedef struct runner {
     subject model;
     backend *device;
-    corpus text;
+    const corpus *text;
     size_t vocab_size;
     float *logits; /* [CHUNK_TOKENS][vocab_size] */
 } runner;
@@ -31,6 +31,7 @@ typedef struct verdict {
 typedef struct evaluation {
     runner runners[2];
     int runner_count;
+    corpus text;
     team *workers;
     int32_t *pages;
     verdict *verdicts;
@@ -50,7 +51,7 @@ static bool fit_on_host(runner *self, const ingle_model_options *options, const 
     if (!device->type->measure(device, &network->code, limits, &needs, error))
         return false;
     uint64_t allowed = sizing_allowed_bytes(options, device->memory_bytes);
-    uint64_t tokens = MIN((size_t)limits->context, self->text.token_count);
+    uint64_t tokens = MIN((size_t)limits->context, self->text->token_count);
     *taken += network->info.weight_bytes + needs.scratch_bytes + needs.state_bytes +
               needs.cache_bytes_per_token * tokens;
     if ((device->maps_experts = *taken > allowed))
@@ -100,16 +101,19 @@ static bool choose_context(const evaluation *self, int32_t wanted, int32_t *cont
                      most, *context);
 }
 
+/* The two tokenizers may cut a text differently, as when a converter has saved one anew. */
 static bool check_same_tokens(const evaluation *self, ingle_error *error) {
-    const runner *own = &self->runners[0], *other = &self->runners[1];
-    return self->runner_count == 1 ||
-           (own->text.token_count == other->text.token_count &&
-            own->model.network->info.vocab_size == other->model.network->info.vocab_size &&
-            !memcmp(own->text.tokens, other->text.tokens,
-                    own->text.token_count * sizeof(int32_t))) ||
-           error_set(error, INGLE_ERROR_FORMAT,
-                     "the reference has another vocabulary; give the checkpoint that the model was "
-                     "made from");
+    const subject *own = &self->runners[0].model,
+                  *last = &self->runners[self->runner_count - 1].model;
+    bool same = own->network->info.vocab_size == last->network->info.vocab_size;
+    for (size_t i = 0, size, other_size; same && i < self->text.token_count; i++) {
+        const char *bytes = ingle_token_bytes(own->text, self->text.tokens[i], &size);
+        const char *other = ingle_token_bytes(last->text, self->text.tokens[i], &other_size);
+        same = size == other_size && memcmp(bytes, other, size) == 0;
+    }
+    return same || error_set(error, INGLE_ERROR_FORMAT,
+                             "the reference has another vocabulary; give the checkpoint that the "
+                             "model was made from");
 }
 
 static bool set_up(evaluation *self, const char *name, const ingle_model_options *loading,
@@ -128,18 +132,18 @@ static bool set_up(evaluation *self, const char *name, const ingle_model_options
         if (!subject_open(&self->runners[i].model, names[i], &settings[i], SUBJECT_TEXT, error))
             return i ? error_prefix(error, "the reference") : false;
     int32_t wanted = options->context ? options->context : loading->max_model_len;
-    bool ok = choose_context(self, wanted, context, error);
-    for (int i = 0; ok && i < count; i++)
-        ok = corpus_read(&self->runners[i].text, self->runners[i].model.text, options->corpus,
-                         (size_t)*context, error);
-    ok = ok && check_same_tokens(self, error);
+    self->runners[0].text = self->runners[1].text = &self->text;
+    bool ok = choose_context(self, wanted, context, error) &&
+              corpus_read(&self->text, self->runners[self->runner_count - 1].model.text,
+                          options->corpus, (size_t)*context, error) &&
+              check_same_tokens(self, error);
     uint64_t taken = 0;
     for (int i = 0; ok && i < count; i++)
         ok = start(&self->runners[i], &settings[i], *context, &taken, error);
     if (!ok || !(self->workers =
                      team_new(loading->threads ? loading->threads : system_core_count(), error)))
         return false;
-    self->verdicts = mem_array(self->runners[0].text.token_count, sizeof *self->verdicts);
+    self->verdicts = mem_array(self->text.token_count, sizeof *self->verdicts);
     self->pages = mem_array((size_t)DIV_UP(*context, PAGE_SIZE), sizeof *self->pages);
     for (int32_t i = 0; self->pages && i < DIV_UP(*context, PAGE_SIZE); i++)
         self->pages[i] = i;
@@ -203,7 +207,7 @@ static bool run_chunk(evaluation *self, int32_t *tokens, int32_t position, int32
 }
 
 static bool run_all(evaluation *self, const ingle_evaluate_options *options, ingle_error *error) {
-    const corpus *text = &self->runners[0].text;
+    const corpus *text = &self->text;
     size_t total = text->token_count - text->count;
     if (options->max_tokens > 0)
         total = MIN(total, (size_t)options->max_tokens);
@@ -256,9 +260,9 @@ bool ingle_evaluate(const char *name, const ingle_model_options *loading,
     for (runner *at = self.runners; at < self.runners + COUNT_OF(self.runners); at++) {
         backend_close(at->device);
         subject_close(&at->model);
-        corpus_free(&at->text);
         free(at->logits);
     }
+    corpus_free(&self.text);
     team_free(self.workers);
     free(self.pages);
     free(self.verdicts);
