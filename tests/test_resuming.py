@@ -43,9 +43,10 @@ def results(replies):
     return [[(e.token, e.logprob, e.top) for e in reply.of("token")] for reply in replies]
 
 
-@pytest.mark.threads
 @pytest.mark.parametrize(
-    "name", [WINDOW, ALL_WINDOWS, CHUNKED, HYBRID, "glm4_moe_lite", "qwen3_moe"]
+    "name",
+    [pytest.param(name, marks=pytest.mark.threads) for name in (WINDOW, HYBRID)]
+    + [ALL_WINDOWS, CHUNKED, "glm4_moe_lite", "qwen3_moe"],
 )
 def test_tokens_do_not_depend_on_company_cache_chunks_preemption_or_drafts(name):
     work = requests()

@@ -50,6 +50,7 @@ def share_that_finish(schemas, replies):
     return len(finished) / len(schemas)
 
 
+@pytest.mark.slow
 def test_random_weights_finish_random_schemas():
     schemas = [random_schema(seed) for seed in range(300)]
     work = held_to(schemas, tokens=[1, 2, 3], max_tokens=1000)
@@ -58,8 +59,7 @@ def test_random_weights_finish_random_schemas():
     assert share_that_finish(schemas, replies) >= 0.95
 
 
-@pytest.mark.threads
-@pytest.mark.parametrize("source", ["lookup", "model"])
+@pytest.mark.parametrize("source", [pytest.param("lookup", marks=pytest.mark.threads), "model"])
 def test_batches_and_drafts_change_no_token(source):
     row = {"properties": {"some long name": {"enum": ["left", "right"]}, "n": {"maximum": 99}}}
     table = {"items": row | {"required": ["some long name"]}, "minItems": 5, "maxItems": 6}

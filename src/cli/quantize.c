@@ -113,7 +113,7 @@ int command_quantize(int argc, char **argv) {
         .usage = "MODEL -o DIR [FLAGS]",
         .about =
             "Writes a quantized copy of a float checkpoint, in MLX's format. Calibration takes "
-            "minutes, and about halves the loss; `ingle eval` measures it.",
+            "minutes, and loses much less; `ingle eval` measures it.",
         .groups = (flag_group[]){{"Flags", model_flags, &model},
                                  {NULL, output_flags, &given},
                                  {NULL, quantizer_flags, &model},
