@@ -40,20 +40,13 @@ model_options sources_network_options(const ingle_model_options *options, bool c
                            .config_only = config_only, .layers = options->layers};
 }
 
-static bool folder_has(const char *folder, const char *name) {
-    char *path = folder ? file_join(folder, name) : NULL;
-    bool found = path && file_exists(path);
-    free(path);
-    return found;
-}
-
 /* Another tokenizer brings its own template and special tokens, where it has them. */
 bool sources_load_format(const model_sources *sources, const ingle_model_options *options,
                          chat_format **format, ingle_error *error) {
     *format = NULL;
     const char *template_path = options->chat_template;
     const char *other = sources->tokenizer_folder;
-    if (other && (!template_path || folder_has(other, "tokenizer_config.json")) &&
+    if (other && (!template_path || file_exists_in(other, "tokenizer_config.json")) &&
         !chat_format_load(other, options, format, error))
         return false;
     if (*format || (!sources->folder && !template_path))
@@ -65,8 +58,9 @@ static void explain_no_tokenizer(const char *folder, ingle_error *fault) {
     error_write(fault, INGLE_ERROR_NOT_FOUND,
                 "%s has no tokenizer.json%s; name one, or a model that has one, with --tokenizer",
                 folder ? folder : "a model of random weights",
-                folder_has(folder, "tokenizer.model") ? ", and ingle does not read tokenizer.model"
-                                                      : "");
+                file_exists_in(folder, "tokenizer.model")
+                    ? ", and ingle does not read tokenizer.model"
+                    : "");
 }
 
 static bool load_tokenizer(const model_sources *sources, const ingle_model_options *options,

@@ -25,6 +25,13 @@ char *file_join(const char *folder, const char *name) {
     return string_format("%s%s%s", folder, string_ends_with(folder, "/") ? "" : "/", name);
 }
 
+bool file_exists_in(const char *folder, const char *name) {
+    char *path = folder ? file_join(folder, name) : NULL;
+    bool found = path && file_exists(path);
+    free(path);
+    return found;
+}
+
 bool file_name_is_safe(const char *name) {
     for (const char *part = name;; part++) {
         size_t size = strcspn(part, "/");

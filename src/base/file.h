@@ -6,6 +6,8 @@
 /* These follow symbolic links. */
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
+/* False if `folder` is NULL. */
+bool file_exists_in(const char *folder, const char *name);
 
 /* "folder/name" (free), or NULL. */
 char *file_join(const char *folder, const char *name);

@@ -10,13 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static bool has_file(const char *folder, const char *name) {
-    char *path = file_join(folder, name);
-    bool found = path && file_exists(path);
-    free(path);
-    return found;
-}
-
 /* ---- Taking the name ------------------------------------------------------------------------- */
 
 static bool is_mount_point(const char *path, const struct stat *own) {
@@ -44,7 +37,7 @@ static bool check_free(const new_folder *self, ingle_error *error) {
     for (size_t i = 0; i < files.count; i++)
         has_weights |= string_ends_with(files.names[i], ".safetensors");
     file_list_close(&files);
-    if (is_empty || (has_weights && has_file(self->path, "config.json")))
+    if (is_empty || (has_weights && file_exists_in(self->path, "config.json")))
         return is_empty || self->overwrite ||
                error_set(error, INGLE_ERROR_IO,
                          "%s already exists; name a new folder, or replace it with --force",
@@ -112,7 +105,7 @@ bool folder_commit(new_folder *self, ingle_error *error) {
     char *old = name_beside(self->path, "old");
     if (!old)
         return error_memory(error);
-    bool moved = has_file(self->path, "config.json") && rename(self->path, old) == 0;
+    bool moved = file_exists_in(self->path, "config.json") && rename(self->path, old) == 0;
     bool ok = rename(self->draft, self->path) == 0 || error_errno(error, "create", self->path);
     if (moved && ok)
         remove_tree(old);
