@@ -31,6 +31,8 @@ typedef struct backend_advice {
 typedef struct backend {
     const struct backend_type *type;
     char description[64]; /* such as "cpu (avx2, 8 threads)" */
+    char identity[256];   /* the device, its driver and the system's version; may be empty */
+    bool software;        /* an adapter that runs on the CPU, which "auto" passes over */
     uint64_t memory_bytes;
     backend_advice advice;
     bool can_map_experts; /* read them from their files at every step, which is slower */
@@ -52,6 +54,8 @@ typedef struct backend_type {
     void (*close)(backend *device);
     /* Where a row of a compiled program's activations lies. Only the CPU has it. */
     float *(*row)(backend *device, view part, int32_t row);
+    /* Its kernels meet a compiler and a device that we may never have seen. */
+    bool needs_self_test;
 } backend_type;
 
 extern const backend_type backend_cuda, backend_cpu, backend_reference;
@@ -62,8 +66,8 @@ bool backend_check_name(const char *name, ingle_error *error);
 /* The back ends to try before the CPU, the best first; NULL after the last. */
 const char *backend_gpu_name(size_t rank);
 
-/* `name` is a back end's; "cpu:avx2" and the like choose a variant. Fails with
- * INGLE_ERROR_NOT_FOUND if the machine has no such device at all. */
+/* `name` is a back end's; "cpu:avx2" and the like choose a variant, and "webgpu:1" a second
+ * adapter. Fails with INGLE_ERROR_NOT_FOUND if the machine has no such device at all. */
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error);
 void backend_close(backend *device);
 
