@@ -56,6 +56,9 @@ typedef struct backend_type {
     float *(*row)(backend *device, view part, int32_t row);
     /* Its kernels meet a compiler and a device that we may never have seen. */
     bool needs_self_test;
+    /* With needs_self_test: whether its library is on this machine. Starts no driver. Where it is
+     * not, `open` fails at once, and no process is started to try it. NULL means that it is. */
+    bool (*is_installed)(void);
 } backend_type;
 
 extern const backend_type backend_cuda, backend_cpu, backend_reference;
