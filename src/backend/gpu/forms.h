@@ -1,0 +1,23 @@
+/* What the kernels of every GPU take or give in one form. */
+#pragma once
+
+#include <stdint.h>
+
+/* Lets a value v through a gate g as g * sigmoid(g * (sharpness + cubic * g^2)) * (v + offset),
+ * once g and |v| are cut to the limit. */
+typedef struct gpu_gate {
+    float sharpness, cubic, limit, offset;
+    uint32_t plain; /* without the first g */
+} gpu_gate;
+
+enum { GPU_MAX_TOP = 20 };
+
+/* Of sampling one row. */
+typedef struct gpu_result {
+    int32_t token; /* negative: a logit was not finite */
+    float logprob;
+    struct {
+        int32_t token;
+        float logprob;
+    } top[GPU_MAX_TOP];
+} gpu_result;
