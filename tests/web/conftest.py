@@ -1,0 +1,31 @@
+"""For other flags than `browser` has, use `with chromium.launch(playwright, *flags)`."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import chromium
+
+expect.set_options(timeout=chromium.PATIENCE_MS)
+
+
+@pytest.fixture(scope="session")
+def playwright():
+    with sync_playwright() as driver:
+        yield driver
+
+
+@pytest.fixture(scope="session")
+def browser(playwright):
+    with chromium.launch(playwright) as running:
+        yield running
+
+
+@pytest.fixture
+def profile(browser):
+    with chromium.profile(browser) as context:
+        yield context
+
+
+@pytest.fixture
+def page(profile):
+    return profile.new_page()
