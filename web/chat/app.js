@@ -1,0 +1,290 @@
+// The chat interface. It knows a model only through a transport:
+//
+// listModels()           resolves to [{id, loaded?}]. `loaded: false` warns of a wait.
+// chat(request, signal)  an async iterable of {reasoning}, {text} and, last,
+//                        {finish: "stop" | "length", tokens?, tokensPerSecond?}.
+//                        The request is {model, messages: [{role, content}], sampling, thinking?}:
+//                        `sampling` has only what the user has set, under the names of SAMPLING in
+//                        conversation.js, and `thinking` is a boolean. When the signal aborts, it
+//                        must soon end or throw. Several may be under way at once.
+// status()               optional: resolves to {generatedTokens, promptTokens}, which are totals,
+//                        {running, waiting}, and {cacheUsed, cacheKept}, which are shares of 1.
+// loadPanel(onLoaded)    optional: returns an element in which to load a model. It is shown while
+//                        there is none, and later behind a button. Call onLoaded(id) after a load.
+// setKey(key, remember)  optional, with hasKey(): the user is asked for a key when any of the above
+//                        throws an error that has `needsKey`.
+// noModels, tagline      optional texts for the empty page. Backquotes mark code.
+//
+// An error's message is shown to the user.
+
+import { streamAnswer } from "./answer.js";
+import { Composer } from "./composer.js";
+import { addMessage, chooseBranch, newConversation, readSettings, touch } from "./conversation.js";
+import { askForKey, editSettings } from "./dialogs.js";
+import { h, openDialog } from "./dom.js";
+import { Header } from "./header.js";
+import { Notices } from "./notices.js";
+import { Sidebar } from "./sidebar.js";
+import { StatusView } from "./status.js";
+import { Store, notebook } from "./store.js";
+import { Thread } from "./thread.js";
+import { Welcome } from "./welcome.js";
+
+const SAVE_EVERY_MS = 500; // while an answer streams
+const POLL_EVERY_MS = 3000; // while there is no model to talk to
+
+/**
+ * Fills `root`, in a page that links chat.css. `name` keeps its saved data apart from other pages'
+ * of the same origin. Resolves to the App, whose refreshModels() may be called at any time.
+ */
+export async function mountChat(root, transport, { name = "ingle" } = {}) {
+  const app = new App(transport, name);
+  await app.start(root);
+  return app;
+}
+
+class App {
+  /** Null until the transport has answered. */
+  models = null;
+  modelsError = null;
+  conversation = null;
+  showsStatus = false;
+  /** The answers under way, by their conversation's id: {message, stopper}. */
+  runs = new Map();
+  #frame = 0;
+  #poll = 0;
+
+  constructor(transport, name) {
+    this.transport = transport;
+    this.store = new Store(name, () => this.#onStoreChange());
+    this.preferences = notebook("localStorage", name);
+    this.drafts = notebook("sessionStorage", `${name}.draft`);
+    this.panel = transport.loadPanel?.((id) => this.#onLoaded(id));
+  }
+
+  async start(root) {
+    this.notices = new Notices(this);
+    this.sidebar = new Sidebar(this);
+    this.header = new Header(this);
+    this.welcome = new Welcome(this);
+    this.thread = new Thread(this);
+    this.composer = new Composer(this);
+    this.status = new StatusView(this);
+    const parts = [this.header, this.notices, this.welcome, this.thread, this.composer, this.status];
+    this.parts = [this.sidebar, ...parts];
+    this.main = h("main", {}, parts.map((part) => part.element));
+    this.element = h("div", { class: "chat" }, this.sidebar.element, this.sidebar.scrim, this.main);
+    await this.store.load();
+    root.append(this.element);
+    this.#listen();
+    this.#followAddress();
+    await this.refreshModels();
+  }
+
+  #listen() {
+    addEventListener("popstate", () => this.#followAddress());
+    addEventListener("keydown", (event) => this.#onKey(event));
+    addEventListener("focus", () => {
+      this.store.retry();
+      if (!this.modelsError?.needsKey) this.refreshModels();
+    });
+    addEventListener("beforeunload", (event) => {
+      if (this.store.hasUnsaved) event.preventDefault();
+    });
+  }
+
+  #onKey(event) {
+    if (event.defaultPrevented || event.isComposing || document.querySelector("dialog[open]")) return;
+    const key = event.key?.toLowerCase();
+    const command = event.ctrlKey || event.metaKey;
+    if (key === "escape" && this.sidebar.coversPage) this.sidebar.toggle();
+    else if (key === "escape") this.stop();
+    else if (command && event.shiftKey && key === "o") this.open(null);
+    else if (command && !event.shiftKey && key === "k") this.sidebar.startSearch();
+    else return;
+    event.preventDefault();
+  }
+
+  // ---- What is shown ---------------------------------------------------------------------------
+
+  render() {
+    cancelAnimationFrame(this.#frame);
+    this.#frame = 0;
+    for (const part of this.parts) part.render();
+    const title = this.showsStatus ? "Status" : this.conversation.title;
+    document.title = title ? `${title} · ingle` : "ingle";
+  }
+
+  #renderSoon() {
+    this.#frame ||= requestAnimationFrame(() => {
+      this.#frame = 0;
+      this.thread.render();
+    });
+  }
+
+  #followAddress() {
+    this.#show(this.store.conversations.get(location.hash.replace(/^#\//, "")), location.hash === "#status");
+  }
+
+  #show(conversation, showsStatus) {
+    this.showsStatus = showsStatus && Boolean(this.transport.status);
+    this.conversation =
+      conversation ?? newConversation(this.preferences.get("model"), readSettings(this.preferences.get("settings")));
+    this.sidebar.uncover();
+    this.render();
+    this.composer.focus();
+  }
+
+  #setAddress(hash, how = "pushState") {
+    if (location.hash !== hash) history[how](null, "", hash || location.pathname + location.search);
+  }
+
+  /** Null opens a new one. */
+  open(conversation) {
+    this.#setAddress(conversation ? `#/${conversation.id}` : "");
+    this.#show(conversation, false);
+  }
+
+  toggleStatus() {
+    if (this.showsStatus) return this.open(this.isNew ? null : this.conversation);
+    this.#setAddress("#status");
+    this.#show(this.conversation, true);
+  }
+
+  get isNew() {
+    return this.conversation.messages.length === 0;
+  }
+
+  /** The answer under way in the conversation that is shown. */
+  get run() {
+    return this.runs.get(this.conversation.id);
+  }
+
+  #onStoreChange() {
+    if (!this.conversation) return;
+    const saved = this.store.conversations.get(this.conversation.id);
+    if (saved && !this.run) this.conversation = saved;
+    if (saved || this.isNew || this.run) this.render();
+    else this.open(null);
+  }
+
+  // ---- Models ----------------------------------------------------------------------------------
+
+  /** The conversation's own if that is on offer; or else the best guess. */
+  get model() {
+    const find = (id) => this.models?.find((model) => model.id === id);
+    const chosen = find(this.conversation.model) ?? find(this.preferences.get("model"));
+    return chosen ?? this.models?.find((model) => model.loaded) ?? this.models?.[0];
+  }
+
+  async refreshModels() {
+    try {
+      this.models = await this.transport.listModels();
+      this.modelsError = null;
+    } catch (error) {
+      const isNews = !this.modelsError?.needsKey;
+      this.modelsError = error;
+      if (error.needsKey && isNews) this.askForKey();
+    }
+    clearTimeout(this.#poll);
+    if (this.modelsError ? !this.modelsError.needsKey : !this.model && !this.panel)
+      this.#poll = setTimeout(() => this.refreshModels(), POLL_EVERY_MS);
+    this.render();
+  }
+
+  chooseModel(id) {
+    this.preferences.set("model", id);
+    this.change(this.conversation, { model: id });
+  }
+
+  openLoadPanel() {
+    this.panelDialog = openDialog("Load a model", this.panel);
+    this.panelDialog.addEventListener("close", () => this.render());
+  }
+
+  async #onLoaded(id) {
+    this.panelDialog?.close();
+    await this.refreshModels();
+    if (id) this.chooseModel(id);
+    this.composer.focus();
+  }
+
+  askForKey() {
+    askForKey(this.transport, () => this.refreshModels());
+  }
+
+  // ---- Conversations ---------------------------------------------------------------------------
+
+  change(conversation, fields) {
+    Object.assign(conversation, fields);
+    touch(conversation);
+    if (conversation.messages.length) this.store.save(conversation);
+    this.render();
+  }
+
+  editSettings() {
+    editSettings(this.conversation.settings, (settings) => {
+      this.preferences.set("settings", settings);
+      this.change(this.conversation, { settings });
+    });
+  }
+
+  chooseBranch(id) {
+    chooseBranch(this.conversation, id);
+    this.change(this.conversation, {});
+  }
+
+  remove(conversation) {
+    const run = this.runs.get(conversation.id);
+    this.runs.delete(conversation.id);
+    run?.stopper.abort();
+    this.store.remove(conversation.id);
+    if (conversation.id === this.conversation.id) this.open(null);
+    else this.render();
+    this.notices.toast(`Deleted “${conversation.title}”`, "Undo", () => {
+      this.store.add(conversation);
+      this.open(this.store.conversations.get(conversation.id));
+    });
+  }
+
+  get canAnswer() {
+    return Boolean(this.model) && !this.run;
+  }
+
+  /** An edit gives the parent of the message that it stands in for. */
+  send(content, parent = this.conversation.current) {
+    const question = addMessage(this.conversation, parent, { role: "user", content });
+    this.#setAddress(`#/${this.conversation.id}`, "replaceState");
+    return this.answer(question.id);
+  }
+
+  async answer(parent) {
+    const { conversation, model } = this;
+    const message = addMessage(conversation, parent, { role: "assistant", content: "", model: model.id });
+    const run = { message, stopper: new AbortController(), awaitsLoad: model.loaded === false };
+    const isWanted = () => this.runs.get(conversation.id) === run;
+    this.runs.set(conversation.id, run);
+    this.change(conversation, { model: model.id });
+    this.thread.follow();
+    let timer = 0;
+    const error = await streamAnswer(this.transport, conversation, message, run.stopper.signal, () => {
+      this.#renderSoon();
+      timer ||= setTimeout(async () => {
+        if (isWanted()) await this.store.save(conversation);
+        timer = 0;
+      }, SAVE_EVERY_MS);
+    });
+    if (!isWanted()) return this.render();
+    touch(Object.assign(conversation, { current: message.id }));
+    await this.store.save(conversation);
+    this.runs.delete(conversation.id);
+    this.render();
+    this.notices.announce(message.error ?? message.content);
+    if (error?.needsKey) this.askForKey();
+    else if (error || run.awaitsLoad) await this.refreshModels();
+  }
+
+  stop() {
+    this.run?.stopper.abort();
+  }
+}

@@ -1,0 +1,193 @@
+// A conversation, as it is held, saved and exported. docs/chat-page.md gives the format.
+//
+// Its messages form a tree that only grows: an edit or another answer is a sibling of the old one.
+// So two copies, from two tabs or from a file, can always be merged without loss.
+
+export const FORMAT = "ingle-conversations";
+export const VERSION = 1;
+export const MAX_IMPORT_BYTES = 200e6;
+
+/** The sampling settings under OpenAI's names, each with its label, range and step. */
+export const SAMPLING = {
+  temperature: ["Temperature", 0, 100, "any"],
+  top_p: ["Top p", 0, 1, "any"],
+  top_k: ["Top k", 0, 1e6, 1],
+  min_p: ["Min p", 0, 1, "any"],
+  repetition_penalty: ["Repetition penalty", 0.01, 100, "any"],
+  presence_penalty: ["Presence penalty", -2, 2, "any"],
+  max_tokens: ["Most tokens", 1, 1e9, 1],
+  seed: ["Seed", 0, 2 ** 31 - 1, 1],
+};
+
+function newId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(8));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+export function newConversation(model, settings) {
+  return { id: newId(), title: "", changed: 0, model, settings, current: null, messages: [] };
+}
+
+/** Call it after changing anything but a message's text: in a merge, the later change wins. */
+export function touch(conversation) {
+  conversation.changed = Math.max(Date.now(), conversation.changed + 1);
+}
+
+export function addMessage(conversation, parent, fields) {
+  const message = { id: newId(), parent, created: Date.now(), ...fields };
+  conversation.messages.push(message);
+  conversation.current = message.id;
+  conversation.title ||= [...message.content.trim().slice(0, 200).replace(/\s+/g, " ")].slice(0, 60).join("");
+  touch(conversation);
+  return message;
+}
+
+export function lastActive(conversation) {
+  return conversation.messages.reduce((latest, { created }) => Math.max(latest, created), 0);
+}
+
+/** The messages from the first to the one with that id. */
+export function pathTo(conversation, id) {
+  const path = [];
+  for (const message of conversation.messages.toReversed()) {
+    if (message.id !== id) continue;
+    path.push(message);
+    id = message.parent;
+  }
+  return path.reverse();
+}
+
+/** Shows the branch that begins with a message, as far as its newest answer. */
+export function chooseBranch(conversation, id) {
+  const branch = new Set([id]);
+  conversation.current = id;
+  for (const message of conversation.messages) {
+    if (!branch.has(message.parent)) continue;
+    branch.add(message.id);
+    conversation.current = message.id;
+  }
+  touch(conversation);
+}
+
+/** What the model is sent. Many templates refuse two turns in a row of one role. */
+export function promptFor(conversation, id) {
+  const { system } = conversation.settings;
+  const turns = system.trim() ? [{ role: "system", content: system }] : [];
+  for (const { role, content } of pathTo(conversation, id)) {
+    if (!content.trim()) continue;
+    if (turns.at(-1)?.role === role) turns.at(-1).content += `\n\n${content}`;
+    else turns.push({ role, content });
+  }
+  return turns.map(({ role, content }) => ({ role, content: content.toWellFormed?.() ?? content }));
+}
+
+function goesOnFrom(later, earlier) {
+  const extends_ = (name) => (later[name] ?? "").startsWith(earlier[name] ?? "");
+  return !earlier.finish && extends_("content") && extends_("reasoning");
+}
+
+/** Adds to `ours` whatever only `theirs` has. */
+export function merge(ours, theirs) {
+  const known = new Map(ours.messages.map((message) => [message.id, message]));
+  for (const message of theirs.messages) {
+    const own = known.get(message.id);
+    if (!own) ours.messages.push(message);
+    else if (goesOnFrom(message, own)) Object.assign(own, message, { parent: own.parent });
+  }
+  if (theirs.changed > ours.changed)
+    for (const name of ["title", "changed", "model", "settings", "current"]) ours[name] = theirs[name];
+}
+
+// ---- Reading what others have written ----------------------------------------------------------
+
+function need(condition, complaint) {
+  if (!condition) throw new Error(complaint);
+}
+
+function isObject(value) {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+const KINDS = {
+  id: (value) => typeof value === "string" && /^[\w-]{1,64}$/.test(value),
+  text: (value) => typeof value === "string",
+  number: (value) => Number.isFinite(value) && value >= 0 && value <= 8e15,
+};
+
+/** A copy of those fields. A name that ends in "?" may be missing. */
+function readFields(source, kinds, what) {
+  need(isObject(source), `${what} is not an object`);
+  const copy = {};
+  for (const [field, kind] of Object.entries(kinds)) {
+    const name = field.replace("?", "");
+    if (name !== field && source[name] == null) continue;
+    need(KINDS[kind](source[name]), `${what} has no valid "${name}"`);
+    copy[name] = source[name];
+  }
+  return copy;
+}
+
+/** Leaves out whatever is not a valid setting. */
+export function readSettings(source) {
+  const settings = { system: KINDS.text(source?.system) ? source.system : "", sampling: {} };
+  if (typeof source?.thinking === "boolean") settings.thinking = source.thinking;
+  for (const [name, [, least, most, step]] of Object.entries(SAMPLING)) {
+    const value = source?.sampling?.[name];
+    const isOfKind = step === 1 ? Number.isInteger(value) : Number.isFinite(value);
+    if (isOfKind && value >= least && value <= most) settings.sampling[name] = value;
+  }
+  return settings;
+}
+
+const MESSAGE = {
+  id: "id",
+  "parent?": "id",
+  created: "number",
+  role: "text",
+  content: "text",
+  "reasoning?": "text",
+  "model?": "text",
+  "finish?": "text",
+  "error?": "text",
+  "tokens?": "number",
+  "tokensPerSecond?": "number",
+  "firstTokenSeconds?": "number",
+  "thinkingSeconds?": "number",
+};
+
+export function readConversation(source, what = "the conversation") {
+  const fields = { id: "id", title: "text", changed: "number", "model?": "text", current: "id" };
+  const conversation = readFields(source, fields, what);
+  need(Array.isArray(source.messages), `${what} has no "messages"`);
+  const ids = new Set();
+  conversation.messages = source.messages.map((item, index) => {
+    const place = `message ${index + 1} of ${what}`;
+    const message = { parent: null, ...readFields(item, MESSAGE, place) };
+    need(["user", "assistant"].includes(message.role), `${place} has no valid "role"`);
+    need(message.parent === null || ids.has(message.parent), `${place} does not follow its parent`);
+    need(!ids.has(message.id), `${place} repeats an id`);
+    ids.add(message.id);
+    return message;
+  });
+  need(ids.has(conversation.current), `${what} has no valid "current"`);
+  return { ...conversation, settings: readSettings(source.settings) };
+}
+
+export function writeExport(conversations) {
+  return JSON.stringify({ format: FORMAT, version: VERSION, conversations }, null, 1);
+}
+
+/** All of a file's conversations, or an error that says what is wrong with it. */
+export function readExport(text) {
+  let file;
+  try {
+    file = JSON.parse(text);
+  } catch {
+    throw new Error("it is not JSON, or it has been cut short");
+  }
+  need(file?.format === FORMAT, "it is not an export of ingle's conversations");
+  need(Number.isInteger(file.version), 'it has no valid "version"');
+  need(file.version === VERSION, `it has format version ${file.version}, and this page reads version ${VERSION}`);
+  need(Array.isArray(file.conversations), 'it has no "conversations"');
+  return file.conversations.map((item, index) => readConversation(item, `conversation ${index + 1}`));
+}

@@ -1,0 +1,176 @@
+// Where conversations are kept: in memory, and in IndexedDB as far as the browser lets us.
+
+import { VERSION, merge, readConversation } from "./conversation.js";
+
+const TABLE = "conversations";
+
+function outcome(request) {
+  return new Promise((resolve, reject) => {
+    request.onsuccess = () => resolve(request.result);
+    request.onerror = () => reject(request.error);
+  });
+}
+
+/** Null for a record that is damaged, or from a later ingle. Such a one is never overwritten. */
+function readRecord(record) {
+  try {
+    return record.version === VERSION ? readConversation(record) : null;
+  } catch {
+    return null;
+  }
+}
+
+export class Store {
+  conversations = new Map();
+  /** How many saved conversations could not be read. */
+  unreadable = 0;
+  /** While some conversation exists in this tab alone: "full" or "blocked". */
+  problem = null;
+
+  #name;
+  #onChange;
+  #channel;
+  #connection = null;
+  #failed = new Set();
+
+  /** `onChange` is called when another tab has changed something, or `problem` has changed. */
+  constructor(name, onChange) {
+    this.#name = name;
+    this.#onChange = onChange;
+    this.#channel = new BroadcastChannel(name);
+    this.#channel.onmessage = ({ data }) => this.#fetch(data).catch(() => {});
+  }
+
+  async load() {
+    try {
+      for (const record of await this.#transact("readonly", (table) => outcome(table.getAll())))
+        if (!this.#take(record)) this.unreadable++;
+    } catch {
+      this.problem = "blocked";
+    }
+  }
+
+  /** Reads, merges and writes in one transaction, so that no tab undoes another's work. */
+  async save(conversation) {
+    const { id } = conversation;
+    this.conversations.set(id, conversation);
+    try {
+      await this.#transact("readwrite", async (table) => {
+        const record = await outcome(table.get(id));
+        const saved = record && readRecord(record);
+        if (record && !saved) throw new Error("a record that cannot be read is in the way");
+        if (saved) merge(conversation, saved);
+        table.put({ version: VERSION, ...conversation });
+      });
+      this.#channel.postMessage(id);
+      this.#settle(id);
+    } catch (error) {
+      this.#failed.add(id);
+      this.#report(error?.name === "QuotaExceededError" ? "full" : "blocked");
+    }
+  }
+
+  /** Merges a conversation with any of the same id, and saves it. */
+  add(conversation) {
+    const own = this.conversations.get(conversation.id);
+    if (own) merge(own, conversation);
+    return this.save(own ?? conversation);
+  }
+
+  async remove(id) {
+    this.conversations.delete(id);
+    try {
+      await this.#transact("readwrite", (table) => table.delete(id));
+    } catch {
+      this.#failed.delete(id);
+      return this.#report("blocked");
+    }
+    this.#channel.postMessage(id);
+    this.#settle(id);
+    await this.retry();
+  }
+
+  retry() {
+    const waiting = [...this.#failed].map((id) => this.conversations.get(id));
+    return Promise.all(waiting.filter(Boolean).map((conversation) => this.save(conversation)));
+  }
+
+  get hasUnsaved() {
+    return this.#failed.size > 0;
+  }
+
+  #settle(id) {
+    this.#failed.delete(id);
+    if (this.#failed.size === 0) this.#report(null);
+  }
+
+  #report(problem) {
+    if (problem === this.problem) return;
+    this.problem = problem;
+    this.#onChange();
+  }
+
+  #take(record) {
+    const saved = readRecord(record);
+    const own = this.conversations.get(saved?.id);
+    if (own) merge(own, saved);
+    else if (saved) this.conversations.set(saved.id, saved);
+    return saved !== null;
+  }
+
+  async #fetch(id) {
+    const record = await this.#transact("readonly", (table) => outcome(table.get(id)));
+    if (record) this.#take(record);
+    else if (!this.#failed.has(id)) this.conversations.delete(id);
+    this.#onChange();
+  }
+
+  async #connect() {
+    const request = indexedDB.open(this.#name, 1);
+    request.onupgradeneeded = () => request.result.createObjectStore(TABLE, { keyPath: "id" });
+    const database = await outcome(request);
+    database.onclose = database.onversionchange = () => {
+      database.close();
+      this.#connection = null;
+    };
+    return database;
+  }
+
+  async #transact(mode, work) {
+    const database = await (this.#connection ??= this.#connect()).catch((error) => {
+      this.#connection = null;
+      throw error;
+    });
+    const transaction = database.transaction(TABLE, mode);
+    const committed = new Promise((resolve, reject) => {
+      transaction.oncomplete = resolve;
+      transaction.onabort = () => reject(transaction.error);
+    });
+    const [result] = await Promise.all([work(transaction.objectStore(TABLE)), committed]);
+    return result;
+  }
+}
+
+/** Small things that may be lost without harm. `area` is "localStorage" or "sessionStorage". */
+export function notebook(area, name) {
+  const fallback = new Map();
+  return {
+    get(key) {
+      if (fallback.has(key)) return fallback.get(key);
+      try {
+        return JSON.parse(window[area].getItem(`${name}.${key}`));
+      } catch {
+        return null;
+      }
+    },
+    set(key, value) {
+      try {
+        if (value) window[area].setItem(`${name}.${key}`, JSON.stringify(value));
+        else window[area].removeItem(`${name}.${key}`);
+        fallback.delete(key);
+      } catch {
+        fallback.set(key, value);
+      }
+    },
+  };
+}

@@ -1,0 +1,26 @@
+// Conversations to and from a file.
+
+import { MAX_IMPORT_BYTES, readExport, writeExport } from "./conversation.js";
+import { counted, h } from "./dom.js";
+
+export function exportConversations(app) {
+  const conversations = [...app.store.conversations.values()];
+  if (conversations.length === 0) return app.notices.toast("There are no conversations to export.");
+  const href = URL.createObjectURL(new Blob([writeExport(conversations)], { type: "application/json" }));
+  h("a", { href, download: `ingle-conversations-${new Date().toLocaleDateString("sv")}.json` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+/** The whole file is checked before any of it is taken. */
+export async function importConversations(app, file) {
+  let conversations;
+  try {
+    if (file.size > MAX_IMPORT_BYTES) throw new Error(`it is over the limit of ${MAX_IMPORT_BYTES / 1e6} MB`);
+    conversations = readExport(await file.text());
+  } catch (error) {
+    return app.notices.toast(`Nothing was imported from ${file.name}: ${error.message}.`);
+  }
+  await Promise.all(conversations.map((conversation) => app.store.add(conversation)));
+  app.render();
+  app.notices.toast(`Imported ${counted(conversations.length, "conversation")}.`);
+}
