@@ -75,7 +75,8 @@ def test_a_card_that_will_not_do_is_passed_over_with_the_reason(env, settings, c
 )
 def test_memory_that_runs_out_while_loading_is_named(calls, purpose):
     done = bench(fake(fault=f"cuMemAlloc_v2 {calls} {OUT_OF_MEMORY}"))
-    assert done.returncode == 1 and "has no room" in done.stderr and purpose in done.stderr
+    assert device_of(done).startswith("cpu")
+    assert "has no room" in done.stderr and purpose in done.stderr
 
 
 @with_kernels
@@ -88,7 +89,7 @@ def test_memory_that_runs_out_while_loading_is_named(calls, purpose):
     ],
 )  # fmt: skip
 def test_any_driver_error_is_reported(function, calls):
-    done = bench(fake(fault=f"{function} {calls} {LAUNCH_FAILED}"))
+    done = bench(fake(fault=f"{function} {calls} {LAUNCH_FAILED}"), "--device", "cuda")
     assert done.returncode == 1
     assert f'"a planted fault" ({LAUNCH_FAILED}) in {function}' in done.stderr
 

@@ -2,11 +2,11 @@
 #include "api/model.h"
 
 #include "api/checks.h"
+#include "api/placement.h"
 #include "api/profiler.h"
 #include "api/sizing.h"
 #include "api/sources.h"
 #include "base/memory.h"
-#include "program/cost.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -42,78 +42,18 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
     return model->network != NULL;
 }
 
-static bool open_device(loader *load, ingle_error *error) {
-    const ingle_model_options *options = &load->options;
-    backend_options settings = {.threads = options->threads,
-                                .int8_cache = options->kv_cache_dtype &&
-                                              strcmp(options->kv_cache_dtype, "int8") == 0};
+static bool place(loader *load, bool only_sizes, ingle_error *error) {
     ingle_model *model = load->made;
-    return (model->device = backend_open(options->device, &settings, error)) &&
-           (!model->draft.network ||
-            (model->draft.device = backend_open(options->device, &settings, error)));
-}
-
-static bool try_sizes(loader *load, ingle_error *error) {
-    ingle_model *model = load->made;
-    return sizing_choose(model->device, &model->network->code, &model->draft, &load->options,
-                         &model->info, &load->limits, error);
-}
-
-/* The system then keeps the busiest experts in whatever memory the cache leaves it. */
-static bool map_experts(loader *load, uint64_t bytes, ingle_error *error) {
-    ingle_model *model = load->made;
-    model->device->maps_experts = true;
-    model->device->advice.cache_share /= 4;
-    model->info.weight_bytes -= bytes;
-    bool fits = try_sizes(load, error);
-    model->info.weight_bytes += bytes;
-    model->info.mapped_expert_bytes = bytes;
-    return fits || error_prefix(error, "even with the experts left in their files");
-}
-
-static bool choose_sizes(loader *load, ingle_error *error) {
-    ingle_model *model = load->made;
-    ingle_model_info before = model->info;
-    ingle_error fault = {0};
-    if (try_sizes(load, &fault))
-        return true;
-    uint64_t experts = program_expert_bytes(&model->network->code);
-    if (fault.status != INGLE_ERROR_MEMORY || !model->info.memory_bytes || !experts ||
-        !model->device->can_map_experts || model_is_shape(load->name))
-        return error_pass(&fault, error);
-    model->info = before;
-    return map_experts(load, experts, error);
-}
-
-static void close_device(ingle_model *model) {
-    backend_close(model->device);
-    backend_close(model->draft.device);
-    model->device = model->draft.device = NULL;
-}
-
-/* Leaves the GPU open only if it can run the model. */
-static bool try_gpu(loader *load, const char *name) {
-    ingle_model *model = load->made;
-    ingle_model_info before = model->info;
-    ingle_error fault = {0};
-    load->options.device = name;
-    if (open_device(load, &fault) && choose_sizes(load, &fault))
-        return true;
-    close_device(model);
-    model->info = before;
-    if (fault.status != INGLE_ERROR_NOT_FOUND && !before.device_note[0])
-        snprintf(model->info.device_note, sizeof before.device_note, "%.500s", fault.message);
-    return false;
-}
-
-static bool choose_device(loader *load, ingle_error *error) {
-    if (!load->options.device || strcmp(load->options.device, "auto") == 0) {
-        for (size_t rank = 0; backend_gpu_name(rank); rank++)
-            if (try_gpu(load, backend_gpu_name(rank)))
-                return true;
-        load->options.device = backend_cpu.name;
-    }
-    return open_device(load, error) && choose_sizes(load, error);
+    placement where = {.options = &load->options,
+                       .code = &model->network->code,
+                       .info = &model->info,
+                       .draft = &model->draft,
+                       .has_files = !model_is_shape(load->name),
+                       .only_sizes = only_sizes};
+    bool ok = placement_choose(&where, error);
+    model->device = where.device;
+    load->limits = where.limits;
+    return ok;
 }
 
 static void describe_text(ingle_model *model) {
@@ -145,17 +85,11 @@ static bool start_text_thread(loader *load, pthread_t *thread) {
     return started;
 }
 
-static bool load_weights(loader *load, ingle_error *error) {
-    ingle_model *model = load->made;
-    return choose_device(load, error) &&
-           model->device->type->compile(model->device, &model->network->code, &load->limits, error);
-}
-
 /* A large vocabulary takes about as long to load as a small model's weights. */
 static bool load_side_by_side(loader *load, ingle_error *error) {
     pthread_t thread;
     bool threaded = start_text_thread(load, &thread);
-    bool ok = open_network(load, false, error) && load_weights(load, error);
+    bool ok = open_network(load, false, error) && place(load, false, error);
     if (threaded)
         pthread_join(thread, NULL);
     else
@@ -166,19 +100,15 @@ static bool load_side_by_side(loader *load, ingle_error *error) {
 /* The text comes first, so that a draft model is refused before any weight is read. */
 static bool load_with_draft(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
-    draft_model *draft = &model->draft;
     pthread_t thread;
     if (start_text_thread(load, &thread))
         pthread_join(thread, NULL);
     else
         load_text(load);
-    if (!open_network(load, false, error) || !error_pass(&load->text_fault, error) ||
-        !draft_open(draft, &load->options, model->rules.vocabulary, model->info.vocab_size,
-                    error) ||
-        !load_weights(load, error))
-        return false;
-    return draft->device->type->compile(draft->device, &draft->network->code, &draft->limits,
-                                        error);
+    return open_network(load, false, error) && error_pass(&load->text_fault, error) &&
+           draft_open(&model->draft, &load->options, model->rules.vocabulary,
+                      model->info.vocab_size, error) &&
+           place(load, false, error);
 }
 
 static drafter_options describe_draft(const loader *load) {
@@ -275,7 +205,7 @@ static bool open_for_inspection(loader *load, ingle_error *error) {
 
 static bool size_for_inspection(loader *load, ingle_error *error) {
     ingle_error fault = {0};
-    return choose_device(load, &fault) ||
+    return place(load, true, &fault) ||
            (fault.status == INGLE_ERROR_MEMORY && load->made->info.memory_bytes) ||
            error_pass(&fault, error);
 }

@@ -1,23 +1,21 @@
 /* ingle_evaluate: perplexity, and divergence from a reference. It needs every place's logits, so it
  * drives the back ends itself. */
-#include "api/sizing.h"
-#include "backend/backend.h"
-#include "base/buffer.h"
+#include "api/placement.h"
 #include "base/memory.h"
 #include "base/system.h"
 #include "base/team.h"
-#include "program/cost.h"
 #include "quantize/corpus.h"
 #include "quantize/subject.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { USUAL_CONTEXT = 2048, CHUNK_TOKENS = 64, PAGE_SIZE = 16 };
 
 typedef struct runner {
     subject model;
-    backend *device;
-    const corpus *text;
+    ingle_model_info info;
+    placement place;
     size_t vocab_size;
     float *logits; /* [CHUNK_TOKENS][vocab_size] */
 } runner;
@@ -41,53 +39,21 @@ typedef struct evaluation {
 
 /* ---- Setting up ------------------------------------------------------------------------------ */
 
-/* A GPU refuses memory that it lacks, but the system would promise it and then end the process.
- * `taken` is what the models so far hold of it. */
-static bool fit_on_host(runner *self, const ingle_model_options *options, const step_limits *limits,
-                        uint64_t *taken, ingle_error *error) {
-    backend *device = self->device;
-    const model_network *network = self->model.network;
-    backend_needs needs;
-    if (!device->type->measure(device, &network->code, limits, &needs, error))
-        return false;
-    uint64_t allowed = sizing_allowed_bytes(options, device->memory_bytes);
-    uint64_t tokens = MIN((size_t)limits->context, self->text->token_count);
-    *taken += network->info.weight_bytes + needs.scratch_bytes + needs.state_bytes +
-              needs.cache_bytes_per_token * tokens;
-    if ((device->maps_experts = *taken > allowed))
-        *taken -= program_expert_bytes(&network->code);
-    return *taken <= allowed ||
-           error_set(error, INGLE_ERROR_MEMORY,
-                     "this needs %s of memory, but may use %s; choose smaller or quantized "
-                     "checkpoints, or lower --context",
-                     string_bytes(*taken).text, string_bytes(allowed).text);
-}
-
-static bool try_device(runner *self, const char *name, const ingle_model_options *options,
-                       int32_t context, uint64_t *taken, ingle_error *error) {
-    backend_options settings = {options->threads, options->kv_cache_dtype &&
-                                                      !strcmp(options->kv_cache_dtype, "int8")};
-    step_limits limits = {CHUNK_TOKENS,    1,         CHUNK_TOKENS,
-                          context,         PAGE_SIZE, DIV_UP(context, PAGE_SIZE),
-                          .state_slots = 1};
-    backend_close(self->device);
-    return (self->device = backend_open(name, &settings, error)) &&
-           (self->device->type != &backend_cpu ||
-            fit_on_host(self, options, &limits, taken, error)) &&
-           self->device->type->compile(self->device, &self->model.network->code, &limits, error);
-}
-
 static bool start(runner *self, const ingle_model_options *options, int32_t context,
-                  uint64_t *taken, ingle_error *error) {
-    self->vocab_size = (size_t)self->model.network->info.vocab_size;
+                  const runner *earlier, ingle_error *error) {
+    self->info = self->model.network->info;
+    self->vocab_size = (size_t)self->info.vocab_size;
     if (!(self->logits = mem_array(CHUNK_TOKENS * self->vocab_size, sizeof *self->logits)))
         return error_memory(error);
-    bool chooses = !options->device || strcmp(options->device, "auto") == 0;
-    for (size_t rank = 0; chooses && backend_gpu_name(rank); rank++)
-        if (try_device(self, backend_gpu_name(rank), options, context, taken, NULL))
-            return true;
-    return try_device(self, chooses ? backend_cpu.name : options->device, options, context, taken,
-                      error);
+    self->place = (placement){.options = options,
+                              .code = &self->model.network->code,
+                              .info = &self->info,
+                              .has_files = true,
+                              .keeps_limits = true,
+                              .beside = earlier ? &earlier->place : NULL,
+                              .limits = {CHUNK_TOKENS, 1, CHUNK_TOKENS, context, PAGE_SIZE,
+                                         DIV_UP(context, PAGE_SIZE), .state_slots = 1}};
+    return placement_choose(&self->place, error);
 }
 
 static bool choose_context(const evaluation *self, int32_t wanted, int32_t *context,
@@ -132,14 +98,13 @@ static bool set_up(evaluation *self, const char *name, const ingle_model_options
         if (!subject_open(&self->runners[i].model, names[i], &settings[i], SUBJECT_TEXT, error))
             return i ? error_prefix(error, "the reference") : false;
     int32_t wanted = options->context ? options->context : loading->max_model_len;
-    self->runners[0].text = self->runners[1].text = &self->text;
     bool ok = choose_context(self, wanted, context, error) &&
               corpus_read(&self->text, self->runners[self->runner_count - 1].model.text,
                           options->corpus, (size_t)*context, error) &&
               check_same_tokens(self, error);
-    uint64_t taken = 0;
+    int32_t longest = (int32_t)MIN((size_t)*context, self->text.token_count);
     for (int i = 0; ok && i < count; i++)
-        ok = start(&self->runners[i], &settings[i], *context, &taken, error);
+        ok = start(&self->runners[i], &settings[i], longest, i ? self->runners : NULL, error);
     if (!ok || !(self->workers =
                      team_new(loading->threads ? loading->threads : system_core_count(), error)))
         return false;
@@ -197,7 +162,7 @@ static bool run_chunk(evaluation *self, int32_t *tokens, int32_t position, int32
         }
         step batch = {count, tokens, 1,       &(step_sequence){0, count, position, self->pages},
                       count, count,  outputs, .saves = saves};
-        if (!at->device->type->run(at->device, &batch, error))
+        if (!at->place.device->type->run(at->place.device, &batch, error))
             return false;
     }
     self->targets = tokens + 1;
@@ -258,7 +223,7 @@ bool ingle_evaluate(const char *name, const ingle_model_options *loading,
                      &result->context, error) &&
               run_all(&self, options, error) && summarize(&self, result, error);
     for (runner *at = self.runners; at < self.runners + COUNT_OF(self.runners); at++) {
-        backend_close(at->device);
+        backend_close(at->place.device);
         subject_close(&at->model);
         free(at->logits);
     }

@@ -1,0 +1,135 @@
+#include "api/placement.h"
+
+#include "api/sizing.h"
+#include "base/buffer.h"
+#include "program/cost.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static bool has_draft(const placement *self) {
+    return self->draft && self->draft->network;
+}
+
+static bool open_device(placement *self, const char *name, ingle_error *error) {
+    const ingle_model_options *options = self->options;
+    backend_options settings = {.threads = options->threads,
+                                .int8_cache = options->kv_cache_dtype &&
+                                              strcmp(options->kv_cache_dtype, "int8") == 0};
+    return (self->device = backend_open(name, &settings, error)) &&
+           (!has_draft(self) || (self->draft->device = backend_open(name, &settings, error)));
+}
+
+static void close_device(placement *self) {
+    backend_close(self->device);
+    self->device = NULL;
+    if (has_draft(self)) {
+        backend_close(self->draft->device);
+        self->draft->device = NULL;
+    }
+}
+
+/* ---- Memory ---------------------------------------------------------------------------------- */
+
+static uint64_t held_bytes(const ingle_model_info *info) {
+    return info->weight_bytes - info->mapped_expert_bytes + info->scratch_bytes + info->cache_bytes;
+}
+
+static bool check_limits(placement *self, ingle_error *error) {
+    backend *device = self->device;
+    ingle_model_info *info = self->info;
+    backend_needs needs;
+    if (!device->type->measure(device, self->code, &self->limits, &needs, error))
+        return false;
+    info->memory_bytes = device->memory_bytes;
+    info->scratch_bytes =
+        needs.scratch_bytes + needs.state_bytes * (uint64_t)self->limits.state_slots;
+    info->cache_bytes = needs.cache_bytes_per_token * (uint64_t)self->limits.pages *
+                        (uint64_t)self->limits.page_size;
+    /* CUDA reports the memory that is free, and so has left the other model's out. */
+    bool shares =
+        self->beside && self->beside->device->type == device->type && device->type != &backend_cuda;
+    uint64_t needed = held_bytes(info) + (shares ? held_bytes(self->beside->info) : 0);
+    uint64_t allowed = sizing_allowed_bytes(self->options, device->memory_bytes);
+    return needed <= allowed ||
+           error_set(error, INGLE_ERROR_MEMORY,
+                     "this needs %s of memory, but may use %s; choose smaller or quantized "
+                     "checkpoints, or lower --context",
+                     string_bytes(needed).text, string_bytes(allowed).text);
+}
+
+static bool try_sizes(placement *self, ingle_error *error) {
+    return self->keeps_limits ? check_limits(self, error)
+                              : sizing_choose(self->device, self->code,
+                                              self->draft ? self->draft : &(draft_model){0},
+                                              self->options, self->info, &self->limits, error);
+}
+
+/* The system then keeps the busiest experts in whatever memory the cache leaves it. */
+static bool map_experts(placement *self, uint64_t bytes, ingle_error *error) {
+    self->device->maps_experts = true;
+    self->device->advice.cache_share /= 4;
+    self->info->weight_bytes -= bytes;
+    bool fits = try_sizes(self, error);
+    self->info->weight_bytes += bytes;
+    self->info->mapped_expert_bytes = bytes;
+    return fits || error_prefix(error, "even with the experts left in their files");
+}
+
+static bool choose_sizes(placement *self, ingle_error *error) {
+    ingle_model_info before = *self->info;
+    ingle_error fault = {0};
+    if (try_sizes(self, &fault))
+        return true;
+    uint64_t experts = program_expert_bytes(self->code);
+    if (fault.status != INGLE_ERROR_MEMORY || !self->info->memory_bytes || !experts ||
+        !self->device->can_map_experts || !self->has_files)
+        return error_pass(&fault, error);
+    *self->info = before;
+    return map_experts(self, experts, error);
+}
+
+/* ---- Choosing -------------------------------------------------------------------------------- */
+
+static bool compile(placement *self, ingle_error *error) {
+    draft_model *draft = self->draft;
+    return self->device->type->compile(self->device, self->code, &self->limits, error) &&
+           (!has_draft(self) || draft->device->type->compile(draft->device, &draft->network->code,
+                                                             &draft->limits, error));
+}
+
+static bool settle(placement *self, ingle_error *error) {
+    return choose_sizes(self, error) && (self->only_sizes || compile(self, error));
+}
+
+static void add_note(ingle_model_info *info, const char *reason) {
+    buffer note = {0};
+    buffer_add_format(&note, "%s%s%s", info->device_note, *info->device_note ? "; and " : "",
+                      reason);
+    snprintf(info->device_note, sizeof info->device_note, "%s", buffer_string(&note));
+    buffer_free(&note);
+}
+
+/* Leaves the GPU open only if it can run the model. */
+static bool try_gpu(placement *self, const char *name) {
+    ingle_model_info before = *self->info;
+    ingle_error fault = {0};
+    if (open_device(self, name, &fault) && !self->device->software && settle(self, &fault))
+        return true;
+    close_device(self);
+    *self->info = before;
+    if (fault.status != INGLE_OK && fault.status != INGLE_ERROR_NOT_FOUND)
+        add_note(self->info, fault.message);
+    return false;
+}
+
+bool placement_choose(placement *self, ingle_error *error) {
+    const char *name = self->options->device;
+    if (!name || strcmp(name, "auto") == 0) {
+        for (size_t rank = 0; backend_gpu_name(rank); rank++)
+            if (try_gpu(self, backend_gpu_name(rank)))
+                return true;
+        name = backend_cpu.name;
+    }
+    return open_device(self, name, error) && settle(self, error);
+}

@@ -1,0 +1,23 @@
+/* Choosing a device for a model, opening it, fitting the model to its memory, and compiling. */
+#pragma once
+
+#include "api/draft.h"
+
+typedef struct placement {
+    const ingle_model_options *options;
+    const program *code;
+    ingle_model_info *info; /* the network's; gains the sizes of memory, and device_note */
+    draft_model *draft;     /* NULL, or one that gets a second back end on the same device */
+    bool has_files;         /* that experts could be left in */
+    bool only_sizes;        /* nothing is compiled */
+    bool keeps_limits;      /* the caller has set `limits`, which are only checked against memory */
+    const struct placement *beside; /* with keeps_limits: NULL, or a model that is already loaded */
+
+    /* Results. The caller closes the devices, even after a failure. */
+    backend *device;
+    step_limits limits;
+} placement;
+
+/* "auto" takes the first GPU that can run the model, and otherwise the CPU. If the model does not
+ * fit, `info` is left as sizing_choose leaves it. */
+bool placement_choose(placement *self, ingle_error *error);
