@@ -9,13 +9,15 @@
 /* A block's rows are a multiple of every kernel table's tile. */
 enum { BLOCK_ROWS = 240, BLOCK_WIDTH = 256, BLOCK_DEPTH = 256 };
 enum {
-    ROOM_FLOATS = (BLOCK_ROWS + BLOCK_WIDTH) * BLOCK_DEPTH,
+    ROOM_FLOATS = BLOCK_WIDTH * BLOCK_DEPTH, /* for one side of a block */
+    SLAB_BLOCKS = 16,                        /* down and across, that are laid out at once */
+    RUN = 8,                                 /* items that lie together in either layout */
     FACTOR_WIDTH = 128,
     SOLVE_ROWS = 32
 };
 
 static size_t rooms_bytes(const algebra *self) {
-    return (size_t)team_size(self->workers) * ROOM_FLOATS * sizeof(float);
+    return 2 * (size_t)MAX(team_size(self->workers), SLAB_BLOCKS) * ROOM_FLOATS * sizeof(float);
 }
 
 bool algebra_open(algebra *self, int32_t threads, ingle_error *error) {
@@ -45,99 +47,156 @@ float algebra_dot(const float *left, const float *right, size_t count) {
 
 /* ---- Products -------------------------------------------------------------------------------- */
 
+static inline void copy_run(const float *restrict source, size_t step, size_t count, float factor,
+                            float *restrict target) {
+    for (size_t i = 0; i < count; i++)
+        target[i] = source[i * step] * factor;
+}
+
 /* Copies item (i, j) to target[places_down[i] + places_across[j]], reading along memory. */
 static void scatter(operand from, size_t rows, size_t columns, const size_t *places_down,
                     const size_t *places_across, float factor, float *target) {
-    if (from.across != 1) {
-        scatter(by_rows(from.data, from.across), columns, rows, places_across, places_down, factor,
-                target);
-        return;
-    }
-    for (size_t i = 0; i < rows; i++) {
-        const float *source = from.data + i * from.down;
-        float *row = target + places_down[i];
-        for (size_t j = 0; j < columns; j++)
-            row[places_across[j]] = source[j] * factor;
-    }
+    size_t whole = columns / RUN * RUN;
+    for (size_t i = 0; from.across == 1 && i < rows; i++)
+        for (size_t j = 0; j < whole; j += RUN) {
+            __builtin_prefetch(from.data + MIN(i + 4, rows - 1) * from.down + j);
+            copy_run(from.data + i * from.down + j, 1, RUN, factor,
+                     target + places_down[i] + places_across[j]);
+        }
+    for (size_t j = from.across == 1 ? whole : 0; j < columns; j += RUN)
+        for (size_t i = 0; i < rows; i++)
+            copy_run(from.data + i * from.down + j * from.across, from.across,
+                     MIN(columns - j, RUN), factor, target + places_down[i] + places_across[j]);
 }
 
-/* Lays a block's left side out as tiles of inputs, and its right side as panels of weights. */
-static void pack(const cpu_kernels *kernels, const gemm *block, float *tiles, float *panels) {
-    size_t tokens = (size_t)kernels->max_tile_tokens, lanes = (size_t)kernels->panel_rows;
-    size_t depth = ROUND_UP(block->depth, BLOCK_COLUMNS);
-    size_t outer[BLOCK_WIDTH] = {0}, inner[BLOCK_DEPTH] = {0};
-    if (block->rows % tokens || block->columns % lanes || depth > block->depth)
-        memset(tiles, 0, ROOM_FLOATS * sizeof(float));
-    for (size_t i = 0; i < block->rows; i++)
-        outer[i] = i / tokens * tokens * depth + i % tokens * BLOCK_COLUMNS;
-    for (size_t k = 0; k < block->depth; k++)
-        inner[k] = k / BLOCK_COLUMNS * BLOCK_COLUMNS * tokens + k % BLOCK_COLUMNS;
-    scatter(block->left, block->rows, block->depth, outer, inner, block->factor, tiles);
-    for (size_t j = 0; j < block->columns; j++)
-        outer[j] = j / lanes * lanes * depth + j % lanes;
-    for (size_t k = 0; k < block->depth; k++)
-        inner[k] = k * lanes;
-    scatter(block->right, block->depth, block->columns, inner, outer, 1, panels);
+/* Lays a block's left side out as tiles of inputs. */
+static void pack_left(const cpu_kernels *kernels, gemm block, float *tiles) {
+    size_t tokens = (size_t)kernels->max_tile_tokens, depth = ROUND_UP(block.depth, BLOCK_COLUMNS);
+    size_t down[BLOCK_ROWS] = {0}, across[BLOCK_DEPTH] = {0};
+    if (block.rows % tokens || depth > block.depth)
+        memset(tiles, 0, ROUND_UP(block.rows, tokens) * depth * sizeof *tiles);
+    for (size_t i = 0; i < block.rows; i++)
+        down[i] = i / tokens * tokens * depth + i % tokens * BLOCK_COLUMNS;
+    for (size_t k = 0; k < block.depth; k++)
+        across[k] = k / BLOCK_COLUMNS * BLOCK_COLUMNS * tokens + k % BLOCK_COLUMNS;
+    scatter(block.left, block.rows, block.depth, down, across, block.factor, tiles);
 }
 
-static void add_block(const cpu_kernels *kernels, const gemm *block, float *room) {
+/* And its right side as panels of weights. */
+static void pack_right(const cpu_kernels *kernels, gemm block, float *panels) {
+    size_t lanes = (size_t)kernels->panel_rows, depth = ROUND_UP(block.depth, BLOCK_COLUMNS);
+    size_t down[BLOCK_DEPTH] = {0}, across[BLOCK_WIDTH] = {0};
+    if (block.columns % lanes || depth > block.depth)
+        memset(panels, 0, ROUND_UP(block.columns, lanes) * depth * sizeof *panels);
+    for (size_t k = 0; k < block.depth; k++)
+        down[k] = k * lanes;
+    for (size_t j = 0; j < block.columns; j++)
+        across[j] = j / lanes * lanes * depth + j % lanes;
+    scatter(block.right, block.depth, block.columns, down, across, 1, panels);
+}
+
+/* Leaves out what lies wholly to the right of item (i, i + reach). */
+static void add_block(const cpu_kernels *kernels, gemm block, const float *tiles,
+                      const float *panels, ptrdiff_t reach) {
     size_t tokens = (size_t)kernels->max_tile_tokens, lanes = (size_t)kernels->panel_rows;
-    size_t depth = ROUND_UP(block->depth, BLOCK_COLUMNS);
-    float *panels = room + (size_t)BLOCK_ROWS * BLOCK_DEPTH;
-    pack(kernels, block, room, panels);
+    size_t depth = ROUND_UP(block.depth, BLOCK_COLUMNS);
     alignas(64) float results[MAX_TILE_TOKENS * MAX_PANEL_ROWS];
-    for (size_t j = 0; j < block->columns; j += lanes)
-        for (size_t i = 0; i < block->rows; i += tokens) {
+    for (size_t i = 0; i < block.rows; i += tokens)
+        for (size_t j = 0; j < block.columns && (ptrdiff_t)j < reach + (ptrdiff_t)(i + tokens);
+             j += lanes) {
+            cpu_target target = {block.sums + i * block.stride + j, block.stride,
+                                 (int32_t)MIN(tokens, block.rows - i),
+                                 (int32_t)MIN(lanes, block.columns - j), true};
+            for (int32_t row = 0; row < target.tokens; row++)
+                __builtin_prefetch(target.output + (size_t)row * block.stride + target.rows - 1, 1);
             const uint8_t *panel = (const uint8_t *)(panels + j * depth);
             kernels->multiply(&(cpu_product){.panel = panel,
-                                             .input = (const uint8_t *)(room + i * depth),
+                                             .input = (const uint8_t *)(tiles + i * depth),
                                              .format = {FLOAT_F32},
                                              .columns = (int32_t)depth,
                                              .tokens = (int32_t)tokens,
-                                             .ahead = panel},
+                                             .ahead = panel + STREAM_AHEAD_BYTES,
+                                             .ahead_step = 64},
                               results);
-            kernels->deliver(results,
-                             &(cpu_target){block->sums + i * block->stride + j, block->stride,
-                                           (int32_t)MIN(tokens, block->rows - i),
-                                           (int32_t)MIN(lanes, block->columns - j), true});
+            kernels->deliver(results, &target);
         }
 }
 
-typedef struct product_job {
-    const algebra *self;
-    gemm whole;
-} product_job;
-
-static void add_task(void *context, int32_t task, int32_t thread) {
-    const product_job *job = context;
-    const gemm *whole = &job->whole;
-    size_t across = DIV_UP(whole->columns, BLOCK_WIDTH);
-    size_t row = (size_t)task / across * BLOCK_ROWS, column = (size_t)task % across * BLOCK_WIDTH;
-    if (whole->lower && column >= row + BLOCK_ROWS)
-        return;
+static gemm block_at(const gemm *whole, size_t row, size_t column, size_t k) {
     gemm block = *whole;
     block.sums += row * whole->stride + column;
+    block.left.data += row * whole->left.down + k * whole->left.across;
+    block.right.data += k * whole->right.down + column * whole->right.across;
     block.rows = MIN(whole->rows - row, BLOCK_ROWS);
     block.columns = MIN(whole->columns - column, BLOCK_WIDTH);
-    for (size_t k = 0; k < whole->depth; k += BLOCK_DEPTH) {
-        block.depth = MIN(whole->depth - k, BLOCK_DEPTH);
-        block.left.data = whole->left.data + row * whole->left.down + k * whole->left.across;
-        block.right.data = whole->right.data + k * whole->right.down + column * whole->right.across;
-        add_block(job->self->kernels, &block, job->self->rooms + (size_t)thread * ROOM_FLOATS);
-    }
+    block.depth = MIN(whole->depth - k, BLOCK_DEPTH);
+    return block;
 }
 
-static int32_t block_count(gemm job) {
-    return (int32_t)(DIV_UP(job.rows, BLOCK_ROWS) * DIV_UP(job.columns, BLOCK_WIDTH));
+static float *left_room(const algebra *self, size_t index) {
+    return self->rooms + 2 * index * ROOM_FLOATS;
 }
 
-void algebra_add(const algebra *self, gemm job) {
-    team_for(self->workers, block_count(job), add_task, &(product_job){self, job});
+static float *right_room(const algebra *self, size_t index) {
+    return left_room(self, index) + ROOM_FLOATS;
 }
 
 void algebra_add_alone(const algebra *self, gemm job, int32_t thread) {
-    for (int32_t task = 0; task < block_count(job); task++)
-        add_task(&(product_job){self, job}, task, thread);
+    float *tiles = left_room(self, (size_t)thread), *panels = right_room(self, (size_t)thread);
+    for (size_t k = 0; k < job.depth; k += BLOCK_DEPTH)
+        for (size_t row = 0; row < job.rows; row += BLOCK_ROWS) {
+            pack_left(self->kernels, block_at(&job, row, 0, k), tiles);
+            for (size_t column = 0; column < job.columns; column += BLOCK_WIDTH) {
+                gemm block = block_at(&job, row, column, k);
+                pack_right(self->kernels, block, panels);
+                add_block(self->kernels, block, tiles, panels, BLOCK_WIDTH);
+            }
+        }
+}
+
+/* Some blocks at one depth. Each side is laid out once, for all the blocks that share it. */
+typedef struct slab {
+    const algebra *self;
+    const gemm *whole;
+    size_t row, column, k;
+    size_t down, across; /* in blocks */
+} slab;
+
+static gemm slab_block(const slab *part, size_t i, size_t j) {
+    return block_at(part->whole, part->row + i * BLOCK_ROWS, part->column + j * BLOCK_WIDTH,
+                    part->k);
+}
+
+static void pack_task(void *context, int32_t task, __attribute__((unused)) int32_t thread) {
+    const slab *part = context;
+    size_t i = (size_t)task, j = i - part->down;
+    if (i < part->down)
+        pack_left(part->self->kernels, slab_block(part, i, 0), left_room(part->self, i));
+    else
+        pack_right(part->self->kernels, slab_block(part, 0, j), right_room(part->self, j));
+}
+
+static void add_task(void *context, int32_t task, __attribute__((unused)) int32_t thread) {
+    const slab *part = context;
+    size_t i = (size_t)task % part->down, j = (size_t)task / part->down;
+    ptrdiff_t diagonal =
+        (ptrdiff_t)(part->row + i * BLOCK_ROWS) - (ptrdiff_t)(part->column + j * BLOCK_WIDTH);
+    add_block(part->self->kernels, slab_block(part, i, j), left_room(part->self, i),
+              right_room(part->self, j), part->whole->lower ? diagonal : BLOCK_WIDTH);
+}
+
+void algebra_add(const algebra *self, gemm job) {
+    const size_t height = (size_t)SLAB_BLOCKS * BLOCK_ROWS, width = (size_t)SLAB_BLOCKS * BLOCK_WIDTH;
+    slab part = {self, &job};
+    for (part.row = 0; part.row < job.rows; part.row += height)
+        for (part.column = 0; part.column < job.columns; part.column += width) {
+            part.down = DIV_UP(MIN(job.rows - part.row, height), BLOCK_ROWS);
+            part.across = DIV_UP(MIN(job.columns - part.column, width), BLOCK_WIDTH);
+            for (part.k = 0; part.k < job.depth; part.k += BLOCK_DEPTH) {
+                team_for(self->workers, (int32_t)(part.down + part.across), pack_task, &part);
+                team_for(self->workers, (int32_t)(part.down * part.across), add_task, &part);
+            }
+        }
 }
 
 /* ---- Factors --------------------------------------------------------------------------------- */

@@ -8,7 +8,7 @@
 typedef struct algebra {
     team *workers;
     const cpu_kernels *kernels;
-    float *rooms; /* one for each thread */
+    float *rooms; /* in pairs, for the two sides of a block */
 } algebra;
 
 bool algebra_open(algebra *self, int32_t threads, ingle_error *error);

@@ -12,8 +12,34 @@ size_t stream_head(const program *code) {
     return index;
 }
 
-static size_t buffer_floats(const stream *self, size_t index) {
-    return self->text->token_count * (size_t)self->code->buffers[index].width;
+static size_t buffer_bytes(const stream *self, size_t index) {
+    return self->text->token_count * (size_t)self->code->buffers[index].width * sizeof(float);
+}
+
+static void release(stream_buffer *part) {
+    mem_release(part->rows, part->bytes);
+    *part = (stream_buffer){0};
+}
+
+/* Takes over the smallest spare one that will do, since the system is slow to clear new pages. */
+static bool add_buffer(stream *self, size_t index, ingle_error *error) {
+    size_t bytes = buffer_bytes(self, index);
+    stream_buffer *end = self->buffers + self->code->buffer_count, *best = NULL;
+    for (stream_buffer *at = self->buffers; at < end; at++)
+        if (at->is_spare && at->bytes >= bytes && (!best || at->bytes < best->bytes))
+            best = at;
+    for (stream_buffer *at = self->buffers; at < end; at++)
+        if (at->is_spare && at != best && (!best || at == &self->buffers[index]))
+            release(at);
+    stream_buffer taken = {best ? best->rows : mem_reserve(bytes, true), best ? best->bytes : bytes};
+    if (best)
+        *best = (stream_buffer){0};
+    self->buffers[index] = taken;
+    return taken.rows || error_memory(error);
+}
+
+static bool is_live(const stream *self, size_t index) {
+    return self->buffers[index].rows && !self->buffers[index].is_spare;
 }
 
 bool stream_open(stream *self, const program *code, const corpus *text, int32_t threads,
@@ -25,17 +51,15 @@ bool stream_open(stream *self, const program *code, const corpus *text, int32_t 
 bool stream_copy(stream *self, const stream *from, ingle_error *error) {
     bool ok = stream_open(self, from->code, from->text, from->threads, error);
     for (size_t i = 0; ok && i < from->code->buffer_count; i++)
-        if (from->buffers[i])
-            ok = (self->buffers[i] =
-                      mem_copy(from->buffers[i], buffer_floats(from, i), sizeof(float))) ||
-                 error_memory(error);
+        if (is_live(from, i) && (ok = add_buffer(self, i, error)))
+            memcpy(self->buffers[i].rows, from->buffers[i].rows, buffer_bytes(from, i));
     return ok;
 }
 
 void stream_close(stream *self) {
     for (size_t i = 0; self->buffers && i < self->code->buffer_count; i++)
-        free(self->buffers[i]);
-    free((void *)self->buffers);
+        release(&self->buffers[i]);
+    free(self->buffers);
     *self = (stream){0};
 }
 
@@ -74,6 +98,7 @@ static bool is_needed_after(const program *code, size_t index, int32_t buffer) {
 /* The op's buffers lie side by side in one, so that all are alive from its start to its end. */
 typedef struct stage {
     view_list outside, inside;
+    size_t first_read; /* 1 if the output holds nothing yet, or is also the input */
     op ops[2];
     program_buffer buffer;
     program_cache cache;
@@ -134,7 +159,7 @@ static bool run_sequence(const stream *self, const stage *part, backend *device,
         saves[row] = -1;
     }
     const view *inside = part->inside.items, *outside = part->outside.items;
-    for (size_t i = 0; i < MAX_VIEWS; i++)
+    for (size_t i = part->first_read; i < MAX_VIEWS; i++)
         for (int32_t row = 0; inside[i].width && row < count; row++)
             memcpy(device->type->row(device, inside[i], row),
                    stream_row(self, outside[i], start + (size_t)row),
@@ -149,9 +174,10 @@ static bool run_sequence(const stream *self, const stage *part, backend *device,
     return true;
 }
 
-static bool run_stage(const stream *self, const op *action, ingle_error *error) {
+static bool run_stage(const stream *self, const op *action, bool is_new, ingle_error *error) {
     stage part;
     build_stage(&part, self->code, action);
+    part.first_read = is_new || (action->input.width && !memcmp(&action->input, &action->output, sizeof(view)));
     step_limits limits = {
         STREAM_WINDOW, 1, 1, STREAM_WINDOW, PAGE_SIZE, STREAM_WINDOW / PAGE_SIZE, .state_slots = 1};
     backend *device = backend_open(backend_cpu.name, &(backend_options){self->threads}, error);
@@ -164,23 +190,20 @@ static bool run_stage(const stream *self, const op *action, ingle_error *error) 
 
 bool stream_run(stream *self, size_t index, const op *action, ingle_error *error) {
     view output = action->output;
-    if (output.width && !self->buffers[output.buffer] &&
-        !(self->buffers[output.buffer] =
-              mem_array(buffer_floats(self, (size_t)output.buffer), sizeof(float))))
-        return error_memory(error);
+    bool is_new = output.width && !is_live(self, (size_t)output.buffer);
+    if (is_new && !add_buffer(self, (size_t)output.buffer, error))
+        return false;
     if (action->kind == OP_GATHER) /* every row is wanted */
         for (size_t token = 0; token < self->text->token_count; token++)
             memcpy(stream_row(self, output, token), stream_row(self, action->input, token),
                    (size_t)output.width * sizeof(float));
     else if (action->kind != OP_KV_WRITE && action->kind != OP_EXPORT &&
-             !run_stage(self, action, error))
+             !run_stage(self, action, is_new, error))
         return false;
     view_list named = views_of(self->code, action);
     for (const view *part = named.items; part < named.items + MAX_VIEWS; part++)
-        if (part->width && !is_needed_after(self->code, index, part->buffer)) {
-            free(self->buffers[part->buffer]);
-            self->buffers[part->buffer] = NULL;
-        }
+        if (part->width && !is_needed_after(self->code, index, part->buffer))
+            self->buffers[part->buffer].is_spare = true;
     return true;
 }
 

@@ -7,12 +7,18 @@
 
 enum { STREAM_WINDOW = 512 }; /* the longest sequence */
 
+typedef struct stream_buffer {
+    float *rows; /* [token][width], or NULL */
+    size_t bytes;
+    bool is_spare; /* no later op names it */
+} stream_buffer;
+
 /* A zeroed stream may be closed. */
 typedef struct stream {
     const program *code;
     const corpus *text;
     int32_t threads;
-    float **buffers; /* [token][width], or NULL */
+    stream_buffer *buffers;
 } stream;
 
 bool stream_open(stream *self, const program *code, const corpus *text, int32_t threads,
@@ -34,5 +40,5 @@ static inline size_t stream_stride(const stream *self, view part) {
 }
 
 static inline float *stream_row(const stream *self, view part, size_t token) {
-    return self->buffers[part.buffer] + token * stream_stride(self, part) + part.column;
+    return self->buffers[part.buffer].rows + token * stream_stride(self, part) + part.column;
 }
