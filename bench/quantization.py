@@ -1,15 +1,17 @@
 """Sets size against KL divergence for ingle's quantizer, mlx-lm's and llama.cpp's.
 
-Run it with the Python of the tests' venv. It keeps what it has measured, and goes on from there.
+Run it with the Python of the tests' venv. It keeps what it has measured on a model and a text, and
+goes on from there.
 """
 
 import argparse
+import hashlib
 import json
 import re
 import shutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,12 @@ from typing import Any
 import chart
 import peer
 import report
+import rotations
 from peer import BenchError, say
 
 OURS, SELF, MLX, GGUF = "ingle", "ingle, own text", "mlx-lm", "llama.cpp"
 FLOAT_MODES = {"mxfp4": 32, "nvfp4": 16}
+Recipes = dict[tuple[str, str], Callable[[Path], int]]
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,14 @@ def stored_bytes(folder: Path) -> int:
 def by_ingle(setup: Setup, flags: list[str | Path], folder: Path) -> int:
     peer.run(setup.ingle, "quantize", setup.model, "-o", folder, *flags)
     return stored_bytes(folder)
+
+
+def by_rotating(setup: Setup, kind: str, flags: list[str | Path], folder: Path) -> int:
+    floats = setup.work / kind
+    rotations.write(setup.model, floats, kind)
+    if evaluate(setup, floats, 128)["kl"] > 0.01:  # bf16 alone costs a little
+        raise BenchError(f"{floats} no longer computes what the model does")
+    return by_ingle(replace(setup, model=floats), flags, folder)
 
 
 def by_mlx(setup: Setup, bits: int, group: int, mode: str, folder: Path) -> int:
@@ -99,13 +111,16 @@ def by_llama_cpp(setup: Setup, kind: str, folder: Path) -> int:
     return sum(int(tensor.n_bytes) for tensor in stored.values())
 
 
-def recipes(setup: Setup) -> dict[tuple[str, str], Callable[[Path], int]]:
-    found: dict[tuple[str, str], Callable[[Path], int]] = {}
-    text: list[str | Path] = ["--calibration", setup.calibration]
+def format_recipes(setup: Setup) -> Recipes:
+    found: Recipes = {}
+    few: list[str | Path] = ["--calibration-tokens", "8192"]
+    whole: list[str | Path] = ["--calibration", setup.calibration]
+    text = whole + few
     for bits in (4, 3, 5):
         found[MLX, f"{bits} bits"] = partial(by_mlx, setup, bits, 64, "affine")
         found[OURS, f"{bits} bits"] = partial(by_ingle, setup, [*text, "--bits", str(bits)])
-    found[SELF, "4 bits"] = partial(by_ingle, setup, ["--calibration", "self"])
+    found[OURS, "4 bits, 32,768 tokens"] = partial(by_ingle, setup, whole)
+    found[SELF, "4 bits"] = partial(by_ingle, setup, ["--calibration", "self", *few])
     for target in ("4.5", "3.5"):
         found[OURS, f"target {target}"] = partial(by_ingle, setup, [*text, "--target-bits", target])
     for mode, group in FLOAT_MODES.items():
@@ -114,22 +129,27 @@ def recipes(setup: Setup) -> dict[tuple[str, str], Callable[[Path], int]]:
     return found | {(GGUF, it): partial(by_llama_cpp, setup, it) for it in ("Q4_0", "Q4_K_M")}
 
 
+def rotation_recipes(setup: Setup) -> Recipes:
+    text: list[str | Path] = ["--calibration", setup.calibration, "--calibration-tokens", "4096"]
+    return {
+        (method, kind): partial(by_rotating, setup, kind, flags)
+        for method, flags in (("calibrated", text), ("plain", []))
+        for kind in rotations.KINDS
+    }
+
+
+def evaluate(setup: Setup, folder: Path, tokens: int) -> dict[str, Any]:
+    texts: list[str | Path] = ["--text", setup.held_out, "--reference", setup.model]
+    flags = f"--context 512 --max-tokens {tokens} --json".split()
+    return dict(json.loads(peer.run(setup.ingle, "eval", folder, *texts, *flags)))
+
+
 def measure(setup: Setup, make: Callable[[Path], int], tokens: int) -> dict[str, Any]:
     folder = setup.work / "quantized"
     shutil.rmtree(folder, ignore_errors=True)
-    size = make(folder)
-    flags = f"--context 512 --max-tokens {tokens} --json".split()
-    command: list[str | Path] = [
-        setup.ingle,
-        "eval",
-        folder,
-        "--text",
-        setup.held_out,
-        "--reference",
-        setup.model,
-    ]
     parameters = json.loads(peer.run(setup.ingle, "inspect", setup.model, "--json"))["parameters"]
-    return dict(json.loads(peer.run(*command, *flags)), bits=8 * size / parameters)
+    bits = 8 * make(folder) / parameters
+    return evaluate(setup, folder, tokens) | {"bits": bits}
 
 
 def cells(row: dict[str, Any]) -> dict[str, str]:
@@ -152,23 +172,32 @@ def main() -> None:
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a float checkpoint")
     add("--tokens", type=int, default=8176, help="that are predicted (default: 16 windows)")
     add("--only", default="", help="a regular expression for the rows to measure")
+    add("--rotations", action="store_true", help="try Hadamard rotations instead, at 4 bits")
     add("--build", type=Path, default=Path("build"), help="ingle's, which also takes the results")
     given = parser.parse_args()
-    ingle, work = given.build.resolve() / "ingle", given.build / "bench/quantization"
+    text = given.text.read_text(encoding="utf-8-sig")
+    key = hashlib.sha256(repr((given.model, given.tokens, given.rotations, text)).encode())
+    ingle = given.build.resolve() / "ingle"
+    work = given.build / f"bench/quantization-{key.hexdigest()[:8]}"
     work.mkdir(parents=True, exist_ok=True)
     setup = Setup(ingle, Path(peer.run(ingle, "pull", given.model).strip()), work, cache)
-    split_text(setup, given.text.read_text(encoding="utf-8-sig"))
+    split_text(setup, text)
     saved = work / "results.json"
     rows = json.loads(saved.read_text()) if saved.exists() else {}
-    for (maker, recipe), make in recipes(setup).items():
+    recipes = rotation_recipes(setup) if given.rotations else format_recipes(setup)
+    for (maker, recipe), make in recipes.items():
         if (name := f"{maker}: {recipe}") not in rows and re.search(given.only, name):
             rows[name] = measure(setup, make, given.tokens) | {"maker": maker, "recipe": recipe}
             saved.write_text(json.dumps(rows))
             say(f"{name}: KL {rows[name]['kl']:.4f}")
+    if not rows:
+        raise BenchError("--only matches none of: " + "; ".join(map(": ".join, recipes)))
     ordered = sorted(rows.values(), key=lambda row: (round(row["bits"], 1), -row["kl"]))
     print(report.table([cells(row) for row in ordered]))
-    dots = [chart.Dot(row["maker"], row["recipe"], row["bits"], row["kl"]) for row in ordered]
-    (work / "chart.svg").write_text(chart.scatter(given.model, dots, [OURS, SELF, MLX, GGUF]))
+    if not given.rotations:
+        dots = [chart.Dot(row["maker"], row["recipe"], row["bits"], row["kl"]) for row in ordered]
+        (work / "chart.svg").write_text(chart.scatter(given.model, dots, [OURS, SELF, MLX, GGUF]))
+        say(f"The chart is {work / 'chart.svg'}")
 
 
 if __name__ == "__main__":

@@ -213,21 +213,37 @@ def test_the_result_does_not_depend_on_threads_or_on_how_the_text_was_saved(tmp_
         "a": "\n".join(map(json.dumps, records)).encode(),
         "b": ("\r\n\r\n".join(map(json.dumps, pairs)) + "\r\n").encode("utf-8-sig"),
         "c": "\n".join(json.dumps(it, ensure_ascii=False) for it in records).encode("utf-16"),
+        "strings": "\n".join(map(json.dumps, lines)).encode(),
+        "list": json.dumps(records).encode(),
+        "indented": json.dumps(pairs, indent=2).encode("utf-8-sig"),
     }
     results = []
     for threads, (name, content) in enumerate(files.items(), 1):
         (tmp_path / f"{name}.jsonl").write_bytes(content)
         flags = ["--calibration", tmp_path / f"{name}.jsonl", "--threads", threads]
         results.append(tensors(quantize(source(), tmp_path / name, *flags)))
-    assert results[0] == results[1] == results[2] != tensors(mlx_copy(source()))
+    assert results == [results[0]] * len(files) and results[0] != tensors(mlx_copy(source()))
 
 
-def test_chats_are_rendered_by_the_template(tmp_path):
-    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
-    (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": chat}))
-    flags = ["-o", tmp_path / "out", "--calibration", tmp_path / "chat.jsonl"]
-    count = sum(len(it["role"] + it["content"]) + 4 for it in chat)
-    assert f"calibrated on {count} tokens" in output(INGLE, "quantize", source(), *flags)
+CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+
+
+def calibrated_on(tmp_path, content):
+    (tmp_path / "text").write_text(content)
+    flags = ["-o", tmp_path / "out", "--calibration", tmp_path / "text"]
+    return int(output(INGLE, "quantize", source(), *flags).split("calibrated on ")[1].split()[0])
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("value", [{"messages": CHAT}, CHAT, [CHAT]])
+def test_chats_are_rendered_by_the_template(tmp_path, value, indent):
+    count = sum(len(it["role"] + it["content"]) + 4 for it in CHAT)
+    assert calibrated_on(tmp_path, json.dumps(value, indent=indent)) == count
+
+
+@pytest.mark.parametrize("content", ['"Who?"\n"Me."\nShe left.', "[1]\nA note.", "{ x = 1;\n}"])
+def test_prose_that_begins_like_json_is_prose(tmp_path, content):
+    assert calibrated_on(tmp_path, content) == len(content)
 
 
 def test_the_model_can_write_its_own_text(tmp_path):
@@ -298,6 +314,10 @@ def contents(folder):
         ("--calibration empty.txt", "empty"),
         ("--calibration binary.txt", "not text"),
         ("--calibration broken.jsonl", "line 3"),
+        ("--calibration headless.jsonl", "line 1"),
+        ("--calibration list.json", "item 2"),
+        ("--calibration-tokens 99", "needs calibration"),
+        ("--format 3 --bits 4", "only --format affine"),
         ("--calibration other.jsonl", '"text"'),
     ],
 )
@@ -306,6 +326,8 @@ def test_a_mistake_is_named_and_leaves_nothing(tmp_path, monkeypatch, flags, com
     Path("empty.txt").touch()
     Path("binary.txt").write_bytes(random.Random(0).randbytes(999))
     Path("broken.jsonl").write_text('{"text": "one"}\n\n{"text": "tw')
+    Path("headless.jsonl").write_text('{"text": "on\n{"text": "two"}')
+    Path("list.json").write_text('[{"text": "one"}, {"body": "two"}]')
     Path("other.jsonl").write_text('{"body": "one"}')
     before = contents(tmp_path)
     done = attempt(INGLE, "quantize", source(), "-o", "out", *flags.split())
@@ -336,22 +358,31 @@ def test_nothing_is_overwritten_unasked(tmp_path):
     assert read_config(out)["quantization"]["bits"] == 8
 
 
-def test_a_full_disk_keeps_the_old_checkpoint(tmp_path):
+def test_a_full_disk_keeps_the_old_checkpoint(tmp_path, text):
     out = quantize(source(), tmp_path / "out")
     before = contents(tmp_path)
-    command = ["quantize", source(), "-o", out, "--force", "--bits", 8]
+    command = ["quantize", source(), "-o", out, "--force", "--bits", 8, "--calibration", text]
     done = attempt("sh", "-c", 'ulimit -f 200; exec "$@"', "sh", INGLE, *command)
     assert done.returncode == 1 and "cannot write" in done.stderr and contents(tmp_path) == before
+    assert "Quantizing" not in done.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_leaves_nothing(tmp_path, stop):
-    flags = ["-o", tmp_path / "out", "--calibration", "self", "--calibration-tokens", "4000000"]
+    flags = ["-o", tmp_path / "out", "--calibration", "self", "--calibration-tokens", "400000"]
     with subprocess.Popen([INGLE, "quantize", source(), *flags], stderr=subprocess.PIPE) as process:
         assert any(b"Writing calibration text" in line for line in process.stderr)
         assert [name.partition("-")[0] for name in os.listdir(tmp_path)] == ["out.partial"]
         process.send_signal(stop)
         assert process.wait(60) == 130 and not os.listdir(tmp_path)
+
+
+def test_more_tokens_than_memory_holds_are_refused(tmp_path):
+    wide = tiny("llama", intermediate_size=1 << 16, num_hidden_layers=1, hidden_size=64)
+    flags = ["-o", tmp_path / "out", "--calibration", "self", "--calibration-tokens", 4000000]
+    done = attempt(INGLE, "quantize", wide, *flags)
+    assert done.returncode == 1 and "lower --calibration-tokens" in done.stderr
+    assert not os.listdir(tmp_path)
 
 
 def test_damaged_weights_are_not_calibrated_on(tmp_path, text):

@@ -55,8 +55,9 @@ static const char *name_format(const settings *given, char *format, size_t size)
                    : NULL;
     }
     snprintf(format, size, "%s", name);
-    bool agrees = (!given->bits || given->bits == (is_wide ? 8 : 4)) &&
-                  (!given->group || given->group == (is_small ? 16 : 32));
+    bool is_float = is_small || is_wide || !strcmp(name, "mxfp4") || !strcmp(name, "fp4");
+    bool agrees = (!given->bits || (is_float && given->bits == (is_wide ? 8 : 4))) &&
+                  (!given->group || (is_float && given->group == (is_small ? 16 : 32)));
     return agrees ? NULL : "only --format affine has a choice of --bits and --group-size";
 }
 

@@ -186,13 +186,15 @@ static void add_task(void *context, int32_t task, __attribute__((unused)) int32_
 }
 
 void algebra_add(const algebra *self, gemm job) {
-    const size_t height = (size_t)SLAB_BLOCKS * BLOCK_ROWS, width = (size_t)SLAB_BLOCKS * BLOCK_WIDTH;
+    const size_t height = (size_t)SLAB_BLOCKS * BLOCK_ROWS,
+                 width = (size_t)SLAB_BLOCKS * BLOCK_WIDTH;
     slab part = {self, &job};
     for (part.row = 0; part.row < job.rows; part.row += height)
         for (part.column = 0; part.column < job.columns; part.column += width) {
             part.down = DIV_UP(MIN(job.rows - part.row, height), BLOCK_ROWS);
             part.across = DIV_UP(MIN(job.columns - part.column, width), BLOCK_WIDTH);
-            for (part.k = 0; part.k < job.depth; part.k += BLOCK_DEPTH) {
+            for (part.k = 0; part.k < job.depth && report_again(self->progress, NULL);
+                 part.k += BLOCK_DEPTH) {
                 team_for(self->workers, (int32_t)(part.down + part.across), pack_task, &part);
                 team_for(self->workers, (int32_t)(part.down * part.across), add_task, &part);
             }
@@ -221,7 +223,8 @@ static void solve_task(void *context, int32_t task, __attribute__((unused)) int3
 }
 
 void algebra_factor(const algebra *self, float *matrix, size_t rows, size_t size) {
-    for (size_t first = 0; first < size; first += FACTOR_WIDTH) {
+    for (size_t first = 0; first < size && report_again(self->progress, NULL);
+         first += FACTOR_WIDTH) {
         float *done = matrix + first * size, floors[FACTOR_WIDTH];
         strip part = {done + first, size, rows - first, MIN(size - first, FACTOR_WIDTH)};
         for (size_t i = 0; i < part.width; i++)

@@ -4,11 +4,13 @@
 
 #include "backend/cpu/kernels.h"
 #include "base/team.h"
+#include "quantize/progress.h"
 
 typedef struct algebra {
     team *workers;
     const cpu_kernels *kernels;
-    float *rooms; /* in pairs, for the two sides of a block */
+    float *rooms;      /* in pairs, for the two sides of a block */
+    reporter progress; /* a relay's: once it refuses, results are left unfinished */
 } algebra;
 
 bool algebra_open(algebra *self, int32_t threads, ingle_error *error);

@@ -91,10 +91,9 @@ static bool add_text(const reader *self, const char *text, size_t size, ingle_er
     return ok;
 }
 
-static bool add_chat(const reader *self, const json_object *object, ingle_error *error) {
-    json_object *tools = json_get(object, "tools");
-    ingle_conversation chat = {.messages_json =
-                                   json_object_to_json_string(json_get(object, "messages")),
+static bool add_chat(const reader *self, json_object *messages, json_object *tools,
+                     ingle_error *error) {
+    ingle_conversation chat = {.messages_json = json_object_to_json_string(messages),
                                .tools_json = tools ? json_object_to_json_string(tools) : NULL,
                                .no_generation_prompt = true};
     ingle_prompt *prompt = ingle_apply_template(self->model, &chat, error);
@@ -103,9 +102,19 @@ static bool add_chat(const reader *self, const json_object *object, ingle_error 
     return ok;
 }
 
+static json_object *first_item(const json_object *value) {
+    return json_length(value) ? json_object_array_get_idx(value, 0) : NULL;
+}
+
+static bool is_chat(const json_object *value) {
+    return json_get(first_item(value), "role") != NULL;
+}
+
 static bool add_record(const reader *self, json_object *record, ingle_error *error) {
+    if (is_chat(record))
+        return add_chat(self, record, NULL, error);
     if (json_get(record, "messages"))
-        return add_chat(self, record, error);
+        return add_chat(self, json_get(record, "messages"), json_get(record, "tools"), error);
     json_object *parts[] = {json_get(record, "prompt"), json_get(record, "completion")};
     if (json_get(record, "text") || json_object_is_type(record, json_type_string)) {
         parts[0] = json_get(record, "text") ? json_get(record, "text") : record;
@@ -135,13 +144,38 @@ static ingle_corpus next_line(ingle_corpus *text, size_t *number) {
     return line;
 }
 
-static bool is_json_lines(ingle_corpus text) {
-    ingle_corpus line = next_line(&text, &(size_t){0});
+/* The value that a text is, if it begins with one of `openers`; or NULL. */
+static json_object *try_json(ingle_corpus text, const char *openers) {
+    ingle_corpus rest = text, line = next_line(&rest, &(size_t){0});
     json_object *value = NULL;
-    bool is_object = line.size && *line.text == '{' &&
-                     json_parse(line.text, line.size, JSON_PYTHON, &value, NULL);
+    if (line.size && strchr(openers, *line.text))
+        json_parse(text.text, text.size, JSON_PYTHON, &value, NULL);
+    return value;
+}
+
+static bool is_record(ingle_corpus line) {
+    json_object *value = try_json(line, "{[");
+    bool found = json_object_is_type(value, json_type_object) || is_chat(value);
     json_object_put(value);
-    return is_object;
+    return found;
+}
+
+/* Prose may begin with quotations, so strings count only if there is nothing else. */
+static bool is_all_strings(ingle_corpus text) {
+    bool all = true;
+    for (ingle_corpus line; all && (line = next_line(&text, &(size_t){0})).size;) {
+        json_object *value = try_json(line, "\"");
+        all = value != NULL;
+        json_object_put(value);
+    }
+    return all;
+}
+
+/* A second line can tell, so that a broken first one does not turn them all into prose. */
+static bool is_json_lines(ingle_corpus text) {
+    ingle_corpus rest = text, first = next_line(&rest, &(size_t){0});
+    return is_record(first) || is_all_strings(text) ||
+           (first.size && *first.text == '{' && is_record(next_line(&rest, &(size_t){0})));
 }
 
 static bool add_lines(const reader *self, ingle_corpus text, ingle_error *error) {
@@ -157,6 +191,24 @@ static bool add_lines(const reader *self, ingle_corpus text, ingle_error *error)
     return true;
 }
 
+/* A JSON file may hold one record, or a list of them. */
+static bool add_file(const reader *self, ingle_corpus text, ingle_error *error) {
+    if (is_json_lines(text))
+        return add_lines(self, text, error);
+    json_object *whole = try_json(text, "{[");
+    bool ok = true;
+    if (!whole)
+        ok = add_text(self, text.text, text.size, error);
+    else if (!first_item(whole) || is_chat(whole))
+        ok = add_record(self, whole, error) || error_prefix(error, "the JSON");
+    else
+        for (size_t i = 0; ok && i < json_length(whole); i++)
+            ok = add_record(self, json_object_array_get_idx(whole, i), error) ||
+                 error_prefix(error, "item %zu of the JSON", i + 1);
+    json_object_put(whole);
+    return ok;
+}
+
 bool corpus_read(corpus *self, const ingle_model *model, ingle_corpus text, size_t window,
                  ingle_error *error) {
     if (text.size > INGLE_MAX_CORPUS_BYTES)
@@ -167,9 +219,7 @@ bool corpus_read(corpus *self, const ingle_model *model, ingle_corpus text, size
     size_t mark = utf8_bom_size(text.text, text.size);
     text = (ingle_corpus){text.text + mark, text.size - mark};
     reader work = {self, model, window};
-    bool ok = find_opening(&work, error) &&
-              (is_json_lines(text) ? add_lines(&work, text, error)
-                                   : add_text(&work, text.text, text.size, error));
+    bool ok = find_opening(&work, error) && add_file(&work, text, error);
     free(work.opening);
     int32_t vocab_size = ingle_model_describe(model)->vocab_size;
     for (size_t i = 0; ok && i < self->token_count; i++)

@@ -1,7 +1,7 @@
 /* Sequences of tokens, to calibrate on or to measure with. */
 #pragma once
 
-#include "base/error.h"
+#include "quantize/progress.h"
 
 /* A zeroed corpus is empty. */
 typedef struct corpus {
@@ -17,18 +17,6 @@ static inline size_t corpus_start(const corpus *self, size_t sequence) {
 
 static inline size_t corpus_length(const corpus *self, size_t sequence) {
     return self->ends[sequence] - corpus_start(self, sequence);
-}
-
-/* Tells a caller how far a task is, and turns its refusal into an error. */
-typedef struct reporter {
-    ingle_work_fn *on_progress;
-    void *user;
-} reporter;
-
-static inline bool report(reporter to, const char *stage, size_t done, size_t total,
-                          ingle_error *error) {
-    return !to.on_progress || to.on_progress(to.user, stage, (double)done / (double)total) ||
-           error_set(error, INGLE_ERROR_CANCELLED, "cancelled");
 }
 
 /* These all add to `self`, which must be freed even if they fail. */

@@ -1,5 +1,8 @@
 /* ingle_quantize: from a float checkpoint to a quantized one. */
+#include "api/sizing.h"
+#include "base/buffer.h"
 #include "base/memory.h"
+#include "base/system.h"
 #include "checkpoint/quantization.h"
 #include "quantize/budget.h"
 #include "quantize/folder.h"
@@ -18,6 +21,7 @@ enum {
 typedef struct job {
     ingle_model_options loading;
     ingle_quantize_options options;
+    relay caller;
     reporter progress;
     weight_format usual;
     subject model;
@@ -52,6 +56,8 @@ static bool check_options(job *self, ingle_error *error) {
             ? "only the affine format has a choice of widths; leave out the target or the format"
         : options->plain_rounding && options->target_bits == 0 && is_calibrated(options)
             ? "plain rounding makes no use of calibration; leave one of them out"
+        : options->calibration_tokens && !is_calibrated(options)
+            ? "a number of calibration tokens needs calibration; give a text, or self"
         : self->loading.layers ? "a checkpoint needs all its layers"
                                : NULL;
     return !fault || error_set(error, INGLE_ERROR_ARGUMENT, "%s", fault);
@@ -75,16 +81,30 @@ static bool invent_text(job *self, size_t tokens, ingle_error *error) {
     return ok;
 }
 
+/* The system would promise the memory, and then end the process with its folder half written. */
+static bool check_memory(const job *self, size_t tokens, ingle_error *error) {
+    uint64_t each = 2 * (uint64_t)stream_token_bytes(self->tool.code);
+    uint64_t allowed = sizing_allowed_bytes(&self->loading, system_memory_bytes());
+    return self->tool.plain || each * tokens <= allowed ||
+           error_set(error, INGLE_ERROR_MEMORY,
+                     "calibrating on %zu tokens needs %s of memory, but may use %s; lower "
+                     "--calibration-tokens to well under %llu",
+                     tokens, string_bytes(each * tokens).text, string_bytes(allowed).text,
+                     (unsigned long long)(allowed / each));
+}
+
 static bool find_text(job *self, ingle_error *error) {
     size_t tokens =
         self->options.calibration_tokens ? (size_t)self->options.calibration_tokens : USUAL_TOKENS;
     if (!self->options.calibration.text)
-        return invent_text(self, self->tool.plain ? MIN(tokens, 4 * PROBE_TOKENS) : tokens, error);
+        return check_memory(self, tokens, error) &&
+               invent_text(self, self->tool.plain ? MIN(tokens, 4 * PROBE_TOKENS) : tokens, error);
     size_t window = (size_t)MIN(self->model.network->info.trained_context, STREAM_WINDOW);
     corpus whole = {0};
     bool ok = (corpus_read(&whole, self->model.text, self->options.calibration, window, error) ||
                error_prefix(error, "calibration")) &&
-              corpus_sample(&self->text, &whole, 0, tokens, window, error);
+              corpus_sample(&self->text, &whole, 0, tokens, window, error) &&
+              check_memory(self, self->text.token_count, error);
     corpus_free(&whole);
     return ok;
 }
@@ -99,12 +119,11 @@ static budget budget_of(const job *self) {
 static bool spend_budget(job *self, ingle_error *error) {
     corpus probe = {0};
     double *costs = mem_array(self->tool.source->entry_count, sizeof *costs);
-    bool ok =
-        (costs || error_memory(error)) &&
-        corpus_sample(&probe, &self->text, self->text.count > 1, PROBE_TOKENS, PROBE_WINDOW,
-                      error) &&
-        sensitivity_measure(&self->tool, &self->survey, &probe, self->progress, costs, error) &&
-        budget_spend(budget_of(self), costs, error);
+    bool ok = (costs || error_memory(error)) &&
+              corpus_sample(&probe, &self->text, self->text.count > 1, PROBE_TOKENS, PROBE_WINDOW,
+                            error) &&
+              sensitivity_measure(&self->tool, &self->survey, &probe, costs, error) &&
+              budget_spend(budget_of(self), costs, error);
     corpus_free(&probe);
     free(costs);
     return ok;
@@ -114,7 +133,7 @@ static bool prepare(job *self, ingle_error *error) {
     bool has_target = self->options.target_bits != 0;
     return (!has_target || budget_begin(budget_of(self), error)) && find_text(self, error) &&
            corpus_sample(&self->survey, &self->text, 0, SURVEY_TOKENS, STREAM_WINDOW, error) &&
-           rounder_prepare(&self->tool, &self->survey, self->progress, error) &&
+           rounder_prepare(&self->tool, &self->survey, error) &&
            (!has_target || spend_budget(self, error));
 }
 
@@ -125,12 +144,13 @@ static bool write_checkpoint(job *self, ingle_error *error) {
     bool calibrates = is_calibrated(&self->options);
     self->tool = (rounder){network->source, &network->code, .threads = self->loading.threads,
                            .plain = !calibrates || self->options.plain_rounding};
-    return algebra_open(&self->tool.tools, self->loading.threads, error) &&
-           folder_copy_text(&self->folder, self->model.folder, error) &&
+    if (!algebra_open(&self->tool.tools, self->loading.threads, error))
+        return false;
+    self->tool.tools.progress = self->progress;
+    return folder_copy_text(&self->folder, self->model.folder, error) &&
            (!calibrates || prepare(self, error)) &&
            shards_open(&self->output, network->source, self->folder.draft, error) &&
-           (self->tool.plain ||
-            rounder_run_all(&self->tool, &self->text, &self->output, self->progress, error)) &&
+           (self->tool.plain || rounder_run_all(&self->tool, &self->text, &self->output, error)) &&
            shards_finish(&self->output, self->tool.tools.workers, self->progress, error) &&
            folder_write_config(&self->folder, network->source,
                                self->usual.bits ? self->usual : quantization_usual(MODE_AFFINE),
@@ -159,14 +179,16 @@ bool ingle_quantize(const char *name, const char *folder, const ingle_model_opti
         self.loading = *loading;
     if (options)
         self.options = *options;
-    self.progress = (reporter){self.options.on_progress, self.options.user};
+    self.caller.to = (reporter){self.options.on_progress, self.options.user};
+    self.progress = relay_reporter(&self.caller);
     unsigned flags = SUBJECT_ONLY_PLANS | (is_calibrated(&self.options) ? SUBJECT_TEXT : 0);
     bool ok = check_options(&self, error) &&
               folder_choose(&self.folder, folder, self.options.overwrite, error) &&
               subject_open(&self.model, name, &self.loading, flags, error) &&
               report(self.progress, "Preparing", 0, 1, error) &&
               folder_begin(&self.folder, self.model.folder, error) &&
-              write_checkpoint(&self, error) && folder_commit(&self.folder, error);
+              write_checkpoint(&self, error) && report_again(self.progress, error) &&
+              folder_commit(&self.folder, error);
     if (ok && result)
         fill_report(&self, result);
     shards_close(&self.output);

@@ -185,12 +185,14 @@ void rounded_op_free(rounded_op *self) {
 
 /* ---- The whole model ------------------------------------------------------------------------- */
 
-bool rounder_prepare(rounder *self, const corpus *text, reporter progress, ingle_error *error) {
-    if (self->plain || !rounder_is_tied(self->code))
+bool rounder_prepare(rounder *self, const corpus *text, ingle_error *error) {
+    if (self->plain || !rounder_is_tied(self->code) ||
+        !rounder_wants(&(rounding_task){self, self->code->ops}, 0, 0))
         return true;
+    reporter progress = self->tools.progress;
     size_t head = stream_head(self->code);
     stream floats;
-    bool ok = stream_open(&floats, self->code, text, self->threads, error);
+    bool ok = stream_open(&floats, self->code, text, self->threads, progress, error);
     for (size_t i = 0; ok && i < head; i++)
         ok = report(progress, "Measuring the head's inputs", i, head, error) &&
              stream_run(&floats, i, &self->code->ops[i], error);
@@ -205,12 +207,13 @@ bool rounder_prepare(rounder *self, const corpus *text, reporter progress, ingle
 }
 
 bool rounder_run_all(const rounder *self, const corpus *text, shard_writer *output,
-                     reporter progress, ingle_error *error) {
+                     ingle_error *error) {
     const program *code = self->code;
+    reporter progress = self->tools.progress;
     size_t head = stream_head(code), end = rounder_is_tied(code) ? head : head + 1;
     stream truth = {0}, inputs = {0};
-    bool ok = stream_open(&truth, code, text, self->threads, error) &&
-              stream_open(&inputs, code, text, self->threads, error);
+    bool ok = stream_open(&truth, code, text, self->threads, progress, error) &&
+              stream_open(&inputs, code, text, self->threads, progress, error);
     for (size_t i = 0; ok && i < end; i++) {
         rounded_op rounded = {0};
         ok = report(progress, "Quantizing", i, end, error) &&

@@ -31,7 +31,7 @@ typedef struct rounded_op {
 bool rounder_is_tied(const program *code);
 
 /* Fills head_inputs, if the head is tied, from a pass of the float model. */
-bool rounder_prepare(rounder *self, const corpus *text, reporter progress, ingle_error *error);
+bool rounder_prepare(rounder *self, const corpus *text, ingle_error *error);
 
 /* The entry that a row of an op's matrix comes from. */
 checkpoint_entry *rounder_find_entry(const checkpoint *source, const weight *matrix, int32_t row);
@@ -43,7 +43,7 @@ void rounded_op_free(rounded_op *self);
 
 /* Quantizes every op in turn, each on the inputs that the quantized ops before it give. */
 bool rounder_run_all(const rounder *self, const corpus *text, shard_writer *output,
-                     reporter progress, ingle_error *error);
+                     ingle_error *error);
 
 /* For experts.c: a run of rows that have the same inputs, which may be NULL for MLX's rule. */
 typedef struct rounding_task {

@@ -115,8 +115,9 @@ static bool measure_op(meter *self, size_t index, double *costs, ingle_error *er
 }
 
 bool sensitivity_measure(const rounder *tool, const corpus *survey, const corpus *probe,
-                         reporter progress, double *costs, ingle_error *error) {
+                         double *costs, ingle_error *error) {
     const program *code = tool->code;
+    reporter progress = tool->tools.progress;
     meter self = {tool, stream_head(code)};
     const weight *head = code->ops[self.head].matmul.parts[0].matrix;
     self.likely = mem_array(probe->token_count * LIKELY, sizeof *self.likely);
@@ -126,8 +127,8 @@ bool sensitivity_measure(const rounder *tool, const corpus *survey, const corpus
     for (size_t i = 0; i < tool->source->entry_count; i++)
         costs[i] = NAN;
     bool ok = ((self.likely && self.rows && self.scratch) || error_memory(error)) &&
-              stream_open(&self.survey, code, survey, tool->threads, error) &&
-              stream_open(&self.probe, code, probe, tool->threads, error) &&
+              stream_open(&self.survey, code, survey, tool->threads, progress, error) &&
+              stream_open(&self.probe, code, probe, tool->threads, progress, error) &&
               find_likely(&self, error);
     for (size_t i = 0, end = self.head + 1; ok && i < end; i++) /* early ops take the longest */
         ok = report(progress, "Measuring sensitivity", i * (2 * end - i), end * end, error) &&

@@ -1,5 +1,6 @@
 #include "quantize/shards.h"
 
+#include "base/buffer.h"
 #include "base/memory.h"
 #include "quantize/folder.h"
 
@@ -36,10 +37,11 @@ static void put(shard_writer *self, int file, const void *data, size_t size, uin
 }
 
 bool shards_check(const shard_writer *self, ingle_error *error) {
-    return !self->failure || (self->failure == ENOMEM
-                                  ? error_memory(error)
-                                  : error_set(error, INGLE_ERROR_IO, "cannot write the weights: %s",
-                                              strerror(self->failure)));
+    return !self->failure ||
+           (self->failure == ENOMEM
+                ? error_memory(error)
+                : error_set(error, INGLE_ERROR_IO, "cannot write %s of weights: %s",
+                            string_bytes(self->bytes).text, strerror(self->failure)));
 }
 
 /* ---- Headers --------------------------------------------------------------------------------- */
@@ -108,6 +110,18 @@ static bool describe_file(const shard_writer *self, size_t file, const char *fil
     return true;
 }
 
+/* So that a disk that is too small shows before calibration, and not some way into it. */
+static void reserve(shard_writer *self, int file, uint64_t bytes) {
+#ifdef __linux__
+    int failure = posix_fallocate(file, 0, (off_t)bytes);
+    if (failure == ENOSPC || failure == EDQUOT || failure == EFBIG)
+        self->failure = failure;
+#else
+    if (ftruncate(file, (off_t)bytes) != 0 && errno == EFBIG)
+        self->failure = errno;
+#endif
+}
+
 static bool open_file(shard_writer *self, size_t file, const char *folder, json_object *map,
                       ingle_error *error) {
     char name[80] = "model.safetensors";
@@ -118,11 +132,17 @@ static bool open_file(shard_writer *self, size_t file, const char *folder, json_
     bool ok = (path && describe_file(self, file, name, &header, map)) || error_memory(error);
     ok = ok && ((self->files[file] = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) >= 0 ||
                 error_errno(error, "create", path));
-    if (ok)
-        put(self, self->files[file], header.data, header.size, 0);
+    uint64_t end = header.size;
     for (size_t i = 0; i < self->source->entry_count; i++)
-        for (int part = 0; self->places[i].file == file && part < PARTS; part++)
+        for (int part = 0; self->places[i].file == file && part < PARTS; part++) {
             self->places[i].offsets[part] += header.size;
+            end +=
+                self->places[i].row_bytes[part] * (uint64_t)self->source->entries[i].values->rows;
+        }
+    if (ok) {
+        reserve(self, self->files[file], end);
+        put(self, self->files[file], header.data, header.size, 0);
+    }
     buffer_free(&header);
     free(path);
     return ok && shards_check(self, error);

@@ -31,7 +31,8 @@ static bool add_buffer(stream *self, size_t index, ingle_error *error) {
     for (stream_buffer *at = self->buffers; at < end; at++)
         if (at->is_spare && at != best && (!best || at == &self->buffers[index]))
             release(at);
-    stream_buffer taken = {best ? best->rows : mem_reserve(bytes, true), best ? best->bytes : bytes};
+    stream_buffer taken = {best ? best->rows : mem_reserve(bytes, true),
+                           best ? best->bytes : bytes};
     if (best)
         *best = (stream_buffer){0};
     self->buffers[index] = taken;
@@ -43,13 +44,14 @@ static bool is_live(const stream *self, size_t index) {
 }
 
 bool stream_open(stream *self, const program *code, const corpus *text, int32_t threads,
-                 ingle_error *error) {
-    *self = (stream){code, text, threads, mem_array(code->buffer_count, sizeof *self->buffers)};
+                 reporter progress, ingle_error *error) {
+    *self = (stream){code, text, threads, progress,
+                     mem_array(code->buffer_count, sizeof *self->buffers)};
     return self->buffers || error_memory(error);
 }
 
 bool stream_copy(stream *self, const stream *from, ingle_error *error) {
-    bool ok = stream_open(self, from->code, from->text, from->threads, error);
+    bool ok = stream_open(self, from->code, from->text, from->threads, from->progress, error);
     for (size_t i = 0; ok && i < from->code->buffer_count; i++)
         if (is_live(from, i) && (ok = add_buffer(self, i, error)))
             memcpy(self->buffers[i].rows, from->buffers[i].rows, buffer_bytes(from, i));
@@ -83,6 +85,14 @@ static view_list views_of(const program *code, const op *action) {
         {action->output, action->input, action->extra, writer ? writer->input : (view){0}}};
 }
 
+/* The first of some views that lies in the same buffer as view `index`. */
+static size_t first_in_buffer(const view *views, size_t index) {
+    size_t same = 0;
+    while (!views[same].width || views[same].buffer != views[index].buffer)
+        same++;
+    return same;
+}
+
 static bool is_needed_after(const program *code, size_t index, int32_t buffer) {
     while (++index < code->op_count) {
         view_list named = views_of(code, &code->ops[index]);
@@ -91,6 +101,22 @@ static bool is_needed_after(const program *code, size_t index, int32_t buffer) {
                 return true;
     }
     return false;
+}
+
+size_t stream_token_bytes(const program *code) {
+    size_t most = 0, live = 0;
+    int32_t made = 0; /* buffers are numbered in the order of their first use */
+    for (size_t index = 0, head = stream_head(code); index < head; index++) {
+        view_list named = views_of(code, &code->ops[index]);
+        for (; named.items[0].width && made <= named.items[0].buffer; made++)
+            live += (size_t)code->buffers[made].width;
+        most = MAX(most, live);
+        for (size_t i = 0; i < MAX_VIEWS; i++)
+            if (named.items[i].width && first_in_buffer(named.items, i) == i &&
+                !is_needed_after(code, index, named.items[i].buffer))
+                live -= (size_t)code->buffers[named.items[i].buffer].width;
+    }
+    return most * sizeof(float);
 }
 
 /* ---- One op as a program --------------------------------------------------------------------- */
@@ -111,9 +137,7 @@ static void place_views(stage *self, const program *code) {
     for (size_t i = 0; i < MAX_VIEWS; i++) {
         if (!outside[i].width)
             continue;
-        size_t same = 0;
-        while (!outside[same].width || outside[same].buffer != outside[i].buffer)
-            same++;
+        size_t same = first_in_buffer(outside, i);
         int32_t start =
             same < i ? self->inside.items[same].column - outside[same].column : self->buffer.width;
         if (same == i)
@@ -177,13 +201,14 @@ static bool run_sequence(const stream *self, const stage *part, backend *device,
 static bool run_stage(const stream *self, const op *action, bool is_new, ingle_error *error) {
     stage part;
     build_stage(&part, self->code, action);
-    part.first_read = is_new || (action->input.width && !memcmp(&action->input, &action->output, sizeof(view)));
+    part.first_read =
+        is_new || (action->input.width && !memcmp(&action->input, &action->output, sizeof(view)));
     step_limits limits = {
         STREAM_WINDOW, 1, 1, STREAM_WINDOW, PAGE_SIZE, STREAM_WINDOW / PAGE_SIZE, .state_slots = 1};
     backend *device = backend_open(backend_cpu.name, &(backend_options){self->threads}, error);
     bool ok = device && device->type->compile(device, &part.code, &limits, error);
     for (size_t i = 0; ok && i < self->text->count; i++)
-        ok = run_sequence(self, &part, device, i, error);
+        ok = report_again(self->progress, error) && run_sequence(self, &part, device, i, error);
     backend_close(device);
     return ok;
 }

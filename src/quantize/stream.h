@@ -18,11 +18,12 @@ typedef struct stream {
     const program *code;
     const corpus *text;
     int32_t threads;
+    reporter progress; /* a relay's, or zeroed */
     stream_buffer *buffers;
 } stream;
 
 bool stream_open(stream *self, const program *code, const corpus *text, int32_t threads,
-                 ingle_error *error);
+                 reporter progress, ingle_error *error);
 bool stream_copy(stream *self, const stream *from, ingle_error *error);
 void stream_close(stream *self);
 
@@ -31,6 +32,9 @@ void stream_close(stream *self);
 bool stream_run(stream *self, size_t index, const op *action, ingle_error *error);
 /* Runs the program's own ops from `first` up to the head. */
 bool stream_run_body(stream *self, size_t first, ingle_error *error);
+
+/* The most that one token's live activations take. */
+size_t stream_token_bytes(const program *code);
 
 /* The index of the product that gives the logits. */
 size_t stream_head(const program *code);

@@ -57,6 +57,36 @@ TEST(products_of_any_size_on_every_kernel_table) {
     algebra_close(&tools);
 }
 
+TEST(products_that_are_laid_out_in_parts) {
+    algebra tools;
+    assert_true(algebra_open(&tools, 2, NULL));
+    check_product(&tools, 3900, 3, 5, true);
+    check_product(&tools, 3, 4200, 5, false);
+    algebra_close(&tools);
+}
+
+static bool count_and_refuse(void *user, const char *stage, double share_done) {
+    assert_string_equal(stage, "Testing");
+    assert_true(share_done == 0.25);
+    return ++*(int *)user < 2;
+}
+
+TEST(a_refusal_stops_a_product_and_is_final) {
+    int calls = 0;
+    relay caller = {{count_and_refuse, &calls}};
+    algebra tools;
+    assert_true(algebra_open(&tools, 1, NULL));
+    tools.progress = relay_reporter(&caller);
+    assert_true(report(tools.progress, "Testing", 1, 4, NULL));
+    caller.seconds -= 1;
+    float one = 1, sum = 0;
+    algebra_add(&tools, (gemm){&sum, 1, by_rows(&one, 1), by_rows(&one, 1), 1, 1, 1, 1});
+    ingle_error error;
+    assert_false(report(tools.progress, "Later", 2, 4, &error));
+    assert_true(sum == 0 && calls == 2 && error.status == INGLE_ERROR_CANCELLED);
+    algebra_close(&tools);
+}
+
 TEST(a_factor_gives_back_its_matrix) {
     const size_t size = 150, rows = 190, depth = 200;
     float *inputs = draw(rows * depth, 4), *matrix = mem_array(rows * size, sizeof *matrix);
@@ -79,6 +109,8 @@ TEST(a_factor_gives_back_its_matrix) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_of_any_size_on_every_kernel_table),
+        cmocka_unit_test(products_that_are_laid_out_in_parts),
+        cmocka_unit_test(a_refusal_stops_a_product_and_is_final),
         cmocka_unit_test(a_factor_gives_back_its_matrix),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
