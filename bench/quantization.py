@@ -130,7 +130,7 @@ def format_recipes(setup: Setup) -> Recipes:
 
 
 def rotation_recipes(setup: Setup) -> Recipes:
-    text: list[str | Path] = ["--calibration", setup.calibration, "--calibration-tokens", "4096"]
+    text: list[str | Path] = ["--calibration", setup.calibration, "--calibration-tokens", "2048"]
     return {
         (method, kind): partial(by_rotating, setup, kind, flags)
         for method, flags in (("calibrated", text), ("plain", []))

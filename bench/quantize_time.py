@@ -89,7 +89,8 @@ def main() -> None:
     ingle, model = given.build.resolve() / "ingle", given.build / f"bench/random-{given.layers}"
     if not (model / "config.json").exists():
         write_model(model, given.layers, Path(peer.run(ingle, "pull", given.tokenizer).strip()))
-        os.execv(sys.executable, [sys.executable, *sys.argv])  # a child's peak starts at its parent's
+        # A child's peak memory starts at its parent's.
+        os.execv(sys.executable, [sys.executable, *sys.argv])
     command: list[str | Path] = [ingle, "quantize", model, "-o", f"{model}-out", "--force"]
     calibrated = [*command, "--calibration", given.text, "--calibration-tokens", str(given.tokens)]
     rows = [

@@ -502,7 +502,8 @@ typedef bool ingle_work_fn(void *user, const char *stage, double share_done);
 
 enum { INGLE_MAX_CORPUS_BYTES = 64000000, INGLE_MAX_CALIBRATION_TOKENS = 1 << 22 };
 
-/* Plain text, or JSON Lines whose objects have "text", "messages", or "prompt" and "completion". */
+/* Plain text; or JSON Lines or a JSON list, of strings, of lists of messages, or of objects that
+ * have "text", "messages", or "prompt" and "completion". */
 typedef struct ingle_corpus {
     const char *text;
     size_t size;
