@@ -69,6 +69,11 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 
 include(cmake/cuda.cmake)
+include(cmake/embed.cmake)
+file(GLOB wgsl CONFIGURE_DEPENDS src/backend/webgpu/kernels/*.wgsl)
+ingle_embed(${CMAKE_BINARY_DIR}/wgsl.c webgpu_kernels ${PROJECT_SOURCE_DIR}/src/backend/webgpu/kernels
+            ${wgsl})
+list(APPEND library_sources ${CMAKE_BINARY_DIR}/wgsl.c)
 
 add_library(ingle_objects OBJECT ${library_sources} ${cuda_sources})
 target_include_directories(ingle_objects PUBLIC include src)

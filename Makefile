@@ -8,7 +8,7 @@ MAKEOVERRIDES =
 
 SECONDS = 30
 
-.PHONY: all run test test-gpu interop bench sanitize tsan cross fuzz lint format clean
+.PHONY: all run test test-gpu webgpu test-webgpu interop bench sanitize tsan cross fuzz lint format clean
 .NOTPARALLEL:
 
 all:
@@ -28,6 +28,15 @@ test-gpu:
 	@scripts/setup build test cuda gpu
 	@scripts/build build -DINGLE_TESTS=ON -DINGLE_CUDA=ON
 	@scripts/test-gpu
+
+webgpu:
+	@scripts/setup webgpu
+	@scripts/fetch-wgpu
+
+test-webgpu:
+	@scripts/setup build test webgpu lavapipe
+	@scripts/build build -DINGLE_TESTS=ON
+	@scripts/test-webgpu
 
 interop:
 	@scripts/setup build interop

@@ -36,6 +36,11 @@ cores() {
     nproc 2>/dev/null || getconf _NPROCESSORS_ONLN
 }
 
+# What tells Vulkan's loader of Mesa's software driver.
+lavapipe_manifest() {
+    find /usr/share/vulkan/icd.d -name "lvp_icd.$(uname -m).json" -o -name lvp_icd.json | grep -m 1 .
+}
+
 # The clang that has libFuzzer, which Apple's lacks.
 fuzz_compiler() {
     echo "${kegs:+$kegs/llvm/bin/}clang"

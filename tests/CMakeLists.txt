@@ -9,12 +9,12 @@ foreach(source ${unit_tests})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-# So is each gpu/test_*.c, but these need a card, and only `make test-gpu` runs them.
-file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/test_*.c)
+# So are these, but they need a GPU or a stand-in, and have make targets of their own.
+file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/test_*.c portable/test_*.c)
 foreach(source ${gpu_tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_include_directories(${name} PRIVATE unit)
+  target_include_directories(${name} PRIVATE unit gpu)
   target_link_libraries(${name} PRIVATE ingle_static PkgConfig::CMOCKA)
 endforeach()
 

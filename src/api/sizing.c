@@ -42,8 +42,18 @@ static step_limits limits_for(const program *code, step_limits limits) {
     return limits;
 }
 
+/* The most that the devices' pools can have, whatever the memory. */
+typedef struct ceilings {
+    int32_t pages, slots;
+} ceilings;
+
+static int32_t lower_ceiling(int32_t first, int32_t second) {
+    return MIN(first ? first : INT32_MAX, second ? second : INT32_MAX);
+}
+
 static bool measure(backend *device, const program *code, draft_model *draft,
-                    const step_limits *limits, ingle_model_info *info, ingle_error *error) {
+                    const step_limits *limits, ingle_model_info *info, ceilings *most,
+                    ingle_error *error) {
     backend_needs needs;
     step_limits own = limits_for(code, *limits);
     if (!device->type->measure(device, code, &own, &needs, error))
@@ -55,6 +65,9 @@ static bool measure(backend *device, const program *code, draft_model *draft,
                                           &draft->needs, error))
             return error_prefix(error, "cannot use the draft model");
     }
+    *most =
+        (ceilings){lower_ceiling(needs.most_tokens, draft->needs.most_tokens) / limits->page_size,
+                   lower_ceiling(needs.most_slots, draft->needs.most_slots)};
     info->state_bytes = needs.state_bytes + draft->needs.state_bytes;
     info->scratch_bytes = needs.scratch_bytes + draft->needs.scratch_bytes +
                           info->state_bytes * (uint64_t)limits->sequences;
@@ -164,6 +177,29 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     return true;
 }
 
+static bool fit_context(const ingle_model_options *options, ceilings most, step_limits *limits,
+                        ingle_error *error) {
+    int32_t tokens = most.pages * limits->page_size;
+    if (!tokens || options->max_model_len > tokens)
+        return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                         "this GPU's buffers hold a cache of at most %d tokens; lower "
+                         "--max-model-len",
+                         tokens);
+    limits->context = MIN(limits->context, tokens);
+    return true;
+}
+
+/* Returns the bytes that the pools no longer take. */
+static uint64_t cut_pools(cache_prices prices, ceilings most, step_limits *limits) {
+    step_limits whole = *limits;
+    limits->pages = MIN(whole.pages, most.pages);
+    limits->window_pages = MIN(whole.window_pages, most.pages);
+    limits->state_slots = MIN(whole.state_slots, most.slots);
+    return (uint64_t)(whole.pages - limits->pages) * prices.page +
+           (uint64_t)(whole.window_pages - limits->window_pages) * prices.window_page +
+           (uint64_t)(whole.state_slots - limits->state_slots) * prices.snapshot;
+}
+
 bool sizing_choose(backend *device, const program *code, draft_model *draft,
                    const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
                    ingle_error *error) {
@@ -179,11 +215,14 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
         limits->window = MAX(limits->window, longest_window(&draft->network->code));
     }
     info->window_tokens = shares_least_window_pages(limits) * limits->page_size;
-    if (!measure(device, code, draft, limits, info, error))
+    ceilings most;
+    if (!measure(device, code, draft, limits, info, &most, error) ||
+        !fit_context(options, most, limits, error))
         return false;
+    limits->sequences = MIN(limits->sequences, most.slots / 2);
     fit_sequences(options, info, limits);
     uint64_t bytes;
-    if (!measure(device, code, draft, limits, info, error) ||
+    if (!measure(device, code, draft, limits, info, &most, error) ||
         !choose_cache(device, options, info, limits, &bytes, error))
         return false;
     /* In so small a cache, no sequence would be long enough to let window pages go. */
@@ -192,9 +231,10 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
     info->cache_bytes =
         shares_divide(prices_of(info, limits), bytes, conversations(device, options, limits),
                       least_tokens(options, limits), limits);
+    info->cache_bytes -= cut_pools(prices_of(info, limits), most, limits);
     limits->context = (int32_t)MIN(limits->context, (int64_t)limits->pages * limits->page_size);
     info->context = limits->context;
-    bool ok = measure(device, code, draft, limits, info, error);
+    bool ok = measure(device, code, draft, limits, info, &most, error);
     *limits = limits_for(code, *limits);
     return ok;
 }

@@ -16,6 +16,7 @@ typedef struct backend_needs {
     uint64_t cache_bytes_per_token;
     uint64_t window_bytes_per_token; /* the part of that in caches that have a window */
     uint64_t state_bytes;            /* of one slot */
+    int32_t most_tokens, most_slots; /* that a pool can have whatever the memory, or 0 */
 } backend_needs;
 
 /* What suits a device, for the settings that the user leaves open. */
@@ -61,7 +62,7 @@ typedef struct backend_type {
     bool (*is_installed)(void);
 } backend_type;
 
-extern const backend_type backend_cuda, backend_cpu, backend_reference;
+extern const backend_type backend_cuda, backend_webgpu, backend_cpu, backend_reference;
 
 /* Whether a name is NULL, "auto" or a back end's. Opens nothing. */
 bool backend_check_name(const char *name, ingle_error *error);

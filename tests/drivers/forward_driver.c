@@ -12,8 +12,8 @@
  *     shuffle=1    scatter the pages
  *     fail=N       make the allocation after the first N fail
  *     show=WHAT    logits; hidden; top, the 8 likeliest as int32 id and log-probability; info, as
- * JSON; config, which is info from config.json alone; or weights: the name of each matrix on a
- * line, then its rows as MLX stores them */
+ * JSON; config, which is info from config.json alone; device, its identity; or weights: the name of
+ * each matrix on a line, then its rows as MLX stores them */
 #include "backend/backend.h"
 #include "base/buffer.h"
 #include "base/hash.h"
@@ -188,6 +188,14 @@ static bool show_rows(const model_network *network, const char *show, ingle_erro
     return ok;
 }
 
+static bool show_device(ingle_error *error) {
+    backend *device =
+        backend_open(text_setting("device=", "reference"), &(backend_options){0}, error);
+    bool ok = device && puts(device->identity) >= 0;
+    backend_close(device);
+    return ok;
+}
+
 int main(int count, char **words) {
     if (count < 2) {
         fputs("usage: forward_driver MODEL [NAME=VALUE]...\n", stderr);
@@ -206,6 +214,8 @@ int main(int count, char **words) {
         show_info(&network->info);
     else if (ok && strcmp(show, "weights") == 0)
         ok = show_weights(&network->code, &error);
+    else if (ok && strcmp(show, "device") == 0)
+        ok = show_device(&error);
     else if (ok)
         ok = show_rows(network, show, &error);
     model_close(network);

@@ -1,17 +1,24 @@
-/* What the tests that need a card share. */
+/* What the tests of GPUs' kernels share. */
 #pragma once
 
 #include "device.h"
 
-static inline bool cuda_device(int32_t index, device_name *name) {
-    snprintf(name->text, sizeof name->text, "%s", index ? "cuda:portable" : "cuda");
-    return index < 2;
+/* Those that INGLE_DEVICES names, with commas between. */
+static inline bool gpu_device(int32_t index, device_name *name) {
+    const char *names = getenv("INGLE_DEVICES");
+    for (names = names ? names : "cuda,cuda:portable"; names && index; index--)
+        names = strchr(names, ',') ? strchr(names, ',') + 1 : NULL;
+    if (names)
+        snprintf(name->text, sizeof name->text, "%.*s", (int)strcspn(names, ","), names);
+    return names != NULL;
 }
 
 /* Keeps a device open throughout, as the driver takes long to make a context. */
 static inline int hold_card(void **state) {
     ingle_error error;
-    if (!(*state = backend_open("cuda", &(backend_options){0}, &error)))
+    device_name name;
+    gpu_device(0, &name);
+    if (!(*state = backend_open(name.text, &(backend_options){0}, &error)))
         print_error("%s\n", error.message);
     return *state ? 0 : -1;
 }
@@ -30,7 +37,7 @@ static inline void check_on_card(const char *what, program *code, run_plan plan,
     plan.chunk = plan.tokens;
     float *expected = run_tokens(code, plan);
     device_name name;
-    for (int32_t i = 0; cuda_device(i, &name); i++)
+    for (int32_t i = 0; gpu_device(i, &name); i++)
         for (const int32_t *chunk = chunks; *chunk; chunk++) {
             char label[256];
             snprintf(label, sizeof label, "%s on %s in chunks of %d", what, name.text, *chunk);

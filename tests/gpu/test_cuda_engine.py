@@ -1,61 +1,19 @@
 """The engine on the card: ragged batches, shared prefixes, preemption, drafts and sampling."""
 
 import json
-import random
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from checkpoints import tiny
 from families import MODELS, with_every_expert
-from serving import CHAT, TEXT, serve
+from gpus import answers, assert_alike
+from serving import CHAT, serve
 from support import INGLE, ROOT, output
-
-SETTINGS = [
-    {"temperature": 0},
-    {"temperature": 0.8, "top_k": 20, "repetition_penalty": 1.3},
-    {"temperature": 1.2, "top_p": 0.9, "presence_penalty": 0.5, "logit_bias": {"7": 3}},
-    {"temperature": 1, "min_p": 0.05, "frequency_penalty": 0.2},
-    {"temperature": 1, "logit_bias": {"65": 100, "66": 97}},  # easy to guess
-]
-
-
-def requests():
-    dice = random.Random(0)
-    shared = dice.choices(range(256), k=100)
-    prompts = [
-        shared[: dice.randrange(100)] + dice.choices(range(256), k=k) for k in range(1, 31, 3)
-    ]
-    common = {"prompt": prompts, "max_tokens": 32, "logprobs": 0, "ignore_eos": True}
-    return [common | settings | {"seed": seed} for seed, settings in enumerate(SETTINGS)]
-
-
-def answers(*flags, clients, model=None):
-    """Each prompt's tokens with their log-probabilities, and the server's metrics."""
-
-    def answer(request):
-        lists = [choice["logprobs"] for choice in server.post(TEXT, **request)["choices"]]
-        return [list(zip(at["tokens"], at["token_logprobs"], strict=True)) for at in lists]
-
-    with serve(model or tiny(), *flags) as server, ThreadPoolExecutor(clients) as pool:
-        return sum(pool.map(answer, requests()), []), server.at_rest()
 
 
 @pytest.fixture(scope="module")
 def expected():
     return answers("--device", "reference", "--no-speculation", clients=1)[0]
-
-
-def assert_alike(got, expected):
-    """Rounding may turn a near tie, after which two answers part."""
-    same = 0
-    for ours, theirs in zip(got, expected, strict=True):
-        for (token, logprob), (right_token, right_logprob) in zip(ours, theirs, strict=True):
-            if token != right_token:
-                break
-            assert logprob == pytest.approx(right_logprob, abs=0.05)
-            same += 1
-    assert same > 0.9 * sum(map(len, expected))
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:portable"])

@@ -11,31 +11,12 @@ import pytest
 from checkpoints import first_layers, made, mlx_copy, tiny, transformers_logits
 from families import MODELS
 from forward import IDS, log_softmax, logits, mean_divergence, shown
+from gpus import LIMIT, WAYS, assert_close, is_routed
 from support import INGLE, cached, driver, output, real_model
 from test_models import OVERRIDES, WIDTHS, real_ids
 
 DEVICES = ["cuda", "cuda:portable"]
-LIMIT = 1e-4  # of the mean divergence on a tiny checkpoint
 REAL_LIMIT = 0.008
-WAYS = [
-    {"chunk": 100},
-    {"chunk": 1},
-    {"chunk": 40, "mates": 5, "shuffle": 1},
-]
-
-
-def is_routed(name):
-    return any("experts" in key for key in MODELS[name])
-
-
-def assert_close(folder, device, ways=WAYS, routed=False, **settings):
-    """Rounding can turn a near tie between two experts, so their models' worst tokens are left out.
-    The C tests hold routing exactly, on scores that need no rounding."""
-    expected = logits(folder, **settings)
-    for way in ways:
-        got = logits(folder, device=device, **way, **settings)
-        each = sorted(map(mean_divergence, got, expected))
-        assert np.mean(each[: -5 if routed else None]) < LIMIT, (way, each[-8:])
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -4,21 +4,21 @@
 
 TEST(random_settings_give_the_same_tokens) {
     for (uint64_t trial = 0; trial < 6; trial++)
-        check_random_draws(cuda_device, 1237, trial, true);
+        check_random_draws(gpu_device, 1237, trial, true);
 }
 
 TEST(a_vocabulary_longer_than_the_shortlist_gives_the_same_tokens) {
     for (uint64_t trial = 0; trial < 6; trial++)
-        check_random_draws(cuda_device, 50001, trial, true);
+        check_random_draws(gpu_device, 50001, trial, true);
 }
 
 TEST(masks_give_the_same_tokens) {
     for (uint64_t trial = 0; trial < 8; trial++)
-        check_draws(cuda_device, trial % 2 ? 50001 : 1237, trial, true, true);
+        check_draws(gpu_device, trial % 2 ? 50001 : 1237, trial, true, true);
 }
 
 TEST(logits_that_are_not_finite_give_no_token) {
-    check_logits_that_are_not_finite(cuda_device, 1237);
+    check_logits_that_are_not_finite(gpu_device, 1237);
 }
 
 int main(void) {

@@ -101,10 +101,15 @@ static inline void add_export(program *code, view results) {
     program_add(code, (op){OP_EXPORT, add_gather(code, results)});
 }
 
+/* If set, it sees each device between opening and compiling. */
+static void (*adjust_device)(backend *device);
+
 static inline backend *open_device(const char *name, backend_options options, const program *code,
                                    step_limits limits) {
     ingle_error error;
     backend *device = program_check(code, &error) ? backend_open(name, &options, &error) : NULL;
+    if (device && adjust_device)
+        adjust_device(device);
     if (!device || !device->type->compile(device, code, &limits, &error))
         fail_msg("%s: %s", name, error.message);
     return device;

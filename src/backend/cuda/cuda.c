@@ -163,8 +163,8 @@ static bool cuda_run_step(void *self, step *batch, ingle_error *error) {
     CARD_CALL(gpu, cuStreamSynchronize, gpu->stream);
     if (card_ok(gpu) && batch->op_seconds)
         read_events(device, batch->op_seconds);
-    if (card_ok(gpu))
-        cuda_collect(device, batch);
+    for (int32_t i = 0; card_ok(gpu) && i < batch->logits_count; i++)
+        gpu_collect(&device->pinned_results[i], &batch->outputs[i]);
     return card_leave(gpu, error);
 }
 

@@ -32,10 +32,6 @@ static cuda_list add_list(cuda_step *header, int32_t count, size_t item_bytes) {
     return list;
 }
 
-static int32_t slot_of(const int32_t *pages, int32_t position, int32_t page_size) {
-    return pages[position / page_size] * page_size + position % page_size;
-}
-
 static void add_tokens(const cuda *device, const step *batch) {
     cuda_step *header = device->pinned_step;
     cuda_token *tokens = step_end(header);
@@ -44,10 +40,12 @@ static void add_tokens(const cuda *device, const step *batch) {
         const step_sequence *run = &batch->sequences[index];
         for (int32_t i = 0; i < run->row_count; i++) {
             int32_t row = run->first_row + i, position = run->position + i;
-            tokens[row] = (cuda_token){
-                batch->tokens[row], position, {slot_of(run->pages, position, page_size)}, index};
+            tokens[row] = (cuda_token){batch->tokens[row],
+                                       position,
+                                       {gpu_slot_of(run->pages, position, page_size)},
+                                       index};
             if (device->limits.window_pages)
-                tokens[row].slots[1] = slot_of(run->window_pages, position, page_size);
+                tokens[row].slots[1] = gpu_slot_of(run->window_pages, position, page_size);
             if (device->code->state_count)
                 tokens[row].save = batch->saves[row];
         }
@@ -211,16 +209,4 @@ cuda_shape cuda_describe(cuda *device, const step *batch) {
     }
     add_tasks(device, batch, &shape);
     return shape;
-}
-
-void cuda_collect(const cuda *device, step *batch) {
-    for (int32_t i = 0; i < batch->logits_count; i++) {
-        step_output *output = &batch->outputs[i];
-        const cuda_result *result = &device->pinned_results[i];
-        if (output->sampling || result->token < 0)
-            output->token = result->token;
-        if (output->wants_logprob)
-            output->logprob = result->logprob;
-        memcpy(output->top, result->top, (size_t)output->top_count * sizeof *output->top);
-    }
 }

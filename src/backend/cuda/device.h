@@ -6,7 +6,8 @@
 #include "backend/cuda/card.h"
 #include "backend/cuda/kernels/repack_arguments.h"
 #include "backend/cuda/kernels/sample_arguments.h"
-#include "backend/cuda/stages.h"
+#include "backend/gpu/convert.h"
+#include "backend/gpu/stages.h"
 
 enum {
     PARTIALS_BYTES = 32 << 20,
@@ -78,7 +79,7 @@ typedef struct cuda {
     cuda_step *step;
 
     cuda_step *pinned_step;
-    cuda_result *pinned_results;
+    gpu_result *pinned_results;
     uint8_t *pinned_lists; /* histories, biases and masks; grows when a step needs more */
     size_t lists_capacity;
 
@@ -92,8 +93,6 @@ cuda_rows cuda_view(const cuda *device, view part, const cuda_shape *shape, bool
 static inline int32_t cuda_row_count(const cuda *device, view part, const cuda_shape *shape) {
     return shape->rows[device->code->buffers[part.buffer].rows];
 }
-
-cuda_gate cuda_gate_of(op_gate gate);
 
 /* Zeros for no op. */
 static inline cuda_constants cuda_constants_of(const cuda *device, const op *source) {
@@ -153,7 +152,6 @@ static inline bool cuda_long_on_hopper(const cuda *device, int32_t head_size) {
     return device->card.hopper && head_size <= 128;
 }
 
-/* describe.c: writes the pinned step, and reads the pinned results. */
+/* describe.c: writes the pinned step. */
 size_t cuda_step_capacity(const cuda *device);
 cuda_shape cuda_describe(cuda *device, const step *batch);
-void cuda_collect(const cuda *device, step *batch);

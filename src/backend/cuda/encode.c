@@ -12,21 +12,7 @@ cuda_rows cuda_view(const cuda *device, view part, const cuda_shape *shape, bool
                        packed ? ROUND_UP(rows, 8) : (int32_t)place.stride, part.width, packed};
 }
 
-cuda_gate cuda_gate_of(op_gate gate) {
-    if (gate.kind == GATE_CLAMPED)
-        return (cuda_gate){gate.sharpness, 0, gate.limit, 1};
-    if (gate.kind == GATE_GELU) { /* as 1 + tanh(x) is 2 sigmoid(2 x) */
-        float sharpness = 2 * sqrtf(2 / (float)M_PI);
-        return (cuda_gate){sharpness, sharpness * 0.044715f, INFINITY};
-    }
-    return (cuda_gate){1, 0, INFINITY, .plain = gate.kind == GATE_SIGMOID};
-}
-
 /* ---- Ops on rows ----------------------------------------------------------------------------- */
-
-static float or_one(float scale) {
-    return scale != 0 ? scale : 1;
-}
 
 /* A block for each row and each `span` of its columns. */
 static void launch_rows(cuda *device, const char *kernel, view output, int32_t span,
@@ -52,7 +38,7 @@ static void encode_lookup(cuda *device, const op *source, const cuda_shape *shap
     const weight *table = source->embed.table;
     cuda_lookup job = {device->step, table->format, (int32_t)cuda_staged_row_bytes(table),
                        cuda_view(device, source->output, shape, false),
-                       or_one(source->embed.scale)};
+                       gpu_scale_of(source->embed.scale)};
     card_grid grid = {shape->rows[ROWS_TOKENS], ROW_THREADS,
                       .rows = DIV_UP(table->columns, ROW_THREADS)};
     card_launch(&device->card, card_find(&device->card, "look_up"), grid, &job);
@@ -75,17 +61,17 @@ static void encode_rows(cuda *device, const op *source, const cuda_shape *shape)
     };
     int32_t span = column_span(device, source->output, shape);
     if (source->kind == OP_EMBED) {
-        job.scale = or_one(source->embed.scale);
+        job.scale = gpu_scale_of(source->embed.scale);
     } else if (source->kind == OP_NORM) {
         job.slice = source->norm.slice;
         job.adds = source->norm.adds;
-        job.scale = job.adds ? or_one(source->norm.scale) : 1;
+        job.scale = job.adds ? gpu_scale_of(source->norm.scale) : 1;
         span = job.slice * (ROW_THREADS / 32);
     } else if (source->kind == OP_ROPE) {
         job.slice = source->rope.head_size;
         span = source->output.width;
     } else if (source->kind == OP_GATE) {
-        job.gate = cuda_gate_of(source->gate);
+        job.gate = gpu_gate_of(source->gate);
     }
     launch_rows(device, kernels[source->kind], source->output, span, shape, job);
 }

@@ -178,6 +178,21 @@ static bool choose_host_table(cuda *device) {
     return device->table_scratch != NULL;
 }
 
+/* Products write pairs of columns, so an odd one must be followed by padding. */
+static bool is_reachable(const program *code, const op *source) {
+    view output = source->output;
+    if (source->kind == OP_SAMPLE)
+        return view_is_aligned(source->input);
+    if (source->kind == OP_HEADS)
+        return view_is_aligned(source->input) && source->heads.kept % 4 == 0 &&
+               source->heads.matrix->columns % 4 == 0 && output.column % 2 == 0 &&
+               source->heads.matrix->rows / source->heads.heads % 2 == 0;
+    return (source->kind != OP_MATMUL && source->kind != OP_EXPERTS) ||
+           (view_is_aligned(source->input) && output.column % 2 == 0 &&
+            (output.width % 2 == 0 ||
+             output.column + output.width == code->buffers[output.buffer].width));
+}
+
 bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limits,
                       backend_needs *needs, ingle_error *error) {
     cuda_layout_free(device);
@@ -193,7 +208,8 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
         return error_memory(error);
     int32_t rows = (int32_t)token_rows(device);
     const int32_t max_rows[] = {rows, rows, ROUND_UP(limits->logits, 8)};
-    if (!cuda_delta_net_check(code, error) || !stages_fuse(code, device->stages, error) ||
+    const stage_rules rules = {"CUDA", is_reachable, true, TILE_COLUMNS};
+    if (!cuda_delta_net_check(code, error) || !stages_fuse(code, rules, device->stages, error) ||
         !cuda_attention_classify(device, error) ||
         !stages_plan(code, device->stages, max_rows, device->places, &device->activation_floats,
                      error))

@@ -138,7 +138,7 @@ void cuda_product_encode(cuda *device, const stage *product, const cuda_shape *s
         .norm = cuda_constants_of(device, product->norm).norm,
         .output = cuda_view(device, source->output, shape, product->packs_output),
         .epilogue = epilogues[source->matmul.epilogue],
-        .gate = cuda_gate_of(source->matmul.gate),
+        .gate = gpu_gate_of(source->matmul.gate),
         .tokens = cuda_row_count(device, source->output, shape),
         .partials = device->partials,
         .arrivals = device->arrivals,

@@ -58,7 +58,7 @@ static void describe_experts(const cuda *device, const op *source, const cuda_sh
     /* The rows that pad it give the zeros that pad the next product's input. */
     gated->matrix.rows = 2 * last->matrix.depth * TILE_COLUMNS;
     gated->epilogue = EPILOGUE_SWIGLU;
-    gated->gate = cuda_gate_of(source->experts.gate);
+    gated->gate = gpu_gate_of(source->experts.gate);
     int32_t rows = (int32_t)cuda_slot_rows(device, source, work->sorting.tokens);
     gated->output = last->input = (cuda_rows){device->prepared, rows, gated->matrix.rows / 2, true};
     work->count = 2;

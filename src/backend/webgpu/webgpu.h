@@ -17,7 +17,7 @@ typedef struct webgpu_features {
 
 typedef struct webgpu_adapter {
     char name[64];
-    char driver[160]; /* its name and version, and the library's */
+    char driver[144]; /* its name and version, and the library's */
     bool software;
     webgpu_features features;
 } webgpu_adapter;
@@ -25,6 +25,9 @@ typedef struct webgpu_adapter {
 /* native.c, or in a browser browser.c. Fails with INGLE_ERROR_NOT_FOUND if there is no such
  * adapter. */
 gpu_driver *webgpu_driver_open(webgpu_request request, webgpu_adapter *adapter, ingle_error *error);
+
+/* Starts no driver. */
+bool webgpu_is_installed(void);
 
 /* A kernel's whole WGSL (free), or NULL. Its entry point is `main`. In group 0, binding 0 is a
  * uniform buffer of the arguments, and binding 1 + i is the storage buffer of range i. */

@@ -63,7 +63,7 @@ DEVICE void prefetch_gain(const cuda_norm &norm, int width) {
         prefetch(norm.gain + column);
 }
 
-DEVICE float open_gate(const cuda_gate &gate, float opening, float value) {
+DEVICE float open_gate(const gpu_gate &gate, float opening, float value) {
     opening = opening > gate.limit ? gate.limit : opening;
     value = fminf(fmaxf(value, -gate.limit), gate.limit) + gate.offset;
     return sigmoid(opening * (gate.sharpness + gate.cubic * opening * opening)) *

@@ -2,6 +2,8 @@
  * one of these structs by value. Pointers are the device's. */
 #pragma once
 
+#include "backend/gpu/forms.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -57,13 +59,6 @@ typedef struct cuda_norm {
     const float *gain; /* padded to whole tiles; NULL: no norm */
     float epsilon;
 } cuda_norm;
-
-/* Lets a value v through a gate g as g * sigmoid(g * (sharpness + cubic * g^2)) * (v + offset),
- * once g and |v| are cut to the limit. */
-typedef struct cuda_gate {
-    float sharpness, cubic, limit, offset;
-    bool plain; /* without the first g */
-} cuda_gate;
 
 /* ---- A step ---------------------------------------------------------------------------------- */
 
@@ -143,7 +138,7 @@ typedef struct cuda_row_job {
     int32_t slice; /* of a norm, or a rotated head */
     bool adds;     /* a norm's result to its output */
     float scale;   /* of that sum, or of a table's rows; or a soft cap */
-    cuda_gate gate;
+    gpu_gate gate;
 } cuda_row_job;
 
 /* ---- Products -------------------------------------------------------------------------------- */
@@ -188,7 +183,7 @@ typedef struct cuda_product {
     cuda_norm norm;
     cuda_rows output; /* floats, or packed after SwiGLU */
     cuda_epilogue epilogue;
-    cuda_gate gate;
+    gpu_gate gate;
     int32_t tokens;
     /* Tiled */
     int32_t splits; /* of the depth; whichever ends last adds them up */

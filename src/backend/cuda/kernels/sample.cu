@@ -104,8 +104,7 @@ DEVICE float log_total(const candidates &all, float top) {
     return logf(mass * (1 / MASS_UNIT));
 }
 
-DEVICE void list_top(const candidates &few, int count, float top, float total,
-                     ingle_token_value *listed) {
+DEVICE void list_top(const candidates &few, int count, float top, float total, gpu_result &result) {
     u64 previous = ~0ull;
     for (int i = 0; i < count; i++) {
         u64 best = 0;
@@ -116,7 +115,7 @@ DEVICE void list_top(const candidates &few, int count, float top, float total,
         previous = reduce_block(best, highest_of());
         const ingle_token_value found = pair_of_entry(previous);
         if (threadIdx.x == 0)
-            listed[i] = {found.token, found.value - top - total};
+            result.top[i] = {found.token, found.value - top - total};
     }
 }
 
@@ -235,7 +234,7 @@ KERNEL(SAMPLE_THREADS) sample(const __grid_constant__ cuda_sample job) {
     const float *logits = float_row(job.logits, row);
     candidates all = {logits, nullptr, count, -INFINITY};
     survey found(all);
-    cuda_result &result = job.results[row];
+    gpu_result &result = job.results[row];
     if (!found.finite) {
         if (threadIdx.x == 0)
             result.token = -1;
@@ -244,7 +243,7 @@ KERNEL(SAMPLE_THREADS) sample(const __grid_constant__ cuda_sample job) {
     const float top = found.best.value;
     const float total = draw.wants_logprob || draw.top_count ? log_total(all, top) : 0;
     if (draw.top_count)
-        list_top(shortlist(all, found), draw.top_count, top, total, result.top);
+        list_top(shortlist(all, found), draw.top_count, top, total, result);
     if (draw.mask || draw.history_count || draw.settings.logit_bias_count) {
         float *adjusted = job.adjusted + (size_t)row * job.logits.pitch;
         adjust(draw, all, adjusted, job.seen + row * div_up(count, 32));

@@ -16,12 +16,6 @@ typedef struct cuda_draw {
     bool wants_logprob;
 } cuda_draw;
 
-typedef struct cuda_result {
-    int32_t token;
-    float logprob;
-    ingle_token_value top[INGLE_MAX_TOP_LOGPROBS];
-} cuda_result;
-
 enum { SAMPLE_THREADS = 1024 };
 
 typedef struct cuda_sample {
@@ -29,5 +23,5 @@ typedef struct cuda_sample {
     cuda_rows logits;
     float *adjusted; /* with the same pitch */
     uint32_t *seen;  /* [row][a bit for each token] */
-    cuda_result *results;
+    gpu_result *results;
 } cuda_sample;

@@ -1,10 +1,10 @@
-#include "backend/cuda/stages.h"
+#include "backend/gpu/stages.h"
 
-#include "backend/cuda/kernels/arguments.h"
 #include "base/memory.h"
 
 typedef struct fusion {
     const program *code;
+    stage_rules rules;
     stage *stages;
     size_t *last_uses; /* [buffer]: the last op that names it */
     int32_t *uses;     /* [buffer]: how many do */
@@ -23,11 +23,6 @@ static stage *stage_of(const fusion *work, const op *source) {
 static const op *absorb(const fusion *work, const op *source) {
     stage_of(work, source)->absorbed = true;
     return source;
-}
-
-/* Kernels load four floats at a time. */
-static bool is_aligned(view part) {
-    return part.column % 4 == 0;
 }
 
 static bool overlap(view first, view second) {
@@ -62,7 +57,7 @@ static void fuse_norm(const fusion *work, size_t index) {
         last++;
     bool in_place = norm->input.buffer == norm->output.buffer;
     if (last == index || norm->norm.adds || norm->norm.slice != norm->input.width ||
-        !is_aligned(norm->input) || is_named_after(work, norm->output, last) ||
+        !view_is_aligned(norm->input) || is_named_after(work, norm->output, last) ||
         (in_place && work->code->buffers[norm->input.buffer].rows != ROWS_TOKENS))
         return;
     for (size_t i = index + 1; i <= last; i++)
@@ -76,7 +71,7 @@ static void fuse_packing(const fusion *work, size_t index) {
     const program_buffer *buffers = work->code->buffers;
     view input = product->input;
     if (!writer || !view_equals(writer->output, input) || work->uses[input.buffer] != 2 ||
-        input.column || input.width % TILE_COLUMNS ||
+        input.column || input.width % work->rules.packed_columns ||
         buffers[input.buffer].rows != buffers[product->output.buffer].rows)
         return;
     if (attend ? work->code->caches[attend->attend.cache].value_size % 2 == 0
@@ -119,21 +114,6 @@ static void fuse_attention(const fusion *work, size_t index) {
     }
 }
 
-/* Products write pairs of columns, so an odd one must be followed by padding. */
-static bool is_reachable(const program *code, const op *source) {
-    view output = source->output;
-    if (source->kind == OP_SAMPLE)
-        return is_aligned(source->input);
-    if (source->kind == OP_HEADS)
-        return is_aligned(source->input) && source->heads.kept % 4 == 0 &&
-               source->heads.matrix->columns % 4 == 0 && output.column % 2 == 0 &&
-               source->heads.matrix->rows / source->heads.heads % 2 == 0;
-    return (source->kind != OP_MATMUL && source->kind != OP_EXPERTS) ||
-           (is_aligned(source->input) && output.column % 2 == 0 &&
-            (output.width % 2 == 0 ||
-             output.column + output.width == code->buffers[output.buffer].width));
-}
-
 static void count_uses(const fusion *work) {
     for (size_t i = 0; i < work->code->op_count; i++) {
         const op *source = &work->code->ops[i];
@@ -151,22 +131,22 @@ static bool fuse_all(const fusion *work, ingle_error *error) {
     count_uses(work);
     for (size_t i = 0; i < work->code->op_count; i++) {
         const op *source = &work->code->ops[i];
-        if (!is_reachable(work->code, source))
+        if (!work->rules.reaches(work->code, source))
             return error_set(error, INGLE_ERROR_UNSUPPORTED,
-                             "the CUDA back end lacks %s on unaligned columns; use --device cpu",
-                             op_name(source->kind));
+                             "the %s back end lacks %s on unaligned columns; use --device cpu",
+                             work->rules.name, op_name(source->kind));
         if (source->kind == OP_ATTEND)
             fuse_attention(work, i);
-        if (source->kind == OP_NORM)
+        if (source->kind == OP_NORM && work->rules.fuses_norms)
             fuse_norm(work, i);
-        if (source->kind == OP_MATMUL)
+        if (source->kind == OP_MATMUL && work->rules.packed_columns)
             fuse_packing(work, i);
     }
     return true;
 }
 
-bool stages_fuse(const program *code, stage *stages, ingle_error *error) {
-    fusion work = {code, stages, mem_array(code->buffer_count, sizeof *work.last_uses),
+bool stages_fuse(const program *code, stage_rules rules, stage *stages, ingle_error *error) {
+    fusion work = {code, rules, stages, mem_array(code->buffer_count, sizeof *work.last_uses),
                    mem_array(code->buffer_count, sizeof *work.uses)};
     bool ok = work.last_uses && work.uses ? fuse_all(&work, error) : error_memory(error);
     free(work.last_uses);

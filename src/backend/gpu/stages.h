@@ -1,4 +1,4 @@
-/* A program with its neighbouring ops fused, as the GPU runs it. */
+/* A program with its neighbouring ops fused, as a GPU runs it. */
 #pragma once
 
 #include "program/program.h"
@@ -19,8 +19,21 @@ typedef struct stage {
     const op *write;
 } stage;
 
+/* What a back end's kernels can do. All of them fuse what comes before attention. */
+typedef struct stage_rules {
+    const char *name;
+    bool (*reaches)(const program *code, const op *source); /* the op's columns */
+    bool fuses_norms;
+    int32_t packed_columns; /* 0, or a packed input is a multiple of so many */
+} stage_rules;
+
+/* Kernels load four floats at a time. */
+static inline bool view_is_aligned(view part) {
+    return part.column % 4 == 0;
+}
+
 /* Fills stages[op_count]. Refuses an op whose columns the kernels cannot reach. */
-bool stages_fuse(const program *code, stage *stages, ingle_error *error);
+bool stages_fuse(const program *code, stage_rules rules, stage *stages, ingle_error *error);
 
 /* As program_plan, for buffers that live as long as the stages need them. */
 bool stages_plan(const program *code, const stage *stages, const int32_t max_rows[3],

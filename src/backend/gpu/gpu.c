@@ -1,0 +1,171 @@
+/* The back end's table, for any driver. */
+#include "backend/gpu/host.h"
+
+#include "backend/sampling.h"
+#include "base/system.h"
+
+/* Buffers take their memory at once, not as it is used, and a small binding holds few rows. */
+static backend_advice advise(const gpu_driver *driver) {
+    bool large = !driver->unified && driver->binding_bytes >= (uint64_t)1 << 30 &&
+                 driver->memory_bytes >= (uint64_t)14 << 30;
+    return (backend_advice){.tokens = large ? 2048 : 512,
+                            .sequences = large ? 64 : 16,
+                            .windows = 1,
+                            .cache_share = driver->unified ? 0.25 : 0.75,
+                            .flops = large ? 8e12 : 5e11};
+}
+
+backend *gpu_open(const backend_type *type, gpu_driver *driver, const backend_options *options,
+                  ingle_error *error) {
+    gpu *device = mem_array(1, sizeof *device);
+    if (!device) {
+        driver->type->close(driver);
+        (void)error_memory(error);
+        return NULL;
+    }
+    device->base =
+        (backend){.type = type, .memory_bytes = driver->memory_bytes, .advice = advise(driver)};
+    device->driver = driver;
+    device->threads = options->threads;
+    device->int8_cache = options->int8_cache;
+    return &device->base;
+}
+
+void gpu_close(backend *base) {
+    gpu *device = (gpu *)base;
+    device->driver->type->close(device->driver);
+    gpu_plan_free(device);
+    arena_free(&device->memory);
+    free(device->kernels);
+    free(device->launches);
+    free(device->matrices);
+    free(device);
+}
+
+gpu_driver *gpu_driver_of(backend *base) {
+    return ((gpu *)base)->driver;
+}
+
+bool gpu_measure(backend *base, const program *code, const step_limits *limits,
+                 backend_needs *needs, ingle_error *error) {
+    return gpu_plan((gpu *)base, code, limits, needs, error);
+}
+
+bool gpu_compile(backend *base, const program *code, const step_limits *limits,
+                 ingle_error *error) {
+    gpu *device = (gpu *)base;
+    backend_needs needs;
+    if (!gpu_plan(device, code, limits, &needs, error) ||
+        !(device->workers = team_new(device->threads, error)))
+        return false;
+    gpu_prepare(device);
+    team_free(device->workers);
+    device->driver->type->finish(device->driver, NULL, 0);
+    return error_pass(&device->driver->failure, error);
+}
+
+/* ---- Steps ----------------------------------------------------------------------------------- */
+
+static void look_up(gpu *device, const op *source, const step *batch) {
+    gpu_rows rows = gpu_rows_at(device, source->output);
+    float scale = gpu_scale_of(source->embed.scale);
+    for (int32_t row = 0; row < batch->token_count; row++) {
+        float *values = device->looked_up + (size_t)row * rows.view.stride + rows.view.column;
+        weight_read_floats(source->embed.table, batch->tokens[row], device->table_scratch, values);
+        for (int32_t i = 0; i < source->output.width; i++)
+            values[i] *= scale;
+    }
+    device->driver->type->write(device->driver, rows.range.buffer, 0, device->looked_up,
+                                (size_t)batch->token_count * rows.view.stride * sizeof(float));
+}
+
+static void launch_if_due(const gpu *device, const gpu_launch *launch, const step *batch) {
+    bool by_tasks = launch->extent >= BY_TASKS;
+    uint32_t count = by_tasks                    ? device->task_counts[launch->which]
+                     : launch->extent == BY_ROWS ? device->step->rows[launch->which]
+                                                 : (uint32_t)batch->sequence_count;
+    uint32_t splits = by_tasks ? device->step->tasks[launch->which].splits : 1;
+    if (!count || count < (uint32_t)launch->least ||
+        (launch->most && count > (uint32_t)launch->most) ||
+        (launch->extent == BY_SPLIT_TASKS && splits == 1))
+        return;
+    count *= (uint32_t)MAX(launch->times, 1);
+    uint32_t grid[] = {launch->x,
+                       DIV_UP(count, (uint32_t)MAX(launch->each, 1)) +
+                           MIN(count, (uint32_t)launch->members),
+                       launch->extent == BY_TASKS ? splits : launch->z};
+    device->driver->type->launch(device->driver, launch->call, grid);
+}
+
+/* To time an op, the device has to finish it. */
+static void launch_all(const gpu *device, const step *batch) {
+    const gpu_launch *end = device->launches + device->launch_count;
+    double start = system_seconds();
+    for (const gpu_launch *launch = device->launches; launch < end; launch++) {
+        launch_if_due(device, launch, batch);
+        if (batch->op_seconds && (launch + 1 == end || launch[1].op != launch->op)) {
+            device->driver->type->finish(device->driver, NULL, 0);
+            double now = system_seconds();
+            batch->op_seconds[launch->op] += now - start;
+            start = now;
+        }
+    }
+}
+
+static gpu_read row_read(const gpu *device, view part, int32_t row, float *target) {
+    gpu_rows rows = gpu_rows_at(device, part);
+    uint64_t offset = ((uint64_t)row * rows.view.stride + rows.view.column) * sizeof *target;
+    return (gpu_read){{rows.range.buffer, offset, (uint64_t)part.width * sizeof *target}, target};
+}
+
+static size_t list_reads(const gpu *device, const op *source, const step *batch, size_t count) {
+    gpu_read *reads = device->reads;
+    for (int32_t i = 0; source->kind == OP_EXPORT && i < batch->output_count; i++)
+        if (batch->outputs[i].hidden)
+            reads[count++] = row_read(device, source->input, i, batch->outputs[i].hidden);
+    if (source->kind != OP_SAMPLE || !batch->logits_count)
+        return count;
+    for (int32_t i = 0; i < batch->logits_count; i++)
+        if (batch->outputs[i].logits)
+            reads[count++] = row_read(device, source->input, i, batch->outputs[i].logits);
+    gpu_range results = device->rooms[ROOM_RESULTS];
+    results.bytes = (uint64_t)batch->logits_count * sizeof(gpu_result);
+    reads[count++] = (gpu_read){results, device->results};
+    return count;
+}
+
+static void collect(gpu *device, const op *sampler, step *batch) {
+    gpu_driver *driver = device->driver;
+    for (int32_t i = 0; gpu_ok(driver) && i < batch->logits_count; i++) {
+        if (!device->on_host[i]) {
+            gpu_collect(&device->results[i], &batch->outputs[i]);
+            continue;
+        }
+        gpu_read logits = row_read(device, sampler->input, i, device->host_logits);
+        driver->type->finish(driver, &logits, 1);
+        sampling_run(&batch->outputs[i], device->host_logits, device->vocab_size,
+                     device->sampling_room);
+    }
+}
+
+bool gpu_run(void *base, step *batch, ingle_error *error) {
+    gpu *device = base;
+    gpu_driver *driver = device->driver;
+    const op *ops = device->code->ops, *end = ops + device->code->op_count, *sampler = NULL;
+    gpu_describe(device, batch);
+    driver->type->write(driver, device->rooms[ROOM_STEP].buffer, 0, device->step,
+                        (size_t)device->step->words * 4);
+    size_t read_count = 0;
+    for (const op *source = ops; source < end; source++) {
+        if (source->kind == OP_EMBED && source->embed.stays_mapped)
+            look_up(device, source, batch);
+        if (source->kind == OP_SAMPLE)
+            sampler = source;
+        read_count = list_reads(device, source, batch, read_count);
+    }
+    launch_all(device, batch);
+    driver->type->finish(driver, device->reads, read_count);
+    if (sampler)
+        collect(device, sampler, batch);
+    return error_pass(&driver->failure, error);
+}

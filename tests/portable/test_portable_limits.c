@@ -1,0 +1,72 @@
+/* Tensors that are larger than a binding, on the back ends of src/backend/gpu. */
+#define ROUNDING 2e-5f
+#include "heads.h"
+#include "mixers.h"
+#include "products.h"
+
+#include "backend/gpu/driver.h"
+
+static uint64_t binding_bytes;
+static gpu_driver_type watched;
+static gpu_buffer *(*real_buffer)(gpu_driver *self, uint64_t bytes);
+
+static gpu_buffer *small_buffer(gpu_driver *self, uint64_t bytes) {
+    assert_in_range(bytes, 1, binding_bytes);
+    return real_buffer(self, bytes);
+}
+
+static void shrink_bindings(backend *device) {
+    if (device->type->close != gpu_close)
+        return;
+    gpu_driver *driver = gpu_driver_of(device);
+    watched = *driver->type;
+    real_buffer = watched.buffer;
+    watched.buffer = small_buffer;
+    driver->type = &watched;
+    driver->binding_bytes = binding_bytes;
+}
+
+TEST(a_matrix_and_a_table_are_split_by_rows) {
+    binding_bytes = 20000;
+    check_format((weight_format){FLOAT_BF16, 4, 64}, 300, 640, SIZES(10, 1));
+}
+
+TEST(experts_are_split_between_them_and_within_one) {
+    for (binding_bytes = 7000; binding_bytes <= 21000; binding_bytes += 14000) {
+        program code = experts_program(2, EXPERTS_CASES[0]);
+        check_on_card("experts", &code, (run_plan){.tokens = 2}, (const int32_t[]){1, 0}, ROUNDING);
+    }
+}
+
+TEST(a_cache_is_split_by_heads) {
+    binding_bytes = 360000;
+    program code = attention_program((attention_case){150, 1, {3, 512, 8}, .sinks = true});
+    check_on_card("cache", &code, (run_plan){.tokens = 150}, (const int32_t[]){8, 0}, ROUNDING);
+}
+
+TEST(a_step_that_cannot_be_bound_is_refused) {
+    binding_bytes = 20000;
+    program code = heads_program(1, HEADS_CASES[0]);
+    device_name name;
+    gpu_device(0, &name);
+    ingle_error error;
+    backend *device = backend_open(name.text, &(backend_options){0}, &error);
+    assert_non_null(device);
+    shrink_bindings(device);
+    step_limits limits = {100, 1, 1, 100, 16, 7};
+    assert_false(device->type->measure(device, &code, &limits, &(backend_needs){0}, &error));
+    assert_non_null(strstr(error.message, "lower --max-num-batched-tokens"));
+    backend_close(device);
+    program_free(&code);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_matrix_and_a_table_are_split_by_rows),
+        cmocka_unit_test(experts_are_split_between_them_and_within_one),
+        cmocka_unit_test(a_cache_is_split_by_heads),
+        cmocka_unit_test(a_step_that_cannot_be_bound_is_refused),
+    };
+    adjust_device = shrink_bindings;
+    return cmocka_run_group_tests(tests, hold_card, free_card);
+}
