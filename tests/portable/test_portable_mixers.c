@@ -23,8 +23,8 @@ TEST(products_by_head) {
 /* One token takes each of its experts alone; many are sorted into tiles. */
 TEST(experts) {
     for (size_t i = 0; i < COUNT_OF(EXPERTS_CASES); i++) {
-        int32_t chunk = i == 0 ? 100 : i == 3 ? 40 : 1;
-        check("experts", i, experts_program(chunk + 2, EXPERTS_CASES[i]), chunk + 2, chunk);
+        int32_t chunk = i == 0 ? 130 : i == 3 ? 30 : 1, tokens = i == 0 ? 140 : 2 * chunk + 1;
+        check("experts", i, experts_program(tokens, EXPERTS_CASES[i]), tokens, chunk);
     }
 }
 

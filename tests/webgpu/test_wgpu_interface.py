@@ -36,7 +36,7 @@ STRUCTS = [
     "instance_extras InstanceExtras backends=backends flags=flags",
     "instance_descriptor InstanceDescriptor next=nextInChain",
     "adapter_info AdapterInfo vendor=vendor device=device description=description type=adapterType"
-    " backend=backendType vendor_id=vendorID device_id=deviceID least_subgroup=subgroupMinSize",
+    " backend=backendType vendor_id=vendorID device_id=deviceID",
     "limits Limits binding_bytes=maxStorageBufferBindingSize buffer_bytes=maxBufferSize"
     " shared_bytes=maxComputeWorkgroupStorageSize",
     "callback BufferMapCallbackInfo mode=mode function=callback user=userdata1",

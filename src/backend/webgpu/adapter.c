@@ -7,7 +7,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
-enum { MAX_ADAPTERS = 64 };
+enum { MAX_ADAPTERS = 64, LEAST_SUBGROUP = 4 };
 
 #define UNKNOWN_CARD_BYTES ((uint64_t)4 << 30)
 #define MAX_BINDING_BYTES (((uint64_t)2 << 30) - 256) /* kernels count in 32 bits */
@@ -102,7 +102,8 @@ static void open_device(native *self, void *adapter, bool baseline, uint32_t sub
         .on_error = {NULL, on_error, {self}}};
     if ((self->features.f16 = !baseline && api->AdapterHasFeature(adapter, WGPU_FEATURE_F16)))
         features[wanted.feature_count++] = WGPU_FEATURE_F16;
-    if (!baseline && subgroup >= 4 && api->AdapterHasFeature(adapter, WGPU_FEATURE_SUBGROUP)) {
+    if (!baseline && subgroup >= LEAST_SUBGROUP &&
+        api->AdapterHasFeature(adapter, WGPU_FEATURE_SUBGROUP)) {
         features[wanted.feature_count++] = WGPU_FEATURE_SUBGROUP;
         self->features.subgroup = subgroup;
     }
@@ -121,11 +122,9 @@ static void open_device(native *self, void *adapter, bool baseline, uint32_t sub
 }
 
 /* A GPU that shares the system's memory may take two thirds of it, as Apple's does. */
-static void find_memory(gpu_driver *driver, const wgpu_adapter_info *info) {
-    uint64_t own = info->backend == WGPU_ON_VULKAN && info->type != WGPU_SOFTWARE
-                       ? vulkan_free_bytes(info->vendor_id, info->device_id)
-                       : 0;
-    driver->unified = info->type != WGPU_DISCRETE;
+static void find_memory(gpu_driver *driver, uint32_t type, uint64_t own) {
+    driver->unified = type != WGPU_DISCRETE;
+    own = type == WGPU_SOFTWARE ? 0 : own;
     if (driver->unified)
         driver->memory_bytes = MIN(own ? own : UINT64_MAX, system_memory_bytes() / 3 * 2);
     else
@@ -135,8 +134,11 @@ static void find_memory(gpu_driver *driver, const wgpu_adapter_info *info) {
 static void open_adapter(native *self, void *handle, bool baseline, webgpu_adapter *adapter) {
     wgpu_adapter_info info = {0};
     self->api.AdapterGetInfo(handle, &info);
-    open_device(self, handle, baseline, info.least_subgroup);
-    find_memory(&self->base, &info);
+    vulkan_facts facts = {.least_subgroup = LEAST_SUBGROUP};
+    if (info.backend == WGPU_ON_VULKAN)
+        facts = vulkan_ask(info.vendor_id, info.device_id);
+    open_device(self, handle, baseline, facts.least_subgroup);
+    find_memory(&self->base, info.type, facts.free_bytes);
     *adapter = (webgpu_adapter){.software = info.type == WGPU_SOFTWARE, .features = self->features};
     snprintf(adapter->name, sizeof adapter->name, "%.*s", STRING(info.device));
     snprintf(adapter->driver, sizeof adapter->driver, "wgpu-native %08x; %.*s %.*s",

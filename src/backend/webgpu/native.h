@@ -44,5 +44,10 @@ extern const gpu_driver_type native_type;
  */
 void *native_hold(native *self, void *handle, void (*release)(void *));
 
-/* vulkan.c: the memory that a card has free, which WebGPU does not tell; or 0. */
-uint64_t vulkan_free_bytes(uint32_t vendor_id, uint32_t device_id);
+/* vulkan.c. What it cannot learn is 0. */
+typedef struct vulkan_facts {
+    uint64_t free_bytes;
+    uint32_t least_subgroup;
+} vulkan_facts;
+
+vulkan_facts vulkan_ask(uint32_t vendor_id, uint32_t device_id);

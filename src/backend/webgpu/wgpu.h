@@ -61,7 +61,8 @@ typedef struct wgpu_instance_descriptor {
 typedef struct wgpu_adapter_info {
     const void *next;
     wgpu_string vendor, architecture, device, description;
-    uint32_t backend, type, vendor_id, device_id, least_subgroup, most_subgroup;
+    uint32_t backend, type, vendor_id, device_id;
+    uint32_t subgroup_sizes[2]; /* which it leaves 0 */
 } wgpu_adapter_info;
 
 typedef struct wgpu_limits {

@@ -101,8 +101,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     let size = select(args.key_size, args.value_size, is_value);
     let column = select(select(args.key_column, args.value_column, is_value), args.rows.x, is_query);
     let first = group.y * args.rows.y + column + number * size;
-    for (var i = index; i < size; i += THREADS) {
-        head[i] = rows[first + i];
+    for (var i = index; i < (size + 7u) / 8u * 8u; i += THREADS) {
+        head[i] = select(0.0, rows[first + min(i, size - 1u)], i < size);
     }
     workgroupBarrier();
     if !is_value {

@@ -17,6 +17,10 @@ var<workgroup> places: array<atomic<u32>, 1025>;
 @compute @workgroup_size(THREADS)
 fn main(@builtin(local_invocation_index) index: u32) {
     let pairs = batch[args.row_kind] * args.picks;
+    for (var expert = index; expert < args.experts; expert += THREADS) {
+        atomicStore(&counts[expert], 0u);
+    }
+    workgroupBarrier();
     for (var pair = index; pair < pairs; pair += THREADS) {
         atomicAdd(&counts[routing[3u * pair]], 1u);
     }

@@ -1,4 +1,5 @@
 // The step, as backend/gpu/kernels.h lays it out. That file also gives each kernel's contract.
+// wgpu-native does not clear a group's memory, whatever WGSL promises.
 
 @group(0) @binding(0) var<uniform> args: Arguments;
 @group(0) @binding(1) var<storage, read> batch: array<u32>;
