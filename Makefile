@@ -8,7 +8,7 @@ MAKEOVERRIDES =
 
 SECONDS = 30
 
-.PHONY: all run test test-gpu webgpu test-webgpu interop bench sanitize tsan cross fuzz lint format clean
+.PHONY: all run web test test-web test-gpu webgpu test-webgpu interop bench sanitize tsan cross fuzz lint format clean
 .NOTPARALLEL:
 
 all:
@@ -19,10 +19,19 @@ run:
 	@$(MAKE) --no-print-directory all >&2
 	@scripts/run
 
+web:
+	@scripts/setup wasm
+	@scripts/web
+
 test:
 	@scripts/setup build test
 	@scripts/build build -DINGLE_TESTS=ON
 	@scripts/test build
+
+test-web:
+	@scripts/setup build test wasm browser
+	@scripts/build build -DINGLE_TESTS=ON
+	@scripts/test-web
 
 test-gpu:
 	@scripts/setup build test cuda gpu
@@ -76,4 +85,4 @@ format:
 	@scripts/format
 
 clean:
-	rm -rf build build-sanitize build-tsan build-simde build-arm64 build-fuzz
+	rm -rf build build-sanitize build-tsan build-simde build-arm64 build-fuzz build-web

@@ -46,6 +46,11 @@ fuzz_compiler() {
     echo "${kegs:+$kegs/llvm/bin/}clang"
 }
 
+# The clang that makes WebAssembly, which Apple's does not.
+wasm_compiler() {
+    echo "${WASM_CC:-$(fuzz_compiler)}"
+}
+
 # Lists the project's files whose names match the extended regular expression $1.
 sources() {
     find . \( -path './build' -o -path './build-*' -o -name '.?*' \) -prune -o -type f -print |

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
 LARGE_FILES = (".safetensors", ".bin", ".gguf", ".onnx")
+CORS = {"Access-Control-Allow-Origin": "*", "Access-Control-Allow-Headers": "authorization"}
 
 
 def git_hash(data):
@@ -44,7 +45,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         reply = self.server.hub.answer(self)
         self.send_response(reply.status)
-        for name, value in ({"Content-Length": len(reply.body)} | reply.headers).items():
+        for name, value in (CORS | {"Content-Length": len(reply.body)} | reply.headers).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "HEAD":
@@ -57,6 +58,12 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
 
     do_HEAD = do_GET
+
+    def do_OPTIONS(self):
+        self.send_response(204)
+        for name, value in CORS.items():
+            self.send_header(name, value)
+        self.end_headers()
 
     def log_message(self, *_):
         pass

@@ -94,7 +94,7 @@ static const weight *bind_vector(checkpoint *source, const char *name, tensor_sh
     weight *vector = source->has_files ? checkpoint_allocate(source, 1, sizeof *vector) : NULL;
     if (!vector)
         return NULL;
-    *vector = (weight){"", (int32_t)shape_count(shape), 1};
+    *vector = (weight){"", (int32_t)shape_count(shape), 1, .mapped = true};
     vector->data.values = names_require_floats(source, name, "", shape, &vector->format.type);
     return vector->data.values ? vector : NULL;
 }
@@ -108,8 +108,9 @@ static float *use_vector(checkpoint *source, const weight *vector, const char *n
     float *values = vector ? checkpoint_allocate(source, count, sizeof *values) : NULL;
     if (!values)
         return NULL;
+    float room[4];
     for (int32_t i = 0; i < vector->rows; i++)
-        values[i] = float_load(vector->format.type, weight_read_row(vector, i, NULL).values, 0);
+        values[i] = float_load(vector->format.type, weight_read_row(vector, i, room).values, 0);
     names_add_entry(source, name, (checkpoint_entry){NULL, shape, vector, vector->format, offset});
     return values;
 }

@@ -254,13 +254,15 @@ static bool head_differs(const tensor *head, const tensor *embedding) {
     enum { SAMPLES = 8, SAMPLE_BYTES = 256 };
     if (strcmp(head->type, embedding->type) != 0 || head->bytes != embedding->bytes)
         return true;
-    size_t size = MIN(head->bytes, SAMPLE_BYTES);
+    size_t size = (size_t)MIN(head->bytes, SAMPLE_BYTES);
+    uint8_t room[2][SAMPLE_BYTES];
     bool differs = false;
     for (size_t i = 0; !differs && i <= SAMPLES; i++) {
-        size_t at = (head->bytes - size) * i / SAMPLES;
-        differs = memcmp(head->data + at, embedding->data + at, size) != 0;
+        uint64_t at = (head->bytes - size) * i / SAMPLES;
+        differs = memcmp(ranges_read(head->data, at, size, room[0]),
+                         ranges_read(embedding->data, at, size, room[1]), size) != 0;
     }
-    file_map_forget(head->data, head->bytes);
+    ranges_forget(head->data, 0, head->bytes);
     return differs;
 }
 

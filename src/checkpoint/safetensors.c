@@ -38,7 +38,8 @@ static bool shape_fills_span(const tensor *entry) {
     return bytes == entry->bytes || !item_bytes(entry->type);
 }
 
-static bool read_entry(const json_object *fields, file_map body, tensor *entry,
+/* The file's data begin at `body`. */
+static bool read_entry(const json_object *fields, ranged_file *file, uint64_t body, tensor *entry,
                        ingle_error *error) {
     uint64_t span[2];
     entry->type = json_get_string(fields, "dtype");
@@ -49,21 +50,25 @@ static bool read_entry(const json_object *fields, file_map body, tensor *entry,
                          "tensor %.200s has an invalid dtype, shape or data_offsets, so the file "
                          "is damaged; " DOWNLOAD_AGAIN,
                          entry->name);
-    if (span[1] > body.size)
+    if (span[1] > file->size - body)
         return error_set(error, INGLE_ERROR_FORMAT,
                          "tensor %.200s ends at byte %" PRIu64 " of the data, but there are only "
-                         "%zu, so the file is truncated or damaged; " DOWNLOAD_AGAIN,
-                         entry->name, span[1], body.size);
-    entry->data = (const uint8_t *)body.data + span[0];
-    entry->bytes = (size_t)(span[1] - span[0]);
+                         "%" PRIu64 ", so the file is truncated or damaged; " DOWNLOAD_AGAIN,
+                         entry->name, span[1], file->size - body);
+    entry->offset = body + span[0];
+    entry->bytes = span[1] - span[0];
+    if (!(entry->data = ranges_place(file, entry->offset)))
+        return error_memory(error);
     return shape_fills_span(entry) ||
            error_set(error, INGLE_ERROR_FORMAT,
-                     "the shape of tensor %.200s does not match its %zu bytes, so the file is "
+                     "the shape of tensor %.200s does not match its %" PRIu64
+                     " bytes, so the file is "
                      "damaged; " DOWNLOAD_AGAIN,
                      entry->name, entry->bytes);
 }
 
-static bool read_entries(tensor_set *set, json_object *header, file_map body, ingle_error *error) {
+static bool read_entries(tensor_set *set, json_object *header, ranged_file *file, uint64_t body,
+                         ingle_error *error) {
     if (!json_object_is_type(header, json_type_object))
         return error_set(error, INGLE_ERROR_FORMAT,
                          "the header is not a JSON object; " DOWNLOAD_AGAIN);
@@ -72,7 +77,7 @@ static bool read_entries(tensor_set *set, json_object *header, file_map body, in
         if (strcmp(member.key, "__metadata__") == 0)
             continue;
         tensor entry = {.name = member.key};
-        if (!read_entry(member.val, body, &entry, error))
+        if (!read_entry(member.val, file, body, &entry, error))
             return false;
         entry.name = arena_string(&set->strings, entry.name, strlen(entry.name));
         entry.type = arena_string(&set->strings, entry.type, strlen(entry.type));
@@ -85,8 +90,8 @@ static bool read_entries(tensor_set *set, json_object *header, file_map body, in
 
 static int compare_spans(const void *left, const void *right) {
     const tensor *a = left, *b = right;
-    if (a->data != b->data)
-        return a->data < b->data ? -1 : 1;
+    if (a->offset != b->offset)
+        return a->offset < b->offset ? -1 : 1;
     return (a->bytes > b->bytes) - (a->bytes < b->bytes);
 }
 
@@ -95,7 +100,7 @@ static bool refuse_overlaps(tensor_set *set, size_t first, ingle_error *error) {
         return true;
     qsort(set->tensors + first, set->count - first, sizeof *set->tensors, compare_spans);
     for (const tensor *at = set->tensors + first; at + 1 < set->tensors + set->count; at++)
-        if (at->data + at->bytes > at[1].data)
+        if (at->offset + at->bytes > at[1].offset)
             return error_set(error, INGLE_ERROR_FORMAT,
                              "tensors %.200s and %.200s overlap, so the file is "
                              "damaged; " DOWNLOAD_AGAIN,
@@ -116,11 +121,25 @@ bool safetensors_refuse_foreign(file_map map, ingle_error *error) {
     return true;
 }
 
-static bool read_file(tensor_set *set, file_map map, ingle_error *error) {
-    uint64_t size = UINT64_MAX;
+static bool parse_header(const ranged_file *file, size_t size, json_object **header,
+                         ingle_error *error) {
+    void *room = mem_array(size, RANGES_ARE_COPIED);
+    if (!room)
+        return error_memory(error);
+    const char *text = (const char *)ranges_read(file->start, sizeof(uint64_t), size, room);
+    bool ok = json_parse(text, size, JSON_STRICT, header, error) ||
+              error_prefix(error, "the header is damaged (" DOWNLOAD_AGAIN ")");
+    free(room);
+    return ok;
+}
+
+static bool read_file(tensor_set *set, ranged_file *file, ingle_error *error) {
+    uint64_t size = UINT64_MAX, room;
+    file_map map = {.size = (size_t)MIN(file->size, sizeof size)};
+    map.data = (const char *)ranges_read(file->start, 0, map.size, &room);
     if (map.size >= sizeof size)
         memcpy(&size, map.data, sizeof size);
-    if (map.size < sizeof size || size > map.size - sizeof size)
+    if (map.size < sizeof size || size > file->size - sizeof size)
         return safetensors_refuse_foreign(map, error) &&
                error_set(error, INGLE_ERROR_FORMAT,
                          "the file ends within its header, so it is truncated or is not "
@@ -129,13 +148,12 @@ static bool read_file(tensor_set *set, file_map map, ingle_error *error) {
         return safetensors_refuse_foreign(map, error) &&
                error_set(error, INGLE_ERROR_LIMIT, "the header is larger than the limit of %s",
                          string_bytes(SAFETENSORS_MAX_HEADER_BYTES).text);
-    const char *text = map.data + sizeof size;
     json_object *header;
-    if (!json_parse(text, (size_t)size, JSON_STRICT, &header, error))
-        return error_prefix(error, "the header is damaged (" DOWNLOAD_AGAIN ")");
+    if (!parse_header(file, (size_t)size, &header, error))
+        return false;
     size_t first = set->count;
-    file_map body = {text + size, map.size - sizeof size - (size_t)size};
-    bool ok = read_entries(set, header, body, error) && refuse_overlaps(set, first, error);
+    bool ok = read_entries(set, header, file, sizeof size + size, error) &&
+              refuse_overlaps(set, first, error);
     json_object_put(header);
     return ok;
 }
@@ -155,11 +173,11 @@ static bool add_path(tensor_set *set, const char *path, ingle_error *error) {
     if (!file_exists(path))
         return error_set(error, INGLE_ERROR_NOT_FOUND,
                          "%s is missing; finish the download, as with `ingle pull`", path);
-    if (!MEM_GROW(set->maps, set->map_capacity, set->map_count + 1))
+    if (!MEM_GROW(set->files, set->file_capacity, set->file_count + 1))
         return error_memory(error);
-    if (!file_map_open(path, &set->maps[set->map_count], error))
+    if (!ranges_open(path, &set->files[set->file_count], error))
         return false;
-    return read_file(set, set->maps[set->map_count++], error) || error_prefix(error, "%s", path);
+    return read_file(set, &set->files[set->file_count++], error) || error_prefix(error, "%s", path);
 }
 
 bool safetensors_add(tensor_set *set, const char *folder, const char *shard,
@@ -195,9 +213,9 @@ const tensor *safetensors_find(const tensor_set *set, const char *name) {
 }
 
 void safetensors_close(tensor_set *set) {
-    for (size_t i = 0; i < set->map_count; i++)
-        file_map_close(&set->maps[i]);
-    free(set->maps);
+    for (size_t i = 0; i < set->file_count; i++)
+        ranges_close(&set->files[i]);
+    free(set->files);
     free(set->tensors);
     arena_free(&set->strings);
     *set = (tensor_set){0};

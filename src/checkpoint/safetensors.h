@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/file.h"
 #include "base/json.h"
+#include "base/ranges.h"
 
 enum {
     SAFETENSORS_MAX_HEADER_BYTES = 16000000,
@@ -15,16 +15,17 @@ typedef struct tensor {
     const char *type; /* as the file spells it, such as "BF16" */
     int32_t rank;
     uint64_t shape[TENSOR_MAX_RANK];
-    const uint8_t *data; /* need not be aligned */
-    size_t bytes;        /* agrees with the shape, for every type that ingle reads */
+    const uint8_t *data; /* a place, for ranges_read; need not be aligned */
+    uint64_t offset;     /* in its file */
+    uint64_t bytes;      /* agrees with the shape, for every type that ingle reads */
 } tensor;
 
 /* A zeroed set is empty. */
 typedef struct tensor_set {
     tensor *tensors;
     size_t count, capacity;
-    file_map *maps;
-    size_t map_count, map_capacity;
+    ranged_file *files;
+    size_t file_count, file_capacity;
     arena strings;
 } tensor_set;
 

@@ -1,7 +1,7 @@
 #include "checkpoint/weight.h"
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "base/ranges.h"
 #include "checkpoint/rows.h"
 #include "checkpoint/tiles.h"
 
@@ -32,7 +32,13 @@ static size_t draft_bytes(const weight *matrix) {
     return ROUND_UP(row_bytes(matrix) + WORD_BYTES, 16);
 }
 
+static bool is_copied(const weight *matrix) {
+    return RANGES_ARE_COPIED && matrix->mapped;
+}
+
 size_t weight_scratch_bytes(const weight *matrix) {
+    if (is_copied(matrix))
+        return ROUND_UP(row_bytes(matrix), 16);
     if (matrix->source == WEIGHT_STORED || matrix->source == WEIGHT_VIEW)
         return matrix->piece_scratch_bytes;
     return draft_bytes(matrix) + (matrix->from ? weight_scratch_bytes(matrix->from) : 0);
@@ -47,6 +53,17 @@ static weight_row stored_row(const weight *matrix, int32_t row) {
         found.scales += (size_t)row * weight_scale_bytes(matrix);
     if (bias_bytes(matrix))
         found.biases += (size_t)row * bias_bytes(matrix);
+    return found;
+}
+
+static weight_row copied_row(const weight *matrix, uint64_t row, uint8_t *room) {
+    size_t values = weight_value_bytes(matrix), scales = weight_scale_bytes(matrix);
+    weight_row found = {ranges_read(matrix->data.values, row * values, values, room)};
+    if (scales)
+        found.scales = ranges_read(matrix->data.scales, row * scales, scales, room + values);
+    if (bias_bytes(matrix))
+        found.biases =
+            ranges_read(matrix->data.biases, row * scales, scales, room + values + scales);
     return found;
 }
 
@@ -82,7 +99,8 @@ static const weight *unrounded(const weight *matrix, weight *room) {
 
 weight_row weight_read_row(const weight *matrix, int32_t row, void *scratch) {
     if (matrix->source == WEIGHT_STORED)
-        return stored_row(matrix, row);
+        return is_copied(matrix) ? copied_row(matrix, (uint64_t)row, scratch)
+                                 : stored_row(matrix, row);
     if (matrix->source == WEIGHT_VIEW) {
         const weight *from = weight_follow(matrix, &row);
         return weight_read_row(from, row, scratch);
@@ -135,9 +153,9 @@ void weight_forget_rows(const weight *matrix, int32_t first, int32_t count) {
         int32_t each = matrix->from->columns, start = first / each, stop = (first + count) / each;
         weight_forget_rows(matrix->from, start * matrix->columns, (stop - start) * matrix->columns);
     } else if (matrix->mapped) {
-        weight_row start = stored_row(matrix, first);
-        file_map_forget(start.values, (size_t)count * weight_value_bytes(matrix));
-        file_map_forget(start.scales, (size_t)count * weight_scale_bytes(matrix));
-        file_map_forget(start.biases, (size_t)count * bias_bytes(matrix));
+        uint64_t values = weight_value_bytes(matrix), scales = weight_scale_bytes(matrix);
+        ranges_forget(matrix->data.values, first * values, count * values);
+        ranges_forget(matrix->data.scales, first * scales, count * scales);
+        ranges_forget(matrix->data.biases, first * scales, count * (uint64_t)bias_bytes(matrix));
     }
 }

@@ -65,7 +65,7 @@ typedef struct weight {
     weight_format format;
     weight_source source;
     weight_row data; /* the first row; the others follow it */
-    bool mapped;     /* `data` is part of a file map */
+    bool mapped;     /* `data` holds places in a file, for ranges_read */
     uint64_t seed;
     float spread; /* the usual size of a random value; 0 means 1 / sqrt(columns) */
     const struct weight *from;

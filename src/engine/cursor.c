@@ -77,7 +77,7 @@ static bool read_locked(cursor *self, const int32_t *tokens, int32_t count, floa
     self->logits = logits;
     engine_resume(task);
     while (self->logits && !task->retired)
-        pthread_cond_wait(&task->changed, &task->engine->lock);
+        engine_wait(task, NULL);
     if (self->logits)
         return error_pass(&task->engine->failure, error);
     if (!self->is_finite)

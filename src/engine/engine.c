@@ -4,7 +4,9 @@
 #include "base/memory.h"
 #include "base/system.h"
 
+#if !defined(__wasm__)
 #include <signal.h>
+#endif
 
 static engine_task *task_of(scheduler_job *job) {
     return (engine_task *)job;
@@ -161,19 +163,57 @@ static void stop_tasks(engine *self) {
         }
 }
 
+/* Returns false if there was no step to run. */
+static bool advance(engine *self) {
+    stop_tasks(self);
+    if (!scheduler_plan(&self->schedule))
+        return false;
+    end_step(self, run_step(self));
+    return true;
+}
+
+/* ---- Who runs the steps ---------------------------------------------------------------------- */
+
+#if defined(__wasm__)
+
+static bool start_thread(__attribute__((unused)) engine *self) {
+    return true;
+}
+
+/* Any deadline counts as passed after one step, so that the caller can look for a cancellation. */
+bool engine_wait(engine_task *task, const struct timespec *deadline) {
+    return advance(task->engine) && !deadline;
+}
+
+#else
+
 static void *engine_main(void *argument) {
     engine *self = argument;
     pthread_mutex_lock(&self->lock);
-    while (!self->closing) {
-        stop_tasks(self);
-        if (scheduler_plan(&self->schedule))
-            end_step(self, run_step(self));
-        else
+    while (!self->closing)
+        if (!advance(self))
             pthread_cond_wait(&self->wake, &self->lock);
-    }
     pthread_mutex_unlock(&self->lock);
     return NULL;
 }
+
+/* The thread blocks signals, so that they interrupt the program's own threads. */
+static bool start_thread(engine *self) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = pthread_create(&self->thread, NULL, engine_main, self) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+bool engine_wait(engine_task *task, const struct timespec *deadline) {
+    pthread_mutex_t *lock = &task->engine->lock;
+    return (deadline ? pthread_cond_timedwait(&task->changed, lock, deadline)
+                     : pthread_cond_wait(&task->changed, lock)) == 0;
+}
+
+#endif
 
 /* ---- The engine ------------------------------------------------------------------------------ */
 
@@ -199,16 +239,6 @@ static bool allocate(engine *self) {
         mem_array((size_t)limits->logits * (size_t)self->options.hidden_size, sizeof(float));
     return batch->tokens && batch->saves && batch->sequences && batch->outputs && self->hidden &&
            scheduler_init(&self->schedule, limits, self->options.pace) && speculation_init(self);
-}
-
-/* The thread blocks signals, so that they interrupt the program's own threads. */
-static bool start_thread(engine *self) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&self->thread, NULL, engine_main, self) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
 }
 
 engine *engine_new(const engine_options *options, ingle_error *error) {

@@ -1,7 +1,9 @@
 /* The thread that runs steps, and the tasks that it runs them for.
  *
  * One lock guards the engine and all its tasks. It is never held while a step runs; during that
- * time the runner reads the tokens and pages of the tasks in the step, and nobody changes them. */
+ * time the runner reads the tokens and pages of the tasks in the step, and nobody changes them.
+ *
+ * WebAssembly has no threads. There, whoever waits for a task runs the steps, in engine_wait. */
 #pragma once
 
 #include "engine/scheduler.h"
@@ -91,6 +93,9 @@ void engine_unlock(engine_task *task);
 void engine_pause(engine_task *task);
 void engine_resume(engine_task *task);
 void engine_retire(engine_task *task);
+/* Lets go of the lock until the task may have changed. Returns false once `deadline`, which is on
+ * CLOCK_REALTIME or NULL, has passed. */
+bool engine_wait(engine_task *task, const struct timespec *deadline);
 /* Runs `batch` on the draft model, letting go of the lock meanwhile. */
 bool engine_run_draft(engine *self, double *seconds);
 

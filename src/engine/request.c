@@ -357,11 +357,8 @@ static void wait_for_event(ingle_request *request, int timeout_ms) {
     int64_t nanoseconds = deadline.tv_nsec + (int64_t)timeout_ms * 1000000;
     deadline.tv_sec += (time_t)(nanoseconds / 1000000000);
     deadline.tv_nsec = (long)(nanoseconds % 1000000000);
-    int status = 0;
-    while (status == 0 && request->events.count == 0 && !task->retired)
-        status = timeout_ms < 0
-                     ? pthread_cond_wait(&task->changed, &task->engine->lock)
-                     : pthread_cond_timedwait(&task->changed, &task->engine->lock, &deadline);
+    for (bool in_time = true; in_time && request->events.count == 0 && !task->retired;)
+        in_time = engine_wait(task, timeout_ms < 0 ? NULL : &deadline);
 }
 
 bool request_next(ingle_request *request, int timeout_ms, ingle_event *event) {

@@ -5,12 +5,36 @@
 #include <xlocale.h>
 #endif
 
+#if defined(__wasm__)
+/* There is no longjmp, so the JavaScript around the module throws and catches. */
+__attribute__((import_module("host"), import_name("attempt"))) bool
+host_attempt(void (*work)(runtime *run, void *task), runtime *run, void *task);
+__attribute__((import_module("host"), import_name("escape"))) _Noreturn void host_escape(void);
+
+/* It needs a frame of its own: leaving that is what puts the stack pointer back. */
+__attribute__((noinline)) static bool attempt(runtime *run, void (*work)(runtime *run, void *task),
+                                              void *task) {
+    volatile bool ok = host_attempt(work, run, task);
+    return ok;
+}
+
+static _Noreturn void leave(__attribute__((unused)) runtime *run) {
+    host_escape();
+}
+
+#else
+
 static bool attempt(runtime *run, void (*work)(runtime *run, void *task), void *task) {
     if (setjmp(run->escape))
         return false;
     work(run, task);
     return true;
 }
+
+static _Noreturn void leave(runtime *run) {
+    longjmp(run->escape, 1);
+}
+#endif
 
 bool runtime_try(runtime *run, void (*work)(runtime *run, void *task), void *task) {
     /* Numbers and dates must not follow the locale of the program that links the library. */
@@ -27,7 +51,7 @@ bool runtime_try(runtime *run, void (*work)(runtime *run, void *task), void *tas
 void runtime_escape(runtime *run) {
     if (run->line)
         error_write_prefix(run->error, "line %d", run->line);
-    longjmp(run->escape, 1);
+    leave(run);
 }
 
 void runtime_exceed(runtime *run, int limit, const char *unit) {

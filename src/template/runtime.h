@@ -6,7 +6,9 @@
 #include "base/memory.h"
 #include "template/template.h"
 
+#if !defined(__wasm__)
 #include <setjmp.h>
+#endif
 
 typedef struct runtime {
     arena memory;
@@ -15,7 +17,9 @@ typedef struct runtime {
     int line;           /* of the source, for errors; 0 for none */
     int depth;
     size_t steps;
+#if !defined(__wasm__)
     jmp_buf escape;
+#endif
     /* Rendering only. */
     struct value *globals;        /* by the index of the name */
     const struct value *captured; /* the output of the block that has just ended */

@@ -150,6 +150,7 @@ static void put_info(const ingle_model_info *info) {
 static bool put_event(void *list, const ingle_event *event) {
     json_object *item = json_object_new_object(), *top = new_list(item, "top");
     PUT(item, event, kind);
+    PUT(item, event, seconds);
     PUT(item, event, token);
     PUT(item, event, logprob);
     PUT(item, event, finish);

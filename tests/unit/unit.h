@@ -1,7 +1,9 @@
 /* cmocka, with the headers that it expects before it. */
 #pragma once
 
+#if !defined(__wasm__)
 #include <setjmp.h>
+#endif
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>

@@ -4,6 +4,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import chromium
+from mock_hub import MockHub
+from static_site import Engine, host
 
 expect.set_options(timeout=chromium.PATIENCE_MS)
 
@@ -29,3 +31,21 @@ def profile(browser):
 @pytest.fixture
 def page(profile):
     return profile.new_page()
+
+
+@pytest.fixture(scope="session")
+def address():
+    with host() as served:
+        yield served
+
+
+@pytest.fixture
+def engine(page, address):
+    return Engine(page, address)
+
+
+@pytest.fixture
+def hub():
+    running = MockHub()
+    yield running
+    running.close()

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/ranges.h"
 #include "base/system.h"
 
 #include <stdio.h>
@@ -37,7 +38,10 @@ static backend *cpu_open(const backend_options *options, ingle_error *error) {
     device->base = backend_on_host(&backend_cpu, 100e9 * options->threads);
     snprintf(device->base.description, sizeof device->base.description, "cpu (%s, %d thread%s)",
              kernels->name, options->threads, options->threads == 1 ? "" : "s");
-    device->base.can_map_experts = true;
+    device->base.can_map_experts = !RANGES_ARE_COPIED;
+#if defined(__wasm__)
+    device->base.advice.tokens = 32; /* a request can be stopped only between steps */
+#endif
     device->kernels = kernels;
     device->threads = options->threads;
     device->int8_cache = options->int8_cache;

@@ -53,6 +53,9 @@ static bool has_i8mm(void) {
     return getauxval(AT_HWCAP2) >> 13 & 1;
 }
 #endif
+
+#elif defined(__wasm_simd128__)
+extern const cpu_kernels cpu_kernels_simd128;
 #endif
 
 const cpu_kernels *cpu_kernels_available(int32_t index) {
@@ -74,7 +77,11 @@ const cpu_kernels *cpu_kernels_available(int32_t index) {
         {&cpu_kernels_neon_i8mm, has_dotprod() && has_i8mm()},
         {&cpu_kernels_neon_dotprod, has_dotprod()},
 #endif
+#if defined(__wasm_simd128__) /* a browser that lacks it refuses the whole module */
+        {&cpu_kernels_simd128, true},
+#else
         {&cpu_kernels_plain, true},
+#endif
     };
     for (size_t i = 0; i < COUNT_OF(candidates); i++)
         if (candidates[i].usable && index-- == 0)

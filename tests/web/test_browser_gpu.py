@@ -1,0 +1,106 @@
+"""The WebAssembly build on WebGPU, with SwiftShader as the adapter."""
+
+import pytest
+
+import chromium
+from browser_support import GREEDY, QUESTION, native_answer, real_folder
+from checkpoints import mlx_copy, tiny
+from families import TEXT
+from static_site import WEBGPU, Engine, Refused
+
+# These go before the worker's own script, and make SwiftShader into another GPU.
+HARDWARE = """
+Object.defineProperty(GPUAdapter.prototype, "info", {
+  value: { description: "Card", subgroupMinSize: 4 },
+});
+"""
+WRONG = """
+GPUComputePassEncoder.prototype.dispatchWorkgroups = () => {};
+"""
+BAD_COMPILER = """
+const compile = GPUDevice.prototype.createShaderModule;
+GPUDevice.prototype.createShaderModule = function ({ code }) {
+  return compile.call(this, { code: code + "misspelt" });
+};
+"""
+LOST_LATER = """
+const submit = GPUQueue.prototype.submit, request = GPUAdapter.prototype.requestDevice;
+let device, isDoomed;
+GPUAdapter.prototype.requestDevice = async function (wanted) {
+  return (device = await request.call(this, wanted));
+};
+addEventListener("message", ({ data }) => (isDoomed ||= data.call === "generate"));
+GPUQueue.prototype.submit = function (work) {
+  if (isDoomed) device.destroy();
+  submit.call(this, work);
+};
+"""
+
+
+@pytest.fixture(scope="module")
+def gpu_browser(playwright):
+    with chromium.launch(playwright, WEBGPU) as running:
+        yield running
+
+
+@pytest.fixture
+def open_engine(gpu_browser, address):
+    with chromium.profile(gpu_browser) as context:
+
+        def open_with(prelude=""):
+            def serve(route):
+                reply = route.fetch()
+                route.fulfill(response=reply, body=prelude + reply.text())
+
+            context.route("**/worker.js", serve)
+            return Engine(context.new_page(), address)
+
+        yield open_with
+
+
+def test_tiny_models_give_the_native_tokens(open_engine):
+    engine = open_engine()
+    for folder, device in [
+        (tiny(), "webgpu"),
+        (mlx_copy(tiny()), "webgpu:baseline"),
+        (tiny("qwen3_next", **TEXT["qwen3_next"]), "webgpu"),
+    ]:
+        assert engine.load(folder, device=device)["device"].startswith("webgpu (")
+        expected = native_answer(folder, device="reference")
+        assert engine.chat(QUESTION, **GREEDY)["tokens"] == expected.tokens
+
+
+def test_weights_do_not_pile_up_in_the_module(open_engine):
+    info = open_engine().load(real_folder(), device="webgpu", context=256)
+    assert info["moduleBytes"] < info["weightBytes"] / 3
+
+
+def test_auto_takes_a_gpu_but_no_software_adapter(open_engine):
+    info = open_engine().load(tiny())
+    assert (info["device"], info["deviceNote"]) == ("cpu (simd128, 1 thread)", "")
+    assert open_engine(HARDWARE).load(tiny())["device"] == "webgpu (Card)"
+
+
+@pytest.mark.parametrize(
+    "fault, reason", [(WRONG, "in place of"), (BAD_COMPILER, "misspelt")], ids=["wrong", "compiler"]
+)
+def test_a_faulty_gpu_gives_way_to_the_cpu(open_engine, fault, reason):
+    engine = open_engine(HARDWARE + fault)
+    info = engine.load(tiny())
+    assert info["device"].startswith("cpu") and reason in info["deviceNote"]
+    assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(tiny()).tokens
+    with pytest.raises(Refused, match="device: .*failed its self-test"):
+        engine.load(tiny(), device="webgpu")
+
+
+def test_a_lost_device_is_an_error(open_engine):
+    engine = open_engine(LOST_LATER)
+    engine.load(tiny(), device="webgpu")
+    for _ in range(2):
+        with pytest.raises(Refused, match="device: .*must be loaded again"):
+            engine.generate("a")
+
+
+def test_naming_webgpu_where_there_is_none(engine):
+    with pytest.raises(Refused, match="not_found: .*offers no WebGPU adapter"):
+        engine.load(tiny(), device="webgpu")

@@ -1,0 +1,138 @@
+"""Loading from a hub in the browser, the cache, and the demo page."""
+
+import json
+import threading
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import expect
+
+from browser_support import GREEDY, QUESTION, files_of, native_answer, real_folder
+from checkpoints import read_config, tiny
+from mock_hub import Reply
+from static_site import Engine, Refused
+
+MODEL = "test/tiny"
+WEIGHTS = "model.safetensors"
+
+
+def test_a_model_is_downloaded_once(engine, hub, profile, address):
+    folder = tiny(dtype="bfloat16", shard_size="300KB")
+    files = files_of(folder)
+    hub.publish(MODEL, files | {"README.md": b"", "consolidated.safetensors": b""})
+    engine.load(MODEL, endpoint=hub.url)
+    assert sorted(request.name for request in hub.downloads()) == sorted(files)
+    progress = engine.run("() => progress")
+    ends = {each["file"]: each["done"] for each in progress if each["stage"] == "download"}
+    assert ends == {name: len(data) for name, data in files.items()}
+    total = sum(len(data) for name, data in files.items() if name.endswith(".safetensors"))
+    assert progress[-1] == {"stage": "load", "done": total, "total": total}
+
+    hub.requests.clear()
+    later = Engine(profile.new_page(), address)
+    later.load(MODEL, endpoint=hub.url)
+    assert hub.requests == []
+    assert later.chat(QUESTION, **GREEDY)["tokens"] == native_answer(folder).tokens
+    [cached] = later.run("() => ingle.cachedModels()")
+    assert (cached["id"], cached["complete"]) == (MODEL, True) and cached["bytes"] >= total
+    assert later.run("(all) => ingle.removeCachedModel(...all)", [MODEL, {"endpoint": hub.url}])
+    later.load(MODEL, endpoint=hub.url, cache=False)
+    assert len(hub.downloads()) == len(files)
+    assert later.run("() => ingle.cachedModels()") == []
+
+
+def test_a_refresh_replaces_the_old_revision(engine, hub):
+    hub.publish(MODEL, files_of(tiny()))
+    engine.load(MODEL, endpoint=hub.url)
+    before = engine.run("() => ingle.cachedModels()")
+    hub.publish(MODEL, files_of(tiny(seed=1)))
+    engine.load(MODEL, endpoint=hub.url, refresh=True)
+    assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(tiny(seed=1)).tokens
+    assert engine.run("() => ingle.cachedModels()") == before
+
+
+def test_a_model_that_the_cache_cannot_hold_still_loads(engine, hub, profile, address):
+    hub.publish(MODEL, files_of(tiny()))
+    quota = {"origin": address, "quotaSize": 500_000}
+    profile.new_cdp_session(engine.page).send("Storage.overrideQuotaForOrigin", quota)
+    engine.load(MODEL, endpoint=hub.url)
+    assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(tiny()).tokens
+    assert not engine.run("() => ingle.cachedModels()")[0]["complete"]
+
+
+def test_a_broken_or_cancelled_download_is_not_kept(engine, hub):
+    hub.publish(MODEL, files_of(tiny()))
+    hold = threading.Event()
+    hub.spoil(WEIGHTS, lambda reply: replace(reply, cut_at=1000))
+    hub.spoil(WEIGHTS, lambda reply: replace(reply, cut_at=1000, hold=hold))
+    with pytest.raises(Refused, match="network: the download of model.safetensors broke off"):
+        engine.load(MODEL, endpoint=hub.url)
+    with pytest.raises(Refused, match="cancelled: "):
+        engine.run(
+            """([id, endpoint]) => {
+              const stopper = new AbortController();
+              const onProgress = ({ file }) => file === "model.safetensors" && stopper.abort();
+              return ingle.load(id, { endpoint, onProgress, signal: stopper.signal });
+            }""",
+            [MODEL, hub.url],
+        )
+    hold.set()
+    engine.load(MODEL, endpoint=hub.url)
+    assert (len(hub.downloads(WEIGHTS)), len(hub.downloads("config.json"))) == (3, 1)
+    assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(tiny()).tokens
+
+
+def test_the_hubs_refusals_are_explained(engine, hub):
+    hub.publish(MODEL, files_of(tiny()))
+    hub.publish("test/gguf", {"model.gguf": b"GGUF"})
+    hub.token = "secret"
+    hub.spoil("", lambda _: Reply(503), lambda _: Reply(200, b"<html>"), kind="api")
+    for name, message in [
+        (MODEL, "network: .*status 503"),
+        (MODEL, "network: .*did not answer as a model hub does"),
+        (MODEL, "not_found: test/tiny does not exist, or needs an access token"),
+        (f"{MODEL}@other", "not_found: .*does not have test/tiny@other"),
+        ("test/gguf", "unsupported: test/gguf has no safetensors files"),
+        ("../../api", "argument: .*is not a model's id"),
+    ]:
+        with pytest.raises(Refused, match=message):
+            engine.load(name, endpoint=hub.url)
+    engine.load(MODEL, endpoint=hub.url, token="secret")
+    at_storage = [request for request in hub.requests if request.at_storage]
+    assert at_storage and not any("authorization" in request.headers for request in at_storage)
+
+
+def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_fetched(engine, hub):
+    config = read_config(tiny()) | {"hidden_size": 8192, "intermediate_size": 32768}
+    hub.publish(MODEL, files_of(tiny()) | {"config.json": json.dumps(config).encode()})
+    message = r"memory: test/tiny is too large for this browser: its weights take 9\.\d+ GB, .* GB"
+    with pytest.raises(Refused, match=message):
+        engine.load(MODEL, endpoint=hub.url)
+    assert hub.downloads(WEIGHTS) == []
+    with pytest.raises(Refused, match="memory: .*must fit in 1 MB"):
+        engine.load(tiny(), memoryBytes=1_000_000)
+
+
+def test_the_demo_loads_a_model_and_chats(page, address, hub):
+    hub.publish(MODEL, files_of(tiny()))
+    page.goto(f"{address}/site/")
+    page.get_by_text("More settings").click()
+    page.get_by_label("Hub", exact=True).fill(hub.url)
+    page.get_by_role("button", name="Load", exact=True).click()
+    expect(page.locator(".loader").get_by_role("alert")).to_contain_text("does not exist")
+    page.get_by_label("Hugging Face model").fill(MODEL)
+    page.get_by_role("button", name="Load", exact=True).click()
+    expect(page.get_by_text("cpu (simd128, 1 thread)")).to_be_visible()
+
+    page.reload()
+    expect(page.get_by_label("Downloaded models")).to_contain_text(MODEL)
+    page.get_by_label("Weights").select_option("8")
+    page.set_input_files("input[webkitdirectory]", real_folder())
+    expect(page.get_by_text("cpu (simd128, 1 thread)")).to_be_visible()
+    page.get_by_role("button", name="Settings").click()
+    page.get_by_label("Temperature").fill("0")
+    page.get_by_label("Most tokens").fill("12")
+    page.keyboard.press("Enter")
+    page.get_by_label("Message", exact=True).fill("What is the capital of France?")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("article", name="The model")).to_contain_text("Paris")

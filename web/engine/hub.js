@@ -1,0 +1,162 @@
+// Models from a Hugging Face hub, kept in the browser's Cache Storage, one cache for each.
+
+import { IngleError } from "./errors.js";
+
+const DEFAULT_ENDPOINT = "https://huggingface.co";
+const CACHE_PREFIX = "ingle model ";
+const NAME = /^(\w[\w.-]*(?:\/\w[\w.-]*)?)(?:@(.+))?$/;
+const INDEX = "model.safetensors.index.json";
+const TEXT_FILE =
+  /^((generation_|tokenizer_)?config\.json|chat_template\.(jinja|json)|special_tokens_map\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
+const WEIGHTS_FILE = /^model[^/]*\.safetensors$/;
+
+function settle(endpoint) {
+  try {
+    return new URL(endpoint ?? DEFAULT_ENDPOINT, location.href).href.replace(/\/+$/, "");
+  } catch {
+    throw new IngleError("argument", `the endpoint "${endpoint}" is not a URL`);
+  }
+}
+
+function cacheName(name, endpoint) {
+  return CACHE_PREFIX + JSON.stringify([name.replace(/@main$/, ""), settle(endpoint)]);
+}
+
+/** There are no caches over plain HTTP, or where the user has turned storage off. */
+async function withCaches(work) {
+  try {
+    return await work(caches);
+  } catch {
+    return null;
+  }
+}
+
+export async function cachedModels() {
+  const names = (await withCaches((all) => all.keys())) ?? [];
+  const describe = async (name) => {
+    const [id, endpoint] = JSON.parse(name.slice(CACHE_PREFIX.length));
+    const cache = await caches.open(name);
+    const blobs = await Promise.all((await cache.matchAll()).map((reply) => reply.blob()));
+    const complete = Boolean(await cache.match(`${endpoint}/listing`));
+    return { id, endpoint, complete, bytes: blobs.reduce((sum, blob) => sum + blob.size, 0) };
+  };
+  const models = await Promise.all(names.filter((name) => name.startsWith(CACHE_PREFIX)).map(describe));
+  return models.filter((model) => model.bytes);
+}
+
+export async function removeCachedModel(id, { endpoint } = {}) {
+  const name = cacheName(id, endpoint);
+  return Boolean(await withCaches((all) => all.delete(name)));
+}
+
+/** As the library chooses among shards: see checkpoint/folder.c. */
+async function chooseWeights(names, index) {
+  const map = await index?.text().then((text) => JSON.parse(text).weight_map).catch(() => null);
+  const named = new Set(Object.values(map ?? {}));
+  if (map && names.includes("model.safetensors") && !named.has("model.safetensors")) return ["model.safetensors"];
+  const indexed = names.filter((name) => named.has(name));
+  return indexed.length ? indexed : names.filter((name) => WEIGHTS_FILE.test(name));
+}
+
+export class HubModel {
+  #cache = null;
+  #listing = null; // {commit, sizes: [[name, bytes or null]]}
+
+  constructor(name, { endpoint, token, cache = true, refresh = false }, onProgress) {
+    const [, id, revision = "main"] = NAME.exec(name) ?? [];
+    if (!id || id.includes(".."))
+      throw new IngleError("argument", `"${name}" is not a model's id, which is "owner/name" or "owner/name@revision"`);
+    Object.assign(this, { name, id, revision, token, keeps: cache, refresh, onProgress, endpoint: settle(endpoint) });
+  }
+
+  #refusal({ status }, what) {
+    if (status === 401 || status === 403)
+      return new IngleError("not_found", `${this.name} does not exist, or needs ${this.token ? "another" : "an access"} token`);
+    if (status === 404) return new IngleError("not_found", `${this.endpoint} does not have ${what}`);
+    return new IngleError("network", `${this.endpoint} answered with status ${status} for ${what}; try again later`);
+  }
+
+  async #get(url, what) {
+    const headers = this.token ? { Authorization: `Bearer ${this.token}` } : {};
+    const reply = await fetch(url, { headers, cache: "no-store" }).catch(() => {
+      throw new IngleError("network", `cannot reach ${this.endpoint} for ${what}; check the connection, and that it allows requests from other origins`);
+    });
+    if (!reply.ok) throw this.#refusal(reply, what);
+    return reply;
+  }
+
+  async #list() {
+    const url = `${this.endpoint}/api/models/${this.id}/revision/${encodeURIComponent(this.revision)}?blobs=true`;
+    const about = await (await this.#get(url, this.name)).json().catch(() => null);
+    if (!/^[0-9a-f]{40}$/.test(about?.sha) || !Array.isArray(about.siblings))
+      throw new IngleError("network", `${this.endpoint} did not answer as a model hub does`);
+    return { commit: about.sha, sizes: about.siblings.map((file) => [String(file?.rfilename), file?.size ?? null]) };
+  }
+
+  #url(file) {
+    return `${this.endpoint}/${this.id}/resolve/${this.#listing.commit}/${file.split("/").map(encodeURIComponent).join("/")}`;
+  }
+
+  /** Gives `keep` a Response that reports its progress, and fails if it is cut short. */
+  async #download(file, listedBytes, keep) {
+    const reply = await this.#get(this.#url(file), file);
+    const total = listedBytes ?? Number(reply.headers.get("Content-Length"));
+    const reader = reply.body.getReader();
+    let done = 0;
+    let broken = null;
+    const pull = async (stream) => {
+      const { value } = await reader.read().catch(() => ({ value: null }));
+      if (value === null || (!value && listedBytes !== null && done !== listedBytes))
+        return stream.error((broken = new IngleError("network", `the download of ${file} broke off; try again`)));
+      if (!value) return stream.close();
+      done += value.length;
+      this.onProgress({ stage: "download", file, done, total: Math.max(done, total) });
+      stream.enqueue(value);
+    };
+    try {
+      return await keep(new Response(new ReadableStream({ pull })));
+    } catch (cause) {
+      reader.cancel().catch(() => {});
+      throw broken ?? new IngleError("io", `the browser has no room for ${file}; free some disk space, or remove a model (${cause.message})`);
+    }
+  }
+
+  async #cached(file) {
+    return (await this.#cache?.match(this.#url(file)))?.blob();
+  }
+
+  /** What the cache has no room for is fetched again, and kept only until the model is closed. */
+  async #fetch(file, bytes) {
+    const found = await this.#cached(file);
+    if (found) return found;
+    if (this.#cache)
+      await this.#download(file, bytes, (reply) => this.#cache.put(this.#url(file), reply)).catch((error) => {
+        if (error.code !== "io") throw error;
+        this.keeps = false;
+      });
+    return (await this.#cached(file)) ?? this.#download(file, bytes, (reply) => reply.blob());
+  }
+
+  async #fetchInto(files, wanted) {
+    for (const [file, bytes] of this.#listing.sizes) if (wanted(file)) files.set(file, await this.#fetch(file, bytes));
+  }
+
+  /** Adds all but the weights to a Map. A model that is whole in the cache needs no network. */
+  async addText(files) {
+    if (this.keeps) this.#cache = await withCaches((all) => all.open(cacheName(this.name, this.endpoint)));
+    const saved = this.refresh ? null : await this.#cache?.match(`${this.endpoint}/listing`);
+    this.#listing = saved ? await saved.json() : await this.#list();
+    if (!this.#listing.sizes.some(([file]) => file.endsWith(".safetensors")))
+      throw new IngleError("unsupported", `${this.name} has no safetensors files; ingle reads Hugging Face and MLX checkpoints, and not GGUF, ONNX or pickles`);
+    await this.#fetchInto(files, (file) => TEXT_FILE.test(file));
+  }
+
+  async addWeights(files) {
+    const shards = await chooseWeights(this.#listing.sizes.map(([file]) => file), files.get(INDEX));
+    await this.#fetchInto(files, (file) => shards.includes(file));
+    if (!this.#cache || !this.keeps) return;
+    for (const { url } of await this.#cache.keys())
+      if (url.includes("/resolve/") && !url.includes(this.#listing.commit)) await this.#cache.delete(url);
+    await this.#cache.put(`${this.endpoint}/listing`, new Response(JSON.stringify(this.#listing))).catch(() => {});
+  }
+}
