@@ -234,6 +234,53 @@ typedef struct ingle_stats {
 /* Never waits for a step to end. */
 INGLE_API void ingle_model_stats(ingle_model *model, ingle_stats *stats);
 
+/* ---- Devices --------------------------------------------------------------------------------- */
+
+/* Before its first use, a Metal or WebGPU device is tested in a child process; see docs/devices.md.
+ * That child is the ingle program, found beside the library or beside your program. To be the child
+ * itself, your program can call this first in `main`, and return at once if the result is true. */
+INGLE_API bool ingle_child_main(int argc, char **argv);
+
+/* Tells builds apart whose kernels may differ. */
+INGLE_API const char *ingle_build(void);
+
+#define INGLE_DOCTOR_MODEL "shape:qwen3-0.6b"
+
+typedef enum ingle_device_state {
+    INGLE_DEVICE_PASSED,
+    INGLE_DEVICE_FAILED,   /* a wrong result, an error, a crash or a hang */
+    INGLE_DEVICE_UNUSABLE, /* it would not open or had no room, or the test was interrupted */
+    INGLE_DEVICE_ABSENT,
+} ingle_device_state;
+
+/* Its text is ASCII, and paths in it have lost their folders. */
+typedef struct ingle_device_report {
+    char name[32]; /* for ingle_model_options.device */
+    ingle_device_state state;
+    char reason[512];     /* why it did not pass; or, if it did, why the benchmark failed */
+    char description[64]; /* this and the next three are empty unless it opened */
+    char identity[256];   /* of its driver, where it tells that */
+    uint64_t memory_bytes;
+    bool is_software;
+    double test_seconds;
+    double worst_error; /* as a share of the largest value in its row */
+    /* On INGLE_DOCTOR_MODEL; 0 if it was not timed, as a software adapter never is. */
+    double prefill_tokens_per_second, decode_tokens_per_second;
+} ingle_device_report;
+
+typedef struct ingle_doctor_options {
+    const char *device; /* default: all of them */
+    bool no_benchmark;
+    int32_t timeout_seconds; /* for each stage, up to 3,600. Default: 60 */
+} ingle_doctor_options;
+
+typedef void ingle_device_fn(void *user, const ingle_device_report *report);
+
+/* Tests and times each device afresh, in the order that "auto" tries them, and replaces what was
+ * remembered of it. Fails only on bad options, which may be NULL. */
+INGLE_API bool ingle_doctor(const ingle_doctor_options *options, ingle_device_fn *visit, void *user,
+                            ingle_error *error);
+
 /* ---- Text ------------------------------------------------------------------------------------ */
 
 enum {

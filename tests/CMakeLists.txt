@@ -25,6 +25,13 @@ target_compile_options(fake_driver PRIVATE -Wno-missing-prototypes -Wno-unused-p
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
                                              LIBRARY_OUTPUT_DIRECTORY fake-driver)
 
+# The program again, with a stand-in for a GPU that has to pass the self-test.
+add_executable(fake_gpu mocks/gpu.c $<TARGET_OBJECTS:ingle>)
+target_link_libraries(fake_gpu PRIVATE ingle_server PkgConfig::EDIT)
+# A user of the library with that stand-in, which has to find the program for itself.
+add_executable(fake_gpu_user mocks/gpu.c ../examples/chat.c)
+target_link_libraries(fake_gpu_user PRIVATE ingle_static)
+
 # Each drivers/*.c lets the Python tests set one module against its oracle.
 file(GLOB drivers CONFIGURE_DEPENDS drivers/*.c)
 foreach(source ${drivers})

@@ -103,3 +103,11 @@ def test_a_driver_error_fails_the_requests_and_the_health_route():
         assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
         assert server.ask("/health").status == 503
         assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
+
+
+@with_kernels
+def test_the_doctor_fails_a_card_whose_kernels_do_nothing():
+    done = attempt(INGLE, "doctor", "--device", "cuda", "--json", env=fake())
+    (report,) = json.loads(done.stdout)["devices"]
+    assert done.returncode == 1 and report["description"] == "cuda (Fake Card)"
+    assert report["state"] == "failed" and "in place of" in report["reason"]

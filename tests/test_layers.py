@@ -8,8 +8,8 @@ import pytest
 from support import ROOT
 
 LAYERS = [
-    "cli", "server", "quantize", "api", "engine", "chat", "grammar", "template", "tokenizer",
-    "cache", "models", "backend", "program", "checkpoint", "hub", "base",
+    "cli", "server", "quantize", "api", "device", "engine", "chat", "grammar", "template",
+    "tokenizer", "cache", "models", "backend", "program", "checkpoint", "hub", "base",
 ]  # fmt: skip
 PROGRAM = {"cli", "server"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

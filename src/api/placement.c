@@ -2,6 +2,7 @@
 
 #include "api/sizing.h"
 #include "base/buffer.h"
+#include "device/guard.h"
 #include "program/cost.h"
 
 #include <stdio.h>
@@ -11,12 +12,16 @@ static bool has_draft(const placement *self) {
     return self->draft && self->draft->network;
 }
 
-static bool open_device(placement *self, const char *name, ingle_error *error) {
+static bool is_named(const placement *self) {
+    return self->options->device && strcmp(self->options->device, "auto") != 0;
+}
+
+static bool open_device(placement *self, const char *name, bool *has_opened, ingle_error *error) {
     const ingle_model_options *options = self->options;
     backend_options settings = {.threads = options->threads,
                                 .int8_cache = options->kv_cache_dtype &&
                                               strcmp(options->kv_cache_dtype, "int8") == 0};
-    return (self->device = backend_open(name, &settings, error)) &&
+    return (self->device = guard_open(name, is_named(self), &settings, has_opened, error)) &&
            (!has_draft(self) || (self->draft->device = backend_open(name, &settings, error)));
 }
 
@@ -111,25 +116,23 @@ static void add_note(ingle_model_info *info, const char *reason) {
 }
 
 /* Leaves the GPU open only if it can run the model. */
-static bool try_gpu(placement *self, const char *name) {
+static bool try_gpu(placement *self, gpu_walk *at) {
     ingle_model_info before = *self->info;
     ingle_error fault = {0};
-    if (open_device(self, name, &fault) && !self->device->software && settle(self, &fault))
+    bool is_open = open_device(self, at->name, &at->may_have_more, &fault);
+    if (is_open && settle(self, &fault))
         return true;
     close_device(self);
     *self->info = before;
-    if (fault.status != INGLE_OK && fault.status != INGLE_ERROR_NOT_FOUND)
+    if (is_open || fault.status != INGLE_ERROR_NOT_FOUND)
         add_note(self->info, fault.message);
     return false;
 }
 
 bool placement_choose(placement *self, ingle_error *error) {
-    const char *name = self->options->device;
-    if (!name || strcmp(name, "auto") == 0) {
-        for (size_t rank = 0; backend_gpu_name(rank); rank++)
-            if (try_gpu(self, backend_gpu_name(rank)))
-                return true;
-        name = backend_cpu.name;
-    }
-    return open_device(self, name, error) && settle(self, error);
+    for (gpu_walk at = {0}; !is_named(self) && gpu_walk_next(&at);)
+        if (try_gpu(self, &at))
+            return true;
+    const char *name = is_named(self) ? self->options->device : backend_cpu.name;
+    return open_device(self, name, &(bool){false}, error) && settle(self, error);
 }

@@ -10,7 +10,7 @@ enum { HOST_TYPES = 2 };
 static const backend_type *const types[] = {&backend_cuda, &backend_webgpu, &backend_cpu,
                                             &backend_reference};
 
-static const backend_type *find_type(const char *name, ingle_error *error) {
+const backend_type *backend_find(const char *name, ingle_error *error) {
     size_t length = strcspn(name, ":");
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if (strlen(types[i]->name) == length && string_starts_with(name, types[i]->name) &&
@@ -27,7 +27,7 @@ static const backend_type *find_type(const char *name, ingle_error *error) {
 }
 
 bool backend_check_name(const char *name, ingle_error *error) {
-    return !name || strcmp(name, "auto") == 0 || find_type(name, error);
+    return !name || strcmp(name, "auto") == 0 || backend_find(name, error);
 }
 
 const char *backend_gpu_name(size_t rank) {
@@ -40,7 +40,7 @@ backend *backend_open(const char *name, const backend_options *options, ingle_er
         settled.threads = MIN(system_core_count(), TEAM_MAX_THREADS);
     const char *colon = strchr(name, ':');
     settled.variant = colon ? colon + 1 : NULL;
-    const backend_type *type = find_type(name, error);
+    const backend_type *type = backend_find(name, error);
     return type ? type->open(&settled, error) : NULL;
 }
 

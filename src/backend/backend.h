@@ -55,6 +55,7 @@ typedef struct backend_type {
     void (*close)(backend *device);
     /* Where a row of a compiled program's activations lies. Only the CPU has it. */
     float *(*row)(backend *device, view part, int32_t row);
+    bool has_adapters; /* "NAME:1" and on are further devices, the best first and software last */
     /* Its kernels meet a compiler and a device that we may never have seen. */
     bool needs_self_test;
     /* With needs_self_test: whether its library is on this machine. Starts no driver. Where it is
@@ -66,6 +67,9 @@ extern const backend_type backend_cuda, backend_webgpu, backend_cpu, backend_ref
 
 /* Whether a name is NULL, "auto" or a back end's. Opens nothing. */
 bool backend_check_name(const char *name, ingle_error *error);
+
+/* The back end that a name, with any variant, belongs to. */
+const backend_type *backend_find(const char *name, ingle_error *error);
 
 /* The back ends to try before the CPU, the best first; NULL after the last. */
 const char *backend_gpu_name(size_t rank);

@@ -3,6 +3,7 @@
 #pragma once
 
 int command_bench(int argc, char **argv);
+int command_doctor(int argc, char **argv);
 int command_eval(int argc, char **argv);
 int command_inspect(int argc, char **argv);
 int command_list(int argc, char **argv);

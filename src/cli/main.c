@@ -19,6 +19,7 @@ static const struct {
     {"eval", command_eval, "Measure perplexity, and divergence from another model"},
     {"tokenize", command_tokenize, "Print the token ids of standard input"},
     {"bench", command_bench, "Measure prefill and decode speed"},
+    {"doctor", command_doctor, "Test each device, and print a report for a bug"},
 };
 
 static void print_help(console_stream stream) {
@@ -73,6 +74,8 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    if (ingle_child_main(argc, argv))
+        return EXIT_SUCCESS;
     console_open();
     return console_close(dispatch(argc, argv));
 }

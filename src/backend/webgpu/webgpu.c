@@ -48,5 +48,6 @@ const backend_type backend_webgpu = {"webgpu",
                                      gpu_compile,
                                      gpu_run,
                                      gpu_close,
+                                     .has_adapters = true,
                                      .needs_self_test = true,
                                      .is_installed = webgpu_is_installed};

@@ -1,0 +1,243 @@
+#include "device/probes.h"
+
+#include "base/hash.h"
+#include "base/memory.h"
+
+#include <math.h>
+
+enum { WIDTH = 256, INNER = 128 };
+
+#define F16 ((weight_format){FLOAT_F16})
+
+/* ---- Parts. If memory runs out, program_check says so ---------------------------------------- */
+
+static void *allocate(program *code, size_t count, size_t item_bytes) {
+    void *items = arena_array(&code->constants, count, item_bytes);
+    code->failed |= !items;
+    return items;
+}
+
+static uint64_t next_seed(const program *code) {
+    return hash_add(code->op_count, code->buffer_count);
+}
+
+/* Within `spread` of `middle`. */
+static float *floats(program *code, int32_t count, float middle, float spread) {
+    float *values = allocate(code, (size_t)count, sizeof *values);
+    uint64_t seed = hash_add(next_seed(code), float_to_bits(middle + spread));
+    for (int32_t i = 0; values && i < count; i++)
+        values[i] = middle + spread * random_signed(&seed);
+    return values;
+}
+
+static weight *matrix(program *code, int32_t rows, int32_t columns, weight_format format,
+                      uint64_t which) {
+    weight *made = allocate(code, 1, sizeof *made);
+    if (made)
+        *made = (weight){"probe", rows,          columns,
+                         format,  WEIGHT_RANDOM, .seed = hash_add(next_seed(code), which)};
+    return made;
+}
+
+static matmul_part part(program *code, int32_t rows, int32_t columns, weight_format format,
+                        uint64_t which, bool biased) {
+    return (matmul_part){matrix(code, rows, columns, format, which),
+                         biased ? floats(code, rows, 0, 0.5f) : NULL};
+}
+
+static view new_rows(program *code, int32_t width) {
+    return program_add_buffer(code, ROWS_TOKENS, width);
+}
+
+static view look_up(program *code, const weight *table, int32_t width, float scale) {
+    view rows = new_rows(code, width);
+    program_add(code, (op){OP_EMBED, .output = rows, .embed = {table, scale}});
+    return rows;
+}
+
+/* Values of about 1, which every device holds exactly. */
+static view inputs(program *code, int32_t width) {
+    weight *table = matrix(code, PROBE_TOKENS, width, F16, 0);
+    if (table)
+        table->spread = 0.5f;
+    return look_up(code, table, width, 0);
+}
+
+static view normalize(program *code, view input, view output, int32_t slice) {
+    op_norm norm = {floats(code, slice, 1, 0.5f), slice, 1e-6f};
+    program_add(code, (op){OP_NORM, input, output, .norm = norm});
+    return output;
+}
+
+static view multiply(program *code, view input, view output, op_matmul product) {
+    program_add(code, (op){OP_MATMUL, input, output, .matmul = product});
+    return output;
+}
+
+/* ---- Products and mixers --------------------------------------------------------------------- */
+
+static view add_product(program *code, const probe *self) {
+    view input = inputs(code, WIDTH);
+    op_matmul product = {{part(code, 72, WIDTH, self->format, 0, true)}, 1};
+    return multiply(code, input, new_rows(code, 72), product);
+}
+
+static view add_table(program *code, const probe *self) {
+    view rows = look_up(code, matrix(code, PROBE_TOKENS, WIDTH, self->format, 0), WIDTH, 16);
+    op_norm norm = {floats(code, WIDTH, 1, 0.5f), WIDTH, 1e-6f, .adds = true, .scale = 0.7f};
+    program_add(code, (op){OP_NORM, inputs(code, WIDTH), rows, .norm = norm});
+    return rows;
+}
+
+static op_gate gate_of(int32_t kind) {
+    return (op_gate){(gate_kind)kind, 1.702f, 1.5f};
+}
+
+static view add_mlp(program *code, const probe *self) {
+    view residual = inputs(code, WIDTH);
+    view normed = normalize(code, residual, new_rows(code, WIDTH), WIDTH);
+    op_matmul up = {{part(code, INNER, WIDTH, self->format, 0, false),
+                     part(code, INNER, WIDTH, self->format, 1, false)},
+                    2,
+                    MATMUL_SWIGLU,
+                    gate_of(self->variant)};
+    view inner = multiply(code, normed, new_rows(code, INNER), up);
+    op_matmul down = {{part(code, WIDTH, INNER, self->format, 0, false)}, 1, MATMUL_ADD};
+    return multiply(code, inner, residual, down);
+}
+
+static view add_gates(program *code, const probe *self) {
+    view values = inputs(code, INNER), gates = inputs(code, INNER);
+    program_add(code,
+                (op){OP_GATE, values, values, .gate = gate_of(self->variant), .extra = gates});
+    program_add(code, (op){OP_GATE, values, values, .gate = {GATE_SIGMOID},
+                           .extra = view_slice(gates, 0, 1)});
+    return values;
+}
+
+static view add_heads(program *code, const probe *self) {
+    enum { HEADS = 2, KEPT = 32, ROWS = 64, COLUMNS = 128 };
+    view input = inputs(code, HEADS * (KEPT + COLUMNS));
+    view output = new_rows(code, HEADS * (KEPT + ROWS));
+    op_heads heads = {matrix(code, HEADS * ROWS, COLUMNS, self->format, 0), HEADS, KEPT};
+    program_add(code, (op){OP_HEADS, input, output, .heads = heads});
+    return output;
+}
+
+/* The scores are inputs, so that no rounding can change a choice. */
+static view add_experts(program *code, const probe *self) {
+    enum { COUNT = 8, SIZE = 64 };
+    op_experts experts = {{COUNT, 2, .normalizes = true}, .gate = gate_of(GATE_SILU), .adds = true};
+    if (self->variant) {
+        experts.router = (op_router){
+            COUNT, 2, true,        true, floats(code, COUNT, 0, 0.1f), floats(code, COUNT, 1, 0.5f),
+            2,     1, SHARED_PLAIN};
+        experts.gate = gate_of(GATE_CLAMPED);
+    }
+    int32_t rows = router_experts(&experts.router) * SIZE;
+    for (int i = 0; i < EXPERT_PARTS; i++)
+        experts.parts[i] = part(code, rows, SIZE, self->format, (uint64_t)i, self->variant);
+    view scores = inputs(code, COUNT), residual = inputs(code, SIZE);
+    view normed = normalize(code, residual, new_rows(code, SIZE), SIZE);
+    program_add(code, (op){OP_EXPERTS, normed, residual, .experts = experts, .extra = scores});
+    return residual;
+}
+
+static view add_delta_net(program *code, const probe *self) {
+    program_state state = {1, 2, self->variant, self->variant, 4};
+    int32_t channels = program_state_channels(&state), heads = state.value_heads;
+    op_delta_net net = {
+        program_add_state(code, state),          floats(code, channels * state.taps, 0, 1),
+        floats(code, heads, -0.2f, 0.1f),        floats(code, heads, 0, 0.5f),
+        floats(code, state.value_size, 1, 0.5f), 1e-4f};
+    view input = inputs(code, channels + heads * (state.value_size + 2));
+    view output = new_rows(code, heads * state.value_size);
+    program_add(code, (op){OP_DELTA_NET, input, output, .delta_net = net});
+    return output;
+}
+
+const probe product_probes[] = {
+    {"a product of f32 weights", add_product, {FLOAT_F32}},
+    {"a product of f16 weights", add_product, {FLOAT_F16}},
+    {"a product of bf16 weights", add_product, {FLOAT_BF16}},
+    {"a product of 2-bit weights", add_product, {FLOAT_BF16, 2, 64}},
+    {"a product of 3-bit weights", add_product, {FLOAT_F16, 3, 128}},
+    {"a product of 4-bit weights", add_product, {FLOAT_F16, 4, 64}},
+    {"a product of 5-bit weights", add_product, {FLOAT_F32, 5, 32}},
+    {"a product of 6-bit weights", add_product, {FLOAT_BF16, 6, 64}},
+    {"a product of 8-bit weights", add_product, {FLOAT_BF16, 8, 64}},
+    {"a product of mxfp4 weights", add_product, {FLOAT_BF16, 4, 32, MODE_MXFP4}},
+    {"a product of mxfp8 weights", add_product, {FLOAT_BF16, 8, 32, MODE_MXFP8}},
+    {"a product of nvfp4 weights", add_product, {FLOAT_BF16, 4, 16, MODE_NVFP4}},
+    {"a 4-bit table and a norm", add_table, {FLOAT_BF16, 4, 64}},
+    {"a 4-bit MLP", add_mlp, {FLOAT_BF16, 4, 64}, GATE_SILU},
+    {"gates", add_gates, .variant = GATE_GELU},
+    {"products by head", add_heads, {FLOAT_BF16, 4, 64}},
+    {"4-bit experts", add_experts, {FLOAT_BF16, 4, 64}},
+    {"mxfp4 experts in groups", add_experts, {FLOAT_BF16, 4, 32, MODE_MXFP4}, 1},
+    {"DeltaNet", add_delta_net, .variant = 128},
+    {0},
+};
+_Static_assert(COUNT_OF(product_probes) <= MAX_PROBES, "MAX_PROBES is too small");
+
+/* ---- Attention ------------------------------------------------------------------------------- */
+
+enum { CAUSAL, WINDOWED, LATENT };
+
+static view add_attention(program *code, const probe *self) {
+    static const program_cache caches[] = {[CAUSAL] = {1, 128, 128},
+                                           [WINDOWED] = {2, 64, 64, 40},
+                                           [LATENT] = {1, 96, 64, .values_in_keys = true}};
+    program_cache sizes = caches[self->variant];
+    int32_t heads = 2 * sizes.heads, size = sizes.key_size, pairs = size / 2;
+    int32_t kept = (int32_t)program_cache_width(&sizes);
+    view all = inputs(code, heads * size + kept);
+    view queries = view_slice(all, 0, heads * size);
+    view keys = view_slice(all, queries.width, sizes.heads * size);
+    view turned = view_slice(all, 0, queries.width + keys.width);
+    float *frequencies = floats(code, pairs, 0, 0);
+    for (int32_t i = 0; frequencies && i < pairs; i++)
+        frequencies[i] = powf(1e4f, -(float)i / (float)pairs);
+    normalize(code, queries, queries, size);
+    normalize(code, keys, keys, size);
+    program_add(code, (op){OP_ROPE, turned, turned, .rope = {frequencies, pairs, size, 1}});
+    op_attend attend = {program_add_cache(code, sizes), sizes.window, 1.5f / sqrtf((float)size),
+                        .sinks = sizes.window ? floats(code, heads, 1, 1) : NULL};
+    program_add(code,
+                (op){OP_KV_WRITE, view_slice(all, queries.width, kept), .cache = attend.cache});
+    view output = new_rows(code, heads * sizes.value_size);
+    program_add(code, (op){OP_ATTEND, queries, output, .attend = attend});
+    return output;
+}
+
+const probe attention_probes[] = {
+    {"attention", add_attention, .variant = CAUSAL},
+    {"attention with a window and sinks", add_attention, .variant = WINDOWED},
+    {"latent attention", add_attention, .variant = LATENT},
+    {0},
+};
+
+/* ---- Sampling -------------------------------------------------------------------------------- */
+
+static const weight *stored(program *code, const float *values, int32_t rows) {
+    weight *made = allocate(code, 1, sizeof *made);
+    if (made)
+        *made = (weight){"probe", rows, PROBE_TOKENS, .data.values = (const uint8_t *)values};
+    return made;
+}
+
+/* A token picks out one column of the head, whose values f16 holds. */
+void probes_add_sampler(program *code, float soft_cap) {
+    float *identity = floats(code, PROBE_TOKENS * PROBE_TOKENS, 0, 0);
+    float *head = floats(code, PROBE_VOCAB * PROBE_TOKENS, 0, 2);
+    for (int32_t i = 0; identity && i < PROBE_TOKENS; i++)
+        identity[i * PROBE_TOKENS + i] = 1;
+    for (int32_t i = 0; head && i < PROBE_VOCAB * PROBE_TOKENS; i++)
+        head[i] = rintf(head[i] * head[i] * head[i] * 256) / 256;
+    view rows = look_up(code, stored(code, identity, PROBE_TOKENS), PROBE_TOKENS, 0);
+    view wanted = program_add_buffer(code, ROWS_OUTPUTS, PROBE_TOKENS);
+    program_add(code, (op){OP_GATHER, rows, wanted});
+    view logits = multiply(code, wanted, program_add_buffer(code, ROWS_LOGITS, PROBE_VOCAB),
+                           (op_matmul){{{stored(code, head, PROBE_VOCAB)}}, 1});
+    program_add(code, (op){OP_SAMPLE, logits, .soft_cap = soft_cap});
+}

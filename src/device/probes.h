@@ -1,0 +1,25 @@
+/* The self-test's material: short runs of ops on random weights, which share a program so that a
+ * device is opened and compiled for only a few times. */
+#pragma once
+
+#include "program/program.h"
+
+enum {
+    PROBE_TOKENS = 64,  /* ids that the tables have rows for */
+    PROBE_VOCAB = 5003, /* of the sampler */
+    MAX_PROBES = 32,
+};
+
+typedef struct probe {
+    const char *name; /* reads well after "in" */
+    /* Appends the ops, and returns their result, which has a row for each token. */
+    view (*add)(program *code, const struct probe *self);
+    weight_format format;
+    int32_t variant;
+} probe;
+
+/* Each list ends with a NULL name. */
+extern const probe product_probes[], attention_probes[];
+
+/* Appends a head and SAMPLE. The logits are exact in any arithmetic, until they are capped. */
+void probes_add_sampler(program *code, float soft_cap);
