@@ -6,11 +6,12 @@ option(INGLE_BENCH "Build the programs of the benchmarks, as INGLE_TESTS also do
 option(INGLE_SIMDE "Emulate the VNNI kernels on AVX2, to test them" OFF)
 option(INGLE_WERROR "Treat warnings as errors" OFF)
 set(INGLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(INGLE_DEBUG_INFO -g CACHE STRING "The compiler's flag for debugging information")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-set(CMAKE_C_FLAGS_RELEASE "-O2 -g") # assertions stay on: none is in an inner loop
+set(CMAKE_C_FLAGS_RELEASE "-O2 ${INGLE_DEBUG_INFO}") # assertions stay on: none is in an inner loop
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)

@@ -59,12 +59,14 @@ bench:
 
 sanitize:
 	@scripts/setup build test sanitize
-	@scripts/build build-sanitize -DINGLE_TESTS=ON -DINGLE_SANITIZE=address,undefined
+	@scripts/build build-sanitize -DINGLE_TESTS=ON -DINGLE_SANITIZE=address,undefined \
+		-DINGLE_DEBUG_INFO=-g1
 	@scripts/test build-sanitize -m "not slow"
 
 tsan:
 	@scripts/setup build test tsan
-	@scripts/build build-tsan -DINGLE_TESTS=ON -DINGLE_SANITIZE=thread -DINGLE_CUDA=OFF
+	@scripts/build build-tsan -DINGLE_TESTS=ON -DINGLE_SANITIZE=thread -DINGLE_CUDA=OFF \
+		-DINGLE_DEBUG_INFO=-g1
 	@CTEST_ARGS='-R team|engine' scripts/test build-tsan -m threads
 
 cross:
@@ -85,4 +87,4 @@ format:
 	@scripts/format
 
 clean:
-	rm -rf build build-sanitize build-tsan build-simde build-arm64 build-fuzz build-web
+	rm -rf build build-lint build-sanitize build-tsan build-simde build-arm64 build-fuzz build-web

@@ -2,6 +2,7 @@
 # Nothing is linked against the toolkit.
 
 set(INGLE_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc is found")
+set(INGLE_CUDA_IMAGES "" CACHE PATH "Another build's folder of compiled kernels, to use as they are")
 
 set(kernels)
 if(INGLE_CUDA AND CMAKE_SYSTEM_NAME STREQUAL Linux)
@@ -41,12 +42,16 @@ foreach(source ${kernels})
     set(targets -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90
                 -gencode=arch=compute_90,code=compute_90)
   endif()
-  add_custom_command(OUTPUT ${image}
-                     COMMAND ${INGLE_NVCC} ${flags} ${targets} -fatbin ${source} -o ${image}
-                             -MD -MF ${image}.d -MT cuda/${name}.fatbin
-                     DEPENDS ${source}
-                     DEPFILE ${image}.d
-                     COMMENT "Building CUDA kernels ${name}" VERBATIM)
+  if(INGLE_CUDA_IMAGES)
+    set(image ${INGLE_CUDA_IMAGES}/${name}.fatbin)
+  else()
+    add_custom_command(OUTPUT ${image}
+                       COMMAND ${INGLE_NVCC} ${flags} ${targets} -fatbin ${source} -o ${image}
+                               -MD -MF ${image}.d -MT cuda/${name}.fatbin
+                       DEPENDS ${source}
+                       DEPFILE ${image}.d
+                       COMMENT "Building CUDA kernels ${name}" VERBATIM)
+  endif()
   list(APPEND images ${image})
   string(APPEND embedded "EMBED(${name}_image, \"${image}\");\n")
   string(APPEND table "{${name}_image, ${hopper}}, ")

@@ -13,6 +13,8 @@ fi
 
 test_cache=${INGLE_TEST_CACHE:-$HOME/.cache/ingle-tests}
 export VENV="$test_cache/venv" INTEROP_VENV="$test_cache/interop-venv"
+# Without their bytecode, the oracles are compiled again by every process that imports them.
+unset PYTHONDONTWRITEBYTECODE
 
 # scripts/setup puts NVIDIA's tools here if the machine has none, or ones that are too old.
 cuda_tools=$test_cache/cuda

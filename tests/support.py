@@ -18,6 +18,14 @@ def driver(name):
     return BUILD / "tests" / name
 
 
+def slow_but_for(values, kept):
+    """Parameters, of which the sanitizers run only those that are enough to reach all the code."""
+    import pytest
+
+    assert set(kept) <= set(values)
+    return [pytest.param(it, marks=() if it in kept else pytest.mark.slow) for it in values]
+
+
 def cached(name, write):
     """A folder that write(folder) creates once. A failed attempt leaves nothing behind."""
     folder = CACHE / name

@@ -18,7 +18,7 @@ from checkpoints import (
 )
 from families import ALTERNATING, MODELS, ORIGINAL, YARN, with_every_expert
 from forward import IDS, info, logits, mean_divergence, refusal, shown, worst_error
-from support import real_model
+from support import real_model, slow_but_for
 
 TOLERANCE = 1e-3
 DIVERGENCE_LIMITS = {0: 0.0005, 8: 0.004, 4: 0.008}  # of the fast device, by bits; 0: floats
@@ -255,7 +255,7 @@ def assert_cpu_is_close(folder, limit, **settings):
     assert mean_divergence(got, logits(folder, **settings)) < limit
 
 
-@pytest.mark.parametrize("bits", DIVERGENCE_LIMITS)
+@pytest.mark.parametrize("bits", slow_but_for(DIVERGENCE_LIMITS, [0, 4]))
 @pytest.mark.parametrize("name", MODELS)
 def test_cpu_on_family(name, bits):
     """Inputs in 8 bits turn near ties between random experts, so then each token takes them all."""

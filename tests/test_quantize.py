@@ -23,7 +23,7 @@ from checkpoints import (
 from families import MODELS
 from forward import IDS, logits, mean_divergence, shown, worst_error
 from layouts import in_blocks, read_floats, respell, save
-from support import INGLE, attempt, output
+from support import INGLE, attempt, output, slow_but_for
 
 WEIGHTS = "model.safetensors"
 FORMATS = {
@@ -159,9 +159,11 @@ FAMILIES = [
     "gemma3", "gemma4", "gemma4_text-experts", "glm4", "glm4_moe", "glm4_moe_lite", "gpt_oss",
     "llama4", "mistral3", "qwen2", "qwen2_moe", "qwen3_5_moe", "qwen3_next", "qwen3_vl_moe",
 ]  # fmt: skip
+# Between them, these have every op.
+SANITIZED = ["gemma4_text-experts", "glm4_moe_lite", "qwen3_next"]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", slow_but_for(FAMILIES, SANITIZED))
 def test_every_mechanism_is_calibrated_and_loads_in_mlx(tmp_path, text, name):
     original = tiny(**MODELS[name])
     config = respell(read_config(original))

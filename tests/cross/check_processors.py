@@ -69,13 +69,15 @@ def test_whole_model(processor, checkpoint):
 
 
 def macos_command(command, output):
-    """Takes an arm64 Linux command. zig wants a processor for -march, and drops assertions."""
+    """Takes an arm64 Linux command. zig wants a processor for -march, and drops assertions.
+    Optimizing would take most of the time, and clang's diagnostics do not depend on it."""
     words = shlex.split(command)[1:]
     words[words.index("-o") + 1] = str(output)
     processor = "apple_m2" if "+i8mm" in command else "apple_m1"
-    kept = [word for word in words if not word.startswith(("-march", "-fno-schedule", "-g"))]
+    kept = [word for word in words if not word.startswith(("-march", "-fno-sch", "-g", "-O"))]
     return [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-macos",
-            f"-mcpu={processor}", "-g0", "-UNDEBUG", *kept]  # fmt: skip
+            f"-mcpu={processor}", "-g0", "-O0", "-fno-sanitize=undefined", "-UNDEBUG",
+            *kept]  # fmt: skip
 
 
 def test_every_source_compiles_for_macos(tmp_path):

@@ -35,17 +35,28 @@ static float *slot_of(const reference_job *work, int32_t cache, const step_seque
     return device->caches[cache].slots + slot * (size_t)program_cache_width(shape);
 }
 
-float reference_dot(const float *a, const float *b, int32_t count) {
-    float sums[PARTIAL_SUMS] = {0}, total = 0;
-    for (; count >= PARTIAL_SUMS; count -= PARTIAL_SUMS, a += PARTIAL_SUMS, b += PARTIAL_SUMS)
-#pragma GCC unroll 4
-        for (int i = 0; i < PARTIAL_SUMS; i++)
-            sums[i] += a[i] * b[i];
+/* Taken four at a time, the floats cost a sanitizer a quarter of the checks. */
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+static float add_quad(float total, quad sums) {
+    return total + sums[0] + sums[1] + sums[2] + sums[3];
+}
+
+/* ThreadSanitizer would spend most of its time here. */
+__attribute__((no_sanitize("thread"))) float reference_dot(const float *a, const float *b,
+                                                           int32_t count) {
+    quad first = {0}, second = {0}, third = {0}, fourth = {0};
+    for (; count >= PARTIAL_SUMS; count -= PARTIAL_SUMS, a += PARTIAL_SUMS, b += PARTIAL_SUMS) {
+        const quad *left = (const quad *)a, *right = (const quad *)b;
+        first += left[0] * right[0];
+        second += left[1] * right[1];
+        third += left[2] * right[2];
+        fourth += left[3] * right[3];
+    }
+    float total = 0;
     for (int32_t i = 0; i < count; i++)
         total += a[i] * b[i];
-    for (int i = 0; i < PARTIAL_SUMS; i++)
-        total += sums[i];
-    return total;
+    return add_quad(add_quad(add_quad(add_quad(total, first), second), third), fourth);
 }
 
 float reference_gate(op_gate gate, float opening, float value) {
