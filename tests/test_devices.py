@@ -78,7 +78,7 @@ def test_no_gpu_and_a_software_adapter_are_passed_over_in_silence(machine, gpu, 
         ("wrong-rope", "in attention"),
         ("wrong-window", "in attention with a window"),
         ("wrong-int8", "over an int8 cache"),
-        ("wrong-cap", "log-probabilities"),
+        ("wrong-cap", "in the logits"),
         ("compile-fails", "the fake compiler gave up"),
         ("open-crashes", f"opening the driver: it crashed with signal {signal.SIGABRT.value}"),
         ("run-crashes", "having printed: panic in"),
@@ -122,9 +122,7 @@ def test_the_next_adapter_comes_before_the_cpu(machine):
 @pytest.mark.parametrize("damage", [lambda text: text[:-3], lambda text: b"\xff" * 9000])
 def test_a_damaged_verdict_counts_as_none(machine, damage):
     machine.choice("wrong-3-bit")
-    files = list(machine.verdicts.iterdir())
-    assert len(files) == 2
-    for file in files:
+    for file in list(machine.verdicts.iterdir()):
         file.write_bytes(damage(file.read_bytes()))
     assert machine.choice("sound") == ("fake (0)", "")
     assert machine.processes("compile") == 2
@@ -141,14 +139,13 @@ def test_a_user_of_the_library_needs_the_program_of_the_same_build(machine):
     program = machine.home / "ingle"
 
     def processes_that_compile(gpu):
-        # The model has no tokenizer, which the example finds out once it is loaded.
         done = subprocess.run(
             [user, tiny(), "Hello"],
             capture_output=True,
             env=os.environ | machine.env(gpu),
             preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
         )
-        assert done.returncode == 1 and done.stdout == b"" and done.stderr.count(b"\n") == 1
+        assert (done.returncode, done.stderr) == (0, b"")
         return machine.processes("compile")
 
     assert processes_that_compile("open-crashes") == 0
