@@ -69,8 +69,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   kernels_need(neon_i8mm -march=armv8.2-a+dotprod+i8mm ${in_order})
 endif()
 
-include(cmake/cuda.cmake)
 include(cmake/embed.cmake)
+include(cmake/cuda.cmake)
 file(GLOB wgsl CONFIGURE_DEPENDS src/backend/webgpu/kernels/*.wgsl)
 ingle_embed(${CMAKE_BINARY_DIR}/wgsl.c webgpu_kernels ${PROJECT_SOURCE_DIR}/src/backend/webgpu/kernels
             ${wgsl})
@@ -92,7 +92,11 @@ endforeach()
 set_target_properties(ingle_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 # Part of the program, and a target of its own for the tests.
-add_library(ingle_server STATIC ${server_sources})
+file(GLOB page_sources CONFIGURE_DEPENDS web/chat/[a-z]*.css web/chat/[a-z]*.html
+     web/chat/[a-z]*.js web/chat/[a-z]*.svg)
+ingle_embed(${PROJECT_BINARY_DIR}/page_files.c page_files ${PROJECT_SOURCE_DIR}/web/chat
+            ${page_sources})
+add_library(ingle_server STATIC ${server_sources} ${PROJECT_BINARY_DIR}/page_files.c)
 target_link_libraries(ingle_server PUBLIC ingle_static PkgConfig::EVENT)
 
 if(program_sources)

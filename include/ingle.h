@@ -77,13 +77,22 @@ typedef struct ingle_cached_model {
     const char *folder;
     const char *family; /* config.json's model_type, or "" */
     uint64_t bytes;
-    bool complete;  /* every file that ingle needs is there */
-    bool supported; /* ingle runs this family */
+    bool complete;    /* every file that ingle needs is there */
+    bool supported;   /* ingle runs this family */
+    const char *link; /* if ingle_link named it: the symbolic link to `folder`. Otherwise NULL */
 } ingle_cached_model;
 
 /* Calls `visit` for each model in the local cache, in order of id. */
 INGLE_API bool ingle_list(void (*visit)(void *user, const ingle_cached_model *model), void *user,
                           ingle_error *error);
+
+/* Gives a model's folder a name, which ingle_list shows and ingle_model_load takes, and returns the
+ * name (ingle_free). NULL chooses the folder's own. Nothing is copied. */
+INGLE_API char *ingle_link(const char *folder, const char *name, ingle_error *error);
+
+/* Deletes a downloaded model, with all its revisions. Of a linked one it removes only the name.
+ * `was_link` may be NULL. */
+INGLE_API bool ingle_remove(const char *name, bool *was_link, ingle_error *error);
 
 /* ---- Models ---------------------------------------------------------------------------------- */
 

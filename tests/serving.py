@@ -153,12 +153,13 @@ class Server:
 
 @contextlib.contextmanager
 def serve(model, *flags, env=None, open_files=None):
-    """It must end cleanly, so that the sanitizers have their say."""
+    """It must end cleanly, so that the sanitizers have their say. No model means all of them."""
 
     def limit_files():
         resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
 
-    command = [str(word) for word in (INGLE, "serve", "--model", model, "--port", 0, *flags)]
+    named = ["--model", model] if model else []
+    command = [str(word) for word in (INGLE, "serve", *named, "--port", 0, *flags)]
     settings = {"env": os.environ | {"INGLE_API_KEY": ""} | (env or {})}
     settings |= {"preexec_fn": limit_files} if open_files else {}
     with (

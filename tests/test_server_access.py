@@ -10,6 +10,7 @@ from support import INGLE, ROOT, attempt
 BODY = {"messages": user("Hi"), "input": "Hi", "tokens": [1], "max_tokens": 1}
 BODY["max_output_tokens"] = 1
 ROUTES = re.findall(r'\{"(GET|POST|DELETE)", "([^"]+)"', (ROOT / "src/server/routes.c").read_text())
+ROUTES = [route for route in ROUTES if route[1] not in ("/", "/page/{id}")]  # the page's files
 PAGE = "http://localhost:3000"
 
 

@@ -15,10 +15,11 @@ static void add_model(void *user, const ingle_cached_model *model) {
     const char *state = !model->complete   ? "incomplete"
                         : model->supported ? "ready"
                                            : "unsupported";
-    bool ok = json_put_string(row, "id", model->id) &&
-              json_put_string(row, "family", model->family) &&
-              json_put_integer(row, "bytes", (int64_t)model->bytes) &&
-              json_put_string(row, "state", state) && json_put_string(row, "folder", model->folder);
+    bool ok =
+        json_put_string(row, "id", model->id) && json_put_string(row, "family", model->family) &&
+        json_put_integer(row, "bytes", (int64_t)model->bytes) &&
+        json_put_string(row, "state", state) && json_put_string(row, "folder", model->folder) &&
+        (!model->link || json_put(row, "linked", json_object_new_boolean(true)));
     if (!json_append(*models, row) || !ok) {
         json_object_put(*models);
         *models = NULL;
@@ -42,10 +43,13 @@ static void print_table(const json_object *models) {
                   "FAMILY", "SIZE");
     for (size_t i = 0; i < json_length(models); i++) {
         const json_object *row = json_object_array_get_idx(models, i);
-        console_print(CONSOLE_OUT, "%-*s  %-*s  %7s  %s\n", id_width, json_get_string(row, "id"),
+        console_print(CONSOLE_OUT, "%-*s  %-*s  %7s  %s", id_width, json_get_string(row, "id"),
                       family_width, json_get_string(row, "family"),
                       string_bytes((uint64_t)json_object_get_int64(json_get(row, "bytes"))).text,
                       json_get_string(row, "state"));
+        if (json_get(row, "linked"))
+            console_print(CONSOLE_OUT, "  -> %s", json_get_string(row, "folder"));
+        console_print(CONSOLE_OUT, "\n");
     }
 }
 
@@ -53,8 +57,9 @@ int command_list(int argc, char **argv) {
     bool as_json = false;
     command_line line = {
         .usage = "[FLAGS]",
-        .about = "Lists the models in the Hugging Face cache, whichever program downloaded them. "
-                 "`ingle pull` finishes one that is incomplete.",
+        .about = "Lists the models in the Hugging Face cache, whichever program downloaded them, "
+                 "and those that `ingle link` has named. `ingle pull` finishes a download that is "
+                 "incomplete.",
         .groups = (flag_group[]){{"Flags", list_flags, &as_json}, {0}},
     };
     if (!flags_parse(&line, argc, argv))

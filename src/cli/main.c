@@ -11,9 +11,11 @@ static const struct {
     const char *summary;
 } commands[] = {
     {"run", command_run, "Answer a prompt, or chat"},
-    {"serve", command_serve, "Serve a model to many clients, through OpenAI's API"},
+    {"serve", command_serve, "Serve models to many clients, and a chat page"},
     {"pull", command_pull, "Download a model from Hugging Face, or update it"},
-    {"list", command_list, "List the downloaded models"},
+    {"link", command_link, "Give a model's folder a name, so that the server offers it"},
+    {"list", command_list, "List the downloaded and linked models"},
+    {"rm", command_rm, "Delete a downloaded model, or remove a link"},
     {"inspect", command_inspect, "Show a model's family, sizes and the memory that it needs"},
     {"quantize", command_quantize, "Write a quantized copy of a model"},
     {"eval", command_eval, "Measure perplexity, and divergence from another model"},

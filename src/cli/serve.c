@@ -12,6 +12,7 @@ typedef struct serve_settings {
     model_settings model;
     server_options server;
     const char *served_name;
+    uint64_t budget_bytes;
     log_level log_level;
 } serve_settings;
 
@@ -60,6 +61,13 @@ static bool flag_once(const flag *self, const char *value, void *field, ingle_er
 #define SERVER(field) offsetof(serve_settings, server.field)
 
 static const flag serve_flags[] = {
+    {"model", "MODEL", flag_name, offsetof(serve_settings, model.name),
+     "A folder or a Hugging Face id, to serve alone (default: all that `ingle list` shows)",
+     .letter = 'm'},
+    {"memory-budget", "SIZE", flag_bytes, offsetof(serve_settings, budget_bytes),
+     "Without --model: unload idle models to stay within this (default: 60% of memory, or 90% of a "
+     "GPU's)",
+     1e6, 1e15},
     {"host", "ADDRESS", flag_name, SERVER(host), "Where to listen (default: 127.0.0.1)"},
     {"port", "N", flag_integer, SERVER(port), "Default: 8000; 0 takes any that is free", 0, 65535,
      'p'},
@@ -81,7 +89,7 @@ static const flag parser_flags[] = {
 
 static const flag access_flags[] = {
     {"api-key", "KEY", flag_once, SERVER(api_key),
-     "Ask for this key on every route but health (default: $INGLE_API_KEY)"},
+     "Ask for this key on every route but health and the chat page (default: $INGLE_API_KEY)"},
     {"api-key-file", "FILE", flag_once, SERVER(api_key_file),
      "Accept the keys in this file: on each line a name, a space and a key"},
     {"no-auth", NULL, flag_switch, SERVER(no_auth), "Listen beyond loopback without a key"},
@@ -106,14 +114,28 @@ static const flag limit_flags[] = {
     {0},
 };
 
+/* Flags that describe one model mean the default model, if none is named. */
+static bool serves_one(const serve_settings *settings) {
+    const ingle_model_options *options = &settings->model.options;
+    return settings->model.name || settings->served_name || options->tokenizer ||
+           options->chat_template || options->draft_model;
+}
+
+static bool serve_one(server *self, const serve_settings *settings, ingle_error *error) {
+    ingle_model *model = model_load(&settings->model, error);
+    bool ok = model && server_run(self, model, settings->served_name, error);
+    ingle_model_free(model);
+    return ok;
+}
+
 static bool serve(serve_settings *settings, ingle_error *error) {
     if (!log_open(settings->log_level, error))
         return false;
     settings->model.options.on_step = log_step;
     server *self = server_new(&settings->server, error);
-    ingle_model *model = self ? model_load(&settings->model, error) : NULL;
-    bool ok = model && server_run(self, model, settings->served_name, error);
-    ingle_model_free(model);
+    bool ok = self && (serves_one(settings) ? serve_one(self, settings, error)
+                                            : server_run_cache(self, &settings->model.options,
+                                                               settings->budget_bytes, error));
     server_free(self);
     log_close();
     return ok;
@@ -132,11 +154,11 @@ int command_serve(int argc, char **argv) {
     };
     command_line line = {
         .usage = "[MODEL] [FLAGS]",
-        .about = "Serves a model to many clients at once, through OpenAI's and Anthropic's APIs. "
+        .about = "Serves models to many clients at once, through OpenAI's and Anthropic's APIs, "
+                 "and a chat page at http://127.0.0.1:8000. "
                  "The base URL is http://127.0.0.1:8000/v1, or for Anthropic's clients the same "
                  "without /v1.",
-        .groups = (flag_group[]){{"Flags", model_flags, &settings.model},
-                                 {NULL, serve_flags, &settings},
+        .groups = (flag_group[]){{"Flags", serve_flags, &settings},
                                  {"Access", access_flags, &settings},
                                  {"Limits", limit_flags, &settings},
                                  {"Loading", weight_flags, &settings.model},
@@ -154,10 +176,13 @@ int command_serve(int argc, char **argv) {
         options->api_key = variable;
     if (options->no_auth && (options->api_key || options->api_key_file))
         return flags_refuse(&line, "--no-auth cannot go with a key, from a flag or INGLE_API_KEY");
-    if (!settings.served_name)
+    if (settings.budget_bytes && serves_one(&settings))
+        return flags_refuse(&line, "--memory-budget is for several models; size one with "
+                                   "--memory-utilization or --kv-cache-size");
+    if (serves_one(&settings) && !settings.served_name)
         settings.served_name = model_name(&settings.model);
     const char *name = settings.served_name;
-    if (utf8_valid_size(name, strlen(name)) < strlen(name))
+    if (name && utf8_valid_size(name, strlen(name)) < strlen(name))
         return flags_refuse(&line, "the model's name is not UTF-8; give --served-model-name");
     ingle_error error;
     return serve(&settings, &error) ? EXIT_SUCCESS : console_fail(&error);

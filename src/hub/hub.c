@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "hub/fetch.h"
+#include "hub/links.h"
 #include "hub/snapshot.h"
 
 #include <string.h>
@@ -55,6 +56,11 @@ static bool find_folder(const char *name, const hub_options *options, hub_path *
     hub_path cache;
     if (!hub_cache_folder(&cache, error))
         return false;
+    if (links_find(cache.text, name, folder))
+        return file_is_folder(folder->text) ||
+               error_set(error, INGLE_ERROR_NOT_FOUND,
+                         "%s stands for %.400s, which is gone; run `ingle rm %s`, and link it anew",
+                         name, links_target(folder->text).text, name);
     /* A bare word is a mistake, unless another program has cached a model of that name. */
     hub_repository repository;
     if (!repository_open(&repository, cache.text, name) ||
@@ -113,25 +119,38 @@ static void choose_newest_snapshot(hub_repository *repository) {
     file_list_close(&commits);
 }
 
-static void describe(hub_repository *repository,
-                     void (*visit)(void *user, const ingle_cached_model *model), void *user) {
+typedef void visitor(void *user, const ingle_cached_model *model);
+
+static void visit_with_family(ingle_cached_model model, const char *folder, visitor *visit,
+                              void *user) {
+    json_object *config;
+    json_read_object(folder, "config.json", false, &config, NULL);
+    const char *family = json_get_string(config, "model_type");
+    model.family = family && hub_is_file_name(family) ? family : "";
+    visit(user, &model);
+    json_object_put(config);
+}
+
+static void describe(hub_repository *repository, visitor *visit, void *user) {
     if (!*repository->commit)
         choose_newest_snapshot(repository);
     hub_path snapshot = repository_snapshot(repository);
-    json_object *config;
-    json_read_object(snapshot.text, "config.json", false, &config, NULL);
-    const char *family = json_get_string(config, "model_type");
     uint64_t blob_bytes = folder_bytes(repository_blob(repository, "").text);
     ingle_cached_model model = {
         .id = repository->id,
         .folder = *repository->commit ? snapshot.text : repository->folder.text,
-        .family = family && hub_is_file_name(family) ? family : "",
         .bytes = blob_bytes ? blob_bytes : folder_bytes(snapshot.text),
         .complete = snapshot_examine(repository, false) != SNAPSHOT_PARTIAL,
     };
     if (model.bytes)
-        visit(user, &model);
-    json_object_put(config);
+        visit_with_family(model, snapshot.text, visit, user);
+}
+
+static void describe_link(const char *name, const char *link, visitor *visit, void *user) {
+    hub_path target = links_target(link);
+    ingle_cached_model model = {name, target.text, .bytes = folder_bytes(link),
+                                .complete = links_holds_model(link), .link = link};
+    visit_with_family(model, link, visit, user);
 }
 
 /* Rewrites "models--owner--name" as "owner/name", and anything else as "". */
@@ -146,21 +165,33 @@ static void make_id(char *name) {
     }
 }
 
-bool hub_list(void (*visit)(void *user, const ingle_cached_model *model), void *user,
-              ingle_error *error) {
-    hub_path cache;
-    file_list ids = {0};
-    if (!hub_cache_folder(&cache, error) ||
-        (file_exists(cache.text) && !file_list_open(cache.text, &ids, error)))
-        return false;
+static bool list_if_there(const char *folder, file_list *names, ingle_error *error) {
+    return !file_exists(folder) || file_list_open(folder, names, error);
+}
+
+bool hub_list(visitor *visit, void *user, ingle_error *error) {
+    hub_path cache, link;
+    file_list ids = {0}, links = {0};
+    bool ok = hub_cache_folder(&cache, error) && list_if_there(cache.text, &ids, error) &&
+              list_if_there(links_folder(cache.text).text, &links, error);
     for (size_t i = 0; i < ids.count; i++)
         make_id(ids.names[i]);
     file_list_sort(&ids);
-    for (size_t i = 0; i < ids.count; i++) {
+    /* Merges the two lists. A link hides a download of its name, as it does for hub_resolve. */
+    for (size_t i = 0, j = 0; ok && (i < ids.count || j < links.count);) {
+        int order = i == ids.count     ? 1
+                    : j == links.count ? -1
+                                       : strcmp(ids.names[i], links.names[j]);
+        const char *name = order < 0 ? ids.names[i] : links.names[j];
+        i += order <= 0;
+        j += order >= 0;
         hub_repository repository;
-        if (repository_open(&repository, cache.text, ids.names[i]))
+        if (order >= 0 && links_find(cache.text, name, &link))
+            describe_link(name, link.text, visit, user);
+        else if (order <= 0 && repository_open(&repository, cache.text, name))
             describe(&repository, visit, user);
     }
     file_list_close(&ids);
-    return true;
+    file_list_close(&links);
+    return ok;
 }

@@ -10,10 +10,15 @@ typedef struct hub_options {
     void *user;
 } hub_options;
 
-/* Returns the folder (free). `name` is a folder, "owner/name" or "owner/name@revision". A model
- * that is whole in the cache is found without the network; any other is downloaded. */
+/* Returns the folder (free). `name` is a folder, a link's name, "owner/name" or
+ * "owner/name@revision". A model that is whole in the cache is found without the network; any other
+ * is downloaded. */
 char *hub_resolve(const char *name, const hub_options *options, ingle_error *error);
 
 /* Visits each cached model in order of id. `supported` is left false. */
 bool hub_list(void (*visit)(void *user, const ingle_cached_model *model), void *user,
               ingle_error *error);
+
+/* As ingle_link, but that the folder's contents are not checked; and as ingle_remove. */
+char *hub_link(const char *folder, const char *name, ingle_error *error);
+bool hub_remove(const char *name, bool *was_link, ingle_error *error);

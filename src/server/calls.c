@@ -6,6 +6,7 @@
 #include "server/log.h"
 #include "server/messages.h"
 #include "server/openai.h"
+#include "server/page.h"
 #include "server/routes.h"
 
 #include <inttypes.h>
@@ -34,6 +35,9 @@ typedef struct call {
     bool is_preparing; /* a worker owns the body and the job, and will activate `prepared` once */
     bool is_admitted;  /* to the queue, so that all a worker has left to do is submit it */
     bool is_streaming;
+    const route *listing; /* if it has no job, and only waits for the list of models */
+    shelf_ticket ticket;
+    bool has_entered; /* the shelf, which will activate `prepared` once */
     job work;
     struct event *prepared, *wake, *keep_alive;
     TAILQ_ENTRY(call) link;
@@ -85,33 +89,57 @@ void calls_on_refusal(void *argument, const char *peer, const failure *problem, 
 
 /* ---- The queue ------------------------------------------------------------------------------- */
 
-/* Whatever we hold that the engine is not running is waiting. */
-static ingle_stats take_stats(calls *self, bool counts_preparing) {
-    ingle_stats stats;
-    ingle_model_stats(self->served->model, &stats);
-    int32_t held = 0;
+/* Measures the models, and returns how many answers wait: whatever we hold that no engine runs. */
+static int32_t take_stats(calls *self, bool counts_preparing) {
+    shelf_measure(self->models);
+    SHELF_EACH(model, self->models) {
+        model->counts.stats.waiting = -model->counts.stats.running;
+    }
+    int32_t waiting = 0;
     const call *each;
     TAILQ_FOREACH(each, &self->all, link) {
-        if (each->is_preparing)
-            held += each->is_admitted ? each->work.choice_count : counts_preparing;
+        shelf_model *model = each->ticket.model;
+        int32_t *count = model ? &model->counts.stats.waiting : &waiting;
+        if (each->is_preparing && each->is_admitted)
+            *count += each->work.choice_count;
+        else if (each->is_preparing || !each->work.served)
+            *count += counts_preparing && !each->listing;
         else
-            held += each->work.submitted - each->work.finished;
+            *count += each->work.submitted - each->work.finished;
     }
-    stats.waiting = MAX(held - stats.running, 0);
-    return stats;
+    SHELF_EACH(model, self->models) {
+        model->counts.stats.waiting = MAX(model->counts.stats.waiting, 0);
+        waiting += model->counts.stats.waiting;
+    }
+    return waiting;
 }
 
 static bool has_room(calls *self, bool counts_preparing, failure *problem) {
-    return take_stats(self, counts_preparing).waiting < self->max_queue ||
+    return take_stats(self, counts_preparing) < self->max_queue ||
            failure_set(problem, 429, "queue_full",
                        "the queue is at its limit of %d, which --max-queue sets; try again shortly",
                        self->max_queue);
+}
+
+static bool answer_now(calls *self, httpd_connection *connection, const route *found,
+                       uint64_t scope, failure *problem) {
+    const char *id = httpd_path(connection) + strcspn(found->path, "{");
+    take_stats(self, true);
+    server_view view = {self->store, self->models, &self->counts, id, scope};
+    buffer reply = {0};
+    bool ok = found->answer(&view, &reply, problem) && (!reply.failed || failure_memory(problem));
+    if (ok)
+        httpd_reply(connection, 200, found->content_type ? found->content_type : "application/json",
+                    &reply);
+    buffer_free(&reply);
+    return ok;
 }
 
 /* ---- A call that has a job ------------------------------------------------------------------- */
 
 static void destroy(call *self) {
     job_free(&self->work); /* after which the engine no longer activates `wake` */
+    shelf_leave(self->owner->models, &self->ticket);
     if (self->prepared)
         event_free(self->prepared);
     if (self->wake)
@@ -128,7 +156,8 @@ static httpd_connection *leave(call *self, const failure *problem) {
     bool has_run = !self->is_preparing && self->work.submitted > 0;
     record(self->owner, &self->about, problem, has_run ? &self->work.usage : NULL);
     if (has_run && !problem)
-        metrics_observe(&self->owner->counts.duration, system_seconds() - self->about.arrived_at);
+        metrics_observe(&self->ticket.model->counts.duration,
+                        system_seconds() - self->about.arrived_at);
     httpd_connection *connection = self->connection;
     self->connection = NULL;
     return connection;
@@ -223,7 +252,7 @@ static void on_wake(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
     call *self = argument;
-    if (!self->is_preparing)
+    if (!self->is_preparing && self->work.served)
         pump(self);
 }
 
@@ -231,6 +260,61 @@ static void submit(void *argument) {
     call *self = argument;
     job_submit(&self->work);
     event_active(self->prepared, EV_TIMEOUT, 0);
+}
+
+static void prepare(void *argument) {
+    call *self = argument;
+    job_prepare(&self->work, buffer_string(&self->body), self->body.size);
+    buffer_free(&self->body);
+    event_active(self->prepared, EV_TIMEOUT, 0);
+}
+
+/* The body is parsed again later, as it would take much more memory to wait in that form. */
+static void read_model_name(void *argument) {
+    call *self = argument;
+    failure *problem = &self->work.problem;
+    json_object *fields, *name = NULL;
+    if (fields_parse(buffer_string(&self->body), self->body.size, &fields, problem) &&
+        field_typed(fields, "model", json_type_string, &name, problem) && name)
+        offer_copy_name(self->ticket.name, json_object_get_string(name),
+                        (size_t)json_object_get_string_len(name));
+    json_object_put(fields);
+    event_active(self->prepared, EV_TIMEOUT, 0);
+}
+
+static void hand_to_worker(call *self, void (*run)(void *user)) {
+    self->is_preparing = true;
+    self->preparation = (worker_task){run, self, self->body.size > LARGE_BODY_BYTES};
+    workers_add(self->owner->workers, &self->preparation);
+}
+
+static void begin_job(call *self) {
+    self->work.served = &self->ticket.model->served;
+    hand_to_worker(self, prepare);
+}
+
+static void enter_shelf(call *self) {
+    self->has_entered = true;
+    self->ticket.only_looks = self->listing != NULL;
+    self->ticket.ready = self->prepared;
+    self->ticket.problem = &self->work.problem;
+    shelf_enter(self->owner->models, &self->ticket);
+}
+
+/* Takes the next step of a call that has no model yet. */
+static void seek_model(call *self) {
+    failure *problem = &self->work.problem;
+    if (problem->status ||
+        (self->listing && !answer_now(self->owner, self->connection, self->listing, 0, problem))) {
+        fail(self, problem);
+    } else if (self->listing) {
+        leave(self, NULL);
+        release(self);
+    } else if (self->has_entered) {
+        begin_job(self);
+    } else {
+        enter_shelf(self);
+    }
 }
 
 static void on_prepared(evutil_socket_t file, short what, void *argument) {
@@ -242,6 +326,8 @@ static void on_prepared(evutil_socket_t file, short what, void *argument) {
     self->is_preparing = false;
     if (!self->connection) {
         destroy(self);
+    } else if (!work->served) {
+        seek_model(self);
     } else if (seeks_room && !has_room(self->owner, false, &work->problem)) {
         fail(self, &work->problem);
     } else if (seeks_room && job_is_slow_to_submit(work)) {
@@ -256,7 +342,7 @@ static void on_prepared(evutil_socket_t file, short what, void *argument) {
 
 static void on_token(void *argument, bool is_first, double seconds) {
     call *self = argument;
-    metrics *counts = &self->owner->counts;
+    model_metrics *counts = &self->ticket.model->counts;
     if (is_first)
         metrics_observe(&counts->first_token,
                         self->work.started_at - self->about.arrived_at + seconds);
@@ -264,23 +350,16 @@ static void on_token(void *argument, bool is_first, double seconds) {
         metrics_observe(&counts->between_tokens, seconds);
 }
 
-static void prepare(void *argument) {
-    call *self = argument;
-    job_prepare(&self->work, buffer_string(&self->body), self->body.size);
-    buffer_free(&self->body);
-    event_active(self->prepared, EV_TIMEOUT, 0);
-}
-
-static bool start(calls *owner, httpd_connection *connection, const visit *about, job work,
-                  failure *problem) {
-    if (!has_room(owner, true, problem))
+static bool start(calls *owner, httpd_connection *connection, const visit *about,
+                  const route *found, uint64_t scope, failure *problem) {
+    if (found->dialect && !has_room(owner, true, problem))
         return false;
     call *self = mem_array(1, sizeof *self);
     if (!self)
         return failure_memory(problem);
-    *self = (call){owner, connection, *about, .work = work, .is_preparing = true};
+    *self = (call){owner, connection, *about, .listing = found->dialect ? NULL : found};
+    self->work = (job){found->dialect, NULL, about->id, scope, wake, on_token, self};
     TAILQ_INSERT_TAIL(&owner->all, self, link);
-    self->work.user = self;
     self->prepared = evtimer_new(owner->events, on_prepared, self);
     self->wake = evtimer_new(owner->events, on_wake, self);
     self->keep_alive = event_new(owner->events, -1, EV_PERSIST, on_silence, self);
@@ -290,8 +369,13 @@ static bool start(calls *owner, httpd_connection *connection, const visit *about
         return failure_memory(problem);
     }
     httpd_watch(connection, (httpd_watcher){wake, on_close, self});
-    self->preparation = (worker_task){prepare, self, self->body.size > LARGE_BODY_BYTES};
-    workers_add(owner->workers, &self->preparation);
+    self->ticket.model = shelf_only(owner->models);
+    if (self->ticket.model)
+        begin_job(self);
+    else if (self->listing)
+        enter_shelf(self);
+    else
+        hand_to_worker(self, read_model_name);
     return true;
 }
 
@@ -334,19 +418,6 @@ static void answer_preflight(httpd_connection *connection, const route *found) {
     httpd_reply(connection, 200, NULL, &(buffer){0});
 }
 
-static bool answer_now(calls *self, httpd_connection *connection, const route *found,
-                       uint64_t scope, failure *problem) {
-    const char *id = httpd_path(connection) + strcspn(found->path, "{");
-    server_view view = {self->served, &self->counts, take_stats(self, true), id, scope};
-    buffer reply = {0};
-    bool ok = found->answer(&view, &reply, problem) && (!reply.failed || failure_memory(problem));
-    if (ok)
-        httpd_reply(connection, 200, found->content_type ? found->content_type : "application/json",
-                    &reply);
-    buffer_free(&reply);
-    return ok;
-}
-
 static bool dispatch(calls *self, httpd_connection *connection, visit *about, failure *problem) {
     const char *path = httpd_path(connection);
     const route *found = route_find(about->method, path);
@@ -365,10 +436,10 @@ static bool dispatch(calls *self, httpd_connection *connection, visit *about, fa
         httpd_add_header(connection, "Allow", route_methods(found).text);
         return failure_set(problem, 405, "method_not_allowed", "%s takes %s", found->path,
                            route_methods(found).text);
-    } else if (found->dialect) {
-        job work = {found->dialect, self->served, about->id, pass.cache_scope, wake, on_token};
-        return start(self, connection, about, work, problem);
-    } else if (!answer_now(self, connection, found, pass.cache_scope, problem)) {
+    } else if (found->dialect || (found->lists_models && !shelf_only(self->models))) {
+        return start(self, connection, about, found, pass.cache_scope, problem);
+    } else if (found->answer ? !answer_now(self, connection, found, pass.cache_scope, problem)
+                             : !page_reply(connection, problem)) {
         return false;
     }
     record(self, about, NULL, NULL);

@@ -1,16 +1,17 @@
-/* A request from its arrival to its line in the log: through the gate, to a worker, into the engine
- * and back out. For the event loop's thread alone. */
+/* A request from its arrival to its line in the log: through the gate, to its model, to a worker,
+ * into the engine and back out. For the event loop's thread alone. */
 #pragma once
 
 #include "server/gate.h"
 #include "server/httpd.h"
 #include "server/job.h"
-#include "server/metrics.h"
+#include "server/shelf.h"
 #include "server/workers.h"
 
 typedef struct calls {
     const gate *entrance;
-    const served_model *served;
+    shelf *models;
+    response_store *store;
     struct event_base *events;
     int32_t max_queue;
     double keep_alive_seconds;

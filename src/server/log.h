@@ -12,5 +12,6 @@ void log_close(void);
 
 /* Control characters become question marks. */
 void log_line(log_level level, const char *format, ...) PRINTF_LIKE(2);
+void log_loaded(const char *name, const ingle_model *model);
 /* For ingle_model_options.on_step. */
 void log_step(void *user, const ingle_step_report *report);

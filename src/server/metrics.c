@@ -1,9 +1,13 @@
 #include "server/metrics.h"
 
 #include "base/memory.h"
+#include "server/writer.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
+
+enum { MAX_FAMILIES = 32 };
 
 typedef struct reply_count {
     const char *route;
@@ -38,51 +42,65 @@ void metrics_free(metrics *self) {
     free(self->replies);
 }
 
+/* All the lines of one name must come together, so each name has a buffer that every model adds to.
+ * A model's names come in a fixed order, which picks their buffers. */
 typedef struct page {
-    buffer *out;
+    buffer families[MAX_FAMILIES];
+    size_t count;
     const char *label; /* that names the model */
 } page;
 
-static void describe(page to, const char *name, const char *type, const char *help) {
-    buffer_add_format(to.out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+static void describe(buffer *out, const char *name, const char *type, const char *help) {
+    buffer_add_format(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
 }
 
-static void write_value(page to, const char *name, double value, const char *help) {
-    describe(to, name, string_ends_with(name, "_total") ? "counter" : "gauge", help);
-    buffer_add_format(to.out, "%s{%s} %.16g\n", name, to.label, value);
+static buffer *next_family(page *to, const char *name, const char *type, const char *help) {
+    assert(to->count < MAX_FAMILIES);
+    buffer *out = &to->families[to->count++];
+    if (out->size == 0)
+        describe(out, name, type, help);
+    return out;
 }
 
-static void write_histogram(page to, const char *name, const histogram *values, const char *help) {
-    describe(to, name, "histogram", help);
+static void write_value(page *to, const char *name, double value, const char *help) {
+    buffer *out =
+        next_family(to, name, string_ends_with(name, "_total") ? "counter" : "gauge", help);
+    buffer_add_format(out, "%s{%s} %.16g\n", name, to->label, value);
+}
+
+static void write_histogram(page *to, const char *name, const histogram *values, const char *help) {
+    buffer *out = next_family(to, name, "histogram", help);
     uint64_t count = 0;
     for (size_t i = 0; i < METRICS_BUCKETS; i++) {
         count += values->counts[i];
-        buffer_add_format(to.out, "%s_bucket{%s,le=\"", name, to.label);
+        buffer_add_format(out, "%s_bucket{%s,le=\"", name, to->label);
         if (i < COUNT_OF(bounds))
-            buffer_add_format(to.out, "%g", bounds[i]);
+            buffer_add_format(out, "%g", bounds[i]);
         else
-            buffer_add_string(to.out, "+Inf");
-        buffer_add_format(to.out, "\"} %" PRIu64 "\n", count);
+            buffer_add_string(out, "+Inf");
+        buffer_add_format(out, "\"} %" PRIu64 "\n", count);
     }
-    buffer_add_format(to.out, "%s_sum{%s} %.6f\n%s_count{%s} %" PRIu64 "\n", name, to.label,
-                      values->sum, name, to.label, count);
+    buffer_add_format(out, "%s_sum{%s} %.6f\n%s_count{%s} %" PRIu64 "\n", name, to->label,
+                      values->sum, name, to->label, count);
 }
 
 static double share_of(int32_t part, int32_t whole) {
     return whole ? (double)part / whole : 0;
 }
 
-static void write_engine(page to, const ingle_stats *stats) {
+static void write_engine(page *to, const ingle_stats *stats) {
     write_value(to, "vllm:num_requests_running", stats->running, "Answers that are being made.");
     write_value(to, "vllm:num_requests_waiting", stats->waiting, "Answers in the queue.");
     write_value(to, "vllm:kv_cache_usage_perc",
                 MAX(share_of(stats->pages_used, stats->pages_total),
                     share_of(stats->window_pages.used, stats->window_pages.total)),
                 "The share of the cache that requests hold, from 0 to 1.");
-    describe(to, "vllm:cache_config_info", "gauge", "The tokens in a page, and the pages in all.");
-    buffer_add_format(to.out,
-                      "vllm:cache_config_info{%s,block_size=\"%d\",num_gpu_blocks=\"%d\"} 1\n",
-                      to.label, stats->page_size, stats->pages_total);
+    buffer *config = next_family(to, "vllm:cache_config_info", "gauge",
+                                 "The tokens in a page, and the pages in all.");
+    if (stats->page_size)
+        buffer_add_format(config,
+                          "vllm:cache_config_info{%s,block_size=\"%d\",num_gpu_blocks=\"%d\"} 1\n",
+                          to->label, stats->page_size, stats->pages_total);
     write_value(to, "ingle_healthy", stats->healthy, "0 once the engine has stopped.");
     write_value(to, "ingle_cache_pages", stats->pages_total, "Pages in all.");
     write_value(to, "ingle_cache_pages_used", stats->pages_used, "Pages that requests hold.");
@@ -108,26 +126,46 @@ static void write_engine(page to, const ingle_stats *stats) {
     write_value(to, "ingle_steps_total", (double)stats->steps, "Steps of the engine.");
 }
 
-void metrics_write(const metrics *self, const char *model_name, const ingle_stats *stats,
-                   buffer *out) {
+static void write_model(page *to, const model_metrics *model, bool has_budget) {
     buffer label = {0};
     buffer_add_string(&label, "model_name=\"");
-    for (const char *at = model_name; *at; at++)
+    for (const char *at = model->name; *at; at++)
         buffer_add_format(&label, "%s%c", strchr("\\\"\n", *at) ? "\\" : "",
                           *at == '\n' ? 'n' : *at);
     buffer_add_byte(&label, '"');
-    page to = {out, buffer_string(&label)};
-    write_engine(to, stats);
-    write_histogram(to, "ingle_first_token_seconds", &self->first_token,
+    to->label = buffer_string(&label);
+    to->count = 0;
+    write_engine(to, &model->stats);
+    write_histogram(to, "ingle_first_token_seconds", &model->first_token,
                     "From a request's arrival to an answer's first token.");
-    write_histogram(to, "ingle_between_tokens_seconds", &self->between_tokens,
+    write_histogram(to, "ingle_between_tokens_seconds", &model->between_tokens,
                     "From one token of an answer to the next.");
-    write_histogram(to, "ingle_request_seconds", &self->duration,
+    write_histogram(to, "ingle_request_seconds", &model->duration,
                     "From arrival to end, of requests that ran the model and succeeded.");
-    describe(to, "ingle_requests_total", "counter", "Requests; 499 means that the client left.");
+    if (has_budget) {
+        write_value(to, "ingle_model_loaded", model->is_loaded, "1 while it is loaded.");
+        write_value(to, "ingle_model_loads_total", (double)model->loads,
+                    "Times that it was loaded.");
+        write_value(to, "ingle_model_memory_bytes", (double)model->budget_bytes,
+                    "The part of the memory budget that it holds.");
+    }
+    to->families[0].failed |= label.failed;
+    buffer_free(&label);
+}
+
+void metrics_write(const metrics *self, const model_metrics *first, uint64_t budget_bytes,
+                   buffer *out) {
+    page to = {0};
+    for (const model_metrics *each = first; each; each = each->next)
+        write_model(&to, each, budget_bytes > 0);
+    for (size_t i = 0; i < to.count; i++)
+        write_moved(out, &to.families[i]);
+    if (budget_bytes) {
+        describe(out, "ingle_memory_budget_bytes", "gauge", "What the server keeps within.");
+        buffer_add_format(out, "ingle_memory_budget_bytes %" PRIu64 "\n", budget_bytes);
+    }
+    describe(out, "ingle_requests_total", "counter", "Requests; 499 means that the client left.");
     for (size_t i = 0; i < self->reply_count; i++)
         buffer_add_format(out, "ingle_requests_total{route=\"%s\",status=\"%d\"} %" PRIu64 "\n",
                           self->replies[i].route, self->replies[i].status, self->replies[i].count);
-    out->failed |= label.failed;
-    buffer_free(&label);
 }

@@ -10,8 +10,17 @@ typedef struct histogram {
     double sum;
 } histogram;
 
-typedef struct metrics {
+typedef struct model_metrics {
+    const char *name;
+    ingle_stats stats; /* with the totals of all its loads */
+    bool is_loaded;
+    uint64_t loads;
+    uint64_t budget_bytes; /* that it holds now */
     histogram first_token, between_tokens, duration;
+    const struct model_metrics *next; /* for metrics_write */
+} model_metrics;
+
+typedef struct metrics {
     struct reply_count *replies;
     size_t reply_count, reply_capacity;
 } metrics;
@@ -19,6 +28,7 @@ typedef struct metrics {
 void metrics_observe(histogram *self, double seconds);
 /* `route` must be static. */
 void metrics_count_reply(metrics *self, const char *route, int status);
-void metrics_write(const metrics *self, const char *model_name, const ingle_stats *stats,
+/* A budget of 0 means that there is none. */
+void metrics_write(const metrics *self, const model_metrics *first, uint64_t budget_bytes,
                    buffer *out);
 void metrics_free(metrics *self);

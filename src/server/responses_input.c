@@ -47,7 +47,7 @@ static json_object *custom_parameters(json_object *tool) {
     return ok ? schema : NULL;
 }
 
-static bool offer(reader *self, json_object *tool, const char *space, bool is_custom) {
+static bool offer_tool(reader *self, json_object *tool, const char *space, bool is_custom) {
     failure *problem = self->problem;
     json_object *name, *schema = NULL;
     if (!field_text(tool, "name", &name, problem) ||
@@ -77,7 +77,7 @@ static bool read_tool(reader *self, json_object *tool, const char *space) {
         return false;
     bool is_custom = field_equals(tool, "type", "custom");
     if (is_custom || field_equals(tool, "type", "function"))
-        return offer(self, tool, space, is_custom);
+        return offer_tool(self, tool, space, is_custom);
     if (!field_equals(tool, "type", "namespace"))
         return true;
     if (space)

@@ -6,42 +6,81 @@
 #include "server/responses.h"
 #include "server/writer.h"
 
+#include <event2/http.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 static bool answer_health(const server_view *view, buffer *reply, failure *problem) {
-    if (!view->stats.healthy)
-        return failure_set(problem, 503, "engine_stopped",
-                           "the engine has stopped after a device error; restart the server");
+    SHELF_EACH(each, view->models) {
+        if (!each->counts.stats.healthy)
+            return failure_set(problem, 503, "engine_stopped",
+                               "the engine has stopped after a device error; restart the server");
+    }
     buffer_add_string(reply, "{\"status\":\"ok\"}");
     return true;
 }
 
+/* A model that has been removed stays, if it has counted anything. */
 static bool answer_metrics(const server_view *view, buffer *reply, failure *problem) {
     (void)problem;
-    metrics_write(view->counts, view->served->name, &view->stats, reply);
+    const model_metrics *first = NULL, **end = &first;
+    SHELF_EACH(each, view->models) {
+        if (!each->latest && !each->counts.loads)
+            continue;
+        *end = &each->counts;
+        end = &each->counts.next;
+    }
+    *end = NULL;
+    metrics_write(view->counts, first, shelf_budget_bytes(view->models), reply);
     return true;
+}
+
+static void write_model(const shelf_model *model, buffer *reply) {
+    static const char *const states[] = {[SHELF_UNLOADED] = "unloaded",
+                                         [SHELF_LOADING] = "loading",
+                                         [SHELF_LOADED] = "loaded",
+                                         [SHELF_UNLOADING] = "unloaded"};
+    const ingle_model *loaded = model->served.model;
+    int32_t window = loaded ? ingle_model_describe(loaded)->context : model->latest->window;
+    buffer_add_string(reply, "{\"id\":");
+    write_string(reply, model->name);
+    buffer_add_format(reply,
+                      ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"ingle\","
+                      "\"context_length\":%d,\"max_model_len\":%d",
+                      model->served.created, window, window);
+    if (model->latest)
+        buffer_add_format(reply, ",\"status\":\"%s\"", states[model->state]);
+    buffer_add_byte(reply, '}');
 }
 
 /* With one model, every id names it. */
 static bool answer_model(const server_view *view, buffer *reply, failure *problem) {
-    (void)problem;
-    int32_t window = ingle_model_describe(view->served->model)->context;
-    buffer_add_string(reply, "{\"id\":");
-    write_string(reply, view->served->name);
-    buffer_add_format(reply,
-                      ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"ingle\","
-                      "\"context_length\":%d,\"max_model_len\":%d}",
-                      view->served->created, window, window);
-    return true;
+    size_t size;
+    char name[OFFER_NAME_BYTES], *id = evhttp_uridecode(view->id, false, &size);
+    if (!id)
+        return failure_memory(problem);
+    offer_copy_name(name, id, size);
+    free(id);
+    const shelf_model *model = shelf_find(view->models, name, problem);
+    if (model)
+        write_model(model, reply);
+    return model != NULL;
 }
 
 static bool answer_models(const server_view *view, buffer *reply, failure *problem) {
+    (void)problem;
+    buffer items = {0};
+    SHELF_EACH(each, view->models) {
+        if (!each->latest && each != shelf_only(view->models))
+            continue;
+        write_comma(&items);
+        write_model(each, &items);
+    }
     buffer_add_string(reply, "{\"object\":\"list\",\"data\":[");
-    bool ok = answer_model(view, reply, problem);
+    write_moved(reply, &items);
     buffer_add_string(reply, "]}");
-    return ok;
+    return true;
 }
 
 static const route routes[] = {
@@ -57,11 +96,13 @@ static const route routes[] = {
     {"POST", "/tokenize", &tokenize_dialect},
     {"POST", "/detokenize", &detokenize_dialect},
     {"POST", "/apply-template", &template_dialect},
-    {"GET", "/v1/models", .answer = answer_models},
-    {"GET", "/v1/models/{id}", .answer = answer_model},
+    {"GET", "/v1/models", .answer = answer_models, .lists_models = true},
+    {"GET", "/v1/models/{id}", .answer = answer_model, .lists_models = true},
     {"GET", "/health", .answer = answer_health, .needs_no_key = true},
     {"GET", "/healthz", .answer = answer_health, .needs_no_key = true},
     {"GET", "/metrics", NULL, answer_metrics, "text/plain; version=0.0.4; charset=utf-8"},
+    {"GET", "/", .needs_no_key = true},
+    {"GET", "/page/{id}", .needs_no_key = true},
 };
 
 /* A path may end in one slash too many. */

@@ -2,25 +2,26 @@
 #pragma once
 
 #include "server/job.h"
-#include "server/metrics.h"
+#include "server/shelf.h"
 
 /* The server as it is now. */
 typedef struct server_view {
-    const served_model *served;
+    response_store *store;
+    const shelf *models; /* freshly measured; `waiting` includes what has not reached an engine */
     const metrics *counts;
-    ingle_stats stats; /* `waiting` includes what has not reached the engine yet */
-    const char *id;    /* what the path has in place of "{id}" */
-    uint64_t scope;    /* of the request's key */
+    const char *id; /* what the path has in place of "{id}" */
+    uint64_t scope; /* of the request's key */
 } server_view;
 
 typedef struct route {
     const char *method; /* GET answers HEAD too */
     const char *path;   /* "{id}" at its end stands for anything */
-    /* It has a dialect, or it is quick and answers at once. */
+    /* It has a dialect, or it is quick and answers at once. With neither, it is the page's. */
     const dialect *dialect;
     bool (*answer)(const server_view *view, buffer *reply, failure *problem);
     const char *content_type; /* NULL for JSON */
     bool needs_no_key;
+    bool lists_models; /* and so waits for a look at the cache */
 } route;
 
 /* A route of that path: the one with that method, if there is one. NULL if the path has none. */

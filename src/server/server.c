@@ -6,8 +6,8 @@
 
 #include <event2/thread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
@@ -16,7 +16,8 @@ struct server {
     gate entrance;
     listener sockets;
     /* While it runs. */
-    served_model served;
+    response_store *store;
+    shelf *models;
     struct event_base *events;
     calls work;
     httpd_server *http;
@@ -102,49 +103,72 @@ static bool open_events(server *self) {
     return true;
 }
 
+static bool prepare(server *self, ingle_error *error) {
+    self->store = store_new(self->options.store_bytes, self->entrance.keys.count);
+    return (self->store && open_events(self)) ||
+           error_set(error, INGLE_ERROR_MEMORY, "cannot set up the event loop");
+}
+
 static bool start(server *self, ingle_error *error) {
     const server_options *options = &self->options;
-    self->served.store = store_new(options->store_bytes, self->entrance.keys.count);
-    if (!self->served.store || !open_events(self))
-        return error_set(error, INGLE_ERROR_MEMORY, "cannot set up the event loop");
-    self->work = (calls){&self->entrance, &self->served, self->events, options->max_queue,
-                         .keep_alive_seconds = MIN(options->idle_seconds / 4, 15)};
+    self->work =
+        (calls){&self->entrance,    self->models,
+                self->store,        self->events,
+                options->max_queue, .keep_alive_seconds = MIN(options->idle_seconds / 4, 15)};
     httpd_options http = {options->max_body_bytes, options->idle_seconds, calls_on_request,
                           calls_on_refusal, &self->work};
     return calls_open(&self->work, error) &&
            (self->http = httpd_open(self->events, &self->sockets, &http, error)) != NULL;
 }
 
+/* The signals are let go before the models, so that another ends the wait for a load. */
 static void stop(server *self) {
     httpd_close(self->http);
     calls_close(&self->work);
-    store_free(self->served.store);
+    store_free(self->store);
     for (size_t i = 0; i < COUNT_OF(self->signals); i++)
         if (self->signals[i])
             event_free(self->signals[i]);
+    shelf_free(self->models);
     if (self->deadline)
         event_free(self->deadline);
     if (self->events)
         event_base_free(self->events);
 }
 
-static void announce(const server *self) {
-    const ingle_model_info *info = ingle_model_describe(self->served.model);
-    const char *host = self->options.host;
-    bool is_six = strchr(host, ':') != NULL;
-    log_line(LOG_INFO, "loaded %s: %s on %s, a window of %d tokens, a cache of up to %s",
-             self->served.name, info->format, info->device, info->context,
-             string_bytes(info->cache_bytes).text);
-    log_line(LOG_INFO, "listening on http://%s%s%s:%d/v1 (%s)", is_six ? "[" : "", host,
-             is_six ? "]" : "", self->sockets.port,
-             self->entrance.keys.count    ? "a key is needed"
-             : self->entrance.is_loopback ? "for this machine alone"
-                                          : "open to anyone who can reach it");
+static void announce_models(const shelf *models) {
+    const shelf_model *only = shelf_only(models);
+    size_t count = 0;
+    SHELF_EACH(each, models) {
+        count++;
+    }
+    if (only)
+        log_loaded(only->name, only->served.model);
+    else if (count)
+        log_line(LOG_INFO, "offering %zu model%s, loaded on demand within %s of memory", count,
+                 count > 1 ? "s" : "", string_bytes(shelf_budget_bytes(models)).text);
+    else
+        log_line(LOG_INFO, "no models yet: `ingle pull` downloads " INGLE_DEFAULT_MODEL
+                           ", and `ingle link FOLDER` offers your own");
 }
 
-bool server_run(server *self, ingle_model *model, const char *model_name, ingle_error *error) {
-    self->served = (served_model){model, model_name, time(NULL)};
-    bool ok = start(self, error);
+static void announce(const server *self) {
+    const char *host = self->options.host;
+    bool is_six = strchr(host, ':') != NULL;
+    char address[320];
+    snprintf(address, sizeof address, "http://%s%s%s:%d", is_six ? "[" : "", host,
+             is_six ? "]" : "", self->sockets.port);
+    announce_models(self->models);
+    log_line(LOG_INFO, "listening on %s/v1 (%s), with a chat page at %s/", address,
+             self->entrance.keys.count    ? "a key is needed"
+             : self->entrance.is_loopback ? "for this machine alone"
+                                          : "open to anyone who can reach it",
+             address);
+}
+
+/* Also cleans up if the shelf could not be made. */
+static bool run(server *self, ingle_error *error) {
+    bool ok = self->models && start(self, error);
     if (ok) {
         announce(self);
         ok = event_base_dispatch(self->events) >= 0 ||
@@ -152,4 +176,18 @@ bool server_run(server *self, ingle_model *model, const char *model_name, ingle_
     }
     stop(self);
     return ok;
+}
+
+bool server_run(server *self, ingle_model *model, const char *model_name, ingle_error *error) {
+    if (prepare(self, error))
+        self->models = shelf_of_one(model, model_name, self->store, error);
+    return run(self, error);
+}
+
+bool server_run_cache(server *self, const ingle_model_options *options, uint64_t budget_bytes,
+                      ingle_error *error) {
+    catalog_rules rules;
+    if (catalog_make_rules(options, budget_bytes, &rules, error) && prepare(self, error))
+        self->models = shelf_of_cache(&rules, self->events, self->store, error);
+    return run(self, error);
 }

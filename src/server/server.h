@@ -24,4 +24,7 @@ typedef struct server server;
 server *server_new(const server_options *options, ingle_error *error);
 /* Serves until SIGTERM or SIGINT has come and the requests under way have ended. */
 bool server_run(server *self, ingle_model *model, const char *model_name, ingle_error *error);
+/* The same with every model in the local cache, loaded on demand. A budget of 0 is the default. */
+bool server_run_cache(server *self, const ingle_model_options *options, uint64_t budget_bytes,
+                      ingle_error *error);
 void server_free(server *self);

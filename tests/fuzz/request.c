@@ -203,7 +203,7 @@ static void answer(const dialect *kind, const char *body, size_t size) {
 }
 
 static void look_up(const route *found, const char *path) {
-    server_view view = {&served, .id = path + strcspn(found->path, "{")};
+    server_view view = {served.store, .id = path + strcspn(found->path, "{")};
     buffer reply = {0};
     failure problem;
     remember();

@@ -23,7 +23,6 @@ export async function streamAnswer(transport, conversation, message, signal, onP
     }
     // A piece is nearly always a token. The transport's own count replaces this at the end.
     if (++pieces > 1 && decoding > 0.2) message.tokensPerSecond = (pieces - 1) / decoding;
-    onProgress();
   }
 
   let finish = "stop";
@@ -34,6 +33,7 @@ export async function streamAnswer(transport, conversation, message, signal, onP
       finish = event.finish ?? finish;
       for (const name of ["tokens", "tokensPerSecond"])
         if (Number.isFinite(event[name]) && event[name] >= 0) message[name] = event[name];
+      onProgress();
     }
     signal.throwIfAborted();
     message.finish = finish;

@@ -2,7 +2,8 @@
 //
 // listModels()           resolves to [{id, loaded?}]. `loaded: false` warns of a wait.
 // chat(request, signal)  an async iterable of {reasoning}, {text} and, last,
-//                        {finish: "stop" | "length", tokens?, tokensPerSecond?}.
+//                        {finish: "stop" | "length", tokens?, tokensPerSecond?}. An empty event
+//                        says that the model has loaded.
 //                        The request is {model, messages: [{role, content}], sampling, thinking?}:
 //                        `sampling` has only what the user has set, under the names of SAMPLING in
 //                        conversation.js, and `thinking` is a boolean. When the signal aborts, it
@@ -268,6 +269,7 @@ class App {
     this.thread.follow();
     let timer = 0;
     const error = await streamAnswer(this.transport, conversation, message, run.stopper.signal, () => {
+      run.awaitsLoad = false;
       this.#renderSoon();
       timer ||= setTimeout(async () => {
         if (isWanted()) await this.store.save(conversation);
@@ -281,7 +283,7 @@ class App {
     this.render();
     this.notices.announce(message.error ?? message.content);
     if (error?.needsKey) this.askForKey();
-    else if (error || run.awaitsLoad) await this.refreshModels();
+    else if (error || model.loaded === false) await this.refreshModels();
   }
 
   stop() {

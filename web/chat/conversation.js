@@ -15,7 +15,7 @@ export const SAMPLING = {
   min_p: ["Min p", 0, 1, "any"],
   repetition_penalty: ["Repetition penalty", 0.01, 100, "any"],
   presence_penalty: ["Presence penalty", -2, 2, "any"],
-  max_tokens: ["Most tokens", 1, 1e9, 1],
+  max_tokens: ["Max tokens", 1, 1e9, 1],
   seed: ["Seed", 0, 2 ** 31 - 1, 1],
 };
 

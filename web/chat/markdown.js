@@ -158,6 +158,7 @@ function cellsOf(line) {
 /** The alignment of each column, if a table starts there. */
 function columnsAt(lines, start) {
   if (!lines[start].includes("|") || !/^[ \t|:-]+$/.test(lines[start + 1] ?? "")) return null;
+  if (ITEM.test(lines[start + 1])) return null;
   const marks = cellsOf(lines[start + 1]);
   if (marks.length !== cellsOf(lines[start]).length || marks.length > MAX_COLUMNS) return null;
   if (marks.length === 0 || !marks.every((mark) => /^:?-+:?$/.test(mark))) return null;

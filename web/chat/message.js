@@ -130,7 +130,8 @@ export class AnswerView {
       tokens !== undefined && counted(tokens, "token"),
       model && shortName(model),
     ];
-    return parts.filter(Boolean).map((part) => part.replaceAll(" ", "\u00a0")).join("\u00a0· ");
+    const unbroken = (part) => part.replaceAll(" ", "\u00a0").replaceAll("-", "-\u2060");
+    return parts.filter(Boolean).map(unbroken).join("\u00a0· ");
   }
 
   render(state) {

@@ -89,6 +89,7 @@ export function serverTransport(base) {
     async *chat({ model, messages, sampling, thinking }, signal) {
       const body = { model, messages, ...sampling, enable_thinking: thinking, stream: true };
       const reply = await ask("v1/chat/completions", { body, signal });
+      yield {};
       for await (const { error, choices, timings } of events(reply.body, signal)) {
         if (error) throw new Error(error.message);
         const { delta, finish_reason: finish } = choices[0];

@@ -1,8 +1,8 @@
-// The status view: throughput, queue and cache over the last two minutes, asked for once a second.
+// The status view: throughput, queue and cache over the last minutes, asked for once a second.
 
 import { counted, h, svg } from "./dom.js";
 
-const SECONDS_SHOWN = 120;
+const SPANS = [30, 60, 120, 300]; // seconds: the shortest that holds what has been seen
 const WIDTH = 600;
 const HEIGHT = 100;
 
@@ -28,9 +28,14 @@ function roundUp(value) {
   return [1, 2, 5, 10].find((step) => step * power >= value) * power;
 }
 
+function spanOf(samples) {
+  return SPANS.find((seconds) => samples.at(-1).time - samples[0].time <= seconds);
+}
+
 function plot(samples, name, top, className) {
   const now = samples.at(-1).time;
-  const x = ({ time }) => (WIDTH * (1 - (now - time) / SECONDS_SHOWN)).toFixed(1);
+  const span = spanOf(samples);
+  const x = ({ time }) => (WIDTH * (1 - (now - time) / span)).toFixed(1);
   const line = samples.map((sample) => `${x(sample)},${(HEIGHT * (1 - sample[name] / top)).toFixed(1)}`).join(" ");
   const area = `${x(samples[0])},${HEIGHT} ${line} ${WIDTH},${HEIGHT}`;
   return svg("g", { class: className }, svg("polygon", { points: area }), svg("polyline", { points: line }));
@@ -41,6 +46,8 @@ function chart(samples, [title, write, leastTop, lines]) {
   const top = roundUp(Math.max(leastTop, ...samples.flatMap((sample) => names.map((name) => sample[name]))));
   const reading = (name, i) =>
     h("span", { class: `reading line-${i}` }, h("b", {}, write(samples.at(-1)[name])), ` ${lines[name]}`);
+  const span = spanOf(samples);
+  const start = `${span < 60 ? counted(span, "second") : counted(span / 60, "minute")} ago`;
   const box = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" };
   return h(
     "figure",
@@ -48,7 +55,7 @@ function chart(samples, [title, write, leastTop, lines]) {
     h("figcaption", {}, h("h2", {}, title), names.map(reading)),
     h("div", { class: "scale" }, write(top)),
     svg("svg", box, names.map((name, i) => plot(samples, name, top, `line-${i}`)).reverse()),
-    h("div", { class: "scale" }, h("span", {}, "2 minutes ago"), h("span", {}, "now")),
+    h("div", { class: "scale" }, h("span", {}, start), h("span", {}, "now")),
   );
 }
 
@@ -84,7 +91,7 @@ export class StatusView {
 
   #add(status) {
     const time = performance.now() / 1000;
-    const samples = this.#samples.filter((sample) => time - sample.time <= SECONDS_SHOWN);
+    const samples = this.#samples.filter((sample) => time - sample.time <= SPANS.at(-1));
     const last = samples.at(-1);
     const rate = (name) => (last ? Math.max(0, status[name] - last[name]) / (time - last.time) : 0);
     const zeros = { running: 0, waiting: 0, cacheUsed: 0, cacheKept: 0, generatedTokens: 0, promptTokens: 0 };

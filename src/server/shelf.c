@@ -1,0 +1,489 @@
+#include "server/shelf.h"
+
+#include "base/memory.h"
+#include "base/system.h"
+#include "server/httpd.h"
+#include "server/log.h"
+#include "server/workers.h"
+
+#include <string.h>
+#include <time.h>
+
+enum { NAMES_SHOWN = 8, RESCAN_SECONDS = 2, RESCAN_FACTOR = 50 };
+
+/* Work for another thread, which owns it from its start until `done` is activated. */
+typedef struct errand {
+    worker_task task;
+    struct event *done;
+    bool is_running, ok;
+    double seconds;
+    ingle_error fault;
+} errand;
+
+struct shelf {
+    TAILQ_HEAD(, shelf_model) models;
+    shelf_model *only;
+    response_store *store;
+    /* For a shelf of the cache. */
+    catalog_rules rules;
+    catalog known;
+    TAILQ_HEAD(, shelf_ticket) tickets;
+    uint64_t uses;
+    workers *workers;
+    struct event *turn, *rescan;
+
+    errand scanning;
+    catalog found;
+    uint64_t scans_begun, scans_wanted;
+
+    /* One model is loaded or unloaded at a time, so that their peaks never add up. */
+    errand moving;
+    shelf_model *mover;
+    offer cargo;
+    ingle_model *carried;
+};
+
+static void take_turn_soon(shelf *self) {
+    event_active(self->turn, EV_TIMEOUT, 0);
+}
+
+static void start_errand(shelf *self, errand *work, void (*run)(void *user)) {
+    work->is_running = true;
+    work->seconds = -system_seconds();
+    work->task = (worker_task){run, self};
+    workers_add(self->workers, &work->task);
+}
+
+static void end_errand(errand *work, bool ok) {
+    work->ok = ok;
+    work->seconds += system_seconds();
+    event_active(work->done, EV_TIMEOUT, 0);
+}
+
+/* ---- Names ----------------------------------------------------------------------------------- */
+
+shelf_model *shelf_only(const shelf *self) {
+    return self->only;
+}
+
+shelf_model *shelf_first(const shelf *self) {
+    return TAILQ_FIRST(&self->models);
+}
+
+uint64_t shelf_budget_bytes(const shelf *self) {
+    return self->rules.budget_bytes;
+}
+
+/* Finds a model or adds it. NULL if memory runs out. */
+static shelf_model *place(shelf *self, const char *name) {
+    shelf_model *next = shelf_first(self);
+    while (next && strcmp(next->name, name) < 0)
+        next = TAILQ_NEXT(next, link);
+    if (next && strcmp(next->name, name) == 0)
+        return next;
+    shelf_model *model = mem_array(1, sizeof *model + strlen(name) + 1);
+    if (!model)
+        return NULL;
+    memcpy(model->name, name, strlen(name) + 1);
+    model->served = (served_model){NULL, model->name, time(NULL), self->store};
+    model->counts.name = model->name;
+    if (next)
+        TAILQ_INSERT_BEFORE(next, model, link);
+    else
+        TAILQ_INSERT_TAIL(&self->models, model, link);
+    return model;
+}
+
+static void list_choices(const shelf *self, buffer *text) {
+    size_t count = 0;
+    SHELF_EACH(each, self) {
+        if (each->latest && count++ < NAMES_SHOWN)
+            buffer_add_format(text, "%s%s", count > 1 ? ", " : "there are: ", each->name);
+    }
+    if (count > NAMES_SHOWN)
+        buffer_add_format(text, " and %zu more in /v1/models", count - NAMES_SHOWN);
+    if (count == 0)
+        buffer_add_string(text, "there are none until `ingle pull` or `ingle link` adds one");
+}
+
+static void refuse_name(const shelf *self, const char *name, failure *problem) {
+    const offer *unfit = catalog_find(&self->known, name);
+    buffer choices = {0};
+    list_choices(self, &choices);
+    if (!*name)
+        (void)failure_invalid(problem, "model", "must name a model; %s", buffer_string(&choices));
+    else if (unfit)
+        error_write(&problem->error, INGLE_ERROR_NOT_FOUND, "the model '%s' is not offered: %s",
+                    name, unfit->fault.message);
+    else
+        error_write(&problem->error, INGLE_ERROR_NOT_FOUND, "there is no model '%.200s'; %s", name,
+                    buffer_string(&choices));
+    if (*name)
+        failure_write(problem, 404, "model_not_found", "model");
+    buffer_free(&choices);
+}
+
+/* No name means the default model, or else the only one. */
+shelf_model *shelf_find(const shelf *self, const char *name, failure *problem) {
+    if (self->only)
+        return self->only;
+    shelf_model *last = NULL;
+    size_t count = 0;
+    SHELF_EACH(each, self) {
+        if (!each->latest)
+            continue;
+        if (strcmp(each->name, *name ? name : INGLE_DEFAULT_MODEL) == 0)
+            return each;
+        last = each;
+        count++;
+    }
+    if (!*name && count == 1)
+        return last;
+    if (problem)
+        refuse_name(self, name, problem);
+    return NULL;
+}
+
+/* ---- Tickets --------------------------------------------------------------------------------- */
+
+static bool is_usable(const shelf_model *model) {
+    return model->state == SHELF_LOADED && model->latest &&
+           model->latest->version == model->version;
+}
+
+static void call_up(shelf *self, shelf_ticket *ticket) {
+    TAILQ_REMOVE(&self->tickets, ticket, link);
+    ticket->is_queued = false;
+    event_active(ticket->ready, EV_TIMEOUT, 0);
+}
+
+static void admit(shelf *self, shelf_ticket *ticket) {
+    ticket->holds = true;
+    ticket->model->users++;
+    ticket->model->last_use = ++self->uses;
+    call_up(self, ticket);
+}
+
+void shelf_enter(shelf *self, shelf_ticket *ticket) {
+    shelf_model *model = ticket->only_looks ? NULL : shelf_find(self, ticket->name, NULL);
+    if (model && is_usable(model) && offer_is_current(model->latest))
+        ticket->model = model;
+    else
+        ticket->scan = self->scans_wanted = self->scans_begun + 1;
+    ticket->is_queued = true;
+    TAILQ_INSERT_TAIL(&self->tickets, ticket, link);
+    take_turn_soon(self);
+}
+
+void shelf_leave(shelf *self, shelf_ticket *ticket) {
+    if (ticket->is_queued)
+        TAILQ_REMOVE(&self->tickets, ticket, link);
+    if (ticket->holds)
+        ticket->model->users--;
+    if (ticket->is_queued || ticket->holds)
+        take_turn_soon(self);
+    ticket->is_queued = ticket->holds = false;
+}
+
+/* ---- Looking at the cache -------------------------------------------------------------------- */
+
+static void scan(void *argument) {
+    shelf *self = argument;
+    end_errand(&self->scanning,
+               catalog_scan(&self->rules, &self->known, &self->found, &self->scanning.fault));
+}
+
+static void take_catalog(shelf *self) {
+    catalog_free(&self->known);
+    self->known = self->found;
+    self->found = (catalog){0};
+    SHELF_EACH(each, self) {
+        each->latest = NULL;
+    }
+    for (size_t i = 0; i < self->known.count; i++) {
+        const offer *latest = &self->known.offers[i];
+        shelf_model *model = latest->fault.status ? NULL : place(self, latest->name);
+        if (model) {
+            model->latest = latest;
+            model->served.created = latest->created;
+        }
+    }
+}
+
+static void on_scanned(evutil_socket_t file, short what, void *argument) {
+    (void)file;
+    (void)what;
+    shelf *self = argument;
+    self->scanning.is_running = false;
+    if (self->scanning.ok)
+        take_catalog(self);
+    else
+        log_line(LOG_ERROR, "cannot list the models: %s", self->scanning.fault.message);
+    for (shelf_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (each->scan <= self->scans_begun &&
+            (each->only_looks || !(each->model = shelf_find(self, each->name, each->problem))))
+            call_up(self, each);
+    }
+    take_turn_soon(self);
+}
+
+static void on_rescan(evutil_socket_t file, short what, void *argument) {
+    (void)file;
+    (void)what;
+    shelf *self = argument;
+    self->scans_wanted = self->scans_begun + 1;
+    take_turn_soon(self);
+}
+
+/* While a model is loaded we also look unasked, to see it removed or updated. */
+static void keep_looking(shelf *self, bool holds_any) {
+    if (self->scanning.is_running)
+        return;
+    if (self->scans_wanted > self->scans_begun) {
+        self->scans_begun++;
+        event_del(self->rescan);
+        start_errand(self, &self->scanning, scan);
+    } else if (holds_any && !evtimer_pending(self->rescan, NULL)) {
+        double seconds = MAX(RESCAN_SECONDS, RESCAN_FACTOR * self->scanning.seconds);
+        struct timeval pause = httpd_timeval(seconds);
+        event_add(self->rescan, &pause);
+    }
+}
+
+/* ---- Loading and unloading ------------------------------------------------------------------- */
+
+static void load(void *argument) {
+    shelf *self = argument;
+    self->carried = offer_load(&self->cargo, &self->rules, &self->moving.fault);
+    end_errand(&self->moving, self->carried != NULL);
+}
+
+static void unload(void *argument) {
+    shelf *self = argument;
+    offer_unload(self->carried);
+    self->carried = NULL;
+    end_errand(&self->moving, true);
+}
+
+static void start_load(shelf *self, shelf_model *model) {
+    self->mover = model;
+    self->cargo = *model->latest;
+    model->state = SHELF_LOADING;
+    model->version = self->cargo.version;
+    model->bytes = self->cargo.bytes;
+    start_errand(self, &self->moving, load);
+}
+
+static void start_unload(shelf *self, shelf_model *model) {
+    shelf_measure(self);
+    model->earlier = model->counts.stats;
+    self->mover = model;
+    self->carried = model->served.model;
+    model->served.model = NULL;
+    model->state = SHELF_UNLOADING;
+    start_errand(self, &self->moving, unload);
+}
+
+/* All that wait for the model go at once, even past the tickets of others: a load is costly. */
+static void end_load(shelf *self, shelf_model *model) {
+    if (self->moving.ok) {
+        model->counts.loads++;
+        log_loaded(model->name, model->served.model);
+        const char *note = ingle_model_describe(model->served.model)->device_note;
+        if (*note)
+            log_line(LOG_INFO, "a GPU was passed over for %s: %s", model->name, note);
+    }
+    if (!model->latest || model->latest->version != model->version)
+        return;
+    for (shelf_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (each->model == model && self->moving.ok) {
+            admit(self, each);
+        } else if (each->model == model) {
+            (void)failure_set(each->problem, 500, "model_not_loaded", "cannot load '%s': %s",
+                              model->name, self->moving.fault.message);
+            call_up(self, each);
+        }
+    }
+}
+
+static void on_moved(evutil_socket_t file, short what, void *argument) {
+    (void)file;
+    (void)what;
+    shelf *self = argument;
+    shelf_model *model = self->mover;
+    bool was_loading = model->state == SHELF_LOADING;
+    self->moving.is_running = false;
+    model->served.model = self->carried;
+    model->state = self->carried ? SHELF_LOADED : SHELF_UNLOADED;
+    model->bytes = self->carried ? model->bytes : 0;
+    self->carried = NULL;
+    if (was_loading)
+        end_load(self, model);
+    else
+        log_line(LOG_INFO, "unloaded %s", model->name);
+    take_turn_soon(self);
+}
+
+/* ---- Whose turn it is ------------------------------------------------------------------------ */
+
+/* Idle models go before busy ones, and otherwise the one that was asked for longest ago. */
+static bool leaves_before(const shelf_model *one, const shelf_model *other) {
+    if ((one->users == 0) != (other->users == 0))
+        return one->users == 0;
+    return one->last_use < other->last_use;
+}
+
+/* The bytes of the models that are not on their way out. */
+static uint64_t staying_bytes(const shelf *self) {
+    uint64_t bytes = 0;
+    SHELF_EACH(each, self) {
+        bytes += each->must_leave || each->state == SHELF_UNLOADING ? 0 : each->bytes;
+    }
+    return bytes;
+}
+
+static void make_room(shelf *self, uint64_t bytes) {
+    while (staying_bytes(self) + bytes > self->rules.room_bytes) {
+        shelf_model *first = NULL;
+        SHELF_EACH(each, self) {
+            if (is_usable(each) && !each->must_leave && (!first || leaves_before(each, first)))
+                first = each;
+        }
+        if (!first)
+            return;
+        first->must_leave = true;
+    }
+    /* A small model need not go if a large one has to anyway. */
+    SHELF_EACH(each, self) {
+        if (is_usable(each) && staying_bytes(self) + each->bytes + bytes <= self->rules.room_bytes)
+            each->must_leave = false;
+    }
+}
+
+/* Returns the model that is to be loaded next, or NULL. */
+static shelf_model *serve_tickets(shelf *self) {
+    SHELF_EACH(each, self) {
+        each->must_leave = each->state == SHELF_LOADED && !is_usable(each);
+    }
+    shelf_model *wanted = NULL;
+    for (shelf_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        shelf_model *model = each->model;
+        if (model && is_usable(model) && !model->must_leave) {
+            admit(self, each);
+        } else if (model && !wanted) {
+            wanted = model;
+            if (model->state != SHELF_LOADING)
+                make_room(self, model->latest->bytes);
+        }
+    }
+    return wanted;
+}
+
+static void on_turn(evutil_socket_t file, short what, void *argument) {
+    (void)file;
+    (void)what;
+    shelf *self = argument;
+    shelf_model *wanted = serve_tickets(self);
+    uint64_t held_bytes = 0;
+    SHELF_EACH(each, self) {
+        held_bytes += each->bytes;
+        if (each->must_leave && each->users == 0 && !self->moving.is_running)
+            start_unload(self, each);
+    }
+    if (wanted && wanted->state == SHELF_UNLOADED && !self->moving.is_running &&
+        held_bytes + wanted->latest->bytes <= self->rules.room_bytes)
+        start_load(self, wanted);
+    keep_looking(self, held_bytes > 0);
+}
+
+/* ---- The whole shelf ------------------------------------------------------------------------- */
+
+void shelf_measure(shelf *self) {
+    SHELF_EACH(each, self) {
+        ingle_stats *stats = &each->counts.stats;
+        *stats = (ingle_stats){.healthy = true};
+        if (each->served.model)
+            ingle_model_stats(each->served.model, stats);
+        stats->steps += each->earlier.steps;
+        stats->prompt_tokens += each->earlier.prompt_tokens;
+        stats->cached_tokens += each->earlier.cached_tokens;
+        stats->generated_tokens += each->earlier.generated_tokens;
+        stats->preemptions += each->earlier.preemptions;
+        stats->drafted_tokens += each->earlier.drafted_tokens;
+        stats->accepted_tokens += each->earlier.accepted_tokens;
+        each->counts.is_loaded = each->served.model != NULL;
+        each->counts.budget_bytes = each->bytes;
+    }
+}
+
+static shelf *make_empty(response_store *store) {
+    shelf *self = mem_array(1, sizeof *self);
+    if (self) {
+        self->store = store;
+        TAILQ_INIT(&self->models);
+        TAILQ_INIT(&self->tickets);
+    }
+    return self;
+}
+
+shelf *shelf_of_one(ingle_model *model, const char *name, response_store *store,
+                    ingle_error *error) {
+    shelf *self = make_empty(store);
+    if (!self || !(self->only = place(self, name))) {
+        shelf_free(self);
+        (void)error_memory(error);
+        return NULL;
+    }
+    self->only->served.model = model;
+    self->only->state = SHELF_LOADED;
+    self->only->counts.loads = 1;
+    return self;
+}
+
+static bool open_cache(shelf *self, const catalog_rules *rules, struct event_base *events,
+                       ingle_error *error) {
+    self->rules = *rules;
+    self->turn = evtimer_new(events, on_turn, self);
+    self->rescan = evtimer_new(events, on_rescan, self);
+    self->scanning.done = evtimer_new(events, on_scanned, self);
+    self->moving.done = evtimer_new(events, on_moved, self);
+    if (!self->turn || !self->rescan || !self->scanning.done || !self->moving.done)
+        return error_memory(error);
+    if (!(self->workers = workers_new(error)) ||
+        !catalog_scan(rules, &self->known, &self->found, error))
+        return false;
+    take_catalog(self);
+    return true;
+}
+
+shelf *shelf_of_cache(const catalog_rules *rules, struct event_base *events, response_store *store,
+                      ingle_error *error) {
+    shelf *self = make_empty(store);
+    if (self ? open_cache(self, rules, events, error) : error_memory(error))
+        return self;
+    shelf_free(self);
+    return NULL;
+}
+
+void shelf_free(shelf *self) {
+    if (!self)
+        return;
+    workers_free(self->workers);
+    ingle_model_free(self->carried);
+    for (shelf_model *each = shelf_first(self), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (each != self->only)
+            ingle_model_free(each->served.model);
+        free(each);
+    }
+    struct event *events[] = {self->turn, self->rescan, self->scanning.done, self->moving.done};
+    for (size_t i = 0; i < COUNT_OF(events); i++)
+        if (events[i])
+            event_free(events[i]);
+    catalog_free(&self->known);
+    catalog_free(&self->found);
+    free(self);
+}

@@ -1,0 +1,123 @@
+"""The page's Markdown, against markdown-it."""
+
+import html
+import random
+import re
+
+import pytest
+from markdown_it import MarkdownIt
+
+import chromium
+from puppets import asked, puppet
+from serving import serve
+
+ORACLE = MarkdownIt("commonmark", {"breaks": True, "html": False}).enable(
+    ["table", "strikethrough"]
+)
+# Shows each text in pieces of `step` characters, as a stream would.
+RENDER = """async ([texts, step]) => {
+    const { MarkdownView } = await import("/page/markdown.js");
+    return texts.map((text) => {
+        const view = new MarkdownView("text");
+        for (let end = step; end < text.length; end += step) view.show(text.slice(0, end));
+        view.show(text);
+        for (const header of view.element.querySelectorAll("header")) header.remove();
+        return view.element.innerHTML;
+    });
+}"""
+DOCUMENTS = [
+    "# One #\n## *Two*\n####### seven\n#none\n\nTitle\n===\nUnder\n---\n\n***\n- - -",
+    "a *b* __c__ ***d*** ~~e~~ snake_case_name 2 * 3 * 4 **bold:** text \\*plain\\* ~5",
+    "`a` `` b`c `` `unclosed *x* and `<b>&</b>`",
+    "[a *b*](https://a.example/x_(y) 'title') <https://b.example/> <me@c.example> [none]",
+    "1. one\n2. two\n   - in\n   - more\n\n     ```c\n     x;\n\n     \ty();\n     ```\n3. end",
+    "7) seven\n8) eight\n\n- a\n\n- b\n* c\nlazy\n+ d\n\t+ tabbed",
+    "Steps:\n1. first\n\nIn\n1984. it was\n-not a list",
+    "> quote\nlazy\n> - item\n>\n> > deeper\n\nafter",
+    "````md\n```js\nx\n```\n````\n\n~~~\nopen to the end\n\n# still code",
+    "text\n\n    indented\n\n      code\nback",
+    "Before\n| a | b | c |\n|:-:|--:|---|\n| `x` | y \\| z | **w** |\n\na | b\n-- | -:\n1 | 2",
+    "日本語の**強調**です。 🦩*x*🦩 <div onclick=x>\r\nnext",
+]
+
+
+@pytest.fixture(scope="module")
+def render(browser):
+    with serve(puppet({asked(): "Hello."})) as server, chromium.profile(browser) as profile:
+        page = profile.new_page()
+        page.goto(server.url)
+        yield lambda texts, step=10**9: page.evaluate(RENDER, [texts, step])
+
+
+def outline(markup):
+    """Tags, text, addresses, alignment and first numbers, without what only serves the looks."""
+    markup = re.sub(r"</?(div|span)\b[^>]*>", "", markup)
+    markup = re.sub(r'(<t[hd]) (?:class="|style="text-align:)', r'\1 align="', markup)
+    markup = re.sub(r' (class|title|target|rel|tabindex|style)="[^"]*"| /(?=>)', "", markup)
+    markup = re.sub(r"<(/?)s>", r"<\1del>", markup)
+    parts = re.split(r"(<pre>.*?</pre>)", markup, flags=re.S)
+    parts[::2] = [part.replace("\n", "") for part in parts[::2]]
+    return html.unescape("".join(parts).replace("\n</code></pre>", "</code></pre>"))
+
+
+def test_documents_whole_and_streamed(render):
+    for text, whole, streamed in zip(
+        DOCUMENTS, render(DOCUMENTS), render(DOCUMENTS, 1), strict=True
+    ):
+        assert outline(whole) == outline(ORACLE.render(text))
+        assert streamed == whole
+
+
+def test_random_emphasis_and_code(render):
+    rng = random.Random(1)
+    pieces = ["*", "**", "_", "__", "`", "a", "b c", " ", ".", "\\*", "(", "é"]
+    texts = ["x" + "".join(rng.choices(pieces, k=rng.randrange(20))) + "x" for _ in range(2000)]
+    for text, shown in zip(texts, render(texts), strict=True):
+        assert outline(shown) == outline(ORACLE.render(text)), text
+
+
+def test_only_safe_addresses_become_links(render):
+    unsafe = [
+        "javascript:alert(1)",
+        "JaVaScRiPt:x",
+        "\x01javascript:x",
+        "java\\script:x",
+        "vbscript:x",
+    ]
+    unsafe += [
+        "data:text/html,x",
+        "file:///etc/passwd",
+        "blob:null/b",
+        "/metrics",
+        "//a.example",
+    ]
+    texts = [form % address for address in unsafe for form in ("[a](%s)", "![a](<%s>)", "<%s>")]
+    assert not any(re.search("<(a|img) ", shown) for shown in render(texts))
+    [shown] = render(['(see https://a.example/x_y_z). [q](https://a.example/"onclick="x)'])
+    assert re.findall('href="(.*?)"', shown) == [
+        "https://a.example/x_y_z",
+        "https://a.example/%22onclick=%22x",
+    ]
+
+
+def test_extreme_texts_end_and_nest_within_the_limit(render):
+    units = [
+        "[",
+        "![a](",
+        "*a ",
+        "a* ",
+        "> ",
+        "- ",
+        "`a``",
+        "<a:",
+        "\\(",
+        "|",
+        "-",
+        "\t",
+        "http://)",
+    ]
+    texts = [unit * 20000 + "end" for unit in units]
+    texts += ["*a " * 3000 + "end" + " a*" * 3000, "a|b\n" * 5000 + "end"]
+    for shown in render(texts):
+        assert "end" in shown
+        assert not re.search(r"(<(blockquote|ul><li|em)>[^<]*){17}", shown)
