@@ -1,4 +1,4 @@
-"""Times ingle on an NVIDIA card, and prints each row's share of the card's limits as Markdown."""
+"""Times ingle on a GPU, and prints each row's share of the card's limits as Markdown."""
 
 import argparse
 import fnmatch
@@ -41,19 +41,19 @@ ROWS = [
 ]
 
 
-def bench(row: Row, *flags: str) -> Any:
-    command = [str(INGLE), "bench", f"shape:{row.shape}", "--device", "cuda", "--json"]
+def bench(row: Row, device: str, *flags: str) -> Any:
+    command = [str(INGLE), "bench", f"shape:{row.shape}", "--device", device, "--json"]
     done = subprocess.run(
         [*command, *row.flags.split(), *flags], stdout=subprocess.PIPE, check=True
     )
     return json.loads(done.stdout)
 
 
-def measure(row: Row, bandwidth: float, peak: float) -> str:
+def measure(row: Row, device: str, bandwidth: float, peak: float) -> str:
     """Profiling slows a card down, so a second run counts the bytes and operations."""
     phase = "prefill" if row.work.startswith("prefill") else "decode"
-    rate = bench(row)[f"{phase}_tps"]
-    counted = bench(row, "--profile", "--repeat", "1")
+    rate = bench(row, device)[f"{phase}_tps"]
+    counted = bench(row, device, "--profile", "--repeat", "1")
     tokens = counted["repetitions"][0][f"{phase}_tokens"]
     memory, arithmetic = (
         sum(kind[key] for kind in counted[f"{phase}_profile"]) / tokens * rate / 1e12 / limit
@@ -65,13 +65,14 @@ def measure(row: Row, bandwidth: float, peak: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="?", default="*", help="a pattern, such as 'llama*'")
+    parser.add_argument("--device", default="cuda")
     parser.add_argument("--bandwidth", type=float, default=3.1, help="TB/s; by default an H100's")
     parser.add_argument("--peak", type=float, default=780, help="TFLOP/s in 16 bits; likewise")
     settings = parser.parse_args()
     print("| shape | work | tokens a second | of bandwidth | of arithmetic |\n" + "|---" * 5 + "|")
     for row in ROWS:
         if fnmatch.fnmatch(row.shape, settings.shapes):
-            print(measure(row, settings.bandwidth, settings.peak), flush=True)
+            print(measure(row, settings.device, settings.bandwidth, settings.peak), flush=True)
 
 
 if __name__ == "__main__":

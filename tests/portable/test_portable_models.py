@@ -7,8 +7,9 @@ import pytest
 
 from checkpoints import tiny
 from families import MODELS
-from forward import IDS, logits
+from forward import IDS, logits, mean_divergence
 from gpus import answers, assert_alike, assert_close, is_routed
+from test_models import INT8_CACHE_LIMIT
 
 pytestmark = pytest.mark.parametrize("device", os.environ["INGLE_DEVICES"].split(","))
 
@@ -21,9 +22,15 @@ def test_family(name, device):
 
 
 @pytest.mark.parametrize("name", ["qwen3", "gpt_oss"])
-def test_quantized_weights_and_cache(name, device):
-    ways = [{"chunk": 1, "int8": 1}]
+def test_quantized_weights(name, device):
+    ways = [{"chunk": 1}]
     assert_close(tiny(**MODELS[name]), device, ways, is_routed(name), ids=IDS[:20], quantize=4)
+
+
+def test_an_8_bit_cache(device):
+    """The reference never rounds its cache, so this is held to the CPU's limit for that loss."""
+    got = logits(tiny(), IDS[:20], device=device, chunk=3, int8=1)
+    assert mean_divergence(got, logits(tiny(), IDS[:20])) < INT8_CACHE_LIMIT
 
 
 def test_hidden_states(device):

@@ -6,13 +6,19 @@ import os
 import pytest
 
 from checkpoints import tiny
-from support import INGLE, ROOT, attempt, driver, output
+from support import CACHE, INGLE, ROOT, attempt, driver, output
 
 PROGRAMS = sorted(path.stem for path in (ROOT / "tests/portable").glob("test_*.c"))
 DEVICE = os.environ["INGLE_DEVICES"].split(",")[0]
 ON_LAVAPIPE = "lvp_icd" in os.environ.get("VK_ICD_FILENAMES", "")
 SIZES = [4, 8, 16] if ON_LAVAPIPE else []
-WAYS = {f"subgroups-{size}": {"LP_NATIVE_VECTOR_WIDTH": str(32 * size)} for size in SIZES}
+WAYS = {
+    f"subgroups-{size}": {
+        "LP_NATIVE_VECTOR_WIDTH": str(32 * size),
+        "MESA_SHADER_CACHE_DIR": str(CACHE / f"shaders-{size}"),  # lest one size get another's
+    }
+    for size in SIZES
+}
 WAYS = (WAYS or {"own": {}}) | {"baseline": {"INGLE_DEVICES": f"{DEVICE}:baseline"}}
 
 
@@ -41,7 +47,7 @@ def test_the_baseline_has_no_optional_feature():
 
 
 def test_auto_takes_a_card_but_never_a_software_adapter():
-    found = json.loads(output(INGLE, "inspect", tiny(), "--json"))
+    found = json.loads(output(INGLE, "bench", tiny(), "-p", 0, "-n", 1, "--repeat", 1, "--json"))
     assert found["device"].startswith("cpu" if ON_LAVAPIPE else "webgpu")
 
 

@@ -52,6 +52,7 @@ typedef struct gpu_driver {
     uint64_t binding_bytes; /* the most in one buffer, and in one range */
     uint32_t shared_bytes;  /* of a group's own memory; at least 16,384 */
     bool unified;           /* the memory is also the system's */
+    bool slices_tiles;      /* its product_tile takes SLICES: see kernels.h */
 } gpu_driver;
 
 typedef struct gpu_driver_type {

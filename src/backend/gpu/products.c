@@ -33,6 +33,9 @@ static void add_sheet(gpu *device, product work, const gpu_sheet *sheet) {
     job.group_shift = gpu_weights_constants(sheet->format, &spec);
     spec.constants[4] = (gpu_constant){"TOKENS", (uint32_t)work.variant.tokens};
     spec.constants[5] = (gpu_constant){"RAGGED", sheet->columns % unit != 0};
+    uint32_t slices = work.variant.tokens == 32 && device->driver->slices_tiles ? 4 : 1;
+    if (tiled && device->driver->slices_tiles)
+        spec.constants[6] = (gpu_constant){"SLICES", slices};
     job.input = work.input.view;
     job.output = work.output.view;
     job.output.column += (uint32_t)sheet->first_row;
@@ -42,7 +45,7 @@ static void add_sheet(gpu *device, product work, const gpu_sheet *sheet) {
     job.has_bias = sheet->bias.buffer != NULL;
     job.first_member = (uint32_t)sheet->first_member;
     job.members = (uint32_t)sheet->members;
-    work.launch.x = DIV_UP(job.rows, tiled ? GPU_TILE_ROWS : GPU_FEW_ROWS);
+    work.launch.x = DIV_UP(job.rows, tiled ? GPU_TILE_ROWS / slices : GPU_FEW_ROWS);
     work.launch.z = job.picks ? 1 : job.members;
     work.launch.each = work.variant.tokens;
     GPU_ADD_LAUNCH(device, spec, work.launch, job, sheet->codes, sheet->terms,

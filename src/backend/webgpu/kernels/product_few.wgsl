@@ -1,20 +1,19 @@
-// Streams 16 rows of weights past a few tokens. Each run of 32 threads takes a slice of the
-// columns: eight threads side by side along four rows each, so that they share their inputs.
+// Streams 16 rows of weights past a few tokens. Four neighbouring threads have four rows each and
+// the same unit of columns, so that one load of the input serves them all.
 #include product
-#include reduce
 
-const SLICES = THREADS / 32u;
+const RUN = max(SUBGROUP, 4u); // threads whose sums are joined by shuffles
+const RUNS = THREADS / RUN;
 
-var<workgroup> slices: array<vec4f, TOKENS * SLICES * 4u>;
+var<workgroup> runs: array<vec4f, TOKENS * RUNS * 4u>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) index: u32) {
-    thread = index;
     let work = find_work(group);
     if work.count == 0u {
         return;
     }
-    let row = group.x * 16u + index / 8u % 4u * 4u;
+    let row = group.x * 16u + index % 4u * 4u;
     let rows = vec4u(first_unit(work, row), first_unit(work, row + 1u), first_unit(work, row + 2u),
                      first_unit(work, row + 3u));
     var starts: array<u32, TOKENS>;
@@ -22,7 +21,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
 #unroll token TOKENS
     starts[token] = input_start(work, token);
 #end
-    for (var at = index / 32u * 8u + index % 8u; at < row_units(); at += SLICES * 8u) {
+    for (var at = index / 4u; at < row_units(); at += THREADS / 4u) {
         let a = load_unit(rows.x + at);
         let b = load_unit(rows.y + at);
         let c = load_unit(rows.z + at);
@@ -35,16 +34,21 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
 #end
     }
 #unroll token TOKENS
-    let sum = sum_lanes(sums[token], 8u);
-    if index % 8u == 0u {
-        slices[token * SLICES * 4u + index / 8u] = sum;
+    var sum = sums[token];
+#if SUBGROUP > 4
+    for (var apart = 4u; apart < RUN; apart *= 2u) {
+        sum += subgroupShuffleXor(sum, apart);
+    }
+#end
+    if index % RUN < 4u {
+        runs[(token * RUNS + index / RUN) * 4u + index % 4u] = sum;
     }
 #end
     workgroupBarrier();
     if index < 16u * TOKENS {
         var total = vec4f();
-        for (var slice = 0u; slice < SLICES; slice++) {
-            total += slices[(index / 16u * SLICES + slice) * 4u + index / 4u % 4u];
+        for (var run = 0u; run < RUNS; run++) {
+            total += runs[(index / 16u * RUNS + run) * 4u + index / 4u % 4u];
         }
         finish(work, index / 16u, group.x * 16u + index % 16u, total[index % 4u]);
     }
