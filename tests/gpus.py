@@ -42,17 +42,17 @@ SETTINGS = [
 ]
 
 
-def requests():
+def requests(count):
     dice = random.Random(0)
     shared = dice.choices(range(256), k=100)
     prompts = [
         shared[: dice.randrange(100)] + dice.choices(range(256), k=k) for k in range(1, 31, 3)
     ]
-    common = {"prompt": prompts, "max_tokens": 32, "logprobs": 0, "ignore_eos": True}
+    common = {"prompt": prompts[:count], "max_tokens": 32, "logprobs": 0, "ignore_eos": True}
     return [common | settings | {"seed": seed} for seed, settings in enumerate(SETTINGS)]
 
 
-def answers(*flags, clients, model=None):
+def answers(*flags, clients, model=None, prompts=10):
     """Each prompt's tokens with their log-probabilities, and the server's metrics."""
 
     def answer(request):
@@ -60,7 +60,7 @@ def answers(*flags, clients, model=None):
         return [list(zip(at["tokens"], at["token_logprobs"], strict=True)) for at in lists]
 
     with serve(model or tiny(), *flags) as server, ThreadPoolExecutor(clients) as pool:
-        return sum(pool.map(answer, requests()), []), server.at_rest()
+        return sum(pool.map(answer, requests(prompts)), []), server.at_rest()
 
 
 def assert_alike(got, expected):

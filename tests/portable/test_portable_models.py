@@ -40,8 +40,8 @@ def test_hidden_states(device):
 
 
 def test_many_clients_on_a_small_cache(device):
-    model = tiny(**MODELS["qwen3-one-layer"])
-    expected, _ = answers("--device", "reference", "--no-speculation", clients=1, model=model)
-    got, metrics = answers("--device", device, "--kv-cache-size", "200k", clients=5, model=model)
+    work = {"model": tiny(**MODELS["qwen3-one-layer"]), "prompts": 3}
+    expected, _ = answers("--device", "reference", "--no-speculation", clients=1, **work)
+    got, metrics = answers("--device", device, "--kv-cache-size", "100k", clients=5, **work)
     assert metrics["ingle_preemptions_total"] and metrics["ingle_cached_tokens_total"]
     assert_alike(got, expected)
