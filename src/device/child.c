@@ -30,13 +30,19 @@
 
 enum { REPORT_FD = 3, TICK_MS = 50, EXIT_GRACE_MS = 2000 };
 
+/* A software adapter compiles and runs everything on the CPU. */
+static int32_t limit_for(const trial *state, int32_t limit_seconds) {
+    return state->report.is_software ? 10 * limit_seconds : limit_seconds;
+}
+
 /* ---- The child ------------------------------------------------------------------------------- */
 
 static atomic_bool program_can_be_child;
-static unsigned orphan_seconds;
+static int32_t own_limit_seconds;
 
 static void send_state(const trial *state) {
-    alarm(orphan_seconds); /* ends a hang even if the parent has gone */
+    /* This ends a hang even if the parent has gone. */
+    alarm(10 * (unsigned)limit_for(state, own_limit_seconds));
     for (size_t sent = 0; sent < sizeof *state;) {
         ssize_t count = write(REPORT_FD, (const char *)state + sent, sizeof *state - sent);
         if (count < 0 && errno != EINTR)
@@ -53,7 +59,7 @@ bool ingle_child_main(int argc, char **argv) {
     if (strcmp(argv[2], build_identity) != 0)
         return true;
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    orphan_seconds = 10 * (unsigned)strtoul(argv[5], NULL, 10);
+    own_limit_seconds = (int32_t)strtol(argv[5], NULL, 10);
     trial_run_here(argv[3], (trial_task)strtol(argv[4], NULL, 10), send_state, &(trial){0});
     return true;
 }
@@ -174,7 +180,7 @@ static void watch(child *self, int32_t limit_seconds, trial *state) {
         take_printed(self);
         if (was_over && !self->pipes[0].revents)
             break;
-        self->timed_out = silent_seconds > limit_seconds;
+        self->timed_out = silent_seconds > limit_for(state, limit_seconds);
     }
     /* One that is stuck in the kernel cannot even be killed, and is left. */
     if (!(self->timed_out ? has_ended(self) : await_end(self)) && kill(self->id, SIGKILL) == 0)
@@ -187,7 +193,8 @@ static void explain_silence(const child *self, int32_t limit_seconds, trial *sta
                         number == SIGQUIT || number == SIGKILL || number == SIGALRM;
     char what[64] = "its process ended";
     if (self->timed_out)
-        snprintf(what, sizeof what, "it did not answer within %d s", limit_seconds);
+        snprintf(what, sizeof what, "it did not answer within %d s",
+                 limit_for(state, limit_seconds));
     else if (number)
         snprintf(what, sizeof what, "it %s with signal %d",
                  from_outside ? "was stopped" : "crashed", number);

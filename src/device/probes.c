@@ -180,6 +180,11 @@ const probe product_probes[] = {
 };
 _Static_assert(COUNT_OF(product_probes) <= MAX_PROBES, "MAX_PROBES is too small");
 
+bool probe_is_light(const probe *self) {
+    return (self->add != add_product && self->add != add_experts) ||
+           weight_formats_equal(self->format, (weight_format){FLOAT_BF16, 4, 64});
+}
+
 /* ---- Attention ------------------------------------------------------------------------------- */
 
 enum { CAUSAL, WINDOWED, LATENT };
@@ -214,6 +219,8 @@ const probe attention_probes[] = {
     {"attention", add_attention, .variant = CAUSAL},
     {"attention with a window and sinks", add_attention, .variant = WINDOWED},
     {"latent attention", add_attention, .variant = LATENT},
+    /* The longer prompt takes larger tiles. */
+    {"a product of 4-bit weights", add_product, {FLOAT_BF16, 4, 64}},
     {0},
 };
 

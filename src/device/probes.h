@@ -21,5 +21,8 @@ typedef struct probe {
 /* Each list ends with a NULL name. */
 extern const probe product_probes[], attention_probes[];
 
+/* Whether it has only the commonest format. A software adapter takes seconds to compile each. */
+bool probe_is_light(const probe *self);
+
 /* Appends a head and SAMPLE. The logits are exact in any arithmetic, until they are capped. */
 void probes_add_sampler(program *code, float soft_cap);

@@ -84,6 +84,8 @@ static bool choose_probes(comparison *self, ingle_error *error) {
     backend *device = self->tested.device;
     ingle_error refusal = {0};
     for (const probe *next = self->plan->probes; next->name; next++) {
+        if (device->software && !probe_is_light(next))
+            continue;
         program alone = {0};
         step_limits limits = self->limits;
         build(&alone, &next, 1, &(view){0});
