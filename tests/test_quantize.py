@@ -58,7 +58,7 @@ def flags_of(name):
 
 def quantize(model, folder, *flags):
     output(INGLE, "quantize", model, "-o", folder, *flags)
-    return folder
+    return Path(folder)
 
 
 def tensors(folder):
@@ -103,7 +103,7 @@ def test_the_other_files_come_along(tmp_path):
     sentence_model(tmp_path / "in", "mean", normalize=True)
     for name in ("LICENSE", "chat_template.jinja", "pytorch_model.bin", "notes.txt"):
         (tmp_path / "in" / name).write_text(name)
-    out = quantize(tmp_path / "in", tmp_path / "a/b/out")
+    out = quantize(tmp_path / "in", f"{tmp_path}/a/b/out/./")
     names = {str(path.relative_to(out)) for path in out.rglob("*")}
     kept = {"LICENSE", "chat_template.jinja", "tokenizer.json", "1_Pooling/config.json"}
     assert kept <= names and not {"pytorch_model.bin", "notes.txt"} & names
@@ -348,6 +348,7 @@ def test_nothing_is_overwritten_unasked(tmp_path):
     for origin, target, flags, complaint in [
         (model, out, [], "--force"),
         (model, tmp_path / "papers", ["--force"], "not a checkpoint"),
+        (model, tmp_path / "absent/deeper/..", [], "cannot find"),
         (model, "/dev", [], "mount point"),
         (model, tmp_path / "file", ["--force"], "is a file"),
         (model, tmp_path / "link", ["--force"], "being quantized"),

@@ -56,9 +56,11 @@ bool folder_choose(new_folder *self, const char *path, bool overwrite, ingle_err
     if (!path || !*path)
         return error_set(error, INGLE_ERROR_ARGUMENT, "name the folder to write");
     size_t size = strlen(path);
-    while (size > 1 && path[size - 1] == '/')
+    while (size > 1 && (path[size - 1] == '/' || (path[size - 1] == '.' && path[size - 2] == '/')))
         size--;
-    *self = (new_folder){file_exists(path) ? realpath(path, NULL) : mem_string_sized(path, size),
+    bool goes_up = size >= 3 && memcmp(path + size - 3, "/..", 3) == 0;
+    *self = (new_folder){goes_up || file_exists(path) ? realpath(path, NULL)
+                                                      : mem_string_sized(path, size),
                          .overwrite = overwrite};
     return self->path ? check_free(self, error) : error_errno(error, "find", path);
 }
