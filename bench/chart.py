@@ -87,7 +87,7 @@ def scatter(title: str, dots: list[Dot], series: list[str]) -> str:
     for halves in range(math.ceil(2 * least), math.floor(2 * most) + 1):
         x, _ = place(halves / 2, 1)
         parts.append(text(x, bottom + 24, f"{halves / 2:g}", 'text-anchor="middle"'))
-    for index, name in enumerate(series):
+    for index, name in enumerate(it for it in series if any(dot.series == it for dot in dots)):
         parts += [circle(left + 150 * index, 44, name), text(left + 150 * index + 10, 48, name)]
     for dot in dots:
         x, y = place(dot.bits, dot.divergence)
