@@ -34,6 +34,12 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
+pkg_check_modules(ALL QUIET json-c libpcre2-8 libutf8proc libcurl libcrypto libedit libevent)
+if(NOT ALL_FOUND)
+  message(STATUS "A library is missing. In a checkout, scripts/setup build installs them all. On "
+                 "Debian: apt install libjson-c-dev libpcre2-dev libutf8proc-dev "
+                 "libcurl4-openssl-dev libssl-dev libedit-dev libevent-dev")
+endif()
 pkg_check_modules(TEXT REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl libcrypto)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
@@ -83,13 +89,15 @@ target_include_directories(ingle_objects PUBLIC include src)
 target_link_libraries(ingle_objects PUBLIC PkgConfig::TEXT PkgConfig::CURL Threads::Threads m
                                            ${CMAKE_DL_LIBS})
 
+# The program and the tests see all of the library; cmake/install.cmake seals a copy for users.
 add_library(ingle_static STATIC)
 add_library(ingle_shared SHARED)
-foreach(library ingle_static ingle_shared)
-  target_link_libraries(${library} PUBLIC ingle_objects)
-  set_target_properties(${library} PROPERTIES OUTPUT_NAME ingle)
-endforeach()
-set_target_properties(ingle_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_link_libraries(ingle_static PUBLIC ingle_objects)
+target_link_libraries(ingle_shared PUBLIC ingle_objects)
+set_target_properties(ingle_shared PROPERTIES OUTPUT_NAME ingle)
+if(NOT SKBUILD) # a wheel cannot hold links
+  set_target_properties(ingle_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
 
 # Part of the program, and a target of its own for the tests.
 file(GLOB page_sources CONFIGURE_DEPENDS web/chat/[a-z]*.css web/chat/[a-z]*.html
@@ -108,6 +116,12 @@ endif()
 add_executable(example_chat examples/chat.c)
 target_include_directories(example_chat PRIVATE include)
 target_link_libraries(example_chat PRIVATE ingle_shared)
+
+if(SKBUILD)
+  install(TARGETS ingle ingle_shared DESTINATION ingle/_native)
+elseif(NOT CMAKE_CROSSCOMPILING AND NOT INGLE_SANITIZE)
+  include(cmake/install.cmake)
+endif()
 
 if(INGLE_TESTS OR INGLE_BENCH)
   add_subdirectory(bench)

@@ -7,13 +7,29 @@ export MODEL PROMPT
 MAKEOVERRIDES =
 
 SECONDS = 30
+PREFIX = /usr/local
 
+.PHONY: install uninstall package test-package
 .PHONY: all run web test test-web test-gpu webgpu test-webgpu interop bench sanitize tsan cross fuzz lint format clean
 .NOTPARALLEL:
 
 all:
 	@scripts/setup build
 	@scripts/build build
+
+install: all
+	@scripts/install '$(PREFIX)' '$(DESTDIR)'
+
+uninstall:
+	@scripts/install --undo '$(DESTDIR)'
+
+package: all
+	@scripts/setup package
+	@scripts/package dist
+
+test-package: all
+	@scripts/setup test package shells
+	@scripts/test-package
 
 run:
 	@$(MAKE) --no-print-directory all >&2
@@ -87,4 +103,4 @@ format:
 	@scripts/format
 
 clean:
-	rm -rf build build-lint build-sanitize build-tsan build-simde build-arm64 build-fuzz build-web
+	rm -rf dist build build-lint build-sanitize build-tsan build-simde build-arm64 build-fuzz build-web

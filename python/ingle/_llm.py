@@ -1,0 +1,340 @@
+"""The class that users meet."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from ctypes import c_char_p, c_int32, c_size_t, c_uint64, string_at
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from . import _capi, _sampling, _values
+from ._errors import ArgumentError, Error, call
+from ._model import Model, OnProgress, load
+from ._outputs import Output
+from ._requests import Stream, run_all
+from ._sampling import SamplingParams
+from ._server import Server
+
+Path = str | os.PathLike[str]
+Params = SamplingParams | Sequence[SamplingParams] | None
+Prompt = str | Sequence[int]
+Messages = Sequence[Mapping[str, Any]]
+
+
+class Settings(TypedDict, total=False):
+    """The engine's, named as the flags of `ingle serve` are."""
+
+    device: str
+    threads: int
+    quantize: int | str
+    quantize_rules: Mapping[str, int | str] | Sequence[str]
+    max_model_len: int
+    max_num_seqs: int
+    max_num_batched_tokens: int
+    page_size: int
+    kv_cache_bytes: int
+    kv_cache_dtype: Literal["auto", "int8"]
+    memory_utilization: float
+    draft_model: Path
+    no_speculation: bool
+    tokenizer: Path
+    chat_template: Path
+    tool_parser: str
+    reasoning_parser: str
+
+
+class ChatOptions(TypedDict, total=False):
+    tools: Sequence[Mapping[str, Any]] | None
+    """In OpenAI's format."""
+    tool_choice: str
+    """"auto", "none", "required", or the name of the tool to call."""
+    parallel_tool_calls: bool
+    json_schema: Mapping[str, Any] | type | None
+    """A JSON Schema or a Pydantic class, which the answer will satisfy."""
+    thinking: bool | None
+    reasoning_effort: str | None
+    template_variables: Mapping[str, Any] | None
+    continue_final_message: bool
+
+
+def refuse_unknown(given: Mapping[str, Any], known: type) -> None:
+    for name in given.keys() - known.__annotations__.keys():
+        if name in SamplingParams.__annotations__:
+            raise TypeError(f"{name} belongs in SamplingParams")
+        raise TypeError(
+            f"there is no option {name!r}; choose from {', '.join(known.__annotations__)}"
+        )
+
+
+def plain_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    refuse_unknown(given, Settings)
+    settings = {name: value for name, value in given.items() if value is not None}
+    if "quantize" in settings:
+        settings["quantize"] = str(settings["quantize"])
+    rules = settings.get("quantize_rules", [])
+    if isinstance(rules, Mapping):
+        rules = [f"{pattern}={spec}" for pattern, spec in rules.items()]
+    return settings | {"quantize_rules": [rules] if isinstance(rules, str) else list(rules)}
+
+
+def model_options(settings: Mapping[str, Any]) -> Any:
+    options, kinds = _capi.ModelOptions(), dict(_capi.ModelOptions._fields_)
+    for name, value in settings.items():
+        if name == "quantize_rules":
+            options.quantize_rule_count = len(value)
+            value = _values.strings("a rule", value)
+        elif kinds[name] is c_char_p:
+            value = _values.string(name, value)
+        elif kinds[name] is c_int32:
+            value = _values.integer(name, value)
+        elif kinds[name] is c_uint64:
+            value = _values.integer(name, value, _values.UINT64)
+        setattr(options, name, value)
+    return options
+
+
+def one_for_each(params: Params, count: int) -> Sequence[SamplingParams]:
+    if not isinstance(params, Sequence):
+        return [SamplingParams() if params is None else params] * count
+    if len(params) != count:
+        raise ArgumentError(f"there are {count} prompts, but {len(params)} SamplingParams")
+    return params
+
+
+def schema_json(schema: Any) -> bytes | None:
+    is_class = hasattr(schema, "model_json_schema")
+    return _values.as_json("json_schema", schema.model_json_schema() if is_class else schema)
+
+
+def request_options(model: Model, params: SamplingParams, schema: Any = None) -> Any:
+    options = _capi.RequestOptions()
+    _capi.lib.ingle_request_defaults(model, options)
+    _sampling.apply(params, options)
+    options.json_schema = schema_json(schema)
+    return options
+
+
+def start_chat(model: Model, messages: Any, params: SamplingParams, chat: ChatOptions) -> Stream:
+    choice, tools = chat.get("tool_choice", "auto"), chat.get("tools") or None
+    options = request_options(model, params, chat.get("json_schema"))
+    is_named = choice not in ("auto", "none", "required")
+    if choice not in ("auto", "none") and not tools:
+        raise ArgumentError(f"tool_choice is {choice!r}, but there are no tools")
+    if tools and choice != "none":
+        options.max_calls = -1 if chat.get("parallel_tool_calls", True) and not is_named else 1
+        options.must_call = choice == "required"
+        options.called_tool = _values.string("tool_choice", choice) if is_named else None
+    if isinstance(messages, str):
+        messages = [{"role": "user", "content": messages}]
+    continues = chat.get("continue_final_message", False)
+    conversation = _capi.Conversation(
+        messages_json=_values.as_json("messages", messages),
+        tools_json=_values.as_json("tools", tools),
+        variables_json=_values.as_json("template_variables", chat.get("template_variables")),
+        thinking={None: 0, True: 1, False: 2}[chat.get("thinking")],
+        continue_final_message=continues,
+        reasoning_effort=_values.string("reasoning_effort", chat.get("reasoning_effort")),
+    )
+    prompt = call(_capi.lib.ingle_apply_template, model, conversation)
+    try:
+        return Stream(model, prompt, options)
+    finally:
+        _capi.lib.ingle_prompt_free(prompt)
+
+
+def as_list(prompts: Any) -> tuple[list[Any], bool]:
+    """And whether there was just one: a text, or a list of token ids or of messages."""
+    if isinstance(prompts, bytes | Mapping):
+        raise TypeError(f"a prompt must be a string or a list, not {type(prompts).__name__}")
+    if isinstance(prompts, str):
+        return [prompts], True
+    items = prompts.tolist() if hasattr(prompts, "tolist") else list(prompts)
+    is_one = bool(items) and not isinstance(items[0], str | list | tuple)
+    return [items] if is_one else items, is_one
+
+
+class LLM:
+    """A loaded model. Any number of threads may share it, and their requests are batched."""
+
+    def __init__(
+        self,
+        model: Path | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        """`model` is a folder or a Hugging Face id, which is downloaded unless it is cached.
+        `on_progress(file, done_bytes, total_bytes)` follows that, on another thread."""
+        self._name = _values.string("model", model)
+        self._settings = plain_settings(settings)
+        self._on_progress = on_progress
+        self._lock = threading.Lock()
+        self._loaded: Model | None = None
+        self._closed = False
+        for note in filter(None, (self.info["device_note"], self.info["quantize_note"])):
+            warnings.warn(note, stacklevel=2)
+
+    @property
+    def _model(self) -> Model:
+        with self._lock:
+            if self._closed:
+                raise Error("the model has been closed")
+            options = None if self._loaded else model_options(self._settings)
+            model = self._loaded or load(self._name, options, self._on_progress)
+            self._loaded = model
+        model.check_process()
+        return model
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The fields of ingle_model_info, such as family, device, context and weight_bytes."""
+        return dict(self._model.info)
+
+    def close(self) -> None:
+        """Frees the model, as soon as the requests under way have ended."""
+        with self._lock:
+            self._loaded, self._closed = None, True
+
+    def __enter__(self) -> "LLM":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def tokenize(self, text: str, *, add_special: bool = True, plain: bool = False) -> list[int]:
+        """With `plain`, the text of a control token stays text."""
+        encoded, count = _values.utf8("text", text), c_size_t()
+        flags = _capi.ADD_SPECIAL * add_special | _capi.PLAIN_TEXT * plain
+        ids = call(_capi.lib.ingle_tokenize, self._model, encoded, len(encoded), flags, count)
+        try:
+            return list(ids[: count.value])
+        finally:
+            _capi.lib.ingle_free(ids)
+
+    def detokenize(self, tokens: Sequence[int], *, skip_special: bool = False) -> str:
+        ids, size, flags = _values.tokens(tokens), c_size_t(), _capi.SKIP_SPECIAL * skip_special
+        text = call(_capi.lib.ingle_detokenize, self._model, ids, len(ids), flags, size)
+        try:
+            return string_at(text, size.value).decode()
+        finally:
+            _capi.lib.ingle_free(text)
+
+    def _start(self, model: Model, prompt: Prompt, options: Any) -> Stream:
+        ids = _values.tokens(self.tokenize(prompt) if isinstance(prompt, str) else prompt)
+        return Stream(model, _capi.Prompt(ids, len(ids)), options)
+
+    def _answer(self, streams: Iterator[Stream], is_one: bool, stream: bool) -> Any:
+        if stream and not is_one:
+            raise ArgumentError("stream takes one prompt; several streams run batched too")
+        if stream:
+            return next(streams)
+        outputs = [done.output for done in run_all(streams, self._model.info["sequences"])]
+        return outputs[0] if is_one else outputs
+
+    @overload
+    def generate(
+        self,
+        prompts: Prompt,
+        params: Params = None,
+        *,
+        stream: Literal[True],
+        json_schema: Any = None,
+    ) -> Stream: ...
+    @overload
+    def generate(  # type: ignore[overload-overlap]  # as a str is a Sequence[str]
+        self,
+        prompts: Prompt,
+        params: Params = None,
+        *,
+        stream: Literal[False] = False,
+        json_schema: Any = None,
+    ) -> Output: ...
+    @overload
+    def generate(
+        self,
+        prompts: Sequence[Prompt],
+        params: Params = None,
+        *,
+        stream: Literal[False] = False,
+        json_schema: Any = None,
+    ) -> list[Output]: ...
+    def generate(
+        self, prompts: Any, params: Params = None, *, stream: bool = False, json_schema: Any = None
+    ) -> Any:
+        """Continues a text or a list of token ids; or a list of those, batched and in order."""
+        model, (items, is_one) = self._model, as_list(prompts)
+        streams = (
+            self._start(model, prompt, request_options(model, own, json_schema))
+            for prompt, own in zip(items, one_for_each(params, len(items)), strict=True)
+        )
+        return self._answer(streams, is_one, stream)
+
+    @overload
+    def chat(
+        self,
+        messages: str | Messages,
+        params: Params = None,
+        *,
+        stream: Literal[True],
+        **options: Unpack[ChatOptions],
+    ) -> Stream: ...
+    @overload
+    def chat(  # type: ignore[overload-overlap]
+        self,
+        messages: str | Messages,
+        params: Params = None,
+        *,
+        stream: Literal[False] = False,
+        **options: Unpack[ChatOptions],
+    ) -> Output: ...
+    @overload
+    def chat(
+        self,
+        messages: Sequence[str | Messages],
+        params: Params = None,
+        *,
+        stream: Literal[False] = False,
+        **options: Unpack[ChatOptions],
+    ) -> list[Output]: ...
+    def chat(
+        self,
+        messages: Any,
+        params: Params = None,
+        *,
+        stream: bool = False,
+        **options: Unpack[ChatOptions],
+    ) -> Any:
+        """Answers a question or a list of messages in OpenAI's format; or a list of those."""
+        refuse_unknown(options, ChatOptions)
+        model, (items, is_one) = self._model, as_list(messages)
+        streams = (
+            start_chat(model, conversation, own, options)
+            for conversation, own in zip(items, one_for_each(params, len(items)), strict=True)
+        )
+        return self._answer(streams, is_one, stream)
+
+    @overload
+    def embed(self, prompts: Prompt) -> list[float]: ...  # type: ignore[overload-overlap]
+    @overload
+    def embed(self, prompts: Sequence[Prompt]) -> list[list[float]]: ...
+    def embed(self, prompts: Any) -> Any:
+        """A vector for each, pooled as the checkpoint says."""
+        model, (items, is_one) = self._model, as_list(prompts)
+        options = request_options(model, SamplingParams())
+        options.embed = True
+        streams = (self._start(model, prompt, options) for prompt in items)
+        vectors = [done.embedding for done in run_all(streams, model.info["sequences"])]
+        return vectors[0] if is_one else vectors
+
+    def serve(self, *, block: bool = True, api_key: str | None = None, **flags: Any) -> Server:
+        """Runs `ingle serve` on this model and these settings, until Ctrl-C or in the background.
+        Keywords are its flags, such as port=0. So that memory holds the model once, this process
+        lets go of its copy, and loads it again when it is next used."""
+        name = os.fsdecode(self._name) if self._name else _capi.DEFAULT_MODEL
+        with self._lock:
+            self._loaded = None
+        server = Server({"model": name, **self._settings, **flags}, api_key)
+        if block:
+            with server:
+                server.wait()
+        return server

@@ -1,0 +1,288 @@
+"""The Python package, over the build's shared library."""
+
+import ctypes
+import gc
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pydantic
+import pytest
+
+from checkpoints import tiny, transformers_logits
+from forward import log_softmax
+from puppets import CHATML, asked, encode, puppet
+from serving import until
+from support import BUILD, ROOT, attempt, output
+
+pytestmark = pytest.mark.slow  # Python cannot load a library that was built with a sanitizer
+ENV = {"INGLE_LIBRARY_FOLDER": str(BUILD), "PYTHONPATH": str(ROOT / "python")}
+CALL = '<tool_call>{"name": "sky", "arguments": {"at": "Zürich"}}</tool_call>'
+TEMPLATE = CHATML.replace(
+    "message.content + '<|im_end|>\\n' }}",
+    "message.content }}{% for call in message.tool_calls %}<tool_call>"
+    '{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}'
+    "</tool_call>{% endfor %}{{ '<|im_end|>\\n' }}",
+)
+REPLIES = {
+    asked("Ping"): "<think>Easy.</think>Pöng.",
+    asked("Weather?"): CALL,
+    asked("21"): "Warm.",
+    asked("Sing"): "la " * 20,
+    "One, two,": " three.",
+}
+SKY = {"type": "object", "properties": {"at": {"enum": ["Zürich"]}}, "required": ["at"]}
+SKY["additionalProperties"] = False
+TOOLS = [{"type": "function", "function": {"name": "sky", "parameters": SKY}}]
+
+
+def model():
+    return puppet(REPLIES, TEMPLATE)
+
+
+@pytest.fixture(scope="module")
+def ingle():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INGLE_LIBRARY_FOLDER", str(BUILD))
+        import ingle
+    return ingle
+
+
+@pytest.fixture(scope="module")
+def llm(ingle):
+    with ingle.LLM(model(), threads=1) as loaded:
+        yield loaded
+
+
+def test_structs_and_constants_are_the_header_s(ingle, tmp_path):
+    capi = ingle._capi
+    claims = [f'!strcmp(INGLE_DEFAULT_MODEL, "{capi.DEFAULT_MODEL}")']
+    for name, kind in capi.STRUCTS.items():
+        claims.append(f"sizeof(ingle_{name}) == {ctypes.sizeof(kind)}")
+        for field, _ in kind._fields_:
+            place = getattr(kind, field)
+            claims.append(f"offsetof(ingle_{name}, {field}) == {place.offset}")
+            claims.append(f"sizeof ((ingle_{name} *)0)->{field} == {place.size}")
+    for name in [
+        "PROMPT_TOKEN",
+        "TOKEN",
+        "TEXT",
+        "REASONING",
+        "FINISH",
+        "CALL",
+        "CALL_ARGUMENTS",
+        "CALL_END",
+    ]:
+        claims.append(f"INGLE_EVENT_{name} == {getattr(capi, name)}")
+    checks = "".join(f"if (!({claim})) puts(NAME({claim}));\n" for claim in claims)
+    source = "#include <ingle.h>\n#include <stdio.h>\n#include <string.h>\n#define NAME(x) #x\n"
+    flags = ["-I", ROOT / "include", "-o", tmp_path / "check", "-x", "c", "-"]
+    output("cc", *flags, stdin=f"{source}int main(void) {{{checks}}}")
+    assert output(tmp_path / "check") == ""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert project["version"] == ingle.__version__
+    assert f"project(ingle VERSION {ingle.__version__} " in (ROOT / "CMakeLists.txt").read_text()
+
+
+def test_one_prompt_or_a_list(ingle, llm):
+    one = llm.generate("One, two,")
+    assert (one.text, one.finish_reason, one.usage.prompt_tokens) == (" three.", "stop", 9)
+    assert llm.generate(np.array(encode("One, two,"))).tokens == one.tokens
+    params = [ingle.SamplingParams(max_tokens=n) for n in range(1, 5)] * 50
+    many = llm.generate(["One, two,", encode("One, two,")] * 100, params)
+    assert [str(answer) for answer in many] == [" ", " t", " th", " thr"] * 50
+    assert {answer.finish_reason for answer in many} == {"length"}
+    assert llm.generate("One, two,", ingle.SamplingParams(stop="ee")).text == " thr"
+    assert llm.generate([]) == []
+
+
+def test_log_probabilities_are_those_of_transformers(ingle):
+    ids = list(range(3, 20))
+    params = ingle.SamplingParams(temperature=0, max_tokens=1, logprobs=3, prompt_logprobs=True)
+    answer = ingle.LLM(tiny(), device="reference").generate(ids, params)
+    expected = log_softmax(transformers_logits(tiny(), ids))
+    scores = [entry.logprob for entry in answer.prompt_logprobs]
+    assert scores == pytest.approx(expected[range(16), ids[1:]], abs=1e-3)
+    assert list(answer.logprobs[0].top) == list(np.argsort(-expected[-1])[:3])
+
+
+def test_seeds_and_biases(ingle):
+    llm = ingle.LLM(tiny(), threads=1)
+    params = [ingle.SamplingParams(seed=s, max_tokens=9, ignore_eos=True) for s in (1, 2, 1)]
+    first, other, again = (answer.tokens for answer in llm.generate([[5]] * 3, params))
+    assert first == again != other
+    biased = ingle.SamplingParams(logit_bias={65: 100}, max_tokens=3)
+    assert llm.generate([5], biased).tokens == [65] * 3
+
+
+def test_chat_whole_batched_and_streamed(llm):
+    whole = llm.chat([{"role": "user", "content": "Ping"}])
+    assert (whole.reasoning, whole.text) == ("Easy.", "Pöng.")
+    assert [a.text for a in llm.chat(["21", [{"role": "user", "content": "Ping"}]])] == [
+        "Warm.",
+        "Pöng.",
+    ]
+    stream = llm.chat("Ping", stream=True)
+    chunks = list(stream)
+    assert (
+        len(chunks) > 2 and "".join(chunk.text for chunk in chunks) == stream.output.text == "Pöng."
+    )
+    assert "".join(chunk.reasoning for chunk in chunks) == "Easy."
+
+
+def test_a_round_of_tools(llm):
+    messages = [{"role": "user", "content": "Weather?"}]
+    answer = llm.chat(messages, tools=TOOLS)
+    (call,) = answer.tool_calls
+    assert (call.name, call.arguments, answer.finish_reason) == (
+        "sky",
+        {"at": "Zürich"},
+        "tool_calls",
+    )
+    messages += [answer.message(), {"role": "tool", "tool_call_id": call.id, "content": "21"}]
+    assert llm.chat(messages, tools=TOOLS).text == "Warm."
+    assert llm.chat("Weather?", tools=TOOLS, tool_choice="none").tool_calls == []
+    (chunk,) = (
+        c
+        for c in llm.chat("21", tools=TOOLS, tool_choice="sky", thinking=False, stream=True)
+        if c.tool_call
+    )
+    assert chunk.tool_call.arguments == {"at": "Zürich"}
+
+
+def test_structured_output(ingle, llm):
+    class Verdict(pydantic.BaseModel, extra="forbid"):
+        sunny: bool
+
+    Verdict.model_validate(llm.chat("21", json_schema=Verdict, thinking=False).json(), strict=True)
+    assert llm.generate("One, two,", json_schema={"enum": [[7]]}).json() == [7]
+    with pytest.raises(ingle.Error, match="cut short"):
+        llm.generate("One", ingle.SamplingParams(max_tokens=1), json_schema={"enum": [12]}).json()
+
+
+def test_embeddings_are_those_of_the_server_that_it_starts(ingle):
+    import openai
+
+    llm = ingle.LLM(tiny(), quantize=8, quantize_rules={"lm_head": "none"}, max_model_len=99)
+    vectors = llm.embed(["one", "two"])
+    with llm.serve(port=0, block=False, api_key="secret") as server:
+        client = openai.OpenAI(base_url=server.url, api_key="secret")
+        served = client.embeddings.create(model="any", input=["one", "two"]).data
+        assert client.models.list().data[0].max_model_len == 99
+        with pytest.raises(openai.AuthenticationError):
+            client.with_options(api_key="wrong").models.list()
+    assert vectors == [item.embedding for item in served]
+    assert llm.embed("two") == vectors[1]
+    with pytest.raises(ingle.Error, match="--prot"):
+        llm.serve(prot=0)
+
+
+def test_tokens(llm):
+    text = "é\0<|im_end|>"
+    assert llm.tokenize(text) == encode(text)
+    assert llm.tokenize(text, plain=True) == list(text.encode())
+    assert llm.detokenize(encode(text)) == text
+    assert llm.detokenize(encode(text), skip_special=True) == "é\0"
+
+
+def test_quantization_at_load(ingle):
+    sizes = [
+        ingle.LLM(tiny(), **settings).info["weight_bytes"]
+        for settings in [{"quantize": 4}, {"quantize": 4, "quantize_rules": {"mlp": 8}}, {}]
+    ]
+    assert sizes[0] < sizes[1] < sizes[2]
+    with pytest.warns(UserWarning, match="nothing_like_it"):
+        ingle.LLM(tiny(), quantize=4, quantize_rules=["nothing_like_it=8"])
+
+
+@pytest.mark.parametrize(
+    "mistake, kind, cause",
+    [
+        ("ingle.LLM('./no/such/folder')", "NotFoundError", "no/such/folder"),
+        ("ingle.LLM(model(), thread=2)", "TypeError", "no option 'thread'"),
+        ("ingle.LLM(model(), threads=2**32 + 1)", "ArgumentError", "threads must be from"),
+        ("ingle.LLM(model(), device='cpu\\0x')", "ArgumentError", "NUL"),
+        ("ingle.LLM(model(), memory_utilization=1e-9)", "OutOfMemoryError", "needs"),
+        ("llm.generate(['a', 'a' * 5000])", "ContextError", "4096"),
+        ("llm.generate([2**32 + 1])", "ArgumentError", "token"),
+        ("llm.generate('\\ud800')", "ArgumentError", "surrogate"),
+        ("llm.generate(b'a')", "TypeError", "bytes"),
+        ("llm.generate('a', ingle.SamplingParams(top_p=7))", "ArgumentError", "top_p"),
+        ("llm.generate('a', ingle.SamplingParams(max_tokens=-1))", "ArgumentError", "max_tokens"),
+        ("llm.generate(['a'], [ingle.SamplingParams()] * 2)", "ArgumentError", "1 prompts"),
+        ("llm.generate(['a', 'b'], stream=True)", "ArgumentError", "one prompt"),
+        ("llm.chat([{'role': 'user', 'content': {1}}])", "ArgumentError", "set"),
+        ("llm.chat('a', tool_choice='required')", "ArgumentError", "no tools"),
+        ("llm.chat('a', tools=TOOLS, tool_choice='sea')", "ArgumentError", "no tool has that name"),
+        ("llm.chat('a', temperature=0)", "TypeError", "SamplingParams"),
+    ],
+)
+def test_mistakes_are_exceptions(ingle, llm, mistake, kind, cause):
+    with pytest.raises(getattr(ingle, kind, TypeError), match=re.escape(cause)):
+        eval(mistake)
+    assert llm.chat("21").text == "Warm."
+
+
+def test_threads_share_a_model(llm):
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(llm.chat, ["Ping", "21"] * 8))
+    assert [answer.text for answer in answers] == ["Pöng.", "Warm."] * 8
+
+
+def test_the_gil_is_free_while_the_library_waits(ingle, tmp_path):
+    """Reading the template blocks until another Python thread has written it."""
+    os.mkfifo(tmp_path / "template")
+    threading.Thread(target=(tmp_path / "template").write_text, args=[CHATML], daemon=True).start()
+    assert ingle.LLM(model(), chat_template=tmp_path / "template").chat("21").text == "Warm."
+
+
+def test_a_stream_outlives_its_model_s_closing_and_then_all_is_freed(ingle):
+    gc.collect()
+    gc.disable()
+    try:
+        threads = len(os.listdir("/proc/self/task"))
+        with ingle.LLM(model(), threads=3) as llm:
+            stream = llm.chat("Sing", stream=True)
+        assert next(stream).text.startswith("l")
+        with pytest.raises(ingle.Error, match="closed"):
+            llm.chat("21")
+        del stream
+        until(lambda: len(os.listdir("/proc/self/task")) <= threads)
+    finally:
+        gc.enable()
+
+
+def test_ctrl_c_stops_an_answer_and_a_fork_is_refused():
+    script = f"""
+import ingle, os, threading
+llm = ingle.LLM("{model()}", max_num_seqs=1)
+try:
+    threading.Timer(0.2, print, ["started"], {{"flush": True}}).start()
+    llm.chat(["Sing"] * 1000)
+except KeyboardInterrupt:
+    print(llm.chat("21"), flush=True)
+if not os.fork():
+    try:
+        llm.chat("21")
+    except ingle.Error as error:
+        print(error)
+"""
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=os.environ | ENV
+    ) as child:
+        assert child.stdout.readline() == "started\n"
+        child.send_signal(signal.SIGINT)
+        answer, refusal = child.communicate(timeout=60)[0].splitlines()
+    assert answer == "Warm." and "fork" in refusal
+
+
+def test_the_command_is_the_program():
+    done = attempt(sys.executable, "-m", "ingle", "run", "21", "-m", model(), env=ENV)
+    assert done.stdout.strip() == b"Warm."
