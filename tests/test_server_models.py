@@ -320,17 +320,18 @@ def test_two_real_models_take_turns_within_a_budget_that_fits_one(real):
     budget = 375e6
     for name in "ab":
         output(INGLE, "link", real, name)
-    question = "Hello. " * 50 + "What is the capital of France?"
+    body = {"messages": user("What is the capital of France?"), "temperature": 0, "max_tokens": 12}
 
     def client(number):
-        for name in "abab"[number % 2 :][:2]:
-            body = {"messages": user(f"{number}. {question}"), "temperature": 0, "max_tokens": 12}
+        for name in "abab"[number % 2 :][:3]:
             reply = server.post(CHAT, model=name, **body)
             assert reply["model"] == name and "Paris" in reply["choices"][0]["message"]["content"]
 
     with serve(None, "--memory-budget", int(budget)) as server, ThreadPoolExecutor(4) as pool:
         list(pool.map(client, range(4)))
         assert sum(measured(server, "ingle_model_loads_total").values()) >= 3
+        whole_cache = list(range(100, 99 + server.ask("/v1/models/a").data["max_model_len"]))
+        server.post(TEXT, model="a", prompt=whole_cache, max_tokens=1)
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         peak = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024
         assert 270e6 < peak <= budget

@@ -121,18 +121,12 @@ static bool has_room(calls *self, bool counts_preparing, failure *problem) {
                        self->max_queue);
 }
 
-static bool answer_now(calls *self, httpd_connection *connection, const route *found,
-                       uint64_t scope, failure *problem) {
+static bool write_answer(calls *self, const httpd_connection *connection, const route *found,
+                         uint64_t scope, buffer *reply, failure *problem) {
     const char *id = httpd_path(connection) + strcspn(found->path, "{");
     take_stats(self, true);
     server_view view = {self->store, self->models, &self->counts, id, scope};
-    buffer reply = {0};
-    bool ok = found->answer(&view, &reply, problem) && (!reply.failed || failure_memory(problem));
-    if (ok)
-        httpd_reply(connection, 200, found->content_type ? found->content_type : "application/json",
-                    &reply);
-    buffer_free(&reply);
-    return ok;
+    return found->answer(&view, reply, problem) && (!reply->failed || failure_memory(problem));
 }
 
 /* ---- A call that has a job ------------------------------------------------------------------- */
@@ -303,18 +297,18 @@ static void enter_shelf(call *self) {
 
 /* Takes the next step of a call that has no model yet. */
 static void seek_model(call *self) {
-    failure *problem = &self->work.problem;
-    if (problem->status ||
-        (self->listing && !answer_now(self->owner, self->connection, self->listing, 0, problem))) {
-        fail(self, problem);
-    } else if (self->listing) {
-        leave(self, NULL);
-        release(self);
-    } else if (self->has_entered) {
+    job *work = &self->work;
+    if (self->listing)
+        write_answer(self->owner, self->connection, self->listing, work->cache_scope, &work->output,
+                     &work->problem);
+    if (work->problem.status)
+        fail(self, &work->problem);
+    else if (self->listing)
+        succeed(self);
+    else if (self->has_entered)
         begin_job(self);
-    } else {
+    else
         enter_shelf(self);
-    }
 }
 
 static void on_prepared(evutil_socket_t file, short what, void *argument) {
@@ -416,6 +410,17 @@ static void answer_preflight(httpd_connection *connection, const route *found) {
     httpd_add_header(connection, "Access-Control-Allow-Private-Network", "true");
     httpd_add_header(connection, "Access-Control-Max-Age", "600");
     httpd_reply(connection, 200, NULL, &(buffer){0});
+}
+
+static bool answer_now(calls *self, httpd_connection *connection, const route *found,
+                       uint64_t scope, failure *problem) {
+    buffer reply = {0};
+    bool ok = write_answer(self, connection, found, scope, &reply, problem);
+    if (ok)
+        httpd_reply(connection, 200, found->content_type ? found->content_type : "application/json",
+                    &reply);
+    buffer_free(&reply);
+    return ok;
 }
 
 static bool dispatch(calls *self, httpd_connection *connection, visit *about, failure *problem) {

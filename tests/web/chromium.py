@@ -13,6 +13,13 @@ QUIET = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
 ]
+# Each window would otherwise start renderers for an address bar that nobody sees. This list takes
+# the place of Playwright's, so its second half repeats what matters of that.
+UNUSED = """WebUIOmniboxPopup WebUIOmniboxAimPopup WebUIOmniboxFullPopup InitialWebUI
+    WebUIReloadButton PreloadTopChromeWebUI SpareRendererForSitePerProcess
+    AvoidUnnecessaryBeforeUnloadCheckSync DestroyProfileOnBrowserClose PaintHolding MediaRouter
+    OptimizationHints NetworkTimeServiceQuerying PreconnectToSearch AimEnabled LensOverlay"""
+LEAN = ["--disable-gpu-compositing", f"--disable-features={','.join(UNUSED.split())}"]
 PLACES = ["chromium", "chromium-browser", "/Applications/Chromium.app/Contents/MacOS/Chromium"]
 PATIENCE_MS = 60_000  # for what must happen in the end
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
@@ -41,7 +48,7 @@ def profile(browser, **settings):
 
     It fails if a page throws, or tries something that its Content-Security-Policy forbids.
     """
-    context = browser.new_context(**DESKTOP | settings)
+    context = browser.new_context(**DESKTOP | {"reduced_motion": "reduce"} | settings)
     context.set_default_timeout(PATIENCE_MS)
     faults = []
 

@@ -18,7 +18,7 @@ def playwright():
 
 @pytest.fixture(scope="session")
 def browser(playwright):
-    with chromium.launch(playwright) as running:
+    with chromium.launch(playwright, *chromium.LEAN) as running:
         yield running
 
 

@@ -141,8 +141,10 @@ def test_a_blocked_store(page, server):
         chat.button("New conversation").click()
     assert texts(chat.export()) == ["Hello.", "Hello.", "One", "Two"]
     with page.expect_event("dialog") as warning:
-        page.close(run_before_unload=True)
+        page.evaluate("setTimeout(() => location.reload())")
     assert warning.value.type == "beforeunload"
+    warning.value.dismiss()
+    expect(chat.titles).to_have_count(2)
 
 
 def test_a_record_of_a_later_version_is_left_alone(chat):

@@ -130,8 +130,7 @@ export class AnswerView {
       tokens !== undefined && counted(tokens, "token"),
       model && shortName(model),
     ];
-    const unbroken = (part) => part.replaceAll(" ", "\u00a0").replaceAll("-", "-\u2060");
-    return parts.filter(Boolean).map(unbroken).join("\u00a0· ");
+    return parts.filter(Boolean).map((part, i, all) => (i < all.length - 1 ? `${part} · ` : part));
   }
 
   render(state) {
@@ -150,6 +149,8 @@ export class AnswerView {
     this.versions.render(state);
     const isSilent = finish === "stop" && !content.trim();
     setText(this.ending, isLive ? "" : !finish ? "Unfinished" : isSilent ? "The answer is empty" : (ENDINGS[finish] ?? ""));
-    setText(this.figures, this.#figures());
+    const figures = this.#figures();
+    if (figures.join("") !== this.figures.textContent)
+      this.figures.replaceChildren(...figures.map((part) => h("span", {}, part)));
   }
 }
