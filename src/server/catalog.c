@@ -82,9 +82,10 @@ static uint64_t choose_cache(const offer *self, const catalog_rules *rules,
     int64_t window = self->max_model_len ? self->max_model_len : info->trained_context;
     int64_t wanted = self->max_model_len ? window : MIN(window, USUAL_WINDOW);
     int64_t page = rules->options.page_size ? rules->options.page_size : USUAL_PAGE;
+    int64_t whole_pages = ROUND_UP(wanted, page);
     double per_token = (double)info->cache_bytes_per_token;
     double snapshots = 2 * (double)info->state_bytes; /* where a conversation can resume */
-    double least = (double)ROUND_UP(wanted, page) * per_token + snapshots;
+    double least = (double)whole_pages * per_token + snapshots;
     double useful = MAX(info->sequences, 2) * ((double)window * per_token + snapshots);
     return (uint64_t)MIN(MAX(least, MIN((double)spare / CACHE_DIVISOR, useful)), (double)spare);
 }

@@ -42,7 +42,8 @@ static void write_model(const shelf_model *model, buffer *reply) {
                                          [SHELF_LOADED] = "loaded",
                                          [SHELF_UNLOADING] = "unloaded"};
     const ingle_model *loaded = model->served.model;
-    int32_t window = loaded ? ingle_model_describe(loaded)->context : model->latest->window;
+    int32_t window =
+        model->latest && !loaded ? model->latest->window : ingle_model_describe(loaded)->context;
     buffer_add_string(reply, "{\"id\":");
     write_string(reply, model->name);
     buffer_add_format(reply,

@@ -63,7 +63,7 @@ shelf_model *shelf_only(const shelf *self);
 shelf_model *shelf_first(const shelf *self);
 /* In order of name. */
 #define SHELF_EACH(each, self) \
-    for (shelf_model *each = shelf_first(self); each; each = TAILQ_NEXT(each, link))
+    for (shelf_model * (each) = shelf_first(self); each; (each) = TAILQ_NEXT(each, link))
 /* As of the last look at the cache. NULL, with the reason, unless it is on offer. */
 shelf_model *shelf_find(const shelf *self, const char *name, failure *problem);
 /* 0 on a shelf of one. */
