@@ -81,7 +81,7 @@ TEST(a_refusal_stops_a_product_and_is_final) {
     caller.seconds -= 1;
     float one = 1, sum = 0;
     algebra_add(&tools, (gemm){&sum, 1, by_rows(&one, 1), by_rows(&one, 1), 1, 1, 1, 1});
-    ingle_error error;
+    ingle_error error = {0};
     assert_false(report(tools.progress, "Later", 2, 4, &error));
     assert_true(sum == 0 && calls == 2 && error.status == INGLE_ERROR_CANCELLED);
     algebra_close(&tools);
