@@ -9,6 +9,7 @@ from checkpoints import tiny
 from families import MODELS
 from forward import IDS, logits, mean_divergence
 from gpus import answers, assert_alike, assert_close, is_routed
+from support import INGLE, output
 from test_models import INT8_CACHE_LIMIT
 
 pytestmark = pytest.mark.parametrize("device", os.environ["INGLE_DEVICES"].split(","))
@@ -39,7 +40,8 @@ def test_hidden_states(device):
     assert np.abs(got - expected).max() < 0.002 * np.abs(expected).max()
 
 
-def test_many_clients_on_a_small_cache(device):
+def test_the_self_test_and_then_many_clients_on_a_small_cache(device):
+    assert "passed" in output(INGLE, "doctor", "--device", device, "--no-benchmark", timeout=900)
     work = {"model": tiny(**MODELS["qwen3-one-layer"]), "prompts": 3}
     expected, _ = answers("--device", "reference", "--no-speculation", clients=1, **work)
     got, metrics = answers("--device", device, "--kv-cache-size", "100k", clients=5, **work)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "base/team.h"
 
 typedef struct gpu_buffer gpu_buffer;
 typedef struct gpu_kernel gpu_kernel;
@@ -76,6 +77,9 @@ typedef struct gpu_driver_type {
      * function that waits. Loading calls it now and then with no reads, to let staged writes go. */
     void (*finish)(gpu_driver *self, const gpu_read *reads, size_t count);
     void (*close)(gpu_driver *self);
+    /* Optional. Comes once, after the last call has been made, for a driver that compiles its
+     * kernels together. */
+    void (*compile)(gpu_driver *self, team *workers);
 } gpu_driver_type;
 
 static inline bool gpu_ok(const gpu_driver *driver) {

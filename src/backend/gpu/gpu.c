@@ -59,6 +59,8 @@ bool gpu_compile(backend *base, const program *code, const step_limits *limits,
         !(device->workers = team_new(device->threads, error)))
         return false;
     gpu_prepare(device);
+    if (device->driver->type->compile)
+        device->driver->type->compile(device->driver, device->workers);
     team_free(device->workers);
     device->driver->type->finish(device->driver, NULL, 0);
     return error_pass(&device->driver->failure, error);

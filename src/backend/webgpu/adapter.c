@@ -23,7 +23,7 @@ static void report(native *self, ingle_status status, const char *what, wgpu_str
             line[length++] = message.data[i];
         else if (length && line[length - 1] != ' ')
             line[length++] = ' ';
-    error_write(gpu_failure(&self->base), status, "%s: %.*s", what, (int)length, line);
+    error_write(native_failure(self), status, "%s: %.*s", what, (int)length, line);
 }
 
 static void on_error(void *const *device, uint32_t type, wgpu_string message, void *self,

@@ -6,13 +6,24 @@
 enum { ARGUMENT_SPACING = 256, ARGUMENTS_EACH = 256, LEAST_READABLE_BYTES = 1 << 16 };
 
 struct gpu_kernel {
-    void *pipeline, *layout;
-    uint32_t binding_count;
+    gpu_kernel_spec spec;
+    void *group_layout, *layout, *pipeline;
+    ingle_error failure;
 };
 
 struct gpu_call {
-    void *pipeline, *group;
+    const gpu_kernel *kernel;
+    void *group;
 };
+
+/* The library reports an error on the thread that caused it. */
+static _Thread_local gpu_kernel *being_compiled;
+
+ingle_error *native_failure(native *self) {
+    if (being_compiled)
+        return being_compiled->failure.status == INGLE_OK ? &being_compiled->failure : NULL;
+    return gpu_failure(&self->base);
+}
 
 void *native_hold(native *self, void *handle, void (*release)(void *)) {
     if (handle && MEM_GROW(self->held, self->held_capacity, self->held_count + 1)) {
@@ -56,18 +67,6 @@ static void native_write(gpu_driver *base, gpu_buffer *target, uint64_t offset, 
 
 /* ---- Kernels --------------------------------------------------------------------------------- */
 
-/* Without the checks that wgpu adds for strangers' code, which keep loops from being unrolled. */
-static void *make_module(native *self, const gpu_kernel_spec *spec) {
-    char *text = webgpu_source(spec, self->features, gpu_failure(&self->base));
-    if (!text)
-        return NULL;
-    wgpu_source source = {{NULL, WGPU_SOURCE_WGSL}, {text, strlen(text)}};
-    wgpu_head wanted = {&source, {spec->name, strlen(spec->name)}};
-    void *module = self->api.DeviceCreateShaderModuleTrusted(self->device, &wanted, 0);
-    free(text);
-    return native_hold(self, module, self->api.ShaderModuleRelease);
-}
-
 static void *make_layout(native *self, const gpu_kernel_spec *spec) {
     wgpu_layout_entry entries[1 + GPU_MAX_BINDINGS];
     for (uint32_t i = 0; i <= spec->binding_count; i++)
@@ -82,24 +81,51 @@ static void *make_layout(native *self, const gpu_kernel_spec *spec) {
 
 static gpu_kernel *native_kernel(gpu_driver *base, const gpu_kernel_spec *spec) {
     native *self = (native *)base;
+    if (!mem_grow(&self->kernels, &self->kernel_capacity, self->kernel_count + 1, sizeof(void *)))
+        (void)error_memory(gpu_failure(base));
     gpu_kernel *kernel = make_object(self, sizeof *kernel);
-    if (!kernel)
+    if (!kernel || !(kernel->group_layout = make_layout(self, spec)))
         return NULL;
-    wgpu_pipeline_descriptor wanted = {.module = make_module(self, spec), .entry = {"main", 4}};
-    wgpu_list_descriptor groups = {.count = 1, .items = &kernel->layout};
-    kernel->binding_count = spec->binding_count;
-    if (wanted.module && (kernel->layout = make_layout(self, spec)))
-        wanted.layout =
-            native_hold(self, self->api.DeviceCreatePipelineLayout(self->device, &groups),
-                        self->api.PipelineLayoutRelease);
-    if (wanted.layout)
-        kernel->pipeline =
-            native_hold(self, self->api.DeviceCreateComputePipeline(self->device, &wanted),
-                        self->api.ComputePipelineRelease);
-    if (kernel->pipeline)
-        return kernel;
-    error_write_prefix(&base->failure, "cannot compile the kernel \"%s\"", spec->name);
-    return NULL;
+    wgpu_list_descriptor groups = {.count = 1, .items = &kernel->group_layout};
+    kernel->spec = *spec;
+    kernel->layout = native_hold(self, self->api.DeviceCreatePipelineLayout(self->device, &groups),
+                                 self->api.PipelineLayoutRelease);
+    return self->kernels[self->kernel_count++] = kernel;
+}
+
+/* Without the checks that wgpu adds for strangers' code, which keep loops from being unrolled. */
+static void compile_kernel(void *context, int32_t task, int32_t thread) {
+    const native *self = context;
+    gpu_kernel *kernel = self->kernels[task];
+    char *text = webgpu_source(&kernel->spec, self->features, &kernel->failure);
+    (void)thread;
+    if (!text)
+        return;
+    being_compiled = kernel;
+    wgpu_source source = {{NULL, WGPU_SOURCE_WGSL}, {text, strlen(text)}};
+    void *module =
+        self->api.DeviceCreateShaderModuleTrusted(self->device, &(wgpu_head){&source}, 0);
+    wgpu_pipeline_descriptor wanted = {{0}, kernel->layout, NULL, module, {"main", 4}};
+    if (kernel->failure.status == INGLE_OK)
+        kernel->pipeline = self->api.DeviceCreateComputePipeline(self->device, &wanted);
+    self->api.ShaderModuleRelease(module);
+    being_compiled = NULL;
+    free(text);
+}
+
+/* A driver takes some tenths of a second for each kernel that it has not seen before. */
+static void native_compile(gpu_driver *base, team *workers) {
+    native *self = (native *)base;
+    if (!gpu_ok(base) || !self->kernel_count)
+        return;
+    team_for(workers, (int32_t)self->kernel_count, compile_kernel, self);
+    for (size_t i = 0; i < self->kernel_count; i++) {
+        const gpu_kernel *kernel = self->kernels[i];
+        if (gpu_ok(base) && !error_pass(&kernel->failure, &base->failure))
+            error_write_prefix(&base->failure, "cannot compile the kernel \"%s\"",
+                               kernel->spec.name);
+        native_hold(self, kernel->pipeline, self->api.ComputePipelineRelease);
+    }
 }
 
 static gpu_call *native_call(gpu_driver *base, gpu_kernel *kernel, const void *arguments,
@@ -116,11 +142,12 @@ static gpu_call *native_call(gpu_driver *base, gpu_kernel *kernel, const void *a
     native_write(base, self->arguments, offset, arguments, GPU_MAX_ARGUMENT_BYTES);
     wgpu_group_entry entries[1 + GPU_MAX_BINDINGS] = {
         {NULL, 0, self->arguments, offset, GPU_MAX_ARGUMENT_BYTES}};
-    for (uint32_t i = 0; i < kernel->binding_count; i++)
+    for (uint32_t i = 0; i < kernel->spec.binding_count; i++)
         entries[1 + i] =
             (wgpu_group_entry){NULL, 1 + i, ranges[i].buffer, ranges[i].offset, ranges[i].bytes};
-    wgpu_group_descriptor wanted = {{0}, kernel->layout, 1 + kernel->binding_count, entries};
-    call->pipeline = kernel->pipeline;
+    wgpu_group_descriptor wanted = {
+        {0}, kernel->group_layout, 1 + kernel->spec.binding_count, entries};
+    call->kernel = kernel;
     call->group = native_hold(self, self->api.DeviceCreateBindGroup(self->device, &wanted),
                               self->api.BindGroupRelease);
     return call->group ? call : NULL;
@@ -148,8 +175,8 @@ static void *encode_launches(const native *self) {
     void *pass = api->CommandEncoderBeginComputePass(encoder, NULL);
     for (size_t i = 0; i < self->launches.count; i++) {
         const native_launch *launch = &self->launches.items[i];
-        if (launch->call->pipeline != pipeline)
-            api->ComputePassEncoderSetPipeline(pass, pipeline = launch->call->pipeline);
+        if (launch->call->kernel->pipeline != pipeline)
+            api->ComputePassEncoderSetPipeline(pass, pipeline = launch->call->kernel->pipeline);
         api->ComputePassEncoderSetBindGroup(pass, 0, launch->call->group, 0, NULL);
         api->ComputePassEncoderDispatchWorkgroups(pass, launch->grid[0], launch->grid[1],
                                                   launch->grid[2]);
@@ -256,11 +283,12 @@ static void native_close(gpu_driver *base) {
         self->held[self->held_count].release(self->held[self->held_count].handle);
     arena_free(&self->memory);
     free(self->held);
+    free(self->kernels);
     free(self->launches.items);
     free(self->earlier.items);
     free(self);
 }
 
-const gpu_driver_type native_type = {native_buffer, NULL,        native_write,
-                                     native_kernel, native_call, native_launch_call,
-                                     native_finish, native_close};
+const gpu_driver_type native_type = {native_buffer, NULL,         native_write,
+                                     native_kernel, native_call,  native_launch_call,
+                                     native_finish, native_close, native_compile};

@@ -28,6 +28,8 @@ typedef struct native {
     arena memory;
     native_handle *held;
     size_t held_count, held_capacity;
+    gpu_kernel **kernels;
+    size_t kernel_count, kernel_capacity;
 
     void *arguments; /* a buffer with room for more */
     uint32_t argument_count;
@@ -39,6 +41,9 @@ typedef struct native {
 } native;
 
 extern const gpu_driver_type native_type;
+
+/* Where to write what the library reports, or NULL. */
+ingle_error *native_failure(native *self);
 
 /* Releases the handle when the driver closes, the last first. Returns it, or NULL after a failure.
  */
