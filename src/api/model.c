@@ -7,12 +7,10 @@
 #include "api/sizing.h"
 #include "api/sources.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 #include <stdio.h>
 #include <string.h>
-
-/* A Jinja template may nest more deeply than the small default stacks of some systems allow. */
-enum { TEXT_STACK_BYTES = 8 << 20 };
 
 typedef struct loader {
     const char *name;
@@ -75,20 +73,10 @@ static void *load_text(void *argument) {
     return NULL;
 }
 
-static bool start_text_thread(loader *load, pthread_t *thread) {
-    pthread_attr_t attributes;
-    if (pthread_attr_init(&attributes) != 0)
-        return false;
-    pthread_attr_setstacksize(&attributes, TEXT_STACK_BYTES);
-    bool started = pthread_create(thread, &attributes, load_text, load) == 0;
-    pthread_attr_destroy(&attributes);
-    return started;
-}
-
 /* A large vocabulary takes about as long to load as a small model's weights. */
 static bool load_side_by_side(loader *load, ingle_error *error) {
     pthread_t thread;
-    bool threaded = start_text_thread(load, &thread);
+    bool threaded = thread_start(&thread, load_text, load) == 0;
     bool ok = open_network(load, false, error) && place(load, false, error);
     if (threaded)
         pthread_join(thread, NULL);
@@ -101,7 +89,7 @@ static bool load_side_by_side(loader *load, ingle_error *error) {
 static bool load_with_draft(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
     pthread_t thread;
-    if (start_text_thread(load, &thread))
+    if (thread_start(&thread, load_text, load) == 0)
         pthread_join(thread, NULL);
     else
         load_text(load);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "base/thread.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -189,7 +190,7 @@ team *team_new(int32_t threads, ingle_error *error) {
     for (workers->started = 1; workers->started < threads; workers->started++) {
         member *next = &workers->members[workers->started];
         next->workers = workers;
-        int failure = pthread_create(&next->thread, NULL, work, next);
+        int failure = thread_start(&next->thread, work, next);
         if (failure) {
             error_write(error, INGLE_ERROR_LIMIT, "cannot start %d threads: %s", threads,
                         strerror(failure));

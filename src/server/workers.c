@@ -1,10 +1,9 @@
 #include "server/workers.h"
 
 #include "base/memory.h"
+#include "base/thread.h"
 
-#include <pthread.h>
-
-enum { THREADS = 4, STACK_BYTES = 8 << 20 }; /* templates recurse, and macOS would give 512 kB */
+enum { THREADS = 4 };
 
 struct workers {
     pthread_mutex_t lock;
@@ -48,19 +47,15 @@ static void *work(void *argument) {
 
 workers *workers_new(ingle_error *error) {
     workers *self = mem_array(1, sizeof *self);
-    pthread_attr_t attributes;
-    if (!self || pthread_attr_init(&attributes) != 0) {
-        free(self);
+    if (!self) {
         (void)error_memory(error);
         return NULL;
     }
     *self = (workers){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&self->queue);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     while (self->thread_count < THREADS &&
-           pthread_create(&self->threads[self->thread_count], &attributes, work, self) == 0)
+           thread_start(&self->threads[self->thread_count], work, self) == 0)
         self->thread_count++;
-    pthread_attr_destroy(&attributes);
     if (self->thread_count == THREADS)
         return self;
     workers_free(self);

@@ -1,0 +1,20 @@
+/* Starting a thread. */
+#pragma once
+
+#include <pthread.h>
+
+/* Jinja templates and drivers' shader compilers nest more deeply than the small default stacks of
+ * some systems allow. */
+enum { THREAD_STACK_BYTES = 8 << 20 };
+
+/* As pthread_create: returns 0 or an error number. */
+static inline int thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
+    pthread_attr_t attributes;
+    int failure = pthread_attr_init(&attributes);
+    if (failure)
+        return failure;
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+    failure = pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
+    return failure;
+}
