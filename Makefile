@@ -10,7 +10,7 @@ SECONDS = 30
 PREFIX = /usr/local
 
 .PHONY: install uninstall package test-package
-.PHONY: all run web test test-web test-gpu webgpu test-webgpu interop bench sanitize tsan cross fuzz lint format clean
+.PHONY: all run web test test-web test-gpu test-metal webgpu test-webgpu interop bench sanitize tsan cross fuzz lint format clean
 .NOTPARALLEL:
 
 all:
@@ -62,6 +62,11 @@ test-webgpu:
 	@scripts/setup build test webgpu lavapipe
 	@scripts/build build -DINGLE_TESTS=ON
 	@scripts/test-webgpu
+
+test-metal:
+	@scripts/setup build test metal
+	@scripts/build build -DINGLE_TESTS=ON
+	@scripts/test-metal
 
 interop:
 	@scripts/setup build interop

@@ -10,7 +10,7 @@ foreach(source ${unit_tests})
 endforeach()
 
 # So are these, but they need a GPU or a stand-in, and have make targets of their own.
-file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/test_*.c portable/test_*.c)
+file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/test_*.c metal/test_*.c portable/test_*.c)
 foreach(source ${gpu_tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
@@ -31,6 +31,18 @@ target_link_libraries(fake_gpu PRIVATE ingle_server PkgConfig::EDIT)
 # A user of the library with that stand-in, which has to find the program for itself.
 add_executable(fake_gpu_user mocks/gpu.c ../examples/chat.c)
 target_link_libraries(fake_gpu_user PRIVATE ingle_static)
+
+# A stand-in for Apple's libraries, with an emulator of the GPU, under each of their names. Only
+# `make test-metal` builds it.
+file(GLOB emulator_sources CONFIGURE_DEPENDS metal/emulator/*.c)
+add_library(fake_metal SHARED EXCLUDE_FROM_ALL ${emulator_sources})
+target_compile_options(fake_metal PRIVATE -Wno-missing-prototypes -Wno-unused-parameter)
+target_link_libraries(fake_metal PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(fake_metal PROPERTIES LIBRARY_OUTPUT_DIRECTORY fake-metal)
+foreach(name libobjc.A.dylib Foundation Metal)
+  add_custom_command(TARGET fake_metal POST_BUILD
+                     COMMAND ${CMAKE_COMMAND} -E create_symlink libfake_metal.so fake-metal/${name})
+endforeach()
 
 # Each drivers/*.c lets the Python tests set one module against its oracle.
 file(GLOB drivers CONFIGURE_DEPENDS drivers/*.c)

@@ -7,8 +7,8 @@
 
 /* The best first. The last two run on the host. */
 enum { HOST_TYPES = 2 };
-static const backend_type *const types[] = {&backend_cuda, &backend_webgpu, &backend_cpu,
-                                            &backend_reference};
+static const backend_type *const types[] = {&backend_cuda, &backend_metal, &backend_webgpu,
+                                            &backend_cpu, &backend_reference};
 
 const backend_type *backend_find(const char *name, ingle_error *error) {
     size_t length = strcspn(name, ":");

@@ -63,7 +63,8 @@ typedef struct backend_type {
     bool (*is_installed)(void);
 } backend_type;
 
-extern const backend_type backend_cuda, backend_webgpu, backend_cpu, backend_reference;
+extern const backend_type backend_cuda, backend_metal, backend_webgpu, backend_cpu,
+    backend_reference;
 
 /* Whether a name is NULL, "auto" or a back end's. Opens nothing. */
 bool backend_check_name(const char *name, ingle_error *error);

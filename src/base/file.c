@@ -87,6 +87,13 @@ bool file_read_text(const char *path, size_t max_bytes, buffer *text, ingle_erro
     return ok;
 }
 
+/* Metal reads weights from their map, and a private one might be copied for it. */
+#ifdef __APPLE__
+#define MAP_SHARING MAP_SHARED
+#else
+#define MAP_SHARING MAP_PRIVATE
+#endif
+
 static bool map_descriptor(int file, const char *path, file_map *map, ingle_error *error) {
     struct stat status;
     if (fstat(file, &status) != 0)
@@ -95,7 +102,7 @@ static bool map_descriptor(int file, const char *path, file_map *map, ingle_erro
         return error_set(error, INGLE_ERROR_IO, "%s is not a regular file", path);
     if (status.st_size == 0)
         return true;
-    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARING, file, 0);
     if (data == MAP_FAILED)
         return error_errno(error, "map", path);
     *map = (file_map){data, (size_t)status.st_size};

@@ -1,0 +1,43 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  linux:
+    runs-on: ubuntu-24.04
+    container:
+      image: debian:12 # the linters' release and `make cross` need it
+      options: --init
+    timeout-minutes: 120
+    steps:
+      - run: apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates git make
+      - uses: actions/checkout@v4
+      - run: .ci/run
+
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - name: Build
+        run: |
+          scripts/setup build test
+          scripts/build build -DINGLE_TESTS=ON
+      # This needs no GPU, and a hosted runner's may be too old a family for ingle.
+      - name: Compile the kernels with Apple's compiler
+        run: |
+          build/tests/metal_driver > build/kernels.metal
+          xcrun -sdk macosx metal -std=macos-metal2.4 -fno-fast-math \
+            build/kernels.metal -o build/kernels.metallib
+      - run: build/ingle doctor
+      - run: make test
