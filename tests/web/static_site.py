@@ -25,7 +25,8 @@ LOAD = """async ([id, options]) => {
   window.model?.close();
   window.progress = [];
   const source = id ?? document.querySelector("input").files;
-  window.model = await ingle.load(source, { ...options, onProgress: (each) => progress.push(each) });
+  const onProgress = (each) => progress.push(each);
+  window.model = await ingle.load(source, { ...options, onProgress });
   return model.info;
 }"""
 
