@@ -1,6 +1,6 @@
 /* Stands in for device/guard.c. A browser has one adapter, and already keeps its driver in another
  * process, so the self-test runs here, once for each instance of the module. */
-#if defined(__wasm__) && __has_include("device/guard.h")
+#if defined(__wasm__)
 #include "device/guard.h"
 
 #include "device/self_test.h"

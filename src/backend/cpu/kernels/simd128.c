@@ -79,15 +79,27 @@ INLINE vi dot_start(const int bits, cpu_span span) {
 }
 
 /* Even and odd bytes are multiplied apart, as 16-bit numbers. An input takes the upper half of its
- * number, which saves extending its sign, and so the sums are 256 times too large. */
+ * number, which saves extending its sign, and so the sums are 256 times too large. Codes of 4 bits
+ * stay where they lie in their word if they can, and their inputs are moved down to match.
+ *
+ * Storing each sum keeps the compilers, the browser's among them, from putting all the additions
+ * off to the end and running out of registers. */
 INLINE void dot_add(const int bits, vi *sums, const vi *codes, const int vectors,
                     const uint8_t *inputs, const int unit) {
+    __attribute__((unused)) static volatile vi stored;
+    const int even_shift = bits == 4 && unit % 2 ? 4 : 0;
+    const int odd_shift = bits == 4 && unit % 2 == 0 ? 8 : 0;
     v128_t four = wasm_v128_load32_splat(inputs + (size_t)unit * 4);
-    v128_t even = wasm_i16x8_shl(four, 8), odd = (v128_t)((vu)four & 0xFF00FF00u);
+    v128_t even = wasm_i16x8_shr(wasm_i16x8_shl(four, 8), even_shift);
+    v128_t odd = odd_shift ? wasm_i16x8_shr(four, 8) : (v128_t)((vu)four & 0xFF00FF00u);
     UNROLLED
-    for (int v = 0; v < vectors; v++)
-        sums[v] += wasm_i32x4_dot_i16x8(codes[v] & 0x00FF00FF, even) +
-                   wasm_i32x4_dot_i16x8((vi)((vu)codes[v] >> 8 & 0x00FF00FF), odd);
+    for (int v = 0; v < vectors; v++) {
+        vu even_codes = ((vu)codes[v] & 0x00FF00FFu) << even_shift;
+        vu odd_codes = ((vu)codes[v] & 0xFF00FF00u) >> (8 - odd_shift);
+        sums[v] += wasm_i32x4_dot_i16x8((v128_t)even_codes, even) +
+                   wasm_i32x4_dot_i16x8((v128_t)odd_codes, odd);
+        stored = sums[v];
+    }
 }
 
 INLINE vf dot_finish(const int bits, vi sums, cpu_span span, vf scales, vf totals) {
