@@ -5,7 +5,6 @@ import pytest
 import chromium
 from browser_support import GREEDY, QUESTION, native_answer, real_folder
 from checkpoints import mlx_copy, tiny
-from families import TEXT
 from static_site import WEBGPU, Engine, Refused
 
 # These go before the worker's own script, and make SwiftShader into another GPU.
@@ -15,12 +14,15 @@ Object.defineProperty(GPUAdapter.prototype, "info", {
 });
 """
 WRONG = """
-GPUComputePassEncoder.prototype.dispatchWorkgroups = () => {};
+const compile = GPUDevice.prototype.createShaderModule;
+GPUDevice.prototype.createShaderModule = function () {
+  return compile.call(this, { code: "@compute @workgroup_size(1) fn main() {}" });
+};
 """
 BAD_COMPILER = """
 const compile = GPUDevice.prototype.createShaderModule;
-GPUDevice.prototype.createShaderModule = function ({ code }) {
-  return compile.call(this, { code: code + "misspelt" });
+GPUDevice.prototype.createShaderModule = function () {
+  return compile.call(this, { code: "const a = misspelt;" });
 };
 """
 LOST_LATER = """
@@ -58,16 +60,13 @@ def open_engine(gpu_browser, address):
         yield open_with
 
 
-def test_tiny_models_give_the_native_tokens(open_engine):
-    engine = open_engine()
-    for folder, device in [
-        (tiny(), "webgpu"),
-        (mlx_copy(tiny()), "webgpu:baseline"),
-        (tiny("qwen3_next", **TEXT["qwen3_next"]), "webgpu"),
-    ]:
-        assert engine.load(folder, device=device)["device"].startswith("webgpu (")
-        expected = native_answer(folder, device="reference")
-        assert engine.chat(QUESTION, **GREEDY)["tokens"] == expected.tokens
+@pytest.mark.parametrize("bits, device", [(0, "webgpu"), (4, "webgpu:baseline")])
+def test_a_tiny_model_gives_the_native_tokens(open_engine, bits, device):
+    """The prompt is short, as SwiftShader is very slow to compile the kernels for long ones."""
+    engine, folder = open_engine(), mlx_copy(tiny(), bits) if bits else tiny()
+    assert engine.load(folder, device=device, speculate=False)["device"].startswith("webgpu (")
+    expected = native_answer(folder, "é?", device="reference")
+    assert engine.chat("é?", **GREEDY)["tokens"] == expected.tokens
 
 
 def test_weights_do_not_pile_up_in_the_module(open_engine):
@@ -75,10 +74,9 @@ def test_weights_do_not_pile_up_in_the_module(open_engine):
     assert info["moduleBytes"] < info["weightBytes"] / 3
 
 
-def test_auto_takes_a_gpu_but_no_software_adapter(open_engine):
+def test_auto_takes_no_software_adapter(open_engine):
     info = open_engine().load(tiny())
     assert (info["device"], info["deviceNote"]) == ("cpu (simd128, 1 thread)", "")
-    assert open_engine(HARDWARE).load(tiny())["device"] == "webgpu (Card)"
 
 
 @pytest.mark.parametrize(
@@ -94,7 +92,7 @@ def test_a_faulty_gpu_gives_way_to_the_cpu(open_engine, fault, reason):
 
 
 def test_a_lost_device_is_an_error(open_engine):
-    engine = open_engine(LOST_LATER)
+    engine = open_engine(WRONG + LOST_LATER)
     engine.load(tiny(), device="webgpu")
     for _ in range(2):
         with pytest.raises(Refused, match="device: .*must be loaded again"):

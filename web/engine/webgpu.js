@@ -53,6 +53,7 @@ class Driver {
     this.device.queue.writeBuffer(this.objects[buffer], offset, bytes);
   }
 
+  /** Its source is checked now, but compiled at its first launch, which many sizes of step never have. */
   kernel(label, code, bindingCount, writes) {
     const { device } = this;
     const storage = Array.from({ length: bindingCount }, (_, i) => ((writes >> i) & 1 ? "storage" : "read-only-storage"));
@@ -60,7 +61,8 @@ class Driver {
     const bindings = device.createBindGroupLayout({ entries: ["uniform", ...storage].map(entry) });
     const layout = device.createPipelineLayout({ bindGroupLayouts: [bindings] });
     const compute = { module: device.createShaderModule({ label, code }), entryPoint: "main" };
-    return this.#keep({ bindings, bindingCount, pipeline: device.createComputePipeline({ label, layout, compute }) });
+    const compile = () => device.createComputePipeline({ label, layout, compute });
+    return this.#keep({ bindings, bindingCount, compile, pipeline: null });
   }
 
   #placeArguments(bytes) {
@@ -74,17 +76,18 @@ class Driver {
   }
 
   call(kernel, argumentBytes, rangeAt) {
-    const { bindings, bindingCount, pipeline } = this.objects[kernel];
+    const { bindings, bindingCount } = this.objects[kernel];
     const resources = [this.#placeArguments(argumentBytes), ...Array.from({ length: bindingCount }, (_, i) => rangeAt(i))];
     const entries = resources.map((resource, binding) => ({ binding, resource }));
-    return this.#keep({ pipeline, group: this.device.createBindGroup({ layout: bindings, entries }) });
+    return this.#keep({ kernel: this.objects[kernel], group: this.device.createBindGroup({ layout: bindings, entries }) });
   }
 
   launch(call, x, y, z) {
     this.#encoder ??= this.device.createCommandEncoder();
     this.#pass ??= this.#encoder.beginComputePass();
-    this.#pass.setPipeline(this.objects[call].pipeline);
-    this.#pass.setBindGroup(0, this.objects[call].group);
+    const { kernel, group } = this.objects[call];
+    this.#pass.setPipeline((kernel.pipeline ??= kernel.compile()));
+    this.#pass.setBindGroup(0, group);
     this.#pass.dispatchWorkgroups(x, y, z);
   }
 

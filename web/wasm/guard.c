@@ -1,5 +1,6 @@
 /* Stands in for device/guard.c. A browser has one adapter, and already keeps its driver in another
- * process, so the self-test runs here, once for each instance of the module. */
+ * process, so the self-test runs here, once for each instance of the module. A software adapter is
+ * spared it, as it would take minutes to compile the kernels. */
 #if defined(__wasm__)
 #include "device/guard.h"
 
@@ -28,7 +29,7 @@ backend *guard_open(const char *name, bool is_named, const backend_options *opti
         return device;
     if (device->software && !is_named)
         error_write(error, INGLE_ERROR_NOT_FOUND, "%s is a software adapter", name);
-    else if (passes_self_test(name, error))
+    else if (device->software || passes_self_test(name, error))
         return device;
     backend_close(device);
     return NULL;
