@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import tomllib
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -100,6 +101,11 @@ def test_one_prompt_or_a_list(ingle, llm):
     assert {answer.finish_reason for answer in many} == {"length"}
     assert llm.generate("One, two,", ingle.SamplingParams(stop="ee")).text == " thr"
     assert llm.generate([]) == []
+    ids = encode("One, two,")
+    for batch in [[np.array(ids)] * 2, np.array([ids] * 2), ("One, two," for _ in range(2))]:
+        assert [answer.text for answer in llm.generate(batch)] == [" three."] * 2
+    assert llm.generate(list(np.array(ids))).text == " three."
+    assert llm.generate(ids, ingle.SamplingParams(logprobs=False)).logprobs == []
 
 
 def test_log_probabilities_are_those_of_transformers(ingle):
@@ -154,6 +160,17 @@ def test_a_round_of_tools(llm):
         if c.tool_call
     )
     assert chunk.tool_call.arguments == {"at": "Zürich"}
+    named = {"type": "function", "function": {"name": "sky"}}
+    assert llm.chat("21", tools=TOOLS, tool_choice=named, thinking=False).tool_calls
+    assert llm.chat("21", tool_choice=None).text == "Warm."
+
+
+@pytest.mark.parametrize("parallel, most", [(None, -1), (True, -1), (False, 1)])
+def test_calls_are_parallel_unless_forbidden(ingle, parallel, most):
+    options = ingle._capi.RequestOptions()
+    chat = {"tools": TOOLS, "tool_choice": None, "parallel_tool_calls": parallel}
+    ingle._llm.allow_calls(chat, options)
+    assert (options.max_calls, options.must_call, options.called_tool) == (most, False, None)
 
 
 def test_structured_output(ingle, llm):
@@ -213,6 +230,11 @@ def test_quantization_at_load(ingle):
         ("llm.generate([2**32 + 1])", "ArgumentError", "token"),
         ("llm.generate('\\ud800')", "ArgumentError", "surrogate"),
         ("llm.generate(b'a')", "TypeError", "bytes"),
+        ("llm.generate(['a', b'a'])", "TypeError", "bytes"),
+        ("llm.generate({'a', 'b'})", "TypeError", "set"),
+        ("llm.generate('a', ingle.SamplingParams(logit_bias={1: '1'}))", "TypeError", "a bias"),
+        ("llm.chat('a', ingle.SamplingParams(thinking_budget=0))", "ArgumentError", "from 1"),
+        ("llm.chat('a', thinking='no')", "TypeError", "thinking"),
         ("llm.generate('a', ingle.SamplingParams(top_p=7))", "ArgumentError", "top_p"),
         ("llm.generate('a', ingle.SamplingParams(max_tokens=-1))", "ArgumentError", "max_tokens"),
         ("llm.generate(['a'], [ingle.SamplingParams()] * 2)", "ArgumentError", "1 prompts"),
@@ -256,6 +278,55 @@ def test_a_stream_outlives_its_model_s_closing_and_then_all_is_freed(ingle):
         until(lambda: len(os.listdir("/proc/self/task")) <= threads)
     finally:
         gc.enable()
+
+
+def test_a_progress_callback_that_holds_the_model_does_not_keep_it(ingle):
+    class Owner:
+        def __init__(self):
+            self.llm = ingle.LLM(model(), threads=1, on_progress=self.follow)
+
+        def follow(self, *_):
+            pass
+
+    owner = weakref.ref(Owner())
+    until(lambda: gc.collect() >= 0 and owner() is None)
+
+
+def test_ctrl_c_loses_no_request_and_spares_a_server_in_the_background():
+    script = f"""
+import ingle, os, signal, time, urllib.request
+llm = ingle.LLM("{model()}", threads=1, page_size=0)
+lib, freed = ingle._capi.lib, []
+submit, free = lib.ingle_submit, lib.ingle_request_free
+lib.ingle_request_free = lambda handle: freed.append(free(handle))
+slow = {{"enum": [f"{{n}} of many" for n in range(9000)]}}
+options = ingle._llm.request_options(llm._model, ingle.SamplingParams(), slow)
+prompt = ingle._capi.Prompt(ingle._values.tokens([5]), 1)
+class Alarming:  # the last argument, which is converted just before the call
+    @classmethod
+    def from_param(cls, fault):
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
+signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+submit.argtypes = [*submit.argtypes[:3], Alarming]
+try:
+    ingle.Stream(llm._model, prompt, options)
+    while True: pass
+except KeyboardInterrupt:
+    pass
+print(len(freed))
+with llm.serve(port=0, block=False, quantize=8, quantize_rules={{"mlp": "none"}}) as server:
+    try:
+        os.killpg(0, signal.SIGINT)
+        time.sleep(30)
+    except KeyboardInterrupt:
+        time.sleep(0.3)
+    print(urllib.request.urlopen(server.url + "/models").status)
+"""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | ENV, process_group=0, timeout=60
+    )
+    assert done.stdout.split() == ["1", "200"], done.stderr
 
 
 def test_ctrl_c_stops_an_answer_and_a_fork_is_refused():

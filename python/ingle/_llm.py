@@ -3,8 +3,8 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from ctypes import c_char_p, c_int32, c_size_t, c_uint64, string_at
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from ctypes import c_char_p, c_double, c_int32, c_size_t, c_uint64, string_at
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from . import _capi, _sampling, _values
@@ -46,9 +46,9 @@ class Settings(TypedDict, total=False):
 class ChatOptions(TypedDict, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     """In OpenAI's format."""
-    tool_choice: str
-    """"auto", "none", "required", or the name of the tool to call."""
-    parallel_tool_calls: bool
+    tool_choice: str | Mapping[str, Any] | None
+    """"auto", "none", "required", or the tool to call: its name, or in OpenAI's format."""
+    parallel_tool_calls: bool | None
     json_schema: Mapping[str, Any] | type | None
     """A JSON Schema or a Pydantic class, which the answer will satisfy."""
     thinking: bool | None
@@ -71,10 +71,14 @@ def plain_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     settings = {name: value for name, value in given.items() if value is not None}
     if "quantize" in settings:
         settings["quantize"] = str(settings["quantize"])
-    rules = settings.get("quantize_rules", [])
+    if "no_speculation" in settings:
+        settings["no_speculation"] = bool(settings["no_speculation"])
+    rules = settings.get("quantize_rules")
     if isinstance(rules, Mapping):
         rules = [f"{pattern}={spec}" for pattern, spec in rules.items()]
-    return settings | {"quantize_rules": [rules] if isinstance(rules, str) else list(rules)}
+    if rules is not None:
+        settings["quantize_rules"] = [rules] if isinstance(rules, str) else list(rules)
+    return settings
 
 
 def model_options(settings: Mapping[str, Any]) -> Any:
@@ -89,6 +93,8 @@ def model_options(settings: Mapping[str, Any]) -> Any:
             value = _values.integer(name, value)
         elif kinds[name] is c_uint64:
             value = _values.integer(name, value, _values.UINT64)
+        elif kinds[name] is c_double:
+            value = _values.real(name, value)
         setattr(options, name, value)
     return options
 
@@ -114,24 +120,38 @@ def request_options(model: Model, params: SamplingParams, schema: Any = None) ->
     return options
 
 
-def start_chat(model: Model, messages: Any, params: SamplingParams, chat: ChatOptions) -> Stream:
-    choice, tools = chat.get("tool_choice", "auto"), chat.get("tools") or None
-    options = request_options(model, params, chat.get("json_schema"))
-    is_named = choice not in ("auto", "none", "required")
-    if choice not in ("auto", "none") and not tools:
+def allow_calls(chat: ChatOptions, options: Any) -> None:
+    match choice := chat.get("tool_choice"):
+        case "none":
+            return
+        case None | "auto":
+            pass
+        case "required":
+            options.must_call = True
+        case str(name) | {"function": {"name": str(name)}}:
+            options.called_tool = _values.string("tool_choice", name)
+        case _:
+            raise ArgumentError(f"tool_choice names no tool: {choice!r}")
+    if chat.get("tools"):
+        parallel = chat.get("parallel_tool_calls") in (None, True)
+        options.max_calls = -1 if parallel and options.called_tool is None else 1
+    elif choice not in (None, "auto"):
         raise ArgumentError(f"tool_choice is {choice!r}, but there are no tools")
-    if tools and choice != "none":
-        options.max_calls = -1 if chat.get("parallel_tool_calls", True) and not is_named else 1
-        options.must_call = choice == "required"
-        options.called_tool = _values.string("tool_choice", choice) if is_named else None
+
+
+def start_chat(model: Model, messages: Any, params: SamplingParams, chat: ChatOptions) -> Stream:
+    options = request_options(model, params, chat.get("json_schema"))
+    allow_calls(chat, options)
+    if (thinking := chat.get("thinking")) not in (None, True, False):
+        raise TypeError(f"thinking must be True, False or None, not {thinking!r}")
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}]
     continues = chat.get("continue_final_message", False)
     conversation = _capi.Conversation(
         messages_json=_values.as_json("messages", messages),
-        tools_json=_values.as_json("tools", tools),
+        tools_json=_values.as_json("tools", chat.get("tools") or None),
         variables_json=_values.as_json("template_variables", chat.get("template_variables")),
-        thinking={None: 0, True: 1, False: 2}[chat.get("thinking")],
+        thinking={None: 0, True: 1, False: 2}[thinking],
         continue_final_message=continues,
         reasoning_effort=_values.string("reasoning_effort", chat.get("reasoning_effort")),
     )
@@ -144,12 +164,11 @@ def start_chat(model: Model, messages: Any, params: SamplingParams, chat: ChatOp
 
 def as_list(prompts: Any) -> tuple[list[Any], bool]:
     """And whether there was just one: a text, or a list of token ids or of messages."""
-    if isinstance(prompts, bytes | Mapping):
-        raise TypeError(f"a prompt must be a string or a list, not {type(prompts).__name__}")
     if isinstance(prompts, str):
         return [prompts], True
-    items = prompts.tolist() if hasattr(prompts, "tolist") else list(prompts)
-    is_one = bool(items) and not isinstance(items[0], str | list | tuple)
+    items = _values.in_order("a prompt must be a string or a list", prompts)
+    first = items[0] if items else []
+    is_one = not isinstance(first, Sequence) and getattr(first, "ndim", 0) == 0
     return [items] if is_one else items, is_one
 
 
@@ -241,7 +260,7 @@ class LLM:
         json_schema: Any = None,
     ) -> Stream: ...
     @overload
-    def generate(  # type: ignore[overload-overlap]  # as a str is a Sequence[str]
+    def generate(  # type: ignore[overload-overlap]  # as a str is an Iterable[str]
         self,
         prompts: Prompt,
         params: Params = None,
@@ -250,14 +269,18 @@ class LLM:
         json_schema: Any = None,
     ) -> Output: ...
     @overload
-    def generate(
+    def generate(  # type: ignore[overload-overlap]
         self,
-        prompts: Sequence[Prompt],
+        prompts: Iterable[Prompt],
         params: Params = None,
         *,
         stream: Literal[False] = False,
         json_schema: Any = None,
     ) -> list[Output]: ...
+    @overload
+    def generate(
+        self, prompts: Prompt, params: Params = None, *, stream: bool, json_schema: Any = None
+    ) -> Output | Stream: ...
     def generate(
         self, prompts: Any, params: Params = None, *, stream: bool = False, json_schema: Any = None
     ) -> Any:
@@ -288,14 +311,23 @@ class LLM:
         **options: Unpack[ChatOptions],
     ) -> Output: ...
     @overload
-    def chat(
+    def chat(  # type: ignore[overload-overlap]
         self,
-        messages: Sequence[str | Messages],
+        messages: Iterable[str | Messages],
         params: Params = None,
         *,
         stream: Literal[False] = False,
         **options: Unpack[ChatOptions],
     ) -> list[Output]: ...
+    @overload
+    def chat(
+        self,
+        messages: str | Messages,
+        params: Params = None,
+        *,
+        stream: bool,
+        **options: Unpack[ChatOptions],
+    ) -> Output | Stream: ...
     def chat(
         self,
         messages: Any,
@@ -316,7 +348,7 @@ class LLM:
     @overload
     def embed(self, prompts: Prompt) -> list[float]: ...  # type: ignore[overload-overlap]
     @overload
-    def embed(self, prompts: Sequence[Prompt]) -> list[list[float]]: ...
+    def embed(self, prompts: Iterable[Prompt]) -> list[list[float]]: ...
     def embed(self, prompts: Any) -> Any:
         """A vector for each, pooled as the checkpoint says."""
         model, (items, is_one) = self._model, as_list(prompts)
@@ -331,9 +363,12 @@ class LLM:
         Keywords are its flags, such as port=0. So that memory holds the model once, this process
         lets go of its copy, and loads it again when it is next used."""
         name = os.fsdecode(self._name) if self._name else _capi.DEFAULT_MODEL
+        own = {key: flags.pop(key) for key in Settings.__annotations__ if key in flags}
+        settings = plain_settings(self._settings | own)
+        chosen = {key: value for key, value in settings.items() if value != 0}  # 0 is the default
         with self._lock:
             self._loaded = None
-        server = Server({"model": name, **self._settings, **flags}, api_key)
+        server = Server({"model": name, **chosen, **flags}, api_key)
         if block:
             with server:
                 server.wait()

@@ -56,11 +56,14 @@ def load(name: bytes | None, options: Any, on_progress: OnProgress | None) -> Mo
     loaded: Future[Model] = Future()
     abandoned = threading.Event()
     failures: list[BaseException] = []
+    # The model keeps `report`. Were that to keep the callback, which may hold the model in turn,
+    # neither would ever be freed.
+    listeners = [on_progress] if on_progress else []
 
     def report(_: Any, file: bytes, done: int, total: int) -> bool:
         try:
-            if on_progress:
-                on_progress(file.decode(errors="replace"), done, total)
+            for listener in listeners:
+                listener(file.decode(errors="replace"), done, total)
         except BaseException as failure:
             failures.append(failure)
         return not abandoned.is_set() and not failures
@@ -77,3 +80,4 @@ def load(name: bytes | None, options: Any, on_progress: OnProgress | None) -> Mo
         return loaded.result()
     finally:
         abandoned.set()
+        listeners.clear()

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from . import _capi
-from ._errors import call, exception
+from ._errors import exception
 from ._model import Model, free_with
 from ._outputs import Chunk, FinishReason, Output, TokenLogprob, ToolCall, Usage
 
@@ -20,6 +20,11 @@ REASONS: dict[int, FinishReason] = {1: "stop", 2: "stop", 3: "length", 6: "tool_
 def logprob_of(event: Any) -> TokenLogprob:
     top = {other.token: other.value for other in event.top[: event.top_count]}
     return TokenLogprob(event.token, event.logprob, top)
+
+
+def free_requests(handles: list[int | None]) -> None:
+    for handle in filter(None, handles):
+        _capi.lib.ingle_request_free(handle)
 
 
 class Stream(Iterator[Chunk]):
@@ -36,8 +41,18 @@ class Stream(Iterator[Chunk]):
         self._wants_logprobs = options.logprobs
         self._call = ("", "", "")  # id, name, arguments
         self._lock = threading.RLock()
-        self._handle = call(_capi.lib.ingle_submit, model, prompt, options)
-        self._free = free_with(self, _capi.lib.ingle_request_free, self._handle, model)
+        handles: list[int | None] = []
+        self._free = free_with(self, free_requests, handles, model)
+        fault = _capi.Fault()
+        try:
+            # Ctrl-C strikes as a call returns, before an assignment could keep the result.
+            handles.extend(map(_capi.lib.ingle_submit, [model], [prompt], [options], [fault]))
+            self._handle = handles[0]
+            if not self._handle:
+                raise exception(fault)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         """Any thread may call it."""

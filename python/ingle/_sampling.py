@@ -38,7 +38,7 @@ class SamplingParams:
     """Give each token's log-probability, with so many alternatives (0 to 20)."""
     prompt_logprobs: bool = False
     thinking_budget: int | None = None
-    """Close the reasoning after so many tokens."""
+    """Close the reasoning after so many tokens, 1 or more."""
 
 
 def apply(params: SamplingParams, options: Any) -> None:
@@ -48,21 +48,25 @@ def apply(params: SamplingParams, options: Any) -> None:
     sampling = options.sampling
     for name in NUMBERS:
         if getattr(params, name) is not None:
-            setattr(sampling, name, getattr(params, name))
+            setattr(sampling, name, _values.real(name, getattr(params, name)))
     if params.top_k is not None:
         sampling.top_k = _values.integer("top_k", params.top_k)
     if params.seed is not None:
         sampling.has_seed = True
         sampling.seed = _values.integer("seed", params.seed, range(-(2**63), 2**64))
-    biases = [(_values.integer("a token", t), v) for t, v in (params.logit_bias or {}).items()]
+    biases = [
+        (_values.integer("a token", token), _values.real("a bias", bias))
+        for token, bias in (params.logit_bias or {}).items()
+    ]
     sampling.logit_bias = (_capi.TokenValue * len(biases))(*biases)
     sampling.logit_bias_count = len(biases)
-    for name in ["max_tokens", "thinking_budget"]:
+    for name, allowed in [("max_tokens", range(2**31)), ("thinking_budget", range(1, 2**31))]:
         if getattr(params, name) is not None:
-            setattr(options, name, _values.integer(name, getattr(params, name), range(2**31)))
-    stops = [params.stop] if isinstance(params.stop, str) else list(params.stop or ())
+            setattr(options, name, _values.integer(name, getattr(params, name), allowed))
+    stop = () if params.stop is None else params.stop
+    stops = [stop] if isinstance(stop, str) else list(stop)
     options.stop, options.stop_count = _values.strings("stop", stops), len(stops)
     options.ignore_eos = params.ignore_eos
     options.prompt_logprobs = params.prompt_logprobs
-    options.logprobs = params.logprobs is not None
+    options.logprobs = params.logprobs is not None and params.logprobs is not False
     options.top_logprobs = _values.integer("logprobs", params.logprobs or 0)

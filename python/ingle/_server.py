@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -23,8 +24,25 @@ def flags(settings: Mapping[str, Any]) -> Iterable[str]:
         for item in value if isinstance(value, list | tuple) else [value]:
             if item is True:
                 yield flag
+            elif isinstance(item, os.PathLike):
+                yield f"{flag}={os.fsdecode(item)}"
             elif item is not None and item is not False:
                 yield f"{flag}={item}"
+
+
+def start(settings: Mapping[str, Any], api_key: str | None) -> "subprocess.Popen[str]":
+    """A terminal sends Ctrl-C to the child too, so it inherits a mask that blocks that."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return subprocess.Popen(
+            [str(PROGRAM), "serve", *flags(settings)],
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            env=os.environ | ({"INGLE_API_KEY": api_key} if api_key else {}),  # out of sight of ps
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def stop(process: "subprocess.Popen[str]") -> None:
@@ -57,13 +75,7 @@ class Server:
     """The base URL for OpenAI's clients, which ends in /v1."""
 
     def __init__(self, settings: Mapping[str, Any], api_key: str | None) -> None:
-        self._process = subprocess.Popen(
-            [str(PROGRAM), "serve", *flags(settings)],
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            errors="replace",
-            env=os.environ | ({"INGLE_API_KEY": api_key} if api_key else {}),  # out of sight of ps
-        )
+        self._process = start(settings, api_key)
         self._stop = weakref.finalize(self, stop, self._process)
         address: Future[str] = Future()
         threading.Thread(target=relay, args=[self._process.stderr, address], daemon=True).start()

@@ -1,9 +1,10 @@
 """Python's values as C's. ctypes would cut numbers and strings short without a word."""
 
 import json
+import numbers
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from ctypes import c_char_p, c_int32
 from typing import Any
 
@@ -21,6 +22,20 @@ def integer(name: str, value: Any, allowed: range = INT32) -> int:
     if number not in allowed:
         raise ArgumentError(f"{name} must be from {allowed[0]} to {allowed[-1]}, not {number}")
     return number
+
+
+def real(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def in_order(rule: str, values: Any) -> list[Any]:
+    """Bytes would pass for token ids, and a set has no order."""
+    items = values.tolist() if hasattr(values, "ndim") else values
+    if not isinstance(items, Iterable) or isinstance(items, bytes | bytearray | Mapping | Set):
+        raise TypeError(f"{rule}, not {type(values).__name__}")
+    return list(items)
 
 
 def utf8(name: str, value: Any) -> bytes:
@@ -48,7 +63,7 @@ def strings(name: str, values: Iterable[str]) -> Any:
 
 
 def tokens(values: Iterable[int]) -> Any:
-    ids = [integer("a token", value) for value in values]
+    ids = [integer("a token", value) for value in in_order("tokens must be a list", values)]
     return (c_int32 * len(ids))(*ids)
 
 
@@ -62,9 +77,11 @@ def as_json(name: str, value: Any) -> bytes | None:
 
 
 def plain(value: Any) -> Any:
-    """Pydantic's models, such as the OpenAI SDK's messages, and other mappings."""
+    """Pydantic's models, such as the OpenAI SDK's messages, other mappings, and NumPy's values."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_none=True)
     if hasattr(value, "keys"):
         return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
