@@ -228,6 +228,8 @@ static void on_mapped(uint32_t status, wgpu_string message, void *driver, void *
 
 static void take_reads(native *self, const gpu_read *reads, size_t count, size_t bytes) {
     const char *mapped = self->api.BufferGetConstMappedRange(self->readable, 0, bytes);
+    if (!mapped)
+        error_write(gpu_failure(&self->base), INGLE_ERROR_DEVICE, "cannot read the GPU's results");
     for (size_t i = 0; mapped && i < count; mapped += reads[i++].from.bytes)
         memcpy(reads[i].target, mapped, (size_t)reads[i].from.bytes);
     self->api.BufferUnmap(self->readable);
