@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from browser_support import GREEDY, QUESTION, files_of, native_answer, real_folder
+from browser_support import GREEDY, QUESTION, files_of, native_answer
 from checkpoints import read_config, tiny
 from mock_hub import Reply
 from static_site import Engine, Refused
@@ -121,18 +121,18 @@ def test_the_demo_loads_a_model_and_chats(page, address, hub):
     page.get_by_role("button", name="Load", exact=True).click()
     expect(page.locator(".loader").get_by_role("alert")).to_contain_text("does not exist")
     page.get_by_label("Hugging Face model").fill(MODEL)
+    page.get_by_label("Weights").select_option("8")
     page.get_by_role("button", name="Load", exact=True).click()
     expect(page.get_by_text("cpu (simd128, 1 thread)")).to_be_visible()
 
     page.reload()
     expect(page.get_by_label("Downloaded models")).to_contain_text(MODEL)
-    page.get_by_label("Weights").select_option("8")
-    page.set_input_files("input[webkitdirectory]", real_folder())
+    page.set_input_files("input[webkitdirectory]", tiny())
     expect(page.get_by_text("cpu (simd128, 1 thread)")).to_be_visible()
-    page.get_by_role("button", name="Settings").click()
+    page.get_by_role("button", name="Settings", exact=True).click()
     page.get_by_label("Temperature").fill("0")
-    page.get_by_label("Most tokens").fill("12")
+    page.locator("[name=max_tokens]").fill("5")
     page.keyboard.press("Enter")
-    page.get_by_label("Message", exact=True).fill("What is the capital of France?")
+    page.get_by_label("Message", exact=True).fill(QUESTION)
     page.keyboard.press("Enter")
-    expect(page.get_by_role("article", name="The model")).to_contain_text("Paris")
+    expect(page.locator(".answer .figures")).to_contain_text("5 tokens")

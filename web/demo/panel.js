@@ -9,13 +9,13 @@ const SUGGESTIONS = [
   "mlx-community/Qwen3-0.6B-4bit",
   "mlx-community/Qwen3-1.7B-4bit",
 ];
-const DEVICES = { auto: "Automatic", webgpu: "GPU", cpu: "CPU" };
-const WEIGHTS = { "": "As published", 8: "Round to 8 bits", 4: "Round to 4 bits" };
+const DEVICES = [["auto", "Automatic"], ["webgpu", "GPU"], ["cpu", "CPU"]];
+const WEIGHTS = [["", "As published"], ["8", "Round to 8 bits"], ["4", "Round to 4 bits"]];
 
 const field = (label, control) => h("label", {}, label, control);
 const line = (...children) => h("div", { class: "line" }, children);
 const choice = (label, names) =>
-  h("select", { "aria-label": label }, Object.entries(names).map(([value, text]) => h("option", { value }, text)));
+  h("select", { "aria-label": label }, names.map(([value, text]) => h("option", { value }, text)));
 
 export class LoadPanel {
   model = null;
@@ -26,7 +26,6 @@ export class LoadPanel {
     this.id = h("input", { list: "suggestions", value: SUGGESTIONS[0], required: true, spellcheck: "false", autocapitalize: "off" });
     this.device = choice("Device", DEVICES);
     this.weights = choice("Weights", WEIGHTS);
-    this.weights.value = "";
     this.context = h("input", { type: "number", min: 1, placeholder: "4096" });
     this.endpoint = h("input", { type: "url", placeholder: "https://huggingface.co" });
     this.token = h("input", { type: "password", autocomplete: "off" });

@@ -8,7 +8,7 @@ import { Instance, libraryError } from "./instance.js";
 import { FOLDER } from "./wasi.js";
 
 const DEFAULT_CONTEXT = 4096;
-const PROGRESS_EVERY_MS = 50;
+const PROGRESS_EVERY_MS = 250;
 
 let instance = null;
 let modelName = "the model";
@@ -34,10 +34,11 @@ function breathe() {
 }
 
 function throttled(send) {
-  let last = -Infinity;
+  let last = { time: -Infinity };
   return (progress) => {
-    if (progress.done < progress.total && performance.now() - last < PROGRESS_EVERY_MS) return;
-    last = performance.now();
+    const isMidway = progress.file === last.file && progress.done < progress.total;
+    if (isMidway && performance.now() - last.time < PROGRESS_EVERY_MS) return;
+    last = { file: progress.file, time: performance.now() };
     send([progress]);
   };
 }
