@@ -280,6 +280,16 @@ def test_a_stream_outlives_its_model_s_closing_and_then_all_is_freed(ingle):
         gc.enable()
 
 
+def test_so_does_a_batch_that_has_begun(ingle):
+    llm = ingle.LLM(model(), threads=1)
+
+    def prompts():
+        yield "One, two,"
+        llm.close()
+
+    assert [answer.text for answer in llm.generate(prompts())] == [" three."]
+
+
 def test_a_progress_callback_that_holds_the_model_does_not_keep_it(ingle):
     class Owner:
         def __init__(self):

@@ -120,6 +120,22 @@ def request_options(model: Model, params: SamplingParams, schema: Any = None) ->
     return options
 
 
+def encode(model: Model, text: str, flags: int) -> list[int]:
+    encoded, count = _values.utf8("text", text), c_size_t()
+    ids = call(_capi.lib.ingle_tokenize, model, encoded, len(encoded), flags, count)
+    try:
+        return list(ids[: count.value])
+    finally:
+        _capi.lib.ingle_free(ids)
+
+
+def start(model: Model, prompt: Prompt, options: Any) -> Stream:
+    ids = _values.tokens(
+        encode(model, prompt, _capi.ADD_SPECIAL) if isinstance(prompt, str) else prompt
+    )
+    return Stream(model, _capi.Prompt(ids, len(ids)), options)
+
+
 def allow_calls(chat: ChatOptions, options: Any) -> None:
     match choice := chat.get("tool_choice"):
         case "none":
@@ -172,6 +188,15 @@ def as_list(prompts: Any) -> tuple[list[Any], bool]:
     return [items] if is_one else items, is_one
 
 
+def answer(model: Model, streams: Iterator[Stream], is_one: bool, stream: bool) -> Any:
+    if stream and not is_one:
+        raise ArgumentError("stream takes one prompt; several streams run batched too")
+    if stream:
+        return next(streams)
+    outputs = [done.output for done in run_all(streams, model.info["sequences"])]
+    return outputs[0] if is_one else outputs
+
+
 class LLM:
     """A loaded model. Any number of threads may share it, and their requests are batched."""
 
@@ -222,13 +247,8 @@ class LLM:
 
     def tokenize(self, text: str, *, add_special: bool = True, plain: bool = False) -> list[int]:
         """With `plain`, the text of a control token stays text."""
-        encoded, count = _values.utf8("text", text), c_size_t()
         flags = _capi.ADD_SPECIAL * add_special | _capi.PLAIN_TEXT * plain
-        ids = call(_capi.lib.ingle_tokenize, self._model, encoded, len(encoded), flags, count)
-        try:
-            return list(ids[: count.value])
-        finally:
-            _capi.lib.ingle_free(ids)
+        return encode(self._model, text, flags)
 
     def detokenize(self, tokens: Sequence[int], *, skip_special: bool = False) -> str:
         ids, size, flags = _values.tokens(tokens), c_size_t(), _capi.SKIP_SPECIAL * skip_special
@@ -237,18 +257,6 @@ class LLM:
             return string_at(text, size.value).decode()
         finally:
             _capi.lib.ingle_free(text)
-
-    def _start(self, model: Model, prompt: Prompt, options: Any) -> Stream:
-        ids = _values.tokens(self.tokenize(prompt) if isinstance(prompt, str) else prompt)
-        return Stream(model, _capi.Prompt(ids, len(ids)), options)
-
-    def _answer(self, streams: Iterator[Stream], is_one: bool, stream: bool) -> Any:
-        if stream and not is_one:
-            raise ArgumentError("stream takes one prompt; several streams run batched too")
-        if stream:
-            return next(streams)
-        outputs = [done.output for done in run_all(streams, self._model.info["sequences"])]
-        return outputs[0] if is_one else outputs
 
     @overload
     def generate(
@@ -287,10 +295,10 @@ class LLM:
         """Continues a text or a list of token ids; or a list of those, batched and in order."""
         model, (items, is_one) = self._model, as_list(prompts)
         streams = (
-            self._start(model, prompt, request_options(model, own, json_schema))
+            start(model, prompt, request_options(model, own, json_schema))
             for prompt, own in zip(items, one_for_each(params, len(items)), strict=True)
         )
-        return self._answer(streams, is_one, stream)
+        return answer(model, streams, is_one, stream)
 
     @overload
     def chat(
@@ -343,7 +351,7 @@ class LLM:
             start_chat(model, conversation, own, options)
             for conversation, own in zip(items, one_for_each(params, len(items)), strict=True)
         )
-        return self._answer(streams, is_one, stream)
+        return answer(model, streams, is_one, stream)
 
     @overload
     def embed(self, prompts: Prompt) -> list[float]: ...  # type: ignore[overload-overlap]
@@ -354,7 +362,7 @@ class LLM:
         model, (items, is_one) = self._model, as_list(prompts)
         options = request_options(model, SamplingParams())
         options.embed = True
-        streams = (self._start(model, prompt, options) for prompt in items)
+        streams = (start(model, prompt, options) for prompt in items)
         vectors = [done.embedding for done in run_all(streams, model.info["sequences"])]
         return vectors[0] if is_one else vectors
 
