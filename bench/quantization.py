@@ -131,11 +131,12 @@ def format_recipes(setup: Setup) -> Recipes:
 
 def rotation_recipes(setup: Setup) -> Recipes:
     text: list[str | Path] = ["--calibration", setup.calibration, "--calibration-tokens", "2048"]
-    return {
-        (method, kind): partial(by_rotating, setup, kind, flags)
-        for method, flags in (("calibrated", text), ("plain", []))
-        for kind in rotations.KINDS
-    }
+    found: Recipes = {}
+    for method, flags in (("calibrated", text), ("plain", [])):
+        for kind in rotations.KINDS:
+            found[method, kind] = partial(by_rotating, setup, kind, flags)
+        found[method, "--rotate"] = partial(by_rotating, setup, "untied", [*flags, "--rotate"])
+    return found
 
 
 def evaluate(setup: Setup, folder: Path, tokens: int) -> dict[str, Any]:

@@ -576,6 +576,7 @@ typedef struct ingle_quantize_options {
     bool overwrite;      /* a checkpoint that is in the way */
     ingle_work_fn *on_progress;
     void *user;
+    bool rotates; /* the residual stream, first; see docs/quantization.md */
 } ingle_quantize_options;
 
 typedef struct ingle_quantize_report {

@@ -111,7 +111,9 @@ static float *use_vector(checkpoint *source, const weight *vector, const char *n
     float room[4];
     for (int32_t i = 0; i < vector->rows; i++)
         values[i] = float_load(vector->format.type, weight_read_row(vector, i, room).values, 0);
-    names_add_entry(source, name, (checkpoint_entry){NULL, shape, vector, vector->format, offset});
+    names_add_entry(
+        source, name,
+        (checkpoint_entry){NULL, shape, vector, vector->format, offset, .floats = values});
     return values;
 }
 
@@ -133,6 +135,8 @@ const float *checkpoint_gains(checkpoint *source, const char *name, tensor_shape
     size_t count = shape_count(shape);
     float *values = use_vector(source, bind_vector(source, name, shape), name, shape,
                                source->mlx_adds_offsets ? offset : 0);
+    if (values && checkpoint_ok(source))
+        source->entries[source->entry_count - 1].unit_gain = 1 / factor - offset;
     for (size_t i = 0; values && i < count; i++)
         values[i] = (values[i] + offset) * factor;
     return values ? values : checkpoint_ones(source, count);

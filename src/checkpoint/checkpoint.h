@@ -32,7 +32,9 @@ typedef struct checkpoint_entry {
     weight_format format; /* after it */
     float offset;         /* that MLX has added to a vector's values */
     bool is_matrix;
-    bool is_free; /* it has the scheme's usual format: no rule or router has a say */
+    bool is_free;        /* it has the scheme's usual format: no rule or router has a say */
+    const float *floats; /* a vector, as it was handed out */
+    float unit_gain;     /* the stored value that would make a gain 1 */
 } checkpoint_entry;
 
 typedef struct checkpoint {

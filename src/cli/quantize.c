@@ -40,6 +40,9 @@ static const flag calibration_flags[] = {
      2, 16},
     {"method", "NAME", flag_name, FIELD(method),
      "rtn for MLX's own codes, which is the default without calibration; or gptq"},
+    {"rotate", NULL, flag_switch, FIELD(options.rotates),
+     "First fold a Hadamard rotation into the weights, which lowers the loss but changes "
+     "embeddings. The head must not be tied"},
     {0},
 };
 

@@ -1,11 +1,13 @@
 /* ingle_quantize: from a float checkpoint to a quantized one. */
 #include "api/sizing.h"
+#include "api/sources.h"
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "base/system.h"
 #include "checkpoint/quantization.h"
 #include "quantize/budget.h"
 #include "quantize/folder.h"
+#include "quantize/rotation.h"
 #include "quantize/sensitivity.h"
 #include "quantize/subject.h"
 
@@ -139,6 +141,22 @@ static bool prepare(job *self, ingle_error *error) {
 
 /* ---- The whole ------------------------------------------------------------------------------- */
 
+/* The rotated floats take the model's place. Their files last only as long as they are mapped. */
+static bool rotate(job *self, ingle_error *error) {
+    new_folder floats = {mem_string(self->folder.path)};
+    model_options settings = sources_network_options(&self->loading, false);
+    settings.only_plans = true;
+    model_close(self->model.network);
+    self->model.network = NULL;
+    bool ok = (floats.path || error_memory(error)) &&
+              folder_begin(&floats, self->model.folder, error) &&
+              rotation_write(self->model.folder, floats.draft, self->loading.threads,
+                             self->progress, error) &&
+              (self->model.network = model_open(floats.draft, &settings, error));
+    folder_discard(&floats);
+    return ok;
+}
+
 static bool write_checkpoint(job *self, ingle_error *error) {
     model_network *network = self->model.network;
     bool calibrates = is_calibrated(&self->options);
@@ -187,8 +205,8 @@ bool ingle_quantize(const char *name, const char *folder, const ingle_model_opti
               subject_open(&self.model, name, &self.loading, flags, error) &&
               report(self.progress, "Preparing", 0, 1, error) &&
               folder_begin(&self.folder, self.model.folder, error) &&
-              write_checkpoint(&self, error) && report_again(self.progress, error) &&
-              folder_commit(&self.folder, error);
+              (!self.options.rotates || rotate(&self, error)) && write_checkpoint(&self, error) &&
+              report_again(self.progress, error) && folder_commit(&self.folder, error);
     if (ok && result)
         fill_report(&self, result);
     shards_close(&self.output);
