@@ -135,7 +135,7 @@ def rotation_recipes(setup: Setup) -> Recipes:
     for method, flags in (("calibrated", text), ("plain", [])):
         for kind in rotations.KINDS:
             found[method, kind] = partial(by_rotating, setup, kind, flags)
-        found[method, "--rotate"] = partial(by_rotating, setup, "untied", [*flags, "--rotate"])
+    found["calibrated", "--rotate"] = partial(by_rotating, setup, "untied", [*text, "--rotate"])
     return found
 
 

@@ -40,13 +40,15 @@ def test_mlx_agrees_on_a_calibrated_copy(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name, changes, cause",
+    "name, changes, form, cause",
     [
-        ("llama", {"tie_word_embeddings": True}, "its head is tied"),
-        ("glm4", {}, "it norms what each layer adds"),
+        ("llama", {"tie_word_embeddings": True}, "none", "its head is tied"),
+        ("glm4", {}, "none", "it norms what each layer adds"),
+        ("llama", {}, "affine", "makes plain rounding worse"),
     ],
 )
-def test_other_models_are_refused(name, changes, cause, tmp_path):
-    done = attempt(INGLE, "quantize", untied(name, **changes), "-o", tmp_path / "out", "--rotate")
+def test_refusals(name, changes, form, cause, tmp_path):
+    flags = ["-o", tmp_path / "out", "--rotate", "--format", form]
+    done = attempt(INGLE, "quantize", untied(name, **changes), *flags)
     assert done.returncode == 1 and cause in done.stderr
     assert list(tmp_path.iterdir()) == []

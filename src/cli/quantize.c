@@ -41,7 +41,7 @@ static const flag calibration_flags[] = {
     {"method", "NAME", flag_name, FIELD(method),
      "rtn for MLX's own codes, which is the default without calibration; or gptq"},
     {"rotate", NULL, flag_switch, FIELD(options.rotates),
-     "First fold a Hadamard rotation into the weights, which lowers the loss but changes "
+     "First fold a Hadamard rotation into the weights, which lowers calibration's loss but changes "
      "embeddings. The head must not be tied"},
     {0},
 };

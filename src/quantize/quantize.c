@@ -60,6 +60,9 @@ static bool check_options(job *self, ingle_error *error) {
             ? "plain rounding makes no use of calibration; leave one of them out"
         : options->calibration_tokens && !is_calibrated(options)
             ? "a number of calibration tokens needs calibration; give a text, or self"
+        : options->rotates && self->usual.bits &&
+                (options->plain_rounding || !is_calibrated(options))
+            ? "rotating makes plain rounding worse; give a calibration text, or self"
         : self->loading.layers ? "a checkpoint needs all its layers"
                                : NULL;
     return !fault || error_set(error, INGLE_ERROR_ARGUMENT, "%s", fault);
