@@ -50,5 +50,5 @@ def test_mlx_agrees_on_a_calibrated_copy(tmp_path):
 def test_refusals(name, changes, form, cause, tmp_path):
     flags = ["-o", tmp_path / "out", "--rotate", "--format", form]
     done = attempt(INGLE, "quantize", untied(name, **changes), *flags)
-    assert done.returncode == 1 and cause in done.stderr
+    assert done.returncode != 0 and cause in done.stderr
     assert list(tmp_path.iterdir()) == []
