@@ -28,6 +28,10 @@ def test_quantized_weights(name, device):
     assert_close(tiny(**MODELS[name]), device, ways, is_routed(name), ids=IDS[:20], quantize=4)
 
 
+def test_a_long_step(device):
+    assert_close(tiny(), device, [{"chunk": 70}], ids=IDS[:70])
+
+
 def test_an_8_bit_cache(device):
     """The reference never rounds its cache, so this is held to the CPU's limit for that loss."""
     got = logits(tiny(), IDS[:20], device=device, chunk=3, int8=1)

@@ -53,6 +53,7 @@ typedef struct gpu_driver {
     uint64_t binding_bytes; /* the most in one buffer, and in one range */
     uint32_t shared_bytes;  /* of a group's own memory; at least 16,384 */
     bool unified;           /* the memory is also the system's */
+    bool has_watchdog;      /* so a long step is finished a layer at a time */
     bool slices_tiles;      /* its product_tile takes SLICES: see kernels.h */
 } gpu_driver;
 

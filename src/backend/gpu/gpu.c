@@ -4,6 +4,8 @@
 #include "backend/sampling.h"
 #include "base/system.h"
 
+enum { LONG_STEP_TOKENS = 64 };
+
 /* Buffers take their memory at once, not as it is used, and a small binding holds few rows. */
 static backend_advice advise(const gpu_driver *driver) {
     bool large = !driver->unified && driver->binding_bytes >= (uint64_t)1 << 30 &&
@@ -99,6 +101,14 @@ static void launch_if_due(const gpu *device, const gpu_launch *launch, const ste
     device->driver->type->launch(device->driver, launch->call, grid);
 }
 
+/* A driver resets a GPU that takes some seconds over one submission, as a weak one would over a
+ * whole chunk of a prompt. */
+static bool ends_submission(const gpu *device, const gpu_launch *launch, const step *batch) {
+    const op *ops = device->code->ops;
+    return device->driver->has_watchdog && batch->token_count >= LONG_STEP_TOKENS &&
+           ops[launch->op].layer != ops[launch[1].op].layer;
+}
+
 /* To time an op, the device has to finish it. */
 static void launch_all(const gpu *device, const step *batch) {
     const gpu_launch *end = device->launches + device->launch_count;
@@ -110,6 +120,8 @@ static void launch_all(const gpu *device, const step *batch) {
             double now = system_seconds();
             batch->op_seconds[launch->op] += now - start;
             start = now;
+        } else if (launch + 1 < end && ends_submission(device, launch, batch)) {
+            device->driver->type->finish(device->driver, NULL, 0);
         }
     }
 }

@@ -30,7 +30,7 @@ static backend *webgpu_open(const backend_options *options, ingle_error *error) 
         (void)error_prefix(error, "cannot use WebGPU");
         return NULL;
     }
-    driver->slices_tiles = true;
+    driver->slices_tiles = driver->has_watchdog = true;
     backend *device = gpu_open(&backend_webgpu, driver, options, error);
     if (!device)
         return NULL;
