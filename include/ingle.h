@@ -124,7 +124,7 @@ typedef struct ingle_step_report {
 
 /* Zero or NULL chooses the default of each field. */
 typedef struct ingle_model_options {
-    const char *device;             /* "auto", "cuda", "cpu" or "reference" */
+    const char *device;             /* "auto", "cuda", "metal", "webgpu", "cpu" or "reference" */
     int32_t threads;                /* default: the cores that this process may use */
     int32_t quantize_bits;          /* quantize float weights while loading, in groups of 64 */
     int32_t max_model_len;          /* default: the model's own window, or what memory allows */

@@ -40,7 +40,8 @@ const flag weight_flags[] = {
      "Quantize float weights while loading: to 2, 3, 4, 5, 6 or 8 bits, to bits and a group size "
      "such as 4:32, or to mxfp4, mxfp8 or nvfp4"},
     RULE_FLAG,
-    {"device", "NAME", flag_name, OPTION(device), "auto (the default), cuda, cpu or reference"},
+    {"device", "NAME", flag_name, OPTION(device),
+     "auto (the default), cuda, metal, webgpu, cpu or reference"},
     THREADS_FLAG,
     {"max-model-len", "N", flag_integer, OPTION(max_model_len),
      "The window, in tokens of prompt and answer (default: the model's own, or what memory allows)",
