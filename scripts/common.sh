@@ -35,7 +35,7 @@ have() {
 }
 
 cores() {
-    nproc 2>/dev/null || getconf _NPROCESSORS_ONLN
+    OMP_NUM_THREADS="" nproc 2>/dev/null || getconf _NPROCESSORS_ONLN
 }
 
 # What tells Vulkan's loader of Mesa's software driver.
