@@ -14,10 +14,7 @@ static const attention_case DEEP_CASES[] = {
 static void check_attention(attention_case test, bool int8) {
     program code = attention_program(test);
     char what[128];
-    snprintf(what, sizeof what, "%d tokens, group %d, keys of %d, window %d, int8 %d", test.tokens,
-             test.group, test.cache.key_size, test.window, int8);
-    run_plan plan = {
-        .options.int8_cache = int8, .tokens = test.tokens, .page_size = test.page_size};
+    run_plan plan = attention_plan(test, int8, what);
     /* The second size gives long runs, and then a short one. */
     const int32_t chunks[] = {1, MAX(test.tokens / 2 - 5, 7), 0};
     check_on_card(what, &code, plan, chunks, ROUNDING);

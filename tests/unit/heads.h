@@ -47,6 +47,14 @@ static inline program attention_program(attention_case test) {
     return code;
 }
 
+/* Also writes a name for the case. */
+static inline run_plan attention_plan(attention_case test, bool int8, char what[128]) {
+    snprintf(what, 128, "%d tokens, group %d, keys of %d, window %d, int8 %d", test.tokens,
+             test.group, test.cache.key_size, test.window, int8);
+    return (run_plan){
+        .options.int8_cache = int8, .tokens = test.tokens, .page_size = test.page_size};
+}
+
 static const attention_case ATTENTION_CASES[] = {
     {1, 1, {1, 2, 1}},
     {70, 1, {3, 24, 24}},

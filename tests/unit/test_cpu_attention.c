@@ -6,10 +6,7 @@ static const float ROUNDING = 2e-5f;
 static void check_attention(attention_case test, bool int8) {
     program code = attention_program(test);
     char what[128];
-    snprintf(what, sizeof what, "%d tokens, group %d, keys of %d, window %d, int8 %d", test.tokens,
-             test.group, test.cache.key_size, test.window, int8);
-    run_plan plan = {
-        .options.int8_cache = int8, .tokens = test.tokens, .page_size = test.page_size};
+    run_plan plan = attention_plan(test, int8, what);
     check_program(what, &code, plan, (const int32_t[]){1, 5, 67, 0}, ROUNDING);
     program_free(&code);
 }
