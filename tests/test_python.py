@@ -305,6 +305,7 @@ def test_a_progress_callback_that_holds_the_model_does_not_keep_it(ingle):
 def test_ctrl_c_loses_no_request_and_spares_a_server_in_the_background():
     script = f"""
 import ingle, os, signal, time, urllib.request
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background has none
 llm = ingle.LLM("{model()}", threads=1, page_size=0)
 lib, freed = ingle._capi.lib, []
 submit, free = lib.ingle_submit, lib.ingle_request_free
@@ -341,7 +342,9 @@ with llm.serve(port=0, block=False, quantize=8, quantize_rules={{"mlp": "none"}}
 
 def test_ctrl_c_stops_an_answer_and_a_fork_is_refused():
     script = f"""
-import ingle, os, threading
+import ingle, os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background has none
+signal.alarm(100)
 llm = ingle.LLM("{model()}", max_num_seqs=1)
 try:
     threading.Timer(0.2, print, ["started"], {{"flush": True}}).start()
