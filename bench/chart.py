@@ -89,7 +89,10 @@ def scatter(title: str, dots: list[Dot], series: list[str]) -> str:
         parts.append(text(x, bottom + 24, f"{halves / 2:g}", 'text-anchor="middle"'))
     for index, name in enumerate(it for it in series if any(dot.series == it for dot in dots)):
         parts += [circle(left + 150 * index, 44, name), text(left + 150 * index + 10, 48, name)]
-    for dot in dots:
+    lowest: dict[float, float] = {}  # label, in each column of dots
+    for dot in sorted(dots, key=lambda dot: -dot.divergence):
         x, y = place(dot.bits, dot.divergence)
-        parts += [circle(x, y, dot.series), text(x + 8, y + 4, dot.label, 'font-size="11"')]
+        column = round(dot.bits, 1)
+        line = lowest[column] = max(y + 4, lowest.get(column, 0) + 12)
+        parts += [circle(x, y, dot.series), text(x + 8, line, dot.label, 'font-size="11"')]
     return "\n".join([*parts, "</svg>\n"])

@@ -3,10 +3,12 @@
 import os
 import re
 import shlex
+import subprocess
 
 import pytest
 
 from puppets import asked, puppet
+from serving import until
 from support import ROOT, attempt, output
 
 MODEL = puppet({asked("Ping"): "Pong.", asked("Ping", thinking=False): "Pong."})
@@ -95,17 +97,27 @@ def test_bash_and_fish_complete(prefix, shell, typed, completed):
 
 
 def test_zsh_completes(prefix, shell, tmp_path):
-    """In a terminal, where a function takes the place of the program once the line is whole."""
+    """In a terminal. A line is written down when the editor starts, and at each Ctrl-T."""
+    lines = tmp_path / "lines"
+    lines.touch()
     startup = f"""fpath=({prefix}/share/zsh/site-functions $fpath); autoload compinit; compinit -uD
-        record() {{ print -r -- $BUFFER >>{tmp_path}/lines; BUFFER= }}
-        zle -N record; bindkey ^T record"""
+        record() {{ print -r -- $BUFFER >>{lines}; BUFFER= }}
+        zle -N record; zle -N zle-line-init record; bindkey -e '^T' record"""
     (tmp_path / ".zshrc").write_text(startup)
-    keys = "".join(f"{typed}\t\x14" for typed, _ in TYPED)
-    script = f"""zmodload zsh/zpty; zpty user ZDOTDIR={tmp_path} zsh -i; zpty -r user _ '*[#%] *'
-        zpty -w user '{keys}exit'; zpty -r user >/dev/null"""
-    output("zsh", "-fc", script, timeout=60)
-    lines = (tmp_path / "lines").read_text().splitlines()
-    assert [line.split()[-1] for line in lines] == [completed for _, completed in TYPED]
+    keyboard, terminal = os.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
+    env = os.environ | {"ZDOTDIR": str(tmp_path), "TERM": "xterm"}
+    with subprocess.Popen(["zsh", "-di"], **streams, env=env, start_new_session=True) as zsh:
+        try:
+            until(lines.read_text)
+            for count, (typed, completed) in enumerate(TYPED, 2):
+                os.write(keyboard, f"{typed}\t\x14".encode())
+                until(lambda count=count: lines.read_text().count("\n") == count)
+                assert lines.read_text().split()[-1] == completed
+        finally:
+            zsh.kill()
+            os.close(keyboard)
+            os.close(terminal)
 
 
 def test_the_unit_s_command_is_one_that_the_program_takes(prefix, shell):
