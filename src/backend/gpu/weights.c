@@ -225,8 +225,9 @@ static void cut_runs(gpu *device, const matmul_part *parts, int32_t count, int32
 }
 
 gpu_matrix gpu_weights_load(gpu *device, const matmul_part *parts, int32_t count, int32_t members) {
-    gpu_matrix made = {count == 1 && members == 1 && !parts->bias ? parts->matrix : NULL};
-    for (size_t i = 0; made.sole && i < device->matrix_count; i++)
+    bool is_sole = count == 1 && members == 1 && !parts->bias;
+    gpu_matrix made = {is_sole ? parts->matrix : NULL};
+    for (size_t i = 0; is_sole && i < device->matrix_count; i++)
         if (device->matrices[i].sole == made.sole)
             return device->matrices[i];
     cut_runs(device, parts, count, members, &made);
