@@ -40,4 +40,6 @@ jobs:
           xcrun -sdk macosx metal -std=macos-metal2.4 -fno-fast-math \
             build/kernels.metal -o build/kernels.metallib
       - run: build/ingle doctor
+        if: ${{ !cancelled() }}
       - run: make test
+        if: ${{ !cancelled() }}
