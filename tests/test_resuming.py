@@ -81,10 +81,13 @@ def test_either_model_of_a_pair_may_have_windows_or_states(name, draft):
     options = {"max_model_len": 208, "max_num_batched_tokens": 37, "threads": 1}
     with library(model(name), no_speculation=True, **options) as api:
         expected = results(api.together(work))
-    with library(model(name), draft_model=model(draft, seed=1), **options) as api:
-        assert results(api.complete(**one) for one in work) == expected
-        stats = api.stats()
-    assert 0 < stats.draft_model_accepted < stats.draft_model_drafted
+    for _ in range(5):  # the engine drafts by its own timings, and on a busy machine may do few
+        with library(model(name), draft_model=model(draft, seed=1), **options) as api:
+            assert results(api.complete(**one) for one in work) == expected
+            stats = api.stats()
+        if 0 < stats.draft_model_accepted < stats.draft_model_drafted:
+            return
+    pytest.fail("no run had both accepted and rejected drafts")
 
 
 @pytest.mark.parametrize("name", [WINDOW, HYBRID])
