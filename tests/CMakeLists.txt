@@ -34,15 +34,17 @@ target_link_libraries(fake_gpu_user PRIVATE ingle_static)
 
 # A stand-in for Apple's libraries, with an emulator of the GPU, under each of their names. Only
 # `make test-metal` builds it.
-file(GLOB emulator_sources CONFIGURE_DEPENDS metal/emulator/*.c)
-add_library(fake_metal SHARED EXCLUDE_FROM_ALL ${emulator_sources})
-target_compile_options(fake_metal PRIVATE -Wno-missing-prototypes -Wno-unused-parameter)
-target_link_libraries(fake_metal PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(fake_metal PROPERTIES LIBRARY_OUTPUT_DIRECTORY fake-metal)
-foreach(name libobjc.A.dylib Foundation Metal)
-  add_custom_command(TARGET fake_metal POST_BUILD
-                     COMMAND ${CMAKE_COMMAND} -E create_symlink libfake_metal.so fake-metal/${name})
-endforeach()
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  file(GLOB emulator_sources CONFIGURE_DEPENDS metal/emulator/*.c)
+  add_library(fake_metal SHARED EXCLUDE_FROM_ALL ${emulator_sources})
+  target_compile_options(fake_metal PRIVATE -Wno-missing-prototypes -Wno-unused-parameter)
+  target_link_libraries(fake_metal PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(fake_metal PROPERTIES LIBRARY_OUTPUT_DIRECTORY fake-metal)
+  foreach(name libobjc.A.dylib Foundation Metal)
+    add_custom_command(TARGET fake_metal POST_BUILD
+                       COMMAND ${CMAKE_COMMAND} -E create_symlink libfake_metal.so fake-metal/${name})
+  endforeach()
+endif()
 
 # Each drivers/*.c lets the Python tests set one module against its oracle.
 file(GLOB drivers CONFIGURE_DEPENDS drivers/*.c)
