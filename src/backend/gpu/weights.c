@@ -35,12 +35,6 @@ static int32_t most_sheet_rows(const gpu *device, const weight *matrix) {
     return (int32_t)(rows > GPU_TILE_ROWS ? rows - rows % GPU_TILE_ROWS : rows);
 }
 
-static int32_t members_of(const op *source) {
-    return source->kind == OP_EXPERTS ? router_experts(&source->experts.router)
-           : source->kind == OP_HEADS ? source->heads.heads
-                                      : 1;
-}
-
 bool gpu_weights_plan(const gpu *device, const op *source, uint64_t *bytes, ingle_error *error) {
     const weight *matrices[MATMUL_MAX_PARTS];
     if (source->kind == OP_EMBED && source->embed.stays_mapped)
@@ -57,7 +51,8 @@ bool gpu_weights_plan(const gpu *device, const op *source, uint64_t *bytes, ingl
                              "a row of %s is longer than the %s that this GPU can bind",
                              matrix->name, string_bytes(device->driver->binding_bytes).text);
         *bytes += (uint64_t)matrix->rows * (code_bytes(matrix) - weight_value_bytes(matrix));
-        if (members_of(source) > 1 && source->kind == OP_EXPERTS && source->experts.parts[i].bias)
+        if (source->kind == OP_EXPERTS && router_experts(&source->experts.router) > 1 &&
+            source->experts.parts[i].bias)
             *bytes += (uint64_t)matrix->rows * sizeof(float);
     }
     return true;

@@ -2,7 +2,6 @@
 #include "backend/webgpu/wgpu.h"
 
 #include "backend/webgpu/webgpu.h"
-#include "base/file.h"
 #include "base/library.h"
 #include "base/memory.h"
 
