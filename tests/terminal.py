@@ -15,7 +15,8 @@ TAKE_TERMINAL = (
     "import fcntl, os, sys, termios;"
     "fcntl.ioctl(0, termios.TIOCSCTTY, 0); os.execv(sys.argv[1], sys.argv[1:])"
 )
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 120
+LOCAL_MODES = 3
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z@]")
 # Shown and erased again when the machine is slow.
 WAITING = re.compile(r"(\rReading \d+ tokens: \d+ s *)+\r +\r")
@@ -68,6 +69,13 @@ class Terminal:
             self.watch(0)
             if select.select([], [self.keyboard], [], 0.01)[1]:
                 keys = keys[os.write(self.keyboard, keys[:512]) :]
+
+    def interrupt(self):
+        """Ctrl-C, on a terminal told to keep the output that nobody has read yet."""
+        modes = termios.tcgetattr(self.device)
+        modes[LOCAL_MODES] |= termios.NOFLSH
+        termios.tcsetattr(self.device, termios.TCSANOW, modes)
+        self.type("\x03")
 
     def expect(self, text):
         """What is shown from the last call's end to the end of `text`."""

@@ -31,9 +31,13 @@ REPLIES = {
     asked("escape"): HOSTILE,
 }
 # The message "dump" makes this template fail, with all the earlier messages as its complaint.
+# That has little room, and a song runs on until it is stopped, so a song is given by its length.
 TEMPLATE = (
-    "{% if messages[-1].content == 'dump' %}"
-    "{{ raise_exception('<<' + (messages[:-1] | tojson) + '>>') }}{% endif %}" + CHATML
+    "{% if messages[-1].content == 'dump' %}{% set past = namespace(all=[]) %}"
+    "{% for it in messages[:-1] %}{% set size = it.content | length %}"
+    "{% set is_song = size > 4 and it.content == ('la ' * size)[:size] %}"
+    "{% set past.all = past.all + [[it.role, size if is_song else it.content]] %}"
+    "{% endfor %}{{ raise_exception('<<' + (past.all | tojson) + '>>') }}{% endif %}" + CHATML
 )
 
 
@@ -50,7 +54,7 @@ class Chat(Terminal):
 
     def messages(self):
         found = json.loads(re.search("<<(.*)>>", self.say("dump"))[1])
-        return [(message["role"], message["content"]) for message in found]
+        return [(role, ("la " * it)[:it] if isinstance(it, int) else it) for role, it in found]
 
     def questions(self):
         return [content for role, content in self.messages() if role == "user"]
@@ -228,7 +232,9 @@ def test_ctrl_c_clears_the_line_or_the_block(start):
 def test_ctrl_c_stops_the_answer_and_keeps_the_part_given(start):
     chat = start(columns=0)
     chat.type("sing\r")
-    shown = plain(chat.expect("la la la")) + chat.say("", end=CTRL_C)
+    shown = plain(chat.expect("la la la"))
+    chat.interrupt()
+    shown += plain(chat.expect("\n" + PROMPT))
     given = re.search("(la la[la ]*)\nStopped", shown)[1]
     assert chat.messages() == [("user", "sing"), ("assistant", given)]
     assert "Fine." in chat.say("again")
@@ -238,7 +244,8 @@ def test_a_message_stopped_while_thinking_is_taken_back(start):
     chat = start(env={"NO_COLOR": "1"})
     chat.type("brood\r")
     chat.expect("um um")
-    chat.say("", end=CTRL_C)
+    chat.interrupt()
+    chat.expect("\n" + PROMPT)
     assert chat.messages() == []
 
 
