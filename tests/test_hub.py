@@ -122,6 +122,7 @@ MORE_TEXT = {
     "1_Pooling/config.json": b'{"pooling": 1}',
     "2_Dense/config.json": b'{"dense": 1}',
     "chat_template.json": b'{"chat_template": ""}',
+    "processor_config.json": b'{"chat_template": "x"}',
     "additional_chat_templates/tool use #1 é.jinja": b"tools",
     "special_tokens_map.json": b"",
 }

@@ -11,6 +11,7 @@ const char *const snapshot_text_files[] = {
     "generation_config.json",
     "chat_template.jinja",
     "chat_template.json",
+    "processor_config.json",
     "modules.json",
     "1_Pooling/config.json",
     "special_tokens_map.json",

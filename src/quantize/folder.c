@@ -156,6 +156,7 @@ static bool is_text_file(const char *name) {
                                          "vocab.",
                                          "merges.txt",
                                          "chat_template",
+                                         "processor_config.json",
                                          "generation_config.json",
                                          "modules.json",
                                          "sentence_bert_config.json",
