@@ -1,7 +1,6 @@
 #include "quantize/algebra.h"
 
 #include "base/memory.h"
-#include "base/system.h"
 
 #include <math.h>
 #include <stdalign.h>
@@ -21,8 +20,7 @@ static size_t rooms_bytes(const algebra *self) {
 }
 
 bool algebra_open(algebra *self, int32_t threads, ingle_error *error) {
-    *self = (algebra){team_new(threads ? threads : system_core_count(), error),
-                      cpu_kernels_available(0)};
+    *self = (algebra){team_new(threads, error), cpu_kernels_available(0)};
     return self->workers &&
            ((self->rooms = mem_reserve(rooms_bytes(self), true)) || error_memory(error));
 }

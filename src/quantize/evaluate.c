@@ -2,7 +2,6 @@
  * drives the back ends itself. */
 #include "api/placement.h"
 #include "base/memory.h"
-#include "base/system.h"
 #include "base/team.h"
 #include "quantize/corpus.h"
 #include "quantize/subject.h"
@@ -105,8 +104,7 @@ static bool set_up(evaluation *self, const char *name, const ingle_model_options
     int32_t longest = (int32_t)MIN((size_t)*context, self->text.token_count);
     for (int i = 0; ok && i < count; i++)
         ok = start(&self->runners[i], &settings[i], longest, i ? self->runners : NULL, error);
-    if (!ok || !(self->workers =
-                     team_new(loading->threads ? loading->threads : system_core_count(), error)))
+    if (!ok || !(self->workers = team_new(loading->threads, error)))
         return false;
     self->verdicts = mem_array(self->text.token_count, sizeof *self->verdicts);
     self->pages = mem_array((size_t)DIV_UP(*context, PAGE_SIZE), sizeof *self->pages);

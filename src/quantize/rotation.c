@@ -1,7 +1,6 @@
 #include "quantize/rotation.h"
 
 #include "base/memory.h"
-#include "base/system.h"
 #include "models/model.h"
 #include "quantize/folder.h"
 #include "quantize/hadamard.h"
@@ -195,9 +194,7 @@ bool rotation_write(const char *source, const char *folder, int32_t threads, rep
     size_t size = (size_t)network->code.ops->output.width;
     bool ok =
         ((self.roles && self.buffers && hadamard_open(&self.turn, size)) || error_memory(error)) &&
-        cast_all(&self, error) &&
-        (self.workers =
-             team_new(threads ? threads : MIN(system_core_count(), TEAM_MAX_THREADS), error)) &&
+        cast_all(&self, error) && (self.workers = team_new(threads, error)) &&
         shards_open(&self.output, self.source, folder, error);
     for (size_t i = 0; ok && i < self.source->entry_count; i++)
         ok = !self.roles[i].kind || write_entry(&self, i, progress, error);

@@ -1,7 +1,6 @@
 #include "backend/reference/reference.h"
 
 #include "base/memory.h"
-#include "base/system.h"
 
 #include <stdio.h>
 
@@ -147,7 +146,7 @@ static void reference_close(backend *base) {
 }
 
 static backend *reference_open(const backend_options *options, ingle_error *error) {
-    team *workers = team_new(options->threads ? options->threads : system_core_count(), error);
+    team *workers = team_new(options->threads, error);
     if (!workers)
         return NULL;
     reference *device = mem_array(1, sizeof *device);
