@@ -51,9 +51,8 @@ static bool check_limits(placement *self, ingle_error *error) {
         needs.scratch_bytes + needs.state_bytes * (uint64_t)self->limits.state_slots;
     info->cache_bytes = needs.cache_bytes_per_token * (uint64_t)self->limits.pages *
                         (uint64_t)self->limits.page_size;
-    /* CUDA reports the memory that is free, and so has left the other model's out. */
     bool shares =
-        self->beside && self->beside->device->type == device->type && device->type != &backend_cuda;
+        self->beside && self->beside->device->type == device->type && !device->memory_is_free;
     uint64_t needed = held_bytes(info) + (shares ? held_bytes(self->beside->info) : 0);
     uint64_t allowed = sizing_allowed_bytes(self->options, device->memory_bytes);
     return needed <= allowed ||

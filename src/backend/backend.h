@@ -35,6 +35,7 @@ typedef struct backend {
     char identity[256];   /* the device, its driver and the system's version; may be empty */
     bool software;        /* an adapter that runs on the CPU, which "auto" passes over */
     uint64_t memory_bytes;
+    bool memory_is_free; /* that leaves out what other models have already taken */
     backend_advice advice;
     bool can_map_experts; /* read them from their files at every step, which is slower */
     bool maps_experts;    /* set before `measure`, if it can and they would not fit otherwise */

@@ -46,6 +46,7 @@ static backend *cuda_open(const backend_options *options, ingle_error *error) {
     }
     device->base = (backend){.type = &backend_cuda,
                              .memory_bytes = device->card.free_bytes,
+                             .memory_is_free = true,
                              .advice = advise(&device->card)};
     snprintf(device->base.description, sizeof device->base.description, "cuda (%.46s%s)",
              device->card.name, portable ? ", portable" : "");

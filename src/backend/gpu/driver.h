@@ -50,9 +50,10 @@ typedef struct gpu_driver {
     const struct gpu_driver_type *type;
     ingle_error failure;
     uint64_t memory_bytes;  /* that buffers may take in all */
-    uint64_t binding_bytes; /* the most in one buffer, and in one range */
+    uint64_t binding_bytes; /* the most in one buffer, and in one range; gpu_open may lower it */
     uint32_t shared_bytes;  /* of a group's own memory; at least 16,384 */
     bool unified;           /* the memory is also the system's */
+    bool memory_is_free;    /* as in a back end */
     bool has_watchdog;      /* so a long step is finished a layer at a time */
     bool slices_tiles;      /* its product_tile takes SLICES: see kernels.h */
 } gpu_driver;

@@ -6,6 +6,8 @@
 
 enum { LONG_STEP_TOKENS = 64 };
 
+#define MAX_BINDING_BYTES (((uint64_t)2 << 30) - 256) /* kernels count in 32 bits */
+
 /* Buffers take their memory at once, not as it is used, and a small binding holds few rows. */
 static backend_advice advise(const gpu_driver *driver) {
     bool large = !driver->unified && driver->binding_bytes >= (uint64_t)1 << 30 &&
@@ -25,8 +27,11 @@ backend *gpu_open(const backend_type *type, gpu_driver *driver, const backend_op
         (void)error_memory(error);
         return NULL;
     }
-    device->base =
-        (backend){.type = type, .memory_bytes = driver->memory_bytes, .advice = advise(driver)};
+    driver->binding_bytes = MIN(driver->binding_bytes, MAX_BINDING_BYTES) / 16 * 16;
+    device->base = (backend){.type = type,
+                             .memory_bytes = driver->memory_bytes,
+                             .memory_is_free = driver->memory_is_free,
+                             .advice = advise(driver)};
     device->driver = driver;
     device->threads = options->threads;
     device->int8_cache = options->int8_cache;

@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 /* The kernels count in 32 bits. */
-#define MAX_BINDING_BYTES ((uint64_t)1 << 31)
 
 enum {
     CODE_ALIGNMENT = 4,
@@ -304,9 +303,8 @@ static bool find_device(metal *self, ingle_error *error) {
         return error_set(error, INGLE_ERROR_DEVICE, "it gives no command queue");
     self->page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
     self->working_set = SEND(api, self->device, working_set);
-    uint64_t buffer_limit = SEND(api, self->device, buffer_limit);
     self->base.memory_bytes = self->working_set - self->working_set / SPARE_SHARE;
-    self->base.binding_bytes = MIN(buffer_limit - buffer_limit % 16, MAX_BINDING_BYTES);
+    self->base.binding_bytes = SEND(api, self->device, buffer_limit);
     self->base.shared_bytes = METAL_THREADGROUP_BYTES - SPARE_THREADGROUP_BYTES;
     self->base.unified = true;
     return true;

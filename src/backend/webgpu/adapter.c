@@ -10,7 +10,6 @@
 enum { MAX_ADAPTERS = 64, LEAST_SUBGROUP = 4 };
 
 #define UNKNOWN_CARD_BYTES ((uint64_t)4 << 30)
-#define MAX_BINDING_BYTES (((uint64_t)2 << 30) - 256) /* kernels count in 32 bits */
 
 #define STRING(text) (int)((text).data ? (text).length : 0), (text).data ? (text).data : ""
 
@@ -115,9 +114,7 @@ static void open_device(native *self, void *adapter, bool baseline, uint32_t sub
     }
     self->queue = native_hold(self, api->DeviceGetQueue(self->device), api->QueueRelease);
     api->DeviceGetLimits(self->device, &limits);
-    self->base.binding_bytes =
-        MIN(MIN(limits.binding_bytes, limits.buffer_bytes), MAX_BINDING_BYTES);
-    self->base.binding_bytes -= self->base.binding_bytes % 16;
+    self->base.binding_bytes = MIN(limits.binding_bytes, limits.buffer_bytes);
     self->base.shared_bytes = limits.shared_bytes;
 }
 
@@ -125,6 +122,7 @@ static void open_device(native *self, void *adapter, bool baseline, uint32_t sub
 static void find_memory(gpu_driver *driver, uint32_t type, uint64_t own) {
     driver->unified = type != WGPU_DISCRETE;
     own = type == WGPU_SOFTWARE ? 0 : own;
+    driver->memory_is_free = !driver->unified && own;
     if (driver->unified)
         driver->memory_bytes = MIN(own ? own : UINT64_MAX, system_memory_bytes() / 3 * 2);
     else
