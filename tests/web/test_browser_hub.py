@@ -52,12 +52,48 @@ def test_a_refresh_replaces_the_old_revision(engine, hub):
 
 
 def test_a_model_that_the_cache_cannot_hold_still_loads(engine, hub, profile, address):
-    hub.publish(MODEL, files_of(tiny()))
-    quota = {"origin": address, "quotaSize": 500_000}
+    folder = tiny(dtype="bfloat16", shard_size="300KB")
+    files = files_of(folder)
+    assert sum(name.endswith(".safetensors") for name in files) > 2
+    hub.publish(MODEL, files)
+    quota = {"origin": address, "quotaSize": 200_000}
     profile.new_cdp_session(engine.page).send("Storage.overrideQuotaForOrigin", quota)
     engine.load(MODEL, endpoint=hub.url)
-    assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(tiny()).tokens
+    assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(folder).tokens
     assert not engine.run("() => ingle.cachedModels()")[0]["complete"]
+    assert len(hub.downloads()) == len(files) + 1, "only the first that is refused comes twice"
+
+
+def test_damaged_entries_are_fetched_again(engine, hub):
+    hub.publish(MODEL, files_of(tiny()))
+    engine.load(MODEL, endpoint=hub.url)
+    hub.requests.clear()
+    damage = """async (name) => {
+      const cache = await caches.open((await caches.keys())[0]);
+      const { url } = (await cache.keys()).find(({ url }) => url.endsWith(name));
+      await cache.put(url, new Response("{"));
+    }"""
+    for name in [WEIGHTS, "listing"]:
+        engine.run(damage, name)
+        engine.load(MODEL, endpoint=hub.url)
+        assert [request.name for request in hub.downloads()] == [WEIGHTS]
+    assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(tiny()).tokens
+
+
+def test_a_relative_endpoint_starts_from_the_page(engine, address):
+    engine.run("() => history.replaceState(null, '', '/app/')")
+    with pytest.raises(Refused, match=f"not_found: {address}/app/hub does not have"):
+        engine.load(MODEL, endpoint="hub")
+
+
+def test_a_template_may_be_in_the_processors_settings(engine, hub):
+    files = files_of(tiny())
+    settings = json.loads(files["tokenizer_config.json"])
+    moved = {"chat_template": settings.pop("chat_template")}
+    files["tokenizer_config.json"] = json.dumps(settings).encode()
+    hub.publish(MODEL, files | {"processor_config.json": json.dumps(moved).encode()})
+    engine.load(MODEL, endpoint=hub.url)
+    assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(tiny()).tokens
 
 
 def test_a_broken_or_cancelled_download_is_not_kept(engine, hub):

@@ -5,12 +5,14 @@ import { IngleError } from "./errors.js";
 const DEFAULT_ENDPOINT = "https://huggingface.co";
 const CACHE_PREFIX = "ingle model ";
 const NAME = /^(\w[\w.-]*(?:\/\w[\w.-]*)?)(?:@(.+))?$/;
+const COMMIT = /^[0-9a-f]{40}$/;
 const INDEX = "model.safetensors.index.json";
 const TEXT_FILE =
-  /^((generation_|tokenizer_)?config\.json|chat_template\.(jinja|json)|special_tokens_map\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
+  /^((generation_|processor_|tokenizer_)?config\.json|chat_template\.(jinja|json)|special_tokens_map\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
 const WEIGHTS_FILE = /^model[^/]*\.safetensors$/;
 
-function settle(endpoint) {
+/** A relative one must be settled in the page, as the worker has another address. */
+export function settle(endpoint) {
   try {
     return new URL(endpoint ?? DEFAULT_ENDPOINT, location.href).href.replace(/\/+$/, "");
   } catch {
@@ -36,7 +38,7 @@ export async function cachedModels() {
   const describe = async (name) => {
     const [id, endpoint] = JSON.parse(name.slice(CACHE_PREFIX.length));
     const cache = await caches.open(name);
-    const blobs = await Promise.all((await cache.matchAll()).map((reply) => reply.blob()));
+    const blobs = await Promise.all((await cache.matchAll()).map((reply) => reply.blob().catch(() => new Blob())));
     const complete = Boolean(await cache.match(`${endpoint}/listing`));
     return { id, endpoint, complete, bytes: blobs.reduce((sum, blob) => sum + blob.size, 0) };
   };
@@ -88,7 +90,7 @@ export class HubModel {
   async #list() {
     const url = `${this.endpoint}/api/models/${this.id}/revision/${encodeURIComponent(this.revision)}?blobs=true`;
     const about = await (await this.#get(url, this.name)).json().catch(() => null);
-    if (!/^[0-9a-f]{40}$/.test(about?.sha) || !Array.isArray(about.siblings))
+    if (!COMMIT.test(about?.sha) || !Array.isArray(about.siblings))
       throw new IngleError("network", `${this.endpoint} did not answer as a model hub does`);
     return { commit: about.sha, sizes: about.siblings.map((file) => [String(file?.rfilename), file?.size ?? null]) };
   }
@@ -121,31 +123,42 @@ export class HubModel {
     }
   }
 
-  async #cached(file) {
-    return (await this.#cache?.match(this.#url(file)))?.blob();
+  /** An entry that is unreadable or of the wrong size counts as missing, and so is replaced. */
+  async #cached(file, bytes) {
+    const blob = await this.#cache?.match(this.#url(file)).then((reply) => reply?.blob()).catch(() => null);
+    return blob && blob.size === (bytes ?? blob.size) ? blob : null;
+  }
+
+  async #savedListing() {
+    const saved = await this.#cache?.match(`${this.endpoint}/listing`).then((reply) => reply?.json()).catch(() => null);
+    return COMMIT.test(saved?.commit) && Array.isArray(saved.sizes) ? saved : null;
   }
 
   /** What the cache has no room for is fetched again, and kept only until the model is closed. */
   async #fetch(file, bytes) {
-    const found = await this.#cached(file);
+    const found = await this.#cached(file, bytes);
     if (found) return found;
-    if (this.#cache)
+    if (this.#cache && this.keeps)
       await this.#download(file, bytes, (reply) => this.#cache.put(this.#url(file), reply)).catch((error) => {
         if (error.code !== "io") throw error;
         this.keeps = false;
       });
-    return (await this.#cached(file)) ?? this.#download(file, bytes, (reply) => reply.blob());
+    return (await this.#cached(file, bytes)) ?? this.#download(file, bytes, (reply) => reply.blob());
   }
 
+  /** The listing learns any size that the hub did not give. */
   async #fetchInto(files, wanted) {
-    for (const [file, bytes] of this.#listing.sizes) if (wanted(file)) files.set(file, await this.#fetch(file, bytes));
+    for (const entry of this.#listing.sizes.filter(([file]) => wanted(file))) {
+      const blob = await this.#fetch(...entry);
+      files.set(entry[0], blob);
+      entry[1] = blob.size;
+    }
   }
 
   /** Adds all but the weights to a Map. A model that is whole in the cache needs no network. */
   async addText(files) {
     if (this.keeps) this.#cache = await withCaches((all) => all.open(cacheName(this.name, this.endpoint)));
-    const saved = this.refresh ? null : await this.#cache?.match(`${this.endpoint}/listing`);
-    this.#listing = saved ? await saved.json() : await this.#list();
+    this.#listing = (this.refresh ? null : await this.#savedListing()) ?? (await this.#list());
     if (!this.#listing.sizes.some(([file]) => file.endsWith(".safetensors")))
       throw new IngleError("unsupported", `${this.name} has no safetensors files; ingle reads Hugging Face and MLX checkpoints, and not GGUF, ONNX or pickles`);
     await this.#fetchInto(files, (file) => TEXT_FILE.test(file));

@@ -1,6 +1,7 @@
 // ingle in a web page. ingle.d.ts describes what this exports. Each model has a worker of its own.
 
 import { IngleError } from "./errors.js";
+import { settle } from "./hub.js";
 
 export { IngleError, formatBytes } from "./errors.js";
 export { cachedModels, removeCachedModel } from "./hub.js";
@@ -132,6 +133,7 @@ class Model {
 
 export async function load(source, settings) {
   const { onProgress, signal, ...options } = checked(settings, LOAD_OPTIONS);
+  options.endpoint = settle(options.endpoint);
   const origin = isText(source) ? { name: source } : gather(source);
   const connection = new Connection();
   const stop = () => connection.close(new IngleError("cancelled", "loading was cancelled"));
