@@ -1,7 +1,7 @@
-"""Times a real model on the CPU in headless Chromium, against one native thread.
+"""Times a real model in headless Chromium, against one native thread or native WebGPU.
 
     make test-web    # once, for both builds and the tools
-    ~/.cache/ingle-tests/venv/bin/python bench/browser.py [--model FOLDER] [--repeat N]
+    ~/.cache/ingle-tests/venv/bin/python bench/browser.py [--model FOLDER] [--device webgpu]
 
 Both continue the same text greedily, without speculation, and take turns. The figures are the
 medians, and the share is the median of the pairs' ratios.
@@ -23,13 +23,13 @@ def rates(prompt: float, first_seconds: float, tokens: int, seconds: float) -> t
     return prompt / first_seconds, (tokens - 1) / seconds
 
 
-def compare(engine: Any, folder: Path, bits: int, tokens: int, repeat: int) -> None:
+def compare(engine: Any, folder: Path, device: str, bits: int, tokens: int, repeat: int) -> None:
     from library import library
 
     quantize = str(bits) if bits else None
-    info = engine.load(folder, device="cpu", quantize=quantize, speculate=False)
+    info = engine.load(folder, device=device, quantize=quantize, speculate=False)
     pairs = []
-    with library(folder, device="cpu", threads=1, quantize_bits=bits, no_speculation=1) as api:
+    with library(folder, device=device, threads=1, quantize_bits=bits, no_speculation=1) as api:
         for turn in range(repeat + 1):  # the first warms the browser's compiler up
             text = f"{turn}. {TEXT}"
             web = engine.generate(text, temperature=0, maxTokens=tokens, ignoreEos=True)
@@ -56,14 +56,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--model", type=Path, help="a float checkpoint, without symbolic links")
     parser.add_argument("--bits", type=int, nargs="+", default=[0, 8, 4], help="0 is for floats")
+    parser.add_argument("--device", choices=["cpu", "webgpu"], default="cpu")
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--repeat", type=int, default=5)
     options = parser.parse_args()
-    with sync_playwright() as driver, chromium.launch(driver) as browser, host() as address:
+    flags = chromium.REAL_GPU if options.device == "webgpu" else []
+    folder = options.model or real_folder()
+    with sync_playwright() as driver, chromium.launch(driver, *flags) as browser, host() as address:
         print(f"Chromium {browser.version}")
         engine = Engine(browser.new_page(), address)
         for bits in options.bits:
-            compare(engine, options.model or real_folder(), bits, options.tokens, options.repeat)
+            compare(engine, folder, options.device, bits, options.tokens, options.repeat)
 
 
 if __name__ == "__main__":

@@ -239,6 +239,7 @@ static bool compare(comparison *self, const char *name, stage_listener listener,
                                  {"a small batch", {1, 3}},
                                  {"two tokens", {1, 1}},
                                  {"one token", {1}}};
+    _Static_assert(COUNT_OF(suites) * (1 + COUNT_OF(shapes)) == SELF_TEST_STAGES, "a miscount");
     self->limits = (step_limits){row_count(shapes[0]),  SEQUENCES, MAX_DRAWS, MAX_ROWS, PAGE_SIZE,
                                  SEQUENCES * PAGES_EACH};
     char stage[128];

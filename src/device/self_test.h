@@ -14,6 +14,8 @@ static inline void stage_begin(stage_listener listener, const char *stage) {
         listener.begin(listener.user, stage);
 }
 
+enum { SELF_TEST_STAGES = 15 };
+
 /* Of the largest value in a row. It finds broken kernels, and does not judge rounding. */
 #define SELF_TEST_TOLERANCE 0.04
 

@@ -20,6 +20,14 @@ UNUSED = """WebUIOmniboxPopup WebUIOmniboxAimPopup WebUIOmniboxFullPopup Initial
     AvoidUnnecessaryBeforeUnloadCheckSync DestroyProfileOnBrowserClose PaintHolding MediaRouter
     OptimizationHints NetworkTimeServiceQuerying PreconnectToSearch AimEnabled LensOverlay"""
 LEAN = ["--disable-gpu-compositing", f"--disable-features={','.join(UNUSED.split())}"]
+# On Linux, headless Chromium otherwise offers SwiftShader alone.
+REAL_GPU = [
+    "--enable-unsafe-webgpu",
+    "--enable-features=Vulkan",
+    "--use-angle=vulkan",
+    "--disable-vulkan-surface",
+    "--ignore-gpu-blocklist",
+]
 PLACES = ["chromium", "chromium-browser", "/Applications/Chromium.app/Contents/MacOS/Chromium"]
 PATIENCE_MS = 60_000  # for what must happen in the end
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}

@@ -5,6 +5,7 @@ import pytest
 import chromium
 from browser_support import GREEDY, QUESTION, native_answer, real_folder
 from checkpoints import mlx_copy, tiny
+from families import MODELS
 from static_site import WEBGPU, Engine, Refused
 
 # These go before the worker's own script, and make SwiftShader into another GPU.
@@ -69,6 +70,15 @@ def test_a_tiny_model_gives_the_native_tokens(open_engine, bits, device):
     assert engine.chat("é?", **GREEDY)["tokens"] == expected.tokens
 
 
+def test_chromium_accepts_every_familys_kernels(open_engine):
+    """A load has the source of each checked, for steps of every size, and runs none."""
+    engine = open_engine()
+    for name in ["qwen3", "gpt_oss", "qwen3_next", "gemma4", "glm4_moe_lite", "llama4"]:
+        for quantize in [None, "4"]:
+            info = engine.load(tiny(**MODELS[name]), device="webgpu", quantize=quantize)
+            assert info["device"].startswith("webgpu (")
+
+
 def test_weights_do_not_pile_up_in_the_module(open_engine):
     info = open_engine().load(real_folder(), device="webgpu", context=256)
     assert info["moduleBytes"] < info["weightBytes"] / 3
@@ -86,6 +96,7 @@ def test_a_faulty_gpu_gives_way_to_the_cpu(open_engine, fault, reason):
     engine = open_engine(HARDWARE + fault)
     info = engine.load(tiny())
     assert info["device"].startswith("cpu") and reason in info["deviceNote"]
+    assert engine.run("() => progress")[0] == {"stage": "test", "done": 0, "total": 15}
     assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(tiny()).tokens
     with pytest.raises(Refused, match="device: .*failed its self-test"):
         engine.load(tiny(), device="webgpu")

@@ -78,7 +78,8 @@ export class LoadPanel {
 
   #show({ stage, file, done, total }) {
     this.bar.value = done / (total || 1);
-    this.stage.textContent = `${stage === "load" ? "Loading" : `Downloading ${file}`}: ${formatBytes(done)} of ${formatBytes(total)}`;
+    const bytes = `${formatBytes(done)} of ${formatBytes(total)}`;
+    this.stage.textContent = { download: `Downloading ${file}: ${bytes}`, test: "Testing the GPU", load: `Loading: ${bytes}` }[stage];
   }
 
   #setBusy(busy) {

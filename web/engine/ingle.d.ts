@@ -31,10 +31,10 @@ export interface LoadOptions {
   signal?: AbortSignal;
 }
 
-/** In bytes: of one file while downloading, and then of all the weights. */
+/** In bytes: of one file while downloading, and then of all the weights. A GPU's self-test counts its steps. */
 export type Progress =
   | { stage: "download"; file: string; done: number; total: number }
-  | { stage: "load"; done: number; total: number };
+  | { stage: "test" | "load"; done: number; total: number };
 
 export interface Model {
   readonly info: Readonly<ModelInfo>;

@@ -57,6 +57,8 @@ async function compile(url) {
 export class Instance {
   memory = new Memory();
   wasi = new Wasi(this.memory);
+  /** Told how many of the self-test's stages are done. */
+  onTest = () => {};
   #awaited = null;
   #failure = null;
 
@@ -66,6 +68,7 @@ export class Instance {
     const host = {
       memoryBytes: () => Math.min(memoryBytes, 4 * GIB),
       seconds: () => performance.now() / 1000,
+      testing: (done, total) => self.onTest(done, total),
       attempt: (...values) => self.#attempt(...values),
       escape: () => {
         throw ESCAPE;

@@ -23,7 +23,8 @@ class Driver {
 
   /** Leaves `device` null if there is no adapter. */
   async open(baseline) {
-    const adapter = await navigator.gpu?.requestAdapter({ powerPreference: "high-performance" });
+    const ask = () => navigator.gpu?.requestAdapter({ powerPreference: "high-performance" });
+    const adapter = (await ask()) ?? (await ask()); // a Chromium that has just started may refuse once
     if (!adapter) return;
     this.info = adapter.info ?? {};
     this.software = this.info.isFallbackAdapter || adapter.isFallbackAdapter || this.info.architecture === "swiftshader";

@@ -71,6 +71,7 @@ async function load({ name, files, options }, send) {
   const onProgress = throttled(send);
   const hub = files ? null : new HubModel(name, options, onProgress);
   instance = await Instance.open(new URL("ingle.wasm", import.meta.url), options);
+  instance.onTest = (done, total) => send([{ stage: "test", done, total }]);
   const { wasi } = instance;
   wasi.files = files ?? new Map();
   await hub?.addText(wasi.files);

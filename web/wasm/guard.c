@@ -6,16 +6,26 @@
 
 #include "device/self_test.h"
 
+__attribute__((import_module("host"), import_name("testing"))) void host_testing(int done,
+                                                                                 int total);
+
 bool gpu_walk_next(gpu_walk *self) {
     bool is_first = !self->name[0];
     *self = (gpu_walk){"webgpu"};
     return is_first;
 }
 
+static void report_stage(void *user, const char *stage) {
+    (void)stage;
+    int *done = user;
+    host_testing((*done)++, SELF_TEST_STAGES);
+}
+
 static bool passes_self_test(const char *name, ingle_error *error) {
     static bool has_run;
     static ingle_error fault;
-    if (!has_run && !self_test_run(name, (stage_listener){0}, &(double){0}, &fault))
+    if (!has_run &&
+        !self_test_run(name, (stage_listener){report_stage, &(int){0}}, &(double){0}, &fault))
         error_write_prefix(&fault, "%.64s failed its self-test", name);
     has_run = true;
     return error_pass(&fault, error);
