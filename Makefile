@@ -17,7 +17,10 @@ all:
 	@scripts/setup build
 	@scripts/build build
 
-install: all
+# Under sudo, scripts/setup would miss what it has fetched for the user, and fetch it again.
+install:
+	@[ -x build/ingle ] || scripts/setup build
+	@scripts/build build
 	@scripts/install '$(PREFIX)' '$(DESTDIR)'
 
 uninstall:

@@ -1,4 +1,4 @@
-"""Two replicas behind vllm-router, started as docs/server.md says."""
+"""Two replicas behind vllm-router, started as docs/server-tools.md says."""
 
 import contextlib
 import socket

@@ -126,7 +126,7 @@ TEST(an_idle_team_sleeps) {
 TEST(bad_sizes_and_a_lack_of_memory_are_reported) {
     ingle_error error;
     assert_null(team_new(-1, &error));
-    assert_contains(error.message, "from 1 to 1024, not 0");
+    assert_contains(error.message, "from 1 to 1024, not -1");
     assert_null(team_new(TEAM_MAX_THREADS + 1, &error));
     assert_int_equal(error.status, INGLE_ERROR_ARGUMENT);
     mem_fail_after(0);
