@@ -48,8 +48,9 @@ class Library:
         return call
 
     def together(self, requests):
+        """They meet in the engine, however quick it is and however slowly they are submitted."""
         for slot, request in enumerate(requests):
-            self.submit(slot=slot, **request)
+            self.submit(slot=slot, hold=len(requests) > 1, **request)
         return [self.collect(slot=slot) for slot in range(len(requests))]
 
     def complete(self, tokens, **options):

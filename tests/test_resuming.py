@@ -66,10 +66,8 @@ def test_tokens_do_not_depend_on_company_cache_chunks_preemption_or_drafts(name)
         stats = api.stats()
         assert 0 < stats.accepted_tokens < stats.drafted_tokens
     with library(model(name), **options, kv_cache_bytes=few_bytes) as api:
-        for _ in range(10):  # on a busy machine, the requests may not overlap
-            assert results(api.together(work)) == results(alone)
-            if (stats := api.stats()).preemptions:
-                break
+        assert results(api.together(work)) == results(alone)
+        stats = api.stats()
         assert (stats.preemptions > 0, stats.pages_used, stats.others_used) == (True, 0, 0)
 
 
@@ -81,13 +79,10 @@ def test_either_model_of_a_pair_may_have_windows_or_states(name, draft):
     options = {"max_model_len": 208, "max_num_batched_tokens": 37, "threads": 1}
     with library(model(name), no_speculation=True, **options) as api:
         expected = results(api.together(work))
-    for _ in range(5):  # the engine drafts by its own timings, and on a busy machine may do few
-        with library(model(name), draft_model=model(draft, seed=1), **options) as api:
-            assert results(api.complete(**one) for one in work) == expected
-            stats = api.stats()
-        if 0 < stats.draft_model_accepted < stats.draft_model_drafted:
-            return
-    pytest.fail("no run had both accepted and rejected drafts")
+    with library(model(name), draft_model=model(draft, seed=1), **options) as api:
+        assert results(api.complete(**one) for one in work) == expected
+        stats = api.stats()
+    assert 0 < stats.draft_model_accepted < stats.draft_model_drafted
 
 
 @pytest.mark.parametrize("name", [WINDOW, HYBRID])

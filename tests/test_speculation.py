@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from checkpoints import edited, mlx_copy, tiny
+from checkpoints import edited, mlx_copy, read_config, tiny
 from library import Refused, library
 from puppets import asked, puppet
 from support import INGLE, ROOT, attempt, output, real_model
@@ -61,7 +61,7 @@ def test_every_event_is_that_of_plain_decoding(source, cache_type):
         stats = api.stats()
         assert 0 < stats.accepted_tokens < stats.drafted_tokens
         assert (stats.draft_model_accepted > 0, stats.pages_used) == (source == "model", 0)
-        options["kv_cache_bytes"] = int(300 * api.info.cache_bytes_per_token)
+        options["kv_cache_bytes"] = int(240 * api.info.cache_bytes_per_token)
     with library(tiny(), max_num_batched_tokens=21, **options) as api:
         assert [results(reply) for reply in api.together(work)] == expected
         stats = api.stats()
@@ -71,7 +71,7 @@ def test_every_event_is_that_of_plain_decoding(source, cache_type):
 def test_a_draft_model_shares_the_requests_noise():
     """At this temperature, independent draws would agree about once in 300."""
     with library(tiny(), draft_model=mlx_copy(tiny(), bits=8)) as api:
-        api.complete([1, 2, 3], temperature=20, max_tokens=60, ignore_eos=True)
+        api.complete([1, 2, 3], temperature=20, seed=1, max_tokens=60, ignore_eos=True)
         stats = api.stats()
     assert stats.draft_model_accepted > 0.7 * stats.draft_model_drafted > 0
 
@@ -175,16 +175,19 @@ def test_run_gives_one_answer_however_it_speculates():
 
 
 def test_bench_speculates_only_when_asked():
-    def bench(*flags):
+    """The guesses are sure ones, which are made however the steps happen to be timed."""
+
+    def bench(model, *flags):
         sizes = ["-p", 0, "-n", 100, "-r", 1, "--profile", "--json"]
-        report = json.loads(output(INGLE, "bench", tiny(), *sizes, *flags))
+        report = json.loads(output(INGLE, "bench", model, *sizes, *flags))
         assert report["repetitions"][0]["decode_tokens"] == 100
         head = next(op for op in report["decode_profile"] if op["kind"] == "MATMUL_HEAD")
-        return report["speculation"], head["bytes"] / (320 * 128 * 4)
+        return report["speculation"], head["bytes"] / (320 * read_config(model)["hidden_size"] * 4)
 
-    assert bench() == (False, 100)
-    for flags in (["--speculation"], ["--draft-model", mlx_copy(tiny(), bits=8)]):
-        speculates, steps = bench(*flags)
+    monotone = puppet({"a": "b"})  # which gives its end token for ever
+    assert bench(monotone) == (False, 100)
+    for words in ([monotone, "--speculation"], [tiny(), "--draft-model", mlx_copy(tiny(), bits=8)]):
+        speculates, steps = bench(*words)
         assert speculates and steps < 100
 
 

@@ -106,11 +106,11 @@ def test_reasoning_is_free_and_keys_come_in_the_schemas_order(scripted):
 
 
 def test_the_answer_after_a_spent_budget_is_bound(scripted):
-    reply = scripted.chat("Muse", json_schema=json.dumps(REASONED), thinking_budget=30)
+    reply = scripted.chat("Muse", json_schema=json.dumps(REASONED), thinking_budget=30, seed=1)
     assert reply.reasoning.startswith("la la")
     assert share_that_finish([REASONED], [reply]) == 1
     reply = scripted.chat(
-        "Muse", tools=tools(), called_tool="now", max_calls=-1, thinking_budget=30
+        "Muse", tools=tools(), called_tool="now", max_calls=-1, thinking_budget=30, seed=1
     )
     assert (reply.finish, calls(reply)) == ("calls", [("now", {})])
 

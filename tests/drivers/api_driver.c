@@ -1,9 +1,12 @@
 /* Makes the calls of ingle.h that tests/library.py asks for. Each line of input is a JSON object
  * whose "call" names one, and each line of output is its result, or {"status", "error"}. */
+#include "api/model.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/system.h"
 
+#include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -172,6 +175,58 @@ static bool put_event(void *list, const ingle_event *event) {
     return json_length(list) != (size_t)integer("cancel_after");
 }
 
+/* ---- Steps that do not depend on the machine ------------------------------------------------- */
+
+/* The engine chooses drafts and chunks by the time that steps take, so it is told a made-up one. */
+typedef struct paced_runner {
+    step_runner inner;
+    double first_row_seconds; /* each further row takes a tenth of that */
+} paced_runner;
+
+static double made_up_seconds;
+static atomic_bool is_holding, has_held_a_step;
+
+static double made_up_clock(void) {
+    return made_up_seconds;
+}
+
+static bool run_paced(void *argument, step *batch, ingle_error *fault) {
+    const paced_runner *self = argument;
+    for (; is_holding; poll(NULL, 0, 1))
+        has_held_a_step = true;
+    made_up_seconds += self->first_row_seconds * (1 + 0.1 * (batch->token_count - 1));
+    return self->inner.run(self->inner.self, batch, fault);
+}
+
+static void pace(engine *core) {
+    static paced_runner runner, draft_runner;
+    engine_options *options = &core->options;
+    pthread_mutex_lock(&core->lock);
+    runner = (paced_runner){options->runner, 1e-3};
+    draft_runner = (paced_runner){options->draft.runner, 1e-4};
+    options->runner = (step_runner){run_paced, &runner};
+    if (draft_runner.inner.run)
+        options->draft.runner = (step_runner){run_paced, &draft_runner};
+    options->clock = made_up_clock;
+    pthread_mutex_unlock(&core->lock);
+}
+
+static bool is_idle(void) {
+    ingle_stats now;
+    ingle_model_stats(model, &now);
+    return now.running + now.waiting == 0;
+}
+
+/* In a run of calls with "hold", the first request has one step alone and the rest join the next.
+ */
+static void set_holding(bool holds) {
+    if (holds && !is_holding)
+        has_held_a_step = false;
+    while (holds && is_holding && !has_held_a_step && !is_idle())
+        poll(NULL, 0, 1);
+    is_holding = holds;
+}
+
 /* ---- The calls ------------------------------------------------------------------------------- */
 
 static bool load(void) {
@@ -179,6 +234,8 @@ static bool load(void) {
     model = ingle_model_load(json_get_string(input, "name"), &options, &error);
     if (model)
         put_info(ingle_model_describe(model));
+    if (model && model->core)
+        pace(model->core);
     return model != NULL;
 }
 
@@ -309,7 +366,7 @@ static bool logits(void) {
     return values != NULL;
 }
 
-static bool step(void) {
+static bool take_step(void) {
     ingle_request_options options = read_request_options();
     int32_t token;
     return ingle_sequence_step(sequence, &options.sampling, &token, &error) &&
@@ -357,15 +414,17 @@ static bool evaluate(void) {
 static const struct {
     const char *name;
     bool (*make)(void);
-} calls[] = {CALL(load),     CALL(inspect),  CALL(stats),          CALL(defaults), CALL(tokenize),
-             CALL(generate), CALL(submit),   CALL(apply_template), CALL(resume),   CALL(detokenize),
-             CALL(collect),  CALL(begin),    CALL(feed),           CALL(logits),   CALL(step),
-             CALL(snapshot), CALL(rollback), CALL(unload),         CALL(evaluate)};
+} calls[] = {CALL(load),     CALL(inspect),    CALL(stats),         CALL(defaults),
+             CALL(tokenize), CALL(generate),   CALL(submit),        CALL(apply_template),
+             CALL(resume),   CALL(detokenize), CALL(collect),       CALL(begin),
+             CALL(feed),     CALL(logits),     {"step", take_step}, CALL(snapshot),
+             CALL(rollback), CALL(unload),     CALL(evaluate)};
 
 /* With "fail_after", that many allocations succeed and the next fails. */
 static void answer(void) {
     const char *name = json_get_string(input, "call");
     error_write(&error, INGLE_ERROR_NOT_FOUND, "the driver has no such call");
+    set_holding(integer("hold"));
     mem_fail_after(json_get(input, "fail_after") ? integer("fail_after") : -1);
     bool ok = false;
     for (size_t i = 0; name && i < COUNT_OF(calls); i++)
@@ -390,5 +449,6 @@ int main(void) {
         json_object_put(output);
     }
     free(line);
+    set_holding(false);
     return !unload();
 }
