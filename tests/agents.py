@@ -72,9 +72,10 @@ def body_of(path, messages, **fields):
 
 def langchain_models(server):
     common = {"model": "any", "api_key": "none", "max_retries": 0, "max_tokens": 200}
+    common["temperature"] = 0
     url = f"{server.url}/v1"
     return {
-        "chat": lambda: ChatOpenAI(base_url=url, temperature=0, **common),
+        "chat": lambda: ChatOpenAI(base_url=url, **common),
         "responses": lambda: ChatOpenAI(base_url=url, use_responses_api=True, **common),
         "messages": lambda: ChatAnthropic(base_url=server.url, **common),
     }

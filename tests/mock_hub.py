@@ -52,7 +52,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         self.wfile.write(reply.body[: reply.cut_at])
         if reply.hold:
-            reply.hold.wait(60)
+            reply.hold.wait(300)
             self.wfile.write(reply.body[reply.cut_at :])
         elif reply.cut_at is not None:
             self.close_connection = True
@@ -70,6 +70,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
+    request_queue_size = 64  # a connection beyond it would wait a second or more
+
     def __init__(self, hub, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.hub = hub

@@ -1,6 +1,7 @@
 """What every test needs: where the build is, and how to run its programs."""
 
 import fcntl
+import functools
 import json
 import os
 import subprocess
@@ -40,6 +41,7 @@ def cached(name, write):
     return folder
 
 
+@functools.cache
 def real_model():
     from huggingface_hub import snapshot_download
 

@@ -325,6 +325,7 @@ def hub(model, tmp_path, monkeypatch, offline):
     server = MockHub()
     monkeypatch.setenv("HF_ENDPOINT", server.url)
     monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "120")  # a reply that is held must not time out
     server.files = {file.name: file.read_bytes() for file in model.iterdir()}
     server.publish("maker/puppet", server.files)
     yield server

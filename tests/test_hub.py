@@ -51,6 +51,7 @@ def home(tmp_path, monkeypatch):
         if name.startswith(("HF_", "HUGGING", "XDG_", "TRANSFORMERS_")) or "proxy" in name.lower():
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "120")  # a reply that is held must not time out
     monkeypatch.chdir(tmp_path)
     close_session()  # it remembers the proxy settings
     yield tmp_path

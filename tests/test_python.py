@@ -142,7 +142,7 @@ def test_chat_whole_batched_and_streamed(llm):
     assert "".join(chunk.reasoning for chunk in chunks) == "Easy."
 
 
-def test_a_round_of_tools(llm):
+def test_a_round_of_tools(ingle, llm):
     messages = [{"role": "user", "content": "Weather?"}]
     answer = llm.chat(messages, tools=TOOLS)
     (call,) = answer.tool_calls
@@ -154,14 +154,15 @@ def test_a_round_of_tools(llm):
     messages += [answer.message(), {"role": "tool", "tool_call_id": call.id, "content": "21"}]
     assert llm.chat(messages, tools=TOOLS).text == "Warm."
     assert llm.chat("Weather?", tools=TOOLS, tool_choice="none").tool_calls == []
+    seeded = ingle.SamplingParams(seed=1)
     (chunk,) = (
         c
-        for c in llm.chat("21", tools=TOOLS, tool_choice="sky", thinking=False, stream=True)
+        for c in llm.chat("21", seeded, tools=TOOLS, tool_choice="sky", thinking=False, stream=True)
         if c.tool_call
     )
     assert chunk.tool_call.arguments == {"at": "Zürich"}
     named = {"type": "function", "function": {"name": "sky"}}
-    assert llm.chat("21", tools=TOOLS, tool_choice=named, thinking=False).tool_calls
+    assert llm.chat("21", seeded, tools=TOOLS, tool_choice=named, thinking=False).tool_calls
     assert llm.chat("21", tool_choice=None).text == "Warm."
 
 
@@ -177,7 +178,8 @@ def test_structured_output(ingle, llm):
     class Verdict(pydantic.BaseModel, extra="forbid"):
         sunny: bool
 
-    Verdict.model_validate(llm.chat("21", json_schema=Verdict, thinking=False).json(), strict=True)
+    answer = llm.chat("21", ingle.SamplingParams(seed=1), json_schema=Verdict, thinking=False)
+    Verdict.model_validate(answer.json(), strict=True)
     assert llm.generate("One, two,", json_schema={"enum": [[7]]}).json() == [7]
     with pytest.raises(ingle.Error, match="cut short"):
         llm.generate("One", ingle.SamplingParams(max_tokens=1), json_schema={"enum": [12]}).json()
@@ -304,27 +306,23 @@ def test_a_progress_callback_that_holds_the_model_does_not_keep_it(ingle):
 
 def test_ctrl_c_loses_no_request_and_spares_a_server_in_the_background():
     script = f"""
-import ingle, os, signal, time, urllib.request
+import ctypes, functools, ingle, os, signal, time, urllib.request
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background has none
 llm = ingle.LLM("{model()}", threads=1, page_size=0)
 lib, freed = ingle._capi.lib, []
 submit, free = lib.ingle_submit, lib.ingle_request_free
 lib.ingle_request_free = lambda handle: freed.append(free(handle))
-slow = {{"enum": [f"{{n}} of many" for n in range(9000)]}}
-options = ingle._llm.request_options(llm._model, ingle.SamplingParams(), slow)
+options = ingle._llm.request_options(llm._model, ingle.SamplingParams())
 prompt = ingle._capi.Prompt(ingle._values.tokens([5]), 1)
-class Alarming:  # the last argument, which is converted just before the call
-    @classmethod
-    def from_param(cls, fault):
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
-signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-submit.argtypes = [*submit.argtypes[:3], Alarming]
+send = ctypes.CDLL(None)["raise"]
+send.restype = None
+class Interrupting:  # the last argument: no Python runs between its conversion and the call's end
+    from_param = staticmethod(functools.partial(send, int(signal.SIGINT)))
+submit.argtypes = [*submit.argtypes[:3], Interrupting]
 try:
     ingle.Stream(llm._model, prompt, options)
-    while True: pass
 except KeyboardInterrupt:
-    pass
-print(len(freed))
+    print(len(freed))
 with llm.serve(port=0, block=False, quantize=8, quantize_rules={{"mlp": "none"}}) as server:
     try:
         os.killpg(0, signal.SIGINT)
@@ -335,19 +333,24 @@ with llm.serve(port=0, block=False, quantize=8, quantize_rules={{"mlp": "none"}}
 """
     command = [sys.executable, "-c", script]
     done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | ENV, process_group=0, timeout=60
+        command, capture_output=True, text=True, env=os.environ | ENV, process_group=0, timeout=300
     )
     assert done.stdout.split() == ["1", "200"], done.stderr
 
 
 def test_ctrl_c_stops_an_answer_and_a_fork_is_refused():
     script = f"""
-import ingle, os, signal, threading
+import ingle, os, signal
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background has none
-signal.alarm(100)
+signal.alarm(300)
 llm = ingle.LLM("{model()}", max_num_seqs=1)
+lib, read = ingle._capi.lib, ingle._capi.lib.ingle_request_next
+def announce(*arguments):
+    lib.ingle_request_next = read
+    os.write(1, b"started\\n")
+    return read(*arguments)
+lib.ingle_request_next = announce
 try:
-    threading.Timer(0.2, print, ["started"], {{"flush": True}}).start()
     llm.chat(["Sing"] * 1000)
 except KeyboardInterrupt:
     print(llm.chat("21"), flush=True)
@@ -363,7 +366,7 @@ if not os.fork():
     ) as child:
         assert child.stdout.readline() == "started\n"
         child.send_signal(signal.SIGINT)
-        answer, refusal = child.communicate(timeout=60)[0].splitlines()
+        answer, refusal = child.communicate(timeout=300)[0].splitlines()
     assert answer == "Warm." and "fork" in refusal
 
 

@@ -31,12 +31,13 @@ from support import INGLE
 pytestmark = pytest.mark.threads
 
 SLOW = ["--device", "reference"]
+ONE_A_STEP = ["--no-speculation"]
 NAME = 'a "b"\\\n# c'
 
 
 @pytest.fixture(scope="module")
 def server():
-    with serve(small(), "--served-model-name", NAME) as server:
+    with serve(small(), *SLOW, *ONE_A_STEP, "--served-model-name", NAME) as server:
         yield server
 
 
@@ -203,7 +204,7 @@ def test_a_deadline_or_a_second_signal_ends_requests(seconds, signals):
 
 @pytest.mark.parametrize("level", ["info", "debug"])
 def test_the_log_has_a_line_for_each_request_and_none_of_its_text(level):
-    with serve(small(), "--log-level", level) as server:
+    with serve(small(), *ONE_A_STEP, "--log-level", level) as server:
         replies = [
             server.ask(CHAT, {"messages": user("private"), "max_tokens": 3, "ignore_eos": True}),
             server.ask(CHAT, {"messages": [{"role": "private", "content": 1}]}),

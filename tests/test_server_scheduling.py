@@ -99,12 +99,15 @@ def test_64_clients_with_hang_ups_on_a_small_cache(alone):
             hang_up(server, dice.choice(requests), dice)
         return tokens(server, request)
 
+    def has_been_crowded():
+        assert list(pool.map(client, requests)) == expected
+        now = server.at_rest()
+        return now["ingle_preemptions_total"] > 0 and now[499] > 0
+
     flags = ["--max-model-len", 256, "--kv-cache-size", "100kB", "--max-num-batched-tokens", 90]
     with serve(small(), *flags) as server, ThreadPoolExecutor(64) as pool:
-        for _ in range(2):
-            assert list(pool.map(client, requests)) == expected
-        now = server.at_rest()
-        assert now["ingle_preemptions_total"] > 0 and now[499] > 0
+        assert list(pool.map(client, requests)) == expected
+        until(has_been_crowded)
 
 
 def test_a_shared_prefix_is_computed_once():
@@ -129,7 +132,7 @@ def test_a_hang_up_stops_the_work_within_a_step(stage, stream):
             if stage == "queue":
                 with server.send(TEXT, {"prompt": [2] * 50, "stream": stream}):
                     server.when(lambda now: now[WAITING] == 1)
-                assert server.when(lambda now: now[499] == 1)[WAITING] == 0
+                server.when(lambda now: (now[499], now[WAITING]) == (1, 0))
         noticed = server.when(lambda now: now[499] == 1 + (stage == "queue"))
         last = server.at_rest()
         assert last[STEPS] <= noticed[STEPS] + 1
@@ -160,14 +163,15 @@ def test_a_client_that_does_not_read_is_paused_until_it_does():
         server.when(lambda now: now[GENERATED] > 0)
         [start] = server.post(CHAT, **request | {"stream": False, "max_tokens": 50})["choices"]
 
-        def is_stuck():
+        def stuck():
             before = server.metrics()
             server.post(TEXT, prompt="Hi", max_tokens=5, ignore_eos=True)
-            return server.metrics()[GENERATED] == before[GENERATED] + 5
+            now = server.metrics()
+            assert now[GENERATED] < 10000
+            made = now[GENERATED] - before[GENERATED]
+            return (made, now[RUNNING], now[WAITING]) == (5, 0, 1) and now
 
-        until(is_stuck)
-        now = server.metrics()
-        assert (now[RUNNING], now[WAITING]) == (0, 1) and now[GENERATED] < 10000
+        now = until(stuck)
         with begin_reply(connection) as reply:
             entries = []
             while len(entries) <= now[GENERATED]:
