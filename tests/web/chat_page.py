@@ -5,6 +5,20 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+# What the page would do after more than a second, such as take a toast away, it never does.
+NO_LONG_TIMERS = """{
+    const set = setTimeout;
+    window.setTimeout = (work, ms) => (ms > 1000 ? 0 : set(work, ms));
+}"""
+# Runs `work` on the page's table, and resolves to the result of the request that it returns.
+ON_TABLE = """(argument) => new Promise((resolve) => {
+    indexedDB.open("ingle").onsuccess = ({ target }) => {
+        const transaction = target.result.transaction("conversations", "readwrite");
+        const table = transaction.objectStore("conversations"), request = %s;
+        transaction.oncomplete = () => resolve(request.result);
+    };
+})"""
+
 
 class Chat:
     def __init__(self, page, address=None):
@@ -17,6 +31,7 @@ class Chat:
         self.banner = page.locator(".banner")
         self.toast = page.locator(".toast").last
         if address:
+            page.add_init_script(NO_LONG_TIMERS)
             page.goto(address)
             self.input.wait_for()
 
@@ -41,6 +56,9 @@ class Chat:
         for label, value in fields.items():
             self.page.get_by_label(label.replace("_", " ")).fill(str(value))
         self.button("Done").click()
+
+    def saved(self):
+        return self.page.evaluate(ON_TABLE % "table.getAll()")
 
     def export(self):
         with self.page.expect_download() as download:

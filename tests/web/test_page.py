@@ -1,5 +1,6 @@
 """The chat page, served by ingle."""
 
+import json
 import re
 
 import pytest
@@ -37,6 +38,10 @@ def chat(page, server):
     return Chat(page, server.url)
 
 
+def never_end(route):
+    route.continue_(post_data=json.dumps(route.request.post_data_json | {"ignore_eos": True}))
+
+
 def test_a_conversation_with_a_real_model_is_stopped_and_kept(page):
     with serve(real_model(), "--served-model-name", REAL_MODEL) as server:
         chat = Chat(page, server.url)
@@ -45,6 +50,7 @@ def test_a_conversation_with_a_real_model_is_stopped_and_kept(page):
         expect(chat.last).to_contain_text(re.compile(r"[\d.]+\stokens/s.*first\stoken\sin\s\d"))
         assert "Rome" in chat.say("And of Italy?")
         chat.set(Max_tokens="")
+        page.route(f"**{CHAT}", never_end)
         chat.send("Write a very long story about a dragon.")
         expect(chat.answers.nth(2)).to_contain_text(re.compile(r"(\w+\W+){4}"))
         chat.button("Stop").click()
@@ -130,6 +136,7 @@ def test_the_keyboard_and_the_status_view(chat):
     expect(chat.page.get_by_label("Queue")).to_contain_text("1 running")
     expect(chat.page.get_by_label("Generation").locator("b")).to_have_text(re.compile("[1-9]"))
     chat.page.go_back()
+    expect(chat.button("Stop")).to_be_visible()
     keys.press("Escape")
     expect(chat.last).to_contain_text("Stopped")
     assert chat.questions.inner_text() == "Now\nSing"
@@ -153,6 +160,8 @@ def test_a_phone_and_dictation(browser, server):
         chat.input.fill("w" * 200)
         chat.button("Dictate").tap()
         expect(chat.input).to_have_value("w" * 200 + " Code")
+        chat.input.press_sequentially("!")
+        expect(chat.button("Dictate")).to_have_attribute("aria-pressed", "false")
         chat.button("Send").tap()
         chat.settle()
         overflows = "(each) => each.scrollWidth > each.clientWidth"
@@ -162,8 +171,12 @@ def test_a_phone_and_dictation(browser, server):
         chat.button("Conversations").tap()
         colour = "getComputedStyle(document.body).backgroundColor"
         dark = chat.page.evaluate(colour)
+        for theme, is_dark in (("system", False), ("light", True)):
+            chat.button(f"Theme: {theme}").tap()
+            assert (chat.page.evaluate(colour) == dark) == is_dark
+        chat.page.emulate_media(color_scheme="light")
         chat.button("Theme: system").tap()
-        assert chat.page.evaluate(colour) != dark
+        assert chat.page.evaluate(colour) == dark
         chat.titles.tap()
         expect(chat.titles).to_be_hidden()
 
@@ -179,6 +192,12 @@ def test_the_key_the_picker_and_a_server_that_leaves(page, tmp_path):
             page.keyboard.press("Enter")
             expect(page.get_by_text("does not accept")).to_have_count(int(key == "wrong"))
         assert chat.say("Hi") == "Hello."
+        # A slip does not cost the key that works.
+        chat.button("API key").click()
+        page.get_by_label("Key", exact=True).fill("slip")
+        page.keyboard.press("Enter")
+        page.get_by_text("does not accept").wait_for()
+        assert page.evaluate("sessionStorage.getItem('ingle.key')") == "sesame"
         page.reload()
         page.get_by_label("Model", exact=True).select_option("other")
         chat.say("Too long " * 10)

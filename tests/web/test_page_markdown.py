@@ -25,6 +25,17 @@ RENDER = """async ([texts, step]) => {
         return view.element.innerHTML;
     });
 }"""
+# How many elements are made while a text is shown line by line, and how many are left.
+COUNT = """async (text) => {
+    const { MarkdownView } = await import("/page/markdown.js");
+    const view = new MarkdownView("text"), lines = text.split("\\n");
+    let made = 0;
+    const create = document.createElement.bind(document);
+    document.createElement = (tag) => (made++, create(tag));
+    lines.forEach((_, i) => view.show(lines.slice(0, i + 1).join("\\n")));
+    delete document.createElement;
+    return [made, view.element.querySelectorAll("*").length];
+}"""
 DOCUMENTS = [
     "# One #\n## *Two*\n####### seven\n#none\n\nTitle\n===\nUnder\n---\n\n***\n- - -",
     "a *b* __c__ ***d*** ~~e~~ snake_case_name 2 * 3 * 4 **bold:** text \\*plain\\* ~5",
@@ -37,16 +48,23 @@ DOCUMENTS = [
     "````md\n```js\nx\n```\n````\n\n~~~\nopen to the end\n\n# still code",
     "text\n\n    indented\n\n      code\nback",
     "Before\n| a | b | c |\n|:-:|--:|---|\n| `x` | y \\| z | **w** |\n\na | b\n-- | -:\n1 | 2",
+    "| a | b |\n|---|---|\n| short |\n| 1 | 2 | long |",
+    "- a\r\n- b\r\n\r\n```\r\nx\r\n```\r\none\r\n\r\ntwo\rlines\r\n\r\n1. a\r\n\r\n2. b\r\n",
     "日本語の**強調**です。 🦩*x*🦩 <div onclick=x>\r\nnext",
 ]
 
 
 @pytest.fixture(scope="module")
-def render(browser):
+def tab(browser):
     with serve(puppet({asked(): "Hello."})) as server, chromium.profile(browser) as profile:
         page = profile.new_page()
         page.goto(server.url)
-        yield lambda texts, step=10**9: page.evaluate(RENDER, [texts, step])
+        yield page
+
+
+@pytest.fixture
+def render(tab):
+    return lambda texts, step=10**9: tab.evaluate(RENDER, [texts, step])
 
 
 def outline(markup):
@@ -66,6 +84,47 @@ def test_documents_whole_and_streamed(render):
     ):
         assert outline(whole) == outline(ORACLE.render(text))
         assert streamed == whole
+
+
+def test_random_blocks_stream_to_what_they_are_whole(render):
+    rng = random.Random(2)
+    starts = ["", "", "", "  ", "   ", "    ", "- ", "1. ", "> ", "- [x] "]
+    ends = ["", "", "a", "*b*", "```c", "```", "if (1)", "a|b", "-|-", "-|-:", "-", "# h", "$$"]
+
+    def line():
+        return "".join([*rng.choices(starts, k=rng.randrange(3)), rng.choice(ends)])
+
+    texts = [rng.choice(["\n", "\r\n"]).join(line() for _ in range(10)) for _ in range(200)]
+    for text, whole, streamed in zip(texts, render(texts), render(texts, 1), strict=True):
+        assert streamed == whole, text
+
+
+@pytest.mark.parametrize(
+    "start, line",
+    [
+        ("", "- *a* `b`"),
+        ("1. top\n", "   - *a* `b`"),
+        ("a|b\n-|-\n", "*a*|`b`"),
+        ("```c\n", "if (f(1)) return 2;"),
+        ("", "> # *a* `b`"),
+    ],
+)
+def test_a_long_block_is_not_made_anew_as_it_grows(tab, start, line):
+    made, left = tab.evaluate(COUNT, start + f"{line}\n" * 100)
+    assert 200 < left <= made < 5 * left
+
+
+def test_formulas_and_linked_images(render):
+    cases = {
+        r"So \[ a_1 \, *b* \] holds": r"<p>So a_1 \, *b* holds</p>",
+        "So:\n\\[\\{a\\}\\]": r"<p>So:<br>\{a\}</p>",
+        r"\[1\] and \[2\]": "<p>[1] and [2]</p>",
+        "$$\n*a* $$\n*b*": "<pre>*a*</pre><p><em>b</em></p>",
+        "[![a](http://a.example)](http://b.example)": (
+            '<p><a href="http://b.example/">Image: a</a></p>'
+        ),
+    }
+    assert [outline(shown) for shown in render(list(cases))] == list(cases.values())
 
 
 def test_random_emphasis_and_code(render):

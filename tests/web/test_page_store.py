@@ -7,18 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 import chromium
-from chat_page import Chat
+from chat_page import ON_TABLE, Chat
 from puppets import asked, puppet
-from serving import serve
-
-# Runs `work` on the page's table, and resolves to the result of the request that it returns.
-ON_TABLE = """(argument) => new Promise((resolve) => {
-    indexedDB.open("ingle").onsuccess = ({ target }) => {
-        const transaction = target.result.transaction("conversations", "readwrite");
-        const table = transaction.objectStore("conversations"), request = %s;
-        transaction.oncomplete = () => resolve(request.result);
-    };
-})"""
+from serving import serve, until
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +66,7 @@ def test_a_bad_import_changes_nothing(chat):
     for content, complaint in [
         (json.dumps(before).encode()[:-20], "cut short"),
         (b"null", "not an export"),
+        (json.dumps(before).replace("Hi", "Olá").encode("cp1252"), "not valid UTF-8"),
         (before | {"version": 2}, "format version 2"),
         (before | {"conversations": [good, None]}, "conversation 2 is not an object"),
         (spoilt(content=5), 'message 1 of conversation 2 has no valid "content"'),
@@ -85,6 +77,37 @@ def test_a_bad_import_changes_nothing(chat):
         expect(chat.toast).to_contain_text(complaint)
     chat.page.reload()
     assert chat.export() == before
+
+
+def export_of(*texts, **fields):
+    """One conversation, of those messages in a row."""
+    messages = [
+        {"id": f"m{i}", "parent": f"m{i - 1}" if i else None, "created": i, "content": text}
+        | ({"role": "assistant", "finish": "stop"} if i % 2 else {"role": "user"})
+        for i, text in enumerate(texts)
+    ]
+    conversation = {"id": "a", "title": texts[0], "changed": 1, "current": messages[-1]["id"]}
+    conversations = [conversation | {"messages": messages} | fields]
+    return {"format": "ingle-conversations", "version": 1, "conversations": conversations}
+
+
+def test_imports_lose_and_hide_nothing(chat):
+    encodings = ["utf-8", "utf-16-le", "utf-16-be"]
+    for count, encoding in enumerate(encodings, 1):  # All have the same ids.
+        text = json.dumps(export_of("é" * count, "Yes"), ensure_ascii=False)
+        chat.load(f"\ufeff{text}".encode(encoding))
+        expect(chat.titles).to_have_count(count)
+    assert texts(chat.export()) == ["Yes"] * 3 + ["é", "éé", "ééé"]
+    chat.load(export_of("é", "Yes", "Sure?", "Quite"))
+    chat.page.get_by_role("link", name="é", exact=True).click()
+    expect(chat.answers).to_have_text(["Yes", "Quite"])
+    # A copy that has fewer messages, but was renamed later, at the end of time.
+    chat.load(export_of("é", "Yes", title="Renamed", changed=8e15))
+    expect(chat.page).to_have_title("Renamed · ingle")
+    expect(chat.answers).to_have_text(["Yes", "Quite"])
+    chat.say("More")
+    chat.page.reload()
+    expect(chat.answers).to_have_text(["Yes", "Quite", "Hello."])
 
 
 def test_two_tabs(chat, profile):
@@ -107,8 +130,7 @@ def test_two_tabs(chat, profile):
 def test_a_reload_keeps_half_an_answer_and_the_draft(chat):
     chat.send("Sing")
     chat.input.fill("Not sent yet")
-    while "la la" not in str(chat.page.evaluate(ON_TABLE % "table.getAll()")):
-        chat.page.wait_for_timeout(50)
+    until(lambda: "la la" in str(chat.saved()))
     chat.page.reload()
     expect(chat.last).to_contain_text("la la")
     expect(chat.last).to_contain_text("Unfinished")
@@ -156,4 +178,7 @@ def test_a_record_of_a_later_version_is_left_alone(chat):
     expect(chat.banner).to_contain_text("cannot read")
     chat.load(export)
     expect(chat.toast).to_contain_text("Imported")
-    assert later in chat.page.evaluate(ON_TABLE % "table.getAll()")
+    assert later in chat.saved() and len(chat.saved()) == 2
+    chat.titles.hover()
+    chat.button("Delete").click()
+    until(lambda: chat.saved() == [later])

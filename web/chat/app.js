@@ -8,12 +8,14 @@
 //                        `sampling` has only what the user has set, under the names of SAMPLING in
 //                        conversation.js, and `thinking` is a boolean. When the signal aborts, it
 //                        must soon end or throw. Several may be under way at once.
-// status()               optional: resolves to {generatedTokens, promptTokens}, which are totals,
-//                        {running, waiting}, and {cacheUsed, cacheKept}, which are shares of 1.
+// status()               optional: resolves to {generatedTokens, promptTokens}, which are totals
+//                        of those computed, {running, waiting}, and {cacheUsed, cacheKept}, which
+//                        are shares of 1.
 // loadPanel(onLoaded)    optional: returns an element in which to load a model. It is shown while
 //                        there is none, and later behind a button. Call onLoaded(id) after a load.
 // setKey(key, remember)  optional, with hasKey(): the user is asked for a key when any of the above
-//                        throws an error that has `needsKey`.
+//                        throws an error that has `needsKey`. It rejects if the key is refused, and
+//                        the old one then stays. An empty key is forgotten.
 // noModels, tagline      optional texts for the empty page. Backquotes mark code.
 //
 // An error's message is shown to the user.
@@ -22,7 +24,7 @@ import { streamAnswer } from "./answer.js";
 import { Composer } from "./composer.js";
 import { addMessage, chooseBranch, newConversation, readSettings, touch } from "./conversation.js";
 import { askForKey, editSettings } from "./dialogs.js";
-import { h, openDialog } from "./dom.js";
+import { h, isComposing, openDialog } from "./dom.js";
 import { Header } from "./header.js";
 import { Notices } from "./notices.js";
 import { Sidebar } from "./sidebar.js";
@@ -44,6 +46,21 @@ export async function mountChat(root, transport, { name = "ingle" } = {}) {
   return app;
 }
 
+/** Returns a function after each call of which `work` will run, but never twice within `ms`. */
+function paced(work, ms) {
+  let isDue = false;
+  let last = Promise.resolve();
+  return () => {
+    if (isDue) return;
+    isDue = true;
+    last = last.then(async () => {
+      await new Promise((resolve) => setTimeout(resolve, ms));
+      isDue = false;
+      await work();
+    });
+  };
+}
+
 class App {
   /** Null until the transport has answered. */
   models = null;
@@ -54,6 +71,8 @@ class App {
   runs = new Map();
   #frame = 0;
   #poll = 0;
+  #refreshes = 0;
+  #newestReply = 0;
 
   constructor(transport, name) {
     this.transport = transport;
@@ -95,11 +114,11 @@ class App {
   }
 
   #onKey(event) {
-    if (event.defaultPrevented || event.isComposing || document.querySelector("dialog[open]")) return;
+    if (event.defaultPrevented || isComposing(event) || document.querySelector("dialog[open]")) return;
     const key = event.key?.toLowerCase();
     const command = event.ctrlKey || event.metaKey;
     if (key === "escape" && this.sidebar.coversPage) this.sidebar.toggle();
-    else if (key === "escape") this.stop();
+    else if (key === "escape" && this.run && !this.showsStatus && !this.sidebar.isSearching) this.stop();
     else if (command && event.shiftKey && key === "o") this.open(null);
     else if (command && !event.shiftKey && key === "k") this.sidebar.startSearch();
     else return;
@@ -124,7 +143,8 @@ class App {
   }
 
   #followAddress() {
-    this.#show(this.store.conversations.get(location.hash.replace(/^#\//, "")), location.hash === "#status");
+    if (location.hash === "#status") this.#show(this.conversation, true);
+    else this.#show(this.store.conversations.get(location.hash.replace(/^#\//, "")), false);
   }
 
   #show(conversation, showsStatus) {
@@ -179,14 +199,17 @@ class App {
   }
 
   async refreshModels() {
-    try {
-      this.models = await this.transport.listModels();
-      this.modelsError = null;
-    } catch (error) {
-      const isNews = !this.modelsError?.needsKey;
-      this.modelsError = error;
-      if (error.needsKey && isNews) this.askForKey();
-    }
+    const turn = ++this.#refreshes;
+    const [models, error] = await this.transport.listModels().then(
+      (found) => [found, null],
+      (failure) => [this.models, failure],
+    );
+    // An older reply, such as the refusal of an older key, must not undo a newer one.
+    if (turn < this.#newestReply) return;
+    this.#newestReply = turn;
+    if (error?.needsKey && !this.modelsError?.needsKey) this.askForKey();
+    this.models = models;
+    this.modelsError = error;
     clearTimeout(this.#poll);
     if (this.modelsError ? !this.modelsError.needsKey : !this.model && !this.panel)
       this.#poll = setTimeout(() => this.refreshModels(), POLL_EVERY_MS);
@@ -211,7 +234,10 @@ class App {
   }
 
   askForKey() {
-    askForKey(this.transport, () => this.refreshModels());
+    askForKey(this.transport, () => {
+      this.composer.focus();
+      this.refreshModels();
+    });
   }
 
   // ---- Conversations ---------------------------------------------------------------------------
@@ -267,14 +293,11 @@ class App {
     this.runs.set(conversation.id, run);
     this.change(conversation, { model: model.id });
     this.thread.follow();
-    let timer = 0;
+    const saveSoon = paced(() => isWanted() && this.store.save(conversation), SAVE_EVERY_MS);
     const error = await streamAnswer(this.transport, conversation, message, run.stopper.signal, () => {
       run.awaitsLoad = false;
       this.#renderSoon();
-      timer ||= setTimeout(async () => {
-        if (isWanted()) await this.store.save(conversation);
-        timer = 0;
-      }, SAVE_EVERY_MS);
+      saveSoon();
     });
     if (!isWanted()) return this.render();
     touch(Object.assign(conversation, { current: message.id }));

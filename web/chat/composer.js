@@ -1,6 +1,6 @@
 // Where the user writes, or speaks.
 
-import { fitHeight, h, hasTouchScreen, iconButton, isSubmit } from "./dom.js";
+import { fitHeight, h, hasTouchScreen, iconButton, isComposing, isSubmit } from "./dom.js";
 
 const VOICE_ERRORS = {
   "not-allowed": "The browser does not let this page use the microphone.",
@@ -19,15 +19,18 @@ export class Composer {
       dir: "auto",
       placeholder: "Write a message",
       "aria-label": "Message",
-      oninput: () => this.#onInput(),
+      oninput: () => {
+        this.#stopListening(); // or its next result would replace what was typed
+        this.#onInput();
+      },
       onkeydown: (event) => this.#onKey(event),
     });
     this.Recognition = window.SpeechRecognition ?? window.webkitSpeechRecognition;
     this.voice = iconButton("microphone", "Dictate", () => this.#dictate());
     this.voice.title = "Dictate. Your browser may send the sound to its maker.";
     this.voice.hidden = !this.Recognition;
-    this.send = iconButton("send", "Send", () => this.#submit(), "round");
-    // The second half of a double click on Send lands here.
+    // These take each other's place, so the second half of a double click lands on the other.
+    this.send = iconButton("send", "Send", (event) => event.detail < 2 && this.#submit(), "round");
     this.stop = iconButton("stop", "Stop", (event) => event.detail < 2 && app.stop(), "round");
     const box = h("div", { class: "box" }, this.input, this.voice, this.send, this.stop);
     box.addEventListener("click", (event) => event.target === box && this.input.focus());
@@ -48,7 +51,7 @@ export class Composer {
 
   #onKey(event) {
     if (isSubmit(event)) this.#submit();
-    else if (event.key === "ArrowUp" && !this.input.value && !event.isComposing) this.app.thread.editLast();
+    else if (event.key === "ArrowUp" && !this.input.value && !isComposing(event)) this.app.thread.editLast();
     else return;
     event.preventDefault();
   }

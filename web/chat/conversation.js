@@ -6,6 +6,7 @@
 export const FORMAT = "ingle-conversations";
 export const VERSION = 1;
 export const MAX_IMPORT_BYTES = 200e6;
+const MAX_NUMBER = 8e15; // still a date
 
 /** The sampling settings under OpenAI's names, each with its label, range and step. */
 export const SAMPLING = {
@@ -19,7 +20,7 @@ export const SAMPLING = {
   seed: ["Seed", 0, 2 ** 31 - 1, 1],
 };
 
-function newId() {
+export function newId() {
   const bytes = crypto.getRandomValues(new Uint8Array(8));
   return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
@@ -30,7 +31,7 @@ export function newConversation(model, settings) {
 
 /** Call it after changing anything but a message's text: in a merge, the later change wins. */
 export function touch(conversation) {
-  conversation.changed = Math.max(Date.now(), conversation.changed + 1);
+  conversation.changed = Math.min(Math.max(Date.now(), conversation.changed + 1), MAX_NUMBER);
 }
 
 export function addMessage(conversation, parent, fields) {
@@ -66,7 +67,6 @@ export function chooseBranch(conversation, id) {
     branch.add(message.id);
     conversation.current = message.id;
   }
-  touch(conversation);
 }
 
 /** What the model is sent. Many templates refuse two turns in a row of one role. */
@@ -86,6 +86,18 @@ function goesOnFrom(later, earlier) {
   return !earlier.finish && extends_("content") && extends_("reasoning");
 }
 
+/** Whether a merge would lose nothing. In a file that was edited, an id may stand for another text. */
+export function canMerge(ours, theirs) {
+  const known = new Map(ours.messages.map((message) => [message.id, message]));
+  return theirs.messages.every((message) => {
+    const own = known.get(message.id);
+    if (!own) return true;
+    if (own.role !== message.role || own.parent !== message.parent) return false;
+    if (own.content === message.content && own.reasoning === message.reasoning) return true;
+    return own.role === "assistant" && (goesOnFrom(message, own) || goesOnFrom(own, message));
+  });
+}
+
 /** Adds to `ours` whatever only `theirs` has. */
 export function merge(ours, theirs) {
   const known = new Map(ours.messages.map((message) => [message.id, message]));
@@ -96,6 +108,8 @@ export function merge(ours, theirs) {
   }
   if (theirs.changed > ours.changed)
     for (const name of ["title", "changed", "model", "settings", "current"]) ours[name] = theirs[name];
+  // No arrow would lead to what the other copy has added after the message that is shown.
+  chooseBranch(ours, ours.current);
 }
 
 // ---- Reading what others have written ----------------------------------------------------------
@@ -111,7 +125,7 @@ function isObject(value) {
 const KINDS = {
   id: (value) => typeof value === "string" && /^[\w-]{1,64}$/.test(value),
   text: (value) => typeof value === "string",
-  number: (value) => Number.isFinite(value) && value >= 0 && value <= 8e15,
+  number: (value) => Number.isFinite(value) && value >= 0 && value <= MAX_NUMBER,
 };
 
 /** A copy of those fields. A name that ends in "?" may be missing. */
@@ -170,6 +184,7 @@ export function readConversation(source, what = "the conversation") {
     return message;
   });
   need(ids.has(conversation.current), `${what} has no valid "current"`);
+  chooseBranch(conversation, conversation.current);
   return { ...conversation, settings: readSettings(source.settings) };
 }
 

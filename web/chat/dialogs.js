@@ -52,27 +52,25 @@ export function editSettings(settings, onChange) {
 
 /** Stays open until the server takes the key, or the user gives up. */
 export function askForKey(transport, onChange) {
-  if (document.querySelector("dialog .key")) return;
-  const input = h("input", { class: "key", type: "password", required: true, autofocus: true, autocomplete: "off" });
+  if (document.querySelector("dialog[open] .key")) return;
+  const input = h("input", { class: "key", type: "password", required: true, pattern: ".*\\S.*", autofocus: true, autocomplete: "off" });
   const remember = h("input", { type: "checkbox" });
   const complaint = h("p", { class: "complaint", role: "alert" });
 
   async function attempt() {
-    transport.setKey(input.value.trim(), remember.checked);
     try {
-      await transport.listModels();
-      dialog.close();
+      await transport.setKey(input.value.trim(), remember.checked);
     } catch (error) {
-      transport.setKey("", false);
       complaint.textContent = error.needsKey ? "The server does not accept that key." : error.message;
-      input.select();
+      return input.select();
     }
+    dialog.close();
     onChange();
   }
-  function forget() {
-    transport.setKey("", false);
-    onChange();
+  async function forget() {
+    await transport.setKey("", false);
     dialog.close();
+    onChange();
   }
 
   const dialog = openDialog(

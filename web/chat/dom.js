@@ -29,22 +29,6 @@ export function arrange(parent, nodes) {
   }
 }
 
-/** Makes `old` look like `fresh`, and returns the one to keep. A selection in it survives. */
-export function morph(old, fresh) {
-  if (old.nodeType === Node.TEXT_NODE && fresh.nodeType === Node.TEXT_NODE) {
-    if (!fresh.data.startsWith(old.data)) return fresh;
-    if (fresh.length > old.length) old.appendData(fresh.data.slice(old.length));
-    return old;
-  }
-  if (old.nodeName === "BUTTON" && old.className === fresh.className) return old;
-  if (!old.cloneNode(false).isEqualNode(fresh.cloneNode(false))) return fresh;
-  const before = [...old.childNodes];
-  const keep = (child, i) =>
-    !before[i] ? child : before[i].isEqualNode(child) ? before[i] : morph(before[i], child);
-  arrange(old, [...fresh.childNodes].map(keep));
-  return old;
-}
-
 const ICONS = {
   check: "M5 12.5l4.5 4.5L19 7.5",
   close: "M6 6l12 12M18 6L6 18",
@@ -123,7 +107,11 @@ export function openDialog(title, ...content) {
     { "aria-label": title, onclose: () => dialog.remove() },
     h("div", { class: "sheet" }, h("header", {}, h("h2", {}, title), close), ...content),
   );
-  dialog.addEventListener("mousedown", (event) => event.target === dialog && dialog.close());
+  // A press on the backdrop has the dialog as its target, and so has one on its scroll bar.
+  dialog.addEventListener("mousedown", ({ target, clientX: x, clientY: y }) => {
+    const { left, right, top, bottom } = dialog.getBoundingClientRect();
+    if (target === dialog && (x < left || x > right || y < top || y > bottom)) dialog.close();
+  });
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
@@ -135,9 +123,14 @@ export function fitHeight(area) {
   area.style.height = `${area.scrollHeight}px`;
 }
 
+/** Whether a key press is the input method's. Safari ends the composition before its last key. */
+export function isComposing(event) {
+  return event.isComposing || event.keyCode === 229;
+}
+
 /** Whether a key press means "send". On a touch screen, Enter starts a line. */
 export function isSubmit(event) {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return false;
+  if (event.key !== "Enter" || event.shiftKey || isComposing(event)) return false;
   return event.ctrlKey || event.metaKey || !hasTouchScreen();
 }
 

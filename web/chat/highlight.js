@@ -1,8 +1,6 @@
 // Colours for code: comments, strings, numbers and keywords. One rough rule serves each kind of
 // language, and the text itself is never changed.
 
-import { h } from "./dom.js";
-
 const MAX_LENGTH = 20000; // longer code stays plain
 
 const SLASHES = String.raw`\/\/.*|\/\*[^]*?(?:\*\/|$)`;
@@ -24,20 +22,20 @@ const KEYWORDS = new Set(
   UPDATE VALUES WHERE`.split(/\s+/),
 );
 
-/** Strings and elements whose text, joined, is the code. */
+/** Pairs of a kind, which is null for plain text, and a text. The texts, joined, are the code. */
 export function highlight(code, language) {
   const comment = COMMENTS.get(language.toLowerCase());
-  if (!comment || code.length > MAX_LENGTH) return [code];
+  if (!comment || code.length > MAX_LENGTH) return [[null, code]];
   const pattern = new RegExp(String.raw`(${comment})|(${STRING})|(\d[\w.]*)|[A-Za-z_]\w*`, "g");
-  const nodes = [];
+  const tokens = [];
   let done = 0;
   for (const { 0: text, 1: isComment, 2: isString, 3: isNumber, index } of code.matchAll(pattern)) {
     const end = index + text.length;
     const word = KEYWORDS.has(text) ? "keyword" : code[end] === "(" && "call";
     const kind = isComment ? "comment" : isString ? "string" : isNumber ? "number" : word;
     if (!kind) continue;
-    nodes.push(code.slice(done, index), h("span", { class: kind }, text));
+    tokens.push([null, code.slice(done, index)], [kind, text]);
     done = end;
   }
-  return [...nodes, code.slice(done)];
+  return [...tokens, [null, code.slice(done)]];
 }

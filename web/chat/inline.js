@@ -10,7 +10,8 @@ const ESCAPE = /\\([!-/:-@[-`{-~])/g;
 const ANGLED = /<([a-z][a-z0-9+.-]{1,31}:[^\s<>]{0,2000}|[^\s<>@]{1,64}@[a-z0-9.-]{1,255})>/iy;
 const BARE = /https?:\/\/[^\s<>`"\]]{1,2000}/y;
 const TARGET = /\( ?(?:<([^<>\n]{0,2000})>|((?:[^\s()]|\([^\s()]{0,200}\)){0,2000}))(?: +(?:"[^"\n]{0,300}"|'[^'\n]{0,300}'))? ?\)/y;
-const MATH = /\\\((.{1,300}?)\\\)|\$\$([^$]{1,300})\$\$/y;
+// Escaped brackets are a formula only with spaces inside them, or on a line of their own.
+const MATH = /\\\((.{1,300}?)\\\)|\$\$([^$]{1,300})\$\$|\\\[ (.{1,300}?) \\\]|^\\\[((?:(?!\\\]).){1,300})\\\]$/my;
 
 function matchAt(pattern, text, at) {
   pattern.lastIndex = at;
@@ -142,7 +143,7 @@ class Reader {
 
   #math() {
     const found = matchAt(MATH, this.text, this.at);
-    return found && this.#add({ node: h("span", { class: "math" }, (found[1] ?? found[2]).trim()) }, found[0].length);
+    return found && this.#add({ node: h("span", { class: "math" }, found.slice(1).join("").trim()) }, found[0].length);
   }
 
   #code() {
@@ -182,7 +183,8 @@ class Reader {
     const label = pairMarks(inner.map((piece) => (piece.node?.nodeName === "A" ? piece.node.textContent : piece)));
     if (opening === "![") node.append(label.length ? "Image: " : "Image");
     for (const child of toNodes(label)) node.append(child);
-    this.brackets = [];
+    // Links do not nest, but an image may be a link's label.
+    this.brackets = opening === "![" ? this.brackets.slice(-1).filter((at) => this.pieces[at] === "[") : [];
     return this.#add({ node, depth: depthOf(label) }, 1 + found[0].length);
   }
 

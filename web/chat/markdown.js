@@ -3,9 +3,10 @@
 // It is CommonMark with tables, task lists and strikethrough, less HTML, entities, images and link
 // references, and each line break is kept. The time that it takes grows in step with the text.
 
-import { arrange, copyButton, h, morph } from "./dom.js";
+import { copyButton, h } from "./dom.js";
 import { highlight } from "./highlight.js";
 import { inline } from "./inline.js";
+import { nest, showParts } from "./parts.js";
 
 const MAX_DEPTH = 16; // of quotes and lists; what lies deeper is shown as text
 const MAX_COLUMNS = 64;
@@ -43,12 +44,16 @@ function isLazy(line, inner) {
 }
 
 // Each reader takes the lines and where to start. If its kind of block is there, it returns where
-// that ends, and a function that makes the element.
+// that ends, and the `make` of a part, as parts.js has it.
 
 function codeBlock(language, code) {
-  const copy = copyButton("Copy the code", (self) => self.closest(".code").querySelector("code").textContent);
-  const text = h("pre", { tabindex: 0 }, h("code", {}, highlight(code, language)));
-  return h("div", { class: "code", dir: "ltr" }, h("header", {}, h("span", {}, language.slice(0, 30)), copy), text);
+  const header = () => {
+    const copy = copyButton("Copy the code", (self) => self.closest(".code").querySelector("code").textContent);
+    return h("header", {}, h("span", {}, language.slice(0, 30)), copy);
+  };
+  const token = ([kind, text]) => ({ source: `${kind} ${text}`, make: () => h("span", { class: kind }, text) });
+  const text = nest(h("pre", { tabindex: 0 }), [nest(h("code"), highlight(code, language).map(token))]);
+  return nest(h("div", { class: "code", dir: "ltr" }), [{ source: language, make: header }, text]);
 }
 
 function readFence(lines, start) {
@@ -72,9 +77,11 @@ function readIndentedCode(lines, start) {
 /** Formulas are shown as their source, which Markdown's rules would spoil. */
 function readMath(lines, start) {
   if (!MATH.test(lines[start])) return null;
+  const closing = /(\$\$|\\\])$/;
   let end = start + 1;
-  while (end < lines.length && !isBlank(lines[end]) && !/^(\$\$|\\\])$/.test(lines[end].trim())) end++;
-  return [end + 1, () => h("pre", { class: "math" }, lines.slice(start + 1, end).join("\n"))];
+  while (end < lines.length && !isBlank(lines[end])) if (closing.test(lines[end++].trimEnd())) break;
+  const formula = () => lines.slice(start + 1, end).join("\n").trimEnd().replace(closing, "").trimEnd();
+  return [end, () => h("pre", { class: "math" }, formula())];
 }
 
 function readHeading(lines, start) {
@@ -94,7 +101,7 @@ function readQuote(lines, start, depth) {
   let end = start;
   for (; end < lines.length && (QUOTE.test(lines[end]) || isLazy(lines[end], inner)); end++)
     inner.push(lines[end].replace(QUOTE, ""));
-  return [end, () => h("blockquote", {}, readBlocks(inner, depth + 1).map((block) => block.make()))];
+  return [end, () => nest(h("blockquote"), readBlocks(inner, depth + 1))];
 }
 
 /** An item's lines without their indent, and where it ends, before any blank lines. */
@@ -122,14 +129,14 @@ function makeList(items, first, isSpaced, depth) {
   });
   const hasGaps = ([, blocks]) => blocks.some((block, i) => i > 0 && block.start > blocks[i - 1].end);
   const isLoose = isSpaced || contents.some(hasGaps);
-  const item = ([mark, blocks]) => {
-    const box = mark && h("input", { type: "checkbox", disabled: true, checked: mark !== " " });
-    const nodes = blocks.map((block) => block.make());
-    const unwrap = (node) => (!isLoose && node.nodeName === "P" ? [...node.childNodes] : node);
-    return h("li", { class: box && "task" }, box, nodes.flatMap(unwrap));
+  const item = ([mark, blocks], i) => {
+    const box = { source: mark, make: () => h("input", { type: "checkbox", disabled: true, checked: mark !== " " }) };
+    const inner = blocks.map(({ source, make }) => ({ source: `${isLoose} ${source}`, make: () => make(!isLoose) }));
+    const make = () => nest(h("li", { class: mark && "task" }), mark ? [box, ...inner] : inner);
+    return { source: `${isLoose} ${items[i].join("\n")}`, make };
   };
   const number = parseInt(first, 10);
-  return Number.isNaN(number) ? h("ul", {}, contents.map(item)) : h("ol", { start: number !== 1 && number }, contents.map(item));
+  return nest(Number.isNaN(number) ? h("ul") : h("ol", { start: number !== 1 && number }), contents.map(item));
 }
 
 function readList(lines, start, depth) {
@@ -170,12 +177,15 @@ function readTable(lines, start) {
   if (!columns) return null;
   let end = start + 2;
   while (end < lines.length && lines[end].includes("|") && !interrupts(lines[end])) end++;
-  const row = (tag) => (line) => {
-    const cells = cellsOf(line).slice(0, columns.length);
-    return h("tr", {}, cells.map((cell, i) => h(tag, { class: columns[i] }, inline(cell))));
+  const row = (tag, line) => {
+    const cells = cellsOf(line);
+    return h("tr", {}, columns.map((align, i) => h(tag, { class: align }, inline(cells[i] ?? ""))));
   };
-  const body = () => end > start + 2 && h("tbody", {}, lines.slice(start + 2, end).map(row("td")));
-  return [end, () => h("div", { class: "table" }, h("table", {}, h("thead", {}, row("th")(lines[start])), body()))];
+  const aligns = columns.join();
+  const rows = (tag, from, to) => lines.slice(from, to).map((line) => ({ source: `${aligns} ${line}`, make: () => row(tag, line) }));
+  const head = () => nest(h("thead"), rows("th", start, start + 1));
+  const body = () => (end > start + 2 ? [nest(h("tbody"), rows("td", start + 2, end))] : []);
+  return [end, () => nest(h("div", { class: "table" }), [nest(h("table"), [head(), ...body()])])];
 }
 
 function readParagraph(lines, start) {
@@ -185,7 +195,8 @@ function readParagraph(lines, start) {
   const underline = UNDERLINE.exec(lines[end] ?? "")?.[1];
   const text = () => inline(lines.slice(start, end).map((line) => line.trim()).join("\n"));
   // One dash at the very end is about to become an item, and must not flash a heading.
-  if (!underline || (underline === "-" && end === lines.length - 1)) return [end, () => h("p", {}, text())];
+  if (!underline || (underline === "-" && end === lines.length - 1))
+    return [end, (isTight) => h(isTight ? "span" : "p", {}, text())];
   return [end + 1, () => h(underline[0] === "=" ? "h1" : "h2", {}, text())];
 }
 
@@ -201,15 +212,16 @@ function readBlocks(lines, depth) {
     let found = null;
     for (const read of READERS) found ??= read(lines, start, depth);
     const [end, make] = found;
-    blocks.push({ start, end, make });
+    blocks.push({ start, end, source: lines.slice(start, end).join("\n"), make });
     start = end;
   }
   return blocks;
 }
 
-/** Shows a text that grows. Only the blocks whose source has changed are made again. */
+/** Shows a text that grows. Blocks that more text cannot change are not read again. */
 export class MarkdownView {
   #text = "";
+  #settled = { length: 0, shown: [] };
   #shown = [];
 
   constructor(className) {
@@ -218,14 +230,16 @@ export class MarkdownView {
 
   show(text) {
     if (text === this.#text) return;
+    if (!text.startsWith(this.#text)) this.#settled = { length: 0, shown: [] };
     this.#text = text;
-    const lines = text.trimEnd().split(/\r\n?|\n/);
-    this.#shown = readBlocks(lines, 0).map(({ start, end, make }, i) => {
-      const source = lines.slice(start, end).join("\n");
-      const old = this.#shown[i];
-      if (old?.source === source) return old;
-      return { source, node: old ? morph(old.node, make()) : make() };
-    });
-    arrange(this.element, this.#shown.map(({ node }) => node));
+    const settled = this.#settled;
+    const lines = text.replace(/\r\n?/g, "\n").slice(settled.length).trimEnd().split("\n");
+    const blocks = readBlocks(lines, 0);
+    this.#shown = showParts(this.element, this.#shown, [...settled.shown, ...blocks]);
+    // Where a block ends depends on the two lines after it at most, and the last line may yet grow.
+    const open = blocks.findLastIndex(({ start }) => start + 2 < lines.length);
+    if (open < 1) return;
+    const length = lines.slice(0, blocks[open].start).reduce((sum, line) => sum + line.length + 1, settled.length);
+    this.#settled = { length, shown: this.#shown.slice(0, settled.shown.length + open) };
   }
 }

@@ -1,6 +1,6 @@
 // One message on the page.
 
-import { arrange, button, copyButton, counted, fitHeight, h, icon, iconButton, isSubmit } from "./dom.js";
+import { arrange, button, copyButton, counted, fitHeight, h, icon, iconButton, isComposing, isSubmit } from "./dom.js";
 import { shortName } from "./header.js";
 import { MarkdownView } from "./markdown.js";
 import { withCode } from "./welcome.js";
@@ -39,6 +39,8 @@ class Versions {
 }
 
 export class QuestionView {
+  #editor = null;
+
   constructor(app, message) {
     this.app = app;
     this.message = message;
@@ -53,9 +55,11 @@ export class QuestionView {
   }
 
   edit() {
+    if (this.#editor) return this.#editor.area.focus();
     if (!this.app.canAnswer) return;
     const area = h("textarea", { rows: 1, dir: "auto", "aria-label": "Edited message" });
     const close = () => {
+      this.#editor = null;
       arrange(this.element, this.parts);
       this.app.composer.focus();
     };
@@ -68,11 +72,12 @@ export class QuestionView {
     area.oninput = () => fitHeight(area);
     area.onkeydown = (event) => {
       if (isSubmit(event)) submit();
-      else if (event.key === "Escape" && !event.isComposing) close();
+      else if (event.key === "Escape" && !isComposing(event)) close();
       else return;
       event.preventDefault();
     };
-    const buttons = h("div", {}, button("Cancel", close), button("Send the edit", submit, "primary"));
+    this.#editor = { area, send: button("Send the edit", submit, "primary") };
+    const buttons = h("div", {}, button("Cancel", close), this.#editor.send);
     arrange(this.element, [h("div", { class: "editor" }, area, buttons)]);
     fitHeight(area);
     area.focus();
@@ -81,6 +86,7 @@ export class QuestionView {
   render(state) {
     this.versions.render(state);
     this.editButton.disabled = !state.canAnswer;
+    if (this.#editor) this.#editor.send.disabled = !state.canAnswer;
   }
 }
 

@@ -26,9 +26,9 @@ export class Notices {
     const { store, model, models, modelsError, isNew, showsStatus, transport } = this.app;
     const problems = [];
     if (store.problem) problems.push([STORE_PROBLEMS[store.problem], "Export", () => exportConversations(this.app)]);
-    if (store.unreadable && isNew)
-      problems.push([`Saved conversations that this version cannot read are left as they are: ${store.unreadable}.`]);
-    if (isNew || showsStatus) return problems;
+    if (store.unreadable.size && isNew)
+      problems.push([`Saved conversations that this version cannot read are left as they are: ${store.unreadable.size}.`]);
+    if (showsStatus ? !modelsError?.needsKey : isNew) return problems;
     if (modelsError?.needsKey) problems.push(["This server needs a key.", "Enter the key", () => this.app.askForKey()]);
     else if (modelsError) problems.push([modelsError.message]);
     else if (models && !model && this.app.panel)

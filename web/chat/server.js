@@ -58,9 +58,9 @@ function sumMetrics(text) {
 export function serverTransport(base) {
   let key = savedKey();
 
-  async function ask(path, { body, signal } = {}) {
+  async function ask(path, { body, signal, withKey = key } = {}) {
     const headers = {};
-    if (key) headers.Authorization = `Bearer ${asBytes(key)}`;
+    if (withKey) headers.Authorization = `Bearer ${asBytes(withKey)}`;
     if (body) headers["Content-Type"] = "application/json";
     const request = { method: body ? "POST" : "GET", headers, signal, cache: "no-store" };
     const reply = await fetch(new URL(path, base), { ...request, body: JSON.stringify(body) }).catch(() => {
@@ -76,7 +76,8 @@ export function serverTransport(base) {
 
     hasKey: () => Boolean(key),
 
-    setKey(text, remember) {
+    async setKey(text, remember) {
+      if (text) await ask("v1/models", { withKey: text });
       key = text;
       saveKey(key, remember);
     },
@@ -104,7 +105,7 @@ export function serverTransport(base) {
       const pages = sum("ingle_cache_pages") || 1;
       return {
         generatedTokens: sum("ingle_generated_tokens_total"),
-        promptTokens: sum("ingle_prompt_tokens_total"),
+        promptTokens: sum("ingle_prompt_tokens_total") - sum("ingle_cached_tokens_total"),
         running: sum("vllm:num_requests_running"),
         waiting: sum("vllm:num_requests_waiting"),
         cacheUsed: sum("ingle_cache_pages_used") / pages,

@@ -1,7 +1,7 @@
 // The list of conversations, and the page's own controls. On a phone it is a drawer.
 
 import { lastActive } from "./conversation.js";
-import { arrange, button, h, icon, iconButton, logo } from "./dom.js";
+import { arrange, button, h, icon, iconButton, isComposing, logo } from "./dom.js";
 import { exportConversations, importConversations } from "./transfer.js";
 
 const THEMES = ["system", "light", "dark"];
@@ -33,7 +33,7 @@ class Row {
       "span",
       { class: "row-tools" },
       iconButton("edit", "Rename", () => this.#rename()),
-      iconButton("trash", "Delete", () => app.remove(this.conversation)),
+      iconButton("trash", "Delete", () => this.#remove()),
     );
     this.element = h("div", { class: "row" }, this.link, this.tools);
   }
@@ -48,6 +48,14 @@ class Row {
     this.app.open(this.conversation);
   }
 
+  /** The keyboard goes on from a neighbour, unless the page has put it somewhere. */
+  #remove() {
+    const links = [...this.element.parentNode.querySelectorAll("a")];
+    const at = links.indexOf(this.link);
+    this.app.remove(this.conversation);
+    if (document.activeElement === document.body) (links[at + 1] ?? links[at - 1])?.focus();
+  }
+
   #rename() {
     const input = h("input", { "aria-label": "Title", maxlength: 200, value: this.conversation.title });
     input.onblur = () => {
@@ -57,7 +65,7 @@ class Row {
       if (title && this.conversation) this.app.change(this.conversation, { title });
     };
     input.onkeydown = (event) => {
-      if (event.isComposing || (event.key !== "Enter" && event.key !== "Escape")) return;
+      if (isComposing(event) || (event.key !== "Enter" && event.key !== "Escape")) return;
       event.preventDefault();
       if (event.key === "Escape") input.value = "";
       input.blur();
@@ -112,7 +120,9 @@ export class Sidebar {
     this.status.hidden = !app.transport.status;
     this.key = iconButton("key", "API key", () => app.askForKey());
     this.theme = iconButton("theme", "Theme", () => {
-      this.#setTheme(THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
+      // Each press shows: it goes from the system's theme to the other one, and back.
+      const other = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
+      this.#setTheme(document.documentElement.dataset.theme === other ? "system" : other);
       app.preferences.set("theme", document.documentElement.dataset.theme);
     });
     return h(
@@ -136,6 +146,11 @@ export class Sidebar {
 
   get coversPage() {
     return this.#isOpen && narrow.matches;
+  }
+
+  /** Esc then empties the field. */
+  get isSearching() {
+    return document.activeElement === this.search && this.search.value !== "";
   }
 
   #setOpen(isOpen) {

@@ -82,7 +82,8 @@ export class StatusView {
         if (!document.hidden) this.#add(await this.app.transport.status());
       } catch (error) {
         this.charts.classList.add("stale");
-        this.summary.textContent = error.message.replaceAll("`", "");
+        this.summary.textContent = error.needsKey ? "" : error.message.replaceAll("`", "");
+        if (error.needsKey && !this.app.modelsError?.needsKey) await this.app.refreshModels();
       }
       await new Promise((resolve) => setTimeout(resolve, 1000));
     }
@@ -100,6 +101,6 @@ export class StatusView {
     this.charts.classList.remove("stale");
     this.charts.replaceChildren(...CHARTS.map((each) => chart(this.#samples, each)));
     const read = counted(status.promptTokens, "prompt token");
-    this.summary.textContent = `Since the start: ${read}, and ${status.generatedTokens.toLocaleString("en")} generated.`;
+    this.summary.textContent = `Since the start: ${read} computed, and ${status.generatedTokens.toLocaleString("en")} generated.`;
   }
 }

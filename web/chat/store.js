@@ -1,6 +1,6 @@
 // Where conversations are kept: in memory, and in IndexedDB as far as the browser lets us.
 
-import { VERSION, merge, readConversation } from "./conversation.js";
+import { VERSION, canMerge, merge, newId, readConversation } from "./conversation.js";
 
 const TABLE = "conversations";
 
@@ -22,8 +22,8 @@ function readRecord(record) {
 
 export class Store {
   conversations = new Map();
-  /** How many saved conversations could not be read. */
-  unreadable = 0;
+  /** The ids of the saved conversations that could not be read. */
+  unreadable = new Set();
   /** While some conversation exists in this tab alone: "full" or "blocked". */
   problem = null;
 
@@ -44,7 +44,7 @@ export class Store {
   async load() {
     try {
       for (const record of await this.#transact("readonly", (table) => outcome(table.getAll())))
-        if (!this.#take(record)) this.unreadable++;
+        if (!this.#take(record)) this.unreadable.add(record.id);
     } catch {
       this.problem = "blocked";
     }
@@ -70,9 +70,11 @@ export class Store {
     }
   }
 
-  /** Merges a conversation with any of the same id, and saves it. */
+  /** Saves a conversation. It is merged with any of the same id, or if it cannot be, gets a new id. */
   add(conversation) {
     const own = this.conversations.get(conversation.id);
+    if (this.unreadable.has(conversation.id) || (own && !canMerge(own, conversation)))
+      return this.save(Object.assign(conversation, { id: newId() }));
     if (own) merge(own, conversation);
     return this.save(own ?? conversation);
   }

@@ -56,12 +56,16 @@ export class Thread {
 
   render() {
     const { conversation, run, isNew, showsStatus, canAnswer } = this.app;
-    const isOther = conversation !== this.#conversation || this.element.hidden;
+    const isOther = conversation !== this.#conversation;
+    const wasHidden = this.element.hidden;
     this.element.hidden = isNew || showsStatus;
     this.#conversation = conversation;
     if (isOther) this.#views.clear();
     const children = new Map();
-    for (const { id, parent } of conversation.messages) children.set(parent, [...(children.get(parent) ?? []), id]);
+    for (const { id, parent } of conversation.messages) {
+      if (!children.has(parent)) children.set(parent, []);
+      children.get(parent).push(id);
+    }
     const views = new Map();
     for (const message of pathTo(conversation, run?.message.id ?? conversation.current)) {
       const View = message.role === "user" ? QuestionView : AnswerView;
@@ -71,7 +75,7 @@ export class Thread {
     }
     this.#views = views;
     arrange(this.list, Array.from(views.values(), (view) => view.element));
-    if (isOther) this.follow();
+    if (isOther || wasHidden) this.follow();
   }
 
   /** Shows another version of a message, and leaves the keyboard where it was. */
