@@ -114,6 +114,26 @@ def test_a_long_block_is_not_made_anew_as_it_grows(tab, start, line):
     assert 200 < left <= made < 5 * left
 
 
+def test_settled_blocks_are_not_read_again(tab):
+    text = "A paragraph, of which there are many.\n\n" * 200
+    read = tab.evaluate(
+        """async (text) => {
+            const { MarkdownView } = await import("/page/markdown.js");
+            const view = new MarkdownView("text"), { split } = String.prototype;
+            let read = 0;
+            String.prototype.split = function (...how) {
+                read += this.length;
+                return split.apply(this, how);
+            };
+            for (let end = 40; end <= text.length; end += 40) view.show(text.slice(0, end));
+            String.prototype.split = split;
+            return read;
+        }""",
+        text,
+    )
+    assert len(text) < read < 10 * len(text)
+
+
 def test_formulas_and_linked_images(render):
     cases = {
         r"So \[ a_1 \, *b* \] holds": r"<p>So a_1 \, *b* holds</p>",

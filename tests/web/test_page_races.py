@@ -1,5 +1,6 @@
 """The page while it waits. The test holds each reply, and so decides the order of events."""
 
+import itertools
 import json
 
 import pytest
@@ -143,6 +144,34 @@ def test_the_keyboard_keeps_its_place_and_a_dialog_its_edge(chat):
     for x, count in ((box["x"], 1), (box["x"] - 5, 0)):  # The border stands for a scroll bar.
         chat.page.mouse.click(x, box["y"] + 100)
         expect(dialog).to_have_count(count)
+
+
+def test_the_view_follows_the_answer_until_the_user_scrolls_up(chat):
+    scroller, arrow = chat.page.locator(".scroller"), chat.button("Go to the end")
+    left = "(each) => each.scrollHeight - each.scrollTop - each.clientHeight"
+    scroll = """(each, pixels) => new Promise((resolve) => {
+        each.addEventListener("scroll", () => resolve(), { once: true });
+        each.scrollTop -= pixels;
+    })"""
+    chat.send("Hi")
+    write(chat, "a\n\n" * 50 + "Half")
+    expect(chat.last).to_contain_text("Half")
+    until(lambda: scroller.evaluate(left) < 1)
+    scroller.evaluate(scroll, 40)
+    expect(arrow).to_be_hidden()
+    write(chat, "\n\nb" * 10)
+    arrow.click()
+    until(lambda: scroller.evaluate(left) < 1)
+
+
+def test_a_rate_does_not_rise_from_nothing(chat):
+    totals = (f"ingle_generated_tokens_total {n}000000\n" for n in itertools.count())
+    chat.page.route("**/metrics", lambda route: route.fulfill(body=next(totals)))
+    chat.button("Status").click()
+    line = chat.page.get_by_label("Generation").locator("polyline")
+    points = until(lambda: " " in (found := line.get_attribute("points")) and found)
+    first, second, *_ = (point.split(",")[1] for point in points.split())
+    assert first == second
 
 
 def test_the_status_counts_computed_tokens_and_asks_for_a_key(chat):

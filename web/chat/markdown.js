@@ -1,7 +1,8 @@
 // Markdown's blocks, made into elements. Nothing that a model writes is ever parsed as HTML.
 //
 // It is CommonMark with tables, task lists and strikethrough, less HTML, entities, images and link
-// references, and each line break is kept. The time that it takes grows in step with the text.
+// references, and each line break is kept. A table ends at a line without a bar, and text that
+// follows an item or a quote directly stays in it more readily than CommonMark has it.
 
 import { copyButton, h } from "./dom.js";
 import { highlight } from "./highlight.js";

@@ -97,7 +97,10 @@ export class StatusView {
     const rate = (name) => (last ? Math.max(0, status[name] - last[name]) / (time - last.time) : 0);
     const zeros = { running: 0, waiting: 0, cacheUsed: 0, cacheKept: 0, generatedTokens: 0, promptTokens: 0 };
     status = { ...zeros, ...status };
-    this.#samples = [...samples, { ...status, time, generated: rate("generatedTokens"), prompt: rate("promptTokens") }];
+    const rates = { generated: rate("generatedTokens"), prompt: rate("promptTokens") };
+    // The first sample has no rate of its own, and its zero would draw a rise that never was.
+    if (samples.length === 1) Object.assign(last, rates);
+    this.#samples = [...samples, { ...status, time, ...rates }];
     this.charts.classList.remove("stale");
     this.charts.replaceChildren(...CHARTS.map((each) => chart(this.#samples, each)));
     const read = counted(status.promptTokens, "prompt token");

@@ -5,6 +5,7 @@ import { arrange, h, iconButton } from "./dom.js";
 import { AnswerView, QuestionView } from "./message.js";
 
 const NEAR_END_PIXELS = 24;
+const LAST_LINE_PIXELS = 80; // the margin and the figures, which the arrow would only cover
 
 export class Thread {
   #views = new Map();
@@ -24,18 +25,18 @@ export class Thread {
     for (const element of [this.list, this.scroller]) observer.observe(element);
   }
 
-  get #isAtEnd() {
+  get #pixelsLeft() {
     const { scrollHeight, scrollTop, clientHeight } = this.scroller;
-    return scrollHeight - scrollTop - clientHeight < NEAR_END_PIXELS;
+    return scrollHeight - scrollTop - clientHeight;
   }
 
   /** Only the user scrolls up, so that is what ends the following. */
   #onScroll() {
     const { scrollTop } = this.scroller;
-    if (this.#isAtEnd) this.#follows = true;
+    if (this.#pixelsLeft < NEAR_END_PIXELS) this.#follows = true;
     else if (scrollTop < this.#lastTop) this.#follows = false;
     this.#lastTop = scrollTop;
-    this.jump.hidden = this.#follows || this.#isAtEnd;
+    this.jump.hidden = this.#follows || this.#pixelsLeft < LAST_LINE_PIXELS;
   }
 
   #keepPlace() {
