@@ -83,8 +83,10 @@ def test_a_piece_that_comes_during_a_save_is_saved_too(chat):
         """(text) => {
             const { put } = IDBObjectStore.prototype;
             IDBObjectStore.prototype.put = function (record) {
-                IDBObjectStore.prototype.put = put;
-                streams[0].feed.enqueue(new TextEncoder().encode(text));
+                if (record.messages[1].content === "Early") {
+                    IDBObjectStore.prototype.put = put;
+                    streams[0].feed.enqueue(new TextEncoder().encode(text));
+                }
                 return put.call(this, record);
             };
         }""",
