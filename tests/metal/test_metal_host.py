@@ -14,6 +14,12 @@ from support import INGLE, attempt, output
 GIB = 2**30
 
 
+@pytest.fixture(scope="module", autouse=True)
+def compiled():
+    """Beforehand, as the self-test would take a slow compiler for a driver that hangs."""
+    assert forward(tiny(), IDS[:1], emulated(idle=1)).returncode == 0
+
+
 def bench(env, *flags, model=None, steps=3):
     sizes = ["-r", 1, "-p", 5, "-n", steps]
     return attempt(INGLE, "bench", model or tiny(), *sizes, "--json", *flags, env=env)
@@ -31,7 +37,7 @@ def device_of(done):
 
 def test_metal_is_preferred_once_it_passes_on_this_version_of_the_system(tmp_path):
     env = afresh(emulated("--unchecked", system="Version 14"), tmp_path)
-    flags = ["--device", "metal", "--no-benchmark", "--json"]
+    flags = ["--device", "metal", "--no-benchmark", "--timeout", 300, "--json"]
     (found,) = json.loads(output(INGLE, "doctor", *flags, env=env))["devices"]
     assert (found["state"], found["identity"]) == ("passed", "Emulated GPU, macOS Version 14")
     done = bench(env)

@@ -45,7 +45,8 @@ def test_hidden_states(device):
 
 
 def test_the_self_test_and_then_many_clients_on_a_small_cache(device):
-    assert "passed" in output(INGLE, "doctor", "--device", device, "--no-benchmark", timeout=900)
+    flags = ["--device", device, "--no-benchmark", "--timeout", 600]
+    assert "passed" in output(INGLE, "doctor", *flags, timeout=900)
     work = {"model": tiny(**MODELS["qwen3-one-layer"]), "prompts": 3}
     expected, _ = answers("--device", "reference", "--no-speculation", clients=1, **work)
     got, metrics = answers("--device", device, "--kv-cache-size", "100k", clients=5, **work)
