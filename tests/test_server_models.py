@@ -1,17 +1,20 @@
 """`ingle serve` with no model, and the commands that decide what it offers."""
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
 import re
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anthropic
 import openai
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from mock_hub import MockHub
 from puppets import asked, puppet
@@ -30,8 +33,11 @@ from serving import (
     user,
 )
 from support import INGLE, attempt, output, real_model
+from test_cuda_host import fake, with_kernels
 
-FITS_ONE = ["--kv-cache-size", "500MB", "--memory-budget", "800MB", "--threads", 1]
+# However slowly a test runs, the server must not give up on a stream that is not read.
+PATIENT = ["--idle-timeout", 86400, "--device", "cpu", "--threads", 1]
+FITS_ONE = [*PATIENT, "--kv-cache-size", "500MB", "--memory-budget", "800MB"]
 FITS_TWO = [*FITS_ONE, "--memory-budget", "1400MB"]
 
 
@@ -62,6 +68,28 @@ def link(*names):
         assert output(INGLE, "link", speaker(name), name) == f"{name}\n"
 
 
+def link_copy(folder, name):
+    output(INGLE, "link", shutil.copytree(speaker(name), folder))
+    return folder
+
+
+def rename_link(name, new_name):
+    """In one step, so that the server never finds `new_name` absent."""
+    links = Path(os.environ["HF_HUB_CACHE"]) / ".ingle-links"
+    (links / name).replace(links / new_name)
+
+
+def ask_for(server, model):
+    return server.send(CHAT, {"model": model, "messages": user("Who?")})
+
+
+def answer_on(connection):
+    with connection:
+        reply = read_reply(connection)
+    assert reply.status == 200, reply.text
+    return reply.data["choices"][0]["message"]["content"]
+
+
 def publish(hub, model, name):
     hub.publish(model, {file.name: file.read_bytes() for file in speaker(name).iterdir()})
 
@@ -87,6 +115,26 @@ def holding(server, model):
     with server.connect(message(CHAT, body), window=1024) as line, begin_reply(line) as reply:
         assert reply.status == 200
         yield
+
+
+@contextlib.contextmanager
+def loading(server, folder):
+    """A request whose load is stuck in reading modules.json, a pipe, until the block ends."""
+
+    def reach_reader():
+        try:
+            return os.open(folder / "modules.json", os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            assert error.errno == errno.ENXIO
+            return None
+
+    os.mkfifo(folder / "modules.json")
+    connection = ask_for(server, folder.name)
+    pipe = until(reach_reader)
+    try:
+        yield connection
+    finally:
+        os.close(pipe)
 
 
 def refusal(*words):
@@ -185,6 +233,7 @@ def test_every_dialect_loads_the_model_that_it_names(hub):
         assert measured(server, "ingle_request_seconds_count") == {"a": 2, "maker/b": 3}
         names = re.findall(r"^# TYPE (\S+)", server.ask("/metrics").text, re.M)
         assert len(names) == len(set(names))
+        until(lambda: re.search(r"POST /v1/embeddings 200 .* model=maker/b ", server.log()))
 
 
 def test_a_request_cannot_name_a_path_or_start_a_download(hub, tmp_path, monkeypatch):
@@ -193,7 +242,7 @@ def test_a_request_cannot_name_a_path_or_start_a_download(hub, tmp_path, monkeyp
     shutil.copytree(speaker("b"), tmp_path / "here")
     monkeypatch.chdir(tmp_path)
     paths = [str(speaker("a")), "here", "./here", "a/", "a/../a", "~", "cache/.ingle-links/a"]
-    with serve(None) as server:
+    with serve(None, *PATIENT) as server:
         for name in [*paths, "maker/b", "a@main", "shape:qwen3-0.6b", "a\0b", "A", "é" * 5000]:
             error = error_of(server.ask(CHAT, {"model": name, "messages": user("Who?")}), 404)
             assert (error.code, error.param) == ("model_not_found", "model")
@@ -202,14 +251,14 @@ def test_a_request_cannot_name_a_path_or_start_a_download(hub, tmp_path, monkeyp
         assert states(server) == {"a": "unloaded"}
         assert server.post(CHAT, messages=user("Who?"))["model"] == "a"
         link("b")
-        assert list(states(server)) == ["a", "b"]
         assert "a, b" in server.refusal(CHAT, messages=user("Who?")).message
+        assert list(states(server)) == ["a", "b"]
     assert hub.requests == []
 
 
 @pytest.mark.threads
 def test_the_offer_follows_the_commands(hub):
-    with serve(None) as server:
+    with serve(None, *PATIENT) as server:
         assert states(server) == {} and server.ask("/health").status == 200
         assert "ingle pull" in error_of(server.ask(CHAT, {"model": "a"}), 404).message
         link("a")
@@ -226,7 +275,79 @@ def test_the_offer_follows_the_commands(hub):
         for name in ("a", "b"):
             publish(hub, "maker/model", name)
             output(INGLE, "pull", "maker/model")
-            until(lambda: say(server, "maker/model") == f"I am {name}.")  # noqa: B023
+            assert say(server, "maker/model") == f"I am {name}."
+
+
+def test_weights_that_are_written_anew_are_loaded_anew(tmp_path):
+    folder = link_copy(tmp_path / "mine", "a")
+    shard = (folder / "model.safetensors").rename(folder / "model-00001-of-00001.safetensors")
+    with serve(None) as server:
+        assert say(server, "mine") == "I am a."
+        before = shard.stat()
+        shutil.copyfile(speaker("b") / "model.safetensors", shard)
+        os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert say(server, "mine") == "I am b."
+        shard.write_bytes(b"")
+        assert shard.name in error_of(server.ask(CHAT, {"model": "mine"}), 404).message
+        shutil.copyfile(speaker("a") / "model.safetensors", shard)
+        assert say(server, "mine") == "I am a."
+
+
+def test_a_model_that_was_refused_is_tried_again_when_it_is_named(tmp_path):
+    folder = link_copy(tmp_path / "mine", "a")
+    weights = load_file(folder / "model.safetensors")
+    head = {"lm_head.weight": weights.pop("lm_head.weight")}
+    save_file(weights, folder / "model.safetensors")
+    places = dict.fromkeys(weights, "model.safetensors") | dict.fromkeys(head, "far/a.safetensors")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    (folder / "far").mkdir()
+    (folder / "far/a.safetensors").touch()
+    with serve(None) as server:
+        assert "a.safetensors" in error_of(server.ask(CHAT, {"model": "mine"}), 404).message
+        save_file(head, folder / "far/a.safetensors")
+        assert say(server, "mine") == "I am a."
+
+
+# ---- During a load
+
+
+@pytest.mark.threads
+def test_a_load_holds_up_no_other_model_and_outlasts_its_client(tmp_path):
+    link("a")
+    folder = link_copy(tmp_path / "slow", "b")
+    with serve(None, *FITS_TWO) as server:
+        say(server, "a")
+        with loading(server, folder) as first:
+            assert say(server, "a") == "I am a." and server.ask("/health").status == 200
+            assert states(server) == {"a": "loaded", "slow": "loading"}
+            first.close()
+            server.when(lambda now: now[499] == 1)
+        assert say(server, "slow") == "I am b."
+        assert measured(server, "ingle_model_loads_total") == {"a": 1, "slow": 1}
+
+
+@pytest.mark.threads
+def test_a_model_that_is_replaced_during_its_load_is_loaded_again(tmp_path):
+    folder = link_copy(tmp_path / "slow", "a")
+    with serve(None, *PATIENT) as server:
+        with loading(server, folder) as connection:
+            # Its weights have been opened once the process maps them.
+            maps = Path(f"/proc/{server.process.pid}/maps")
+            until(lambda: not maps.exists() or str(folder) in maps.read_text())
+            link("b")
+            rename_link("b", "slow")
+        assert answer_on(connection) == "I am b."
+
+
+@pytest.mark.threads
+def test_a_request_that_waits_for_a_load_is_answered_before_the_server_stops(tmp_path):
+    folder = link_copy(tmp_path / "slow", "a")
+    with serve(None, *PATIENT, "--drain-timeout", 86400) as server:
+        with loading(server, folder) as connection:
+            server.process.terminate()
+            until(lambda: "stopping" in server.log())
+        assert answer_on(connection) == "I am a."
+        assert server.process.wait() == 0
 
 
 def test_a_model_that_cannot_be_served_harms_no_other(tmp_path):
@@ -256,6 +377,36 @@ def test_flags():
             assert server.ask("/v1/models/a").data["max_model_len"] == window
 
 
+def test_a_window_is_what_the_budget_leaves_and_max_model_len_only_limits_it():
+    link("a")
+
+    def window(*flags):
+        with serve(None, *PATIENT, "--threads", 2, *flags) as server:
+            return server.ask("/v1/models/a").data.get("max_model_len", 0)
+
+    # A token takes 1 kB of cache.
+    least = next(size for size in range(70, 300, 20) if window("--memory-budget", f"{size}MB"))
+    tight = ["--memory-budget", f"{least}MB"]
+    assert window(*tight, "--max-model-len", 60000) == window(*tight) < 32768
+    assert window("--memory-budget", f"{least + 40}MB") == 32768
+    assert 0 < window("--kv-cache-size", "1MB", "--max-model-len", 4096) < 1000
+
+
+@with_kernels
+@pytest.mark.skipif(sys.platform != "linux", reason="CUDA is for Linux")
+def test_a_model_that_comes_while_a_card_is_full_gets_the_same_window():
+    link("a")
+
+    def window(name):
+        return server.post("/tokenize", model=name, prompt="Hi")["max_model_len"]
+
+    flags = ["--device", "cuda", "--max-num-batched-tokens", 256, "--kv-cache-size", "1GB"]
+    with serve(None, *flags, "--max-model-len", 50000, env=fake("9 0 228 250")) as server:
+        assert window("a") == 50000
+        link("b")
+        assert window("b") == server.ask("/v1/models/b").data["max_model_len"] == 50000
+
+
 # ---- Taking turns
 
 
@@ -269,6 +420,27 @@ def test_the_idle_model_that_was_used_longest_ago_leaves():
             for name in "cb":
                 say(server, name)
             assert states(server) == {"a": "loaded", "b": "loaded", "c": "unloaded"}
+
+
+def test_an_idle_model_leaves_before_a_removed_one_that_is_busy():
+    link("a", "b", "c")
+    with serve(None, *FITS_TWO) as server, holding(server, "a"):
+        say(server, "b")
+        output(INGLE, "rm", "a")
+        assert say(server, "c") == "I am c."
+
+
+@pytest.mark.threads
+def test_waiting_requests_get_what_their_names_mean_when_their_turn_comes():
+    link("a", "b", "c")
+    with serve(None, *FITS_ONE) as server:
+        with holding(server, "a"):
+            removed, replaced = ask_for(server, "b"), ask_for(server, "c")
+            until(lambda: measured(server, WAITING).items() >= {("b", 1), ("c", 1)})
+            rename_link("b", "c")
+        with removed:
+            assert error_of(read_reply(removed), 404).code == "model_not_found"
+        assert answer_on(replaced) == "I am b."
 
 
 @pytest.mark.threads
@@ -296,9 +468,12 @@ def test_later_requests_cannot_keep_a_model_from_leaving():
             assert server.ask("/health").status == 200
         with first, second:
             assert [read_reply(each).data["model"] for each in (first, second)] == ["b", "a"]
-        assert re.findall(r"Z (\w*loaded \w)", server.log())[:5] == [
-            "loaded a", "unloaded a", "loaded b", "unloaded b", "loaded a",
-        ]  # fmt: skip
+
+        def moves():
+            return re.findall(r"Z (\w*loaded \w)", server.log())
+
+        until(lambda: len(moves()) >= 5)  # the log has a thread of its own
+        assert moves() == ["loaded a", "unloaded a", "loaded b", "unloaded b", "loaded a"]
 
 
 def test_requests_that_wait_for_a_model_count_towards_the_queue_and_end_with_the_server():
@@ -327,7 +502,8 @@ def test_two_real_models_take_turns_within_a_budget_that_fits_one(real):
             reply = server.post(CHAT, model=name, **body)
             assert reply["model"] == name and "Paris" in reply["choices"][0]["message"]["content"]
 
-    with serve(None, "--memory-budget", int(budget)) as server, ThreadPoolExecutor(4) as pool:
+    flags = ["--device", "cpu", "--memory-budget", int(budget)]
+    with serve(None, *flags) as server, ThreadPoolExecutor(4) as pool:
         list(pool.map(client, range(4)))
         assert sum(measured(server, "ingle_model_loads_total").values()) >= 3
         whole_cache = list(range(100, 99 + server.ask("/v1/models/a").data["max_model_len"]))

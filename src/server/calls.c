@@ -24,6 +24,7 @@ typedef struct visit {
     uint64_t id;
     double arrived_at;
     bool is_anthropic; /* and so takes errors in that shape */
+    const char *model; /* of several, by the cache's own name for it; or NULL */
 } visit;
 
 typedef struct call {
@@ -56,6 +57,8 @@ static void record(calls *self, const visit *about, const failure *problem,
                       (system_seconds() - about->arrived_at) * 1000);
     if (about->key)
         buffer_add_format(&line, " key=%s", about->key->name);
+    if (about->model)
+        buffer_add_format(&line, " model=%s", about->model);
     if (usage)
         buffer_add_format(&line, " prompt=%" PRId64 " cached=%" PRId64 " generated=%" PRId64,
                           usage->prompt_tokens, usage->cached_tokens, usage->generated_tokens);
@@ -148,6 +151,8 @@ static void destroy(call *self) {
 /* Records the call and lets go of its connection, which it returns. */
 static httpd_connection *leave(call *self, const failure *problem) {
     bool has_run = !self->is_preparing && self->work.submitted > 0;
+    if (self->ticket.model && !shelf_only(self->owner->models))
+        self->about.model = self->ticket.model->name;
     record(self->owner, &self->about, problem, has_run ? &self->work.usage : NULL);
     if (has_run && !problem)
         metrics_observe(&self->ticket.model->counts.duration,

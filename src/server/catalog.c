@@ -1,6 +1,7 @@
 #include "server/catalog.h"
 
 #include "base/buffer.h"
+#include "base/file.h"
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/system.h"
@@ -11,6 +12,10 @@
 #include <sys/stat.h>
 #ifdef __GLIBC__
 #include <malloc.h>
+#endif
+
+#ifdef __APPLE__
+#define st_ctim st_ctimespec
 #endif
 
 #define SMALL_MODEL "shape:qwen3-0.6b"
@@ -28,13 +33,18 @@ enum {
 
 /* ---- The budget ------------------------------------------------------------------------------ */
 
-bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_bytes,
-                        catalog_rules *rules, ingle_error *error) {
+static bool inspect_device(const ingle_model_options *options, ingle_model_info *info,
+                           ingle_error *error) {
     ingle_model_options trial = *options;
     trial.max_model_len = 0;
     trial.kv_cache_bytes = 0;
+    return ingle_inspect(SMALL_MODEL, &trial, info, error);
+}
+
+bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_bytes,
+                        catalog_rules *rules, ingle_error *error) {
     ingle_model_info info;
-    if (!ingle_inspect(SMALL_MODEL, &trial, &info, error))
+    if (!inspect_device(options, &info, error))
         return false;
     double usual = info.memory_bytes == system_memory_bytes() ? HOST_SHARE : CARD_SHARE;
     double share = options->memory_utilization > 0 ? options->memory_utilization : usual;
@@ -43,7 +53,7 @@ bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_byte
                          "a memory budget of %s is more than the device's %s",
                          string_bytes(budget_bytes).text, string_bytes(info.memory_bytes).text);
     uint64_t bytes = budget_bytes ? budget_bytes : (uint64_t)(share * (double)info.memory_bytes);
-    *rules = (catalog_rules){*options, bytes, bytes - MIN(bytes, SERVER_BYTES),
+    *rules = (catalog_rules){*options, bytes, bytes - MIN(bytes, SERVER_BYTES), info.memory_bytes,
                              budget_bytes || options->memory_utilization > 0};
 #ifdef __GLIBC__
     /* Left to itself it raises this as large blocks are freed, and each thread then hoards them. */
@@ -68,10 +78,10 @@ static bool choose_options(const offer *self, const catalog_rules *rules,
                            ingle_model_options *options, ingle_error *error) {
     *options = rules->options;
     options->max_model_len = self->max_model_len;
-    if (!self->engine_bytes)
+    if (!self->engine_limit)
         return true;
     options->kv_cache_bytes = self->cache_bytes;
-    return confine(self, self->engine_bytes, options, error);
+    return confine(self, self->engine_limit, options, error);
 }
 
 /* It depends on nothing else that is loaded, so a model's window is always the same. */
@@ -107,6 +117,35 @@ static bool refuse_size(const catalog_rules *rules, const ingle_model_info *info
         rules->is_strict ? "raise --memory-budget, or try --quantize 4" : "try --quantize 4");
 }
 
+/* With the very options that will load it. */
+static bool rehearse(const offer *self, const catalog_rules *rules, ingle_model_info *info,
+                     ingle_error *error) {
+    ingle_model_options options;
+    return choose_options(self, rules, &options, error) &&
+           ingle_inspect(self->folder, &options, info, error);
+}
+
+/* `info` describes it with all of `room` to itself. */
+static bool plan_within(offer *self, const catalog_rules *rules, uint64_t room,
+                        ingle_model_info *info, ingle_error *error) {
+    self->max_model_len = MIN(self->max_model_len, info->context);
+    self->engine_limit = room;
+    self->cache_bytes =
+        choose_cache(self, rules, info, room - info->weight_bytes - info->scratch_bytes);
+    if (!rehearse(self, rules, info, error))
+        return false;
+    self->bytes -= room - MIN(room, info->weight_bytes + info->scratch_bytes + self->cache_bytes);
+    return true;
+}
+
+static bool plan_alone(offer *self, const catalog_rules *rules, ingle_model_info *info,
+                       ingle_error *error) {
+    if (self->max_model_len && rehearse(self, rules, info, NULL) && info->context > 0)
+        return true;
+    self->max_model_len = 0; /* the window that it then gets is shorter */
+    return rehearse(self, rules, info, error);
+}
+
 static bool plan(offer *self, const catalog_rules *rules, ingle_error *error) {
     uint64_t tokenizer_bytes = (uint64_t)examine(self->folder, "tokenizer.json").st_size;
     if (tokenizer_bytes == 0)
@@ -120,16 +159,18 @@ static bool plan(offer *self, const catalog_rules *rules, ingle_error *error) {
         !ingle_inspect(self->folder, &options, &info, error))
         return false;
     self->max_model_len = MIN(rules->options.max_model_len, info.trained_context);
-    uint64_t fixed = info.weight_bytes + info.scratch_bytes;
-    if (info.context > 0 && info.context >= self->max_model_len && fixed < room) {
-        self->cache_bytes = choose_cache(self, rules, &info, room - fixed);
-        self->engine_bytes = fixed + self->cache_bytes;
-    } else if (rules->is_strict) {
-        return refuse_size(rules, &info, SERVER_BYTES + extra, error);
+    self->bytes = rules->room_bytes;
+    if (self->is_unsized) {
+        self->window = self->max_model_len ? self->max_model_len : info.trained_context;
+        return true;
     }
-    self->bytes = self->engine_bytes ? self->engine_bytes + extra : rules->room_bytes;
-    if (!choose_options(self, rules, &options, error) ||
-        !ingle_inspect(self->folder, &options, &info, error))
+    bool fits = info.context > 0 && info.weight_bytes + info.scratch_bytes < room;
+    if (!fits && rules->is_strict)
+        return refuse_size(rules, &info, SERVER_BYTES + extra, error);
+    bool gains_alone =
+        info.context < self->max_model_len && !rules->is_strict && !options.kv_cache_bytes;
+    if (fits && !gains_alone ? !plan_within(self, rules, room, &info, error)
+                             : !plan_alone(self, rules, &info, error))
         return false;
     self->window = info.context;
     return self->window > 0 || refuse_size(rules, &info, SERVER_BYTES + extra, error);
@@ -157,43 +198,92 @@ void offer_unload(ingle_model *model) {
 
 /* ---- Scanning -------------------------------------------------------------------------------- */
 
+/* No program can set a file's change time back, as some do its modification time. */
 static uint64_t stamp(const char *folder, const char *name) {
     struct stat status = examine(folder, name);
     uint64_t file = hash_add((uint64_t)status.st_dev, (uint64_t)status.st_ino);
-    return hash_add(hash_add(file, (uint64_t)status.st_mtime), (uint64_t)status.st_size);
+    if (!S_ISREG(status.st_mode))
+        return file;
+    file = hash_add(file, (uint64_t)status.st_size);
+    return hash_add(hash_add(file, (uint64_t)status.st_ctim.tv_sec),
+                    (uint64_t)status.st_ctim.tv_nsec);
+}
+
+static uint64_t find_version(const char *folder) {
+    static const char *const names[] = {
+        ".",
+        "config.json",
+        "generation_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "chat_template.jinja",
+        "chat_template.json",
+        "processor_config.json",
+        "additional_chat_templates/default.jinja",
+        "additional_chat_templates/tool_use.jinja",
+        "modules.json",
+        "1_Pooling/config.json",
+        "model.safetensors.index.json",
+    };
+    uint64_t version = 0;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        version = hash_add(version, stamp(folder, names[i]));
+    file_list files;
+    file_list_open(folder, &files, NULL);
+    for (size_t i = 0; i < files.count; i++)
+        if (string_ends_with(files.names[i], ".safetensors"))
+            version = hash_add(version, stamp(folder, files.names[i]));
+    file_list_close(&files);
+    return version;
+}
+
+static uint64_t stamp_branch(const offer *self) {
+    return self->is_link ? 0 : stamp(self->folder, "../../refs/main");
+}
+
+bool offer_is_intact(const offer *self) {
+    return find_version(self->folder) == self->version;
 }
 
 bool offer_is_current(const offer *self) {
-    return stamp(self->folder, "config.json") == self->config_stamp;
-}
-
-static void identify(offer *self) {
-    static const char *const files[] = {"generation_config.json", "tokenizer.json",
-                                        "tokenizer_config.json",  "chat_template.jinja",
-                                        "model.safetensors",      "model.safetensors.index.json"};
-    self->config_stamp = stamp(self->folder, "config.json");
-    self->created = examine(self->folder, "config.json").st_mtime;
-    self->version = hash_add(self->config_stamp, (uint64_t)examine(self->folder, ".").st_ino);
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        self->version = hash_add(self->version, stamp(self->folder, files[i]));
+    return offer_is_intact(self) && stamp_branch(self) == self->branch_stamp;
 }
 
 typedef struct scan {
     const catalog_rules *rules;
     const catalog *known;
+    bool holds_models;
     catalog *found;
     bool lacks_memory;
 } scan;
 
-/* One that was refused gets another try if any file has grown, as while it is being copied. */
+static bool hides_memory(const scan *self) {
+    ingle_model_info info;
+    return self->holds_models && (!inspect_device(&self->rules->options, &info, NULL) ||
+                                  info.memory_bytes != self->rules->device_bytes);
+}
+
+static bool still_holds(const offer *old, const scan *self) {
+    return old->is_unsized ? self->holds_models : !old->is_doubted || hides_memory(self);
+}
+
 static void plan_if_new(offer *fresh, const scan *self) {
     const offer *old = catalog_find(self->known, fresh->name);
-    identify(fresh);
-    if (old && old->version == fresh->version &&
-        (!old->fault.status || old->disk_bytes == fresh->disk_bytes))
+    uint64_t branch_stamp = stamp_branch(fresh);
+    fresh->version = find_version(fresh->folder);
+    fresh->created = examine(fresh->folder, "config.json").st_mtime;
+    if (old && old->version == fresh->version && strcmp(old->folder, fresh->folder) == 0 &&
+        still_holds(old, self)) {
         *fresh = *old;
-    else if (!plan(fresh, self->rules, &fresh->fault))
-        log_line(LOG_INFO, "%s is not offered: %s", fresh->name, fresh->fault.message);
+    } else {
+        fresh->is_unsized = hides_memory(self);
+        if (!plan(fresh, self->rules, &fresh->fault) &&
+            !(old && strcmp(old->fault.message, fresh->fault.message) == 0))
+            log_line(LOG_INFO, "%s is not offered: %s", fresh->name, fresh->fault.message);
+    }
+    fresh->branch_stamp = branch_stamp;
+    fresh->is_doubted = false;
 }
 
 static void add_offer(void *argument, const ingle_cached_model *model) {
@@ -204,7 +294,7 @@ static void add_offer(void *argument, const ingle_cached_model *model) {
         return;
     }
     offer *fresh = &found->offers[found->count++];
-    *fresh = (offer){.disk_bytes = model->bytes};
+    *fresh = (offer){.is_link = model->link != NULL};
     snprintf(fresh->name, sizeof fresh->name, "%s", model->id);
     snprintf(fresh->folder, sizeof fresh->folder, "%s", model->link ? model->link : model->folder);
     if (!model->complete)
@@ -218,9 +308,9 @@ static void add_offer(void *argument, const ingle_cached_model *model) {
         plan_if_new(fresh, self);
 }
 
-bool catalog_scan(const catalog_rules *rules, const catalog *known, catalog *found,
-                  ingle_error *error) {
-    scan self = {rules, known, found};
+bool catalog_scan(const catalog_rules *rules, const catalog *known, bool holds_models,
+                  catalog *found, ingle_error *error) {
+    scan self = {rules, known, holds_models, found};
     if (ingle_list(add_offer, &self, error) && (!self.lacks_memory || error_memory(error)))
         return true;
     catalog_free(found);
@@ -232,6 +322,12 @@ const offer *catalog_find(const catalog *self, const char *name) {
         if (strcmp(self->offers[i].name, name) == 0)
             return &self->offers[i];
     return NULL;
+}
+
+void catalog_doubt(catalog *self, const char *name) {
+    const offer *refused = catalog_find(self, name);
+    if (refused && refused->fault.status)
+        self->offers[refused - self->offers].is_doubted = true;
 }
 
 void offer_copy_name(char name[OFFER_NAME_BYTES], const char *text, size_t size) {

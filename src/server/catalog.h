@@ -10,21 +10,26 @@ typedef struct catalog_rules {
     ingle_model_options options;
     uint64_t budget_bytes; /* for the whole process */
     uint64_t room_bytes;   /* of that, for the models */
+    uint64_t device_bytes; /* that the device had when no model was loaded */
     bool is_strict;        /* the user set the budget, so not even a lone model may pass it */
 } catalog_rules;
 
 typedef struct offer {
     char name[OFFER_NAME_BYTES];
     char folder[OFFER_PATH_BYTES];
-    uint64_t config_stamp; /* of config.json alone */
+    bool is_link;
     uint64_t version;      /* changes with the folder, or with the files that define the model */
-    uint64_t disk_bytes;
-    int64_t created;   /* Unix time */
-    ingle_error fault; /* why it cannot be served; if there is one, the rest is not set */
+    uint64_t branch_stamp; /* changes when a download is brought up to date, in another folder */
+    int64_t created;       /* Unix time */
+    bool is_doubted;       /* the next scan is to try again what `fault` refused */
+    ingle_error fault;     /* why it cannot be served; if there is one, the rest is not set */
+    /* A card tells only of the memory that is free, so this must be sized when the card is empty.
+     * Until then it asks for all the room, and its window is an upper limit. */
+    bool is_unsized;
     int32_t window;
     int32_t max_model_len;
     uint64_t bytes;        /* of the room, with its cache full */
-    uint64_t engine_bytes; /* of those, for weights, scratch space and cache; 0 if it runs alone */
+    uint64_t engine_limit; /* on weights, scratch space and cache; 0 if it runs alone */
     uint64_t cache_bytes;
 } offer;
 
@@ -36,16 +41,21 @@ typedef struct catalog {
 /* A budget of 0 is chosen from the device's memory. Refuses options that would suit no model. */
 bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_bytes,
                         catalog_rules *rules, ingle_error *error);
-/* Fills an empty catalog, and takes what has not changed from `known`. */
-bool catalog_scan(const catalog_rules *rules, const catalog *known, catalog *found,
-                  ingle_error *error);
+/* Fills an empty catalog, and takes what has not changed from `known`. Unless `holds_models`, none
+ * may be loaded before it returns. */
+bool catalog_scan(const catalog_rules *rules, const catalog *known, bool holds_models,
+                  catalog *found, ingle_error *error);
+/* Has the next scan try a model that was refused, as the cause may not lie in its files. */
+void catalog_doubt(catalog *self, const char *name);
 /* NULL if there is none of that name. */
 const offer *catalog_find(const catalog *self, const char *name);
 void catalog_free(catalog *self);
 
 /* Copies a client's text, such that one that is too long or holds a NUL is no model's name. */
 void offer_copy_name(char name[OFFER_NAME_BYTES], const char *text, size_t size);
-/* False if the model has been removed or replaced. It takes one system call. */
+/* False if its files have been removed, replaced or changed. It opens none of them. */
+bool offer_is_intact(const offer *self);
+/* Also false if a newer revision may have been pulled. */
 bool offer_is_current(const offer *self);
 ingle_model *offer_load(const offer *self, const catalog_rules *rules, ingle_error *error);
 /* Frees a model, and gives its memory back to the system. */

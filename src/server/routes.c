@@ -41,9 +41,12 @@ static void write_model(const shelf_model *model, buffer *reply) {
                                          [SHELF_LOADING] = "loading",
                                          [SHELF_LOADED] = "loaded",
                                          [SHELF_UNLOADING] = "unloaded"};
-    const ingle_model *loaded = model->served.model;
-    int32_t window =
-        model->latest && !loaded ? model->latest->window : ingle_model_describe(loaded)->context;
+    /* An outdated version may still be answering, but a request would not get it. */
+    bool is_outdated = model->latest && model->latest->version != model->version;
+    shelf_state state = is_outdated ? SHELF_UNLOADED : model->state;
+    int32_t window = model->latest && state != SHELF_LOADED
+                         ? model->latest->window
+                         : ingle_model_describe(model->served.model)->context;
     buffer_add_string(reply, "{\"id\":");
     write_string(reply, model->name);
     buffer_add_format(reply,
@@ -51,7 +54,7 @@ static void write_model(const shelf_model *model, buffer *reply) {
                       "\"context_length\":%d,\"max_model_len\":%d",
                       model->served.created, window, window);
     if (model->latest)
-        buffer_add_format(reply, ",\"status\":\"%s\"", states[model->state]);
+        buffer_add_format(reply, ",\"status\":\"%s\"", states[state]);
     buffer_add_byte(reply, '}');
 }
 

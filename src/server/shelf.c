@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "server/eviction.h"
 #include "server/httpd.h"
 #include "server/log.h"
 #include "server/workers.h"
@@ -35,6 +36,7 @@ struct shelf {
     errand scanning;
     catalog found;
     uint64_t scans_begun, scans_wanted;
+    bool scans_beside_models; /* some were in memory when it began */
 
     /* One model is loaded or unloaded at a time, so that their peaks never add up. */
     errand moving;
@@ -146,9 +148,14 @@ shelf_model *shelf_find(const shelf *self, const char *name, failure *problem) {
 
 /* ---- Tickets --------------------------------------------------------------------------------- */
 
-static bool is_usable(const shelf_model *model) {
+bool shelf_is_usable(const shelf_model *model) {
     return model->state == SHELF_LOADED && model->latest &&
            model->latest->version == model->version;
+}
+
+/* If not, it takes another scan. */
+static bool can_be_loaded(const offer *latest) {
+    return !latest->is_unsized && offer_is_current(latest);
 }
 
 static void call_up(shelf *self, shelf_ticket *ticket) {
@@ -164,12 +171,25 @@ static void admit(shelf *self, shelf_ticket *ticket) {
     call_up(self, ticket);
 }
 
+static void refuse_load(shelf *self, shelf_ticket *ticket, const ingle_error *fault) {
+    (void)failure_set(ticket->problem, 500, "model_not_loaded", "cannot load '%s': %s",
+                      ticket->model->name, fault->message);
+    call_up(self, ticket);
+}
+
+/* Returns the number of a scan that has not begun yet. */
+static uint64_t want_scan(shelf *self) {
+    return self->scans_wanted = self->scans_begun + 1;
+}
+
 void shelf_enter(shelf *self, shelf_ticket *ticket) {
     shelf_model *model = ticket->only_looks ? NULL : shelf_find(self, ticket->name, NULL);
-    if (model && is_usable(model) && offer_is_current(model->latest))
+    /* Only a scan can tell whether a model is still the only one. */
+    bool is_meant = model && (*ticket->name || strcmp(model->name, INGLE_DEFAULT_MODEL) == 0);
+    if (is_meant && shelf_is_usable(model) && offer_is_current(model->latest))
         ticket->model = model;
     else
-        ticket->scan = self->scans_wanted = self->scans_begun + 1;
+        ticket->scan = want_scan(self);
     ticket->is_queued = true;
     TAILQ_INSERT_TAIL(&self->tickets, ticket, link);
     take_turn_soon(self);
@@ -189,8 +209,8 @@ void shelf_leave(shelf *self, shelf_ticket *ticket) {
 
 static void scan(void *argument) {
     shelf *self = argument;
-    end_errand(&self->scanning,
-               catalog_scan(&self->rules, &self->known, &self->found, &self->scanning.fault));
+    end_errand(&self->scanning, catalog_scan(&self->rules, &self->known, self->scans_beside_models,
+                                             &self->found, &self->scanning.fault));
 }
 
 static void take_catalog(shelf *self) {
@@ -221,9 +241,12 @@ static void on_scanned(evutil_socket_t file, short what, void *argument) {
         log_line(LOG_ERROR, "cannot list the models: %s", self->scanning.fault.message);
     for (shelf_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
-        if (each->scan <= self->scans_begun &&
-            (each->only_looks || !(each->model = shelf_find(self, each->name, each->problem))))
+        if (each->scan > self->scans_begun)
+            continue;
+        if (each->only_looks || !(each->model = shelf_find(self, each->name, each->problem)))
             call_up(self, each);
+        else if (!self->scanning.ok && !can_be_loaded(each->model->latest))
+            refuse_load(self, each, &self->scanning.fault);
     }
     take_turn_soon(self);
 }
@@ -232,7 +255,7 @@ static void on_rescan(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
     shelf *self = argument;
-    self->scans_wanted = self->scans_begun + 1;
+    want_scan(self);
     take_turn_soon(self);
 }
 
@@ -242,6 +265,12 @@ static void keep_looking(shelf *self, bool holds_any) {
         return;
     if (self->scans_wanted > self->scans_begun) {
         self->scans_begun++;
+        self->scans_beside_models = holds_any;
+        const shelf_ticket *each;
+        TAILQ_FOREACH(each, &self->tickets, link) {
+            if (!each->model)
+                catalog_doubt(&self->known, each->name);
+        }
         event_del(self->rescan);
         start_errand(self, &self->scanning, scan);
     } else if (holds_any && !evtimer_pending(self->rescan, NULL)) {
@@ -294,17 +323,19 @@ static void end_load(shelf *self, shelf_model *model) {
         if (*note)
             log_line(LOG_INFO, "a GPU was passed over for %s: %s", model->name, note);
     }
+    /* If its files have changed meanwhile, it may be part old and part new. */
+    if (!offer_is_intact(&self->cargo)) {
+        want_scan(self);
+        model->version = 0;
+    }
     if (!model->latest || model->latest->version != model->version)
         return;
     for (shelf_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
-        if (each->model == model && self->moving.ok) {
+        if (each->model == model && self->moving.ok)
             admit(self, each);
-        } else if (each->model == model) {
-            (void)failure_set(each->problem, 500, "model_not_loaded", "cannot load '%s': %s",
-                              model->name, self->moving.fault.message);
-            call_up(self, each);
-        }
+        else if (each->model == model)
+            refuse_load(self, each, &self->moving.fault);
     }
 }
 
@@ -328,55 +359,23 @@ static void on_moved(evutil_socket_t file, short what, void *argument) {
 
 /* ---- Whose turn it is ------------------------------------------------------------------------ */
 
-/* Idle models go before busy ones, and otherwise the one that was asked for longest ago. */
-static bool leaves_before(const shelf_model *one, const shelf_model *other) {
-    if ((one->users == 0) != (other->users == 0))
-        return one->users == 0;
-    return one->last_use < other->last_use;
-}
-
-/* The bytes of the models that are not on their way out. */
-static uint64_t staying_bytes(const shelf *self) {
-    uint64_t bytes = 0;
-    SHELF_EACH(each, self) {
-        bytes += each->must_leave || each->state == SHELF_UNLOADING ? 0 : each->bytes;
-    }
-    return bytes;
-}
-
-static void make_room(shelf *self, uint64_t bytes) {
-    while (staying_bytes(self) + bytes > self->rules.room_bytes) {
-        shelf_model *first = NULL;
-        SHELF_EACH(each, self) {
-            if (is_usable(each) && !each->must_leave && (!first || leaves_before(each, first)))
-                first = each;
-        }
-        if (!first)
-            return;
-        first->must_leave = true;
-    }
-    /* A small model need not go if a large one has to anyway. */
-    SHELF_EACH(each, self) {
-        if (is_usable(each) && staying_bytes(self) + each->bytes + bytes <= self->rules.room_bytes)
-            each->must_leave = false;
-    }
-}
-
 /* Returns the model that is to be loaded next, or NULL. */
 static shelf_model *serve_tickets(shelf *self) {
     SHELF_EACH(each, self) {
-        each->must_leave = each->state == SHELF_LOADED && !is_usable(each);
+        each->must_leave =
+            each->state == SHELF_LOADED && !shelf_is_usable(each) && each->users == 0;
     }
     shelf_model *wanted = NULL;
     for (shelf_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         shelf_model *model = each->model;
-        if (model && is_usable(model) && !model->must_leave) {
+        if (model && shelf_is_usable(model) && !model->must_leave) {
             admit(self, each);
         } else if (model && !wanted) {
             wanted = model;
+            model->must_leave = model->state == SHELF_LOADED; /* in an outdated version */
             if (model->state != SHELF_LOADING)
-                make_room(self, model->latest->bytes);
+                eviction_choose(self, self->rules.room_bytes - model->latest->bytes);
         }
     }
     return wanted;
@@ -393,10 +392,15 @@ static void on_turn(evutil_socket_t file, short what, void *argument) {
         if (each->must_leave && each->users == 0 && !self->moving.is_running)
             start_unload(self, each);
     }
-    if (wanted && wanted->state == SHELF_UNLOADED && !self->moving.is_running &&
-        held_bytes + wanted->latest->bytes <= self->rules.room_bytes)
-        start_load(self, wanted);
-    keep_looking(self, held_bytes > 0);
+    bool has_room = wanted && wanted->state == SHELF_UNLOADED &&
+                    held_bytes + wanted->latest->bytes <= self->rules.room_bytes;
+    if (has_room && !self->moving.is_running && !self->scanning.is_running) {
+        if (can_be_loaded(wanted->latest))
+            start_load(self, wanted);
+        else
+            want_scan(self);
+    }
+    keep_looking(self, held_bytes > 0 || self->moving.is_running);
 }
 
 /* ---- The whole shelf ------------------------------------------------------------------------- */
@@ -453,7 +457,7 @@ static bool open_cache(shelf *self, const catalog_rules *rules, struct event_bas
     if (!self->turn || !self->rescan || !self->scanning.done || !self->moving.done)
         return error_memory(error);
     if (!(self->workers = workers_new(error)) ||
-        !catalog_scan(rules, &self->known, &self->found, error))
+        !catalog_scan(rules, &self->known, false, &self->found, error))
         return false;
     take_catalog(self);
     return true;

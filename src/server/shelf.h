@@ -66,6 +66,8 @@ shelf_model *shelf_first(const shelf *self);
     for (shelf_model * (each) = shelf_first(self); each; (each) = TAILQ_NEXT(each, link))
 /* As of the last look at the cache. NULL, with the reason, unless it is on offer. */
 shelf_model *shelf_find(const shelf *self, const char *name, failure *problem);
+/* Whether it is loaded, in the version that is on offer. */
+bool shelf_is_usable(const shelf_model *model);
 /* 0 on a shelf of one. */
 uint64_t shelf_budget_bytes(const shelf *self);
 /* Brings each model's `counts` up to date. */

@@ -8,13 +8,14 @@
 #include "backend/cuda/driver.h"
 #include "backend/cuda/kernels/arguments.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define EXPORTED __attribute__((visibility("default"))) int
 
-enum { INVALID_VALUE = 1, MOST_KERNELS = 256, MOST_THREADS = 1024 };
+enum { INVALID_VALUE = 1, MOST_KERNELS = 256, MOST_THREADS = 1024, SIZE_BYTES = 16 };
 
 typedef struct kernel {
     char name[64];
@@ -23,6 +24,7 @@ typedef struct kernel {
 
 static kernel kernels[MOST_KERNELS];
 static unsigned kernel_count;
+static _Atomic size_t used_bytes;
 
 static long number_in(const char *text, int index) {
     char *rest = (char *)text;
@@ -74,7 +76,7 @@ TAKES(cuStreamCreate) FREES(cuStreamDestroy_v2)
 TAKES(cuEventCreate) FREES(cuEventDestroy_v2)
 TAKES(cuGraphInstantiateWithFlags) FREES(cuGraphExecDestroy)
 TAKES(cuModuleLoadData) FREES(cuModuleUnload)
-FREES(cuMemFree_v2) FREES(cuMemFreeHost) FREES(cuGraphDestroy)
+FREES(cuMemFreeHost) FREES(cuGraphDestroy)
 DOES_NOTHING(cuInit) DOES_NOTHING(cuDeviceGet) DOES_NOTHING(cuDevicePrimaryCtxRelease_v2)
 DOES_NOTHING(cuCtxPushCurrent_v2) DOES_NOTHING(cuCtxPopCurrent_v2) DOES_NOTHING(cuFuncLoad)
 DOES_NOTHING(cuFuncGetAttribute) DOES_NOTHING(cuStreamSynchronize)
@@ -82,8 +84,22 @@ DOES_NOTHING(cuStreamBeginCapture_v2) DOES_NOTHING(cuGraphLaunch) DOES_NOTHING(c
 DOES_NOTHING(cuEventSynchronize) DOES_NOTHING(cuEventElapsedTime)
     // clang-format on
 
+    /* A block's size is kept in front of it. */
     EXPORTED cuMemAlloc_v2(void **memory, size_t bytes) {
-    return take(__func__, memory, bytes);
+    int code = take(__func__, memory, SIZE_BYTES + bytes);
+    if (code)
+        return code;
+    *(size_t *)*memory = bytes;
+    *memory = (char *)*memory + SIZE_BYTES;
+    used_bytes += bytes;
+    return 0;
+}
+
+EXPORTED cuMemFree_v2(void *memory) {
+    size_t *size = memory ? (void *)((char *)memory - SIZE_BYTES) : NULL;
+    used_bytes -= size ? *size : 0;
+    free(size);
+    return 0;
 }
 
 EXPORTED cuMemAllocHost_v2(void **memory, size_t bytes) {
@@ -136,7 +152,9 @@ EXPORTED cuDevicePrimaryCtxRetain(void **context) {
 }
 
 EXPORTED cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
-    *free_bytes = *total_bytes = (size_t)card_number(3) << 20;
+    size_t used = used_bytes;
+    *total_bytes = (size_t)card_number(3) << 20;
+    *free_bytes = used < *total_bytes ? *total_bytes - used : 0;
     return 0;
 }
 

@@ -1,0 +1,8 @@
+/* Which models leave the shelf to make room for another. */
+#pragma once
+
+#include "server/shelf.h"
+
+/* Sets `must_leave` on loaded models until those that stay take no more than `bytes`, or none is
+ * left to choose. */
+void eviction_choose(shelf *models, uint64_t bytes);
