@@ -16,6 +16,7 @@ from filelock import FileLock
 from huggingface_hub import close_session, scan_cache_dir, snapshot_download, try_to_load_from_cache
 
 from mock_hub import MockHub, Reply, etag
+from serving import until
 from support import attempt, driver, output
 
 DRIVER = driver("hub_driver")
@@ -405,7 +406,15 @@ def test_resumes_after_dropped_connections(hub):
 def test_resumes_after_silence(hub):
     release = threading.Event()
     hub.spoil(WEIGHTS, changed(cut_at=1, hold=release))
-    assert contents(resolve(HF_HUB_DOWNLOAD_TIMEOUT="1")) == FILES
+
+    def run_that_meets_the_fault():
+        """With so short a limit, ingle gives up on a hub that is late with its first reply."""
+        done = attempt(DRIVER, MODEL, env={"HF_HUB_DOWNLOAD_TIMEOUT": "1"})
+        assert ranges(hub) or "too slow" in done.stderr, done.stderr
+        return ranges(hub) and done
+
+    done = until(run_that_meets_the_fault)
+    assert done.returncode == 0 and contents(Path(done.stdout.decode().strip())) == FILES
     assert ranges(hub) == [None, "bytes=1-"]
     release.set()
 
