@@ -20,7 +20,7 @@ from support import INGLE
 
 CHAT, TEXT, EMBED = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
-PATIENCE = 120  # seconds, for what must happen in the end
+PATIENCE = 600  # seconds, for what must happen in the end, even under ThreadSanitizer
 # With the model `small` on `--device reference`, this takes many minutes.
 ENDLESS = {"prompt": [1], "max_tokens": 65000, "ignore_eos": True}
 

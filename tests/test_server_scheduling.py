@@ -157,7 +157,7 @@ def test_a_client_that_does_not_read_is_paused_until_it_does():
     request = {"messages": user("Hi"), "seed": 1, "ignore_eos": True, "stream": True}
     request |= {"logprobs": True, "top_logprobs": 20, "max_tokens": 65000}
     with (
-        serve(small(), "--max-num-seqs", 1) as server,
+        serve(small(), "--max-num-seqs", 1, "--idle-timeout", 3600) as server,
         server.connect(message(CHAT, request), window=4096) as connection,
     ):
         server.when(lambda now: now[GENERATED] > 0)
