@@ -123,6 +123,9 @@ def format_recipes(setup: Setup) -> Recipes:
     found[SELF, "4 bits"] = partial(by_ingle, setup, ["--calibration", "self", *few])
     for target in ("4.5", "3.5"):
         found[OURS, f"target {target}"] = partial(by_ingle, setup, [*text, "--target-bits", target])
+    found[OURS, "target 4.5, 32,768 tokens"] = partial(
+        by_ingle, setup, [*whole, "--target-bits", "4.5"]
+    )
     for mode, group in FLOAT_MODES.items():
         found[MLX, mode] = partial(by_mlx, setup, 4, group, mode)
         found[OURS, mode] = partial(by_ingle, setup, [*text, "--format", mode])
