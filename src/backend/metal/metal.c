@@ -11,8 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The kernels count in 32 bits. */
-
 enum {
     CODE_ALIGNMENT = 4,
     SPARE_THREADGROUP_BYTES = 512, /* attend_tile declares a little more than the host allows for */
