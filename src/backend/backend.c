@@ -36,8 +36,7 @@ const char *backend_gpu_name(size_t rank) {
 
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error) {
     backend_options settled = *options;
-    if (!settled.threads)
-        settled.threads = MIN(system_core_count(), TEAM_MAX_THREADS);
+    settled.threads = team_threads_for(options->threads);
     const char *colon = strchr(name, ':');
     settled.variant = colon ? colon + 1 : NULL;
     const backend_type *type = backend_find(name, error);

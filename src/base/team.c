@@ -172,9 +172,12 @@ static int32_t choose_stride(int32_t size) {
     }
 }
 
+int32_t team_threads_for(int32_t wanted) {
+    return wanted ? wanted : MIN(system_core_count(), TEAM_MAX_THREADS);
+}
+
 team *team_new(int32_t threads, ingle_error *error) {
-    if (!threads)
-        threads = MIN(system_core_count(), TEAM_MAX_THREADS);
+    threads = team_threads_for(threads);
     if (threads < 1 || threads > TEAM_MAX_THREADS) {
         error_write(error, INGLE_ERROR_ARGUMENT, "threads must be from 1 to %d, not %d",
                     TEAM_MAX_THREADS, threads);

@@ -12,7 +12,10 @@ typedef struct team team;
 /* `thread` is below the team's size, and no two tasks run on one at once. */
 typedef void team_task_fn(void *context, int32_t task, int32_t thread);
 
-/* The thread that calls team_for counts as one of `threads`. 0 gives one for each core. */
+/* The size of the team that `wanted` asks for: 0 means one thread for each core. */
+int32_t team_threads_for(int32_t wanted);
+
+/* The thread that calls team_for counts as one of `threads`, which may be 0 as above. */
 team *team_new(int32_t threads, ingle_error *error);
 void team_free(team *workers);
 int32_t team_size(const team *workers);
