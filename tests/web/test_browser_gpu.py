@@ -70,7 +70,7 @@ def test_a_tiny_model_gives_the_native_tokens(open_engine, bits, device):
     assert engine.chat("é?", **GREEDY)["tokens"] == expected.tokens
 
 
-def test_chromium_accepts_every_familys_kernels(open_engine):
+def test_chromium_accepts_the_kernels_of_six_families(open_engine):
     """A load has the source of each checked, for steps of every size, and runs none."""
     engine = open_engine()
     for name in ["qwen3", "gpt_oss", "qwen3_next", "gemma4", "glm4_moe_lite", "llama4"]:
