@@ -97,7 +97,7 @@ target_link_libraries(ingle_static PUBLIC ingle_objects)
 target_link_libraries(ingle_shared PUBLIC ingle_objects)
 set_target_properties(ingle_shared PROPERTIES OUTPUT_NAME ingle)
 if(NOT SKBUILD) # a wheel cannot hold links
-  set_target_properties(ingle_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  set_target_properties(ingle_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
 endif()
 
 # Part of the program, and a target of its own for the tests.

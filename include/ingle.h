@@ -7,7 +7,7 @@
  * Threads.   Any number of threads may share an ingle_model. A request or a sequence belongs to
  *            one thread at a time, but for ingle_request_cancel.
  * Options.   Zero-initialize option structs, or use their *_defaults function where there is one.
- *            New fields are only ever appended.
+ *            New fields are only ever appended, and the library's soname changes when they are.
  * Text       is UTF-8. Text that comes with a size may hold NUL; text that the library returns is
  *            always NUL-terminated as well.
  */
@@ -66,6 +66,10 @@ INGLE_API const char *ingle_status_text(ingle_status status);
  * arrived is kept for the next attempt. */
 typedef bool ingle_progress_fn(void *user, const char *file, uint64_t done_bytes,
                                uint64_t total_bytes);
+
+/* Takes a sentence for the user about something that is no failure, such as a wait for the hub.
+ * Called on the thread that began the work. */
+typedef void ingle_notice_fn(void *user, const char *text);
 
 /* Brings a Hugging Face model ("owner/name", or "owner/name@revision") up to date in the local
  * cache and returns its folder (ingle_free). `progress` may be NULL. */
@@ -139,7 +143,7 @@ typedef struct ingle_model_options {
     ingle_progress_fn *progress;
     /* Called on the engine's thread after each step. Be quick, and call nothing in ingle. */
     void (*on_step)(void *user, const ingle_step_report *report);
-    void *user;                 /* for both callbacks; must outlive the model */
+    void *user;                 /* for the callbacks; must outlive the model */
     const char *kv_cache_dtype; /* "auto", which is 16-bit floats, or "int8" */
     bool profile;               /* time each op for on_step, which may slow a GPU down */
     bool no_speculation;        /* decode one token a step, and never check guesses at later ones */
@@ -156,7 +160,12 @@ typedef struct ingle_model_options {
     /* Each is "REGEX=FORMAT". A matrix gets the format of the first that is found in its path. */
     const char *const *quantize_rules;
     size_t quantize_rule_count;
+    ingle_notice_fn *on_notice;
 } ingle_model_options;
+
+/* ingle_pull with the callbacks of `options`, which may be NULL. */
+INGLE_API char *ingle_pull_with(const char *id, const ingle_model_options *options,
+                                ingle_error *error);
 
 typedef struct ingle_model_info {
     char family[32]; /* config.json's model_type */
@@ -192,6 +201,7 @@ typedef struct ingle_model_info {
     uint64_t mapped_expert_bytes;
     char quantize_note[256]; /* names a rule that applies to nothing; or empty */
     int32_t sequences;       /* that may run at once; scratch_bytes has a state for each */
+    bool is_embedder;        /* the checkpoint was made for embedding */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is
@@ -391,6 +401,8 @@ typedef struct ingle_sampling {
     size_t logit_bias_count;
 } ingle_sampling;
 
+typedef struct ingle_grammar ingle_grammar;
+
 typedef struct ingle_request_options {
     ingle_sampling sampling;
     int32_t max_tokens;      /* negative: until the window is full. 0 only reads the prompt */
@@ -416,10 +428,33 @@ typedef struct ingle_request_options {
     const char *json_schema; /* NULL, or the answer's text is JSON that this schema accepts */
     bool must_call;          /* the answer is calls to the prompt's tools; needs max_calls */
     const char *called_tool; /* NULL, or the one tool that must be called; needs max_calls */
+    const char *regex; /* in place of json_schema: the answer's whole text matches this pattern */
+    /* NULL, or ingle_grammar_new's result for the same tools and options, which ingle_submit then
+     * need not compile. */
+    const ingle_grammar *grammar;
+    int32_t min_tokens;         /* no end token, stop token or stop string ends the answer sooner */
+    const int32_t *stop_tokens; /* these end the answer as the model's end tokens do */
+    size_t stop_token_count;
 } ingle_request_options;
 
 /* Fills `options` with the defaults, taking the sampling settings from generation_config.json. */
 INGLE_API void ingle_request_defaults(const ingle_model *model, ingle_request_options *options);
+
+/* Polled during long work, on the thread that began it. Return true to cancel. */
+typedef bool ingle_cancel_fn(void *user);
+
+/* Compiles what binds an answer, once for any number of requests: on any thread, and at a cost that
+ * ingle_submit would otherwise pay for each. It serves every prompt with the same tools, and for a
+ * conversation the same ending. `cancels` may be NULL. Free with ingle_grammar_free, at any time
+ * before the model: requests keep what they need. */
+INGLE_API ingle_grammar *ingle_grammar_new(ingle_model *model, const ingle_prompt *prompt,
+                                           const ingle_request_options *options,
+                                           ingle_cancel_fn *cancels, void *user,
+                                           ingle_error *error);
+INGLE_API void ingle_grammar_free(ingle_grammar *grammar);
+
+/* The memory that it takes, together with that of `requests` requests that start from it. */
+INGLE_API uint64_t ingle_grammar_bytes(const ingle_grammar *grammar, int32_t requests);
 
 typedef enum ingle_event_kind {
     INGLE_EVENT_PROMPT_TOKEN, /* each prompt token after the first, with its log-probability */

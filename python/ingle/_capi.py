@@ -45,6 +45,7 @@ def each(kind: Any, names: str) -> dict[str, Any]:
 
 
 Progress = CFUNCTYPE(c_bool, c_void_p, c_char_p, c_uint64, c_uint64)
+Notice = CFUNCTYPE(None, c_void_p, c_char_p)
 Fault = struct("error", status=c_int, message=c_char * 1024)
 TokenValue = struct("token_value", token=c_int32, value=c_float)
 ModelOptions = struct(
@@ -66,6 +67,7 @@ ModelOptions = struct(
     quantize=c_char_p,
     quantize_rules=POINTER(c_char_p),
     quantize_rule_count=c_size_t,
+    on_notice=Notice,
 )
 ModelInfo = struct(
     "model_info",
@@ -84,6 +86,7 @@ ModelInfo = struct(
     **each(c_uint64, "state_bytes mapped_expert_bytes"),
     quantize_note=c_char * 256,
     sequences=c_int32,
+    is_embedder=c_bool,
 )
 Conversation = struct(
     "conversation",
@@ -128,7 +131,11 @@ RequestOptions = struct(
     **each(c_int32, "max_calls thinking_budget"),
     json_schema=c_char_p,
     must_call=c_bool,
-    called_tool=c_char_p,
+    **each(c_char_p, "called_tool regex"),
+    grammar=c_void_p,
+    min_tokens=c_int32,
+    stop_tokens=POINTER(c_int32),
+    stop_token_count=c_size_t,
 )
 Usage = struct(
     "usage",

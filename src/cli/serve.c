@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/model_flags.h"
+#include "cli/sampling_flags.h"
 #include "server/log.h"
 #include "server/server.h"
 
@@ -11,6 +12,7 @@
 typedef struct serve_settings {
     model_settings model;
     server_options server;
+    sampling_settings sampling;
     const char *served_name;
     uint64_t budget_bytes;
     log_level log_level;
@@ -128,10 +130,15 @@ static bool serve_one(server *self, const serve_settings *settings, ingle_error 
     return ok;
 }
 
+static ingle_request_options request_defaults(const void *sampling, const ingle_model *model) {
+    return sampling_options(sampling, model);
+}
+
 static bool serve(serve_settings *settings, ingle_error *error) {
     if (!log_open(settings->log_level, error))
         return false;
     settings->model.options.on_step = log_step;
+    settings->server.defaults = (job_defaults){request_defaults, &settings->sampling};
     server *self = server_new(&settings->server, error);
     bool ok = self && (serves_one(settings) ? serve_one(self, settings, error)
                                             : server_run_cache(self, &settings->model.options,
@@ -161,6 +168,8 @@ int command_serve(int argc, char **argv) {
         .groups = (flag_group[]){{"Flags", serve_flags, &settings},
                                  {"Access", access_flags, &settings},
                                  {"Limits", limit_flags, &settings},
+                                 {"Sampling, where a request does not say", sampling_flags,
+                                  &settings.sampling},
                                  {"Loading", weight_flags, &settings.model},
                                  {NULL, tokenizer_flags, &settings.model},
                                  {NULL, template_flags, &settings.model},

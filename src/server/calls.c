@@ -357,7 +357,8 @@ static bool start(calls *owner, httpd_connection *connection, const visit *about
     if (!self)
         return failure_memory(problem);
     *self = (call){owner, connection, *about, .listing = found->dialect ? NULL : found};
-    self->work = (job){found->dialect, NULL, about->id, scope, wake, on_token, self};
+    self->work =
+        (job){found->dialect, NULL, about->id, scope, wake, on_token, self, owner->defaults};
     TAILQ_INSERT_TAIL(&owner->all, self, link);
     self->prepared = evtimer_new(owner->events, on_prepared, self);
     self->wake = evtimer_new(owner->events, on_wake, self);
@@ -437,9 +438,7 @@ static bool dispatch(calls *self, httpd_connection *connection, visit *about, fa
         return false;
     about->key = pass.key;
     if (!found)
-        return failure_set(problem, 404, "not_found", "there is no route %.200s; %s", path,
-                           about->is_anthropic ? "Anthropic's clients need a base URL without /v1"
-                                               : "OpenAI clients need a base URL that ends in /v1");
+        return route_refuse(path, about->is_anthropic, problem);
     if (is_preflight(connection)) {
         answer_preflight(connection, found);
     } else if (!route_takes(found, about->method)) {

@@ -15,6 +15,7 @@ typedef struct calls {
     struct event_base *events;
     int32_t max_queue;
     double keep_alive_seconds;
+    job_defaults defaults;
     /* The rest is set up by calls_open. */
     workers *workers;
     metrics counts;

@@ -68,7 +68,10 @@ bool job_keep(job *self, const char *text, const char **copy) {
 bool job_prepare(job *self, const char *body, size_t size) {
     self->created = time(NULL);
     self->n = 1;
-    ingle_request_defaults(self->served->model, &self->options);
+    if (self->defaults.get)
+        self->options = self->defaults.get(self->defaults.settings, self->served->model);
+    else
+        ingle_request_defaults(self->served->model, &self->options);
     json_object *fields, *model_name;
     bool ok = fields_parse(body, size, &fields, &self->problem) &&
               field_typed(fields, "model", json_type_string, &model_name, &self->problem) &&

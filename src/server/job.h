@@ -21,6 +21,12 @@ typedef struct served_model {
     response_store *store;
 } served_model;
 
+/* Gives the options that a request starts from, which may point into `settings`. */
+typedef struct job_defaults {
+    ingle_request_options (*get)(const void *settings, const ingle_model *model);
+    const void *settings;
+} job_defaults;
+
 /* One answer to one prompt. */
 typedef struct job_choice {
     int32_t index;
@@ -74,6 +80,7 @@ struct job {
     /* Called by job_pump for each token: with the time since the start, or since the last one. */
     void (*on_token)(void *user, bool is_first, double seconds);
     void *user;
+    job_defaults defaults; /* if zeroed, the model's own */
 
     /* Set by the dialect. What these point to lies in `memory`. */
     ingle_prompt *prompts;

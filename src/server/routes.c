@@ -137,3 +137,9 @@ const route *route_find(const char *method, const char *path) {
             found = &routes[i];
     return found;
 }
+
+bool route_refuse(const char *path, bool is_anthropic, failure *problem) {
+    return failure_set(problem, 404, "not_found", "there is no route %.200s; %s", path,
+                       is_anthropic ? "Anthropic's clients need a base URL without /v1"
+                                    : "OpenAI clients need a base URL that ends in /v1");
+}

@@ -29,3 +29,5 @@ const route *route_find(const char *method, const char *path);
 bool route_takes(const route *self, const char *method);
 /* All that the route's path takes, such as "GET, DELETE". */
 short_string route_methods(const route *self);
+/* The 404 for a path that route_find does not know. */
+bool route_refuse(const char *path, bool is_anthropic, failure *problem);

@@ -111,10 +111,13 @@ static bool prepare(server *self, ingle_error *error) {
 
 static bool start(server *self, ingle_error *error) {
     const server_options *options = &self->options;
-    self->work =
-        (calls){&self->entrance,    self->models,
-                self->store,        self->events,
-                options->max_queue, .keep_alive_seconds = MIN(options->idle_seconds / 4, 15)};
+    self->work = (calls){&self->entrance,
+                         self->models,
+                         self->store,
+                         self->events,
+                         options->max_queue,
+                         .keep_alive_seconds = MIN(options->idle_seconds / 4, 15),
+                         .defaults = options->defaults};
     httpd_options http = {options->max_body_bytes, options->idle_seconds, calls_on_request,
                           calls_on_refusal, &self->work};
     return calls_open(&self->work, error) &&

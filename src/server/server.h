@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/gate.h"
+#include "server/job.h"
 
 typedef struct server_options {
     const char *host;
@@ -15,6 +16,7 @@ typedef struct server_options {
     int32_t max_queue;
     double idle_seconds;
     double drain_seconds;
+    job_defaults defaults;
 } server_options;
 
 typedef struct server server;
