@@ -41,6 +41,8 @@ struct chat_reply {
     buffer answer;  /* not yet emitted */
     size_t stop_at; /* the earliest whole match in `answer` */
     int32_t stop_index;
+    int32_t tokens; /* added so far */
+    size_t exempt;  /* bytes that were written within min_tokens, and which the splitter holds */
 };
 
 /* ---- Stop strings ---------------------------------------------------------------------------- */
@@ -66,13 +68,15 @@ static bool stop_prepare(arena *memory, stop_string *stop, const char *text, ing
 
 static void add_answer(chat_reply *reply, const char *text, size_t size) {
     size_t before = reply->answer.size;
+    size_t exempt = reply->tokens <= reply->options.min_tokens ? size : MIN(size, reply->exempt);
+    reply->exempt -= MIN(size, reply->exempt);
     buffer_add(&reply->answer, text, size);
     for (size_t i = 0; i < reply->options.stop_count; i++) {
         stop_string *stop = &reply->stops[i];
         for (size_t at = 0; at < size; at++) {
             stop->matched = stop_advance(stop, stop->matched, text[at]);
             if (stop->matched == stop->size) {
-                size_t start = before + at + 1 - stop->size;
+                size_t start = at < exempt ? NO_STOP : before + at + 1 - stop->size;
                 reply->stop_index = start < reply->stop_at ? (int32_t)i : reply->stop_index;
                 reply->stop_at = MIN(reply->stop_at, start);
                 stop->matched = stop->fallback[stop->size - 1];
@@ -116,6 +120,7 @@ static void take_part(void *user, const ingle_event *event) {
         return;
     for (size_t i = 0; i < reply->options.stop_count; i++)
         reply->stops[i].matched = 0;
+    reply->exempt = 0;
     reply->options.emit(reply->options.user, event);
     if (event->call_is_whole && ++reply->whole_calls == reply->options.max_calls)
         reply->state = CHAT_REPLY_CALLED;
@@ -201,6 +206,8 @@ chat_reply_state chat_reply_add(chat_reply *reply, int32_t token) {
     if (reply->state != CHAT_REPLY_OPEN)
         return reply->state;
     const tokenizer *vocabulary = reply->options.vocabulary;
+    if (reply->tokens++ == reply->options.min_tokens)
+        reply->exempt = split_held_text(&reply->parts);
     if (chat_reply_forced_token(reply) >= 0 && reply->forced == 0) {
         tokenizer_stream_finish(&reply->stream,
                                 &reply->decoded); /* or the answer would begin with it */

@@ -21,7 +21,8 @@ typedef struct chat_reply_options {
     /* Receives TEXT, REASONING and the CALL events. Their text is borrowed, and not terminated. */
     void (*emit)(void *user, const ingle_event *event);
     void *user;
-    bool is_json; /* the answer's text is held to a schema */
+    bool is_json;       /* the answer's text is held to a schema, or to a regular expression */
+    int32_t min_tokens; /* a stop string that ends within the first so many tokens is plain text */
 } chat_reply_options;
 
 /* Nothing more is emitted once a reply is no longer open. */

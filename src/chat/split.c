@@ -236,6 +236,11 @@ void split_add(reply_splitter *self, const char *text, size_t size, bool is_cont
     run(self);
 }
 
+size_t split_held_text(const reply_splitter *self) {
+    size_t gap = self->at_edge && self->drops_gap ? 0 : self->gap.size;
+    return self->in_reasoning ? 0 : gap + self->pending.size;
+}
+
 void split_finish(reply_splitter *self, bool has_ended) {
     self->in.is_end = true;
     self->has_ended = has_ended;

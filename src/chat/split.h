@@ -45,6 +45,8 @@ typedef struct reply_splitter {
 void split_start(reply_splitter *self, const split_options *options);
 /* `text` is whole characters. That of a control token may be a marker, but is never shown. */
 void split_add(reply_splitter *self, const char *text, size_t size, bool is_control);
+/* How many of the bytes that have been added may yet come out as the answer's text. */
+size_t split_held_text(const reply_splitter *self);
 /* Emits what was held back. `has_ended`: the model ended its turn, rather than being cut off. */
 void split_finish(reply_splitter *self, bool has_ended);
 void split_free(reply_splitter *self);

@@ -225,6 +225,24 @@ TEST(text_is_held_back_only_while_it_may_be_a_stop_string) {
     tokenizer_free(vocabulary);
 }
 
+TEST(a_stop_string_counts_only_if_it_ends_after_min_tokens) {
+    static const example examples[] = {
+        {"a.b.c", "", "a", {"."}, true, .options = {.min_tokens = 1}},
+        {"a.b.c", "", "a.b", {"."}, true, .options = {.min_tokens = 2}},
+        {"a.b.c", "", "a.b.c", {"."}, .options = {.min_tokens = 5}},
+        {"abcd", "", "a", {"bc"}, true, .options = {.min_tokens = 2}},
+        {"\na\nb", "", "\na", {"\n"}, true, .options = {.is_chat = true, .min_tokens = 1}},
+    };
+    tokenizer *vocabulary = vocabulary_for("");
+    for (size_t i = 0; i < COUNT_OF(examples); i++) {
+        heard so_far = {0};
+        chat_reply *reply = begin(vocabulary, &examples[i], &so_far);
+        feed(reply, vocabulary, examples[i].written, strlen(examples[i].written));
+        conclude(reply, &examples[i], &so_far);
+    }
+    tokenizer_free(vocabulary);
+}
+
 static char *random_word(uint64_t *seed, char *word, int32_t longest) {
     int32_t size = 1 + random_below(seed, longest);
     for (int32_t i = 0; i < size; i++)
@@ -339,6 +357,7 @@ int main(void) {
         cmocka_unit_test(reasoning_is_split_off_and_no_tag_leaks),
         cmocka_unit_test(special_tokens_are_tags_or_nothing),
         cmocka_unit_test(text_is_held_back_only_while_it_may_be_a_stop_string),
+        cmocka_unit_test(a_stop_string_counts_only_if_it_ends_after_min_tokens),
         cmocka_unit_test(random_stop_strings_agree_with_strstr),
         cmocka_unit_test(bad_stop_strings_are_refused),
         cmocka_unit_test(any_allocation_may_fail),
