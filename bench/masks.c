@@ -77,7 +77,7 @@ static bool run(const ingle_model *model, uint32_t *mask, ingle_error *error) {
     bool ok = true;
     for (size_t capacity = 0; ok && getline(&line, &capacity, stdin) > 0;) {
         grammar rules = {0};
-        masker masks = {model->rules.arranged, {&rules}};
+        masker masks = {0};
         reply_shape shape;
         double start = system_seconds();
         ok = shape_build(&rules, &(shape_model){model->rules.vocabulary, &model->rules.end_tokens},
@@ -85,7 +85,8 @@ static bool run(const ingle_model *model, uint32_t *mask, ingle_error *error) {
                          error);
         record(&preparing, start);
         if (ok)
-            answer(&masks, shape.start, mask, &seed, &masking);
+            answer(&masks, masker_start(&masks, model->rules.arranged, &rules, shape.start), mask,
+                   &seed, &masking);
         masker_free(&masks);
         grammar_free(&rules);
     }

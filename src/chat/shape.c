@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "chat/match.h"
+#include "grammar/regex.h"
 
 #include <string.h>
 
@@ -11,6 +12,16 @@ enum { MAX_GAP = 4, TAIL_TOKENS = 32 };
 
 static bool is_forced(const ingle_request_options *options) {
     return options->must_call || options->called_tool;
+}
+
+static bool has_format(const ingle_request_options *options) {
+    return options->json_schema || options->regex;
+}
+
+/* NULL unless calls are read. */
+static const char *tools_of(const shape_model *model, const ingle_prompt *prompt,
+                            const ingle_request_options *options) {
+    return prompt->is_chat && model->syntax.calls && options->max_calls ? prompt->tools_json : NULL;
 }
 
 static bool check_forcing(const shaper *self, const ingle_prompt *prompt,
@@ -47,7 +58,7 @@ static void add_tools(shaper *self, const ingle_request_options *options,
         int32_t known = (int32_t)names.keys.count;
         if (name && numbering_add(&self->rules->shop, &names, name, strlen(name)) == known &&
             (options->called_tool ? strcmp(name, options->called_tool) == 0
-                                  : is_enforced || options->json_schema))
+                                  : is_enforced || has_format(options)))
             shape_add_tool(self, function, is_enforced);
     }
     numbering_free(&names);
@@ -63,6 +74,24 @@ static term shape_json(shaper *self, const char *text) {
     if (!workshop_is_sound(shop))
         error_write_prefix(&shop->fault, "json_schema");
     return whole;
+}
+
+/* Whitespace is dropped after a marker, so there the text cannot begin with any. */
+static void shape_regex(shaper *self, const char *text, const automaton *unmarked, term *at_start,
+                        term *after_marker) {
+    grammar *rules = self->rules;
+    workshop *shop = &rules->shop;
+    static const char spaced[] = "^[ \\t\\r\\n]";
+    const automaton *texts =
+        automaton_both(shop, regex_compile_whole(shop, text, strlen(text)), unmarked);
+    const automaton *trimmed =
+        automaton_without(shop, texts, grammar_pattern(rules, spaced, strlen(spaced)));
+    *at_start = term_text(rules, texts, STYLE_RAW, 0, UNBOUNDED);
+    *after_marker = term_text(rules, trimmed, STYLE_RAW, 0, UNBOUNDED);
+    if (!*at_start)
+        (void)workshop_fail(shop, INGLE_ERROR_ARGUMENT, "it matches no text that can be an answer");
+    if (!workshop_is_sound(shop))
+        error_write_prefix(&shop->fault, "regex");
 }
 
 /* ---- Reasoning ------------------------------------------------------------------------------- */
@@ -81,13 +110,13 @@ static bool ends_with_tag(const tokenizer *vocabulary, const ingle_prompt *promp
     return left == 0;
 }
 
-/* What may come before the answer. */
+/* The reasoning that may come before the answer. */
 static term shape_reasoning(shaper *self, const ingle_prompt *prompt,
                             const reasoning_syntax *tags) {
     grammar *rules = self->rules;
     const tokenizer *vocabulary = self->model->vocabulary;
     if (!tags)
-        return TERM_EMPTY;
+        return TERM_NEVER;
     term rest = TERM_JOIN(
         rules, term_text(rules, shape_avoiding(self, tags->close), STYLE_FREE, 0, UNBOUNDED),
         shape_pattern(self, tags->close, ""), shape_pattern(self, tags->resume, ""));
@@ -96,9 +125,8 @@ static term shape_reasoning(shaper *self, const ingle_prompt *prompt,
     bool can_think =
         self->model->can_think || tokenizer_find(vocabulary, tags->open, strlen(tags->open)) >= 0;
     if (!can_think || ends_with_tag(vocabulary, prompt, tags->close))
-        return TERM_EMPTY;
-    return term_maybe(rules,
-                      TERM_JOIN(rules, self->gap, shape_pattern(self, tags->open, ""), rest));
+        return TERM_NEVER;
+    return TERM_JOIN(rules, self->gap, shape_pattern(self, tags->open, ""), rest);
 }
 
 /* ---- The reply ------------------------------------------------------------------------------- */
@@ -124,25 +152,35 @@ static bool build(shaper *self, const ingle_prompt *prompt, const ingle_request_
                   const json_object *tools, reply_shape *shape, ingle_error *error) {
     grammar *rules = self->rules;
     const reasoning_syntax *tags = prompt->is_chat ? self->model->syntax.reasoning : NULL;
-    bool is_bound = options->json_schema || is_forced(options);
+    bool is_bound = has_format(options) || is_forced(options);
     if (is_bound && prompt->continues && !prompt->in_reasoning)
-        return error_set(error, INGLE_ERROR_UNSUPPORTED,
-                         "an answer that has been begun cannot be held to a schema or to a call");
+        return error_set(
+            error, INGLE_ERROR_UNSUPPORTED,
+            "an answer that has been begun cannot be held to a schema, a pattern or a call");
     self->gap = term_repeat(
         rules, term_or(rules, term_string(rules, " "), term_string(rules, "\n")), 0, MAX_GAP);
     term json = options->json_schema && workshop_is_sound(&rules->shop)
                     ? shape_json(self, options->json_schema)
                     : TERM_NEVER;
+    term at_start = term_then(rules, self->gap, json), after_marker = json;
+    if (options->regex)
+        shape_regex(self, options->regex, shape_unmarked(self, tags, tools != NULL), &at_start,
+                    &after_marker);
+    if (is_forced(options))
+        at_start = after_marker = TERM_NEVER;
     add_tools(self, options, tools);
-    term before = is_bound || self->tools.count ? shape_reasoning(self, prompt, tags) : TERM_EMPTY;
+    term before = is_bound || self->tools.count ? shape_reasoning(self, prompt, tags) : TERM_NEVER;
     if (is_bound) {
         term header = tags ? shape_pattern(self, tags->answer, tags->answer_filler) : TERM_EMPTY;
         term calls =
             self->tools.count ? shape_calls(self, options->called_tool != NULL) : TERM_NEVER;
-        term answer =
-            term_or(rules, calls, is_forced(options) ? TERM_NEVER : term_then(rules, header, json));
-        shape->after_cut = term_then(rules, self->gap, answer);
-        shape->start = term_then(rules, before, shape->after_cut);
+        shape->after_cut = term_then(rules, self->gap,
+                                     term_or(rules, calls, term_then(rules, header, after_marker)));
+        term direct = header != TERM_EMPTY
+                          ? shape->after_cut
+                          : term_or(rules, term_then(rules, self->gap, calls), at_start);
+        shape->start = term_or(rules, term_then(rules, before, shape->after_cut),
+                               tags && prompt->in_reasoning ? TERM_NEVER : direct);
     } else if (self->tools.count) {
         /* A call counts in reasoning that is never closed, so that may end only if its calls are
          * good. */
@@ -153,20 +191,39 @@ static bool build(shaper *self, const ingle_prompt *prompt, const ingle_request_
     return error_pass(&rules->shop.fault, error) &&
            check_living(self, json, options->json_schema != NULL, error) &&
            (!is_bound || rules->terms.items[shape->start].is_live ||
-            error_set(error, INGLE_ERROR_UNSUPPORTED,
-                      "a marker that the answer needs is one of this model's end tokens; choose "
+            error_set(
+                error, INGLE_ERROR_UNSUPPORTED, "%s",
+                options->regex && !is_forced(options) && !after_marker
+                    ? "regex: an answer that follows reasoning cannot begin with whitespace"
+                    : "a marker that the answer needs is one of this model's end tokens; choose "
                       "another parser"));
+}
+
+void shape_add_key(const shape_model *model, const ingle_prompt *prompt,
+                   const ingle_request_options *options, buffer *key) {
+    const reasoning_syntax *tags = prompt->is_chat ? model->syntax.reasoning : NULL;
+    const char *texts[] = {options->json_schema, options->regex, options->called_tool,
+                           tools_of(model, prompt, options)};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        buffer_add_byte(key, texts[i] != NULL);
+        buffer_add(key, texts[i] ? texts[i] : "", texts[i] ? strlen(texts[i]) + 1 : 0);
+    }
+    bool flags[] = {options->must_call, prompt->is_chat, prompt->in_reasoning, prompt->continues,
+                    tags && model->vocabulary &&
+                        ends_with_tag(model->vocabulary, prompt, tags->close)};
+    buffer_add(key, flags, sizeof flags);
 }
 
 bool shape_build(grammar *rules, const shape_model *model, const ingle_prompt *prompt,
                  const ingle_request_options *options, reply_shape *shape, ingle_error *error) {
     shaper self = {rules, model};
-    bool reads_calls = prompt->is_chat && model->syntax.calls && options->max_calls;
-    const char *text = reads_calls ? prompt->tools_json : NULL;
+    const char *text = tools_of(model, prompt, options);
     json_object *tools = NULL;
     *shape = (reply_shape){0};
-    if (!text && !options->json_schema && !is_forced(options))
+    if (!text && !has_format(options) && !is_forced(options))
         return true;
+    if (options->json_schema && options->regex)
+        return error_set(error, INGLE_ERROR_ARGUMENT, "give json_schema or regex, not both");
     bool ok = (!text || json_parse(text, strlen(text), JSON_STRICT, &tools, error) ||
                error_prefix(error, "tools")) &&
               check_forcing(&self, prompt, options, tools, error) &&

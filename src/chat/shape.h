@@ -1,7 +1,9 @@
-/* The grammar of a whole reply that is bound by a schema or to calls: free reasoning, and then JSON
- * or calls in the model's own syntax, all such that the splitter reads them back as they are. */
+/* The grammar of a whole reply that is bound by a schema, a pattern or to calls: free reasoning,
+ * and then JSON or calls in the model's own syntax, all such that the splitter reads them back as
+ * they are. */
 #pragma once
 
+#include "base/buffer.h"
 #include "chat/syntax.h"
 #include "grammar/grammar.h"
 #include "tokenizer/tokenizer.h"
@@ -18,6 +20,9 @@ typedef struct shape_model {
     bool can_think;
 } shape_model;
 
-/* `rules` is zeroed, and must be freed either way. */
+/* Adds all that shape_build reads of the prompt and the options. */
+void shape_add_key(const shape_model *model, const ingle_prompt *prompt,
+                   const ingle_request_options *options, buffer *key);
+/* `rules` is zeroed but for its workshop's `cancels`, and must be freed either way. */
 bool shape_build(grammar *rules, const shape_model *model, const ingle_prompt *prompt,
                  const ingle_request_options *options, reply_shape *shape, ingle_error *error);

@@ -36,6 +36,37 @@ const automaton *shape_avoiding(shaper *self, const char *pattern) {
     return compile_opposite(self, &expression);
 }
 
+/* Matches where the pattern may, going by what comes before its first name or filler. */
+static void add_beginning(buffer *expression, const char *pattern) {
+    buffer_add_string(expression, "|^" SPACES);
+    for (; *pattern && !strchr("$%*", *pattern); pattern++)
+        if (*pattern == ' ' || *pattern == '~')
+            buffer_add_string(expression, SPACES);
+        else if (*pattern != '@')
+            regex_add_literal(expression, pattern, 1);
+}
+
+static void add_beginnings(buffer *expression, const char *const *patterns) {
+    for (; *patterns; patterns++)
+        add_beginning(expression, *patterns);
+}
+
+const automaton *shape_unmarked(shaper *self, const reasoning_syntax *tags, bool reads_calls) {
+    const call_syntax *calls = self->model->syntax.calls;
+    buffer expression = {0};
+    buffer_add_string(&expression, "[]");
+    if (tags) {
+        add_beginnings(&expression, (const char *[]){tags->open, tags->close, NULL});
+        add_beginnings(&expression, tags->headers);
+    }
+    if (reads_calls)
+        add_beginnings(&expression, calls->leads);
+    for (size_t i = 0; reads_calls && calls->forms[i].head; i++)
+        if (calls->forms[i].place != CALL_NEXT)
+            add_beginning(&expression, calls->forms[i].head);
+    return compile_opposite(self, &expression);
+}
+
 /* What must come before the text, if it begins with a token of its own. An end token is no part of
  * a reply. */
 static term token_mark(const shaper *self, const char *text) {

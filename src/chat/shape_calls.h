@@ -23,6 +23,8 @@ typedef struct shaper {
 term shape_pattern(shaper *self, const char *pattern, const char *filler);
 /* The texts that do not hold the literal bytes of this pattern. */
 const automaton *shape_avoiding(shaper *self, const char *pattern);
+/* The texts that begin with no marker, so that all of one is read as an answer. */
+const automaton *shape_unmarked(shaper *self, const reasoning_syntax *tags, bool reads_calls);
 
 /* Adds a tool to those that may be called. Unless it is enforced, its arguments are any object. */
 void shape_add_tool(shaper *self, json_object *function, bool is_enforced);

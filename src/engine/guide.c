@@ -4,9 +4,24 @@
 #include "chat/shape.h"
 #include "grammar/mask.h"
 
-struct answer_guide {
+#include <stdatomic.h>
+#include <string.h>
+
+/* About what the rows and terms of a guide come to, in a long answer. */
+enum { READING_BYTES = 1 << 20 };
+
+/* Nothing in it changes but the count. */
+struct ingle_grammar {
+    atomic_int users;
+    const request_rules *owner;
+    buffer key;
     grammar rules;
     reply_shape shape;
+    const lexicon *tokens; /* NULL if nothing binds the answer */
+};
+
+struct answer_guide {
+    ingle_grammar *compiled;
     masker masks;
     term state;
     uint32_t *bits; /* a mask for each row of the step */
@@ -23,31 +38,90 @@ static const lexicon *lexicon_of(request_rules *rules, int32_t vocab_size) {
     return tokens;
 }
 
+static shape_model model_of(const request_rules *rules) {
+    return (shape_model){rules->vocabulary, &rules->end_tokens, rules->syntax, rules->can_think};
+}
+
+ingle_grammar *guide_compile(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
+                             const ingle_request_options *options, ingle_cancel_fn *cancels,
+                             void *user, ingle_error *error) {
+    ingle_grammar *made = mem_array(1, sizeof *made);
+    if (!made) {
+        (void)error_memory(error);
+        return NULL;
+    }
+    atomic_init(&made->users, 1);
+    made->owner = rules;
+    made->rules.shop = (workshop){.cancels = cancels, user};
+    shape_model model = model_of(rules);
+    shape_add_key(&model, prompt, options, &made->key);
+    if ((!made->key.failed || error_memory(error)) &&
+        (!rules->vocabulary ||
+         shape_build(&made->rules, &model, prompt, options, &made->shape, error)) &&
+        (!made->shape.start || (made->tokens = lexicon_of(rules, vocab_size)) ||
+         error_memory(error)))
+        return made;
+    guide_release(made);
+    return NULL;
+}
+
+void guide_release(ingle_grammar *compiled) {
+    if (!compiled || atomic_fetch_sub(&compiled->users, 1) > 1)
+        return;
+    buffer_free(&compiled->key);
+    grammar_free(&compiled->rules);
+    free(compiled);
+}
+
+uint64_t guide_bytes(const ingle_grammar *compiled, int32_t guides) {
+    uint64_t each = compiled->tokens ? sizeof(answer_guide) + READING_BYTES : 0;
+    return sizeof *compiled + compiled->key.size + grammar_bytes(&compiled->rules) +
+           each * (uint64_t)MAX(guides, 0);
+}
+
+static ingle_grammar *share(const request_rules *rules, const ingle_prompt *prompt,
+                            const ingle_request_options *options, ingle_error *error) {
+    ingle_grammar *given = (ingle_grammar *)options->grammar;
+    shape_model model = model_of(rules);
+    buffer key = {0};
+    shape_add_key(&model, prompt, options, &key);
+    bool fits = (!key.failed || error_memory(error)) &&
+                ((given->owner == rules && key.size == given->key.size &&
+                  memcmp(key.data, given->key.data, key.size) == 0) ||
+                 error_set(error, INGLE_ERROR_ARGUMENT,
+                           "grammar: it was made for another model, other tools, other options "
+                           "that bind the answer, or a prompt that ends otherwise"));
+    buffer_free(&key);
+    if (fits)
+        atomic_fetch_add(&given->users, 1);
+    return fits ? given : NULL;
+}
+
 bool guide_new(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
                const ingle_request_options *options, answer_guide **guide, ingle_error *error) {
-    answer_guide *self = mem_array(1, sizeof *self);
-    if (!self)
-        return error_memory(error);
-    shape_model model = {rules->vocabulary, &rules->end_tokens, rules->syntax, rules->can_think};
-    bool ok = shape_build(&self->rules, &model, prompt, options, &self->shape, error);
-    if (ok && self->shape.start != TERM_NEVER) {
-        self->state = self->shape.start;
-        self->masks.reader.rules = &self->rules;
-        if ((self->masks.tokens = lexicon_of(rules, vocab_size))) {
-            *guide = self;
-            return true;
-        }
-        ok = error_memory(error);
+    ingle_grammar *compiled =
+        options->grammar ? share(rules, prompt, options, error)
+                         : guide_compile(rules, vocab_size, prompt, options, NULL, NULL, error);
+    if (!compiled)
+        return false;
+    bool binds = compiled->tokens != NULL;
+    answer_guide *self = binds ? mem_array(1, sizeof *self) : NULL;
+    if (!self) {
+        guide_release(compiled);
+        return !binds || error_memory(error);
     }
-    guide_free(self);
-    return ok;
+    self->compiled = compiled;
+    self->state =
+        masker_start(&self->masks, compiled->tokens, &compiled->rules, compiled->shape.start);
+    *guide = self;
+    return self->state != TERM_NEVER || error_memory(error);
 }
 
 void guide_free(answer_guide *self) {
     if (!self)
         return;
     masker_free(&self->masks);
-    grammar_free(&self->rules);
+    guide_release(self->compiled);
     free(self->bits);
     free(self);
 }
@@ -57,7 +131,7 @@ void guide_mask(answer_guide *self, step_output *outputs, int32_t count) {
     size_t words = self->masks.tokens->words;
     for (; count > 0 && !outputs->sampling; count--)
         outputs++;
-    if (count == 0 || !workshop_grow(&self->rules.shop, &self->bits, &self->capacity,
+    if (count == 0 || !workshop_grow(&self->masks.rules.shop, &self->bits, &self->capacity,
                                      (size_t)count * words, sizeof *self->bits))
         return;
     term state = self->state = masker_tidy(&self->masks, self->state, MASKER_SPARE_TERMS);
@@ -72,9 +146,10 @@ void guide_mask(answer_guide *self, step_output *outputs, int32_t count) {
 }
 
 bool guide_take(answer_guide *self, const step_output *output, ingle_error *error) {
-    self->state = output->sampling ? masker_step(&self->masks, self->state, output->token)
-                                   : self->shape.after_cut;
-    if (!error_pass(&self->rules.shop.fault, error))
+    self->state = output->sampling
+                      ? masker_step(&self->masks, self->state, output->token)
+                      : term_borrow(&self->masks.rules, self->compiled->shape.after_cut);
+    if (!error_pass(&self->masks.rules.shop.fault, error))
         return error_prefix(error, "the answer's schema");
     return self->state != TERM_NEVER ||
            error_set(error, INGLE_ERROR_ARGUMENT,

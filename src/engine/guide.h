@@ -5,7 +5,14 @@
 
 typedef struct answer_guide answer_guide;
 
-/* Leaves NULL if nothing binds the answer. The first guide of a model arranges its vocabulary. */
+/* What ingle.h says of an ingle_grammar. The first that binds arranges the model's vocabulary. */
+ingle_grammar *guide_compile(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
+                             const ingle_request_options *options, ingle_cancel_fn *cancels,
+                             void *user, ingle_error *error);
+void guide_release(ingle_grammar *compiled);
+uint64_t guide_bytes(const ingle_grammar *compiled, int32_t guides);
+
+/* Leaves NULL if nothing binds the answer. */
 bool guide_new(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
                const ingle_request_options *options, answer_guide **guide, ingle_error *error);
 void guide_free(answer_guide *self);

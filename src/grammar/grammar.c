@@ -70,11 +70,24 @@ bool grammar_start(grammar *self) {
            LIST_ADD(&self->shop, self->terms, (term_entry){KIND_EMPTY, true});
 }
 
+bool grammar_start_from(grammar *self, const grammar *source) {
+    self->source = source;
+    self->texts = source->texts;
+    return grammar_start(self);
+}
+
+size_t grammar_bytes(const grammar *self) {
+    return self->shop.memory.total_bytes + self->terms.capacity * sizeof(term_entry) +
+           self->slot_count * sizeof(term) + self->texts.capacity * sizeof(grammar_text) +
+           numbering_bytes(&self->prefixes) + numbering_bytes(&self->patterns);
+}
+
 void grammar_free(grammar *self) {
     arena_free(&self->shop.memory);
     free(self->terms.items);
     free(self->slots);
-    free(self->texts.items);
+    if (!self->source)
+        free(self->texts.items);
     numbering_free(&self->prefixes);
     numbering_free(&self->patterns);
     free(self->machines.items);
@@ -93,14 +106,13 @@ void grammar_settle(grammar *self) {
             if (!entry->is_live && looks_live(self, entry))
                 entry->is_live = has_changed = true;
     }
-    self->settled_count = (term)self->terms.count;
 }
 
 /* A term's parts come before it. `moved` marks the terms to keep, and then has their new numbers.
  */
 term grammar_collect(grammar *self, term state) {
     term_entry *terms = self->terms.items;
-    term first = self->settled_count, end = (term)self->terms.count, kept = first;
+    term first = TERM_EMPTY + 1, end = (term)self->terms.count, kept = first;
     term *moved = mem_array((size_t)end, sizeof *moved);
     if (!moved)
         return workshop_fail(&self->shop, INGLE_ERROR_MEMORY, "out of memory");
@@ -113,7 +125,7 @@ term grammar_collect(grammar *self, term state) {
             continue;
         term_entry entry = terms[i];
         entry.row = 0;
-        entry.body = entry.kind == KIND_RULE ? entry.body : TERM_NEVER;
+        entry.body = TERM_NEVER;
         if (has_parts(&entry)) {
             entry.a = moved[entry.a];
             entry.b = moved[entry.b];
@@ -253,12 +265,37 @@ static term unfold_number(grammar *self, const number_prefix *prefix) {
     return ways;
 }
 
+/* ---- Borrowing ------------------------------------------------------------------------------- */
+
+term term_borrow(grammar *self, term original) {
+    const term_entry *entry = &self->source->terms.items[original];
+    if (!entry->is_live || original == TERM_EMPTY)
+        return entry->is_live;
+    if (entry->kind == KIND_NUMBER)
+        return after_prefix(self, self->source->prefixes.keys.items[entry->a].bytes);
+    if (entry->kind == KIND_BYTE || entry->kind == KIND_TEXT)
+        return make(self, entry->kind, entry->a, entry->b, entry->min, entry->max);
+    return make(self, KIND_BORROWED, original, entry->kind == KIND_RULE, 0, 0);
+}
+
+static term unfold_borrowed(grammar *self, const term_entry *original) {
+    if (original->kind == KIND_RULE)
+        return term_borrow(self, original->body);
+    term first = term_borrow(self, original->a);
+    if (original->kind == KIND_REPEAT)
+        return term_repeat(self, first, original->min, original->max);
+    term second = term_borrow(self, original->b);
+    return (original->kind == KIND_SEQUENCE ? term_then : term_or)(self, first, second);
+}
+
 term term_body(grammar *self, term whole) {
     term_entry entry = self->terms.items[whole];
-    if (entry.body || entry.kind == KIND_RULE)
+    if (entry.body)
         return entry.body;
     const grammar_text *text = entry.kind == KIND_CHARACTER ? &self->texts.items[entry.a] : NULL;
     term body = text ? term_spell(self, &text->machine->states[entry.b], entry.min, text->style)
-                     : unfold_number(self, self->prefixes.keys.items[entry.a].bytes);
+                : entry.kind == KIND_NUMBER
+                    ? unfold_number(self, self->prefixes.keys.items[entry.a].bytes)
+                    : unfold_borrowed(self, &self->source->terms.items[entry.a]);
     return self->terms.items[whole].body = body;
 }

@@ -33,13 +33,14 @@ typedef enum term_kind {
     KIND_CHARACTER, /* any that leads from state b of texts[a] where its edge `min` does */
     KIND_TEXT,      /* from `min` to `max` characters of texts[a], from its state b */
     KIND_NUMBER,    /* what may follow the prefix with number a */
+    KIND_BORROWED,  /* term a of the source, which is a rule if b is set */
 } term_kind;
 
 typedef struct term_entry {
     uint8_t kind;
     bool is_live; /* it stands for some text */
     int32_t a, b, min, max;
-    term body;          /* what a rule, a character or a number comes to; 0 until that is known */
+    term body;          /* what term_body gives; 0 until that is known */
     int32_t row;        /* the reader's */
     uint32_t opened[2]; /* likewise */
 } term_entry;
@@ -57,7 +58,7 @@ typedef struct grammar {
     LIST_OF(term_entry) terms;
     term *slots;
     size_t slot_count;
-    term settled_count; /* later terms were made by reading */
+    const struct grammar *source; /* or NULL */
     LIST_OF(grammar_text) texts;
     numbering prefixes; /* of numbers */
     numbering patterns; /* whose values index `machines` */
@@ -69,7 +70,13 @@ void grammar_free(grammar *self);
 /* Call once every rule has its body, to find the terms that are live. */
 void grammar_settle(grammar *self);
 
-/* Forgets the terms that reading has made, but for those in `state`. Returns its new number. */
+size_t grammar_bytes(const grammar *self);
+
+/* Reading makes terms, so a reader has a grammar of its own. It borrows the terms of a settled
+ * source one by one as it comes to them, and any number of threads may share that. */
+bool grammar_start_from(grammar *self, const grammar *source);
+term term_borrow(grammar *self, term original);
+/* Forgets all terms but those in `state`. Returns its new number. */
 term grammar_collect(grammar *self, term state);
 
 /* regex_compile, once for each expression. */
@@ -97,7 +104,7 @@ term term_join(grammar *self, const term *parts, size_t count);
 
 term term_character(grammar *self, int32_t text, int32_t state, int32_t edge);
 term term_text_from(grammar *self, int32_t text, int32_t state, int32_t min, int32_t max);
-/* Of a rule, a character or a number. */
+/* Of a character, a number or a borrowed term. */
 term term_body(grammar *self, term whole);
 /* The ways to write a character that leads where this edge, which does not repeat, does. */
 term term_spell(grammar *self, const automaton_state *state, int32_t edge, text_style style);

@@ -6,7 +6,14 @@
 
 enum { WORTH_KEEPING = 2000 }; /* nodes visited */
 
+term masker_start(masker *self, const lexicon *tokens, const grammar *source, term start) {
+    self->tokens = tokens;
+    self->reader.rules = &self->rules;
+    return grammar_start_from(&self->rules, source) ? term_borrow(&self->rules, start) : TERM_NEVER;
+}
+
 void masker_free(masker *self) {
+    grammar_free(&self->rules);
     reader_free(&self->reader);
     for (size_t i = 0; i < MASKER_KEPT; i++)
         free(self->kept[i].bits);
@@ -14,7 +21,7 @@ void masker_free(masker *self) {
 
 /* Each call has the whole allowance. */
 static reader_outlook begin(masker *self, term state) {
-    self->reader.rules->shop.spent = 0;
+    self->rules.shop.spent = 0;
     return reader_look(&self->reader, state, self->tokens->longest);
 }
 
@@ -84,20 +91,22 @@ term masker_step(masker *self, term state, int32_t token) {
         return begin(self, state).accepts ? TERM_EMPTY : TERM_NEVER;
     uint8_t bytes[LEXICON_MAX_TOKEN_BYTES];
     size_t size = lexicon_spell(self->tokens, token, bytes);
-    self->reader.rules->shop.spent = 0;
+    self->rules.shop.spent = 0;
     for (size_t at = 0; at < size; at++)
         state = reader_step(&self->reader, state, bytes[at]);
     return size ? state : TERM_NEVER;
 }
 
 term masker_tidy(masker *self, term state, size_t spare_terms) {
-    grammar *rules = self->reader.rules;
-    if (rules->terms.count <= (size_t)rules->settled_count + spare_terms)
+    grammar *rules = &self->rules;
+    if (rules->terms.count <= self->kept_terms + spare_terms)
         return state;
     self->reader.rows.count = 0;
     for (size_t i = 0; i < MASKER_KEPT; i++)
         self->kept[i].state = -1;
-    return grammar_collect(rules, state);
+    state = grammar_collect(rules, state);
+    self->kept_terms = rules->terms.count;
+    return state;
 }
 
 bool masker_is_done(masker *self, term state) {

@@ -7,9 +7,9 @@
 
 enum { MASKER_KEPT = 32, MASKER_SPARE_TERMS = 200000 };
 
-/* Starts zeroed, but for `tokens` and the reader's grammar. */
 typedef struct masker {
     const lexicon *tokens;
+    grammar rules;
     grammar_reader reader;
     /* Masks that took long to make. */
     struct kept_mask {
@@ -18,8 +18,12 @@ typedef struct masker {
         uint32_t *bits;
     } kept[MASKER_KEPT];
     uint64_t clock;
+    size_t kept_terms; /* by the last tidying */
 } masker;
 
+/* `self` is zeroed, and must be freed either way. Returns the state for a term of the source, which
+ * is settled and outlives it. */
+term masker_start(masker *self, const lexicon *tokens, const grammar *source, term start);
 void masker_free(masker *self);
 
 /* Sets bit token % 32 of mask[token / 32] for just the tokens that masker_step takes. */

@@ -16,7 +16,7 @@ void reader_free(grammar_reader *self) {
 /* ---- Opening a state ------------------------------------------------------------------------- */
 
 static void push(grammar_reader *self, term head, term rest) {
-    if (rest != TERM_NEVER && self->rules->terms.items[head].is_live)
+    if (rest != TERM_NEVER && head != TERM_NEVER)
         (void)LIST_ADD(&self->rules->shop, self->pending, (reader_way){head, rest});
 }
 
@@ -85,9 +85,9 @@ static void open_way(grammar_reader *self, reader_way way, int byte, bool keeps_
             rules->texts.items[entry.a].machine->states[entry.b].edge_count > 0)
             (void)LIST_ADD(&rules->shop, self->ways, way);
         break;
-    case KIND_RULE: /* it may lead back to itself */
-        if (is_new(self, term_then(rules, way.head, way.rest), true))
-            push(self, entry.body, way.rest);
+    case KIND_BORROWED: /* a rule may lead back to itself */
+        if (!entry.b || is_new(self, term_then(rules, way.head, way.rest), true))
+            push(self, term_body(rules, way.head), way.rest);
         break;
     default:
         push(self, term_body(rules, way.head), way.rest);

@@ -13,7 +13,7 @@ typedef struct reader_row {
     term next[256];
 } reader_row;
 
-/* Starts zeroed, but for the grammar, which must be settled. */
+/* Starts zeroed, but for the grammar, which must have a source. */
 typedef struct grammar_reader {
     grammar *rules;
     LIST_OF(reader_row) rows; /* a term's `row` is its place here, plus one */

@@ -222,7 +222,7 @@ static int32_t build(compiler *self, const regex_part *part, int32_t next) {
     }
 }
 
-const automaton *regex_compile(workshop *shop, const char *text, size_t size) {
+static const automaton *compile(workshop *shop, const char *text, size_t size, bool is_whole) {
     static const regex_part any = {REGEX_SET, .ranges = &every_character, 1};
     static const regex_part skipped = {REGEX_REPEAT, &any, .max = UNBOUNDED};
     const regex_part *whole = regex_parse(shop, text, size);
@@ -231,11 +231,20 @@ const automaton *regex_compile(workshop *shop, const char *text, size_t size) {
     compiler self = {shop, .closure = 1};
     add(&self, (node){FAIL});
     add(&self, (node){MATCHED, ANY_REST, 0, &every_character, 1});
-    int32_t start = build(&self, whole, ANY_REST);
-    const automaton *made = determinize(&self, build(&self, &skipped, start), true);
+    int32_t start = build(&self, whole, is_whole ? add(&self, (node){AT_END, ANY_REST}) : ANY_REST);
+    const automaton *made =
+        determinize(&self, is_whole ? start : build(&self, &skipped, start), true);
     free(self.nodes.items);
     free(self.pending.items);
     free(self.key.items);
     free(self.cuts.items);
     return made;
+}
+
+const automaton *regex_compile(workshop *shop, const char *text, size_t size) {
+    return compile(shop, text, size, false);
+}
+
+const automaton *regex_compile_whole(workshop *shop, const char *text, size_t size) {
+    return compile(shop, text, size, true);
 }

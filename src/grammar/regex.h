@@ -8,6 +8,8 @@ enum { REGEX_MAX_DEPTH = 64, REGEX_MAX_NODES = 100000 };
 
 /* Accepts the texts in which the expression matches somewhere. */
 const automaton *regex_compile(workshop *shop, const char *text, size_t size);
+/* Accepts the texts that it matches from end to end. */
+const automaton *regex_compile_whole(workshop *shop, const char *text, size_t size);
 /* Adds an expression that matches just this text. */
 void regex_add_literal(buffer *expression, const char *text, size_t size);
 

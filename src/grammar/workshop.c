@@ -5,13 +5,19 @@
 
 #include <string.h>
 
+enum { POLL_STEPS = 100000 };
+
 static bool fail_as_complex(workshop *shop) {
     return workshop_fail(shop, INGLE_ERROR_LIMIT, "too complex to enforce; simplify it");
 }
 
-bool workshop_spend(workshop *shop, int64_t steps) {
-    shop->spent += steps;
-    return shop->spent <= WORKSHOP_ALLOWANCE ? workshop_is_sound(shop) : fail_as_complex(shop);
+bool workshop_check(workshop *shop) {
+    if (shop->spent > WORKSHOP_ALLOWANCE)
+        return fail_as_complex(shop);
+    if (shop->cancels && workshop_is_sound(shop) && shop->cancels(shop->user))
+        return workshop_fail(shop, INGLE_ERROR_CANCELLED, "cancelled");
+    shop->checked_until = MIN(shop->spent + POLL_STEPS, WORKSHOP_ALLOWANCE);
+    return workshop_is_sound(shop);
 }
 
 void *workshop_array(workshop *shop, size_t count, size_t item_bytes) {
@@ -83,6 +89,10 @@ int32_t numbering_add(workshop *shop, numbering *table, const void *bytes, size_
         LIST_ADD(shop, table->keys, key))
         *slot = (int32_t)table->keys.count;
     return *slot - 1;
+}
+
+size_t numbering_bytes(const numbering *table) {
+    return table->keys.capacity * sizeof(numbered_key) + table->slot_count * sizeof(int32_t);
 }
 
 void numbering_free(numbering *table) {

@@ -13,7 +13,9 @@ enum {
 /* Starts zeroed. */
 typedef struct workshop {
     arena memory;
-    int64_t spent;
+    int64_t spent, checked_until;
+    ingle_cancel_fn *cancels; /* or NULL */
+    void *user;
     ingle_error fault;
 } workshop;
 
@@ -25,8 +27,12 @@ static inline bool workshop_is_sound(const workshop *shop) {
 #define workshop_fail(shop, ...) \
     error_set(workshop_is_sound(shop) ? &(shop)->fault : NULL, __VA_ARGS__)
 
+bool workshop_check(workshop *shop);
 /* False once the allowance is spent, or after any other fault. */
-bool workshop_spend(workshop *shop, int64_t steps);
+static inline bool workshop_spend(workshop *shop, int64_t steps) {
+    shop->spent += steps;
+    return shop->spent <= shop->checked_until ? workshop_is_sound(shop) : workshop_check(shop);
+}
 /* Zeroed, and freed with the workshop's memory. */
 void *workshop_array(workshop *shop, size_t count, size_t item_bytes);
 void *workshop_copy(workshop *shop, const void *items, size_t count, size_t item_bytes);
@@ -61,4 +67,5 @@ typedef struct numbering {
 
 /* The number of a key, which is copied if it is new; or -1 on a fault. */
 int32_t numbering_add(workshop *shop, numbering *table, const void *bytes, size_t size);
+size_t numbering_bytes(const numbering *table);
 void numbering_free(numbering *table);

@@ -83,6 +83,7 @@ static bool answer(const ingle_prompt *prompt, grammar *rules, token_list *scrip
     const request_rules *known = &model->rules;
     ingle_request_options options = {.max_calls = -1,
                                      .json_schema = json_get_string(input, "json_schema"),
+                                     .regex = json_get_string(input, "regex"),
                                      .must_call = integer("must_call"),
                                      .called_tool = json_get_string(input, "called_tool")};
     json_object *text = json_get(input, "reply"), *parts = json_object_new_array();
@@ -96,14 +97,15 @@ static bool answer(const ingle_prompt *prompt, grammar *rules, token_list *scrip
          !tokenizer_encode(known->vocabulary, json_object_get_string(text),
                            (size_t)json_object_get_string_len(text), NULL, false, script, &error)))
         return false;
-    chat_reply *reply =
-        chat_reply_new(&(chat_reply_options){known->vocabulary, true, prompt->in_reasoning,
-                                             .syntax = known->syntax, prompt->tools_json, -1,
-                                             .emit = hear, parts, options.json_schema != NULL},
-                       &error);
-    masker masks = {known->arranged, {rules}};
+    chat_reply *reply = chat_reply_new(
+        &(chat_reply_options){known->vocabulary, true, prompt->in_reasoning,
+                              .syntax = known->syntax, prompt->tools_json, -1, .emit = hear, parts,
+                              options.json_schema || options.regex},
+        &error);
+    masker masks = {0};
+    term start = masker_start(&masks, known->arranged, rules, shape.start);
     bool ok =
-        reply && play(&masks, shape.start, reply, script) && error_pass(&rules->shop.fault, &error);
+        reply && play(&masks, start, reply, script) && error_pass(&masks.rules.shop.fault, &error);
     masker_free(&masks);
     chat_reply_free(reply);
     return ok;

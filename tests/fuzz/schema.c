@@ -37,7 +37,7 @@ static bool wander(masker *masks, term state, uint64_t seed, buffer *text) {
             if (mask[token / 32] >> token % 32 & 1 && random_below(&seed, ++count) == 0)
                 chosen = token;
         state = chosen < 0 ? TERM_NEVER : masker_step(masks, state, chosen);
-        if (!workshop_is_sound(&masks->reader.rules->shop))
+        if (!workshop_is_sound(&masks->rules.shop))
             return false;
         assert(state != TERM_NEVER);
         if (chosen == END)
@@ -88,12 +88,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                      .json_schema = model.syntax.calls ? NULL : schema,
                                      .must_call = model.syntax.calls != NULL};
     grammar rules = {0};
-    masker masks = {tokens, {&rules}};
+    masker masks = {0};
     reply_shape shape;
     buffer text = {0};
     if (shape_build(&rules, &model, &(ingle_prompt){.is_chat = true, .tools_json = tools}, &options,
                     &shape, NULL) &&
-        wander(&masks, shape.start, hash_add(size, data[0]), &text))
+        wander(&masks, masker_start(&masks, tokens, &rules, shape.start), hash_add(size, data[0]),
+               &text))
         check_reply(&text, model.syntax, tools);
     buffer_free(&text);
     masker_free(&masks);
