@@ -164,7 +164,7 @@ def test_config_alone_implies_the_sizes(source, tmp_path):
 @pytest.mark.parametrize(
     "changes, words",
     [
-        ({"model_type": "quagga"}, ["quagga", "gemma3, gemma4, glm", "qwen3_vl_moe"]),
+        ({"model_type": "quagga"}, ["quagga", "gemma3, gemma4, gemma4_unified, glm", "qwen3_vl_moe"]),
         ({"model_type": None}, ["model_type", "missing"]),
         ({"model_type": "\x1b[2J"}, ["model_type"]),
         ({"text_config": []}, ["text_config", "an object"]),

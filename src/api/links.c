@@ -11,12 +11,7 @@ static bool check_folder(const char *given, ingle_error *error) {
     if (!file_is_folder(path.text))
         return error_set(error, INGLE_ERROR_NOT_FOUND,
                          "%.400s is not a folder; give the one that holds config.json", given);
-    /* So that no folder's name is taken for a shape's. */
-    path = hub_path_format("%s%s", path.text[0] == '/' ? "" : "./", path.text);
-    model_network *network = model_open(path.text, &(model_options){0}, error);
-    bool opens = network != NULL;
-    model_close(network);
-    return opens;
+    return model_check(path.text, &(model_options){0}, error);
 }
 
 char *ingle_link(const char *folder, const char *name, ingle_error *error) {

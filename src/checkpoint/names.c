@@ -1,5 +1,6 @@
 #include "checkpoint/names.h"
 
+#include "base/buffer.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
@@ -75,6 +76,69 @@ bool checkpoint_has(const checkpoint *source, const char *name) {
     return names_find(source, name, "") != NULL;
 }
 
+/* ---- Names that ingle does not know ---------------------------------------------------------- */
+
+static bool is_known_layer(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        if (string_starts_with(name, name_in(&layouts[i], "layers.", "").text))
+            return true;
+    return false;
+}
+
+/* The embedding shows best how a checkpoint names its tensors. */
+static const char *better_example(const char *example, const char *name) {
+    return !example || string_ends_with(name, EMBEDDING ".weight") ? name : example;
+}
+
+static bool refuse_layout(const char *example, ingle_error *error) {
+    return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                     "its tensors have names that ingle does not know, such as %.200s; use a "
+                     "checkpoint of its language model alone, or one of a supported family",
+                     example);
+}
+
+bool names_check_index(const json_object *weight_map, ingle_error *error) {
+    if (!json_object_is_type(weight_map, json_type_object))
+        return true;
+    const char *example = NULL;
+    json_object_iter member;
+    json_object_object_foreachC(weight_map, member) {
+        if (is_known_layer(member.key))
+            return true;
+        example = better_example(example, member.key);
+    }
+    return !example || refuse_layout(example, error);
+}
+
+/* A shard that is absent takes a tensor from some layers; another naming takes it from all. */
+static void refuse_missing(checkpoint *source, const char *name, const char *suffix) {
+    full_name full = name_in(source->layout, name, suffix);
+    const char *layer = strstr(full.text, "layers."), *example = NULL;
+    const char *in_layer = layer ? strchr(layer + strlen("layers."), '.') : NULL;
+    bool has_layers = false, has_namesake = false;
+    for (size_t i = 0; i < source->tensors.count; i++) {
+        const char *other = source->tensors.tensors[i].name;
+        example = better_example(example, other);
+        if (is_known_layer(other)) {
+            has_layers = true;
+            has_namesake |= in_layer && string_ends_with(other, in_layer);
+        }
+    }
+    bool has_ends =
+        names_find(source, EMBEDDING, ".weight") || names_find(source, "norm", ".weight");
+    if (example && !has_layers && !has_ends)
+        refuse_layout(example, &source->fault);
+    else if (in_layer && has_layers && !has_namesake)
+        error_write(&source->fault, INGLE_ERROR_FORMAT,
+                    "tensor %s is missing, as it is from every layer, so the weights are not laid "
+                    "out as config.json says; use a checkpoint that transformers or mlx-lm wrote",
+                    full.text);
+    else
+        error_write(&source->fault, INGLE_ERROR_FORMAT,
+                    "tensor %s is missing, so a shard is absent or config.json is another model's",
+                    full.text);
+}
+
 /* ---- Shapes and types ------------------------------------------------------------------------ */
 
 int32_t shape_rank(tensor_shape shape) {
@@ -119,10 +183,8 @@ const uint8_t *names_require(checkpoint *source, const char *name, const char *s
                              tensor_shape shape, const char *type) {
     const tensor *found = names_find(source, name, suffix);
     if (!found) {
-        fault_set(&source->fault, INGLE_ERROR_FORMAT,
-                  "tensor %s is missing, so a shard is absent or config.json is another model's; "
-                  "download the checkpoint again",
-                  name_in(source->layout, name, suffix).text);
+        if (checkpoint_ok(source))
+            refuse_missing(source, name, suffix);
         return NULL;
     }
     if (strcmp(found->type, type) != 0)

@@ -1,5 +1,4 @@
-/* Finding a checkpoint's tensors by their names without the prefix, and checking them. For the
- * files behind checkpoint.h alone. */
+/* Finding a checkpoint's tensors by their names without the prefix, and checking them. */
 #pragma once
 
 #include "checkpoint/checkpoint.h"
@@ -20,6 +19,9 @@ full_name names_in_mlx(const checkpoint *source, const char *name);
 void names_add_entry(checkpoint *source, const char *name, checkpoint_entry entry);
 /* The member of `object` that has the name, under any prefix. */
 json_object *names_get_member(const json_object *object, const char *name);
+
+/* Fails if an index, which may be NULL, lists tensors but no layer under a known prefix. */
+bool names_check_index(const json_object *weight_map, ingle_error *error);
 
 /* NULL if there is none. */
 const tensor *names_find(const checkpoint *source, const char *name, const char *suffix);

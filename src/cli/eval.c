@@ -54,7 +54,7 @@ static bool print_json(const char *name, const settings *given, const ingle_eval
 }
 
 int command_eval(int argc, char **argv) {
-    model_settings model = {.options.progress = progress_show};
+    model_settings model = {.options = {.progress = progress_show, .on_notice = progress_notice}};
     settings given = {.options.on_progress = progress_show_work};
     command_line line = {
         .usage = "[MODEL] --text FILE [FLAGS]",

@@ -102,6 +102,7 @@ const char *model_name(const model_settings *settings) {
 ingle_model *model_load(const model_settings *settings, ingle_error *error) {
     ingle_model_options options = settings->options;
     options.progress = progress_show;
+    options.on_notice = progress_notice;
     console_status("Loading %s", model_name(settings));
     ingle_model *model = ingle_model_load(settings->name, &options, error);
     console_clear_status();
@@ -122,5 +123,6 @@ ingle_model *model_load(const model_settings *settings, ingle_error *error) {
 bool model_inspect(const model_settings *settings, ingle_model_info *info, ingle_error *error) {
     ingle_model_options options = settings->options;
     options.progress = progress_show;
+    options.on_notice = progress_notice;
     return ingle_inspect(model_name(settings), &options, info, error);
 }

@@ -50,6 +50,8 @@ static void show_part(uint64_t done_bytes, uint64_t total_bytes, double seconds)
 
 bool progress_show(void *user, const char *file, uint64_t done_bytes, uint64_t total_bytes) {
     (void)user;
+    if (!*file)
+        return true;
     double now = system_seconds();
     bool whole = total_bytes > 0 && done_bytes >= total_bytes;
     bool fresh = strncmp(file, download.file, sizeof download.file - 1) != 0 ||
@@ -69,6 +71,11 @@ bool progress_show(void *user, const char *file, uint64_t done_bytes, uint64_t t
         download.shown_seconds = now;
     }
     return true;
+}
+
+void progress_notice(void *user, const char *text) {
+    (void)user;
+    console_note(STYLE_NOTICE, "%s", text);
 }
 
 bool progress_show_work(void *user, const char *stage, double share_done) {

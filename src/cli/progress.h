@@ -3,8 +3,9 @@
 
 #include "ingle.h"
 
-/* Ignores `user`, which ingle_model_options shares with on_step. */
+/* These ignore `user`, which ingle_model_options shares with on_step. */
 ingle_progress_fn progress_show;
+ingle_notice_fn progress_notice;
 
 /* An ingle_work_fn. From its first call, Ctrl-C cancels the work rather than end the program. */
 bool progress_show_work(void *user, const char *stage, double share_done);

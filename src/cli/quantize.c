@@ -111,7 +111,7 @@ static int run(const model_settings *model, settings *given) {
 }
 
 int command_quantize(int argc, char **argv) {
-    model_settings model = {.options.progress = progress_show};
+    model_settings model = {.options = {.progress = progress_show, .on_notice = progress_notice}};
     settings given = {0};
     command_line line = {
         .usage = "MODEL -o DIR [FLAGS]",

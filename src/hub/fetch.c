@@ -299,12 +299,20 @@ static bool want_weights(fetch *job, ingle_error *error) {
     return ok && (found || explain_no_weights(job, error));
 }
 
+static bool vet(const fetch *job, ingle_error *error) {
+    const hub_options *options = job->options;
+    return !options->vet ||
+           options->vet(options->vet_context, repository_snapshot(job->repository).text, error);
+}
+
 bool fetch_snapshot(hub_repository *repository, const hub_options *options, bool hurried,
                     ingle_error *error) {
     fetch job = {repository, options, http_open(hurried, error)};
     bool ok = job.client && choose_commit(&job, error) && check_listing(&job, error) &&
               want_text(&job, error) && download_queue(&job, error) &&
-              (options->text_only || (want_weights(&job, error) && download_queue(&job, error))) &&
+              (options->text_only ||
+               (want_weights(&job, error) && (!job.queue_count || vet(&job, error)) &&
+                download_queue(&job, error))) &&
               repository_write_ref(repository, error);
     free(job.queue);
     json_object_put(job.description);

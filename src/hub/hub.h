@@ -5,9 +5,13 @@
 
 typedef struct hub_options {
     bool text_only; /* configuration, tokenizer and template, but no weights */
-    bool refresh;   /* ask the hub for the latest revision even if the model is cached */
+    bool refresh;   /* ask the hub for the latest revision, and verify the files that are cached */
     ingle_progress_fn *progress;
+    ingle_notice_fn *on_notice;
     void *user;
+    /* May be NULL. Judges a model by its other files, before any weights are fetched. */
+    bool (*vet)(const void *context, const char *folder, ingle_error *error);
+    const void *vet_context;
 } hub_options;
 
 /* Returns the folder (free). `name` is a folder, a link's name, "owner/name" or

@@ -5,6 +5,7 @@
 
 void gemma3_build(builder *build);
 void gemma4_build(builder *build);
+void gemma4_unified_build(builder *build);
 void glm_build(builder *build);
 void glm4_build(builder *build);
 void glm4v_build(builder *build);

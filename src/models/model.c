@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/names.h"
 #include "models/families.h"
 #include "models/shapes.h"
 
@@ -24,6 +25,7 @@ typedef struct family_row {
 static const family_row registry[] = {
     {"gemma3", gemma3_build, TYPE_WITH_TEXT},
     {"gemma4", gemma4_build, TYPE_WITH_TEXT},
+    {"gemma4_unified", gemma4_unified_build, TYPE_WITH_TEXT},
     {"glm", glm_build},
     {"glm4", glm4_build},
     {"glm46v", glm4v_build, TYPE_WRAPPER},
@@ -170,6 +172,22 @@ model_network *model_open(const char *folder, const model_options *options, ingl
         return network;
     model_close(network);
     return NULL;
+}
+
+bool model_check(const char *folder, const model_options *options, ingle_error *error) {
+    char *path = string_format("%s%s", model_is_shape(folder) ? "./" : "", folder);
+    if (!path)
+        return error_memory(error);
+    model_network *network = model_open(path, options, error);
+    json_object *index = NULL;
+    bool ok =
+        network && (!options->config_only ||
+                    (json_read_object(path, "model.safetensors.index.json", false, &index, error) &&
+                     names_check_index(json_get(index, "weight_map"), error)));
+    json_object_put(index);
+    free(path);
+    model_close(network);
+    return ok;
 }
 
 void model_close(model_network *network) {

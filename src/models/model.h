@@ -26,5 +26,9 @@ bool model_is_shape(const char *name);
 model_network *model_open(const char *folder, const model_options *options, ingle_error *error);
 void model_close(model_network *network);
 
+/* Whether a folder opens, even if it is named like a shape. With `config_only`, any index of the
+ * weights stands in for them. */
+bool model_check(const char *folder, const model_options *options, ingle_error *error);
+
 /* Takes config.json's model_type. */
 bool model_family_is_supported(const char *family);

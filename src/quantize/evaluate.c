@@ -91,6 +91,7 @@ static bool set_up(evaluation *self, const char *name, const ingle_model_options
                                        .chat_template = loading->chat_template,
                                        .memory_utilization = loading->memory_utilization,
                                        .progress = loading->progress,
+                                       .on_notice = loading->on_notice,
                                        .user = loading->user}};
     const int count = self->runner_count = options->reference ? 2 : 1;
     for (int i = 0; i < count; i++)

@@ -1,6 +1,7 @@
 #include "quantize/subject.h"
 
 #include "api/checks.h"
+#include "api/fetching.h"
 #include "api/sources.h"
 
 #include <stdlib.h>
@@ -12,13 +13,9 @@ bool subject_open(subject *self, const char *name, const ingle_model_options *op
     if (model_is_shape(name))
         return error_set(error, INGLE_ERROR_ARGUMENT,
                          "%.64s has only random weights; name a checkpoint", name);
-    model_sources sources = {0};
-    bool ok =
-        check_model_options(options, error) && sources_find(name, options, false, &sources, error);
-    self->folder = sources.folder;
-    sources.folder = NULL;
-    sources_free(&sources);
-    if (!ok)
+    fetch_purpose purpose = flags & SUBJECT_TEXT ? FETCH_WITH_TOKENIZER : FETCH_WEIGHTS;
+    if (!check_model_options(options, error) ||
+        !(self->folder = fetching_resolve(name, options, purpose, error)))
         return false;
     model_options settings = sources_network_options(options, false);
     settings.only_plans = flags & SUBJECT_ONLY_PLANS;
