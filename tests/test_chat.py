@@ -1,19 +1,18 @@
 """Conversations to prompts, against transformers' apply_chat_template."""
 
 import copy
+import functools
 import itertools
 import json
 import re
 
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from conversations import (
     AGAIN,
     ANSWER,
     HISTORY,
-    MORE,
     OWN,
     PLAIN,
     QUESTION,
@@ -30,31 +29,26 @@ from conversations import (
     tool,
     turn,
 )
+from rendering import (
+    FIRST_ADDED,
+    SPECIAL,
+    TOKENS,
+    every_template,
+    in_order,
+    make_folder,
+    make_vocabulary,
+    render,
+    request,
+    write,
+)
 from support import converse
 
-SPECIAL = ["<s>", "<|im_end|>", "<|im_start|>", "[INST]", "[/INST]"]
-MARKERS = ["</s>", "<think>", "</think>", "<tool_call>", "<|user|>", "<|assistant|>", "<|tool|>"]
-TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
-FIRST_ADDED = 256
-
 NO_PARSERS = {"tool_parser": "none", "reasoning_parser": "none"}
-
-every_template = pytest.mark.parametrize("path", [*OWN.values(), *MORE], ids=lambda path: path.stem)
 
 
 @pytest.fixture(scope="module")
 def vocabulary():
-    """A token for each byte, and added tokens of which only some are flagged as special."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    made = Tokenizer(models.BPE({letter: number for number, letter in enumerate(alphabet)}, []))
-    made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    made.decoder = decoders.ByteLevel()
-    made.add_special_tokens(SPECIAL)
-    made.add_tokens(MARKERS)
-    made.post_processor = processors.TemplateProcessing(
-        "<s> $A", special_tokens=[("<s>", FIRST_ADDED)]
-    )
-    return made
+    return make_vocabulary()
 
 
 @pytest.fixture(scope="module")
@@ -75,54 +69,12 @@ def oracle(vocabulary):
 
 @pytest.fixture
 def folder(tmp_path, vocabulary):
-    vocabulary.save(str(tmp_path / "tokenizer.json"))
-    write(tmp_path, {"config.json": {}, "tokenizer_config.json": TOKENS})
-    return tmp_path
+    return make_folder(tmp_path, vocabulary)
 
 
 @pytest.fixture
 def ask(folder):
-    """Renders conversations, each a list of messages or the arguments of `request`."""
-
-    def render(path, *cases, **parsers):
-        requests = [request(**case) if isinstance(case, dict) else request(case) for case in cases]
-        load = {"load": str(folder), "template": path and str(path)} | parsers
-        loaded, *replies = converse("template_driver", [load, *requests])
-        assert "error" not in loaded, loaded
-        return replies
-
-    return render
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        text = content if isinstance(content, str) else json.dumps(content)
-        (folder / name).write_bytes(text.encode())
-
-
-def request(
-    conversation,
-    tools=None,
-    add_generation_prompt=True,
-    continue_final_message=False,
-    think=None,
-    effort=None,
-    **variables,
-):
-    return {
-        "messages": json.dumps(conversation),
-        "tools": tools and json.dumps(tools),
-        "variables": json.dumps(variables),
-        "no_generation_prompt": not add_generation_prompt,
-        "continue_final_message": continue_final_message,
-        "thinking": think,
-        "effort": effort,
-    }
-
-
-def in_order(text, *words):
-    return re.search(".*".join(map(re.escape, words)), text, re.DOTALL) is not None
+    return functools.partial(render, folder)
 
 
 def with_text_arguments(case):
@@ -161,6 +113,9 @@ def test_prompts_and_refusals_are_those_of_transformers(ask, oracle, path):
     bare, usual = (ask(path, *cases.values(), **parsers) for parsers in (NO_PARSERS, {}))
     for (name, case), reply, adjusted in zip(cases.items(), bare, usual, strict=True):
         wanted = oracle(path, **case)
+        is_translated = name == "thinking on" and "enable_thinking" not in path.read_text()
+        if is_translated or (name == "effort" and not isinstance(wanted, str)):
+            continue  # see test_efforts.py
         check_same(name, reply, wanted)
         loses_tools = "tools" in case and "forecast" not in str(wanted)
         if not loses_tools and not ("reasoning" in name and "[THINK]Hm." in str(adjusted)):
@@ -629,4 +584,7 @@ def test_a_model_can_think_if_its_template_has_a_switch_or_a_tag(folder):
         "markers",
         "reasoner",
         "schemas",
+        "like_gemma4",
+        "like_mistral_medium",
+        "like_qwen38",
     }

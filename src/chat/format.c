@@ -77,7 +77,7 @@ static bool add_template(chat_format *format, int slot, const char *source, size
     buffer_add_byte(&format->source, '\n');
     template->tree = template_parse(source, size, &template->fault);
     if (template->tree && chat_habits_learn(format, template, source, &template->fault)) {
-        format->can_think |= chat_switch_find(template->tree) != NULL;
+        format->can_think |= template->thinking.is_mentioned;
     } else {
         template_free(template->tree);
         template->tree = NULL;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "chat/message.h"
+#include "chat/thinking.h"
 #include "chat/tools.h"
 #include "template/template.h"
 
@@ -48,6 +49,7 @@ typedef struct chat_template {
     template_tree *tree; /* NULL if there is none, or if it is at fault */
     ingle_error fault;   /* reported when the template is used, since raw prompts need none */
     chat_habits habits;
+    thinking_habits thinking;
 } chat_template;
 
 enum { CHAT_DEFAULT, CHAT_TOOL_USE, CHAT_TEMPLATE_COUNT };
@@ -83,6 +85,3 @@ bool chat_messages_prepare(const ingle_conversation *conversation, const json_ob
 /* The part of that which adds checked messages to `turns`, changing them as it goes. */
 bool chat_turns_arrange(json_object *messages, const json_object *tools, const chat_habits *habits,
                         const tool_writer *writer, json_object *turns, ingle_error *error);
-
-/* The variable that turns a template's reasoning on and off, or NULL. */
-const struct chat_switch *chat_switch_find(const template_tree *tree);

@@ -58,6 +58,25 @@ bool message_append(json_object *array, json_object *item, ingle_error *error) {
     return json_append(array, item) || error_memory(error);
 }
 
+bool message_set_parsed(json_object *object, const char *key, const char *json,
+                        ingle_error *error) {
+    json_object *parsed;
+    return json_parse(json, strlen(json), JSON_STRICT, &parsed, error) &&
+           message_set(object, key, parsed, error);
+}
+
+bool message_set_all(json_object *object, json_object *members, ingle_error *error) {
+    if (!json_object_is_type(members, json_type_object))
+        return true;
+    json_object_iter member;
+    json_object_object_foreachC(members, member) {
+        if (json_object_object_add(object, member.key, member.val) != 0)
+            return error_memory(error);
+        json_object_get(member.val);
+    }
+    return true;
+}
+
 bool message_flatten(json_object *message, const char *ending, ingle_error *error) {
     buffer text = {0};
     message_add_content(&text, message);

@@ -19,6 +19,9 @@ bool message_set(json_object *object, const char *key, json_object *value, ingle
 bool message_set_string(json_object *object, const char *key, const char *text, ingle_error *error);
 bool message_set_buffer(json_object *object, const char *key, buffer *text, ingle_error *error);
 bool message_append(json_object *array, json_object *item, ingle_error *error);
+bool message_set_parsed(json_object *object, const char *key, const char *json, ingle_error *error);
+/* Shares each member of `members`, which may be NULL. */
+bool message_set_all(json_object *object, json_object *members, ingle_error *error);
 
 /* Makes the content one string, with `ending` after it. */
 bool message_flatten(json_object *message, const char *ending, ingle_error *error);

@@ -12,11 +12,6 @@ static bool parse_field(const char *name, const char *text, json_object **json,
            error_prefix(error, "%s", name);
 }
 
-static bool set_parsed(json_object *object, const char *key, const char *text, ingle_error *error) {
-    json_object *parsed;
-    return parse_field(key, text, &parsed, error) && message_set(object, key, parsed, error);
-}
-
 /* ---- Tools and the caller's variables -------------------------------------------------------- */
 
 static bool check_tools(json_object *tools, ingle_error *error) {
@@ -39,7 +34,7 @@ static bool fill_member(json_object *object, const char *key, const char *text, 
     if (!json_object_is_type(object, json_type_object) || json_get(object, key))
         return true;
     *filled = true;
-    return set_parsed(object, key, text, error);
+    return message_set_parsed(object, key, text, error);
 }
 
 /* Fills in what OpenAI lets a tool leave out, but some templates count on. */
@@ -108,78 +103,10 @@ static bool add_variables(json_object *variables, json_object *extra, ingle_erro
             return error_set(error, INGLE_ERROR_ARGUMENT,
                              "template variables cannot set \"%s\", which has its own field",
                              reserved[i]);
-    json_object_iter member;
-    json_object_object_foreachC(extra, member) {
-        if (json_object_object_add(variables, member.key, member.val) != 0)
-            return error_memory(error);
-        json_object_get(member.val);
-    }
-    return true;
+    return message_set_all(variables, extra, error);
 }
 
 /* ---- Reasoning ------------------------------------------------------------------------------- */
-
-typedef struct chat_switch {
-    const char *name;
-    const char *on; /* as JSON; NULL leaves the template's default */
-    const char *off;
-} chat_switch;
-
-const chat_switch *chat_switch_find(const template_tree *tree) {
-    static const chat_switch switches[] = {
-        {"enable_thinking", "true", "false"},  {"enable_reasoning", "true", "false"},
-        {"thinking_budget", NULL, "0"},        {"thinking", "true", "false"},
-        {"reasoning_effort", NULL, "\"low\""},
-    };
-    for (size_t i = 0; i < COUNT_OF(switches); i++)
-        if (template_mentions(tree, switches[i].name))
-            return &switches[i];
-    return NULL;
-}
-
-static bool check_effort(const char *effort, ingle_error *error) {
-    static const char *const efforts[] = {"none", "minimal", "low", "medium",
-                                          "high", "xhigh",   "max"};
-    bool is_known = !effort;
-    for (size_t i = 0; !is_known && i < COUNT_OF(efforts); i++)
-        is_known = strcmp(effort, efforts[i]) == 0;
-    return is_known || error_set(error, INGLE_ERROR_ARGUMENT,
-                                 "reasoning_effort must be none, minimal, low, medium, high, xhigh "
-                                 "or max");
-}
-
-/* An effort turns thinking on or off, unless the request says that in another way. */
-static ingle_thinking thinking_of(const ingle_conversation *conversation, json_object *extra) {
-    const char *effort = conversation->reasoning_effort;
-    if (conversation->thinking != INGLE_THINKING_DEFAULT || !effort ||
-        json_get(extra, "enable_thinking"))
-        return conversation->thinking;
-    return strcmp(effort, "none") == 0 ? INGLE_THINKING_OFF : INGLE_THINKING_ON;
-}
-
-/* Clients also turn thinking off through the variable that most templates read. */
-static bool wants_no_thinking(const ingle_conversation *conversation, json_object *extra) {
-    ingle_thinking thinking = thinking_of(conversation, extra);
-    json_object *enabled = json_get(extra, "enable_thinking");
-    if (thinking != INGLE_THINKING_DEFAULT || !enabled)
-        return thinking == INGLE_THINKING_OFF;
-    return !json_object_get_boolean(enabled);
-}
-
-static bool set_thinking(const template_tree *tree, const ingle_conversation *conversation,
-                         json_object *extra, json_object *variables, ingle_error *error) {
-    const char *effort = conversation->reasoning_effort;
-    if (effort && strcmp(effort, "none") != 0 &&
-        !message_set_string(variables, "reasoning_effort",
-                            strcmp(effort, "minimal") == 0 ? "low" : effort, error))
-        return false;
-    ingle_thinking thinking = thinking_of(conversation, extra);
-    const chat_switch *control = chat_switch_find(tree);
-    if (!control || thinking == INGLE_THINKING_DEFAULT)
-        return true;
-    const char *setting = thinking == INGLE_THINKING_ON ? control->on : control->off;
-    return !setting || set_parsed(variables, control->name, setting, error);
-}
 
 /* Whether the template, or an earlier answer, wrote `tag` just before offset `end`. */
 static bool tag_ends_at(const chat_prompt *prompt, size_t end, const char *tag) {
@@ -276,16 +203,16 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
     json_object *variables = chat_variables(format), *tools = NULL, *extra = NULL;
     const chat_template *template = NULL;
     tool_writer writer = tools_writer(format->syntax.calls);
-    bool is_open = conversation->continue_final_message;
+    bool is_open = conversation->continue_final_message, rests = false;
     bool ok =
-        (variables || error_memory(error)) && check_effort(conversation->reasoning_effort, error) &&
+        (variables || error_memory(error)) &&
         parse_field("tools", conversation->tools_json, &tools, error) &&
         check_tools(tools, error) &&
         choose_template(format, json_length(tools) > 0, &template, error) &&
         (!json_length(tools) || offer_tools(format, &template->habits, tools, variables, error)) &&
         parse_field("template variables", conversation->variables_json, &extra, error) &&
         add_variables(variables, extra, error) &&
-        set_thinking(template->tree, conversation, extra, variables, error) &&
+        thinking_set(&template->thinking, conversation, variables, &rests, error) &&
         message_set(variables, "add_generation_prompt",
                     json_object_new_boolean(!conversation->no_generation_prompt && !is_open),
                     error) &&
@@ -298,7 +225,7 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
     ok = ok && (!is_open || cut_at_mark(prompt, error));
     const reasoning_syntax *tags = format->syntax.reasoning;
     bool in_reasoning = ok && tags && ends_in_reasoning(prompt, tags);
-    if (in_reasoning && !prompt->continues && wants_no_thinking(conversation, extra))
+    if (in_reasoning && !prompt->continues && rests)
         ok = close_reasoning(prompt, tags, error);
     else
         prompt->in_reasoning = in_reasoning;
