@@ -39,6 +39,7 @@ typedef struct backend {
     backend_advice advice;
     bool can_map_experts; /* read them from their files at every step, which is slower */
     bool maps_experts;    /* set before `measure`, if it can and they would not fit otherwise */
+    bool needs_no_files;  /* set by `compile`, if it has copied every weight that a step reads */
 } backend;
 
 typedef struct backend_type {

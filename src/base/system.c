@@ -1,5 +1,6 @@
 #include "base/system.h"
 
+#include "base/file.h"
 #include "base/hash.h"
 #include "base/memory.h"
 
@@ -26,6 +27,10 @@ int system_core_count(void) {
 
 uint64_t system_memory_bytes(void) {
     return read_setting("hw.memsize");
+}
+
+uint64_t system_reservable_bytes(void) {
+    return UINT64_MAX;
 }
 
 uint64_t system_peak_rss_bytes(void) {
@@ -63,15 +68,27 @@ static double read_limit(const char *path) {
     return amount <= 0 ? 0 : period > 0 ? amount / period : amount;
 }
 
-/* The tightest limit on this process's version 2 cgroup and its ancestors, or 0. */
-static double cgroup_limit(const char *name) {
+/* The path of this process's cgroup: of a version 1 controller, or for "" of version 2. */
+static bool find_cgroup(const char *controller, char group[LINE_BYTES]) {
+    enum { MAX_HIERARCHIES = 32 };
+    for (int number = 0; number < (*controller ? MAX_HIERARCHIES : 1); number++) {
+        char prefix[32];
+        snprintf(prefix, sizeof prefix, "%d:%s:", number, controller);
+        if (read_line("/proc/self/cgroup", prefix, group))
+            return true;
+    }
+    return false;
+}
+
+/* The tightest limit on this process's cgroup and its ancestors, or 0. */
+static double cgroup_limit(const char *controller, const char *name) {
     char group[LINE_BYTES], path[2 * LINE_BYTES];
-    if (!read_line("/proc/self/cgroup", "0::", group))
-        return 0;
+    if (!find_cgroup(controller, group))
+        *group = '\0';
     double tightest = 0;
     for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
         *end = '\0';
-        snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", group, name);
+        snprintf(path, sizeof path, "/sys/fs/cgroup/%s%s/%s", controller, group, name);
         double limit = read_limit(path);
         if (limit > 0 && (tightest == 0 || limit < tightest))
             tightest = limit;
@@ -98,7 +115,7 @@ static int allowed_cores(void) {
 
 int system_core_count(void) {
     int cores = allowed_cores();
-    double quota = cgroup_limit("cpu.max");
+    double quota = cgroup_limit("", "cpu.max");
     double period = read_limit("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
     if (quota == 0 && period > 0)
         quota = read_limit("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") / period;
@@ -108,17 +125,44 @@ int system_core_count(void) {
 }
 
 uint64_t system_memory_bytes(void) {
-    double physical = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    double limit = cgroup_limit("memory.max");
-    if (limit == 0)
-        limit = read_limit("/sys/fs/cgroup/memory/memory.limit_in_bytes");
-    return (uint64_t)(limit > 0 && limit < physical ? limit : physical);
+    double bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    const double limits[] = {
+        cgroup_limit("", "memory.max"), cgroup_limit("", "memory.high"),
+        file_exists("/sys/fs/cgroup/memory") ? cgroup_limit("memory", "memory.limit_in_bytes") : 0};
+    for (size_t i = 0; i < COUNT_OF(limits); i++)
+        if (limits[i] > 0)
+            bytes = MIN(bytes, limits[i]);
+    return (uint64_t)bytes;
 }
 
-uint64_t system_peak_rss_bytes(void) {
-    /* getrusage would count the parent's memory from before the exec. */
+/* From a line such as "VmSize: 12 kB"; or 0. */
+static uint64_t read_bytes(const char *path, const char *prefix) {
     char line[LINE_BYTES];
-    return read_line("/proc/self/status", "VmHWM:", line) ? strtoull(line, NULL, 10) * 1024 : 0;
+    return read_line(path, prefix, line) ? strtoull(line, NULL, 10) * 1024 : 0;
+}
+
+static uint64_t left_under(int resource, const char *use) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return UINT64_MAX;
+    uint64_t used = read_bytes("/proc/self/status", use);
+    return limit.rlim_cur - MIN(limit.rlim_cur, used);
+}
+
+uint64_t system_reservable_bytes(void) {
+    enum { STRICT_OVERCOMMIT = 2 };
+    uint64_t addresses = left_under(RLIMIT_AS, "VmSize:");
+    uint64_t data = left_under(RLIMIT_DATA, "VmData:"), left = MIN(addresses, data);
+    if (read_limit("/proc/sys/vm/overcommit_memory") != STRICT_OVERCOMMIT)
+        return left;
+    uint64_t limit = read_bytes("/proc/meminfo", "CommitLimit:");
+    uint64_t used = read_bytes("/proc/meminfo", "Committed_AS:");
+    return limit ? MIN(left, limit - MIN(limit, used)) : left;
+}
+
+/* getrusage would count the parent's memory from before the exec. */
+uint64_t system_peak_rss_bytes(void) {
+    return read_bytes("/proc/self/status", "VmHWM:");
 }
 #endif
 

@@ -8,6 +8,9 @@
 int system_core_count(void);
 /* Physical memory, or the cgroup's limit if that is lower. */
 uint64_t system_memory_bytes(void);
+/* How much more memory this process may reserve, touched or not, under `ulimit -v`, `ulimit -d` and
+ * strict overcommit. UINT64_MAX if none of them applies. */
+uint64_t system_reservable_bytes(void);
 uint64_t system_peak_rss_bytes(void);
 /* A monotonic clock. */
 double system_seconds(void);

@@ -27,6 +27,10 @@ uint64_t system_memory_bytes(void) {
     return (uint64_t)host_memory_bytes();
 }
 
+uint64_t system_reservable_bytes(void) {
+    return UINT64_MAX;
+}
+
 uint64_t system_peak_rss_bytes(void) {
     return (uint64_t)__builtin_wasm_memory_size(0) * PAGE_BYTES;
 }

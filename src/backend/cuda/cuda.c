@@ -123,6 +123,7 @@ static bool cuda_compile(backend *base, const program *code, const step_limits *
     cuda_weights_load(device);
     cuda_layout_take(device);
     make_graphs(device);
+    base->needs_no_files = !device->host_table;
     CARD_CALL(&device->card, cuStreamSynchronize, device->card.stream);
     return card_leave(&device->card, error);
 }

@@ -66,6 +66,10 @@ bool gpu_compile(backend *base, const program *code, const step_limits *limits,
         !(device->workers = team_new(device->threads, error)))
         return false;
     gpu_prepare(device);
+    base->needs_no_files = !device->driver->type->wrap;
+    for (const op *source = code->ops; source < code->ops + code->op_count; source++)
+        if (source->kind == OP_EMBED && source->embed.stays_mapped)
+            base->needs_no_files = false;
     if (device->driver->type->compile)
         device->driver->type->compile(device->driver, device->workers);
     team_free(device->workers);
