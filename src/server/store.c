@@ -95,18 +95,20 @@ static char *take_exactly(buffer *text) {
     return copy;
 }
 
-void store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply) {
+bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply) {
     size_t bytes = MAX(input->size + reply->size, STORE_MIN_ENTRY_BYTES);
     bool fits = bytes <= MIN(self->max_bytes, STORE_MAX_ENTRY_BYTES);
     entry *fresh = fits ? mem_array(1, sizeof *fresh) : NULL;
     if (fresh)
         *fresh = (entry){id, bytes, take_exactly(input), take_exactly(reply)};
-    if (fresh && fresh->input && fresh->reply)
+    bool is_kept = fresh && fresh->input && fresh->reply;
+    if (is_kept)
         shelve(self, &self->shelves[scope], fresh);
     else
         free_entry(fresh);
     buffer_free(input);
     buffer_free(reply);
+    return is_kept;
 }
 
 static entry *find(shelf *place, uint64_t id) {

@@ -15,8 +15,9 @@ typedef struct response_store response_store;
 response_store *store_new(size_t max_bytes, uint64_t last_scope);
 void store_free(response_store *self);
 
-/* Takes the bytes of both buffers. What is too large, or finds no memory, is not kept. */
-void store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply);
+/* Takes the bytes of both buffers. What is too large, or finds no memory, is not kept, and
+ * gives false. */
+bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply);
 /* Appends copies. `input` may be NULL. */
 bool store_get(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply);
 bool store_delete(response_store *self, uint64_t scope, uint64_t id);
