@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -62,11 +63,17 @@ def load(name: bytes | None, options: Any, on_progress: OnProgress | None) -> Mo
 
     def report(_: Any, file: bytes, done: int, total: int) -> bool:
         try:
-            for listener in listeners:
+            for listener in listeners if file else []:  # no file while it waits for the hub
                 listener(file.decode(errors="replace"), done, total)
         except BaseException as failure:
             failures.append(failure)
         return not abandoned.is_set() and not failures
+
+    def warn(_: Any, text: bytes) -> None:
+        try:
+            warnings.warn(text.decode(errors="replace"), stacklevel=1)
+        except BaseException as failure:
+            failures.append(failure)
 
     def work(result: Future[Model]) -> None:
         try:
@@ -75,6 +82,7 @@ def load(name: bytes | None, options: Any, on_progress: OnProgress | None) -> Mo
             result.set_exception(failures[0] if failures else failure)
 
     options.progress = _capi.Progress(report)
+    options.on_notice = _capi.Notice(warn)
     threading.Thread(target=work, args=[loaded], daemon=True).start()
     try:
         return loaded.result()

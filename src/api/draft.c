@@ -1,9 +1,9 @@
 #include "api/draft.h"
 
+#include "api/fetching.h"
 #include "api/sources.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "hub/hub.h"
 
 #include <string.h>
 
@@ -49,12 +49,12 @@ static bool load_tokenizer(const char *folder, tokenizer **own, ingle_error *err
 static bool open_network(draft_model *self, const ingle_model_options *options, bool config_only,
                          char **folder, ingle_error *error) {
     const char *name = options->draft_model;
-    hub_options hub = {
-        .text_only = config_only, .progress = options->progress, .user = options->user};
-    if (!model_is_shape(name) && !(*folder = hub_resolve(name, &hub, error)))
+    ingle_model_options whole = *options;
+    whole.layers = 0;
+    fetch_purpose purpose = config_only ? FETCH_TEXT : FETCH_WEIGHTS;
+    if (!model_is_shape(name) && !(*folder = fetching_resolve(name, &whole, purpose, error)))
         return false;
-    model_options settings = sources_network_options(options, config_only);
-    settings.layers = 0;
+    model_options settings = sources_network_options(&whole, config_only);
     model_close(self->network);
     return (self->network = model_open(*folder ? *folder : name, &settings, error)) != NULL;
 }

@@ -16,6 +16,7 @@ struct ingle_model {
     /* Reported on use, since a model can do other things without a tokenizer or a pooling. */
     ingle_error tokenizer_fault;
     ingle_error pooling_fault;
+    ingle_error template_fault; /* only with text_only */
 
     /* NULL with text_only. */
     model_network *network;

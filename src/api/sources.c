@@ -1,19 +1,19 @@
 #include "api/sources.h"
 
+#include "api/fetching.h"
 #include "api/settings.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "hub/hub.h"
 
 #include <string.h>
 
-static bool find_tokenizer(const char *name, hub_options hub, model_sources *sources,
+static bool find_tokenizer(const ingle_model_options *options, model_sources *sources,
                            ingle_error *error) {
-    const char *folder = sources->folder;
+    const char *name = options->tokenizer, *folder = sources->folder;
     if (name && !file_is_folder(name) && (file_exists(name) || string_ends_with(name, ".json")))
         return (sources->tokenizer_file = mem_string(name)) || error_memory(error);
-    hub.text_only = true;
-    if (name && !(folder = sources->tokenizer_folder = hub_resolve(name, &hub, error)))
+    if (name &&
+        !(folder = sources->tokenizer_folder = fetching_resolve(name, options, FETCH_TEXT, error)))
         return false;
     return !folder || (sources->tokenizer_file = file_join(folder, "tokenizer.json")) ||
            error_memory(error);
@@ -21,10 +21,10 @@ static bool find_tokenizer(const char *name, hub_options hub, model_sources *sou
 
 bool sources_find(const char *name, const ingle_model_options *options, bool text_only,
                   model_sources *sources, ingle_error *error) {
-    hub_options hub = {
-        .text_only = text_only, .progress = options->progress, .user = options->user};
-    return (model_is_shape(name) || (sources->folder = hub_resolve(name, &hub, error))) &&
-           find_tokenizer(options->tokenizer, hub, sources, error);
+    fetch_purpose purpose = text_only ? FETCH_TEXT : FETCH_TO_RUN;
+    return (model_is_shape(name) ||
+            (sources->folder = fetching_resolve(name, options, purpose, error))) &&
+           find_tokenizer(options, sources, error);
 }
 
 void sources_free(model_sources *sources) {
@@ -63,6 +63,14 @@ static void explain_no_tokenizer(const char *folder, ingle_error *fault) {
                     : "");
 }
 
+/* A model that only handles text does without the files that are damaged, but for its tokenizer. */
+static bool excuse(const ingle_model_options *options, const ingle_error *fault,
+                   ingle_error *error) {
+    return (options->text_only && fault->status != INGLE_ERROR_MEMORY &&
+            fault->status != INGLE_ERROR_ARGUMENT) ||
+           error_pass(fault, error);
+}
+
 static bool load_tokenizer(const model_sources *sources, const ingle_model_options *options,
                            ingle_model *self, ingle_error *error) {
     if (!options->tokenizer && !(sources->tokenizer_file && file_exists(sources->tokenizer_file))) {
@@ -84,11 +92,11 @@ static bool load_tokenizer(const model_sources *sources, const ingle_model_optio
             return false;
     }
     const char *folders[] = {sources->folder, sources->tokenizer_folder};
-    for (size_t i = 0; i < COUNT_OF(folders); i++)
-        if (folders[i] &&
-            !settings_read_end_names(folders[i], rules->vocabulary, &rules->end_tokens, error))
-            return false;
-    return true;
+    ingle_error fault = {0};
+    for (size_t i = 0; i < COUNT_OF(folders) && !fault.status; i++)
+        if (folders[i])
+            settings_read_end_names(folders[i], rules->vocabulary, &rules->end_tokens, &fault);
+    return excuse(options, &fault, error);
 }
 
 static bool load_settings(const char *folder, ingle_model *self, ingle_error *error) {
@@ -105,7 +113,9 @@ static bool load_settings(const char *folder, ingle_model *self, ingle_error *er
 
 bool sources_load_text(const model_sources *sources, const ingle_model_options *options,
                        ingle_model *self, ingle_error *error) {
-    return load_settings(sources->folder, self, error) &&
-           sources_load_format(sources, options, &self->format, error) &&
+    ingle_error fault = {0}, *later = &self->template_fault;
+    return (load_settings(sources->folder, self, &fault) || excuse(options, &fault, error)) &&
+           (sources_load_format(sources, options, &self->format, later) ||
+            (options->chat_template ? error_pass(later, error) : excuse(options, later, error))) &&
            load_tokenizer(sources, options, self, error);
 }

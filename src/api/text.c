@@ -65,6 +65,8 @@ bool ingle_token_ends(const ingle_model *model, int32_t token) {
 }
 
 static bool has_template(const ingle_model *model, ingle_error *error) {
+    if (!error_pass(&model->template_fault, error))
+        return false;
     return model->format ||
            error_set(error, INGLE_ERROR_TEMPLATE,
                      "the model has no chat template, so it may be a base model; give it a raw "

@@ -80,6 +80,7 @@ static bool print_json(const char *name, const summary *all, ingle_error *error)
 bool ranges_show(const model_settings *model, const char *path, bool as_json, ingle_error *error) {
     ingle_model_options options = model->options;
     options.progress = progress_show;
+    options.on_notice = progress_notice;
     buffer text = {0};
     ingle_corpus corpus = {0};
     size_t count = 0;
