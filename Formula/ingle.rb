@@ -16,6 +16,8 @@ class Ingle < Formula
   depends_on "utf8proc"
 
   def install
+    # Otherwise Homebrew's compiler drops -march. ingle chooses among its kernels as it starts.
+    ENV.runtime_cpu_detection
     system "cmake", "-S", ".", "-B", "build", "-G", "Ninja", "-DINGLE_CUDA=OFF", *std_cmake_args
     system "cmake", "--build", "build"
     system "cmake", "--install", "build"

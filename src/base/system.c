@@ -20,8 +20,21 @@ static uint64_t read_setting(const char *name) {
     return sysctlbyname(name, &value, &size, NULL, 0) == 0 ? value : 0;
 }
 
+/* The levels go from the fastest down. Some chips have two that are fast, and none that is slow. */
+static uint64_t fast_cores(int level) {
+    char setting[48], name[32] = "";
+    snprintf(setting, sizeof setting, "hw.perflevel%d.name", level);
+    bool is_fast =
+        level == 0 || (sysctlbyname(setting, name, &(size_t){sizeof name - 1}, NULL, 0) == 0 &&
+                       strcmp(name, "Efficiency") != 0);
+    snprintf(setting, sizeof setting, "hw.perflevel%d.physicalcpu", level);
+    return is_fast ? read_setting(setting) : 0;
+}
+
 int system_core_count(void) {
-    uint64_t cores = read_setting("hw.perflevel0.physicalcpu");
+    uint64_t cores = 0;
+    for (int level = 0; level < (int)read_setting("hw.nperflevels"); level++)
+        cores += fast_cores(level);
     return (int)(cores ? cores : MAX(read_setting("hw.physicalcpu"), 1));
 }
 
@@ -31,6 +44,10 @@ uint64_t system_memory_bytes(void) {
 
 uint64_t system_reservable_bytes(void) {
     return UINT64_MAX;
+}
+
+uint64_t system_available_bytes(void) {
+    return system_memory_bytes();
 }
 
 uint64_t system_peak_rss_bytes(void) {
@@ -139,6 +156,11 @@ uint64_t system_memory_bytes(void) {
 static uint64_t read_bytes(const char *path, const char *prefix) {
     char line[LINE_BYTES];
     return read_line(path, prefix, line) ? strtoull(line, NULL, 10) * 1024 : 0;
+}
+
+uint64_t system_available_bytes(void) {
+    uint64_t most = system_memory_bytes(), available = read_bytes("/proc/meminfo", "MemAvailable:");
+    return available ? MIN(available, most) : most;
 }
 
 static uint64_t left_under(int resource, const char *use) {

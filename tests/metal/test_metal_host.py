@@ -110,6 +110,11 @@ def test_a_step_is_one_command_buffer_and_leaves_nothing_behind(tmp_path):
     assert few["most_objects"] == many["most_objects"]
 
 
+def test_a_long_step_is_cut_up_for_the_watchdog(tmp_path):
+    layers = json.loads((tiny() / "config.json").read_text())["num_hidden_layers"]
+    assert totals(tmp_path, tiny(), IDS[:90], {"idle": 1}, chunk=90)[0]["commits"] >= layers > 1
+
+
 @pytest.mark.parametrize("misalign", [0, 2, 4])
 def test_weights_are_used_in_place_where_their_alignment_allows(misalign, tmp_path):
     folder = shutil.copytree(mlx_copy(tiny()), tmp_path / "model")

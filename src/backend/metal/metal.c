@@ -304,7 +304,7 @@ static bool find_device(metal *self, ingle_error *error) {
     self->base.memory_bytes = self->working_set - self->working_set / SPARE_SHARE;
     self->base.binding_bytes = SEND(api, self->device, buffer_limit);
     self->base.shared_bytes = METAL_THREADGROUP_BYTES - SPARE_THREADGROUP_BYTES;
-    self->base.unified = true;
+    self->base.unified = self->base.has_watchdog = true;
     return true;
 }
 
