@@ -1,7 +1,10 @@
 """Finding a card, doing without one, and its failures, against tests/mocks/libcuda.c."""
 
 import json
+import re
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +20,19 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA is for Lin
 with_kernels = pytest.mark.skipif(
     "fatbin" not in (BUILD / "cuda_images.c").read_text(), reason="built without nvcc"
 )
+
+
+@pytest.fixture(autouse=True)
+def verdicts(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return tmp_path / "ingle/self-test-1"
+
+
+def vouch_for(env, verdicts):
+    """The stand-in computes nothing, so it fails the self-test. This overturns that."""
+    attempt(INGLE, "doctor", "--device", "cuda", env=env)
+    for file in verdicts.glob("*"):
+        file.write_text(re.sub("failed: .*", "passed", file.read_text()))
 
 
 def fake(card="9 0 228 2000", fault=""):
@@ -45,7 +61,8 @@ def test_without_a_card_the_cpu_runs_and_nothing_is_said(env):
 @with_kernels
 @pytest.mark.parametrize("card", ["9 0 228", "8 0 164", "8 6 100", "12 0 100"])
 @pytest.mark.parametrize("head_size, bits", [(16, 4), (128, 8), (256, 0), (512, 3)])
-def test_a_card_is_preferred_and_every_launch_fits_it(card, head_size, bits):
+def test_a_card_is_preferred_and_every_launch_fits_it(card, head_size, bits, verdicts):
+    vouch_for(fake(f"{card} 2000"), verdicts)
     flags = ["--batch", 3, *(["--quantize", bits] if bits else [])]
     done = bench(fake(f"{card} 2000"), *flags, model=tiny(head_dim=head_size))
     assert device_of(done) == "cuda (Fake Card)" and done.stderr == ""
@@ -111,3 +128,39 @@ def test_the_doctor_fails_a_card_whose_kernels_do_nothing():
     (report,) = json.loads(done.stdout)["devices"]
     assert done.returncode == 1 and report["description"] == "cuda (Fake Card)"
     assert report["state"] == "failed" and "in place of" in report["reason"]
+
+
+@with_kernels
+@pytest.mark.parametrize("card", ["8 0 164", "8 9 100", "10 0 228", "12 0 100"])
+def test_any_card_but_hopper_has_to_pass_the_self_test(card, verdicts):
+    done = bench(fake(f"{card} 2000"))
+    assert device_of(done).startswith("cpu") and "cuda failed its self-test" in done.stderr
+    (verdict,) = verdicts.iterdir()
+    assert f"Fake Card, sm_{card.split()[0]}{card.split()[1]}" in verdict.read_text()
+    assert "self-test" in bench(fake(f"{card} 2000"), "--device", "cuda").stderr
+
+
+@with_kernels
+def test_a_program_with_no_child_to_start_tests_the_card_itself(tmp_path, verdicts):
+    for file in [BUILD / "example_chat", *BUILD.glob("libingle.so*")]:
+        shutil.copy(file, tmp_path)
+    env = fake("8 6 100 2000") | {"LD_LIBRARY_PATH": f"{tmp_path}:{FAKE['LD_LIBRARY_PATH']}"}
+    done = attempt(tmp_path / "example_chat", tiny(), "Hello", env=env)
+    assert done.returncode == 0, done.stderr
+    assert any("in place of" in file.read_text() for file in verdicts.iterdir())
+
+
+@with_kernels
+def test_a_card_that_shares_main_memory_may_use_the_file_cache(verdicts):
+    env = fake("12 1 100 1 500")  # the driver finds 1 MiB free, of 500
+    vouch_for(env, verdicts)
+    assert device_of(bench(env)) == "cuda (Fake Card)"
+    done = attempt(INGLE, "doctor", "--device", "cuda", "--json", env=fake("12 1 100 1 99999999"))
+    total = int(Path("/proc/meminfo").read_text().split()[1]) * 1024
+    assert 2**27 < json.loads(done.stdout)["devices"][0]["memory_bytes"] < total
+
+
+@with_kernels
+@pytest.mark.parametrize("name", ["cuda:1", "cuda:like-8-28", "cuda:like-7-28-100", "cuda:like"])
+def test_an_unknown_variant_is_refused(name):
+    assert "there is no device" in bench(fake(), "--device", name).stderr

@@ -93,13 +93,20 @@ def test_a_fault_means_a_notice_and_the_next_device(machine, gpu, cause):
 
 
 @pytest.mark.parametrize("gpu, stage", [("open-hangs", "opening"), ("run-hangs", "running")])
-def test_a_hang_is_remembered_until_the_doctor_finds_it_gone(machine, gpu, stage):
+def test_a_test_that_timed_out_is_tried_again_at_the_next_load(machine, gpu, stage):
+    assert machine.choice("sound") == ("fake (0)", "")
     code, (report,) = machine.doctor(gpu, "--device", "fake", "--timeout", 2)
     assert code == 1 and report["state"] == "failed"
     assert stage in report["reason"] and "did not answer within 2 s" in report["reason"]
     with pytest.raises(ProcessLookupError):
         os.kill(int(machine.log.read_text().split()[-1]), 0)
-    assert report["reason"] in machine.choice(gpu)[1]
+    assert machine.choice("sound") == ("fake (0)", "")
+    assert machine.processes("open") == 2
+
+
+def test_a_failure_is_remembered_until_the_doctor_finds_it_gone(machine):
+    assert "self-test" in machine.choice("wrong-3-bit")[1]
+    assert "self-test" in machine.choice("sound")[1]
     assert machine.doctor("sound", "--device", "fake")[0] == 0
     assert machine.choice("sound") == ("fake (0)", "")
     assert machine.processes("open") == 1

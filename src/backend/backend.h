@@ -34,6 +34,7 @@ typedef struct backend {
     char description[64]; /* such as "cpu (avx2, 8 threads)" */
     char identity[256];   /* the device, its driver and the system's version; may be empty */
     bool software;        /* an adapter that runs on the CPU, which "auto" passes over */
+    bool is_unproven;     /* this one needs the self-test, though its type does not */
     uint64_t memory_bytes;
     bool memory_is_free; /* that leaves out what other models have already taken */
     backend_advice advice;
@@ -58,7 +59,7 @@ typedef struct backend_type {
     /* Where a row of a compiled program's activations lies. Only the CPU has it. */
     float *(*row)(backend *device, view part, int32_t row);
     bool has_adapters; /* "NAME:1" and on are further devices, the best first and software last */
-    /* Its kernels meet a compiler and a device that we may never have seen. */
+    /* Its driver, its compiler and its device may all be ones that we have never seen. */
     bool needs_self_test;
     /* With needs_self_test: whether its library is on this machine. Starts no driver. Where it is
      * not, `open` fails at once, and no process is started to try it. NULL means that it is. */

@@ -198,6 +198,7 @@ static void explain_silence(const child *self, int32_t limit_seconds, trial *sta
     else if (number)
         snprintf(what, sizeof what, "it %s with signal %d",
                  from_outside ? "was stopped" : "crashed", number);
+    state->timed_out = self->timed_out;
     state->ending = from_outside ? TRIAL_INTERRUPTED : TRIAL_FAILED;
     error_write(&state->fault, INGLE_ERROR_DEVICE, "while %.127s: %s%s%s", state->stage, what,
                 self->printed[0] ? ", having printed: " : "", self->printed);

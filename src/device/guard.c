@@ -25,23 +25,28 @@ static bool is_guarded(const char *name) {
     return type && type->needs_self_test && (!type->is_installed || type->is_installed());
 }
 
+static void record(const verdict_key *key, const trial *outcome) {
+    if (outcome->timed_out)
+        verdict_forget(key);
+    else
+        verdict_remember(key, outcome->ending == TRIAL_FAILED ? outcome->fault.message : NULL);
+}
+
 static void remember(const char *name, trial_task task, const trial *outcome) {
     if (outcome->ending == TRIAL_INTERRUPTED)
         return;
-    const char *reason = outcome->ending == TRIAL_FAILED ? outcome->fault.message : NULL;
     verdict_key key = verdict_on_opening(name);
-    verdict_remember(&key, outcome->has_opened ? NULL : reason);
-    if (task == TRIAL_TEST && outcome->has_opened) {
-        key = verdict_on_kernels(name, outcome->report.identity);
-        verdict_remember(&key, reason);
-    }
+    if (is_guarded(name))
+        record(&key, outcome->has_opened ? &(trial){TRIAL_PASSED} : outcome);
+    key = verdict_on_kernels(name, outcome->report.identity);
+    if (task == TRIAL_TEST && outcome->has_opened && (is_guarded(name) || outcome->is_unproven))
+        record(&key, outcome);
 }
 
 void guard_test(const char *name, int32_t limit_seconds, trial *outcome) {
     if (!trial_run_in_child(name, TRIAL_TEST, limit_seconds, outcome))
         trial_run_here(name, TRIAL_TEST, NULL, outcome);
-    if (is_guarded(name))
-        remember(name, TRIAL_TEST, outcome);
+    remember(name, TRIAL_TEST, outcome);
 }
 
 /* The remedy comes before the reason, which may be long enough to be cut. */
@@ -52,11 +57,11 @@ static bool refuse(const char *name, const ingle_error *fault, ingle_error *erro
         fault->message);
 }
 
-/* Only a device that the user named is worth the risk of a trial in this process. */
+/* A driver that may crash is worth a trial in this process only if the user named its device. */
 static bool try_out(const char *name, bool is_named, trial_task task, trial *outcome,
                     ingle_error *error) {
     if (!trial_run_in_child(name, task, TRIAL_USUAL_LIMIT_SECONDS, outcome)) {
-        if (!is_named)
+        if (!is_named && is_guarded(name))
             return error_set(error, INGLE_ERROR_UNSUPPORTED,
                              "%s has not been tested, as the ingle program of this build could not "
                              "be started from beside the library; run `ingle doctor` once, or name "
@@ -95,7 +100,7 @@ backend *guard_open(const char *name, bool is_named, const backend_options *opti
                           ? open_wanted(name, is_named, options, error)
                           : NULL;
     *has_opened = device != NULL;
-    if (!device || is_trusted)
+    if (!device || (is_trusted && !device->is_unproven))
         return device;
     verdict_key key = verdict_on_kernels(name, device->identity);
     ingle_error fault;

@@ -27,6 +27,7 @@ static bool identify(const char *name, trial *self) {
     snprintf(report->identity, sizeof report->identity, "%s", device->identity);
     report->memory_bytes = device->memory_bytes;
     report->is_software = device->software;
+    self->is_unproven = device->is_unproven;
     backend_close(device);
     return true;
 }

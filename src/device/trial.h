@@ -24,6 +24,8 @@ typedef struct trial {
     ingle_error fault; /* unless it passed */
     char stage[128];
     bool has_opened;
+    bool is_unproven;
+    bool timed_out;             /* as it may on a busy machine, whatever the device */
     ingle_device_report report; /* less its name, state and reason */
 } trial;
 

@@ -105,3 +105,7 @@ void verdict_remember(const verdict_key *key, const char *reason) {
     if (fclose(file) != 0 || written < 0 || rename(draft.text, path.text) != 0)
         remove(draft.text);
 }
+
+void verdict_forget(const verdict_key *key) {
+    remove(path_of(key).text);
+}

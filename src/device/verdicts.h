@@ -19,3 +19,4 @@ verdict_key verdict_on_kernels(const char *name, const char *identity);
 bool verdict_recall(const verdict_key *key, ingle_error *fault);
 /* `reason` is NULL for a pass. */
 void verdict_remember(const verdict_key *key, const char *reason);
+void verdict_forget(const verdict_key *key);

@@ -6,7 +6,8 @@
 /* Those that INGLE_DEVICES names, with commas between. */
 static inline bool gpu_device(int32_t index, device_name *name) {
     const char *names = getenv("INGLE_DEVICES");
-    for (names = names ? names : "cuda,cuda:portable"; names && index; index--)
+    for (names = names ? names : "cuda,cuda:portable,cuda:like-8-28-100,cuda:like-12-170-100";
+         names && index; index--)
         names = strchr(names, ',') ? strchr(names, ',') + 1 : NULL;
     if (names)
         snprintf(name->text, sizeof name->text, "%.*s", (int)strcspn(names, ","), names);

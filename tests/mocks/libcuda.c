@@ -2,7 +2,8 @@
  * Memory is the host's. Launches are checked against a card's limits and then do nothing, so every
  * token comes out as 0.
  *
- *   FAKE_CUDA_CARD    "MAJOR MINOR SHARED_KIB FREE_MIB"; by default a small Hopper card
+ *   FAKE_CUDA_CARD    "MAJOR MINOR SHARED_KIB FREE_MIB [HOST_MIB]"; by default a small Hopper card.
+ *                     With the last it shares that much memory with the host
  *   FAKE_CUDA_FAULT   "FUNCTION CALLS CODE": that function fails once it has had so many calls
  */
 #include "backend/cuda/driver.h"
@@ -132,6 +133,11 @@ EXPORTED cuGetErrorString(int code, const char **text) {
     return 0;
 }
 
+EXPORTED cuDriverGetVersion(int *version) {
+    *version = 13000;
+    return 0;
+}
+
 EXPORTED cuDeviceGetName(char *name, int size) {
     snprintf(name, (size_t)size, "Fake Card");
     return 0;
@@ -141,6 +147,7 @@ EXPORTED cuDeviceGetAttribute(int *value, int attribute) {
     *value = (int)(attribute == DRIVER_DEVICE_MAJOR          ? card_number(0)
                    : attribute == DRIVER_DEVICE_MINOR        ? card_number(1)
                    : attribute == DRIVER_DEVICE_SHARED_BYTES ? card_number(2) << 10
+                   : attribute == DRIVER_DEVICE_INTEGRATED   ? card_number(4) > 0
                                                              : 24);
     return 0;
 }
@@ -152,9 +159,9 @@ EXPORTED cuDevicePrimaryCtxRetain(void **context) {
 }
 
 EXPORTED cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
-    size_t used = used_bytes;
-    *total_bytes = (size_t)card_number(3) << 20;
-    *free_bytes = used < *total_bytes ? *total_bytes - used : 0;
+    size_t used = used_bytes, room = (size_t)card_number(3) << 20;
+    *total_bytes = card_number(4) ? (size_t)card_number(4) << 20 : room;
+    *free_bytes = used < room ? room - used : 0;
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #include "backend/cuda/images.h"
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/system.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -173,26 +174,35 @@ static int32_t attribute(card *self, int which) {
     return value;
 }
 
-static void identify(card *self, bool portable) {
-    CARD_CALL(self, cuInit, 0);
-    CARD_CALL(self, cuDeviceGet, &self->device, 0);
-    CARD_CALL(self, cuDeviceGetName, self->name, sizeof self->name - 1, self->device);
-    int32_t major = attribute(self, DRIVER_DEVICE_MAJOR),
-            minor = attribute(self, DRIVER_DEVICE_MINOR);
-    self->multiprocessors = attribute(self, DRIVER_DEVICE_MULTIPROCESSORS);
-    self->shared_bytes = attribute(self, DRIVER_DEVICE_SHARED_BYTES);
-    self->hopper = major == 9 && minor == 0 && !portable;
-    self->overlapping = major >= 9 && !portable;
-    if (card_ok(self) && major < LEAST_MAJOR)
-        error_write(&self->failure, INGLE_ERROR_UNSUPPORTED,
-                    "the %s has compute capability %d.%d, and ingle needs %d.0 or later",
-                    self->name, major, minor, LEAST_MAJOR);
+static int32_t at_most(int32_t own, int32_t other) {
+    return other ? MIN(own, other) : own;
 }
 
-bool card_open(card *self, bool portable, ingle_error *error) {
+static void identify(card *self, card_disguise disguise) {
+    CARD_CALL(self, cuInit, 0);
+    CARD_CALL(self, cuDriverGetVersion, &self->driver_version);
+    CARD_CALL(self, cuDeviceGet, &self->device, 0);
+    CARD_CALL(self, cuDeviceGetName, self->name, sizeof self->name - 1, self->device);
+    self->major = attribute(self, DRIVER_DEVICE_MAJOR);
+    self->minor = attribute(self, DRIVER_DEVICE_MINOR);
+    self->integrated = attribute(self, DRIVER_DEVICE_INTEGRATED);
+    self->multiprocessors = disguise.multiprocessors
+                                ? disguise.multiprocessors
+                                : attribute(self, DRIVER_DEVICE_MULTIPROCESSORS);
+    self->shared_bytes =
+        at_most(attribute(self, DRIVER_DEVICE_SHARED_BYTES), disguise.shared_kib << 10);
+    self->hopper = card_is_hopper(self) && !disguise.major;
+    self->overlapping = at_most(self->major, disguise.major) >= 9;
+    if (card_ok(self) && self->major < LEAST_MAJOR)
+        error_write(&self->failure, INGLE_ERROR_UNSUPPORTED,
+                    "the %s has compute capability %d.%d, and ingle needs %d.0 or later",
+                    self->name, self->major, self->minor, LEAST_MAJOR);
+}
+
+bool card_open(card *self, card_disguise disguise, ingle_error *error) {
     if (!driver_load(&self->driver, error))
         return false;
-    identify(self, portable);
+    identify(self, disguise);
     if (card_ok(self) && !cuda_images[0].bytes)
         error_write(&self->failure, INGLE_ERROR_UNSUPPORTED,
                     "this build has no kernels for the %s; build it with nvcc 12.4 or later",
@@ -210,7 +220,8 @@ bool card_open(card *self, bool portable, ingle_error *error) {
         qsort(self->kernels, self->kernel_count, sizeof *self->kernels, compare_kernels);
     size_t free_bytes = 0, total_bytes = 0;
     CARD_CALL(self, cuMemGetInfo, &free_bytes, &total_bytes);
-    self->free_bytes = free_bytes;
+    /* The driver counts the host's file cache as used, though the system would give it up. */
+    self->free_bytes = self->integrated ? MIN(system_available_bytes(), total_bytes) : free_bytes;
     return card_leave(self, error);
 }
 

@@ -16,12 +16,22 @@ typedef struct card_holding {
     int (*release)(void *handle);
 } card_holding;
 
+/* A lesser card to act as, so that its launches can be tested. 0 keeps the card's own figure. */
+typedef struct card_disguise {
+    int32_t major; /* of the compute capability; also leaves out Hopper's own kernels */
+    int32_t multiprocessors;
+    int32_t shared_kib;
+} card_disguise;
+
 typedef struct card {
     driver driver;
     int device;
     void *context;
     void *stream;
     char name[48];
+    int32_t major, minor; /* the compute capability */
+    int driver_version;
+    bool integrated; /* its memory is the host's */
     int32_t multiprocessors;
     int32_t shared_bytes; /* of a multiprocessor */
     uint64_t free_bytes;  /* when it was opened */
@@ -36,8 +46,8 @@ typedef struct card {
     ingle_error failure;
 } card;
 
-/* `portable` leaves out all that an sm_80 card lacks. Call card_close even after a failure. */
-bool card_open(card *self, bool portable, ingle_error *error);
+/* Call card_close even after a failure. */
+bool card_open(card *self, card_disguise disguise, ingle_error *error);
 void card_close(card *self);
 
 /* Brackets the calls that one thread makes. Leaving reports any failure. */
@@ -46,6 +56,10 @@ bool card_leave(card *self, ingle_error *error);
 
 static inline bool card_ok(const card *self) {
     return self->failure.status == INGLE_OK;
+}
+
+static inline bool card_is_hopper(const card *self) {
+    return self->major == 9 && self->minor == 0;
 }
 
 bool card_check(card *self, const char *call, int code);

@@ -2,6 +2,7 @@
  * enough that launching their kernels one by one costs nothing. */
 #include "backend/cuda/device.h"
 
+#include "base/buffer.h"
 #include "base/memory.h"
 
 #include <stdio.h>
@@ -21,35 +22,61 @@ static backend_advice advise(const card *gpu) {
     return (backend_advice){.tokens = large ? 4096 : 2048,
                             .sequences = large ? 256 : 64,
                             .windows = 1,
-                            .cache_share = 1,
+                            .cache_share = gpu->integrated ? 0.5 : 1,
                             .flops = gpu->multiprocessors * (gpu->hopper ? 4e12 : 1e12)};
 }
 
+static bool read_figure(const char **text, int32_t least, int32_t most, int32_t *figure) {
+    char *end;
+    long value = **text == '-' ? strtol(*text + 1, &end, 10) : 0;
+    if (value < least || value > most)
+        return false;
+    *figure = (int32_t)value;
+    *text = end;
+    return true;
+}
+
+/* "portable", or "like-MAJOR-MULTIPROCESSORS-KIB" with the shared memory of a multiprocessor. */
+static bool read_variant(const char *variant, card_disguise *disguise, ingle_error *error) {
+    bool portable = variant && strcmp(variant, "portable") == 0;
+    *disguise = (card_disguise){portable ? 8 : 0};
+    if (!variant || portable)
+        return true;
+    const char *rest = string_starts_with(variant, "like") ? variant + strlen("like") : "";
+    return (read_figure(&rest, 8, 99, &disguise->major) &&
+            read_figure(&rest, 1, 999, &disguise->multiprocessors) &&
+            read_figure(&rest, 100, 999, &disguise->shared_kib) && !*rest) ||
+           error_set(error, INGLE_ERROR_UNSUPPORTED,
+                     "there is no device \"cuda:%.64s\"; choose cuda or cuda:portable, and pick a "
+                     "card with CUDA_VISIBLE_DEVICES",
+                     variant);
+}
+
 static backend *cuda_open(const backend_options *options, ingle_error *error) {
-    bool portable = options->variant != NULL;
-    if (portable && strcmp(options->variant, "portable") != 0) {
-        error_write(error, INGLE_ERROR_UNSUPPORTED,
-                    "there is no device \"cuda:%.64s\"; choose cuda or cuda:portable, and pick a "
-                    "card with CUDA_VISIBLE_DEVICES",
-                    options->variant);
+    card_disguise disguise;
+    if (!read_variant(options->variant, &disguise, error))
         return NULL;
-    }
     cuda *device = mem_array(1, sizeof *device);
     if (!device) {
         (void)error_memory(error);
         return NULL;
     }
-    if (!card_open(&device->card, portable, error)) {
+    if (!card_open(&device->card, disguise, error)) {
         (void)error_prefix(error, "cannot use CUDA");
         cuda_close(&device->base);
         return NULL;
     }
+    const card *gpu = &device->card;
     device->base = (backend){.type = &backend_cuda,
-                             .memory_bytes = device->card.free_bytes,
+                             .memory_bytes = gpu->free_bytes,
                              .memory_is_free = true,
-                             .advice = advise(&device->card)};
-    snprintf(device->base.description, sizeof device->base.description, "cuda (%.46s%s)",
-             device->card.name, portable ? ", portable" : "");
+                             .is_unproven = !card_is_hopper(gpu) || disguise.multiprocessors,
+                             .advice = advise(gpu)};
+    snprintf(device->base.description, sizeof device->base.description, "cuda (%.46s%s)", gpu->name,
+             disguise.major ? ", portable" : "");
+    snprintf(device->base.identity, sizeof device->base.identity,
+             "%s, sm_%d%d, %d multiprocessors, CUDA %d.%d", gpu->name, gpu->major, gpu->minor,
+             gpu->multiprocessors, gpu->driver_version / 1000, gpu->driver_version % 1000 / 10);
     device->threads = options->threads;
     device->int8_cache = options->int8_cache;
     return &device->base;

@@ -11,6 +11,7 @@ enum {
     DRIVER_NO_DEVICE = 100,
 
     DRIVER_DEVICE_MULTIPROCESSORS = 16,
+    DRIVER_DEVICE_INTEGRATED = 18,
     DRIVER_DEVICE_MAJOR = 75,
     DRIVER_DEVICE_MINOR = 76,
     DRIVER_DEVICE_SHARED_BYTES = 81, /* of a multiprocessor */
@@ -43,6 +44,7 @@ typedef struct driver_launch {
 #define DRIVER_FUNCTIONS(X)                                                         \
     X(cuGetErrorString, "", int code, const char **text)                            \
     X(cuInit, "", unsigned flags)                                                   \
+    X(cuDriverGetVersion, "", int *version)                                         \
     X(cuDeviceGet, "", int *device, int ordinal)                                    \
     X(cuDeviceGetName, "", char *name, int size, int device)                        \
     X(cuDeviceGetAttribute, "", int *value, int attribute, int device)              \
