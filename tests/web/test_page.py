@@ -147,17 +147,31 @@ def test_the_keyboard_and_the_status_view(chat):
     expect(chat.titles).to_have_count(0)
 
 
+def test_no_dictation_where_the_sound_would_leave_the_machine(page, server):
+    page.add_init_script("window.SpeechRecognition = class { start() {} }")
+    expect(Chat(page, server.url).button("Dictate")).to_have_count(0)
+
+
 def test_a_phone_and_dictation(browser, server):
-    """The speech service is a stand-in: a real one would send the sound elsewhere."""
+    """The speech service is a stand-in, which lacks its language at first."""
     with chromium.profile(browser, **chromium.PHONE, color_scheme="dark") as profile:
         profile.add_init_script(
             """window.SpeechRecognition = class {
-                start() { this.onresult({ results: [[{ transcript: "Code" }]] }); }
+                static async install() { return (window.installed = true); }
+                set processLocally(value) { this.isLocal = value; }
+                start() {
+                    const transcript = this.isLocal ? "Code" : "Leaked";
+                    if (window.installed) return this.onresult({ results: [[{ transcript }]] });
+                    this.onerror({ error: "language-not-supported" });
+                    this.onend();
+                }
                 abort() {}
             }"""
         )
         chat = Chat(profile.new_page(), server.url)
         chat.input.fill("w" * 200)
+        chat.button("Dictate").tap()
+        expect(chat.toast).to_contain_text("Dictation is ready")
         chat.button("Dictate").tap()
         expect(chat.input).to_have_value("w" * 200 + " Code")
         chat.input.press_sequentially("!")

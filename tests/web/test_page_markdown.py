@@ -139,6 +139,8 @@ def test_formulas_and_linked_images(render):
         r"So \[ a_1 \, *b* \] holds": r"<p>So a_1 \, *b* holds</p>",
         "So:\n\\[\\{a\\}\\]": r"<p>So:<br>\{a\}</p>",
         r"\[1\] and \[2\]": "<p>[1] and [2]</p>",
+        "$x^*$, $y^*$ or $\\{a\\}$": "<p>$x^*$, $y^*$ or $\\{a\\}$</p>",
+        "$5 *or* $6, *or* 5-$7": "<p>$5 <em>or</em> $6, <em>or</em> 5-$7</p>",
         "$$\n*a* $$\n*b*": "<pre>*a*</pre><p><em>b</em></p>",
         "[![a](http://a.example)](http://b.example)": (
             '<p><a href="http://b.example/">Image: a</a></p>'

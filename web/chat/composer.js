@@ -5,7 +5,6 @@ import { fitHeight, h, hasTouchScreen, iconButton, isComposing, isSubmit } from 
 const VOICE_ERRORS = {
   "not-allowed": "The browser does not let this page use the microphone.",
   "audio-capture": "There is no microphone.",
-  network: "The browser could not reach its speech service.",
 };
 
 export class Composer {
@@ -27,8 +26,8 @@ export class Composer {
     });
     this.Recognition = window.SpeechRecognition ?? window.webkitSpeechRecognition;
     this.voice = iconButton("microphone", "Dictate", () => this.#dictate());
-    this.voice.title = "Dictate. Your browser may send the sound to its maker.";
-    this.voice.hidden = !this.Recognition;
+    // Without this setting, a browser may send the sound to its maker.
+    this.voice.hidden = !("processLocally" in (this.Recognition?.prototype ?? {}));
     // These take each other's place, so the second half of a double click lands on the other.
     this.send = iconButton("send", "Send", (event) => event.detail < 2 && this.#submit(), "round");
     this.stop = iconButton("stop", "Stop", (event) => event.detail < 2 && app.stop(), "round");
@@ -70,18 +69,27 @@ export class Composer {
     if (this.#listener) return this.#listener.stop();
     const listener = new this.Recognition();
     const before = this.input.value.replace(/\S$/, "$& ");
-    Object.assign(listener, { lang: navigator.language, continuous: true, interimResults: true });
+    Object.assign(listener, { lang: navigator.language, processLocally: true, continuous: true, interimResults: true });
     listener.onresult = ({ results }) => {
       this.input.value = before + Array.from(results, ([best]) => best.transcript).join("");
       this.#onInput();
     };
     listener.onerror = ({ error }) => {
-      if (error !== "no-speech") this.app.notices.toast(VOICE_ERRORS[error] ?? `Dictation failed: ${error}.`);
+      if (error === "language-not-supported") this.#fetchLanguage();
+      else if (error !== "no-speech") this.app.notices.toast(VOICE_ERRORS[error] ?? `Dictation failed: ${error}.`);
     };
     listener.onend = () => this.#stopListening();
     this.#listener = listener;
     this.voice.setAttribute("aria-pressed", true);
     listener.start();
+  }
+
+  async #fetchLanguage() {
+    const { notices } = this.app;
+    notices.toast("Asking the browser for its speech model…");
+    const wanted = { langs: [navigator.language], processLocally: true };
+    const isReady = await this.Recognition.install(wanted).catch(() => false);
+    notices.toast(isReady ? "Dictation is ready." : "The browser cannot take dictation in your language on this device.");
   }
 
   #stopListening() {

@@ -12,6 +12,8 @@ const BARE = /https?:\/\/[^\s<>`"\]]{1,2000}/y;
 const TARGET = /\( ?(?:<([^<>\n]{0,2000})>|((?:[^\s()]|\([^\s()]{0,200}\)){0,2000}))(?: +(?:"[^"\n]{0,300}"|'[^'\n]{0,300}'))? ?\)/y;
 // Escaped brackets are a formula only with spaces inside them, or on a line of their own.
 const MATH = /\\\((.{1,300}?)\\\)|\$\$([^$]{1,300})\$\$|\\\[ (.{1,300}?) \\\]|^\\\[((?:(?!\\\]).){1,300})\\\]$/my;
+// Prices have a space before the second sign, or a digit after it.
+const DOLLARS = /\$(?!\s)[^$`\n]{0,300}[^\s$`\\]\$(?!\d)/y;
 
 function matchAt(pattern, text, at) {
   pattern.lastIndex = at;
@@ -119,7 +121,7 @@ class Reader {
   #special(sign) {
     if (sign === "\n") return this.#add({ node: h("br") }, 1);
     if (sign === "\\") return this.#math() || this.#escape();
-    if (sign === "$") return this.#math();
+    if (sign === "$") return this.#math() || this.#dollars();
     if (sign === "`") return this.#code();
     if (sign === "]") return this.#closeLink();
     if (sign === "<") return this.#angledLink();
@@ -144,6 +146,12 @@ class Reader {
   #math() {
     const found = matchAt(MATH, this.text, this.at);
     return found && this.#add({ node: h("span", { class: "math" }, found.slice(1).join("").trim()) }, found[0].length);
+  }
+
+  /** What may be a formula is shown as it was written, signs and all. */
+  #dollars() {
+    const [found] = matchAt(DOLLARS, this.text, this.at) ?? [];
+    return found && this.#add(found, found.length);
   }
 
   #code() {
