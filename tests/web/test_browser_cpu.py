@@ -2,15 +2,18 @@
 
 import json
 import re
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import jsonschema
 import pytest
 
+import chromium
 from browser_support import GREEDY, QUESTION, native_answer, real_folder
 from checkpoints import edited, mlx_copy, read_safetensors, tiny, write_safetensors
 from families import DENSE, TEXT
 from library import library, user_says
-from static_site import Refused
+from static_site import Engine, Refused
 from support import ROOT
 
 UNIT_TESTS = """async (name) => {
@@ -158,3 +161,17 @@ def test_a_file_that_goes_away_is_named(engine, tmp_path):
     (folder / "model.safetensors").unlink()
     with pytest.raises(Refused, match="io: .*cannot read model.safetensors"):
         engine.chat(QUESTION)
+
+
+def test_a_template_is_told_the_local_time(browser, address, tmp_path):
+    folder = edited(tiny(), tmp_path / "m")
+    (folder / "chat_template.jinja").write_text("{{ raise_exception(strftime_now('%H:%M')) }}")
+    zone = ZoneInfo("Asia/Kathmandu")
+    with chromium.profile(browser, timezone_id=zone.key) as profile:
+        engine = Engine(profile.new_page(), address)
+        engine.load(folder)
+        before = datetime.now(zone).replace(second=0, microsecond=0)
+        with pytest.raises(Refused) as refusal:
+            engine.chat("Hi")
+    times = [f"{before + timedelta(minutes=late):%H:%M}" for late in range(10)]
+    assert any(time in str(refusal.value) for time in times)

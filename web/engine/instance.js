@@ -68,6 +68,7 @@ export class Instance {
     const host = {
       memoryBytes: () => Math.min(memoryBytes, 4 * GIB),
       seconds: () => performance.now() / 1000,
+      zoneSeconds: () => -60 * new Date().getTimezoneOffset(),
       testing: (done, total) => self.onTest(done, total),
       attempt: (...values) => self.#attempt(...values),
       escape: () => {

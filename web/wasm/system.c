@@ -11,6 +11,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { PAGE_BYTES = 1 << 16 };
@@ -18,6 +19,7 @@ enum { PAGE_BYTES = 1 << 16 };
 #define IMPORTED(name) __attribute__((import_module("host"), import_name(name)))
 IMPORTED("memoryBytes") double host_memory_bytes(void);
 IMPORTED("seconds") double host_seconds(void);
+IMPORTED("zoneSeconds") int host_zone_seconds(void);
 
 int system_core_count(void) {
     return 1;
@@ -43,6 +45,11 @@ uint64_t system_random(void) {
     uint64_t value = 0;
     getentropy(&value, sizeof value);
     return value;
+}
+
+/* wasi-libc knows no time zone, and templates tell the model the date. */
+struct tm *localtime_r(const time_t *now, struct tm *local) {
+    return gmtime_r(&(time_t){*now + host_zone_seconds()}, local);
 }
 
 char *hub_resolve(const char *name, const hub_options *options, ingle_error *error) {
