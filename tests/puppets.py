@@ -49,24 +49,24 @@ def asked(question="", thinking=True):
     return cue if thinking else f"{cue}<think>\n\n</think>\n\n"
 
 
-def encode(text):
+def encode(text, markers=MARKERS):
     """A puppet's token ids for a text. Lone surrogates stand for invalid bytes."""
     ids = []
-    for part in re.split(f"({'|'.join(map(re.escape, MARKERS))})", text):
-        if part in MARKERS:
-            ids.append(END + MARKERS.index(part))
+    for part in re.split(f"({'|'.join(map(re.escape, markers))})", text):
+        if part in markers:
+            ids.append(END + markers.index(part))
         else:
             ids.extend(part.encode(errors="surrogateescape"))
     return ids
 
 
-def make_rules(replies):
+def make_rules(replies, markers=MARKERS):
     """{run of tokens: (next token, strength)}"""
     rules, endings = {}, {}
     for cue, reply in replies.items():
         strength = 4.0 ** sum(cue.endswith(other) for other in replies)
-        seen = encode(cue)
-        for token in encode(reply):
+        seen = encode(cue, markers)
+        for token in encode(reply, markers):
             if rules.setdefault(tuple(seen[-MEMORY:]), (token, strength))[0] != token:
                 raise ValueError(f"the same {MEMORY} tokens go on in two ways, in {reply!r}")
             seen.append(token)
@@ -115,7 +115,7 @@ def make_weights(rules):
     return {f"{name}.weight": np.ascontiguousarray(w, np.float32) for name, w in weights.items()}
 
 
-def make_tokenizer():
+def make_tokenizer(markers=MARKERS):
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
     hidden = [byte for byte in range(256) if byte not in visible]
     vocabulary = {chr(byte): byte for byte in visible}
@@ -126,8 +126,8 @@ def make_tokenizer():
     return {
         "version": "1.0",
         "added_tokens": [
-            {"id": END + rank, "content": text, "special": text in CONTROLS, **plain}
-            for rank, text in enumerate(MARKERS)
+            {"id": END + rank, "content": text, "special": "|" in text, **plain}
+            for rank, text in enumerate(markers)
         ],
         "pre_tokenizer": byte_level,
         "decoder": byte_level,
@@ -135,11 +135,15 @@ def make_tokenizer():
     }
 
 
-def puppet(replies, template=CHATML, context=4096):
-    """The folder of a model that follows each cue with its reply; a base model if no template."""
+def puppet(replies, template=CHATML, context=4096, markers=MARKERS, windowed=False):
+    """The folder of a model that follows each cue with its reply; a base model if no template.
+
+    The first of `markers` ends a turn, and those with a bar are control tokens. A model that is
+    `windowed` looks no further back than it needs to, so that long prompts are cheap.
+    """
 
     def write(folder):
-        weights = make_weights(make_rules(replies))
+        weights = make_weights(make_rules(replies, markers))
         config = {
             "model_type": "llama",
             "vocab_size": VOCABULARY,
@@ -156,13 +160,16 @@ def puppet(replies, template=CHATML, context=4096):
             "bos_token_id": None,
             "eos_token_id": END,
         }
+        if windowed:
+            config |= {"model_type": "mistral", "sliding_window": MEMORY}
         folder.mkdir()
         save_file(weights, folder / "model.safetensors", {"format": "pt"})
         (folder / "config.json").write_text(json.dumps(config))
-        (folder / "tokenizer.json").write_text(json.dumps(make_tokenizer()))
-        (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": MARKERS[0]}))
+        (folder / "tokenizer.json").write_text(json.dumps(make_tokenizer(markers)))
+        (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": markers[0]}))
         if template:
             (folder / "chat_template.jinja").write_text(template)
 
-    recipe = Path(__file__).read_bytes() + ascii((replies, template, context)).encode()
+    settings = (replies, template, context, markers, windowed)
+    recipe = Path(__file__).read_bytes() + ascii(settings).encode()
     return cached(f"puppet-{hashlib.sha256(recipe).hexdigest()[:12]}", write)

@@ -460,7 +460,7 @@ def test_messages_names_a_bad_field(server, fields, start):
         ({"tools": [{"type": "function"}]}, "tools[0].name is required"),
         ({"tool_choice": {"type": "web_search"}}, "tool_choice must"),
         ({"text": {"format": {"type": "xml"}}}, "text.format.type must"),
-        ({"reasoning": {"effort": "utmost"}}, "reasoning.effort must"),
+        ({"reasoning": {"effort": ["high"]}}, "reasoning.effort must"),
         ({"max_output_tokens": 0}, "max_output_tokens must"),
         ({"background": True}, "background is not supported"),
         ({"include": ["message.output_text.logprobs"]}, "include cannot"),

@@ -4,6 +4,8 @@
 
 #include "server/job.h"
 
+enum { BLOCKS_LIST_COUNT = 2 }; /* the choice's text and its first lists are in use here */
+
 typedef enum block_kind { BLOCK_NONE, BLOCK_REASONING, BLOCK_TEXT, BLOCK_CALL } block_kind;
 
 /* Zeroed before the first. */

@@ -1,13 +1,16 @@
 #include "server/conversation.h"
 
+#include "base/memory.h"
+
 #include <string.h>
+#include <strings.h>
 
 void conversation_free(conversation *self) {
     json_object_put(self->messages);
     json_object_put(self->tools);
     json_object_put(self->variables);
     json_object_put(self->allowed);
-    json_object_put(self->deferred);
+    json_object_put(self->listed);
 }
 
 static bool share(json_object *body, const char *name, json_type type, json_object **value,
@@ -17,17 +20,29 @@ static bool share(json_object *body, const char *name, json_type type, json_obje
     return ok;
 }
 
+bool conversation_refuse_state(json_object *body, failure *problem) {
+    static const unsupported_field refused[] = {
+        {"thread"}, {"conversation"}, {"cached_content"}, {"chat_template"}, {"documents"}, {0}};
+    return fields_refuse(body, refused, problem);
+}
+
 /* ---- Thinking -------------------------------------------------------------------------------- */
 
 bool conversation_read_effort(conversation *self, job *work, json_object *object,
                               const char *name) {
-    static const char *const efforts[] = {"none", "minimal", "low", "medium",
-                                          "high", "xhigh",   "max", NULL};
-    int effort = -1;
-    if (!field_word(object, name, efforts, &effort, &work->problem))
+    static const char *const efforts[][2] = {
+        {"none", "none"},     {"minimal", "minimal"}, {"low", "low"}, {"medium", "medium"},
+        {"high", "high"},     {"xhigh", "xhigh"},     {"max", "max"}, {"off", "none"},
+        {"disabled", "none"}, {"ultra", "max"}};
+    json_object *effort = NULL;
+    if (!field_typed(object, name, json_type_string, &effort, &work->problem))
         return false;
-    if (effort >= 0)
-        self->settings.reasoning_effort = efforts[effort];
+    if (!effort)
+        return true;
+    self->settings.reasoning_effort = NULL;
+    for (size_t i = 0; i < COUNT_OF(efforts); i++)
+        if (strcasecmp(json_object_get_string(effort), efforts[i][0]) == 0)
+            self->settings.reasoning_effort = efforts[i][1];
     return true;
 }
 
@@ -85,15 +100,6 @@ bool conversation_read_thinking(conversation *self, job *work, json_object *body
 
 /* ---- A chat request -------------------------------------------------------------------------- */
 
-static bool check_effort(job *work, json_object *body) {
-    static const char name[] = "reasoning_effort";
-    const char *effort = json_get_string(body, name);
-    return !effort || strcmp(effort, "none") == 0 ||
-           ingle_model_describe(work->served->model)->can_think ||
-           failure_field(&work->problem, "unsupported_parameter", name,
-                         "is not supported by this model, which does not reason");
-}
-
 /* Templates know nothing of the older form of calls, and most would leave them out. */
 static bool check_history(json_object *messages, failure *problem) {
     static const char advice[] = "use tool_calls and the role \"tool\"";
@@ -111,16 +117,16 @@ static bool check_history(json_object *messages, failure *problem) {
 }
 
 bool conversation_read_chat(conversation *self, job *work, json_object *body) {
-    static const unsupported_field refused[] = {
-        {"chat_template"}, {"documents"}, {"functions"}, {0}};
+    static const unsupported_field refused[] = {{"previous_response_id"}, {"functions"}, {0}};
     failure *problem = &work->problem;
     bool opens_turn = true;
     self->field = "messages";
-    bool ok = fields_refuse(body, refused, problem) && field_required(body, "messages", problem) &&
+    bool ok = conversation_refuse_state(body, problem) && fields_refuse(body, refused, problem) &&
+              field_required(body, "messages", problem) &&
               share(body, "messages", json_type_array, &self->messages, problem) &&
               check_history(self->messages, problem) &&
               share(body, "tools", json_type_array, &self->tools, problem) &&
-              conversation_read_thinking(self, work, body) && check_effort(work, body) &&
+              conversation_read_thinking(self, work, body) &&
               field_switch(body, "add_generation_prompt", &opens_turn, problem) &&
               field_switch(body, "continue_final_message", &self->settings.continue_final_message,
                            problem) &&
@@ -224,27 +230,19 @@ static bool spell(json_object *value, const char **json, failure *problem) {
 
 /* Where masks keep the model to the allowed tools, it sees them all, so the prefix stays cached. If
  * every tool is deferred, none is, or the model would not be told how to call. */
-static bool list_shown(const conversation *self, json_object **shown) {
-    json_object *tools = self->mode == TOOLS_AUTO ? callable_tools(self) : self->tools;
-    bool ok = (*shown = json_object_new_array()) != NULL;
-    for (size_t i = 0; ok && self->deferred && i < json_length(tools); i++) {
-        json_object *tool = json_object_array_get_idx(tools, i);
-        ok = json_object_object_get_ex(self->deferred, name_of(tool), NULL) ||
-             json_append(*shown, json_object_get(tool));
-    }
-    if (!json_length(*shown)) {
-        json_object_put(*shown);
-        *shown = json_object_get(tools);
-    }
-    return ok;
+static json_object *shown_tools(const conversation *self) {
+    return self->allowed && self->mode == TOOLS_AUTO ? self->allowed
+           : json_length(self->listed)               ? self->listed
+                                                     : self->tools;
 }
 
 ingle_prompt *conversation_render(const conversation *self, job *work) {
     failure *problem = &work->problem;
     ingle_conversation whole = self->settings;
-    json_object *shown;
-    bool ok = (list_shown(self, &shown) || failure_memory(problem)) &&
-              spell(self->messages, &whole.messages_json, problem) &&
+    json_object *shown = shown_tools(self);
+    if (self->listed && !json_length(shown))
+        shown = NULL;
+    bool ok = spell(self->messages, &whole.messages_json, problem) &&
               spell(shown, &whole.tools_json, problem) &&
               spell(self->variables, &whole.variables_json, problem);
     ingle_prompt *prompt =
@@ -252,7 +250,6 @@ ingle_prompt *conversation_render(const conversation *self, job *work) {
     if (ok && !prompt)
         failure_write_error(
             problem, string_starts_with(problem->error.message, "tools") ? "tools" : self->field);
-    json_object_put(shown);
     return prompt;
 }
 

@@ -14,18 +14,18 @@ typedef struct conversation {
     const char *called_tool; /* or NULL; borrowed */
     json_object *allowed;    /* those of `tools` that may be called; NULL for all */
     bool one_call;
-    /* NULL, or an object whose keys name the tools that a message describes, or may yet. The
-     * template is not given them, so that one more leaves the prefix cached. */
-    json_object *deferred;
+    json_object *listed; /* the tools that the template is given; if there are none, `tools` */
 } conversation;
 
 void conversation_free(conversation *self);
 
 /* `messages`, `tools` and all else that a chat request gives the template. */
 bool conversation_read_chat(conversation *self, job *work, json_object *body);
+/* Refuses the fields, of any dialect, that stand for a prompt or a history that we do not hold. */
+bool conversation_refuse_state(json_object *body, failure *problem);
 /* `chat_template_kwargs`, and each dialect's ways to say how much to think. */
 bool conversation_read_thinking(conversation *self, job *work, json_object *body);
-/* The effort that `object` holds under `name`. */
+/* The effort that `object` holds under `name`. It is a hint, so an unknown one is the default. */
 bool conversation_read_effort(conversation *self, job *work, json_object *object, const char *name);
 /* `tool_choice` and `parallel_tool_calls`, in either of OpenAI's shapes. Read the tools first. */
 bool conversation_read_choice(conversation *self, job *work, json_object *body);

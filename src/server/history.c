@@ -1,61 +1,92 @@
 #include "server/history.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 history history_open(conversation *talk, const char *field) {
+    history self = {talk, .known = json_object_new_object(),
+                    .undescribed = json_object_new_object(), .withdrawn = json_object_new_object()};
     talk->field = field;
     talk->messages = json_object_new_array();
-    return (history){talk, .failed = !talk->messages};
+    talk->tools = json_object_new_array();
+    talk->listed = json_object_new_array();
+    self.failed = !talk->messages || !talk->tools || !talk->listed || !self.known ||
+                  !self.undescribed || !self.withdrawn;
+    return self;
 }
 
 bool history_close(history *self, failure *problem) {
     history_end_turn(self);
+    history_close_tools(self);
     return !self->failed || failure_memory(problem);
+}
+
+void history_put(history *self, json_object *object, const char *key, json_object *member) {
+    self->failed |= !json_put(object, key, member);
+}
+
+json_object *history_wrap(history *self, json_object *id, json_object *function) {
+    json_object *entry = json_object_new_object();
+    if (id)
+        history_put(self, entry, "id", json_object_get(id));
+    history_put(self, entry, "type", json_object_new_string("function"));
+    history_put(self, entry, "function", function);
+    return entry;
 }
 
 /* ---- Turns ----------------------------------------------------------------------------------- */
 
-static void put(history *self, json_object *object, const char *key, json_object *member) {
-    self->failed |= !json_put(object, key, member);
-}
-
 static void put_buffer(history *self, json_object *object, const char *key, buffer *text) {
     self->failed |= text->failed;
-    put(self, object, key, json_object_new_string_len(buffer_string(text), (int)text->size));
+    history_put(self, object, key,
+                json_object_new_string_len(buffer_string(text), (int)text->size));
 }
 
-static void add_message(history *self) {
+static void add_message(history *self, history_open_turn *turn) {
     json_object *message = json_object_new_object();
-    put(self, message, "role", json_object_new_string(self->role));
-    if (self->answered_id)
-        put(self, message, "tool_call_id", self->answered_id);
-    if (self->text.size || self->text.failed || !self->calls)
-        put_buffer(self, message, "content", &self->text);
-    if (self->reasoning.size || self->reasoning.failed)
-        put_buffer(self, message, "reasoning_content", &self->reasoning);
-    if (self->calls)
-        put(self, message, "tool_calls", self->calls);
+    history_put(self, message, "role", json_object_new_string(turn->role));
+    if (turn->answered_id)
+        history_put(self, message, "tool_call_id", turn->answered_id);
+    if (turn->text.size || turn->text.failed || !turn->calls)
+        put_buffer(self, message, "content", &turn->text);
+    if (turn->reasoning.size || turn->reasoning.failed)
+        put_buffer(self, message, "reasoning_content", &turn->reasoning);
+    if (turn->calls)
+        history_put(self, message, "tool_calls", turn->calls);
     self->failed |= !json_append(self->talk->messages, message);
 }
 
 void history_end_turn(history *self) {
-    if (self->role)
-        add_message(self);
-    buffer_free(&self->text);
-    buffer_free(&self->reasoning);
-    *self = (history){self->talk, .failed = self->failed};
+    if (self->turn.role)
+        add_message(self, &self->turn);
+    buffer_free(&self->turn.text);
+    buffer_free(&self->turn.reasoning);
+    self->turn = (history_open_turn){0};
 }
 
 void history_turn(history *self, const char *role) {
-    if (self->role && strcmp(self->role, role) != 0)
+    if (self->turn.role && strcmp(self->turn.role, role) != 0)
         history_end_turn(self);
-    self->role = role;
+    self->turn.role = role;
 }
 
-void history_result(history *self, json_object *id) {
+static json_object *id_of_last_call(const history *self, const char *name) {
+    size_t count = json_length(self->turn.calls);
+    json_object *call = count ? json_object_array_get_idx(self->turn.calls, count - 1) : NULL;
+    return !name || field_equals(json_get(call, "function"), "name", name) ? json_get(call, "id")
+                                                                           : NULL;
+}
+
+void history_result(history *self, json_object *id, const char *name) {
+    id = json_object_get(id ? id : id_of_last_call(self, name));
+    if (!id) {
+        history_turn(self, "user");
+        history_line(self, "Output of %s:", name ? name : "a tool");
+        return;
+    }
     history_end_turn(self);
-    self->role = "tool";
-    self->answered_id = json_object_get(id);
+    self->turn = (history_open_turn){"tool", .answered_id = id};
 }
 
 /* ---- What a turn holds ----------------------------------------------------------------------- */
@@ -67,82 +98,61 @@ static void add_line(buffer *lines, const char *text, size_t size) {
 }
 
 void history_text(history *self, const char *text, size_t size) {
-    add_line(&self->text, text, size);
+    add_line(&self->turn.text, text, size);
 }
 
 void history_string(history *self, json_object *string) {
     history_text(self, json_object_get_string(string), (size_t)json_object_get_string_len(string));
 }
 
-/* An agent keeps a result in its history, so to refuse one would end the conversation for good. */
+void history_line(history *self, const char *format, ...) {
+    va_list arguments;
+    char *line;
+    va_start(arguments, format);
+    int size = vasprintf(&line, format, arguments);
+    va_end(arguments);
+    self->failed |= size < 0;
+    if (size < 0)
+        return;
+    history_text(self, line, (size_t)size);
+    free(line);
+}
+
+void history_gap(history *self) {
+    history_line(self, "[Part of this %s is left out: you can read only text.]",
+                 self->turn.answered_id ? "result" : "message");
+}
+
 bool history_media(history *self, const char *type, failure *problem) {
-    static const char note[] = "[Part of this result is left out: you can read only text.]";
-    if (!self->answered_id)
+    if (self->in_question)
         return failure_invalid(problem, "type", "is \"%.64s\", but only text is supported", type);
-    history_text(self, note, strlen(note));
+    history_gap(self);
     return true;
 }
 
 void history_reasoning(history *self, const char *text, size_t size) {
     history_turn(self, "assistant");
-    add_line(&self->reasoning, text, size);
-}
-
-/* Appends an object of the type "function" to a list that may not exist yet. */
-static void add_function(history *self, json_object **list, json_object *id,
-                         json_object *function) {
-    json_object *entry = json_object_new_object();
-    if (id)
-        put(self, entry, "id", json_object_get(id));
-    put(self, entry, "type", json_object_new_string("function"));
-    put(self, entry, "function", function);
-    *list = *list ? *list : json_object_new_array();
-    self->failed |= !json_append(*list, entry);
+    add_line(&self->turn.reasoning, text, size);
 }
 
 void history_call(history *self, json_object *id, const char *name, json_object *arguments) {
     json_object *function = json_object_new_object();
     history_turn(self, "assistant");
-    put(self, function, "name", json_object_new_string(name));
-    put(self, function, "arguments", json_object_get(arguments));
-    add_function(self, &self->calls, id, function);
-}
-
-bool history_tool(history *self, json_object *tool, const char *name, json_object *parameters,
-                  failure *problem) {
-    json_object *description = NULL;
-    bool is_strict = false;
-    if (!field_typed(tool, "description", json_type_string, &description, problem) ||
-        !field_switch(tool, "strict", &is_strict, problem))
-        return false;
-    json_object *function = json_object_new_object();
-    put(self, function, "name", json_object_new_string(name));
-    if (description)
-        put(self, function, "description", json_object_get(description));
-    if (parameters)
-        put(self, function, "parameters", json_object_get(parameters));
-    if (is_strict)
-        put(self, function, "strict", json_object_new_boolean(true));
-    add_function(self, &self->talk->tools, NULL, function);
-    return true;
-}
-
-void history_defer_tool(history *self, const char *name) {
-    conversation *talk = self->talk;
-    if (self->failed)
-        return;
-    json_object *last = json_object_array_get_idx(talk->tools, json_length(talk->tools) - 1);
-    talk->deferred = talk->deferred ? talk->deferred : json_object_new_object();
-    put(self, talk->deferred, name, json_object_get(json_get(last, "function")));
-}
-
-void history_reveal_tool(history *self, const char *name) {
-    static const char preface[] = "You can now call this tool:";
-    json_object *function = json_get(self->talk->deferred, name);
-    const char *text = function ? field_json(function) : name;
-    history_text(self, preface, strlen(preface));
-    if (text)
-        history_text(self, text, strlen(text));
-    self->failed |=
-        !text || (function && json_object_object_add(self->talk->deferred, name, NULL) != 0);
+    history_put(self, function, "name", json_object_new_string(name));
+    if (json_object_is_type(arguments, json_type_object) ||
+        json_object_is_type(arguments, json_type_string)) {
+        history_put(self, function, "arguments", json_object_get(arguments));
+    } else {
+        const char *text = arguments ? field_json(arguments) : "{}";
+        self->failed |= !text || !json_put_string(function, "arguments", text);
+    }
+    json_object *call = history_wrap(self, id, function);
+    if (!id) {
+        char made[64];
+        snprintf(made, sizeof made, "call_%zu_%zu", json_length(self->talk->messages),
+                 json_length(self->turn.calls));
+        history_put(self, call, "id", json_object_new_string(made));
+    }
+    self->turn.calls = self->turn.calls ? self->turn.calls : json_object_new_array();
+    self->failed |= !json_append(self->turn.calls, call);
 }

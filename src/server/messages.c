@@ -8,9 +8,21 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum { HELD = BLOCKS_LIST_COUNT }; /* the choice's list with the events of an unfinished call */
+
+/* A tool whose calls are not streamed as most are. */
+typedef struct special_tool {
+    const char *name;
+    bool is_eager;      /* its client takes input that may turn out to be broken */
+    bool needs_nothing; /* it would run on an empty input */
+    const struct special_tool *next;
+} special_tool;
+
 typedef struct message_state {
     block open;
     const char *stop; /* the stop string that has matched, or NULL */
+    const special_tool *tools;
+    special_tool called; /* by the open block; zeroed for an ordinary one */
 } message_state;
 
 /* ---- Reading --------------------------------------------------------------------------------- */
@@ -21,18 +33,57 @@ static bool read_format(job *self, json_object *body) {
                   : inputs_read_format(self, json_get(body, "output_format"), "output_format");
 }
 
+static bool keep_tool(job *self, special_tool tool) {
+    message_state *state = self->state;
+    if (!tool.name || (!tool.is_eager && !tool.needs_nothing))
+        return true;
+    special_tool *copy = arena_array(&self->memory, 1, sizeof *copy);
+    if (!copy)
+        return failure_memory(&self->problem);
+    *copy = tool;
+    copy->next = state->tools;
+    state->tools = copy;
+    return job_keep(self, tool.name, &copy->name);
+}
+
+/* The eager ones come last, so they are found first. */
+static bool keep_tools(job *self, json_object *functions, json_object *tools) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_length(functions); i++) {
+        json_object *function = json_get(json_object_array_get_idx(functions, i), "function");
+        json_object *required = json_get(json_get(function, "parameters"), "required");
+        ok = keep_tool(self, (special_tool){json_get_string(function, "name"),
+                                            .needs_nothing = !json_length(required)});
+    }
+    for (size_t i = 0; ok && i < json_length(tools); i++) {
+        json_object *tool = json_object_array_get_idx(tools, i);
+        special_tool eager = {json_get_string(tool, "name")};
+        ok = (field_switch(tool, "eager_input_streaming", &eager.is_eager, &self->problem) ||
+              failure_within(&self->problem, "tools[%zu]", i)) &&
+             keep_tool(self, eager);
+    }
+    return ok;
+}
+
+static bool refuse_resumption(json_object *body, failure *problem) {
+    static const unsupported_field token[] = {{"token"}, {0}};
+    return fields_refuse(json_get(body, "resumption"), token, problem) ||
+           failure_within(problem, "resumption");
+}
+
 static bool read_request(job *self, json_object *body) {
     static const unsupported_field unsupported[] = {
-        {"mcp_servers"}, {"container"}, {"n", "1"}, {0}};
+        {"mcp_servers"}, {"container"}, {"compaction"}, {"response_format"}, {"n", "1"}, {0}};
     failure *problem = &self->problem;
     conversation talk = {0};
     self->state = arena_array(&self->memory, 1, sizeof(message_state));
-    bool ok = (self->state || failure_memory(problem)) &&
-              fields_refuse(body, unsupported, problem) &&
-              field_required(body, "max_tokens", problem) &&
-              field_integer(body, "max_tokens", 0, INT32_MAX, &self->options.max_tokens, problem) &&
-              inputs_read_answer(self, body, "stop_sequences") && read_format(self, body) &&
-              messages_read_conversation(&talk, self, body) && conversation_ask(&talk, self);
+    bool ok =
+        (self->state || failure_memory(problem)) && fields_refuse(body, unsupported, problem) &&
+        refuse_resumption(body, problem) && field_required(body, "max_tokens", problem) &&
+        field_integer(body, "max_tokens", -1, INT32_MAX, &self->options.max_tokens, problem) &&
+        inputs_read_answer(self, body, "stop_sequences") && read_format(self, body) &&
+        messages_read_conversation(&talk, self, body) && conversation_ask(&talk, self) &&
+        keep_tools(self, talk.tools, json_get(body, "tools"));
     conversation_free(&talk);
     return ok;
 }
@@ -76,33 +127,66 @@ static void write_block(buffer *out, const block *part) {
     buffer_add_byte(out, '}');
 }
 
-static void open_block_event(job *self, const char *type, const block *part) {
-    blocks_open_event(&self->output, "content_block_", type);
-    buffer_add_format(&self->output, ",\"index\":%d", part->index);
+static void open_block_event(buffer *out, const char *type, const block *part) {
+    blocks_open_event(out, "content_block_", type);
+    buffer_add_format(out, ",\"index\":%d", part->index);
+}
+
+static void start_block(buffer *out, const block *part) {
+    block empty = *part;
+    empty.content = &(buffer){0};
+    open_block_event(out, "start", part);
+    buffer_add_string(out, ",\"content_block\":");
+    write_block(out, &empty);
+    blocks_close_event(out);
+}
+
+/* SDKs complete a partial input, and agents would run it. So a call waits until it is whole. */
+static bool is_held(const job *self, const block *part) {
+    const message_state *state = self->state;
+    return part->kind == BLOCK_CALL && !state->called.is_eager;
 }
 
 static void open_block(job *self, const block *part) {
-    open_block_event(self, "start", part);
-    buffer_add_string(&self->output, ",\"content_block\":");
-    write_block(&self->output, part);
-    blocks_close_event(&self->output);
+    message_state *state = self->state;
+    const special_tool *tool = part->kind == BLOCK_CALL ? state->tools : NULL;
+    while (tool && strcmp(tool->name, part->name) != 0)
+        tool = tool->next;
+    state->called = tool ? *tool : (special_tool){0};
+    if (!is_held(self, part))
+        start_block(&self->output, part);
 }
 
 static void add_to_block(job *self, const block *part, const char *text, size_t size) {
     static const char *const deltas[][2] = {[BLOCK_REASONING] = {"thinking", "thinking"},
                                             [BLOCK_TEXT] = {"text", "text"},
                                             [BLOCK_CALL] = {"input_json", "partial_json"}};
-    open_block_event(self, "delta", part);
-    buffer_add_format(&self->output,
-                      ",\"delta\":{\"type\":\"%s_delta\",\"%s\":", deltas[part->kind][0],
+    buffer *out = is_held(self, part) ? &self->choices->lists[HELD] : &self->output;
+    open_block_event(out, "delta", part);
+    buffer_add_format(out, ",\"delta\":{\"type\":\"%s_delta\",\"%s\":", deltas[part->kind][0],
                       deltas[part->kind][1]);
-    write_text(&self->output, text, size);
-    buffer_add_byte(&self->output, '}');
-    blocks_close_event(&self->output);
+    write_text(out, text, size);
+    buffer_add_byte(out, '}');
+    blocks_close_event(out);
+}
+
+/* A broken call goes without its input, so that the agent refuses it and the model tries again. If
+ * the tool would run even so, it does not go at all. */
+static bool release_call(job *self, const block *part, bool is_whole) {
+    const message_state *state = self->state;
+    buffer *held = &self->choices->lists[HELD];
+    if (!is_whole)
+        buffer_free(held);
+    if (!is_whole && state->called.needs_nothing)
+        return false;
+    start_block(&self->output, part);
+    write_moved(&self->output, held);
+    return true;
 }
 
 /* An input must be an object, so a whole reply has a broken call only as the text that follows. */
 static bool close_block(job *self, const block *part, bool is_whole, buffer *list) {
+    buffer *out = &self->output;
     if (!self->stream) {
         if (is_whole || part->kind != BLOCK_CALL) {
             write_comma(list);
@@ -110,13 +194,15 @@ static bool close_block(job *self, const block *part, bool is_whole, buffer *lis
         }
         return true;
     }
+    if (is_held(self, part) && !release_call(self, part, is_whole))
+        return false;
     if (part->kind == BLOCK_REASONING) {
-        open_block_event(self, "delta", part);
-        buffer_add_string(&self->output, ",\"delta\":{\"type\":\"signature_delta\"," SIGNATURE "}");
-        blocks_close_event(&self->output);
+        open_block_event(out, "delta", part);
+        buffer_add_string(out, ",\"delta\":{\"type\":\"signature_delta\"," SIGNATURE "}");
+        blocks_close_event(out);
     }
-    open_block_event(self, "stop", part);
-    blocks_close_event(&self->output);
+    open_block_event(out, "stop", part);
+    blocks_close_event(out);
     return true;
 }
 

@@ -16,6 +16,8 @@ typedef struct response_state {
     const char *settings; /* the members that repeat the request */
     const char *input;    /* to be stored, or NULL: an object with every item so far as "input" */
     bool seals_reasoning;
+    bool is_prewarming; /* it only puts the prompt into the cache */
+    bool is_unstored;   /* although it was to be stored */
 } response_state;
 
 /* ---- Reading --------------------------------------------------------------------------------- */
@@ -73,20 +75,44 @@ static bool read_includes(job *self, json_object *body, response_state *state) {
     return true;
 }
 
+static bool refuse_within(json_object *body, const char *name, unsupported_field field,
+                          failure *problem) {
+    return fields_refuse(json_get(body, name), (unsupported_field[]){field, {0}}, problem) ||
+           failure_within(problem, "%s", name);
+}
+
 static bool read_options(job *self, json_object *body, bool *stores) {
     static const unsupported_field unsupported[] = {
-        {"background", "false"}, {"conversation"},    {"prompt"}, {"moderation"},
-        {"top_logprobs", "0"},   {"response_format"}, {"n", "1"}, {0}};
+        {"background", "false"}, {"prompt"},          {"moderation"}, {"messages"},
+        {"top_logprobs", "0"},   {"response_format"}, {"n", "1"},     {0}};
     failure *problem = &self->problem;
-    json_object *text = NULL, *metadata;
-    return fields_refuse(body, unsupported, problem) && inputs_read_answer(self, body, "stop") &&
-           field_integer(body, "max_output_tokens", 1, INT32_MAX, &self->options.max_tokens,
-                         problem) &&
-           field_switch(body, "store", stores, problem) &&
-           field_typed(body, "metadata", json_type_object, &metadata, problem) &&
-           field_typed(body, "text", json_type_object, &text, problem) &&
-           inputs_read_format(self, json_get(text, "format"), "text.format") &&
-           read_includes(self, body, self->state);
+    response_state *state = self->state;
+    int32_t *limit = &self->options.max_tokens;
+    json_object *text, *metadata;
+    bool ok =
+        fields_refuse(body, unsupported, problem) &&
+        refuse_within(body, "multi_agent", (unsupported_field){"enabled", "false"}, problem) &&
+        refuse_within(body, "background_options", (unsupported_field){"continuation_id"},
+                      problem) &&
+        inputs_read_answer(self, body, "stop") &&
+        field_integer(body, "max_output_tokens", -1, INT32_MAX, limit, problem) &&
+        (*limit ||
+         failure_invalid(problem, "max_output_tokens", "must be at least 1, or -1 for no limit")) &&
+        field_switch(body, "store", stores, problem) &&
+        field_typed(body, "metadata", json_type_object, &metadata, problem) &&
+        field_typed(body, "text", json_type_object, &text, problem) &&
+        read_includes(self, body, state) &&
+        (field_switch(json_get(body, "prompt_cache_options"), "prewarm", &state->is_prewarming,
+                      problem) ||
+         failure_within(problem, "prompt_cache_options"));
+    *limit = state->is_prewarming ? 0 : *limit;
+    return ok;
+}
+
+static bool read_format(job *self, json_object *body, json_object *update) {
+    return update ? inputs_read_format(self, json_get(update, "format"), "input.text.format")
+                  : inputs_read_format(self, json_get(json_get(body, "text"), "format"),
+                                       "text.format");
 }
 
 static bool read_request(job *self, json_object *body) {
@@ -97,10 +123,13 @@ static bool read_request(job *self, json_object *body) {
     json_object *items = NULL;
     size_t own;
     bool stores = true;
+    response_reader reader = {self};
     bool ok = read_options(self, body, &stores) && keep_settings(self, body, &state->settings) &&
               responses_gather(self, body, &items, &own) &&
-              responses_read_conversation(&talk, self, body, items, own, &state->tools) &&
-              conversation_ask(&talk, self) && (!stores || keep_input(self, items, &state->input));
+              responses_read_conversation(&reader, &talk, body, items, own) &&
+              read_format(self, body, reader.text) && conversation_ask(&talk, self) &&
+              (!stores || keep_input(self, items, &state->input));
+    state->tools = reader.tools;
     json_object_put(items);
     conversation_free(&talk);
     return ok;
@@ -109,10 +138,9 @@ static bool read_request(job *self, json_object *body) {
 static bool count_tokens(job *self, json_object *body) {
     conversation talk = {0};
     json_object *items = NULL;
-    const response_tool *tools;
     size_t own;
     bool ok = responses_gather(self, body, &items, &own) &&
-              responses_read_conversation(&talk, self, body, items, own, &tools) &&
+              responses_read_conversation(&(response_reader){self}, &talk, body, items, own) &&
               conversation_count(&talk, self, "\"object\":\"response.input_tokens\",");
     json_object_put(items);
     conversation_free(&talk);
@@ -123,7 +151,7 @@ static bool count_tokens(job *self, json_object *body) {
 
 typedef struct item_shape {
     const char *type, *id_prefix;
-    const char *event;  /* what its "delta" and "done" events begin with */
+    const char *event;  /* what its "delta" and "done" events begin with; NULL if it has none */
     const char *member; /* that holds its content */
     const char *part;   /* the type of its one part; NULL for a call */
 } item_shape;
@@ -132,10 +160,11 @@ static const item_shape reasoning_shape = {"reasoning", "rs", "response.reasonin
                                            "reasoning_text"};
 static const item_shape message_shape = {"message", "msg", "response.output_text.", "text",
                                          "output_text"};
-static const item_shape function_shape = {"function_call", "fc",
-                                          "response.function_call_arguments.", "arguments"};
-static const item_shape custom_shape = {"custom_tool_call", "ctc",
-                                        "response.custom_tool_call_input.", "input"};
+static const item_shape call_shapes[] = {
+    [RESPONSE_FUNCTION] = {"function_call", "fc", "response.function_call_arguments.", "arguments"},
+    [RESPONSE_CUSTOM] = {"custom_tool_call", "ctc", "response.custom_tool_call_input.", "input"},
+    [RESPONSE_SEARCH] = {"tool_search_call", "tsc", NULL, "arguments"},
+};
 
 /* A block as the client is to see it. */
 typedef struct item {
@@ -153,8 +182,7 @@ static item item_of(const job *self, const block *part) {
         tool = tool->next;
     return (item){part->kind == BLOCK_REASONING ? &reasoning_shape
                   : part->kind == BLOCK_TEXT    ? &message_shape
-                  : tool && tool->is_custom     ? &custom_shape
-                                                : &function_shape,
+                                             : &call_shapes[tool ? tool->kind : RESPONSE_FUNCTION],
                   part, tool, buffer_string(part->content), part->content->size};
 }
 
@@ -171,7 +199,13 @@ static void write_part(buffer *out, const item *one) {
 }
 
 static void write_call(buffer *out, const item *one) {
-    buffer_add_format(out, ",\"call_id\":\"%s\",\"name\":", one->source->call_id);
+    buffer_add_format(out, ",\"call_id\":\"%s\"", one->source->call_id);
+    if (one->shape == &call_shapes[RESPONSE_SEARCH]) {
+        buffer_add_string(out, ",\"execution\":\"client\",\"arguments\":");
+        write_json(out, one->size ? one->text : "{}");
+        return;
+    }
+    buffer_add_string(out, ",\"name\":");
     write_string(out, one->tool ? one->tool->name : one->source->name);
     if (one->tool && one->tool->space) {
         buffer_add_string(out, ",\"namespace\":");
@@ -237,6 +271,8 @@ static void send_part(job *self, const char *type, const item *one) {
 }
 
 static void send_text(job *self, const char *type, const char *member, const item *one) {
+    if (!one->shape->event)
+        return;
     open_inner_event(self, one->shape->event, type, one);
     buffer_add_format(&self->output, ",\"%s\":", member);
     write_text(&self->output, one->text, one->size);
@@ -250,10 +286,15 @@ static void announce(job *self, item one) {
     send_part(self, "added", &one);
 }
 
-/* Nothing in free text would show that it is cut off, so a custom call waits until it is whole. */
+/* Neither free text nor an object would show that it is cut off, so these wait until they are
+ * whole. */
+static bool is_held(const item *one) {
+    return one->tool && one->tool->kind != RESPONSE_FUNCTION;
+}
+
 static void open_block(job *self, const block *part) {
     item one = item_of(self, part);
-    if (one.shape != &custom_shape)
+    if (!is_held(&one))
         announce(self, one);
 }
 
@@ -261,7 +302,7 @@ static void add_to_block(job *self, const block *part, const char *text, size_t 
     item one = item_of(self, part);
     one.text = text;
     one.size = size;
-    if (one.shape != &custom_shape)
+    if (!is_held(&one))
         send_text(self, "delta", "delta", &one);
 }
 
@@ -278,11 +319,11 @@ static bool close_block(job *self, const block *part, bool is_whole, buffer *lis
     item one = item_of(self, part);
     const char *status = is_whole ? "completed" : "incomplete";
     json_object *arguments = NULL;
-    if (one.shape == &custom_shape && !is_whole)
+    if (is_held(&one) && !is_whole)
         return false;
-    if (one.shape == &custom_shape)
+    if (one.shape == &call_shapes[RESPONSE_CUSTOM])
         unwrap_input(&one, &arguments);
-    if (one.shape == &custom_shape && self->stream) {
+    if (is_held(&one) && self->stream) {
         announce(self, one);
         send_text(self, "delta", "delta", &one);
     }
@@ -317,23 +358,27 @@ static void write_usage(buffer *out, const job_usage *usage) {
                       usage->reasoning_tokens, usage->prompt_tokens + usage->generated_tokens);
 }
 
+static bool is_cut(const job *self) {
+    const response_state *state = self->state;
+    return self->choices->finish == INGLE_FINISH_LENGTH && !state->is_prewarming;
+}
+
 static const char *status_of(const job *self, const failure *problem) {
-    ingle_finish finish = self->choices->finish;
-    return problem                         ? "failed"
-           : finish == INGLE_FINISH_NONE   ? "in_progress"
-           : finish == INGLE_FINISH_LENGTH ? "incomplete"
-                                           : "completed";
+    return problem                  ? "failed"
+           : !self->choices->finish ? "in_progress"
+           : is_cut(self)           ? "incomplete"
+                                    : "completed";
 }
 
 static void write_response(buffer *out, const job *self, const failure *problem) {
     const response_state *state = self->state;
     ingle_finish finish = problem ? INGLE_FINISH_NONE : self->choices->finish;
-    buffer_add_format(
-        out,
-        "{\"id\":\"resp_%016" PRIx64 "\",\"object\":\"response\",\"created_at\":%" PRId64
-        ",\"status\":\"%s\",\"incomplete_details\":%s,\"error\":",
-        self->id, self->created, status_of(self, problem),
-        finish == INGLE_FINISH_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null");
+    buffer_add_format(out,
+                      "{\"id\":\"resp_%016" PRIx64
+                      "\",\"object\":\"response\",\"created_at\":%" PRId64
+                      ",\"status\":\"%s\",\"incomplete_details\":%s,\"error\":",
+                      self->id, self->created, status_of(self, problem),
+                      finish && is_cut(self) ? "{\"reason\":\"max_output_tokens\"}" : "null");
     buffer_add_string(out, problem ? "{\"code\":\"server_error\",\"message\":" : "");
     write_string(out, problem ? problem->error.message : NULL);
     buffer_add_format(out, "%s,\"model\":", problem ? "}" : "");
@@ -342,6 +387,7 @@ static void write_response(buffer *out, const job *self, const failure *problem)
     buffer_add_string(out, blocks_closed(self)->failed ? "" : buffer_string(blocks_closed(self)));
     buffer_add_byte(out, ']');
     buffer_add_string(out, state->settings);
+    buffer_add_string(out, state->is_unstored ? ",\"store\":false" : "");
     buffer_add_string(out, finish ? ",\"usage\":" : ",\"usage\":null");
     if (finish)
         write_usage(out, &self->usage);
@@ -370,17 +416,18 @@ static void fail(job *self, const failure *problem) {
 }
 
 static void finish(job *self) {
-    const response_state *state = self->state;
+    response_state *state = self->state;
+    if (state->input) {
+        buffer input = {0}, reply = {0};
+        buffer_add_string(&input, state->input);
+        write_response(&reply, self, NULL);
+        state->is_unstored =
+            !store_put(self->served->store, self->cache_scope, self->id, &input, &reply);
+    }
     if (self->stream)
         send_response(self, status_of(self, NULL), NULL);
     else
         write_response(&self->output, self, NULL);
-    if (!state->input)
-        return;
-    buffer input = {0}, reply = {0};
-    buffer_add_string(&input, state->input);
-    write_response(&reply, self, NULL);
-    store_put(self->served->store, self->cache_scope, self->id, &input, &reply);
 }
 
 const dialect responses_dialect = {read_request, take, finish, begin, keep_alive, fail};

@@ -1,145 +1,77 @@
 /* A request to OpenAI's Responses, as a conversation. */
-#include "server/history.h"
+#include "base/memory.h"
 #include "server/responses.h"
 
 #include <string.h>
 
-typedef struct reader {
-    job *work;
-    failure *problem;
-    history past;
-    const response_tool *tools;
-} reader;
+/* ---- Messages -------------------------------------------------------------------------------- */
 
-/* ---- Tools ----------------------------------------------------------------------------------- */
-
-/* Models know no namespaces, so a tool in one is shown under both names. */
-static bool join_names(reader *self, const char *space, const char *name, const char **shown) {
-    char *joined = string_format("%s%s%s", space ? space : "",
-                                 !space || string_ends_with(space, "__") ? "" : "__", name);
-    bool ok = job_keep(self->work, joined, shown);
-    free(joined);
-    return ok;
+/* Codex labels its model's words to another agent so, though only OpenAI's models seal them. */
+static void read_sealed(history *past, json_object *part) {
+    const char *text = json_get_string(part, "encrypted_content");
+    if (text && !string_starts_with(text, "gAAAA")) /* as a Fernet token does */
+        history_string(past, json_get(part, "encrypted_content"));
+    else
+        history_gap(past);
 }
 
-/* Of a call, or of a choice of tool. */
-static bool read_name(reader *self, json_object *object, const char **shown) {
-    json_object *name, *space = NULL;
-    return field_text(object, "name", &name, self->problem) &&
-           field_typed(object, "namespace", json_type_string, &space, self->problem) &&
-           join_names(self, json_object_get_string(space), json_object_get_string(name), shown);
-}
-
-/* A grammar is shown to the model, which is not held to it. NULL if memory runs out. */
-static json_object *custom_parameters(json_object *tool) {
-    static const char shape[] = "{\"type\":\"object\",\"properties\":{\"input\":{\"type\":"
-                                "\"string\"}},\"required\":[\"input\"]}";
-    const char *grammar = json_get_string(json_get(tool, "format"), "definition");
-    char *about =
-        string_format("The tool's whole input, as plain text.%s%s",
-                      grammar ? " It must fit this grammar:\n" : "", grammar ? grammar : "");
-    json_object *schema = json_tokener_parse(shape);
-    bool ok = about && json_put_string(json_get(json_get(schema, "properties"), "input"),
-                                       "description", about);
-    free(about);
-    if (!ok)
-        json_object_put(schema);
-    return ok ? schema : NULL;
-}
-
-static bool offer_tool(reader *self, json_object *tool, const char *space, bool is_custom) {
-    failure *problem = self->problem;
-    json_object *name, *schema = NULL;
-    if (!field_text(tool, "name", &name, problem) ||
-        !field_typed(tool, "parameters", json_type_object, &schema, problem))
-        return false;
-    response_tool *known = arena_array(&self->work->memory, 1, sizeof *known);
-    if (!known)
-        return failure_memory(problem);
-    *known = (response_tool){.space = space, .is_custom = is_custom, .next = self->tools};
-    self->tools = known;
-    schema = is_custom ? custom_parameters(tool) : json_object_get(schema);
-    bool ok = (schema || !is_custom || failure_memory(problem)) &&
-              job_keep(self->work, json_object_get_string(name), &known->name) &&
-              join_names(self, space, known->name, &known->shown) &&
-              history_tool(&self->past, tool, known->shown, schema, problem);
-    json_object_put(schema);
-    return ok;
-}
-
-static bool read_tools(reader *self, json_object *holder, const char *space);
-
-/* Those of other types are OpenAI's to run or to describe, and are skipped. */
-static bool read_tool(reader *self, json_object *tool, const char *space) {
-    enum { MAX_NAMESPACE_BYTES = 200 }; /* it is repeated for each of its tools */
-    json_object *type, *name;
-    if (!field_text(tool, "type", &type, self->problem))
-        return false;
-    bool is_custom = field_equals(tool, "type", "custom");
-    if (is_custom || field_equals(tool, "type", "function"))
-        return offer_tool(self, tool, space, is_custom);
-    if (!field_equals(tool, "type", "namespace"))
-        return true;
-    if (space)
-        return failure_invalid(self->problem, "type", "cannot be a namespace within a namespace");
-    return field_text(tool, "name", &name, self->problem) &&
-           (json_object_get_string_len(name) <= MAX_NAMESPACE_BYTES ||
-            failure_invalid(self->problem, "name", "may have %d bytes at most",
-                            MAX_NAMESPACE_BYTES)) &&
-           job_keep(self->work, json_object_get_string(name), &space) &&
-           read_tools(self, tool, space);
-}
-
-static bool read_tools(reader *self, json_object *holder, const char *space) {
-    json_object *tools = NULL;
-    if (!field_typed(holder, "tools", json_type_array, &tools, self->problem))
-        return false;
-    for (size_t i = 0; i < json_length(tools); i++)
-        if (!read_tool(self, json_object_array_get_idx(tools, i), space))
-            return failure_within(self->problem, "tools[%zu]", i);
-    return true;
-}
-
-/* ---- Items ----------------------------------------------------------------------------------- */
-
-static bool read_part(reader *self, json_object *part) {
+static bool read_part(response_reader *self, json_object *part) {
+    static const char *const payloads[] = {"image_url", "audio_url", "file_data"};
+    failure *problem = &self->work->problem;
     json_object *field, *text;
-    if (!field_text(part, "type", &field, self->problem))
+    if (!field_text(part, "type", &field, problem))
         return false;
     const char *type = json_object_get_string(field);
     bool is_refusal = strcmp(type, "refusal") == 0;
-    if (!is_refusal && strcmp(type, "text") != 0 && !string_ends_with(type, "put_text"))
-        return history_media(&self->past, type, self->problem);
-    if (!field_text(part, is_refusal ? "refusal" : "text", &text, self->problem))
+    if (strcmp(type, "encrypted_content") == 0) {
+        read_sealed(&self->past, part);
+        return true;
+    }
+    if (!is_refusal && !string_ends_with(type, "text")) {
+        for (size_t i = 0; i < COUNT_OF(payloads); i++)
+            json_object_object_del(part, payloads[i]);
+        return history_media(&self->past, type, problem);
+    }
+    if (!field_text(part, is_refusal ? "refusal" : "text", &text, problem))
         return false;
     history_string(&self->past, text);
     return true;
 }
 
-static bool read_content(reader *self, json_object *item, const char *name) {
+static bool read_content(response_reader *self, json_object *item, const char *name) {
+    failure *problem = &self->work->problem;
     json_object *content = json_get(item, name);
     if (json_object_is_type(content, json_type_string))
         history_string(&self->past, content);
     else if (!json_object_is_type(content, json_type_array))
-        return failure_invalid(self->problem, name, "must be a string or an array of parts");
+        return failure_invalid(problem, name, "must be a string or an array of parts");
     for (size_t i = 0; i < json_length(content); i++)
         if (!read_part(self, json_object_array_get_idx(content, i)))
-            return failure_within(self->problem, "%s[%zu]", name, i);
+            return failure_within(problem, "%s[%zu]", name, i);
     return true;
 }
 
-static bool read_message(reader *self, json_object *item) {
+static bool read_message(response_reader *self, json_object *item) {
     static const char *const roles[] = {"user", "assistant", "system", "developer", NULL};
     int role = 0;
-    if (!field_required(item, "role", self->problem) ||
-        !field_word(item, "role", roles, &role, self->problem))
+    if (!field_required(item, "role", &self->work->problem) ||
+        !field_word(item, "role", roles, &role, &self->work->problem))
         return false;
     history_turn(&self->past, roles[role]);
     return read_content(self, item, "content");
 }
 
+static bool read_agent_message(response_reader *self, json_object *item) {
+    const char *author = json_get_string(item, "author");
+    const char *recipient = json_get_string(item, "recipient");
+    history_turn(&self->past, "user");
+    history_line(&self->past, "Message from %s to %s:", author ? author : "an agent",
+                 recipient ? recipient : "you");
+    return read_content(self, item, "content");
+}
+
 /* Clients keep one or another of the three places where an item may have it. */
-static bool read_reasoning(reader *self, json_object *item) {
+static bool read_reasoning(response_reader *self, json_object *item) {
     json_object *sealed = json_get(item, "encrypted_content");
     const char *plain = json_get_string(item, "encrypted_content");
     const char *name = json_length(json_get(item, "content")) ? "content" : "summary";
@@ -151,98 +83,217 @@ static bool read_reasoning(reader *self, json_object *item) {
     }
     for (size_t i = 0; i < json_length(json_get(item, name)); i++) {
         json_object *part = json_object_array_get_idx(json_get(item, name), i), *text;
-        if (!field_text(part, "text", &text, self->problem))
-            return failure_within(self->problem, "%s[%zu]", name, i);
+        if (!field_text(part, "text", &text, &self->work->problem))
+            return failure_within(&self->work->problem, "%s[%zu]", name, i);
         history_reasoning(&self->past, json_object_get_string(text),
                           (size_t)json_object_get_string_len(text));
     }
     return true;
 }
 
-static bool read_call(reader *self, json_object *item, bool is_custom) {
+/* ---- Calls ----------------------------------------------------------------------------------- */
+
+static bool read_call(response_reader *self, json_object *item) {
+    failure *problem = &self->work->problem;
     json_object *id, *text;
     const char *name;
-    if (!field_text(item, "call_id", &id, self->problem) || !read_name(self, item, &name) ||
-        !field_text(item, is_custom ? "input" : "arguments", &text, self->problem))
+    if (!field_text(item, "call_id", &id, problem) || !responses_read_name(self, item, &name))
         return false;
-    json_object *arguments = is_custom ? json_object_new_object() : json_object_get(text);
-    bool ok = !is_custom || json_put(arguments, "input", json_object_get(text)) ||
-              failure_memory(self->problem);
+    if (field_equals(item, "type", "function_call")) {
+        history_call(&self->past, id, name, json_get(item, "arguments"));
+        return true;
+    }
+    if (!field_text(item, "input", &text, problem))
+        return false;
+    json_object *arguments = json_object_new_object();
+    history_put(&self->past, arguments, "input", json_object_get(text));
     history_call(&self->past, id, name, arguments);
     json_object_put(arguments);
-    return ok;
+    return true;
 }
 
-static bool read_result(reader *self, json_object *item) {
-    json_object *id;
-    if (!field_text(item, "call_id", &id, self->problem))
+/* NULL unless it is a string that is not empty. */
+static json_object *id_of(json_object *item, const char *name) {
+    return json_object_get_string_len(json_get(item, name)) ? json_get(item, name) : NULL;
+}
+
+static bool read_result(response_reader *self, json_object *item) {
+    json_object *output = json_get(item, "output");
+    const char *name = NULL;
+    if (json_get(item, "name") && !responses_read_name(self, item, &name))
         return false;
-    history_result(&self->past, id);
-    return read_content(self, item, "output");
+    if (output && !json_object_is_type(output, json_type_string) &&
+        !json_object_is_type(output, json_type_array)) {
+        history_foreign_result(&self->past, id_of(item, "call_id"), item);
+        return true;
+    }
+    history_result(&self->past, id_of(item, "call_id"), name);
+    return !output || read_content(self, item, "output");
 }
 
-static bool read_item(reader *self, json_object *item) {
+static bool read_search(response_reader *self, json_object *item) {
+    history_call(&self->past, id_of(item, "call_id"), RESPONSES_SEARCH,
+                 json_get(item, "arguments"));
+    return true;
+}
+
+static bool read_found(response_reader *self, json_object *item) {
+    history *past = &self->past;
+    const response_tool *before = self->tools;
+    history_result(past, id_of(item, "call_id"), RESPONSES_SEARCH);
+    if (!responses_read_tools(self, item, past->turn.role))
+        return false;
+    if (self->tools == before)
+        history_line(past, "No tools were found.");
+    return true;
+}
+
+static bool read_foreign_call(response_reader *self, json_object *item) {
+    const char *type = json_get_string(item, "type"), *name = json_get_string(item, "name");
+    name = name ? name : json_get_string(item, "action");
+    if (!name || field_equals(item, "type", "image_generation_call")) {
+        size_t size = strlen(type) - (string_ends_with(type, "_call") ? strlen("_call") : 0);
+        if (!(name = arena_string(&self->work->memory, type, size)))
+            return failure_memory(&self->work->problem);
+    }
+    history_foreign_call(&self->past, name, item);
+    return true;
+}
+
+static bool read_foreign_result(response_reader *self, json_object *item) {
+    history_foreign_result(&self->past, id_of(item, id_of(item, "call_id") ? "call_id" : "id"),
+                           item);
+    return true;
+}
+
+/* ---- Other items ----------------------------------------------------------------------------- */
+
+static bool read_more_tools(response_reader *self, json_object *item) {
+    return responses_read_tools(self, item, self->has_begun ? "system" : NULL);
+}
+
+static bool read_update(response_reader *self, json_object *item) {
+    failure *problem = &self->work->problem;
+    if (json_get(item, "text"))
+        self->text = json_get(item, "text");
+    return (conversation_read_effort(self->past.talk, self->work, json_get(item, "reasoning"),
+                                     "effort") ||
+            failure_within(problem, "reasoning")) &&
+           (responses_change_tools(self, json_get(item, "tools")) ||
+            failure_within(problem, "tools"));
+}
+
+static bool read_compaction(response_reader *self, json_object *item) {
+    (void)item;
+    history_turn(&self->past, "user");
+    history_line(&self->past, "[Part of the conversation is left out here: its summary is in a "
+                              "form that you cannot read.]");
+    return true;
+}
+
+static bool read_notice(response_reader *self, json_object *item) {
+    history_foreign(&self->past, "system", item);
+    return true;
+}
+
+typedef struct item_kind {
+    const char *type;                                       /* after a '*', its end */
+    bool (*read)(response_reader *self, json_object *item); /* NULL skips it */
+    bool is_only_history; /* as the last item, it would ask for what we cannot do */
+} item_kind;
+
+static const item_kind *kind_of(const char *type) {
+    static const item_kind kinds[] = {
+        {"message", read_message},
+        {"agent_message", read_agent_message},
+        {"reasoning", read_reasoning},
+        {"function_call", read_call},
+        {"custom_tool_call", read_call},
+        {"function_call_output", read_result},
+        {"custom_tool_call_output", read_result},
+        {"tool_search_call", read_search},
+        {"tool_search_output", read_found},
+        {"additional_tools", read_more_tools},
+        {"configuration_update", read_update},
+        {"current_time_reminder", read_notice},
+        {"reasoning_deadline", read_notice},
+        {"mcp_approval_request", read_notice},
+        {"mcp_approval_response", read_notice},
+        {"mcp_list_tools"},
+        {"compaction_trigger", NULL, true},
+        {"compaction_summary", read_compaction, true},
+        {"*compaction", read_compaction, true},
+        {"program", read_foreign_call},
+        {"*_call", read_foreign_call},
+        {"*_output", read_foreign_result},
+        {"*", read_notice, true},
+    };
+    const item_kind *kind = kinds;
+    while (*kind->type == '*' ? !string_ends_with(type, kind->type + 1)
+                              : strcmp(type, kind->type) != 0)
+        kind++;
+    return kind;
+}
+
+static bool read_item(response_reader *self, json_object *item, bool is_last) {
+    failure *problem = &self->work->problem;
     json_object *field = NULL;
-    if (!field_typed(item, "type", json_type_string, &field, self->problem))
+    if (!field_typed(item, "type", json_type_string, &field, problem))
         return false;
     const char *type = field ? json_object_get_string(field) : "message";
-    if (strcmp(type, "message") == 0)
-        return read_message(self, item);
-    if (strcmp(type, "reasoning") == 0)
-        return read_reasoning(self, item);
-    if (strcmp(type, "function_call") == 0 || strcmp(type, "custom_tool_call") == 0)
-        return read_call(self, item, *type == 'c');
-    if (strcmp(type, "function_call_output") == 0 || strcmp(type, "custom_tool_call_output") == 0)
-        return read_result(self, item);
-    if (strcmp(type, "additional_tools") == 0)
-        return read_tools(self, item, NULL);
-    if (string_ends_with(type, "_call") || string_ends_with(type, "_output") ||
-        string_starts_with(type, "mcp_")) /* the work of tools that are skipped */
-        return true;
-    return failure_invalid(self->problem, "type", "is \"%.64s\", which is not supported", type);
+    const item_kind *kind = kind_of(type);
+    if (is_last && kind->is_only_history)
+        return failure_invalid(problem, "type",
+                               "is \"%.64s\", which is not supported as the last item", type);
+    return !kind->read || kind->read(self, item);
 }
 
 /* ---- The conversation ------------------------------------------------------------------------ */
 
-static bool read_items(reader *self, json_object *body, json_object *items, size_t own) {
-    json_object *instructions = NULL;
-    if (!field_typed(body, "instructions", json_type_string, &instructions, self->problem))
+static bool is_from_model(json_object *item) {
+    const char *type = json_get_string(item, "type");
+    return field_equals(item, "role", "assistant") || (type && string_ends_with(type, "_call"));
+}
+
+/* The user's newest message, or NULL if the model has answered it. */
+static json_object *find_question(json_object *items) {
+    for (size_t i = json_length(items); i-- > 0;) {
+        json_object *item = json_object_array_get_idx(items, i);
+        if (field_equals(item, "role", "user"))
+            return item;
+        if (is_from_model(item))
+            break;
+    }
+    return NULL;
+}
+
+static bool read_items(response_reader *self, json_object *body, json_object *items, size_t own) {
+    failure *problem = &self->work->problem;
+    json_object *instructions = NULL, *question = find_question(items);
+    if (!field_typed(body, "instructions", json_type_string, &instructions, problem))
         return false;
     if (json_object_get_string_len(instructions)) {
         history_turn(&self->past, "system");
         history_string(&self->past, instructions);
     }
-    for (size_t i = 0; i < json_length(items); i++)
-        if (!read_item(self, json_object_array_get_idx(items, i)))
-            return i < own ? failure_within(self->problem, "previous_response_id")
-                           : failure_within(self->problem, "input[%zu]", i - own);
+    for (size_t i = 0; i < json_length(items); i++) {
+        json_object *item = json_object_array_get_idx(items, i);
+        self->past.in_question = item == question;
+        self->has_begun |= is_from_model(item);
+        if (!read_item(self, item, i + 1 == json_length(items)))
+            return i < own ? failure_within(problem, "previous_response_id")
+                           : failure_within(problem, "input[%zu]", i - own);
+    }
     return true;
 }
 
-/* Puts the name that the model knows in place of a name and a namespace. */
-static bool rename_choice(reader *self, json_object *choice) {
-    const char *shown;
-    if (!json_get_string(choice, "namespace") || !json_get_string(choice, "name"))
-        return true;
-    return read_name(self, choice, &shown) &&
-           (json_put_string(choice, "name", shown) || failure_memory(self->problem));
-}
-
-static bool rename_choices(reader *self, json_object *choice) {
-    json_object *allowed = json_get(choice, "tools");
-    bool ok = rename_choice(self, choice);
-    for (size_t i = 0; ok && i < json_length(allowed); i++)
-        ok = rename_choice(self, json_object_array_get_idx(allowed, i));
-    return ok;
-}
-
-bool responses_read_conversation(conversation *talk, job *work, json_object *body,
-                                 json_object *items, size_t own, const response_tool **tools) {
-    reader self = {work, &work->problem, history_open(talk, "input")};
-    bool ok = read_tools(&self, body, NULL) && read_items(&self, body, items, own);
-    *tools = self.tools;
-    return history_close(&self.past, self.problem) && ok &&
-           conversation_read_thinking(talk, work, body) &&
-           rename_choices(&self, json_get(body, "tool_choice")) &&
+bool responses_read_conversation(response_reader *self, conversation *talk, json_object *body,
+                                 json_object *items, size_t own) {
+    job *work = self->work;
+    self->past = history_open(talk, "input");
+    bool ok = conversation_read_thinking(talk, work, body) &&
+              responses_read_tools(self, body, NULL) && read_items(self, body, items, own);
+    return history_close(&self->past, &work->problem) && ok &&
+           responses_rename_choice(self, json_get(body, "tool_choice")) &&
            conversation_read_choice(talk, work, body);
 }

@@ -7,7 +7,7 @@
 enum { ID_DIGITS = 16, MAX_REFERRED_BYTES = 4 * STORE_MAX_ENTRY_BYTES };
 
 #define NOT_STORED \
-    "was not found: it was not stored, or has been deleted or pushed out by later ones"
+    "was not found: it was too large or not to be stored, or has been deleted or pushed out"
 
 /* Returns what follows the digits of a response's id, or NULL if there are none. */
 static const char *read_digits(const char *text, uint64_t *id) {
@@ -155,7 +155,8 @@ bool responses_gather(job *work, json_object *body, json_object **items, size_t 
     failure *problem = &work->problem;
     gatherer self = {work, *items = json_object_new_array()};
     json_object *previous = NULL;
-    bool ok = field_typed(body, "previous_response_id", json_type_string, &previous, problem) &&
+    bool ok = conversation_refuse_state(body, problem) &&
+              field_typed(body, "previous_response_id", json_type_string, &previous, problem) &&
               (previous ? add_previous(&self, json_object_get_string(previous))
                         : field_required(body, "input", problem));
     *own = json_length(self.items);
