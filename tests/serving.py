@@ -24,6 +24,8 @@ PATIENCE = 600  # seconds, for what must happen in the end, even under ThreadSan
 # With the model `small` on `--device reference`, this takes many minutes.
 ENDLESS = {"prompt": [1], "max_tokens": 65000, "ignore_eos": True}
 
+os.environ.pop("INGLE_API_KEY", None)  # the developer's own
+
 
 def small():
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
@@ -160,7 +162,7 @@ def serve(model, *flags, env=None, open_files=None):
 
     named = ["--model", model] if model else []
     command = [str(word) for word in (INGLE, "serve", *named, "--port", 0, *flags)]
-    settings = {"env": os.environ | {"INGLE_API_KEY": ""} | (env or {})}
+    settings = {"env": os.environ | (env or {})}
     settings |= {"preexec_fn": limit_files} if open_files else {}
     with (
         tempfile.TemporaryFile() as log,

@@ -386,23 +386,35 @@ def test_the_store_is_bounded_and_apart_for_each_key(tmp_path):
     def kept(key, replies):
         return [server.ask(f"{RESPONSES}/{r['id']}", X_Api_Key=key).status == 200 for r in replies]
 
-    (tmp_path / "keys").write_text("a key-a\nb key-b\n")
+    (tmp_path / "keys").write_text("a the-long-key-of-a\nb the-long-key-of-b\n")
     flags = ["--api-key-file", tmp_path / "keys", "--response-store-size", "64kB"]
     with serve(puppet(REPLIES, TEMPLATE), *flags) as server:
-        [own] = mine = [make("key-a")]
-        assert kept("key-b", mine) == [False]
+        [own] = mine = [make("the-long-key-of-a")]
+        assert kept("the-long-key-of-b", mine) == [False]
         assert (
-            server.ask(f"{RESPONSES}/{own['id']}", None, method="DELETE", X_Api_Key="key-b").status
+            server.ask(
+                f"{RESPONSES}/{own['id']}", None, method="DELETE", X_Api_Key="the-long-key-of-b"
+            ).status
             == 404
         )
-        assert "error" in make("key-b", previous_response_id=own["id"])
-        assert "error" in make("key-b", input=[{"id": own["output"][0]["id"]}])
-        assert "output" in make("key-a", input=[{"id": own["output"][0]["id"]}], store=False)
-        theirs = [make("key-b") for _ in range(6)]
-        assert kept("key-a", mine) + kept("key-b", theirs) == [True] + [False] * 3 + [True] * 3
-        assert kept("key-b", theirs[3:4]) == [True]  # which makes it the latest to be used
-        theirs += [make("key-b"), make("key-b", metadata={"large": "x" * 64000})]
-        assert kept("key-b", theirs[3:]) == [True, False, True, True, False]
+        assert "error" in make("the-long-key-of-b", previous_response_id=own["id"])
+        assert "error" in make("the-long-key-of-b", input=[{"id": own["output"][0]["id"]}])
+        assert "output" in make(
+            "the-long-key-of-a", input=[{"id": own["output"][0]["id"]}], store=False
+        )
+        theirs = [make("the-long-key-of-b") for _ in range(6)]
+        assert (
+            kept("the-long-key-of-a", mine) + kept("the-long-key-of-b", theirs)
+            == [True] + [False] * 3 + [True] * 3
+        )
+        assert kept("the-long-key-of-b", theirs[3:4]) == [
+            True
+        ]  # which makes it the latest to be used
+        theirs += [
+            make("the-long-key-of-b"),
+            make("the-long-key-of-b", metadata={"large": "x" * 64000}),
+        ]
+        assert kept("the-long-key-of-b", theirs[3:]) == [True, False, True, True, False]
 
 
 # ---- Errors

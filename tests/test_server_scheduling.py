@@ -70,11 +70,11 @@ def alone(tmp_path_factory):
     """One at a time, each under a key of its own so that nothing comes from the cache."""
     requests = mixed_requests(64)
     keys = tmp_path_factory.mktemp("alone") / "keys"
-    keys.write_text("".join(f"key-{seed}\n" for seed in range(64)))
+    keys.write_text("".join(f"the-key-of-seed-{seed}\n" for seed in range(64)))
     with serve(small(), "--api-key-file", keys, "--threads", 1) as server:
         results = []
         for request in requests:
-            server.headers = {"X_Api_Key": f"key-{request['seed']}"}
+            server.headers = {"X_Api_Key": f"the-key-of-seed-{request['seed']}"}
             results.append(tokens(server, request))
         assert server.metrics()["ingle_cached_tokens_total"] == 0
     return requests, results

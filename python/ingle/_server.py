@@ -39,7 +39,8 @@ def start(settings: Mapping[str, Any], api_key: str | None) -> "subprocess.Popen
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             errors="replace",
-            env=os.environ | ({"INGLE_API_KEY": api_key} if api_key else {}),  # out of sight of ps
+            # Out of sight of ps. The server refuses an empty one.
+            env=os.environ | ({} if api_key is None else {"INGLE_API_KEY": api_key}),
         )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -7,6 +7,7 @@
 #include "server/log.h"
 #include "server/server.h"
 
+#include <signal.h>
 #include <string.h>
 
 typedef struct serve_settings {
@@ -93,7 +94,8 @@ static const flag access_flags[] = {
     {"api-key", "KEY", flag_once, SERVER(api_key),
      "Ask for this key on every route but health and the chat page (default: $INGLE_API_KEY)"},
     {"api-key-file", "FILE", flag_once, SERVER(api_key_file),
-     "Accept the keys in this file: on each line a name, a space and a key"},
+     "Accept the keys in this file: on each line a name, a space and a key of 16 or more "
+     "characters. SIGHUP rereads it"},
     {"no-auth", NULL, flag_switch, SERVER(no_auth), "Listen beyond loopback without a key"},
     {"allow-origin", "ORIGIN", flag_origin, SERVER(origins),
      "Let web pages from there use the server, or * for any; may be repeated"},
@@ -149,6 +151,7 @@ static bool serve(serve_settings *settings, ingle_error *error) {
 }
 
 int command_serve(int argc, char **argv) {
+    signal(SIGHUP, SIG_IGN); /* before the server listens for it, and after */
     serve_settings settings = {
         .server = {.host = "127.0.0.1",
                    .port = 8000,
@@ -183,6 +186,9 @@ int command_serve(int argc, char **argv) {
     const char *variable = getenv("INGLE_API_KEY");
     if (!options->api_key && variable && *variable)
         options->api_key = variable;
+    /* As from INGLE_API_KEY=$MISSPELT, by someone who believes the server to be closed. */
+    if (variable && !options->api_key && !options->api_key_file && !options->no_auth)
+        return flags_refuse(&line, "INGLE_API_KEY is empty; set it to a key, or unset it");
     if (options->no_auth && (options->api_key || options->api_key_file))
         return flags_refuse(&line, "--no-auth cannot go with a key, from a flag or INGLE_API_KEY");
     if (settings.budget_bytes && serves_one(&settings))

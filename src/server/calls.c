@@ -20,7 +20,7 @@ static const double turn_seconds = 0.001; /* that one call may hold the event lo
 typedef struct visit {
     const char *peer, *method;
     const char *path; /* the route's own, so that neither holds a client's text; or "-" */
-    const api_key *key;
+    char key[KEYS_MAX_NAME_BYTES + 1]; /* its name, or empty */
     uint64_t id;
     double arrived_at;
     bool is_anthropic; /* and so takes errors in that shape */
@@ -55,8 +55,8 @@ static void record(calls *self, const visit *about, const failure *problem,
     buffer_add_format(&line, "%s %s %s %d id=%016" PRIx64 " ms=%.1f", about->peer, about->method,
                       about->path, status, about->id,
                       (system_seconds() - about->arrived_at) * 1000);
-    if (about->key)
-        buffer_add_format(&line, " key=%s", about->key->name);
+    if (*about->key)
+        buffer_add_format(&line, " key=%s", about->key);
     if (about->model)
         buffer_add_format(&line, " model=%s", about->model);
     if (usage)
@@ -81,13 +81,6 @@ static void send_error(httpd_connection *connection, const visit *about, const f
     else
         openai_write_error(&reply, problem, false);
     httpd_reply(connection, problem->status, "application/json", &reply);
-}
-
-void calls_on_refusal(void *argument, const char *peer, const failure *problem, buffer *reply) {
-    calls *self = argument;
-    visit about = {peer, "-", "-", NULL, random_next(&self->id_state), system_seconds()};
-    record(self, &about, problem, NULL);
-    openai_write_error(reply, problem, false);
 }
 
 /* ---- The queue ------------------------------------------------------------------------------- */
@@ -128,7 +121,8 @@ static bool write_answer(calls *self, const httpd_connection *connection, const 
                          uint64_t scope, buffer *reply, failure *problem) {
     const char *id = httpd_path(connection) + strcspn(found->path, "{");
     take_stats(self, true);
-    server_view view = {self->store, self->models, &self->counts, id, scope};
+    server_view view = {self->store, self->models, &self->counts,
+                        id,          scope,        httpd_query(connection)};
     return found->answer(&view, reply, problem) && (!reply->failed || failure_memory(problem));
 }
 
@@ -390,15 +384,27 @@ static bool is_preflight(const httpd_connection *connection) {
     return strcmp(httpd_method(connection), "OPTIONS") == 0 && httpd_header(connection, "Origin");
 }
 
-static bool admit(calls *self, httpd_connection *connection, const route *found, gate_pass *pass,
-                  failure *problem) {
-    gate_request request = {
+static gate_request credentials(const httpd_connection *connection, bool needs_key) {
+    return (gate_request){
         .host = httpd_header(connection, "Host"),
         .origin = httpd_header(connection, "Origin"),
         .authorization = httpd_header(connection, "Authorization"),
         .api_key = httpd_header(connection, "X-Api-Key"),
-        .needs_key = !(found && found->needs_no_key) && !is_preflight(connection),
+        .needs_key = needs_key,
     };
+}
+
+/* No route that is open without a key reads a body. */
+bool calls_is_welcome(void *argument, const httpd_connection *connection) {
+    const calls *self = argument;
+    gate_request request = credentials(connection, true);
+    return gate_admit(self->entrance, &request, &(gate_pass){0}, &(failure){0});
+}
+
+static bool admit(calls *self, httpd_connection *connection, const route *found, gate_pass *pass,
+                  failure *problem) {
+    gate_request request =
+        credentials(connection, !(found && found->needs_no_key) && !is_preflight(connection));
     bool ok = gate_admit(self->entrance, &request, pass, problem);
     httpd_add_header(connection, "Vary", "Origin");
     if (pass->shares_reply) {
@@ -434,9 +440,14 @@ static bool dispatch(calls *self, httpd_connection *connection, visit *about, fa
     const route *found = route_find(about->method, path);
     about->path = found ? found->path : "-";
     gate_pass pass;
-    if (!admit(self, connection, found, &pass, problem))
+    bool ok = admit(self, connection, found, &pass, problem);
+    if (pass.key)
+        memcpy(about->key, pass.key->name, sizeof about->key);
+    const failure *refusal = httpd_refusal(connection);
+    if (refusal)
+        *problem = *refusal;
+    if (refusal || !ok)
         return false;
-    about->key = pass.key;
     if (!found)
         return route_refuse(path, about->is_anthropic, problem);
     if (is_preflight(connection)) {

@@ -30,5 +30,5 @@ void calls_abort(calls *self);
 void calls_close(calls *self);
 
 /* For httpd_options, whose `user` is the calls. */
+bool calls_is_welcome(void *argument, const httpd_connection *connection);
 void calls_on_request(void *argument, httpd_connection *connection);
-void calls_on_refusal(void *argument, const char *peer, const failure *problem, buffer *reply);

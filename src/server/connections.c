@@ -1,434 +1,334 @@
-/* libevent 2.1 tells a server nothing of a connection until a whole request has come, answers
- * malformed ones itself in HTML, and bounds neither their number nor what they buffer. So we give
- * each connection its bufferevent, and watch that. */
+/* One connection, from each request's first byte to its reply's last. It is closed only from the
+ * event loop, never under a call of httpd.h. */
 #include "server/connections.h"
+
 #include "base/memory.h"
+#include "base/system.h"
 
 #include <errno.h>
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
-#include <event2/http_struct.h>
-#include <event2/keyvalq_struct.h>
-#include <event2/listener.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <time.h>
 #include <unistd.h>
 
-enum { LINGER_SECONDS = 5, SPARE_FILES = 64, SMALL_REQUEST_BYTES = 2 * HTTPD_MAX_HEADER_BYTES };
-
-struct timeval httpd_timeval(double seconds) {
-    int64_t microseconds = (int64_t)(seconds * 1e6);
-    return (struct timeval){(time_t)(microseconds / 1000000), (int)(microseconds % 1000000)};
-}
+enum { LINGER_SECONDS = 5, READ_BYTES = 64000, MAX_INPUT_BYTES = 16000, SMALL_BODY_BYTES = 128000 };
+static const double check_seconds = 0.025;
 
 static void set_alarm(httpd_connection *self, double seconds) {
     struct timeval delay = httpd_timeval(seconds);
     event_add(self->alarm, &delay);
 }
 
-static void set_received(httpd_connection *self, size_t bytes) {
-    self->server->received_bytes += bytes - self->received_bytes;
-    self->received_bytes = bytes;
+static void set_held(httpd_connection *self, bool is_admitted, size_t body_bytes) {
+    self->server->admitted_count += (size_t)is_admitted - (size_t)self->is_admitted;
+    self->server->body_bytes += body_bytes - self->body_bytes;
+    self->is_admitted = is_admitted;
+    self->body_bytes = body_bytes;
 }
 
-/* ---- Closing --------------------------------------------------------------------------------- */
+static void forget_request(httpd_connection *self) {
+    set_held(self, false, 0);
+    arrival_free(&self->request);
+    buffer_free(&self->reply.headers);
+    memset(&self->reply, 0, sizeof self->reply);
+}
 
-static void destroy(httpd_connection *self) {
+void connection_close(httpd_connection *self) {
     httpd_server *server = self->server;
-    if (self->discard) {
-        int file = event_get_fd(self->discard);
-        event_free(self->discard);
-        close(file);
-    }
-    if (self->alarm)
-        event_free(self->alarm);
+    if (self->watcher.on_close)
+        self->watcher.on_close(self->watcher.user);
+    forget_request(self);
+    struct event *events[] = {self->readable, self->writable, self->alarm};
+    for (size_t i = 0; i < COUNT_OF(events); i++)
+        if (events[i])
+            event_free(events[i]);
+    if (self->output)
+        evbuffer_free(self->output);
+    buffer_free(&self->input);
+    close(self->file);
     TAILQ_REMOVE(&server->connections, self, link);
-    server->adopted_count -= self->inner != NULL;
     free(self);
     if (--server->connection_count == 0 && server->is_draining)
         event_base_loopbreak(server->events);
 }
 
-static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *argument);
-static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change,
-                      void *argument);
-
-static void on_inner_close(struct evhttp_connection *inner, void *argument) {
-    (void)inner;
-    httpd_connection *self = argument;
-    evbuffer_remove_cb(bufferevent_get_input(self->channel), on_input, self);
-    evbuffer_remove_cb(bufferevent_get_output(self->channel), on_output, self);
-    if (self->watcher.on_close)
-        self->watcher.on_close(self->watcher.user);
-    if (self->request && !evhttp_request_get_connection(self->request)) /* it is left to us */
-        evhttp_request_free(self->request);
-    set_received(self, 0);
-    if (self->state != CONNECTION_LINGERING)
-        destroy(self);
-}
-
-static void close_now(httpd_connection *self) {
-    if (self->state == CONNECTION_LINGERING)
-        destroy(self);
-    else
-        evhttp_connection_free(self->inner);
-}
-
-static void close_soon(httpd_connection *self) {
-    self->state = CONNECTION_CLOSING;
-    event_active(self->alarm, EV_TIMEOUT, 0);
-}
-
-/* ---- Refusing -------------------------------------------------------------------------------- */
-
-static void refuse_soon(httpd_connection *self, int status) {
-    self->state = CONNECTION_REFUSING;
-    self->refusal = status;
-    event_active(self->alarm, EV_TIMEOUT, 0);
-}
-
-/* Returns the status's phrase. */
-static const char *describe_refusal(const httpd_connection *self, failure *problem) {
-    const httpd_server *server = self->server;
-    switch (self->refusal) {
-    case 408:
-        (void)failure_set(problem, 408, "request_timeout", "the request took over %g s to arrive",
-                          server->options.idle_seconds);
-        return "Request Timeout";
-    case 413:
-        (void)failure_set(problem, 413, "request_too_large",
-                          "the body is over the limit of %s, which --max-body-size sets, or its "
-                          "chunks are malformed",
-                          string_bytes(server->options.max_body_bytes).text);
-        return "Content Too Large";
-    case 429:
-        (void)failure_set(problem, 429, "server_busy",
-                          "too many large requests are under way; try again shortly");
-        return "Too Many Requests";
-    case 503:
-        if (server->is_draining)
-            (void)failure_set(problem, 503, "shutting_down", "the server is shutting down");
-        else
-            (void)failure_set(problem, 503, "too_many_connections",
-                              "all %zu connections are busy; try again shortly",
-                              server->max_connections);
-        return "Service Unavailable";
-    default:
-        (void)failure_set(
-            problem, 400, "invalid_http",
-            "this is not an HTTP/1.1 request that we can read, or its headers are over "
-            "the limit of %s",
-            string_bytes(HTTPD_MAX_HEADER_BYTES).text);
-        return "Bad Request";
-    }
-}
-
-static void on_discard(evutil_socket_t file, short what, void *self) {
-    (void)what;
-    char bytes[65536];
-    ssize_t size = recv(file, bytes, sizeof bytes, 0);
-    if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
-        destroy(self);
-}
-
-/* To close a socket with unread input would reset it, and the client might lose our reply. */
-static void linger(httpd_connection *self) {
-    int file = dup(bufferevent_getfd(self->channel));
-    if (file >= 0)
-        self->discard =
-            event_new(self->server->events, file, EV_READ | EV_PERSIST, on_discard, self);
-    if (self->discard) {
-        self->state = CONNECTION_LINGERING;
-        event_add(self->discard, NULL);
-        set_alarm(self, LINGER_SECONDS);
-    } else if (file >= 0) {
-        close(file);
-    }
-    evhttp_connection_free(self->inner);
-}
-
-static void send_refusal(httpd_connection *self) {
-    const httpd_options *options = &self->server->options;
-    failure problem;
-    buffer body = {0}, reply = {0};
-    const char *phrase = describe_refusal(self, &problem);
-    options->on_refusal(options->user, self->peer, &problem, &body);
-    buffer_add_format(&reply,
-                      "HTTP/1.1 %d %s\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
-                      "%sConnection: close\r\n\r\n%s",
-                      problem.status, phrase, body.size,
-                      problem.status >= 429 ? "Retry-After: 1\r\n" : "", buffer_string(&body));
-    send(bufferevent_getfd(self->channel), buffer_string(&reply), reply.size, 0);
-    buffer_free(&body);
-    buffer_free(&reply);
-    linger(self);
-}
-
-static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change,
-                     void *argument) {
-    (void)input;
-    httpd_connection *self = argument;
-    const httpd_server *server = self->server;
-    if (change->n_added == 0)
-        return;
-    if (self->state == CONNECTION_WAITING && self->received_bytes == 0)
-        set_alarm(self, server->options.idle_seconds);
-    set_received(self, self->received_bytes + change->n_added);
-    /* There is room for the framing of chunks, or for a second request behind this one. */
-    size_t most = 2 * server->options.max_body_bytes + SMALL_REQUEST_BYTES;
-    bool is_crowded = self->received_bytes > SMALL_REQUEST_BYTES &&
-                      server->received_bytes > HTTPD_BODIES_HELD * server->options.max_body_bytes;
-    if (self->received_bytes <= most && !is_crowded)
-        return;
-    if (self->state == CONNECTION_WAITING)
-        refuse_soon(self, self->received_bytes > most ? 413 : 429);
-    else if (self->state == CONNECTION_BUSY)
-        close_soon(self);
-}
-
-/* What is written before a request has reached us is libevent's: "100 Continue", or an error. */
-static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change,
-                      void *argument) {
-    httpd_connection *self = argument;
-    if (self->state != CONNECTION_WAITING || change->n_added == 0 ||
-        evbuffer_search(output, " 100 ", 5, NULL).pos >= (ev_ssize_t)change->orig_size)
-        return;
-    refuse_soon(self, evbuffer_search(output, " 413 ", 5, NULL).pos >= 0 ? 413 : 400);
+static bool must_wait(void) {
+    return errno == EAGAIN || errno == EINTR;
 }
 
 /* ---- Requests -------------------------------------------------------------------------------- */
 
-static void await_request(httpd_connection *self) {
-    httpd_server *server = self->server;
-    self->state = CONNECTION_WAITING;
-    set_received(self, evbuffer_get_length(bufferevent_get_input(self->channel)));
-    set_alarm(self, server->options.idle_seconds);
-    TAILQ_REMOVE(&server->connections, self, link);
-    TAILQ_INSERT_TAIL(&server->connections, self, link);
-    if (server->is_draining)
-        close_soon(self);
-}
-
-static void on_reply_sent(struct evhttp_request *request, void *argument) {
-    (void)request;
-    httpd_connection *self = argument;
-    if (self->state == CONNECTION_BUSY)
-        await_request(self);
-}
-
-/* A proxy in front of us might take such a body to end elsewhere. */
-static bool has_doubtful_length(struct evhttp_request *request) {
-    int lengths = 0;
-    const struct evkeyval *header;
-    TAILQ_FOREACH(header, evhttp_request_get_input_headers(request), next) {
-        bool is_coding = evutil_ascii_strcasecmp(header->key, "Transfer-Encoding") == 0;
-        if (is_coding && evutil_ascii_strcasecmp(header->value, "chunked") != 0)
-            return true;
-        if (is_coding || evutil_ascii_strcasecmp(header->key, "Content-Length") == 0)
-            lengths += 1 + (request->type == EVHTTP_REQ_HEAD && strcmp(header->value, "0") != 0);
+static void hand_on(httpd_connection *self) {
+    const httpd_options *options = &self->server->options;
+    if (self->request.problem.status) {
+        buffer_free(&self->request.body);
+        set_held(self, false, 0);
     }
-    return lengths > 1;
-}
-
-/* libevent stops reading once it has a request, and would miss a hang-up until we reply. */
-static void watch_for_hang_up(struct bufferevent *channel) {
-    bufferevent_data_cb on_write;
-    bufferevent_event_cb on_event;
-    void *inner;
-    bufferevent_getcb(channel, NULL, &on_write, &on_event, &inner);
-    bufferevent_setcb(channel, NULL, on_write, on_event, inner);
-    bufferevent_enable(channel, EV_READ);
-}
-
-static void on_request(struct evhttp_request *request, void *argument) {
-    httpd_server *server = argument;
-    struct evhttp_connection *inner = evhttp_request_get_connection(request);
-    httpd_connection *self = TAILQ_LAST(&server->connections, connection_list);
-    while (self && (self->inner != inner || self->state == CONNECTION_LINGERING))
-        self = TAILQ_PREV(self, connection_list, link);
-    if (!self) { /* there was no memory for it */
-        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
-        return;
-    }
-    self->request = request;
-    watch_for_hang_up(self->channel);
-    if (self->state == CONNECTION_WAITING && has_doubtful_length(request))
-        refuse_soon(self, 400);
-    if (self->state != CONNECTION_WAITING)
-        return;
     self->state = CONNECTION_BUSY;
     event_del(self->alarm);
-    evhttp_request_set_on_complete_cb(request, on_reply_sent, self);
-    server->options.on_request(server->options.user, self);
+    options->on_request(options->user, self);
 }
 
-/* ---- Accepting ------------------------------------------------------------------------------- */
+#define REFUSE(self, ...) ((void)failure_set(&(self)->request.problem, __VA_ARGS__), hand_on(self))
 
-/* Closes the connection that has gone longest without a request. */
-static bool make_room(httpd_server *server) {
-    httpd_connection *oldest;
-    TAILQ_FOREACH(oldest, &server->connections, link) {
-        if (oldest->state == CONNECTION_WAITING || oldest->state == CONNECTION_LINGERING) {
-            close_now(oldest);
+static void refuse_for_room(httpd_connection *self) {
+    REFUSE(self, 503, "too_many_connections", "all %zu connections are busy; try again shortly",
+           self->server->max_connections);
+}
+
+static bool displace_stalled_upload(httpd_server *server) {
+    double stalled_since = system_seconds() - HTTPD_GRACE_SECONDS;
+    httpd_connection *each;
+    TAILQ_FOREACH(each, &server->connections, link) {
+        if (each->state == CONNECTION_RECEIVING && each->idle_since < stalled_since) {
+            refuse_for_room(each);
             return true;
         }
     }
     return false;
 }
 
-/* Runs before anything is read. The argument of the channel's callbacks is libevent's connection,
- * or NULL if that has failed. */
-static void adopt(httpd_connection *self) {
-    httpd_server *server = self->server;
-    void *inner;
-    bufferevent_getcb(self->channel, NULL, NULL, NULL, &inner);
-    bufferevent_decref(self->channel);
-    if (!inner) {
-        destroy(self);
-        return;
-    }
-    self->inner = inner;
-    server->adopted_count++;
-    evhttp_connection_set_closecb(inner, on_inner_close, self);
-    const struct sockaddr *peer = evhttp_connection_get_addr(inner);
-    if (peer)
-        getnameinfo(peer,
-                    peer->sa_family == AF_INET ? sizeof(struct sockaddr_in)
-                                               : sizeof(struct sockaddr_in6),
-                    self->peer, sizeof self->peer, NULL, 0, NI_NUMERICHOST);
-    struct timeval idle = httpd_timeval(server->options.idle_seconds);
-    bufferevent_set_timeouts(self->channel, NULL, &idle);
-    setsockopt(bufferevent_getfd(self->channel), IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    bool ok = evbuffer_add_cb(bufferevent_get_input(self->channel), on_input, self) &&
-              evbuffer_add_cb(bufferevent_get_output(self->channel), on_output, self) &&
-              (server->adopted_count <= server->max_connections || make_room(server));
-    if (ok)
-        await_request(self);
+static void read_input(httpd_connection *self) {
+    size_t taken = arrival_read(&self->request, buffer_string(&self->input), self->input.size,
+                                self->server->options.max_body_bytes);
+    if (taken == self->input.size)
+        buffer_free(&self->input);
     else
-        refuse_soon(self, 503);
+        buffer_drop_front(&self->input, taken);
+}
+
+static void read_body(httpd_connection *self) {
+    const httpd_server *server = self->server;
+    read_input(self);
+    set_held(self, true, self->request.body.size);
+    self->idle_since = system_seconds();
+    if (self->body_bytes > SMALL_BODY_BYTES &&
+        server->body_bytes > HTTPD_BODIES_HELD * server->options.max_body_bytes)
+        REFUSE(self, 429, "server_busy",
+               "too many large requests are under way; try again shortly");
+    else if (self->request.problem.status || self->request.stage == ARRIVAL_WHOLE)
+        hand_on(self);
+}
+
+static void admit(httpd_connection *self) {
+    httpd_server *server = self->server;
+    bool is_welcome = server->options.is_welcome(server->options.user, self);
+    if (server->admitted_count >= server->max_connections &&
+        !(is_welcome && displace_stalled_upload(server))) {
+        if (is_welcome) /* it has time to end its upload, and to read why */
+            self->idle_since = system_seconds();
+        read_input(self);
+        refuse_for_room(self);
+    } else if (is_welcome) {
+        self->state = CONNECTION_RECEIVING;
+        read_body(self);
+    } else {
+        read_input(self); /* if all of the body has come, the connection can go on */
+        buffer_free(&self->request.body);
+        hand_on(self);
+    }
+    if (self->state == CONNECTION_RECEIVING && self->request.awaits_continue) {
+        buffer line = {0};
+        buffer_add_string(&line, "HTTP/1.1 100 Continue\r\n\r\n");
+        connection_write(self, &line);
+    }
+}
+
+static void read_head(httpd_connection *self) {
+    bool had_begun = self->request.line_bytes > 0;
+    read_input(self);
+    if (self->request.problem.status)
+        hand_on(self);
+    else if (self->request.stage > ARRIVAL_HEADERS)
+        admit(self);
+    if (!had_begun && self->state <= CONNECTION_RECEIVING)
+        set_alarm(self, self->server->options.idle_seconds);
+}
+
+static bool is_half_read(const httpd_connection *self) {
+    return self->state <= CONNECTION_RECEIVING && arrival_has_begun(&self->request);
+}
+
+/* ---- Hang-ups -------------------------------------------------------------------------------- */
+
+/* The end of the input looks the same whether the client has left or only has no more to say. But
+ * one that has left answers any byte with a reset. So we send probes, ever more rarely, and look.
+ */
+
+static void stop_reading(httpd_connection *self) {
+    event_del(self->readable);
+    if (self->state == CONNECTION_BUSY)
+        set_alarm(self, check_seconds);
+}
+
+static bool is_reset(const httpd_connection *self) {
+    int number = 0;
+    getsockopt(self->file, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){sizeof number});
+    return number != 0;
+}
+
+static void check_client(httpd_connection *self) {
+    uint64_t checks = ++self->reply.checks;
+    while (checks % 4 == 0)
+        checks /= 4;
+    if (checks == 1)
+        exchange_probe(self);
+    set_alarm(self, check_seconds);
+}
+
+/* ---- Reading and writing --------------------------------------------------------------------- */
+
+/* These two return false if the connection is to be closed. */
+
+static bool receive(httpd_connection *self) {
+    char bytes[READ_BYTES];
+    bool is_body = self->state == CONNECTION_RECEIVING || self->state == CONNECTION_LINGERING;
+    ssize_t size = self->input.size < MAX_INPUT_BYTES /* or else it is as if no more would come */
+                       ? recv(self->file, bytes, is_body ? READ_BYTES : MAX_INPUT_BYTES, 0)
+                       : 0;
+    if (size < 0)
+        return must_wait();
+    if (self->state == CONNECTION_LINGERING) {
+        if (system_seconds() < self->idle_since + self->server->options.idle_seconds)
+            set_alarm(self, LINGER_SECONDS);
+        return size > 0;
+    }
+    buffer_add(&self->input, bytes, (size_t)size);
+    if (self->input.failed)
+        return false;
+    if (self->state >= CONNECTION_BUSY) {
+        if (size == 0)
+            stop_reading(self);
+    } else if (size == 0) {
+        if (!is_half_read(self))
+            return false;
+        REFUSE(self, 400, "invalid_http", "the client stopped sending in mid-request");
+    } else if (self->state == CONNECTION_WAITING) {
+        read_head(self);
+    } else {
+        read_body(self);
+    }
+    return true;
+}
+
+/* To close a socket with unread input would reset it, and the client might lose our reply. */
+static bool end_reply(httpd_connection *self) {
+    bool is_last = self->reply.is_last || self->server->is_draining;
+    if (is_last && self->request.stage == ARRIVAL_WHOLE && self->input.size == 0 &&
+        recv(self->file, &(char){0}, 1, MSG_PEEK) <= 0)
+        return false;
+    if (!is_last || self->is_admitted)
+        self->idle_since = system_seconds();
+    forget_request(self);
+    self->state = is_last ? CONNECTION_LINGERING : CONNECTION_WAITING;
+    set_alarm(self, is_last ? LINGER_SECONDS : self->server->options.idle_seconds);
+    event_add(self->readable, NULL);
+    if (is_last) {
+        buffer_free(&self->input);
+        shutdown(self->file, SHUT_WR);
+    } else if (self->input.size > 0) {
+        read_head(self);
+    }
+    return true;
+}
+
+static bool transmit(httpd_connection *self) {
+    if (evbuffer_get_length(self->output) > 0 && evbuffer_write(self->output, self->file) < 0 &&
+        !must_wait())
+        return false;
+    if (evbuffer_get_length(self->output) > 0) {
+        struct timeval patience = httpd_timeval(self->server->options.idle_seconds);
+        return event_add(self->writable, &patience) == 0;
+    }
+    event_del(self->writable);
+    if (self->state == CONNECTION_SENDING)
+        return end_reply(self);
+    if (self->reply.is_stream && self->watcher.on_sent)
+        self->watcher.on_sent(self->watcher.user);
+    return self->reply.checks == 0 || !is_reset(self);
+}
+
+static void free_sent(const void *bytes, size_t size, void *allocation) {
+    (void)bytes;
+    (void)size;
+    free(allocation);
+}
+
+void connection_write(httpd_connection *self, buffer *bytes) {
+    bool ok = !bytes->failed;
+    if (ok && bytes->size < READ_BYTES)
+        ok = evbuffer_add(self->output, buffer_string(bytes), bytes->size) == 0;
+    else if (ok && (ok = evbuffer_add_reference(self->output, bytes->data, bytes->size, free_sent,
+                                                bytes->data) == 0))
+        *bytes = (buffer){0};
+    buffer_free(bytes);
+    if (!ok)
+        shutdown(self->file, SHUT_RDWR);
+    if (!event_pending(self->writable, EV_WRITE, NULL))
+        event_active(self->writable, EV_WRITE, 0);
+}
+
+static void on_socket(evutil_socket_t file, short what, void *self) {
+    (void)file;
+    if (!(what & EV_READ ? receive(self) : what & EV_WRITE && transmit(self)))
+        connection_close(self);
 }
 
 static void on_alarm(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
     httpd_connection *self = argument;
-    if (self->state == CONNECTION_WAITING && self->received_bytes > 0)
-        refuse_soon(self, 408);
-    else if (self->state == CONNECTION_NEW)
-        adopt(self);
-    else if (self->state == CONNECTION_REFUSING)
-        send_refusal(self);
-    else
-        close_now(self);
+    if (is_half_read(self))
+        REFUSE(self, 408, "request_timeout", "the request took over %g s to arrive",
+               self->server->options.idle_seconds);
+    else if (self->state == CONNECTION_BUSY && !is_reset(self))
+        check_client(self);
+    else if (self->state != CONNECTION_SENDING)
+        connection_close(self);
 }
 
-static struct bufferevent *on_accept(struct event_base *events, void *argument) {
-    httpd_server *server = argument;
+/* ---- What the server asks -------------------------------------------------------------------- */
+
+void connection_open(httpd_server *server, int file, const struct sockaddr *peer,
+                     socklen_t peer_size, double idle_since) {
     httpd_connection *self = mem_array(1, sizeof *self);
-    if (!self)
-        return NULL;
-    *self = (httpd_connection){.server = server, .peer = "-"};
+    if (!self) {
+        close(file);
+        return;
+    }
+    *self = (httpd_connection){server, .file = file, .idle_since = idle_since, .peer = "-"};
     TAILQ_INSERT_TAIL(&server->connections, self, link);
     server->connection_count++;
-    self->alarm = evtimer_new(events, on_alarm, self);
-    self->channel = self->alarm ? bufferevent_socket_new(events, -1, BEV_OPT_CLOSE_ON_FREE) : NULL;
-    if (!self->channel) {
-        destroy(self);
-        return NULL;
-    }
-    bufferevent_incref(self->channel);
-    event_active(self->alarm, EV_TIMEOUT, 0);
-    return self->channel;
+    getnameinfo(peer, peer_size, self->peer, sizeof self->peer, NULL, 0, NI_NUMERICHOST);
+    setsockopt(file, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    self->readable = event_new(server->events, file, EV_READ | EV_PERSIST, on_socket, self);
+    self->writable = event_new(server->events, file, EV_WRITE, on_socket, self);
+    self->alarm = evtimer_new(server->events, on_alarm, self);
+    self->output = evbuffer_new();
+    if (self->readable && self->writable && self->alarm && self->output &&
+        evutil_make_socket_nonblocking(file) == 0 && evutil_make_socket_closeonexec(file) == 0 &&
+        event_add(self->readable, NULL) == 0)
+        set_alarm(self, server->options.idle_seconds);
+    else
+        connection_close(self);
 }
 
-/* We are out of files until a connection closes, and the loop must not spin meanwhile. */
-static void on_accept_error(struct evconnlistener *socket, void *argument) {
-    (void)socket;
-    (void)argument;
-    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-}
-
-/* ---- The server ------------------------------------------------------------------------------ */
-
-static size_t allow_connections(void) {
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    struct rlimit raised = {MIN(files.rlim_max, HTTPD_MAX_CONNECTIONS + SPARE_FILES),
-                            files.rlim_max};
-    if (raised.rlim_cur > files.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
-        files = raised;
-    return MIN(MAX(files.rlim_cur, SPARE_FILES + 1) - SPARE_FILES, HTTPD_MAX_CONNECTIONS);
-}
-
-static bool take_socket(httpd_server *self, listener *sockets, ingle_error *error) {
-    int file = sockets->sockets[sockets->count - 1];
-    if (listen(file, SOMAXCONN) != 0)
-        return error_set(error, INGLE_ERROR_NETWORK, "cannot listen on port %d: %s", sockets->port,
-                         strerror(errno));
-    struct evhttp_bound_socket *bound = evhttp_accept_socket_with_handle(self->inner, file);
-    if (!bound)
-        return error_memory(error);
-    evconnlistener_set_error_cb(evhttp_bound_socket_get_listener(bound), on_accept_error);
-    self->sockets[self->socket_count++] = bound;
-    sockets->count--;
-    return true;
-}
-
-httpd_server *httpd_open(struct event_base *events, listener *sockets, const httpd_options *options,
-                         ingle_error *error) {
-    httpd_server *self = mem_array(1, sizeof *self);
-    if (!self || !(self->inner = evhttp_new(events))) {
-        free(self);
-        (void)error_memory(error);
-        return NULL;
-    }
-    self->options = *options;
-    self->events = events;
-    self->max_connections = allow_connections();
-    TAILQ_INIT(&self->connections);
-    evhttp_set_max_headers_size(self->inner, HTTPD_MAX_HEADER_BYTES);
-    evhttp_set_max_body_size(self->inner, (ev_ssize_t)options->max_body_bytes);
-    evhttp_set_allowed_methods(self->inner, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST |
-                                                EVHTTP_REQ_PUT | EVHTTP_REQ_PATCH |
-                                                EVHTTP_REQ_DELETE | EVHTTP_REQ_OPTIONS);
-    evhttp_set_default_content_type(self->inner, NULL);
-    evhttp_set_bevcb(self->inner, on_accept, self);
-    evhttp_set_gencb(self->inner, on_request, self);
-    while (sockets->count > 0)
-        if (!take_socket(self, sockets, error)) {
-            httpd_close(self);
-            return NULL;
-        }
-    return self;
-}
-
-void httpd_drain(httpd_server *self) {
-    self->is_draining = true;
-    while (self->socket_count > 0)
-        evhttp_del_accept_socket(self->inner, self->sockets[--self->socket_count]);
-    httpd_connection *connection;
-    TAILQ_FOREACH(connection, &self->connections, link) {
-        if (connection->state == CONNECTION_WAITING && connection->received_bytes > 0)
-            refuse_soon(connection, 503);
-        else if (connection->state == CONNECTION_WAITING)
-            close_soon(connection);
-    }
-    if (self->connection_count == 0)
-        event_base_loopbreak(self->events);
-}
-
-void httpd_close(httpd_server *self) {
-    if (!self)
+void connection_evict(httpd_connection *self) {
+    double idle_since = self->idle_since;
+    bool is_open = receive(self);
+    if (is_open && self->idle_since > idle_since)
         return;
-    evhttp_free(self->inner);
-    for (httpd_connection *rest = TAILQ_FIRST(&self->connections), *next; rest; rest = next) {
-        next = TAILQ_NEXT(rest, link);
-        if (rest->state == CONNECTION_NEW)
-            bufferevent_decref(rest->channel);
-        destroy(rest);
-    }
-    free(self);
+    if (is_open && is_half_read(self))
+        refuse_for_room(self);
+    if (is_open)
+        evbuffer_write(self->output, self->file);
+    connection_close(self);
+}
+
+void connection_drain(httpd_connection *self) {
+    bool is_open = self->state > CONNECTION_RECEIVING || receive(self);
+    if (is_open && is_half_read(self))
+        REFUSE(self, 503, "shutting_down", "the server is shutting down");
+    else if (!is_open || self->state == CONNECTION_WAITING)
+        connection_close(self);
 }

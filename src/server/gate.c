@@ -78,7 +78,7 @@ static bool check_key(const gate *self, const gate_request *request, gate_pass *
         return failure_set(problem, 401, "invalid_api_key",
                            "the API key is %s; send it as \"Authorization: Bearer KEY\"",
                            bearer || request->api_key ? "wrong" : "missing");
-    pass->cache_scope = (uint64_t)(pass->key - self->keys.keys) + 1;
+    pass->cache_scope = keys_scope(pass->key);
     return true;
 }
 

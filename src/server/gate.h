@@ -25,7 +25,7 @@ typedef struct gate_request {
 } gate_request;
 
 typedef struct gate_pass {
-    const api_key *key;   /* or NULL */
+    const api_key *key;   /* or NULL; it lasts until the keys are read again */
     uint64_t cache_scope; /* one for each key */
     bool shares_reply;    /* with a page of another origin; set even if the key is refused */
 } gate_pass;

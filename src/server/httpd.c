@@ -1,125 +1,168 @@
-/* One request and its reply. */
+/* Accepts connections. At their limit, one without an admitted request makes room, once it has had
+ * time to send one; until then newcomers wait in the system's queue. If all have admitted requests,
+ * a few more are accepted so that they can be refused. */
 #include "server/connections.h"
 
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
-#include <event2/http_struct.h>
-#include <stdlib.h>
+#include "base/memory.h"
+#include "base/system.h"
 
-const char *httpd_method(const httpd_connection *self) {
-    switch (evhttp_request_get_command(self->request)) {
-    case EVHTTP_REQ_GET:
-        return "GET";
-    case EVHTTP_REQ_HEAD:
-        return "HEAD";
-    case EVHTTP_REQ_POST:
-        return "POST";
-    case EVHTTP_REQ_PUT:
-        return "PUT";
-    case EVHTTP_REQ_DELETE:
-        return "DELETE";
-    case EVHTTP_REQ_PATCH:
-        return "PATCH";
-    default: /* no other is let in */
-        return "OPTIONS";
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum { SPARE_FILES = 64, EXTRA_CONNECTIONS = 16 };
+static const double pause_seconds = 0.005;
+
+struct timeval httpd_timeval(double seconds) {
+    int64_t microseconds = (int64_t)(seconds * 1e6);
+    return (struct timeval){(time_t)(microseconds / 1000000), (int)(microseconds % 1000000)};
+}
+
+/* ---- Accepting ------------------------------------------------------------------------------- */
+
+static httpd_connection *longest_idle(const httpd_server *self) {
+    double since = system_seconds() - HTTPD_GRACE_SECONDS;
+    httpd_connection *each, *found = NULL;
+    TAILQ_FOREACH(each, &self->connections, link) {
+        if (!each->is_admitted && each->idle_since < since) {
+            found = each;
+            since = each->idle_since;
+        }
+    }
+    return found;
+}
+
+static bool has_room(const httpd_server *self) {
+    bool are_all_busy = self->admitted_count >= self->max_connections;
+    return self->connection_count < self->max_connections + (are_all_busy ? EXTRA_CONNECTIONS : 0);
+}
+
+static bool make_room(httpd_server *self) {
+    for (httpd_connection *idle; !has_room(self) && (idle = longest_idle(self));)
+        connection_evict(idle);
+    return has_room(self);
+}
+
+/* The wait in the system's queue counts, or a crowd of silent clients would each have their time in
+ * turn. */
+static double connected_at(int file) {
+    double now = system_seconds();
+#ifdef __linux__
+    struct tcp_info info = {0};
+    getsockopt(file, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    now -= info.tcpi_last_data_sent / 1000.0;
+#endif
+    (void)file;
+    return now;
+}
+
+static void on_resume(evutil_socket_t file, short what, void *argument) {
+    (void)file;
+    (void)what;
+    httpd_server *self = argument;
+    for (int i = 0; i < self->socket_count; i++)
+        event_add(self->sockets[i].readable, NULL);
+}
+
+static void pause_accepting(httpd_server *self) {
+    for (int i = 0; i < self->socket_count; i++)
+        event_del(self->sockets[i].readable);
+    struct timeval pause = httpd_timeval(pause_seconds);
+    event_add(self->resume, &pause);
+}
+
+/* Room is made only for the first, which is known to be there. */
+static void on_connect(evutil_socket_t socket, short what, void *argument) {
+    (void)what;
+    httpd_server *self = argument;
+    if (!make_room(self))
+        pause_accepting(self);
+    while (has_room(self)) {
+        struct sockaddr_storage peer;
+        socklen_t size = sizeof peer;
+        int file = accept(socket, (struct sockaddr *)&peer, &size);
+        if (file < 0) {
+            if (errno != EAGAIN) /* we may be out of files, and the loop must not spin */
+                pause_accepting(self);
+            return;
+        }
+        connection_open(self, file, (struct sockaddr *)&peer, size, connected_at(file));
     }
 }
 
-const char *httpd_path(const httpd_connection *self) {
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(self->request));
-    return path ? path : "";
+/* ---- The server ------------------------------------------------------------------------------ */
+
+static size_t allow_connections(void) {
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    struct rlimit raised = {MIN(files.rlim_max, HTTPD_MAX_CONNECTIONS + SPARE_FILES),
+                            files.rlim_max};
+    if (raised.rlim_cur > files.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
+        files = raised;
+    return MIN(MAX(files.rlim_cur, SPARE_FILES + 1) - SPARE_FILES, HTTPD_MAX_CONNECTIONS);
 }
 
-const char *httpd_peer(const httpd_connection *self) {
-    return self->peer;
+static bool take_socket(httpd_server *self, listener *sockets, ingle_error *error) {
+    int file = sockets->sockets[sockets->count - 1];
+    if (listen(file, SOMAXCONN) != 0)
+        return error_set(error, INGLE_ERROR_NETWORK, "cannot listen on port %d: %s", sockets->port,
+                         strerror(errno));
+    struct event *readable = event_new(self->events, file, EV_READ | EV_PERSIST, on_connect, self);
+    if (!readable)
+        return error_memory(error);
+    self->sockets[self->socket_count++] = (struct httpd_socket){file, readable};
+    sockets->count--;
+    return event_add(readable, NULL) == 0 || error_memory(error);
 }
 
-const char *httpd_header(const httpd_connection *self, const char *name) {
-    return evhttp_find_header(evhttp_request_get_input_headers(self->request), name);
+httpd_server *httpd_open(struct event_base *events, listener *sockets, const httpd_options *options,
+                         ingle_error *error) {
+    httpd_server *self = mem_array(1, sizeof *self);
+    if (!self || !(self->resume = evtimer_new(events, on_resume, self))) {
+        free(self);
+        (void)error_memory(error);
+        return NULL;
+    }
+    self->options = *options;
+    self->events = events;
+    self->max_connections = allow_connections();
+    TAILQ_INIT(&self->connections);
+    while (sockets->count > 0)
+        if (!take_socket(self, sockets, error)) {
+            httpd_close(self);
+            return NULL;
+        }
+    return self;
 }
 
-void httpd_take_body(httpd_connection *self, buffer *body) {
-    struct evbuffer *input = evhttp_request_get_input_buffer(self->request);
-    size_t size = evbuffer_get_length(input);
-    char *room = buffer_extend(body, size);
-    if (room)
-        evbuffer_remove(input, room, size);
+/* Stops listening, and then does that to each connection. */
+static void wind_up(httpd_server *self, void (*end)(httpd_connection *connection)) {
+    while (self->socket_count > 0) {
+        const struct httpd_socket *last = &self->sockets[--self->socket_count];
+        event_free(last->readable);
+        close(last->file);
+    }
+    for (httpd_connection *each = TAILQ_FIRST(&self->connections), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        end(each);
+    }
 }
 
-void httpd_watch(httpd_connection *self, httpd_watcher watcher) {
-    self->watcher = watcher;
+void httpd_drain(httpd_server *self) {
+    for (int i = 0; i < self->socket_count; i++) /* those that wait would be reset */
+        on_connect(self->sockets[i].file, EV_READ, self);
+    self->is_draining = true;
+    wind_up(self, connection_drain);
+    if (self->connection_count == 0)
+        event_base_loopbreak(self->events);
 }
 
-void httpd_add_header(httpd_connection *self, const char *name, const char *value) {
-    evhttp_add_header(evhttp_request_get_output_headers(self->request), name, value);
-}
-
-static void add_last_headers(httpd_connection *self, const char *content_type) {
-    if (content_type)
-        httpd_add_header(self, "Content-Type", content_type);
-    httpd_add_header(self, "X-Content-Type-Options", "nosniff");
-    if (self->server->is_draining)
-        httpd_add_header(self, "Connection", "close");
-}
-
-static void free_sent(const void *bytes, size_t size, void *allocation) {
-    (void)bytes;
-    (void)size;
-    free(allocation);
-}
-
-/* Without a copy. A reply that would lack a part is cut off instead. */
-static struct evbuffer *hand_over(httpd_connection *self, buffer *bytes) {
-    struct evbuffer *output = evhttp_request_get_output_buffer(self->request);
-    if (bytes->failed || (bytes->size && evbuffer_add_reference(output, bytes->data, bytes->size,
-                                                                free_sent, bytes->data) != 0))
-        shutdown(bufferevent_getfd(self->channel), SHUT_RDWR);
-    else if (bytes->size)
-        *bytes = (buffer){0};
-    buffer_free(bytes);
-    return output;
-}
-
-/* The connection may close while libevent takes the end of the reply. */
-static struct evhttp_request *let_go(httpd_connection *self) {
-    struct evhttp_request *request = self->request;
-    self->request = NULL;
-    self->watcher = (httpd_watcher){0};
-    return request;
-}
-
-void httpd_reply(httpd_connection *self, int status, const char *content_type, buffer *body) {
-    add_last_headers(self, content_type);
-    if (self->request->type == EVHTTP_REQ_HEAD) /* libevent would send the body */
-        buffer_free(body);
-    hand_over(self, body);
-    evhttp_send_reply(let_go(self), status, status == 429 ? "Too Many Requests" : NULL, NULL);
-}
-
-void httpd_start_stream(httpd_connection *self) {
-    if (self->request->minor == 0) /* HTTP/1.0 can end a stream only by closing */
-        evhttp_remove_header(evhttp_request_get_input_headers(self->request), "Connection");
-    httpd_add_header(self, "Cache-Control", "no-cache");
-    httpd_add_header(self, "X-Accel-Buffering", "no"); /* for nginx */
-    add_last_headers(self, "text/event-stream; charset=utf-8");
-    evhttp_send_reply_start(self->request, HTTP_OK, NULL);
-}
-
-static void on_sent(struct evhttp_connection *inner, void *argument) {
-    (void)inner;
-    const httpd_connection *self = argument;
-    if (self->watcher.on_sent)
-        self->watcher.on_sent(self->watcher.user);
-}
-
-void httpd_send(httpd_connection *self, buffer *events) {
-    evhttp_send_reply_chunk_with_cb(self->request, hand_over(self, events), on_sent, self);
-}
-
-void httpd_end_stream(httpd_connection *self) {
-    evhttp_send_reply_end(let_go(self));
-}
-
-size_t httpd_unsent_bytes(const httpd_connection *self) {
-    return evbuffer_get_length(bufferevent_get_output(self->channel));
+void httpd_close(httpd_server *self) {
+    if (!self)
+        return;
+    wind_up(self, connection_close);
+    event_free(self->resume);
+    free(self);
 }

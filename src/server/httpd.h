@@ -1,4 +1,4 @@
-/* HTTP, through libevent. For the event loop's thread alone. */
+/* HTTP/1.1. For the event loop's thread alone. */
 #pragma once
 
 #include "base/buffer.h"
@@ -8,9 +8,9 @@
 #include <event2/event.h>
 
 enum {
-    HTTPD_MAX_HEADER_BYTES = 64000,
     HTTPD_MAX_CONNECTIONS = 4096,
-    HTTPD_BODIES_HELD = 32, /* the largest body, times this, is the most that all may hold */
+    HTTPD_GRACE_SECONDS = 1, /* a connection that has been idle for less keeps its place */
+    HTTPD_BODIES_HELD = 32,  /* the largest body, times this, is the most that all may hold */
 };
 
 typedef struct httpd_server httpd_server;
@@ -20,9 +20,10 @@ typedef struct httpd_connection httpd_connection;
 typedef struct httpd_options {
     size_t max_body_bytes;
     double idle_seconds;
+    /* Asked once the head has come. If not, on_request is called at once and gets no body, and the
+     * connection may be closed for another's sake. */
+    bool (*is_welcome)(void *user, const httpd_connection *connection);
     void (*on_request)(void *user, httpd_connection *connection);
-    /* A request has been refused before it was whole. Write the JSON of the reply. */
-    void (*on_refusal)(void *user, const char *peer, const failure *problem, buffer *reply);
     void *user;
 } httpd_options;
 
@@ -36,12 +37,16 @@ void httpd_close(httpd_server *self);
 
 /* ---- A request: from on_request until its reply has been given, or on_close is called -------- */
 
+/* Why it must be refused, or NULL. Any part of such a request may be missing. */
+const failure *httpd_refusal(const httpd_connection *self);
 const char *httpd_method(const httpd_connection *self);
 /* As it was sent, less the query. */
 const char *httpd_path(const httpd_connection *self);
+const char *httpd_query(const httpd_connection *self);
 const char *httpd_peer(const httpd_connection *self);
 /* NULL if there is none. */
 const char *httpd_header(const httpd_connection *self, const char *name);
+/* Into an empty buffer. */
 void httpd_take_body(httpd_connection *self, buffer *body);
 
 typedef struct httpd_watcher {

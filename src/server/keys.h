@@ -3,11 +3,12 @@
 
 #include "base/error.h"
 
-enum { KEYS_MAX_FILE_BYTES = 1000000, KEYS_MAX_NAME_BYTES = 64 };
+enum { KEYS_MAX_NAME_BYTES = 64 };
 
 typedef struct api_key {
     char name[KEYS_MAX_NAME_BYTES + 1];
     unsigned char digest[32];
+    size_t line; /* of the key file, or 0 */
 } api_key;
 
 typedef struct key_ring {
@@ -17,9 +18,14 @@ typedef struct key_ring {
 
 /* Whitespace around the secret is not part of it. */
 bool keys_add(key_ring *ring, const char *name, const char *secret, ingle_error *error);
-/* A line is a name and a key, a key alone, a comment that starts with #, or empty. */
-bool keys_read_file(key_ring *ring, const char *path, ingle_error *error);
+/* Puts the keys in order, and refuses one that is there twice. */
+bool keys_sort(key_ring *ring, ingle_error *error);
+/* Of a sorted ring. */
+bool keys_include(const key_ring *ring, const api_key *key);
 void keys_free(key_ring *ring);
 
 /* NULL unless the secret is a key. The time that this takes tells nothing about the keys. */
 const api_key *keys_find(const key_ring *ring, const char *secret);
+/* Owns the key's cached prefixes and stored responses. It depends on the secret alone, so no change
+ * to the other keys can hand it on. Never 0. */
+uint64_t keys_scope(const api_key *key);

@@ -7,9 +7,12 @@
 #include "server/writer.h"
 
 #include <event2/http.h>
+#include <event2/keyvalq_struct.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 static bool answer_health(const server_view *view, buffer *reply, failure *problem) {
     SHELF_EACH(each, view->models) {
@@ -36,6 +39,7 @@ static bool answer_metrics(const server_view *view, buffer *reply, failure *prob
     return true;
 }
 
+/* With OpenAI's fields and Anthropic's. */
 static void write_model(const shelf_model *model, buffer *reply) {
     static const char *const states[] = {[SHELF_UNLOADED] = "unloaded",
                                          [SHELF_LOADING] = "loading",
@@ -53,6 +57,15 @@ static void write_model(const shelf_model *model, buffer *reply) {
                       ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"ingle\","
                       "\"context_length\":%d,\"max_model_len\":%d",
                       model->served.created, window, window);
+    char date[32];
+    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ",
+             gmtime_r(&(time_t){model->served.created}, &(struct tm){0}));
+    buffer_add_string(reply, ",\"type\":\"model\",\"display_name\":");
+    write_string(reply, model->name);
+    buffer_add_format(reply,
+                      ",\"created_at\":\"%s\",\"lifecycle\":\"active\","
+                      "\"max_input_tokens\":%d,\"max_tokens\":%d",
+                      date, window, window);
     if (model->latest)
         buffer_add_format(reply, ",\"status\":\"%s\"", states[state]);
     buffer_add_byte(reply, '}');
@@ -72,19 +85,73 @@ static bool answer_model(const server_view *view, buffer *reply, failure *proble
     return model != NULL;
 }
 
-static bool answer_models(const server_view *view, buffer *reply, failure *problem) {
-    (void)problem;
-    buffer items = {0};
-    SHELF_EACH(each, view->models) {
-        if (!each->latest && each != shelf_only(view->models))
-            continue;
-        write_comma(&items);
-        write_model(each, &items);
+/* Anthropic's clients may ask for a part of the list. */
+typedef struct list_page {
+    const char *after, *before; /* names, or NULL */
+    unsigned long limit;
+    bool has_active; /* which every model is */
+} list_page;
+
+static bool read_page(const struct evkeyvalq *fields, list_page *page, failure *problem) {
+    const char *limit = evhttp_find_header(fields, "limit");
+    *page =
+        (list_page){evhttp_find_header(fields, "after_id"), evhttp_find_header(fields, "before_id"),
+                    limit ? strtoul(limit, NULL, 10) : ULONG_MAX};
+    bool has_stages = false;
+    const struct evkeyval *each;
+    TAILQ_FOREACH(each, fields, next) {
+        bool is_stage = string_starts_with(each->key, "lifecycle");
+        has_stages |= is_stage;
+        page->has_active |= is_stage && strstr(each->value, "active");
     }
+    page->has_active |= !has_stages;
+    return !limit || (page->limit > 0 && !limit[strspn(limit, "0123456789")]) ||
+           failure_invalid(problem, "limit", "must be a whole number above 0");
+}
+
+static bool is_listed(const shelf *models, const shelf_model *model, const list_page *page) {
+    return (model->latest || model == shelf_only(models)) && page->has_active &&
+           (!page->after || strcmp(model->name, page->after) > 0) &&
+           (!page->before || strcmp(model->name, page->before) < 0);
+}
+
+static void write_page(const shelf *models, const list_page *page, buffer *reply) {
+    size_t count = 0, index = 0;
+    SHELF_EACH(each, models) {
+        count += is_listed(models, each, page);
+    }
+    size_t size = MIN(count, page->limit), start = page->before ? count - size : 0;
+    const char *ends[2] = {NULL, NULL};
     buffer_add_string(reply, "{\"object\":\"list\",\"data\":[");
-    write_moved(reply, &items);
-    buffer_add_string(reply, "]}");
-    return true;
+    SHELF_EACH(each, models) {
+        if (!is_listed(models, each, page) || index++ < start || index > start + size)
+            continue;
+        if (ends[0])
+            buffer_add_byte(reply, ',');
+        else
+            ends[0] = each->name;
+        ends[1] = each->name;
+        write_model(each, reply);
+    }
+    buffer_add_format(reply, "],\"has_more\":%s", size < count ? "true" : "false");
+    for (size_t i = 0; i < COUNT_OF(ends); i++) {
+        buffer_add_format(reply, ",\"%s_id\":%s", i ? "last" : "first", ends[i] ? "" : "null");
+        if (ends[i])
+            write_string(reply, ends[i]);
+    }
+    buffer_add_byte(reply, '}');
+}
+
+/* A query that is not names and values is taken as none. */
+static bool answer_models(const server_view *view, buffer *reply, failure *problem) {
+    struct evkeyvalq fields;
+    evhttp_parse_query_str(view->query, &fields);
+    list_page page;
+    bool ok = read_page(&fields, &page, problem);
+    if (ok)
+        write_page(view->models, &page, reply);
+    evhttp_clear_headers(&fields);
+    return ok;
 }
 
 static const route routes[] = {
@@ -138,8 +205,31 @@ const route *route_find(const char *method, const char *path) {
     return found;
 }
 
+/* The route that the path would reach from a right base URL, or NULL. Below /v1, a path such as
+ * /v1/threads/ID/messages only happens to end like a route, unless it also begins with that one. */
+static const route *misplaced_route(const char *path) {
+    bool is_below_base = string_starts_with(path, "/v1/");
+    for (const char *rest = strchr(path, '/'); rest; rest = strchr(rest + 1, '/'))
+        for (size_t i = 0; i < COUNT_OF(routes); i++) {
+            if (!string_starts_with(routes[i].path, "/v1/"))
+                continue;
+            route bare = {.path = routes[i].path + strlen("/v1")};
+            bool may_be_bare = !is_below_base || string_starts_with(path, routes[i].path);
+            if (has_path(&routes[i], rest) || (may_be_bare && has_path(&bare, rest)))
+                return &routes[i];
+        }
+    return NULL;
+}
+
 bool route_refuse(const char *path, bool is_anthropic, failure *problem) {
-    return failure_set(problem, 404, "not_found", "there is no route %.200s; %s", path,
-                       is_anthropic ? "Anthropic's clients need a base URL without /v1"
-                                    : "OpenAI clients need a base URL that ends in /v1");
+    const route *meant = misplaced_route(path);
+    if (meant)
+        return failure_set(
+            problem, 404, "not_found", "there is no route %.200s, but %s; %s", path, meant->path,
+            is_anthropic ? "Anthropic's clients need a base URL with no path, so without /v1"
+                         : "OpenAI clients need a base URL that ends in /v1, with no other path");
+    bool is_at_top = string_starts_with(path, "/v1/") && route_find("GET", path + strlen("/v1")) &&
+                     path[strlen("/v1/")];
+    return failure_set(problem, 404, "not_found", "there is no route %.200s%s%.200s", path,
+                       is_at_top ? ", but " : "", is_at_top ? path + strlen("/v1") : "");
 }

@@ -11,6 +11,7 @@ typedef struct server_view {
     const metrics *counts;
     const char *id; /* what the path has in place of "{id}" */
     uint64_t scope; /* of the request's key */
+    const char *query;
 } server_view;
 
 typedef struct route {

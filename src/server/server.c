@@ -2,12 +2,14 @@
 
 #include "base/memory.h"
 #include "server/calls.h"
+#include "server/key_file.h"
 #include "server/log.h"
 
 #include <event2/thread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
@@ -15,23 +17,78 @@ struct server {
     server_options options;
     gate entrance;
     listener sockets;
-    /* While it runs. */
     response_store *store;
-    shelf *models;
     struct event_base *events;
+    struct event *reload;
+    /* While it runs. */
+    shelf *models;
     calls work;
     httpd_server *http;
     struct event *signals[COUNT_OF(stop_signals)], *deadline;
     int stops; /* how many stages of stopping have begun */
 };
 
+static bool read_keys(const server_options *options, key_ring *ring, ingle_error *error) {
+    return (!options->api_key || keys_add(ring, "default", options->api_key, error) ||
+            error_prefix(error, "--api-key or INGLE_API_KEY")) &&
+           (!options->api_key_file || key_file_read(ring, options->api_key_file, error));
+}
+
+/* To open a pipe again would hold up the event loop. */
+static bool can_be_read_again(const char *path, ingle_error *error) {
+    struct stat status;
+    return stat(path, &status) != 0 || S_ISREG(status.st_mode) ||
+           error_set(error, INGLE_ERROR_IO, "%s is not a regular file", path);
+}
+
+static void on_reload(evutil_socket_t number, short what, void *argument) {
+    (void)number;
+    (void)what;
+    server *self = argument;
+    const char *path = self->options.api_key_file;
+    key_ring fresh = {0}, *keys = &self->entrance.keys;
+    ingle_error error;
+    if (!path) {
+        log_line(LOG_INFO, "SIGHUP: there is no --api-key-file to read again");
+    } else if (can_be_read_again(path, &error) && read_keys(&self->options, &fresh, &error)) {
+        for (size_t i = 0; i < keys->count; i++)
+            if (!keys_include(&fresh, &keys->keys[i]))
+                store_forget(self->store, keys_scope(&keys->keys[i]));
+        keys_free(keys);
+        *keys = fresh;
+        log_line(LOG_INFO, "SIGHUP: read %s again; keys in force: %zu", path, keys->count);
+    } else {
+        keys_free(&fresh);
+        log_line(LOG_ERROR, "SIGHUP: the old keys stay in force: %s", error.message);
+    }
+}
+
+static void on_library_message(int severity, const char *message) {
+    log_line(severity == EVENT_LOG_ERR ? LOG_ERROR : LOG_DEBUG, "libevent: %s", message);
+}
+
+/* A SIGHUP that comes while the model loads is kept until the loop runs. */
+static bool open_events(server *self) {
+    event_set_log_callback(on_library_message);
+    struct event_config *config = evthread_use_pthreads() == 0 ? event_config_new() : NULL;
+    if (!config)
+        return false;
+    /* Otherwise calls that keep waking one another would keep the sockets from being polled. */
+    event_config_set_max_dispatch_interval(config, &(struct timeval){.tv_usec = 2000}, -1, 0);
+    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER);
+    self->events = event_base_new_with_config(config);
+    event_config_free(config);
+    return self->events && (self->reload = evsignal_new(self->events, SIGHUP, on_reload, self)) &&
+           event_add(self->reload, NULL) == 0;
+}
+
 static bool set_up(server *self, ingle_error *error) {
     const server_options *options = &self->options;
     gate *entrance = &self->entrance;
     *entrance = (gate){{0}, options->origins, options->hosts, options->host};
-    if (options->api_key && !keys_add(&entrance->keys, "default", options->api_key, error))
-        return false;
-    if (options->api_key_file && !keys_read_file(&entrance->keys, options->api_key_file, error))
+    if (!(self->store = store_new(options->store_bytes)) || !open_events(self))
+        return error_set(error, INGLE_ERROR_MEMORY, "cannot set up the event loop");
+    if (!read_keys(options, &entrance->keys, error))
         return false;
     bool may_be_public = entrance->keys.count > 0 || options->no_auth;
     bool ok = listener_open(&self->sockets, options->host, options->port, may_be_public, error);
@@ -57,6 +114,11 @@ void server_free(server *self) {
         return;
     listener_close(&self->sockets);
     keys_free(&self->entrance.keys);
+    store_free(self->store);
+    if (self->reload)
+        event_free(self->reload);
+    if (self->events)
+        event_base_free(self->events);
     free(self);
 }
 
@@ -79,34 +141,12 @@ static void on_stop(evutil_socket_t number, short what, void *argument) {
     self->stops++;
 }
 
-static void on_library_message(int severity, const char *message) {
-    log_line(severity == EVENT_LOG_ERR ? LOG_ERROR : LOG_DEBUG, "libevent: %s", message);
-}
-
-static bool open_events(server *self) {
-    event_set_log_callback(on_library_message);
-    struct event_config *config = evthread_use_pthreads() == 0 ? event_config_new() : NULL;
-    if (!config)
-        return false;
-    /* Otherwise calls that keep waking one another would keep the sockets from being polled. */
-    event_config_set_max_dispatch_interval(config, &(struct timeval){.tv_usec = 2000}, -1, 0);
-    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER);
-    self->events = event_base_new_with_config(config);
-    event_config_free(config);
-    if (!self->events || !(self->deadline = evtimer_new(self->events, on_stop, self)))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
-        self->signals[i] = evsignal_new(self->events, stop_signals[i], on_stop, self);
-        if (!self->signals[i] || event_add(self->signals[i], NULL) != 0)
-            return false;
-    }
-    return true;
-}
-
 static bool prepare(server *self, ingle_error *error) {
-    self->store = store_new(self->options.store_bytes, self->entrance.keys.count);
-    return (self->store && open_events(self)) ||
-           error_set(error, INGLE_ERROR_MEMORY, "cannot set up the event loop");
+    bool ok = (self->deadline = evtimer_new(self->events, on_stop, self)) != NULL;
+    for (size_t i = 0; ok && i < COUNT_OF(stop_signals); i++)
+        ok = (self->signals[i] = evsignal_new(self->events, stop_signals[i], on_stop, self)) &&
+             event_add(self->signals[i], NULL) == 0;
+    return ok || error_set(error, INGLE_ERROR_MEMORY, "cannot set up the event loop");
 }
 
 static bool start(server *self, ingle_error *error) {
@@ -118,8 +158,8 @@ static bool start(server *self, ingle_error *error) {
                          options->max_queue,
                          .keep_alive_seconds = MIN(options->idle_seconds / 4, 15),
                          .defaults = options->defaults};
-    httpd_options http = {options->max_body_bytes, options->idle_seconds, calls_on_request,
-                          calls_on_refusal, &self->work};
+    httpd_options http = {options->max_body_bytes, options->idle_seconds, calls_is_welcome,
+                          calls_on_request, &self->work};
     return calls_open(&self->work, error) &&
            (self->http = httpd_open(self->events, &self->sockets, &http, error)) != NULL;
 }
@@ -128,15 +168,12 @@ static bool start(server *self, ingle_error *error) {
 static void stop(server *self) {
     httpd_close(self->http);
     calls_close(&self->work);
-    store_free(self->store);
     for (size_t i = 0; i < COUNT_OF(self->signals); i++)
         if (self->signals[i])
             event_free(self->signals[i]);
     shelf_free(self->models);
     if (self->deadline)
         event_free(self->deadline);
-    if (self->events)
-        event_base_free(self->events);
 }
 
 static void announce_models(const shelf *models) {

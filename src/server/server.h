@@ -22,7 +22,7 @@ typedef struct server_options {
 typedef struct server server;
 
 /* Reads the keys and takes the port, so that a mistake shows before a model has been loaded. The
- * options' strings must outlive the server. */
+ * options' strings must outlive the server. From now on, SIGHUP rereads the keys. */
 server *server_new(const server_options *options, ingle_error *error);
 /* Serves until SIGTERM or SIGINT has come and the requests under way have ended. */
 bool server_run(server *self, ingle_model *model, const char *model_name, ingle_error *error);

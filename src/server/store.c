@@ -13,29 +13,24 @@ typedef struct entry {
     TAILQ_ENTRY(entry) link;
 } entry;
 
+/* It exists while its scope has entries. */
 typedef struct shelf {
+    uint64_t scope;
     TAILQ_HEAD(, entry) entries; /* the latest to be used comes last */
     size_t bytes;
+    LIST_ENTRY(shelf) link;
 } shelf;
 
 struct response_store {
     pthread_mutex_t lock;
     size_t bytes, max_bytes;
-    shelf *shelves; /* one for each scope */
-    size_t shelf_count;
+    LIST_HEAD(, shelf) shelves;
 };
 
-response_store *store_new(size_t max_bytes, uint64_t last_scope) {
+response_store *store_new(size_t max_bytes) {
     response_store *self = mem_array(1, sizeof *self);
-    shelf *shelves = mem_array(last_scope + 1, sizeof *shelves);
-    if (!self || !shelves) {
-        free(self);
-        free(shelves);
-        return NULL;
-    }
-    *self = (response_store){PTHREAD_MUTEX_INITIALIZER, 0, max_bytes, shelves, last_scope + 1};
-    for (size_t i = 0; i < self->shelf_count; i++)
-        TAILQ_INIT(&shelves[i].entries);
+    if (self)
+        *self = (response_store){PTHREAD_MUTEX_INITIALIZER, 0, max_bytes};
     return self;
 }
 
@@ -47,7 +42,22 @@ static void free_entry(entry *old) {
     free(old);
 }
 
+static void drop_shelf(response_store *self, shelf *place) {
+    for (entry *each = TAILQ_FIRST(&place->entries), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        free_entry(each);
+    }
+    self->bytes -= place->bytes;
+    LIST_REMOVE(place, link);
+    assert(LIST_FIRST(&self->shelves) != place);
+    free(place);
+}
+
 static void drop(response_store *self, shelf *place, entry *old) {
+    if (old->bytes == place->bytes) {
+        drop_shelf(self, place);
+        return;
+    }
     TAILQ_REMOVE(&place->entries, old, link);
     assert(TAILQ_FIRST(&place->entries) != old);
     place->bytes -= old->bytes;
@@ -58,34 +68,47 @@ static void drop(response_store *self, shelf *place, entry *old) {
 void store_free(response_store *self) {
     if (!self)
         return;
-    for (size_t i = 0; i < self->shelf_count; i++)
-        for (entry *each = TAILQ_FIRST(&self->shelves[i].entries), *next; each; each = next) {
-            next = TAILQ_NEXT(each, link);
-            free_entry(each);
-        }
+    while (!LIST_EMPTY(&self->shelves))
+        drop_shelf(self, LIST_FIRST(&self->shelves));
     pthread_mutex_destroy(&self->lock);
-    free(self->shelves);
     free(self);
 }
 
-/* Among equals it is `own`, so that no key can push another below its share. */
-static shelf *fullest(response_store *self, shelf *own) {
-    for (size_t i = 0; i < self->shelf_count; i++)
-        if (self->shelves[i].bytes > own->bytes)
-            own = &self->shelves[i];
-    return own;
+static shelf *find_shelf(response_store *self, uint64_t scope) {
+    shelf *each = LIST_FIRST(&self->shelves);
+    while (each && each->scope != scope)
+        each = LIST_NEXT(each, link);
+    return each;
 }
 
-static void shelve(response_store *self, shelf *own, entry *fresh) {
-    pthread_mutex_lock(&self->lock);
-    TAILQ_INSERT_TAIL(&own->entries, fresh, link);
-    own->bytes += fresh->bytes;
-    self->bytes += fresh->bytes;
-    while (self->bytes > self->max_bytes) {
-        shelf *place = fullest(self, own);
-        drop(self, place, TAILQ_FIRST(&place->entries));
+/* Among equals it is the scope's own, so that no key can push another below its share. */
+static shelf *fullest(response_store *self, uint64_t scope) {
+    shelf *found = LIST_FIRST(&self->shelves), *each;
+    LIST_FOREACH(each, &self->shelves, link) {
+        if (each->bytes > found->bytes || (each->bytes == found->bytes && each->scope == scope))
+            found = each;
     }
+    return found;
+}
+
+static bool shelve(response_store *self, uint64_t scope, entry *fresh) {
+    pthread_mutex_lock(&self->lock);
+    shelf *own = find_shelf(self, scope);
+    if (!own && (own = mem_array(1, sizeof *own))) {
+        own->scope = scope;
+        TAILQ_INIT(&own->entries);
+        LIST_INSERT_HEAD(&self->shelves, own, link);
+    }
+    bool ok = own != NULL;
+    if (ok) {
+        TAILQ_INSERT_TAIL(&own->entries, fresh, link);
+        own->bytes += fresh->bytes;
+        self->bytes += fresh->bytes;
+    }
+    for (shelf *place; self->bytes > self->max_bytes && (place = fullest(self, scope));)
+        drop(self, place, TAILQ_FIRST(&place->entries));
     pthread_mutex_unlock(&self->lock);
+    return ok;
 }
 
 /* A buffer's spare room would escape the count. */
@@ -101,10 +124,8 @@ bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input,
     entry *fresh = fits ? mem_array(1, sizeof *fresh) : NULL;
     if (fresh)
         *fresh = (entry){id, bytes, take_exactly(input), take_exactly(reply)};
-    bool is_kept = fresh && fresh->input && fresh->reply;
-    if (is_kept)
-        shelve(self, &self->shelves[scope], fresh);
-    else
+    bool is_kept = fresh && fresh->input && fresh->reply && shelve(self, scope, fresh);
+    if (!is_kept)
         free_entry(fresh);
     buffer_free(input);
     buffer_free(reply);
@@ -112,15 +133,15 @@ bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input,
 }
 
 static entry *find(shelf *place, uint64_t id) {
-    entry *each = TAILQ_FIRST(&place->entries);
+    entry *each = place ? TAILQ_FIRST(&place->entries) : NULL;
     while (each && each->id != id)
         each = TAILQ_NEXT(each, link);
     return each;
 }
 
 bool store_get(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply) {
-    shelf *place = &self->shelves[scope];
     pthread_mutex_lock(&self->lock);
+    shelf *place = find_shelf(self, scope);
     entry *found = find(place, id);
     if (found) {
         TAILQ_REMOVE(&place->entries, found, link);
@@ -135,10 +156,19 @@ bool store_get(response_store *self, uint64_t scope, uint64_t id, buffer *input,
 
 bool store_delete(response_store *self, uint64_t scope, uint64_t id) {
     pthread_mutex_lock(&self->lock);
-    entry *found = find(&self->shelves[scope], id);
+    shelf *place = find_shelf(self, scope);
+    entry *found = find(place, id);
     bool is_there = found != NULL;
     if (found)
-        drop(self, &self->shelves[scope], found);
+        drop(self, place, found);
     pthread_mutex_unlock(&self->lock);
     return is_there;
+}
+
+void store_forget(response_store *self, uint64_t scope) {
+    pthread_mutex_lock(&self->lock);
+    shelf *place = find_shelf(self, scope);
+    if (place)
+        drop_shelf(self, place);
+    pthread_mutex_unlock(&self->lock);
 }

@@ -11,8 +11,8 @@ enum {
 
 typedef struct response_store response_store;
 
-/* Scopes run from 0 to `last_scope`. NULL if memory runs out. */
-response_store *store_new(size_t max_bytes, uint64_t last_scope);
+/* NULL if memory runs out. */
+response_store *store_new(size_t max_bytes);
 void store_free(response_store *self);
 
 /* Takes the bytes of both buffers. What is too large, or finds no memory, is not kept, and
@@ -21,3 +21,5 @@ bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input,
 /* Appends copies. `input` may be NULL. */
 bool store_get(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply);
 bool store_delete(response_store *self, uint64_t scope, uint64_t id);
+/* Deletes all that the scope holds. */
+void store_forget(response_store *self, uint64_t scope);

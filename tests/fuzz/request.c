@@ -115,7 +115,7 @@ int LLVMFuzzerInitialize(int *count, char ***words) {
     for (size_t i = 0; i < COUNT_OF(files); i++)
         unlink(path_of(i));
     rmdir(folder);
-    served.store = store_new(4 * (size_t)STORE_MIN_ENTRY_BYTES, 0);
+    served.store = store_new(4 * (size_t)STORE_MIN_ENTRY_BYTES);
     if (served.model && served.store && keys_add(&entrance.keys, "name", "key", &error))
         return 0;
     fprintf(stderr, "%s\n", error.message);
