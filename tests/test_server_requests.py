@@ -244,7 +244,7 @@ BAD_FIELDS = {
         ("stream", ["yes"]),
         ("stream_options", [True]),
         ("chat_template_kwargs", [[]]),
-        ("reasoning_effort", ["utmost", "high"]),
+        ("reasoning_effort", [1, ["high"]]),
         ("response_format", ["json", {}, {"type": "yaml"}, {"type": "json_schema"}]),
         ("tools", [{}, [1], [{"type": "custom", "custom": {"name": "f"}}]]),
         ("tool_choice", ["required", "any", 1, {}, {"function": {"name": "f"}}]),
