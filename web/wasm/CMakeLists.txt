@@ -28,7 +28,7 @@ add_link_options(-mexec-model=reactor -Wl,--stack-first,-z,stack-size=8388608,--
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|server|quantize|hub|backend/(cuda|metal))/[^/]*$")
 foreach(native base/system "api/(doctor|library|links)" "device/(child|guard|speed|trial|verdicts)"
-               backend/cpu/kernels/plain "backend/webgpu/(adapter|native|vulkan|wgpu)")
+               backend/cpu/kernels/plain "backend/webgpu/(aborts|adapter|native|vulkan|wgpu)")
   list(FILTER sources EXCLUDE REGEX "/src/${native}\\.c$")
 endforeach()
 include(${root}/cmake/embed.cmake)

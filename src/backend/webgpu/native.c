@@ -235,10 +235,20 @@ static void take_reads(native *self, const gpu_read *reads, size_t count, size_t
     self->api.BufferUnmap(self->readable);
 }
 
+typedef struct submission {
+    native *driver;
+    const gpu_read *reads;
+    size_t count;
+} submission;
+
 /* Encoding takes about as long as a decode step runs. So once a step repeats the last one's
  * launches, they are encoded again for the next while the GPU works. */
-static void native_finish(gpu_driver *base, const gpu_read *reads, size_t count) {
-    native *self = (native *)base;
+static void submit(void *context) {
+    const submission *work = context;
+    native *self = work->driver;
+    gpu_driver *base = &self->base;
+    const gpu_read *reads = work->reads;
+    size_t count = work->count;
     const wgpu *api = &self->api;
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++)
@@ -254,7 +264,7 @@ static void native_finish(gpu_driver *base, const gpu_read *reads, size_t count)
         drop_encoded(self);
     void *commands[] = {self->encoded ? self->encoded : encode_launches(self),
                         encode_reads(self, reads, count)};
-    if (gpu_ok(base)) { /* the library ends the process if they are not valid */
+    if (gpu_ok(base)) { /* the library aborts if they are not valid */
         api->QueueSubmit(self->queue, COUNT_OF(commands), commands);
         wgpu_callback callback = {
             NULL, WGPU_SPONTANEOUS, (void (*)(void))on_mapped, {base, &mapped}};
@@ -276,13 +286,28 @@ static void native_finish(gpu_driver *base, const gpu_read *reads, size_t count)
     self->launches = emptied;
 }
 
-static void native_close(gpu_driver *base) {
+static void native_finish(gpu_driver *base, const gpu_read *reads, size_t count) {
     native *self = (native *)base;
+    if (native_survives(submit, &(submission){self, reads, count}))
+        return;
+    self->has_aborted = true;
+    error_write(gpu_failure(base), INGLE_ERROR_DEVICE,
+                "the GPU was lost in the middle of a step, as when its driver resets it");
+}
+
+static void release_handles(void *driver) {
+    native *self = driver;
     drop_encoded(self);
     if (self->readable)
         self->api.BufferRelease(self->readable);
     while (self->held_count--)
         self->held[self->held_count].release(self->held[self->held_count].handle);
+}
+
+static void native_close(gpu_driver *base) {
+    native *self = (native *)base;
+    if (!self->has_aborted)
+        (void)native_survives(release_handles, self);
     arena_free(&self->memory);
     free(self->held);
     free(self->kernels);

@@ -38,6 +38,7 @@ typedef struct native {
 
     native_list launches, earlier; /* of this step, and of the last */
     void *encoded;                 /* NULL, or the commands of `earlier`, ready to run again */
+    bool has_aborted;              /* the library, whose handles are then left alone */
 } native;
 
 extern const gpu_driver_type native_type;
@@ -48,6 +49,9 @@ ingle_error *native_failure(native *self);
 /* Releases the handle when the driver closes, the last first. Returns it, or NULL after a failure.
  */
 void *native_hold(native *self, void *handle, void (*release)(void *));
+
+/* aborts.c. False if the work called abort(), in which case it was cut short. */
+bool native_survives(void (*work)(void *context), void *context);
 
 /* vulkan.c. What it cannot learn is 0. */
 typedef struct vulkan_facts {
