@@ -105,7 +105,7 @@ def test_help_fits_a_screen_and_the_manual_has_every_flag(command):
         ("run hi --top-k 1.5", "whole number"),
         ("run hi --max-tokens 4294967297", "to 2147483647"),
         ("run hi --threads 0", "from 1 to"),
-        ("run hi --seed -1", "whole number from 0"),
+        ("run hi --seed -2", "whole number from 0"),
         ("run hi --seed 18446744073709551616", "to 18446744073709551615"),
         ("run hi --stop=", "1 to 1024 bytes"),
         ("run hi" + " --stop x" * 65, "64 times at most"),

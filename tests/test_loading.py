@@ -195,11 +195,10 @@ def test_end_tokens_come_from_every_file(tmp_path):
 @pytest.mark.parametrize(
     "settings, expected",
     [
-        (None, {}),
         ({"temperature": None, "top_k": -1, "eos_token_id": -1}, {}),
         ({"temperature": 0.5, "top_k": 20, "top_p": 0.75, "min_p": 0.25}, "the same"),
-        ({"repetition_penalty": 1.25}, "the same"),
-        ({"do_sample": False, "temperature": 0.5}, {"temperature": 0}),
+        ({"repetition_penalty": 1.25, "top_k": 0}, "the same"),
+        ({"do_sample": False, "temperature": 0.5}, {"temperature": 0, "top_k": 50}),
     ],
 )
 def test_sampling_defaults(settings, expected, tmp_path):

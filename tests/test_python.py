@@ -118,6 +118,32 @@ def test_log_probabilities_are_those_of_transformers(ingle):
     assert list(answer.logprobs[0].top) == list(np.argsort(-expected[-1])[:3])
 
 
+def test_the_fallback_and_a_seed_of_minus_one(ingle):
+    llm = ingle.LLM(tiny())
+
+    def drawn(**more):
+        return llm.generate("a", ingle.SamplingParams(max_tokens=30, min_tokens=30, **more)).tokens
+
+    assert drawn(seed=1) == drawn(seed=1, temperature=0.6, top_p=0.9)
+    for seed in (-1, 2**32 - 1):
+        assert drawn(seed=seed, temperature=9) != drawn(seed=seed, temperature=9)
+
+
+def test_vllms_settings(ingle):
+    llm = ingle.LLM(model())
+
+    def go_on(text="One, two,", **more):
+        return llm.generate(text, ingle.SamplingParams(**more))
+
+    assert go_on(max_tokens=-1).text == " three."
+    assert go_on(stop_token_ids=[ord("e")]).text == " thr"
+    assert len(go_on(min_tokens=12).tokens) == 13
+    assert go_on(regex=" t[a-z]{2}").text == " thr"
+    assert go_on(choice=["(ü.*", "(ü.*"]).text == "(ü.*"
+    hits = [go_on("x" * 40, cache_salt=salt).usage.cached_tokens for salt in ("a", "b", None, "a")]
+    assert hits == [0, 0, 0, 32]
+
+
 def test_seeds_and_biases(ingle):
     llm = ingle.LLM(tiny(), threads=1)
     params = [ingle.SamplingParams(seed=s, max_tokens=9, ignore_eos=True) for s in (1, 2, 1)]
@@ -192,8 +218,9 @@ def test_embeddings_are_those_of_the_server_that_it_starts(ingle):
     vectors = llm.embed(["one", "two"])
     with llm.serve(port=0, block=False, api_key="secret") as server:
         client = openai.OpenAI(base_url=server.url, api_key="secret")
-        served = client.embeddings.create(model="any", input=["one", "two"]).data
-        assert client.models.list().data[0].max_model_len == 99
+        [listed] = client.models.list()
+        served = client.embeddings.create(model=listed.id, input=["one", "two"]).data
+        assert listed.max_model_len == 99
         with pytest.raises(openai.AuthenticationError):
             client.with_options(api_key="wrong").models.list()
     assert vectors == [item.embedding for item in served]
@@ -238,7 +265,7 @@ def test_quantization_at_load(ingle):
         ("llm.chat('a', ingle.SamplingParams(thinking_budget=0))", "ArgumentError", "from 1"),
         ("llm.chat('a', thinking='no')", "TypeError", "thinking"),
         ("llm.generate('a', ingle.SamplingParams(top_p=7))", "ArgumentError", "top_p"),
-        ("llm.generate('a', ingle.SamplingParams(max_tokens=-1))", "ArgumentError", "max_tokens"),
+        ("llm.generate('a', ingle.SamplingParams(max_tokens=-2))", "ArgumentError", "max_tokens"),
         ("llm.generate(['a'], [ingle.SamplingParams()] * 2)", "ArgumentError", "1 prompts"),
         ("llm.generate(['a', 'b'], stream=True)", "ArgumentError", "one prompt"),
         ("llm.chat([{'role': 'user', 'content': {1}}])", "ArgumentError", "set"),

@@ -105,7 +105,8 @@ def test_keys_do_not_share_cached_prefixes(guarded):
         reply = guarded.ask(TEXT, {"prompt": [7] * 100, "max_tokens": 1}, X_Api_Key=key)
         return reply.data["usage"]["prompt_tokens_details"]["cached_tokens"]
 
-    assert guarded.ask(EMBED, {"input": [7] * 100}, X_Api_Key=BARE).status == 200
+    ids = {"input": [7] * 100, "model_token_ids": True}
+    assert guarded.ask(EMBED, ids, X_Api_Key=BARE).status == 200
     assert [cached(key) for key in (ONE, TWO, "key-three") * 2] == [0] * 3 + [96] * 3
     assert cached(BARE) == 96
 

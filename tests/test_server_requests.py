@@ -199,7 +199,7 @@ def test_omitted_settings_come_from_the_checkpoint(server, tmp_path):
     with serve(tmp_path) as other:
         for given, meant in (({}, {"top_k": 2}), ({"top_k": -1}, {})):
             got = other.post(TEXT, **SAMPLED, **given)["choices"]
-            assert got == server.post(TEXT, **SAMPLED, **meant)["choices"]
+            assert got == server.post(TEXT, **SAMPLED, **meant, temperature=1, top_p=1)["choices"]
 
 
 def test_many_answers_differ_and_repeat(server):
@@ -237,7 +237,7 @@ BAD_FIELDS = {
         ("seed", ["1", 0.5]),
         ("n", [0, 129]),
         ("stop", [1, [1], ["x"] * 65, "x" * 1025, "a\0"]),
-        ("max_tokens", [0, -1]),
+        ("max_tokens", [0, -2]),
         ("max_completion_tokens", ["5"]),
         ("logprobs", [3]),
         ("top_logprobs", [21, 1]),
@@ -264,7 +264,7 @@ BAD_FIELDS = {
         ("logprobs", [21, True]),
         ("suffix", ["end"]),
         ("best_of", [2]),
-        ("guided_regex", ["a+"]),
+        ("guided_regex", [1, "a\0"]),
     ],
     EMBED: [
         ("input", [None, "", ["a", ""], {}]),

@@ -36,9 +36,9 @@ def valid(kind, data):
     return parsed
 
 
-def checked(kind, route, **request):
+def checked(kind, route, model="any", **request):
     """The SDK's own reading of a reply, which must also be valid as it was sent."""
-    reply = route.with_raw_response.create(model="any", **request)
+    reply = route.with_raw_response.create(model=model, **request)
     valid(kind, json.loads(reply.text))
     return reply.parse()
 
@@ -163,7 +163,7 @@ class TestRealModel:
         assert choice.text == "".join(choice.logprobs.tokens) == STORY
 
     def test_embeddings(self, client):
-        request = {"input": [STORY, "Hi"], "encoding_format": "float"}
+        request = {"model": "org/smol", "input": [STORY, "Hi"], "encoding_format": "float"}
         reply = checked(CreateEmbeddingResponse, client.embeddings, **request)
         vectors = np.array([item.embedding for item in reply.data])
         assert vectors.shape == (2, 576) and np.linalg.norm(vectors, axis=1) == pytest.approx(1)
@@ -218,6 +218,7 @@ def test_embeddings_equal_sentence_transformers(tmp_path, mode, normalize):
 
         def embed(given, **more):
             request = {"input": given, "encoding_format": "float", **more}
+            request["extra_body"] = {"model_token_ids": True}
             reply = checked(CreateEmbeddingResponse, client.embeddings, **request)
             assert [item.index for item in reply.data] == list(range(len(reply.data)))
             return np.array([item.embedding for item in reply.data], np.float32)

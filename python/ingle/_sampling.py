@@ -1,10 +1,13 @@
 """How an answer is drawn, and when it ends."""
 
+import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from . import _capi, _values
+from ._errors import ArgumentError
 
 NUMBERS = [
     "temperature",
@@ -14,11 +17,14 @@ NUMBERS = [
     "presence_penalty",
     "frequency_penalty",
 ]
+COUNTS = {"max_tokens": -1, "min_tokens": 0, "thinking_budget": 1}  # and the least of each
+RANDOM_SEEDS = (-1, 2**32 - 1)  # the second is llama.cpp's
 
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingParams:
-    """What is left as None comes from the model's generation_config.json, or is off."""
+    """What is left as None comes from the model's generation_config.json, or is off. If that
+    shapes nothing, temperature is 0.6 and top_p is 0.9."""
 
     temperature: float | None = None
     """0 takes the likeliest token."""
@@ -29,16 +35,37 @@ class SamplingParams:
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     seed: int | None = None
+    """-1 is random."""
     logit_bias: Mapping[int, float] | None = None
     max_tokens: int | None = None
-    """By default, until the model ends its answer or the window is full."""
-    stop: str | Sequence[str] = ()
+    """By default or with -1, until the model ends its answer or the window is full."""
+    min_tokens: int | None = None
+    """No end token, stop token or stop string ends the answer sooner."""
+    stop: str | Sequence[str] | None = None
+    stop_token_ids: Sequence[int] | None = None
+    """These end the answer, and are left out of its text."""
     ignore_eos: bool = False
     logprobs: int | None = None
     """Give each token's log-probability, with so many alternatives (0 to 20)."""
     prompt_logprobs: bool = False
     thinking_budget: int | None = None
     """Close the reasoning after so many tokens, 1 or more."""
+    regex: str | None = None
+    """The answer's whole text matches this pattern."""
+    choice: Sequence[str] | None = None
+    """The answer is one of these."""
+    cache_salt: str | None = None
+    """Only requests with the same salt share cached prefixes."""
+
+
+def pattern_of(choices: Sequence[str]) -> bytes:
+    """A regular expression that matches each of them, and nothing else."""
+    if isinstance(choices, str) or not choices:
+        raise ArgumentError("choice must be a list of at least one string")
+    return b"|".join(
+        re.sub(rb"[^\w\x80-\xff]", lambda byte: rb"\x%02x" % ord(byte[0]), text)
+        for text in (_values.utf8("a choice", choice) for choice in choices)
+    )
 
 
 def apply(params: SamplingParams, options: Any) -> None:
@@ -52,20 +79,31 @@ def apply(params: SamplingParams, options: Any) -> None:
     if params.top_k is not None:
         sampling.top_k = _values.integer("top_k", params.top_k)
     if params.seed is not None:
-        sampling.has_seed = True
-        sampling.seed = _values.integer("seed", params.seed, range(-(2**63), 2**64))
+        sampling.seed = seed = _values.integer("seed", params.seed, range(-(2**63), 2**64))
+        sampling.has_seed = seed not in RANDOM_SEEDS
     biases = [
         (_values.integer("a token", token), _values.real("a bias", bias))
         for token, bias in (params.logit_bias or {}).items()
     ]
     sampling.logit_bias = (_capi.TokenValue * len(biases))(*biases)
     sampling.logit_bias_count = len(biases)
-    for name, allowed in [("max_tokens", range(2**31)), ("thinking_budget", range(1, 2**31))]:
-        if getattr(params, name) is not None:
-            setattr(options, name, _values.integer(name, getattr(params, name), allowed))
-    stop = () if params.stop is None else params.stop
-    stops = [stop] if isinstance(stop, str) else list(stop)
-    options.stop, options.stop_count = _values.strings("stop", stops), len(stops)
+    for name, least in COUNTS.items():
+        if (count := getattr(params, name)) is not None:
+            setattr(options, name, _values.integer(name, count, range(least, 2**31)))
+    if params.stop is not None:
+        stops = [params.stop] if isinstance(params.stop, str) else list(params.stop)
+        options.stop, options.stop_count = _values.strings("stop", stops), len(stops)
+    if params.stop_token_ids is not None:
+        ids = _values.tokens(params.stop_token_ids)
+        options.stop_tokens, options.stop_token_count = ids, len(ids)
+    options.regex = _values.string("regex", params.regex)
+    if params.choice is not None:
+        if params.regex is not None:
+            raise ArgumentError("give regex or choice, not both")
+        options.regex = pattern_of(params.choice)
+    if params.cache_salt is not None:
+        digest = hashlib.sha256(_values.utf8("cache_salt", params.cache_salt)).digest()
+        options.cache_scope = int.from_bytes(digest[:8])
     options.ignore_eos = params.ignore_eos
     options.prompt_logprobs = params.prompt_logprobs
     options.logprobs = params.logprobs is not None and params.logprobs is not False

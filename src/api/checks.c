@@ -130,8 +130,14 @@ static bool check_stops(const char *const *stops, size_t count, ingle_error *err
     return true;
 }
 
+static bool check_stop_tokens(const int32_t *tokens, size_t count, int32_t vocab_size,
+                              ingle_error *error) {
+    return in_range("the length of stop_tokens", (double)count, 0, vocab_size, error) &&
+           (check_tokens(tokens, count, vocab_size, error) || error_prefix(error, "stop_tokens"));
+}
+
 bool check_is_bound(const ingle_request_options *options) {
-    return options->json_schema || options->must_call || options->called_tool;
+    return options->json_schema || options->regex || options->must_call || options->called_tool;
 }
 
 bool check_request_options(const ingle_request_options *options, int32_t vocab_size,
@@ -142,7 +148,11 @@ bool check_request_options(const ingle_request_options *options, int32_t vocab_s
     if (options->embed && check_is_bound(options))
         return error_set(error, INGLE_ERROR_ARGUMENT,
                          "embed gives no answer to hold to a schema or to a call");
+    if (options->json_schema && options->regex)
+        return error_set(error, INGLE_ERROR_ARGUMENT, "give json_schema or regex, not both");
     return check_sampling(&options->sampling, vocab_size, error) &&
+           in_range("min_tokens", options->min_tokens, 0, INT32_MAX, error) &&
+           check_stop_tokens(options->stop_tokens, options->stop_token_count, vocab_size, error) &&
            in_range("top_logprobs", options->top_logprobs, 0, INGLE_MAX_TOP_LOGPROBS, error) &&
            in_range("thinking_budget", options->thinking_budget, 0, INT32_MAX, error) &&
            check_stops(options->stop, options->stop_count, error);

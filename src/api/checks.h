@@ -6,7 +6,7 @@
 bool check_model_options(const ingle_model_options *options, ingle_error *error);
 bool check_tokens(const int32_t *tokens, size_t count, int32_t vocab_size, ingle_error *error);
 bool check_sampling(const ingle_sampling *sampling, int32_t vocab_size, ingle_error *error);
-/* Whether the answer must be JSON or calls. */
+/* Whether the answer must be JSON, a match or calls. */
 bool check_is_bound(const ingle_request_options *options);
 bool check_request_options(const ingle_request_options *options, int32_t vocab_size,
                            ingle_error *error);

@@ -58,6 +58,7 @@ static void describe_text(ingle_model *model) {
     model->info.has_chat_template = model->format != NULL;
     model->info.can_think = model->format && chat_format_can_think(model->format);
     model->info.has_sampling_settings = model->has_sampling_settings;
+    model->info.is_embedder = model->rules.is_embedder;
     chat_syntax syntax = model->format ? chat_format_syntax(model->format) : (chat_syntax){0};
     snprintf(model->info.tool_parser, sizeof model->info.tool_parser, "%s",
              syntax.calls ? syntax.calls->name : "none");
@@ -174,9 +175,7 @@ void ingle_model_free(ingle_model *model) {
     backend_close(model->device);
     model_close(model->network);
     chat_format_free(model->format);
-    lexicon_free(model->rules.arranged);
-    tokenizer_free(model->rules.vocabulary);
-    free(model->rules.end_tokens.ids);
+    request_rules_free(&model->rules);
     free(model);
 }
 

@@ -10,7 +10,6 @@
 struct ingle_model {
     ingle_model_info info;
     request_rules rules;
-    ingle_sampling sampling;    /* the defaults */
     bool has_sampling_settings; /* reaches `info` once both loading threads are done */
     chat_format *format;        /* or NULL */
     /* Reported on use, since a model can do other things without a tokenizer or a pooling. */

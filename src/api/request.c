@@ -7,7 +7,7 @@
 #include <string.h>
 
 void ingle_request_defaults(const ingle_model *model, ingle_request_options *options) {
-    *options = (ingle_request_options){.sampling = model->sampling, .max_tokens = -1};
+    *options = model->rules.defaults;
 }
 
 static bool check_prompt(const ingle_prompt *prompt, int32_t vocab_size, ingle_error *error) {

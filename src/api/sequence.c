@@ -18,6 +18,7 @@ struct ingle_sequence {
     float *logits;
     bool has_logits; /* for the tokens as they are now */
     void *sampling_room;
+    bias_list biases; /* of the last step */
 };
 
 ingle_sequence *ingle_sequence_new(ingle_model *model, ingle_error *error) {
@@ -49,6 +50,7 @@ void ingle_sequence_free(ingle_sequence *sequence) {
     free(sequence->tokens);
     free(sequence->logits);
     free(sequence->sampling_room);
+    free(sequence->biases.items);
     free(sequence);
 }
 
@@ -89,7 +91,8 @@ const float *ingle_sequence_logits(ingle_sequence *sequence, ingle_error *error)
 bool ingle_sequence_step(ingle_sequence *sequence, const ingle_sampling *sampling, int32_t *token,
                          ingle_error *error) {
     int32_t vocab_size = sequence->owner->info.vocab_size;
-    ingle_sampling settings = sampling ? *sampling : sequence->owner->sampling;
+    const request_rules *rules = &sequence->owner->rules;
+    ingle_sampling settings = sampling ? *sampling : rules->defaults.sampling;
     if (!check_sampling(&settings, vocab_size, error) || !check_room(sequence, 1, error) ||
         !ingle_sequence_logits(sequence, error))
         return false;
@@ -100,6 +103,12 @@ bool ingle_sequence_step(ingle_sequence *sequence, const ingle_sampling *samplin
                           .history_count = sequence->count,
                           .answer_start = MIN(sequence->answer_start, sequence->count),
                           .draw = sequence->count - 1};
+    bias_list *biases = &sequence->biases;
+    biases->count = 0;
+    if (!biases_add_constant(biases, &rules->biases, vocab_size) ||
+        !biases_add_varying(biases, &rules->biases, &output, vocab_size) ||
+        !biases_lend(biases, &settings))
+        return error_memory(error);
     sampling_run(&output, sequence->logits, vocab_size, sequence->sampling_room);
     if (!ingle_sequence_feed(sequence, &output.token, 1, error))
         return false;

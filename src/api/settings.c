@@ -1,13 +1,11 @@
 #include "api/settings.h"
 
-#include "api/checks.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "checkpoint/config.h"
 
 #include <string.h>
 
-#define GENERATION_FILE "generation_config.json"
 #define MODULES_FILE "modules.json"
 
 enum { MAX_END_TOKENS = 256 };
@@ -77,37 +75,6 @@ bool settings_read_end_names(const char *folder, const tokenizer *vocabulary, to
         json_object_put(settings);
     }
     return ok;
-}
-
-/* ---- Sampling -------------------------------------------------------------------------------- */
-
-static void read_float(config file, const char *key, float *value, double min, double max) {
-    *value = (float)config_number(file, key, *value, min, max);
-}
-
-bool settings_read_sampling(const char *folder, ingle_sampling *sampling, bool *shaped,
-                            ingle_error *error) {
-    json_object *settings;
-    if (!json_read_object(folder, GENERATION_FILE, false, &settings, error))
-        return false;
-    ingle_error fault = {0};
-    config file = {settings, &fault, GENERATION_FILE};
-    read_float(file, "temperature", &sampling->temperature, 0, MAX_TEMPERATURE);
-    read_float(file, "top_p", &sampling->top_p, 0, 1);
-    read_float(file, "min_p", &sampling->min_p, 0, 1);
-    read_float(file, "repetition_penalty", &sampling->repetition_penalty, 1.0 / MAX_PENALTY,
-               MAX_PENALTY);
-    read_float(file, "presence_penalty", &sampling->presence_penalty, -MAX_PENALTY, MAX_PENALTY);
-    read_float(file, "frequency_penalty", &sampling->frequency_penalty, -MAX_PENALTY, MAX_PENALTY);
-    int32_t top_k = config_int(file, "top_k", sampling->top_k, -1, INT32_MAX);
-    sampling->top_k = MAX(top_k, 0);
-    if (!config_bool(file, "do_sample", true))
-        sampling->temperature = 0;
-    *shaped = sampling->temperature == 0 || json_get(settings, "temperature") ||
-              json_get(settings, "top_k") || json_get(settings, "top_p") ||
-              json_get(settings, "min_p");
-    json_object_put(settings);
-    return error_pass(&fault, error);
 }
 
 /* ---- Pooling --------------------------------------------------------------------------------- */
@@ -196,4 +163,18 @@ bool settings_read_pooling(const char *folder, pooling_rule *rule, ingle_error *
     buffer_free(&text);
     free(path);
     return ok;
+}
+
+/* Some embedding models come without sentence-transformers' files, as a body with no head. */
+bool settings_read_is_embedder(const char *folder, bool *is_embedder, ingle_error *error) {
+    json_object *settings;
+    if (!json_read_object(folder, "config.json", false, &settings, error))
+        return false;
+    json_object *names = json_get(settings, "architectures");
+    json_object *first = json_length(names) ? json_object_array_get_idx(names, 0) : NULL;
+    const char *name = first ? json_object_get_string(first) : "";
+    *is_embedder = file_exists_in(folder, MODULES_FILE) ||
+                   (string_ends_with(name, "Model") && !string_ends_with(name, "LMHeadModel"));
+    json_object_put(settings);
+    return true;
 }

@@ -1,7 +1,9 @@
-/* What a checkpoint's smaller files say about generating and embedding. */
+/* What a checkpoint's smaller files say about the end of an answer, and about embedding. */
 #pragma once
 
 #include "engine/request.h"
+
+#define GENERATION_FILE "generation_config.json"
 
 /* Adds the ids that config.json and generation_config.json give for the end of an answer. */
 bool settings_read_end_ids(const char *folder, token_list *ends, ingle_error *error);
@@ -12,10 +14,6 @@ bool settings_read_end_names(const char *folder, const tokenizer *vocabulary, to
 /* Adds an end token, unless it is negative or there already. */
 bool settings_add_end(token_list *ends, int32_t id, ingle_error *error);
 
-/* Overwrites the settings that generation_config.json has. `shaped` is set if it has any that
- * shapes the distribution, even at its neutral value. */
-bool settings_read_sampling(const char *folder, ingle_sampling *sampling, bool *shaped,
-                            ingle_error *error);
-
 /* Overwrites the rule if the checkpoint has sentence-transformers' modules.json. */
 bool settings_read_pooling(const char *folder, pooling_rule *rule, ingle_error *error);
+bool settings_read_is_embedder(const char *folder, bool *is_embedder, ingle_error *error);

@@ -1,6 +1,7 @@
 #include "api/sources.h"
 
 #include "api/fetching.h"
+#include "api/generation.h"
 #include "api/settings.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -75,6 +76,7 @@ static bool load_tokenizer(const model_sources *sources, const ingle_model_optio
                            ingle_model *self, ingle_error *error) {
     if (!options->tokenizer && !(sources->tokenizer_file && file_exists(sources->tokenizer_file))) {
         explain_no_tokenizer(sources->folder, &self->tokenizer_fault);
+        self->rules.defaults.stop_count = 0; /* there is no text to find them in */
         return !options->text_only || api_has_tokenizer(self, error);
     }
     request_rules *rules = &self->rules;
@@ -100,15 +102,14 @@ static bool load_tokenizer(const model_sources *sources, const ingle_model_optio
 }
 
 static bool load_settings(const char *folder, ingle_model *self, ingle_error *error) {
-    self->sampling = (ingle_sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1};
-    self->rules.pooling = (pooling_rule){POOLING_LAST, .normalize = true};
-    if (!folder)
-        return true;
-    if (!settings_read_pooling(folder, &self->rules.pooling, &self->pooling_fault) &&
+    request_rules *rules = &self->rules;
+    rules->pooling = (pooling_rule){POOLING_LAST, .normalize = true};
+    if (folder && !settings_read_pooling(folder, &rules->pooling, &self->pooling_fault) &&
         self->pooling_fault.status == INGLE_ERROR_MEMORY)
         return error_memory(error);
-    return settings_read_sampling(folder, &self->sampling, &self->has_sampling_settings, error) &&
-           settings_read_end_ids(folder, &self->rules.end_tokens, error);
+    return settings_read_end_ids(folder, &rules->end_tokens, error) &&
+           generation_read(folder, rules, &self->has_sampling_settings, error) &&
+           settings_read_is_embedder(folder, &rules->is_embedder, error);
 }
 
 bool sources_load_text(const model_sources *sources, const ingle_model_options *options,

@@ -21,6 +21,6 @@ model_options sources_network_options(const ingle_model_options *options, bool c
 bool sources_load_format(const model_sources *sources, const ingle_model_options *options,
                          chat_format **format, ingle_error *error);
 
-/* Sets the model's format, rules, sampling and faults, and touches nothing else in it. */
+/* Sets the model's format, rules and faults, and touches nothing else in it. */
 bool sources_load_text(const model_sources *sources, const ingle_model_options *options,
                        ingle_model *self, ingle_error *error);

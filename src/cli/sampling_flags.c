@@ -14,9 +14,12 @@ static bool flag_seed(const flag *self, const char *value, void *field, ingle_er
     char *end;
     errno = 0;
     *seed = (struct sampling_seed){true, strtoull(value, &end, 10)};
-    return (isdigit((unsigned char)*value) && !*end && errno == 0) ||
+    bool is_number = isdigit((unsigned char)*value) && !*end && errno == 0;
+    seed->given = is_number && seed->value != UINT32_MAX; /* which is llama.cpp's -1 */
+    return is_number || strcmp(value, "-1") == 0 ||
            error_set(error, INGLE_ERROR_ARGUMENT,
-                     "takes a whole number from 0 to %" PRIu64 ", not '%s'", UINT64_MAX, value);
+                     "takes a whole number from 0 to %" PRIu64 ", or -1, not '%s'", UINT64_MAX,
+                     value);
 }
 
 static bool flag_stop(const flag *self, const char *value, void *field, ingle_error *error) {
@@ -76,7 +79,7 @@ const flag sampling_flags[] = {
      "Subtract X for each time a token is in the answer", -2, 2},
     {"logit-bias", "ID=X", flag_bias, SETTING(biases), "Add X to a token's logit; may be repeated",
      -100, 100},
-    {"seed", "N", flag_seed, SETTING(seed), "Make the answer repeatable"},
+    {"seed", "N", flag_seed, SETTING(seed), "Make the answer repeatable; -1 is random"},
     {"stop", "TEXT", flag_stop, SETTING(stops), "End the answer before TEXT; may be repeated"},
     {0},
 };
@@ -91,13 +94,9 @@ ingle_request_options sampling_options(const sampling_settings *settings,
     ingle_request_options options;
     ingle_request_defaults(model, &options);
     ingle_sampling *sampling = &options.sampling;
-    /* Drawing from the whole distribution sooner or later takes a nonsensical token. */
-    if (!settings->temperature.given && !ingle_model_describe(model)->has_sampling_settings) {
-        sampling->temperature = 0.6f;
-        sampling->top_p = 0.9f;
-    }
-    if (settings->max_tokens.given)
-        options.max_tokens = (int32_t)settings->max_tokens.value;
+    int32_t limit = (int32_t)settings->max_tokens.value;
+    if (settings->max_tokens.given) /* so that a route's own default cannot pass for "no limit" */
+        options.max_tokens = limit < 0 ? INT32_MAX : limit;
     if (settings->top_k.given)
         sampling->top_k = (int32_t)settings->top_k.value;
     override(&sampling->temperature, settings->temperature);
@@ -110,7 +109,9 @@ ingle_request_options sampling_options(const sampling_settings *settings,
     sampling->seed = settings->seed.value;
     sampling->logit_bias = settings->biases.items;
     sampling->logit_bias_count = settings->biases.count;
-    options.stop = settings->stops.items;
-    options.stop_count = settings->stops.count;
+    if (settings->stops.count) {
+        options.stop = settings->stops.items;
+        options.stop_count = settings->stops.count;
+    }
     return options;
 }

@@ -6,21 +6,31 @@
 #include "engine/events.h"
 #include "engine/guide.h"
 
+#include <math.h>
 #include <time.h>
+
+/* For a row whose biases are not those of the whole answer. */
+typedef struct row_settings {
+    ingle_sampling sampling;
+    bias_list biases;
+} row_settings;
 
 struct ingle_request {
     engine_task task;
     const request_rules *rules;
-    ingle_request_options options; /* without the stops, which `reply` has copied */
-    ingle_token_value *logit_bias;
-    chat_reply *reply;   /* NULL if there is no text to make */
-    answer_guide *guide; /* NULL if nothing binds the answer */
+    ingle_request_options options; /* without what points to the caller's memory */
+    bias_list biases;              /* the options' and the checkpoint's constant ones */
+    int32_t *stop_tokens;
+    row_settings rows[1 + SPECULATION_MAX_DRAFTS]; /* of the present step */
+    chat_reply *reply;                             /* NULL if there is no text to make */
+    answer_guide *guide;                           /* NULL if nothing binds the answer */
     pooling_state embedding;
 
     int32_t answer_start;   /* in the chain */
     int32_t dropped_tokens; /* by request_continue; counted so that no noise is drawn twice */
     bool is_counted;        /* its prompt is in the engine's totals */
     bool window_is_full;
+    bool lacks_memory; /* for a row's biases */
     double submitted_at;
     ingle_usage usage;
 
@@ -38,11 +48,24 @@ engine_task *request_task(ingle_request *request) {
     return &request->task;
 }
 
-bool request_token_ends(const request_rules *rules, int32_t token) {
-    for (size_t i = 0; i < rules->end_tokens.count; i++)
-        if (rules->end_tokens.ids[i] == token)
+void request_rules_free(request_rules *rules) {
+    lexicon_free(rules->arranged);
+    tokenizer_free(rules->vocabulary);
+    free(rules->end_tokens.ids);
+    biases_free(&rules->biases);
+    for (size_t i = 0; i < COUNT_OF(rules->stops); i++)
+        free(rules->stops[i]);
+}
+
+static bool is_among(const int32_t *tokens, size_t count, int32_t token) {
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] == token)
             return true;
     return false;
+}
+
+bool request_token_ends(const request_rules *rules, int32_t token) {
+    return is_among(rules->end_tokens.ids, rules->end_tokens.count, token);
 }
 
 /* ---- Making events, on the engine's thread --------------------------------------------------- */
@@ -118,8 +141,41 @@ static int32_t forced_token(const ingle_request *request) {
     return request->reply ? chat_reply_forced_token(request->reply) : -1;
 }
 
+static bool heeds_end_tokens(const ingle_request *request) {
+    return !request->options.ignore_eos || request->guide;
+}
+
+static bool ban(bias_list *biases, const int32_t *tokens, size_t count, int32_t vocab_size) {
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < vocab_size && !biases_add(biases, tokens[i], -INFINITY))
+            return false;
+    return true;
+}
+
+/* The settings for the token that follows `position`, which may hold a draft. */
+static const ingle_sampling *sampling_after(ingle_request *request, int32_t position) {
+    const ingle_request_options *options = &request->options;
+    const token_list *ends = &request->rules->end_tokens;
+    int32_t vocab_size = request->task.engine->options.vocab_size;
+    step_output text = {.history = request->task.job.chain.tokens,
+                        .history_count = position + 1,
+                        .answer_start = request->answer_start};
+    int32_t written = text.history_count - text.answer_start;
+    row_settings *row = &request->rows[written - request->usage.generated_tokens];
+    row->sampling = options->sampling;
+    row->biases.count = 0;
+    bool ok = biases_add_varying(&row->biases, &request->rules->biases, &text, vocab_size);
+    if (ok && written < options->min_tokens)
+        ok =
+            ban(&row->biases, ends->ids, heeds_end_tokens(request) ? ends->count : 0, vocab_size) &&
+            ban(&row->biases, request->stop_tokens, options->stop_token_count, vocab_size);
+    request->lacks_memory |=
+        !ok || (row->biases.count && !biases_lend(&row->biases, &row->sampling));
+    return &row->sampling;
+}
+
 static bool ask(engine_task *task, int32_t position, step_output *output) {
-    const ingle_request *request = request_of(task);
+    ingle_request *request = request_of(task);
     const ingle_request_options *options = &request->options;
     if (options->embed)
         return true;
@@ -131,7 +187,7 @@ static bool ask(engine_task *task, int32_t position, step_output *output) {
     }
     output->wants_logprob = options->logprobs || options->top_logprobs > 0;
     output->token = forced_token(request);
-    output->sampling = output->token < 0 ? &options->sampling : NULL;
+    output->sampling = output->token < 0 ? sampling_after(request, position) : NULL;
     output->answer_start = request->answer_start;
     output->draw = (int32_t)(((int64_t)position + request->dropped_tokens) & INT32_MAX);
     return options->max_tokens != 0;
@@ -149,6 +205,8 @@ static void count_token(ingle_request *request) {
 static ingle_finish take_answer_token(ingle_request *request, const step_output *output) {
     const ingle_request_options *options = &request->options;
     scheduler_job *job = &request->task.job;
+    if (request->lacks_memory)
+        return fail_for_memory(request);
     if (request->guide && !guide_take(request->guide, output, &request->error))
         return INGLE_FINISH_ERROR;
     if (!chain_append(&job->chain, &output->token, 1))
@@ -156,8 +214,9 @@ static ingle_finish take_answer_token(ingle_request *request, const step_output 
     job->is_answering = true;
     count_token(request);
     emit_token(request, INGLE_EVENT_TOKEN, output);
-    if ((!options->ignore_eos || request->guide) &&
-        request_token_ends(request->rules, output->token))
+    if ((heeds_end_tokens(request) && request_token_ends(request->rules, output->token)) ||
+        (request->usage.generated_tokens > options->min_tokens && /* or else it was forced */
+         is_among(request->stop_tokens, options->stop_token_count, output->token)))
         return INGLE_FINISH_END;
     if (request->reply) {
         ingle_finish reason = finish_for(request, chat_reply_add(request->reply, output->token));
@@ -239,7 +298,10 @@ static void destroy(engine_task *task) {
     events_free(&request->events);
     chat_reply_free(request->reply);
     guide_free(request->guide);
-    free(request->logit_bias);
+    free(request->biases.items);
+    free(request->stop_tokens);
+    for (size_t i = 0; i < COUNT_OF(request->rows); i++)
+        free(request->rows[i].biases.items);
     free(request->embedding.values);
     free(request);
 }
@@ -263,17 +325,21 @@ static const engine_task_type request_type = {ask, take, stop, destroy, room, ma
 /* ---- The owner's side ------------------------------------------------------------------------ */
 
 static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
-                         const ingle_request_options *options, int32_t hidden_size,
+                         const ingle_request_options *options, const engine_options *sizes,
                          ingle_error *error) {
-    request->logit_bias = mem_copy(options->sampling.logit_bias, options->sampling.logit_bias_count,
-                                   sizeof *request->logit_bias);
-    if (!request->logit_bias)
-        return error_memory(error);
     request->options = *options;
-    request->options.sampling.logit_bias = request->logit_bias;
     request->options.stop = NULL;
-    request->options.json_schema = request->options.called_tool = NULL;
+    request->options.stop_tokens = NULL;
+    request->options.grammar = NULL;
+    request->options.json_schema = request->options.regex = request->options.called_tool = NULL;
+    request->stop_tokens =
+        mem_copy(options->stop_tokens, options->stop_token_count, sizeof *options->stop_tokens);
+    if (!request->stop_tokens ||
+        !biases_add_constant(&request->biases, &request->rules->biases, sizes->vocab_size) ||
+        !biases_lend(&request->biases, &request->options.sampling))
+        return error_memory(error);
     if (options->embed) {
+        int32_t hidden_size = sizes->hidden_size;
         request->embedding = (pooling_state){request->rules->pooling, hidden_size,
                                              mem_array((size_t)hidden_size, sizeof(float))};
         return request->embedding.values || error_memory(error);
@@ -286,13 +352,14 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
                                 .continues = prompt->continues,
                                 .stops = options->stop,
                                 .stop_count = options->stop_count,
+                                .min_tokens = options->min_tokens,
                                 .syntax = request->rules->syntax,
                                 .tools_json = prompt->tools_json,
                                 .max_calls = options->max_calls,
                                 .thinking_budget = options->thinking_budget,
                                 .emit = emit_part,
                                 .user = request,
-                                .is_json = options->json_schema != NULL};
+                                .is_json = options->json_schema || options->regex};
     request->reply = chat_reply_new(&reply, error);
     return request->reply != NULL;
 }
@@ -334,7 +401,7 @@ ingle_request *request_submit(engine *core, request_rules *rules, const ingle_pr
     request->submitted_at = system_seconds();
     request->usage.prompt_tokens = (int32_t)prompt->count;
     engine_task *task = &request->task;
-    if (!copy_options(request, prompt, options, core->options.hidden_size, error) ||
+    if (!copy_options(request, prompt, options, &core->options, error) ||
         (request->reply &&
          !guide_new(rules, core->options.vocab_size, prompt, options, &request->guide, error)) ||
         !engine_add(core, task, &request_type, options->cache_scope, error)) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "chat/syntax.h"
+#include "engine/biases.h"
 #include "engine/engine.h"
 #include "engine/pooling.h"
 #include "grammar/lexicon.h"
@@ -15,9 +16,14 @@ typedef struct request_rules {
     pooling_rule pooling;
     chat_syntax syntax;
     bool can_think;
-    lexicon *arranged; /* NULL until guide_new needs it; the owner of the rules frees it */
+    lexicon *arranged; /* NULL until guide_new needs it */
+    bool is_embedder;
+    model_biases biases;
+    ingle_request_options defaults;
+    char *stops[INGLE_MAX_STOPS]; /* those of `defaults` */
 } request_rules;
 
+void request_rules_free(request_rules *rules);
 bool request_token_ends(const request_rules *rules, int32_t token);
 
 /* `rules` must outlive the engine. The sampling has its seed. */

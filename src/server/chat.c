@@ -5,24 +5,27 @@
 #include "server/writer.h"
 
 static const unsupported_field unsupported[] = {
-    {"function_call", "\"none\""},
-    {"audio"},
-    {"modalities", "[\"text\"]"},
-    {"moderation"},
-    {"verbosity", "\"medium\""},
-    {"echo", "false"},
-    {0},
+    {"audio"},         {"modalities", "[\"text\"]"},
+    {"moderation"},    {"add_special_tokens", "false"},
+    {"echo", "false"}, {0},
 };
 
 enum { LOGPROBS, CALLS }; /* a choice's lists */
 
+static bool refuse_zero(json_object *body, const char *name, failure *problem) {
+    return !json_get(body, name) || json_object_get_double(json_get(body, name)) != 0 ||
+           failure_invalid(problem, name, "must be at least 1, or -1 for no limit");
+}
+
 static bool read_options(job *self, json_object *body) {
     ingle_request_options *options = &self->options;
     failure *problem = &self->problem;
-    return field_integer(body, "max_tokens", 1, INT32_MAX, &options->max_tokens, problem) &&
-           field_integer(body, "max_completion_tokens", 1, INT32_MAX, &options->max_tokens,
-                         problem) &&
-           field_switch(body, "logprobs", &options->logprobs, problem) &&
+    bool logprobs = false;
+    if (!field_switch(body, "logprobs", &logprobs, problem))
+        return false;
+    options->logprobs |= logprobs;
+    return refuse_zero(body, "max_tokens", problem) &&
+           refuse_zero(body, "max_completion_tokens", problem) &&
            field_integer(body, "top_logprobs", 0, INGLE_MAX_TOP_LOGPROBS, &options->top_logprobs,
                          problem) &&
            (options->logprobs || !options->top_logprobs ||
@@ -33,6 +36,9 @@ static bool read_chat(job *self, json_object *body) {
     if (json_get(body, "web_search_options")) /* even an empty one asks for a search */
         return failure_field(&self->problem, "unsupported_parameter", "web_search_options",
                              "is not supported; leave it out");
+    if (json_object_is_type(json_get(body, "function_call"), json_type_object))
+        return failure_field(&self->problem, "unsupported_parameter", "function_call",
+                             "is not supported; use tools and tool_choice");
     conversation talk = {0};
     bool ok = fields_refuse(body, unsupported, &self->problem) &&
               inputs_read_generation(self, body) && read_options(self, body) &&
@@ -133,13 +139,20 @@ static void write_choice(job *self, job_choice *choice) {
 static const openai_shape shape = {"chatcmpl", "chat.completion", "chat.completion.chunk",
                                    write_choice};
 
+static bool ends_answer(const job *self, int32_t token) {
+    const ingle_request_options *options = &self->options;
+    for (size_t i = 0; i < options->stop_token_count; i++)
+        if (options->stop_tokens[i] == token)
+            return true;
+    return !options->ignore_eos && ingle_token_ends(self->served->model, token);
+}
+
 static void take(job *self, job_choice *choice, const ingle_event *event) {
     const ingle_model *model = self->served->model;
     if (self->stream && !choice->is_open) /* the role has a chunk of its own */
         openai_write_chunk(self, &shape, choice);
     if (event->kind == INGLE_EVENT_TOKEN) {
-        bool is_end = !self->options.ignore_eos && ingle_token_ends(model, event->token);
-        if (self->options.logprobs && !is_end)
+        if (self->options.logprobs && !ends_answer(self, event->token))
             add_logprobs(&choice->lists[LOGPROBS], model, event);
         return;
     }

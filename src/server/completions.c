@@ -15,19 +15,16 @@ static bool read_options(job *self, json_object *body) {
         {"suffix"}, {"top_logprobs", "0"}, {"add_special_tokens", "true"}, {0}};
     ingle_request_options *options = &self->options;
     failure *problem = &self->problem;
-    int32_t best_of = self->n;
-    options->max_tokens = DEFAULT_MAX_TOKENS;
-    options->logprobs = json_get(body, "logprobs") != NULL;
-    bool ok =
-        fields_refuse(body, unsupported, problem) &&
-        field_integer(body, "max_tokens", 0, INT32_MAX, &options->max_tokens, problem) &&
-        field_integer(body, "max_completion_tokens", 0, INT32_MAX, &options->max_tokens, problem) &&
-        field_integer(body, "logprobs", 0, INGLE_MAX_TOP_LOGPROBS, &options->top_logprobs,
-                      problem) &&
-        field_switch(body, "echo", &self->format.echo, problem) &&
-        field_integer(body, "best_of", 1, INT32_MAX, &best_of, problem) &&
-        (best_of <= self->n ||
-         failure_field(problem, "unsupported_parameter", "best_of", "is not supported above n"));
+    if (options->max_tokens < 0) /* neither the request nor a flag has said */
+        options->max_tokens = MAX(DEFAULT_MAX_TOKENS, options->min_tokens);
+    json_object *logprobs = json_get(body, "logprobs");
+    bool scores = logprobs && (!json_object_is_type(logprobs, json_type_boolean) ||
+                               json_object_get_boolean(logprobs));
+    options->logprobs |= scores;
+    bool ok = fields_refuse(body, unsupported, problem) &&
+              (!scores || field_integer(body, "logprobs", 0, INGLE_MAX_TOP_LOGPROBS,
+                                        &options->top_logprobs, problem)) &&
+              field_switch(body, "echo", &self->format.echo, problem);
     options->prompt_logprobs = options->logprobs && self->format.echo;
     return ok;
 }

@@ -7,21 +7,59 @@
 #include <inttypes.h>
 #include <math.h>
 #include <openssl/evp.h>
+#include <strings.h>
 
 static int32_t full_size(const job *self) {
     return ingle_model_describe(self->served->model)->hidden_size;
 }
 
+/* An index of a chat model's vectors looks sound, and is of no use with the model that was meant.
+ */
+static bool check_name(job *self, json_object *body) {
+    const char *name = json_get_string(body, "model"), *own = self->served->name;
+    if (!name || !*name || strcasecmp(name, own) == 0 ||
+        ingle_model_describe(self->served->model)->is_embedder)
+        return true;
+    error_write(&self->problem.error, INGLE_ERROR_NOT_FOUND,
+                "model \"%.200s\" is not served here, and %.300s was not made for embedding. Serve "
+                "an embedding model, or set model to \"%.300s\" to get its vectors all the same",
+                name, own, own);
+    failure_write(&self->problem, 404, "model_not_found", "model");
+    return false;
+}
+
+static bool starts_with_id(json_object *list) {
+    return json_length(list) && json_is_number(json_object_array_get_idx(list, 0));
+}
+
+/* Nothing in a list of ids tells which tokenizer made it. */
+static bool check_ids(job *self, json_object *body) {
+    json_object *input = json_get(body, "input");
+    bool are_own = false, has_ids = starts_with_id(input);
+    for (size_t i = 0; !has_ids && i < json_length(input); i++)
+        has_ids = starts_with_id(json_object_array_get_idx(input, i));
+    return field_switch(body, "model_token_ids", &are_own, &self->problem) &&
+           (!has_ids || are_own ||
+            failure_invalid(&self->problem, "input",
+                            "holds token ids, which may be another tokenizer's. Send text: in "
+                            "LangChain, pass check_embedding_ctx_length=False. If the ids are this "
+                            "model's, add \"model_token_ids\": true"));
+}
+
 static bool read_embedding(job *self, json_object *body) {
     static const unsupported_field unsupported[] = {
-        {"truncate_prompt_tokens"}, {"add_special_tokens", "true"}, {"stream", "false"}, {0}};
+        {"truncate_prompt_tokens"},     {"add_special_tokens", "true"}, {"stream", "false"},
+        {"normalize", "true"},          {"use_activation", "true"},     {"embd_normalize", "2"},
+        {"embed_dtype", "\"float32\""}, {"output_dimension"},           {0},
+    };
     static const char *const encodings[] = {"float", "base64", NULL};
     failure *problem = &self->problem;
     int encoding = 0;
     self->options.embed = true;
     self->format.dimensions = full_size(self);
     bool ok =
-        fields_refuse(body, unsupported, problem) &&
+        check_ids(self, body) && check_name(self, body) &&
+        fields_refuse(body, unsupported, problem) && inputs_read_salt(self, body) &&
         field_word(body, "encoding_format", encodings, &encoding, problem) &&
         field_integer(body, "dimensions", 1, full_size(self), &self->format.dimensions, problem) &&
         inputs_read_prompts(self, body, "input");

@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool check_counts(const char *text, size_t size, failure *problem) {
@@ -135,6 +136,13 @@ static bool is_harmless(const char *json, const char *harmless) {
            (harmless && strcmp(json, harmless) == 0);
 }
 
+static bool is_harmless_number(double number, const unsupported_field *row) {
+    char *end = NULL;
+    if (row->least < row->most)
+        return number >= row->least && number <= row->most;
+    return row->harmless && strtod(row->harmless, &end) == number && !*end;
+}
+
 bool fields_refuse(const json_object *body, const unsupported_field *table, failure *problem) {
     for (; table->name; table++) {
         json_object *field = json_get(body, table->name);
@@ -143,7 +151,8 @@ bool fields_refuse(const json_object *body, const unsupported_field *table, fail
         const char *json = field_json(field), *harmless = table->harmless;
         if (!json)
             return failure_memory(problem);
-        if (!is_harmless(json, harmless))
+        if (json_is_number(field) ? !is_harmless_number(json_object_get_double(field), table)
+                                  : !is_harmless(json, harmless))
             return failure_field(problem, "unsupported_parameter", table->name,
                                  "is not supported; leave it out%s%s", harmless ? ", or send " : "",
                                  harmless ? harmless : "");

@@ -38,6 +38,7 @@ const char *field_json(json_object *value);
 typedef struct unsupported_field {
     const char *name;     /* NULL ends a table */
     const char *harmless; /* the JSON of a value that asks for nothing, or NULL */
+    double least, most;   /* if they differ, the numbers in this range ask for nothing either */
 } unsupported_field;
 
 /* Empty strings, arrays and objects ask for nothing either. */

@@ -1,7 +1,9 @@
 #include "server/inputs.h"
 
-#include <ctype.h>
-#include <stdlib.h>
+#include "base/memory.h"
+#include "server/sampling_fields.h"
+
+#include <openssl/sha.h>
 #include <string.h>
 
 static int32_t vocabulary_size(const job *self) {
@@ -14,156 +16,76 @@ static size_t string_size(json_object *string) {
 
 /* ---- Generation ------------------------------------------------------------------------------ */
 
-/* Other servers' extensions. To ignore one of these would change the answer in silence. */
-static const unsupported_field unsupported[] = {
-    {"structured_outputs"},
-    {"guided_json"},
-    {"guided_regex"},
-    {"guided_choice"},
-    {"guided_grammar"},
-    {"grammar"},
-    {"json_schema"},
-    {"allowed_token_ids"},
-    {"bad_words"},
-    {"stop_token_ids"},
-    {"cache_salt"},
-    {"prompt_logprobs"},
-    {"truncate_prompt_tokens"},
-    {"use_beam_search", "false"},
-    {"include_stop_str_in_output", "false"},
-    {"skip_special_tokens", "true"},
-    {0},
-};
-
-static bool read_seed(json_object *body, ingle_sampling *sampling, failure *problem) {
-    json_object *seed = json_get(body, "seed");
-    if (!seed)
-        return true;
-    if (!field_is_whole(seed))
-        return failure_invalid(problem, "seed", "must be a whole number");
-    int64_t value = json_object_get_int64(seed);
-    bool is_large = value == INT64_MAX && json_object_is_type(seed, json_type_int);
-    sampling->has_seed = true;
-    sampling->seed = is_large ? json_object_get_uint64(seed) : (uint64_t)value;
-    return true;
-}
-
-static bool read_biases(job *self, json_object *body) {
-    failure *problem = &self->problem;
-    json_object *biases = NULL;
-    if (!field_typed(body, "logit_bias", json_type_object, &biases, problem))
+/* A hash that cannot be steered, so that no salt leads into the scope of another key. */
+bool inputs_read_salt(job *self, json_object *body) {
+    json_object *salt = NULL;
+    if (!field_typed(body, "cache_salt", json_type_string, &salt, &self->problem))
         return false;
-    if (!biases)
+    if (!salt || !string_size(salt))
         return true;
-    size_t count = (size_t)json_object_object_length(biases);
-    if (count > INPUTS_MAX_BIASES)
-        return failure_invalid(problem, "logit_bias", "may name %d tokens at most",
-                               INPUTS_MAX_BIASES);
-    ingle_token_value *item = arena_array(&self->memory, count, sizeof *item);
-    if (!item)
-        return failure_memory(problem);
-    self->options.sampling.logit_bias = item;
-    self->options.sampling.logit_bias_count = count;
-    for (struct lh_entry *entry = json_object_get_object(biases)->head; entry;
-         entry = entry->next, item++) {
-        const char *key = lh_entry_k(entry);
-        char *end;
-        long long token = strtoll(key, &end, 10);
-        bool is_id = isdigit((unsigned char)*key) && (*key != '0' || !key[1]) && !*end;
-        if (!is_id || token >= vocabulary_size(self) ||
-            !field_number(biases, key, -100, 100, &item->value, problem))
-            return failure_invalid(problem, "logit_bias",
-                                   "must map token ids below %d to numbers from -100 to 100",
-                                   vocabulary_size(self));
-        item->token = (int32_t)token;
-    }
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    if (!SHA256((const unsigned char *)json_object_get_string(salt), string_size(salt), digest))
+        return failure_memory(&self->problem);
+    memcpy(&self->options.cache_scope, digest, sizeof self->options.cache_scope);
     return true;
 }
 
-static bool read_sampling(job *self, json_object *body) {
-    ingle_sampling *sampling = &self->options.sampling;
+static bool add_default(job *self, json_object *body, const char *name, json_object *value) {
+    return json_get(body, name) || json_put(body, name, json_object_get(value)) ||
+           failure_memory(&self->problem);
+}
+
+bool inputs_rename_thinking(job *self, json_object *body) {
+    static const char *const budgets[] = {"reasoning_budget_tokens", "thinking_budget_tokens",
+                                          "reasoning_budget"};
+    static const char *const efforts[] = {"low", "medium", "high", "max", NULL};
     failure *problem = &self->problem;
-    bool ok =
-        field_number(body, "temperature", 0, 100, &sampling->temperature, problem) &&
-        field_integer(body, "top_k", -1, INT32_MAX, &sampling->top_k, problem) &&
-        field_number(body, "top_p", 0, 1, &sampling->top_p, problem) &&
-        field_number(body, "min_p", 0, 1, &sampling->min_p, problem) &&
-        field_number(body, "repetition_penalty", 0.01, 100, &sampling->repetition_penalty,
-                     problem) &&
-        field_number(body, "presence_penalty", -2, 2, &sampling->presence_penalty, problem) &&
-        field_number(body, "frequency_penalty", -2, 2, &sampling->frequency_penalty, problem) &&
-        read_seed(body, sampling, problem) && read_biases(self, body);
-    if (sampling->top_k < 0)
-        sampling->top_k = 0;
+    for (size_t i = 0; i < COUNT_OF(budgets); i++)
+        if (json_get(body, budgets[i]) &&
+            !(field_integer(body, budgets[i], -1, INT32_MAX, &(int32_t){0}, problem) &&
+              add_default(self, body, "thinking_budget", json_get(body, budgets[i]))))
+            return false;
+    json_object *think = json_get(body, "think");
+    if (!json_object_is_type(think, json_type_string))
+        return !think || (field_switch(body, "think", &(bool){false}, problem) &&
+                          add_default(self, body, "enable_thinking", think));
+    json_object *on = json_object_new_boolean(true);
+    bool ok = field_word(body, "think", efforts, &(int){0}, problem) &&
+              add_default(self, body, "reasoning_effort", think) &&
+              add_default(self, body, "enable_thinking", on);
+    json_object_put(on);
     return ok;
 }
 
-static bool read_stops(job *self, json_object *body, const char *name) {
-    failure *problem = &self->problem;
-    json_object *field = json_get(body, name);
-    bool is_list = json_object_is_type(field, json_type_array);
-    size_t count = is_list ? json_length(field) : field != NULL;
-    if (count > INGLE_MAX_STOPS)
-        return failure_invalid(problem, name, "may hold %d strings at most", INGLE_MAX_STOPS);
-    const char **stops = arena_array(&self->memory, count, sizeof *stops);
-    if (!stops)
-        return failure_memory(problem);
-    self->options.stop = stops;
-    for (size_t i = 0; i < count; i++) {
-        json_object *stop = is_list ? json_object_array_get_idx(field, i) : field;
-        if (!json_object_is_type(stop, json_type_string))
-            return failure_invalid(problem, name, "must be a string or an array of strings");
-        const char *text = json_object_get_string(stop);
-        size_t size = string_size(stop);
-        if (size > INGLE_MAX_STOP_BYTES || strlen(text) < size)
-            return failure_invalid(problem, name, "takes strings of up to %d bytes, without NUL",
-                                   INGLE_MAX_STOP_BYTES);
-        if (size && !(stops[self->options.stop_count++] = arena_string(&self->memory, text, size)))
-            return failure_memory(problem);
-    }
-    return true;
+static bool read_answer(job *self, json_object *body, const char *stop_name) {
+    return sampling_fields_read(self, body, stop_name) && inputs_read_formats(self, body) &&
+           inputs_read_salt(self, body) && inputs_rename_thinking(self, body) &&
+           field_switch(body, "stream", &self->stream, &self->problem);
 }
 
 bool inputs_read_answer(job *self, json_object *body, const char *stop_name) {
-    static const unsupported_field min_tokens[] = {{"min_tokens", "0"}, {0}};
-    failure *problem = &self->problem;
-    return fields_refuse(body, unsupported, problem) && read_sampling(self, body) &&
-           read_stops(self, body, stop_name) &&
-           field_switch(body, "ignore_eos", &self->options.ignore_eos, problem) &&
-           ((self->options.ignore_eos && !self->options.stop_count) || /* nothing ends it early */
-            fields_refuse(body, min_tokens, problem)) &&
-           field_switch(body, "stream", &self->stream, problem);
-}
-
-bool inputs_read_format(job *self, json_object *format, const char *name) {
-    enum { TEXT, OBJECT, SCHEMA };
-    static const char *const types[] = {"text", "json_object", "json_schema", NULL};
-    failure *problem = &self->problem;
-    json_object *inner = json_get(format, "json_schema"), *holder = inner ? inner : format;
-    int type = TEXT;
-    if (!format)
-        return true;
-    if (!field_required(format, "type", problem) ||
-        !field_word(format, "type", types, &type, problem))
-        return failure_within(problem, "%s", name);
-    if (type == TEXT)
-        return true;
-    if (type == SCHEMA && !field_required(holder, "schema", problem))
-        return failure_within(problem, "%s%s", name, inner ? ".json_schema" : "");
-    json_object *schema = json_get(holder, "schema");
-    self->schema_field = name;
-    return job_keep(self, schema ? field_json(schema) : "{\"type\":\"object\"}",
-                    &self->options.json_schema);
+    static const unsupported_field unsupported[] = {
+        {"n_cmpl", "1"}, {"best_of", "1"}, {"n_probs", "0"}, {"logprobs", "false"}, {0}};
+    return fields_refuse(body, unsupported, &self->problem) && read_answer(self, body, stop_name);
 }
 
 bool inputs_read_generation(job *self, json_object *body) {
+    ingle_request_options *options = &self->options;
     failure *problem = &self->problem;
     json_object *streaming = NULL;
-    return inputs_read_answer(self, body, "stop") &&
-           field_integer(body, "n", 1, JOB_MAX_N, &self->n, problem) &&
-           inputs_read_format(self, json_get(body, "response_format"), "response_format") &&
-           field_typed(body, "stream_options", json_type_object, &streaming, problem) &&
-           field_switch(streaming, "include_usage", &self->format.include_usage, problem);
+    int32_t best_of = 1;
+    bool ok = read_answer(self, body, "stop") &&
+              field_integer(body, "n", 1, JOB_MAX_N, &self->n, problem) &&
+              field_integer(body, "n_cmpl", 1, JOB_MAX_N, &self->n, problem) &&
+              field_integer(body, "best_of", 1, INT32_MAX, &best_of, problem) &&
+              (best_of <= self->n || failure_field(problem, "unsupported_parameter", "best_of",
+                                                   "is not supported above n")) &&
+              field_integer(body, "n_probs", 0, INGLE_MAX_TOP_LOGPROBS, &options->top_logprobs,
+                            problem) &&
+              field_typed(body, "stream_options", json_type_object, &streaming, problem) &&
+              field_switch(streaming, "include_usage", &self->format.include_usage, problem);
+    options->logprobs = options->top_logprobs > 0;
+    return ok;
 }
 
 /* ---- Raw prompts ----------------------------------------------------------------------------- */

@@ -90,6 +90,7 @@ bool job_is_slow_to_submit(const job *self) {
 static bool refuse_options(job *self) {
     ingle_error *error = &self->problem.error;
     const char *const names[][2] = {{"json_schema: ", self->schema_field},
+                                    {"regex: ", self->schema_field},
                                     {"must_call: ", "tool_choice"},
                                     {"called_tool: ", "tool_choice"},
                                     {"tools: ", "tools"}};
@@ -112,7 +113,7 @@ bool job_submit(job *self) {
     while (self->submitted < MIN(self->choice_count, self->finished + JOB_MAX_LIVE)) {
         job_choice *choice = &self->choices[self->submitted];
         ingle_request_options options = self->options;
-        options.cache_scope = self->cache_scope;
+        options.cache_scope ^= self->cache_scope; /* the salt's, and the key's */
         options.notify = self->notify;
         options.user = self->user;
         int32_t answer = choice->index % self->n;

@@ -20,8 +20,8 @@ static void write_prompt(job *self, const char *text, size_t size) {
 
 static ingle_prompt *render_chat(job *self, json_object *body) {
     conversation talk = {0};
-    ingle_prompt *prompt =
-        conversation_read_chat(&talk, self, body) ? conversation_render(&talk, self) : NULL;
+    bool ok = inputs_rename_thinking(self, body) && conversation_read_chat(&talk, self, body);
+    ingle_prompt *prompt = ok ? conversation_render(&talk, self) : NULL;
     conversation_free(&talk);
     return prompt;
 }

@@ -83,14 +83,24 @@ static void read_sampling(ingle_sampling *sampling) {
 
 static ingle_request_options read_request_options(void) {
     static const char *stops[MAX_ITEMS];
+    static int32_t stop_tokens[MAX_ITEMS];
     ingle_request_options options;
     ingle_request_defaults(model, &options);
     read_sampling(&options.sampling);
     options.max_tokens = json_get(input, "max_tokens") ? integer("max_tokens") : options.max_tokens;
-    options.stop = stops;
-    options.stop_count = MIN(json_length(json_get(input, "stop")), MAX_ITEMS);
-    for (size_t i = 0; i < options.stop_count; i++)
-        stops[i] = json_object_get_string(json_object_array_get_idx(json_get(input, "stop"), i));
+    json_object *given = json_get(input, "stop");
+    if (given) {
+        options.stop = stops;
+        options.stop_count = MIN(json_length(given), MAX_ITEMS);
+        for (size_t i = 0; i < options.stop_count; i++)
+            stops[i] = json_object_get_string(json_object_array_get_idx(given, i));
+    }
+    given = json_get(input, "stop_tokens");
+    options.stop_tokens = stop_tokens;
+    options.stop_token_count = MIN(json_length(given), MAX_ITEMS);
+    for (size_t i = 0; i < options.stop_token_count; i++)
+        stop_tokens[i] = json_object_get_int(json_object_array_get_idx(given, i));
+    options.min_tokens = json_get(input, "min_tokens") ? integer("min_tokens") : options.min_tokens;
     options.ignore_eos = integer("ignore_eos");
     options.logprobs = integer("logprobs");
     options.top_logprobs = integer("top_logprobs");
@@ -101,6 +111,7 @@ static ingle_request_options read_request_options(void) {
     options.max_calls = integer("max_calls");
     options.thinking_budget = integer("thinking_budget");
     options.json_schema = json_get_string(input, "json_schema");
+    options.regex = json_get_string(input, "regex");
     options.must_call = integer("must_call");
     options.called_tool = json_get_string(input, "called_tool");
     return options;

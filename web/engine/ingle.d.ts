@@ -72,7 +72,8 @@ export interface Message {
   content: string;
 }
 
-/** Sampling that is left out follows the model's generation_config.json. */
+/** Sampling that is left out follows the model's generation_config.json; if that sets
+ * none, it is temperature 0.6 and topP 0.9. */
 export interface RequestOptions {
   maxTokens?: number;
   temperature?: number;
@@ -82,6 +83,7 @@ export interface RequestOptions {
   repetitionPenalty?: number;
   presencePenalty?: number;
   frequencyPenalty?: number;
+  /** -1 is random. */
   seed?: number;
   stop?: string[];
   ignoreEos?: boolean;

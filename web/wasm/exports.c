@@ -89,9 +89,12 @@ static void read_sampling(const json_object *input, ingle_sampling *sampling) {
     sampling->min_p = (float)number(input, "minP", sampling->min_p);
     sampling->repetition_penalty =
         (float)number(input, "repetitionPenalty", sampling->repetition_penalty);
-    sampling->presence_penalty = (float)number(input, "presencePenalty", 0);
-    sampling->frequency_penalty = (float)number(input, "frequencyPenalty", 0);
-    sampling->has_seed = json_get(input, "seed") != NULL;
+    sampling->presence_penalty =
+        (float)number(input, "presencePenalty", sampling->presence_penalty);
+    sampling->frequency_penalty =
+        (float)number(input, "frequencyPenalty", sampling->frequency_penalty);
+    double seed = number(input, "seed", -1);
+    sampling->has_seed = seed != -1 && seed != UINT32_MAX;
     sampling->seed = (uint64_t)json_object_get_int64(json_get(input, "seed"));
 }
 
@@ -103,10 +106,13 @@ static bool submit(const json_object *input, const ingle_prompt *prompt, ingle_e
     options.ignore_eos = flag(input, "ignoreEos");
     options.json_schema = spelling(input, "jsonSchema");
     const char *stops[INGLE_MAX_STOPS + 1]; /* one too many is for the library to refuse */
-    options.stop = stops;
-    options.stop_count = MIN(json_length(json_get(input, "stop")), COUNT_OF(stops));
-    for (size_t i = 0; i < options.stop_count; i++)
-        stops[i] = json_object_get_string(json_object_array_get_idx(json_get(input, "stop"), i));
+    json_object *given = json_get(input, "stop");
+    if (given) {
+        options.stop = stops;
+        options.stop_count = MIN(json_length(given), COUNT_OF(stops));
+        for (size_t i = 0; i < options.stop_count; i++)
+            stops[i] = json_object_get_string(json_object_array_get_idx(given, i));
+    }
     return (request = ingle_submit(model, prompt, &options, error)) != NULL;
 }
 

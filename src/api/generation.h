@@ -1,0 +1,9 @@
+/* What a checkpoint says about sampling: in generation_config.json or, if it is older, config.json.
+ */
+#pragma once
+
+#include "engine/request.h"
+
+/* Sets the rules' defaults and biases. `folder` may be NULL. `shaped` is set if the checkpoint has
+ * a setting that shapes the distribution, even at its neutral value. */
+bool generation_read(const char *folder, request_rules *rules, bool *shaped, ingle_error *error);
