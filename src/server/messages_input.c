@@ -132,6 +132,16 @@ static bool read_result(history *past, json_object *block, bool is_foreign, fail
     return !json_get(block, "content") || read_content(past, "tool", block, "content", problem);
 }
 
+/* On these words, Claude Code takes the block out of its history. Otherwise it would send it again,
+ * as a part of each new question. */
+static bool read_media(history *past, const char *type, failure *problem) {
+    if (history_media(past, type, problem))
+        return true;
+    return failure_invalid(problem, "type",
+                           "is \"%.64s\", but only text is supported. Could not process %s", type,
+                           strcmp(type, "document") == 0 ? "PDF" : type);
+}
+
 static bool read_document(history *past, const char *role, json_object *block, failure *problem) {
     json_object *source = json_get(block, "source");
     bool is_plain = field_equals(source, "type", "text");
@@ -140,7 +150,7 @@ static bool read_document(history *past, const char *role, json_object *block, f
         (json_get(block, "context") && !read_text(past, role, block, "context", problem)))
         return false;
     if (!is_plain && !field_equals(source, "type", "content"))
-        return history_media(past, "document", problem);
+        return read_media(past, "document", problem);
     return read_content(past, role, source, is_plain ? "data" : "content", problem) ||
            failure_within(problem, "source");
 }
@@ -241,7 +251,7 @@ static bool read_block(history *past, const char *role, json_object *block, fail
     if (past->in_question || json_get(block, "source") || json_get(block, "file_id") ||
         strstr(type, "image")) {
         history_turn(past, role);
-        return history_media(past, type, problem);
+        return read_media(past, type, problem);
     }
     history_foreign(past, role, block);
     return true;
