@@ -5,9 +5,9 @@ from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 
-from dialects import AGENTS, MESSAGES, RESPONSES
+from dialects import AGENTS, MESSAGES, RESPONSES, check_responses_stream, events_of
 from puppets import asked
-from serving import CHAT
+from serving import CHAT, user
 
 # Like many, it takes arguments as an object, and no system turn but the first.
 TEMPLATE = (
@@ -50,6 +50,9 @@ REPLIES = {
     asked("why"): '<think>Free.</think>{"why":"so","answer":4}',
     asked("edit"): written("fix", '{"input": "a\\n\\"b"}') + written("os__ls", "{}"),
     asked("spoil"): '<tool_call>{ "name":"fix","arguments":{"input":oops}}</tool_call>',
+    asked("find"): written("tool_search", '{"query": "é"}'),
+    asked("]}}"): written("mcp__db__get", '{"n": "4"}'),
+    asked("half"): '<tool_call>{"name":"rm","arguments":{"at":"/tmp/","keep":',
     "assistant\nMon": " Tue Wed",
 }
 TOOLS = {
@@ -68,6 +71,33 @@ every_dialect = pytest.mark.parametrize("kind", AGENTS[:3])
 
 def body_of(path, messages, **fields):
     return {PLACES[path]: messages, "max_tokens": 400, **fields}
+
+
+def same_prompt(server, path, body, messages, **more):
+    """Whether the body makes the prompt of those chat messages: as long, and all of it cached."""
+    padding = "." * 16  # so that no whole page lacks it
+    messages = [*messages, *user(padding)]
+    tokens = server.post(CHAT, messages=messages, max_tokens=1, **more)["usage"]["prompt_tokens"]
+    name = "messages" if path == MESSAGES else "input"
+    body = body | {name: [*body[name], {"role": "assistant", "content": "."}, *user(padding)]}
+    counted = server.post(f"{path}/{'count' if path == MESSAGES else 'input'}_tokens", **body)
+    usage = server.post(path, **body, max_tokens=1, max_output_tokens=1)["usage"]
+    cached = usage.get("cache_read_input_tokens") or usage["input_tokens_details"]["cached_tokens"]
+    assert (counted["input_tokens"], cached // 16) == (tokens, (tokens - 1) // 16)
+
+
+def parts(kind, *texts):
+    return [{"type": kind, "text": text} for text in texts]
+
+
+def call(name, arguments):
+    return {"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def streamed_response(server, **body):
+    text = server.ask(RESPONSES, body | {"stream": True}).text
+    check_responses_stream(text)
+    return events_of(text)[-1]["response"]
 
 
 def langchain_models(server):

@@ -68,7 +68,8 @@ def check_responses_stream(text):
             assert item is None
             item, text = event.item, ""
         elif event.type == "response.output_item.done":
-            assert (event.item.id, content_of(event.item)) == (item.id, text)
+            assert event.item.id == item.id
+            assert item.type == "tool_search_call" or content_of(event.item) == text
             done, item = [*done, event.item], None
         else:
             assert event.item_id == item.id

@@ -18,10 +18,14 @@ from agents import (
     THINKING,
     TOOLS,
     body_of,
+    call,
     every_agent,
     every_dialect,
     langchain_loop,
     langchain_models,
+    parts,
+    same_prompt,
+    streamed_response,
     written,
 )
 from dialects import (
@@ -30,7 +34,6 @@ from dialects import (
     RESPONSES,
     Messages,
     Turn,
-    check_responses_stream,
     events_of,
     valid,
 )
@@ -98,8 +101,8 @@ def test_a_broken_call_is_shown_and_can_be_sent_back(server, kind, stream):
     assert cut.text == REPLIES[asked("more")][: 39 + len("<tool_call>")]
     if kind is not Messages:
         assert (broken.calls, cut.calls) == ([("bad", None)], [("sum", None)])
-    elif not stream:
-        assert broken.calls == cut.calls == []
+    else:  # the SDK would complete a partial input
+        assert broken.calls + cut.calls == ([("bad", {}), ("sum", {})] if stream else [])
 
 
 @every_path
@@ -185,27 +188,6 @@ def test_an_answer_can_be_continued(server):
 
 
 # ---- History
-
-
-def same_prompt(server, path, body, messages, **more):
-    """Whether the body makes the prompt of those chat messages: as long, and all of it cached."""
-    padding = "." * 16  # so that no whole page lacks it
-    messages = [*messages, *user(padding)]
-    tokens = server.post(CHAT, messages=messages, max_tokens=1, **more)["usage"]["prompt_tokens"]
-    name = "messages" if path == MESSAGES else "input"
-    body = body | {name: [*body[name], {"role": "assistant", "content": "."}, *user(padding)]}
-    counted = server.post(f"{path}/{'count' if path == MESSAGES else 'input'}_tokens", **body)
-    usage = server.post(path, **body, max_tokens=1, max_output_tokens=1)["usage"]
-    cached = usage.get("cache_read_input_tokens") or usage["input_tokens_details"]["cached_tokens"]
-    assert (counted["input_tokens"], cached // 16) == (tokens, (tokens - 1) // 16)
-
-
-def parts(kind, *texts):
-    return [{"type": kind, "text": text} for text in texts]
-
-
-def call(name, arguments):
-    return {"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 LEFT_OUT = "[Part of this result is left out: you can read only text.]"
@@ -328,12 +310,6 @@ CODEX_TOOLS = [
 ]
 
 
-def streamed_response(server, **body):
-    text = server.ask(RESPONSES, body | {"stream": True}).text
-    check_responses_stream(text)
-    return events_of(text)[-1]["response"]
-
-
 def test_custom_tools_and_namespaces(server):
     reply = streamed_response(server, input="edit", tools=CODEX_TOOLS)
     fix, ls = reply["output"]
@@ -386,35 +362,24 @@ def test_the_store_is_bounded_and_apart_for_each_key(tmp_path):
     def kept(key, replies):
         return [server.ask(f"{RESPONSES}/{r['id']}", X_Api_Key=key).status == 200 for r in replies]
 
-    (tmp_path / "keys").write_text("a the-long-key-of-a\nb the-long-key-of-b\n")
+    a, b = "the-long-key-of-a", "the-long-key-of-b"
+    (tmp_path / "keys").write_text(f"a {a}\nb {b}\n")
     flags = ["--api-key-file", tmp_path / "keys", "--response-store-size", "64kB"]
     with serve(puppet(REPLIES, TEMPLATE), *flags) as server:
-        [own] = mine = [make("the-long-key-of-a")]
-        assert kept("the-long-key-of-b", mine) == [False]
+        [own] = mine = [make(a)]
+        assert kept(b, mine) == [False]
         assert (
-            server.ask(
-                f"{RESPONSES}/{own['id']}", None, method="DELETE", X_Api_Key="the-long-key-of-b"
-            ).status
-            == 404
+            server.ask(f"{RESPONSES}/{own['id']}", None, method="DELETE", X_Api_Key=b).status == 404
         )
-        assert "error" in make("the-long-key-of-b", previous_response_id=own["id"])
-        assert "error" in make("the-long-key-of-b", input=[{"id": own["output"][0]["id"]}])
-        assert "output" in make(
-            "the-long-key-of-a", input=[{"id": own["output"][0]["id"]}], store=False
-        )
-        theirs = [make("the-long-key-of-b") for _ in range(6)]
-        assert (
-            kept("the-long-key-of-a", mine) + kept("the-long-key-of-b", theirs)
-            == [True] + [False] * 3 + [True] * 3
-        )
-        assert kept("the-long-key-of-b", theirs[3:4]) == [
-            True
-        ]  # which makes it the latest to be used
-        theirs += [
-            make("the-long-key-of-b"),
-            make("the-long-key-of-b", metadata={"large": "x" * 64000}),
-        ]
-        assert kept("the-long-key-of-b", theirs[3:]) == [True, False, True, True, False]
+        assert "error" in make(b, previous_response_id=own["id"])
+        assert "error" in make(b, input=[{"id": own["output"][0]["id"]}])
+        assert "output" in make(a, input=[{"id": own["output"][0]["id"]}], store=False)
+        theirs = [make(b) for _ in range(6)]
+        assert kept(a, mine) + kept(b, theirs) == [True] + [False] * 3 + [True] * 3
+        assert kept(b, theirs[3:4]) == [True]  # which makes it the latest to be used
+        theirs += [make(b), make(b, metadata={"large": "x" * 64000})]
+        assert kept(b, theirs[3:]) == [True, False, True, True, False]
+        assert [reply.get("store") for reply in theirs[-2:]] == [None, False]
 
 
 # ---- Errors
