@@ -7,7 +7,9 @@
 #include "api/sizing.h"
 #include "api/sources.h"
 #include "base/memory.h"
+#include "base/system.h"
 #include "base/thread.h"
+#include "checkpoint/checkpoint.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -74,26 +76,32 @@ static void *load_text(void *argument) {
     return NULL;
 }
 
-/* A large vocabulary takes about as long to load as a small model's weights. */
-static bool load_side_by_side(loader *load, ingle_error *error) {
+static void load_text_and_wait(loader *load) {
     pthread_t thread;
-    bool threaded = thread_start(&thread, load_text, load) == 0;
-    bool ok = open_network(load, false, error) && place(load, false, error);
-    if (threaded)
+    if (thread_start(&thread, load_text, load) == 0)
         pthread_join(thread, NULL);
     else
         load_text(load);
+}
+
+/* A large vocabulary takes about as long to load as a small model's weights. But under a limit on
+ * reserved memory it comes last, so that the cache's size does not hang on a race. */
+static bool load_side_by_side(loader *load, ingle_error *error) {
+    pthread_t thread;
+    bool threaded =
+        system_reservable_bytes() == UINT64_MAX && thread_start(&thread, load_text, load) == 0;
+    bool ok = open_network(load, false, error) && place(load, false, error);
+    if (threaded)
+        pthread_join(thread, NULL);
+    else if (ok)
+        load_text_and_wait(load);
     return ok && error_pass(&load->text_fault, error);
 }
 
 /* The text comes first, so that a draft model is refused before any weight is read. */
 static bool load_with_draft(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
-    pthread_t thread;
-    if (thread_start(&thread, load_text, load) == 0)
-        pthread_join(thread, NULL);
-    else
-        load_text(load);
+    load_text_and_wait(load);
     return open_network(load, false, error) && error_pass(&load->text_fault, error) &&
            draft_open(&model->draft, &load->options, model->rules.vocabulary,
                       model->info.vocab_size, error) &&
@@ -113,6 +121,11 @@ static drafter_options describe_draft(const loader *load) {
                                            (double)load->made->network->info.weight_bytes};
 }
 
+static bool check_files(const void *network, ingle_error *error) {
+    return !network || checkpoint_check_files(((const model_network *)network)->source, error);
+}
+
+/* A draft model's files are not watched from here on: its guesses change only the speed. */
 static bool start_engine(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
     engine_options options = {.runner = {model->device->type->run, model->device},
@@ -123,7 +136,9 @@ static bool start_engine(loader *load, ingle_error *error) {
                               .on_step = load->options.on_step,
                               .user = load->options.user,
                               .speculates = !load->options.no_speculation,
-                              .draft = describe_draft(load)};
+                              .draft = describe_draft(load),
+                              .check_weights = check_files,
+                              .weights = model->device->needs_no_files ? NULL : model->network};
     memcpy(model->info.device, model->device->description, sizeof model->info.device);
     uint64_t own_cache_bytes =
         model->info.cache_bytes_per_token - model->draft.needs.cache_bytes_per_token;
@@ -134,8 +149,10 @@ static bool start_engine(loader *load, ingle_error *error) {
 }
 
 static bool load_to_run(loader *load, ingle_error *error) {
-    return (load->options.draft_model ? load_with_draft(load, error)
-                                      : load_side_by_side(load, error)) &&
+    ingle_model *model = load->made;
+    bool ok =
+        load->options.draft_model ? load_with_draft(load, error) : load_side_by_side(load, error);
+    return check_files(model->network, error) && check_files(model->draft.network, error) && ok &&
            start_engine(load, error);
 }
 

@@ -2,11 +2,17 @@
 
 #include "api/sizing.h"
 #include "base/buffer.h"
+#include "base/memory.h"
+#include "base/system.h"
 #include "device/guard.h"
 #include "program/cost.h"
 
 #include <stdio.h>
 #include <string.h>
+
+/* Kept back from a limit on reserved memory, for the tokenizer, requests, later threads' stacks and
+ * malloc's arenas: the least, and a further eighth of the limit up to the most. */
+enum { LEAST_HEADROOM = 48000000, MOST_HEADROOM = 1000000000 };
 
 static bool has_draft(const placement *self) {
     return self->draft && self->draft->network;
@@ -62,6 +68,19 @@ static bool check_limits(placement *self, ingle_error *error) {
                      string_bytes(needed).text, string_bytes(allowed).text);
 }
 
+/* By now the files are mapped and the device's threads have their stacks, so those are counted. */
+static void heed_reservation_limit(backend *device) {
+    if (device->type != &backend_cpu && device->type != &backend_reference)
+        return;
+    uint64_t bytes = system_reservable_bytes();
+    uint64_t headroom = MIN(LEAST_HEADROOM + bytes / 8, MOST_HEADROOM);
+    bytes = bytes > headroom ? bytes - headroom : 1; /* 0 would mean that it is not known */
+    if (bytes < device->memory_bytes) {
+        device->memory_bytes = bytes;
+        device->memory_is_free = true;
+    }
+}
+
 static bool try_sizes(placement *self, ingle_error *error) {
     return self->keeps_limits ? check_limits(self, error)
                               : sizing_choose(self->device, self->code,
@@ -103,7 +122,14 @@ static bool compile(placement *self, ingle_error *error) {
 }
 
 static bool settle(placement *self, ingle_error *error) {
-    return choose_sizes(self, error) && (self->only_sizes || compile(self, error));
+    uint64_t whole_bytes = self->device->memory_bytes;
+    heed_reservation_limit(self->device);
+    bool is_limited = self->device->memory_bytes < whole_bytes;
+    if (choose_sizes(self, error))
+        return self->only_sizes || compile(self, error);
+    if (is_limited && error && error->status == INGLE_ERROR_MEMORY)
+        error_write_prefix(error, "ulimit -v, ulimit -d or strict overcommit leaves too little");
+    return false;
 }
 
 static void add_note(ingle_model_info *info, const char *reason) {

@@ -7,9 +7,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
 
 bool file_exists(const char *path) {
     struct stat status;
@@ -87,50 +90,75 @@ bool file_read_text(const char *path, size_t max_bytes, buffer *text, ingle_erro
     return ok;
 }
 
-/* Metal reads weights from their map, and a private one might be copied for it. */
-#ifdef __APPLE__
-#define MAP_SHARING MAP_SHARED
-#else
-#define MAP_SHARING MAP_PRIVATE
-#endif
-
-static bool map_descriptor(int file, const char *path, file_map *map, ingle_error *error) {
+static bool check_regular(int file, const char *path, ingle_error *error) {
     struct stat status;
     if (fstat(file, &status) != 0)
         return error_errno(error, "read", path);
     if (!S_ISREG(status.st_mode))
         return error_set(error, INGLE_ERROR_IO, "%s is not a regular file", path);
-    if (status.st_size == 0)
-        return true;
-    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARING, file, 0);
-    if (data == MAP_FAILED)
-        return error_errno(error, "map", path);
-    *map = (file_map){data, (size_t)status.st_size};
-    return refuse_lfs_pointer(path, map->data, map->size, error);
+    char start[32];
+    ssize_t size = pread(file, start, sizeof start, 0);
+    return size < 0 ? error_errno(error, "read", path)
+                    : refuse_lfs_pointer(path, start, (size_t)size, error);
+}
+
+int file_open_regular(const char *path, ingle_error *error) {
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not hang us */
+    if (file < 0)
+        (void)error_errno(error, "open", path);
+    if (file < 0 || check_regular(file, path, error))
+        return file;
+    close(file);
+    return -1;
+}
+
+static bool is_same_version(const struct stat *a, const struct stat *b) {
+    return a->st_size == b->st_size && a->st_mtim.tv_sec == b->st_mtim.tv_sec &&
+           a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+/* Succeeds with `is_whole` false if the file changed meanwhile. */
+static bool copy_once(int file, const char *path, file_map *map, bool *is_whole,
+                      ingle_error *error) {
+    struct stat before, after;
+    if (fstat(file, &before) != 0)
+        return error_errno(error, "read", path);
+    if (before.st_size > FILE_MAP_MAX_BYTES)
+        return error_set(error, INGLE_ERROR_LIMIT, "%s is larger than the limit of %s", path,
+                         string_bytes(FILE_MAP_MAX_BYTES).text);
+    size_t size = (size_t)before.st_size, done = 0;
+    char *data = size ? mem_reserve(size, true) : NULL;
+    if (size && !data)
+        return error_memory(error);
+    *map = (file_map){size ? data : "", size};
+    for (ssize_t part = 1; done < size && part; done += (size_t)MAX(part, 0))
+        if ((part = pread(file, data + done, size - done, (off_t)done)) < 0 && errno != EINTR)
+            return error_errno(error, "read", path);
+    *is_whole = done == size && fstat(file, &after) == 0 && is_same_version(&before, &after);
+    return true;
 }
 
 bool file_map_open(const char *path, file_map *map, ingle_error *error) {
+    enum { ATTEMPTS = 8 };
     *map = (file_map){"", 0};
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not hang us */
+    int file = file_open_regular(path, error);
     if (file < 0)
-        return error_errno(error, "open", path);
-    bool ok = map_descriptor(file, path, map, error);
+        return false;
+    bool ok = true, is_whole = false;
+    for (int attempt = 0; ok && !is_whole && attempt < ATTEMPTS; attempt++) {
+        ok = copy_once(file, path, map, &is_whole, error);
+        if (!is_whole)
+            file_map_close(map);
+    }
     close(file);
-    if (!ok)
-        file_map_close(map);
-    return ok;
+    return ok && (is_whole || error_set(error, INGLE_ERROR_IO,
+                                        "%s is being written; try again when that is done", path));
 }
 
 void file_map_close(file_map *map) {
     if (map->size)
-        munmap((void *)map->data, map->size);
+        mem_release((void *)map->data, map->size);
     *map = (file_map){"", 0};
-}
-
-void file_map_forget(const void *data, size_t size) {
-    size_t into_page = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
-    if (size)
-        madvise((char *)data - into_page, size + into_page, MADV_DONTNEED);
 }
 
 static int compare_names(const void *a, const void *b) {

@@ -19,16 +19,20 @@ bool file_name_is_safe(const char *name);
  * LFS pointer. */
 bool file_read_text(const char *path, size_t max_bytes, buffer *text, ingle_error *error);
 
+/* A descriptor for reading, or -1. Refuses all but a regular file, and a Git LFS pointer. */
+int file_open_regular(const char *path, ingle_error *error);
+
 typedef struct file_map {
     const char *data;
     size_t size;
 } file_map;
 
-/* Maps a regular file for reading. Refuses a Git LFS pointer. */
+enum { FILE_MAP_MAX_BYTES = 256000000 };
+
+/* Copies such a file into pages of its own, where no writer can change it. For weights, see
+ * base/ranges.h. */
 bool file_map_open(const char *path, file_map *map, ingle_error *error);
 void file_map_close(file_map *map);
-/* Gives back the memory behind part of a map. It can still be read, from the file. */
-void file_map_forget(const void *data, size_t size);
 
 typedef struct file_list {
     char **names; /* sorted, without "." and ".." */

@@ -3,11 +3,8 @@
 #include "base/memory.h"
 
 #if defined(__wasm__)
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum { LFS_POINTER_BYTES = 1024 }; /* at most */
 
 typedef struct place_record {
     int descriptor;
@@ -25,13 +22,9 @@ bool ranges_open(const char *path, ranged_file *file, ingle_error *error) {
     struct stat status;
     if (stat(path, &status) != 0)
         return error_errno(error, "open", path);
-    file_map small = {0};
-    if (status.st_size <= LFS_POINTER_BYTES && !file_map_open(path, &small, error))
-        return false;
-    file_map_close(&small);
-    int descriptor = open(path, O_RDONLY);
+    int descriptor = file_open_regular(path, error);
     if (descriptor < 0)
-        return error_errno(error, "open", path);
+        return false;
     *file = (ranged_file){.size = (uint64_t)status.st_size};
     if (!(file->start = add_place(file, (place_record){descriptor})))
         close(descriptor);
@@ -59,18 +52,29 @@ void ranges_forget(const uint8_t *place, uint64_t offset, uint64_t size) {
     (void)place, (void)offset, (void)size;
 }
 
-#else
-
-bool ranges_open(const char *path, ranged_file *file, ingle_error *error) {
-    file_map map;
-    if (!file_map_open(path, &map, error))
-        return false;
-    *file = (ranged_file){(const uint8_t *)map.data, map.size};
+/* A browser's files cannot change. */
+bool ranges_check(const ranged_file *file, ingle_error *error) {
+    (void)file, (void)error;
     return true;
 }
 
+#else
+#include "base/mapping.h"
+
+bool ranges_open(const char *path, ranged_file *file, ingle_error *error) {
+    file_map bytes;
+    mapping *map = mapping_open(path, &bytes, error);
+    if (map)
+        *file = (ranged_file){(const uint8_t *)bytes.data, bytes.size, .map = map};
+    return map != NULL;
+}
+
 void ranges_close(ranged_file *file) {
-    file_map_close(&(file_map){(const char *)file->start, (size_t)file->size});
+    mapping_close(file->map);
+}
+
+bool ranges_check(const ranged_file *file, ingle_error *error) {
+    return mapping_check(file->map, error);
 }
 
 const uint8_t *ranges_place(ranged_file *file, uint64_t offset) {
@@ -84,6 +88,6 @@ const uint8_t *ranges_read(const uint8_t *place, uint64_t offset, size_t size, v
 
 void ranges_forget(const uint8_t *place, uint64_t offset, uint64_t size) {
     if (size)
-        file_map_forget(place + offset, (size_t)size);
+        mapping_forget(place + offset, (size_t)size);
 }
 #endif

@@ -18,11 +18,16 @@ typedef struct ranged_file {
     const uint8_t *start; /* a place */
     uint64_t size;
     arena places;
+    struct mapping *map;
 } ranged_file;
 
 /* Refuses a Git LFS pointer. */
 bool ranges_open(const char *path, ranged_file *file, ingle_error *error);
 void ranges_close(ranged_file *file);
+
+/* Fails if the file has been overwritten or truncated. Call it after reading, and before anything
+ * that was made of the bytes is used. */
+bool ranges_check(const ranged_file *file, ingle_error *error);
 
 /* Valid until the file is closed. NULL if memory runs out. */
 const uint8_t *ranges_place(ranged_file *file, uint64_t offset);

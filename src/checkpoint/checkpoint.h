@@ -82,6 +82,12 @@ static inline bool checkpoint_ok(const checkpoint *source) {
     return source->fault.status == INGLE_OK;
 }
 
+/* Fails if a file has been overwritten since it was opened. Whatever has been computed from the
+ * weights may be used only after this has succeeded. */
+static inline bool checkpoint_check_files(const checkpoint *source, ingle_error *error) {
+    return safetensors_check(&source->tensors, error);
+}
+
 /* Zeroed. */
 void *checkpoint_allocate(checkpoint *source, size_t count, size_t item_bytes);
 

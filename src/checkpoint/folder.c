@@ -61,14 +61,17 @@ static bool explain_lack(const char *folder, const file_list *files, const char 
 }
 
 static bool explain_file(const char *path, ingle_error *error) {
-    file_map map;
-    if (!file_map_open(path, &map, error))
+    ranged_file file;
+    if (!ranges_open(path, &file, error))
         return false;
-    if (safetensors_refuse_foreign(map, error))
+    uint64_t room;
+    size_t size = (size_t)MIN(file.size, sizeof room);
+    if (safetensors_refuse_foreign(
+            (file_map){(const char *)ranges_read(file.start, 0, size, &room), size}, error))
         error_write(
             error, INGLE_ERROR_ARGUMENT,
             "this is a file; give the folder that holds config.json and model*.safetensors");
-    file_map_close(&map);
+    ranges_close(&file);
     return error_prefix(error, "%s", path);
 }
 

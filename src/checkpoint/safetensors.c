@@ -123,13 +123,13 @@ bool safetensors_refuse_foreign(file_map map, ingle_error *error) {
 
 static bool parse_header(const ranged_file *file, size_t size, json_object **header,
                          ingle_error *error) {
-    void *room = mem_array(size, RANGES_ARE_COPIED);
-    if (!room)
+    char *text = mem_array(size, 1); /* a copy, which cannot change under the parser */
+    if (!text)
         return error_memory(error);
-    const char *text = (const char *)ranges_read(file->start, sizeof(uint64_t), size, room);
+    memmove(text, ranges_read(file->start, sizeof(uint64_t), size, text), size);
     bool ok = json_parse(text, size, JSON_STRICT, header, error) ||
               error_prefix(error, "the header is damaged (" DOWNLOAD_AGAIN ")");
-    free(room);
+    free(text);
     return ok;
 }
 
@@ -210,6 +210,13 @@ const tensor *safetensors_find(const tensor_set *set, const char *name) {
     tensor wanted = {.name = name};
     return set->count ? bsearch(&wanted, set->tensors, set->count, sizeof wanted, compare_names)
                       : NULL;
+}
+
+bool safetensors_check(const tensor_set *set, ingle_error *error) {
+    for (size_t i = 0; i < set->file_count; i++)
+        if (!ranges_check(&set->files[i], error))
+            return false;
+    return true;
 }
 
 void safetensors_close(tensor_set *set) {

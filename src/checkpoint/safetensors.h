@@ -37,6 +37,8 @@ bool safetensors_add(tensor_set *set, const char *folder, const char *shard,
 bool safetensors_finish(tensor_set *set, ingle_error *error);
 /* NULL if there is none. */
 const tensor *safetensors_find(const tensor_set *set, const char *name);
+/* ranges_check, on every file. */
+bool safetensors_check(const tensor_set *set, ingle_error *error);
 void safetensors_close(tensor_set *set);
 
 /* What to tell people who bring weights in another container. */

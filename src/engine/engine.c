@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include "base/error.h"
+#include "base/mapping.h"
 #include "base/memory.h"
 #include "base/system.h"
 
@@ -69,6 +70,11 @@ static bool run_timed(engine *self, step_runner runner, double *seconds, ingle_e
     return ok;
 }
 
+static bool has_sound_weights(const engine *self, ingle_error *error) {
+    return !self->options.check_weights ||
+           self->options.check_weights(self->options.weights, error);
+}
+
 static bool fail(engine *self, const ingle_error *error) {
     return error_set(&self->failure, INGLE_ERROR_DEVICE,
                      "the engine has stopped, and the model must be loaded again: %s",
@@ -103,6 +109,7 @@ static bool run_step(engine *self) {
     pthread_mutex_unlock(&self->lock);
     add_masks(self);
     bool ok = run_timed(self, options->runner, &device_seconds, &error);
+    ok = has_sound_weights(self, &error) && ok;
     report.seconds = system_seconds() - start;
     report.accepted_tokens = ok ? speculation_check(self) : 0;
     if (ok && options->on_step)
@@ -189,6 +196,7 @@ bool engine_wait(engine_task *task, const struct timespec *deadline) {
 
 static void *engine_main(void *argument) {
     engine *self = argument;
+    mapping_prepare_thread();
     pthread_mutex_lock(&self->lock);
     while (!self->closing)
         if (!advance(self))
@@ -282,9 +290,10 @@ static ingle_pool_stats use_of(const page_pool *pool) {
 void engine_stats(engine *self, ingle_stats *stats) {
     const scheduler *schedule = &self->schedule;
     const cache_pools *pools = &schedule->pools;
+    bool is_sound = has_sound_weights(self, NULL);
     pthread_mutex_lock(&self->lock);
     *stats = self->totals;
-    stats->healthy = self->failure.status == INGLE_OK;
+    stats->healthy = is_sound && self->failure.status == INGLE_OK;
     stats->running = schedule->counts[JOB_RUNNING];
     stats->waiting = schedule->counts[JOB_WAITING];
     stats->page_size = schedule->limits.page_size;

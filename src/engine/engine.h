@@ -22,6 +22,9 @@ typedef struct engine_options {
     bool speculates;
     drafter_options draft;
     double (*clock)(void); /* for tests: times the steps in place of the system's; or NULL */
+    /* NULL, or must succeed after each step for its results to count. Any thread may call it. */
+    bool (*check_weights)(const void *weights, ingle_error *error);
+    const void *weights;
 } engine_options;
 
 typedef struct engine_task engine_task;
@@ -65,7 +68,7 @@ typedef struct engine {
     bool closing;
     bool has_cancellations; /* that the thread has yet to act on */
     double now;             /* the clock, read once for all the events of a step */
-    ingle_error failure;    /* of the device; no step runs after one */
+    ingle_error failure;    /* of the device or the weights; no step runs after one */
     scheduler schedule;
     speculation drafting;
     ingle_stats totals;

@@ -77,7 +77,6 @@ TEST(only_regular_files_are_mapped) {
     assert_int_equal(mkfifo("pipe", 0600), 0);
     file_map map;
     assert_true(file_map_open("full", &map, NULL));
-    file_map_forget(map.data + 2, 2);
     assert_int_equal(map.size, 6);
     assert_memory_equal(map.data, "abcdef", 6);
     file_map_close(&map);

@@ -216,6 +216,13 @@ static bool bind_ops(cpu *device) {
     return true;
 }
 
+static bool reads_files(const cpu *device) {
+    for (size_t i = 0; i < device->code->op_count; i++)
+        if (device->ops[i].source->kind == OP_EMBED && !device->ops[i].matrices[0])
+            return true;
+    return device->base.maps_experts;
+}
+
 static bool reserve_cache(cpu *device) {
     const step_limits *limits = &device->limits;
     for (int pool = 0; pool < 2; pool++) {
@@ -241,6 +248,7 @@ static bool cpu_compile(backend *base, const program *code, const step_limits *l
         !bind_ops(device))
         return error_memory(error);
     carve_scratch(device);
+    base->needs_no_files = !reads_files(device);
     return cpu_matrices_pack(&device->matrices, device->workers, error);
 }
 
