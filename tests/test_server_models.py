@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import anthropic
@@ -474,6 +474,90 @@ def test_later_requests_cannot_keep_a_model_from_leaving():
 
         until(lambda: len(moves()) >= 5)  # the log has a thread of its own
         assert moves() == ["loaded a", "unloaded a", "loaded b", "unloaded b", "loaded a"]
+
+
+@pytest.mark.threads
+def test_a_new_version_answers_beside_an_old_one_that_is_busy(tmp_path):
+    folder = link_copy(tmp_path / "mine", "a")
+    with serve(None, *FITS_TWO) as server:
+        with holding(server, "mine"):
+            one = server.metrics()["ingle_model_memory_bytes"]
+            shutil.copy(speaker("b") / "model.safetensors", folder / "new")
+            (folder / "new").replace(folder / "model.safetensors")
+            assert say(server, "mine") == "I am b."
+            (folder / "config.json").touch()
+            assert say(server, "mine") == "I am b."
+            assert states(server) == {"mine": "loaded"}
+            before = server.metrics()
+            assert before["ingle_model_memory_bytes"] == 2 * one
+        after = server.when(lambda now: now["ingle_model_memory_bytes"] == one)
+        assert after["ingle_generated_tokens_total"] >= before["ingle_generated_tokens_total"]
+        assert measured(server, "ingle_model_loads_total") == {"mine": 3}
+
+
+@pytest.mark.threads
+def test_weights_that_are_overwritten_in_mid_answer_end_it_and_are_loaded_anew(tmp_path):
+    folder = link_copy(tmp_path / "mine", "a")
+    with serve(None, *FITS_TWO) as server, holding(server, "mine"):
+        shutil.copyfile(speaker("b") / "model.safetensors", folder / "model.safetensors")
+        assert server.ask("/health").status == 200
+        assert say(server, "mine") == "I am b."
+
+
+@pytest.mark.threads
+def test_a_wait_for_a_model_has_keep_alives_and_a_deadline_in_every_dialect(tmp_path):
+    folder = link_copy(tmp_path / "slow", "a")
+    body = {"model": "slow", "messages": user("Who?"), "input": "Who?", "max_tokens": 50}
+    with serve(None, *FITS_ONE, "--idle-timeout", 1) as server, ThreadPoolExecutor() as pool:
+        gpt = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+        claude = anthropic.Anthropic(base_url=server.url, api_key="none", max_retries=0)
+        chat = {"model": "slow", "messages": user("Who?"), "max_tokens": 50, "stream": True}
+        streams = [
+            lambda: list(gpt.chat.completions.create(**chat)),
+            lambda: list(gpt.responses.create(model="slow", input="Who?", stream=True)),
+            lambda: list(claude.messages.create(**chat)),
+        ]
+        with loading(server, folder) as plain, plain:
+            raw = {
+                sign: pool.submit(server.ask, path, body | {"stream": True})
+                for path, sign in [(CHAT, ": keep-alive"), ("/v1/messages", "event: ping")]
+            }
+            for call in [pool.submit(stream) for stream in streams]:
+                with pytest.raises((openai.APIError, anthropic.APIError), match="not ready after"):
+                    call.result()
+            assert all(reply.result().text.startswith(sign) for sign, reply in raw.items())
+            reply = read_reply(plain)
+            assert error_of(reply, 503).code == "model_busy" and reply.headers["Retry-After"]
+
+
+@pytest.mark.threads
+def test_a_stream_that_was_kept_alive_goes_on_when_its_model_has_loaded(tmp_path):
+    folder = link_copy(tmp_path / "slow", "a")
+    with serve(None, *FITS_ONE, "--idle-timeout", 8) as server:
+        claude = anthropic.Anthropic(base_url=server.url, api_key="none", max_retries=0)
+        with contextlib.ExitStack() as stack:
+            with loading(server, folder) as plain, plain:
+                asking = claude.messages.stream(model="slow", messages=user("Who?"), max_tokens=50)
+                stream = stack.enter_context(asking)
+            assert stream.get_final_text() == "I am a."
+
+
+@pytest.mark.threads
+def test_a_slow_reader_gives_way_to_a_request_that_waits():
+    link("a", "b")
+    body = {"model": "a", "prompt": asked("sing"), "stream": True, "logprobs": 20, "n": 8}
+    with (
+        serve(None, *FITS_ONE, "--idle-timeout", 8) as server,
+        server.connect(message(TEXT, body | {"max_tokens": 60000}), window=1024) as line,
+        begin_reply(line) as reply,
+        ThreadPoolExecutor() as pool,
+    ):
+        asking = {"model": "b", "messages": user("Who?")}
+        answered = pool.submit(until, lambda: server.ask(CHAT, asking).status == 200)
+        while not wait([answered], timeout=0.05).done:
+            reply.read(5000)
+        assert answered.result()
+        until(lambda: "error=slow_reader" in server.log())
 
 
 def test_requests_that_wait_for_a_model_count_towards_the_queue_and_end_with_the_server():

@@ -1,10 +1,13 @@
 """Many clients at once, and clients that leave or lag."""
 
+import contextlib
 import random
 import re
 import socket
 import struct
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -179,3 +182,58 @@ def test_a_client_that_does_not_read_is_paused_until_it_does():
                 for chunk in chunks_of(event + "data: [DONE]\n\n"):
                     entries += (chunk["choices"][0]["logprobs"] or {"content": []})["content"]
         assert entries[:50] == start["logprobs"]["content"]
+
+
+def bound(length, **fields):
+    """A request whose schema costs time and memory for each letter that it allows."""
+    schema = {"type": "string", "pattern": rf"^[\p{{L}} ]{{1,{length}}}$"}
+    shape = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+    return {"prompt": [1], "max_tokens": 1, "response_format": shape} | fields
+
+
+def cpu_ticks(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().split()
+    return int(fields[13]) + int(fields[14])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the processor's time from /proc")
+def test_a_schema_is_compiled_once_for_all_the_choices():
+    with serve(small(), "--threads", 1) as server:
+        start = cpu_ticks(server)
+        server.post(TEXT, **bound(700))
+        middle = cpu_ticks(server)
+        assert len(server.post(TEXT, **bound(700, prompt=[[1]] * 3, n=64))["choices"]) == 192
+        assert cpu_ticks(server) - middle < 20 * (middle - start + 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the processor's time from /proc")
+def test_cheap_requests_pass_costly_schemas_and_hang_ups_stop_those():
+    with serve(small(), "--threads", 1) as server:
+        start = cpu_ticks(server)
+        server.post(TEXT, **bound(700))
+        one = cpu_ticks(server) - start + 1
+        with contextlib.ExitStack() as stack:
+            for _ in range(24):
+                stack.enter_context(server.send(TEXT, bound(700)))
+            server.when(lambda now: now[WAITING] + now["ingle_request_seconds_count"] >= 24)
+            server.post(TEXT, prompt=[1], max_tokens=1, user="x" * 300000)
+            server.post(TEXT, **bound(1, response_format={"type": "json_object"}))
+        server.at_rest()
+        assert cpu_ticks(server) - start < 16 * one
+
+
+@pytest.mark.slow
+def test_large_schemas_share_a_total_and_leave_room_for_small_ones():
+    request = bound(700, stream=True, max_tokens=1, prompt=[1] * 60000)
+    with serve(small(), "--device", "reference", "--max-num-batched-tokens", 16) as server:
+        with contextlib.ExitStack() as stack:
+            for _ in range(64):
+                line = stack.enter_context(server.send(TEXT, request))
+                reply = stack.enter_context(begin_reply(line))
+                if reply.status != 200:
+                    break
+            assert reply.status == 429 and b"schemas_full" in reply.read()
+            server.post(TEXT, **bound(1, response_format={"type": "json_object"}))
+        server.at_rest()
+        server.post(TEXT, **bound(700))

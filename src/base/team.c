@@ -1,6 +1,7 @@
 #include "base/team.h"
 
 #include "base/error.h"
+#include "base/mapping.h"
 #include "base/memory.h"
 #include "base/system.h"
 #include "base/thread.h"
@@ -15,6 +16,8 @@ enum {
     CACHE_LINE = 128,    /* Apple's, and a pair of x86's, which are fetched together */
     MISSES = 4,          /* empty shares in a row that stop a worker; the caller tries them all */
     SPINS_A_YIELD = 512, /* some 10 microseconds */
+    STACKS_DIVISOR = 32, /* stacks that would take more of what may be reserved are made small */
+    SMALL_STACK_BYTES = 512 << 10, /* ample for the CPU's kernels */
 };
 static const double SPIN_SECONDS = 0.001;
 
@@ -130,6 +133,7 @@ static void *work(void *argument) {
     member *self = argument;
     team *workers = self->workers;
     int32_t thread = (int32_t)(self - workers->members);
+    mapping_prepare_thread();
     for (loop job = {0}; await_loop(workers, &job);) {
         for (int32_t i = 0, misses = 0; i < workers->size && misses < MISSES; i++) {
             int32_t owner = (thread + i * workers->stride) % workers->size;
@@ -192,10 +196,14 @@ team *team_new(int32_t threads, ingle_error *error) {
     workers->stride = choose_stride(threads);
     pthread_mutex_init(&workers->lock, NULL);
     pthread_cond_init(&workers->wake, NULL);
+    size_t stack_bytes = threads > 1 && system_reservable_bytes() / STACKS_DIVISOR <
+                                            (uint64_t)threads * THREAD_STACK_BYTES
+                             ? SMALL_STACK_BYTES
+                             : THREAD_STACK_BYTES;
     for (workers->started = 1; workers->started < threads; workers->started++) {
         member *next = &workers->members[workers->started];
         next->workers = workers;
-        int failure = thread_start(&next->thread, work, next);
+        int failure = thread_start_sized(&next->thread, stack_bytes, work, next);
         if (failure) {
             error_write(error, INGLE_ERROR_LIMIT, "cannot start %d threads: %s", threads,
                         strerror(failure));

@@ -8,13 +8,18 @@
 enum { THREAD_STACK_BYTES = 8 << 20 };
 
 /* As pthread_create: returns 0 or an error number. */
-static inline int thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
+static inline int thread_start_sized(pthread_t *thread, size_t stack_bytes, void *(*run)(void *),
+                                     void *argument) {
     pthread_attr_t attributes;
     int failure = pthread_attr_init(&attributes);
     if (failure)
         return failure;
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+    pthread_attr_setstacksize(&attributes, stack_bytes);
     failure = pthread_create(thread, &attributes, run, argument);
     pthread_attr_destroy(&attributes);
     return failure;
+}
+
+static inline int thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
+    return thread_start_sized(thread, THREAD_STACK_BYTES, run, argument);
 }

@@ -222,6 +222,7 @@ bool ingle_evaluate(const char *name, const ingle_model_options *loading,
                      &result->context, error) &&
               run_all(&self, options, error) && summarize(&self, result, error);
     for (runner *at = self.runners; at < self.runners + COUNT_OF(self.runners); at++) {
+        ok = subject_check_files(&at->model, error) && ok;
         backend_close(at->place.device);
         subject_close(&at->model);
         free(at->logits);

@@ -209,7 +209,8 @@ bool ingle_quantize(const char *name, const char *folder, const ingle_model_opti
               report(self.progress, "Preparing", 0, 1, error) &&
               folder_begin(&self.folder, self.model.folder, error) &&
               (!self.options.rotates || rotate(&self, error)) && write_checkpoint(&self, error) &&
-              report_again(self.progress, error) && folder_commit(&self.folder, error);
+              report_again(self.progress, error);
+    ok = subject_check_files(&self.model, error) && ok && folder_commit(&self.folder, error);
     if (ok && result)
         fill_report(&self, result);
     shards_close(&self.output);

@@ -86,6 +86,7 @@ ingle_layer_range *ingle_measure_ranges(const char *name, const ingle_model_opti
             ((ranges = mem_array(*count, sizeof *ranges)) || error_memory(error)) &&
             measure(&run, ranges, info->layers, error);
     }
+    ok = subject_check_files(&model, error) && ok;
     stream_close(&run);
     corpus_free(&whole);
     corpus_free(&part);

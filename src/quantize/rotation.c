@@ -200,6 +200,7 @@ bool rotation_write(const char *source, const char *folder, int32_t threads, rep
         ok = !self.roles[i].kind || write_entry(&self, i, progress, error);
     ok = ok && shards_finish(&self.output, self.workers, progress, error) &&
          folder_write_json(folder, "config.json", self.source->json, error);
+    ok = checkpoint_check_files(self.source, error) && ok;
     shards_close(&self.output);
     team_free(self.workers);
     free(self.turn.waves);

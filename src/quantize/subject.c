@@ -3,6 +3,7 @@
 #include "api/checks.h"
 #include "api/fetching.h"
 #include "api/sources.h"
+#include "checkpoint/checkpoint.h"
 
 #include <stdlib.h>
 
@@ -23,6 +24,10 @@ bool subject_open(subject *self, const char *name, const ingle_model_options *op
     text.text_only = true;
     return (self->network = model_open(self->folder, &settings, error)) &&
            (!(flags & SUBJECT_TEXT) || (self->text = ingle_model_load(self->folder, &text, error)));
+}
+
+bool subject_check_files(const subject *self, ingle_error *error) {
+    return !self->network || checkpoint_check_files(self->network->source, error);
 }
 
 void subject_close(subject *self) {

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "server/early.h"
 #include "server/log.h"
 #include "server/messages.h"
 #include "server/openai.h"
@@ -14,6 +15,9 @@
 #include <string.h>
 
 enum { LARGE_BODY_BYTES = 256000, MANY_CHOICES = 8, MAX_UNSENT_BYTES = 64000, CLIENT_LEFT = 499 };
+/* Large grammars leave a part of the total to small ones. */
+enum { ALL_GRAMMAR_BYTES = 320000000, LARGE_GRAMMAR_BYTES = 256000000, SMALL_GRAMMAR = 1000000 };
+enum { LOADING_PATIENCE = 5 }; /* a wait for a load may be so many times as long as another */
 static const double turn_seconds = 0.001; /* that one call may hold the event loop */
 
 /* What the log and the metrics are told of a request. */
@@ -33,10 +37,14 @@ typedef struct call {
     visit about;
     buffer body;
     worker_task preparation;
+    workers *crew;     /* that it was last handed to */
     bool is_preparing; /* a worker owns the body and the job, and will activate `prepared` once */
     bool is_admitted;  /* to the queue, so that all a worker has left to do is submit it */
-    bool is_streaming;
-    const route *listing; /* if it has no job, and only waits for the list of models */
+    bool wants_stream, is_streaming;
+    uint64_t grammar_bytes; /* its part of the total */
+    double waited_seconds;  /* for its model */
+    double lagged_seconds;  /* on end, with its client not reading and its model wanted gone */
+    const route *listing;   /* if it has no job, and only waits for the list of models */
     shelf_ticket ticket;
     bool has_entered; /* the shelf, which will activate `prepared` once */
     job work;
@@ -73,7 +81,7 @@ static void record(calls *self, const visit *about, const failure *problem,
 static void send_error(httpd_connection *connection, const visit *about, const failure *problem) {
     if (problem->status == 401)
         httpd_add_header(connection, "WWW-Authenticate", "Bearer");
-    if (problem->status == 429)
+    if (problem->status == 429 || strcmp(problem->code, "model_busy") == 0)
         httpd_add_header(connection, "Retry-After", "1");
     buffer reply = {0};
     if (about->is_anthropic)
@@ -130,6 +138,7 @@ static bool write_answer(calls *self, const httpd_connection *connection, const 
 
 static void destroy(call *self) {
     job_free(&self->work); /* after which the engine no longer activates `wake` */
+    self->owner->grammar_bytes -= self->grammar_bytes;
     shelf_leave(self->owner->models, &self->ticket);
     if (self->prepared)
         event_free(self->prepared);
@@ -157,14 +166,21 @@ static httpd_connection *leave(call *self, const failure *problem) {
 }
 
 static void release(call *self) {
-    if (!self->is_preparing || workers_withdraw(self->owner->workers, &self->preparation))
+    self->work.is_cancelled = true;
+    event_del(self->keep_alive);
+    if (!self->is_preparing || workers_withdraw(self->crew, &self->preparation))
         destroy(self);
 }
 
 static void fail(call *self, const failure *problem) {
     httpd_connection *connection = leave(self, problem);
-    if (self->is_streaming) {
-        job *work = &self->work;
+    job *work = &self->work;
+    if (self->is_streaming && !work->has_begun) {
+        buffer event = {0};
+        early_write_error(&event, work->dialect, problem, self->about.id);
+        httpd_send(connection, &event);
+        httpd_end_stream(connection);
+    } else if (self->is_streaming) {
         if (work->output.failed)
             buffer_free(&work->output);
         if (work->dialect->fail)
@@ -198,13 +214,16 @@ static void wake(void *self) {
     event_active(((call *)self)->wake, EV_TIMEOUT, 0);
 }
 
+static void time_silence(call *self) {
+    struct timeval pause = httpd_timeval(self->owner->keep_alive_seconds);
+    event_add(self->keep_alive, &pause);
+}
+
 static void send_events(call *self, buffer *events) {
     if (!self->is_streaming)
         httpd_start_stream(self->connection);
-    if (!self->is_streaming || events->size) {
-        struct timeval pause = httpd_timeval(self->owner->keep_alive_seconds);
-        event_add(self->keep_alive, &pause);
-    }
+    if (!self->is_streaming || events->size)
+        time_silence(self);
     self->is_streaming = true;
     httpd_send(self->connection, events);
 }
@@ -216,11 +235,12 @@ static void on_silence(evutil_socket_t file, short what, void *argument) {
     if (httpd_unsent_bytes(self->connection) > 0) /* it is the client that is slow */
         return;
     job *work = &self->work;
-    if (work->dialect->keep_alive)
+    buffer early = {0}, *events = work->has_begun ? &work->output : &early;
+    if (work->has_begun && work->dialect->keep_alive)
         work->dialect->keep_alive(work);
     else
-        buffer_add_string(&work->output, ": keep-alive\n\n");
-    send_events(self, &work->output);
+        early_write_keep_alive(events, work->dialect);
+    send_events(self, events);
 }
 
 /* While the client lags, events stay in the engine, which pauses a request that has too many. */
@@ -255,6 +275,12 @@ static void submit(void *argument) {
     event_active(self->prepared, EV_TIMEOUT, 0);
 }
 
+static void compile(void *argument) {
+    call *self = argument;
+    job_compile(&self->work, !self->preparation.is_large);
+    event_active(self->prepared, EV_TIMEOUT, 0);
+}
+
 static void prepare(void *argument) {
     call *self = argument;
     job_prepare(&self->work, buffer_string(&self->body), self->body.size);
@@ -271,19 +297,27 @@ static void read_model_name(void *argument) {
         field_typed(fields, "model", json_type_string, &name, problem) && name)
         offer_copy_name(self->ticket.name, json_object_get_string(name),
                         (size_t)json_object_get_string_len(name));
+    json_object *stream = json_get(fields, "stream");
+    self->wants_stream = json_object_is_type(stream, json_type_boolean) &&
+                         json_object_get_boolean(stream) && early_may_stream(self->work.dialect);
     json_object_put(fields);
     event_active(self->prepared, EV_TIMEOUT, 0);
 }
 
-static void hand_to_worker(call *self, void (*run)(void *user)) {
+static void hand_over(call *self, workers *crew, void (*run)(void *user), bool is_large) {
     self->is_preparing = true;
-    self->preparation = (worker_task){run, self, self->body.size > LARGE_BODY_BYTES};
-    workers_add(self->owner->workers, &self->preparation);
+    self->crew = crew;
+    self->preparation = (worker_task){run, self, is_large};
+    workers_add(crew, &self->preparation);
+}
+
+static void hand_to_reader(call *self, void (*run)(void *user)) {
+    hand_over(self, self->owner->readers, run, self->body.size > LARGE_BODY_BYTES);
 }
 
 static void begin_job(call *self) {
-    self->work.served = &self->ticket.model->served;
-    hand_to_worker(self, prepare);
+    self->work.served = self->ticket.holds ? &self->ticket.served : &self->ticket.model->served;
+    hand_to_reader(self, prepare);
 }
 
 static void enter_shelf(call *self) {
@@ -310,27 +344,53 @@ static void seek_model(call *self) {
         enter_shelf(self);
 }
 
+static bool charge_grammar(call *self) {
+    uint64_t bytes = ingle_grammar_bytes(self->work.grammar, 0);
+    uint64_t most = bytes > SMALL_GRAMMAR ? LARGE_GRAMMAR_BYTES : ALL_GRAMMAR_BYTES;
+    if (self->owner->grammar_bytes + bytes > most)
+        return failure_set(&self->work.problem, 429, "schemas_full",
+                           "the schemas and tools of requests under way are at their limit of %s "
+                           "of memory; try again shortly",
+                           string_bytes(most).text);
+    self->grammar_bytes = bytes;
+    self->owner->grammar_bytes += bytes;
+    return true;
+}
+
+/* Takes the next step of a job that has been read. Only an attempt tells what a schema costs, so
+ * each is first tried among the small ones. */
+static void seek_engine(call *self) {
+    calls *owner = self->owner;
+    job *work = &self->work;
+    bool is_ready = self->is_admitted || work->problem.status || work->choice_count == 0;
+    if (!is_ready && job_needs_grammar(work)) {
+        hand_over(self, owner->compilers, compile, self->preparation.run == compile);
+    } else if (!is_ready && !(has_room(owner, false, &work->problem) && charge_grammar(self))) {
+        fail(self, &work->problem);
+    } else if (!is_ready && job_is_slow_to_submit(work)) {
+        self->is_admitted = true;
+        hand_over(self, owner->readers, submit,
+                  work->choice_count > MANY_CHOICES || self->grammar_bytes > SMALL_GRAMMAR);
+    } else {
+        pump(self);
+    }
+}
+
 static void on_prepared(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
     call *self = argument;
-    job *work = &self->work;
-    bool seeks_room = !self->is_admitted && !work->problem.status && work->choice_count > 0;
     self->is_preparing = false;
     if (!self->connection) {
         destroy(self);
-    } else if (!work->served) {
-        seek_model(self);
-    } else if (seeks_room && !has_room(self->owner, false, &work->problem)) {
-        fail(self, &work->problem);
-    } else if (seeks_room && job_is_slow_to_submit(work)) {
-        self->is_preparing = self->is_admitted = true;
-        self->preparation.run = submit;
-        self->preparation.is_large |= work->choice_count > MANY_CHOICES;
-        workers_add(self->owner->workers, &self->preparation);
-    } else {
-        pump(self);
+        return;
     }
+    if ((self->wants_stream || self->work.stream) && !evtimer_pending(self->keep_alive, NULL))
+        time_silence(self);
+    if (self->work.served)
+        seek_engine(self);
+    else
+        seek_model(self);
 }
 
 static void on_token(void *argument, bool is_first, double seconds) {
@@ -369,7 +429,7 @@ static bool start(calls *owner, httpd_connection *connection, const visit *about
     else if (self->listing)
         enter_shelf(self);
     else
-        hand_to_worker(self, read_model_name);
+        hand_to_reader(self, read_model_name);
     return true;
 }
 
@@ -487,11 +547,51 @@ void calls_on_request(void *argument, httpd_connection *connection) {
 
 /* ---- All of them ----------------------------------------------------------------------------- */
 
+static void keep_deadlines(call *self) {
+    const calls *owner = self->owner;
+    double seconds = owner->keep_alive_seconds;
+    if (self->ticket.is_queued)
+        self->waited_seconds +=
+            shelf_is_moving(owner->models) ? seconds / LOADING_PATIENCE : seconds;
+    bool lags = shelf_is_in_the_way(owner->models, &self->ticket) &&
+                httpd_unsent_bytes(self->connection) > 0;
+    self->lagged_seconds = lags ? self->lagged_seconds + seconds : 0;
+    failure problem = {0};
+    if (self->waited_seconds > owner->wait_seconds && self->ticket.is_queued)
+        (void)failure_set(&problem, 503, "model_busy",
+                          "the model is not ready after %.0f s, as %s; try again, or raise %s",
+                          system_seconds() - self->about.arrived_at,
+                          shelf_is_moving(owner->models) ? "a load is taking long"
+                                                         : "others are answering in its memory",
+                          "--memory-budget or --idle-timeout");
+    else if (self->lagged_seconds >= owner->wait_seconds / 2)
+        (void)failure_set(&problem, 503, "slow_reader",
+                          "the stream was read too slowly while others waited for its model to "
+                          "make room; read it as it comes");
+    if (problem.status)
+        fail(self, &problem);
+}
+
+static void on_patrol(evutil_socket_t file, short what, void *argument) {
+    (void)file;
+    (void)what;
+    calls *self = argument;
+    for (call *each = TAILQ_FIRST(&self->all), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (each->connection)
+            keep_deadlines(each);
+    }
+}
+
 bool calls_open(calls *self, ingle_error *error) {
     TAILQ_INIT(&self->all);
     self->id_state = system_random();
-    self->workers = workers_new(error);
-    return self->workers != NULL;
+    struct timeval pause = httpd_timeval(self->keep_alive_seconds);
+    if (!shelf_only(self->models) &&
+        (!(self->patrol = event_new(self->events, -1, EV_PERSIST, on_patrol, self)) ||
+         event_add(self->patrol, &pause) != 0))
+        return error_memory(error);
+    return (self->readers = workers_new(error)) && (self->compilers = workers_new(error));
 }
 
 void calls_abort(calls *self) {
@@ -506,7 +606,10 @@ void calls_abort(calls *self) {
 }
 
 void calls_close(calls *self) {
-    workers_free(self->workers);
+    workers_free(self->readers);
+    workers_free(self->compilers);
+    if (self->patrol)
+        event_free(self->patrol);
     for (call *each = TAILQ_FIRST(&self->all), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         destroy(each);

@@ -16,8 +16,12 @@ typedef struct calls {
     int32_t max_queue;
     double keep_alive_seconds;
     job_defaults defaults;
+    double wait_seconds; /* for a model */
     /* The rest is set up by calls_open. */
-    workers *workers;
+    workers *readers;   /* of bodies */
+    workers *compilers; /* of grammars, which a request that needs none never waits for */
+    uint64_t grammar_bytes;
+    struct event *patrol;
     metrics counts;
     uint64_t id_state;
     TAILQ_HEAD(, call) all;

@@ -26,6 +26,7 @@ enum {
     SERVER_BYTES = 32000000,  /* the program and its libraries */
     LOADING_BYTES = 32000000, /* for each model: stacks, queues, and files that are being read */
     TOKENIZER_FACTOR = 4,     /* times the size of tokenizer.json, with a schema's index of it */
+    MAX_CONFIG_BYTES = 16000000,
     USUAL_WINDOW = 32768,
     USUAL_PAGE = 16,
     CACHE_DIVISOR = 4, /* a cache may take this part of what its model leaves */
@@ -41,20 +42,38 @@ static bool inspect_device(const ingle_model_options *options, ingle_model_info 
     return ingle_inspect(SMALL_MODEL, &trial, info, error);
 }
 
+/* Whether a device's memory is the host's, cut down to what the process may still reserve. */
+static bool is_under_limit(const ingle_model_options *options, uint64_t device_bytes) {
+    if (system_reservable_bytes() == UINT64_MAX)
+        return false;
+    ingle_model_options on_host = *options;
+    on_host.device = "cpu";
+    ingle_model_info host;
+    return inspect_device(&on_host, &host, NULL) && host.memory_bytes < system_memory_bytes() &&
+           MAX(host.memory_bytes, device_bytes) - MIN(host.memory_bytes, device_bytes) <
+               SERVER_BYTES;
+}
+
 bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_bytes,
                         catalog_rules *rules, ingle_error *error) {
     ingle_model_info info;
     if (!inspect_device(options, &info, error))
         return false;
-    double usual = info.memory_bytes == system_memory_bytes() ? HOST_SHARE : CARD_SHARE;
+    bool is_limited = is_under_limit(options, info.memory_bytes);
+    double usual =
+        is_limited || info.memory_bytes == system_memory_bytes() ? HOST_SHARE : CARD_SHARE;
     double share = options->memory_utilization > 0 ? options->memory_utilization : usual;
     if (budget_bytes > info.memory_bytes)
         return error_set(error, INGLE_ERROR_ARGUMENT,
                          "a memory budget of %s is more than the device's %s",
                          string_bytes(budget_bytes).text, string_bytes(info.memory_bytes).text);
     uint64_t bytes = budget_bytes ? budget_bytes : (uint64_t)(share * (double)info.memory_bytes);
-    *rules = (catalog_rules){*options, bytes, bytes - MIN(bytes, SERVER_BYTES), info.memory_bytes,
-                             budget_bytes || options->memory_utilization > 0};
+    *rules = (catalog_rules){*options,
+                             bytes,
+                             bytes - MIN(bytes, SERVER_BYTES),
+                             info.memory_bytes,
+                             budget_bytes || options->memory_utilization > 0,
+                             is_limited};
 #ifdef __GLIBC__
     /* Left to itself it raises this as large blocks are freed, and each thread then hoards them. */
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
@@ -107,6 +126,17 @@ static struct stat examine(const char *folder, const char *name) {
     return stat(path, &status) == 0 ? status : (struct stat){0};
 }
 
+static uint64_t count_weight_files(const char *folder) {
+    uint64_t bytes = 0;
+    file_list files;
+    file_list_open(folder, &files, NULL);
+    for (size_t i = 0; i < files.count; i++)
+        if (string_ends_with(files.names[i], ".safetensors"))
+            bytes += (uint64_t)examine(folder, files.names[i]).st_size;
+    file_list_close(&files);
+    return bytes;
+}
+
 static bool refuse_size(const catalog_rules *rules, const ingle_model_info *info, uint64_t extra,
                         ingle_error *error) {
     return error_set(
@@ -151,6 +181,8 @@ static bool plan(offer *self, const catalog_rules *rules, ingle_error *error) {
     if (tokenizer_bytes == 0)
         return error_set(error, INGLE_ERROR_NOT_FOUND, "it has no tokenizer.json");
     uint64_t extra = LOADING_BYTES + TOKENIZER_FACTOR * tokenizer_bytes;
+    if (rules->is_limited && !rules->is_strict)
+        extra += count_weight_files(self->folder);
     uint64_t room = rules->room_bytes - MIN(rules->room_bytes, extra);
     ingle_model_options options = rules->options;
     options.max_model_len = 0;
@@ -238,6 +270,19 @@ static uint64_t find_version(const char *folder) {
     return version;
 }
 
+static uint64_t find_outline(const char *folder) {
+    uint64_t outline =
+        hash_add(count_weight_files(folder), (uint64_t)examine(folder, "tokenizer.json").st_size);
+    char *path = file_join(folder, "config.json");
+    buffer config = {0};
+    if (path && file_read_text(path, MAX_CONFIG_BYTES, &config, NULL))
+        for (size_t i = 0; i < config.size; i++)
+            outline = hash_add(outline, (uint8_t)config.data[i]);
+    buffer_free(&config);
+    free(path);
+    return outline;
+}
+
 static uint64_t stamp_branch(const offer *self) {
     return self->is_link ? 0 : stamp(self->folder, "../../refs/main");
 }
@@ -258,10 +303,25 @@ typedef struct scan {
     bool lacks_memory;
 } scan;
 
+/* Whether the models that are loaded keep another from being sized as it would be without them. */
 static bool hides_memory(const scan *self) {
+    const catalog_rules *rules = self->rules;
     ingle_model_info info;
-    return self->holds_models && (!inspect_device(&self->rules->options, &info, NULL) ||
-                                  info.memory_bytes != self->rules->device_bytes);
+    return self->holds_models && (!inspect_device(&rules->options, &info, NULL) ||
+                                  (rules->is_limited ? info.memory_bytes < rules->budget_bytes
+                                                     : info.memory_bytes != rules->device_bytes));
+}
+
+/* So that a new version of a model need not wait for the card to be empty. */
+static void inherit_plan(offer *fresh, const offer *old) {
+    if (!old || old->fault.status || old->is_unsized || old->outline != fresh->outline)
+        return;
+    fresh->is_unsized = false;
+    fresh->window = old->window;
+    fresh->max_model_len = old->max_model_len;
+    fresh->bytes = old->bytes;
+    fresh->engine_limit = old->engine_limit;
+    fresh->cache_bytes = old->cache_bytes;
 }
 
 static bool still_holds(const offer *old, const scan *self) {
@@ -277,10 +337,13 @@ static void plan_if_new(offer *fresh, const scan *self) {
         still_holds(old, self)) {
         *fresh = *old;
     } else {
+        fresh->outline = find_outline(fresh->folder);
         fresh->is_unsized = hides_memory(self);
         if (!plan(fresh, self->rules, &fresh->fault) &&
             !(old && strcmp(old->fault.message, fresh->fault.message) == 0))
             log_line(LOG_INFO, "%s is not offered: %s", fresh->name, fresh->fault.message);
+        if (fresh->is_unsized && !fresh->fault.status)
+            inherit_plan(fresh, old);
     }
     fresh->branch_stamp = branch_stamp;
     fresh->is_doubted = false;

@@ -12,6 +12,7 @@ typedef struct catalog_rules {
     uint64_t room_bytes;   /* of that, for the models */
     uint64_t device_bytes; /* that the device had when no model was loaded */
     bool is_strict;        /* the user set the budget, so not even a lone model may pass it */
+    bool is_limited;       /* by what the process may reserve, which mapped files count towards */
 } catalog_rules;
 
 typedef struct offer {
@@ -19,6 +20,7 @@ typedef struct offer {
     char folder[OFFER_PATH_BYTES];
     bool is_link;
     uint64_t version;      /* changes with the folder, or with the files that define the model */
+    uint64_t outline;      /* changes with what decides its sizes */
     uint64_t branch_stamp; /* changes when a download is brought up to date, in another folder */
     int64_t created;       /* Unix time */
     bool is_doubted;       /* the next scan is to try again what `fault` refused */

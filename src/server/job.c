@@ -7,6 +7,14 @@
 #include <string.h>
 #include <time.h>
 
+enum { FEW_CHOICES = 8 };
+static const double quick_seconds = 0.02; /* of a processor's time, for a small schema */
+
+static bool is_wanted(job *self) {
+    return !self->is_cancelled ||
+           failure_set(&self->problem, 503, "cancelled", "the request was cancelled");
+}
+
 /* ---- Preparing ------------------------------------------------------------------------------- */
 
 bool job_make_prompts(job *self, size_t count, const char *field) {
@@ -46,7 +54,7 @@ static bool check_prompt(job *self, const ingle_prompt *prompt) {
 }
 
 bool job_set_prompt(job *self, size_t index, const ingle_prompt *prompt) {
-    if (!check_prompt(self, prompt))
+    if (!is_wanted(self) || !check_prompt(self, prompt))
         return false;
     ingle_prompt *copy = &self->prompts[index];
     int32_t *tokens = arena_array(&self->memory, prompt->count, sizeof *tokens);
@@ -75,7 +83,7 @@ bool job_prepare(job *self, const char *body, size_t size) {
     json_object *fields, *model_name;
     bool ok = fields_parse(body, size, &fields, &self->problem) &&
               field_typed(fields, "model", json_type_string, &model_name, &self->problem) &&
-              self->dialect->read(self, fields);
+              is_wanted(self) && self->dialect->read(self, fields);
     json_object_put(fields);
     return ok;
 }
@@ -83,7 +91,7 @@ bool job_prepare(job *self, const char *body, size_t size) {
 /* ---- Running --------------------------------------------------------------------------------- */
 
 bool job_is_slow_to_submit(const job *self) {
-    return self->options.json_schema || self->options.max_calls;
+    return self->options.max_calls || self->choice_count > FEW_CHOICES;
 }
 
 /* The library's message begins with its own name for the option that it refuses. */
@@ -107,10 +115,43 @@ static bool refuse_options(job *self) {
     return false;
 }
 
+bool job_needs_grammar(const job *self) {
+    const ingle_request_options *options = &self->options;
+    return self->choice_count > 0 && !self->grammar &&
+           (options->json_schema || options->regex || options->max_calls);
+}
+
+static double thread_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+typedef struct compiling {
+    const job *work;
+    double deadline; /* by thread_seconds, or 0 */
+} compiling;
+
+static bool stops_compiling(void *argument) {
+    const compiling *self = argument;
+    return self->work->is_cancelled || (self->deadline > 0 && thread_seconds() > self->deadline);
+}
+
+void job_compile(job *self, bool only_if_quick) {
+    compiling attempt = {self, only_if_quick ? thread_seconds() + quick_seconds : 0};
+    ingle_error *error = &self->problem.error;
+    self->options.grammar = self->grammar = ingle_grammar_new(
+        self->served->model, self->prompts, &self->options, stops_compiling, &attempt, error);
+    if (!self->grammar && is_wanted(self) && error->status != INGLE_ERROR_CANCELLED)
+        refuse_options(self);
+}
+
 bool job_submit(job *self) {
     if (self->submitted == 0)
         self->started_at = system_seconds();
     while (self->submitted < MIN(self->choice_count, self->finished + JOB_MAX_LIVE)) {
+        if (!is_wanted(self))
+            return false;
         job_choice *choice = &self->choices[self->submitted];
         ingle_request_options options = self->options;
         options.cache_scope ^= self->cache_scope; /* the salt's, and the key's */
@@ -237,6 +278,7 @@ void job_free(job *self) {
         for (size_t list = 0; list < COUNT_OF(choice->lists); list++)
             buffer_free(&choice->lists[list]);
     }
+    ingle_grammar_free(self->grammar);
     arena_free(&self->memory);
     buffer_free(&self->output);
 }

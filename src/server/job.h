@@ -7,6 +7,8 @@
 #include "server/fields.h"
 #include "server/store.h"
 
+#include <stdatomic.h>
+
 enum {
     JOB_MAX_N = 128,
     JOB_MAX_CHOICES = 2048,
@@ -86,7 +88,7 @@ struct job {
     ingle_prompt *prompts;
     size_t prompt_count;
     const char *prompt_field; /* to blame for a prompt that does not fit */
-    const char *schema_field; /* to blame for options.json_schema */
+    const char *schema_field; /* to blame for options.json_schema or options.regex */
     int32_t n;                /* choices for each prompt */
     ingle_request_options options;
     bool stream;
@@ -97,6 +99,8 @@ struct job {
     void *state; /* whatever else it needs */
     arena memory;
 
+    atomic_bool is_cancelled; /* any thread may set it, to cut the slow steps short */
+    ingle_grammar *grammar;   /* that all the choices share; or NULL */
     job_choice *choices;
     int32_t choice_count, submitted, finished, turn;
     bool has_begun;
@@ -117,7 +121,11 @@ typedef enum job_state {
 
 /* Parses, renders and tokenizes, which may take seconds. */
 bool job_prepare(job *self, const char *body, size_t size);
-/* Whether to submit it may take long too, as a schema has to be compiled or tools parsed. */
+/* Whether it has a schema, a regex or tools that job_compile has yet to compile. */
+bool job_needs_grammar(const job *self);
+/* If `only_if_quick`, it gives up after some milliseconds, and leaves no problem. */
+void job_compile(job *self, bool only_if_quick);
+/* Whether to submit it may take long too. */
 bool job_is_slow_to_submit(const job *self);
 /* Does the first submitting for job_pump, which reports any failure. */
 bool job_submit(job *self);

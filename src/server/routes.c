@@ -18,7 +18,8 @@ static bool answer_health(const server_view *view, buffer *reply, failure *probl
     SHELF_EACH(each, view->models) {
         if (!each->counts.stats.healthy)
             return failure_set(problem, 503, "engine_stopped",
-                               "the engine has stopped after a device error; restart the server");
+                               "the engine has stopped, as its device failed or its weights were "
+                               "overwritten; restart the server");
     }
     buffer_add_string(reply, "{\"status\":\"ok\"}");
     return true;

@@ -76,6 +76,16 @@ uint64_t shelf_budget_bytes(const shelf *self) {
     return self->rules.budget_bytes;
 }
 
+static shelf_model *make_model(shelf *self, const char *name) {
+    shelf_model *model = mem_array(1, sizeof *model + strlen(name) + 1);
+    if (model) {
+        memcpy(model->name, name, strlen(name) + 1);
+        model->served = (served_model){NULL, model->name, time(NULL), self->store};
+        model->counts.name = model->name;
+    }
+    return model;
+}
+
 /* Finds a model or adds it. NULL if memory runs out. */
 static shelf_model *place(shelf *self, const char *name) {
     shelf_model *next = shelf_first(self);
@@ -83,15 +93,10 @@ static shelf_model *place(shelf *self, const char *name) {
         next = TAILQ_NEXT(next, link);
     if (next && strcmp(next->name, name) == 0)
         return next;
-    shelf_model *model = mem_array(1, sizeof *model + strlen(name) + 1);
-    if (!model)
-        return NULL;
-    memcpy(model->name, name, strlen(name) + 1);
-    model->served = (served_model){NULL, model->name, time(NULL), self->store};
-    model->counts.name = model->name;
-    if (next)
+    shelf_model *model = make_model(self, name);
+    if (model && next)
         TAILQ_INSERT_BEFORE(next, model, link);
-    else
+    else if (model)
         TAILQ_INSERT_TAIL(&self->models, model, link);
     return model;
 }
@@ -166,6 +171,7 @@ static void call_up(shelf *self, shelf_ticket *ticket) {
 
 static void admit(shelf *self, shelf_ticket *ticket) {
     ticket->holds = true;
+    ticket->served = ticket->model->served;
     ticket->model->users++;
     ticket->model->last_use = ++self->uses;
     call_up(self, ticket);
@@ -195,11 +201,26 @@ void shelf_enter(shelf *self, shelf_ticket *ticket) {
     take_turn_soon(self);
 }
 
+static shelf_model *version_held(const shelf_ticket *ticket) {
+    shelf_model *model = ticket->model;
+    while (model->served.model != ticket->served.model)
+        model = TAILQ_NEXT(model, link);
+    return model;
+}
+
+bool shelf_is_moving(const shelf *self) {
+    return self->moving.is_running;
+}
+
+bool shelf_is_in_the_way(const shelf *self, const shelf_ticket *ticket) {
+    return ticket->holds && version_held(ticket)->must_leave && !TAILQ_EMPTY(&self->tickets);
+}
+
 void shelf_leave(shelf *self, shelf_ticket *ticket) {
     if (ticket->is_queued)
         TAILQ_REMOVE(&self->tickets, ticket, link);
     if (ticket->holds)
-        ticket->model->users--;
+        version_held(ticket)->users--;
     if (ticket->is_queued || ticket->holds)
         take_turn_soon(self);
     ticket->is_queued = ticket->holds = false;
@@ -304,9 +325,20 @@ static void start_load(shelf *self, shelf_model *model) {
     start_errand(self, &self->moving, load);
 }
 
+static void add_totals(ingle_stats *sum, const ingle_stats *part) {
+    sum->steps += part->steps;
+    sum->prompt_tokens += part->prompt_tokens;
+    sum->cached_tokens += part->cached_tokens;
+    sum->generated_tokens += part->generated_tokens;
+    sum->preemptions += part->preemptions;
+    sum->drafted_tokens += part->drafted_tokens;
+    sum->accepted_tokens += part->accepted_tokens;
+}
+
 static void start_unload(shelf *self, shelf_model *model) {
-    shelf_measure(self);
-    model->earlier = model->counts.stats;
+    ingle_stats last;
+    ingle_model_stats(model->served.model, &last);
+    add_totals(model->heir ? &model->heir->earlier : &model->earlier, &last);
     self->mover = model;
     self->carried = model->served.model;
     model->served.model = NULL;
@@ -354,10 +386,32 @@ static void on_moved(evutil_socket_t file, short what, void *argument) {
         end_load(self, model);
     else
         log_line(LOG_INFO, "unloaded %s", model->name);
+    if (model->heir) {
+        TAILQ_REMOVE(&self->models, model, link);
+        free(model);
+    }
     take_turn_soon(self);
 }
 
 /* ---- Whose turn it is ------------------------------------------------------------------------ */
+
+/* Moves a busy, outdated version to a place of its own, behind its heir. */
+static bool set_aside(shelf *self, shelf_model *model) {
+    shelf_model *old = make_model(self, model->name);
+    if (!old)
+        return false;
+    old->heir = model;
+    old->served.model = model->served.model;
+    old->state = SHELF_LOADED;
+    old->bytes = model->bytes;
+    old->users = model->users;
+    old->last_use = model->last_use;
+    TAILQ_INSERT_AFTER(&self->models, model, old, link);
+    model->served.model = NULL;
+    model->state = SHELF_UNLOADED;
+    model->bytes = model->users = 0;
+    return true;
+}
 
 /* Returns the model that is to be loaded next, or NULL. */
 static shelf_model *serve_tickets(shelf *self) {
@@ -373,7 +427,8 @@ static shelf_model *serve_tickets(shelf *self) {
             admit(self, each);
         } else if (model && !wanted) {
             wanted = model;
-            model->must_leave = model->state == SHELF_LOADED; /* in an outdated version */
+            if (model->state == SHELF_LOADED) /* in an outdated version */
+                model->must_leave = model->users == 0 || !set_aside(self, model);
             if (model->state != SHELF_LOADING)
                 eviction_choose(self, self->rules.room_bytes - model->latest->bytes);
         }
@@ -407,19 +462,25 @@ static void on_turn(evutil_socket_t file, short what, void *argument) {
 
 void shelf_measure(shelf *self) {
     SHELF_EACH(each, self) {
-        ingle_stats *stats = &each->counts.stats;
-        *stats = (ingle_stats){.healthy = true};
+        ingle_stats now = {.healthy = true};
         if (each->served.model)
-            ingle_model_stats(each->served.model, stats);
-        stats->steps += each->earlier.steps;
-        stats->prompt_tokens += each->earlier.prompt_tokens;
-        stats->cached_tokens += each->earlier.cached_tokens;
-        stats->generated_tokens += each->earlier.generated_tokens;
-        stats->preemptions += each->earlier.preemptions;
-        stats->drafted_tokens += each->earlier.drafted_tokens;
-        stats->accepted_tokens += each->earlier.accepted_tokens;
-        each->counts.is_loaded = each->served.model != NULL;
-        each->counts.budget_bytes = each->bytes;
+            ingle_model_stats(each->served.model, &now);
+        /* If its files were overwritten, the next request loads them anew. */
+        if (!now.healthy && each != self->only)
+            now.healthy = !shelf_is_usable(each) || !offer_is_intact(each->latest);
+        model_metrics *counts = each->heir ? &each->heir->counts : &each->counts;
+        if (each->heir) {
+            each->counts.stats.healthy = true;
+            add_totals(&counts->stats, &now);
+            counts->stats.running += now.running;
+        } else {
+            counts->stats = now;
+            add_totals(&counts->stats, &each->earlier);
+            counts->is_loaded = false;
+            counts->budget_bytes = 0;
+        }
+        counts->is_loaded |= each->served.model != NULL;
+        counts->budget_bytes += each->bytes;
     }
 }
 

@@ -3,7 +3,8 @@
  * slow work.
  *
  * Requests take tickets, which are served in order. The first whose model is not loaded chooses the
- * models that must leave for it, and those take no later ticket. So no ticket waits for ever. */
+ * models that must leave for it, and those take no later ticket. An outdated version finishes its
+ * answers beside the new one, if both fit. */
 #pragma once
 
 #include "server/catalog.h"
@@ -20,7 +21,7 @@ typedef enum shelf_state {
     SHELF_UNLOADING
 } shelf_state;
 
-/* It lasts as long as the shelf, so that its counts outlive an unloading. */
+/* It lasts as long as the shelf, so that its counts outlive an unloading; unless it has an heir. */
 typedef struct shelf_model {
     served_model served; /* which has a model only while it is SHELF_LOADED */
     const offer *latest; /* NULL if it is not on offer now, or if it is the only one */
@@ -29,7 +30,8 @@ typedef struct shelf_model {
     int32_t users;           /* tickets that hold it */
     uint64_t last_use;
     bool must_leave;
-    ingle_stats earlier; /* the totals of its earlier loads */
+    struct shelf_model *heir; /* of an outdated version: what has its name and its counts */
+    ingle_stats earlier;      /* the totals of its earlier loads */
     model_metrics counts;
     TAILQ_ENTRY(shelf_model) link;
     char name[];
@@ -42,7 +44,8 @@ typedef struct shelf_ticket {
     struct event *ready;         /* activated once, when it holds the model or has been refused */
     failure *problem;
 
-    shelf_model *model; /* NULL until its name has been found */
+    shelf_model *model;  /* NULL until its name has been found */
+    served_model served; /* the version that it holds */
     bool is_queued, holds;
     uint64_t scan; /* that must end before its name is looked up */
     TAILQ_ENTRY(shelf_ticket) link;
@@ -75,5 +78,9 @@ void shelf_measure(shelf *self);
 
 /* For a shelf of the cache. */
 void shelf_enter(shelf *self, shelf_ticket *ticket);
+/* Whether a model is being loaded or unloaded. */
+bool shelf_is_moving(const shelf *self);
+/* Whether it holds a model that has to be unloaded for another ticket. */
+bool shelf_is_in_the_way(const shelf *self, const shelf_ticket *ticket);
 /* Gives up its place or its model, if it has either. */
 void shelf_leave(shelf *self, shelf_ticket *ticket);

@@ -1,7 +1,12 @@
 #include "server/workers.h"
 
 #include "base/memory.h"
+#include "base/system.h"
 #include "base/thread.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 enum { THREADS = 4 };
 
@@ -10,6 +15,7 @@ struct workers {
     pthread_cond_t changed;
     pthread_t threads[THREADS];
     int thread_count;
+    int task_count;  /* queued or running */
     int large_count; /* of running tasks */
     bool closing;
     TAILQ_HEAD(, worker_task) queue;
@@ -37,6 +43,7 @@ static void *work(void *argument) {
         pthread_mutex_unlock(&self->lock);
         taken.run(taken.user);
         pthread_mutex_lock(&self->lock);
+        self->task_count--;
         self->large_count -= taken.is_large;
         if (taken.is_large)
             pthread_cond_signal(&self->changed);
@@ -45,7 +52,19 @@ static void *work(void *argument) {
     return NULL;
 }
 
+/* Each reserves a stack, so they are started as they are needed. */
+static bool add_thread(workers *self) {
+    bool started = self->thread_count < THREADS &&
+                   thread_start(&self->threads[self->thread_count], work, self) == 0;
+    self->thread_count += started;
+    return started;
+}
+
 workers *workers_new(ingle_error *error) {
+#ifdef __GLIBC__
+    if (system_reservable_bytes() != UINT64_MAX) /* each further arena would reserve 64 MB */
+        mallopt(M_ARENA_MAX, 1);
+#endif
     workers *self = mem_array(1, sizeof *self);
     if (!self) {
         (void)error_memory(error);
@@ -53,10 +72,7 @@ workers *workers_new(ingle_error *error) {
     }
     *self = (workers){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&self->queue);
-    while (self->thread_count < THREADS &&
-           thread_start(&self->threads[self->thread_count], work, self) == 0)
-        self->thread_count++;
-    if (self->thread_count == THREADS)
+    if (add_thread(self))
         return self;
     workers_free(self);
     error_write(error, INGLE_ERROR_MEMORY, "cannot start the server's threads");
@@ -81,6 +97,8 @@ void workers_add(workers *self, worker_task *task) {
     pthread_mutex_lock(&self->lock);
     task->is_queued = true;
     TAILQ_INSERT_TAIL(&self->queue, task, link);
+    if (++self->task_count > self->thread_count)
+        add_thread(self);
     pthread_cond_signal(&self->changed);
     pthread_mutex_unlock(&self->lock);
 }
@@ -90,6 +108,7 @@ bool workers_withdraw(workers *self, worker_task *task) {
     bool was_queued = task->is_queued;
     if (was_queued)
         unqueue(self, task);
+    self->task_count -= was_queued;
     pthread_mutex_unlock(&self->lock);
     return was_queued;
 }

@@ -1,0 +1,42 @@
+#include "server/early.h"
+
+#include "server/messages.h"
+#include "server/openai.h"
+#include "server/responses.h"
+#include "server/writer.h"
+
+bool early_may_stream(const dialect *speech) {
+    return speech->take && speech != &embeddings_dialect;
+}
+
+/* OpenAI's SDK takes no event of a response before response.created. */
+void early_write_keep_alive(buffer *out, const dialect *speech) {
+    buffer_add_string(out, speech == &messages_dialect
+                               ? "event: ping\ndata: {\"type\":\"ping\"}\n\n"
+                               : ": keep-alive\n\n");
+}
+
+/* The specification has the fields at the top, and the SDK raises only for those in "error". */
+static void write_response_error(buffer *out, const failure *problem) {
+    buffer_add_string(out, "{\"type\":\"error\",\"sequence_number\":0,\"param\":null,\"code\":");
+    write_string(out, problem->code);
+    buffer_add_string(out, ",\"message\":");
+    write_string(out, problem->error.message);
+    size_t brace = out->size;
+    openai_write_error(out, problem, false);
+    if (!out->failed)
+        out->data[brace] = ',';
+}
+
+void early_write_error(buffer *out, const dialect *speech, const failure *problem, uint64_t id) {
+    if (speech != &messages_dialect && speech != &responses_dialect) {
+        openai_write_error(out, problem, true);
+        return;
+    }
+    buffer_add_string(out, "event: error\ndata: ");
+    if (speech == &messages_dialect)
+        messages_write_error(out, problem, id);
+    else
+        write_response_error(out, problem);
+    buffer_add_string(out, "\n\n");
+}
