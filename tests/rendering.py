@@ -37,14 +37,18 @@ def make_folder(folder, vocabulary=None):
     return folder
 
 
-def render(folder, template, *cases, **parsers):
-    """Each case is a list of messages or the arguments of `request`. The template is a path, a
-    source, or None for the folder's own."""
+def loading(folder, template, **parsers):
+    """The template is a path, a source, or None for the folder's own."""
     if isinstance(template, str):
         write(folder, {"chosen.jinja": template})
         template = folder / "chosen.jinja"
+    return {"load": str(folder), "template": template and str(template)} | parsers
+
+
+def render(folder, template, *cases, **parsers):
+    """Each case is a list of messages or the arguments of `request`."""
     requests = [request(**case) if isinstance(case, dict) else request(case) for case in cases]
-    load = {"load": str(folder), "template": template and str(template)} | parsers
+    load = loading(folder, template, **parsers)
     loaded, *replies = converse("template_driver", [load, *requests])
     assert "error" not in loaded, loaded
     return replies

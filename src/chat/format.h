@@ -24,17 +24,32 @@ enum { CHAT_SYSTEM = 1, CHAT_USER = 2, CHAT_ASSISTANT = 4, CHAT_TOOL = 8, CHAT_A
 
 /* What a template can take. */
 typedef struct chat_habits {
+    bool needs_tools; /* to render at all */
     bool knows_developer;
-    bool shows_system;      /* at the start */
-    bool shows_late_system; /* anywhere else */
-    bool repeats_user;      /* two user turns may be neighbours */
-    unsigned reads_parts;   /* the roles whose content may be a list of text parts */
+    bool shows_system;           /* at the start */
+    bool system_needs_user_last; /* or it is left out */
+    bool shows_late_system;      /* anywhere else */
+    bool repeats_user;           /* two user turns may be neighbours */
+    bool repeats_assistant;
+    bool needs_user; /* somewhere */
+    bool needs_user_first;
+    bool tools_need_user_first;
+    bool needs_user_last;      /* it opens no turn after the assistant's */
+    unsigned reads_parts;      /* the roles whose content may be a list of text parts */
+    bool copies_schemas;       /* of parameters: whole, with their definitions */
+    bool copies_combined_root; /* also where `parameters` itself is a $ref, say */
+    bool describes_parameters;
+    bool hides_keyword_names; /* it leaves out a parameter that is named "type", say */
     bool shows_calls;
     bool refuses_calls; /* it fails on them, rather than leave them out */
     bool shows_results;
+    bool shows_lone_result;         /* one that follows no call */
+    bool needs_results;             /* after calls, to go on */
     bool refuses_user_after_result; /* before the assistant has answered */
     bool needs_short_ids;           /* of calls: nine letters and digits */
     bool names_by_id;               /* a call's id is all that tells its tool */
+    /* How a call begins, if text beside it would be lost or put after its result; else empty. */
+    char call_start[16];
     chat_blank blank;
     chat_arguments arguments;
     /* These are acted on only if calls are parsed, and the last only if reasoning is. */
@@ -78,10 +93,21 @@ bool chat_habits_learn(chat_format *format, chat_template *template, const char 
 void chat_message_mark(json_object *message);
 
 /* Checks the conversation's messages, and sets `messages` in `variables` to them, in the form that
- * the template takes and marked with their origins. `tools` are described in them, unless NULL. */
+ * the template takes and marked with their origins. `tools` may be NULL. */
 bool chat_messages_prepare(const ingle_conversation *conversation, const json_object *tools,
-                           const chat_habits *habits, const tool_writer *writer,
-                           json_object *variables, ingle_error *error);
-/* The part of that which adds checked messages to `turns`, changing them as it goes. */
+                           const chat_habits *habits, tool_writer *writer, json_object *variables,
+                           ingle_error *error);
+/* Its stages, in order. Each changes the checked messages as it goes. The last describes `tools` in
+ * the turns, unless that is NULL. */
+bool chat_ids_fit(json_object *messages, const chat_habits *habits, ingle_error *error);
+bool chat_history_mend(json_object *messages, const chat_habits *habits, const tool_writer *writer,
+                       bool opens_turn, json_object *mended, ingle_error *error);
 bool chat_turns_arrange(json_object *messages, const json_object *tools, const chat_habits *habits,
-                        const tool_writer *writer, json_object *turns, ingle_error *error);
+                        tool_writer *writer, json_object *turns, ingle_error *error);
+
+/* Rewrites each parameter of which the template would not show the structure. */
+bool chat_parameters_fit(const chat_format *format, const chat_template *template,
+                         const tool_writer *writer, json_object *tools, ingle_error *error);
+/* Makes the tools, which may be NULL, plainer until the template no longer fails on them. */
+bool chat_parameters_mend(const chat_format *format, const chat_template *template,
+                          json_object *tools, bool *changed, ingle_error *error);

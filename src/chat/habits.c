@@ -6,25 +6,14 @@
 #include <string.h>
 
 #define LATE_SYSTEM TURN("system", "\"LATE_TEXT\"")
+#define NEXT_ANSWER TURN("assistant", "\"NEXT_TEXT\"")
+#define RESULT TURN("tool", "\"RESULT_TEXT\",\"tool_call_id\":\"abc123xyz\"")
+#define DESCRIBED(text) "{\"type\":\"string\",\"description\":\"" text "\"}"
+#define REFERENCE "\"$ref\":\"#/$defs/D\""
+#define DEFINITIONS "\"$defs\":{\"D\":{\"anyOf\":[{\"properties\":{\"NAME_TEXT\":{}}}]}}"
 #define PART(text) "{\"type\":\"text\",\"text\":\"" text "\"}"
 #define PARTS "[" PART("FIRST_TEXT") "," PART("SECOND_TEXT") "," PART("THIRD_TEXT") "]"
-#define SHORT_ID "abc123xyz"
-#define OTHER_CALL(arguments)                                                       \
-    "{\"id\":\"xyz123abc\",\"type\":\"function\",\"function\":{\"name\":\"probe\"," \
-    "\"arguments\":" arguments "}},"
 #define THOUGHT "{\"type\":\"thinking\",\"thinking\":\"THOUGHT_TEXT\"}"
-
-/* The form of a call and its result. */
-typedef struct call_trial {
-    bool as_string;
-    chat_blank blank;
-    const char *id;
-    const char *result;
-    const char *fields;     /* NULL, or the turn's other members, instead of a blank content */
-    const char *first_call; /* NULL, or another that comes before it */
-    bool user_follows;
-    const char *name; /* NULL for the tool's */
-} call_trial;
 
 /* Whether all of PARTS came out, and as text rather than as a list. */
 static bool has_parts(const prober *probe) {
@@ -59,50 +48,72 @@ static bool reads_reasoning_parts(prober *probe) {
            !probe_has(probe, "\"THOUGHT_TEXT\"") && !probe_shows(probe, as_field, "THOUGHT_TEXT");
 }
 
-/* Whether a call in this form comes out, neither as Python's repr nor encoded twice. */
-static bool shows_call(prober *probe, call_trial form) {
-    static const char *const contents[CHAT_BLANK_COUNT] = {"", "\"content\":\"\",",
-                                                           "\"content\":null,"};
-    char *messages = string_format(
-        "[" USER ",{\"role\":\"assistant\",%s\"tool_calls\":[%s{\"id\":\"%s\","
-        "\"type\":\"function\",\"function\":{\"name\":\"%s\",\"arguments\":%s}}]},"
-        "{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"%s\",\"content\":%s}%s]",
-        form.fields ? form.fields : contents[form.blank], form.first_call ? form.first_call : "",
-        form.id, form.name ? form.name : "probe",
-        form.as_string ? "\"{\\\"key\\\": \\\"ARGUMENT_TEXT\\\"}\"" : "{\"key\":\"ARGUMENT_TEXT\"}",
-        form.id, form.result, form.user_follows ? "," USER : "");
-    bool shown = probe_shows(probe, messages, "ARGUMENT_TEXT") && !probe_has(probe, "{'key': ") &&
-                 !probe_has(probe, "\\\"ARGUMENT_TEXT");
-    free(messages);
-    return shown;
-}
-
 /* After a probe with an object, whether a string gives the same text. */
 static bool takes_either(prober *probe, call_trial form) {
     buffer first = probe->text;
     probe->text = (buffer){0};
     form.as_string = true;
-    bool same = shows_call(probe, form) && strcmp(first.data, probe->text.data) == 0;
+    bool same = probe_shows_call(probe, form) && strcmp(first.data, probe->text.data) == 0;
     buffer_free(&first);
     return same;
 }
 
 static void learn_company(prober *probe, call_trial form, chat_habits *habits) {
-    form.first_call = form.as_string ? OTHER_CALL("\"{}\"") : OTHER_CALL("{}");
-    habits->takes_one_call = !shows_call(probe, form);
-    form.first_call = NULL;
+    form.after_other = true;
+    habits->takes_one_call = !probe_shows_call(probe, form);
+    form.after_other = false;
     form.user_follows = true;
-    habits->refuses_user_after_result = !shows_call(probe, form);
+    habits->refuses_user_after_result = !probe_shows_call(probe, form);
     form.user_follows = false;
     form.fields = "\"content\":\"ASSISTANT_TEXT\",";
-    habits->loses_calls_beside_text = !shows_call(probe, form);
+    habits->loses_calls_beside_text = !probe_shows_call(probe, form);
     form.fields = "\"content\":\"ASSISTANT_TEXT\",\"thinking\":\"THOUGHT_TEXT\",";
     habits->refuses_text_and_reasoning =
-        !habits->loses_calls_beside_text && !shows_call(probe, form);
+        !habits->loses_calls_beside_text && !probe_shows_call(probe, form);
+}
+
+static bool needs_results(prober *probe, call_trial form) {
+    form.result = NULL;
+    probe_shows_call(probe, form);
+    buffer opened = probe_between(probe, "ARGUMENT_TEXT", NULL);
+    probe_set(probe, "add_generation_prompt", "false");
+    bool opens_nothing = probe_shows_call(probe, form) && opened.size &&
+                         string_ends_with(probe->text.data, opened.data);
+    probe_set(probe, "add_generation_prompt", NULL);
+    buffer_free(&opened);
+    form.user_follows = true;
+    return opens_nothing || !probe_shows_call(probe, form);
+}
+
+/* Whether text beside a call is left out, or put after the result. */
+static bool misplaces_text(prober *probe, call_trial form) {
+    form.fields = "\"content\":\"ASSISTANT_TEXT\",";
+    if (!probe_shows_call(probe, form))
+        return false;
+    const char *text = strstr(probe->text.data, "ASSISTANT_TEXT");
+    return !text || (probe_has(probe, "RESULT_TEXT") && !strstr(text, "RESULT_TEXT"));
+}
+
+/* What the template writes before a call's name, but not before an answer. */
+static void learn_call_start(prober *probe, call_trial form, chat_habits *habits) {
+    probe_render(probe, "[" USER "," ASSISTANT "]");
+    buffer answer = probe_between(probe, "USER_TEXT", "ASSISTANT_TEXT");
+    if (string_ends_with(buffer_string(&answer), " "))
+        buffer_truncate(&answer, answer.size - 1);
+    form.name = "NAME_TEXT";
+    probe_shows_call(probe, form);
+    buffer call = probe_between(probe, "USER_TEXT", form.name);
+    if (call.size > answer.size && string_starts_with(call.data, buffer_string(&answer))) {
+        const char *start = call.data + answer.size, *id = strstr(start, form.id);
+        size_t size = id ? (size_t)(id - start) : strlen(start);
+        memcpy(habits->call_start, start, MIN(size, sizeof habits->call_start - 1));
+    }
+    buffer_free(&answer);
+    buffer_free(&call);
 }
 
 static void learn_calls(prober *probe, chat_habits *habits) {
-    call_trial form = {.id = SHORT_ID, .result = "\"RESULT_TEXT\""};
+    call_trial form = probe_usual_call(habits);
     bool renders = false;
     probe->with_tools = true;
     habits->hides_tools =
@@ -110,7 +121,7 @@ static void learn_calls(prober *probe, chat_habits *habits) {
     for (int trial = 0; trial < 2 * CHAT_BLANK_COUNT && !habits->shows_calls; trial++) {
         form.as_string = trial % 2;
         form.blank = (chat_blank)(trial / 2);
-        habits->shows_calls = shows_call(probe, form);
+        habits->shows_calls = probe_shows_call(probe, form);
         renders |= form.blank == CHAT_BLANK_STRING && probe->text.size > 0;
     }
     if (!habits->shows_calls) {
@@ -125,15 +136,95 @@ static void learn_calls(prober *probe, chat_habits *habits) {
     habits->arguments = form.as_string              ? CHAT_ARGUMENTS_STRING
                         : takes_either(probe, form) ? CHAT_ARGUMENTS_EITHER
                                                     : CHAT_ARGUMENTS_OBJECT;
-    if (shows_call(probe, (call_trial){form.as_string, form.blank, SHORT_ID, PARTS}) &&
+    if (probe_shows_call(probe, (call_trial){form.as_string, form.blank, form.id, PARTS}) &&
         has_parts(probe))
         habits->reads_parts |= CHAT_TOOL;
     learn_company(probe, form, habits);
+    habits->needs_results = needs_results(probe, form);
+    if (!habits->loses_calls_beside_text && misplaces_text(probe, form))
+        learn_call_start(probe, form, habits);
     form.id = "call_with_a_longer_id";
-    habits->needs_short_ids = !shows_call(probe, form);
+    habits->needs_short_ids = !probe_shows_call(probe, form);
     form.name = "NAME_TEXT";
     habits->names_by_id =
-        shows_call(probe, form) && probe_has(probe, form.id) && !probe_has(probe, form.name);
+        probe_shows_call(probe, form) && probe_has(probe, form.id) && !probe_has(probe, form.name);
+}
+
+static void learn_schemas(prober *probe, chat_habits *habits) {
+    probe->forgives_limits = true; /* some recurse for ever on a schema that they do not expect */
+    probe_set(
+        probe, "tools",
+        PROBE_TOOL("\"properties\":{\"key\":{" REFERENCE ",\"description\":\"\"}}," DEFINITIONS));
+    habits->copies_schemas = probe_shows(probe, "[" USER "]", "NAME_TEXT");
+    probe_set(probe, "tools", PROBE_TOOL(REFERENCE "," DEFINITIONS));
+    habits->copies_combined_root = probe_shows(probe, "[" USER "]", "NAME_TEXT");
+    probe_set(probe, "tools",
+              PROBE_TOOL("\"properties\":{\"key\":" DESCRIBED("KEY_TEXT") ",\"type\":" DESCRIBED(
+                  "NAME_TEXT") "}"));
+    habits->describes_parameters = probe_shows(probe, "[" USER "]", "KEY_TEXT");
+    habits->hides_keyword_names = habits->describes_parameters && !probe_has(probe, "NAME_TEXT");
+    probe_set(probe, "tools", NULL);
+    probe->forgives_limits = false;
+}
+
+/* Whether, after the answer in these messages and before `word`, the template closes the turn and
+ * opens none. `closing` is what it writes between an answer and a user's text. */
+static bool stays_closed(prober *probe, const char *messages, const char *word,
+                         const buffer *closing) {
+    if (!probe_shows(probe, messages, "ASSISTANT_TEXT") || (word && !probe_has(probe, word)))
+        return true;
+    buffer text = probe_between(probe, "ASSISTANT_TEXT", word);
+    bool is_closed = strspn(buffer_string(&text), " \n") < text.size &&
+                     string_starts_with(buffer_string(closing), text.data);
+    buffer_free(&text);
+    return is_closed;
+}
+
+/* Whether an answer that comes first is refused, or not opened as one after a user's text is. */
+static bool needs_user_first(prober *probe) {
+    enum { COMPARED_BYTES = 3 };
+    probe_render(probe, "[" USER "," ASSISTANT "," NEXT_USER "]");
+    buffer usual = probe_between(probe, "USER_TEXT", "ASSISTANT_TEXT");
+    bool is_shown = probe_shows(probe, "[" ASSISTANT "," NEXT_USER "]", "ASSISTANT_TEXT");
+    buffer first = probe_between(probe, NULL, "ASSISTANT_TEXT");
+    size_t from = usual.size;
+    while (from && strchr(" \n", usual.data[from - 1]))
+        from--;
+    from -= MIN(from, COMPARED_BYTES);
+    bool is_opened = string_ends_with(buffer_string(&first), buffer_string(&usual) + from);
+    buffer_free(&usual);
+    buffer_free(&first);
+    return !is_shown || !is_opened;
+}
+
+/* Whether the template takes a system message alone, but opens no turn after it. */
+static bool ignores_lone_system(prober *probe) {
+    probe_set(probe, "add_generation_prompt", "false");
+    probe_render(probe, "[" SYSTEM "]");
+    probe_set(probe, "add_generation_prompt", NULL);
+    buffer closed = probe_between(probe, NULL, NULL);
+    bool ignores = probe_render(probe, "[" SYSTEM "]") &&
+                   strcmp(buffer_string(&closed), buffer_string(&probe->text)) == 0;
+    buffer_free(&closed);
+    return ignores;
+}
+
+static void learn_order(prober *probe, chat_habits *habits) {
+    habits->repeats_user = probe_shows(probe, "[" USER "," NEXT_USER "]", "USER_TEXT") &&
+                           probe_has(probe, "NEXT_TEXT");
+    habits->repeats_assistant = true;
+    if (!probe_shows(probe, "[" USER "," ASSISTANT "," NEXT_USER "]", "ASSISTANT_TEXT"))
+        return;
+    buffer closing = probe_between(probe, "ASSISTANT_TEXT", "NEXT_TEXT");
+    habits->repeats_assistant = !stays_closed(
+        probe, "[" USER "," ASSISTANT "," NEXT_ANSWER "," USER "]", "NEXT_TEXT", &closing);
+    habits->needs_user_last = stays_closed(probe, "[" USER "," ASSISTANT "]", NULL, &closing);
+    buffer_free(&closing);
+    habits->needs_user = !probe_render(probe, "[" ASSISTANT "]") || ignores_lone_system(probe);
+    habits->needs_user_first = needs_user_first(probe);
+    probe->with_tools = true;
+    habits->tools_need_user_first = needs_user_first(probe);
+    probe->with_tools = habits->needs_tools;
 }
 
 bool chat_habits_learn(chat_format *format, chat_template *template, const char *source,
@@ -141,12 +232,17 @@ bool chat_habits_learn(chat_format *format, chat_template *template, const char 
     chat_habits *habits = &template->habits;
     prober probe = {.format = format, .tree = template->tree, .own_text = &format->source};
     probe.with_tools = !probe_shows(&probe, "[" USER "]", "USER_TEXT"); /* some cannot do without */
+    habits->needs_tools = probe.with_tools;
     thinking_learn(&probe, source, &template->thinking);
     if (probe.with_tools && !probe_shows(&probe, "[" USER "]", "USER_TEXT")) {
         /* Nothing can be learnt, so messages go to it as they are. */
         *habits = (chat_habits){.shows_system = true,
                                 .shows_late_system = true,
                                 .repeats_user = true,
+                                .repeats_assistant = true,
+                                .copies_schemas = true,
+                                .copies_combined_root = true,
+                                .shows_lone_result = true,
                                 .reads_parts = CHAT_ANY_ROLE,
                                 .shows_calls = true,
                                 .shows_results = true};
@@ -156,10 +252,18 @@ bool chat_habits_learn(chat_format *format, chat_template *template, const char 
             probe_shows(&probe, "[" SYSTEM "," USER "," ASSISTANT "," LATE_SYSTEM "," USER "]",
                         "LATE_TEXT") &&
             probe_has(&probe, "SYSTEM_TEXT");
-        habits->repeats_user = probe_shows(&probe, "[" USER "," USER "]", "USER_TEXT");
+        habits->system_needs_user_last =
+            probe_shows(&probe, "[" SYSTEM "," USER "," ASSISTANT "]", "USER_TEXT") &&
+            !probe_has(&probe, "SYSTEM_TEXT");
+        learn_order(&probe, habits);
         habits->reads_parts = roles_with_parts(&probe);
         habits->reasoning_in_parts = reads_reasoning_parts(&probe);
         learn_calls(&probe, habits);
+        habits->shows_lone_result =
+            !habits->needs_results && probe_shows(&probe, "[" USER "," RESULT "]", "RESULT_TEXT") &&
+            probe_shows(&probe, "[" USER "," ASSISTANT "," RESULT "," NEXT_ANSWER "]",
+                        "RESULT_TEXT");
+        learn_schemas(&probe, habits);
     }
     /* Many templates print any role that they are given, even one that the model has never seen. */
     habits->knows_developer =

@@ -27,14 +27,17 @@ void message_add_value(buffer *text, json_object *value) {
     buffer_add_string(text, encoded ? encoded : "");
 }
 
-void message_add_content(buffer *text, const json_object *message) {
-    json_object *content = json_get(message, "content");
+void message_add_text(buffer *text, json_object *content) {
     if (json_object_is_type(content, json_type_string))
         message_add_value(text, content);
     for (size_t i = 0; i < json_length(content); i++) {
         buffer_add_string(text, i ? "\n" : "");
         message_add_value(text, json_get(json_object_array_get_idx(content, i), "text"));
     }
+}
+
+void message_add_content(buffer *text, const json_object *message) {
+    message_add_text(text, json_get(message, "content"));
 }
 
 bool message_set(json_object *object, const char *key, json_object *value, ingle_error *error) {

@@ -9,7 +9,8 @@ bool message_has_role(const json_object *message, const char *role);
 bool message_is_system(const json_object *message);
 bool message_is_text(json_object *json, const char *text);
 
-/* Adds the content as one text, with a line break between parts. */
+/* Adds a string, or text parts with a line break between them. */
+void message_add_text(buffer *text, json_object *content);
 void message_add_content(buffer *text, const json_object *message);
 /* Adds a string's own bytes, or any other value as compact JSON. */
 void message_add_value(buffer *text, json_object *value);

@@ -1,5 +1,4 @@
 /* Messages in OpenAI's format: checked, and then put in the form that a template takes. */
-#include "base/hash.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "chat/format.h"
@@ -8,8 +7,6 @@
 
 /* An error about a field starts with the field's path below the message, such as ".role". */
 #define REFUSE(error, ...) error_set(error, INGLE_ERROR_ARGUMENT, __VA_ARGS__)
-
-enum { SHORT_ID_LENGTH = 9 };
 
 static bool is_string(const json_object *json) {
     return json_object_is_type(json, json_type_string);
@@ -33,8 +30,9 @@ static void drop_nulls(json_object *object) {
     }
 }
 
-/* Gives every kind of text part the one form that templates know. */
-static bool prepare_part(json_object *part, ingle_error *error) {
+/* Gives every kind of text part the one form that templates know. A part that is not text becomes
+ * a note, unless it is what the user asks about now. */
+static bool prepare_part(json_object *part, const char *note, ingle_error *error) {
     static const char *const text_types[] = {"text", "input_text", "output_text", "refusal"};
     const char *type = json_get_string(part, "type");
     if (!type)
@@ -48,17 +46,70 @@ static bool prepare_part(json_object *part, ingle_error *error) {
         return message_set(part, "text", json_object_get(json_get(part, field)), error) &&
                message_set_string(part, "type", "text", error);
     }
-    return REFUSE(error, " has the type \"%.64s\", but only text is supported", type);
+    if (!note)
+        return REFUSE(error, " has the type \"%.64s\", but only text is supported", type);
+    while (json_object_object_length(part)) /* templates also know an image by its key */
+        json_object_object_del(part, lh_entry_k(json_object_get_object(part)->head));
+    return message_set_string(part, "type", "text", error) &&
+           message_set_string(part, "text", note, error);
 }
 
-static bool prepare_content(json_object *message, ingle_error *error) {
-    json_object *content = json_get(message, "content");
-    if (content && !is_string(content) && !json_object_is_type(content, json_type_array))
+static bool add_part(json_object *parts, const char *type, json_object *text, ingle_error *error) {
+    json_object *part = json_object_new_object();
+    return message_append(parts, part, error) && message_set_string(part, "type", type, error) &&
+           message_set(part, type, json_object_get(text), error);
+}
+
+/* Mistral's clients send reasoning as a part, which holds a string or parts of its own. */
+static bool read_thought(const json_object *part, buffer *thoughts) {
+    json_object *thought = json_get(part, "thinking");
+    if (thought)
+        message_add_text(thoughts, thought);
+    return thought || message_is_text(json_get(part, "type"), "redacted_thinking");
+}
+
+static bool prepare_parts(json_object *message, const char *note, ingle_error *error) {
+    json_object *content = json_get(message, "content"), *parts = json_object_new_array();
+    buffer thoughts = {0};
+    bool ok = true, is_answer = message_has_role(message, "assistant");
+    for (size_t i = 0; ok && i < json_length(content); i++) {
+        json_object *part = json_object_array_get_idx(content, i);
+        if (is_string(part))
+            ok = add_part(parts, "text", part, error);
+        else if (!is_answer || !read_thought(part, &thoughts))
+            ok = (prepare_part(part, note, error) || locate(error, ".content", i)) &&
+                 message_append(parts, json_object_get(part), error);
+    }
+    if (ok && (thoughts.size || thoughts.failed))
+        ok = message_set_buffer(message, "reasoning_content", &thoughts, error);
+    buffer_free(&thoughts);
+    return message_set(message, "content", parts, ok ? error : NULL) && ok;
+}
+
+static bool prepare_content(json_object *message, bool is_last, ingle_error *error) {
+    json_object *content = json_get(message, "content"), *refusal = json_get(message, "refusal");
+    bool is_result = message_has_role(message, "tool");
+    if (is_string(refusal) && (!content || message_is_text(content, "")))
+        return message_set(message, "content", json_object_get(refusal), error);
+    if (!content || is_string(content))
+        return true;
+    bool has_parts = json_object_is_type(content, json_type_array);
+    for (size_t i = 0; is_result && i < json_length(content); i++) {
+        json_object *part = json_object_array_get_idx(content, i);
+        has_parts &= is_string(part) || json_get_string(part, "type");
+    }
+    if (has_parts)
+        return prepare_parts(
+            message,
+            is_result ? "[Part of this result is left out: you can read only text.]"
+            : is_last ? NULL
+                      : "[Part of this message is left out: you can read only text.]",
+            error);
+    if (!is_result)
         return REFUSE(error, ".content must be a string, an array of parts or null");
-    for (size_t i = 0; i < json_length(content); i++)
-        if (!prepare_part(json_object_array_get_idx(content, i), error))
-            return locate(error, ".content", i);
-    return true;
+    buffer text = {0}; /* what the tool returned, not yet encoded */
+    message_add_value(&text, content);
+    return message_set_buffer(message, "content", &text, error);
 }
 
 /* Templates read the reasoning under several names; transformers fills these two. */
@@ -76,73 +127,107 @@ static bool prepare_reasoning(json_object *message, ingle_error *error) {
     return true;
 }
 
-/* A call and its result get the same short id, since it depends on the long one alone. */
-static bool prepare_id(json_object *object, const char *key, const chat_habits *habits,
-                       ingle_error *error) {
-    static const char digits[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    const char *id = json_get_string(object, key);
-    if (!id && json_get(object, key))
-        return REFUSE(error, ".%s must be a string", key);
-    if (!habits->needs_short_ids || (id && strlen(id) == SHORT_ID_LENGTH))
-        return true;
-    uint64_t hash = 0;
-    for (; id && *id; id++)
-        hash = hash_add(hash, (uint8_t)*id);
-    char short_id[SHORT_ID_LENGTH + 1] = {0};
-    for (int i = 0; i < SHORT_ID_LENGTH; i++, hash /= sizeof digits - 1)
-        short_id[i] = digits[hash % (sizeof digits - 1)];
-    return message_set_string(object, key, short_id, error);
+static bool check_string(const json_object *object, const char *key, ingle_error *error) {
+    return !json_get(object, key) || json_get_string(object, key) ||
+           REFUSE(error, ".%s must be a string", key);
+}
+
+/* Sets `key` to a new object, whose one member shares `value`. */
+static bool wrap(json_object *object, const char *key, const char *name, json_object *value,
+                 ingle_error *error) {
+    json_object *wrapper = json_object_new_object();
+    bool ok = message_set(wrapper, name, json_object_get(value), error);
+    return message_set(object, key, wrapper, error) && ok;
+}
+
+/* Sets *parsed to what the arguments spell, if anything, once they are no longer encoded twice. */
+static bool parse_arguments(json_object *function, json_object **parsed, ingle_error *error) {
+    for (;;) {
+        json_object *text = json_get(function, "arguments");
+        ingle_error cause;
+        if (!json_parse(json_object_get_string(text), (size_t)json_object_get_string_len(text),
+                        JSON_STRICT, parsed, &cause)) {
+            *parsed = NULL;
+            return cause.status != INGLE_ERROR_MEMORY || error_memory(error);
+        }
+        if (*parsed && !is_string(*parsed))
+            return true;
+        bool ok = message_set(function, "arguments", *parsed ? *parsed : json_object_new_string(""),
+                              error);
+        *parsed = NULL;
+        if (!ok)
+            return false;
+    }
 }
 
 /* Agents send a malformed or unfinished call back with an error as its result. To refuse it would
  * end that conversation for good. */
-static bool wrap_broken_arguments(json_object *function, ingle_error *error) {
-    json_object *text = json_object_get(json_get(function, "arguments"));
-    json_object *wrapper = json_object_new_object();
-    bool ok = message_set(wrapper, "invalid_json", text, error);
-    return message_set(function, "arguments", wrapper, error) && ok;
-}
-
 static bool prepare_arguments(json_object *function, chat_arguments form, ingle_error *error) {
-    json_object *arguments = json_get(function, "arguments");
-    if (!arguments || message_is_text(arguments, ""))
+    json_object *arguments = json_get(function, "arguments"), *parsed;
+    if (json_object_is_type(arguments, json_type_object) && form != CHAT_ARGUMENTS_STRING)
+        return true;
+    buffer encoded = {0};
+    if (!is_string(arguments))
+        message_add_value(&encoded, arguments);
+    if ((!is_string(arguments) && !message_set_buffer(function, "arguments", &encoded, error)) ||
+        !parse_arguments(function, &parsed, error))
+        return false;
+    if (form == CHAT_ARGUMENTS_OBJECT && json_object_is_type(parsed, json_type_object))
+        return message_set(function, "arguments", parsed, error);
+    json_object_put(parsed);
+    const char *text = json_get_string(function, "arguments");
+    if (!text[strspn(text, " \t\r\n")])
         return form == CHAT_ARGUMENTS_STRING
                    ? message_set_string(function, "arguments", "{}", error)
                    : message_set(function, "arguments", json_object_new_object(), error);
-    bool is_object = json_object_is_type(arguments, json_type_object);
-    if (!is_object && !is_string(arguments))
-        return REFUSE(error, ".function.arguments must be a string or an object");
-    if (is_object && form == CHAT_ARGUMENTS_STRING) {
-        buffer text = {0};
-        message_add_value(&text, arguments);
-        return message_set_buffer(function, "arguments", &text, error);
-    }
-    if (is_object || form != CHAT_ARGUMENTS_OBJECT)
+    return form != CHAT_ARGUMENTS_OBJECT ||
+           wrap(function, "arguments", "invalid_json", json_get(function, "arguments"), error);
+}
+
+/* A custom tool takes one text. Templates also read a call that has no `function` around it. */
+static bool make_function(json_object *call, ingle_error *error) {
+    json_object *custom = json_get(call, "custom"), *input = json_get(custom, "input");
+    json_object *name = json_get(custom ? custom : call, "name");
+    if (json_get(call, "function") || !name)
         return true;
-    json_object *parsed;
-    ingle_error cause = {.message = "it holds another kind of value"};
-    const char *text = json_object_get_string(arguments);
-    if (json_parse(text, (size_t)json_object_get_string_len(arguments), JSON_STRICT, &parsed,
-                   &cause) &&
-        json_object_is_type(parsed, json_type_object))
-        return message_set(function, "arguments", parsed, error);
-    json_object_put(parsed);
-    if (*text == '{')
-        return wrap_broken_arguments(function, error);
-    return REFUSE(error, ".function.arguments must hold a JSON object for this model: %s",
-                  cause.message);
+    json_object *arguments = json_get(call, "arguments");
+    if (!wrap(call, "function", "name", name, error) ||
+        !message_set_string(call, "type", "function", error))
+        return false;
+    json_object *function = json_get(call, "function");
+    return input ? wrap(function, "arguments", "input", input, error)
+                 : !arguments ||
+                       message_set(function, "arguments", json_object_get(arguments), error);
 }
 
 static bool prepare_call(json_object *call, const chat_habits *habits, ingle_error *error) {
+    if (!make_function(call, error))
+        return false;
     json_object *function = json_get(call, "function");
     if (!json_get_string(function, "name"))
         return REFUSE(error, ".function.name must be a string");
     return (json_get(call, "type") || message_set_string(call, "type", "function", error)) &&
-           prepare_id(call, "id", habits, error) &&
-           prepare_arguments(function, habits->arguments, error);
+           check_string(call, "id", error) && prepare_arguments(function, habits->arguments, error);
+}
+
+/* The older form has one call, with no id. */
+static bool renew_call(json_object *message, ingle_error *error) {
+    json_object *function = json_get(message, "function_call");
+    if (!function || json_length(json_get(message, "tool_calls")))
+        return true;
+    if (!json_get_string(function, "name"))
+        return REFUSE(error, ".function_call.name must be a string");
+    if (!message_set(message, "tool_calls", json_object_new_array(), error))
+        return false;
+    json_object *call = json_object_new_object();
+    return message_append(json_get(message, "tool_calls"), call, error) &&
+           message_set(call, "function", json_object_get(function), error);
 }
 
 static bool prepare_calls(json_object *message, const chat_habits *habits, ingle_error *error) {
+    if (!renew_call(message, error))
+        return false;
+    json_object_object_del(message, "function_call");
     json_object *calls = json_get(message, "tool_calls");
     if (calls && !json_object_is_type(calls, json_type_array))
         return REFUSE(error, ".tool_calls must be an array");
@@ -156,56 +241,29 @@ static bool prepare_calls(json_object *message, const chat_habits *habits, ingle
     return true;
 }
 
-static bool prepare_message(json_object *message, const chat_habits *habits, ingle_error *error) {
+static bool prepare_role(json_object *message, const chat_habits *habits, ingle_error *error) {
+    static const char *const results[] = {"function", "ipython", "tool_results"};
+    for (size_t i = 0; i < COUNT_OF(results); i++)
+        if (message_has_role(message, results[i]))
+            return message_set_string(message, "role", "tool", error);
+    return !message_has_role(message, "developer") || habits->knows_developer ||
+           message_set_string(message, "role", "system", error);
+}
+
+static bool prepare_message(json_object *message, const chat_habits *habits, bool is_last,
+                            ingle_error *error) {
     if (!json_object_is_type(message, json_type_object))
         return REFUSE(error, " must be an object");
     if (!json_get_string(message, "role") || message_has_role(message, ""))
         return REFUSE(error, ".role must be a string such as \"user\"");
-    if (json_get(message, "name") && !json_get_string(message, "name"))
-        return REFUSE(error, ".name must be a string");
     drop_nulls(message);
-    if (message_has_role(message, "developer") && !habits->knows_developer &&
-        !message_set_string(message, "role", "system", error))
-        return false;
-    return prepare_content(message, error) && prepare_reasoning(message, error) &&
-           prepare_calls(message, habits, error) &&
-           (!message_has_role(message, "tool") ||
-            prepare_id(message, "tool_call_id", habits, error));
+    return check_string(message, "name", error) && prepare_role(message, habits, error) &&
+           prepare_content(message, is_last && message_has_role(message, "user"), error) &&
+           prepare_reasoning(message, error) && prepare_calls(message, habits, error) &&
+           (!message_has_role(message, "tool") || check_string(message, "tool_call_id", error));
 }
 
 /* ---- The whole list -------------------------------------------------------------------------- */
-
-/* Kimi knows a call as "functions.NAME:NUMBER". `renamed` maps the ids that clients gave. */
-static bool name_call(json_object *call, size_t number, json_object *renamed, ingle_error *error) {
-    const char *id = json_get_string(call, "id");
-    buffer name = {0};
-    buffer_add_format(&name, "functions.%s:", json_get_string(json_get(call, "function"), "name"));
-    if (id && !name.failed && string_starts_with(id, name.data)) {
-        buffer_free(&name);
-        return true;
-    }
-    buffer_add_format(&name, "%zu", number);
-    id = id ? id : "";
-    return message_set_buffer(renamed, id, &name, error) &&
-           message_set(call, "id", json_object_get(json_get(renamed, id)), error);
-}
-
-static bool name_calls(json_object *messages, ingle_error *error) {
-    json_object *renamed = json_object_new_object();
-    bool ok = true;
-    for (size_t i = 0, number = 0; ok && i < json_length(messages); i++) {
-        json_object *message = json_object_array_get_idx(messages, i);
-        json_object *calls = json_get(message, "tool_calls");
-        const char *answered = json_get_string(message, "tool_call_id");
-        if (answered && json_get(renamed, answered))
-            ok = message_set(message, "tool_call_id", json_object_get(json_get(renamed, answered)),
-                             error);
-        for (size_t at = 0; ok && at < json_length(calls); at++)
-            ok = name_call(json_object_array_get_idx(calls, at), number++, renamed, error);
-    }
-    json_object_put(renamed);
-    return ok;
-}
 
 void chat_message_mark(json_object *message) {
     static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
@@ -252,12 +310,6 @@ static bool read_messages(const ingle_conversation *conversation, json_object **
     return true;
 }
 
-static bool add_part(json_object *parts, const char *type, json_object *text, ingle_error *error) {
-    json_object *part = json_object_new_object();
-    return message_append(parts, part, error) && message_set_string(part, "type", type, error) &&
-           message_set(part, type, json_object_get(text), error);
-}
-
 static bool move_reasoning_to_parts(json_object *message, ingle_error *error) {
     json_object *reasoning = json_get(message, "reasoning_content");
     if (!message_has_role(message, "assistant") || !json_object_get_string_len(reasoning))
@@ -270,18 +322,43 @@ static bool move_reasoning_to_parts(json_object *message, ingle_error *error) {
     return message_set(message, "content", parts, error) && ok;
 }
 
+/* Whether the last turn will be the user's own, and not part of a result. */
+static bool ends_with_user(const json_object *messages) {
+    size_t at = json_length(messages);
+    const json_object *message = json_object_array_get_idx(messages, at - 1);
+    if (!message_has_role(message, "user"))
+        return false;
+    while (--at && (message_has_role(message, "user") || message_is_system(message)))
+        message = json_object_array_get_idx(messages, at - 1);
+    return !message_has_role(message, "tool") && !json_get(message, "tool_calls");
+}
+
+static bool arrange(json_object *messages, const json_object *tools, chat_habits habits,
+                    tool_writer *writer, bool opens_turn, json_object *turns, ingle_error *error) {
+    habits.needs_user_first |= tools && habits.tools_need_user_first;
+    habits.shows_system &= !habits.system_needs_user_last || ends_with_user(messages);
+    json_object *mended = json_object_new_array();
+    bool ok = chat_ids_fit(messages, &habits, error) &&
+              chat_history_mend(messages, &habits, writer, opens_turn, mended, error) &&
+              chat_turns_arrange(mended, habits.hides_tools ? tools : NULL, &habits, writer, turns,
+                                 error);
+    json_object_put(mended);
+    return ok;
+}
+
 bool chat_messages_prepare(const ingle_conversation *conversation, const json_object *tools,
-                           const chat_habits *habits, const tool_writer *writer,
-                           json_object *variables, ingle_error *error) {
+                           const chat_habits *habits, tool_writer *writer, json_object *variables,
+                           ingle_error *error) {
     json_object *messages = NULL, *turns = json_object_new_array();
+    bool opens_turn = json_object_get_boolean(json_get(variables, "add_generation_prompt"));
     bool ok = message_set(variables, "messages", turns, error) &&
               read_messages(conversation, &messages, error) &&
               (json_length(messages) || REFUSE(error, "messages must be an array of at least one"));
-    for (size_t i = 0; ok && i < json_length(messages); i++)
-        ok = prepare_message(json_object_array_get_idx(messages, i), habits, error) ||
+    for (size_t i = 0, count = json_length(messages); ok && i < count; i++)
+        ok = prepare_message(json_object_array_get_idx(messages, i), habits, i + 1 == count,
+                             error) ||
              locate(error, "messages", i);
-    ok = ok && (!habits->names_by_id || name_calls(messages, error)) &&
-         chat_turns_arrange(messages, tools, habits, writer, turns, error) &&
+    ok = ok && arrange(messages, tools, *habits, writer, opens_turn, turns, error) &&
          (!conversation->continue_final_message ||
           leave_open(json_object_array_get_idx(turns, json_length(turns) - 1), error));
     for (size_t i = 0; ok && i < json_length(turns); i++) {

@@ -1,13 +1,16 @@
 #include "chat/probe.h"
 
 #include "base/memory.h"
+#include "chat/typing.h"
 
 #include <string.h>
 
-#define TOOLS                                                                                \
-    "[{\"type\":\"function\",\"function\":{\"name\":\"probe\",\"description\":\"A probe.\"," \
-    "\"parameters\":{\"type\":\"object\",\"properties\":{\"key\":{\"type\":\"string\","      \
-    "\"description\":\"A key.\"}},\"required\":[\"key\"]}}}]"
+#define TOOLS                                                                               \
+    PROBE_TOOL("\"properties\":{\"key\":{\"type\":\"string\",\"description\":\"A key.\"}}," \
+               "\"required\":[\"key\"]")
+#define OTHER_CALL(arguments)                                                       \
+    "{\"id\":\"xyz123abc\",\"type\":\"function\",\"function\":{\"name\":\"probe\"," \
+    "\"arguments\":" arguments "}},"
 
 enum { MAX_KEPT_BYTES = 65536 }; /* of one probe's output */
 
@@ -49,7 +52,8 @@ bool probe_render(prober *probe, const char *messages) {
     ok = ok && template_render(probe->tree, variables, &probe->text, &probe->origins, &error);
     if (ok)
         keep_own_text(probe);
-    else if (error.status != INGLE_ERROR_TEMPLATE)
+    else if (error.status != INGLE_ERROR_TEMPLATE &&
+             (error.status != INGLE_ERROR_LIMIT || !probe->forgives_limits))
         probe->fault = error;
     json_object_put(variables);
     return ok;
@@ -75,6 +79,43 @@ buffer probe_between(prober *probe, const char *first, const char *second) {
     if (copy.failed)
         (void)error_memory(&probe->fault);
     return copy;
+}
+
+call_trial probe_usual_call(const chat_habits *habits) {
+    return (call_trial){habits->arguments == CHAT_ARGUMENTS_STRING, habits->blank, "abc123xyz",
+                        "\"RESULT_TEXT\""};
+}
+
+bool probe_shows_call(prober *probe, call_trial form) {
+    static const char *const contents[CHAT_BLANK_COUNT] = {"", "\"content\":\"\",",
+                                                           "\"content\":null,"};
+    const char *other = form.as_string ? OTHER_CALL("\"{}\"") : OTHER_CALL("{}");
+    buffer messages = {0};
+    buffer_add_format(&messages,
+                      "[" USER ",{\"role\":\"assistant\",%s\"tool_calls\":[%s{\"id\":\"%s\","
+                      "\"type\":\"function\",\"function\":{\"name\":\"%s\",\"arguments\":%s}}]}",
+                      form.fields ? form.fields : contents[form.blank],
+                      form.after_other ? other : "", form.id, form.name ? form.name : "probe",
+                      form.as_string ? "\"{\\\"key\\\": \\\"ARGUMENT_TEXT\\\"}\""
+                                     : "{\"key\":\"ARGUMENT_TEXT\"}");
+    if (form.result)
+        buffer_add_format(
+            &messages,
+            ",{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"%s\",\"content\":%s}",
+            form.id, form.result);
+    buffer_add_string(&messages, form.user_follows ? "," NEXT_USER "]" : "]");
+    bool shown = probe_shows(probe, messages.failed ? NULL : messages.data, "ARGUMENT_TEXT") &&
+                 !probe_has(probe, "{'key': ") && !probe_has(probe, "\\\"ARGUMENT_TEXT");
+    buffer_free(&messages);
+    return shown;
+}
+
+void probe_offer_parameter(prober *probe, json_object *schema) {
+    probe_set(probe, "tools", TOOLS);
+    json_object *tools = json_get(probe->settings, "tools");
+    json_object *function = tools ? typing_function_at(tools, 0) : NULL;
+    message_set(json_get(json_get(function, "parameters"), "properties"), "key", schema,
+                &probe->fault);
 }
 
 bool probe_finish(prober *probe, ingle_error *error) {

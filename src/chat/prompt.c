@@ -29,69 +29,6 @@ static bool check_tools(json_object *tools, ingle_error *error) {
     return true;
 }
 
-static bool fill_member(json_object *object, const char *key, const char *text, bool *filled,
-                        ingle_error *error) {
-    if (!json_object_is_type(object, json_type_object) || json_get(object, key))
-        return true;
-    *filled = true;
-    return message_set_parsed(object, key, text, error);
-}
-
-/* Fills in what OpenAI lets a tool leave out, but some templates count on. */
-static bool complete_tools(json_object *tools, bool *filled, ingle_error *error) {
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_length(tools); i++) {
-        json_object *function = typing_function_at(tools, i);
-        ok = fill_member(function, "description", "\"\"", filled, error) &&
-             fill_member(function, "parameters", "{\"type\":\"object\"}", filled, error) &&
-             fill_member(json_get(function, "parameters"), "properties", "{}", filled, error);
-        json_object *properties = json_get(json_get(function, "parameters"), "properties");
-        if (!json_object_is_type(properties, json_type_object))
-            continue;
-        json_object_iter property;
-        json_object_object_foreachC(properties, property) {
-            ok = ok && fill_member(property.val, "description", "\"\"", filled, error);
-        }
-    }
-    return ok;
-}
-
-/* Leaves a parameter one type at most, and moves the rest of its schema into its description. */
-static bool simplify_parameter(json_object *properties, const char *name, bool *changed,
-                               ingle_error *error) {
-    json_object *schema = json_get(properties, name), *type = json_get(schema, "type");
-    const char *about = json_get_string(schema, "description");
-    bool has_type = json_object_is_type(type, json_type_string);
-    if (about && has_type && json_object_object_length(schema) == 2)
-        return true;
-    *changed = true;
-    buffer text = {0};
-    buffer_add_format(&text, "%s%sJSON Schema: ", about ? about : "", about && *about ? " " : "");
-    if (about)
-        json_object_object_del(schema, "description");
-    message_add_value(&text, schema);
-    json_object *simple = json_object_new_object();
-    bool ok = !has_type || message_set(simple, "type", json_object_get(type), error);
-    ok = message_set_buffer(simple, "description", &text, error) && ok;
-    return message_set(properties, name, simple, error) && ok;
-}
-
-/* Templates that spell schemas out fail on some, such as a list of types or a numbered default. */
-static bool simplify_tools(json_object *tools, bool *changed, ingle_error *error) {
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_length(tools); i++) {
-        json_object *properties =
-            json_get(json_get(typing_function_at(tools, i), "parameters"), "properties");
-        if (!json_object_is_type(properties, json_type_object))
-            continue;
-        json_object_iter property;
-        json_object_object_foreachC(properties, property) {
-            ok = ok && simplify_parameter(properties, property.key, changed, error);
-        }
-    }
-    return ok;
-}
-
 static bool add_variables(json_object *variables, json_object *extra, ingle_error *error) {
     static const char *const reserved[] = {"messages", "tools", "add_generation_prompt"};
     if (!extra)
@@ -151,15 +88,18 @@ static bool choose_template(const chat_format *format, bool has_tools, const cha
                                         "choose another with --chat-template");
 }
 
-static bool render(const template_tree *tree, json_object *variables, chat_prompt *prompt,
+/* A refusal may be of the tools' schemas or of something in a text, and both have a remedy. */
+static bool render(const chat_format *format, const chat_template *template,
+                   const tool_writer *writer, json_object *variables, chat_prompt *prompt,
                    ingle_error *error) {
-    static bool (*const remedies[])(json_object *, bool *, ingle_error *) = {complete_tools,
-                                                                             simplify_tools};
+    const template_tree *tree = template->tree;
     ingle_error cause;
     bool ok = template_render(tree, variables, &prompt->text, &prompt->origins, &cause);
-    for (size_t i = 0; !ok && cause.status != INGLE_ERROR_MEMORY && i < COUNT_OF(remedies); i++) {
+    for (int remedy = 0; !ok && cause.status != INGLE_ERROR_MEMORY && remedy < 2; remedy++) {
         bool changed = false;
-        if (!remedies[i](json_get(variables, "tools"), &changed, error))
+        if (remedy ? !tools_disguise_texts(writer, json_get(variables, "messages"), &changed, error)
+                   : !chat_parameters_mend(format, template, json_get(variables, "tools"), &changed,
+                                           error))
             return false;
         ok = changed && template_render(tree, variables, &prompt->text, &prompt->origins, &cause);
     }
@@ -187,10 +127,12 @@ static bool cut_at_mark(chat_prompt *prompt, ingle_error *error) {
 }
 
 /* The generic prompt can teach only a syntax that has a spelling. */
-static bool offer_tools(const chat_format *format, const chat_habits *habits, json_object *tools,
-                        json_object *variables, ingle_error *error) {
-    if (!habits->hides_tools)
-        return message_set(variables, "tools", json_object_get(tools), error);
+static bool offer_tools(const chat_format *format, const chat_template *template,
+                        const tool_writer *writer, json_object *tools, json_object *variables,
+                        ingle_error *error) {
+    if (!template->habits.hides_tools)
+        return chat_parameters_fit(format, template, writer, tools, error) &&
+               message_set(variables, "tools", json_object_get(tools), error);
     return format->syntax.calls->spelling.head ||
            error_set(error, INGLE_ERROR_TEMPLATE,
                      "the chat template leaves tools out, and ingle has no prompt for the tool "
@@ -209,20 +151,18 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
         parse_field("tools", conversation->tools_json, &tools, error) &&
         check_tools(tools, error) &&
         choose_template(format, json_length(tools) > 0, &template, error) &&
-        (!json_length(tools) || offer_tools(format, &template->habits, tools, variables, error)) &&
+        (!json_length(tools) || offer_tools(format, template, &writer, tools, variables, error)) &&
         parse_field("template variables", conversation->variables_json, &extra, error) &&
         add_variables(variables, extra, error) &&
         thinking_set(&template->thinking, conversation, variables, &rests, error) &&
         message_set(variables, "add_generation_prompt",
                     json_object_new_boolean(!conversation->no_generation_prompt && !is_open),
                     error) &&
-        chat_messages_prepare(conversation,
-                              template->habits.hides_tools && json_length(tools) ? tools : NULL,
-                              &template->habits, &writer, variables, error) &&
-        render(template->tree, variables, prompt, error);
-    if (ok)
-        tools_unseal(&writer, prompt);
-    ok = ok && (!is_open || cut_at_mark(prompt, error));
+        chat_messages_prepare(conversation, json_length(tools) ? tools : NULL, &template->habits,
+                              &writer, variables, error) &&
+        render(format, template, &writer, variables, prompt, error) &&
+        tools_unseal(&writer, template->habits.call_start, prompt, error) &&
+        (!is_open || cut_at_mark(prompt, error));
     const reasoning_syntax *tags = format->syntax.reasoning;
     bool in_reasoning = ok && tags && ends_in_reasoning(prompt, tags);
     if (in_reasoning && !prompt->continues && rests)
@@ -232,6 +172,7 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
     json_object_put(variables);
     json_object_put(tools);
     json_object_put(extra);
+    json_object_put(writer.asides);
     return ok;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "chat/syntax.h"
+#include "tokenizer/tokenizer.h"
 
 typedef struct chat_format chat_format;
 
@@ -18,6 +19,11 @@ const char *chat_format_source(const chat_format *format, size_t *size);
 chat_syntax chat_format_syntax(const chat_format *format);
 /* Whether the template has a switch or markers for reasoning. */
 bool chat_format_can_think(const chat_format *format);
+
+enum { CHAT_END_COUNT = 4 };
+/* The tokens with which the templates end an answer, and a turn with calls; -1 where none does. */
+bool chat_format_find_ends(const chat_format *format, const tokenizer *vocabulary,
+                           int32_t ends[CHAT_END_COUNT], ingle_error *error);
 
 typedef struct chat_prompt {
     buffer text;

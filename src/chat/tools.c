@@ -8,12 +8,14 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define RESULT_OPEN "<tool_response>\n"
 #define RESULT_CLOSE "\n</tool_response>"
 
-enum { SEAL_OPEN = 'A', SEAL_CLOSE = 'Z' };
+enum { SEAL_OPEN = 'A', SEAL_CLOSE = 'Z', SEAL_BLANK = 'B', SEAL_ASIDE = 'T' };
+enum { MAX_HEAD_BYTES = 512 }; /* from the start of a call to its name */
 
 tool_writer tools_writer(const call_syntax *calls) {
     tool_writer writer = {calls && calls->spelling.head ? &calls->spelling
@@ -87,21 +89,125 @@ bool tools_write_result(const tool_writer *writer, json_object *message, ingle_e
     return message_set_buffer(message, "content", &text, error);
 }
 
-/* Only text between a pair is trusted, in case the template has cut one of them off. */
-void tools_unseal(const tool_writer *writer, chat_prompt *prompt) {
-    char *text = prompt->text.data, *origins = prompt->origins.data;
-    size_t seal_size = strlen(writer->seal), kept = 0, opened = SIZE_MAX;
-    for (size_t at = 0; at < prompt->text.size; at++) {
-        if (text[at] != *writer->seal || strncmp(text + at, writer->seal, seal_size) != 0) {
-            text[kept] = text[at];
-            origins[kept++] = origins[at];
-            continue;
-        }
-        at += seal_size;
-        if (text[at] == SEAL_CLOSE && opened != SIZE_MAX)
-            memset(origins + opened, TEXT_TRUSTED, kept - opened);
-        opened = text[at] == SEAL_OPEN ? kept : SIZE_MAX;
+bool tools_move_text(tool_writer *writer, json_object *message, ingle_error *error) {
+    json_object *call = json_object_array_get_idx(json_get(message, "tool_calls"), 0);
+    json_object *function = json_get(call, "function");
+    if (!writer->asides)
+        writer->asides = json_object_new_array();
+    buffer name = {0};
+    buffer_add_format(&name, "%s%c%zu%c", writer->seal, SEAL_ASIDE, json_length(writer->asides),
+                      SEAL_ASIDE);
+    message_add_value(&name, json_get(function, "name"));
+    bool ok = message_set_buffer(function, "name", &name, error) &&
+              message_flatten(message, "", error) &&
+              message_append(writer->asides, json_object_get(json_get(message, "content")), error);
+    json_object_object_del(message, "content");
+    return ok;
+}
+
+void tools_add_blank(const tool_writer *writer, buffer *text) {
+    buffer_add_format(text, "%s%c", writer->seal, SEAL_BLANK);
+}
+
+static bool disguise(const tool_writer *writer, json_object *json, bool fills, bool *changed) {
+    static const char *const keys[] = {"content", "text", "thinking", "reasoning_content"};
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_length(json); i++)
+        ok = disguise(writer, json_object_array_get_idx(json, i), fills, changed);
+    fills |= message_has_role(json, "assistant") && !json_get(json, "tool_calls");
+    for (size_t i = 0; ok && json_object_is_type(json, json_type_object) && i < COUNT_OF(keys); i++)
+        ok = disguise(writer, json_get(json, keys[i]), fills && i == 0, changed);
+    if (!json_object_is_type(json, json_type_string))
+        return ok;
+    const char *old = json_object_get_string(json);
+    size_t size = (size_t)json_object_get_string_len(json), start = strspn(old, " \t\r\n");
+    buffer text = {0};
+    if (fills && !size)
+        tools_add_blank(writer, &text);
+    for (size_t at = 0; at < size && text.size <= TEMPLATE_MAX_TEXT_BYTES; at++) {
+        buffer_add_byte(&text, old[at]);
+        if (old[at] == '<' && (old[at + 1] == '|' || at == start))
+            tools_add_blank(writer, &text);
     }
-    buffer_truncate(&prompt->text, kept);
-    buffer_truncate(&prompt->origins, kept);
+    *changed |= text.size > size;
+    ok = !text.failed &&
+         (text.size <= size || json_object_set_string_len(json, text.data, (int)text.size));
+    buffer_free(&text);
+    return ok;
+}
+
+bool tools_disguise_texts(const tool_writer *writer, json_object *turns, bool *changed,
+                          ingle_error *error) {
+    return disguise(writer, turns, false, changed) || error_memory(error);
+}
+
+static void insert(buffer *text, size_t at, const char *bytes, int filler, size_t size) {
+    size_t rest = text->size - at;
+    if (!buffer_extend(text, size))
+        return;
+    memmove(text->data + at + size, text->data + at, rest);
+    if (bytes)
+        memcpy(text->data + at, bytes, size);
+    else
+        memset(text->data + at, filler, size);
+}
+
+/* The prompt so far ends at a call's name. A template may print that again, with the result. */
+static void place_aside(const tool_writer *writer, size_t number, const char *call_start,
+                        chat_prompt *prompt) {
+    json_object *aside = number < json_length(writer->asides)
+                             ? json_object_array_get_idx(writer->asides, number)
+                             : NULL;
+    size_t size = (size_t)json_object_get_string_len(aside), end = prompt->text.size;
+    for (size_t back = 1; size && back <= MIN(end, MAX_HEAD_BYTES); back++) {
+        size_t at = end - back;
+        if (!string_starts_with(prompt->text.data + at, call_start))
+            continue;
+        if (*call_start != '[' && !string_starts_with(call_start, "<|")) {
+            insert(&prompt->text, at, "\n", 0, 1); /* only a control token abuts the text */
+            insert(&prompt->origins, at, NULL, TEXT_TRUSTED, 1);
+        }
+        insert(&prompt->text, at, json_object_get_string(aside), 0, size);
+        insert(&prompt->origins, at, NULL, TEXT_ASSISTANT, size);
+        json_object_array_put_idx(writer->asides, number, NULL);
+        return;
+    }
+}
+
+/* Only text between a pair is trusted, in case the template has cut one of them off. */
+bool tools_unseal(const tool_writer *writer, const char *call_start, chat_prompt *prompt,
+                  ingle_error *error) {
+    chat_prompt clean = {0};
+    const char *text = buffer_string(&prompt->text);
+    size_t seal_size = strlen(writer->seal), size = prompt->text.size, from = 0, opened = SIZE_MAX;
+    for (size_t at = 0; at < size && !clean.text.failed && !clean.origins.failed; at++) {
+        if (text[at] != *writer->seal || strncmp(text + at, writer->seal, seal_size) != 0)
+            continue;
+        buffer_add(&clean.text, text + from, at - from);
+        buffer_add(&clean.origins, prompt->origins.data + from, at - from);
+        if (clean.text.failed || clean.origins.failed)
+            break;
+        at += seal_size;
+        if (text[at] == SEAL_CLOSE && opened < clean.origins.size)
+            memset(clean.origins.data + opened, TEXT_TRUSTED, clean.origins.size - opened);
+        opened = text[at] == SEAL_OPEN    ? clean.origins.size
+                 : text[at] == SEAL_BLANK ? opened
+                                          : SIZE_MAX;
+        if (text[at] == SEAL_ASIDE) {
+            place_aside(writer, strtoul(text + at + 1, NULL, 10), call_start, &clean);
+            at += 1 + strspn(text + at + 1, "0123456789");
+        }
+        from = at < size && (uint8_t)text[at] < 0x80 ? at + 1 : at;
+    }
+    if (from) {
+        buffer_add(&clean.text, text + from, size - from);
+        buffer_add(&clean.origins, prompt->origins.data + from, size - from);
+        chat_prompt sealed = *prompt;
+        *prompt = clean;
+        clean = sealed;
+    }
+    bool ok = !clean.text.failed && !clean.origins.failed && !prompt->text.failed &&
+              !prompt->origins.failed;
+    chat_prompt_free(&clean);
+    return ok || error_memory(error);
 }

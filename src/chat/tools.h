@@ -9,6 +9,7 @@
 typedef struct tool_writer {
     const call_spelling *spelling;
     char seal[24];
+    json_object *asides; /* NULL, or the texts that tools_move_text holds back; release it */
 } tool_writer;
 
 /* `calls` may be NULL. */
@@ -22,4 +23,16 @@ bool tools_describe(const tool_writer *writer, const json_object *tools,
 bool tools_write_calls(const tool_writer *writer, json_object *message, ingle_error *error);
 bool tools_write_result(const tool_writer *writer, json_object *message, ingle_error *error);
 
-void tools_unseal(const tool_writer *writer, chat_prompt *prompt);
+/* Holds the content back, so that tools_unseal puts it just before the message's first call. */
+bool tools_move_text(tool_writer *writer, json_object *message, ingle_error *error);
+
+/* Adds a seal that leaves nothing behind, but keeps the template from knowing the text around it.
+ */
+void tools_add_blank(const tool_writer *writer, buffer *text);
+/* Adds one to what templates refuse in a turn: markers, and an answer that is empty. */
+bool tools_disguise_texts(const tool_writer *writer, json_object *turns, bool *changed,
+                          ingle_error *error);
+
+/* `call_start` is the text with which the template begins a call. */
+bool tools_unseal(const tool_writer *writer, const char *call_start, chat_prompt *prompt,
+                  ingle_error *error);

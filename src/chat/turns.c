@@ -3,12 +3,11 @@
 
 typedef struct arranger {
     const chat_habits *habits;
-    const tool_writer *writer;
-    json_object *turns;  /* the result */
-    json_object *last;   /* of turns, or NULL */
-    buffer merged;       /* the content of the last turn, if others have been merged into it */
-    bool last_converted; /* the last turn has text that was not the user's */
-    bool calls_as_text;  /* in the latest assistant turn */
+    tool_writer *writer;
+    json_object *turns; /* the result */
+    json_object *last;  /* of turns, or NULL */
+    buffer merged;      /* the content of the last turn, if others have been merged into it */
+    bool calls_as_text; /* in the latest assistant turn */
 } arranger;
 
 /* ---- One turn -------------------------------------------------------------------------------- */
@@ -22,7 +21,8 @@ static bool finish_turn(arranger *state, ingle_error *error) {
 static void merge(arranger *state, json_object *message) {
     if (!state->merged.size)
         message_add_content(&state->merged, state->last);
-    buffer_add_string(&state->merged, "\n\n");
+    if (state->merged.size && !message_is_text(json_get(message, "content"), ""))
+        buffer_add_string(&state->merged, "\n\n");
     message_add_content(&state->merged, message);
 }
 
@@ -35,14 +35,16 @@ static bool move_text_to_reasoning(json_object *message, ingle_error *error) {
     return message_set_buffer(message, "thinking", &text, error);
 }
 
-static bool fit_text_beside_calls(const chat_habits *habits, json_object *message,
-                                  ingle_error *error) {
+static bool fit_text_beside_calls(arranger *state, json_object *message, ingle_error *error) {
+    const chat_habits *habits = state->habits;
     json_object *content = json_get(message, "content");
     if (message_is_text(content, "")) {
         if (habits->loses_calls_beside_text)
             json_object_object_del(message, "content");
         return true;
     }
+    if (content && *habits->call_start)
+        return tools_move_text(state->writer, message, error);
     return !content || !habits->refuses_text_and_reasoning ||
            !json_object_get_string_len(json_get(message, "thinking")) ||
            move_text_to_reasoning(message, error);
@@ -51,7 +53,7 @@ static bool fit_text_beside_calls(const chat_habits *habits, json_object *messag
 static bool fill_content(arranger *state, json_object *message, ingle_error *error) {
     const chat_habits *habits = state->habits;
     bool has_calls = json_get(message, "tool_calls");
-    if (has_calls && !fit_text_beside_calls(habits, message, error))
+    if (has_calls && !fit_text_beside_calls(state, message, error))
         return false;
     bool has_content = json_get(message, "content");
     bool as_text =
@@ -83,11 +85,11 @@ static bool fit_parts(const arranger *state, json_object *message, ingle_error *
 }
 
 /* Whether user text must become part of the turn before it. */
-static bool joins_last(const arranger *state, bool is_converted) {
+static bool joins_last(const arranger *state) {
     bool follows_result = message_has_role(state->last, "tool");
     if (follows_result && state->habits->refuses_user_after_result)
         return true;
-    return !state->habits->repeats_user && (is_converted || state->last_converted) &&
+    return !state->habits->repeats_user &&
            (follows_result || message_has_role(state->last, "user"));
 }
 
@@ -107,15 +109,13 @@ static bool arrange(arranger *state, json_object *message, ingle_error *error) {
     }
     if (converted && !message_set_string(message, "role", "user", error))
         return false;
-    if (message_has_role(message, "user") && joins_last(state, converted)) {
+    if (message_has_role(message, "user") && joins_last(state)) {
         merge(state, message);
-        state->last_converted = message_has_role(state->last, "user");
         return true;
     }
     if (!finish_turn(state, error) || !fit_parts(state, message, error))
         return false;
     state->last = message;
-    state->last_converted = converted;
     return message_append(state->turns, json_object_get(message), error);
 }
 
@@ -187,7 +187,7 @@ static bool describe_tools(arranger *state, const json_object *tools, json_objec
 }
 
 bool chat_turns_arrange(json_object *messages, const json_object *tools, const chat_habits *habits,
-                        const tool_writer *writer, json_object *turns, ingle_error *error) {
+                        tool_writer *writer, json_object *turns, ingle_error *error) {
     arranger state = {habits, writer, turns};
     bool ok =
         !tools || describe_tools(&state, tools, json_object_array_get_idx(messages, 0), error);

@@ -1,7 +1,7 @@
 /* Answers each line of standard input, a JSON object, with a line of JSON:
  *
  *   {"source", "variables"}       a bare template's "text", and a digit of "origins" for each byte
- *   {"load": folder, "template"}  whether the model "has_template" and "can_think"
+ *   {"load": folder, "template"}  whether the model "has_template" and "can_think"; its "ends"
  *   {"messages", "tools", ...}    the prompt's "text", "tokens" and "in_reasoning"
  *   {"raw": text}                 the "tokens" of a raw prompt
  *
@@ -43,6 +43,17 @@ static bool render_source(json_object *request, json_object *answer, ingle_error
     return ok;
 }
 
+static bool put_ends(const ingle_model *model, json_object *answer) {
+    json_object *ends = json_object_new_array();
+    size_t size = 1;
+    for (int32_t token = 0; size; token++) {
+        const char *text = ingle_token_bytes(model, token, &size);
+        if (ingle_token_ends(model, token))
+            json_append(ends, json_object_new_string_len(text, (int)size));
+    }
+    return json_put(answer, "ends", ends);
+}
+
 static bool load(ingle_model **model, json_object *request, json_object *answer,
                  ingle_error *error) {
     ingle_model_options options = {.text_only = true,
@@ -53,7 +64,7 @@ static bool load(ingle_model **model, json_object *request, json_object *answer,
     ingle_model_free(*model);
     *model = ingle_model_load(json_get_string(request, "load"), &options, error);
     const ingle_model_info *info = *model ? ingle_model_describe(*model) : NULL;
-    return info &&
+    return info && put_ends(*model, answer) &&
            json_put(answer, "has_template", json_object_new_boolean(info->has_chat_template)) &&
            json_put(answer, "can_think", json_object_new_boolean(info->can_think));
 }

@@ -5,17 +5,31 @@
 #include "unit.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <unistd.h>
 
 static const char source[] =
     "{% for turn in messages %}{{ '<' ~ turn.role ~ '>' + turn.content }}{% endfor %}"
     "{% if add_generation_prompt %}<think>{% endif %}";
 
-static int write_template(void **state) {
+/* Spells out only the names of parameters, and drops the text beside a call. */
+static const char careless_source[] =
+    "{% for t in tools or [] %}{{ t.function.name }}{{ t.function.parameters.properties|list }}"
+    "{% endfor %}{% for turn in messages %}{% for c in turn.tool_calls %}"
+    "{{ '[CALL]' ~ c.function.name ~ c.function.arguments|tojson }}"
+    "{% else %}{{ turn.content }}{% endfor %};{% endfor %}";
+
+static int name_template(void **state) {
     static char path[] = "/tmp/ingle-template-XXXXXX";
     int file = mkstemp(path);
     *state = path;
-    return file < 0 || write(file, source, strlen(source)) < 0 || close(file);
+    return file < 0 || close(file);
+}
+
+static ingle_model_options choose(const char *path, const char *text) {
+    FILE *file = fopen(path, "w");
+    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
+    return (ingle_model_options){.chat_template = path};
 }
 
 static int remove_template(void **state) {
@@ -23,13 +37,13 @@ static int remove_template(void **state) {
 }
 
 TEST(plain_messages_need_no_checkpoint) {
+    ingle_model_options options = choose(*state, source);
     ingle_message messages[] = {{"user", "Hi"}, {"assistant", "So"}};
     ingle_conversation conversation = {messages, 2, .continue_final_message = true};
     chat_format *format;
     chat_prompt prompt = {0};
     ingle_error error;
-    assert_true(
-        chat_format_load(NULL, &(ingle_model_options){.chat_template = *state}, &format, NULL));
+    assert_true(chat_format_load(NULL, &options, &format, NULL));
     assert_true(chat_render(format, &conversation, &prompt, NULL));
     assert_string_equal(prompt.text.data, "<user>Hi<assistant>So");
     assert_memory_equal(prompt.origins.data, "\0\0\0\0\0\0\2\2\0\0\0\0\0\0\0\0\0\0\0\1\1", 21);
@@ -44,6 +58,7 @@ TEST(plain_messages_need_no_checkpoint) {
 }
 
 TEST(any_allocation_may_fail) {
+    ingle_model_options options = choose(*state, source);
     ingle_conversation conversation = {
         .messages_json =
             "[{\"role\": \"user\", \"content\": [{\"type\": \"text\", \"text\": \"A\"}]},"
@@ -56,8 +71,7 @@ TEST(any_allocation_may_fail) {
         chat_format *format;
         chat_prompt prompt = {0};
         mem_fail_after(count);
-        bool ok = chat_format_load(NULL, &(ingle_model_options){.chat_template = *state}, &format,
-                                   &error) &&
+        bool ok = chat_format_load(NULL, &options, &format, &error) &&
                   chat_render(format, &conversation, &prompt, &error);
         has_failed = mem_fail_after(-1);
         assert_int_equal(ok, !has_failed);
@@ -69,6 +83,33 @@ TEST(any_allocation_may_fail) {
         chat_prompt_free(&prompt);
         chat_format_free(format);
     }
+}
+
+TEST(any_allocation_may_fail_while_a_history_is_mended) {
+    ingle_model_options options = choose(*state, careless_source);
+    ingle_conversation conversation = {
+        .messages_json = "[{\"role\": \"tool\", \"content\": {}}, {\"role\": \"assistant\", "
+                         "\"content\": \"A\"}, {\"role\": \"assistant\", \"content\": \"B\", "
+                         "\"function_call\": {\"name\": \"f\", \"arguments\": \"{\"}}]",
+        .tools_json = "[{\"function\": {\"name\": \"f\", \"parameters\": {\"type\": \"object\", "
+                      "\"properties\": {\"type\": {\"oneOf\": [{\"const\": \"x\"}, {\"const\": "
+                      "1}]}, \"p\": {\"$ref\": \"#\"}}}}}]"};
+    chat_format *format;
+    assert_true(chat_format_load(NULL, &options, &format, NULL));
+    bool has_failed = true;
+    for (long count = 0; has_failed; count++) {
+        ingle_error error = {0};
+        chat_prompt prompt = {0};
+        mem_fail_after(count);
+        bool ok = chat_render(format, &conversation, &prompt, &error);
+        has_failed = mem_fail_after(-1);
+        assert_int_equal(ok, !has_failed);
+        assert_int_equal(error.status, has_failed ? INGLE_ERROR_MEMORY : INGLE_OK);
+        if (ok)
+            assert_contains(prompt.text.data, "A\n\nB[CALL]f{");
+        chat_prompt_free(&prompt);
+    }
+    chat_format_free(format);
 }
 
 typedef struct attempt {
@@ -118,7 +159,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plain_messages_need_no_checkpoint),
         cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(any_allocation_may_fail_while_a_history_is_mended),
         cmocka_unit_test(the_deepest_render_fits_a_thread_on_macos),
     };
-    return cmocka_run_group_tests(tests, write_template, remove_template);
+    return cmocka_run_group_tests(tests, name_template, remove_template);
 }
