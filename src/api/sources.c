@@ -88,6 +88,12 @@ static bool load_tokenizer(const model_sources *sources, const ingle_model_optio
         tokenizer_find_markers(rules->vocabulary, source, size);
         rules->syntax = chat_format_syntax(self->format);
         rules->can_think = chat_format_can_think(self->format);
+        int32_t ends[CHAT_END_COUNT];
+        if (!chat_format_find_ends(self->format, rules->vocabulary, ends, error))
+            return false;
+        for (size_t i = 0; i < COUNT_OF(ends); i++)
+            if (!settings_add_end(&rules->end_tokens, ends[i], error))
+                return false;
         const char *end = rules->syntax.calls ? rules->syntax.calls->end_token : NULL;
         if (end && !settings_add_end(&rules->end_tokens,
                                      tokenizer_find(rules->vocabulary, end, strlen(end)), error))
