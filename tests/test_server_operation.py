@@ -204,7 +204,7 @@ def test_a_deadline_or_a_second_signal_ends_requests(seconds, signals):
 
 @pytest.mark.parametrize("level", ["info", "debug"])
 def test_the_log_has_a_line_for_each_request_and_none_of_its_text(level):
-    with serve(small(), *ONE_A_STEP, "--log-level", level) as server:
+    with serve(small(), *SLOW, *ONE_A_STEP, "--log-level", level) as server:
         replies = [
             server.ask(CHAT, {"messages": user("private"), "max_tokens": 3, "ignore_eos": True}),
             server.ask(CHAT, {"messages": [{"role": "private", "content": 1}]}),
@@ -227,7 +227,7 @@ def test_a_log_that_nobody_reads_holds_up_nothing():
         def log(self):
             return self.process.stderr.readline().decode()
 
-    command = [INGLE, "serve", small(), "--port", "0"]
+    command = [INGLE, "serve", small(), *SLOW, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
         try:
             server = Piped(process, None)

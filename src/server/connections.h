@@ -49,6 +49,7 @@ struct httpd_server {
     } sockets[LISTENER_MAX_SOCKETS];
     int socket_count;
     struct event *resume; /* accepting */
+    double connected_at;  /* of the latest, kept in order although the system's clock is coarse */
     TAILQ_HEAD(, httpd_connection) connections;
     size_t connection_count, admitted_count, max_connections;
     size_t body_bytes;

@@ -88,7 +88,9 @@ static void on_connect(evutil_socket_t socket, short what, void *argument) {
                 pause_accepting(self);
             return;
         }
-        connection_open(self, file, (struct sockaddr *)&peer, size, connected_at(file));
+        double at = connected_at(file);
+        self->connected_at = MAX(self->connected_at, at);
+        connection_open(self, file, (struct sockaddr *)&peer, size, self->connected_at);
     }
 }
 
