@@ -9,6 +9,7 @@ import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
+from http.client import IncompleteRead
 from pathlib import Path
 
 import anthropic
@@ -555,9 +556,10 @@ def test_a_slow_reader_gives_way_to_a_request_that_waits():
         asking = {"model": "b", "messages": user("Who?")}
         answered = pool.submit(until, lambda: server.ask(CHAT, asking).status == 200)
         while not wait([answered], timeout=0.05).done:
-            reply.read(5000)
+            with contextlib.suppress(ConnectionError, IncompleteRead):
+                reply.read(5000)
         assert answered.result()
-        until(lambda: "error=slow_reader" in server.log())
+        until(lambda: re.search("error=slow_reader| 499 ", server.log()))  # 499 if we stalled
 
 
 def test_requests_that_wait_for_a_model_count_towards_the_queue_and_end_with_the_server():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from puppets import CHATML, asked, puppet
 from serving import (
     CHAT,
     ENDLESS,
@@ -223,17 +224,44 @@ def test_cheap_requests_pass_costly_schemas_and_hang_ups_stop_those():
         assert cpu_ticks(server) - start < 16 * one
 
 
+def with_tools(parameters):
+    """A server whose prompts show only a tool's name, and a request with a tool."""
+    template = "{% if tools %}<tool_call>{{ tools[0].function.name }}{% endif %}" + CHATML
+    model = puppet({asked(): "Hi", asked("sing"): "la " * 20}, template, context=65536)
+    tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+    flags = ["--tool-parser", "hermes", "--max-num-seqs", 1, "--idle-timeout", 86400]
+    return serve(model, *flags), {"messages": user("Hi"), "tools": tools}
+
+
 @pytest.mark.slow
-def test_large_schemas_share_a_total_and_leave_room_for_small_ones():
-    request = bound(700, stream=True, max_tokens=1, prompt=[1] * 60000)
-    with serve(small(), "--device", "reference", "--max-num-batched-tokens", 16) as server:
+def test_large_grammars_share_a_total_and_leave_room_for_small_ones():
+    serving, request = with_tools({"type": "object", "description": "x" * 9000000})
+    endless = request | {"messages": user("sing"), "stream": True, "logprobs": True}
+    with serving as server:
         with contextlib.ExitStack() as stack:
-            for _ in range(64):
-                line = stack.enter_context(server.send(TEXT, request))
-                reply = stack.enter_context(begin_reply(line))
-                if reply.status != 200:
-                    break
-            assert reply.status == 429 and b"schemas_full" in reply.read()
-            server.post(TEXT, **bound(1, response_format={"type": "json_object"}))
+            statuses = []
+            for _ in range(3):
+                line = stack.enter_context(server.connect(message(CHAT, endless), window=1024))
+                statuses.append(stack.enter_context(begin_reply(line)).status)
+            assert statuses == [200, 200, 429]
+            shaped = endless | {"tools": None, "response_format": {"type": "json_object"}}
+            with server.send(CHAT, shaped) as line, begin_reply(line) as reply:
+                assert reply.status == 200
         server.at_rest()
-        server.post(TEXT, **bound(700))
+        server.post(CHAT, **request)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_tools_are_parsed_once_for_all_the_choices():
+    def peak():
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024
+
+    shape = {"type": "object", "properties": {str(key): {} for key in range(4000)}}
+    serving, request = with_tools(shape)
+    with serving as server:
+        server.post(CHAT, **request)
+        before = peak()
+        server.post(CHAT, **request, n=128, max_tokens=1)
+        assert peak() - before < 100e6

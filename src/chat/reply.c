@@ -160,11 +160,14 @@ static bool prepare(chat_reply *reply, ingle_error *error) {
     const chat_reply_options *options = &reply->options;
     chat_syntax syntax = options->is_chat ? options->syntax : (chat_syntax){0};
     const char *tools = syntax.calls && options->max_calls ? options->tools_json : NULL;
-    if (tools && !json_parse(tools, strlen(tools), JSON_STRICT, &reply->tools, error))
+    if (tools && !options->parsed_tools &&
+        !json_parse(tools, strlen(tools), JSON_STRICT, &reply->tools, error))
         return error_prefix(error, "tools");
-    syntax.calls = json_length(reply->tools) ? syntax.calls : NULL;
+    const json_object *parsed =
+        tools && options->parsed_tools ? options->parsed_tools : reply->tools;
+    syntax.calls = json_length(parsed) ? syntax.calls : NULL;
     split_start(&reply->parts,
-                &(split_options){syntax, reply->tools, options->in_reasoning, options->continues,
+                &(split_options){syntax, parsed, options->in_reasoning, options->continues,
                                  take_part, reply, options->is_json});
     reply->stream =
         tokenizer_stream_start(options->vocabulary, true, options->is_chat && !options->continues);

@@ -2,6 +2,7 @@
  * strings, and the thinking budget. */
 #pragma once
 
+#include "base/json.h"
 #include "chat/syntax.h"
 #include "tokenizer/tokenizer.h"
 
@@ -23,6 +24,7 @@ typedef struct chat_reply_options {
     void *user;
     bool is_json;       /* the answer's text is held to a schema, or to a regular expression */
     int32_t min_tokens; /* a stop string that ends within the first so many tokens is plain text */
+    const json_object *parsed_tools; /* NULL, or tools_json parsed; must outlive the reply */
 } chat_reply_options;
 
 /* Nothing more is emitted once a reply is no longer open. */

@@ -9,6 +9,7 @@
 
 /* About what the rows and terms of a guide come to, in a long answer. */
 enum { READING_BYTES = 1 << 20 };
+enum { PARSED_FACTOR = 10 }; /* about what tools take once parsed, for each byte of their text */
 
 /* Nothing in it changes but the count. */
 struct ingle_grammar {
@@ -17,6 +18,7 @@ struct ingle_grammar {
     buffer key;
     grammar rules;
     reply_shape shape;
+    json_object *tools;    /* NULL unless guide_keep_tools has parsed some */
     const lexicon *tokens; /* NULL if nothing binds the answer */
 };
 
@@ -65,9 +67,23 @@ ingle_grammar *guide_compile(request_rules *rules, int32_t vocab_size, const ing
     return NULL;
 }
 
+bool guide_keep_tools(ingle_grammar *compiled, const char *text, ingle_error *error) {
+    return json_parse(text, strlen(text), JSON_STRICT, &compiled->tools, error) ||
+           error_prefix(error, "tools");
+}
+
+ingle_grammar *guide_retain(const ingle_grammar *given, const json_object **tools) {
+    ingle_grammar *compiled = (ingle_grammar *)given;
+    if (compiled)
+        atomic_fetch_add(&compiled->users, 1);
+    *tools = compiled ? compiled->tools : NULL;
+    return compiled;
+}
+
 void guide_release(ingle_grammar *compiled) {
     if (!compiled || atomic_fetch_sub(&compiled->users, 1) > 1)
         return;
+    json_object_put(compiled->tools);
     buffer_free(&compiled->key);
     grammar_free(&compiled->rules);
     free(compiled);
@@ -75,8 +91,8 @@ void guide_release(ingle_grammar *compiled) {
 
 uint64_t guide_bytes(const ingle_grammar *compiled, int32_t guides) {
     uint64_t each = compiled->tokens ? sizeof(answer_guide) + READING_BYTES : 0;
-    return sizeof *compiled + compiled->key.size + grammar_bytes(&compiled->rules) +
-           each * (uint64_t)MAX(guides, 0);
+    return sizeof *compiled + compiled->key.size * (compiled->tools ? PARSED_FACTOR : 1) +
+           grammar_bytes(&compiled->rules) + each * (uint64_t)MAX(guides, 0);
 }
 
 static ingle_grammar *share(const request_rules *rules, const ingle_prompt *prompt,

@@ -1,6 +1,7 @@
 /* Holds one request's answer to its grammar. After guide_new, it belongs to the engine's thread. */
 #pragma once
 
+#include "base/json.h"
 #include "engine/request.h"
 
 typedef struct answer_guide answer_guide;
@@ -9,6 +10,10 @@ typedef struct answer_guide answer_guide;
 ingle_grammar *guide_compile(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
                              const ingle_request_options *options, ingle_cancel_fn *cancels,
                              void *user, ingle_error *error);
+/* Parses the tools once for the replies of all who will share it. */
+bool guide_keep_tools(ingle_grammar *compiled, const char *text, ingle_error *error);
+/* Keeps a grammar, which may be NULL, and so the tools that it has parsed, until guide_release. */
+ingle_grammar *guide_retain(const ingle_grammar *given, const json_object **tools);
 void guide_release(ingle_grammar *compiled);
 uint64_t guide_bytes(const ingle_grammar *compiled, int32_t guides);
 

@@ -24,6 +24,7 @@ struct ingle_request {
     row_settings rows[1 + SPECULATION_MAX_DRAFTS]; /* of the present step */
     chat_reply *reply;                             /* NULL if there is no text to make */
     answer_guide *guide;                           /* NULL if nothing binds the answer */
+    ingle_grammar *shared; /* NULL, or what holds the tools that `reply` reads */
     pooling_state embedding;
 
     int32_t answer_start;   /* in the chain */
@@ -297,6 +298,7 @@ static void destroy(engine_task *task) {
     ingle_request *request = request_of(task);
     events_free(&request->events);
     chat_reply_free(request->reply);
+    guide_release(request->shared);
     guide_free(request->guide);
     free(request->biases.items);
     free(request->stop_tokens);
@@ -360,6 +362,7 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
                                 .emit = emit_part,
                                 .user = request,
                                 .is_json = options->json_schema || options->regex};
+    request->shared = guide_retain(options->grammar, &reply.parsed_tools);
     request->reply = chat_reply_new(&reply, error);
     return request->reply != NULL;
 }

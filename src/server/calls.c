@@ -15,8 +15,12 @@
 #include <string.h>
 
 enum { LARGE_BODY_BYTES = 256000, MANY_CHOICES = 8, MAX_UNSENT_BYTES = 64000, CLIENT_LEFT = 499 };
-/* Large grammars leave a part of the total to small ones. */
-enum { ALL_GRAMMAR_BYTES = 320000000, LARGE_GRAMMAR_BYTES = 256000000, SMALL_GRAMMAR = 1000000 };
+/* The memory for all small grammars, and for all that are larger than SMALL_GRAMMAR. */
+enum {
+    SMALL_GRAMMAR = 2000000,
+    SMALL_GRAMMARS_BYTES = 750000000,
+    LARGE_GRAMMARS_BYTES = 250000000
+};
 enum { LOADING_PATIENCE = 5 }; /* a wait for a load may be so many times as long as another */
 static const double turn_seconds = 0.001; /* that one call may hold the event loop */
 
@@ -138,7 +142,7 @@ static bool write_answer(calls *self, const httpd_connection *connection, const 
 
 static void destroy(call *self) {
     job_free(&self->work); /* after which the engine no longer activates `wake` */
-    self->owner->grammar_bytes -= self->grammar_bytes;
+    self->owner->grammar_bytes[self->grammar_bytes > SMALL_GRAMMAR] -= self->grammar_bytes;
     shelf_leave(self->owner->models, &self->ticket);
     if (self->prepared)
         event_free(self->prepared);
@@ -346,14 +350,15 @@ static void seek_model(call *self) {
 
 static bool charge_grammar(call *self) {
     uint64_t bytes = ingle_grammar_bytes(self->work.grammar, 0);
-    uint64_t most = bytes > SMALL_GRAMMAR ? LARGE_GRAMMAR_BYTES : ALL_GRAMMAR_BYTES;
-    if (self->owner->grammar_bytes + bytes > most)
+    uint64_t most = bytes > SMALL_GRAMMAR ? LARGE_GRAMMARS_BYTES : SMALL_GRAMMARS_BYTES;
+    uint64_t *total = &self->owner->grammar_bytes[bytes > SMALL_GRAMMAR];
+    if (*total > 0 && *total + bytes > most)
         return failure_set(&self->work.problem, 429, "schemas_full",
                            "the schemas and tools of requests under way are at their limit of %s "
                            "of memory; try again shortly",
                            string_bytes(most).text);
     self->grammar_bytes = bytes;
-    self->owner->grammar_bytes += bytes;
+    *total += bytes;
     return true;
 }
 

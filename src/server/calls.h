@@ -18,9 +18,9 @@ typedef struct calls {
     job_defaults defaults;
     double wait_seconds; /* for a model */
     /* The rest is set up by calls_open. */
-    workers *readers;   /* of bodies */
-    workers *compilers; /* of grammars, which a request that needs none never waits for */
-    uint64_t grammar_bytes;
+    workers *readers;          /* of bodies */
+    workers *compilers;        /* of grammars, which a request that needs none never waits for */
+    uint64_t grammar_bytes[2]; /* of small ones, and of large */
     struct event *patrol;
     metrics counts;
     uint64_t id_state;
