@@ -116,7 +116,9 @@ def after(word, text):
 
 
 @every_template
-@pytest.mark.parametrize("tools", [TOOLS[2:], pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "tools", [TOOLS[2:], pytest.param(None, marks=pytest.mark.slow)], ids=["tools", "bare"]
+)
 def test_every_history_is_whole_and_ends_in_the_models_turn(ask, path, tools):
     """A turn is open after what follows a lone question, or a lone call's result."""
     if not tools and "tool_use" in path.stem:
@@ -188,6 +190,18 @@ def test_other_forms_of_a_call_give_the_same_prompt(ask, path):
         history(calling(custom)),
     )
     assert others == [usual] * 3 and made.replace(" ", "") == usual.replace(" ", "")
+
+
+def test_a_system_message_alone_needs_a_user_only_to_open_a_turn(ask):
+    history = [turn("system", "Rhyme.")]
+    assert ask(OWN["like_mistral_medium"], history)[0].endswith("[INST][/INST]")
+    assert "[INST]" not in ask(OWN["like_mistral_medium"], history, add_generation_prompt=False)[0]
+
+
+@every_template
+def test_arguments_as_deep_as_a_model_may_write_come_back(ask, path):
+    arguments = '{"a":' * 48 + '"Oslo"' + "}" * 48
+    assert "Oslo" in ask(path, [AGAIN, calling(call("now", arguments)), result("")])[0]
 
 
 def test_results_without_ids_answer_the_calls_in_order(ask):

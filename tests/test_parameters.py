@@ -100,18 +100,20 @@ def test_a_reference_is_shown_as_if_it_were_written_out(shown, name):
     assert others == [direct] * 2 and "JSON Schema" not in direct
 
 
-@pytest.mark.parametrize("name", ["like_gemma4", "schemas"])
-def test_references_that_multiply_loop_or_dangle_are_bounded(shown, name):
+@every_template
+def test_references_that_multiply_loop_or_dangle_are_bounded(shown, path):
     def to(number):
         return {"$ref": f"#/$defs/D{number}"}
 
     doubling = {f"D{n}": holding(a=to(n + 1), b=to(n + 1)) for n in range(60)}
     chain = {f"D{n}": to(n + 1) for n in range(60)}
     rings = {"D0": holding(a=to(1), b={"$ref": "#"}), "D1": {"anyOf": [to(0), to(60), to(99)]}}
-    for definitions in doubling, chain, rings:
+    nest = {f"D{n}": holding(a=to(n + 1)) for n in range(60)}
+    (usual,) = shown(path, offer(holding()))
+    for definitions in doubling, chain, nest, rings:
         schema = holding(p=to(0)) | {"$defs": definitions | {"D60": holding("omega")}}
-        (text,) = shown(OWN[name], offer(schema))
-        assert "omega" in text and len(text) < 10 * len(str(schema)) + 1000
+        (text,) = shown(path, offer(schema))
+        assert "omega" in text and len(text) < len(usual) + 10 * len(str(schema))
 
 
 def test_only_the_parameter_that_would_be_lost_changes(shown):

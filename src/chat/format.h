@@ -32,6 +32,7 @@ typedef struct chat_habits {
     bool repeats_user;           /* two user turns may be neighbours */
     bool repeats_assistant;
     bool needs_user; /* somewhere */
+    bool takes_lone_system;
     bool needs_user_first;
     bool tools_need_user_first;
     bool needs_user_last;      /* it opens no turn after the assistant's */
@@ -99,6 +100,7 @@ bool chat_messages_prepare(const ingle_conversation *conversation, const json_ob
                            ingle_error *error);
 /* Its stages, in order. Each changes the checked messages as it goes. The last describes `tools` in
  * the turns, unless that is NULL. */
+bool chat_calls_prepare(json_object *message, const chat_habits *habits, ingle_error *error);
 bool chat_ids_fit(json_object *messages, const chat_habits *habits, ingle_error *error);
 bool chat_history_mend(json_object *messages, const chat_habits *habits, const tool_writer *writer,
                        bool opens_turn, json_object *mended, ingle_error *error);

@@ -224,6 +224,7 @@ static void learn_order(prober *probe, chat_habits *habits) {
     habits->needs_user_first = needs_user_first(probe);
     probe->with_tools = true;
     habits->tools_need_user_first = needs_user_first(probe);
+    habits->takes_lone_system = probe_shows(probe, "[" SYSTEM "]", "SYSTEM_TEXT");
     probe->with_tools = habits->needs_tools;
 }
 

@@ -130,7 +130,9 @@ static bool mend_end(mender *state, bool opens_turn, ingle_error *error) {
         return answer_calls(state, error);
     bool is_closed =
         habits->needs_user_last && state->latest != BY_USER && state->latest != BY_RESULT;
-    return !(state->lacks_opening || (opens_turn && is_closed)) || add_silent_user(state, error);
+    bool needs_user = opens_turn ? state->lacks_opening || is_closed
+                                 : state->lacks_opening && !habits->takes_lone_system;
+    return !needs_user || add_silent_user(state, error);
 }
 
 bool chat_history_mend(json_object *messages, const chat_habits *habits, const tool_writer *writer,

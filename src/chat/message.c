@@ -86,3 +86,18 @@ bool message_flatten(json_object *message, const char *ending, ingle_error *erro
     buffer_add_string(&text, ending);
     return message_set_buffer(message, "content", &text, error);
 }
+
+bool message_locate(ingle_error *error, const char *path, size_t index) {
+    if (error && error->status == INGLE_ERROR_ARGUMENT)
+        return MESSAGE_REFUSE(error, "%s[%zu]%s", path, index, error->message);
+    return false;
+}
+
+bool message_check_string(const json_object *object, const char *key, ingle_error *error) {
+    return !json_get(object, key) || json_get_string(object, key) ||
+           MESSAGE_REFUSE(error, ".%s must be a string", key);
+}
+
+bool message_is_string(const json_object *json) {
+    return json_object_is_type(json, json_type_string);
+}

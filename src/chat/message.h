@@ -7,6 +7,7 @@
 bool message_has_role(const json_object *message, const char *role);
 /* Whether the role is "system" or "developer". */
 bool message_is_system(const json_object *message);
+bool message_is_string(const json_object *json);
 bool message_is_text(json_object *json, const char *text);
 
 /* Adds a string, or text parts with a line break between them. */
@@ -26,3 +27,10 @@ bool message_set_all(json_object *object, json_object *members, ingle_error *err
 
 /* Makes the content one string, with `ending` after it. */
 bool message_flatten(json_object *message, const char *ending, ingle_error *error);
+
+/* An error about a field starts with the field's path below the message, such as ".role". */
+#define MESSAGE_REFUSE(error, ...) error_set(error, INGLE_ERROR_ARGUMENT, __VA_ARGS__)
+/* Puts "path[index]" before such an error, and fails. */
+bool message_locate(ingle_error *error, const char *path, size_t index);
+/* Refuses a member that is there, but is not a string. */
+bool message_check_string(const json_object *object, const char *key, ingle_error *error);

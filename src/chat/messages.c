@@ -5,20 +5,6 @@
 
 #include <string.h>
 
-/* An error about a field starts with the field's path below the message, such as ".role". */
-#define REFUSE(error, ...) error_set(error, INGLE_ERROR_ARGUMENT, __VA_ARGS__)
-
-static bool is_string(const json_object *json) {
-    return json_object_is_type(json, json_type_string);
-}
-
-/* Puts "path[index]" before an error about a field. */
-static bool locate(ingle_error *error, const char *path, size_t index) {
-    if (error && error->status == INGLE_ERROR_ARGUMENT)
-        return REFUSE(error, "%s[%zu]%s", path, index, error->message);
-    return false;
-}
-
 /* ---- One message ----------------------------------------------------------------------------- */
 
 static void drop_nulls(json_object *object) {
@@ -36,18 +22,18 @@ static bool prepare_part(json_object *part, const char *note, ingle_error *error
     static const char *const text_types[] = {"text", "input_text", "output_text", "refusal"};
     const char *type = json_get_string(part, "type");
     if (!type)
-        return REFUSE(error, " must be an object with a \"type\"");
+        return MESSAGE_REFUSE(error, " must be an object with a \"type\"");
     for (size_t i = 0; i < COUNT_OF(text_types); i++) {
         if (strcmp(type, text_types[i]) != 0)
             continue;
         const char *field = strcmp(type, "refusal") == 0 ? type : "text";
-        if (!is_string(json_get(part, field)))
-            return REFUSE(error, ".%s must be a string", field);
+        if (!message_is_string(json_get(part, field)))
+            return MESSAGE_REFUSE(error, ".%s must be a string", field);
         return message_set(part, "text", json_object_get(json_get(part, field)), error) &&
                message_set_string(part, "type", "text", error);
     }
     if (!note)
-        return REFUSE(error, " has the type \"%.64s\", but only text is supported", type);
+        return MESSAGE_REFUSE(error, " has the type \"%.64s\", but only text is supported", type);
     while (json_object_object_length(part)) /* templates also know an image by its key */
         json_object_object_del(part, lh_entry_k(json_object_get_object(part)->head));
     return message_set_string(part, "type", "text", error) &&
@@ -74,10 +60,10 @@ static bool prepare_parts(json_object *message, const char *note, ingle_error *e
     bool ok = true, is_answer = message_has_role(message, "assistant");
     for (size_t i = 0; ok && i < json_length(content); i++) {
         json_object *part = json_object_array_get_idx(content, i);
-        if (is_string(part))
+        if (message_is_string(part))
             ok = add_part(parts, "text", part, error);
         else if (!is_answer || !read_thought(part, &thoughts))
-            ok = (prepare_part(part, note, error) || locate(error, ".content", i)) &&
+            ok = (prepare_part(part, note, error) || message_locate(error, ".content", i)) &&
                  message_append(parts, json_object_get(part), error);
     }
     if (ok && (thoughts.size || thoughts.failed))
@@ -89,14 +75,14 @@ static bool prepare_parts(json_object *message, const char *note, ingle_error *e
 static bool prepare_content(json_object *message, bool is_last, ingle_error *error) {
     json_object *content = json_get(message, "content"), *refusal = json_get(message, "refusal");
     bool is_result = message_has_role(message, "tool");
-    if (is_string(refusal) && (!content || message_is_text(content, "")))
+    if (message_is_string(refusal) && (!content || message_is_text(content, "")))
         return message_set(message, "content", json_object_get(refusal), error);
-    if (!content || is_string(content))
+    if (!content || message_is_string(content))
         return true;
     bool has_parts = json_object_is_type(content, json_type_array);
     for (size_t i = 0; is_result && i < json_length(content); i++) {
         json_object *part = json_object_array_get_idx(content, i);
-        has_parts &= is_string(part) || json_get_string(part, "type");
+        has_parts &= message_is_string(part) || json_get_string(part, "type");
     }
     if (has_parts)
         return prepare_parts(
@@ -106,7 +92,7 @@ static bool prepare_content(json_object *message, bool is_last, ingle_error *err
                       : "[Part of this message is left out: you can read only text.]",
             error);
     if (!is_result)
-        return REFUSE(error, ".content must be a string, an array of parts or null");
+        return MESSAGE_REFUSE(error, ".content must be a string, an array of parts or null");
     buffer text = {0}; /* what the tool returned, not yet encoded */
     message_add_value(&text, content);
     return message_set_buffer(message, "content", &text, error);
@@ -117,127 +103,13 @@ static bool prepare_reasoning(json_object *message, ingle_error *error) {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         json_object *reasoning = json_get(message, names[i]);
-        if (reasoning && !is_string(reasoning))
-            return REFUSE(error, ".%s must be a string", names[i]);
+        if (reasoning && !message_is_string(reasoning))
+            return MESSAGE_REFUSE(error, ".%s must be a string", names[i]);
         if (reasoning)
             return message_set(message, names[0], json_object_get(reasoning), error) &&
                    (json_get(message, names[1]) ||
                     message_set(message, names[1], json_object_get(reasoning), error));
     }
-    return true;
-}
-
-static bool check_string(const json_object *object, const char *key, ingle_error *error) {
-    return !json_get(object, key) || json_get_string(object, key) ||
-           REFUSE(error, ".%s must be a string", key);
-}
-
-/* Sets `key` to a new object, whose one member shares `value`. */
-static bool wrap(json_object *object, const char *key, const char *name, json_object *value,
-                 ingle_error *error) {
-    json_object *wrapper = json_object_new_object();
-    bool ok = message_set(wrapper, name, json_object_get(value), error);
-    return message_set(object, key, wrapper, error) && ok;
-}
-
-/* Sets *parsed to what the arguments spell, if anything, once they are no longer encoded twice. */
-static bool parse_arguments(json_object *function, json_object **parsed, ingle_error *error) {
-    for (;;) {
-        json_object *text = json_get(function, "arguments");
-        ingle_error cause;
-        if (!json_parse(json_object_get_string(text), (size_t)json_object_get_string_len(text),
-                        JSON_STRICT, parsed, &cause)) {
-            *parsed = NULL;
-            return cause.status != INGLE_ERROR_MEMORY || error_memory(error);
-        }
-        if (*parsed && !is_string(*parsed))
-            return true;
-        bool ok = message_set(function, "arguments", *parsed ? *parsed : json_object_new_string(""),
-                              error);
-        *parsed = NULL;
-        if (!ok)
-            return false;
-    }
-}
-
-/* Agents send a malformed or unfinished call back with an error as its result. To refuse it would
- * end that conversation for good. */
-static bool prepare_arguments(json_object *function, chat_arguments form, ingle_error *error) {
-    json_object *arguments = json_get(function, "arguments"), *parsed;
-    if (json_object_is_type(arguments, json_type_object) && form != CHAT_ARGUMENTS_STRING)
-        return true;
-    buffer encoded = {0};
-    if (!is_string(arguments))
-        message_add_value(&encoded, arguments);
-    if ((!is_string(arguments) && !message_set_buffer(function, "arguments", &encoded, error)) ||
-        !parse_arguments(function, &parsed, error))
-        return false;
-    if (form == CHAT_ARGUMENTS_OBJECT && json_object_is_type(parsed, json_type_object))
-        return message_set(function, "arguments", parsed, error);
-    json_object_put(parsed);
-    const char *text = json_get_string(function, "arguments");
-    if (!text[strspn(text, " \t\r\n")])
-        return form == CHAT_ARGUMENTS_STRING
-                   ? message_set_string(function, "arguments", "{}", error)
-                   : message_set(function, "arguments", json_object_new_object(), error);
-    return form != CHAT_ARGUMENTS_OBJECT ||
-           wrap(function, "arguments", "invalid_json", json_get(function, "arguments"), error);
-}
-
-/* A custom tool takes one text. Templates also read a call that has no `function` around it. */
-static bool make_function(json_object *call, ingle_error *error) {
-    json_object *custom = json_get(call, "custom"), *input = json_get(custom, "input");
-    json_object *name = json_get(custom ? custom : call, "name");
-    if (json_get(call, "function") || !name)
-        return true;
-    json_object *arguments = json_get(call, "arguments");
-    if (!wrap(call, "function", "name", name, error) ||
-        !message_set_string(call, "type", "function", error))
-        return false;
-    json_object *function = json_get(call, "function");
-    return input ? wrap(function, "arguments", "input", input, error)
-                 : !arguments ||
-                       message_set(function, "arguments", json_object_get(arguments), error);
-}
-
-static bool prepare_call(json_object *call, const chat_habits *habits, ingle_error *error) {
-    if (!make_function(call, error))
-        return false;
-    json_object *function = json_get(call, "function");
-    if (!json_get_string(function, "name"))
-        return REFUSE(error, ".function.name must be a string");
-    return (json_get(call, "type") || message_set_string(call, "type", "function", error)) &&
-           check_string(call, "id", error) && prepare_arguments(function, habits->arguments, error);
-}
-
-/* The older form has one call, with no id. */
-static bool renew_call(json_object *message, ingle_error *error) {
-    json_object *function = json_get(message, "function_call");
-    if (!function || json_length(json_get(message, "tool_calls")))
-        return true;
-    if (!json_get_string(function, "name"))
-        return REFUSE(error, ".function_call.name must be a string");
-    if (!message_set(message, "tool_calls", json_object_new_array(), error))
-        return false;
-    json_object *call = json_object_new_object();
-    return message_append(json_get(message, "tool_calls"), call, error) &&
-           message_set(call, "function", json_object_get(function), error);
-}
-
-static bool prepare_calls(json_object *message, const chat_habits *habits, ingle_error *error) {
-    if (!renew_call(message, error))
-        return false;
-    json_object_object_del(message, "function_call");
-    json_object *calls = json_get(message, "tool_calls");
-    if (calls && !json_object_is_type(calls, json_type_array))
-        return REFUSE(error, ".tool_calls must be an array");
-    if (!json_length(calls)) { /* many templates ask only whether the key is there */
-        json_object_object_del(message, "tool_calls");
-        return true;
-    }
-    for (size_t i = 0; i < json_length(calls); i++)
-        if (!prepare_call(json_object_array_get_idx(calls, i), habits, error))
-            return locate(error, ".tool_calls", i);
     return true;
 }
 
@@ -253,14 +125,15 @@ static bool prepare_role(json_object *message, const chat_habits *habits, ingle_
 static bool prepare_message(json_object *message, const chat_habits *habits, bool is_last,
                             ingle_error *error) {
     if (!json_object_is_type(message, json_type_object))
-        return REFUSE(error, " must be an object");
+        return MESSAGE_REFUSE(error, " must be an object");
     if (!json_get_string(message, "role") || message_has_role(message, ""))
-        return REFUSE(error, ".role must be a string such as \"user\"");
+        return MESSAGE_REFUSE(error, ".role must be a string such as \"user\"");
     drop_nulls(message);
-    return check_string(message, "name", error) && prepare_role(message, habits, error) &&
+    return message_check_string(message, "name", error) && prepare_role(message, habits, error) &&
            prepare_content(message, is_last && message_has_role(message, "user"), error) &&
-           prepare_reasoning(message, error) && prepare_calls(message, habits, error) &&
-           (!message_has_role(message, "tool") || check_string(message, "tool_call_id", error));
+           prepare_reasoning(message, error) && chat_calls_prepare(message, habits, error) &&
+           (!message_has_role(message, "tool") ||
+            message_check_string(message, "tool_call_id", error));
 }
 
 /* ---- The whole list -------------------------------------------------------------------------- */
@@ -278,16 +151,17 @@ void chat_message_mark(json_object *message) {
 
 static bool leave_open(json_object *message, ingle_error *error) {
     if (!message_has_role(message, "assistant") || json_get(message, "tool_calls"))
-        return REFUSE(error, "to be continued, the last message must be the assistant's, with no "
-                             "tool calls");
+        return MESSAGE_REFUSE(error,
+                              "to be continued, the last message must be the assistant's, with no "
+                              "tool calls");
     return message_flatten(message, CHAT_CUT_MARK " ", error);
 }
 
 static bool copy_field(json_object *message, const char *key, const char *text,
                        ingle_error *error) {
     if (text && utf8_valid_size(text, strlen(text)) < strlen(text))
-        return REFUSE(error, ".%s is not valid UTF-8 at byte %zu", key,
-                      utf8_valid_size(text, strlen(text)));
+        return MESSAGE_REFUSE(error, ".%s is not valid UTF-8 at byte %zu", key,
+                              utf8_valid_size(text, strlen(text)));
     return !text || message_set_string(message, key, text, error);
 }
 
@@ -305,7 +179,7 @@ static bool read_messages(const ingle_conversation *conversation, json_object **
         if (!message_append(*messages, message, error) ||
             !copy_field(message, "role", conversation->messages[i].role, error) ||
             !copy_field(message, "content", conversation->messages[i].content, error))
-            return locate(error, "messages", i);
+            return message_locate(error, "messages", i);
     }
     return true;
 }
@@ -353,11 +227,12 @@ bool chat_messages_prepare(const ingle_conversation *conversation, const json_ob
     bool opens_turn = json_object_get_boolean(json_get(variables, "add_generation_prompt"));
     bool ok = message_set(variables, "messages", turns, error) &&
               read_messages(conversation, &messages, error) &&
-              (json_length(messages) || REFUSE(error, "messages must be an array of at least one"));
+              (json_length(messages) ||
+               MESSAGE_REFUSE(error, "messages must be an array of at least one"));
     for (size_t i = 0, count = json_length(messages); ok && i < count; i++)
         ok = prepare_message(json_object_array_get_idx(messages, i), habits, i + 1 == count,
                              error) ||
-             locate(error, "messages", i);
+             message_locate(error, "messages", i);
     ok = ok && arrange(messages, tools, *habits, writer, opens_turn, turns, error) &&
          (!conversation->continue_final_message ||
           leave_open(json_object_array_get_idx(turns, json_length(turns) - 1), error));
