@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
 LARGE_FILES = (".safetensors", ".bin", ".gguf", ".onnx")
-CORS = {"Access-Control-Allow-Origin": "*", "Access-Control-Allow-Headers": "authorization"}
+CORS = {"Access-Control-Allow-Origin": "*", "Access-Control-Allow-Headers": "authorization", "Access-Control-Expose-Headers": "*"}
 
 
 def git_hash(data):
@@ -91,6 +91,7 @@ class MockHub:
         self.commits = {}  # hash: {name: bytes}
         self.refs = {}  # (model, revision): hash
         self.token = None  # gates every model's files
+        self.expired = None  # a token with which every request is refused
         self.has_api = True
         self.requests = []
         self.faults = {}  # (method, kind, name): functions that each spoil one reply
@@ -127,6 +128,8 @@ class MockHub:
             reply = self.refuse(found[1], found[3]) or self.describe(*found.groups())
         else:
             reply = Reply(404)
+        if self.expired and headers.get("authorization") == f"Bearer {self.expired}":
+            reply = Reply(401, headers={"X-Error-Message": "Invalid credentials"})
         at_storage = handler.server is self.storage
         self.requests.append(Request(handler.command, kind, name, headers, at_storage))
         faults = self.faults.get((handler.command, kind, name))

@@ -39,7 +39,10 @@ typedef struct visitor {
 static void visit_with_support(void *user, const ingle_cached_model *entry) {
     const visitor *caller = user;
     ingle_cached_model judged = *entry;
-    judged.supported = model_family_is_supported(entry->family);
+    /* A family that is not known may wrap one that is, and a download may have been refused. */
+    judged.supported =
+        (entry->complete && model_family_is_supported(entry->family)) ||
+        model_check(entry->folder, &(model_options){.config_only = !entry->complete}, NULL);
     caller->visit(caller->user, &judged);
 }
 

@@ -12,9 +12,9 @@ static const flag list_flags[] = {
 
 static void add_model(void *user, const ingle_cached_model *model) {
     json_object **models = user, *row = json_object_new_object();
-    const char *state = !model->complete   ? "incomplete"
-                        : model->supported ? "ready"
-                                           : "unsupported";
+    const char *state = !model->supported && (model->complete || *model->family) ? "unsupported"
+                        : model->complete                                        ? "ready"
+                                                                                 : "incomplete";
     bool ok =
         json_put_string(row, "id", model->id) && json_put_string(row, "family", model->family) &&
         json_put_integer(row, "bytes", (int64_t)model->bytes) &&

@@ -1,7 +1,9 @@
 #include "hub/download.h"
 
+#include "base/buffer.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "hub/shared.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LOCK_POLL_MS = 50, REPORTS_PER_SECOND = 20 };
+enum { LOCK_POLL_MS = 50, REPORTS_PER_SECOND = 20, SLOW_TO_VERIFY_BYTES = 500000000 };
 
 typedef struct download {
     const hub_file *file;
@@ -26,6 +28,13 @@ typedef struct download {
     uint64_t done_bytes;
     double reported_at;
 } download;
+
+hub_file download_describe(const char *name, const char *hash, uint64_t size) {
+    hub_file file = {.size = size};
+    memcpy(file.name, name, strlen(name) + 1);
+    memcpy(file.hash, hash, strlen(hash) + 1);
+    return file;
+}
 
 hub_path download_path(const hub_repository *repository, const char *revision, const char *name) {
     return hub_path_format("%s/resolve/%s/%s", repository->id, http_escape(revision, "").text,
@@ -41,6 +50,10 @@ static bool has_size(const char *path, uint64_t size) {
     return stat(path, &status) == 0 && (uint64_t)status.st_size == size;
 }
 
+static bool has_blob(const char *path, const hub_file *file) {
+    return !file->is_damaged && has_size(path, file->size);
+}
+
 static uint64_t partial_bytes(const char *path, const hub_file *file) {
     struct stat status;
     bool usable = stat(path, &status) == 0 && (uint64_t)status.st_size <= file->size;
@@ -48,7 +61,7 @@ static uint64_t partial_bytes(const char *path, const hub_file *file) {
 }
 
 uint64_t download_missing_bytes(const hub_repository *repository, const hub_file *file) {
-    if (has_size(repository_blob(repository, file->hash).text, file->size))
+    if (has_blob(repository_blob(repository, file->hash).text, file))
         return 0;
     return file->size - partial_bytes(partial_path(repository, file).text, file);
 }
@@ -101,6 +114,29 @@ static bool digest_matches(download *job) {
     for (size_t i = 0; i < size; i++)
         snprintf(hash + 2 * i, 3, "%02x", digest[i]);
     return job->done_bytes == job->file->size && strcmp(hash, job->file->hash) == 0;
+}
+
+bool download_verify(const char *path, const hub_file *file, const hub_options *options,
+                     bool *sound, ingle_error *error) {
+    enum { BLOCK_BYTES = 65536, BLOCKS_A_REPORT = 1024 };
+    *sound = false;
+    int descriptor = has_size(path, file->size) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (descriptor < 0)
+        return true;
+    if (file->size >= SLOW_TO_VERIFY_BYTES)
+        hub_notify(options, "Verifying %s (%s)", file->name, string_bytes(file->size).text);
+    download job = {file, options, .digest = EVP_MD_CTX_new()};
+    bool ok = start_digest(&job, error);
+    char block[BLOCK_BYTES];
+    ssize_t count;
+    for (size_t i = 1; ok && (count = read(descriptor, block, sizeof block)) > 0; i++) {
+        add_to_digest(&job, block, (size_t)count);
+        ok = i % BLOCKS_A_REPORT || hub_may_continue(options, error);
+    }
+    *sound = ok && digest_matches(&job);
+    EVP_MD_CTX_free(job.digest);
+    close(descriptor);
+    return ok;
 }
 
 /* ---- The partial file ------------------------------------------------------------------------ */
@@ -182,7 +218,12 @@ static bool write_blob(download *job, http_client *client, const char *path, ing
         return repository_write_error("create", job->partial.text, error);
     job->digest = EVP_MD_CTX_new();
     bool ok = fill_partial(job, client, path, error);
-    if (ok && (fsync(job->descriptor) != 0 || rename(job->partial.text, job->blob.text) != 0))
+    /* A damaged file that repositories share is mended for them all, where that is permitted. */
+    hub_path stored;
+    bool is_shared = shared_find(job->blob.text, &stored);
+    if (ok && (fsync(job->descriptor) != 0 ||
+               (!(is_shared && rename(job->partial.text, stored.text) == 0) &&
+                rename(job->partial.text, job->blob.text) != 0)))
         ok = repository_write_error("write", job->blob.text, error);
     EVP_MD_CTX_free(job->digest);
     close(job->descriptor);
@@ -208,7 +249,7 @@ bool download_blob(http_client *client, const hub_repository *repository, const 
                    const hub_options *options, ingle_error *error) {
     download job = {file, options, repository_blob(repository, file->hash),
                     partial_path(repository, file)};
-    if (has_size(job.blob.text, file->size))
+    if (has_blob(job.blob.text, file))
         return true;
     hub_path lock_path = hub_path_format("%s/%s.lock", repository->locks.text, file->hash);
     if (!repository_make_parent(lock_path.text, error))
@@ -219,7 +260,7 @@ bool download_blob(http_client *client, const hub_repository *repository, const 
     fchmod(lock, 0664); /* whatever the umask, so that a group can share a cache */
     hub_path path = download_path(repository, repository->commit, file->name);
     bool ok = wait_for_lock(&job, lock, error) &&
-              (has_size(job.blob.text, file->size) || write_blob(&job, client, path.text, error));
+              (has_blob(job.blob.text, file) || write_blob(&job, client, path.text, error));
     close(lock);
     if (!ok)
         return error_prefix(error, "%s", file->name);

@@ -25,8 +25,11 @@ typedef struct fetch {
 
 /* Adds the remedy to the error of a request that the hub has refused. */
 static bool explain_refusal(const fetch *job, const http_reply *reply, ingle_error *error) {
-    const char *remedy = reply->had_token ? "check that your token (HF_TOKEN) may read it"
-                                          : "set HF_TOKEN to a token that may read it";
+    const char *remedy = reply->token_refused
+                             ? "check that your token has not expired, as the hub refused it; set "
+                               "HF_TOKEN to another, or run `hf auth login`"
+                         : reply->had_token ? "check that your token (HF_TOKEN) may read it"
+                                            : "set HF_TOKEN to a token that may read it";
     if (strcmp(reply->error_code, "GatedRepo") == 0)
         return error_set(
             error, INGLE_ERROR_NETWORK,
@@ -178,14 +181,28 @@ static bool check_listing(const fetch *job, ingle_error *error) {
 
 /* ---- The queue ------------------------------------------------------------------------------- */
 
-static bool is_cached(const fetch *job, const char *name, int64_t size) {
-    struct stat status;
-    return stat(repository_file(job->repository, name).text, &status) == 0 &&
-           status.st_size == size;
+/* The snapshot's file is mostly a link to the blob, but either may be there without the other. */
+static bool verify(const fetch *job, hub_file *file, bool *is_cached, ingle_error *error) {
+    hub_path path = repository_file(job->repository, file->name);
+    hub_path blob_path = repository_blob(job->repository, file->hash);
+    if (!download_verify(path.text, file, job->options, is_cached, error))
+        return false;
+    struct stat own, blob;
+    if (*is_cached || stat(blob_path.text, &blob) != 0)
+        return true;
+    bool same =
+        stat(path.text, &own) == 0 && own.st_dev == blob.st_dev && own.st_ino == blob.st_ino;
+    bool sound = false;
+    if (!same && !download_verify(blob_path.text, file, job->options, &sound, error))
+        return false;
+    if ((file->is_damaged = !sound))
+        hub_notify(job->options, "The cache's %s is damaged, so it is downloaded again.",
+                   file->name);
+    return true;
 }
 
 /* Queues a file unless the snapshot has it. Counts it in `found` unless the hub lacks it. A refresh
- * does not take cached files on trust, so it mends one that has been cut short. */
+ * does not take cached files on trust, so it mends one that is damaged. */
 static bool want(fetch *job, const char *name, int *found, ingle_error *error) {
     hub_repository *repository = job->repository;
     if (!job->options->refresh && repository_has(repository, name)) {
@@ -204,18 +221,18 @@ static bool want(fetch *job, const char *name, int *found, ingle_error *error) {
             repository_note_lack(repository, name);
         return true;
     }
-    if (reply.size < 0 ||
-        !(hub_is_hash(reply.etag, HUB_SHA1_DIGITS) || hub_is_hash(reply.etag, HUB_SHA256_DIGITS)))
+    if (reply.size < 0 || !hub_is_blob_hash(reply.etag))
         return not_a_hub(hub_path_format("size and hash for %s", name).text, error);
     ++*found;
-    if (is_cached(job, name, reply.size))
+    hub_file file = download_describe(name, reply.etag, (uint64_t)reply.size);
+    bool is_cached = false;
+    if (job->options->refresh && !verify(job, &file, &is_cached, error))
+        return false;
+    if (is_cached)
         return true;
     if (!MEM_GROW(job->queue, job->queue_capacity, job->queue_count + 1))
         return error_memory(error);
-    hub_file *file = &job->queue[job->queue_count++];
-    file->size = (uint64_t)reply.size;
-    memcpy(file->name, name, strlen(name) + 1);
-    memcpy(file->hash, reply.etag, strlen(reply.etag) + 1);
+    job->queue[job->queue_count++] = file;
     return true;
 }
 
@@ -301,19 +318,20 @@ static bool want_weights(fetch *job, ingle_error *error) {
 
 static bool vet(const fetch *job, ingle_error *error) {
     const hub_options *options = job->options;
-    return !options->vet ||
+    return !options->vet || !(job->queue_count || options->refresh) ||
            options->vet(options->vet_context, repository_snapshot(job->repository).text, error);
 }
 
 bool fetch_snapshot(hub_repository *repository, const hub_options *options, bool hurried,
                     ingle_error *error) {
-    fetch job = {repository, options, http_open(hurried, error)};
+    fetch job = {repository, options, http_open(options, hurried, error)};
     bool ok = job.client && choose_commit(&job, error) && check_listing(&job, error) &&
               want_text(&job, error) && download_queue(&job, error) &&
               (options->text_only ||
-               (want_weights(&job, error) && (!job.queue_count || vet(&job, error)) &&
-                download_queue(&job, error))) &&
+               (want_weights(&job, error) && vet(&job, error) && download_queue(&job, error))) &&
               repository_write_ref(repository, error);
+    if (ok && options->refresh)
+        repository_sweep(repository);
     free(job.queue);
     json_object_put(job.description);
     http_close(job.client);

@@ -1,5 +1,6 @@
 #include "hub/http.h"
 
+#include "base/buffer.h"
 #include "base/memory.h"
 #include "base/system.h"
 
@@ -11,12 +12,13 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 
 enum {
     MAX_REDIRECTS = 10,
     MAX_ATTEMPTS = 6, /* in a row that bring no new byte */
     FIRST_PAUSE_MS = 250,
-    MAX_PAUSE_SECONDS = 60,
+    MAX_PAUSE_SECONDS = 600, /* the hub counts requests in windows of five minutes */
     CONNECT_SECONDS = 10,
     HURRIED_SECONDS = 3,
     SILENCE_SECONDS = 30,
@@ -24,9 +26,11 @@ enum {
 
 struct http_client {
     CURL *curl;
+    const hub_options *options;
     hub_path endpoint;
     hub_path origin;                  /* of the endpoint: the one place that gets the token */
     struct curl_slist *authorization; /* NULL without a token */
+    bool token_refused;
     bool hurried;
     bool reached; /* a server has answered, so a failure to connect may pass */
     char cause[CURL_ERROR_SIZE];
@@ -41,8 +45,9 @@ typedef struct exchange {
     uint64_t offset; /* of the next byte of the body */
     hub_path origin; /* of the latest hop */
     bool linked_etag, linked_size;
-    bool stopped; /* a callback has failed and filled `error` */
-    long retry_after_seconds;
+    bool stopped;       /* a callback has failed and filled `error` */
+    bool sent_token;    /* on the latest hop */
+    long pause_seconds; /* that the server asks for */
 } exchange;
 
 hub_path http_escape(const char *text, const char *kept) {
@@ -80,6 +85,35 @@ static void copy_etag(http_reply *reply, const char *value) {
     snprintf(reply->etag, sizeof reply->etag, "%.*s", (int)strcspn(value, "\""), value);
 }
 
+static void ask_pause(exchange *call, long seconds) {
+    call->pause_seconds = MAX(call->pause_seconds, seconds);
+}
+
+/* A number of seconds, or a date. */
+static void read_retry_after(exchange *call, const char *value) {
+    ask_pause(call, isdigit((unsigned char)*value)
+                        ? strtol(value, NULL, 10)
+                        : (long)(curl_getdate(value, NULL) - time(NULL)));
+}
+
+/* A list such as `"api";r=0;t=55`: each quota has `r` requests left for the next `t` seconds. */
+static void read_rate_limit(exchange *call, const char *value) {
+    long left = 0, seconds = 0;
+    while (*value) {
+        value += strspn(value, ",; \t");
+        if (string_starts_with(value, "r="))
+            left = strtol(value + 2, NULL, 10);
+        if (string_starts_with(value, "t="))
+            seconds = strtol(value + 2, NULL, 10);
+        value += strcspn(value, ",;");
+        if (*value == ';')
+            continue;
+        if (!left && seconds > 0)
+            ask_pause(call, MIN(seconds, INT32_MAX - 1) + 1); /* `t` is rounded down */
+        left = seconds = 0;
+    }
+}
+
 static void read_header(exchange *call, const char *name, const char *value) {
     http_reply *reply = call->reply;
     bool is_final = reply->status / 100 == 2;
@@ -100,7 +134,9 @@ static void read_header(exchange *call, const char *name, const char *value) {
     } else if (strcasecmp(name, "Content-Length") == 0 && is_final && !call->linked_size) {
         reply->size = strtoll(value, NULL, 10);
     } else if (strcasecmp(name, "Retry-After") == 0) {
-        call->retry_after_seconds = strtol(value, NULL, 10);
+        read_retry_after(call, value);
+    } else if (strcasecmp(name, "RateLimit") == 0 && reply->status == 429) {
+        read_rate_limit(call, value);
     }
 }
 
@@ -217,7 +253,7 @@ static bool prepare(http_client *client, ingle_error *error) {
     return true;
 }
 
-http_client *http_open(bool hurried, ingle_error *error) {
+http_client *http_open(const hub_options *options, bool hurried, ingle_error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_curl);
     http_client *client = mem_array(1, sizeof *client);
@@ -225,6 +261,7 @@ http_client *http_open(bool hurried, ingle_error *error) {
         http_close(client);
         return NULL;
     }
+    client->options = options;
     client->hurried = hurried;
     return client;
 }
@@ -246,11 +283,12 @@ static CURLcode send_hop(exchange *call, const char *url) {
         return CURLE_UNSUPPORTED_PROTOCOL;
     bool is_hub = strcasecmp(call->origin.text, client->origin.text) == 0;
     call->reply->status = 0;
-    call->reply->had_token |= is_hub && client->authorization;
+    call->sent_token = is_hub && client->authorization && !client->token_refused;
+    call->reply->had_token |= call->sent_token;
     char range[32];
     snprintf(range, sizeof range, "%" PRIu64 "-", call->offset);
     curl_easy_setopt(curl, CURLOPT_URL, url);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, is_hub ? client->authorization : NULL);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, call->sent_token ? client->authorization : NULL);
     curl_easy_setopt(curl, call->request->receive ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_RANGE, call->offset ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT,
@@ -265,7 +303,7 @@ static CURLcode send_hop(exchange *call, const char *url) {
 /* Redirects are followed here, because older releases of libcurl pass the token on to another port
  * or scheme of the same host. */
 static CURLcode send_once(exchange *call) {
-    *call->reply = (http_reply){.size = -1};
+    *call->reply = (http_reply){.size = -1, .token_refused = call->client->token_refused};
     call->client->cause[0] = '\0';
     hub_path first = hub_path_format("%s/%s", call->client->endpoint.text, call->request->path);
     char *url = first.text;
@@ -309,10 +347,29 @@ static bool is_transient(const exchange *call, CURLcode code) {
 
 static bool back_off(exchange *call, int failures) {
     double seconds = (FIRST_PAUSE_MS << (failures - 1)) / 1000.0;
-    double end = system_seconds() + MAX(seconds, (double)call->retry_after_seconds);
-    while (may_continue(call) && system_seconds() < end)
+    double end = system_seconds() + MAX(seconds, (double)call->pause_seconds);
+    const hub_options *options = call->client->options;
+    if (call->pause_seconds)
+        hub_notify(options, "The hub %s, so ingle waits %ld s and tries again.",
+                   call->reply->status == 429 ? "has reached its rate limit for you" : "is busy",
+                   call->pause_seconds);
+    while (system_seconds() < end) {
+        if (!(call->request->tick ? may_continue(call) : hub_may_continue(options, call->error)))
+            return false;
         poll(NULL, 0, 50);
-    return !call->stopped;
+    }
+    return true;
+}
+
+/* A token that has expired must not keep its owner from public models. */
+static bool drop_token(const exchange *call) {
+    if (call->reply->status != 401 || !call->sent_token)
+        return false;
+    call->client->token_refused = true;
+    hub_notify(call->client->options,
+               "The hub refused your token, which may have expired, so ingle goes on without it. "
+               "Set HF_TOKEN to another, or run `hf auth login`.");
+    return true;
 }
 
 static bool explain_failure(const exchange *call, CURLcode code) {
@@ -343,8 +400,10 @@ bool http_send(http_client *client, const http_request *request, http_reply *rep
             furthest = offset;
             failures = 1;
         }
-        if (!is_transient(&call, code) || failures == MAX_ATTEMPTS ||
-            call.retry_after_seconds > MAX_PAUSE_SECONDS)
+        if (drop_token(&call))
+            continue;
+        if (!is_transient(&call, code) || failures >= MAX_ATTEMPTS ||
+            call.pause_seconds > MAX_PAUSE_SECONDS)
             return explain_failure(&call, code);
         if (!back_off(&call, failures))
             return false;

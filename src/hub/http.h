@@ -1,6 +1,7 @@
 /* Requests to the hub, through libcurl: redirects, the token, and trying again. */
 #pragma once
 
+#include "hub/hub.h"
 #include "hub/settings.h"
 
 typedef struct http_client http_client;
@@ -9,8 +10,9 @@ enum { HTTP_VALUE_BYTES = 128 };
 
 /* What the headers said, along all the redirects. Absent ones are empty, or -1. */
 typedef struct http_reply {
-    long status;    /* 0 if no server answered */
-    bool had_token; /* the request carried one */
+    long status;        /* 0 if no server answered */
+    bool had_token;     /* the request carried one */
+    bool token_refused; /* now or earlier, so the request went without it */
     char commit[HTTP_VALUE_BYTES];
     char etag[HTTP_VALUE_BYTES]; /* of the file itself, without quotes */
     char error_code[HTTP_VALUE_BYTES];
@@ -31,10 +33,11 @@ typedef struct http_request {
 } http_request;
 
 /* A `hurried` client gives up on a hub that does not answer its first request at once. */
-http_client *http_open(bool hurried, ingle_error *error);
+http_client *http_open(const hub_options *options, bool hurried, ingle_error *error);
 void http_close(http_client *client);
 
-/* Succeeds with a status of 2xx. Tries again after a transient failure, from where it stopped. */
+/* Succeeds with a status of 2xx. Tries again after a transient failure, from where it stopped,
+ * and without the token if the hub refuses that. */
 bool http_send(http_client *client, const http_request *request, http_reply *reply,
                ingle_error *error);
 

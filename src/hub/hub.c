@@ -2,12 +2,30 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "hub/download.h"
 #include "hub/fetch.h"
 #include "hub/links.h"
 #include "hub/snapshot.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+
+void hub_notify(const hub_options *options, const char *format, ...) {
+    hub_path text;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text.text, sizeof text.text, format, arguments);
+    va_end(arguments);
+    if (options->on_notice)
+        options->on_notice(options->user, text.text);
+}
+
+bool hub_may_continue(const hub_options *options, ingle_error *error) {
+    return !options->progress || options->progress(options->user, "", 0, 0) ||
+           error_set(error, INGLE_ERROR_CANCELLED, "the download was cancelled");
+}
 
 /* ---- Resolving a name ------------------------------------------------------------------------ */
 
@@ -21,11 +39,35 @@ static bool refuse_file(const char *path, ingle_error *error) {
                      "%s is a file; give the model's folder, the one that holds config.json", path);
 }
 
+/* A blob is named by its hash, so damage shows without the hub. */
+static bool verify_offline(const hub_repository *repository, const hub_options *options,
+                           ingle_error *error) {
+    file_list names = {0};
+    bool ok = file_list_open(repository_snapshot(repository).text, &names, error), sound = true;
+    for (size_t i = 0; ok && i < names.count; i++) {
+        hub_path path = repository_file(repository, names.names[i]);
+        hub_path target = links_target(path.text);
+        const char *hash = strrchr(target.text, '/');
+        struct stat status;
+        if (!hash || !hub_is_blob_hash(++hash) || !hub_is_file_name(names.names[i]) ||
+            stat(path.text, &status) != 0)
+            continue;
+        hub_file file = download_describe(names.names[i], hash, (uint64_t)status.st_size);
+        ok = download_verify(path.text, &file, options, &sound, error) &&
+             (sound || error_set(error, INGLE_ERROR_FORMAT,
+                                 "%s is damaged, and HF_HUB_OFFLINE is set; unset it to download",
+                                 file.name));
+    }
+    file_list_close(&names);
+    return ok;
+}
+
 static bool complete(hub_repository *repository, const hub_options *options, ingle_error *error) {
     snapshot_state state = snapshot_examine(repository, options->text_only);
+    if (hub_is_offline() && state != SNAPSHOT_PARTIAL)
+        return !options->refresh || verify_offline(repository, options, error);
     if (hub_is_offline())
-        return state != SNAPSHOT_PARTIAL ||
-               error_set(error, INGLE_ERROR_NOT_FOUND,
+        return error_set(error, INGLE_ERROR_NOT_FOUND,
                          "it is %s the cache, and HF_HUB_OFFLINE is set; unset it to download",
                          file_exists(repository->folder.text) ? "only partly in" : "not in");
     if (options->refresh || state == SNAPSHOT_PARTIAL)
@@ -38,6 +80,11 @@ static bool complete(hub_repository *repository, const hub_options *options, ing
         *repository = completed;
     else if (failure.status == INGLE_ERROR_CANCELLED || failure.status == INGLE_ERROR_MEMORY)
         return error_set(error, failure.status, "%s", failure.message);
+    else
+        hub_notify(options,
+                   "The cache may lack the tokenizer or the chat template of %s, and they "
+                   "could not be fetched: %s",
+                   repository->id, failure.message);
     return true;
 }
 

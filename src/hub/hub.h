@@ -1,7 +1,7 @@
 /* A model's name to its folder, through the cache that huggingface_hub keeps. */
 #pragma once
 
-#include "ingle.h"
+#include "base/error.h"
 
 typedef struct hub_options {
     bool text_only; /* configuration, tokenizer and template, but no weights */
@@ -13,6 +13,11 @@ typedef struct hub_options {
     bool (*vet)(const void *context, const char *folder, ingle_error *error);
     const void *vet_context;
 } hub_options;
+
+/* For the hub's own files. The second shows that work goes on though no file is arriving, and fails
+ * if the caller cancels it. */
+void hub_notify(const hub_options *options, const char *format, ...) PRINTF_LIKE(2);
+bool hub_may_continue(const hub_options *options, ingle_error *error);
 
 /* Returns the folder (free). `name` is a folder, a link's name, "owner/name" or
  * "owner/name@revision". A model that is whole in the cache is found without the network; any other

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "hub/hub.h"
+#include "hub/shared.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -134,7 +135,11 @@ bool hub_remove(const char *name, bool *was_link, ingle_error *error) {
                          repository.id);
     if (is_being_downloaded(&repository))
         return error_set(error, INGLE_ERROR_IO, "%s is being downloaded; stop that first", name);
+    bool released = shared_release(cache.text, &repository, error);
     /* It follows no symbolic link, so nothing outside the cache is lost. */
-    return nftw(repository.folder.text, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0 ||
-           error_errno(error, "remove", repository.folder.text);
+    if (nftw(repository.folder.text, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) != 0)
+        return error_errno(error, "remove", repository.folder.text);
+    return released ||
+           error_prefix(error, "%s is gone, but not its files in the cache's own blobs folder",
+                        name);
 }

@@ -8,12 +8,18 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 
 bool hub_is_hash(const char *text, size_t digits) {
     return strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
+}
+
+bool hub_is_blob_hash(const char *text) {
+    return hub_is_hash(text, HUB_SHA1_DIGITS) || hub_is_hash(text, HUB_SHA256_DIGITS);
 }
 
 bool hub_is_file_name(const char *name) {
@@ -119,10 +125,24 @@ bool repository_make_parent(const char *path, ingle_error *error) {
     return file_make_folders(parent.text, error) || add_remedy(errno, error);
 }
 
-/* A name beside `path` that no other writer will choose. */
-static hub_path draft_path(const char *path) {
-    return hub_path_format("%.*s/.%016" PRIx64 ".tmp", (int)(strrchr(path, '/') - path), path,
-                           system_random());
+/* A name that no other writer will choose, and that repository_sweep knows. */
+static hub_path draft_path(const hub_repository *repository) {
+    return repository_blob(repository,
+                           hub_path_format("%016" PRIx64 ".incomplete", system_random()).text);
+}
+
+void repository_sweep(const hub_repository *repository) {
+    enum { DAY_SECONDS = 24 * 60 * 60 };
+    file_list names = {0};
+    file_list_open(repository_blob(repository, "").text, &names, NULL);
+    for (size_t i = 0; i < names.count; i++) {
+        hub_path path = repository_blob(repository, names.names[i]);
+        struct stat status;
+        if (string_ends_with(path.text, ".incomplete") && lstat(path.text, &status) == 0 &&
+            time(NULL) - status.st_mtime > DAY_SECONDS)
+            unlink(path.text);
+    }
+    file_list_close(&names);
 }
 
 static bool publish(bool drafted, const char *draft, const char *path, ingle_error *error) {
@@ -133,10 +153,11 @@ static bool publish(bool drafted, const char *draft, const char *path, ingle_err
     return false;
 }
 
-static bool write_file(const char *path, const char *text, ingle_error *error) {
-    if (!repository_make_parent(path, error))
+static bool write_file(const hub_repository *repository, const char *path, const char *text,
+                       ingle_error *error) {
+    hub_path draft = draft_path(repository);
+    if (!repository_make_parent(path, error) || !repository_make_parent(draft.text, error))
         return false;
-    hub_path draft = draft_path(path);
     FILE *file = fopen(draft.text, "we");
     bool drafted = file && fputs(text, file) >= 0;
     if (file && fclose(file) != 0)
@@ -147,17 +168,18 @@ static bool write_file(const char *path, const char *text, ingle_error *error) {
 bool repository_write_ref(const hub_repository *repository, ingle_error *error) {
     return strcmp(repository->revision, repository->commit) == 0 ||
            strcmp(read_ref(repository).text, repository->commit) == 0 ||
-           write_file(ref_path(repository).text, repository->commit, error);
+           write_file(repository, ref_path(repository).text, repository->commit, error);
 }
 
+/* It only saves a request, so it may fail. */
 void repository_note_lack(const hub_repository *repository, const char *name) {
     if (!repository_lacks(repository, name))
-        write_file(lack_path(repository, name).text, "", NULL); /* it only saves a request */
+        write_file(repository, lack_path(repository, name).text, "", NULL);
 }
 
 bool repository_link(const hub_repository *repository, const char *name, const char *hash,
                      ingle_error *error) {
-    hub_path path = repository_file(repository, name), draft = draft_path(path.text);
+    hub_path path = repository_file(repository, name), draft = draft_path(repository);
     if (!repository_make_parent(path.text, error))
         return false;
     hub_path target = hub_path_format("../../blobs/%s", hash);

@@ -30,6 +30,7 @@ typedef struct hub_repository {
 
 /* Everything from a user or a server passes one of these before it becomes part of a path. */
 bool hub_is_hash(const char *text, size_t digits);
+bool hub_is_blob_hash(const char *text);
 bool hub_is_file_name(const char *name);
 
 /* Reads "id" or "id@revision", and the commit that the cache has for it. False if malformed. */
@@ -51,6 +52,9 @@ void repository_note_lack(const hub_repository *repository, const char *name);
 /* Makes a blob appear in the snapshot, atomically. */
 bool repository_link(const hub_repository *repository, const char *name, const char *hash,
                      ingle_error *error);
+
+/* Removes the unfinished files that nobody has written to for a day. */
+void repository_sweep(const hub_repository *repository);
 
 /* As error_errno, with the remedy for a cache that is full or read-only. */
 bool repository_write_error(const char *action, const char *path, ingle_error *error);

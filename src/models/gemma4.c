@@ -206,7 +206,7 @@ static float read_layer_scale(builder *build) {
     return scale ? *scale : 1;
 }
 
-static void build_with(builder *build, decoder_sizes usual, int32_t usual_own_size) {
+static void build_with(builder *build, decoder_sizes usual) {
     config settings = build->config;
     build_read_sizes(build, usual);
     build_assume(build, "rope_parameters",
@@ -218,8 +218,8 @@ static void build_with(builder *build, decoder_sizes usual, int32_t usual_own_si
     int32_t first_reusing =
         sizes.layers - config_int(settings, "num_kv_shared_layers", 0, 0, sizes.layers);
     bool widens = config_bool(settings, "use_double_wide_mlp", false);
-    int32_t own_size = config_int(settings, "hidden_size_per_layer_input", usual_own_size, 0,
-                                  BUILD_MAX_WIDTH / sizes.layers);
+    int32_t own_size =
+        config_int(settings, "hidden_size_per_layer_input", 256, 0, BUILD_MAX_WIDTH / sizes.layers);
 
     build_embedding(build, (float)sqrt(sizes.hidden));
     view own_inputs = own_size ? embed_for_layers(build, own_size) : (view){0};
@@ -236,7 +236,7 @@ static void build_with(builder *build, decoder_sizes usual, int32_t usual_own_si
 }
 
 void gemma4_build(builder *build) {
-    build_with(build, defaults, 256);
+    build_with(build, defaults);
 }
 
 /* Gemma 4 12B, which has no encoders. Its language model differs only in its defaults. */
@@ -244,5 +244,6 @@ void gemma4_unified_build(builder *build) {
     decoder_sizes usual = defaults;
     usual.context = 262144;
     usual.window = 1024;
-    build_with(build, usual, 0);
+    build_assume(build, "hidden_size_per_layer_input", "0"); /* so a quantized copy tells mlx-lm */
+    build_with(build, usual);
 }

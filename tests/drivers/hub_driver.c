@@ -1,7 +1,7 @@
 /* Usage: hub_driver list
- *        hub_driver NAME [refresh] [text] [cancel=BYTES] [starve]
- * Prints the folder. Progress and errors go to standard error. `starve` first fails each allocation
- * in turn. */
+ *        hub_driver NAME [refresh] [text] [cancel=BYTES] [impatient] [starve]
+ * Prints the folder. Progress, notices and errors go to standard error. `impatient` cancels any
+ * wait for the hub, and `starve` first fails each allocation in turn. */
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "hub/hub.h"
@@ -11,7 +11,16 @@
 #include <stdio.h>
 #include <string.h>
 
+#define CANCEL_WAITS (UINT64_MAX - 1)
+
+static void show_notice(void *user, const char *text) {
+    (void)user;
+    fprintf(stderr, "notice %s\n", text);
+}
+
 static bool show_progress(void *cancel_at, const char *file, uint64_t done, uint64_t total) {
+    if (!*file)
+        return *(uint64_t *)cancel_at != CANCEL_WAITS;
     fprintf(stderr, "progress %s %" PRIu64 " %" PRIu64 "\n", file, done, total);
     return done < *(uint64_t *)cancel_at;
 }
@@ -46,12 +55,14 @@ int main(int count, char **words) {
         return hub_list(show_model, stdout, &error) ? 0 : fail(&error);
 
     uint64_t cancel_at = UINT64_MAX;
-    hub_options options = {.progress = show_progress, .user = &cancel_at};
+    hub_options options = {.progress = show_progress, .on_notice = show_notice, .user = &cancel_at};
     for (int i = 2; i < count; i++) {
         options.refresh |= strcmp(words[i], "refresh") == 0;
         options.text_only |= strcmp(words[i], "text") == 0;
         if (string_starts_with(words[i], "cancel="))
             cancel_at = strtoull(words[i] + strlen("cancel="), NULL, 10);
+        if (strcmp(words[i], "impatient") == 0)
+            cancel_at = CANCEL_WAITS;
         if (strcmp(words[i], "starve") == 0 && !starve(words[1], &options, &error))
             return fail(&error);
     }

@@ -8,8 +8,10 @@ const NAME = /^(\w[\w.-]*(?:\/\w[\w.-]*)?)(?:@(.+))?$/;
 const COMMIT = /^[0-9a-f]{40}$/;
 const INDEX = "model.safetensors.index.json";
 const TEXT_FILE =
-  /^((generation_|processor_|tokenizer_)?config\.json|chat_template\.(jinja|json)|special_tokens_map\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
+  /^((generation_|processor_|tokenizer_)?config\.json|chat_template\.(jinja|json)|(added_tokens|special_tokens_map)\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
 const WEIGHTS_FILE = /^model[^/]*\.safetensors$/;
+const MAX_ATTEMPTS = 6;
+const MAX_PAUSE_SECONDS = 600;
 
 /** A relative one must be settled in the page, as the worker has another address. */
 export function settle(endpoint) {
@@ -60,7 +62,15 @@ async function chooseWeights(names, index) {
   return indexed.length ? indexed : names.filter((name) => WEIGHTS_FILE.test(name));
 }
 
+/** How long a hub that limits requests asks to be left alone, or 0. See hub/http.c. */
+function pauseSeconds({ status, headers }) {
+  if (status !== 429) return 0;
+  const quota = /\br=0\s*;\s*t=(\d+)/.exec(headers.get("RateLimit") ?? "");
+  return Math.max(Number(headers.get("Retry-After")) || 0, quota ? Number(quota[1]) + 1 : 0);
+}
+
 export class HubModel {
+  #tokenRefused = false;
   #cache = null;
   #listing = null; // {commit, sizes: [[name, bytes or null]]}
 
@@ -78,13 +88,23 @@ export class HubModel {
     return new IngleError("network", `${this.endpoint} answered with status ${status} for ${what}; try again later`);
   }
 
-  async #get(url, what) {
-    const headers = this.token ? { Authorization: `Bearer ${this.token}` } : {};
+  async #get(url, what, attempt = 1) {
+    const headers = this.token && !this.#tokenRefused ? { Authorization: `Bearer ${this.token}` } : {};
     const reply = await fetch(url, { headers, cache: "no-store" }).catch(() => {
       throw new IngleError("network", `cannot reach ${this.endpoint} for ${what}; check the connection, and that it allows requests from other origins`);
     });
-    if (!reply.ok) throw this.#refusal(reply, what);
-    return reply;
+    if (reply.ok) return reply;
+    const seconds = pauseSeconds(reply);
+    if (reply.status === 401 && headers.Authorization) {
+      this.#tokenRefused = true;
+      console.warn(`ingle: ${this.endpoint} refused the token, which may have expired; going on without it`);
+    } else if (seconds && seconds <= MAX_PAUSE_SECONDS && attempt < MAX_ATTEMPTS) {
+      console.warn(`ingle: ${this.endpoint} limits requests; waiting ${seconds} s`);
+      await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+    } else {
+      throw this.#refusal(reply, what);
+    }
+    return this.#get(url, what, attempt + 1);
   }
 
   async #list() {
@@ -161,6 +181,8 @@ export class HubModel {
     this.#listing = (this.refresh ? null : await this.#savedListing()) ?? (await this.#list());
     if (!this.#listing.sizes.some(([file]) => file.endsWith(".safetensors")))
       throw new IngleError("unsupported", `${this.name} has no safetensors files; ingle reads Hugging Face and MLX checkpoints, and not GGUF, ONNX or pickles`);
+    if (!this.#listing.sizes.some(([file]) => file === "tokenizer.json"))
+      throw new IngleError("not_found", `${this.name} has no tokenizer.json; choose a version of the model that has one`);
     await this.#fetchInto(files, (file) => TEXT_FILE.test(file));
   }
 
