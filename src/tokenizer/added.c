@@ -71,21 +71,10 @@ static bool add_normalized(added_tokens *added, int32_t index, slice content,
 
 /* As in `tokenizers`, the id in the file does not count: a token has its id in the vocabulary, or
  * else the next one. */
-static bool add_token(added_tokens *added, const json_object *settings, const normalizer *rules,
-                      int32_t *next_id, ingle_error *error) {
-    slice content = {0};
-    added_token token = {0};
-    bool special = false;
-    if (!settings_text(settings, "content", &content, error) ||
-        !settings_flag(settings, "special", &special, error) ||
-        !settings_flag(settings, "single_word", &token.single_word, error) ||
-        !settings_flag(settings, "lstrip", &token.strips_left, error) ||
-        !settings_flag(settings, "rstrip", &token.strips_right, error) ||
-        !settings_flag(settings, "normalized", &token.normalized, error))
-        return false;
+bool added_add(added_tokens *added, slice content, added_token token, bool special,
+               const normalizer *rules, ingle_error *error) {
     if (!content.size)
-        return content.data ||
-               error_set(error, INGLE_ERROR_FORMAT, "a token lacks its \"content\"");
+        return true;
     int32_t *index = trie_add(&added->written, content, error);
     if (!index)
         return false;
@@ -93,7 +82,7 @@ static bool add_token(added_tokens *added, const json_object *settings, const no
         return error_memory(error);
     token.id = *index >= 0 ? added->tokens[*index].id : vocabulary_find(added->entries, content);
     if (token.id < 0) {
-        token.id = (*next_id)++;
+        token.id = added->next_id++;
         if (vocabulary_has(added->entries, token.id))
             return error_set(error, INGLE_ERROR_FORMAT,
                              "\"%s\" would take the id %d from another token, as the ids of the "
@@ -102,7 +91,7 @@ static bool add_token(added_tokens *added, const json_object *settings, const no
         if (!vocabulary_set(added->entries, token.id, content, error))
             return false;
     }
-    *next_id = MAX(*next_id, token.id + 1);
+    added->next_id = MAX(added->next_id, token.id + 1);
     if (*index < 0)
         *index = (int32_t)added->count++;
     else
@@ -115,12 +104,40 @@ static bool add_token(added_tokens *added, const json_object *settings, const no
     return !token.normalized || add_normalized(added, *index, content, rules, error);
 }
 
-bool added_read(added_tokens *added, token_table *entries, const normalizer *rules, scanner *scan) {
-    added->entries = entries;
-    int32_t next_id = (int32_t)entries->indexed_count;
+bool added_read_flags(added_token *token, const json_object *settings, ingle_error *error) {
+    return settings_flag(settings, "single_word", &token->single_word, error) &&
+           settings_flag(settings, "lstrip", &token->strips_left, error) &&
+           settings_flag(settings, "rstrip", &token->strips_right, error) &&
+           settings_flag(settings, "normalized", &token->normalized, error);
+}
+
+static bool read_token(added_tokens *added, const json_object *settings, const normalizer *rules,
+                       ingle_error *error) {
+    slice content = {0};
+    added_token token = {0};
+    bool special = false, control = false;
+    if (!settings_text(settings, "content", &content, error) ||
+        !settings_flag(settings, "special", &special, error) ||
+        !settings_flag(settings, "control", &control, error) ||
+        !added_read_flags(&token, settings, error))
+        return false;
+    if (!content.data)
+        return error_set(error, INGLE_ERROR_FORMAT, "a token lacks its \"content\"");
+    if (!added_add(added, content, token, special, rules, error))
+        return false;
+    if (control && content.size)
+        added->entries->entries[added_find(added, content)->id].barred_marks |= MARK_USER;
+    return true;
+}
+
+void added_start(added_tokens *added, token_table *entries) {
+    *added = (added_tokens){entries, .next_id = (int32_t)entries->indexed_count};
+}
+
+bool added_read(added_tokens *added, const normalizer *rules, scanner *scan) {
     bool ok = scan_open(scan, '[');
     for (json_object *settings; ok && scan_item(scan) && scan_value(scan, &settings);) {
-        ok = add_token(added, settings, rules, &next_id, scan->error);
+        ok = read_token(added, settings, rules, scan->error);
         json_object_put(settings);
     }
     return ok && !scan->failed;

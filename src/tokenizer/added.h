@@ -23,12 +23,20 @@ typedef struct added_tokens {
     token_table *entries;
     added_token *tokens;
     size_t count, capacity;
+    int32_t next_id;
     added_trie written;    /* every token, as the file spells it */
     added_trie normalized; /* those that are sought in normalized text */
 } added_tokens;
 
-/* Reads the array "added_tokens", and enters them in the vocabulary. */
-bool added_read(added_tokens *added, token_table *entries, const normalizer *rules, scanner *scan);
+/* Takes the model's tokens, among which the added ones are then entered. */
+void added_start(added_tokens *added, token_table *entries);
+/* Reads the array "added_tokens". */
+bool added_read(added_tokens *added, const normalizer *rules, scanner *scan);
+/* Overwrites those of the token's flags that `settings` has. */
+bool added_read_flags(added_token *token, const json_object *settings, ingle_error *error);
+/* Adds a token of up to SETTINGS_MAX_TEXT_BYTES, or changes the flags of one that is there. */
+bool added_add(added_tokens *added, slice content, added_token token, bool special,
+               const normalizer *rules, ingle_error *error);
 void added_free(added_tokens *added);
 
 /* The token that the file spells so, or NULL. */

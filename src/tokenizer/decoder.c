@@ -138,9 +138,11 @@ static slice decode_token(const decoder *rules, int32_t id, bool at_start,
     return (slice){token, size};
 }
 
-bool decoder_read(decoder *rules, const json_object *settings, const token_table *tokens,
-                  const added_tokens *added, ingle_error *error) {
-    *rules = (decoder){.tokens = tokens, .added = added, .is_absent = !settings};
+bool decoder_read(decoder *rules, const json_object *settings, bool byte_level,
+                  const token_table *tokens, const added_tokens *added, ingle_error *error) {
+    *rules = (decoder){.tokens = tokens, .added = added, .is_absent = !settings && !byte_level};
+    if (byte_level && !settings)
+        rules->steps[rules->count++] = (decoder_step){DECODE_BYTES};
     if (!read_steps(rules, settings, error))
         return false;
     rules->offsets = mem_array(tokens->count + 1, sizeof *rules->offsets);

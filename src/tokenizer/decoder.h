@@ -24,8 +24,8 @@ typedef struct decoder {
 } decoder;
 
 /* `settings` may be NULL. All three must outlive the decoder. */
-bool decoder_read(decoder *rules, const json_object *settings, const token_table *tokens,
-                  const added_tokens *added, ingle_error *error);
+bool decoder_read(decoder *rules, const json_object *settings, bool byte_level,
+                  const token_table *tokens, const added_tokens *added, ingle_error *error);
 void decoder_free(decoder *rules);
 
 /* For an id that exists. */

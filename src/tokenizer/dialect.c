@@ -11,24 +11,30 @@ enum { MAX_DEPTH = 32 };
     "\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}\\x{24B6}-\\x{24E9}" \
     "\\x{1F130}-\\x{1F149}\\x{1F150}-\\x{1F169}\\x{1F170}-\\x{1F189}"
 #define BARE_WORD_ITEMS WORD_ITEMS "\\xB2\\xB3\\xB9\\xBC-\\xBE"
-#define WORD "[" BARE_WORD_ITEMS "]"
+/* Rust's has the two joiners instead, in a class or not. */
+#define RUST_WORD_ITEMS WORD_ITEMS "\\x{200C}\\x{200D}"
+
+#define ESCAPES(bare, in_class)                                                \
+    {                                                                          \
+        {'w', "[" bare "]", in_class}, {'W', "[^" bare "]", NULL},             \
+            {'b', "(?(?<=[" bare "])(?![" bare "])|(?=[" bare "]))", "\\x08"}, \
+            {'B', "(?(?<=[" bare "])(?=[" bare "])|(?![" bare "]))", NULL},    \
+            {'h', "[0-9A-Fa-f]", "0-9A-Fa-f"}, {'H', "[^0-9A-Fa-f]", NULL},    \
+            {'v', "\\x0B", "\\x0B"},                                           \
+    }
 
 static const struct escape {
     char letter;
     const char *alone;
     const char *in_class; /* NULL if it has no such form */
-} escapes[] = {
-    {'w', WORD, WORD_ITEMS},
-    {'W', "[^" BARE_WORD_ITEMS "]", NULL},
-    {'b', "(?(?<=" WORD ")(?!" WORD ")|(?=" WORD "))", "\\x08"},
-    {'B', "(?(?<=" WORD ")(?=" WORD ")|(?!" WORD "))", NULL},
-    {'h', "[0-9A-Fa-f]", "0-9A-Fa-f"},
-    {'H', "[^0-9A-Fa-f]", NULL},
-    {'v', "\\x0B", "\\x0B"},
+} dialect_escapes[][7] = {
+    [DIALECT_ONIGURUMA] = ESCAPES(BARE_WORD_ITEMS, WORD_ITEMS),
+    [DIALECT_RUST] = ESCAPES(RUST_WORD_ITEMS, RUST_WORD_ITEMS),
 };
 
 typedef struct translator {
     slice source;
+    regex_dialect syntax;
     size_t at;
     int depth;
     const char *refused; /* the first construct that we lack */
@@ -82,16 +88,16 @@ static void append(buffer *out, buffer *part) {
     buffer_free(part);
 }
 
-static pcre2_code *compile(const buffer *source, int *status) {
+static pcre2_code *compile(const buffer *source, regex_dialect syntax, int *status) {
     pcre2_compile_context *context = source->failed ? NULL : pcre2_compile_context_create(NULL);
     *status = PCRE2_ERROR_HEAP_FAILED;
     if (!context)
         return NULL;
     PCRE2_SIZE offset;
+    uint32_t lines = syntax == DIALECT_RUST ? PCRE2_DOLLAR_ENDONLY : PCRE2_MULTILINE;
     pcre2_set_newline(context, PCRE2_NEWLINE_LF);
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)buffer_string(source), source->size,
-                      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, status, &offset, context);
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)buffer_string(source), source->size,
+                                     PCRE2_UTF | PCRE2_UCP | lines, status, &offset, context);
     pcre2_compile_context_free(context);
     return code;
 }
@@ -105,7 +111,7 @@ static void translate_property(translator *t, char letter, buffer *out) {
     buffer as_script = {0};
     buffer_add_format(&as_script, "\\p{sc:%.*s}", (int)name.size, name.data);
     int status;
-    pcre2_code *script = compile(&as_script, &status);
+    pcre2_code *script = compile(&as_script, t->syntax, &status);
     out->failed |= as_script.failed;
     buffer_add_format(out, "\\%c{%s%s%.*s}", letter, negation, script ? "sc:" : "", (int)name.size,
                       name.data);
@@ -117,7 +123,9 @@ static void translate_property(translator *t, char letter, buffer *out) {
 static void translate_code(translator *t, char letter, buffer *out) {
     bool braced = letter == 'x' && take(t, "{");
     slice digits = take_any(t, "0123456789abcdefABCDEF", braced ? 8 : letter == 'u' ? 4 : 2);
-    if (braced ? !take(t, "}") : letter == 'x' && digits.size == 2 && digits.data[0] > '7')
+    if (braced ? !take(t, "}")
+               : t->syntax == DIALECT_ONIGURUMA && letter == 'x' && digits.size == 2 &&
+                     digits.data[0] > '7')
         refuse(t, "this form of \\x");
     buffer_add_format(out, "\\x{%.*s}", (int)digits.size, digits.data);
 }
@@ -126,13 +134,15 @@ static void translate_code(translator *t, char letter, buffer *out) {
 static void translate_escape(translator *t, bool in_class, buffer *out) {
     char letter = peek(t, 0);
     bool is_letter = (letter | 0x20) >= 'a' && (letter | 0x20) <= 'z';
-    if (!is_done(t) && !is_letter && (letter < '0' || letter > '9')) {
+    bool is_edge = t->syntax == DIALECT_RUST && (letter == '<' || letter == '>'); /* of a word */
+    if (!is_done(t) && !is_letter && !is_edge && (letter < '0' || letter > '9')) {
         buffer_add_byte(out, '\\');
         copy_character(t, out);
         return;
     }
     t->at += !is_done(t);
-    for (size_t i = 0; i < COUNT_OF(escapes); i++)
+    const struct escape *escapes = dialect_escapes[t->syntax];
+    for (size_t i = 0; i < COUNT_OF(*dialect_escapes); i++)
         if (escapes[i].letter == letter && (!in_class || escapes[i].in_class)) {
             buffer_add_string(out, in_class ? escapes[i].in_class : escapes[i].alone);
             return;
@@ -157,11 +167,13 @@ static void translate_members(translator *t, bool is_first, bool negated, buffer
             break;
         if (take(t, "[:")) {
             refuse(t, "a POSIX class");
+        } else if (t->syntax == DIALECT_RUST && (take(t, "--") || take(t, "~~"))) {
+            refuse(t, "a difference of classes");
         } else if (take(t, "[")) {
             buffer_add_byte(&nested, '|');
             translate_class(t, &nested);
         } else if (take(t, "\\W")) {
-            buffer_add_string(&nested, "|[^" WORD_ITEMS "]");
+            buffer_add_format(&nested, "|[^%s]", dialect_escapes[t->syntax][0].in_class);
         } else if (take(t, "\\")) {
             translate_escape(t, true, &plain);
         } else {
@@ -209,8 +221,8 @@ static bool translate_count(translator *t, size_t atom, buffer *out) {
         return false;
     }
     buffer_add_format(out, "{%s%.*s", least.size ? "" : "0", (int)(t->at - start), least.data);
-    /* x{1,3}+ and x{2}? repeat the repetition; they are not possessive or lazy. */
-    if (peek(t, 0) == '+' || (peek(t, 0) == '?' && !is_range)) {
+    /* To Oniguruma, x{1,3}+ and x{2}? repeat the repetition; they are not possessive or lazy. */
+    if (t->syntax == DIALECT_ONIGURUMA && (peek(t, 0) == '+' || (peek(t, 0) == '?' && !is_range))) {
         insert(out, atom, "(?:");
         buffer_add_byte(out, ')');
     }
@@ -230,6 +242,17 @@ static void translate_group(translator *t, buffer *out) {
     bool has_own_end = true;
     if (kind < COUNT_OF(openers)) {
         buffer_add_format(out, "(%s", openers[kind]);
+    } else if (t->syntax == DIALECT_RUST && take(t, "?")) { /* whose options are PCRE2's */
+        slice options = take_any(t, "ims-", 5);
+        has_own_end = !take(t, ")");
+        buffer_add_format(out, "(?%.*s%c", (int)options.size, options.data,
+                          has_own_end ? ':' : ')');
+        if (!has_own_end) {
+            t->depth--;
+            return;
+        }
+        if (!take(t, ":"))
+            refuse(t, "a named group or a rare option");
     } else if (take(t, "?")) {
         buffer_add_string(out, "(?");
         slice options = take_any(t, "im-", 4);
@@ -272,19 +295,19 @@ static void translate_sequence(translator *t, buffer *out) {
     }
 }
 
-pcre2_code *dialect_compile(slice expression, ingle_error *error) {
+pcre2_code *dialect_compile(slice expression, regex_dialect syntax, ingle_error *error) {
     if (expression.size > DIALECT_MAX_BYTES) {
         error_write(error, INGLE_ERROR_LIMIT,
                     "a regular expression is longer than the limit of %d bytes", DIALECT_MAX_BYTES);
         return NULL;
     }
-    translator t = {expression};
+    translator t = {expression, syntax};
     buffer source = {0};
     translate_sequence(&t, &source);
     if (!is_done(&t))
         refuse(&t, "a ) that closes nothing");
     int status = 0;
-    pcre2_code *code = t.refused ? NULL : compile(&source, &status);
+    pcre2_code *code = t.refused ? NULL : compile(&source, syntax, &status);
     buffer_free(&source);
     char cause[128];
     if (t.refused)

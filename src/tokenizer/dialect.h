@@ -1,4 +1,4 @@
-/* tokenizer.json's regular expressions are Oniguruma's, and we run them on PCRE2. */
+/* tokenizer.json's regular expressions are Oniguruma's or Rust's, and we run them on PCRE2. */
 #pragma once
 
 #include "base/buffer.h"
@@ -9,5 +9,8 @@
 
 enum { DIALECT_MAX_BYTES = 16384 };
 
-/* Compiles the expression with Oniguruma's meaning, or refuses what it cannot give that meaning. */
-pcre2_code *dialect_compile(slice expression, ingle_error *error);
+typedef enum regex_dialect { DIALECT_ONIGURUMA, DIALECT_RUST } regex_dialect;
+
+/* Compiles the expression with its dialect's meaning, or refuses what it cannot give that meaning.
+ */
+pcre2_code *dialect_compile(slice expression, regex_dialect syntax, ingle_error *error);

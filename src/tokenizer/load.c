@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "tokenizer/additions.h"
 #include "tokenizer/parts.h"
 
 enum { MAX_WRAPPING_IDS = 256 }; /* on each side of a text */
@@ -11,6 +12,7 @@ enum { MAX_WRAPPING_IDS = 256 }; /* on each side of a text */
 typedef struct loader {
     tokenizer *result;
     scanner scan;
+    const char *folder; /* whose other files may add tokens; or NULL */
     buffer spare;
     /* Where members begin that had to wait for others; or NULL. */
     const char *added_at, *merges_at;
@@ -49,15 +51,9 @@ static bool read_merges(loader *load) {
 }
 
 static bool read_model_member(loader *load, slice key) {
-    static const char *const wanted[] = {"type",
-                                         "dropout",
-                                         "unk_token",
-                                         "fuse_unk",
-                                         "byte_fallback",
-                                         "ignore_merges",
-                                         "end_of_word_suffix",
-                                         PREFIX_KEY,
-                                         NULL};
+    static const char *const wanted[] = {
+        "type",          "dropout",    "unk_token",          "fuse_unk", "byte_fallback",
+        "ignore_merges", "byte_level", "end_of_word_suffix", PREFIX_KEY, NULL};
     tokenizer *result = load->result;
     scanner *scan = &load->scan;
     bool is_vocab = slice_equals(key, "vocab"), is_merges = slice_equals(key, "merges");
@@ -86,8 +82,8 @@ static bool read_object(loader *load, bool (*read_member)(loader *, slice)) {
 }
 
 static bool read_top_member(loader *load, slice key) {
-    static const char *const wanted[] = {"normalizer", "pre_tokenizer", "post_processor", "decoder",
-                                         NULL};
+    static const char *const wanted[] = {"normalizer",     "piece_normalizer", "pre_tokenizer",
+                                         "post_processor", "decoder",          NULL};
     if (slice_equals(key, "model"))
         return read_object(load, read_model_member) || error_prefix(load->scan.error, "model");
     if (slice_equals(key, "added_tokens"))
@@ -109,8 +105,8 @@ static bool finish_model(loader *load) {
 static bool read_added(loader *load) {
     tokenizer *result = load->result;
     load->scan.at = load->added_at;
-    return !load->added_at ||
-           added_read(&result->added, &result->tokens, &result->normalizer, &load->scan);
+    added_start(&result->added, &result->tokens);
+    return !load->added_at || added_read(&result->added, &result->normalizer, &load->scan);
 }
 
 /* The post-processor */
@@ -125,20 +121,28 @@ static bool add_id(const tokenizer *result, json_object *id, token_list *list, i
     return token_list_add(list, json_object_get_int(id), error);
 }
 
+/* Version 1 of the format names a piece's tokens, and version 2 gives their ids. */
+static json_object *ids_of_piece(const json_object *step, const json_object *piece) {
+    const char *name = json_get_string(json_get(piece, "SpecialToken"), "id");
+    return json_get(name ? json_get(json_get(step, "special_tokens"), name) : piece, "ids");
+}
+
+static bool is_text_piece(const json_object *piece) {
+    return json_get(piece, "Sequence") || json_get(piece, "seq");
+}
+
 /* Later steps go around earlier ones, so `opening` is built backwards. */
 static bool read_template(tokenizer *result, const json_object *step, ingle_error *error) {
     json_object *pieces = json_get(step, "single");
     size_t count = json_length(pieces), middle = 0;
-    while (middle < count && !json_get(json_object_array_get_idx(pieces, middle), "Sequence"))
+    while (middle < count && !is_text_piece(json_object_array_get_idx(pieces, middle)))
         middle++;
     if (middle == count)
         return error_set(error, INGLE_ERROR_FORMAT, "the template \"single\" lacks the text");
     for (size_t turn = 1; turn < count; turn++) {
         bool opens = turn <= middle;
         json_object *piece = json_object_array_get_idx(pieces, opens ? middle - turn : turn);
-        const char *name = json_get_string(json_get(piece, "SpecialToken"), "id");
-        json_object *ids =
-            name ? json_get(json_get(json_get(step, "special_tokens"), name), "ids") : NULL;
+        json_object *ids = ids_of_piece(step, piece);
         if (!ids)
             return error_set(
                 error, INGLE_ERROR_FORMAT,
@@ -192,25 +196,33 @@ static bool read_file(loader *load) {
         return error_prefix(error, "model");
     if (!normalizer_read(&result->normalizer, json_get(settings, "normalizer"), error))
         return error_prefix(error, "normalizer");
-    if (!splitter_read(&result->splitter, json_get(settings, "pre_tokenizer"), error))
+    if (!splitter_read_piece_normalizer(&result->splitter, json_get(settings, "piece_normalizer"),
+                                        error))
+        return error_prefix(error, "piece_normalizer");
+    bool byte_level = false;
+    if (!settings_flag(result->model_settings, "byte_level", &byte_level, error))
+        return error_prefix(error, "model");
+    if (!splitter_read(&result->splitter, json_get(settings, "pre_tokenizer"), byte_level, error))
         return error_prefix(error, "pre_tokenizer");
     if (!read_added(load))
         return error_prefix(error, "added_tokens");
+    if (load->folder && !additions_read(&result->added, &result->normalizer, load->folder, error))
+        return false;
     if (!read_post_processor(result, json_get(settings, "post_processor"), error))
         return error_prefix(error, "post_processor");
-    return decoder_read(&result->decoder, json_get(settings, "decoder"), &result->tokens,
-                        &result->added, error) ||
+    return decoder_read(&result->decoder, json_get(settings, "decoder"), byte_level,
+                        &result->tokens, &result->added, error) ||
            error_prefix(error, "decoder");
 }
 
-tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error) {
+static tokenizer *parse(const char *json, size_t size, const char *folder, ingle_error *error) {
     if (size > TOKENIZER_MAX_FILE_BYTES) {
         error_write(error, INGLE_ERROR_LIMIT, "the file is larger than the limit of %s",
                     string_bytes(TOKENIZER_MAX_FILE_BYTES).text);
         return NULL;
     }
     tokenizer *result = mem_array(1, sizeof *result);
-    loader load = {result, {json, json + utf8_bom_size(json, size), json + size, error}};
+    loader load = {result, {json, json + utf8_bom_size(json, size), json + size, error}, folder};
     bool ok = result && (result->settings = json_object_new_object()) &&
                       (result->model_settings = json_object_new_object())
                   ? read_file(&load)
@@ -222,14 +234,23 @@ tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error) {
     return NULL;
 }
 
+tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error) {
+    return parse(json, size, NULL, error);
+}
+
+/* A file of another name does not belong with those beside it. */
 tokenizer *tokenizer_load(const char *path, ingle_error *error) {
+    const char *slash = strrchr(path, '/');
+    bool is_usual = strcmp(slash ? slash + 1 : path, "tokenizer.json") == 0;
+    char *folder = slash ? mem_string_sized(path, (size_t)(slash - path)) : mem_string(".");
+    tokenizer *result = NULL;
     file_map map;
-    if (!file_map_open(path, &map, error))
-        return NULL;
-    tokenizer *result = tokenizer_parse(map.data, map.size, error);
-    file_map_close(&map);
-    if (!result)
-        error_write_prefix(error, "%s", path);
+    if (folder ? file_map_open(path, &map, error) : error_memory(error)) {
+        if (!(result = parse(map.data, map.size, is_usual ? folder : NULL, error)))
+            error_write_prefix(error, "%s", path);
+        file_map_close(&map);
+    }
+    free(folder);
     return result;
 }
 

@@ -10,8 +10,8 @@ enum {
     STEPS_PER_BYTE = 32,
 };
 
-bool pattern_compile(pattern *target, slice expression, ingle_error *error) {
-    target->expression = dialect_compile(expression, error);
+bool pattern_compile(pattern *target, slice expression, regex_dialect syntax, ingle_error *error) {
+    target->expression = dialect_compile(expression, syntax, error);
     target->has_jit =
         target->expression && pcre2_jit_compile(target->expression, PCRE2_JIT_COMPLETE) == 0;
     return target->expression;
@@ -21,12 +21,22 @@ bool pattern_read(pattern *target, const json_object *step, ingle_error *error) 
     const json_object *source = json_get(step, "pattern");
     if (json_get(source, "String"))
         return settings_text(source, "String", &target->literal, error);
-    slice expression = {json_get_string(source, "Regex")};
+    static const char *const syntaxes[] = {"oniguruma", "fancy_regex", NULL};
+    const char *key = "Regex";
+    int syntax = DIALECT_ONIGURUMA;
+    if (json_object_is_type(json_get(source, key), json_type_object)) {
+        source = json_get(source, key);
+        key = "pattern";
+        syntax = DIALECT_RUST;
+        if (!settings_choice(source, "syntax", syntaxes, &syntax, error))
+            return false;
+    }
+    slice expression = {json_get_string(source, key)};
     if (expression.data)
-        expression.size = (size_t)json_object_get_string_len(json_get(source, "Regex"));
+        expression.size = (size_t)json_object_get_string_len(json_get(source, key));
     if (!expression.data || utf8_valid_size(expression.data, expression.size) < expression.size)
         return error_set(error, INGLE_ERROR_FORMAT, "\"pattern\" must hold a String or a Regex");
-    return pattern_compile(target, expression, error);
+    return pattern_compile(target, expression, (regex_dialect)syntax, error);
 }
 
 void pattern_free(pattern *target) {

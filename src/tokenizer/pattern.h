@@ -11,9 +11,10 @@ typedef struct pattern {
     bool has_jit;
 } pattern;
 
-/* Reads the member "pattern" of a step: {"String": ...} or {"Regex": ...}. */
+/* Reads the member "pattern" of a step: {"String": ...} or {"Regex": ...}, which in version 2 of
+ * the format holds {"pattern": ..., "syntax": ...}. */
 bool pattern_read(pattern *target, const json_object *step, ingle_error *error);
-bool pattern_compile(pattern *target, slice expression, ingle_error *error);
+bool pattern_compile(pattern *target, slice expression, regex_dialect syntax, ingle_error *error);
 void pattern_free(pattern *target);
 
 /* Memory that one thread's searches share. Starts zeroed. */

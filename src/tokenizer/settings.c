@@ -96,7 +96,8 @@ bool settings_metaspace(const json_object *step, slice *replacement, prepend_sch
     int choice = PREPEND_ALWAYS;
     bool ok = settings_character(step, "replacement", replacement, error) &&
               settings_flag(step, "add_prefix_space", &add_prefix_space, error) &&
-              settings_choice(step, "prepend_scheme", schemes, &choice, error);
+              settings_choice(step, "prepend_scheme", schemes, &choice, error) &&
+              settings_choice(step, "prepend", schemes, &choice, error);
     *scheme = add_prefix_space ? (prepend_scheme)choice : PREPEND_NEVER;
     return ok;
 }

@@ -19,7 +19,8 @@ static splitter_step *add_cut(splitter *rules, pattern delimiter, split_behavior
 static bool add_words(splitter *rules, const char *expression, ingle_error *error) {
     splitter_step *step = add_cut(rules, (pattern){0}, SPLIT_REMOVED);
     step->invert = true;
-    return pattern_compile(&step->delimiter, (slice){expression, strlen(expression)}, error);
+    return pattern_compile(&step->delimiter, (slice){expression, strlen(expression)},
+                           DIALECT_ONIGURUMA, error);
 }
 
 static bool read_behavior(splitter_step *step, const json_object *settings, ingle_error *error) {
@@ -29,22 +30,30 @@ static bool read_behavior(splitter_step *step, const json_object *settings, ingl
     return ok;
 }
 
-static bool read_byte_level(splitter *rules, const json_object *settings, ingle_error *error) {
-    static const char gpt2_words[] =
-        "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
+static bool add_bytes(splitter *rules, ingle_error *error) {
     for (int i = 0; i < rules->count; i++)
         if (rules->steps[i].kind == SPLITTER_BYTES)
             return error_set(error, INGLE_ERROR_UNSUPPORTED, "a second ByteLevel is not supported");
+    add_step(rules, (splitter_step){SPLITTER_BYTES});
+    return true;
+}
+
+static void add_prefix(splitter *rules, slice text, prepend_scheme scheme) {
+    if (scheme != PREPEND_NEVER)
+        add_step(rules, (splitter_step){SPLITTER_PREFIX, .text = text,
+                                        .only_first = scheme == PREPEND_FIRST});
+}
+
+static bool read_byte_level(splitter *rules, const json_object *settings, ingle_error *error) {
+    static const char gpt2_words[] =
+        "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
     bool add_prefix_space = true, use_regex = true;
     if (!settings_flag(settings, "add_prefix_space", &add_prefix_space, error) ||
         !settings_flag(settings, "use_regex", &use_regex, error))
         return false;
     if (add_prefix_space)
-        add_step(rules, (splitter_step){SPLITTER_PREFIX, .text = {" ", 1}});
-    if (use_regex && !add_words(rules, gpt2_words, error))
-        return false;
-    add_step(rules, (splitter_step){SPLITTER_BYTES});
-    return true;
+        add_prefix(rules, (slice){" ", 1}, PREPEND_ALWAYS);
+    return (!use_regex || add_words(rules, gpt2_words, error)) && add_bytes(rules, error);
 }
 
 static bool read_metaspace(splitter *rules, const json_object *settings, ingle_error *error) {
@@ -55,9 +64,7 @@ static bool read_metaspace(splitter *rules, const json_object *settings, ingle_e
         !settings_flag(settings, "split", &split, error))
         return false;
     add_step(rules, (splitter_step){SPLITTER_SPACES, .text = space});
-    if (scheme != PREPEND_NEVER)
-        add_step(rules, (splitter_step){SPLITTER_PREFIX, .text = space,
-                                        .only_first = scheme == PREPEND_FIRST});
+    add_prefix(rules, space, scheme);
     if (split)
         add_cut(rules, (pattern){.literal = space}, SPLIT_WITH_NEXT);
     return true;
@@ -93,12 +100,36 @@ static bool read_step(splitter *rules, const json_object *settings, ingle_error 
     return settings_refuse(settings, error);
 }
 
-bool splitter_read(splitter *rules, const json_object *settings, ingle_error *error) {
+bool splitter_read_piece_normalizer(splitter *rules, const json_object *settings,
+                                    ingle_error *error) {
+    static const char *const matches[] = {"only_space", "any_unicode", NULL};
+    if (!settings)
+        return true;
+    if (!json_get_string(settings, "type"))
+        return error_set(error, INGLE_ERROR_FORMAT, "it lacks its \"type\"");
+    slice space = {" ", 1};
+    prepend_scheme scheme = PREPEND_ALWAYS;
+    if (settings_is(settings, "Metaspace")) {
+        int takes_any = 0;
+        if (!settings_metaspace(settings, &space, &scheme, error) ||
+            !settings_choice(settings, "whitespace_match", matches, &takes_any, error))
+            return false;
+        add_step(rules,
+                 (splitter_step){takes_any ? SPLITTER_GAPS : SPLITTER_SPACES, .text = space});
+    } else if (!settings_is(settings, "PrefixSpace")) {
+        return settings_refuse(settings, error);
+    }
+    add_prefix(rules, space, scheme);
+    return true;
+}
+
+bool splitter_read(splitter *rules, const json_object *settings, bool byte_level,
+                   ingle_error *error) {
     settings_steps steps = {0};
     bool ok = settings_flatten(settings, "pretokenizers", &steps, error);
     for (int i = 0; ok && i < steps.count; i++)
         ok = read_step(rules, steps.items[i], error);
-    return ok;
+    return ok && (!byte_level || add_bytes(rules, error));
 }
 
 void splitter_free(splitter *rules) {
@@ -165,6 +196,20 @@ static void respell(const splitter_step *step, const char *text, size_t size, bu
     buffer_truncate(out, (size_t)(room - out->data));
 }
 
+static void close_gaps(slice gap, slice text, buffer *out) {
+    for (size_t at = 0; at < text.size;) {
+        size_t start = unicode_skip_spaces(text.data, at, text.size);
+        if (start == text.size)
+            break;
+        if (at && start > at &&
+            !slice_starts_with((slice){text.data + start, text.size - start}, gap))
+            buffer_add(out, gap.data, gap.size);
+        at = start;
+        unicode_next(text.data, &at);
+        buffer_add(out, text.data + start, at - start);
+    }
+}
+
 static bool run_from(splitter_job *job, int index, slice text, size_t first_size) {
     if (!text.size)
         return true;
@@ -181,6 +226,9 @@ static bool run_from(splitter_job *job, int index, slice text, size_t first_size
         buffer_add(out, step->text.data, step->text.size);
         buffer_add(out, text.data, text.size);
         first_size += first_size ? step->text.size : 0;
+    } else if (step->kind == SPLITTER_GAPS) {
+        close_gaps(step->text, text, out);
+        first_size = MIN(first_size, 1);
     } else {
         size_t head = MIN(first_size, text.size);
         if (head)

@@ -14,23 +14,29 @@ typedef enum split_behavior {
 
 /* Each step of the file becomes one to three of these. */
 typedef struct splitter_step {
-    enum { SPLITTER_CUT, SPLITTER_PREFIX, SPLITTER_SPACES, SPLITTER_BYTES } kind;
+    enum { SPLITTER_CUT, SPLITTER_PREFIX, SPLITTER_SPACES, SPLITTER_GAPS, SPLITTER_BYTES } kind;
     pattern delimiter;       /* CUT */
     split_behavior behavior; /* CUT */
     bool invert;             /* CUT: the gaps are the delimiters */
-    slice text;              /* PREFIX adds it where it is missing; SPACES puts it for each space */
-    bool only_first;         /* PREFIX: only at the start of the whole text */
+    /* PREFIX adds it where it is missing; SPACES puts it for each space; GAPS drops whitespace, and
+     * adds it where it is missing to each word but the first. */
+    slice text;
+    bool only_first; /* PREFIX: only at the start of the whole text */
 } splitter_step;
 
-enum { SPLITTER_MAX_STEPS = 3 * SETTINGS_MAX_STEPS };
+enum { SPLITTER_MAX_STEPS = 3 * (SETTINGS_MAX_STEPS + 1) };
 
 typedef struct splitter {
     splitter_step steps[SPLITTER_MAX_STEPS];
     int count;
 } splitter;
 
-/* `settings` may be NULL, and must outlive the splitter. */
-bool splitter_read(splitter *rules, const json_object *settings, ingle_error *error);
+/* `settings` may be NULL, and must outlive the splitter. Version 2 of the format has what comes
+ * before the cuts in a "piece_normalizer", which is read first, and `byte_level` in the model. */
+bool splitter_read_piece_normalizer(splitter *rules, const json_object *settings,
+                                    ingle_error *error);
+bool splitter_read(splitter *rules, const json_object *settings, bool byte_level,
+                   ingle_error *error);
 void splitter_free(splitter *rules);
 
 /* One thread's use of a splitter. Zero the fields from `outputs` on. */

@@ -8,6 +8,7 @@ typedef struct tokenizer tokenizer;
 
 enum { TOKENIZER_MAX_FILE_BYTES = 256000000, TOKENIZER_MAX_TEXT_BYTES = 256000000 };
 
+/* Also takes the tokens that tokenizer_config.json and its like add to a tokenizer.json. */
 tokenizer *tokenizer_load(const char *path, ingle_error *error);
 tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error);
 void tokenizer_free(tokenizer *vocabulary);
