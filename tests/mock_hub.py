@@ -9,7 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
 LARGE_FILES = (".safetensors", ".bin", ".gguf", ".onnx")
-CORS = {"Access-Control-Allow-Origin": "*", "Access-Control-Allow-Headers": "authorization", "Access-Control-Expose-Headers": "*"}
+CORS = {
+    "Access-Control-Allow-Origin": "*",
+    "Access-Control-Allow-Headers": "authorization",
+    "Access-Control-Expose-Headers": "*",
+}
 
 
 def git_hash(data):

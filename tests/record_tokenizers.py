@@ -69,7 +69,9 @@ def cases():
     around = [{"ids": [3, 4]}, {"seq": "A"}, {"ids": [5]}]
     yield built("bytes", post_processor=processors.TemplateProcessing(around))
     steps = [normalizers.Prepend("▁"), normalizers.Replace(Regex(" +"), "▁")]
-    decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1)])
+    decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1)]
+    )
     yield built("letters", normalizer=normalizers.Sequence(steps), decoder=decoder)
     for expression in EXPRESSIONS:
         yield built("letters", pre_tokenizer=cuts.Split(Regex(expression), "removed"))

@@ -8,7 +8,9 @@ import socket
 import ssl
 import subprocess
 import threading
+import time
 from dataclasses import replace
+from email.utils import formatdate
 from pathlib import Path
 
 import pytest
@@ -17,7 +19,8 @@ from huggingface_hub import close_session, scan_cache_dir, snapshot_download, tr
 
 from mock_hub import MockHub, Reply, etag
 from serving import until
-from support import attempt, driver, output
+from puppets import asked, puppet
+from support import INGLE, attempt, driver, output
 
 DRIVER = driver("hub_driver")
 MODEL = "maker/model"
@@ -126,6 +129,7 @@ MORE_TEXT = {
     "chat_template.json": b'{"chat_template": ""}',
     "processor_config.json": b'{"chat_template": "x"}',
     "additional_chat_templates/tool use #1 é.jinja": b"tools",
+    "added_tokens.json": b'{"<a>": 7}',
     "special_tokens_map.json": b"",
 }
 
@@ -151,7 +155,13 @@ def test_takes_only_what_it_needs_and_only_once(hub, needed, unneeded):
     assert resolve() == folder and not hub.requests
 
 
-@pytest.mark.parametrize("files", [FILES, TEXT | SHARDS | index_of(*SHARDS)])
+@pytest.mark.parametrize(
+    "files",
+    [
+        FILES | {"additional_chat_templates/tool_use.jinja": b"tools"},
+        TEXT | SHARDS | index_of(*SHARDS),
+    ],
+)
 def test_a_mirror_without_the_api(hub, files):
     hub.publish(MODEL, files | CLUTTER)
     hub.has_api = False
@@ -223,6 +233,29 @@ def test_refresh_mends_a_file_that_was_cut_short(cache):
     assert contents(resolve(MODEL, "refresh")) == FILES
 
 
+@pytest.mark.parametrize("name", [WEIGHTS, "config.json"])
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_refresh_mends_a_file_of_the_right_size(hub, cache, name, has_moved):
+    resolve()
+    blob(cache, name).write_bytes(FILES[name][:-1] + b"?")
+    assert f"{name} is damaged" in refusal(MODEL, "refresh", HF_HUB_OFFLINE="1")
+    if has_moved:
+        hub.publish(MODEL, FILES)
+    hub.requests.clear()
+    assert f"{name} is damaged" in attempt(DRIVER, MODEL, "refresh").stderr
+    assert contents(resolve()) == FILES and [it.name for it in hub.downloads()] == [name]
+
+
+def test_refresh_removes_what_was_abandoned_long_ago(cache):
+    resolve()
+    old, recent = (blob(cache).with_name(f"{digit * 64}.incomplete") for digit in "01")
+    recent.touch()
+    old.touch()
+    os.utime(old, (0, 0))
+    resolve(MODEL, "refresh")
+    assert recent.exists() and not old.exists()
+
+
 def test_completes_from_the_branch_if_the_cached_commit_is_gone(hub):
     del hub.refs[MODEL, resolve(MODEL, "text").name]
     commit = hub.publish(MODEL, FILES)
@@ -261,6 +294,7 @@ def test_a_template_that_python_left_out(hub, cache, dead_end, keep_listing):
     if not keep_listing:
         shutil.rmtree(folder.parent.parent / "trees")
     assert resolve(HF_ENDPOINT=dead_end).samefile(folder)
+    assert "may lack" in attempt(DRIVER, MODEL, env={"HF_ENDPOINT": dead_end}).stderr
     hub.requests.clear()
     hub.spoil("", status(503), kind="api")
     assert resolve().samefile(folder) and len(hub.requests) == 1
@@ -322,6 +356,51 @@ def test_list(hub, cache):
     assert partial[:2] == ["maker-b/model", "llama"] and partial[3] == "partial"
 
 
+def share(cache, model):
+    """Has huggingface_hub move a model's weights to the store that repositories share."""
+    from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
+
+    link = resolve(model).parents[1] / "blobs" / blob(cache).name
+    assert publish_blob_to_shared_store(
+        blob_path=str(link), xet_hash="ab" * 32, cache_dir=cache, expected_size=SIZE
+    )
+    return link.resolve()
+
+
+@pytest.mark.parametrize("has_list", [True, False])
+def test_rm_frees_a_shared_file_with_its_last_user(hub, cache, has_list):
+    hub.publish("maker/twin", FILES)
+    stored, same = share(cache, MODEL), share(cache, "maker/twin")
+    assert stored == same and stored.parents[1] == cache.resolve() / "blobs"
+    if not has_list:
+        stored.with_suffix(".refs").unlink()
+    sizes = {repo.repo_id: repo.size_on_disk for repo in scan_cache_dir(cache).repos}
+    assert {it["id"]: it["bytes"] for it in json.loads(output(INGLE, "list", "--json"))} == sizes
+    output(INGLE, "rm", MODEL)
+    assert contents(resolve("maker/twin", HF_HUB_OFFLINE="1")) == FILES
+    output(INGLE, "rm", "maker/twin")
+    assert not stored.exists() and scan_cache_dir(cache).size_on_disk == 0
+
+
+def test_rm_leaves_a_file_of_the_users_that_a_blob_links_to(home, cache):
+    resolve()
+    own = home / "blobs/ab" / ("ab" * 32)
+    own.parent.mkdir(parents=True)
+    blob(cache).rename(own)
+    blob(cache).symlink_to(own)
+    output(INGLE, "rm", MODEL)
+    assert own.read_bytes() == FILES[WEIGHTS]
+
+
+def test_a_shared_file_is_mended_for_all(hub, cache):
+    hub.publish("maker/twin", FILES)
+    stored, _ = share(cache, MODEL), share(cache, "maker/twin")
+    stored.chmod(0o600)
+    stored.write_bytes(bytes(SIZE))
+    resolve(MODEL, "refresh")
+    assert contents(resolve()) == contents(resolve("maker/twin")) == FILES
+
+
 # Settings
 
 
@@ -354,6 +433,15 @@ def test_the_token_reaches_the_hub_alone(hub, home, source):
     resolve(**({source: env[source]} if source in env else {"HF_HOME": str(home)}))
     sent = {(r.at_storage, r.headers.get("authorization")) for r in hub.requests}
     assert sent == {(False, "Bearer hf_test"), (True, None)}
+
+
+@pytest.mark.parametrize("has_api", [True, False])
+def test_an_expired_token_is_dropped(hub, has_api):
+    hub.has_api, hub.expired = has_api, "hf_old"
+    done = attempt(DRIVER, MODEL, env={"HF_TOKEN": "hf_old"})
+    assert done.returncode == 0 and done.stderr.count("refused your token") == 1
+    assert sum("authorization" in request.headers for request in hub.requests) == 1
+    assert "the hub refused it" in refusal("maker/private", HF_TOKEN="hf_old")
 
 
 def test_a_token_cannot_add_a_header(hub):
@@ -457,6 +545,34 @@ def test_tries_again_after_transient_failures(hub):
     assert contents(resolve()) == FILES
 
 
+def test_waits_out_a_rate_limit(hub):
+    times = []
+
+    def limit(reply):
+        times.append(time.monotonic())
+        return status(429, RateLimit='"api";r=0;t=1')(reply) if len(times) == 1 else reply
+
+    hub.spoil("", limit, limit, kind="api")
+    done = attempt(DRIVER, MODEL)
+    assert done.returncode == 0 and "waits 2 s" in done.stderr and times[1] - times[0] >= 1
+
+
+@pytest.mark.parametrize(
+    "headers, words",
+    [
+        ({"RateLimit": '"api";r=0;t=300'}, "waits 301 s"),
+        ({"RateLimit": '"day";r=9;t=9000, "api"; t=55; r=0'}, "waits 56 s"),
+        ({"Retry-After": "300"}, "waits 300 s"),
+        ({"Retry-After": formatdate(4e9, usegmt=True)}, "try again later"),
+    ],
+)
+def test_a_long_wait_is_announced_and_can_be_cancelled(hub, headers, words):
+    hub.spoil("config.json", status(429, **headers), method="HEAD", kind="resolve")
+    done = attempt(DRIVER, MODEL, "impatient")
+    assert done.returncode == 1 and words in done.stderr
+    assert ("cancelled" in done.stderr) == ("waits" in words)
+
+
 @pytest.mark.parametrize(
     "fault, attempts, words",
     [
@@ -543,6 +659,79 @@ def test_what_is_not_a_model_is_refused_before_any_download(hub, files, words):
     hub.publish(MODEL, files)
     message = refusal()
     assert all(word in message for word in [MODEL, *words]) and not hub.downloads()
+
+
+def runnable():
+    return contents(puppet({asked(): "Hello."}))
+
+
+def with_config(**changes):
+    return {"config.json": json.dumps(json.loads(runnable()["config.json"]) | changes).encode()}
+
+
+UNKNOWN_NAMES = json.dumps({"weight_map": {"model.text_model.layers.0.x": WEIGHTS}}).encode()
+UNRUNNABLE = {
+    "quagga": lambda: with_config(model_type="quagga"),
+    "awq": lambda: with_config(quantization_config={"quant_method": "awq"}),
+    "longrope": lambda: with_config(rope_scaling={"rope_type": "longrope"}),
+    "model.text_model.": lambda: {INDEX: UNKNOWN_NAMES},
+    "Unigram": lambda: {"tokenizer.json": b'{"model": {"type": "Unigram"}}'},
+    "no tokenizer.json": lambda: {"tokenizer.json": None},
+}
+
+
+@pytest.mark.parametrize("cause", UNRUNNABLE)
+def test_what_cannot_run_is_refused_before_its_weights(hub, home, cause):
+    files = runnable() | UNRUNNABLE[cause]()
+    hub.publish(MODEL, {name: data for name, data in files.items() if data})
+    (home / "text").write_text("Some words.")
+    commands = [["pull"], ["run", "Hi"], ["serve", "--port", 0], ["eval", "--text", "text"]]
+    for command in [*commands, ["quantize", "-o", "out", "--calibration", "text"]]:
+        done = attempt(INGLE, *command, "--model", MODEL)
+        assert done.returncode == 1 and cause in done.stderr and not hub.downloads(WEIGHTS)
+
+
+def test_so_is_a_draft_model_and_one_that_does_not_fit(hub):
+    hub.publish(MODEL, runnable() | UNRUNNABLE["quagga"]())
+    hub.publish("maker/huge", runnable() | with_config(hidden_size=1 << 18, vocab_size=1 << 22))
+    for flags, cause in [
+        (["--model", puppet({asked(): "Hello."}), "--draft-model", MODEL], "quagga"),
+        (["--model", "maker/huge"], "do not fit"),
+    ]:
+        done = attempt(INGLE, "serve", "--port", 0, "--device", "cpu", *flags)
+        assert done.returncode == 1 and cause in done.stderr and not hub.downloads(WEIGHTS)
+    assert json.loads(output(INGLE, "list", "--json"))[1]["state"] == "unsupported"
+
+
+def test_another_tokenizer_makes_a_model_worth_its_weights(hub):
+    hub.publish(MODEL, {k: v for k, v in runnable().items() if k != "tokenizer.json"})
+    other = ["--model", MODEL, "--tokenizer", puppet({asked(): "Hello."})]
+    assert output(INGLE, "run", "Hi", *other) == "Hello.\n" and output(INGLE, "pull", *other)
+
+
+def test_an_update_that_cannot_run_leaves_the_old_revision_in_use(hub):
+    hub.publish(MODEL, runnable())
+    output(INGLE, "pull", MODEL)
+    hub.publish(MODEL, runnable() | UNRUNNABLE["awq"]())
+    assert attempt(INGLE, "pull", MODEL).returncode == 1
+    assert output(INGLE, "run", "Hi", "--model", MODEL) == "Hello.\n"
+
+
+@pytest.mark.parametrize("names", [[], ["config.json"]])
+def test_pull_fails_for_a_folder_that_holds_no_model(home, names):
+    (home / "empty").mkdir()
+    for name in names:
+        (home / "empty" / name).write_bytes(runnable()[name])
+    done = attempt(INGLE, "pull", "./empty")
+    assert (done.returncode, done.stdout) == (1, b"") and "./empty" in done.stderr
+
+
+def test_the_program_prints_a_notice(hub):
+    hub.publish(MODEL, runnable())
+    hub.expired = "hf_old"
+    for command in ["run", "Hi"], ["pull"]:
+        done = attempt(INGLE, *command, "--model", MODEL, env={"HF_TOKEN": "hf_old"})
+        assert done.returncode == 0 and "refused your token" in done.stderr
 
 
 def test_an_unfinished_upload(hub):

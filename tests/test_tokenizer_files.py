@@ -68,7 +68,9 @@ ADDITIONS = {
             "add_eos_token": True,
         }
     },
-    "extras": {CONFIG: {"extra_special_tokens": ["<b>", "<a>"], "additional_special_tokens": ["<c>"]}},
+    "extras": {
+        CONFIG: {"extra_special_tokens": ["<b>", "<a>"], "additional_special_tokens": ["<c>"]}
+    },
     "named-extras": {CONFIG: {"extra_special_tokens": {"x_token": "<b>", "y": "<a>"}}},
     "older": {
         CONFIG: {"eos_token": "<e>", "bos_token": "<b>"},

@@ -249,16 +249,19 @@ void checkpoint_describe_format(const checkpoint *source, char *text, size_t siz
 /* ---- The embedding and the head -------------------------------------------------------------- */
 
 /* Some checkpoints store a tied head twice. Others say that it is tied though it was trained
- * apart, and transformers then takes the stored one. A few samples tell the two cases apart. */
+ * apart, perhaps in a few rows, and transformers then takes the stored one. */
 static bool head_differs(const tensor *head, const tensor *embedding) {
-    enum { SAMPLES = 8, SAMPLE_BYTES = 256 };
+    enum { PIECE_BYTES = 16384, FORGET_BYTES = 1024 * PIECE_BYTES };
     if (strcmp(head->type, embedding->type) != 0 || head->bytes != embedding->bytes)
         return true;
-    size_t size = (size_t)MIN(head->bytes, SAMPLE_BYTES);
-    uint8_t room[2][SAMPLE_BYTES];
+    uint8_t room[2][PIECE_BYTES];
     bool differs = false;
-    for (size_t i = 0; !differs && i <= SAMPLES; i++) {
-        uint64_t at = (head->bytes - size) * i / SAMPLES;
+    for (uint64_t at = 0; !differs && at < head->bytes; at += PIECE_BYTES) {
+        size_t size = (size_t)MIN(head->bytes - at, PIECE_BYTES);
+        if (at && at % FORGET_BYTES == 0) {
+            ranges_forget(head->data, at - FORGET_BYTES, FORGET_BYTES);
+            ranges_forget(embedding->data, at - FORGET_BYTES, FORGET_BYTES);
+        }
         differs = memcmp(ranges_read(head->data, at, size, room[0]),
                          ranges_read(embedding->data, at, size, room[1]), size) != 0;
     }
@@ -276,6 +279,13 @@ static bool head_is_tied(checkpoint *source, bool usual) {
     if (head)
         return tied && (!embedding || !head_differs(head, embedding));
     return tied || !names_have_prefix(source); /* a bare body never has a head */
+}
+
+bool names_lack_head(const checkpoint *source, bool usual) {
+    const char *key = "tie_word_embeddings";
+    bool tied = config_bool(source->text, key, config_bool(source->root, key, usual)) ||
+                config_bool(source->root, key, false);
+    return !tied && !names_have_prefix(source) && !names_find(source, HEAD, ".weight");
 }
 
 const weight *checkpoint_embedding(checkpoint *source, int32_t rows, int32_t columns, bool tied) {

@@ -20,6 +20,10 @@ void names_add_entry(checkpoint *source, const char *name, checkpoint_entry entr
 /* The member of `object` that has the name, under any prefix. */
 json_object *names_get_member(const json_object *object, const char *name);
 
+/* Whether this is a bare body whose embedding is not its head. `usual` is as `tied` is for
+ * checkpoint_head. */
+bool names_lack_head(const checkpoint *source, bool usual);
+
 /* Fails if an index, which may be NULL, lists tensors but no layer under a known prefix. */
 bool names_check_index(const json_object *weight_map, ingle_error *error);
 

@@ -20,7 +20,8 @@ typedef struct settings {
 
 static const flag output_flags[] = {
     {"output", "DIR", flag_name, FIELD(folder), "The folder to write", .letter = 'o'},
-    {"force", NULL, flag_switch, FIELD(options.overwrite), "Replace a checkpoint that is there"},
+    {"force", NULL, flag_switch, FIELD(options.overwrite),
+     "Replace the files of a checkpoint that is there"},
     {"format", "NAME", flag_name, FIELD(format),
      "affine (the default), mxfp4 or fp4, mxfp8, nvfp4; or none, to quantize only by rules"},
     {"bits", "N", flag_integer, FIELD(bits), "2, 3, 4 (the default), 5, 6 or 8", 2, 8},

@@ -125,6 +125,7 @@ static bool build_program(model_network *network, const char *folder, model_opti
         builder build = {source, source->text, &network->code, options.layers, .layer = -1};
         family->build(&build);
         network->info = describe(&build, name);
+        network->lacks_head = names_lack_head(source, build.sizes.tied);
         note_idle_rule(rounding, &network->info);
         if (!network->code.cache_count)
             fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
@@ -172,6 +173,13 @@ model_network *model_open(const char *folder, const model_options *options, ingl
         return network;
     model_close(network);
     return NULL;
+}
+
+bool model_can_predict(const model_network *network, ingle_error *error) {
+    return !network->lacks_head ||
+           error_set(error, INGLE_ERROR_UNSUPPORTED,
+                     "the checkpoint has no output head, as it was saved for embeddings; use it "
+                     "for those, or choose a model that generates");
 }
 
 bool model_check(const char *folder, const model_options *options, ingle_error *error) {

@@ -17,6 +17,7 @@ typedef struct model_network {
     /* family to trained_context, less device; parameters; weight_bytes; quantize_note */
     ingle_model_info info;
     struct checkpoint *source; /* keeps the weights' files mapped */
+    bool lacks_head;           /* the embedding stands in for it, so the logits mean nothing */
 } model_network;
 
 /* Whether the name is "shape:NAME", which stands for random weights and has no folder. */
@@ -25,6 +26,9 @@ bool model_is_shape(const char *name);
 /* Opens a folder or a shape. Weights are mapped and checked, but not read. */
 model_network *model_open(const char *folder, const model_options *options, ingle_error *error);
 void model_close(model_network *network);
+
+/* Fails if the network lacks its head. */
+bool model_can_predict(const model_network *network, ingle_error *error);
 
 /* Whether a folder opens, even if it is named like a shape. With `config_only`, any index of the
  * weights stands in for them. */

@@ -134,48 +134,80 @@ static bool add_record(const reader *self, json_object *record, ingle_error *err
     return ok;
 }
 
-/* Takes the next line that is not blank off the text, counting lines. Empty at the end. */
+static bool is_comment(ingle_corpus line) {
+    return line.size && (*line.text == '#' || (line.size > 1 && !memcmp(line.text, "//", 2)));
+}
+
+static void advance(ingle_corpus *text, size_t size) {
+    *text = (ingle_corpus){text->text + size, text->size - size};
+}
+
+/* Takes the next line that is neither blank nor a comment off the text, counting lines. Empty at
+ * the end. */
 static ingle_corpus next_line(ingle_corpus *text, size_t *number) {
-    for (; text->size && *text->text && strchr(" \t\r\n", *text->text); text->text++, text->size--)
-        *number += *text->text == '\n';
-    const char *end = memchr(text->text, '\n', text->size);
-    ingle_corpus line = {text->text, end ? (size_t)(end - text->text) : text->size};
-    *text = (ingle_corpus){text->text + line.size, text->size - line.size};
+    ingle_corpus line;
+    do {
+        for (; text->size && *text->text && strchr(" \t\r\n", *text->text); advance(text, 1))
+            *number += *text->text == '\n' ||
+                       (*text->text == '\r' && (text->size == 1 || text->text[1] != '\n'));
+        line = (ingle_corpus){text->text};
+        while (line.size < text->size && line.text[line.size] != '\n' &&
+               line.text[line.size] != '\r')
+            line.size++;
+        advance(text, line.size);
+    } while (is_comment(line));
     return line;
 }
 
 /* The value that a text is, if it begins with one of `openers`; or NULL. */
 static json_object *try_json(ingle_corpus text, const char *openers) {
-    ingle_corpus rest = text, line = next_line(&rest, &(size_t){0});
     json_object *value = NULL;
-    if (line.size && strchr(openers, *line.text))
+    if (text.size && strchr(openers, *text.text))
         json_parse(text.text, text.size, JSON_PYTHON, &value, NULL);
     return value;
 }
 
 static bool is_record(ingle_corpus line) {
     json_object *value = try_json(line, "{[");
-    bool found = json_object_is_type(value, json_type_object) || is_chat(value);
+    bool found =
+        json_object_is_type(value, json_type_object) || is_chat(value) || json_length(value) > 1;
     json_object_put(value);
     return found;
 }
 
-/* Prose may begin with quotations, so strings count only if there is nothing else. */
-static bool is_all_strings(ingle_corpus text) {
-    bool all = true;
-    for (ingle_corpus line; all && (line = next_line(&text, &(size_t){0})).size;) {
-        json_object *value = try_json(line, "\"");
-        all = value != NULL;
-        json_object_put(value);
+/* Prose may have quotations, so strings count only if there is nothing else. Records count if they
+ * are half of the lines, so that a title or a broken line does not turn them all into prose. */
+static bool is_json_lines(ingle_corpus text) {
+    size_t lines = 0, records = 0, strings = 0;
+    for (ingle_corpus line; (line = next_line(&text, &(size_t){0})).size; lines++) {
+        json_object *string = strings == lines ? try_json(line, "\"") : NULL;
+        strings += string != NULL;
+        json_object_put(string);
+        records += is_record(line);
     }
-    return all;
+    return lines && (strings == lines || 2 * records >= lines);
 }
 
-/* A second line can tell, so that a broken first one does not turn them all into prose. */
-static bool is_json_lines(ingle_corpus text) {
-    ingle_corpus rest = text, first = next_line(&rest, &(size_t){0});
-    return is_record(first) || is_all_strings(text) ||
-           (first.size && *first.text == '{' && is_record(next_line(&rest, &(size_t){0})));
+/* Whether it opens an object with a key, or a list of strings or of such objects. */
+static bool opens_like_json(ingle_corpus text) {
+    char last = 0;
+    for (; text.size && *text.text && strchr("[{ \t\r\n", *text.text); advance(&text, 1))
+        if (*text.text == '[' || *text.text == '{')
+            last = *text.text;
+    return last && text.size && (*text.text == '"' || (*text.text == '\'' && last == '{'));
+}
+
+/* What may be JSON, after any comments or a title of a few lines; or nothing. */
+static ingle_corpus find_json(ingle_corpus text, size_t *title_lines) {
+    enum { MAX_TITLE_LINES = 4 };
+    const char *end = text.text + text.size;
+    for (*title_lines = 0; *title_lines <= MAX_TITLE_LINES; ++*title_lines) {
+        ingle_corpus rest = next_line(&text, &(size_t){0});
+        rest.size = (size_t)(end - rest.text);
+        if (opens_like_json(rest) || (!*title_lines && rest.size && *rest.text == '['))
+            return rest;
+    }
+    return (ingle_corpus){0};
 }
 
 static bool add_lines(const reader *self, ingle_corpus text, ingle_error *error) {
@@ -192,19 +224,34 @@ static bool add_lines(const reader *self, ingle_corpus text, ingle_error *error)
 }
 
 /* A JSON file may hold one record, or a list of them. */
+static bool add_json(const reader *self, json_object *whole, ingle_error *error) {
+    if (!first_item(whole) || is_chat(whole))
+        return add_record(self, whole, error) || error_prefix(error, "the JSON");
+    for (size_t i = 0; i < json_length(whole); i++)
+        if (!add_record(self, json_object_array_get_idx(whole, i), error))
+            return error_prefix(error, "item %zu of the JSON", i + 1);
+    return true;
+}
+
 static bool add_file(const reader *self, ingle_corpus text, ingle_error *error) {
-    if (is_json_lines(text))
-        return add_lines(self, text, error);
-    json_object *whole = try_json(text, "{[");
-    bool ok = true;
-    if (!whole)
-        ok = add_text(self, text.text, text.size, error);
-    else if (!first_item(whole) || is_chat(whole))
-        ok = add_record(self, whole, error) || error_prefix(error, "the JSON");
+    size_t title_lines;
+    ingle_corpus json = find_json(text, &title_lines);
+    json_object *whole = NULL;
+    ingle_error fault = {0};
+    bool ok = json.size && json_parse(json.text, json.size, JSON_PYTHON, &whole, &fault);
+    if (ok && title_lines)
+        ok = error_set(error, INGLE_ERROR_FORMAT,
+                       "the JSON has other text above it; remove that, or start its lines with #");
+    else if (ok)
+        ok = add_json(self, whole, error);
+    else if (is_json_lines(text))
+        ok = add_lines(self, text, error);
+    else if (!title_lines && opens_like_json(json))
+        ok = error_set(error, fault.status,
+                       "the text begins as JSON, but is neither that nor JSON Lines: %s",
+                       fault.message);
     else
-        for (size_t i = 0; ok && i < json_length(whole); i++)
-            ok = add_record(self, json_object_array_get_idx(whole, i), error) ||
-                 error_prefix(error, "item %zu of the JSON", i + 1);
+        ok = add_text(self, text.text, text.size, error);
     json_object_put(whole);
     return ok;
 }

@@ -95,7 +95,8 @@ static bool set_up(evaluation *self, const char *name, const ingle_model_options
                                        .user = loading->user}};
     const int count = self->runner_count = options->reference ? 2 : 1;
     for (int i = 0; i < count; i++)
-        if (!subject_open(&self->runners[i].model, names[i], &settings[i], SUBJECT_TEXT, error))
+        if (!subject_open(&self->runners[i].model, names[i], &settings[i], SUBJECT_TEXT, error) ||
+            !model_can_predict(self->runners[i].model.network, error))
             return i ? error_prefix(error, "the reference") : false;
     int32_t wanted = options->context ? options->context : loading->max_model_len;
     bool ok = choose_context(self, wanted, context, error) &&

@@ -8,13 +8,17 @@ typedef struct new_folder {
     char *path;  /* in the end */
     char *draft; /* meanwhile */
     bool overwrite;
+    int mark; /* if there is a draft: the descriptor whose lock shows that it is in use */
 } new_folder;
 
 /* Refuses a path that is taken, unless by an empty folder or, with `overwrite`, by a checkpoint.
  * Call folder_discard whatever happens. */
 bool folder_choose(new_folder *self, const char *path, bool overwrite, ingle_error *error);
+/* Removes the drafts that killed runs have left beside the path, and gives notice of each. */
+void folder_sweep(const new_folder *self, const char *source, const ingle_model_options *options);
 /* Makes the draft. Refuses a path that is the source's folder, or holds it or its files. */
 bool folder_begin(new_folder *self, const char *source, ingle_error *error);
+/* Of a checkpoint that is there, it replaces the files and leaves any others. */
 bool folder_commit(new_folder *self, ingle_error *error);
 /* Removes the draft, unless it has been committed. */
 void folder_discard(new_folder *self);

@@ -206,10 +206,12 @@ bool ingle_quantize(const char *name, const char *folder, const ingle_model_opti
     bool ok = check_options(&self, error) &&
               folder_choose(&self.folder, folder, self.options.overwrite, error) &&
               subject_open(&self.model, name, &self.loading, flags, error) &&
-              report(self.progress, "Preparing", 0, 1, error) &&
-              folder_begin(&self.folder, self.model.folder, error) &&
-              (!self.options.rotates || rotate(&self, error)) && write_checkpoint(&self, error) &&
-              report_again(self.progress, error);
+              report(self.progress, "Preparing", 0, 1, error);
+    if (ok)
+        folder_sweep(&self.folder, self.model.folder, &self.loading);
+    ok = ok && folder_begin(&self.folder, self.model.folder, error) &&
+         (!self.options.rotates || rotate(&self, error)) && write_checkpoint(&self, error) &&
+         report_again(self.progress, error);
     ok = subject_check_files(&self.model, error) && ok && folder_commit(&self.folder, error);
     if (ok && result)
         fill_report(&self, result);
