@@ -7,6 +7,7 @@ import shutil
 import socket
 import ssl
 import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -20,7 +21,7 @@ from huggingface_hub import close_session, scan_cache_dir, snapshot_download, tr
 from mock_hub import MockHub, Reply, etag
 from serving import until
 from puppets import asked, puppet
-from support import INGLE, attempt, driver, output
+from support import BUILD, INGLE, ROOT, attempt, driver, output
 
 DRIVER = driver("hub_driver")
 MODEL = "maker/model"
@@ -732,6 +733,17 @@ def test_the_program_prints_a_notice(hub):
     for command in ["run", "Hi"], ["pull"]:
         done = attempt(INGLE, *command, "--model", MODEL, env={"HF_TOKEN": "hf_old"})
         assert done.returncode == 0 and "refused your token" in done.stderr
+
+
+@pytest.mark.slow  # Python cannot load a library that was built with a sanitizer
+def test_python_warns_and_reports_only_files(hub):
+    hub.publish(MODEL, runnable())
+    hub.spoil("", status(429, Retry_After="1"), kind="api")
+    script = f"import ingle; ingle.LLM({MODEL!r}, on_progress=lambda file, *_: print(file))"
+    env = {"INGLE_LIBRARY_FOLDER": str(BUILD), "PYTHONPATH": str(ROOT / "python")}
+    done = attempt(sys.executable, "-c", script, env=env)
+    assert done.returncode == 0 and "Warning: The hub has reached its rate limit" in done.stderr
+    assert {WEIGHTS} <= set(done.stdout.decode().splitlines()) <= set(runnable())
 
 
 def test_an_unfinished_upload(hub):
