@@ -1,8 +1,8 @@
 /* Reads one tool call from just after its head, and gives its arguments as JSON while they come. */
 #pragma once
 
+#include "chat/head.h"
 #include "chat/literal.h"
-#include "chat/syntax.h"
 #include "chat/typing.h"
 
 typedef enum call_event {
@@ -13,11 +13,25 @@ typedef enum call_event {
     CALL_BROKEN, /* malformed, unfinished, or a bare form that names no tool */
 } call_event;
 
+/* What is known of a bare value between tags. Distances are in bytes from the cursor. */
+typedef struct tagged_value {
+    bool in_quotes; /* it has turned out to be a string */
+    bool has_lines; /* it began on a line of its own */
+    bool has_break, has_opener, has_stray_closer;
+    size_t sure; /* so far, it holds only text */
+    bool is_unclear;
+    /* From looking ahead for its closing tag. */
+    size_t looked;
+    int open_tags;
+    bool has_left; /* the call */
+    bool is_repeated, is_unbalanced;
+} tagged_value;
+
 typedef struct call_reader {
     const call_syntax *syntax;
-    const call_form *form;
+    call_head head; /* its form is NULL outside a call */
     const json_object *tools;
-    bool any_name; /* whether or not a tool has it */
+    bool is_exact; /* a grammar holds the call, so that nothing in it is garbled */
 
     buffer name;
     /* So many bytes of arguments.json are final. Unless the call is whole, they lack the last
@@ -27,18 +41,27 @@ typedef struct call_reader {
 
     int stage;
     const json_object *function; /* or NULL */
-    unsigned types;              /* of the argument that is being read */
-    buffer text;                 /* a key, or the part of a bare value that is held back */
-    bool in_quotes;              /* a bare value has turned out to be a string */
+    bool is_strict;
+    buffer keys, given; /* names for match.h: the function's parameters, and those that have come */
+    bool is_open;       /* it takes others too */
+    bool has_others;
+    bool is_unclosed; /* so it may also lack arguments */
+    buffer key;       /* of the argument that is being read */
+    unsigned types;   /* likewise */
+    buffer text;      /* the part of a bare value that is held back */
+    tagged_value value;
     literal_reader envelope;
-    bool has_arguments;
+    bool has_arguments, is_flat, is_nested;
     buffer early; /* arguments that came as a string, or before the name */
 } call_reader;
 
-/* Sets up a zeroed reader. `in` has just taken the form's head. */
-void call_start(call_reader *call, const call_syntax *syntax, const call_form *form,
-                const json_object *tools, bool any_name, const matcher *in);
+/* Sets up a zeroed reader, just after the head. */
+void call_start(call_reader *call, const call_syntax *syntax, const call_head *head,
+                const json_object *tools, bool is_exact);
+/* The matcher's names are the tools'. */
 call_event call_read(call_reader *call, matcher *in);
+/* Takes note that the argument in `key` begins. */
+void call_note_key(call_reader *call);
 bool call_lacks_memory(const call_reader *call);
 /* Leaves it zeroed. */
 void call_free(call_reader *call);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "chat/pattern.h"
 
 #include <string.h>
 
@@ -92,18 +93,29 @@ static match_result read_code(buffer *json, matcher *in, char letter) {
     return MATCH_YES;
 }
 
+static const char gemma_quote[] = LITERAL_GEMMA_QUOTE, double_quote[] = "\"";
+
+/* JSON has no lone backslash. One that escapes nothing is meant as it stands, but then so may be
+ * that of a \n in the same string, as in a Windows path. */
 static match_result read_escape(literal_reader *reader, matcher *in) {
     if (in->at + 1 == in->size)
         return match_short(in);
-    bool is_python = reader->dialect != LITERAL_JSON;
+    bool is_python = reader->quote != double_quote || reader->dialect == LITERAL_PYTHON ||
+                     reader->dialect == LITERAL_KEYWORDS;
     char letter = in->text[in->at + 1];
+    if (!is_python && letter) {
+        reader->has_letter_escape |= strchr("bfnrt", letter) != NULL;
+        reader->has_lone_backslash |= !strchr("bfnrtu\"'\\/", letter);
+        if (reader->has_letter_escape && reader->has_lone_backslash)
+            return MATCH_NO;
+    }
     if (letter && strchr(is_python ? "uUx01234567" : "u", letter))
         return read_code(&reader->json, in, letter);
     if (letter && strchr(escape_letters, letter) && !(is_python && letter == '/')) {
         buffer_add(&reader->json, in->text + in->at, 2);
-    } else if (!is_python || letter == 'N') {
+    } else if (is_python ? letter == 'N' : !reader->is_lenient || strchr("x\n", letter)) {
         return MATCH_NO;
-    } else if (letter == '\'' || letter == 'a' || letter == 'v') {
+    } else if (letter == '\'' || (is_python && (letter == 'a' || letter == 'v'))) {
         literal_escape(&reader->json, letter == 'a' ? "\a" : letter == 'v' ? "\v" : "'", 1);
     } else if (letter != '\n') { /* Python keeps a backslash that escapes nothing */
         literal_escape(&reader->json, in->text + in->at++, 1);
@@ -113,8 +125,35 @@ static match_result read_escape(literal_reader *reader, matcher *in) {
     return MATCH_YES;
 }
 
+/* What cannot be in a string of Gemma's that is closed as it should be. */
+#define GEMMA_NEXT_KEY \
+    ", " WORD ":" MAYBE("[") LITERAL_GEMMA_QUOTE NOT(" " ONE("," OR "}" OR "]" OR ":"))
+#define GEMMA_CALL_END SOME("]" OR "}") "<tool_call|> " ONE(TURN_END OR "<|tool_call>call:")
+
+static match_result take_string_end(literal_reader *reader, matcher *in) {
+    if (reader->dialect != LITERAL_GEMMA || !reader->is_lenient)
+        return match_take(in, reader->quote);
+    if (!strchr("<\"',]}", in->text[in->at]))
+        return MATCH_NO;
+    match_result found = match_take(in, SOME(LITERAL_GEMMA_QUOTE));
+    if (found != MATCH_NO)
+        return found;
+    if (!reader->quote)
+        return match_peek(in, ONE(", " KNOWN ":" OR "} " ONE("<tool_call|>" OR TURN_END)));
+    if (reader->quote != gemma_quote)
+        return match_take(in, reader->quote);
+    if (reader->may_hold_key)
+        return MATCH_NO;
+    found = match_take(in, MAYBE("\"") "@" ANY("," KNOWN ":" WORD)
+                               ONE(GEMMA_NEXT_KEY OR GEMMA_CALL_END));
+    if (found != MATCH_NO || (found = match_peek(in, "," KNOWN ":")) == MATCH_MORE)
+        return found;
+    reader->may_hold_key = found == MATCH_YES;
+    return MATCH_NO;
+}
+
 static match_result read_in_string(literal_reader *reader, matcher *in) {
-    match_result ends = match_take(in, reader->quote);
+    match_result ends = take_string_end(reader, in);
     if (ends == MATCH_YES) {
         buffer_add_byte(&reader->json, '"');
         reader->key_end =
@@ -123,24 +162,33 @@ static match_result read_in_string(literal_reader *reader, matcher *in) {
     }
     if (ends != MATCH_NO)
         return ends;
-    if (in->text[in->at] == '\\' && reader->dialect != LITERAL_GEMMA)
+    if (in->text[in->at] == '\\' && reader->quote && reader->quote != gemma_quote)
         return read_escape(reader, in);
     literal_escape(&reader->json, in->text + in->at++, 1);
     return MATCH_YES;
 }
 
+static match_result begin_string(literal_reader *reader, const char *quote, int state) {
+    buffer_add_byte(&reader->json, '"');
+    reader->quote = quote;
+    reader->state = state;
+    reader->has_letter_escape = reader->has_lone_backslash = reader->may_hold_key = false;
+    return MATCH_YES;
+}
+
 static match_result open_string(literal_reader *reader, matcher *in, int state) {
-    static const char *const quotes[] = {LITERAL_GEMMA_QUOTE, "\"\"\"", "'''", "'", "\""};
-    size_t first = reader->dialect == LITERAL_GEMMA ? 0 : reader->dialect == LITERAL_JSON ? 4 : 1;
-    size_t end = reader->dialect == LITERAL_GEMMA ? 1 : COUNT_OF(quotes);
-    match_result found = MATCH_NO;
+    static const char *const quotes[] = {gemma_quote, "\"\"\"", "'''", "'", double_quote};
+    bool is_gemma = reader->dialect == LITERAL_GEMMA, is_json = reader->dialect == LITERAL_JSON;
+    size_t first = is_gemma ? 0 : is_json && !reader->is_lenient ? 4 : 1;
+    size_t end = is_gemma && !reader->is_lenient ? 1 : COUNT_OF(quotes);
+    const char *doubled =
+        LITERAL_GEMMA_QUOTE LITERAL_GEMMA_QUOTE NOT(" " ONE("," OR "}" OR "]" OR ":" OR ")"));
+    match_result found = is_gemma && reader->is_lenient ? match_take(in, doubled) : MATCH_NO;
+    const char *quote = gemma_quote;
     for (size_t i = first; i < end && found == MATCH_NO; i++)
-        found = match_take(in, reader->quote = quotes[i]);
-    if (found == MATCH_YES) {
-        buffer_add_byte(&reader->json, '"');
-        reader->state = state;
-    }
-    return found;
+        found = match_take(in, quote = quotes[i]);
+    reader->is_mended |= found == MATCH_YES && is_json && quote != double_quote;
+    return found == MATCH_YES ? begin_string(reader, quote, state) : found;
 }
 
 /* ---- Numbers and words ----------------------------------------------------------------------- */
@@ -170,7 +218,8 @@ static match_result read_word(literal_reader *reader, matcher *in) {
     if (in->at + size == in->size && !in->is_end)
         return MATCH_MORE;
     const char *json = is_number(word, word + size) ? word : NULL;
-    for (size_t i = 0; i < (reader->dialect == LITERAL_JSON ? 3 : COUNT_OF(words)); i++)
+    bool is_json = reader->dialect == LITERAL_JSON && !reader->is_lenient;
+    for (size_t i = 0; i < (is_json ? 3 : COUNT_OF(words)); i++)
         if (strlen(words[i]) == size && memcmp(words[i], word, size) == 0)
             json = words[i % 3];
     if (!json)
@@ -194,12 +243,17 @@ static char closer_of(char nest) {
 static match_result read_value(literal_reader *reader, matcher *in) {
     char byte = in->text[in->at], nest = byte == '{' ? OBJECT : byte == '[' ? ARRAY : 0;
     if (byte == '(' && reader->dialect != LITERAL_JSON)
-        nest = reader->dialect == LITERAL_KEYWORDS && !reader->depth ? KEYWORDS : PARENTHESES;
+        nest = reader->dialect != LITERAL_PYTHON && !reader->depth ? KEYWORDS : PARENTHESES;
     if (reader->depth == 1)
         reader->value_at = reader->json.size;
     if (!nest) {
         match_result found = open_string(reader, in, IN_VALUE);
-        return found == MATCH_NO ? read_word(reader, in) : found;
+        if (found == MATCH_NO)
+            found = read_word(reader, in);
+        bool is_bare = found == MATCH_NO && reader->dialect == LITERAL_GEMMA &&
+                       reader->is_lenient && reader->takes_bare_text && reader->depth == 1 &&
+                       !strchr(",}<", byte);
+        return is_bare ? begin_string(reader, NULL, IN_VALUE) : found;
     }
     if (reader->depth == LITERAL_MAX_DEPTH)
         return MATCH_NO;
@@ -210,15 +264,35 @@ static match_result read_value(literal_reader *reader, matcher *in) {
     return MATCH_YES;
 }
 
+/* Any text, unless it looks like a garbled key with its value. */
+static match_result take_gemma_key(const literal_reader *reader, matcher *in) {
+    matcher ahead = *in;
+    match_result found = match_take(&ahead, "%:");
+    if (found != MATCH_YES)
+        return found;
+    if (reader->is_lenient && strcspn(ahead.kept, "\"<,{:") < ahead.kept_size &&
+        !(in->names && match_has_name(in->names, ahead.kept, ahead.kept_size)))
+        return MATCH_NO;
+    *in = ahead;
+    in->at--;
+    return MATCH_YES;
+}
+
 static match_result read_key(literal_reader *reader, matcher *in, char nest) {
     if (reader->depth == 1)
         reader->key_at = reader->json.size;
     match_result found = open_string(reader, in, IN_KEY);
-    if (found != MATCH_NO || (nest != KEYWORDS && reader->dialect != LITERAL_GEMMA))
+    if (found != MATCH_NO)
         return found;
-    if ((found = match_take(in, nest == KEYWORDS ? "$" : "%:")) != MATCH_YES)
+    if (reader->is_lenient)
+        found = match_take(in, WORD "@ " ONE(":" OR "=" OR LITERAL_GEMMA_QUOTE));
+    if (found == MATCH_NO && nest == KEYWORDS)
+        found = match_take(in, "$");
+    else if (found == MATCH_NO && reader->dialect == LITERAL_GEMMA)
+        found = take_gemma_key(reader, in);
+    if (found != MATCH_YES)
         return found;
-    in->at -= nest != KEYWORDS;
+    reader->is_mended = true;
     literal_quote(&reader->json, in->kept, in->kept_size);
     reader->key_end = reader->depth == 1 ? reader->json.size : reader->key_end;
     reader->state = COLON;
@@ -227,8 +301,9 @@ static match_result read_key(literal_reader *reader, matcher *in, char nest) {
 
 static match_result read_comma(literal_reader *reader, matcher *in, char *nest) {
     bool is_json = reader->dialect == LITERAL_JSON;
-    match_result is_last =
-        is_json ? MATCH_NO : match_peek(in, (char[]){',', ' ', closer_of(*nest), 0});
+    match_result is_last = is_json && !reader->is_lenient
+                               ? MATCH_NO
+                               : match_peek(in, (char[]){',', ' ', closer_of(*nest), 0});
     if (is_last == MATCH_MORE)
         return MATCH_MORE;
     in->at++;
@@ -236,6 +311,36 @@ static match_result read_comma(literal_reader *reader, matcher *in, char *nest) 
     if (is_last == MATCH_NO)
         buffer_add_string(&reader->json, is_json ? "," : ", ");
     reader->state = has_keys(*nest) ? (is_last ? FIRST_KEY : KEY) : (is_last ? FIRST_VALUE : VALUE);
+    return MATCH_YES;
+}
+
+/* After a value, where its comma or its array's bracket is missing. */
+static match_result mend_gap(literal_reader *reader, matcher *in, char nest) {
+    if (nest == ARRAY && in->text[in->at] == '}' && reader->depth > 1) {
+        reader->depth--;
+        buffer_add_byte(&reader->json, ']');
+        return MATCH_YES;
+    }
+    match_result found = !has_keys(nest)                   ? MATCH_NO
+                         : reader->dialect == LITERAL_JSON ? match_peek(in, "\"" WORD "\" :")
+                                                           : match_peek(in, KNOWN ONE(":" OR "="));
+    if (found == MATCH_YES) {
+        buffer_add_byte(&reader->json, ',');
+        reader->state = KEY;
+        reader->is_mended = true;
+    }
+    return found;
+}
+
+static match_result read_colon(literal_reader *reader, matcher *in, char nest) {
+    char byte = in->text[in->at], own = nest == KEYWORDS ? '=' : ':';
+    bool is_there = byte == ':' || byte == '=';
+    if (byte != own && !(reader->is_lenient && (is_there || byte == '<' || byte == '{')))
+        return MATCH_NO;
+    reader->is_mended |= byte != own;
+    in->at += is_there;
+    reader->state = VALUE;
+    buffer_add_string(&reader->json, reader->dialect == LITERAL_JSON ? ":" : ": ");
     return MATCH_YES;
 }
 
@@ -257,18 +362,13 @@ static match_result read_token(literal_reader *reader, matcher *in) {
         buffer_add_byte(&reader->json, has_keys(*nest) ? '}' : ']');
         return MATCH_YES;
     }
+    if (state == COMMA && byte == ',')
+        return read_comma(reader, in, nest);
     if (state == COMMA)
-        return byte == ',' ? read_comma(reader, in, nest) : MATCH_NO;
+        return reader->is_lenient ? mend_gap(reader, in, *nest) : MATCH_NO;
     if (state == KEY || state == FIRST_KEY)
         return read_key(reader, in, *nest);
-    if (state != COLON)
-        return read_value(reader, in);
-    if (byte != (*nest == KEYWORDS ? '=' : ':'))
-        return MATCH_NO;
-    in->at++;
-    reader->state = VALUE;
-    buffer_add_string(&reader->json, reader->dialect == LITERAL_JSON ? ":" : ": ");
-    return MATCH_YES;
+    return state == COLON ? read_colon(reader, in, *nest) : read_value(reader, in);
 }
 
 literal_event literal_read(literal_reader *reader, matcher *in) {
@@ -288,6 +388,12 @@ literal_event literal_read(literal_reader *reader, matcher *in) {
         if (reader->state == COMMA && (state != COMMA || depth > 1))
             return LITERAL_MEMBER;
     }
+}
+
+/* After a string that ends in a brace, it may as well be the quote that is out of place. */
+bool literal_lacks_only_end(const literal_reader *reader) {
+    return reader->depth == 1 && !string_ends_with(buffer_string(&reader->json), "}\"") &&
+           has_keys(reader->nest[0]) && reader->state == COMMA;
 }
 
 void literal_skip_value(literal_reader *reader) {

@@ -23,21 +23,28 @@ typedef enum literal_event {
     LITERAL_BAD, /* or unfinished at the end of the text */
 } literal_event;
 
-/* Starts zeroed, but for the dialect. */
+/* Starts zeroed, but for the dialect and its leniency. */
 typedef struct literal_reader {
     literal_dialect dialect;
-    buffer json; /* all that has been read (buffer_free) */
+    /* It also takes what any dialect would, and the slips that leave one reading. */
+    bool is_lenient;
+    bool takes_bare_text; /* for Gemma: the next member is a string, with or without its quotes */
+    bool is_mended;       /* a key or a string has not been written as the dialect says */
+    buffer json;          /* all that has been read (buffer_free) */
     /* Offsets in `json`, of the outermost object's latest member. */
     size_t key_at, key_end;
     size_t value_at; /* 0 until the value begins */
 
     int state;
-    const char *quote; /* that ends the open string */
+    const char *quote; /* that began the open string; NULL if it is bare */
+    bool has_letter_escape, has_lone_backslash, may_hold_key;
     int depth;
     char nest[LITERAL_MAX_DEPTH];
 } literal_reader;
 
 literal_event literal_read(literal_reader *reader, matcher *in);
+/* After LITERAL_BAD: whether all that is missing is the end of the outermost object. */
+bool literal_lacks_only_end(const literal_reader *reader);
 /* After LITERAL_KEY: the value has been taken from the text by someone else. */
 void literal_skip_value(literal_reader *reader);
 /* Whether the text is one value and nothing else but whitespace. Leaves it in reader->json. */

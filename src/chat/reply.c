@@ -168,7 +168,7 @@ static bool prepare(chat_reply *reply, ingle_error *error) {
     syntax.calls = json_length(parsed) ? syntax.calls : NULL;
     split_start(&reply->parts,
                 &(split_options){syntax, parsed, options->in_reasoning, options->continues,
-                                 take_part, reply, options->is_json});
+                                 take_part, reply, options->is_json, options->is_forced});
     reply->stream =
         tokenizer_stream_start(options->vocabulary, true, options->is_chat && !options->continues);
     reply->stop_at = NO_STOP;

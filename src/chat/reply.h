@@ -25,6 +25,7 @@ typedef struct chat_reply_options {
     bool is_json;       /* the answer's text is held to a schema, or to a regular expression */
     int32_t min_tokens; /* a stop string that ends within the first so many tokens is plain text */
     const json_object *parsed_tools; /* NULL, or tools_json parsed; must outlive the reply */
+    bool is_forced;                  /* the answer is held to calls */
 } chat_reply_options;
 
 /* Nothing more is emitted once a reply is no longer open. */

@@ -3,6 +3,8 @@
 #include "chat/split.h"
 
 #include "base/system.h"
+#include "chat/harmony.h"
+#include "chat/pattern.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -28,6 +30,8 @@ static void add_text(reply_splitter *self, const char *text, size_t size) {
     buffer_add(&self->out, text, size);
     self->at_edge = self->after_call = false;
     self->has_text |= !self->in_reasoning;
+    for (size_t at = 0; at < size; at++)
+        self->in_code ^= text[at] == '`';
 }
 
 static void pass_marker(reply_splitter *self, bool in_reasoning) {
@@ -35,49 +39,70 @@ static void pass_marker(reply_splitter *self, bool in_reasoning) {
     buffer_truncate(&self->gap, 0);
     self->in_reasoning = in_reasoning;
     self->at_edge = self->drops_gap = true;
-    self->after_call = false;
+    self->after_call = self->in_code = self->after_broken = false;
+    self->has_reasoned |= in_reasoning;
+    self->previous = '\n';
     self->doubt = DOUBT_NONE;
+}
+
+/* What a grammar has let through is not garbled, and neither is what is only being quoted. */
+static bool is_exact(const reply_splitter *self) {
+    return self->options.is_json || self->options.is_forced || self->in_code;
 }
 
 /* ---- Calls ----------------------------------------------------------------------------------- */
 
-static match_result take_head(const reply_splitter *self, matcher *in, const call_form **form,
-                              bool *is_marked) {
-    const call_syntax *calls = self->options.syntax.calls;
-    matcher ahead = *in;
-    match_result led = match_take_any(&ahead, calls->leads);
-    if (led == MATCH_MORE)
-        return MATCH_MORE;
-    for (*form = calls->forms; (*form)->head; ++*form) {
-        call_place place = (*form)->place;
-        *is_marked = led || !(*form)->is_bare;
-        if ((place == CALL_FIRST && !self->at_edge && !led) ||
-            (place == CALL_NEXT && !self->after_call) || (self->in_reasoning && !*is_marked))
-            continue;
-        match_result found = match_take(&ahead, (*form)->head);
-        if (found == MATCH_YES)
-            *in = ahead;
-        if (found != MATCH_NO)
-            return found;
-    }
-    return MATCH_NO;
-}
-
-static match_result open_call(reply_splitter *self) {
-    const call_form *form;
-    bool is_marked;
-    matcher ahead = self->in;
-    match_result found = take_head(self, &ahead, &form, &is_marked);
-    if (found == MATCH_YES && self->in_reasoning) {
+static void open_call(reply_splitter *self, call_head head, const matcher *after) {
+    const split_options *options = &self->options;
+    if (self->in_reasoning) {
         self->doubt = DOUBT_WAITING;
         self->doubt_checked = 0;
-    } else if (found == MATCH_YES) {
-        call_start(&self->call, self->options.syntax.calls, form, self->options.tools, is_marked,
-                   &ahead);
-        self->call_at = self->in.at;
-        self->in = ahead;
-        self->sent = 0;
-        self->is_announced = false;
+        self->is_draft = false;
+        return;
+    }
+    head.is_guarded &= !self->is_unguarded;
+    call_start(&self->call, options->syntax.calls, &head, options->tools,
+               options->is_json || options->is_forced);
+    self->call_at = self->in.at;
+    self->in = *after;
+    self->sent = 0;
+    self->is_announced = false;
+}
+
+static match_result take_call(reply_splitter *self) {
+    matcher ahead = self->in;
+    bool in_word = match_is_in_word(self->previous) && self->previous != '.' &&
+                   match_is_in_word(ahead.text[ahead.at]);
+    head_place place = {self->at_edge, self->after_call, self->in_reasoning,
+                        is_exact(self) || in_word, self->after_broken};
+    call_head head;
+    match_result found = head_take(self->options.syntax.calls, place, &ahead, &head);
+    if (found == MATCH_YES)
+        open_call(self, head, &ahead);
+    return found;
+}
+
+/* Markers and brackets that are left over from a whole call. */
+static match_result take_leftover(reply_splitter *self) {
+    const call_syntax *calls = self->options.syntax.calls;
+    matcher *in = &self->in, ahead = *in;
+    match_result found = self->after_call ? match_take_any(in, calls->closers) : MATCH_NO;
+    if (found != MATCH_NO || is_exact(self))
+        return found;
+    if ((found = match_take(&ahead, calls->garbled->closers)) == MATCH_YES && !self->after_call)
+        found = match_peek(&ahead, " " TURN_END);
+    if (found == MATCH_NO && self->after_call) {
+        found = match_take(&ahead, ONE("}" OR "]" OR ")" OR "," OR ";" OR WRAPPERS("</")));
+        if (found == MATCH_NO && (found = match_take(&ahead, FENCE)) == MATCH_YES &&
+            !self->is_wrapped)
+            found = match_peek(&ahead, " " ONE(TURN_END OR "<" OR "}" OR FENCE));
+        else if (found == MATCH_NO &&
+                 (found = match_take(&ahead, calls->garbled->opener)) == MATCH_YES)
+            found = match_peek(&ahead, " " TURN_END);
+    }
+    if (found == MATCH_YES) {
+        self->is_wrapped &= in->text[in->at] != '`';
+        *in = ahead;
     }
     return found;
 }
@@ -102,9 +127,12 @@ static void close_call(reply_splitter *self, bool is_whole) {
     if (is_whole) {
         self->after_call = true;
         self->drops_gap = !self->has_text;
+        self->is_wrapped |= self->call.head.is_wrapped;
     } else {
         add_text(self, self->in.text + self->call_at, self->in.at - self->call_at);
+        self->after_broken = self->is_announced || self->call.head.is_marked;
     }
+    self->has_called = is_whole;
     call_free(&self->call);
 }
 
@@ -113,30 +141,47 @@ static bool read_call(reply_splitter *self) {
     call_event event = call_read(call, &self->in);
     if (call_lacks_memory(call))
         return false;
-    if (event == CALL_NAMED)
+    if (event == (call->head.is_tentative ? CALL_WHOLE : CALL_NAMED))
         announce(self);
-    if (call->settled > self->sent)
+    if (self->is_announced && call->settled > self->sent)
         emit(self, (ingle_event){INGLE_EVENT_CALL_ARGUMENTS,
                                  .text = call->arguments.json.data + self->sent,
                                  .text_size = call->settled - self->sent,
                                  .call_index = self->call_count - 1});
-    self->sent = call->settled;
+    self->sent = self->is_announced ? call->settled : 0;
     if (event == CALL_WHOLE || event == CALL_BROKEN)
         close_call(self, event == CALL_WHOLE);
     return event != CALL_MORE;
+}
+
+/* Whether calls are the last words of the reasoning and of the turn, but for the closing tag. */
+static match_result peek_late_tag(reply_splitter *self, matcher ahead) {
+    const chat_syntax *syntax = &self->options.syntax;
+    match_result found = match_take(&ahead, syntax->calls->garbled->closers);
+    if (found != MATCH_YES || (found = match_take(&ahead, " ")) != MATCH_YES)
+        return found;
+    if ((found = match_peek(&ahead, syntax->calls->garbled->opener)) != MATCH_NO)
+        return found == MATCH_MORE ? MATCH_MORE : MATCH_NO;
+    if ((found = match_take(&ahead, syntax->reasoning->close)) == MATCH_YES)
+        found = match_peek(&ahead, " " TURN_END);
+    self->is_draft = found == MATCH_NO;
+    return found;
 }
 
 /* Reasoning may hold a draft of a call, but some models also begin a real one without ending their
  * reasoning. The closing tag tells the first, and the end of the turn the second. */
 static bool resolve_doubt(reply_splitter *self) {
     matcher ahead = self->in;
-    match_result closes = MATCH_NO;
+    match_result closes = MATCH_NO, is_late = MATCH_NO;
     for (ahead.at += self->doubt_checked; ahead.at < ahead.size; ahead.at++, self->doubt_checked++)
-        if ((closes = match_peek(&ahead, self->options.syntax.reasoning->close)) != MATCH_NO)
+        if ((closes = match_peek(&ahead, self->options.syntax.reasoning->close)) != MATCH_NO ||
+            (ahead.text[ahead.at] == '<' && !self->is_draft && !is_exact(self) &&
+             (is_late = peek_late_tag(self, ahead)) != MATCH_NO))
             break;
-    if (closes != MATCH_YES && !ahead.is_end)
+    if (closes != MATCH_YES && is_late != MATCH_YES && !ahead.is_end)
         return false;
-    if (closes != MATCH_YES && self->has_ended)
+    self->is_unguarded |= is_late == MATCH_YES;
+    if (closes != MATCH_YES && ahead.has_ended)
         pass_marker(self, false);
     else
         self->doubt = DOUBT_DISMISSED;
@@ -145,11 +190,61 @@ static bool resolve_doubt(reply_splitter *self) {
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
 
+static match_result take_harmony_header(reply_splitter *self) {
+    const call_syntax *calls = self->options.syntax.calls;
+    matcher ahead = self->in;
+    harmony_header header;
+    match_result found =
+        match_peek(&ahead, self->in_reasoning ? "<|end|>" : ONE("<|start|>assistant" OR "<|end|>"));
+    if (found != MATCH_NO)
+        return found == MATCH_MORE ? MATCH_MORE : MATCH_NO;
+    if ((found = harmony_take(&ahead, self->at_edge, &header)) != MATCH_YES)
+        return found;
+    if (header.tool) {
+        if (!calls || self->doubt != DOUBT_NONE)
+            return MATCH_NO;
+        call_head head = {calls->forms, header.tool, header.tool_size, true};
+        head.is_guarded = head_is_exact(calls, &ahead, self->in.at, &head);
+        open_call(self, head, &ahead);
+    } else if (header.channel) {
+        self->is_unguarded |= self->in_reasoning && header.channel == HARMONY_TEXT;
+        self->in = ahead;
+        pass_marker(self, header.channel == HARMONY_REASONING);
+    } else {
+        self->in = ahead;
+    }
+    return MATCH_YES;
+}
+
+/* A closing tag in the answer is left from reasoning that the model did not open, or closed twice,
+ * unless the answer is about such tags. What came before it has been sent as text by now. */
+static match_result take_stray_tag(reply_splitter *self) {
+    const reasoning_syntax *tags = self->options.syntax.reasoning;
+    bool is_placed =
+        self->previous == '\n' || (!self->has_reasoned && !strchr(" \"'(", self->previous));
+    match_result found = match_peek(&self->in, tags->open);
+    self->quotes_tags |= found == MATCH_YES;
+    if (found != MATCH_NO || !is_placed || self->quotes_tags)
+        return found == MATCH_MORE ? MATCH_MORE : MATCH_NO;
+    if ((found = match_take(&self->in, tags->close)) == MATCH_YES) {
+        bool has_gap = match_is_space(self->previous) && !self->gap.size; /* and has sent it */
+        pass_marker(self, false);
+        self->drops_gap = has_gap;
+    }
+    return found;
+}
+
 /* Either tag counts at an edge, and the closing one in reasoning. Elsewhere the model is only
  * talking about tags. */
 static match_result take_tag(reply_splitter *self) {
     const reasoning_syntax *tags = self->options.syntax.reasoning;
-    match_result found = self->at_edge ? match_take(&self->in, tags->open) : MATCH_NO;
+    match_result found = MATCH_NO;
+    if (tags->is_harmony && !is_exact(self) && (found = take_harmony_header(self)) != MATCH_NO)
+        return found;
+    if (self->at_edge && !is_exact(self))
+        found = match_take(&self->in, tags->garbled_open);
+    if (self->at_edge && found == MATCH_NO)
+        found = match_take(&self->in, tags->open);
     bool opens = found == MATCH_YES;
     if (found == MATCH_NO && (self->at_edge || self->in_reasoning))
         found = match_take(&self->in, tags->close);
@@ -157,7 +252,8 @@ static match_result take_tag(reply_splitter *self) {
         found = match_take_any(&self->in, tags->headers);
     if (found == MATCH_YES)
         pass_marker(self, opens);
-    return found;
+    return found == MATCH_NO && !self->in_reasoning && !is_exact(self) ? take_stray_tag(self)
+                                                                       : found;
 }
 
 static match_result take_marker(reply_splitter *self) {
@@ -165,17 +261,18 @@ static match_result take_marker(reply_splitter *self) {
     if (self->options.is_json && self->has_text)
         return MATCH_NO;
     match_result found = syntax->reasoning ? take_tag(self) : MATCH_NO;
-    if (found == MATCH_NO && syntax->calls && self->doubt == DOUBT_NONE)
-        found = open_call(self);
-    if (found == MATCH_NO && syntax->calls && self->after_call &&
-        (found = match_take_any(&self->in, syntax->calls->closers)) == MATCH_YES)
+    bool awaits_fence = self->after_call && self->is_wrapped && self->in.text[self->in.at] == '`';
+    if (found == MATCH_NO && syntax->calls && self->doubt == DOUBT_NONE && !awaits_fence)
+        found = take_call(self);
+    if (found == MATCH_NO && self->has_called && !self->in_reasoning &&
+        (found = take_leftover(self)) == MATCH_YES)
         buffer_truncate(&self->gap, 0);
     return found;
 }
 
 static bool step(reply_splitter *self) {
     matcher *in = &self->in;
-    if (self->call.form)
+    if (self->call.head.form)
         return read_call(self);
     if (self->doubt == DOUBT_WAITING)
         return resolve_doubt(self);
@@ -185,8 +282,9 @@ static bool step(reply_splitter *self) {
     match_result found = match_is_space(*byte) ? MATCH_NO : take_marker(self);
     if (found != MATCH_NO)
         return found == MATCH_YES;
-    if (self->hidden.data[in->at++])
+    if (self->hidden.data[in->at++] && !self->after_broken)
         return true;
+    self->previous = *byte;
     if (match_is_space(*byte) &&
         (self->at_edge || self->in_reasoning || self->options.syntax.calls))
         buffer_add_byte(&self->gap, *byte);
@@ -197,13 +295,14 @@ static bool step(reply_splitter *self) {
 
 static bool check_memory(reply_splitter *self) {
     self->lacks_memory = self->pending.failed || self->hidden.failed || self->gap.failed ||
-                         self->out.failed || call_lacks_memory(&self->call);
+                         self->out.failed || self->names.failed || call_lacks_memory(&self->call);
     return !self->lacks_memory;
 }
 
 static void run(reply_splitter *self) {
     self->in.text = buffer_string(&self->pending);
     self->in.size = self->pending.size;
+    self->in.names = &self->names;
     while (check_memory(self) && step(self)) {
     }
     if (self->in.is_end && !self->after_call)
@@ -211,7 +310,7 @@ static void run(reply_splitter *self) {
     if (!check_memory(self))
         return;
     flush(self);
-    size_t done = self->call.form ? self->call_at : self->in.at;
+    size_t done = self->call.head.form ? self->call_at : self->in.at;
     buffer_drop_front(&self->pending, done);
     buffer_drop_front(&self->hidden, done);
     self->in.at -= done;
@@ -224,6 +323,13 @@ void split_start(reply_splitter *self, const split_options *options) {
     self->at_edge = !options->continues && (syntax->reasoning || syntax->calls);
     self->drops_gap = self->in_reasoning;
     self->has_text = options->continues && !self->in_reasoning;
+    self->has_reasoned = options->continues || self->in_reasoning;
+    self->previous = options->continues ? ' ' : '\n';
+    for (size_t i = 0; syntax->calls && i < json_length(options->tools); i++) {
+        const char *name = json_get_string(typing_function_at(options->tools, i), "name");
+        if (name)
+            buffer_add(&self->names, name, strlen(name) + 1);
+    }
 }
 
 /* A control token that may open a call stays in sight if no call comes of it. */
@@ -243,7 +349,7 @@ size_t split_held_text(const reply_splitter *self) {
 
 void split_finish(reply_splitter *self, bool has_ended) {
     self->in.is_end = true;
-    self->has_ended = has_ended;
+    self->in.has_ended = has_ended;
     run(self);
 }
 
@@ -252,5 +358,6 @@ void split_free(reply_splitter *self) {
     buffer_free(&self->hidden);
     buffer_free(&self->gap);
     buffer_free(&self->out);
+    buffer_free(&self->names);
     call_free(&self->call);
 }

@@ -11,7 +11,8 @@ typedef struct split_options {
     /* Receives TEXT, REASONING and the CALL events. Text is whole characters, and never empty. */
     void (*emit)(void *user, const ingle_event *event);
     void *user;
-    bool is_json; /* once the answer's text has begun, nothing in it is a marker */
+    bool is_json;   /* once the answer's text has begun, nothing in it is a marker */
+    bool is_forced; /* a grammar holds the answer to calls */
 } split_options;
 
 typedef struct reply_splitter {
@@ -29,15 +30,26 @@ typedef struct reply_splitter {
     bool drops_gap;  /* at this edge */
     bool after_call; /* the edge is a call's */
     bool has_text;
-    bool has_ended;
+
+    /* For what may be garbled. */
+    buffer names;      /* of the tools, for `in` */
+    char previous;     /* the last byte of text, or a line feed at an edge */
+    bool in_code;      /* after an odd number of backticks */
+    bool after_broken; /* the rest of a broken call is text */
+    bool has_called;   /* the last call was whole */
+    bool is_wrapped;   /* and its code fence is open */
+    bool has_reasoned;
+    bool quotes_tags;  /* the answer has named the tag that opens reasoning */
+    bool is_unguarded; /* a strict tool's grammar may take this for reasoning */
 
     /* A call in mid-reasoning is held back until it is known whether the reasoning ever ends. */
     enum { DOUBT_NONE, DOUBT_WAITING, DOUBT_DISMISSED } doubt;
     size_t doubt_checked; /* bytes after the cursor in which no closing tag begins */
+    bool is_draft;        /* in those, the reasoning has gone on after a call */
 
-    call_reader call; /* its form is NULL outside a call */
-    size_t call_at;   /* in `pending` */
-    size_t sent;      /* bytes of its arguments */
+    call_reader call;
+    size_t call_at; /* in `pending` */
+    size_t sent;    /* bytes of its arguments */
     bool is_announced;
     int32_t call_count;
 } reply_splitter;

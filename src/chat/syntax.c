@@ -2,6 +2,8 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "chat/garbling.h"
+#include "chat/pattern.h"
 
 #include <string.h>
 
@@ -12,8 +14,10 @@ static const reasoning_syntax think = {"think", "<think>", "</think>", .cut = "\
 static const reasoning_syntax mistral_thoughts = {"mistral", "[THINK]", "[/THINK]",
                                                   .cut = "[/THINK]"};
 
-static const reasoning_syntax gemma_thoughts = {"gemma4", "<|channel>thought", "<channel|>",
-                                                .cut = "\n<channel|>"};
+static const reasoning_syntax gemma_thoughts = {
+    "gemma4", "<|channel>thought", "<channel|>", .cut = "\n<channel|>",
+    .garbled_open = ONE("<|channel>" ANY("<|channel>") ONE(" thought" ANY("thought") OR "@\n") OR
+                        "thought @<channel|>" OR "thought<|channel>")};
 
 #define HARMONY_TYPE "(( | ?<\\|constrain\\|>)[a-z]{1,8})?$"
 
@@ -28,17 +32,21 @@ static const reasoning_syntax harmony_channels = {
     .resume = "<|start|>assistant",
     .answer = "<|channel|>final*<|message|>",
     .answer_filler = "^" HARMONY_TYPE,
+    .is_harmony = true,
 };
 
 /* ---- Calls ----------------------------------------------------------------------------------- */
 
-#define FORMS(...) ((const call_form[]){__VA_ARGS__, {NULL}})
+#define QWEN_TAGS \
+    { " <parameter=%>~", "~</parameter>", " </function>" }
 
 static const call_syntax hermes = {
     "hermes",
     FORMS({"<tool_call> @{", BODY_ENVELOPE, " </tool_call>"}),
     .spelling = {"", "<tool_call>\n{\"name\": \"", "\", \"arguments\": ", "}\n</tool_call>", "\n",
                  ""},
+    .tags = QWEN_TAGS,
+    .garbled = &garbling_qwen,
 };
 
 static const call_syntax qwen3_coder = {
@@ -46,7 +54,8 @@ static const call_syntax qwen3_coder = {
     FORMS({"<tool_call> <function=$>", BODY_TAGS}, {"<function=$>", BODY_TAGS, .is_bare = true},
           {"<tool_call> @{", BODY_ENVELOPE, " </tool_call>"}),
     .closers = {"</tool_call>"},
-    .tags = {" <parameter=%>~", "~</parameter>", " </function>"},
+    .tags = QWEN_TAGS,
+    .garbled = &garbling_qwen,
 };
 
 static const call_syntax glm = {
@@ -54,6 +63,7 @@ static const call_syntax glm = {
     FORMS({"<tool_call> $ @<", BODY_TAGS}),
     .tags = {" <arg_key>%</arg_key> <arg_value>", "</arg_value>", " </tool_call>"},
     .end_token = "<|observation|>",
+    .garbled = &garbling_glm,
 };
 
 /* A Llama writes JSON or Python, as its prompt asks. */
@@ -67,6 +77,7 @@ static const call_syntax llama = {
     .closers = {"]", ";", ",", "<|python_end|>"},
     .end_token = "<|eom_id|>",
     .spelling = {"", "{\"name\": \"", "\", \"parameters\": ", "}", "; ", ""},
+    .garbled = &garbling_llama,
 };
 
 static const call_syntax mistral = {
@@ -76,6 +87,7 @@ static const call_syntax mistral = {
           {"[TOOL_CALLS] $ @{", BODY_JSON}, {", @{", BODY_ENVELOPE, NULL, CALL_NEXT}),
     .closers = {"]"},
     .spelling = {"", "[TOOL_CALLS]", "[ARGS]", "", "", ""},
+    .garbled = &garbling_mistral,
 };
 
 static const call_syntax granite = {
@@ -83,13 +95,8 @@ static const call_syntax granite = {
     FORMS({"<|tool_call|> [ @{", BODY_ENVELOPE}, {", @{", BODY_ENVELOPE, NULL, CALL_NEXT}),
     .closers = {"]"},
     .spelling = {"<|tool_call|>[", "{\"name\": \"", "\", \"arguments\": ", "}", ", ", "]"},
+    .garbled = &garbling_granite,
 };
-
-#define CALLS_BEGIN "<｜tool▁calls▁begin｜>"
-#define CALLS_END "<｜tool▁calls▁end｜>"
-#define CALL_BEGIN "<｜tool▁call▁begin｜>"
-#define CALL_END "<｜tool▁call▁end｜>"
-#define SEPARATOR "<｜tool▁sep｜>"
 
 static const call_form deepseek_forms[] = {
     {CALL_BEGIN "function" SEPARATOR "$ ```json", BODY_JSON, " ``` " CALL_END},
@@ -104,6 +111,7 @@ static const call_syntax deepseek_v3 = {
     .closers = {CALLS_END},
     .spelling = {CALLS_BEGIN, CALL_BEGIN "function" SEPARATOR, "\n```json\n", "\n```" CALL_END,
                  "\n", CALLS_END},
+    .garbled = &garbling_deepseek,
 };
 
 static const call_syntax deepseek_v31 = {
@@ -112,6 +120,7 @@ static const call_syntax deepseek_v31 = {
     .leads = {CALLS_BEGIN " "},
     .closers = {CALLS_END},
     .spelling = {CALLS_BEGIN, CALL_BEGIN, SEPARATOR, CALL_END, "", CALLS_END},
+    .garbled = &garbling_deepseek,
 };
 
 static const call_syntax kimi = {
@@ -124,12 +133,14 @@ static const call_syntax kimi = {
     .spelling = {"<|tool_calls_section_begin|>", "<|tool_call_begin|>functions.",
                  ":0<|tool_call_argument_begin|>", "<|tool_call_end|>", "",
                  "<|tool_calls_section_end|>"},
+    .garbled = &garbling_kimi,
 };
 
 static const call_syntax gemma = {
     "gemma4",
     FORMS({"<|tool_call> call:$ @{", BODY_GEMMA, " <tool_call|>"}),
     .end_token = "<|tool_response>",
+    .garbled = &garbling_gemma,
 };
 
 static const call_syntax harmony = {
@@ -141,6 +152,7 @@ static const call_syntax harmony = {
     .closers = {"<|call|>"},
     .name_prefix = "functions.",
     .end_token = "<|call|>",
+    .garbled = &garbling_harmony,
 };
 
 /* ---- Choosing -------------------------------------------------------------------------------- */

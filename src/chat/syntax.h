@@ -13,6 +13,8 @@ typedef struct reasoning_syntax {
     /* For a reply that is bound, or NULL: what follows `close`; the header that an answer of text
      * must have; and an expression for the `*` in that. */
     const char *resume, *answer, *answer_filler;
+    const char *garbled_open; /* a pattern, or NULL */
+    bool is_harmony;
 } reasoning_syntax;
 
 typedef enum call_body {
@@ -36,6 +38,7 @@ typedef struct call_form {
     call_place place;
     bool is_bare; /* ordinary text looks like this too, so only a tool's name makes it a call */
     const char *filler; /* an expression for what a call that is bound may have at the head's `*` */
+    bool is_tentative;  /* see head.h */
 } call_form;
 
 /* The literal text of calls, for prompts whose template does not write them:
@@ -43,6 +46,20 @@ typedef struct call_form {
 typedef struct call_spelling {
     const char *start, *head, *middle, *tail, *gap, *end;
 } call_spelling;
+
+/* What models write in place of a syntax, in the patterns of pattern.h; any may be NULL. */
+typedef struct call_garbling {
+    const call_form *forms;
+    const char *opener;
+    const char *joints;  /* between the name, which is the KNOWN one, and the arguments */
+    const char *closers; /* in any number and order */
+    /* For arguments between tags. In a value's patterns its own key is KNOWN, and elsewhere any. */
+    const char *key, *key_start;
+    const char *value_start, *value_end;
+    const char *end;        /* after a value that is closed */
+    const char *abrupt_end; /* after one that is not */
+    const char *early_end;  /* which more arguments follow */
+} call_garbling;
 
 typedef struct call_syntax {
     const char *name;
@@ -55,6 +72,7 @@ typedef struct call_syntax {
     const char *name_prefix; /* dropped from a name, if not NULL */
     const char *end_token;   /* or NULL: with this the model awaits the results */
     call_spelling spelling;  /* or all NULL */
+    const call_garbling *garbled;
 } call_syntax;
 
 /* Either is NULL if its parser is "none". */

@@ -16,13 +16,30 @@ json_object *typing_function_at(const json_object *tools, size_t index) {
     return json_get(tool, "function") ? json_get(tool, "function") : tool;
 }
 
-json_object *typing_find_function(const json_object *tools, const char *name) {
-    for (size_t i = 0; i < json_length(tools); i++) {
-        const char *own = json_get_string(typing_function_at(tools, i), "name");
+static size_t index_of(const json_object *tools, const char *name) {
+    size_t index = 0;
+    for (; index < json_length(tools); index++) {
+        const char *own = json_get_string(typing_function_at(tools, index), "name");
         if (own && strcmp(own, name) == 0)
-            return typing_function_at(tools, i);
+            break;
     }
-    return NULL;
+    return index;
+}
+
+json_object *typing_find_function(const json_object *tools, const char *name) {
+    size_t index = index_of(tools, name);
+    return index < json_length(tools) ? typing_function_at(tools, index) : NULL;
+}
+
+static bool says_strict(const json_object *object) {
+    json_object *strict = json_get(object, "strict");
+    return json_object_is_type(strict, json_type_boolean) && json_object_get_boolean(strict);
+}
+
+bool typing_is_strict(const json_object *tools, const char *name) {
+    size_t index = index_of(tools, name);
+    return index < json_length(tools) && (says_strict(typing_function_at(tools, index)) ||
+                                          says_strict(json_object_array_get_idx(tools, index)));
 }
 
 /* ---- Schemas --------------------------------------------------------------------------------- */

@@ -19,6 +19,7 @@ enum {
 json_object *typing_function_at(const json_object *tools, size_t index);
 /* NULL if no tool has the name. */
 json_object *typing_find_function(const json_object *tools, const char *name);
+bool typing_is_strict(const json_object *tools, const char *name);
 
 /* The types that an argument may have. `function` may be NULL. */
 unsigned typing_allowed(const json_object *function, const char *key);

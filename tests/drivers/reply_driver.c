@@ -1,11 +1,13 @@
 /* Answers each line of standard input, a JSON object, with a line of JSON:
  *
  *   {"load": folder, "template", "tool_parser", "reasoning_parser"}  the parsers in force
- *   {"messages", "tools", "thinking", "reply", "stop", "max_calls", "cut_off"}
+ *   {"messages", "tools", "thinking", "reply", "stop", "max_calls", "cut_off", "is_json",
+ *    "is_forced"}
  *
  * The second reads "reply" as the model's answer to that conversation: whole, then cut in two at
  * every byte, then a byte at a time. It gives the "parts", each a kind and its pieces joined, the
- * last "state", the number of "pieces" of arguments in the last run, and the cuts that "differ". */
+ * last "state", the number of "pieces" of arguments and of "text_pieces" in the last run, and the
+ * cuts that "differ". */
 #include "api/model.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -18,11 +20,15 @@
 static ingle_model *model;
 static int32_t byte_tokens[256];
 
+typedef struct tally {
+    int arguments, text;
+} tally;
+
 typedef struct hearing {
     json_object *parts;
     buffer text; /* of the last part */
     const char *kind;
-    int pieces;
+    tally pieces;
 } hearing;
 
 static void end_part(hearing *heard) {
@@ -49,7 +55,8 @@ static void hear(void *user, const ingle_event *event) {
     if (kind != heard->kind)
         end_part(heard);
     heard->kind = kind;
-    heard->pieces += event->kind == INGLE_EVENT_CALL_ARGUMENTS;
+    heard->pieces.arguments += event->kind == INGLE_EVENT_CALL_ARGUMENTS;
+    heard->pieces.text += event->kind == INGLE_EVENT_TEXT;
     buffer_add(&heard->text, event->text, event->text_size);
 }
 
@@ -68,7 +75,8 @@ static void feed(chat_reply *reply, const char *text, size_t size) {
 }
 
 /* A cut past the end stands for a cut at every byte. */
-static json_object *run(json_object *request, const ingle_prompt *prompt, size_t cut, int *pieces) {
+static json_object *run(json_object *request, const ingle_prompt *prompt, size_t cut,
+                        tally *pieces) {
     static const char *const states[] = {"open", "stopped", "called", "no memory"};
     const char *text = json_get_string(request, "reply"), *stop = json_get_string(request, "stop");
     size_t size = (size_t)json_object_get_string_len(json_get(request, "reply"));
@@ -84,7 +92,10 @@ static json_object *run(json_object *request, const ingle_prompt *prompt, size_t
                                   prompt->tools_json,
                                   json_object_get_int(json_get(request, "max_calls")),
                                   .emit = hear,
-                                  .user = &heard};
+                                  .user = &heard,
+                                  .is_json = json_object_get_boolean(json_get(request, "is_json")),
+                                  .is_forced =
+                                      json_object_get_boolean(json_get(request, "is_forced"))};
     chat_reply *reply = chat_reply_new(&options, NULL);
     for (size_t at = 0; cut > size && at < size; at++)
         feed(reply, text + at, 1);
@@ -110,7 +121,7 @@ static json_object *read_reply(json_object *request, ingle_error *error) {
     ingle_prompt *prompt = ingle_apply_template(model, &conversation, error);
     if (!prompt)
         return NULL;
-    int pieces;
+    tally pieces;
     json_object *answer = run(request, prompt, 0, &pieces), *differ = json_object_new_array();
     size_t size = (size_t)json_object_get_string_len(json_get(request, "reply"));
     for (size_t cut = 1; cut <= size + 1; cut++) {
@@ -120,7 +131,8 @@ static json_object *read_reply(json_object *request, ingle_error *error) {
         json_object_put(other);
     }
     json_put(answer, "differ", differ);
-    json_put_integer(answer, "pieces", pieces);
+    json_put_integer(answer, "pieces", pieces.arguments);
+    json_put_integer(answer, "text_pieces", pieces.text);
     ingle_prompt_free(prompt);
     return answer;
 }

@@ -8,7 +8,8 @@
 #include <string.h>
 
 static const char tools_text[] =
-    "[{\"name\": \"f\", \"parameters\": {\"properties\": {\"s\": {\"type\": \"string\"}, \"i\": "
+    "[{\"name\": \"g\", \"strict\": true, \"parameters\": {\"required\": [\"s\"]}}, "
+    "{\"name\": \"f\", \"parameters\": {\"properties\": {\"s\": {\"type\": \"string\"}, \"i\": "
     "{\"type\": \"integer\"}, \"o\": {\"type\": [\"string\", \"null\"]}, \"a\": {\"type\": "
     "\"array\"}, \"r\": {\"anyOf\": [{\"$ref\": \"#/properties/r\"}, {\"$ref\": \"#\"}]}}}}]";
 
@@ -81,8 +82,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         (!tools && !json_parse(tools_text, strlen(tools_text), JSON_STRICT, &tools, NULL)))
         return 0;
     const char *const *names = parsers[data[0] % COUNT_OF(parsers)], *text = (const char *)data + 2;
-    split_options options = {
-        .tools = tools, .in_reasoning = data[1] & 1, .continues = data[1] & 2, .emit = hear};
+    split_options options = {.tools = tools,
+                             .in_reasoning = data[1] & 1,
+                             .continues = data[1] & 2,
+                             .emit = hear,
+                             .is_json = data[1] & 8,
+                             .is_forced = data[1] & 16};
     syntax_choose(names[0], names[1], "", &options.syntax, NULL);
     size = utf8_valid_size(text, size - 2);
     buffer whole = read_reply(options, text, size, false, data[1] & 4);

@@ -313,6 +313,9 @@ TEST(any_allocation_may_fail) {
     fail_each_allocation(
         "hermes",
         "<think> A </think>ab! <tool_call>{\"arguments\": {\"n\": \"1\"}, \"name\": \"f\"}");
+    fail_each_allocation("hermes", "<tool_call>{'function': {'name': 'f', 'n': 1}}");
+    fail_each_allocation("hermes", "```\n{\"name\": \"f\", \"arguments\": {}}\n```");
+    fail_each_allocation("qwen3_coder", "<function=f><parameter=n>1</function>");
     fail_each_allocation("pythonic", "[f(n='1', m='a')]");
     fail_each_allocation("qwen3_coder", "<function=f><parameter=n>1</parameter></function>");
 }

@@ -1,0 +1,100 @@
+#include "chat/harmony.h"
+
+#include "chat/pattern.h"
+
+enum { MAX_HEADER_BYTES = 512 };
+
+#define CHANNEL "<|channel|>"
+#define MESSAGE "<|message|>"
+#define MARKER "<|start|>" OR CHANNEL OR "<|constrain|>"
+#define STOP "<|end|>" OR "<|call|>" OR "<|return|>"
+#define CHANNELS "analysis" OR "commentary" OR "final"
+#define PLAIN_WORDS CHANNELS OR "assistant" OR "json" OR "code"
+
+/* A channel's name may be glued to the tool's. */
+#define TOOL ONE(KNOWN "@" ONE(SOME(PLAIN_WORDS) NOT(WORD) OR NOT(WORD)) OR WORD)
+#define ADDRESS(to)                                                                   \
+    to ONE(ANY(PLAIN_WORDS) SOME("functions." OR "function.") TOOL OR KNOWN NOT(WORD) \
+               OR NOT(ONE("assistant" OR "user" OR "all" OR CHANNELS) NOT(WORD)) WORD)
+
+/* A header that lacks its end has only the parts that no text would begin with. */
+#define SURE_PARTS                                                                        \
+    SOME(ONE(CHANNEL " " ANY(ONE(CHANNELS) ANY("?")) OR "<|start|>" MAYBE("assistant") OR \
+             "<|constrain|>" MAYBE("json") OR "<|call|>" OR "<|return|>") " ")
+
+/* Notes what the part at the cursor says, and moves past it. */
+static match_result take_part(matcher *in, harmony_header *header) {
+    match_result found = match_take(in, ADDRESS(SOME("to= " OR "to: ")));
+    if (found == MATCH_NO && (found = match_take(in, "<|start|>functions.")) == MATCH_YES)
+        return MATCH_YES; /* a result that the model makes up */
+    if (found == MATCH_NO)
+        found = match_take(in, SOME("functions.") MAYBE("to=") TOOL);
+    if (found == MATCH_YES) {
+        header->tool = in->kept;
+        header->tool_size = in->kept_size;
+    }
+    if (found == MATCH_NO && (found = match_take(in, "analysis")) == MATCH_YES)
+        header->channel = HARMONY_REASONING;
+    if (found == MATCH_NO && (found = match_take(in, ONE("commentary" OR "final"))) == MATCH_YES)
+        header->channel = HARMONY_TEXT;
+    in->at += found == MATCH_NO;
+    return found;
+}
+
+/* Moves to where the header must end. MATCH_YES if that is its own marker, or a call's arguments.
+ */
+static match_result find_end(matcher *in, harmony_header *header) {
+    for (size_t start = in->at; in->at - start < MAX_HEADER_BYTES;) {
+        if (in->at == in->size)
+            return match_short(in);
+        match_result found = match_take(in, MESSAGE);
+        if (found != MATCH_NO)
+            return found;
+        if (in->text[in->at] == '{')
+            return header->tool ? MATCH_YES : MATCH_NO;
+        if ((found = match_peek(in, ONE(STOP))) != MATCH_NO)
+            return found == MATCH_MORE ? MATCH_MORE : MATCH_NO;
+        if (take_part(in, header) == MATCH_MORE)
+            return MATCH_MORE;
+    }
+    return MATCH_NO;
+}
+
+/* What follows the sure parts is the message. Unless it is the answer, one that the model goes on
+ * from is a stumble, and counts as reasoning. */
+static match_result take_unended(matcher *in, bool goes_on, harmony_header *header) {
+    size_t start = in->at;
+    match_result found = match_take(in, SURE_PARTS);
+    matcher parts = {in->text, in->at, start, true};
+    *header = (harmony_header){goes_on ? HARMONY_REASONING : HARMONY_UNSAID};
+    for (; found == MATCH_YES && parts.at < parts.size; parts.at++)
+        if (match_peek(&parts, "final") == MATCH_YES)
+            header->channel = HARMONY_TEXT;
+        else if (match_peek(&parts, "analysis") == MATCH_YES)
+            header->channel = HARMONY_REASONING;
+    return found;
+}
+
+match_result harmony_take(matcher *in, bool at_edge, harmony_header *header) {
+    match_result found = match_peek(in, at_edge ? ANY(ONE(PLAIN_WORDS) " ")
+                                                      ONE(MARKER OR MESSAGE OR STOP OR
+                                                          "to= functions." OR "to= " KNOWN OR
+                                                          "functions." MAYBE("to=") WORD
+                                                          " <|" OR "to= " WORD " <|" OR "to=to=")
+                                                : ONE(MARKER OR "to=functions." WORD " <|"));
+    if (found != MATCH_YES)
+        return found;
+    matcher ahead = *in;
+    *header = (harmony_header){0};
+    if ((found = find_end(&ahead, header)) == MATCH_MORE)
+        return MATCH_MORE;
+    if (found == MATCH_YES && !at_edge && !header->channel && !header->tool)
+        return MATCH_NO;
+    if (found == MATCH_YES) {
+        *in = ahead;
+        return MATCH_YES;
+    }
+    if (header->tool || (!at_edge && match_peek(in, "<|start|><|end|>") != MATCH_YES))
+        return MATCH_NO;
+    return take_unended(in, match_peek(&ahead, "<|end|>") == MATCH_YES, header);
+}
