@@ -108,7 +108,8 @@ def test_records_among_comments_are_records(tmp_path, text):
     [
         (f"Exported today\n{LINES}", "line 1 of the JSON Lines"),
         (f"# a\r\n{LINES}2 rows\n", "line 4 of the JSON Lines"),
-        (f"Exported today\n{LIST}", "other text above it"),
+        (f"Exported today\n{LIST}", "other text around it"),
+        (f"```json\n{LIST}\n```\n", "other text around it"),
         (LIST[:-1], "begins as JSON"),
         (LINES.replace("\n", ",\n"), "begins as JSON"),
         (LINES.replace('"', "'"), "begins as JSON"),

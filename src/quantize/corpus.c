@@ -239,9 +239,9 @@ static bool add_file(const reader *self, ingle_corpus text, ingle_error *error) 
     json_object *whole = NULL;
     ingle_error fault = {0};
     bool ok = json.size && json_parse(json.text, json.size, JSON_PYTHON, &whole, &fault);
-    if (ok && title_lines)
-        ok = error_set(error, INGLE_ERROR_FORMAT,
-                       "the JSON has other text above it; remove that, or start its lines with #");
+    bool is_fenced = title_lines == 1 && json.size && text.size > 3 && !memcmp(text.text, "```", 3);
+    if ((ok && title_lines) || is_fenced)
+        ok = error_set(error, INGLE_ERROR_FORMAT, "the JSON has other text around it; remove that");
     else if (ok)
         ok = add_json(self, whole, error);
     else if (is_json_lines(text))
