@@ -35,7 +35,7 @@ class Gemma:
     template = os.environ.get("INGLE_GEMMA_TEMPLATE", HERE / "templates/like_gemma4.jinja")
     markers = ["<turn|>", "<|turn>", "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>"]
     markers += ["<|tool_response>", "<tool_response|>", '<|"|>', "<|think|>", "<|tool>", "<tool|>"]
-    markers += ["call:"]
+    markers += ["call:", "thought"]
 
     def turns(self, tail, thought, text):
         text += "<|tool_response>" if text.endswith("<tool_call|>") else ""
@@ -44,6 +44,7 @@ class Gemma:
             f"{tail}<turn|>\n<|turn>model\n": reply,
             f"{tail}<turn|>\n<|turn>model\n<|channel>thought\n<channel|>": text,
             f'{tail}<|"|>}}<tool_response|>': reply,
+            f'{tail}\n<|"|>}}<tool_response|>': reply,
         }
 
     def call(self, name, **arguments):

@@ -73,17 +73,16 @@ static bool refuse_resumption(json_object *body, failure *problem) {
 
 static bool read_request(job *self, json_object *body) {
     static const unsupported_field unsupported[] = {
-        {"mcp_servers"}, {"container"}, {"compaction"}, {"response_format"}, {"n", "1"}, {0}};
+        {"mcp_servers"}, {"container"}, {"compaction"}, {"n", "1"}, {0}};
     failure *problem = &self->problem;
     conversation talk = {0};
     self->state = arena_array(&self->memory, 1, sizeof(message_state));
-    bool ok =
-        (self->state || failure_memory(problem)) && fields_refuse(body, unsupported, problem) &&
-        refuse_resumption(body, problem) && field_required(body, "max_tokens", problem) &&
-        field_integer(body, "max_tokens", -1, INT32_MAX, &self->options.max_tokens, problem) &&
-        inputs_read_answer(self, body, "stop_sequences") && read_format(self, body) &&
-        messages_read_conversation(&talk, self, body) && conversation_ask(&talk, self) &&
-        keep_tools(self, talk.tools, json_get(body, "tools"));
+    bool ok = (self->state || failure_memory(problem)) &&
+              fields_refuse(body, unsupported, problem) && refuse_resumption(body, problem) &&
+              field_required(body, "max_tokens", problem) &&
+              inputs_read_answer(self, body, "stop_sequences") && read_format(self, body) &&
+              messages_read_conversation(&talk, self, body) && conversation_ask(&talk, self) &&
+              keep_tools(self, talk.tools, json_get(body, "tools"));
     conversation_free(&talk);
     return ok;
 }

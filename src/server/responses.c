@@ -82,9 +82,13 @@ static bool refuse_within(json_object *body, const char *name, unsupported_field
 }
 
 static bool read_options(job *self, json_object *body, bool *stores) {
-    static const unsupported_field unsupported[] = {
-        {"background", "false"}, {"prompt"},          {"moderation"}, {"messages"},
-        {"top_logprobs", "0"},   {"response_format"}, {"n", "1"},     {0}};
+    static const unsupported_field unsupported[] = {{"background", "false"},
+                                                    {"prompt"},
+                                                    {"moderation"},
+                                                    {"messages"},
+                                                    {"top_logprobs", "0"},
+                                                    {"n", "1"},
+                                                    {0}};
     failure *problem = &self->problem;
     response_state *state = self->state;
     int32_t *limit = &self->options.max_tokens;
@@ -95,8 +99,7 @@ static bool read_options(job *self, json_object *body, bool *stores) {
         refuse_within(body, "background_options", (unsupported_field){"continuation_id"},
                       problem) &&
         inputs_read_answer(self, body, "stop") &&
-        field_integer(body, "max_output_tokens", -1, INT32_MAX, limit, problem) &&
-        (*limit ||
+        (*limit || !json_get(body, "max_output_tokens") ||
          failure_invalid(problem, "max_output_tokens", "must be at least 1, or -1 for no limit")) &&
         field_switch(body, "store", stores, problem) &&
         field_typed(body, "metadata", json_type_object, &metadata, problem) &&
