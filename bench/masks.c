@@ -57,14 +57,13 @@ static int32_t draw(const uint32_t *mask, size_t words, uint64_t *seed) {
 }
 
 /* A mask's time includes the step to its state, and the test of whether the answer is done. */
-static void answer(masker *masks, term state, uint32_t *mask, uint64_t *seed, timings *all) {
+static void answer(masker *masks, text_state state, uint32_t *mask, uint64_t *seed, timings *all) {
     for (int32_t count = 0, token = -1; count < MAX_TOKENS; count++) {
         double start = system_seconds();
-        state = count ? masker_step(masks, state, token) : state;
-        if (state == TERM_NEVER || masker_is_done(masks, state))
+        if ((count && !masker_step(masks, &state, token)) || masker_is_done(masks, &state))
             return;
-        state = masker_tidy(masks, state, MASKER_SPARE_TERMS);
-        masker_fill(masks, state, mask);
+        masker_tidy(masks, &state, MASKER_SPARE_TERMS);
+        masker_fill(masks, &state, mask);
         record(all, start);
         token = draw(mask, masks->tokens->words, seed);
     }
@@ -84,9 +83,8 @@ static bool run(const ingle_model *model, uint32_t *mask, ingle_error *error) {
                          &(ingle_prompt){0}, &(ingle_request_options){.json_schema = line}, &shape,
                          error);
         record(&preparing, start);
-        if (ok)
-            answer(&masks, masker_start(&masks, model->rules.arranged, &rules, shape.start), mask,
-                   &seed, &masking);
+        if (ok && masker_start(&masks, model->rules.arranged, &rules))
+            answer(&masks, masker_enter(&masks, shape.start), mask, &seed, &masking);
         masker_free(&masks);
         grammar_free(&rules);
     }

@@ -1,4 +1,4 @@
-"""Seeded random schemas with bounded strings and arrays. Run as a program, it prints 300."""
+"""Seeded random schemas: tidy ones, of which it prints 300 when run as a program, and tangled ones."""
 
 import json
 import random
@@ -113,6 +113,87 @@ def random_schema(seed):
     link = {"anyOf": [{"$ref": "#/$defs/chain"}, {"type": "null"}]}
     chain = {"type": "object", "properties": {"here": value(dice, 0), "next": link}}
     return record(dice, 3) | {"$defs": {"chain": chain | {"required": ["here"]}}}
+
+
+# ---- Tangled schemas, whose keywords overlap and contradict each other ----
+
+DRAFTS = [
+    "http://json-schema.org/draft-04/schema#",
+    "http://json-schema.org/draft-07/schema#",
+    "https://json-schema.org/draft/2019-09/schema",
+    "https://json-schema.org/draft/2020-12/schema",
+]
+SMALL = [None, True, False, 0, 1, 2, 1.5, "", "a", "ab", "é", [], [1], [1, "a"], {}, {"a": 1}]
+TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
+
+
+def tangle(dice, depth, draft, may_refer=True):
+    def inner():
+        return tangle(dice, depth - 1, draft, may_refer)
+
+    def several():
+        return [inner() for _ in range(dice.randint(2, 3))]
+
+    def keys():
+        return dice.sample("abc", dice.randint(1, 2))
+
+    def count(*names):
+        return {dice.choice(names): dice.randint(0, 3)}
+
+    def bound():
+        name, at = dice.choice(["minimum", "maximum"]), dice.choice([0, 1, 2, 1.5])
+        strict = f"exclusive{name.title()}"
+        return dice.choice([{name: at}, {name: at, strict: True} if draft == 0 else {strict: at}])
+
+    patterns = ["^a", "b$", r"^\w+$", r"\d", "^.?$", r"\ba", "(?i)^A"]
+    leaves = [
+        lambda: {"type": dice.choice(TYPES)},
+        lambda: {"type": dice.sample(TYPES, 3)},
+        lambda: {"enum": dice.sample(SMALL, dice.randint(1, 6))},
+        lambda: {"const": dice.choice(SMALL)},
+        bound,
+        lambda: {"multipleOf": dice.choice([2, 3, 0.5])},
+        lambda: count("minLength", "maxLength"),
+        lambda: count("minItems", "maxItems"),
+        lambda: count("minProperties", "maxProperties"),
+        lambda: {"pattern": dice.choice(patterns)},
+        lambda: {"required": keys()},
+        lambda: {"uniqueItems": True},
+        lambda: {dice.choice(["dependencies", "dependentRequired"]): {keys()[0]: keys()}},
+        lambda: {"$ref": "#/definitions/shared"} if may_refer else {},
+    ]
+    branches = [
+        lambda: {"properties": {key: inner() for key in keys()}},
+        lambda: {"properties": {key: inner() for key in keys()}, "required": keys()},
+        lambda: {"patternProperties": {dice.choice(patterns): inner()}},
+        lambda: {"additionalProperties": dice.choice([False, inner()])},
+        lambda: {"unevaluatedProperties": dice.choice([False, inner()])},
+        lambda: {"propertyNames": inner()},
+        lambda: {dice.choice(["dependencies", "dependentSchemas"]): {keys()[0]: inner()}},
+        lambda: {"items": inner()},
+        lambda: {"items": inner(), "uniqueItems": True} | count("minItems"),
+        lambda: {"prefixItems" if draft == 3 else "items": several()},
+        lambda: {"unevaluatedItems": dice.choice([False, inner()])},
+        lambda: {"contains": inner()} | dice.choice([{}, count("minContains", "maxContains")]),
+        lambda: {dice.choice(["allOf", "anyOf"]): several()},
+        lambda: {"oneOf": several()},
+        lambda: {"oneOf": several()},
+        lambda: {"not": inner()},
+        lambda: {"not": inner()},
+        lambda: {"if": inner(), "then": inner()} | dice.choice([{}, {"else": inner()}]),
+    ]
+    made = {}
+    for _ in range(dice.randint(1, 3 if depth else 2)):
+        made |= dice.choice(leaves + branches if depth else leaves)()
+    return made
+
+
+def tangled_schema(seed):
+    dice = random.Random(seed)
+    draft = dice.choice([0, 1, 2, 3, 3, 3])
+    shared = tangle(dice, 1, draft, may_refer=False)
+    made = tangle(dice, dice.randint(1, 3), draft)
+    return made | {"$schema": DRAFTS[draft], "definitions": {"shared": shared}}
 
 
 if __name__ == "__main__":

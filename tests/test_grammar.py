@@ -1,5 +1,4 @@
-"""Grammars against the jsonschema package and Python's re, by a stand-in for a model that writes
-whatever its masks allow, or tries to write a given text."""
+"""Grammars against the jsonschema package and Python's re."""
 
 import datetime
 import enum
@@ -9,106 +8,18 @@ import random
 import re
 import unicodedata
 import uuid
-from types import SimpleNamespace
 from typing import Annotated, Literal
 
 import pytest
-from jsonschema import Draft202012Validator
 from pydantic import UUID4, AnyUrl, Base64Bytes, BaseModel, Field, IPvAnyAddress, TypeAdapter
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+import grammars
 from call_formats import WRITERS, dumps
 from conversations import MORE, OWN
-from library import KINDS
-from schemas import ZOD, random_schema
-from support import converse
+from grammars import GOOD, SKY, function, loads, validator
+from schemas import DRAFTS, ZOD, random_schema
 
-SPECIAL = """
-    </s> [THINK] [/THINK] [TOOL_CALLS] [ARGS] [CALL_ID] <|python_tag|> <|channel|> <|message|>
-    <|start|> <|end|> <|constrain|> <|channel> <channel|> <|tool_call> <tool_call|> <|"|>
-    <|tool_call|> <|tool_call_begin|> <|tool_call_end|> <|tool_call_argument_begin|> <|call|>
-""".split()  # noqa: SIM905
-SKY = {
-    "type": "object",
-    "properties": {
-        "city": {"type": "string", "maxLength": 12},
-        "days": {"type": "integer", "minimum": 1, "maximum": 9},
-        "note": {"type": ["string", "null"], "maxLength": 9},
-        "tags": {"type": "array", "items": {"enum": ["a", True, {"k": 1}]}},
-    },
-    "required": ["city"],
-    "additionalProperties": False,
-}
-GOOD = {"city": 'Zü"rich 🦩\n', "days": 3, "note": None, "tags": ["a", True, {"k": 1}]}
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """A vocabulary whose tokens reach across the edges of markers, strings and characters."""
-    made = Tokenizer(models.BPE())
-    made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    made.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, max_token_length=9)
-    texts = [write([("sky", GOOD), ("now", {})]) for _, write in WRITERS.values()]
-    made.train_from_iterator([*texts, json.dumps(random_schema(0), indent=2)], trainer)
-    made.add_special_tokens(SPECIAL)
-    made.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>", "<｜tool▁sep｜>"])
-    path = tmp_path_factory.mktemp("grammar")
-    made.save(str(path / "tokenizer.json"))
-    (path / "config.json").write_text(json.dumps({"eos_token_id": made.token_to_id("</s>")}))
-    return path
-
-
-def read(answer):
-    def joined(kind):
-        return "".join(text for one, text, _ in answer.get("parts", []) if KINDS[one] == kind)
-
-    calls = []
-    for kind, text, is_whole in answer.get("parts", []):
-        if KINDS[kind] == "call":
-            calls.append([text, ""])
-        elif KINDS[kind] == "arguments":
-            calls[-1][1] += text
-        elif KINDS[kind] == "call_end":
-            calls[-1] = (calls[-1][0], json.loads(calls[-1][1]) if is_whole else None)
-    error = answer.get("error") and f"{answer['status']}: {answer['error']}"
-    made = {"text": joined("text"), "reasoning": joined("reasoning"), "calls": calls}
-    return SimpleNamespace(**made, ended=answer.get("ended"), error=error)
-
-
-@pytest.fixture
-def play(folder):
-    def run(requests, parser="hermes", reasoning=None, may_fail=False, template=OWN["markers"]):
-        load = {"load": str(folder), "template": str(template), "tool_parser": parser}
-        load["reasoning_parser"] = reasoning or ("harmony" if parser == "harmony" else "none")
-        as_text = ["json_schema", "tools"]
-        lines = [{k: dumps(v) if k in as_text else v for k, v in r.items()} for r in requests]
-        loaded, *answers = converse("grammar_driver", [load, *lines])
-        assert loaded == {}
-        answers = [read(answer) for answer in answers]
-        assert may_fail or not any(answer.error for answer in answers)
-        return answers
-
-    return run
-
-
-@pytest.fixture
-def accepted(play):
-    def run(schema, texts):
-        answers = play([{"json_schema": schema, "reply": text} for text in texts])
-        return [text for text, answer in zip(texts, answers, strict=True) if answer.ended]
-
-    return run
-
-
-def validator(schema):
-    return Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
-
-
-def function(name, parameters=None, **more):
-    described = {"name": name, "description": "A tool."} | more
-    return {"type": "function", "function": described | {"parameters": parameters or {}}}
+folder, play, accepted = grammars.folder, grammars.play, grammars.accepted
 
 
 # ---- Schemas ----
@@ -119,7 +30,7 @@ def test_random_walks_through_random_schemas_are_valid(play):
     requests = [{"json_schema": s, "seed": at, "check": at < 12} for at, s in enumerate(schemas)]
     for schema, answer in zip(schemas, play(requests), strict=True):
         assert answer.ended
-        validator(schema).validate(json.loads(answer.text))
+        validator(schema).validate(loads(answer.text))
 
 
 class Colour(enum.Enum):
@@ -218,7 +129,55 @@ VALUES = [
 VALUES += [[1, 1], [2, 1], [1, 2, 1]]
 VALUES += [{}, {"a": 1}, {"a": "x"}, {"b": 1}, {"a": 1, "b": 2}, {"a": 1, "b": 2, "c": 3}]
 INTEGER, OPEN = {"type": "integer"}, {"type": "object", "additionalProperties": True}
+NUMBER = {"type": "number"}
 EXACT = [
+    {"not": {"enum": [1, "a", None, [1], {"a": 1}]}, "type": ["null", "number", "string"]},
+    {"oneOf": [INTEGER, NUMBER]},
+    {"oneOf": [NUMBER | {"minimum": 1}, NUMBER | {"maximum": 2}]},
+    {"type": "string", "oneOf": [{"pattern": "b"}, {"maxLength": 2}]},
+    INTEGER | {"not": {"multipleOf": 2}},
+    {"enum": VALUES, "not": {"type": "object"}, "uniqueItems": True, "minItems": 2},
+    {"enum": VALUES, "not": {"const": [1, "a"]}, "properties": {"a": INTEGER}},
+    OPEN | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+    OPEN | {"properties": {"a": True, "b": True}, "dependentRequired": {"a": ["b"]}},
+    OPEN | {"dependentSchemas": {"a": {"maxProperties": 2}}},
+    OPEN | {"if": {"properties": {"a": INTEGER}}, "then": {"required": ["b"]}},
+    OPEN | {"minProperties": 2},
+    OPEN | {"propertyNames": {"anyOf": [{"const": "a"}, {"pattern": "b"}]}},
+    {
+        "type": "object",
+        "allOf": [{"properties": {"a": True}}],
+        "unevaluatedProperties": {"const": 2},
+    },
+    {"type": "array", "allOf": [{"prefixItems": [True]}], "unevaluatedItems": {"type": "string"}},
+    {"type": "array", "contains": {"const": 1}},
+    {"type": "array", "contains": INTEGER, "minContains": 2, "maxContains": 2},
+    {"type": "array", "uniqueItems": True},
+    {"$ref": "#int", "$defs": {"a": INTEGER | {"$anchor": "int"}}},
+    {"$dynamicRef": "#int", "$defs": {"a": INTEGER | {"$dynamicAnchor": "int"}}},
+    {
+        "$id": "https://example.org/a/b/root.json",
+        "$ref": "../c/inner.json",
+        "$defs": {
+            "x": {"type": "null"},
+            "inner": {"$id": "/a/c/inner.json", "$ref": "#/$defs/x", "$defs": {"x": INTEGER}},
+        },
+    },
+    {
+        "$schema": DRAFTS[0],
+        "allOf": [{"$ref": "#small", "type": "string"}],
+        "definitions": {"a": NUMBER | {"id": "#small", "maximum": 2, "exclusiveMaximum": True}},
+    },
+    OPEN | {"$schema": DRAFTS[1], "dependencies": {"a": ["b"], "b": {"maxProperties": 2}}},
+    {
+        "$schema": "http://json-schema.org/draft-03/schema#",
+        "type": [NUMBER | {"divisibleBy": 2}, "object", "null"],
+        "disallow": "null",
+        "extends": {"properties": {"a": {"type": "any", "required": True}}},
+        "additionalProperties": True,
+    },
+    {"type": ["string", "integer"], "format": "google-datetime"},
+    {"enum": ["a", 1, "2023-02-29", "2024-02-29"], "format": "date"},
     True,
     {},
     {"type": ["integer", "string"], "enum": [1, 7, "a", "abc", None], "maximum": 3, "maxLength": 2},
@@ -276,26 +235,52 @@ def random_expression(dice, depth):
         return random_expression(dice, depth - 1)
 
     if depth == 0:
-        return dice.choice(["a", "b", ".", "[^a]", "[a-é]", r"\x62", r"\.", r"\S", "^", "$"])
-    count = dice.choice(["*", "+", "?", "{2}", "{1,2}", "{2,}", "*?"])
+        sets = ["a", "B", ".", "[^a]", "[a-é]", r"\x62", r"\.", r"\S", r"\W", "\n"]
+        return dice.choice([*sets, "^", "$", r"\b", r"\B", "(?<=a)", "(?<![ b])"])
+    count = dice.choice(["*", "+", "?", "{2}", "{1,2}", "{2,}", "*?", "{1,20}"])
     forms = [inner() + inner(), f"(?:{inner()}|{inner()})", f"(?:{inner()}){count}"]
+    forms.append(f"(?{dice.choice('ism')}:{inner()})")
     return dice.choice(forms + [f"(?={inner()}){inner()}", f"(?!{inner()}){inner()}"])
 
 
 def test_random_patterns_match_as_in_python(play):
-    dice, compared = random.Random(2), 0
-    texts = ["".join(t) for size in range(4) for t in itertools.product("abé", repeat=size)]
-    patterns = [dice.choice(["%s", "^%s$"]) % random_expression(dice, 3) for _ in range(150)]
-    cases = list(itertools.product(patterns, texts))
-    requests = [
-        {"json_schema": {"type": ["string", "null"], "pattern": pattern}, "reply": dumps(text)}
-        for pattern, text in cases
+    """Dialects differ on é and on a last line feed, so a text with one may be kept out of both a
+    pattern and its opposite. Before 3.14, Python finds no \\B in the empty text."""
+    dice = random.Random(2)
+    texts = ["".join(t) for size in range(4) for t in itertools.product("abé \n", repeat=size)]
+    shapes = ["%s", "^%s$", "(?i)%s"]
+    patterns = [dice.choice(shapes) % random_expression(dice, 3) for _ in range(150)]
+    cases = [
+        (p, text, dice.random() < 0.5) for p in patterns for text in dice.sample(texts[1:], 16)
     ]
-    for (pattern, text), answer in zip(cases, play(requests, may_fail=True), strict=True):
-        if "look ahead inside" not in (answer.error or ""):
-            assert answer.ended == bool(re.search(pattern, text)), (pattern, text)
-            compared += 1
-    assert compared > len(cases) / 2
+    requests = []
+    for pattern, text, wanted in cases:
+        string = {"pattern": pattern} if wanted else {"not": {"pattern": pattern}}
+        schema = {"anyOf": [string | {"type": "string"}, {"type": "null"}]}
+        requests.append({"json_schema": schema, "reply": dumps(text)})
+    for (pattern, text, wanted), answer in zip(cases, play(requests), strict=True):
+        is_valid = bool(re.search(pattern, text)) == wanted
+        is_disputed = "é" in text or text.endswith("\n")
+        assert answer.ended == is_valid or (is_disputed and is_valid), (pattern, text, wanted)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^[\w ]{17,20}$",
+        r"^x(ab){8,16}(c|d)$",
+        r"^(?=.*b)[ab]{18,}$",
+        r"^a{1,17}b{1,17}$",
+        r"^((?!aab).)*$",
+        r"(?x) ^ a+ (?# one) b  # two",
+    ],
+)
+def test_counts_and_rarer_spellings(accepted, pattern):
+    texts = [f"x{'ab' * n}c" for n in (7, 8, 16, 17)]
+    texts += ["a" * n + end for n in range(15, 22) for end in ("", "b")]
+    valid = [dumps(text) for text in texts if re.search(pattern, text)]
+    assert valid
+    assert accepted({"pattern": pattern}, list(map(dumps, texts))) == valid
 
 
 @pytest.mark.parametrize(
@@ -381,24 +366,22 @@ def inside(schema):
     return {"properties": {"a": {"items": schema}}}
 
 
-TAGGED = {"type": "object", "discriminator": {"propertyName": "k"}}
 REFUSALS = [
     (inside({"pattern": "(x"}), "invalid argument: json_schema: pattern at #/properties/a/items: "),
     (inside({"pattern": r"(a)\1"}), r"not supported: .*pattern at .*\\1"),
-    (inside({"pattern": "(?<=a)b"}), "not supported: .*look behind"),
+    (inside({"pattern": "(?<=ab)c"}), "not supported: .*look behind"),
     (inside({"pattern": "^[_[:alpha:]]+$"}), "not supported: .*POSIX class"),
     (inside({"pattern": "^(a|b)*a(a|b){24}$"}), "a limit was exceeded: .*pattern at"),
     (inside({"pattern": "(((a{999}){999}){999})"}), "a limit was exceeded: .*pattern at"),
     (inside({"pattern": "(" * 999}), "a limit was exceeded: .*nest"),
-    (inside({"format": "colour"}), "not supported: .*format at"),
-    (inside({"uniqueItems": True}), "not supported: .*uniqueItems at #/properties/a/items"),
-    (inside({"not": INTEGER}), "not supported: .*not at"),
-    (inside({"if": INTEGER}), "not supported: .*if at"),
-    (inside({"contains": INTEGER}), "not supported: .*contains at"),
-    (inside({"minProperties": 2}), "not supported: .*minProperties at"),
-    (inside({"oneOf": [INTEGER, {"type": "number"}]}), "not supported: .*oneOf at .*use anyOf"),
-    (TAGGED | {"oneOf": [{"properties": {"k": {"const": 1}}}, {"properties": {}}]}, ".*use anyOf"),
-    (inside({"enum": [[1]], "minItems": 2}), "not supported: .*enum at"),
+    (
+        inside({"uniqueItems": True, "contains": {}, "maxContains": 2}),
+        "not supported: .*uniqueItems",
+    ),
+    ({"oneOf": [INTEGER, INTEGER]}, "invalid argument: .*no value"),
+    ({"items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3}, "invalid .*no value"),
+    ({"propertyNames": {"pattern": "^[ab]$"}, "minProperties": 3}, "invalid argument: .*no value"),
+    ({"not": {"$ref": "#"}}, "invalid argument: .*no value"),
     (inside({"$ref": "other.json"}), r"not supported: .*\$ref at"),
     (inside({"$ref": "#/$defs/none"}), r"invalid argument: .*\$ref at"),
     (inside({"type": "text"}), "invalid argument: .*type at"),
@@ -514,7 +497,7 @@ def test_with_a_schema_and_tools_either_may_come(play, name):
     parser, write = WRITERS[name]
     answer = dumps({"name": "x", "note": write([("now", {})]).replace('"', "")})
     replies = [write([("now", {"any": 1})]), answer, "Hello."]
-    replies += [write([("sky", {"days": 1})])] * (name != "llama")  # whose calls are JSON too
+    replies += [write([("sky", {"days": 1})])]
     request = {"json_schema": {"type": "object"}}
     request["tools"] = [function("now"), function("sky", SKY, strict=True)]
     called, answered, *bad = play([request | {"reply": reply} for reply in replies], parser)

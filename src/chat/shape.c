@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "chat/match.h"
-#include "grammar/regex.h"
 
 #include <string.h>
 
@@ -46,6 +45,14 @@ static bool is_strict(const json_object *function) {
     return json_object_is_type(strict, json_type_boolean) && json_object_get_boolean(strict);
 }
 
+static tool_binding binding_at(const json_object *tools, size_t index,
+                               const ingle_request_options *options) {
+    if (is_strict(typing_function_at(tools, index)) ||
+        is_strict(json_object_array_get_idx(tools, index)))
+        return BINDING_STRICT;
+    return is_forced(options) ? BINDING_LENIENT : BINDING_NONE;
+}
+
 /* Of tools with one name, the first counts, as it does when a call is read. */
 static void add_tools(shaper *self, const ingle_request_options *options,
                       const json_object *tools) {
@@ -53,23 +60,46 @@ static void add_tools(shaper *self, const ingle_request_options *options,
     for (size_t i = 0; i < json_length(tools); i++) {
         json_object *function = typing_function_at(tools, i);
         const char *name = json_get_string(function, "name");
-        bool is_enforced = is_forced(options) || is_strict(function) ||
-                           is_strict(json_object_array_get_idx(tools, i));
+        tool_binding binding = binding_at(tools, i, options);
         int32_t known = (int32_t)names.keys.count;
         if (name && numbering_add(&self->rules->shop, &names, name, strlen(name)) == known &&
             (options->called_tool ? strcmp(name, options->called_tool) == 0
-                                  : is_enforced || has_format(options)))
-            shape_add_tool(self, function, is_enforced);
+                                  : binding != BINDING_NONE || has_format(options)))
+            shape_add_tool(self, function, binding);
     }
     numbering_free(&names);
 }
 
-static term shape_json(shaper *self, const char *text) {
+/* Where a call is bare JSON, an answer that names a strict tool would be read as a call to it. */
+static json_object *list_bare_names(shaper *self, const ingle_request_options *options,
+                                    const json_object *tools) {
+    json_object *names = NULL;
+    bool has_bare_calls = false;
+    for (size_t i = 0; tools && self->model->syntax.calls->forms[i].head; i++) {
+        const call_form *form = &self->model->syntax.calls->forms[i];
+        has_bare_calls |=
+            form->body == BODY_ENVELOPE && form->head[strspn(form->head, " @")] == '{';
+    }
+    for (size_t i = 0; has_bare_calls && i < json_length(tools); i++) {
+        const char *name = json_get_string(typing_function_at(tools, i), "name");
+        if (name && binding_at(tools, i, options) == BINDING_STRICT &&
+            !json_append(names = names ? names : json_object_new_array(),
+                         json_object_new_string(name)))
+            (void)workshop_fail(&self->rules->shop, INGLE_ERROR_MEMORY, "out of memory");
+    }
+    return names;
+}
+
+static term shape_json(shaper *self, const ingle_request_options *options,
+                       const json_object *tools) {
+    const char *text = options->json_schema;
     workshop *shop = &self->rules->shop;
-    json_object *schema = NULL;
+    json_object *schema = NULL, *names = list_bare_names(self, options, tools);
     term whole = TERM_NEVER;
     if (json_parse(text, strlen(text), JSON_STRICT, &schema, &shop->fault))
-        whole = schema_compile(self->rules, schema, &(schema_notation){NOTATION_JSON}, false);
+        whole = schema_compile(self->rules, schema, &(schema_notation){NOTATION_JSON},
+                               (schema_options){.other_names = names});
+    json_object_put(names);
     json_object_put(schema);
     if (!workshop_is_sound(shop))
         error_write_prefix(&shop->fault, "json_schema");
@@ -82,12 +112,12 @@ static void shape_regex(shaper *self, const char *text, const automaton *unmarke
     grammar *rules = self->rules;
     workshop *shop = &rules->shop;
     static const char spaced[] = "^[ \\t\\r\\n]";
-    const automaton *texts =
-        automaton_both(shop, regex_compile_whole(shop, text, strlen(text)), unmarked);
+    text_set texts = grammar_regex(rules, text, strlen(text), REGEX_WHOLE | REGEX_COUNTED);
+    const automaton *whole = grammar_both(rules, texts.machine, unmarked);
     const automaton *trimmed =
-        automaton_without(shop, texts, grammar_pattern(rules, spaced, strlen(spaced)));
-    *at_start = term_text(rules, texts, STYLE_RAW, 0, UNBOUNDED);
-    *after_marker = term_text(rules, trimmed, STYLE_RAW, 0, UNBOUNDED);
+        grammar_without(rules, whole, grammar_pattern(rules, spaced, strlen(spaced)));
+    *at_start = term_text(rules, whole, STYLE_RAW, texts.min, texts.max);
+    *after_marker = term_text(rules, trimmed, STYLE_RAW, texts.min, texts.max);
     if (!*at_start)
         (void)workshop_fail(shop, INGLE_ERROR_ARGUMENT, "it matches no text that can be an answer");
     if (!workshop_is_sound(shop))
@@ -160,7 +190,7 @@ static bool build(shaper *self, const ingle_prompt *prompt, const ingle_request_
     self->gap = term_repeat(
         rules, term_or(rules, term_string(rules, " "), term_string(rules, "\n")), 0, MAX_GAP);
     term json = options->json_schema && workshop_is_sound(&rules->shop)
-                    ? shape_json(self, options->json_schema)
+                    ? shape_json(self, options, tools)
                     : TERM_NEVER;
     term at_start = term_then(rules, self->gap, json), after_marker = json;
     if (options->regex)
@@ -187,7 +217,6 @@ static bool build(shaper *self, const ingle_prompt *prompt, const ingle_request_
         shape->after_cut = shape_text_with_calls(self);
         shape->start = term_then(rules, term_maybe(rules, before), shape->after_cut);
     }
-    grammar_settle(rules);
     return error_pass(&rules->shop.fault, error) &&
            check_living(self, json, options->json_schema != NULL, error) &&
            (!is_bound || rules->terms.items[shape->start].is_live ||

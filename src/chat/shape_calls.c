@@ -22,7 +22,7 @@ static const automaton *compile(shaper *self, buffer *expression) {
 
 static const automaton *compile_opposite(shaper *self, buffer *expression) {
     workshop *shop = &self->rules->shop;
-    return automaton_without(shop, automaton_anything(shop), compile(self, expression));
+    return grammar_without(self->rules, automaton_anything(shop), compile(self, expression));
 }
 
 static void add_literal_part(buffer *expression, const char *pattern) {
@@ -169,28 +169,52 @@ static bool is_writable(const char *name) {
            in.size <= MATCH_MAX_RUN_BYTES / 2 && !strpbrk(name, ":\\");
 }
 
-void shape_add_tool(shaper *self, json_object *function, bool is_enforced) {
+static term compile_text(shaper *self, const char *text, const schema_notation *notation) {
+    json_object *schema = NULL;
+    term whole = TERM_NEVER;
+    if (workshop_is_sound(&self->rules->shop) &&
+        json_parse(text, strlen(text), JSON_STRICT, &schema, &self->rules->shop.fault))
+        whole = schema_compile(self->rules, schema, notation, (schema_options){true});
+    json_object_put(schema);
+    return whole;
+}
+
+static term shape_arguments(shaper *self, notation_kind kind, tool_binding binding) {
+    grammar *rules = self->rules;
+    schema_notation notation = describe_notation(self, kind);
+    json_object *schema = json_get(self->function, "parameters");
+    /* This comes first, so that it is there when schemas have used up the allowance. */
+    if (binding != BINDING_STRICT && !self->any_arguments[kind]) {
+        const json_object *function = self->function;
+        self->function = NULL;
+        self->any_arguments[kind] = compile_text(self, "{}", &notation);
+        self->function = function;
+    }
+    if (binding == BINDING_NONE || !workshop_is_sound(&rules->shop))
+        return self->any_arguments[kind];
+    term whole = schema ? schema_compile(rules, schema, &notation,
+                                         (schema_options){true, binding == BINDING_LENIENT})
+                        : compile_text(self, "{\"properties\": {}}", &notation);
+    if (binding == BINDING_STRICT || rules->terms.items[whole].is_live)
+        return whole;
+    workshop_forgive(&rules->shop);
+    return self->any_arguments[kind];
+}
+
+void shape_add_tool(shaper *self, json_object *function, tool_binding binding) {
     workshop *shop = &self->rules->shop;
     shaped_tool tool = {json_get_string(function, "name")};
-    json_object *schema = is_enforced ? json_get(function, "parameters") : NULL, *stand_in = NULL;
-    const char *text = is_enforced ? "{\"properties\": {}}" : "{}";
     if (!workshop_is_sound(shop))
         return;
     if (!is_writable(tool.name))
         (void)workshop_fail(shop, INGLE_ERROR_ARGUMENT,
                             "a call cannot be made to this name; keep to letters, digits, _ and -");
-    else if (!schema)
-        json_parse(text, strlen(text), JSON_STRICT, &stand_in, &shop->fault);
     self->function = function;
     for (const call_form *form = self->model->syntax.calls->forms; form->head; form++) {
         notation_kind kind = notation_of(form->body);
-        if (tool.arguments[kind])
-            continue;
-        schema_notation notation = describe_notation(self, kind);
-        tool.arguments[kind] =
-            schema_compile(self->rules, schema ? schema : stand_in, &notation, true);
+        if (!tool.arguments[kind])
+            tool.arguments[kind] = shape_arguments(self, kind, binding);
     }
-    json_object_put(stand_in);
     if (!workshop_is_sound(shop) || !LIST_ADD(shop, self->tools, tool))
         error_write_prefix(&shop->fault, "tools: %.128s",
                            is_writable(tool.name) ? tool.name : "a name");

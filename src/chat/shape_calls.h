@@ -15,6 +15,7 @@ typedef struct shaper {
     const shape_model *model;
     term gap; /* a little whitespace, or none */
     LIST_OF(shaped_tool) tools;
+    term any_arguments[NOTATION_TAGS + 1];        /* once a tool has needed them */
     const json_object *function;                  /* whose arguments are being compiled */
     const automaton *bare_texts[2 * TYPE_OBJECT]; /* by an argument's types */
 } shaper;
@@ -26,8 +27,14 @@ const automaton *shape_avoiding(shaper *self, const char *pattern);
 /* The texts that begin with no marker, so that all of one is read as an answer. */
 const automaton *shape_unmarked(shaper *self, const reasoning_syntax *tags, bool reads_calls);
 
-/* Adds a tool to those that may be called. Unless it is enforced, its arguments are any object. */
-void shape_add_tool(shaper *self, json_object *function, bool is_enforced);
+typedef enum tool_binding {
+    BINDING_NONE,    /* its arguments are any object */
+    BINDING_LENIENT, /* they fit as much of its schema as can be enforced */
+    BINDING_STRICT,
+} tool_binding;
+
+/* Adds a tool to those that may be called. */
+void shape_add_tool(shaper *self, json_object *function, tool_binding binding);
 /* A whole answer of calls. */
 term shape_calls(shaper *self, bool only_one);
 /* Any text, in which a call to one of the tools can only be a good one. */

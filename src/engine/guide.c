@@ -25,7 +25,7 @@ struct ingle_grammar {
 struct answer_guide {
     ingle_grammar *compiled;
     masker masks;
-    term state;
+    text_state state;
     uint32_t *bits; /* a mask for each row of the step */
     size_t capacity;
 };
@@ -127,10 +127,10 @@ bool guide_new(request_rules *rules, int32_t vocab_size, const ingle_prompt *pro
         return !binds || error_memory(error);
     }
     self->compiled = compiled;
-    self->state =
-        masker_start(&self->masks, compiled->tokens, &compiled->rules, compiled->shape.start);
     *guide = self;
-    return self->state != TERM_NEVER || error_memory(error);
+    if (masker_start(&self->masks, compiled->tokens, &compiled->rules))
+        self->state = masker_enter(&self->masks, compiled->shape.start);
+    return error_pass(&self->masks.rules.shop.fault, error);
 }
 
 void guide_free(answer_guide *self) {
@@ -150,29 +150,29 @@ void guide_mask(answer_guide *self, step_output *outputs, int32_t count) {
     if (count == 0 || !workshop_grow(&self->masks.rules.shop, &self->bits, &self->capacity,
                                      (size_t)count * words, sizeof *self->bits))
         return;
-    term state = self->state = masker_tidy(&self->masks, self->state, MASKER_SPARE_TERMS);
+    masker_tidy(&self->masks, &self->state, MASKER_SPARE_TERMS);
+    text_state state = self->state;
     for (int32_t i = 0; i < count; i++) {
         step_output *output = &outputs[i];
-        if (i > 0 &&
-            !(state = masker_step(&self->masks, state, output->history[output->history_count - 1])))
+        if (i > 0 && !masker_step(&self->masks, &state, output->history[output->history_count - 1]))
             return;
-        masker_fill(&self->masks, state, self->bits + (size_t)i * words);
+        masker_fill(&self->masks, &state, self->bits + (size_t)i * words);
         output->mask = self->bits + (size_t)i * words;
     }
 }
 
 bool guide_take(answer_guide *self, const step_output *output, ingle_error *error) {
-    self->state = output->sampling
-                      ? masker_step(&self->masks, self->state, output->token)
-                      : term_borrow(&self->masks.rules, self->compiled->shape.after_cut);
+    bool is_allowed = !output->sampling || masker_step(&self->masks, &self->state, output->token);
+    if (!output->sampling)
+        self->state = masker_enter(&self->masks, self->compiled->shape.after_cut);
     if (!error_pass(&self->masks.rules.shop.fault, error))
         return error_prefix(error, "the answer's schema");
-    return self->state != TERM_NEVER ||
+    return (is_allowed && self->state.rest != TERM_NEVER) ||
            error_set(error, INGLE_ERROR_ARGUMENT,
                      "no token can go on with the answer as its schema requires: logit_bias bans "
                      "them all, or the vocabulary has none");
 }
 
 bool guide_is_done(answer_guide *self) {
-    return masker_is_done(&self->masks, self->state);
+    return masker_is_done(&self->masks, &self->state);
 }

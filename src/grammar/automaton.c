@@ -234,6 +234,46 @@ const automaton *automaton_without(workshop *shop, const automaton *kept, const 
     return automaton_build(shop, product_rule, &(product){kept, lost, true}, (int32_t[2]){0}, 2);
 }
 
+int32_t automaton_step(const automaton_state *state, uint32_t code) {
+    int32_t low = 0, high = state->edge_count;
+    while (low < high) {
+        int32_t middle = (low + high) / 2;
+        if (state->edges[middle].high < code)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < state->edge_count && state->edges[low].low <= code ? state->edges[low].to : -1;
+}
+
+/* `ways` has, for each state, how many texts of the length so far lead there. */
+int32_t automaton_count(workshop *shop, const automaton *machine, int32_t min, int32_t max,
+                        int32_t most) {
+    size_t count = machine ? (size_t)machine->count : 0;
+    int64_t *ways = mem_array(2 * count + 1, sizeof *ways), total = 0;
+    if (!ways)
+        return workshop_fail(shop, INGLE_ERROR_MEMORY, "out of memory");
+    bool goes_on = count > 0;
+    if (goes_on)
+        ways[0] = 1;
+    for (int64_t length = 0; goes_on && length <= max && total < most; length++) {
+        int64_t *now = ways + length % 2 * count, *next = ways + (length + 1) % 2 * count;
+        goes_on = false;
+        for (size_t i = 0; i < count; now[i++] = 0) {
+            const automaton_state *state = &machine->states[i];
+            total += length >= min && state->shortest == 0 ? now[i] : 0;
+            for (int32_t at = 0; now[i] && at < state->edge_count; at++) {
+                const automaton_edge *edge = &state->edges[at];
+                next[edge->to] = MIN(next[edge->to] + now[i] * (edge->high - edge->low + 1), most);
+                goes_on = workshop_spend(shop, 1);
+            }
+        }
+        goes_on &= workshop_spend(shop, (int64_t)count);
+    }
+    free(ways);
+    return (int32_t)MIN(total, most);
+}
+
 bool automaton_accepts(const automaton *machine, const char *text, size_t size) {
     const automaton_state *state = machine ? machine->states : NULL;
     for (size_t at = 0; state && at < size;) {
@@ -242,11 +282,8 @@ bool automaton_accepts(const automaton *machine, const char *text, size_t size) 
         if (length <= 0)
             return false;
         at += (size_t)length;
-        int32_t i = 0;
-        while (i < state->edge_count && state->edges[i].high < code)
-            i++;
-        bool goes_on = i < state->edge_count && state->edges[i].low <= code;
-        state = goes_on ? &machine->states[state->edges[i].to] : NULL;
+        int32_t next = automaton_step(state, code);
+        state = next < 0 ? NULL : &machine->states[next];
     }
     return state && state->shortest == 0;
 }

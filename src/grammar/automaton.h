@@ -5,6 +5,7 @@
 #include "grammar/workshop.h"
 
 enum { AUTOMATON_MAX_STATES = 40000, LAST_CHARACTER = 0x10FFFF, UNBOUNDED = INT32_MAX };
+enum { CHARACTER_COUNT = LAST_CHARACTER + 1 - 0x800 }; /* without the surrogates */
 
 typedef struct automaton_edge {
     uint32_t low, high; /* no surrogate lies between them */
@@ -31,6 +32,11 @@ bool automaton_is_plain(uint32_t character);
 const automaton *automaton_anything(workshop *shop);
 const automaton *automaton_both(workshop *shop, const automaton *first, const automaton *second);
 const automaton *automaton_without(workshop *shop, const automaton *kept, const automaton *lost);
+/* The state to which the character leads, or -1. */
+int32_t automaton_step(const automaton_state *state, uint32_t code);
+/* How many texts of `min` to `max` characters it accepts, at least; it stops counting at `most`. */
+int32_t automaton_count(workshop *shop, const automaton *machine, int32_t min, int32_t max,
+                        int32_t most);
 /* `text` is valid UTF-8. */
 bool automaton_accepts(const automaton *machine, const char *text, size_t size);
 

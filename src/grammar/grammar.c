@@ -2,7 +2,6 @@
 
 #include "base/hash.h"
 #include "base/memory.h"
-#include "grammar/regex.h"
 
 #include <string.h>
 
@@ -54,7 +53,7 @@ static term make(grammar *self, term_kind kind, int32_t a, int32_t b, int32_t mi
     if (!workshop_spend(shop, 8) || (2 * self->terms.count >= self->slot_count &&
                                      !index_terms(self, MAX(4096, 4 * self->slot_count))))
         return TERM_NEVER;
-    term_entry entry = {(uint8_t)kind, false, a, b, min, max};
+    term_entry entry = {(uint8_t)kind, false, 0, a, b, min, max};
     term *slot = find_slot(self, &entry);
     if (*slot)
         return *slot;
@@ -79,7 +78,8 @@ bool grammar_start_from(grammar *self, const grammar *source) {
 size_t grammar_bytes(const grammar *self) {
     return self->shop.memory.total_bytes + self->terms.capacity * sizeof(term_entry) +
            self->slot_count * sizeof(term) + self->texts.capacity * sizeof(grammar_text) +
-           numbering_bytes(&self->prefixes) + numbering_bytes(&self->patterns);
+           numbering_bytes(&self->prefixes) + numbering_bytes(&self->expressions) +
+           numbering_bytes(&self->recipes);
 }
 
 void grammar_free(grammar *self) {
@@ -89,23 +89,29 @@ void grammar_free(grammar *self) {
     if (!self->source)
         free(self->texts.items);
     numbering_free(&self->prefixes);
-    numbering_free(&self->patterns);
-    free(self->machines.items);
+    numbering_free(&self->expressions);
+    numbering_free(&self->recipes);
+    free(self->sets.items);
 }
 
 static bool has_parts(const term_entry *entry) {
     return entry->kind == KIND_SEQUENCE || entry->kind == KIND_CHOICE || entry->kind == KIND_REPEAT;
 }
 
-void grammar_settle(grammar *self) {
+void grammar_settle(grammar *self, term first) {
     bool has_changed = true;
-    while (has_changed && workshop_spend(&self->shop, (int64_t)self->terms.count / 4)) {
+    while (has_changed && workshop_spend(&self->shop, ((int64_t)self->terms.count - first) / 4)) {
         has_changed = false;
-        for (term_entry *entry = self->terms.items; entry < self->terms.items + self->terms.count;
-             entry++)
+        for (term_entry *entry = self->terms.items + first;
+             entry < self->terms.items + self->terms.count; entry++)
             if (!entry->is_live && looks_live(self, entry))
                 entry->is_live = has_changed = true;
     }
+}
+
+void grammar_truncate(grammar *self, term first) {
+    for (; self->terms.count > (size_t)first; self->terms.count--)
+        *find_slot(self, &self->terms.items[self->terms.count - 1]) = TERM_NEVER;
 }
 
 /* A term's parts come before it. `moved` marks the terms to keep, and then has their new numbers.
@@ -138,13 +144,48 @@ term grammar_collect(grammar *self, term state) {
     return index_terms(self, self->slot_count) ? state : TERM_NEVER;
 }
 
-const automaton *grammar_pattern(grammar *self, const char *text, size_t size) {
-    int32_t number = numbering_add(&self->shop, &self->patterns, text, size);
-    if (number == (int32_t)self->machines.count) {
-        const automaton *machine = regex_compile(&self->shop, text, size);
-        (void)LIST_ADD(&self->shop, self->machines, machine);
-    }
-    return workshop_is_sound(&self->shop) ? self->machines.items[number] : NULL;
+/* ---- Sets of texts --------------------------------------------------------------------------- */
+
+enum { RECIPE_BOTH = REGEX_MODES, RECIPE_WITHOUT, RECIPE_TEXT };
+
+/* Where the result of a recipe is noted, until the next call; NULL on a fault. */
+static int32_t *find_recipe(grammar *self, const uintptr_t *words, size_t count) {
+    int32_t number = numbering_add(&self->shop, &self->recipes, words, count * sizeof *words);
+    return number < 0 ? NULL : &self->recipes.keys.items[number].value;
+}
+
+static text_set keep_set(grammar *self, int32_t *noted, text_set made) {
+    if (!workshop_is_sound(&self->shop) || !LIST_ADD(&self->shop, self->sets, made))
+        return (text_set){0};
+    *noted = (int32_t)self->sets.count;
+    return made;
+}
+
+text_set grammar_regex(grammar *self, const char *text, size_t size, unsigned mode) {
+    int32_t number = numbering_add(&self->shop, &self->expressions, text, size);
+    int32_t *noted = find_recipe(self, (uintptr_t[]){mode, (uintptr_t)number}, 2);
+    if (!noted || *noted)
+        return noted ? self->sets.items[*noted - 1] : (text_set){0};
+    return keep_set(self, noted, regex_compile(&self->shop, text, size, mode));
+}
+
+static const automaton *combine(grammar *self, uintptr_t recipe, const automaton *first,
+                                const automaton *second) {
+    int32_t *noted =
+        find_recipe(self, (uintptr_t[]){recipe, (uintptr_t)first, (uintptr_t)second}, 3);
+    if (!noted || *noted)
+        return noted ? self->sets.items[*noted - 1].machine : NULL;
+    const automaton *made =
+        (recipe == RECIPE_BOTH ? automaton_both : automaton_without)(&self->shop, first, second);
+    return keep_set(self, noted, (text_set){made}).machine;
+}
+
+const automaton *grammar_both(grammar *self, const automaton *first, const automaton *second) {
+    return combine(self, RECIPE_BOTH, first, second);
+}
+
+const automaton *grammar_without(grammar *self, const automaton *kept, const automaton *lost) {
+    return combine(self, RECIPE_WITHOUT, kept, lost);
 }
 
 /* ---- Terms ----------------------------------------------------------------------------------- */
@@ -195,6 +236,11 @@ term term_repeat(grammar *self, term part, int32_t min, int32_t max) {
     return make(self, KIND_REPEAT, part, 0, min, max);
 }
 
+term term_mark(grammar *self, unsigned marks) {
+    self->marks |= marks;
+    return make(self, KIND_MARK, (int32_t)marks, 0, 0, 0);
+}
+
 term term_rule(grammar *self) {
     return make(self, KIND_RULE, (int32_t)self->terms.count, 0, 0, 0);
 }
@@ -230,12 +276,17 @@ term term_text_from(grammar *self, int32_t text, int32_t state, int32_t min, int
 
 term term_text(grammar *self, const automaton *machine, text_style style, int32_t min,
                int32_t max) {
-    if (!machine || min > max)
+    int32_t *noted =
+        find_recipe(self, (uintptr_t[]){RECIPE_TEXT, (uintptr_t)machine, style, (uintptr_t)min}, 4);
+    if (!machine || min > max || !noted)
         return TERM_NEVER;
-    grammar_text text = {machine, style, tabulate_lengths(&self->shop, machine, min)};
-    if (!workshop_is_sound(&self->shop) || !LIST_ADD(&self->shop, self->texts, text))
-        return TERM_NEVER;
-    return term_text_from(self, (int32_t)self->texts.count - 1, 0, min, max);
+    if (!*noted) {
+        grammar_text text = {machine, style, tabulate_lengths(&self->shop, machine, min)};
+        if (!workshop_is_sound(&self->shop) || !LIST_ADD(&self->shop, self->texts, text))
+            return TERM_NEVER;
+        *noted = (int32_t)self->texts.count;
+    }
+    return term_text_from(self, *noted - 1, 0, min, max);
 }
 
 term term_character(grammar *self, int32_t text, int32_t state, int32_t edge) {
@@ -273,7 +324,7 @@ term term_borrow(grammar *self, term original) {
         return entry->is_live;
     if (entry->kind == KIND_NUMBER)
         return after_prefix(self, self->source->prefixes.keys.items[entry->a].bytes);
-    if (entry->kind == KIND_BYTE || entry->kind == KIND_TEXT)
+    if (entry->kind == KIND_BYTE || entry->kind == KIND_TEXT || entry->kind == KIND_MARK)
         return make(self, entry->kind, entry->a, entry->b, entry->min, entry->max);
     return make(self, KIND_BORROWED, original, entry->kind == KIND_RULE, 0, 0);
 }

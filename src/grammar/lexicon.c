@@ -61,6 +61,13 @@ static const spelt_token *end_of_child(const spelt_token *first, const spelt_tok
     return next;
 }
 
+static unsigned ahead_with(uint8_t byte, unsigned later) {
+    bool is_opener = byte == '[' || byte == '{' || byte == '(';
+    if (later & AHEAD_COMMA)
+        later |= byte == '"' ? AHEAD_QUOTE_AND_COMMA : is_opener ? AHEAD_OPENER_AND_COMMA : 0;
+    return later | (byte == ',' ? AHEAD_COMMA : byte == '>' ? AHEAD_END_OF_TAG : 0);
+}
+
 /* Gives a node its children, from the tokens that are longer than `depth`. Returns the first node
  * that is still free. */
 static int32_t branch(lexicon_node *nodes, lexicon_node *parent, int32_t free_node,
@@ -75,6 +82,8 @@ static int32_t branch(lexicon_node *nodes, lexicon_node *parent, int32_t free_no
         next = end_of_child(at, end, depth);
         *child = (lexicon_node){ends_here ? at->token : -1, .byte = at->bytes[depth]};
         free_node = branch(nodes, child, free_node, at + ends_here, next, depth + 1);
+        child->ahead = ahead_with(child->byte, child->ahead);
+        parent->ahead |= child->ahead;
     }
     return free_node;
 }

@@ -7,11 +7,20 @@
 
 enum { LEXICON_MAX_TOKEN_BYTES = 255 }; /* a longer token is never allowed */
 
+/* What some token has from a node on: the ways to come to a further key or item. */
+enum {
+    AHEAD_COMMA = 1,
+    AHEAD_QUOTE_AND_COMMA = 2, /* in that order */
+    AHEAD_OPENER_AND_COMMA = 4,
+    AHEAD_END_OF_TAG = 8,
+};
+
 /* In a trie, whose first node is its root. Tokens with the same bytes are siblings. */
 typedef struct lexicon_node {
     int32_t token; /* or -1 */
     int32_t first_child;
-    uint32_t child_count : 24;
+    uint32_t child_count : 20;
+    uint32_t ahead : 4;
     uint32_t byte : 8;
 } lexicon_node;
 

@@ -6,15 +6,21 @@
 
 enum { WORTH_KEEPING = 2000 }; /* nodes visited */
 
-term masker_start(masker *self, const lexicon *tokens, const grammar *source, term start) {
+bool masker_start(masker *self, const lexicon *tokens, const grammar *source) {
     self->tokens = tokens;
     self->reader.rules = &self->rules;
-    return grammar_start_from(&self->rules, source) ? term_borrow(&self->rules, start) : TERM_NEVER;
+    self->repeats = (repeat_finder){&self->reader, {&self->rules.shop}};
+    return grammar_start_from(&self->rules, source);
+}
+
+text_state masker_enter(masker *self, term original) {
+    return (text_state){term_borrow(&self->rules, original)};
 }
 
 void masker_free(masker *self) {
     grammar_free(&self->rules);
     reader_free(&self->reader);
+    repeats_free(&self->repeats);
     for (size_t i = 0; i < MASKER_KEPT; i++)
         free(self->kept[i].bits);
 }
@@ -69,10 +75,14 @@ static struct kept_mask *find_kept(masker *self, term state) {
     return oldest;
 }
 
-void masker_fill(masker *self, term state, uint32_t *mask) {
+static bool has_guards(const masker *self) {
+    return self->rules.source->marks & MARK_GUARD;
+}
+
+void masker_fill(masker *self, const text_state *state, uint32_t *mask) {
     const lexicon *tokens = self->tokens;
     size_t bytes = tokens->words * sizeof *mask;
-    reader_outlook outlook = begin(self, state);
+    reader_outlook outlook = begin(self, state->rest);
     struct kept_mask *kept = find_kept(self, outlook.whole);
     if (kept->bits && kept->state == outlook.whole) {
         memcpy(mask, kept->bits, bytes);
@@ -81,35 +91,42 @@ void masker_fill(masker *self, term state, uint32_t *mask) {
                (kept->bits || (kept->bits = mem_array(bytes, 1)))) {
         *kept = (struct kept_mask){outlook.whole, ++self->clock, memcpy(kept->bits, mask, bytes)};
     }
+    if (has_guards(self)) {
+        reader_trim(&self->reader);
+        repeats_strike(&self->repeats, tokens->others, state, mask);
+        if (outlook.plain_room != UNBOUNDED) /* or any plain text can be made new by more */
+            repeats_strike(&self->repeats, tokens->plain, state, mask);
+    }
     for (size_t i = 0; outlook.accepts && i < tokens->ends->count; i++)
         if (tokens->ends->ids[i] >= 0 && tokens->ends->ids[i] < tokens->token_count)
             allow(mask, tokens->ends->ids[i]);
 }
 
-term masker_step(masker *self, term state, int32_t token) {
+bool masker_step(masker *self, text_state *state, int32_t token) {
     if (lexicon_is_end(self->tokens, token))
-        return begin(self, state).accepts ? TERM_EMPTY : TERM_NEVER;
+        return (state->rest = begin(self, state->rest).accepts ? TERM_EMPTY : TERM_NEVER);
     uint8_t bytes[LEXICON_MAX_TOKEN_BYTES];
     size_t size = lexicon_spell(self->tokens, token, bytes);
     self->rules.shop.spent = 0;
+    if (has_guards(self))
+        return size && repeats_step(&self->repeats, state, bytes, size);
     for (size_t at = 0; at < size; at++)
-        state = reader_step(&self->reader, state, bytes[at]);
-    return size ? state : TERM_NEVER;
+        state->rest = reader_step(&self->reader, state->rest, bytes[at]);
+    return size && state->rest != TERM_NEVER;
 }
 
-term masker_tidy(masker *self, term state, size_t spare_terms) {
+void masker_tidy(masker *self, text_state *state, size_t spare_terms) {
     grammar *rules = &self->rules;
     if (rules->terms.count <= self->kept_terms + spare_terms)
-        return state;
+        return;
     self->reader.rows.count = 0;
     for (size_t i = 0; i < MASKER_KEPT; i++)
         self->kept[i].state = -1;
-    state = grammar_collect(rules, state);
+    state->rest = grammar_collect(rules, state->rest);
     self->kept_terms = rules->terms.count;
-    return state;
 }
 
-bool masker_is_done(masker *self, term state) {
-    reader_outlook outlook = begin(self, state);
+bool masker_is_done(masker *self, const text_state *state) {
+    reader_outlook outlook = begin(self, state->rest);
     return outlook.accepts && outlook.whole == TERM_NEVER;
 }

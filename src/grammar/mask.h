@@ -2,8 +2,7 @@
  * grammar's workshop. */
 #pragma once
 
-#include "grammar/lexicon.h"
-#include "grammar/reader.h"
+#include "grammar/repeats.h"
 
 enum { MASKER_KEPT = 32, MASKER_SPARE_TERMS = 200000 };
 
@@ -11,6 +10,7 @@ typedef struct masker {
     const lexicon *tokens;
     grammar rules;
     grammar_reader reader;
+    repeat_finder repeats;
     /* Masks that took long to make. */
     struct kept_mask {
         term state;
@@ -21,17 +21,17 @@ typedef struct masker {
     size_t kept_terms; /* by the last tidying */
 } masker;
 
-/* `self` is zeroed, and must be freed either way. Returns the state for a term of the source, which
- * is settled and outlives it. */
-term masker_start(masker *self, const lexicon *tokens, const grammar *source, term start);
+/* `self` is zeroed, and must be freed either way. The source is settled, and outlives it. */
+bool masker_start(masker *self, const lexicon *tokens, const grammar *source);
 void masker_free(masker *self);
+/* The state at the start of a term of the source. */
+text_state masker_enter(masker *self, term original);
 
 /* Sets bit token % 32 of mask[token / 32] for just the tokens that masker_step takes. */
-void masker_fill(masker *self, term state, uint32_t *mask);
-/* TERM_NEVER if the token is not allowed, and TERM_EMPTY after an end token that is. */
-term masker_step(masker *self, term state, int32_t token);
-/* If more than `spare_terms` terms have piled up, frees them. Then every state is lost but this
- * one, whose new number it returns. */
-term masker_tidy(masker *self, term state, size_t spare_terms);
+void masker_fill(masker *self, const text_state *state, uint32_t *mask);
+/* Returns whether the token is allowed; if not, the state is spoilt. */
+bool masker_step(masker *self, text_state *state, int32_t token);
+/* If more than `spare_terms` terms have piled up, frees them. Then every other state is lost. */
+void masker_tidy(masker *self, text_state *state, size_t spare_terms);
 /* Whether the text is whole, and nothing can be added to it. */
-bool masker_is_done(masker *self, term state);
+bool masker_is_done(masker *self, const text_state *state);

@@ -69,14 +69,50 @@ bool number_step(number_range *range, const char *text) {
     return true;
 }
 
+void number_avoid(number_range *range, const char *text) {
+    number_range avoided = number_any(false);
+    if (!number_step(&avoided, text) ||
+        (range->avoided && range->avoided % avoided.step && avoided.step % range->avoided)) {
+        range->high = range->low - 1;
+        return;
+    }
+    range->avoided = range->avoided ? MIN(range->avoided, avoided.step) : avoided.step;
+    bool is_integer = range->step % ONE == 0 && range->avoided % ONE == 0;
+    if (is_integer || !number_step(range, "1e-6"))
+        return;
+    number_bound(range, "-1e9", false, false);
+    number_bound(range, "1e9", true, false);
+}
+
+static number_units first_multiple(const number_range *range, number_units low) {
+    number_units below = low - low % range->step;
+    return below < low ? below + range->step : below;
+}
+
 /* Whether the range has a number from `low` to `high`. */
 static bool meets(const number_range *range, number_units low, number_units high) {
     low = MAX(low, range->low);
     high = MIN(high, range->high);
-    if (low > high || high - low >= range->step - 1)
+    if (low > high || (high - low >= range->step - 1 && !range->avoided))
         return low <= high;
-    number_units below = low - low % range->step;
-    return (below < low ? below + range->step : below) <= high;
+    number_units first = first_multiple(range, low);
+    if (range->avoided && first % range->avoided == 0)
+        return range->step % range->avoided != 0 && first + range->step <= high;
+    return first <= high;
+}
+
+bool number_is_exact(const char *text) {
+    bool is_exact;
+    number_units units = read_units(text, &is_exact);
+    return is_exact && units > -BEYOND && units < BEYOND;
+}
+
+int32_t number_count(const number_range *range, int32_t most) {
+    if (number_is_empty(range))
+        return 0;
+    number_units spacing = MAX(range->step, MAX(range->high, -range->low) >> 49);
+    number_units count = (range->high - first_multiple(range, range->low)) / spacing + 1;
+    return (int32_t)MIN(range->avoided ? MAX(count / 2, 1) : count, most);
 }
 
 bool number_is_in(const number_range *range, const char *text) {
@@ -114,7 +150,7 @@ bool number_extend(number_prefix *prefix, char byte) {
         if (prefix->has_sign || prefix->has_digits)
             return false;
         prefix->has_sign = true;
-        *range = (number_range){MAX(-range->high, 1), -range->low, range->step};
+        *range = (number_range){MAX(-range->high, 1), -range->low, range->step, range->avoided};
         return !number_is_empty(range);
     }
     if (byte == '.') {
@@ -139,7 +175,7 @@ bool number_is_whole(const number_prefix *prefix) {
  * lengths are wholly in the range, whichever the digits were. */
 void number_blur(number_prefix *prefix) {
     number_range *range = &prefix->range;
-    if (!prefix->has_digits || ONE % range->step != 0)
+    if (!prefix->has_digits || ONE % range->step != 0 || range->avoided)
         return;
     if (prefix->places >= 0) {
         number_units span = power_of_ten(NUMBER_PLACES - prefix->places);

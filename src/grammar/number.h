@@ -9,9 +9,9 @@ enum { NUMBER_WHOLE_DIGITS = 20, NUMBER_PLACES = 17 };
 
 __extension__ typedef __int128 number_units;
 
-/* The multiples of `step` from `low` to `high`. */
+/* The multiples of `step` from `low` to `high`, but for those of `avoided`, unless that is 0. */
 typedef struct number_range {
-    number_units low, high, step;
+    number_units low, high, step, avoided;
 } number_range;
 
 /* The beginning of a number. It has no padding, so that its bytes can be a key. */
@@ -30,6 +30,12 @@ number_range number_any(bool is_integer);
 void number_bound(number_range *range, const char *text, bool is_upper, bool is_exclusive);
 /* False unless the text is a positive number that the units can hold. */
 bool number_step(number_range *range, const char *text);
+/* Takes out the multiples of the number, and those that a reader might round to one. */
+void number_avoid(number_range *range, const char *text);
+/* Whether the units hold the number exactly. */
+bool number_is_exact(const char *text);
+/* At least so many numbers of the range differ as doubles; it stops counting at `most`. */
+int32_t number_count(const number_range *range, int32_t most);
 bool number_is_in(const number_range *range, const char *text);
 bool number_is_empty(const number_range *range);
 

@@ -2,22 +2,33 @@
 #include "grammar/compiler.h"
 
 #include "base/memory.h"
-#include "grammar/regex.h"
 
 #include <string.h>
 
 #define BARE_KEY "^[A-Za-z_][\\w-]*$"
 #define TAGGED_KEY "^[^<>\\x00-\\x1f]+$"
+#define TRIMMED_KEY "^[^\\s\"']([^\"']*[^\\s\"'])?$" /* which a reader of tags leaves as it is */
 
-enum { MAX_BARE_KEY = 64, MAX_KEY_PATTERNS = 6 }; /* characters; and patterns, in all their mixes */
+enum { MAX_BARE_KEY = 64, MAX_KEY_PATTERNS = 64 }; /* characters; and patterns */
+enum { FEW_KEY_PATTERNS = 6 }; /* among more, a key that is not named matches two at most */
+
+typedef struct key_pattern {
+    const clause_part *part;
+    const automaton *sure, *possible;
+    json_object *schema;
+} key_pattern;
 
 typedef struct object_writer {
     schema_compiler *compiler;
     const clause *all;
-    clause keys;     /* by propertyNames */
-    numbering names; /* each with its NUL; the value says whether it is required */
+    clause_list keys; /* the cases of propertyNames */
+    numbering names;
+    LIST_OF(key_pattern) patterns;
+    int32_t min, max;
+    term other;          /* a member that is not named */
+    int32_t other_count; /* at least so many keys are there for those, up to `min` */
     bool has_tags;
-    term open, first_gap, gap, last_gap, close;
+    term first_gap, gap, last_gap, close;
 } object_writer;
 
 static const automaton *pattern_text(schema_compiler *self, const char *pattern) {
@@ -46,7 +57,8 @@ static const automaton *bare_keys(schema_compiler *self, value_place place) {
 static term frame_key(schema_compiler *self, term key, value_place place) {
     grammar *rules = self->rules;
     if (has_tags(self, place))
-        return TERM_JOIN(rules, self->notation->before_key, key, self->notation->after_key);
+        return TERM_JOIN(rules, self->notation->before_key, term_mark(rules, MARK_TAG_KEY), key,
+                         self->notation->after_key);
     return TERM_JOIN(rules, key, term_string(rules, has_keywords(self, place) ? "=" : ":"),
                      term_maybe(rules, term_string(rules, " ")));
 }
@@ -60,16 +72,24 @@ term schema_write_key(schema_compiler *self, const char *key, value_place place)
                : frame_key(self, schema_write_literal_string(self, key, size), place);
 }
 
-static term write_other_key(object_writer *self, const automaton *keys) {
+static term write_other_key(object_writer *self, text_set keys) {
     schema_compiler *compiler = self->compiler;
-    int32_t min = clause_count(&self->keys, "minLength"),
-            max = clause_count(&self->keys, "maxLength");
-    const automaton *bare = bare_keys(compiler, self->all->place);
-    term key = term_text(compiler->rules, automaton_both(compiler->shop, keys, bare), STYLE_RAW,
-                         min, MIN(max, MAX_BARE_KEY));
-    if (!self->has_tags)
-        key = term_or(compiler->rules, key, schema_write_string(compiler, keys, min, max));
-    return frame_key(compiler, key, self->all->place);
+    grammar *rules = compiler->rules;
+    text_set bare = {grammar_both(rules, keys.machine, bare_keys(compiler, self->all->place)),
+                     keys.min, MIN(keys.max, MAX_BARE_KEY)};
+    if (self->has_tags) {
+        bare.machine = grammar_both(rules, bare.machine, pattern_text(compiler, TRIMMED_KEY));
+        keys = bare;
+    } else if (compiler->notation->texts) {
+        keys.machine = grammar_both(rules, keys.machine, compiler->notation->texts);
+    }
+    term key = term_or(rules, term_text(rules, bare.machine, STYLE_RAW, bare.min, bare.max),
+                       self->has_tags ? TERM_NEVER : schema_write_string(compiler, keys));
+    if (key && self->other_count > 1)
+        self->other_count =
+            automaton_count(compiler->shop, keys.machine, keys.min, keys.max, self->other_count);
+    return frame_key(compiler, term_then(rules, key, term_mark(rules, MARK_GUARD)),
+                     self->all->place);
 }
 
 /* ---- Members --------------------------------------------------------------------------------- */
@@ -78,6 +98,8 @@ static term write_other_key(object_writer *self, const automaton *keys) {
 static term write_member(object_writer *self, term key, const char *name, clause *value) {
     schema_compiler *compiler = self->compiler;
     const schema_notation *notation = compiler->notation;
+    if (compiler->effort.only_outline)
+        value->count = 0;
     if (!self->has_tags)
         return term_then(compiler->rules, key, clause_rule(compiler, value));
     value->place = PLACE_TAGGED;
@@ -85,53 +107,68 @@ static term write_member(object_writer *self, term key, const char *name, clause
     return TERM_JOIN(compiler->rules, key, clause_rule(compiler, value), notation->after_value);
 }
 
+clause clause_member(schema_compiler *self, const clause *object, const char *key) {
+    clause value = clause_inside(object);
+    unsigned evaluated = clause_add_member(self, &value, object, key);
+    clause_add_unevaluated(self, &value, object, "unevaluatedProperties", evaluated);
+    return value;
+}
+
+static bool allows_key(object_writer *self, const char *name) {
+    schema_compiler *compiler = self->compiler;
+    for (const clause *keys = self->keys.items; keys < self->keys.items + self->keys.count; keys++)
+        if (!keys->count ||
+            clause_may_accept(compiler, keys, schema_derive(compiler, "'$'", name, NULL)))
+            return true;
+    return false;
+}
+
 static term write_named(object_writer *self, const char *name) {
     schema_compiler *compiler = self->compiler;
-    if (self->keys.count || self->keys.types != VALUE_ANY) {
-        json_object *key = json_object_new_string(name);
-        bool is_allowed = key ? clause_may_accept(compiler, &self->keys, key)
-                              : workshop_fail(compiler->shop, INGLE_ERROR_MEMORY, "out of memory");
-        json_object_put(key);
-        if (!is_allowed)
-            return TERM_NEVER;
-    }
-    clause value = clause_inside(self->all);
-    clause_add_member(compiler, &value, self->all, name);
+    if (!allows_key(self, name))
+        return TERM_NEVER;
+    clause value = clause_member(compiler, self->all, name);
     return write_member(self, schema_write_key(compiler, name, self->all->place), name, &value);
 }
 
-/* Members that the schema does not name are written only where it speaks of them, or names none. */
-static bool invites_others(const clause *all) {
-    return !clause_find(all, "properties") || clause_find(all, "additionalProperties") ||
-           clause_find(all, "patternProperties");
+static bool speaks_of_others(const clause *object) {
+    return clause_states(object, "additionalProperties") ||
+           clause_states(object, "unevaluatedProperties");
 }
 
-typedef struct key_pattern {
-    const clause_part *part;
-    const automaton *keys;
-    json_object *schema;
-} key_pattern;
+/* That is where it speaks of them, or names none. */
+bool clause_invites_others(const clause *object) {
+    FOR_PARTS (part, object) {
+        json_object *others = part_get(part, "additionalProperties");
+        if (json_object_is_type(others, json_type_boolean) && !json_object_get_boolean(others) &&
+            !part_get(part, "patternProperties"))
+            return false;
+    }
+    return !clause_states(object, "properties") || speaks_of_others(object) ||
+           clause_states(object, "patternProperties");
+}
 
-static size_t list_patterns(object_writer *self, key_pattern patterns[MAX_KEY_PATTERNS]) {
-    size_t count = 0;
-    for (const clause_part *part = self->all->parts; part < self->all->parts + self->all->count;
-         part++) {
+static void list_patterns(object_writer *self) {
+    schema_compiler *compiler = self->compiler;
+    FOR_PARTS (part, self->all) {
         json_object *own = part_get(part, "patternProperties");
         if (!own)
             continue;
         json_object_object_foreach(own, pattern, schema) {
-            if (count == MAX_KEY_PATTERNS)
-                return schema_fail(self->compiler, part->schema, "patternProperties",
-                                   INGLE_ERROR_LIMIT, "it is limited to %d patterns",
-                                   MAX_KEY_PATTERNS);
-            patterns[count++] = (key_pattern){part, pattern_text(self->compiler, pattern), schema};
+            if (self->patterns.count == MAX_KEY_PATTERNS)
+                (void)workshop_fail(compiler->shop, INGLE_ERROR_LIMIT,
+                                    "it is limited to %d patterns", MAX_KEY_PATTERNS);
+            key_pattern one = {
+                part, pattern_text(compiler, pattern),
+                grammar_regex(compiler->rules, pattern, strlen(pattern), REGEX_POSSIBLE).machine,
+                schema};
+            (void)LIST_ADD(compiler->shop, self->patterns, one);
         }
-        schema_blame(self->compiler, part->schema, "patternProperties");
+        schema_blame(compiler, part->schema, "patternProperties");
     }
-    return count;
 }
 
-static const automaton *unnamed_keys(object_writer *self) {
+static const automaton *named_keys(object_writer *self) {
     schema_compiler *compiler = self->compiler;
     buffer named = {0};
     buffer_add_string(&named, "\\x00"); /* which readers of JSON cut keys at */
@@ -145,97 +182,120 @@ static const automaton *unnamed_keys(object_writer *self) {
         (void)workshop_fail(compiler->shop, INGLE_ERROR_MEMORY, "out of memory");
     const automaton *taken = grammar_pattern(compiler->rules, buffer_string(&named), named.size);
     buffer_free(&named);
-    return automaton_without(compiler->shop, clause_texts(compiler, &self->keys), taken);
+    return taken;
 }
 
 /* For the keys that match just the patterns whose bits are in `mix`. */
-static clause value_for_mix(object_writer *self, const key_pattern *patterns, size_t count,
-                            unsigned mix) {
+static term write_mix(object_writer *self, text_set keys, uint64_t mix) {
+    schema_compiler *compiler = self->compiler;
     clause value = clause_inside(self->all);
-    for (const clause_part *part = self->all->parts; part < self->all->parts + self->all->count;
-         part++) {
+    unsigned evaluated = 0;
+    bool is_invited =
+        !clause_states(self->all, "patternProperties") || speaks_of_others(self->all) || mix;
+    FOR_PARTS (part, self->all) {
         bool has_matched = false;
-        for (size_t i = 0; i < count; i++)
-            if (mix >> i & 1 && patterns[i].part == part) {
-                clause_add(self->compiler, &value, patterns[i].schema);
+        for (size_t i = 0; i < self->patterns.count; i++)
+            if (mix >> i & 1 && self->patterns.items[i].part == part) {
+                clause_add(compiler, &value, self->patterns.items[i].schema);
                 has_matched = true;
             }
-        if (!has_matched)
-            clause_add(self->compiler, &value, part_get(part, "additionalProperties"));
+        json_object *others = has_matched ? NULL : part_get(part, "additionalProperties");
+        clause_add(compiler, &value, others);
+        evaluated |= has_matched || others ? part->watchers : 0;
     }
-    return value;
+    clause_add_unevaluated(compiler, &value, self->all, "unevaluatedProperties", evaluated);
+    if (!value.types || !is_invited)
+        return TERM_NEVER;
+    keys.machine = grammar_without(compiler->rules, keys.machine, named_keys(self));
+    return write_member(self, write_other_key(self, keys), NULL, &value);
+}
+
+/* Divides the keys by whether they match each pattern from `next` on. */
+static term write_mixes(object_writer *self, text_set keys, size_t next, uint64_t mix) {
+    grammar *rules = self->compiler->rules;
+    if (!keys.machine || next == self->patterns.count)
+        return keys.machine ? write_mix(self, keys, mix) : TERM_NEVER;
+    const key_pattern *pattern = &self->patterns.items[next];
+    text_set others = keys;
+    others.machine = grammar_without(rules, keys.machine, pattern->possible);
+    term ways = write_mixes(self, others, next + 1, mix);
+    if (self->patterns.count > FEW_KEY_PATTERNS && __builtin_popcountll(mix) == 2)
+        return ways;
+    keys.machine = grammar_both(rules, keys.machine, pattern->sure);
+    return term_or(rules, ways, write_mixes(self, keys, next + 1, mix | 1ull << next));
 }
 
 static term write_unnamed(object_writer *self) {
-    workshop *shop = self->compiler->shop;
-    key_pattern patterns[MAX_KEY_PATTERNS];
-    size_t count = list_patterns(self, patterns);
-    if (!invites_others(self->all) || !(self->keys.types & VALUE_STRING) ||
-        clause_listed_count(&self->keys) >= 0)
-        return TERM_NEVER;
     term ways = TERM_NEVER;
-    bool needs_match = count && !clause_find(self->all, "additionalProperties");
-    for (unsigned mix = needs_match; mix < 1u << count; mix++) {
-        clause value = value_for_mix(self, patterns, count, mix);
-        const automaton *keys = value.types ? unnamed_keys(self) : NULL;
-        for (size_t i = 0; i < count; i++)
-            keys =
-                (mix >> i & 1 ? automaton_both : automaton_without)(shop, keys, patterns[i].keys);
-        if (keys)
+    list_patterns(self);
+    for (const clause *keys = self->keys.items; keys < self->keys.items + self->keys.count; keys++)
+        if (clause_listed_count(keys) < 0)
             ways = term_or(self->compiler->rules, ways,
-                           write_member(self, write_other_key(self, keys), NULL, &value));
-    }
+                           write_mixes(self, clause_texts(self->compiler, keys), 0, 0));
     return ways;
 }
 
 /* ---- The object ------------------------------------------------------------------------------ */
 
-static void add_name(object_writer *self, const char *name, bool is_required) {
-    int32_t number = numbering_add(self->compiler->shop, &self->names, name, strlen(name) + 1);
+static void add_name(schema_compiler *self, numbering *names, const char *name, bool is_required) {
+    int32_t number = numbering_add(self->shop, names, name, strlen(name) + 1);
     if (number >= 0)
-        self->names.keys.items[number].value |= is_required;
+        names->keys.items[number].value |= is_required;
 }
 
-static void gather_names(object_writer *self) {
-    const clause_part *first = self->all->parts, *end = first + self->all->count;
-    for (const clause_part *part = first; part < end; part++) {
+void clause_list_names(schema_compiler *self, const clause *object, numbering *names) {
+    FOR_PARTS (part, object) {
         json_object *properties = part_get(part, "properties");
-        clause_add(self->compiler, &self->keys, part_get(part, "propertyNames"));
         if (!properties)
             continue;
         json_object_object_foreach(properties, name, schema) {
             (void)schema;
-            add_name(self, name, false);
+            add_name(self, names, name, false);
         }
     }
-    for (int32_t i = 0; invites_others(self->all) && i < clause_listed_count(&self->keys); i++)
-        if (json_object_is_type(clause_listed_value(&self->keys, i), json_type_string))
-            add_name(self, json_object_get_string(clause_listed_value(&self->keys, i)), false);
-    for (const clause_part *part = first; part < end; part++) {
+    FOR_PARTS (part, object) {
         json_object *required = part_get(part, "required");
-        const char *tag = clause_tag(self->all, part);
+        const char *tag = clause_tag(object, part);
         if (tag)
-            add_name(self, tag, true);
+            add_name(self, names, tag, true);
         for (size_t i = 0; i < json_length(required); i++)
-            add_name(self, json_object_get_string(json_object_array_get_idx(required, i)), true);
+            add_name(self, names, json_object_get_string(json_object_array_get_idx(required, i)),
+                     true);
     }
-    clause_part choice = clause_take_choice(&self->keys);
-    if (choice.schema)
-        schema_fail(self->compiler, choice.schema, choice.choice, INGLE_ERROR_UNSUPPORTED,
-                    "it cannot be enforced in propertyNames");
 }
 
-/* What follows the named members, when `count` of them were written. The model could give one
- * other key twice, so others add no more than one to what is sure. */
-static term write_ending(object_writer *self, term other, int32_t count, int32_t min, int32_t max) {
+/* Keys that propertyNames lists count as named, and come in its order. */
+static void gather_keys(object_writer *self) {
+    schema_compiler *compiler = self->compiler;
+    clause rule = {.types = VALUE_STRING};
+    FOR_PARTS (part, self->all)
+        clause_add(compiler, &rule, part_get(part, "propertyNames"));
+    clause_expand(compiler, &rule, ROLE_ANY_OF, compiler->effort.max_cases, &self->keys);
+    bool invites_others = clause_invites_others(self->all);
+    if (clause_states(self->all, "properties"))
+        clause_list_names(compiler, self->all, &self->names);
+    for (const clause *keys = self->keys.items;
+         invites_others && keys < self->keys.items + self->keys.count; keys++)
+        for (int32_t i = 0; i < clause_listed_count(keys); i++)
+            if (value_type(clause_listed_value(keys, i)) == VALUE_STRING)
+                add_name(compiler, &self->names,
+                         json_object_get_string(clause_listed_value(keys, i)), false);
+    if (!clause_states(self->all, "properties"))
+        clause_list_names(compiler, self->all, &self->names);
+}
+
+/* What follows the named members, when `count` of them were written. */
+static term write_ending(object_writer *self, int32_t count) {
     grammar *rules = self->compiler->rules;
-    term ways = count >= min ? (count ? self->last_gap : TERM_EMPTY) : TERM_NEVER;
-    if (count + 1 >= min && count < max) {
-        term more = term_repeat(rules, term_then(rules, self->gap, other), 0,
-                                max == UNBOUNDED ? max : max - count - 1);
-        ways = term_or(
-            rules, ways,
-            TERM_JOIN(rules, count ? self->gap : self->first_gap, other, more, self->last_gap));
+    int32_t missing = self->min - count;
+    term ways = missing <= 0 ? (count ? self->last_gap : TERM_EMPTY) : TERM_NEVER;
+    if (missing <= self->other_count && count < self->max) {
+        term more =
+            term_repeat(rules, term_then(rules, self->gap, self->other), MAX(missing - 1, 0),
+                        self->max == UNBOUNDED ? self->max : self->max - count - 1);
+        ways = term_or(rules, ways,
+                       TERM_JOIN(rules, count ? self->gap : self->first_gap, self->other, more,
+                                 self->last_gap));
     }
     return term_then(rules, ways, self->close);
 }
@@ -245,18 +305,11 @@ static term write_ending(object_writer *self, term other, int32_t count, int32_t
 static term write_members(object_writer *self) {
     schema_compiler *compiler = self->compiler;
     grammar *rules = compiler->rules;
-    int32_t min = clause_count(self->all, "minProperties"),
-            max = clause_count(self->all, "maxProperties");
-    int32_t count = (int32_t)self->names.keys.count;
-    int32_t last = MIN(max == UNBOUNDED ? MAX(min, 1) : max, count);
-    term other = write_unnamed(self);
-    if (other && min > count + 1 && min <= max)
-        return schema_fail(compiler, clause_find(self->all, "minProperties"), "minProperties",
-                           INGLE_ERROR_UNSUPPORTED,
-                           "it cannot be enforced above 1 for members that are not named");
+    int32_t count = (int32_t)self->names.keys.count, max = self->max;
+    int32_t last = MIN(max == UNBOUNDED ? MAX(self->min, 1) : max, count);
     term *rests = workshop_array(compiler->shop, (size_t)last + 1, sizeof *rests);
     for (int32_t n = 0; rests && n <= last; n++)
-        rests[n] = write_ending(self, other, n, min, max);
+        rests[n] = write_ending(self, n);
     for (int32_t i = count - 1; rests && i >= 0 && workshop_spend(compiler->shop, last); i--) {
         const numbered_key *name = &self->names.keys.items[i];
         term member = write_named(self, name->bytes);
@@ -266,19 +319,31 @@ static term write_members(object_writer *self) {
             rests[n] = term_or(rules, with, name->value ? TERM_NEVER : rests[n]);
         }
     }
-    return rests ? term_then(rules, self->open, rests[0]) : TERM_NEVER;
+    return rests ? rests[0] : TERM_NEVER;
 }
 
 term schema_write_object(schema_compiler *compiler, const clause *all) {
     grammar *rules = compiler->rules;
-    object_writer self = {compiler, all, clause_any(), .has_tags = has_tags(compiler, all->place)};
+    object_writer self = {compiler, all, .min = clause_count(all, "minProperties"),
+                          clause_count(all, "maxProperties"),
+                          .has_tags = has_tags(compiler, all->place)};
     bool is_call = has_keywords(compiler, all->place);
-    self.open = self.has_tags ? TERM_EMPTY : term_string(rules, is_call ? "(" : "{");
+    term open = self.has_tags ? TERM_EMPTY : term_string(rules, is_call ? "(" : "{");
     self.first_gap = self.last_gap = self.has_tags ? TERM_EMPTY : compiler->space;
     self.gap = self.has_tags ? TERM_EMPTY : compiler->comma;
     self.close = self.has_tags ? compiler->notation->end : term_string(rules, is_call ? ")" : "}");
-    gather_names(&self);
-    term whole = write_members(&self);
+    gather_keys(&self);
+    self.other_count = self.min;
+    if (clause_invites_others(all) || (size_t)self.min > self.names.keys.count)
+        self.other = write_unnamed(&self);
+    if (self.other) {
+        open = term_then(rules, open, term_mark(rules, self.has_tags ? MARK_TAGS : MARK_DISTINCT));
+        self.other = term_then(rules, self.other,
+                               self.has_tags ? term_mark(rules, MARK_TAG_NEXT) : TERM_EMPTY);
+    }
+    term whole = term_then(rules, open, write_members(&self));
     numbering_free(&self.names);
+    free(self.keys.items);
+    free(self.patterns.items);
     return whole;
 }

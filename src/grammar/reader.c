@@ -57,9 +57,14 @@ static void open_way(grammar_reader *self, reader_way way, int byte, bool keeps_
     term_entry entry = rules->terms.items[way.head];
     switch (entry.kind) {
     case KIND_EMPTY:
-        self->accepts |= way.rest == TERM_EMPTY;
+        self->marks |= way.rest == TERM_EMPTY ? MARK_END : 0;
         if (way.rest != TERM_EMPTY && is_new(self, way.rest, false))
             push(self, way.rest, TERM_EMPTY);
+        break;
+    case KIND_MARK:
+        self->marks |= (unsigned)entry.a;
+        if (!(self->bars_guards && entry.a & MARK_GUARD))
+            push(self, TERM_EMPTY, way.rest);
         break;
     case KIND_BYTE:
         if (!excludes(&entry, byte))
@@ -99,10 +104,12 @@ static void open_way(grammar_reader *self, reader_way way, int byte, bool keeps_
 static void open_state(grammar_reader *self, term state, int byte, bool keeps_texts) {
     self->openings++;
     self->pending.count = self->ways.count = 0;
-    self->accepts = false;
+    self->marks = MARK_KNOWN;
     push(self, state, TERM_EMPTY);
     while (self->pending.count && workshop_spend(&self->rules->shop, 2))
         open_way(self, self->pending.items[--self->pending.count], byte, keeps_texts);
+    if (!self->bars_guards)
+        self->rules->terms.items[state].marks = (uint8_t)self->marks;
 }
 
 /* ---- Stepping -------------------------------------------------------------------------------- */
@@ -154,6 +161,19 @@ term reader_step(grammar_reader *self, term state, uint8_t byte) {
         return self->rows.items[row - 1].next[byte];
     open_state(self, state, byte, false);
     return follow(self, byte);
+}
+
+term reader_step_barred(grammar_reader *self, term state, uint8_t byte) {
+    self->bars_guards = true;
+    open_state(self, state, byte, false);
+    self->bars_guards = false;
+    return follow(self, byte);
+}
+
+unsigned reader_marks(grammar_reader *self, term state) {
+    if (!self->rules->terms.items[state].marks)
+        open_state(self, state, 0, true);
+    return self->rules->terms.items[state].marks;
 }
 
 int32_t reader_make_row(grammar_reader *self, term state) {
@@ -208,7 +228,7 @@ static int32_t simplify_text(grammar *rules, term *text, int32_t horizon) {
 reader_outlook reader_look(grammar_reader *self, term state, int32_t horizon) {
     workshop *shop = &self->rules->shop;
     open_state(self, state, ANY_BYTE, true);
-    reader_outlook outlook = {self->accepts};
+    reader_outlook outlook = {self->marks & MARK_END};
     for (size_t i = 0; i < self->ways.count; i++) {
         int32_t room = simplify_text(self->rules, &self->ways.items[i].head, horizon);
         outlook.plain_room = MAX(outlook.plain_room, room);

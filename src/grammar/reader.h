@@ -19,12 +19,17 @@ typedef struct grammar_reader {
     LIST_OF(reader_row) rows; /* a term's `row` is its place here, plus one */
     uint32_t openings;
     LIST_OF(reader_way) pending, ways, chosen;
-    bool accepts;
+    unsigned marks; /* that the latest opening came to */
+    bool bars_guards;
 } grammar_reader;
 
 void reader_free(grammar_reader *self);
 
 term reader_step(grammar_reader *self, term state, uint8_t byte);
+/* The same for a byte that ends a repeated key or item, which no guard lets pass. */
+term reader_step_barred(grammar_reader *self, term state, uint8_t byte);
+/* Those that may come before the next byte. */
+unsigned reader_marks(grammar_reader *self, term state);
 
 /* The place in `rows` of a state's steps for all bytes, or -1 on a fault. */
 int32_t reader_make_row(grammar_reader *self, term state);

@@ -7,13 +7,20 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#define WORD_RANGES "09AZ__az"
+
 enum { LAST_ASSIGNED = 0x33FFF }; /* beyond it are only tags, selectors and private characters */
+
+enum { LAST_CASED = 0x1E943 };
+enum { IGNORES_CASE = 1, MULTILINE = 2, DOT_ALL = 4, VERBOSE = 8 }; /* i, m, s and x */
 
 typedef LIST_OF(regex_range) range_list;
 
 typedef struct parser {
     workshop *shop;
     const char *at, *end;
+    bool is_wide; /* where dialects differ, it takes what any of them does */
+    unsigned flags;
     int depth;
     range_list set; /* that is being read */
 } parser;
@@ -102,40 +109,82 @@ static void add_ranges(parser *self, const char *pairs) {
     }
 }
 
-static void add_category(parser *self) {
-    const char *name = self->at + 1, *end = memchr(self->at, '}', (size_t)(self->end - self->at));
-    size_t first = self->set.count, size = sees(self, "{") && end ? (size_t)(end - name) : 0;
+/* Those whose category begins with any of the names, each of which has `size` letters. */
+static void add_categories(parser *self, const char *names, size_t size, size_t count) {
     bool was_in = false;
-    if ((size == 1 || size == 2) && workshop_spend(self->shop, LAST_ASSIGNED))
-        for (uint32_t code = 0; code <= LAST_ASSIGNED && workshop_is_sound(self->shop); code++) {
-            bool is_in = memcmp(utf8proc_category_string((int32_t)code), name, size) == 0;
-            if (is_in && was_in)
-                self->set.items[self->set.count - 1].high = code;
-            else if (is_in)
-                add_range(self, code, code);
-            was_in = is_in;
-        }
-    if (self->set.count == first)
-        unsupported(self, "a \\p other than a general category, such as \\p{Lu},");
-    else
-        self->at = end + 1;
+    workshop_spend(self->shop, LAST_ASSIGNED);
+    for (uint32_t code = 0; code <= LAST_ASSIGNED && workshop_is_sound(self->shop); code++) {
+        const char *category = utf8proc_category_string((int32_t)code);
+        bool is_in = false;
+        for (const char *name = names; name < names + count * size; name += size)
+            is_in |= name[0] == category[0] && name[size - 1] == category[size - 1];
+        if (is_in && was_in)
+            self->set.items[self->set.count - 1].high = code;
+        else if (is_in)
+            add_range(self, code, code);
+        was_in = is_in;
+    }
 }
 
-/* Dialects differ on a few spaces, which are kept out of both \s and its opposite. */
+static void add_property(parser *self) {
+    bool has_braces = take(self, "{");
+    const char *name = self->at;
+    while (self->at < self->end && (has_braces ? !sees(self, "}") : self->at == name))
+        self->at++;
+    size_t first = self->set.count, size = (size_t)(self->at - name);
+    if ((size == 1 || size == 2) && (!has_braces || take(self, "}")))
+        add_categories(self, name, size, 1);
+    if (self->set.count == first)
+        unsupported(self, "a \\p other than a general category, such as \\p{Lu},");
+}
+
+/* Adds what only some dialects count as \d, \w or \s. */
+static void widen_class(parser *self, uint32_t letter) {
+    if (letter == 's')
+        add_ranges(self, "\x1C\x1F\xC2\x85\xC2\x85\uFEFF\uFEFF");
+    else if (letter == 'd')
+        add_categories(self, "Nd", 2, 1);
+    else if (self->is_wide) /* too much does no harm here, and one range is cheap */
+        add_range(self, 0xAA, LAST_CHARACTER);
+    else
+        add_categories(self, "LMN", 1, 3);
+}
+
 static void add_class(parser *self, uint32_t letter, bool in_negation) {
     size_t first = self->set.count;
     bool inverts = letter < 'a';
     letter |= 0x20;
     if (letter == 'p')
-        add_category(self);
+        add_property(self);
     else
         add_ranges(self, letter == 'd'   ? "09"
-                         : letter == 'w' ? "09AZ__az"
+                         : letter == 'w' ? WORD_RANGES
                                          : "\t\r  \u00A0\u00A0\u1680\u1680\u2000\u200A\u2028\u2029"
                                            "\u202F\u202F\u205F\u205F\u3000\u3000");
-    if (letter == 's' && inverts != in_negation)
-        add_ranges(self, "\x1C\x1F\xC2\x85\xC2\x85\uFEFF\uFEFF");
+    if (letter != 'p' && self->is_wide != (inverts != in_negation))
+        widen_class(self, letter);
     settle(self, first, inverts);
+}
+
+/* Ends the set, in which letters may stand for both their cases. */
+static void close_set(parser *self, bool inverts) {
+    static const uint32_t odd_cases[][2] = {
+        {'i', 0x130}, {'i', 0x131}, {'k', 0x212A}, {'s', 0x17F}};
+    size_t count = self->flags & IGNORES_CASE ? self->set.count : 0;
+    for (size_t i = 0; i < count; i++) {
+        regex_range range = self->set.items[i];
+        for (uint32_t code = range.low;
+             code <= MIN(range.high, LAST_CASED) && workshop_spend(self->shop, 2); code++) {
+            uint32_t lower = (uint32_t)utf8proc_tolower((int32_t)code);
+            uint32_t other = lower != code ? lower : (uint32_t)utf8proc_toupper((int32_t)code);
+            if (other < range.low || other > range.high)
+                add_range(self, other, other);
+            for (size_t at = 0; at < COUNT_OF(odd_cases) && self->is_wide != inverts; at++)
+                if (lower == odd_cases[at][0])
+                    add_range(self, odd_cases[at][1], odd_cases[at][1]);
+        }
+    }
+    settle(self, 0, inverts);
 }
 
 static int32_t take_code(parser *self, uint32_t letter) {
@@ -171,6 +220,8 @@ static int32_t take_member(parser *self, bool in_class, bool in_negation) {
         return take_code(self, letter);
     if (letter == 'b' && in_class)
         return '\b';
+    if (letter == 'c' && self->at < self->end && isalpha((uint8_t)*self->at))
+        return *self->at++ & 0x1F;
     if (letter == '0' && take_number(self, 10, 1, 1) < 0)
         return 0;
     return unsupported(self, (char[]){'\\', (char)letter, 0});
@@ -202,7 +253,7 @@ static void read_class(parser *self) {
         else if (low >= 0)
             add_range(self, (uint32_t)low, (uint32_t)high);
     }
-    settle(self, 0, inverts);
+    close_set(self, inverts);
 }
 
 /* ---- Structure ------------------------------------------------------------------------------- */
@@ -211,45 +262,155 @@ static regex_part *new_part(parser *self, regex_part part) {
     return workshop_spend(self->shop, 8) ? workshop_copy(self->shop, &part, 1, sizeof part) : NULL;
 }
 
-static regex_part *read_set(parser *self) {
-    int32_t code;
+static void adopt(regex_part *parent, regex_part *child) {
+    if (parent && child) {
+        child->previous = parent->last;
+        parent->last = child;
+    }
+}
+
+static regex_part *new_pair(parser *self, regex_kind kind, regex_part *first, regex_part *second) {
+    regex_part *pair = new_part(self, (regex_part){kind, first});
+    adopt(pair, second);
+    return pair;
+}
+
+/* Takes the set that has been read. */
+static regex_part *new_set(parser *self, regex_kind kind) {
+    size_t count = self->set.count;
+    const regex_range *ranges = workshop_copy(self->shop, self->set.items, count, sizeof *ranges);
     self->set.count = 0;
+    return new_part(self, (regex_part){kind, .ranges = ranges, count});
+}
+
+/* The set that has been read lies on that side, or if allowed, the text's edge does. */
+static regex_part *new_neighbour(parser *self, bool is_behind, bool or_edge) {
+    regex_part *set = new_set(self, is_behind ? REGEX_BEHIND : REGEX_SET);
+    set = is_behind ? set : new_part(self, (regex_part){REGEX_AHEAD, set});
+    return or_edge ? new_pair(self, REGEX_CHOICE, set,
+                              new_part(self, (regex_part){is_behind ? REGEX_START : REGEX_END}))
+                   : set;
+}
+
+/* Dialects differ on whether a character beyond ASCII is part of a word. */
+static regex_part *new_side(parser *self, bool is_behind, bool is_word) {
+    add_ranges(self, WORD_RANGES);
+    if (is_word == self->is_wide)
+        add_range(self, 0x80, LAST_CHARACTER);
+    settle(self, 0, !is_word);
+    return new_neighbour(self, is_behind, !is_word);
+}
+
+static regex_part *new_boundary(parser *self, bool is_boundary) {
+    regex_part *ways[2];
+    for (int after_word = 0; after_word < 2; after_word++) {
+        regex_part *before = new_side(self, true, after_word);
+        ways[after_word] = new_pair(self, REGEX_SEQUENCE, before,
+                                    new_side(self, false, after_word != is_boundary));
+    }
+    return new_pair(self, REGEX_CHOICE, ways[0], ways[1]);
+}
+
+/* Python lets a last line feed follow a $. */
+static regex_part *new_anchor(parser *self, bool is_start) {
+    if (!(self->flags & MULTILINE) && (is_start || !self->is_wide))
+        return new_part(self, (regex_part){is_start ? REGEX_START : REGEX_END});
+    add_ranges(self, "\n\n");
+    if (self->flags & MULTILINE)
+        return new_neighbour(self, is_start, true);
+    regex_part *feed =
+        new_part(self, (regex_part){REGEX_REPEAT, new_set(self, REGEX_SET), .max = 1});
+    return new_pair(self, REGEX_SEQUENCE, feed, new_part(self, (regex_part){REGEX_END}));
+}
+
+static void read_set(parser *self) {
+    int32_t code;
     if (take(self, "[")) {
         read_class(self);
     } else if (take(self, ".")) {
-        add_ranges(self, "\n\n\r\r\u2028\u2029");
+        if (!(self->flags & DOT_ALL))
+            add_ranges(self, self->is_wide ? "\n\n" : "\n\n\r\r\u2028\u2029");
         settle(self, 0, true);
     } else if ((code = take_member(self, false, false)) >= 0) {
         add_range(self, (uint32_t)code, (uint32_t)code);
+        close_set(self, false);
     }
-    const regex_range *ranges =
-        workshop_copy(self->shop, self->set.items, self->set.count, sizeof *ranges);
-    return new_part(self, (regex_part){REGEX_SET, .ranges = ranges, self->set.count});
+}
+
+static regex_part *read_behind(parser *self, bool inverts) {
+    bool is_set = self->at < self->end && !strchr("()|^$", *self->at);
+    self->is_wide ^= inverts;
+    if (is_set)
+        read_set(self);
+    self->is_wide ^= inverts;
+    if (!is_set || !take(self, ")"))
+        unsupported(self, "a look behind at more than one character");
+    settle(self, 0, inverts);
+    return new_neighbour(self, true, inverts);
+}
+
+/* Returns whether they end their group, and so hold for the rest of the one around it. */
+static bool read_flags(parser *self) {
+    static const char letters[] = "imsxu";
+    for (bool sets = true; workshop_is_sound(self->shop) && !take(self, ":");) {
+        uint32_t letter = take_character(self);
+        const char *known = letter && letter < 0x80 ? strchr(letters, (int)letter) : NULL;
+        unsigned flag = known ? 1u << (known - letters) : 0;
+        if (letter == ')')
+            return true;
+        if (!known && letter != '-')
+            unsupported(self, "this kind of group");
+        sets &= letter != '-';
+        self->flags = sets ? self->flags | flag : self->flags & ~flag;
+    }
+    return false;
+}
+
+static void skip_past(parser *self, char last) {
+    while (workshop_is_sound(self->shop) && take_character(self) != (uint32_t)last) {
+    }
 }
 
 static regex_part *read_choice(parser *self);
 
 static regex_part *read_group(parser *self) {
+    unsigned flags = self->flags;
+    if (take(self, "?<=") || take(self, "?<!"))
+        return read_behind(self, self->at[-1] == '!');
     regex_kind kind = take(self, "?=")   ? REGEX_AHEAD
                       : take(self, "?!") ? REGEX_NOT_AHEAD
                                          : REGEX_SEQUENCE;
-    if (kind == REGEX_SEQUENCE) {
-        if (sees(self, "?<=") || sees(self, "?<!"))
-            unsupported(self, "a look behind");
-        else if (take(self, "?<") || take(self, "?P<"))
-            while (workshop_is_sound(self->shop) && take_character(self) != '>') {
-            }
-        else if (!take(self, "?:") && sees(self, "?"))
-            unsupported(self, "a group with flags");
-    }
+    if (kind == REGEX_SEQUENCE && (take(self, "?<") || take(self, "?P<")))
+        skip_past(self, '>');
+    else if (kind == REGEX_SEQUENCE && take(self, "?") && read_flags(self))
+        return new_part(self, (regex_part){kind});
     if (++self->depth > REGEX_MAX_DEPTH)
         (void)workshop_fail(self->shop, INGLE_ERROR_LIMIT, "groups nest more than %d deep",
                             REGEX_MAX_DEPTH);
-    const regex_part *inside = read_choice(self);
+    self->is_wide ^= kind == REGEX_NOT_AHEAD;
+    regex_part *inside = read_choice(self);
+    self->is_wide ^= kind == REGEX_NOT_AHEAD;
+    self->flags = flags;
     self->depth--;
     if (!take(self, ")"))
         malformed(self, "a ( that is never closed");
     return new_part(self, (regex_part){kind, inside});
+}
+
+/* Returns whether anything is left. */
+static bool skip_comments(parser *self) {
+    while (self->at < self->end && workshop_is_sound(self->shop)) {
+        if (take(self, "(?#"))
+            skip_past(self, ')');
+        else if (self->flags & VERBOSE && isspace((uint8_t)*self->at))
+            self->at++;
+        else if (self->flags & VERBOSE && sees(self, "#"))
+            while (self->at < self->end && !sees(self, "\n"))
+                self->at++;
+        else
+            return true;
+    }
+    return false;
 }
 
 /* Braces that hold no counts are ordinary characters. */
@@ -274,12 +435,19 @@ static regex_part *read_item(parser *self) {
     regex_part repeat, *item;
     if (take_counts(self, &repeat))
         malformed(self, "a count with nothing to repeat");
-    if (take(self, "^") || take(self, "\\A"))
-        item = new_part(self, (regex_part){REGEX_START});
-    else if (take(self, "$") || take(self, "\\Z") || take(self, "\\z"))
-        item = new_part(self, (regex_part){REGEX_END});
-    else
-        item = take(self, "(") ? read_group(self) : read_set(self);
+    if (take(self, "^") || take(self, "$")) {
+        item = new_anchor(self, self->at[-1] == '^');
+    } else if (take(self, "\\A") || take(self, "\\Z") || take(self, "\\z")) {
+        item = new_part(self, (regex_part){self->at[-1] == 'A' ? REGEX_START : REGEX_END});
+    } else if (take(self, "\\b") || take(self, "\\B")) {
+        item = new_boundary(self, self->at[-1] == 'b');
+    } else if (take(self, "(")) {
+        item = read_group(self);
+    } else {
+        read_set(self);
+        item = new_set(self, REGEX_SET);
+    }
+    skip_comments(self);
     if (!take_counts(self, &repeat))
         return item;
     take(self, "?");
@@ -287,28 +455,20 @@ static regex_part *read_item(parser *self) {
     return new_part(self, repeat);
 }
 
-static void adopt(regex_part *parent, regex_part *child) {
-    if (parent && child) {
-        child->previous = parent->last;
-        parent->last = child;
-    }
-}
-
 static regex_part *read_choice(parser *self) {
     regex_part *choice = new_part(self, (regex_part){REGEX_CHOICE});
     do {
         regex_part *sequence = new_part(self, (regex_part){REGEX_SEQUENCE});
-        while (workshop_is_sound(self->shop) && self->at < self->end && !sees(self, "|") &&
-               !sees(self, ")"))
+        while (skip_comments(self) && !sees(self, "|") && !sees(self, ")"))
             adopt(sequence, read_item(self));
         adopt(choice, sequence);
     } while (workshop_is_sound(self->shop) && take(self, "|"));
     return choice;
 }
 
-const regex_part *regex_parse(workshop *shop, const char *text, size_t size) {
-    parser self = {shop, text, text + size};
-    const regex_part *whole = read_choice(&self);
+regex_part *regex_parse(workshop *shop, const char *text, size_t size, bool is_wide) {
+    parser self = {shop, text, text + size, is_wide};
+    regex_part *whole = read_choice(&self);
     if (self.at < self.end)
         malformed(&self, "a ) that closes nothing");
     free(self.set.items);

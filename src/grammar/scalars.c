@@ -1,50 +1,100 @@
-/* Strings, numbers and words, and the values that a schema lists. */
+/* Strings, numbers and words. */
 #include "grammar/compiler.h"
 
 #include "base/memory.h"
 
-#include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { FREE_DIGITS = 18 }; /* on each side of the point, in a number that has no bounds */
 
-/* ---- What the keywords allow ----------------------------------------------------------------- */
+/* ---- Strings --------------------------------------------------------------------------------- */
 
-/* Zod gives the formats of its own a pattern too, and that says all that they mean. */
-static const char *pattern_of_format(schema_compiler *self, const clause_part *part) {
+const char *part_format(const schema_compiler *self, const clause_part *part, bool is_wide) {
     const char *name = json_object_get_string(part_get(part, "format"));
-    const char *pattern = name ? schema_format_pattern(name) : "";
-    if (name && strcmp(name, "time") == 0 && part_get(part, "pattern"))
-        return ""; /* Zod's times have no offset, which the format would demand */
-    if (!pattern && !part_get(part, "pattern"))
-        schema_fail(self, part->schema, "format", INGLE_ERROR_UNSUPPORTED,
-                    "this format cannot be enforced; give a pattern as well, or instead");
-    return pattern ? pattern : "";
+    if (!name || (strcmp(name, "time") == 0 && part_get(part, "pattern")))
+        return NULL; /* Zod's times have no offset, which the format would demand */
+    return schema_format_pattern(name, self->draft, is_wide);
 }
 
-static const automaton *pattern_of(schema_compiler *self, const clause_part *part) {
-    json_object *pattern = part_get(part, "pattern");
-    const automaton *texts = pattern ? grammar_pattern(self->rules, json_object_get_string(pattern),
-                                                       (size_t)json_object_get_string_len(pattern))
-                                     : automaton_anything(self->shop);
-    schema_blame(self, part->schema, "pattern");
-    return texts;
+static void narrow(schema_compiler *self, text_set *texts, const char *pattern, size_t size) {
+    text_set own = grammar_regex(self->rules, pattern, size, REGEX_COUNTED);
+    *texts = (text_set){grammar_both(self->rules, texts->machine, own.machine),
+                        MAX(texts->min, own.min), MIN(texts->max, own.max)};
 }
 
-const automaton *clause_texts(schema_compiler *self, const clause *all) {
-    const automaton *texts = automaton_anything(self->shop);
-    for (const clause_part *part = all->parts; part < all->parts + all->count && texts; part++) {
-        texts = automaton_both(self->shop, texts, pattern_of(self, part));
+static const automaton *unlisted_texts(schema_compiler *self, const clause_part *part) {
+    buffer expression = {0};
+    buffer_add_string(&expression, "[]");
+    for (size_t i = 0; i < part_unlisted_count(part); i++) {
+        json_object *value = part_unlisted_value(part, i);
+        if (value_type(value) != VALUE_STRING)
+            continue;
+        buffer_add_byte(&expression, '|');
+        regex_add_literal(&expression, json_object_get_string(value),
+                          (size_t)json_object_get_string_len(value));
+    }
+    if (expression.failed)
+        (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
+    text_set texts =
+        grammar_regex(self->rules, buffer_string(&expression), expression.size, REGEX_WHOLE);
+    buffer_free(&expression);
+    return texts.machine;
+}
+
+text_set clause_texts(schema_compiler *self, const clause *all) {
+    grammar *rules = self->rules;
+    text_set texts = {automaton_anything(self->shop), clause_count(all, "minLength"),
+                      clause_count(all, "maxLength")};
+    FOR_PARTS (part, all) {
+        json_object *pattern = part->role == ROLE_NOT_PATTERN ? json_get(part->schema, "pattern")
+                                                              : part_get(part, "pattern");
+        const char *text = json_object_get_string(pattern),
+                   *format = part_format(self, part, false);
+        size_t size = (size_t)json_object_get_string_len(pattern);
+        if (part->role == ROLE_NOT_PATTERN)
+            texts.machine = grammar_without(
+                rules, texts.machine, grammar_regex(rules, text, size, REGEX_POSSIBLE).machine);
+        else if (pattern)
+            narrow(self, &texts, text, size);
         schema_blame(self, part->schema, "pattern");
-        const char *format = pattern_of_format(self, part);
-        if (*format)
-            texts = automaton_both(self->shop, texts,
-                                   grammar_pattern(self->rules, format, strlen(format)));
+        if (format)
+            narrow(self, &texts, format, strlen(format));
         schema_blame(self, part->schema, "format");
+        if (part_unlisted_count(part))
+            texts.machine = grammar_without(rules, texts.machine, unlisted_texts(self, part));
     }
     return texts;
 }
+
+static const automaton *quotable(schema_compiler *self, const automaton *texts) {
+    return self->notation->texts ? grammar_both(self->rules, texts, self->notation->texts) : texts;
+}
+
+term schema_write_string(schema_compiler *self, text_set texts) {
+    notation_kind kind = self->notation->kind;
+    text_style style = kind == NOTATION_GEMMA    ? STYLE_RAW
+                       : kind == NOTATION_PYTHON ? STYLE_PYTHON
+                                                 : STYLE_JSON;
+    return TERM_JOIN(
+        self->rules, self->quote,
+        term_text(self->rules, quotable(self, texts.machine), style, texts.min, texts.max),
+        self->quote);
+}
+
+static term write_free_string(schema_compiler *self, const clause *all) {
+    text_set texts = clause_texts(self, all);
+    term whole =
+        all->place == PLACE_TAGGED
+            ? term_text(self->rules, grammar_both(self->rules, texts.machine, all->bare_text),
+                        STYLE_RAW, texts.min, texts.max)
+            : schema_write_string(self, texts);
+    const char *keyword = texts.min > clause_count(all, "minLength") ? "pattern" : "minLength";
+    if (texts.min > 0)
+        schema_blame(self, clause_find(all, keyword), keyword);
+    return whole;
+}
+
+/* ---- Numbers --------------------------------------------------------------------------------- */
 
 static void add_bounds(number_range *range, const clause_part *part, bool is_upper) {
     json_object *inclusive = part_get(part, is_upper ? "maximum" : "minimum");
@@ -58,7 +108,7 @@ static void add_bounds(number_range *range, const clause_part *part, bool is_upp
 
 number_range clause_range(schema_compiler *self, const clause *all) {
     number_range range = number_any(!(all->types & VALUE_FRACTION));
-    for (const clause_part *part = all->parts; part < all->parts + all->count; part++) {
+    FOR_PARTS (part, all) {
         add_bounds(&range, part, false);
         add_bounds(&range, part, true);
         json_object *step = part_get(part, "multipleOf");
@@ -67,200 +117,41 @@ number_range clause_range(schema_compiler *self, const clause *all) {
                         "it must be positive, below 1e%d, and of at most %d decimal places",
                         NUMBER_WHOLE_DIGITS, NUMBER_PLACES);
     }
+    FOR_PARTS (part, all)
+        if (part->role == ROLE_NOT_MULTIPLE)
+            number_avoid(&range, json_object_get_string(json_get(part->schema, "multipleOf")));
     return range;
 }
 
-static bool has_bounds(const clause *all) {
+bool clause_has_bounds(const clause *all) {
     return clause_find(all, "minimum") || clause_find(all, "maximum") ||
            clause_find(all, "exclusiveMinimum") || clause_find(all, "exclusiveMaximum") ||
-           clause_find(all, "multipleOf");
+           clause_find(all, "multipleOf") || clause_has_role(all, ROLE_NOT_MULTIPLE);
 }
 
-/* ---- Listed values --------------------------------------------------------------------------- */
+typedef LIST_OF(number_range) range_list;
 
-int32_t clause_listed_count(const clause *all) {
-    json_object *listing = clause_find(all, "enum");
-    return clause_find(all, "const") ? 1
-           : listing                 ? (int32_t)json_length(json_get(listing, "enum"))
-                                     : -1;
-}
-
-json_object *clause_listed_value(const clause *all, int32_t index) {
-    json_object *constant = clause_find(all, "const");
-    return constant ? json_get(constant, "const")
-                    : json_object_array_get_idx(json_get(clause_find(all, "enum"), "enum"),
-                                                (size_t)index);
-}
-
-static unsigned type_of(const json_object *value) {
-    static const unsigned types[] = {
-        [json_type_null] = VALUE_NULL,     [json_type_boolean] = VALUE_BOOLEAN,
-        [json_type_int] = VALUE_INTEGER,   [json_type_double] = VALUE_FRACTION,
-        [json_type_string] = VALUE_STRING, [json_type_array] = VALUE_ARRAY,
-        [json_type_object] = VALUE_OBJECT,
-    };
-    unsigned type = types[json_object_get_type(value)];
-    double number = type == VALUE_FRACTION ? json_object_get_double(value) : 0.5;
-    return number == floor(number) ? VALUE_INTEGER : type;
-}
-
-static bool are_equal(json_object *a, json_object *b) {
-    if (json_is_number(a) && json_is_number(b) &&
-        json_object_get_type(a) != json_object_get_type(b))
-        return json_object_get_double(a) == json_object_get_double(b);
-    return json_object_equal(a, b);
-}
-
-bool clause_lists_again(const clause *all, int32_t index) {
-    int32_t at = 0;
-    while (at < index && !are_equal(clause_listed_value(all, at), clause_listed_value(all, index)))
-        at++;
-    return at < index;
-}
-
-static bool part_lists(schema_compiler *self, const clause_part *part, json_object *value) {
-    json_object *choices = part_get(part, "enum"), *constant;
-    if (!part->choice && json_object_object_get_ex(part->schema, "const", &constant) &&
-        !are_equal(constant, value))
-        return false;
-    for (size_t i = 0; i < json_length(choices) && workshop_spend(self->shop, 2); i++)
-        if (are_equal(json_object_array_get_idx(choices, i), value))
-            return true;
-    return !choices;
-}
-
-/* A text that the schema itself spells out is taken to be of its format. */
-static bool string_fits(schema_compiler *self, const clause *all, json_object *value) {
-    const char *text = json_object_get_string(value);
-    int32_t size = json_object_get_string_len(value), length = 0;
-    for (int32_t at = 0; at < size; at++)
-        length += (text[at] & 0xC0) != 0x80;
-    for (const clause_part *part = all->parts; part < all->parts + all->count; part++)
-        if (!workshop_spend(self->shop, size) ||
-            !automaton_accepts(pattern_of(self, part), text, (size_t)size))
-            return false;
-    return length >= clause_count(all, "minLength") && length <= clause_count(all, "maxLength");
-}
-
-/* `source` is a schema whose enum is known to have the value, or NULL. */
-static bool fits(schema_compiler *self, const clause *all, json_object *value,
-                 const json_object *source) {
-    unsigned type = type_of(value);
-    if (!(type & all->types) || !workshop_spend(self->shop, 8 + 8 * all->count))
-        return false;
-    for (const clause_part *part = all->parts; part < all->parts + all->count; part++)
-        if (part->schema != source && !part_lists(self, part, value))
-            return false;
-    if (type & VALUE_NUMBER && has_bounds(all)) {
-        number_range range = clause_range(self, all);
-        return number_is_in(&range, json_object_get_string(value));
-    }
-    return type != VALUE_STRING || string_fits(self, all, value);
-}
-
-bool clause_may_accept(schema_compiler *self, const clause *all, json_object *value) {
-    return fits(self, all, value, NULL);
-}
-
-/* ---- Writing --------------------------------------------------------------------------------- */
-
-term schema_write_string(schema_compiler *self, const automaton *texts, int32_t min, int32_t max) {
-    notation_kind kind = self->notation->kind;
-    text_style style = kind == NOTATION_GEMMA    ? STYLE_RAW
-                       : kind == NOTATION_PYTHON ? STYLE_PYTHON
-                                                 : STYLE_JSON;
-    if (self->notation->texts)
-        texts = automaton_both(self->shop, texts, self->notation->texts);
-    return TERM_JOIN(self->rules, self->quote, term_text(self->rules, texts, style, min, max),
-                     self->quote);
-}
-
-term schema_write_literal_string(schema_compiler *self, const char *text, size_t size) {
-    static const char meant[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
-    grammar *rules = self->rules;
-    bool is_raw = self->notation->kind == NOTATION_GEMMA;
-    const automaton *texts = self->notation->texts;
-    term rest = !texts || automaton_accepts(texts, text, size) ? self->quote : TERM_NEVER;
-    while (size-- > 0 && rest) {
-        const char *special = memchr(meant, text[size], sizeof meant - 1);
-        char spelling[8] = {text[size]};
-        if (!is_raw && special)
-            snprintf(spelling, sizeof spelling, "\\%c", letters[special - meant]);
-        else if (!is_raw && (uint8_t)text[size] < ' ')
-            snprintf(spelling, sizeof spelling, "\\u%04x", (uint8_t)text[size]);
-        rest = term_then(rules, term_string(rules, spelling), rest);
-    }
-    return term_then(rules, self->quote, rest);
-}
-
-/* Templates write Python's words between tags too, so models have learnt them there. */
-static term write_word(schema_compiler *self, const char *json, value_place place) {
-    const char *python = *json == 'n' ? "None" : *json == 't' ? "True" : "False";
-    bool has_both = self->notation->kind == NOTATION_PYTHON || place == PLACE_TAGGED;
-    return term_or(self->rules, term_string(self->rules, json),
-                   has_both ? term_string(self->rules, python) : TERM_NEVER);
-}
-
-static term write_literal(schema_compiler *self, json_object *value, value_place place);
-
-static term write_literal_container(schema_compiler *self, json_object *value) {
-    grammar *rules = self->rules;
-    LIST_OF(term) parts = {0};
-    bool is_object = json_object_is_type(value, json_type_object);
-    (void)LIST_ADD(self->shop, parts, term_string(rules, is_object ? "{" : "["));
-    for (size_t i = 0; i < json_length(value); i++) {
-        term item = write_literal(self, json_object_array_get_idx(value, i), PLACE_INSIDE);
-        (void)LIST_ADD(self->shop, parts, term_then(rules, i ? self->comma : self->space, item));
-    }
-    if (is_object) {
-        json_object_object_foreach(value, key, member) {
-            term whole = TERM_JOIN(rules, parts.count > 1 ? self->comma : self->space,
-                                   schema_write_key(self, key, PLACE_INSIDE),
-                                   write_literal(self, member, PLACE_INSIDE));
-            (void)LIST_ADD(self->shop, parts, whole);
+/* What lies between the numbers that it must not be. */
+static range_list list_ranges(schema_compiler *self, const clause *all) {
+    range_list ranges = {0};
+    number_range whole = clause_range(self, all);
+    if (!(all->types & VALUE_INTEGER))
+        number_avoid(&whole, "1");
+    (void)LIST_ADD(self->shop, ranges, whole);
+    FOR_PARTS (part, all)
+        for (size_t i = 0; i < part_unlisted_count(part); i++) {
+            json_object *value = part_unlisted_value(part, i);
+            for (size_t at = json_is_number(value) ? ranges.count : 0;
+                 at-- > 0 && workshop_spend(self->shop, 32);) {
+                number_range below = ranges.items[at], above = below;
+                number_bound(&below, json_object_get_string(value), true, true);
+                number_bound(&above, json_object_get_string(value), false, true);
+                ranges.items[at] = number_is_empty(&below) ? above : below;
+                if (!number_is_empty(&below) && !number_is_empty(&above))
+                    (void)LIST_ADD(self->shop, ranges, above);
+            }
         }
-    }
-    term whole = TERM_JOIN(rules, term_join(rules, parts.items, parts.count),
-                           parts.count > 1 ? self->space : TERM_EMPTY,
-                           term_string(rules, is_object ? "}" : "]"));
-    free(parts.items);
-    return whole;
-}
-
-static term write_literal(schema_compiler *self, json_object *value, value_place place) {
-    unsigned type = type_of(value);
-    if (type & (VALUE_ARRAY | VALUE_OBJECT))
-        return write_literal_container(self, value);
-    const char *text = value ? json_object_get_string(value) : "null";
-    if (!text)
-        return workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
-    if (type == VALUE_STRING)
-        return schema_write_literal_string(self, text, (size_t)json_object_get_string_len(value));
-    return type & VALUE_NUMBER ? term_string(self->rules, text) : write_word(self, text, place);
-}
-
-static void check_container(schema_compiler *self, const clause *all) {
-    json_object *listing =
-        clause_find(all, "const") ? clause_find(all, "const") : clause_find(all, "enum");
-    if (clause_keyword_types(all) & (VALUE_ARRAY | VALUE_OBJECT) ||
-        (all->place == PLACE_OUTERMOST && self->notation->kind != NOTATION_JSON))
-        schema_fail(
-            self, listing, clause_find(all, "const") ? "const" : "enum", INGLE_ERROR_UNSUPPORTED,
-            "an array or an object cannot be listed here, or beside keywords about its insides");
-}
-
-term schema_write_listed(schema_compiler *self, const clause *all, int32_t index) {
-    json_object *value = clause_listed_value(all, index);
-    if (!fits(self, all, value, clause_find(all, "const") ? NULL : clause_find(all, "enum")))
-        return TERM_NEVER;
-    if (type_of(value) & (VALUE_ARRAY | VALUE_OBJECT))
-        check_container(self, all);
-    if (type_of(value) != VALUE_STRING || all->place != PLACE_TAGGED)
-        return write_literal(self, value, all->place);
-    const char *text = json_object_get_string(value);
-    size_t size = (size_t)json_object_get_string_len(value);
-    return automaton_accepts(all->bare_text, text, size) ? term_bytes(self->rules, text, size)
-                                                         : TERM_NEVER;
+    return ranges;
 }
 
 static term write_free_number(grammar *rules, bool is_integer) {
@@ -281,32 +172,70 @@ static term write_free_number(grammar *rules, bool is_integer) {
 
 static term write_number(schema_compiler *self, const clause *all) {
     bool is_integer = !(all->types & VALUE_FRACTION);
-    if (!has_bounds(all))
-        return write_free_number(self->rules, is_integer);
-    number_range range = clause_range(self, all);
-    return term_number(self->rules, &range, is_integer);
+    range_list ranges = list_ranges(self, all);
+    term ways = TERM_NEVER;
+    if (ranges.count == 1 && all->types & VALUE_INTEGER && !clause_has_bounds(all) &&
+        ranges.items->low == number_any(is_integer).low &&
+        ranges.items->high == number_any(is_integer).high)
+        ways = write_free_number(self->rules, is_integer);
+    else
+        for (size_t i = 0; i < ranges.count; i++)
+            ways =
+                term_or(self->rules, ways, term_number(self->rules, &ranges.items[i], is_integer));
+    free(ranges.items);
+    return ways;
 }
 
-static term write_free_string(schema_compiler *self, const clause *all) {
-    const automaton *texts = clause_texts(self, all);
-    int32_t min = clause_count(all, "minLength"), max = clause_count(all, "maxLength");
-    term whole = all->place == PLACE_TAGGED
-                     ? term_text(self->rules, automaton_both(self->shop, texts, all->bare_text),
-                                 STYLE_RAW, min, max)
-                     : schema_write_string(self, texts, min, max);
-    if (min > 0)
-        schema_blame(self, clause_find(all, "minLength"), "minLength");
-    return whole;
+/* ---- All of them ----------------------------------------------------------------------------- */
+
+/* Templates write Python's words between tags too, so models have learnt them there. */
+term schema_write_word(schema_compiler *self, const char *json, value_place place) {
+    const char *python = *json == 'n' ? "None" : *json == 't' ? "True" : "False";
+    bool has_both = self->notation->kind == NOTATION_PYTHON || place == PLACE_TAGGED;
+    return term_or(self->rules, term_string(self->rules, json),
+                   has_both ? term_string(self->rules, python) : TERM_NEVER);
+}
+
+static const struct {
+    const char *json;
+    unsigned type;
+} words[] = {{"null", VALUE_NULL}, {"true", VALUE_BOOLEAN}, {"false", VALUE_BOOLEAN}};
+
+static bool allows_word(const clause *all, unsigned types, size_t word) {
+    FOR_PARTS (part, all)
+        for (size_t i = 0; types & words[word].type && i < part_unlisted_count(part); i++) {
+            json_object *value = part_unlisted_value(part, i);
+            if (value_type(value) == words[word].type &&
+                (!value || json_object_get_boolean(value) == (word == 1)))
+                return false;
+        }
+    return types & words[word].type;
 }
 
 term schema_write_scalars(schema_compiler *self, const clause *all, unsigned types) {
     grammar *rules = self->rules;
-    term ways = types & VALUE_NULL ? write_word(self, "null", all->place) : TERM_NEVER;
-    if (types & VALUE_BOOLEAN)
-        ways = term_or(rules, ways,
-                       term_or(rules, write_word(self, "true", all->place),
-                               write_word(self, "false", all->place)));
+    term ways = TERM_NEVER;
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (allows_word(all, types, i))
+            ways = term_or(rules, ways, schema_write_word(self, words[i].json, all->place));
     if (types & VALUE_NUMBER)
         ways = term_or(rules, ways, write_number(self, all));
     return types & VALUE_STRING ? term_or(rules, ways, write_free_string(self, all)) : ways;
+}
+
+int32_t clause_scalar_count(schema_compiler *self, const clause *all, int32_t most) {
+    unsigned types = clause_meant_types(all);
+    int64_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        count += allows_word(all, types, i);
+    range_list ranges = types & VALUE_NUMBER ? list_ranges(self, all) : (range_list){0};
+    for (size_t i = 0; i < ranges.count; i++)
+        count += number_count(&ranges.items[i], most);
+    free(ranges.items);
+    if (types & VALUE_STRING && count < most) {
+        text_set texts = clause_texts(self, all);
+        count +=
+            automaton_count(self->shop, quotable(self, texts.machine), texts.min, texts.max, most);
+    }
+    return (int32_t)MIN(count, most);
 }

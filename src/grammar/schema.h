@@ -22,9 +22,17 @@ typedef struct schema_notation {
     void *user;
 } schema_notation;
 
-/* Call grammar_settle before reading. A fault names the keyword and its place in the schema. */
+typedef struct schema_options {
+    bool only_objects;
+    /* What cannot be enforced is left out, so that the grammar may allow more than the schema. That
+     * changes the schema. */
+    bool is_lenient;
+    json_object *other_names; /* or NULL: an array of what an outermost "name" must not be */
+} schema_options;
+
+/* The result is settled. A fault names the keyword and its place in the schema. */
 term schema_compile(grammar *rules, json_object *schema, const schema_notation *notation,
-                    bool only_objects);
+                    schema_options options);
 
 /* The whitespace that may stand between two parts of a value, or none. */
 term schema_space(grammar *rules);

@@ -5,23 +5,48 @@
 
 #include <string.h>
 
-enum { POLL_STEPS = 100000 };
+enum { POLL_STEPS = 100000, LAST_RESERVE = 4000000 }; /* the latter in steps, and in bytes */
 
 static bool fail_as_complex(workshop *shop) {
     return workshop_fail(shop, INGLE_ERROR_LIMIT, "too complex to enforce; simplify it");
 }
 
 bool workshop_check(workshop *shop) {
-    if (shop->spent > WORKSHOP_ALLOWANCE)
+    int64_t allowance = WORKSHOP_ALLOWANCE - shop->reserve.steps;
+    if (shop->spent > allowance)
         return fail_as_complex(shop);
     if (shop->cancels && workshop_is_sound(shop) && shop->cancels(shop->user))
         return workshop_fail(shop, INGLE_ERROR_CANCELLED, "cancelled");
-    shop->checked_until = MIN(shop->spent + POLL_STEPS, WORKSHOP_ALLOWANCE);
+    shop->checked_until = MIN(shop->spent + POLL_STEPS, allowance);
     return workshop_is_sound(shop);
 }
 
+workshop_reserve workshop_begin_trial(workshop *shop) {
+    workshop_reserve earlier = shop->reserve;
+    int64_t bytes = (int64_t)shop->memory.total_bytes;
+    shop->reserve = (workshop_reserve){
+        (WORKSHOP_ALLOWANCE - shop->spent + MAX(earlier.steps, LAST_RESERVE)) / 2,
+        (WORKSHOP_MAX_BYTES - bytes + MAX(earlier.bytes, LAST_RESERVE)) / 2};
+    shop->checked_until = MIN(shop->checked_until, WORKSHOP_ALLOWANCE - shop->reserve.steps);
+    return earlier;
+}
+
+void workshop_end_trial(workshop *shop, workshop_reserve earlier) {
+    shop->spent = MIN(shop->spent, WORKSHOP_ALLOWANCE - shop->reserve.steps);
+    shop->reserve = earlier;
+}
+
+bool workshop_forgive(workshop *shop) {
+    ingle_status status = shop->fault.status;
+    if (status == INGLE_OK || status == INGLE_ERROR_MEMORY || status == INGLE_ERROR_CANCELLED)
+        return false;
+    shop->fault.status = INGLE_OK;
+    return true;
+}
+
 void *workshop_array(workshop *shop, size_t count, size_t item_bytes) {
-    if (count > WORKSHOP_MAX_BYTES / item_bytes || shop->memory.total_bytes > WORKSHOP_MAX_BYTES) {
+    int64_t room = WORKSHOP_MAX_BYTES - shop->reserve.bytes - (int64_t)shop->memory.total_bytes;
+    if (room < 0 || count > (size_t)room / item_bytes) {
         fail_as_complex(shop);
         return NULL;
     }

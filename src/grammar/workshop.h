@@ -6,14 +6,19 @@
 #include "base/error.h"
 
 enum {
-    WORKSHOP_ALLOWANCE = 50000000, /* steps of some nanoseconds: to prepare, and for each mask */
-    WORKSHOP_MAX_BYTES = 64 << 20,
+    WORKSHOP_ALLOWANCE = 100000000, /* steps of some nanoseconds: to prepare, and for each mask */
+    WORKSHOP_MAX_BYTES = 128 << 20,
 };
+
+typedef struct workshop_reserve {
+    int64_t steps, bytes;
+} workshop_reserve;
 
 /* Starts zeroed. */
 typedef struct workshop {
     arena memory;
     int64_t spent, checked_until;
+    workshop_reserve reserve; /* kept back from a trial */
     ingle_cancel_fn *cancels; /* or NULL */
     void *user;
     ingle_error fault;
@@ -33,6 +38,12 @@ static inline bool workshop_spend(workshop *shop, int64_t steps) {
     shop->spent += steps;
     return shop->spent <= shop->checked_until ? workshop_is_sound(shop) : workshop_check(shop);
 }
+/* Begins work that may fail, and gives it half of what is left. Pass the result to the end. */
+workshop_reserve workshop_begin_trial(workshop *shop);
+void workshop_end_trial(workshop *shop, workshop_reserve earlier);
+/* Forgets the fault if that lies in the input, and returns whether it did. */
+bool workshop_forgive(workshop *shop);
+
 /* Zeroed, and freed with the workshop's memory. */
 void *workshop_array(workshop *shop, size_t count, size_t item_bytes);
 void *workshop_copy(workshop *shop, const void *items, size_t count, size_t item_bytes);

@@ -55,22 +55,24 @@ static int32_t pick(const uint32_t *mask, uint64_t *seed) {
     return chosen;
 }
 
-static bool play(masker *masks, term state, chat_reply *reply, const token_list *script) {
+static bool play(masker *masks, text_state state, chat_reply *reply, const token_list *script) {
     uint32_t *mask = mem_array(masks->tokens->words, sizeof *mask);
     uint64_t seed = (uint64_t)integer("seed");
     bool is_scripted = json_get(input, "reply") && !integer("go_on"), has_ended = false;
     for (size_t at = 0; !has_ended && at < script->count + 3000; at++) {
-        state = masker_tidy(masks, state, seed % 2 ? MASKER_SPARE_TERMS : 3000);
-        masker_fill(masks, state, mask);
-        for (int32_t token = 0; integer("check") && token < model->info.vocab_size; token++)
-            assert(allows(mask, token) == (masker_step(masks, state, token) != TERM_NEVER));
+        masker_tidy(masks, &state, seed % 2 ? MASKER_SPARE_TERMS : 3000);
+        masker_fill(masks, &state, mask);
+        for (int32_t token = 0; integer("check") && token < model->info.vocab_size; token++) {
+            text_state next = state;
+            assert(allows(mask, token) == masker_step(masks, &next, token));
+        }
         int32_t token = at < script->count ? script->ids[at]
                         : is_scripted      ? model->rules.end_tokens.ids[0]
                                            : pick(mask, &seed);
         assert(token >= 0);
         if (!allows(mask, token))
             break;
-        state = masker_step(masks, state, token);
+        masker_step(masks, &state, token);
         if (!(has_ended = ingle_token_ends(model, token)))
             chat_reply_add(reply, token);
     }
@@ -103,9 +105,9 @@ static bool answer(const ingle_prompt *prompt, grammar *rules, token_list *scrip
                               options.json_schema || options.regex},
         &error);
     masker masks = {0};
-    term start = masker_start(&masks, known->arranged, rules, shape.start);
-    bool ok =
-        reply && play(&masks, start, reply, script) && error_pass(&masks.rules.shop.fault, &error);
+    bool ok = reply && masker_start(&masks, known->arranged, rules) &&
+              play(&masks, masker_enter(&masks, shape.start), reply, script) &&
+              error_pass(&masks.rules.shop.fault, &error);
     masker_free(&masks);
     chat_reply_free(reply);
     return ok;

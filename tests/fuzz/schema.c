@@ -27,19 +27,19 @@ static tokenizer *make_vocabulary(void) {
 }
 
 /* Returns whether the text came to its end. */
-static bool wander(masker *masks, term state, uint64_t seed, buffer *text) {
+static bool wander(masker *masks, text_state state, uint64_t seed, buffer *text) {
     for (int openings = 0; text->size < MAX_TOKENS && openings < MAX_OPENINGS;) {
         uint32_t mask[DIV_UP(VOCABULARY, 32)];
-        state = masker_tidy(masks, state, 2000);
-        masker_fill(masks, state, mask);
+        masker_tidy(masks, &state, 2000);
+        masker_fill(masks, &state, mask);
         int32_t chosen = -1, count = 0;
         for (int32_t token = 0; token < VOCABULARY; token++)
             if (mask[token / 32] >> token % 32 & 1 && random_below(&seed, ++count) == 0)
                 chosen = token;
-        state = chosen < 0 ? TERM_NEVER : masker_step(masks, state, chosen);
+        bool goes_on = chosen >= 0 && masker_step(masks, &state, chosen);
         if (!workshop_is_sound(&masks->rules.shop))
             return false;
-        assert(state != TERM_NEVER);
+        assert(goes_on);
         if (chosen == END)
             return true;
         openings += chosen == '[' || chosen == '{';
@@ -93,8 +93,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     buffer text = {0};
     if (shape_build(&rules, &model, &(ingle_prompt){.is_chat = true, .tools_json = tools}, &options,
                     &shape, NULL) &&
-        wander(&masks, masker_start(&masks, tokens, &rules, shape.start), hash_add(size, data[0]),
-               &text))
+        masker_start(&masks, tokens, &rules) &&
+        wander(&masks, masker_enter(&masks, shape.start), hash_add(size, data[0]), &text))
         check_reply(&text, model.syntax, tools);
     buffer_free(&text);
     masker_free(&masks);

@@ -1,0 +1,103 @@
+/* Turns a clause that has choices into cases that have fewer. */
+#include "grammar/compiler.h"
+
+#include "base/memory.h"
+
+enum { SPLITS_PER_CASE = 16, SPARE_SPLITS = 2 * CLAUSE_MAX_SCHEMAS };
+
+static void add_case(schema_compiler *self, const clause *one, clause_list *cases) {
+    if (one->types && workshop_spend(self->shop, 64))
+        (void)LIST_ADD(self->shop, *cases, *one);
+}
+
+void clause_offer(schema_compiler *self, const clause *base, const clause *narrower,
+                  clause_list *cases) {
+    if (!clause_is_void(self, narrower, base->count))
+        add_case(self, narrower, cases);
+}
+
+/* A branch of oneOf must also fail each other branch that it is not plainly apart from. */
+static void split_branches(schema_compiler *self, const clause *rest, const clause_part *choice,
+                           clause_list *cases) {
+    bool is_exclusive = choice->role == ROLE_ONE_OF && !rest->is_judged;
+    json_object *branches =
+        json_get(choice->schema, choice->role == ROLE_ONE_OF ? "oneOf" : "anyOf");
+    clause_list judged = {0};
+    for (size_t i = 0;
+         is_exclusive && i < json_length(branches) && workshop_spend(self->shop, 4000); i++) {
+        clause other = {.types = VALUE_ANY, .is_judged = true};
+        clause_add(self, &other, json_object_array_get_idx(branches, i));
+        (void)LIST_ADD(self->shop, judged, other);
+    }
+    for (size_t i = 0; i < json_length(branches) && workshop_is_sound(self->shop); i++) {
+        clause branch = *rest;
+        clause_add_chosen(self, &branch, choice, json_object_array_get_idx(branches, i));
+        for (size_t at = 0; at < judged.count && branch.types; at++)
+            if (at != i && !clauses_are_apart(self, &branch, &judged.items[at]))
+                clause_add_opposite(self, &branch, json_object_array_get_idx(branches, at),
+                                    self->is_lenient ? ROLE_RATHER_NOT : ROLE_NOT);
+        add_case(self, &branch, cases);
+    }
+    free(judged.items);
+}
+
+/* Where cases are too many, the first are kept; so what asks for less comes first. */
+static void split_condition(schema_compiler *self, const clause *rest, const clause_part *choice,
+                            clause_list *cases) {
+    json_object *condition = json_get(choice->schema, "if");
+    clause judged = {.types = VALUE_ANY, .is_judged = true}, narrower = *rest;
+    clause_add(self, &judged, condition);
+    bool is_apart = clauses_are_apart(self, rest, &judged);
+    if (!is_apart)
+        clause_add_opposite(self, &narrower, condition, ROLE_NOT);
+    clause_add_chosen(self, &narrower, choice, json_get(choice->schema, "else"));
+    clause_offer(self, rest, &narrower, cases);
+    if (is_apart)
+        return;
+    narrower = *rest;
+    clause_add_chosen(self, &narrower, choice, condition);
+    clause_add_chosen(self, &narrower, choice, json_get(choice->schema, "then"));
+    clause_offer(self, rest, &narrower, cases);
+}
+
+void clause_split(schema_compiler *self, const clause *rest, const clause_part *choice,
+                  clause_list *cases) {
+    if (choice->role == ROLE_IF)
+        split_condition(self, rest, choice, cases);
+    else if (choice->role >= ROLE_NOT)
+        clause_split_opposite(self, rest, choice, cases);
+    else
+        split_branches(self, rest, choice, cases);
+}
+
+static void reverse(clause *first, clause *end) {
+    for (; end - first > 1; first++, end--) {
+        clause kept = *first;
+        *first = end[-1];
+        end[-1] = kept;
+    }
+}
+
+/* Goes depth first, so that it has whole cases to show whenever it stops. */
+bool clause_expand(schema_compiler *self, const clause *all, part_role first_role, size_t most,
+                   clause_list *cases) {
+    clause_list open = {0};
+    add_case(self, all, &open);
+    for (size_t splits = SPARE_SPLITS + most * SPLITS_PER_CASE;
+         open.count && cases->count < most && splits && workshop_spend(self->shop, 64);) {
+        size_t first = --open.count;
+        clause rest = open.items[first];
+        clause_part choice = clause_take_choice(&rest);
+        if (choice.role < first_role) {
+            add_case(self, &open.items[first], cases);
+            continue;
+        }
+        if (choice.role >= ROLE_NOT)
+            rest.types = clause_meant_types(&rest);
+        clause_split(self, &rest, &choice, &open);
+        reverse(open.items + first, open.items + open.count);
+        splits--;
+    }
+    free(open.items);
+    return open.count == 0;
+}
