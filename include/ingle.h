@@ -62,8 +62,8 @@ INGLE_API const char *ingle_status_text(ingle_status status);
 
 /* ---- The hub --------------------------------------------------------------------------------- */
 
-/* Reports a download, on the thread that asked for it. Return false to cancel; the part that has
- * arrived is kept for the next attempt. */
+/* Reports a download, on the thread that asked for it. Return false to cancel; what has arrived is
+ * kept for the next attempt. `file` is "" while ingle waits for the hub or verifies the cache. */
 typedef bool ingle_progress_fn(void *user, const char *file, uint64_t done_bytes,
                                uint64_t total_bytes);
 
@@ -71,8 +71,8 @@ typedef bool ingle_progress_fn(void *user, const char *file, uint64_t done_bytes
  * Called on the thread that began the work. */
 typedef void ingle_notice_fn(void *user, const char *text);
 
-/* Brings a Hugging Face model ("owner/name", or "owner/name@revision") up to date in the local
- * cache and returns its folder (ingle_free). `progress` may be NULL. */
+/* Brings a Hugging Face model ("owner/name", or "owner/name@revision") up to date in the cache,
+ * mends it and returns its folder (ingle_free). Fails if it cannot run. `progress` may be NULL. */
 INGLE_API char *ingle_pull(const char *id, ingle_progress_fn *progress, void *user,
                            ingle_error *error);
 
@@ -163,7 +163,7 @@ typedef struct ingle_model_options {
     ingle_notice_fn *on_notice;
 } ingle_model_options;
 
-/* ingle_pull with the callbacks of `options`, which may be NULL. */
+/* ingle_pull with the callbacks and the tokenizer of `options`, which may be NULL. */
 INGLE_API char *ingle_pull_with(const char *id, const ingle_model_options *options,
                                 ingle_error *error);
 

@@ -117,6 +117,7 @@ TEXT = {
 MULTIMODAL = {
     "gemma3": GEMMA3 | {"dtype": "bfloat16"},
     "gemma4": GEMMA4_SMALL,
+    "gemma4_unified": GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
     "glm46v": GLM4V,
     "glm4v": GLM4V,
     "glm4v_moe": ROUTED | sections(16) | {"routed_scaling_factor": 2.5},

@@ -42,7 +42,8 @@ def respell(config):
     """In place, as published checkpoints have it and as mlx-lm expects it."""
     text = text_config(config)
     kind, rope = text["model_type"], text["rope_parameters"]
-    if kind == "gemma4_text":
+    if kind.startswith("gemma4"):
+        text.setdefault("hidden_size_per_layer_input", 0)
         heads = list(text.pop("per_layer_config").values())[-1]
         text["global_head_dim"] = heads["head_dim"]
         text["num_global_key_value_heads"] = heads.get("num_key_value_heads")

@@ -10,6 +10,7 @@ import zipfile
 import pytest
 
 from checkpoints import (
+    SIZES,
     edited,
     mlx_copy,
     read_config,
@@ -18,7 +19,9 @@ from checkpoints import (
     transformers_logits,
     write_safetensors,
 )
+from families import MODELS
 from forward import IDS, info, logits, refusal, run_driver, worst_error
+from support import INGLE, attempt
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -135,6 +138,65 @@ def test_language_model_of_a_multimodal_checkpoint(body, head, tmp_path):
 def test_bare_body_of_an_embedding_model(tmp_path):
     change_header(without_tensor(edited(tiny(), tmp_path), HEAD), lambda h: renamed(h, "", ""))
     assert_reads_like(tmp_path, tiny(), show="hidden")
+    (tmp_path / "text").write_text("Some words.")
+    for command in ["run", "Hi"], ["eval", "--text", tmp_path / "text"]:
+        done = attempt(INGLE, *command, "--model", tmp_path)
+        assert done.returncode == 1 and "no output head" in done.stderr
+
+
+def test_a_head_that_was_trained_in_one_row_is_not_taken_for_tied(tmp_path):
+    tied = tiny(tie_word_embeddings=True)
+    header, data = read_safetensors(tied / WEIGHTS)
+    head = bytearray(data[slice(*header[EMBEDDING]["data_offsets"])])
+    row = 4 * SIZES["hidden_size"]
+    head[257 * row : 258 * row] = bytes(row)
+    header[HEAD] = header[EMBEDDING] | {"data_offsets": [len(data), len(data) + len(head)]}
+    write_safetensors(edited(tied, tmp_path) / WEIGHTS, header, data + head)
+    assert worst_error(logits(tmp_path), transformers_logits(tmp_path, IDS)) < 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_what_a_config_leaves_out_is_what_transformers_fills_in(name, tmp_path):
+    from transformers import AutoConfig
+
+    def language_model(config):
+        config = config.get("thinker_config", config)
+        return config.get("text_config", config)
+
+    source = tiny(**MODELS[name])
+    config = read_config(source)
+    text = language_model(config)
+    kind, given = text["model_type"], SIZES | MODELS[name]
+    text.clear()
+    text |= {key: value for key, value in given.items() if key not in ["family", "shard_size"]}
+    text["model_type"] = kind
+    assert_reads_like(edited(source, tmp_path / "short", config), source)
+
+    text.clear()
+    text["model_type"] = kind
+    if name.startswith(("glm4_moe", "glm4v_moe", "qwen3_omni")) and "lite" not in name:
+        text["head_dim"] = 128  # their other defaults imply an odd one
+    if name == "qwen3_vl_moe":
+        text["tie_word_embeddings"] = False  # transformers writes true here, and then ignores it
+    bare = edited(source, tmp_path / "bare", config)
+    AutoConfig.from_pretrained(bare).save_pretrained(tmp_path / "full")
+    assert info(bare, "config") == info(tmp_path / "full", "config")
+
+
+@pytest.mark.parametrize(
+    "old, new, words",
+    [
+        ("model.", "model.text_model.", ["does not know", "model.text_model.embed_tokens.weight"]),
+        ("q_proj", "qkv_proj", ["q_proj.weight", "every layer"]),
+    ],
+)
+def test_a_whole_checkpoint_with_other_names_is_not_called_partial(old, new, words, tmp_path):
+    edited(tiny(), tmp_path)
+    change_header(tmp_path, lambda header: {k.replace(old, new): v for k, v in header.items()})
+    message = refusal(tmp_path)
+    assert all(word in message for word in words)
+    assert "download" not in message and "shard" not in message
 
 
 def test_tied_head_however_it_is_stored(tmp_path):
@@ -164,7 +226,10 @@ def test_config_alone_implies_the_sizes(source, tmp_path):
 @pytest.mark.parametrize(
     "changes, words",
     [
-        ({"model_type": "quagga"}, ["quagga", "gemma3, gemma4, gemma4_unified, glm", "qwen3_vl_moe"]),
+        (
+            {"model_type": "quagga"},
+            ["quagga", "gemma3, gemma4, gemma4_unified, glm", "qwen3_vl_moe"],
+        ),
         ({"model_type": None}, ["model_type", "missing"]),
         ({"model_type": "\x1b[2J"}, ["model_type"]),
         ({"text_config": []}, ["text_config", "an object"]),

@@ -31,7 +31,8 @@ static bool check_request(const ingle_model *model, const ingle_prompt *prompt,
     return api_has_engine(model, error) && check_prompt(prompt, info->vocab_size, error) &&
            check_request_options(options, info->vocab_size, error) &&
            (!needs_text || api_has_tokenizer(model, error)) &&
-           (!options->embed || error_pass(&model->pooling_fault, error)) &&
+           (options->embed ? error_pass(&model->pooling_fault, error)
+                           : model_can_predict(model->network, error)) &&
            check_room(prompt->count, !options->embed && options->max_tokens, info->context, error);
 }
 
