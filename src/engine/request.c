@@ -361,6 +361,7 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
                                 .thinking_budget = options->thinking_budget,
                                 .emit = emit_part,
                                 .user = request,
+                                .is_forced = options->must_call || options->called_tool,
                                 .is_json = options->json_schema || options->regex};
     request->shared = guide_retain(options->grammar, &reply.parsed_tools);
     request->reply = chat_reply_new(&reply, error);

@@ -102,7 +102,8 @@ static bool answer(const ingle_prompt *prompt, grammar *rules, token_list *scrip
     chat_reply *reply = chat_reply_new(
         &(chat_reply_options){known->vocabulary, true, prompt->in_reasoning,
                               .syntax = known->syntax, prompt->tools_json, -1, .emit = hear, parts,
-                              options.json_schema || options.regex},
+                              options.json_schema || options.regex,
+                              .is_forced = options.must_call || options.called_tool},
         &error);
     masker masks = {0};
     bool ok = reply && masker_start(&masks, known->arranged, rules) &&
