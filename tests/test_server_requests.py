@@ -162,18 +162,6 @@ def test_roles_and_parts_reach_the_prompt_as_text(scripted):
     assert scripted.post(CHAT, messages=messages)["usage"]["prompt_tokens"] == len(tokens)
 
 
-def test_the_older_form_of_calls_is_refused_rather_than_lost(scripted):
-    said = {"role": "assistant", "content": "So.", "function_call": None}
-    scripted.post("/apply-template", messages=[*user("Hi"), said])
-    for name, message in {
-        "function_call": said | {"function_call": {"name": "now", "arguments": "{}"}},
-        "role": {"role": "function", "name": "now", "content": "Noon"},
-    }.items():
-        error = scripted.refusal(CHAT, messages=[*user("Hi"), message])
-        assert (error.code, error.param) == ("unsupported_parameter", "messages")
-        assert error.message.startswith(f"messages[1].{name} ")
-
-
 def tokens_of(reply):
     return [choice["logprobs"]["token_logprobs"] for choice in reply["choices"]]
 

@@ -100,22 +100,6 @@ bool conversation_read_thinking(conversation *self, job *work, json_object *body
 
 /* ---- A chat request -------------------------------------------------------------------------- */
 
-/* Templates know nothing of the older form of calls, and most would leave them out. */
-static bool check_history(json_object *messages, failure *problem) {
-    static const char advice[] = "use tool_calls and the role \"tool\"";
-    for (size_t i = 0; i < json_length(messages); i++) {
-        json_object *message = json_object_array_get_idx(messages, i);
-        bool is_result = field_equals(message, "role", "function");
-        if (!is_result && !json_get(message, "function_call"))
-            continue;
-        (void)failure_field(problem, "unsupported_parameter", is_result ? "role" : "function_call",
-                            "%s; %s", is_result ? "cannot be \"function\"" : "is not supported",
-                            advice);
-        return failure_within(problem, "messages[%zu]", i);
-    }
-    return true;
-}
-
 bool conversation_read_chat(conversation *self, job *work, json_object *body) {
     static const unsupported_field refused[] = {{"previous_response_id"}, {"functions"}, {0}};
     failure *problem = &work->problem;
@@ -124,7 +108,6 @@ bool conversation_read_chat(conversation *self, job *work, json_object *body) {
     bool ok = conversation_refuse_state(body, problem) && fields_refuse(body, refused, problem) &&
               field_required(body, "messages", problem) &&
               share(body, "messages", json_type_array, &self->messages, problem) &&
-              check_history(self->messages, problem) &&
               share(body, "tools", json_type_array, &self->tools, problem) &&
               conversation_read_thinking(self, work, body) &&
               field_switch(body, "add_generation_prompt", &opens_turn, problem) &&
