@@ -306,6 +306,8 @@ enum {
     INGLE_ADD_SPECIAL = 1,  /* tokenize: add what the tokenizer adds, such as BOS, exactly once */
     INGLE_PLAIN_TEXT = 2,   /* tokenize: the text of a control token stays text */
     INGLE_SKIP_SPECIAL = 4, /* detokenize: leave control tokens out */
+    /* tokenize: put an embedding model's default prompt before a text that begins with none */
+    INGLE_FOR_EMBEDDING = 8,
 };
 
 /* Returns the ids (ingle_free); not NULL for empty text. */

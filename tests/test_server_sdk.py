@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from checkpoints import sentence_model, transformers_greedy, transformers_logits
 from forward import log_softmax
+from library import library
 from serving import chunks_of, serve, user
 from support import real_model
 
@@ -207,6 +208,23 @@ class TestRealModel:
         with pytest.raises(openai.NotFoundError) as caught:
             client.files.list()
         assert valid(ErrorObject, caught.value.body).code == "not_found"
+
+
+@pytest.mark.slow
+def test_a_default_prompt_is_added_as_sentence_transformers_adds_it(tmp_path):
+    oracle = sentence_model(tmp_path, "mean", True)
+    oracle.prompts = {"query": "Find: ", "document": "Passage: "}
+    oracle.default_prompt_name = "document"
+    oracle.save(str(tmp_path), create_model_card=False)
+    expected = np.array([oracle.encode(STORY), oracle.encode(STORY, prompt_name="query")])
+    with serve(tmp_path, "--device", "reference") as server:
+        data = server.post("/v1/embeddings", input=[STORY, "Find: " + STORY])["data"]
+    got = np.array([item["embedding"] for item in data])
+    assert got == pytest.approx(expected, rel=1e-4, abs=1e-4)
+    with library(tmp_path, device="reference") as api:
+        assert api.generate(text=STORY, embed=True).last.embedding == pytest.approx(
+            got[0], abs=1e-5
+        )
 
 
 @pytest.mark.parametrize("mode, normalize", [("lasttoken", True), ("mean", False)])

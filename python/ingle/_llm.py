@@ -130,9 +130,8 @@ def encode(model: Model, text: str, flags: int) -> list[int]:
 
 
 def start(model: Model, prompt: Prompt, options: Any) -> Stream:
-    ids = _values.tokens(
-        encode(model, prompt, _capi.ADD_SPECIAL) if isinstance(prompt, str) else prompt
-    )
+    flags = _capi.ADD_SPECIAL | _capi.FOR_EMBEDDING * options.embed
+    ids = _values.tokens(encode(model, prompt, flags) if isinstance(prompt, str) else prompt)
     return Stream(model, _capi.Prompt(ids, len(ids)), options)
 
 

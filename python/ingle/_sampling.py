@@ -29,6 +29,7 @@ class SamplingParams:
     temperature: float | None = None
     """0 takes the likeliest token."""
     top_k: int | None = None
+    """0 and -1 turn it off."""
     top_p: float | None = None
     min_p: float | None = None
     repetition_penalty: float | None = None
@@ -77,7 +78,7 @@ def apply(params: SamplingParams, options: Any) -> None:
         if getattr(params, name) is not None:
             setattr(sampling, name, _values.real(name, getattr(params, name)))
     if params.top_k is not None:
-        sampling.top_k = _values.integer("top_k", params.top_k)
+        sampling.top_k = max(0, _values.integer("top_k", params.top_k, range(-1, 2**31)))
     if params.seed is not None:
         sampling.seed = seed = _values.integer("seed", params.seed, range(-(2**63), 2**64))
         sampling.has_seed = seed not in RANDOM_SEEDS

@@ -104,8 +104,8 @@ static bool run_prompt(ingle_model *model, const ingle_prompt *prompt,
 bool ingle_generate(ingle_model *model, const char *text, const ingle_request_options *options,
                     ingle_event_fn *on_event, void *user, ingle_error *error) {
     ingle_prompt prompt = {0};
-    int32_t *tokens =
-        ingle_tokenize(model, text, strlen(text), INGLE_ADD_SPECIAL, &prompt.count, error);
+    unsigned flags = INGLE_ADD_SPECIAL | (options && options->embed ? INGLE_FOR_EMBEDDING : 0);
+    int32_t *tokens = ingle_tokenize(model, text, strlen(text), flags, &prompt.count, error);
     prompt.tokens = tokens;
     bool ok = tokens && run_prompt(model, &prompt, options, on_event, user, error);
     free(tokens);

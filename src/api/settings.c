@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MODULES_FILE "modules.json"
+#define PROMPTS_FILE "config_sentence_transformers.json"
 
 enum { MAX_END_TOKENS = 256 };
 
@@ -91,7 +92,7 @@ static const struct {
     [POOLING_ROOT_MEAN] = {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"},
 };
 
-static void choose_pooling(config file, pooling_mode *mode) {
+static void choose_pooling(config file, request_rules *rules) {
     json_object *named = json_get(file.object, "pooling_mode");
     if (json_length(named) == 1)
         named = json_object_array_get_idx(named, 0);
@@ -99,7 +100,7 @@ static void choose_pooling(config file, pooling_mode *mode) {
     for (size_t i = 0; i < COUNT_OF(pooling_spellings); i++)
         if (named ? strcmp(json_object_get_string(named), pooling_spellings[i].name) == 0
                   : config_bool(file, pooling_spellings[i].flag, false)) {
-            *mode = (pooling_mode)i;
+            rules->pooling.mode = (pooling_mode)i;
             count++;
         }
     if (count != 1)
@@ -107,9 +108,12 @@ static void choose_pooling(config file, pooling_mode *mode) {
                   "%s must choose exactly one of the pooling modes lasttoken, cls, max, mean, "
                   "weightedmean and mean_sqrt_len_tokens",
                   file.file);
+    if (rules->embedding_prompts.size && rules->pooling.mode != POOLING_LAST &&
+        !config_bool(file, "include_prompt", true))
+        config_refuse(file, "include_prompt", "choose a model that pools over its prompt too");
 }
 
-static bool read_pooling_module(const char *folder, const char *path, pooling_mode *mode,
+static bool read_pooling_module(const char *folder, const char *path, request_rules *rules,
                                 ingle_error *error) {
     if (!path || !file_name_is_safe(path))
         return error_set(error, INGLE_ERROR_FORMAT,
@@ -118,25 +122,25 @@ static bool read_pooling_module(const char *folder, const char *path, pooling_mo
     json_object *settings = NULL;
     ingle_error fault = {0};
     if (name ? json_read_object(folder, name, true, &settings, &fault) : error_memory(&fault))
-        choose_pooling((config){settings, &fault, name}, mode);
+        choose_pooling((config){settings, &fault, name}, rules);
     json_object_put(settings);
     free(name);
     return error_pass(&fault, error);
 }
 
-static bool read_modules(const char *folder, const json_object *modules, pooling_rule *rule,
+static bool read_modules(const char *folder, const json_object *modules, request_rules *rules,
                          ingle_error *error) {
     if (!json_length(modules))
         return error_set(error, INGLE_ERROR_FORMAT, MODULES_FILE " must hold a list of modules");
-    rule->normalize = false;
+    rules->pooling.normalize = false;
     for (size_t i = 0; i < json_length(modules); i++) {
         const json_object *module = json_object_array_get_idx(modules, i);
         const char *type = json_get_string(module, "type");
         type = type ? type : "";
         if (string_ends_with(type, ".Normalize")) {
-            rule->normalize = true;
+            rules->pooling.normalize = true;
         } else if (string_ends_with(type, ".Pooling")) {
-            if (!read_pooling_module(folder, json_get_string(module, "path"), &rule->mode, error))
+            if (!read_pooling_module(folder, json_get_string(module, "path"), rules, error))
                 return false;
         } else if (!string_ends_with(type, ".Transformer")) {
             return error_set(error, INGLE_ERROR_UNSUPPORTED,
@@ -148,17 +152,38 @@ static bool read_modules(const char *folder, const json_object *modules, pooling
     return true;
 }
 
-bool settings_read_pooling(const char *folder, pooling_rule *rule, ingle_error *error) {
+static void add_prompt(buffer *prompts, const char *text) {
+    if (text && *text)
+        buffer_add(prompts, text, strlen(text) + 1);
+}
+
+static bool read_prompts(const char *folder, buffer *prompts, ingle_error *error) {
+    json_object *settings;
+    if (!json_read_object(folder, PROMPTS_FILE, false, &settings, error))
+        return false;
+    json_object *named = json_get(settings, "prompts");
+    const char *usual = json_get_string(settings, "default_prompt_name");
+    add_prompt(prompts, usual ? json_get_string(named, usual) : NULL);
+    if (prompts->size)
+        for (struct lh_entry *entry = json_object_get_object(named)->head; entry;
+             entry = entry->next)
+            add_prompt(prompts, json_get_string(named, lh_entry_k(entry)));
+    json_object_put(settings);
+    return !prompts->failed || error_memory(error);
+}
+
+bool settings_read_pooling(const char *folder, request_rules *rules, ingle_error *error) {
     char *path = file_join(folder, MODULES_FILE);
     if (!path)
         return error_memory(error);
     buffer text = {0};
     json_object *modules = NULL;
     bool ok = !file_exists(path) ||
-              (file_read_text(path, JSON_MAX_FILE_BYTES, &text, error) &&
+              (read_prompts(folder, &rules->embedding_prompts, error) &&
+               file_read_text(path, JSON_MAX_FILE_BYTES, &text, error) &&
                (json_parse(buffer_string(&text), text.size, JSON_PYTHON, &modules, error) ||
                 error_prefix(error, "%s", path)) &&
-               read_modules(folder, modules, rule, error));
+               read_modules(folder, modules, rules, error));
     json_object_put(modules);
     buffer_free(&text);
     free(path);

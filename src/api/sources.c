@@ -110,7 +110,7 @@ static bool load_tokenizer(const model_sources *sources, const ingle_model_optio
 static bool load_settings(const char *folder, ingle_model *self, ingle_error *error) {
     request_rules *rules = &self->rules;
     rules->pooling = (pooling_rule){POOLING_LAST, .normalize = true};
-    if (folder && !settings_read_pooling(folder, &rules->pooling, &self->pooling_fault) &&
+    if (folder && !settings_read_pooling(folder, rules, &self->pooling_fault) &&
         self->pooling_fault.status == INGLE_ERROR_MEMORY)
         return error_memory(error);
     return settings_read_end_ids(folder, &rules->end_tokens, error) &&

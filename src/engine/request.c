@@ -53,6 +53,7 @@ void request_rules_free(request_rules *rules) {
     lexicon_free(rules->arranged);
     tokenizer_free(rules->vocabulary);
     free(rules->end_tokens.ids);
+    buffer_free(&rules->embedding_prompts);
     biases_free(&rules->biases);
     for (size_t i = 0; i < COUNT_OF(rules->stops); i++)
         free(rules->stops[i]);

@@ -18,6 +18,7 @@ typedef struct request_rules {
     bool can_think;
     lexicon *arranged; /* NULL until guide_new needs it */
     bool is_embedder;
+    buffer embedding_prompts; /* each closed by NUL, the default first; empty if none is that */
     model_biases biases;
     ingle_request_options defaults;
     char *stops[INGLE_MAX_STOPS]; /* those of `defaults` */

@@ -14,6 +14,7 @@ const char *const snapshot_text_files[] = {
     "additional_chat_templates/tool_use.jinja",
     "processor_config.json",
     "modules.json",
+    "config_sentence_transformers.json",
     "1_Pooling/config.json",
     "added_tokens.json",
     "special_tokens_map.json",

@@ -112,7 +112,9 @@ static bool read_text_prompt(job *self, json_object *string, size_t index) {
     const char *text = json_object_get_string(string);
     ingle_prompt prompt = {.text = self->format.echo ? text : NULL,
                            .text_size = string_size(string)};
-    int32_t *tokens = ingle_tokenize(self->served->model, text, prompt.text_size, INGLE_ADD_SPECIAL,
+    unsigned flags =
+        INGLE_ADD_SPECIAL | (self->options.embed && prompt.text_size ? INGLE_FOR_EMBEDDING : 0);
+    int32_t *tokens = ingle_tokenize(self->served->model, text, prompt.text_size, flags,
                                      &prompt.count, &self->problem.error);
     prompt.tokens = tokens;
     bool ok = tokens ? job_set_prompt(self, index, &prompt)
