@@ -2,12 +2,14 @@
 
 import json
 import random
+from typing import NamedTuple
 
 import numpy as np
 
 from support import attempt, driver
 
 IDS = random.Random(0).choices(range(256), k=100)
+MARGIN = 1 / 64  # between two scores or logits, which rounding to 16 bits does not cross
 
 
 def run_driver(model, ids=(), **settings):
@@ -48,7 +50,33 @@ def worst_error(got, expected):
     return np.abs(log_softmax(got) - log_softmax(expected)).max()
 
 
-def mean_divergence(got, expected):
-    """Kullback-Leibler, from the expected distributions."""
+def divergences(got, expected):
+    """Each token's Kullback-Leibler divergence from the expected distribution."""
     truth = log_softmax(expected)
-    return (np.exp(truth) * (truth - log_softmax(got))).sum(axis=-1).mean()
+    return (np.exp(truth) * (truth - log_softmax(got))).sum(axis=-1)
+
+
+def mean_divergence(got, expected):
+    return divergences(got, expected).mean()
+
+
+class Limit(NamedTuple):
+    """On the divergence. Each is at most ten times the most that its tests have measured."""
+
+    mean: float
+    worst: float
+
+
+def assert_within(limit, got, expected):
+    each = divergences(got, expected)
+    print(f"KL divergence: {each.mean():.2g} on average, and at most {each.max():.2g}")
+    assert each.mean() < limit.mean and each.max() < limit.worst, (limit, each.argmax())
+
+
+def clear_of_ties(model, ids, **settings):
+    """The ids, with others in place of those for which rounding could choose other experts."""
+    ids, dice = list(ids), random.Random(0)
+    while ties := np.flatnonzero(logits(model, ids, show="margins", **settings) < MARGIN).tolist():
+        for at in ties:
+            ids[at] = dice.randrange(256)
+    return ids

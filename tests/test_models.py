@@ -17,12 +17,25 @@ from checkpoints import (
     transformers_logits,
 )
 from families import ALTERNATING, MODELS, ORIGINAL, YARN, with_every_expert
-from forward import IDS, info, logits, mean_divergence, refusal, shown, worst_error
+from forward import (
+    IDS,
+    Limit,
+    assert_within,
+    clear_of_ties,
+    info,
+    logits,
+    refusal,
+    shown,
+    worst_error,
+)
 from support import real_model, slow_but_for
 
 TOLERANCE = 1e-3
-DIVERGENCE_LIMITS = {0: 0.0005, 8: 0.004, 4: 0.008}  # of the fast device, by bits; 0: floats
-INT8_CACHE_LIMIT = 0.002  # beyond those
+# Of the CPU, by the weights' bits; 0: floats.
+DIVERGENCE_LIMITS = {0: Limit(1e-5, 2e-4), 8: Limit(0.004, 0.1), 4: Limit(0.008, 0.1)}
+WIDTH_LIMIT = Limit(0.002, 0.01)  # on the plainest families
+REAL_LIMITS = {0: Limit(3e-6, 8e-5), 8: Limit(0.004, 0.06), 4: Limit(0.008, 0.25)}
+INT8_CACHE_LIMITS = {0: Limit(0.002, 0.04), 4: Limit(0.01, 0.25)}  # on real weights
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 ROPES = {
     "default": {"rope_type": "default"},
@@ -250,54 +263,51 @@ def test_shape_gives_logits_of_a_usual_size(suffix):
     assert 0.3 < logits(f"shape:qwen3-0.6b{suffix}", [7]).std() < 3
 
 
-def assert_cpu_is_close(folder, limit, **settings):
-    got = logits(folder, device="cpu", **settings)
-    assert mean_divergence(got, logits(folder, **settings)) < limit
+def assert_cpu_is_close(folder, limit, ids=IDS, **settings):
+    got = logits(folder, ids, device="cpu", **settings)
+    assert_within(limit, got, logits(folder, ids, **settings))
 
 
 @pytest.mark.parametrize("bits", slow_but_for(DIVERGENCE_LIMITS, [0, 4]))
 @pytest.mark.parametrize("name", MODELS)
 def test_cpu_on_family(name, bits):
     """Inputs in 8 bits turn near ties between random experts, so then each token takes them all."""
-    settings = with_every_expert(MODELS[name]) if bits else MODELS[name]
-    assert_cpu_is_close(tiny(**settings), DIVERGENCE_LIMITS[bits], quantize=bits)
+    folder = tiny(**with_every_expert(MODELS[name]) if bits else MODELS[name])
+    ids = IDS if bits else clear_of_ties(folder, IDS)
+    assert_cpu_is_close(folder, DIVERGENCE_LIMITS[bits], ids, quantize=bits)
 
 
 @pytest.mark.parametrize("group", GROUP_TYPES)
 @pytest.mark.parametrize("bits", WIDTHS)
 def test_cpu_on_mlx_width(bits, group):
     folder = mlx_copy(tiny("qwen3", GROUP_TYPES[group]), bits, group)
-    assert_cpu_is_close(folder, DIVERGENCE_LIMITS[4])
+    assert_cpu_is_close(folder, WIDTH_LIMIT)
 
 
 @pytest.mark.parametrize("mode", FLOAT_MODES)
 def test_cpu_on_float_mode(mode):
     folder = mlx_copy(tiny("qwen3", "bfloat16"), *FLOAT_MODES[mode], mode=mode)
-    assert_cpu_is_close(folder, DIVERGENCE_LIMITS[0 if mode == "mxfp8" else 4])
+    assert_cpu_is_close(folder, DIVERGENCE_LIMITS[0] if mode == "mxfp8" else WIDTH_LIMIT)
     assert_same_however_computed(folder, IDS, device="cpu")
 
 
 def test_cpu_on_mixed_widths():
     folder = mlx_copy(tiny(**MODELS["llama-biases"]), overrides=OVERRIDES)
-    assert_cpu_is_close(folder, DIVERGENCE_LIMITS[4])
+    assert_cpu_is_close(folder, WIDTH_LIMIT)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("bits", DIVERGENCE_LIMITS)
 def test_cpu_on_real_weights(bits):
     got = logits(real_model(), real_ids(), device="cpu", quantize=bits)
-    divergence = mean_divergence(got, real_logits(bits))
-    print(f"mean KL divergence: {divergence:.2g}")
-    assert divergence <= DIVERGENCE_LIMITS[bits]
+    assert_within(REAL_LIMITS[bits], got, real_logits(bits))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("bits", [0, 4])
 def test_int8_cache_on_real_weights(bits):
     got = logits(real_model(), real_ids(), device="cpu", quantize=bits, int8=1)
-    divergence = mean_divergence(got, real_logits(bits))
-    print(f"mean KL divergence: {divergence:.2g}")
-    assert divergence <= DIVERGENCE_LIMITS[bits] + INT8_CACHE_LIMIT
+    assert_within(INT8_CACHE_LIMITS[bits], got, real_logits(bits))
 
 
 def assert_same_however_computed(folder, ids, **settings):

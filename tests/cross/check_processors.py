@@ -64,7 +64,7 @@ def test_whole_model(processor, checkpoint):
     )
     assert whole.returncode == 0, whole.stderr
     got = np.frombuffer(whole.stdout, np.float32).reshape(len(forward.IDS), -1)
-    assert forward.mean_divergence(got, forward.logits(folder)) < DIVERGENCE_LIMITS[bits]
+    forward.assert_within(DIVERGENCE_LIMITS[bits], got, forward.logits(folder))
     assert all(other.stdout == whole.stdout for other in others)
 
 

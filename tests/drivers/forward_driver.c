@@ -11,10 +11,13 @@
  *     mapped=1     leave the experts in their files
  *     shuffle=1    scatter the pages
  *     fail=N       make the allocation after the first N fail
+ *     prompt=N     after so many tokens, each sequence has one in a step
  *     show=WHAT    logits; hidden; top, the 8 likeliest as int32 id and log-probability; info, as
- * JSON; config, which is info from config.json alone; device, its identity; or weights: the name of
- * each matrix on a line, then its rows as MLX stores them */
+ * JSON; config, which is info from config.json alone; device, its identity; weights: the name of
+ * each matrix on a line, then its rows as MLX stores them; or margins: for each token, about the
+ * least change to one score of a router that would give it other experts */
 #include "backend/backend.h"
+#include "backend/routing.h"
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/memory.h"
@@ -74,10 +77,69 @@ static bool show_weights(const program *code, ingle_error *error) {
     return true;
 }
 
+/* ---- Routers' margins ------------------------------------------------------------------------ */
+
+/* Has the program export every router's scores, in place of the hidden state. Returns the width. */
+static int32_t export_scores(program *code) {
+    op *ops = code->ops, *end = ops + code->op_count;
+    int32_t width = 1, column = 0;
+    for (const op *each = ops; each < end; each++)
+        width += each->kind == OP_EXPERTS ? each->extra.width : 0;
+    view all = program_add_buffer(code, ROWS_OUTPUTS, width);
+    code->ops = NULL;
+    code->op_count = code->op_capacity = 0;
+    for (const op *each = ops; each < end; each++) {
+        if (each->kind == OP_EXPERTS) {
+            program_add(code,
+                        (op){OP_GATHER, each->extra, view_slice(all, column, each->extra.width)});
+            column += each->extra.width;
+        }
+        program_add(code, each->kind == OP_EXPORT ? (op){OP_EXPORT, all} : *each);
+    }
+    free(ops);
+    return width;
+}
+
+static uint64_t hash_choice(const op_router *router, const float *scores) {
+    expert_pick picks[ROUTER_MAX_CHOSEN + 1];
+    routing_choose(router, scores, picks);
+    uint64_t sum = 0;
+    for (int32_t i = 0; i < router->chosen; i++)
+        sum += hash_add(1, (uint64_t)picks[i].expert);
+    return sum;
+}
+
+static bool turns(const op_router *router, float *scores, float change) {
+    uint64_t choice = hash_choice(router, scores);
+    bool turned = false;
+    for (int32_t i = 0; i < 2 * router->count; i++) {
+        float kept = scores[i / 2];
+        scores[i / 2] += i % 2 ? change : -change;
+        turned |= hash_choice(router, scores) != choice;
+        scores[i / 2] = kept;
+    }
+    return turned;
+}
+
+/* A power of two, up to 1. */
+static float least_margin(const program *code, float *scores) {
+    float margin = 1;
+    for (const op *each = code->ops; each < code->ops + code->op_count; each++) {
+        if (each->kind != OP_EXPERTS)
+            continue;
+        while (margin > 1e-6f && turns(&each->experts.router, scores, margin))
+            margin /= 2;
+        scores += each->extra.width;
+    }
+    return margin;
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
 typedef struct trial {
     int32_t ids[MAX_IDS];
-    int32_t id_count, chunk, sequence_count, vocab_size, width;
-    bool wants_hidden, wants_top;
+    int32_t id_count, chunk, prompt_count, sequence_count, vocab_size, width;
+    bool wants_hidden, wants_top, wants_margins;
     int32_t pages[MAX_SEQUENCES * MAX_IDS / PAGE_SIZE_TOKENS];
     int32_t pages_each;
     int32_t positions[MAX_SEQUENCES];
@@ -91,10 +153,11 @@ typedef struct trial {
 static void fill_step(trial *test) {
     step *batch = &test->batch;
     int32_t subject = test->sequence_count / 2;
+    int32_t most = MAX(MIN(test->chunk, test->prompt_count - test->positions[subject]), 1);
     batch->token_count = batch->sequence_count = batch->output_count = 0;
     for (int32_t i = 0; i < test->sequence_count; i++) {
         int32_t position = test->positions[i];
-        int32_t pace = i == subject ? test->chunk : 1 + random_below(&test->random, test->chunk);
+        int32_t pace = i == subject ? most : 1 + random_below(&test->random, most);
         int32_t count = MIN(pace, test->id_count - position);
         if (count)
             batch->sequences[batch->sequence_count++] =
@@ -150,8 +213,10 @@ static bool run_trial(trial *test, backend *device, const program *code, ingle_e
         for (int32_t i = 0; test->wants_top && i < batch->output_count; i++)
             memcpy(test->results + (size_t)i * (size_t)test->width, batch->outputs[i].top,
                    TOP_COUNT * sizeof(ingle_token_value));
-        fwrite(test->results, sizeof(float) * (size_t)test->width, (size_t)batch->output_count,
-               stdout);
+        for (int32_t i = 0; test->wants_margins && i < batch->output_count; i++)
+            test->results[i] = least_margin(code, batch->outputs[i].hidden);
+        fwrite(test->results, sizeof(float) * (size_t)(test->wants_margins ? 1 : test->width),
+               (size_t)batch->output_count, stdout);
     }
     free(batch->tokens);
     free(batch->saves);
@@ -160,18 +225,21 @@ static bool run_trial(trial *test, backend *device, const program *code, ingle_e
     return ok;
 }
 
-static bool show_rows(const model_network *network, const char *show, ingle_error *error) {
+static bool show_rows(model_network *network, const char *show, ingle_error *error) {
     static trial test;
     test.id_count = (int32_t)fread(test.ids, sizeof *test.ids, MAX_IDS, stdin);
     test.chunk = number_setting("chunk=", "64");
+    test.prompt_count = number_setting("prompt=", "1000000");
     test.sequence_count = 1 + number_setting("mates=", "0");
     test.pages_each = DIV_UP(test.id_count, PAGE_SIZE_TOKENS);
     test.vocab_size = network->info.vocab_size;
-    test.wants_hidden = strcmp(show, "hidden") == 0;
+    test.wants_margins = strcmp(show, "margins") == 0;
+    test.wants_hidden = test.wants_margins || strcmp(show, "hidden") == 0;
     test.wants_top = strcmp(show, "top") == 0;
-    test.width = test.wants_top      ? 2 * TOP_COUNT
-                 : test.wants_hidden ? network->info.hidden_size
-                                     : test.vocab_size;
+    test.width = test.wants_top       ? 2 * TOP_COUNT
+                 : test.wants_margins ? export_scores(&network->code)
+                 : test.wants_hidden  ? network->info.hidden_size
+                                      : test.vocab_size;
     bool valid = test.id_count > 0 && test.chunk > 0 && test.chunk <= MAX_IDS &&
                  test.sequence_count > 0 && test.sequence_count <= MAX_SEQUENCES;
     for (int32_t i = 0; i < test.id_count; i++)

@@ -6,51 +6,33 @@ import pytest
 
 from checkpoints import tiny
 from families import MODELS, with_every_expert
-from gpus import answers, assert_alike
+from gpus import assert_alike, speaker
 from serving import CHAT, serve
 from support import INGLE, ROOT, output
 
 
-@pytest.fixture(scope="module")
-def expected():
-    return answers("--device", "reference", "--no-speculation", clients=1)[0]
-
-
 @pytest.mark.parametrize("device", ["cuda", "cuda:portable"])
-def test_many_clients_on_a_small_cache(device, expected):
-    got, metrics = answers("--device", device, "--kv-cache-size", "600k", clients=5)
+def test_many_clients_on_a_small_cache(device):
+    metrics = assert_alike(speaker(), "--device", device, "--kv-cache-size", "600k", clients=5)
     assert metrics["ingle_preemptions_total"] and metrics["ingle_cached_tokens_total"]
-    assert_alike(got, expected)
 
 
-def test_drafts(expected):
-    flags = [
-        "--draft-model",
-        tiny(num_hidden_layers=1),
-        "--kv-cache-size",
-        "64MB",
-        "--max-num-seqs",
-        2,
-    ]
-    got, metrics = answers("--device", "cuda", *flags, clients=2)
+def test_drafts():
+    flags = ["--draft-model", speaker(num_hidden_layers=1), "--kv-cache-size", "64MB"]
+    metrics = assert_alike(speaker(), "--device", "cuda", *flags, "--max-num-seqs", 2, clients=2)
     assert 0 < metrics["ingle_accepted_tokens_total"] < metrics["ingle_drafted_tokens_total"]
-    assert_alike(got, expected)
 
 
 @pytest.mark.parametrize("name", ["gemma3_text", "llama4_text", "qwen3_5_text", "glm4_moe_lite"])
 def test_window_pages_snapshots_and_drafts(name):
-    model = tiny(**with_every_expert(MODELS[name]))
-    expected, _ = answers("--device", "reference", "--no-speculation", clients=1, model=model)
-    sizes = ["--max-model-len", 208, "--max-num-batched-tokens", 37]
-    got, metrics = answers("--device", "cuda", *sizes, "--max-num-seqs", 2, clients=2, model=model)
+    model = speaker(**with_every_expert(MODELS[name]))
+    flags = ["--device", "cuda", "--max-model-len", 208, "--max-num-batched-tokens", 37]
+    metrics = assert_alike(model, *flags, "--max-num-seqs", 2, clients=2)
     assert 0 < metrics["ingle_accepted_tokens_total"] < metrics["ingle_drafted_tokens_total"]
     assert metrics["ingle_cached_tokens_total"]
-    assert_alike(got, expected)
     info = json.loads(output(INGLE, "inspect", model, "--device", "cuda", "--json"))
-    sizes += ["--kv-cache-size", 208 * info["cache_bytes_per_token"]]
-    got, metrics = answers("--device", "cuda", *sizes, clients=5, model=model)
-    assert metrics["ingle_preemptions_total"]
-    assert_alike(got, expected)
+    flags += ["--kv-cache-size", 208 * info["cache_bytes_per_token"]]
+    assert assert_alike(model, *flags, clients=5)["ingle_preemptions_total"]
 
 
 def test_schemas_bind_answers_in_a_batch_with_drafts():

@@ -10,19 +10,20 @@ import pytest
 
 from checkpoints import first_layers, made, mlx_copy, tiny, transformers_logits
 from families import MODELS
-from forward import IDS, log_softmax, logits, mean_divergence, shown
-from gpus import LIMIT, WAYS, assert_close, is_routed
+from forward import IDS, Limit, assert_within, clear_of_ties, log_softmax, logits, shown
+from gpus import LOGPROB_ERROR, WAYS, assert_close
 from support import INGLE, cached, driver, output, real_model
 from test_models import OVERRIDES, WIDTHS, real_ids
 
 DEVICES = ["cuda", "cuda:portable"]
-REAL_LIMIT = 0.008
+LARGE_LIMIT = Limit(2e-5, 5e-5)
+REAL_LIMITS = {"auto": Limit(1e-5, 3e-4), "int8": Limit(0.004, 0.2)}  # by the type of the cache
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", MODELS)
 def test_family(name, device):
-    assert_close(tiny(**MODELS[name]), device, routed=is_routed(name))
+    assert_close(tiny(**MODELS[name]), device)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -51,19 +52,21 @@ def test_graphs(chunk, mates, device):
     found = shown(folder, ids, device=device, show="top", chunk=chunk, mates=mates, shuffle=1)
     top = np.frombuffer(found, [("token", "i4"), ("value", "f4")]).reshape(len(ids), -1)
     expected = log_softmax(logits(folder, ids))
-    assert np.abs(top["value"] - np.take_along_axis(expected, top["token"], 1)).max() < 0.05
-    assert np.abs(top["value"][:, 0] - expected.max(axis=1)).max() < 0.05
+    assert (
+        np.abs(top["value"] - np.take_along_axis(expected, top["token"], 1)).max() < LOGPROB_ERROR
+    )
+    assert np.abs(top["value"][:, 0] - expected.max(axis=1)).max() < LOGPROB_ERROR
 
 
 @pytest.mark.parametrize("name", ["gemma4_text", "glm4_moe_lite", "gpt_oss", "qwen3_next"])
 @pytest.mark.parametrize("chunk, mates", [(1, 0), (1, 2), (5, 9)])
 def test_graphs_of_other_families(name, chunk, mates):
-    folder, ids = tiny(**MODELS[name]), IDS * 3
+    folder = tiny(**MODELS[name])
+    ids = clear_of_ties(folder, IDS * 3)
     found = shown(folder, ids, device="cuda", show="top", chunk=chunk, mates=mates, shuffle=1)
     top = np.frombuffer(found, [("token", "i4"), ("value", "f4")]).reshape(len(ids), -1)
     expected = np.take_along_axis(log_softmax(logits(folder, ids)), top["token"], 1)
-    errors = np.abs(top["value"] - expected).max(axis=1)
-    assert np.quantile(errors, 0.95 if is_routed(name) else 1) < 0.05
+    assert np.abs(top["value"] - expected).max() < LOGPROB_ERROR
 
 
 @functools.cache
@@ -97,9 +100,7 @@ def test_a_large_shape_agrees_with_transformers():
     for device in DEVICES:
         for chunk in [1, 24, 300]:
             got = logits(large_checkpoint(), ids, device=device, chunk=chunk)
-            divergence = mean_divergence(got, expected)
-            print(f"{device}, chunks of {chunk}: mean KL divergence {divergence:.2g}")
-            assert divergence < LIMIT
+            assert_within(LARGE_LIMIT, got, expected)
 
 
 def small_real_model():
@@ -118,9 +119,7 @@ def test_real_weights(device, cache):
     expected = logits(folder, ids)
     for chunk in [1, len(ids)]:
         got = logits(folder, ids, device=device, chunk=chunk, int8=int(cache == "int8"))
-        divergence = mean_divergence(got, expected)
-        print(f"{device}, {cache} cache, chunks of {chunk}: mean KL divergence {divergence:.2g}")
-        assert divergence <= REAL_LIMIT
+        assert_within(REAL_LIMITS[cache], got, expected)
 
 
 def test_the_program_finds_the_card_and_gives_the_reference_s_tokens():

@@ -7,35 +7,35 @@ import pytest
 
 from checkpoints import tiny
 from families import MODELS
-from forward import IDS, logits, mean_divergence
-from gpus import answers, assert_alike, assert_close, is_routed
+from forward import IDS, Limit, logits
+from gpus import assert_alike, assert_close, speaker
 from support import INGLE, output
-from test_models import INT8_CACHE_LIMIT
+
+LIMIT, INT8_LIMIT = Limit(5e-6, 2e-5), Limit(1e-3, 2e-3)
 
 pytestmark = pytest.mark.parametrize("device", os.environ["INGLE_DEVICES"].split(","))
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_family(name, device):
-    """The windows are shorter than the text, and the last step is a single token."""
-    way = {"chunk": 16, "mates": 1, "shuffle": 1}
-    assert_close(tiny(**MODELS[name]), device, [way], is_routed(name), ids=IDS[:33])
+    """Eight tokens are decoded in a batch, after a prompt that outruns the windows, and alone."""
+    way = {"chunk": 16, "prompt": 25, "mates": 1, "shuffle": 1}
+    assert_close(tiny(**MODELS[name]), device, [way], IDS[:33], LIMIT)
+    assert_close(tiny(**MODELS[name]), device, [{"chunk": 16, "prompt": 2}], IDS[:10], LIMIT)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "gpt_oss"])
 def test_quantized_weights(name, device):
     ways = [{"chunk": 1}]
-    assert_close(tiny(**MODELS[name]), device, ways, is_routed(name), ids=IDS[:20], quantize=4)
+    assert_close(tiny(**MODELS[name]), device, ways, IDS[:20], LIMIT, quantize=4)
 
 
 def test_a_long_step(device):
-    assert_close(tiny(), device, [{"chunk": 70}], ids=IDS[:70])
+    assert_close(tiny(), device, [{"chunk": 70}], IDS[:70], LIMIT)
 
 
 def test_an_8_bit_cache(device):
-    """The reference never rounds its cache, so this is held to the CPU's limit for that loss."""
-    got = logits(tiny(), IDS[:20], device=device, chunk=3, int8=1)
-    assert mean_divergence(got, logits(tiny(), IDS[:20])) < INT8_CACHE_LIMIT
+    assert_close(tiny(), device, [{"chunk": 3, "int8": 1}], IDS[:20], INT8_LIMIT)
 
 
 def test_hidden_states(device):
@@ -47,8 +47,6 @@ def test_hidden_states(device):
 def test_the_self_test_and_then_many_clients_on_a_small_cache(device):
     flags = ["--device", device, "--no-benchmark", "--timeout", 600]
     assert "passed" in output(INGLE, "doctor", *flags, timeout=900)
-    work = {"model": tiny(**MODELS["qwen3-one-layer"]), "prompts": 3}
-    expected, _ = answers("--device", "reference", "--no-speculation", clients=1, **work)
-    got, metrics = answers("--device", device, "--kv-cache-size", "100k", clients=5, **work)
+    flags = ["--device", device, "--kv-cache-size", "100k"]
+    metrics = assert_alike(speaker(**MODELS["qwen3-one-layer"]), *flags, clients=5, prompts=3)
     assert metrics["ingle_preemptions_total"] and metrics["ingle_cached_tokens_total"]
-    assert_alike(got, expected)
