@@ -2,7 +2,7 @@
  * out in their own way, and pass over what they do not expect. */
 #include "base/memory.h"
 #include "chat/probe.h"
-#include "chat/schema.h"
+#include "chat/rewrite.h"
 #include "chat/typing.h"
 
 #include <ctype.h>
@@ -57,7 +57,7 @@ static bool has_structure(const json_object *schema) {
 
 /* ---- Names that a template takes for keywords ------------------------------------------------ */
 
-static void disguise_own_names(schema_walk *walk, json_object *copy) {
+static void disguise_own_names(rewrite_walk *walk, json_object *copy) {
     static const char *const keywords[] = {"description", "type", "properties", "required",
                                            "nullable"};
     const fitter *self = walk->user;
@@ -69,15 +69,15 @@ static void disguise_own_names(schema_walk *walk, json_object *copy) {
         buffer_add_string(&name, keywords[i]);
         tools_add_blank(self->writer, &name);
         walk->failed |= name.failed;
-        schema_put(walk, properties, buffer_string(&name),
-                   json_object_get(json_get(properties, keywords[i])));
+        rewrite_put(walk, properties, buffer_string(&name),
+                    json_object_get(json_get(properties, keywords[i])));
         json_object_object_del(properties, keywords[i]);
         buffer_free(&name);
     }
 }
 
-static json_object *disguise_names(schema_walk *walk, json_object *schema) {
-    json_object *copy = schema_map(walk, schema, disguise_names);
+static json_object *disguise_names(rewrite_walk *walk, json_object *schema) {
+    json_object *copy = rewrite_map(walk, schema, disguise_names);
     disguise_own_names(walk, copy);
     return copy;
 }
@@ -86,7 +86,7 @@ static json_object *disguise_names(schema_walk *walk, json_object *schema) {
 
 /* Adds `change` to the count of each word of the text. If `origins` is given, the template's own
  * words do not count. */
-static void count_words(schema_walk *walk, const char *text, const char *origins, int change) {
+static void count_words(rewrite_walk *walk, const char *text, const char *origins, int change) {
     fitter *self = walk->user;
     buffer word = {0};
     for (size_t at = 0; !at || text[at - 1]; at++) {
@@ -106,7 +106,7 @@ static void count_words(schema_walk *walk, const char *text, const char *origins
     buffer_free(&word);
 }
 
-static void want_value(schema_walk *walk, json_object *value) {
+static void want_value(rewrite_walk *walk, json_object *value) {
     if (json_object_is_type(value, json_type_string) || json_is_number(value))
         count_words(walk, json_object_get_string(value), NULL, 1);
 }
@@ -119,13 +119,13 @@ static void want_type(fitter *self, json_object *type) {
 }
 
 /* Notes what a schema says, and copies it without the text that might say the same by chance. */
-static json_object *trace(schema_walk *walk, json_object *schema) {
+static json_object *trace(rewrite_walk *walk, json_object *schema) {
     fitter *self = walk->user;
     bool wanted_types = self->wants_types;
     self->wants_types |= has_inner_types(schema);
     if (self->wants_types)
         want_type(self, json_get(schema, "type"));
-    json_object *copy = schema_map(walk, schema, trace);
+    json_object *copy = rewrite_map(walk, schema, trace);
     self->wants_types = wanted_types;
     if (!is_object(copy))
         return copy;
@@ -151,7 +151,7 @@ static json_object *trace(schema_walk *walk, json_object *schema) {
     return copy;
 }
 
-static bool has_wanted(schema_walk *walk) {
+static bool has_wanted(rewrite_walk *walk) {
     fitter *self = walk->user;
     buffer *text = &self->probe.text;
     count_words(walk, buffer_string(text), self->probe.origins.data, -1);
@@ -165,7 +165,7 @@ static bool has_wanted(schema_walk *walk) {
 }
 
 /* Whether the template prints this parameter without some of its names, values or types. */
-static bool is_lost(schema_walk *walk, json_object *schema, bool wants_all) {
+static bool is_lost(rewrite_walk *walk, json_object *schema, bool wants_all) {
     fitter *self = walk->user;
     self->words = json_object_new_object();
     if (!self->words)
@@ -191,14 +191,14 @@ static bool spell_out(json_object *holder, const char *about, json_object *schem
     return message_set_buffer(holder, "description", &text, error);
 }
 
-static json_object *fit_parameter(schema_walk *walk, json_object *schema, bool is_inlined) {
+static json_object *fit_parameter(rewrite_walk *walk, json_object *schema, bool is_inlined) {
     if (!has_structure(schema) || (!is_inlined && !is_lost(walk, schema, false)))
         return json_object_get(schema);
-    json_object *inlined = schema_inline(walk, schema);
+    json_object *inlined = rewrite_inline(walk, schema);
     if (!is_object(inlined) || (!walk->is_partial && !is_lost(walk, inlined, true)))
         return inlined;
     walk->is_partial |= !((const fitter *)walk->user)->habits->describes_parameters;
-    json_object *outline = schema_outline(walk, inlined);
+    json_object *outline = rewrite_outline(walk, inlined);
     json_object_object_del(inlined, "description");
     if (!walk->is_partial) /* else the tool's description tells all */
         walk->failed |= !spell_out(outline, json_get_string(outline, "description"), inlined, NULL);
@@ -206,7 +206,7 @@ static json_object *fit_parameter(schema_walk *walk, json_object *schema, bool i
     return outline;
 }
 
-static json_object *share(schema_walk *walk, json_object *schema) {
+static json_object *share(rewrite_walk *walk, json_object *schema) {
     (void)walk;
     return json_object_get(schema);
 }
@@ -218,17 +218,18 @@ static bool fit_function(fitter *self, json_object *function, ingle_error *error
                       !(habits->copies_schemas && json_get(root, "properties"));
     if (!root || (habits->copies_schemas && !opens_root))
         return true;
-    schema_walk walk = schema_walk_start(root);
+    rewrite_walk walk = rewrite_walk_start(root);
     walk.user = self;
-    json_object *fitted = opens_root ? schema_inline(&walk, root) : schema_map(&walk, root, share);
+    json_object *fitted =
+        opens_root ? rewrite_inline(&walk, root) : rewrite_map(&walk, root, share);
     walk.is_partial |=
         is_combined(fitted) || json_get(json_get(fitted, "additionalProperties"), "type");
     json_object *properties = json_get(fitted, "properties");
     if (is_object(properties) && !habits->copies_schemas) {
         json_object_iter property;
         json_object_object_foreachC(properties, property) {
-            schema_put(&walk, properties, property.key,
-                       fit_parameter(&walk, property.val, opens_root));
+            rewrite_put(&walk, properties, property.key,
+                        fit_parameter(&walk, property.val, opens_root));
         }
     }
     bool ok = (!walk.is_partial ||

@@ -1,4 +1,4 @@
-#include "chat/schema.h"
+#include "chat/rewrite.h"
 
 #include "base/memory.h"
 #include "chat/message.h"
@@ -11,40 +11,40 @@ static bool is_object(const json_object *json) {
     return json_object_is_type(json, json_type_object);
 }
 
-static size_t size_of(schema_walk *walk, json_object *json) {
+static size_t size_of(rewrite_walk *walk, json_object *json) {
     size_t size = 0;
     walk->failed |= !json_object_to_json_string_length(json, JSON_C_TO_STRING_PLAIN, &size);
     return size;
 }
 
-schema_walk schema_walk_start(json_object *root) {
-    schema_walk walk = {.root = root};
-    walk.bytes_left = SCHEMA_FREE_BYTES + SCHEMA_MAX_GROWTH * size_of(&walk, root);
+rewrite_walk rewrite_walk_start(json_object *root) {
+    rewrite_walk walk = {.root = root};
+    walk.bytes_left = REWRITE_FREE_BYTES + REWRITE_MAX_GROWTH * size_of(&walk, root);
     return walk;
 }
 
-void schema_put(schema_walk *walk, json_object *object, const char *key, json_object *value) {
+void rewrite_put(rewrite_walk *walk, json_object *object, const char *key, json_object *value) {
     if (object && json_object_object_add(object, key, value) == 0)
         return;
     walk->failed = true;
     json_object_put(value);
 }
 
-static void append(schema_walk *walk, json_object *array, json_object *item) {
+static void append(rewrite_walk *walk, json_object *array, json_object *item) {
     if (array && json_object_array_add(array, item) == 0)
         return;
     walk->failed = true;
     json_object_put(item);
 }
 
-static json_object *share(schema_walk *walk, json_object *json) {
+static json_object *share(rewrite_walk *walk, json_object *json) {
     (void)walk;
     return json_object_get(json);
 }
 
 /* Of an array or an object. */
-static json_object *map_members(schema_walk *walk, json_object *members,
-                                json_object *(*change)(schema_walk *, json_object *)) {
+static json_object *map_members(rewrite_walk *walk, json_object *members,
+                                json_object *(*change)(rewrite_walk *, json_object *)) {
     json_object *copy = is_object(members) ? json_object_new_object() : json_object_new_array();
     walk->failed |= !copy;
     for (size_t i = 0; i < json_length(members); i++)
@@ -53,13 +53,13 @@ static json_object *map_members(schema_walk *walk, json_object *members,
         return copy;
     json_object_iter member;
     json_object_object_foreachC(members, member) {
-        schema_put(walk, copy, member.key, change(walk, member.val));
+        rewrite_put(walk, copy, member.key, change(walk, member.val));
     }
     return copy;
 }
 
-json_object *schema_map(schema_walk *walk, json_object *schema,
-                        json_object *(*change)(schema_walk *, json_object *)) {
+json_object *rewrite_map(rewrite_walk *walk, json_object *schema,
+                         json_object *(*change)(rewrite_walk *, json_object *)) {
     static const struct {
         const char *key;
         bool is_named; /* an object here holds schemas by name, and is not one itself */
@@ -77,28 +77,28 @@ json_object *schema_map(schema_walk *walk, json_object *schema,
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         json_object *inner = json_get(schema, places[i].key);
         if (json_length(inner) || (is_object(inner) && places[i].is_named))
-            schema_put(walk, copy, places[i].key, map_members(walk, inner, change));
+            rewrite_put(walk, copy, places[i].key, map_members(walk, inner, change));
         else if (is_object(inner))
-            schema_put(walk, copy, places[i].key, change(walk, inner));
+            rewrite_put(walk, copy, places[i].key, change(walk, inner));
     }
     return copy;
 }
 
 /* ---- Inlining -------------------------------------------------------------------------------- */
 
-static void merge_member(schema_walk *walk, json_object *schema, const char *key,
+static void merge_member(rewrite_walk *walk, json_object *schema, const char *key,
                          json_object *value) {
     json_object *own = json_get(schema, key);
     if (!own) {
         bool is_list = json_object_is_type(value, json_type_array);
-        schema_put(walk, schema, key,
-                   is_list ? map_members(walk, value, share) : json_object_get(value));
+        rewrite_put(walk, schema, key,
+                    is_list ? map_members(walk, value, share) : json_object_get(value));
     } else if (strcmp(key, "properties") == 0 && is_object(own) && is_object(value)) {
         json_object_iter member;
         json_object_object_foreachC(value, member) {
             json_object *earlier = json_get(own, member.key);
             walk->is_partial |= earlier && !json_object_equal(earlier, member.val);
-            schema_put(walk, own, member.key, json_object_get(member.val));
+            rewrite_put(walk, own, member.key, json_object_get(member.val));
         }
     } else if (strcmp(key, "required") == 0 && json_object_is_type(own, json_type_array)) {
         for (size_t i = 0; i < json_length(value); i++)
@@ -108,8 +108,8 @@ static void merge_member(schema_walk *walk, json_object *schema, const char *key
     }
 }
 
-/* Adds what `other` says to `schema`. Both are results of schema_inline. */
-static void merge(schema_walk *walk, json_object *schema, json_object *other) {
+/* Adds what `other` says to `schema`. Both are results of rewrite_inline. */
+static void merge(rewrite_walk *walk, json_object *schema, json_object *other) {
     if (!is_object(other))
         return;
     json_object_iter member;
@@ -125,7 +125,7 @@ static json_object *take(json_object *schema, const char *key) {
     return value;
 }
 
-static bool may_enter(schema_walk *walk, json_object *target) {
+static bool may_enter(rewrite_walk *walk, json_object *target) {
     for (int i = 0; i < walk->depth; i++)
         if (walk->open[i] == target)
             return false;
@@ -134,12 +134,12 @@ static bool may_enter(schema_walk *walk, json_object *target) {
     return walk->bytes_left && target != walk->root;
 }
 
-static void inline_reference(schema_walk *walk, json_object *schema) {
+static void inline_reference(rewrite_walk *walk, json_object *schema) {
     json_object *reference = take(schema, "$ref"), *target = NULL;
     const char *path = json_object_get_string(reference);
     bool is_found = *path == '#' && json_pointer_get(walk->root, path + 1, &target) == 0;
     if (is_found && may_enter(walk, target)) {
-        json_object *inlined = schema_inline(walk, target);
+        json_object *inlined = rewrite_inline(walk, target);
         merge(walk, schema, inlined);
         json_object_put(inlined);
     } else {
@@ -152,7 +152,7 @@ static void inline_reference(schema_walk *walk, json_object *schema) {
 }
 
 /* The only item of a list of types or of schemas that is not null, if there is just one. */
-static json_object *only_choice(schema_walk *walk, json_object *schema, const char *key) {
+static json_object *only_choice(rewrite_walk *walk, json_object *schema, const char *key) {
     json_object *choices = json_get(schema, key), *found = NULL;
     for (size_t i = 0; i < json_length(choices); i++) {
         json_object *choice = json_object_array_get_idx(choices, i);
@@ -167,14 +167,14 @@ static json_object *only_choice(schema_walk *walk, json_object *schema, const ch
     return json_object_get(found);
 }
 
-static void settle_type(schema_walk *walk, json_object *schema) {
+static void settle_type(rewrite_walk *walk, json_object *schema) {
     json_object *type = only_choice(walk, schema, "type");
     if (type)
-        schema_put(walk, schema, "type", type);
+        rewrite_put(walk, schema, "type", type);
     if (json_get(schema, "const")) {
         json_object *values = json_object_new_array();
         append(walk, values, take(schema, "const"));
-        schema_put(walk, schema, "enum", values);
+        rewrite_put(walk, schema, "enum", values);
     }
     json_object *values = json_get(schema, "enum");
     bool is_text = json_length(values) > 0;
@@ -188,10 +188,10 @@ static void settle_type(schema_walk *walk, json_object *schema) {
         walk->failed |= !json_put_string(schema, "type", implied);
 }
 
-static void dissolve(schema_walk *walk, json_object *schema) {
+static void dissolve(rewrite_walk *walk, json_object *schema) {
     json_object *required = json_get(schema, "required"); /* merging adds to it */
     if (json_object_is_type(required, json_type_array))
-        schema_put(walk, schema, "required", map_members(walk, required, share));
+        rewrite_put(walk, schema, "required", map_members(walk, required, share));
     json_object_object_del(schema, "$defs");
     json_object_object_del(schema, "definitions");
     if (json_get_string(schema, "$ref"))
@@ -210,15 +210,15 @@ static void dissolve(schema_walk *walk, json_object *schema) {
     settle_type(walk, schema);
 }
 
-json_object *schema_inline(schema_walk *walk, json_object *schema) {
+json_object *rewrite_inline(rewrite_walk *walk, json_object *schema) {
     if (!is_object(schema))
         return json_object_get(schema);
-    if (walk->depth == SCHEMA_MAX_DEPTH) {
+    if (walk->depth == REWRITE_MAX_DEPTH) {
         walk->is_partial = true;
         return json_object_new_object();
     }
     walk->open[walk->depth++] = schema;
-    json_object *copy = schema_map(walk, schema, schema_inline);
+    json_object *copy = rewrite_map(walk, schema, rewrite_inline);
     if (!walk->failed)
         dissolve(walk, copy);
     walk->depth--;
@@ -227,7 +227,7 @@ json_object *schema_inline(schema_walk *walk, json_object *schema) {
 
 /* ---- Outlines -------------------------------------------------------------------------------- */
 
-static void set_types(schema_walk *walk, json_object *schema, const json_object *choices) {
+static void set_types(rewrite_walk *walk, json_object *schema, const json_object *choices) {
     static const char *const names[] = {"string", "integer", "number", "boolean",
                                         "array",  "object",  "null"};
     json_object *types = json_object_new_array();
@@ -243,14 +243,14 @@ static void set_types(schema_walk *walk, json_object *schema, const json_object 
             append(walk, types, json_object_new_string(names[i]));
     }
     if (json_length(types))
-        schema_put(
+        rewrite_put(
             walk, schema, "type",
             json_object_get(json_length(types) > 1 ? types : json_object_array_get_idx(types, 0)));
     json_object_put(types);
 }
 
-json_object *schema_outline(schema_walk *walk, json_object *schema) {
-    json_object *copy = schema_map(walk, schema, schema_outline);
+json_object *rewrite_outline(rewrite_walk *walk, json_object *schema) {
+    json_object *copy = rewrite_map(walk, schema, rewrite_outline);
     if (!is_object(copy))
         return copy;
     for (size_t i = 0; i < COUNT_OF(unions); i++) {
