@@ -280,7 +280,7 @@ def test_counts_and_rarer_spellings(accepted, pattern):
     texts += ["a" * n + end for n in range(15, 22) for end in ("", "b")]
     valid = [dumps(text) for text in texts if re.search(pattern, text)]
     assert valid
-    assert accepted({"pattern": pattern}, list(map(dumps, texts))) == valid
+    assert accepted({"pattern": pattern}, list(map(dumps, texts)), check=True) == valid
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,11 @@ def test_a_long_chain_of_conditions_keeps_every_case(accepted):
     assert accepted(schema, texts) == texts[::2]
 
 
+def test_a_long_list_of_constants_in_one_of(accepted):
+    schema = {"oneOf": [{"const": f"zone {n % 1999}", "title": "A zone"} for n in range(2000)]}
+    assert accepted(schema, ['"zone 1998"', '"zone 0"']) == ['"zone 1998"']
+
+
 def test_many_patterns_and_dependencies(play):
     names = [f"m{n}" for n in range(24)]
     schema = {"properties": dict.fromkeys(names, BOOLEAN), "additionalProperties": False}

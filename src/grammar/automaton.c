@@ -134,8 +134,11 @@ static const automaton *keep_living(automaton_builder *builder) {
         if (to->state.shortest == UNBOUNDED)
             continue;
         automaton_state *from = &made->states[states[found->from].number];
-        if (from->edge_count++ == 0)
+        if (from->edge_count++ == 0) {
             from->edges = edges;
+            from->is_loop = from->shortest == 0;
+        }
+        from->is_loop &= found->edge.to == found->from;
         *edges++ =
             (automaton_edge){found->edge.low, found->edge.high, to->number, to->last_from == from};
         to->last_from = from;

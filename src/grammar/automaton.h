@@ -19,6 +19,7 @@ typedef struct automaton_state {
     int32_t shortest; /* characters to an accepting state; 0 if this is one */
     bool takes_plain; /* any run of plain characters may follow */
     bool ends_plain;  /* and the text may end anywhere in that run */
+    bool is_loop;     /* it accepts, and all its edges lead back to it */
 } automaton_state;
 
 typedef struct automaton {

@@ -16,38 +16,73 @@ void clause_offer(schema_compiler *self, const clause *base, const clause *narro
         add_case(self, narrower, cases);
 }
 
+/* For each pair of branches, whether the second may accept what is written for the first. Long
+ * lists of constants are common, so those are compared directly. */
+static const bool *find_overlaps(schema_compiler *self, json_object *branches) {
+    size_t count = json_length(branches);
+    bool *overlaps = workshop_array(self->shop, count, MAX(count, 1));
+    LIST_OF(struct judged_branch {
+        json_object *constant;
+        clause all;
+    })
+    judged = {0};
+    for (size_t i = 0; i < count && workshop_spend(self->shop, 1000); i++) {
+        struct judged_branch other = {NULL, {.types = VALUE_ANY, .is_judged = true}};
+        clause_add(self, &other.all, json_object_array_get_idx(branches, i));
+        other.constant =
+            clause_listed_count(&other.all) == 1 ? clause_listed_value(&other.all, 0) : NULL;
+        (void)LIST_ADD(self->shop, judged, other);
+    }
+    for (size_t i = 0; i < count && workshop_spend(self->shop, 2 * (int64_t)count); i++) {
+        json_object *constant = judged.items[i].constant;
+        clause branch = clause_any();
+        clause_add(self, &branch, json_object_array_get_idx(branches, i));
+        for (size_t at = 0; at < count; at++)
+            overlaps[i * count + at] =
+                at != i && (constant && judged.items[at].constant
+                                ? values_are_equal(constant, judged.items[at].constant)
+                                : !clauses_are_apart(self, &branch, &judged.items[at].all));
+    }
+    free(judged.items);
+    return overlaps;
+}
+
+static const bool *overlaps_of(schema_compiler *self, json_object *schema) {
+    int32_t number = numbering_add(self->shop, &self->checked, &schema, sizeof schema);
+    if (number >= 0 && !self->facts.items[number].overlaps) {
+        const bool *overlaps = find_overlaps(self, json_get(schema, "oneOf"));
+        self->facts.items[number].overlaps = overlaps;
+    }
+    return number < 0 ? NULL : self->facts.items[number].overlaps;
+}
+
 /* A branch of oneOf must also fail each other branch that it is not plainly apart from. */
 static void split_branches(schema_compiler *self, const clause *rest, const clause_part *choice,
                            clause_list *cases) {
-    bool is_exclusive = choice->role == ROLE_ONE_OF && !rest->is_judged;
     json_object *branches =
         json_get(choice->schema, choice->role == ROLE_ONE_OF ? "oneOf" : "anyOf");
-    clause_list judged = {0};
-    for (size_t i = 0;
-         is_exclusive && i < json_length(branches) && workshop_spend(self->shop, 4000); i++) {
-        clause other = {.types = VALUE_ANY, .is_judged = true};
-        clause_add(self, &other, json_object_array_get_idx(branches, i));
-        (void)LIST_ADD(self->shop, judged, other);
-    }
-    for (size_t i = 0; i < json_length(branches) && workshop_is_sound(self->shop); i++) {
+    const bool *overlaps = choice->role == ROLE_ONE_OF ? overlaps_of(self, choice->schema) : NULL;
+    size_t count = json_length(branches);
+    for (size_t i = 0; i < count && workshop_spend(self->shop, overlaps ? (int64_t)count / 8 : 0);
+         i++) {
         clause branch = *rest;
         clause_add_chosen(self, &branch, choice, json_object_array_get_idx(branches, i));
-        for (size_t at = 0; at < judged.count && branch.types; at++)
-            if (at != i && !clauses_are_apart(self, &branch, &judged.items[at]))
-                clause_add_opposite(self, &branch, json_object_array_get_idx(branches, at),
+        for (size_t at = 0; overlaps && at < count && branch.types; at++) {
+            json_object *other = json_object_array_get_idx(branches, at);
+            if (overlaps[i * count + at] && !clause_fails(self, &branch, other))
+                clause_add_opposite(self, &branch, other,
                                     self->is_lenient ? ROLE_RATHER_NOT : ROLE_NOT);
+        }
         add_case(self, &branch, cases);
     }
-    free(judged.items);
 }
 
 /* Where cases are too many, the first are kept; so what asks for less comes first. */
 static void split_condition(schema_compiler *self, const clause *rest, const clause_part *choice,
                             clause_list *cases) {
     json_object *condition = json_get(choice->schema, "if");
-    clause judged = {.types = VALUE_ANY, .is_judged = true}, narrower = *rest;
-    clause_add(self, &judged, condition);
-    bool is_apart = clauses_are_apart(self, rest, &judged);
+    clause narrower = *rest;
+    bool is_apart = clause_fails(self, rest, condition);
     if (!is_apart)
         clause_add_opposite(self, &narrower, condition, ROLE_NOT);
     clause_add_chosen(self, &narrower, choice, json_get(choice->schema, "else"));

@@ -79,7 +79,8 @@ typedef struct schema_facts {
     /* Arrays of schemas that say what its references and rarer keywords do. A validator of the
      * schema's draft ignores the keywords behind `extras`. */
     json_object *implied, *extras;
-    bool is_reference; /* and up to draft 7, nothing beside that counts */
+    bool is_reference;    /* and up to draft 7, nothing beside that counts */
+    const bool *overlaps; /* of the branches of its oneOf; NULL until they are needed */
 } schema_facts;
 
 /* How much of a schema is written out. */
@@ -217,6 +218,8 @@ void clause_split_opposite(schema_compiler *self, const clause *rest, const clau
 
 /* Whether `b` accepts nothing that is written for `a`. */
 bool clauses_are_apart(schema_compiler *self, const clause *a, const clause *b);
+/* The same for all that a validator might take the schema to accept. */
+bool clause_fails(schema_compiler *self, const clause *all, json_object *schema);
 /* Whether nothing can be written for it, owing to its parts from `first` on. */
 bool clause_is_void(schema_compiler *self, const clause *all, int first);
 

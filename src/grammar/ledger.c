@@ -368,6 +368,12 @@ uint64_t ledger_signature(const ledger_place *at) {
     return at->mode != BETWEEN || at->has_value ? hash_add(hash, at->value) : hash;
 }
 
+uint64_t ledger_idle_signature(const ledger_place *at) {
+    if (at->mode != IN_STRING || at->in_key || at->frame.set)
+        return 0;
+    return hash_add(hash_add(at->frame.context, at->frame.hash), at->frame.key);
+}
+
 bool ledger_is_saturated(const ledger_place *at) {
     return at->mode == IN_NUMBER && !strpbrk(at->number, "eE") && strchr(at->number, '.') &&
            at->size - strspn(at->number, "-0.") > DOUBLE_DIGITS;

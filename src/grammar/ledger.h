@@ -57,5 +57,7 @@ void ledger_mark(ledger *self, ledger_place *at, uint8_t byte, unsigned marks);
 unsigned ledger_dangers(const ledger_place *at);
 /* Equal for places from which the same texts lead to repeats. */
 uint64_t ledger_signature(const ledger_place *at);
+/* The same throughout a string that is never compared; 0 outside one. */
+uint64_t ledger_idle_signature(const ledger_place *at);
 /* Whether it is in a number that further digits hardly change. */
 bool ledger_is_saturated(const ledger_place *at);

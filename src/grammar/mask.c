@@ -79,24 +79,35 @@ static bool has_guards(const masker *self) {
     return self->rules.source->marks & MARK_GUARD;
 }
 
-void masker_fill(masker *self, const text_state *state, uint32_t *mask) {
-    const lexicon *tokens = self->tokens;
-    size_t bytes = tokens->words * sizeof *mask;
-    reader_outlook outlook = begin(self, state->rest);
-    struct kept_mask *kept = find_kept(self, outlook.whole);
-    if (kept->bits && kept->state == outlook.whole) {
+static void fill(masker *self, const reader_outlook *outlook, uint32_t *mask) {
+    size_t bytes = self->tokens->words * sizeof *mask;
+    struct kept_mask *kept = find_kept(self, outlook->whole);
+    if (kept->bits && kept->state == outlook->whole) {
         memcpy(mask, kept->bits, bytes);
         kept->used_at = ++self->clock;
-    } else if (compute(self, &outlook, mask) >= WORTH_KEEPING &&
+    } else if (compute(self, outlook, mask) >= WORTH_KEEPING &&
                (kept->bits || (kept->bits = mem_array(bytes, 1)))) {
-        *kept = (struct kept_mask){outlook.whole, ++self->clock, memcpy(kept->bits, mask, bytes)};
+        *kept = (struct kept_mask){outlook->whole, ++self->clock, memcpy(kept->bits, mask, bytes)};
     }
-    if (has_guards(self)) {
-        reader_trim(&self->reader);
-        repeats_strike(&self->repeats, tokens->others, state, mask);
-        if (outlook.plain_room != UNBOUNDED) /* or any plain text can be made new by more */
-            repeats_strike(&self->repeats, tokens->plain, state, mask);
-    }
+}
+
+static void fill_loop(masker *self, const reader_outlook *outlook, uint32_t *mask) {
+    const lexicon *tokens = self->tokens;
+    const uint32_t *short_enough =
+        tokens->plain_masks + (size_t)MIN(outlook->loop_room, tokens->longest) * tokens->words;
+    fill(self, &(reader_outlook){.whole = outlook->loop, .remainder = outlook->loop}, mask);
+    for (size_t i = 0; i < tokens->words; i++)
+        mask[i] &= short_enough[i];
+    reader_trim(&self->reader);
+    walk(&self->reader, tokens->others, tokens->others, outlook->whole, mask);
+}
+
+void masker_fill(masker *self, const text_state *state, uint32_t *mask) {
+    const lexicon *tokens = self->tokens;
+    reader_outlook outlook = begin(self, state->rest);
+    (outlook.loop ? fill_loop : fill)(self, &outlook, mask);
+    if (has_guards(self)) /* where plain text has no bound, more of it makes any new */
+        repeats_strike(&self->repeats, tokens, state, outlook.plain_room != UNBOUNDED, mask);
     for (size_t i = 0; outlook.accepts && i < tokens->ends->count; i++)
         if (tokens->ends->ids[i] >= 0 && tokens->ends->ids[i] < tokens->token_count)
             allow(mask, tokens->ends->ids[i]);
@@ -120,6 +131,7 @@ void masker_tidy(masker *self, text_state *state, size_t spare_terms) {
     if (rules->terms.count <= self->kept_terms + spare_terms)
         return;
     self->reader.rows.count = 0;
+    self->repeats.harmless = 0;
     for (size_t i = 0; i < MASKER_KEPT; i++)
         self->kept[i].state = -1;
     state->rest = grammar_collect(rules, state->rest);

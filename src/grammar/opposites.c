@@ -303,10 +303,8 @@ void clause_split_opposite(schema_compiler *self, const clause *rest, const clau
                            clause_list *cases) {
     uint16_t draft = schema_is_derived(choice->schema) ? 0 : (uint16_t)self->draft;
     opposer work = {self, rest, {choice->schema, ROLE_OWN, draft}, choice->role, cases};
-    clause judged = {.types = VALUE_ANY, .is_judged = true};
     size_t first_case = cases->count;
-    clause_add(self, &judged, choice->schema);
-    bool is_apart = clauses_are_apart(self, rest, &judged);
+    bool is_apart = clause_fails(self, rest, choice->schema);
     if (!is_apart && !must_hold(self, rest, choice->schema))
         oppose(&work);
     if (is_apart || (choice->role == ROLE_RATHER_NOT && cases->count == first_case))

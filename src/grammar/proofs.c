@@ -106,6 +106,12 @@ bool clauses_are_apart(schema_compiler *self, const clause *a, const clause *b) 
     return are_apart(self, a, b, 0);
 }
 
+bool clause_fails(schema_compiler *self, const clause *all, json_object *schema) {
+    clause judged = {.types = VALUE_ANY, .is_judged = true};
+    clause_add(self, &judged, schema);
+    return are_apart(self, all, &judged, 0);
+}
+
 /* ---- One clause ------------------------------------------------------------------------------ */
 
 /* One schema alone is taken to allow something. */

@@ -225,6 +225,25 @@ static int32_t simplify_text(grammar *rules, term *text, int32_t horizon) {
     return (entry.max == UNBOUNDED ? state->takes_plain : state->ends_plain) ? entry.max : 0;
 }
 
+/* The ways are a bounded run of one set's characters, and at most a quote that ends it. */
+static void find_loop(const grammar_reader *self, reader_outlook *outlook) {
+    grammar *rules = self->rules;
+    const reader_way *found = NULL;
+    for (const reader_way *way = self->ways.items; way < self->ways.items + self->ways.count;
+         way++) {
+        const term_entry *head = &rules->terms.items[way->head];
+        if (head->kind == KIND_TEXT ? found != NULL : head->a != '"' || head->b != '"')
+            return;
+        found = head->kind == KIND_TEXT ? way : found;
+    }
+    term_entry text = rules->terms.items[found ? found->head : TERM_NEVER];
+    if (!found || text.min || text.max == UNBOUNDED ||
+        !rules->texts.items[text.a].machine->states[text.b].is_loop)
+        return;
+    outlook->loop = term_text_from(rules, text.a, text.b, 0, UNBOUNDED);
+    outlook->loop_room = text.max;
+}
+
 reader_outlook reader_look(grammar_reader *self, term state, int32_t horizon) {
     workshop *shop = &self->rules->shop;
     open_state(self, state, ANY_BYTE, true);
@@ -236,8 +255,10 @@ reader_outlook reader_look(grammar_reader *self, term state, int32_t horizon) {
             (void)LIST_ADD(shop, self->chosen, self->ways.items[i]);
     }
     outlook.whole = outlook.remainder = unite(self);
-    if (outlook.plain_room == 0)
+    if (outlook.plain_room == 0) {
+        find_loop(self, &outlook);
         return outlook;
+    }
     for (size_t i = 0; i < self->ways.count; i++)
         (void)LIST_ADD(shop, self->chosen, self->ways.items[i]);
     outlook.whole = unite(self);

@@ -48,6 +48,10 @@ typedef struct reader_outlook {
      * follow `remainder`. */
     int32_t plain_room;
     term remainder;
+    /* If not TERM_NEVER: such a run may follow just if it may follow this, and is no longer than
+     * `loop_room`. That is the same term however much room is left. */
+    term loop;
+    int32_t loop_room;
 } reader_outlook;
 
 reader_outlook reader_look(grammar_reader *self, term state, int32_t horizon);

@@ -103,11 +103,13 @@ bool repeats_step(repeat_finder *self, text_state *state, const uint8_t *bytes, 
 
 /* ---- Masks ----------------------------------------------------------------------------------- */
 
-static void strike_all(const lexicon_node *trie, const lexicon_node *node, uint32_t *mask) {
+static void strike_all(repeat_finder *self, const lexicon_node *trie, const lexicon_node *node,
+                       uint32_t *mask) {
+    self->has_struck = true;
     if (node->token >= 0)
         mask[(uint32_t)node->token / 32] &= ~(1u << (uint32_t)node->token % 32);
     for (uint32_t i = 0; i < node->child_count; i++)
-        strike_all(trie, trie + node->first_child + i, mask);
+        strike_all(self, trie, trie + node->first_child + i, mask);
 }
 
 static void strike(repeat_finder *self, const lexicon_node *trie, const lexicon_node *parent,
@@ -124,13 +126,22 @@ static void strike(repeat_finder *self, const lexicon_node *trie, const lexicon_
         text_state next = *state;
         if (!advance(self, &next, node->byte, rest) ||
             (node->token >= 0 && !can_finish(self, &next)))
-            strike_all(trie, node, mask);
+            strike_all(self, trie, node, mask);
         else if (node->child_count)
             strike(self, trie, node, &next, mask);
     }
 }
 
-void repeats_strike(repeat_finder *self, const lexicon_node *trie, const text_state *state,
-                    uint32_t *mask) {
-    strike(self, trie, trie, state, mask);
+void repeats_strike(repeat_finder *self, const lexicon *tokens, const text_state *state,
+                    bool tries_plain, uint32_t *mask) {
+    uint64_t idle = ledger_idle_signature(&state->place),
+             hash = hash_add(idle, (uint64_t)state->rest);
+    if (idle && hash == self->harmless)
+        return;
+    self->has_struck = false;
+    reader_trim(self->reader);
+    strike(self, tokens->others, tokens->others, state, mask);
+    if (tries_plain)
+        strike(self, tokens->plain, tokens->plain, state, mask);
+    self->harmless = self->has_struck ? 0 : hash;
 }

@@ -24,12 +24,14 @@ typedef struct repeat_finder {
     path;
     uint64_t *visited; /* in a search: hashes, each of which takes another's place */
     uint64_t searches;
+    uint64_t harmless; /* a hash of the latest string in which no token had to be struck */
+    bool has_struck;
 } repeat_finder;
 
 void repeats_free(repeat_finder *self);
 
 /* Returns whether the text can still be finished after these bytes. */
 bool repeats_step(repeat_finder *self, text_state *state, const uint8_t *bytes, size_t size);
-/* Takes the tokens of a trie that repeats_step refuses out of a mask that the reader made. */
-void repeats_strike(repeat_finder *self, const lexicon_node *trie, const text_state *state,
-                    uint32_t *mask);
+/* Takes the tokens that repeats_step refuses out of a mask that the reader made. */
+void repeats_strike(repeat_finder *self, const lexicon *tokens, const text_state *state,
+                    bool tries_plain, uint32_t *mask);
