@@ -145,8 +145,8 @@ json_object *schema_derive_count(schema_compiler *self, const char *form, const 
 /* A schema for just this array or object, that does not list it. */
 json_object *schema_spell(schema_compiler *self, json_object *value);
 /* These add a reference to the value, and do nothing after a fault. */
-void schema_put(schema_compiler *self, json_object *object, const char *key, json_object *value);
-void schema_append(schema_compiler *self, json_object *array, json_object *value);
+void derived_put(schema_compiler *self, json_object *object, const char *key, json_object *value);
+void derived_append(schema_compiler *self, json_object *array, json_object *value);
 /* A derived schema only narrows: it does not say what its author expects to be written. */
 static inline bool schema_is_derived(json_object *schema) {
     return json_object_get_userdata(schema) != NULL;

@@ -13,7 +13,7 @@ static json_object *check(schema_compiler *self, json_object *made) {
     return made;
 }
 
-void schema_put(schema_compiler *self, json_object *object, const char *key, json_object *value) {
+void derived_put(schema_compiler *self, json_object *object, const char *key, json_object *value) {
     if (workshop_spend(self->shop, 32) &&
         json_object_object_add(object, key, json_object_get(value)) != 0) {
         json_object_put(value);
@@ -21,7 +21,7 @@ void schema_put(schema_compiler *self, json_object *object, const char *key, jso
     }
 }
 
-void schema_append(schema_compiler *self, json_object *array, json_object *value) {
+void derived_append(schema_compiler *self, json_object *array, json_object *value) {
     if (workshop_spend(self->shop, 8) &&
         json_object_array_add(array, json_object_get(value)) != 0) {
         json_object_put(value);
@@ -42,7 +42,7 @@ static json_object *fill(schema_compiler *self, json_object *form, const char *n
         check(self, is_array ? json_object_new_array_ext(1) : json_object_new_object());
     for (size_t i = 0; i < json_length(form); i++) {
         json_object *item = fill(self, json_object_array_get_idx(form, i), name, value);
-        schema_append(self, made, item);
+        derived_append(self, made, item);
         json_object_put(item);
     }
     if (is_array || !made)
@@ -50,7 +50,7 @@ static json_object *fill(schema_compiler *self, json_object *form, const char *n
     json_object_set_userdata(made, self, NULL);
     json_object_object_foreach(form, key, part) {
         json_object *member = fill(self, part, name, value);
-        schema_put(self, made, *key == '$' ? name : key, member);
+        derived_put(self, made, *key == '$' ? name : key, member);
         json_object_put(member);
     }
     return made;
@@ -63,7 +63,7 @@ json_object *schema_derive(schema_compiler *self, const char *form, const char *
     if (workshop_spend(self->shop, made ? 64 : 1000) && !made) {
         json_object *parsed = check(self, json_tokener_parse(form));
         made = fill(self, parsed, name, value);
-        schema_put(self, self->derived, key, made);
+        derived_put(self, self->derived, key, made);
         json_object_put(made);
         json_object_put(parsed);
     }
@@ -89,18 +89,18 @@ json_object *schema_spell(schema_compiler *self, json_object *value) {
     if (json_get(made, "minItems") || json_length(json_get(made, "required")))
         return made;
     for (size_t i = 0; i < json_length(value); i++)
-        schema_append(
+        derived_append(
             self, json_get(made, "prefixItems"),
             schema_derive(self, "{'const':'@'}", NULL, json_object_array_get_idx(value, i)));
     if (is_array) {
-        schema_put(self, made, "minItems",
-                   schema_derive_count(self, "'@'", NULL, (int64_t)json_length(value)));
+        derived_put(self, made, "minItems",
+                    schema_derive_count(self, "'@'", NULL, (int64_t)json_length(value)));
         return made;
     }
     json_object_object_foreach(value, key, member) {
-        schema_put(self, json_get(made, "properties"), key,
-                   schema_derive(self, "{'const':'@'}", NULL, member));
-        schema_append(self, json_get(made, "required"), schema_derive(self, "'$'", key, NULL));
+        derived_put(self, json_get(made, "properties"), key,
+                    schema_derive(self, "{'const':'@'}", NULL, member));
+        derived_append(self, json_get(made, "required"), schema_derive(self, "'$'", key, NULL));
     }
     return made;
 }

@@ -252,7 +252,7 @@ static void mend_properties(schema_compiler *self, json_object *properties) {
         return;
     json_object_object_foreach(properties, name, member) {
         if (!schema_is_schema(member))
-            schema_put(self, properties, name, schema_derive(self, "true", NULL, NULL));
+            derived_put(self, properties, name, schema_derive(self, "true", NULL, NULL));
     }
 }
 
@@ -266,8 +266,8 @@ static void remove_useless(schema_compiler *self, json_object *schema) {
             continue;
         json_object_object_del(schema, known->name);
         if (strcmp(known->name, "patternProperties") == 0)
-            schema_put(self, schema, "additionalProperties",
-                       schema_derive(self, "true", NULL, NULL));
+            derived_put(self, schema, "additionalProperties",
+                        schema_derive(self, "true", NULL, NULL));
     }
 }
 
@@ -328,11 +328,11 @@ static void read_types(schema_compiler *self, json_object *schema, schema_facts 
         has_schemas ? schema_derive(self, "{'anyOf':[],'of':'@'}", NULL, type) : NULL;
     for (size_t i = 0; union_of && i < json_length(type); i++) {
         json_object *name = json_object_array_get_idx(type, i);
-        schema_append(self, json_get(union_of, "anyOf"),
-                      is_string(name) ? schema_derive(self, "{'type':'@'}", NULL, name) : name);
+        derived_append(self, json_get(union_of, "anyOf"),
+                       is_string(name) ? schema_derive(self, "{'type':'@'}", NULL, name) : name);
     }
     if (union_of)
-        schema_append(self, facts->implied, union_of);
+        derived_append(self, facts->implied, union_of);
 }
 
 /* ---- Keywords that others can say ------------------------------------------------------------ */
@@ -348,7 +348,7 @@ static void read_references(schema_compiler *self, json_object *schema, schema_f
         json_object *target =
             json_get(schema, names[i]) ? schema_resolve(self, schema, names[i]) : NULL;
         if (target)
-            schema_append(self, list_for(self, facts, names[i]), target);
+            derived_append(self, list_for(self, facts, names[i]), target);
     }
 }
 
@@ -361,10 +361,10 @@ static void read_dependencies(schema_compiler *self, json_object *schema, schema
             const char *form = is_string(needed) ? "{'required':['@']}" : "{'required':'@'}";
             json_object *then =
                 schema_is_schema(needed) ? needed : schema_derive(self, form, NULL, needed);
-            schema_append(self, list_for(self, facts, names[i]),
-                          schema_derive(self,
-                                        "{'if':{'type':'object','required':['$']},'then':'@'}", key,
-                                        then));
+            derived_append(self, list_for(self, facts, names[i]),
+                           schema_derive(self,
+                                         "{'if':{'type':'object','required':['$']},'then':'@'}",
+                                         key, then));
         }
     }
 }
@@ -377,10 +377,10 @@ static void read_draft_3(schema_compiler *self, json_object *schema, schema_fact
     for (size_t i = 0; self->draft == 3 && i < COUNT_OF(forms); i++) {
         json_object *value = json_get(schema, forms[i][0]);
         if (value)
-            schema_append(self, facts->implied,
-                          i == 0 && schema_is_schema(value)
-                              ? value
-                              : schema_derive(self, forms[i][1], NULL, value));
+            derived_append(self, facts->implied,
+                           i == 0 && schema_is_schema(value)
+                               ? value
+                               : schema_derive(self, forms[i][1], NULL, value));
     }
     json_object *properties = json_get(schema, "properties"), *demand = NULL;
     if (!properties)
@@ -390,8 +390,8 @@ static void read_draft_3(schema_compiler *self, json_object *schema, schema_fact
         if (!json_object_is_type(required, json_type_boolean) || !json_object_get_boolean(required))
             continue;
         if (!demand && (demand = schema_derive(self, "{'required':[],'of':'@'}", NULL, properties)))
-            schema_append(self, self->draft == 3 ? facts->implied : facts->extras, demand);
-        schema_append(self, json_get(demand, "required"), schema_derive(self, "'$'", name, NULL));
+            derived_append(self, self->draft == 3 ? facts->implied : facts->extras, demand);
+        derived_append(self, json_get(demand, "required"), schema_derive(self, "'$'", name, NULL));
     }
 }
 

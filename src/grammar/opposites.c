@@ -138,9 +138,9 @@ static void oppose_items(opposer *self) {
         json_object *made = item ? schema_derive(compiler, form, NULL, item) : NULL;
         json_object *tuple = json_get(made, "prefixItems");
         for (size_t at = json_length(tuple); made && at <= index; at++)
-            schema_append(compiler, tuple,
-                          at < index ? schema_derive(compiler, "true", NULL, NULL)
-                                     : json_get(made, "of"));
+            derived_append(compiler, tuple,
+                           at < index ? schema_derive(compiler, "true", NULL, NULL)
+                                      : json_get(made, "of"));
         if (made)
             offer_with(self, made);
     }
@@ -224,13 +224,14 @@ static void oppose_unnamed(opposer *self) {
     json_object *made =
         schema_derive(compiler, "{'type':'object','minProperties':1,'properties':{},'of':'@'}",
                       NULL, own->schema);
-    schema_put(compiler, made, "additionalProperties",
-               schema_derive(compiler, "{'not':'@'}", NULL, part_get(own, "additionalProperties")));
+    derived_put(
+        compiler, made, "additionalProperties",
+        schema_derive(compiler, "{'not':'@'}", NULL, part_get(own, "additionalProperties")));
     if (properties) {
         json_object_object_foreach(properties, key, schema) {
             (void)schema;
-            schema_put(compiler, json_get(made, "properties"), key,
-                       schema_derive(compiler, "false", NULL, NULL));
+            derived_put(compiler, json_get(made, "properties"), key,
+                        schema_derive(compiler, "false", NULL, NULL));
         }
     }
     offer_with(self, made);

@@ -53,7 +53,7 @@ static void add_place(schema_compiler *self, char *key, json_object *value) {
     if (!key)
         (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
     else if (workshop_spend(self->shop, (int64_t)strlen(key)) && !json_get(self->places, key))
-        schema_put(self, self->places, key, value);
+        derived_put(self, self->places, key, value);
     free(key);
 }
 
