@@ -169,12 +169,15 @@ MEANT = [
     qwen(f"<parameter=path=a.md</parameter>\n{HELLO}"),
     qwen("<path>a.md</path>\n<text>hello</text>"),
     qwen(f"{PATH}</function>\n{HELLO}"),
+    qwen(f"<parameter=path>\n{PATH}{HELLO}"),
+    qwen(f"<function=save>\n{PATH}{HELLO}"),
     qwen(ARGUMENTS),
     ("qwen3_coder", f"<tool_call>\n<function=save>\n{PATH}{HELLO}"),
     ("qwen3_coder", f"<function=save>\n{PATH}<parameter=text>\nhello\n</tool_call>"),
     ("glm47", f"<tool_call>save path</arg_key>{GLM_REST}"),
     ("glm47", f"<tool_call>save<tool_call>path</arg_key>{GLM_REST}"),
     ("glm47", f"<tool_call>save\n{ARGUMENTS}\n</tool_call>"),
+    ("glm47", f"<tool_call>save<arg_key>path</arg_key><arg_key>path</arg_key>{GLM_REST}"),
     ("glm47", hermes(ENVELOPE)[1]),
     gemma("{path:\"a.md\",text:'hello'}"),
     gemma(ARGUMENTS),
@@ -278,6 +281,7 @@ def test_a_value_may_hold_the_tags_of_a_call(parse):
         ("qwen3_coder", "<tool_call>\n<function=save>\n<parameter=path>\na.m"),
         ("qwen3_coder", "<tool_call>\n<function=save>\n<parameter=text>\na\n</parameter>"),
         qwen(f"{PATH}And then:\n{HELLO}"),
+        qwen(f"{HELLO}\na.md\n</parameter>"),
         gemma("{path:'it's'}"),
     ],
 )
@@ -333,6 +337,7 @@ def test_a_bound_answer_is_read_as_it_stands(parse):
         ("mistral", "save[ARGS]%s"),
         ("gemma4", "<|tool_call>save%s<tool_call|>"),
         ("harmony", "<|channel|>commentary? to=functions.save<|message|>%s"),
+        ("harmony", "<|channel|>commentary to=functions.save, json<|message|>%s"),
     ],
 )
 def test_a_strict_call_that_its_grammar_missed_is_checked(parse, parser, pattern):
@@ -372,6 +377,8 @@ FINAL = "<|channel|>final<|message|>"
         ("harmony", f"<|channel|>We wonder{NEXT}{FINAL}B", "We wonder", "B"),
         ("harmony", "<|channel|>commentary?<|message|>B", "", "B"),
         ("harmony", "<|channel|><|message|>B", "", "B"),
+        ("harmony", "<|channel|>final B<|message|>", "", "B"),
+        ("harmony", f"<|channel|>analysis A<|message|>{NEXT}{FINAL}B", "A", "B"),
         ("harmony", "<|channel|>final B {1}", "", "B {1}"),
     ],
 )

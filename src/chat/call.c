@@ -341,17 +341,17 @@ static call_event read_tag(call_reader *call, matcher *in) {
     if (found == MATCH_YES)
         return go_to(call, TAGGED_VALUE);
     if (found == MATCH_NO && !call->is_exact &&
-        (found = match_peek(in, call->syntax->garbled->early_end)) == MATCH_YES) {
-        match_take(in, call->syntax->tags.end);
+        (found = match_take(in, call->syntax->garbled->early_end)) == MATCH_YES)
         return CALL_READING;
-    }
-    if (found == MATCH_NO && (found = match_take(in, call->syntax->tags.end)) == MATCH_NO &&
-        (found = peek_done(call, in, json->size)) == MATCH_YES)
-        call->is_unclosed = true;
+    bool is_closed = found == MATCH_NO && (found = match_take(in, call->syntax->tags.end));
+    if (found == MATCH_NO)
+        found = peek_done(call, in, json->size);
     if (found != MATCH_YES)
         return stall(found);
     buffer_add_string(json, json->size ? "}" : "{}");
-    return call->head.is_tentative && call->is_unclosed ? go_to(call, TAIL) : judge(call);
+    call->is_unclosed |= !is_closed;
+    return call->head.is_tentative && (!is_closed || call->head.is_wrapped) ? go_to(call, TAIL)
+                                                                            : judge(call);
 }
 
 static call_event read_tagged_value(call_reader *call, matcher *in) {

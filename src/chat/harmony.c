@@ -8,6 +8,7 @@ enum { MAX_HEADER_BYTES = 512 };
 #define MESSAGE "<|message|>"
 #define MARKER "<|start|>" OR CHANNEL OR "<|constrain|>"
 #define STOP "<|end|>" OR "<|call|>" OR "<|return|>"
+#define MESSAGE_END ONE("<|end|>" OR TURN_END)
 #define CHANNELS "analysis" OR "commentary" OR "final"
 #define PLAIN_WORDS CHANNELS OR "assistant" OR "json" OR "code"
 
@@ -75,26 +76,37 @@ static match_result take_unended(matcher *in, bool goes_on, harmony_header *head
     return found;
 }
 
+/* Whether a header's last marker has come after the message, rather than before it. */
+static match_result peek_late_end(const matcher *start, const matcher *end) {
+    matcher sure = {start->text, end->at, start->at, true};
+    bool has_words = match_take(&sure, SURE_PARTS) && !match_peek(&sure, MESSAGE);
+    return has_words ? match_peek(end, MESSAGE_END) : MATCH_NO;
+}
+
 match_result harmony_take(matcher *in, bool at_edge, harmony_header *header) {
-    match_result found = match_peek(in, at_edge ? ANY(ONE(PLAIN_WORDS) " ")
-                                                      ONE(MARKER OR MESSAGE OR STOP OR
-                                                          "to= functions." OR "to= " KNOWN OR
-                                                          "functions." MAYBE("to=") WORD
-                                                          " <|" OR "to= " WORD " <|" OR "to=to=")
-                                                : ONE(MARKER OR "to=functions." WORD " <|"));
+    match_result found =
+        match_peek(in, at_edge ? ANY(ONE(PLAIN_WORDS) " ") ONE(
+                                     MARKER OR MESSAGE OR STOP OR
+                                     "to= functions." OR "to= " KNOWN OR "functions." MAYBE("to=")
+                                         WORD " <|" OR "to= " WORD " <|" OR "to=to=")
+                               : ONE(MARKER OR MESSAGE OR "to=functions." WORD " <|"));
     if (found != MATCH_YES)
         return found;
     matcher ahead = *in;
     *header = (harmony_header){0};
     if ((found = find_end(&ahead, header)) == MATCH_MORE)
         return MATCH_MORE;
-    if (found == MATCH_YES && !at_edge && !header->channel && !header->tool)
-        return MATCH_NO;
-    if (found == MATCH_YES) {
+    match_result is_late = found && !header->tool ? peek_late_end(in, &ahead) : MATCH_NO;
+    if (is_late == MATCH_MORE)
+        return MATCH_MORE;
+    if (found && !is_late && (at_edge || header->channel || header->tool)) {
         *in = ahead;
         return MATCH_YES;
     }
-    if (header->tool || (!at_edge && match_peek(in, "<|start|><|end|>") != MATCH_YES))
+    if (header->tool)
         return MATCH_NO;
-    return take_unended(in, match_peek(&ahead, "<|end|>") == MATCH_YES, header);
+    if (at_edge)
+        return take_unended(in, match_peek(&ahead, "<|end|>") == MATCH_YES, header);
+    *header = (harmony_header){0};
+    return match_take(in, ONE("<|start|>" OR MESSAGE) "@" MESSAGE_END);
 }

@@ -25,7 +25,11 @@ static match_result take_exact(const call_syntax *calls, head_place place, match
                                call_head *head) {
     place.is_prose = false;
     match_result led = match_take_any(in, calls->leads);
-    return led == MATCH_MORE ? MATCH_MORE : take_form(calls->forms, place, led, in, head);
+    match_result found = led == MATCH_MORE ? led : take_form(calls->forms, place, led, in, head);
+    if (found == MATCH_YES) /* a grammar knows where such a name ends by these two bytes alone */
+        head->is_guarded =
+            !strstr(head->form->head, "$*") || strchr(" <", head->name[head->name_size]);
+    return found;
 }
 
 static matcher name_of(const call_syntax *calls, const matcher *in, const call_head *head) {
@@ -55,7 +59,6 @@ static match_result take_either(const call_syntax *calls, head_place place, matc
         if (garbled != MATCH_NO)
             return garbled;
     }
-    head->is_guarded = true;
     *in = exact;
     return found;
 }
@@ -93,7 +96,7 @@ bool head_is_exact(const call_syntax *calls, const matcher *in, size_t start,
             continue;
         matcher name = name_of(calls, in, &exact);
         if (name.text + name.at == head->name && name.size - name.at == head->name_size)
-            return true;
+            return exact.is_guarded;
     }
     return false;
 }

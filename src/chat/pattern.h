@@ -18,5 +18,5 @@
 #define FENCE "```"
 #define WRAPPERS(start) \
     start ONE("tool_calls" OR "tool_call" OR "function_calls" OR "function_call" OR "tools") ">"
-#define WRAPPER_OPEN FENCE MAYBE(WORD "@\n" OR WORD "@\r" OR "json") OR WRAPPERS("<")
+#define WRAPPER_OPEN FENCE MAYBE(WORD "@\n" OR WORD "@\r" OR " json") OR WRAPPERS("<")
 #define WRAPPER_CLOSE FENCE OR WRAPPERS("</")

@@ -10,10 +10,6 @@
 /* Of tags in one value. It also bounds how many values look ahead over any byte. */
 enum { MAX_OPEN_TAGS = 16 };
 
-static bool holds_tag(const matcher *key) {
-    return memchr(key->kept, '<', key->kept_size);
-}
-
 /* Where a key's tags are garbled, an exact pattern could take a piece of the value for the key. */
 static match_result take_key(const call_reader *call, matcher *in) {
     const call_syntax *syntax = call->syntax;
@@ -22,22 +18,41 @@ static match_result take_key(const call_reader *call, matcher *in) {
     matcher exact = *in;
     match_result found = match_take(&exact, syntax->tags.key);
     bool is_named = found == MATCH_YES && match_has_name(in->names, exact.kept, exact.kept_size);
-    if (found != MATCH_MORE) {
-        matcher garbled = *in;
-        match_result other = match_take(&garbled, syntax->garbled->key);
-        if (other == MATCH_YES && (!is_named || garbled.kept_size == exact.kept_size))
-            *in = garbled;
-        else if (other != MATCH_MORE && found == MATCH_YES && (is_named || !holds_tag(&exact)))
-            *in = exact;
-        else
-            return other;
-        return MATCH_YES;
-    }
-    return MATCH_MORE;
+    matcher garbled = *in;
+    match_result other = match_take(&garbled, syntax->garbled->key);
+    if (found == MATCH_MORE || other == MATCH_MORE)
+        return MATCH_MORE;
+    if (other == MATCH_YES && (!is_named || garbled.kept_size == exact.kept_size))
+        *in = garbled;
+    else if (found == MATCH_YES && (is_named || !memchr(exact.kept, '<', exact.kept_size)))
+        *in = exact;
+    else
+        return MATCH_NO;
+    return MATCH_YES;
+}
+
+static bool is_same_key(const matcher *one, const matcher *other) {
+    return one->kept != other->kept && one->kept_size == other->kept_size &&
+           memcmp(one->kept, other->kept, one->kept_size) == 0;
+}
+
+/* Once or twice. */
+static match_result take_key_tags(const call_reader *call, matcher *in) {
+    matcher key = *in;
+    match_result found = take_key(call, &key), is_doubled = MATCH_NO;
+    matcher again = key;
+    if (found == MATCH_YES && !call->is_exact &&
+        (is_doubled = match_take(&again, "~")) == MATCH_YES &&
+        (is_doubled = match_peek(&again, call->syntax->garbled->key_start)) == MATCH_YES)
+        is_doubled = take_key(call, &again);
+    if (found != MATCH_YES || is_doubled == MATCH_MORE)
+        return found == MATCH_NO ? MATCH_NO : MATCH_MORE;
+    *in = is_doubled && is_same_key(&key, &again) ? again : key;
+    return MATCH_YES;
 }
 
 match_result tags_take_key(call_reader *call, matcher *in) {
-    match_result found = take_key(call, in);
+    match_result found = take_key_tags(call, in);
     if (found != MATCH_YES)
         return found;
     buffer *json = &call->arguments.json;
@@ -93,11 +108,6 @@ static match_result peek_follower(const call_reader *call, const matcher *in, bo
     match_result found = match_peek(in, call->syntax->garbled->key_start);
     *is_key = found == MATCH_YES;
     return found == MATCH_NO ? match_peek(in, call->syntax->garbled->abrupt_end) : found;
-}
-
-static bool is_same_key(const matcher *one, const matcher *other) {
-    return one->kept != other->kept && one->kept_size == other->kept_size &&
-           memcmp(one->kept, other->kept, one->kept_size) == 0;
 }
 
 /* Looks for the closing tag that would make a follower part of the value, and for the follower's
@@ -206,6 +216,7 @@ match_result tags_take_value(call_reader *call, matcher *in) {
     }
     if (ends != MATCH_YES || value->is_unclear)
         return ends == MATCH_MORE ? MATCH_MORE : MATCH_NO;
+    call->is_unclosed |= value->has_stray_closer; /* which may be that of a key that was dropped */
     if (value->in_quotes)
         buffer_add_byte(json, '"');
     else
