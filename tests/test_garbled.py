@@ -349,7 +349,7 @@ def test_a_strict_call_that_its_grammar_missed_is_checked(parse, parser, pattern
         {"path": "a", "x": 1},
     ]
     good, *bad = parse(parser, *(pattern % dumps(one) for one in values), tools=tools)
-    assert calls_in(good) in ([], [("save", values[0])])
+    assert calls_in(good) == [("save", values[0])]
     assert [calls_in(answer) for answer in bad] == [[], [], []]
 
 
@@ -377,6 +377,7 @@ FINAL = "<|channel|>final<|message|>"
         ("harmony", f"<|channel|>We wonder{NEXT}{FINAL}B", "We wonder", "B"),
         ("harmony", "<|channel|>commentary?<|message|>B", "", "B"),
         ("harmony", "<|channel|><|message|>B", "", "B"),
+        ("harmony", f"<|channel|>analysis No functions.f {{}}{NEXT}B", "No functions.f {}", "B"),
         ("harmony", "<|channel|>final B<|message|>", "", "B"),
         ("harmony", f"<|channel|>analysis A<|message|>{NEXT}{FINAL}B", "A", "B"),
         ("harmony", "<|channel|>final B {1}", "", "B {1}"),

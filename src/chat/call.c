@@ -1,5 +1,6 @@
 #include "chat/call.h"
 
+#include "chat/fit.h"
 #include "chat/pattern.h"
 #include "chat/tags.h"
 
@@ -90,7 +91,8 @@ static bool has_required(const call_reader *call) {
 static call_event judge(call_reader *call) {
     bool is_definition = call->has_others && !call->given.size && !call->is_open;
     if ((call->is_unclosed && !has_required(call)) || (call->head.is_tentative && is_definition) ||
-        (call->is_strict && !call->head.is_guarded))
+        (call->is_strict && !call->head.is_guarded &&
+         !fit_arguments(call->function, &call->arguments.json)))
         return CALL_BROKEN;
     call->settled = call->arguments.json.size;
     return CALL_WHOLE;

@@ -18,17 +18,27 @@ enum { MAX_HEADER_BYTES = 512 };
     to ONE(ANY(PLAIN_WORDS) SOME("functions." OR "function.") TOOL OR KNOWN NOT(WORD) \
                OR NOT(ONE("assistant" OR "user" OR "all" OR CHANNELS) NOT(WORD)) WORD)
 
+/* clang-format off */
+#define START_AT_EDGE                                                                   \
+    ANY(ONE(PLAIN_WORDS) " ")                                                           \
+    ONE(MARKER OR MESSAGE OR STOP OR "to= " ONE("functions." OR KNOWN OR "to=")         \
+        OR ONE("to= " OR "functions." MAYBE("to=")) WORD " <|")
+#define START_IN_TEXT                                                                   \
+    ANY("<|start|>" MAYBE("assistant") " ")                                             \
+    ONE(CHANNEL ONE(CHANNELS) OR "to=functions." WORD " <|")
+
 /* A header that lacks its end has only the parts that no text would begin with. */
-#define SURE_PARTS                                                                        \
-    SOME(ONE(CHANNEL " " ANY(ONE(CHANNELS) ANY("?")) OR "<|start|>" MAYBE("assistant") OR \
-             "<|constrain|>" MAYBE("json") OR "<|call|>" OR "<|return|>") " ")
+#define SURE_PARTS                                                                      \
+    SOME(ONE(CHANNEL " " ANY(ONE(CHANNELS) ANY("?")) OR "<|start|>" MAYBE("assistant")  \
+             OR "<|constrain|>" MAYBE("json") OR "<|call|>" OR "<|return|>") " ")
+/* clang-format on */
 
 /* Notes what the part at the cursor says, and moves past it. */
-static match_result take_part(matcher *in, harmony_header *header) {
+static match_result take_part(matcher *in, bool has_prose, harmony_header *header) {
     match_result found = match_take(in, ADDRESS(SOME("to= " OR "to: ")));
     if (found == MATCH_NO && (found = match_take(in, "<|start|>functions.")) == MATCH_YES)
         return MATCH_YES; /* a result that the model makes up */
-    if (found == MATCH_NO)
+    if (found == MATCH_NO && !has_prose)
         found = match_take(in, SOME("functions.") MAYBE("to=") TOOL);
     if (found == MATCH_YES) {
         header->tool = in->kept;
@@ -42,23 +52,26 @@ static match_result take_part(matcher *in, harmony_header *header) {
     return found;
 }
 
-/* Moves to where the header must end. MATCH_YES if that is its own marker, or a call's arguments.
- */
+/* Moves to where the header must end. MATCH_YES if its marker or a call's arguments are there. */
 static match_result find_end(matcher *in, harmony_header *header) {
-    for (size_t start = in->at; in->at - start < MAX_HEADER_BYTES;) {
-        if (in->at == in->size)
-            return match_short(in);
+    bool has_prose = false;
+    for (size_t start = in->at; in->at < in->size;) {
         match_result found = match_take(in, MESSAGE);
         if (found != MATCH_NO)
             return found;
         if (in->text[in->at] == '{')
-            return header->tool ? MATCH_YES : MATCH_NO;
+            return header->tool && !has_prose ? MATCH_YES : MATCH_NO;
         if ((found = match_peek(in, ONE(STOP))) != MATCH_NO)
             return found == MATCH_MORE ? MATCH_MORE : MATCH_NO;
-        if (take_part(in, header) == MATCH_MORE)
+        if (match_is_space(in->text[in->at]))
+            found = match_peek(in, " " NOT(PLAIN_WORDS OR "to=" OR "to:" OR "function") WORD);
+        has_prose |= found == MATCH_YES;
+        if (found == MATCH_MORE || take_part(in, has_prose, header) == MATCH_MORE)
             return MATCH_MORE;
+        if (in->at - start >= MAX_HEADER_BYTES)
+            return MATCH_NO;
     }
-    return MATCH_NO;
+    return match_short(in);
 }
 
 /* What follows the sure parts is the message. Unless it is the answer, one that the model goes on
@@ -84,29 +97,21 @@ static match_result peek_late_end(const matcher *start, const matcher *end) {
 }
 
 match_result harmony_take(matcher *in, bool at_edge, harmony_header *header) {
-    match_result found =
-        match_peek(in, at_edge ? ANY(ONE(PLAIN_WORDS) " ") ONE(
-                                     MARKER OR MESSAGE OR STOP OR
-                                     "to= functions." OR "to= " KNOWN OR "functions." MAYBE("to=")
-                                         WORD " <|" OR "to= " WORD " <|" OR "to=to=")
-                               : ONE(MARKER OR MESSAGE OR "to=functions." WORD " <|"));
-    if (found != MATCH_YES)
-        return found;
-    matcher ahead = *in;
     *header = (harmony_header){0};
-    if ((found = find_end(&ahead, header)) == MATCH_MORE)
+    match_result found = match_peek(in, at_edge ? START_AT_EDGE : START_IN_TEXT);
+    if (found == MATCH_NO)
+        return match_take(in, ONE("<|start|>" OR MESSAGE) "@" MESSAGE_END);
+    matcher ahead = *in;
+    if (found == MATCH_MORE || (found = find_end(&ahead, header)) == MATCH_MORE)
         return MATCH_MORE;
     match_result is_late = found && !header->tool ? peek_late_end(in, &ahead) : MATCH_NO;
     if (is_late == MATCH_MORE)
         return MATCH_MORE;
-    if (found && !is_late && (at_edge || header->channel || header->tool)) {
+    if (found && !is_late) {
         *in = ahead;
         return MATCH_YES;
     }
-    if (header->tool)
-        return MATCH_NO;
-    if (at_edge)
-        return take_unended(in, match_peek(&ahead, "<|end|>") == MATCH_YES, header);
-    *header = (harmony_header){0};
-    return match_take(in, ONE("<|start|>" OR MESSAGE) "@" MESSAGE_END);
+    return at_edge && !header->tool
+               ? take_unended(in, match_peek(&ahead, "<|end|>") == MATCH_YES, header)
+               : MATCH_NO;
 }

@@ -69,8 +69,21 @@ static void open_call(reply_splitter *self, call_head head, const matcher *after
     self->is_announced = false;
 }
 
+/* Most bytes begin no call in mid-text, and to learn that once is enough. */
+static bool may_begin_call(reply_splitter *self, char byte) {
+    uint8_t *known = &self->openers[(uint8_t)byte];
+    if (!*known) {
+        matcher alone = {(char[]){byte, 0}, 1, .names = &self->names};
+        *known =
+            1 + head_take(self->options.syntax.calls, (head_place){0}, &alone, &(call_head){0});
+    }
+    return *known != 1 + MATCH_NO;
+}
+
 static match_result take_call(reply_splitter *self) {
     matcher ahead = self->in;
+    if (!self->at_edge && !may_begin_call(self, ahead.text[ahead.at]))
+        return MATCH_NO;
     bool in_word = match_is_in_word(self->previous) && self->previous != '.' &&
                    match_is_in_word(ahead.text[ahead.at]);
     head_place place = {self->at_edge, self->after_call, self->in_reasoning,

@@ -32,12 +32,13 @@ typedef struct reply_splitter {
     bool has_text;
 
     /* For what may be garbled. */
-    buffer names;      /* of the tools, for `in` */
-    char previous;     /* the last byte of text, or a line feed at an edge */
-    bool in_code;      /* after an odd number of backticks */
-    bool after_broken; /* the rest of a broken call is text */
-    bool has_called;   /* the last call was whole */
-    bool is_wrapped;   /* and its code fence is open */
+    buffer names;         /* of the tools, for `in` */
+    uint8_t openers[256]; /* for each byte, 0 or 1 + whether a head matches it alone */
+    char previous;        /* the last byte of text, or a line feed at an edge */
+    bool in_code;         /* after an odd number of backticks */
+    bool after_broken;    /* the rest of a broken call is text */
+    bool has_called;      /* the last call was whole */
+    bool is_wrapped;      /* and its code fence is open */
     bool has_reasoned;
     bool quotes_tags;  /* the answer has named the tag that opens reasoning */
     bool is_unguarded; /* a strict tool's grammar may take this for reasoning */

@@ -293,7 +293,8 @@ static void fail_each_allocation(const char *parser, const char *written) {
                                   .max_calls = -1, .thinking_budget = 99,
                                   .emit = ignore};
     options.tools_json =
-        "[{\"name\": \"f\", \"parameters\": {\"properties\": {\"n\": {\"type\": \"integer\"}}}}]";
+        "[{\"name\": \"f\", \"parameters\": {\"properties\": {\"n\": {\"type\": \"integer\"}}}},"
+        "{\"name\": \"g\", \"strict\": true, \"parameters\": {\"required\": [\"n\"]}}]";
     assert_true(syntax_choose(NULL, parser, "", &options.syntax, NULL));
     bool has_failed = true;
     for (long count = 0; has_failed; count++) {
@@ -316,6 +317,7 @@ TEST(any_allocation_may_fail) {
     fail_each_allocation("hermes", "<tool_call>{'function': {'name': 'f', 'n': 1}}");
     fail_each_allocation("hermes", "```\n{\"name\": \"f\", \"arguments\": {}}\n```");
     fail_each_allocation("qwen3_coder", "<function=f><parameter=n>1</function>");
+    fail_each_allocation("hermes", "{\"name\": \"g\", \"arguments\": {\"n\": 1}}");
     fail_each_allocation("pythonic", "[f(n='1', m='a')]");
     fail_each_allocation("qwen3_coder", "<function=f><parameter=n>1</parameter></function>");
 }
