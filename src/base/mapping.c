@@ -180,7 +180,8 @@ static void watch(mapping *self) {
     }
     read_notices(); /* those that are due were not meant for this mapping */
     self->watch = start_watch(self);
-    self->was_touched = self->has_changed = false;
+    self->has_changed = false;
+    self->was_touched = false;
 }
 
 /* A notice comes a moment after the change that it tells of. */
