@@ -320,7 +320,7 @@ def test_a_bound_answer_is_read_as_it_stands(parse):
     for reply in ENVELOPE, f"```json\n{ENVELOPE}\n```":
         (answer,) = parse("hermes", reply, is_json=True)
         assert answer["parts"] == [["text", reply]]
-    calls = [("save", {"path": "a\n<parameter=text>\nb"})]
+    calls = [("save", {"path": "a <parameter=text>\nb"})]
     (answer,) = parse("qwen3_coder", FORMATS["qwen"][1](calls), is_forced=True)
     assert is_read_as(answer, calls)
 

@@ -459,6 +459,16 @@ def test_each_format_may_write_its_own_calls(play, name):
     assert (free[0].calls, free[2].calls, free[3].text) == (good, [("now", {"x": 1})], replies[3])
 
 
+@pytest.mark.parametrize("name, closing", [("qwen", "</parameter>\n"), ("glm", "</arg_value>\n")])
+def test_a_bound_call_may_leave_a_value_unclosed(play, name, closing):
+    parser, write = WRITERS[name]
+    calls = [("sky", GOOD)]
+    reply = write(calls).replace(closing, "", -1 if name == "qwen" else 1)
+    request = {"tools": [function("sky", SKY, strict=True)], "reply": reply}
+    for answer in play([request, request | {"must_call": True}], parser):
+        assert (answer.ended, answer.calls) == (True, calls)
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_strict_call_that_was_freely_begun_ends_valid(play, name):
     parser, write = WRITERS[name]

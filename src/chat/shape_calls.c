@@ -119,7 +119,16 @@ static notation_kind notation_of(call_body body) {
                                  : NOTATION_JSON;
 }
 
-static const automaton *raw_text(shaper *self, const char *end, unsigned other_types) {
+static void add_value_ends(const call_syntax *calls, buffer *expression) {
+    const char *ends[] = {calls->tags.value_end, calls->tags.next_key, calls->tags.last};
+    for (size_t i = 0; i < COUNT_OF(ends) && ends[i]; i++) {
+        buffer_add_string(expression, i ? "|" : "");
+        add_literal_part(expression, ends[i]);
+    }
+}
+
+/* With no `quote`, it lies between tags. */
+static const automaton *raw_text(shaper *self, const char *quote, unsigned other_types) {
     static const struct {
         unsigned types;
         const char *look;
@@ -130,7 +139,10 @@ static const automaton *raw_text(shaper *self, const char *end, unsigned other_t
                  {TYPE_OBJECT, "\\{"}};
     buffer expression = {0};
     buffer_add_string(&expression, CONTROL_CHARACTER "|");
-    add_literal_part(&expression, end);
+    if (quote)
+        add_literal_part(&expression, quote);
+    else
+        add_value_ends(self->model->syntax.calls, &expression);
     for (size_t i = 0; i < COUNT_OF(looks); i++)
         if (looks[i].types & other_types)
             buffer_add_format(&expression, "|^" SPACES "%s", looks[i].look);
@@ -142,8 +154,7 @@ static const automaton *bare_text(void *user, const char *key) {
     shaper *self = user;
     unsigned types = typing_allowed(self->function, key ? key : "");
     if (!self->bare_texts[types])
-        self->bare_texts[types] = raw_text(self, self->model->syntax.calls->tags.value_end,
-                                           types & TYPE_STRING ? types : ~0u);
+        self->bare_texts[types] = raw_text(self, NULL, types & TYPE_STRING ? types : ~0u);
     return self->bare_texts[types];
 }
 
@@ -154,11 +165,15 @@ static schema_notation describe_notation(shaper *self, notation_kind kind) {
         notation.quote = shape_pattern(self, LITERAL_GEMMA_QUOTE, "");
         notation.texts = raw_text(self, LITERAL_GEMMA_QUOTE, 0);
     } else if (kind == NOTATION_TAGS) {
+        buffer ends = {0};
+        add_value_ends(calls, &ends);
         notation.before_key = shape_pattern(self, calls->tags.key, "");
         notation.after_key = after_name(self, calls->tags.key, "");
         notation.after_value = shape_pattern(self, calls->tags.value_end, "");
         notation.end = shape_pattern(self, calls->tags.end, "");
-        notation.texts = shape_avoiding(self, calls->tags.value_end);
+        notation.next_key = shape_pattern(self, calls->tags.next_key, "");
+        notation.last = calls->tags.last ? shape_pattern(self, calls->tags.last, "") : TERM_NEVER;
+        notation.texts = compile_opposite(self, &ends);
     }
     return notation;
 }

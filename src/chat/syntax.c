@@ -37,8 +37,11 @@ static const reasoning_syntax harmony_channels = {
 
 /* ---- Calls ----------------------------------------------------------------------------------- */
 
-#define QWEN_TAGS \
-    { " <parameter=%>~", "~</parameter>", " </function>" }
+#define QWEN_TAGS                                           \
+    {                                                       \
+        " <parameter=%>~", "~</parameter>", " </function>", \
+            "\n<parameter=", "\n</function>\n</tool_call>"  \
+    }
 
 static const call_syntax hermes = {
     "hermes",
@@ -61,7 +64,7 @@ static const call_syntax qwen3_coder = {
 static const call_syntax glm = {
     "glm45",
     FORMS({"<tool_call> $ @<", BODY_TAGS}),
-    .tags = {" <arg_key>%</arg_key> <arg_value>", "</arg_value>", " </tool_call>"},
+    .tags = {" <arg_key>%</arg_key> <arg_value>", "</arg_value>", " </tool_call>", "<arg_key>"},
     .end_token = "<|observation|>",
     .garbled = &garbling_glm,
 };

@@ -68,6 +68,9 @@ typedef struct call_syntax {
     const char *closers[5]; /* dropped after a call */
     struct {
         const char *key, *value_end, *end;
+        /* Literal. In a call that a grammar holds, these end a value that was left unclosed, and so
+         * cannot be in one: the start of a key; and the end of the call, or NULL. */
+        const char *next_key, *last;
     } tags;                  /* for BODY_TAGS */
     const char *name_prefix; /* dropped from a name, if not NULL */
     const char *end_token;   /* or NULL: with this the model awaits the results */

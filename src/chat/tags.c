@@ -192,6 +192,9 @@ static match_result take_end(call_reader *call, matcher *in) {
     if (in->text[in->at] != '<' && in->text[in->at] != '\n')
         return MATCH_NO;
     match_result found = value->sure ? MATCH_NO : take_any_closing(call, in);
+    if (found == MATCH_NO && call->is_exact &&
+        (found = match_peek(in, call->syntax->tags.next_key)) == MATCH_NO)
+        found = match_peek(in, call->syntax->tags.last);
     if (found != MATCH_NO || call->is_exact)
         return found;
     if (!value->sure && (found = take_unclosed_end(call, in)) == MATCH_YES)

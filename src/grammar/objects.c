@@ -28,7 +28,7 @@ typedef struct object_writer {
     term other;          /* a member that is not named */
     int32_t other_count; /* at least so many keys are there for those, up to `min` */
     bool has_tags;
-    term first_gap, gap, last_gap, close;
+    term first_gap, gap, last_gap, empty, close;
 } object_writer;
 
 static const automaton *pattern_text(schema_compiler *self, const char *pattern) {
@@ -57,8 +57,7 @@ static const automaton *bare_keys(schema_compiler *self, value_place place) {
 static term frame_key(schema_compiler *self, term key, value_place place) {
     grammar *rules = self->rules;
     if (has_tags(self, place))
-        return TERM_JOIN(rules, self->notation->before_key, term_mark(rules, MARK_TAG_KEY), key,
-                         self->notation->after_key);
+        return TERM_JOIN(rules, term_mark(rules, MARK_TAG_KEY), key, self->notation->after_key);
     return TERM_JOIN(rules, key, term_string(rules, has_keywords(self, place) ? "=" : ":"),
                      term_maybe(rules, term_string(rules, " ")));
 }
@@ -104,7 +103,7 @@ static term write_member(object_writer *self, term key, const char *name, clause
         return term_then(compiler->rules, key, clause_rule(compiler, value));
     value->place = PLACE_TAGGED;
     value->bare_text = notation->bare_text(notation->user, name);
-    return TERM_JOIN(compiler->rules, key, clause_rule(compiler, value), notation->after_value);
+    return term_then(compiler->rules, key, clause_rule(compiler, value));
 }
 
 clause clause_member(schema_compiler *self, const clause *object, const char *key) {
@@ -288,7 +287,7 @@ static void gather_keys(object_writer *self) {
 static term write_ending(object_writer *self, int32_t count) {
     grammar *rules = self->compiler->rules;
     int32_t missing = self->min - count;
-    term ways = missing <= 0 ? (count ? self->last_gap : TERM_EMPTY) : TERM_NEVER;
+    term ways = missing <= 0 ? (count ? self->last_gap : self->empty) : TERM_NEVER;
     if (missing <= self->other_count && count < self->max) {
         term more =
             term_repeat(rules, term_then(rules, self->gap, self->other), MAX(missing - 1, 0),
@@ -298,6 +297,18 @@ static term write_ending(object_writer *self, int32_t count) {
                                  self->last_gap));
     }
     return term_then(rules, ways, self->close);
+}
+
+/* Only a closing tag can be marked, so one must come before a key that may be a repeat. */
+static void use_tags(object_writer *self, const schema_notation *tags) {
+    grammar *rules = self->compiler->rules;
+    term mark = self->other ? term_mark(rules, MARK_TAG_NEXT) : TERM_EMPTY;
+    self->first_gap = tags->before_key;
+    self->gap = term_or(rules, TERM_JOIN(rules, tags->after_value, mark, tags->before_key),
+                        self->other ? TERM_NEVER : tags->next_key);
+    self->last_gap = term_or(rules, term_then(rules, tags->after_value, tags->end), tags->last);
+    self->empty = tags->end;
+    self->close = TERM_EMPTY;
 }
 
 /* Works backwards. rests[n] is what may follow once n members have been written; without a
@@ -329,18 +340,18 @@ term schema_write_object(schema_compiler *compiler, const clause *all) {
                           .has_tags = has_tags(compiler, all->place)};
     bool is_call = has_keywords(compiler, all->place);
     term open = self.has_tags ? TERM_EMPTY : term_string(rules, is_call ? "(" : "{");
-    self.first_gap = self.last_gap = self.has_tags ? TERM_EMPTY : compiler->space;
-    self.gap = self.has_tags ? TERM_EMPTY : compiler->comma;
-    self.close = self.has_tags ? compiler->notation->end : term_string(rules, is_call ? ")" : "}");
+    self.first_gap = self.last_gap = compiler->space;
+    self.gap = compiler->comma;
+    self.empty = TERM_EMPTY;
+    self.close = term_string(rules, is_call ? ")" : "}");
     gather_keys(&self);
     self.other_count = self.min;
     if (clause_invites_others(all) || (size_t)self.min > self.names.keys.count)
         self.other = write_unnamed(&self);
-    if (self.other) {
+    if (self.other)
         open = term_then(rules, open, term_mark(rules, self.has_tags ? MARK_TAGS : MARK_DISTINCT));
-        self.other = term_then(rules, self.other,
-                               self.has_tags ? term_mark(rules, MARK_TAG_NEXT) : TERM_EMPTY);
-    }
+    if (self.has_tags)
+        use_tags(&self, compiler->notation);
     term whole = term_then(rules, open, write_members(&self));
     numbering_free(&self.names);
     free(self.keys.items);

@@ -14,8 +14,10 @@ typedef enum notation_kind {
 /* How values are written. In all but JSON, the outermost must be an object. */
 typedef struct schema_notation {
     notation_kind kind;
-    term quote;                                   /* Gemma's mark */
-    term before_key, after_key, after_value, end; /* tags */
+    term quote; /* Gemma's mark */
+    /* Tags. Where a value is left unclosed, `next_key` stands for after_value and before_key, and
+     * `last` for after_value and end. */
+    term before_key, after_key, after_value, end, next_key, last;
     const automaton *texts; /* that a string between quotes may hold; NULL for any */
     /* For tags: the bare strings that are read back as they are, under this key; NULL means any. */
     const automaton *(*bare_text)(void *user, const char *key);
