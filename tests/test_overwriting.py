@@ -18,7 +18,6 @@ from serving import (
     begin_reply,
     chunks_of,
     error_of,
-    message,
     serve,
     until,
     user,
@@ -86,7 +85,7 @@ def test_health_tells_of_it_before_any_request_fails(folder):
 def test_an_answer_ends_in_an_error_and_has_no_wrong_token(folder, change):
     with (
         serve(folder, *ON_CPU, "--idle-timeout", 86400) as server,
-        server.connect(message(TEXT, SONG), window=1024) as line,
+        server.send(TEXT, SONG) as line,
         begin_reply(line) as reply,
     ):
         server.when(lambda now: now["ingle_generated_tokens_total"] > 0)

@@ -543,21 +543,22 @@ def test_a_stream_that_was_kept_alive_goes_on_when_its_model_has_loaded(tmp_path
             assert stream.get_final_text() == "I am a."
 
 
-@pytest.mark.threads
+@pytest.mark.slow
 def test_a_slow_reader_gives_way_to_a_request_that_waits():
     link("a", "b")
-    body = {"model": "a", "prompt": asked("sing"), "stream": True, "logprobs": 20, "n": 8}
+    body = {"model": "a", "prompt": asked("sing"), "stream": True, "logprobs": 20}
     with (
         serve(None, *FITS_ONE, "--idle-timeout", 8) as server,
-        server.connect(message(TEXT, body | {"max_tokens": 60000}), window=1024) as line,
+        server.send(TEXT, body | {"max_tokens": 60000}) as line,
         begin_reply(line) as reply,
         ThreadPoolExecutor() as pool,
     ):
         asking = {"model": "b", "messages": user("Who?")}
         answered = pool.submit(until, lambda: server.ask(CHAT, asking).status == 200)
-        while not wait([answered], timeout=0.05).done:
-            with contextlib.suppress(ConnectionError, IncompleteRead):
-                reply.read(5000)
+        while not wait([answered], timeout=0.25).done:
+            if measured(server, WAITING)["a"]:  # it has paused for us
+                with contextlib.suppress(ConnectionError, IncompleteRead):
+                    reply.read(200000)
         assert answered.result()
         until(lambda: re.search("error=slow_reader| 499 ", server.log()))  # 499 if we stalled
 

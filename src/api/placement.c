@@ -11,7 +11,7 @@
 #include <string.h>
 
 /* Kept back from a limit on reserved memory, for the tokenizer, requests, later threads' stacks and
- * malloc's arenas: the least, and a further eighth of the limit up to the most. */
+ * malloc's arenas: the least, and an eighth of what the weights leave, up to the most. */
 enum { LEAST_HEADROOM = 48000000, MOST_HEADROOM = 1000000000 };
 
 static bool has_draft(const placement *self) {
@@ -69,11 +69,11 @@ static bool check_limits(placement *self, ingle_error *error) {
 }
 
 /* By now the files are mapped and the device's threads have their stacks, so those are counted. */
-static void heed_reservation_limit(backend *device) {
+static void heed_reservation_limit(backend *device, uint64_t weight_bytes) {
     if (device->type != &backend_cpu && device->type != &backend_reference)
         return;
     uint64_t bytes = system_reservable_bytes();
-    uint64_t headroom = MIN(LEAST_HEADROOM + bytes / 8, MOST_HEADROOM);
+    uint64_t headroom = MIN(LEAST_HEADROOM + (bytes - MIN(bytes, weight_bytes)) / 8, MOST_HEADROOM);
     bytes = bytes > headroom ? bytes - headroom : 1; /* 0 would mean that it is not known */
     if (bytes < device->memory_bytes) {
         device->memory_bytes = bytes;
@@ -123,7 +123,7 @@ static bool compile(placement *self, ingle_error *error) {
 
 static bool settle(placement *self, ingle_error *error) {
     uint64_t whole_bytes = self->device->memory_bytes;
-    heed_reservation_limit(self->device);
+    heed_reservation_limit(self->device, self->info->weight_bytes);
     bool is_limited = self->device->memory_bytes < whole_bytes;
     if (choose_sizes(self, error))
         return self->only_sizes || compile(self, error);
