@@ -63,7 +63,11 @@ def test_random_weights_finish_random_schemas():
 def test_batches_and_drafts_change_no_token(source):
     row = {"properties": {"some long name": {"enum": ["left", "right"]}, "n": {"maximum": 99}}}
     table = {"items": row | {"required": ["some long name"]}, "minItems": 5, "maxItems": 6}
+    names = {"enum": [f"some long name {n}" for n in range(6)]}
     schemas = [table, table, *map(random_schema, range(4))]
+    schemas.append({"items": names, "uniqueItems": True, "minItems": 6})
+    schemas.append({"propertyNames": {"pattern": "^long name [a-f]$"}, "minProperties": 6})
+    schemas[-1]["additionalProperties"] = {"const": 1}
     work = held_to(schemas, tokens=[1, 2, 3], max_tokens=200, top_logprobs=2)
     work[0]["temperature"] = 0
     work[2] |= {"top_p": 0.9, "top_k": 20, "repetition_penalty": 1.2, "prompt_logprobs": True}
@@ -75,6 +79,7 @@ def test_batches_and_drafts_change_no_token(source):
     options = {"max_model_len": 256, "threads": 2}
     with library(tiny(), no_speculation=True, **options) as api:
         expected = results(api.complete(**one) for one in work)
+        assert share_that_finish(schemas[-2:], api.together(work[-3:-1])) == 1
     if source == "model":
         options["draft_model"] = mlx_copy(tiny(), bits=8)
     with library(tiny(), **options) as api:
@@ -141,6 +146,15 @@ def test_a_bias_that_leaves_no_token_is_an_error(scripted):
     )
     assert (reply.finish, reply.tokens) == ("error", [])
     assert "logit_bias" in reply.last.error
+
+
+def test_a_stop_token_ends_a_bound_answer_only_once_it_is_whole(scripted):
+    ask = {"tokens": [1], "stop_tokens": [ord("!")], "logit_bias": [[ord("!"), 100]], "seed": 1}
+    text, digits = scripted.together(
+        [ask | {"json_schema": '{"type": "string", "maxLength": 5}'}, ask | {"regex": r"\d{3,9}"}]
+    )
+    assert (text.finish, digits.finish, len(digits.text)) == ("end", "end", 3)
+    assert "!" not in json.loads(text.text)
 
 
 BEGUN = json.dumps([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "So"}])

@@ -26,7 +26,8 @@ struct answer_guide {
     ingle_grammar *compiled;
     masker masks;
     text_state state;
-    uint32_t *bits; /* a mask for each row of the step */
+    token_list stops; /* which end the answer, and so may come just where an end token may */
+    uint32_t *bits;   /* a mask for each row of the step */
     size_t capacity;
 };
 
@@ -127,7 +128,13 @@ bool guide_new(request_rules *rules, int32_t vocab_size, const ingle_prompt *pro
         return !binds || error_memory(error);
     }
     self->compiled = compiled;
+    self->stops = (token_list){
+        mem_copy(options->stop_tokens, options->stop_token_count, sizeof *options->stop_tokens),
+        options->stop_token_count};
     *guide = self;
+    if (!self->stops.ids)
+        return error_memory(error);
+    self->masks.stops = &self->stops;
     if (masker_start(&self->masks, compiled->tokens, &compiled->rules))
         self->state = masker_enter(&self->masks, compiled->shape.start);
     return error_pass(&self->masks.rules.shop.fault, error);
@@ -138,6 +145,7 @@ void guide_free(answer_guide *self) {
         return;
     masker_free(&self->masks);
     guide_release(self->compiled);
+    free(self->stops.ids);
     free(self->bits);
     free(self);
 }
@@ -170,7 +178,7 @@ bool guide_take(answer_guide *self, const step_output *output, ingle_error *erro
     return (is_allowed && self->state.rest != TERM_NEVER) ||
            error_set(error, INGLE_ERROR_ARGUMENT,
                      "no token can go on with the answer as its schema requires: logit_bias bans "
-                     "them all, or the vocabulary has none");
+                     "them all, they are stop tokens, or the vocabulary has none");
 }
 
 bool guide_is_done(answer_guide *self) {

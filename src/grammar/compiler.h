@@ -105,6 +105,10 @@ typedef struct schema_compiler {
 
     schema_effort effort;
     numbering clauses; /* whose values are their rules */
+    /* Clauses with no depth or place. A value is one more than where the clause's cases begin in
+     * `cases`, which has their numbers here, and then -1. */
+    numbering bare_clauses;
+    LIST_OF(int32_t) cases;
     int proof_depth;
     bool has_blamed;
 } schema_compiler;

@@ -111,10 +111,22 @@ void masker_fill(masker *self, const text_state *state, uint32_t *mask) {
     for (size_t i = 0; outlook.accepts && i < tokens->ends->count; i++)
         if (tokens->ends->ids[i] >= 0 && tokens->ends->ids[i] < tokens->token_count)
             allow(mask, tokens->ends->ids[i]);
+    for (size_t i = 0; self->stops && i < self->stops->count; i++) {
+        uint32_t token = (uint32_t)self->stops->ids[i];
+        mask[token / 32] = (mask[token / 32] & ~(1u << token % 32)) | (uint32_t)outlook.accepts
+                                                                          << token % 32;
+    }
+}
+
+static bool is_end(const masker *self, int32_t token) {
+    for (size_t i = 0; self->stops && i < self->stops->count; i++)
+        if (self->stops->ids[i] == token)
+            return true;
+    return lexicon_is_end(self->tokens, token);
 }
 
 bool masker_step(masker *self, text_state *state, int32_t token) {
-    if (lexicon_is_end(self->tokens, token))
+    if (is_end(self, token))
         return (state->rest = begin(self, state->rest).accepts ? TERM_EMPTY : TERM_NEVER);
     uint8_t bytes[LEXICON_MAX_TOKEN_BYTES];
     size_t size = lexicon_spell(self->tokens, token, bytes);

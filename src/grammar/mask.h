@@ -8,6 +8,7 @@ enum { MASKER_KEPT = 32, MASKER_SPARE_TERMS = 200000 };
 
 typedef struct masker {
     const lexicon *tokens;
+    const token_list *stops; /* NULL, or further end tokens, which are in the vocabulary */
     grammar rules;
     grammar_reader reader;
     repeat_finder repeats;

@@ -13,9 +13,13 @@ term schema_space(grammar *rules) {
     return term_maybe(rules, term_or(rules, term_string(rules, " "), line));
 }
 
+static int32_t number_clause(schema_compiler *self, numbering *table, const clause *all) {
+    return numbering_add(self->shop, table, all,
+                         offsetof(clause, parts) + all->count * sizeof *all->parts);
+}
+
 term clause_rule(schema_compiler *self, const clause *all) {
-    size_t size = offsetof(clause, parts) + (size_t)all->count * sizeof *all->parts;
-    int32_t number = all->types ? numbering_add(self->shop, &self->clauses, all, size) : -1;
+    int32_t number = all->types ? number_clause(self, &self->clauses, all) : -1;
     if (number < 0)
         return TERM_NEVER;
     int32_t *rule = &self->clauses.keys.items[number].value;
@@ -24,11 +28,43 @@ term clause_rule(schema_compiler *self, const clause *all) {
 
 /* ---- Clauses --------------------------------------------------------------------------------- */
 
-static term write_cases(schema_compiler *self, clause_list *cases) {
+/* Makes its first choice; or if that is no anyOf or oneOf, those that are not. A recursion comes to
+ * the same clause at each depth, so this is done once. Returns a place in `cases`, or -1. */
+static int32_t find_cases(schema_compiler *self, const clause *all) {
+    clause bare = *all;
+    bare.bare_text = NULL;
+    bare.place = bare.depth = 0;
+    int32_t number = number_clause(self, &self->bare_clauses, &bare),
+            first = (int32_t)self->cases.count;
+    if (number < 0 || self->bare_clauses.keys.items[number].value)
+        return number < 0 ? -1 : self->bare_clauses.keys.items[number].value - 1;
+    self->bare_clauses.keys.items[number].value = first + 1;
+    clause_list cases = {0};
+    if (clause_has_role(all, ROLE_ANY_OF) || clause_has_role(all, ROLE_ONE_OF)) {
+        clause_part choice = clause_take_choice(&bare);
+        clause_split(self, &bare, &choice, &cases);
+    } else {
+        clause_expand(self, &bare, ROLE_NOT, self->effort.max_cases, &cases);
+    }
+    for (size_t i = 0; i <= cases.count; i++) {
+        number = i < cases.count ? number_clause(self, &self->bare_clauses, &cases.items[i]) : -1;
+        (void)LIST_ADD(self->shop, self->cases, number);
+    }
+    free(cases.items);
+    return workshop_is_sound(self->shop) ? first : -1;
+}
+
+static term write_cases(schema_compiler *self, const clause *all) {
     term ways = TERM_NEVER;
-    for (size_t i = 0; i < cases->count; i++)
-        ways = term_or(self->rules, ways, clause_rule(self, &cases->items[i]));
-    free(cases->items);
+    clause one;
+    for (int32_t at = find_cases(self, all); at >= 0 && self->cases.items[at] >= 0; at++) {
+        const numbered_key *key = &self->bare_clauses.keys.items[self->cases.items[at]];
+        memcpy(&one, key->bytes, key->size);
+        one.bare_text = all->bare_text;
+        one.place = all->place;
+        one.depth = all->depth;
+        ways = term_or(self->rules, ways, clause_rule(self, &one));
+    }
     return ways;
 }
 
@@ -40,15 +76,9 @@ static term write_listed(schema_compiler *self, const clause *all) {
 }
 
 static term write_clause(schema_compiler *self, const clause *all) {
-    clause rest = *all;
-    clause_part choice = clause_take_choice(&rest);
-    clause_list cases = {0};
-    if (choice.role >= ROLE_NOT)
-        clause_expand(self, all, ROLE_NOT, self->effort.max_cases, &cases);
-    else if (choice.schema)
-        clause_split(self, &rest, &choice, &cases);
-    if (choice.schema)
-        return write_cases(self, &cases);
+    FOR_PARTS (part, all)
+        if (part->role >= ROLE_ANY_OF)
+            return write_cases(self, all);
     if (clause_listed_count(all) >= 0)
         return write_listed(self, all);
     unsigned types = clause_meant_types(all);
@@ -103,6 +133,8 @@ static void compiler_free(schema_compiler *self) {
     free(self->facts.items);
     numbering_free(&self->checked);
     numbering_free(&self->clauses);
+    numbering_free(&self->bare_clauses);
+    free(self->cases.items);
     json_object_put(self->derived);
     json_object_put(self->places);
 }
