@@ -89,7 +89,7 @@ static void add_schema(schema_compiler *self, clause *all, json_object *schema, 
     own.watchers = watchers |= own.own_bit;
     all->types &= facts.types;
     add_each(self, all, facts.implied, watchers, depth);
-    if (facts.is_reference || !workshop_is_sound(self->shop))
+    if (facts.is_indirect || !workshop_is_sound(self->shop))
         return;
     if (facts.has_own)
         clause_add_part(self, all, own);

@@ -79,7 +79,7 @@ typedef struct schema_facts {
     /* Arrays of schemas that say what its references and rarer keywords do. A validator of the
      * schema's draft ignores the keywords behind `extras`. */
     json_object *implied, *extras;
-    bool is_reference;    /* and up to draft 7, nothing beside that counts */
+    bool is_indirect;     /* only `implied` counts, as beside a $ref up to draft 7 */
     const bool *overlaps; /* of the branches of its oneOf; NULL until they are needed */
 } schema_facts;
 
@@ -132,7 +132,7 @@ bool schema_is_schema(const json_object *value);
 int schema_draft(const json_object *root);
 /* Whether a validator of the draft knows the keyword. */
 bool schema_draft_has(int draft, const char *name);
-/* Checks the keywords of a schema that is an object. If lenient, removes those that are of no use.
+/* Checks the keywords of a schema that is an object. If lenient, passes over those of no use.
  */
 schema_facts schema_study(schema_compiler *self, json_object *schema);
 /* The types that its keywords are about, other than enum and const. */

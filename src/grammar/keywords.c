@@ -247,28 +247,47 @@ static bool try_keyword(schema_compiler *self, const char *name, json_object *va
 }
 
 /* A member's schema that is none allows anything, so that the others still count. */
-static void mend_properties(schema_compiler *self, json_object *properties) {
+static json_object *mend_properties(schema_compiler *self, json_object *properties) {
     if (!json_object_is_type(properties, json_type_object))
-        return;
+        return NULL;
+    json_object *made = schema_derive(self, "{}", "properties", properties);
     json_object_object_foreach(properties, name, member) {
-        if (!schema_is_schema(member))
-            derived_put(self, properties, name, schema_derive(self, "true", NULL, NULL));
+        derived_put(self, made, name,
+                    schema_is_schema(member) ? member : schema_derive(self, "true", NULL, NULL));
     }
+    return made;
 }
 
-static void remove_useless(schema_compiler *self, json_object *schema) {
-    mend_properties(self, json_get(schema, "properties"));
-    for (const keyword *known = keywords; known < keywords + COUNT_OF(keywords); known++) {
-        json_object *value;
-        if (!workshop_spend(self->shop, 2) ||
-            !json_object_object_get_ex(schema, known->name, &value) ||
-            (!check_form(known->form, value) && try_keyword(self, known->name, value)))
-            continue;
-        json_object_object_del(schema, known->name);
-        if (strcmp(known->name, "patternProperties") == 0)
-            derived_put(self, schema, "additionalProperties",
-                        schema_derive(self, "true", NULL, NULL));
+static bool is_useful(schema_compiler *self, const char *name, json_object *value) {
+    const keyword *known = find_keyword(name);
+    return !workshop_spend(self->shop, 8) || !known ||
+           (!check_form(known->form, value) && try_keyword(self, name, value));
+}
+
+/* NULL if all its keywords can be enforced; or else a copy without the others, and without its
+ * references, which depend on where it is. */
+static json_object *useful_part(schema_compiler *self, json_object *schema) {
+    json_object *made = NULL;
+    json_object_iter member;
+    json_object_object_foreachC(schema, member) {
+        if (!made && !is_useful(self, member.key, member.val))
+            made = schema_derive(self, "{}", "useful", schema);
     }
+    if (!made)
+        return NULL;
+    json_object_set_userdata(made, NULL, NULL); /* it still says what its author expects */
+    bool lacks_patterns = false;
+    json_object_object_foreach(schema, name, value) {
+        if (*name != '$' && is_useful(self, name, value))
+            derived_put(self, made, name, value);
+        else if (strcmp(name, "properties") == 0 && (value = mend_properties(self, value)))
+            derived_put(self, made, name, value);
+        else
+            lacks_patterns |= strcmp(name, "patternProperties") == 0;
+    }
+    if (lacks_patterns)
+        derived_put(self, made, "additionalProperties", schema_derive(self, "true", NULL, NULL));
+    return made;
 }
 
 /* Returns whether any of the keywords belongs in a clause. */
@@ -344,9 +363,9 @@ static json_object *list_for(const schema_compiler *self, const schema_facts *fa
 
 static void read_references(schema_compiler *self, json_object *schema, schema_facts *facts) {
     static const char *const names[] = {"$ref", "$dynamicRef", "$recursiveRef"};
-    for (size_t i = 0; i < (facts->is_reference ? 1 : COUNT_OF(names)); i++) {
+    for (size_t i = 0; i < (facts->is_indirect ? 1 : COUNT_OF(names)); i++) {
         json_object *target =
-            json_get(schema, names[i]) ? schema_resolve(self, schema, names[i]) : NULL;
+            json_get_string(schema, names[i]) ? schema_resolve(self, schema, names[i]) : NULL;
         if (target)
             derived_append(self, list_for(self, facts, names[i]), target);
     }
@@ -404,14 +423,17 @@ schema_facts schema_study(schema_compiler *self, json_object *schema) {
                           self->draft < DRAFT_2019 && json_get_string(schema, "$ref")};
     if (!facts.implied || !facts.extras)
         (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
-    if (!facts.is_reference) {
-        if (self->is_lenient && !schema_is_derived(schema))
-            remove_useless(self, schema);
+    json_object *stand_in = self->is_lenient && !facts.is_indirect && !schema_is_derived(schema)
+                                ? useful_part(self, schema)
+                                : NULL;
+    if (stand_in)
+        derived_append(self, facts.implied, stand_in);
+    else if (!facts.is_indirect)
         facts.has_own = check_keywords(self, schema);
-    }
     if (workshop_is_sound(self->shop))
         read_references(self, schema, &facts);
-    if (!facts.is_reference && workshop_is_sound(self->shop)) {
+    facts.is_indirect |= stand_in != NULL;
+    if (!facts.is_indirect && workshop_is_sound(self->shop)) {
         read_types(self, schema, &facts);
         read_dependencies(self, schema, &facts);
         read_draft_3(self, schema, &facts);

@@ -269,7 +269,7 @@ static void oppose(opposer *self) {
     narrower.types &= ~facts.types;
     offer(self, &narrower);
     oppose_each(self, facts.implied);
-    if (facts.is_reference || !workshop_is_sound(self->compiler->shop))
+    if (facts.is_indirect || !workshop_is_sound(self->compiler->shop))
         return;
     unsigned types = self->rest->types & facts.types;
     oppose_keyword(self, "enum", ROLE_NOT_ENUM, types);

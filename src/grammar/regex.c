@@ -160,7 +160,8 @@ static void close_over(compiler *self, int context) {
         self->key.count = 1;
         (void)LIST_ADD(self->shop, self->key, ANY_REST);
     }
-    qsort(self->key.items + 1, self->key.count - 1, sizeof(int32_t), compare_numbers);
+    if (self->key.count > 2)
+        qsort(self->key.items + 1, self->key.count - 1, sizeof(int32_t), compare_numbers);
 }
 
 static bool holds(const regex_range *ranges, size_t count, uint32_t code) {

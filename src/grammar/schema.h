@@ -26,8 +26,7 @@ typedef struct schema_notation {
 
 typedef struct schema_options {
     bool only_objects;
-    /* What cannot be enforced is left out, so that the grammar may allow more than the schema. That
-     * changes the schema. */
+    /* What cannot be enforced is left out, so that the grammar may allow more than the schema. */
     bool is_lenient;
     json_object *other_names; /* or NULL: an array of what an outermost "name" must not be */
 } schema_options;
