@@ -25,7 +25,9 @@ def test_what_cannot_run_is_refused_before_its_weights(engine, hub):
     config = json.dumps(read_config(tiny()) | {"model_type": "quagga"}).encode()
     hub.publish(MODEL, files | {"config.json": config})
     hub.publish("test/mute", {k: v for k, v in files.items() if k != "tokenizer.json"})
-    for name, cause in [(MODEL, "quagga"), ("test/mute", "no tokenizer.json")]:
+    hub.publish("test/other", files | {"tokenizer.json": b'{"model": {"type": "Unigram"}}'})
+    causes = {MODEL: "quagga", "test/mute": "no tokenizer.json", "test/other": "Unigram"}
+    for name, cause in causes.items():
         with pytest.raises(Refused, match=cause):
             engine.load(name, endpoint=hub.url)
     assert not hub.downloads("model.safetensors")

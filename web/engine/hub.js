@@ -62,6 +62,12 @@ async function chooseWeights(names, index) {
   return indexed.length ? indexed : names.filter((name) => WEIGHTS_FILE.test(name));
 }
 
+/** The library reads the tokenizer only with the weights, which is too late to save their download. */
+async function checkTokenizer(name, blob) {
+  const type = await blob.text().then((text) => JSON.parse(text).model.type).catch(() => null);
+  if (type && type !== "BPE") throw new IngleError("unsupported", `${name} has a tokenizer of the type ${type}; only BPE is supported`);
+}
+
 /** How long a hub that limits requests asks to be left alone, or 0. See hub/http.c. */
 function pauseSeconds({ status, headers }) {
   if (status !== 429) return 0;
@@ -178,12 +184,14 @@ export class HubModel {
   /** Adds all but the weights to a Map. A model that is whole in the cache needs no network. */
   async addText(files) {
     if (this.keeps) this.#cache = await withCaches((all) => all.open(cacheName(this.name, this.endpoint)));
-    this.#listing = (this.refresh ? null : await this.#savedListing()) ?? (await this.#list());
+    const saved = this.refresh ? null : await this.#savedListing();
+    this.#listing = saved ?? (await this.#list());
     if (!this.#listing.sizes.some(([file]) => file.endsWith(".safetensors")))
       throw new IngleError("unsupported", `${this.name} has no safetensors files; ingle reads Hugging Face and MLX checkpoints, and not GGUF, ONNX or pickles`);
     if (!this.#listing.sizes.some(([file]) => file === "tokenizer.json"))
       throw new IngleError("not_found", `${this.name} has no tokenizer.json; choose a version of the model that has one`);
     await this.#fetchInto(files, (file) => TEXT_FILE.test(file));
+    if (!saved) await checkTokenizer(this.name, files.get("tokenizer.json"));
   }
 
   async addWeights(files) {
