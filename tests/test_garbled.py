@@ -148,6 +148,9 @@ MEANT = [
     arguments(f"{ARGUMENTS},"),
     hermes(ENVELOPE.replace('"', "'")),
     hermes(ENVELOPE[:-2]),
+    hermes(ENVELOPE[1:]),
+    hermes(ENVELOPE.replace("save", "functions.save")),
+    ("hermes", f"````json\r\n{ENVELOPE}\r\n````"),
     hermes(ENVELOPE.replace("{", "{{").replace("}", "}}")),
     hermes(ENVELOPE.replace("arguments", "parameters")),
     hermes(ENVELOPE.replace("arguments", "args").replace("name", "tool")),
@@ -227,6 +230,9 @@ OTHER = dumps({"name": "save", "arguments": SECOND[1]})
         ("hermes", f"So.\n{ENVELOPE}\n</tool_call>", [FIRST], "So."),
         ("hermes", f"<tool_call>{ENVELOPE}\nSo.</tool_call>", [FIRST], "So."),
         ("hermes", f"<tool_call>{ENVELOPE}</tool_call>```c\nx\n```", [FIRST], "```c\nx\n```"),
+        ("hermes", f"<tool_call>{ENVELOPE} So.", [FIRST], "So."),
+        ("glm47", "<tool_call>now\n<tool_call>now</tool_call>", [("now", {})] * 2, ""),
+        ("qwen3_coder", f"<function=save>{PATH}{HELLO}<function=now>", [FIRST, ("now", {})], ""),
         ("mistral", f"So.save[ARGS]{ARGUMENTS}", [FIRST], "So."),
         ("gemma4", "<|tool_call>call:now<tool_call|>", [("now", {})], ""),
         (*arguments('{"flag": True, "tags": ["a"}'), [("save", {"flag": True, "tags": ["a"]})], ""),
@@ -282,12 +288,22 @@ def test_a_value_may_hold_the_tags_of_a_call(parse):
         ("qwen3_coder", "<tool_call>\n<function=save>\n<parameter=text>\na\n</parameter>"),
         qwen(f"{PATH}And then:\n{HELLO}"),
         qwen(f"{HELLO}\na.md\n</parameter>"),
+        hermes(f'{{"name": "save"}} {ARGUMENTS}'),
+        ("glm47", f"<tool_call>save<arg_key>path</arg_key><arg_value>b</arg_value>{GLM_REST}"),
         gemma("{path:'it's'}"),
     ],
 )
 def test_a_call_with_no_clear_reading_is_broken_and_kept(parse, parser, reply):
     (answer,) = parse(parser, reply)
     assert (calls_in(answer), joined(answer, "text"), answer["state"]) == ([], reply, "open")
+
+
+def test_a_call_that_is_begun_again_in_mid_value_is_broken(parse):
+    for name in "qwen", "glm":
+        parser, write = FORMATS[name]
+        start = write([FIRST]).partition(".md")[0]
+        (answer,) = parse(parser, start + write([FIRST]))
+        assert (calls_in(answer), joined(answer, "text")) == ([FIRST], start)
 
 
 @pytest.mark.parametrize("parser", PARSERS)

@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+#define NAMESPACE "functions." /* which models that know it write in any syntax */
+
 /* Each stage reads on, and returns CALL_READING once it has handed over to another. */
 enum { NAME, BODY, ENVELOPE, ENVELOPE_VALUE, INNER_ENVELOPE, ARGUMENTS, TAG, TAGGED_VALUE, TAIL };
 
@@ -28,7 +30,7 @@ static bool is_envelope(const call_reader *call) {
 static bool begins_plainly(const call_reader *call) {
     const buffer *json = &call->envelope.json;
     matcher in = {buffer_string(json), json->size, .is_end = true, .names = &call->name};
-    return !call->envelope.is_mended && !call->is_nested &&
+    return !call->envelope.is_mended && !call->is_reshaped &&
            match_take(&in, "{ " MAYBE("\"type\" : \"function\" , ") "\"name\" : \"" KNOWN "\"");
 }
 
@@ -48,7 +50,13 @@ static void list_keys(call_reader *call) {
 }
 
 static call_event announce(call_reader *call) {
-    const char *prefix = call->syntax->name_prefix;
+    const char *prefix = call->syntax->name_prefix, *whole = buffer_string(&call->name);
+    if (!prefix && string_starts_with(whole, NAMESPACE) &&
+        !typing_find_function(call->tools, whole) &&
+        typing_find_function(call->tools, whole + strlen(NAMESPACE))) {
+        prefix = NAMESPACE;
+        call->head.is_guarded = false;
+    }
     if (prefix && string_starts_with(buffer_string(&call->name), prefix))
         buffer_drop_front(&call->name, strlen(prefix));
     const char *name = buffer_string(&call->name);
@@ -280,7 +288,7 @@ static call_event read_inner_envelope(call_reader *call, matcher *in) {
     if (is_object == MATCH_YES) {
         buffer_free(&call->envelope.json);
         call->envelope = (literal_reader){.is_lenient = true};
-        call->is_nested = true;
+        call->is_reshaped = true;
     }
     return is_object == MATCH_MORE ? CALL_MORE : go_to(call, ENVELOPE);
 }
@@ -311,7 +319,10 @@ static call_event read_envelope(call_reader *call, matcher *in) {
         match_result is_doubled = match_take(in, "{@{");
         if (is_doubled == MATCH_MORE)
             return CALL_MORE;
-        call->is_nested |= is_doubled == MATCH_YES;
+        bool lacks_brace = match_peek(in, "\"") == MATCH_YES;
+        if (lacks_brace)
+            literal_read(&call->envelope, &(matcher){"{", 1});
+        call->is_reshaped |= is_doubled || lacks_brace;
     }
     switch (literal_read(&call->envelope, in)) {
     case LITERAL_KEY:
@@ -347,7 +358,9 @@ static call_event read_tag(call_reader *call, matcher *in) {
         return CALL_READING;
     bool is_closed = found == MATCH_NO && (found = match_take(in, call->syntax->tags.end));
     if (found == MATCH_NO)
-        found = peek_done(call, in, json->size);
+        found = peek_done(call, in, json->size || (call->function && !call->keys.size));
+    if (found == MATCH_NO && !call->is_exact && json->size)
+        found = match_peek(in, call->syntax->garbled->end);
     if (found != MATCH_YES)
         return stall(found);
     buffer_add_string(json, json->size ? "}" : "{}");
@@ -399,13 +412,14 @@ static match_result peek_no_more(const call_reader *call, const matcher *in) {
         return MATCH_MORE;
     match_result goes_on = match_peek(
         &ahead, ONE("\"" OR "'" OR " , " ONE("\"" OR "'" OR WORD " " ONE(":" OR "=" NOT("=")))));
+    if (goes_on == MATCH_NO && is_envelope(call) && !call->has_arguments && !call->is_flat)
+        goes_on = match_peek(&ahead, MAYBE(" ,") " { " NOT("\"name\""));
     if (goes_on != MATCH_NO)
         return goes_on == MATCH_MORE ? MATCH_MORE : MATCH_NO;
-    if (!call->syntax->forms->tail || ahead.at == ahead.size)
+    if (!call->syntax->forms->tail || is_envelope(call) || ahead.at == ahead.size)
         return MATCH_YES;
     match_result found = peek_done(call, &ahead, true);
-    return found == MATCH_NO ? match_peek(&ahead, ONE("\n" OR "\r" OR " " MAYBE(", " OR "; ") "{"))
-                             : found;
+    return found == MATCH_NO ? match_peek(&ahead, ONE("\n" OR "\r")) : found;
 }
 
 static match_result take_tail(const call_reader *call, matcher *in) {

@@ -51,8 +51,9 @@ typedef struct call_reader {
     buffer text;      /* the part of a bare value that is held back */
     tagged_value value;
     literal_reader envelope;
-    bool has_arguments, is_flat, is_nested;
-    buffer early; /* arguments that came as a string, or before the name */
+    bool has_arguments, is_flat;
+    bool is_reshaped; /* the envelope does not begin as the model wrote it */
+    buffer early;     /* arguments that came as a string, or before the name */
 } call_reader;
 
 /* Sets up a zeroed reader, just after the head. */

@@ -19,6 +19,7 @@
     .closers = SOME(" " ONE(close)),                                                               \
     .forms = FORMS(                                                                                \
         {OPENING(open, close) ENVELOPE, BODY_ENVELOPE},                                            \
+        {OPENING(open, close) "@\"name\" :", BODY_ENVELOPE},                                       \
         {OPENING(open, close) PREFIXES(prefix) KNOWN                                               \
              "@" ONE(sure OR ANY(" " ONE(joint)) " " ONE("{" OR "(" OR close OR TURN_END)),        \
          BODY_JSON},                                                                               \
@@ -65,7 +66,8 @@ const call_garbling garbling_qwen = {
     .end = " " ONE("</tool_call>" OR QWEN_NEXT),
     .abrupt_end = ONE("</function>" ANY(" </function>" OR " </parameter>") " "
                           ONE("</tool_call>" OR QWEN_NEXT)
-                      OR "</tool_call>" ANY(" " ONE(QWEN_CLOSE)) " " ONE(QWEN_NEXT)),
+                      OR "</tool_call>" ANY(" " ONE(QWEN_CLOSE)) " " ONE(QWEN_NEXT)
+                      OR "<tool_call> <function="),
     .early_end = SOME(" " ONE(QWEN_CLOSE)) "@ " QWEN_KEY "=",
 };
 
@@ -87,7 +89,8 @@ const call_garbling garbling_glm = {
     .value_start = "<arg_value>" NOT(" " ONE("</" OR "<arg_key>")),
     .value_end = ONE("</arg_value>" OR "<arg_value>" OR "</arg_key>") ANY(" </arg_value>"),
     .end = " " ONE(TURN_END OR "<tool_call>"),
-    .abrupt_end = "</tool_call>" ANY(" " ONE(GLM_CLOSE)) " " ONE(TURN_END OR "<tool_call>"),
+    .abrupt_end = ONE("</tool_call>" ANY(" " ONE(GLM_CLOSE)) " " ONE(TURN_END OR "<tool_call>")
+                      OR "<tool_call>" WORD " <arg_key>"),
     .early_end = SOME(" " ONE(GLM_CLOSE)) "@ <arg_key>",
 };
 

@@ -15,7 +15,7 @@
 #define TURN_END "\20" /* the model has ended its turn here */
 
 /* What models put around a call when they have forgotten their own markers. */
-#define FENCE "```"
+#define FENCE "```" ANY("`")
 #define WRAPPERS(start) \
     start ONE("tool_calls" OR "tool_call" OR "function_calls" OR "function_call" OR "tools") ">"
 #define WRAPPER_OPEN FENCE MAYBE(WORD "@\n" OR WORD "@\r" OR " json") OR WRAPPERS("<")

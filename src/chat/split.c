@@ -277,7 +277,7 @@ static match_result take_marker(reply_splitter *self) {
     bool awaits_fence = self->after_call && self->is_wrapped && self->in.text[self->in.at] == '`';
     if (found == MATCH_NO && syntax->calls && self->doubt == DOUBT_NONE && !awaits_fence)
         found = take_call(self);
-    if (found == MATCH_NO && self->has_called && !self->in_reasoning &&
+    if (found == MATCH_NO && syntax->calls && self->has_called && !self->in_reasoning &&
         (found = take_leftover(self)) == MATCH_YES)
         buffer_truncate(&self->gap, 0);
     return found;

@@ -173,15 +173,22 @@ static match_result take_unclosed_end(call_reader *call, matcher *in) {
     return MATCH_YES;
 }
 
+/* A closing tag that an opening one follows belongs to a key that cannot be read. */
 static match_result note_tag(call_reader *call, const matcher *in) {
-    matcher own = *in;
-    own.names = &call->key;
-    match_result opens = match_peek(&own, call->syntax->garbled->value_start);
-    match_result closes = match_peek(in, call->syntax->tags.value_end);
-    if (opens == MATCH_MORE || closes == MATCH_MORE)
+    tagged_value *value = &call->value;
+    const char *opening = call->syntax->garbled->value_start;
+    matcher ahead = *in;
+    ahead.names = &call->key;
+    match_result opens = match_peek(&ahead, opening), reopens = MATCH_NO;
+    match_result closes =
+        value->has_opener ? MATCH_NO : match_take(&ahead, call->syntax->tags.value_end);
+    if (closes == MATCH_YES && (reopens = match_take(&ahead, " ")) == MATCH_YES)
+        reopens = match_peek(&ahead, opening);
+    if (opens == MATCH_MORE || closes == MATCH_MORE || reopens == MATCH_MORE)
         return MATCH_MORE;
-    call->value.has_opener |= opens == MATCH_YES;
-    call->value.has_stray_closer |= closes == MATCH_YES && !call->value.has_opener;
+    value->has_opener |= opens == MATCH_YES;
+    value->has_stray_closer |= closes == MATCH_YES;
+    value->is_unclear |= reopens == MATCH_YES;
     return MATCH_NO;
 }
 
@@ -198,7 +205,8 @@ static match_result take_end(call_reader *call, matcher *in) {
     if (found != MATCH_NO || call->is_exact)
         return found;
     if (!value->sure && (found = take_unclosed_end(call, in)) == MATCH_YES)
-        value->is_unclear = value->has_stray_closer;
+        value->is_unclear |=
+            value->has_stray_closer || match_peek(in, call->syntax->garbled->opener) == MATCH_YES;
     return found == MATCH_NO ? note_tag(call, in) : found;
 }
 
