@@ -48,7 +48,7 @@ install(FILES ${packaging}/completions/ingle.bash DESTINATION share/bash-complet
         RENAME ingle)
 install(FILES ${packaging}/completions/ingle.fish DESTINATION share/fish/vendor_completions.d)
 install(FILES LICENSE DESTINATION share/doc/ingle RENAME copyright)
-install(FILES README.md DESTINATION share/doc/ingle)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/ingle)
 install(DIRECTORY docs examples DESTINATION share/doc/ingle)
 # Debian's zsh looks for its packages' completions in a folder of their own.
 install(CODE "
