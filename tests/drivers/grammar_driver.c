@@ -69,8 +69,8 @@ static bool play(masker *masks, text_state state, chat_reply *reply, const token
         int32_t token = at < script->count ? script->ids[at]
                         : is_scripted      ? model->rules.end_tokens.ids[0]
                                            : pick(mask, &seed);
-        assert(token >= 0);
-        if (!allows(mask, token))
+        assert(token >= 0 || !workshop_is_sound(&masks->rules.shop));
+        if (token < 0 || !allows(mask, token))
             break;
         masker_step(masks, &state, token);
         if (!(has_ended = ingle_token_ends(model, token)))
