@@ -272,6 +272,7 @@ def test_random_patterns_match_as_in_python(play):
         r"^(?=.*b)[ab]{18,}$",
         r"^a{1,17}b{1,17}$",
         r"^((?!aab).)*$",
+        r"^[^]b]+[]b]$",
         r"(?x) ^ a+ (?# one) b  # two",
     ],
 )

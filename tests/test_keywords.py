@@ -69,6 +69,17 @@ def test_further_formats(play, name):
         validator(schema).validate(loads(answer.text))
 
 
+@pytest.mark.parametrize("parser", PARSERS[-2:])
+def test_a_branch_with_no_type_is_read_back_as_it_was_written(play, parser):
+    either = {
+        "anyOf": [{"type": "string", "maxLength": 1}, {"minimum": 100, "not": {"type": "string"}}]
+    }
+    schema = {"properties": {"x": either}, "required": ["x"]}
+    request = {"tools": [function("f", schema, strict=True)], "called_tool": "f"}
+    for answer in play([request | {"seed": seed} for seed in range(12)], parser):
+        validator(schema).validate(answer.calls[0][1])
+
+
 # ---- Repeats ----
 
 
@@ -93,6 +104,11 @@ def test_only_the_branch_that_asks_is_kept_from_repeats(accepted):
     schema = {"anyOf": [{"items": BOOLEAN, "uniqueItems": True}, {"items": BOOLEAN, "minItems": 3}]}
     texts = ["[true,true,true]", "[true,false]", "[true,true]"]
     assert accepted(schema, texts, check=True) == texts[:2]
+
+
+def test_an_item_that_could_go_on_for_ever_is_seen_to_be_new(accepted):
+    schema = {"items": {"items": {"enum": [1, 2]}, "contains": {"const": 2}}, "uniqueItems": True}
+    assert accepted(schema, ["[[1,2],[1,1,2]]", "[[1,2],[1,2]]"]) == ["[[1,2],[1,1,2]]"]
 
 
 def set_of(items, count, **more):

@@ -9,7 +9,7 @@ from checkpoints import mlx_copy, tiny
 from library import Refused, library, user_says
 from puppets import asked, puppet
 from schemas import random_schema
-from support import real_model
+from support import driver, output, real_model
 
 REASONED = {
     "type": "object",
@@ -87,6 +87,23 @@ def test_batches_and_drafts_change_no_token(source):
         assert results(api.together(work)) == expected
         stats = api.stats()
         assert 0 < stats.accepted_tokens < stats.drafted_tokens
+
+
+@pytest.mark.threads
+def test_one_grammar_serves_many_requests():
+    results = {}
+    for line in output(driver("sharing_driver"), tiny()).split("\0"):
+        name, _, result = line.partition("\t")
+        results.setdefault(name, []).append(result)
+    assert results["shared"] == results["alone"]
+    assert {int(text) for text in results["shared"]} < set(range(1, 10))
+    assert len(set(results["shared"])) > 1
+    assert results["empty"] == [""]
+    assert [text.startswith("grammar: it was made for") for text in results["misused"]] == [
+        True
+    ] * 3
+    assert int(results["counted"][0]) < 1_000_000
+    assert results["costly"] == ["cancelled"]
 
 
 @pytest.fixture(scope="module")

@@ -54,7 +54,7 @@ static void add_beginnings(buffer *expression, const char *const *patterns) {
 const automaton *shape_unmarked(shaper *self, const reasoning_syntax *tags, bool reads_calls) {
     const call_syntax *calls = self->model->syntax.calls;
     buffer expression = {0};
-    buffer_add_string(&expression, "[]");
+    buffer_add_string(&expression, "(?!)");
     if (tags) {
         add_beginnings(&expression, (const char *[]){tags->open, tags->close, NULL});
         add_beginnings(&expression, tags->headers);
@@ -150,9 +150,15 @@ static const automaton *raw_text(shaper *self, const char *quote, unsigned other
 }
 
 /* Keeps clear of all that typing_add_text might take for another type. */
-static const automaton *bare_text(void *user, const char *key) {
+static const automaton *bare_text(void *user, const char *key, unsigned *written) {
+    static const unsigned pairs[][2] = {
+        {TYPE_NULL, VALUE_NULL},       {TYPE_BOOLEAN, VALUE_BOOLEAN},
+        {TYPE_INTEGER, VALUE_INTEGER}, {TYPE_FRACTION, VALUE_FRACTION},
+        {TYPE_ARRAY, VALUE_ARRAY},     {TYPE_OBJECT, VALUE_OBJECT}};
     shaper *self = user;
     unsigned types = typing_allowed(self->function, key ? key : "");
+    for (size_t i = 0; types & TYPE_STRING && i < COUNT_OF(pairs); i++)
+        *written &= types & pairs[i][0] ? ~0u : ~pairs[i][1];
     if (!self->bare_texts[types])
         self->bare_texts[types] = raw_text(self, NULL, types & TYPE_STRING ? types : ~0u);
     return self->bare_texts[types];

@@ -6,19 +6,6 @@
 
 enum { CLAUSE_MAX_SCHEMAS = 128, SCHEMA_MAX_REFERENCE_DEPTH = 64 };
 
-enum {
-    VALUE_NULL = 1,
-    VALUE_BOOLEAN = 2,
-    VALUE_INTEGER = 4,
-    VALUE_FRACTION = 8,
-    VALUE_STRING = 16,
-    VALUE_ARRAY = 32,
-    VALUE_OBJECT = 64,
-    VALUE_NUMBER = VALUE_INTEGER | VALUE_FRACTION,
-    VALUE_CONTAINER = VALUE_ARRAY | VALUE_OBJECT,
-    VALUE_ANY = 127,
-};
-
 /* Drafts of JSON Schema go by their numbers, up to 7. */
 enum { DRAFT_2019 = 8, DRAFT_2020 };
 

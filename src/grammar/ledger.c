@@ -1,5 +1,5 @@
-/* Notes are of two sorts: whole keys and items, which must not come twice; and the beginnings of
- * the strings in them, and their other scalars. A value that has a new one of those is new. */
+/* Notes are of two sorts: whole keys and items, which must not come twice; and the scalars in them,
+ * with the beginnings of their strings and arrays. A value that has a new one of those is new. */
 #include "grammar/ledger.h"
 
 #include "base/hash.h"
@@ -180,6 +180,8 @@ static bool end_member(ledger *self, ledger_place *at) {
         return false;
     }
     frame->hash = hash_add(frame->hash, at->value);
+    if (frame->set && add_note(self, at, hash_add(frame->hash, (uint64_t)frame->set)))
+        end_risks(at, ~0u);
     return frame->is_distinct && !add_note(self, at, member_note(at));
 }
 

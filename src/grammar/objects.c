@@ -102,7 +102,9 @@ static term write_member(object_writer *self, term key, const char *name, clause
     if (!self->has_tags)
         return term_then(compiler->rules, key, clause_rule(compiler, value));
     value->place = PLACE_TAGGED;
-    value->bare_text = notation->bare_text(notation->user, name);
+    unsigned types = VALUE_ANY;
+    value->bare_text = notation->bare_text(notation->user, name, &types);
+    value->types &= types;
     return term_then(compiler->rules, key, clause_rule(compiler, value));
 }
 
@@ -115,9 +117,10 @@ clause clause_member(schema_compiler *self, const clause *object, const char *ke
 
 static bool allows_key(object_writer *self, const char *name) {
     schema_compiler *compiler = self->compiler;
-    for (const clause *keys = self->keys.items; keys < self->keys.items + self->keys.count; keys++)
-        if (!keys->count ||
-            clause_may_accept(compiler, keys, schema_derive(compiler, "'$'", name, NULL)))
+    for (size_t i = 0; i < self->keys.count; i++)
+        if (!self->keys.items[i].count ||
+            clause_may_accept(compiler, &self->keys.items[i],
+                              schema_derive(compiler, "'$'", name, NULL)))
             return true;
     return false;
 }
@@ -227,10 +230,11 @@ static term write_mixes(object_writer *self, text_set keys, size_t next, uint64_
 static term write_unnamed(object_writer *self) {
     term ways = TERM_NEVER;
     list_patterns(self);
-    for (const clause *keys = self->keys.items; keys < self->keys.items + self->keys.count; keys++)
-        if (clause_listed_count(keys) < 0)
-            ways = term_or(self->compiler->rules, ways,
-                           write_mixes(self, clause_texts(self->compiler, keys), 0, 0));
+    for (size_t i = 0; i < self->keys.count; i++)
+        if (clause_listed_count(&self->keys.items[i]) < 0)
+            ways = term_or(
+                self->compiler->rules, ways,
+                write_mixes(self, clause_texts(self->compiler, &self->keys.items[i]), 0, 0));
     return ways;
 }
 
@@ -273,12 +277,12 @@ static void gather_keys(object_writer *self) {
     bool invites_others = clause_invites_others(self->all);
     if (clause_states(self->all, "properties"))
         clause_list_names(compiler, self->all, &self->names);
-    for (const clause *keys = self->keys.items;
-         invites_others && keys < self->keys.items + self->keys.count; keys++)
-        for (int32_t i = 0; i < clause_listed_count(keys); i++)
-            if (value_type(clause_listed_value(keys, i)) == VALUE_STRING)
-                add_name(compiler, &self->names,
-                         json_object_get_string(clause_listed_value(keys, i)), false);
+    for (size_t at = 0; invites_others && at < self->keys.count; at++)
+        for (int32_t i = 0; i < clause_listed_count(&self->keys.items[at]); i++) {
+            json_object *key = clause_listed_value(&self->keys.items[at], i);
+            if (value_type(key) == VALUE_STRING)
+                add_name(compiler, &self->names, json_object_get_string(key), false);
+        }
     if (!clause_states(self->all, "properties"))
         clause_list_names(compiler, self->all, &self->names);
 }

@@ -229,8 +229,8 @@ static int32_t simplify_text(grammar *rules, term *text, int32_t horizon) {
 static void find_loop(const grammar_reader *self, reader_outlook *outlook) {
     grammar *rules = self->rules;
     const reader_way *found = NULL;
-    for (const reader_way *way = self->ways.items; way < self->ways.items + self->ways.count;
-         way++) {
+    for (size_t i = 0; i < self->ways.count; i++) {
+        const reader_way *way = &self->ways.items[i];
         const term_entry *head = &rules->terms.items[way->head];
         if (head->kind == KIND_TEXT ? found != NULL : head->a != '"' || head->b != '"')
             return;

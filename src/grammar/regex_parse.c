@@ -237,9 +237,16 @@ static bool sees_posix_class(parser ahead) {
     return sees(&ahead, ":]");
 }
 
+/* To ECMAScript [] and [^] are whole classes; to Python, a first ] is a member. */
+static bool sees_bracket_member(parser ahead) {
+    return take(&ahead, "]") && ahead.at < ahead.end && !strchr("*+?{|)", *ahead.at) &&
+           memchr(ahead.at, ']', (size_t)(ahead.end - ahead.at));
+}
+
 static void read_class(parser *self) {
     bool inverts = take(self, "^");
-    while (workshop_is_sound(self->shop) && !take(self, "]")) {
+    for (bool goes_on = sees_bracket_member(*self);
+         workshop_is_sound(self->shop) && (goes_on || !take(self, "]")); goes_on = false) {
         if (sees_posix_class(*self))
             unsupported(self, "a POSIX class");
         int32_t low = take_member(self, true, inverts), high = low;

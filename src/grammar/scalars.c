@@ -24,7 +24,7 @@ static void narrow(schema_compiler *self, text_set *texts, const char *pattern, 
 
 static const automaton *unlisted_texts(schema_compiler *self, const clause_part *part) {
     buffer expression = {0};
-    buffer_add_string(&expression, "[]");
+    buffer_add_string(&expression, "(?!)");
     for (size_t i = 0; i < part_unlisted_count(part); i++) {
         json_object *value = part_unlisted_value(part, i);
         if (value_type(value) != VALUE_STRING)

@@ -4,6 +4,19 @@
 #include "base/json.h"
 #include "grammar/grammar.h"
 
+enum {
+    VALUE_NULL = 1,
+    VALUE_BOOLEAN = 2,
+    VALUE_INTEGER = 4,
+    VALUE_FRACTION = 8,
+    VALUE_STRING = 16,
+    VALUE_ARRAY = 32,
+    VALUE_OBJECT = 64,
+    VALUE_NUMBER = VALUE_INTEGER | VALUE_FRACTION,
+    VALUE_CONTAINER = VALUE_ARRAY | VALUE_OBJECT,
+    VALUE_ANY = 127,
+};
+
 typedef enum notation_kind {
     NOTATION_JSON,
     NOTATION_PYTHON, /* an outermost object is (key=value, ...) */
@@ -19,8 +32,9 @@ typedef struct schema_notation {
      * `last` for after_value and end. */
     term before_key, after_key, after_value, end, next_key, last;
     const automaton *texts; /* that a string between quotes may hold; NULL for any */
-    /* For tags: the bare strings that are read back as they are, under this key; NULL means any. */
-    const automaton *(*bare_text)(void *user, const char *key);
+    /* For tags: the bare strings that are read back as they are, under this key; NULL means any.
+     * Takes out of `types` those whose values would be read back as strings. */
+    const automaton *(*bare_text)(void *user, const char *key, unsigned *types);
     void *user;
 } schema_notation;
 

@@ -1,6 +1,6 @@
-/* The first byte chooses a tool parser, or none; the rest is a schema, for the answer or for a tool
- * that must be called. A walk through the masks must never be stuck, and what it finishes must be
- * JSON, or calls that are whole. */
+/* The first byte chooses a tool parser, or none, and whether the tool is strict; the rest is a
+ * schema, for the answer or for a tool that must be called. A walk through the masks must never be
+ * stuck, and what it finishes must be JSON, or calls that are whole. */
 #include "base/hash.h"
 #include "base/memory.h"
 #include "chat/shape.h"
@@ -83,7 +83,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     shape_model model = {tokens->vocabulary, &ends};
     syntax_choose("none", parsers[data[0] % COUNT_OF(parsers)], "", &model.syntax, NULL);
     char *schema = mem_string_sized((const char *)data + 1, size - 1);
-    char *tools = string_format("[{\"name\": \"f\", \"parameters\": %s}]", schema);
+    char *tools = string_format("[{\"name\": \"f\", \"strict\": %s, \"parameters\": %s}]",
+                                data[0] & 8 ? "true" : "false", schema);
     ingle_request_options options = {.max_calls = -1,
                                      .json_schema = model.syntax.calls ? NULL : schema,
                                      .must_call = model.syntax.calls != NULL};
