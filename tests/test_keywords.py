@@ -69,7 +69,7 @@ def test_further_formats(play, name):
         validator(schema).validate(loads(answer.text))
 
 
-@pytest.mark.parametrize("parser", PARSERS[-2:])
+@pytest.mark.parametrize("parser", PARSERS)
 def test_a_branch_with_no_type_is_read_back_as_it_was_written(play, parser):
     either = {
         "anyOf": [{"type": "string", "maxLength": 1}, {"minimum": 100, "not": {"type": "string"}}]

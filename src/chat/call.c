@@ -151,7 +151,8 @@ static literal_event read_object(call_reader *call, matcher *in) {
             call_note_key(call);
             reader->takes_bare_text = call->types == TYPE_STRING;
         } else if (event == LITERAL_MEMBER) {
-            typing_mend(&reader->json, reader->value_at, call->types);
+            if (!call->is_strict || !call->is_exact) /* or else its grammar has seen to the type */
+                typing_mend(&reader->json, reader->value_at, call->types);
         } else {
             settle(call);
             call->settled -= event == LITERAL_DONE;

@@ -217,7 +217,7 @@ static ingle_finish take_answer_token(ingle_request *request, const step_output 
     count_token(request);
     emit_token(request, INGLE_EVENT_TOKEN, output);
     if ((heeds_end_tokens(request) && request_token_ends(request->rules, output->token)) ||
-        (request->usage.generated_tokens > options->min_tokens && /* or else it was forced */
+        (output->sampling && /* a budget's forced tokens only close the reasoning */
          is_among(request->stop_tokens, options->stop_token_count, output->token)))
         return INGLE_FINISH_END;
     if (request->reply) {
