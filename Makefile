@@ -91,7 +91,7 @@ tsan:
 	@scripts/setup build test tsan
 	@scripts/build build-tsan -DINGLE_TESTS=ON -DINGLE_SANITIZE=thread -DINGLE_CUDA=OFF \
 		-DINGLE_DEBUG_INFO=-g1
-	@CTEST_ARGS='-R team|engine' scripts/test build-tsan -m threads
+	@CTEST_ARGS='-R thread_pool|engine' scripts/test build-tsan -m threads
 
 cross:
 	@scripts/setup build test cross

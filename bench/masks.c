@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/system.h"
-#include "chat/shape.h"
+#include "chat/reply_grammar.h"
 #include "grammar/mask.h"
 
 #include <stdio.h>

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/system.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 #include <stdio.h>
 

@@ -5,7 +5,7 @@ from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 
-from dialects import AGENTS, MESSAGES, RESPONSES, check_responses_stream, events_of
+from protocols import AGENTS, MESSAGES, RESPONSES, check_responses_stream, events_of
 from puppets import asked
 from serving import CHAT, user
 

@@ -1,7 +1,7 @@
 """What Claude Code and Codex send in tests/real_agents.py, in small form."""
 
 from agents import parts, streamed_response
-from dialects import MESSAGES
+from protocols import MESSAGES
 from scripts import every_family, following
 from serving import serve, user
 

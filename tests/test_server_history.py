@@ -16,7 +16,7 @@ from agents import (
     same_prompt,
     streamed_response,
 )
-from dialects import MESSAGES, RESPONSES
+from protocols import MESSAGES, RESPONSES
 from puppets import puppet
 from serving import serve, user
 

@@ -15,7 +15,7 @@ from openai.types.chat import completion_create_params as chat_params
 from openai.types.responses import response_create_params as responses_params
 
 from agents import PLACES, REPLIES, TEMPLATE, body_of
-from dialects import MESSAGES, RESPONSES
+from protocols import MESSAGES, RESPONSES
 from puppets import puppet
 from sdk_types import WORD, fields_of, replaced, samples, words_in
 from serving import CHAT, serve, user

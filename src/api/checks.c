@@ -3,7 +3,7 @@
 #include "backend/backend.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 #include "chat/syntax.h"
 #include "checkpoint/quantization.h"
 #include "checkpoint/scheme.h"

@@ -1,7 +1,7 @@
 /* Grammars that are compiled once, for many requests. */
 #include "api/checks.h"
 #include "api/model.h"
-#include "engine/guide.h"
+#include "engine/grammar_matcher.h"
 
 ingle_grammar *ingle_grammar_new(ingle_model *model, const ingle_prompt *prompt,
                                  const ingle_request_options *options, ingle_cancel_fn *cancels,

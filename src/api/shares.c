@@ -1,7 +1,7 @@
 #include "api/shares.h"
 
 #include "base/memory.h"
-#include "cache/pools.h"
+#include "kv_cache/pools.h"
 
 enum {
     MAX_PAGES = 1 << 24,

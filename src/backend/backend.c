@@ -3,7 +3,7 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "base/system.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 /* The best first. The last two run on the host. */
 enum { HOST_TYPES = 2 };

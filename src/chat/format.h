@@ -1,4 +1,4 @@
-/* Inside a chat_format: what format.c loads, habits.c learns, and the rest use. */
+/* Inside a chat_format: what format.c loads, template_caps.c learns, and the rest use. */
 #pragma once
 
 #include "chat/message.h"

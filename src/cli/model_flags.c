@@ -1,7 +1,7 @@
 #include "cli/model_flags.h"
 
 #include "base/memory.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 #include "cli/console.h"
 #include "cli/progress.h"
 

@@ -4,7 +4,7 @@
 #include "base/system.h"
 #include "chat/reply.h"
 #include "engine/events.h"
-#include "engine/guide.h"
+#include "engine/grammar_matcher.h"
 
 #include <math.h>
 #include <time.h>

@@ -1,7 +1,7 @@
 /* Chooses the rows of each step. It knows integers alone: no threads, no clock and no model. */
 #pragma once
 
-#include "cache/chain.h"
+#include "kv_cache/sequence.h"
 #include "program/step.h"
 
 #include <sys/queue.h>

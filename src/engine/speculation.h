@@ -4,7 +4,7 @@
 #pragma once
 
 #include "engine/drafter.h"
-#include "engine/lookup.h"
+#include "engine/ngram.h"
 
 struct engine;
 struct engine_task;

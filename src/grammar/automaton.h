@@ -2,7 +2,7 @@
  * and the first is the start. NULL accepts nothing. They live in the workshop's memory. */
 #pragma once
 
-#include "grammar/workshop.h"
+#include "grammar/arena.h"
 
 enum { AUTOMATON_MAX_STATES = 40000, LAST_CHARACTER = 0x10FFFF, UNBOUNDED = INT32_MAX };
 enum { CHARACTER_COUNT = LAST_CHARACTER + 1 - 0x800 }; /* without the surrogates */

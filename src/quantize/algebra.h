@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backend/cpu/kernels.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 #include "quantize/progress.h"
 
 typedef struct algebra {

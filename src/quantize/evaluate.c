@@ -2,7 +2,7 @@
  * drives the back ends itself. */
 #include "api/placement.h"
 #include "base/memory.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 #include "quantize/corpus.h"
 #include "quantize/subject.h"
 

@@ -2,7 +2,7 @@
  * from any thread. */
 #pragma once
 
-#include "base/team.h"
+#include "base/thread_pool.h"
 #include "checkpoint/checkpoint.h"
 #include "quantize/corpus.h"
 

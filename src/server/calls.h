@@ -5,7 +5,7 @@
 #include "server/gate.h"
 #include "server/httpd.h"
 #include "server/job.h"
-#include "server/shelf.h"
+#include "server/model_manager.h"
 #include "server/workers.h"
 
 typedef struct calls {

@@ -1,7 +1,7 @@
 /* Which models leave the shelf to make room for another. */
 #pragma once
 
-#include "server/shelf.h"
+#include "server/model_manager.h"
 
 /* Sets `must_leave` on loaded models until those that stay take no more than `bytes`, or none is
  * left to choose. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/job.h"
-#include "server/shelf.h"
+#include "server/model_manager.h"
 
 /* The server as it is now. */
 typedef struct server_view {

@@ -1,7 +1,7 @@
 /* Cutting text into the matches of a pattern and the gaps between them. */
 #pragma once
 
-#include "tokenizer/dialect.h"
+#include "tokenizer/regex_translate.h"
 
 /* One of three kinds. A zeroed pattern is the empty literal. */
 typedef struct pattern {

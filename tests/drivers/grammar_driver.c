@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "chat/reply.h"
-#include "chat/shape.h"
+#include "chat/reply_grammar.h"
 #include "grammar/mask.h"
 
 #include <assert.h>

@@ -3,7 +3,7 @@
  * stuck, and what it finishes must be JSON, or calls that are whole. */
 #include "base/hash.h"
 #include "base/memory.h"
-#include "chat/shape.h"
+#include "chat/reply_grammar.h"
 #include "chat/split.h"
 #include "grammar/mask.h"
 

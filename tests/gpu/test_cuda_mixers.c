@@ -2,7 +2,7 @@
 #include "gpu.h"
 #include "mixers.h"
 
-/* For each product, as in test_cuda_product.c. */
+/* For each product, as in test_cuda_matmul.c. */
 static const float ROUNDING = 1e-3f;
 
 static void check(const char *kind, size_t index, program code, int32_t tokens,

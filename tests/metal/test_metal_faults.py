@@ -66,8 +66,8 @@ def test_metal_that_apple_s_compiler_would_reject(right, wrong, complaint):
 @pytest.mark.parametrize(
     "kernel, right, wrong, complaint",
     [
-        ("product_tile", f"{BARRIER} /* the tile is whole */", "", "nothing has been written|race"),
-        ("product_tile", f"(0.0f);\n        {BARRIER}", "(0.0f);", "barrier is missing"),
+        ("matmul_tile", f"{BARRIER} /* the tile is whole */", "", "nothing has been written|race"),
+        ("matmul_tile", f"(0.0f);\n        {BARRIER}", "(0.0f);", "barrier is missing"),
         ("attend_tile", f"{SIMD_BARRIER}\n    stage[2 *", "stage[2 *", "barrier is missing"),
         ("sample", "threadgroup_barrier(mem_flags::mem_device);\n    if (group_max",
          "logits[0] = 0.0f;\n    if (group_max", "barrier is missing"),

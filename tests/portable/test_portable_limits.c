@@ -2,7 +2,7 @@
 #define ROUNDING 2e-5f
 #include "heads.h"
 #include "mixers.h"
-#include "products.h"
+#include "matmul.h"
 
 #include "backend/gpu/driver.h"
 

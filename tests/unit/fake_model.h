@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 #include "base/memory.h"
-#include "cache/pools.h"
+#include "kv_cache/pools.h"
 
 enum { FAKE_VOCABULARY = 1000 };
 

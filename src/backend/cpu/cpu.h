@@ -104,7 +104,7 @@ void cpu_matmul_pack(const cpu *device, const op *source, int32_t row);
 void cpu_matmul_run(cpu *device, const cpu_op *product);
 cpu_room cpu_matmul_room(const cpu *device, const op *source);
 
-/* slots.c: EXPERTS and HEADS */
+/* moe.c: EXPERTS and HEADS */
 int32_t cpu_slots_members(const op *source); /* 1 for any other op */
 void cpu_slots_run(cpu *device, const cpu_op *item);
 cpu_room cpu_slots_room(const cpu *device, const op *source);

@@ -3,7 +3,7 @@
 
 #include "backend/cpu/kernels.h"
 #include "base/error.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 typedef struct cpu_matrix {
     const weight *source;

@@ -116,7 +116,7 @@ void cuda_stage_row(matmul_part part, int32_t row, void *scratch, uint8_t *targe
 void cuda_encode(cuda *device, const cuda_shape *shape, const step *batch);
 void cuda_clear(cuda *device, view part, const cuda_shape *shape);
 
-/* product.c */
+/* matmul.c */
 void cuda_product_encode(cuda *device, const stage *product, const cuda_shape *shape);
 /* Finds a grid that streams `slots` such products, or returns false if none fits. */
 bool cuda_stream_grid(const card *gpu, const cuda_product *job, int32_t slots, card_grid *grid);
@@ -126,7 +126,7 @@ int32_t cuda_run_tokens(const card *gpu, const cuda_matrix *first, const cuda_ma
                         int32_t tokens);
 void cuda_multiply_runs(card *gpu, cuda_product job, int32_t run_tokens, int32_t most_runs);
 
-/* slots.c: EXPERTS and HEADS. A step's slots take this many packed rows. */
+/* moe.c: EXPERTS and HEADS. A step's slots take this many packed rows. */
 size_t cuda_slot_rows(const cuda *device, const op *source, int32_t tokens);
 void cuda_slots_encode(cuda *device, const stage *grouped, const cuda_shape *shape);
 

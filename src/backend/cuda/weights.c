@@ -4,7 +4,7 @@
 #include "backend/cuda/device.h"
 
 #include "base/memory.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 enum { STAGING_BYTES = 32 << 20, TASK_ROWS = 16, ALIGNMENT = 256 };
 

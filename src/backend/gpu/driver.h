@@ -7,7 +7,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 typedef struct gpu_buffer gpu_buffer;
 typedef struct gpu_kernel gpu_kernel;
@@ -55,7 +55,7 @@ typedef struct gpu_driver {
     bool unified;           /* the memory is also the system's */
     bool memory_is_free;    /* as in a back end */
     bool has_watchdog;      /* so a long step is finished a layer at a time */
-    bool slices_tiles;      /* its product_tile takes SLICES: see kernels.h */
+    bool slices_tiles;      /* its matmul_tile takes SLICES: see kernels.h */
 } gpu_driver;
 
 typedef struct gpu_driver_type {

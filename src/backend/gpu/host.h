@@ -7,7 +7,7 @@
 #include "backend/gpu/kernels.h"
 #include "backend/gpu/stages.h"
 #include "base/memory.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 /* What the y of a launch's grid counts. */
 typedef enum gpu_extent { BY_ROWS, BY_SEQUENCES, BY_TASKS, BY_SPLIT_TASKS } gpu_extent;
@@ -197,7 +197,7 @@ int32_t gpu_unit_columns(weight_format format);
 /* Sets the first four constants, and returns the kernels' group_shift. */
 uint32_t gpu_weights_constants(weight_format format, gpu_kernel_spec *spec);
 
-/* ---- products.c: MATMUL, HEADS and EXPERTS ----------------------------------------------------
+/* ---- matmul.c: MATMUL, HEADS and EXPERTS ----------------------------------------------------
  */
 
 void gpu_experts_plan(gpu *device, const op *source);

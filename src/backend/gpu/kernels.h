@@ -69,15 +69,15 @@ typedef struct gpu_embed {
 enum { GPU_STORE, GPU_ADD, GPU_GATED /* by what the output holds */ };
 enum { GPU_FEW_ROWS = 16, GPU_TILE_ROWS = 128 };
 
-/* "product_few": GPU_FEW_ROWS rows of a member (x) by TOKENS (1 or 4) rows of input (y).
- * "product_tile": GPU_TILE_ROWS rows by TOKENS (32 or 128). For a driver that slices tiles, the
+/* "matmul_few": GPU_FEW_ROWS rows of a member (x) by TOKENS (1 or 4) rows of input (y).
+ * "matmul_tile": GPU_TILE_ROWS rows by TOKENS (32 or 128). For a driver that slices tiles, the
  * rows are divided by the constant SLICES, which is 4 with 32 tokens, so that there are more
  * groups. Constants: TOKENS, and RAGGED if the columns are not whole units. Bindings: step, codes,
  * terms, bias [row of the sheet], routing, input, *output.
  *
  * A sheet has one member, or several heads or experts of `rows` rows each. Without `picks`, z is
- * the member. With them, y is a pair for product_few, whose TOKENS is then 1, and a task of the
- * routing for product_tile; rows of output are pairs, and other sheets' experts are skipped. */
+ * the member. With them, y is a pair for matmul_few, whose TOKENS is then 1, and a task of the
+ * routing for matmul_tile; rows of output are pairs, and other sheets' experts are skipped. */
 typedef struct gpu_product {
     gpu_gate gate;
     uint32_t epilogue;

@@ -21,7 +21,7 @@ enum { TILE_ROWS = 64, TILE_TOKENS = 32, UNIT_BYTES = 8 * sizeof(float) };
 static const struct {
     const char *name;
     uint32_t simdgroups;
-} sizes[] = {{"product_few", 4}, {"product_tile", 4}, {"route", 1}, {"heads", 1},
+} sizes[] = {{"matmul_few", 4}, {"matmul_tile", 4}, {"route", 1}, {"heads", 1},
              {"attend", 4},      {"merge", 1},        {"recur", 4}, {"sample", 8}};
 
 static uint32_t *constant_in(metal_shape *shape, const char *name) {
@@ -39,7 +39,7 @@ metal_shape metal_shape_of(const gpu_kernel_spec *spec) {
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         if (strcmp(sizes[i].name, spec->name) == 0)
             shape.threads = sizes[i].simdgroups * METAL_LANES;
-    if (strcmp(spec->name, "product_tile") == 0)
+    if (strcmp(spec->name, "matmul_tile") == 0)
         shape.spread = GPU_TILE_ROWS / TILE_ROWS * (*constant_in(&shape, "TOKENS") / TILE_TOKENS);
     if (strcmp(spec->name, "heads") == 0)
         shape.room_bytes = DIV_UP(*constant_in(&shape, "SIZE"), 8) * UNIT_BYTES;

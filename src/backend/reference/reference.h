@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 /* What one thread works in. */
 typedef struct reference_room {

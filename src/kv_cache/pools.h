@@ -1,7 +1,7 @@
 /* All that a model's sequences share: pages, window pages and slots for recurrent states. */
 #pragma once
 
-#include "cache/pool.h"
+#include "kv_cache/pool.h"
 #include "program/step.h"
 
 typedef struct cache_pools {

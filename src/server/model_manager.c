@@ -1,4 +1,4 @@
-#include "server/shelf.h"
+#include "server/model_manager.h"
 
 #include "base/memory.h"
 #include "base/system.h"

@@ -18,7 +18,7 @@ from agents import (
     langchain_loop,
     langchain_models,
 )
-from dialects import (
+from protocols import (
     MESSAGES,
     RESPONSES,
     Turn,

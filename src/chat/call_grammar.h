@@ -1,7 +1,7 @@
 /* Markers and calls as terms, made from the same patterns by which they are read. */
 #pragma once
 
-#include "chat/shape.h"
+#include "chat/reply_grammar.h"
 #include "chat/typing.h"
 #include "grammar/schema.h"
 

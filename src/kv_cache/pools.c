@@ -1,8 +1,8 @@
-#include "cache/pools.h"
+#include "kv_cache/pools.h"
 
 #include "base/memory.h"
-#include "cache/states.h"
-#include "cache/window.h"
+#include "kv_cache/states.h"
+#include "kv_cache/swa.h"
 
 #include <assert.h>
 

@@ -1,4 +1,4 @@
-#include "cache/states.h"
+#include "kv_cache/states.h"
 
 #include "base/memory.h"
 

@@ -1,4 +1,4 @@
-#include "grammar/workshop.h"
+#include "grammar/arena.h"
 
 #include "base/hash.h"
 #include "base/memory.h"

@@ -1,4 +1,4 @@
-#include "cache/pool.h"
+#include "kv_cache/pool.h"
 
 #include "base/hash.h"
 #include "base/memory.h"

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/system.h"
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 #include <sched.h>
 #include <stdatomic.h>

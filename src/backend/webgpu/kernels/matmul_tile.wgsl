@@ -1,7 +1,7 @@
 // Multiplies a tile of rows by a tile of tokens, 16 columns at a time, through the group's memory. A
 // thread sums 8 rows by EACH tokens, while the next columns are on their way. With few tokens there
 // would be few groups, so SLICES runs of threads then share out the columns of fewer rows.
-#include product
+#include matmul
 
 const SPAN = THREADS / SLICES;
 const ROWS = 128u / SLICES;

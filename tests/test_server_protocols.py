@@ -28,7 +28,7 @@ from agents import (
     streamed_response,
     written,
 )
-from dialects import (
+from protocols import (
     AGENTS,
     MESSAGES,
     RESPONSES,

@@ -8,9 +8,9 @@ typedef struct variant {
 } variant;
 
 static const variant dense_variants[] = {
-    {"product_few", 1, 1}, {"product_few", 4, 24}, {"product_tile", 32, 96}, {"product_tile", 128}};
+    {"matmul_few", 1, 1}, {"matmul_few", 4, 24}, {"matmul_tile", 32, 96}, {"matmul_tile", 128}};
 static const variant routed_variants[] = {
-    {"product_few", 1, 4}, {"product_tile", 32, 96}, {"product_tile", 128}};
+    {"matmul_few", 1, 4}, {"matmul_tile", 32, 96}, {"matmul_tile", 128}};
 
 /* A product, and the sizes of step that its launches are for. */
 typedef struct product {

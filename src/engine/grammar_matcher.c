@@ -1,7 +1,7 @@
-#include "engine/guide.h"
+#include "engine/grammar_matcher.h"
 
 #include "base/memory.h"
-#include "chat/shape.h"
+#include "chat/reply_grammar.h"
 #include "grammar/mask.h"
 
 #include <stdatomic.h>

@@ -1,5 +1,5 @@
 /* The pages that `computed` covers whole are published; any others belong to this chain alone. */
-#include "cache/chain.h"
+#include "kv_cache/sequence.h"
 
 #include "base/memory.h"
 

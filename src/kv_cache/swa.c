@@ -1,4 +1,4 @@
-#include "cache/window.h"
+#include "kv_cache/swa.h"
 
 #include "base/memory.h"
 

@@ -1,7 +1,7 @@
 /* Products and embeddings against the reference, on the back ends of src/backend/gpu. Steps of 1,
  * up to 24, up to 96 and more tokens each have a kernel of their own. */
 #define ROUNDING 2e-5f /* everything is float32, summed in another order */
-#include "products.h"
+#include "matmul.h"
 
 static const int32_t WIDTHS[] = {2, 3, 4, 5, 6, 8};
 

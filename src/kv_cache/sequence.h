@@ -4,9 +4,9 @@
  * can resume only at the end of a page for which the window or a snapshot is cached too. */
 #pragma once
 
-#include "cache/pools.h"
-#include "cache/states.h"
-#include "cache/window.h"
+#include "kv_cache/pools.h"
+#include "kv_cache/states.h"
+#include "kv_cache/swa.h"
 
 typedef struct page_chain {
     const cache_pools *pools;

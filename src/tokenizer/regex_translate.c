@@ -1,4 +1,4 @@
-#include "tokenizer/dialect.h"
+#include "tokenizer/regex_translate.h"
 
 #include "base/memory.h"
 #include "tokenizer/unicode.h"

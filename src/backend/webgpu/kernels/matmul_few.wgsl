@@ -1,6 +1,6 @@
 // Streams 16 rows of weights past a few tokens. Four neighbouring threads have four rows each and
 // the same unit of columns, so that one load of the input serves them all.
-#include product
+#include matmul
 
 const RUN = max(SUBGROUP, 4u); // threads whose sums are joined by shuffles
 const RUNS = THREADS / RUN;

@@ -1,4 +1,4 @@
-#include "chat/shape_calls.h"
+#include "chat/call_grammar.h"
 
 #include "base/memory.h"
 #include "chat/match.h"

@@ -1,4 +1,4 @@
-#include "engine/lookup.h"
+#include "engine/ngram.h"
 
 #include "base/memory.h"
 

@@ -5,7 +5,7 @@
  * published under the name of that page, and are read but never written. */
 #pragma once
 
-#include "cache/pool.h"
+#include "kv_cache/pool.h"
 
 enum {
     STATES_MAX_SAVES = 32,    /* for one sequence in a step */

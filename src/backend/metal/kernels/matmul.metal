@@ -63,7 +63,7 @@ static_assert(4 * SIMD_ROWS == uint(GPU_FEW_ROWS), "four simdgroups share a grou
 
 /* A simdgroup streams four rows of weights, its lanes taking neighbouring pieces. The input stays
  * in registers for all four, and there is no threadgroup memory and no barrier. */
-kernel void product_few(const device gpu_step &step [[buffer(0)]],
+kernel void matmul_few(const device gpu_step &step [[buffer(0)]],
                         const device uint *codes [[buffer(1)]],
                         const device uint *terms [[buffer(2)]],
                         const device float *bias [[buffer(3)]],
@@ -146,7 +146,7 @@ inline uint tile_row(constant gpu_product &job, const thread assignment &work,
 
 /* Several threadgroups, side by side along x, share one of the host's tiles. Each unpacks 64 rows
  * by 32 columns at a time, and each of its four simdgroups sums 16 tokens by 32 rows. */
-kernel void product_tile(const device gpu_step &step [[buffer(0)]],
+kernel void matmul_tile(const device gpu_step &step [[buffer(0)]],
                          const device uint *codes [[buffer(1)]],
                          const device uint *terms [[buffer(2)]],
                          const device float *bias [[buffer(3)]],

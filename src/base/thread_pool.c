@@ -1,4 +1,4 @@
-#include "base/team.h"
+#include "base/thread_pool.h"
 
 #include "base/error.h"
 #include "base/mapping.h"

@@ -2,7 +2,7 @@
 
 /* Inputs and weights are each rounded to f16, to within 2^-11 of themselves. */
 #define ROUNDING 1e-3f
-#include "products.h"
+#include "matmul.h"
 
 static const int32_t WIDTHS[] = {2, 3, 4, 5, 6, 8};
 

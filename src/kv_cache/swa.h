@@ -5,7 +5,7 @@
  * that has the same tokens, and `names` are those of the sequence's ordinary pages. */
 #pragma once
 
-#include "cache/pool.h"
+#include "kv_cache/pool.h"
 
 /* Set the first two fields and zero the rest. */
 typedef struct page_window {
