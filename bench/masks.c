@@ -77,14 +77,14 @@ static bool run(const ingle_model *model, uint32_t *mask, ingle_error *error) {
     for (size_t capacity = 0; ok && getline(&line, &capacity, stdin) > 0;) {
         grammar rules = {0};
         masker masks = {0};
-        reply_shape shape;
+        reply_grammar roots;
         double start = system_seconds();
-        ok = shape_build(&rules, &(shape_model){model->rules.vocabulary, &model->rules.end_tokens},
-                         &(ingle_prompt){0}, &(ingle_request_options){.json_schema = line}, &shape,
-                         error);
+        ok = reply_grammar_build(
+            &rules, &(reply_grammar_model){model->rules.vocabulary, &model->rules.end_tokens},
+            &(ingle_prompt){0}, &(ingle_request_options){.json_schema = line}, &roots, error);
         record(&preparing, start);
         if (ok && masker_start(&masks, model->rules.arranged, &rules))
-            answer(&masks, masker_enter(&masks, shape.start), mask, &seed, &masking);
+            answer(&masks, masker_enter(&masks, roots.start), mask, &seed, &masking);
         masker_free(&masks);
         grammar_free(&rules);
     }

@@ -14,11 +14,11 @@
 enum { TRIES = 3, SPINS = 1 << 21, TASKS_A_THREAD = 4, LINE_WORDS = 8 };
 static const size_t BUFFER_BYTES = (size_t)1 << 30;
 
-static double best_seconds(team *workers, team_task_fn *run, void *context) {
+static double best_seconds(thread_pool *workers, thread_pool_task_fn *run, void *context) {
     double best = 1e9;
     for (int32_t i = 0; i < TRIES; i++) {
         double start = system_seconds();
-        team_for(workers, TASKS_A_THREAD * team_size(workers), run, context);
+        thread_pool_for(workers, TASKS_A_THREAD * thread_pool_size(workers), run, context);
         double seconds = system_seconds() - start;
         best = MIN(best, seconds);
     }
@@ -53,12 +53,12 @@ static void read_lines(void *context, int32_t task, __attribute__((unused)) int3
         }
 }
 
-static double read_bandwidth(team *workers) {
-    size_t tasks = TASKS_A_THREAD * (size_t)team_size(workers);
+static double read_bandwidth(thread_pool *workers) {
+    size_t tasks = TASKS_A_THREAD * (size_t)thread_pool_size(workers);
     reading job = {mem_reserve(BUFFER_BYTES, true), BUFFER_BYTES / tasks / 4096 * 512};
     if (!job.words)
         return 0;
-    team_for(workers, (int32_t)tasks, fill, &job);
+    thread_pool_for(workers, (int32_t)tasks, fill, &job);
     double best = 1e9;
     for (job.streams = 1; job.streams <= 4; job.streams *= 2)
         for (job.ahead_words = 0; job.ahead_words <= 128; job.ahead_words += 128) {
@@ -82,7 +82,7 @@ static double read_bandwidth(team *workers) {
 
 typedef struct spinner {
     const char *kernels; /* part of the name of a table of kernels */
-    team_task_fn *int8, *floats;
+    thread_pool_task_fn *int8, *floats;
     int32_t int8_products, float_products; /* for each register */
 } spinner;
 
@@ -128,18 +128,20 @@ static const spinner spinners[] = {
 static const spinner spinners[] = {{0}};
 #endif
 
-static double peak(team *workers, team_task_fn *spin, int32_t products) {
+static double peak(thread_pool *workers, thread_pool_task_fn *spin, int32_t products) {
     int32_t registers = 1;
     for (const char *at = REGISTERS; *at; at++)
         registers += *at == ',';
-    double operations = 2.0 * products * registers * SPINS * TASKS_A_THREAD * team_size(workers);
+    double operations =
+        2.0 * products * registers * SPINS * TASKS_A_THREAD * thread_pool_size(workers);
     return spin ? operations / best_seconds(workers, spin, NULL) : 0;
 }
 
 int main(int count, char **words) {
     ingle_error error = {.message = "usage: probe THREADS, or 0 for all"};
     int32_t threads = count == 2 ? (int32_t)strtol(words[1], NULL, 10) : 0;
-    team *workers = count == 2 ? team_new(threads ? threads : system_core_count(), &error) : NULL;
+    thread_pool *workers =
+        count == 2 ? thread_pool_new(threads ? threads : system_core_count(), &error) : NULL;
     if (!workers) {
         fprintf(stderr, "%s\n", error.message);
         return 1;
@@ -148,10 +150,10 @@ int main(int count, char **words) {
     const spinner *best = spinners;
     while (best->kernels && !strstr(kernels, best->kernels))
         best++;
-    printf("{\"kernels\": \"%s\", \"threads\": %d, ", kernels, team_size(workers));
+    printf("{\"kernels\": \"%s\", \"threads\": %d, ", kernels, thread_pool_size(workers));
     printf("\"read\": %.4g, ", read_bandwidth(workers));
     printf("\"int8\": %.4g, ", peak(workers, best->int8, best->int8_products));
     printf("\"float\": %.4g}\n", peak(workers, best->floats, best->float_products));
-    team_free(workers);
+    thread_pool_free(workers);
     return 0;
 }

@@ -174,7 +174,7 @@ def main() -> None:
     add = parser.add_argument
     add("text", type=Path, help="prose: its first half calibrates, and its second measures")
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a float checkpoint")
-    add("--tokens", type=int, default=8176, help="that are predicted (default: 16 windows)")
+    add("--tokens", type=int, default=8176, help="that are predicted (default: 16 chunks)")
     add("--only", default="", help="a regular expression for the rows to measure")
     add("--rotations", action="store_true", help="try Hadamard rotations instead, at 4 bits")
     add("--build", type=Path, default=Path("build"), help="ingle's, which also takes the results")

@@ -69,18 +69,18 @@ class Row:
 
 def against_peer(shape: str, decode: int) -> list[Row]:
     size = shape.removeprefix("qwen3-")
-    products = Target(1.5, 2.0)
+    matmuls = Target(1.5, 2.0)
     long = peer.Job(shape, 4096, decode // 2, 1)
     rows = [
-        Row(f"{size}-prefill", "prefill, 512 tokens", shape, products, prompt=512,
+        Row(f"{size}-prefill", "prefill, 512 tokens", shape, matmuls, prompt=512,
             job=peer.Job(shape, 512, 1, 1)),
-        Row(f"{size}-prefill-long", "prefill, 4,096 tokens", shape, products, prompt=4096,
+        Row(f"{size}-prefill-long", "prefill, 4,096 tokens", shape, matmuls, prompt=4096,
             job=long),
         Row(f"{size}-decode", "decode", shape, Target(1.15, bandwidth=0.88), decode=decode,
             job=peer.Job(shape, 1, decode, 1)),
         Row(f"{size}-decode-long", "decode at depth 4,096", shape, Target(1.4, bandwidth=0.85),
             decode=long.decode, depth=4096, job=long),
-        Row(f"{size}-batch", "decode, 16 sequences at depth 256", shape, products,
+        Row(f"{size}-batch", "decode, 16 sequences at depth 256", shape, matmuls,
             decode=decode // 4, depth=256, batch=16, job=peer.Job(shape, 256, decode // 4, 16)),
     ]  # fmt: skip
     return [row for row in rows if shape == SMALL or row.job != long]

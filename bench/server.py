@@ -75,9 +75,9 @@ def time_prefix(ingle: list[str], rounds: int) -> None:
 
 def compare(ingle: list[str], program: Path, files: list[Path], threads: int, rounds: int) -> None:
     work = Workload()
-    window = (work.prompt + work.output + 256) & ~255
+    context = (work.prompt + work.output + 256) & ~255
     flags = f"--threads {threads} --threads-batch {threads} --n-gpu-layers 0 --device none"
-    flags += f" --parallel {work.clients} --ctx-size {work.clients * window} --cache-ram 0"
+    flags += f" --parallel {work.clients} --ctx-size {work.clients * context} --cache-ram 0"
     commands = {"ingle": [*ingle, "--device", "cpu", "--threads", str(threads)]}
     for file in files:
         for flash in ("on", "off"):

@@ -109,7 +109,7 @@ typedef struct ingle_op_profile {
     const char *kind;  /* such as "ATTEND"; static */
     double seconds;    /* 0 if the device does not time its ops */
     double bytes;      /* of weights, logits and cache, each counted once */
-    double operations; /* in products, where a multiply and an add count as two */
+    double operations; /* in matmuls, where a multiply and an add count as two */
 } ingle_op_profile;
 
 /* What one step of the engine did. */
@@ -122,20 +122,20 @@ typedef struct ingle_step_report {
     /* With ingle_model_options.profile: the same kinds, in the same order, in every step. */
     const ingle_op_profile *ops;
     int32_t op_count;
-    int32_t drafted_tokens;  /* rows beside decode_tokens, which check guesses */
+    int32_t drafted_tokens;  /* rows beside decode_tokens, which check draft tokens */
     int32_t accepted_tokens; /* of drafted_tokens */
 } ingle_step_report;
 
 /* Zero or NULL chooses the default of each field. */
 typedef struct ingle_model_options {
-    const char *device;             /* "auto", "cuda", "metal", "webgpu", "cpu" or "reference" */
-    int32_t threads;                /* default: the cores that this process may use */
-    int32_t quantize_bits;          /* quantize float weights while loading, in groups of 64 */
-    int32_t max_model_len;          /* default: the model's own window, or what memory allows */
-    const char *tokenizer;          /* another tokenizer.json, or a folder or hub id that has one */
-    const char *chat_template;      /* the path of another template */
-    bool text_only;                 /* load no weights: only the functions under "Text" work */
-    int32_t max_num_seqs;           /* requests that run at once */
+    const char *device;        /* "auto", "cuda", "metal", "webgpu", "cpu" or "reference" */
+    int32_t threads;           /* default: the cores that this process may use */
+    int32_t quantize_bits;     /* quantize float weights while loading, in groups of 64 */
+    int32_t max_model_len;     /* default: the model's own context window, or what memory allows */
+    const char *tokenizer;     /* another tokenizer.json, or a folder or hub id that has one */
+    const char *chat_template; /* the path of another template */
+    bool text_only;            /* load no weights: only the functions under "Text" work */
+    int32_t max_num_seqs;      /* requests that run at once */
     int32_t max_num_batched_tokens; /* tokens in a step */
     int32_t page_size;              /* tokens in a cache page; a multiple of 16 */
     uint64_t kv_cache_bytes;        /* upper size of the cache */
@@ -146,13 +146,13 @@ typedef struct ingle_model_options {
     void *user;                 /* for the callbacks; must outlive the model */
     const char *kv_cache_dtype; /* "auto", which is 16-bit floats, or "int8" */
     bool profile;               /* time each op for on_step, which may slow a GPU down */
-    bool no_speculation;        /* decode one token a step, and never check guesses at later ones */
-    const char *draft_model;    /* a smaller model of the same vocabulary, to make such guesses */
+    bool no_speculation;        /* decode one token a step, and never check draft tokens */
+    const char *draft_model;    /* a smaller model of the same vocabulary, to draft them */
     /* How calls and reasoning are marked, such as "hermes" and "think", or "none". The default is
      * chosen from the chat template; docs/tools.md has the names. */
     const char *tool_parser;
     const char *reasoning_parser;
-    bool small_cache; /* by default, one window for each of max_num_seqs and no more */
+    bool small_cache; /* by default, one context for each of max_num_seqs and no more */
     int32_t layers;   /* run only this many layers: for timing, as the answers are junk */
     /* In place of quantize_bits, a format: "4", "4:32" for other groups, "mxfp4", "mxfp8", "nvfp4"
      * or "none". */
@@ -177,8 +177,8 @@ typedef struct ingle_model_info {
     int32_t kv_heads;
     int32_t head_size;
     int32_t vocab_size;
-    int32_t trained_context; /* the window that the checkpoint declares */
-    int32_t context;         /* the window in force: prompt and answer together */
+    int32_t trained_context; /* the context window that the checkpoint declares */
+    int32_t context;         /* the context window in force: prompt and answer together */
     uint64_t parameters;
     uint64_t weight_bytes; /* this and the next three include any draft model's */
     uint64_t scratch_bytes;
@@ -216,7 +216,7 @@ INGLE_API void ingle_model_free(ingle_model *model);
 /* Valid as long as the model is. */
 INGLE_API const ingle_model_info *ingle_model_describe(const ingle_model *model);
 
-/* Describes a checkpoint without reading or downloading its weights. `context` is the window that
+/* Describes a checkpoint without reading or downloading its weights. `context` is the one that
  * loading it with these options would give, or 0 if memory would not hold it. */
 INGLE_API bool ingle_inspect(const char *name, const ingle_model_options *options,
                              ingle_model_info *info, ingle_error *error);
@@ -242,11 +242,11 @@ typedef struct ingle_stats {
     uint64_t cached_tokens; /* of prompt_tokens */
     uint64_t generated_tokens;
     uint64_t preemptions;
-    uint64_t drafted_tokens;      /* guesses that speculative decoding has checked */
+    uint64_t drafted_tokens;      /* that speculative decoding has checked */
     uint64_t accepted_tokens;     /* of drafted_tokens, those that were right */
     uint64_t draft_model_drafted; /* the draft model's part of each; the rest is look-up's */
     uint64_t draft_model_accepted;
-    ingle_pool_stats window_pages; /* of layers that keep only their window; apart from `pages` */
+    ingle_pool_stats window_pages; /* of layers that have a sliding window; apart from `pages` */
     ingle_pool_stats states;       /* of a recurrent model; the cached ones are snapshots */
 } ingle_stats;
 
@@ -363,7 +363,8 @@ typedef struct ingle_prompt {
     bool continues;         /* it ends in the middle of the answer or of its reasoning */
     const char *tools_json; /* the tools that the answer may call, or NULL */
     /* How many tokens come before the generation prompt, so that the next turn should begin with
-     * them too. Window and recurrent layers cache what it takes to resume there. 0: not known. */
+     * them too. Sliding-window and recurrent layers cache what it takes to resume there. 0: not
+     * known. */
     size_t stable_count;
 } ingle_prompt;
 
@@ -407,7 +408,7 @@ typedef struct ingle_grammar ingle_grammar;
 
 typedef struct ingle_request_options {
     ingle_sampling sampling;
-    int32_t max_tokens;      /* negative: until the window is full. 0 only reads the prompt */
+    int32_t max_tokens; /* negative: until the context window is full. 0 only reads the prompt */
     const char *const *stop; /* the answer's text ends before the first of these */
     size_t stop_count;
     bool ignore_eos;
@@ -475,7 +476,7 @@ typedef enum ingle_finish {
     INGLE_FINISH_NONE,
     INGLE_FINISH_END,    /* the model gave an end token */
     INGLE_FINISH_STOP,   /* a stop string */
-    INGLE_FINISH_LENGTH, /* max_tokens, or the window */
+    INGLE_FINISH_LENGTH, /* max_tokens, or the context window */
     INGLE_FINISH_CANCELLED,
     INGLE_FINISH_ERROR,
     INGLE_FINISH_CALLS, /* max_calls, or an end token after calls that are all whole */
@@ -518,7 +519,7 @@ typedef struct ingle_event {
 typedef struct ingle_request ingle_request;
 
 /* Queues a request and returns at once; it runs batched with all others. `options` may be NULL.
- * Fails with INGLE_ERROR_CONTEXT if the prompt leaves no room in the window.
+ * Fails with INGLE_ERROR_CONTEXT if the prompt leaves no room in the context window.
  * Free with ingle_request_free. */
 INGLE_API ingle_request *ingle_submit(ingle_model *model, const ingle_prompt *prompt,
                                       const ingle_request_options *options, ingle_error *error);
@@ -585,7 +586,7 @@ INGLE_API bool ingle_sequence_rollback(ingle_sequence *sequence, ingle_snapshot 
 /* The tokens so far, valid until the sequence next changes. */
 INGLE_API const int32_t *ingle_sequence_tokens(const ingle_sequence *sequence, size_t *count);
 
-/* How many more tokens fit in the window. */
+/* How many more tokens fit in the context window. */
 INGLE_API int32_t ingle_sequence_room(const ingle_sequence *sequence);
 
 /* ---- Quantizing, and measuring what it costs ------------------------------------------------- */
@@ -633,14 +634,14 @@ INGLE_API bool ingle_quantize(const char *name, const char *folder,
 typedef struct ingle_evaluate_options {
     ingle_corpus corpus;
     const char *reference; /* NULL, or a model of the same vocabulary, which is loaded as it is */
-    int32_t context;       /* of the windows that the text is cut into. Default: up to 2,048 */
+    int32_t context;       /* of the chunks that the text is cut into. Default: up to 2,048 */
     int32_t max_tokens;    /* 0, or how much of the text to read */
     ingle_work_fn *on_progress;
     void *user;
 } ingle_evaluate_options;
 
 typedef struct ingle_evaluation {
-    int32_t tokens; /* that were predicted: all but the first of each window */
+    int32_t tokens; /* that were predicted: all but the first of each chunk */
     int32_t context;
     double perplexity;
     /* With a reference */

@@ -1,4 +1,4 @@
-"""A puppet that calls tools, and a loop in LangChain, for the tests of the server's dialects."""
+"""A puppet that calls tools, and a loop in LangChain, for the tests of the server's protocols."""
 
 import pytest
 from langchain_anthropic import ChatAnthropic
@@ -61,12 +61,12 @@ TOOLS = {
 }
 for schema in TOOLS.values():
     schema["additionalProperties"] = False
-# Where each dialect has the messages, and what else it needs.
+# Where each protocol has the messages, and what else it needs.
 PLACES = {CHAT: "messages", MESSAGES: "messages", RESPONSES: "input"}
 THINKING = {"thinking": {"type": "adaptive"}}
 
 every_agent = pytest.mark.parametrize("kind", AGENTS)
-every_dialect = pytest.mark.parametrize("kind", AGENTS[:3])
+every_protocol = pytest.mark.parametrize("kind", AGENTS[:3])
 
 
 def body_of(path, messages, **fields):

@@ -1,4 +1,4 @@
-"""One conversation on each dialect, held through its official SDK as an agent would hold it.
+"""One conversation on each protocol, held through its official SDK as an agent would hold it.
 
 Every reply and every event is also validated, strictly, as it was sent.
 """

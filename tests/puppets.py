@@ -135,11 +135,11 @@ def make_tokenizer(markers=MARKERS):
     }
 
 
-def puppet(replies, template=CHATML, context=4096, markers=MARKERS, windowed=False):
+def puppet(replies, template=CHATML, context=4096, markers=MARKERS, sliding=False):
     """The folder of a model that follows each cue with its reply; a base model if no template.
 
     The first of `markers` ends a turn, and those with a bar are control tokens. A model that is
-    `windowed` looks no further back than it needs to, so that long prompts are cheap.
+    `sliding` looks no further back than it needs to, so that long prompts are cheap.
     """
 
     def write(folder):
@@ -160,7 +160,7 @@ def puppet(replies, template=CHATML, context=4096, markers=MARKERS, windowed=Fal
             "bos_token_id": None,
             "eos_token_id": END,
         }
-        if windowed:
+        if sliding:
             config |= {"model_type": "mistral", "sliding_window": MEMORY}
         folder.mkdir()
         save_file(weights, folder / "model.safetensors", {"format": "pt"})
@@ -170,6 +170,6 @@ def puppet(replies, template=CHATML, context=4096, markers=MARKERS, windowed=Fal
         if template:
             (folder / "chat_template.jinja").write_text(template)
 
-    settings = (replies, template, context, markers, windowed)
+    settings = (replies, template, context, markers, sliding)
     recipe = Path(__file__).read_bytes() + ascii(settings).encode()
     return cached(f"puppet-{hashlib.sha256(recipe).hexdigest()[:12]}", write)

@@ -1,4 +1,4 @@
-"""Seeded random schemas: tidy ones, of which it prints 300 when run as a program, and tangled ones."""
+"""Seeded random schemas: tidy ones, of which running it prints 300, and tangled ones."""
 
 import json
 import random

@@ -64,4 +64,4 @@ def following(family, steps):
     for number, (tail, text) in enumerate(steps):
         replies |= family.turns(tail, f"Step {number}.", text)
     template = Path(family.template).read_text()
-    return puppet(replies, template, 131072, family.markers, windowed=True)
+    return puppet(replies, template, 131072, family.markers, sliding=True)

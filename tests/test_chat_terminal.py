@@ -293,10 +293,10 @@ def test_oldest_turns_go_in_mid_answer(start):
     assert chat.messages() == [("system", "Stay."), ("user", "story"), ("assistant", STORY)]
 
 
-def test_an_answer_that_fills_the_window_alone_is_cut(start):
+def test_an_answer_that_fills_the_context_alone_is_cut(start):
     chat = start("--max-model-len", 128)
     chat.say("one")
-    assert "the window of 128 tokens is full" in chat.say("sing")
+    assert "the context window of 128 tokens is full" in chat.say("sing")
     assert "Fine." in chat.say("two")
 
 

@@ -144,9 +144,9 @@ def test_a_failure_exits_with_1_and_cannot_drive_the_terminal(run, tmp_path):
 @pytest.mark.parametrize("size", ["1.1MB", "1100k", "1.05MiB"])
 def test_cache_size_takes_units(model, run, size):
     info = json.loads(output(INGLE, "inspect", model, "--json"))
-    window = 1_100_000 // info["cache_bytes_per_token"] // 16 * 16
+    context = 1_100_000 // info["cache_bytes_per_token"] // 16 * 16
     done = run("x" * 5000, "--kv-cache-size", size, "--page-size", 16)
-    assert done.returncode == 1 and f" {window} " in done.stderr
+    assert done.returncode == 1 and f" {context} " in done.stderr
 
 
 # ---- The prompt ----
@@ -183,7 +183,7 @@ def test_input_that_cannot_be_a_prompt_is_refused(run, data, cause):
     assert (done.returncode, done.stdout) == (1, b"") and cause in done.stderr
 
 
-def test_a_prompt_longer_than_the_window_is_refused_with_both_counts(run):
+def test_a_prompt_longer_than_the_context_is_refused_with_both_counts(run):
     done = run("x" * 100, "--raw", "--max-model-len", 64)
     assert done.returncode == 1 and "100" in done.stderr and "64" in done.stderr
 

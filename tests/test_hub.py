@@ -19,8 +19,8 @@ from filelock import FileLock
 from huggingface_hub import close_session, scan_cache_dir, snapshot_download, try_to_load_from_cache
 
 from mock_hub import MockHub, Reply, etag
-from serving import until
 from puppets import asked, puppet
+from serving import until
 from support import BUILD, INGLE, ROOT, attempt, driver, output
 
 DRIVER = driver("hub_driver")

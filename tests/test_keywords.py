@@ -1,4 +1,4 @@
-"""Keywords that overlap, keys and items that must not repeat, tools that are not strict, and regex."""
+"""Keywords that overlap, unique keys and items, tools that are not strict, and regex."""
 
 import json
 import re

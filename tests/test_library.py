@@ -83,7 +83,7 @@ def test_log_probabilities_cold_and_cached(exact):
         assert exact.complete(IDS, max_tokens=1).last.cached_tokens == 96
 
 
-def test_a_prompt_that_fills_the_window_can_be_scored(fast):
+def test_a_prompt_that_fills_the_context_can_be_scored(fast):
     reply = fast.complete(list(range(256)), prompt_logprobs=True, max_tokens=0)
     assert (len(reply.of("prompt_token")), reply.tokens, reply.finish) == (255, [], "length")
 
@@ -198,7 +198,7 @@ def test_requests_without_a_seed_differ(fast):
     assert first.tokens != second.tokens
 
 
-def test_the_window_limits_prompt_and_answer(fast):
+def test_the_context_limits_prompt_and_answer(fast):
     with pytest.raises(Refused, match="window is too small: prompt is too long: 600 .* 256"):
         fast.complete([1] * 600)
     with pytest.raises(Refused, match="256 tokens leave no room"):

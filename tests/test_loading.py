@@ -42,15 +42,18 @@ def with_files(folder, changes=None, **files):
         ({"device": "abacus"}, 'no device "abacus"'),
         ({"quantize_bits": 7}, "cannot quantize to 7 bits"),
         ({"max_model_len": -5}, "max_model_len must be"),
-        ({"max_model_len": 2049}, "2049, but the model's own window is 2048"),
+        ({"max_model_len": 2049}, "2049, but the model's own context window is 2048"),
         ({"max_num_seqs": 10**6}, "max_num_seqs must be"),
         ({"max_num_batched_tokens": -1}, "max_num_batched_tokens must be"),
         ({"page_size": 24}, "page_size must be a multiple of 16"),
         ({"memory_utilization": 90}, "memory_utilization must be from 0 to 1"),
         ({"memory_utilization": math.nan}, "memory_utilization must be"),
         ({"kv_cache_dtype": "fp4"}, "kv_cache_dtype must be auto or int8"),
-        ({"kv_cache_bytes": 100}, "cannot hold a window of 16 tokens"),
-        ({"kv_cache_bytes": 10**5, "max_model_len": 999}, "cannot hold a window of 999 tokens"),
+        ({"kv_cache_bytes": 100}, "cannot hold a context window of 16 tokens"),
+        (
+            {"kv_cache_bytes": 10**5, "max_model_len": 999},
+            "cannot hold a context window of 999 tokens",
+        ),
         ({"tokenizer": "absent.json"}, "absent.json"),
         ({"chat_template": "absent.jinja"}, "absent.jinja"),
     ],
@@ -83,7 +86,7 @@ def test_sizes_do_not_change_the_answer(options):
 # ---- Memory
 
 
-def test_the_cache_sets_the_window_unless_that_is_given():
+def test_the_cache_sets_the_context_unless_that_is_given():
     with library(tiny(), kv_cache_bytes=170 * TOKEN_BYTES) as api:
         assert (api.info.context, api.stats().pages_total) == (160, 10)
         assert api.info.cache_bytes == 160 * TOKEN_BYTES
@@ -111,7 +114,7 @@ def test_a_model_too_large_is_refused_with_the_figures(api):
     assert sizes.context == 0 and sizes.weight_bytes > 16e9
 
 
-def test_a_window_too_large_is_refused_with_the_figures(api):
+def test_a_context_too_large_is_refused_with_the_figures(api):
     share = 1e9 / api.inspect(name="shape:qwen3-0.6b").memory_bytes
     with pytest.raises(Refused, match="GB of cache for 40000 tokens.* lower --max-model-len"):
         api.load(name="shape:qwen3-0.6b", memory_utilization=share, max_model_len=40000)

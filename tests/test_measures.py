@@ -31,10 +31,10 @@ def evaluate(model, text, *flags):
     return json.loads(output(INGLE, "eval", "--model", model, "--text", text, "--json", *flags))
 
 
-def predictions(oracle, folder, windows):
+def predictions(oracle, folder, chunks):
     """The log-probabilities at each place that has a next token, and the perplexity."""
-    rows = np.concatenate([log_softmax(oracle(folder, ids))[:-1] for ids in windows])
-    targets = [token for ids in windows for token in ids[1:]]
+    rows = np.concatenate([log_softmax(oracle(folder, ids))[:-1] for ids in chunks])
+    targets = [token for ids in chunks for token in ids[1:]]
     return rows, np.exp(-rows[np.arange(len(rows)), targets].mean())
 
 
@@ -54,7 +54,7 @@ def test_perplexity_of_a_real_model(text):
     assert evaluate(real_model(), text)["perplexity"] == pytest.approx(perplexity, rel=1e-3)
 
 
-def test_each_window_starts_with_bos(tmp_path, text):
+def test_each_chunk_starts_with_bos(tmp_path, text):
     from tokenizers import Tokenizer, processors
 
     model = edited(tiny(), tmp_path / "model")

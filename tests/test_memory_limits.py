@@ -20,7 +20,7 @@ GREEDY = ["--memory-utilization", 1, "--threads", 64]
 
 
 def model():
-    """Its window alone takes 4 GB."""
+    """Its context alone takes 4 GB."""
     return puppet({asked(): "Hello."}, context=1 << 22)
 
 
@@ -42,13 +42,13 @@ def greeting(server, name="any"):
     return server.post(CHAT, model=name, messages=user("Hi"))["choices"][0]["message"]["content"]
 
 
-def test_one_model_is_served_with_the_window_that_inspect_gives(limited):
+def test_one_model_is_served_with_the_context_that_inspect_gives(limited):
     found = json.loads(output(limited, "inspect", model(), "--json"))
     assert found["memory_bytes"] < KILOBYTES * 1024
     with serve(model()) as server:
         assert greeting(server) == "Hello."
-        window = server.ask("/v1/models/any").data["max_model_len"]
-    assert 100000 < window == pytest.approx(found["context"], rel=0.2)
+        context = server.ask("/v1/models/any").data["max_model_len"]
+    assert 100000 < context == pytest.approx(found["context"], rel=0.2)
 
 
 def test_the_largest_cache_and_many_threads_leave_room_to_answer(limited):

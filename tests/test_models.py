@@ -132,7 +132,7 @@ def test_context(rope, context, tmp_path):
         ("qwen3-alternating", {"layer_types": None, "max_window_layers": 0}),
     ],
 )
-def test_window(name, changes, tmp_path):
+def test_sliding_window(name, changes, tmp_path):
     assert_matches_transformers(edited(tiny(**MODELS[name]), tmp_path, **changes))
 
 

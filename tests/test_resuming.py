@@ -1,4 +1,4 @@
-"""Window, recurrent, latent and expert models get all that the engine has, bit for bit."""
+"""Sliding-window, recurrent, latent and expert models get all that the engine has, bit for bit."""
 
 import json
 import random
@@ -10,8 +10,8 @@ from families import MODELS
 from library import Refused, library
 from support import INGLE, output
 
-WINDOW, CHUNKED, HYBRID = "gemma3_text", "llama4_text", "qwen3_5_text"
-ALL_WINDOWS = "mistral"
+SLIDING, CHUNKED, HYBRID = "gemma3_text", "llama4_text", "qwen3_5_text"
+ALL_SLIDING = "mistral"
 PAGE = 16
 # As Qwen's does, it opens the reasoning for an answer, and leaves that out of earlier ones.
 REWRITING_TEMPLATE = (
@@ -45,8 +45,8 @@ def results(replies):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=pytest.mark.threads) for name in (WINDOW, HYBRID)]
-    + [ALL_WINDOWS, CHUNKED, "glm4_moe_lite", "qwen3_moe"],
+    [pytest.param(name, marks=pytest.mark.threads) for name in (SLIDING, HYBRID)]
+    + [ALL_SLIDING, CHUNKED, "glm4_moe_lite", "qwen3_moe"],
 )
 def test_tokens_do_not_depend_on_company_cache_chunks_preemption_or_drafts(name):
     work = requests()
@@ -58,7 +58,7 @@ def test_tokens_do_not_depend_on_company_cache_chunks_preemption_or_drafts(name)
         few_bytes = int(208 * api.info.cache_bytes_per_token)
     options = {"max_model_len": 208, "max_num_batched_tokens": 37, "threads": 1}
     with library(model(name), **options) as api:
-        assert bool(api.info.window_tokens) == (name in (WINDOW, ALL_WINDOWS, CHUNKED))
+        assert bool(api.info.window_tokens) == (name in (SLIDING, ALL_SLIDING, CHUNKED))
         assert results(api.together(work)) == results(alone)
         again = [api.complete(**one) for one in work]
         assert results(again) == results(alone)
@@ -72,9 +72,9 @@ def test_tokens_do_not_depend_on_company_cache_chunks_preemption_or_drafts(name)
 
 
 @pytest.mark.parametrize(
-    ("name", "draft"), [(WINDOW, WINDOW), (HYBRID, HYBRID), (HYBRID, WINDOW), ("qwen3", HYBRID)]
+    ("name", "draft"), [(SLIDING, SLIDING), (HYBRID, HYBRID), (HYBRID, SLIDING), ("qwen3", HYBRID)]
 )
-def test_either_model_of_a_pair_may_have_windows_or_states(name, draft):
+def test_either_model_of_a_pair_may_have_sliding_windows_or_states(name, draft):
     work = requests()[:4]
     options = {"max_model_len": 208, "max_num_batched_tokens": 37, "threads": 1}
     with library(model(name), no_speculation=True, **options) as api:
@@ -85,7 +85,7 @@ def test_either_model_of_a_pair_may_have_windows_or_states(name, draft):
     assert 0 < stats.draft_model_accepted < stats.draft_model_drafted
 
 
-@pytest.mark.parametrize("name", [WINDOW, HYBRID])
+@pytest.mark.parametrize("name", [SLIDING, HYBRID])
 def test_a_next_turn_keeps_its_prefix_though_the_template_rewrites_the_answer(name, tmp_path):
     (tmp_path / "template.jinja").write_text(REWRITING_TEMPLATE)
     options = {"chat_template": tmp_path / "template.jinja", "max_num_seqs": 1, "threads": 1}
@@ -106,7 +106,7 @@ def test_a_next_turn_keeps_its_prefix_though_the_template_rewrites_the_answer(na
         assert api.complete(longer + [1], max_tokens=1).last.cached_tokens >= len(longer) - PAGE
 
 
-@pytest.mark.parametrize("name", [WINDOW, HYBRID])
+@pytest.mark.parametrize("name", [SLIDING, HYBRID])
 def test_a_rollback_resumes_and_gives_the_same_logits(name):
     with library(model(name), max_num_batched_tokens=16, threads=1) as api:
         api.begin()
@@ -120,19 +120,19 @@ def test_a_rollback_resumes_and_gives_the_same_logits(name):
         assert api.stats().steps == steps + 1
 
 
-def test_a_window_layer_costs_its_window_however_long_the_text():
+def test_a_sliding_window_layer_costs_its_reach_however_long_the_text():
     options = {"max_model_len": 2048, "max_num_batched_tokens": 64, "threads": 1}
-    with library(model(WINDOW), **options) as api:
-        whole, windows = api.info.cache_bytes_per_token, api.info.window_bytes_per_token
-        assert (windows, api.info.window_tokens) == (whole * 2 / 3, 9 * PAGE)
+    with library(model(SLIDING), **options) as api:
+        whole, swa = api.info.cache_bytes_per_token, api.info.window_bytes_per_token
+        assert (swa, api.info.window_tokens) == (whole * 2 / 3, 9 * PAGE)
         expected = results([api.complete(text(2000), max_tokens=40, seed=1, logprobs=True)])
-    size = int(2048 * (whole - windows) + 9 * PAGE * windows)
-    with library(model(WINDOW), **options, kv_cache_bytes=size) as api:
+    size = int(2048 * (whole - swa) + 9 * PAGE * swa)
+    with library(model(SLIDING), **options, kv_cache_bytes=size) as api:
         assert (api.info.cache_bytes, api.stats().window_pages) == (size, 9)
         assert results([api.complete(text(2000), max_tokens=40, seed=1, logprobs=True)]) == expected
 
 
-def test_inspection_counts_a_window_once():
+def test_inspection_counts_a_sliding_window_once():
     """Gemma 3 4B has 5 layers that see all and 29 that see 1,024 tokens, each of 4 heads of 256."""
     info = json.loads(output(INGLE, "inspect", "shape:gemma3-4b", "--device", "cpu", "--json"))
     layer = 2 * 4 * 256 * 2
@@ -149,7 +149,7 @@ def test_inspection_counts_one_state():
     assert 0 < info["needed_bytes"] - info["weight_bytes"] - cache - info["state_bytes"] < 2e8
 
 
-def test_states_give_way_to_a_window_that_is_asked_for():
+def test_states_give_way_to_a_context_that_is_asked_for():
     options = {"name": model(HYBRID), "device": "cpu", "threads": 1, "max_model_len": 2048}
     with library() as api:
         one = api.inspect(**options, max_num_seqs=1)
@@ -161,7 +161,7 @@ def test_states_give_way_to_a_window_that_is_asked_for():
             api.load(**options, max_num_seqs=64)
 
 
-def test_a_window_that_takes_most_of_the_memory_still_has_snapshots(tmp_path):
+def test_a_context_that_takes_most_of_the_memory_still_has_snapshots(tmp_path):
     """A cache is touched only as it is used, so this one takes next to nothing."""
     vast = tiny(**MODELS[HYBRID] | {"num_key_value_heads": 4, "head_dim": 1024})
     options = {"device": "cpu", "threads": 1, "max_num_seqs": 1}
@@ -182,7 +182,7 @@ def test_snapshots_come_out_of_the_cache():
     assert snapshots > 2 and pages + snapshots * info.state_bytes == info.cache_bytes <= 3_000_000
 
 
-@pytest.mark.parametrize("name", [WINDOW, ALL_WINDOWS, HYBRID])
+@pytest.mark.parametrize("name", [SLIDING, ALL_SLIDING, HYBRID])
 def test_a_cache_of_any_size_is_refused_or_serves_its_whole_context(name):
     dice, served = random.Random(0), 0
     with library() as api:
@@ -193,7 +193,7 @@ def test_a_cache_of_any_size_is_refused_or_serves_its_whole_context(name):
                 "max_num_batched_tokens": dice.choice([0, 5, 40]),
                 "max_num_seqs": dice.choice([0, 1]),
                 "page_size": dice.choice([16, 48]),
-                "draft_model": dice.choice([None, None, model(WINDOW), model(HYBRID)]),
+                "draft_model": dice.choice([None, None, model(SLIDING), model(HYBRID)]),
             }
             try:
                 info = api.load(name=model(name), kv_cache_bytes=size, threads=1, **options)

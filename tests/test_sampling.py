@@ -104,11 +104,11 @@ def test_a_suppressed_token_outlasts_any_bias_and_mask(tmp_path):
         assert bytes(stepped(api, 4, **wish)) == b"cbbb"
 
 
-@pytest.mark.parametrize("drafts", ["none", "lookup", "model"])
+@pytest.mark.parametrize("drafts", ["none", "ngram", "model"])
 def test_each_drafted_row_has_its_own_bans(drafts, tmp_path):
     a, b = b"ab"
     folder = checkpoint(tmp_path, {"bad_words_ids": [[a] * 12]})
-    options = {"none": {"no_speculation": True}, "lookup": {}, "model": {"draft_model": tiny()}}
+    options = {"none": {"no_speculation": True}, "ngram": {}, "model": {"draft_model": tiny()}}
     wish = {"temperature": 0, "logit_bias": [[END, 400], [1, 300], [a, 200], [b, 100]]}
     with library(folder, **options[drafts]) as api:
         for least in range(30, 45):

@@ -203,7 +203,7 @@ def test_rm_deletes_a_download_and_follows_no_link(hub, tmp_path):
 
 
 @pytest.mark.threads
-def test_every_dialect_loads_the_model_that_it_names(hub):
+def test_every_protocol_loads_the_model_that_it_names(hub):
     link("a")
     publish(hub, "maker/b", "b")
     output(INGLE, "pull", "maker/b")
@@ -211,13 +211,13 @@ def test_every_dialect_loads_the_model_that_it_names(hub):
         gpt = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
         claude = anthropic.Anthropic(base_url=server.url, api_key="none", max_retries=0)
         assert states(server) == {"a": "unloaded", "maker/b": "unloaded"}
-        window = gpt.models.retrieve("maker/b").context_length
+        context = gpt.models.retrieve("maker/b").context_length
         first = gpt.responses.create(model="a", input="Who?")
         assert (first.model, first.output_text) == ("a", "I am a.")
         reply = claude.messages.create(model="maker/b", messages=user("Who?"), max_tokens=50)
         assert (reply.model, reply.content[0].text) == ("maker/b", "I am b.")
         assert states(server) == {"a": "unloaded", "maker/b": "loaded"}
-        assert server.post("/tokenize", model="maker/b", prompt="Hi")["max_model_len"] == window
+        assert server.post("/tokenize", model="maker/b", prompt="Hi")["max_model_len"] == context
         # What was stored outlives its model, and another can go on from it.
         assert gpt.responses.retrieve(first.id).model == "a"
         second = gpt.responses.create(model="maker/b", input="Who?", previous_response_id=first.id)
@@ -258,7 +258,7 @@ def test_a_request_cannot_name_a_path_or_start_a_download(hub, tmp_path, monkeyp
 
 
 @pytest.mark.threads
-def test_the_offer_follows_the_commands(hub):
+def test_the_catalog_follows_the_commands(hub):
     with serve(None, *PATIENT) as server:
         assert states(server) == {} and server.ask("/health").status == 200
         assert "ingle pull" in error_of(server.ask(CHAT, {"model": "a"}), 404).message
@@ -373,39 +373,39 @@ def test_flags():
     assert "several models" in refusal("serve", speaker("a"), "--memory-budget", "1GB")
     assert "more than" in refusal("serve", "--port", 0, "--memory-budget", "900000GB")
     assert "abacus" in refusal("serve", "--port", 0, "--device", "abacus")
-    for limit, window in ((100, 100), (100000, 65536)):
+    for limit, context in ((100, 100), (100000, 65536)):
         with serve(None, "--max-model-len", limit) as server:
-            assert server.ask("/v1/models/a").data["max_model_len"] == window
+            assert server.ask("/v1/models/a").data["max_model_len"] == context
 
 
-def test_a_window_is_what_the_budget_leaves_and_max_model_len_only_limits_it():
+def test_a_context_is_what_the_budget_leaves_and_max_model_len_only_limits_it():
     link("a")
 
-    def window(*flags):
+    def context(*flags):
         with serve(None, *PATIENT, "--threads", 2, *flags) as server:
             return server.ask("/v1/models/a").data.get("max_model_len", 0)
 
     # A token takes 1 kB of cache.
-    least = next(size for size in range(70, 300, 20) if window("--memory-budget", f"{size}MB"))
+    least = next(size for size in range(70, 300, 20) if context("--memory-budget", f"{size}MB"))
     tight = ["--memory-budget", f"{least}MB"]
-    assert window(*tight, "--max-model-len", 60000) == window(*tight) < 32768
-    assert window("--memory-budget", f"{least + 40}MB") == 32768
-    assert 0 < window("--kv-cache-size", "1MB", "--max-model-len", 4096) < 1000
+    assert context(*tight, "--max-model-len", 60000) == context(*tight) < 32768
+    assert context("--memory-budget", f"{least + 40}MB") == 32768
+    assert 0 < context("--kv-cache-size", "1MB", "--max-model-len", 4096) < 1000
 
 
 @with_kernels
 @pytest.mark.skipif(sys.platform != "linux", reason="CUDA is for Linux")
-def test_a_model_that_comes_while_a_card_is_full_gets_the_same_window():
+def test_a_model_that_comes_while_a_card_is_full_gets_the_same_context():
     link("a")
 
-    def window(name):
+    def context(name):
         return server.post("/tokenize", model=name, prompt="Hi")["max_model_len"]
 
     flags = ["--device", "cuda", "--max-num-batched-tokens", 256, "--kv-cache-size", "1GB"]
     with serve(None, *flags, "--max-model-len", 50000, env=fake("9 0 228 250")) as server:
-        assert window("a") == 50000
+        assert context("a") == 50000
         link("b")
-        assert window("b") == server.ask("/v1/models/b").data["max_model_len"] == 50000
+        assert context("b") == server.ask("/v1/models/b").data["max_model_len"] == 50000
 
 
 # ---- Taking turns
@@ -506,7 +506,7 @@ def test_weights_that_are_overwritten_in_mid_answer_end_it_and_are_loaded_anew(t
 
 
 @pytest.mark.threads
-def test_a_wait_for_a_model_has_keep_alives_and_a_deadline_in_every_dialect(tmp_path):
+def test_a_wait_for_a_model_has_keep_alives_and_a_deadline_in_every_protocol(tmp_path):
     folder = link_copy(tmp_path / "slow", "a")
     body = {"model": "slow", "messages": user("Who?"), "input": "Who?", "max_tokens": 50}
     with serve(None, *FITS_ONE, "--idle-timeout", 1) as server, ThreadPoolExecutor() as pool:

@@ -1,4 +1,4 @@
-"""Calls, reasoning and history on each dialect, from a puppet that calls freely."""
+"""Calls, reasoning and history on each protocol, from a puppet that calls freely."""
 
 import os
 from itertools import pairwise
@@ -20,7 +20,7 @@ from agents import (
     body_of,
     call,
     every_agent,
-    every_dialect,
+    every_protocol,
     langchain_loop,
     langchain_models,
     parts,
@@ -69,7 +69,7 @@ def test_ten_turns_of_calls_come_from_the_cache(server, kind, stream):
         assert after.prompt_tokens > after.cached_tokens >= 0.95 * before.prompt_tokens
 
 
-def test_each_dialect_makes_the_same_prompts(server):
+def test_each_protocol_makes_the_same_prompts(server):
     lengths = set()
     for kind in AGENTS:
         with kind(server, TOOLS) as agent:
@@ -83,7 +83,7 @@ def test_each_dialect_makes_the_same_prompts(server):
     assert "Again." + written("sum", '{"n": 4}') + "<|im_end|>\n<|im_start|>tool\ndone" in prompt
 
 
-@every_dialect
+@every_protocol
 def test_calls_can_be_limited(server, kind):
     with kind(server, TOOLS) as agent:
         assert agent.say("go", parallel=False) == Turn("Two.", "", [SKY], "calls")
@@ -127,18 +127,18 @@ def test_the_parsers_can_be_chosen():
         assert agent.say("go") == Turn("", REPLIES[asked("go")], [], "end")
 
 
-@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
-def test_langchain_runs_a_loop(server, dialect):
+@pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
+def test_langchain_runs_a_loop(server, protocol):
     steps = [(None, "more"), (None, "more"), (None, "done"), (None, None)]
-    model = langchain_models(server)[dialect]()
-    turns = langchain_loop(model, "go", steps, **THINKING if dialect == "messages" else {})
+    model = langchain_models(server)[protocol]()
+    turns = langchain_loop(model, "go", steps, **THINKING if protocol == "messages" else {})
     assert turns == [([SKY, SUM], ""), ([SUM], "Again."), ([SUM], "Again."), ([], "All fine.")]
 
 
 # ---- Reasoning
 
 
-@every_dialect
+@every_protocol
 @pytest.mark.parametrize(
     "fields, expected",
     [

@@ -289,7 +289,7 @@ def test_wrong_paths_and_methods(server):
     assert (error_of(reply, 405).code, reply.headers["Allow"]) == ("method_not_allowed", "POST")
 
 
-def test_the_window(server):
+def test_the_context(server):
     for path, body in (
         (TEXT, {"prompt": [1] * 600}),
         (TEXT, {"prompt": [[1], [1] * 600], "stream": True}),

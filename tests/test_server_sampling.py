@@ -1,4 +1,4 @@
-"""Defaults for sampling, and the fields of vLLM, llama.cpp and Ollama, in every dialect."""
+"""Defaults for sampling, and the fields of vLLM, llama.cpp and Ollama, in every protocol."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Required calls and schemas on each dialect, from a puppet and from a real model."""
+"""Required calls and schemas on each protocol, from a puppet and from a real model."""
 
 import json
 from typing import Literal
@@ -14,7 +14,7 @@ from agents import (
     THINKING,
     TOOLS,
     body_of,
-    every_dialect,
+    every_protocol,
     langchain_loop,
     langchain_models,
 )
@@ -39,13 +39,13 @@ class Verdict(BaseModel):
     answer: Literal[3, 4]
 
 
-@every_dialect
+@every_protocol
 def test_a_schema_applies_after_free_reasoning(server, kind):
     with kind(server, TOOLS) as agent:
         assert agent.parse("why", Verdict, extra_body=THINKING) == Verdict(why="so", answer=4)
 
 
-@every_dialect
+@every_protocol
 def test_a_call_is_required_after_free_reasoning(server, kind):
     with kind(server, TOOLS) as agent:
         assert agent.say("go", choice="sum") == Turn("Two.", "", [SUM], "calls")
@@ -90,7 +90,7 @@ def real():
 
 
 @pytest.mark.slow
-@every_dialect
+@every_protocol
 def test_a_real_model_is_held_to_a_loop(real, kind):
     with kind(real, TOOLS) as agent:
         first = agent.say("Hello!", choice="sky")
@@ -102,8 +102,8 @@ def test_a_real_model_is_held_to_a_loop(real, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
-def test_langchain_holds_a_real_model_to_a_loop(real, dialect):
-    model = langchain_models(real)[dialect]()
+@pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
+def test_langchain_holds_a_real_model_to_a_loop(real, protocol):
+    model = langchain_models(real)[protocol]()
     turns = langchain_loop(model, "Hello!", [("sky", "Sunny."), ("sum", "Done.")])
     assert turns == [([SKY], ""), ([SUM], "")]

@@ -10,7 +10,7 @@ from library import Refused, library
 from puppets import asked, puppet
 from support import INGLE, ROOT, attempt, output, real_model
 
-WINDOW = 200
+CONTEXT = 200
 SETTINGS = [
     {"temperature": 0},
     {"temperature": 0, "repetition_penalty": 1.05},
@@ -22,7 +22,7 @@ SETTINGS = [
 
 
 def requests(count):
-    """Some share a prefix, some run into the window, and some fall into repeating themselves."""
+    """Some share a prefix, some fill the context, and some fall into repeating themselves."""
     dice = random.Random(1)
     shared = dice.choices(range(256), k=70)
     return [
@@ -46,10 +46,10 @@ def results(reply):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("cache_type", ["auto", "int8"])
-@pytest.mark.parametrize("source", ["lookup", "model"])
+@pytest.mark.parametrize("source", ["ngram", "model"])
 def test_every_event_is_that_of_plain_decoding(source, cache_type):
     work = requests(12)
-    options = {"max_model_len": WINDOW, "kv_cache_dtype": cache_type, "threads": 2}
+    options = {"max_model_len": CONTEXT, "kv_cache_dtype": cache_type, "threads": 2}
     with library(tiny(), no_speculation=True, **options) as api:
         expected = [results(reply) for reply in api.together(work)]
         assert api.stats().drafted_tokens == 0
@@ -92,7 +92,7 @@ def test_a_stop_string_among_the_drafts():
 @pytest.mark.parametrize(
     "sizes", [{"vocab_size": 384}, {"vocab_size": 264}, {"max_position_embeddings": 32}]
 )
-def test_a_draft_model_may_differ_in_family_padding_and_window(sizes):
+def test_a_draft_model_may_differ_in_family_padding_and_context(sizes):
     with library(tiny(), no_speculation=True) as api:
         expected = [results(api.complete(**one)) for one in work_past_the_tokenizer()]
     with library(tiny(), draft_model=tiny("llama", num_hidden_layers=1, **sizes)) as api:
@@ -175,7 +175,7 @@ def test_run_gives_one_answer_however_it_speculates():
 
 
 def test_bench_speculates_only_when_asked():
-    """The guesses are sure ones, which are made however the steps happen to be timed."""
+    """The draft tokens are sure ones, which are made however the steps happen to be timed."""
 
     def bench(model, *flags):
         sizes = ["-p", 0, "-n", 100, "-r", 1, "--profile", "--json"]

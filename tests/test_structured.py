@@ -59,7 +59,7 @@ def test_random_weights_finish_random_schemas():
     assert share_that_finish(schemas, replies) >= 0.95
 
 
-@pytest.mark.parametrize("source", [pytest.param("lookup", marks=pytest.mark.threads), "model"])
+@pytest.mark.parametrize("source", [pytest.param("ngram", marks=pytest.mark.threads), "model"])
 def test_batches_and_drafts_change_no_token(source):
     row = {"properties": {"some long name": {"enum": ["left", "right"]}, "n": {"maximum": 99}}}
     table = {"items": row | {"required": ["some long name"]}, "minItems": 5, "maxItems": 6}

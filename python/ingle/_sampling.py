@@ -39,7 +39,7 @@ class SamplingParams:
     """-1 is random."""
     logit_bias: Mapping[int, float] | None = None
     max_tokens: int | None = None
-    """By default or with -1, until the model ends its answer or the window is full."""
+    """By default or with -1, until the model ends its answer or the context window is full."""
     min_tokens: int | None = None
     """No end token, stop token or stop string ends the answer sooner."""
     stop: str | Sequence[str] | None = None

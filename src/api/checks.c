@@ -54,7 +54,7 @@ static bool check_rounding(const ingle_model_options *options, ingle_error *erro
 
 /* Comes before any download, so that a slip of the keys costs none. */
 bool check_model_options(const ingle_model_options *options, ingle_error *error) {
-    return in_range("threads", options->threads, 0, TEAM_MAX_THREADS, error) &&
+    return in_range("threads", options->threads, 0, THREAD_POOL_MAX_THREADS, error) &&
            in_range("layers", options->layers, 0, INT32_MAX, error) &&
            in_range("max_model_len", options->max_model_len, 0, INT32_MAX, error) &&
            in_range("max_num_seqs", options->max_num_seqs, 0, MAX_STEP_SEQUENCES, error) &&

@@ -9,7 +9,7 @@
 typedef struct draft_model {
     model_network *network;
     backend *device;
-    step_limits limits;  /* the engine's, within its own window and with the pools that it uses */
+    step_limits limits;  /* the engine's, within its own context and with the pools that it uses */
     backend_needs needs; /* as last measured */
 } draft_model;
 

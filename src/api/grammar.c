@@ -13,19 +13,20 @@ ingle_grammar *ingle_grammar_new(ingle_model *model, const ingle_prompt *prompt,
               check_tokens(prompt->tokens, prompt->count, vocab_size, error) &&
               (!check_is_bound(options) || api_has_tokenizer(model, error));
     ingle_grammar *made =
-        ok ? guide_compile(&model->rules, vocab_size, prompt, options, cancels, user, error) : NULL;
+        ok ? compiled_grammar_new(&model->rules, vocab_size, prompt, options, cancels, user, error)
+           : NULL;
     bool reads_calls = made && prompt->is_chat && prompt->tools_json && options->max_calls &&
                        model->rules.syntax.calls;
-    if (!reads_calls || guide_keep_tools(made, prompt->tools_json, error))
+    if (!reads_calls || compiled_grammar_keep_tools(made, prompt->tools_json, error))
         return made;
-    guide_release(made);
+    compiled_grammar_release(made);
     return NULL;
 }
 
 void ingle_grammar_free(ingle_grammar *grammar) {
-    guide_release(grammar);
+    compiled_grammar_release(grammar);
 }
 
 uint64_t ingle_grammar_bytes(const ingle_grammar *grammar, int32_t requests) {
-    return grammar ? guide_bytes(grammar, requests) : 0;
+    return grammar ? compiled_grammar_bytes(grammar, requests) : 0;
 }

@@ -117,15 +117,15 @@ static drafter_options describe_draft(const loader *load) {
                              .limits = draft->limits,
                              .pace = sizing_pace(draft->device, info),
                              .vocab_size = info->vocab_size,
-                             .cost_guess = (double)info->weight_bytes /
-                                           (double)load->made->network->info.weight_bytes};
+                             .cost_estimate = (double)info->weight_bytes /
+                                              (double)load->made->network->info.weight_bytes};
 }
 
 static bool check_files(const void *network, ingle_error *error) {
     return !network || checkpoint_check_files(((const model_network *)network)->source, error);
 }
 
-/* A draft model's files are not watched from here on: its guesses change only the speed. */
+/* A draft model's files are not watched from here on: its drafts change only the speed. */
 static bool start_engine(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
     engine_options options = {.runner = {model->device->type->run, model->device},

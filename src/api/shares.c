@@ -5,56 +5,56 @@
 
 enum {
     MAX_PAGES = 1 << 24,
-    LEAST_CHUNK_TOKENS = 256, /* for which there are always window pages */
-    USUAL_TOKENS = 8192,      /* in a conversation, for dividing a cache that is too small */
+    LEAST_CHUNK_TOKENS = 256, /* for which there are always SWA pages */
+    USUAL_TOKENS = 8192,      /* in a conversation, for dividing a KV cache that is too small */
     PLACES_EACH = 3,          /* for a conversation to resume at: its prompt's two, and its end */
     FURTHER_SNAPSHOTS = 24,   /* for drafts and intervals */
 };
 
 /* So many of each. */
 typedef struct shares {
-    double pages, window_pages, snapshots;
+    double pages, swa_pages, snapshots;
 } shares;
 
 static int32_t pages_for(const step_limits *limits, int32_t tokens) {
     return (int32_t)DIV_UP((int64_t)tokens, limits->page_size);
 }
 
-static double bytes_of(cache_prices prices, shares counts) {
-    return counts.pages * (double)prices.page + counts.window_pages * (double)prices.window_page +
+static double bytes_of(kv_prices prices, shares counts) {
+    return counts.pages * (double)prices.page + counts.swa_pages * (double)prices.swa_page +
            counts.snapshots * (double)prices.snapshot;
 }
 
-int32_t shares_least_window_pages(const step_limits *limits) {
-    if (limits->window == 0 || limits->window >= limits->context / 2)
+int32_t shares_least_swa_pages(const step_limits *limits) {
+    if (limits->sliding_window == 0 || limits->sliding_window >= limits->context / 2)
         return 0;
     int32_t pages =
-        pools_window_span(limits) + pages_for(limits, MIN(limits->tokens, LEAST_CHUNK_TOKENS));
+        pools_swa_span(limits) + pages_for(limits, MIN(limits->tokens, LEAST_CHUNK_TOKENS));
     return pages < pages_for(limits, limits->context) ? pages : 0;
 }
 
-uint64_t shares_least_bytes(cache_prices prices, const step_limits *limits, int32_t tokens) {
+uint64_t shares_least_bytes(kv_prices prices, const step_limits *limits, int32_t tokens) {
     int32_t pages = pages_for(limits, tokens);
     return (uint64_t)pages * prices.page +
-           (uint64_t)MIN(pages, shares_least_window_pages(limits)) * prices.window_page;
+           (uint64_t)MIN(pages, shares_least_swa_pages(limits)) * prices.swa_page;
 }
 
 static shares useful(const step_limits *limits, int32_t conversations) {
     double pages = (double)conversations * pages_for(limits, limits->context);
-    double window_pages = (double)conversations * PLACES_EACH * pools_window_span(limits) +
-                          pages_for(limits, limits->tokens) + pools_window_trail(limits);
-    return (shares){pages, MIN(window_pages, pages),
+    double swa_pages = (double)conversations * PLACES_EACH * pools_swa_span(limits) +
+                       pages_for(limits, limits->tokens) + pools_swa_trail(limits);
+    return (shares){pages, MIN(swa_pages, pages),
                     (double)conversations * PLACES_EACH + FURTHER_SNAPSHOTS};
 }
 
-double shares_useful_bytes(cache_prices prices, const step_limits *limits, int32_t conversations) {
+double shares_useful_bytes(kv_prices prices, const step_limits *limits, int32_t conversations) {
     return bytes_of(prices, useful(limits, conversations));
 }
 
 /* One conversation, whose snapshots are to take no more than half as much as its pages. */
-static shares usual(cache_prices prices, const step_limits *limits) {
+static shares usual(kv_prices prices, const step_limits *limits) {
     int32_t pages = pages_for(limits, MIN(limits->context, USUAL_TOKENS));
-    shares one = {pages, MIN(pages, 2.0 * pools_window_span(limits))};
+    shares one = {pages, MIN(pages, 2.0 * pools_swa_span(limits))};
     if (prices.snapshot)
         one.snapshots = MIN(2, bytes_of(prices, one) / 2 / (double)prices.snapshot);
     return one;
@@ -73,24 +73,25 @@ static int32_t buy(uint64_t price, double fair, double wanted, double bytes, dou
     return (int32_t)MIN(count, (double)most);
 }
 
-uint64_t shares_divide(cache_prices prices, uint64_t bytes, int32_t conversations,
+uint64_t shares_divide(kv_prices prices, uint64_t bytes, int32_t conversations,
                        int32_t least_tokens, step_limits *limits) {
     shares wanted = useful(limits, conversations), one = usual(prices, limits);
     double usual_count = (double)bytes / bytes_of(prices, one);
     double useful_bytes = bytes_of(prices, wanted);
     int32_t least_pages = pages_for(limits, least_tokens);
-    int32_t least_window = prices.window_page ? shares_least_window_pages(limits) : 0;
-    uint64_t spare = bytes - (uint64_t)MAX(least_pages, least_window) * prices.page;
+    int32_t least_swa = prices.swa_page ? shares_least_swa_pages(limits) : 0;
+    uint64_t spare = bytes - (uint64_t)MAX(least_pages, least_swa) * prices.page;
 
-    int32_t window_pages = buy(prices.window_page, usual_count * one.window_pages,
-                               wanted.window_pages, (double)bytes, useful_bytes, spare);
-    limits->window_pages = MAX(window_pages, least_window);
-    uint64_t taken = (uint64_t)limits->window_pages * prices.window_page;
+    int32_t swa_pages = buy(prices.swa_page, usual_count * one.swa_pages, wanted.swa_pages,
+                            (double)bytes, useful_bytes, spare);
+    limits->swa_pages = MAX(swa_pages, least_swa);
+    uint64_t taken = (uint64_t)limits->swa_pages * prices.swa_page;
     int32_t snapshots = buy(prices.snapshot, usual_count * one.snapshots, wanted.snapshots,
                             (double)bytes, useful_bytes, spare - taken);
     limits->state_slots += snapshots;
     taken += (uint64_t)snapshots * prices.snapshot;
-    /* If every layer has a window, pages hold only the tokens by which prefixes are found. */
+    /* If every layer has a sliding window, pages hold only the tokens by which prefixes are found.
+     */
     uint64_t pages = prices.page ? (bytes - taken) / prices.page : 2 * (uint64_t)wanted.pages;
     limits->pages = (int32_t)MIN(pages, MAX_PAGES);
     return taken + (uint64_t)limits->pages * prices.page;

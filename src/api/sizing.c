@@ -9,7 +9,7 @@
 enum {
     DEFAULT_PAGE_TOKENS = 16,
     LEAST_LOGITS = 64,   /* rows in a step, so that prompt log-probabilities come in batches */
-    LEAST_CONTEXT = 512, /* unless a smaller window or cache was asked for */
+    LEAST_CONTEXT = 512, /* unless a smaller context or KV cache was asked for */
 };
 
 static step_limits wanted_limits(backend_advice advice, const ingle_model_options *options,
@@ -26,17 +26,17 @@ static step_limits wanted_limits(backend_advice advice, const ingle_model_option
     };
 }
 
-static int32_t longest_window(const program *code) {
-    int32_t window = 0;
+static int32_t longest_sliding_window(const program *code) {
+    int32_t sliding_window = 0;
     for (size_t i = 0; i < code->cache_count; i++)
-        window = MAX(window, code->caches[i].window);
-    return window;
+        sliding_window = MAX(sliding_window, code->caches[i].sliding_window);
+    return sliding_window;
 }
 
 /* Leaves out the pools that a program has no use for. */
 static step_limits limits_for(const program *code, step_limits limits) {
-    if (longest_window(code) == 0)
-        limits.window_pages = 0;
+    if (longest_sliding_window(code) == 0)
+        limits.swa_pages = 0;
     if (code->state_count == 0)
         limits.state_slots = 0;
     return limits;
@@ -73,8 +73,7 @@ static bool measure(backend *device, const program *code, draft_model *draft,
                           info->state_bytes * (uint64_t)limits->sequences;
     info->cache_bytes_per_token = needs.cache_bytes_per_token + draft->needs.cache_bytes_per_token;
     info->window_bytes_per_token =
-        info->window_tokens ? needs.window_bytes_per_token + draft->needs.window_bytes_per_token
-                            : 0;
+        info->window_tokens ? needs.swa_bytes_per_token + draft->needs.swa_bytes_per_token : 0;
     info->memory_bytes = device->memory_bytes;
     info->sequences = limits->sequences;
     return true;
@@ -88,10 +87,10 @@ uint64_t sizing_allowed_bytes(const ingle_model_options *options, uint64_t memor
     return (uint64_t)(utilization(options) * (double)memory_bytes);
 }
 
-static cache_prices prices_of(const ingle_model_info *info, const step_limits *limits) {
+static kv_prices prices_of(const ingle_model_info *info, const step_limits *limits) {
     uint64_t page = info->cache_bytes_per_token * (uint64_t)limits->page_size;
-    uint64_t window_page = info->window_bytes_per_token * (uint64_t)limits->page_size;
-    return (cache_prices){page - window_page, window_page, info->state_bytes};
+    uint64_t swa_page = info->window_bytes_per_token * (uint64_t)limits->page_size;
+    return (kv_prices){page - swa_page, swa_page, info->state_bytes};
 }
 
 static bool refuse_model(const ingle_model_options *options, const ingle_model_info *info,
@@ -116,13 +115,14 @@ static bool refuse_model(const ingle_model_options *options, const ingle_model_i
 }
 
 static bool refuse_cache(uint64_t given, int32_t tokens, uint64_t needed, ingle_error *error) {
-    return error_set(error, INGLE_ERROR_ARGUMENT,
-                     "a cache of %s cannot hold a window of %d tokens, which takes %s; raise "
-                     "--kv-cache-size, or lower --max-model-len",
-                     string_bytes(given).text, tokens, string_bytes(needed).text);
+    return error_set(
+        error, INGLE_ERROR_ARGUMENT,
+        "a cache of %s cannot hold a context window of %d tokens, which takes %s; raise "
+        "--kv-cache-size, or lower --max-model-len",
+        string_bytes(given).text, tokens, string_bytes(needed).text);
 }
 
-/* The fewest tokens that the cache must hold. */
+/* The fewest tokens that the KV cache must hold. */
 static int32_t least_tokens(const ingle_model_options *options, const step_limits *limits) {
     if (options->max_model_len)
         return limits->context;
@@ -132,7 +132,7 @@ static int32_t least_tokens(const ingle_model_options *options, const step_limit
 /* That are worth caching. */
 static int32_t conversations(const backend *device, const ingle_model_options *options,
                              const step_limits *limits) {
-    return MAX(limits->sequences, options->small_cache ? 1 : device->advice.windows);
+    return MAX(limits->sequences, options->small_cache ? 1 : device->advice.contexts);
 }
 
 /* Each running sequence has a state. By default those take a quarter at most of what is left once
@@ -169,7 +169,7 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
     double useful = shares_useful_bytes(prices_of(info, limits), limits,
                                         conversations(device, options, limits));
-    /* A window that was asked for must not crowd out the places where its next turn resumes. */
+    /* A context that was asked for must not crowd out the places where its next turn resumes. */
     double asked =
         options->max_model_len ? shares_useful_bytes(prices_of(info, limits), limits, 1) : 0;
     double wanted = MAX(asked, MIN(share * (double)spare, useful));
@@ -190,13 +190,13 @@ static bool fit_context(const ingle_model_options *options, ceilings most, step_
 }
 
 /* Returns the bytes that the pools no longer take. */
-static uint64_t cut_pools(cache_prices prices, ceilings most, step_limits *limits) {
+static uint64_t cut_pools(kv_prices prices, ceilings most, step_limits *limits) {
     step_limits whole = *limits;
     limits->pages = MIN(whole.pages, most.pages);
-    limits->window_pages = MIN(whole.window_pages, most.pages);
+    limits->swa_pages = MIN(whole.swa_pages, most.pages);
     limits->state_slots = MIN(whole.state_slots, most.slots);
     return (uint64_t)(whole.pages - limits->pages) * prices.page +
-           (uint64_t)(whole.window_pages - limits->window_pages) * prices.window_page +
+           (uint64_t)(whole.swa_pages - limits->swa_pages) * prices.swa_page +
            (uint64_t)(whole.state_slots - limits->state_slots) * prices.snapshot;
 }
 
@@ -204,17 +204,19 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
                    const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
                    ingle_error *error) {
     if (options->max_model_len > info->trained_context)
-        return error_set(error, INGLE_ERROR_ARGUMENT,
-                         "max_model_len is %d, but the model's own window is %d tokens; lower it, "
-                         "or leave it out",
-                         options->max_model_len, info->trained_context);
+        return error_set(
+            error, INGLE_ERROR_ARGUMENT,
+            "max_model_len is %d, but the model's own context window is %d tokens; lower it, "
+            "or leave it out",
+            options->max_model_len, info->trained_context);
     *limits = wanted_limits(device->advice, options, info->trained_context);
-    limits->window = longest_window(code);
+    limits->sliding_window = longest_sliding_window(code);
     if (draft->network) {
         info->weight_bytes += draft->network->info.weight_bytes;
-        limits->window = MAX(limits->window, longest_window(&draft->network->code));
+        limits->sliding_window =
+            MAX(limits->sliding_window, longest_sliding_window(&draft->network->code));
     }
-    info->window_tokens = shares_least_window_pages(limits) * limits->page_size;
+    info->window_tokens = shares_least_swa_pages(limits) * limits->page_size;
     ceilings most;
     if (!measure(device, code, draft, limits, info, &most, error) ||
         !fit_context(options, most, limits, error))
@@ -225,7 +227,7 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
     if (!measure(device, code, draft, limits, info, &most, error) ||
         !choose_cache(device, options, info, limits, &bytes, error))
         return false;
-    /* In so small a cache, no sequence would be long enough to let window pages go. */
+    /* In so small a KV cache, no sequence would be long enough to let SWA pages go. */
     if (bytes < (uint64_t)info->window_tokens * info->cache_bytes_per_token)
         info->window_bytes_per_token = info->window_tokens = 0;
     info->cache_bytes =

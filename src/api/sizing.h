@@ -1,4 +1,4 @@
-/* Divides a device's memory between the weights, a step's scratch space and the cache. */
+/* Divides a device's memory between the weights, a step's scratch space and the KV cache. */
 #pragma once
 
 #include "api/draft.h"

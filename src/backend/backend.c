@@ -36,7 +36,7 @@ const char *backend_gpu_name(size_t rank) {
 
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error) {
     backend_options settled = *options;
-    settled.threads = team_threads_for(options->threads);
+    settled.threads = thread_pool_size_for(options->threads);
     const char *colon = strchr(name, ':');
     settled.variant = colon ? colon + 1 : NULL;
     const backend_type *type = backend_find(name, error);
@@ -53,5 +53,5 @@ backend backend_on_host(const backend_type *type, double flops) {
         .type = type,
         .memory_bytes = system_memory_bytes(),
         .advice = {
-            .tokens = 512, .sequences = 64, .windows = 256, .cache_share = 0.5, .flops = flops}};
+            .tokens = 512, .sequences = 64, .contexts = 256, .cache_share = 0.5, .flops = flops}};
 }

@@ -14,7 +14,7 @@ typedef struct backend_options {
 typedef struct backend_needs {
     uint64_t scratch_bytes;
     uint64_t cache_bytes_per_token;
-    uint64_t window_bytes_per_token; /* the part of that in caches that have a window */
+    uint64_t swa_bytes_per_token;    /* the part of that in layers with a sliding window */
     uint64_t state_bytes;            /* of one slot */
     int32_t most_tokens, most_slots; /* that a pool can have whatever the memory, or 0 */
 } backend_needs;
@@ -23,7 +23,7 @@ typedef struct backend_needs {
 typedef struct backend_advice {
     int32_t tokens;     /* in a step */
     int32_t sequences;  /* in a step */
-    int32_t windows;    /* whole contexts that are worth caching, even for one sequence */
+    int32_t contexts;   /* whole contexts that are worth caching, even for one sequence */
     double cache_share; /* of the memory that the weights leave; less than 1 if others need it */
     double flops;       /* a guess, which sizes prompt chunks until a step has been timed */
 } backend_advice;

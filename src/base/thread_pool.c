@@ -24,22 +24,22 @@ static const double SPIN_SECONDS = 0.001;
 typedef struct member {
     /* The loop's number in the upper half; the tasks taken from this share of it in the lower. */
     alignas(CACHE_LINE) _Atomic uint64_t claimed;
-    team *workers;
+    thread_pool *workers;
     pthread_t thread;
 } member;
 
 typedef struct loop {
     uint32_t number;
     int32_t count;
-    team_task_fn *run;
+    thread_pool_task_fn *run;
     void *context;
 } loop;
 
-struct team {
+struct thread_pool {
     /* The current loop, as a sequence lock: `number` is odd while the rest is being written. */
     alignas(CACHE_LINE) _Atomic uint32_t number;
     _Atomic int32_t count;
-    _Atomic(team_task_fn *) run;
+    _Atomic(thread_pool_task_fn *) run;
     _Atomic(void *) context;
     alignas(CACHE_LINE) _Atomic int32_t done;
     alignas(CACHE_LINE) _Atomic int32_t sleepers;
@@ -52,8 +52,8 @@ struct team {
     member members[];
 };
 
-static size_t team_bytes(int32_t threads) {
-    return sizeof(team) + (size_t)threads * sizeof(member);
+static size_t thread_pool_bytes(int32_t threads) {
+    return sizeof(thread_pool) + (size_t)threads * sizeof(member);
 }
 
 static void relax(unsigned spins) {
@@ -67,7 +67,7 @@ static void relax(unsigned spins) {
 }
 
 /* Runs what is left of one member's share, and returns whether there was any. */
-static bool run_share(team *workers, const loop *job, int32_t owner, int32_t thread) {
+static bool run_share(thread_pool *workers, const loop *job, int32_t owner, int32_t thread) {
     int32_t first = (int32_t)DIV_UP((int64_t)job->count * owner, workers->size);
     int32_t end = (int32_t)DIV_UP((int64_t)job->count * (owner + 1), workers->size);
     _Atomic uint64_t *claimed = &workers->members[owner].claimed;
@@ -90,7 +90,7 @@ static bool run_share(team *workers, const loop *job, int32_t owner, int32_t thr
     return done > 0;
 }
 
-static void sleep_until_after(team *workers, uint32_t number) {
+static void sleep_until_after(thread_pool *workers, uint32_t number) {
     pthread_mutex_lock(&workers->lock);
     atomic_fetch_add(&workers->sleepers, 1);
     while (atomic_load(&workers->number) == number && !atomic_load(&workers->closing))
@@ -99,14 +99,14 @@ static void sleep_until_after(team *workers, uint32_t number) {
     pthread_mutex_unlock(&workers->lock);
 }
 
-static void wake_all(team *workers) {
+static void wake_all(thread_pool *workers) {
     pthread_mutex_lock(&workers->lock);
     pthread_cond_broadcast(&workers->wake);
     pthread_mutex_unlock(&workers->lock);
 }
 
-/* Replaces `job` with a later loop. Returns false when the team is closing. */
-static bool await_loop(team *workers, loop *job) {
+/* Replaces `job` with a later loop. Returns false when the thread pool is closing. */
+static bool await_loop(thread_pool *workers, loop *job) {
     double sleep_at = 0;
     for (unsigned spins = 1;; spins++) {
         uint32_t number = atomic_load(&workers->number);
@@ -131,7 +131,7 @@ static bool await_loop(team *workers, loop *job) {
 
 static void *work(void *argument) {
     member *self = argument;
-    team *workers = self->workers;
+    thread_pool *workers = self->workers;
     int32_t thread = (int32_t)(self - workers->members);
     mapping_prepare_thread();
     for (loop job = {0}; await_loop(workers, &job);) {
@@ -143,7 +143,7 @@ static void *work(void *argument) {
     return NULL;
 }
 
-void team_for(team *workers, int32_t count, team_task_fn *run, void *context) {
+void thread_pool_for(thread_pool *workers, int32_t count, thread_pool_task_fn *run, void *context) {
     if (count <= 1 || workers->size == 1) {
         for (int32_t task = 0; task < count; task++)
             run(context, task, 0);
@@ -176,18 +176,18 @@ static int32_t choose_stride(int32_t size) {
     }
 }
 
-int32_t team_threads_for(int32_t wanted) {
-    return wanted ? wanted : MIN(system_core_count(), TEAM_MAX_THREADS);
+int32_t thread_pool_size_for(int32_t wanted) {
+    return wanted ? wanted : MIN(system_core_count(), THREAD_POOL_MAX_THREADS);
 }
 
-team *team_new(int32_t threads, ingle_error *error) {
-    threads = team_threads_for(threads);
-    if (threads < 1 || threads > TEAM_MAX_THREADS) {
+thread_pool *thread_pool_new(int32_t threads, ingle_error *error) {
+    threads = thread_pool_size_for(threads);
+    if (threads < 1 || threads > THREAD_POOL_MAX_THREADS) {
         error_write(error, INGLE_ERROR_ARGUMENT, "threads must be from 1 to %d, not %d",
-                    TEAM_MAX_THREADS, threads);
+                    THREAD_POOL_MAX_THREADS, threads);
         return NULL;
     }
-    team *workers = mem_reserve(team_bytes(threads), false);
+    thread_pool *workers = mem_reserve(thread_pool_bytes(threads), false);
     if (!workers) {
         (void)error_memory(error);
         return NULL;
@@ -207,14 +207,14 @@ team *team_new(int32_t threads, ingle_error *error) {
         if (failure) {
             error_write(error, INGLE_ERROR_LIMIT, "cannot start %d threads: %s", threads,
                         strerror(failure));
-            team_free(workers);
+            thread_pool_free(workers);
             return NULL;
         }
     }
     return workers;
 }
 
-void team_free(team *workers) {
+void thread_pool_free(thread_pool *workers) {
     if (!workers)
         return;
     atomic_store(&workers->closing, true);
@@ -223,9 +223,9 @@ void team_free(team *workers) {
         pthread_join(workers->members[i].thread, NULL);
     pthread_cond_destroy(&workers->wake);
     pthread_mutex_destroy(&workers->lock);
-    mem_release(workers, team_bytes(workers->size));
+    mem_release(workers, thread_pool_bytes(workers->size));
 }
 
-int32_t team_size(const team *workers) {
+int32_t thread_pool_size(const thread_pool *workers) {
     return workers->size;
 }

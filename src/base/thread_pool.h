@@ -5,21 +5,21 @@
 
 #include "ingle.h"
 
-enum { TEAM_MAX_THREADS = 1024 };
+enum { THREAD_POOL_MAX_THREADS = 1024 };
 
-typedef struct team team;
+typedef struct thread_pool thread_pool;
 
-/* `thread` is below the team's size, and no two tasks run on one at once. */
-typedef void team_task_fn(void *context, int32_t task, int32_t thread);
+/* `thread` is below the thread pool's size, and no two tasks run on one at once. */
+typedef void thread_pool_task_fn(void *context, int32_t task, int32_t thread);
 
-/* The size of the team that `wanted` asks for: 0 means one thread for each core. */
-int32_t team_threads_for(int32_t wanted);
+/* The size of the thread pool that `wanted` asks for: 0 means one thread for each core. */
+int32_t thread_pool_size_for(int32_t wanted);
 
-/* The thread that calls team_for counts as one of `threads`, which may be 0 as above. */
-team *team_new(int32_t threads, ingle_error *error);
-void team_free(team *workers);
-int32_t team_size(const team *workers);
+/* The thread that calls thread_pool_for counts as one of `threads`, which may be 0 as above. */
+thread_pool *thread_pool_new(int32_t threads, ingle_error *error);
+void thread_pool_free(thread_pool *workers);
+int32_t thread_pool_size(const thread_pool *workers);
 
 /* Runs tasks 0 to count - 1 and returns when all are done. Each thread takes a contiguous share in
  * order, then helps others with theirs. One caller at a time. */
-void team_for(team *workers, int32_t count, team_task_fn *run, void *context);
+void thread_pool_for(thread_pool *workers, int32_t count, thread_pool_task_fn *run, void *context);

@@ -1,4 +1,5 @@
-/* Reads one tool call from just after its head, and gives its arguments as JSON while they come. */
+/* Function calling: reads one tool call from just after its head, and gives its arguments as JSON
+ * while they come. */
 #pragma once
 
 #include "chat/head.h"

@@ -11,18 +11,18 @@
 
 /* ---- Patterns -------------------------------------------------------------------------------- */
 
-static const automaton *compile(shaper *self, buffer *expression) {
+static const automaton *compile(reply_builder *self, buffer *expression) {
     if (expression->failed)
-        (void)workshop_fail(&self->rules->shop, INGLE_ERROR_MEMORY, "out of memory");
+        (void)grammar_arena_fail(&self->rules->memory, INGLE_ERROR_MEMORY, "out of memory");
     const automaton *made =
         grammar_pattern(self->rules, buffer_string(expression), expression->size);
     buffer_free(expression);
     return made;
 }
 
-static const automaton *compile_opposite(shaper *self, buffer *expression) {
-    workshop *shop = &self->rules->shop;
-    return grammar_without(self->rules, automaton_anything(shop), compile(self, expression));
+static const automaton *compile_opposite(reply_builder *self, buffer *expression) {
+    grammar_arena *memory = &self->rules->memory;
+    return grammar_without(self->rules, automaton_anything(memory), compile(self, expression));
 }
 
 static void add_literal_part(buffer *expression, const char *pattern) {
@@ -30,7 +30,7 @@ static void add_literal_part(buffer *expression, const char *pattern) {
     regex_add_literal(expression, pattern, strlen(pattern));
 }
 
-const automaton *shape_avoiding(shaper *self, const char *pattern) {
+const automaton *call_grammar_avoiding(reply_builder *self, const char *pattern) {
     buffer expression = {0};
     add_literal_part(&expression, pattern);
     return compile_opposite(self, &expression);
@@ -51,7 +51,8 @@ static void add_beginnings(buffer *expression, const char *const *patterns) {
         add_beginning(expression, *patterns);
 }
 
-const automaton *shape_unmarked(shaper *self, const reasoning_syntax *tags, bool reads_calls) {
+const automaton *call_grammar_unmarked(reply_builder *self, const reasoning_syntax *tags,
+                                       bool reads_calls) {
     const call_syntax *calls = self->model->syntax.calls;
     buffer expression = {0};
     buffer_add_string(&expression, "(?!)");
@@ -69,7 +70,7 @@ const automaton *shape_unmarked(shaper *self, const reasoning_syntax *tags, bool
 
 /* What must come before the text, if it begins with a token of its own. An end token is no part of
  * a reply. */
-static term token_mark(const shaper *self, const char *text) {
+static term token_mark(const reply_builder *self, const char *text) {
     const tokenizer *vocabulary = self->model->vocabulary;
     const char *end = *text == '<' ? strchr(text, '>') : *text == '[' ? strchr(text, ']') : NULL;
     int32_t token = end ? tokenizer_find(vocabulary, text, (size_t)(end + 1 - text)) : -1;
@@ -81,7 +82,7 @@ static term token_mark(const shaper *self, const char *text) {
                : TERM_EMPTY;
 }
 
-static term shape_piece(shaper *self, const char *at, const char *filler) {
+static term build_piece(reply_builder *self, const char *at, const char *filler) {
     grammar *rules = self->rules;
     if (*at == '*')
         return term_text(rules, grammar_pattern(rules, filler, strlen(filler)), STYLE_FREE, 0,
@@ -92,21 +93,21 @@ static term shape_piece(shaper *self, const char *at, const char *filler) {
 }
 
 /* Stops at a name, and at what the pattern only looks at. */
-term shape_pattern(shaper *self, const char *pattern, const char *filler) {
+term call_grammar_pattern(reply_builder *self, const char *pattern, const char *filler) {
     term rest = TERM_EMPTY;
     for (size_t at = pattern ? strcspn(pattern, "$%@") : 0; at-- > 0;)
-        rest = term_then(self->rules, shape_piece(self, pattern + at, filler), rest);
+        rest = term_then(self->rules, build_piece(self, pattern + at, filler), rest);
     return rest;
 }
 
-static term after_name(shaper *self, const char *pattern, const char *filler) {
-    return shape_pattern(self, strpbrk(pattern, "$%") + 1, filler);
+static term after_name(reply_builder *self, const char *pattern, const char *filler) {
+    return call_grammar_pattern(self, strpbrk(pattern, "$%") + 1, filler);
 }
 
-static term any_pattern(shaper *self, const char *const *patterns) {
+static term any_pattern(reply_builder *self, const char *const *patterns) {
     term ways = TERM_NEVER;
     for (; *patterns; patterns++)
-        ways = term_or(self->rules, ways, shape_pattern(self, *patterns, ""));
+        ways = term_or(self->rules, ways, call_grammar_pattern(self, *patterns, ""));
     return ways;
 }
 
@@ -128,7 +129,7 @@ static void add_value_ends(const call_syntax *calls, buffer *expression) {
 }
 
 /* With no `quote`, it lies between tags. */
-static const automaton *raw_text(shaper *self, const char *quote, unsigned other_types) {
+static const automaton *raw_text(reply_builder *self, const char *quote, unsigned other_types) {
     static const struct {
         unsigned types;
         const char *look;
@@ -155,7 +156,7 @@ static const automaton *bare_text(void *user, const char *key, unsigned *written
         {TYPE_NULL, VALUE_NULL},       {TYPE_BOOLEAN, VALUE_BOOLEAN},
         {TYPE_INTEGER, VALUE_INTEGER}, {TYPE_FRACTION, VALUE_FRACTION},
         {TYPE_ARRAY, VALUE_ARRAY},     {TYPE_OBJECT, VALUE_OBJECT}};
-    shaper *self = user;
+    reply_builder *self = user;
     unsigned types = typing_allowed(self->function, key ? key : "");
     for (size_t i = 0; types & TYPE_STRING && i < COUNT_OF(pairs); i++)
         *written &= types & pairs[i][0] ? ~0u : ~pairs[i][1];
@@ -164,21 +165,22 @@ static const automaton *bare_text(void *user, const char *key, unsigned *written
     return self->bare_texts[types];
 }
 
-static schema_notation describe_notation(shaper *self, notation_kind kind) {
+static schema_notation describe_notation(reply_builder *self, notation_kind kind) {
     const call_syntax *calls = self->model->syntax.calls;
     schema_notation notation = {kind, .bare_text = bare_text, self};
     if (kind == NOTATION_GEMMA) {
-        notation.quote = shape_pattern(self, LITERAL_GEMMA_QUOTE, "");
+        notation.quote = call_grammar_pattern(self, LITERAL_GEMMA_QUOTE, "");
         notation.texts = raw_text(self, LITERAL_GEMMA_QUOTE, 0);
     } else if (kind == NOTATION_TAGS) {
         buffer ends = {0};
         add_value_ends(calls, &ends);
-        notation.before_key = shape_pattern(self, calls->tags.key, "");
+        notation.before_key = call_grammar_pattern(self, calls->tags.key, "");
         notation.after_key = after_name(self, calls->tags.key, "");
-        notation.after_value = shape_pattern(self, calls->tags.value_end, "");
-        notation.end = shape_pattern(self, calls->tags.end, "");
-        notation.next_key = shape_pattern(self, calls->tags.next_key, "");
-        notation.last = calls->tags.last ? shape_pattern(self, calls->tags.last, "") : TERM_NEVER;
+        notation.after_value = call_grammar_pattern(self, calls->tags.value_end, "");
+        notation.end = call_grammar_pattern(self, calls->tags.end, "");
+        notation.next_key = call_grammar_pattern(self, calls->tags.next_key, "");
+        notation.last =
+            calls->tags.last ? call_grammar_pattern(self, calls->tags.last, "") : TERM_NEVER;
         notation.texts = compile_opposite(self, &ends);
     }
     return notation;
@@ -190,17 +192,17 @@ static bool is_writable(const char *name) {
            in.size <= MATCH_MAX_RUN_BYTES / 2 && !strpbrk(name, ":\\");
 }
 
-static term compile_text(shaper *self, const char *text, const schema_notation *notation) {
+static term compile_text(reply_builder *self, const char *text, const schema_notation *notation) {
     json_object *schema = NULL;
     term whole = TERM_NEVER;
-    if (workshop_is_sound(&self->rules->shop) &&
-        json_parse(text, strlen(text), JSON_STRICT, &schema, &self->rules->shop.fault))
+    if (grammar_arena_is_sound(&self->rules->memory) &&
+        json_parse(text, strlen(text), JSON_STRICT, &schema, &self->rules->memory.fault))
         whole = schema_compile(self->rules, schema, notation, (schema_options){true});
     json_object_put(schema);
     return whole;
 }
 
-static term shape_arguments(shaper *self, notation_kind kind, tool_binding binding) {
+static term build_arguments(reply_builder *self, notation_kind kind, tool_binding binding) {
     grammar *rules = self->rules;
     schema_notation notation = describe_notation(self, kind);
     json_object *schema = json_get(self->function, "parameters");
@@ -211,33 +213,34 @@ static term shape_arguments(shaper *self, notation_kind kind, tool_binding bindi
         self->any_arguments[kind] = compile_text(self, "{}", &notation);
         self->function = function;
     }
-    if (binding == BINDING_NONE || !workshop_is_sound(&rules->shop))
+    if (binding == BINDING_NONE || !grammar_arena_is_sound(&rules->memory))
         return self->any_arguments[kind];
     term whole = schema ? schema_compile(rules, schema, &notation,
                                          (schema_options){true, binding == BINDING_LENIENT})
                         : compile_text(self, "{\"properties\": {}}", &notation);
     if (binding == BINDING_STRICT || rules->terms.items[whole].is_live)
         return whole;
-    workshop_forgive(&rules->shop);
+    grammar_arena_forgive(&rules->memory);
     return self->any_arguments[kind];
 }
 
-void shape_add_tool(shaper *self, json_object *function, tool_binding binding) {
-    workshop *shop = &self->rules->shop;
-    shaped_tool tool = {json_get_string(function, "name")};
-    if (!workshop_is_sound(shop))
+void call_grammar_add_tool(reply_builder *self, json_object *function, tool_binding binding) {
+    grammar_arena *memory = &self->rules->memory;
+    tool_terms tool = {json_get_string(function, "name")};
+    if (!grammar_arena_is_sound(memory))
         return;
     if (!is_writable(tool.name))
-        (void)workshop_fail(shop, INGLE_ERROR_ARGUMENT,
-                            "a call cannot be made to this name; keep to letters, digits, _ and -");
+        (void)grammar_arena_fail(
+            memory, INGLE_ERROR_ARGUMENT,
+            "a call cannot be made to this name; keep to letters, digits, _ and -");
     self->function = function;
     for (const call_form *form = self->model->syntax.calls->forms; form->head; form++) {
         notation_kind kind = notation_of(form->body);
         if (!tool.arguments[kind])
-            tool.arguments[kind] = shape_arguments(self, kind, binding);
+            tool.arguments[kind] = build_arguments(self, kind, binding);
     }
-    if (!workshop_is_sound(shop) || !LIST_ADD(shop, self->tools, tool))
-        error_write_prefix(&shop->fault, "tools: %.128s",
+    if (!grammar_arena_is_sound(memory) || !LIST_ADD(memory, self->tools, tool))
+        error_write_prefix(&memory->fault, "tools: %.128s",
                            is_writable(tool.name) ? tool.name : "a name");
 }
 
@@ -248,7 +251,7 @@ static term envelope_key(grammar *rules, const char *key) {
                      term_maybe(rules, term_string(rules, " ")));
 }
 
-static term shape_form(shaper *self, const call_form *form) {
+static term build_form(reply_builder *self, const call_form *form) {
     grammar *rules = self->rules;
     const char *prefix = self->model->syntax.calls->name_prefix;
     term before = term_string(rules, prefix ? prefix : ""), between, after = TERM_EMPTY;
@@ -267,37 +270,37 @@ static term shape_form(shaper *self, const call_form *form) {
     }
     term tools = TERM_NEVER;
     for (size_t i = 0; i < self->tools.count; i++) {
-        const shaped_tool *tool = &self->tools.items[i];
+        const tool_terms *tool = &self->tools.items[i];
         tools = term_or(rules, tools,
                         TERM_JOIN(rules, term_string(rules, tool->name), between,
                                   tool->arguments[notation_of(form->body)]));
     }
-    return TERM_JOIN(rules, shape_pattern(self, form->head, ""), before, tools, after,
-                     shape_pattern(self, form->tail, ""));
+    return TERM_JOIN(rules, call_grammar_pattern(self, form->head, ""), before, tools, after,
+                     call_grammar_pattern(self, form->tail, ""));
 }
 
-static term shape_forms(shaper *self, bool after_call) {
+static term build_forms(reply_builder *self, bool after_call) {
     term ways = TERM_NEVER;
     for (const call_form *form = self->model->syntax.calls->forms; form->head; form++)
         if (after_call || form->place != CALL_NEXT)
-            ways = term_or(self->rules, ways, shape_form(self, form));
+            ways = term_or(self->rules, ways, build_form(self, form));
     return ways;
 }
 
-term shape_calls(shaper *self, bool only_one) {
+term call_grammar_calls(reply_builder *self, bool only_one) {
     grammar *rules = self->rules;
     const call_syntax *calls = self->model->syntax.calls;
     term closing =
         term_repeat(rules, term_then(rules, self->gap, any_pattern(self, calls->closers)), 0, 2);
-    term next = TERM_JOIN(rules, self->gap, shape_forms(self, true), closing);
+    term next = TERM_JOIN(rules, self->gap, build_forms(self, true), closing);
     return TERM_JOIN(rules, term_maybe(rules, any_pattern(self, calls->leads)),
-                     shape_forms(self, false), closing,
+                     build_forms(self, false), closing,
                      term_repeat(rules, next, 0, only_one ? 0 : UNBOUNDED));
 }
 
 /* ---- Calls that the model is free to make ---------------------------------------------------- */
 
-static void add_names(const shaper *self, buffer *expression) {
+static void add_names(const reply_builder *self, buffer *expression) {
     const char *prefix = self->model->syntax.calls->name_prefix;
     buffer_add_byte(expression, '(');
     add_literal_part(expression, prefix ? prefix : "");
@@ -310,7 +313,7 @@ static void add_names(const shaper *self, buffer *expression) {
 
 /* Matches once a call in this form is known to be to one of the tools. So that this is known before
  * its arguments begin, it also matches a marked envelope that does not begin with the name. */
-static void add_opening(const shaper *self, const call_form *form, buffer *expression) {
+static void add_opening(const reply_builder *self, const call_form *form, buffer *expression) {
     const char *at = form->head;
     for (; *at && *at != '*'; at++) {
         if (*at == '$' || *at == '%')
@@ -332,7 +335,7 @@ static void add_opening(const shaper *self, const call_form *form, buffer *expre
 }
 
 /* The text and a call are followed side by side, until the text would hold a call's opening. */
-term shape_text_with_calls(shaper *self) {
+term call_grammar_text_with_calls(reply_builder *self) {
     grammar *rules = self->rules;
     buffer openings = {0};
     for (const call_form *form = self->model->syntax.calls->forms; form->head; form++) {
@@ -342,5 +345,5 @@ term shape_text_with_calls(shaper *self) {
     term text = term_text(rules, compile_opposite(self, &openings), STYLE_FREE, 0, UNBOUNDED);
     return term_then(
         rules, text,
-        term_repeat(rules, term_then(rules, shape_forms(self, true), text), 0, UNBOUNDED));
+        term_repeat(rules, term_then(rules, build_forms(self, true), text), 0, UNBOUNDED));
 }

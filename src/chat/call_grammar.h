@@ -1,31 +1,33 @@
-/* Markers and calls as terms, made from the same patterns by which they are read. */
+/* The grammar of function calling: markers and calls as terms, made from the same patterns by which
+ * they are read. */
 #pragma once
 
 #include "chat/reply_grammar.h"
 #include "chat/typing.h"
 #include "grammar/schema.h"
 
-typedef struct shaped_tool {
+typedef struct tool_terms {
     const char *name;
     term arguments[NOTATION_TAGS + 1]; /* in the notations that the syntax uses */
-} shaped_tool;
+} tool_terms;
 
-typedef struct shaper {
+typedef struct reply_builder {
     grammar *rules;
-    const shape_model *model;
+    const reply_grammar_model *model;
     term gap; /* a little whitespace, or none */
-    LIST_OF(shaped_tool) tools;
+    LIST_OF(tool_terms) tools;
     term any_arguments[NOTATION_TAGS + 1];        /* once a tool has needed them */
     const json_object *function;                  /* whose arguments are being compiled */
     const automaton *bare_texts[2 * TYPE_OBJECT]; /* by an argument's types */
-} shaper;
+} reply_builder;
 
 /* A pattern of match.h that has no name in it. `filler` is an expression for any `*`. */
-term shape_pattern(shaper *self, const char *pattern, const char *filler);
+term call_grammar_pattern(reply_builder *self, const char *pattern, const char *filler);
 /* The texts that do not hold the literal bytes of this pattern. */
-const automaton *shape_avoiding(shaper *self, const char *pattern);
+const automaton *call_grammar_avoiding(reply_builder *self, const char *pattern);
 /* The texts that begin with no marker, so that all of one is read as an answer. */
-const automaton *shape_unmarked(shaper *self, const reasoning_syntax *tags, bool reads_calls);
+const automaton *call_grammar_unmarked(reply_builder *self, const reasoning_syntax *tags,
+                                       bool reads_calls);
 
 typedef enum tool_binding {
     BINDING_NONE,    /* its arguments are any object */
@@ -34,8 +36,8 @@ typedef enum tool_binding {
 } tool_binding;
 
 /* Adds a tool to those that may be called. */
-void shape_add_tool(shaper *self, json_object *function, tool_binding binding);
+void call_grammar_add_tool(reply_builder *self, json_object *function, tool_binding binding);
 /* A whole answer of calls. */
-term shape_calls(shaper *self, bool only_one);
+term call_grammar_calls(reply_builder *self, bool only_one);
 /* Any text, in which a call to one of the tools can only be a good one. */
-term shape_text_with_calls(shaper *self);
+term call_grammar_text_with_calls(reply_builder *self);

@@ -68,8 +68,8 @@ static int32_t end_of_answer(finder *self) {
 }
 
 /* The last marker after the calls, if it is a special token that does not also part two calls. */
-static int32_t end_of_calls(finder *self, const chat_habits *habits) {
-    call_trial form = probe_usual_call(habits);
+static int32_t end_of_calls(finder *self, const template_caps *caps) {
+    call_trial form = probe_usual_call(caps);
     form.result = NULL;
     form.after_other = self->probe.with_tools = true;
     if (!probe_shows_call(&self->probe, form)) {
@@ -95,12 +95,12 @@ bool chat_format_find_ends(const chat_format *format, const tokenizer *vocabular
         if (!template->tree)
             continue;
         finder self = {
-            {format, template->tree, template->habits.needs_tools, .forgives_limits = true},
+            {format, template->tree, template->caps.needs_tools, .forgives_limits = true},
             vocabulary};
         probe_set(&self.probe, "add_generation_prompt", "false");
         ends[2 * slot] = end_of_answer(&self);
-        if (template->habits.shows_calls)
-            ends[2 * slot + 1] = end_of_calls(&self, &template->habits);
+        if (template->caps.shows_calls)
+            ends[2 * slot + 1] = end_of_calls(&self, &template->caps);
         if (!probe_finish(&self.probe, error))
             return false;
     }

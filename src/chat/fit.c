@@ -39,14 +39,15 @@ static bool allows(json_object *schema, buffer *json) {
                      ? schema_compile(&source, schema, &(schema_notation){NOTATION_JSON},
                                       (schema_options){.only_objects = true})
                      : TERM_NEVER;
-    bool fits = start && workshop_is_sound(&source.shop) && masker_start(&masks, NULL, &source);
+    bool fits =
+        start && grammar_arena_is_sound(&source.memory) && masker_start(&masks, NULL, &source);
     if (fits) {
         text_state state = masker_enter(&masks, start);
         fits = repeats_step(&masks.repeats, &state, (const uint8_t *)json->data, json->size) &&
                reader_look(&masks.reader, state.rest, 1).accepts;
     }
-    json->failed |= source.shop.fault.status == INGLE_ERROR_MEMORY ||
-                    masks.rules.shop.fault.status == INGLE_ERROR_MEMORY;
+    json->failed |= source.memory.fault.status == INGLE_ERROR_MEMORY ||
+                    masks.rules.memory.fault.status == INGLE_ERROR_MEMORY;
     masker_free(&masks);
     grammar_free(&source);
     return fits;

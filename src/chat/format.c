@@ -76,7 +76,7 @@ static bool add_template(chat_format *format, int slot, const char *source, size
     buffer_add(&format->source, source, size);
     buffer_add_byte(&format->source, '\n');
     template->tree = template_parse(source, size, &template->fault);
-    if (template->tree && chat_habits_learn(format, template, source, &template->fault)) {
+    if (template->tree && template_caps_learn(format, template, source, &template->fault)) {
         format->can_think |= template->thinking.is_mentioned;
     } else {
         template_free(template->tree);
@@ -180,14 +180,13 @@ static bool choose_syntax(chat_format *format, const ingle_model_options *option
     format->can_think |= syntax->reasoning && strstr(source, syntax->reasoning->open);
     tool_writer writer = tools_writer(syntax->calls);
     for (int slot = 0; slot < CHAT_TEMPLATE_COUNT; slot++) {
-        chat_habits *habits = &format->templates[slot].habits;
-        if (format->templates[slot].tree &&
-            (habits->hides_tools || habits->loses_calls_beside_text))
+        template_caps *caps = &format->templates[slot].caps;
+        if (format->templates[slot].tree && (caps->hides_tools || caps->loses_calls_beside_text))
             tools_add_markers(&writer, &format->source);
         if (!syntax->calls)
-            habits->hides_tools = habits->loses_calls_beside_text = habits->takes_one_call =
-                habits->refuses_text_and_reasoning = false;
-        habits->reasoning_in_parts &= syntax->reasoning != NULL;
+            caps->hides_tools = caps->loses_calls_beside_text = caps->takes_one_call =
+                caps->refuses_text_and_reasoning = false;
+        caps->reasoning_in_parts &= syntax->reasoning != NULL;
     }
     return !format->source.failed || error_memory(error);
 }

@@ -23,7 +23,7 @@ typedef enum chat_blank {
 enum { CHAT_SYSTEM = 1, CHAT_USER = 2, CHAT_ASSISTANT = 4, CHAT_TOOL = 8, CHAT_ANY_ROLE = 15 };
 
 /* What a template can take. */
-typedef struct chat_habits {
+typedef struct template_caps {
     bool needs_tools; /* to render at all */
     bool knows_developer;
     bool shows_system;           /* at the start */
@@ -59,13 +59,13 @@ typedef struct chat_habits {
     bool takes_one_call;             /* in a turn */
     bool refuses_text_and_reasoning; /* together, beside a call */
     bool reasoning_in_parts;         /* of the content, rather than in a field */
-} chat_habits;
+} template_caps;
 
 typedef struct chat_template {
     template_tree *tree; /* NULL if there is none, or if it is at fault */
     ingle_error fault;   /* reported when the template is used, since raw prompts need none */
-    chat_habits habits;
-    thinking_habits thinking;
+    template_caps caps;
+    thinking_caps thinking;
 } chat_template;
 
 enum { CHAT_DEFAULT, CHAT_TOOL_USE, CHAT_TEMPLATE_COUNT };
@@ -82,10 +82,10 @@ struct chat_format {
  * `documents` and `add_generation_prompt`. NULL if memory runs out. */
 json_object *chat_variables(const chat_format *format);
 
-/* Fills template->habits by rendering small conversations, and adds to format->source what the
+/* Fills template->caps by rendering small conversations, and adds to format->source what the
  * template wrote around them. */
-bool chat_habits_learn(chat_format *format, chat_template *template, const char *source,
-                       ingle_error *error);
+bool template_caps_learn(chat_format *format, chat_template *template, const char *source,
+                         ingle_error *error);
 
 /* Follows the text of a message that is to be continued, to show where the prompt must end. */
 #define CHAT_CUT_MARK "INGLE_ANSWER_GOES_ON"
@@ -96,15 +96,15 @@ void chat_message_mark(json_object *message);
 /* Checks the conversation's messages, and sets `messages` in `variables` to them, in the form that
  * the template takes and marked with their origins. `tools` may be NULL. */
 bool chat_messages_prepare(const ingle_conversation *conversation, const json_object *tools,
-                           const chat_habits *habits, tool_writer *writer, json_object *variables,
+                           const template_caps *caps, tool_writer *writer, json_object *variables,
                            ingle_error *error);
 /* Its stages, in order. Each changes the checked messages as it goes. The last describes `tools` in
  * the turns, unless that is NULL. */
-bool chat_calls_prepare(json_object *message, const chat_habits *habits, ingle_error *error);
-bool chat_ids_fit(json_object *messages, const chat_habits *habits, ingle_error *error);
-bool chat_history_mend(json_object *messages, const chat_habits *habits, const tool_writer *writer,
+bool chat_calls_prepare(json_object *message, const template_caps *caps, ingle_error *error);
+bool chat_ids_fit(json_object *messages, const template_caps *caps, ingle_error *error);
+bool chat_history_mend(json_object *messages, const template_caps *caps, const tool_writer *writer,
                        bool opens_turn, json_object *mended, ingle_error *error);
-bool chat_turns_arrange(json_object *messages, const json_object *tools, const chat_habits *habits,
+bool chat_turns_arrange(json_object *messages, const json_object *tools, const template_caps *caps,
                         tool_writer *writer, json_object *turns, ingle_error *error);
 
 /* Rewrites each parameter of which the template would not show the structure. */

@@ -6,7 +6,7 @@
 typedef enum speaker { BY_NOBODY, BY_USER, BY_ANSWER, BY_CALLS, BY_RESULT } speaker;
 
 typedef struct mender {
-    const chat_habits *habits;
+    const template_caps *caps;
     const tool_writer *writer;
     json_object *mended;
     speaker latest;     /* system messages that stay so are nobody's */
@@ -73,18 +73,18 @@ static bool join_answers(json_object *messages, size_t *at, ingle_error *error) 
 }
 
 static bool fit_lone_result(mender *state, json_object *message, ingle_error *error) {
-    bool stays = state->habits->shows_lone_result && state->latest != BY_NOBODY;
+    bool stays = state->caps->shows_lone_result && state->latest != BY_NOBODY;
     return stays || (tools_write_result(state->writer, message, error) &&
                      message_set_string(message, "role", "user", error));
 }
 
 /* Where turns must alternate, a system message would keep a user's texts from being joined. */
 static bool fit_system(mender *state, json_object *message, ingle_error *error) {
-    const chat_habits *habits = state->habits;
+    const template_caps *caps = state->caps;
     bool stays =
         state->latest == BY_NOBODY
-            ? habits->shows_system
-            : habits->shows_late_system && (habits->repeats_user || state->latest == BY_ANSWER);
+            ? caps->shows_system
+            : caps->shows_late_system && (caps->repeats_user || state->latest == BY_ANSWER);
     if (stays)
         return true;
     state->latest = BY_USER;
@@ -93,7 +93,7 @@ static bool fit_system(mender *state, json_object *message, ingle_error *error) 
 }
 
 static bool fit_answer(mender *state, json_object *message, ingle_error *error) {
-    bool repeats = state->latest == BY_ANSWER && !state->habits->repeats_assistant;
+    bool repeats = state->latest == BY_ANSWER && !state->caps->repeats_assistant;
     state->calls = json_get(message, "tool_calls");
     /* Gemma's template also reads results from the turn that holds their calls. */
     state->latest = !state->calls                         ? BY_ANSWER
@@ -103,13 +103,13 @@ static bool fit_answer(mender *state, json_object *message, ingle_error *error) 
 }
 
 static bool mend(mender *state, json_object *message, ingle_error *error) {
-    const chat_habits *habits = state->habits;
+    const template_caps *caps = state->caps;
     bool is_answer = message_has_role(message, "assistant");
     if (message_has_role(message, "tool") && state->calls) {
         state->latest = BY_RESULT;
         return true;
     }
-    if (state->latest == BY_CALLS && (habits->needs_results || !habits->repeats_assistant) &&
+    if (state->latest == BY_CALLS && (caps->needs_results || !caps->repeats_assistant) &&
         !answer_calls(state, error))
         return false;
     state->calls = NULL;
@@ -125,24 +125,24 @@ static bool mend(mender *state, json_object *message, ingle_error *error) {
 }
 
 static bool mend_end(mender *state, bool opens_turn, ingle_error *error) {
-    const chat_habits *habits = state->habits;
-    if (opens_turn && state->latest == BY_CALLS && habits->needs_results)
+    const template_caps *caps = state->caps;
+    if (opens_turn && state->latest == BY_CALLS && caps->needs_results)
         return answer_calls(state, error);
     bool is_closed =
-        habits->needs_user_last && state->latest != BY_USER && state->latest != BY_RESULT;
+        caps->needs_user_last && state->latest != BY_USER && state->latest != BY_RESULT;
     bool needs_user = opens_turn ? state->lacks_opening || is_closed
-                                 : state->lacks_opening && !habits->takes_lone_system;
+                                 : state->lacks_opening && !caps->takes_lone_system;
     return !needs_user || add_silent_user(state, error);
 }
 
-bool chat_history_mend(json_object *messages, const chat_habits *habits, const tool_writer *writer,
+bool chat_history_mend(json_object *messages, const template_caps *caps, const tool_writer *writer,
                        bool opens_turn, json_object *mended, ingle_error *error) {
-    mender state = {habits, writer, mended, .lacks_opening = habits->needs_user};
+    mender state = {caps, writer, mended, .lacks_opening = caps->needs_user};
     for (size_t at = 0; at < json_length(messages); at++)
         state.lacks_opening &= !message_has_role(json_object_array_get_idx(messages, at), "user");
-    state.lacks_opening |= habits->needs_user_first;
+    state.lacks_opening |= caps->needs_user_first;
     for (size_t at = 0; at < json_length(messages); at++) {
-        if (!habits->repeats_assistant && !join_answers(messages, &at, error))
+        if (!caps->repeats_assistant && !join_answers(messages, &at, error))
             return false;
         json_object *message = json_object_array_get_idx(messages, at);
         if (!mend(&state, message, error) ||

@@ -109,8 +109,8 @@ static bool name_calls(json_object *messages, ingle_error *error) {
     return ok;
 }
 
-bool chat_ids_fit(json_object *messages, const chat_habits *habits, ingle_error *error) {
+bool chat_ids_fit(json_object *messages, const template_caps *caps, ingle_error *error) {
     return supply_ids(messages, error) &&
-           (!habits->needs_short_ids || shorten_ids(messages, error)) &&
-           (!habits->names_by_id || name_calls(messages, error));
+           (!caps->needs_short_ids || shorten_ids(messages, error)) &&
+           (!caps->names_by_id || name_calls(messages, error));
 }

@@ -113,25 +113,25 @@ static bool prepare_reasoning(json_object *message, ingle_error *error) {
     return true;
 }
 
-static bool prepare_role(json_object *message, const chat_habits *habits, ingle_error *error) {
+static bool prepare_role(json_object *message, const template_caps *caps, ingle_error *error) {
     static const char *const results[] = {"function", "ipython", "tool_results"};
     for (size_t i = 0; i < COUNT_OF(results); i++)
         if (message_has_role(message, results[i]))
             return message_set_string(message, "role", "tool", error);
-    return !message_has_role(message, "developer") || habits->knows_developer ||
+    return !message_has_role(message, "developer") || caps->knows_developer ||
            message_set_string(message, "role", "system", error);
 }
 
-static bool prepare_message(json_object *message, const chat_habits *habits, bool is_last,
+static bool prepare_message(json_object *message, const template_caps *caps, bool is_last,
                             ingle_error *error) {
     if (!json_object_is_type(message, json_type_object))
         return MESSAGE_REFUSE(error, " must be an object");
     if (!json_get_string(message, "role") || message_has_role(message, ""))
         return MESSAGE_REFUSE(error, ".role must be a string such as \"user\"");
     drop_nulls(message);
-    return message_check_string(message, "name", error) && prepare_role(message, habits, error) &&
+    return message_check_string(message, "name", error) && prepare_role(message, caps, error) &&
            prepare_content(message, is_last && message_has_role(message, "user"), error) &&
-           prepare_reasoning(message, error) && chat_calls_prepare(message, habits, error) &&
+           prepare_reasoning(message, error) && chat_calls_prepare(message, caps, error) &&
            (!message_has_role(message, "tool") ||
             message_check_string(message, "tool_call_id", error));
 }
@@ -207,21 +207,21 @@ static bool ends_with_user(const json_object *messages) {
     return !message_has_role(message, "tool") && !json_get(message, "tool_calls");
 }
 
-static bool arrange(json_object *messages, const json_object *tools, chat_habits habits,
+static bool arrange(json_object *messages, const json_object *tools, template_caps caps,
                     tool_writer *writer, bool opens_turn, json_object *turns, ingle_error *error) {
-    habits.needs_user_first |= tools && habits.tools_need_user_first;
-    habits.shows_system &= !habits.system_needs_user_last || ends_with_user(messages);
+    caps.needs_user_first |= tools && caps.tools_need_user_first;
+    caps.shows_system &= !caps.system_needs_user_last || ends_with_user(messages);
     json_object *mended = json_object_new_array();
-    bool ok = chat_ids_fit(messages, &habits, error) &&
-              chat_history_mend(messages, &habits, writer, opens_turn, mended, error) &&
-              chat_turns_arrange(mended, habits.hides_tools ? tools : NULL, &habits, writer, turns,
-                                 error);
+    bool ok =
+        chat_ids_fit(messages, &caps, error) &&
+        chat_history_mend(messages, &caps, writer, opens_turn, mended, error) &&
+        chat_turns_arrange(mended, caps.hides_tools ? tools : NULL, &caps, writer, turns, error);
     json_object_put(mended);
     return ok;
 }
 
 bool chat_messages_prepare(const ingle_conversation *conversation, const json_object *tools,
-                           const chat_habits *habits, tool_writer *writer, json_object *variables,
+                           const template_caps *caps, tool_writer *writer, json_object *variables,
                            ingle_error *error) {
     json_object *messages = NULL, *turns = json_object_new_array();
     bool opens_turn = json_object_get_boolean(json_get(variables, "add_generation_prompt"));
@@ -230,15 +230,14 @@ bool chat_messages_prepare(const ingle_conversation *conversation, const json_ob
               (json_length(messages) ||
                MESSAGE_REFUSE(error, "messages must be an array of at least one"));
     for (size_t i = 0, count = json_length(messages); ok && i < count; i++)
-        ok = prepare_message(json_object_array_get_idx(messages, i), habits, i + 1 == count,
-                             error) ||
+        ok = prepare_message(json_object_array_get_idx(messages, i), caps, i + 1 == count, error) ||
              message_locate(error, "messages", i);
-    ok = ok && arrange(messages, tools, *habits, writer, opens_turn, turns, error) &&
+    ok = ok && arrange(messages, tools, *caps, writer, opens_turn, turns, error) &&
          (!conversation->continue_final_message ||
           leave_open(json_object_array_get_idx(turns, json_length(turns) - 1), error));
     for (size_t i = 0; ok && i < json_length(turns); i++) {
         json_object *turn = json_object_array_get_idx(turns, i);
-        ok = !habits->reasoning_in_parts || move_reasoning_to_parts(turn, error);
+        ok = !caps->reasoning_in_parts || move_reasoning_to_parts(turn, error);
         chat_message_mark(turn);
     }
     json_object_put(messages);

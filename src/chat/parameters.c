@@ -10,7 +10,7 @@
 
 typedef struct fitter {
     prober probe;
-    const chat_habits *habits;
+    const template_caps *caps;
     const tool_writer *writer;
     /* What the prompt must hold for the schema that is being tried: */
     json_object *words; /* each with its count */
@@ -62,7 +62,7 @@ static void disguise_own_names(rewrite_walk *walk, json_object *copy) {
                                            "nullable"};
     const fitter *self = walk->user;
     json_object *properties = json_get(copy, "properties");
-    for (size_t i = 0; self->habits->hides_keyword_names && i < COUNT_OF(keywords); i++) {
+    for (size_t i = 0; self->caps->hides_keyword_names && i < COUNT_OF(keywords); i++) {
         if (!json_get(properties, keywords[i]))
             continue;
         buffer name = {0};
@@ -197,7 +197,7 @@ static json_object *fit_parameter(rewrite_walk *walk, json_object *schema, bool 
     json_object *inlined = rewrite_inline(walk, schema);
     if (!is_object(inlined) || (!walk->is_partial && !is_lost(walk, inlined, true)))
         return inlined;
-    walk->is_partial |= !((const fitter *)walk->user)->habits->describes_parameters;
+    walk->is_partial |= !((const fitter *)walk->user)->caps->describes_parameters;
     json_object *outline = rewrite_outline(walk, inlined);
     json_object_object_del(inlined, "description");
     if (!walk->is_partial) /* else the tool's description tells all */
@@ -212,11 +212,11 @@ static json_object *share(rewrite_walk *walk, json_object *schema) {
 }
 
 static bool fit_function(fitter *self, json_object *function, ingle_error *error) {
-    const chat_habits *habits = self->habits;
+    const template_caps *caps = self->caps;
     json_object *root = json_get(function, "parameters");
-    bool opens_root = is_combined(root) && !habits->copies_combined_root &&
-                      !(habits->copies_schemas && json_get(root, "properties"));
-    if (!root || (habits->copies_schemas && !opens_root))
+    bool opens_root = is_combined(root) && !caps->copies_combined_root &&
+                      !(caps->copies_schemas && json_get(root, "properties"));
+    if (!root || (caps->copies_schemas && !opens_root))
         return true;
     rewrite_walk walk = rewrite_walk_start(root);
     walk.user = self;
@@ -225,7 +225,7 @@ static bool fit_function(fitter *self, json_object *function, ingle_error *error
     walk.is_partial |=
         is_combined(fitted) || json_get(json_get(fitted, "additionalProperties"), "type");
     json_object *properties = json_get(fitted, "properties");
-    if (is_object(properties) && !habits->copies_schemas) {
+    if (is_object(properties) && !caps->copies_schemas) {
         json_object_iter property;
         json_object_object_foreachC(properties, property) {
             rewrite_put(&walk, properties, property.key,
@@ -241,7 +241,7 @@ static bool fit_function(fitter *self, json_object *function, ingle_error *error
 
 bool chat_parameters_fit(const chat_format *format, const chat_template *template,
                          const tool_writer *writer, json_object *tools, ingle_error *error) {
-    fitter self = {{format, template->tree, .forgives_limits = true}, &template->habits, writer};
+    fitter self = {{format, template->tree, .forgives_limits = true}, &template->caps, writer};
     bool ok = true;
     for (size_t i = 0; ok && i < json_length(tools); i++)
         ok = fit_function(&self, typing_function_at(tools, i), error);

@@ -72,7 +72,7 @@ static bool make_function(json_object *call, ingle_error *error) {
                        message_set(function, "arguments", json_object_get(arguments), error);
 }
 
-static bool prepare_call(json_object *call, const chat_habits *habits, ingle_error *error) {
+static bool prepare_call(json_object *call, const template_caps *caps, ingle_error *error) {
     if (!make_function(call, error))
         return false;
     json_object *function = json_get(call, "function");
@@ -80,7 +80,7 @@ static bool prepare_call(json_object *call, const chat_habits *habits, ingle_err
         return MESSAGE_REFUSE(error, ".function.name must be a string");
     return (json_get(call, "type") || message_set_string(call, "type", "function", error)) &&
            message_check_string(call, "id", error) &&
-           prepare_arguments(function, habits->arguments, error);
+           prepare_arguments(function, caps->arguments, error);
 }
 
 /* The older form has one call, with no id. */
@@ -97,7 +97,7 @@ static bool renew_call(json_object *message, ingle_error *error) {
            message_set(call, "function", json_object_get(function), error);
 }
 
-bool chat_calls_prepare(json_object *message, const chat_habits *habits, ingle_error *error) {
+bool chat_calls_prepare(json_object *message, const template_caps *caps, ingle_error *error) {
     if (!renew_call(message, error))
         return false;
     json_object_object_del(message, "function_call");
@@ -109,7 +109,7 @@ bool chat_calls_prepare(json_object *message, const chat_habits *habits, ingle_e
         return true;
     }
     for (size_t i = 0; i < json_length(calls); i++)
-        if (!prepare_call(json_object_array_get_idx(calls, i), habits, error))
+        if (!prepare_call(json_object_array_get_idx(calls, i), caps, error))
             return message_locate(error, ".tool_calls", i);
     return true;
 }

@@ -81,8 +81,8 @@ buffer probe_between(prober *probe, const char *first, const char *second) {
     return copy;
 }
 
-call_trial probe_usual_call(const chat_habits *habits) {
-    return (call_trial){habits->arguments == CHAT_ARGUMENTS_STRING, habits->blank, "abc123xyz",
+call_trial probe_usual_call(const template_caps *caps) {
+    return (call_trial){caps->arguments == CHAT_ARGUMENTS_STRING, caps->blank, "abc123xyz",
                         "\"RESULT_TEXT\""};
 }
 

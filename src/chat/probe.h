@@ -50,7 +50,7 @@ typedef struct call_trial {
     const char *name; /* NULL for the tool's */
 } call_trial;
 
-call_trial probe_usual_call(const chat_habits *habits);
+call_trial probe_usual_call(const template_caps *caps);
 /* Whether a call in this form comes out, neither as Python's repr nor encoded twice. */
 bool probe_shows_call(prober *probe, call_trial form);
 

@@ -130,7 +130,7 @@ static bool cut_at_mark(chat_prompt *prompt, ingle_error *error) {
 static bool offer_tools(const chat_format *format, const chat_template *template,
                         const tool_writer *writer, json_object *tools, json_object *variables,
                         ingle_error *error) {
-    if (!template->habits.hides_tools)
+    if (!template->caps.hides_tools)
         return chat_parameters_fit(format, template, writer, tools, error) &&
                message_set(variables, "tools", json_object_get(tools), error);
     return format->syntax.calls->spelling.head ||
@@ -158,10 +158,10 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
         message_set(variables, "add_generation_prompt",
                     json_object_new_boolean(!conversation->no_generation_prompt && !is_open),
                     error) &&
-        chat_messages_prepare(conversation, json_length(tools) ? tools : NULL, &template->habits,
+        chat_messages_prepare(conversation, json_length(tools) ? tools : NULL, &template->caps,
                               &writer, variables, error) &&
         render(format, template, &writer, variables, prompt, error) &&
-        tools_unseal(&writer, template->habits.call_start, prompt, error) &&
+        tools_unseal(&writer, template->caps.call_start, prompt, error) &&
         (!is_open || cut_at_mark(prompt, error));
     const reasoning_syntax *tags = format->syntax.reasoning;
     bool in_reasoning = ok && tags && ends_in_reasoning(prompt, tags);

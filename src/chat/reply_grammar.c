@@ -18,12 +18,12 @@ static bool has_format(const ingle_request_options *options) {
 }
 
 /* NULL unless calls are read. */
-static const char *tools_of(const shape_model *model, const ingle_prompt *prompt,
+static const char *tools_of(const reply_grammar_model *model, const ingle_prompt *prompt,
                             const ingle_request_options *options) {
     return prompt->is_chat && model->syntax.calls && options->max_calls ? prompt->tools_json : NULL;
 }
 
-static bool check_forcing(const shaper *self, const ingle_prompt *prompt,
+static bool check_forcing(const reply_builder *self, const ingle_prompt *prompt,
                           const ingle_request_options *options, const json_object *tools,
                           ingle_error *error) {
     const char *field = options->called_tool ? "called_tool" : "must_call";
@@ -54,7 +54,7 @@ static tool_binding binding_at(const json_object *tools, size_t index,
 }
 
 /* Of tools with one name, the first counts, as it does when a call is read. */
-static void add_tools(shaper *self, const ingle_request_options *options,
+static void add_tools(reply_builder *self, const ingle_request_options *options,
                       const json_object *tools) {
     numbering names = {0};
     for (size_t i = 0; i < json_length(tools); i++) {
@@ -62,16 +62,16 @@ static void add_tools(shaper *self, const ingle_request_options *options,
         const char *name = json_get_string(function, "name");
         tool_binding binding = binding_at(tools, i, options);
         int32_t known = (int32_t)names.keys.count;
-        if (name && numbering_add(&self->rules->shop, &names, name, strlen(name)) == known &&
+        if (name && numbering_add(&self->rules->memory, &names, name, strlen(name)) == known &&
             (options->called_tool ? strcmp(name, options->called_tool) == 0
                                   : binding != BINDING_NONE || has_format(options)))
-            shape_add_tool(self, function, binding);
+            call_grammar_add_tool(self, function, binding);
     }
     numbering_free(&names);
 }
 
 /* Where a call is bare JSON, an answer that names a strict tool would be read as a call to it. */
-static json_object *list_bare_names(shaper *self, const ingle_request_options *options,
+static json_object *list_bare_names(reply_builder *self, const ingle_request_options *options,
                                     const json_object *tools) {
     json_object *names = NULL;
     bool has_bare_calls = false;
@@ -85,32 +85,32 @@ static json_object *list_bare_names(shaper *self, const ingle_request_options *o
         if (name && binding_at(tools, i, options) == BINDING_STRICT &&
             !json_append(names = names ? names : json_object_new_array(),
                          json_object_new_string(name)))
-            (void)workshop_fail(&self->rules->shop, INGLE_ERROR_MEMORY, "out of memory");
+            (void)grammar_arena_fail(&self->rules->memory, INGLE_ERROR_MEMORY, "out of memory");
     }
     return names;
 }
 
-static term shape_json(shaper *self, const ingle_request_options *options,
+static term build_json(reply_builder *self, const ingle_request_options *options,
                        const json_object *tools) {
     const char *text = options->json_schema;
-    workshop *shop = &self->rules->shop;
+    grammar_arena *memory = &self->rules->memory;
     json_object *schema = NULL, *names = list_bare_names(self, options, tools);
     term whole = TERM_NEVER;
-    if (json_parse(text, strlen(text), JSON_STRICT, &schema, &shop->fault))
+    if (json_parse(text, strlen(text), JSON_STRICT, &schema, &memory->fault))
         whole = schema_compile(self->rules, schema, &(schema_notation){NOTATION_JSON},
                                (schema_options){.other_names = names});
     json_object_put(names);
     json_object_put(schema);
-    if (!workshop_is_sound(shop))
-        error_write_prefix(&shop->fault, "json_schema");
+    if (!grammar_arena_is_sound(memory))
+        error_write_prefix(&memory->fault, "json_schema");
     return whole;
 }
 
 /* Whitespace is dropped after a marker, so there the text cannot begin with any. */
-static void shape_regex(shaper *self, const char *text, const automaton *unmarked, term *at_start,
-                        term *after_marker) {
+static void build_regex(reply_builder *self, const char *text, const automaton *unmarked,
+                        term *at_start, term *after_marker) {
     grammar *rules = self->rules;
-    workshop *shop = &rules->shop;
+    grammar_arena *memory = &rules->memory;
     static const char spaced[] = "^[ \\t\\r\\n]";
     text_set texts = grammar_regex(rules, text, strlen(text), REGEX_WHOLE | REGEX_COUNTED);
     const automaton *whole = grammar_both(rules, texts.machine, unmarked);
@@ -119,9 +119,10 @@ static void shape_regex(shaper *self, const char *text, const automaton *unmarke
     *at_start = term_text(rules, whole, STYLE_RAW, texts.min, texts.max);
     *after_marker = term_text(rules, trimmed, STYLE_RAW, texts.min, texts.max);
     if (!*at_start)
-        (void)workshop_fail(shop, INGLE_ERROR_ARGUMENT, "it matches no text that can be an answer");
-    if (!workshop_is_sound(shop))
-        error_write_prefix(&shop->fault, "regex");
+        (void)grammar_arena_fail(memory, INGLE_ERROR_ARGUMENT,
+                                 "it matches no text that can be an answer");
+    if (!grammar_arena_is_sound(memory))
+        error_write_prefix(&memory->fault, "regex");
 }
 
 /* ---- Reasoning ------------------------------------------------------------------------------- */
@@ -141,33 +142,33 @@ static bool ends_with_tag(const tokenizer *vocabulary, const ingle_prompt *promp
 }
 
 /* The reasoning that may come before the answer. */
-static term shape_reasoning(shaper *self, const ingle_prompt *prompt,
+static term build_reasoning(reply_builder *self, const ingle_prompt *prompt,
                             const reasoning_syntax *tags) {
     grammar *rules = self->rules;
     const tokenizer *vocabulary = self->model->vocabulary;
     if (!tags)
         return TERM_NEVER;
     term rest = TERM_JOIN(
-        rules, term_text(rules, shape_avoiding(self, tags->close), STYLE_FREE, 0, UNBOUNDED),
-        shape_pattern(self, tags->close, ""), shape_pattern(self, tags->resume, ""));
+        rules, term_text(rules, call_grammar_avoiding(self, tags->close), STYLE_FREE, 0, UNBOUNDED),
+        call_grammar_pattern(self, tags->close, ""), call_grammar_pattern(self, tags->resume, ""));
     if (prompt->in_reasoning)
         return rest;
     bool can_think =
         self->model->can_think || tokenizer_find(vocabulary, tags->open, strlen(tags->open)) >= 0;
     if (!can_think || ends_with_tag(vocabulary, prompt, tags->close))
         return TERM_NEVER;
-    return TERM_JOIN(rules, self->gap, shape_pattern(self, tags->open, ""), rest);
+    return TERM_JOIN(rules, self->gap, call_grammar_pattern(self, tags->open, ""), rest);
 }
 
 /* ---- The reply ------------------------------------------------------------------------------- */
 
-static bool check_living(const shaper *self, term json, bool has_json, ingle_error *error) {
+static bool check_living(const reply_builder *self, term json, bool has_json, ingle_error *error) {
     static const char cause[] = "no value that ingle can write satisfies the schema";
     const term_entry *terms = self->rules->terms.items;
     if (has_json && !terms[json].is_live)
         return error_set(error, INGLE_ERROR_ARGUMENT, "json_schema: %s", cause);
     for (size_t i = 0; i < self->tools.count; i++) {
-        const shaped_tool *tool = &self->tools.items[i];
+        const tool_terms *tool = &self->tools.items[i];
         bool is_live = false;
         for (size_t kind = 0; kind < COUNT_OF(tool->arguments); kind++)
             is_live |= terms[tool->arguments[kind]].is_live;
@@ -178,8 +179,9 @@ static bool check_living(const shaper *self, term json, bool has_json, ingle_err
     return true;
 }
 
-static bool build(shaper *self, const ingle_prompt *prompt, const ingle_request_options *options,
-                  const json_object *tools, reply_shape *shape, ingle_error *error) {
+static bool build(reply_builder *self, const ingle_prompt *prompt,
+                  const ingle_request_options *options, const json_object *tools,
+                  reply_grammar *roots, ingle_error *error) {
     grammar *rules = self->rules;
     const reasoning_syntax *tags = prompt->is_chat ? self->model->syntax.reasoning : NULL;
     bool is_bound = has_format(options) || is_forced(options);
@@ -189,37 +191,38 @@ static bool build(shaper *self, const ingle_prompt *prompt, const ingle_request_
             "an answer that has been begun cannot be held to a schema, a pattern or a call");
     self->gap = term_repeat(
         rules, term_or(rules, term_string(rules, " "), term_string(rules, "\n")), 0, MAX_GAP);
-    term json = options->json_schema && workshop_is_sound(&rules->shop)
-                    ? shape_json(self, options, tools)
+    term json = options->json_schema && grammar_arena_is_sound(&rules->memory)
+                    ? build_json(self, options, tools)
                     : TERM_NEVER;
     term at_start = term_then(rules, self->gap, json), after_marker = json;
     if (options->regex)
-        shape_regex(self, options->regex, shape_unmarked(self, tags, tools != NULL), &at_start,
-                    &after_marker);
+        build_regex(self, options->regex, call_grammar_unmarked(self, tags, tools != NULL),
+                    &at_start, &after_marker);
     if (is_forced(options))
         at_start = after_marker = TERM_NEVER;
     add_tools(self, options, tools);
-    term before = is_bound || self->tools.count ? shape_reasoning(self, prompt, tags) : TERM_NEVER;
+    term before = is_bound || self->tools.count ? build_reasoning(self, prompt, tags) : TERM_NEVER;
     if (is_bound) {
-        term header = tags ? shape_pattern(self, tags->answer, tags->answer_filler) : TERM_EMPTY;
+        term header =
+            tags ? call_grammar_pattern(self, tags->answer, tags->answer_filler) : TERM_EMPTY;
         term calls =
-            self->tools.count ? shape_calls(self, options->called_tool != NULL) : TERM_NEVER;
-        shape->after_cut = term_then(rules, self->gap,
+            self->tools.count ? call_grammar_calls(self, options->called_tool != NULL) : TERM_NEVER;
+        roots->after_cut = term_then(rules, self->gap,
                                      term_or(rules, calls, term_then(rules, header, after_marker)));
         term direct = header != TERM_EMPTY
-                          ? shape->after_cut
+                          ? roots->after_cut
                           : term_or(rules, term_then(rules, self->gap, calls), at_start);
-        shape->start = term_or(rules, term_then(rules, before, shape->after_cut),
+        roots->start = term_or(rules, term_then(rules, before, roots->after_cut),
                                tags && prompt->in_reasoning ? TERM_NEVER : direct);
     } else if (self->tools.count) {
         /* A call counts in reasoning that is never closed, so that may end only if its calls are
          * good. */
-        shape->after_cut = shape_text_with_calls(self);
-        shape->start = term_then(rules, term_maybe(rules, before), shape->after_cut);
+        roots->after_cut = call_grammar_text_with_calls(self);
+        roots->start = term_then(rules, term_maybe(rules, before), roots->after_cut);
     }
-    return error_pass(&rules->shop.fault, error) &&
+    return error_pass(&rules->memory.fault, error) &&
            check_living(self, json, options->json_schema != NULL, error) &&
-           (!is_bound || rules->terms.items[shape->start].is_live ||
+           (!is_bound || rules->terms.items[roots->start].is_live ||
             error_set(
                 error, INGLE_ERROR_UNSUPPORTED, "%s",
                 options->regex && !is_forced(options) && !after_marker
@@ -228,8 +231,8 @@ static bool build(shaper *self, const ingle_prompt *prompt, const ingle_request_
                       "another parser"));
 }
 
-void shape_add_key(const shape_model *model, const ingle_prompt *prompt,
-                   const ingle_request_options *options, buffer *key) {
+void reply_grammar_add_key(const reply_grammar_model *model, const ingle_prompt *prompt,
+                           const ingle_request_options *options, buffer *key) {
     const reasoning_syntax *tags = prompt->is_chat ? model->syntax.reasoning : NULL;
     const char *texts[] = {options->json_schema, options->regex, options->called_tool,
                            tools_of(model, prompt, options)};
@@ -243,12 +246,13 @@ void shape_add_key(const shape_model *model, const ingle_prompt *prompt,
     buffer_add(key, flags, sizeof flags);
 }
 
-bool shape_build(grammar *rules, const shape_model *model, const ingle_prompt *prompt,
-                 const ingle_request_options *options, reply_shape *shape, ingle_error *error) {
-    shaper self = {rules, model};
+bool reply_grammar_build(grammar *rules, const reply_grammar_model *model,
+                         const ingle_prompt *prompt, const ingle_request_options *options,
+                         reply_grammar *roots, ingle_error *error) {
+    reply_builder self = {rules, model};
     const char *text = tools_of(model, prompt, options);
     json_object *tools = NULL;
-    *shape = (reply_shape){0};
+    *roots = (reply_grammar){0};
     if (!text && !has_format(options) && !is_forced(options))
         return true;
     if (options->json_schema && options->regex)
@@ -257,7 +261,7 @@ bool shape_build(grammar *rules, const shape_model *model, const ingle_prompt *p
                error_prefix(error, "tools")) &&
               check_forcing(&self, prompt, options, tools, error) &&
               (grammar_start(rules) || error_memory(error)) &&
-              build(&self, prompt, options, tools, shape, error);
+              build(&self, prompt, options, tools, roots, error);
     free(self.tools.items);
     json_object_put(tools);
     return ok;

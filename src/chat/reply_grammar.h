@@ -8,21 +8,22 @@
 #include "grammar/grammar.h"
 #include "tokenizer/tokenizer.h"
 
-typedef struct reply_shape {
+typedef struct reply_grammar {
     term start;     /* TERM_NEVER if nothing binds the reply */
     term after_cut; /* once the thinking budget has closed the reasoning */
-} reply_shape;
+} reply_grammar;
 
-typedef struct shape_model {
+typedef struct reply_grammar_model {
     const tokenizer *vocabulary;
     const token_list *ends;
     chat_syntax syntax;
     bool can_think;
-} shape_model;
+} reply_grammar_model;
 
-/* Adds all that shape_build reads of the prompt and the options. */
-void shape_add_key(const shape_model *model, const ingle_prompt *prompt,
-                   const ingle_request_options *options, buffer *key);
-/* `rules` is zeroed but for its workshop's `cancels`, and must be freed either way. */
-bool shape_build(grammar *rules, const shape_model *model, const ingle_prompt *prompt,
-                 const ingle_request_options *options, reply_shape *shape, ingle_error *error);
+/* Adds all that reply_grammar_build reads of the prompt and the options. */
+void reply_grammar_add_key(const reply_grammar_model *model, const ingle_prompt *prompt,
+                           const ingle_request_options *options, buffer *key);
+/* `rules` is zeroed but for its arena's `cancels`, and must be freed either way. */
+bool reply_grammar_build(grammar *rules, const reply_grammar_model *model,
+                         const ingle_prompt *prompt, const ingle_request_options *options,
+                         reply_grammar *roots, ingle_error *error);

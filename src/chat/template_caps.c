@@ -58,18 +58,18 @@ static bool takes_either(prober *probe, call_trial form) {
     return same;
 }
 
-static void learn_company(prober *probe, call_trial form, chat_habits *habits) {
+static void learn_company(prober *probe, call_trial form, template_caps *caps) {
     form.after_other = true;
-    habits->takes_one_call = !probe_shows_call(probe, form);
+    caps->takes_one_call = !probe_shows_call(probe, form);
     form.after_other = false;
     form.user_follows = true;
-    habits->refuses_user_after_result = !probe_shows_call(probe, form);
+    caps->refuses_user_after_result = !probe_shows_call(probe, form);
     form.user_follows = false;
     form.fields = "\"content\":\"ASSISTANT_TEXT\",";
-    habits->loses_calls_beside_text = !probe_shows_call(probe, form);
+    caps->loses_calls_beside_text = !probe_shows_call(probe, form);
     form.fields = "\"content\":\"ASSISTANT_TEXT\",\"thinking\":\"THOUGHT_TEXT\",";
-    habits->refuses_text_and_reasoning =
-        !habits->loses_calls_beside_text && !probe_shows_call(probe, form);
+    caps->refuses_text_and_reasoning =
+        !caps->loses_calls_beside_text && !probe_shows_call(probe, form);
 }
 
 static bool needs_results(prober *probe, call_trial form) {
@@ -95,7 +95,7 @@ static bool misplaces_text(prober *probe, call_trial form) {
 }
 
 /* What the template writes before a call's name, but not before an answer. */
-static void learn_call_start(prober *probe, call_trial form, chat_habits *habits) {
+static void learn_call_start(prober *probe, call_trial form, template_caps *caps) {
     probe_render(probe, "[" USER "," ASSISTANT "]");
     buffer answer = probe_between(probe, "USER_TEXT", "ASSISTANT_TEXT");
     if (string_ends_with(buffer_string(&answer), " "))
@@ -106,63 +106,62 @@ static void learn_call_start(prober *probe, call_trial form, chat_habits *habits
     if (call.size > answer.size && string_starts_with(call.data, buffer_string(&answer))) {
         const char *start = call.data + answer.size, *id = strstr(start, form.id);
         size_t size = id ? (size_t)(id - start) : strlen(start);
-        memcpy(habits->call_start, start, MIN(size, sizeof habits->call_start - 1));
+        memcpy(caps->call_start, start, MIN(size, sizeof caps->call_start - 1));
     }
     buffer_free(&answer);
     buffer_free(&call);
 }
 
-static void learn_calls(prober *probe, chat_habits *habits) {
-    call_trial form = probe_usual_call(habits);
+static void learn_calls(prober *probe, template_caps *caps) {
+    call_trial form = probe_usual_call(caps);
     bool renders = false;
     probe->with_tools = true;
-    habits->hides_tools =
-        !probe_shows(probe, "[" USER "]", "probe") && probe_has(probe, "USER_TEXT");
-    for (int trial = 0; trial < 2 * CHAT_BLANK_COUNT && !habits->shows_calls; trial++) {
+    caps->hides_tools = !probe_shows(probe, "[" USER "]", "probe") && probe_has(probe, "USER_TEXT");
+    for (int trial = 0; trial < 2 * CHAT_BLANK_COUNT && !caps->shows_calls; trial++) {
         form.as_string = trial % 2;
         form.blank = (chat_blank)(trial / 2);
-        habits->shows_calls = probe_shows_call(probe, form);
+        caps->shows_calls = probe_shows_call(probe, form);
         renders |= form.blank == CHAT_BLANK_STRING && probe->text.size > 0;
     }
-    if (!habits->shows_calls) {
-        habits->refuses_calls = !renders;
-        habits->loses_calls_beside_text = true;
-        habits->shows_results = probe_shows(
+    if (!caps->shows_calls) {
+        caps->refuses_calls = !renders;
+        caps->loses_calls_beside_text = true;
+        caps->shows_results = probe_shows(
             probe, "[" USER "," ASSISTANT "," TURN("tool", "\"RESULT_TEXT\"") "]", "RESULT_TEXT");
         return;
     }
-    habits->shows_results = probe_has(probe, "RESULT_TEXT");
-    habits->blank = form.blank;
-    habits->arguments = form.as_string              ? CHAT_ARGUMENTS_STRING
-                        : takes_either(probe, form) ? CHAT_ARGUMENTS_EITHER
-                                                    : CHAT_ARGUMENTS_OBJECT;
+    caps->shows_results = probe_has(probe, "RESULT_TEXT");
+    caps->blank = form.blank;
+    caps->arguments = form.as_string              ? CHAT_ARGUMENTS_STRING
+                      : takes_either(probe, form) ? CHAT_ARGUMENTS_EITHER
+                                                  : CHAT_ARGUMENTS_OBJECT;
     if (probe_shows_call(probe, (call_trial){form.as_string, form.blank, form.id, PARTS}) &&
         has_parts(probe))
-        habits->reads_parts |= CHAT_TOOL;
-    learn_company(probe, form, habits);
-    habits->needs_results = needs_results(probe, form);
-    if (!habits->loses_calls_beside_text && misplaces_text(probe, form))
-        learn_call_start(probe, form, habits);
+        caps->reads_parts |= CHAT_TOOL;
+    learn_company(probe, form, caps);
+    caps->needs_results = needs_results(probe, form);
+    if (!caps->loses_calls_beside_text && misplaces_text(probe, form))
+        learn_call_start(probe, form, caps);
     form.id = "call_with_a_longer_id";
-    habits->needs_short_ids = !probe_shows_call(probe, form);
+    caps->needs_short_ids = !probe_shows_call(probe, form);
     form.name = "NAME_TEXT";
-    habits->names_by_id =
+    caps->names_by_id =
         probe_shows_call(probe, form) && probe_has(probe, form.id) && !probe_has(probe, form.name);
 }
 
-static void learn_schemas(prober *probe, chat_habits *habits) {
+static void learn_schemas(prober *probe, template_caps *caps) {
     probe->forgives_limits = true; /* some recurse for ever on a schema that they do not expect */
     probe_set(
         probe, "tools",
         PROBE_TOOL("\"properties\":{\"key\":{" REFERENCE ",\"description\":\"\"}}," DEFINITIONS));
-    habits->copies_schemas = probe_shows(probe, "[" USER "]", "NAME_TEXT");
+    caps->copies_schemas = probe_shows(probe, "[" USER "]", "NAME_TEXT");
     probe_set(probe, "tools", PROBE_TOOL(REFERENCE "," DEFINITIONS));
-    habits->copies_combined_root = probe_shows(probe, "[" USER "]", "NAME_TEXT");
+    caps->copies_combined_root = probe_shows(probe, "[" USER "]", "NAME_TEXT");
     probe_set(probe, "tools",
               PROBE_TOOL("\"properties\":{\"key\":" DESCRIBED("KEY_TEXT") ",\"type\":" DESCRIBED(
                   "NAME_TEXT") "}"));
-    habits->describes_parameters = probe_shows(probe, "[" USER "]", "KEY_TEXT");
-    habits->hides_keyword_names = habits->describes_parameters && !probe_has(probe, "NAME_TEXT");
+    caps->describes_parameters = probe_shows(probe, "[" USER "]", "KEY_TEXT");
+    caps->hides_keyword_names = caps->describes_parameters && !probe_has(probe, "NAME_TEXT");
     probe_set(probe, "tools", NULL);
     probe->forgives_limits = false;
 }
@@ -209,35 +208,35 @@ static bool ignores_lone_system(prober *probe) {
     return ignores;
 }
 
-static void learn_order(prober *probe, chat_habits *habits) {
-    habits->repeats_user = probe_shows(probe, "[" USER "," NEXT_USER "]", "USER_TEXT") &&
-                           probe_has(probe, "NEXT_TEXT");
-    habits->repeats_assistant = true;
+static void learn_order(prober *probe, template_caps *caps) {
+    caps->repeats_user = probe_shows(probe, "[" USER "," NEXT_USER "]", "USER_TEXT") &&
+                         probe_has(probe, "NEXT_TEXT");
+    caps->repeats_assistant = true;
     if (!probe_shows(probe, "[" USER "," ASSISTANT "," NEXT_USER "]", "ASSISTANT_TEXT"))
         return;
     buffer closing = probe_between(probe, "ASSISTANT_TEXT", "NEXT_TEXT");
-    habits->repeats_assistant = !stays_closed(
+    caps->repeats_assistant = !stays_closed(
         probe, "[" USER "," ASSISTANT "," NEXT_ANSWER "," USER "]", "NEXT_TEXT", &closing);
-    habits->needs_user_last = stays_closed(probe, "[" USER "," ASSISTANT "]", NULL, &closing);
+    caps->needs_user_last = stays_closed(probe, "[" USER "," ASSISTANT "]", NULL, &closing);
     buffer_free(&closing);
-    habits->needs_user = !probe_render(probe, "[" ASSISTANT "]") || ignores_lone_system(probe);
-    habits->needs_user_first = needs_user_first(probe);
+    caps->needs_user = !probe_render(probe, "[" ASSISTANT "]") || ignores_lone_system(probe);
+    caps->needs_user_first = needs_user_first(probe);
     probe->with_tools = true;
-    habits->tools_need_user_first = needs_user_first(probe);
-    habits->takes_lone_system = probe_shows(probe, "[" SYSTEM "]", "SYSTEM_TEXT");
-    probe->with_tools = habits->needs_tools;
+    caps->tools_need_user_first = needs_user_first(probe);
+    caps->takes_lone_system = probe_shows(probe, "[" SYSTEM "]", "SYSTEM_TEXT");
+    probe->with_tools = caps->needs_tools;
 }
 
-bool chat_habits_learn(chat_format *format, chat_template *template, const char *source,
-                       ingle_error *error) {
-    chat_habits *habits = &template->habits;
+bool template_caps_learn(chat_format *format, chat_template *template, const char *source,
+                         ingle_error *error) {
+    template_caps *caps = &template->caps;
     prober probe = {.format = format, .tree = template->tree, .own_text = &format->source};
     probe.with_tools = !probe_shows(&probe, "[" USER "]", "USER_TEXT"); /* some cannot do without */
-    habits->needs_tools = probe.with_tools;
+    caps->needs_tools = probe.with_tools;
     thinking_learn(&probe, source, &template->thinking);
     if (probe.with_tools && !probe_shows(&probe, "[" USER "]", "USER_TEXT")) {
         /* Nothing can be learnt, so messages go to it as they are. */
-        *habits = (chat_habits){.shows_system = true,
+        *caps = (template_caps){.shows_system = true,
                                 .shows_late_system = true,
                                 .repeats_user = true,
                                 .repeats_assistant = true,
@@ -248,26 +247,26 @@ bool chat_habits_learn(chat_format *format, chat_template *template, const char 
                                 .shows_calls = true,
                                 .shows_results = true};
     } else {
-        habits->shows_system = probe_shows(&probe, "[" SYSTEM "," USER "]", "SYSTEM_TEXT");
-        habits->shows_late_system =
+        caps->shows_system = probe_shows(&probe, "[" SYSTEM "," USER "]", "SYSTEM_TEXT");
+        caps->shows_late_system =
             probe_shows(&probe, "[" SYSTEM "," USER "," ASSISTANT "," LATE_SYSTEM "," USER "]",
                         "LATE_TEXT") &&
             probe_has(&probe, "SYSTEM_TEXT");
-        habits->system_needs_user_last =
+        caps->system_needs_user_last =
             probe_shows(&probe, "[" SYSTEM "," USER "," ASSISTANT "]", "USER_TEXT") &&
             !probe_has(&probe, "SYSTEM_TEXT");
-        learn_order(&probe, habits);
-        habits->reads_parts = roles_with_parts(&probe);
-        habits->reasoning_in_parts = reads_reasoning_parts(&probe);
-        learn_calls(&probe, habits);
-        habits->shows_lone_result =
-            !habits->needs_results && probe_shows(&probe, "[" USER "," RESULT "]", "RESULT_TEXT") &&
+        learn_order(&probe, caps);
+        caps->reads_parts = roles_with_parts(&probe);
+        caps->reasoning_in_parts = reads_reasoning_parts(&probe);
+        learn_calls(&probe, caps);
+        caps->shows_lone_result =
+            !caps->needs_results && probe_shows(&probe, "[" USER "," RESULT "]", "RESULT_TEXT") &&
             probe_shows(&probe, "[" USER "," ASSISTANT "," RESULT "," NEXT_ANSWER "]",
                         "RESULT_TEXT");
-        learn_schemas(&probe, habits);
+        learn_schemas(&probe, caps);
     }
     /* Many templates print any role that they are given, even one that the model has never seen. */
-    habits->knows_developer =
+    caps->knows_developer =
         (strstr(source, "'developer'") || strstr(source, "\"developer\"")) &&
         probe_shows(&probe, "[" TURN("developer", "\"SYSTEM_TEXT\"") "," USER "]", "SYSTEM_TEXT");
     return probe_finish(&probe, error);

@@ -2,7 +2,7 @@
 #include "chat/format.h"
 
 typedef struct arranger {
-    const chat_habits *habits;
+    const template_caps *caps;
     tool_writer *writer;
     json_object *turns; /* the result */
     json_object *last;  /* of turns, or NULL */
@@ -36,36 +36,35 @@ static bool move_text_to_reasoning(json_object *message, ingle_error *error) {
 }
 
 static bool fit_text_beside_calls(arranger *state, json_object *message, ingle_error *error) {
-    const chat_habits *habits = state->habits;
+    const template_caps *caps = state->caps;
     json_object *content = json_get(message, "content");
     if (message_is_text(content, "")) {
-        if (habits->loses_calls_beside_text)
+        if (caps->loses_calls_beside_text)
             json_object_object_del(message, "content");
         return true;
     }
-    if (content && *habits->call_start)
+    if (content && *caps->call_start)
         return tools_move_text(state->writer, message, error);
-    return !content || !habits->refuses_text_and_reasoning ||
+    return !content || !caps->refuses_text_and_reasoning ||
            !json_object_get_string_len(json_get(message, "thinking")) ||
            move_text_to_reasoning(message, error);
 }
 
 static bool fill_content(arranger *state, json_object *message, ingle_error *error) {
-    const chat_habits *habits = state->habits;
+    const template_caps *caps = state->caps;
     bool has_calls = json_get(message, "tool_calls");
     if (has_calls && !fit_text_beside_calls(state, message, error))
         return false;
     bool has_content = json_get(message, "content");
-    bool as_text =
-        has_calls && (has_content ? habits->refuses_calls || habits->loses_calls_beside_text
-                                  : !habits->shows_calls);
+    bool as_text = has_calls && (has_content ? caps->refuses_calls || caps->loses_calls_beside_text
+                                             : !caps->shows_calls);
     if (message_has_role(message, "assistant"))
         state->calls_as_text = as_text;
     if (as_text)
         return tools_write_calls(state->writer, message, error);
-    if (has_content || (has_calls && habits->blank == CHAT_BLANK_ABSENT))
+    if (has_content || (has_calls && caps->blank == CHAT_BLANK_ABSENT))
         return true;
-    if (has_calls && habits->blank == CHAT_BLANK_NULL)
+    if (has_calls && caps->blank == CHAT_BLANK_NULL)
         return json_object_object_add(message, "content", NULL) == 0 || error_memory(error);
     return message_set_string(message, "content", "", error);
 }
@@ -78,8 +77,8 @@ static bool fit_parts(const arranger *state, json_object *message, ingle_error *
                     : message_has_role(message, "assistant")   ? CHAT_ASSISTANT
                     : message_has_role(message, "tool")        ? CHAT_TOOL
                                                                : 0;
-    bool is_read = state->habits->reads_parts & role && json_length(content) &&
-                   !json_get(message, "tool_calls");
+    bool is_read =
+        state->caps->reads_parts & role && json_length(content) && !json_get(message, "tool_calls");
     return !json_object_is_type(content, json_type_array) || is_read ||
            message_flatten(message, "", error);
 }
@@ -87,22 +86,21 @@ static bool fit_parts(const arranger *state, json_object *message, ingle_error *
 /* Whether user text must become part of the turn before it. */
 static bool joins_last(const arranger *state) {
     bool follows_result = message_has_role(state->last, "tool");
-    if (follows_result && state->habits->refuses_user_after_result)
+    if (follows_result && state->caps->refuses_user_after_result)
         return true;
-    return !state->habits->repeats_user &&
-           (follows_result || message_has_role(state->last, "user"));
+    return !state->caps->repeats_user && (follows_result || message_has_role(state->last, "user"));
 }
 
 static bool arrange(arranger *state, json_object *message, ingle_error *error) {
-    const chat_habits *habits = state->habits;
+    const template_caps *caps = state->caps;
     if (!fill_content(state, message, error))
         return false;
     bool converted =
-        message_has_role(message, "tool") && state->calls_as_text && !habits->shows_results;
+        message_has_role(message, "tool") && state->calls_as_text && !caps->shows_results;
     if (converted && !tools_write_result(state->writer, message, error))
         return false;
     if (message_is_system(message))
-        converted = !(state->last ? habits->shows_late_system : habits->shows_system);
+        converted = !(state->last ? caps->shows_late_system : caps->shows_system);
     if (converted && message_is_system(state->last)) { /* several at the start make one */
         merge(state, message);
         return true;
@@ -186,14 +184,14 @@ static bool describe_tools(arranger *state, const json_object *tools, json_objec
     return ok;
 }
 
-bool chat_turns_arrange(json_object *messages, const json_object *tools, const chat_habits *habits,
+bool chat_turns_arrange(json_object *messages, const json_object *tools, const template_caps *caps,
                         tool_writer *writer, json_object *turns, ingle_error *error) {
-    arranger state = {habits, writer, turns};
+    arranger state = {caps, writer, turns};
     bool ok =
         !tools || describe_tools(&state, tools, json_object_array_get_idx(messages, 0), error);
     for (size_t i = 0; ok && i < json_length(messages); i++) {
         json_object *message = json_object_array_get_idx(messages, i);
-        if (habits->takes_one_call && message_has_role(message, "assistant") &&
+        if (caps->takes_one_call && message_has_role(message, "assistant") &&
             json_length(json_get(message, "tool_calls")) > 1)
             ok = arrange_each_call(&state, messages, i, error);
         else if (message)

@@ -1,5 +1,5 @@
 /* Random rows. Unless the weight says otherwise, values come to about 1 / sqrt(columns), so that a
- * product keeps the size of its input. None is denormal. */
+ * matmul keeps the size of its input. None is denormal. */
 #include "checkpoint/rows.h"
 
 #include "base/hash.h"

@@ -77,7 +77,7 @@ static void show_finish(const answer *self, const ingle_event *event) {
         console_note(STYLE_NOTICE, "The answer was cut at --max-tokens %d.",
                      setup->options.max_tokens);
     else if (cut)
-        console_note(STYLE_NOTICE, "The answer was cut: the window of %d tokens is full.",
+        console_note(STYLE_NOTICE, "The answer was cut: the context window of %d tokens is full.",
                      ingle_model_describe(setup->model)->context);
     if (!setup->quiet)
         show_figures(&event->usage);

@@ -3,7 +3,8 @@
 
 #include "base/buffer.h"
 
-/* Asked to continue a request whose window has filled. Returning false cuts the answer there. */
+/* Asked to continue a request whose context window has filled. Returning false cuts the answer
+ * there. */
 typedef bool answer_room_fn(void *user, ingle_request *request, int32_t answer_tokens);
 
 typedef struct answer_setup {

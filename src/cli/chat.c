@@ -24,8 +24,8 @@ static void drop_oldest(chat *self, size_t messages) {
         return;
     transcript_remove(&self->past, 0, messages);
     console_end_line(CONSOLE_OUT);
-    console_note(STYLE_NOTICE, "[The window is full: dropped the oldest %zu turn%s.]", messages / 2,
-                 messages == 2 ? "" : "s");
+    console_note(STYLE_NOTICE, "[The context window is full: dropped the oldest %zu turn%s.]",
+                 messages / 2, messages == 2 ? "" : "s");
 }
 
 static bool make_room(void *user, ingle_request *request, int32_t answer_tokens) {
@@ -210,8 +210,8 @@ bool chat_run(const answer_setup *answering, const chat_setup *setup, ingle_erro
     bool ok = keyboard && transcript_set_system(&self.past, setup->system, error);
     if (ok) {
         const ingle_model_info *info = ingle_model_describe(answering->model);
-        console_note(STYLE_DIM, "%s\n%s; %s; window of %d tokens", setup->model_name, info->format,
-                     info->device, info->context);
+        console_note(STYLE_DIM, "%s\n%s; %s; context window of %d tokens", setup->model_name,
+                     info->format, info->device, info->context);
         console_note(STYLE_DIM, "Type /help for commands, or Ctrl-D to leave.\n\n");
         console_catch_interrupts();
         ok = converse(&self, keyboard, error);

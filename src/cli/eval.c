@@ -15,7 +15,7 @@ static const flag eval_flags[] = {
     {"reference", "MODEL", flag_name, offsetof(settings, options.reference),
      "The model to compare with, usually the float checkpoint"},
     {"context", "N", flag_integer, offsetof(settings, options.context),
-     "Tokens in each window of the text (default: 2048, or the model's window)", 2, 1 << 24},
+     "Tokens in each chunk of the text (default: 2048, or the model's context)", 2, 1 << 24},
     {"max-tokens", "N", flag_integer, offsetof(settings, options.max_tokens),
      "Stop after predicting so many", 1, 1 << 30},
     {"json", NULL, flag_switch, offsetof(settings, as_json), "Print JSON"},
@@ -23,7 +23,7 @@ static const flag eval_flags[] = {
 };
 
 static void print_table(const settings *given, const ingle_evaluation *result) {
-    console_print(CONSOLE_OUT, "Tokens         %d, in windows of %d\n", result->tokens,
+    console_print(CONSOLE_OUT, "Tokens         %d, in chunks of %d\n", result->tokens,
                   result->context);
     console_print(CONSOLE_OUT, "Perplexity     %.4f", result->perplexity);
     if (given->options.reference)

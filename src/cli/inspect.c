@@ -26,14 +26,14 @@ static uint64_t needed_bytes(const ingle_model_info *info, int32_t tokens) {
            info->window_bytes_per_token * (uint64_t)MAX(0, tokens - info->window_tokens);
 }
 
-/* The library gives no window to a model that does not fit. */
-static int32_t window_of(const ingle_model_info *info) {
+/* The library gives no context window to a model that does not fit. */
+static int32_t context_of(const ingle_model_info *info) {
     return info->context ? info->context : info->trained_context;
 }
 
 static void print_table(const char *name, const ingle_model_info *info) {
     bool billions = info->parameters >= 1000000000;
-    int32_t short_chat = MIN(SHORT_CHAT_TOKENS, window_of(info));
+    int32_t short_chat = MIN(SHORT_CHAT_TOKENS, context_of(info));
     console_print(CONSOLE_OUT, "Model          %s\n", name);
     console_print(CONSOLE_OUT, "Family         %s\n", info->family);
     console_print(CONSOLE_OUT, "Parameters     %.3g %s\n",
@@ -43,8 +43,8 @@ static void print_table(const char *name, const ingle_model_info *info) {
     console_print(CONSOLE_OUT, "Heads          %d, and %d for keys and values, of size %d\n",
                   info->heads, info->kv_heads, info->head_size);
     console_print(CONSOLE_OUT, "Vocabulary     %d tokens\n", info->vocab_size);
-    console_print(CONSOLE_OUT, "Window         %d tokens", window_of(info));
-    if (window_of(info) != info->trained_context)
+    console_print(CONSOLE_OUT, "Context        %d tokens", context_of(info));
+    if (context_of(info) != info->trained_context)
         console_print(CONSOLE_OUT, " (the model declares %d)", info->trained_context);
     console_print(CONSOLE_OUT, "\nChat template  %s%s\n", info->has_chat_template ? "yes" : "none",
                   info->can_think ? ", with thinking" : "");
@@ -64,9 +64,9 @@ static void print_table(const char *name, const ingle_model_info *info) {
         console_print(CONSOLE_OUT, ", and a state of %s", string_bytes(info->state_bytes).text);
     console_print(CONSOLE_OUT, "\nMemory needed  %s for %d tokens",
                   string_bytes(needed_bytes(info, short_chat)).text, short_chat);
-    if (short_chat < window_of(info))
-        console_print(CONSOLE_OUT, ", %s for the whole window",
-                      string_bytes(needed_bytes(info, window_of(info))).text);
+    if (short_chat < context_of(info))
+        console_print(CONSOLE_OUT, ", %s for the whole context",
+                      string_bytes(needed_bytes(info, context_of(info))).text);
     console_print(CONSOLE_OUT, "\nMemory here    %s%s\n", string_bytes(info->memory_bytes).text,
                   info->context ? "" : ", which is too little");
 }
@@ -94,7 +94,7 @@ static bool print_json(const char *name, const ingle_model_info *info, ingle_err
         json_put_integer(report, "window_bytes_per_token", (int64_t)info->window_bytes_per_token) &&
         json_put_integer(report, "window_tokens", info->window_tokens) &&
         json_put_integer(report, "state_bytes", (int64_t)info->state_bytes) &&
-        json_put_integer(report, "needed_bytes", (int64_t)needed_bytes(info, window_of(info))) &&
+        json_put_integer(report, "needed_bytes", (int64_t)needed_bytes(info, context_of(info))) &&
         json_put_integer(report, "memory_bytes", (int64_t)info->memory_bytes);
     ok = ok ? console_print_json(report, error) : error_memory(error);
     json_object_put(report);

@@ -26,7 +26,7 @@ static bool flag_rule(const flag *self, const char *value, void *field, ingle_er
 #define THREADS_FLAG                                                                    \
     {                                                                                   \
         "threads", "N", flag_integer, OPTION(threads), "Default: one for each core", 1, \
-            TEAM_MAX_THREADS, 't'                                                       \
+            THREAD_POOL_MAX_THREADS, 't'                                                \
     }
 
 const flag model_flags[] = {
@@ -44,7 +44,8 @@ const flag weight_flags[] = {
      "auto (the default), cuda, metal, webgpu, cpu or reference"},
     THREADS_FLAG,
     {"max-model-len", "N", flag_integer, OPTION(max_model_len),
-     "The window, in tokens of prompt and answer (default: the model's own, or what memory allows)",
+     "The context window, in tokens of prompt and answer (default: the model's own, or what memory "
+     "allows)",
      2, 1 << 24},
     {"kv-cache-dtype", "TYPE", flag_name, OPTION(kv_cache_dtype),
      "auto (the default: 16-bit floats), or int8 for about half the size"},
@@ -75,9 +76,9 @@ const flag engine_flags[] = {
     {"memory-utilization", "X", flag_number, OPTION(memory_utilization),
      "The share of memory that weights and cache may take", 0.01, 1},
     {"draft-model", "MODEL", flag_name, OPTION(draft_model),
-     "A much smaller model of the same vocabulary, whose guesses speed up the same answers"},
+     "A much smaller model of the same vocabulary, whose drafts speed up the same answers"},
     {"no-speculation", NULL, flag_switch, OPTION(no_speculation),
-     "Decode one token a step, with no guesses from the prompt"},
+     "Decode one token a step, with no draft tokens from the prompt"},
     {0},
 };
 

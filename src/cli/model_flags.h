@@ -12,7 +12,7 @@ typedef struct model_settings {
 
 /* Tables for a model_settings. */
 extern const flag model_flags[];     /* --model */
-extern const flag weight_flags[];    /* the device, the window and precisions */
+extern const flag weight_flags[];    /* the device, the context window and precisions */
 extern const flag quantizer_flags[]; /* of those, --rule and --threads */
 extern const flag tokenizer_flags[]; /* --tokenizer */
 extern const flag template_flags[];  /* --chat-template */

@@ -93,7 +93,8 @@ static answer_end answer_once(const answer_setup *setup, const chat_setup *chat,
 /* A NULL prompt starts a chat. */
 static bool run_model(const run_settings *settings, const char *prompt, ingle_error *error) {
     model_settings one_user = settings->model;
-    /* One window's cache is enough. A larger one would only fill with turns that were dropped. */
+    /* One context's KV cache is enough. A larger one would only fill with turns that were dropped.
+     */
     one_user.options.small_cache = true;
     if (!one_user.options.max_num_seqs)
         one_user.options.max_num_seqs = 1;

@@ -58,22 +58,23 @@ static ingle_prompt *render_from(const transcript *self, const ingle_model *mode
 
 ingle_prompt *transcript_fit(const transcript *self, const ingle_model *model,
                              int32_t answer_tokens, size_t *left_out, ingle_error *error) {
-    size_t window = (size_t)ingle_model_describe(model)->context, tokens = 0;
+    size_t context = (size_t)ingle_model_describe(model)->context, tokens = 0;
     for (*left_out = 0; *left_out < self->count; *left_out += 2) {
         ingle_prompt *prompt = render_from(self, model, *left_out, error);
         if (!prompt)
             return NULL;
         /* Dropping a turn means reading all the later ones again. So when one must go, enough go
-         * to free a quarter of the window, which puts off the next time. */
+         * to free a quarter of the context window, which puts off the next time. */
         bool has_choice = *left_out > 0 && *left_out + 1 < self->count;
         tokens = prompt->count + (size_t)answer_tokens;
-        if (tokens < (has_choice ? window - window / 4 : window))
+        if (tokens < (has_choice ? context - context / 4 : context))
             return prompt;
         ingle_prompt_free(prompt);
     }
-    error_write(error, INGLE_ERROR_CONTEXT,
-                "this message takes %zu tokens%s, which leaves no room in the window of %zu; "
-                "shorten it, or start with a larger --max-model-len",
-                tokens, self->system ? " with the system prompt" : "", window);
+    error_write(
+        error, INGLE_ERROR_CONTEXT,
+        "this message takes %zu tokens%s, which leaves no room in the context window of %zu; "
+        "shorten it, or start with a larger --max-model-len",
+        tokens, self->system ? " with the system prompt" : "", context);
     return NULL;
 }

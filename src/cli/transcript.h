@@ -1,4 +1,4 @@
-/* A chat's messages, and the choice of which of them still fit in the window. */
+/* A chat's messages, and the choice of which of them still fit in the context window. */
 #pragma once
 
 #include "ingle.h"

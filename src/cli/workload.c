@@ -163,7 +163,7 @@ bool workload_decode(workload *self, workload_timing *timing, profile *ops, ingl
 
 /* ---- Setting up ------------------------------------------------------------------------------ */
 
-static int32_t window_needed(workload_sizes sizes) {
+static int32_t context_needed(workload_sizes sizes) {
     return sizes.depth +
            MAX(sizes.prompt_tokens + 1, sizes.decode_tokens ? 1 + decode_max_tokens(sizes) : 0);
 }
@@ -171,12 +171,13 @@ static int32_t window_needed(workload_sizes sizes) {
 /* A larger cache would keep every repetition's pages, and they would count as peak memory. */
 static bool load(workload *self, model_settings settings, ingle_error *error) {
     ingle_model_options *options = &settings.options;
-    int32_t batch = self->sizes.batch, window = window_needed(self->sizes);
-    if (options->max_model_len && options->max_model_len < window)
-        return error_set(error, INGLE_ERROR_ARGUMENT,
-                         "these sizes need a window of %d tokens; raise or omit --max-model-len",
-                         window);
-    options->max_model_len = MAX(options->max_model_len, window);
+    int32_t batch = self->sizes.batch, context = context_needed(self->sizes);
+    if (options->max_model_len && options->max_model_len < context)
+        return error_set(
+            error, INGLE_ERROR_ARGUMENT,
+            "these sizes need a context window of %d tokens; raise or omit --max-model-len",
+            context);
+    options->max_model_len = MAX(options->max_model_len, context);
     options->max_num_seqs = options->max_num_seqs ? options->max_num_seqs : batch;
     options->on_step = on_step;
     options->user = self;
@@ -199,12 +200,12 @@ static bool load(workload *self, model_settings settings, ingle_error *error) {
 }
 
 static bool warm_up(workload *self, ingle_error *error) {
-    int32_t window = window_needed(self->sizes);
+    int32_t context = context_needed(self->sizes);
     for (int32_t i = 0; i < self->sizes.batch; i++)
-        if (!(self->lanes[i].tokens = mem_array((size_t)window, sizeof(int32_t))))
+        if (!(self->lanes[i].tokens = mem_array((size_t)context, sizeof(int32_t))))
             return error_memory(error);
     console_status("Warming up");
-    int32_t each = MIN(DIV_UP(WARM_UP_PROMPT_TOKENS, self->sizes.batch), window / 2);
+    int32_t each = MIN(DIV_UP(WARM_UP_PROMPT_TOKENS, self->sizes.batch), context / 2);
     int64_t computed_tokens;
     return run_batch(self, (batch_plan){0, each, WARM_UP_ANSWER_TOKENS}, &computed_tokens, error);
 }

@@ -19,8 +19,8 @@ typedef struct workload_timing {
 
 typedef struct workload workload;
 
-/* Loads the model, with a window and a cache that just suffice unless `settings` gives others;
- * warms it up; and fills each sequence to its depth. */
+/* Loads the model, with a context window and a cache that just suffice unless `settings` gives
+ * others; warms it up; and fills each sequence to its depth. */
 workload *workload_new(const model_settings *settings, workload_sizes sizes, ingle_error *error);
 void workload_free(workload *self);
 

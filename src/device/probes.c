@@ -69,17 +69,17 @@ static view normalize(program *code, view input, view output, int32_t slice) {
     return output;
 }
 
-static view multiply(program *code, view input, view output, op_matmul product) {
-    program_add(code, (op){OP_MATMUL, input, output, .matmul = product});
+static view multiply(program *code, view input, view output, op_matmul matmul) {
+    program_add(code, (op){OP_MATMUL, input, output, .matmul = matmul});
     return output;
 }
 
-/* ---- Products and mixers --------------------------------------------------------------------- */
+/* ---- Matmuls and mixers ---------------------------------------------------------------------- */
 
-static view add_product(program *code, const probe *self) {
+static view add_matmul(program *code, const probe *self) {
     view input = inputs(code, WIDTH);
-    op_matmul product = {{part(code, 72, WIDTH, self->format, 0, true)}, 1};
-    return multiply(code, input, new_rows(code, 72), product);
+    op_matmul matmul = {{part(code, 72, WIDTH, self->format, 0, true)}, 1};
+    return multiply(code, input, new_rows(code, 72), matmul);
 }
 
 static view add_table(program *code, const probe *self) {
@@ -156,46 +156,46 @@ static view add_delta_net(program *code, const probe *self) {
     return output;
 }
 
-const probe product_probes[] = {
-    {"a product of f32 weights", add_product, {FLOAT_F32}},
-    {"a product of f16 weights", add_product, {FLOAT_F16}},
-    {"a product of bf16 weights", add_product, {FLOAT_BF16}},
-    {"a product of 2-bit weights", add_product, {FLOAT_BF16, 2, 64}},
-    {"a product of 3-bit weights", add_product, {FLOAT_F16, 3, 128}},
-    {"a product of 4-bit weights", add_product, {FLOAT_F16, 4, 64}},
-    {"a product of 5-bit weights", add_product, {FLOAT_F32, 5, 32}},
-    {"a product of 6-bit weights", add_product, {FLOAT_BF16, 6, 64}},
-    {"a product of 8-bit weights", add_product, {FLOAT_BF16, 8, 64}},
-    {"a product of mxfp4 weights", add_product, {FLOAT_BF16, 4, 32, MODE_MXFP4}},
-    {"a product of mxfp8 weights", add_product, {FLOAT_BF16, 8, 32, MODE_MXFP8}},
-    {"a product of nvfp4 weights", add_product, {FLOAT_BF16, 4, 16, MODE_NVFP4}},
+const probe matmul_probes[] = {
+    {"a matmul of f32 weights", add_matmul, {FLOAT_F32}},
+    {"a matmul of f16 weights", add_matmul, {FLOAT_F16}},
+    {"a matmul of bf16 weights", add_matmul, {FLOAT_BF16}},
+    {"a matmul of 2-bit weights", add_matmul, {FLOAT_BF16, 2, 64}},
+    {"a matmul of 3-bit weights", add_matmul, {FLOAT_F16, 3, 128}},
+    {"a matmul of 4-bit weights", add_matmul, {FLOAT_F16, 4, 64}},
+    {"a matmul of 5-bit weights", add_matmul, {FLOAT_F32, 5, 32}},
+    {"a matmul of 6-bit weights", add_matmul, {FLOAT_BF16, 6, 64}},
+    {"a matmul of 8-bit weights", add_matmul, {FLOAT_BF16, 8, 64}},
+    {"a matmul of mxfp4 weights", add_matmul, {FLOAT_BF16, 4, 32, MODE_MXFP4}},
+    {"a matmul of mxfp8 weights", add_matmul, {FLOAT_BF16, 8, 32, MODE_MXFP8}},
+    {"a matmul of nvfp4 weights", add_matmul, {FLOAT_BF16, 4, 16, MODE_NVFP4}},
     {"a 4-bit table and a norm", add_table, {FLOAT_BF16, 4, 64}},
     {"a 4-bit MLP", add_mlp, {FLOAT_BF16, 4, 64}, GATE_SILU},
     {"gates", add_gates, .variant = GATE_GELU},
-    {"products by head", add_heads, {FLOAT_BF16, 4, 64}},
+    {"matmuls by head", add_heads, {FLOAT_BF16, 4, 64}},
     {"4-bit experts", add_experts, {FLOAT_BF16, 4, 64}},
     {"mxfp4 experts in groups", add_experts, {FLOAT_BF16, 4, 32, MODE_MXFP4}, 1},
     {"DeltaNet", add_delta_net, .variant = 128},
     {0},
 };
-_Static_assert(COUNT_OF(product_probes) <= MAX_PROBES, "MAX_PROBES is too small");
+_Static_assert(COUNT_OF(matmul_probes) <= MAX_PROBES, "MAX_PROBES is too small");
 
 bool probe_is_light(const probe *self) {
-    return (self->add != add_product && self->add != add_experts) ||
+    return (self->add != add_matmul && self->add != add_experts) ||
            weight_formats_equal(self->format, (weight_format){FLOAT_BF16, 4, 64});
 }
 
 /* ---- Attention ------------------------------------------------------------------------------- */
 
-enum { CAUSAL, WINDOWED, LATENT };
+enum { CAUSAL, SLIDING, LATENT };
 
 static view add_attention(program *code, const probe *self) {
-    static const program_cache caches[] = {[CAUSAL] = {1, 128, 128},
-                                           [WINDOWED] = {2, 64, 64, 40},
-                                           [LATENT] = {1, 96, 64, .values_in_keys = true}};
-    program_cache sizes = caches[self->variant];
+    static const program_kv_cache caches[] = {[CAUSAL] = {1, 128, 128},
+                                              [SLIDING] = {2, 64, 64, 40},
+                                              [LATENT] = {1, 96, 64, .values_in_keys = true}};
+    program_kv_cache sizes = caches[self->variant];
     int32_t heads = 2 * sizes.heads, size = sizes.key_size, pairs = size / 2;
-    int32_t kept = (int32_t)program_cache_width(&sizes);
+    int32_t kept = (int32_t)program_kv_cache_width(&sizes);
     view all = inputs(code, heads * size + kept);
     view queries = view_slice(all, 0, heads * size);
     view keys = view_slice(all, queries.width, sizes.heads * size);
@@ -206,8 +206,9 @@ static view add_attention(program *code, const probe *self) {
     normalize(code, queries, queries, size);
     normalize(code, keys, keys, size);
     program_add(code, (op){OP_ROPE, turned, turned, .rope = {frequencies, pairs, size, 1}});
-    op_attend attend = {program_add_cache(code, sizes), sizes.window, 1.5f / sqrtf((float)size),
-                        .sinks = sizes.window ? floats(code, heads, 1, 1) : NULL};
+    op_attend attend = {program_add_kv_cache(code, sizes), sizes.sliding_window,
+                        1.5f / sqrtf((float)size),
+                        .sinks = sizes.sliding_window ? floats(code, heads, 1, 1) : NULL};
     program_add(code,
                 (op){OP_KV_WRITE, view_slice(all, queries.width, kept), .cache = attend.cache});
     view output = new_rows(code, heads * sizes.value_size);
@@ -217,10 +218,10 @@ static view add_attention(program *code, const probe *self) {
 
 const probe attention_probes[] = {
     {"attention", add_attention, .variant = CAUSAL},
-    {"attention with a window and sinks", add_attention, .variant = WINDOWED},
+    {"attention with a sliding window and sinks", add_attention, .variant = SLIDING},
     {"latent attention", add_attention, .variant = LATENT},
     /* The longer prompt takes larger tiles. */
-    {"a product of 4-bit weights", add_product, {FLOAT_BF16, 4, 64}},
+    {"a matmul of 4-bit weights", add_matmul, {FLOAT_BF16, 4, 64}},
     {0},
 };
 

@@ -19,7 +19,7 @@ typedef struct probe {
 } probe;
 
 /* Each list ends with a NULL name. */
-extern const probe product_probes[], attention_probes[];
+extern const probe matmul_probes[], attention_probes[];
 
 /* Whether it has only the commonest format. A software adapter takes seconds to compile each. */
 bool probe_is_light(const probe *self);

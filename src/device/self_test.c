@@ -30,7 +30,7 @@ typedef struct suite {
 } suite;
 
 static const suite suites[] = {
-    {"products and the sampler", product_probes, 70, .samples = true},
+    {"matmuls and the sampler", matmul_probes, 70, .samples = true},
     {"attention", attention_probes, 270},
     {"attention over an int8 cache", attention_probes, 70, true, true, 6},
 };

@@ -51,19 +51,19 @@ void cursor_free(cursor *self) {
         engine_drop(&self->task);
 }
 
-/* Keeps what the chain shares with the tokens, short of the last, whose row is wanted. */
+/* Keeps what the sequence shares with the tokens, short of the last, whose row is wanted. */
 static bool move_to(scheduler_job *job, const int32_t *tokens, int32_t count) {
-    page_chain *chain = &job->chain;
+    kv_sequence *sequence = &job->sequence;
     int32_t same = 0;
-    while (same < MIN(chain->count, count - 1) && chain->tokens[same] == tokens[same])
+    while (same < MIN(sequence->count, count - 1) && sequence->tokens[same] == tokens[same])
         same++;
-    chain_truncate(chain, same);
+    kv_sequence_truncate(sequence, same);
     job->wanted_from = count - 1;
     job->is_answering = true;
-    if (!chain_append(chain, tokens + same, count - same))
+    if (!kv_sequence_append(sequence, tokens + same, count - same))
         return false;
     if (count - same > 1) /* the end of what was fed is where a rollback is likeliest to return */
-        chain_mark(chain, count - 1);
+        kv_sequence_mark(sequence, count - 1);
     return true;
 }
 

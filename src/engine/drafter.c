@@ -6,7 +6,7 @@
 
 static const double PRIOR = 0.75;
 static const struct {
-    float least_probability; /* that the draft model gives its guess */
+    float least_probability; /* that the draft model gives its token */
     double prior;
 } classes[DRAFTER_CLASSES] = {{0, 0.4}, {0.3f, 0.65}, {0.7f, 0.85}, {0.9f, 0.95}};
 
@@ -21,45 +21,45 @@ double drafter_chance(const drafter_job *job) {
     return forecast_chance(job->odds, PRIOR);
 }
 
-double drafter_guess_chance(const drafter_job *job) {
-    return forecast_chance(job->class_odds[job->guess_class], classes[job->guess_class].prior);
+double drafter_token_chance(const drafter_job *job) {
+    return forecast_chance(job->class_odds[job->draft_class], classes[job->draft_class].prior);
 }
 
-void drafter_score(drafter_job *job, int32_t guess_class, bool hit) {
+void drafter_score(drafter_job *job, int32_t draft_class, bool hit) {
     forecast_score(&job->odds, hit);
-    forecast_score(&job->class_odds[guess_class], hit);
+    forecast_score(&job->class_odds[draft_class], hit);
 }
 
 /* Copies the tokens that the job lacks, and leaves at least the last to be computed. */
-static bool catch_up(const drafter *self, drafter_job *job, const page_chain *text) {
-    page_chain *chain = &job->job.chain;
+static bool catch_up(const drafter *self, drafter_job *job, const kv_sequence *text) {
+    kv_sequence *sequence = &job->job.sequence;
     drafter_rewind(job, text->count - 1);
-    for (int32_t i = chain->count; i < text->count; i++)
+    for (int32_t i = sequence->count; i < text->count; i++)
         job->is_unfit |= text->tokens[i] >= self->options.vocab_size;
-    return !job->is_unfit && chain_catch_up(chain, text);
+    return !job->is_unfit && kv_sequence_catch_up(sequence, text);
 }
 
-int32_t drafter_backlog(const drafter *self, const drafter_job *job, const page_chain *text) {
+int32_t drafter_backlog(const drafter *self, const drafter_job *job, const kv_sequence *text) {
     if (job->is_unfit || text->count > self->options.limits.context)
         return 0;
-    return MAX(1, text->count - job->job.chain.computed);
+    return MAX(1, text->count - job->job.sequence.computed);
 }
 
 void drafter_rewind(drafter_job *job, int32_t count) {
-    if (job->job.chain.count > count)
-        chain_truncate(&job->job.chain, count);
+    if (job->job.sequence.count > count)
+        kv_sequence_truncate(&job->job.sequence, count);
 }
 
-void drafter_ask(drafter *self, drafter_job *job, const page_chain *text,
+void drafter_ask(drafter *self, drafter_job *job, const kv_sequence *text,
                  const step_output *question) {
     const ingle_sampling *sampling = question->sampling;
     for (size_t i = 0; i < sampling->logit_bias_count; i++)
         job->is_unfit |= sampling->logit_bias[i].token >= self->options.vocab_size;
-    job->guess = -1;
+    job->draft_token = -1;
     if (!catch_up(self, job, text))
         return;
     job->question = (step_output){.sampling = sampling,
-                                  .history = job->job.chain.tokens,
+                                  .history = job->job.sequence.tokens,
                                   .history_count = text->count,
                                   .answer_start = question->answer_start,
                                   .draw = question->draw,
@@ -70,7 +70,7 @@ void drafter_ask(drafter *self, drafter_job *job, const page_chain *text,
 }
 
 static bool reaches_the_end(const scheduler_job *job) {
-    return job->chain.computed + job->rows == job->chain.count;
+    return job->sequence.computed + job->rows == job->sequence.count;
 }
 
 bool drafter_plan(drafter *self, step *batch) {
@@ -97,11 +97,11 @@ void drafter_collect(drafter *self, const step *batch, double seconds) {
     for (int32_t i = 0; i < schedule->batch_count; i++) {
         drafter_job *job = (drafter_job *)schedule->batch[i];
         if (reaches_the_end(&job->job)) {
-            job->guess_class = class_of(output->logprob);
-            job->guess = output++->token;
-            job->is_unfit = job->guess < 0;
+            job->draft_class = class_of(output->logprob);
+            job->draft_token = output++->token;
+            job->is_unfit = job->draft_token < 0;
         }
-        chain_advance(&job->job.chain, job->job.rows);
+        kv_sequence_advance(&job->job.sequence, job->job.rows);
     }
     for (int state = JOB_WAITING; state <= JOB_RUNNING; state++)
         while (!TAILQ_EMPTY(&schedule->jobs[state]))

@@ -29,7 +29,7 @@ static void add_outputs(engine *self, engine_task *task, const step_sequence *ro
          position++) {
         step_output *output = &batch->outputs[batch->output_count];
         *output = (step_output){.row = rows->first_row + position - rows->position,
-                                .history = task->job.chain.tokens,
+                                .history = task->job.sequence.tokens,
                                 .history_count = position + 1};
         if (task->wants_hidden)
             output->hidden =
@@ -131,13 +131,13 @@ static void hand_over(engine *self, engine_task *task, int32_t drafts) {
     task->type->take(task, outputs, task->output_count - drafts);
     if (drafts == 0)
         return;
-    page_chain *chain = &task->job.chain;
+    kv_sequence *sequence = &task->job.sequence;
     for (int32_t i = 1;
          i <= task->drafts.accepted && !task->retired && task->job.state == JOB_RUNNING; i++) {
-        chain_advance(chain, 1);
+        kv_sequence_advance(sequence, 1);
         task->type->take(task, outputs + i, 1);
     }
-    chain_rewind(chain, chain->computed);
+    kv_sequence_rewind(sequence, sequence->computed);
 }
 
 static void end_step(engine *self, bool succeeded) {
@@ -145,7 +145,7 @@ static void end_step(engine *self, bool succeeded) {
         engine_task *task = engine_batch_task(self, i);
         task->in_step = false;
         if (succeeded)
-            chain_advance(&task->job.chain, task->job.rows);
+            kv_sequence_advance(&task->job.sequence, task->job.rows);
         if (task->abandoned)
             destroy_task(task);
         else if (succeeded)
@@ -289,7 +289,7 @@ static ingle_pool_stats use_of(const page_pool *pool) {
 
 void engine_stats(engine *self, ingle_stats *stats) {
     const scheduler *schedule = &self->schedule;
-    const cache_pools *pools = &schedule->pools;
+    const kv_pools *pools = &schedule->pools;
     bool is_sound = has_sound_weights(self, NULL);
     pthread_mutex_lock(&self->lock);
     *stats = self->totals;
@@ -301,7 +301,7 @@ void engine_stats(engine *self, ingle_stats *stats) {
     stats->pages_used = stats->pages_total - pool_available(pools->pages);
     stats->pages_cached = pool_cached(pools->pages);
     stats->pages_free = stats->pages_total - stats->pages_used - stats->pages_cached;
-    stats->window_pages = use_of(pools->windows);
+    stats->window_pages = use_of(pools->swa_pages);
     stats->states = use_of(pools->states);
     stats->preemptions = schedule->preemptions;
     pthread_mutex_unlock(&self->lock);

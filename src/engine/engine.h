@@ -33,7 +33,7 @@ typedef struct engine_task engine_task;
 typedef struct engine_task_type {
     /* Says what is wanted of the row at `position`; returns false if nothing is. */
     bool (*ask)(engine_task *task, int32_t position, step_output *output);
-    /* Takes the results, in order. The rows have been added to the chain's computed tokens. */
+    /* Takes the results, in order. The rows have been added to the sequence's computed tokens. */
     void (*take)(engine_task *task, const step_output *outputs, int32_t count);
     /* Must call engine_retire. `error` is NULL if the task was cancelled. */
     void (*stop)(engine_task *task, const ingle_error *error);

@@ -24,8 +24,8 @@ void forecast_fade(forecast_odds *odds) {
     *odds = (forecast_odds){odds->hits * FADE, odds->tries * FADE};
 }
 
-forecast_costs forecast_start(double draft_guess) {
-    return (forecast_costs){FIRST_ROW, FIRST_DRAFT_STEP, draft_guess};
+forecast_costs forecast_start(double draft_estimate) {
+    return (forecast_costs){FIRST_ROW, FIRST_DRAFT_STEP, draft_estimate};
 }
 
 double forecast_step_cost(const forecast_costs *costs, int32_t rows) {
@@ -52,7 +52,7 @@ void forecast_time_step(forecast_costs *costs, int32_t sequences, int32_t rows, 
     costs->last_rows = rows;
     costs->last_sequences = sequences;
     /* A draft model that a slow spell has priced out is not timed again unless its price sinks. */
-    if (costs->draft_step > costs->draft_guess)
+    if (costs->draft_step > costs->draft_estimate)
         costs->draft_step *= 0.9995;
 }
 

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* How often a kind of guess has lately been right. Starts zeroed. */
+/* How often a kind of draft has lately been right. Starts zeroed. */
 typedef struct forecast_odds {
     float hits, tries;
 } forecast_odds;
@@ -18,14 +18,14 @@ void forecast_fade(forecast_odds *odds);
 /* Costs are counted in steps of one row. They are learnt from the ratios of neighbouring steps,
  * which a deeper context or a busier machine slows alike. */
 typedef struct forecast_costs {
-    double row;         /* each row after the first */
-    double draft_step;  /* a step of the draft model, with one row */
-    double draft_guess; /* the same, going by the sizes of the weights */
+    double row;            /* each row after the first */
+    double draft_step;     /* a step of the draft model, with one row */
+    double draft_estimate; /* the same, going by the sizes of the weights */
     double last_seconds;
     int32_t last_rows, last_sequences; /* 0 unless the last step only decoded */
 } forecast_costs;
 
-forecast_costs forecast_start(double draft_guess);
+forecast_costs forecast_start(double draft_estimate);
 double forecast_step_cost(const forecast_costs *costs, int32_t rows);
 
 /* Learns from a step that only decoded; after any other, pass 0 sequences. */

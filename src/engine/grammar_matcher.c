@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-/* About what the rows and terms of a guide come to, in a long answer. */
+/* About what the rows and terms of a matcher come to, in a long answer. */
 enum { READING_BYTES = 1 << 20 };
 enum { PARSED_FACTOR = 10 }; /* about what tools take once parsed, for each byte of their text */
 
@@ -17,12 +17,12 @@ struct ingle_grammar {
     const request_rules *owner;
     buffer key;
     grammar rules;
-    reply_shape shape;
-    json_object *tools;    /* NULL unless guide_keep_tools has parsed some */
+    reply_grammar roots;
+    json_object *tools;    /* NULL unless compiled_grammar_keep_tools has parsed some */
     const lexicon *tokens; /* NULL if nothing binds the answer */
 };
 
-struct answer_guide {
+struct grammar_matcher {
     ingle_grammar *compiled;
     masker masks;
     text_state state;
@@ -41,13 +41,15 @@ static const lexicon *lexicon_of(request_rules *rules, int32_t vocab_size) {
     return tokens;
 }
 
-static shape_model model_of(const request_rules *rules) {
-    return (shape_model){rules->vocabulary, &rules->end_tokens, rules->syntax, rules->can_think};
+static reply_grammar_model model_of(const request_rules *rules) {
+    return (reply_grammar_model){rules->vocabulary, &rules->end_tokens, rules->syntax,
+                                 rules->can_think};
 }
 
-ingle_grammar *guide_compile(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
-                             const ingle_request_options *options, ingle_cancel_fn *cancels,
-                             void *user, ingle_error *error) {
+ingle_grammar *compiled_grammar_new(request_rules *rules, int32_t vocab_size,
+                                    const ingle_prompt *prompt,
+                                    const ingle_request_options *options, ingle_cancel_fn *cancels,
+                                    void *user, ingle_error *error) {
     ingle_grammar *made = mem_array(1, sizeof *made);
     if (!made) {
         (void)error_memory(error);
@@ -55,25 +57,25 @@ ingle_grammar *guide_compile(request_rules *rules, int32_t vocab_size, const ing
     }
     atomic_init(&made->users, 1);
     made->owner = rules;
-    made->rules.shop = (workshop){.cancels = cancels, user};
-    shape_model model = model_of(rules);
-    shape_add_key(&model, prompt, options, &made->key);
+    made->rules.memory = (grammar_arena){.cancels = cancels, user};
+    reply_grammar_model model = model_of(rules);
+    reply_grammar_add_key(&model, prompt, options, &made->key);
     if ((!made->key.failed || error_memory(error)) &&
         (!rules->vocabulary ||
-         shape_build(&made->rules, &model, prompt, options, &made->shape, error)) &&
-        (!made->shape.start || (made->tokens = lexicon_of(rules, vocab_size)) ||
+         reply_grammar_build(&made->rules, &model, prompt, options, &made->roots, error)) &&
+        (!made->roots.start || (made->tokens = lexicon_of(rules, vocab_size)) ||
          error_memory(error)))
         return made;
-    guide_release(made);
+    compiled_grammar_release(made);
     return NULL;
 }
 
-bool guide_keep_tools(ingle_grammar *compiled, const char *text, ingle_error *error) {
+bool compiled_grammar_keep_tools(ingle_grammar *compiled, const char *text, ingle_error *error) {
     return json_parse(text, strlen(text), JSON_STRICT, &compiled->tools, error) ||
            error_prefix(error, "tools");
 }
 
-ingle_grammar *guide_retain(const ingle_grammar *given, const json_object **tools) {
+ingle_grammar *compiled_grammar_retain(const ingle_grammar *given, const json_object **tools) {
     ingle_grammar *compiled = (ingle_grammar *)given;
     if (compiled)
         atomic_fetch_add(&compiled->users, 1);
@@ -81,7 +83,7 @@ ingle_grammar *guide_retain(const ingle_grammar *given, const json_object **tool
     return compiled;
 }
 
-void guide_release(ingle_grammar *compiled) {
+void compiled_grammar_release(ingle_grammar *compiled) {
     if (!compiled || atomic_fetch_sub(&compiled->users, 1) > 1)
         return;
     json_object_put(compiled->tools);
@@ -90,18 +92,18 @@ void guide_release(ingle_grammar *compiled) {
     free(compiled);
 }
 
-uint64_t guide_bytes(const ingle_grammar *compiled, int32_t guides) {
-    uint64_t each = compiled->tokens ? sizeof(answer_guide) + READING_BYTES : 0;
+uint64_t compiled_grammar_bytes(const ingle_grammar *compiled, int32_t matchers) {
+    uint64_t each = compiled->tokens ? sizeof(grammar_matcher) + READING_BYTES : 0;
     return sizeof *compiled + compiled->key.size * (compiled->tools ? PARSED_FACTOR : 1) +
-           grammar_bytes(&compiled->rules) + each * (uint64_t)MAX(guides, 0);
+           grammar_bytes(&compiled->rules) + each * (uint64_t)MAX(matchers, 0);
 }
 
 static ingle_grammar *share(const request_rules *rules, const ingle_prompt *prompt,
                             const ingle_request_options *options, ingle_error *error) {
     ingle_grammar *given = (ingle_grammar *)options->grammar;
-    shape_model model = model_of(rules);
+    reply_grammar_model model = model_of(rules);
     buffer key = {0};
-    shape_add_key(&model, prompt, options, &key);
+    reply_grammar_add_key(&model, prompt, options, &key);
     bool fits = (!key.failed || error_memory(error)) &&
                 ((given->owner == rules && key.size == given->key.size &&
                   memcmp(key.data, given->key.data, key.size) == 0) ||
@@ -114,49 +116,50 @@ static ingle_grammar *share(const request_rules *rules, const ingle_prompt *prom
     return fits ? given : NULL;
 }
 
-bool guide_new(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
-               const ingle_request_options *options, answer_guide **guide, ingle_error *error) {
-    ingle_grammar *compiled =
-        options->grammar ? share(rules, prompt, options, error)
-                         : guide_compile(rules, vocab_size, prompt, options, NULL, NULL, error);
+bool grammar_matcher_new(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
+                         const ingle_request_options *options, grammar_matcher **result,
+                         ingle_error *error) {
+    ingle_grammar *compiled = options->grammar ? share(rules, prompt, options, error)
+                                               : compiled_grammar_new(rules, vocab_size, prompt,
+                                                                      options, NULL, NULL, error);
     if (!compiled)
         return false;
     bool binds = compiled->tokens != NULL;
-    answer_guide *self = binds ? mem_array(1, sizeof *self) : NULL;
+    grammar_matcher *self = binds ? mem_array(1, sizeof *self) : NULL;
     if (!self) {
-        guide_release(compiled);
+        compiled_grammar_release(compiled);
         return !binds || error_memory(error);
     }
     self->compiled = compiled;
     self->stops = (token_list){
         mem_copy(options->stop_tokens, options->stop_token_count, sizeof *options->stop_tokens),
         options->stop_token_count};
-    *guide = self;
+    *result = self;
     if (!self->stops.ids)
         return error_memory(error);
     self->masks.stops = &self->stops;
     if (masker_start(&self->masks, compiled->tokens, &compiled->rules))
-        self->state = masker_enter(&self->masks, compiled->shape.start);
-    return error_pass(&self->masks.rules.shop.fault, error);
+        self->state = masker_enter(&self->masks, compiled->roots.start);
+    return error_pass(&self->masks.rules.memory.fault, error);
 }
 
-void guide_free(answer_guide *self) {
+void grammar_matcher_free(grammar_matcher *self) {
     if (!self)
         return;
     masker_free(&self->masks);
-    guide_release(self->compiled);
+    compiled_grammar_release(self->compiled);
     free(self->stops.ids);
     free(self->bits);
     free(self);
 }
 
 /* Rows after a draft that is not allowed need no mask: the row before cannot sample that draft. */
-void guide_mask(answer_guide *self, step_output *outputs, int32_t count) {
+void grammar_matcher_mask(grammar_matcher *self, step_output *outputs, int32_t count) {
     size_t words = self->masks.tokens->words;
     for (; count > 0 && !outputs->sampling; count--)
         outputs++;
-    if (count == 0 || !workshop_grow(&self->masks.rules.shop, &self->bits, &self->capacity,
-                                     (size_t)count * words, sizeof *self->bits))
+    if (count == 0 || !grammar_arena_grow(&self->masks.rules.memory, &self->bits, &self->capacity,
+                                          (size_t)count * words, sizeof *self->bits))
         return;
     masker_tidy(&self->masks, &self->state, MASKER_SPARE_TERMS);
     text_state state = self->state;
@@ -169,11 +172,11 @@ void guide_mask(answer_guide *self, step_output *outputs, int32_t count) {
     }
 }
 
-bool guide_take(answer_guide *self, const step_output *output, ingle_error *error) {
+bool grammar_matcher_take(grammar_matcher *self, const step_output *output, ingle_error *error) {
     bool is_allowed = !output->sampling || masker_step(&self->masks, &self->state, output->token);
     if (!output->sampling)
-        self->state = masker_enter(&self->masks, self->compiled->shape.after_cut);
-    if (!error_pass(&self->masks.rules.shop.fault, error))
+        self->state = masker_enter(&self->masks, self->compiled->roots.after_cut);
+    if (!error_pass(&self->masks.rules.memory.fault, error))
         return error_prefix(error, "the answer's schema");
     return (is_allowed && self->state.rest != TERM_NEVER) ||
            error_set(error, INGLE_ERROR_ARGUMENT,
@@ -181,6 +184,6 @@ bool guide_take(answer_guide *self, const step_output *output, ingle_error *erro
                      "them all, they are stop tokens, or the vocabulary has none");
 }
 
-bool guide_is_done(answer_guide *self) {
+bool grammar_matcher_is_done(grammar_matcher *self) {
     return masker_is_done(&self->masks, &self->state);
 }

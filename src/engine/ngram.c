@@ -8,17 +8,17 @@ enum { LONG_MATCH = 32 };
 static const struct {
     int32_t least_length;
     double prior;
-} classes[LOOKUP_CLASSES] = {{1, 0.15}, {2, 0.3}, {3, 0.45},  {4, 0.55},
-                             {6, 0.65}, {9, 0.8}, {16, 0.88}, {LONG_MATCH, 0.95}};
+} classes[NGRAM_CLASSES] = {{1, 0.15}, {2, 0.3}, {3, 0.45},  {4, 0.55},
+                            {6, 0.65}, {9, 0.8}, {16, 0.88}, {LONG_MATCH, 0.95}};
 
 static int32_t class_of(int32_t length) {
-    int32_t at = LOOKUP_CLASSES - 1;
+    int32_t at = NGRAM_CLASSES - 1;
     while (classes[at].least_length > length)
         at--;
     return at;
 }
 
-static void search(prompt_lookup *self, const int32_t *tokens, int32_t count) {
+static void search(ngram_drafter *self, const int32_t *tokens, int32_t count) {
     int32_t last = tokens[count - 1], best = 0, source = 0;
     for (int32_t end = count - 1; end > 0; end--) {
         if (tokens[end - 1] != last)
@@ -38,7 +38,7 @@ static void search(prompt_lookup *self, const int32_t *tokens, int32_t count) {
 }
 
 /* The longest match is still the longest after a token that it foretold. */
-void lookup_follow(prompt_lookup *self, const int32_t *tokens, int32_t count) {
+void ngram_follow(ngram_drafter *self, const int32_t *tokens, int32_t count) {
     for (; self->source && self->seen < count; self->seen++) {
         bool hit = tokens[self->source] == tokens[self->seen];
         forecast_score(&self->odds[class_of(self->length++)], hit);
@@ -49,7 +49,7 @@ void lookup_follow(prompt_lookup *self, const int32_t *tokens, int32_t count) {
         search(self, tokens, count);
 }
 
-double lookup_chance(const prompt_lookup *self, int32_t ahead) {
+double ngram_chance(const ngram_drafter *self, int32_t ahead) {
     if (!self->source)
         return 0;
     int32_t at = class_of(self->length + ahead);

@@ -23,14 +23,14 @@ struct ingle_request {
     int32_t *stop_tokens;
     row_settings rows[1 + SPECULATION_MAX_DRAFTS]; /* of the present step */
     chat_reply *reply;                             /* NULL if there is no text to make */
-    answer_guide *guide;                           /* NULL if nothing binds the answer */
+    grammar_matcher *matcher;                      /* NULL if nothing binds the answer */
     ingle_grammar *shared; /* NULL, or what holds the tools that `reply` reads */
     pooling_state embedding;
 
-    int32_t answer_start;   /* in the chain */
+    int32_t answer_start;   /* in the sequence */
     int32_t dropped_tokens; /* by request_continue; counted so that no noise is drawn twice */
     bool is_counted;        /* its prompt is in the engine's totals */
-    bool window_is_full;
+    bool context_is_full;
     bool lacks_memory; /* for a row's biases */
     double submitted_at;
     ingle_usage usage;
@@ -144,7 +144,7 @@ static int32_t forced_token(const ingle_request *request) {
 }
 
 static bool heeds_end_tokens(const ingle_request *request) {
-    return !request->options.ignore_eos || request->guide;
+    return !request->options.ignore_eos || request->matcher;
 }
 
 static bool ban(bias_list *biases, const int32_t *tokens, size_t count, int32_t vocab_size) {
@@ -159,7 +159,7 @@ static const ingle_sampling *sampling_after(ingle_request *request, int32_t posi
     const ingle_request_options *options = &request->options;
     const token_list *ends = &request->rules->end_tokens;
     int32_t vocab_size = request->task.engine->options.vocab_size;
-    step_output text = {.history = request->task.job.chain.tokens,
+    step_output text = {.history = request->task.job.sequence.tokens,
                         .history_count = position + 1,
                         .answer_start = request->answer_start};
     int32_t written = text.history_count - text.answer_start;
@@ -183,7 +183,7 @@ static bool ask(engine_task *task, int32_t position, step_output *output) {
         return true;
     output->top_count = options->top_logprobs;
     if (position + 1 < request->answer_start) {
-        output->token = task->job.chain.tokens[position + 1];
+        output->token = task->job.sequence.tokens[position + 1];
         output->wants_logprob = true;
         return true;
     }
@@ -209,9 +209,9 @@ static ingle_finish take_answer_token(ingle_request *request, const step_output 
     scheduler_job *job = &request->task.job;
     if (request->lacks_memory)
         return fail_for_memory(request);
-    if (request->guide && !guide_take(request->guide, output, &request->error))
+    if (request->matcher && !grammar_matcher_take(request->matcher, output, &request->error))
         return INGLE_FINISH_ERROR;
-    if (!chain_append(&job->chain, &output->token, 1))
+    if (!kv_sequence_append(&job->sequence, &output->token, 1))
         return fail_for_memory(request);
     job->is_answering = true;
     count_token(request);
@@ -225,16 +225,16 @@ static ingle_finish take_answer_token(ingle_request *request, const step_output 
         if (reason)
             return reason;
     }
-    if (request->guide && guide_is_done(request->guide))
+    if (request->matcher && grammar_matcher_is_done(request->matcher))
         return INGLE_FINISH_END;
     if (output->sampling && forced_token(request) >= 0) /* the drafts' rows were sampled freely */
         speculation_forget(&request->task);
     if (request->usage.generated_tokens == options->max_tokens)
         return INGLE_FINISH_LENGTH;
-    if (job->chain.count == request->task.engine->options.limits.context) {
+    if (job->sequence.count == request->task.engine->options.limits.context) {
         if (!options->pause_when_full)
             return INGLE_FINISH_LENGTH;
-        request->window_is_full = true;
+        request->context_is_full = true;
         emit(request, (ingle_event){.kind = INGLE_EVENT_WINDOW_FULL});
     }
     return INGLE_FINISH_NONE;
@@ -268,7 +268,7 @@ static void count_prompt(ingle_request *request) {
 
 static void take(engine_task *task, const step_output *outputs, int32_t count) {
     ingle_request *request = request_of(task);
-    const page_chain *chain = &task->job.chain;
+    const kv_sequence *sequence = &task->job.sequence;
     if (!request->is_counted)
         count_prompt(request);
     int32_t unread = request->events.count;
@@ -277,13 +277,13 @@ static void take(engine_task *task, const step_output *outputs, int32_t count) {
         reason = take_output(request, &outputs[i]);
     if (!reason && request->events.failed)
         reason = fail_for_memory(request);
-    if (!reason && chain->computed == chain->count) /* it was only to read the prompt */
+    if (!reason && sequence->computed == sequence->count) /* it was only to read the prompt */
         reason = task->wants_hidden ? finish_embedding(request) : INGLE_FINISH_LENGTH;
     if (reason) {
         finish(request, reason);
         return;
     }
-    if (request->window_is_full || request->events.count >= INGLE_MAX_UNREAD_EVENTS)
+    if (request->context_is_full || request->events.count >= INGLE_MAX_UNREAD_EVENTS)
         engine_pause(task);
     if (request->events.count > unread)
         announce(request);
@@ -299,8 +299,8 @@ static void destroy(engine_task *task) {
     ingle_request *request = request_of(task);
     events_free(&request->events);
     chat_reply_free(request->reply);
-    guide_release(request->shared);
-    guide_free(request->guide);
+    compiled_grammar_release(request->shared);
+    grammar_matcher_free(request->matcher);
     free(request->biases.items);
     free(request->stop_tokens);
     for (size_t i = 0; i < COUNT_OF(request->rows); i++)
@@ -311,16 +311,16 @@ static void destroy(engine_task *task) {
 
 static int32_t room(const engine_task *task) {
     const ingle_request *request = (const ingle_request *)task;
-    int32_t window = task->engine->options.limits.context - task->job.chain.count;
+    int32_t room = task->engine->options.limits.context - task->job.sequence.count;
     int32_t cap = request->options.max_tokens;
     if (forced_token(request) >= 0)
         return 1;
-    return cap < 0 ? window : MIN(window, cap - request->usage.generated_tokens);
+    return cap < 0 ? room : MIN(room, cap - request->usage.generated_tokens);
 }
 
 static void mask(engine_task *task, step_output *outputs, int32_t count) {
-    if (request_of(task)->guide)
-        guide_mask(request_of(task)->guide, outputs, count);
+    if (request_of(task)->matcher)
+        grammar_matcher_mask(request_of(task)->matcher, outputs, count);
 }
 
 static const engine_task_type request_type = {ask, take, stop, destroy, room, mask};
@@ -364,17 +364,18 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
                                 .user = request,
                                 .is_forced = options->must_call || options->called_tool,
                                 .is_json = options->json_schema || options->regex};
-    request->shared = guide_retain(options->grammar, &reply.parsed_tools);
+    request->shared = compiled_grammar_retain(options->grammar, &reply.parsed_tools);
     request->reply = chat_reply_new(&reply, error);
     return request->reply != NULL;
 }
 
 /* The same prompt may come again, or a next turn. A raw one may end in a generation prompt too. */
-static void mark_prompt(page_chain *chain, const ingle_prompt *prompt, int32_t count) {
+static void mark_prompt(kv_sequence *sequence, const ingle_prompt *prompt, int32_t count) {
     enum { USUAL_GENERATION_PROMPT = 8 };
-    chain_mark(chain, count - 1);
-    chain_mark(chain, prompt->stable_count ? (int32_t)MIN(prompt->stable_count, (size_t)count)
-                                           : MAX(0, count - USUAL_GENERATION_PROMPT));
+    kv_sequence_mark(sequence, count - 1);
+    kv_sequence_mark(sequence, prompt->stable_count
+                                   ? (int32_t)MIN(prompt->stable_count, (size_t)count)
+                                   : MAX(0, count - USUAL_GENERATION_PROMPT));
 }
 
 static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
@@ -388,9 +389,9 @@ static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_er
     request->answer_start = count;
     task->wants_hidden = request->options.embed;
     task->job.wanted_from = every_row ? 0 : count - 1;
-    if (!chain_append(&task->job.chain, prompt->tokens, count))
+    if (!kv_sequence_append(&task->job.sequence, prompt->tokens, count))
         return error_memory(error);
-    mark_prompt(&task->job.chain, prompt, count);
+    mark_prompt(&task->job.sequence, prompt, count);
     engine_resume(task);
     return true;
 }
@@ -407,8 +408,8 @@ ingle_request *request_submit(engine *core, request_rules *rules, const ingle_pr
     request->usage.prompt_tokens = (int32_t)prompt->count;
     engine_task *task = &request->task;
     if (!copy_options(request, prompt, options, &core->options, error) ||
-        (request->reply &&
-         !guide_new(rules, core->options.vocab_size, prompt, options, &request->guide, error)) ||
+        (request->reply && !grammar_matcher_new(rules, core->options.vocab_size, prompt, options,
+                                                &request->matcher, error)) ||
         !engine_add(core, task, &request_type, options->cache_scope, error)) {
         destroy(task);
         return NULL;
@@ -440,7 +441,7 @@ bool request_next(ingle_request *request, int timeout_ms, ingle_event *event) {
         wait_for_event(request, timeout_ms);
     bool found = events_take(&request->events, event);
     if (!task->retired) {
-        if (task->job.state == JOB_PAUSED && !request->window_is_full &&
+        if (task->job.state == JOB_PAUSED && !request->context_is_full &&
             request->events.count <= INGLE_MAX_UNREAD_EVENTS / 2)
             engine_resume(task);
     } else if (!found && !request->finish_taken) {
@@ -453,7 +454,7 @@ bool request_next(ingle_request *request, int timeout_ms, ingle_event *event) {
 
 static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
     scheduler_job *job = &request->task.job;
-    page_chain *old = &job->chain;
+    kv_sequence *old = &job->sequence;
     int32_t answer_count = old->count - request->answer_start;
     int32_t context = request->task.engine->options.limits.context;
     if (prompt->count >= (size_t)(context - answer_count))
@@ -461,19 +462,19 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, i
                          "a prompt of %zu tokens and the %d of the answer so far leave no room in "
                          "the context window of %d tokens",
                          prompt->count, answer_count, context);
-    page_chain chain = chain_start(old->pools, old->scope);
-    if (!chain_append(&chain, prompt->tokens, (int32_t)prompt->count) ||
-        !chain_append(&chain, old->tokens + request->answer_start, answer_count)) {
-        chain_free(&chain);
+    kv_sequence sequence = kv_sequence_start(old->pools, old->scope);
+    if (!kv_sequence_append(&sequence, prompt->tokens, (int32_t)prompt->count) ||
+        !kv_sequence_append(&sequence, old->tokens + request->answer_start, answer_count)) {
+        kv_sequence_free(&sequence);
         return error_memory(error);
     }
-    request->dropped_tokens += old->count - chain.count;
+    request->dropped_tokens += old->count - sequence.count;
     request->answer_start = (int32_t)prompt->count;
-    request->window_is_full = false;
-    chain_free(old);
-    job->chain = chain;
-    mark_prompt(&job->chain, prompt, request->answer_start);
-    job->wanted_from = chain.count - 1;
+    request->context_is_full = false;
+    kv_sequence_free(old);
+    job->sequence = sequence;
+    mark_prompt(&job->sequence, prompt, request->answer_start);
+    job->wanted_from = sequence.count - 1;
     speculation_forget(&request->task);
     engine_resume(&request->task);
     return true;
@@ -481,7 +482,7 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, i
 
 bool request_continue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
     engine_lock(&request->task);
-    bool ok = request->window_is_full ||
+    bool ok = request->context_is_full ||
               error_set(error, INGLE_ERROR_ARGUMENT,
                         "a request can be continued only after INGLE_EVENT_WINDOW_FULL");
     if (ok && !request->task.retired) /* otherwise its finish event says what became of it */

@@ -16,7 +16,7 @@ typedef struct request_rules {
     pooling_rule pooling;
     chat_syntax syntax;
     bool can_think;
-    lexicon *arranged; /* NULL until guide_new needs it */
+    lexicon *arranged; /* NULL until grammar_matcher_new needs it */
     bool is_embedder;
     buffer embedding_prompts; /* each closed by NUL, the default first; empty if none is that */
     model_biases biases;

@@ -55,11 +55,11 @@ static void set_holding(scheduler *self, scheduler_job *job, bool is_holding) {
 static void change_state(scheduler *self, scheduler_job *job, job_state state) {
     delist(self, job);
     enlist(self, job, state);
-    set_holding(self, job, state != JOB_RUNNING && job->chain.page_count > 0);
+    set_holding(self, job, state != JOB_RUNNING && job->sequence.page_count > 0);
 }
 
 void scheduler_add(scheduler *self, scheduler_job *job, uint64_t scope) {
-    job->chain = chain_start(&self->pools, scope);
+    job->sequence = kv_sequence_start(&self->pools, scope);
     job->ticket = self->tickets++;
     enlist(self, job, JOB_PAUSED);
 }
@@ -67,7 +67,7 @@ void scheduler_add(scheduler *self, scheduler_job *job, uint64_t scope) {
 void scheduler_remove(scheduler *self, scheduler_job *job) {
     delist(self, job);
     set_holding(self, job, false);
-    chain_free(&job->chain);
+    kv_sequence_free(&job->sequence);
 }
 
 void scheduler_pause(scheduler *self, scheduler_job *job) {
@@ -84,7 +84,7 @@ void scheduler_resume(scheduler *self, scheduler_job *job) {
 }
 
 static int32_t tokens_left(const scheduler_job *job) {
-    return job->chain.count - job->chain.computed;
+    return job->sequence.count - job->sequence.computed;
 }
 
 static bool is_decoding(const scheduler_job *job) {
@@ -94,7 +94,7 @@ static bool is_decoding(const scheduler_job *job) {
 /* ---- Who runs: each running job holds pages for all its tokens ------------------------------- */
 
 static void evict(scheduler *self, scheduler_job *job) {
-    chain_rewind(&job->chain, 0);
+    kv_sequence_rewind(&job->sequence, 0);
     self->preemptions += job->has_work_to_lose;
     job->has_work_to_lose = false;
     set_holding(self, job, false);
@@ -103,7 +103,7 @@ static void evict(scheduler *self, scheduler_job *job) {
 }
 
 /* Evicts jobs that are not running, other than `needy`, until enough is available. */
-static bool reclaim(scheduler *self, const scheduler_job *needy, cache_amount needed) {
+static bool reclaim(scheduler *self, const scheduler_job *needy, kv_amount needed) {
     scheduler_job *job = TAILQ_FIRST(&self->holders);
     for (scheduler_job *next; job && !pools_have(&self->pools, needed); job = next) {
         next = TAILQ_NEXT(job, holder_link);
@@ -115,7 +115,7 @@ static bool reclaim(scheduler *self, const scheduler_job *needy, cache_amount ne
 
 static void enter_batch(scheduler *self, scheduler_job *job) {
     assert(tokens_left(job) > 0);
-    chain_take_missing(&job->chain);
+    kv_sequence_take_missing(&job->sequence);
     job->rows = 0;
     job->rank = tokens_left(job);
     self->batch[self->batch_count++] = job;
@@ -125,7 +125,7 @@ static void keep_running(scheduler *self) {
     struct scheduler_jobs *running = &self->jobs[JOB_RUNNING];
     scheduler_job *job;
     TAILQ_FOREACH(job, running, link) {
-        while (!reclaim(self, job, chain_missing(&job->chain))) {
+        while (!reclaim(self, job, kv_sequence_missing(&job->sequence))) {
             evict(self, TAILQ_LAST(running, scheduler_jobs));
             if (job->state != JOB_RUNNING) /* it was the last */
                 return;
@@ -134,14 +134,14 @@ static void keep_running(scheduler *self) {
     }
 }
 
-/* Takes what the cache has of the job's tokens. Returns true if a running job is about to compute
- * more of them, in which case that job is hurried along and this one should wait for it. */
+/* Takes what the KV cache has of the job's tokens. Returns true if a running job is about to
+ * compute more of them, in which case that job is hurried along and this one should wait for it. */
 static bool reuse_or_follow(scheduler *self, scheduler_job *job) {
-    chain_reuse(&job->chain, job->wanted_from);
-    set_holding(self, job, job->chain.page_count > 0);
+    kv_sequence_reuse(&job->sequence, job->wanted_from);
+    set_holding(self, job, job->sequence.page_count > 0);
     for (int32_t i = 0; i < self->batch_count; i++) {
         scheduler_job *leader = self->batch[i];
-        if (chain_follow(&job->chain, &leader->chain, job->wanted_from)) {
+        if (kv_sequence_follow(&job->sequence, &leader->sequence, job->wanted_from)) {
             leader->rank = MIN(leader->rank, tokens_left(job));
             return true;
         }
@@ -151,22 +151,22 @@ static bool reuse_or_follow(scheduler *self, scheduler_job *job) {
 
 static void start(scheduler *self, scheduler_job *job) {
     if (!job->has_started)
-        job->cached_tokens = job->chain.computed;
+        job->cached_tokens = job->sequence.computed;
     job->has_started = job->has_work_to_lose = true;
     job->overtaken = 0;
     change_state(self, job, JOB_RUNNING);
     enter_batch(self, job);
 }
 
-/* Leaves a page for each running job to grow into, or this one would soon be evicted; and window
+/* Leaves a page for each running job to grow into, or this one would soon be evicted; and SWA
  * pages for a long prompt's chunks, or they would be short. */
-static cache_amount needed_to_start(const scheduler *self, const scheduler_job *job) {
-    cache_amount needed = chain_missing(&job->chain);
+static kv_amount needed_to_start(const scheduler *self, const scheduler_job *job) {
+    kv_amount needed = kv_sequence_missing(&job->sequence);
     if (needed.pages)
         needed.pages += self->batch_count;
-    if (needed.window_pages)
-        needed.window_pages +=
-            self->batch_count + chain_chunk_pages(&job->chain, self->limits.tokens);
+    if (needed.swa_pages)
+        needed.swa_pages +=
+            self->batch_count + kv_sequence_chunk_pages(&job->sequence, self->limits.tokens);
     return needed;
 }
 
@@ -180,7 +180,7 @@ static void admit_waiting(scheduler *self) {
             break;
         if (reuse_or_follow(self, job))
             continue;
-        cache_amount needed = needed_to_start(self, job);
+        kv_amount needed = needed_to_start(self, job);
         if (blocked ? pools_have(&self->pools, needed) : reclaim(self, job, needed)) {
             start(self, job);
             if (blocked)
@@ -201,7 +201,7 @@ typedef struct step_budget {
 } step_budget;
 
 static int32_t next_position(const scheduler_job *job) {
-    return job->chain.computed + job->rows;
+    return job->sequence.computed + job->rows;
 }
 
 static double work_of(const scheduler *self, const scheduler_job *job, int32_t rows) {
@@ -212,10 +212,10 @@ static int32_t rows_without_output(const scheduler_job *job) {
     return MAX(0, job->wanted_from - next_position(job));
 }
 
-/* The most further rows that the budget's tokens and outputs allow, and the window pages. */
+/* The most further rows that the budget's tokens and outputs allow, and the SWA pages. */
 static int32_t rows_within(const scheduler_job *job, step_budget budget) {
     int32_t rows = MIN(tokens_left(job) - job->rows, budget.tokens);
-    rows = MIN(rows, chain_most_rows(&job->chain) - job->rows);
+    rows = MIN(rows, kv_sequence_most_rows(&job->sequence) - job->rows);
     return MIN(rows, rows_without_output(job) + budget.outputs);
 }
 
@@ -236,7 +236,7 @@ static void grant(scheduler *self, scheduler_job *job, int32_t rows, step_budget
     self->work += work;
     *(is_decoding(job) ? &self->decode_rows : &self->prompt_rows) += rows;
     job->rows += rows;
-    chain_cover_rows(&job->chain, job->rows);
+    kv_sequence_cover_rows(&job->sequence, job->rows);
 }
 
 /* Sorts the batch: decoding jobs first, then prompts by rank; equals stay in order. */
@@ -301,14 +301,14 @@ bool scheduler_plan(scheduler *self) {
             self->batch[kept++] = self->batch[i];
     self->batch_count = kept;
     for (int32_t i = 0; i < kept; i++)
-        chain_plan_saves(&self->batch[i]->chain, self->batch[i]->rows);
+        kv_sequence_plan_saves(&self->batch[i]->sequence, self->batch[i]->rows);
     return true;
 }
 
 bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token) {
-    page_chain *chain = &job->chain;
-    assert(next_position(job) == chain->count && chain->count < self->limits.context);
-    if (self->spare_rows == 0 || !chain_add_draft(chain, token))
+    kv_sequence *sequence = &job->sequence;
+    assert(next_position(job) == sequence->count && sequence->count < self->limits.context);
+    if (self->spare_rows == 0 || !kv_sequence_add_draft(sequence, token))
         return false;
     job->rows++;
     self->draft_rows++;
@@ -317,7 +317,7 @@ bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token) {
 }
 
 void scheduler_drop_drafts(scheduler_job *job, int32_t count) {
-    job->chain.count -= count;
+    job->sequence.count -= count;
     job->rows -= count;
 }
 
@@ -326,10 +326,11 @@ void scheduler_write_rows(const scheduler *self, step *batch) {
     batch->sequence_count = self->batch_count;
     for (int32_t i = 0; i < self->batch_count; i++) {
         const scheduler_job *job = self->batch[i];
-        const page_chain *chain = &job->chain;
-        batch->sequences[i] = chain_describe(chain, batch->token_count, job->rows, batch->saves);
+        const kv_sequence *sequence = &job->sequence;
+        batch->sequences[i] =
+            kv_sequence_describe(sequence, batch->token_count, job->rows, batch->saves);
         for (int32_t row = 0; row < job->rows; row++)
-            batch->tokens[batch->token_count++] = chain->tokens[chain->computed + row];
+            batch->tokens[batch->token_count++] = sequence->tokens[sequence->computed + row];
     }
 }
 

@@ -1,4 +1,6 @@
-/* Chooses the rows of each step. It knows integers alone: no threads, no clock and no model. */
+/* Chooses the rows of each step. Jobs join and leave at any step (continuous batching), and a long
+ * prompt is read over several, beside others' decoding (chunked prefill). It knows integers alone:
+ * no threads, no clock and no model. */
 #pragma once
 
 #include "kv_cache/sequence.h"
@@ -22,14 +24,14 @@ typedef enum job_state { JOB_PAUSED, JOB_WAITING, JOB_RUNNING, JOB_STATE_COUNT }
 /* Unless a job is paused, it must have tokens left to compute whenever a step is planned. */
 typedef struct scheduler_job {
     /* The owner's to set. */
-    page_chain chain;
+    kv_sequence sequence;
     int32_t wanted_from; /* rows from this position on are never cached, and each has an output */
     bool is_answering;   /* somebody is waiting for each token */
 
     /* The scheduler's. */
     job_state state;
-    int32_t rows;          /* in the planned step, from chain.computed on */
-    int32_t cached_tokens; /* that it found in the cache when it first ran */
+    int32_t rows;          /* in the planned step, from sequence.computed on */
+    int32_t cached_tokens; /* that it found in the KV cache when it first ran */
     bool has_started;
     bool has_work_to_lose;
     int32_t rank;      /* prompts go lowest first: the tokens that it, or a follower, has left */
@@ -48,7 +50,7 @@ typedef struct scheduler_pace {
 typedef struct scheduler {
     step_limits limits; /* the pages hold a whole context; tokens and logits >= sequences */
     scheduler_pace pace;
-    cache_pools pools;
+    kv_pools pools;
     /* A list for each state, by ticket, so that a long queue adds nothing to the cost of a step. */
     TAILQ_HEAD(scheduler_jobs, scheduler_job) jobs[JOB_STATE_COUNT];
     int32_t counts[JOB_STATE_COUNT];
@@ -78,13 +80,13 @@ void scheduler_pause(scheduler *self, scheduler_job *job);
 void scheduler_resume(scheduler *self, scheduler_job *job);
 
 /* Plans a step, and returns false if every job is paused. Once the step has run, the owner of each
- * job in the batch calls chain_advance for the rows that it keeps. */
+ * job in the batch calls kv_sequence_advance for the rows that it keeps. */
 bool scheduler_plan(scheduler *self);
 /* Adds a token and its row to a job whose planned rows reach its last token, unless there is no
  * row, page, state slot or memory to spare. Nobody is preempted for it. */
 bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token);
 /* After the step, takes such tokens and rows off again. The job keeps their pages, so that it can
- * append and advance over those that were right; it must then call chain_rewind. */
+ * append and advance over those that were right; it must then call kv_sequence_rewind. */
 void scheduler_drop_drafts(scheduler_job *job, int32_t count);
 /* Writes the planned rows into a step, which then has no outputs. */
 void scheduler_write_rows(const scheduler *self, step *batch);

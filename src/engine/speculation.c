@@ -14,7 +14,7 @@ static bool has_model(const engine *core) {
 bool speculation_init(engine *core) {
     const drafter_options *draft = &core->options.draft;
     speculation *self = &core->drafting;
-    self->costs = forecast_start(draft->cost_guess);
+    self->costs = forecast_start(draft->cost_estimate);
     self->model.options = *draft;
     return !has_model(core) || scheduler_init(&self->model.schedule, &draft->limits, draft->pace);
 }
@@ -26,7 +26,7 @@ void speculation_free(engine *core) {
 void speculation_add(engine_task *task) {
     if (has_model(task->engine))
         scheduler_add(&task->engine->drafting.model.schedule, &task->drafts.model.job,
-                      task->job.chain.scope);
+                      task->job.sequence.scope);
 }
 
 void speculation_remove(engine_task *task) {
@@ -35,7 +35,7 @@ void speculation_remove(engine_task *task) {
 }
 
 void speculation_forget(engine_task *task) {
-    task->drafts.accepted = task->drafts.lookup.source = 0;
+    task->drafts.accepted = task->drafts.ngram.source = 0;
     drafter_rewind(&task->drafts.model, 0);
 }
 
@@ -59,8 +59,8 @@ static void add_draft(engine_task *task, int32_t token, double chance) {
     self->cost += self->costs.row;
 }
 
-/* Adds the likeliest guess of any task, again and again. */
-static void draft_by_lookup(engine *core, bool yields_to_model) {
+/* Adds the likeliest draft token of any task, again and again. */
+static void draft_by_ngram(engine *core, bool yields_to_model) {
     const speculation *self = &core->drafting;
     while (core->schedule.spare_rows > 0) {
         engine_task *best = NULL;
@@ -70,9 +70,9 @@ static void draft_by_lookup(engine *core, bool yields_to_model) {
             const task_drafts *drafts = &task->drafts;
             if (drafts->count == drafts->limit || drafts->is_from_model ||
                 (yields_to_model &&
-                 lookup_chance(&drafts->lookup, 0) < drafter_chance(&drafts->model)))
+                 ngram_chance(&drafts->ngram, 0) < drafter_chance(&drafts->model)))
                 continue;
-            double chance = drafts->chance * lookup_chance(&drafts->lookup, drafts->count);
+            double chance = drafts->chance * ngram_chance(&drafts->ngram, drafts->count);
             if (chance > best_chance) {
                 best = task;
                 best_chance = chance;
@@ -81,7 +81,7 @@ static void draft_by_lookup(engine *core, bool yields_to_model) {
         if (!best || !pays(self, best_chance, self->costs.row))
             return;
         const task_drafts *drafts = &best->drafts;
-        add_draft(best, best->job.chain.tokens[drafts->lookup.source + drafts->count],
+        add_draft(best, best->job.sequence.tokens[drafts->ngram.source + drafts->count],
                   best_chance / drafts->chance);
     }
 }
@@ -92,7 +92,7 @@ static double model_gain(engine_task *task, int32_t round) {
     const task_drafts *drafts = &task->drafts;
     if (drafts->count != round || round == drafts->limit || (round > 0 && !drafts->is_from_model))
         return 0;
-    int32_t backlog = drafter_backlog(&self->model, &drafts->model, &task->job.chain);
+    int32_t backlog = drafter_backlog(&self->model, &drafts->model, &task->job.sequence);
     if (backlog == 0)
         return 0;
     /* What the draft model has yet to read must be paid for by the rest of the answer. */
@@ -122,8 +122,9 @@ static bool run_model(engine *core) {
     for (int32_t i = 0; i < core->schedule.batch_count; i++) {
         engine_task *task = engine_batch_task(core, i);
         step_output question = {0};
-        if (task->drafts.is_chosen && task->type->ask(task, task->job.chain.count - 1, &question))
-            drafter_ask(&self->model, &task->drafts.model, &task->job.chain, &question);
+        if (task->drafts.is_chosen &&
+            task->type->ask(task, task->job.sequence.count - 1, &question))
+            drafter_ask(&self->model, &task->drafts.model, &task->job.sequence, &question);
     }
     if (!drafter_plan(&self->model, &core->batch))
         return true;
@@ -145,16 +146,16 @@ static bool draft_by_model(engine *core) {
         for (int32_t i = 0; i < core->schedule.batch_count; i++) {
             engine_task *task = engine_batch_task(core, i);
             task_drafts *drafts = &task->drafts;
-            int32_t guess = drafts->model.guess;
-            if (!drafts->is_chosen || guess < 0)
+            int32_t draft_token = drafts->model.draft_token;
+            if (!drafts->is_chosen || draft_token < 0)
                 continue;
-            if (guess >= core->options.vocab_size) {
-                drafter_score(&drafts->model, drafts->model.guess_class, false);
+            if (draft_token >= core->options.vocab_size) {
+                drafter_score(&drafts->model, drafts->model.draft_class, false);
                 continue;
             }
             drafts->is_from_model = true;
-            drafts->classes[round] = (uint8_t)drafts->model.guess_class;
-            add_draft(task, guess, drafter_guess_chance(&drafts->model));
+            drafts->classes[round] = (uint8_t)drafts->model.draft_class;
+            add_draft(task, draft_token, drafter_token_chance(&drafts->model));
         }
     }
     return true;
@@ -163,12 +164,12 @@ static bool draft_by_model(engine *core) {
 /* The last token that an answer has room for needs no row. */
 static void prepare(engine_task *task) {
     task_drafts *drafts = &task->drafts;
-    const page_chain *chain = &task->job.chain;
-    bool can_draft = task->type->room && chain->computed == chain->count - 1;
+    const kv_sequence *sequence = &task->job.sequence;
+    bool can_draft = task->type->room && sequence->computed == sequence->count - 1;
     drafts->limit = can_draft ? MIN(task->type->room(task) - 1, SPECULATION_MAX_DRAFTS) : 0;
     drafts->chance = 1;
     if (drafts->limit > 0)
-        lookup_follow(&drafts->lookup, chain->tokens, chain->count);
+        ngram_follow(&drafts->ngram, sequence->tokens, sequence->count);
 }
 
 bool speculation_draft(engine *core) {
@@ -182,11 +183,11 @@ bool speculation_draft(engine *core) {
     for (int32_t i = 0; i < schedule->batch_count; i++)
         prepare(engine_batch_task(core, i));
     if (has_model(core)) {
-        draft_by_lookup(core, true);
+        draft_by_ngram(core, true);
         if (!draft_by_model(core))
             return false;
     }
-    draft_by_lookup(core, false);
+    draft_by_ngram(core, false);
     return true;
 }
 
@@ -221,7 +222,7 @@ static void settle_task(engine_task *task) {
         forecast_fade(&drafts->model.odds);
     }
     scheduler_drop_drafts(&task->job, drafts->count);
-    drafter_rewind(&drafts->model, task->job.chain.count + drafts->accepted);
+    drafter_rewind(&drafts->model, task->job.sequence.count + drafts->accepted);
     drafts->count = 0;
     drafts->is_from_model = false;
 }

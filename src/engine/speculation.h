@@ -1,6 +1,7 @@
-/* Adds drafts to a planned step, where they are likely to pay. A draft is a guess at a token: the
- * step computes its row too, and that row's result counts if the guess proves to be the very token
- * that the row before it sampled. Drafts live for one step, in rows and pages that are to spare. */
+/* Speculative decoding: adds draft tokens to a planned step, where they are likely to pay. The step
+ * computes a draft token's row too, and that row's result counts if the draft proves to be the very
+ * token that the row before it sampled. Drafts live for one step, in rows and pages that are to
+ * spare. */
 #pragma once
 
 #include "engine/drafter.h"
@@ -13,16 +14,16 @@ enum { SPECULATION_MAX_DRAFTS = 15 }; /* for one task in a step */
 
 /* A task's part. */
 typedef struct task_drafts {
-    prompt_lookup lookup;
+    ngram_drafter ngram;
     drafter_job model;
 
     /* In the present step. */
     int32_t limit;
-    int32_t count;    /* the last tokens of the task's chain */
+    int32_t count;    /* the last tokens of the task's sequence */
     int32_t accepted; /* how many of those, from the first on, were right */
     double chance;    /* that they all are */
     bool is_from_model;
-    uint8_t classes[SPECULATION_MAX_DRAFTS]; /* of the draft model's guesses */
+    uint8_t classes[SPECULATION_MAX_DRAFTS]; /* of the draft model's drafts */
     bool is_chosen;                          /* for the draft model's next step */
 } task_drafts;
 
@@ -45,5 +46,6 @@ void speculation_forget(struct engine_task *task);
 bool speculation_draft(struct engine *core);
 /* Sets each task's `accepted` from the step's results, and returns their sum. Needs no lock. */
 int32_t speculation_check(struct engine *core);
-/* Learns from the step, and takes the drafts off the chains, whose pages still hold their rows. */
+/* Learns from the step, and takes the drafts off the sequences, whose pages still hold their rows.
+ */
 void speculation_settle(struct engine *core, double seconds);

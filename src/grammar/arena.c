@@ -7,64 +7,67 @@
 
 enum { POLL_STEPS = 100000, LAST_RESERVE = 4000000 }; /* the latter in steps, and in bytes */
 
-static bool fail_as_complex(workshop *shop) {
-    return workshop_fail(shop, INGLE_ERROR_LIMIT, "too complex to enforce; simplify it");
+static bool fail_as_complex(grammar_arena *memory) {
+    return grammar_arena_fail(memory, INGLE_ERROR_LIMIT, "too complex to enforce; simplify it");
 }
 
-bool workshop_check(workshop *shop) {
-    int64_t allowance = WORKSHOP_ALLOWANCE - shop->reserve.steps;
-    if (shop->spent > allowance)
-        return fail_as_complex(shop);
-    if (shop->cancels && workshop_is_sound(shop) && shop->cancels(shop->user))
-        return workshop_fail(shop, INGLE_ERROR_CANCELLED, "cancelled");
-    shop->checked_until = MIN(shop->spent + POLL_STEPS, allowance);
-    return workshop_is_sound(shop);
+bool grammar_arena_check(grammar_arena *memory) {
+    int64_t allowance = GRAMMAR_ARENA_ALLOWANCE - memory->reserve.steps;
+    if (memory->spent > allowance)
+        return fail_as_complex(memory);
+    if (memory->cancels && grammar_arena_is_sound(memory) && memory->cancels(memory->user))
+        return grammar_arena_fail(memory, INGLE_ERROR_CANCELLED, "cancelled");
+    memory->checked_until = MIN(memory->spent + POLL_STEPS, allowance);
+    return grammar_arena_is_sound(memory);
 }
 
-workshop_reserve workshop_begin_trial(workshop *shop) {
-    workshop_reserve earlier = shop->reserve;
-    int64_t bytes = (int64_t)shop->memory.total_bytes;
-    shop->reserve = (workshop_reserve){
-        (WORKSHOP_ALLOWANCE - shop->spent + MAX(earlier.steps, LAST_RESERVE)) / 2,
-        (WORKSHOP_MAX_BYTES - bytes + MAX(earlier.bytes, LAST_RESERVE)) / 2};
-    shop->checked_until = MIN(shop->checked_until, WORKSHOP_ALLOWANCE - shop->reserve.steps);
+grammar_arena_reserve grammar_arena_begin_trial(grammar_arena *memory) {
+    grammar_arena_reserve earlier = memory->reserve;
+    int64_t bytes = (int64_t)memory->blocks.total_bytes;
+    memory->reserve = (grammar_arena_reserve){
+        (GRAMMAR_ARENA_ALLOWANCE - memory->spent + MAX(earlier.steps, LAST_RESERVE)) / 2,
+        (GRAMMAR_ARENA_MAX_BYTES - bytes + MAX(earlier.bytes, LAST_RESERVE)) / 2};
+    memory->checked_until =
+        MIN(memory->checked_until, GRAMMAR_ARENA_ALLOWANCE - memory->reserve.steps);
     return earlier;
 }
 
-void workshop_end_trial(workshop *shop, workshop_reserve earlier) {
-    shop->spent = MIN(shop->spent, WORKSHOP_ALLOWANCE - shop->reserve.steps);
-    shop->reserve = earlier;
+void grammar_arena_end_trial(grammar_arena *memory, grammar_arena_reserve earlier) {
+    memory->spent = MIN(memory->spent, GRAMMAR_ARENA_ALLOWANCE - memory->reserve.steps);
+    memory->reserve = earlier;
 }
 
-bool workshop_forgive(workshop *shop) {
-    ingle_status status = shop->fault.status;
+bool grammar_arena_forgive(grammar_arena *memory) {
+    ingle_status status = memory->fault.status;
     if (status == INGLE_OK || status == INGLE_ERROR_MEMORY || status == INGLE_ERROR_CANCELLED)
         return false;
-    shop->fault.status = INGLE_OK;
+    memory->fault.status = INGLE_OK;
     return true;
 }
 
-void *workshop_array(workshop *shop, size_t count, size_t item_bytes) {
-    int64_t room = WORKSHOP_MAX_BYTES - shop->reserve.bytes - (int64_t)shop->memory.total_bytes;
+void *grammar_arena_array(grammar_arena *memory, size_t count, size_t item_bytes) {
+    int64_t room =
+        GRAMMAR_ARENA_MAX_BYTES - memory->reserve.bytes - (int64_t)memory->blocks.total_bytes;
     if (room < 0 || count > (size_t)room / item_bytes) {
-        fail_as_complex(shop);
+        fail_as_complex(memory);
         return NULL;
     }
-    void *items = arena_array(&shop->memory, MAX(count, 1), item_bytes);
+    void *items = arena_array(&memory->blocks, MAX(count, 1), item_bytes);
     if (!items)
-        (void)workshop_fail(shop, INGLE_ERROR_MEMORY, "out of memory");
+        (void)grammar_arena_fail(memory, INGLE_ERROR_MEMORY, "out of memory");
     return items;
 }
 
-void *workshop_copy(workshop *shop, const void *items, size_t count, size_t item_bytes) {
-    void *copy = workshop_array(shop, count, item_bytes);
+void *grammar_arena_copy(grammar_arena *memory, const void *items, size_t count,
+                         size_t item_bytes) {
+    void *copy = grammar_arena_array(memory, count, item_bytes);
     return copy && count ? memcpy(copy, items, count * item_bytes) : copy;
 }
 
-bool workshop_grow(workshop *shop, void *array_address, size_t *capacity, size_t needed,
-                   size_t item_bytes) {
+bool grammar_arena_grow(grammar_arena *memory, void *array_address, size_t *capacity, size_t needed,
+                        size_t item_bytes) {
     return mem_grow(array_address, capacity, needed, item_bytes) ||
-           workshop_fail(shop, INGLE_ERROR_MEMORY, "out of memory");
+           grammar_arena_fail(memory, INGLE_ERROR_MEMORY, "out of memory");
 }
 
 /* ---- Numbering ------------------------------------------------------------------------------- */
@@ -91,11 +94,11 @@ static int32_t *find_slot(const numbering *table, const numbered_key *wanted) {
     }
 }
 
-static bool widen(workshop *shop, numbering *table) {
+static bool widen(grammar_arena *memory, numbering *table) {
     size_t count = MAX(64, 4 * table->slot_count);
     int32_t *slots = mem_array(count, sizeof *slots);
     if (!slots)
-        return workshop_fail(shop, INGLE_ERROR_MEMORY, "out of memory");
+        return grammar_arena_fail(memory, INGLE_ERROR_MEMORY, "out of memory");
     free(table->slots);
     table->slots = slots;
     table->slot_count = count;
@@ -104,14 +107,14 @@ static bool widen(workshop *shop, numbering *table) {
     return true;
 }
 
-int32_t numbering_add(workshop *shop, numbering *table, const void *bytes, size_t size) {
-    if (!workshop_spend(shop, 4 + (int64_t)size / 8) ||
-        (2 * table->keys.count >= table->slot_count && !widen(shop, table)))
+int32_t numbering_add(grammar_arena *memory, numbering *table, const void *bytes, size_t size) {
+    if (!grammar_arena_spend(memory, 4 + (int64_t)size / 8) ||
+        (2 * table->keys.count >= table->slot_count && !widen(memory, table)))
         return -1;
     numbered_key key = {bytes, size, hash_bytes(bytes, size)};
     int32_t *slot = find_slot(table, &key);
-    if (!*slot && (key.bytes = workshop_copy(shop, bytes, size, 1)) &&
-        LIST_ADD(shop, table->keys, key))
+    if (!*slot && (key.bytes = grammar_arena_copy(memory, bytes, size, 1)) &&
+        LIST_ADD(memory, table->keys, key))
         *slot = (int32_t)table->keys.count;
     return *slot - 1;
 }

@@ -6,47 +6,49 @@
 #include "base/error.h"
 
 enum {
-    WORKSHOP_ALLOWANCE = 100000000, /* steps of some nanoseconds: to prepare, and for each mask */
-    WORKSHOP_MAX_BYTES = 128 << 20,
+    GRAMMAR_ARENA_ALLOWANCE =
+        100000000, /* steps of some nanoseconds: to prepare, and for each mask */
+    GRAMMAR_ARENA_MAX_BYTES = 128 << 20,
 };
 
-typedef struct workshop_reserve {
+typedef struct grammar_arena_reserve {
     int64_t steps, bytes;
-} workshop_reserve;
+} grammar_arena_reserve;
 
 /* Starts zeroed. */
-typedef struct workshop {
-    arena memory;
+typedef struct grammar_arena {
+    arena blocks;
     int64_t spent, checked_until;
-    workshop_reserve reserve; /* kept back from a trial */
-    ingle_cancel_fn *cancels; /* or NULL */
+    grammar_arena_reserve reserve; /* kept back from a trial */
+    ingle_cancel_fn *cancels;      /* or NULL */
     void *user;
     ingle_error fault;
-} workshop;
+} grammar_arena;
 
-static inline bool workshop_is_sound(const workshop *shop) {
-    return shop->fault.status == INGLE_OK;
+static inline bool grammar_arena_is_sound(const grammar_arena *memory) {
+    return memory->fault.status == INGLE_OK;
 }
 
 /* Keeps the first fault, and is false. */
-#define workshop_fail(shop, ...) \
-    error_set(workshop_is_sound(shop) ? &(shop)->fault : NULL, __VA_ARGS__)
+#define grammar_arena_fail(memory, ...) \
+    error_set(grammar_arena_is_sound(memory) ? &(memory)->fault : NULL, __VA_ARGS__)
 
-bool workshop_check(workshop *shop);
+bool grammar_arena_check(grammar_arena *memory);
 /* False once the allowance is spent, or after any other fault. */
-static inline bool workshop_spend(workshop *shop, int64_t steps) {
-    shop->spent += steps;
-    return shop->spent <= shop->checked_until ? workshop_is_sound(shop) : workshop_check(shop);
+static inline bool grammar_arena_spend(grammar_arena *memory, int64_t steps) {
+    memory->spent += steps;
+    return memory->spent <= memory->checked_until ? grammar_arena_is_sound(memory)
+                                                  : grammar_arena_check(memory);
 }
 /* Begins work that may fail, and gives it half of what is left. Pass the result to the end. */
-workshop_reserve workshop_begin_trial(workshop *shop);
-void workshop_end_trial(workshop *shop, workshop_reserve earlier);
+grammar_arena_reserve grammar_arena_begin_trial(grammar_arena *memory);
+void grammar_arena_end_trial(grammar_arena *memory, grammar_arena_reserve earlier);
 /* Forgets the fault if that lies in the input, and returns whether it did. */
-bool workshop_forgive(workshop *shop);
+bool grammar_arena_forgive(grammar_arena *memory);
 
-/* Zeroed, and freed with the workshop's memory. */
-void *workshop_array(workshop *shop, size_t count, size_t item_bytes);
-void *workshop_copy(workshop *shop, const void *items, size_t count, size_t item_bytes);
+/* Zeroed, and freed with the arena. */
+void *grammar_arena_array(grammar_arena *memory, size_t count, size_t item_bytes);
+void *grammar_arena_copy(grammar_arena *memory, const void *items, size_t count, size_t item_bytes);
 
 /* A growing array, to be released with free(items). */
 #define LIST_OF(type)           \
@@ -54,12 +56,13 @@ void *workshop_copy(workshop *shop, const void *items, size_t count, size_t item
         type *items;            \
         size_t count, capacity; \
     }
-bool workshop_grow(workshop *shop, void *array_address, size_t *capacity, size_t needed,
-                   size_t item_bytes);
+bool grammar_arena_grow(grammar_arena *memory, void *array_address, size_t *capacity, size_t needed,
+                        size_t item_bytes);
 /* The item must not read the list. False if there is no memory. */
-#define LIST_ADD(shop, list, ...)                                                                 \
-    (((list).count < (list).capacity || workshop_grow(shop, &(list).items, &(list).capacity,      \
-                                                      (list).count + 1, sizeof *(list).items)) && \
+#define LIST_ADD(memory, list, ...)                                                 \
+    (((list).count < (list).capacity ||                                             \
+      grammar_arena_grow(memory, &(list).items, &(list).capacity, (list).count + 1, \
+                         sizeof *(list).items)) &&                                  \
      ((list).items[(list).count++] = (__VA_ARGS__), true))
 
 typedef struct numbered_key {
@@ -77,6 +80,6 @@ typedef struct numbering {
 } numbering;
 
 /* The number of a key, which is copied if it is new; or -1 on a fault. */
-int32_t numbering_add(workshop *shop, numbering *table, const void *bytes, size_t size);
+int32_t numbering_add(grammar_arena *memory, numbering *table, const void *bytes, size_t size);
 size_t numbering_bytes(const numbering *table);
 void numbering_free(numbering *table);

@@ -69,7 +69,7 @@ static term write_items(const array_writer *self) {
     int32_t min = self->min, max = self->max, first = MIN(MAX(self->named, 1), max);
     term rest = term_repeat(rules, first < max ? write_item_at(self, first) : TERM_NEVER,
                             MAX(min - first, 0), max == UNBOUNDED ? max : max - first);
-    for (int32_t i = first - 1; i >= 0 && workshop_is_sound(&rules->shop); i--) {
+    for (int32_t i = first - 1; i >= 0 && grammar_arena_is_sound(&rules->memory); i--) {
         rest =
             TERM_JOIN(rules, write_item_at(self, i), rest, i ? TERM_EMPTY : self->compiler->space);
         rest = i < min ? rest : term_maybe(rules, rest);
@@ -86,7 +86,7 @@ typedef struct tally {
 } tally;
 
 static term tally_rule(const array_writer *self, numbering *tallies, const tally *so_far) {
-    int32_t number = numbering_add(self->compiler->shop, tallies, so_far, sizeof *so_far);
+    int32_t number = numbering_add(self->compiler->memory, tallies, so_far, sizeof *so_far);
     if (number >= 0 && !tallies->keys.items[number].value)
         tallies->keys.items[number].value = term_rule(self->compiler->rules);
     return number < 0 ? TERM_NEVER : tallies->keys.items[number].value;
@@ -118,7 +118,7 @@ static term write_containing(array_writer *self) {
     if (self->max != UNBOUNDED)
         self->max = MIN(self->max, MAX(self->min, MAX_COUNTED_ITEMS));
     term whole = tally_rule(self, &tallies, &(tally){0});
-    for (size_t at = 0; at < tallies.keys.count && workshop_is_sound(&rules->shop); at++) {
+    for (size_t at = 0; at < tallies.keys.count && grammar_arena_is_sound(&rules->memory); at++) {
         tally so_far = *(const tally *)tallies.keys.items[at].bytes;
         bool may_end = so_far.index >= self->min;
         for (int i = 0; i < self->demand_count; i++)
@@ -159,7 +159,7 @@ static bool has_enough_values(const array_writer *self) {
     for (int32_t index = 0; index <= self->named && index < MAX(self->min, demanded); index++) {
         clause item = clause_item(compiler, self->all, index);
         int32_t needed = index < self->named ? index + 1 : MAX(self->min, demanded);
-        for (int32_t at = 0; at < index && workshop_is_sound(compiler->shop); at++) {
+        for (int32_t at = 0; at < index && grammar_arena_is_sound(compiler->memory); at++) {
             clause earlier = clause_item(compiler, self->all, at);
             needed -= clauses_are_apart(compiler, &earlier, &item);
         }

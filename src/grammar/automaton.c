@@ -42,7 +42,7 @@ typedef struct found_state {
 } found_state;
 
 struct automaton_builder {
-    workshop *shop;
+    grammar_arena *memory;
     numbering keys;
     LIST_OF(found_state) states;
     LIST_OF(found_edge) edges; /* in order of `from` */
@@ -60,13 +60,13 @@ static void add_range(automaton_builder *builder, automaton_edge edge) {
             return;
         }
     }
-    if (workshop_spend(builder->shop, 8))
-        (void)LIST_ADD(builder->shop, builder->edges, (found_edge){edge, from});
+    if (grammar_arena_spend(builder->memory, 8))
+        (void)LIST_ADD(builder->memory, builder->edges, (found_edge){edge, from});
 }
 
 void automaton_add_edge(automaton_builder *builder, uint32_t low, uint32_t high, const int32_t *key,
                         size_t count) {
-    int32_t to = numbering_add(builder->shop, &builder->keys, key, count * sizeof *key);
+    int32_t to = numbering_add(builder->memory, &builder->keys, key, count * sizeof *key);
     add_range(builder, (automaton_edge){low, MIN(high, FIRST_SURROGATE - 1), to});
     add_range(builder, (automaton_edge){MAX(low, LAST_SURROGATE + 1), high, to});
 }
@@ -119,11 +119,12 @@ static void flag_plain(automaton_builder *builder, bool must_end) {
 
 static const automaton *keep_living(automaton_builder *builder) {
     found_state *states = builder->states.items;
-    automaton *made = workshop_array(builder->shop, 1, sizeof *made);
-    automaton_edge *edges = workshop_array(builder->shop, builder->edges.count, sizeof *edges);
+    automaton *made = grammar_arena_array(builder->memory, 1, sizeof *made);
+    automaton_edge *edges =
+        grammar_arena_array(builder->memory, builder->edges.count, sizeof *edges);
     if (!made || !edges || states[0].state.shortest == UNBOUNDED ||
         !(made->states =
-              workshop_array(builder->shop, builder->states.count, sizeof *made->states)))
+              grammar_arena_array(builder->memory, builder->states.count, sizeof *made->states)))
         return NULL;
     for (size_t i = 0; i < builder->states.count; i++)
         if (states[i].state.shortest < UNBOUNDED)
@@ -147,11 +148,11 @@ static const automaton *keep_living(automaton_builder *builder) {
 }
 
 static bool explore(automaton_builder *builder, automaton_rule *rule, void *user) {
-    workshop *shop = builder->shop;
-    while (builder->states.count < builder->keys.keys.count && workshop_is_sound(shop)) {
+    grammar_arena *memory = builder->memory;
+    while (builder->states.count < builder->keys.keys.count && grammar_arena_is_sound(memory)) {
         if (builder->keys.keys.count > AUTOMATON_MAX_STATES)
-            return workshop_fail(shop, INGLE_ERROR_LIMIT, "it needs more than %d states",
-                                 AUTOMATON_MAX_STATES);
+            return grammar_arena_fail(memory, INGLE_ERROR_LIMIT, "it needs more than %d states",
+                                      AUTOMATON_MAX_STATES);
         numbered_key key = builder->keys.keys.items[builder->states.count];
         size_t first = builder->edges.count;
         found_state found = {.first_in = -1};
@@ -160,18 +161,19 @@ static bool explore(automaton_builder *builder, automaton_rule *rule, void *user
         for (size_t i = first; i < builder->edges.count; i++)
             found.plain +=
                 count_plain(builder->edges.items[i].edge.low, builder->edges.items[i].edge.high);
-        (void)LIST_ADD(shop, builder->states, found);
+        (void)LIST_ADD(memory, builder->states, found);
     }
-    return workshop_is_sound(shop) && builder->states.count;
+    return grammar_arena_is_sound(memory) && builder->states.count;
 }
 
-const automaton *automaton_build(workshop *shop, automaton_rule *rule, void *user,
+const automaton *automaton_build(grammar_arena *memory, automaton_rule *rule, void *user,
                                  const int32_t *key, size_t count) {
-    automaton_builder builder = {shop};
+    automaton_builder builder = {memory};
     const automaton *made = NULL;
-    numbering_add(shop, &builder.keys, key, count * sizeof *key);
+    numbering_add(memory, &builder.keys, key, count * sizeof *key);
     if (explore(&builder, rule, user) &&
-        (builder.queue = workshop_array(shop, builder.states.count, sizeof *builder.queue))) {
+        (builder.queue =
+             grammar_arena_array(memory, builder.states.count, sizeof *builder.queue))) {
         find_shortest(&builder);
         flag_plain(&builder, false);
         flag_plain(&builder, true);
@@ -185,12 +187,12 @@ const automaton *automaton_build(workshop *shop, automaton_rule *rule, void *use
 
 /* ---- Combining ------------------------------------------------------------------------------- */
 
-const automaton *automaton_anything(workshop *shop) {
+const automaton *automaton_anything(grammar_arena *memory) {
     static const automaton_edge edges[] = {{0, FIRST_SURROGATE - 1},
                                            {LAST_SURROGATE + 1, LAST_CHARACTER, .repeats = true}};
     static automaton_state state = {edges, COUNT_OF(edges), 0, true, true};
     static const automaton anything = {&state, 1};
-    return workshop_is_sound(shop) ? &anything : NULL;
+    return grammar_arena_is_sound(memory) ? &anything : NULL;
 }
 
 typedef struct product {
@@ -222,19 +224,21 @@ static bool product_rule(automaton_builder *builder, void *user, const int32_t *
     return first->shortest == 0 && (second.shortest == 0) != pair->subtracts;
 }
 
-const automaton *automaton_both(workshop *shop, const automaton *first, const automaton *second) {
-    const automaton *anything = automaton_anything(shop);
+const automaton *automaton_both(grammar_arena *memory, const automaton *first,
+                                const automaton *second) {
+    const automaton *anything = automaton_anything(memory);
     if (!first || !second)
         return NULL;
     if (first == anything || second == anything)
         return first == anything ? second : first;
-    return automaton_build(shop, product_rule, &(product){first, second}, (int32_t[2]){0}, 2);
+    return automaton_build(memory, product_rule, &(product){first, second}, (int32_t[2]){0}, 2);
 }
 
-const automaton *automaton_without(workshop *shop, const automaton *kept, const automaton *lost) {
+const automaton *automaton_without(grammar_arena *memory, const automaton *kept,
+                                   const automaton *lost) {
     if (!kept || !lost)
         return kept;
-    return automaton_build(shop, product_rule, &(product){kept, lost, true}, (int32_t[2]){0}, 2);
+    return automaton_build(memory, product_rule, &(product){kept, lost, true}, (int32_t[2]){0}, 2);
 }
 
 int32_t automaton_step(const automaton_state *state, uint32_t code) {
@@ -250,12 +254,12 @@ int32_t automaton_step(const automaton_state *state, uint32_t code) {
 }
 
 /* `ways` has, for each state, how many texts of the length so far lead there. */
-int32_t automaton_count(workshop *shop, const automaton *machine, int32_t min, int32_t max,
+int32_t automaton_count(grammar_arena *memory, const automaton *machine, int32_t min, int32_t max,
                         int32_t most) {
     size_t count = machine ? (size_t)machine->count : 0;
     int64_t *ways = mem_array(2 * count + 1, sizeof *ways), total = 0;
     if (!ways)
-        return workshop_fail(shop, INGLE_ERROR_MEMORY, "out of memory");
+        return grammar_arena_fail(memory, INGLE_ERROR_MEMORY, "out of memory");
     bool goes_on = count > 0;
     if (goes_on)
         ways[0] = 1;
@@ -268,10 +272,10 @@ int32_t automaton_count(workshop *shop, const automaton *machine, int32_t min, i
             for (int32_t at = 0; now[i] && at < state->edge_count; at++) {
                 const automaton_edge *edge = &state->edges[at];
                 next[edge->to] = MIN(next[edge->to] + now[i] * (edge->high - edge->low + 1), most);
-                goes_on = workshop_spend(shop, 1);
+                goes_on = grammar_arena_spend(memory, 1);
             }
         }
-        goes_on &= workshop_spend(shop, (int64_t)count);
+        goes_on &= grammar_arena_spend(memory, (int64_t)count);
     }
     free(ways);
     return (int32_t)MIN(total, most);

@@ -1,5 +1,5 @@
 /* Deterministic automata over Unicode characters. Every state of one can reach an accepting state,
- * and the first is the start. NULL accepts nothing. They live in the workshop's memory. */
+ * and the first is the start. NULL accepts nothing. They live in the arena. */
 #pragma once
 
 #include "grammar/arena.h"
@@ -30,13 +30,15 @@ typedef struct automaton {
 /* Plain characters stand for themselves in each kind of string, and begin no marker. */
 bool automaton_is_plain(uint32_t character);
 
-const automaton *automaton_anything(workshop *shop);
-const automaton *automaton_both(workshop *shop, const automaton *first, const automaton *second);
-const automaton *automaton_without(workshop *shop, const automaton *kept, const automaton *lost);
+const automaton *automaton_anything(grammar_arena *memory);
+const automaton *automaton_both(grammar_arena *memory, const automaton *first,
+                                const automaton *second);
+const automaton *automaton_without(grammar_arena *memory, const automaton *kept,
+                                   const automaton *lost);
 /* The state to which the character leads, or -1. */
 int32_t automaton_step(const automaton_state *state, uint32_t code);
 /* How many texts of `min` to `max` characters it accepts, at least; it stops counting at `most`. */
-int32_t automaton_count(workshop *shop, const automaton *machine, int32_t min, int32_t max,
+int32_t automaton_count(grammar_arena *memory, const automaton *machine, int32_t min, int32_t max,
                         int32_t most);
 /* `text` is valid UTF-8. */
 bool automaton_accepts(const automaton *machine, const char *text, size_t size);
@@ -51,7 +53,7 @@ typedef bool automaton_rule(automaton_builder *builder, void *user, const int32_
                             size_t count);
 
 /* Explores from the state with this key, and leaves out the states that lead nowhere. */
-const automaton *automaton_build(workshop *shop, automaton_rule *rule, void *user,
+const automaton *automaton_build(grammar_arena *memory, automaton_rule *rule, void *user,
                                  const int32_t *key, size_t count);
 void automaton_add_edge(automaton_builder *builder, uint32_t low, uint32_t high, const int32_t *key,
                         size_t count);

@@ -6,8 +6,8 @@
 enum { SPLITS_PER_CASE = 16, SPARE_SPLITS = 2 * CLAUSE_MAX_SCHEMAS };
 
 static void add_case(schema_compiler *self, const clause *one, clause_list *cases) {
-    if (one->types && workshop_spend(self->shop, 64))
-        (void)LIST_ADD(self->shop, *cases, *one);
+    if (one->types && grammar_arena_spend(self->memory, 64))
+        (void)LIST_ADD(self->memory, *cases, *one);
 }
 
 void clause_offer(schema_compiler *self, const clause *base, const clause *narrower,
@@ -20,20 +20,20 @@ void clause_offer(schema_compiler *self, const clause *base, const clause *narro
  * lists of constants are common, so those are compared directly. */
 static const bool *find_overlaps(schema_compiler *self, json_object *branches) {
     size_t count = json_length(branches);
-    bool *overlaps = workshop_array(self->shop, count, MAX(count, 1));
+    bool *overlaps = grammar_arena_array(self->memory, count, MAX(count, 1));
     LIST_OF(struct judged_branch {
         json_object *constant;
         clause all;
     })
     judged = {0};
-    for (size_t i = 0; i < count && workshop_spend(self->shop, 1000); i++) {
+    for (size_t i = 0; i < count && grammar_arena_spend(self->memory, 1000); i++) {
         struct judged_branch other = {NULL, {.types = VALUE_ANY, .is_judged = true}};
         clause_add(self, &other.all, json_object_array_get_idx(branches, i));
         other.constant =
             clause_listed_count(&other.all) == 1 ? clause_listed_value(&other.all, 0) : NULL;
-        (void)LIST_ADD(self->shop, judged, other);
+        (void)LIST_ADD(self->memory, judged, other);
     }
-    for (size_t i = 0; i < count && workshop_spend(self->shop, 2 * (int64_t)count); i++) {
+    for (size_t i = 0; i < count && grammar_arena_spend(self->memory, 2 * (int64_t)count); i++) {
         json_object *constant = judged.items[i].constant;
         clause branch = clause_any();
         clause_add(self, &branch, json_object_array_get_idx(branches, i));
@@ -48,7 +48,7 @@ static const bool *find_overlaps(schema_compiler *self, json_object *branches) {
 }
 
 static const bool *overlaps_of(schema_compiler *self, json_object *schema) {
-    int32_t number = numbering_add(self->shop, &self->checked, &schema, sizeof schema);
+    int32_t number = numbering_add(self->memory, &self->checked, &schema, sizeof schema);
     if (number >= 0 && !self->facts.items[number].overlaps) {
         const bool *overlaps = find_overlaps(self, json_get(schema, "oneOf"));
         self->facts.items[number].overlaps = overlaps;
@@ -63,8 +63,8 @@ static void split_branches(schema_compiler *self, const clause *rest, const clau
         json_get(choice->schema, choice->role == ROLE_ONE_OF ? "oneOf" : "anyOf");
     const bool *overlaps = choice->role == ROLE_ONE_OF ? overlaps_of(self, choice->schema) : NULL;
     size_t count = json_length(branches);
-    for (size_t i = 0; i < count && workshop_spend(self->shop, overlaps ? (int64_t)count / 8 : 0);
-         i++) {
+    for (size_t i = 0;
+         i < count && grammar_arena_spend(self->memory, overlaps ? (int64_t)count / 8 : 0); i++) {
         clause branch = *rest;
         clause_add_chosen(self, &branch, choice, json_object_array_get_idx(branches, i));
         for (size_t at = 0; overlaps && at < count && branch.types; at++) {
@@ -119,7 +119,7 @@ bool clause_expand(schema_compiler *self, const clause *all, part_role first_rol
     clause_list open = {0};
     add_case(self, all, &open);
     for (size_t splits = SPARE_SPLITS + most * SPLITS_PER_CASE;
-         open.count && cases->count < most && splits && workshop_spend(self->shop, 64);) {
+         open.count && cases->count < most && splits && grammar_arena_spend(self->memory, 64);) {
         size_t first = --open.count;
         clause rest = open.items[first];
         clause_part choice = clause_take_choice(&rest);

@@ -72,7 +72,7 @@ static void add_each(schema_compiler *self, clause *all, json_object *schemas, u
 
 static void add_schema(schema_compiler *self, clause *all, json_object *schema, uint16_t watchers,
                        int depth) {
-    if (!workshop_spend(self->shop, 32) || !schema)
+    if (!grammar_arena_spend(self->memory, 32) || !schema)
         return;
     if (json_object_is_type(schema, json_type_boolean)) {
         all->types = json_object_get_boolean(schema) ? all->types : 0;
@@ -89,7 +89,7 @@ static void add_schema(schema_compiler *self, clause *all, json_object *schema, 
     own.watchers = watchers |= own.own_bit;
     all->types &= facts.types;
     add_each(self, all, facts.implied, watchers, depth);
-    if (facts.is_indirect || !workshop_is_sound(self->shop))
+    if (facts.is_indirect || !grammar_arena_is_sound(self->memory))
         return;
     if (facts.has_own)
         clause_add_part(self, all, own);
@@ -132,7 +132,7 @@ static bool add_matching(schema_compiler *self, clause *member, const clause_par
         const automaton *possible =
             grammar_regex(self->rules, pattern, strlen(pattern), REGEX_POSSIBLE).machine;
         if (!schema_blame(self, part->schema, "patternProperties") ||
-            !workshop_spend(self->shop, (int64_t)size))
+            !grammar_arena_spend(self->memory, (int64_t)size))
             break;
         if (automaton_accepts(member->is_judged ? sure : possible, key, size))
             clause_add(self, member, schema);
@@ -152,7 +152,7 @@ unsigned clause_add_member(schema_compiler *self, clause *member, const clause *
         clause_add(self, member, others);
         evaluated |= is_covered || others ? part->watchers : 0;
     }
-    workshop_spend(self->shop, 4 * (int64_t)object->count);
+    grammar_arena_spend(self->memory, 4 * (int64_t)object->count);
     return evaluated;
 }
 

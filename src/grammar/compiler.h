@@ -79,7 +79,7 @@ typedef struct schema_effort {
 
 typedef struct schema_compiler {
     grammar *rules;
-    workshop *shop;
+    grammar_arena *memory;
     json_object *root;
     const schema_notation *notation;
     bool is_lenient;
@@ -113,7 +113,7 @@ static inline clause clause_inside(const clause *container) {
 /* If there is a new fault, says that it lies in this keyword. Returns whether there is none. */
 bool schema_blame(schema_compiler *self, const json_object *schema, const char *name);
 #define schema_fail(self, schema, keyword, ...) \
-    ((void)workshop_fail((self)->shop, __VA_ARGS__), schema_blame(self, schema, keyword))
+    ((void)grammar_arena_fail((self)->memory, __VA_ARGS__), schema_blame(self, schema, keyword))
 
 bool schema_is_schema(const json_object *value);
 int schema_draft(const json_object *root);

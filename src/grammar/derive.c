@@ -9,12 +9,12 @@
 
 static json_object *check(schema_compiler *self, json_object *made) {
     if (!made)
-        (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
+        (void)grammar_arena_fail(self->memory, INGLE_ERROR_MEMORY, "out of memory");
     return made;
 }
 
 void derived_put(schema_compiler *self, json_object *object, const char *key, json_object *value) {
-    if (workshop_spend(self->shop, 32) &&
+    if (grammar_arena_spend(self->memory, 32) &&
         json_object_object_add(object, key, json_object_get(value)) != 0) {
         json_object_put(value);
         check(self, NULL);
@@ -22,7 +22,7 @@ void derived_put(schema_compiler *self, json_object *object, const char *key, js
 }
 
 void derived_append(schema_compiler *self, json_object *array, json_object *value) {
-    if (workshop_spend(self->shop, 8) &&
+    if (grammar_arena_spend(self->memory, 8) &&
         json_object_array_add(array, json_object_get(value)) != 0) {
         json_object_put(value);
         check(self, NULL);
@@ -60,7 +60,7 @@ json_object *schema_derive(schema_compiler *self, const char *form, const char *
                            json_object *value) {
     char *key = string_format("%s %p %s", form, (void *)value, name ? name : "");
     json_object *made = key ? json_get(self->derived, key) : check(self, NULL);
-    if (workshop_spend(self->shop, made ? 64 : 1000) && !made) {
+    if (grammar_arena_spend(self->memory, made ? 64 : 1000) && !made) {
         json_object *parsed = check(self, json_tokener_parse(form));
         made = fill(self, parsed, name, value);
         derived_put(self, self->derived, key, made);
@@ -68,7 +68,7 @@ json_object *schema_derive(schema_compiler *self, const char *form, const char *
         json_object_put(parsed);
     }
     free(key);
-    return workshop_is_sound(self->shop) ? made : NULL;
+    return grammar_arena_is_sound(self->memory) ? made : NULL;
 }
 
 json_object *schema_derive_count(schema_compiler *self, const char *form, const char *name,

@@ -23,7 +23,7 @@ static term *find_slot(const grammar *self, const term_entry *wanted) {
 static bool index_terms(grammar *self, size_t count) {
     term *slots = mem_array(count, sizeof *slots);
     if (!slots)
-        return workshop_fail(&self->shop, INGLE_ERROR_MEMORY, "out of memory");
+        return grammar_arena_fail(&self->memory, INGLE_ERROR_MEMORY, "out of memory");
     free(self->slots);
     self->slots = slots;
     self->slot_count = count;
@@ -49,24 +49,24 @@ static bool looks_live(const grammar *self, const term_entry *entry) {
 }
 
 static term make(grammar *self, term_kind kind, int32_t a, int32_t b, int32_t min, int32_t max) {
-    workshop *shop = &self->shop;
-    if (!workshop_spend(shop, 8) || (2 * self->terms.count >= self->slot_count &&
-                                     !index_terms(self, MAX(4096, 4 * self->slot_count))))
+    grammar_arena *memory = &self->memory;
+    if (!grammar_arena_spend(memory, 8) || (2 * self->terms.count >= self->slot_count &&
+                                            !index_terms(self, MAX(4096, 4 * self->slot_count))))
         return TERM_NEVER;
     term_entry entry = {(uint8_t)kind, false, 0, a, b, min, max};
     term *slot = find_slot(self, &entry);
     if (*slot)
         return *slot;
     if (self->terms.count == GRAMMAR_MAX_TERMS)
-        return workshop_fail(shop, INGLE_ERROR_LIMIT, "it needs more than %d terms",
-                             GRAMMAR_MAX_TERMS);
+        return grammar_arena_fail(memory, INGLE_ERROR_LIMIT, "it needs more than %d terms",
+                                  GRAMMAR_MAX_TERMS);
     entry.is_live = looks_live(self, &entry);
-    return *slot = LIST_ADD(shop, self->terms, entry) ? (term)self->terms.count - 1 : TERM_NEVER;
+    return *slot = LIST_ADD(memory, self->terms, entry) ? (term)self->terms.count - 1 : TERM_NEVER;
 }
 
 bool grammar_start(grammar *self) {
-    return LIST_ADD(&self->shop, self->terms, (term_entry){KIND_NEVER}) &&
-           LIST_ADD(&self->shop, self->terms, (term_entry){KIND_EMPTY, true});
+    return LIST_ADD(&self->memory, self->terms, (term_entry){KIND_NEVER}) &&
+           LIST_ADD(&self->memory, self->terms, (term_entry){KIND_EMPTY, true});
 }
 
 bool grammar_start_from(grammar *self, const grammar *source) {
@@ -76,14 +76,14 @@ bool grammar_start_from(grammar *self, const grammar *source) {
 }
 
 size_t grammar_bytes(const grammar *self) {
-    return self->shop.memory.total_bytes + self->terms.capacity * sizeof(term_entry) +
+    return self->memory.blocks.total_bytes + self->terms.capacity * sizeof(term_entry) +
            self->slot_count * sizeof(term) + self->texts.capacity * sizeof(grammar_text) +
            numbering_bytes(&self->prefixes) + numbering_bytes(&self->expressions) +
            numbering_bytes(&self->recipes);
 }
 
 void grammar_free(grammar *self) {
-    arena_free(&self->shop.memory);
+    arena_free(&self->memory.blocks);
     free(self->terms.items);
     free(self->slots);
     if (!self->source)
@@ -100,7 +100,8 @@ static bool has_parts(const term_entry *entry) {
 
 void grammar_settle(grammar *self, term first) {
     bool has_changed = true;
-    while (has_changed && workshop_spend(&self->shop, ((int64_t)self->terms.count - first) / 4)) {
+    while (has_changed &&
+           grammar_arena_spend(&self->memory, ((int64_t)self->terms.count - first) / 4)) {
         has_changed = false;
         for (term_entry *entry = self->terms.items + first;
              entry < self->terms.items + self->terms.count; entry++)
@@ -121,7 +122,7 @@ term grammar_collect(grammar *self, term state) {
     term first = TERM_EMPTY + 1, end = (term)self->terms.count, kept = first;
     term *moved = mem_array((size_t)end, sizeof *moved);
     if (!moved)
-        return workshop_fail(&self->shop, INGLE_ERROR_MEMORY, "out of memory");
+        return grammar_arena_fail(&self->memory, INGLE_ERROR_MEMORY, "out of memory");
     moved[state] = true;
     for (term i = end - 1; i >= first; i--)
         if (moved[i] && has_parts(&terms[i]))
@@ -150,23 +151,23 @@ enum { RECIPE_BOTH = REGEX_MODES, RECIPE_WITHOUT, RECIPE_TEXT };
 
 /* Where the result of a recipe is noted, until the next call; NULL on a fault. */
 static int32_t *find_recipe(grammar *self, const uintptr_t *words, size_t count) {
-    int32_t number = numbering_add(&self->shop, &self->recipes, words, count * sizeof *words);
+    int32_t number = numbering_add(&self->memory, &self->recipes, words, count * sizeof *words);
     return number < 0 ? NULL : &self->recipes.keys.items[number].value;
 }
 
 static text_set keep_set(grammar *self, int32_t *noted, text_set made) {
-    if (!workshop_is_sound(&self->shop) || !LIST_ADD(&self->shop, self->sets, made))
+    if (!grammar_arena_is_sound(&self->memory) || !LIST_ADD(&self->memory, self->sets, made))
         return (text_set){0};
     *noted = (int32_t)self->sets.count;
     return made;
 }
 
 text_set grammar_regex(grammar *self, const char *text, size_t size, unsigned mode) {
-    int32_t number = numbering_add(&self->shop, &self->expressions, text, size);
+    int32_t number = numbering_add(&self->memory, &self->expressions, text, size);
     int32_t *noted = find_recipe(self, (uintptr_t[]){mode, (uintptr_t)number}, 2);
     if (!noted || *noted)
         return noted ? self->sets.items[*noted - 1] : (text_set){0};
-    return keep_set(self, noted, regex_compile(&self->shop, text, size, mode));
+    return keep_set(self, noted, regex_compile(&self->memory, text, size, mode));
 }
 
 static const automaton *combine(grammar *self, uintptr_t recipe, const automaton *first,
@@ -176,7 +177,7 @@ static const automaton *combine(grammar *self, uintptr_t recipe, const automaton
     if (!noted || *noted)
         return noted ? self->sets.items[*noted - 1].machine : NULL;
     const automaton *made =
-        (recipe == RECIPE_BOTH ? automaton_both : automaton_without)(&self->shop, first, second);
+        (recipe == RECIPE_BOTH ? automaton_both : automaton_without)(&self->memory, first, second);
     return keep_set(self, noted, (text_set){made}).machine;
 }
 
@@ -252,17 +253,18 @@ void term_define(grammar *self, term rule, term body) {
 
 /* ---- Texts and numbers ----------------------------------------------------------------------- */
 
-static const int32_t *tabulate_lengths(workshop *shop, const automaton *machine, int32_t min) {
+static const int32_t *tabulate_lengths(grammar_arena *memory, const automaton *machine,
+                                       int32_t min) {
     size_t count = (size_t)machine->count;
-    int32_t *table = workshop_array(shop, ((size_t)min + 1) * count, sizeof *table);
-    for (size_t n = 0; table && n <= (size_t)min && workshop_is_sound(shop); n++)
+    int32_t *table = grammar_arena_array(memory, ((size_t)min + 1) * count, sizeof *table);
+    for (size_t n = 0; table && n <= (size_t)min && grammar_arena_is_sound(memory); n++)
         for (size_t i = 0; i < count; i++) {
             const automaton_state *state = &machine->states[i];
             int32_t least = n == 0 ? state->shortest : UNBOUNDED;
             for (int32_t at = 0; n > 0 && at < state->edge_count; at++)
                 least = MIN(least - 1, table[(n - 1) * count + (size_t)state->edges[at].to]) + 1;
             table[n * count + i] = least;
-            workshop_spend(shop, n > 0 ? state->edge_count : 1);
+            grammar_arena_spend(memory, n > 0 ? state->edge_count : 1);
         }
     return table;
 }
@@ -281,8 +283,8 @@ term term_text(grammar *self, const automaton *machine, text_style style, int32_
     if (!machine || min > max || !noted)
         return TERM_NEVER;
     if (!*noted) {
-        grammar_text text = {machine, style, tabulate_lengths(&self->shop, machine, min)};
-        if (!workshop_is_sound(&self->shop) || !LIST_ADD(&self->shop, self->texts, text))
+        grammar_text text = {machine, style, tabulate_lengths(&self->memory, machine, min)};
+        if (!grammar_arena_is_sound(&self->memory) || !LIST_ADD(&self->memory, self->texts, text))
             return TERM_NEVER;
         *noted = (int32_t)self->texts.count;
     }
@@ -294,7 +296,7 @@ term term_character(grammar *self, int32_t text, int32_t state, int32_t edge) {
 }
 
 static term after_prefix(grammar *self, const number_prefix *prefix) {
-    int32_t number = numbering_add(&self->shop, &self->prefixes, prefix, sizeof *prefix);
+    int32_t number = numbering_add(&self->memory, &self->prefixes, prefix, sizeof *prefix);
     return make(self, KIND_NUMBER, number, 0, 0, 0);
 }
 

@@ -67,7 +67,7 @@ typedef struct grammar_text {
 
 /* Starts zeroed. */
 typedef struct grammar {
-    workshop shop;
+    grammar_arena memory;
     LIST_OF(term_entry) terms;
     term *slots;
     size_t slot_count;

@@ -143,12 +143,12 @@ static bool find_path(json_object *from, const json_object *wanted, buffer *path
 }
 
 bool schema_blame(schema_compiler *self, const json_object *schema, const char *name) {
-    if (workshop_is_sound(self->shop) || self->has_blamed)
+    if (grammar_arena_is_sound(self->memory) || self->has_blamed)
         return !self->has_blamed;
     buffer path = {0};
     find_path(self->root, schema, &path);
     int size = (int)utf8_valid_size(buffer_string(&path), MIN(path.size, 600));
-    error_write_prefix(&self->shop->fault, "%s at #%.*s", name, size, buffer_string(&path));
+    error_write_prefix(&self->memory->fault, "%s at #%.*s", name, size, buffer_string(&path));
     buffer_free(&path);
     self->has_blamed = true;
     return false;
@@ -232,7 +232,7 @@ static bool try_keyword(schema_compiler *self, const char *name, json_object *va
         return number_step(&range, json_object_get_string(value));
     if (strcmp(name, "minLength") == 0)
         return json_object_get_double(value) <= UINT16_MAX;
-    workshop_reserve earlier = workshop_begin_trial(self->shop);
+    grammar_arena_reserve earlier = grammar_arena_begin_trial(self->memory);
     if (strcmp(name, "pattern") == 0)
         grammar_regex(self->rules, json_object_get_string(value),
                       (size_t)json_object_get_string_len(value), REGEX_COUNTED);
@@ -242,8 +242,8 @@ static bool try_keyword(schema_compiler *self, const char *name, json_object *va
             grammar_pattern(self->rules, pattern, strlen(pattern));
         }
     }
-    workshop_end_trial(self->shop, earlier);
-    return !workshop_forgive(self->shop);
+    grammar_arena_end_trial(self->memory, earlier);
+    return !grammar_arena_forgive(self->memory);
 }
 
 /* A member's schema that is none allows anything, so that the others still count. */
@@ -260,7 +260,7 @@ static json_object *mend_properties(schema_compiler *self, json_object *properti
 
 static bool is_useful(schema_compiler *self, const char *name, json_object *value) {
     const keyword *known = find_keyword(name);
-    return !workshop_spend(self->shop, 8) || !known ||
+    return !grammar_arena_spend(self->memory, 8) || !known ||
            (!check_form(known->form, value) && try_keyword(self, name, value));
 }
 
@@ -295,11 +295,11 @@ static bool check_keywords(schema_compiler *self, json_object *schema) {
     bool has_own = false;
     json_object_object_foreach(schema, name, value) {
         const keyword *known = find_keyword(name);
-        if (!workshop_spend(self->shop, 8 + (int64_t)json_length(value)) || !known)
+        if (!grammar_arena_spend(self->memory, 8 + (int64_t)json_length(value)) || !known)
             continue;
         const char *wanted = check_form(known->form, value);
         if (known->form == FORM_MAP && !wanted)
-            workshop_spend(self->shop, json_object_object_length(value));
+            grammar_arena_spend(self->memory, json_object_object_length(value));
         if (wanted)
             schema_fail(self, schema, name, INGLE_ERROR_ARGUMENT, "it must be %s", wanted);
         has_own |= known->types != 0;
@@ -415,14 +415,14 @@ static void read_draft_3(schema_compiler *self, json_object *schema, schema_fact
 }
 
 schema_facts schema_study(schema_compiler *self, json_object *schema) {
-    int32_t number = numbering_add(self->shop, &self->checked, &schema, sizeof schema);
+    int32_t number = numbering_add(self->memory, &self->checked, &schema, sizeof schema);
     if (number < (int32_t)self->facts.count)
         return number < 0 ? (schema_facts){0} : self->facts.items[number];
     schema_facts facts = {VALUE_ANY, false, json_object_new_array_ext(1),
                           json_object_new_array_ext(1),
                           self->draft < DRAFT_2019 && json_get_string(schema, "$ref")};
     if (!facts.implied || !facts.extras)
-        (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
+        (void)grammar_arena_fail(self->memory, INGLE_ERROR_MEMORY, "out of memory");
     json_object *stand_in = self->is_lenient && !facts.is_indirect && !schema_is_derived(schema)
                                 ? useful_part(self, schema)
                                 : NULL;
@@ -430,15 +430,15 @@ schema_facts schema_study(schema_compiler *self, json_object *schema) {
         derived_append(self, facts.implied, stand_in);
     else if (!facts.is_indirect)
         facts.has_own = check_keywords(self, schema);
-    if (workshop_is_sound(self->shop))
+    if (grammar_arena_is_sound(self->memory))
         read_references(self, schema, &facts);
     facts.is_indirect |= stand_in != NULL;
-    if (!facts.is_indirect && workshop_is_sound(self->shop)) {
+    if (!facts.is_indirect && grammar_arena_is_sound(self->memory)) {
         read_types(self, schema, &facts);
         read_dependencies(self, schema, &facts);
         read_draft_3(self, schema, &facts);
     }
-    if (workshop_is_sound(self->shop) && LIST_ADD(self->shop, self->facts, facts))
+    if (grammar_arena_is_sound(self->memory) && LIST_ADD(self->memory, self->facts, facts))
         return facts;
     json_object_put(facts.implied);
     json_object_put(facts.extras);

@@ -44,7 +44,7 @@ static bool widen(ledger *self) {
     size_t count = MAX(256, 4 * self->bucket_count);
     int32_t *buckets = mem_array(count, sizeof *buckets);
     if (!buckets)
-        return workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
+        return grammar_arena_fail(self->memory, INGLE_ERROR_MEMORY, "out of memory");
     free(self->buckets);
     self->buckets = buckets;
     self->bucket_count = count;
@@ -72,7 +72,7 @@ static bool add_note(ledger *self, ledger_place *at, uint64_t hash) {
     if (has_note(self, at, hash))
         return false;
     if ((self->notes.count < self->bucket_count || widen(self)) &&
-        LIST_ADD(self->shop, self->notes, (struct ledger_note){hash, *bucket_of(self, hash)}))
+        LIST_ADD(self->memory, self->notes, (struct ledger_note){hash, *bucket_of(self, hash)}))
         *bucket_of(self, hash) = at->note_count = (int32_t)self->notes.count;
     return true;
 }
@@ -146,7 +146,7 @@ static void open_frame(ledger *self, ledger_place *at, uint8_t kind) {
         forget_frames(at);
     ledger_frame outer = at->frame;
     self->frames.count = (size_t)at->frame_count;
-    if (!LIST_ADD(self->shop, self->frames, outer))
+    if (!LIST_ADD(self->memory, self->frames, outer))
         return;
     at->frame = (ledger_frame){.hash = kind,
                                .context = hash_add(hash_add(outer.context, outer.hash), outer.key),

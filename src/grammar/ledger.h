@@ -33,9 +33,9 @@ typedef struct ledger_place {
     char number[LEDGER_NUMBER_BYTES];
 } ledger_place;
 
-/* Starts zeroed, but for the workshop. */
+/* Starts zeroed, but for the arena. */
 typedef struct ledger {
-    workshop *shop;
+    grammar_arena *memory;
     LIST_OF(ledger_frame) frames;
     LIST_OF(struct ledger_note {
         uint64_t hash;

@@ -73,10 +73,10 @@ static bool part_lists(schema_compiler *self, const clause_part *part, json_obje
     json_object *choices = part_get(part, "enum"), *constant;
     if (part_find(part, "const", &constant) && !values_are_equal(constant, value))
         return false;
-    for (size_t i = 0; i < part_unlisted_count(part) && workshop_spend(self->shop, 2); i++)
+    for (size_t i = 0; i < part_unlisted_count(part) && grammar_arena_spend(self->memory, 2); i++)
         if (values_are_equal(part_unlisted_value(part, i), value))
             return false;
-    for (size_t i = 0; i < json_length(choices) && workshop_spend(self->shop, 2); i++)
+    for (size_t i = 0; i < json_length(choices) && grammar_arena_spend(self->memory, 2); i++)
         if (values_are_equal(json_object_array_get_idx(choices, i), value))
             return true;
     return !choices;
@@ -86,7 +86,7 @@ static bool matches(schema_compiler *self, const char *pattern, size_t pattern_s
                     json_object *value, int32_t length) {
     text_set texts = grammar_regex(self->rules, pattern, pattern_size, mode | REGEX_COUNTED);
     size_t size = (size_t)json_object_get_string_len(value);
-    return workshop_spend(self->shop, (int64_t)size) && length >= texts.min &&
+    return grammar_arena_spend(self->memory, (int64_t)size) && length >= texts.min &&
            length <= texts.max &&
            automaton_accepts(texts.machine, json_object_get_string(value), size);
 }
@@ -124,7 +124,7 @@ static bool number_fits(schema_compiler *self, const clause *all, json_object *v
 static bool fits(schema_compiler *self, const clause *all, json_object *value,
                  const json_object *source) {
     unsigned type = value_type(value);
-    if (!(type & all->types) || !workshop_spend(self->shop, 8 + 8 * all->count))
+    if (!(type & all->types) || !grammar_arena_spend(self->memory, 8 + 8 * all->count))
         return false;
     FOR_PARTS (part, all)
         if ((part->schema != source || part->role != ROLE_OWN) && !part_lists(self, part, value))
@@ -176,17 +176,17 @@ static term write_literal_container(schema_compiler *self, json_object *value) {
     grammar *rules = self->rules;
     LIST_OF(term) parts = {0};
     bool is_object = json_object_is_type(value, json_type_object);
-    (void)LIST_ADD(self->shop, parts, term_string(rules, is_object ? "{" : "["));
+    (void)LIST_ADD(self->memory, parts, term_string(rules, is_object ? "{" : "["));
     for (size_t i = 0; i < json_length(value); i++) {
         term item = write_literal(self, json_object_array_get_idx(value, i), PLACE_INSIDE);
-        (void)LIST_ADD(self->shop, parts, term_then(rules, i ? self->comma : self->space, item));
+        (void)LIST_ADD(self->memory, parts, term_then(rules, i ? self->comma : self->space, item));
     }
     if (is_object) {
         json_object_object_foreach(value, key, member) {
             term whole = TERM_JOIN(rules, parts.count > 1 ? self->comma : self->space,
                                    schema_write_key(self, key, PLACE_INSIDE),
                                    write_literal(self, member, PLACE_INSIDE));
-            (void)LIST_ADD(self->shop, parts, whole);
+            (void)LIST_ADD(self->memory, parts, whole);
         }
     }
     term whole = TERM_JOIN(rules, term_join(rules, parts.items, parts.count),
@@ -202,7 +202,7 @@ static term write_literal(schema_compiler *self, json_object *value, value_place
         return write_literal_container(self, value);
     const char *text = value ? json_object_get_string(value) : "null";
     if (!text)
-        return workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
+        return grammar_arena_fail(self->memory, INGLE_ERROR_MEMORY, "out of memory");
     if (type == VALUE_STRING)
         return schema_write_literal_string(self, text, (size_t)json_object_get_string_len(value));
     return type & VALUE_NUMBER ? term_string(self->rules, text)

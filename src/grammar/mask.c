@@ -9,7 +9,7 @@ enum { WORTH_KEEPING = 2000 }; /* nodes visited */
 bool masker_start(masker *self, const lexicon *tokens, const grammar *source) {
     self->tokens = tokens;
     self->reader.rules = &self->rules;
-    self->repeats = (repeat_finder){&self->reader, {&self->rules.shop}};
+    self->repeats = (repeat_finder){&self->reader, {&self->rules.memory}};
     return grammar_start_from(&self->rules, source);
 }
 
@@ -27,7 +27,7 @@ void masker_free(masker *self) {
 
 /* Each call has the whole allowance. */
 static reader_outlook begin(masker *self, term state) {
-    self->rules.shop.spent = 0;
+    self->rules.memory.spent = 0;
     return reader_look(&self->reader, state, self->tokens->longest);
 }
 
@@ -130,7 +130,7 @@ bool masker_step(masker *self, text_state *state, int32_t token) {
         return (state->rest = begin(self, state->rest).accepts ? TERM_EMPTY : TERM_NEVER);
     uint8_t bytes[LEXICON_MAX_TOKEN_BYTES];
     size_t size = lexicon_spell(self->tokens, token, bytes);
-    self->rules.shop.spent = 0;
+    self->rules.memory.spent = 0;
     if (has_guards(self))
         return size && repeats_step(&self->repeats, state, bytes, size);
     for (size_t at = 0; at < size; at++)

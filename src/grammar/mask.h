@@ -1,5 +1,5 @@
 /* Follows a grammar token by token, and finds the tokens that may come next. A fault shows in the
- * grammar's workshop. */
+ * grammar's arena. */
 #pragma once
 
 #include "grammar/repeats.h"

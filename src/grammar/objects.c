@@ -86,7 +86,7 @@ static term write_other_key(object_writer *self, text_set keys) {
                        self->has_tags ? TERM_NEVER : schema_write_string(compiler, keys));
     if (key && self->other_count > 1)
         self->other_count =
-            automaton_count(compiler->shop, keys.machine, keys.min, keys.max, self->other_count);
+            automaton_count(compiler->memory, keys.machine, keys.min, keys.max, self->other_count);
     return frame_key(compiler, term_then(rules, key, term_mark(rules, MARK_GUARD)),
                      self->all->place);
 }
@@ -158,13 +158,13 @@ static void list_patterns(object_writer *self) {
             continue;
         json_object_object_foreach(own, pattern, schema) {
             if (self->patterns.count == MAX_KEY_PATTERNS)
-                (void)workshop_fail(compiler->shop, INGLE_ERROR_LIMIT,
-                                    "it is limited to %d patterns", MAX_KEY_PATTERNS);
+                (void)grammar_arena_fail(compiler->memory, INGLE_ERROR_LIMIT,
+                                         "it is limited to %d patterns", MAX_KEY_PATTERNS);
             key_pattern one = {
                 part, pattern_text(compiler, pattern),
                 grammar_regex(compiler->rules, pattern, strlen(pattern), REGEX_POSSIBLE).machine,
                 schema};
-            (void)LIST_ADD(compiler->shop, self->patterns, one);
+            (void)LIST_ADD(compiler->memory, self->patterns, one);
         }
         schema_blame(compiler, part->schema, "patternProperties");
     }
@@ -181,7 +181,7 @@ static const automaton *named_keys(object_writer *self) {
     }
     buffer_add_string(&named, self->names.keys.count ? ")$" : "");
     if (named.failed)
-        (void)workshop_fail(compiler->shop, INGLE_ERROR_MEMORY, "out of memory");
+        (void)grammar_arena_fail(compiler->memory, INGLE_ERROR_MEMORY, "out of memory");
     const automaton *taken = grammar_pattern(compiler->rules, buffer_string(&named), named.size);
     buffer_free(&named);
     return taken;
@@ -241,7 +241,7 @@ static term write_unnamed(object_writer *self) {
 /* ---- The object ------------------------------------------------------------------------------ */
 
 static void add_name(schema_compiler *self, numbering *names, const char *name, bool is_required) {
-    int32_t number = numbering_add(self->shop, names, name, strlen(name) + 1);
+    int32_t number = numbering_add(self->memory, names, name, strlen(name) + 1);
     if (number >= 0)
         names->keys.items[number].value |= is_required;
 }
@@ -322,10 +322,11 @@ static term write_members(object_writer *self) {
     grammar *rules = compiler->rules;
     int32_t count = (int32_t)self->names.keys.count, max = self->max;
     int32_t last = MIN(max == UNBOUNDED ? MAX(self->min, 1) : max, count);
-    term *rests = workshop_array(compiler->shop, (size_t)last + 1, sizeof *rests);
+    term *rests = grammar_arena_array(compiler->memory, (size_t)last + 1, sizeof *rests);
     for (int32_t n = 0; rests && n <= last; n++)
         rests[n] = write_ending(self, n);
-    for (int32_t i = count - 1; rests && i >= 0 && workshop_spend(compiler->shop, last); i--) {
+    for (int32_t i = count - 1; rests && i >= 0 && grammar_arena_spend(compiler->memory, last);
+         i--) {
         const numbered_key *name = &self->names.keys.items[i];
         term member = write_named(self, name->bytes);
         for (int32_t n = 0; n <= MIN(i, last); n++) {

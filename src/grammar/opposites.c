@@ -152,7 +152,7 @@ static void oppose_items(opposer *self) {
 /* ---- Objects --------------------------------------------------------------------------------- */
 
 static bool is_named(opposer *self, const char *key) {
-    return numbering_add(self->compiler->shop, &self->names, key, strlen(key) + 1) <
+    return numbering_add(self->compiler->memory, &self->names, key, strlen(key) + 1) <
            (int32_t)self->name_count;
 }
 
@@ -245,7 +245,7 @@ static void oppose_objects(opposer *self, size_t first_case) {
     if (oppose_required(self))
         return;
     oppose_counts(self, "{'type':'object','$':'@'}", "minProperties", "maxProperties");
-    for (size_t i = 0; i < self->name_count && workshop_is_sound(self->compiler->shop); i++)
+    for (size_t i = 0; i < self->name_count && grammar_arena_is_sound(self->compiler->memory); i++)
         oppose_member(self, self->names.keys.items[i].bytes);
     if (invites_others)
         oppose_unnamed(self);
@@ -269,7 +269,7 @@ static void oppose(opposer *self) {
     narrower.types &= ~facts.types;
     offer(self, &narrower);
     oppose_each(self, facts.implied);
-    if (facts.is_indirect || !workshop_is_sound(self->compiler->shop))
+    if (facts.is_indirect || !grammar_arena_is_sound(self->compiler->memory))
         return;
     unsigned types = self->rest->types & facts.types;
     oppose_keyword(self, "enum", ROLE_NOT_ENUM, types);
@@ -294,7 +294,7 @@ static void oppose(opposer *self) {
 
 static bool must_hold(schema_compiler *self, const clause *all, json_object *schema) {
     FOR_PARTS (part, all)
-        if (part->role == ROLE_OWN && workshop_spend(self->shop, 16) &&
+        if (part->role == ROLE_OWN && grammar_arena_spend(self->memory, 16) &&
             json_object_equal(part->schema, schema))
             return true;
     return false;

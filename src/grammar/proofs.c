@@ -50,8 +50,8 @@ static bool a_member_is_apart(schema_compiler *self, const clause *a, const clau
         const char *tag = clause_tag(a, part);
         if (tag && members_are_apart(self, a, b, tag, depth))
             return true;
-        for (size_t i = 0; i < json_length(required) && workshop_spend(self->shop, (int64_t)i);
-             i++) {
+        for (size_t i = 0;
+             i < json_length(required) && grammar_arena_spend(self->memory, (int64_t)i); i++) {
             const char *key = json_object_get_string(json_object_array_get_idx(required, i));
             if (!(is_second && requires(b, key)) && members_are_apart(self, a, b, key, depth))
                 return true;
@@ -83,7 +83,7 @@ static bool ranges_are_apart(schema_compiler *self, const clause *a, const claus
 static bool are_apart(schema_compiler *self, const clause *a, const clause *b, int depth) {
     unsigned shared = a->types & b->types;
     if (!shared || depth > MAX_APART_DEPTH ||
-        !workshop_spend(self->shop, 32 + 8 * (a->count + b->count)))
+        !grammar_arena_spend(self->memory, 32 + 8 * (a->count + b->count)))
         return !shared;
     if (list_is_apart(self, a, b) || list_is_apart(self, b, a))
         return true;
@@ -140,7 +140,7 @@ static bool speaks_of(const clause *object, int first, const char *key) {
 static bool objects_are_void(schema_compiler *self, const clause *all, int first) {
     FOR_PARTS (part, all) {
         json_object *required = part_get(part, "required");
-        for (size_t i = 0; i < json_length(required) && workshop_spend(self->shop, 8); i++) {
+        for (size_t i = 0; i < json_length(required) && grammar_arena_spend(self->memory, 8); i++) {
             const char *key = json_object_get_string(json_object_array_get_idx(required, i));
             if (part < all->parts + first && !speaks_of(all, first, key))
                 continue;
@@ -166,7 +166,7 @@ static bool arrays_are_void(schema_compiler *self, const clause *all) {
 }
 
 bool clause_is_void(schema_compiler *self, const clause *all, int first) {
-    if (!all->types || !workshop_spend(self->shop, 64 + 16 * all->count))
+    if (!all->types || !grammar_arena_spend(self->memory, 64 + 16 * all->count))
         return true;
     int32_t count = clause_listed_count(all), at = 0;
     while (at < count && !clause_keeps_listed(self, all, at))

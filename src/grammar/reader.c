@@ -17,7 +17,7 @@ void reader_free(grammar_reader *self) {
 
 static void push(grammar_reader *self, term head, term rest) {
     if (rest != TERM_NEVER && head != TERM_NEVER)
-        (void)LIST_ADD(&self->rules->shop, self->pending, (reader_way){head, rest});
+        (void)LIST_ADD(&self->rules->memory, self->pending, (reader_way){head, rest});
 }
 
 /* Whether this opening has yet to come to the term: as what is left, or at the rule that begins it.
@@ -68,7 +68,7 @@ static void open_way(grammar_reader *self, reader_way way, int byte, bool keeps_
         break;
     case KIND_BYTE:
         if (!excludes(&entry, byte))
-            (void)LIST_ADD(&rules->shop, self->ways, way);
+            (void)LIST_ADD(&rules->memory, self->ways, way);
         break;
     case KIND_SEQUENCE:
         if (!excludes(&rules->terms.items[entry.a], byte))
@@ -88,7 +88,7 @@ static void open_way(grammar_reader *self, reader_way way, int byte, bool keeps_
         open_text(self, entry, way.rest, !keeps_texts);
         if (keeps_texts && entry.max > 0 &&
             rules->texts.items[entry.a].machine->states[entry.b].edge_count > 0)
-            (void)LIST_ADD(&rules->shop, self->ways, way);
+            (void)LIST_ADD(&rules->memory, self->ways, way);
         break;
     case KIND_BORROWED: /* a rule may lead back to itself */
         if (!entry.b || is_new(self, term_then(rules, way.head, way.rest), true))
@@ -106,7 +106,7 @@ static void open_state(grammar_reader *self, term state, int byte, bool keeps_te
     self->pending.count = self->ways.count = 0;
     self->marks = MARK_KNOWN;
     push(self, state, TERM_EMPTY);
-    while (self->pending.count && workshop_spend(&self->rules->shop, 2))
+    while (self->pending.count && grammar_arena_spend(&self->rules->memory, 2))
         open_way(self, self->pending.items[--self->pending.count], byte, keeps_texts);
     if (!self->bars_guards)
         self->rules->terms.items[state].marks = (uint8_t)self->marks;
@@ -149,9 +149,9 @@ static term follow(grammar_reader *self, int byte) {
         const term_entry *rest = &terms[way.rest];
         way = rest->kind == KIND_SEQUENCE ? (reader_way){rest->a, rest->b}
                                           : (reader_way){way.rest, TERM_EMPTY};
-        (void)LIST_ADD(&self->rules->shop, self->chosen, way);
+        (void)LIST_ADD(&self->rules->memory, self->chosen, way);
     }
-    workshop_spend(&self->rules->shop, (int64_t)self->ways.count / 2);
+    grammar_arena_spend(&self->rules->memory, (int64_t)self->ways.count / 2);
     return unite(self);
 }
 
@@ -177,11 +177,12 @@ unsigned reader_marks(grammar_reader *self, term state) {
 }
 
 int32_t reader_make_row(grammar_reader *self, term state) {
-    workshop *shop = &self->rules->shop;
+    grammar_arena *memory = &self->rules->memory;
     if (self->rows.count == MAX_ROWS)
-        workshop_spend(shop, WORKSHOP_ALLOWANCE);
-    if (!workshop_spend(shop, 32) || !workshop_grow(shop, &self->rows.items, &self->rows.capacity,
-                                                    self->rows.count + 1, sizeof(reader_row)))
+        grammar_arena_spend(memory, GRAMMAR_ARENA_ALLOWANCE);
+    if (!grammar_arena_spend(memory, 32) ||
+        !grammar_arena_grow(memory, &self->rows.items, &self->rows.capacity, self->rows.count + 1,
+                            sizeof(reader_row)))
         return -1;
     open_state(self, state, ANY_BYTE, false);
     uint64_t cuts[5] = {[4] = 1}; /* a bit for each byte at which the ways change */
@@ -245,14 +246,14 @@ static void find_loop(const grammar_reader *self, reader_outlook *outlook) {
 }
 
 reader_outlook reader_look(grammar_reader *self, term state, int32_t horizon) {
-    workshop *shop = &self->rules->shop;
+    grammar_arena *memory = &self->rules->memory;
     open_state(self, state, ANY_BYTE, true);
     reader_outlook outlook = {self->marks & MARK_END};
     for (size_t i = 0; i < self->ways.count; i++) {
         int32_t room = simplify_text(self->rules, &self->ways.items[i].head, horizon);
         outlook.plain_room = MAX(outlook.plain_room, room);
         if (room == 0)
-            (void)LIST_ADD(shop, self->chosen, self->ways.items[i]);
+            (void)LIST_ADD(memory, self->chosen, self->ways.items[i]);
     }
     outlook.whole = outlook.remainder = unite(self);
     if (outlook.plain_room == 0) {
@@ -260,7 +261,7 @@ reader_outlook reader_look(grammar_reader *self, term state, int32_t horizon) {
         return outlook;
     }
     for (size_t i = 0; i < self->ways.count; i++)
-        (void)LIST_ADD(shop, self->chosen, self->ways.items[i]);
+        (void)LIST_ADD(memory, self->chosen, self->ways.items[i]);
     outlook.whole = unite(self);
     return outlook;
 }

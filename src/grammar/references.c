@@ -51,8 +51,9 @@ static void add_joined(buffer *uri, const char *base, const char *reference) {
 /* The first to take a key keeps it. Frees the key. */
 static void add_place(schema_compiler *self, char *key, json_object *value) {
     if (!key)
-        (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
-    else if (workshop_spend(self->shop, (int64_t)strlen(key)) && !json_get(self->places, key))
+        (void)grammar_arena_fail(self->memory, INGLE_ERROR_MEMORY, "out of memory");
+    else if (grammar_arena_spend(self->memory, (int64_t)strlen(key)) &&
+             !json_get(self->places, key))
         derived_put(self, self->places, key, value);
     free(key);
 }
@@ -97,7 +98,7 @@ static void add_places(schema_compiler *self, json_object *value, const char *ba
     static const char *const data[] = {"enum", "const", "default", "examples", NULL};
     for (size_t i = 0; i < json_length(value); i++)
         add_places(self, json_object_array_get_idx(value, i), base, false);
-    if (!json_object_is_type(value, json_type_object) || !workshop_spend(self->shop, 32))
+    if (!json_object_is_type(value, json_type_object) || !grammar_arena_spend(self->memory, 32))
         return;
     const char *id = json_get_string(value, self->draft <= 4 ? "id" : "$id");
     const char *other_id = json_get_string(value, self->draft <= 4 ? "$id" : "id");
@@ -122,7 +123,7 @@ static void add_places(schema_compiler *self, json_object *value, const char *ba
 static json_object *find_place(schema_compiler *self, char *key) {
     json_object *found = key ? json_get(self->places, key) : NULL;
     if (!key)
-        (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
+        (void)grammar_arena_fail(self->memory, INGLE_ERROR_MEMORY, "out of memory");
     free(key);
     return found;
 }
@@ -155,7 +156,7 @@ static json_object *follow_pointer(schema_compiler *self, json_object *found, co
                          : json_get(found, buffer_string(&step));
     }
     if (step.failed)
-        (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
+        (void)grammar_arena_fail(self->memory, INGLE_ERROR_MEMORY, "out of memory");
     buffer_free(&step);
     return found;
 }
@@ -163,7 +164,7 @@ static json_object *follow_pointer(schema_compiler *self, json_object *found, co
 json_object *schema_resolve(schema_compiler *self, json_object *schema, const char *keyword) {
     if (!self->places) {
         if (!(self->places = json_object_new_object()))
-            (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
+            (void)grammar_arena_fail(self->memory, INGLE_ERROR_MEMORY, "out of memory");
         add_places(self, self->root, "", false);
     }
     const char *reference = json_get_string(schema, keyword), *mark = strchr(reference, '#');
@@ -172,7 +173,7 @@ json_object *schema_resolve(schema_compiler *self, json_object *schema, const ch
         json_object_get_string(find_place(self, string_format("@ %p", (void *)schema)));
     bool is_pointer = *fragment == '/';
     buffer uri = {0};
-    workshop_spend(self->shop, 64 + (int64_t)strlen(reference));
+    grammar_arena_spend(self->memory, 64 + (int64_t)strlen(reference));
     add_joined(&uri, base ? base : "", reference);
     json_object *found = find_place(
         self, uri.failed ? NULL

@@ -39,7 +39,7 @@ typedef struct thread {
 } thread;
 
 typedef struct compiler {
-    workshop *shop;
+    grammar_arena *memory;
     LIST_OF(node) nodes;
     LIST_OF(look_ahead) looks;
     const regex_part *behind[MAX_BEHIND];
@@ -90,8 +90,8 @@ static void add_look(compiler *self, thread *one, open_look look) {
         bsearch(&look, one->looks, (size_t)one->count, sizeof look, compare_looks))
         return;
     if (one->count == MAX_OPEN_LOOKS) {
-        (void)workshop_fail(self->shop, INGLE_ERROR_LIMIT,
-                            "more than %d looks ahead are open at once", MAX_OPEN_LOOKS);
+        (void)grammar_arena_fail(self->memory, INGLE_ERROR_LIMIT,
+                                 "more than %d looks ahead are open at once", MAX_OPEN_LOOKS);
         return;
     }
     one->looks[one->count++] = look;
@@ -102,14 +102,14 @@ static void add_look(compiler *self, thread *one, open_look look) {
 static void reach(compiler *self, thread *one, int32_t index, bool at_end) {
     int32_t *visit = &self->nodes.items[one->node = index].visit;
     if (one->count) {
-        if ((index = numbering_add(self->shop, &self->threads, one, size_of(one))) < 0)
+        if ((index = numbering_add(self->memory, &self->threads, one, size_of(one))) < 0)
             return;
         visit = &self->threads.keys.items[index].value;
         index += REGEX_MAX_NODES;
     }
     *visit = MAX(*visit, 4 * self->closure);
     if (!(*visit >> at_end & 1))
-        (void)LIST_ADD(self->shop, self->pending, 2 * index + at_end);
+        (void)LIST_ADD(self->memory, self->pending, 2 * index + at_end);
     *visit |= 1 << at_end;
 }
 
@@ -136,9 +136,9 @@ static bool passes(compiler *self, const node *here, thread *one, int context) {
 static void close_over(compiler *self, int context) {
     bool accepts = false, has_matched = false;
     self->key.count = 0;
-    if (!LIST_ADD(self->shop, self->key, 0))
+    if (!LIST_ADD(self->memory, self->key, 0))
         return;
-    while (self->pending.count && workshop_spend(self->shop, 1)) {
+    while (self->pending.count && grammar_arena_spend(self->memory, 1)) {
         int32_t index = self->pending.items[--self->pending.count];
         thread one;
         const node *here = load(self, index / 2, &one);
@@ -148,7 +148,7 @@ static void close_over(compiler *self, int context) {
         accepts |= may_end;
         has_matched |= may_end && !at_end && !one.count;
         if (here->range_count && !at_end)
-            (void)LIST_ADD(self->shop, self->key, index / 2);
+            (void)LIST_ADD(self->memory, self->key, index / 2);
         if (here->kind == FORK)
             reach(self, &one, here->other, at_end);
         if (passes(self, here, &one, context))
@@ -158,7 +158,7 @@ static void close_over(compiler *self, int context) {
     self->key.items[0] = accepts;
     if (has_matched) {
         self->key.count = 1;
-        (void)LIST_ADD(self->shop, self->key, ANY_REST);
+        (void)LIST_ADD(self->memory, self->key, ANY_REST);
     }
     if (self->key.count > 2)
         qsort(self->key.items + 1, self->key.count - 1, sizeof(int32_t), compare_numbers);
@@ -177,9 +177,9 @@ static bool holds(const regex_range *ranges, size_t count, uint32_t code) {
 }
 
 static void add_cuts(compiler *self, const regex_range *ranges, size_t count) {
-    for (size_t at = 0; at < count && workshop_spend(self->shop, 8); at++) {
-        (void)LIST_ADD(self->shop, self->cuts, (int32_t)ranges[at].low);
-        (void)LIST_ADD(self->shop, self->cuts, (int32_t)ranges[at].high + 1);
+    for (size_t at = 0; at < count && grammar_arena_spend(self->memory, 8); at++) {
+        (void)LIST_ADD(self->memory, self->cuts, (int32_t)ranges[at].low);
+        (void)LIST_ADD(self->memory, self->cuts, (int32_t)ranges[at].high + 1);
     }
 }
 
@@ -222,7 +222,7 @@ static bool subset_rule(automaton_builder *builder, void *user, const int32_t *k
     find_cuts(self, key + 1, count - 1);
     for (size_t at = 1; at < self->cuts.count; at++) {
         uint32_t low = (uint32_t)self->cuts.items[at - 1], end = (uint32_t)self->cuts.items[at];
-        if (low == end || !workshop_spend(self->shop, (int64_t)count))
+        if (low == end || !grammar_arena_spend(self->memory, (int64_t)count))
             continue;
         for (size_t i = 1; i < count; i++)
             advance(self, key[i], low);
@@ -239,14 +239,14 @@ static bool subset_rule(automaton_builder *builder, void *user, const int32_t *k
 
 /* Afterwards, `has_met_context` says whether another context could give another result. */
 static const automaton *determinize(compiler *self, int32_t start, int context) {
-    if (!workshop_is_sound(self->shop))
+    if (!grammar_arena_is_sound(self->memory))
         return NULL;
     self->has_met_context = false;
     reach(self, &(thread){0}, start, false);
     close_over(self, context);
     bool has_met_context = self->has_met_context;
     const automaton *made =
-        automaton_build(self->shop, subset_rule, self, self->key.items, self->key.count);
+        automaton_build(self->memory, subset_rule, self, self->key.items, self->key.count);
     self->has_met_context = has_met_context;
     return made;
 }
@@ -255,10 +255,10 @@ static const automaton *determinize(compiler *self, int32_t start, int context) 
 
 static int32_t add(compiler *self, node made) {
     if (self->nodes.count >= REGEX_MAX_NODES)
-        return workshop_fail(self->shop, INGLE_ERROR_LIMIT,
-                             "it has more than %d parts once its counts are written out",
-                             REGEX_MAX_NODES);
-    return LIST_ADD(self->shop, self->nodes, made) ? (int32_t)self->nodes.count - 1 : NO_WAY;
+        return grammar_arena_fail(self->memory, INGLE_ERROR_LIMIT,
+                                  "it has more than %d parts once its counts are written out",
+                                  REGEX_MAX_NODES);
+    return LIST_ADD(self->memory, self->nodes, made) ? (int32_t)self->nodes.count - 1 : NO_WAY;
 }
 
 static int32_t either(compiler *self, int32_t first, int32_t second) {
@@ -266,7 +266,7 @@ static int32_t either(compiler *self, int32_t first, int32_t second) {
 }
 
 static void set_next(compiler *self, int32_t fork, int32_t next) {
-    if (workshop_is_sound(self->shop))
+    if (grammar_arena_is_sound(self->memory))
         self->nodes.items[fork].next = next;
 }
 
@@ -280,8 +280,8 @@ static int32_t bit_behind(compiler *self, const regex_part *part) {
                                               part->range_count * sizeof *part->ranges) != 0))
         at++;
     if (at == MAX_BEHIND)
-        return workshop_fail(self->shop, INGLE_ERROR_LIMIT, "it looks behind at more than %d sets",
-                             MAX_BEHIND);
+        return grammar_arena_fail(self->memory, INGLE_ERROR_LIMIT,
+                                  "it looks behind at more than %d sets", MAX_BEHIND);
     self->behind[at] = part;
     self->behind_count = MAX(self->behind_count, at + 1);
     return 1 << at;
@@ -289,10 +289,10 @@ static int32_t bit_behind(compiler *self, const regex_part *part) {
 
 /* Sets behind that are found later mean nothing to this look, so their bits are ignored. */
 static int32_t build_ahead(compiler *self, const regex_part *part, int32_t next) {
-    for (size_t i = 0; i < self->looks.count && workshop_spend(self->shop, 1); i++)
+    for (size_t i = 0; i < self->looks.count && grammar_arena_spend(self->memory, 1); i++)
         if (self->looks.items[i].part == part)
             return add(self, (node){AHEAD, next, (int32_t)i});
-    workshop *shop = self->shop;
+    grammar_arena *memory = self->memory;
     look_ahead look = {part};
     int32_t start = build(self, part->last, ANY_REST), known = (1 << self->behind_count) - 1;
     for (int context = 0; context < CONTEXTS; context++) {
@@ -304,9 +304,9 @@ static int32_t build_ahead(compiler *self, const regex_part *part, int32_t next)
         look.varies |= self->has_met_context;
         look.rests[context] = part->kind == REGEX_AHEAD
                                   ? seen
-                                  : automaton_without(shop, automaton_anything(shop), seen);
+                                  : automaton_without(memory, automaton_anything(memory), seen);
     }
-    return LIST_ADD(shop, self->looks, look)
+    return LIST_ADD(memory, self->looks, look)
                ? add(self, (node){AHEAD, next, (int32_t)self->looks.count - 1})
                : NO_WAY;
 }
@@ -317,17 +317,17 @@ static int32_t build_repeat(compiler *self, const regex_part *part, int32_t next
         start = add(self, (node){FORK, NO_WAY, next});
         set_next(self, start, build(self, part->last, start));
     } else {
-        for (int32_t i = part->min; i < part->max && workshop_is_sound(self->shop); i++)
+        for (int32_t i = part->min; i < part->max && grammar_arena_is_sound(self->memory); i++)
             start = either(self, build(self, part->last, start), next);
     }
-    for (int32_t i = 0; i < part->min && workshop_is_sound(self->shop); i++)
+    for (int32_t i = 0; i < part->min && grammar_arena_is_sound(self->memory); i++)
         start = build(self, part->last, start);
     return start;
 }
 
 /* Returns the node from which `part` matches and then goes on to `next`. */
 static int32_t build(compiler *self, const regex_part *part, int32_t next) {
-    if (!workshop_spend(self->shop, 4))
+    if (!grammar_arena_spend(self->memory, 4))
         return NO_WAY;
     int32_t start = part->kind == REGEX_CHOICE ? NO_WAY : next;
     switch (part->kind) {
@@ -399,16 +399,16 @@ static text_set lift_count(regex_part *whole) {
     return texts;
 }
 
-text_set regex_compile(workshop *shop, const char *text, size_t size, unsigned mode) {
+text_set regex_compile(grammar_arena *memory, const char *text, size_t size, unsigned mode) {
     regex_part any = {REGEX_SET, .ranges = &every_character, 1};
     regex_part skipped = {REGEX_REPEAT, &any, .max = UNBOUNDED};
-    regex_part *whole = regex_parse(shop, text, size, mode & REGEX_POSSIBLE);
+    regex_part *whole = regex_parse(memory, text, size, mode & REGEX_POSSIBLE);
     text_set texts = {.max = UNBOUNDED};
     if (!whole)
         return texts;
     if (mode & REGEX_COUNTED && (mode & REGEX_WHOLE || is_anchored(whole)))
         texts = lift_count(whole);
-    compiler self = {shop, .closure = 1};
+    compiler self = {memory, .closure = 1};
     add(&self, (node){FAIL});
     add(&self, (node){MATCHED, ANY_REST, 0, &every_character, 1});
     int32_t start = mode & REGEX_WHOLE ? build(&self, whole, add(&self, (node){AT_END, ANY_REST}))

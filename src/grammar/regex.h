@@ -22,7 +22,7 @@ typedef struct text_set {
 } text_set;
 
 /* The texts that the expression matches. */
-text_set regex_compile(workshop *shop, const char *text, size_t size, unsigned mode);
+text_set regex_compile(grammar_arena *memory, const char *text, size_t size, unsigned mode);
 /* Adds an expression that matches just this text. */
 void regex_add_literal(buffer *expression, const char *text, size_t size);
 
@@ -54,4 +54,4 @@ typedef struct regex_part {
 } regex_part;
 
 /* NULL on a fault. */
-regex_part *regex_parse(workshop *shop, const char *text, size_t size, bool is_wide);
+regex_part *regex_parse(grammar_arena *memory, const char *text, size_t size, bool is_wide);

@@ -17,7 +17,7 @@ enum { IGNORES_CASE = 1, MULTILINE = 2, DOT_ALL = 4, VERBOSE = 8 }; /* i, m, s a
 typedef LIST_OF(regex_range) range_list;
 
 typedef struct parser {
-    workshop *shop;
+    grammar_arena *memory;
     const char *at, *end;
     bool is_wide; /* where dialects differ, it takes what any of them does */
     unsigned flags;
@@ -26,11 +26,11 @@ typedef struct parser {
 } parser;
 
 static bool malformed(parser *self, const char *what) {
-    return workshop_fail(self->shop, INGLE_ERROR_ARGUMENT, "the expression has %s", what);
+    return grammar_arena_fail(self->memory, INGLE_ERROR_ARGUMENT, "the expression has %s", what);
 }
 
 static bool unsupported(parser *self, const char *what) {
-    return workshop_fail(self->shop, INGLE_ERROR_UNSUPPORTED, "%s cannot be enforced", what);
+    return grammar_arena_fail(self->memory, INGLE_ERROR_UNSUPPORTED, "%s cannot be enforced", what);
 }
 
 static bool sees(const parser *self, const char *text) {
@@ -71,8 +71,8 @@ static int32_t take_number(parser *self, int base, int least, int most) {
 /* ---- Sets of characters ---------------------------------------------------------------------- */
 
 static void add_range(parser *self, uint32_t low, uint32_t high) {
-    if (workshop_spend(self->shop, 8))
-        (void)LIST_ADD(self->shop, self->set, (regex_range){low, high});
+    if (grammar_arena_spend(self->memory, 8))
+        (void)LIST_ADD(self->memory, self->set, (regex_range){low, high});
 }
 
 static int compare_ranges(const void *left, const void *right) {
@@ -103,7 +103,7 @@ static void settle(parser *self, size_t first, bool inverts) {
 }
 
 static void add_ranges(parser *self, const char *pairs) {
-    for (parser list = {self->shop, pairs, pairs + strlen(pairs)}; list.at < list.end;) {
+    for (parser list = {self->memory, pairs, pairs + strlen(pairs)}; list.at < list.end;) {
         uint32_t low = take_character(&list);
         add_range(self, low, take_character(&list));
     }
@@ -112,8 +112,8 @@ static void add_ranges(parser *self, const char *pairs) {
 /* Those whose category begins with any of the names, each of which has `size` letters. */
 static void add_categories(parser *self, const char *names, size_t size, size_t count) {
     bool was_in = false;
-    workshop_spend(self->shop, LAST_ASSIGNED);
-    for (uint32_t code = 0; code <= LAST_ASSIGNED && workshop_is_sound(self->shop); code++) {
+    grammar_arena_spend(self->memory, LAST_ASSIGNED);
+    for (uint32_t code = 0; code <= LAST_ASSIGNED && grammar_arena_is_sound(self->memory); code++) {
         const char *category = utf8proc_category_string((int32_t)code);
         bool is_in = false;
         for (const char *name = names; name < names + count * size; name += size)
@@ -174,7 +174,7 @@ static void close_set(parser *self, bool inverts) {
     for (size_t i = 0; i < count; i++) {
         regex_range range = self->set.items[i];
         for (uint32_t code = range.low;
-             code <= MIN(range.high, LAST_CASED) && workshop_spend(self->shop, 2); code++) {
+             code <= MIN(range.high, LAST_CASED) && grammar_arena_spend(self->memory, 2); code++) {
             uint32_t lower = (uint32_t)utf8proc_tolower((int32_t)code);
             uint32_t other = lower != code ? lower : (uint32_t)utf8proc_toupper((int32_t)code);
             if (other < range.low || other > range.high)
@@ -246,7 +246,7 @@ static bool sees_bracket_member(parser ahead) {
 static void read_class(parser *self) {
     bool inverts = take(self, "^");
     for (bool goes_on = sees_bracket_member(*self);
-         workshop_is_sound(self->shop) && (goes_on || !take(self, "]")); goes_on = false) {
+         grammar_arena_is_sound(self->memory) && (goes_on || !take(self, "]")); goes_on = false) {
         if (sees_posix_class(*self))
             unsupported(self, "a POSIX class");
         int32_t low = take_member(self, true, inverts), high = low;
@@ -266,7 +266,9 @@ static void read_class(parser *self) {
 /* ---- Structure ------------------------------------------------------------------------------- */
 
 static regex_part *new_part(parser *self, regex_part part) {
-    return workshop_spend(self->shop, 8) ? workshop_copy(self->shop, &part, 1, sizeof part) : NULL;
+    return grammar_arena_spend(self->memory, 8)
+               ? grammar_arena_copy(self->memory, &part, 1, sizeof part)
+               : NULL;
 }
 
 static void adopt(regex_part *parent, regex_part *child) {
@@ -285,7 +287,8 @@ static regex_part *new_pair(parser *self, regex_kind kind, regex_part *first, re
 /* Takes the set that has been read. */
 static regex_part *new_set(parser *self, regex_kind kind) {
     size_t count = self->set.count;
-    const regex_range *ranges = workshop_copy(self->shop, self->set.items, count, sizeof *ranges);
+    const regex_range *ranges =
+        grammar_arena_copy(self->memory, self->set.items, count, sizeof *ranges);
     self->set.count = 0;
     return new_part(self, (regex_part){kind, .ranges = ranges, count});
 }
@@ -359,7 +362,7 @@ static regex_part *read_behind(parser *self, bool inverts) {
 /* Returns whether they end their group, and so hold for the rest of the one around it. */
 static bool read_flags(parser *self) {
     static const char letters[] = "imsxu";
-    for (bool sets = true; workshop_is_sound(self->shop) && !take(self, ":");) {
+    for (bool sets = true; grammar_arena_is_sound(self->memory) && !take(self, ":");) {
         uint32_t letter = take_character(self);
         const char *known = letter && letter < 0x80 ? strchr(letters, (int)letter) : NULL;
         unsigned flag = known ? 1u << (known - letters) : 0;
@@ -374,7 +377,7 @@ static bool read_flags(parser *self) {
 }
 
 static void skip_past(parser *self, char last) {
-    while (workshop_is_sound(self->shop) && take_character(self) != (uint32_t)last) {
+    while (grammar_arena_is_sound(self->memory) && take_character(self) != (uint32_t)last) {
     }
 }
 
@@ -392,8 +395,8 @@ static regex_part *read_group(parser *self) {
     else if (kind == REGEX_SEQUENCE && take(self, "?") && read_flags(self))
         return new_part(self, (regex_part){kind});
     if (++self->depth > REGEX_MAX_DEPTH)
-        (void)workshop_fail(self->shop, INGLE_ERROR_LIMIT, "groups nest more than %d deep",
-                            REGEX_MAX_DEPTH);
+        (void)grammar_arena_fail(self->memory, INGLE_ERROR_LIMIT, "groups nest more than %d deep",
+                                 REGEX_MAX_DEPTH);
     self->is_wide ^= kind == REGEX_NOT_AHEAD;
     regex_part *inside = read_choice(self);
     self->is_wide ^= kind == REGEX_NOT_AHEAD;
@@ -406,7 +409,7 @@ static regex_part *read_group(parser *self) {
 
 /* Returns whether anything is left. */
 static bool skip_comments(parser *self) {
-    while (self->at < self->end && workshop_is_sound(self->shop)) {
+    while (self->at < self->end && grammar_arena_is_sound(self->memory)) {
         if (take(self, "(?#"))
             skip_past(self, ')');
         else if (self->flags & VERBOSE && isspace((uint8_t)*self->at))
@@ -469,17 +472,17 @@ static regex_part *read_choice(parser *self) {
         while (skip_comments(self) && !sees(self, "|") && !sees(self, ")"))
             adopt(sequence, read_item(self));
         adopt(choice, sequence);
-    } while (workshop_is_sound(self->shop) && take(self, "|"));
+    } while (grammar_arena_is_sound(self->memory) && take(self, "|"));
     return choice;
 }
 
-regex_part *regex_parse(workshop *shop, const char *text, size_t size, bool is_wide) {
-    parser self = {shop, text, text + size, is_wide};
+regex_part *regex_parse(grammar_arena *memory, const char *text, size_t size, bool is_wide) {
+    parser self = {memory, text, text + size, is_wide};
     regex_part *whole = read_choice(&self);
     if (self.at < self.end)
         malformed(&self, "a ) that closes nothing");
     free(self.set.items);
-    return workshop_is_sound(shop) ? whole : NULL;
+    return grammar_arena_is_sound(memory) ? whole : NULL;
 }
 
 void regex_add_literal(buffer *expression, const char *text, size_t size) {

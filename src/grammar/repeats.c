@@ -67,15 +67,15 @@ static bool is_new(repeat_finder *self, const text_state *state) {
 
 /* Past its risks a text can be finished, as no schema asks for more distinct values than it has. */
 static bool can_finish(repeat_finder *self, const text_state *start) {
-    workshop *shop = self->book.shop;
+    grammar_arena *memory = self->book.memory;
     if (!start->place.risks)
         return true;
     if (!self->visited && !(self->visited = mem_array(VISITED, sizeof *self->visited)))
-        return workshop_fail(shop, INGLE_ERROR_MEMORY, "out of memory");
+        return grammar_arena_fail(memory, INGLE_ERROR_MEMORY, "out of memory");
     self->searches++;
     self->path.count = 0;
-    (void)LIST_ADD(shop, self->path, (struct search_step){*start});
-    while (self->path.count && workshop_spend(shop, 16)) {
+    (void)LIST_ADD(memory, self->path, (struct search_step){*start});
+    while (self->path.count && grammar_arena_spend(memory, 16)) {
         struct search_step *step = &self->path.items[self->path.count - 1];
         int byte = next_byte(self, step);
         if (byte < 0) {
@@ -89,7 +89,7 @@ static bool can_finish(repeat_finder *self, const text_state *start) {
         if (next.place.was_safe)
             return true;
         if (is_new(self, &next))
-            (void)LIST_ADD(shop, self->path, (struct search_step){next});
+            (void)LIST_ADD(memory, self->path, (struct search_step){next});
     }
     return false;
 }

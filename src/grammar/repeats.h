@@ -12,7 +12,7 @@ typedef struct text_state {
     ledger_place place;
 } text_state;
 
-/* Starts zeroed, but for the reader and the ledger's workshop. */
+/* Starts zeroed, but for the reader and the ledger's arena. */
 typedef struct repeat_finder {
     grammar_reader *reader;
     ledger book;

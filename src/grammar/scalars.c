@@ -34,7 +34,7 @@ static const automaton *unlisted_texts(schema_compiler *self, const clause_part 
                           (size_t)json_object_get_string_len(value));
     }
     if (expression.failed)
-        (void)workshop_fail(self->shop, INGLE_ERROR_MEMORY, "out of memory");
+        (void)grammar_arena_fail(self->memory, INGLE_ERROR_MEMORY, "out of memory");
     text_set texts =
         grammar_regex(self->rules, buffer_string(&expression), expression.size, REGEX_WHOLE);
     buffer_free(&expression);
@@ -43,7 +43,7 @@ static const automaton *unlisted_texts(schema_compiler *self, const clause_part 
 
 text_set clause_texts(schema_compiler *self, const clause *all) {
     grammar *rules = self->rules;
-    text_set texts = {automaton_anything(self->shop), clause_count(all, "minLength"),
+    text_set texts = {automaton_anything(self->memory), clause_count(all, "minLength"),
                       clause_count(all, "maxLength")};
     FOR_PARTS (part, all) {
         json_object *pattern = part->role == ROLE_NOT_PATTERN ? json_get(part->schema, "pattern")
@@ -137,18 +137,18 @@ static range_list list_ranges(schema_compiler *self, const clause *all) {
     number_range whole = clause_range(self, all);
     if (!(all->types & VALUE_INTEGER))
         number_avoid(&whole, "1");
-    (void)LIST_ADD(self->shop, ranges, whole);
+    (void)LIST_ADD(self->memory, ranges, whole);
     FOR_PARTS (part, all)
         for (size_t i = 0; i < part_unlisted_count(part); i++) {
             json_object *value = part_unlisted_value(part, i);
             for (size_t at = json_is_number(value) ? ranges.count : 0;
-                 at-- > 0 && workshop_spend(self->shop, 32);) {
+                 at-- > 0 && grammar_arena_spend(self->memory, 32);) {
                 number_range below = ranges.items[at], above = below;
                 number_bound(&below, json_object_get_string(value), true, true);
                 number_bound(&above, json_object_get_string(value), false, true);
                 ranges.items[at] = number_is_empty(&below) ? above : below;
                 if (!number_is_empty(&below) && !number_is_empty(&above))
-                    (void)LIST_ADD(self->shop, ranges, above);
+                    (void)LIST_ADD(self->memory, ranges, above);
             }
         }
     return ranges;
@@ -234,8 +234,8 @@ int32_t clause_scalar_count(schema_compiler *self, const clause *all, int32_t mo
     free(ranges.items);
     if (types & VALUE_STRING && count < most) {
         text_set texts = clause_texts(self, all);
-        count +=
-            automaton_count(self->shop, quotable(self, texts.machine), texts.min, texts.max, most);
+        count += automaton_count(self->memory, quotable(self, texts.machine), texts.min, texts.max,
+                                 most);
     }
     return (int32_t)MIN(count, most);
 }

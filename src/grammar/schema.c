@@ -14,7 +14,7 @@ term schema_space(grammar *rules) {
 }
 
 static int32_t number_clause(schema_compiler *self, numbering *table, const clause *all) {
-    return numbering_add(self->shop, table, all,
+    return numbering_add(self->memory, table, all,
                          offsetof(clause, parts) + all->count * sizeof *all->parts);
 }
 
@@ -48,10 +48,10 @@ static int32_t find_cases(schema_compiler *self, const clause *all) {
     }
     for (size_t i = 0; i <= cases.count; i++) {
         number = i < cases.count ? number_clause(self, &self->bare_clauses, &cases.items[i]) : -1;
-        (void)LIST_ADD(self->shop, self->cases, number);
+        (void)LIST_ADD(self->memory, self->cases, number);
     }
     free(cases.items);
-    return workshop_is_sound(self->shop) ? first : -1;
+    return grammar_arena_is_sound(self->memory) ? first : -1;
 }
 
 static term write_cases(schema_compiler *self, const clause *all) {
@@ -70,7 +70,7 @@ static term write_cases(schema_compiler *self, const clause *all) {
 
 static term write_listed(schema_compiler *self, const clause *all) {
     term ways = TERM_NEVER;
-    for (int32_t i = clause_listed_count(all); i-- > 0 && workshop_is_sound(self->shop);)
+    for (int32_t i = clause_listed_count(all); i-- > 0 && grammar_arena_is_sound(self->memory);)
         ways = term_or(self->rules, schema_write_listed(self, all, i), ways);
     return ways;
 }
@@ -93,7 +93,8 @@ static term write_clause(schema_compiler *self, const clause *all) {
 /* Gives their bodies to the rules from clause `first` on, and settles the terms. */
 static void write_rules(schema_compiler *self, size_t first, term first_term) {
     clause all;
-    for (size_t i = first; i < self->clauses.keys.count && workshop_spend(self->shop, 256); i++) {
+    for (size_t i = first; i < self->clauses.keys.count && grammar_arena_spend(self->memory, 256);
+         i++) {
         numbered_key next = self->clauses.keys.items[i];
         memcpy(&all, next.bytes, next.size);
         term_define(self->rules, next.value, write_clause(self, &all));
@@ -111,7 +112,7 @@ static bool is_live(const schema_compiler *self, term rule) {
 static void relax(schema_compiler *self, int depth, term first_term) {
     size_t count = self->clauses.keys.count;
     bool has_changed = false;
-    for (size_t i = 0; i < count && workshop_spend(self->shop, 4); i++) {
+    for (size_t i = 0; i < count && grammar_arena_spend(self->memory, 4); i++) {
         numbered_key one = self->clauses.keys.items[i];
         const clause *all = one.bytes;
         if (all->depth != depth || !all->count || is_live(self, one.value))
@@ -147,7 +148,7 @@ static term compile(schema_compiler self, const schema_options *options) {
     self.quote =
         self.notation->kind == NOTATION_GEMMA ? self.notation->quote : term_string(rules, "\"");
     if (!(self.derived = json_object_new_object()))
-        return workshop_fail(self.shop, INGLE_ERROR_MEMORY, "out of memory");
+        return grammar_arena_fail(self.memory, INGLE_ERROR_MEMORY, "out of memory");
     clause all = {.types = options->only_objects ? VALUE_OBJECT : VALUE_ANY,
                   .place = PLACE_OUTERMOST};
     clause_add(&self, &all, self.root);
@@ -161,29 +162,29 @@ static term compile(schema_compiler self, const schema_options *options) {
          depth--)
         relax(&self, depth, first_term);
     compiler_free(&self);
-    if (!workshop_is_sound(self.shop))
+    if (!grammar_arena_is_sound(self.memory))
         grammar_truncate(rules, first_term);
-    return workshop_is_sound(self.shop) ? whole : TERM_NEVER;
+    return grammar_arena_is_sound(self.memory) ? whole : TERM_NEVER;
 }
 
 /* Where the whole is too much, less of what the schema accepts is written. */
 term schema_compile(grammar *rules, json_object *schema, const schema_notation *notation,
                     schema_options options) {
     static const schema_effort efforts[] = {{24, 256}, {12, 16}, {7, 2}, {24, 2, true}};
-    workshop *shop = &rules->shop;
+    grammar_arena *memory = &rules->memory;
     if (!schema_is_schema(schema))
-        return workshop_fail(shop, INGLE_ERROR_ARGUMENT, "a schema must be an object");
+        return grammar_arena_fail(memory, INGLE_ERROR_ARGUMENT, "a schema must be an object");
     schema_compiler self = {
-        rules, shop, schema, notation, options.is_lenient, schema_draft(schema)};
+        rules, memory, schema, notation, options.is_lenient, schema_draft(schema)};
     for (size_t i = 0;; i++) {
         self.effort = efforts[i];
-        workshop_reserve earlier = workshop_begin_trial(shop);
+        grammar_arena_reserve earlier = grammar_arena_begin_trial(memory);
         term whole = compile(self, &options);
-        workshop_end_trial(shop, earlier);
+        grammar_arena_end_trial(memory, earlier);
         bool is_last =
             i + 1 == COUNT_OF(efforts) || (efforts[i + 1].only_outline && !options.is_lenient);
-        if (is_last || shop->fault.status != INGLE_ERROR_LIMIT)
+        if (is_last || memory->fault.status != INGLE_ERROR_LIMIT)
             return whole;
-        workshop_forgive(shop);
+        grammar_arena_forgive(memory);
     }
 }

@@ -18,12 +18,12 @@ static int32_t count_listed(schema_compiler *self, const clause *all, int32_t mo
     for (int32_t i = 0; i < clause_listed_count(all) && found.count < (size_t)most; i++) {
         json_object *value = clause_listed_value(all, i);
         size_t at = 0;
-        while (at < found.count && workshop_spend(self->shop, 4) &&
+        while (at < found.count && grammar_arena_spend(self->memory, 4) &&
                !values_are_equal(found.items[at], value))
             at++;
         if (at == found.count && !clause_looks_inside(self, all, value) &&
             schema_write_listed(self, all, i))
-            (void)LIST_ADD(self->shop, found, value);
+            (void)LIST_ADD(self->memory, found, value);
     }
     free(found.items);
     return (int32_t)found.count;

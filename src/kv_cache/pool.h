@@ -1,4 +1,5 @@
-/* The cache's pages, as numbers: who holds them, and which prefix of tokens each one ends.
+/* The KV cache's pages, as numbers: who holds them, and, for prefix caching, which prefix of tokens
+ * each one ends.
  *
  * Whoever holds a published page also holds the pages before it, and releases them last to first.
  * So a page is never reused while a later page of its prefix can still be found, and a parent's

@@ -8,28 +8,27 @@
 
 enum { TRAIL_TOKENS = 2048 };
 
-static int32_t window_reach(const step_limits *limits) {
-    return DIV_UP(limits->window - 1, limits->page_size);
+static int32_t swa_reach(const step_limits *limits) {
+    return DIV_UP(limits->sliding_window - 1, limits->page_size);
 }
 
-int32_t pools_window_span(const step_limits *limits) {
-    return window_span(window_reach(limits));
+int32_t pools_swa_span(const step_limits *limits) {
+    return swa_span(swa_reach(limits));
 }
 
-int32_t pools_window_trail(const step_limits *limits) {
+int32_t pools_swa_trail(const step_limits *limits) {
     return DIV_UP(TRAIL_TOKENS, limits->page_size);
 }
 
-bool pools_init(cache_pools *pools, const step_limits *limits) {
+bool pools_init(kv_pools *pools, const step_limits *limits) {
     assert(limits->pages >= DIV_UP(limits->context, limits->page_size));
-    *pools =
-        (cache_pools){pool_new(limits->pages, limits->page_size), .page_size = limits->page_size};
-    if (limits->window_pages) {
-        assert(limits->window > 0 && limits->window_pages >= pools_window_span(limits));
-        pools->window_reach = window_reach(limits);
-        if (!(pools->windows = pool_new(limits->window_pages, 0)))
+    *pools = (kv_pools){pool_new(limits->pages, limits->page_size), .page_size = limits->page_size};
+    if (limits->swa_pages) {
+        assert(limits->sliding_window > 0 && limits->swa_pages >= pools_swa_span(limits));
+        pools->swa_reach = swa_reach(limits);
+        if (!(pools->swa_pages = pool_new(limits->swa_pages, 0)))
             return false;
-        pool_limit(pools->windows, limits->window_pages, pools_window_trail(limits));
+        pool_limit(pools->swa_pages, limits->swa_pages, pools_swa_trail(limits));
     }
     if (limits->state_slots) {
         if (!(pools->states = pool_new(limits->state_slots, 0)))
@@ -41,9 +40,9 @@ bool pools_init(cache_pools *pools, const step_limits *limits) {
     return pools->pages != NULL;
 }
 
-void pools_free(cache_pools *pools) {
+void pools_free(kv_pools *pools) {
     pool_free(pools->pages);
-    pool_free(pools->windows);
+    pool_free(pools->swa_pages);
     pool_free(pools->states);
 }
 
@@ -51,7 +50,7 @@ static bool has(const page_pool *pool, int32_t count) {
     return count == 0 || pool_available(pool) >= count;
 }
 
-bool pools_have(const cache_pools *pools, cache_amount amount) {
-    return has(pools->pages, amount.pages) && has(pools->windows, amount.window_pages) &&
+bool pools_have(const kv_pools *pools, kv_amount amount) {
+    return has(pools->pages, amount.pages) && has(pools->swa_pages, amount.swa_pages) &&
            has(pools->states, amount.states);
 }

@@ -1,4 +1,5 @@
-/* The pages that `computed` covers whole are published; any others belong to this chain alone. */
+/* The pages that `computed` covers whole are published; any others belong to this sequence alone.
+ */
 #include "kv_cache/sequence.h"
 
 #include "base/memory.h"
@@ -7,105 +8,109 @@
 #include <string.h>
 
 /* Whether a prefix's pages are all that it takes to go on from it. */
-static bool resumes_anywhere(const page_chain *chain) {
-    return !chain->window.pool && !chain->states.pool;
+static bool resumes_anywhere(const kv_sequence *sequence) {
+    return !sequence->swa.pool && !sequence->states.pool;
 }
 
-static int32_t whole_pages(const page_chain *chain, int32_t tokens) {
-    return tokens / chain->pools->page_size;
+static int32_t whole_pages(const kv_sequence *sequence, int32_t tokens) {
+    return tokens / sequence->pools->page_size;
 }
 
-static int32_t pages_for(const page_chain *chain, int32_t tokens) {
-    return DIV_UP(tokens, chain->pools->page_size);
+static int32_t pages_for(const kv_sequence *sequence, int32_t tokens) {
+    return DIV_UP(tokens, sequence->pools->page_size);
 }
 
-static int32_t published_count(const page_chain *chain) {
-    return whole_pages(chain, chain->computed);
+static int32_t published_count(const kv_sequence *sequence) {
+    return whole_pages(sequence, sequence->computed);
 }
 
 /* ---- Tokens ---------------------------------------------------------------------------------- */
 
-page_chain chain_start(const cache_pools *pools, uint64_t scope) {
-    return (page_chain){pools, scope, .window = {pools->windows, pools->window_reach},
-                        .states = states_start(pools->states)};
+kv_sequence kv_sequence_start(const kv_pools *pools, uint64_t scope) {
+    return (kv_sequence){pools, scope, .swa = {pools->swa_pages, pools->swa_reach},
+                         .states = states_start(pools->states)};
 }
 
-static bool grow_pages(page_chain *chain, size_t count) {
-    return MEM_GROW(chain->pages, chain->page_capacity, count) &&
-           (!chain->window.pool || window_grow(&chain->window, count)) &&
-           (resumes_anywhere(chain) || (MEM_GROW(chain->names, chain->name_capacity, count) &&
-                                        MEM_GROW(chain->marks, chain->mark_capacity, count)));
+static bool grow_pages(kv_sequence *sequence, size_t count) {
+    return MEM_GROW(sequence->page_table, sequence->page_capacity, count) &&
+           (!sequence->swa.pool || swa_grow(&sequence->swa, count)) &&
+           (resumes_anywhere(sequence) ||
+            (MEM_GROW(sequence->names, sequence->name_capacity, count) &&
+             MEM_GROW(sequence->marks, sequence->mark_capacity, count)));
 }
 
-bool chain_append(page_chain *chain, const int32_t *tokens, int32_t count) {
-    size_t total = (size_t)chain->count + (size_t)count;
-    size_t pages = DIV_UP(total, (size_t)chain->pools->page_size);
-    if (!MEM_GROW(chain->tokens, chain->token_capacity, total) || !grow_pages(chain, pages))
+bool kv_sequence_append(kv_sequence *sequence, const int32_t *tokens, int32_t count) {
+    size_t total = (size_t)sequence->count + (size_t)count;
+    size_t pages = DIV_UP(total, (size_t)sequence->pools->page_size);
+    if (!MEM_GROW(sequence->tokens, sequence->token_capacity, total) ||
+        !grow_pages(sequence, pages))
         return false;
-    if (chain->marks)
-        for (size_t i = (size_t)whole_pages(chain, chain->count); i < pages; i++)
-            chain->marks[i] = false;
+    if (sequence->marks)
+        for (size_t i = (size_t)whole_pages(sequence, sequence->count); i < pages; i++)
+            sequence->marks[i] = false;
     for (int32_t i = 0; i < count; i++)
-        chain->tokens[chain->count++] = tokens[i];
+        sequence->tokens[sequence->count++] = tokens[i];
     return true;
 }
 
-void chain_truncate(page_chain *chain, int32_t count) {
-    chain_rewind(chain, count);
-    chain->count = count;
+void kv_sequence_truncate(kv_sequence *sequence, int32_t count) {
+    kv_sequence_rewind(sequence, count);
+    sequence->count = count;
 }
 
-void chain_free(page_chain *chain) {
-    chain_rewind(chain, 0);
-    free(chain->tokens);
-    free(chain->pages);
-    free(chain->window.pages);
-    free(chain->names);
-    free(chain->marks);
-    *chain = chain_start(chain->pools, chain->scope);
+void kv_sequence_free(kv_sequence *sequence) {
+    kv_sequence_rewind(sequence, 0);
+    free(sequence->tokens);
+    free(sequence->page_table);
+    free(sequence->swa.pages);
+    free(sequence->names);
+    free(sequence->marks);
+    *sequence = kv_sequence_start(sequence->pools, sequence->scope);
 }
 
 /* ---- Places to resume at, each given as the number of pages before it ------------------------ */
 
-static bool is_marked(const page_chain *chain, int32_t place) {
-    return chain->marks[place - 1] || place == chain->junction;
+static bool is_marked(const kv_sequence *sequence, int32_t place) {
+    return sequence->marks[place - 1] || place == sequence->junction;
 }
 
-static void keep_place(const page_chain *chain, int32_t place) {
-    if (chain->window.pool)
-        window_keep(&chain->window, chain->names, place);
-    if (chain->states.pool && place > 0)
-        pool_keep(chain->states.pool, page_named(chain->names[place - 1]));
+static void keep_place(const kv_sequence *sequence, int32_t place) {
+    if (sequence->swa.pool)
+        swa_keep(&sequence->swa, sequence->names, place);
+    if (sequence->states.pool && place > 0)
+        pool_keep(sequence->states.pool, page_named(sequence->names[place - 1]));
 }
 
-void chain_mark(page_chain *chain, int32_t position) {
-    int32_t place = whole_pages(chain, position);
-    if (resumes_anywhere(chain) || place == 0)
+void kv_sequence_mark(kv_sequence *sequence, int32_t position) {
+    int32_t place = whole_pages(sequence, position);
+    if (resumes_anywhere(sequence) || place == 0)
         return;
-    chain->marks[place - 1] = true;
-    if (place <= published_count(chain))
-        keep_place(chain, place);
+    sequence->marks[place - 1] = true;
+    if (place <= published_count(sequence))
+        keep_place(sequence, place);
 }
 
-bool chain_catch_up(page_chain *chain, const page_chain *text) {
-    int32_t start = whole_pages(chain, chain->count);
-    if (!chain_append(chain, text->tokens + chain->count, text->count - chain->count))
+bool kv_sequence_catch_up(kv_sequence *sequence, const kv_sequence *text) {
+    int32_t start = whole_pages(sequence, sequence->count);
+    if (!kv_sequence_append(sequence, text->tokens + sequence->count,
+                            text->count - sequence->count))
         return false;
     for (int32_t place = start + 1; text->marks && place <= whole_pages(text, text->count); place++)
         if (is_marked(text, place))
-            chain_mark(chain, place * text->pools->page_size);
+            kv_sequence_mark(sequence, place * text->pools->page_size);
     return true;
 }
 
 /* The last place up to `place` for which all is cached, or `least` if there is none after that. */
-static int32_t last_cached_place(const page_chain *chain, int32_t place, int32_t least) {
+static int32_t last_cached_place(const kv_sequence *sequence, int32_t place, int32_t least) {
     while (place > least) {
         int32_t gap = -1;
-        if (chain->states.pool &&
-            pool_find(chain->states.pool, page_named(chain->names[place - 1])) == POOL_NO_PAGE)
+        if (sequence->states.pool &&
+            pool_find(sequence->states.pool, page_named(sequence->names[place - 1])) ==
+                POOL_NO_PAGE)
             gap = place - 1;
-        else if (chain->window.pool)
-            gap = window_last_gap(&chain->window, chain->names, place);
+        else if (sequence->swa.pool)
+            gap = swa_last_gap(&sequence->swa, sequence->names, place);
         if (gap < 0)
             return place;
         place = gap;
@@ -113,83 +118,85 @@ static int32_t last_cached_place(const page_chain *chain, int32_t place, int32_t
     return least;
 }
 
-static void resume_at(page_chain *chain, int32_t place) {
-    chain->computed = place * chain->pools->page_size;
-    if (chain->window.pool)
-        window_move(&chain->window, chain->names, place);
-    if (chain->states.pool)
-        states_move(&chain->states, chain->names, place);
+static void resume_at(kv_sequence *sequence, int32_t place) {
+    sequence->computed = place * sequence->pools->page_size;
+    if (sequence->swa.pool)
+        swa_move(&sequence->swa, sequence->names, place);
+    if (sequence->states.pool)
+        states_move(&sequence->states, sequence->names, place);
 }
 
 /* ---- Sharing --------------------------------------------------------------------------------- */
 
-static const int32_t *tokens_of(const page_chain *chain, int32_t index) {
-    return chain->tokens + (ptrdiff_t)index * chain->pools->page_size;
+static const int32_t *tokens_of(const kv_sequence *sequence, int32_t index) {
+    return sequence->tokens + (ptrdiff_t)index * sequence->pools->page_size;
 }
 
-static int32_t parent_of(const page_chain *chain, int32_t index) {
-    return index ? chain->pages[index - 1] : POOL_NO_PAGE;
+static int32_t parent_of(const kv_sequence *sequence, int32_t index) {
+    return index ? sequence->page_table[index - 1] : POOL_NO_PAGE;
 }
 
-static page_key key_of(const page_chain *chain, int32_t index) {
-    return (page_key){chain->scope, parent_of(chain, index), tokens_of(chain, index)};
+static page_key key_of(const kv_sequence *sequence, int32_t index) {
+    return (page_key){sequence->scope, parent_of(sequence, index), tokens_of(sequence, index)};
 }
 
-/* Puts the pool's copy of a page in place of the chain's own, if the pool has one. */
-static bool share_page(page_chain *chain, int32_t index) {
-    int32_t page = pool_share(chain->pools->pages, key_of(chain, index));
+/* Puts the pool's copy of a page in place of the sequence's own, if the pool has one. */
+static bool share_page(kv_sequence *sequence, int32_t index) {
+    int32_t page = pool_share(sequence->pools->pages, key_of(sequence, index));
     if (page == POOL_NO_PAGE)
         return false;
-    if (index < chain->page_count)
-        pool_release(chain->pools->pages, chain->pages[index]);
+    if (index < sequence->page_count)
+        pool_release(sequence->pools->pages, sequence->page_table[index]);
     else
-        chain->page_count++;
-    chain->pages[index] = page;
+        sequence->page_count++;
+    sequence->page_table[index] = page;
     return true;
 }
 
-/* Notes the names of the cached pages that follow the chain's own, and returns where they end. */
-static int32_t look_ahead(page_chain *chain, int32_t end) {
-    int32_t index = published_count(chain);
-    for (int32_t page = parent_of(chain, index); index < end; index++) {
-        page_key key = {chain->scope, page, tokens_of(chain, index)};
-        if ((page = pool_find(chain->pools->pages, key)) == POOL_NO_PAGE)
+/* Notes the names of the cached pages that follow the sequence's own, and returns where they end.
+ */
+static int32_t look_ahead(kv_sequence *sequence, int32_t end) {
+    int32_t index = published_count(sequence);
+    for (int32_t page = parent_of(sequence, index); index < end; index++) {
+        page_key key = {sequence->scope, page, tokens_of(sequence, index)};
+        if ((page = pool_find(sequence->pools->pages, key)) == POOL_NO_PAGE)
             break;
-        chain->names[index] = pool_name(chain->pools->pages, page);
+        sequence->names[index] = pool_name(sequence->pools->pages, page);
     }
     return index;
 }
 
-void chain_reuse(page_chain *chain, int32_t limit) {
-    int32_t start = published_count(chain), end = whole_pages(chain, limit), place = start;
-    if (!resumes_anywhere(chain)) {
-        int32_t found = look_ahead(chain, end);
-        end = last_cached_place(chain, found, start);
-        chain->junction = found > end ? found : 0;
+void kv_sequence_reuse(kv_sequence *sequence, int32_t limit) {
+    int32_t start = published_count(sequence), end = whole_pages(sequence, limit), place = start;
+    if (!resumes_anywhere(sequence)) {
+        int32_t found = look_ahead(sequence, end);
+        end = last_cached_place(sequence, found, start);
+        sequence->junction = found > end ? found : 0;
     }
-    while (place < end && share_page(chain, place))
+    while (place < end && share_page(sequence, place))
         place++;
     if (place == start)
         return;
-    resume_at(chain, place);
-    if (chain->marks && is_marked(chain, place))
-        keep_place(chain, place);
+    resume_at(sequence, place);
+    if (sequence->marks && is_marked(sequence, place))
+        keep_place(sequence, place);
 }
 
-static bool pages_agree(const page_chain *chain, const page_chain *other, int32_t index) {
-    return memcmp(tokens_of(chain, index), tokens_of(other, index),
-                  (size_t)chain->pools->page_size * sizeof *chain->tokens) == 0;
+static bool pages_agree(const kv_sequence *sequence, const kv_sequence *other, int32_t index) {
+    return memcmp(tokens_of(sequence, index), tokens_of(other, index),
+                  (size_t)sequence->pools->page_size * sizeof *sequence->tokens) == 0;
 }
 
-bool chain_follow(const page_chain *chain, page_chain *leader, int32_t limit) {
-    int32_t index = published_count(chain), next = published_count(leader);
-    int32_t end = whole_pages(chain, MIN(limit, leader->count));
-    if (next < index || next >= end || chain->scope != leader->scope ||
-        parent_of(chain, index) != parent_of(leader, index) || !pages_agree(chain, leader, next))
+bool kv_sequence_follow(const kv_sequence *sequence, kv_sequence *leader, int32_t limit) {
+    int32_t index = published_count(sequence), next = published_count(leader);
+    int32_t end = whole_pages(sequence, MIN(limit, leader->count));
+    if (next < index || next >= end || sequence->scope != leader->scope ||
+        parent_of(sequence, index) != parent_of(leader, index) ||
+        !pages_agree(sequence, leader, next))
         return false;
-    if (resumes_anywhere(chain))
+    if (resumes_anywhere(sequence))
         return next == index;
-    while (index < end && pages_agree(chain, leader, index))
+    while (index < end && pages_agree(sequence, leader, index))
         index++;
     if (index > next)
         leader->marks[index - 1] = true;
@@ -198,132 +205,137 @@ bool chain_follow(const page_chain *chain, page_chain *leader, int32_t limit) {
 
 /* ---- Before a step --------------------------------------------------------------------------- */
 
-static int32_t window_end_needed(const page_chain *chain) {
-    return MIN(pages_for(chain, chain->count),
-               window_due_end(&chain->window, published_count(chain)));
+static int32_t swa_end_needed(const kv_sequence *sequence) {
+    return MIN(pages_for(sequence, sequence->count),
+               swa_due_end(&sequence->swa, published_count(sequence)));
 }
 
-cache_amount chain_missing(const page_chain *chain) {
-    return (cache_amount){pages_for(chain, chain->count) - chain->page_count,
-                          chain->window.pool ? MAX(0, window_end_needed(chain) - chain->window.end)
-                                             : 0,
-                          chain->states.pool && chain->states.own == POOL_NO_PAGE};
+kv_amount kv_sequence_missing(const kv_sequence *sequence) {
+    return (kv_amount){pages_for(sequence, sequence->count) - sequence->page_count,
+                       sequence->swa.pool ? MAX(0, swa_end_needed(sequence) - sequence->swa.end)
+                                          : 0,
+                       sequence->states.pool && sequence->states.own == POOL_NO_PAGE};
 }
 
-static void take_pages(page_chain *chain) {
-    while ((int64_t)chain->page_count * chain->pools->page_size < chain->count)
-        chain->pages[chain->page_count++] = pool_take(chain->pools->pages);
+static void take_pages(kv_sequence *sequence) {
+    while ((int64_t)sequence->page_count * sequence->pools->page_size < sequence->count)
+        sequence->page_table[sequence->page_count++] = pool_take(sequence->pools->pages);
 }
 
-void chain_take_missing(page_chain *chain) {
-    take_pages(chain);
-    if (chain->window.pool)
-        window_extend(&chain->window, window_end_needed(chain));
-    if (chain->states.pool && chain->states.own == POOL_NO_PAGE)
-        chain->states.own = pool_take(chain->states.pool);
+void kv_sequence_take_missing(kv_sequence *sequence) {
+    take_pages(sequence);
+    if (sequence->swa.pool)
+        swa_extend(&sequence->swa, swa_end_needed(sequence));
+    if (sequence->states.pool && sequence->states.own == POOL_NO_PAGE)
+        sequence->states.own = pool_take(sequence->states.pool);
 }
 
-int32_t chain_chunk_pages(const page_chain *chain, int32_t rows) {
-    int32_t beyond = pages_for(chain, chain->count) - window_end_needed(chain);
-    int32_t spare = pool_size(chain->window.pool) - window_span(chain->window.reach);
-    return MIN(MIN(beyond, spare), pages_for(chain, rows));
+int32_t kv_sequence_chunk_pages(const kv_sequence *sequence, int32_t rows) {
+    int32_t beyond = pages_for(sequence, sequence->count) - swa_end_needed(sequence);
+    int32_t spare = pool_size(sequence->swa.pool) - swa_span(sequence->swa.reach);
+    return MIN(MIN(beyond, spare), pages_for(sequence, rows));
 }
 
-int32_t chain_most_rows(const page_chain *chain) {
-    if (!chain->window.pool)
+int32_t kv_sequence_most_rows(const kv_sequence *sequence) {
+    if (!sequence->swa.pool)
         return INT32_MAX;
-    int64_t pages = (int64_t)chain->window.end + pool_available(chain->window.pool);
-    return (int32_t)MIN(pages * chain->pools->page_size - chain->computed, INT32_MAX);
+    int64_t pages = (int64_t)sequence->swa.end + pool_available(sequence->swa.pool);
+    return (int32_t)MIN(pages * sequence->pools->page_size - sequence->computed, INT32_MAX);
 }
 
-void chain_cover_rows(page_chain *chain, int32_t rows) {
-    if (chain->window.pool)
-        window_extend(&chain->window, pages_for(chain, chain->computed + rows));
+void kv_sequence_cover_rows(kv_sequence *sequence, int32_t rows) {
+    if (sequence->swa.pool)
+        swa_extend(&sequence->swa, pages_for(sequence, sequence->computed + rows));
 }
 
-void chain_plan_saves(page_chain *chain, int32_t rows) {
-    if (!chain->states.pool)
+void kv_sequence_plan_saves(kv_sequence *sequence, int32_t rows) {
+    if (!sequence->states.pool)
         return;
-    int32_t end = chain->computed + rows, page_size = chain->pools->page_size;
-    for (int32_t place = published_count(chain) + 1; place <= whole_pages(chain, end); place++)
-        if (is_marked(chain, place) || place == whole_pages(chain, chain->count) ||
+    int32_t end = sequence->computed + rows, page_size = sequence->pools->page_size;
+    for (int32_t place = published_count(sequence) + 1; place <= whole_pages(sequence, end);
+         place++)
+        if (is_marked(sequence, place) || place == whole_pages(sequence, sequence->count) ||
             states_at_interval(place, page_size))
-            states_plan_save(&chain->states, place * page_size, is_marked(chain, place));
-    states_plan_end(&chain->states, end);
+            states_plan_save(&sequence->states, place * page_size, is_marked(sequence, place));
+    states_plan_end(&sequence->states, end);
 }
 
-bool chain_add_draft(page_chain *chain, int32_t token) {
-    int32_t rows = chain->count + 1 - chain->computed;
-    cache_amount needed = {pages_for(chain, chain->count + 1) - chain->page_count};
-    if (!pools_have(chain->pools, needed) || rows > chain_most_rows(chain) ||
-        !chain_append(chain, &token, 1))
+bool kv_sequence_add_draft(kv_sequence *sequence, int32_t token) {
+    int32_t rows = sequence->count + 1 - sequence->computed;
+    kv_amount needed = {pages_for(sequence, sequence->count + 1) - sequence->page_count};
+    if (!pools_have(sequence->pools, needed) || rows > kv_sequence_most_rows(sequence) ||
+        !kv_sequence_append(sequence, &token, 1))
         return false;
-    if (chain->states.pool && !states_plan_save(&chain->states, chain->count, false)) {
-        chain->count--;
+    if (sequence->states.pool && !states_plan_save(&sequence->states, sequence->count, false)) {
+        sequence->count--;
         return false;
     }
-    take_pages(chain);
-    chain_cover_rows(chain, rows);
+    take_pages(sequence);
+    kv_sequence_cover_rows(sequence, rows);
     return true;
 }
 
-step_sequence chain_describe(const page_chain *chain, int32_t first_row, int32_t rows,
-                             int32_t *saves) {
-    step_sequence sequence = {first_row, rows, chain->computed, chain->pages, chain->window.pages};
-    if (chain->states.pool)
-        sequence.state = states_describe(&chain->states, chain->computed, rows, saves + first_row);
-    return sequence;
+step_sequence kv_sequence_describe(const kv_sequence *sequence, int32_t first_row, int32_t rows,
+                                   int32_t *saves) {
+    step_sequence described = {first_row, rows, sequence->computed, sequence->page_table,
+                               sequence->swa.pages};
+    if (sequence->states.pool)
+        described.state =
+            states_describe(&sequence->states, sequence->computed, rows, saves + first_row);
+    return described;
 }
 
 /* ---- After it -------------------------------------------------------------------------------- */
 
-static void publish_page(page_chain *chain, int32_t index) {
-    if (!share_page(chain, index))
-        pool_publish(chain->pools->pages, chain->pages[index], key_of(chain, index));
-    if (resumes_anywhere(chain))
+static void publish_page(kv_sequence *sequence, int32_t index) {
+    if (!share_page(sequence, index))
+        pool_publish(sequence->pools->pages, sequence->page_table[index], key_of(sequence, index));
+    if (resumes_anywhere(sequence))
         return;
-    chain->names[index] = pool_name(chain->pools->pages, chain->pages[index]);
-    if (chain->window.pool)
-        window_publish(&chain->window, index, chain->names[index]);
+    sequence->names[index] = pool_name(sequence->pools->pages, sequence->page_table[index]);
+    if (sequence->swa.pool)
+        swa_publish(&sequence->swa, index, sequence->names[index]);
 }
 
-void chain_advance(page_chain *chain, int32_t count) {
-    int32_t start = published_count(chain);
-    chain->computed += count;
-    assert(chain->computed <= chain->count);
-    int32_t end = published_count(chain);
+void kv_sequence_advance(kv_sequence *sequence, int32_t count) {
+    int32_t start = published_count(sequence);
+    sequence->computed += count;
+    assert(sequence->computed <= sequence->count);
+    int32_t end = published_count(sequence);
     for (int32_t index = start; index < end; index++)
-        publish_page(chain, index);
-    if (chain->states.pool)
-        states_advance(&chain->states, chain->names, chain->pools->page_size, chain->computed);
-    for (int32_t place = start + 1; chain->marks && place <= end; place++) {
-        if (is_marked(chain, place))
-            keep_place(chain, place);
-        if (chain->states.pool)
-            states_thin_out(&chain->states, chain->names, chain->pools->page_size, place);
+        publish_page(sequence, index);
+    if (sequence->states.pool)
+        states_advance(&sequence->states, sequence->names, sequence->pools->page_size,
+                       sequence->computed);
+    for (int32_t place = start + 1; sequence->marks && place <= end; place++) {
+        if (is_marked(sequence, place))
+            keep_place(sequence, place);
+        if (sequence->states.pool)
+            states_thin_out(&sequence->states, sequence->names, sequence->pools->page_size, place);
     }
-    if (chain->window.pool)
-        window_slide(&chain->window, end);
+    if (sequence->swa.pool)
+        swa_slide(&sequence->swa, end);
 }
 
-/* Whether it can go on from an earlier position with the window and the state that it holds. */
-static bool can_go_on_from(const page_chain *chain, int32_t position) {
-    return position > 0 && (!chain->states.pool || position == chain->computed) &&
-           (!chain->window.pool || window_serves(&chain->window, whole_pages(chain, position)));
+/* Whether it can go on from an earlier position with the sliding window and the state that it
+ * holds. */
+static bool can_go_on_from(const kv_sequence *sequence, int32_t position) {
+    return position > 0 && (!sequence->states.pool || position == sequence->computed) &&
+           (!sequence->swa.pool || swa_serves(&sequence->swa, whole_pages(sequence, position)));
 }
 
-void chain_rewind(page_chain *chain, int32_t position) {
-    if (whole_pages(chain, position) < published_count(chain))
-        position -= position % chain->pools->page_size;
-    position = MIN(position, chain->computed);
+void kv_sequence_rewind(kv_sequence *sequence, int32_t position) {
+    if (whole_pages(sequence, position) < published_count(sequence))
+        position -= position % sequence->pools->page_size;
+    position = MIN(position, sequence->computed);
     if (position == 0) /* it has ended, or will be back */
-        keep_place(chain, published_count(chain));
-    states_drop_saves(&chain->states);
-    if (can_go_on_from(chain, position))
-        chain->computed = position;
+        keep_place(sequence, published_count(sequence));
+    states_drop_saves(&sequence->states);
+    if (can_go_on_from(sequence, position))
+        sequence->computed = position;
     else
-        resume_at(chain, last_cached_place(chain, whole_pages(chain, position), 0));
-    window_trim(&chain->window, pages_for(chain, chain->computed));
-    while (chain->page_count > pages_for(chain, chain->computed))
-        pool_release(chain->pools->pages, chain->pages[--chain->page_count]);
+        resume_at(sequence, last_cached_place(sequence, whole_pages(sequence, position), 0));
+    swa_trim(&sequence->swa, pages_for(sequence, sequence->computed));
+    while (sequence->page_count > pages_for(sequence, sequence->computed))
+        pool_release(sequence->pools->pages, sequence->page_table[--sequence->page_count]);
 }

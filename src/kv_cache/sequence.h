@@ -1,69 +1,72 @@
-/* One sequence's tokens, and the pages and states that hold what the model has made of them.
+/* One sequence's tokens, and its part of the KV cache: its page table (vLLM's block table) for
+ * paged attention, and any recurrent states.
  *
- * With window or recurrent layers, a prefix's pages are not enough to go on from it. A sequence
- * can resume only at the end of a page for which the window or a snapshot is cached too. */
+ * With sliding-window or recurrent layers, a prefix's pages are not enough to go on from it. A
+ * sequence can resume only at the end of a page for which the sliding window or a snapshot is
+ * cached too. */
 #pragma once
 
 #include "kv_cache/pools.h"
 #include "kv_cache/states.h"
 #include "kv_cache/swa.h"
 
-typedef struct page_chain {
-    const cache_pools *pools;
+typedef struct kv_sequence {
+    const kv_pools *pools;
     uint64_t scope;
 
     int32_t *tokens;
     int32_t count;
-    int32_t computed; /* the pages hold this many of the tokens */
-    int32_t *pages;   /* has room for all the tokens, so that only chain_append allocates */
+    int32_t computed;    /* the pages hold this many of the tokens */
+    int32_t *page_table; /* has room for all the tokens: only appending allocates */
     int32_t page_count;
     size_t token_capacity, page_capacity;
 
-    /* For models with window or recurrent layers alone. */
-    page_window window;
+    /* For models with sliding-window or recurrent layers alone. */
+    swa_table swa;
     uint64_t *names;  /* [page]: the pool_name of each that is published */
     bool *marks;      /* [page]: someone is likely to resume at its end */
     int32_t junction; /* so many pages were cached, if it could not resume there: a mark too */
     size_t name_capacity, mark_capacity;
-    chain_states states;
-} page_chain;
+    sequence_states states;
+} kv_sequence;
 
-page_chain chain_start(const cache_pools *pools, uint64_t scope);
+kv_sequence kv_sequence_start(const kv_pools *pools, uint64_t scope);
 /* Appends all the tokens, or none if memory runs out. Takes no pages. */
-bool chain_append(page_chain *chain, const int32_t *tokens, int32_t count);
+bool kv_sequence_append(kv_sequence *sequence, const int32_t *tokens, int32_t count);
 /* Keeps the first `count` tokens. */
-void chain_truncate(page_chain *chain, int32_t count);
-void chain_free(page_chain *chain);
+void kv_sequence_truncate(kv_sequence *sequence, int32_t count);
+void kv_sequence_free(kv_sequence *sequence);
 /* Says that others are likely to begin with the tokens before `position`. */
-void chain_mark(page_chain *chain, int32_t position);
-/* Like chain_append, for the further tokens of a text that begins with its own, and their marks. */
-bool chain_catch_up(page_chain *chain, const page_chain *text);
+void kv_sequence_mark(kv_sequence *sequence, int32_t position);
+/* Like kv_sequence_append, for the further tokens of a text that begins with its own, and their
+ * marks. */
+bool kv_sequence_catch_up(kv_sequence *sequence, const kv_sequence *text);
 
-/* Advances over what the cache already has, but not past position `limit`. */
-void chain_reuse(page_chain *chain, int32_t limit);
-/* Whether `leader` has yet to compute pages that `chain` needs next, within `limit`. If so, marks
- * the place in the leader where the two part. */
-bool chain_follow(const page_chain *chain, page_chain *leader, int32_t limit);
+/* Advances over what the KV cache already has, but not past position `limit`. */
+void kv_sequence_reuse(kv_sequence *sequence, int32_t limit);
+/* Whether `leader` has yet to compute pages that `sequence` needs next, within `limit`. If so,
+ * marks the place in the leader where the two part. */
+bool kv_sequence_follow(const kv_sequence *sequence, kv_sequence *leader, int32_t limit);
 
-/* What more it needs in order to run: pages for all its tokens, a window and a state. */
-cache_amount chain_missing(const page_chain *chain);
+/* What more it needs in order to run: pages for all its tokens, a sliding window and a state. */
+kv_amount kv_sequence_missing(const kv_sequence *sequence);
 /* Takes that; the pools must have it available. */
-void chain_take_missing(page_chain *chain);
-/* The window pages beyond that which chunks of this many rows would use, if it ran alone. */
-int32_t chain_chunk_pages(const page_chain *chain, int32_t rows);
+void kv_sequence_take_missing(kv_sequence *sequence);
+/* The SWA pages beyond that which chunks of this many rows would use, if it ran alone. */
+int32_t kv_sequence_chunk_pages(const kv_sequence *sequence, int32_t rows);
 
 /* A step is planned with these, in this order. There is always room for a page's worth of rows. */
-int32_t chain_most_rows(const page_chain *chain);
-void chain_cover_rows(page_chain *chain, int32_t rows);
-void chain_plan_saves(page_chain *chain, int32_t rows);
+int32_t kv_sequence_most_rows(const kv_sequence *sequence);
+void kv_sequence_cover_rows(kv_sequence *sequence, int32_t rows);
+void kv_sequence_plan_saves(kv_sequence *sequence, int32_t rows);
 /* Appends a token whose row may be dropped again, unless there is no room to spare for it. */
-bool chain_add_draft(page_chain *chain, int32_t token);
+bool kv_sequence_add_draft(kv_sequence *sequence, int32_t token);
 /* Also fills in its rows of `saves`, if the model has states. */
-step_sequence chain_describe(const page_chain *chain, int32_t first_row, int32_t rows,
-                             int32_t *saves);
+step_sequence kv_sequence_describe(const kv_sequence *sequence, int32_t first_row, int32_t rows,
+                                   int32_t *saves);
 
 /* Records that `count` more tokens were computed, and publishes the pages that they fill. */
-void chain_advance(page_chain *chain, int32_t count);
+void kv_sequence_advance(kv_sequence *sequence, int32_t count);
 /* Releases pages so that positions from `position` on can be computed again. `computed` may fall
  * further: to the start of a published page, which is never written, or to where it can resume. */
-void chain_rewind(page_chain *chain, int32_t position);
+void kv_sequence_rewind(kv_sequence *sequence, int32_t position);

@@ -4,8 +4,8 @@
 
 enum { LEAST_INTERVAL_TOKENS = 512, INTERVALS_BEFORE_DOUBLING = 8 };
 
-chain_states states_start(page_pool *pool) {
-    return (chain_states){pool, POOL_NO_PAGE, POOL_NO_PAGE};
+sequence_states states_start(page_pool *pool) {
+    return (sequence_states){pool, POOL_NO_PAGE, POOL_NO_PAGE};
 }
 
 /* Intervals grow with the text, so that a long one has few snapshots, and yet going back to the
@@ -25,7 +25,7 @@ static bool has_spare(const page_pool *pool) {
            snapshots > MAX(STATES_FEW_SNAPSHOTS, pool_size(pool) / 4);
 }
 
-bool states_plan_save(chain_states *states, int32_t position, bool matters) {
+bool states_plan_save(sequence_states *states, int32_t position, bool matters) {
     if (states->save_count >= STATES_MAX_SAVES - 1 || /* the last is for states_plan_end */
         !(matters ? pool_available(states->pool) > 0 : has_spare(states->pool)))
         return false;
@@ -33,12 +33,12 @@ bool states_plan_save(chain_states *states, int32_t position, bool matters) {
     return true;
 }
 
-void states_plan_end(chain_states *states, int32_t position) {
+void states_plan_end(sequence_states *states, int32_t position) {
     if (states->save_count == 0 || states->saves[states->save_count - 1].position != position)
         states->saves[states->save_count++] = (state_save){position, states->own};
 }
 
-int32_t states_describe(const chain_states *states, int32_t position, int32_t rows,
+int32_t states_describe(const sequence_states *states, int32_t position, int32_t rows,
                         int32_t *saves) {
     for (int32_t row = 0; row < rows; row++)
         saves[row] = -1;
@@ -55,7 +55,7 @@ static void replace(page_pool *pool, int32_t *held, int32_t slot) {
     *held = slot;
 }
 
-static bool publish(chain_states *states, const uint64_t *names, int32_t pages) {
+static bool publish(sequence_states *states, const uint64_t *names, int32_t pages) {
     page_key key = page_named(names[pages - 1]);
     if (pool_find(states->pool, key) != POOL_NO_PAGE)
         return false;
@@ -63,7 +63,7 @@ static bool publish(chain_states *states, const uint64_t *names, int32_t pages) 
     return true;
 }
 
-void states_advance(chain_states *states, const uint64_t *names, int32_t page_size,
+void states_advance(sequence_states *states, const uint64_t *names, int32_t page_size,
                     int32_t position) {
     bool is_private = false; /* the source */
     while (states->passed_count < states->save_count &&
@@ -82,21 +82,21 @@ void states_advance(chain_states *states, const uint64_t *names, int32_t page_si
         states->passed_count = states->save_count = 0;
 }
 
-void states_thin_out(const chain_states *states, const uint64_t *names, int32_t page_size,
+void states_thin_out(const sequence_states *states, const uint64_t *names, int32_t page_size,
                      int32_t pages) {
     if (pages > 2 && !states_at_interval(pages - 2, page_size) &&
         pool_find(states->pool, page_named(names[pages - 1])) != POOL_NO_PAGE)
         pool_forget(states->pool, page_named(names[pages - 3]));
 }
 
-void states_drop_saves(chain_states *states) {
+void states_drop_saves(sequence_states *states) {
     for (int32_t i = states->passed_count; i < states->save_count; i++)
         if (states->saves[i].slot != states->own)
             pool_release(states->pool, states->saves[i].slot);
     states->passed_count = states->save_count = 0;
 }
 
-void states_move(chain_states *states, const uint64_t *names, int32_t pages) {
+void states_move(sequence_states *states, const uint64_t *names, int32_t pages) {
     replace(states->pool, &states->own, POOL_NO_PAGE);
     replace(states->pool, &states->source,
             pages ? pool_share(states->pool, page_named(names[pages - 1])) : POOL_NO_PAGE);

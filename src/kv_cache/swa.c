@@ -2,71 +2,71 @@
 
 #include "base/memory.h"
 
-static int32_t first_seen(const page_window *window, int32_t current) {
-    return MAX(0, current - window->reach);
+static int32_t first_seen(const swa_table *swa, int32_t current) {
+    return MAX(0, current - swa->reach);
 }
 
-static int32_t first_held(const page_window *window, int32_t current) {
-    return first_seen(window, current - 1);
+static int32_t first_held(const swa_table *swa, int32_t current) {
+    return first_seen(swa, current - 1);
 }
 
-bool window_grow(page_window *window, size_t count) {
-    size_t before = window->capacity;
-    if (!MEM_GROW(window->pages, window->capacity, count))
+bool swa_grow(swa_table *swa, size_t count) {
+    size_t before = swa->capacity;
+    if (!MEM_GROW(swa->pages, swa->capacity, count))
         return false;
-    for (size_t i = before; i < window->capacity; i++)
-        window->pages[i] = 0;
+    for (size_t i = before; i < swa->capacity; i++)
+        swa->pages[i] = 0;
     return true;
 }
 
-int32_t window_due_end(const page_window *window, int32_t current) {
-    return first_held(window, current) + window_span(window->reach);
+int32_t swa_due_end(const swa_table *swa, int32_t current) {
+    return first_held(swa, current) + swa_span(swa->reach);
 }
 
-void window_extend(page_window *window, int32_t end) {
-    while (window->end < end)
-        window->pages[window->end++] = pool_take(window->pool);
+void swa_extend(swa_table *swa, int32_t end) {
+    while (swa->end < end)
+        swa->pages[swa->end++] = pool_take(swa->pool);
 }
 
-void window_trim(page_window *window, int32_t end) {
-    while (window->end > MAX(end, window->first))
-        pool_release(window->pool, window->pages[--window->end]);
+void swa_trim(swa_table *swa, int32_t end) {
+    while (swa->end > MAX(end, swa->first))
+        pool_release(swa->pool, swa->pages[--swa->end]);
 }
 
-void window_publish(page_window *window, int32_t index, uint64_t name) {
-    int32_t copy = pool_share(window->pool, page_named(name));
+void swa_publish(swa_table *swa, int32_t index, uint64_t name) {
+    int32_t copy = pool_share(swa->pool, page_named(name));
     if (copy == POOL_NO_PAGE) {
-        pool_publish_passing(window->pool, window->pages[index], page_named(name));
+        pool_publish_passing(swa->pool, swa->pages[index], page_named(name));
         return;
     }
-    pool_release(window->pool, window->pages[index]);
-    window->pages[index] = copy;
+    pool_release(swa->pool, swa->pages[index]);
+    swa->pages[index] = copy;
 }
 
-void window_slide(page_window *window, int32_t current) {
-    while (window->first < first_held(window, current))
-        pool_release(window->pool, window->pages[window->first++]);
+void swa_slide(swa_table *swa, int32_t current) {
+    while (swa->first < first_held(swa, current))
+        pool_release(swa->pool, swa->pages[swa->first++]);
 }
 
-bool window_serves(const page_window *window, int32_t current) {
-    return window->first <= first_seen(window, current);
+bool swa_serves(const swa_table *swa, int32_t current) {
+    return swa->first <= first_seen(swa, current);
 }
 
-int32_t window_last_gap(const page_window *window, const uint64_t *names, int32_t current) {
-    for (int32_t index = current - 1; index >= first_seen(window, current); index--)
-        if (pool_find(window->pool, page_named(names[index])) == POOL_NO_PAGE)
+int32_t swa_last_gap(const swa_table *swa, const uint64_t *names, int32_t current) {
+    for (int32_t index = current - 1; index >= first_seen(swa, current); index--)
+        if (pool_find(swa->pool, page_named(names[index])) == POOL_NO_PAGE)
             return index;
     return -1;
 }
 
-void window_move(page_window *window, const uint64_t *names, int32_t current) {
-    window_trim(window, 0);
-    window->first = first_seen(window, current);
-    for (window->end = window->first; window->end < current; window->end++)
-        window->pages[window->end] = pool_share(window->pool, page_named(names[window->end]));
+void swa_move(swa_table *swa, const uint64_t *names, int32_t current) {
+    swa_trim(swa, 0);
+    swa->first = first_seen(swa, current);
+    for (swa->end = swa->first; swa->end < current; swa->end++)
+        swa->pages[swa->end] = pool_share(swa->pool, page_named(names[swa->end]));
 }
 
-void window_keep(const page_window *window, const uint64_t *names, int32_t current) {
-    for (int32_t index = first_seen(window, current); index < current; index++)
-        pool_keep(window->pool, page_named(names[index]));
+void swa_keep(const swa_table *swa, const uint64_t *names, int32_t current) {
+    for (int32_t index = first_seen(swa, current); index < current; index++)
+        pool_keep(swa->pool, page_named(names[index]));
 }

@@ -1,4 +1,4 @@
-/* Grouped-query attention. */
+/* Grouped-query attention (GQA). */
 #include "models/blocks.h"
 
 #include <math.h>
@@ -86,8 +86,9 @@ int32_t build_attention(builder *build, view input, const attention_block *block
         attend.sinks =
             checkpoint_floats(build->source, NAME("self_attn.sinks"), SHAPE(sizes.heads));
     if (!block->reuses_cache) {
-        program_cache shape = {sizes.kv_heads, sizes.head_size, sizes.head_size, attend.window};
-        attend.cache = program_add_cache(build->code, shape);
+        program_kv_cache shape = {sizes.kv_heads, sizes.head_size, sizes.head_size,
+                                  attend.sliding_window};
+        attend.cache = program_add_kv_cache(build->code, shape);
         view stored = view_slice(heads.keys, 0, 2 * heads.keys.width);
         program_add(build->code, (op){OP_KV_WRITE, stored, .cache = attend.cache});
     }
@@ -98,6 +99,6 @@ int32_t build_attention(builder *build, view input, const attention_block *block
                     (op){OP_GATE, mixed, mixed, .gate = {GATE_SIGMOID}, .extra = heads.gates});
     matmul_part output = build_linear(build, NAME("self_attn.o_proj"), sizes.hidden,
                                       sizes.heads * sizes.head_size, block->output_bias);
-    build_add_product(build, build_end_mixing(build, mixed), output, block->post_norm);
+    build_add_matmul(build, build_end_mixing(build, mixed), output, block->post_norm);
     return attend.cache;
 }

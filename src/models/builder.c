@@ -91,15 +91,15 @@ void build_add_normalized(builder *build, const char *module, view input, view s
     build_add_norm(build, input, sum, norm);
 }
 
-view build_product(builder *build, view input, matmul_part part) {
+view build_matmul(builder *build, view input, matmul_part part) {
     view output = build_buffer(build, part.matrix ? part.matrix->rows : 0);
     program_add(build->code, (op){OP_MATMUL, input, output, .matmul = {{part}, 1, MATMUL_STORE}});
     return output;
 }
 
-void build_add_product(builder *build, view input, matmul_part part, const char *post_norm) {
+void build_add_matmul(builder *build, view input, matmul_part part, const char *post_norm) {
     if (post_norm)
-        build_add_normalized(build, post_norm, build_product(build, input, part), build->residual,
+        build_add_normalized(build, post_norm, build_matmul(build, input, part), build->residual,
                              0);
     else
         program_add(build->code,

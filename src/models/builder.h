@@ -23,9 +23,9 @@ typedef struct decoder_sizes {
     double epsilon; /* as a default, 0 means 1e-6 */
 
     /* These stay the family's defaults, for the functions that read them later. */
-    double theta;   /* 0 means 10000 */
-    double rotary;  /* the share of a head that turns; 0 if no config may make it less than all */
-    int32_t window; /* 0 means 4096 */
+    double theta;  /* 0 means 10000 */
+    double rotary; /* the share of a head that turns; 0 if no config may make it less than all */
+    int32_t sliding_window; /* 0 means 4096 */
     bool tied;
 
     /* No config changes these. */
@@ -71,9 +71,9 @@ json_object *build_read_entry(const builder *build, const char *key, int32_t lay
 /* Whether the current layer is in a list of layers' numbers. */
 bool build_layer_is_listed(const builder *build, const char *key);
 
-/* The current layer's window, or 0. `slides` decides when the config has no layer_types. */
-int32_t build_read_window(const builder *build, bool slides);
-int32_t build_read_window_size(const builder *build);
+/* The current layer's sliding window, or 0. `slides` decides when the config has no layer_types. */
+int32_t build_read_sliding_window(const builder *build, bool slides);
+int32_t build_read_sliding_window_size(const builder *build);
 
 /* ---- The rotary embedding -------------------------------------------------------------------- */
 
@@ -143,10 +143,10 @@ void build_add_norm(builder *build, view input, view output, op_norm norm);
 /* Normalizes `input`, adds it to `sum`, and scales that, unless `scale` is 0. */
 void build_add_normalized(builder *build, const char *module, view input, view sum, float scale);
 
-/* The product, in a new buffer. */
-view build_product(builder *build, view input, matmul_part part);
-/* Adds the product to the residual stream, through the norm `post_norm` unless that is NULL. */
-void build_add_product(builder *build, view input, matmul_part part, const char *post_norm);
+/* The matmul's result, in a new buffer. */
+view build_matmul(builder *build, view input, matmul_part part);
+/* Adds it to the residual stream, through the norm `post_norm` unless that is NULL. */
+void build_add_matmul(builder *build, view input, matmul_part part, const char *post_norm);
 
 /* The final norm, the logits and sampling. `soft_cap` is 0 for none. */
 void build_head(builder *build, float soft_cap);

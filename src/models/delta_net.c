@@ -74,5 +74,5 @@ void build_delta_net(builder *build, view input, program_state shape, bool group
     program_add(build->code, (op){OP_DELTA_NET, all, mixed, .delta_net = net});
     matmul_part output =
         build_linear(build, NAME("linear_attn.out_proj"), build->sizes.hidden, values, false);
-    build_add_product(build, build_end_mixing(build, mixed), output, NULL);
+    build_add_matmul(build, build_end_mixing(build, mixed), output, NULL);
 }

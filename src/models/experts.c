@@ -1,4 +1,4 @@
-/* Routed experts, from each of the layouts that they are stored in. */
+/* Mixture of experts (MoE): routed experts, from each of the layouts that they are stored in. */
 #include "models/blocks.h"
 
 static const char *const part_names[EXPERT_PARTS] = {"gate_proj", "up_proj", "down_proj"};
@@ -169,7 +169,7 @@ void build_experts(builder *build, view input, const experts_block *block) {
     if (is_gated)
         program_add(build->code, (op){OP_GATE, inner, inner, .gate = {GATE_SIGMOID},
                                       .extra = view_slice(scores, routed.width, 1)});
-    build_add_product(build, inner, shared.parts[EXPERT_DOWN], NULL);
+    build_add_matmul(build, inner, shared.parts[EXPERT_DOWN], NULL);
 }
 
 view build_experts_apart(builder *build, view input, view router_input,

@@ -37,8 +37,8 @@ typedef struct expert_sizes {
     bool normalizes;
 } expert_sizes;
 
-/* The current layer's window, if the layer is one that may slide. */
-int32_t qwen2_read_window(const builder *build, bool may_slide);
+/* The current layer's sliding window, if the layer is one that may slide. */
+int32_t qwen2_read_sliding_window(const builder *build, bool may_slide);
 /* Whether the current layer comes after the first `max_window_layers`. */
 bool qwen2_layer_is_late(const builder *build);
 experts_block qwen2_moe_read_experts(builder *build, expert_sizes defaults);

@@ -1,5 +1,5 @@
-/* Gemma 3: five layers with a window to each without, each kind with a rotation of its own, and a
- * norm both before and after each block. */
+/* Gemma 3: five layers with a sliding window to each without, each kind with a rotation of its own,
+ * and a norm both before and after each block. */
 #include "models/families.h"
 
 #include <math.h>
@@ -41,7 +41,7 @@ void gemma3_build(builder *build) {
         bool slides = build_read_kind(build, ATTENTION_KINDS("sliding_attention"), build->layer,
                                       (build->layer + 1) % pattern);
         attention.rope = slides ? local : global;
-        attention.attend.window = slides ? build_read_window_size(build) : 0;
+        attention.attend.sliding_window = slides ? build_read_sliding_window_size(build) : 0;
         build_attention(build, build_norm(build, "input_layernorm"), &attention);
         build_gated_mlp(build, build_norm(build, "pre_feedforward_layernorm"),
                         (mlp_block){.post_norm = "post_feedforward_layernorm"});

@@ -14,14 +14,14 @@ static const decoder_sizes defaults = {.vocab = 262144,
                                        .kv_heads = 4,
                                        .head_size = 256,
                                        .context = 131072,
-                                       .window = 512,
+                                       .sliding_window = 512,
                                        .tied = true,
                                        .activation = GATE_GELU,
                                        .layers_differ = true};
 
 /* ---- Attention ------------------------------------------------------------------------------- */
 
-/* What the layers with a window have in common, or those without. */
+/* What the layers with a sliding window have in common, or those without. */
 typedef struct attention_kind {
     attention_block block;
     int32_t head_size, kv_heads;
@@ -65,7 +65,8 @@ static attention_kind read_attention(builder *build, bool slides) {
     config settings = build->config, layers = config_section(settings, "per_layer_config");
     decoder_sizes *sizes = &build->sizes, usual = *sizes;
     attention_block block = {
-        .attend = {.window = slides ? build_read_window_size(build) : 0, .scale = 1},
+        .attend = {.sliding_window = slides ? build_read_sliding_window_size(build) : 0,
+                   .scale = 1},
         .head_norms = HEADS_WITH_GAINS,
         .value_norm = true,
         .post_norm = "post_attention_layernorm"};
@@ -147,7 +148,7 @@ static view route(builder *build, experts_block experts) {
 static void add_mlp(builder *build, int32_t width, const experts_block *experts, float scale) {
     mlp_weights mlp = build_read_mlp(build, (mlp_block){.width = width});
     view inner = build_mlp_inner(build, build_norm(build, "pre_feedforward_layernorm"), &mlp);
-    view result = build_product(build, inner, mlp.parts[EXPERT_DOWN]);
+    view result = build_matmul(build, inner, mlp.parts[EXPERT_DOWN]);
     if (experts->width) {
         build_add_norm(build, result, result,
                        build_read_norm(build, "post_feedforward_layernorm_1", build->sizes.hidden));
@@ -179,7 +180,7 @@ static view embed_for_layers(builder *build, int32_t size) {
     norm.epsilon *= (float)sizes.hidden; /* in place of dividing the projection by sqrt(hidden) */
     norm.adds = true;
     norm.scale = (float)M_SQRT1_2;
-    build_add_norm(build, build_product(build, build->residual, projection), inputs, norm);
+    build_add_norm(build, build_matmul(build, build->residual, projection), inputs, norm);
     return inputs;
 }
 
@@ -187,10 +188,10 @@ static void add_layer_input(builder *build, view inputs, int32_t size, float sca
     int32_t hidden = build->sizes.hidden;
     view own = build_current_rows(build, view_slice(inputs, build->layer * size, size));
     view gates =
-        build_product(build, build->residual,
-                      build_linear(build, NAME("per_layer_input_gate"), size, hidden, false));
+        build_matmul(build, build->residual,
+                     build_linear(build, NAME("per_layer_input_gate"), size, hidden, false));
     program_add(build->code, (op){OP_GATE, own, own, .gate = {GATE_GELU}, .extra = gates});
-    view result = build_product(
+    view result = build_matmul(
         build, own, build_linear(build, NAME("per_layer_projection"), hidden, size, false));
     build_add_normalized(build, "post_per_layer_input_norm", result, build->residual, scale);
 }
@@ -243,7 +244,7 @@ void gemma4_build(builder *build) {
 void gemma4_unified_build(builder *build) {
     decoder_sizes usual = defaults;
     usual.context = 262144;
-    usual.window = 1024;
+    usual.sliding_window = 1024;
     build_assume(build, "hidden_size_per_layer_input", "0"); /* so a quantized copy tells mlx-lm */
     build_with(build, usual);
 }

@@ -1,5 +1,5 @@
-/* gpt-oss: attention with sinks, in a window on every other layer, and experts with a clamped gate.
- * Everything has biases. */
+/* gpt-oss: attention with sinks, in a sliding window on every other layer, and experts with a
+ * clamped gate. Everything has biases. */
 #include "models/families.h"
 
 static const decoder_sizes defaults = {.vocab = 201088,
@@ -12,7 +12,7 @@ static const decoder_sizes defaults = {.vocab = 201088,
                                        .context = 131072,
                                        .epsilon = 1e-5,
                                        .theta = 150000,
-                                       .window = 128};
+                                       .sliding_window = 128};
 
 static experts_block read_experts(builder *build) {
     experts_block experts = {.width = build->sizes.intermediate,
@@ -43,7 +43,7 @@ void gpt_oss_build(builder *build) {
 
     build_embedding(build, 0);
     while (build_next_layer(build)) {
-        attention.attend.window = build_read_window(build, build->layer % 2 == 0);
+        attention.attend.sliding_window = build_read_sliding_window(build, build->layer % 2 == 0);
         build_attention(build, build_norm(build, "input_layernorm"), &attention);
         build_experts(build, build_norm(build, "post_attention_layernorm"), &experts);
     }

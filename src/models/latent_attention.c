@@ -1,6 +1,6 @@
-/* Multi-head latent attention, in its absorbed form. The matrix that would expand the latent vector
- * to each head's key is applied to the query instead, and the one for the values to the result. So
- * all heads attend to one key, [rotary | latent], whose end is also the value. */
+/* Multi-head latent attention (MLA), in its absorbed form. The matrix that would expand the latent
+ * vector to each head's key is applied to the query instead, and the one for the values to the
+ * result. So all heads attend to one key, [rotary | latent], whose end is also the value. */
 #include "models/blocks.h"
 
 #define LATENT_EPSILON 1e-6f /* whatever the config gives the other norms */
@@ -66,7 +66,7 @@ static view project(builder *build, view input, const latent_block *block, view 
     matmul_part up = build_linear(build, NAME("self_attn.%s", rank ? "q_b_proj" : "q_proj"),
                                   build->sizes.heads * (block->plain_size + block->rotary_size),
                                   rank ? rank : hidden, false);
-    return build_product(build, input, rotary_first(build, block, up, block->plain_size));
+    return build_matmul(build, input, rotary_first(build, block, up, block->plain_size));
 }
 
 void build_latent_attention(builder *build, view input, const latent_block *block) {
@@ -84,8 +84,8 @@ void build_latent_attention(builder *build, view input, const latent_block *bloc
     rope.head_size = size;
     program_add(code, (op){OP_ROPE, rotated, rotated, .rope = rope});
 
-    int32_t cache =
-        program_add_cache(code, (program_cache){1, size, block->rank, .values_in_keys = true});
+    int32_t cache = program_add_kv_cache(
+        code, (program_kv_cache){1, size, block->rank, .values_in_keys = true});
     view mixed = build_buffer(build, heads * block->rank);
     program_add(code, (op){OP_KV_WRITE, key, .cache = cache});
     program_add(code, (op){OP_ATTEND, queries, mixed, .attend = {cache, .scale = block->scale}});
@@ -93,8 +93,8 @@ void build_latent_attention(builder *build, view input, const latent_block *bloc
 
     view values = build_buffer(build, heads * block->value_size);
     program_add(code, (op){OP_HEADS, mixed, values, .heads = {expansions.values, heads}});
-    build_add_product(build, values,
-                      build_linear(build, NAME("self_attn.o_proj"), build->sizes.hidden,
-                                   heads * block->value_size, block->bias),
-                      NULL);
+    build_add_matmul(build, values,
+                     build_linear(build, NAME("self_attn.o_proj"), build->sizes.hidden,
+                                  heads * block->value_size, block->bias),
+                     NULL);
 }

@@ -53,7 +53,7 @@ static attention_block read_attention(const builder *build, op_rope rope) {
         build_read_kind(build, ATTENTION_KINDS("chunked_attention"), build->layer, rotates) &&
         !config_is_null(settings, "attention_chunk_size");
     if (attend->chunked)
-        attend->window = config_int(settings, "attention_chunk_size", 8192, 1, INT32_MAX);
+        attend->sliding_window = config_int(settings, "attention_chunk_size", 8192, 1, INT32_MAX);
     return attention;
 }
 

@@ -25,7 +25,7 @@ static void build_layers(builder *build, op_attend attend, bool slides) {
 
     build_embedding(build, 0);
     while (build_next_layer(build)) {
-        attention.attend.window = slides ? build_read_window(build, true) : 0;
+        attention.attend.sliding_window = slides ? build_read_sliding_window(build, true) : 0;
         build_attention(build, build_norm(build, "input_layernorm"), &attention);
         build_gated_mlp(build, build_norm(build, "post_attention_layernorm"), (mlp_block){0});
     }

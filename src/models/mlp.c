@@ -33,6 +33,6 @@ view build_mlp_inner(builder *build, view input, const mlp_weights *weights) {
 
 void build_gated_mlp(builder *build, view input, mlp_block block) {
     mlp_weights weights = build_read_mlp(build, block);
-    build_add_product(build, build_mlp_inner(build, input, &weights), weights.parts[EXPERT_DOWN],
-                      block.post_norm);
+    build_add_matmul(build, build_mlp_inner(build, input, &weights), weights.parts[EXPERT_DOWN],
+                     block.post_norm);
 }

@@ -19,9 +19,9 @@ static const decoder_sizes qwen2_vl = {.vocab = 152064,
                                        .epsilon = 1e-5,
                                        .theta = 1e6};
 
-int32_t qwen2_read_window(const builder *build, bool may_slide) {
+int32_t qwen2_read_sliding_window(const builder *build, bool may_slide) {
     if (config_bool(build->config, "use_sliding_window", false))
-        return build_read_window(build, may_slide);
+        return build_read_sliding_window(build, may_slide);
     /* Unknown layer types are still refused. */
     (void)build_read_kind(build, ATTENTION_KINDS("sliding_attention"), build->layer, false);
     return 0;
@@ -37,7 +37,8 @@ static void build_model(builder *build, decoder_sizes defaults) {
 
     build_embedding(build, 0);
     while (build_next_layer(build)) {
-        attention.attend.window = qwen2_read_window(build, qwen2_layer_is_late(build));
+        attention.attend.sliding_window =
+            qwen2_read_sliding_window(build, qwen2_layer_is_late(build));
         build_attention(build, build_norm(build, "input_layernorm"), &attention);
         build_gated_mlp(build, build_norm(build, "post_attention_layernorm"), (mlp_block){0});
     }

@@ -46,7 +46,7 @@ void qwen2_moe_build(builder *build) {
     build_embedding(build, 0);
     while (build_next_layer(build)) {
         bool may_slide = build->layer % 2 == 0 && !qwen2_layer_is_late(build);
-        attention.attend.window = qwen2_read_window(build, may_slide);
+        attention.attend.sliding_window = qwen2_read_sliding_window(build, may_slide);
         build_attention(build, build_norm(build, "input_layernorm"), &attention);
         qwen2_moe_build_mlp(build, &experts);
     }

@@ -28,7 +28,8 @@ static void build_model(builder *build, decoder_sizes defaults) {
 
     build_embedding(build, 0);
     while (build_next_layer(build)) {
-        attention.attend.window = qwen2_read_window(build, qwen2_layer_is_late(build));
+        attention.attend.sliding_window =
+            qwen2_read_sliding_window(build, qwen2_layer_is_late(build));
         build_attention(build, build_norm(build, "input_layernorm"), &attention);
         build_gated_mlp(build, build_norm(build, "post_attention_layernorm"), (mlp_block){0});
     }

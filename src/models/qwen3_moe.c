@@ -35,7 +35,7 @@ static void build_model(builder *build, decoder_sizes defaults, experts_block ex
 
     build_embedding(build, 0);
     while (build_next_layer(build)) {
-        attention.attend.window = qwen2_read_window(build, true);
+        attention.attend.sliding_window = qwen2_read_sliding_window(build, true);
         build_attention(build, build_norm(build, "input_layernorm"), &attention);
         qwen2_moe_build_mlp(build, &experts);
     }

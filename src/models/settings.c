@@ -66,7 +66,7 @@ void build_read_sizes(builder *build, decoder_sizes defaults) {
     sizes->epsilon =
         config_number(settings, "rms_norm_eps", defaults.epsilon ? defaults.epsilon : 1e-6, 0, 1);
     sizes->theta = defaults.theta ? defaults.theta : 10000;
-    sizes->window = defaults.window ? defaults.window : 4096;
+    sizes->sliding_window = defaults.sliding_window ? defaults.sliding_window : 4096;
     if (build->kept_layers > sizes->layers)
         fault_set(settings.fault, INGLE_ERROR_ARGUMENT,
                   "cannot keep %d layers of a model that has %d; lower --layers",
@@ -128,13 +128,13 @@ bool build_layer_is_listed(const builder *build, const char *key) {
     return found;
 }
 
-int32_t build_read_window_size(const builder *build) {
+int32_t build_read_sliding_window_size(const builder *build) {
     if (config_is_null(build->config, "sliding_window"))
         return 0;
-    return config_int(build->config, "sliding_window", build->sizes.window, 1, INT32_MAX);
+    return config_int(build->config, "sliding_window", build->sizes.sliding_window, 1, INT32_MAX);
 }
 
-int32_t build_read_window(const builder *build, bool slides) {
+int32_t build_read_sliding_window(const builder *build, bool slides) {
     slides = build_read_kind(build, ATTENTION_KINDS("sliding_attention"), build->layer, slides);
-    return slides ? build_read_window_size(build) : 0;
+    return slides ? build_read_sliding_window_size(build) : 0;
 }

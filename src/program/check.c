@@ -24,7 +24,7 @@ static bool divides(int64_t part, int64_t whole) {
     return part > 0 && whole % part == 0;
 }
 
-static const program_cache *find_cache(const program *code, int32_t index) {
+static const program_kv_cache *find_cache(const program *code, int32_t index) {
     return index >= 0 && (size_t)index < code->cache_count ? &code->caches[index] : NULL;
 }
 
@@ -70,23 +70,24 @@ static bool rope_fits(const program *code, const op *step) {
 }
 
 static bool kv_write_fits(const program *code, const op *step) {
-    const program_cache *cache = find_cache(code, step->cache);
+    const program_kv_cache *cache = find_cache(code, step->cache);
     return cache && has_rows(code, step->input, ROWS_TOKENS) && !step->output.width &&
-           step->input.width == program_cache_width(cache);
+           step->input.width == program_kv_cache_width(cache);
 }
 
-static bool window_fits(const op_attend *attend, const program_cache *cache) {
-    return attend->window >= attend->chunked &&
-           (!cache->window || (attend->window && attend->window <= cache->window));
+static bool sliding_window_fits(const op_attend *attend, const program_kv_cache *cache) {
+    return attend->sliding_window >= attend->chunked &&
+           (!cache->sliding_window ||
+            (attend->sliding_window && attend->sliding_window <= cache->sliding_window));
 }
 
 static bool attend_fits(const program *code, const op *step) {
-    const program_cache *cache = find_cache(code, step->attend.cache);
+    const program_kv_cache *cache = find_cache(code, step->attend.cache);
     return cache && has_rows(code, step->input, ROWS_TOKENS) &&
            has_rows(code, step->output, ROWS_TOKENS) && step->input.buffer != step->output.buffer &&
            divides((int64_t)cache->heads * cache->key_size, step->input.width) &&
            step->output.width == (int64_t)step->input.width / cache->key_size * cache->value_size &&
-           window_fits(&step->attend, cache) &&
+           sliding_window_fits(&step->attend, cache) &&
            (step->attend.growth == 0 || step->attend.period > 0) &&
            (!cache->values_in_keys || cache->value_size <= cache->key_size);
 }

@@ -44,7 +44,7 @@ static op_cost attention_cost(const program *code, const op *source, const step 
                               uint64_t cache_bytes_per_token) {
     double all_items = 0, positions = 0, pairs = 0;
     for (size_t i = 0; i < code->cache_count; i++)
-        all_items += (double)program_cache_width(&code->caches[i]);
+        all_items += (double)program_kv_cache_width(&code->caches[i]);
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         const step_sequence *sequence = &batch->sequences[i];
         int32_t end = sequence->position + sequence->row_count;
@@ -52,7 +52,7 @@ static op_cost attention_cost(const program *code, const op *source, const step 
         for (int32_t position = sequence->position; position < end; position++)
             pairs += position + 1 - attend_start(&source->attend, position);
     }
-    double share = (double)program_cache_width(&code->caches[source->attend.cache]) / all_items;
+    double share = (double)program_kv_cache_width(&code->caches[source->attend.cache]) / all_items;
     return (op_cost){op_name(OP_ATTEND), positions * share * (double)cache_bytes_per_token,
                      2 * pairs * (source->input.width + source->output.width)};
 }

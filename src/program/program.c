@@ -11,7 +11,7 @@ view program_add_buffer(program *code, row_kind rows, int32_t width) {
     return (view){(int32_t)code->buffer_count++, 0, width};
 }
 
-int32_t program_add_cache(program *code, program_cache cache) {
+int32_t program_add_kv_cache(program *code, program_kv_cache cache) {
     if (!MEM_GROW(code->caches, code->cache_capacity, code->cache_count + 1)) {
         code->failed = true;
         return 0;
@@ -62,11 +62,11 @@ int32_t op_weights(const op *source, const weight *matrices[MATMUL_MAX_PARTS]) {
         matrices[0] = source->kind == OP_EMBED ? source->embed.table : source->heads.matrix;
         return 1;
     }
-    bool is_product = source->kind == OP_MATMUL;
-    int32_t count = is_product                   ? source->matmul.part_count
+    bool is_matmul = source->kind == OP_MATMUL;
+    int32_t count = is_matmul                    ? source->matmul.part_count
                     : source->kind == OP_EXPERTS ? EXPERT_PARTS
                                                  : 0;
     for (int32_t i = 0; i < count; i++)
-        matrices[i] = (is_product ? source->matmul.parts : source->experts.parts)[i].matrix;
+        matrices[i] = (is_matmul ? source->matmul.parts : source->experts.parts)[i].matrix;
     return count;
 }

@@ -26,16 +26,16 @@ typedef struct view {
 } view;
 
 /* What one attention layer keeps for each token. */
-typedef struct program_cache {
+typedef struct program_kv_cache {
     int32_t heads;
     int32_t key_size;
     int32_t value_size;
-    int32_t window;      /* 0, or the most positions that any ATTEND looks at: see step_limits */
-    bool values_in_keys; /* a value is the end of its key, and is not stored again */
-} program_cache;
+    int32_t sliding_window; /* 0, or the most positions that any ATTEND looks at: see step_limits */
+    bool values_in_keys;    /* a value is the end of its key, and is not stored again */
+} program_kv_cache;
 
-/* The floats that one token gives a cache. */
-static inline int64_t program_cache_width(const program_cache *cache) {
+/* The floats that one token gives a KV cache. */
+static inline int64_t program_kv_cache_width(const program_kv_cache *cache) {
     return cache->heads *
            ((int64_t)cache->key_size + (cache->values_in_keys ? 0 : cache->value_size));
 }
@@ -66,7 +66,7 @@ typedef enum op_kind {
     OP_MATMUL,    /* output = input times each part's transpose, side by side */
     OP_ROPE,      /* rotates each head by the token's position, in place: output is input */
     OP_KV_WRITE,  /* stores input, which is every head's key and then any head's value */
-    OP_ATTEND,    /* output = causal attention of the queries in input over a cache */
+    OP_ATTEND,    /* output = causal attention of the queries in input over a KV cache */
     OP_GATHER,    /* output = the rows of input that the step's outputs name */
     OP_EXPORT,    /* copies input to each step_output.hidden */
     OP_SAMPLE,    /* turns the logits in input, which it may overwrite, into the step's results */
@@ -201,12 +201,12 @@ typedef struct op_rope {
     float scale; /* of the sines and cosines */
 } op_rope;
 
-/* Consecutive query heads share a head of the cache. */
+/* Consecutive query heads share a head of the KV cache. */
 typedef struct op_attend {
     int32_t cache;
-    int32_t window;     /* a token sees this many positions, its own among them; 0: all */
-    float scale;        /* of the scores */
-    bool chunked;       /* the window starts at the last multiple of its size */
+    int32_t sliding_window; /* a token sees this many positions, its own among them; 0: all */
+    float scale;            /* of the scores */
+    bool chunked;           /* the sliding window starts at the last multiple of its size */
     const float *sinks; /* NULL, or for each query head the score of a key whose value is zero */
     /* If not 0, scores are also scaled by 1 + growth * log(1 + (position + lead) / period), in
      * which the division is of integers. */
@@ -217,8 +217,10 @@ typedef struct op_attend {
 /* The first position that a token sees. */
 static inline int32_t attend_start(const op_attend *attend, int32_t position) {
     if (attend->chunked)
-        return position - position % attend->window;
-    return attend->window && position >= attend->window ? position + 1 - attend->window : 0;
+        return position - position % attend->sliding_window;
+    return attend->sliding_window && position >= attend->sliding_window
+               ? position + 1 - attend->sliding_window
+               : 0;
 }
 
 /* A view that an op lacks has width 0. */
@@ -249,7 +251,7 @@ typedef struct program {
     size_t op_count, op_capacity;
     program_buffer *buffers;
     size_t buffer_count, buffer_capacity;
-    program_cache *caches;
+    program_kv_cache *caches;
     size_t cache_count, cache_capacity;
     program_state *states;
     size_t state_count, state_capacity;
@@ -260,7 +262,7 @@ typedef struct program {
 
 /* A view of the whole of a new buffer. */
 view program_add_buffer(program *code, row_kind rows, int32_t width);
-int32_t program_add_cache(program *code, program_cache cache);
+int32_t program_add_kv_cache(program *code, program_kv_cache cache);
 int32_t program_add_state(program *code, program_state state);
 void program_add(program *code, op step);
 /* Checks that every op's shapes agree. */

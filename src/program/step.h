@@ -1,5 +1,5 @@
 /* Everything that changes from one run of a program to the next: a ragged batch of prompt chunks
- * and decode tokens over a paged cache, and what is wanted back. The engine owns all of it. */
+ * and decode tokens over a paged KV cache, and what is wanted back. The engine owns all of it. */
 #pragma once
 
 #include "program/program.h"
@@ -8,13 +8,14 @@
 typedef struct step_sequence {
     int32_t first_row;
     int32_t row_count;
-    int32_t position; /* of the first; the cache holds all earlier ones */
+    int32_t position; /* of the first; the KV cache holds all earlier ones */
     /* Position p lies in slot p % page_size of pages[p / page_size]. Slots past the sequence's end
      * may hold anything. No other sequence of the step has a page that this one writes. */
     const int32_t *pages;
-    /* Likewise for the caches that have a window, if step_limits.window_pages is not 0. An entry
-     * that lies wholly before all that a layer's rows see is some page, which may hold anything. */
-    const int32_t *window_pages;
+    /* Likewise for the caches that have a sliding window, if step_limits.swa_pages is not 0. An
+     * entry that lies wholly before all that a layer's rows see is some page, which may hold
+     * anything. */
+    const int32_t *swa_pages;
     /* If the program has states: the slot that holds them as they were before the first row. At
      * position 0 they are zeros, and this is not read. */
     int32_t state;
@@ -66,7 +67,7 @@ static inline int32_t step_row_count(const step *batch, row_kind rows) {
                                   : batch->logits_count;
 }
 
-/* The most that a step may hold, and the size of the cache. */
+/* The most that a step may hold, and the size of the KV cache. */
 typedef struct step_limits {
     int32_t tokens;
     int32_t sequences;
@@ -74,24 +75,24 @@ typedef struct step_limits {
     int32_t context;   /* positions in a sequence */
     int32_t page_size; /* a multiple of 16 */
     int32_t pages;
-    /* The caches that have a window take their pages from a second pool of this size, or if it is
-     * 0, from the first, like any other. */
-    int32_t window_pages;
+    /* The caches that have a sliding window take their pages from a second pool of this size, or if
+     * it is 0, from the first, like any other. */
+    int32_t swa_pages;
     int32_t state_slots;
-    int32_t window; /* with window_pages: no cache has a longer one. Back ends need not know */
+    int32_t sliding_window; /* with swa_pages: the longest of any layer. Back ends need not know */
 } step_limits;
 
-static inline bool step_in_window_pool(const step_limits *limits, const program_cache *cache) {
-    return cache->window && limits->window_pages;
+static inline bool step_in_swa_pool(const step_limits *limits, const program_kv_cache *cache) {
+    return cache->sliding_window && limits->swa_pages;
 }
 
-static inline int32_t step_page_count(const step_limits *limits, const program_cache *cache) {
-    return step_in_window_pool(limits, cache) ? limits->window_pages : limits->pages;
+static inline int32_t step_page_count(const step_limits *limits, const program_kv_cache *cache) {
+    return step_in_swa_pool(limits, cache) ? limits->swa_pages : limits->pages;
 }
 
-static inline const int32_t *step_pages(const step_limits *limits, const program_cache *cache,
+static inline const int32_t *step_pages(const step_limits *limits, const program_kv_cache *cache,
                                         const step_sequence *sequence) {
-    return step_in_window_pool(limits, cache) ? sequence->window_pages : sequence->pages;
+    return step_in_swa_pool(limits, cache) ? sequence->swa_pages : sequence->pages;
 }
 
 /* All that the engine sees of a model on a device. `run` fills in the results, and fails only if

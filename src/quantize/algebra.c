@@ -16,11 +16,12 @@ enum {
 };
 
 static size_t rooms_bytes(const algebra *self) {
-    return 2 * (size_t)MAX(team_size(self->workers), SLAB_BLOCKS) * ROOM_FLOATS * sizeof(float);
+    return 2 * (size_t)MAX(thread_pool_size(self->workers), SLAB_BLOCKS) * ROOM_FLOATS *
+           sizeof(float);
 }
 
 bool algebra_open(algebra *self, int32_t threads, ingle_error *error) {
-    *self = (algebra){team_new(threads, error), cpu_kernels_available(0)};
+    *self = (algebra){thread_pool_new(threads, error), cpu_kernels_available(0)};
     return self->workers &&
            ((self->rooms = mem_reserve(rooms_bytes(self), true)) || error_memory(error));
 }
@@ -28,7 +29,7 @@ bool algebra_open(algebra *self, int32_t threads, ingle_error *error) {
 void algebra_close(algebra *self) {
     if (self->rooms)
         mem_release(self->rooms, rooms_bytes(self));
-    team_free(self->workers);
+    thread_pool_free(self->workers);
     *self = (algebra){0};
 }
 
@@ -43,7 +44,7 @@ float algebra_dot(const float *left, const float *right, size_t count) {
     return total;
 }
 
-/* ---- Products -------------------------------------------------------------------------------- */
+/* ---- Matmuls --------------------------------------------------------------------------------- */
 
 static inline void copy_run(const float *restrict source, size_t step, size_t count, float factor,
                             float *restrict target) {
@@ -108,13 +109,13 @@ static void add_block(const cpu_kernels *kernels, gemm block, const float *tiles
             for (int32_t row = 0; row < target.tokens; row++)
                 __builtin_prefetch(target.output + (size_t)row * block.stride + target.rows - 1, 1);
             const uint8_t *panel = (const uint8_t *)(panels + j * depth);
-            kernels->multiply(&(cpu_product){.panel = panel,
-                                             .input = (const uint8_t *)(tiles + i * depth),
-                                             .format = {FLOAT_F32},
-                                             .columns = (int32_t)depth,
-                                             .tokens = (int32_t)tokens,
-                                             .ahead = panel + STREAM_AHEAD_BYTES,
-                                             .ahead_step = 64},
+            kernels->multiply(&(cpu_matmul){.panel = panel,
+                                            .input = (const uint8_t *)(tiles + i * depth),
+                                            .format = {FLOAT_F32},
+                                            .columns = (int32_t)depth,
+                                            .tokens = (int32_t)tokens,
+                                            .ahead = panel + STREAM_AHEAD_BYTES,
+                                            .ahead_step = 64},
                               results);
             kernels->deliver(results, &target);
         }
@@ -193,8 +194,9 @@ void algebra_add(const algebra *self, gemm job) {
             part.across = DIV_UP(MIN(job.columns - part.column, width), BLOCK_WIDTH);
             for (part.k = 0; part.k < job.depth && report_again(self->progress, NULL);
                  part.k += BLOCK_DEPTH) {
-                team_for(self->workers, (int32_t)(part.down + part.across), pack_task, &part);
-                team_for(self->workers, (int32_t)(part.down * part.across), add_task, &part);
+                thread_pool_for(self->workers, (int32_t)(part.down + part.across), pack_task,
+                                &part);
+                thread_pool_for(self->workers, (int32_t)(part.down * part.across), add_task, &part);
             }
         }
 }
@@ -234,7 +236,7 @@ void algebra_factor(const algebra *self, float *matrix, size_t rows, size_t size
             solve_row(&part, row, i);
             row[i] = sqrtf(fmaxf(row[i] - algebra_dot(row, row, i), floors[i]));
         }
-        team_for(self->workers, (int32_t)DIV_UP(part.rows - part.width, SOLVE_ROWS), solve_task,
-                 &part);
+        thread_pool_for(self->workers, (int32_t)DIV_UP(part.rows - part.width, SOLVE_ROWS),
+                        solve_task, &part);
     }
 }

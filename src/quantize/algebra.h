@@ -1,4 +1,4 @@
-/* Products and Cholesky factors of float matrices, on the CPU back end's kernels. Results do not
+/* Matmuls and Cholesky factors of float matrices, on the CPU back end's kernels. Results do not
  * depend on the number of threads. */
 #pragma once
 
@@ -7,7 +7,7 @@
 #include "quantize/progress.h"
 
 typedef struct algebra {
-    team *workers;
+    thread_pool *workers;
     const cpu_kernels *kernels;
     float *rooms;      /* in pairs, for the two sides of a block */
     reporter progress; /* a relay's: once it refuses, results are left unfinished */
@@ -41,7 +41,7 @@ typedef struct gemm {
 } gemm;
 
 void algebra_add(const algebra *self, gemm job);
-/* The same, from within a task of the team. */
+/* The same, from within a task of the thread pool. */
 void algebra_add_alone(const algebra *self, gemm job, int32_t thread);
 
 /* `matrix` is [rows][size]. Its first `size` rows are H, of which the lower triangle is read, and

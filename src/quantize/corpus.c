@@ -30,13 +30,13 @@ void corpus_free(corpus *self) {
     *self = (corpus){0};
 }
 
-bool corpus_sample(corpus *self, const corpus *from, size_t first, size_t tokens, size_t window,
+bool corpus_sample(corpus *self, const corpus *from, size_t first, size_t tokens, size_t chunk,
                    ingle_error *error) {
     size_t total = 0, seen = 0, start = self->token_count;
     for (size_t i = first; i < from->count; i++)
-        total += MIN(corpus_length(from, i), window);
+        total += MIN(corpus_length(from, i), chunk);
     for (size_t i = first; i < from->count; i++) {
-        size_t taken = self->token_count - start, length = MIN(corpus_length(from, i), window);
+        size_t taken = self->token_count - start, length = MIN(corpus_length(from, i), chunk);
         if (taken < tokens && taken * total <= seen * tokens &&
             !corpus_add(self, from->tokens + corpus_start(from, i), MIN(length, tokens - taken),
                         error))
@@ -51,7 +51,7 @@ bool corpus_sample(corpus *self, const corpus *from, size_t first, size_t tokens
 typedef struct reader {
     corpus *made;
     const ingle_model *model;
-    size_t window;
+    size_t chunk;
     int32_t *opening; /* what the tokenizer puts before a text */
     size_t opening_count;
 } reader;
@@ -67,14 +67,14 @@ static bool find_opening(reader *self, ingle_error *error) {
            self->opening[self->opening_count] != bare[0])
         self->opening_count++;
     free(bare);
-    return self->opening_count < self->window ||
-           error_set(error, INGLE_ERROR_ARGUMENT, "a window of %zu tokens has no room for text",
-                     self->window);
+    return self->opening_count < self->chunk ||
+           error_set(error, INGLE_ERROR_ARGUMENT, "a chunk of %zu tokens has no room for text",
+                     self->chunk);
 }
 
 static bool add_document(const reader *self, const int32_t *tokens, size_t count,
                          ingle_error *error) {
-    size_t opening = self->opening_count, room = self->window - opening;
+    size_t opening = self->opening_count, room = self->chunk - opening;
     bool is_opened = count >= opening && !memcmp(tokens, self->opening, opening * sizeof *tokens);
     for (size_t at = is_opened ? opening : 0; at < count; at += room)
         if (!add_tokens(self->made, self->opening, opening, error) ||
@@ -256,7 +256,7 @@ static bool add_file(const reader *self, ingle_corpus text, ingle_error *error) 
     return ok;
 }
 
-bool corpus_read(corpus *self, const ingle_model *model, ingle_corpus text, size_t window,
+bool corpus_read(corpus *self, const ingle_model *model, ingle_corpus text, size_t chunk,
                  ingle_error *error) {
     if (text.size > INGLE_MAX_CORPUS_BYTES)
         return error_set(error, INGLE_ERROR_LIMIT, "the text is larger than %s; give a part of it",
@@ -265,7 +265,7 @@ bool corpus_read(corpus *self, const ingle_model *model, ingle_corpus text, size
         text = (ingle_corpus){""};
     size_t mark = utf8_bom_size(text.text, text.size);
     text = (ingle_corpus){text.text + mark, text.size - mark};
-    reader work = {self, model, window};
+    reader work = {self, model, chunk};
     bool ok = find_opening(&work, error) && add_file(&work, text, error);
     free(work.opening);
     int32_t vocab_size = ingle_model_describe(model)->vocab_size;

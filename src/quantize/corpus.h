@@ -23,14 +23,14 @@ static inline size_t corpus_length(const corpus *self, size_t sequence) {
 
 bool corpus_add(corpus *self, const int32_t *tokens, size_t count, ingle_error *error);
 
-/* Cuts each document into sequences of at most `window` tokens, each of which starts with any BOS.
+/* Cuts each document into sequences of at most `chunk` tokens, each of which starts with any BOS.
  * Refuses a text that leaves nothing to predict. */
-bool corpus_read(corpus *self, const ingle_model *model, ingle_corpus text, size_t window,
+bool corpus_read(corpus *self, const ingle_model *model, ingle_corpus text, size_t chunk,
                  ingle_error *error);
 
 /* Takes up to `tokens` tokens, from sequences that are spread evenly over `from`. It starts at
- * sequence `first`, and cuts each to `window`. */
-bool corpus_sample(corpus *self, const corpus *from, size_t first, size_t tokens, size_t window,
+ * sequence `first`, and cuts each to `chunk`. */
+bool corpus_sample(corpus *self, const corpus *from, size_t first, size_t tokens, size_t chunk,
                    ingle_error *error);
 
 /* Has the model write `tokens` tokens, the same ones each time on a CPU. */

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { USUAL_CONTEXT = 2048, CHUNK_TOKENS = 64, PAGE_SIZE = 16 };
+enum { USUAL_CONTEXT = 2048, STEP_TOKENS = 64, PAGE_SIZE = 16 };
 
 typedef struct runner {
     subject model;
@@ -29,11 +29,11 @@ typedef struct evaluation {
     runner runners[2];
     int runner_count;
     corpus text;
-    team *workers;
+    thread_pool *workers;
     int32_t *pages;
     verdict *verdicts;
     size_t done;
-    const int32_t *targets; /* of the present chunk */
+    const int32_t *targets; /* of the present step */
 } evaluation;
 
 /* ---- Setting up ------------------------------------------------------------------------------ */
@@ -42,7 +42,7 @@ static bool start(runner *self, const ingle_model_options *options, int32_t cont
                   const runner *earlier, ingle_error *error) {
     self->info = self->model.network->info;
     self->vocab_size = (size_t)self->info.vocab_size;
-    if (!(self->logits = mem_array(CHUNK_TOKENS * self->vocab_size, sizeof *self->logits)))
+    if (!(self->logits = mem_array(STEP_TOKENS * self->vocab_size, sizeof *self->logits)))
         return error_memory(error);
     self->place = (placement){.options = options,
                               .code = &self->model.network->code,
@@ -50,7 +50,7 @@ static bool start(runner *self, const ingle_model_options *options, int32_t cont
                               .has_files = true,
                               .keeps_limits = true,
                               .beside = earlier ? &earlier->place : NULL,
-                              .limits = {CHUNK_TOKENS, 1, CHUNK_TOKENS, context, PAGE_SIZE,
+                              .limits = {STEP_TOKENS, 1, STEP_TOKENS, context, PAGE_SIZE,
                                          DIV_UP(context, PAGE_SIZE), .state_slots = 1}};
     return placement_choose(&self->place, error);
 }
@@ -106,7 +106,7 @@ static bool set_up(evaluation *self, const char *name, const ingle_model_options
     int32_t longest = (int32_t)MIN((size_t)*context, self->text.token_count);
     for (int i = 0; ok && i < count; i++)
         ok = start(&self->runners[i], &settings[i], longest, i ? self->runners : NULL, error);
-    if (!ok || !(self->workers = team_new(loading->threads, error)))
+    if (!ok || !(self->workers = thread_pool_new(loading->threads, error)))
         return false;
     self->verdicts = mem_array(self->text.token_count, sizeof *self->verdicts);
     self->pages = mem_array((size_t)DIV_UP(*context, PAGE_SIZE), sizeof *self->pages);
@@ -150,11 +150,11 @@ static void judge(void *context, int32_t row, __attribute__((unused)) int32_t th
     result->agrees = best[0] == best[1];
 }
 
-static bool run_chunk(evaluation *self, int32_t *tokens, int32_t position, int32_t count,
-                      ingle_error *error) {
+static bool run_step(evaluation *self, int32_t *tokens, int32_t position, int32_t count,
+                     ingle_error *error) {
     for (runner *at = self->runners; at < self->runners + self->runner_count; at++) {
-        step_output outputs[CHUNK_TOKENS];
-        int32_t saves[CHUNK_TOKENS];
+        step_output outputs[STEP_TOKENS];
+        int32_t saves[STEP_TOKENS];
         for (int32_t row = 0; row < count; row++) {
             outputs[row] =
                 (step_output){.row = row, .logits = at->logits + (size_t)row * at->vocab_size};
@@ -166,7 +166,7 @@ static bool run_chunk(evaluation *self, int32_t *tokens, int32_t position, int32
             return false;
     }
     self->targets = tokens + 1;
-    team_for(self->workers, count, judge, self);
+    thread_pool_for(self->workers, count, judge, self);
     self->done += (size_t)count;
     return true;
 }
@@ -179,11 +179,11 @@ static bool run_all(evaluation *self, const ingle_evaluate_options *options, ing
     for (size_t i = 0; i < text->count; i++)
         for (size_t at = 0, count;
              (count = MIN(corpus_length(text, i) - 1 - at, total - self->done)); at += count) {
-            count = MIN(count, CHUNK_TOKENS);
+            count = MIN(count, STEP_TOKENS);
             if (!report((reporter){options->on_progress, options->user}, "Evaluating", self->done,
                         total, error) ||
-                !run_chunk(self, text->tokens + corpus_start(text, i) + at, (int32_t)at,
-                           (int32_t)count, error))
+                !run_step(self, text->tokens + corpus_start(text, i) + at, (int32_t)at,
+                          (int32_t)count, error))
                 return false;
         }
     return true;
@@ -229,7 +229,7 @@ bool ingle_evaluate(const char *name, const ingle_model_options *loading,
         free(at->logits);
     }
     corpus_free(&self.text);
-    team_free(self.workers);
+    thread_pool_free(self.workers);
     free(self.pages);
     free(self.verdicts);
     return ok;

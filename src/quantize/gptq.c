@@ -222,13 +222,13 @@ static void round_task(void *context, int32_t task, int32_t thread) {
 bool gptq_round(const algebra *tools, const feedback *inputs, rounding_job rows,
                 ingle_error *error) {
     rounding job = {tools, inputs, rows};
-    int32_t wave = team_size(tools->workers) * THREAD_TASKS * TASK_ROWS;
+    int32_t wave = thread_pool_size(tools->workers) * THREAD_TASKS * TASK_ROWS;
     for (int32_t done = 0; done < rows.row_count && !job.failed; done += job.rows.row_count) {
         if (!report_again(tools->progress, error))
             return false;
         job.rows.first_row = rows.first_row + done;
         job.rows.row_count = MIN(rows.row_count - done, wave);
-        team_for(tools->workers, DIV_UP(job.rows.row_count, TASK_ROWS), round_task, &job);
+        thread_pool_for(tools->workers, DIV_UP(job.rows.row_count, TASK_ROWS), round_task, &job);
     }
     return !job.failed || error_memory(error);
 }

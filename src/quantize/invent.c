@@ -40,12 +40,12 @@ static ingle_request *begin(ingle_model *model, size_t number, corpus *sequence,
             ? ingle_apply_template(model, &(ingle_conversation){&question, 1}, NULL)
             : NULL;
     const char *opening = openings[number % COUNT_OF(openings)];
-    size_t count = chat ? chat->count : 0, window = (size_t)MIN(info->context, SEQUENCE_TOKENS);
-    int32_t *raw = count && count < window ? NULL
-                                           : ingle_tokenize(model, opening, strlen(opening),
-                                                            INGLE_ADD_SPECIAL, &count, error);
+    size_t count = chat ? chat->count : 0, context = (size_t)MIN(info->context, SEQUENCE_TOKENS);
+    int32_t *raw = count && count < context ? NULL
+                                            : ingle_tokenize(model, opening, strlen(opening),
+                                                             INGLE_ADD_SPECIAL, &count, error);
     const int32_t *tokens = raw || !chat ? raw : chat->tokens;
-    options.max_tokens = (int32_t)(window - MIN(count, window - 1));
+    options.max_tokens = (int32_t)(context - MIN(count, context - 1));
     ingle_request *request =
         tokens && corpus_add(sequence, tokens, count, error)
             ? ingle_submit(model, &(ingle_prompt){tokens, count}, &options, error)

@@ -17,7 +17,7 @@ enum {
     USUAL_TOKENS = 32768,
     SURVEY_TOKENS = 8192, /* for the passes that come before the real one */
     PROBE_TOKENS = 512,
-    PROBE_WINDOW = 128,
+    PROBE_CHUNK = 128,
 };
 
 typedef struct job {
@@ -72,14 +72,14 @@ static bool check_options(job *self, ingle_error *error) {
 
 /* This is the one part that needs the whole model in memory, so it holds it at 8 bits. */
 static bool invent_text(job *self, size_t tokens, ingle_error *error) {
-    ingle_model_options options = {
-        .device = self->loading.device,
-        .threads = self->loading.threads,
-        .quantize_bits = 8,
-        .max_model_len = MIN(self->model.network->info.trained_context, STREAM_WINDOW),
-        .tokenizer = self->loading.tokenizer,
-        .chat_template = self->loading.chat_template,
-        .small_cache = true};
+    ingle_model_options options = {.device = self->loading.device,
+                                   .threads = self->loading.threads,
+                                   .quantize_bits = 8,
+                                   .max_model_len =
+                                       MIN(self->model.network->info.trained_context, STREAM_CHUNK),
+                                   .tokenizer = self->loading.tokenizer,
+                                   .chat_template = self->loading.chat_template,
+                                   .small_cache = true};
     ingle_model *writer = ingle_model_load(self->model.folder, &options, error);
     bool ok = writer && corpus_invent(&self->text, writer, tokens, self->progress, error);
     ingle_model_free(writer);
@@ -104,11 +104,11 @@ static bool find_text(job *self, ingle_error *error) {
     if (!self->options.calibration.text)
         return check_memory(self, tokens, error) &&
                invent_text(self, self->tool.plain ? MIN(tokens, 4 * PROBE_TOKENS) : tokens, error);
-    size_t window = (size_t)MIN(self->model.network->info.trained_context, STREAM_WINDOW);
+    size_t chunk = (size_t)MIN(self->model.network->info.trained_context, STREAM_CHUNK);
     corpus whole = {0};
-    bool ok = (corpus_read(&whole, self->model.text, self->options.calibration, window, error) ||
+    bool ok = (corpus_read(&whole, self->model.text, self->options.calibration, chunk, error) ||
                error_prefix(error, "calibration")) &&
-              corpus_sample(&self->text, &whole, 0, tokens, window, error) &&
+              corpus_sample(&self->text, &whole, 0, tokens, chunk, error) &&
               check_memory(self, self->text.token_count, error);
     corpus_free(&whole);
     return ok;
@@ -125,7 +125,7 @@ static bool spend_budget(job *self, ingle_error *error) {
     corpus probe = {0};
     double *costs = mem_array(self->tool.source->entry_count, sizeof *costs);
     bool ok = (costs || error_memory(error)) &&
-              corpus_sample(&probe, &self->text, self->text.count > 1, PROBE_TOKENS, PROBE_WINDOW,
+              corpus_sample(&probe, &self->text, self->text.count > 1, PROBE_TOKENS, PROBE_CHUNK,
                             error) &&
               sensitivity_measure(&self->tool, &self->survey, &probe, costs, error) &&
               budget_spend(budget_of(self), costs, error);
@@ -137,7 +137,7 @@ static bool spend_budget(job *self, ingle_error *error) {
 static bool prepare(job *self, ingle_error *error) {
     bool has_target = self->options.target_bits != 0;
     return (!has_target || budget_begin(budget_of(self), error)) && find_text(self, error) &&
-           corpus_sample(&self->survey, &self->text, 0, SURVEY_TOKENS, STREAM_WINDOW, error) &&
+           corpus_sample(&self->survey, &self->text, 0, SURVEY_TOKENS, STREAM_CHUNK, error) &&
            rounder_prepare(&self->tool, &self->survey, error) &&
            (!has_target || spend_budget(self, error));
 }

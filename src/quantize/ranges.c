@@ -75,13 +75,13 @@ ingle_layer_range *ingle_measure_ranges(const char *name, const ingle_model_opti
     bool ok = subject_open(&model, name, &options, SUBJECT_TEXT, error);
     if (ok) {
         const ingle_model_info *info = &model.network->info;
-        size_t window = (size_t)MIN(info->trained_context, STREAM_WINDOW);
+        size_t chunk = (size_t)MIN(info->trained_context, STREAM_CHUNK);
         *count = (size_t)info->layers + 1;
         ok =
             corpus_read(&whole, model.text,
-                        text.text ? text : (ingle_corpus){sample, sizeof sample - 1}, window,
+                        text.text ? text : (ingle_corpus){sample, sizeof sample - 1}, chunk,
                         error) &&
-            corpus_sample(&part, &whole, 0, MAX_TOKENS, window, error) &&
+            corpus_sample(&part, &whole, 0, MAX_TOKENS, chunk, error) &&
             stream_open(&run, &model.network->code, &part, options.threads, (reporter){0}, error) &&
             ((ranges = mem_array(*count, sizeof *ranges)) || error_memory(error)) &&
             measure(&run, ranges, info->layers, error);

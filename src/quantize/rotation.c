@@ -22,7 +22,7 @@ typedef struct rotation {
     role *roles;   /* [entry] */
     role *buffers; /* [buffer]: WRITER if it is the stream, and READER if that has been normed */
     hadamard turn;
-    team *workers;
+    thread_pool *workers;
     shard_writer output;
 
     /* Some rows of one entry */
@@ -33,7 +33,7 @@ typedef struct rotation {
     size_t room_floats;
 } rotation;
 
-/* ---- Who reads and writes the stream. Each returns what is in the way, or NULL ----------------
+/* ---- Who reads and writes the stream. Each returns what is in the way, or NULL ------------------
  */
 
 static const char *cast_matrix(const rotation *self, const weight *matrix, role part) {
@@ -166,14 +166,15 @@ static bool write_entry(rotation *self, size_t index, reporter progress, ingle_e
     self->room_floats = ROUND_UP(
         MAX(self->turn.size * 2 * LANES, MAX(columns, weight_scratch_bytes(matrix))), LANES);
     self->values = mem_array(most * columns, sizeof(float));
-    self->rooms = mem_array((size_t)team_size(self->workers) * self->room_floats, sizeof(float));
+    self->rooms =
+        mem_array((size_t)thread_pool_size(self->workers) * self->room_floats, sizeof(float));
     bool ok = (self->values && self->rooms) || error_memory(error);
     for (self->first_row = 0; ok && self->first_row < rows; self->first_row += most) {
         self->row_count = MIN(most, rows - self->first_row);
-        team_for(self->workers, (int32_t)self->row_count, read_row, self);
+        thread_pool_for(self->workers, (int32_t)self->row_count, read_row, self);
         if (is_writer)
-            team_for(self->workers, (int32_t)DIV_UP(columns, LANES), turn_columns, self);
-        team_for(self->workers, (int32_t)self->row_count, write_row, self);
+            thread_pool_for(self->workers, (int32_t)DIV_UP(columns, LANES), turn_columns, self);
+        thread_pool_for(self->workers, (int32_t)self->row_count, write_row, self);
         weight_forget_rows(matrix, (int32_t)self->first_row, (int32_t)self->row_count);
         ok = shards_check(&self->output, error) &&
              report(progress, "Rotating", index, self->source->entry_count, error);
@@ -194,7 +195,7 @@ bool rotation_write(const char *source, const char *folder, int32_t threads, rep
     size_t size = (size_t)network->code.ops->output.width;
     bool ok =
         ((self.roles && self.buffers && hadamard_open(&self.turn, size)) || error_memory(error)) &&
-        cast_all(&self, error) && (self.workers = team_new(threads, error)) &&
+        cast_all(&self, error) && (self.workers = thread_pool_new(threads, error)) &&
         shards_open(&self.output, self.source, folder, error);
     for (size_t i = 0; ok && i < self.source->entry_count; i++)
         ok = !self.roles[i].kind || write_entry(&self, i, progress, error);
@@ -202,7 +203,7 @@ bool rotation_write(const char *source, const char *folder, int32_t threads, rep
          folder_write_json(folder, "config.json", self.source->json, error);
     ok = checkpoint_check_files(self.source, error) && ok;
     shards_close(&self.output);
-    team_free(self.workers);
+    thread_pool_free(self.workers);
     free(self.turn.waves);
     free(self.roles);
     free(self.buffers);

@@ -228,13 +228,13 @@ static void copy_task(void *context, int32_t task, __attribute__((unused)) int32
     free(room);
 }
 
-static bool copy_entry(shard_writer *self, const checkpoint_entry *entry, team *workers,
+static bool copy_entry(shard_writer *self, const checkpoint_entry *entry, thread_pool *workers,
                        reporter progress, uint64_t done_bytes, ingle_error *error) {
     copy_job job = {self, entry, shards_rounded(entry), 0,
                     DIV_UP(TASK_WEIGHTS, entry->values->columns)};
     for (int32_t rows; job.first_row < job.stored.rows; job.first_row += rows) {
         rows = MIN(job.stored.rows - job.first_row, TASKS_A_REPORT * job.task_rows);
-        team_for(workers, DIV_UP(rows, job.task_rows), copy_task, &job);
+        thread_pool_for(workers, DIV_UP(rows, job.task_rows), copy_task, &job);
         weight_forget_rows(&job.stored, job.first_row, rows);
         done_bytes += weight_bytes(&job.stored) / (uint64_t)job.stored.rows * (uint64_t)rows;
         if (!shards_check(self, error) ||
@@ -244,7 +244,8 @@ static bool copy_entry(shard_writer *self, const checkpoint_entry *entry, team *
     return true;
 }
 
-bool shards_finish(shard_writer *self, team *workers, reporter progress, ingle_error *error) {
+bool shards_finish(shard_writer *self, thread_pool *workers, reporter progress,
+                   ingle_error *error) {
     uint64_t done_bytes = 0;
     for (size_t i = 0; i < self->source->entry_count; i++) {
         const checkpoint_entry *entry = &self->source->entries[i];

@@ -31,4 +31,4 @@ void shards_put_row(shard_writer *self, const checkpoint_entry *entry, int32_t r
 bool shards_check(const shard_writer *self, ingle_error *error);
 
 /* Writes each entry that has had no row, by MLX's rule, and waits for the disk. */
-bool shards_finish(shard_writer *self, team *workers, reporter progress, ingle_error *error);
+bool shards_finish(shard_writer *self, thread_pool *workers, reporter progress, ingle_error *error);

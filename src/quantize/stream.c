@@ -127,7 +127,7 @@ typedef struct stage {
     size_t first_read; /* 1 if the output holds nothing yet, or is also the input */
     op ops[2];
     program_buffer buffer;
-    program_cache cache;
+    program_kv_cache cache;
     program_state state;
     program code;
 } stage;
@@ -177,8 +177,8 @@ static bool run_sequence(const stream *self, const stage *part, backend *device,
                          ingle_error *error) {
     size_t start = corpus_start(self->text, sequence);
     int32_t count = (int32_t)corpus_length(self->text, sequence);
-    int32_t pages[STREAM_WINDOW / PAGE_SIZE], saves[STREAM_WINDOW];
-    for (int32_t row = 0; row < STREAM_WINDOW; row++) {
+    int32_t pages[STREAM_CHUNK / PAGE_SIZE], saves[STREAM_CHUNK];
+    for (int32_t row = 0; row < STREAM_CHUNK; row++) {
         pages[row / PAGE_SIZE] = row / PAGE_SIZE;
         saves[row] = -1;
     }
@@ -203,8 +203,8 @@ static bool run_stage(const stream *self, const op *action, bool is_new, ingle_e
     build_stage(&part, self->code, action);
     part.first_read =
         is_new || (action->input.width && !memcmp(&action->input, &action->output, sizeof(view)));
-    step_limits limits = {
-        STREAM_WINDOW, 1, 1, STREAM_WINDOW, PAGE_SIZE, STREAM_WINDOW / PAGE_SIZE, .state_slots = 1};
+    step_limits limits = {STREAM_CHUNK,    1, 1, STREAM_CHUNK, PAGE_SIZE, STREAM_CHUNK / PAGE_SIZE,
+                          .state_slots = 1};
     backend *device = backend_open(backend_cpu.name, &(backend_options){self->threads}, error);
     bool ok = device && device->type->compile(device, &part.code, &limits, error);
     for (size_t i = 0; ok && i < self->text->count; i++)

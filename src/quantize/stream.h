@@ -5,7 +5,7 @@
 #include "program/program.h"
 #include "quantize/corpus.h"
 
-enum { STREAM_WINDOW = 512 }; /* the longest sequence */
+enum { STREAM_CHUNK = 512 }; /* the longest sequence */
 
 typedef struct stream_buffer {
     float *rows; /* [token][width], or NULL */
@@ -36,7 +36,7 @@ bool stream_run_body(stream *self, size_t first, ingle_error *error);
 /* The most that one token's live activations take. */
 size_t stream_token_bytes(const program *code);
 
-/* The index of the product that gives the logits. */
+/* The index of the matmul that gives the logits. */
 size_t stream_head(const program *code);
 
 static inline size_t stream_stride(const stream *self, view part) {

@@ -1,4 +1,4 @@
-/* An answer's events as a row of blocks, each opened, added to and closed. A dialect streams those
+/* An answer's events as a row of blocks, each opened, added to and closed. A protocol streams those
  * steps, and its whole reply is the closed blocks. For jobs with one choice. */
 #pragma once
 

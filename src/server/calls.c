@@ -49,8 +49,8 @@ typedef struct call {
     double waited_seconds;  /* for its model */
     double lagged_seconds;  /* on end, with its client not reading and its model wanted gone */
     const route *listing;   /* if it has no job, and only waits for the list of models */
-    shelf_ticket ticket;
-    bool has_entered; /* the shelf, which will activate `prepared` once */
+    model_ticket ticket;
+    bool has_entered; /* the model manager, which will activate `prepared` once */
     job work;
     struct event *prepared, *wake, *keep_alive;
     TAILQ_ENTRY(call) link;
@@ -99,14 +99,14 @@ static void send_error(httpd_connection *connection, const visit *about, const f
 
 /* Measures the models, and returns how many answers wait: whatever we hold that no engine runs. */
 static int32_t take_stats(calls *self, bool counts_preparing) {
-    shelf_measure(self->models);
-    SHELF_EACH(model, self->models) {
+    model_manager_measure(self->models);
+    EACH_MANAGED_MODEL(model, self->models) {
         model->counts.stats.waiting = -model->counts.stats.running;
     }
     int32_t waiting = 0;
     const call *each;
     TAILQ_FOREACH(each, &self->all, link) {
-        shelf_model *model = each->ticket.model;
+        managed_model *model = each->ticket.model;
         int32_t *count = model ? &model->counts.stats.waiting : &waiting;
         if (each->is_preparing && each->is_admitted)
             *count += each->work.choice_count;
@@ -115,7 +115,7 @@ static int32_t take_stats(calls *self, bool counts_preparing) {
         else
             *count += each->work.submitted - each->work.finished;
     }
-    SHELF_EACH(model, self->models) {
+    EACH_MANAGED_MODEL(model, self->models) {
         model->counts.stats.waiting = MAX(model->counts.stats.waiting, 0);
         waiting += model->counts.stats.waiting;
     }
@@ -143,7 +143,7 @@ static bool write_answer(calls *self, const httpd_connection *connection, const 
 static void destroy(call *self) {
     job_free(&self->work); /* after which the engine no longer activates `wake` */
     self->owner->grammar_bytes[self->grammar_bytes > SMALL_GRAMMAR] -= self->grammar_bytes;
-    shelf_leave(self->owner->models, &self->ticket);
+    model_manager_leave(self->owner->models, &self->ticket);
     if (self->prepared)
         event_free(self->prepared);
     if (self->wake)
@@ -158,7 +158,7 @@ static void destroy(call *self) {
 /* Records the call and lets go of its connection, which it returns. */
 static httpd_connection *leave(call *self, const failure *problem) {
     bool has_run = !self->is_preparing && self->work.submitted > 0;
-    if (self->ticket.model && !shelf_only(self->owner->models))
+    if (self->ticket.model && !model_manager_only(self->owner->models))
         self->about.model = self->ticket.model->name;
     record(self->owner, &self->about, problem, has_run ? &self->work.usage : NULL);
     if (has_run && !problem)
@@ -181,14 +181,14 @@ static void fail(call *self, const failure *problem) {
     job *work = &self->work;
     if (self->is_streaming && !work->has_begun) {
         buffer event = {0};
-        early_write_error(&event, work->dialect, problem, self->about.id);
+        early_write_error(&event, work->protocol, problem, self->about.id);
         httpd_send(connection, &event);
         httpd_end_stream(connection);
     } else if (self->is_streaming) {
         if (work->output.failed)
             buffer_free(&work->output);
-        if (work->dialect->fail)
-            work->dialect->fail(work, problem);
+        if (work->protocol->fail)
+            work->protocol->fail(work, problem);
         else
             openai_write_error(&work->output, problem, true);
         httpd_send(connection, &work->output);
@@ -240,10 +240,10 @@ static void on_silence(evutil_socket_t file, short what, void *argument) {
         return;
     job *work = &self->work;
     buffer early = {0}, *events = work->has_begun ? &work->output : &early;
-    if (work->has_begun && work->dialect->keep_alive)
-        work->dialect->keep_alive(work);
+    if (work->has_begun && work->protocol->keep_alive)
+        work->protocol->keep_alive(work);
     else
-        early_write_keep_alive(events, work->dialect);
+        early_write_keep_alive(events, work->protocol);
     send_events(self, events);
 }
 
@@ -299,11 +299,11 @@ static void read_model_name(void *argument) {
     json_object *fields, *name = NULL;
     if (fields_parse(buffer_string(&self->body), self->body.size, &fields, problem) &&
         field_typed(fields, "model", json_type_string, &name, problem) && name)
-        offer_copy_name(self->ticket.name, json_object_get_string(name),
-                        (size_t)json_object_get_string_len(name));
+        catalog_copy_name(self->ticket.name, json_object_get_string(name),
+                          (size_t)json_object_get_string_len(name));
     json_object *stream = json_get(fields, "stream");
     self->wants_stream = json_object_is_type(stream, json_type_boolean) &&
-                         json_object_get_boolean(stream) && early_may_stream(self->work.dialect);
+                         json_object_get_boolean(stream) && early_may_stream(self->work.protocol);
     json_object_put(fields);
     event_active(self->prepared, EV_TIMEOUT, 0);
 }
@@ -324,12 +324,12 @@ static void begin_job(call *self) {
     hand_to_reader(self, prepare);
 }
 
-static void enter_shelf(call *self) {
+static void enter_manager(call *self) {
     self->has_entered = true;
     self->ticket.only_looks = self->listing != NULL;
     self->ticket.ready = self->prepared;
     self->ticket.problem = &self->work.problem;
-    shelf_enter(self->owner->models, &self->ticket);
+    model_manager_enter(self->owner->models, &self->ticket);
 }
 
 /* Takes the next step of a call that has no model yet. */
@@ -345,7 +345,7 @@ static void seek_model(call *self) {
     else if (self->has_entered)
         begin_job(self);
     else
-        enter_shelf(self);
+        enter_manager(self);
 }
 
 static bool charge_grammar(call *self) {
@@ -410,14 +410,14 @@ static void on_token(void *argument, bool is_first, double seconds) {
 
 static bool start(calls *owner, httpd_connection *connection, const visit *about,
                   const route *found, uint64_t scope, failure *problem) {
-    if (found->dialect && !has_room(owner, true, problem))
+    if (found->protocol && !has_room(owner, true, problem))
         return false;
     call *self = mem_array(1, sizeof *self);
     if (!self)
         return failure_memory(problem);
-    *self = (call){owner, connection, *about, .listing = found->dialect ? NULL : found};
+    *self = (call){owner, connection, *about, .listing = found->protocol ? NULL : found};
     self->work =
-        (job){found->dialect, NULL, about->id, scope, wake, on_token, self, owner->defaults};
+        (job){found->protocol, NULL, about->id, scope, wake, on_token, self, owner->defaults};
     TAILQ_INSERT_TAIL(&owner->all, self, link);
     self->prepared = evtimer_new(owner->events, on_prepared, self);
     self->wake = evtimer_new(owner->events, on_wake, self);
@@ -428,11 +428,11 @@ static bool start(calls *owner, httpd_connection *connection, const visit *about
         return failure_memory(problem);
     }
     httpd_watch(connection, (httpd_watcher){wake, on_close, self});
-    self->ticket.model = shelf_only(owner->models);
+    self->ticket.model = model_manager_only(owner->models);
     if (self->ticket.model)
         begin_job(self);
     else if (self->listing)
-        enter_shelf(self);
+        enter_manager(self);
     else
         hand_to_reader(self, read_model_name);
     return true;
@@ -521,7 +521,7 @@ static bool dispatch(calls *self, httpd_connection *connection, visit *about, fa
         httpd_add_header(connection, "Allow", route_methods(found).text);
         return failure_set(problem, 405, "method_not_allowed", "%s takes %s", found->path,
                            route_methods(found).text);
-    } else if (found->dialect || (found->lists_models && !shelf_only(self->models))) {
+    } else if (found->protocol || (found->lists_models && !model_manager_only(self->models))) {
         return start(self, connection, about, found, pass.cache_scope, problem);
     } else if (found->answer ? !answer_now(self, connection, found, pass.cache_scope, problem)
                              : !page_reply(connection, problem)) {
@@ -557,8 +557,8 @@ static void keep_deadlines(call *self) {
     double seconds = owner->keep_alive_seconds;
     if (self->ticket.is_queued)
         self->waited_seconds +=
-            shelf_is_moving(owner->models) ? seconds / LOADING_PATIENCE : seconds;
-    bool lags = shelf_is_in_the_way(owner->models, &self->ticket) &&
+            model_manager_is_moving(owner->models) ? seconds / LOADING_PATIENCE : seconds;
+    bool lags = model_manager_is_in_the_way(owner->models, &self->ticket) &&
                 httpd_unsent_bytes(self->connection) > 0;
     self->lagged_seconds = lags ? self->lagged_seconds + seconds : 0;
     failure problem = {0};
@@ -566,8 +566,9 @@ static void keep_deadlines(call *self) {
         (void)failure_set(&problem, 503, "model_busy",
                           "the model is not ready after %.0f s, as %s; try again, or raise %s",
                           system_seconds() - self->about.arrived_at,
-                          shelf_is_moving(owner->models) ? "a load is taking long"
-                                                         : "others are answering in its memory",
+                          model_manager_is_moving(owner->models)
+                              ? "a load is taking long"
+                              : "others are answering in its memory",
                           "--memory-budget or --idle-timeout");
     else if (self->lagged_seconds >= owner->wait_seconds / 2)
         (void)failure_set(&problem, 503, "slow_reader",
@@ -592,7 +593,7 @@ bool calls_open(calls *self, ingle_error *error) {
     TAILQ_INIT(&self->all);
     self->id_state = system_random();
     struct timeval pause = httpd_timeval(self->keep_alive_seconds);
-    if (!shelf_only(self->models) &&
+    if (!model_manager_only(self->models) &&
         (!(self->patrol = event_new(self->events, -1, EV_PERSIST, on_patrol, self)) ||
          event_add(self->patrol, &pause) != 0))
         return error_memory(error);

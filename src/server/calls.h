@@ -10,7 +10,7 @@
 
 typedef struct calls {
     const gate *entrance;
-    shelf *models;
+    model_manager *models;
     response_store *store;
     struct event_base *events;
     int32_t max_queue;

@@ -27,7 +27,7 @@ enum {
     LOADING_BYTES = 32000000, /* for each model: stacks, queues, and files that are being read */
     TOKENIZER_FACTOR = 4,     /* times the size of tokenizer.json, with a schema's index of it */
     MAX_CONFIG_BYTES = 16000000,
-    USUAL_WINDOW = 32768,
+    USUAL_CONTEXT = 32768,
     USUAL_PAGE = 16,
     CACHE_DIVISOR = 4, /* a cache may take this part of what its model leaves */
 };
@@ -84,7 +84,7 @@ bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_byte
 
 /* Has the library keep weights, scratch space and cache within `bytes`. A card's memory is what is
  * free, so it has to be asked for each time. */
-static bool confine(const offer *self, uint64_t bytes, ingle_model_options *options,
+static bool confine(const catalog_entry *self, uint64_t bytes, ingle_model_options *options,
                     ingle_error *error) {
     ingle_model_info info;
     if (!ingle_inspect(self->folder, options, &info, error))
@@ -93,7 +93,7 @@ static bool confine(const offer *self, uint64_t bytes, ingle_model_options *opti
     return true;
 }
 
-static bool choose_options(const offer *self, const catalog_rules *rules,
+static bool choose_options(const catalog_entry *self, const catalog_rules *rules,
                            ingle_model_options *options, ingle_error *error) {
     *options = rules->options;
     options->max_model_len = self->max_model_len;
@@ -103,24 +103,24 @@ static bool choose_options(const offer *self, const catalog_rules *rules,
     return confine(self, self->engine_limit, options, error);
 }
 
-/* It depends on nothing else that is loaded, so a model's window is always the same. */
-static uint64_t choose_cache(const offer *self, const catalog_rules *rules,
+/* It depends on nothing else that is loaded, so a model's context window is always the same. */
+static uint64_t choose_cache(const catalog_entry *self, const catalog_rules *rules,
                              const ingle_model_info *info, uint64_t spare) {
     if (rules->options.kv_cache_bytes)
         return MIN(rules->options.kv_cache_bytes, spare);
-    int64_t window = self->max_model_len ? self->max_model_len : info->trained_context;
-    int64_t wanted = self->max_model_len ? window : MIN(window, USUAL_WINDOW);
+    int64_t context = self->max_model_len ? self->max_model_len : info->trained_context;
+    int64_t wanted = self->max_model_len ? context : MIN(context, USUAL_CONTEXT);
     int64_t page = rules->options.page_size ? rules->options.page_size : USUAL_PAGE;
     int64_t whole_pages = ROUND_UP(wanted, page);
     double per_token = (double)info->cache_bytes_per_token;
     double snapshots = 2 * (double)info->state_bytes; /* where a conversation can resume */
     double least = (double)whole_pages * per_token + snapshots;
-    double useful = MAX(info->sequences, 2) * ((double)window * per_token + snapshots);
+    double useful = MAX(info->sequences, 2) * ((double)context * per_token + snapshots);
     return (uint64_t)MIN(MAX(least, MIN((double)spare / CACHE_DIVISOR, useful)), (double)spare);
 }
 
 static struct stat examine(const char *folder, const char *name) {
-    char path[OFFER_PATH_BYTES + OFFER_NAME_BYTES];
+    char path[CATALOG_PATH_BYTES + CATALOG_NAME_BYTES];
     snprintf(path, sizeof path, "%s/%s", folder, name);
     struct stat status;
     return stat(path, &status) == 0 ? status : (struct stat){0};
@@ -148,7 +148,7 @@ static bool refuse_size(const catalog_rules *rules, const ingle_model_info *info
 }
 
 /* With the very options that will load it. */
-static bool rehearse(const offer *self, const catalog_rules *rules, ingle_model_info *info,
+static bool rehearse(const catalog_entry *self, const catalog_rules *rules, ingle_model_info *info,
                      ingle_error *error) {
     ingle_model_options options;
     return choose_options(self, rules, &options, error) &&
@@ -156,7 +156,7 @@ static bool rehearse(const offer *self, const catalog_rules *rules, ingle_model_
 }
 
 /* `info` describes it with all of `room` to itself. */
-static bool plan_within(offer *self, const catalog_rules *rules, uint64_t room,
+static bool plan_within(catalog_entry *self, const catalog_rules *rules, uint64_t room,
                         ingle_model_info *info, ingle_error *error) {
     self->max_model_len = MIN(self->max_model_len, info->context);
     self->engine_limit = room;
@@ -168,15 +168,15 @@ static bool plan_within(offer *self, const catalog_rules *rules, uint64_t room,
     return true;
 }
 
-static bool plan_alone(offer *self, const catalog_rules *rules, ingle_model_info *info,
+static bool plan_alone(catalog_entry *self, const catalog_rules *rules, ingle_model_info *info,
                        ingle_error *error) {
     if (self->max_model_len && rehearse(self, rules, info, NULL) && info->context > 0)
         return true;
-    self->max_model_len = 0; /* the window that it then gets is shorter */
+    self->max_model_len = 0; /* the context window that it then gets is shorter */
     return rehearse(self, rules, info, error);
 }
 
-static bool plan(offer *self, const catalog_rules *rules, ingle_error *error) {
+static bool plan(catalog_entry *self, const catalog_rules *rules, ingle_error *error) {
     uint64_t tokenizer_bytes = (uint64_t)examine(self->folder, "tokenizer.json").st_size;
     if (tokenizer_bytes == 0)
         return error_set(error, INGLE_ERROR_NOT_FOUND, "it has no tokenizer.json");
@@ -193,7 +193,7 @@ static bool plan(offer *self, const catalog_rules *rules, ingle_error *error) {
     self->max_model_len = MIN(rules->options.max_model_len, info.trained_context);
     self->bytes = rules->room_bytes;
     if (self->is_unsized) {
-        self->window = self->max_model_len ? self->max_model_len : info.trained_context;
+        self->context = self->max_model_len ? self->max_model_len : info.trained_context;
         return true;
     }
     bool fits = info.context > 0 && info.weight_bytes + info.scratch_bytes < room;
@@ -204,8 +204,8 @@ static bool plan(offer *self, const catalog_rules *rules, ingle_error *error) {
     if (fits && !gains_alone ? !plan_within(self, rules, room, &info, error)
                              : !plan_alone(self, rules, &info, error))
         return false;
-    self->window = info.context;
-    return self->window > 0 || refuse_size(rules, &info, SERVER_BYTES + extra, error);
+    self->context = info.context;
+    return self->context > 0 || refuse_size(rules, &info, SERVER_BYTES + extra, error);
 }
 
 static void return_freed_memory(void) {
@@ -214,7 +214,8 @@ static void return_freed_memory(void) {
 #endif
 }
 
-ingle_model *offer_load(const offer *self, const catalog_rules *rules, ingle_error *error) {
+ingle_model *catalog_entry_load(const catalog_entry *self, const catalog_rules *rules,
+                                ingle_error *error) {
     ingle_model_options options;
     ingle_model *model = choose_options(self, rules, &options, error)
                              ? ingle_model_load(self->folder, &options, error)
@@ -223,7 +224,7 @@ ingle_model *offer_load(const offer *self, const catalog_rules *rules, ingle_err
     return model;
 }
 
-void offer_unload(ingle_model *model) {
+void catalog_entry_unload(ingle_model *model) {
     ingle_model_free(model);
     return_freed_memory();
 }
@@ -283,16 +284,16 @@ static uint64_t find_outline(const char *folder) {
     return outline;
 }
 
-static uint64_t stamp_branch(const offer *self) {
+static uint64_t stamp_branch(const catalog_entry *self) {
     return self->is_link ? 0 : stamp(self->folder, "../../refs/main");
 }
 
-bool offer_is_intact(const offer *self) {
+bool catalog_entry_is_intact(const catalog_entry *self) {
     return find_version(self->folder) == self->version;
 }
 
-bool offer_is_current(const offer *self) {
-    return offer_is_intact(self) && stamp_branch(self) == self->branch_stamp;
+bool catalog_entry_is_current(const catalog_entry *self) {
+    return catalog_entry_is_intact(self) && stamp_branch(self) == self->branch_stamp;
 }
 
 typedef struct scan {
@@ -313,23 +314,23 @@ static bool hides_memory(const scan *self) {
 }
 
 /* So that a new version of a model need not wait for the card to be empty. */
-static void inherit_plan(offer *fresh, const offer *old) {
+static void inherit_plan(catalog_entry *fresh, const catalog_entry *old) {
     if (!old || old->fault.status || old->is_unsized || old->outline != fresh->outline)
         return;
     fresh->is_unsized = false;
-    fresh->window = old->window;
+    fresh->context = old->context;
     fresh->max_model_len = old->max_model_len;
     fresh->bytes = old->bytes;
     fresh->engine_limit = old->engine_limit;
     fresh->cache_bytes = old->cache_bytes;
 }
 
-static bool still_holds(const offer *old, const scan *self) {
+static bool still_holds(const catalog_entry *old, const scan *self) {
     return old->is_unsized ? self->holds_models : !old->is_doubted || hides_memory(self);
 }
 
-static void plan_if_new(offer *fresh, const scan *self) {
-    const offer *old = catalog_find(self->known, fresh->name);
+static void plan_if_new(catalog_entry *fresh, const scan *self) {
+    const catalog_entry *old = catalog_find(self->known, fresh->name);
     uint64_t branch_stamp = stamp_branch(fresh);
     fresh->version = find_version(fresh->folder);
     fresh->created = examine(fresh->folder, "config.json").st_mtime;
@@ -349,15 +350,15 @@ static void plan_if_new(offer *fresh, const scan *self) {
     fresh->is_doubted = false;
 }
 
-static void add_offer(void *argument, const ingle_cached_model *model) {
+static void add_entry(void *argument, const ingle_cached_model *model) {
     scan *self = argument;
     catalog *found = self->found;
-    if (!MEM_GROW(found->offers, found->capacity, found->count + 1)) {
+    if (!MEM_GROW(found->entries, found->capacity, found->count + 1)) {
         self->lacks_memory = true;
         return;
     }
-    offer *fresh = &found->offers[found->count++];
-    *fresh = (offer){.is_link = model->link != NULL};
+    catalog_entry *fresh = &found->entries[found->count++];
+    *fresh = (catalog_entry){.is_link = model->link != NULL};
     snprintf(fresh->name, sizeof fresh->name, "%s", model->id);
     snprintf(fresh->folder, sizeof fresh->folder, "%s", model->link ? model->link : model->folder);
     if (!model->complete)
@@ -374,33 +375,33 @@ static void add_offer(void *argument, const ingle_cached_model *model) {
 bool catalog_scan(const catalog_rules *rules, const catalog *known, bool holds_models,
                   catalog *found, ingle_error *error) {
     scan self = {rules, known, holds_models, found};
-    if (ingle_list(add_offer, &self, error) && (!self.lacks_memory || error_memory(error)))
+    if (ingle_list(add_entry, &self, error) && (!self.lacks_memory || error_memory(error)))
         return true;
     catalog_free(found);
     return false;
 }
 
-const offer *catalog_find(const catalog *self, const char *name) {
+const catalog_entry *catalog_find(const catalog *self, const char *name) {
     for (size_t i = 0; i < self->count; i++)
-        if (strcmp(self->offers[i].name, name) == 0)
-            return &self->offers[i];
+        if (strcmp(self->entries[i].name, name) == 0)
+            return &self->entries[i];
     return NULL;
 }
 
 void catalog_doubt(catalog *self, const char *name) {
-    const offer *refused = catalog_find(self, name);
+    const catalog_entry *refused = catalog_find(self, name);
     if (refused && refused->fault.status)
-        self->offers[refused - self->offers].is_doubted = true;
+        self->entries[refused - self->entries].is_doubted = true;
 }
 
-void offer_copy_name(char name[OFFER_NAME_BYTES], const char *text, size_t size) {
-    size = MIN(size, OFFER_NAME_BYTES - 1);
+void catalog_copy_name(char name[CATALOG_NAME_BYTES], const char *text, size_t size) {
+    size = MIN(size, CATALOG_NAME_BYTES - 1);
     for (size_t i = 0; i < size; i++)
         name[i] = (char)(text[i] ? text[i] : '?');
     name[size] = '\0';
 }
 
 void catalog_free(catalog *self) {
-    free(self->offers);
+    free(self->entries);
     *self = (catalog){0};
 }

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-enum { OFFER_NAME_BYTES = 256, OFFER_PATH_BYTES = 4096 };
+enum { CATALOG_NAME_BYTES = 256, CATALOG_PATH_BYTES = 4096 };
 
 typedef struct catalog_rules {
     ingle_model_options options;
@@ -15,9 +15,9 @@ typedef struct catalog_rules {
     bool is_limited;       /* by what the process may reserve, which mapped files count towards */
 } catalog_rules;
 
-typedef struct offer {
-    char name[OFFER_NAME_BYTES];
-    char folder[OFFER_PATH_BYTES];
+typedef struct catalog_entry {
+    char name[CATALOG_NAME_BYTES];
+    char folder[CATALOG_PATH_BYTES];
     bool is_link;
     uint64_t version;      /* changes with the folder, or with the files that define the model */
     uint64_t outline;      /* changes with what decides its sizes */
@@ -26,17 +26,17 @@ typedef struct offer {
     bool is_doubted;       /* the next scan is to try again what `fault` refused */
     ingle_error fault;     /* why it cannot be served; if there is one, the rest is not set */
     /* A card tells only of the memory that is free, so this must be sized when the card is empty.
-     * Until then it asks for all the room, and its window is an upper limit. */
+     * Until then it asks for all the room, and its context window is an upper limit. */
     bool is_unsized;
-    int32_t window;
+    int32_t context;
     int32_t max_model_len;
     uint64_t bytes;        /* of the room, with its cache full */
     uint64_t engine_limit; /* on weights, scratch space and cache; 0 if it runs alone */
     uint64_t cache_bytes;
-} offer;
+} catalog_entry;
 
 typedef struct catalog {
-    offer *offers;
+    catalog_entry *entries;
     size_t count, capacity;
 } catalog;
 
@@ -50,15 +50,16 @@ bool catalog_scan(const catalog_rules *rules, const catalog *known, bool holds_m
 /* Has the next scan try a model that was refused, as the cause may not lie in its files. */
 void catalog_doubt(catalog *self, const char *name);
 /* NULL if there is none of that name. */
-const offer *catalog_find(const catalog *self, const char *name);
+const catalog_entry *catalog_find(const catalog *self, const char *name);
 void catalog_free(catalog *self);
 
 /* Copies a client's text, such that one that is too long or holds a NUL is no model's name. */
-void offer_copy_name(char name[OFFER_NAME_BYTES], const char *text, size_t size);
+void catalog_copy_name(char name[CATALOG_NAME_BYTES], const char *text, size_t size);
 /* False if its files have been removed, replaced or changed. It opens none of them. */
-bool offer_is_intact(const offer *self);
+bool catalog_entry_is_intact(const catalog_entry *self);
 /* Also false if a newer revision may have been pulled. */
-bool offer_is_current(const offer *self);
-ingle_model *offer_load(const offer *self, const catalog_rules *rules, ingle_error *error);
+bool catalog_entry_is_current(const catalog_entry *self);
+ingle_model *catalog_entry_load(const catalog_entry *self, const catalog_rules *rules,
+                                ingle_error *error);
 /* Frees a model, and gives its memory back to the system. */
-void offer_unload(ingle_model *model);
+void catalog_entry_unload(ingle_model *model);

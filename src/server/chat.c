@@ -173,4 +173,4 @@ static void finish(job *self) {
     openai_finish(self, &shape);
 }
 
-const dialect chat_dialect = {read_chat, take, finish};
+const protocol chat_protocol = {read_chat, take, finish};

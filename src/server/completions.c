@@ -151,4 +151,4 @@ static void finish(job *self) {
     openai_finish(self, &shape);
 }
 
-const dialect completions_dialect = {read_completion, take, finish};
+const protocol completions_protocol = {read_completion, take, finish};

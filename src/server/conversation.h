@@ -1,4 +1,4 @@
-/* What each dialect of chat is translated into, and the fields that several of them share. */
+/* What each protocol of chat is translated into, and the fields that several of them share. */
 #pragma once
 
 #include "server/job.h"
@@ -21,9 +21,9 @@ void conversation_free(conversation *self);
 
 /* `messages`, `tools` and all else that a chat request gives the template. */
 bool conversation_read_chat(conversation *self, job *work, json_object *body);
-/* Refuses the fields, of any dialect, that stand for a prompt or a history that we do not hold. */
+/* Refuses the fields, of any protocol, that stand for a prompt or a history that we do not hold. */
 bool conversation_refuse_state(json_object *body, failure *problem);
-/* `chat_template_kwargs`, and each dialect's ways to say how much to think. */
+/* `chat_template_kwargs`, and each protocol's ways to say how much to think. */
 bool conversation_read_thinking(conversation *self, job *work, json_object *body);
 /* The effort that `object` holds under `name`. It is a hint, so an unknown one is the default. */
 bool conversation_read_effort(conversation *self, job *work, json_object *object, const char *name);

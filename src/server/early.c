@@ -5,13 +5,13 @@
 #include "server/responses.h"
 #include "server/writer.h"
 
-bool early_may_stream(const dialect *speech) {
-    return speech->take && speech != &embeddings_dialect;
+bool early_may_stream(const protocol *spoken) {
+    return spoken->take && spoken != &embeddings_protocol;
 }
 
 /* OpenAI's SDK takes no event of a response before response.created. */
-void early_write_keep_alive(buffer *out, const dialect *speech) {
-    buffer_add_string(out, speech == &messages_dialect
+void early_write_keep_alive(buffer *out, const protocol *spoken) {
+    buffer_add_string(out, spoken == &messages_protocol
                                ? "event: ping\ndata: {\"type\":\"ping\"}\n\n"
                                : ": keep-alive\n\n");
 }
@@ -28,13 +28,13 @@ static void write_response_error(buffer *out, const failure *problem) {
         out->data[brace] = ',';
 }
 
-void early_write_error(buffer *out, const dialect *speech, const failure *problem, uint64_t id) {
-    if (speech != &messages_dialect && speech != &responses_dialect) {
+void early_write_error(buffer *out, const protocol *spoken, const failure *problem, uint64_t id) {
+    if (spoken != &messages_protocol && spoken != &responses_protocol) {
         openai_write_error(out, problem, true);
         return;
     }
     buffer_add_string(out, "event: error\ndata: ");
-    if (speech == &messages_dialect)
+    if (spoken == &messages_protocol)
         messages_write_error(out, problem, id);
     else
         write_response_error(out, problem);

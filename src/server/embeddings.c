@@ -128,4 +128,4 @@ static void finish(job *self) {
                       self->usage.prompt_tokens, self->usage.prompt_tokens);
 }
 
-const dialect embeddings_dialect = {read_embedding, take, finish};
+const protocol embeddings_protocol = {read_embedding, take, finish};

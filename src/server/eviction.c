@@ -2,28 +2,28 @@
 
 /* Idle models go first, then those that take no more requests anyway, and otherwise the one that
  * was asked for longest ago. */
-static bool leaves_before(const shelf_model *one, const shelf_model *other) {
+static bool leaves_before(const managed_model *one, const managed_model *other) {
     if ((one->users == 0) != (other->users == 0))
         return one->users == 0;
-    if (shelf_is_usable(one) != shelf_is_usable(other))
-        return shelf_is_usable(other);
+    if (managed_model_is_usable(one) != managed_model_is_usable(other))
+        return managed_model_is_usable(other);
     return one->last_use < other->last_use;
 }
 
 /* The bytes of the models that are not on their way out. */
-static uint64_t staying_bytes(const shelf *models) {
+static uint64_t staying_bytes(const model_manager *models) {
     uint64_t bytes = 0;
-    SHELF_EACH(each, models) {
-        bytes += each->must_leave || each->state == SHELF_UNLOADING ? 0 : each->bytes;
+    EACH_MANAGED_MODEL(each, models) {
+        bytes += each->must_leave || each->state == MODEL_UNLOADING ? 0 : each->bytes;
     }
     return bytes;
 }
 
-void eviction_choose(shelf *models, uint64_t bytes) {
+void eviction_choose(model_manager *models, uint64_t bytes) {
     while (staying_bytes(models) > bytes) {
-        shelf_model *first = NULL;
-        SHELF_EACH(each, models) {
-            if (each->state == SHELF_LOADED && !each->must_leave &&
+        managed_model *first = NULL;
+        EACH_MANAGED_MODEL(each, models) {
+            if (each->state == MODEL_LOADED && !each->must_leave &&
                 (!first || leaves_before(each, first)))
                 first = each;
         }
@@ -32,8 +32,8 @@ void eviction_choose(shelf *models, uint64_t bytes) {
         first->must_leave = true;
     }
     /* A small model need not go if a large one has to anyway. */
-    SHELF_EACH(each, models) {
-        if (shelf_is_usable(each) && staying_bytes(models) + each->bytes <= bytes)
+    EACH_MANAGED_MODEL(each, models) {
+        if (managed_model_is_usable(each) && staying_bytes(models) + each->bytes <= bytes)
             each->must_leave = false;
     }
 }

@@ -1,4 +1,4 @@
-/* Why a request failed, before a dialect gives that a shape. */
+/* Why a request failed, before a protocol gives that a shape. */
 #pragma once
 
 #include "base/error.h"

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* Settings that only tune one of these, such as mirostat_tau and dry_base, do nothing while it is
- * off. Nor does n_keep: no token is ever dropped from the window. */
+ * off. Nor does n_keep: no token is ever dropped from the context window. */
 static const unsupported_field unsupported[] = {
     /* llama.cpp and Ollama */
     {"adaptive_target", "-1", -INFINITY, -0x1p-30},
@@ -88,19 +88,19 @@ static bool has_usual_order(json_object *samplers) {
     return count == 0;
 }
 
-static bool check_window(job *self, json_object *fields) {
-    int32_t window = ingle_model_describe(self->served->model)->context, wanted = 0;
+static bool check_context(job *self, json_object *fields) {
+    int32_t context = ingle_model_describe(self->served->model)->context, wanted = 0;
     return field_integer(fields, "num_ctx", -1, INT32_MAX, &wanted, &self->problem) &&
-           (wanted <= 0 || wanted >= window ||
+           (wanted <= 0 || wanted >= context ||
             failure_field(
                 &self->problem, "unsupported_parameter", "num_ctx",
-                "cannot shrink the window of %d tokens; leave it out, or start the server "
+                "cannot shrink the context window of %d tokens; leave it out, or start the server "
                 "with --max-model-len",
-                window));
+                context));
 }
 
 bool foreign_refuse(job *self, json_object *fields) {
-    return fields_refuse(fields, unsupported, &self->problem) && check_window(self, fields) &&
+    return fields_refuse(fields, unsupported, &self->problem) && check_context(self, fields) &&
            (has_usual_order(json_get(fields, "samplers")) ||
             failure_field(&self->problem, "unsupported_parameter", "samplers",
                           "cannot change the order, which is penalties, temperature, top_k, top_p, "

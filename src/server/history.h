@@ -1,4 +1,4 @@
-/* Gathers a dialect's blocks or items into the messages and tools of a conversation. What one side
+/* Gathers a protocol's blocks or items into the messages and tools of a conversation. What one side
  * says in a row makes one turn, since many templates need the sides to alternate.
  *
  * A client sends its history again with every request, so to refuse a part of it would end that

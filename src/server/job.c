@@ -36,20 +36,20 @@ bool job_make_prompts(job *self, size_t count, const char *field) {
 
 /* The engine would refuse these too, but only on reaching them, when a stream may have begun. */
 static bool check_prompt(job *self, const ingle_prompt *prompt) {
-    size_t window = (size_t)ingle_model_describe(self->served->model)->context;
+    size_t context = (size_t)ingle_model_describe(self->served->model)->context;
     bool answers = !self->options.embed && self->options.max_tokens != 0;
     if (prompt->count == 0)
         return failure_invalid(&self->problem, self->prompt_field, "must not be empty");
-    if (prompt->count + answers <= window)
+    if (prompt->count + answers <= context)
         return true;
-    if (self->dialect
+    if (self->protocol
             ->word_overflow) /* agents look for the first words, and compact their history */
-        self->dialect->word_overflow(&self->problem.error, prompt->count, window);
+        self->protocol->word_overflow(&self->problem.error, prompt->count, context);
     else
         error_write(&self->problem.error, INGLE_ERROR_CONTEXT,
                     "This model's maximum context length is %zu tokens, and the prompt has %zu "
                     "tokens%s. Shorten it, or start the server with a larger --max-model-len.",
-                    window, prompt->count, answers ? ", which leaves no room for an answer" : "");
+                    context, prompt->count, answers ? ", which leaves no room for an answer" : "");
     return failure_from_error(&self->problem, self->prompt_field);
 }
 
@@ -83,7 +83,7 @@ bool job_prepare(job *self, const char *body, size_t size) {
     json_object *fields, *model_name;
     bool ok = fields_parse(body, size, &fields, &self->problem) &&
               field_typed(fields, "model", json_type_string, &model_name, &self->problem) &&
-              is_wanted(self) && self->dialect->read(self, fields);
+              is_wanted(self) && self->protocol->read(self, fields);
     json_object_put(fields);
     return ok;
 }
@@ -212,7 +212,7 @@ static size_t held_bytes(const job_choice *choice) {
 
 static bool translate(job *self, job_choice *choice, const ingle_event *event) {
     self->held_bytes -= held_bytes(choice);
-    self->dialect->take(self, choice, event);
+    self->protocol->take(self, choice, event);
     size_t bytes = held_bytes(choice);
     if (bytes == SIZE_MAX || self->output.failed)
         return failure_memory(&self->problem);
@@ -241,7 +241,7 @@ static bool take(job *self, job_choice *choice, const ingle_event *event) {
 
 static job_state finish(job *self) {
     if (self->choice_count > 0)
-        self->dialect->finish(self);
+        self->protocol->finish(self);
     return !self->output.failed || failure_memory(&self->problem) ? JOB_DONE : JOB_FAILED;
 }
 
@@ -249,8 +249,8 @@ job_state job_pump(job *self, double seconds, size_t max_bytes) {
     double deadline = system_seconds() + seconds;
     if (self->problem.status || !job_submit(self))
         return JOB_FAILED;
-    if (!self->has_begun && self->stream && self->dialect->begin)
-        self->dialect->begin(self);
+    if (!self->has_begun && self->stream && self->protocol->begin)
+        self->protocol->begin(self);
     self->has_begun = true;
     for (int32_t idle = 0; idle < self->submitted; idle++) {
         job_choice *choice = &self->choices[self->turn];

@@ -1,4 +1,4 @@
-/* The one internal request. A dialect reads a body into a job, and writes the job's events as its
+/* The one internal request. A protocol reads a body into a job, and writes the job's events as its
  * reply. Nothing here knows of HTTP. A job belongs to one thread at a time. */
 #pragma once
 
@@ -38,7 +38,7 @@ typedef struct job_choice {
     int32_t generated_tokens;
     int32_t placed_tokens; /* of those, how many had come when something was last released */
     double submitted_seconds, last_token_seconds; /* from the job's start */
-    /* The dialect's. The buffers hold JSON that has not gone into the job's output yet. */
+    /* The protocol's. The buffers hold JSON that has not gone into the job's output yet. */
     bool is_open;
     size_t text_bytes, text_characters;
     buffer text, reasoning, lists[4];
@@ -46,7 +46,7 @@ typedef struct job_choice {
 
 typedef struct job job;
 
-typedef struct dialect {
+typedef struct protocol {
     /* Fills the job, and may take long. If it adds no prompt, `output` must be the whole reply. */
     bool (*read)(job *self, json_object *body);
     /* Takes each event of a choice, quickly. If the job streams, it writes to `output`. */
@@ -59,8 +59,8 @@ typedef struct dialect {
     void (*keep_alive)(job *self);
     void (*fail)(job *self, const failure *problem);
     /* Words the refusal of a prompt that does not fit, if OpenAI's words will not do. */
-    void (*word_overflow)(ingle_error *error, size_t tokens, size_t window);
-} dialect;
+    void (*word_overflow)(ingle_error *error, size_t tokens, size_t context);
+} protocol;
 
 typedef struct job_usage {
     int64_t prompt_tokens; /* each prompt once, however many answers it has */
@@ -73,7 +73,7 @@ typedef struct job_usage {
 
 struct job {
     /* Set by the caller, in a zeroed job. */
-    const dialect *dialect;
+    const protocol *protocol;
     const served_model *served;
     uint64_t id;
     uint64_t cache_scope;
@@ -84,7 +84,7 @@ struct job {
     void *user;
     job_defaults defaults; /* if zeroed, the model's own */
 
-    /* Set by the dialect. What these point to lies in `memory`. */
+    /* Set by the protocol. What these point to lies in `memory`. */
     ingle_prompt *prompts;
     size_t prompt_count;
     const char *prompt_field; /* to blame for a prompt that does not fit */
@@ -129,13 +129,13 @@ void job_compile(job *self, bool only_if_quick);
 bool job_is_slow_to_submit(const job *self);
 /* Does the first submitting for job_pump, which reports any failure. */
 bool job_submit(job *self);
-/* Submits choices, and hands their events to the dialect, until there is nothing to do, `seconds`
+/* Submits choices, and hands their events to the protocol, until there is nothing to do, `seconds`
  * have passed, or `output` holds `max_bytes`. */
 job_state job_pump(job *self, double seconds, size_t max_bytes);
 /* Cancels whatever is still running. */
 void job_free(job *self);
 
-/* For dialects. Copies a prompt, with its text but not its tools, into the job. */
+/* For protocols. Copies a prompt, with its text but not its tools, into the job. */
 bool job_set_prompt(job *self, size_t index, const ingle_prompt *prompt);
 bool job_make_prompts(job *self, size_t count, const char *field);
 /* Copies a string into the job. NULL means that memory has already run out. */

@@ -119,6 +119,6 @@ void log_step(void *user, const ingle_step_report *report) {
 
 void log_loaded(const char *name, const ingle_model *model) {
     const ingle_model_info *info = ingle_model_describe(model);
-    log_line(LOG_INFO, "loaded %s: %s on %s, a window of %d tokens, a cache of up to %s", name,
-             info->format, info->device, info->context, string_bytes(info->cache_bytes).text);
+    log_line(LOG_INFO, "loaded %s: %s on %s, a context window of %d tokens, a cache of up to %s",
+             name, info->format, info->device, info->context, string_bytes(info->cache_bytes).text);
 }

@@ -95,11 +95,11 @@ static bool count_tokens(job *self, json_object *body) {
 }
 
 /* Claude Code reads both numbers out of this. */
-static void word_overflow(ingle_error *error, size_t tokens, size_t window) {
+static void word_overflow(ingle_error *error, size_t tokens, size_t context) {
     error_write(error, INGLE_ERROR_CONTEXT,
                 "prompt is too long: %zu tokens > %zu maximum. Shorten it, or start the server "
                 "with a larger --max-model-len.",
-                tokens, window - (tokens == window));
+                tokens, context - (tokens == context));
 }
 
 /* ---- Blocks ---------------------------------------------------------------------------------- */
@@ -315,6 +315,6 @@ static void fail(job *self, const failure *problem) {
     buffer_add_string(&self->output, "\n\n");
 }
 
-const dialect messages_dialect = {read_request, take, finish,       begin,
-                                  keep_alive,   fail, word_overflow};
-const dialect messages_count_dialect = {count_tokens};
+const protocol messages_protocol = {read_request, take, finish,       begin,
+                                    keep_alive,   fail, word_overflow};
+const protocol messages_count_protocol = {count_tokens};

@@ -1,9 +1,9 @@
-/* Anthropic's dialect: POST /v1/messages and /v1/messages/count_tokens. */
+/* Anthropic's protocol: POST /v1/messages and /v1/messages/count_tokens. */
 #pragma once
 
 #include "server/conversation.h"
 
-extern const dialect messages_dialect, messages_count_dialect;
+extern const protocol messages_protocol, messages_count_protocol;
 
 /* All of a request that goes into the prompt. */
 bool messages_read_conversation(conversation *talk, job *work, json_object *body);

@@ -107,9 +107,10 @@ static void write_engine(page *to, const ingle_stats *stats) {
     write_value(to, "ingle_cache_pages_cached", stats->pages_cached,
                 "Pages that keep a prefix until they are needed.");
     write_value(to, "ingle_cache_pages_free", stats->pages_free, "Pages that hold nothing.");
-    write_value(to, "ingle_window_pages", stats->window_pages.total, "Pages for window layers.");
+    write_value(to, "ingle_window_pages", stats->window_pages.total,
+                "Pages for sliding-window layers.");
     write_value(to, "ingle_window_pages_used", stats->window_pages.used,
-                "Window pages that requests hold.");
+                "Sliding-window pages that requests hold.");
     write_value(to, "ingle_state_snapshots", stats->states.cached,
                 "Recurrent states that keep a prefix.");
     write_value(to, "ingle_prompt_tokens_total", (double)stats->prompt_tokens, "Prompt tokens.");
@@ -120,9 +121,9 @@ static void write_engine(page *to, const ingle_stats *stats) {
     write_value(to, "ingle_preemptions_total", (double)stats->preemptions,
                 "Times that a request gave up its pages, to be computed again.");
     write_value(to, "ingle_drafted_tokens_total", (double)stats->drafted_tokens,
-                "Guesses that speculative decoding has checked.");
+                "Draft tokens that speculative decoding has checked.");
     write_value(to, "ingle_accepted_tokens_total", (double)stats->accepted_tokens,
-                "Guesses that were right.");
+                "Draft tokens that were right.");
     write_value(to, "ingle_steps_total", (double)stats->steps, "Steps of the engine.");
 }
 

@@ -21,14 +21,14 @@ typedef struct errand {
     ingle_error fault;
 } errand;
 
-struct shelf {
-    TAILQ_HEAD(, shelf_model) models;
-    shelf_model *only;
+struct model_manager {
+    TAILQ_HEAD(, managed_model) models;
+    managed_model *only;
     response_store *store;
-    /* For a shelf of the cache. */
+    /* For a manager of the model cache. */
     catalog_rules rules;
     catalog known;
-    TAILQ_HEAD(, shelf_ticket) tickets;
+    TAILQ_HEAD(, model_ticket) tickets;
     uint64_t uses;
     workers *workers;
     struct event *turn, *rescan;
@@ -40,16 +40,16 @@ struct shelf {
 
     /* One model is loaded or unloaded at a time, so that their peaks never add up. */
     errand moving;
-    shelf_model *mover;
-    offer cargo;
+    managed_model *mover;
+    catalog_entry cargo;
     ingle_model *carried;
 };
 
-static void take_turn_soon(shelf *self) {
+static void take_turn_soon(model_manager *self) {
     event_active(self->turn, EV_TIMEOUT, 0);
 }
 
-static void start_errand(shelf *self, errand *work, void (*run)(void *user)) {
+static void start_errand(model_manager *self, errand *work, void (*run)(void *user)) {
     work->is_running = true;
     work->seconds = -system_seconds();
     work->task = (worker_task){run, self};
@@ -64,20 +64,20 @@ static void end_errand(errand *work, bool ok) {
 
 /* ---- Names ----------------------------------------------------------------------------------- */
 
-shelf_model *shelf_only(const shelf *self) {
+managed_model *model_manager_only(const model_manager *self) {
     return self->only;
 }
 
-shelf_model *shelf_first(const shelf *self) {
+managed_model *model_manager_first(const model_manager *self) {
     return TAILQ_FIRST(&self->models);
 }
 
-uint64_t shelf_budget_bytes(const shelf *self) {
+uint64_t model_manager_budget_bytes(const model_manager *self) {
     return self->rules.budget_bytes;
 }
 
-static shelf_model *make_model(shelf *self, const char *name) {
-    shelf_model *model = mem_array(1, sizeof *model + strlen(name) + 1);
+static managed_model *make_model(model_manager *self, const char *name) {
+    managed_model *model = mem_array(1, sizeof *model + strlen(name) + 1);
     if (model) {
         memcpy(model->name, name, strlen(name) + 1);
         model->served = (served_model){NULL, model->name, time(NULL), self->store};
@@ -87,13 +87,13 @@ static shelf_model *make_model(shelf *self, const char *name) {
 }
 
 /* Finds a model or adds it. NULL if memory runs out. */
-static shelf_model *place(shelf *self, const char *name) {
-    shelf_model *next = shelf_first(self);
+static managed_model *place(model_manager *self, const char *name) {
+    managed_model *next = model_manager_first(self);
     while (next && strcmp(next->name, name) < 0)
         next = TAILQ_NEXT(next, link);
     if (next && strcmp(next->name, name) == 0)
         return next;
-    shelf_model *model = make_model(self, name);
+    managed_model *model = make_model(self, name);
     if (model && next)
         TAILQ_INSERT_BEFORE(next, model, link);
     else if (model)
@@ -101,9 +101,9 @@ static shelf_model *place(shelf *self, const char *name) {
     return model;
 }
 
-static void list_choices(const shelf *self, buffer *text) {
+static void list_choices(const model_manager *self, buffer *text) {
     size_t count = 0;
-    SHELF_EACH(each, self) {
+    EACH_MANAGED_MODEL(each, self) {
         if (each->latest && count++ < NAMES_SHOWN)
             buffer_add_format(text, "%s%s", count > 1 ? ", " : "there are: ", each->name);
     }
@@ -113,8 +113,8 @@ static void list_choices(const shelf *self, buffer *text) {
         buffer_add_string(text, "there are none until `ingle pull` or `ingle link` adds one");
 }
 
-static void refuse_name(const shelf *self, const char *name, failure *problem) {
-    const offer *unfit = catalog_find(&self->known, name);
+static void refuse_name(const model_manager *self, const char *name, failure *problem) {
+    const catalog_entry *unfit = catalog_find(&self->known, name);
     buffer choices = {0};
     list_choices(self, &choices);
     if (!*name)
@@ -131,12 +131,12 @@ static void refuse_name(const shelf *self, const char *name, failure *problem) {
 }
 
 /* No name means the default model, or else the only one. */
-shelf_model *shelf_find(const shelf *self, const char *name, failure *problem) {
+managed_model *model_manager_find(const model_manager *self, const char *name, failure *problem) {
     if (self->only)
         return self->only;
-    shelf_model *last = NULL;
+    managed_model *last = NULL;
     size_t count = 0;
-    SHELF_EACH(each, self) {
+    EACH_MANAGED_MODEL(each, self) {
         if (!each->latest)
             continue;
         if (strcmp(each->name, *name ? name : INGLE_DEFAULT_MODEL) == 0)
@@ -153,23 +153,23 @@ shelf_model *shelf_find(const shelf *self, const char *name, failure *problem) {
 
 /* ---- Tickets --------------------------------------------------------------------------------- */
 
-bool shelf_is_usable(const shelf_model *model) {
-    return model->state == SHELF_LOADED && model->latest &&
+bool managed_model_is_usable(const managed_model *model) {
+    return model->state == MODEL_LOADED && model->latest &&
            model->latest->version == model->version;
 }
 
 /* If not, it takes another scan. */
-static bool can_be_loaded(const offer *latest) {
-    return !latest->is_unsized && offer_is_current(latest);
+static bool can_be_loaded(const catalog_entry *latest) {
+    return !latest->is_unsized && catalog_entry_is_current(latest);
 }
 
-static void call_up(shelf *self, shelf_ticket *ticket) {
+static void call_up(model_manager *self, model_ticket *ticket) {
     TAILQ_REMOVE(&self->tickets, ticket, link);
     ticket->is_queued = false;
     event_active(ticket->ready, EV_TIMEOUT, 0);
 }
 
-static void admit(shelf *self, shelf_ticket *ticket) {
+static void admit(model_manager *self, model_ticket *ticket) {
     ticket->holds = true;
     ticket->served = ticket->model->served;
     ticket->model->users++;
@@ -177,22 +177,22 @@ static void admit(shelf *self, shelf_ticket *ticket) {
     call_up(self, ticket);
 }
 
-static void refuse_load(shelf *self, shelf_ticket *ticket, const ingle_error *fault) {
+static void refuse_load(model_manager *self, model_ticket *ticket, const ingle_error *fault) {
     (void)failure_set(ticket->problem, 500, "model_not_loaded", "cannot load '%s': %s",
                       ticket->model->name, fault->message);
     call_up(self, ticket);
 }
 
 /* Returns the number of a scan that has not begun yet. */
-static uint64_t want_scan(shelf *self) {
+static uint64_t want_scan(model_manager *self) {
     return self->scans_wanted = self->scans_begun + 1;
 }
 
-void shelf_enter(shelf *self, shelf_ticket *ticket) {
-    shelf_model *model = ticket->only_looks ? NULL : shelf_find(self, ticket->name, NULL);
+void model_manager_enter(model_manager *self, model_ticket *ticket) {
+    managed_model *model = ticket->only_looks ? NULL : model_manager_find(self, ticket->name, NULL);
     /* Only a scan can tell whether a model is still the only one. */
     bool is_meant = model && (*ticket->name || strcmp(model->name, INGLE_DEFAULT_MODEL) == 0);
-    if (is_meant && shelf_is_usable(model) && offer_is_current(model->latest))
+    if (is_meant && managed_model_is_usable(model) && catalog_entry_is_current(model->latest))
         ticket->model = model;
     else
         ticket->scan = want_scan(self);
@@ -201,22 +201,22 @@ void shelf_enter(shelf *self, shelf_ticket *ticket) {
     take_turn_soon(self);
 }
 
-static shelf_model *version_held(const shelf_ticket *ticket) {
-    shelf_model *model = ticket->model;
+static managed_model *version_held(const model_ticket *ticket) {
+    managed_model *model = ticket->model;
     while (model->served.model != ticket->served.model)
         model = TAILQ_NEXT(model, link);
     return model;
 }
 
-bool shelf_is_moving(const shelf *self) {
+bool model_manager_is_moving(const model_manager *self) {
     return self->moving.is_running;
 }
 
-bool shelf_is_in_the_way(const shelf *self, const shelf_ticket *ticket) {
+bool model_manager_is_in_the_way(const model_manager *self, const model_ticket *ticket) {
     return ticket->holds && version_held(ticket)->must_leave && !TAILQ_EMPTY(&self->tickets);
 }
 
-void shelf_leave(shelf *self, shelf_ticket *ticket) {
+void model_manager_leave(model_manager *self, model_ticket *ticket) {
     if (ticket->is_queued)
         TAILQ_REMOVE(&self->tickets, ticket, link);
     if (ticket->holds)
@@ -229,21 +229,21 @@ void shelf_leave(shelf *self, shelf_ticket *ticket) {
 /* ---- Looking at the cache -------------------------------------------------------------------- */
 
 static void scan(void *argument) {
-    shelf *self = argument;
+    model_manager *self = argument;
     end_errand(&self->scanning, catalog_scan(&self->rules, &self->known, self->scans_beside_models,
                                              &self->found, &self->scanning.fault));
 }
 
-static void take_catalog(shelf *self) {
+static void take_catalog(model_manager *self) {
     catalog_free(&self->known);
     self->known = self->found;
     self->found = (catalog){0};
-    SHELF_EACH(each, self) {
+    EACH_MANAGED_MODEL(each, self) {
         each->latest = NULL;
     }
     for (size_t i = 0; i < self->known.count; i++) {
-        const offer *latest = &self->known.offers[i];
-        shelf_model *model = latest->fault.status ? NULL : place(self, latest->name);
+        const catalog_entry *latest = &self->known.entries[i];
+        managed_model *model = latest->fault.status ? NULL : place(self, latest->name);
         if (model) {
             model->latest = latest;
             model->served.created = latest->created;
@@ -254,17 +254,18 @@ static void take_catalog(shelf *self) {
 static void on_scanned(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
-    shelf *self = argument;
+    model_manager *self = argument;
     self->scanning.is_running = false;
     if (self->scanning.ok)
         take_catalog(self);
     else
         log_line(LOG_ERROR, "cannot list the models: %s", self->scanning.fault.message);
-    for (shelf_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
+    for (model_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         if (each->scan > self->scans_begun)
             continue;
-        if (each->only_looks || !(each->model = shelf_find(self, each->name, each->problem)))
+        if (each->only_looks ||
+            !(each->model = model_manager_find(self, each->name, each->problem)))
             call_up(self, each);
         else if (!self->scanning.ok && !can_be_loaded(each->model->latest))
             refuse_load(self, each, &self->scanning.fault);
@@ -275,19 +276,19 @@ static void on_scanned(evutil_socket_t file, short what, void *argument) {
 static void on_rescan(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
-    shelf *self = argument;
+    model_manager *self = argument;
     want_scan(self);
     take_turn_soon(self);
 }
 
 /* While a model is loaded we also look unasked, to see it removed or updated. */
-static void keep_looking(shelf *self, bool holds_any) {
+static void keep_looking(model_manager *self, bool holds_any) {
     if (self->scanning.is_running)
         return;
     if (self->scans_wanted > self->scans_begun) {
         self->scans_begun++;
         self->scans_beside_models = holds_any;
-        const shelf_ticket *each;
+        const model_ticket *each;
         TAILQ_FOREACH(each, &self->tickets, link) {
             if (!each->model)
                 catalog_doubt(&self->known, each->name);
@@ -304,22 +305,22 @@ static void keep_looking(shelf *self, bool holds_any) {
 /* ---- Loading and unloading ------------------------------------------------------------------- */
 
 static void load(void *argument) {
-    shelf *self = argument;
-    self->carried = offer_load(&self->cargo, &self->rules, &self->moving.fault);
+    model_manager *self = argument;
+    self->carried = catalog_entry_load(&self->cargo, &self->rules, &self->moving.fault);
     end_errand(&self->moving, self->carried != NULL);
 }
 
 static void unload(void *argument) {
-    shelf *self = argument;
-    offer_unload(self->carried);
+    model_manager *self = argument;
+    catalog_entry_unload(self->carried);
     self->carried = NULL;
     end_errand(&self->moving, true);
 }
 
-static void start_load(shelf *self, shelf_model *model) {
+static void start_load(model_manager *self, managed_model *model) {
     self->mover = model;
     self->cargo = *model->latest;
-    model->state = SHELF_LOADING;
+    model->state = MODEL_LOADING;
     model->version = self->cargo.version;
     model->bytes = self->cargo.bytes;
     start_errand(self, &self->moving, load);
@@ -335,19 +336,19 @@ static void add_totals(ingle_stats *sum, const ingle_stats *part) {
     sum->accepted_tokens += part->accepted_tokens;
 }
 
-static void start_unload(shelf *self, shelf_model *model) {
+static void start_unload(model_manager *self, managed_model *model) {
     ingle_stats last;
     ingle_model_stats(model->served.model, &last);
     add_totals(model->heir ? &model->heir->earlier : &model->earlier, &last);
     self->mover = model;
     self->carried = model->served.model;
     model->served.model = NULL;
-    model->state = SHELF_UNLOADING;
+    model->state = MODEL_UNLOADING;
     start_errand(self, &self->moving, unload);
 }
 
 /* All that wait for the model go at once, even past the tickets of others: a load is costly. */
-static void end_load(shelf *self, shelf_model *model) {
+static void end_load(model_manager *self, managed_model *model) {
     if (self->moving.ok) {
         model->counts.loads++;
         log_loaded(model->name, model->served.model);
@@ -356,13 +357,13 @@ static void end_load(shelf *self, shelf_model *model) {
             log_line(LOG_INFO, "a GPU was passed over for %s: %s", model->name, note);
     }
     /* If its files have changed meanwhile, it may be part old and part new. */
-    if (!offer_is_intact(&self->cargo)) {
+    if (!catalog_entry_is_intact(&self->cargo)) {
         want_scan(self);
         model->version = 0;
     }
     if (!model->latest || model->latest->version != model->version)
         return;
-    for (shelf_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
+    for (model_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         if (each->model == model && self->moving.ok)
             admit(self, each);
@@ -374,12 +375,12 @@ static void end_load(shelf *self, shelf_model *model) {
 static void on_moved(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
-    shelf *self = argument;
-    shelf_model *model = self->mover;
-    bool was_loading = model->state == SHELF_LOADING;
+    model_manager *self = argument;
+    managed_model *model = self->mover;
+    bool was_loading = model->state == MODEL_LOADING;
     self->moving.is_running = false;
     model->served.model = self->carried;
-    model->state = self->carried ? SHELF_LOADED : SHELF_UNLOADED;
+    model->state = self->carried ? MODEL_LOADED : MODEL_UNLOADED;
     model->bytes = self->carried ? model->bytes : 0;
     self->carried = NULL;
     if (was_loading)
@@ -396,40 +397,40 @@ static void on_moved(evutil_socket_t file, short what, void *argument) {
 /* ---- Whose turn it is ------------------------------------------------------------------------ */
 
 /* Moves a busy, outdated version to a place of its own, behind its heir. */
-static bool set_aside(shelf *self, shelf_model *model) {
-    shelf_model *old = make_model(self, model->name);
+static bool set_aside(model_manager *self, managed_model *model) {
+    managed_model *old = make_model(self, model->name);
     if (!old)
         return false;
     old->heir = model;
     old->served.model = model->served.model;
-    old->state = SHELF_LOADED;
+    old->state = MODEL_LOADED;
     old->bytes = model->bytes;
     old->users = model->users;
     old->last_use = model->last_use;
     TAILQ_INSERT_AFTER(&self->models, model, old, link);
     model->served.model = NULL;
-    model->state = SHELF_UNLOADED;
+    model->state = MODEL_UNLOADED;
     model->bytes = model->users = 0;
     return true;
 }
 
 /* Returns the model that is to be loaded next, or NULL. */
-static shelf_model *serve_tickets(shelf *self) {
-    SHELF_EACH(each, self) {
+static managed_model *serve_tickets(model_manager *self) {
+    EACH_MANAGED_MODEL(each, self) {
         each->must_leave =
-            each->state == SHELF_LOADED && !shelf_is_usable(each) && each->users == 0;
+            each->state == MODEL_LOADED && !managed_model_is_usable(each) && each->users == 0;
     }
-    shelf_model *wanted = NULL;
-    for (shelf_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
+    managed_model *wanted = NULL;
+    for (model_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
-        shelf_model *model = each->model;
-        if (model && shelf_is_usable(model) && !model->must_leave) {
+        managed_model *model = each->model;
+        if (model && managed_model_is_usable(model) && !model->must_leave) {
             admit(self, each);
         } else if (model && !wanted) {
             wanted = model;
-            if (model->state == SHELF_LOADED) /* in an outdated version */
+            if (model->state == MODEL_LOADED) /* in an outdated version */
                 model->must_leave = model->users == 0 || !set_aside(self, model);
-            if (model->state != SHELF_LOADING)
+            if (model->state != MODEL_LOADING)
                 eviction_choose(self, self->rules.room_bytes - model->latest->bytes);
         }
     }
@@ -439,15 +440,15 @@ static shelf_model *serve_tickets(shelf *self) {
 static void on_turn(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
-    shelf *self = argument;
-    shelf_model *wanted = serve_tickets(self);
+    model_manager *self = argument;
+    managed_model *wanted = serve_tickets(self);
     uint64_t held_bytes = 0;
-    SHELF_EACH(each, self) {
+    EACH_MANAGED_MODEL(each, self) {
         held_bytes += each->bytes;
         if (each->must_leave && each->users == 0 && !self->moving.is_running)
             start_unload(self, each);
     }
-    bool has_room = wanted && wanted->state == SHELF_UNLOADED &&
+    bool has_room = wanted && wanted->state == MODEL_UNLOADED &&
                     held_bytes + wanted->latest->bytes <= self->rules.room_bytes;
     if (has_room && !self->moving.is_running && !self->scanning.is_running) {
         if (can_be_loaded(wanted->latest))
@@ -458,16 +459,16 @@ static void on_turn(evutil_socket_t file, short what, void *argument) {
     keep_looking(self, held_bytes > 0 || self->moving.is_running);
 }
 
-/* ---- The whole shelf ------------------------------------------------------------------------- */
+/* ---- The whole manager ----------------------------------------------------------------------- */
 
-void shelf_measure(shelf *self) {
-    SHELF_EACH(each, self) {
+void model_manager_measure(model_manager *self) {
+    EACH_MANAGED_MODEL(each, self) {
         ingle_stats now = {.healthy = true};
         if (each->served.model)
             ingle_model_stats(each->served.model, &now);
         /* If its files were overwritten, the next request loads them anew. */
         if (!now.healthy && each != self->only)
-            now.healthy = !shelf_is_usable(each) || !offer_is_intact(each->latest);
+            now.healthy = !managed_model_is_usable(each) || !catalog_entry_is_intact(each->latest);
         model_metrics *counts = each->heir ? &each->heir->counts : &each->counts;
         if (each->heir) {
             each->counts.stats.healthy = true;
@@ -484,8 +485,8 @@ void shelf_measure(shelf *self) {
     }
 }
 
-static shelf *make_empty(response_store *store) {
-    shelf *self = mem_array(1, sizeof *self);
+static model_manager *make_empty(response_store *store) {
+    model_manager *self = mem_array(1, sizeof *self);
     if (self) {
         self->store = store;
         TAILQ_INIT(&self->models);
@@ -494,21 +495,21 @@ static shelf *make_empty(response_store *store) {
     return self;
 }
 
-shelf *shelf_of_one(ingle_model *model, const char *name, response_store *store,
-                    ingle_error *error) {
-    shelf *self = make_empty(store);
+model_manager *model_manager_of_one(ingle_model *model, const char *name, response_store *store,
+                                    ingle_error *error) {
+    model_manager *self = make_empty(store);
     if (!self || !(self->only = place(self, name))) {
-        shelf_free(self);
+        model_manager_free(self);
         (void)error_memory(error);
         return NULL;
     }
     self->only->served.model = model;
-    self->only->state = SHELF_LOADED;
+    self->only->state = MODEL_LOADED;
     self->only->counts.loads = 1;
     return self;
 }
 
-static bool open_cache(shelf *self, const catalog_rules *rules, struct event_base *events,
+static bool open_cache(model_manager *self, const catalog_rules *rules, struct event_base *events,
                        ingle_error *error) {
     self->rules = *rules;
     self->turn = evtimer_new(events, on_turn, self);
@@ -524,21 +525,21 @@ static bool open_cache(shelf *self, const catalog_rules *rules, struct event_bas
     return true;
 }
 
-shelf *shelf_of_cache(const catalog_rules *rules, struct event_base *events, response_store *store,
-                      ingle_error *error) {
-    shelf *self = make_empty(store);
+model_manager *model_manager_of_cache(const catalog_rules *rules, struct event_base *events,
+                                      response_store *store, ingle_error *error) {
+    model_manager *self = make_empty(store);
     if (self ? open_cache(self, rules, events, error) : error_memory(error))
         return self;
-    shelf_free(self);
+    model_manager_free(self);
     return NULL;
 }
 
-void shelf_free(shelf *self) {
+void model_manager_free(model_manager *self) {
     if (!self)
         return;
     workers_free(self->workers);
     ingle_model_free(self->carried);
-    for (shelf_model *each = shelf_first(self), *next; each; each = next) {
+    for (managed_model *each = model_manager_first(self), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         if (each != self->only)
             ingle_model_free(each->served.model);

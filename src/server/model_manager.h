@@ -14,73 +14,74 @@
 #include <event2/event.h>
 #include <sys/queue.h>
 
-typedef enum shelf_state {
-    SHELF_UNLOADED,
-    SHELF_LOADING,
-    SHELF_LOADED,
-    SHELF_UNLOADING
-} shelf_state;
+typedef enum managed_state {
+    MODEL_UNLOADED,
+    MODEL_LOADING,
+    MODEL_LOADED,
+    MODEL_UNLOADING
+} managed_state;
 
-/* It lasts as long as the shelf, so that its counts outlive an unloading; unless it has an heir. */
-typedef struct shelf_model {
-    served_model served; /* which has a model only while it is SHELF_LOADED */
-    const offer *latest; /* NULL if it is not on offer now, or if it is the only one */
-    shelf_state state;
-    uint64_t version, bytes; /* of the offer that it was loaded from */
+/* It lasts as long as the model manager, so that its counts outlive an unloading; unless it has an
+ * heir. */
+typedef struct managed_model {
+    served_model served;         /* which has a model only while it is MODEL_LOADED */
+    const catalog_entry *latest; /* NULL if it has left the catalog, or is the only one */
+    managed_state state;
+    uint64_t version, bytes; /* of the entry that it was loaded from */
     int32_t users;           /* tickets that hold it */
     uint64_t last_use;
     bool must_leave;
-    struct shelf_model *heir; /* of an outdated version: what has its name and its counts */
-    ingle_stats earlier;      /* the totals of its earlier loads */
+    struct managed_model *heir; /* of an outdated version: what has its name and its counts */
+    ingle_stats earlier;        /* the totals of its earlier loads */
     model_metrics counts;
-    TAILQ_ENTRY(shelf_model) link;
+    TAILQ_ENTRY(managed_model) link;
     char name[];
-} shelf_model;
+} managed_model;
 
-typedef struct shelf_ticket {
+typedef struct model_ticket {
     /* Set by the caller, in a zeroed ticket. */
-    char name[OFFER_NAME_BYTES]; /* empty if the request names none */
-    bool only_looks;             /* it waits for a fresh list, and takes no model */
-    struct event *ready;         /* activated once, when it holds the model or has been refused */
+    char name[CATALOG_NAME_BYTES]; /* empty if the request names none */
+    bool only_looks;               /* it waits for a fresh list, and takes no model */
+    struct event *ready;           /* activated once, when it holds the model or has been refused */
     failure *problem;
 
-    shelf_model *model;  /* NULL until its name has been found */
-    served_model served; /* the version that it holds */
+    managed_model *model; /* NULL until its name has been found */
+    served_model served;  /* the version that it holds */
     bool is_queued, holds;
     uint64_t scan; /* that must end before its name is looked up */
-    TAILQ_ENTRY(shelf_ticket) link;
-} shelf_ticket;
+    TAILQ_ENTRY(model_ticket) link;
+} model_ticket;
 
-typedef struct shelf shelf;
+typedef struct model_manager model_manager;
 
 /* `model` stays the caller's. */
-shelf *shelf_of_one(ingle_model *model, const char *name, response_store *store,
-                    ingle_error *error);
-shelf *shelf_of_cache(const catalog_rules *rules, struct event_base *events, response_store *store,
-                      ingle_error *error);
+model_manager *model_manager_of_one(ingle_model *model, const char *name, response_store *store,
+                                    ingle_error *error);
+model_manager *model_manager_of_cache(const catalog_rules *rules, struct event_base *events,
+                                      response_store *store, ingle_error *error);
 /* After every ticket has left. Waits for a load that is under way. */
-void shelf_free(shelf *self);
+void model_manager_free(model_manager *self);
 
-/* The model that answers to any name; NULL on a shelf of the cache. */
-shelf_model *shelf_only(const shelf *self);
-shelf_model *shelf_first(const shelf *self);
+/* The model that answers to any name; NULL for a manager of the model cache. */
+managed_model *model_manager_only(const model_manager *self);
+managed_model *model_manager_first(const model_manager *self);
 /* In order of name. */
-#define SHELF_EACH(each, self) \
-    for (shelf_model * (each) = shelf_first(self); each; (each) = TAILQ_NEXT(each, link))
-/* As of the last look at the cache. NULL, with the reason, unless it is on offer. */
-shelf_model *shelf_find(const shelf *self, const char *name, failure *problem);
-/* Whether it is loaded, in the version that is on offer. */
-bool shelf_is_usable(const shelf_model *model);
-/* 0 on a shelf of one. */
-uint64_t shelf_budget_bytes(const shelf *self);
+#define EACH_MANAGED_MODEL(each, self) \
+    for (managed_model * (each) = model_manager_first(self); each; (each) = TAILQ_NEXT(each, link))
+/* As of the last look at the cache. NULL, with the reason, unless it is in the catalog. */
+managed_model *model_manager_find(const model_manager *self, const char *name, failure *problem);
+/* Whether it is loaded, in the version that is in the catalog. */
+bool managed_model_is_usable(const managed_model *model);
+/* 0 for a manager of one model. */
+uint64_t model_manager_budget_bytes(const model_manager *self);
 /* Brings each model's `counts` up to date. */
-void shelf_measure(shelf *self);
+void model_manager_measure(model_manager *self);
 
-/* For a shelf of the cache. */
-void shelf_enter(shelf *self, shelf_ticket *ticket);
+/* For a manager of the model cache. */
+void model_manager_enter(model_manager *self, model_ticket *ticket);
 /* Whether a model is being loaded or unloaded. */
-bool shelf_is_moving(const shelf *self);
+bool model_manager_is_moving(const model_manager *self);
 /* Whether it holds a model that has to be unloaded for another ticket. */
-bool shelf_is_in_the_way(const shelf *self, const shelf_ticket *ticket);
+bool model_manager_is_in_the_way(const model_manager *self, const model_ticket *ticket);
 /* Gives up its place or its model, if it has either. */
-void shelf_leave(shelf *self, shelf_ticket *ticket);
+void model_manager_leave(model_manager *self, model_ticket *ticket);

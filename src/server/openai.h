@@ -1,10 +1,10 @@
-/* OpenAI's dialects, and the parts of their replies that they share. */
+/* OpenAI's protocols, and the parts of their replies that they share. */
 #pragma once
 
 #include "server/job.h"
 
-extern const dialect chat_dialect, completions_dialect, embeddings_dialect;
-extern const dialect tokenize_dialect, detokenize_dialect, template_dialect;
+extern const protocol chat_protocol, completions_protocol, embeddings_protocol;
+extern const protocol tokenize_protocol, detokenize_protocol, template_protocol;
 
 /* What tells a chat's replies from a completion's. */
 typedef struct openai_shape {

@@ -433,5 +433,5 @@ static void finish(job *self) {
         write_response(&self->output, self, NULL);
 }
 
-const dialect responses_dialect = {read_request, take, finish, begin, keep_alive, fail};
-const dialect responses_count_dialect = {count_tokens};
+const protocol responses_protocol = {read_request, take, finish, begin, keep_alive, fail};
+const protocol responses_count_protocol = {count_tokens};

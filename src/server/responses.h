@@ -4,7 +4,7 @@
 #include "server/history.h"
 #include "server/routes.h"
 
-extern const dialect responses_dialect, responses_count_dialect;
+extern const protocol responses_protocol, responses_count_protocol;
 
 /* What `encrypted_content` begins with. The reasoning follows as it is: it is no secret. */
 #define RESPONSES_PLAIN_MARK "plain:"

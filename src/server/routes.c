@@ -15,7 +15,7 @@
 #include <time.h>
 
 static bool answer_health(const server_view *view, buffer *reply, failure *problem) {
-    SHELF_EACH(each, view->models) {
+    EACH_MANAGED_MODEL(each, view->models) {
         if (!each->counts.stats.healthy)
             return failure_set(problem, 503, "engine_stopped",
                                "the engine has stopped, as its device failed or its weights were "
@@ -29,35 +29,35 @@ static bool answer_health(const server_view *view, buffer *reply, failure *probl
 static bool answer_metrics(const server_view *view, buffer *reply, failure *problem) {
     (void)problem;
     const model_metrics *first = NULL, **end = &first;
-    SHELF_EACH(each, view->models) {
+    EACH_MANAGED_MODEL(each, view->models) {
         if (!each->latest && !each->counts.loads)
             continue;
         *end = &each->counts;
         end = &each->counts.next;
     }
     *end = NULL;
-    metrics_write(view->counts, first, shelf_budget_bytes(view->models), reply);
+    metrics_write(view->counts, first, model_manager_budget_bytes(view->models), reply);
     return true;
 }
 
 /* With OpenAI's fields and Anthropic's. */
-static void write_model(const shelf_model *model, buffer *reply) {
-    static const char *const states[] = {[SHELF_UNLOADED] = "unloaded",
-                                         [SHELF_LOADING] = "loading",
-                                         [SHELF_LOADED] = "loaded",
-                                         [SHELF_UNLOADING] = "unloaded"};
+static void write_model(const managed_model *model, buffer *reply) {
+    static const char *const states[] = {[MODEL_UNLOADED] = "unloaded",
+                                         [MODEL_LOADING] = "loading",
+                                         [MODEL_LOADED] = "loaded",
+                                         [MODEL_UNLOADING] = "unloaded"};
     /* An outdated version may still be answering, but a request would not get it. */
     bool is_outdated = model->latest && model->latest->version != model->version;
-    shelf_state state = is_outdated ? SHELF_UNLOADED : model->state;
-    int32_t window = model->latest && state != SHELF_LOADED
-                         ? model->latest->window
-                         : ingle_model_describe(model->served.model)->context;
+    managed_state state = is_outdated ? MODEL_UNLOADED : model->state;
+    int32_t context = model->latest && state != MODEL_LOADED
+                          ? model->latest->context
+                          : ingle_model_describe(model->served.model)->context;
     buffer_add_string(reply, "{\"id\":");
     write_string(reply, model->name);
     buffer_add_format(reply,
                       ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"ingle\","
                       "\"context_length\":%d,\"max_model_len\":%d",
-                      model->served.created, window, window);
+                      model->served.created, context, context);
     char date[32];
     strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ",
              gmtime_r(&(time_t){model->served.created}, &(struct tm){0}));
@@ -66,7 +66,7 @@ static void write_model(const shelf_model *model, buffer *reply) {
     buffer_add_format(reply,
                       ",\"created_at\":\"%s\",\"lifecycle\":\"active\","
                       "\"max_input_tokens\":%d,\"max_tokens\":%d",
-                      date, window, window);
+                      date, context, context);
     if (model->latest)
         buffer_add_format(reply, ",\"status\":\"%s\"", states[state]);
     buffer_add_byte(reply, '}');
@@ -75,12 +75,12 @@ static void write_model(const shelf_model *model, buffer *reply) {
 /* With one model, every id names it. */
 static bool answer_model(const server_view *view, buffer *reply, failure *problem) {
     size_t size;
-    char name[OFFER_NAME_BYTES], *id = evhttp_uridecode(view->id, false, &size);
+    char name[CATALOG_NAME_BYTES], *id = evhttp_uridecode(view->id, false, &size);
     if (!id)
         return failure_memory(problem);
-    offer_copy_name(name, id, size);
+    catalog_copy_name(name, id, size);
     free(id);
-    const shelf_model *model = shelf_find(view->models, name, problem);
+    const managed_model *model = model_manager_find(view->models, name, problem);
     if (model)
         write_model(model, reply);
     return model != NULL;
@@ -110,21 +110,22 @@ static bool read_page(const struct evkeyvalq *fields, list_page *page, failure *
            failure_invalid(problem, "limit", "must be a whole number above 0");
 }
 
-static bool is_listed(const shelf *models, const shelf_model *model, const list_page *page) {
-    return (model->latest || model == shelf_only(models)) && page->has_active &&
+static bool is_listed(const model_manager *models, const managed_model *model,
+                      const list_page *page) {
+    return (model->latest || model == model_manager_only(models)) && page->has_active &&
            (!page->after || strcmp(model->name, page->after) > 0) &&
            (!page->before || strcmp(model->name, page->before) < 0);
 }
 
-static void write_page(const shelf *models, const list_page *page, buffer *reply) {
+static void write_page(const model_manager *models, const list_page *page, buffer *reply) {
     size_t count = 0, index = 0;
-    SHELF_EACH(each, models) {
+    EACH_MANAGED_MODEL(each, models) {
         count += is_listed(models, each, page);
     }
     size_t size = MIN(count, page->limit), start = page->before ? count - size : 0;
     const char *ends[2] = {NULL, NULL};
     buffer_add_string(reply, "{\"object\":\"list\",\"data\":[");
-    SHELF_EACH(each, models) {
+    EACH_MANAGED_MODEL(each, models) {
         if (!is_listed(models, each, page) || index++ < start || index > start + size)
             continue;
         if (ends[0])
@@ -156,18 +157,18 @@ static bool answer_models(const server_view *view, buffer *reply, failure *probl
 }
 
 static const route routes[] = {
-    {"POST", "/v1/chat/completions", &chat_dialect},
-    {"POST", "/v1/completions", &completions_dialect},
-    {"POST", "/v1/messages", &messages_dialect},
-    {"POST", "/v1/messages/count_tokens", &messages_count_dialect},
-    {"POST", "/v1/responses", &responses_dialect},
-    {"POST", "/v1/responses/input_tokens", &responses_count_dialect},
+    {"POST", "/v1/chat/completions", &chat_protocol},
+    {"POST", "/v1/completions", &completions_protocol},
+    {"POST", "/v1/messages", &messages_protocol},
+    {"POST", "/v1/messages/count_tokens", &messages_count_protocol},
+    {"POST", "/v1/responses", &responses_protocol},
+    {"POST", "/v1/responses/input_tokens", &responses_count_protocol},
     {"GET", "/v1/responses/{id}", .answer = responses_get},
     {"DELETE", "/v1/responses/{id}", .answer = responses_delete},
-    {"POST", "/v1/embeddings", &embeddings_dialect},
-    {"POST", "/tokenize", &tokenize_dialect},
-    {"POST", "/detokenize", &detokenize_dialect},
-    {"POST", "/apply-template", &template_dialect},
+    {"POST", "/v1/embeddings", &embeddings_protocol},
+    {"POST", "/tokenize", &tokenize_protocol},
+    {"POST", "/detokenize", &detokenize_protocol},
+    {"POST", "/apply-template", &template_protocol},
     {"GET", "/v1/models", .answer = answer_models, .lists_models = true},
     {"GET", "/v1/models/{id}", .answer = answer_model, .lists_models = true},
     {"GET", "/health", .answer = answer_health, .needs_no_key = true},

@@ -7,7 +7,7 @@
 /* The server as it is now. */
 typedef struct server_view {
     response_store *store;
-    const shelf *models; /* freshly measured; `waiting` includes what has not reached an engine */
+    const model_manager *models; /* just measured; `waiting` includes what no engine has yet */
     const metrics *counts;
     const char *id; /* what the path has in place of "{id}" */
     uint64_t scope; /* of the request's key */
@@ -17,8 +17,8 @@ typedef struct server_view {
 typedef struct route {
     const char *method; /* GET answers HEAD too */
     const char *path;   /* "{id}" at its end stands for anything */
-    /* It has a dialect, or it is quick and answers at once. With neither, it is the page's. */
-    const dialect *dialect;
+    /* It has a protocol, or it is quick and answers at once. With neither, it is the page's. */
+    const protocol *protocol;
     bool (*answer)(const server_view *view, buffer *reply, failure *problem);
     const char *content_type; /* NULL for JSON */
     bool needs_no_key;

@@ -144,9 +144,10 @@ static bool read_reach(job *self, json_object *fields) {
     bool penalizes = sampling->repetition_penalty != 1 || sampling->presence_penalty != 0 ||
                      sampling->frequency_penalty != 0;
     return !penalizes || reach < 0 || reach >= info_of(self)->context ||
-           failure_field(&self->problem, "unsupported_parameter", name,
-                         "is not supported, as penalties look back over the whole window; leave it "
-                         "out, or send -1");
+           failure_field(
+               &self->problem, "unsupported_parameter", name,
+               "is not supported, as penalties look back over the whole context window; leave it "
+               "out, or send -1");
 }
 
 /* ---- Ending ---------------------------------------------------------------------------------- */

@@ -6,6 +6,6 @@
 
 enum { SAMPLING_FIELDS_MAX_BIASES = 4096, SAMPLING_FIELDS_MAX_STOP_TOKENS = 256 };
 
-/* Changes the job's options, which hold the defaults. `stop_name` is the dialect's word for `stop`.
+/* Changes the job's options, which hold the defaults. `stop_name` is the protocol's for `stop`.
  */
 bool sampling_fields_read(job *self, json_object *body, const char *stop_name);

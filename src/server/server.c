@@ -21,7 +21,7 @@ struct server {
     struct event_base *events;
     struct event *reload;
     /* While it runs. */
-    shelf *models;
+    model_manager *models;
     calls work;
     httpd_server *http;
     struct event *signals[COUNT_OF(stop_signals)], *deadline;
@@ -172,22 +172,22 @@ static void stop(server *self) {
     for (size_t i = 0; i < COUNT_OF(self->signals); i++)
         if (self->signals[i])
             event_free(self->signals[i]);
-    shelf_free(self->models);
+    model_manager_free(self->models);
     if (self->deadline)
         event_free(self->deadline);
 }
 
-static void announce_models(const shelf *models) {
-    const shelf_model *only = shelf_only(models);
+static void announce_models(const model_manager *models) {
+    const managed_model *only = model_manager_only(models);
     size_t count = 0;
-    SHELF_EACH(each, models) {
+    EACH_MANAGED_MODEL(each, models) {
         count++;
     }
     if (only)
         log_loaded(only->name, only->served.model);
     else if (count)
         log_line(LOG_INFO, "offering %zu model%s, loaded on demand within %s of memory", count,
-                 count > 1 ? "s" : "", string_bytes(shelf_budget_bytes(models)).text);
+                 count > 1 ? "s" : "", string_bytes(model_manager_budget_bytes(models)).text);
     else
         log_line(LOG_INFO, "no models yet: `ingle pull` downloads " INGLE_DEFAULT_MODEL
                            ", and `ingle link FOLDER` offers your own");
@@ -207,7 +207,7 @@ static void announce(const server *self) {
              address);
 }
 
-/* Also cleans up if the shelf could not be made. */
+/* Also cleans up if the model manager could not be made. */
 static bool run(server *self, ingle_error *error) {
     bool ok = self->models && start(self, error);
     if (ok) {
@@ -221,7 +221,7 @@ static bool run(server *self, ingle_error *error) {
 
 bool server_run(server *self, ingle_model *model, const char *model_name, ingle_error *error) {
     if (prepare(self, error))
-        self->models = shelf_of_one(model, model_name, self->store, error);
+        self->models = model_manager_of_one(model, model_name, self->store, error);
     return run(self, error);
 }
 
@@ -229,6 +229,6 @@ bool server_run_cache(server *self, const ingle_model_options *options, uint64_t
                       ingle_error *error) {
     catalog_rules rules;
     if (catalog_make_rules(options, budget_bytes, &rules, error) && prepare(self, error))
-        self->models = shelf_of_cache(&rules, self->events, self->store, error);
+        self->models = model_manager_of_cache(&rules, self->events, self->store, error);
     return run(self, error);
 }

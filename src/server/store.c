@@ -14,17 +14,17 @@ typedef struct entry {
 } entry;
 
 /* It exists while its scope has entries. */
-typedef struct shelf {
+typedef struct partition {
     uint64_t scope;
     TAILQ_HEAD(, entry) entries; /* the latest to be used comes last */
     size_t bytes;
-    LIST_ENTRY(shelf) link;
-} shelf;
+    LIST_ENTRY(partition) link;
+} partition;
 
 struct response_store {
     pthread_mutex_t lock;
     size_t bytes, max_bytes;
-    LIST_HEAD(, shelf) shelves;
+    LIST_HEAD(, partition) partitions;
 };
 
 response_store *store_new(size_t max_bytes) {
@@ -42,20 +42,20 @@ static void free_entry(entry *old) {
     free(old);
 }
 
-static void drop_shelf(response_store *self, shelf *place) {
+static void drop_partition(response_store *self, partition *place) {
     for (entry *each = TAILQ_FIRST(&place->entries), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         free_entry(each);
     }
     self->bytes -= place->bytes;
     LIST_REMOVE(place, link);
-    assert(LIST_FIRST(&self->shelves) != place);
+    assert(LIST_FIRST(&self->partitions) != place);
     free(place);
 }
 
-static void drop(response_store *self, shelf *place, entry *old) {
+static void drop(response_store *self, partition *place, entry *old) {
     if (old->bytes == place->bytes) {
-        drop_shelf(self, place);
+        drop_partition(self, place);
         return;
     }
     TAILQ_REMOVE(&place->entries, old, link);
@@ -68,36 +68,36 @@ static void drop(response_store *self, shelf *place, entry *old) {
 void store_free(response_store *self) {
     if (!self)
         return;
-    while (!LIST_EMPTY(&self->shelves))
-        drop_shelf(self, LIST_FIRST(&self->shelves));
+    while (!LIST_EMPTY(&self->partitions))
+        drop_partition(self, LIST_FIRST(&self->partitions));
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
 
-static shelf *find_shelf(response_store *self, uint64_t scope) {
-    shelf *each = LIST_FIRST(&self->shelves);
+static partition *find_partition(response_store *self, uint64_t scope) {
+    partition *each = LIST_FIRST(&self->partitions);
     while (each && each->scope != scope)
         each = LIST_NEXT(each, link);
     return each;
 }
 
 /* Among equals it is the scope's own, so that no key can push another below its share. */
-static shelf *fullest(response_store *self, uint64_t scope) {
-    shelf *found = LIST_FIRST(&self->shelves), *each;
-    LIST_FOREACH(each, &self->shelves, link) {
+static partition *fullest(response_store *self, uint64_t scope) {
+    partition *found = LIST_FIRST(&self->partitions), *each;
+    LIST_FOREACH(each, &self->partitions, link) {
         if (each->bytes > found->bytes || (each->bytes == found->bytes && each->scope == scope))
             found = each;
     }
     return found;
 }
 
-static bool shelve(response_store *self, uint64_t scope, entry *fresh) {
+static bool insert(response_store *self, uint64_t scope, entry *fresh) {
     pthread_mutex_lock(&self->lock);
-    shelf *own = find_shelf(self, scope);
+    partition *own = find_partition(self, scope);
     if (!own && (own = mem_array(1, sizeof *own))) {
         own->scope = scope;
         TAILQ_INIT(&own->entries);
-        LIST_INSERT_HEAD(&self->shelves, own, link);
+        LIST_INSERT_HEAD(&self->partitions, own, link);
     }
     bool ok = own != NULL;
     if (ok) {
@@ -105,7 +105,7 @@ static bool shelve(response_store *self, uint64_t scope, entry *fresh) {
         own->bytes += fresh->bytes;
         self->bytes += fresh->bytes;
     }
-    for (shelf *place; self->bytes > self->max_bytes && (place = fullest(self, scope));)
+    for (partition *place; self->bytes > self->max_bytes && (place = fullest(self, scope));)
         drop(self, place, TAILQ_FIRST(&place->entries));
     pthread_mutex_unlock(&self->lock);
     return ok;
@@ -124,7 +124,7 @@ bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input,
     entry *fresh = fits ? mem_array(1, sizeof *fresh) : NULL;
     if (fresh)
         *fresh = (entry){id, bytes, take_exactly(input), take_exactly(reply)};
-    bool is_kept = fresh && fresh->input && fresh->reply && shelve(self, scope, fresh);
+    bool is_kept = fresh && fresh->input && fresh->reply && insert(self, scope, fresh);
     if (!is_kept)
         free_entry(fresh);
     buffer_free(input);
@@ -132,7 +132,7 @@ bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input,
     return is_kept;
 }
 
-static entry *find(shelf *place, uint64_t id) {
+static entry *find(partition *place, uint64_t id) {
     entry *each = place ? TAILQ_FIRST(&place->entries) : NULL;
     while (each && each->id != id)
         each = TAILQ_NEXT(each, link);
@@ -141,7 +141,7 @@ static entry *find(shelf *place, uint64_t id) {
 
 bool store_get(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply) {
     pthread_mutex_lock(&self->lock);
-    shelf *place = find_shelf(self, scope);
+    partition *place = find_partition(self, scope);
     entry *found = find(place, id);
     if (found) {
         TAILQ_REMOVE(&place->entries, found, link);
@@ -156,7 +156,7 @@ bool store_get(response_store *self, uint64_t scope, uint64_t id, buffer *input,
 
 bool store_delete(response_store *self, uint64_t scope, uint64_t id) {
     pthread_mutex_lock(&self->lock);
-    shelf *place = find_shelf(self, scope);
+    partition *place = find_partition(self, scope);
     entry *found = find(place, id);
     bool is_there = found != NULL;
     if (found)
@@ -167,8 +167,8 @@ bool store_delete(response_store *self, uint64_t scope, uint64_t id) {
 
 void store_forget(response_store *self, uint64_t scope) {
     pthread_mutex_lock(&self->lock);
-    shelf *place = find_shelf(self, scope);
+    partition *place = find_partition(self, scope);
     if (place)
-        drop_shelf(self, place);
+        drop_partition(self, place);
     pthread_mutex_unlock(&self->lock);
 }

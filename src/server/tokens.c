@@ -85,6 +85,6 @@ static bool apply_template(job *self, json_object *body) {
     return true;
 }
 
-const dialect tokenize_dialect = {tokenize};
-const dialect detokenize_dialect = {detokenize};
-const dialect template_dialect = {apply_template};
+const protocol tokenize_protocol = {tokenize};
+const protocol detokenize_protocol = {detokenize};
+const protocol template_protocol = {apply_template};

@@ -11,7 +11,7 @@ enum {
 };
 
 bool pattern_compile(pattern *target, slice expression, regex_dialect syntax, ingle_error *error) {
-    target->expression = dialect_compile(expression, syntax, error);
+    target->expression = regex_translate(expression, syntax, error);
     target->has_jit =
         target->expression && pcre2_jit_compile(target->expression, PCRE2_JIT_COMPLETE) == 0;
     return target->expression;

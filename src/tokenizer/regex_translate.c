@@ -295,10 +295,11 @@ static void translate_sequence(translator *t, buffer *out) {
     }
 }
 
-pcre2_code *dialect_compile(slice expression, regex_dialect syntax, ingle_error *error) {
-    if (expression.size > DIALECT_MAX_BYTES) {
+pcre2_code *regex_translate(slice expression, regex_dialect syntax, ingle_error *error) {
+    if (expression.size > REGEX_TRANSLATE_MAX_BYTES) {
         error_write(error, INGLE_ERROR_LIMIT,
-                    "a regular expression is longer than the limit of %d bytes", DIALECT_MAX_BYTES);
+                    "a regular expression is longer than the limit of %d bytes",
+                    REGEX_TRANSLATE_MAX_BYTES);
         return NULL;
     }
     translator t = {expression, syntax};

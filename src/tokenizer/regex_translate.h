@@ -7,10 +7,10 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-enum { DIALECT_MAX_BYTES = 16384 };
+enum { REGEX_TRANSLATE_MAX_BYTES = 16384 };
 
 typedef enum regex_dialect { DIALECT_ONIGURUMA, DIALECT_RUST } regex_dialect;
 
 /* Compiles the expression with its dialect's meaning, or refuses what it cannot give that meaning.
  */
-pcre2_code *dialect_compile(slice expression, regex_dialect syntax, ingle_error *error);
+pcre2_code *regex_translate(slice expression, regex_dialect syntax, ingle_error *error);

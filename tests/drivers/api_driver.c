@@ -345,7 +345,7 @@ static bool resume(void) {
     return ingle_request_continue(requests[integer("slot")], &prompt, &error);
 }
 
-/* Takes events up to a full window, or the finish. */
+/* Takes events up to a full context window, or the finish. */
 static bool collect(void) {
     ingle_request **request = &requests[integer("slot")];
     json_object *events = new_list(output, "events");

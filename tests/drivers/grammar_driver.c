@@ -69,7 +69,7 @@ static bool play(masker *masks, text_state state, chat_reply *reply, const token
         int32_t token = at < script->count ? script->ids[at]
                         : is_scripted      ? model->rules.end_tokens.ids[0]
                                            : pick(mask, &seed);
-        assert(token >= 0 || !workshop_is_sound(&masks->rules.shop));
+        assert(token >= 0 || !grammar_arena_is_sound(&masks->rules.memory));
         if (token < 0 || !allows(mask, token))
             break;
         masker_step(masks, &state, token);
@@ -89,12 +89,12 @@ static bool answer(const ingle_prompt *prompt, grammar *rules, token_list *scrip
                                      .must_call = integer("must_call"),
                                      .called_tool = json_get_string(input, "called_tool")};
     json_object *text = json_get(input, "reply"), *parts = json_object_new_array();
-    reply_shape shape;
+    reply_grammar roots;
     json_put(output, "parts", parts);
-    if (!shape_build(
-            rules,
-            &(shape_model){known->vocabulary, &known->end_tokens, known->syntax, known->can_think},
-            prompt, &options, &shape, &error) ||
+    if (!reply_grammar_build(rules,
+                             &(reply_grammar_model){known->vocabulary, &known->end_tokens,
+                                                    known->syntax, known->can_think},
+                             prompt, &options, &roots, &error) ||
         (text &&
          !tokenizer_encode(known->vocabulary, json_object_get_string(text),
                            (size_t)json_object_get_string_len(text), NULL, false, script, &error)))
@@ -107,8 +107,8 @@ static bool answer(const ingle_prompt *prompt, grammar *rules, token_list *scrip
         &error);
     masker masks = {0};
     bool ok = reply && masker_start(&masks, known->arranged, rules) &&
-              play(&masks, masker_enter(&masks, shape.start), reply, script) &&
-              error_pass(&masks.rules.shop.fault, &error);
+              play(&masks, masker_enter(&masks, roots.start), reply, script) &&
+              error_pass(&masks.rules.memory.fault, &error);
     masker_free(&masks);
     chat_reply_free(reply);
     return ok;

@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { WIDTH = 4, VOCABULARY = 264, WINDOW = 256, HANG_UP_TOKENS = 48 };
+enum { WIDTH = 4, VOCABULARY = 264, CONTEXT = 256, HANG_UP_TOKENS = 48 };
 
 static const char *const files[] = {"config.json", "model.safetensors", "tokenizer.json",
                                     "chat_template.jinja"};
@@ -29,7 +29,7 @@ static void make_config(buffer *out) {
                       "\"intermediate_size\":%d,\"num_hidden_layers\":1,\"num_attention_heads\":1,"
                       "\"max_position_embeddings\":%d,\"tie_word_embeddings\":true,"
                       "\"eos_token_id\":257}",
-                      VOCABULARY, WIDTH, WIDTH, WINDOW);
+                      VOCABULARY, WIDTH, WIDTH, CONTEXT);
 }
 
 static void make_weights(buffer *out) {
@@ -186,7 +186,7 @@ static void check_named_stream(char *text, bool is_whole) {
                         string_starts_with(last, "response.incomplete")));
 }
 
-static void answer(const dialect *kind, const char *body, size_t size) {
+static void answer(const protocol *kind, const char *body, size_t size) {
     job work = {kind, &served, .id = 1};
     remember();
     job_state state = job_prepare(&work, body, size) ? JOB_READY : JOB_FAILED;
@@ -228,8 +228,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     failure problem;
     if (!gate_admit(&entrance, &headers, &(gate_pass){0}, &problem))
         check_failure(&problem);
-    else if (found && found->dialect)
-        answer(found->dialect, end + 1, size - (size_t)(end + 1 - text));
+    else if (found && found->protocol)
+        answer(found->protocol, end + 1, size - (size_t)(end + 1 - text));
     else if (found && string_starts_with(found->path, "/v1/responses"))
         look_up(found, path);
     free(line);

@@ -37,7 +37,7 @@ static bool wander(masker *masks, text_state state, uint64_t seed, buffer *text)
             if (mask[token / 32] >> token % 32 & 1 && random_below(&seed, ++count) == 0)
                 chosen = token;
         bool goes_on = chosen >= 0 && masker_step(masks, &state, chosen);
-        if (!workshop_is_sound(&masks->rules.shop))
+        if (!grammar_arena_is_sound(&masks->rules.memory))
             return false;
         assert(goes_on);
         if (chosen == END)
@@ -80,7 +80,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         tokens = lexicon_new(make_vocabulary(), &ends, VOCABULARY);
     if (size < 1)
         return 0;
-    shape_model model = {tokens->vocabulary, &ends};
+    reply_grammar_model model = {tokens->vocabulary, &ends};
     syntax_choose("none", parsers[data[0] % COUNT_OF(parsers)], "", &model.syntax, NULL);
     char *schema = mem_string_sized((const char *)data + 1, size - 1);
     char *tools = string_format("[{\"name\": \"f\", \"strict\": %s, \"parameters\": %s}]",
@@ -90,12 +90,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                      .must_call = model.syntax.calls != NULL};
     grammar rules = {0};
     masker masks = {0};
-    reply_shape shape;
+    reply_grammar roots;
     buffer text = {0};
-    if (shape_build(&rules, &model, &(ingle_prompt){.is_chat = true, .tools_json = tools}, &options,
-                    &shape, NULL) &&
+    if (reply_grammar_build(&rules, &model, &(ingle_prompt){.is_chat = true, .tools_json = tools},
+                            &options, &roots, NULL) &&
         masker_start(&masks, tokens, &rules) &&
-        wander(&masks, masker_enter(&masks, shape.start), hash_add(size, data[0]), &text))
+        wander(&masks, masker_enter(&masks, roots.start), hash_add(size, data[0]), &text))
         check_reply(&text, model.syntax, tools);
     buffer_free(&text);
     masker_free(&masks);

@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     syntax_choose(NULL, NULL, source, &format.syntax, NULL);
     chat_template *template = &format.templates[CHAT_DEFAULT];
     template->tree = template_parse(source, source_size, NULL);
-    if (template->tree && chat_habits_learn(&format, template, source, NULL))
+    if (template->tree && template_caps_learn(&format, template, source, NULL))
         render(&format, messages, tools, size);
     template_free(template->tree);
     buffer_free(&format.source);

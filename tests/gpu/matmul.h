@@ -1,4 +1,4 @@
-/* Checks of matrix products, to within the ROUNDING that the test defines. */
+/* Checks of matmuls, to within the ROUNDING that the test defines. */
 #pragma once
 
 #include "gpu.h"
@@ -9,18 +9,18 @@
         __VA_ARGS__, 0          \
     }
 
-static inline void check_product(const char *what, program *code, op_matmul product, int32_t tokens,
-                                 const int32_t *chunks) {
+static inline void check_matmul(const char *what, program *code, op_matmul matmul, int32_t tokens,
+                                const int32_t *chunks) {
     uint64_t seed = 1;
-    int32_t columns = product.parts[0].matrix->columns, width = 0;
-    for (int32_t i = 0; i < (product.epilogue == MATMUL_SWIGLU ? 1 : product.part_count); i++)
-        width += product.parts[i].matrix->rows;
+    int32_t columns = matmul.parts[0].matrix->columns, width = 0;
+    for (int32_t i = 0; i < (matmul.epilogue == MATMUL_SWIGLU ? 1 : matmul.part_count); i++)
+        width += matmul.parts[i].matrix->rows;
     view input =
         add_inputs(code, random_floats(code, (size_t)tokens * columns, 1, &seed), tokens, columns);
     /* The columns on either side show any write that strays. An odd width ends its buffer. */
     int32_t all = width + (width % 2 ? 6 : 40);
     view whole = add_inputs(code, random_floats(code, (size_t)tokens * all, 1, &seed), tokens, all);
-    program_add(code, (op){OP_MATMUL, input, view_slice(whole, 6, width), .matmul = product});
+    program_add(code, (op){OP_MATMUL, input, view_slice(whole, 6, width), .matmul = matmul});
     add_export(code, whole);
     check_on_card(what, code, (run_plan){.tokens = tokens}, chunks, ROUNDING);
 }
@@ -32,8 +32,8 @@ static inline void check_format(weight_format format, int32_t rows, int32_t colu
     char what[128];
     snprintf(what, sizeof what, "%d by %d, %d bits, group %d, type %d", rows, columns, format.bits,
              format.group, format.type);
-    op_matmul product = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
-    check_product(what, &code, product, tokens, chunks);
+    op_matmul matmul = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
+    check_matmul(what, &code, matmul, tokens, chunks);
 }
 
 static inline void check_mixed_parts(int32_t tokens, const int32_t *chunks) {
@@ -43,11 +43,11 @@ static inline void check_mixed_parts(int32_t tokens, const int32_t *chunks) {
         const weight_format formats[] = {{FLOAT_BF16, 4, 64},
                                          {FLOAT_F16, epilogue == MATMUL_ADD ? 3 : 0, 32},
                                          {FLOAT_F16, 6, 128}};
-        op_matmul product = {.part_count = 3, .epilogue = epilogue};
+        op_matmul matmul = {.part_count = 3, .epilogue = epilogue};
         for (int32_t i = 0; i < 3; i++)
-            product.parts[i] =
+            matmul.parts[i] =
                 (matmul_part){random_matrix(&code, 50 - 17 * i, 128, formats[i], &seed),
                               i == 1 ? NULL : random_floats(&code, 50, 1, &seed)};
-        check_product("parts", &code, product, tokens, chunks);
+        check_matmul("parts", &code, matmul, tokens, chunks);
     }
 }

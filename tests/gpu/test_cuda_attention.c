@@ -8,7 +8,7 @@ static const float ROUNDING = 2e-3f;
 static const attention_case DEEP_CASES[] = {
     {1100, 4, {2, 128, 128}},
     {1000, 2, {1, 256, 200}, .page_size = 32},
-    {1200, 20, {1, 64, 64}, .window = 900},
+    {1200, 20, {1, 64, 64}, .sliding_window = 900},
 };
 
 static void check_attention(attention_case test, bool int8) {

@@ -24,7 +24,7 @@ def test_drafts():
 
 
 @pytest.mark.parametrize("name", ["gemma3_text", "llama4_text", "qwen3_5_text", "glm4_moe_lite"])
-def test_window_pages_snapshots_and_drafts(name):
+def test_swa_pages_snapshots_and_drafts(name):
     model = speaker(**with_every_expert(MODELS[name]))
     flags = ["--device", "cuda", "--max-model-len", 208, "--max-num-batched-tokens", 37]
     metrics = assert_alike(model, *flags, "--max-num-seqs", 2, clients=2)

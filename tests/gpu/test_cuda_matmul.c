@@ -1,4 +1,4 @@
-/* The card's matrix products and embeddings against the reference. */
+/* The card's matmuls and embeddings against the reference. */
 
 /* Inputs and weights are each rounded to f16, to within 2^-11 of themselves. */
 #define ROUNDING 1e-3f
@@ -45,7 +45,7 @@ TEST(parts_of_different_formats_with_biases) {
     check_mixed_parts(SIZES(29, 27));
 }
 
-/* A norm, a gated product and a second product, which are fused where the widths allow. */
+/* A norm, a gated matmul and a second matmul, which are fused where the widths allow. */
 static void check_gated(int32_t hidden, int32_t inner, float size) {
     enum { TOKENS = 45 };
     program code = {0};
@@ -56,14 +56,14 @@ static void check_gated(int32_t hidden, int32_t inner, float size) {
     view gated = program_add_buffer(&code, ROWS_TOKENS, inner);
     view output = program_add_buffer(&code, ROWS_TOKENS, 50);
     op_norm norm = {random_floats(&code, (size_t)hidden, size, &seed), hidden, 1e-6f};
-    op_matmul product = {.part_count = 2, .epilogue = MATMUL_SWIGLU};
+    op_matmul matmul = {.part_count = 2, .epilogue = MATMUL_SWIGLU};
     for (int32_t i = 0; i < 2; i++)
-        product.parts[i] = (matmul_part){
+        matmul.parts[i] = (matmul_part){
             random_matrix(&code, inner, hidden, (weight_format){FLOAT_BF16, 4 + 4 * i, 64}, &seed),
             random_floats(&code, (size_t)inner, 1, &seed)};
     const weight *last = random_matrix(&code, 50, inner, (weight_format){FLOAT_BF16}, &seed);
     program_add(&code, (op){OP_NORM, input, normed, .norm = norm});
-    program_add(&code, (op){OP_MATMUL, normed, gated, .matmul = product});
+    program_add(&code, (op){OP_MATMUL, normed, gated, .matmul = matmul});
     program_add(&code, (op){OP_MATMUL, gated, output, .matmul = {{{last}}, 1}});
     add_export(&code, output);
     check_on_card("gated", &code, (run_plan){.tokens = TOKENS}, (const int32_t[]){2, 42, 0},

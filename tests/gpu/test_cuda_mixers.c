@@ -1,8 +1,8 @@
-/* The card's gates, products by head, experts and DeltaNet against the reference. */
+/* The card's gates, matmuls by head, experts and DeltaNet against the reference. */
 #include "gpu.h"
 #include "mixers.h"
 
-/* For each product, as in test_cuda_matmul.c. */
+/* For each matmul, as in test_cuda_matmul.c. */
 static const float ROUNDING = 1e-3f;
 
 static void check(const char *kind, size_t index, program code, int32_t tokens,
@@ -21,7 +21,7 @@ TEST(gates_and_tables) {
     }
 }
 
-TEST(products_by_head) {
+TEST(matmuls_by_head) {
     for (size_t i = 0; i < COUNT_OF(HEADS_CASES); i++)
         check("heads", i, heads_program(75, HEADS_CASES[i]), 75, (const int32_t[]){2, 70, 0},
               ROUNDING);
@@ -43,7 +43,7 @@ TEST(delta_net) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gates_and_tables),
-        cmocka_unit_test(products_by_head),
+        cmocka_unit_test(matmuls_by_head),
         cmocka_unit_test(experts),
         cmocka_unit_test(delta_net),
     };

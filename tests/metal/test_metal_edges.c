@@ -11,8 +11,8 @@ static void check(const char *what, program code, int32_t tokens, int32_t chunk,
 
 /* The most that take 16 queries, 8 and 4: each fills threadgroup memory or the registers. */
 TEST(the_widest_heads) {
-    static const program_cache caches[] = {{1, 336, 256}, {1, 344, 8},  {1, 800, 512},
-                                           {1, 808, 8},   {1, 8, 1024}, {1, 1024, 1024}};
+    static const program_kv_cache caches[] = {{1, 336, 256}, {1, 344, 8},  {1, 800, 512},
+                                              {1, 808, 8},   {1, 8, 1024}, {1, 1024, 1024}};
     for (size_t i = 0; i < COUNT_OF(caches); i++)
         check("wide", attention_program((attention_case){7, 3, caches[i]}), 7, 6, i % 2);
 }

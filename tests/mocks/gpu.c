@@ -97,8 +97,8 @@ static void spoil(const fake *self, op *action) {
         action->matmul.parts[0].bias = NULL;
     if (action->kind == OP_ROPE && is(self, "wrong-rope"))
         action->rope.pairs--;
-    if (action->kind == OP_ATTEND && is(self, "wrong-window") && action->attend.window)
-        action->attend.window--;
+    if (action->kind == OP_ATTEND && is(self, "wrong-window") && action->attend.sliding_window)
+        action->attend.sliding_window--;
     if (action->kind == OP_ATTEND && is(self, "wrong-int8") && self->int8_cache)
         action->attend.scale *= 1.1f;
     if (action->kind == OP_EXPERTS && is(self, "wrong-experts"))

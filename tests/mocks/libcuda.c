@@ -177,15 +177,15 @@ static void name_kernels(void) {
         "spread_tokens", "delta_convolve", "delta_recur", "delta_finish"};
     for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
         ADD_KERNEL("%s", plain[i])
-#define ADD_PRODUCTS(bits)                               \
-    ADD_KERNEL("stream_slots_%d", bits)                  \
-    ADD_KERNEL("stream_%d", bits)                        \
-    for (int tokens = 16; tokens <= 256; tokens *= 2) {  \
-        ADD_KERNEL("hopper_product_%d_%d", bits, tokens) \
-        if (tokens < 256)                                \
-            ADD_KERNEL("product_%d_%d", bits, tokens)    \
+#define ADD_MATMULS(bits)                               \
+    ADD_KERNEL("stream_moe_%d", bits)                   \
+    ADD_KERNEL("stream_%d", bits)                       \
+    for (int tokens = 16; tokens <= 256; tokens *= 2) { \
+        ADD_KERNEL("hopper_matmul_%d_%d", bits, tokens) \
+        if (tokens < 256)                               \
+            ADD_KERNEL("matmul_%d_%d", bits, tokens)    \
     }
-    FOR_EACH_FORMAT(ADD_PRODUCTS)
+    FOR_EACH_FORMAT(ADD_MATMULS)
 #define ADD_LONG(size) ADD_KERNEL("prepare_%d", size) ADD_KERNEL("attend_long_%d", size)
 #define ADD_NARROW(size) \
     ADD_KERNEL("attend_short_%d", size) ADD_KERNEL("hopper_attend_long_%d", size)

@@ -22,7 +22,7 @@ TEST(many_keys_are_split_and_merged) {
     check_attention((attention_case){281, 2, {1, 128, 128}, .sinks = true}, false);
 }
 
-TEST(windows_and_chunks) {
+TEST(sliding_windows_and_chunks) {
     check_attention((attention_case){291, 1, {2, 16, 16, 140}, 140, 32, .growth = 0.3f}, false);
     check_attention((attention_case){91, 3, {1, 16, 16, 40}, 40, .chunked = true}, true);
 }
@@ -44,7 +44,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(heads_and_groups_of_odd_sizes),
         cmocka_unit_test(many_keys_are_split_and_merged),
-        cmocka_unit_test(windows_and_chunks),
+        cmocka_unit_test(sliding_windows_and_chunks),
         cmocka_unit_test(values_that_lie_in_wide_keys),
         cmocka_unit_test(norms_and_rotations_of_odd_sizes),
     };

@@ -1,8 +1,8 @@
 /* Tensors that are larger than a binding, on the back ends of src/backend/gpu. */
 #define ROUNDING 2e-5f
 #include "heads.h"
-#include "mixers.h"
 #include "matmul.h"
+#include "mixers.h"
 
 #include "backend/gpu/driver.h"
 

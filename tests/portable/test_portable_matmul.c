@@ -1,4 +1,4 @@
-/* Products and embeddings against the reference, on the back ends of src/backend/gpu. Steps of 1,
+/* Matmuls and embeddings against the reference, on the back ends of src/backend/gpu. Steps of 1,
  * up to 24, up to 96 and more tokens each have a kernel of their own. */
 #define ROUNDING 2e-5f /* everything is float32, summed in another order */
 #include "matmul.h"

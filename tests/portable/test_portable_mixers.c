@@ -1,4 +1,4 @@
-/* Gates, tables, products by head, experts and DeltaNet against the reference, on the back ends of
+/* Gates, tables, matmuls by head, experts and DeltaNet against the reference, on the back ends of
  * src/backend/gpu. */
 #include "gpu.h"
 #include "mixers.h"
@@ -16,7 +16,7 @@ TEST(gates_and_tables) {
         check("gates", i, gates_program(5, 96, GATES[i], formats[i], i == 3), 5, 1);
 }
 
-TEST(products_by_head) {
+TEST(matmuls_by_head) {
     check("heads", 0, heads_program(28, HEADS_CASES[0]), 28, 26);
 }
 
@@ -36,7 +36,7 @@ TEST(delta_net) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gates_and_tables),
-        cmocka_unit_test(products_by_head),
+        cmocka_unit_test(matmuls_by_head),
         cmocka_unit_test(experts),
         cmocka_unit_test(delta_net),
     };

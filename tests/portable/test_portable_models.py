@@ -18,7 +18,7 @@ pytestmark = pytest.mark.parametrize("device", os.environ["INGLE_DEVICES"].split
 
 @pytest.mark.parametrize("name", MODELS)
 def test_family(name, device):
-    """Eight tokens are decoded in a batch, after a prompt that outruns the windows, and alone."""
+    """Eight tokens are decoded in a batch, after a prompt past any sliding window, and alone."""
     way = {"chunk": 16, "prompt": 25, "mates": 1, "shuffle": 1}
     assert_close(tiny(**MODELS[name]), device, [way], IDS[:33], LIMIT)
     assert_close(tiny(**MODELS[name]), device, [{"chunk": 16, "prompt": 2}], IDS[:10], LIMIT)

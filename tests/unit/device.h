@@ -129,14 +129,15 @@ typedef struct run_plan {
     int32_t page_size;
 } run_plan;
 
-/* Pages for windows lie in order, and those that a step cannot need are replaced by the last. */
-static inline void list_window_pages(const program *code, step_limits limits, int32_t position,
-                                     int32_t *pages) {
-    int32_t window = 0;
+/* Pages for sliding windows lie in order, and those that a step cannot need are replaced by the
+ * last. */
+static inline void list_swa_pages(const program *code, step_limits limits, int32_t position,
+                                  int32_t *pages) {
+    int32_t sliding_window = 0;
     for (size_t i = 0; i < code->cache_count; i++)
-        window = MAX(window, code->caches[i].window);
+        sliding_window = MAX(sliding_window, code->caches[i].sliding_window);
     for (int32_t i = 0; i < limits.pages; i++)
-        pages[i] = (i + 1) * limits.page_size <= position + 1 - window ? limits.pages : i;
+        pages[i] = (i + 1) * limits.page_size <= position + 1 - sliding_window ? limits.pages : i;
 }
 
 /* Runs tokens 0, 1, 2 ... as one sequence, a chunk at a time, over pages that lie in reverse order.
@@ -163,7 +164,7 @@ static inline float *run_tokens(const program *code, run_plan plan) {
             saves[row] = -1;
             outputs[row] = (step_output){row, results + (size_t)(done + row) * width};
         }
-        list_window_pages(code, limits, done, pages + page_count);
+        list_swa_pages(code, limits, done, pages + page_count);
         step_sequence sequence = {0, count + drafts, done, pages, pages + page_count, slot};
         saves[count - 1] = slot ^= done / plan.chunk % 3 == 2;
         if (drafts)

@@ -1,6 +1,6 @@
 /* A model made of hashes. What it caches for a position is a hash of all the tokens up to there,
- * and of what its window and its state gave, if it has those. So a page or a state that is stale,
- * shared wrongly or written twice changes every later token. */
+ * and of what its sliding window and its state gave, if it has those. So a page or a state that is
+ * stale, shared wrongly or written twice changes every later token. */
 #pragma once
 
 #include "base/hash.h"
@@ -11,18 +11,18 @@ enum { FAKE_VOCABULARY = 1000 };
 
 typedef struct fake_cache {
     step_limits limits;
-    uint64_t *slots, *window_slots, *states;
+    uint64_t *slots, *swa_slots, *states;
 } fake_cache;
 
 static inline fake_cache fake_cache_new(const step_limits *limits) {
     return (fake_cache){*limits, mem_array((size_t)limits->pages * limits->page_size, 8),
-                        mem_array((size_t)limits->window_pages * limits->page_size, 8),
+                        mem_array((size_t)limits->swa_pages * limits->page_size, 8),
                         mem_array((size_t)limits->state_slots, 8)};
 }
 
 static inline void fake_cache_free(fake_cache *cache) {
     free(cache->slots);
-    free(cache->window_slots);
+    free(cache->swa_slots);
     free(cache->states);
 }
 
@@ -35,12 +35,13 @@ static inline uint64_t *fake_slot(const fake_cache *cache, const int32_t *pages,
     return &cache->slots[fake_index(cache, pages, position)];
 }
 
-/* What the window's slots lack of the ordinary ones, which they are copies of: 0 if all is well. */
-static inline uint64_t fake_window_fault(const fake_cache *cache, const step_sequence *rows,
-                                         int32_t position) {
+/* What the sliding window's slots lack of the ordinary ones, which they are copies of: 0 if all is
+ * well. */
+static inline uint64_t fake_swa_fault(const fake_cache *cache, const step_sequence *rows,
+                                      int32_t position) {
     uint64_t fault = 0;
-    for (int32_t at = MAX(0, position + 1 - cache->limits.window); at <= position; at++)
-        fault |= cache->window_slots[fake_index(cache, rows->window_pages, at)] ^
+    for (int32_t at = MAX(0, position + 1 - cache->limits.sliding_window); at <= position; at++)
+        fault |= cache->swa_slots[fake_index(cache, rows->swa_pages, at)] ^
                  *fake_slot(cache, rows->pages, at);
     return fault;
 }
@@ -55,22 +56,22 @@ static inline void fake_store(const fake_cache *cache, const step *batch,
     for (int32_t i = 0, at = rows->position; i < rows->row_count; i++, at++) {
         int32_t row = rows->first_row + i;
         *fake_slot(cache, rows->pages, at) = hash = hash_add(hash, (uint64_t)batch->tokens[row]);
-        if (cache->limits.window_pages)
-            cache->window_slots[fake_index(cache, rows->window_pages, at)] = hash;
+        if (cache->limits.swa_pages)
+            cache->swa_slots[fake_index(cache, rows->swa_pages, at)] = hash;
         if (cache->limits.state_slots && batch->saves[row] >= 0)
             cache->states[batch->saves[row]] = hash;
     }
 }
 
-/* As on a device, all of a step's rows are written before any window is read. */
+/* As on a device, all of a step's rows are written before any sliding window is read. */
 static inline void fake_run(const fake_cache *cache, const step *batch) {
     const step_sequence *end = batch->sequences + batch->sequence_count;
     for (const step_sequence *rows = batch->sequences; rows < end; rows++)
         fake_store(cache, batch, rows);
-    for (const step_sequence *rows = batch->sequences; cache->limits.window_pages && rows < end;
+    for (const step_sequence *rows = batch->sequences; cache->limits.swa_pages && rows < end;
          rows++)
         for (int32_t at = rows->position; at < rows->position + rows->row_count; at++)
-            *fake_slot(cache, rows->pages, at) += fake_window_fault(cache, rows, at);
+            *fake_slot(cache, rows->pages, at) += fake_swa_fault(cache, rows, at);
 }
 
 /* The state at a position, which like attention depends on every slot up to it. */
@@ -90,10 +91,10 @@ static inline uint64_t fake_expected(const int32_t *tokens, int32_t count) {
     return sum;
 }
 
-static inline bool fake_all_returned(const cache_pools *pools) {
-    return pools_have(pools, (cache_amount){pool_size(pools->pages),
-                                            pools->windows ? pool_size(pools->windows) : 0,
-                                            pools->states ? pool_size(pools->states) : 0});
+static inline bool fake_all_returned(const kv_pools *pools) {
+    return pools_have(pools, (kv_amount){pool_size(pools->pages),
+                                         pools->swa_pages ? pool_size(pools->swa_pages) : 0,
+                                         pools->states ? pool_size(pools->states) : 0});
 }
 
 static inline int32_t fake_token(uint64_t state) {

@@ -6,8 +6,8 @@
 typedef struct attention_case {
     int32_t tokens;
     int32_t group;
-    program_cache cache;
-    int32_t window;
+    program_kv_cache cache;
+    int32_t sliding_window;
     int32_t page_size;
     bool chunked, sinks;
     float growth;
@@ -18,10 +18,10 @@ typedef struct attention_case {
 static inline program attention_program(attention_case test) {
     program code = {0};
     uint64_t seed = (uint64_t)test.tokens;
-    program_cache sizes = test.cache;
+    program_kv_cache sizes = test.cache;
     int32_t queries = sizes.heads * test.group * sizes.key_size,
             keys = sizes.heads * sizes.key_size;
-    int32_t width = queries + (int32_t)program_cache_width(&sizes);
+    int32_t width = queries + (int32_t)program_kv_cache_width(&sizes);
     float *values = random_floats(&code, (size_t)test.tokens * width, 2, &seed);
     for (int32_t i = 0; i < test.tokens * width; i++) {
         int32_t column = i % width - queries;
@@ -34,10 +34,10 @@ static inline program attention_program(attention_case test) {
     view inputs = add_inputs(&code, values, test.tokens, width);
     view output =
         program_add_buffer(&code, ROWS_TOKENS, sizes.heads * test.group * sizes.value_size);
-    int32_t cache = program_add_cache(&code, sizes);
+    int32_t cache = program_add_kv_cache(&code, sizes);
     program_add(&code,
                 (op){OP_KV_WRITE, view_slice(inputs, queries, width - queries), .cache = cache});
-    op_attend attend = {cache,        test.window,           1 / sqrtf((float)sizes.key_size),
+    op_attend attend = {cache,        test.sliding_window,   1 / sqrtf((float)sizes.key_size),
                         test.chunked, .growth = test.growth, .period = 20,
                         .lead = 1};
     if (test.sinks)
@@ -49,8 +49,8 @@ static inline program attention_program(attention_case test) {
 
 /* Also writes a name for the case. */
 static inline run_plan attention_plan(attention_case test, bool int8, char what[128]) {
-    snprintf(what, 128, "%d tokens, group %d, keys of %d, window %d, int8 %d", test.tokens,
-             test.group, test.cache.key_size, test.window, int8);
+    snprintf(what, 128, "%d tokens, group %d, keys of %d, sliding window %d, int8 %d", test.tokens,
+             test.group, test.cache.key_size, test.sliding_window, int8);
     return (run_plan){
         .options.int8_cache = int8, .tokens = test.tokens, .page_size = test.page_size};
 }
@@ -64,18 +64,18 @@ static const attention_case ATTENTION_CASES[] = {
     {21, 8, {2, 64, 64}},
     {18, 53, {1, 16, 16}},
     {600, 2, {1, 32, 16}},
-    {90, 4, {1, 16, 16}, .window = 1},
-    {590, 1, {2, 16, 16}, .window = 70, .page_size = 32},
-    {560, 3, {1, 16, 16}, .window = 290},
+    {90, 4, {1, 16, 16}, .sliding_window = 1},
+    {590, 1, {2, 16, 16}, .sliding_window = 70, .page_size = 32},
+    {560, 3, {1, 16, 16}, .sliding_window = 290},
 };
 
 /* What families other than the plain dense ones add. */
 static const attention_case FURTHER_ATTENTION_CASES[] = {
-    {150, 8, {2, 64, 64, 40}, .window = 40, .sinks = true},
+    {150, 8, {2, 64, 64, 40}, .sliding_window = 40, .sinks = true},
     {700, 3, {1, 32, 32}, .sinks = true, .growth = 0.3f},
-    {330, 5, {1, 128, 128, 100}, .window = 100, .page_size = 32, .chunked = true},
+    {330, 5, {1, 128, 128, 100}, .sliding_window = 100, .page_size = 32, .chunked = true},
     {170, 4, {2, 512, 512}, .sinks = true},
-    {140, 3, {1, 300, 270, 90}, .window = 90},
+    {140, 3, {1, 300, 270, 90}, .sliding_window = 90},
     {210, 20, {1, 576, 512, .values_in_keys = true}},
     {90, 7, {2, 96, 64, .values_in_keys = true}, .growth = 0.1f},
 };

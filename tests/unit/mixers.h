@@ -1,4 +1,4 @@
-/* Programs that try gates, products by head, experts and DeltaNet. */
+/* Programs that try gates, matmuls by head, experts and DeltaNet. */
 #pragma once
 
 #include "device.h"
@@ -31,7 +31,7 @@ static inline const weight *centred_matrix(program *code, int32_t rows, int32_t 
 static const op_gate GATES[] = {
     {GATE_SILU}, {GATE_GELU}, {GATE_SIGMOID}, {GATE_CLAMPED, 1.702f, 0.9f}};
 
-/* A scaled table, a norm that adds, a gated product, and gates by column and by row. */
+/* A scaled table, a norm that adds, a gated matmul, and gates by column and by row. */
 static inline program gates_program(int32_t tokens, int32_t width, op_gate gate,
                                     weight_format table_format, bool mapped) {
     program code = {0};
@@ -42,12 +42,12 @@ static inline program gates_program(int32_t tokens, int32_t width, op_gate gate,
     view others = random_inputs(&code, tokens, width + 3, 3, &seed);
     view output = program_add_buffer(&code, ROWS_TOKENS, width);
     op_norm norm = {random_floats(&code, (size_t)width, 1, &seed), width, 1e-6f, true, 0.7f};
-    op_matmul product = {.part_count = 2, .epilogue = MATMUL_SWIGLU, .gate = gate};
+    op_matmul matmul = {.part_count = 2, .epilogue = MATMUL_SWIGLU, .gate = gate};
     for (int32_t i = 0; i < 2; i++)
-        product.parts[i].matrix =
+        matmul.parts[i].matrix =
             random_matrix(&code, width, width, (weight_format){FLOAT_F16}, &seed);
     program_add(&code, (op){OP_NORM, view_slice(others, 3, width), input, .norm = norm});
-    program_add(&code, (op){OP_MATMUL, input, output, .matmul = product});
+    program_add(&code, (op){OP_MATMUL, input, output, .matmul = matmul});
     program_add(&code,
                 (op){OP_GATE, output, output, .gate = gate, .extra = view_slice(others, 2, width)});
     program_add(&code, (op){OP_GATE, output, output, .gate = {GATE_SIGMOID},

@@ -15,10 +15,10 @@ enum { CONTEXT = 8192, UNLIMITED = INT32_MAX, CYCLE = 23 };
 typedef struct rig_drafting {
     double row_cost;      /* of each row after the first, whose cost is 1 */
     double draft_cost;    /* of the draft model's steps, as a share; 0: there is none */
-    int32_t draft_errors; /* in a hundred guesses */
+    int32_t draft_errors; /* in a hundred draft tokens */
     int32_t draft_context, draft_vocab_size; /* 0: the same as the other model's */
     double jitter;                           /* each step takes up to this share more */
-    bool draft_has_doubts;                   /* of its wrong guesses */
+    bool draft_has_doubts;                   /* of its wrong draft tokens */
 } rig_drafting;
 
 /* Written by the engine's thread alone. */
@@ -217,7 +217,7 @@ static inline void ask(rig *self, client *who, int32_t count, int32_t family, in
     assert_true(submit(self, who, (ingle_request_options){.max_tokens = max_tokens}, NULL));
 }
 
-/* Takes an event and checks it. Returns false at a finish or a full window. */
+/* Takes an event and checks it. Returns false at a finish or a full context window. */
 static inline bool read_event(client *who, int timeout_ms) {
     ingle_event *event = &who->last;
     if (!ingle_request_next(who->request, timeout_ms, event))

@@ -1,5 +1,6 @@
-/* The team's promises: every task once, one task a thread at a time, results visible afterwards,
- * no waiting for a stalled thread's share, and no work while idle. Run it under TSan too. */
+/* The thread pool's promises: every task once, one task a thread at a time, results visible
+ * afterwards, no waiting for a stalled thread's share, and no work while idle. Run it under TSan
+ * too. */
 #include "unit.h"
 
 #include "base/memory.h"
@@ -70,70 +71,70 @@ static void sleep_ms(long milliseconds) {
 
 TEST(every_task_runs_once) {
     for (int32_t threads = 1; threads <= MAX_THREADS; threads += threads < 3 ? 1 : 6) {
-        team *workers = team_new(threads, NULL);
-        assert_int_equal(team_size(workers), threads);
+        thread_pool *workers = thread_pool_new(threads, NULL);
+        assert_int_equal(thread_pool_size(workers), threads);
         for (int32_t loop = 0; loop < 600; loop++) {
             int32_t count = loop % 50 == 49 ? MAX_TASKS : loop % 13;
             tally counts = {threads};
-            team_for(workers, count, count_task, &counts);
+            thread_pool_for(workers, count, count_task, &counts);
             assert_int_equal(counts.faults, 0);
             for (int32_t task = 0; task < MAX_TASKS; task++)
                 assert_int_equal(counts.runs[task], task < count);
         }
-        team_free(workers);
+        thread_pool_free(workers);
     }
 }
 
 TEST(every_thread_takes_part_even_after_sleeping) {
-    team *workers = team_new(4, NULL);
+    thread_pool *workers = thread_pool_new(4, NULL);
     for (int32_t loop = 0; loop < 3; loop++) {
         tally counts = {.expected = 4};
-        team_for(workers, 4, meet, &counts);
+        thread_pool_for(workers, 4, meet, &counts);
         assert_int_equal(counts.faults, 0);
         sleep_ms(20);
     }
-    team_free(workers);
+    thread_pool_free(workers);
 }
 
 TEST(others_finish_the_share_of_a_stalled_thread) {
-    team *workers = team_new(3, NULL);
+    thread_pool *workers = thread_pool_new(3, NULL);
     tally counts = {.expected = 60};
-    team_for(workers, 60, stall_in_first, &counts);
+    thread_pool_for(workers, 60, stall_in_first, &counts);
     assert_int_equal(counts.faults, 0);
-    team_free(workers);
+    thread_pool_free(workers);
 }
 
 TEST(one_fast_worker_reaches_every_share) {
     for (int32_t threads = 9; threads <= 24; threads += 15) {
-        team *workers = team_new(threads, NULL);
+        thread_pool *workers = thread_pool_new(threads, NULL);
         tally counts = {.expected = 30 * threads};
-        team_for(workers, counts.expected, stall_all_but_one, &counts);
+        thread_pool_for(workers, counts.expected, stall_all_but_one, &counts);
         assert_int_equal(counts.faults, 0);
-        team_free(workers);
+        thread_pool_free(workers);
     }
 }
 
-TEST(an_idle_team_sleeps) {
-    team *workers = team_new(3, NULL);
-    team_for(workers, 30, count_task, &(tally){3});
+TEST(an_idle_pool_sleeps) {
+    thread_pool *workers = thread_pool_new(3, NULL);
+    thread_pool_for(workers, 30, count_task, &(tally){3});
     sleep_ms(100);
     clock_t before = clock();
     sleep_ms(200);
     assert_true(clock() - before < CLOCKS_PER_SEC / 50);
-    team_free(workers);
+    thread_pool_free(workers);
 }
 
 TEST(bad_sizes_and_a_lack_of_memory_are_reported) {
     ingle_error error;
-    assert_null(team_new(-1, &error));
+    assert_null(thread_pool_new(-1, &error));
     assert_contains(error.message, "from 1 to 1024, not -1");
-    assert_null(team_new(TEAM_MAX_THREADS + 1, &error));
+    assert_null(thread_pool_new(THREAD_POOL_MAX_THREADS + 1, &error));
     assert_int_equal(error.status, INGLE_ERROR_ARGUMENT);
     mem_fail_after(0);
-    assert_null(team_new(2, &error));
+    assert_null(thread_pool_new(2, &error));
     assert_true(mem_fail_after(-1));
     assert_int_equal(error.status, INGLE_ERROR_MEMORY);
-    team_free(NULL);
+    thread_pool_free(NULL);
 }
 
 int main(void) {
@@ -142,7 +143,7 @@ int main(void) {
         cmocka_unit_test(every_thread_takes_part_even_after_sleeping),
         cmocka_unit_test(others_finish_the_share_of_a_stalled_thread),
         cmocka_unit_test(one_fast_worker_reaches_every_share),
-        cmocka_unit_test(an_idle_team_sleeps),
+        cmocka_unit_test(an_idle_pool_sleeps),
         cmocka_unit_test(bad_sizes_and_a_lack_of_memory_are_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

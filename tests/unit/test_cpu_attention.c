@@ -23,7 +23,7 @@ TEST(sinks_chunks_and_wide_heads) {
 TEST(values_that_are_the_ends_of_keys) {
     static const int32_t sizes[][2] = {{96, 64}, {16, 16}, {57, 41}, {50, 32}};
     for (size_t i = 0; i < 2 * COUNT_OF(sizes) - 1; i++) {
-        program_cache cache = {1, sizes[i / 2][0], sizes[i / 2][1], .values_in_keys = true};
+        program_kv_cache cache = {1, sizes[i / 2][0], sizes[i / 2][1], .values_in_keys = true};
         check_attention((attention_case){i ? 83 : 300, 3, cache}, i % 2);
     }
 }
@@ -44,7 +44,7 @@ TEST(values_too_large_for_the_cache_are_clamped) {
         program code = {0};
         view inputs = add_inputs(&code, (const float[]){1, 1e9f, 1e9f, -1e9f}, 1, 4);
         view output = program_add_buffer(&code, ROWS_TOKENS, 2);
-        int32_t cache = program_add_cache(&code, (program_cache){1, 1, 2});
+        int32_t cache = program_add_kv_cache(&code, (program_kv_cache){1, 1, 2});
         program_add(&code, (op){OP_KV_WRITE, view_slice(inputs, 1, 3), .cache = cache});
         program_add(&code,
                     (op){OP_ATTEND, view_slice(inputs, 0, 1), output, .attend = {cache, 0, 1}});

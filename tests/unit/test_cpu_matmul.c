@@ -1,4 +1,4 @@
-/* Every table's matrix products against the reference. */
+/* Every table's matmuls against the reference. */
 #include "device.h"
 
 enum { TOKENS = 29 };
@@ -6,7 +6,7 @@ static const int32_t CHUNKS[] = {1, 2, 3, 7, 13, 0};
 static const int32_t WIDTHS[] = {2, 3, 4, 5, 6, 8};
 static const float ROUNDING = 1e-5f;
 
-/* Whole numbers that reach 127 in every 16, which int8 holds exactly. That lets a quantized product
+/* Whole numbers that reach 127 in every 16, which int8 holds exactly. That lets a quantized matmul
  * be held to the tolerance of a float one. */
 static float *exact_inputs(program *code, int32_t columns, uint64_t *seed) {
     float *values = random_floats(code, (size_t)TOKENS * columns, 127, seed);
@@ -18,19 +18,19 @@ static float *exact_inputs(program *code, int32_t columns, uint64_t *seed) {
     return values;
 }
 
-static void check_product(const char *what, program *code, const float *inputs, op_matmul product,
-                          float tolerance) {
-    view input = add_inputs(code, inputs, TOKENS, product.parts[0].matrix->columns);
+static void check_matmul(const char *what, program *code, const float *inputs, op_matmul matmul,
+                         float tolerance) {
+    view input = add_inputs(code, inputs, TOKENS, matmul.parts[0].matrix->columns);
     int32_t width = 0;
-    for (int32_t i = 0; i < (product.epilogue == MATMUL_SWIGLU ? 1 : product.part_count); i++)
-        width += product.parts[i].matrix->rows;
+    for (int32_t i = 0; i < (matmul.epilogue == MATMUL_SWIGLU ? 1 : matmul.part_count); i++)
+        width += matmul.parts[i].matrix->rows;
     /* The columns on either side show any write that strays. */
     uint64_t seed = 1;
     const float *before = random_floats(code, (size_t)TOKENS * (width + 40), 1, &seed);
-    if (product.parts[0].matrix->format.mode && product.epilogue == MATMUL_STORE)
+    if (matmul.parts[0].matrix->format.mode && matmul.epilogue == MATMUL_STORE)
         before = constants(code, (size_t)TOKENS * (width + 40), sizeof *before); /* may be tiny */
     view whole = add_inputs(code, before, TOKENS, width + 40);
-    program_add(code, (op){OP_MATMUL, input, view_slice(whole, 3, width), .matmul = product});
+    program_add(code, (op){OP_MATMUL, input, view_slice(whole, 3, width), .matmul = matmul});
     add_export(code, whole);
     check_program(what, code, (run_plan){.tokens = TOKENS}, CHUNKS, tolerance);
     program_free(code);
@@ -42,8 +42,8 @@ static void check_format(weight_format format, int32_t rows, int32_t columns) {
     char what[128];
     snprintf(what, sizeof what, "%d by %d, %d bits, group %d, type %d", rows, columns, format.bits,
              format.group, format.type);
-    op_matmul product = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
-    check_product(what, &code, exact_inputs(&code, columns, &seed), product, ROUNDING);
+    op_matmul matmul = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
+    check_matmul(what, &code, exact_inputs(&code, columns, &seed), matmul, ROUNDING);
 }
 
 TEST(float_weights_of_odd_sizes) {
@@ -83,8 +83,8 @@ TEST(small_floats_with_every_kind_of_scale) {
         /* Nor may large codes hide the subnormal ones. */
         for (size_t at = 0; format.bits == 8 && i % 2 && at < 9 * weight_value_bytes(matrix); at++)
             ((uint8_t *)matrix->data.values)[at] &= 0x8F;
-        check_product("scales", &code, exact_inputs(&code, 64, &seed), (op_matmul){{{matrix}}, 1},
-                      ROUNDING);
+        check_matmul("scales", &code, exact_inputs(&code, 64, &seed), (op_matmul){{{matrix}}, 1},
+                     ROUNDING);
     }
 }
 
@@ -97,12 +97,12 @@ TEST(parts_of_different_formats_with_biases) {
         program code = {0};
         uint64_t seed = 7;
         const weight_format formats[] = {{FLOAT_BF16, 4, 64}, {FLOAT_F16}, {FLOAT_F16, 6, 64}};
-        op_matmul product = {.part_count = 3, .epilogue = epilogue};
+        op_matmul matmul = {.part_count = 3, .epilogue = epilogue};
         for (int32_t i = 0; i < 3; i++)
-            product.parts[i] =
+            matmul.parts[i] =
                 (matmul_part){random_matrix(&code, 50 - 17 * i, 128, formats[i], &seed),
                               i == 1 ? NULL : random_floats(&code, 50, 1, &seed)};
-        check_product("parts", &code, exact_inputs(&code, 128, &seed), product, ROUNDING);
+        check_matmul("parts", &code, exact_inputs(&code, 128, &seed), matmul, ROUNDING);
     }
 }
 
@@ -113,27 +113,27 @@ TEST(panels_in_pairs) {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         program code = {0};
         uint64_t seed = i;
-        op_matmul product = {.part_count = 2, .epilogue = MATMUL_ADD};
+        op_matmul matmul = {.part_count = 2, .epilogue = MATMUL_ADD};
         for (int32_t part = 0; part < 2; part++) {
             int32_t rows = part ? 85 : 500;
             weight_format format = formats[part && i == 1 ? 0 : i];
-            product.parts[part] = (matmul_part){random_matrix(&code, rows, 128, format, &seed),
-                                                random_floats(&code, (size_t)rows, 1, &seed)};
+            matmul.parts[part] = (matmul_part){random_matrix(&code, rows, 128, format, &seed),
+                                               random_floats(&code, (size_t)rows, 1, &seed)};
         }
-        check_product("pairs", &code, exact_inputs(&code, 128, &seed), product, ROUNDING);
+        check_matmul("pairs", &code, exact_inputs(&code, 128, &seed), matmul, ROUNDING);
     }
 }
 
 TEST(gated_parts) {
     program code = {0};
     uint64_t seed = 8;
-    op_matmul product = {.part_count = 2, .epilogue = MATMUL_SWIGLU};
+    op_matmul matmul = {.part_count = 2, .epilogue = MATMUL_SWIGLU};
     for (int32_t i = 0; i < 2; i++) {
         weight_format format = {FLOAT_BF16, 4 + 4 * i, 64};
-        product.parts[i] = (matmul_part){random_matrix(&code, 75, 64, format, &seed),
-                                         random_floats(&code, 75, i ? 1 : 150, &seed)};
+        matmul.parts[i] = (matmul_part){random_matrix(&code, 75, 64, format, &seed),
+                                        random_floats(&code, 75, i ? 1 : 150, &seed)};
     }
-    check_product("swiglu", &code, exact_inputs(&code, 64, &seed), product, ROUNDING);
+    check_matmul("swiglu", &code, exact_inputs(&code, 64, &seed), matmul, ROUNDING);
 }
 
 /* Through an identity matrix, the error is that of rounding to the nearest of 255 steps. */
@@ -156,7 +156,7 @@ TEST(inputs_are_rounded_to_the_nearest_step) {
                            .data = {codes, (uint8_t *)scales, (uint8_t *)(scales + SIZE)}};
         float *inputs = random_floats(&code, (size_t)TOKENS * SIZE, 1, &seed);
         memset(inputs, 0, SIZE * sizeof *inputs);
-        check_product("identity", &code, inputs, (op_matmul){{{&identity}}, 1}, 0.501f / 127);
+        check_matmul("identity", &code, inputs, (op_matmul){{{&identity}}, 1}, 0.501f / 127);
     }
 }
 

@@ -1,10 +1,10 @@
-/* The CPU's gates, products by head, experts and DeltaNet against the reference. */
+/* The CPU's gates, matmuls by head, experts and DeltaNet against the reference. */
 #include "mixers.h"
 
 enum { TOKENS = 41 };
 
 static const float ROUNDING = 2e-5f;
-/* The inputs of each quantized product are rounded to within 1 / 254 of the largest nearby. */
+/* The inputs of each quantized matmul are rounded to within 1 / 254 of the largest nearby. */
 static const float INT8_ROUNDING = 1e-2f;
 
 static void check(const char *kind, size_t index, program code, float tolerance) {
@@ -26,7 +26,7 @@ TEST(gates_and_tables) {
           ROUNDING);
 }
 
-TEST(products_by_head) {
+TEST(matmuls_by_head) {
     for (size_t i = 0; i < COUNT_OF(HEADS_CASES); i++)
         check("heads", i, heads_program(TOKENS, HEADS_CASES[i]),
               rounding_of(HEADS_CASES[i].format));
@@ -50,7 +50,7 @@ TEST(delta_net) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gates_and_tables),
-        cmocka_unit_test(products_by_head),
+        cmocka_unit_test(matmuls_by_head),
         cmocka_unit_test(experts),
         cmocka_unit_test(delta_net),
     };

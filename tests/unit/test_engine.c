@@ -67,7 +67,7 @@ TEST(an_idle_engine_uses_no_processor_time) {
     rig_free(self);
 }
 
-TEST(a_full_window_goes_on_behind_a_shorter_prompt) {
+TEST(a_full_context_goes_on_behind_a_shorter_prompt) {
     step_limits limits = roomy;
     limits.context = 100;
     rig *self = rig_new(limits, UNLIMITED);
@@ -257,8 +257,8 @@ static void crowd_with_each_source(step_limits limits) {
 TEST(many_threads_on_a_small_cache_each_get_their_own_tokens) {
     step_limits limits = {64, 8, 12, .context = CROWDED_CONTEXT, .page_size = 16, .pages = 24};
     crowd_with_each_source(limits);
-    limits.window = 20;
-    limits.window_pages = 16;
+    limits.sliding_window = 20;
+    limits.swa_pages = 16;
     limits.state_slots = 16;
     crowd_with_each_source(limits);
 }
@@ -269,7 +269,7 @@ int main(void) {
         cmocka_unit_test(freeing_in_mid_step_neither_waits_nor_notifies),
         cmocka_unit_test(a_slow_reader_pauses_and_holds_up_no_one),
         cmocka_unit_test(an_idle_engine_uses_no_processor_time),
-        cmocka_unit_test(a_full_window_goes_on_behind_a_shorter_prompt),
+        cmocka_unit_test(a_full_context_goes_on_behind_a_shorter_prompt),
         cmocka_unit_test(a_device_failure_reaches_everyone_and_stays),
         cmocka_unit_test(logits_that_are_not_finite_fail_their_request_alone),
         cmocka_unit_test(running_out_of_memory_anywhere_fails_the_request_alone),

@@ -7,9 +7,9 @@
 enum { ORDERLY = 100, MAX_CLIENTS = 32 };
 
 static const step_limits wide = {128, MAX_CLIENTS, 128, CONTEXT, 16, CONTEXT / 16};
-static const rig_drafting lookup_only = {.row_cost = 0.1};
+static const rig_drafting ngram_only = {.row_cost = 0.1};
 static const rig_drafting good_model = {.row_cost = 0.1, .draft_cost = 0.1, .draft_errors = 10};
-static const rig_drafting *const both_sources[] = {&lookup_only, &good_model};
+static const rig_drafting *const both_sources[] = {&ngram_only, &good_model};
 
 static client clients[MAX_CLIENTS], *const first = clients;
 
@@ -25,30 +25,30 @@ static ingle_request_options up_to(int32_t max_tokens) {
 
 /* ---- Look-up --------------------------------------------------------------------------------- */
 
-TEST(lookup_finds_the_longest_match_and_of_equals_the_latest) {
+TEST(ngram_finds_the_longest_match_and_of_equals_the_latest) {
     static const int32_t text[] = {1, 2, 3, 70, 2, 3, 71, 2, 3, 72, 1, 2, 3, 70, 9};
     static const int32_t sources[] = {0, 0, 0, 0, 2, 3, 0, 5, 6, 0, 1, 2, 3, 4, 0};
-    prompt_lookup following = {0};
+    ngram_drafter following = {0};
     for (int32_t count = 1; count <= (int32_t)COUNT_OF(text); count++) {
-        prompt_lookup fresh = {0};
-        lookup_follow(&fresh, text, count);
-        lookup_follow(&following, text, count);
+        ngram_drafter fresh = {0};
+        ngram_follow(&fresh, text, count);
+        ngram_follow(&following, text, count);
         assert_int_equal(fresh.source, sources[count - 1]);
         assert_int_equal(following.source, fresh.source);
         assert_int_equal(following.length, fresh.length);
-        assert_true((lookup_chance(&fresh, 0) > 0) == (fresh.source > 0));
+        assert_true((ngram_chance(&fresh, 0) > 0) == (fresh.source > 0));
     }
 }
 
-TEST(lookup_learns_from_guesses_that_were_never_drafted) {
+TEST(ngram_learns_from_tokens_that_were_never_drafted) {
     int32_t text[400];
     uint64_t random = 0;
     for (size_t i = 0; i < COUNT_OF(text); i++)
         text[i] = i % 5 < 4 ? (int32_t)(i % 5) : 100 + (int32_t)(random_next(&random) >> 40);
-    prompt_lookup lookup = {0};
+    ngram_drafter ngram = {0};
     for (int32_t count = 1; count <= 398; count++)
-        lookup_follow(&lookup, text, count);
-    assert_true(lookup_chance(&lookup, 0) > 0.9 && lookup_chance(&lookup, 1) < 0.1);
+        ngram_follow(&ngram, text, count);
+    assert_true(ngram_chance(&ngram, 0) > 0.9 && ngram_chance(&ngram, 1) < 0.1);
 }
 
 /* ---- Answers end where they would have ------------------------------------------------------- */
@@ -73,7 +73,7 @@ TEST(every_limit_falls_at_its_own_token) {
 
 TEST(an_end_token_among_the_drafts_ends_the_answer) {
     for (int32_t end = 1; end < CYCLE; end++) {
-        rig *self = rig_start(wide, UNLIMITED, &lookup_only);
+        rig *self = rig_start(wide, UNLIMITED, &ngram_only);
         self->rules.end_tokens = (token_list){&end, 1};
         *first = (client){.count = 3 * CYCLE + 1, .order = ORDERLY};
         for (int32_t i = 0; i < first->count; i++)
@@ -88,7 +88,7 @@ TEST(an_end_token_among_the_drafts_ends_the_answer) {
 TEST(a_slow_reader_pauses_in_the_midst_of_drafts) {
     uint64_t cut_short = 0;
     for (client *who = clients; who < clients + 3; who++) {
-        rig *self = rig_start(wide, UNLIMITED, &lookup_only);
+        rig *self = rig_start(wide, UNLIMITED, &ngram_only);
         begin(self, who, 99, up_to(INGLE_MAX_UNREAD_EVENTS + 100));
         wait_until_idle(self);
         ingle_stats stats = stats_of(self);
@@ -244,11 +244,11 @@ static outcome race(rig_drafting drafting, int32_t count, int32_t order) {
     return result;
 }
 
-TEST(lookup_gains_on_orderly_text_and_never_loses_much) {
-    assert_true(race(lookup_only, 1, ORDERLY).speed > 5);
-    assert_true(race(lookup_only, 1, 90).speed > 1.7);
-    assert_true(race(lookup_only, 4, 97).speed > 1.4);
-    assert_true(race(lookup_only, 1, 0).drafts < 0.01);
+TEST(ngram_gains_on_orderly_text_and_never_loses_much) {
+    assert_true(race(ngram_only, 1, ORDERLY).speed > 5);
+    assert_true(race(ngram_only, 1, 90).speed > 1.7);
+    assert_true(race(ngram_only, 4, 97).speed > 1.4);
+    assert_true(race(ngram_only, 1, 0).drafts < 0.01);
     for (int32_t order = 0; order <= 100; order += 20)
         for (int32_t cost = 1; cost <= 10; cost += 3)
             assert_true(race((rig_drafting){cost / 10.0, .jitter = 0.2}, 1, order).speed > 0.97);
@@ -274,7 +274,7 @@ TEST(a_full_batch_backs_off_unless_rows_are_cheap) {
 }
 
 TEST(a_step_with_a_prompt_has_no_drafts) {
-    rig *self = rig_start(wide, 0, &lookup_only);
+    rig *self = rig_start(wide, 0, &ngram_only);
     begin(self, first, ORDERLY, up_to(3000));
     allow(self, 50);
     ask(self, &clients[1], 20 * (wide.tokens - 1), 1, 1);
@@ -326,8 +326,8 @@ TEST(a_draft_model_does_not_read_a_long_prompt_for_a_short_answer) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(lookup_finds_the_longest_match_and_of_equals_the_latest),
-        cmocka_unit_test(lookup_learns_from_guesses_that_were_never_drafted),
+        cmocka_unit_test(ngram_finds_the_longest_match_and_of_equals_the_latest),
+        cmocka_unit_test(ngram_learns_from_tokens_that_were_never_drafted),
         cmocka_unit_test(every_limit_falls_at_its_own_token),
         cmocka_unit_test(an_end_token_among_the_drafts_ends_the_answer),
         cmocka_unit_test(a_slow_reader_pauses_in_the_midst_of_drafts),
@@ -337,7 +337,7 @@ int main(void) {
         cmocka_unit_test(a_draft_model_is_left_out_where_it_cannot_work),
         cmocka_unit_test(a_failure_of_the_draft_models_device_stops_the_engine),
         cmocka_unit_test(running_out_of_memory_costs_a_draft_or_the_request),
-        cmocka_unit_test(lookup_gains_on_orderly_text_and_never_loses_much),
+        cmocka_unit_test(ngram_gains_on_orderly_text_and_never_loses_much),
         cmocka_unit_test(the_cost_of_a_row_is_learnt_through_noise),
         cmocka_unit_test(a_full_batch_backs_off_unless_rows_are_cheap),
         cmocka_unit_test(a_step_with_a_prompt_has_no_drafts),

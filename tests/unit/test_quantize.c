@@ -21,8 +21,8 @@ static double sum_of_products(operand left, operand right, size_t i, size_t j, s
     return sum;
 }
 
-static void check_product(const algebra *tools, size_t rows, size_t columns, size_t depth,
-                          bool flip) {
+static void check_matmul(const algebra *tools, size_t rows, size_t columns, size_t depth,
+                         bool flip) {
     float *left = draw(rows * depth, 1), *right = draw(depth * columns, 2);
     float *sums = draw(rows * (columns + 1), 3), *before = draw(rows * (columns + 1), 3);
     gemm job = {sums,
@@ -45,23 +45,23 @@ static void check_product(const algebra *tools, size_t rows, size_t columns, siz
     free(before);
 }
 
-TEST(products_of_any_size_on_every_kernel_table) {
+TEST(matmuls_of_any_size_on_every_kernel_table) {
     algebra tools;
     assert_true(algebra_open(&tools, 3, NULL));
     for (int32_t i = 0; (tools.kernels = cpu_kernels_available(i)); i++) {
-        check_product(&tools, 1, 1, 1, false);
-        check_product(&tools, 247, 19, 300, true);
-        check_product(&tools, 7, 290, 64, false);
-        check_product(&tools, 5, 5, 0, true);
+        check_matmul(&tools, 1, 1, 1, false);
+        check_matmul(&tools, 247, 19, 300, true);
+        check_matmul(&tools, 7, 290, 64, false);
+        check_matmul(&tools, 5, 5, 0, true);
     }
     algebra_close(&tools);
 }
 
-TEST(products_that_are_laid_out_in_parts) {
+TEST(matmuls_that_are_laid_out_in_parts) {
     algebra tools;
     assert_true(algebra_open(&tools, 2, NULL));
-    check_product(&tools, 3900, 3, 5, true);
-    check_product(&tools, 3, 4200, 5, false);
+    check_matmul(&tools, 3900, 3, 5, true);
+    check_matmul(&tools, 3, 4200, 5, false);
     algebra_close(&tools);
 }
 
@@ -71,7 +71,7 @@ static bool count_and_refuse(void *user, const char *stage, double share_done) {
     return ++*(int *)user < 2;
 }
 
-TEST(a_refusal_stops_a_product_and_is_final) {
+TEST(a_refusal_stops_a_matmul_and_is_final) {
     int calls = 0;
     relay caller = {{count_and_refuse, &calls}};
     algebra tools;
@@ -108,9 +108,9 @@ TEST(a_factor_gives_back_its_matrix) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(products_of_any_size_on_every_kernel_table),
-        cmocka_unit_test(products_that_are_laid_out_in_parts),
-        cmocka_unit_test(a_refusal_stops_a_product_and_is_final),
+        cmocka_unit_test(matmuls_of_any_size_on_every_kernel_table),
+        cmocka_unit_test(matmuls_that_are_laid_out_in_parts),
+        cmocka_unit_test(a_refusal_stops_a_matmul_and_is_final),
         cmocka_unit_test(a_factor_gives_back_its_matrix),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,14 +9,15 @@ static step_limits random_limits(uint64_t *random) {
                           .page_size = 16 << random_below(random, 2)};
     limits.logits = limits.sequences + random_below(random, 2) * random_below(random, 20);
     limits.tokens = limits.logits + random_below(random, 2) * random_below(random, 100);
-    int32_t window = DIV_UP(limits.context, limits.page_size);
-    limits.pages = window + random_below(random, 2) * random_below(random, 4 * window);
+    int32_t context_pages = DIV_UP(limits.context, limits.page_size);
+    limits.pages =
+        context_pages + random_below(random, 2) * random_below(random, 4 * context_pages);
     if (random_below(random, 2))
         limits.state_slots = 1 + random_below(random, 2) * random_below(random, 30);
     if (random_below(random, 2)) {
-        limits.window = 1 + random_below(random, 70);
-        limits.window_pages =
-            pools_window_span(&limits) + random_below(random, 2) * random_below(random, 30);
+        limits.sliding_window = 1 + random_below(random, 70);
+        limits.swa_pages =
+            pools_swa_span(&limits) + random_below(random, 2) * random_below(random, 30);
     }
     return limits;
 }
@@ -38,7 +39,7 @@ static void meddle(world *self) {
         leave(self, who);
     } else if (who->job.state == JOB_PAUSED) {
         if (random_below(random, 2))
-            chain_rewind(&who->job.chain, random_below(random, who->job.chain.count));
+            kv_sequence_rewind(&who->job.sequence, random_below(random, who->job.sequence.count));
         scheduler_resume(&self->schedule, &who->job);
     } else if (who->job.state == JOB_RUNNING) {
         scheduler_pause(&self->schedule, &who->job);
@@ -46,7 +47,8 @@ static void meddle(world *self) {
 }
 
 TEST(any_traffic_gets_the_right_rows_and_gives_every_page_back) {
-    uint64_t preemptions = 0, cached[4] = {0}; /* by whether there are windows, and states */
+    uint64_t preemptions = 0,
+             cached[4] = {0}; /* by whether there are sliding windows, and states */
     for (uint64_t seed = 0; seed < 600; seed++) {
         uint64_t random = seed;
         world *self = world_new(random_limits(&random), (scheduler_pace){1e-3, 100});
@@ -61,7 +63,7 @@ TEST(any_traffic_gets_the_right_rows_and_gives_every_page_back) {
         run_to_the_end(self);
         for (client *who = self->clients; who < self->clients + MAX_CLIENTS; who++) {
             assert_true(!who->is_active || who->job.state == JOB_PAUSED);
-            cached[2 * !!self->cache.limits.window + !!self->cache.limits.state_slots] +=
+            cached[2 * !!self->cache.limits.sliding_window + !!self->cache.limits.state_slots] +=
                 (uint64_t)who->job.cached_tokens;
         }
         preemptions += self->schedule.preemptions;
@@ -154,7 +156,7 @@ TEST(chunks_shrink_as_attention_grows) {
     client *reader = arrive(self, 0, (arrival){.prompt = 4000, .answer = 1});
     run_step(self);
     assert_int_equal(self->schedule.prompt_rows, 336);
-    while (reader->job.chain.computed < 3000)
+    while (reader->job.sequence.computed < 3000)
         run_step(self);
     run_step(self);
     assert_int_equal(self->schedule.prompt_rows, 96);
@@ -204,7 +206,7 @@ TEST(a_paused_job_keeps_its_pages_until_they_are_needed) {
     run_step(self);
     scheduler_pause(&self->schedule, &sleeper->job);
     rows_for(self, (arrival){.prompt = 70, .answer = 5});
-    assert_int_equal(sleeper->job.chain.computed, 70);
+    assert_int_equal(sleeper->job.sequence.computed, 70);
     rows_for(self, (arrival){.prompt = 150, .answer = 5});
     assert_int_equal(self->schedule.preemptions, 1);
     scheduler_resume(&self->schedule, &sleeper->job);

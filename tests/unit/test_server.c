@@ -35,13 +35,13 @@ TEST(health_fails_once_the_engine_has_stopped) {
     for (const char **path = (const char *[]){"/health", "/healthz", NULL}; *path; path++) {
         failure problem;
         buffer reply = {0};
-        shelf *models = shelf_of_one(NULL, "model", NULL, NULL);
+        model_manager *models = model_manager_of_one(NULL, "model", NULL, NULL);
         server_view view = {.models = models};
-        shelf_only(models)->counts.stats.healthy = false;
+        model_manager_only(models)->counts.stats.healthy = false;
         assert_false(route_find("GET", *path)->answer(&view, &reply, &problem));
         assert_int_equal(problem.status, 503);
         assert_int_equal(reply.size, 0);
-        shelf_free(models);
+        model_manager_free(models);
     }
 }
 

@@ -13,7 +13,7 @@ typedef struct client {
     scheduler_job job;
     bool is_active;
     int32_t answer_left;
-    int32_t drafts, right_drafts;         /* at the end of the chain */
+    int32_t drafts, right_drafts;         /* at the end of the sequence */
     int32_t text[MAX_TOKENS], text_count; /* once it has left */
 } client;
 
@@ -40,8 +40,8 @@ static inline world *world_new(step_limits limits, scheduler_pace pace) {
 }
 
 static inline void leave(world *self, client *who) {
-    who->text_count = who->job.chain.count;
-    memcpy(who->text, who->job.chain.tokens, (size_t)who->text_count * sizeof *who->text);
+    who->text_count = who->job.sequence.count;
+    memcpy(who->text, who->job.sequence.tokens, (size_t)who->text_count * sizeof *who->text);
     scheduler_remove(&self->schedule, &who->job);
     who->is_active = false;
 }
@@ -83,8 +83,8 @@ static inline client *arrive(world *self, int32_t index, arrival what) {
         memcpy(tokens, what.after->text, (size_t)what.shared * sizeof *tokens);
     *who = (client){.is_active = true, .answer_left = what.answer};
     scheduler_add(&self->schedule, &who->job, what.scope);
-    assert_true(chain_append(&who->job.chain, tokens, what.prompt));
-    chain_mark(&who->job.chain, what.mark);
+    assert_true(kv_sequence_append(&who->job.sequence, tokens, what.prompt));
+    kv_sequence_mark(&who->job.sequence, what.mark);
     who->job.wanted_from = what.every_row ? 0 : what.prompt - 1;
     scheduler_resume(&self->schedule, &who->job);
     return who;
@@ -93,13 +93,14 @@ static inline client *arrive(world *self, int32_t index, arrival what) {
 /* Some right drafts, and then some wrong ones, which must leave no trace. */
 static inline void add_drafts(world *self, client *who) {
     scheduler_job *job = &who->job;
-    const page_chain *chain = &job->chain;
-    bool reaches_end = chain->computed + job->rows == chain->count;
+    const kv_sequence *sequence = &job->sequence;
+    bool reaches_end = sequence->computed + job->rows == sequence->count;
     int32_t count = reaches_end ? random_below(&self->random, who->answer_left) : 0;
     int32_t right = random_below(&self->random, count + 1);
     for (who->drafts = 0; who->drafts < count; who->drafts++) {
-        int32_t token = who->drafts < right ? fake_token(fake_expected(chain->tokens, chain->count))
-                                            : FAKE_VOCABULARY;
+        int32_t token = who->drafts < right
+                            ? fake_token(fake_expected(sequence->tokens, sequence->count))
+                            : FAKE_VOCABULARY;
         if (!scheduler_add_draft(&self->schedule, job, token))
             break;
     }
@@ -109,17 +110,17 @@ static inline void add_drafts(world *self, client *who) {
 /* Checks each wanted row. */
 static inline void take_rows(world *self, client *who, int32_t rows) {
     scheduler_job *job = &who->job;
-    page_chain *chain = &job->chain;
-    assert_true(chain->computed <= job->wanted_from);
-    chain_advance(chain, rows);
+    kv_sequence *sequence = &job->sequence;
+    assert_true(sequence->computed <= job->wanted_from);
+    kv_sequence_advance(sequence, rows);
     uint64_t state = 0;
-    while (job->wanted_from < chain->computed) {
-        state = fake_attend(&self->cache, chain->pages, job->wanted_from++);
-        assert_true(state == fake_expected(chain->tokens, job->wanted_from));
+    while (job->wanted_from < sequence->computed) {
+        state = fake_attend(&self->cache, sequence->page_table, job->wanted_from++);
+        assert_true(state == fake_expected(sequence->tokens, job->wanted_from));
     }
-    if (chain->computed < chain->count)
+    if (sequence->computed < sequence->count)
         return;
-    assert_true(chain_append(chain, &(int32_t){fake_token(state)}, 1));
+    assert_true(kv_sequence_append(sequence, &(int32_t){fake_token(state)}, 1));
     job->is_answering = true;
     if (--who->answer_left == 0)
         leave(self, who);
@@ -131,7 +132,7 @@ static inline void take_step(world *self, client *who) {
     for (int32_t i = 0; i < who->right_drafts; i++, self->accepted++)
         take_rows(self, who, 1);
     if (who->drafts)
-        chain_rewind(&who->job.chain, who->job.chain.computed);
+        kv_sequence_rewind(&who->job.sequence, who->job.sequence.computed);
 }
 
 /* No slot is written twice, or written by one sequence and read by another. */
@@ -155,10 +156,10 @@ static inline void check_plan(const scheduler *schedule) {
     for (int32_t i = 0; i < schedule->batch_count; i++) {
         const scheduler_job *job = schedule->batch[i];
         assert_int_equal(job->state, JOB_RUNNING);
-        assert_in_range(job->rows, 1, job->chain.count - job->chain.computed);
-        assert_int_equal(chain_missing(&job->chain).pages, 0);
+        assert_in_range(job->rows, 1, job->sequence.count - job->sequence.computed);
+        assert_int_equal(kv_sequence_missing(&job->sequence).pages, 0);
         rows += job->rows;
-        outputs += MAX(0, job->chain.computed + job->rows - job->wanted_from);
+        outputs += MAX(0, job->sequence.computed + job->rows - job->wanted_from);
     }
     assert_int_equal(rows, schedule->prompt_rows + schedule->decode_rows + schedule->draft_rows);
     assert_true(rows <= schedule->limits.tokens && outputs <= schedule->limits.logits);

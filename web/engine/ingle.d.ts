@@ -16,7 +16,7 @@ export interface LoadOptions {
   context?: number;
   /** What the model may take. By default three quarters of the memory that the browser reports. */
   memoryBytes?: number;
-  /** False decodes one token a step, and checks no guesses at later ones. */
+  /** False decodes one token a step, and checks no draft tokens. */
   speculate?: boolean;
   /** The hub. By default https://huggingface.co. */
   endpoint?: string;

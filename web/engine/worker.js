@@ -43,7 +43,7 @@ function throttled(send) {
   };
 }
 
-/** Returns the window to load with. */
+/** Returns the context window to load with. */
 async function checkFit(options) {
   const { context, weightBytes, deviceBytes, deviceNote } = await instance.call("inspect", options);
   if (context) return options.context ?? Math.min(context, DEFAULT_CONTEXT);

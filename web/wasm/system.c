@@ -74,7 +74,7 @@ __attribute__((weak)) void __stack_chk_fail(void) {
     abort();
 }
 
-/* Weak for the kernels' tests, whose teams have members that never turn up. */
+/* Weak for the kernels' tests, whose thread pools have members that never turn up. */
 __attribute__((weak)) int pthread_refuse(pthread_t *thread, const pthread_attr_t *attributes,
                                          void *(*run)(void *), void *argument) {
     (void)thread, (void)attributes, (void)run, (void)argument;

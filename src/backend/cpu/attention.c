@@ -1,4 +1,4 @@
-/* Attention over the paged cache: what goes into it, and how the work on it is shared out.
+/* Paged attention: what goes into the KV cache, and how the work on it is shared out.
  *
  * A tile is a few tokens of one sequence, with all the query heads that share one head of the
  * cache, so that its keys and values are read once for them all. */
@@ -20,9 +20,9 @@ enum {
 typedef struct attention_job {
     cpu *device;
     const op *source;
-    const program_cache *sizes;
-    const cpu_cache *cache;
-    int32_t group; /* query heads for each head of the cache */
+    const program_kv_cache *sizes;
+    const cpu_kv_cache *cache;
+    int32_t group; /* query heads for each head of the KV cache */
     int32_t tile_tokens;
     int32_t *first_tiles; /* [sequence], and then the count of tiles */
     /* When splits are shared out */
@@ -53,7 +53,7 @@ typedef struct tile_room {
     int32_t *ends;
 } tile_room;
 
-cpu_chunk_shape cpu_attention_shape(const program_cache *cache, bool int8) {
+cpu_chunk_shape cpu_attention_shape(const program_kv_cache *cache, bool int8) {
     cpu_chunk_shape shape = {ROUND_UP(cache->key_size, 16), ROUND_UP(cache->value_size, 16), int8};
     shape.values_in_keys = cache->values_in_keys && (cache->key_size - cache->value_size) % 16 == 0;
     size_t items =
@@ -71,8 +71,8 @@ static const float *pad(const float *values, int32_t size, int32_t padded_size, 
 }
 
 void cpu_attention_store(const cpu *device, const op *source, int32_t row, void *room) {
-    const program_cache *sizes = &device->code->caches[source->cache];
-    const cpu_cache *cache = &device->caches[source->cache];
+    const program_kv_cache *sizes = &device->code->caches[source->cache];
+    const cpu_kv_cache *cache = &device->caches[source->cache];
     const cpu_chunk_shape *shape = &cache->shape;
     const step_sequence *sequence = &device->batch->sequences[device->row_sequences[row]];
     int32_t position = sequence->position + row - sequence->first_row;
@@ -93,7 +93,7 @@ void cpu_attention_store(const cpu *device, const op *source, int32_t row, void 
 /* ---- Room ------------------------------------------------------------------------------------ */
 
 static int32_t group_size(const cpu *device, const op *source) {
-    const program_cache *sizes = &device->code->caches[source->attend.cache];
+    const program_kv_cache *sizes = &device->code->caches[source->attend.cache];
     return source->input.width / (sizes->heads * sizes->key_size);
 }
 
@@ -135,7 +135,7 @@ static tile_room open_room(const attention_job *job, int32_t thread, size_t rows
 /* ---- Tiles ----------------------------------------------------------------------------------- */
 
 /* The first position that a token sees. */
-static int32_t window_begin(const attention_job *job, int32_t position) {
+static int32_t first_visible(const attention_job *job, int32_t position) {
     return attend_start(&job->source->attend, position);
 }
 
@@ -160,7 +160,7 @@ static query_tile find_tile(const attention_job *job, int32_t index) {
         .tokens = MIN(job->tile_tokens, sequence->row_count - token),
         .position = sequence->position + token,
     };
-    tile.first_split = window_begin(job, tile.position) / SPLIT_KEYS;
+    tile.first_split = first_visible(job, tile.position) / SPLIT_KEYS;
     tile.split_count = DIV_UP(tile.position + tile.tokens, SPLIT_KEYS) - tile.first_split;
     return tile;
 }
@@ -193,10 +193,10 @@ static void gather_queries(const attention_job *job, const query_tile *tile, til
 }
 
 /* Lists the chunks from `position` on, repeating the tile's last when they run out. Those
- * before its window may have been given back. */
+ * before its sliding window may have been given back. */
 static void list_chunks(const attention_job *job, const query_tile *tile, int32_t position,
                         int32_t count, const uint8_t **chunks) {
-    int32_t last = tile->position + tile->tokens - 1, begin = window_begin(job, tile->position);
+    int32_t last = tile->position + tile->tokens - 1, begin = first_visible(job, tile->position);
     for (int32_t i = 0; i < count; i++, position += CHUNK_SLOTS)
         chunks[i] = position + CHUNK_SLOTS <= begin
                         ? job->device->empty_chunk
@@ -223,7 +223,7 @@ static void attend_split(const attention_job *job, int32_t index, const query_ti
     };
     for (int32_t row = 0; row < work.rows; row++) {
         int32_t position = tile->position + row / job->group;
-        room->begins[row] = window_begin(job, position) - start;
+        room->begins[row] = first_visible(job, position) - start;
         room->ends[row] = position + 1 - start;
     }
     int32_t listed = DIV_UP(work.keys, ROUND_KEYS) * ROUND_CHUNKS;
@@ -327,9 +327,9 @@ void cpu_attention_run(cpu *device, const op *source) {
         job.first_tiles[i + 1] = job.first_tiles[i] + head_tiles * job.sizes->heads;
     }
     if (plan_splits(&job)) {
-        team_for(device->workers, tile_count(&job) * job.max_splits, run_split, &job);
-        team_for(device->workers, tile_count(&job), join_splits, &job);
+        thread_pool_for(device->workers, tile_count(&job) * job.max_splits, run_split, &job);
+        thread_pool_for(device->workers, tile_count(&job), join_splits, &job);
     } else {
-        team_for(device->workers, tile_count(&job), run_tile, &job);
+        thread_pool_for(device->workers, tile_count(&job), run_tile, &job);
     }
 }

@@ -45,7 +45,7 @@ static backend *cpu_open(const backend_options *options, ingle_error *error) {
     device->kernels = kernels;
     device->threads = options->threads;
     device->int8_cache = options->int8_cache;
-    device->workers = team_new(options->threads, error);
+    device->workers = thread_pool_new(options->threads, error);
     if (!device->workers) {
         free(device);
         return NULL;
@@ -55,7 +55,7 @@ static backend *cpu_open(const backend_options *options, ingle_error *error) {
 
 static void cpu_close(backend *base) {
     cpu *device = (cpu *)base;
-    team_free(device->workers);
+    thread_pool_free(device->workers);
     for (int pool = 0; pool < 2; pool++)
         mem_release(device->pools[pool], device->pool_bytes[pool]);
     mem_release(device->states, device->states_bytes);
@@ -72,25 +72,25 @@ static void cpu_close(backend *base) {
 
 cpu_matrix cpu_plan_matrix(const cpu *device, const op *source, const weight *matrix) {
     cpu_matrix planned =
-        cpu_matrix_plan(matrix, cpu_slots_members(source), device->kernels->panel_rows);
+        cpu_matrix_plan(matrix, cpu_moe_members(source), device->kernels->panel_rows);
     planned.mapped = source->kind == OP_EXPERTS && device->base.maps_experts;
     return planned;
 }
 
-static void plan_pool(cpu *device, bool windows) {
+static void plan_pool(cpu *device, bool is_swa) {
     size_t bytes = 0, chunk_bytes = 0;
     for (size_t i = 0; i < device->code->cache_count; i++) {
-        const program_cache *cache = &device->code->caches[i];
-        if ((cache->window > 0) != windows)
+        const program_kv_cache *cache = &device->code->caches[i];
+        if ((cache->sliding_window > 0) != is_swa)
             continue;
         device->caches[i] =
-            (cpu_cache){cpu_attention_shape(cache, device->int8_cache), cache, bytes};
+            (cpu_kv_cache){cpu_attention_shape(cache, device->int8_cache), cache, bytes};
         chunk_bytes = device->caches[i].shape.bytes;
         bytes += (size_t)cache->heads * chunk_bytes;
     }
     /* An odd count of chunks spreads one head's over all the sets of the processor's caches. */
     bool crowds = chunk_bytes && bytes % (2 * chunk_bytes) == 0 && bytes >= 32 * chunk_bytes;
-    device->block_bytes[windows] = bytes + (crowds ? chunk_bytes : 0);
+    device->block_bytes[is_swa] = bytes + (crowds ? chunk_bytes : 0);
 }
 
 static cpu_room op_room(const cpu *device, const op *source) {
@@ -101,7 +101,7 @@ static cpu_room op_room(const cpu *device, const op *source) {
         return cpu_attention_room(device, source);
     case OP_HEADS:
     case OP_EXPERTS:
-        return cpu_slots_room(device, source);
+        return cpu_moe_room(device, source);
     case OP_DELTA_NET:
         return cpu_delta_net_room(device, source);
     case OP_SAMPLE:
@@ -226,7 +226,7 @@ static bool reads_files(const cpu *device) {
 static bool reserve_cache(cpu *device) {
     const step_limits *limits = &device->limits;
     for (int pool = 0; pool < 2; pool++) {
-        size_t pages = (size_t)step_page_count(limits, &(program_cache){.window = pool});
+        size_t pages = (size_t)step_page_count(limits, &(program_kv_cache){.sliding_window = pool});
         size_t blocks = pages * (size_t)(limits->page_size / CHUNK_SLOTS);
         if (!size_multiply(blocks, device->block_bytes[pool], &device->pool_bytes[pool]) ||
             !(device->pools[pool] = mem_reserve(device->pool_bytes[pool], true)))
@@ -271,7 +271,7 @@ static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
     else if (ops->source->kind == OP_SAMPLE)
         cpu_sample_run(device, ops->source);
     else if (ops->source->kind == OP_HEADS || ops->source->kind == OP_EXPERTS)
-        cpu_slots_run(device, ops);
+        cpu_moe_run(device, ops);
     else if (ops->source->kind == OP_DELTA_NET)
         cpu_delta_net_run(device, ops);
     else

@@ -1,5 +1,5 @@
 /* What the files of the CPU back end share. The engine's thread walks the op list, and each op
- * spreads its work over a team. */
+ * spreads its work over a thread pool. */
 #pragma once
 
 #include "backend/backend.h"
@@ -15,11 +15,11 @@ typedef struct cpu_op {
 
 /* One layer's part of a block. A block is 16 positions of every layer of a pool, and a page is one
  * or more blocks, so that a page in use is one stretch of memory. */
-typedef struct cpu_cache {
+typedef struct cpu_kv_cache {
     cpu_chunk_shape shape;
-    const program_cache *sizes;
+    const program_kv_cache *sizes;
     size_t offset; /* of its first head's chunk */
-} cpu_cache;
+} cpu_kv_cache;
 
 /* Working memory that an op needs while it runs. */
 typedef struct cpu_room {
@@ -30,7 +30,7 @@ typedef struct cpu_room {
 typedef struct cpu {
     backend base;
     const cpu_kernels *kernels;
-    team *workers;
+    thread_pool *workers;
     int32_t threads;
     bool int8_cache;
 
@@ -39,8 +39,8 @@ typedef struct cpu {
     cpu_op *ops;
     cpu_matrices matrices;
     buffer_place *places;
-    cpu_cache *caches;
-    size_t block_bytes[2]; /* of the layers without a window, and of those with one */
+    cpu_kv_cache *caches;
+    size_t block_bytes[2]; /* of the layers without a sliding window, and of those with one */
     uint8_t *pools[2];
     size_t pool_bytes[2];
     float *states;
@@ -80,12 +80,12 @@ static inline void *cpu_thread_room(const cpu *device, int32_t thread) {
 }
 
 /* The chunk that holds a position of one head. */
-static inline uint8_t *cpu_chunk(const cpu *device, const cpu_cache *cache, int32_t head,
+static inline uint8_t *cpu_chunk(const cpu *device, const cpu_kv_cache *cache, int32_t head,
                                  const step_sequence *sequence, int32_t position) {
     int32_t page_size = device->limits.page_size;
     const int32_t *pages = step_pages(&device->limits, cache->sizes, sequence);
     size_t slot = (size_t)pages[position / page_size] * page_size + position % page_size;
-    int pool = cache->sizes->window > 0;
+    int pool = cache->sizes->sliding_window > 0;
     return device->pools[pool] + slot / CHUNK_SLOTS * device->block_bytes[pool] + cache->offset +
            (size_t)head * cache->shape.bytes;
 }
@@ -95,19 +95,19 @@ cpu_matrix cpu_plan_matrix(const cpu *device, const op *source, const weight *ma
 
 /* rows.c: the ops in which a row of the result needs only the same row of the input. Runs the first
  * op and as many after it as can share one pass over the rows, and returns how many. The last
- * may be a matrix product, whose inputs are then packed for cpu_matmul_run. */
+ * may be a matmul, whose inputs are then packed for cpu_matmul_run. */
 size_t cpu_rows_run(cpu *device, const cpu_op *ops, size_t count);
 cpu_room cpu_rows_room(const cpu *device, const op *source);
 
 /* matmul.c */
 void cpu_matmul_pack(const cpu *device, const op *source, int32_t row);
-void cpu_matmul_run(cpu *device, const cpu_op *product);
+void cpu_matmul_run(cpu *device, const cpu_op *matmul);
 cpu_room cpu_matmul_room(const cpu *device, const op *source);
 
 /* moe.c: EXPERTS and HEADS */
-int32_t cpu_slots_members(const op *source); /* 1 for any other op */
-void cpu_slots_run(cpu *device, const cpu_op *item);
-cpu_room cpu_slots_room(const cpu *device, const op *source);
+int32_t cpu_moe_members(const op *source); /* 1 for any other op */
+void cpu_moe_run(cpu *device, const cpu_op *item);
+cpu_room cpu_moe_room(const cpu *device, const op *source);
 
 /* delta_net.c */
 size_t cpu_state_floats(const program_state *shape);
@@ -116,7 +116,7 @@ void cpu_delta_net_run(cpu *device, const cpu_op *item);
 cpu_room cpu_delta_net_room(const cpu *device, const op *source);
 
 /* attention.c */
-cpu_chunk_shape cpu_attention_shape(const program_cache *cache, bool int8);
+cpu_chunk_shape cpu_attention_shape(const program_kv_cache *cache, bool int8);
 void cpu_attention_store(const cpu *device, const op *source, int32_t row, void *room);
 void cpu_attention_run(cpu *device, const op *source);
 cpu_room cpu_attention_room(const cpu *device, const op *source);

@@ -155,6 +155,7 @@ static void run_head(void *context, int32_t task, int32_t thread) {
 void cpu_delta_net_run(cpu *device, const cpu_op *item) {
     const program_state *shape = &device->code->states[item->source->delta_net.state];
     delta_job job = {device, item, shape, (size_t)program_state_channels(shape)};
-    team_for(device->workers, device->batch->token_count, mix_row, &job);
-    team_for(device->workers, device->batch->sequence_count * shape->value_heads, run_head, &job);
+    thread_pool_for(device->workers, device->batch->token_count, mix_row, &job);
+    thread_pool_for(device->workers, device->batch->sequence_count * shape->value_heads, run_head,
+                    &job);
 }

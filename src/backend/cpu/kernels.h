@@ -7,7 +7,7 @@
 
 #include "program/program.h"
 
-/* ---- Matrix products --------------------------------------------------------------------------
+/* ---- Matmuls ------------------------------------------------------------------------------------
  *
  * Weights lie in panels of `panel_rows` rows, so that a panel is one stream through memory.
  *
@@ -28,7 +28,7 @@
  */
 enum { BLOCK_COLUMNS = 32, BLOCK_UNITS = 8, MAX_PANEL_ROWS = 32, MAX_TILE_TOKENS = 12 };
 enum { SCALES_A_WORD = 4 };
-enum { STREAM_AHEAD_BYTES = 1024 }; /* that a product of a lone tile prefetches */
+enum { STREAM_AHEAD_BYTES = 1024 }; /* that a matmul of a lone tile prefetches */
 
 /* The columns that share a scale in the input; 0 for floats. Wider codes are finer than int8 inputs
  * in spans of 64 would be. E4M3 has too wide a range for whole numbers, and so takes floats. */
@@ -52,7 +52,7 @@ static inline size_t input_bytes(const weight *matrix) {
 }
 
 /* One panel, or two of the same format, times one tile. */
-typedef struct cpu_product {
+typedef struct cpu_matmul {
     const uint8_t *panel;
     ptrdiff_t twin; /* from there to the second, or 0 */
     const uint8_t *input;
@@ -61,9 +61,9 @@ typedef struct cpu_product {
     int32_t tokens;       /* a size that tile_tokens gives */
     const uint8_t *ahead; /* prefetched meanwhile, `ahead_step` bytes for each 64 of the panel */
     size_t ahead_step;
-} cpu_product;
+} cpu_matmul;
 
-/* Where a product's [tokens][panel_rows] results go. */
+/* Where a matmul's [tokens][panel_rows] results go. */
 typedef struct cpu_target {
     float *output;
     size_t stride;
@@ -72,7 +72,7 @@ typedef struct cpu_target {
     bool add;
 } cpu_target;
 
-/* ---- Attention --------------------------------------------------------------------------------
+/* ---- Attention ----------------------------------------------------------------------------------
  *
  * The cache is made of chunks: 16 positions of one head of one layer. Sizes are padded to 16.
  *
@@ -130,7 +130,7 @@ typedef struct cpu_attention {
 
 enum { ATTENTION_ROW_FLOATS = ROUND_KEYS + 32 };
 
-/* ---- DeltaNet ---------------------------------------------------------------------------------
+/* ---- DeltaNet -----------------------------------------------------------------------------------
  *
  * A head's state is [value_size / 32][key_size][32 values], padded, so that lanes own values. */
 enum { STATE_STRIP = 32 };
@@ -156,7 +156,7 @@ typedef struct cpu_kernels {
     void (*pack_input)(const float *row, int32_t columns, int32_t span, uint8_t *tile,
                        int32_t token, int32_t tokens);
     /* `results` is [panel][tokens][panel_rows], aligned to 64 bytes. */
-    void (*multiply)(const cpu_product *job, float *results);
+    void (*multiply)(const cpu_matmul *job, float *results);
     /* `output` may be either input. */
     void (*gate)(op_gate gate, const float *gates, const float *values, int32_t count,
                  float *output);

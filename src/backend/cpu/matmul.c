@@ -1,4 +1,4 @@
-/* Matrix products: how tokens are cut into tiles, and how tiles and panels are shared out. */
+/* Matmuls: how tokens are cut into tiles, and how tiles and panels are shared out. */
 #include "backend/cpu/cpu.h"
 
 #include "base/memory.h"
@@ -20,7 +20,7 @@ typedef struct tiling {
     int32_t count;
 } tiling;
 
-typedef struct product_job {
+typedef struct matmul_job {
     cpu *device;
     const cpu_op *item;
     tiling tiles;
@@ -34,7 +34,7 @@ typedef struct product_job {
     int32_t band_tasks;
     const uint8_t *inputs[MATMUL_MAX_PARTS];
     size_t tile_bytes[MATMUL_MAX_PARTS];
-} product_job;
+} matmul_job;
 
 static tiling cut_tiles(const cpu_kernels *kernels, int32_t rows) {
     int32_t count = DIV_UP(rows, kernels->max_tile_tokens);
@@ -99,7 +99,7 @@ void cpu_matmul_pack(const cpu *device, const op *source, int32_t row) {
     }
 }
 
-/* ---- Products -------------------------------------------------------------------------------- */
+/* ---- Matmuls --------------------------------------------------------------------------------- */
 
 typedef struct band {
     int32_t first;
@@ -108,7 +108,7 @@ typedef struct band {
 
 /* One panel, on its way through a band. */
 typedef struct pass {
-    cpu_product product;
+    cpu_matmul matmul;
     size_t tile_bytes;
     size_t ahead_bytes; /* that each tile fetches */
     const float *bias;
@@ -116,7 +116,7 @@ typedef struct pass {
 } pass;
 
 /* `panel` counts across the parts. */
-static pass begin_pass(const product_job *job, int32_t panel, band tiles) {
+static pass begin_pass(const matmul_job *job, int32_t panel, band tiles) {
     const op *source = job->item->source;
     int32_t part = 0, column = 0;
     for (; panel >= job->item->matrices[part]->panel_count; part++) {
@@ -127,7 +127,7 @@ static pass begin_pass(const product_job *job, int32_t panel, band tiles) {
     const uint8_t *weights = matrix->panels + (size_t)panel * matrix->panel_bytes;
     const float *bias = source->matmul.parts[part].bias;
     int32_t row = panel * matrix->panel_rows;
-    cpu_product product = {
+    cpu_matmul matmul = {
         .panel = weights,
         .input = job->inputs[part] + (size_t)tiles.first * job->tile_bytes[part],
         .format = matrix->format,
@@ -143,7 +143,7 @@ static pass begin_pass(const product_job *job, int32_t panel, band tiles) {
         .rows = MIN(matrix->panel_rows, matrix->source->rows - row),
         .add = source->matmul.epilogue == MATMUL_ADD,
     };
-    return (pass){product, job->tile_bytes[part], matrix->panel_bytes / (size_t)tiles.count,
+    return (pass){matmul, job->tile_bytes[part], matrix->panel_bytes / (size_t)tiles.count,
                   bias ? bias + row : NULL, target};
 }
 
@@ -154,7 +154,7 @@ static void add_bias(const pass *at, float *results, int32_t panel_rows) {
 }
 
 /* Takes one or two passes through their next tile. */
-static void run_tile(const product_job *job, pass *passes, int32_t count, int32_t tokens) {
+static void run_tile(const matmul_job *job, pass *passes, int32_t count, int32_t tokens) {
     const cpu_kernels *kernels = job->device->kernels;
     const int32_t padded = kernels->tile_tokens(tokens), size = padded * kernels->panel_rows;
     alignas(64) float results[2 * MAX_TILE_TOKENS * MAX_PANEL_ROWS];
@@ -162,13 +162,13 @@ static void run_tile(const product_job *job, pass *passes, int32_t count, int32_
         for (int32_t i = 0; i < passes->target.rows; i += 64 / sizeof(float))
             __builtin_prefetch(passes->target.output + token * passes->target.stride + i, 1);
     for (int32_t i = 0; i < count; i++) {
-        passes[i].product.tokens = padded;
+        passes[i].matmul.tokens = padded;
         passes[i].target.tokens = tokens;
-        if (i == 0 || !passes->product.twin)
-            kernels->multiply(&passes[i].product, results + (size_t)i * size);
+        if (i == 0 || !passes->matmul.twin)
+            kernels->multiply(&passes[i].matmul, results + (size_t)i * size);
         add_bias(&passes[i], results + (size_t)i * size, kernels->panel_rows);
-        passes[i].product.input += passes[i].tile_bytes;
-        passes[i].product.ahead += passes[i].ahead_bytes;
+        passes[i].matmul.input += passes[i].tile_bytes;
+        passes[i].matmul.ahead += passes[i].ahead_bytes;
     }
     if (job->gated)
         kernels->gate(job->item->source->matmul.gate, results, results + size,
@@ -179,20 +179,20 @@ static void run_tile(const product_job *job, pass *passes, int32_t count, int32_
     }
 }
 
-static void run_lead(const product_job *job, int32_t lead, band tiles) {
+static void run_lead(const matmul_job *job, int32_t lead, band tiles) {
     int32_t count = lead + job->leads < job->panels ? 2 : 1;
     pass passes[2];
     for (int32_t i = 0; i < count; i++)
         passes[i] = begin_pass(job, lead + i * job->leads, tiles);
     if (count == 2 && tiles.count == 1 &&
-        weight_formats_equal(passes[0].product.format, passes[1].product.format))
-        passes[0].product.twin = passes[1].product.panel - passes[0].product.panel;
+        weight_formats_equal(passes[0].matmul.format, passes[1].matmul.format))
+        passes[0].matmul.twin = passes[1].matmul.panel - passes[0].matmul.panel;
     for (int32_t tile = tiles.first; tile < tiles.first + tiles.count; tile++)
         run_tile(job, passes, count, tile_rows(job->tiles, tile));
 }
 
 static void run_task(void *context, int32_t task, __attribute__((unused)) int32_t thread) {
-    const product_job *job = context;
+    const matmul_job *job = context;
     band tiles = {.first = task / job->band_tasks * job->band_tiles};
     tiles.count = MIN(job->band_tiles, job->tiles.count - tiles.first);
     int32_t first = task % job->band_tasks * job->task_leads;
@@ -200,16 +200,16 @@ static void run_task(void *context, int32_t task, __attribute__((unused)) int32_
         run_lead(job, lead, tiles);
 }
 
-void cpu_matmul_run(cpu *device, const cpu_op *product) {
-    const op *source = product->source;
+void cpu_matmul_run(cpu *device, const cpu_op *matmul) {
+    const op *source = matmul->source;
     int32_t rows = cpu_row_count(device, source->output);
     if (!rows)
         return;
-    product_job job = {device, product, cut_tiles(device->kernels, rows)};
+    matmul_job job = {device, matmul, cut_tiles(device->kernels, rows)};
     for (int32_t part = 0; part < source->matmul.part_count; part++) {
         job.inputs[part] = part_inputs(device, source, part, rows);
         job.tile_bytes[part] = token_bytes(source, part) * (size_t)job.tiles.tokens;
-        job.panels += product->matrices[part]->panel_count;
+        job.panels += matmul->matrices[part]->panel_count;
     }
     int32_t wanted_tasks = 8 * device->threads;
     job.gated = source->matmul.epilogue == MATMUL_SWIGLU;
@@ -222,8 +222,8 @@ void cpu_matmul_run(cpu *device, const cpu_op *product) {
     job.band_tiles = DIV_UP(job.tiles.count, bands);
     bands = DIV_UP(job.tiles.count, job.band_tiles);
 
-    size_t lead_work = product->matrices[0]->panel_bytes * (size_t)job.band_tiles * (1 + paired);
+    size_t lead_work = matmul->matrices[0]->panel_bytes * (size_t)job.band_tiles * (1 + paired);
     job.task_leads = MAX(MIN((int32_t)(TASK_BYTES / lead_work), job.leads / wanted_tasks), 1);
     job.band_tasks = DIV_UP(job.leads, job.task_leads);
-    team_for(device->workers, bands * job.band_tasks, run_task, &job);
+    thread_pool_for(device->workers, bands * job.band_tasks, run_task, &job);
 }

@@ -246,7 +246,7 @@ static void pack_task(void *context, int32_t task, int32_t thread) {
     }
 }
 
-bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error) {
+bool cpu_matrices_pack(cpu_matrices *set, thread_pool *workers, ingle_error *error) {
     set->memory = mem_reserve(set->bytes, true);
     if (!set->memory)
         return error_memory(error);
@@ -258,10 +258,10 @@ bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error) {
         next += kept_bytes(matrix);
         job.thread_bytes = MAX(job.thread_bytes, cpu_matrix_scratch_bytes(matrix));
     }
-    job.scratch = mem_array((size_t)team_size(workers), job.thread_bytes);
+    job.scratch = mem_array((size_t)thread_pool_size(workers), job.thread_bytes);
     if (!job.scratch)
         return error_memory(error);
-    team_for(workers, (int32_t)DIV_UP(set->bytes, TASK_BYTES), pack_task, &job);
+    thread_pool_for(workers, (int32_t)DIV_UP(set->bytes, TASK_BYTES), pack_task, &job);
     free(job.scratch);
     for (size_t i = 0; i < set->count; i++)
         weight_forget_rows(set->items[i].source, 0, set->items[i].source->rows);

@@ -30,7 +30,7 @@ const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *sourc
 cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, int32_t panel_rows);
 bool cpu_matrices_add(cpu_matrices *set, cpu_matrix planned);
 /* Reads every weight, giving back its file's memory on the way. */
-bool cpu_matrices_pack(cpu_matrices *set, team *workers, ingle_error *error);
+bool cpu_matrices_pack(cpu_matrices *set, thread_pool *workers, ingle_error *error);
 void cpu_matrices_free(cpu_matrices *set);
 
 /* Reads one panel's rows into `target`. */

@@ -1,6 +1,7 @@
-/* EXPERTS and HEADS, in which each row meets several members of a matrix. Each such pair is a slot.
- * Slots are sorted by member and cut into tiles, so that a step reads each member once. A task adds
- * all the experts to its own columns, in their order, so no sum depends on the rest of the batch.
+/* Mixture of experts (MoE): EXPERTS and HEADS, in which each row pairs with several members of a
+ * matrix. Pairs are sorted by member and cut into tiles, so that a step reads each member once. A
+ * task adds all the experts to its own columns, in their order, so no sum depends on the rest of
+ * the batch.
  *
  * Experts that stay in their files are packed a panel at a time, for the same kernels. */
 #include "backend/cpu/cpu.h"
@@ -10,18 +11,18 @@
 
 #include <stdalign.h>
 
-typedef struct slot {
+typedef struct moe_pair {
     int32_t row;
     float weight;
-} slot;
+} moe_pair;
 
-typedef struct slot_tile {
+typedef struct moe_tile {
     int32_t member;
-    int32_t first, count; /* of the sorted slots */
+    int32_t first, count; /* of the sorted pairs */
     int32_t place;        /* of its packed inputs, in tokens */
-} slot_tile;
+} moe_tile;
 
-typedef struct slots_job {
+typedef struct moe_job {
     cpu *device;
     const cpu_op *item;
     const op *source;
@@ -29,43 +30,42 @@ typedef struct slots_job {
 
     /* In the shared room */
     expert_pick *choices; /* [row][pick] */
-    int32_t *ends;        /* [member]: of its slots */
-    slot *slots;
-    slot_tile *tiles;
+    int32_t *ends;        /* [member]: of its pairs */
+    moe_pair *pairs;
+    moe_tile *tiles;
     int32_t *groups; /* the first tile of each member that has any, and then the count of tiles */
     uint8_t *inputs[EXPERT_PARTS];
-    float *gated; /* [slot][inner] */
+    float *gated; /* [pair][inner] */
     size_t room_bytes;
 
     int32_t group_count, tile_count;
     int32_t part;   /* whose inputs are being packed, or whose panels are shared out */
     int32_t shares; /* of those panels */
-} slots_job;
+} moe_job;
 
-int32_t cpu_slots_members(const op *source) {
+int32_t cpu_moe_members(const op *source) {
     return source->kind == OP_HEADS     ? source->heads.heads
            : source->kind == OP_EXPERTS ? router_experts(&source->experts.router)
                                         : 1;
 }
 
-static void *carve(slots_job *job, uint8_t *room, size_t bytes) {
+static void *carve(moe_job *job, uint8_t *room, size_t bytes) {
     void *part = room ? room + job->room_bytes : NULL;
     job->room_bytes += ROUND_UP(bytes, 64);
     return part;
 }
 
 /* Without `room`, it only counts. Padding at most doubles a tile. */
-static slots_job lay_out(const op *source, int32_t rows, uint8_t *room) {
+static moe_job lay_out(const op *source, int32_t rows, uint8_t *room) {
     bool experts = source->kind == OP_EXPERTS;
-    slots_job job = {.source = source,
-                     .rows = rows,
-                     .picks =
-                         experts ? router_picks(&source->experts.router) : source->heads.heads};
-    size_t slots = (size_t)rows * (size_t)job.picks, members = (size_t)cpu_slots_members(source);
-    job.choices = carve(&job, room, slots * sizeof *job.choices);
+    moe_job job = {.source = source,
+                   .rows = rows,
+                   .picks = experts ? router_picks(&source->experts.router) : source->heads.heads};
+    size_t pairs = (size_t)rows * (size_t)job.picks, members = (size_t)cpu_moe_members(source);
+    job.choices = carve(&job, room, pairs * sizeof *job.choices);
     job.ends = carve(&job, room, members * sizeof *job.ends);
-    job.slots = carve(&job, room, slots * sizeof *job.slots);
-    job.tiles = carve(&job, room, slots * sizeof *job.tiles);
+    job.pairs = carve(&job, room, pairs * sizeof *job.pairs);
+    job.tiles = carve(&job, room, pairs * sizeof *job.tiles);
     job.groups = carve(&job, room, (members + 1) * sizeof *job.groups);
     const weight *matrices[MATMUL_MAX_PARTS];
     int32_t count = op_weights(source, matrices);
@@ -73,16 +73,16 @@ static slots_job lay_out(const op *source, int32_t rows, uint8_t *room) {
         bool shares =
             part == EXPERT_UP && weight_formats_equal(matrices[part]->format, matrices[0]->format);
         job.inputs[part] =
-            shares ? job.inputs[0] : carve(&job, room, 2 * slots * input_bytes(matrices[part]));
+            shares ? job.inputs[0] : carve(&job, room, 2 * pairs * input_bytes(matrices[part]));
     }
     if (count == EXPERT_PARTS)
         job.gated =
-            carve(&job, room, slots * (size_t)matrices[EXPERT_DOWN]->columns * sizeof(float));
+            carve(&job, room, pairs * (size_t)matrices[EXPERT_DOWN]->columns * sizeof(float));
     return job;
 }
 
 /* A thread's room holds a panel of each mapped part, and then what packing needs. */
-cpu_room cpu_slots_room(const cpu *device, const op *source) {
+cpu_room cpu_moe_room(const cpu *device, const op *source) {
     const weight *matrices[MATMUL_MAX_PARTS];
     size_t panel_bytes = 0, scratch_bytes = 0;
     for (int32_t part = op_weights(source, matrices); part-- > 0;) {
@@ -99,7 +99,7 @@ cpu_room cpu_slots_room(const cpu *device, const op *source) {
 /* ---- Sorting --------------------------------------------------------------------------------- */
 
 static void choose(void *context, int32_t row, __attribute__((unused)) int32_t thread) {
-    const slots_job *job = context;
+    const moe_job *job = context;
     const op *source = job->source;
     expert_pick *picks = job->choices + (size_t)row * (size_t)job->picks;
     if (source->kind == OP_EXPERTS) {
@@ -119,36 +119,36 @@ static void choose(void *context, int32_t row, __attribute__((unused)) int32_t t
     }
 }
 
-static void sort_slots(slots_job *job) {
-    int32_t members = cpu_slots_members(job->source), count = job->rows * job->picks;
+static void sort_pairs(moe_job *job) {
+    int32_t members = cpu_moe_members(job->source), count = job->rows * job->picks;
     memset(job->ends, 0, (size_t)members * sizeof *job->ends);
     for (int32_t i = 0; i < count; i++)
         job->ends[job->choices[i].expert]++;
     for (int32_t member = 0, end = 0; member < members; member++) {
         end += job->ends[member];
-        job->ends[member] = end - job->ends[member]; /* its start, until its slots are placed */
+        job->ends[member] = end - job->ends[member]; /* its start, until its pairs are placed */
     }
     for (int32_t i = 0; i < count; i++)
-        job->slots[job->ends[job->choices[i].expert]++] =
-            (slot){i / job->picks, job->choices[i].weight};
+        job->pairs[job->ends[job->choices[i].expert]++] =
+            (moe_pair){i / job->picks, job->choices[i].weight};
 }
 
-static void cut_tiles(slots_job *job) {
+static void cut_tiles(moe_job *job) {
     const cpu_kernels *kernels = job->device->kernels;
-    for (int32_t member = 0, first = 0, place = 0; member < cpu_slots_members(job->source);
+    for (int32_t member = 0, first = 0, place = 0; member < cpu_moe_members(job->source);
          member++) {
         if (first < job->ends[member])
             job->groups[job->group_count++] = job->tile_count;
         for (int32_t count; (count = MIN(job->ends[member] - first, kernels->max_tile_tokens));
              first += count) {
-            job->tiles[job->tile_count++] = (slot_tile){member, first, count, place};
+            job->tiles[job->tile_count++] = (moe_tile){member, first, count, place};
             place += kernels->tile_tokens(count);
         }
     }
     job->groups[job->group_count] = job->tile_count;
 }
 
-/* ---- Products -------------------------------------------------------------------------------- */
+/* ---- Matmuls --------------------------------------------------------------------------------- */
 
 /* Where a head's columns start, after those that are kept. */
 static size_t head_column(const op *source, view heads, int32_t member) {
@@ -158,45 +158,45 @@ static size_t head_column(const op *source, view heads, int32_t member) {
            (size_t)source->heads.kept;
 }
 
-static uint8_t *tile_inputs(const slots_job *job, int32_t part, const slot_tile *tile) {
+static uint8_t *tile_inputs(const moe_job *job, int32_t part, const moe_tile *tile) {
     return job->inputs[part] + (size_t)tile->place * input_bytes(job->item->matrices[part]->source);
 }
 
-static float *gated_row(const slots_job *job, int32_t index) {
+static float *gated_row(const moe_job *job, int32_t index) {
     return job->gated + (size_t)index * (size_t)job->item->matrices[EXPERT_GATE]->member_rows;
 }
 
 static void pack_tile(void *context, int32_t index, __attribute__((unused)) int32_t thread) {
-    const slots_job *job = context;
+    const moe_job *job = context;
     const cpu_kernels *kernels = job->device->kernels;
     const cpu_matrix *matrix = job->item->matrices[job->part];
-    const slot_tile *tile = &job->tiles[index];
+    const moe_tile *tile = &job->tiles[index];
     view input = job->source->input;
     for (int32_t token = 0, tokens = kernels->tile_tokens(tile->count); token < tokens; token++) {
         int32_t at = tile->first + MIN(token, tile->count - 1);
         const float *row = job->part == EXPERT_DOWN
                                ? gated_row(job, at)
-                               : cpu_row(job->device, input, job->slots[at].row) +
+                               : cpu_row(job->device, input, job->pairs[at].row) +
                                      head_column(job->source, input, tile->member);
         kernels->pack_input(row, matrix->source->columns, input_span(matrix->format),
                             tile_inputs(job, job->part, tile), token, tokens);
     }
 }
 
-static void pack_inputs(slots_job *job, int32_t part) {
+static void pack_inputs(moe_job *job, int32_t part) {
     job->part = part;
-    team_for(job->device->workers, job->tile_count, pack_tile, job);
+    thread_pool_for(job->device->workers, job->tile_count, pack_tile, job);
 }
 
 /* One panel of a member, and one of the member's tiles. */
 typedef struct meeting {
-    const slot_tile *tile;
+    const moe_tile *tile;
     int32_t panel, first_row, rows;
     int32_t turn, turns; /* among those tiles */
     const uint8_t *weights[EXPERT_PARTS];
 } meeting;
 
-static const uint8_t *find_panel(const slots_job *job, int32_t part, int32_t member, int32_t panel,
+static const uint8_t *find_panel(const moe_job *job, int32_t part, int32_t member, int32_t panel,
                                  uint8_t *room) {
     const cpu_matrix *const *matrices = job->item->matrices, *matrix = matrices[part];
     panel += member * matrix->member_panels;
@@ -212,12 +212,12 @@ static const uint8_t *find_panel(const slots_job *job, int32_t part, int32_t mem
 }
 
 /* With `twin`, the next part's results follow. */
-static void multiply(const slots_job *job, int32_t part, meeting at, bool twin, float *results) {
+static void multiply(const moe_job *job, int32_t part, meeting at, bool twin, float *results) {
     const cpu_matrix *matrix = job->item->matrices[part];
     const uint8_t *panel = at.weights[part];
     size_t share = matrix->panel_bytes / (size_t)at.turns * (size_t)at.turn;
     job->device->kernels->multiply(
-        &(cpu_product){
+        &(cpu_matmul){
             .panel = panel,
             .twin = twin ? at.weights[part + 1] - panel : 0,
             .input = tile_inputs(job, part, at.tile),
@@ -230,8 +230,8 @@ static void multiply(const slots_job *job, int32_t part, meeting at, bool twin, 
         results);
 }
 
-/* Adds an expert's bias, and applies each slot's weight if it falls on this part. */
-static void adjust(const slots_job *job, int32_t part, meeting at, float *results) {
+/* Adds an expert's bias, and applies each pair's weight if it falls on this part. */
+static void adjust(const moe_job *job, int32_t part, meeting at, float *results) {
     const op_experts *experts = &job->source->experts;
     const cpu_matrix *matrix = job->item->matrices[part];
     const float *bias = experts->parts[part].bias;
@@ -239,7 +239,7 @@ static void adjust(const slots_job *job, int32_t part, meeting at, float *result
     bool weighs = (part != EXPERT_DOWN) == experts->weighs_input;
     for (int32_t token = 0; (bias || weighs) && token < at.tile->count;
          token++, results += matrix->panel_rows) {
-        float factor = weighs ? job->slots[at.tile->first + token].weight : 1;
+        float factor = weighs ? job->pairs[at.tile->first + token].weight : 1;
         for (int32_t i = 0; i < at.rows; i++)
             results[i] *= factor;
         for (int32_t i = 0; bias && i < at.rows; i++)
@@ -247,7 +247,7 @@ static void adjust(const slots_job *job, int32_t part, meeting at, float *result
     }
 }
 
-static void meet(const slots_job *job, meeting at) {
+static void meet(const moe_job *job, meeting at) {
     const cpu_kernels *kernels = job->device->kernels;
     const op *source = job->source;
     alignas(64) float results[2 * MAX_TILE_TOKENS * MAX_PANEL_ROWS];
@@ -267,7 +267,7 @@ static void meet(const slots_job *job, meeting at) {
     }
     for (int32_t token = 0, index = at.tile->first; token < at.tile->count; token++, index++) {
         float *output = gates ? gated_row(job, index)
-                              : cpu_row(job->device, source->output, job->slots[index].row) +
+                              : cpu_row(job->device, source->output, job->pairs[index].row) +
                                     head_column(source, source->output, at.tile->member);
         kernels->deliver(
             results + (size_t)token * (size_t)kernels->panel_rows,
@@ -275,7 +275,7 @@ static void meet(const slots_job *job, meeting at) {
     }
 }
 
-static void run_group(const slots_job *job, int32_t group, int32_t share, int32_t thread) {
+static void run_group(const moe_job *job, int32_t group, int32_t share, int32_t thread) {
     uint8_t *room = cpu_thread_room(job->device, thread);
     const cpu_matrix *matrix = job->item->matrices[job->part];
     meeting at = {.turns = job->groups[group + 1] - job->groups[group]};
@@ -295,23 +295,23 @@ static void run_group(const slots_job *job, int32_t group, int32_t share, int32_
 }
 
 static void run_member(void *context, int32_t task, int32_t thread) {
-    const slots_job *job = context;
+    const moe_job *job = context;
     run_group(job, task / job->shares, task % job->shares, thread);
 }
 
 static void run_columns(void *context, int32_t share, int32_t thread) {
-    const slots_job *job = context;
+    const moe_job *job = context;
     for (int32_t group = 0; group < job->group_count; group++)
         run_group(job, group, share, thread);
 }
 
-void cpu_slots_run(cpu *device, const cpu_op *item) {
+void cpu_moe_run(cpu *device, const cpu_op *item) {
     int32_t rows = cpu_row_count(device, item->source->output), wanted_tasks = 8 * device->threads;
-    slots_job job = lay_out(item->source, rows, device->shared_room);
+    moe_job job = lay_out(item->source, rows, device->shared_room);
     job.device = device;
     job.item = item;
-    team_for(device->workers, rows, choose, &job);
-    sort_slots(&job);
+    thread_pool_for(device->workers, rows, choose, &job);
+    sort_pairs(&job);
     cut_tiles(&job);
     if (!job.group_count)
         return;
@@ -319,10 +319,10 @@ void cpu_slots_run(cpu *device, const cpu_op *item) {
         pack_inputs(&job, EXPERT_UP);
     pack_inputs(&job, 0);
     job.shares = MIN(DIV_UP(2 * wanted_tasks, job.group_count), item->matrices[0]->member_panels);
-    team_for(device->workers, job.group_count * job.shares, run_member, &job);
+    thread_pool_for(device->workers, job.group_count * job.shares, run_member, &job);
     if (!job.gated)
         return;
     pack_inputs(&job, EXPERT_DOWN);
     job.shares = MIN(wanted_tasks / 2, item->matrices[EXPERT_DOWN]->member_panels);
-    team_for(device->workers, job.shares, run_columns, &job);
+    thread_pool_for(device->workers, job.shares, run_columns, &job);
 }

@@ -1,5 +1,5 @@
 /* The ops that work on each row alone. Neighbours share one pass, so that a row is still in the
- * core's cache for the next op and the team is called once. */
+ * core's cache for the next op and the thread pool is called once. */
 #include "backend/cpu/cpu.h"
 
 #include "base/memory.h"
@@ -124,7 +124,7 @@ size_t cpu_rows_run(cpu *device, const cpu_op *ops, size_t count) {
         pass.op_count++;
     /* Neighbouring rows write to the same cache lines, in packed inputs and in the cache's keys. */
     pass.task_rows = MIN(MAX(pass.rows / (4 * device->threads), 4), CHUNK_SLOTS);
-    team_for(device->workers, DIV_UP(pass.rows, pass.task_rows), run_task, &pass);
+    thread_pool_for(device->workers, DIV_UP(pass.rows, pass.task_rows), run_task, &pass);
     return pass.op_count;
 }
 

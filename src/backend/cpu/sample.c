@@ -195,7 +195,7 @@ void sampling_run(step_output *output, const float *logits, int32_t count, void 
 
 void cpu_sample_run(cpu *device, const op *source) {
     sample_job job = {device, source};
-    team_for(device->workers, device->batch->logits_count, sample_row, &job);
+    thread_pool_for(device->workers, device->batch->logits_count, sample_row, &job);
 }
 
 cpu_room cpu_sample_room(const op *source) {

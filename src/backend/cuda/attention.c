@@ -1,11 +1,11 @@
-/* Attention: the size of the cache, and the kernels that write and read it. */
+/* Paged attention: the size of the KV cache, and the kernels that write and read it. */
 #include "backend/cuda/device.h"
 
 #include "base/memory.h"
 
 #define LOG2_E 1.44269504f
 
-int32_t cuda_head_size(const program_cache *cache) {
+int32_t cuda_head_size(const program_kv_cache *cache) {
     int32_t size = MAX(cache->key_size, cache->value_size);
     if (cache->values_in_keys)
         return LATENT_SIZE;
@@ -15,19 +15,19 @@ int32_t cuda_head_size(const program_cache *cache) {
                                      : WIDE_SIZE;
 }
 
-int32_t cuda_chunk_bytes(const cuda *device, const program_cache *cache) {
+int32_t cuda_chunk_bytes(const cuda *device, const program_kv_cache *cache) {
     int32_t size = cuda_head_size(cache);
     return CHUNK_KINDS(size) * CHUNK_KEYS *
            (device->int8_cache ? size + (int32_t)sizeof(float) : 2 * size);
 }
 
 static bool classify(cuda *device, const op *source, int32_t *index, ingle_error *error) {
-    const program_cache *cache = &device->code->caches[source->attend.cache];
+    const program_kv_cache *cache = &device->code->caches[source->attend.cache];
     cuda_attention_kind kind = {cache->heads,
                                 source->input.width / cache->key_size / cache->heads,
-                                source->attend.window,
+                                source->attend.sliding_window,
                                 source->attend.chunked,
-                                step_in_window_pool(&device->limits, cache),
+                                step_in_swa_pool(&device->limits, cache),
                                 cuda_head_size(cache)};
     for (*index = 0; *index < device->kind_count; ++*index)
         if (memcmp(&device->kinds[*index], &kind, sizeof kind) == 0)
@@ -43,7 +43,7 @@ static bool classify(cuda *device, const op *source, int32_t *index, ingle_error
 bool cuda_attention_classify(cuda *device, ingle_error *error) {
     const program *code = device->code;
     device->kind_count = 0;
-    for (const program_cache *cache = code->caches; cache < code->caches + code->cache_count;
+    for (const program_kv_cache *cache = code->caches; cache < code->caches + code->cache_count;
          cache++) {
         int32_t size = MAX(cache->key_size, cache->value_size);
         if (size > cuda_head_size(cache) ||
@@ -100,7 +100,7 @@ void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shap
     bool attends = source->kind == OP_ATTEND;
     const op *write = attends ? attention->write : source;
     int32_t index = attends ? source->attend.cache : source->cache;
-    const program_cache *cache = &device->code->caches[index];
+    const program_kv_cache *cache = &device->code->caches[index];
     int32_t size = cuda_head_size(cache), rows = shape->rows[ROWS_TOKENS];
     cuda_attention job = {
         .step = device->step,
@@ -111,7 +111,7 @@ void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shap
         .key_size = cache->key_size,
         .value_size = cache->value_size,
         .value_start = cache->values_in_keys ? cache->key_size - cache->value_size : 0,
-        .pool = step_in_window_pool(&device->limits, cache),
+        .pool = step_in_swa_pool(&device->limits, cache),
         .size = size,
         .entries = write ? cuda_view(device, write->input, shape, false) : (cuda_rows){0},
         .query_norm = cuda_constants_of(device, attention->query_norm).norm,
@@ -125,7 +125,7 @@ void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shap
     if (attends) {
         job.kind = cuda_constants_of(device, source).kind;
         job.group = device->kinds[job.kind].group;
-        job.window = source->attend.window;
+        job.sliding_window = source->attend.sliding_window;
         job.chunked = source->attend.chunked;
         job.sinks = cuda_constants_of(device, source).sinks;
         job.growth = source->attend.growth;

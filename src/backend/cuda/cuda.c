@@ -1,5 +1,5 @@
-/* The CUDA back end's table. Small steps replay a graph that was made at load; large ones take long
- * enough that launching their kernels one by one costs nothing. */
+/* The CUDA back end's table. Small steps replay a CUDA graph that was made at load; large ones take
+ * long enough that launching their kernels one by one costs nothing. */
 #include "backend/cuda/device.h"
 
 #include "base/buffer.h"
@@ -21,7 +21,7 @@ static backend_advice advise(const card *gpu) {
     bool large = gpu->free_bytes >= (uint64_t)30 << 30;
     return (backend_advice){.tokens = large ? 4096 : 2048,
                             .sequences = large ? 256 : 64,
-                            .windows = 1,
+                            .contexts = 1,
                             .cache_share = gpu->integrated ? 0.5 : 1,
                             .flops = gpu->multiprocessors * (gpu->hopper ? 4e12 : 1e12)};
 }
@@ -87,7 +87,7 @@ static bool cuda_measure(backend *base, const program *code, const step_limits *
     return cuda_layout_plan((cuda *)base, code, limits, needs, error);
 }
 
-/* ---- Graphs ---------------------------------------------------------------------------------- */
+/* ---- CUDA graphs ----------------------------------------------------------------------------- */
 
 static void *make_graph(cuda *device, int32_t tokens, bool single_tokens) {
     card *gpu = &device->card;

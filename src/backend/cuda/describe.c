@@ -44,8 +44,8 @@ static void add_tokens(const cuda *device, const step *batch) {
                                        position,
                                        {gpu_slot_of(run->pages, position, page_size)},
                                        index};
-            if (device->limits.window_pages)
-                tokens[row].slots[1] = gpu_slot_of(run->window_pages, position, page_size);
+            if (device->limits.swa_pages)
+                tokens[row].slots[1] = gpu_slot_of(run->swa_pages, position, page_size);
             if (device->code->state_count)
                 tokens[row].save = batch->saves[row];
         }
@@ -76,12 +76,12 @@ static void add_lookups(const cuda *device, const step *batch) {
     header->lookups = add_list(header, batch->token_count, row_bytes);
 }
 
-static cuda_list add_blocks(cuda_step *header, const step *batch, int32_t page_size, bool windows) {
+static cuda_list add_blocks(cuda_step *header, const step *batch, int32_t page_size, bool is_swa) {
     int32_t *blocks = step_end(header), count = 0, each = page_size / CHUNK_KEYS;
     for (const step_sequence *run = batch->sequences;
          run < batch->sequences + batch->sequence_count; run++) {
         int32_t chunks = DIV_UP(run->position + run->row_count, CHUNK_KEYS);
-        const int32_t *pages = windows ? run->window_pages : run->pages;
+        const int32_t *pages = is_swa ? run->swa_pages : run->pages;
         if (each == 1)
             memcpy(blocks + count, pages, (size_t)chunks * sizeof *blocks);
         else
@@ -176,7 +176,7 @@ static void add_draws(cuda *device, const step *batch) {
 static void add_tasks(const cuda *device, const step *batch, cuda_shape *shape) {
     cuda_step *header = device->pinned_step;
     int32_t blocks[2] = {0};
-    for (int pool = 0; pool <= (device->limits.window_pages > 0); pool++)
+    for (int pool = 0; pool <= (device->limits.swa_pages > 0); pool++)
         blocks[pool] = add_blocks(header, batch, device->limits.page_size, pool).offset;
     for (int32_t i = 0; i < device->kind_count; i++) {
         const cuda_attention_kind *kind = &device->kinds[i];

@@ -32,7 +32,7 @@ typedef struct cuda_constants {
 typedef struct cuda_attention_kind {
     int32_t heads;
     int32_t group;
-    int32_t window;
+    int32_t sliding_window;
     int32_t chunked;
     int32_t pool;
     int32_t size; /* of a head, padded */
@@ -69,7 +69,7 @@ typedef struct cuda {
 
     /* All of these lie in one allocation. */
     float *activations;
-    void *packed;         /* a product's input, when its writer could not pack it */
+    void *packed;         /* a matmul's input, when its writer could not pack it */
     void *prepared;       /* queries, experts' gated values, or DeltaNet's mixed inputs */
     cuda_sorting sorting; /* only its lists */
     float *partials;
@@ -117,18 +117,18 @@ void cuda_encode(cuda *device, const cuda_shape *shape, const step *batch);
 void cuda_clear(cuda *device, view part, const cuda_shape *shape);
 
 /* matmul.c */
-void cuda_product_encode(cuda *device, const stage *product, const cuda_shape *shape);
-/* Finds a grid that streams `slots` such products, or returns false if none fits. */
-bool cuda_stream_grid(const card *gpu, const cuda_product *job, int32_t slots, card_grid *grid);
+void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *shape);
+/* Finds a grid that streams `pairs` such matmuls, or returns false if none fits. */
+bool cuda_stream_grid(const card *gpu, const cuda_matmul *job, int32_t pairs, card_grid *grid);
 void cuda_stream_launch(card *gpu, void *kernel, card_grid grid, const void *job);
-/* The size of run that suits members of this many tokens each, and a product of such runs. */
+/* The size of run that suits members of this many tokens each, and a matmul of such runs. */
 int32_t cuda_run_tokens(const card *gpu, const cuda_matrix *first, const cuda_matrix *second,
                         int32_t tokens);
-void cuda_multiply_runs(card *gpu, cuda_product job, int32_t run_tokens, int32_t most_runs);
+void cuda_multiply_runs(card *gpu, cuda_matmul job, int32_t run_tokens, int32_t most_runs);
 
-/* moe.c: EXPERTS and HEADS. A step's slots take this many packed rows. */
-size_t cuda_slot_rows(const cuda *device, const op *source, int32_t tokens);
-void cuda_slots_encode(cuda *device, const stage *grouped, const cuda_shape *shape);
+/* moe.c: EXPERTS and HEADS. A step's pairs take this many packed rows. */
+size_t cuda_moe_rows(const cuda *device, const op *source, int32_t tokens);
+void cuda_moe_encode(cuda *device, const stage *grouped, const cuda_shape *shape);
 
 /* delta_net.c */
 bool cuda_delta_net_check(const program *code, ingle_error *error);
@@ -138,8 +138,8 @@ void cuda_delta_net_encode(cuda *device, const op *source, const cuda_shape *sha
 
 /* attention.c */
 bool cuda_attention_classify(cuda *device, ingle_error *error);
-int32_t cuda_head_size(const program_cache *cache);
-int32_t cuda_chunk_bytes(const cuda *device, const program_cache *cache);
+int32_t cuda_head_size(const program_kv_cache *cache);
+int32_t cuda_chunk_bytes(const cuda *device, const program_kv_cache *cache);
 void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shape *shape);
 
 /* tasks.c: writes a kind's short or long tasks for a step and returns how many. `blocks` is the

@@ -115,7 +115,7 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
                          const step *batch) {
     switch (next->source->kind) {
     case OP_MATMUL:
-        cuda_product_encode(device, next, shape);
+        cuda_matmul_encode(device, next, shape);
         break;
     case OP_KV_WRITE:
     case OP_ATTEND:
@@ -123,7 +123,7 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
         break;
     case OP_HEADS:
     case OP_EXPERTS:
-        cuda_slots_encode(device, next, shape);
+        cuda_moe_encode(device, next, shape);
         break;
     case OP_DELTA_NET:
         cuda_delta_net_encode(device, next->source, shape);

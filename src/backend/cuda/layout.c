@@ -5,7 +5,7 @@
 
 enum {
     ALIGNMENT = 256,
-    OVERREAD_BYTES = 256 * PACKED_ROW_BYTES, /* a product reads whole runs of tokens */
+    OVERREAD_BYTES = 256 * PACKED_ROW_BYTES, /* a matmul reads whole runs of tokens */
 };
 
 /* Hands out parts of one allocation, or only counts them while there is none. */
@@ -82,7 +82,7 @@ static void carve_constants(cuda *device, carver *space, size_t index) {
 
 /* The most that any op needs of each part of the scratch space. */
 typedef struct scratch_sizes {
-    size_t packed_bytes, prepared_bytes, slot_rows, logit_pitch;
+    size_t packed_bytes, prepared_bytes, moe_rows, logit_pitch;
 } scratch_sizes;
 
 static size_t packed_bytes(size_t rows, const weight *matrix) {
@@ -99,7 +99,7 @@ static scratch_sizes op_scratch(const cuda *device, size_t index) {
         return (scratch_sizes){packed_bytes(rows, matrices[0])};
     case OP_HEADS:
     case OP_EXPERTS:
-        rows = cuda_slot_rows(device, source, device->limits.tokens);
+        rows = cuda_moe_rows(device, source, device->limits.tokens);
         return (scratch_sizes){
             packed_bytes(rows, matrices[0]),
             source->kind == OP_EXPERTS ? packed_bytes(rows, matrices[EXPERT_DOWN]) : 0, rows};
@@ -137,9 +137,9 @@ static size_t carve_scratch(cuda *device, uint8_t *memory) {
         scratch_sizes own = op_scratch(device, i);
         most = (scratch_sizes){
             MAX(most.packed_bytes, own.packed_bytes), MAX(most.prepared_bytes, own.prepared_bytes),
-            MAX(most.slot_rows, own.slot_rows), MAX(most.logit_pitch, own.logit_pitch)};
+            MAX(most.moe_rows, own.moe_rows), MAX(most.logit_pitch, own.logit_pitch)};
     }
-    carve_sorting(&device->sorting, &space, most.slot_rows);
+    carve_sorting(&device->sorting, &space, most.moe_rows);
     size_t logits = (size_t)device->limits.logits;
     device->activations = carve(&space, device->activation_floats * sizeof(float) + OVERREAD_BYTES);
     device->packed = carve(&space, most.packed_bytes + OVERREAD_BYTES);
@@ -152,7 +152,7 @@ static size_t carve_scratch(cuda *device, uint8_t *memory) {
     return space.bytes;
 }
 
-static size_t block_bytes(const cuda *device, const program_cache *cache) {
+static size_t block_bytes(const cuda *device, const program_kv_cache *cache) {
     return (size_t)cache->heads * (size_t)cuda_chunk_bytes(device, cache);
 }
 
@@ -178,7 +178,7 @@ static bool choose_host_table(cuda *device) {
     return device->table_scratch != NULL;
 }
 
-/* Products write pairs of columns, so an odd one must be followed by padding. */
+/* Matmuls write pairs of columns, so an odd one must be followed by padding. */
 static bool is_reachable(const program *code, const op *source) {
     view output = source->output;
     if (source->kind == OP_SAMPLE)
@@ -224,11 +224,11 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
                          "--max-num-seqs or --max-model-len",
                          limits->sequences, limits->context);
     *needs = (backend_needs){carve_scratch(device, NULL) + cuda_weights_overhead(device)};
-    for (const program_cache *cache = code->caches; cache < code->caches + code->cache_count;
+    for (const program_kv_cache *cache = code->caches; cache < code->caches + code->cache_count;
          cache++) {
         needs->cache_bytes_per_token += block_bytes(device, cache) / CHUNK_KEYS;
-        needs->window_bytes_per_token +=
-            cache->window ? block_bytes(device, cache) / CHUNK_KEYS : 0;
+        needs->swa_bytes_per_token +=
+            cache->sliding_window ? block_bytes(device, cache) / CHUNK_KEYS : 0;
     }
     for (size_t i = 0; i < code->state_count; i++)
         needs->state_bytes += cuda_state_floats(&code->states[i]) * sizeof(float);

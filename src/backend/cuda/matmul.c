@@ -1,4 +1,4 @@
-/* Matrix products: which kernel runs one, and how its work is cut up. */
+/* Matmuls: which kernel runs one, and how its work is cut up. */
 #include "backend/cuda/device.h"
 
 #include "base/memory.h"
@@ -21,17 +21,17 @@ static int32_t spread_out(const card *gpu, int32_t shared_bytes) {
     return MAX(shared_bytes, gpu->shared_bytes / 2);
 }
 
-bool cuda_stream_grid(const card *gpu, const cuda_product *job, int32_t slots, card_grid *grid) {
+bool cuda_stream_grid(const card *gpu, const cuda_matmul *job, int32_t pairs, card_grid *grid) {
     const cuda_matrix *matrix = &job->matrix;
     int32_t rows = DIV_UP(matrix->rows, TILE_ROWS);
     int32_t ring_tiles = STREAM_RING_BATCHES(matrix->bits) * STREAM_BATCH_TILES(matrix->bits);
     for (int32_t warps = STREAM_MAX_THREADS / 32; warps >= 4; warps /= 2) {
         /* Each pair of a block's rows needs a thread. */
         int32_t most_rows = warps * 32 / (TILE_ROWS / 2);
-        int32_t blocks = ROUND_UP(DIV_UP(rows, most_rows) * slots, gpu->multiprocessors);
+        int32_t blocks = ROUND_UP(DIV_UP(rows, most_rows) * pairs, gpu->multiprocessors);
         int32_t bytes = warps * ring_tiles * matrix->tile_bytes +
                         matrix->depth * job->tokens * PACKED_ROW_BYTES +
-                        (DIV_UP(rows, blocks / slots) + warps) * PARTIAL_BYTES;
+                        (DIV_UP(rows, blocks / pairs) + warps) * PARTIAL_BYTES;
         *grid = (card_grid){blocks, warps * 32, bytes};
         if (bytes <= card_shared_bytes(gpu, 1))
             return true;
@@ -69,10 +69,10 @@ static double estimate_cycles(const card *gpu, const cuda_matrix *matrix, tiling
 }
 
 static void *find_tiled(const card *gpu, const cuda_matrix *matrix, int32_t tokens) {
-    return card_find(gpu, "%sproduct_%d_%d", gpu->hopper ? "hopper_" : "", matrix->format, tokens);
+    return card_find(gpu, "%smatmul_%d_%d", gpu->hopper ? "hopper_" : "", matrix->format, tokens);
 }
 
-static tiling choose_tiling(const card *gpu, const cuda_product *job) {
+static tiling choose_tiling(const card *gpu, const cuda_matmul *job) {
     const cuda_matrix *matrix = &job->matrix;
     tiling best = {.cycles = INFINITY};
     for (tiling cut = {.tokens = LEAST_TILE_TOKENS}; cut.tokens <= MOST_TILE_TOKENS;
@@ -91,7 +91,7 @@ static tiling choose_tiling(const card *gpu, const cuda_product *job) {
     return best;
 }
 
-static void multiply_tiles(card *gpu, cuda_product job, tiling cut) {
+static void multiply_tiles(card *gpu, cuda_matmul job, tiling cut) {
     int32_t column_bytes = cut.tokens * PACKED_ROW_BYTES + BLOCK_TILES * job.matrix.tile_bytes;
     card_grid grid = {cut.tasks, PORTABLE_THREADS, PORTABLE_STAGES * column_bytes};
     job.splits = cut.splits;
@@ -120,23 +120,23 @@ int32_t cuda_run_tokens(const card *gpu, const cuda_matrix *first, const cuda_ma
     return best;
 }
 
-void cuda_multiply_runs(card *gpu, cuda_product job, int32_t run_tokens, int32_t most_runs) {
+void cuda_multiply_runs(card *gpu, cuda_matmul job, int32_t run_tokens, int32_t most_runs) {
     multiply_tiles(gpu, job,
                    (tiling){find_tiled(gpu, &job.matrix, run_tokens), run_tokens, 1,
                             most_runs * DIV_UP(job.matrix.rows, BLOCK_ROWS)});
 }
 
-void cuda_product_encode(cuda *device, const stage *product, const cuda_shape *shape) {
+void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *shape) {
     static const cuda_epilogue epilogues[] = {[MATMUL_STORE] = EPILOGUE_STORE,
                                               [MATMUL_ADD] = EPILOGUE_ADD,
                                               [MATMUL_SWIGLU] = EPILOGUE_SWIGLU};
     card *gpu = &device->card;
-    const op *source = product->source;
-    cuda_product job = {
+    const op *source = matmul->source;
+    cuda_matmul job = {
         .matrix = cuda_constants_of(device, source).matrices[0],
-        .input = cuda_view(device, stage_input(product), shape, product->packed_input),
-        .norm = cuda_constants_of(device, product->norm).norm,
-        .output = cuda_view(device, source->output, shape, product->packs_output),
+        .input = cuda_view(device, stage_input(matmul), shape, matmul->packed_input),
+        .norm = cuda_constants_of(device, matmul->norm).norm,
+        .output = cuda_view(device, source->output, shape, matmul->packs_output),
         .epilogue = epilogues[source->matmul.epilogue],
         .gate = gpu_gate_of(source->matmul.gate),
         .tokens = cuda_row_count(device, source->output, shape),

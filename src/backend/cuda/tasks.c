@@ -45,7 +45,8 @@ typedef struct task_walk {
 
 static bool next_task(task_walk *walk, cuda_attention_task *task) {
     const int32_t group = walk->kind->group;
-    const op_attend reach = {.window = walk->kind->window, .chunked = walk->kind->chunked};
+    const op_attend reach = {.sliding_window = walk->kind->sliding_window,
+                             .chunked = walk->kind->chunked};
     for (; walk->sequence < walk->batch->sequence_count; walk->sequence++, walk->taken = 0) {
         const step_sequence *run = &walk->batch->sequences[walk->sequence];
         int32_t all = run->row_count * group;

@@ -1,5 +1,5 @@
 /* Brings weights to the card. Threads copy rows into one pinned buffer while the card takes the
- * other and repacks it. The parts of a product become one matrix, in a format that holds them all.
+ * other and repacks it. The parts of a matmul become one matrix, in a format that holds them all.
  */
 #include "backend/cuda/device.h"
 
@@ -154,7 +154,7 @@ uint64_t cuda_weights_overhead(const cuda *device) {
 
 typedef struct loader {
     card *card;
-    team *workers;
+    thread_pool *workers;
     uint8_t *scratch; /* the host's: [thread][scratch_bytes] */
     size_t scratch_bytes;
     size_t staging_bytes;
@@ -189,7 +189,7 @@ static void load_part(loader *self, matmul_part part, cuda_repack job) {
         self->row_count = job.count;
         self->turn ^= 1;
         CARD_CALL(gpu, cuEventSynchronize, self->taken[self->turn]);
-        team_for(self->workers, DIV_UP(job.count, TASK_ROWS), stage_rows, self);
+        thread_pool_for(self->workers, DIV_UP(job.count, TASK_ROWS), stage_rows, self);
         CARD_CALL(gpu, cuMemcpyHtoDAsync, self->staged, self->pinned[self->turn],
                   (size_t)job.count * row_bytes, gpu->stream);
         CARD_CALL(gpu, cuEventRecord, self->taken[self->turn], gpu->stream);
@@ -258,10 +258,10 @@ void cuda_weights_load(cuda *device) {
     }
     self.scratch = mem_array((size_t)device->threads, self.scratch_bytes);
     if (card_ok(gpu) && (self.scratch || error_memory(&gpu->failure)) &&
-        (self.workers = team_new(device->threads, &gpu->failure)))
+        (self.workers = thread_pool_new(device->threads, &gpu->failure)))
         load_all(device, &self, memory);
     CARD_CALL(gpu, cuStreamSynchronize, gpu->stream);
-    team_free(self.workers);
+    thread_pool_free(self.workers);
     free(self.scratch);
     void *held[] = {self.staged, self.pinned[0], self.pinned[1], self.taken[0], self.taken[1]};
     for (size_t i = 0; i < COUNT_OF(held); i++)

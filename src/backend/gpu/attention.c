@@ -19,7 +19,7 @@ typedef struct entry_shape {
     uint64_t bytes;
 } entry_shape;
 
-static entry_shape entry_of(const gpu *device, const program_cache *cache) {
+static entry_shape entry_of(const gpu *device, const program_kv_cache *cache) {
     uint32_t keys = DIV_UP((uint32_t)cache->key_size, UNIT);
     entry_shape shape = {keys, DIV_UP((uint32_t)cache->value_size, UNIT), keys};
     if (cache->values_in_keys) {
@@ -32,12 +32,12 @@ static entry_shape entry_of(const gpu *device, const program_cache *cache) {
 }
 
 /* Of one head, in the whole pool. */
-static uint64_t head_bytes(const gpu *device, const program_cache *cache) {
+static uint64_t head_bytes(const gpu *device, const program_kv_cache *cache) {
     return entry_of(device, cache).bytes * (uint64_t)device->limits.page_size *
            (uint64_t)step_page_count(&device->limits, cache);
 }
 
-static int32_t shard_heads(const gpu *device, const program_cache *cache) {
+static int32_t shard_heads(const gpu *device, const program_kv_cache *cache) {
     uint64_t heads = device->driver->binding_bytes / MAX(head_bytes(device, cache), 1);
     return (int32_t)MIN(heads, (uint64_t)cache->heads);
 }
@@ -46,7 +46,7 @@ void gpu_caches_take(gpu *device) {
     const program *code = device->code;
     device->shards = gpu_array(device, code->cache_count, sizeof(gpu_range *));
     for (size_t i = 0; gpu_ok(device->driver) && i < code->cache_count; i++) {
-        const program_cache *cache = &code->caches[i];
+        const program_kv_cache *cache = &code->caches[i];
         int32_t each = shard_heads(device, cache);
         if (!each) {
             error_write(gpu_failure(device->driver), INGLE_ERROR_UNSUPPORTED,
@@ -76,10 +76,10 @@ static int32_t wide_queries(const gpu *device, entry_shape entry) {
 
 /* Returns how many kinds of task an op has: one for a few queries, and perhaps one for more. */
 static int kinds_of(const gpu *device, const op *source, gpu_task_kind kinds[2]) {
-    const program_cache *cache = &device->code->caches[source->attend.cache];
+    const program_kv_cache *cache = &device->code->caches[source->attend.cache];
     int32_t wide = wide_queries(device, entry_of(device, cache));
     kinds[0] = (gpu_task_kind){cache->heads, source->input.width / cache->key_size / cache->heads,
-                               source->attend.window, GPU_NARROW_QUERIES};
+                               source->attend.sliding_window, GPU_NARROW_QUERIES};
     if (wide == GPU_NARROW_QUERIES)
         return 1;
     kinds[1] = kinds[0];
@@ -109,7 +109,7 @@ uint32_t gpu_tasks_write(const gpu_task_kind *kind, const step *batch, gpu_task 
         for (int32_t task = DIV_UP(queries, kind->queries); task-- > 0;)
             tasks[count++] = (gpu_task){(uint32_t)index, (uint32_t)(task * kind->queries)};
     }
-    keys = kind->window ? MIN(keys, kind->window) : keys;
+    keys = kind->sliding_window ? MIN(keys, kind->sliding_window) : keys;
     int32_t wanted = FULL_GROUPS / MAX(count * kind->heads, 1);
     *splits = (uint32_t)MAX(MIN(MIN(wanted, MAX_SPLITS), DIV_UP(keys, GPU_ATTEND_KEYS)), 1);
     return (uint32_t)count;
@@ -162,7 +162,7 @@ static bool plan_attend(gpu *device, const op *source, ingle_error *error) {
 
 bool gpu_attention_plan(gpu *device, backend_needs *needs, ingle_error *error) {
     const program *code = device->code;
-    for (const program_cache *cache = code->caches; cache < code->caches + code->cache_count;
+    for (const program_kv_cache *cache = code->caches; cache < code->caches + code->cache_count;
          cache++) {
         uint32_t others = GPU_ATTEND_KEYS * (16 + 20);
         int32_t most = MIN(MAX_HEAD_SIZE, (int32_t)((device->driver->shared_bytes - others) / 16));
@@ -171,7 +171,7 @@ bool gpu_attention_plan(gpu *device, backend_needs *needs, ingle_error *error) {
         uint64_t bytes = entry_of(device, cache).bytes;
         uint64_t tokens = MIN(device->driver->binding_bytes / bytes, INT32_MAX);
         needs->cache_bytes_per_token += bytes * (uint64_t)cache->heads;
-        needs->window_bytes_per_token += cache->window ? bytes * (uint64_t)cache->heads : 0;
+        needs->swa_bytes_per_token += cache->sliding_window ? bytes * (uint64_t)cache->heads : 0;
         if (!needs->most_tokens || (int32_t)tokens < needs->most_tokens)
             needs->most_tokens = (int32_t)tokens;
     }
@@ -223,7 +223,7 @@ static void add_rope(gpu *device, const op *source) {
 /* The first shard's launch also turns the queries. */
 static void add_write(gpu *device, const stage *fused) {
     const op *write = fused->write;
-    const program_cache *cache = &device->code->caches[write->cache];
+    const program_kv_cache *cache = &device->code->caches[write->cache];
     gpu_rows rows = gpu_rows_at(device, fused->source->input);
     for (int32_t head = 0, each = shard_heads(device, cache); head < cache->heads; head += each) {
         int32_t values = write->input.column + cache->heads * cache->key_size;
@@ -235,22 +235,22 @@ static void add_write(gpu *device, const stage *fused) {
                          (uint32_t)MIN(each, cache->heads - head),
                          (uint32_t)cache->key_size,
                          cache->values_in_keys ? 0 : (uint32_t)cache->value_size,
-                         step_in_window_pool(&device->limits, cache)};
+                         step_in_swa_pool(&device->limits, cache)};
         add_heads(device, fused, job, rows.range, device->shards[write->cache][head / each]);
     }
 }
 
 static gpu_attend attend_job(const gpu *device, const op *source) {
     const op_attend *attend = &source->attend;
-    const program_cache *cache = &device->code->caches[attend->cache];
+    const program_kv_cache *cache = &device->code->caches[attend->cache];
     return (gpu_attend){gpu_rows_at(device, source->input).view,
                         gpu_rows_at(device, source->output).view,
                         .key_size = (uint32_t)cache->key_size,
                         .value_size = (uint32_t)cache->value_size,
                         .value_skip = entry_of(device, cache).value_skip,
-                        .pool = step_in_window_pool(&device->limits, cache),
+                        .pool = step_in_swa_pool(&device->limits, cache),
                         .page_size = (uint32_t)device->limits.page_size,
-                        .window = (uint32_t)attend->window,
+                        .sliding_window = (uint32_t)attend->sliding_window,
                         .chunked = attend->chunked,
                         .has_sinks = attend->sinks != NULL,
                         .period = (uint32_t)MAX(attend->period, 1),
@@ -260,7 +260,7 @@ static gpu_attend attend_job(const gpu *device, const op *source) {
 }
 
 static void add_attend(gpu *device, const op *source, const gpu_task_kind *kind, gpu_range sinks) {
-    const program_cache *cache = &device->code->caches[source->attend.cache];
+    const program_kv_cache *cache = &device->code->caches[source->attend.cache];
     entry_shape entry = entry_of(device, cache);
     gpu_kernel_spec attend = {"attend",
                               GPU_ATTEND_KEYS,

@@ -23,8 +23,8 @@ static void add_sequence(const gpu *device, const step *batch, const step_sequen
     for (int32_t row = run->first_row; row < run->first_row + run->row_count; row++)
         tokens[row] = (gpu_token){(uint32_t)batch->tokens[row],
                                   .save = device->code->state_count ? batch->saves[row] : -1};
-    for (int pool = 0; pool <= (device->limits.window_pages > 0); pool++) {
-        const int32_t *pages = pool ? run->window_pages : run->pages;
+    for (int pool = 0; pool <= (device->limits.swa_pages > 0); pool++) {
+        const int32_t *pages = pool ? run->swa_pages : run->pages;
         memcpy(gpu_step_take(device->step, page_bytes, &sequence->pages[pool]), pages, page_bytes);
         for (int32_t i = 0; i < run->row_count; i++)
             tokens[run->first_row + i].slots[pool] =

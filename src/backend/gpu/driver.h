@@ -81,7 +81,7 @@ typedef struct gpu_driver_type {
     void (*close)(gpu_driver *self);
     /* Optional. Comes once, after the last call has been made, for a driver that compiles its
      * kernels together. */
-    void (*compile)(gpu_driver *self, team *workers);
+    void (*compile)(gpu_driver *self, thread_pool *workers);
 } gpu_driver_type;
 
 static inline bool gpu_ok(const gpu_driver *driver) {

@@ -14,7 +14,7 @@ static backend_advice advise(const gpu_driver *driver) {
                  driver->memory_bytes >= (uint64_t)14 << 30;
     return (backend_advice){.tokens = large ? 2048 : 512,
                             .sequences = large ? 64 : 16,
-                            .windows = 1,
+                            .contexts = 1,
                             .cache_share = driver->unified ? 0.25 : 0.75,
                             .flops = large ? 8e12 : 5e11};
 }
@@ -63,7 +63,7 @@ bool gpu_compile(backend *base, const program *code, const step_limits *limits,
     gpu *device = (gpu *)base;
     backend_needs needs;
     if (!gpu_plan(device, code, limits, &needs, error) ||
-        !(device->workers = team_new(device->threads, error)))
+        !(device->workers = thread_pool_new(device->threads, error)))
         return false;
     gpu_prepare(device);
     base->needs_no_files = !device->driver->type->wrap;
@@ -72,7 +72,7 @@ bool gpu_compile(backend *base, const program *code, const step_limits *limits,
             base->needs_no_files = false;
     if (device->driver->type->compile)
         device->driver->type->compile(device->driver, device->workers);
-    team_free(device->workers);
+    thread_pool_free(device->workers);
     device->driver->type->finish(device->driver, NULL, 0);
     return error_pass(&device->driver->failure, error);
 }

@@ -61,7 +61,7 @@ typedef struct gpu_matrix {
 /* Layers that cut a step into the same tasks share a list. It has the runs of more than
  * `fewer` queries, and if `most` is not 0, of no more than that. */
 typedef struct gpu_task_kind {
-    int32_t heads, group, window, queries, fewer, most;
+    int32_t heads, group, sliding_window, queries, fewer, most;
 } gpu_task_kind;
 
 typedef struct gpu_known_kernel {
@@ -100,7 +100,7 @@ typedef struct gpu {
     size_t launch_count, launch_capacity;
     gpu_matrix *matrices;
     size_t matrix_count, matrix_capacity;
-    team *workers;            /* while loading */
+    thread_pool *workers;     /* while loading */
     size_t present_op;        /* likewise */
     uint64_t unsettled_bytes; /* written since the driver last finished */
 
@@ -117,7 +117,7 @@ typedef struct gpu {
     void *sampling_room;
 } gpu;
 
-/* ---- plan.c. Planning touches no device, and may be done again --------------------------------
+/* ---- plan.c. Planning touches no device, and may be done again ----------------------------------
  */
 
 bool gpu_plan(gpu *device, const program *code, const step_limits *limits, backend_needs *needs,
@@ -156,7 +156,7 @@ static inline gpu_rows gpu_rows_in(const gpu *device, gpu_room room, int32_t wid
     return (gpu_rows){device->rooms[room], {0, gpu_stride(width)}};
 }
 
-/* ---- prepare.c. Failures go to the driver's ---------------------------------------------------
+/* ---- prepare.c. Failures go to the driver's -----------------------------------------------------
  */
 
 void gpu_prepare(gpu *device);
@@ -186,7 +186,7 @@ void gpu_add_gate(gpu *device, gpu_rows gates, gpu_rows values, int32_t width, r
 void gpu_add_copy(gpu *device, gpu_rows input, gpu_rows output, gpu_copy copy, int32_t heads,
                   row_kind rows);
 
-/* ---- weights.c --------------------------------------------------------------------------------
+/* ---- weights.c ----------------------------------------------------------------------------------
  */
 
 /* Adds what the op's weights take beyond the checkpoint's own bytes. */
@@ -197,7 +197,7 @@ int32_t gpu_unit_columns(weight_format format);
 /* Sets the first four constants, and returns the kernels' group_shift. */
 uint32_t gpu_weights_constants(weight_format format, gpu_kernel_spec *spec);
 
-/* ---- matmul.c: MATMUL, HEADS and EXPERTS ----------------------------------------------------
+/* ---- matmul.c: MATMUL, HEADS and EXPERTS --------------------------------------------------------
  */
 
 void gpu_experts_plan(gpu *device, const op *source);
@@ -205,7 +205,7 @@ void gpu_add_matmul(gpu *device, const op *source);
 void gpu_add_heads(gpu *device, const op *source);
 void gpu_add_experts(gpu *device, const op *source);
 
-/* ---- attention.c: ROPE, KV_WRITE and ATTEND ---------------------------------------------------
+/* ---- attention.c: ROPE, KV_WRITE and ATTEND -----------------------------------------------------
  */
 
 bool gpu_attention_plan(gpu *device, backend_needs *needs, ingle_error *error);
@@ -215,14 +215,14 @@ void gpu_add_attention(gpu *device, const stage *fused);
 uint32_t gpu_tasks_write(const gpu_task_kind *kind, const step *batch, gpu_task *tasks,
                          uint32_t *splits);
 
-/* ---- delta_net.c ------------------------------------------------------------------------------
+/* ---- delta_net.c --------------------------------------------------------------------------------
  */
 
 bool gpu_delta_net_plan(gpu *device, backend_needs *needs, ingle_error *error);
 void gpu_states_take(gpu *device);
 void gpu_add_delta_net(gpu *device, const op *source);
 
-/* ---- describe.c and draws.c: write device->step -----------------------------------------------
+/* ---- describe.c and draws.c: write device->step -------------------------------------------------
  */
 
 uint64_t gpu_step_bytes(const gpu *device);

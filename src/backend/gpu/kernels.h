@@ -9,7 +9,7 @@
 
 #include "backend/gpu/forms.h"
 
-/* ---- The step: 32-bit words. Offsets count words from its start --------------------------------
+/* ---- The step: 32-bit words. Offsets count words from its start ---------------------------------
  */
 
 enum { GPU_MAX_ROPES = 8, GPU_MAX_TASK_LISTS = 16 };
@@ -30,7 +30,7 @@ typedef struct gpu_step {
 
 typedef struct gpu_token {
     uint32_t token;
-    uint32_t slots[2]; /* in the first pool of the cache, and in that of windows */
+    uint32_t slots[2]; /* in the first pool of the KV cache, and in the SWA pool */
     int32_t save;      /* as in step.saves */
 } gpu_token;
 
@@ -78,7 +78,7 @@ enum { GPU_FEW_ROWS = 16, GPU_TILE_ROWS = 128 };
  * A sheet has one member, or several heads or experts of `rows` rows each. Without `picks`, z is
  * the member. With them, y is a pair for matmul_few, whose TOKENS is then 1, and a task of the
  * routing for matmul_tile; rows of output are pairs, and other sheets' experts are skipped. */
-typedef struct gpu_product {
+typedef struct gpu_matmul {
     gpu_gate gate;
     uint32_t epilogue;
     gpu_view input, output; /* the input's column is a multiple of 4 */
@@ -89,9 +89,9 @@ typedef struct gpu_product {
     uint32_t input_step, output_step; /* columns from one head to the next */
     uint32_t picks;
     uint32_t input_picks; /* pairs that share a row of input: `picks`, or 1 */
-    uint32_t weighs;      /* the product, before its bias, by the pair's weight */
+    uint32_t weighs;      /* the result, before its bias, by the pair's weight */
     uint32_t tasks;       /* where they start in the routing */
-} gpu_product;
+} gpu_matmul;
 
 /* ---- Experts ------------------------------------------------------------------------------------
  *
@@ -153,13 +153,13 @@ typedef struct gpu_copy {
 
 /* ---- Attention ----------------------------------------------------------------------------------
  *
- * A shard of a cache is [slot][head][entry], for as many heads as fit one binding. An entry is
+ * A shard of a KV cache is [slot][head][entry], for as many heads as fit one binding. An entry is
  * units of 8 values, padded with zeros: the key's, and then the value's unless that is the end of
  * the key. A unit is 8 of f16, or with INT8, 8 signed bytes; one more then ends the entry, and
  * holds the key's and the value's scale as floats. */
 
 /* "heads": one head (x) of a token (y): the queries, then the shard's keys, then its values. It is
- * normed and turned, then written back, or to the cache if it is a key or a value.
+ * normed and turned, then written back, or to the KV cache if it is a key or a value.
  * Constants: SIZE (of the longer of a key and a value), INT8.
  * Bindings: step, query gain, key gain, *rows, *cache. */
 typedef struct gpu_heads {
@@ -174,7 +174,7 @@ typedef struct gpu_heads {
     float query_epsilon, key_epsilon;
 } gpu_heads;
 
-/* Up to QUERIES of a sequence's queries for one head of the cache. They are numbered token * group
+/* Up to QUERIES of a sequence's queries for one KV head. They are numbered token * group
  * + head in the group. */
 typedef struct gpu_task {
     uint32_t sequence, first_query;
@@ -195,7 +195,7 @@ typedef struct gpu_attend {
     uint32_t first_head, heads, group;
     uint32_t key_size, value_size;
     uint32_t value_skip; /* columns of its first unit that come before a value */
-    uint32_t pool, page_size, window, chunked, has_sinks, period, lead;
+    uint32_t pool, page_size, sliding_window, chunked, has_sinks, period, lead;
     float scale, growth;
 } gpu_attend;
 

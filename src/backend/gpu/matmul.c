@@ -12,24 +12,24 @@ static const variant dense_variants[] = {
 static const variant routed_variants[] = {
     {"matmul_few", 1, 4}, {"matmul_tile", 32, 96}, {"matmul_tile", 128}};
 
-/* A product, and the sizes of step that its launches are for. */
-typedef struct product {
-    gpu_product job;
+/* A matmul, and the sizes of step that its launches are for. */
+typedef struct matmul_work {
+    gpu_matmul job;
     gpu_rows input, output;
     variant variant;
     gpu_launch launch;
-} product;
+} matmul_work;
 
 static bool is_tiled(variant kind) {
     return kind.tokens > 4;
 }
 
-static void add_sheet(gpu *device, product work, const gpu_sheet *sheet) {
+static void add_sheet(gpu *device, matmul_work work, const gpu_sheet *sheet) {
     bool tiled = is_tiled(work.variant);
     int32_t unit = gpu_unit_columns(sheet->format);
     bool wide = tiled ? work.variant.tokens == 128 : sheet->columns >= 64 * unit;
     gpu_kernel_spec spec = {work.variant.kernel, wide ? 256 : 128, 7, 1 << 6};
-    gpu_product job = work.job;
+    gpu_matmul job = work.job;
     job.group_shift = gpu_weights_constants(sheet->format, &spec);
     spec.constants[4] = (gpu_constant){"TOKENS", (uint32_t)work.variant.tokens};
     spec.constants[5] = (gpu_constant){"RAGGED", sheet->columns % unit != 0};
@@ -53,18 +53,19 @@ static void add_sheet(gpu *device, product work, const gpu_sheet *sheet) {
                    device->rooms[ROOM_ROUTING], work.input.range, work.output.range);
 }
 
-static void add_matrix(gpu *device, product work, gpu_matrix matrix) {
+static void add_matrix(gpu *device, matmul_work work, gpu_matrix matrix) {
     for (int32_t i = 0; i < matrix.count; i++)
         add_sheet(device, work, &matrix.sheets[i]);
 }
 
-static product product_of(const gpu *device, const op *source) {
-    return (product){.input = gpu_rows_at(device, source->input),
-                     .output = gpu_rows_at(device, source->output),
-                     .launch = {.which = (int32_t)gpu_rows_of(device, source->output), .least = 1}};
+static matmul_work work_of(const gpu *device, const op *source) {
+    return (matmul_work){
+        .input = gpu_rows_at(device, source->input),
+        .output = gpu_rows_at(device, source->output),
+        .launch = {.which = (int32_t)gpu_rows_of(device, source->output), .least = 1}};
 }
 
-static void add_dense(gpu *device, const op *source, product work, gpu_matrix matrix) {
+static void add_dense(gpu *device, const op *source, matmul_work work, gpu_matrix matrix) {
     for (size_t i = 0; i < COUNT_OF(dense_variants); i++) {
         work.variant = dense_variants[i];
         work.launch.most = work.variant.most;
@@ -76,20 +77,20 @@ static void add_dense(gpu *device, const op *source, product work, gpu_matrix ma
 
 void gpu_add_matmul(gpu *device, const op *source) {
     const op_matmul *matmul = &source->matmul;
-    product work = product_of(device, source);
+    matmul_work work = work_of(device, source);
     bool gated = matmul->epilogue == MATMUL_SWIGLU;
     work.job.epilogue = matmul->epilogue == MATMUL_ADD ? GPU_ADD : GPU_STORE;
     add_dense(device, source, work,
               gpu_weights_load(device, matmul->parts, gated ? 1 : matmul->part_count, 1));
     if (!gated)
         return;
-    work.job = (gpu_product){gpu_gate_of(matmul->gate), GPU_GATED};
+    work.job = (gpu_matmul){gpu_gate_of(matmul->gate), GPU_GATED};
     add_dense(device, source, work, gpu_weights_load(device, matmul->parts + 1, 1, 1));
 }
 
 void gpu_add_heads(gpu *device, const op *source) {
     op_heads heads = source->heads;
-    product work = product_of(device, source);
+    matmul_work work = work_of(device, source);
     gpu_copy copy = {.width = (uint32_t)heads.kept,
                      .input_step = (uint32_t)(source->input.width / heads.heads),
                      .output_step = (uint32_t)(source->output.width / heads.heads)};
@@ -143,7 +144,7 @@ static void add_route(gpu *device, const op *source) {
                    device->rooms[ROOM_ROUTING]);
 }
 
-static void add_sort(gpu *device, const product *work, int32_t experts) {
+static void add_sort(gpu *device, const matmul_work *work, int32_t experts) {
     gpu_kernel_spec spec = {"sort", GPU_ROW_THREADS, 2, 1 << 1};
     gpu_sort job = {(uint32_t)work->launch.which, work->job.picks, (uint32_t)experts,
                     (uint32_t)work->variant.tokens, work->job.tasks};
@@ -157,7 +158,7 @@ static void add_sort(gpu *device, const product *work, int32_t experts) {
     GPU_ADD_LAUNCH(device, spec, launch, job, device->rooms[ROOM_ROUTING]);
 }
 
-static void add_mlps(gpu *device, const op *source, product work, const gpu_matrix *matrices) {
+static void add_mlps(gpu *device, const op *source, matmul_work work, const gpu_matrix *matrices) {
     work.output = gpu_rows_in(device, ROOM_INNER, inner_width(source));
     work.job.input_picks = work.job.picks;
     work.job.weighs = source->experts.weighs_input;
@@ -195,9 +196,9 @@ void gpu_add_experts(gpu *device, const op *source) {
     for (int part = 0; part < EXPERT_PARTS; part++)
         matrices[part] = gpu_weights_load(device, &experts->parts[part], 1, count);
     add_route(device, source);
-    product work = product_of(device, source);
-    work.job = (gpu_product){gpu_gate_of(experts->gate), .picks = (uint32_t)picks,
-                             .tasks = most_pairs(device, source) * (sizeof(gpu_pair) / 4)};
+    matmul_work work = work_of(device, source);
+    work.job = (gpu_matmul){gpu_gate_of(experts->gate), .picks = (uint32_t)picks,
+                            .tasks = most_pairs(device, source) * (sizeof(gpu_pair) / 4)};
     work.launch.times = picks;
     for (size_t i = 0; i < COUNT_OF(routed_variants); i++) {
         if (work.launch.least > gpu_most_rows(device, source->output))

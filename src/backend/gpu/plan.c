@@ -6,7 +6,7 @@
 enum {
     MAX_STEP_TOKENS = 8192,
     MAX_NORM_SLICE = 32768,
-    SLACK_BYTES = 128, /* a product reads whole units */
+    SLACK_BYTES = 128, /* a matmul reads whole units */
 };
 
 void gpu_plan_free(gpu *device) {

@@ -66,13 +66,13 @@ static void fuse_norm(const fusion *work, size_t index) {
 
 /* Attention or SwiGLU, then MATMUL: the first writes the form that the second reads. */
 static void fuse_packing(const fusion *work, size_t index) {
-    const op *product = &work->code->ops[index], *gated = before(work, index, 1, OP_MATMUL);
+    const op *matmul = &work->code->ops[index], *gated = before(work, index, 1, OP_MATMUL);
     const op *attend = before(work, index, 1, OP_ATTEND), *writer = attend ? attend : gated;
     const program_buffer *buffers = work->code->buffers;
-    view input = product->input;
+    view input = matmul->input;
     if (!writer || !view_equals(writer->output, input) || work->uses[input.buffer] != 2 ||
         input.column || input.width % work->rules.packed_columns ||
-        buffers[input.buffer].rows != buffers[product->output.buffer].rows)
+        buffers[input.buffer].rows != buffers[matmul->output.buffer].rows)
         return;
     if (attend ? work->code->caches[attend->attend.cache].value_size % 2 == 0
                : gated->matmul.epilogue == MATMUL_SWIGLU)
@@ -89,7 +89,7 @@ static bool norms_heads(const op *norm, view heads, int32_t size) {
 static void fuse_attention(const fusion *work, size_t index) {
     stage *fused = &work->stages[index];
     const op *write = before(work, index, 1, OP_KV_WRITE), *rope = before(work, index, 2, OP_ROPE);
-    const program_cache *cache = &work->code->caches[fused->source->attend.cache];
+    const program_kv_cache *cache = &work->code->caches[fused->source->attend.cache];
     view queries = fused->source->input;
     view keys = view_slice(queries, queries.width, cache->heads * cache->key_size);
     if (!write || write->cache != fused->source->attend.cache ||

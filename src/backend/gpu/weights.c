@@ -165,13 +165,13 @@ static void load_sheet(gpu *device, const matmul_part *parts, int32_t part_count
     rows.codes = wrapped ? NULL : mem_array(most, codes);
     rows.terms = mem_array(most, terms);
     rows.bias = mem_array(most, sizeof *rows.bias);
-    rows.scratch = mem_array((size_t)team_size(device->workers), rows.scratch_bytes);
+    rows.scratch = mem_array((size_t)thread_pool_size(device->workers), rows.scratch_bytes);
     if ((!wrapped && !rows.codes) || !rows.terms || !rows.bias || !rows.scratch)
         (void)error_memory(gpu_failure(device->driver));
     for (int32_t done = 0; done < total && gpu_ok(device->driver); done += rows.count) {
         rows.first = first + done;
         rows.count = MIN((int32_t)most, total - done);
-        team_for(device->workers, DIV_UP(rows.count, TASK_ROWS), stage_rows, &rows);
+        thread_pool_for(device->workers, DIV_UP(rows.count, TASK_ROWS), stage_rows, &rows);
         write_rows(device, sheet->codes, done, rows.count, rows.codes, codes);
         write_rows(device, sheet->terms, done, rows.count, rows.terms, terms);
         write_rows(device, sheet->bias, done, rows.count, rows.bias, sizeof *rows.bias);

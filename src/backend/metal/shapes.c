@@ -22,7 +22,7 @@ static const struct {
     const char *name;
     uint32_t simdgroups;
 } sizes[] = {{"matmul_few", 4}, {"matmul_tile", 4}, {"route", 1}, {"heads", 1},
-             {"attend", 4},      {"merge", 1},        {"recur", 4}, {"sample", 8}};
+             {"attend", 4},     {"merge", 1},       {"recur", 4}, {"sample", 8}};
 
 static uint32_t *constant_in(metal_shape *shape, const char *name) {
     size_t index = 0;

@@ -1,4 +1,4 @@
-/* The ops that are whole blocks: products by head, experts and DeltaNet. */
+/* The ops that are whole blocks: matmuls by head, experts and DeltaNet. */
 #include "backend/reference/reference.h"
 
 #include "backend/routing.h"
@@ -7,7 +7,8 @@
 #include <math.h>
 
 /* One row of a matrix, times an input. */
-static float product(const weight *matrix, int32_t row, const float *input, reference_room *room) {
+static float dot_product(const weight *matrix, int32_t row, const float *input,
+                         reference_room *room) {
     weight_read_floats(matrix, row, room->scratch, room->weights);
     return reference_dot(input, room->weights, matrix->columns);
 }
@@ -21,7 +22,7 @@ void reference_heads(const reference_job *work, int32_t row, reference_room *roo
         for (int32_t i = 0; i < settings.kept; i++)
             *output++ = *input++;
         for (int32_t i = 0; i < size; i++)
-            *output++ = product(settings.matrix, head * size + i, input, room);
+            *output++ = dot_product(settings.matrix, head * size + i, input, room);
     }
 }
 
@@ -33,7 +34,7 @@ size_t reference_experts_floats(const op *action) {
 
 static float project(matmul_part part, int32_t row, const float *input, float scale,
                      reference_room *room) {
-    return product(part.matrix, row, input, room) * scale + (part.bias ? part.bias[row] : 0);
+    return dot_product(part.matrix, row, input, room) * scale + (part.bias ? part.bias[row] : 0);
 }
 
 void reference_experts(const reference_job *work, int32_t row, reference_room *room) {

@@ -1,5 +1,5 @@
 /* Each op is a function of one row, or for MATMUL of one column and for DELTA_NET of one
- * sequence, which the team shares out. */
+ * sequence, which the thread pool shares out. */
 #include "backend/reference/reference.h"
 
 #include "base/memory.h"
@@ -28,11 +28,11 @@ static spot spot_of(const reference_job *work, int32_t row) {
 static float *slot_of(const reference_job *work, int32_t cache, const step_sequence *sequence,
                       int32_t position) {
     const reference *device = work->device;
-    const program_cache *shape = &device->code->caches[cache];
+    const program_kv_cache *shape = &device->code->caches[cache];
     int32_t page_size = device->limits.page_size;
     size_t page = (size_t)step_pages(&device->limits, shape, sequence)[position / page_size];
     size_t slot = page * (size_t)page_size + (size_t)(position % page_size);
-    return device->caches[cache].slots + slot * (size_t)program_cache_width(shape);
+    return device->caches[cache].slots + slot * (size_t)program_kv_cache_width(shape);
 }
 
 /* Taken four at a time, the floats cost a sanitizer a quarter of the checks. */
@@ -180,7 +180,7 @@ static void softmax(float *scores, int32_t count, float sink) {
 
 static void attend(const reference_job *work, int32_t row, reference_room *room) {
     op_attend settings = work->action->attend;
-    program_cache shape = work->device->code->caches[settings.cache];
+    program_kv_cache shape = work->device->code->caches[settings.cache];
     spot token = spot_of(work, row);
     int32_t first = attend_start(&settings, token.position), count = token.position + 1 - first;
     int32_t heads = work->action->input.width / shape.key_size;
@@ -278,5 +278,5 @@ void reference_run_op(const reference *device, const op *action, step *batch) {
                     : action->kind == OP_DELTA_NET ? batch->sequence_count
                                                    : rows;
     if (rows)
-        team_for(device->workers, tasks, run_task, &work);
+        thread_pool_for(device->workers, tasks, run_task, &work);
 }

@@ -31,8 +31,8 @@ static room_sizes measure_room(const program *code, const step_limits *limits) {
     return sizes;
 }
 
-static size_t slot_bytes(program_cache cache) {
-    return (size_t)program_cache_width(&cache) * sizeof(float);
+static size_t slot_bytes(program_kv_cache cache) {
+    return (size_t)program_kv_cache_width(&cache) * sizeof(float);
 }
 
 /* Returns the places (free). */
@@ -59,11 +59,12 @@ static bool reference_measure(backend *base, const program *code, const step_lim
     uint64_t room_bytes =
         sizes.scratch_bytes + (sizes.columns + sizes.values + sizes.context) * sizeof(float) +
         sizes.vocabulary * (sizeof(float) + sizeof(int32_t) + sizeof(ingle_token_value));
-    uint64_t threads = (uint64_t)team_size(((reference *)base)->workers);
+    uint64_t threads = (uint64_t)thread_pool_size(((reference *)base)->workers);
     *needs = (backend_needs){.scratch_bytes = floats * sizeof(float) + threads * room_bytes};
     for (size_t i = 0; i < code->cache_count; i++) {
         needs->cache_bytes_per_token += slot_bytes(code->caches[i]);
-        needs->window_bytes_per_token += code->caches[i].window ? slot_bytes(code->caches[i]) : 0;
+        needs->swa_bytes_per_token +=
+            code->caches[i].sliding_window ? slot_bytes(code->caches[i]) : 0;
     }
     for (size_t i = 0; i < code->state_count; i++)
         needs->state_bytes += program_state_floats(&code->states[i]) * sizeof(float);
@@ -72,7 +73,7 @@ static bool reference_measure(backend *base, const program *code, const step_lim
 
 static bool make_rooms(reference *device, room_sizes sizes) {
     arena *memory = &device->memory;
-    size_t threads = (size_t)team_size(device->workers);
+    size_t threads = (size_t)thread_pool_size(device->workers);
     if (!(device->rooms = arena_array(memory, threads, sizeof *device->rooms)))
         return false;
     for (reference_room *room = device->rooms; room < device->rooms + threads; room++) {
@@ -139,26 +140,26 @@ static void reference_close(backend *base) {
         mem_release(device->caches[i].slots, device->caches[i].bytes);
     for (size_t i = 0; device->states && i < device->code->state_count; i++)
         mem_release(device->states[i].slots, device->states[i].bytes);
-    team_free(device->workers);
+    thread_pool_free(device->workers);
     arena_free(&device->memory);
     free(device->places);
     free(device);
 }
 
 static backend *reference_open(const backend_options *options, ingle_error *error) {
-    team *workers = team_new(options->threads, error);
+    thread_pool *workers = thread_pool_new(options->threads, error);
     if (!workers)
         return NULL;
     reference *device = mem_array(1, sizeof *device);
     if (!device) {
-        team_free(workers);
+        thread_pool_free(workers);
         (void)error_memory(error);
         return NULL;
     }
     device->workers = workers;
-    device->base = backend_on_host(&backend_reference, 2e9 * team_size(workers));
+    device->base = backend_on_host(&backend_reference, 2e9 * thread_pool_size(workers));
     snprintf(device->base.description, sizeof device->base.description, "reference (%d thread%s)",
-             team_size(workers), team_size(workers) == 1 ? "" : "s");
+             thread_pool_size(workers), thread_pool_size(workers) == 1 ? "" : "s");
     return &device->base;
 }
 

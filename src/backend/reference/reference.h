@@ -22,7 +22,7 @@ typedef struct reference_cache {
 
 typedef struct reference {
     backend base;
-    team *workers;
+    thread_pool *workers;
     const program *code;
     step_limits limits;
     buffer_place *places;

@@ -114,11 +114,11 @@ static void compile_kernel(void *context, int32_t task, int32_t thread) {
 }
 
 /* A driver takes some tenths of a second for each kernel that it has not seen before. */
-static void native_compile(gpu_driver *base, team *workers) {
+static void native_compile(gpu_driver *base, thread_pool *workers) {
     native *self = (native *)base;
     if (!gpu_ok(base) || !self->kernel_count)
         return;
-    team_for(workers, (int32_t)self->kernel_count, compile_kernel, self);
+    thread_pool_for(workers, (int32_t)self->kernel_count, compile_kernel, self);
     for (size_t i = 0; i < self->kernel_count; i++) {
         const gpu_kernel *kernel = self->kernels[i];
         if (gpu_ok(base) && !error_pass(&kernel->failure, &base->failure))

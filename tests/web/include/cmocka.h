@@ -30,7 +30,7 @@ static inline int run_each(const struct CMUnitTest *tests, int count) {
     return count;
 }
 
-/* A team's tasks are all done even if none of its threads ever runs. */
+/* A thread pool's tasks are all done even if none of its threads ever runs. */
 int pthread_refuse(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                    void *argument) {
     (void)thread, (void)attributes, (void)run, (void)argument;

@@ -1,4 +1,4 @@
-/* Matrix products, over an instruction set's primitives. A lane owns one row of a panel. The
+/* Matmuls, over an instruction set's primitives. A lane owns one row of a panel. The
  * registers hold the sums of a strip of the panel's vectors, for each of a tile's tokens. */
 #pragma once
 
@@ -30,7 +30,7 @@ INLINE cpu_span round_span(const float *values, const int32_t span, int8_t *code
     UNROLLED
     for (int32_t i = 0; i < span; i += LANES) {
         vf rounded = vf_fma(vf_load(values + i), inverse, vf_splat(ROUNDER));
-        sums += rounded - ROUNDER; /* carries a NaN on to the product */
+        sums += rounded - ROUNDER; /* carries a NaN on to the result */
         vi_store_int8(codes + i, (vi)((vu)rounded - ROUNDER_BITS));
     }
     return (cpu_span){scale, scale * vf_sum(sums), dot_offset(codes, span, scale)};
@@ -90,7 +90,7 @@ static void pack_input(const float *row, int32_t columns, int32_t span, uint8_t 
     }
 }
 
-/* ---- Products -------------------------------------------------------------------------------- */
+/* ---- Matmuls --------------------------------------------------------------------------------- */
 
 /* Vector `index` of an array. */
 INLINE vf load_floats(float_type type, const uint8_t *array, size_t index) {
@@ -180,7 +180,7 @@ INLINE void add_column(vf sums[][PANEL_VECTORS], const vf *weights, const float 
     }
 }
 
-/* Where a product has got to. */
+/* Where a matmul has got to. */
 typedef struct place {
     const uint8_t *panel;
     const uint8_t *input;
@@ -188,7 +188,7 @@ typedef struct place {
 } place;
 
 /* Each of the two loops below adds some columns to the strip that begins at vector `first`. */
-INLINE place add_group(const cpu_product *job, place at, vf *totals, size_t first, const int bits,
+INLINE place add_group(const cpu_matmul *job, place at, vf *totals, size_t first, const int bits,
                        const int span, const int tokens) {
     const float_type type = job->format.type;
     const uint8_t *header = at.panel + first * LANES * float_bytes(type);
@@ -216,7 +216,7 @@ INLINE place add_group(const cpu_product *job, place at, vf *totals, size_t firs
     return at;
 }
 
-INLINE place add_floats(const cpu_product *job, place at, vf *totals, size_t first,
+INLINE place add_floats(const cpu_matmul *job, place at, vf *totals, size_t first,
                         const float_type type, int32_t columns, const int tokens) {
     const size_t column_bytes = PANEL_ROWS * float_bytes(type);
     const int vectors = strip_vectors(tokens);
@@ -269,7 +269,7 @@ INLINE void add_token_span(vf *totals, const uint8_t *header, float_type type,
 
 /* The same sums as add_group's. Narrow codes keep up with memory only in a loop as lean as this,
  * where the totals stay in registers. */
-INLINE void multiply_token(const cpu_product *job, vf *results, const int bits, const int span) {
+INLINE void multiply_token(const cpu_matmul *job, vf *results, const int bits, const int span) {
     const float_type type = job->format.type;
     const size_t header_bytes = float_bytes(type) / 2 * WORD_ROW_BYTES;
     const int32_t group = job->format.group;
@@ -300,13 +300,13 @@ INLINE void multiply_token(const cpu_product *job, vf *results, const int bits, 
 }
 
 /* `span` is 0 for floats, whose `format` is their type; that of codes is their bits. */
-INLINE void multiply_tile(const cpu_product *product, vf *results, const int format, const int span,
+INLINE void multiply_tile(const cpu_matmul *matmul, vf *results, const int format, const int span,
                           const int tokens) {
     if (tokens == 1 && span) {
-        multiply_token(product, results, format, span);
+        multiply_token(matmul, results, format, span);
         return;
     }
-    const cpu_product job = *product;
+    const cpu_matmul job = *matmul;
     const int32_t run = span ? job.format.group : job.twin ? BLOCK_COLUMNS : job.columns;
     const size_t panels = job.twin ? 2 : 1, panel_results = (size_t)tokens * PANEL_VECTORS;
     for (size_t i = 0; i < panels; i++) {
@@ -329,9 +329,9 @@ INLINE void multiply_tile(const cpu_product *product, vf *results, const int for
     }
 }
 
-/* Defines a product for one format, with a copy of its loop for each size of tile. */
+/* Defines a matmul for one format, with a copy of its loop for each size of tile. */
 #define DEFINE_TILES(name, loop, ...)                             \
-    static void name(const cpu_product *job, vf *results) {       \
+    static void name(const cpu_matmul *job, vf *results) {        \
         if (job->tokens == TILE_TOKENS)                           \
             loop(job, results, __VA_ARGS__, TILE_TOKENS);         \
         else if (job->tokens == 1)                                \
@@ -343,28 +343,28 @@ INLINE void multiply_tile(const cpu_product *product, vf *results, const int for
         else                                                      \
             loop(job, results, __VA_ARGS__, 2);                   \
     }
-#define DEFINE_PRODUCT(name, format, span) DEFINE_TILES(name, multiply_tile, format, span)
+#define DEFINE_MATMUL(name, format, span) DEFINE_TILES(name, multiply_tile, format, span)
 
 /* NOLINTBEGIN(bugprone-branch-clone): some sizes coincide, for some instruction sets */
-DEFINE_PRODUCT(multiply_2, 2, 32)
-DEFINE_PRODUCT(multiply_3, 3, 32)
-DEFINE_PRODUCT(multiply_4, 4, 32)
-DEFINE_PRODUCT(multiply_5, 5, 32)
-DEFINE_PRODUCT(multiply_6, 6, 32)
-DEFINE_PRODUCT(multiply_8, 8, 32)
-DEFINE_PRODUCT(multiply_2_long, 2, 64)
-DEFINE_PRODUCT(multiply_3_long, 3, 64)
-DEFINE_PRODUCT(multiply_4_long, 4, 64)
-DEFINE_PRODUCT(multiply_f32, FLOAT_F32, 0)
-DEFINE_PRODUCT(multiply_f16, FLOAT_F16, 0)
-DEFINE_PRODUCT(multiply_bf16, FLOAT_BF16, 0)
+DEFINE_MATMUL(multiply_2, 2, 32)
+DEFINE_MATMUL(multiply_3, 3, 32)
+DEFINE_MATMUL(multiply_4, 4, 32)
+DEFINE_MATMUL(multiply_5, 5, 32)
+DEFINE_MATMUL(multiply_6, 6, 32)
+DEFINE_MATMUL(multiply_8, 8, 32)
+DEFINE_MATMUL(multiply_2_long, 2, 64)
+DEFINE_MATMUL(multiply_3_long, 3, 64)
+DEFINE_MATMUL(multiply_4_long, 4, 64)
+DEFINE_MATMUL(multiply_f32, FLOAT_F32, 0)
+DEFINE_MATMUL(multiply_f16, FLOAT_F16, 0)
+DEFINE_MATMUL(multiply_bf16, FLOAT_BF16, 0)
 /* NOLINTEND(bugprone-branch-clone) */
 
-typedef void product_fn(const cpu_product *job, vf *results);
+typedef void matmul_fn(const cpu_matmul *job, vf *results);
 
 /* For floats and affine codes. */
-static product_fn *usual_product(weight_format format) {
-    static product_fn *const by_span[][9] = {
+static matmul_fn *usual_matmul(weight_format format) {
+    static matmul_fn *const by_span[][9] = {
         {[FLOAT_F32] = multiply_f32, [FLOAT_F16] = multiply_f16, [FLOAT_BF16] = multiply_bf16},
         {[2] = multiply_2, multiply_3, multiply_4, multiply_5, multiply_6, [8] = multiply_8},
         {[2] = multiply_2_long, multiply_3_long, multiply_4_long},

@@ -2,7 +2,7 @@
 #define KERNELS cpu_kernels_plain
 #define KERNELS_NAME "plain"
 #define LANES 4
-/* A matrix product keeps PANEL_VECTORS by TILE_TOKENS sums in registers. */
+/* A matmul keeps PANEL_VECTORS by TILE_TOKENS sums in registers. */
 #define PANEL_VECTORS 4
 #define TILE_TOKENS 4
 /* Attention keeps QUERY_VECTORS by QUERY_ROWS. */

@@ -1,4 +1,4 @@
-/* Matrix products with weights in mxfp4, nvfp4 and mxfp8, which are widened only in registers.
+/* Matmuls with weights in mxfp4, nvfp4 and mxfp8, which are widened only in registers.
  *
  * Twice an E2M1 number is an integer from -12 to 12, so a table turns its code into one of 5 bits
  * for the int8 dot product. An E4M3 number, moved into an f16, is 2^-8 of itself. Both factors are
@@ -126,7 +126,7 @@ INLINE void add_fp8_block(vf *totals, const uint8_t *block, const float *input,
 }
 
 /* Adds the columns under one header to the strip that begins at vector `first`. */
-INLINE place add_small_run(const cpu_product *job, place at, vf *totals, size_t first,
+INLINE place add_small_run(const cpu_matmul *job, place at, vf *totals, size_t first,
                            int32_t columns, const weight_mode mode, const int tokens) {
     const int bits = mode == MODE_MXFP8 ? 8 : 4, groups = mode == MODE_NVFP4 ? 2 : 1;
     const uint8_t *header = at.panel + first * sizeof(vu);
@@ -147,9 +147,9 @@ INLINE place add_small_run(const cpu_product *job, place at, vf *totals, size_t 
     return at;
 }
 
-INLINE void multiply_small(const cpu_product *product, vf *results, const weight_mode mode,
+INLINE void multiply_small(const cpu_matmul *matmul, vf *results, const weight_mode mode,
                            const int tokens) {
-    const cpu_product job = *product;
+    const cpu_matmul job = *matmul;
     const int32_t run = SCALES_A_WORD * job.format.group;
     const size_t panels = job.twin ? 2 : 1, panel_results = (size_t)tokens * PANEL_VECTORS;
     for (size_t v = 0; v < panels * panel_results; v++)
@@ -176,5 +176,5 @@ DEFINE_TILES(multiply_mxfp8, multiply_small, MODE_MXFP8)
 DEFINE_TILES(multiply_nvfp4, multiply_small, MODE_NVFP4)
 /* NOLINTEND(bugprone-branch-clone) */
 
-static product_fn *const small_products[] = {
+static matmul_fn *const small_matmuls[] = {
     [MODE_MXFP4] = multiply_mxfp4, [MODE_MXFP8] = multiply_mxfp8, [MODE_NVFP4] = multiply_nvfp4};

@@ -7,9 +7,9 @@
 #include "backend/cpu/kernels/rows.h"
 #include "backend/cpu/kernels/small_floats.h"
 
-static void multiply(const cpu_product *job, float *results) {
-    (job->format.mode ? small_products[job->format.mode]
-                      : usual_product(job->format))(job, (vf *)results);
+static void multiply(const cpu_matmul *job, float *results) {
+    (job->format.mode ? small_matmuls[job->format.mode] : usual_matmul(job->format))(job,
+                                                                                     (vf *)results);
 }
 
 const cpu_kernels KERNELS = {

@@ -30,7 +30,7 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
-/* A matrix product keeps at most this many sums in registers, by taking half a panel at a time. */
+/* A matmul keeps at most this many sums in registers, by taking half a panel at a time. */
 #ifndef TILE_SUMS
 #define TILE_SUMS (PANEL_VECTORS * TILE_TOKENS)
 #endif

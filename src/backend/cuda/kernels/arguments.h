@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* ---- Weights ----------------------------------------------------------------------------------
+/* ---- Weights ------------------------------------------------------------------------------------
  *
  * A matrix is [rows / 16][depth] tiles of 16 rows by 64 columns, in the order that tensor cores
  * take their left operand. Lane 4g + q of a warp owns 16 pairs of a tile: pair p is in row
@@ -41,9 +41,9 @@ typedef struct cuda_matrix {
     int32_t tile_bytes;
 } cuda_matrix;
 
-/* ---- Activations ------------------------------------------------------------------------------
+/* ---- Activations --------------------------------------------------------------------------------
  *
- * They are floats, but for the input of a product, which is packed: f16 [column / 64][pitch][64],
+ * They are floats, but for the input of a matmul, which is packed: f16 [column / 64][pitch][64],
  * where the eight 16-byte pieces of row r lie at piece ^ r % 8, as tensor cores want them in shared
  * memory. Packed values are divided by PACKED_HEADROOM, which lets them reach a million. */
 enum { PACKED_HEADROOM = 16, PACKED_ROW_BYTES = 128 };
@@ -65,7 +65,7 @@ typedef struct cuda_norm {
 typedef struct cuda_token {
     int32_t token;
     int32_t position;
-    int32_t slots[2]; /* in the first pool of the cache, and in that of windows */
+    int32_t slots[2]; /* in the first pool of the KV cache, and in the SWA pool */
     int32_t sequence;
     int32_t save; /* as in step.saves */
 } cuda_token;
@@ -75,7 +75,7 @@ typedef struct cuda_sequence {
     int32_t state; /* negative: zeros */
 } cuda_sequence;
 
-/* Some queries of one sequence against some of its keys, for each head of the cache. Queries are
+/* Some queries of one sequence against some of its keys, for each head of the KV cache. Queries are
  * numbered token * group + head in the group. */
 typedef struct cuda_attention_task {
     int32_t first_row; /* of the sequence's first token in the step */
@@ -84,8 +84,8 @@ typedef struct cuda_attention_task {
     int32_t query_count;
     int32_t first_chunk;
     int32_t end_chunk;
-    int32_t keys;   /* that the last query sees, were there no window */
-    int32_t blocks; /* offset of the sequence's int32 [chunk]: where in the cache each lies */
+    int32_t keys;   /* that the last query sees, were there no sliding window */
+    int32_t blocks; /* offset of the sequence's int32 [chunk]: where in the KV cache each lies */
     int32_t split;  /* tasks that share their queries are consecutive, and come before all others */
     int32_t splits;
 } cuda_attention_task;
@@ -98,7 +98,7 @@ typedef struct cuda_list {
 
 enum { MAX_ATTENTION_KINDS = 8 };
 
-/* Grids are sized for at least these counts. Products also compute the rows beyond them, which
+/* Grids are sized for at least these counts. Matmuls also compute the rows beyond them, which
  * hold anything and which nothing reads. */
 typedef struct cuda_step {
     int32_t bytes;
@@ -141,7 +141,7 @@ typedef struct cuda_row_job {
     gpu_gate gate;
 } cuda_row_job;
 
-/* ---- Products -------------------------------------------------------------------------------- */
+/* ---- Matmuls --------------------------------------------------------------------------------- */
 
 enum {
     STREAM_TOKENS = 2,
@@ -164,7 +164,7 @@ enum {
 
 typedef enum cuda_epilogue { EPILOGUE_STORE, EPILOGUE_ADD, EPILOGUE_SWIGLU } cuda_epilogue;
 
-/* Some rows of a product's input that all meet one member of its matrix. */
+/* Some rows of a matmul's input that all meet one member of its matrix. */
 typedef struct cuda_run {
     int32_t member;
     int32_t first; /* a multiple of 8 */
@@ -177,7 +177,7 @@ typedef struct cuda_target {
     float weight;
 } cuda_target;
 
-typedef struct cuda_product {
+typedef struct cuda_matmul {
     cuda_matrix matrix; /* for SwiGLU, gates and values in alternate rows */
     cuda_rows input;    /* packed, though the streaming kernel also takes floats and a norm */
     cuda_norm norm;
@@ -195,12 +195,12 @@ typedef struct cuda_product {
     const int32_t *run_count;
     const cuda_run *runs;
     const cuda_target *targets; /* NULL: results go to the row of the same number */
-} cuda_product;
+} cuda_matmul;
 
-/* ---- Experts and heads ------------------------------------------------------------------------
+/* ---- Experts and heads --------------------------------------------------------------------------
  *
  * A token takes several members of a matrix: the experts that it picks, or else every head. Each
- * such pair is a slot. */
+ * such meeting is a pair. */
 
 /* As op_router. With a count of 0, pick i is member i. */
 typedef struct cuda_router {
@@ -214,22 +214,22 @@ typedef struct cuda_strides {
     int32_t token, pick; /* in bytes */
 } cuda_strides;
 
-/* A few slots, each streamed as a product of one token by some of the blocks. */
-typedef struct cuda_slots {
-    cuda_product product; /* of the first slot and the first member */
+/* A few pairs, each streamed as a matmul of one token by some of the blocks. */
+typedef struct cuda_moe {
+    cuda_matmul matmul; /* of the first pair and the first member */
     cuda_router router;
     int32_t tokens, picks;
     cuda_strides input, output;
     int32_t kept; /* columns just before the input, which are copied to just before the output */
-} cuda_slots;
+} cuda_moe;
 
 typedef struct cuda_pick {
     int32_t member;
     float weight;
-    int32_t rank; /* among the slots of that member */
+    int32_t rank; /* among the pairs of that member */
 } cuda_pick;
 
-/* Many slots, whose inputs are sorted by member and packed for a tiled product. */
+/* Many pairs, whose inputs are sorted by member and packed for a tiled matmul. */
 typedef struct cuda_sorting {
     const cuda_step *step;
     bool of_outputs; /* the rows are the step's outputs, not its tokens */
@@ -238,7 +238,7 @@ typedef struct cuda_sorting {
     int32_t run_tokens;      /* the most in a run */
     cuda_rows input, output; /* of the first pick */
     cuda_norm norm;
-    int32_t input_step, output_step, kept; /* in floats, from pick to pick; as in cuda_slots */
+    int32_t input_step, output_step, kept; /* in floats, from pick to pick; as in cuda_moe */
     cuda_rows sorted;
     cuda_pick *choices; /* [token][pick] */
     uint32_t *counts;   /* [member], and one for arrivals; zero between launches */
@@ -250,7 +250,7 @@ typedef struct cuda_sorting {
 
 enum { ROUTE_WARPS = 8, SPREAD_THREADS = 128 };
 
-/* ---- DeltaNet ---------------------------------------------------------------------------------
+/* ---- DeltaNet -----------------------------------------------------------------------------------
  *
  * A slot of a layer's state is [value head][value_size][DELTA_KEY_SIZE], and then the convolution's
  * inputs, [tap][channel]. A row of `mixed` is [key head][query, key][DELTA_KEY_SIZE], then the
@@ -267,7 +267,7 @@ typedef struct cuda_delta_net {
     int32_t key_heads, value_heads, key_size, value_size, taps;
 } cuda_delta_net;
 
-/* ---- Attention --------------------------------------------------------------------------------
+/* ---- Attention ----------------------------------------------------------------------------------
  *
  * A layer's cache is [block][head] chunks. A chunk is keys[16][size] and then values[16][size], in
  * f16, or in int8 with float scales[2][16] behind. Heads are padded with zeros to one of these
@@ -307,7 +307,7 @@ typedef struct cuda_attention {
     int32_t key_size;
     int32_t value_size;
     int32_t value_start; /* of a latent head: the column of the key at which its value starts */
-    int32_t window;
+    int32_t sliding_window;
     bool chunked;
     int32_t pool;
     const float *sinks;

@@ -1,4 +1,4 @@
-/* Attention for long runs of tokens, with Hopper's group products. */
+/* Attention for long runs of tokens, with Hopper's warp-group matmuls. */
 #include "backend/cuda/kernels/attend_long.cuh"
 #include "backend/cuda/kernels/hopper.cuh"
 
@@ -14,21 +14,21 @@ template <int SIZE, int KEYS> struct group_attention : warp_attention<SIZE, KEYS
         for (int i = 0; i < SIZE / 4; i++)
             this->queries[i / 4][i % 4] ^= position >> 31;
         pin<SIZE / 4>(this->queries[0]);
-        begin_products();
+        begin_matmuls();
         group_multiply<KEYS, false>(scores, this->queries[0], keys);
         UNROLLED
         for (int step = 1; step < SIZE / 16; step++)
             group_multiply<KEYS>(scores, this->queries[step],
                                  keys + step / 4 * SLAB_PIECES + step % 4 * 2);
-        commit_products();
-        await_products<0>();
+        commit_matmuls();
+        await_matmuls<0>();
         pin<KEYS / 2>(scores);
 
         uint32_t weights[KEYS / 4];
         this->exponentiate(scores, position, weights);
         pin<KEYS / 4>(weights);
         pin<SIZE / 2>(this->results);
-        begin_products();
+        begin_matmuls();
         UNROLLED
         for (int key = 0; key < KEYS; key += 16) {
             UNROLLED
@@ -36,8 +36,8 @@ template <int SIZE, int KEYS> struct group_attention : warp_attention<SIZE, KEYS
                 group_multiply<64, true, true>(this->results + 32 * slab, weights + key / 4,
                                                values + slab * SLAB_PIECES + key * 8);
         }
-        commit_products();
-        await_products<0>();
+        commit_matmuls();
+        await_matmuls<0>();
         pin<SIZE / 2>(this->results);
     }
 

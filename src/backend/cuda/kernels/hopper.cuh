@@ -1,4 +1,4 @@
-/* Hopper's own instructions: bulk copies, their barriers, and products by groups of four warps. */
+/* Hopper's own instructions: bulk copies, their barriers, and matmuls by groups of four warps. */
 #pragma once
 
 #include "backend/cuda/kernels/common.cuh"
@@ -42,7 +42,7 @@ DEVICE void copy_bulk(void *target, const void *source, int bytes, barrier &land
         : "memory");
 }
 
-/* Lets bulk copies and group products see what this thread wrote to shared memory. */
+/* Lets bulk copies and warp-group matmuls see what this thread wrote to shared memory. */
 DEVICE void publish_shared() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -54,15 +54,15 @@ DEVICE uint64_t describe_operand(const void *rows) {
            SWIZZLED_128 << 62;
 }
 
-DEVICE void begin_products() {
+DEVICE void begin_matmuls() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-DEVICE void commit_products() {
+DEVICE void commit_matmuls() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int PENDING> DEVICE void await_products() {
+template <int PENDING> DEVICE void await_matmuls() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
@@ -99,7 +99,7 @@ template <int COUNT> DEVICE void pin(uint32_t *values) {
 #define SUMS_32(at) SUMS_16(at), SUMS_16(at + 16)
 #define SUMS_64(at) SUMS_32(at), SUMS_32(at + 32)
 #define SUMS_128(at) SUMS_64(at), SUMS_64(at + 64)
-#define GROUP_PRODUCT(columns, count, operands)                                                   \
+#define GROUP_MATMUL(columns, count, operands)                                                    \
     if constexpr (COLUMNS == columns)                                                             \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.f16.f16 {" NAMES_##count   \
                  "}, " operands ";"                                                               \
@@ -111,9 +111,9 @@ template <int COUNT> DEVICE void pin(uint32_t *values) {
  * `right` run along the sum, or across it if TRANSPOSED. */
 template <int COLUMNS, bool ADD = true, bool TRANSPOSED = false>
 DEVICE void group_multiply(float *sums, const uint32_t *left, uint64_t right) {
-    GROUP_PRODUCT(16, 8, "{%8, %9, %10, %11}, %12, %13, 1, 1, %14");
-    GROUP_PRODUCT(32, 16, "{%16, %17, %18, %19}, %20, %21, 1, 1, %22");
-    GROUP_PRODUCT(64, 32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38");
-    GROUP_PRODUCT(128, 64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70");
-    GROUP_PRODUCT(256, 128, "{%128, %129, %130, %131}, %132, %133, 1, 1, %134");
+    GROUP_MATMUL(16, 8, "{%8, %9, %10, %11}, %12, %13, 1, 1, %14");
+    GROUP_MATMUL(32, 16, "{%16, %17, %18, %19}, %20, %21, 1, 1, %22");
+    GROUP_MATMUL(64, 32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38");
+    GROUP_MATMUL(128, 64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70");
+    GROUP_MATMUL(256, 128, "{%128, %129, %130, %131}, %132, %133, 1, 1, %134");
 }

@@ -1,4 +1,4 @@
-/* Products for many tokens, on any card. Each of a block's four warps takes two tiles of rows. */
+/* Matmuls for many tokens, on any card. Each of a block's four warps takes two tiles of rows. */
 #include "backend/cuda/kernels/results.cuh"
 #include "backend/cuda/kernels/tiles.cuh"
 
@@ -6,7 +6,7 @@ constexpr int WARP_TILES = BLOCK_TILES / (PORTABLE_THREADS / 32);
 
 /* A stage holds 64 columns: the tokens' inputs, then the block's tiles. */
 template <int TOKENS>
-DEVICE void fetch_stage(const cuda_product &job, const product_task<TOKENS> &task, int column,
+DEVICE void fetch_stage(const cuda_matmul &job, const matmul_task<TOKENS> &task, int column,
                         uint8_t *stage) {
     const cuda_matrix &matrix = job.matrix;
     if (column < task.end) {
@@ -51,11 +51,11 @@ DEVICE void multiply_stage(const cuda_matrix &matrix, const uint8_t *stage, int 
     }
 }
 
-template <int FORMAT, int TOKENS> DEVICE void product(const cuda_product &job) {
+template <int FORMAT, int TOKENS> DEVICE void matmul(const cuda_matmul &job) {
     start_in_turn();
-    if (blockIdx.x >= product_task<TOKENS>::count(job))
+    if (blockIdx.x >= matmul_task<TOKENS>::count(job))
         return;
-    const product_task<TOKENS> task(job, blockIdx.x);
+    const matmul_task<TOKENS> task(job, blockIdx.x);
     const int first_tile = warp_id() * WARP_TILES;
     const int stage_bytes = TOKENS * PACKED_ROW_BYTES + BLOCK_TILES * job.matrix.tile_bytes;
     auto stage = [&](int column) { return shared_bytes + column % PORTABLE_STAGES * stage_bytes; };
@@ -77,13 +77,13 @@ template <int FORMAT, int TOKENS> DEVICE void product(const cuda_product &job) {
     }
 }
 
-#define DEFINE_PRODUCT(format, tokens)                                      \
-    KERNEL(PORTABLE_THREADS)                                                \
-    product_##format##_##tokens(const __grid_constant__ cuda_product job) { \
-        product<format, tokens>(job);                                       \
+#define DEFINE_MATMUL(format, tokens)                                     \
+    KERNEL(PORTABLE_THREADS)                                              \
+    matmul_##format##_##tokens(const __grid_constant__ cuda_matmul job) { \
+        matmul<format, tokens>(job);                                      \
     }
-#define DEFINE_PRODUCTS(format) DEFINE_PRODUCT(format, 16) DEFINE_PRODUCT(format, 64)
-FOR_EACH_FORMAT(DEFINE_PRODUCTS)
-DEFINE_PRODUCT(4, 128)
-DEFINE_PRODUCT(8, 128)
-DEFINE_PRODUCT(16, 128)
+#define DEFINE_MATMULS(format) DEFINE_MATMUL(format, 16) DEFINE_MATMUL(format, 64)
+FOR_EACH_FORMAT(DEFINE_MATMULS)
+DEFINE_MATMUL(4, 128)
+DEFINE_MATMUL(8, 128)
+DEFINE_MATMUL(16, 128)

@@ -1,4 +1,4 @@
-/* Products for many tokens, on Hopper. Blocks stay for task after task. Eight warps each unpack a
+/* Matmuls for many tokens, on Hopper. Blocks stay for task after task. Eight warps each unpack a
  * tile of rows in registers and multiply; one more fetches the weights, and one the inputs. */
 #include "backend/cuda/kernels/hopper.cuh"
 #include "backend/cuda/kernels/results.cuh"
@@ -13,7 +13,7 @@ struct stage_barriers {
  * stages' inputs, and then all their weights, as [row of tiles][stage_depth]. */
 template <int TOKENS> struct stage_cursor {
     static constexpr int INPUT_BYTES = TOKENS * PACKED_ROW_BYTES;
-    const cuda_product &job;
+    const cuda_matmul &job;
     int index = 0, parity = 0;
 
     DEVICE uint8_t *inputs() const {
@@ -32,14 +32,14 @@ template <int TOKENS> struct stage_cursor {
 };
 
 template <int TOKENS>
-DEVICE void fetch(const cuda_product &job, stage_barriers &barriers, bool weights) {
+DEVICE void fetch(const cuda_matmul &job, stage_barriers &barriers, bool weights) {
     const cuda_matrix &matrix = job.matrix;
     if (!weights || job.runs)
         await_earlier();
-    const int lane = lane_id(), tasks = product_task<TOKENS>::count(job);
+    const int lane = lane_id(), tasks = matmul_task<TOKENS>::count(job);
     stage_cursor<TOKENS> stage = {job};
     for (int index = blockIdx.x; index < tasks; index += gridDim.x) {
-        const product_task<TOKENS> task(job, index);
+        const matmul_task<TOKENS> task(job, index);
         if (weights && lane < BLOCK_TILES)
             prefetch(matrix.factors + (size_t)(task.first_tile + lane) * TILE_ROWS * 2);
         for (int column = task.begin; column < task.end; column += job.stage_depth) {
@@ -70,23 +70,23 @@ DEVICE void multiply_half(float *sums, uint32_t *left, const tile_share<FORMAT> 
     tile.unpack(step, left);
     tile.unpack(step + 1, left + 4);
     pin<8>(left);
-    begin_products();
+    begin_matmuls();
     group_multiply<TOKENS>(sums, left, inputs + 2 * step);
     group_multiply<TOKENS>(sums, left + 4, inputs + 2 * step + 2);
-    commit_products();
-    await_products<1>();
+    commit_matmuls();
+    await_matmuls<1>();
 }
 
 template <int FORMAT, int TOKENS>
-DEVICE void multiply(const cuda_product &job, stage_barriers &barriers, int warp) {
+DEVICE void multiply(const cuda_matmul &job, stage_barriers &barriers, int warp) {
     await_earlier();
-    const int tasks = product_task<TOKENS>::count(job);
+    const int tasks = matmul_task<TOKENS>::count(job);
     stage_cursor<TOKENS> stage = {job};
     for (int index = blockIdx.x; index < tasks; index += gridDim.x) {
-        const product_task<TOKENS> task(job, index);
+        const matmul_task<TOKENS> task(job, index);
         float sums[TOKENS / 2] = {};
         uint32_t left[2][8];
-        int spent = -1; /* a stage whose last products may still be running */
+        int spent = -1; /* a stage whose last matmuls may still be running */
         auto release = [&] {
             if (spent >= 0 && lane_id() == 0)
                 barriers.emptied[spent].arrive();
@@ -109,14 +109,14 @@ DEVICE void multiply(const cuda_product &job, stage_barriers &barriers, int warp
             spent = stage.index;
             stage.advance();
         }
-        await_products<0>();
+        await_matmuls<0>();
         pin<TOKENS / 2>(sums);
         release();
         task.finish(job, warp, sums);
     }
 }
 
-template <int FORMAT, int TOKENS> DEVICE void product(const cuda_product &job) {
+template <int FORMAT, int TOKENS> DEVICE void matmul(const cuda_matmul &job) {
     __shared__ stage_barriers barriers;
     release_next();
     if (threadIdx.x < job.stages) {
@@ -138,15 +138,15 @@ template <int FORMAT, int TOKENS> DEVICE void product(const cuda_product &job) {
     }
 }
 
-#define DEFINE_PRODUCT(format, tokens)                                             \
-    KERNEL(HOPPER_THREADS(tokens), HOPPER_BLOCKS(tokens))                          \
-    hopper_product_##format##_##tokens(const __grid_constant__ cuda_product job) { \
-        product<format, tokens>(job);                                              \
+#define DEFINE_MATMUL(format, tokens)                                            \
+    KERNEL(HOPPER_THREADS(tokens), HOPPER_BLOCKS(tokens))                        \
+    hopper_matmul_##format##_##tokens(const __grid_constant__ cuda_matmul job) { \
+        matmul<format, tokens>(job);                                             \
     }
-#define DEFINE_PRODUCTS(format) \
-    DEFINE_PRODUCT(format, 16) DEFINE_PRODUCT(format, 64) DEFINE_PRODUCT(format, 128)
-#define DEFINE_TUNED(format) DEFINE_PRODUCT(format, 32) DEFINE_PRODUCT(format, 256)
-FOR_EACH_FORMAT(DEFINE_PRODUCTS)
+#define DEFINE_MATMULS(format) \
+    DEFINE_MATMUL(format, 16) DEFINE_MATMUL(format, 64) DEFINE_MATMUL(format, 128)
+#define DEFINE_TUNED(format) DEFINE_MATMUL(format, 32) DEFINE_MATMUL(format, 256)
+FOR_EACH_FORMAT(DEFINE_MATMULS)
 DEFINE_TUNED(4)
 DEFINE_TUNED(8)
 DEFINE_TUNED(16)

@@ -28,10 +28,10 @@ struct source_row {
 
     DEVICE uint32_t code(int column) const {
         const int bit = column * format.bits;
-        uint32_t window = values[bit / 8];
+        uint32_t bytes = values[bit / 8];
         if (bit % 8 + format.bits > 8)
-            window |= values[bit / 8 + 1] << 8;
-        return window >> bit % 8 & ((1 << format.bits) - 1);
+            bytes |= values[bit / 8 + 1] << 8;
+        return bytes >> bit % 8 & ((1 << format.bits) - 1);
     }
 
     static DEVICE float small_float(uint32_t code, int bits) {

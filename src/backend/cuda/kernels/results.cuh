@@ -1,4 +1,4 @@
-/* What becomes of a product's sums: adding up splits, scaling, and the epilogue. */
+/* What becomes of a matmul's sums: adding up splits, scaling, and the epilogue. */
 #pragma once
 
 #include "backend/cuda/kernels/activations.cuh"
@@ -23,7 +23,7 @@ DEVICE void add_pair(float *target, float2 values) {
  * 8 tokens after the one before. Each output has one writer: additions are atomic only so that
  * nothing waits for a load. */
 template <int GROUPS>
-DEVICE void deliver(const cuda_product &job, const float *sums, float4 factors, int pair, int token,
+DEVICE void deliver(const cuda_matmul &job, const float *sums, float4 factors, int pair, int token,
                     int end) {
     const int left = 2 * pair < job.matrix.rows ? end - token : 0;
     auto swiglu = [&](float2 values) { return open_gate(job.gate, values.x, values.y); };
@@ -68,7 +68,7 @@ DEVICE void deliver(const cuda_product &job, const float *sums, float4 factors, 
 
 /* What a block of a tiled kernel does at a time: BLOCK_TILES tiles of rows by TOKENS tokens, over a
  * part of the depth. */
-template <int TOKENS> struct product_task {
+template <int TOKENS> struct matmul_task {
     /* Tasks that run together meet this many runs of tokens, so that both sides stay in L2. */
     static constexpr int BAND = 1024 / TOKENS;
     int place; /* among the tasks of one split */
@@ -78,17 +78,17 @@ template <int TOKENS> struct product_task {
     int first_token, end_token;
     int begin, end;
 
-    static DEVICE int row_blocks(const cuda_product &job) {
+    static DEVICE int row_blocks(const cuda_matmul &job) {
         return div_up(job.matrix.rows, BLOCK_TILES * TILE_ROWS);
     }
 
     /* With runs, which are never split, this and the tasks are known only after await_earlier. */
-    static DEVICE int count(const cuda_product &job) {
+    static DEVICE int count(const cuda_matmul &job) {
         return row_blocks(job) * (job.runs ? *job.run_count : div_up(job.tokens, TOKENS)) *
                job.splits;
     }
 
-    DEVICE product_task(const cuda_product &job, int index) {
+    DEVICE matmul_task(const cuda_matmul &job, int index) {
         place = index / job.splits;
         split = index % job.splits;
         if (job.runs) {
@@ -111,7 +111,7 @@ template <int TOKENS> struct product_task {
     }
 
     /* Says whether this warp is the last of its splits, and if so leaves their total in `sums`. */
-    DEVICE bool join(const cuda_product &job, int tile, float *sums) const {
+    DEVICE bool join(const cuda_matmul &job, int tile, float *sums) const {
         constexpr int GROUPS = TOKENS / 8;
         const int slot = place * BLOCK_TILES + tile;
         float4 *all = (float4 *)job.partials + (size_t)slot * job.splits * GROUPS * 32 + lane_id();
@@ -140,7 +140,7 @@ template <int TOKENS> struct product_task {
     }
 
     /* A warp hands in the sums of one of the block's tiles. */
-    DEVICE void finish(const cuda_product &job, int tile, float *sums) const {
+    DEVICE void finish(const cuda_matmul &job, int tile, float *sums) const {
         if (job.splits == 1 || join(job, tile, sums))
             deliver<TOKENS / 8>(job, sums, load_factors(job.matrix, pair(first_tile + tile)),
                                 pair(own_tile + tile), first_token + lane_id() % 4 * 2, end_token);

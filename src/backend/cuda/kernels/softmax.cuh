@@ -72,9 +72,9 @@ template <int SIZE, int KEYS> struct warp_attention {
         tops[side] = NO_SCORE;
         sums[side] = 0;
         ends[side] = min(place.position + 1, task.end_chunk * CHUNK_KEYS);
-        begins[side] = job.chunked  ? place.position / job.window * job.window
-                       : job.window ? place.position + 1 - job.window
-                                    : 0;
+        begins[side] = job.chunked ? place.position / job.sliding_window * job.sliding_window
+                       : job.sliding_window ? place.position + 1 - job.sliding_window
+                                            : 0;
     }
 
     DEVICE void score(const uint8_t *keys, float *scores) const {

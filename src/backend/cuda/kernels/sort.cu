@@ -1,4 +1,4 @@
-/* Sorts many tokens' slots by expert or by head, so that a product reads each member once. */
+/* Sorts many tokens' pairs by expert or by head, so that a matmul reads each member once. */
 #include "backend/cuda/kernels/route.cuh"
 
 DEVICE int real_rows(const cuda_sorting &job) {
@@ -69,7 +69,7 @@ DEVICE int place_head(const cuda_sorting &job, int token, int head) {
     return start + token;
 }
 
-/* A block for each token and each of its picks packs that slot's input. */
+/* A block for each token and each of its picks packs that pair's input. */
 KERNEL(SPREAD_THREADS) spread_tokens(const __grid_constant__ cuda_sorting job) {
     release_next();
     const int token = blockIdx.x, pick = blockIdx.y, rows = real_rows(job);

@@ -1,4 +1,4 @@
-/* Products for one or two tokens, which only have to keep memory busy.
+/* Matmuls for one or two tokens, which only have to keep memory busy.
  *
  * A block owns some whole rows, and each warp streams an equal, contiguous part of their tiles
  * through a ring of its own. The rings fill while the kernel before this one still runs. */
@@ -34,7 +34,7 @@ template <int FORMAT> struct tile_ring {
     }
 };
 
-DEVICE void stage_inputs(const cuda_product &job, const cuda_rows &staged) {
+DEVICE void stage_inputs(const cuda_matmul &job, const cuda_rows &staged) {
     if (!job.input.packed) {
         for (int token = 0; token < job.tokens; token++)
             pack_row<2>(job.input, job.norm, token, staged, token);
@@ -88,7 +88,7 @@ struct tile_sums {
 /* Multiplies `count` tiles, from tile `column` of a row of tiles on, and writes a partial sum for
  * each row of tiles that it meets. */
 template <int FORMAT>
-DEVICE void multiply_tiles(const cuda_product &job, tile_ring<FORMAT> &ring, const uint8_t *inputs,
+DEVICE void multiply_tiles(const cuda_matmul &job, tile_ring<FORMAT> &ring, const uint8_t *inputs,
                            int column, int count, float4 *partials) {
     const cuda_matrix &matrix = job.matrix;
     const int lane = lane_id(), input_step = job.tokens * PACKED_ROW_BYTES;
@@ -128,14 +128,14 @@ DEVICE void multiply_tiles(const cuda_product &job, tile_ring<FORMAT> &ring, con
     }
 }
 
-/* A block's part in a product, and what it multiplies the matrix and the bias by. */
+/* A block's part in a matmul, and what it multiplies the matrix and the bias by. */
 struct stream_part {
     unsigned block, blocks;
     float weight = 1, bias_weight = 1;
 };
 
 /* Shared memory holds the rings, the inputs, and partial sums [row of tiles + warp][8 pairs]. */
-template <int FORMAT> DEVICE void stream(const cuda_product &job, stream_part part) {
+template <int FORMAT> DEVICE void stream(const cuda_matmul &job, stream_part part) {
     using ring_type = tile_ring<FORMAT>;
     const cuda_matrix &matrix = job.matrix;
     const int warp = warp_id(), warps = blockDim.x / 32, depth = matrix.depth;
@@ -180,12 +180,12 @@ template <int FORMAT> DEVICE void stream(const cuda_product &job, stream_part pa
                pair, 0, job.tokens);
 }
 
-/* Each block finds its slot's expert by itself. The gated product lets the next kernel start only
+/* Each block finds its pair's expert by itself. The gated matmul lets the next kernel start only
  * once the scores are there, so that one can choose, and fetch its weights, without waiting. */
-DEVICE cuda_pick choose_member(const cuda_slots &job, int token, int pick) {
+DEVICE cuda_pick choose_member(const cuda_moe &job, int token, int pick) {
     __shared__ cuda_pick chosen;
     prefetch_router(job.router);
-    if (job.product.epilogue == EPILOGUE_SWIGLU)
+    if (job.matmul.epilogue == EPILOGUE_SWIGLU)
         await_earlier();
     release_next();
     if (!job.router.count)
@@ -199,12 +199,12 @@ DEVICE cuda_pick choose_member(const cuda_slots &job, int token, int pick) {
     return chosen;
 }
 
-template <int FORMAT> DEVICE void stream_slots(const cuda_slots &job) {
-    const unsigned slots = job.tokens * job.picks, slot = blockIdx.x * slots / gridDim.x;
-    const unsigned first = div_up(slot * gridDim.x, slots),
-                   end = div_up((slot + 1) * gridDim.x, slots);
-    const int token = slot / job.picks, pick = slot % job.picks;
-    cuda_product own = job.product;
+template <int FORMAT> DEVICE void stream_moe(const cuda_moe &job) {
+    const unsigned pairs = job.tokens * job.picks, pair = blockIdx.x * pairs / gridDim.x;
+    const unsigned first = div_up(pair * gridDim.x, pairs),
+                   end = div_up((pair + 1) * gridDim.x, pairs);
+    const int token = pair / job.picks, pick = pair % job.picks;
+    cuda_matmul own = job.matmul;
     auto move = [&](cuda_rows &rows, cuda_strides by) {
         rows.data = (uint8_t *)rows.data + token * by.token + pick * by.pick;
     };
@@ -224,12 +224,12 @@ template <int FORMAT> DEVICE void stream_slots(const cuda_slots &job) {
         float_row(own.output, 0)[at] = float_row(own.input, 0)[at];
 }
 
-#define DEFINE_STREAM(format)                                                                     \
-    KERNEL(STREAM_MAX_THREADS, 2) stream_##format(const __grid_constant__ cuda_product job) {     \
-        release_next();                                                                           \
-        stream<format>(job, {blockIdx.x, gridDim.x});                                             \
-    }                                                                                             \
-    KERNEL(STREAM_MAX_THREADS, 2) stream_slots_##format(const __grid_constant__ cuda_slots job) { \
-        stream_slots<format>(job);                                                                \
+#define DEFINE_STREAM(format)                                                                 \
+    KERNEL(STREAM_MAX_THREADS, 2) stream_##format(const __grid_constant__ cuda_matmul job) {  \
+        release_next();                                                                       \
+        stream<format>(job, {blockIdx.x, gridDim.x});                                         \
+    }                                                                                         \
+    KERNEL(STREAM_MAX_THREADS, 2) stream_moe_##format(const __grid_constant__ cuda_moe job) { \
+        stream_moe<format>(job);                                                              \
     }
 FOR_EACH_FORMAT(DEFINE_STREAM)

@@ -142,7 +142,7 @@ template <int FORMAT> struct tile_share {
 };
 
 /* Floats go straight into an operand's registers, so they must not be loaded ahead of time: one of
- * Hopper's products may still be reading those. */
+ * Hopper's matmuls may still be reading those. */
 template <> struct tile_share<16> {
     const uint8_t *tile;
 

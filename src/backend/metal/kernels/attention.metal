@@ -16,8 +16,9 @@ struct portion {
 
 inline uint first_seen(constant gpu_attend &job, uint position) {
     if (job.chunked != 0)
-        return position - position % job.window;
-    return job.window != 0 && position >= job.window ? position + 1 - job.window : 0u;
+        return position - position % job.sliding_window;
+    uint reach = job.sliding_window;
+    return reach != 0 && position >= reach ? position + 1 - reach : 0u;
 }
 
 /* Of one of the task's queries. Those past its end repeat the last. */

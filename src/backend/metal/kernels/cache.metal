@@ -1,4 +1,4 @@
-/* The cache's entries, addressed in words. A quad is four values, or half a unit. */
+/* The KV cache's entries, addressed in words. A quad is four values, or half a unit. */
 
 inline uint unit_words() {
     return INT8 != 0 ? 2u : 4u;

@@ -1,4 +1,4 @@
-/* Products of a sheet of weights with rows of floats. All sums are in float. */
+/* Matmuls of a sheet of weights with rows of floats. All sums are in float. */
 
 /* The rows of output that a threadgroup makes, and from which member of the sheet. */
 struct assignment {
@@ -7,7 +7,7 @@ struct assignment {
     uint input_column, output_column; /* that its head adds */
 };
 
-inline assignment assign_rows(const device gpu_step &step, constant gpu_product &job, uint3 group) {
+inline assignment assign_rows(const device gpu_step &step, constant gpu_matmul &job, uint3 group) {
     assignment work;
     work.member = group.z;
     work.first = group.y * TOKENS;
@@ -17,7 +17,7 @@ inline assignment assign_rows(const device gpu_step &step, constant gpu_product 
     return work;
 }
 
-inline assignment assign_pairs(constant gpu_product &job, uint expert, uint first, uint count) {
+inline assignment assign_pairs(constant gpu_matmul &job, uint expert, uint first, uint count) {
     assignment work;
     work.member = expert - job.first_member;
     work.first = first;
@@ -27,7 +27,7 @@ inline assignment assign_pairs(constant gpu_product &job, uint expert, uint firs
     return work;
 }
 
-inline uint input_start(constant gpu_product &job, const thread assignment &work, uint row) {
+inline uint input_start(constant gpu_matmul &job, const thread assignment &work, uint row) {
     return row_start(job.input, job.picks != 0 ? row / job.input_picks : row) + work.input_column;
 }
 
@@ -42,7 +42,7 @@ inline float4 load_input(const device float *row, uint column, uint columns) {
     return values;
 }
 
-inline void store_product(constant gpu_product &job, const thread assignment &work,
+inline void store_matmul(constant gpu_matmul &job, const thread assignment &work,
                           const device float *bias, const device gpu_pair *routing,
                           device float *output, uint row, uint column, float sum) {
     device float *target = output + row_start(job.output, row) + work.output_column + column;
@@ -70,7 +70,7 @@ kernel void matmul_few(const device gpu_step &step [[buffer(0)]],
                         const device gpu_pair *routing [[buffer(4)]],
                         const device float *input [[buffer(5)]],
                         device float *output [[buffer(6)]],
-                        constant gpu_product &job [[buffer(8)]],
+                        constant gpu_matmul &job [[buffer(8)]],
                         uint3 group [[threadgroup_position_in_grid]],
                         uint simdgroup [[simdgroup_index_in_threadgroup]],
                         uint lane [[thread_index_in_simdgroup]]) {
@@ -130,7 +130,7 @@ kernel void matmul_few(const device gpu_step &step [[buffer(0)]],
     }
     uint token = lane / SIMD_ROWS, row = first_row + lane % SIMD_ROWS;
     if (token < work.count && row < job.rows)
-        store_product(job, work, bias, routing, output, work.first + token, row, kept);
+        store_matmul(job, work, bias, routing, output, work.first + token, row, kept);
 }
 
 constant constexpr uint TILE_ROWS = 64;
@@ -139,7 +139,7 @@ constant constexpr uint TILE_DEPTH = 32;
 constant constexpr uint TILE_PITCH = TILE_DEPTH + 4; /* spreads the rows over the banks */
 
 /* The output's row for a token of the tile. */
-inline uint tile_row(constant gpu_product &job, const thread assignment &work,
+inline uint tile_row(constant gpu_matmul &job, const thread assignment &work,
                      const device gpu_pair *routing, uint token) {
     return job.picks != 0 ? routing[work.first + token].sorted : work.first + token;
 }
@@ -153,7 +153,7 @@ kernel void matmul_tile(const device gpu_step &step [[buffer(0)]],
                          const device gpu_pair *routing [[buffer(4)]],
                          const device float *input [[buffer(5)]],
                          device float *output [[buffer(6)]],
-                         constant gpu_product &job [[buffer(8)]],
+                         constant gpu_matmul &job [[buffer(8)]],
                          uint3 group [[threadgroup_position_in_grid]],
                          uint index [[thread_index_in_threadgroup]],
                          uint simdgroup [[simdgroup_index_in_threadgroup]]) {
@@ -231,6 +231,6 @@ kernel void matmul_tile(const device gpu_step &step [[buffer(0)]],
     if (first_row + row >= job.rows)
         return;
     for (uint token = index / TILE_ROWS; token < work.count; token += 2)
-        store_product(job, work, bias, routing, output, tile_row(job, work, routing, token),
+        store_matmul(job, work, bias, routing, output, tile_row(job, work, routing, token),
                       first_row + row, weights[token * TILE_ROWS + row]);
 }

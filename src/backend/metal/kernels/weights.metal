@@ -13,7 +13,7 @@ struct piece {
     float scale, bias;
 };
 
-/* Codes are masked where they lie and not shifted, so a product can correct its input once for
+/* Codes are masked where they lie and not shifted, so a matmul can correct its input once for
  * several rows. The small floats are read as halves, whose exponents are larger. */
 inline float4 place_values() {
     if (MODE != MODE_AFFINE)

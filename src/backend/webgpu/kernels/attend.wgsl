@@ -22,9 +22,10 @@ var<workgroup> entries: array<u32, THREADS>; // [key]
 
 fn first_seen(position: u32) -> u32 {
     if args.chunked != 0u {
-        return position - position % args.window;
+        return position - position % args.sliding_window;
     }
-    return select(0u, position + 1u - args.window, args.window != 0u && position >= args.window);
+    let reach = args.sliding_window;
+    return select(0u, position + 1u - reach, reach != 0u && position >= reach);
 }
 
 fn load_queries(task: Task) {

@@ -13,7 +13,7 @@ struct Arguments {
     value_skip: u32,
     pool: u32,
     page_size: u32,
-    window: u32,
+    sliding_window: u32,
     chunked: u32,
     has_sinks: u32,
     period: u32,

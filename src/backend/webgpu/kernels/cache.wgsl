@@ -1,4 +1,4 @@
-// A unit of the cache: eight values.
+// A unit of the KV cache: eight values.
 
 #if INT8
 alias Stored = vec2u;

@@ -1,4 +1,4 @@
-// What the two kernels of products share: which rows a group has, and the epilogue.
+// What the two matmul kernels share: which rows a group has, and the epilogue.
 #include step
 #include weights
 
