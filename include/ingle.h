@@ -161,6 +161,10 @@ typedef struct ingle_model_options {
     const char *const *quantize_rules;
     size_t quantize_rule_count;
     ingle_notice_fn *on_notice;
+    /* In place of memory_utilization: memory that several models share. max_model_len is then only
+     * an upper limit, and by default the KV cache takes a quarter of what the weights leave.
+     * ingle_inspect supposes that the others have made room. */
+    uint64_t memory_budget_bytes;
 } ingle_model_options;
 
 /* ingle_pull with the callbacks and the tokenizer of `options`, which may be NULL. */
@@ -202,6 +206,10 @@ typedef struct ingle_model_info {
     char quantize_note[256]; /* names a rule that applies to nothing; or empty */
     int32_t sequences;       /* that may run at once; scratch_bytes has a state for each */
     bool is_embedder;        /* the checkpoint was made for embedding */
+    uint64_t total_bytes;    /* weights, scratch space and a full KV cache, also if not loaded */
+    bool memory_is_free;     /* memory_bytes leaves out what other models have taken */
+    bool memory_is_limited;  /* it is what ulimit or strict overcommit lets the process reserve */
+    const char *folder;      /* of the checkpoint; NULL unless it was loaded from one */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is
@@ -248,6 +256,7 @@ typedef struct ingle_stats {
     uint64_t draft_model_accepted;
     ingle_pool_stats window_pages; /* of layers that have a sliding window; apart from `pages` */
     ingle_pool_stats states;       /* of a recurrent model; the cached ones are snapshots */
+    bool weights_changed; /* it is not healthy as they were overwritten, and can be loaded again */
 } ingle_stats;
 
 /* Never waits for a step to end. */

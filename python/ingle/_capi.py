@@ -68,6 +68,7 @@ ModelOptions = struct(
     quantize_rules=POINTER(c_char_p),
     quantize_rule_count=c_size_t,
     on_notice=Notice,
+    memory_budget_bytes=c_uint64,
 )
 ModelInfo = struct(
     "model_info",
@@ -87,6 +88,9 @@ ModelInfo = struct(
     quantize_note=c_char * 256,
     sequences=c_int32,
     is_embedder=c_bool,
+    total_bytes=c_uint64,
+    **each(c_bool, "memory_is_free memory_is_limited"),
+    folder=c_char_p,
 )
 Conversation = struct(
     "conversation",
