@@ -23,7 +23,7 @@ static bool run_step(backend *device, int32_t position, int32_t count, ingle_err
     step_sequence sequence = {0, count, position, pages};
     step_output output = {.row = count - 1,
                           .sampling = &(ingle_sampling){.top_p = 1, .repetition_penalty = 1}};
-    return device->type->run(device, &(step){count, tokens, 1, &sequence, 1, 1, &output}, error);
+    return backend_run(device, &(step){count, tokens, 1, &sequence, 1, 1, &output}, error);
 }
 
 static bool measure(backend *device, const model_network *network, int32_t depth,

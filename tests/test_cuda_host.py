@@ -10,7 +10,7 @@ import pytest
 
 from checkpoints import tiny
 from serving import TEXT, error_of, serve
-from support import BUILD, INGLE, attempt
+from support import BUILD, INGLE, attempt, driver
 
 FAKE = {"LD_LIBRARY_PATH": str(BUILD / "tests/fake-driver")}
 SMALL = ["--max-num-batched-tokens", 256, "--kv-cache-size", "8MB"]
@@ -120,6 +120,25 @@ def test_a_driver_error_fails_the_requests_and_the_health_route():
         assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
         assert server.ask("/health").status == 503
         assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
+
+
+def forward(model, *settings, env):
+    command = [driver("forward_driver"), model, "device=cuda", *settings]
+    done = attempt(*command, stdin=bytes(4 * 40), env=env)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@with_kernels
+@pytest.mark.parametrize("show", ["top", "logits", "hidden"])
+def test_a_step_is_submitted_without_waiting_for_the_card(show):
+    """Each of the table's calls pushes the context. Copying to memory that is not pinned waits."""
+    trace = forward(tiny(), f"show={show}", "chunk=8", env=fake() | {"FAKE_CUDA_TRACE": "1"}).stderr
+    *steps, _closing = trace.split("cuCtxPushCurrent")[-11:]
+    for submit, wait in zip(steps[::2], steps[1::2], strict=True):
+        assert "Launch" in submit and "Synchronize" not in submit and "DtoH" not in submit
+        assert "Launch" not in wait and "Synchronize" in wait
+        assert ("DtoH" in wait) == (show != "top")
 
 
 @with_kernels

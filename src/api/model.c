@@ -113,7 +113,7 @@ static drafter_options describe_draft(const loader *load) {
     if (!draft->network)
         return (drafter_options){0};
     const ingle_model_info *info = &draft->network->info;
-    return (drafter_options){.runner = {draft->device->type->run, draft->device},
+    return (drafter_options){.runner = backend_runner(draft->device),
                              .limits = draft->limits,
                              .pace = sizing_pace(draft->device, info),
                              .vocab_size = info->vocab_size,
@@ -128,7 +128,7 @@ static bool check_files(const void *network, ingle_error *error) {
 /* A draft model's files are not watched from here on: its drafts change only the speed. */
 static bool start_engine(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
-    engine_options options = {.runner = {model->device->type->run, model->device},
+    engine_options options = {.runner = backend_runner(model->device),
                               .limits = load->limits,
                               .pace = sizing_pace(model->device, &model->info),
                               .hidden_size = model->info.hidden_size,

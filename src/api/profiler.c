@@ -27,11 +27,16 @@ static void add_op(profiler *self, op_cost cost, double seconds) {
     self->kinds[at].operations += cost.operations;
 }
 
-static bool run(void *context, step *batch, ingle_error *error) {
+static void submit(void *context, step *batch) {
+    profiler *self = context;
+    batch->op_seconds = memset(self->op_seconds, 0, self->code->op_count * sizeof(double));
+    self->inner.runner.submit(self->inner.runner.self, batch);
+}
+
+static bool wait_and_count(void *context, step *batch, ingle_error *error) {
     profiler *self = context;
     const program *code = self->code;
-    batch->op_seconds = memset(self->op_seconds, 0, code->op_count * sizeof(double));
-    bool ok = self->inner.runner.run(self->inner.runner.self, batch, error);
+    bool ok = self->inner.runner.wait(self->inner.runner.self, batch, error);
     self->kind_count = 0;
     for (size_t i = 0; i < code->op_count; i++)
         add_op(self, program_cost(code, &code->ops[i], batch, self->cache_bytes_per_token),
@@ -58,8 +63,8 @@ profiler *profiler_attach(engine_options *options, const program *code,
     self->inner = *options;
     self->code = code;
     self->cache_bytes_per_token = cache_bytes_per_token;
-    options->runner.run = run;
-    options->runner.self = options->user = self;
+    options->runner = (step_runner){submit, wait_and_count, self};
+    options->user = self;
     options->on_step = on_step;
     return self;
 }

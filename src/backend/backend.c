@@ -55,3 +55,8 @@ backend backend_on_host(const backend_type *type, double flops) {
         .advice = {
             .tokens = 512, .sequences = 64, .contexts = 256, .cache_share = 0.5, .flops = flops}};
 }
+
+bool backend_wait_on_host(void *device, step *batch, ingle_error *error) {
+    (void)device, (void)batch, (void)error;
+    return true;
+}

@@ -52,9 +52,10 @@ typedef struct backend_type {
     /* Takes the weights and reserves all memory. Once only; `code` must outlive the back end. */
     bool (*compile)(backend *device, const program *code, const step_limits *limits,
                     ingle_error *error);
-    /* A step_runner's `run`, whose `self` is the back end. Allocates nothing, except that a GPU's
+    /* A step_runner's, whose `self` is the back end. They allocate nothing, except that a GPU's
      * room for the histories of penalties grows now and then. */
-    bool (*run)(void *device, step *batch, ingle_error *error);
+    void (*submit)(void *device, step *batch);
+    bool (*wait)(void *device, step *batch, ingle_error *error);
     void (*close)(backend *device);
     /* Where a row of a compiled program's activations lies. Only the CPU has it. */
     float *(*row)(backend *device, view part, int32_t row);
@@ -83,5 +84,15 @@ const char *backend_gpu_name(size_t rank);
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error);
 void backend_close(backend *device);
 
+static inline step_runner backend_runner(backend *device) {
+    return (step_runner){device->type->submit, device->type->wait, device};
+}
+
+static inline bool backend_run(backend *device, step *batch, ingle_error *error) {
+    return step_run(backend_runner(device), batch, error);
+}
+
 /* The start of a back end that runs in the host's memory, less its description. */
 backend backend_on_host(const backend_type *type, double flops);
+/* The `wait` of one that does all its work in `submit`. */
+bool backend_wait_on_host(void *device, step *batch, ingle_error *error);

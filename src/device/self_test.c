@@ -184,7 +184,7 @@ static bool run_step(comparison *self, side *own, step_shape shape, ingle_error 
         own->hidden[i] = NAN;
     step batch = {rows,         tokens,        count, sequences, rows, draw_count(self, shape),
                   own->outputs, .saves = saves};
-    return own->device->type->run(own->device, &batch, error);
+    return backend_run(own->device, &batch, error);
 }
 
 /* ---- Judging --------------------------------------------------------------------------------- */

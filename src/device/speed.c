@@ -21,7 +21,7 @@ static bool run_rows(backend *device, int32_t position, int32_t count, ingle_err
                         .history_count = position + count};
     step batch = {count, tokens + position, 1, &(step_sequence){0, count, position, pages}, 1, 1,
                   &last};
-    return device->type->run(device, &batch, error);
+    return backend_run(device, &batch, error);
 }
 
 static bool time_round(backend *device, int32_t answer_tokens, stage_listener listener,

@@ -9,7 +9,7 @@
 enum { DRAFTER_CLASSES = 4 };
 
 typedef struct drafter_options {
-    step_runner runner; /* `run` is NULL if there is no draft model */
+    step_runner runner; /* `submit` is NULL if there is no draft model */
     step_limits limits; /* the engine's, though the context may be shorter */
     scheduler_pace pace;
     int32_t vocab_size;   /* may differ from the engine's in its padding */

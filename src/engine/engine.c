@@ -65,7 +65,7 @@ static double read_clock(const engine *self) {
 
 static bool run_timed(engine *self, step_runner runner, double *seconds, ingle_error *error) {
     double start = read_clock(self);
-    bool ok = runner.run(runner.self, &self->batch, error);
+    bool ok = step_run(runner, &self->batch, error);
     *seconds = read_clock(self) - start;
     return ok;
 }

@@ -8,7 +8,7 @@
 static const double MARGIN = 1.05; /* by which a draft must beat the step's rate */
 
 static bool has_model(const engine *core) {
-    return core->options.draft.runner.run != NULL;
+    return core->options.draft.runner.submit != NULL;
 }
 
 bool speculation_init(engine *core) {

@@ -49,9 +49,11 @@ static bool place(planner *plan, int32_t index, int32_t rows, int32_t width) {
 static bool place_all(planner *plan, const program *code, const int32_t max_rows[3]) {
     for (size_t i = 0; i < code->op_count; i++) {
         view named[] = {code->ops[i].input, code->ops[i].extra, code->ops[i].output};
+        size_t until =
+            code->ops[i].kind == OP_EXPORT || code->ops[i].kind == OP_SAMPLE ? code->op_count : i;
         for (const view *part = named; part < named + COUNT_OF(named); part++)
             if (part->width)
-                plan->lives[part->buffer].last_op = i;
+                plan->lives[part->buffer].last_op = MAX(plan->lives[part->buffer].last_op, until);
     }
     for (size_t i = 0; i < code->op_count; i++) {
         retire_before(plan, i);

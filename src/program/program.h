@@ -290,6 +290,7 @@ typedef struct buffer_place {
 } buffer_place;
 
 /* Fills places[buffer_count], letting buffers whose lives do not overlap share memory. A buffer
- * lives from the first op that names it to the last. `max_rows` is indexed by row_kind. */
+ * lives from the first op that names it to the last, or to the end if EXPORT or SAMPLE does.
+ * `max_rows` is indexed by row_kind. */
 bool program_plan(const program *code, const int32_t max_rows[3], buffer_place *places,
                   size_t *total_floats, ingle_error *error);

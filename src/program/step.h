@@ -95,9 +95,16 @@ static inline const int32_t *step_pages(const step_limits *limits, const program
     return step_in_swa_pool(limits, cache) ? sequence->swa_pages : sequence->pages;
 }
 
-/* All that the engine sees of a model on a device. `run` fills in the results, and fails only if
- * the device does. */
+/* All that the engine sees of a model on a device. Each `submit` is followed by a `wait` for the
+ * same step, which must not change in between. A device may still be at work when the first
+ * returns. The second fills in the results, and fails only if the device has. */
 typedef struct step_runner {
-    bool (*run)(void *self, step *batch, ingle_error *error);
+    void (*submit)(void *self, step *batch);
+    bool (*wait)(void *self, step *batch, ingle_error *error);
     void *self;
 } step_runner;
+
+static inline bool step_run(step_runner runner, step *batch, ingle_error *error) {
+    runner.submit(runner.self, batch);
+    return runner.wait(runner.self, batch, error);
+}

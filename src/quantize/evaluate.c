@@ -162,7 +162,7 @@ static bool run_step(evaluation *self, int32_t *tokens, int32_t position, int32_
         }
         step batch = {count, tokens, 1,       &(step_sequence){0, count, position, self->pages},
                       count, count,  outputs, .saves = saves};
-        if (!at->place.device->type->run(at->place.device, &batch, error))
+        if (!backend_run(at->place.device, &batch, error))
             return false;
     }
     self->targets = tokens + 1;

@@ -190,7 +190,7 @@ static bool run_sequence(const stream *self, const stage *part, backend *device,
                    (size_t)inside[i].width * sizeof(float));
     step batch = {count, self->text->tokens + start, 1, &(step_sequence){0, count, 0, pages},
                   .saves = saves};
-    if (!device->type->run(device, &batch, error))
+    if (!backend_run(device, &batch, error))
         return false;
     for (int32_t row = 0; row < count; row++)
         memcpy(stream_row(self, outside[0], start + (size_t)row),

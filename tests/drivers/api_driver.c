@@ -201,12 +201,17 @@ static double made_up_clock(void) {
     return made_up_seconds;
 }
 
-static bool run_paced(void *argument, step *batch, ingle_error *fault) {
+static void submit_paced(void *argument, step *batch) {
     const paced_runner *self = argument;
     for (; is_holding; poll(NULL, 0, 1))
         has_held_a_step = true;
     made_up_seconds += self->first_row_seconds * (1 + 0.1 * (batch->token_count - 1));
-    return self->inner.run(self->inner.self, batch, fault);
+    self->inner.submit(self->inner.self, batch);
+}
+
+static bool wait_paced(void *argument, step *batch, ingle_error *fault) {
+    const paced_runner *self = argument;
+    return self->inner.wait(self->inner.self, batch, fault);
 }
 
 static void pace(engine *core) {
@@ -215,9 +220,9 @@ static void pace(engine *core) {
     pthread_mutex_lock(&core->lock);
     runner = (paced_runner){options->runner, 1e-3};
     draft_runner = (paced_runner){options->draft.runner, 1e-4};
-    options->runner = (step_runner){run_paced, &runner};
-    if (draft_runner.inner.run)
-        options->draft.runner = (step_runner){run_paced, &draft_runner};
+    options->runner = (step_runner){submit_paced, wait_paced, &runner};
+    if (draft_runner.inner.submit)
+        options->draft.runner = (step_runner){submit_paced, wait_paced, &draft_runner};
     options->clock = made_up_clock;
     pthread_mutex_unlock(&core->lock);
 }

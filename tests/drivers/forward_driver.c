@@ -209,7 +209,7 @@ static bool run_trial(trial *test, backend *device, const program *code, ingle_e
               device->type->compile(device, code, &limits, error);
     while (ok && test->positions[test->sequence_count / 2] < test->id_count) {
         fill_step(test);
-        ok = device->type->run(device, batch, error);
+        ok = backend_run(device, batch, error);
         for (int32_t i = 0; test->wants_top && i < batch->output_count; i++)
             memcpy(test->results + (size_t)i * (size_t)test->width, batch->outputs[i].top,
                    TOP_COUNT * sizeof(ingle_token_value));

@@ -47,7 +47,7 @@ static void run(const model_network *network) {
     step_limits limits = {2, 1, 1, 2, 16, 1};
     backend *device = backend_open("cpu", &(backend_options){.threads = 1}, NULL);
     if (device && device->type->compile(device, &network->code, &limits, NULL))
-        device->type->run(device, &batch, NULL);
+        backend_run(device, &batch, NULL);
     backend_close(device);
 }
 

@@ -126,14 +126,19 @@ static bool fake_compile(backend *base, const program *code, const step_limits *
     return self->inner->type->compile(self->inner, &self->code, limits, error);
 }
 
-static bool fake_run(void *device, step *batch, ingle_error *error) {
+static void fake_submit(void *device, step *batch) {
     fake *self = device;
     misbehave(self, "run");
     for (int32_t i = 0; is(self, "wrong-mask") && i < batch->logits_count; i++)
         batch->outputs[i].mask = NULL;
     for (int32_t i = 0; is(self, "wrong-state") && i < batch->sequence_count; i++)
         batch->sequences[i].state = 1 - i;
-    bool ok = self->inner->type->run(self->inner, batch, error);
+    self->inner->type->submit(self->inner, batch);
+}
+
+static bool fake_wait(void *device, step *batch, ingle_error *error) {
+    fake *self = device;
+    bool ok = self->inner->type->wait(self->inner, batch, error);
     if (is(self, "wrong-decode") && batch->token_count == 1 && batch->outputs[0].hidden)
         batch->outputs[0].hidden[5] = NAN;
     return ok;
@@ -150,7 +155,8 @@ const backend_type backend_cuda = {"fake",
                                    fake_open,
                                    fake_measure,
                                    fake_compile,
-                                   fake_run,
+                                   fake_submit,
+                                   fake_wait,
                                    fake_close,
                                    .needs_self_test = true,
                                    .is_installed = fake_is_installed,

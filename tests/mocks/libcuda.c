@@ -5,6 +5,7 @@
  *   FAKE_CUDA_CARD    "MAJOR MINOR SHARED_KIB FREE_MIB [HOST_MIB]"; by default a small Hopper card.
  *                     With the last it shares that much memory with the host
  *   FAKE_CUDA_FAULT   "FUNCTION CALLS CODE": that function fails once it has had so many calls
+ *   FAKE_CUDA_TRACE   if set, each function that could fail writes its name to standard error
  */
 #include "backend/cuda/driver.h"
 #include "backend/cuda/kernels/arguments.h"
@@ -42,6 +43,8 @@ static long card_number(int index) {
 
 static int fault(const char *function) {
     static long calls;
+    if (getenv("FAKE_CUDA_TRACE"))
+        fprintf(stderr, "%s\n", function);
     const char *wanted = getenv("FAKE_CUDA_FAULT");
     size_t length = wanted ? strcspn(wanted, " ") : 0;
     if (!length || strncmp(wanted, function, length) != 0)

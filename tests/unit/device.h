@@ -117,7 +117,7 @@ static inline backend *open_device(const char *name, backend_options options, co
 
 static inline void run_step(backend *device, step *batch) {
     ingle_error error;
-    if (!device->type->run(device, batch, &error))
+    if (!backend_run(device, batch, &error))
         fail_msg("%s", error.message);
 }
 

@@ -45,6 +45,7 @@ typedef struct rig {
     int32_t begun, allowed; /* steps, of both models */
     _Atomic bool is_broken, gives_nan, draft_is_broken, draft_gives_nan;
     _Atomic int32_t draft_steps;
+    const step *in_flight;
 } rig;
 
 static const step_limits roomy = {.tokens = 64,
@@ -96,8 +97,22 @@ static inline void wait_for_leave(rig *self) {
     pthread_mutex_unlock(&self->lock);
 }
 
-static inline bool run_draft(void *argument, step *batch, ingle_error *error) {
+/* The work is done only when it is waited for, so results that are read early are wrong. */
+static inline void submit_step(void *argument, step *batch) {
     rig *self = argument;
+    assert_null(self->in_flight);
+    self->in_flight = batch;
+}
+
+static inline rig *land(void *argument, const step *batch) {
+    rig *self = argument;
+    assert_ptr_equal(self->in_flight, batch);
+    self->in_flight = NULL;
+    return self;
+}
+
+static inline bool run_draft(void *argument, step *batch, ingle_error *error) {
+    rig *self = land(argument, batch);
     const drafter_options *options = &self->core->options.draft;
     for (int32_t i = 0; i < batch->token_count; i++)
         assert_true(batch->tokens[i] < options->vocab_size);
@@ -111,7 +126,7 @@ static inline bool run_draft(void *argument, step *batch, ingle_error *error) {
 }
 
 static inline bool run(void *argument, step *batch, ingle_error *error) {
-    rig *self = argument;
+    rig *self = land(argument, batch);
     wait_for_leave(self);
     compute(self, &self->cache, 1, batch);
     return !self->is_broken || error_set(error, INGLE_ERROR_DEVICE, "unplugged");
@@ -136,7 +151,7 @@ static inline rig *rig_start(step_limits limits, int32_t allowed, const rig_draf
                   .lock = PTHREAD_MUTEX_INITIALIZER,
                   .changed = PTHREAD_COND_INITIALIZER,
                   .allowed = allowed};
-    engine_options options = {{run, self},
+    engine_options options = {{submit_step, run, self},
                               limits,
                               {1e-6, 1e9},
                               .hidden_size = 1,
@@ -144,8 +159,11 @@ static inline rig *rig_start(step_limits limits, int32_t allowed, const rig_draf
                               .speculates = drafting,
                               .clock = rig_clock};
     if (drafting && drafting->draft_cost > 0) {
-        options.draft = (drafter_options){
-            {run_draft, self}, limits, options.pace, FAKE_VOCABULARY, drafting->draft_cost};
+        options.draft = (drafter_options){{submit_step, run_draft, self},
+                                          limits,
+                                          options.pace,
+                                          FAKE_VOCABULARY,
+                                          drafting->draft_cost};
         if (drafting->draft_context)
             options.draft.limits.context = drafting->draft_context;
         if (drafting->draft_vocab_size)

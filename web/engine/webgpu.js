@@ -147,7 +147,7 @@ export function gpuImports(memory, memoryBytes, awaitNext) {
     call: (driver, kernel, data, ranges) =>
       driver.call(kernel, memory.bytes(data, ARGUMENT_BYTES), (i) => rangeAt(driver, ranges + i * RANGE_BYTES)),
     launch: (driver, ...values) => driver.launch(...values),
-    finish(driver, address, count) {
+    submit(driver, address, count) {
       const readAt = (at) => ({ ...rangeAt(driver, at), target: memory.word(at + RANGE_BYTES) });
       const reads = Array.from({ length: count }, (_, i) => readAt(address + i * READ_BYTES));
       awaitNext(driver.finish(reads, memory).catch((error) => driver.fail(error)));

@@ -285,7 +285,7 @@ static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
     return count;
 }
 
-static bool cpu_run(void *self, step *batch, __attribute__((unused)) ingle_error *error) {
+static void cpu_submit(void *self, step *batch) {
     cpu *device = self;
     device->batch = batch;
     device->charged_until = system_seconds();
@@ -294,12 +294,12 @@ static bool cpu_run(void *self, step *batch, __attribute__((unused)) ingle_error
             device->row_sequences[batch->sequences[i].first_row + row] = i;
     for (size_t at = 0, count = device->code->op_count; at < count;)
         at += run_ops(device, device->ops + at, count - at);
-    return true;
 }
 
 static float *cpu_find_row(backend *device, view part, int32_t row) {
     return cpu_row((const cpu *)device, part, row);
 }
 
-const backend_type backend_cpu = {"cpu",   cpu_open,  cpu_measure, cpu_compile,
-                                  cpu_run, cpu_close, cpu_find_row};
+const backend_type backend_cpu = {"cpu",       cpu_open,    cpu_measure,
+                                  cpu_compile, cpu_submit,  backend_wait_on_host,
+                                  cpu_close,   cpu_find_row};

@@ -177,7 +177,7 @@ static void read_events(cuda *device, double *op_seconds) {
     }
 }
 
-static bool cuda_run_step(void *self, step *batch, ingle_error *error) {
+static void cuda_submit(void *self, step *batch) {
     cuda *device = self;
     card *gpu = &device->card;
     card_enter(gpu);
@@ -189,13 +189,49 @@ static bool cuda_run_step(void *self, step *batch, ingle_error *error) {
         CARD_CALL(gpu, cuGraphLaunch, graph, gpu->stream);
     else if (card_ok(gpu))
         cuda_encode(device, &shape, batch);
+    card_leave(gpu, NULL);
+}
+
+static void copy_out(cuda *device, view part, int32_t row, float *target) {
+    buffer_place place = device->places[part.buffer];
+    if (target)
+        CARD_CALL(&device->card, cuMemcpyDtoHAsync, target,
+                  device->activations + place.offset + (size_t)row * place.stride + part.column,
+                  (size_t)part.width * sizeof *target, device->card.stream);
+}
+
+/* A copy to memory that is not pinned waits for the card, so these are not submitted. */
+static void copy_rows_out(cuda *device, const op *source, const step *batch) {
+    for (int32_t i = 0; source->kind == OP_EXPORT && i < batch->output_count; i++)
+        copy_out(device, source->input, i, batch->outputs[i].hidden);
+    for (int32_t i = 0; source->kind == OP_SAMPLE && i < batch->logits_count; i++)
+        copy_out(device, source->input, i, batch->outputs[i].logits);
+}
+
+static bool cuda_wait(void *self, step *batch, ingle_error *error) {
+    cuda *device = self;
+    card *gpu = &device->card;
+    const op *ops = device->code->ops, *end = ops + device->code->op_count;
+    bool samples = false;
+    card_enter(gpu);
+    for (const op *source = ops; source < end; source++) {
+        copy_rows_out(device, source, batch);
+        samples |= source->kind == OP_SAMPLE;
+    }
     CARD_CALL(gpu, cuStreamSynchronize, gpu->stream);
     if (card_ok(gpu) && batch->op_seconds)
         read_events(device, batch->op_seconds);
-    for (int32_t i = 0; card_ok(gpu) && i < batch->logits_count; i++)
+    for (int32_t i = 0; samples && card_ok(gpu) && i < batch->logits_count; i++)
         gpu_collect(&device->pinned_results[i], &batch->outputs[i]);
     return card_leave(gpu, error);
 }
 
-const backend_type backend_cuda = {"cuda",       cuda_open,     cuda_measure,
-                                   cuda_compile, cuda_run_step, cuda_close};
+const backend_type backend_cuda = {
+    .name = "cuda",
+    .open = cuda_open,
+    .measure = cuda_measure,
+    .compile = cuda_compile,
+    .submit = cuda_submit,
+    .wait = cuda_wait,
+    .close = cuda_close,
+};

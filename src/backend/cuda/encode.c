@@ -78,28 +78,17 @@ static void encode_rows(cuda *device, const op *source, const cuda_shape *shape)
 
 /* ---- A step ---------------------------------------------------------------------------------- */
 
-static void copy_out(cuda *device, float *target, cuda_rows rows, int32_t row) {
-    const float *source = (const float *)rows.data + (size_t)row * (size_t)rows.pitch;
-    if (target)
-        CARD_CALL(&device->card, cuMemcpyDtoHAsync, target, source,
-                  (size_t)rows.width * sizeof *target, device->card.stream);
-}
-
+/* The rows are copied once the step has been waited for. */
 static void encode_export(cuda *device, const stage *export, const cuda_shape *shape,
                           const step *batch) {
-    const op *norm = export->norm;
-    for (int32_t i = 0; batch && i < batch->output_count; i++) {
-        if (batch->outputs[i].hidden && norm) {
-            encode_rows(device, norm, shape);
-            norm = NULL;
-        }
-        copy_out(device, batch->outputs[i].hidden,
-                 cuda_view(device, export->source->input, shape, false), i);
-    }
+    bool is_wanted = false;
+    for (int32_t i = 0; batch && i < batch->output_count; i++)
+        is_wanted |= batch->outputs[i].hidden != NULL;
+    if (is_wanted && export->norm)
+        encode_rows(device, export->norm, shape);
 }
 
-static void encode_sample(cuda *device, const op *source, const cuda_shape *shape,
-                          const step *batch) {
+static void encode_sample(cuda *device, const op *source, const cuda_shape *shape) {
     cuda_sample job = {device->step, cuda_view(device, source->input, shape, false),
                        device->adjusted, device->seen, device->pinned_results};
     if (source->soft_cap != 0)
@@ -107,8 +96,6 @@ static void encode_sample(cuda *device, const op *source, const cuda_shape *shap
                     (cuda_row_job){.scale = source->soft_cap});
     card_launch(&device->card, card_find(&device->card, "sample"),
                 (card_grid){shape->rows[ROWS_LOGITS], SAMPLE_THREADS}, &job);
-    for (int32_t i = 0; batch && i < batch->logits_count; i++)
-        copy_out(device, batch->outputs[i].logits, job.logits, i);
 }
 
 static void encode_stage(cuda *device, const stage *next, const cuda_shape *shape,
@@ -132,7 +119,7 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
         encode_export(device, next, shape, batch);
         break;
     case OP_SAMPLE:
-        encode_sample(device, next->source, shape, batch);
+        encode_sample(device, next->source, shape);
         break;
     default:
         if (next->source->kind == OP_EMBED && next->source->embed.table == device->host_table)

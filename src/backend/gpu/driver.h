@@ -1,7 +1,7 @@
 /* The seam between the host that WebGPU and Metal share and each one's own interface.
  *
  * The host prepares every call of a kernel at load. A step writes one buffer, launches some of
- * those calls, and finishes once. A driver's first failure is kept in `failure`; from then on its
+ * those calls, and submits once. A driver's first failure is kept in `failure`; from then on its
  * functions do nothing and return NULL, so the host checks only at the end. Whatever a driver
  * makes lives until it is closed. One thread at a time uses it, though not always the same one. */
 #pragma once
@@ -64,7 +64,7 @@ typedef struct gpu_driver_type {
     /* Optional. Lets kernels read part of a file map where it lies, or returns false, which is no
      * failure. The map outlives the driver. */
     bool (*wrap)(gpu_driver *self, const void *memory, uint64_t bytes, gpu_range *range);
-    /* Only when nothing has been launched since the last `finish`. Both sizes are multiples of 4.
+    /* Only when nothing has been launched since the last `wait`. Both sizes are multiples of 4.
      */
     void (*write)(gpu_driver *self, gpu_buffer *target, uint64_t offset, const void *data,
                   size_t bytes);
@@ -75,9 +75,10 @@ typedef struct gpu_driver_type {
                       const gpu_range *ranges);
     /* Each launch sees all that earlier ones wrote. The grid counts groups, and has no zero. */
     void (*launch)(gpu_driver *self, gpu_call *call, const uint32_t grid[3]);
-    /* Submits the writes and launches, waits for them, and then fills the targets. It is the only
-     * function that waits. Loading calls it now and then with no reads, to let staged writes go. */
-    void (*finish)(gpu_driver *self, const gpu_read *reads, size_t count);
+    /* Starts the writes, the launches and then the reads. The next call is `wait`. */
+    void (*submit)(gpu_driver *self, const gpu_read *reads, size_t count);
+    /* Takes the same reads, and fills their targets. It is the only function that waits. */
+    void (*wait)(gpu_driver *self, const gpu_read *reads, size_t count);
     void (*close)(gpu_driver *self);
     /* Optional. Comes once, after the last call has been made, for a driver that compiles its
      * kernels together. */
@@ -93,14 +94,21 @@ static inline ingle_error *gpu_failure(gpu_driver *driver) {
     return gpu_ok(driver) ? &driver->failure : NULL;
 }
 
+/* Loading calls this now and then with no reads, to let staged writes go. */
+static inline void gpu_finish(gpu_driver *driver, const gpu_read *reads, size_t count) {
+    driver->type->submit(driver, reads, count);
+    driver->type->wait(driver, reads, count);
+}
+
 /* A back end's `open` ends with this, and then fills in what describes the device. It takes the
- * driver, even if it fails. The other four go into the backend_type as they are. */
+ * driver, even if it fails. The other five go into the backend_type as they are. */
 backend *gpu_open(const backend_type *type, gpu_driver *driver, const backend_options *options,
                   ingle_error *error);
 bool gpu_measure(backend *base, const program *code, const step_limits *limits,
                  backend_needs *needs, ingle_error *error);
 bool gpu_compile(backend *base, const program *code, const step_limits *limits, ingle_error *error);
-bool gpu_run(void *base, step *batch, ingle_error *error);
+void gpu_submit(void *base, step *batch);
+bool gpu_wait(void *base, step *batch, ingle_error *error);
 void gpu_close(backend *base);
 
 /* Of a back end that gpu_open made. */

@@ -73,7 +73,7 @@ bool gpu_compile(backend *base, const program *code, const step_limits *limits,
     if (device->driver->type->compile)
         device->driver->type->compile(device->driver, device->workers);
     thread_pool_free(device->workers);
-    device->driver->type->finish(device->driver, NULL, 0);
+    gpu_finish(device->driver, NULL, 0);
     return error_pass(&device->driver->failure, error);
 }
 
@@ -125,12 +125,12 @@ static void launch_all(const gpu *device, const step *batch) {
     for (const gpu_launch *launch = device->launches; launch < end; launch++) {
         launch_if_due(device, launch, batch);
         if (batch->op_seconds && (launch + 1 == end || launch[1].op != launch->op)) {
-            device->driver->type->finish(device->driver, NULL, 0);
+            gpu_finish(device->driver, NULL, 0);
             double now = system_seconds();
             batch->op_seconds[launch->op] += now - start;
             start = now;
         } else if (launch + 1 < end && ends_submission(device, launch, batch)) {
-            device->driver->type->finish(device->driver, NULL, 0);
+            gpu_finish(device->driver, NULL, 0);
         }
     }
 }
@@ -165,30 +165,36 @@ static void collect(gpu *device, const op *sampler, step *batch) {
             continue;
         }
         gpu_read logits = row_read(device, sampler->input, i, device->host_logits);
-        driver->type->finish(driver, &logits, 1);
+        gpu_finish(driver, &logits, 1);
         sampling_run(&batch->outputs[i], device->host_logits, device->vocab_size,
                      device->sampling_room);
     }
 }
 
-bool gpu_run(void *base, step *batch, ingle_error *error) {
+void gpu_submit(void *base, step *batch) {
     gpu *device = base;
     gpu_driver *driver = device->driver;
-    const op *ops = device->code->ops, *end = ops + device->code->op_count, *sampler = NULL;
+    const program *code = device->code;
     gpu_describe(device, batch);
     driver->type->write(driver, device->rooms[ROOM_STEP].buffer, 0, device->step,
                         (size_t)device->step->words * 4);
-    size_t read_count = 0;
-    for (const op *source = ops; source < end; source++) {
+    device->read_count = 0;
+    for (const op *source = code->ops; source < code->ops + code->op_count; source++) {
         if (source->kind == OP_EMBED && source->embed.stays_mapped)
             look_up(device, source, batch);
-        if (source->kind == OP_SAMPLE)
-            sampler = source;
-        read_count = list_reads(device, source, batch, read_count);
+        device->read_count = list_reads(device, source, batch, device->read_count);
     }
     launch_all(device, batch);
-    driver->type->finish(driver, device->reads, read_count);
-    if (sampler)
-        collect(device, sampler, batch);
+    driver->type->submit(driver, device->reads, device->read_count);
+}
+
+bool gpu_wait(void *base, step *batch, ingle_error *error) {
+    gpu *device = base;
+    gpu_driver *driver = device->driver;
+    const program *code = device->code;
+    driver->type->wait(driver, device->reads, device->read_count);
+    for (const op *source = code->ops; source < code->ops + code->op_count; source++)
+        if (source->kind == OP_SAMPLE)
+            collect(device, source, batch);
     return error_pass(&driver->failure, error);
 }

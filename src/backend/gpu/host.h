@@ -109,7 +109,8 @@ typedef struct gpu {
     uint32_t task_counts[GPU_MAX_TASK_LISTS];
     gpu_result *results;
     gpu_read *reads;
-    float *looked_up; /* rows of a table that stays on the host */
+    size_t read_count; /* of the step that has been submitted */
+    float *looked_up;  /* rows of a table that stays on the host */
     void *table_scratch;
     int32_t *token_marks; /* [vocab_size], zeros between uses */
     bool *on_host;        /* [logits]: the row's settings did not fit the step */

@@ -127,7 +127,7 @@ static void write_rows(gpu *device, gpu_range range, int32_t first, int32_t coun
         return;
     driver->type->write(driver, range.buffer, (uint64_t)first * row_bytes, data, bytes);
     if ((device->unsettled_bytes += bytes) >= UNSETTLED_BYTES) {
-        driver->type->finish(driver, NULL, 0);
+        gpu_finish(driver, NULL, 0);
         device->unsettled_bytes = 0;
     }
 }

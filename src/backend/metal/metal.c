@@ -1,5 +1,5 @@
 /* The driver for Apple's GPUs. Buffers lie in the memory that the GPU shares with the host, so a
- * write or a read is a copy. Launches are only listed: `finish` encodes them into one command
+ * write or a read is a copy. Launches are only listed: `submit` encodes them into one command
  * buffer, so that no autorelease pool outlives a call or changes threads. */
 #include "backend/metal/runtime.h"
 #include "backend/metal/shapes.h"
@@ -48,6 +48,7 @@ typedef struct metal {
     arena memory;
     object *owned; /* buffers and pipelines */
     size_t owned_count, owned_capacity;
+    object running; /* the command buffer that has been committed, or NULL */
     launch *launches;
     size_t launch_count, launch_capacity, call_count;
 } metal;
@@ -237,28 +238,43 @@ static void encode(const metal *self, object encoder) {
     SEND(api, encoder, end_encoding);
 }
 
-static bool submit(metal *self) {
+static void commit(metal *self) {
     const apple *api = &self->api;
     object commands = SEND(api, self->queue, commands);
     object encoder = commands ? SEND(api, commands, encoder) : NULL;
-    if (!encoder)
-        return error_set(&self->base.failure, INGLE_ERROR_DEVICE, "Metal cannot start a step");
+    if (!encoder) {
+        error_write(&self->base.failure, INGLE_ERROR_DEVICE, "Metal cannot start a step");
+        return;
+    }
     encode(self, encoder);
     SEND(api, commands, commit);
-    SEND(api, commands, wait);
-    return SEND(api, commands, status) == APPLE_COMMAND_BUFFER_STATUS_COMPLETED ||
-           error_set(&self->base.failure, INGLE_ERROR_DEVICE, "Metal failed in a step: %s",
-                     apple_reason(api, SEND(api, commands, error)));
+    self->running = SEND(api, commands, retain);
 }
 
-static void finish(gpu_driver *base, const gpu_read *reads, size_t count) {
+static void submit(gpu_driver *base, const gpu_read *reads, size_t count) {
     metal *self = (metal *)base;
+    (void)reads, (void)count;
     if (gpu_ok(base) && self->launch_count) {
         object pool = open_pool(self);
-        submit(self);
+        commit(self);
         SEND(&self->api, pool, drain);
     }
     self->launch_count = 0;
+}
+
+static void wait_for_commands(gpu_driver *base, const gpu_read *reads, size_t count) {
+    metal *self = (metal *)base;
+    const apple *api = &self->api;
+    if (self->running) {
+        object pool = open_pool(self);
+        SEND(api, self->running, wait);
+        if (SEND(api, self->running, status) != APPLE_COMMAND_BUFFER_STATUS_COMPLETED)
+            error_write(gpu_failure(base), INGLE_ERROR_DEVICE, "Metal failed in a step: %s",
+                        apple_reason(api, SEND(api, self->running, error)));
+        apple_release(api, self->running);
+        self->running = NULL;
+        SEND(api, pool, drain);
+    }
     for (size_t i = 0; gpu_ok(base) && i < count; i++)
         memcpy(reads[i].target, reads[i].from.buffer->contents + reads[i].from.offset,
                reads[i].from.bytes);
@@ -282,8 +298,9 @@ static void close_driver(gpu_driver *base) {
     free(self);
 }
 
-static const gpu_driver_type driver_type = {make_buffer, wrap,       write_buffer, make_kernel,
-                                            make_call,   add_launch, finish,       close_driver};
+static const gpu_driver_type driver_type = {
+    make_buffer, wrap,   write_buffer,      make_kernel, make_call,
+    add_launch,  submit, wait_for_commands, close_driver};
 
 /* Apple7 is the M1's family, and the first to have simdgroup matrices. */
 static bool find_device(metal *self, ingle_error *error) {
@@ -358,7 +375,8 @@ const backend_type backend_metal = {"metal",
                                     open_metal,
                                     gpu_measure,
                                     gpu_compile,
-                                    gpu_run,
+                                    gpu_submit,
+                                    gpu_wait,
                                     gpu_close,
                                     .needs_self_test = true,
                                     .is_installed = apple_is_installed};

@@ -126,12 +126,10 @@ static bool reference_compile(backend *base, const program *code, const step_lim
            error_memory(error);
 }
 
-static bool reference_run(void *self, step *batch, ingle_error *error) {
-    (void)error;
+static void reference_submit(void *self, step *batch) {
     const reference *device = self;
     for (size_t i = 0; i < device->code->op_count; i++)
         reference_run_op(device, &device->code->ops[i], batch);
-    return true;
 }
 
 static void reference_close(backend *base) {
@@ -168,6 +166,7 @@ const backend_type backend_reference = {
     .open = reference_open,
     .measure = reference_measure,
     .compile = reference_compile,
-    .run = reference_run,
+    .submit = reference_submit,
+    .wait = backend_wait_on_host,
     .close = reference_close,
 };

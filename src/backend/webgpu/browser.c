@@ -13,9 +13,9 @@ _Static_assert(sizeof(gpu_range) == 24 && sizeof(gpu_read) == 32 && GPU_MAX_ARGU
                "webgpu.js reads these");
 
 #define IMPORTED(name) __attribute__((import_module("gpu"), import_name(#name)))
-/* `open` and `finish` only begin their work. `wait` returns to the browser until that is done. */
+/* `open` and `submit` only begin their work. `wait` returns to the browser until that is done. */
 IMPORTED(open) int js_open(bool baseline);
-IMPORTED(finish) void js_finish(int device, const gpu_read *reads, size_t count);
+IMPORTED(submit) void js_submit(int device, const gpu_read *reads, size_t count);
 IMPORTED(wait) void js_wait(void);
 /* False if there is no adapter. */
 IMPORTED(describe) bool js_describe(int device, char *name, size_t size, device_facts *facts);
@@ -92,10 +92,15 @@ static void launch(gpu_driver *self, gpu_call *call, const uint32_t grid[3]) {
         js_launch(device_of(self), call, grid[0], grid[1], grid[2]);
 }
 
-static void finish(gpu_driver *self, const gpu_read *reads, size_t count) {
+static void submit(gpu_driver *self, const gpu_read *reads, size_t count) {
+    if (gpu_ok(self))
+        js_submit(device_of(self), reads, count);
+}
+
+static void wait_for_reads(gpu_driver *self, const gpu_read *reads, size_t count) {
+    (void)reads, (void)count;
     if (!gpu_ok(self))
         return;
-    js_finish(device_of(self), reads, count);
     js_wait();
     collect_failure(self);
 }
@@ -110,7 +115,8 @@ static const gpu_driver_type browser_type = {.buffer = make_buffer,
                                              .kernel = make_kernel,
                                              .call = make_call,
                                              .launch = launch,
-                                             .finish = finish,
+                                             .submit = submit,
+                                             .wait = wait_for_reads,
                                              .close = close_driver};
 
 static bool open_device(browser_driver *self, webgpu_request request, webgpu_adapter *adapter,

@@ -241,21 +241,24 @@ typedef struct submission {
     size_t count;
 } submission;
 
+static size_t read_bytes(const submission *work) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < work->count; i++)
+        bytes += (size_t)work->reads[i].from.bytes;
+    return bytes;
+}
+
 /* Encoding takes about as long as a decode step runs. So once a step repeats the last one's
  * launches, they are encoded again for the next while the GPU works. */
 static void submit(void *context) {
     const submission *work = context;
     native *self = work->driver;
     gpu_driver *base = &self->base;
-    const gpu_read *reads = work->reads;
-    size_t count = work->count;
     const wgpu *api = &self->api;
-    size_t bytes = 0;
-    for (size_t i = 0; i < count; i++)
-        bytes += (size_t)reads[i].from.bytes;
+    size_t bytes = read_bytes(work);
     if (gpu_ok(base))
         make_readable(self, bytes);
-    bool again = repeats(self), mapped = !bytes;
+    bool again = repeats(self);
     if (!gpu_ok(base)) {
         self->launches.count = 0;
         return;
@@ -263,36 +266,55 @@ static void submit(void *context) {
     if (!again)
         drop_encoded(self);
     void *commands[] = {self->encoded ? self->encoded : encode_launches(self),
-                        encode_reads(self, reads, count)};
+                        encode_reads(self, work->reads, work->count)};
+    self->encoded = NULL;
     if (gpu_ok(base)) { /* the library aborts if they are not valid */
         api->QueueSubmit(self->queue, COUNT_OF(commands), commands);
+        self->is_running = true;
+        self->is_mapped = !bytes;
         wgpu_callback callback = {
-            NULL, WGPU_SPONTANEOUS, (void (*)(void))on_mapped, {base, &mapped}};
+            NULL, WGPU_SPONTANEOUS, (void (*)(void))on_mapped, {base, &self->is_mapped}};
         if (bytes)
             api->BufferMapAsync(self->readable, WGPU_MAP_READ, 0, bytes, callback);
         self->encoded = again ? encode_launches(self) : NULL;
-        do
-            api->DevicePoll(self->device, true, NULL);
-        while (!mapped);
-    } else {
-        self->encoded = NULL;
     }
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         api->CommandBufferRelease(commands[i]);
-    if (bytes && gpu_ok(base))
-        take_reads(self, reads, count, bytes);
     native_list emptied = {self->earlier.items, 0, self->earlier.capacity};
     self->earlier = self->launches;
     self->launches = emptied;
 }
 
-static void native_finish(gpu_driver *base, const gpu_read *reads, size_t count) {
-    native *self = (native *)base;
-    if (native_survives(submit, &(submission){self, reads, count}))
+static void wait_for_reads(void *context) {
+    const submission *work = context;
+    native *self = work->driver;
+    if (!self->is_running)
+        return;
+    do
+        self->api.DevicePoll(self->device, true, NULL);
+    while (!self->is_mapped);
+    self->is_running = false;
+    size_t bytes = read_bytes(work);
+    if (bytes && gpu_ok(&self->base))
+        take_reads(self, work->reads, work->count, bytes);
+}
+
+static void attempt(void (*part)(void *), submission work) {
+    native *self = work.driver;
+    if (native_survives(part, &work))
         return;
     self->has_aborted = true;
-    error_write(gpu_failure(base), INGLE_ERROR_DEVICE,
+    self->is_running = false;
+    error_write(gpu_failure(&self->base), INGLE_ERROR_DEVICE,
                 "the GPU was lost in the middle of a step, as when its driver resets it");
+}
+
+static void native_submit(gpu_driver *base, const gpu_read *reads, size_t count) {
+    attempt(submit, (submission){(native *)base, reads, count});
+}
+
+static void native_wait(gpu_driver *base, const gpu_read *reads, size_t count) {
+    attempt(wait_for_reads, (submission){(native *)base, reads, count});
 }
 
 static void release_handles(void *driver) {
@@ -316,6 +338,6 @@ static void native_close(gpu_driver *base) {
     free(self);
 }
 
-const gpu_driver_type native_type = {native_buffer, NULL,         native_write,
-                                     native_kernel, native_call,  native_launch_call,
-                                     native_finish, native_close, native_compile};
+const gpu_driver_type native_type = {
+    native_buffer,      NULL,          native_write, native_kernel, native_call,
+    native_launch_call, native_submit, native_wait,  native_close,  native_compile};

@@ -38,6 +38,8 @@ typedef struct native {
 
     native_list launches, earlier; /* of this step, and of the last */
     void *encoded;                 /* NULL, or the commands of `earlier`, ready to run again */
+    bool is_running;               /* a submission has yet to be waited for */
+    bool is_mapped;                /* its reads can be taken, or it has none */
     bool has_aborted;              /* the library, whose handles are then left alone */
 } native;
 
