@@ -1,6 +1,6 @@
 # docker build -t ingle .
 # docker run -p 8000:8000 -v ingle:/data -e INGLE_API_KEY=secret ingle
-# For an NVIDIA card, add --gpus all. See docs/install.md.
+# For an NVIDIA card, add --gpus all. See docs/guides/install.md.
 
 FROM debian:12-slim AS build
 WORKDIR /ingle

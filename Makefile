@@ -1,4 +1,4 @@
-# The short commands. CMake does the building; docs/development.md describes each target.
+# The short commands. CMake does the building; docs/internals/testing.md has the targets.
 
 # What the user typed reaches scripts/run through the environment, with nothing expanded.
 override MODEL := $(value MODEL)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from html import escape
 
-WIDTH, LABELS, BAR, GAP, TOP = 760, 270, 16, 14, 64
+WIDTH, LABELS, BAR, GAP, TOP = 760, 300, 16, 14, 64
 OURS, THEIRS = "#d9571e", "#8b949e"
 
 

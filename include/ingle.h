@@ -149,7 +149,7 @@ typedef struct ingle_model_options {
     bool no_speculation;        /* decode one token a step, and never check draft tokens */
     const char *draft_model;    /* a smaller model of the same vocabulary, to draft them */
     /* How calls and reasoning are marked, such as "hermes" and "think", or "none". The default is
-     * chosen from the chat template; docs/tools.md has the names. */
+     * chosen from the chat template; docs/reference/parsers.md has the names. */
     const char *tool_parser;
     const char *reasoning_parser;
     bool small_cache; /* by default, one context for each of max_num_seqs and no more */
@@ -264,7 +264,7 @@ INGLE_API void ingle_model_stats(ingle_model *model, ingle_stats *stats);
 
 /* ---- Devices --------------------------------------------------------------------------------- */
 
-/* Before its first use, a Metal or WebGPU device is tested in a child process; see docs/devices.md.
+/* Before its first use, a Metal or WebGPU device is tested in a child (docs/guides/gpu.md).
  * That child is the ingle program, found beside the library or beside your program. To be the child
  * itself, your program can call this first in `main`, and return at once if the result is true. */
 INGLE_API bool ingle_child_main(int argc, char **argv);
@@ -436,7 +436,7 @@ typedef struct ingle_request_options {
     int32_t max_calls;
     int32_t thinking_budget; /* the reasoning is closed after so many tokens. 0: no limit */
     /* These three, and "strict": true in a tool, bind the answer after any reasoning; see
-     * docs/structured-output.md. With both a schema and tools, the model may call or give JSON. */
+     * docs/reference/schemas.md. With a schema and tools, the model may call or give JSON. */
     const char *json_schema; /* NULL, or the answer's text is JSON that this schema accepts */
     bool must_call;          /* the answer is calls to the prompt's tools; needs max_calls */
     const char *called_tool; /* NULL, or the one tool that must be called; needs max_calls */
@@ -623,7 +623,7 @@ typedef struct ingle_quantize_options {
     bool overwrite;      /* a checkpoint that is in the way */
     ingle_work_fn *on_progress;
     void *user;
-    bool rotates; /* the residual stream, first; see docs/quantization.md */
+    bool rotates; /* the residual stream, first; see docs/guides/quantize.md */
 } ingle_quantize_options;
 
 typedef struct ingle_quantize_report {

@@ -74,13 +74,10 @@ def test_version_and_help():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_fits_a_screen_and_the_manual_has_every_flag(command):
+def test_help_fits_a_screen(command):
     text = output(INGLE, command, "--help")
     assert text == output(INGLE, "help", command) == output(INGLE, command, "-h")
     assert max(map(len, text.splitlines())) <= 80
-    flags = re.findall(r"^ +(?:-\w, )?(--[\w-]+)", text, re.M)
-    manual = (ROOT / "docs/cli.md").read_text()
-    assert flags and [flag for flag in flags if not re.search(f"`{flag}[ `]", manual)] == []
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Two replicas behind vllm-router, started as docs/server-tools.md says."""
+"""Two replicas behind vllm-router, started as docs/guides/routers.md says."""
 
 import contextlib
 import socket

@@ -30,7 +30,7 @@ KEYS = {
     "web": "Zm9vYmFy/Zm9vYmFy+cQ==",
     "ci.bot-2": "0123456789abcdef9",
 }
-PAGES = ["README", "docs/[!m]*"]  # models.md's code is no user's
+PAGES = ["README", "docs/guides/*", "docs/[!m]*"]  # the last is for 0.1.0, less models.md
 
 
 def scores(logits):

@@ -1,4 +1,4 @@
-// A conversation, as it is held, saved and exported. docs/chat-page.md gives the format.
+// A conversation, as it is held, saved and exported. docs/reference/conversations.md has the format.
 //
 // Its messages form a tree that only grows: an edit or another answer is a sibling of the old one.
 // So two copies, from two tabs or from a file, can always be merged without loss.
