@@ -70,7 +70,7 @@ def test_no_gpu_and_a_software_adapter_are_passed_over_in_silence(machine, gpu, 
 @pytest.mark.parametrize(
     "gpu, cause",
     [
-        ("wrong-3-bit", "in a matmul of 3-bit weights"),
+        ("wrong-3-bit", "in a matmul of 3-bit affine weights"),
         ("wrong-experts", "in 4-bit experts"),
         ("wrong-state", "in DeltaNet"),
         ("wrong-decode", "on one token: it gave nan"),

@@ -42,18 +42,29 @@ static bool check_template(const char *path, ingle_error *error) {
            error_set(error, INGLE_ERROR_NOT_FOUND, "cannot find the chat template %s", path);
 }
 
-static bool check_rounding(const ingle_model_options *options, ingle_error *error) {
-    if (options->quantize && options->quantize_bits)
+static bool convert_bits(ingle_model_options *options, ingle_error *error) {
+    static const char *const widths[] = {[2] = "2", "3", "4", "5", "6", [8] = "8"};
+    if (!options->quantize_bits)
+        return true;
+    if (options->quantize)
         return error_set(error, INGLE_ERROR_ARGUMENT, "give quantize or quantize_bits, not both");
+    if (!quantization_find_width(options->quantize_bits, &(format_id){0}, error))
+        return false;
+    options->quantize = widths[options->quantize_bits];
+    options->quantize_bits = 0;
+    return true;
+}
+
+static bool check_rounding(const ingle_model_options *options, ingle_error *error) {
     scheme rounding;
     bool ok = scheme_open(&rounding, options->quantize, options->quantize_rules,
                           options->quantize_rule_count, error);
     scheme_close(&rounding);
-    return ok && quantization_check_bits(options->quantize_bits, error);
+    return ok;
 }
 
 /* Comes before any download, so that a slip of the keys costs none. */
-bool check_model_options(const ingle_model_options *options, ingle_error *error) {
+bool accept_model_options(ingle_model_options *options, ingle_error *error) {
     return in_range("threads", options->threads, 0, THREAD_POOL_MAX_THREADS, error) &&
            in_range("layers", options->layers, 0, INT32_MAX, error) &&
            in_range("max_model_len", options->max_model_len, 0, INT32_MAX, error) &&
@@ -63,8 +74,8 @@ bool check_model_options(const ingle_model_options *options, ingle_error *error)
            in_range("memory_utilization", options->memory_utilization, 0, 1, error) &&
            check_page_size(options->page_size, error) && check_speculation(options, error) &&
            check_cache_type(options->kv_cache_dtype, error) &&
-           backend_check_name(options->device, error) && check_rounding(options, error) &&
-           check_template(options->chat_template, error) &&
+           backend_check_name(options->device, error) && convert_bits(options, error) &&
+           check_rounding(options, error) && check_template(options->chat_template, error) &&
            syntax_choose(options->reasoning_parser, options->tool_parser, "", &(chat_syntax){0},
                          error);
 }

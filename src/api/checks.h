@@ -3,7 +3,8 @@
 
 #include "ingle.h"
 
-bool check_model_options(const ingle_model_options *options, ingle_error *error);
+/* Checks the library's own copy of the options, and turns quantize_bits into quantize. */
+bool accept_model_options(ingle_model_options *options, ingle_error *error);
 bool check_tokens(const int32_t *tokens, size_t count, int32_t vocab_size, ingle_error *error);
 bool check_sampling(const ingle_sampling *sampling, int32_t vocab_size, ingle_error *error);
 /* Whether the answer must be JSON, a match or calls. */

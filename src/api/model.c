@@ -27,7 +27,7 @@ static bool begin(loader *load, const char *name, const ingle_model_options *opt
                   bool needs_weights, ingle_error *error) {
     *load =
         (loader){name ? name : INGLE_DEFAULT_MODEL, options ? *options : (ingle_model_options){0}};
-    return check_model_options(&load->options, error) &&
+    return accept_model_options(&load->options, error) &&
            ((load->made = mem_array(1, sizeof *load->made)) || error_memory(error)) &&
            sources_find(load->name, &load->options, !needs_weights, &load->sources, error);
 }

@@ -35,9 +35,7 @@ void sources_free(model_sources *sources) {
 }
 
 model_options sources_network_options(const ingle_model_options *options, bool config_only) {
-    static const char *const widths[] = {[2] = "2", "3", "4", "5", "6", [8] = "8"};
-    return (model_options){options->quantize ? options->quantize : widths[options->quantize_bits],
-                           options->quantize_rules, options->quantize_rule_count,
+    return (model_options){options->quantize, options->quantize_rules, options->quantize_rule_count,
                            .config_only = config_only, .layers = options->layers};
 }
 

@@ -1,6 +1,7 @@
 #include "base/utf8.h"
 
 #include <string.h>
+#include <utf8proc.h>
 
 int utf8_decode(const char *text, size_t size, uint32_t *code) {
     const uint8_t *bytes = (const uint8_t *)text;
@@ -28,15 +29,7 @@ int utf8_decode(const char *text, size_t size, uint32_t *code) {
 }
 
 int utf8_encode(uint32_t code, char bytes[4]) {
-    if (code < 0x80) {
-        bytes[0] = (char)code;
-        return 1;
-    }
-    int length = code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
-    for (int at = length - 1; at > 0; at--, code >>= 6)
-        bytes[at] = (char)(0x80 | (code & 0x3F));
-    bytes[0] = (char)(0xF00u >> length | code);
-    return length;
+    return (int)utf8proc_encode_char((utf8proc_int32_t)code, (utf8proc_uint8_t *)bytes);
 }
 
 size_t utf8_valid_size(const char *text, size_t size) {

@@ -10,7 +10,7 @@
  * proper beginning of a character, and -n if the first n bytes can begin none; those n stand for
  * one U+FFFD, as in Python and Rust. */
 int utf8_decode(const char *text, size_t size, uint32_t *code);
-/* Returns the length written. */
+/* Returns the length written, which past U+10FFFF is 0. */
 int utf8_encode(uint32_t code, char bytes[4]);
 /* The length of the longest beginning that is whole, valid characters. */
 size_t utf8_valid_size(const char *text, size_t size);

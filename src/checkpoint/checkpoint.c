@@ -46,9 +46,9 @@ void *checkpoint_allocate(checkpoint *source, size_t count, size_t item_bytes) {
 
 /* Whoever asks for the usual groups does not mind others. */
 static bool serves_for(weight_format stored, weight_format asked) {
-    return !asked.bits ||
-           (asked.bits == stored.bits && asked.mode == stored.mode &&
-            (asked.group == stored.group || asked.group == quantization_usual(asked.mode).group));
+    return !format_is_quantized(asked) ||
+           (asked.id == stored.id &&
+            (asked.group == stored.group || asked.group == format_usual(asked.id).group));
 }
 
 static void choose_rounding(checkpoint *source, scheme *rounding) {
@@ -63,7 +63,7 @@ static void choose_rounding(checkpoint *source, scheme *rounding) {
         fault_set(&source->fault, INGLE_ERROR_ARGUMENT,
                   "the checkpoint is already quantized to %d bits; use it as it is, or quantize "
                   "the model's float checkpoint",
-                  usual.bits);
+                  format_bits(usual));
 }
 
 void checkpoint_open_weights(checkpoint *source, const char *folder, scheme *rounding) {

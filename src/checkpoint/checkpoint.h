@@ -11,7 +11,7 @@
 /* The longest name of a module or a tensor, without its prefix and with its NUL. */
 enum { CHECKPOINT_NAME_BYTES = 96 };
 
-enum { CHECKPOINT_MAX_FORMATS = 32 }; /* more than there are */
+enum { CHECKPOINT_MAX_FORMATS = 32 }; /* that are counted apart; the rest count as the last */
 
 typedef struct shared_floats {
     float *values;
@@ -120,10 +120,10 @@ const weight *checkpoint_use(checkpoint *source, const weight *matrix, const cha
 const weight *checkpoint_matrix(checkpoint *source, const char *module, tensor_shape shape);
 /* The same, for a table that no device copies, which is therefore left out of weight_bytes. */
 const weight *checkpoint_mapped_table(checkpoint *source, const char *module, tensor_shape shape);
-/* As checkpoint_matrix, but where other matrices are rounded this one gets `bits`, or for 0 stays
- * float. */
+/* As checkpoint_matrix, but where other matrices are rounded this one gets 8 bits if
+ * `is_rounded`, and otherwise stays float. */
 const weight *checkpoint_router(checkpoint *source, const char *module, tensor_shape shape,
-                                int32_t bits);
+                                bool is_rounded);
 
 /* `tied` is what a config means by leaving out tie_word_embeddings, if no file says otherwise. */
 const weight *checkpoint_embedding(checkpoint *source, int32_t rows, int32_t columns, bool tied);

@@ -19,7 +19,10 @@ static void widen_block(float_type type, const uint8_t *source, float *restrict 
             values[i] = float_from_f16(halves[i]);
 }
 
-static void widen(float_type type, const uint8_t *source, size_t count, float *values) {
+void decode_floats(weight_format format, weight_row row, size_t first, size_t count,
+                   float *values) {
+    float_type type = format.type;
+    const uint8_t *source = row.values + first * float_bytes(type);
     size_t at = 0;
     for (; at + BLOCK <= count; at += BLOCK)
         widen_block(type, source + at * float_bytes(type), values + at);
@@ -44,7 +47,7 @@ static void unpack_nibbles(const uint8_t *restrict stream, uint8_t *restrict cod
     }
 }
 
-void weight_unpack_codes(const uint8_t *stream, int32_t bits, int32_t count, uint8_t *codes) {
+void format_unpack_codes(const uint8_t *stream, int32_t bits, int32_t count, uint8_t *codes) {
     const uint8_t *end = stream + (size_t)count / 8 * (size_t)bits;
     if (bits == 8) {
         memcpy(codes, stream, (size_t)count);
@@ -65,17 +68,17 @@ void weight_unpack_codes(const uint8_t *stream, int32_t bits, int32_t count, uin
     }
 }
 
-static void decode_affine(const uint8_t *codes, float scale, float bias, float *restrict values) {
+static void scale_affine(const uint8_t *codes, float scale, float bias, float *restrict values) {
     for (int i = 0; i < BLOCK; i++)
         values[i] = scale * (float)codes[i] + bias;
 }
 
 enum { HALF_BLOCK = BLOCK / 2 }; /* nvfp4's group */
 
-static void decode_floats(weight_mode mode, const uint8_t *codes, uint8_t scale_code,
-                          float *restrict values) {
-    float scale = mode == MODE_NVFP4 ? float_from_e4m3(scale_code) : float_from_e8m0(scale_code);
-    if (mode == MODE_MXFP8)
+static void scale_small(format_id id, const uint8_t *codes, uint8_t scale_code,
+                        float *restrict values) {
+    float scale = id == FORMAT_NVFP4 ? float_from_e4m3(scale_code) : float_from_e8m0(scale_code);
+    if (id == FORMAT_MXFP8)
         for (int i = 0; i < HALF_BLOCK; i++)
             values[i] = float_from_e4m3(codes[i]) * scale;
     else
@@ -83,24 +86,32 @@ static void decode_floats(weight_mode mode, const uint8_t *codes, uint8_t scale_
             values[i] = float_from_e2m1(codes[i]) * scale;
 }
 
-void weight_decode(weight_format format, weight_row row, size_t first, size_t count,
+/* Unpacks the codes from column `at` to the end of its group, or to `end`, and returns how many. */
+static size_t unpack_group(weight_format format, weight_row row, size_t at, size_t end,
+                           uint8_t *codes) {
+    size_t count = MIN((size_t)format.group - at % (size_t)format.group, end - at);
+    int32_t bits = format_bits(format);
+    format_unpack_codes(row.values + at / 8 * (size_t)bits, bits, (int32_t)count, codes);
+    return count;
+}
+
+void decode_affine(weight_format format, weight_row row, size_t first, size_t count,
                    float *values) {
-    if (!format.bits) {
-        widen(format.type, row.values + first * float_bytes(format.type), count, values);
-        return;
-    }
     uint8_t codes[MAX_GROUP] = {0};
-    size_t unit = format.mode == MODE_AFFINE ? BLOCK : HALF_BLOCK;
     for (size_t at = first, size; at < first + count; at += size) {
         size_t group = at / (size_t)format.group;
-        size = MIN((group + 1) * (size_t)format.group, first + count) - at;
-        weight_unpack_codes(row.values + at / 8 * (size_t)format.bits, format.bits, (int32_t)size,
-                            codes);
-        for (size_t done = 0; done < size; done += unit, values += unit)
-            if (format.mode == MODE_AFFINE)
-                decode_affine(codes + done, float_load(format.type, row.scales, group),
-                              float_load(format.type, row.biases, group), values);
-            else
-                decode_floats(format.mode, codes + done, row.scales[group], values);
+        size = unpack_group(format, row, at, first + count, codes);
+        for (size_t done = 0; done < size; done += BLOCK, values += BLOCK)
+            scale_affine(codes + done, float_load(format.type, row.scales, group),
+                         float_load(format.type, row.biases, group), values);
+    }
+}
+
+void decode_small(weight_format format, weight_row row, size_t first, size_t count, float *values) {
+    uint8_t codes[BLOCK] = {0};
+    for (size_t at = first, size; at < first + count; at += size) {
+        size = unpack_group(format, row, at, first + count, codes);
+        for (size_t done = 0; done < size; done += HALF_BLOCK, values += HALF_BLOCK)
+            scale_small(format.id, codes + done, row.scales[at / (size_t)format.group], values);
     }
 }

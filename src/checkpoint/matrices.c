@@ -11,14 +11,6 @@
  * is much the same for all tokens and would send them all to the same experts. */
 #define EMBEDDING_SPREAD 16.0f
 
-static const struct {
-    const char *in_config, *shown;
-} type_names[] = {
-    [FLOAT_F32] = {"float32", "f32"},
-    [FLOAT_F16] = {"float16", "f16"},
-    [FLOAT_BF16] = {"bfloat16", "bf16"},
-};
-
 /* ---- Binding --------------------------------------------------------------------------------- */
 
 /* Returns false if the config says that the module stays float. */
@@ -37,12 +29,11 @@ static tensor_shape with_columns(tensor_shape shape, int32_t columns) {
 }
 
 static bool fits_groups(checkpoint *source, const weight *matrix) {
-    int64_t row_bits = (int64_t)matrix->columns * matrix->format.bits;
-    if (!matrix->format.group || matrix->columns % matrix->format.group || row_bits % 32)
+    if (matrix->columns % matrix->format.group)
         fault_set(&source->fault, INGLE_ERROR_FORMAT,
                   "%s has scales, but groups of %d do not divide its %d columns", matrix->name,
                   matrix->format.group, matrix->columns);
-    return matrix->format.group && checkpoint_ok(source);
+    return checkpoint_ok(source);
 }
 
 static void bind_affine_scales(checkpoint *source, const char *module, tensor_shape shape,
@@ -71,23 +62,23 @@ static void bind_quantized(checkpoint *source, const char *module, tensor_shape 
                   matrix->name);
     if (!fits_groups(source, matrix))
         return;
-    int32_t words = (int32_t)(weight_value_bytes(matrix) / sizeof(uint32_t));
+    int32_t words = (int32_t)(weight_row_sizes(matrix).values / sizeof(uint32_t));
     matrix->data.values =
         names_require(source, module, ".weight", with_columns(shape, words), "U32");
     shape = with_columns(shape, matrix->columns / format->group);
-    if (format->mode == MODE_AFFINE)
+    if (format_mode(*format) == MODE_AFFINE)
         bind_affine_scales(source, module, shape, matrix);
     else
         matrix->data.scales = names_require(source, module, ".scales", shape, "U8");
     if (!checkpoint_ok(source))
         error_write_prefix(&source->fault, "%s, as %s at %d bits in groups of %d", matrix->name,
-                           quantization_mode_name(format->mode), format->bits, format->group);
+                           quantization_mode_name(*format), format_bits(*format), format->group);
 }
 
 /* As gpt-oss is published: the same bytes as in MLX, with each group as a further axis. */
 static void bind_blocks(checkpoint *source, const char *module, tensor_shape shape,
                         weight *matrix) {
-    matrix->format = quantization_usual(MODE_MXFP4);
+    matrix->format = format_usual(FORMAT_MXFP4);
     if (!fits_groups(source, matrix))
         return;
     shape = with_columns(shape, matrix->columns / matrix->format.group);
@@ -97,12 +88,14 @@ static void bind_blocks(checkpoint *source, const char *module, tensor_shape sha
 }
 
 static float_type declared_type(const checkpoint *source) {
+    static const char *const names[] = {
+        [FLOAT_F32] = "float32", [FLOAT_F16] = "float16", [FLOAT_BF16] = "bfloat16"};
     const char *keys[] = {"dtype", "torch_dtype"};
     for (size_t key = 0; key < COUNT_OF(keys); key++) {
         const char *name =
             config_string(source->text, keys[key], config_string(source->root, keys[key], ""));
-        for (size_t type = 0; type < COUNT_OF(type_names); type++)
-            if (strcmp(name, type_names[type].in_config) == 0)
+        for (size_t type = 0; type < COUNT_OF(names); type++)
+            if (strcmp(name, names[type]) == 0)
                 return (float_type)type;
     }
     return FLOAT_BF16;
@@ -112,12 +105,12 @@ static void bind_random(checkpoint *source, const char *module, tensor_shape sha
                         weight *matrix) {
     weight_format format = {0};
     if (shape_rank(shape) > 2 && quantization_of_experts(source->root))
-        format = quantization_usual(MODE_MXFP4);
+        format = format_usual(FORMAT_MXFP4);
     else if (source->quantization.object && !read_quantization(source, module, &format))
-        format.bits = 0;
-    if (format.bits && matrix->columns % format.group == 0)
+        format.id = FORMAT_FLOATS;
+    if (format_is_quantized(format) && matrix->columns % format.group == 0)
         matrix->format = format;
-    if (matrix->format.mode == MODE_AFFINE)
+    if (format_mode(matrix->format) == MODE_AFFINE)
         matrix->format.type = declared_type(source);
     matrix->source = WEIGHT_RANDOM;
     matrix->seed = source->random_matrices++;
@@ -153,14 +146,15 @@ const weight *checkpoint_stored(checkpoint *source, const char *module, tensor_s
 
 /* As MLX does, it leaves a matrix as it is if the groups do not divide its rows. */
 static weight_format fit_format(const weight *matrix, weight_format format) {
-    if (!format.bits || matrix->format.bits || matrix->columns % format.group)
+    if (!format_is_quantized(format) || format_is_quantized(matrix->format) ||
+        matrix->columns % format.group)
         return matrix->format;
     format.type = matrix->format.type;
     return format;
 }
 
 static const weight *round_matrix(checkpoint *source, const weight *matrix, weight_format format) {
-    if (format.bits == matrix->format.bits || source->only_plans)
+    if (format.id == matrix->format.id || source->only_plans)
         return matrix;
     weight *rounded = checkpoint_allocate(source, 1, sizeof *rounded);
     if (rounded)
@@ -171,10 +165,11 @@ static const weight *round_matrix(checkpoint *source, const weight *matrix, weig
 static void count_matrix(checkpoint *source, const weight *matrix) {
     uint64_t parameters = (uint64_t)matrix->rows * (uint64_t)matrix->columns;
     weight_format format = matrix->format;
-    if (format.bits)
+    if (format_is_quantized(format))
         format.type = FLOAT_F32; /* the type of the scales is not shown */
     struct format_share *share = source->formats;
-    while (share->parameters && !weight_formats_equal(share->format, format))
+    while (share < source->formats + CHECKPOINT_MAX_FORMATS - 1 && share->parameters &&
+           !formats_equal(share->format, format))
         share++;
     *share = (struct format_share){format, share->parameters + parameters};
     source->parameters += parameters;
@@ -182,22 +177,23 @@ static void count_matrix(checkpoint *source, const weight *matrix) {
 }
 
 /* A router has a format of its `own` in place of the usual one, and takes it even with no scheme.
- * If that has no bits, no rule applies to it. */
+ * If that is floats, no rule applies to it. */
 static const weight *use_as(checkpoint *source, const weight *matrix, const char *module,
                             tensor_shape shape, const weight_format *own) {
     if (!checkpoint_ok(source))
         return NULL;
     scheme *rounding = source->rounding;
-    const weight_format *ruled = rounding && (!own || own->bits)
+    const weight_format *ruled = rounding && (!own || format_is_quantized(*own))
                                      ? scheme_match(rounding, names_in_mlx(source, module).text)
                                      : NULL;
     weight_format usual = rounding ? rounding->usual : (weight_format){0};
-    if (own && (usual.bits || !rounding))
+    if (own && (format_is_quantized(usual) || !rounding))
         usual = *own;
     weight_format format = fit_format(matrix, ruled ? *ruled : usual);
-    names_add_entry(source, module,
-                    (checkpoint_entry){NULL, shape, matrix, format, .is_matrix = true,
-                                       .is_free = !ruled && !own && !matrix->format.bits});
+    names_add_entry(
+        source, module,
+        (checkpoint_entry){NULL, shape, matrix, format, .is_matrix = true,
+                           .is_free = !ruled && !own && !format_is_quantized(matrix->format)});
     if ((matrix = round_matrix(source, matrix, format)))
         count_matrix(source, matrix);
     return matrix;
@@ -220,30 +216,28 @@ const weight *checkpoint_mapped_table(checkpoint *source, const char *module, te
 }
 
 const weight *checkpoint_router(checkpoint *source, const char *module, tensor_shape shape,
-                                int32_t bits) {
+                                bool is_rounded) {
     weight *matrix = bind_matrix(source, module, shape);
     bool rounds = source->rounding;
-    if (matrix && matrix->source == WEIGHT_RANDOM && matrix->format.bits) {
+    if (matrix && matrix->source == WEIGHT_RANDOM && format_is_quantized(matrix->format)) {
         matrix->format = (weight_format){declared_type(source)};
         rounds = true;
     }
-    weight_format rounding = quantization_usual(MODE_AFFINE);
-    rounding.bits = rounds ? bits : 0;
+    weight_format rounding = format_usual(rounds && is_rounded ? FORMAT_AFFINE8 : FORMAT_FLOATS);
     return use_as(source, matrix, module, shape, &rounding);
 }
 
 void checkpoint_describe_format(const checkpoint *source, char *text, size_t size) {
     const struct format_share *most = source->formats;
-    for (const struct format_share *share = most; share->parameters; share++)
-        if (share->parameters > most->parameters)
-            most = share;
+    for (size_t i = 1; i < CHECKPOINT_MAX_FORMATS; i++)
+        if (source->formats[i].parameters > most->parameters)
+            most = &source->formats[i];
     weight_format format = most->format;
     const char *mostly = source->formats[1].parameters ? "mostly " : "";
-    if (format.bits && format.mode == MODE_AFFINE)
-        snprintf(text, size, "%s%d-bit affine, groups of %d", mostly, format.bits, format.group);
+    if (format_table[format.id].max_group > format_table[format.id].block)
+        snprintf(text, size, "%s%s, groups of %d", mostly, format_name(format), format.group);
     else
-        snprintf(text, size, "%s%s", mostly,
-                 format.bits ? quantization_mode_name(format.mode) : type_names[format.type].shown);
+        snprintf(text, size, "%s%s", mostly, format_name(format));
 }
 
 /* ---- The embedding and the head -------------------------------------------------------------- */

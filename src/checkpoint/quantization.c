@@ -7,24 +7,35 @@
 
 static const struct {
     const char *name;
-    int32_t bits, group;
+    format_id usual;
 } modes[] = {
-    [MODE_AFFINE] = {"affine", 4, 64},
-    [MODE_MXFP4] = {"mxfp4", 4, 32},
-    [MODE_MXFP8] = {"mxfp8", 8, 32},
-    [MODE_NVFP4] = {"nvfp4", 4, 16},
+    [MODE_AFFINE] = {"affine", FORMAT_AFFINE4},
+    [MODE_MXFP4] = {"mxfp4", FORMAT_MXFP4},
+    [MODE_MXFP8] = {"mxfp8", FORMAT_MXFP8},
+    [MODE_NVFP4] = {"nvfp4", FORMAT_NVFP4},
 };
 
-bool quantization_has_bits(int32_t bits) {
-    return bits >= 2 && bits <= 8 && bits != 7;
+bool quantization_find_width(int32_t bits, format_id *id, ingle_error *error) {
+    for (format_id each = FORMAT_AFFINE2; each <= FORMAT_AFFINE8; each++)
+        if (format_table[each].bits == bits) {
+            *id = each;
+            return true;
+        }
+    return error_set(error, INGLE_ERROR_ARGUMENT,
+                     "cannot quantize to %d bits; choose 2, 3, 4, 5, 6 or 8", bits);
 }
 
-const char *quantization_mode_name(weight_mode mode) {
-    return modes[mode].name;
+bool quantization_find_mode(const char *name, format_id *id) {
+    for (size_t mode = 0; mode < COUNT_OF(modes); mode++)
+        if (strcmp(name, modes[mode].name) == 0) {
+            *id = modes[mode].usual;
+            return true;
+        }
+    return false;
 }
 
-weight_format quantization_usual(weight_mode mode) {
-    return (weight_format){FLOAT_BF16, modes[mode].bits, modes[mode].group, mode};
+const char *quantization_mode_name(weight_format format) {
+    return modes[format_mode(format)].name;
 }
 
 static bool is_of_experts(config settings) {
@@ -47,32 +58,26 @@ config quantization_open(config root) {
     return settings;
 }
 
-static weight_mode read_mode(config settings) {
-    const char *name = config_string(settings, "mode", modes[MODE_AFFINE].name);
-    for (size_t mode = 0; mode < COUNT_OF(modes); mode++)
-        if (strcmp(name, modes[mode].name) == 0)
-            return (weight_mode)mode;
-    config_refuse(settings, "mode", "use a checkpoint in affine, mxfp4, mxfp8 or nvfp4");
-    return MODE_AFFINE;
-}
-
 weight_format quantization_read(config settings) {
-    weight_format usual = quantization_usual(read_mode(settings)), format = usual;
-    format.bits = config_int(settings, "bits", usual.bits, 1, 32);
-    format.group = config_int(settings, "group_size", usual.group, 1, INT32_MAX);
-    if (format.mode != MODE_AFFINE && !weight_formats_equal(format, usual))
+    format_id id = FORMAT_AFFINE4;
+    if (!quantization_find_mode(config_string(settings, "mode", modes[MODE_AFFINE].name), &id))
+        config_refuse(settings, "mode", "use a checkpoint in affine, mxfp4, mxfp8 or nvfp4");
+    const format_traits *usual = &format_table[id];
+    int32_t bits = config_int(settings, "bits", usual->bits, 1, 32);
+    int32_t group = config_int(settings, "group_size", usual->group, 1, INT32_MAX);
+    if (usual->mode != MODE_AFFINE && (bits != usual->bits || group != usual->group))
         fault_set(settings.fault, INGLE_ERROR_FORMAT,
                   "config.json: %s has %d bits in groups of %d, not %d in groups of %d",
-                  modes[format.mode].name, usual.bits, usual.group, format.bits, format.group);
-    if (!quantization_has_bits(format.bits))
+                  usual->name, usual->bits, usual->group, bits, group);
+    if (usual->mode == MODE_AFFINE && !quantization_find_width(bits, &id, NULL))
         config_refuse(settings, "bits", "use a checkpoint of 2, 3, 4, 5, 6 or 8 bits");
-    if (format.group != usual.group && format.group != 32 && format.group != 128)
+    if (!format_has_group(id, group))
         config_refuse(settings, "group_size", "use a checkpoint with groups of 32, 64 or 128");
-    return format;
+    return (weight_format){FLOAT_BF16, id, group};
 }
 
-bool quantization_check_bits(int32_t bits, ingle_error *error) {
-    return !bits || quantization_has_bits(bits) ||
-           error_set(error, INGLE_ERROR_ARGUMENT,
-                     "cannot quantize to %d bits; choose 2, 3, 4, 5, 6 or 8", bits);
+bool quantization_write(json_object *settings, weight_format format) {
+    return json_put_integer(settings, "group_size", format.group) &&
+           json_put_integer(settings, "bits", format_bits(format)) &&
+           json_put_string(settings, "mode", quantization_mode_name(format));
 }

@@ -2,15 +2,16 @@
 #pragma once
 
 #include "checkpoint/config.h"
-#include "checkpoint/weight.h"
+#include "checkpoint/format.h"
 
-bool quantization_has_bits(int32_t bits);
-/* Of a width that the user asks for, where 0 means none. */
-bool quantization_check_bits(int32_t bits, ingle_error *error);
-const char *quantization_mode_name(weight_mode mode);
+/* What a model is quantized to if nobody says. */
+#define QUANTIZATION_USUAL format_usual(FORMAT_AFFINE4)
 
-/* The mode's own group and bits. Only affine has others. */
-weight_format quantization_usual(weight_mode mode);
+/* The affine format of a width that the user asks for. */
+bool quantization_find_width(int32_t bits, format_id *id, ingle_error *error);
+/* The usual format of one of MLX's modes, by its name. */
+bool quantization_find_mode(const char *name, format_id *id);
+const char *quantization_mode_name(weight_format format);
 
 /* Whether the experts, and nothing else, are mxfp4, as gpt-oss is published. */
 bool quantization_of_experts(config root);
@@ -21,3 +22,5 @@ config quantization_open(config root);
 
 /* Reads MLX's settings, or one module's object in them. The type is left for the caller. */
 weight_format quantization_read(config settings);
+/* Fails only for lack of memory. */
+bool quantization_write(json_object *settings, weight_format format);

@@ -56,14 +56,15 @@ static void round_block(const float *values, affine map, float top_code, uint8_t
 }
 
 static void round_affine(weight_format format, const float *values, size_t group, row_draft draft) {
-    float top_code = (float)((1 << format.bits) - 1);
+    int32_t bits = format_bits(format);
+    float top_code = (float)((1 << bits) - 1);
     affine map = choose_affine(values, format.group, top_code);
     float_store(format.type, draft.scales, group, map.scale);
     float_store(format.type, draft.biases, group, map.bias);
     for (int32_t at = 0; at < format.group; at += BLOCK) {
         uint8_t codes[BLOCK];
         round_block(values + at, map, top_code, codes);
-        pack_block(codes, format.bits, draft.values + at / 8 * format.bits);
+        pack_block(codes, bits, draft.values + at / 8 * bits);
     }
 }
 
@@ -77,13 +78,13 @@ static void round_to_floats(weight_format format, const float *values, size_t gr
     float largest = 0;
     for (int32_t i = 0; i < format.group; i++)
         largest = MAX(largest, fabsf(values[i]));
-    float scale = largest / (format.bits == 8 ? 448.0f : 6.0f);
-    bool is_power = format.mode != MODE_NVFP4;
+    float scale = largest / (format.id == FORMAT_MXFP8 ? 448.0f : 6.0f);
+    bool is_power = format.id != FORMAT_NVFP4;
     draft.scales[group] = is_power ? choose_exponent(scale) : float_to_e4m3(scale);
     scale = is_power ? float_from_e8m0(draft.scales[group]) : float_from_e4m3(draft.scales[group]);
     for (int32_t i = 0; i < format.group; i++) {
         float value = scale > 0 ? values[i] / scale : 0;
-        if (format.bits == 8)
+        if (format.id == FORMAT_MXFP8)
             draft.values[i] = float_to_e4m3(value);
         else if (i % 2)
             draft.values[i / 2] |= (uint8_t)(float_to_e2m1(value) << 4);
@@ -92,17 +93,15 @@ static void round_to_floats(weight_format format, const float *values, size_t gr
     }
 }
 
-void rows_round(const weight *matrix, const uint8_t *floats, row_draft draft) {
-    weight_format format = matrix->format;
+void rows_round(weight_format format, size_t columns, weight_row floats, row_draft draft) {
     size_t size = (size_t)format.group;
     float values[MAX_GROUP] = {0};
-    for (size_t group = 0; group < (size_t)matrix->columns / size; group++) {
-        weight_decode((weight_format){format.type}, (weight_row){floats}, group * size, size,
-                      values);
-        if (format.mode == MODE_AFFINE)
+    for (size_t group = 0; group < columns / size; group++) {
+        decode_floats((weight_format){format.type}, floats, group * size, size, values);
+        if (format_mode(format) == MODE_AFFINE)
             round_affine(format, values, group, draft);
         else
             round_to_floats(format, values, group, draft);
-        draft.values += size / 8 * (size_t)format.bits;
+        draft.values += size / 8 * (size_t)format_bits(format);
     }
 }

@@ -20,23 +20,24 @@ bool scheme_read_format(const char *text, int32_t group, weight_format *format,
     *format = (weight_format){0};
     if (strcmp(text, "none") == 0)
         return true;
-    for (weight_mode mode = MODE_AFFINE; mode <= MODE_NVFP4; mode++)
-        if (strcmp(strcmp(text, "fp4") ? text : "mxfp4", quantization_mode_name(mode)) == 0) {
-            *format = quantization_usual(mode);
-            return true;
-        }
-    *format = quantization_usual(MODE_AFFINE);
+    format_id id;
+    if (quantization_find_mode(strcmp(text, "fp4") ? text : "mxfp4", &id)) {
+        *format = format_usual(id);
+        return true;
+    }
+    *format = QUANTIZATION_USUAL;
     format->group = group;
-    const char *rest = read_number(text, &format->bits);
+    int32_t bits;
+    const char *rest = read_number(text, &bits);
     if (*rest == ':')
         rest = read_number(rest + 1, &format->group);
-    if (*rest || !format->bits)
+    if (*rest || !bits)
         return error_set(error, INGLE_ERROR_ARGUMENT,
                          "\"%.64s\" is not a format; give a number of bits such as 4, bits and a "
                          "group size such as 4:32, mxfp4, mxfp8, nvfp4 or none",
                          text);
-    return quantization_check_bits(format->bits, error) &&
-           (format->group == 32 || format->group == 64 || format->group == 128 ||
+    return quantization_find_width(bits, &format->id, error) &&
+           (format_has_group(format->id, format->group) ||
             error_set(error, INGLE_ERROR_ARGUMENT,
                       "cannot quantize in groups of %d; choose 32, 64 or 128", format->group));
 }
@@ -64,10 +65,10 @@ static bool read_rule(scheme_rule *rule, int32_t group, ingle_error *error) {
 bool scheme_open(scheme *self, const char *usual, const char *const *rules, size_t rule_count,
                  ingle_error *error) {
     *self = (scheme){0};
-    int32_t group = quantization_usual(MODE_AFFINE).group;
+    int32_t group = QUANTIZATION_USUAL.group;
     if (usual && !scheme_read_format(usual, group, &self->usual, error))
         return false;
-    if (self->usual.bits && self->usual.mode == MODE_AFFINE)
+    if (format_is_quantized(self->usual) && format_mode(self->usual) == MODE_AFFINE)
         group = self->usual.group;
     if (rule_count > SCHEME_MAX_RULES)
         return error_set(error, INGLE_ERROR_LIMIT, "there can be at most %d rules",

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "checkpoint/weight.h"
+#include "checkpoint/format.h"
 
 enum { SCHEME_MAX_RULES = 256, SCHEME_MAX_RULE_BYTES = 1024 };
 
@@ -13,7 +13,7 @@ typedef struct scheme_rule {
     bool has_matched;
 } scheme_rule;
 
-/* A format with no bits keeps floats, and so does a zeroed scheme. Types are left unset. */
+/* A zeroed scheme keeps floats. Types are left unset. */
 typedef struct scheme {
     weight_format usual;
     scheme_rule *rules;

@@ -1,4 +1,4 @@
-/* The floats of 4 and 8 bits that the float modes of weight.h are made of. None is infinite or NaN
+/* The floats of 4 and 8 bits that mxfp4, mxfp8 and nvfp4 are made of. None is infinite or NaN
  * but the scale 255. Narrowing rounds to nearest, ties to even, and stops at the largest value. */
 #pragma once
 

@@ -32,7 +32,7 @@ bool tiles_make_room(tile_pool **pool, const weight *matrix) {
             pthread_mutex_init(&(*pool)->seats[i].lock, NULL);
     }
     tile_pool *self = *pool;
-    size_t needed = TILE_ROWS * weight_value_bytes(matrix);
+    size_t needed = TILE_ROWS * weight_row_sizes(matrix).values;
     if (needed > self->tile_bytes) {
         mem_release(self->memory, self->tile_bytes * SEATS * WAYS);
         self->memory = mem_reserve(needed * SEATS * WAYS, false);
@@ -59,12 +59,12 @@ static void read_line(const weight *from, int32_t row, size_t first, size_t coun
                       uint8_t *line) {
     weight_row found = weight_read_row(from, row, scratch);
     size_t each = float_bytes(from->format.type);
-    if (!from->format.bits) {
+    if (!format_is_quantized(from->format)) {
         memcpy(line, found.values + first * each, count * each);
         return;
     }
     float values[TILE_ROWS];
-    weight_decode(from->format, found, first, count, values);
+    format_decode(from->format, found, first, count, values);
     for (size_t i = 0; i < count; i++)
         float_store(from->format.type, line, i, values[i]);
 }
@@ -105,7 +105,7 @@ static size_t own_seat(void) {
 
 void tiles_read_row(const weight *matrix, int32_t row, void *scratch, uint8_t *values) {
     tile_pool *pool = matrix->tiles;
-    size_t index = own_seat(), bytes = weight_value_bytes(matrix);
+    size_t index = own_seat(), bytes = weight_row_sizes(matrix).values;
     seat *own = &pool->seats[index];
     int32_t first_row = row - row % matrix->from->columns % TILE_ROWS;
     pthread_mutex_lock(&own->lock);

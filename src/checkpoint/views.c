@@ -49,7 +49,7 @@ const weight *view_stack(checkpoint *source, const weight *const *parts, int32_t
     weight_piece *pieces;
     weight *matrix = new_view(source, parts[0], count, &pieces);
     for (int32_t i = 0; matrix && i < count; i++) {
-        if (!weight_formats_equal(parts[i]->format, matrix->format))
+        if (!formats_equal(parts[i]->format, matrix->format))
             fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
                       "%s and %s differ in format, but must have one; convert the model again",
                       matrix->name, parts[i]->name);

@@ -1,27 +1,16 @@
 #include "checkpoint/weight.h"
 
+#include "base/hash.h"
 #include "base/memory.h"
 #include "base/ranges.h"
 #include "checkpoint/rows.h"
 #include "checkpoint/tiles.h"
 
-size_t weight_value_bytes(const weight *matrix) {
-    size_t bits = (size_t)matrix->format.bits, columns = (size_t)matrix->columns;
-    return bits ? columns * bits / 8 : columns * float_bytes(matrix->format.type);
-}
-
-size_t weight_scale_bytes(const weight *matrix) {
-    weight_format format = matrix->format;
-    size_t each = format.mode == MODE_AFFINE ? float_bytes(format.type) : 1;
-    return format.bits ? (size_t)(matrix->columns / format.group) * each : 0;
-}
-
-static size_t bias_bytes(const weight *matrix) {
-    return matrix->format.mode == MODE_AFFINE ? weight_scale_bytes(matrix) : 0;
-}
+#include <math.h>
 
 static size_t row_bytes(const weight *matrix) {
-    return weight_value_bytes(matrix) + weight_scale_bytes(matrix) + bias_bytes(matrix);
+    row_sizes sizes = weight_row_sizes(matrix);
+    return sizes.values + sizes.scales + sizes.biases;
 }
 
 uint64_t weight_bytes(const weight *matrix) {
@@ -46,24 +35,26 @@ size_t weight_scratch_bytes(const weight *matrix) {
 
 /* ---- Reading --------------------------------------------------------------------------------- */
 
-static weight_row stored_row(const weight *matrix, int32_t row) {
+static weight_row stored_row(const weight *matrix, size_t row) {
+    row_sizes sizes = weight_row_sizes(matrix);
     weight_row found = matrix->data;
-    found.values += (size_t)row * weight_value_bytes(matrix);
-    if (matrix->format.bits)
-        found.scales += (size_t)row * weight_scale_bytes(matrix);
-    if (bias_bytes(matrix))
-        found.biases += (size_t)row * bias_bytes(matrix);
+    found.values += row * sizes.values;
+    if (sizes.scales)
+        found.scales += row * sizes.scales;
+    if (sizes.biases)
+        found.biases += row * sizes.biases;
     return found;
 }
 
 static weight_row copied_row(const weight *matrix, uint64_t row, uint8_t *room) {
-    size_t values = weight_value_bytes(matrix), scales = weight_scale_bytes(matrix);
-    weight_row found = {ranges_read(matrix->data.values, row * values, values, room)};
-    if (scales)
-        found.scales = ranges_read(matrix->data.scales, row * scales, scales, room + values);
-    if (bias_bytes(matrix))
-        found.biases =
-            ranges_read(matrix->data.biases, row * scales, scales, room + values + scales);
+    row_sizes sizes = weight_row_sizes(matrix);
+    weight_row found = {ranges_read(matrix->data.values, row * sizes.values, sizes.values, room)};
+    room += sizes.values;
+    if (sizes.scales)
+        found.scales = ranges_read(matrix->data.scales, row * sizes.scales, sizes.scales, room);
+    room += sizes.scales;
+    if (sizes.biases)
+        found.biases = ranges_read(matrix->data.biases, row * sizes.biases, sizes.biases, room);
     return found;
 }
 
@@ -87,40 +78,37 @@ weight weight_rounded(const weight *floats, weight_format format) {
                     format,       WEIGHT_ROUNDED, .from = floats};
 }
 
-/* The floats of a rounded weight, which may be written to `room`. */
-static const weight *unrounded(const weight *matrix, weight *room) {
-    if (matrix->from)
-        return matrix->from;
-    *room = *matrix;
-    room->format = (weight_format){matrix->format.type};
-    room->source = WEIGHT_STORED;
-    return room;
+/* Unless the weight says otherwise, values come to about 1 / sqrt(columns), so that a matmul keeps
+ * the size of its input. */
+static void invent_row(const weight *matrix, int32_t row, row_draft draft) {
+    float size = matrix->spread > 0 ? matrix->spread : 1 / sqrtf((float)matrix->columns);
+    format_table[matrix->format.id].invent(matrix->format, (size_t)matrix->columns, size,
+                                           hash_add(matrix->seed, (uint64_t)row), draft);
 }
 
 weight_row weight_read_row(const weight *matrix, int32_t row, void *scratch) {
     if (matrix->source == WEIGHT_STORED)
         return is_copied(matrix) ? copied_row(matrix, (uint64_t)row, scratch)
-                                 : stored_row(matrix, row);
+                                 : stored_row(matrix, (size_t)row);
     if (matrix->source == WEIGHT_VIEW) {
         const weight *from = weight_follow(matrix, &row);
         return weight_read_row(from, row, scratch);
     }
-    uint8_t *room = scratch, *biases = room + weight_scale_bytes(matrix);
-    row_draft draft = {room, biases, biases + bias_bytes(matrix)};
-    if (matrix->source == WEIGHT_ROUNDED) {
-        weight stored;
-        const weight *floats = unrounded(matrix, &stored);
-        rows_round(matrix, weight_read_row(floats, row, room + draft_bytes(matrix)).values, draft);
-    } else if (matrix->source == WEIGHT_TRANSPOSED) {
-        tiles_read_row(matrix, row, room + draft_bytes(matrix), draft.values);
-    } else {
-        rows_invent(matrix, row, draft);
-    }
-    return (weight_row){draft.values, draft.scales, bias_bytes(matrix) ? biases : NULL};
+    row_sizes sizes = weight_row_sizes(matrix);
+    uint8_t *room = scratch, *rest = room + draft_bytes(matrix);
+    row_draft draft = {room + sizes.scales + sizes.biases, room, room + sizes.scales};
+    if (matrix->source == WEIGHT_ROUNDED)
+        rows_round(matrix->format, (size_t)matrix->columns,
+                   weight_read_row(matrix->from, row, rest), draft);
+    else if (matrix->source == WEIGHT_TRANSPOSED)
+        tiles_read_row(matrix, row, rest, draft.values);
+    else
+        invent_row(matrix, row, draft);
+    return (weight_row){draft.values, draft.scales, sizes.biases ? draft.biases : NULL};
 }
 
 void weight_read_floats(const weight *matrix, int32_t row, void *scratch, float *values) {
-    weight_decode(matrix->format, weight_read_row(matrix, row, scratch), 0, (size_t)matrix->columns,
+    format_decode(matrix->format, weight_read_row(matrix, row, scratch), 0, (size_t)matrix->columns,
                   values);
 }
 
@@ -146,16 +134,16 @@ void weight_forget_rows(const weight *matrix, int32_t first, int32_t count) {
     if (matrix->source == WEIGHT_VIEW) {
         forget_pieces(matrix, first, first + count);
     } else if (matrix->source == WEIGHT_ROUNDED) {
-        weight stored;
-        weight_forget_rows(unrounded(matrix, &stored), first, count);
+        weight_forget_rows(matrix->from, first, count);
     } else if (matrix->source == WEIGHT_TRANSPOSED) {
         /* Each row draws on all of its matrix, which is therefore kept until its last row. */
         int32_t each = matrix->from->columns, start = first / each, stop = (first + count) / each;
         weight_forget_rows(matrix->from, start * matrix->columns, (stop - start) * matrix->columns);
     } else if (matrix->mapped) {
-        uint64_t values = weight_value_bytes(matrix), scales = weight_scale_bytes(matrix);
-        ranges_forget(matrix->data.values, first * values, count * values);
-        ranges_forget(matrix->data.scales, first * scales, count * scales);
-        ranges_forget(matrix->data.biases, first * scales, count * (uint64_t)bias_bytes(matrix));
+        row_sizes sizes = weight_row_sizes(matrix);
+        uint64_t start = (uint64_t)first, rows = (uint64_t)count;
+        ranges_forget(matrix->data.values, start * sizes.values, rows * sizes.values);
+        ranges_forget(matrix->data.scales, start * sizes.scales, rows * sizes.scales);
+        ranges_forget(matrix->data.biases, start * sizes.biases, rows * sizes.biases);
     }
 }

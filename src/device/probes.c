@@ -4,6 +4,7 @@
 #include "base/memory.h"
 
 #include <math.h>
+#include <stdio.h>
 
 enum { WIDTH = 256, INNER = 128 };
 
@@ -156,33 +157,32 @@ static view add_delta_net(program *code, const probe *self) {
     return output;
 }
 
-const probe matmul_probes[] = {
-    {"a matmul of f32 weights", add_matmul, {FLOAT_F32}},
-    {"a matmul of f16 weights", add_matmul, {FLOAT_F16}},
-    {"a matmul of bf16 weights", add_matmul, {FLOAT_BF16}},
-    {"a matmul of 2-bit weights", add_matmul, {FLOAT_BF16, 2, 64}},
-    {"a matmul of 3-bit weights", add_matmul, {FLOAT_F16, 3, 128}},
-    {"a matmul of 4-bit weights", add_matmul, {FLOAT_F16, 4, 64}},
-    {"a matmul of 5-bit weights", add_matmul, {FLOAT_F32, 5, 32}},
-    {"a matmul of 6-bit weights", add_matmul, {FLOAT_BF16, 6, 64}},
-    {"a matmul of 8-bit weights", add_matmul, {FLOAT_BF16, 8, 64}},
-    {"a matmul of mxfp4 weights", add_matmul, {FLOAT_BF16, 4, 32, MODE_MXFP4}},
-    {"a matmul of mxfp8 weights", add_matmul, {FLOAT_BF16, 8, 32, MODE_MXFP8}},
-    {"a matmul of nvfp4 weights", add_matmul, {FLOAT_BF16, 4, 16, MODE_NVFP4}},
-    {"a 4-bit table and a norm", add_table, {FLOAT_BF16, 4, 64}},
-    {"a 4-bit MLP", add_mlp, {FLOAT_BF16, 4, 64}, GATE_SILU},
+static const probe mixers[] = {
+    {"a 4-bit table and a norm", add_table, {FLOAT_BF16, FORMAT_AFFINE4, 64}},
+    {"a 4-bit MLP", add_mlp, {FLOAT_BF16, FORMAT_AFFINE4, 64}, GATE_SILU},
     {"gates", add_gates, .variant = GATE_GELU},
-    {"matmuls by head", add_heads, {FLOAT_BF16, 4, 64}},
-    {"4-bit experts", add_experts, {FLOAT_BF16, 4, 64}},
-    {"mxfp4 experts in groups", add_experts, {FLOAT_BF16, 4, 32, MODE_MXFP4}, 1},
+    {"matmuls by head", add_heads, {FLOAT_BF16, FORMAT_AFFINE4, 64}},
+    {"4-bit experts", add_experts, {FLOAT_BF16, FORMAT_AFFINE4, 64}},
+    {"mxfp4 experts in groups", add_experts, {FLOAT_BF16, FORMAT_MXFP4, 32}, 1},
     {"DeltaNet", add_delta_net, .variant = 128},
-    {0},
 };
-_Static_assert(COUNT_OF(matmul_probes) <= MAX_PROBES, "MAX_PROBES is too small");
+_Static_assert(FORMAT_EXAMPLES + COUNT_OF(mixers) <= MAX_PROBES, "MAX_PROBES is too small");
+
+bool matmul_probes(size_t index, probe *found) {
+    if (index >= FORMAT_EXAMPLES + COUNT_OF(mixers))
+        return false;
+    if (index >= FORMAT_EXAMPLES) {
+        *found = mixers[index - FORMAT_EXAMPLES];
+        return true;
+    }
+    *found = (probe){.add = add_matmul, .format = format_example((int32_t)index)};
+    snprintf(found->name, sizeof found->name, "a matmul of %s weights", format_name(found->format));
+    return true;
+}
 
 bool probe_is_light(const probe *self) {
     return (self->add != add_matmul && self->add != add_experts) ||
-           weight_formats_equal(self->format, (weight_format){FLOAT_BF16, 4, 64});
+           formats_equal(self->format, (weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64});
 }
 
 /* ---- Attention ------------------------------------------------------------------------------- */
@@ -216,14 +216,19 @@ static view add_attention(program *code, const probe *self) {
     return output;
 }
 
-const probe attention_probes[] = {
+static const probe attentions[] = {
     {"attention", add_attention, .variant = CAUSAL},
     {"attention with a sliding window and sinks", add_attention, .variant = SLIDING},
     {"latent attention", add_attention, .variant = LATENT},
     /* The longer prompt takes larger tiles. */
-    {"a matmul of 4-bit weights", add_matmul, {FLOAT_BF16, 4, 64}},
-    {0},
+    {"a matmul of 4-bit weights", add_matmul, {FLOAT_BF16, FORMAT_AFFINE4, 64}},
 };
+
+bool attention_probes(size_t index, probe *found) {
+    if (index < COUNT_OF(attentions))
+        *found = attentions[index];
+    return index < COUNT_OF(attentions);
+}
 
 /* ---- Sampling -------------------------------------------------------------------------------- */
 

@@ -7,19 +7,20 @@
 enum {
     PROBE_TOKENS = 64,  /* ids that the tables have rows for */
     PROBE_VOCAB = 5003, /* of the sampler */
-    MAX_PROBES = 32,
+    MAX_PROBES = FORMAT_EXAMPLES + 20,
 };
 
 typedef struct probe {
-    const char *name; /* reads well after "in" */
+    char name[64]; /* reads well after "in" */
     /* Appends the ops, and returns their result, which has a row for each token. */
     view (*add)(program *code, const struct probe *self);
     weight_format format;
     int32_t variant;
 } probe;
 
-/* Each list ends with a NULL name. */
-extern const probe matmul_probes[], attention_probes[];
+/* Finds the probe of that index, unless it is past the last. */
+typedef bool probe_list(size_t index, probe *found);
+probe_list matmul_probes, attention_probes;
 
 /* Whether it has only the commonest format. A software adapter takes seconds to compile each. */
 bool probe_is_light(const probe *self);

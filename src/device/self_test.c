@@ -22,7 +22,7 @@ enum {
 /* One program. */
 typedef struct suite {
     const char *name;
-    const probe *probes;
+    probe_list *probes;
     int32_t prompt_tokens;
     bool int8_cache;
     bool samples;
@@ -52,7 +52,7 @@ typedef struct comparison {
     const suite *plan;
     step_limits limits;
     program code;
-    const probe *chosen[MAX_PROBES];
+    probe chosen[MAX_PROBES];
     view columns[MAX_PROBES]; /* of each chosen probe, in what is exported */
     int32_t count, width;
     int32_t tokens[SEQUENCES][MAX_ROWS], pages[SEQUENCES][PAGES_EACH], lengths[SEQUENCES];
@@ -64,11 +64,11 @@ typedef struct comparison {
 /* ---- Building -------------------------------------------------------------------------------- */
 
 /* Returns the width of what is exported. */
-static int32_t build(program *code, const probe *const *probes, int32_t count, view *columns) {
+static int32_t build(program *code, const probe *probes, int32_t count, view *columns) {
     view results[MAX_PROBES];
     int32_t width = 0;
     for (int32_t i = 0; i < count; i++) {
-        results[i] = probes[i]->add(code, probes[i]);
+        results[i] = probes[i].add(code, &probes[i]);
         width += results[i].width;
     }
     view all = program_add_buffer(code, ROWS_OUTPUTS, width);
@@ -83,8 +83,9 @@ static int32_t build(program *code, const probe *const *probes, int32_t count, v
 static bool choose_probes(comparison *self, ingle_error *error) {
     backend *device = self->tested.device;
     ingle_error refusal = {0};
-    for (const probe *next = self->plan->probes; next->name; next++) {
-        if (device->software && !probe_is_light(next))
+    probe next;
+    for (size_t i = 0; self->plan->probes(i, &next); i++) {
+        if (device->software && !probe_is_light(&next))
             continue;
         program alone = {0};
         step_limits limits = self->limits;
@@ -222,7 +223,7 @@ static bool judge_step(comparison *self, step_shape shape, ingle_error *error) {
     for (int32_t at = 0; at < self->count; at++)
         for (int32_t i = 0; ok && i < row_count(shape); i++) {
             view part = self->columns[at];
-            ok = judge_row(self, self->chosen[at]->name, got[i].hidden + part.column,
+            ok = judge_row(self, self->chosen[at].name, got[i].hidden + part.column,
                            expected[i].hidden + part.column, part.width, error);
         }
     for (int32_t i = 0; ok && i < draw_count(self, shape); i++)

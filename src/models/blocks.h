@@ -67,7 +67,7 @@ typedef struct experts_block {
     op_experts settings;     /* but for the parts, `adds` and router.shared */
     int32_t width;           /* of an expert */
     const char *router;      /* module */
-    int32_t router_bits;     /* when the rest is rounded; 0 leaves it float */
+    bool rounds_router;      /* when the rest is rounded */
     const char *module;      /* of the experts, in the original layout */
     const char *stacked;     /* and in MLX's */
     bool bias;               /* of the router and the experts */

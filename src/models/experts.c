@@ -125,13 +125,13 @@ static view score(builder *build, view input, const experts_block *block, bool s
     int32_t count = block->settings.router.count, hidden = build->sizes.hidden;
     op_matmul matmul = {.part_count = 1};
     matmul.parts[0].matrix = checkpoint_router(source, NAME("%s", block->router),
-                                               SHAPE(count, hidden), block->router_bits);
+                                               SHAPE(count, hidden), block->rounds_router);
     if (block->bias)
         matmul.parts[0].bias =
             checkpoint_floats(source, NAME("%s.bias", block->router), SHAPE(count));
     if (shared_is_gated)
         matmul.parts[matmul.part_count++].matrix = checkpoint_router(
-            source, NAME("%s", block->shared_gate), SHAPE(1, hidden), block->router_bits);
+            source, NAME("%s", block->shared_gate), SHAPE(1, hidden), block->rounds_router);
     view scores = build_buffer(build, count + shared_is_gated);
     program_add(build->code, (op){OP_MATMUL, input, scores, .matmul = matmul});
     return scores;
@@ -142,8 +142,8 @@ static bool join_shared(builder *build, const experts_block *block, const mlp_we
                         op_experts *experts) {
     bool alike = checkpoint_ok(build->source) && block->shared.width == block->width;
     for (int part = 0; alike && part < EXPERT_PARTS; part++)
-        alike = weight_formats_equal(shared->parts[part].matrix->format,
-                                     experts->parts[part].matrix->format);
+        alike =
+            formats_equal(shared->parts[part].matrix->format, experts->parts[part].matrix->format);
     for (int part = 0; alike && part < EXPERT_PARTS; part++) {
         const weight *both[] = {experts->parts[part].matrix, shared->parts[part].matrix};
         experts->parts[part].matrix = view_stack(build->source, both, 2);

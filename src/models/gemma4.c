@@ -127,7 +127,7 @@ static experts_block read_experts(builder *build) {
                                          (op_router){1, 1, .normalizes = true});
     return (experts_block){
         {router, .gate = {GATE_GELU}}, .width = build_read_width(build, "moe_intermediate_size", 1),
-        .router = "router.proj",       .router_bits = 8,
+        .router = "router.proj",       .rounds_router = true,
         .module = "experts",           .stacked = "experts.switch_glu"};
 }
 

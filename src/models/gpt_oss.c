@@ -17,7 +17,7 @@ static const decoder_sizes defaults = {.vocab = 201088,
 static experts_block read_experts(builder *build) {
     experts_block experts = {.width = build->sizes.intermediate,
                              .router = "mlp.router",
-                             .router_bits = 8,
+                             .rounds_router = true,
                              .module = "mlp.experts",
                              .stacked = "mlp.experts",
                              .bias = true,

@@ -143,9 +143,10 @@ static bool build_program(model_network *network, const char *folder, model_opti
 static bool make_shape(const char *name, const scheme *rounding, json_object **settings,
                        ingle_error *error) {
     weight_format usual = rounding->usual;
-    bool is_plain = !rounding->rule_count && (!usual.bits || usual.group == 64);
-    return shapes_make_config(name + strlen(SHAPE_PREFIX), is_plain ? usual.bits : SHAPE_FLOATS,
-                              settings, error);
+    bool is_plain = !rounding->rule_count && usual.group == format_usual(usual.id).group &&
+                    format_mode(usual) == MODE_AFFINE;
+    return shapes_make_config(name + strlen(SHAPE_PREFIX),
+                              is_plain ? format_bits(usual) : SHAPE_FLOATS, settings, error);
 }
 
 static bool load(model_network *network, const char *name, model_options options, scheme *rounding,

@@ -13,7 +13,7 @@ experts_block qwen2_moe_read_experts(builder *build, expert_sizes defaults) {
     experts_block experts = {.width =
                                  build_read_width(build, "moe_intermediate_size", defaults.width),
                              .router = "mlp.gate",
-                             .router_bits = 8,
+                             .rounds_router = true,
                              .module = "mlp.experts",
                              .stacked = "mlp.switch_mlp",
                              .shared = {"mlp.shared_expert"},

@@ -6,14 +6,17 @@
 #include <math.h>
 
 enum { SAMPLED_ROWS = 64, GROUPS = 3, WIDTHS = 6, OPTIONS = GROUPS * WIDTHS };
-static const int32_t groups[GROUPS] = {64, 32, 128}, widths[WIDTHS] = {4, 2, 3, 5, 6, 8};
+static const int32_t groups[GROUPS] = {64, 32, 128};
+static const format_id widths[WIDTHS] = {FORMAT_AFFINE4, FORMAT_AFFINE2, FORMAT_AFFINE3,
+                                         FORMAT_AFFINE5, FORMAT_AFFINE6, FORMAT_AFFINE8};
 
-/* Has no bits if the entry cannot take it. The first that it can take is the one that is probed. */
+/* Is floats if the entry cannot take it. The first that it can take is the one that is probed. */
 static weight_format option_format(budget plan, const checkpoint_entry *entry, int option) {
     int32_t group = groups[option % GROUPS];
     bool fits = entry->is_free && entry->values->columns % group == 0 &&
                 (!plan.group || plan.group == group);
-    return (weight_format){entry->values->format.type, fits ? widths[option / GROUPS] : 0, group};
+    return (weight_format){entry->values->format.type,
+                           fits ? widths[option / GROUPS] : FORMAT_FLOATS, group};
 }
 
 static double bits_in(const checkpoint_entry *entry, weight_format format) {
@@ -46,7 +49,8 @@ static void take_smallest(budget plan) {
         checkpoint_entry *entry = &plan.source->entries[i];
         for (int option = 0; option < OPTIONS; option++) {
             weight_format format = option_format(plan, entry, option);
-            if (format.bits && bits_in(entry, format) < bits_in(entry, entry->format))
+            if (format_is_quantized(format) &&
+                bits_in(entry, format) < bits_in(entry, entry->format))
                 entry->format = format;
         }
     }
@@ -58,7 +62,7 @@ bool budget_begin(budget plan, ingle_error *error) {
     for (size_t i = 0; i < plan.source->entry_count; i++)
         for (int option = GROUPS; option-- > 0;) {
             weight_format format = option_format(plan, &plan.source->entries[i], option);
-            if (format.bits)
+            if (format_is_quantized(format))
                 plan.source->entries[i].format = format;
         }
     return plan.bits >= least ||
@@ -74,7 +78,7 @@ bool budget_begin(budget plan, ingle_error *error) {
 static double step_energy(const weight *matrix, weight_format format, float *values,
                           void *scratch) {
     int32_t rows = MIN(matrix->rows, SAMPLED_ROWS);
-    double total = 1e-30, top = (1 << format.bits) - 1;
+    double total = 1e-30, top = (1 << format_bits(format)) - 1;
     for (int32_t i = 0; i < rows; i++) {
         weight_read_floats(matrix, (int32_t)((int64_t)i * matrix->rows / rows), scratch, values);
         for (const float *at = values; at < values + matrix->columns; at += format.group) {
@@ -101,7 +105,7 @@ static bool foresee(budget plan, const checkpoint_entry *entry, double cost, for
     double probed = ok ? step_energy(entry->values, entry->format, values, scratch) : 1;
     for (int option = 0; ok && option < OPTIONS; option++) {
         weight_format format = option_format(plan, entry, option);
-        if (format.bits)
+        if (format_is_quantized(format))
             result->costs[option] =
                 MAX(cost, 1e-12) * step_energy(entry->values, format, values, scratch) / probed;
     }
@@ -113,7 +117,7 @@ static bool foresee(budget plan, const checkpoint_entry *entry, double cost, for
 
 static double present_cost(budget plan, const checkpoint_entry *entry, const forecast *own) {
     for (int option = 0; option < OPTIONS; option++)
-        if (weight_formats_equal(option_format(plan, entry, option), entry->format))
+        if (formats_equal(option_format(plan, entry, option), entry->format))
             return own->costs[option];
     return 0;
 }
@@ -130,7 +134,7 @@ static bool take_best_step(budget plan, const forecast *forecasts, double *spare
             weight_format format = option_format(plan, entry, option);
             double more = bits_in(entry, format) - bits_in(entry, entry->format);
             double rate = (cost - forecasts[i].costs[option]) / MAX(more, 1);
-            if (format.bits && more <= *spare_bits && rate > best_rate) {
+            if (format_is_quantized(format) && more <= *spare_bits && rate > best_rate) {
                 chosen = entry;
                 best = format;
                 best_rate = rate;

@@ -89,21 +89,15 @@ bool folder_copy_text(const new_folder *self, const char *source, ingle_error *e
 
 /* ---- config.json ----------------------------------------------------------------------------- */
 
-static bool put_format(json_object *object, weight_format format) {
-    return json_put_integer(object, "group_size", format.group) &&
-           json_put_integer(object, "bits", format.bits) &&
-           json_put_string(object, "mode", quantization_mode_name(format.mode));
-}
-
 static bool put_quantization(const checkpoint *source, const char *key, weight_format usual) {
     json_object *settings = json_object_new_object();
-    bool ok = json_put(source->json, key, settings) && put_format(settings, usual);
+    bool ok = json_put(source->json, key, settings) && quantization_write(settings, usual);
     for (size_t i = 0; ok && i < source->entry_count; i++) {
         const checkpoint_entry *entry = &source->entries[i];
         usual.type = entry->format.type;
-        if (entry->format.bits && !weight_formats_equal(entry->format, usual))
+        if (format_is_quantized(entry->format) && !formats_equal(entry->format, usual))
             ok = json_put(settings, entry->path, json_object_new_object()) &&
-                 put_format(json_get(settings, entry->path), entry->format);
+                 quantization_write(json_get(settings, entry->path), entry->format);
     }
     return ok;
 }

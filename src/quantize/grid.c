@@ -13,7 +13,7 @@ typedef struct search {
 
 /* Has a fixed inner loop and no branches, so that compilers vectorize it. */
 static float affine_error(const search *self, grid points) {
-    float top = (float)((1 << self->format.bits) - 1), sums[LANES] = {0}, total = 0;
+    float top = (float)((1 << format_bits(self->format)) - 1), sums[LANES] = {0}, total = 0;
     for (int32_t at = 0; at < self->format.group; at += LANES)
         for (int32_t i = 0; i < LANES; i++) {
             float offset = self->values[at + i] - points.bias, steps = offset * points.inverse;
@@ -39,7 +39,8 @@ static float float_error(const search *self, grid points) {
 
 static void consider(search *self, grid points) {
     points.inverse = fabsf(points.scale) > 1e-30f ? 1 / points.scale : 0;
-    float error = self->format.mode ? float_error(self, points) : affine_error(self, points);
+    float error =
+        format_mode(self->format) ? float_error(self, points) : affine_error(self, points);
     if (error < self->least_error || isinf(self->least_error)) {
         self->best = points;
         self->least_error = error;
@@ -77,7 +78,7 @@ static void refit(search *self) {
 
 /* Trims each end of the range by quarters of a step. */
 static void search_affine(search *self, float low, float high) {
-    float top = (float)((1 << self->format.bits) - 1), quarter = (high - low) / top / 4;
+    float top = (float)((1 << format_bits(self->format)) - 1), quarter = (high - low) / top / 4;
     for (int from = 0; from < TRIMS; from++)
         for (int to = 0; to < TRIMS; to++)
             consider_affine(self, (high - low - quarter * (float)(from + to)) / top,
@@ -88,8 +89,8 @@ static void search_affine(search *self, float low, float high) {
 
 /* Tries the scales around the one that just holds the largest value. */
 static void search_floats(search *self, float largest) {
-    float wanted = largest / (self->format.bits == 8 ? 448.0f : 6.0f);
-    if (self->format.mode == MODE_NVFP4) {
+    float wanted = largest / (self->format.id == FORMAT_MXFP8 ? 448.0f : 6.0f);
+    if (self->format.id == FORMAT_NVFP4) {
         int32_t nearest = float_to_e4m3(wanted);
         for (int32_t code = MAX(nearest - 2, 1); code <= MIN(nearest + 6, 0x7E); code++)
             consider(self, (grid){float_from_e4m3((uint8_t)code), .scale_code = (uint8_t)code});
@@ -107,7 +108,7 @@ grid grid_choose(weight_format format, const float *values, const float *importa
         low = MIN(low, values[i]);
         high = MAX(high, values[i]);
     }
-    if (format.mode == MODE_AFFINE)
+    if (format_mode(format) == MODE_AFFINE)
         search_affine(&self, low, high);
     else
         search_floats(&self, MAX(fabsf(low), fabsf(high)));
@@ -116,7 +117,7 @@ grid grid_choose(weight_format format, const float *values, const float *importa
 
 weight_row grid_write_row(weight_format format, const grid *grids, const uint8_t *codes,
                           size_t columns, uint8_t *room) {
-    size_t bits = (size_t)format.bits, groups = columns / (size_t)format.group;
+    size_t bits = (size_t)format_bits(format), groups = columns / (size_t)format.group;
     uint8_t *scales = room + columns * bits / 8,
             *biases = scales + groups * float_bytes(format.type);
     for (size_t at = 0; at < columns; at += 8) {
@@ -126,11 +127,11 @@ weight_row grid_write_row(weight_format format, const grid *grids, const uint8_t
         memcpy(room + at / 8 * bits, &word, bits);
     }
     for (size_t i = 0; i < groups; i++)
-        if (format.mode == MODE_AFFINE) {
+        if (format_mode(format) == MODE_AFFINE) {
             float_store(format.type, scales, i, grids[i].scale);
             float_store(format.type, biases, i, grids[i].bias);
         } else {
             scales[i] = grids[i].scale_code;
         }
-    return (weight_row){room, scales, format.mode == MODE_AFFINE ? biases : NULL};
+    return (weight_row){room, scales, format_mode(format) == MODE_AFFINE ? biases : NULL};
 }

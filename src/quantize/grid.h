@@ -20,14 +20,15 @@ weight_row grid_write_row(weight_format format, const grid *grids, const uint8_t
 
 static inline uint8_t grid_code(weight_format format, const grid *points, float value) {
     float steps = (value - points->bias) * points->inverse;
-    if (format.mode != MODE_AFFINE)
-        return format.bits == 8 ? float_to_e4m3(steps) : float_to_e2m1(steps);
-    float top = (float)((1 << format.bits) - 1);
+    if (format_mode(format) != MODE_AFFINE)
+        return format.id == FORMAT_MXFP8 ? float_to_e4m3(steps) : float_to_e2m1(steps);
+    float top = (float)((1 << format_bits(format)) - 1);
     return (uint8_t)(int32_t)(steps > 0 ? (steps < top ? steps : top) + 0.5f : 0);
 }
 
 static inline float grid_value(weight_format format, const grid *points, uint8_t code) {
-    if (format.mode == MODE_AFFINE)
+    if (format_mode(format) == MODE_AFFINE)
         return points->scale * (float)code + points->bias;
-    return points->scale * (format.bits == 8 ? float_from_e4m3(code) : float_from_e2m1(code));
+    return points->scale *
+           (format.id == FORMAT_MXFP8 ? float_from_e4m3(code) : float_from_e2m1(code));
 }

@@ -1,4 +1,5 @@
 /* ingle_quantize: from a float checkpoint to a quantized one. */
+#include "api/checks.h"
 #include "api/sizing.h"
 #include "api/sources.h"
 #include "base/buffer.h"
@@ -39,12 +40,9 @@ static bool is_calibrated(const ingle_quantize_options *options) {
 
 static bool check_options(job *self, ingle_error *error) {
     const ingle_quantize_options *options = &self->options;
-    self->usual = quantization_usual(MODE_AFFINE);
-    if (self->loading.quantize_bits)
-        self->usual.bits = self->loading.quantize_bits;
-    else if (!self->loading.quantize)
-        self->loading.quantize_bits = self->usual.bits;
-    else if (!scheme_read_format(self->loading.quantize, self->usual.group, &self->usual, error))
+    if (!self->loading.quantize)
+        self->loading.quantize = "4";
+    if (!scheme_read_format(self->loading.quantize, QUANTIZATION_USUAL.group, &self->usual, error))
         return false;
     const char *fault =
         options->calibration.text && options->calibrates_on_self
@@ -54,13 +52,14 @@ static bool check_options(job *self, ingle_error *error) {
             ? "calibration takes at most 4194304 tokens"
         : !(options->target_bits >= 0 && options->target_bits <= 32)
             ? "the target must be from 0 to 32 bits a weight"
-        : options->target_bits != 0 && (self->usual.mode != MODE_AFFINE || !self->usual.bits)
+        : options->target_bits != 0 &&
+                (format_mode(self->usual) != MODE_AFFINE || !format_is_quantized(self->usual))
             ? "only the affine format has a choice of widths; leave out the target or the format"
         : options->plain_rounding && options->target_bits == 0 && is_calibrated(options)
             ? "plain rounding makes no use of calibration; leave one of them out"
         : options->calibration_tokens && !is_calibrated(options)
             ? "a number of calibration tokens needs calibration; give a text, or self"
-        : options->rotates && self->usual.bits &&
+        : options->rotates && format_is_quantized(self->usual) &&
                 (options->plain_rounding || !is_calibrated(options))
             ? "rotating makes plain rounding worse; give a calibration text, or self"
         : self->loading.layers ? "a checkpoint needs all its layers"
@@ -74,7 +73,7 @@ static bool check_options(job *self, ingle_error *error) {
 static bool invent_text(job *self, size_t tokens, ingle_error *error) {
     ingle_model_options options = {.device = self->loading.device,
                                    .threads = self->loading.threads,
-                                   .quantize_bits = 8,
+                                   .quantize = "8",
                                    .max_model_len =
                                        MIN(self->model.network->info.trained_context, STREAM_CHUNK),
                                    .tokenizer = self->loading.tokenizer,
@@ -115,7 +114,7 @@ static bool find_text(job *self, ingle_error *error) {
 }
 
 static budget budget_of(const job *self) {
-    bool fixes_group = self->loading.quantize && strchr(self->loading.quantize, ':');
+    bool fixes_group = strchr(self->loading.quantize, ':') != NULL;
     return (budget){self->model.network->source, self->options.target_bits,
                     fixes_group ? self->usual.group : 0};
 }
@@ -174,7 +173,7 @@ static bool write_checkpoint(job *self, ingle_error *error) {
            (self->tool.plain || rounder_run_all(&self->tool, &self->text, &self->output, error)) &&
            shards_finish(&self->output, self->tool.tools.workers, self->progress, error) &&
            folder_write_config(&self->folder, network->source,
-                               self->usual.bits ? self->usual : quantization_usual(MODE_AFFINE),
+                               format_is_quantized(self->usual) ? self->usual : QUANTIZATION_USUAL,
                                rounder_is_tied(&network->code), error);
 }
 
@@ -183,8 +182,9 @@ static void fill_report(const job *self, ingle_quantize_report *result) {
     *result = (ingle_quantize_report){self->output.bytes, budget_bits_per_weight(source),
                                       (int32_t)self->text.token_count};
     memcpy(result->note, self->model.network->info.quantize_note, sizeof result->note);
-    for (size_t i = 0; !*result->note && self->usual.bits && i < source->entry_count; i++)
-        if (source->entries[i].is_free && !source->entries[i].format.bits)
+    for (size_t i = 0;
+         !*result->note && format_is_quantized(self->usual) && i < source->entry_count; i++)
+        if (source->entries[i].is_free && !format_is_quantized(source->entries[i].format))
             snprintf(result->note, sizeof result->note,
                      "groups of %d do not divide the %d columns of %.120s, so matrices of that "
                      "width stay floats",
@@ -203,7 +203,7 @@ bool ingle_quantize(const char *name, const char *folder, const ingle_model_opti
     self.caller.to = (reporter){self.options.on_progress, self.options.user};
     self.progress = relay_reporter(&self.caller);
     unsigned flags = SUBJECT_ONLY_PLANS | (is_calibrated(&self.options) ? SUBJECT_TEXT : 0);
-    bool ok = check_options(&self, error) &&
+    bool ok = accept_model_options(&self.loading, error) && check_options(&self, error) &&
               folder_choose(&self.folder, folder, self.options.overwrite, error) &&
               subject_open(&self.model, name, &self.loading, flags, error) &&
               report(self.progress, "Preparing", 0, 1, error);

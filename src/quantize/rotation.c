@@ -40,7 +40,8 @@ static const char *cast_matrix(const rotation *self, const weight *matrix, role 
     for (size_t i = 0; i < self->source->entry_count; i++)
         if (self->source->entries[i].values == matrix) {
             self->roles[i] = part;
-            return matrix->format.bits ? "some of its weights are already quantized" : NULL;
+            return format_is_quantized(matrix->format) ? "some of its weights are already quantized"
+                                                       : NULL;
         }
     const char *obstacle = matrix->piece_count ? NULL : "a matrix is derived from another";
     for (int32_t i = 0; !obstacle && i < matrix->piece_count; i++)

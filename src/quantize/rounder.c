@@ -41,7 +41,7 @@ checkpoint_entry *rounder_find_entry(const checkpoint *source, const weight *mat
 bool rounder_wants(const rounding_task *task, int32_t part, int32_t row) {
     const checkpoint_entry *entry =
         rounder_find_entry(task->owner->source, part_of(task->action, part), row);
-    return entry->format.bits != entry->values->format.bits &&
+    return entry->format.id != entry->values->format.id &&
            (!task->order.only || task->order.only == entry);
 }
 
@@ -59,7 +59,7 @@ static void take_row(void *user, int32_t row, weight_row codes) {
     for (size_t at = 0; at < columns; at += RUN) {
         float values[RUN];
         size_t count = MIN(columns - at, RUN);
-        weight_decode(to->entry->format, codes, at, count, values);
+        format_decode(to->entry->format, codes, at, count, values);
         for (size_t i = 0; i < count; i++)
             float_store(to->matrix->format.type, to->copy, (size_t)row * columns + at + i,
                         values[i]);
@@ -73,7 +73,7 @@ static void take_row(void *user, int32_t row, weight_row codes) {
 /* Gives the result a copy of a part's floats, to be overwritten as rows are rounded. */
 static bool copy_part(const rounding_task *task, int32_t part) {
     const weight *matrix = part_of(task->action, part);
-    size_t row_bytes = weight_value_bytes(matrix);
+    size_t row_bytes = weight_row_sizes(matrix).values;
     uint8_t *copy = task->result->memory[part] = mem_array((size_t)matrix->rows, row_bytes);
     void *scratch = mem_array(weight_scratch_bytes(matrix), 1);
     bool ok = copy && scratch;

@@ -108,7 +108,7 @@ static bool measure_op(meter *self, size_t index, double *costs, ingle_error *er
         const checkpoint_entry *entry =
             rounder_find_entry(source, matrices[i / 2], i % 2 * (matrices[i / 2]->rows - 1));
         double *cost = &costs[entry - source->entries];
-        if (entry->is_free && entry->format.bits && isnan(*cost))
+        if (entry->is_free && format_is_quantized(entry->format) && isnan(*cost))
             ok = measure_entry(self, index, entry, cost, error);
     }
     return ok;

@@ -21,7 +21,7 @@ typedef struct entry_place {
 } entry_place;
 
 weight shards_rounded(const checkpoint_entry *entry) {
-    return entry->format.bits == entry->values->format.bits
+    return entry->format.id == entry->values->format.id
                ? *entry->values
                : weight_rounded(entry->values, entry->format);
 }
@@ -56,9 +56,10 @@ static void assign_files(shard_writer *self) {
             used = 0;
         }
         place->file = self->file_count - 1;
-        place->row_bytes[0] = weight_value_bytes(&stored);
-        place->row_bytes[1] = weight_scale_bytes(&stored);
-        place->row_bytes[2] = stored.format.mode == MODE_AFFINE ? place->row_bytes[1] : 0;
+        row_sizes sizes = weight_row_sizes(&stored);
+        place->row_bytes[0] = sizes.values;
+        place->row_bytes[1] = sizes.scales;
+        place->row_bytes[2] = sizes.biases;
         for (int part = 0; part < PARTS; part++) {
             place->offsets[part] = used;
             used += place->row_bytes[part] * (uint64_t)stored.rows;
@@ -72,7 +73,8 @@ static void describe_part(buffer *header, const checkpoint_entry *entry, const e
     static const char *const types[] = {
         [FLOAT_F32] = "F32", [FLOAT_F16] = "F16", [FLOAT_BF16] = "BF16"};
     weight_format format = entry->format;
-    bool are_codes = format.bits && part == 0, are_bytes = format.mode != MODE_AFFINE && part == 1;
+    bool are_codes = format_is_quantized(format) && part == 0;
+    bool are_bytes = format_table[format.id].scale_bytes == 1 && part == 1;
     size_t item_bytes = are_codes ? 4 : are_bytes ? 1 : float_bytes(format.type);
     buffer_add_format(header, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", name,
                       are_codes   ? "U32"

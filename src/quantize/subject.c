@@ -7,23 +7,24 @@
 
 #include <stdlib.h>
 
-bool subject_open(subject *self, const char *name, const ingle_model_options *options,
-                  unsigned flags, ingle_error *error) {
+bool subject_open(subject *self, const char *name, const ingle_model_options *given, unsigned flags,
+                  ingle_error *error) {
+    ingle_model_options options = *given;
     *self = (subject){0};
     name = name ? name : INGLE_DEFAULT_MODEL;
     if (model_is_shape(name))
         return error_set(error, INGLE_ERROR_ARGUMENT,
                          "%.64s has only random weights; name a checkpoint", name);
     fetch_purpose purpose = flags & SUBJECT_TEXT ? FETCH_WITH_TOKENIZER : FETCH_WEIGHTS;
-    if (!check_model_options(options, error) ||
-        !(self->folder = fetching_resolve(name, options, purpose, error)))
+    if (!accept_model_options(&options, error) ||
+        !(self->folder = fetching_resolve(name, &options, purpose, error)))
         return false;
-    model_options settings = sources_network_options(options, false);
+    model_options settings = sources_network_options(&options, false);
     settings.only_plans = flags & SUBJECT_ONLY_PLANS;
-    ingle_model_options text = *options;
-    text.text_only = true;
+    options.text_only = true;
     return (self->network = model_open(self->folder, &settings, error)) &&
-           (!(flags & SUBJECT_TEXT) || (self->text = ingle_model_load(self->folder, &text, error)));
+           (!(flags & SUBJECT_TEXT) ||
+            (self->text = ingle_model_load(self->folder, &options, error)));
 }
 
 bool subject_check_files(const subject *self, ingle_error *error) {

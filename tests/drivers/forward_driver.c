@@ -51,8 +51,7 @@ static void show_info(const ingle_model_info *info) {
 }
 
 static bool show_matrix(const weight *matrix, ingle_error *error) {
-    weight_format format = matrix->format;
-    if (!format.bits)
+    if (!format_is_quantized(matrix->format))
         return true;
     void *scratch = mem_array(weight_scratch_bytes(matrix), 1);
     if (!scratch)
@@ -60,10 +59,10 @@ static bool show_matrix(const weight *matrix, ingle_error *error) {
     printf("%s\n", matrix->name);
     for (int32_t row = 0; row < matrix->rows; row++) {
         weight_row found = weight_read_row(matrix, row, scratch);
-        fwrite(found.values, 1, weight_value_bytes(matrix), stdout);
-        fwrite(found.scales, 1, weight_scale_bytes(matrix), stdout);
+        fwrite(found.values, 1, weight_row_sizes(matrix).values, stdout);
+        fwrite(found.scales, 1, weight_row_sizes(matrix).scales, stdout);
         if (found.biases)
-            fwrite(found.biases, 1, weight_scale_bytes(matrix), stdout);
+            fwrite(found.biases, 1, weight_row_sizes(matrix).scales, stdout);
     }
     free(scratch);
     return true;

@@ -28,21 +28,27 @@ static inline void check_matmul(const char *what, program *code, op_matmul matmu
 static inline void check_format(weight_format format, int32_t rows, int32_t columns, int32_t tokens,
                                 const int32_t *chunks) {
     program code = {0};
-    uint64_t seed = (uint64_t)rows * 1000 + columns + format.bits;
+    uint64_t seed = (uint64_t)rows * 1000 + columns + format_bits(format);
     char what[128];
-    snprintf(what, sizeof what, "%d by %d, %d bits, group %d, type %d", rows, columns, format.bits,
-             format.group, format.type);
+    snprintf(what, sizeof what, "%d by %d, %s, group %d, type %d", rows, columns,
+             format_name(format), format.group, format.type);
     op_matmul matmul = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
     check_matmul(what, &code, matmul, tokens, chunks);
+}
+
+static inline bool card_has_format(weight_format format) {
+    device_name name;
+    return gpu_device(0, &name) && device_has_format(name.text, format);
 }
 
 static inline void check_mixed_parts(int32_t tokens, const int32_t *chunks) {
     for (matmul_epilogue epilogue = MATMUL_STORE; epilogue <= MATMUL_ADD; epilogue++) {
         program code = {0};
         uint64_t seed = 7;
-        const weight_format formats[] = {{FLOAT_BF16, 4, 64},
-                                         {FLOAT_F16, epilogue == MATMUL_ADD ? 3 : 0, 32},
-                                         {FLOAT_F16, 6, 128}};
+        const weight_format formats[] = {
+            {FLOAT_BF16, FORMAT_AFFINE4, 64},
+            {FLOAT_F16, epilogue == MATMUL_ADD ? FORMAT_AFFINE3 : FORMAT_FLOATS, 32},
+            {FLOAT_F16, FORMAT_AFFINE6, 128}};
         op_matmul matmul = {.part_count = 3, .epilogue = epilogue};
         for (int32_t i = 0; i < 3; i++)
             matmul.parts[i] =

@@ -4,20 +4,22 @@
 #define ROUNDING 1e-3f
 #include "matmul.h"
 
-static const int32_t WIDTHS[] = {2, 3, 4, 5, 6, 8};
-
 TEST(float_weights_of_odd_sizes) {
     check_format((weight_format){FLOAT_F32}, 1, 1, SIZES(5, 3));
     check_format((weight_format){FLOAT_F16}, 37, 45, SIZES(30, 29));
     check_format((weight_format){FLOAT_BF16}, 300, 1000, SIZES(71, 2, 69));
 }
 
-TEST(every_width_group_and_type_of_scale) {
-    for (int32_t i = 0; i < (int32_t)COUNT_OF(WIDTHS); i++)
+TEST(every_format_group_and_type_of_scale) {
+    for (format_id id = FORMAT_FLOATS + 1; id < FORMAT_COUNT; id++)
         for (int32_t turn = 0; turn < 3; turn++) {
-            weight_format format = {(float_type)((i + turn) % 3), WIDTHS[i], 32 << turn};
+            const format_traits *traits = &format_table[id];
+            weight_format format = {(float_type)((id + turn) % 3), id,
+                                    MIN(traits->block << turn, traits->max_group)};
             int32_t chunk = (const int32_t[]){13, 50, 130}[turn];
-            check_format(format, 135 + i, 5 * format.group, SIZES(chunk + 1 + turn % 2, chunk));
+            if (card_has_format(format))
+                check_format(format, 134 + (int32_t)id, 5 * format.group,
+                             SIZES(chunk + 1 + turn % 2, chunk));
         }
 }
 
@@ -30,15 +32,16 @@ TEST(small_floats) {
 }
 
 TEST(long_rows_are_split) {
-    check_format((weight_format){FLOAT_BF16, 4, 64}, 150, 20480, SIZES(26, 1, 24, 7));
-    check_format((weight_format){FLOAT_BF16, 8, 64}, 260, 4096, SIZES(190, 128, 160));
-    check_format((weight_format){FLOAT_BF16, 4, 64}, 16, 131072, SIZES(3, 2));
+    check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64}, 150, 20480, SIZES(26, 1, 24, 7));
+    check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE8, 64}, 260, 4096, SIZES(190, 128, 160));
+    check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64}, 16, 131072, SIZES(3, 2));
 }
 
 TEST(more_rows_and_tokens_than_one_wave_holds) {
-    check_format((weight_format){FLOAT_BF16, 4, 64}, 150001, 64, SIZES(5, 3, 4));
-    for (int32_t bits = 0; bits <= 8; bits += 4)
-        check_format((weight_format){FLOAT_BF16, bits, 64}, 6400, 448, SIZES(1300, 1270));
+    check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64}, 150001, 64, SIZES(5, 3, 4));
+    const format_id ids[] = {FORMAT_FLOATS, FORMAT_AFFINE4, FORMAT_AFFINE8};
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        check_format(format_usual(ids[i]), 6400, 448, SIZES(1300, 1270));
 }
 
 TEST(parts_of_different_formats_with_biases) {
@@ -59,7 +62,9 @@ static void check_gated(int32_t hidden, int32_t inner, float size) {
     op_matmul matmul = {.part_count = 2, .epilogue = MATMUL_SWIGLU};
     for (int32_t i = 0; i < 2; i++)
         matmul.parts[i] = (matmul_part){
-            random_matrix(&code, inner, hidden, (weight_format){FLOAT_BF16, 4 + 4 * i, 64}, &seed),
+            random_matrix(&code, inner, hidden,
+                          (weight_format){FLOAT_BF16, i ? FORMAT_AFFINE8 : FORMAT_AFFINE4, 64},
+                          &seed),
             random_floats(&code, (size_t)inner, 1, &seed)};
     const weight *last = random_matrix(&code, 50, inner, (weight_format){FLOAT_BF16}, &seed);
     program_add(&code, (op){OP_NORM, input, normed, .norm = norm});
@@ -81,12 +86,12 @@ TEST(gated_values_may_pass_the_range_of_f16) {
 
 /* Each row has its own power of two, and so bf16 values of any size come back as they were. */
 TEST(a_table_is_read_back_from_its_tiles) {
-    for (size_t i = 0; i <= COUNT_OF(WIDTHS); i++) {
+    for (format_id id = FORMAT_FLOATS; id <= FORMAT_AFFINE8; id++) {
         program code = {0};
-        uint64_t seed = i;
-        weight_format format = {FLOAT_BF16, i < COUNT_OF(WIDTHS) ? WIDTHS[i] : 0, 32 << i % 3};
+        uint64_t seed = id;
+        weight_format format = {FLOAT_BF16, id, 32 << (id + 2) % 3};
         const weight *table = random_matrix(&code, 45, 384, format, &seed);
-        for (size_t at = 0; !format.bits && at < (size_t)45 * 384; at++)
+        for (size_t at = 0; !format_is_quantized(format) && at < (size_t)45 * 384; at++)
             float_store(FLOAT_BF16, (void *)table->data.values, at, 1e20f * random_signed(&seed));
         view rows = program_add_buffer(&code, ROWS_TOKENS, 384);
         program_add(&code, (op){OP_EMBED, .output = rows, .embed = {table}});
@@ -99,7 +104,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_is_read_back_from_its_tiles),
         cmocka_unit_test(float_weights_of_odd_sizes),
-        cmocka_unit_test(every_width_group_and_type_of_scale),
+        cmocka_unit_test(every_format_group_and_type_of_scale),
         cmocka_unit_test(small_floats),
         cmocka_unit_test(long_rows_are_split),
         cmocka_unit_test(more_rows_and_tokens_than_one_wave_holds),

@@ -13,8 +13,11 @@ static void check(const char *kind, size_t index, program code, int32_t tokens,
 }
 
 TEST(gates_and_tables) {
-    const weight_format formats[] = {
-        FLOAT_MODES[0], FLOAT_MODES[1], FLOAT_MODES[2], {FLOAT_F16, 5, 32}, {FLOAT_BF16}};
+    const weight_format formats[] = {FLOAT_MODES[0],
+                                     FLOAT_MODES[1],
+                                     FLOAT_MODES[2],
+                                     {FLOAT_F16, FORMAT_AFFINE5, 32},
+                                     {FLOAT_BF16}};
     for (size_t i = 0; i < 2 * COUNT_OF(formats); i++) {
         program code = gates_program(150, 96, GATES[i % COUNT_OF(GATES)], formats[i / 2], i % 2);
         check("gates", i, code, 150, (const int32_t[]){149, 0}, 2 * ROUNDING);

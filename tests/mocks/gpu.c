@@ -93,7 +93,7 @@ static bool fake_measure(backend *base, const program *code, const step_limits *
 /* Mistakes of the kind that a miscompiled kernel makes. */
 static void spoil(const fake *self, op *action) {
     if (action->kind == OP_MATMUL && is(self, "wrong-3-bit") &&
-        action->matmul.parts[0].matrix->format.bits == 3)
+        action->matmul.parts[0].matrix->format.id == FORMAT_AFFINE3)
         action->matmul.parts[0].bias = NULL;
     if (action->kind == OP_ROPE && is(self, "wrong-rope"))
         action->rope.pairs--;

@@ -28,7 +28,7 @@ static void shrink_bindings(backend *device) {
 
 TEST(a_matrix_and_a_table_are_split_by_rows) {
     binding_bytes = 20000;
-    check_format((weight_format){FLOAT_BF16, 4, 64}, 300, 640, SIZES(10, 1));
+    check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64}, 300, 640, SIZES(10, 1));
 }
 
 TEST(experts_are_split_between_them_and_within_one) {

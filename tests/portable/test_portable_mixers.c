@@ -11,7 +11,7 @@ static void check(const char *kind, size_t index, program code, int32_t tokens, 
 
 TEST(gates_and_tables) {
     const weight_format formats[] = {
-        FLOAT_MODES[2], FLOAT_MODES[1], {FLOAT_F16, 5, 32}, {FLOAT_BF16}};
+        FLOAT_MODES[2], FLOAT_MODES[1], {FLOAT_F16, FORMAT_AFFINE5, 32}, {FLOAT_BF16}};
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         check("gates", i, gates_program(5, 96, GATES[i], formats[i], i == 3), 5, 1);
 }

@@ -47,9 +47,8 @@ static inline const uint8_t *random_array(program *code, float_type type, size_t
     return items;
 }
 
-static const weight_format FLOAT_MODES[] = {{FLOAT_BF16, 4, 32, MODE_MXFP4},
-                                            {FLOAT_BF16, 8, 32, MODE_MXFP8},
-                                            {FLOAT_BF16, 4, 16, MODE_NVFP4}};
+static const weight_format FLOAT_MODES[] = {
+    {FLOAT_BF16, FORMAT_MXFP4, 32}, {FLOAT_BF16, FORMAT_MXFP8, 32}, {FLOAT_BF16, FORMAT_NVFP4, 16}};
 
 /* The first two rows hold only the lowest and only the highest code, to provoke any overflow. */
 static inline const weight *random_matrix(program *code, int32_t rows, int32_t columns,
@@ -57,26 +56,34 @@ static inline const weight *random_matrix(program *code, int32_t rows, int32_t c
     weight *matrix = constants(code, 1, sizeof *matrix);
     *matrix = (weight){"matrix", rows, columns, format};
     size_t count = (size_t)rows * columns;
-    if (!format.bits) {
+    if (!format_is_quantized(format)) {
         matrix->data.values = random_array(code, format.type, count, 0.1f, seed);
         return matrix;
     }
-    size_t row_bytes = (size_t)columns * format.bits / 8;
+    if (!format_bits(format)) { /* it is not one of MLX's */
+        matrix->source = WEIGHT_RANDOM;
+        matrix->seed = random_next(seed);
+        return matrix;
+    }
+    size_t row_bytes = weight_row_sizes(matrix).values;
     uint8_t *codes = constants(code, (size_t)rows, row_bytes);
     for (size_t i = row_bytes; i < rows * row_bytes; i++)
         codes[i] = i < 2 * row_bytes ? 0xFF : (uint8_t)random_next(seed);
     count /= (size_t)format.group;
-    if (format.mode) {
+    if (format_mode(format)) {
         uint8_t *scales = constants(code, count, 1);
-        int32_t lowest = format.mode == MODE_NVFP4 ? 1 : format.mode == MODE_MXFP4 ? 118 : 112;
+        int32_t lowest = format_mode(format) == MODE_NVFP4   ? 1
+                         : format_mode(format) == MODE_MXFP4 ? 118
+                                                             : 112;
         for (size_t i = 0; i < count; i++)
-            scales[i] = (uint8_t)(lowest + random_below(seed, format.mode == MODE_NVFP4 ? 20 : 4));
-        for (size_t i = 0; format.bits == 8 && i < rows * row_bytes; i++)
+            scales[i] =
+                (uint8_t)(lowest + random_below(seed, format_mode(format) == MODE_NVFP4 ? 20 : 4));
+        for (size_t i = 0; format_bits(format) == 8 && i < rows * row_bytes; i++)
             codes[i] -= (codes[i] & 0x7F) == 0x7F; /* which is NaN */
         matrix->data = (weight_row){codes, scales};
         return matrix;
     }
-    float spacing = 0.2f / (float)(1 << format.bits);
+    float spacing = 0.2f / (float)(1 << format_bits(format));
     matrix->data = (weight_row){codes, random_array(code, format.type, count, spacing, seed),
                                 random_array(code, format.type, count, 0.1f, seed)};
     return matrix;
@@ -119,6 +126,25 @@ static inline void run_step(backend *device, step *batch) {
     ingle_error error;
     if (!backend_run(device, batch, &error))
         fail_msg("%s", error.message);
+}
+
+/* A back end may lack a format that is not one of MLX's, but must then refuse it by name. */
+static inline bool device_has_format(const char *name, weight_format format) {
+    program code = {0};
+    ingle_error error;
+    weight table = {"table", 1, 256, format, WEIGHT_RANDOM};
+    view rows = program_add_buffer(&code, ROWS_TOKENS, table.columns);
+    program_add(&code, (op){OP_EMBED, .output = rows, .embed = {&table}});
+    add_export(&code, rows);
+    backend *device = backend_open(name, &(backend_options){1}, &error);
+    assert_non_null(device);
+    bool has = device->type->measure(device, &code, &(step_limits){1, 1, 1, 1, 16, 1},
+                                     &(backend_needs){0}, &error);
+    if (!has && (format_bits(format) || !strstr(error.message, format_name(format))))
+        fail_msg("%s: %s", name, error.message);
+    backend_close(device);
+    program_free(&code);
+    return has;
 }
 
 typedef struct run_plan {

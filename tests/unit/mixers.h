@@ -17,14 +17,14 @@ static inline view random_inputs(program *code, int32_t tokens, int32_t width, f
 static inline const weight *centred_matrix(program *code, int32_t rows, int32_t columns,
                                            weight_format format, uint64_t *seed) {
     const weight *matrix = random_matrix(code, rows, columns, format, seed);
-    size_t two_rows = matrix->data.biases ? 2 * weight_value_bytes(matrix) : 0;
+    size_t two_rows = matrix->data.biases ? 2 * weight_row_sizes(matrix).values : 0;
     for (size_t i = 0; i < two_rows; i++)
         ((uint8_t *)matrix->data.values)[i] = (uint8_t)random_next(seed);
     for (size_t i = 0; matrix->data.biases && i < (size_t)rows * (size_t)(columns / format.group);
          i++)
         float_store(format.type, (void *)matrix->data.biases, i,
                     float_load(format.type, matrix->data.scales, i) *
-                        (0.5f - (float)(1 << (format.bits - 1))));
+                        (0.5f - (float)(1 << (format_bits(format) - 1))));
     return matrix;
 }
 
@@ -63,7 +63,7 @@ typedef struct heads_case {
 
 static const heads_case HEADS_CASES[] = {
     {3, 4, 22, 20, {FLOAT_F32}},
-    {20, 64, 512, 192, {FLOAT_BF16, 4, 64}},
+    {20, 64, 512, 192, {FLOAT_BF16, FORMAT_AFFINE4, 64}},
     {5, 0, 130, 512, {FLOAT_BF16}},
 };
 
@@ -90,19 +90,19 @@ typedef struct experts_case {
 
 static const experts_case EXPERTS_CASES[] = {
     {45, 37, {FLOAT_F32}, {3, 2, .shared = SHARED_GATED}, 1, .stores = true},
-    {128, 64, {FLOAT_BF16, 4, 64}, {128, 8, .normalizes = true}},
-    {320, 96, {FLOAT_BF16, 4, 32, MODE_MXFP4}, {32, 4, .normalizes = true}, 3, .biases = true},
+    {128, 64, {FLOAT_BF16, FORMAT_AFFINE4, 64}, {128, 8, .normalizes = true}},
+    {320, 96, {FLOAT_BF16, FORMAT_MXFP4, 32}, {32, 4, .normalizes = true}, 3, .biases = true},
     {192,
      128,
-     {FLOAT_F16, 8, 32},
+     {FLOAT_F16, FORMAT_AFFINE8, 32},
      {40, 5, true, true, .groups = 4, .kept_groups = 2, .shared = SHARED_PLAIN}},
     {128,
      128,
-     {FLOAT_BF16, 3, 128},
+     {FLOAT_BF16, FORMAT_AFFINE3, 128},
      {7, 1, true, .shared = SHARED_PLAIN},
      .biases = true,
      .weighs_input = true},
-    {64, 16, {FLOAT_BF16, 4, 16, MODE_NVFP4}, {515, 11, true, true}},
+    {64, 16, {FLOAT_BF16, FORMAT_NVFP4, 16}, {515, 11, true, true}},
 };
 
 /* The scores are inputs, so that no rounding can change a choice. */

@@ -8,14 +8,11 @@
 #include <errno.h>
 #include <utf8proc.h>
 
-TEST(every_character_is_encoded_as_utf8proc_does) {
+TEST(every_character_is_decoded_as_it_was_encoded) {
     for (uint32_t code = 0; code <= 0x10FFFF; code = code == 0xD7FF ? 0xE000 : code + 1) {
         char bytes[4];
-        uint8_t expected[4];
         uint32_t decoded;
         int length = utf8_encode(code, bytes);
-        assert_int_equal(length, utf8proc_encode_char((int32_t)code, expected));
-        assert_memory_equal(bytes, expected, length);
         assert_int_equal(utf8_decode(bytes, (size_t)length, &decoded), length);
         assert_int_equal(decoded, code);
         assert_true(length == 1 || utf8_decode(bytes, (size_t)length - 1, &decoded) == 0);
@@ -154,7 +151,7 @@ TEST(json_getters_take_any_value) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_character_is_encoded_as_utf8proc_does),
+        cmocka_unit_test(every_character_is_decoded_as_it_was_encoded),
         cmocka_unit_test(random_bytes_are_judged_as_utf8proc_does),
         cmocka_unit_test(a_bad_beginning_is_measured),
         cmocka_unit_test(messages_are_printable),

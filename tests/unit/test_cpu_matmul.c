@@ -3,7 +3,6 @@
 
 enum { TOKENS = 29 };
 static const int32_t CHUNKS[] = {1, 2, 3, 7, 13, 0};
-static const int32_t WIDTHS[] = {2, 3, 4, 5, 6, 8};
 static const float ROUNDING = 1e-5f;
 
 /* Whole numbers that reach 127 in every 16, which int8 holds exactly. That lets a quantized matmul
@@ -27,7 +26,7 @@ static void check_matmul(const char *what, program *code, const float *inputs, o
     /* The columns on either side show any write that strays. */
     uint64_t seed = 1;
     const float *before = random_floats(code, (size_t)TOKENS * (width + 40), 1, &seed);
-    if (matmul.parts[0].matrix->format.mode && matmul.epilogue == MATMUL_STORE)
+    if (format_mode(matmul.parts[0].matrix->format) && matmul.epilogue == MATMUL_STORE)
         before = constants(code, (size_t)TOKENS * (width + 40), sizeof *before); /* may be tiny */
     view whole = add_inputs(code, before, TOKENS, width + 40);
     program_add(code, (op){OP_MATMUL, input, view_slice(whole, 3, width), .matmul = matmul});
@@ -38,10 +37,10 @@ static void check_matmul(const char *what, program *code, const float *inputs, o
 
 static void check_format(weight_format format, int32_t rows, int32_t columns) {
     program code = {0};
-    uint64_t seed = (uint64_t)rows * 1000 + columns + format.bits;
+    uint64_t seed = (uint64_t)rows * 1000 + columns + format_bits(format);
     char what[128];
-    snprintf(what, sizeof what, "%d by %d, %d bits, group %d, type %d", rows, columns, format.bits,
-             format.group, format.type);
+    snprintf(what, sizeof what, "%d by %d, %s, group %d, type %d", rows, columns,
+             format_name(format), format.group, format.type);
     op_matmul matmul = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
     check_matmul(what, &code, exact_inputs(&code, columns, &seed), matmul, ROUNDING);
 }
@@ -54,11 +53,12 @@ TEST(float_weights_of_odd_sizes) {
     }
 }
 
-TEST(every_width_group_and_type_of_scale) {
-    for (size_t i = 0; i < COUNT_OF(WIDTHS); i++)
-        for (int32_t group = 32; group <= 128; group *= 2)
+TEST(every_format_group_and_type_of_scale) {
+    for (format_id id = FORMAT_FLOATS + 1; id < FORMAT_COUNT; id++)
+        for (int32_t group = format_table[id].block; format_has_group(id, group); group *= 2)
             for (float_type type = FLOAT_F32; type <= FLOAT_BF16; type++)
-                check_format((weight_format){type, WIDTHS[i], group}, 35 + (int32_t)i, 3 * group);
+                if (device_has_format("cpu", (weight_format){type, id, group}))
+                    check_format((weight_format){type, id, group}, 34 + (int32_t)id, 3 * group);
 }
 
 TEST(small_floats) {
@@ -76,12 +76,14 @@ TEST(small_floats_with_every_kind_of_scale) {
         uint64_t seed = i;
         weight_format format = FLOAT_MODES[i / COUNT_OF(e4m3)];
         const weight *matrix = random_matrix(&code, 9, 64, format, &seed);
-        size_t count = 9 * weight_scale_bytes(matrix);
+        size_t count = 9 * weight_row_sizes(matrix).scales;
         uint8_t *scales = (uint8_t *)matrix->data.scales;
-        memset(scales, (format.mode == MODE_NVFP4 ? e4m3 : e8m0)[i % COUNT_OF(e4m3)], count);
+        memset(scales, (format_mode(format) == MODE_NVFP4 ? e4m3 : e8m0)[i % COUNT_OF(e4m3)],
+               count);
         scales[count - 1] = 0;
         /* Nor may large codes hide the subnormal ones. */
-        for (size_t at = 0; format.bits == 8 && i % 2 && at < 9 * weight_value_bytes(matrix); at++)
+        for (size_t at = 0;
+             format_bits(format) == 8 && i % 2 && at < 9 * weight_row_sizes(matrix).values; at++)
             ((uint8_t *)matrix->data.values)[at] &= 0x8F;
         check_matmul("scales", &code, exact_inputs(&code, 64, &seed), (op_matmul){{{matrix}}, 1},
                      ROUNDING);
@@ -89,14 +91,15 @@ TEST(small_floats_with_every_kind_of_scale) {
 }
 
 TEST(rows_too_long_for_one_band) {
-    check_format((weight_format){FLOAT_BF16, 4, 64}, 19, 20480);
+    check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64}, 19, 20480);
 }
 
 TEST(parts_of_different_formats_with_biases) {
     for (matmul_epilogue epilogue = MATMUL_STORE; epilogue <= MATMUL_ADD; epilogue++) {
         program code = {0};
         uint64_t seed = 7;
-        const weight_format formats[] = {{FLOAT_BF16, 4, 64}, {FLOAT_F16}, {FLOAT_F16, 6, 64}};
+        const weight_format formats[] = {
+            {FLOAT_BF16, FORMAT_AFFINE4, 64}, {FLOAT_F16}, {FLOAT_F16, FORMAT_AFFINE6, 64}};
         op_matmul matmul = {.part_count = 3, .epilogue = epilogue};
         for (int32_t i = 0; i < 3; i++)
             matmul.parts[i] =
@@ -108,8 +111,12 @@ TEST(parts_of_different_formats_with_biases) {
 
 /* With enough panels, a lone tile takes two at once: of one part or of two, alike or not. */
 TEST(panels_in_pairs) {
-    const weight_format formats[] = {{FLOAT_BF16, 4, 64}, {FLOAT_F16, 4, 64}, {FLOAT_F16},
-                                     FLOAT_MODES[0],      FLOAT_MODES[1],     FLOAT_MODES[2]};
+    const weight_format formats[] = {{FLOAT_BF16, FORMAT_AFFINE4, 64},
+                                     {FLOAT_F16, FORMAT_AFFINE4, 64},
+                                     {FLOAT_F16},
+                                     FLOAT_MODES[0],
+                                     FLOAT_MODES[1],
+                                     FLOAT_MODES[2]};
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         program code = {0};
         uint64_t seed = i;
@@ -129,7 +136,7 @@ TEST(gated_parts) {
     uint64_t seed = 8;
     op_matmul matmul = {.part_count = 2, .epilogue = MATMUL_SWIGLU};
     for (int32_t i = 0; i < 2; i++) {
-        weight_format format = {FLOAT_BF16, 4 + 4 * i, 64};
+        weight_format format = {FLOAT_BF16, i ? FORMAT_AFFINE8 : FORMAT_AFFINE4, 64};
         matmul.parts[i] = (matmul_part){random_matrix(&code, 75, 64, format, &seed),
                                         random_floats(&code, 75, i ? 1 : 150, &seed)};
     }
@@ -152,7 +159,7 @@ TEST(inputs_are_rounded_to_the_nearest_step) {
         weight identity = {"identity",
                            SIZE,
                            SIZE,
-                           {FLOAT_F32, bits, SIZE},
+                           {FLOAT_F32, bits == 4 ? FORMAT_AFFINE4 : FORMAT_AFFINE8, SIZE},
                            .data = {codes, (uint8_t *)scales, (uint8_t *)(scales + SIZE)}};
         float *inputs = random_floats(&code, (size_t)TOKENS * SIZE, 1, &seed);
         memset(inputs, 0, SIZE * sizeof *inputs);
@@ -161,14 +168,14 @@ TEST(inputs_are_rounded_to_the_nearest_step) {
 }
 
 TEST(a_tied_table_is_read_back_from_its_panels) {
-    for (size_t i = 0; i < COUNT_OF(WIDTHS) + 3 + COUNT_OF(FLOAT_MODES); i++) {
+    for (int32_t i = 0; i < FORMAT_EXAMPLES; i++) {
+        if (!device_has_format("cpu", format_example(i)))
+            continue;
         program code = {0};
-        uint64_t seed = i;
-        weight_format format = {(float_type)(i % 3), i < COUNT_OF(WIDTHS) ? WIDTHS[i] : 0, 64};
-        if (i >= COUNT_OF(WIDTHS) + 3)
-            format = FLOAT_MODES[i % COUNT_OF(FLOAT_MODES)];
-        const weight *table = random_matrix(&code, 45, 192, format, &seed);
-        view rows = program_add_buffer(&code, ROWS_TOKENS, 192);
+        uint64_t seed = (uint64_t)i;
+        int32_t columns = 3 * MAX(format_example(i).group, 64);
+        const weight *table = random_matrix(&code, 45, columns, format_example(i), &seed);
+        view rows = program_add_buffer(&code, ROWS_TOKENS, columns);
         program_add(&code, (op){OP_EMBED, .output = rows, .embed = {table}});
         program_add(&code, (op){OP_MATMUL, rows, program_add_buffer(&code, ROWS_TOKENS, 45),
                                 .matmul = {{{table}}, 1}});
@@ -186,7 +193,7 @@ TEST(a_nan_is_not_lost_in_rounding) {
         float *inputs = random_floats(&code, 128, 1, &seed);
         inputs[70] = NAN;
         const weight *matrix =
-            random_matrix(&code, 4, 64, (weight_format){FLOAT_F16, 4, 64}, &seed);
+            random_matrix(&code, 4, 64, (weight_format){FLOAT_F16, FORMAT_AFFINE4, 64}, &seed);
         view input = add_inputs(&code, inputs, 2, 64);
         view output = program_add_buffer(&code, ROWS_TOKENS, 4);
         program_add(&code, (op){OP_MATMUL, input, output, .matmul = {{{matrix}}, 1}});
@@ -201,7 +208,7 @@ TEST(a_nan_is_not_lost_in_rounding) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float_weights_of_odd_sizes),
-        cmocka_unit_test(every_width_group_and_type_of_scale),
+        cmocka_unit_test(every_format_group_and_type_of_scale),
         cmocka_unit_test(small_floats),
         cmocka_unit_test(small_floats_with_every_kind_of_scale),
         cmocka_unit_test(rows_too_long_for_one_band),

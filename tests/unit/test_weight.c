@@ -28,7 +28,7 @@ TEST(codes_are_a_little_endian_stream_of_bits) {
                 stream[bit / 8] |= (uint8_t)(value << bit % 8);
                 expected[bit / bits] |= (uint8_t)(value << bit % bits);
             }
-            weight_unpack_codes(stream, bits, count, codes);
+            format_unpack_codes(stream, bits, count, codes);
             assert_memory_equal(codes, expected, (size_t)count);
             free(stream);
             free(codes);
@@ -40,13 +40,14 @@ TEST(rounding_is_off_by_at_most_a_step) {
     uint64_t random = 2;
     for (int32_t i = 0; i < COLUMNS; i++)
         source[1][i] = random_signed(&random);
-    for (size_t i = 0; i < COUNT_OF(widths); i++)
+    weight floats = {"", 2, COLUMNS, .data.values = (const uint8_t *)source};
+    for (format_id id = FORMAT_AFFINE2; id <= FORMAT_AFFINE8; id++)
         for (int32_t group = 32; group <= 128; group *= 2) {
-            weight matrix = {"", 2, COLUMNS, {FLOAT_F32, widths[i], group}, WEIGHT_ROUNDED};
-            matrix.data.values = (const uint8_t *)source;
+            weight matrix = weight_rounded(&floats, (weight_format){.id = id, .group = group});
             read_floats(&matrix, 1, values);
+            float step = 2.0f / ((1 << format_bits(matrix.format)) - 1);
             for (int32_t at = 0; at < COLUMNS; at++)
-                assert_true(fabsf(values[at] - source[1][at]) <= 2.0f / ((1 << widths[i]) - 1));
+                assert_true(fabsf(values[at] - source[1][at]) <= step);
         }
 }
 
@@ -56,7 +57,8 @@ TEST(rounding_keeps_a_group_that_is_not_finite_from_its_neighbours) {
         source[i] = (float)(i % 8);
     source[0] = source[63] = NAN;
     source[128] = source[191] = INFINITY;
-    weight matrix = {"", 1, COLUMNS, {FLOAT_F32, 3, 64}, WEIGHT_ROUNDED, {(uint8_t *)source}};
+    weight floats = {"", 1, COLUMNS, .data.values = (const uint8_t *)source};
+    weight matrix = weight_rounded(&floats, format_usual(FORMAT_AFFINE3));
     read_floats(&matrix, 0, values);
     for (int32_t i = 64; i < 128; i++)
         assert_true(values[i] == source[i] && values[i + 128] == source[i + 128]);
@@ -81,8 +83,8 @@ static void check_random_rows(weight_format format, int32_t columns) {
 TEST(random_rows_repeat_and_have_about_unit_length) {
     for (float_type type = FLOAT_F32; type <= FLOAT_BF16; type++) {
         check_random_rows((weight_format){type}, COLUMNS - 3);
-        for (size_t i = 0; i < COUNT_OF(widths); i++)
-            check_random_rows((weight_format){type, widths[i], 64}, COLUMNS);
+        for (format_id id = FORMAT_FLOATS + 1; id < FORMAT_COUNT; id++)
+            check_random_rows((weight_format){type, id, format_table[id].group}, COLUMNS);
     }
 }
 

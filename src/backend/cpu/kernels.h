@@ -33,9 +33,9 @@ enum { STREAM_AHEAD_BYTES = 1024 }; /* that a matmul of a lone tile prefetches *
 /* The columns that share a scale in the input; 0 for floats. Wider codes are finer than int8 inputs
  * in spans of 64 would be. E4M3 has too wide a range for whole numbers, and so takes floats. */
 static inline int32_t input_span(weight_format format) {
-    if (!format.bits || format.mode == MODE_MXFP8)
+    if (format.id == FORMAT_FLOATS || format.id == FORMAT_MXFP8)
         return 0;
-    return format.group < 64 ? format.group : format.bits > 4 ? 32 : 64;
+    return format.group < 64 ? format.group : format_bits(format) > 4 ? 32 : 64;
 }
 
 typedef struct cpu_span {

@@ -185,7 +185,7 @@ static void run_lead(const matmul_job *job, int32_t lead, band tiles) {
     for (int32_t i = 0; i < count; i++)
         passes[i] = begin_pass(job, lead + i * job->leads, tiles);
     if (count == 2 && tiles.count == 1 &&
-        weight_formats_equal(passes[0].matmul.format, passes[1].matmul.format))
+        formats_equal(passes[0].matmul.format, passes[1].matmul.format))
         passes[0].matmul.twin = passes[1].matmul.panel - passes[0].matmul.panel;
     for (int32_t tile = tiles.first; tile < tiles.first + tiles.count; tile++)
         run_tile(job, passes, count, tile_rows(job->tiles, tile));

@@ -7,23 +7,23 @@ enum { TASK_BYTES = 1 << 19, WORD_BYTES = 4 };
 
 /* The columns whose scales lie together, in a header before their blocks. */
 static size_t run_columns(weight_format format) {
-    return (size_t)format.group * (format.mode ? SCALES_A_WORD : 1);
+    return (size_t)format.group * (format_mode(format) ? SCALES_A_WORD : 1);
 }
 
 static size_t header_bytes(const cpu_matrix *matrix) {
     weight_format format = matrix->format;
     return (size_t)matrix->panel_rows *
-           (format.mode ? SCALES_A_WORD : 2 * float_bytes(format.type));
+           (format_mode(format) ? SCALES_A_WORD : 2 * float_bytes(format.type));
 }
 
 static size_t block_bytes(const cpu_matrix *matrix) {
-    return (size_t)matrix->format.bits * (size_t)matrix->panel_rows * WORD_BYTES;
+    return (size_t)format_bits(matrix->format) * (size_t)matrix->panel_rows * WORD_BYTES;
 }
 
 static size_t panel_bytes(const cpu_matrix *matrix) {
     weight_format format = matrix->format;
     size_t columns = (size_t)matrix->source->columns;
-    if (!format.bits)
+    if (!format_is_quantized(format))
         return ROUND_UP(columns, BLOCK_COLUMNS) * (size_t)matrix->panel_rows *
                float_bytes(format.type);
     return DIV_UP(columns, run_columns(format)) * header_bytes(matrix) +
@@ -135,6 +135,7 @@ static void pack_small_floats(const cpu_matrix *matrix, weight_row row, uint8_t 
     const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
     const size_t columns = (size_t)matrix->source->columns, run = run_columns(format);
+    const size_t bits = (size_t)format_bits(format);
     for (size_t first = 0; first < columns; first += run, row.scales += SCALES_A_WORD) {
         size_t count = MIN(run, columns - first);
         uint32_t scales = 0;
@@ -145,15 +146,15 @@ static void pack_small_floats(const cpu_matrix *matrix, weight_row row, uint8_t 
         memcpy(panel + lane * WORD_BYTES, &scales, sizeof scales);
         panel += stride;
         for (size_t done = 0; done < count; done += BLOCK_COLUMNS) {
-            const uint8_t *codes = row.values + (first + done) / 8 * (size_t)format.bits;
-            if (format.bits == 8)
+            const uint8_t *codes = row.values + (first + done) / 8 * bits;
+            if (bits == 8)
                 for (size_t pair = 0; pair < BLOCK_COLUMNS / 2; pair++)
                     memcpy(panel + 2 * (pair * rows + lane), codes + 2 * pair, 2);
             else if (count - done < BLOCK_COLUMNS)
                 pack_nibbles(codes, 2, panel + lane * WORD_BYTES, stride);
             else
                 pack_nibbles(codes, 4, panel + lane * WORD_BYTES, stride);
-            panel += (size_t)format.bits * stride;
+            panel += bits * stride;
         }
     }
 }
@@ -168,22 +169,22 @@ static void pack_row(const cpu_matrix *matrix, int32_t index, uint8_t *scratch, 
     const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, columns = (size_t)matrix->source->columns;
     weight_row row = weight_read_row(matrix->source, index, scratch);
-    if (!format.bits) {
+    if (!format_is_quantized(format)) {
         for (size_t column = 0; column < columns; column++)
             copy_float(panel, column * rows + lane, row.values, column, format.type);
         return;
     }
-    if (format.mode) {
+    if (format_mode(format)) {
         pack_small_floats(matrix, row, panel, lane);
         return;
     }
     const uint8_t *codes = row.values;
-    if (format.bits % 4) {
+    if (format_bits(format) % 4) {
         uint8_t *spread = scratch + ROUND_UP(weight_scratch_bytes(matrix->source), 16);
-        weight_unpack_codes(row.values, format.bits, matrix->source->columns, spread);
+        format_unpack_codes(row.values, format_bits(format), matrix->source->columns, spread);
         codes = spread;
     }
-    switch (format.bits) {
+    switch (format_bits(format)) {
 #define PACK_WIDTH(bits)                                    \
     case bits:                                              \
         pack_affine(matrix, row, codes, panel, lane, bits); \
@@ -287,12 +288,12 @@ static void read_small_floats(const cpu_matrix *matrix, const uint8_t *panel, si
         size_t at = column % run;
         const uint8_t *header = panel + column / run * run_bytes, *blocks = header + stride;
         uint8_t scale = header[lane * WORD_BYTES + at / (size_t)format.group];
-        float value = format.bits == 8
+        float value = format.id == FORMAT_MXFP8
                           ? float_from_e4m3(blocks[2 * (at / 2 * rows + lane) + at % 2])
                           : float_from_e2m1((uint8_t)block_code(blocks + lane * WORD_BYTES, stride,
                                                                 4, (int32_t)at));
         values[column] =
-            value * (format.mode == MODE_NVFP4 ? float_from_e4m3(scale) : float_from_e8m0(scale));
+            value * (format.id == FORMAT_NVFP4 ? float_from_e4m3(scale) : float_from_e8m0(scale));
     }
 }
 
@@ -301,15 +302,16 @@ void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
     const size_t lane = (size_t)row % rows, columns = (size_t)matrix->source->columns;
     const uint8_t *panel = matrix->panels + (size_t)row / rows * matrix->panel_bytes;
-    if (!format.bits) {
+    if (!format_is_quantized(format)) {
         for (size_t column = 0; column < columns; column++)
             values[column] = float_load(format.type, panel, column * rows + lane);
         return;
     }
-    if (format.mode) {
+    if (format_mode(format)) {
         read_small_floats(matrix, panel, lane, values);
         return;
     }
+    const int32_t bits = format_bits(format);
     for (const float *end = values + columns; values < end;) {
         float scale = float_load(format.type, panel, lane);
         float bias = float_load(format.type, panel, rows + lane);
@@ -317,7 +319,7 @@ void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
         for (int32_t done = 0; done < format.group; done += BLOCK_COLUMNS) {
             const uint8_t *words = panel + lane * WORD_BYTES;
             for (int32_t column = 0; column < BLOCK_COLUMNS; column++)
-                *values++ = scale * (float)block_code(words, stride, format.bits, column) + bias;
+                *values++ = scale * (float)block_code(words, stride, bits, column) + bias;
             panel += block_bytes(matrix);
         }
     }

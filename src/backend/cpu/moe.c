@@ -71,7 +71,7 @@ static moe_job lay_out(const op *source, int32_t rows, uint8_t *room) {
     int32_t count = op_weights(source, matrices);
     for (int32_t part = 0; part < count; part++) {
         bool shares =
-            part == EXPERT_UP && weight_formats_equal(matrices[part]->format, matrices[0]->format);
+            part == EXPERT_UP && formats_equal(matrices[part]->format, matrices[0]->format);
         job.inputs[part] =
             shares ? job.inputs[0] : carve(&job, room, 2 * pairs * input_bytes(matrices[part]));
     }

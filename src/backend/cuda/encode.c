@@ -36,9 +36,9 @@ void cuda_clear(cuda *device, view part, const cuda_shape *shape) {
 
 static void encode_lookup(cuda *device, const op *source, const cuda_shape *shape) {
     const weight *table = source->embed.table;
-    cuda_lookup job = {device->step, table->format, (int32_t)cuda_staged_row_bytes(table),
-                       cuda_view(device, source->output, shape, false),
-                       gpu_scale_of(source->embed.scale)};
+    cuda_lookup job = {
+        device->step, cuda_format_of(table->format), (int32_t)cuda_staged_row_bytes(table),
+        cuda_view(device, source->output, shape, false), gpu_scale_of(source->embed.scale)};
     card_grid grid = {shape->rows[ROWS_TOKENS], ROW_THREADS,
                       .rows = DIV_UP(table->columns, ROW_THREADS)};
     card_launch(&device->card, card_find(&device->card, "look_up"), grid, &job);

@@ -46,7 +46,7 @@ static const op *earlier_twin(const cuda *device, const op *source, const recipe
 static int32_t common_format(const op_matmul *parts) {
     int32_t common = 0;
     for (int32_t i = 0; i < parts->part_count; i++) {
-        weight_format format = parts->parts[i].matrix->format;
+        cuda_format format = cuda_format_of(parts->parts[i].matrix->format);
         int32_t own = format.bits ? format.bits + (format.mode ? FLOAT_CODES : 0) : 16;
         if (common && own != common && MAX(own, common) > FLOAT_CODES)
             return 16;
@@ -107,19 +107,15 @@ size_t cuda_staged_row_bytes(const weight *matrix) {
 
 void cuda_stage_row(matmul_part part, int32_t row, void *scratch, uint8_t *target) {
     const weight *matrix = part.matrix;
-    weight_format format = matrix->format;
-    size_t groups = format.bits ? (size_t)(matrix->columns / format.group) : 0;
-    size_t bias_bytes = format.mode ? 0 : groups * float_bytes(format.type);
-    size_t scale_bytes = format.mode ? groups : bias_bytes;
-    size_t value_bytes = weight_bytes(matrix) / (uint64_t)matrix->rows - scale_bytes - bias_bytes;
+    row_sizes sizes = weight_row_sizes(matrix);
     weight_row found = weight_read_row(matrix, row, scratch);
     memcpy(target, &(float){part.bias ? part.bias[row] : 0}, sizeof(float));
     target += sizeof(float);
-    if (scale_bytes)
-        memcpy(target, found.scales, scale_bytes);
-    if (bias_bytes)
-        memcpy(target + scale_bytes, found.biases, bias_bytes);
-    memcpy(target + scale_bytes + bias_bytes, found.values, value_bytes);
+    if (sizes.scales)
+        memcpy(target, found.scales, sizes.scales);
+    if (sizes.biases)
+        memcpy(target + sizes.scales, found.biases, sizes.biases);
+    memcpy(target + sizes.scales + sizes.biases, found.values, sizes.values);
 }
 
 static void measure_matrix(const op *source, const recipe *wanted, weights_size *size) {
@@ -207,7 +203,7 @@ static void load_matrix(loader *self, const op_matmul *parts, cuda_matrix matrix
         load_part(self, parts->parts[i],
                   (cuda_repack){.target = matrix,
                                 .rows = self->staged,
-                                .format = part->format,
+                                .format = cuda_format_of(part->format),
                                 .row_bytes = (int32_t)cuda_staged_row_bytes(part),
                                 .columns = part->columns,
                                 .member_rows = part->rows / matrix.members,

@@ -6,26 +6,29 @@
 enum { BATCH_BYTES = 8 << 20, UNSETTLED_BYTES = 64 << 20, TASK_ROWS = 16 };
 
 int32_t gpu_unit_columns(weight_format format) {
-    return format.bits == 0 || format.bits == 8 || format.group == 16 ? 16 : 32;
+    return !format_is_quantized(format) || format_bits(format) == 8 || format.group == 16 ? 16 : 32;
 }
 
 uint32_t gpu_weights_constants(weight_format format, gpu_kernel_spec *spec) {
     int32_t unit = gpu_unit_columns(format);
-    spec->constants[0] = (gpu_constant){"BITS", (uint32_t)format.bits};
-    spec->constants[1] = (gpu_constant){"TYPE", format.mode ? FLOAT_BF16 : format.type};
-    spec->constants[2] = (gpu_constant){"MODE", format.mode};
+    spec->constants[0] = (gpu_constant){"BITS", (uint32_t)format_bits(format)};
+    spec->constants[1] = (gpu_constant){"TYPE", format_mode(format) ? FLOAT_BF16 : format.type};
+    spec->constants[2] = (gpu_constant){"MODE", format_mode(format)};
     spec->constants[3] = (gpu_constant){"UNIT", (uint32_t)unit};
-    return format.bits ? (uint32_t)__builtin_ctz((unsigned)(format.group / unit)) : 0;
+    return format_is_quantized(format) ? (uint32_t)__builtin_ctz((unsigned)(format.group / unit))
+                                       : 0;
 }
 
 /* Of one row */
 static size_t code_bytes(const weight *matrix) {
-    return matrix->format.bits ? weight_value_bytes(matrix)
-                               : gpu_stride(matrix->columns) * float_bytes(matrix->format.type);
+    return format_is_quantized(matrix->format)
+               ? weight_row_sizes(matrix).values
+               : gpu_stride(matrix->columns) * float_bytes(matrix->format.type);
 }
 
 static size_t term_bytes(const weight *matrix) {
-    return weight_scale_bytes(matrix) * (matrix->format.mode == MODE_AFFINE ? 2 : 1);
+    row_sizes sizes = weight_row_sizes(matrix);
+    return sizes.scales + sizes.biases;
 }
 
 /* Codes are always longer than their terms. */
@@ -41,16 +44,11 @@ bool gpu_weights_plan(const gpu *device, const op *source, uint64_t *bytes, ingl
         return true;
     for (int32_t i = 0, count = op_weights(source, matrices); i < count; i++) {
         const weight *matrix = matrices[i];
-        if (matrix->format.bits * gpu_unit_columns(matrix->format) % 32 ||
-            (matrix->format.group & (matrix->format.group - 1)))
-            return error_set(error, INGLE_ERROR_UNSUPPORTED,
-                             "this GPU's kernels lack %d bits in groups of %d; use --device cpu",
-                             matrix->format.bits, matrix->format.group);
         if (!most_sheet_rows(device, matrix))
             return error_set(error, INGLE_ERROR_UNSUPPORTED,
                              "a row of %s is longer than the %s that this GPU can bind",
                              matrix->name, string_bytes(device->driver->binding_bytes).text);
-        *bytes += (uint64_t)matrix->rows * (code_bytes(matrix) - weight_value_bytes(matrix));
+        *bytes += (uint64_t)matrix->rows * (code_bytes(matrix) - weight_row_sizes(matrix).values);
         if (source->kind == OP_EXPERTS && router_experts(&source->experts.router) > 1 &&
             source->experts.parts[i].bias)
             *bytes += (uint64_t)matrix->rows * sizeof(float);
@@ -78,8 +76,8 @@ static const matmul_part *find_part(const matmul_part *part, int32_t *row) {
 }
 
 static void pair_terms(const weight *matrix, weight_row row, uint8_t *terms) {
-    size_t bytes = weight_scale_bytes(matrix);
-    if (matrix->format.mode != MODE_AFFINE)
+    size_t bytes = weight_row_sizes(matrix).scales;
+    if (format_mode(matrix->format) != MODE_AFFINE)
         memcpy(terms, row.scales, bytes);
     else if (matrix->format.type == FLOAT_F32)
         for (size_t at = 0; at < bytes; at += 4) {
@@ -103,7 +101,7 @@ static void stage_rows(void *context, int32_t task, int32_t thread) {
             weight_read_row(matrix, at, rows->scratch + (size_t)thread * rows->scratch_bytes);
         if (rows->codes)
             memcpy(rows->codes + (size_t)i * code_bytes(matrix), row.values,
-                   weight_value_bytes(matrix));
+                   weight_row_sizes(matrix).values);
         pair_terms(matrix, row, rows->terms + (size_t)i * term_bytes(matrix));
         rows->bias[i] = part->bias ? part->bias[at] : 0;
     }
@@ -138,7 +136,7 @@ static bool wrap_codes(const gpu *device, const matmul_part *parts, int32_t firs
     const weight *matrix = find_part(parts, &first)->matrix;
     size_t row_bytes = code_bytes(matrix);
     return driver->type->wrap && matrix->source == WEIGHT_STORED && matrix->mapped &&
-           first + count <= matrix->rows && row_bytes == weight_value_bytes(matrix) &&
+           first + count <= matrix->rows && row_bytes == weight_row_sizes(matrix).values &&
            driver->type->wrap(driver, matrix->data.values + (size_t)first * row_bytes,
                               (uint64_t)count * row_bytes, codes);
 }
@@ -213,7 +211,7 @@ static void cut_runs(gpu *device, const matmul_part *parts, int32_t count, int32
     for (int32_t first = 0, end = 0, row = 0; first < count; first = end) {
         int32_t first_row = row;
         weight_format format = parts[first].matrix->format;
-        for (; end < count && weight_formats_equal(parts[end].matrix->format, format); end++)
+        for (; end < count && formats_equal(parts[end].matrix->format, format); end++)
             row += parts[end].matrix->rows;
         cut_sheets(device, parts + first, end - first, members, first_row, made);
     }

@@ -360,19 +360,6 @@ DEFINE_MATMUL(multiply_f16, FLOAT_F16, 0)
 DEFINE_MATMUL(multiply_bf16, FLOAT_BF16, 0)
 /* NOLINTEND(bugprone-branch-clone) */
 
-typedef void matmul_fn(const cpu_matmul *job, vf *results);
-
-/* For floats and affine codes. */
-static matmul_fn *usual_matmul(weight_format format) {
-    static matmul_fn *const by_span[][9] = {
-        {[FLOAT_F32] = multiply_f32, [FLOAT_F16] = multiply_f16, [FLOAT_BF16] = multiply_bf16},
-        {[2] = multiply_2, multiply_3, multiply_4, multiply_5, multiply_6, [8] = multiply_8},
-        {[2] = multiply_2_long, multiply_3_long, multiply_4_long},
-    };
-    int32_t span = input_span(format);
-    return by_span[span / 32][span ? format.bits : (int32_t)format.type];
-}
-
 /* ---- Results --------------------------------------------------------------------------------- */
 
 static void deliver(const float *results, const cpu_target *target) {

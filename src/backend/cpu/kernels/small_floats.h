@@ -175,6 +175,3 @@ DEFINE_TILES(multiply_mxfp4, multiply_small, MODE_MXFP4)
 DEFINE_TILES(multiply_mxfp8, multiply_small, MODE_MXFP8)
 DEFINE_TILES(multiply_nvfp4, multiply_small, MODE_NVFP4)
 /* NOLINTEND(bugprone-branch-clone) */
-
-static matmul_fn *const small_matmuls[] = {
-    [MODE_MXFP4] = multiply_mxfp4, [MODE_MXFP8] = multiply_mxfp8, [MODE_NVFP4] = multiply_nvfp4};

@@ -8,8 +8,22 @@
 #include "backend/cpu/kernels/small_floats.h"
 
 static void multiply(const cpu_matmul *job, float *results) {
-    (job->format.mode ? small_matmuls[job->format.mode] : usual_matmul(job->format))(job,
-                                                                                     (vf *)results);
+    /* By the type of floats; else the second is for inputs in spans of 64. */
+    static void (*const kernels[FORMAT_COUNT][3])(const cpu_matmul *job, vf *results) = {
+        [FORMAT_FLOATS] = {[FLOAT_F32] = multiply_f32, multiply_f16, multiply_bf16},
+        [FORMAT_AFFINE2] = {multiply_2, multiply_2_long},
+        [FORMAT_AFFINE3] = {multiply_3, multiply_3_long},
+        [FORMAT_AFFINE4] = {multiply_4, multiply_4_long},
+        [FORMAT_AFFINE5] = {multiply_5},
+        [FORMAT_AFFINE6] = {multiply_6},
+        [FORMAT_AFFINE8] = {multiply_8},
+        [FORMAT_MXFP4] = {multiply_mxfp4},
+        [FORMAT_MXFP8] = {multiply_mxfp8},
+        [FORMAT_NVFP4] = {multiply_nvfp4},
+    };
+    weight_format format = job->format;
+    int32_t variant = format_is_quantized(format) ? input_span(format) / 64 : (int32_t)format.type;
+    kernels[format.id][variant](job, (vf *)results);
 }
 
 const cpu_kernels KERNELS = {

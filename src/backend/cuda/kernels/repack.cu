@@ -6,10 +6,10 @@
 #include <cuda_bf16.h>
 
 struct source_row {
-    weight_format format;
+    cuda_format format;
     const uint8_t *scales, *biases, *values;
 
-    DEVICE source_row(weight_format stored, int columns, const uint8_t *row) : format(stored) {
+    DEVICE source_row(cuda_format stored, int columns, const uint8_t *row) : format(stored) {
         const int groups = format.bits ? columns / format.group : 0;
         scales = row + sizeof(float);
         biases = scales + groups * (format.mode ? 1 : item_bytes());
