@@ -243,13 +243,14 @@ def random_expression(dice, depth):
     return dice.choice(forms + [f"(?={inner()}){inner()}", f"(?!{inner()}){inner()}"])
 
 
-def test_random_patterns_match_as_in_python(play):
+@pytest.mark.parametrize("count", [30, pytest.param(150, marks=pytest.mark.slow)])
+def test_random_patterns_match_as_in_python(play, count):
     """Dialects differ on é and on a last line feed, so a text with one may be kept out of both a
     pattern and its opposite. Before 3.14, Python finds no \\B in the empty text."""
-    dice = random.Random(2)
+    dice = random.Random(count)
     texts = ["".join(t) for size in range(4) for t in itertools.product("abé \n", repeat=size)]
     shapes = ["%s", "^%s$", "(?i)%s"]
-    patterns = [dice.choice(shapes) % random_expression(dice, 3) for _ in range(150)]
+    patterns = [dice.choice(shapes) % random_expression(dice, 3) for _ in range(count)]
     cases = [
         (p, text, dice.random() < 0.5) for p in patterns for text in dice.sample(texts[1:], 16)
     ]

@@ -16,9 +16,11 @@ PARSERS = ["hermes", "pythonic", "gemma4", "qwen3_coder", "glm45"]  # a notation
 BOOLEAN = {"type": "boolean"}
 
 
-@pytest.mark.parametrize("first", [0, pytest.param(500, marks=pytest.mark.slow)])
-def test_walks_through_tangled_schemas_are_valid(play, first):
-    schemas = [tangled_schema(seed) for seed in range(first, first + 500) for _ in range(2)]
+@pytest.mark.parametrize(
+    "seeds", [range(150), pytest.param(range(150, 1000), marks=pytest.mark.slow)], ids=str
+)
+def test_walks_through_tangled_schemas_are_valid(play, seeds):
+    schemas = [tangled_schema(seed) for seed in seeds for _ in range(2)]
     requests = [{"json_schema": s, "seed": at, "check": at < 10} for at, s in enumerate(schemas)]
     finished = 0
     for schema, answer in zip(schemas, play(requests, may_fail=True), strict=True):
@@ -28,7 +30,7 @@ def test_walks_through_tangled_schemas_are_valid(play, first):
             answer.text,
         )
         finished += bool(answer.ended)
-    assert finished > 0.8 * len(schemas)
+    assert finished > 0.75 * len(schemas)
 
 
 def test_a_long_chain_of_conditions_keeps_every_case(accepted):

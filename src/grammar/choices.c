@@ -33,11 +33,12 @@ static const bool *find_overlaps(schema_compiler *self, json_object *branches) {
             clause_listed_count(&other.all) == 1 ? clause_listed_value(&other.all, 0) : NULL;
         (void)LIST_ADD(self->memory, judged, other);
     }
-    for (size_t i = 0; i < count && grammar_arena_spend(self->memory, 2 * (int64_t)count); i++) {
+    for (size_t i = 0; i < judged.count && grammar_arena_spend(self->memory, 2 * (int64_t)count);
+         i++) {
         json_object *constant = judged.items[i].constant;
         clause branch = clause_any();
         clause_add(self, &branch, json_object_array_get_idx(branches, i));
-        for (size_t at = 0; at < count; at++)
+        for (size_t at = 0; at < judged.count; at++)
             overlaps[i * count + at] =
                 at != i && (constant && judged.items[at].constant
                                 ? values_are_equal(constant, judged.items[at].constant)

@@ -278,9 +278,8 @@ static json_object *useful_part(schema_compiler *self, json_object *schema) {
     json_object_set_userdata(made, NULL, NULL); /* it still says what its author expects */
     bool lacks_patterns = false;
     json_object_object_foreach(schema, name, value) {
-        if (*name != '$' && is_useful(self, name, value))
-            derived_put(self, made, name, value);
-        else if (strcmp(name, "properties") == 0 && (value = mend_properties(self, value)))
+        bool is_kept = *name != '$' && is_useful(self, name, value);
+        if (is_kept || (strcmp(name, "properties") == 0 && (value = mend_properties(self, value))))
             derived_put(self, made, name, value);
         else
             lacks_patterns |= strcmp(name, "patternProperties") == 0;

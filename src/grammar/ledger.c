@@ -142,7 +142,7 @@ static void forget_frames(ledger_place *at) {
 }
 
 static void open_frame(ledger *self, ledger_place *at, uint8_t kind) {
-    if (at->frame.depth == MAX_DEPTH) /* it has strayed into free text */
+    if (at->frame.depth >= MAX_DEPTH) /* it has strayed into free text */
         forget_frames(at);
     ledger_frame outer = at->frame;
     self->frames.count = (size_t)at->frame_count;
@@ -256,7 +256,7 @@ static void take_gemma(ledger *self, ledger_place *at, uint8_t byte) {
         return;
     if (byte == '<')
         at->before_quote = at->value;
-    at->size = byte == '<' ? 1 : byte == GEMMA_QUOTE[at->size] ? at->size + 1 : 0;
+    at->size = byte == '<' ? 1 : byte == (uint8_t)GEMMA_QUOTE[at->size] ? at->size + 1 : 0;
     if (at->size == strlen(GEMMA_QUOTE)) {
         at->value = at->before_quote;
         end_scalar(self, at, WHOLE);

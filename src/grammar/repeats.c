@@ -41,13 +41,13 @@ enum { FIRST_COUNT = sizeof FIRST_BYTES - 1, TRIES = FIRST_COUNT + 256 + sizeof 
 static int next_byte(repeat_finder *self, struct search_step *step) {
     int32_t row = reader_row_of(self->reader, step->state.rest);
     while (row >= 0 && step->tried < TRIES) {
-        int rank = step->tried++ - FIRST_COUNT;
-        uint8_t byte = rank < 0     ? (uint8_t)FIRST_BYTES[FIRST_COUNT + rank]
-                       : rank < 256 ? (uint8_t)(rank + '!')
-                                    : (uint8_t)LAST_BYTES[rank - 256];
+        unsigned tried = step->tried++;
+        const char *listed = tried < FIRST_COUNT          ? FIRST_BYTES + tried
+                             : tried >= FIRST_COUNT + 256 ? LAST_BYTES + (tried - FIRST_COUNT - 256)
+                                                          : NULL;
+        uint8_t byte = (uint8_t)(listed ? (uint8_t)*listed : tried - FIRST_COUNT + '!');
         if (self->reader->rows.items[row].next[byte] == TERM_NEVER ||
-            (rank >= 0 && rank < 256 && byte &&
-             (strchr(FIRST_BYTES, byte) || strchr(LAST_BYTES, byte))) ||
+            (!listed && byte && (strchr(FIRST_BYTES, byte) || strchr(LAST_BYTES, byte))) ||
             (isdigit(byte) && step->has_tried_digit && ledger_is_saturated(&step->state.place)))
             continue;
         step->has_tried_digit |= isdigit(byte) != 0;

@@ -18,7 +18,7 @@ typedef struct repeat_finder {
     ledger book;
     LIST_OF(struct search_step {
         text_state state;
-        int tried; /* bytes */
+        unsigned tried; /* bytes */
         bool has_tried_digit;
     })
     path;
