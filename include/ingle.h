@@ -56,6 +56,9 @@ typedef enum ingle_status { INGLE_STATUS_LIST(INGLE_STATUS_ENUMERATOR) } ingle_s
 typedef struct ingle_error {
     ingle_status status;
     char message[1024]; /* the cause and, where there is one, the remedy */
+    /* NULL, or the option at fault, with which the message begins: "tools", "json_schema", "regex",
+     * "must_call" or "called_tool". Static. */
+    const char *field;
 } ingle_error;
 
 INGLE_API const char *ingle_status_text(ingle_status status);
@@ -389,7 +392,9 @@ INGLE_API void ingle_prompt_free(ingle_prompt *prompt);
 enum {
     INGLE_MAX_TOP_LOGPROBS = 20,
     INGLE_MAX_STOPS = 64,
-    INGLE_MAX_STOP_BYTES = 1024,
+    INGLE_MAX_STOP_BYTES = 1024, /* also of a bad word */
+    INGLE_MAX_BAD_WORDS = 1024,
+    INGLE_MAX_NGRAM_SIZE = 256,
     INGLE_MAX_UNREAD_EVENTS = 4096, /* a request pauses at this many, until half have been taken */
 };
 
@@ -447,6 +452,14 @@ typedef struct ingle_request_options {
     int32_t min_tokens;         /* no end token, stop token or stop string ends the answer sooner */
     const int32_t *stop_tokens; /* these end the answer as the model's end tokens do */
     size_t stop_token_count;
+    int32_t repeat_last_n; /* penalties count only so many of the latest tokens. 0: all */
+    int32_t
+        no_repeat_ngram_size; /* no run of so many tokens comes twice, with the prompt. 0: off */
+    /* The answer lacks the tokens of each of these, with or without a space before it. */
+    const char *const *bad_words;
+    size_t bad_word_count;
+    const int32_t *allowed_tokens; /* if any, no others are sampled; not in a bound answer */
+    size_t allowed_token_count;
 } ingle_request_options;
 
 /* Fills `options` with the defaults, taking the sampling settings from generation_config.json. */

@@ -157,6 +157,40 @@ def test_other_names_for_our_settings(server, path):
     assert drawn(repeat_penalty=9, repeat_last_n=0) == drawn()
 
 
+@pytest.mark.parametrize("reach, expected", [(1, "abababababab"), (2, "abdabdabdabd")])
+def test_the_reach_of_penalties_is_exact(scripted, reach, expected):
+    # The puppet's logits for these three are equal, as each differs in as many bits from its end.
+    fields = {"allowed_token_ids": list(b"abd"), "logit_bias": {97: 1, 98: 0.5}, "temperature": 0}
+    text = said(
+        scripted, TEXT, "?", **fields, presence_penalty=2, repeat_last_n=reach, max_tokens=12
+    )
+    assert text == expected
+
+
+@everywhere
+def test_words_and_tokens_that_are_not_allowed(scripted, path):
+    assert said(scripted, path, bad_words=["Sun", "week", "\nMo"], n_predict=30) == WEEK
+    for word, start in ("Wed", "Mon Tue We"), (" F", "Mon Tue Wed Thu "):
+        text = said(scripted, path, bad_words=[word], n_predict=20)
+        assert text.startswith(start) and word.strip() not in text
+    text = said(scripted, path, allowed_token_ids=list(b"Mon T"), n_predict=20)
+    assert text.startswith("Mon T") and len(text) == 20 and set(text) <= set("Mon T")
+    assert "together" in refusal(scripted, path, allowed_token_ids=[1], guided_regex="a")
+    assert refusal(scripted, path, bad_words=[1]).startswith("bad_words")
+
+
+def test_no_ngram_comes_twice_if_the_checkpoint_says_so(tmp_path):
+    def repeats(**fields):
+        fields |= {"prompt": "aa", "allowed_token_ids": list(b"abc"), "max_tokens": 7}
+        text = "aa" + server.post(TEXT, **fields, logit_bias={97: 9})["choices"][0]["text"]
+        return len(text) - 2 - len({text[at : at + 3] for at in range(len(text) - 2)})
+
+    folder = edited(puppet(REPLIES), tmp_path)
+    (folder / "generation_config.json").write_text('{"no_repeat_ngram_size": 3, "temperature": 0}')
+    with serve(folder) as server:
+        assert repeats() == 0 < repeats(no_repeat_ngram_size=0)
+
+
 # The value that turns each off, and one that turns it on.
 LACKING = {
     "typical_p": (1.0, 0.9), "typ_p": (1, 0.9), "tfs_z": (1, 0.9), "top_a": (0, 0.1),
@@ -166,9 +200,9 @@ LACKING = {
     "post_sampling_probs": (False, True), "lora": ([], [{"id": 0}]), "num_ctx": (4096, 64),
     "samplers": ("edskypmxt", ["min_p", "temperature"]), "grammar": ("", 'root ::= "a"'),
     "length_penalty": (1.0, 2), "use_beam_search": (False, True), "num_beams": (1, 4),
-    "allowed_token_ids": (None, [1]), "bad_words": ([], ["a"]), "prompt_logprobs": (None, 0),
+    "prompt_logprobs": (None, 0),
     "include_stop_str_in_output": (False, True), "truncate_prompt_tokens": (None, 5),
-    "repetition_detection": (None, {"min_count": 3}), "no_repeat_ngram_size": (0, 3),
+    "repetition_detection": (None, {"min_count": 3}),
 }  # fmt: skip
 
 
@@ -176,6 +210,7 @@ LACKING = {
 def test_what_the_engine_lacks_is_refused_unless_it_is_off(server, path):
     off = {name: values[0] for name, values in LACKING.items()}
     off |= {"mirostat_tau": 5, "dry_base": 1.75, "n_keep": 0, "repeat_last_n": 64, "n_probs": 0}
+    off |= {"allowed_token_ids": None, "bad_words": [], "no_repeat_ngram_size": 0}
     stock = [
         "penalties",
         "dry",
@@ -193,7 +228,6 @@ def test_what_the_engine_lacks_is_refused_unless_it_is_off(server, path):
     for name, (_, on) in LACKING.items():
         assert refusal(server, path, **{name: on}).startswith(name)
         assert refusal(server, path, options={name: on}).startswith(f"options.{name}")
-    assert "repeat_last_n" in refusal(server, path, repeat_penalty=1.1, repeat_last_n=64)
     for name in ("n_probs", "n_cmpl") if path in (MESSAGES, RESPONSES) else ():
         assert name in refusal(server, path, **{name: 2})
 

@@ -46,7 +46,7 @@ def each(kind: Any, names: str) -> dict[str, Any]:
 
 Progress = CFUNCTYPE(c_bool, c_void_p, c_char_p, c_uint64, c_uint64)
 Notice = CFUNCTYPE(None, c_void_p, c_char_p)
-Fault = struct("error", status=c_int, message=c_char * 1024)
+Fault = struct("error", status=c_int, message=c_char * 1024, field=c_char_p)
 TokenValue = struct("token_value", token=c_int32, value=c_float)
 ModelOptions = struct(
     "model_options",
@@ -140,6 +140,11 @@ RequestOptions = struct(
     min_tokens=c_int32,
     stop_tokens=POINTER(c_int32),
     stop_token_count=c_size_t,
+    **each(c_int32, "repeat_last_n no_repeat_ngram_size"),
+    bad_words=POINTER(c_char_p),
+    bad_word_count=c_size_t,
+    allowed_tokens=POINTER(c_int32),
+    allowed_token_count=c_size_t,
 )
 Usage = struct(
     "usage",

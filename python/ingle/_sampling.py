@@ -18,6 +18,7 @@ NUMBERS = [
     "frequency_penalty",
 ]
 COUNTS = {"max_tokens": -1, "min_tokens": 0, "thinking_budget": 1}  # and the least of each
+COUNTS |= {"repeat_last_n": 0, "no_repeat_ngram_size": 0}
 RANDOM_SEEDS = (-1, 2**32 - 1)  # the second is llama.cpp's
 
 
@@ -57,6 +58,11 @@ class SamplingParams:
     """The answer is one of these."""
     cache_salt: str | None = None
     """Only requests with the same salt share cached prefixes."""
+    repeat_last_n: int | None = None
+    """The penalties count only so many of the latest tokens. 0: all."""
+    no_repeat_ngram_size: int | None = None
+    bad_words: Sequence[str] | None = None
+    allowed_token_ids: Sequence[int] | None = None
 
 
 def pattern_of(choices: Sequence[str]) -> bytes:
@@ -97,6 +103,12 @@ def apply(params: SamplingParams, options: Any) -> None:
     if params.stop_token_ids is not None:
         ids = _values.tokens(params.stop_token_ids)
         options.stop_tokens, options.stop_token_count = ids, len(ids)
+    if params.bad_words is not None:
+        words = [params.bad_words] if isinstance(params.bad_words, str) else list(params.bad_words)
+        options.bad_words, options.bad_word_count = _values.strings("bad_words", words), len(words)
+    if params.allowed_token_ids is not None:
+        ids = _values.tokens(params.allowed_token_ids)
+        options.allowed_tokens, options.allowed_token_count = ids, len(ids)
     options.regex = _values.string("regex", params.regex)
     if params.choice is not None:
         if params.regex is not None:

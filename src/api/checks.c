@@ -125,26 +125,29 @@ bool check_sampling(const ingle_sampling *sampling, int32_t vocab_size, ingle_er
            check_biases(sampling, vocab_size, error);
 }
 
-static bool check_stops(const char *const *stops, size_t count, ingle_error *error) {
-    if (!is_there("stop", stops, count, error))
+static bool check_strings(const char *name, const char *const *strings, size_t count, size_t most,
+                          ingle_error *error) {
+    if (!is_there(name, strings, count, error))
         return false;
-    if (count > INGLE_MAX_STOPS)
-        return error_set(error, INGLE_ERROR_LIMIT, "stop is limited to %d strings, not %zu",
-                         INGLE_MAX_STOPS, count);
+    if (count > most)
+        return error_set(error, INGLE_ERROR_LIMIT, "%s is limited to %zu strings, not %zu", name,
+                         most, count);
     for (size_t i = 0; i < count; i++) {
-        if (!stops[i] || !*stops[i])
-            return error_set(error, INGLE_ERROR_ARGUMENT, "a stop string must not be empty");
-        if (strnlen(stops[i], INGLE_MAX_STOP_BYTES + 1) > INGLE_MAX_STOP_BYTES)
-            return error_set(error, INGLE_ERROR_LIMIT, "a stop string is limited to %d bytes",
+        if (!strings[i] || !*strings[i])
+            return error_set(error, INGLE_ERROR_ARGUMENT, "a %s string must not be empty", name);
+        if (strnlen(strings[i], INGLE_MAX_STOP_BYTES + 1) > INGLE_MAX_STOP_BYTES)
+            return error_set(error, INGLE_ERROR_LIMIT, "a %s string is limited to %d bytes", name,
                              INGLE_MAX_STOP_BYTES);
     }
     return true;
 }
 
-static bool check_stop_tokens(const int32_t *tokens, size_t count, int32_t vocab_size,
-                              ingle_error *error) {
-    return in_range("the length of stop_tokens", (double)count, 0, vocab_size, error) &&
-           (check_tokens(tokens, count, vocab_size, error) || error_prefix(error, "stop_tokens"));
+static bool check_token_set(const char *name, const int32_t *tokens, size_t count,
+                            int32_t vocab_size, ingle_error *error) {
+    return (count <= (size_t)vocab_size ||
+            error_set(error, INGLE_ERROR_ARGUMENT, "the length of %s must be from 0 to %d, not %zu",
+                      name, vocab_size, count)) &&
+           (check_tokens(tokens, count, vocab_size, error) || error_prefix(error, "%s", name));
 }
 
 bool check_is_bound(const ingle_request_options *options) {
@@ -163,8 +166,16 @@ bool check_request_options(const ingle_request_options *options, int32_t vocab_s
         return error_set(error, INGLE_ERROR_ARGUMENT, "give json_schema or regex, not both");
     return check_sampling(&options->sampling, vocab_size, error) &&
            in_range("min_tokens", options->min_tokens, 0, INT32_MAX, error) &&
-           check_stop_tokens(options->stop_tokens, options->stop_token_count, vocab_size, error) &&
+           check_token_set("stop_tokens", options->stop_tokens, options->stop_token_count,
+                           vocab_size, error) &&
+           check_token_set("allowed_tokens", options->allowed_tokens, options->allowed_token_count,
+                           vocab_size, error) &&
+           in_range("repeat_last_n", options->repeat_last_n, 0, INT32_MAX, error) &&
+           in_range("no_repeat_ngram_size", options->no_repeat_ngram_size, 0, INGLE_MAX_NGRAM_SIZE,
+                    error) &&
+           check_strings("bad_words", options->bad_words, options->bad_word_count,
+                         INGLE_MAX_BAD_WORDS, error) &&
            in_range("top_logprobs", options->top_logprobs, 0, INGLE_MAX_TOP_LOGPROBS, error) &&
            in_range("thinking_budget", options->thinking_budget, 0, INT32_MAX, error) &&
-           check_stops(options->stop, options->stop_count, error);
+           check_strings("stop", options->stop, options->stop_count, INGLE_MAX_STOPS, error);
 }

@@ -89,18 +89,14 @@ static void read_suppressed(config file, const char *key, bias_list *bans) {
         note_memory(file, biases_add(bans, id_at(ids, i), -INFINITY));
 }
 
-/* The bias is for the last of the tokens, where it follows the others. */
 static bool add_run(model_biases *biases, const json_object *ids, float value) {
-    size_t before = json_length(ids) - 1;
-    token_list *runs = &biases->runs;
-    if (before == 0)
-        return biases_add(&biases->always, id_at(ids, 0), value);
-    if (!MEM_GROW(runs->ids, runs->capacity, runs->count + before + 1))
-        return false;
-    for (size_t i = 0; i < before; i++)
-        runs->ids[runs->count++] = id_at(ids, i);
-    runs->ids[runs->count++] = -1;
-    return biases_add(&biases->after_runs, id_at(ids, before), value);
+    size_t count = json_length(ids);
+    int32_t *tokens = mem_array(count, sizeof *tokens);
+    for (size_t i = 0; tokens && i < count; i++)
+        tokens[i] = id_at(ids, i);
+    bool ok = tokens && biases_add_run(biases, tokens, count, value);
+    free(tokens);
+    return ok;
 }
 
 /* As in transformers, an end token alone is no bad word. */
@@ -168,6 +164,8 @@ static void read_rules(config file, request_rules *rules) {
     read_sequence_bias(file, &rules->biases);
     read_stops(file, rules);
     rules->defaults.min_tokens = config_int(file, "min_new_tokens", 0, 0, INT32_MAX);
+    rules->defaults.no_repeat_ngram_size =
+        config_int(file, "no_repeat_ngram_size", 0, 0, INGLE_MAX_NGRAM_SIZE);
 }
 
 static void read_files(config own, config older, request_rules *rules, bool *shaped) {

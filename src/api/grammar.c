@@ -12,15 +12,9 @@ ingle_grammar *ingle_grammar_new(ingle_model *model, const ingle_prompt *prompt,
     bool ok = (prompt || error_set(error, INGLE_ERROR_ARGUMENT, "a grammar needs a prompt")) &&
               check_tokens(prompt->tokens, prompt->count, vocab_size, error) &&
               (!check_is_bound(options) || api_has_tokenizer(model, error));
-    ingle_grammar *made =
-        ok ? compiled_grammar_new(&model->rules, vocab_size, prompt, options, cancels, user, error)
-           : NULL;
-    bool reads_calls = made && prompt->is_chat && prompt->tools_json && options->max_calls &&
-                       model->rules.syntax.calls;
-    if (!reads_calls || compiled_grammar_keep_tools(made, prompt->tools_json, error))
-        return made;
-    compiled_grammar_release(made);
-    return NULL;
+    return ok ? compiled_grammar_new(&model->rules, vocab_size, prompt, options, cancels, user,
+                                     error)
+              : NULL;
 }
 
 void ingle_grammar_free(ingle_grammar *grammar) {

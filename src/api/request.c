@@ -27,7 +27,7 @@ static bool check_room(size_t count, bool needs_answer, int32_t context, ingle_e
 static bool check_request(const ingle_model *model, const ingle_prompt *prompt,
                           const ingle_request_options *options, ingle_error *error) {
     const ingle_model_info *info = &model->info;
-    bool needs_text = options->stop_count || check_is_bound(options);
+    bool needs_text = options->stop_count || options->bad_word_count || check_is_bound(options);
     return api_has_engine(model, error) && check_prompt(prompt, info->vocab_size, error) &&
            check_request_options(options, info->vocab_size, error) &&
            (!needs_text || api_has_tokenizer(model, error)) &&

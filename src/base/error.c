@@ -32,6 +32,7 @@ void error_write(ingle_error *error, ingle_status status, const char *format, ..
     va_end(arguments);
     make_printable(message);
     error->status = status;
+    error->field = NULL;
     memcpy(error->message, message, strlen(message) + 1);
 }
 
@@ -44,6 +45,11 @@ void error_write_prefix(ingle_error *error, const char *format, ...) {
     vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
     error_write(error, error->status, "%s: %s", context, error->message);
+}
+
+void error_write_field(ingle_error *error, const char *field) {
+    if (error)
+        error->field = field;
 }
 
 void error_write_errno(ingle_error *error, const char *action, const char *path) {

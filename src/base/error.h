@@ -8,6 +8,7 @@
 
 void error_write(ingle_error *error, ingle_status status, const char *format, ...) PRINTF_LIKE(3);
 void error_write_prefix(ingle_error *error, const char *format, ...) PRINTF_LIKE(2);
+void error_write_field(ingle_error *error, const char *field);
 void error_write_errno(ingle_error *error, const char *action, const char *path);
 
 /* Macros, so that compilers and analyzers see the false. */
@@ -24,5 +25,12 @@ static inline bool error_pass(const ingle_error *fault, ingle_error *error) {
 }
 /* Puts "<context>: " before the message that is already there. */
 #define error_prefix(...) (error_write_prefix(__VA_ARGS__), error_false())
+/* Says which option the message begins with. To write or prefix the message undoes that. */
+#define error_blame(error, field) (error_write_field(error, field), error_false())
+/* Puts the option's name before the message, and blames it. */
+#define error_within(error, field) (error_prefix(error, "%s", field) || error_blame(error, field))
+/* Refuses an option: "<field>: <message>". */
+#define error_refuse(error, field, ...) \
+    (error_set(error, INGLE_ERROR_ARGUMENT, __VA_ARGS__) || error_within(error, field))
 /* "cannot <action> <path>: <errno's text>", as INGLE_ERROR_NOT_FOUND or INGLE_ERROR_IO. */
 #define error_errno(...) (error_write_errno(__VA_ARGS__), error_false())

@@ -240,8 +240,9 @@ void call_grammar_add_tool(reply_builder *self, json_object *function, tool_bind
             tool.arguments[kind] = build_arguments(self, kind, binding);
     }
     if (!grammar_arena_is_sound(memory) || !LIST_ADD(memory, self->tools, tool))
-        error_write_prefix(&memory->fault, "tools: %.128s",
-                           is_writable(tool.name) ? tool.name : "a name");
+        (void)(error_prefix(&memory->fault, "%.128s",
+                            is_writable(tool.name) ? tool.name : "a name") ||
+               error_within(&memory->fault, "tools"));
 }
 
 /* ---- Calls ----------------------------------------------------------------------------------- */

@@ -148,8 +148,9 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
     bool is_open = conversation->continue_final_message, rests = false;
     bool ok =
         (variables || error_memory(error)) &&
-        parse_field("tools", conversation->tools_json, &tools, error) &&
-        check_tools(tools, error) &&
+        ((parse_field("tools", conversation->tools_json, &tools, error) &&
+          check_tools(tools, error)) ||
+         error_blame(error, "tools")) &&
         choose_template(format, json_length(tools) > 0, &template, error) &&
         (!json_length(tools) || offer_tools(format, template, &writer, tools, variables, error)) &&
         parse_field("template variables", conversation->variables_json, &extra, error) &&

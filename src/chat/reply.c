@@ -28,7 +28,6 @@ struct chat_reply {
     buffer decoded; /* from one token */
     reply_splitter parts;
 
-    json_object *tools;
     int32_t whole_calls;
 
     int32_t reasoning_tokens;
@@ -159,15 +158,9 @@ static void count_reasoning(chat_reply *reply) {
 static bool prepare(chat_reply *reply, ingle_error *error) {
     const chat_reply_options *options = &reply->options;
     chat_syntax syntax = options->is_chat ? options->syntax : (chat_syntax){0};
-    const char *tools = syntax.calls && options->max_calls ? options->tools_json : NULL;
-    if (tools && !options->parsed_tools &&
-        !json_parse(tools, strlen(tools), JSON_STRICT, &reply->tools, error))
-        return error_prefix(error, "tools");
-    const json_object *parsed =
-        tools && options->parsed_tools ? options->parsed_tools : reply->tools;
-    syntax.calls = json_length(parsed) ? syntax.calls : NULL;
+    syntax.calls = options->max_calls && json_length(options->tools) ? syntax.calls : NULL;
     split_start(&reply->parts,
-                &(split_options){syntax, parsed, options->in_reasoning, options->continues,
+                &(split_options){syntax, options->tools, options->in_reasoning, options->continues,
                                  take_part, reply, options->is_json, options->is_forced});
     reply->stream =
         tokenizer_stream_start(options->vocabulary, true, options->is_chat && !options->continues);
@@ -251,7 +244,6 @@ void chat_reply_free(chat_reply *reply) {
         return;
     buffer_free(&reply->decoded);
     split_free(&reply->parts);
-    json_object_put(reply->tools);
     free(reply->cuts[0].ids);
     free(reply->cuts[1].ids);
     buffer_free(&reply->answer);

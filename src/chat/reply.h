@@ -16,7 +16,8 @@ typedef struct chat_reply_options {
     const char *const *stops; /* copied; none is empty */
     size_t stop_count;
     chat_syntax syntax;
-    const char *tools_json;  /* calls are read only if this lists a tool, and max_calls is not 0 */
+    /* Must outlive the reply. Calls are read only if it lists a tool, and max_calls is not 0. */
+    const json_object *tools;
     int32_t max_calls;       /* negative: any number */
     int32_t thinking_budget; /* 0: none */
     /* Receives TEXT, REASONING and the CALL events. Their text is borrowed, and not terminated. */
@@ -24,8 +25,7 @@ typedef struct chat_reply_options {
     void *user;
     bool is_json;       /* the answer's text is held to a schema, or to a regular expression */
     int32_t min_tokens; /* a stop string that ends within the first so many tokens is plain text */
-    const json_object *parsed_tools; /* NULL, or tools_json parsed; must outlive the reply */
-    bool is_forced;                  /* the answer is held to calls */
+    bool is_forced;     /* the answer is held to calls */
 } chat_reply_options;
 
 /* Nothing more is emitted once a reply is no longer open. */

@@ -30,14 +30,13 @@ static bool check_forcing(const reply_builder *self, const ingle_prompt *prompt,
     if (!is_forced(options))
         return true;
     if (!prompt->is_chat || !options->max_calls || !self->model->syntax.calls)
-        return error_set(error, INGLE_ERROR_ARGUMENT,
-                         "%s: no call would be read; it needs a conversation, a max_calls other "
-                         "than 0, and a tool parser",
-                         field);
+        return error_refuse(error, field,
+                            "no call would be read; it needs a conversation, a max_calls other "
+                            "than 0, and a tool parser");
     if (!json_length(tools))
-        return error_set(error, INGLE_ERROR_ARGUMENT, "%s: there are no tools to call", field);
+        return error_refuse(error, field, "there are no tools to call");
     return !options->called_tool || typing_find_function(tools, options->called_tool) ||
-           error_set(error, INGLE_ERROR_ARGUMENT, "called_tool: no tool has that name");
+           error_refuse(error, field, "no tool has that name");
 }
 
 static bool is_strict(const json_object *function) {
@@ -102,7 +101,7 @@ static term build_json(reply_builder *self, const ingle_request_options *options
     json_object_put(names);
     json_object_put(schema);
     if (!grammar_arena_is_sound(memory))
-        error_write_prefix(&memory->fault, "json_schema");
+        (void)error_within(&memory->fault, "json_schema");
     return whole;
 }
 
@@ -122,7 +121,7 @@ static void build_regex(reply_builder *self, const char *text, const automaton *
         (void)grammar_arena_fail(memory, INGLE_ERROR_ARGUMENT,
                                  "it matches no text that can be an answer");
     if (!grammar_arena_is_sound(memory))
-        error_write_prefix(&memory->fault, "regex");
+        (void)error_within(&memory->fault, "regex");
 }
 
 /* ---- Reasoning ------------------------------------------------------------------------------- */
@@ -166,15 +165,14 @@ static bool check_living(const reply_builder *self, term json, bool has_json, in
     static const char cause[] = "no value that ingle can write satisfies the schema";
     const term_entry *terms = self->rules->terms.items;
     if (has_json && !terms[json].is_live)
-        return error_set(error, INGLE_ERROR_ARGUMENT, "json_schema: %s", cause);
+        return error_refuse(error, "json_schema", "%s", cause);
     for (size_t i = 0; i < self->tools.count; i++) {
         const tool_terms *tool = &self->tools.items[i];
         bool is_live = false;
         for (size_t kind = 0; kind < COUNT_OF(tool->arguments); kind++)
             is_live |= terms[tool->arguments[kind]].is_live;
         if (!is_live)
-            return error_set(error, INGLE_ERROR_ARGUMENT, "tools: %s: as arguments, %s", tool->name,
-                             cause);
+            return error_refuse(error, "tools", "%s: as arguments, %s", tool->name, cause);
     }
     return true;
 }
@@ -223,12 +221,13 @@ static bool build(reply_builder *self, const ingle_prompt *prompt,
     return error_pass(&rules->memory.fault, error) &&
            check_living(self, json, options->json_schema != NULL, error) &&
            (!is_bound || rules->terms.items[roots->start].is_live ||
-            error_set(
-                error, INGLE_ERROR_UNSUPPORTED, "%s",
-                options->regex && !is_forced(options) && !after_marker
-                    ? "regex: an answer that follows reasoning cannot begin with whitespace"
-                    : "a marker that the answer needs is one of this model's end tokens; choose "
-                      "another parser"));
+            (options->regex && !is_forced(options) && !after_marker
+                 ? error_set(error, INGLE_ERROR_UNSUPPORTED,
+                             "an answer that follows reasoning cannot begin with whitespace") ||
+                       error_within(error, "regex")
+                 : error_set(error, INGLE_ERROR_UNSUPPORTED,
+                             "a marker that the answer needs is one of this model's end tokens; "
+                             "choose another parser")));
 }
 
 void reply_grammar_add_key(const reply_grammar_model *model, const ingle_prompt *prompt,
@@ -251,18 +250,16 @@ bool reply_grammar_build(grammar *rules, const reply_grammar_model *model,
                          reply_grammar *roots, ingle_error *error) {
     reply_builder self = {rules, model};
     const char *text = tools_of(model, prompt, options);
-    json_object *tools = NULL;
     *roots = (reply_grammar){0};
     if (!text && !has_format(options) && !is_forced(options))
         return true;
     if (options->json_schema && options->regex)
         return error_set(error, INGLE_ERROR_ARGUMENT, "give json_schema or regex, not both");
-    bool ok = (!text || json_parse(text, strlen(text), JSON_STRICT, &tools, error) ||
-               error_prefix(error, "tools")) &&
-              check_forcing(&self, prompt, options, tools, error) &&
+    bool ok = (!text || json_parse(text, strlen(text), JSON_STRICT, &roots->tools, error) ||
+               error_within(error, "tools")) &&
+              check_forcing(&self, prompt, options, roots->tools, error) &&
               (grammar_start(rules) || error_memory(error)) &&
-              build(&self, prompt, options, tools, roots, error);
+              build(&self, prompt, options, roots->tools, roots, error);
     free(self.tools.items);
-    json_object_put(tools);
     return ok;
 }

@@ -1,7 +1,9 @@
 #include "engine/biases.h"
 
+#include "base/buffer.h"
 #include "base/memory.h"
 
+#include <math.h>
 #include <string.h>
 
 bool biases_add(bias_list *list, int32_t token, float value) {
@@ -42,6 +44,44 @@ bool biases_add_varying(bias_list *list, const model_biases *biases, const step_
             ok = add_known(list, &biases->after_runs.items[i], 1, vocab_size);
         run += count + 1;
     }
+    return ok;
+}
+
+bool biases_ban_repeats(bias_list *list, const step_output *row, int32_t size) {
+    bool ok = true;
+    for (int32_t at = 0; ok && size && at + size <= row->history_count; at++)
+        if (ends_with(row, row->history + at, size - 1))
+            ok = biases_add(list, row->history[at + size - 1], -INFINITY);
+    return ok;
+}
+
+bool biases_add_run(model_biases *biases, const int32_t *tokens, size_t count, float value) {
+    token_list *runs = &biases->runs;
+    if (count == 1)
+        return biases_add(&biases->always, *tokens, value);
+    if (!MEM_GROW(runs->ids, runs->capacity, runs->count + count))
+        return false;
+    memcpy(runs->ids + runs->count, tokens, count * sizeof *tokens);
+    runs->count += count;
+    runs->ids[runs->count - 1] = -1;
+    return biases_add(&biases->after_runs, tokens[count - 1], value);
+}
+
+bool biases_ban_word(model_biases *biases, const tokenizer *vocabulary, const char *word,
+                     ingle_error *error) {
+    char *spaced = string_format(" %s", word + strspn(word, " "));
+    token_list bare = {0}, led = {0};
+    bool ok =
+        (spaced || error_memory(error)) &&
+        tokenizer_encode(vocabulary, spaced + 1, strlen(spaced + 1), NULL, false, &bare, error) &&
+        tokenizer_encode(vocabulary, spaced, strlen(spaced), NULL, false, &led, error) &&
+        (!bare.count || biases_add_run(biases, bare.ids, bare.count, -INFINITY) ||
+         error_memory(error)) &&
+        (!led.count || biases_add_run(biases, led.ids, led.count, -INFINITY) ||
+         error_memory(error));
+    free(bare.ids);
+    free(led.ids);
+    free(spaced);
     return ok;
 }
 

@@ -18,12 +18,11 @@ struct ingle_grammar {
     buffer key;
     grammar rules;
     reply_grammar roots;
-    json_object *tools;    /* NULL unless compiled_grammar_keep_tools has parsed some */
     const lexicon *tokens; /* NULL if nothing binds the answer */
 };
 
 struct grammar_matcher {
-    ingle_grammar *compiled;
+    const ingle_grammar *compiled;
     masker masks;
     text_state state;
     token_list stops; /* which end the answer, and so may come just where an end token may */
@@ -70,23 +69,14 @@ ingle_grammar *compiled_grammar_new(request_rules *rules, int32_t vocab_size,
     return NULL;
 }
 
-bool compiled_grammar_keep_tools(ingle_grammar *compiled, const char *text, ingle_error *error) {
-    return json_parse(text, strlen(text), JSON_STRICT, &compiled->tools, error) ||
-           error_prefix(error, "tools");
-}
-
-ingle_grammar *compiled_grammar_retain(const ingle_grammar *given, const json_object **tools) {
-    ingle_grammar *compiled = (ingle_grammar *)given;
-    if (compiled)
-        atomic_fetch_add(&compiled->users, 1);
-    *tools = compiled ? compiled->tools : NULL;
-    return compiled;
+const json_object *compiled_grammar_tools(const ingle_grammar *compiled) {
+    return compiled->roots.tools;
 }
 
 void compiled_grammar_release(ingle_grammar *compiled) {
     if (!compiled || atomic_fetch_sub(&compiled->users, 1) > 1)
         return;
-    json_object_put(compiled->tools);
+    json_object_put(compiled->roots.tools);
     buffer_free(&compiled->key);
     grammar_free(&compiled->rules);
     free(compiled);
@@ -94,13 +84,16 @@ void compiled_grammar_release(ingle_grammar *compiled) {
 
 uint64_t compiled_grammar_bytes(const ingle_grammar *compiled, int32_t matchers) {
     uint64_t each = compiled->tokens ? sizeof(grammar_matcher) + READING_BYTES : 0;
-    return sizeof *compiled + compiled->key.size * (compiled->tools ? PARSED_FACTOR : 1) +
+    return sizeof *compiled + compiled->key.size * (compiled->roots.tools ? PARSED_FACTOR : 1) +
            grammar_bytes(&compiled->rules) + each * (uint64_t)MAX(matchers, 0);
 }
 
-static ingle_grammar *share(const request_rules *rules, const ingle_prompt *prompt,
-                            const ingle_request_options *options, ingle_error *error) {
+ingle_grammar *compiled_grammar_for(request_rules *rules, int32_t vocab_size,
+                                    const ingle_prompt *prompt,
+                                    const ingle_request_options *options, ingle_error *error) {
     ingle_grammar *given = (ingle_grammar *)options->grammar;
+    if (!given)
+        return compiled_grammar_new(rules, vocab_size, prompt, options, NULL, NULL, error);
     reply_grammar_model model = model_of(rules);
     buffer key = {0};
     reply_grammar_add_key(&model, prompt, options, &key);
@@ -116,20 +109,11 @@ static ingle_grammar *share(const request_rules *rules, const ingle_prompt *prom
     return fits ? given : NULL;
 }
 
-bool grammar_matcher_new(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
-                         const ingle_request_options *options, grammar_matcher **result,
-                         ingle_error *error) {
-    ingle_grammar *compiled = options->grammar ? share(rules, prompt, options, error)
-                                               : compiled_grammar_new(rules, vocab_size, prompt,
-                                                                      options, NULL, NULL, error);
-    if (!compiled)
-        return false;
-    bool binds = compiled->tokens != NULL;
-    grammar_matcher *self = binds ? mem_array(1, sizeof *self) : NULL;
-    if (!self) {
-        compiled_grammar_release(compiled);
-        return !binds || error_memory(error);
-    }
+bool grammar_matcher_new(const ingle_grammar *compiled, const ingle_request_options *options,
+                         grammar_matcher **result, ingle_error *error) {
+    grammar_matcher *self = compiled->tokens ? mem_array(1, sizeof *self) : NULL;
+    if (!self)
+        return !compiled->tokens || error_memory(error);
     self->compiled = compiled;
     self->stops = (token_list){
         mem_copy(options->stop_tokens, options->stop_token_count, sizeof *options->stop_tokens),
@@ -147,7 +131,6 @@ void grammar_matcher_free(grammar_matcher *self) {
     if (!self)
         return;
     masker_free(&self->masks);
-    compiled_grammar_release(self->compiled);
     free(self->stops.ids);
     free(self->bits);
     free(self);

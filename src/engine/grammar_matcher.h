@@ -12,18 +12,18 @@ ingle_grammar *compiled_grammar_new(request_rules *rules, int32_t vocab_size,
                                     const ingle_prompt *prompt,
                                     const ingle_request_options *options, ingle_cancel_fn *cancels,
                                     void *user, ingle_error *error);
-/* Parses the tools once for the replies of all who will share it. */
-bool compiled_grammar_keep_tools(ingle_grammar *compiled, const char *text, ingle_error *error);
-/* Keeps a grammar, which may be NULL, and so the tools that it has parsed, until
- * compiled_grammar_release. */
-ingle_grammar *compiled_grammar_retain(const ingle_grammar *given, const json_object **tools);
+/* A share of the options' grammar, or else a new one. */
+ingle_grammar *compiled_grammar_for(request_rules *rules, int32_t vocab_size,
+                                    const ingle_prompt *prompt,
+                                    const ingle_request_options *options, ingle_error *error);
+/* Those that a reply may call, or NULL. */
+const json_object *compiled_grammar_tools(const ingle_grammar *compiled);
 void compiled_grammar_release(ingle_grammar *compiled);
 uint64_t compiled_grammar_bytes(const ingle_grammar *compiled, int32_t matchers);
 
-/* Leaves NULL if nothing binds the answer. */
-bool grammar_matcher_new(request_rules *rules, int32_t vocab_size, const ingle_prompt *prompt,
-                         const ingle_request_options *options, grammar_matcher **result,
-                         ingle_error *error);
+/* Leaves NULL if nothing binds the answer. The grammar must outlive it. */
+bool grammar_matcher_new(const ingle_grammar *compiled, const ingle_request_options *options,
+                         grammar_matcher **result, ingle_error *error);
 void grammar_matcher_free(grammar_matcher *self);
 
 /* Gives a mask to each of the request's outputs that samples: the first is for the answer so far,

@@ -20,11 +20,13 @@ struct ingle_request {
     const request_rules *rules;
     ingle_request_options options; /* without what points to the caller's memory */
     bias_list biases;              /* the options' and the checkpoint's constant ones */
+    model_biases bad_words;
+    uint32_t *allowed; /* NULL, or a mask for every row that samples */
     int32_t *stop_tokens;
     row_settings rows[1 + SPECULATION_MAX_DRAFTS]; /* of the present step */
     chat_reply *reply;                             /* NULL if there is no text to make */
     grammar_matcher *matcher;                      /* NULL if nothing binds the answer */
-    ingle_grammar *shared; /* NULL, or what holds the tools that `reply` reads */
+    ingle_grammar *compiled;                       /* for both of those */
     pooling_state embedding;
 
     int32_t answer_start;   /* in the sequence */
@@ -166,7 +168,10 @@ static const ingle_sampling *sampling_after(ingle_request *request, int32_t posi
     row_settings *row = &request->rows[written - request->usage.generated_tokens];
     row->sampling = options->sampling;
     row->biases.count = 0;
-    bool ok = biases_add_varying(&row->biases, &request->rules->biases, &text, vocab_size);
+    step_output answer = {.history = text.history + text.answer_start, .history_count = written};
+    bool ok = biases_add_varying(&row->biases, &request->rules->biases, &text, vocab_size) &&
+              biases_add_varying(&row->biases, &request->bad_words, &answer, vocab_size) &&
+              biases_ban_repeats(&row->biases, &text, options->no_repeat_ngram_size);
     if (ok && written < options->min_tokens)
         ok =
             ban(&row->biases, ends->ids, heeds_end_tokens(request) ? ends->count : 0, vocab_size) &&
@@ -182,6 +187,7 @@ static bool ask(engine_task *task, int32_t position, step_output *output) {
     if (options->embed)
         return true;
     output->top_count = options->top_logprobs;
+    output->answer_start = request->answer_start;
     if (position + 1 < request->answer_start) {
         output->token = task->job.sequence.tokens[position + 1];
         output->wants_logprob = true;
@@ -190,7 +196,6 @@ static bool ask(engine_task *task, int32_t position, step_output *output) {
     output->wants_logprob = options->logprobs || options->top_logprobs > 0;
     output->token = forced_token(request);
     output->sampling = output->token < 0 ? sampling_after(request, position) : NULL;
-    output->answer_start = request->answer_start;
     output->draw = (int32_t)(((int64_t)position + request->dropped_tokens) & INT32_MAX);
     return options->max_tokens != 0;
 }
@@ -248,7 +253,7 @@ static ingle_finish take_output(ingle_request *request, const step_output *outpu
     }
     if (output->token < 0)
         return fail_not_finite(request);
-    if (output->history_count >= request->answer_start)
+    if (output->history_count >= output->answer_start)
         return take_answer_token(request, output);
     emit_token(request, INGLE_EVENT_PROMPT_TOKEN, output);
     return INGLE_FINISH_NONE;
@@ -299,9 +304,11 @@ static void destroy(engine_task *task) {
     ingle_request *request = request_of(task);
     events_free(&request->events);
     chat_reply_free(request->reply);
-    compiled_grammar_release(request->shared);
     grammar_matcher_free(request->matcher);
+    compiled_grammar_release(request->compiled);
     free(request->biases.items);
+    biases_free(&request->bad_words);
+    free(request->allowed);
     free(request->stop_tokens);
     for (size_t i = 0; i < COUNT_OF(request->rows); i++)
         free(request->rows[i].biases.items);
@@ -318,26 +325,59 @@ static int32_t room(const engine_task *task) {
     return cap < 0 ? room : MIN(room, cap - request->usage.generated_tokens);
 }
 
+/* Penalties count all of the history that a row has. */
+static void shorten_history(step_output *output, int32_t kept) {
+    int32_t dropped = kept ? MAX(0, output->history_count - kept) : 0;
+    output->history += dropped;
+    output->history_count -= dropped;
+    output->answer_start = MAX(0, output->answer_start - dropped);
+}
+
 static void mask(engine_task *task, step_output *outputs, int32_t count) {
-    if (request_of(task)->matcher)
-        grammar_matcher_mask(request_of(task)->matcher, outputs, count);
+    ingle_request *request = request_of(task);
+    if (request->matcher)
+        grammar_matcher_mask(request->matcher, outputs, count);
+    for (step_output *output = outputs; output < outputs + count; output++) {
+        if (!output->sampling)
+            continue;
+        shorten_history(output, request->options.repeat_last_n);
+        if (request->allowed)
+            output->mask = request->allowed;
+    }
 }
 
 static const engine_task_type request_type = {ask, take, stop, destroy, room, mask};
 
 /* ---- The owner's side ------------------------------------------------------------------------ */
 
-static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
-                         const ingle_request_options *options, const engine_options *sizes,
-                         ingle_error *error) {
+static bool allow_only(ingle_request *request, const ingle_request_options *options,
+                       int32_t vocab_size) {
+    const int32_t *tokens = options->allowed_tokens;
+    if (!options->allowed_token_count)
+        return true;
+    request->allowed = mem_array(DIV_UP((size_t)vocab_size, 32), sizeof *request->allowed);
+    for (size_t i = 0; request->allowed && i < options->allowed_token_count; i++)
+        request->allowed[tokens[i] / 32] |= 1u << tokens[i] % 32;
+    return request->allowed != NULL;
+}
+
+static bool prepare(ingle_request *request, request_rules *rules, const ingle_prompt *prompt,
+                    const ingle_request_options *options, const engine_options *sizes,
+                    ingle_error *error) {
     request->options = *options;
     request->options.stop = NULL;
     request->options.stop_tokens = NULL;
     request->options.grammar = NULL;
+    request->options.bad_words = NULL;
+    request->options.allowed_tokens = NULL;
     request->options.json_schema = request->options.regex = request->options.called_tool = NULL;
+    for (size_t i = 0; i < options->bad_word_count; i++)
+        if (!biases_ban_word(&request->bad_words, rules->vocabulary, options->bad_words[i], error))
+            return error_prefix(error, "bad_words");
     request->stop_tokens =
         mem_copy(options->stop_tokens, options->stop_token_count, sizeof *options->stop_tokens);
-    if (!request->stop_tokens ||
+    if (!request->stop_tokens || !allow_only(request, options, sizes->vocab_size) ||
+        !biases_add_constant(&request->biases, &request->bad_words, sizes->vocab_size) ||
         !biases_add_constant(&request->biases, &request->rules->biases, sizes->vocab_size) ||
         !biases_lend(&request->biases, &request->options.sampling))
         return error_memory(error);
@@ -349,6 +389,9 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
     }
     if (!request->rules->vocabulary)
         return true;
+    request->compiled = compiled_grammar_for(rules, sizes->vocab_size, prompt, options, error);
+    if (!request->compiled)
+        return false;
     chat_reply_options reply = {.vocabulary = request->rules->vocabulary,
                                 .is_chat = prompt->is_chat,
                                 .in_reasoning = prompt->in_reasoning,
@@ -357,16 +400,20 @@ static bool copy_options(ingle_request *request, const ingle_prompt *prompt,
                                 .stop_count = options->stop_count,
                                 .min_tokens = options->min_tokens,
                                 .syntax = request->rules->syntax,
-                                .tools_json = prompt->tools_json,
+                                .tools = compiled_grammar_tools(request->compiled),
                                 .max_calls = options->max_calls,
                                 .thinking_budget = options->thinking_budget,
                                 .emit = emit_part,
                                 .user = request,
                                 .is_forced = options->must_call || options->called_tool,
                                 .is_json = options->json_schema || options->regex};
-    request->shared = compiled_grammar_retain(options->grammar, &reply.parsed_tools);
     request->reply = chat_reply_new(&reply, error);
-    return request->reply != NULL;
+    return request->reply &&
+           grammar_matcher_new(request->compiled, options, &request->matcher, error) &&
+           (!request->matcher || !request->allowed ||
+            error_set(error, INGLE_ERROR_ARGUMENT,
+                      "allowed tokens cannot be given together with a schema, a pattern, or a "
+                      "strict or forced call"));
 }
 
 /* The same prompt may come again, or a next turn. A raw one may end in a generation prompt too. */
@@ -407,9 +454,7 @@ ingle_request *request_submit(engine *core, request_rules *rules, const ingle_pr
     request->submitted_at = system_seconds();
     request->usage.prompt_tokens = (int32_t)prompt->count;
     engine_task *task = &request->task;
-    if (!copy_options(request, prompt, options, &core->options, error) ||
-        (request->reply && !grammar_matcher_new(rules, core->options.vocab_size, prompt, options,
-                                                &request->matcher, error)) ||
+    if (!prepare(request, rules, prompt, options, &core->options, error) ||
         !engine_add(core, task, &request_type, options->cache_scope, error)) {
         destroy(task);
         return NULL;

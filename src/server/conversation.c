@@ -231,8 +231,7 @@ ingle_prompt *conversation_render(const conversation *self, job *work) {
     ingle_prompt *prompt =
         ok ? ingle_apply_template(work->served->model, &whole, &problem->error) : NULL;
     if (ok && !prompt)
-        failure_write_error(
-            problem, string_starts_with(problem->error.message, "tools") ? "tools" : self->field);
+        failure_write_error(problem, problem->error.field ? problem->error.field : self->field);
     return prompt;
 }
 

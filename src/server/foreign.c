@@ -27,8 +27,6 @@ static const unsupported_field unsupported[] = {
     {"typical_p", "1", 1, INFINITY},
     {"xtc_probability", "0"},
     /* vLLM */
-    {"allowed_token_ids"},
-    {"bad_words"},
     {"guided_grammar"},
     {"guided_whitespace_pattern"},
     {"include_stop_str_in_output", "false"},
@@ -48,7 +46,6 @@ static const unsupported_field unsupported[] = {
     {"epsilon_cutoff", "0"},
     {"eta_cutoff", "0"},
     {"guidance_scale", "1"},
-    {"no_repeat_ngram_size", "0"},
     {"num_beams", "1"},
     {"penalty_alpha", "0"},
     {"smoothing_factor", "0"},

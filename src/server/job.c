@@ -91,27 +91,23 @@ bool job_prepare(job *self, const char *body, size_t size) {
 /* ---- Running --------------------------------------------------------------------------------- */
 
 bool job_is_slow_to_submit(const job *self) {
-    return self->options.max_calls || self->choice_count > FEW_CHOICES;
+    return self->options.max_calls || self->options.bad_word_count ||
+           self->choice_count > FEW_CHOICES;
 }
 
-/* The library's message begins with its own name for the option that it refuses. */
+/* Puts the request's name for the option at fault in place of the library's. */
 static bool refuse_options(job *self) {
     ingle_error *error = &self->problem.error;
-    const char *const names[][2] = {{"json_schema: ", self->schema_field},
-                                    {"regex: ", self->schema_field},
-                                    {"must_call: ", "tool_choice"},
-                                    {"called_tool: ", "tool_choice"},
-                                    {"tools: ", "tools"}};
-    failure_write_error(&self->problem, NULL);
-    for (size_t i = 0; self->problem.status == 400 && i < COUNT_OF(names); i++) {
-        const char *ours = names[i][1];
-        if (!ours || !string_starts_with(error->message, names[i][0]))
-            continue;
-        error_write(error, error->status, "%s: %s", ours, error->message + strlen(names[i][0]));
-        failure_write_error(&self->problem, ours);
-        self->problem.field[strcspn(self->problem.field, ".")] = '\0';
-        break;
-    }
+    const char *theirs = error->field, *ours = NULL;
+    if (theirs)
+        ours = strcmp(theirs, "tools") == 0 ? theirs
+               : strcmp(theirs, "json_schema") == 0 || strcmp(theirs, "regex") == 0
+                   ? self->schema_field
+                   : "tool_choice";
+    if (ours)
+        error_write(error, error->status, "%s%s", ours, error->message + strlen(theirs));
+    failure_write_error(&self->problem, ours);
+    self->problem.field[strcspn(self->problem.field, ".")] = '\0';
     return false;
 }
 

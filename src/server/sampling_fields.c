@@ -130,24 +130,80 @@ static bool read_drawing(job *self, json_object *fields) {
     return ok;
 }
 
-/* How far back the penalties look: -1 is all the way, as ours do, and 0 turns them off. */
+/* How far back the penalties look: -1 is all the way, and 0 turns them off. */
 static bool read_reach(job *self, json_object *fields) {
-    static const char name[] = "repeat_last_n";
     ingle_sampling *sampling = &self->options.sampling;
     int32_t reach = -1;
-    if (!field_integer(fields, name, -1, INT32_MAX, &reach, &self->problem))
+    if (!field_integer(fields, "repeat_last_n", -1, INT32_MAX, &reach, &self->problem))
         return false;
+    if (json_get(fields, "repeat_last_n"))
+        self->options.repeat_last_n = MAX(reach, 0);
     if (reach == 0) {
         sampling->repetition_penalty = 1;
         sampling->presence_penalty = sampling->frequency_penalty = 0;
     }
-    bool penalizes = sampling->repetition_penalty != 1 || sampling->presence_penalty != 0 ||
-                     sampling->frequency_penalty != 0;
-    return !penalizes || reach < 0 || reach >= info_of(self)->context ||
-           failure_field(
-               &self->problem, "unsupported_parameter", name,
-               "is not supported, as penalties look back over the whole context window; leave it "
-               "out, or send -1");
+    return true;
+}
+
+/* ---- Lists ----------------------------------------------------------------------------------- */
+
+/* Adds a string, or those of an array, to a list that has room for `most`. Empty ones say nothing.
+ */
+static bool read_strings(job *self, json_object *field, const char *name, const char **strings,
+                         size_t *count, size_t most) {
+    failure *problem = &self->problem;
+    bool is_list = json_object_is_type(field, json_type_array);
+    size_t given = is_list ? json_length(field) : field != NULL;
+    if (*count + given > most)
+        return failure_invalid(problem, name, "may hold %zu strings at most", most);
+    for (size_t i = 0; i < given; i++) {
+        json_object *item = is_list ? json_object_array_get_idx(field, i) : field;
+        if (!json_object_is_type(item, json_type_string))
+            return failure_invalid(problem, name, "must be a string or an array of strings");
+        const char *text = json_object_get_string(item);
+        size_t size = (size_t)json_object_get_string_len(item);
+        if (size > INGLE_MAX_STOP_BYTES || strlen(text) < size)
+            return failure_invalid(problem, name, "takes strings of up to %d bytes, without NUL",
+                                   INGLE_MAX_STOP_BYTES);
+        if (size && !(strings[(*count)++] = arena_string(&self->memory, text, size)))
+            return failure_memory(problem);
+    }
+    return true;
+}
+
+static bool read_ids(job *self, json_object *fields, const char *name, int32_t most,
+                     const int32_t **tokens, size_t *count) {
+    json_object *array = NULL;
+    ingle_prompt ids;
+    if (!field_typed(fields, name, json_type_array, &array, &self->problem))
+        return false;
+    if (!array)
+        return true;
+    if (json_length(array) > (size_t)most)
+        return failure_invalid(&self->problem, name, "may hold %d ids at most", most);
+    if (!inputs_read_tokens(self, array, name, &ids))
+        return false;
+    *tokens = ids.tokens;
+    *count = ids.count;
+    return true;
+}
+
+static bool read_bans(job *self, json_object *fields) {
+    ingle_request_options *options = &self->options;
+    json_object *given = json_get(fields, "bad_words");
+    const char **words =
+        given ? arena_array(&self->memory, INGLE_MAX_BAD_WORDS, sizeof *words) : NULL;
+    if (given) {
+        options->bad_words = words;
+        options->bad_word_count = 0;
+    }
+    return (!given || words || failure_memory(&self->problem)) &&
+           read_strings(self, given, "bad_words", words, &options->bad_word_count,
+                        INGLE_MAX_BAD_WORDS) &&
+           read_ids(self, fields, "allowed_token_ids", info_of(self)->vocab_size,
+                    &options->allowed_tokens, &options->allowed_token_count) &&
+           field_integer(fields, "no_repeat_ngram_size", 0, INGLE_MAX_NGRAM_SIZE,
+                         &options->no_repeat_ngram_size, &self->problem);
 }
 
 /* ---- Ending ---------------------------------------------------------------------------------- */
@@ -184,47 +240,12 @@ static bool read_lengths(job *self, json_object *fields, int32_t *limit) {
 /* The request's own stop strings replace the default ones. `stops` has room for all. */
 static bool read_stops(job *self, json_object *fields, const char *name, const char **stops) {
     ingle_request_options *options = &self->options;
-    failure *problem = &self->problem;
     json_object *field = json_get(fields, name);
-    bool is_list = json_object_is_type(field, json_type_array);
-    size_t count = is_list ? json_length(field) : field != NULL;
     if (field && options->stop != stops) {
         options->stop = stops;
         options->stop_count = 0;
     }
-    if (options->stop_count + count > INGLE_MAX_STOPS)
-        return failure_invalid(problem, name, "may hold %d strings at most", INGLE_MAX_STOPS);
-    for (size_t i = 0; i < count; i++) {
-        json_object *stop = is_list ? json_object_array_get_idx(field, i) : field;
-        if (!json_object_is_type(stop, json_type_string))
-            return failure_invalid(problem, name, "must be a string or an array of strings");
-        const char *text = json_object_get_string(stop);
-        size_t size = (size_t)json_object_get_string_len(stop);
-        if (size > INGLE_MAX_STOP_BYTES || strlen(text) < size)
-            return failure_invalid(problem, name, "takes strings of up to %d bytes, without NUL",
-                                   INGLE_MAX_STOP_BYTES);
-        if (size && !(stops[options->stop_count++] = arena_string(&self->memory, text, size)))
-            return failure_memory(problem);
-    }
-    return true;
-}
-
-static bool read_stop_tokens(job *self, json_object *fields) {
-    static const char name[] = "stop_token_ids";
-    json_object *array = NULL;
-    ingle_prompt ids;
-    if (!field_typed(fields, name, json_type_array, &array, &self->problem))
-        return false;
-    if (!array)
-        return true;
-    if (json_length(array) > SAMPLING_FIELDS_MAX_STOP_TOKENS)
-        return failure_invalid(&self->problem, name, "may hold %d ids at most",
-                               SAMPLING_FIELDS_MAX_STOP_TOKENS);
-    if (!inputs_read_tokens(self, array, name, &ids))
-        return false;
-    self->options.stop_tokens = ids.tokens;
-    self->options.stop_token_count = ids.count;
-    return true;
+    return read_strings(self, field, name, stops, &options->stop_count, INGLE_MAX_STOPS);
 }
 
 /* ---- All of them ----------------------------------------------------------------------------- */
@@ -232,7 +253,9 @@ static bool read_stop_tokens(job *self, json_object *fields) {
 static bool read_fields(job *self, json_object *fields, const char **stops, int32_t *limit) {
     return foreign_refuse(self, fields) && read_drawing(self, fields) &&
            read_lengths(self, fields, limit) && read_stops(self, fields, "stop", stops) &&
-           read_stop_tokens(self, fields);
+           read_ids(self, fields, "stop_token_ids", SAMPLING_FIELDS_MAX_STOP_TOKENS,
+                    &self->options.stop_tokens, &self->options.stop_token_count) &&
+           read_bans(self, fields);
 }
 
 bool sampling_fields_read(job *self, json_object *body, const char *stop_name) {

@@ -95,22 +95,25 @@ static bool answer(const ingle_prompt *prompt, grammar *rules, token_list *scrip
                              &(reply_grammar_model){known->vocabulary, &known->end_tokens,
                                                     known->syntax, known->can_think},
                              prompt, &options, &roots, &error) ||
-        (text &&
-         !tokenizer_encode(known->vocabulary, json_object_get_string(text),
-                           (size_t)json_object_get_string_len(text), NULL, false, script, &error)))
+        (text && !tokenizer_encode(known->vocabulary, json_object_get_string(text),
+                                   (size_t)json_object_get_string_len(text), NULL, false, script,
+                                   &error))) {
+        json_object_put(roots.tools);
         return false;
-    chat_reply *reply = chat_reply_new(
-        &(chat_reply_options){known->vocabulary, true, prompt->in_reasoning,
-                              .syntax = known->syntax, prompt->tools_json, -1, .emit = hear, parts,
-                              options.json_schema || options.regex,
-                              .is_forced = options.must_call || options.called_tool},
-        &error);
+    }
+    chat_reply *reply =
+        chat_reply_new(&(chat_reply_options){known->vocabulary, true, prompt->in_reasoning,
+                                             .syntax = known->syntax, roots.tools, -1, .emit = hear,
+                                             parts, options.json_schema || options.regex,
+                                             .is_forced = options.must_call || options.called_tool},
+                       &error);
     masker masks = {0};
     bool ok = reply && masker_start(&masks, known->arranged, rules) &&
               play(&masks, masker_enter(&masks, roots.start), reply, script) &&
               error_pass(&masks.rules.memory.fault, &error);
     masker_free(&masks);
     chat_reply_free(reply);
+    json_object_put(roots.tools);
     return ok;
 }
 

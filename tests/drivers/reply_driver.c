@@ -89,7 +89,7 @@ static json_object *run(json_object *request, const ingle_prompt *prompt, size_t
                                   &stop,
                                   stop != NULL,
                                   model->rules.syntax,
-                                  prompt->tools_json,
+                                  json_get(request, "parsed_tools"),
                                   json_object_get_int(json_get(request, "max_calls")),
                                   .emit = hear,
                                   .user = &heard,
@@ -121,6 +121,8 @@ static json_object *read_reply(json_object *request, ingle_error *error) {
     ingle_prompt *prompt = ingle_apply_template(model, &conversation, error);
     if (!prompt)
         return NULL;
+    if (prompt->tools_json)
+        json_put(request, "parsed_tools", json_tokener_parse(prompt->tools_json));
     tally pieces;
     json_object *answer = run(request, prompt, 0, &pieces), *differ = json_object_new_array();
     size_t size = (size_t)json_object_get_string_len(json_get(request, "reply"));

@@ -100,6 +100,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     buffer_free(&text);
     masker_free(&masks);
     grammar_free(&rules);
+    json_object_put(roots.tools);
     free(tools);
     free(schema);
     return 0;

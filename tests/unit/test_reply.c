@@ -292,9 +292,10 @@ static void fail_each_allocation(const char *parser, const char *written) {
                                   .stops = &stop,  .stop_count = 1,
                                   .max_calls = -1, .thinking_budget = 99,
                                   .emit = ignore};
-    options.tools_json =
+    json_object *tools = json_tokener_parse(
         "[{\"name\": \"f\", \"parameters\": {\"properties\": {\"n\": {\"type\": \"integer\"}}}},"
-        "{\"name\": \"g\", \"strict\": true, \"parameters\": {\"required\": [\"n\"]}}]";
+        "{\"name\": \"g\", \"strict\": true, \"parameters\": {\"required\": [\"n\"]}}]");
+    options.tools = tools;
     assert_true(syntax_choose(NULL, parser, "", &options.syntax, NULL));
     bool has_failed = true;
     for (long count = 0; has_failed; count++) {
@@ -307,6 +308,7 @@ static void fail_each_allocation(const char *parser, const char *written) {
         assert_int_equal(last, has_failed ? CHAT_REPLY_NO_MEMORY : CHAT_REPLY_CALLED);
         chat_reply_free(reply);
     }
+    json_object_put(tools);
     tokenizer_free(vocabulary);
 }
 
