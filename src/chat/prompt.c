@@ -101,7 +101,8 @@ static bool render(const chat_format *format, const chat_template *template,
                    : !chat_parameters_mend(format, template, json_get(variables, "tools"), &changed,
                                            error))
             return false;
-        ok = changed && template_render(tree, variables, &prompt->text, &prompt->origins, &cause);
+        /* The first refusal is the one to report: it quotes the texts as they were given. */
+        ok = changed && template_render(tree, variables, &prompt->text, &prompt->origins, NULL);
     }
     return ok || error_set(error, cause.status, "chat template, %s", cause.message);
 }
