@@ -136,6 +136,12 @@ OTHERS = {
     for name, settings in (TEXT | MULTIMODAL).items()
 }
 MODELS = DENSE | OTHERS
+# For where each model is costly. test_models.py checks that they have every form of every op.
+COVERING = [
+    "llama-biases", "llama-tied-f16", "llama-odd", "llama-ungrouped", "mistral",
+    "mistral-one-kv-head", "gemma4_text", "gemma4_text-experts", "glm4_moe", "glm4_moe_lite-direct",
+    "gpt_oss", "ministral3", "qwen2_moe", "qwen3_5_moe_text", "qwen3_moe", "llama4",
+]  # fmt: skip
 
 
 def with_every_expert(settings):

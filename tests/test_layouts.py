@@ -7,6 +7,7 @@ from checkpoints import tiny, transformers_logits
 from families import OTHERS
 from forward import IDS, info, logits, worst_error
 from layouts import converted, dequantized, fused, in_blocks, laid_out, out_of_blocks
+from oracles import remembered
 from serving import serve
 
 TOLERANCE = 1e-3
@@ -15,7 +16,7 @@ NOT_IN_MLX_LM = ["glm46v", "glm4v", "glm4v_moe", "gpt_oss", "llama4_text", "qwen
 
 
 def assert_has_the_values_of(folder, floats):
-    assert worst_error(logits(folder), transformers_logits(floats, IDS)) < TOLERANCE
+    assert worst_error(logits(folder), remembered(transformers_logits, floats, IDS)) < TOLERANCE
     assert info(folder)["parameters"] == info(floats)["parameters"]
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from support import REAL_MODEL, ROOT, attempt
 
+pytestmark = pytest.mark.slow  # none of this depends on the build under test
+
 
 def script(path, body):
     path.parent.mkdir(exist_ok=True)

@@ -16,7 +16,7 @@ from checkpoints import (
     tiny,
     transformers_logits,
 )
-from families import ALTERNATING, MODELS, ORIGINAL, YARN, with_every_expert
+from families import ALTERNATING, COVERING, MODELS, ORIGINAL, YARN, with_every_expert
 from forward import (
     IDS,
     Limit,
@@ -28,7 +28,8 @@ from forward import (
     shown,
     worst_error,
 )
-from support import real_model, slow_but_for
+from oracles import remembered
+from support import driver, output, real_model, slow_but_for
 
 TOLERANCE = 1e-3
 # Of the CPU, by the weights' bits; 0: floats.
@@ -61,7 +62,9 @@ OVERRIDES = {
 
 
 def assert_matches_transformers(folder, ids=IDS):
-    assert worst_error(logits(folder, ids), transformers_logits(folder, ids)) < TOLERANCE
+    assert (
+        worst_error(logits(folder, ids), remembered(transformers_logits, folder, ids)) < TOLERANCE
+    )
 
 
 @functools.cache
@@ -80,6 +83,14 @@ def real_logits(bits):
 @pytest.mark.parametrize("name", MODELS)
 def test_family(name):
     assert_matches_transformers(tiny(**MODELS[name]))
+
+
+def test_the_covering_models_have_every_op_option_and_fusion():
+    forms = {name: output(driver("ops_driver"), tiny(**MODELS[name])) for name in MODELS}
+    covered = {line for name in COVERING for line in forms[name].splitlines()}
+    assert len(covered) > 50
+    left_out = {line: name for name in MODELS for line in set(forms[name].splitlines()) - covered}
+    assert not left_out
 
 
 @pytest.mark.slow
@@ -153,7 +164,7 @@ def test_llama4_takes_a_number_for_its_temperature_switch(number, tmp_path):
     source = tiny(**MODELS["llama4_text"])
     said = edited(source, tmp_path / "switch", attn_temperature_tuning=bool(number))
     got = logits(edited(source, tmp_path / "number", attn_temperature_tuning=number))
-    assert worst_error(got, transformers_logits(said, IDS)) < TOLERANCE
+    assert worst_error(got, remembered(transformers_logits, said, IDS)) < TOLERANCE
 
 
 @pytest.mark.parametrize("key", ["num_experts", "top_k_experts", "moe_intermediate_size"])
@@ -176,7 +187,9 @@ def test_hidden_states():
 def test_mlx_width(bits, group):
     folder = mlx_copy(tiny("qwen3", GROUP_TYPES[group]), bits, group)
     assert f"{bits}-bit affine, groups of {group}" in info(folder)["format"]
-    assert worst_error(logits(folder, IDS[:24]), mlx_logits(folder, IDS[:24])) < TOLERANCE
+    assert (
+        worst_error(logits(folder, IDS[:24]), remembered(mlx_logits, folder, IDS[:24])) < TOLERANCE
+    )
 
 
 @pytest.mark.parametrize(
@@ -184,7 +197,9 @@ def test_mlx_width(bits, group):
 )
 def test_mlx_family(name, overrides):
     folder = mlx_copy(tiny(**MODELS[name]), overrides=overrides)
-    assert worst_error(logits(folder, IDS[:24]), mlx_logits(folder, IDS[:24])) < TOLERANCE
+    assert (
+        worst_error(logits(folder, IDS[:24]), remembered(mlx_logits, folder, IDS[:24])) < TOLERANCE
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -201,7 +216,9 @@ def test_mlx_float_mode(mode):
     source = tiny("qwen3", "bfloat16")
     folder = mlx_copy(source, *FLOAT_MODES[mode], mode=mode)
     assert info(folder) == info(folder, "config") and info(folder)["format"] == mode
-    assert worst_error(logits(folder, IDS[:24]), mlx_logits(folder, IDS[:24])) < TOLERANCE
+    assert (
+        worst_error(logits(folder, IDS[:24]), remembered(mlx_logits, folder, IDS[:24])) < TOLERANCE
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -269,7 +286,7 @@ def assert_cpu_is_close(folder, limit, ids=IDS, **settings):
 
 
 @pytest.mark.parametrize("bits", slow_but_for(DIVERGENCE_LIMITS, [0, 4]))
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_but_for(MODELS, COVERING))
 def test_cpu_on_family(name, bits):
     """Inputs in 8 bits turn near ties between random experts, so then each token takes them all."""
     folder = tiny(**with_every_expert(MODELS[name]) if bits else MODELS[name])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from checkpoints import tiny
-from families import MODELS
+from families import COVERING, MODELS
 from forward import IDS, Limit, logits
 from gpus import assert_alike, assert_close, speaker
 from support import INGLE, output
@@ -16,7 +16,7 @@ LIMIT, INT8_LIMIT = Limit(5e-6, 2e-5), Limit(1e-3, 2e-3)
 pytestmark = pytest.mark.parametrize("device", os.environ["INGLE_DEVICES"].split(","))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS if os.environ.get("INGLE_ALL_FAMILIES") else COVERING)
 def test_family(name, device):
     """Eight tokens are decoded in a batch, after a prompt past any sliding window, and alone."""
     way = {"chunk": 16, "prompt": 25, "mates": 1, "shuffle": 1}
