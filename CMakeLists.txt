@@ -3,7 +3,7 @@ project(ingle VERSION 0.1.0 LANGUAGES C)
 
 option(INGLE_TESTS "Build the tests" OFF)
 option(INGLE_BENCH "Build the programs of the benchmarks, as INGLE_TESTS also does" OFF)
-option(INGLE_SIMDE "Emulate the VNNI kernels on AVX2, to test them" OFF)
+option(INGLE_SIMDE "Also build tests in which the VNNI kernels are emulated on AVX2" OFF)
 option(INGLE_WERROR "Treat warnings as errors" OFF)
 set(INGLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 set(INGLE_DEBUG_INFO -g CACHE STRING "The compiler's flag for debugging information")
@@ -27,7 +27,7 @@ if(INGLE_WERROR)
   add_compile_options(-Werror)
 endif()
 if(INGLE_SANITIZE)
-  add_compile_options(-fsanitize=${INGLE_SANITIZE} -fno-sanitize-recover=all
+  add_compile_options(-O1 -fsanitize=${INGLE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${INGLE_SANITIZE})
 endif()
@@ -50,6 +50,12 @@ list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server)/[^/]*$")
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
 file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.c)
 
+if(INGLE_SANITIZE) # elsewhere, -O2 would cost more in compiling than it saves in the tests
+  set(arithmetic ${library_sources})
+  list(FILTER arithmetic INCLUDE REGEX "/src/(backend/(cpu|reference)|checkpoint|quantize)/")
+  set_source_files_properties(${arithmetic} PROPERTIES COMPILE_FLAGS -O2)
+endif()
+
 # Only these files may use more than the base instruction set; one is chosen at run time.
 # They keep line numbers alone: tracking variables through their unrolled loops is slow.
 function(kernels_need name)
@@ -60,14 +66,8 @@ kernels_need(plain)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   kernels_need(avx2 ${avx2})
-  set(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
-  if(INGLE_SIMDE)
-    add_compile_definitions(INGLE_SIMDE)
-    set(emulation -Wno-psabi -include ${PROJECT_SOURCE_DIR}/tests/cross/simde.h)
-    set(avx512 "")
-  endif()
-  kernels_need(avx_vnni ${avx2} ${emulation})
-  kernels_need(avx512_vnni ${avx2} ${avx512} ${emulation})
+  kernels_need(avx_vnni ${avx2})
+  kernels_need(avx512_vnni ${avx2} -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # GCC would hoist loads until it has to spill the sums.
   set(in_order $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)

@@ -91,11 +91,11 @@ tsan:
 	@scripts/setup build test tsan
 	@scripts/build build-tsan -DINGLE_TESTS=ON -DINGLE_SANITIZE=thread -DINGLE_CUDA=OFF \
 		-DINGLE_DEBUG_INFO=-g1
-	@CTEST_ARGS='-R thread_pool|engine' scripts/test build-tsan -m threads
+	@scripts/test build-tsan -m threads $$(grep -l mark.threads tests/test_*.py)
 
 cross:
 	@scripts/setup build test cross
-	@scripts/build build -DINGLE_TESTS=ON
+	@scripts/build build -DINGLE_TESTS=ON -DINGLE_SIMDE=ON
 	@scripts/cross
 
 fuzz:
@@ -111,4 +111,4 @@ format:
 	@scripts/format
 
 clean:
-	rm -rf dist build build-lint build-sanitize build-tsan build-simde build-arm64 build-fuzz build-web
+	rm -rf dist build build-lint build-sanitize build-tsan build-arm64 build-fuzz build-web

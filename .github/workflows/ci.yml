@@ -14,15 +14,22 @@ concurrency:
 
 jobs:
   linux:
+    strategy:
+      fail-fast: false
+      matrix:
+        stages: [lint, test package, sanitize, tsan, webgpu, web, cross, interop metal]
     runs-on: ubuntu-24.04
     container:
       image: debian:12 # the linters' release and `make cross` need it
       options: --init
-    timeout-minutes: 120
+    timeout-minutes: 45
     steps:
       - run: apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates git make
       - uses: actions/checkout@v4
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.stages }}
+        env: # with a machine for each job, there is time for more
+          INGLE_ALL_FAMILIES: 1
+          LINT_NODES: 225000
 
   macos:
     runs-on: macos-15

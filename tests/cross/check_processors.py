@@ -1,4 +1,4 @@
-"""Other processors and systems. scripts/cross makes the builds that these need, and runs them."""
+"""Other processors and systems. `make cross` makes the builds that these need, and runs them."""
 
 import json
 import shlex
@@ -10,10 +10,10 @@ import pytest
 
 import forward
 from checkpoints import mlx_copy, tiny
-from support import ROOT, attempt
+from support import BUILD, ROOT, attempt
 from test_models import DIVERGENCE_LIMITS, MODELS, OVERRIDES
 
-SIMDE, ARM = ROOT / "build-simde/tests", ROOT / "build-arm64/tests"
+SIMDE, ARM = BUILD / "tests/simde", ROOT / "build-arm64/tests"
 # The kernels that each must choose, the emulator, and the programs.
 PROCESSORS = {
     "avx512-vnni": ([], SIMDE),
