@@ -18,6 +18,7 @@
 
 #ifdef __APPLE__
 #include <sys/event.h>
+#define st_atim st_atimespec
 #define st_mtim st_mtimespec
 #define st_ctim st_ctimespec
 #define MAP_SHARING MAP_SHARED /* Metal reads the map, and a private one might be copied for it */
@@ -187,7 +188,7 @@ static void watch(mapping *self) {
 /* A notice comes a moment after the change that it tells of. */
 static bool await_notice(mapping *self) {
     double deadline = system_seconds() + NOTICE_MILLISECONDS / 1000.0;
-    while (self->watch >= 0 && !self->was_touched && system_seconds() < deadline) {
+    while (!self->was_touched && system_seconds() < deadline) {
         poll(&(struct pollfd){notices, POLLIN}, 1, NOTICE_MILLISECONDS / 100);
         read_notices();
     }
@@ -224,7 +225,9 @@ static bool looks_intact(mapping *self) {
     bool keeps_mtime = is_same_time(now.st_mtim, self->status.st_mtim);
     if (keeps_mtime && is_same_time(now.st_ctim, self->status.st_ctim))
         return true;
-    if (!keeps_mtime && !await_notice(self))
+    /* Without notices, a touch is told from a write by its setting both times alike. */
+    if (!keeps_mtime &&
+        !(self->watch >= 0 ? await_notice(self) : is_same_time(now.st_atim, now.st_mtim)))
         return false;
     /* The times must be as new as the last notice that has been used up. */
     self->was_touched = false;

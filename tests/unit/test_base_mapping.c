@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -96,6 +97,30 @@ TEST(a_write_through_a_map_is_noticed) {
 }
 #endif
 
+/* A child opens a queue of notices of its own, and here has no descriptor left for it. */
+TEST(without_notices_a_touch_is_still_told_from_a_write) {
+    subject own = make_file();
+    assert_int_equal(futimens(own.writer, (struct timespec[]){{1}, {1}}), 0);
+    pid_t child = fork();
+    if (child == 0) {
+        int next = dup(own.writer);
+        close(next);
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)next + 1, (rlim_t)next + 1});
+        bool ok = (own.map = mapping_open(own.path, &own.bytes, NULL)) &&
+                  futimens(own.writer, NULL) == 0 && mapping_check(own.map, NULL) &&
+                  futimens(own.writer, (struct timespec[]){{2}, {2}}) == 0 &&
+                  mapping_check(own.map, NULL);
+        ok = ok && futimens(own.writer, (struct timespec[]){{2}, {2}}) == 0 &&
+             pwrite(own.writer, "x", 1, UNSAMPLED) == 1;
+        _exit(ok && !mapping_check(own.map, NULL) ? 0 : 1);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    close(own.writer);
+    unlink(own.path);
+    assert_int_equal(status, 0);
+}
+
 static void leave_as_handled(int number) {
     _exit(number == SIGBUS ? HANDLED : 1);
 }
@@ -133,6 +158,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_faults_in_our_own_maps_are_absorbed),
         cmocka_unit_test(new_attributes_and_names_change_nothing),
+        cmocka_unit_test(without_notices_a_touch_is_still_told_from_a_write),
         cmocka_unit_test(one_written_byte_is_noticed_though_the_times_are_put_back),
 #ifdef __linux__
         cmocka_unit_test(a_write_through_a_map_is_noticed),
