@@ -8,7 +8,9 @@ from serving import CHAT, EMBED, TEXT, error_of, serve, small, until, user
 from support import INGLE, ROOT, attempt
 
 BODY = {"messages": user("Hi"), "input": "Hi", "tokens": [1], "max_tokens": 1}
-BODY["max_output_tokens"] = 1
+RESPONSE = {"input": "Hi", "max_output_tokens": 1}
+BODIES = {TEXT: {"prompt": "Hi", "max_tokens": 1}}
+BODIES |= dict.fromkeys(["/v1/responses", "/v1/responses/input_tokens"], RESPONSE)
 ROUTES = re.findall(r'\{"(GET|POST|DELETE)", "([^"]+)"', (ROOT / "src/server/routes.c").read_text())
 ROUTES = [route for route in ROUTES if route[1] not in ("/", "/page/{id}")]  # the page's files
 PAGE = "http://localhost:3000"
@@ -16,9 +18,10 @@ ONE, TWO, OLD, BARE = (f"key-0123456789abcde{n}" for n in range(4))
 
 
 def call(server, method, path, **headers):
-    body = BODY | {"prompt": "Hi"} if path == TEXT else BODY
+    body = BODIES.get(path, BODY)
     if path == "/v1/responses/{id}":
-        path = path.format(id=server.ask("/v1/responses", BODY, **headers).data.get("id", "none"))
+        stored = server.ask("/v1/responses", RESPONSE, **headers).data
+        path = path.format(id=stored.get("id", "none"))
     return server.ask(path, body if method == "POST" else None, method=method, **headers)
 
 

@@ -89,6 +89,7 @@ def test_every_form_of_request_is_answered(server, form):
         (POST + b"Host: other\r\n" + SIZED, "two Host"),
         (POST + b"Origin: a\rb\r\n" + SIZED, "lone CR"),
         (POST + b"Transfer-Encoding: gzip, chunked\r\n\r\n", "Transfer-Encoding"),
+        (POST + b"Content-Encoding: GZIP\r\n" + SIZED, "compressed"),
         (CHUNKED + b"0x10\r\n", "its size"),
         (CHUNKED + b"1;a\nb\r\n", "its size"),
         (CHUNKED + b"1\r\nab\r\n", "does not end"),

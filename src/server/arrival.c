@@ -134,6 +134,10 @@ static bool end_head(arrival *self, size_t max_body_bytes) {
         return malformed(self, "it gives the length of its body twice");
     if (length && (!*length || length[strspn(length, DIGITS)]))
         return malformed(self, "its Content-Length is not a number");
+    static const char *const compressions[] = {"gzip", "deflate", "br", "zstd"};
+    for (size_t i = 0; i < COUNT_OF(compressions); i++)
+        if (count_items(self, "Content-Encoding", compressions[i]).matches)
+            return malformed(self, "its body is compressed; send it without Content-Encoding");
     if (!self->is_chunked)
         return expect_data(self, length ? length : "0", 10, max_body_bytes);
     list_count codings = count_items(self, "Transfer-Encoding", "chunked");

@@ -99,8 +99,8 @@ static void on_connect(evutil_socket_t socket, short what, void *argument) {
 static size_t allow_connections(void) {
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
-    struct rlimit raised = {MIN(files.rlim_max, HTTPD_MAX_CONNECTIONS + SPARE_FILES),
-                            files.rlim_max};
+    /* With room to spare if it can be had, as each shard of a loaded model stays open. */
+    struct rlimit raised = {MIN(files.rlim_max, 2 * HTTPD_MAX_CONNECTIONS), files.rlim_max};
     if (raised.rlim_cur > files.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
         files = raised;
     return MIN(MAX(files.rlim_cur, SPARE_FILES + 1) - SPARE_FILES, HTTPD_MAX_CONNECTIONS);
