@@ -64,6 +64,17 @@ def test_several_models_share_what_the_limit_leaves(limited):
         assert 2 <= server.metrics()["ingle_model_loaded"] < 4
 
 
+def test_a_model_that_comes_later_is_sized_alike_beside_the_others(limited):
+    for name in "ab":
+        output(INGLE, "link", model(), name)
+    with serve(None, "--kv-cache-size", "40MB") as server:
+        assert [greeting(server, name) for name in "ab"] == ["Hello."] * 2
+        output(INGLE, "link", model(), "c")
+        listed = {each["max_model_len"] for each in server.ask("/v1/models").data["data"]}
+        assert listed == {server.post("/tokenize", model="c", prompt="Hi")["max_model_len"]}
+        assert server.metrics()["ingle_model_loaded"] >= 2
+
+
 def test_run_answers_and_a_model_that_is_too_large_is_told_of_the_limit(limited):
     assert output(limited, "run", "Hi", "--model", model()) == "Hello.\n"
     done = attempt(limited, "run", "Hi", "--model", model(), "--max-model-len", 1 << 20)

@@ -63,21 +63,56 @@ def greeting(server):
     return server.post(CHAT, messages=user("Hi"))["choices"][0]["message"]["content"]
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_an_idle_server_says_what_happened_and_what_to_do(folder, change):
-    with serve(folder, *ON_CPU) as server:
+def next_greeting(server):
+    """It is refused for as long as the weights may be half written."""
+
+    def attempt():
+        reply = server.ask(CHAT, {"messages": user("Hi")})
+        if reply.status == 200:
+            return reply.data["choices"][0]["message"]["content"]
+        assert "overwritten" in error_of(reply, 503).message and reply.headers["Retry-After"]
+
+    return until(attempt)
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("keeps_times", slow_but_for([False, True], [False]))
+def test_an_idle_server_loads_the_new_weights(folder, keeps_times):
+    other = puppet({asked(): "Ahoy!!", asked("sing"): "la " * 20}, context=65536)
+    with serve(folder, *ON_CPU, "--max-model-len", 300, "--served-model-name", "m") as server:
         assert greeting(server) == "Hello."
-        change(folder / WEIGHTS)
-        for _ in range(2):
-            error = error_of(server.ask(CHAT, {"messages": user("Hi")}), 503)
-            assert WEIGHTS in error.message and "loaded again" in error.message
-        assert "restart" in error_of(server.ask("/health"), 503).message
+        before, path = server.ask("/v1/models").data, folder / WEIGHTS
+        times = path.stat()
+        shutil.copyfile(other / WEIGHTS, path)
+        if keeps_times:
+            os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+        server.ask("/health")
+        assert server.ask("/v1/models").data == before
+        assert next_greeting(server) == "Ahoy!!"
+        assert server.ask("/health").status == 200 and server.ask("/v1/models").data == before
+        assert server.metrics()["ingle_generated_tokens_total"] == 14
 
 
-def test_health_tells_of_it_before_any_request_fails(folder):
+@pytest.mark.threads
+def test_health_tells_of_broken_weights_and_alone_brings_whole_ones_back(folder):
+    path = folder / WEIGHTS
+    data = path.read_bytes()
     with serve(folder, *ON_CPU) as server:
-        copy_over(folder / WEIGHTS)
+        truncate(path)
         assert "overwritten" in error_of(server.ask("/health"), 503).message
+        until(lambda: server.ask(CHAT, {"messages": user("Hi")}).status == 500)
+        assert WEIGHTS in error_of(server.ask(CHAT, {"messages": user("Hi")}), 500).message
+        assert server.ask("/health").status == 503
+        path.write_bytes(data)
+        until(lambda: server.ask("/health").status == 200)
+        assert greeting(server) == "Hello."
+
+
+@pytest.mark.slow
+def test_a_new_modification_time_costs_a_load_at_most(folder):
+    with serve(folder, *ON_CPU) as server:
+        subprocess.run(["touch", "-m", folder / WEIGHTS], check=True)
+        assert next_greeting(server) == "Hello."
 
 
 @pytest.mark.threads

@@ -174,13 +174,15 @@ ingle_model *ingle_model_load(const char *name, const ingle_model_options *optio
     loader load;
     bool ok = begin(&load, name, options, !text_only, error) &&
               (text_only ? load_text_alone(&load, error) : load_to_run(&load, error));
-    sources_free(&load.sources);
-    if (!ok) {
+    if (ok) {
+        describe_text(load.made);
+        load.made->info.folder = load.made->folder = load.sources.folder;
+        load.sources.folder = NULL;
+    } else {
         ingle_model_free(load.made);
-        return NULL;
     }
-    describe_text(load.made);
-    return load.made;
+    sources_free(&load.sources);
+    return ok ? load.made : NULL;
 }
 
 void ingle_model_free(ingle_model *model) {
@@ -193,6 +195,7 @@ void ingle_model_free(ingle_model *model) {
     model_close(model->network);
     chat_format_free(model->format);
     request_rules_free(&model->rules);
+    free(model->folder);
     free(model);
 }
 
@@ -241,6 +244,8 @@ void ingle_model_stats(ingle_model *model, ingle_stats *stats) {
         engine_stats(model->core, stats);
     else
         *stats = (ingle_stats){.healthy = true};
+    stats->weights_changed =
+        !stats->healthy && !model->device->needs_no_files && !check_files(model->network, NULL);
 }
 
 bool api_has_tokenizer(const ingle_model *model, ingle_error *error) {

@@ -9,6 +9,7 @@
 
 struct ingle_model {
     ingle_model_info info;
+    char *folder;
     request_rules rules;
     bool has_sampling_settings; /* reaches `info` once both loading threads are done */
     chat_format *format;        /* or NULL */

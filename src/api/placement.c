@@ -122,12 +122,19 @@ static bool compile(placement *self, ingle_error *error) {
 }
 
 static bool settle(placement *self, ingle_error *error) {
-    uint64_t whole_bytes = self->device->memory_bytes;
-    heed_reservation_limit(self->device, self->info->weight_bytes);
-    bool is_limited = self->device->memory_bytes < whole_bytes;
-    if (choose_sizes(self, error))
+    backend *device = self->device;
+    ingle_model_info *info = self->info;
+    uint64_t whole_bytes = device->memory_bytes;
+    heed_reservation_limit(device, info->weight_bytes);
+    info->memory_is_limited = device->memory_bytes < whole_bytes;
+    info->memory_is_free = device->memory_is_free;
+    if (self->only_sizes && device->memory_is_free) /* the others in a budget will make room */
+        device->memory_bytes = MAX(device->memory_bytes, self->options->memory_budget_bytes);
+    if (choose_sizes(self, error)) {
+        info->total_bytes = info->weight_bytes + info->scratch_bytes + info->cache_bytes;
         return self->only_sizes || compile(self, error);
-    if (is_limited && error && error->status == INGLE_ERROR_MEMORY)
+    }
+    if (info->memory_is_limited && error && error->status == INGLE_ERROR_MEMORY)
         error_write_prefix(error, "ulimit -v, ulimit -d or strict overcommit leaves too little");
     return false;
 }

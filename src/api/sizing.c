@@ -8,8 +8,9 @@
 
 enum {
     DEFAULT_PAGE_TOKENS = 16,
-    LEAST_LOGITS = 64,   /* rows in a step, so that prompt log-probabilities come in batches */
-    LEAST_CONTEXT = 512, /* unless a smaller context or KV cache was asked for */
+    LEAST_LOGITS = 64,     /* rows in a step, so that prompt log-probabilities come in batches */
+    LEAST_CONTEXT = 512,   /* unless a smaller context or KV cache was asked for */
+    USUAL_CONTEXT = 32768, /* that a KV cache holds, if it can, although it shares a budget */
 };
 
 static step_limits wanted_limits(backend_advice advice, const ingle_model_options *options,
@@ -79,12 +80,16 @@ static bool measure(backend *device, const program *code, draft_model *draft,
     return true;
 }
 
-static double utilization(const ingle_model_options *options) {
-    return options->memory_utilization > 0 ? options->memory_utilization : DEFAULT_UTILIZATION;
+static uint64_t budget_of(const ingle_model_options *options, uint64_t memory_bytes) {
+    double share =
+        options->memory_utilization > 0 ? options->memory_utilization : DEFAULT_UTILIZATION;
+    return options->memory_budget_bytes ? options->memory_budget_bytes
+                                        : (uint64_t)(share * (double)memory_bytes);
 }
 
 uint64_t sizing_allowed_bytes(const ingle_model_options *options, uint64_t memory_bytes) {
-    return (uint64_t)(utilization(options) * (double)memory_bytes);
+    uint64_t budget = budget_of(options, memory_bytes);
+    return MIN(budget, memory_bytes);
 }
 
 static kv_prices prices_of(const ingle_model_info *info, const step_limits *limits) {
@@ -110,7 +115,7 @@ static bool refuse_model(const ingle_model_options *options, const ingle_model_i
         "tokens), but may use %s, which is %.3g%% of the device's %s; %s",
         string_bytes(fixed + cache_bytes).text, string_bytes(info->weight_bytes).text,
         string_bytes(info->scratch_bytes).text, string_bytes(cache_bytes).text, tokens,
-        string_bytes(allowed).text, 100 * utilization(options),
+        string_bytes(allowed).text, 100 * (double)allowed / (double)MAX(info->memory_bytes, 1),
         string_bytes(info->memory_bytes).text, remedy);
 }
 
@@ -139,7 +144,7 @@ static int32_t conversations(const backend *device, const ingle_model_options *o
  * one sequence can run. */
 static void fit_sequences(const ingle_model_options *options, const ingle_model_info *info,
                           step_limits *limits) {
-    uint64_t allowed = sizing_allowed_bytes(options, info->memory_bytes);
+    uint64_t allowed = budget_of(options, info->memory_bytes);
     if (info->state_bytes && !options->max_num_seqs) {
         uint64_t taken =
             info->weight_bytes + info->scratch_bytes -
@@ -149,6 +154,32 @@ static void fit_sequences(const ingle_model_options *options, const ingle_model_
         limits->sequences = (int32_t)MIN((uint64_t)limits->sequences, MAX(most, 1));
     }
     limits->state_slots = limits->sequences;
+}
+
+/* It depends on the budget, and not on what else is loaded, so a model's context is always the
+ * same. */
+static double wanted_beside_others(const ingle_model_options *options, const ingle_model_info *info,
+                                   const step_limits *limits) {
+    int64_t tokens = options->max_model_len ? limits->context : MIN(limits->context, USUAL_CONTEXT);
+    int64_t whole_pages = ROUND_UP(tokens, limits->page_size);
+    double spare =
+        (double)(options->memory_budget_bytes - info->weight_bytes - info->scratch_bytes);
+    double per_token = (double)info->cache_bytes_per_token;
+    double snapshots = 2 * (double)info->state_bytes; /* where a conversation can resume */
+    double useful = MAX(limits->sequences, 2) * (limits->context * per_token + snapshots);
+    return MAX((double)whole_pages * per_token + snapshots, MIN(spare / 4, useful));
+}
+
+static double wanted_alone(const backend *device, const ingle_model_options *options,
+                           const ingle_model_info *info, const step_limits *limits,
+                           uint64_t spare) {
+    double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
+    double useful = shares_useful_bytes(prices_of(info, limits), limits,
+                                        conversations(device, options, limits));
+    /* A context that was asked for must not crowd out the places where its next turn resumes. */
+    double asked =
+        options->max_model_len ? shares_useful_bytes(prices_of(info, limits), limits, 1) : 0;
+    return MAX(asked, MIN(share * (double)spare, useful));
 }
 
 static bool choose_cache(const backend *device, const ingle_model_options *options,
@@ -166,13 +197,9 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
         *bytes = MIN(options->kv_cache_bytes, spare);
         return true;
     }
-    double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
-    double useful = shares_useful_bytes(prices_of(info, limits), limits,
-                                        conversations(device, options, limits));
-    /* A context that was asked for must not crowd out the places where its next turn resumes. */
-    double asked =
-        options->max_model_len ? shares_useful_bytes(prices_of(info, limits), limits, 1) : 0;
-    double wanted = MAX(asked, MIN(share * (double)spare, useful));
+    double wanted = options->memory_budget_bytes
+                        ? wanted_beside_others(options, info, limits)
+                        : wanted_alone(device, options, info, limits, spare);
     *bytes = MAX(least, (uint64_t)MIN(wanted, (double)spare));
     return true;
 }
@@ -200,9 +227,9 @@ static uint64_t cut_pools(kv_prices prices, ceilings most, step_limits *limits) 
            (uint64_t)(whole.state_slots - limits->state_slots) * prices.snapshot;
 }
 
-bool sizing_choose(backend *device, const program *code, draft_model *draft,
-                   const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
-                   ingle_error *error) {
+static bool choose_limits(backend *device, const program *code, draft_model *draft,
+                          const ingle_model_options *options, ingle_model_info *info,
+                          step_limits *limits, ingle_error *error) {
     if (options->max_model_len > info->trained_context)
         return error_set(
             error, INGLE_ERROR_ARGUMENT,
@@ -239,6 +266,23 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
     bool ok = measure(device, code, draft, limits, info, &most, error);
     *limits = limits_for(code, *limits);
     return ok;
+}
+
+bool sizing_choose(backend *device, const program *code, draft_model *draft,
+                   const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
+                   ingle_error *error) {
+    ingle_model_options fitted = *options;
+    if (options->memory_budget_bytes && options->max_model_len) { /* find the longest that fits */
+        ingle_model_options trial = *options;
+        trial.max_model_len = 0;
+        trial.kv_cache_bytes = options->kv_cache_bytes ? options->kv_cache_bytes : UINT64_MAX;
+        ingle_model_info most = *info;
+        int32_t longest = options->kv_cache_bytes ? 1 : MIN(LEAST_CONTEXT, info->trained_context);
+        if (choose_limits(device, code, draft, &trial, &most, limits, NULL))
+            longest = MAX(longest, most.context);
+        fitted.max_model_len = MIN(options->max_model_len, longest);
+    }
+    return choose_limits(device, code, draft, &fitted, info, limits, error);
 }
 
 scheduler_pace sizing_pace(const backend *device, const ingle_model_info *info) {

@@ -127,9 +127,7 @@ static bool serves_one(const serve_settings *settings) {
 
 static bool serve_one(server *self, const serve_settings *settings, ingle_error *error) {
     ingle_model *model = model_load(&settings->model, error);
-    bool ok = model && server_run(self, model, settings->served_name, error);
-    ingle_model_free(model);
-    return ok;
+    return model && server_run(self, model, settings->served_name, &settings->model.options, error);
 }
 
 static ingle_request_options request_defaults(const void *sampling, const ingle_model *model) {

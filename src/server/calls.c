@@ -320,7 +320,7 @@ static void hand_to_reader(call *self, void (*run)(void *user)) {
 }
 
 static void begin_job(call *self) {
-    self->work.served = self->ticket.holds ? &self->ticket.served : &self->ticket.model->served;
+    self->work.served = &self->ticket.served;
     hand_to_reader(self, prepare);
 }
 
@@ -428,10 +428,8 @@ static bool start(calls *owner, httpd_connection *connection, const visit *about
         return failure_memory(problem);
     }
     httpd_watch(connection, (httpd_watcher){wake, on_close, self});
-    self->ticket.model = model_manager_only(owner->models);
-    if (self->ticket.model)
-        begin_job(self);
-    else if (self->listing)
+    const managed_model *only = model_manager_only(owner->models);
+    if (self->listing || (only && managed_model_is_usable(only)))
         enter_manager(self);
     else
         hand_to_reader(self, read_model_name);
@@ -593,9 +591,8 @@ bool calls_open(calls *self, ingle_error *error) {
     TAILQ_INIT(&self->all);
     self->id_state = system_random();
     struct timeval pause = httpd_timeval(self->keep_alive_seconds);
-    if (!model_manager_only(self->models) &&
-        (!(self->patrol = event_new(self->events, -1, EV_PERSIST, on_patrol, self)) ||
-         event_add(self->patrol, &pause) != 0))
+    if (!(self->patrol = event_new(self->events, -1, EV_PERSIST, on_patrol, self)) ||
+        event_add(self->patrol, &pause) != 0)
         return error_memory(error);
     return (self->readers = workers_new(error)) && (self->compilers = workers_new(error));
 }

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -26,42 +27,21 @@ enum {
     SERVER_BYTES = 32000000,  /* the program and its libraries */
     LOADING_BYTES = 32000000, /* for each model: stacks, queues, and files that are being read */
     TOKENIZER_FACTOR = 4,     /* times the size of tokenizer.json, with a schema's index of it */
-    MAX_CONFIG_BYTES = 16000000,
-    USUAL_CONTEXT = 32768,
-    USUAL_PAGE = 16,
-    CACHE_DIVISOR = 4, /* a cache may take this part of what its model leaves */
+    REST_SECONDS = 2,         /* weights that changed more lately may be half written */
 };
 
 /* ---- The budget ------------------------------------------------------------------------------ */
 
-static bool inspect_device(const ingle_model_options *options, ingle_model_info *info,
-                           ingle_error *error) {
+bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_bytes,
+                        catalog_rules *rules, ingle_error *error) {
     ingle_model_options trial = *options;
     trial.max_model_len = 0;
     trial.kv_cache_bytes = 0;
-    return ingle_inspect(SMALL_MODEL, &trial, info, error);
-}
-
-/* Whether a device's memory is the host's, cut down to what the process may still reserve. */
-static bool is_under_limit(const ingle_model_options *options, uint64_t device_bytes) {
-    if (system_reservable_bytes() == UINT64_MAX)
-        return false;
-    ingle_model_options on_host = *options;
-    on_host.device = "cpu";
-    ingle_model_info host;
-    return inspect_device(&on_host, &host, NULL) && host.memory_bytes < system_memory_bytes() &&
-           MAX(host.memory_bytes, device_bytes) - MIN(host.memory_bytes, device_bytes) <
-               SERVER_BYTES;
-}
-
-bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_bytes,
-                        catalog_rules *rules, ingle_error *error) {
     ingle_model_info info;
-    if (!inspect_device(options, &info, error))
+    if (!ingle_inspect(SMALL_MODEL, &trial, &info, error))
         return false;
-    bool is_limited = is_under_limit(options, info.memory_bytes);
-    double usual =
-        is_limited || info.memory_bytes == system_memory_bytes() ? HOST_SHARE : CARD_SHARE;
+    bool is_host = info.memory_is_limited || info.memory_bytes == system_memory_bytes();
+    double usual = is_host ? HOST_SHARE : CARD_SHARE;
     double share = options->memory_utilization > 0 ? options->memory_utilization : usual;
     if (budget_bytes > info.memory_bytes)
         return error_set(error, INGLE_ERROR_ARGUMENT,
@@ -71,52 +51,15 @@ bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_byte
     *rules = (catalog_rules){*options,
                              bytes,
                              bytes - MIN(bytes, SERVER_BYTES),
-                             info.memory_bytes,
+                             info.memory_is_free,
                              budget_bytes || options->memory_utilization > 0,
-                             is_limited};
+                             info.memory_is_limited};
 #ifdef __GLIBC__
     /* Left to itself it raises this as large blocks are freed, and each thread then hoards them. */
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
     mallopt(M_TRIM_THRESHOLD, 2 << 20);
 #endif
     return true;
-}
-
-/* Has the library keep weights, scratch space and cache within `bytes`. A card's memory is what is
- * free, so it has to be asked for each time. */
-static bool confine(const catalog_entry *self, uint64_t bytes, ingle_model_options *options,
-                    ingle_error *error) {
-    ingle_model_info info;
-    if (!ingle_inspect(self->folder, options, &info, error))
-        return false;
-    options->memory_utilization = MIN((double)(bytes + 1) / (double)info.memory_bytes, 1);
-    return true;
-}
-
-static bool choose_options(const catalog_entry *self, const catalog_rules *rules,
-                           ingle_model_options *options, ingle_error *error) {
-    *options = rules->options;
-    options->max_model_len = self->max_model_len;
-    if (!self->engine_limit)
-        return true;
-    options->kv_cache_bytes = self->cache_bytes;
-    return confine(self, self->engine_limit, options, error);
-}
-
-/* It depends on nothing else that is loaded, so a model's context window is always the same. */
-static uint64_t choose_cache(const catalog_entry *self, const catalog_rules *rules,
-                             const ingle_model_info *info, uint64_t spare) {
-    if (rules->options.kv_cache_bytes)
-        return MIN(rules->options.kv_cache_bytes, spare);
-    int64_t context = self->max_model_len ? self->max_model_len : info->trained_context;
-    int64_t wanted = self->max_model_len ? context : MIN(context, USUAL_CONTEXT);
-    int64_t page = rules->options.page_size ? rules->options.page_size : USUAL_PAGE;
-    int64_t whole_pages = ROUND_UP(wanted, page);
-    double per_token = (double)info->cache_bytes_per_token;
-    double snapshots = 2 * (double)info->state_bytes; /* where a conversation can resume */
-    double least = (double)whole_pages * per_token + snapshots;
-    double useful = MAX(info->sequences, 2) * ((double)context * per_token + snapshots);
-    return (uint64_t)MIN(MAX(least, MIN((double)spare / CACHE_DIVISOR, useful)), (double)spare);
 }
 
 static struct stat examine(const char *folder, const char *name) {
@@ -126,15 +69,24 @@ static struct stat examine(const char *folder, const char *name) {
     return stat(path, &status) == 0 ? status : (struct stat){0};
 }
 
-static uint64_t count_weight_files(const char *folder) {
-    uint64_t bytes = 0;
+typedef struct weight_files {
+    uint64_t bytes;
+    time_t changed_at; /* the latest */
+} weight_files;
+
+static weight_files examine_weights(const char *folder) {
+    weight_files all = {0};
     file_list files;
     file_list_open(folder, &files, NULL);
-    for (size_t i = 0; i < files.count; i++)
-        if (string_ends_with(files.names[i], ".safetensors"))
-            bytes += (uint64_t)examine(folder, files.names[i]).st_size;
+    for (size_t i = 0; i < files.count; i++) {
+        if (!string_ends_with(files.names[i], ".safetensors"))
+            continue;
+        struct stat status = examine(folder, files.names[i]);
+        all.bytes += (uint64_t)status.st_size;
+        all.changed_at = MAX(all.changed_at, status.st_ctime);
+    }
     file_list_close(&files);
-    return bytes;
+    return all;
 }
 
 static bool refuse_size(const catalog_rules *rules, const ingle_model_info *info, uint64_t extra,
@@ -147,64 +99,57 @@ static bool refuse_size(const catalog_rules *rules, const ingle_model_info *info
         rules->is_strict ? "raise --memory-budget, or try --quantize 4" : "try --quantize 4");
 }
 
-/* With the very options that will load it. */
-static bool rehearse(const catalog_entry *self, const catalog_rules *rules, ingle_model_info *info,
-                     ingle_error *error) {
-    ingle_model_options options;
-    return choose_options(self, rules, &options, error) &&
-           ingle_inspect(self->folder, &options, info, error);
+static ingle_model_options options_of(const catalog_entry *self, const catalog_rules *rules) {
+    ingle_model_options options = rules->options;
+    options.max_model_len = self->max_model_len;
+    options.memory_budget_bytes = self->budget_bytes;
+    return options;
 }
 
-/* `info` describes it with all of `room` to itself. */
-static bool plan_within(catalog_entry *self, const catalog_rules *rules, uint64_t room,
-                        ingle_model_info *info, ingle_error *error) {
-    self->max_model_len = MIN(self->max_model_len, info->context);
-    self->engine_limit = room;
-    self->cache_bytes =
-        choose_cache(self, rules, info, room - info->weight_bytes - info->scratch_bytes);
-    if (!rehearse(self, rules, info, error))
-        return false;
-    self->bytes -= room - MIN(room, info->weight_bytes + info->scratch_bytes + self->cache_bytes);
-    return true;
+static bool inspect(const catalog_entry *self, const catalog_rules *rules, ingle_model_info *info,
+                    ingle_error *error) {
+    ingle_model_options options = options_of(self, rules);
+    return ingle_inspect(self->folder, &options, info, error);
 }
 
-static bool plan_alone(catalog_entry *self, const catalog_rules *rules, ingle_model_info *info,
-                       ingle_error *error) {
-    if (self->max_model_len && rehearse(self, rules, info, NULL) && info->context > 0)
+static bool inspect_alone(catalog_entry *self, const catalog_rules *rules, ingle_model_info *info,
+                          ingle_error *error) {
+    if (self->max_model_len && inspect(self, rules, info, NULL) && info->context > 0)
         return true;
-    self->max_model_len = 0; /* the context window that it then gets is shorter */
-    return rehearse(self, rules, info, error);
+    self->max_model_len = 0; /* the context that it then gets is shorter */
+    return inspect(self, rules, info, error);
 }
 
-static bool plan(catalog_entry *self, const catalog_rules *rules, ingle_error *error) {
+/* The library sizes it within the room. If that is too small, it may have the device to itself. */
+static bool plan(catalog_entry *self, const catalog_rules *rules, bool hides_memory,
+                 ingle_error *error) {
     uint64_t tokenizer_bytes = (uint64_t)examine(self->folder, "tokenizer.json").st_size;
     if (tokenizer_bytes == 0)
         return error_set(error, INGLE_ERROR_NOT_FOUND, "it has no tokenizer.json");
     uint64_t extra = LOADING_BYTES + TOKENIZER_FACTOR * tokenizer_bytes;
     if (rules->is_limited && !rules->is_strict)
-        extra += count_weight_files(self->folder);
-    uint64_t room = rules->room_bytes - MIN(rules->room_bytes, extra);
-    ingle_model_options options = rules->options;
-    options.max_model_len = 0;
+        extra += examine_weights(self->folder).bytes;
+    self->budget_bytes = rules->room_bytes > extra ? rules->room_bytes - extra : 1;
+    self->max_model_len = rules->options.max_model_len;
     ingle_model_info info;
-    if (!confine(self, room, &options, error) ||
-        !ingle_inspect(self->folder, &options, &info, error))
+    if (!inspect(self, rules, &info, error))
         return false;
-    self->max_model_len = MIN(rules->options.max_model_len, info.trained_context);
-    self->bytes = rules->room_bytes;
-    if (self->is_unsized) {
-        self->context = self->max_model_len ? self->max_model_len : info.trained_context;
-        return true;
+    self->max_model_len = MIN(self->max_model_len, info.trained_context);
+    bool fits = info.context > 0 && info.total_bytes <= self->budget_bytes;
+    bool gains_alone = info.context < self->max_model_len && !rules->options.kv_cache_bytes;
+    if (rules->is_strict || (fits && !gains_alone)) {
+        self->bytes = info.total_bytes + extra;
+        self->context = fits ? info.context : 0;
+    } else {
+        self->bytes = rules->room_bytes;
+        self->budget_bytes = 0;
+        self->is_unsized = hides_memory;
+        if (hides_memory)
+            info.context = self->max_model_len ? self->max_model_len : info.trained_context;
+        else if (!inspect_alone(self, rules, &info, error))
+            return false;
+        self->context = info.context;
     }
-    bool fits = info.context > 0 && info.weight_bytes + info.scratch_bytes < room;
-    if (!fits && rules->is_strict)
-        return refuse_size(rules, &info, SERVER_BYTES + extra, error);
-    bool gains_alone =
-        info.context < self->max_model_len && !rules->is_strict && !options.kv_cache_bytes;
-    if (fits && !gains_alone ? !plan_within(self, rules, room, &info, error)
-                             : !plan_alone(self, rules, &info, error))
-        return false;
-    self->context = info.context;
     return self->context > 0 || refuse_size(rules, &info, SERVER_BYTES + extra, error);
 }
 
@@ -216,10 +161,8 @@ static void return_freed_memory(void) {
 
 ingle_model *catalog_entry_load(const catalog_entry *self, const catalog_rules *rules,
                                 ingle_error *error) {
-    ingle_model_options options;
-    ingle_model *model = choose_options(self, rules, &options, error)
-                             ? ingle_model_load(self->folder, &options, error)
-                             : NULL;
+    ingle_model_options options = options_of(self, rules);
+    ingle_model *model = ingle_model_load(self->folder, &options, error);
     return_freed_memory();
     return model;
 }
@@ -271,19 +214,6 @@ static uint64_t find_version(const char *folder) {
     return version;
 }
 
-static uint64_t find_outline(const char *folder) {
-    uint64_t outline =
-        hash_add(count_weight_files(folder), (uint64_t)examine(folder, "tokenizer.json").st_size);
-    char *path = file_join(folder, "config.json");
-    buffer config = {0};
-    if (path && file_read_text(path, MAX_CONFIG_BYTES, &config, NULL))
-        for (size_t i = 0; i < config.size; i++)
-            outline = hash_add(outline, (uint8_t)config.data[i]);
-    buffer_free(&config);
-    free(path);
-    return outline;
-}
-
 static uint64_t stamp_branch(const catalog_entry *self) {
     return self->is_link ? 0 : stamp(self->folder, "../../refs/main");
 }
@@ -296,37 +226,23 @@ bool catalog_entry_is_current(const catalog_entry *self) {
     return catalog_entry_is_intact(self) && stamp_branch(self) == self->branch_stamp;
 }
 
+bool catalog_entry_renew(catalog_entry *self) {
+    self->version = find_version(self->folder);
+    return llabs(time(NULL) - examine_weights(self->folder).changed_at) >= REST_SECONDS;
+}
+
 typedef struct scan {
     const catalog_rules *rules;
     const catalog *known;
-    bool holds_models;
+    bool hides_memory; /* the loaded models keep one that runs alone from being sized */
     catalog *found;
     bool lacks_memory;
 } scan;
 
-/* Whether the models that are loaded keep another from being sized as it would be without them. */
-static bool hides_memory(const scan *self) {
-    const catalog_rules *rules = self->rules;
-    ingle_model_info info;
-    return self->holds_models && (!inspect_device(&rules->options, &info, NULL) ||
-                                  (rules->is_limited ? info.memory_bytes < rules->budget_bytes
-                                                     : info.memory_bytes != rules->device_bytes));
-}
-
-/* So that a new version of a model need not wait for the card to be empty. */
-static void inherit_plan(catalog_entry *fresh, const catalog_entry *old) {
-    if (!old || old->fault.status || old->is_unsized || old->outline != fresh->outline)
-        return;
-    fresh->is_unsized = false;
-    fresh->context = old->context;
-    fresh->max_model_len = old->max_model_len;
-    fresh->bytes = old->bytes;
-    fresh->engine_limit = old->engine_limit;
-    fresh->cache_bytes = old->cache_bytes;
-}
-
 static bool still_holds(const catalog_entry *old, const scan *self) {
-    return old->is_unsized ? self->holds_models : !old->is_doubted || hides_memory(self);
+    if (self->hides_memory && old->fault.status == INGLE_ERROR_MEMORY)
+        return true;
+    return old->is_unsized ? self->hides_memory : !old->is_doubted;
 }
 
 static void plan_if_new(catalog_entry *fresh, const scan *self) {
@@ -337,14 +253,9 @@ static void plan_if_new(catalog_entry *fresh, const scan *self) {
     if (old && old->version == fresh->version && strcmp(old->folder, fresh->folder) == 0 &&
         still_holds(old, self)) {
         *fresh = *old;
-    } else {
-        fresh->outline = find_outline(fresh->folder);
-        fresh->is_unsized = hides_memory(self);
-        if (!plan(fresh, self->rules, &fresh->fault) &&
-            !(old && strcmp(old->fault.message, fresh->fault.message) == 0))
-            log_line(LOG_INFO, "%s is not offered: %s", fresh->name, fresh->fault.message);
-        if (fresh->is_unsized && !fresh->fault.status)
-            inherit_plan(fresh, old);
+    } else if (!plan(fresh, self->rules, self->hides_memory, &fresh->fault) &&
+               !(old && strcmp(old->fault.message, fresh->fault.message) == 0)) {
+        log_line(LOG_INFO, "%s is not offered: %s", fresh->name, fresh->fault.message);
     }
     fresh->branch_stamp = branch_stamp;
     fresh->is_doubted = false;
@@ -374,7 +285,7 @@ static void add_entry(void *argument, const ingle_cached_model *model) {
 
 bool catalog_scan(const catalog_rules *rules, const catalog *known, bool holds_models,
                   catalog *found, ingle_error *error) {
-    scan self = {rules, known, holds_models, found};
+    scan self = {rules, known, holds_models && rules->memory_is_free, found};
     if (ingle_list(add_entry, &self, error) && (!self.lacks_memory || error_memory(error)))
         return true;
     catalog_free(found);

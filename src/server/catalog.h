@@ -10,7 +10,7 @@ typedef struct catalog_rules {
     ingle_model_options options;
     uint64_t budget_bytes; /* for the whole process */
     uint64_t room_bytes;   /* of that, for the models */
-    uint64_t device_bytes; /* that the device had when no model was loaded */
+    bool memory_is_free;   /* the device tells only of what the loaded models leave */
     bool is_strict;        /* the user set the budget, so not even a lone model may pass it */
     bool is_limited;       /* by what the process may reserve, which mapped files count towards */
 } catalog_rules;
@@ -20,19 +20,17 @@ typedef struct catalog_entry {
     char folder[CATALOG_PATH_BYTES];
     bool is_link;
     uint64_t version;      /* changes with the folder, or with the files that define the model */
-    uint64_t outline;      /* changes with what decides its sizes */
     uint64_t branch_stamp; /* changes when a download is brought up to date, in another folder */
     int64_t created;       /* Unix time */
     bool is_doubted;       /* the next scan is to try again what `fault` refused */
     ingle_error fault;     /* why it cannot be served; if there is one, the rest is not set */
-    /* A card tells only of the memory that is free, so this must be sized when the card is empty.
-     * Until then it asks for all the room, and its context window is an upper limit. */
+    /* It runs alone, and the memory that it will find is not known until no other is loaded. Its
+     * context is an upper limit until then. */
     bool is_unsized;
     int32_t context;
     int32_t max_model_len;
-    uint64_t bytes;        /* of the room, with its cache full */
-    uint64_t engine_limit; /* on weights, scratch space and cache; 0 if it runs alone */
-    uint64_t cache_bytes;
+    uint64_t budget_bytes; /* for the library; 0 if it runs alone */
+    uint64_t bytes;        /* of the room, with its KV cache full */
 } catalog_entry;
 
 typedef struct catalog {
@@ -59,6 +57,8 @@ void catalog_copy_name(char name[CATALOG_NAME_BYTES], const char *text, size_t s
 bool catalog_entry_is_intact(const catalog_entry *self);
 /* Also false if a newer revision may have been pulled. */
 bool catalog_entry_is_current(const catalog_entry *self);
+/* Takes the version that its folder has now, unless someone may still be writing its weights. */
+bool catalog_entry_renew(catalog_entry *self);
 ingle_model *catalog_entry_load(const catalog_entry *self, const catalog_rules *rules,
                                 ingle_error *error);
 /* Frees a model, and gives its memory back to the system. */

@@ -7,6 +7,7 @@
 #include "server/log.h"
 #include "server/workers.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -24,8 +25,9 @@ typedef struct errand {
 struct model_manager {
     TAILQ_HEAD(, managed_model) models;
     managed_model *only;
+    catalog_entry only_entry;
+    bool is_only_missed; /* it has been found unusable since the last attempt to load it */
     response_store *store;
-    /* For a manager of the model cache. */
     catalog_rules rules;
     catalog known;
     TAILQ_HEAD(, model_ticket) tickets;
@@ -192,7 +194,8 @@ void model_manager_enter(model_manager *self, model_ticket *ticket) {
     managed_model *model = ticket->only_looks ? NULL : model_manager_find(self, ticket->name, NULL);
     /* Only a scan can tell whether a model is still the only one. */
     bool is_meant = model && (*ticket->name || strcmp(model->name, INGLE_DEFAULT_MODEL) == 0);
-    if (is_meant && managed_model_is_usable(model) && catalog_entry_is_current(model->latest))
+    if (self->only ||
+        (is_meant && managed_model_is_usable(model) && catalog_entry_is_current(model->latest)))
         ticket->model = model;
     else
         ticket->scan = want_scan(self);
@@ -355,6 +358,8 @@ static void end_load(model_manager *self, managed_model *model) {
         const char *note = ingle_model_describe(model->served.model)->device_note;
         if (*note)
             log_line(LOG_INFO, "a GPU was passed over for %s: %s", model->name, note);
+    } else if (self->only) {
+        log_line(LOG_ERROR, "cannot load %s again: %s", model->name, self->moving.fault.message);
     }
     /* If its files have changed meanwhile, it may be part old and part new. */
     if (!catalog_entry_is_intact(&self->cargo)) {
@@ -429,12 +434,33 @@ static managed_model *serve_tickets(model_manager *self) {
         } else if (model && !wanted) {
             wanted = model;
             if (model->state == MODEL_LOADED) /* in an outdated version */
-                model->must_leave = model->users == 0 || !set_aside(self, model);
+                model->must_leave = model->users == 0 || self->only || !set_aside(self, model);
             if (model->state != MODEL_LOADING)
                 eviction_choose(self, self->rules.room_bytes - model->latest->bytes);
         }
     }
     return wanted;
+}
+
+/* Its old engine has stopped, and leaves before the new one takes any memory. */
+static void reload_only(model_manager *self) {
+    managed_model *model = self->only;
+    if (managed_model_is_usable(model) || model->state == MODEL_LOADING ||
+        (!self->is_only_missed && TAILQ_EMPTY(&self->tickets)))
+        return;
+    failure problem = {0};
+    if (!catalog_entry_renew(&self->only_entry))
+        (void)failure_set(&problem, 503, "model_busy",
+                          "the model's weights are being overwritten; try again shortly");
+    else if (model->state != MODEL_UNLOADED)
+        return;
+    else
+        start_load(self, model);
+    self->is_only_missed = false;
+    while (problem.status && !TAILQ_EMPTY(&self->tickets)) {
+        *TAILQ_FIRST(&self->tickets)->problem = problem;
+        call_up(self, TAILQ_FIRST(&self->tickets));
+    }
 }
 
 static void on_turn(evutil_socket_t file, short what, void *argument) {
@@ -447,6 +473,10 @@ static void on_turn(evutil_socket_t file, short what, void *argument) {
         held_bytes += each->bytes;
         if (each->must_leave && each->users == 0 && !self->moving.is_running)
             start_unload(self, each);
+    }
+    if (self->only) {
+        reload_only(self);
+        return;
     }
     bool has_room = wanted && wanted->state == MODEL_UNLOADED &&
                     held_bytes + wanted->latest->bytes <= self->rules.room_bytes;
@@ -466,9 +496,16 @@ void model_manager_measure(model_manager *self) {
         ingle_stats now = {.healthy = true};
         if (each->served.model)
             ingle_model_stats(each->served.model, &now);
-        /* If its files were overwritten, the next request loads them anew. */
-        if (!now.healthy && each != self->only)
-            now.healthy = !managed_model_is_usable(each) || !catalog_entry_is_intact(each->latest);
+        if (now.weights_changed) {
+            each->version = 0;
+            now.healthy = true; /* the next request loads it anew */
+            take_turn_soon(self);
+        }
+        if (each == self->only && !managed_model_is_usable(each)) {
+            now.healthy = false; /* so no request may come, and a look at its health must do */
+            self->is_only_missed = true;
+            take_turn_soon(self);
+        }
         model_metrics *counts = each->heir ? &each->heir->counts : &each->counts;
         if (each->heir) {
             each->counts.stats.healthy = true;
@@ -485,53 +522,57 @@ void model_manager_measure(model_manager *self) {
     }
 }
 
-static model_manager *make_empty(response_store *store) {
+static model_manager *make_empty(const catalog_rules *rules, struct event_base *events,
+                                 response_store *store, ingle_error *error) {
     model_manager *self = mem_array(1, sizeof *self);
     if (self) {
+        self->rules = *rules;
         self->store = store;
         TAILQ_INIT(&self->models);
         TAILQ_INIT(&self->tickets);
+        self->turn = evtimer_new(events, on_turn, self);
+        self->rescan = evtimer_new(events, on_rescan, self);
+        self->scanning.done = evtimer_new(events, on_scanned, self);
+        self->moving.done = evtimer_new(events, on_moved, self);
     }
-    return self;
+    bool ok = self && self->turn && self->rescan && self->scanning.done && self->moving.done;
+    if (ok ? (self->workers = workers_new(error)) != NULL : error_memory(error))
+        return self;
+    model_manager_free(self);
+    return NULL;
 }
 
-model_manager *model_manager_of_one(ingle_model *model, const char *name, response_store *store,
-                                    ingle_error *error) {
-    model_manager *self = make_empty(store);
-    if (!self || !(self->only = place(self, name))) {
+model_manager *model_manager_of_one(ingle_model *model, const char *name,
+                                    const ingle_model_options *options, struct event_base *events,
+                                    response_store *store, ingle_error *error) {
+    model_manager *self = make_empty(&(catalog_rules){*options}, events, store, error);
+    if (!self || !((self->only = place(self, name)) || error_memory(error))) {
         model_manager_free(self);
-        (void)error_memory(error);
+        ingle_model_free(model);
         return NULL;
     }
+    const ingle_model_info *info = ingle_model_describe(model);
+    catalog_entry *entry = &self->only_entry;
+    snprintf(entry->folder, sizeof entry->folder, "%s", info->folder ? info->folder : "");
+    entry->context = info->context;
+    entry->max_model_len = options->max_model_len;
+    self->only->version = entry->version = 1;
+    self->only->latest = entry;
     self->only->served.model = model;
     self->only->state = MODEL_LOADED;
     self->only->counts.loads = 1;
     return self;
 }
 
-static bool open_cache(model_manager *self, const catalog_rules *rules, struct event_base *events,
-                       ingle_error *error) {
-    self->rules = *rules;
-    self->turn = evtimer_new(events, on_turn, self);
-    self->rescan = evtimer_new(events, on_rescan, self);
-    self->scanning.done = evtimer_new(events, on_scanned, self);
-    self->moving.done = evtimer_new(events, on_moved, self);
-    if (!self->turn || !self->rescan || !self->scanning.done || !self->moving.done)
-        return error_memory(error);
-    if (!(self->workers = workers_new(error)) ||
-        !catalog_scan(rules, &self->known, false, &self->found, error))
-        return false;
-    take_catalog(self);
-    return true;
-}
-
 model_manager *model_manager_of_cache(const catalog_rules *rules, struct event_base *events,
                                       response_store *store, ingle_error *error) {
-    model_manager *self = make_empty(store);
-    if (self ? open_cache(self, rules, events, error) : error_memory(error))
-        return self;
-    model_manager_free(self);
-    return NULL;
+    model_manager *self = make_empty(rules, events, store, error);
+    if (!self || !catalog_scan(rules, &self->known, false, &self->found, error)) {
+        model_manager_free(self);
+        return NULL;
+    }
+    take_catalog(self);
+    return self;
 }
 
 void model_manager_free(model_manager *self) {
@@ -541,8 +582,7 @@ void model_manager_free(model_manager *self) {
     ingle_model_free(self->carried);
     for (managed_model *each = model_manager_first(self), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
-        if (each != self->only)
-            ingle_model_free(each->served.model);
+        ingle_model_free(each->served.model);
         free(each);
     }
     struct event *events[] = {self->turn, self->rescan, self->scanning.done, self->moving.done};

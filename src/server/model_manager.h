@@ -1,6 +1,6 @@
-/* The server's models: one that is always loaded, or all of a catalog, which are loaded as requests
- * name them and unloaded to make room. For the event loop's thread alone; other threads do the
- * slow work.
+/* The server's models: one that is loaded from the start, and again if its weights are overwritten;
+ * or all of a catalog, which are loaded as requests name them and unloaded to make room. For the
+ * event loop's thread alone; other threads do the slow work.
  *
  * Requests take tickets, which are served in order. The first whose model is not loaded chooses the
  * models that must leave for it, and those take no later ticket. An outdated version finishes its
@@ -25,7 +25,7 @@ typedef enum managed_state {
  * heir. */
 typedef struct managed_model {
     served_model served;         /* which has a model only while it is MODEL_LOADED */
-    const catalog_entry *latest; /* NULL if it has left the catalog, or is the only one */
+    const catalog_entry *latest; /* NULL if it has left the catalog */
     managed_state state;
     uint64_t version, bytes; /* of the entry that it was loaded from */
     int32_t users;           /* tickets that hold it */
@@ -54,9 +54,10 @@ typedef struct model_ticket {
 
 typedef struct model_manager model_manager;
 
-/* `model` stays the caller's. */
-model_manager *model_manager_of_one(ingle_model *model, const char *name, response_store *store,
-                                    ingle_error *error);
+/* Takes over `model`, which was loaded with `options`. */
+model_manager *model_manager_of_one(ingle_model *model, const char *name,
+                                    const ingle_model_options *options, struct event_base *events,
+                                    response_store *store, ingle_error *error);
 model_manager *model_manager_of_cache(const catalog_rules *rules, struct event_base *events,
                                       response_store *store, ingle_error *error);
 /* After every ticket has left. Waits for a load that is under way. */
@@ -74,10 +75,9 @@ managed_model *model_manager_find(const model_manager *self, const char *name, f
 bool managed_model_is_usable(const managed_model *model);
 /* 0 for a manager of one model. */
 uint64_t model_manager_budget_bytes(const model_manager *self);
-/* Brings each model's `counts` up to date. */
+/* Brings each model's `counts` up to date, and notices weights that have been overwritten. */
 void model_manager_measure(model_manager *self);
 
-/* For a manager of the model cache. */
 void model_manager_enter(model_manager *self, model_ticket *ticket);
 /* Whether a model is being loaded or unloaded. */
 bool model_manager_is_moving(const model_manager *self);

@@ -17,9 +17,11 @@
 static bool answer_health(const server_view *view, buffer *reply, failure *problem) {
     EACH_MANAGED_MODEL(each, view->models) {
         if (!each->counts.stats.healthy)
-            return failure_set(problem, 503, "engine_stopped",
-                               "the engine has stopped, as its device failed or its weights were "
-                               "overwritten; restart the server");
+            return failure_set(
+                problem, 503, "engine_stopped", "the engine has stopped, as %s",
+                each == model_manager_only(view->models) && !managed_model_is_usable(each)
+                    ? "its weights were overwritten; they are loaded again once they are whole"
+                    : "its device failed; restart the server");
     }
     buffer_add_string(reply, "{\"status\":\"ok\"}");
     return true;
@@ -41,17 +43,16 @@ static bool answer_metrics(const server_view *view, buffer *reply, failure *prob
 }
 
 /* With OpenAI's fields and Anthropic's. */
-static void write_model(const managed_model *model, buffer *reply) {
+static void write_model(const model_manager *models, const managed_model *model, buffer *reply) {
     static const char *const states[] = {[MODEL_UNLOADED] = "unloaded",
                                          [MODEL_LOADING] = "loading",
                                          [MODEL_LOADED] = "loaded",
                                          [MODEL_UNLOADING] = "unloaded"};
     /* An outdated version may still be answering, but a request would not get it. */
-    bool is_outdated = model->latest && model->latest->version != model->version;
+    bool is_outdated = model->latest->version != model->version;
     managed_state state = is_outdated ? MODEL_UNLOADED : model->state;
-    int32_t context = model->latest && state != MODEL_LOADED
-                          ? model->latest->context
-                          : ingle_model_describe(model->served.model)->context;
+    int32_t context = state != MODEL_LOADED ? model->latest->context
+                                            : ingle_model_describe(model->served.model)->context;
     buffer_add_string(reply, "{\"id\":");
     write_string(reply, model->name);
     buffer_add_format(reply,
@@ -67,7 +68,7 @@ static void write_model(const managed_model *model, buffer *reply) {
                       ",\"created_at\":\"%s\",\"lifecycle\":\"active\","
                       "\"max_input_tokens\":%d,\"max_tokens\":%d",
                       date, context, context);
-    if (model->latest)
+    if (!model_manager_only(models))
         buffer_add_format(reply, ",\"status\":\"%s\"", states[state]);
     buffer_add_byte(reply, '}');
 }
@@ -82,7 +83,7 @@ static bool answer_model(const server_view *view, buffer *reply, failure *proble
     free(id);
     const managed_model *model = model_manager_find(view->models, name, problem);
     if (model)
-        write_model(model, reply);
+        write_model(view->models, model, reply);
     return model != NULL;
 }
 
@@ -110,9 +111,8 @@ static bool read_page(const struct evkeyvalq *fields, list_page *page, failure *
            failure_invalid(problem, "limit", "must be a whole number above 0");
 }
 
-static bool is_listed(const model_manager *models, const managed_model *model,
-                      const list_page *page) {
-    return (model->latest || model == model_manager_only(models)) && page->has_active &&
+static bool is_listed(const managed_model *model, const list_page *page) {
+    return model->latest && page->has_active &&
            (!page->after || strcmp(model->name, page->after) > 0) &&
            (!page->before || strcmp(model->name, page->before) < 0);
 }
@@ -120,20 +120,20 @@ static bool is_listed(const model_manager *models, const managed_model *model,
 static void write_page(const model_manager *models, const list_page *page, buffer *reply) {
     size_t count = 0, index = 0;
     EACH_MANAGED_MODEL(each, models) {
-        count += is_listed(models, each, page);
+        count += is_listed(each, page);
     }
     size_t size = MIN(count, page->limit), start = page->before ? count - size : 0;
     const char *ends[2] = {NULL, NULL};
     buffer_add_string(reply, "{\"object\":\"list\",\"data\":[");
     EACH_MANAGED_MODEL(each, models) {
-        if (!is_listed(models, each, page) || index++ < start || index > start + size)
+        if (!is_listed(each, page) || index++ < start || index > start + size)
             continue;
         if (ends[0])
             buffer_add_byte(reply, ',');
         else
             ends[0] = each->name;
         ends[1] = each->name;
-        write_model(each, reply);
+        write_model(models, each, reply);
     }
     buffer_add_format(reply, "],\"has_more\":%s", size < count ? "true" : "false");
     for (size_t i = 0; i < COUNT_OF(ends); i++) {

@@ -219,9 +219,13 @@ static bool run(server *self, ingle_error *error) {
     return ok;
 }
 
-bool server_run(server *self, ingle_model *model, const char *model_name, ingle_error *error) {
+bool server_run(server *self, ingle_model *model, const char *model_name,
+                const ingle_model_options *options, ingle_error *error) {
     if (prepare(self, error))
-        self->models = model_manager_of_one(model, model_name, self->store, error);
+        self->models =
+            model_manager_of_one(model, model_name, options, self->events, self->store, error);
+    else
+        ingle_model_free(model);
     return run(self, error);
 }
 

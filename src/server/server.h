@@ -24,8 +24,10 @@ typedef struct server server;
 /* Reads the keys and takes the port, so that a mistake shows before a model has been loaded. The
  * options' strings must outlive the server. From now on, SIGHUP rereads the keys. */
 server *server_new(const server_options *options, ingle_error *error);
-/* Serves until SIGTERM or SIGINT has come and the requests under way have ended. */
-bool server_run(server *self, ingle_model *model, const char *model_name, ingle_error *error);
+/* Serves until SIGTERM or SIGINT has come and the requests under way have ended. Takes over
+ * `model`, which was loaded with `options`. */
+bool server_run(server *self, ingle_model *model, const char *model_name,
+                const ingle_model_options *options, ingle_error *error);
 /* The same with every model in the local cache, loaded on demand. A budget of 0 is the default. */
 bool server_run_cache(server *self, const ingle_model_options *options, uint64_t budget_bytes,
                       ingle_error *error);
