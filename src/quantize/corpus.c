@@ -176,16 +176,20 @@ static bool is_record(ingle_corpus line) {
 }
 
 /* Prose may have quotations, so strings count only if there is nothing else. Records count if they
- * are half of the lines, so that a title or a broken line does not turn them all into prose. */
+ * are half of the lines, or all but a heading, so that neither that nor a broken line turns them
+ * into prose. */
 static bool is_json_lines(ingle_corpus text) {
-    size_t lines = 0, records = 0, strings = 0;
+    enum { MAX_HEADING_LINES = 20 };
+    size_t lines = 0, records = 0, strings = 0, heading = 0;
     for (ingle_corpus line; (line = next_line(&text, &(size_t){0})).size; lines++) {
         json_object *string = strings == lines ? try_json(line, "\"") : NULL;
         strings += string != NULL;
         json_object_put(string);
         records += is_record(line);
+        heading += !records;
     }
-    return lines && (strings == lines || 2 * records >= lines);
+    return lines && (strings == lines || 2 * records >= lines ||
+                     (records > 1 && heading + records == lines && heading <= MAX_HEADING_LINES));
 }
 
 /* Whether it opens an object with a key, or a list of strings or of such objects. */
@@ -233,13 +237,25 @@ static bool add_json(const reader *self, json_object *whole, ingle_error *error)
     return true;
 }
 
+/* Whether the whole text is one code fence, unlike prose that opens with an example. */
+static bool is_one_fence(ingle_corpus text) {
+    size_t fences = 0;
+    bool ends_with_one = false;
+    for (ingle_corpus line; (line = next_line(&text, &(size_t){0})).size; fences += ends_with_one) {
+        ends_with_one = line.size >= 3 && !memcmp(line.text, "```", 3);
+        if (!fences && !ends_with_one)
+            return false;
+    }
+    return fences == 1 || (fences == 2 && ends_with_one);
+}
+
 static bool add_file(const reader *self, ingle_corpus text, ingle_error *error) {
     size_t title_lines;
     ingle_corpus json = find_json(text, &title_lines);
     json_object *whole = NULL;
     ingle_error fault = {0};
     bool ok = json.size && json_parse(json.text, json.size, JSON_PYTHON, &whole, &fault);
-    bool is_fenced = title_lines == 1 && json.size && text.size > 3 && !memcmp(text.text, "```", 3);
+    bool is_fenced = title_lines == 1 && json.size && is_one_fence(text);
     if ((ok && title_lines) || is_fenced)
         ok = error_set(error, INGLE_ERROR_FORMAT, "the JSON has other text around it; remove that");
     else if (ok)
