@@ -19,16 +19,19 @@ static bool resolve(const char *path, hub_path *real) {
     return exists;
 }
 
+/* The cache is found by name, as the store or a repository may be a link to another disk. */
 bool shared_find(const char *blob, hub_path *stored) {
+    enum { BLOB_DEPTH = 3 };
     struct stat status;
-    hub_path cache;
-    int folder_size = (int)(strrchr(blob, '/') - blob);
-    if (lstat(blob, &status) != 0 || !S_ISLNK(status.st_mode) || !resolve(blob, stored) ||
-        !resolve(hub_path_format("%.*s/../..", folder_size, blob).text, &cache))
+    hub_path cache = hub_path_format("%s", blob), real, place;
+    for (int i = 0; i < BLOB_DEPTH && strchr(cache.text, '/'); i++)
+        *strrchr(cache.text, '/') = '\0';
+    if (lstat(blob, &status) != 0 || !S_ISLNK(status.st_mode) || !resolve(blob, &real))
         return false;
-    const char *hash = strrchr(stored->text, '/') + 1;
-    return hub_is_hash(hash, HUB_SHA256_DIGITS) &&
-           !strcmp(stored->text, hub_path_format("%s/blobs/%.2s/%s", cache.text, hash, hash).text);
+    const char *hash = strrchr(real.text, '/') + 1;
+    *stored = hub_path_format("%s/blobs/%.2s/%s", cache.text, hash, hash);
+    return hub_is_hash(hash, HUB_SHA256_DIGITS) && resolve(stored->text, &place) &&
+           strcmp(real.text, place.text) == 0;
 }
 
 /* The files in the store that one repository links to. */
