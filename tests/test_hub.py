@@ -247,6 +247,14 @@ def test_refresh_mends_a_file_of_the_right_size(hub, cache, name, has_moved):
     assert contents(resolve()) == FILES and [it.name for it in hub.downloads()] == [name]
 
 
+def test_refresh_says_that_it_replaces_a_file_that_is_no_link():
+    path = resolve() / "chat_template.jinja"
+    path.unlink()
+    path.write_text("edited")
+    assert "chat_template.jinja is damaged" in attempt(DRIVER, MODEL, "refresh").stderr
+    assert contents(path.parent) == FILES
+
+
 def test_refresh_removes_what_was_abandoned_long_ago(cache):
     resolve()
     old, recent = (blob(cache).with_name(f"{digit * 64}.incomplete") for digit in "01")
@@ -381,6 +389,21 @@ def test_rm_frees_a_shared_file_with_its_last_user(hub, cache, has_list):
     assert contents(resolve("maker/twin", HF_HUB_OFFLINE="1")) == FILES
     output(INGLE, "rm", "maker/twin")
     assert not stored.exists() and scan_cache_dir(cache).size_on_disk == 0
+
+
+@pytest.mark.parametrize("moved", ["blobs", "models--maker--twin"])
+def test_rm_with_a_part_of_the_cache_on_another_disk(hub, home, cache, moved):
+    hub.publish("maker/twin", FILES)
+    stored, _ = share(cache, MODEL), share(cache, "maker/twin")
+    link = cache / "models--maker--twin/blobs" / blob(cache).name
+    link.unlink()
+    link.symlink_to(stored)
+    (cache / moved).rename(home / "disk")
+    (cache / moved).symlink_to(home / "disk")
+    output(INGLE, "rm", MODEL)
+    assert contents(resolve("maker/twin", HF_HUB_OFFLINE="1")) == FILES
+    output(INGLE, "rm", "maker/twin")
+    assert not stored.exists()
 
 
 def test_rm_leaves_a_file_of_the_users_that_a_blob_links_to(home, cache):
@@ -572,6 +595,7 @@ def test_a_long_wait_is_announced_and_can_be_cancelled(hub, headers, words):
     done = attempt(DRIVER, MODEL, "impatient")
     assert done.returncode == 1 and words in done.stderr
     assert ("cancelled" in done.stderr) == ("waits" in words)
+    assert ("progress config.json 0 0" in done.stderr) == ("waits" in words)
 
 
 @pytest.mark.parametrize(

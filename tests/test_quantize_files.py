@@ -57,8 +57,13 @@ OWN = [
     "tokenizer_notes.txt",
     "model-best.safetensors",
     "runs/config.json",
+    "1_run/config.json",
 ]
-STALE = ["model-00002-of-00002.safetensors", "additional_chat_templates/tool_use.jinja"]
+STALE = [
+    "model.safetensors-00001-of-00002.safetensors",
+    "model-00002-of-00002.safetensors",
+    "additional_chat_templates/tool_use.jinja",
+]
 
 
 @pytest.mark.parametrize("was_killed", [False, True])
@@ -72,6 +77,26 @@ def test_force_replaces_only_a_checkpoints_files(tmp_path, was_killed):
     quantize(tmp_path / "fresh", "--bits", 8)
     assert contents(out) == contents(tmp_path / "fresh") | own
     assert sorted(os.listdir(tmp_path)) == ["fresh", "out"]
+
+
+def test_force_puts_the_old_checkpoint_back_if_the_new_one_cannot_move_in(tmp_path):
+    out = tmp_path / "out"
+    quantize(out)
+    (out / "tokenizer_config.json").unlink()
+    write(out, {"tokenizer_config.json/in the way": b"a", STALE[-1]: b"old"})
+    before = contents(out)
+    done = attempt(INGLE, "quantize", source(), "-o", out, "--force", "--bits", 8)
+    assert done.returncode == 1 and "tokenizer_config.json" in done.stderr
+    assert contents(out) == before and os.listdir(tmp_path) == ["out"]
+
+
+def test_force_drops_a_link_to_templates_and_leaves_them(tmp_path):
+    out, link = tmp_path / "out", tmp_path / "out/additional_chat_templates"
+    quantize(out)
+    write(tmp_path, {"mine/default.jinja": b"old"})
+    link.symlink_to(tmp_path / "mine")
+    quantize(out, "--force")
+    assert not link.exists() and contents(tmp_path / "mine") == {"default.jinja": b"old"}
 
 
 RECORDS = [{"text": "# Some words."}, {"text": "More words."}]
@@ -107,6 +132,7 @@ def test_records_among_comments_are_records(tmp_path, text):
     "text, cause",
     [
         (f"Exported today\n{LINES}", "line 1 of the JSON Lines"),
+        (f"/*\n * a\n * b\n * c\n * d\n */\n{LINES}", "line 1 of the JSON Lines"),
         (f"# a\r\n{LINES}2 rows\n", "line 4 of the JSON Lines"),
         (f"Exported today\n{LIST}", "other text around it"),
         (f"```json\n{LIST}\n```\n", "other text around it"),
@@ -121,6 +147,12 @@ def test_what_is_nearly_json_is_not_taken_for_prose(tmp_path, text, cause):
     assert done.returncode == 1 and cause in done.stderr
 
 
-def test_prose_keeps_its_headings_and_its_examples(tmp_path):
-    text = '# Title\nSend this:\n{"text": "a"}\nIt answers.\n// Done'
+@pytest.mark.parametrize(
+    "text",
+    [
+        '# Title\nSend this:\n{"text": "a"}\nIt answers.\n// Done',
+        '```json\n{"text": "a"}\n```\nSend that.\nIt answers.',
+    ],
+)
+def test_prose_keeps_its_headings_and_its_examples(tmp_path, text):
     assert tokens(tmp_path, text) == len(text) - 1

@@ -50,7 +50,7 @@ static void show_part(uint64_t done_bytes, uint64_t total_bytes, double seconds)
 
 bool progress_show(void *user, const char *file, uint64_t done_bytes, uint64_t total_bytes) {
     (void)user;
-    if (!*file)
+    if (!done_bytes) /* it may only be waiting, or verifying the cache */
         return true;
     double now = system_seconds();
     bool whole = total_bytes > 0 && done_bytes >= total_bytes;

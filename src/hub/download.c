@@ -27,6 +27,7 @@ typedef struct download {
     EVP_MD_CTX *digest; /* of the first `done_bytes` */
     uint64_t done_bytes;
     double reported_at;
+    bool is_vetted;
 } download;
 
 hub_file download_describe(const char *name, const char *hash, uint64_t size) {
@@ -131,7 +132,7 @@ bool download_verify(const char *path, const hub_file *file, const hub_options *
     ssize_t count;
     for (size_t i = 1; ok && (count = read(descriptor, block, sizeof block)) > 0; i++) {
         add_to_digest(&job, block, (size_t)count);
-        ok = i % BLOCKS_A_REPORT || hub_may_continue(options, error);
+        ok = i % BLOCKS_A_REPORT || hub_may_continue(options, file->name, file->size, error);
     }
     *sound = ok && digest_matches(&job);
     EVP_MD_CTX_free(job.digest);
@@ -163,6 +164,29 @@ static bool take_up_partial(download *job, ingle_error *error) {
     return true;
 }
 
+/* A safetensors file opens with the size of its header. One that makes no sense is left for the
+ * loader to explain. */
+static bool vet_header(download *job, ingle_error *error) {
+    uint64_t size;
+    if (job->is_vetted || !job->file->has_all_tensors || !job->options->vet_tensors ||
+        pread(job->descriptor, &size, sizeof size, 0) != sizeof size ||
+        size > job->done_bytes - sizeof size)
+        return true;
+    job->is_vetted = true;
+    char *text = size <= JSON_MAX_FILE_BYTES ? mem_array(size + 1, 1) : NULL;
+    json_object *header = NULL;
+    if (text && pread(job->descriptor, text, size, sizeof size) == (ssize_t)size)
+        json_parse(text, size, JSON_STRICT, &header, NULL);
+    free(text);
+    if (json_get(header, "__metadata__"))
+        json_object_object_del(header, "__metadata__");
+    bool ok = job->options->vet_tensors(header, error);
+    json_object_put(header);
+    if (!ok)
+        start_again(job, NULL);
+    return ok;
+}
+
 static bool receive(void *user, uint64_t offset, const char *bytes, size_t size,
                     ingle_error *error) {
     download *job = user;
@@ -184,7 +208,7 @@ static bool receive(void *user, uint64_t offset, const char *bytes, size_t size,
         bytes += count;
         size -= (size_t)count;
     }
-    return true;
+    return vet_header(job, error);
 }
 
 static bool receive_rest(download *job, http_client *client, const char *path, ingle_error *error) {

@@ -10,6 +10,7 @@ typedef struct hub_file {
     char hash[HUB_SHA256_DIGITS + 1]; /* SHA-256 of the bytes, or Git's SHA-1 of them as a blob */
     uint64_t size;
     bool is_damaged; /* the cache's blob has the right size, but not the right bytes */
+    bool has_all_tensors;
 } hub_file;
 
 /* Takes a name and a hash that have been checked. */

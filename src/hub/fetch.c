@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/model_files.h"
 #include "hub/download.h"
 #include "hub/snapshot.h"
 
@@ -73,7 +74,8 @@ static bool read_description(fetch *job, const char *revision, ingle_error *erro
     buffer text = {0};
     hub_path path = hub_path_format("api/models/%s/revision/%s", job->repository->id,
                                     http_escape(revision, "").text);
-    http_request request = {path.text, .receive = receive_text, .user = &text};
+    http_request request = {path.text, .receive = receive_text, .user = &text,
+                            .file = "config.json"};
     http_reply reply;
     bool ok = http_send(job->client, &request, &reply, error);
     if (ok)
@@ -88,7 +90,7 @@ static bool read_description(fetch *job, const char *revision, ingle_error *erro
 static bool ask_about(fetch *job, const char *revision, const char *name, http_reply *reply,
                       ingle_error *error) {
     hub_path path = download_path(job->repository, revision, name);
-    return http_send(job->client, &(http_request){path.text}, reply, error) ||
+    return http_send(job->client, &(http_request){path.text, .file = name}, reply, error) ||
            (reply->status == 404 && (*reply->commit || *job->repository->commit)) ||
            explain_refusal(job, reply, error);
 }
@@ -187,15 +189,16 @@ static bool verify(const fetch *job, hub_file *file, bool *is_cached, ingle_erro
     hub_path blob_path = repository_blob(job->repository, file->hash);
     if (!download_verify(path.text, file, job->options, is_cached, error))
         return false;
-    struct stat own, blob;
-    if (*is_cached || stat(blob_path.text, &blob) != 0)
+    if (*is_cached)
         return true;
-    bool same =
-        stat(path.text, &own) == 0 && own.st_dev == blob.st_dev && own.st_ino == blob.st_ino;
+    struct stat own, blob;
+    bool has_own = stat(path.text, &own) == 0, has_blob = stat(blob_path.text, &blob) == 0;
+    bool same = has_own && has_blob && own.st_dev == blob.st_dev && own.st_ino == blob.st_ino;
     bool sound = false;
     if (!same && !download_verify(blob_path.text, file, job->options, &sound, error))
         return false;
-    if ((file->is_damaged = !sound))
+    file->is_damaged = has_blob && !sound;
+    if (has_own || file->is_damaged)
         hub_notify(job->options, "The cache's %s is damaged, so it is downloaded again.",
                    file->name);
     return true;
@@ -278,8 +281,9 @@ static bool want_listed(fetch *job, bool (*is_wanted)(const char *name), int *fo
 
 static bool want_text(fetch *job, ingle_error *error) {
     int found = 0;
-    for (const char *const *name = snapshot_text_files; *name; name++)
-        if (!lists(job, *name) && !want(job, *name, &found, error))
+    for (const model_file *file = model_files; file->pattern; file++)
+        if (file->roles & MODEL_TEXT && !strpbrk(file->pattern, "*[") &&
+            !lists(job, file->pattern) && !want(job, file->pattern, &found, error))
             return false;
     return want_listed(job, snapshot_is_text_file, &found, error) &&
            (job->options->text_only || want(job, SNAPSHOT_INDEX, &found, error)) &&
@@ -313,6 +317,8 @@ static bool want_weights(fetch *job, ingle_error *error) {
     if (ok && !found)
         ok = job->listing ? want_listed(job, snapshot_is_weights_file, &found, error)
                           : want(job, SNAPSHOT_WEIGHTS, &found, error);
+    if (found == 1 && job->queue_count == 1)
+        job->queue->has_all_tensors = true;
     return ok && (found || explain_no_weights(job, error));
 }
 

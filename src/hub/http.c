@@ -354,7 +354,8 @@ static bool back_off(exchange *call, int failures) {
                    call->reply->status == 429 ? "has reached its rate limit for you" : "is busy",
                    call->pause_seconds);
     while (system_seconds() < end) {
-        if (!(call->request->tick ? may_continue(call) : hub_may_continue(options, call->error)))
+        if (!(call->request->tick ? may_continue(call)
+                                  : hub_may_continue(options, call->request->file, 0, call->error)))
             return false;
         poll(NULL, 0, 50);
     }

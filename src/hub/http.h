@@ -30,6 +30,7 @@ typedef struct http_request {
     /* May be NULL. Called at least once a second; false cancels the request. */
     bool (*tick)(void *user);
     void *user;
+    const char *file; /* without `tick`: the one that a wait is reported for */
 } http_request;
 
 /* A `hurried` client gives up on a hub that does not answer its first request at once. */

@@ -22,8 +22,9 @@ void hub_notify(const hub_options *options, const char *format, ...) {
         options->on_notice(options->user, text.text);
 }
 
-bool hub_may_continue(const hub_options *options, ingle_error *error) {
-    return !options->progress || options->progress(options->user, "", 0, 0) ||
+bool hub_may_continue(const hub_options *options, const char *file, uint64_t size,
+                      ingle_error *error) {
+    return !options->progress || options->progress(options->user, file, 0, size) ||
            error_set(error, INGLE_ERROR_CANCELLED, "the download was cancelled");
 }
 

@@ -1,7 +1,7 @@
 /* A model's name to its folder, through the cache that huggingface_hub keeps. */
 #pragma once
 
-#include "base/error.h"
+#include "base/json.h"
 
 typedef struct hub_options {
     bool text_only; /* configuration, tokenizer and template, but no weights */
@@ -12,12 +12,16 @@ typedef struct hub_options {
     /* May be NULL. Judges a model by its other files, before any weights are fetched. */
     bool (*vet)(const void *context, const char *folder, ingle_error *error);
     const void *vet_context;
+    /* May be NULL. Judges it by an object whose keys are the names of all its tensors, as soon as
+     * the header of its only file of weights has arrived. */
+    bool (*vet_tensors)(const json_object *names, ingle_error *error);
 } hub_options;
 
-/* For the hub's own files. The second shows that work goes on though no file is arriving, and fails
- * if the caller cancels it. */
+/* For the hub's own files. The second reports that nothing of a file has arrived yet, so that the
+ * caller may cancel. */
 void hub_notify(const hub_options *options, const char *format, ...) PRINTF_LIKE(2);
-bool hub_may_continue(const hub_options *options, ingle_error *error);
+bool hub_may_continue(const hub_options *options, const char *file, uint64_t size,
+                      ingle_error *error);
 
 /* Returns the folder (free). `name` is a folder, a link's name, "owner/name" or
  * "owner/name@revision". A model that is whole in the cache is found without the network; any other

@@ -2,41 +2,16 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/model_files.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
-const char *const snapshot_text_files[] = {
-    "config.json",
-    "generation_config.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/tool_use.jinja",
-    "processor_config.json",
-    "modules.json",
-    "config_sentence_transformers.json",
-    "1_Pooling/config.json",
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "tokenizer_config.json",
-    "tokenizer.json",
-    NULL,
-};
-
-static bool matches(const char *pattern, const char *name) {
-    return fnmatch(pattern, name, FNM_PATHNAME) == 0 && hub_is_file_name(name);
-}
-
 bool snapshot_is_text_file(const char *name) {
-    for (const char *const *known = snapshot_text_files; *known; known++)
-        if (strcmp(name, *known) == 0)
-            return true;
-    return matches("additional_chat_templates/*.jinja", name) ||
-           matches("[0-9]*_*/config.json", name);
+    return model_file_has(name, MODEL_TEXT) && hub_is_file_name(name);
 }
 
 bool snapshot_is_weights_file(const char *name) {
-    return matches("model*.safetensors", name);
+    return model_file_has(name, MODEL_SHARD) && hub_is_file_name(name);
 }
 
 static bool collect_shards(json_object *weight_map, json_object *shards, ingle_error *error) {

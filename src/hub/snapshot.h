@@ -7,12 +7,8 @@
 #define SNAPSHOT_WEIGHTS "model.safetensors"
 #define SNAPSHOT_INDEX "model.safetensors.index.json"
 
-/* The files other than weights that have fixed names, then NULL. */
-extern const char *const snapshot_text_files[];
-
-/* Those, and the ones whose names vary: further chat templates and pooling settings. */
+/* These take a name from a server. See base/model_files.h. */
 bool snapshot_is_text_file(const char *name);
-/* The weights of a model that has no index. */
 bool snapshot_is_weights_file(const char *name);
 
 /* The shards that the cached index names, as the keys of an object (json_object_put). */

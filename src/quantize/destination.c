@@ -2,6 +2,7 @@
 #include "quantize/folder.h"
 
 #include "base/memory.h"
+#include "base/model_files.h"
 #include "base/system.h"
 
 #include <errno.h>
@@ -193,31 +194,8 @@ void folder_discard(new_folder *self) {
 
 /* ---- Taking the place of a checkpoint -------------------------------------------------------- */
 
-/* What would be read as part of the new checkpoint, or is of no use without the old one. */
 static bool is_checkpoint_file(const char *name) {
-    static const char *const patterns[] = {"model.safetensors",
-                                           "model-[0-9]*-of-[0-9]*.safetensors",
-                                           "model.safetensors.index.json",
-                                           "generation_config.json",
-                                           "tokenizer.json",
-                                           "tokenizer.model",
-                                           "tokenizer_config.json",
-                                           "special_tokens_map.json",
-                                           "added_tokens.json",
-                                           "vocab.json",
-                                           "merges.txt",
-                                           "chat_template.jinja",
-                                           "chat_template.json",
-                                           "additional_chat_templates/*.jinja",
-                                           "processor_config.json",
-                                           "modules.json",
-                                           "*_Pooling/config.json",
-                                           "sentence_bert_config.json",
-                                           "config_sentence_transformers.json"};
-    for (size_t i = 0; i < COUNT_OF(patterns); i++)
-        if (fnmatch(patterns[i], name, FNM_PATHNAME) == 0)
-            return true;
-    return false;
+    return model_file_has(name, MODEL_REPLACED);
 }
 
 static bool is_new_file(const char *name) {
@@ -262,32 +240,45 @@ static bool move_files(const char *from, const char *to, const char *inner,
     return ok;
 }
 
+static bool move_out(const char *folder, const char *to, ingle_error *error) {
+    return move_file(folder, to, "config.json", error) &&
+           move_files(folder, to, "", is_checkpoint_file, error);
+}
+
+static bool move_in(const char *from, const char *folder, ingle_error *error) {
+    return move_files(from, folder, "", is_new_file, error) &&
+           move_file(from, folder, "config.json", error);
+}
+
 /* The folder and its other files stay where they are throughout. config.json goes first and comes
- * last, so a mixture of the two checkpoints never loads, and the mark lets the next run finish. */
+ * last, so a mixture of the two checkpoints never loads, and the mark lets the next run finish.
+ * After a failure, the old checkpoint is put back. */
 static bool replace_files(const new_folder *self, ingle_error *error) {
     char *old = file_join(self->draft, ".replaced");
     int mark = old ? open_mark(self->path, O_CREAT) : -1;
-    if (mark >= 0)
-        flock(mark, LOCK_EX);
-    bool ok = (mark >= 0 || error_errno(error, "write in", self->path)) &&
-              move_file(self->path, old, "config.json", error) &&
-              move_files(self->path, old, "", is_checkpoint_file, error) &&
-              move_files(self->draft, self->path, "", is_new_file, error) &&
-              move_file(self->draft, self->path, "config.json", error);
-    if (mark >= 0)
-        close(mark);
+    if (mark < 0) {
+        (void)(old ? error_errno(error, "write in", self->path) : error_memory(error));
+        free(old);
+        return false;
+    }
+    flock(mark, LOCK_EX);
+    bool is_cleared = move_out(self->path, old, error);
+    bool ok = is_cleared && move_in(self->draft, self->path, error);
+    if (!ok && (!is_cleared || move_out(self->path, self->draft, NULL)))
+        move_in(old, self->path, NULL);
+    close(mark);
     free(old);
     return ok;
 }
 
 bool folder_commit(new_folder *self, ingle_error *error) {
     char *mark = file_join(self->path, MARK);
-    bool ok = (mark || error_memory(error)) && check_free(self, error);
+    bool is_free = (mark || error_memory(error)) && check_free(self, error), ok = is_free;
     if (ok && rename(self->draft, self->path) != 0)
         ok = self->overwrite && (errno == ENOTEMPTY || errno == EEXIST)
                  ? replace_files(self, error)
                  : error_errno(error, "create", self->path);
-    if (ok)
+    if (ok || (is_free && file_exists_in(self->path, "config.json")))
         unlink(mark);
     free(mark);
     return ok;

@@ -1,6 +1,7 @@
 #include "quantize/folder.h"
 
 #include "base/memory.h"
+#include "base/model_files.h"
 #include "checkpoint/quantization.h"
 
 #include <stdio.h>
@@ -30,61 +31,28 @@ bool folder_write_json(const char *folder, const char *name, json_object *value,
     return text ? write_file(folder, name, text, strlen(text), error) : error_memory(error);
 }
 
-static bool is_text_file(const char *name) {
-    static const char *const starts[] = {"tokenizer",
-                                         "special_tokens_map.json",
-                                         "added_tokens.json",
-                                         "vocab.",
-                                         "merges.txt",
-                                         "chat_template",
-                                         "processor_config.json",
-                                         "generation_config.json",
-                                         "modules.json",
-                                         "sentence_bert_config.json",
-                                         "config_sentence_transformers.json",
-                                         "LICENSE",
-                                         "NOTICE"};
-    for (size_t i = 0; i < COUNT_OF(starts); i++)
-        if (string_starts_with(name, starts[i]))
-            return true;
-    return false;
-}
-
-static bool copy_files(const char *source, const char *target, bool is_inner, ingle_error *error);
-
-static bool copy_entry(const char *source, const char *target, const char *name, bool is_inner,
-                       ingle_error *error) {
-    char *from = file_join(source, name), *to = file_join(target, name);
-    bool ok = (from && to) || error_memory(error);
-    if (ok && file_is_folder(from)) {
-        if (!is_inner &&
-            (string_ends_with(name, "_Pooling") || !strcmp(name, "additional_chat_templates")))
-            ok = file_make_folders(to, error) && copy_files(from, to, true, error);
-    } else if (ok && (is_inner || is_text_file(name))) {
-        file_map map;
-        if ((ok = file_map_open(from, &map, error))) {
-            ok = write_file(target, name, map.data, map.size, error);
-            file_map_close(&map);
-        }
-    }
+static bool copy_file(const char *source, const char *target, const char *name,
+                      ingle_error *error) {
+    const char *slash = strchr(name, '/');
+    char *from = file_join(source, name);
+    char *parent = string_format("%s/%.*s", target, slash ? (int)(slash - name) : 0, name);
+    file_map map = {0};
+    bool ok = ((from && parent) || error_memory(error)) && file_make_folders(parent, error) &&
+              file_map_open(from, &map, error) &&
+              write_file(target, name, map.data, map.size, error);
+    file_map_close(&map);
     free(from);
-    free(to);
-    return ok;
-}
-
-static bool copy_files(const char *source, const char *target, bool is_inner, ingle_error *error) {
-    file_list files;
-    if (!file_list_open(source, &files, error))
-        return false;
-    bool ok = true;
-    for (size_t i = 0; ok && i < files.count; i++)
-        ok = copy_entry(source, target, files.names[i], is_inner, error);
-    file_list_close(&files);
+    free(parent);
     return ok;
 }
 
 bool folder_copy_text(const new_folder *self, const char *source, ingle_error *error) {
-    return copy_files(source, self->draft, false, error);
+    file_list files;
+    bool ok = model_files_list(source, MODEL_COPIED, &files, error);
+    for (size_t i = 0; ok && i < files.count; i++)
+        ok = copy_file(source, self->draft, files.names[i], error);
+    file_list_close(&files);
+    return ok;
 }
 
 /* ---- config.json ----------------------------------------------------------------------------- */

@@ -19,9 +19,9 @@ static void show_notice(void *user, const char *text) {
 }
 
 static bool show_progress(void *cancel_at, const char *file, uint64_t done, uint64_t total) {
-    if (!*file)
-        return *(uint64_t *)cancel_at != CANCEL_WAITS;
     fprintf(stderr, "progress %s %" PRIu64 " %" PRIu64 "\n", file, done, total);
+    if (!total && *(uint64_t *)cancel_at == CANCEL_WAITS)
+        return false;
     return done < *(uint64_t *)cancel_at;
 }
 

@@ -7,6 +7,8 @@ const CACHE_PREFIX = "ingle model ";
 const NAME = /^(\w[\w.-]*(?:\/\w[\w.-]*)?)(?:@(.+))?$/;
 const COMMIT = /^[0-9a-f]{40}$/;
 const INDEX = "model.safetensors.index.json";
+const ADDED_TOKENS = "added_tokens.json";
+// Those of base/model_files.c, but for the embedding models'. tests/test_model_files.py compares them.
 const TEXT_FILE =
   /^((generation_|processor_|tokenizer_)?config\.json|chat_template\.(jinja|json)|(added_tokens|special_tokens_map)\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
 const WEIGHTS_FILE = /^model[^/]*\.safetensors$/;
@@ -190,7 +192,11 @@ export class HubModel {
       throw new IngleError("unsupported", `${this.name} has no safetensors files; ingle reads Hugging Face and MLX checkpoints, and not GGUF, ONNX or pickles`);
     if (!this.#listing.sizes.some(([file]) => file === "tokenizer.json"))
       throw new IngleError("not_found", `${this.name} has no tokenizer.json; choose a version of the model that has one`);
-    await this.#fetchInto(files, (file) => TEXT_FILE.test(file));
+    await this.#fetchInto(files, (file) => TEXT_FILE.test(file) && file !== ADDED_TOKENS);
+    // A model may have been stored without it, and must still open offline.
+    await this.#fetchInto(files, (file) => file === ADDED_TOKENS).catch((error) => {
+      if (!saved) throw error;
+    });
     if (!saved) await checkTokenizer(this.name, files.get("tokenizer.json"));
   }
 
