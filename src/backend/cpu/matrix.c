@@ -4,6 +4,7 @@
 #include "checkpoint/small_floats.h"
 
 enum { TASK_BYTES = 1 << 19, WORD_BYTES = 4 };
+enum { FLOAT_ROWS = 4 }; /* that are packed together. Divides a panel */
 
 /* The columns whose scales lie together, in a header before their blocks. */
 static size_t run_columns(weight_format format) {
@@ -159,28 +160,69 @@ static void pack_small_floats(const cpu_matrix *matrix, weight_row row, uint8_t 
     }
 }
 
+typedef uint64_t halves __attribute__((vector_size(16))); /* twice four 16-bit floats */
+
+/* Exchanges the fields of `b` that are in `mask` with those of `a` that lie `shift` bits higher. */
+SPECIALIZED void swap_fields(halves *a, halves *b, int shift, uint64_t mask) {
+    halves changes = (*a >> shift ^ *b) & mask;
+    *a ^= changes << shift;
+    *b ^= changes;
+}
+
+/* Transposes eight columns of four rows of 16-bit floats. */
+SPECIALIZED void pack_halves(const uint8_t *const *sources, size_t column, uint8_t *target,
+                             size_t stride) {
+    halves lines[FLOAT_ROWS];
+#pragma GCC unroll 4
+    for (size_t i = 0; i < FLOAT_ROWS; i++)
+        memcpy(&lines[i], sources[i] + 2 * column, sizeof *lines);
+    swap_fields(&lines[0], &lines[1], 16, 0x0000FFFF0000FFFFu);
+    swap_fields(&lines[2], &lines[3], 16, 0x0000FFFF0000FFFFu);
+    swap_fields(&lines[0], &lines[2], 32, 0xFFFFFFFFu);
+    swap_fields(&lines[1], &lines[3], 32, 0xFFFFFFFFu);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < 8; i++)
+        memcpy(target + (column + i) * stride, &(uint64_t){lines[i % 4][i / 4]}, sizeof(uint64_t));
+}
+
+static size_t row_scratch_bytes(const cpu_matrix *matrix) {
+    return ROUND_UP(weight_scratch_bytes(matrix->source), 16);
+}
+
+/* Up to FLOAT_ROWS rows. `target` is the first one's place in its panel. */
+static void pack_floats(const cpu_matrix *matrix, int32_t first, int32_t count, uint8_t *scratch,
+                        uint8_t *target) {
+    const float_type type = matrix->format.type;
+    const size_t rows = (size_t)matrix->panel_rows, columns = (size_t)matrix->source->columns;
+    const uint8_t *sources[FLOAT_ROWS];
+    for (int32_t i = 0; i < count; i++, scratch += row_scratch_bytes(matrix))
+        sources[i] = weight_read_row(matrix->source, first + i, scratch).values;
+    size_t done = 0;
+    for (; type != FLOAT_F32 && count == FLOAT_ROWS && done + 8 <= columns; done += 8)
+        pack_halves(sources, done, target, 2 * rows);
+    for (int32_t i = 0; i < count; i++)
+        for (size_t column = done; column < columns; column++)
+            copy_float(target, column * rows + (size_t)i, sources[i], column, type);
+}
+
 size_t cpu_matrix_scratch_bytes(const cpu_matrix *matrix) {
-    return ROUND_UP(weight_scratch_bytes(matrix->source) + 16 + (size_t)matrix->source->columns,
+    size_t each = row_scratch_bytes(matrix);
+    return ROUND_UP(format_is_quantized(matrix->format) ? each + (size_t)matrix->source->columns
+                                                        : FLOAT_ROWS * each,
                     128);
 }
 
-static void pack_row(const cpu_matrix *matrix, int32_t index, uint8_t *scratch, uint8_t *panel,
-                     size_t lane) {
+static void pack_codes(const cpu_matrix *matrix, int32_t index, uint8_t *scratch, uint8_t *panel,
+                       size_t lane) {
     const weight_format format = matrix->format;
-    const size_t rows = (size_t)matrix->panel_rows, columns = (size_t)matrix->source->columns;
     weight_row row = weight_read_row(matrix->source, index, scratch);
-    if (!format_is_quantized(format)) {
-        for (size_t column = 0; column < columns; column++)
-            copy_float(panel, column * rows + lane, row.values, column, format.type);
-        return;
-    }
     if (format_mode(format)) {
         pack_small_floats(matrix, row, panel, lane);
         return;
     }
     const uint8_t *codes = row.values;
     if (format_bits(format) % 4) {
-        uint8_t *spread = scratch + ROUND_UP(weight_scratch_bytes(matrix->source), 16);
+        uint8_t *spread = scratch + row_scratch_bytes(matrix);
         format_unpack_codes(row.values, format_bits(format), matrix->source->columns, spread);
         codes = spread;
     }
@@ -210,8 +252,13 @@ void cpu_matrix_pack_panel(const cpu_matrix *matrix, int32_t panel, uint8_t *scr
     int32_t first = rows_before(matrix, panel), count = rows_before(matrix, panel + 1) - first;
     if (count < matrix->panel_rows || matrix->source->columns % BLOCK_COLUMNS)
         memset(target, 0, matrix->panel_bytes);
-    for (int32_t lane = 0; lane < count; lane++)
-        pack_row(matrix, first + lane, scratch, target, (size_t)lane);
+    if (format_is_quantized(matrix->format))
+        for (int32_t lane = 0; lane < count; lane++)
+            pack_codes(matrix, first + lane, scratch, target, (size_t)lane);
+    else
+        for (int32_t lane = 0; lane < count; lane += FLOAT_ROWS)
+            pack_floats(matrix, first + lane, MIN(count - lane, FLOAT_ROWS), scratch,
+                        target + (size_t)lane * float_bytes(matrix->format.type));
 }
 
 typedef struct packing {
