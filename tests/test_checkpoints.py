@@ -13,6 +13,7 @@ from checkpoints import (
     SIZES,
     edited,
     mlx_copy,
+    model_class,
     read_config,
     read_safetensors,
     tiny,
@@ -30,6 +31,10 @@ HEAD = "lm_head.weight"
 NORM = "model.norm.weight"
 UP = "model.layers.1.mlp.up_proj"
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
+WRAPPED = [
+    "gemma3", "gemma4", "gemma4_unified", "glm46v", "glm4v", "glm4v_moe", "llama4", "mistral3",
+    "qwen2_5_vl", "qwen2_vl", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe",
+]  # fmt: skip
 GGUF = b"GGUF\x03\0\0\0" + bytes(100)
 
 
@@ -144,15 +149,41 @@ def test_bare_body_of_an_embedding_model(tmp_path):
         assert done.returncode == 1 and "no output head" in done.stderr
 
 
-def test_a_head_that_was_trained_in_one_row_is_not_taken_for_tied(tmp_path):
-    tied = tiny(tie_word_embeddings=True)
+@pytest.mark.parametrize(
+    "vocab, changed", [(SIZES["vocab_size"], 257), (20001, 9000), (20001, 19900)]
+)
+def test_a_head_that_was_trained_in_one_row_is_not_taken_for_tied(vocab, changed, tmp_path):
+    tied = tiny(tie_word_embeddings=True, vocab_size=vocab)
     header, data = read_safetensors(tied / WEIGHTS)
     head = bytearray(data[slice(*header[EMBEDDING]["data_offsets"])])
     row = 4 * SIZES["hidden_size"]
-    head[257 * row : 258 * row] = bytes(row)
+    head[changed * row : (changed + 1) * row] = bytes(row)
     header[HEAD] = header[EMBEDDING] | {"data_offsets": [len(data), len(data) + len(head)]}
     write_safetensors(edited(tied, tmp_path) / WEIGHTS, header, data + head)
-    assert worst_error(logits(tmp_path), transformers_logits(tmp_path, IDS)) < 1e-3
+    assert worst_error(logits(tmp_path, threads=3), transformers_logits(tmp_path, IDS)) < 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WRAPPED)
+def test_a_config_that_both_ties_and_unties_is_counted_as_transformers_builds_it(name, tmp_path):
+    import torch
+    from transformers import AutoConfig
+
+    config = read_config(tiny(**MODELS[name]))
+
+    def written(outer, inner):
+        config["tie_word_embeddings"], config["text_config"]["tie_word_embeddings"] = outer, inner
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return tmp_path
+
+    counts = {tied: info(written(tied, tied), "config")["parameters"] for tied in [False, True]}
+    assert counts[False] > counts[True]
+    for outer in [False, True]:
+        settings = AutoConfig.from_pretrained(written(outer, not outer))
+        with torch.device("meta"):
+            model = model_class(settings).from_config(settings)
+        tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
+        assert info(tmp_path, "config")["parameters"] == counts[tied], outer
 
 
 @pytest.mark.slow
@@ -177,8 +208,6 @@ def test_what_a_config_leaves_out_is_what_transformers_fills_in(name, tmp_path):
     text["model_type"] = kind
     if name.startswith(("glm4_moe", "glm4v_moe", "qwen3_omni")) and "lite" not in name:
         text["head_dim"] = 128  # their other defaults imply an odd one
-    if name == "qwen3_vl_moe":
-        text["tie_word_embeddings"] = False  # transformers writes true here, and then ignores it
     bare = edited(source, tmp_path / "bare", config)
     AutoConfig.from_pretrained(bare).save_pretrained(tmp_path / "full")
     assert info(bare, "config") == info(tmp_path / "full", "config")

@@ -35,8 +35,9 @@ void sources_free(model_sources *sources) {
 }
 
 model_options sources_network_options(const ingle_model_options *options, bool config_only) {
-    return (model_options){options->quantize, options->quantize_rules, options->quantize_rule_count,
-                           .config_only = config_only, .layers = options->layers};
+    return (model_options){
+        options->quantize,          options->quantize_rules,   options->quantize_rule_count,
+        .config_only = config_only, .layers = options->layers, .threads = options->threads};
 }
 
 /* Another tokenizer brings its own template and special tokens, where it has them. */

@@ -37,6 +37,9 @@ typedef struct checkpoint_entry {
     float unit_gain;     /* the stored value that would make a gain 1 */
 } checkpoint_entry;
 
+/* Whose tie_word_embeddings transformers heeds, when a config and its text_config disagree. */
+typedef enum tied_by { TIED_BY_OUTER, TIED_BY_INNER, TIED_BY_EITHER } tied_by;
+
 typedef struct checkpoint {
     ingle_error fault;
     config root;
@@ -56,6 +59,9 @@ typedef struct checkpoint {
     bool is_wrapped;       /* in MLX, the model lies in "language_model" */
     bool mlx_adds_offsets; /* to gains, so that its files hold the sums */
     bool only_plans;       /* entries get their formats, but matrices are handed out unrounded */
+    bool only_sizes;       /* as in model_options */
+    tied_by tied_by;
+    int32_t threads;
 
     json_object *json;
     config quantization;

@@ -2,6 +2,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "base/memory.h"
+#include "checkpoint/comparing.h"
 #include "checkpoint/names.h"
 #include "checkpoint/quantization.h"
 
@@ -244,23 +245,9 @@ void checkpoint_describe_format(const checkpoint *source, char *text, size_t siz
 
 /* Some checkpoints store a tied head twice. Others say that it is tied though it was trained
  * apart, perhaps in a few rows, and transformers then takes the stored one. */
-static bool head_differs(const tensor *head, const tensor *embedding) {
-    enum { PIECE_BYTES = 16384, FORGET_BYTES = 1024 * PIECE_BYTES };
-    if (strcmp(head->type, embedding->type) != 0 || head->bytes != embedding->bytes)
-        return true;
-    uint8_t room[2][PIECE_BYTES];
-    bool differs = false;
-    for (uint64_t at = 0; !differs && at < head->bytes; at += PIECE_BYTES) {
-        size_t size = (size_t)MIN(head->bytes - at, PIECE_BYTES);
-        if (at && at % FORGET_BYTES == 0) {
-            ranges_forget(head->data, at - FORGET_BYTES, FORGET_BYTES);
-            ranges_forget(embedding->data, at - FORGET_BYTES, FORGET_BYTES);
-        }
-        differs = memcmp(ranges_read(head->data, at, size, room[0]),
-                         ranges_read(embedding->data, at, size, room[1]), size) != 0;
-    }
-    ranges_forget(head->data, 0, head->bytes);
-    return differs;
+static bool head_differs(checkpoint *source, const tensor *head, const tensor *embedding) {
+    return source->only_sizes ? tensors_seem_different(head, embedding)
+                              : tensors_differ(head, embedding, source->threads, &source->fault);
 }
 
 static bool head_is_tied(checkpoint *source, bool usual) {
@@ -271,7 +258,10 @@ static bool head_is_tied(checkpoint *source, bool usual) {
                     ? config_bool(source->text, key, false) || config_bool(source->root, key, false)
                     : usual || (source->has_files && !head);
     if (head)
-        return tied && (!embedding || !head_differs(head, embedding));
+        return tied && (!embedding || !head_differs(source, head, embedding));
+    config heeded = source->tied_by == TIED_BY_INNER ? source->text : source->root;
+    if (!source->has_files && source->tied_by != TIED_BY_EITHER && config_has(heeded, key))
+        return config_bool(heeded, key, false);
     return tied || !names_have_prefix(source); /* a bare body never has a head */
 }
 

@@ -20,6 +20,7 @@ typedef struct family_row {
     const char *name; /* config.json's model_type */
     void (*build)(builder *build);
     type_kind kind;
+    tied_by tied_by;
 } family_row;
 
 static const family_row registry[] = {
@@ -31,18 +32,18 @@ static const family_row registry[] = {
     {"glm46v", glm4v_build, TYPE_WRAPPER},
     {"glm4_moe", glm4_moe_build},
     {"glm4_moe_lite", glm4_moe_lite_build},
-    {"glm4v", glm4v_build, TYPE_WITH_TEXT},
-    {"glm4v_moe", glm4v_moe_build, TYPE_WITH_TEXT},
+    {"glm4v", glm4v_build, TYPE_WITH_TEXT, TIED_BY_EITHER},
+    {"glm4v_moe", glm4v_moe_build, TYPE_WITH_TEXT, TIED_BY_EITHER},
     {"gpt_oss", gpt_oss_build},
     {"llama", llama_build},
-    {"llama4", llama4_build, TYPE_WITH_TEXT},
+    {"llama4", llama4_build, TYPE_WITH_TEXT, TIED_BY_INNER},
     {"ministral3", ministral3_build},
     {"mistral", mistral_build},
     {"mistral3", mistral_build, TYPE_WRAPPER},
     {"qwen2", qwen2_build},
-    {"qwen2_5_vl", qwen2_vl_build, TYPE_WITH_TEXT},
+    {"qwen2_5_vl", qwen2_vl_build, TYPE_WITH_TEXT, TIED_BY_EITHER},
     {"qwen2_moe", qwen2_moe_build},
-    {"qwen2_vl", qwen2_vl_build, TYPE_WITH_TEXT},
+    {"qwen2_vl", qwen2_vl_build, TYPE_WITH_TEXT, TIED_BY_EITHER},
     {"qwen3", qwen3_build},
     {"qwen3_5", qwen3_5_build, TYPE_WITH_TEXT},
     {"qwen3_5_moe", qwen3_5_moe_build, TYPE_WITH_TEXT},
@@ -79,6 +80,7 @@ static const family_row *choose_family(checkpoint *source, const char **name) {
     const family_row *family = !known || known->kind == TYPE_WRAPPER ? find_family(inner) : known;
     *name = known ? outer : inner;
     source->is_wrapped = !known || (known->kind != TYPE_PLAIN && !string_ends_with(outer, "_text"));
+    source->tied_by = known ? known->tied_by : TIED_BY_EITHER;
     if (family)
         return family;
     buffer remedy = {0};
@@ -120,6 +122,8 @@ static bool build_program(model_network *network, const char *folder, model_opti
     const char *name;
     const family_row *family = choose_family(source, &name);
     source->only_plans = options.only_plans;
+    source->only_sizes = options.only_sizes;
+    source->threads = options.threads;
     checkpoint_open_weights(source, folder, rounding);
     if (family && checkpoint_ok(source)) {
         builder build = {source, source->text, &network->code, options.layers, .layer = -1};
@@ -187,7 +191,9 @@ bool model_check(const char *folder, const model_options *options, ingle_error *
     char *path = string_format("%s%s", model_is_shape(folder) ? "./" : "", folder);
     if (!path)
         return error_memory(error);
-    model_network *network = model_open(path, options, error);
+    model_options sizing = *options;
+    sizing.only_sizes = true;
+    model_network *network = model_open(path, &sizing, error);
     json_object *index = NULL;
     bool ok =
         network && (!options->config_only ||

@@ -10,6 +10,9 @@ typedef struct model_options {
     bool only_plans;  /* the checkpoint's entries get those formats, and the program does not */
     bool config_only; /* read no weight file: the sizes are those that config.json implies */
     int32_t layers;   /* 0, or how many of the first layers to keep */
+    int32_t threads;  /* 0: one for each core */
+    /* Nothing will run, so samples may show whether a tied head that is stored too is a copy. */
+    bool only_sizes;
 } model_options;
 
 typedef struct model_network {
@@ -23,7 +26,8 @@ typedef struct model_network {
 /* Whether the name is "shape:NAME", which stands for random weights and has no folder. */
 bool model_is_shape(const char *name);
 
-/* Opens a folder or a shape. Weights are mapped and checked, but not read. */
+/* Opens a folder or a shape. Weights are mapped and checked, but not read, except to compare a
+ * tied head that is stored too with the embedding. */
 model_network *model_open(const char *folder, const model_options *options, ingle_error *error);
 void model_close(model_network *network);
 
