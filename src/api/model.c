@@ -20,6 +20,7 @@ typedef struct loader {
     model_sources sources;
     ingle_model *made;
     step_limits limits;
+    bool only_sizes;
     ingle_error text_fault; /* from the thread that loads the text */
 } loader;
 
@@ -34,6 +35,7 @@ static bool begin(loader *load, const char *name, const ingle_model_options *opt
 
 static bool open_network(loader *load, bool config_only, ingle_error *error) {
     model_options options = sources_network_options(&load->options, config_only);
+    options.only_sizes = load->only_sizes;
     ingle_model *model = load->made;
     model->network =
         model_open(load->sources.folder ? load->sources.folder : load->name, &options, error);
@@ -204,6 +206,7 @@ void ingle_model_free(ingle_model *model) {
 /* The weights' headers know more than config.json does, but need not have been downloaded. */
 static bool open_for_inspection(loader *load, ingle_error *error) {
     ingle_error fault = {0};
+    load->only_sizes = true;
     if (open_network(load, false, &fault))
         return true;
     return fault.status == INGLE_ERROR_NOT_FOUND ? open_network(load, true, error)
