@@ -66,7 +66,7 @@ INGLE_API const char *ingle_status_text(ingle_status status);
 /* ---- The hub --------------------------------------------------------------------------------- */
 
 /* Reports a download, on the thread that asked for it. Return false to cancel; what has arrived is
- * kept for the next attempt. `file` is "" while ingle waits for the hub or verifies the cache. */
+ * kept for the next attempt. `total_bytes` is 0 while ingle waits for the hub to tell it. */
 typedef bool ingle_progress_fn(void *user, const char *file, uint64_t done_bytes,
                                uint64_t total_bytes);
 

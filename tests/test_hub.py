@@ -14,9 +14,11 @@ from dataclasses import replace
 from email.utils import formatdate
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 from huggingface_hub import close_session, scan_cache_dir, snapshot_download, try_to_load_from_cache
+from safetensors.numpy import save
 
 from mock_hub import MockHub, Reply, etag
 from puppets import asked, puppet
@@ -714,6 +716,17 @@ def test_what_cannot_run_is_refused_before_its_weights(hub, home, cause):
     for command in [*commands, ["quantize", "-o", "out", "--calibration", "text"]]:
         done = attempt(INGLE, *command, "--model", MODEL)
         assert done.returncode == 1 and cause in done.stderr and not hub.downloads(WEIGHTS)
+
+
+def test_a_single_file_is_refused_by_its_header(hub, cache):
+    files, never = runnable(), threading.Event()
+    weights = save({"model.text_model.layers.0.x": np.zeros(SIZE, np.float32)}, {"format": "pt"})
+    hub.publish(MODEL, files | {WEIGHTS: weights})
+    hub.spoil(WEIGHTS, changed(cut_at=1000, hold=never))
+    done = attempt(INGLE, "pull", MODEL, timeout=100)
+    never.set()
+    assert done.returncode == 1 and "such as model.text_model." in done.stderr
+    assert len(hub.downloads(WEIGHTS)) == 1 and not list(cache.rglob("*.incomplete"))
 
 
 def test_so_is_a_draft_model_and_one_that_does_not_fit(hub):

@@ -63,7 +63,7 @@ def load(name: bytes | None, options: Any, on_progress: OnProgress | None) -> Mo
 
     def report(_: Any, file: bytes, done: int, total: int) -> bool:
         try:
-            for listener in listeners if file else []:  # no file while it waits for the hub
+            for listener in listeners if total else []:  # no size while it waits for the hub
                 listener(file.decode(errors="replace"), done, total)
         except BaseException as failure:
             failures.append(failure)

@@ -1,6 +1,7 @@
 #include "api/fetching.h"
 
 #include "api/sources.h"
+#include "checkpoint/names.h"
 #include "hub/hub.h"
 
 typedef struct demands {
@@ -42,6 +43,7 @@ char *fetching_resolve(const char *name, const ingle_model_options *options, fet
                        .on_notice = options->on_notice,
                        .user = options->user,
                        .vet = vet,
-                       .vet_context = &(demands){options, purpose}};
+                       .vet_context = &(demands){options, purpose},
+                       .vet_tensors = names_check_index};
     return hub_resolve(name, &hub, error);
 }

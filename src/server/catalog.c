@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "base/model_files.h"
 #include "base/system.h"
 #include "server/log.h"
 
@@ -186,30 +187,11 @@ static uint64_t stamp(const char *folder, const char *name) {
 }
 
 static uint64_t find_version(const char *folder) {
-    static const char *const names[] = {
-        ".",
-        "config.json",
-        "generation_config.json",
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "special_tokens_map.json",
-        "chat_template.jinja",
-        "chat_template.json",
-        "processor_config.json",
-        "additional_chat_templates/default.jinja",
-        "additional_chat_templates/tool_use.jinja",
-        "modules.json",
-        "1_Pooling/config.json",
-        "model.safetensors.index.json",
-    };
-    uint64_t version = 0;
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        version = hash_add(version, stamp(folder, names[i]));
+    uint64_t version = stamp(folder, ".");
     file_list files;
-    file_list_open(folder, &files, NULL);
+    model_files_list(folder, MODEL_TEXT | MODEL_WEIGHTS, &files, NULL);
     for (size_t i = 0; i < files.count; i++)
-        if (string_ends_with(files.names[i], ".safetensors"))
-            version = hash_add(version, stamp(folder, files.names[i]));
+        version = hash_add(version, stamp(folder, files.names[i]));
     file_list_close(&files);
     return version;
 }
