@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from checkpoints import tiny
+from features import assert_refuses_by_name
 from serving import TEXT, error_of, serve
 from support import BUILD, INGLE, attempt, driver
 
@@ -139,6 +140,11 @@ def test_a_step_is_submitted_without_waiting_for_the_card(show):
         assert "Launch" in submit and "Synchronize" not in submit and "DtoH" not in submit
         assert "Launch" not in wait and "Synchronize" in wait
         assert ("DtoH" in wait) == (show != "top")
+
+
+@with_kernels
+def test_what_is_not_listed_is_refused_by_name():
+    assert_refuses_by_name("cuda", fake())
 
 
 @with_kernels

@@ -1,7 +1,7 @@
 /* A device that runs programs. Back ends never learn a family's name. */
 #pragma once
 
-#include "program/program.h"
+#include "backend/features.h"
 #include "program/step.h"
 
 typedef struct backend_options {
@@ -46,7 +46,8 @@ typedef struct backend {
 typedef struct backend_type {
     const char *name;
     backend *(*open)(const backend_options *options, ingle_error *error);
-    /* Reads no weights and ignores the pools' sizes. Refuses, by name, an op that it lacks. */
+    /* Reads no weights and ignores the pools' sizes. Like `compile`, it begins with backend_check.
+     */
     bool (*measure)(backend *device, const program *code, const step_limits *limits,
                     backend_needs *needs, ingle_error *error);
     /* Takes the weights and reserves all memory. Once only; `code` must outlive the back end. */
@@ -59,6 +60,7 @@ typedef struct backend_type {
     void (*close)(backend *device);
     /* Where a row of a compiled program's activations lies. Only the CPU has it. */
     float *(*row)(backend *device, view part, int32_t row);
+    const backend_features *features;
     bool has_adapters; /* "NAME:1" and on are further devices, the best first and software last */
     /* Its driver, its compiler and its device may all be ones that we have never seen. */
     bool needs_self_test;
@@ -83,6 +85,11 @@ const char *backend_gpu_name(size_t rank);
  * adapter. Fails with INGLE_ERROR_NOT_FOUND if the machine has no such device at all. */
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error);
 void backend_close(backend *device);
+
+/* Refuses, by name, whatever a program uses and the back end does not list. */
+static inline bool backend_check(const backend *device, const program *code, ingle_error *error) {
+    return features_check(device->type->features, device->type->name, code, error);
+}
 
 static inline step_runner backend_runner(backend *device) {
     return (step_runner){device->type->submit, device->type->wait, device};

@@ -54,7 +54,7 @@ const char *op_name(op_kind kind) {
         [OP_GATE] = "GATE",           [OP_HEADS] = "HEADS",       [OP_EXPERTS] = "EXPERTS",
         [OP_DELTA_NET] = "DELTA_NET",
     };
-    return (size_t)kind < COUNT_OF(names) ? names[kind] : "unknown";
+    return (size_t)kind < COUNT_OF(names) ? names[kind] : "an unknown op";
 }
 
 int32_t op_weights(const op *source, const weight *matrices[MATMUL_MAX_PARTS]) {

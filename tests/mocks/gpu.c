@@ -85,9 +85,11 @@ static backend *fake_open(const backend_options *options, ingle_error *error) {
 static bool fake_measure(backend *base, const program *code, const step_limits *limits,
                          backend_needs *needs, ingle_error *error) {
     fake *self = (fake *)base;
-    if (is(self, "lacks-states") && code->state_count)
-        return error_set(error, INGLE_ERROR_UNSUPPORTED, "the fake GPU lacks DELTA_NET");
-    return self->inner->type->measure(self->inner, code, limits, needs, error);
+    backend_features listed = *backend_cpu.features;
+    if (is(self, "lacks-states"))
+        listed.ops[OP_DELTA_NET] = NULL;
+    return features_check(&listed, "fake", code, error) &&
+           self->inner->type->measure(self->inner, code, limits, needs, error);
 }
 
 /* Mistakes of the kind that a miscompiled kernel makes. */

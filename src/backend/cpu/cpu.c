@@ -106,9 +106,18 @@ static cpu_room op_room(const cpu *device, const op *source) {
         return cpu_delta_net_room(device, source);
     case OP_SAMPLE:
         return cpu_sample_room(source);
-    default:
+    case OP_EMBED:
+    case OP_NORM:
+    case OP_ROPE:
+    case OP_KV_WRITE:
+    case OP_GATHER:
+    case OP_EXPORT:
+    case OP_GATE:
         return cpu_rows_room(device, source);
+    case OP_KIND_COUNT:
+        break;
     }
+    return (cpu_room){0};
 }
 
 static void plan_rooms(cpu *device) {
@@ -149,6 +158,8 @@ static void carve_scratch(cpu *device) {
 }
 
 static bool plan(cpu *device, const program *code, const step_limits *limits, ingle_error *error) {
+    if (!backend_check(&device->base, code, error))
+        return false;
     device->code = code;
     device->limits = *limits;
     free(device->places);
@@ -266,16 +277,33 @@ static void charge(cpu *device, const cpu_op *item) {
 /* Returns how many ops it ran. */
 static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
     size_t count = 1;
-    if (ops->source->kind == OP_ATTEND)
+    switch (ops->source->kind) {
+    case OP_ATTEND:
         cpu_attention_run(device, ops->source);
-    else if (ops->source->kind == OP_SAMPLE)
+        break;
+    case OP_SAMPLE:
         cpu_sample_run(device, ops->source);
-    else if (ops->source->kind == OP_HEADS || ops->source->kind == OP_EXPERTS)
+        break;
+    case OP_HEADS:
+    case OP_EXPERTS:
         cpu_moe_run(device, ops);
-    else if (ops->source->kind == OP_DELTA_NET)
+        break;
+    case OP_DELTA_NET:
         cpu_delta_net_run(device, ops);
-    else
+        break;
+    case OP_EMBED:
+    case OP_NORM:
+    case OP_MATMUL:
+    case OP_ROPE:
+    case OP_KV_WRITE:
+    case OP_GATHER:
+    case OP_EXPORT:
+    case OP_GATE:
         count = cpu_rows_run(device, ops, left);
+        break;
+    case OP_KIND_COUNT:
+        break;
+    }
     charge(device, ops);
     const cpu_op *last = &ops[count - 1];
     if (last->source->kind == OP_MATMUL) {
@@ -300,6 +328,32 @@ static float *cpu_find_row(backend *device, view part, int32_t row) {
     return cpu_row((const cpu *)device, part, row);
 }
 
-const backend_type backend_cpu = {"cpu",       cpu_open,    cpu_measure,
-                                  cpu_compile, cpu_submit,  backend_wait_on_host,
-                                  cpu_close,   cpu_find_row};
+#define GATES "GATE_SILU GATE_GELU GATE_SIGMOID GATE_CLAMPED"
+static const backend_features features = {{
+    [OP_EMBED] = "scale stays_mapped",
+    [OP_NORM] = "adds scale",
+    [OP_MATMUL] = "bias MATMUL_STORE MATMUL_ADD MATMUL_SWIGLU " GATES,
+    [OP_ROPE] = "",
+    [OP_KV_WRITE] = "sliding_window values_in_keys",
+    [OP_ATTEND] = "sliding_window values_in_keys chunked sinks growth",
+    [OP_GATHER] = "",
+    [OP_EXPORT] = "",
+    [OP_SAMPLE] = "soft_cap",
+    [OP_GATE] = GATES,
+    [OP_HEADS] = "kept",
+    [OP_EXPERTS] = "sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
+                   "SHARED_GATED bias weighs_input adds " GATES,
+    [OP_DELTA_NET] = "",
+}};
+
+const backend_type backend_cpu = {
+    .name = "cpu",
+    .open = cpu_open,
+    .measure = cpu_measure,
+    .compile = cpu_compile,
+    .submit = cpu_submit,
+    .wait = backend_wait_on_host,
+    .close = cpu_close,
+    .row = cpu_find_row,
+    .features = &features,
+};

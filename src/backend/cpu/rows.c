@@ -87,9 +87,17 @@ static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *ro
         if (device->batch->outputs[row].hidden)
             memcpy(device->batch->outputs[row].hidden, cpu_row(device, source->input, row), bytes);
         break;
-    default:
+    case OP_MATMUL:
         if (row < cpu_row_count(device, source->output))
             cpu_matmul_pack(device, source, row);
+        break;
+    case OP_ATTEND: /* these are in no pass */
+    case OP_SAMPLE:
+    case OP_HEADS:
+    case OP_EXPERTS:
+    case OP_DELTA_NET:
+    case OP_KIND_COUNT:
+        break;
     }
 }
 

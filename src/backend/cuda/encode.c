@@ -121,11 +121,20 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
     case OP_SAMPLE:
         encode_sample(device, next->source, shape);
         break;
-    default:
-        if (next->source->kind == OP_EMBED && next->source->embed.table == device->host_table)
+    case OP_EMBED:
+        if (next->source->embed.table == device->host_table)
             encode_lookup(device, next->source, shape);
         else
             encode_rows(device, next->source, shape);
+        break;
+    case OP_NORM:
+    case OP_ROPE:
+    case OP_GATE:
+    case OP_GATHER:
+        encode_rows(device, next->source, shape);
+        break;
+    case OP_KIND_COUNT:
+        break;
     }
 }
 

@@ -114,9 +114,17 @@ static scratch_sizes op_scratch(const cuda *device, size_t index) {
                    sizeof(float)};
     case OP_SAMPLE:
         return (scratch_sizes){.logit_pitch = device->places[source->input.buffer].stride};
-    default:
-        return (scratch_sizes){0};
+    case OP_EMBED:
+    case OP_NORM:
+    case OP_ROPE:
+    case OP_KV_WRITE:
+    case OP_GATHER:
+    case OP_EXPORT:
+    case OP_GATE:
+    case OP_KIND_COUNT:
+        break;
     }
+    return (scratch_sizes){0};
 }
 
 /* A run has at least one row, and all but a member's last have at least 8. */
@@ -195,6 +203,8 @@ static bool is_reachable(const program *code, const op *source) {
 
 bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limits,
                       backend_needs *needs, ingle_error *error) {
+    if (!backend_check(&device->base, code, error))
+        return false;
     cuda_layout_free(device);
     device->code = code;
     device->limits = *limits;

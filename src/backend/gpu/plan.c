@@ -135,6 +135,8 @@ static bool add_buffers(gpu *device, backend_needs *needs, ingle_error *error) {
 
 bool gpu_plan(gpu *device, const program *code, const step_limits *limits, backend_needs *needs,
               ingle_error *error) {
+    if (!backend_check(&device->base, code, error))
+        return false;
     gpu_plan_free(device);
     device->code = code;
     device->limits = *limits;

@@ -36,8 +36,10 @@ static size_t slot_bytes(program_kv_cache cache) {
 }
 
 /* Returns the places (free). */
-static buffer_place *plan(const program *code, const step_limits *limits, size_t *floats,
-                          ingle_error *error) {
+static buffer_place *plan(const backend *base, const program *code, const step_limits *limits,
+                          size_t *floats, ingle_error *error) {
+    if (!backend_check(base, code, error))
+        return NULL;
     int32_t rows[] = {[ROWS_TOKENS] = limits->tokens,
                       [ROWS_OUTPUTS] = limits->tokens,
                       [ROWS_LOGITS] = limits->logits};
@@ -51,7 +53,7 @@ static buffer_place *plan(const program *code, const step_limits *limits, size_t
 static bool reference_measure(backend *base, const program *code, const step_limits *limits,
                               backend_needs *needs, ingle_error *error) {
     size_t floats;
-    buffer_place *places = plan(code, limits, &floats, error);
+    buffer_place *places = plan(base, code, limits, &floats, error);
     if (!places)
         return false;
     free(places);
@@ -118,7 +120,7 @@ static bool reference_compile(backend *base, const program *code, const step_lim
     device->code = code;
     device->limits = *limits;
     size_t floats;
-    if (!(device->places = plan(code, limits, &floats, error)))
+    if (!(device->places = plan(base, code, limits, &floats, error)))
         return false;
     device->activations = arena_array(&device->memory, floats, sizeof(float));
     return (device->activations && make_rooms(device, measure_room(code, limits)) &&
@@ -161,6 +163,24 @@ static backend *reference_open(const backend_options *options, ingle_error *erro
     return &device->base;
 }
 
+#define GATES "GATE_SILU GATE_GELU GATE_SIGMOID GATE_CLAMPED"
+static const backend_features features = {{
+    [OP_EMBED] = "scale stays_mapped",
+    [OP_NORM] = "adds scale",
+    [OP_MATMUL] = "bias MATMUL_STORE MATMUL_ADD MATMUL_SWIGLU " GATES,
+    [OP_ROPE] = "",
+    [OP_KV_WRITE] = "sliding_window values_in_keys",
+    [OP_ATTEND] = "sliding_window values_in_keys chunked sinks growth",
+    [OP_GATHER] = "",
+    [OP_EXPORT] = "",
+    [OP_SAMPLE] = "soft_cap",
+    [OP_GATE] = GATES,
+    [OP_HEADS] = "kept",
+    [OP_EXPERTS] = "sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
+                   "SHARED_GATED bias weighs_input adds " GATES,
+    [OP_DELTA_NET] = "",
+}};
+
 const backend_type backend_reference = {
     .name = "reference",
     .open = reference_open,
@@ -169,4 +189,5 @@ const backend_type backend_reference = {
     .submit = reference_submit,
     .wait = backend_wait_on_host,
     .close = reference_close,
+    .features = &features,
 };

@@ -1,0 +1,16 @@
+/* What a back end says that it has. Whatever a program uses beyond that is refused by name, so a
+ * new op, option or weight format runs only where someone has listed it. */
+#pragma once
+
+#include "program/program.h"
+
+/* Lists are of names with spaces between. */
+typedef struct backend_features {
+    /* NULL for an op that it lacks, or else that op's options: the fields that may be set, and the
+     * values that its enums may have, spelled as in program.h. */
+    const char *ops[OP_KIND_COUNT];
+} backend_features;
+
+/* Fails with INGLE_ERROR_UNSUPPORTED. `name` is the back end's. */
+bool features_check(const backend_features *listed, const char *name, const program *code,
+                    ingle_error *error);
