@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from checkpoints import tiny
+from families import MODELS
 from features import assert_refuses_by_name
 from serving import TEXT, error_of, serve
+from slices import every_cut, in_groups
 from support import BUILD, INGLE, attempt, driver
 
 FAKE = {"LD_LIBRARY_PATH": str(BUILD / "tests/fake-driver")}
@@ -145,6 +147,13 @@ def test_a_step_is_submitted_without_waiting_for_the_card(show):
 @with_kernels
 def test_what_is_not_listed_is_refused_by_name():
     assert_refuses_by_name("cuda", fake())
+
+
+@with_kernels
+def test_every_slice_of_a_model_can_be_launched():
+    model = tiny(**MODELS["gemma4_text"])
+    for cut in in_groups(every_cut(model), 7):
+        forward(model, f"cut={cut}", "chunk=36", "prompt=36", env=fake())
 
 
 @with_kernels

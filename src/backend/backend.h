@@ -58,8 +58,6 @@ typedef struct backend_type {
     void (*submit)(void *device, step *batch);
     bool (*wait)(void *device, step *batch, ingle_error *error);
     void (*close)(backend *device);
-    /* Where a row of a compiled program's activations lies. Only the CPU has it. */
-    float *(*row)(backend *device, view part, int32_t row);
     const backend_features *features;
     bool has_adapters; /* "NAME:1" and on are further devices, the best first and software last */
     /* Its driver, its compiler and its device may all be ones that we have never seen. */

@@ -125,6 +125,10 @@ static op_delta_net survey_delta_net(op_delta_net it) {
     return (op_delta_net){it.state, it.filters, it.rates, it.rate_biases, it.gain, it.epsilon};
 }
 
+static op_port survey_port(op_port it) {
+    return (op_port){{it.name[0]}};
+}
+
 static op survey_op(survey *self, const program *code, op it) {
     switch (it.kind) {
     case OP_EMBED:
@@ -161,6 +165,10 @@ static op survey_op(survey *self, const program *code, op it) {
     case OP_DELTA_NET:
         survey_state(code->states[it.delta_net.state]);
         survey_delta_net(it.delta_net);
+        break;
+    case OP_INPUT:
+    case OP_OUTPUT:
+        survey_port(it.port);
         break;
     case OP_GATHER:
     case OP_EXPORT:

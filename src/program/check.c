@@ -15,11 +15,6 @@ static bool has_like_rows(const program *code, view first, view second) {
     return is_valid(code, first) && has_rows(code, second, code->buffers[first.buffer].rows);
 }
 
-static bool are_apart(view first, view second) {
-    return first.buffer != second.buffer || first.column + first.width <= second.column ||
-           second.column + second.width <= first.column;
-}
-
 static bool divides(int64_t part, int64_t whole) {
     return part > 0 && whole % part == 0;
 }
@@ -35,7 +30,7 @@ static bool embed_fits(const program *code, const op *step) {
 
 static bool norm_fits(const program *code, const op *step) {
     return has_like_rows(code, step->input, step->output) &&
-           (are_apart(step->input, step->output) ||
+           (!views_overlap(step->input, step->output) ||
             (view_equals(step->input, step->output) && !step->norm.adds)) &&
            step->input.width == step->output.width && step->norm.gain &&
            divides(step->norm.slice, step->input.width);
@@ -94,7 +89,7 @@ static bool attend_fits(const program *code, const op *step) {
 
 static bool gate_fits(const program *code, const op *step) {
     return has_like_rows(code, step->input, step->extra) &&
-           view_equals(step->input, step->output) && are_apart(step->input, step->extra) &&
+           view_equals(step->input, step->output) && !views_overlap(step->input, step->extra) &&
            (step->extra.width == step->input.width || step->extra.width == 1);
 }
 
@@ -149,6 +144,13 @@ static bool delta_net_fits(const program *code, const op *step) {
                                      step->output.width + state->value_heads);
 }
 
+static bool input_fits(const program *code, const op *step) {
+    for (const op *earlier = code->ops; earlier < step; earlier++)
+        if (earlier->kind != OP_INPUT || earlier->output.buffer == step->output.buffer)
+            return false;
+    return is_valid(code, step->output) && !step->input.width;
+}
+
 static bool op_fits(const program *code, const op *step) {
     switch (step->kind) {
     case OP_EMBED:
@@ -179,6 +181,11 @@ static bool op_fits(const program *code, const op *step) {
         return experts_fit(code, step);
     case OP_DELTA_NET:
         return delta_net_fits(code, step);
+    case OP_INPUT:
+        return input_fits(code, step);
+    case OP_OUTPUT:
+        return is_valid(code, step->input) && !step->output.width &&
+               (step + 1 == code->ops + code->op_count || step[1].kind == OP_OUTPUT);
     case OP_KIND_COUNT:
         break;
     }

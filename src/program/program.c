@@ -52,7 +52,7 @@ const char *op_name(op_kind kind) {
         [OP_ROPE] = "ROPE",           [OP_KV_WRITE] = "KV_WRITE", [OP_ATTEND] = "ATTEND",
         [OP_GATHER] = "GATHER",       [OP_EXPORT] = "EXPORT",     [OP_SAMPLE] = "SAMPLE",
         [OP_GATE] = "GATE",           [OP_HEADS] = "HEADS",       [OP_EXPERTS] = "EXPERTS",
-        [OP_DELTA_NET] = "DELTA_NET",
+        [OP_DELTA_NET] = "DELTA_NET", [OP_INPUT] = "INPUT",       [OP_OUTPUT] = "OUTPUT",
     };
     return (size_t)kind < COUNT_OF(names) ? names[kind] : "an unknown op";
 }

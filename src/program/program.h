@@ -74,6 +74,8 @@ typedef enum op_kind {
     OP_HEADS,     /* output = each head of input, times the transpose of a matrix of its own */
     OP_EXPERTS,   /* output = a weighted sum of the gated MLPs that the scores in `extra` choose */
     OP_DELTA_NET, /* output = a recurrent layer's result; it carries a state from step to step */
+    OP_INPUT,     /* output = a port's rows. The rest of its buffer is lost. These come first */
+    OP_OUTPUT,    /* copies input to a port. These come last */
     OP_KIND_COUNT,
 } op_kind;
 
@@ -223,6 +225,12 @@ static inline int32_t attend_start(const op_attend *attend, int32_t position) {
                : 0;
 }
 
+/* A port is a buffer's counterpart in the host's memory, which each step supplies: see step_port.
+ */
+typedef struct op_port {
+    char name[24];
+} op_port;
+
 /* A view that an op lacks has width 0. */
 typedef struct op {
     op_kind kind;
@@ -240,6 +248,7 @@ typedef struct op {
         op_heads heads;
         op_experts experts;
         op_delta_net delta_net;
+        op_port port;
     };
     view extra;    /* a second input. OP_GATE's is as wide as input, or has one column */
     int32_t layer; /* for reports: set by program_add */
@@ -276,6 +285,20 @@ static inline view view_slice(view whole, int32_t column, int32_t width) {
 static inline bool view_equals(view first, view second) {
     return first.buffer == second.buffer && first.column == second.column &&
            first.width == second.width;
+}
+
+static inline bool views_overlap(view first, view second) {
+    return first.buffer == second.buffer && first.column < second.column + second.width &&
+           second.column < first.column + first.width;
+}
+
+/* The columns that an INPUT or an OUTPUT copies. */
+static inline view op_port_view(const op *source) {
+    return source->kind == OP_INPUT ? source->output : source->input;
+}
+
+static inline bool op_is_port(const op *source) {
+    return source->kind == OP_INPUT || source->kind == OP_OUTPUT;
 }
 
 const char *op_name(op_kind kind);

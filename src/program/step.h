@@ -45,6 +45,12 @@ typedef struct step_output {
     ingle_token_value top[INGLE_MAX_TOP_LOGPROBS]; /* likeliest first; on a tie, the lower id */
 } step_output;
 
+/* What the INPUT and the OUTPUT of this name read and write. They touch only their own columns. */
+typedef struct step_port {
+    const char *name;
+    float *rows; /* as many as the op's buffer has in the step, and as wide */
+} step_port;
+
 typedef struct step {
     int32_t token_count;
     int32_t *tokens;
@@ -59,6 +65,8 @@ typedef struct step {
     /* If the program has states: [row], the slot that receives them as they are after that row, or
      * -1. No slot is written twice, or read by another sequence; it may be the sequence's own. */
     int32_t *saves;
+    const step_port *ports; /* one for each name in the program, and any others */
+    size_t port_count;
 } step;
 
 static inline int32_t step_row_count(const step *batch, row_kind rows) {
@@ -66,6 +74,11 @@ static inline int32_t step_row_count(const step *batch, row_kind rows) {
            : rows == ROWS_OUTPUTS ? batch->output_count
                                   : batch->logits_count;
 }
+
+/* Does the work of an INPUT or an OUTPUT, given where a back end keeps its buffer in the host's
+ * memory. */
+void step_copy_port(const step *batch, const program *code, const op *source, float *rows,
+                    size_t stride);
 
 /* The most that a step may hold, and the size of the KV cache. */
 typedef struct step_limits {

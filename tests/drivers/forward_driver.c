@@ -12,21 +12,26 @@
  *     shuffle=1    scatter the pages
  *     fail=N       make the allocation after the first N fail
  *     prompt=N     after so many tokens, each sequence has one in a step
- *     show=WHAT    logits; hidden; top, the 8 likeliest as int32 id and log-probability; info, as
- * JSON; config, which is info from config.json alone; device, its identity; weights: the name of
- * each matrix on a line, then its rows as MLX stores them; or margins: for each token, about the
- * least change to one score of a router that would give it other experts */
+ * cut=N,...    run as slices, each on a device of its own, that begin at these ops
+ *     show=WHAT    logits; ops, the kind and layer of each; hidden; top, the 8 likeliest as int32
+ * id and log-probability; info, as JSON; config, which is info from config.json alone; device, its
+ * identity; weights: the name of each matrix on a line, then its rows as MLX stores them; or
+ * margins: for each token, about the least change to one score of a router that would give it other
+ * experts */
 #include "backend/backend.h"
 #include "backend/routing.h"
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/memory.h"
 #include "models/model.h"
+#include "program/slice.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 enum { PAGE_SIZE_TOKENS = 16, MAX_IDS = 8192, MAX_SEQUENCES = 160, TOP_COUNT = 8 };
+enum { MAX_SLICES = 8, MAX_PORTS = 64 };
 
 static char **arguments;
 
@@ -48,6 +53,11 @@ static void show_info(const ingle_model_info *info) {
            info->family, info->format, info->layers, info->hidden_size, info->heads, info->kv_heads,
            info->head_size, info->vocab_size, info->trained_context, info->parameters,
            info->weight_bytes);
+}
+
+static void show_ops(const program *code) {
+    for (const op *action = code->ops; action < code->ops + code->op_count; action++)
+        printf("%s %d\n", op_name(action->kind), action->layer);
 }
 
 static bool show_matrix(const weight *matrix, ingle_error *error) {
@@ -78,25 +88,13 @@ static bool show_weights(const program *code, ingle_error *error) {
 
 /* ---- Routers' margins ------------------------------------------------------------------------ */
 
-/* Has the program export every router's scores, in place of the hidden state. Returns the width. */
-static int32_t export_scores(program *code) {
-    op *ops = code->ops, *end = ops + code->op_count;
-    int32_t width = 1, column = 0;
-    for (const op *each = ops; each < end; each++)
-        width += each->kind == OP_EXPERTS ? each->extra.width : 0;
-    view all = program_add_buffer(code, ROWS_OUTPUTS, width);
-    code->ops = NULL;
-    code->op_count = code->op_capacity = 0;
-    for (const op *each = ops; each < end; each++) {
-        if (each->kind == OP_EXPERTS) {
-            program_add(code,
-                        (op){OP_GATHER, each->extra, view_slice(all, column, each->extra.width)});
-            column += each->extra.width;
-        }
-        program_add(code, each->kind == OP_EXPORT ? (op){OP_EXPORT, all} : *each);
+static void add_score_ports(program *code) {
+    for (size_t i = 0, count = code->op_count; i < count; i++) {
+        op port = {OP_OUTPUT, code->ops[i].extra};
+        snprintf(port.port.name, sizeof port.port.name, "scores %d", (int)i);
+        if (code->ops[i].kind == OP_EXPERTS)
+            program_add(code, port);
     }
-    free(ops);
-    return width;
 }
 
 static uint64_t hash_choice(const op_router *router, const float *scores) {
@@ -120,15 +118,18 @@ static bool turns(const op_router *router, float *scores, float change) {
     return turned;
 }
 
-/* A power of two, up to 1. */
-static float least_margin(const program *code, float *scores) {
+/* A power of two, up to 1. The step's ports are the routers', in order. */
+static float least_margin(const program *code, const step *batch, int32_t output) {
     float margin = 1;
+    const step_port *port = batch->ports;
     for (const op *each = code->ops; each < code->ops + code->op_count; each++) {
         if (each->kind != OP_EXPERTS)
             continue;
+        program_buffer shape = code->buffers[each->extra.buffer];
+        size_t row = (size_t)(shape.rows == ROWS_TOKENS ? batch->outputs[output].row : output);
+        float *scores = port++->rows + row * (size_t)shape.width + each->extra.column;
         while (margin > 1e-6f && turns(&each->experts.router, scores, margin))
             margin /= 2;
-        scores += each->extra.width;
     }
     return margin;
 }
@@ -146,6 +147,10 @@ typedef struct trial {
     uint64_t random;
     float *results; /* [chunk][width] */
     step batch;
+    program slices[MAX_SLICES];
+    backend *devices[MAX_SLICES];
+    int32_t slice_count;
+    step_port ports[MAX_PORTS];
 } trial;
 
 /* The sequence under test is in the middle. Its mates take random tokens, at a random pace. */
@@ -165,11 +170,12 @@ static void fill_step(trial *test) {
         for (int32_t at = 0; at < count; at++) {
             float *result = test->results + (size_t)at * (size_t)test->width;
             if (i == subject)
-                batch->outputs[batch->output_count++] =
-                    (step_output){.row = batch->token_count,
-                                  .hidden = test->wants_hidden ? result : NULL,
-                                  .logits = test->wants_hidden || test->wants_top ? NULL : result,
-                                  .top_count = test->wants_top ? TOP_COUNT : 0};
+                batch->outputs[batch->output_count++] = (step_output){
+                    .row = batch->token_count,
+                    .hidden = test->wants_hidden ? result : NULL,
+                    .logits = test->wants_hidden || test->wants_top || test->wants_margins ? NULL
+                                                                                           : result,
+                    .top_count = test->wants_top ? TOP_COUNT : 0};
             batch->saves[batch->token_count] = at == count - 1 ? i : -1;
             batch->tokens[batch->token_count++] =
                 i == subject ? test->ids[position + at]
@@ -177,7 +183,7 @@ static void fill_step(trial *test) {
         }
         test->positions[i] += count;
     }
-    batch->logits_count = test->wants_hidden ? 0 : batch->output_count;
+    batch->logits_count = test->wants_hidden || test->wants_margins ? 0 : batch->output_count;
 }
 
 static void deal_pages(trial *test, int32_t count, bool shuffle) {
@@ -188,7 +194,71 @@ static void deal_pages(trial *test, int32_t count, bool shuffle) {
     }
 }
 
-static bool run_trial(trial *test, backend *device, const program *code, ingle_error *error) {
+/* Gives a port its rows, unless an earlier slice has. They begin as NaN. */
+static bool add_port(trial *test, const program *code, const op *source, int32_t rows,
+                     ingle_error *error) {
+    step_port *port = test->ports;
+    while (port < test->ports + test->batch.port_count &&
+           strcmp(port->name, source->port.name) != 0)
+        port++;
+    if (port == test->ports + MAX_PORTS)
+        return error_set(error, INGLE_ERROR_LIMIT, "there are too many ports");
+    if (port->rows)
+        return true;
+    size_t floats = (size_t)rows * (size_t)code->buffers[op_port_view(source).buffer].width;
+    *port = (step_port){source->port.name, mem_array(floats, sizeof(float))};
+    test->batch.port_count++;
+    for (size_t i = 0; port->rows && i < floats; i++)
+        port->rows[i] = NAN;
+    return port->rows || error_memory(error);
+}
+
+static bool add_device(trial *test, const program *code, const step_limits *limits,
+                       ingle_error *error) {
+    for (const op *each = code->ops; each < code->ops + code->op_count; each++)
+        if (op_is_port(each) && !add_port(test, code, each, limits->tokens, error))
+            return false;
+    backend_options options = {.threads = number_setting("threads=", "0"),
+                               .int8_cache = number_setting("int8=", "0")};
+    backend *device = backend_open(text_setting("device=", "reference"), &options, error);
+    if (!device)
+        return false;
+    test->devices[test->slice_count++] = device;
+    device->maps_experts = number_setting("mapped=", "0");
+    return device->type->compile(device, code, limits, error);
+}
+
+static bool add_devices(trial *test, const program *code, const step_limits *limits,
+                        ingle_error *error) {
+    char *cuts = (char *)text_setting("cut=", NULL);
+    if (!cuts)
+        return add_device(test, code, limits, error);
+    for (size_t first = 0, end; first < code->op_count; first = end) {
+        end = *cuts ? strtoul(cuts + (*cuts == ','), &cuts, 10) : code->op_count;
+        if (end <= first || end > code->op_count || test->slice_count == MAX_SLICES)
+            return error_set(error, INGLE_ERROR_ARGUMENT, "the cuts are out of range");
+        program *slice = &test->slices[test->slice_count];
+        if (!program_slice(code, first, end, slice, error) ||
+            !add_device(test, slice, limits, error))
+            return false;
+    }
+    return true;
+}
+
+static void free_trial(trial *test) {
+    for (size_t i = 0; i < MAX_SLICES; i++) {
+        backend_close(test->devices[i]);
+        program_free(&test->slices[i]);
+    }
+    for (size_t i = 0; i < MAX_PORTS; i++)
+        free(test->ports[i].rows);
+    free(test->batch.tokens);
+    free(test->batch.saves);
+    free(test->batch.outputs);
+    free(test->results);
+}
+
+static bool run_trial(trial *test, const program *code, ingle_error *error) {
     step_limits limits = {.tokens = test->chunk * test->sequence_count,
                           .sequences = test->sequence_count,
                           .logits = test->chunk,
@@ -199,28 +269,27 @@ static bool run_trial(trial *test, backend *device, const program *code, ingle_e
     deal_pages(test, limits.pages, number_setting("shuffle=", "0"));
     step *batch = &test->batch;
     batch->sequences = test->sequences;
+    batch->ports = test->ports;
     batch->tokens = mem_array((size_t)limits.tokens, sizeof *batch->tokens);
     batch->saves = mem_array((size_t)limits.tokens, sizeof *batch->saves);
     batch->outputs = mem_array((size_t)test->chunk, sizeof *batch->outputs);
     test->results = mem_array((size_t)test->chunk * (size_t)test->width, sizeof *test->results);
     bool ok = ((batch->tokens && batch->saves && batch->outputs && test->results) ||
                error_memory(error)) &&
-              device->type->compile(device, code, &limits, error);
+              add_devices(test, code, &limits, error);
     while (ok && test->positions[test->sequence_count / 2] < test->id_count) {
         fill_step(test);
-        ok = backend_run(device, batch, error);
+        for (int32_t i = 0; ok && i < test->slice_count; i++)
+            ok = backend_run(test->devices[i], batch, error);
         for (int32_t i = 0; test->wants_top && i < batch->output_count; i++)
             memcpy(test->results + (size_t)i * (size_t)test->width, batch->outputs[i].top,
                    TOP_COUNT * sizeof(ingle_token_value));
         for (int32_t i = 0; test->wants_margins && i < batch->output_count; i++)
-            test->results[i] = least_margin(code, batch->outputs[i].hidden);
-        fwrite(test->results, sizeof(float) * (size_t)(test->wants_margins ? 1 : test->width),
-               (size_t)batch->output_count, stdout);
+            test->results[i] = least_margin(code, batch, i);
+        fwrite(test->results, sizeof(float) * (size_t)test->width, (size_t)batch->output_count,
+               stdout);
     }
-    free(batch->tokens);
-    free(batch->saves);
-    free(batch->outputs);
-    free(test->results);
+    free_trial(test);
     return ok;
 }
 
@@ -233,10 +302,10 @@ static bool show_rows(model_network *network, const char *show, ingle_error *err
     test.pages_each = DIV_UP(test.id_count, PAGE_SIZE_TOKENS);
     test.vocab_size = network->info.vocab_size;
     test.wants_margins = strcmp(show, "margins") == 0;
-    test.wants_hidden = test.wants_margins || strcmp(show, "hidden") == 0;
+    test.wants_hidden = strcmp(show, "hidden") == 0;
     test.wants_top = strcmp(show, "top") == 0;
     test.width = test.wants_top       ? 2 * TOP_COUNT
-                 : test.wants_margins ? export_scores(&network->code)
+                 : test.wants_margins ? 1
                  : test.wants_hidden  ? network->info.hidden_size
                                       : test.vocab_size;
     bool valid = test.id_count > 0 && test.chunk > 0 && test.chunk <= MAX_IDS &&
@@ -245,14 +314,9 @@ static bool show_rows(model_network *network, const char *show, ingle_error *err
         valid &= test.ids[i] >= 0 && test.ids[i] < test.vocab_size;
     if (!valid)
         return error_set(error, INGLE_ERROR_ARGUMENT, "the ids, chunk or mates are out of range");
-    backend_options options = {.threads = number_setting("threads=", "0"),
-                               .int8_cache = number_setting("int8=", "0")};
-    backend *device = backend_open(text_setting("device=", "reference"), &options, error);
-    if (device)
-        device->maps_experts = number_setting("mapped=", "0");
-    bool ok = device && run_trial(&test, device, &network->code, error);
-    backend_close(device);
-    return ok;
+    if (test.wants_margins)
+        add_score_ports(&network->code);
+    return program_check(&network->code, error) && run_trial(&test, &network->code, error);
 }
 
 static bool show_device(ingle_error *error) {
@@ -279,6 +343,8 @@ int main(int count, char **words) {
     bool ok = network != NULL;
     if (ok && (options.config_only || strcmp(show, "info") == 0))
         show_info(&network->info);
+    else if (ok && strcmp(show, "ops") == 0)
+        show_ops(&network->code);
     else if (ok && strcmp(show, "weights") == 0)
         ok = show_weights(&network->code, &error);
     else if (ok && strcmp(show, "device") == 0)

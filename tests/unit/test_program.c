@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "models/model.h"
+#include "program/slice.h"
 #include "unit.h"
 
 static model_network *open_shape(void) {
@@ -92,12 +93,73 @@ TEST(buffers_that_are_alive_together_never_overlap) {
     }
 }
 
+static void assert_slice(const program *code, size_t first, size_t end, const char *expected,
+                         size_t caches) {
+    program slice;
+    buffer got = {0};
+    assert_true(program_slice(code, first, end, &slice, NULL));
+    for (const op *action = slice.ops; action < slice.ops + slice.op_count; action++) {
+        buffer_add_format(&got, "%s ", op_name(action->kind));
+        if (op_is_port(action))
+            buffer_add_format(&got, "%d ", op_port_view(action).width);
+    }
+    assert_string_equal(buffer_string(&got), expected);
+    assert_int_equal(slice.cache_count, caches);
+    buffer_free(&got);
+    program_free(&slice);
+}
+
+TEST(a_slice_has_only_the_ports_and_the_kv_caches_that_it_needs) {
+    model_network *network = open_shape();
+    const program *code = &network->code;
+    assert_slice(code, 0, 3, "EMBED NORM MATMUL OUTPUT 1024 OUTPUT 4096 ", 0);
+    assert_slice(code, 3, 4, "INPUT 2048 NORM OUTPUT 2048 ", 0);
+    assert_slice(code, 6, 7, "", 0);
+    assert_slice(code, 7, 8, "INPUT 4096 KV_WRITE ATTEND OUTPUT 2048 ", 1);
+    assert_slice(code, 12, 23,
+                 "INPUT 1024 NORM MATMUL NORM NORM ROPE KV_WRITE ATTEND MATMUL NORM MATMUL MATMUL "
+                 "OUTPUT 1024 ",
+                 1);
+    model_close(network);
+}
+
+TEST(no_cut_parts_attention_from_keys_that_have_been_overwritten) {
+    model_network *network = open_shape();
+    op *ops = network->code.ops, rope = ops[5];
+    ops[5] = ops[6];
+    ops[6] = rope;
+    program slice;
+    ingle_error error;
+    assert_false(program_slice(&network->code, 7, 8, &slice, &error));
+    assert_contains(error.message, "op 6 overwrites keys");
+    program_free(&slice);
+    model_close(network);
+}
+
+TEST(inputs_come_first_and_outputs_last) {
+    const op_kind orders[][3] = {{OP_INPUT, OP_OUTPUT, OP_OUTPUT},
+                                 {OP_INPUT, OP_OUTPUT, OP_INPUT},
+                                 {OP_INPUT, OP_INPUT, OP_OUTPUT}};
+    for (size_t order = 0; order < COUNT_OF(orders); order++) {
+        program code = {0};
+        view rows = program_add_buffer(&code, ROWS_TOKENS, 4);
+        for (const op_kind *kind = orders[order]; kind < orders[order] + 3; kind++)
+            program_add(&code,
+                        *kind == OP_INPUT ? (op){OP_INPUT, .output = rows} : (op){OP_OUTPUT, rows});
+        assert_int_equal(program_check(&code, NULL), order == 0);
+        program_free(&code);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_family_emits_the_patterns_that_back_ends_fuse),
         cmocka_unit_test(the_check_names_any_op_whose_views_are_wrong),
         cmocka_unit_test(layers_share_their_scratch_memory),
         cmocka_unit_test(buffers_that_are_alive_together_never_overlap),
+        cmocka_unit_test(a_slice_has_only_the_ports_and_the_kv_caches_that_it_needs),
+        cmocka_unit_test(no_cut_parts_attention_from_keys_that_have_been_overwritten),
+        cmocka_unit_test(inputs_come_first_and_outputs_last),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -114,6 +114,8 @@ static cpu_room op_room(const cpu *device, const op *source) {
     case OP_EXPORT:
     case OP_GATE:
         return cpu_rows_room(device, source);
+    case OP_INPUT:
+    case OP_OUTPUT:
     case OP_KIND_COUNT:
         break;
     }
@@ -274,6 +276,12 @@ static void charge(cpu *device, const cpu_op *item) {
     device->charged_until = now;
 }
 
+static void copy_port(const cpu *device, const op *source) {
+    buffer_place place = device->places[op_port_view(source).buffer];
+    step_copy_port(device->batch, device->code, source, device->activations + place.offset,
+                   place.stride);
+}
+
 /* Returns how many ops it ran. */
 static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
     size_t count = 1;
@@ -301,6 +309,10 @@ static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
     case OP_GATE:
         count = cpu_rows_run(device, ops, left);
         break;
+    case OP_INPUT:
+    case OP_OUTPUT:
+        copy_port(device, ops->source);
+        break;
     case OP_KIND_COUNT:
         break;
     }
@@ -324,10 +336,6 @@ static void cpu_submit(void *self, step *batch) {
         at += run_ops(device, device->ops + at, count - at);
 }
 
-static float *cpu_find_row(backend *device, view part, int32_t row) {
-    return cpu_row((const cpu *)device, part, row);
-}
-
 #define GATES "GATE_SILU GATE_GELU GATE_SIGMOID GATE_CLAMPED"
 static const backend_features features = {{
     [OP_EMBED] = "scale stays_mapped",
@@ -344,6 +352,8 @@ static const backend_features features = {{
     [OP_EXPERTS] = "sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
                    "SHARED_GATED bias weighs_input adds " GATES,
     [OP_DELTA_NET] = "",
+    [OP_INPUT] = "",
+    [OP_OUTPUT] = "",
 }};
 
 const backend_type backend_cpu = {
@@ -354,6 +364,5 @@ const backend_type backend_cpu = {
     .submit = cpu_submit,
     .wait = backend_wait_on_host,
     .close = cpu_close,
-    .row = cpu_find_row,
     .features = &features,
 };

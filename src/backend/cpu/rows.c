@@ -96,6 +96,8 @@ static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *ro
     case OP_HEADS:
     case OP_EXPERTS:
     case OP_DELTA_NET:
+    case OP_INPUT:
+    case OP_OUTPUT:
     case OP_KIND_COUNT:
         break;
     }

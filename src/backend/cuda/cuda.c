@@ -177,12 +177,39 @@ static void read_events(cuda *device, double *op_seconds) {
     }
 }
 
+/* Between a port and the pinned copy of its buffer. */
+static void copy_port(const cuda *device, const op *source, const step *batch) {
+    if (card_ok(&device->card))
+        step_copy_port(batch, device->code, source, cuda_constants_of(device, source).port_rows,
+                       device->places[op_port_view(source).buffer].stride);
+}
+
+/* Between that copy and the card. */
+static void transfer_port(cuda *device, const op *source, const step *batch) {
+    card *gpu = &device->card;
+    int32_t index = op_port_view(source).buffer;
+    buffer_place place = device->places[index];
+    float *pinned = cuda_constants_of(device, source).port_rows,
+          *rows = device->activations + place.offset;
+    size_t bytes = (size_t)step_row_count(batch, device->code->buffers[index].rows) * place.stride *
+                   sizeof *rows;
+    if (bytes && source->kind == OP_INPUT)
+        CARD_CALL(gpu, cuMemcpyHtoDAsync, rows, pinned, bytes, gpu->stream);
+    else if (bytes)
+        CARD_CALL(gpu, cuMemcpyDtoHAsync, pinned, rows, bytes, gpu->stream);
+}
+
 static void cuda_submit(void *self, step *batch) {
     cuda *device = self;
     card *gpu = &device->card;
     card_enter(gpu);
     if (batch->op_seconds && !device->events)
         make_events(device);
+    const op *ops = device->code->ops, *end = ops + device->code->op_count;
+    for (const op *source = ops; source < end && source->kind == OP_INPUT; source++) {
+        copy_port(device, source, batch);
+        transfer_port(device, source, batch);
+    }
     cuda_shape shape = cuda_describe(device, batch);
     void *graph = find_graph(device, batch, &shape);
     if (graph)
@@ -216,9 +243,13 @@ static bool cuda_wait(void *self, step *batch, ingle_error *error) {
     card_enter(gpu);
     for (const op *source = ops; source < end; source++) {
         copy_rows_out(device, source, batch);
+        if (source->kind == OP_OUTPUT)
+            transfer_port(device, source, batch);
         samples |= source->kind == OP_SAMPLE;
     }
     CARD_CALL(gpu, cuStreamSynchronize, gpu->stream);
+    for (const op *source = end; source > ops && source[-1].kind == OP_OUTPUT; source--)
+        copy_port(device, source - 1, batch);
     if (card_ok(gpu) && batch->op_seconds)
         read_events(device, batch->op_seconds);
     for (int32_t i = 0; samples && card_ok(gpu) && i < batch->logits_count; i++)
@@ -242,6 +273,8 @@ static const backend_features features = {{
     [OP_EXPERTS] = "sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
                    "SHARED_GATED bias weighs_input adds " GATES,
     [OP_DELTA_NET] = "",
+    [OP_INPUT] = "",
+    [OP_OUTPUT] = "",
 }};
 
 const backend_type backend_cuda = {

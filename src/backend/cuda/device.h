@@ -26,6 +26,7 @@ typedef struct cuda_constants {
     const float *sinks;
     const float *bias, *scales;                 /* of a router */
     const float *filters, *rates, *rate_biases; /* DELTA_NET */
+    float *port_rows; /* pinned: a copy of the buffer of an INPUT or an OUTPUT */
 } cuda_constants;
 
 /* Layers of one kind cut a step into the same tasks. */

@@ -133,6 +133,8 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
     case OP_GATHER:
         encode_rows(device, next->source, shape);
         break;
+    case OP_INPUT: /* these are copies, before and after the kernels */
+    case OP_OUTPUT:
     case OP_KIND_COUNT:
         break;
     }

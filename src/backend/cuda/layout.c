@@ -121,6 +121,8 @@ static scratch_sizes op_scratch(const cuda *device, size_t index) {
     case OP_GATHER:
     case OP_EXPORT:
     case OP_GATE:
+    case OP_INPUT:
+    case OP_OUTPUT:
     case OP_KIND_COUNT:
         break;
     }
@@ -267,4 +269,13 @@ void cuda_layout_take(cuda *device) {
     device->pinned_step = card_pinned(gpu, cuda_step_capacity(device));
     device->pinned_results =
         card_pinned(gpu, (size_t)device->limits.logits * sizeof *device->pinned_results);
+    for (size_t i = 0; i < device->code->op_count; i++) {
+        const op *source = &device->code->ops[i];
+        int32_t index = op_port_view(source).buffer;
+        int32_t rows = device->code->buffers[index].rows == ROWS_LOGITS ? device->limits.logits
+                                                                        : device->limits.tokens;
+        if (op_is_port(source))
+            device->constants[i].port_rows =
+                card_pinned(gpu, (size_t)rows * device->places[index].stride * sizeof(float));
+    }
 }

@@ -92,6 +92,28 @@ static void look_up(gpu *device, const op *source, const step *batch) {
                                 (size_t)batch->token_count * rows.view.stride * sizeof(float));
 }
 
+/* The step's rows of the buffer of an INPUT or an OUTPUT, and the host's copy of them. */
+static gpu_read port_rows(const gpu *device, const op *source, const step *batch) {
+    view part = op_port_view(source);
+    gpu_rows rows = gpu_rows_at(device, part);
+    rows.range.bytes = (uint64_t)step_row_count(batch, gpu_rows_of(device, part)) *
+                       rows.view.stride * sizeof(float);
+    return (gpu_read){rows.range, device->port_rows[source - device->code->ops]};
+}
+
+/* Between a port and that copy. */
+static void copy_port(const gpu *device, const op *source, const step *batch) {
+    step_copy_port(batch, device->code, source, port_rows(device, source, batch).target,
+                   gpu_rows_at(device, op_port_view(source)).view.stride);
+}
+
+static void write_port(const gpu *device, const op *source, const step *batch) {
+    gpu_read rows = port_rows(device, source, batch);
+    copy_port(device, source, batch);
+    device->driver->type->write(device->driver, rows.from.buffer, 0, rows.target,
+                                (size_t)rows.from.bytes);
+}
+
 static void launch_if_due(const gpu *device, const gpu_launch *launch, const step *batch) {
     bool by_tasks = launch->extent >= BY_TASKS;
     uint32_t count = by_tasks                    ? device->task_counts[launch->which]
@@ -143,6 +165,8 @@ static gpu_read row_read(const gpu *device, view part, int32_t row, float *targe
 
 static size_t list_reads(const gpu *device, const op *source, const step *batch, size_t count) {
     gpu_read *reads = device->reads;
+    if (source->kind == OP_OUTPUT && port_rows(device, source, batch).from.bytes)
+        reads[count++] = port_rows(device, source, batch);
     for (int32_t i = 0; source->kind == OP_EXPORT && i < batch->output_count; i++)
         if (batch->outputs[i].hidden)
             reads[count++] = row_read(device, source->input, i, batch->outputs[i].hidden);
@@ -182,6 +206,8 @@ void gpu_submit(void *base, step *batch) {
     for (const op *source = code->ops; source < code->ops + code->op_count; source++) {
         if (source->kind == OP_EMBED && source->embed.stays_mapped)
             look_up(device, source, batch);
+        if (source->kind == OP_INPUT)
+            write_port(device, source, batch);
         device->read_count = list_reads(device, source, batch, device->read_count);
     }
     launch_all(device, batch);
@@ -196,5 +222,7 @@ bool gpu_wait(void *base, step *batch, ingle_error *error) {
     for (const op *source = code->ops; source < code->ops + code->op_count; source++)
         if (source->kind == OP_SAMPLE)
             collect(device, source, batch);
+        else if (source->kind == OP_OUTPUT)
+            copy_port(device, source, batch);
     return error_pass(&driver->failure, error);
 }

@@ -110,6 +110,7 @@ typedef struct gpu {
     gpu_result *results;
     gpu_read *reads;
     size_t read_count; /* of the step that has been submitted */
+    float **port_rows; /* [op]: a copy of the buffer of an INPUT or an OUTPUT */
     float *looked_up;  /* rows of a table that stays on the host */
     void *table_scratch;
     int32_t *token_marks; /* [vocab_size], zeros between uses */

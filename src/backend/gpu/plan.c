@@ -51,7 +51,7 @@ static void find_lives(const gpu *device, life *lives) {
         live_at(lives, source->input, i);
         live_at(lives, source->extra, i);
         live_at(lives, source->output, i);
-        if (source->kind == OP_EMBED && source->embed.stays_mapped)
+        if (source->kind == OP_INPUT || (source->kind == OP_EMBED && source->embed.stays_mapped))
             live_at(lives, source->output, 0);
         if (source->kind == OP_EXPORT || source->kind == OP_SAMPLE)
             live_at(lives, source->input, code->op_count);

@@ -175,7 +175,9 @@ static void add_op(gpu *device, const stage *fused) {
     case OP_DELTA_NET:
         gpu_add_delta_net(device, source);
         break;
-    case OP_EXPORT: /* is a read */
+    case OP_INPUT:  /* is a write */
+    case OP_OUTPUT: /* these are reads */
+    case OP_EXPORT:
     case OP_KIND_COUNT:
         break;
     }
@@ -186,9 +188,17 @@ static void add_op(gpu *device, const stage *fused) {
 static void take_host_memory(gpu *device) {
     size_t tokens = (size_t)device->limits.tokens, logits = (size_t)device->limits.logits;
     size_t vocab = (size_t)device->vocab_size, reads = 0, stride = 0, scratch = 0;
+    device->port_rows = gpu_array(device, device->code->op_count, sizeof *device->port_rows);
     for (size_t i = 0; i < device->code->op_count; i++) {
         const op *source = &device->code->ops[i];
-        reads += source->kind == OP_EXPORT ? tokens : source->kind == OP_SAMPLE ? logits + 1 : 0;
+        reads += source->kind == OP_EXPORT   ? tokens
+                 : source->kind == OP_SAMPLE ? logits + 1
+                                             : source->kind == OP_OUTPUT;
+        if (op_is_port(source) && device->port_rows) {
+            view part = op_port_view(source);
+            device->port_rows[i] = gpu_array(device, (size_t)gpu_most_rows(device, part),
+                                             gpu_rows_at(device, part).view.stride * sizeof(float));
+        }
         if (source->kind == OP_EMBED && source->embed.stays_mapped) {
             stride = MAX(stride, gpu_stride(source->output.width));
             scratch = MAX(scratch, weight_scratch_bytes(source->embed.table));

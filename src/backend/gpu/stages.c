@@ -25,16 +25,11 @@ static const op *absorb(const fusion *work, const op *source) {
     return source;
 }
 
-static bool overlap(view first, view second) {
-    return first.buffer == second.buffer && first.column < second.column + second.width &&
-           second.column < first.column + first.width;
-}
-
 static bool is_named_after(const fusion *work, view part, size_t index) {
     for (size_t i = index + 1; i <= work->last_uses[part.buffer]; i++) {
         const op *later = &work->code->ops[i];
-        if (overlap(later->input, part) || overlap(later->extra, part) ||
-            overlap(later->output, part))
+        if (views_overlap(later->input, part) || views_overlap(later->extra, part) ||
+            views_overlap(later->output, part))
             return true;
     }
     return false;
@@ -43,7 +38,8 @@ static bool is_named_after(const fusion *work, view part, size_t index) {
 /* Whether an op can normalize its own input. Experts have read all of theirs before they add. */
 static bool can_normalize(const op *reader, const op *norm) {
     bool spares_input = norm->input.buffer != reader->output.buffer;
-    return view_equals(reader->input, norm->output) && !overlap(reader->extra, norm->output) &&
+    return view_equals(reader->input, norm->output) &&
+           !views_overlap(reader->extra, norm->output) &&
            (reader->kind == OP_EXPORT || (reader->kind == OP_MATMUL && spares_input) ||
             (reader->kind == OP_EXPERTS && (spares_input || reader->experts.adds)));
 }

@@ -220,6 +220,13 @@ static void sample(const reference_job *work, int32_t row, reference_room *room)
     reference_sample(&work->batch->outputs[row], logits, action->input.width, room);
 }
 
+static void copy_port(const reference_job *work) {
+    const reference *device = work->device;
+    buffer_place place = device->places[op_port_view(work->action).buffer];
+    step_copy_port(work->batch, device->code, work->action, device->activations + place.offset,
+                   place.stride);
+}
+
 static void run_task(void *context, int32_t task, int32_t thread) {
     const reference_job *work = context;
     const op *action = work->action;
@@ -266,6 +273,10 @@ static void run_task(void *context, int32_t task, int32_t thread) {
     case OP_DELTA_NET:
         reference_delta_net(work, &work->batch->sequences[task], room);
         break;
+    case OP_INPUT:
+    case OP_OUTPUT:
+        copy_port(work);
+        break;
     case OP_KIND_COUNT:
         break;
     }
@@ -276,6 +287,7 @@ void reference_run_op(const reference *device, const op *action, step *batch) {
     int32_t rows = row_count(&work, action->output.width ? action->output : action->input);
     int32_t tasks = action->kind == OP_MATMUL      ? action->output.width
                     : action->kind == OP_DELTA_NET ? batch->sequence_count
+                    : op_is_port(action)           ? 1
                                                    : rows;
     if (rows)
         thread_pool_for(device->workers, tasks, run_task, &work);

@@ -1,0 +1,138 @@
+#include "program/slice.h"
+
+#include "base/memory.h"
+
+#include <stdio.h>
+
+/* NULL unless the op is an ATTEND. */
+static const op *cache_writer(const program *code, const op *source) {
+    for (const op *other = code->ops;
+         source->kind == OP_ATTEND && other < code->ops + code->op_count; other++)
+        if (other->kind == OP_KV_WRITE && other->cache == source->attend.cache)
+            return other;
+    return NULL;
+}
+
+op_views program_views(const program *code, const op *source) {
+    const op *writer = cache_writer(code, source);
+    return (op_views){
+        {source->output, source->input, source->extra, writer ? writer->input : (view){0}}};
+}
+
+bool program_needs(const program *code, size_t first, int32_t buffer) {
+    for (size_t index = first; index < code->op_count; index++) {
+        op_views named = program_views(code, &code->ops[index]);
+        for (size_t i = 0; i < OP_VIEWS; i++)
+            if (named.items[i].width && named.items[i].buffer == buffer)
+                return true;
+    }
+    return false;
+}
+
+/* The columns from the first to the last that a slice names, and that it writes. */
+typedef struct buffer_use {
+    view named, written;
+    bool is_made; /* before the slice */
+} buffer_use;
+
+typedef struct slicer {
+    const program *code;
+    const op *first, *end;
+    program *slice;
+    buffer_use *uses;
+    int32_t *caches; /* each one's number in the slice, or -1 */
+} slicer;
+
+static void widen(view *span, view part) {
+    if (!part.width)
+        return;
+    view known = span->width ? *span : part;
+    int32_t column = MIN(known.column, part.column);
+    *span = (view){part.buffer, column,
+                   MAX(known.column + known.width, part.column + part.width) - column};
+}
+
+static void choose_caches(const slicer *self) {
+    memset(self->caches, -1, self->code->cache_count * sizeof *self->caches);
+    for (const op *source = self->first; source < self->end; source++)
+        if (source->kind == OP_ATTEND && self->caches[source->attend.cache] < 0)
+            self->caches[source->attend.cache] =
+                program_add_kv_cache(self->slice, self->code->caches[source->attend.cache]);
+}
+
+static bool takes(const slicer *self, const op *source) {
+    return source->kind == OP_KV_WRITE ? self->caches[source->cache] >= 0 : source >= self->first;
+}
+
+static bool find_uses(const slicer *self, ingle_error *error) {
+    for (const op *source = self->code->ops; source < self->end; source++) {
+        buffer_use *output = &self->uses[source->output.buffer];
+        if (!takes(self, source)) {
+            /* So far, only KV_WRITEs from before the slice have named anything. */
+            if (source->output.width && views_overlap(source->output, output->named))
+                return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                                 "cannot cut the program at op %td, as op %td overwrites keys or "
+                                 "values that are attended to later",
+                                 self->first - self->code->ops, source - self->code->ops);
+            output->is_made |= source->output.width > 0;
+            continue;
+        }
+        widen(&self->uses[source->input.buffer].named, source->input);
+        widen(&self->uses[source->extra.buffer].named, source->extra);
+        widen(&output->named, source->output);
+        widen(&output->written, source->output);
+    }
+    return true;
+}
+
+static void add_port(program *slice, op port) {
+    snprintf(port.port.name, sizeof port.port.name, "buffer %d", op_port_view(&port).buffer);
+    program_add(slice, port);
+}
+
+static void add_op(const slicer *self, op own) {
+    if (own.kind == OP_KV_WRITE)
+        own.cache = self->caches[own.cache];
+    if (own.kind == OP_ATTEND)
+        own.attend.cache = self->caches[own.attend.cache];
+    if (own.kind == OP_DELTA_NET)
+        own.delta_net.state =
+            program_add_state(self->slice, self->code->states[own.delta_net.state]);
+    self->slice->layer = own.layer;
+    program_add(self->slice, own);
+}
+
+static bool cut(const slicer *self, ingle_error *error) {
+    const program *code = self->code;
+    choose_caches(self);
+    if (!find_uses(self, error))
+        return false;
+    for (size_t i = 0; i < code->buffer_count; i++) {
+        program_add_buffer(self->slice, code->buffers[i].rows, code->buffers[i].width);
+        if (self->uses[i].is_made && self->uses[i].named.width)
+            add_port(self->slice, (op){OP_INPUT, .output = self->uses[i].named});
+    }
+    for (const op *source = code->ops; source < self->end; source++)
+        if (takes(self, source))
+            add_op(self, *source);
+    for (size_t i = 0; i < code->buffer_count; i++)
+        if (self->uses[i].written.width &&
+            program_needs(code, (size_t)(self->end - code->ops), (int32_t)i))
+            add_port(self->slice, (op){OP_OUTPUT, self->uses[i].written});
+    return program_check(self->slice, error);
+}
+
+bool program_slice(const program *code, size_t first, size_t end, program *slice,
+                   ingle_error *error) {
+    *slice = (program){0};
+    slicer self = {code,
+                   code->ops + first,
+                   code->ops + end,
+                   slice,
+                   mem_array(code->buffer_count, sizeof *self.uses),
+                   mem_array(code->cache_count, sizeof *self.caches)};
+    bool ok = self.uses && self.caches ? cut(&self, error) : error_memory(error);
+    free(self.uses);
+    free(self.caches);
+    return ok;
+}
