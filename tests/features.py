@@ -6,6 +6,7 @@ from support import driver, output
 
 PLANTED = {
     "new-op": "an unknown op",
+    "new-format": "EMBED with an unknown weight format",
     "new-gate": "EXPERTS with an unknown gate",
     "new-epilogue": "MATMUL with an unknown epilogue",
     "new-shared-expert": "EXPERTS with an unknown shared expert",
@@ -36,3 +37,5 @@ def assert_refuses_by_name(device, env=None):
         lacked = refusals(name, device, words.split(), env)
         assert [text.split(" with ")[-1] for text in lacked.values()] == words.split()
     assert refusals("llama", device, ["sinks"], env) == {"sinks": "no refusal"}
+    lacked = "no refusal" if device == "reference" else "EMBED with f16"
+    assert refusals("llama-tied-f16", device, ["f16"], env) == {"f16": lacked}

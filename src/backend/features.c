@@ -16,7 +16,7 @@ static void need(survey *self, bool is_used, const char *name) {
     if (!is_used)
         return;
     for (const char *at = self->listed; (at = strstr(at, name)); at++)
-        if ((at == self->listed || at[-1] == ' ') && (!at[length] || at[length] == ' '))
+        if ((at == self->listed || at[-1] == ' ') && strchr(" ,", at[length]))
             return;
     self->lacked = name;
 }
@@ -178,13 +178,27 @@ static op survey_op(survey *self, const program *code, op it) {
     return (op){it.kind, it.input, it.output, {it.embed}, it.extra, it.layer};
 }
 
+static void survey_weights(survey *self, const backend_features *listed, const op *source) {
+    const weight *matrices[MATMUL_MAX_PARTS];
+    self->listed = listed->formats ? listed->formats : "";
+    for (int32_t i = op_weights(source, matrices); i-- > 0;) {
+        weight_format format = matrices[i]->format;
+        if ((size_t)format.id >= FORMAT_COUNT)
+            self->lacked = "an unknown weight format";
+        else
+            need(self, !listed->has_every_format, format_name(format));
+    }
+}
+
 bool features_check(const backend_features *listed, const char *name, const program *code,
                     ingle_error *error) {
     for (const op *source = code->ops; source < code->ops + code->op_count; source++) {
         survey found = {(size_t)source->kind < OP_KIND_COUNT ? listed->ops[source->kind] : NULL,
                         NULL};
-        if (found.listed)
+        if (found.listed) {
             survey_op(&found, code, *source);
+            survey_weights(&found, listed, source);
+        }
         if (!found.listed || found.lacked)
             return error_set(error, INGLE_ERROR_UNSUPPORTED,
                              "the %s back end lacks %s%s%s; choose another --device", name,

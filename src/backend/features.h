@@ -4,11 +4,13 @@
 
 #include "program/program.h"
 
-/* Lists are of names with spaces between. */
+/* Lists are of names with spaces or commas between. */
 typedef struct backend_features {
     /* NULL for an op that it lacks, or else that op's options: the fields that may be set, and the
      * values that its enums may have, spelled as in program.h. */
     const char *ops[OP_KIND_COUNT];
+    const char *formats;   /* of weights, as format_name has them */
+    bool has_every_format; /* in place of that list, as it only ever calls the table's decoders */
 } backend_features;
 
 /* Fails with INGLE_ERROR_UNSUPPORTED. `name` is the back end's. */

@@ -2,9 +2,10 @@
  *
  *     refusal_driver MODEL DEVICE FAULT...
  *
- * A fault is one of new-op, new-gate, new-epilogue and new-shared-expert, which plant a value that
- * no back end knows; or the name of an op or an option, which is struck from this one's lists. For
- * each it prints a line with measure's refusal, and one with compile's. */
+ * A fault is one of new-op, new-format, new-gate, new-epilogue and new-shared-expert, which plant a
+ * value that no back end knows; or the name of an op, an option or a weight format, which is struck
+ * from this one's lists. For each it prints a line with measure's refusal, and one with compile's.
+ */
 #include "backend/backend.h"
 #include "base/memory.h"
 #include "models/model.h"
@@ -15,6 +16,12 @@
 enum { UNKNOWN = 63, LIST_BYTES = 512 };
 
 static void plant(op *action, const char *fault) {
+    static weight table;
+    if (action->kind == OP_EMBED && strcmp(fault, "new-format") == 0) {
+        table = *action->embed.table;
+        table.format.id = FORMAT_COUNT;
+        action->embed.table = &table;
+    }
     if (action->kind == OP_ROPE && strcmp(fault, "new-op") == 0)
         action->kind = OP_KIND_COUNT;
     if (action->kind == OP_MATMUL && strcmp(fault, "new-epilogue") == 0)
@@ -29,7 +36,8 @@ static void plant(op *action, const char *fault) {
 static const char *strike(const char *list, const char *word, char room[LIST_BYTES]) {
     char wanted[LIST_BYTES];
     snprintf(room, LIST_BYTES, " %s ", list);
-    size_t length = (size_t)snprintf(wanted, sizeof wanted, " %s ", word);
+    size_t length =
+        (size_t)snprintf(wanted, sizeof wanted, " %s%c", word, strchr(list, ',') ? ',' : ' ');
     char *at = strstr(room, wanted);
     if (at) {
         memmove(at + length, at + length - 1, strlen(at + length - 1) + 1);
@@ -43,7 +51,7 @@ static void show(bool ok, const ingle_error *error) {
 }
 
 static bool try_fault(backend *device, program code, const char *fault, ingle_error *error) {
-    static char rooms[OP_KIND_COUNT][LIST_BYTES];
+    static char rooms[OP_KIND_COUNT + 1][LIST_BYTES];
     const backend_type *own = device->type;
     backend_type type = *own;
     backend_features listed = *own->features;
@@ -51,6 +59,8 @@ static bool try_fault(backend *device, program code, const char *fault, ingle_er
     for (op_kind kind = 0; kind < OP_KIND_COUNT; kind++)
         listed.ops[kind] =
             strcmp(op_name(kind), fault) ? strike(listed.ops[kind], fault, rooms[kind]) : NULL;
+    if (listed.formats)
+        listed.formats = strike(listed.formats, fault, rooms[OP_KIND_COUNT]);
     if (!(code.ops = mem_copy(code.ops, code.op_count, sizeof *code.ops)))
         return error_memory(error);
     for (size_t i = 0; i < code.op_count; i++)

@@ -337,24 +337,26 @@ static void cpu_submit(void *self, step *batch) {
 }
 
 #define GATES "GATE_SILU GATE_GELU GATE_SIGMOID GATE_CLAMPED"
-static const backend_features features = {{
-    [OP_EMBED] = "scale stays_mapped",
-    [OP_NORM] = "adds scale",
-    [OP_MATMUL] = "bias MATMUL_STORE MATMUL_ADD MATMUL_SWIGLU " GATES,
-    [OP_ROPE] = "",
-    [OP_KV_WRITE] = "sliding_window values_in_keys",
-    [OP_ATTEND] = "sliding_window values_in_keys chunked sinks growth",
-    [OP_GATHER] = "",
-    [OP_EXPORT] = "",
-    [OP_SAMPLE] = "soft_cap",
-    [OP_GATE] = GATES,
-    [OP_HEADS] = "kept",
-    [OP_EXPERTS] = "sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
-                   "SHARED_GATED bias weighs_input adds " GATES,
-    [OP_DELTA_NET] = "",
-    [OP_INPUT] = "",
-    [OP_OUTPUT] = "",
-}};
+static const backend_features features = {
+    .ops = {[OP_EMBED] = "scale stays_mapped",
+            [OP_NORM] = "adds scale",
+            [OP_MATMUL] = "bias MATMUL_STORE MATMUL_ADD MATMUL_SWIGLU " GATES,
+            [OP_ROPE] = "",
+            [OP_KV_WRITE] = "sliding_window values_in_keys",
+            [OP_ATTEND] = "sliding_window values_in_keys chunked sinks growth",
+            [OP_GATHER] = "",
+            [OP_EXPORT] = "",
+            [OP_SAMPLE] = "soft_cap",
+            [OP_GATE] = GATES,
+            [OP_HEADS] = "kept",
+            [OP_EXPERTS] = "sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
+                           "SHARED_GATED bias weighs_input adds " GATES,
+            [OP_DELTA_NET] = "",
+            [OP_INPUT] = "",
+            [OP_OUTPUT] = ""},
+    .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "
+               "6-bit affine, 8-bit affine, mxfp4, mxfp8, nvfp4",
+};
 
 const backend_type backend_cpu = {
     .name = "cpu",
