@@ -102,7 +102,7 @@ def test_health_tells_of_broken_weights_and_alone_brings_whole_ones_back(folder)
         assert "overwritten" in error_of(server.ask("/health"), 503).message
         until(lambda: server.ask(CHAT, {"messages": user("Hi")}).status == 500)
         assert WEIGHTS in error_of(server.ask(CHAT, {"messages": user("Hi")}), 500).message
-        assert server.ask("/health").status == 503
+        assert server.ask("/healthz").status == 503
         path.write_bytes(data)
         until(lambda: server.ask("/health").status == 200)
         assert greeting(server) == "Hello."

@@ -122,6 +122,7 @@ def test_keys_as_people_make_them_are_taken(tmp_path):
         assert reload(server).endswith(f"keys in force: {len(keys) + 3}")
 
 
+@pytest.mark.threads
 def test_a_key_keeps_what_is_its_own_and_inherits_nothing(tmp_path):
     def cached(key):
         reply = server.ask(TEXT, {"prompt": [7] * 40, "max_tokens": 1}, X_Api_Key=key)
@@ -173,6 +174,7 @@ def test_sighup_without_a_key_file():
         assert status(server, None) == 200
 
 
+@pytest.mark.threads
 def test_sighup_while_the_model_loads_is_obeyed(tmp_path):
     """The load waits for its template, which is a pipe."""
     keys, template = tmp_path / "keys", tmp_path / "template"

@@ -1,6 +1,5 @@
-/* What a test on loopback, with a working device, cannot reach. */
+/* What a test on loopback cannot reach. */
 #include "server/gate.h"
-#include "server/routes.h"
 #include "unit.h"
 
 static int status_of(const gate *entrance, const char *host, const char *origin, const char *key) {
@@ -31,25 +30,10 @@ TEST(beyond_loopback_a_page_that_borrows_our_address_needs_a_key) {
     keys_free(&entrance.keys);
 }
 
-TEST(health_fails_once_the_engine_has_stopped) {
-    for (const char **path = (const char *[]){"/health", "/healthz", NULL}; *path; path++) {
-        failure problem;
-        buffer reply = {0};
-        model_manager *models = model_manager_of_one(NULL, "model", NULL, NULL);
-        server_view view = {.models = models};
-        model_manager_only(models)->counts.stats.healthy = false;
-        assert_false(route_find("GET", *path)->answer(&view, &reply, &problem));
-        assert_int_equal(problem.status, 503);
-        assert_int_equal(reply.size, 0);
-        model_manager_free(models);
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(beyond_loopback_any_host_will_do_until_some_are_listed),
         cmocka_unit_test(beyond_loopback_a_page_that_borrows_our_address_needs_a_key),
-        cmocka_unit_test(health_fails_once_the_engine_has_stopped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
