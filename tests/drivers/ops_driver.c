@@ -78,6 +78,8 @@ static void show_options(const program *code, const op *source) {
     case OP_GATHER:
     case OP_EXPORT:
     case OP_DELTA_NET:
+    case OP_INPUT:
+    case OP_OUTPUT:
     case OP_KIND_COUNT:
         break;
     }
