@@ -19,6 +19,10 @@ def driver(name):
     return BUILD / "tests" / name
 
 
+def is_sanitized():
+    return "INGLE_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
+
+
 def slow_but_for(values, kept):
     """Parameters, of which the sanitizers run only those that are enough to reach all the code."""
     import pytest

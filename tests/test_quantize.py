@@ -23,7 +23,7 @@ from checkpoints import (
 from families import MODELS
 from forward import IDS, logits, mean_divergence, shown, worst_error
 from layouts import in_blocks, read_floats, respell, save
-from support import INGLE, attempt, output, slow_but_for
+from support import INGLE, attempt, is_sanitized, output, slow_but_for
 
 WEIGHTS = "model.safetensors"
 FORMATS = {
@@ -43,7 +43,8 @@ def prose(seed, words=700):
 
 @pytest.fixture
 def text(tmp_path):
-    (tmp_path / "text.txt").write_text(prose(0))
+    """Sanitizers make calibration ten times slower, so they get just over two chunks."""
+    (tmp_path / "text.txt").write_text(prose(0, 240) if is_sanitized() else prose(0))
     return tmp_path / "text.txt"
 
 
@@ -268,6 +269,7 @@ def bits_a_weight(folder, original):
 @pytest.mark.parametrize("method", ["gptq", "rtn"])
 def test_a_budget_goes_to_the_experts_that_matter(tmp_path, text, method):
     """One layer's experts add a hundredth as much to the stream as another's."""
+    text.write_text(prose(0))  # less would not tell them apart
     original = tiny(**MODELS["qwen3_moe"], dtype="bfloat16")
     header, data = read_safetensors(original / WEIGHTS)
     data = bytearray(data)
