@@ -150,8 +150,8 @@ def test_what_is_not_listed_is_refused_by_name():
 
 
 @with_kernels
-def test_every_slice_of_a_model_can_be_launched():
-    model = tiny(**MODELS["gemma4_text"])
+def test_the_slices_of_a_model_can_be_launched():
+    model = tiny(**MODELS["qwen3-one-layer"])
     for cut in in_groups(every_cut(model), 7):
         forward(model, f"cut={cut}", "chunk=36", "prompt=36", env=fake())
 

@@ -6,12 +6,6 @@
 
 enum { PAGE_SIZE = 16 };
 
-/* What all steps share. Every row is an output, and no state is saved. */
-typedef struct step_lists {
-    int32_t pages[STREAM_CHUNK / PAGE_SIZE], saves[STREAM_CHUNK];
-    step_output outputs[STREAM_CHUNK];
-} step_lists;
-
 size_t stream_head(const program *code) {
     size_t index = code->op_count - 1;
     while (code->ops[index].kind != OP_MATMUL)
@@ -52,18 +46,9 @@ static bool is_live(const stream *self, size_t index) {
 
 bool stream_open(stream *self, const program *code, const corpus *text, int32_t threads,
                  reporter progress, ingle_error *error) {
-    *self = (stream){code,
-                     text,
-                     threads,
-                     progress,
-                     mem_array(code->buffer_count, sizeof *self->buffers),
-                     mem_array(1, sizeof *self->lists)};
-    for (int32_t row = 0; self->lists && row < STREAM_CHUNK; row++) {
-        self->lists->pages[row / PAGE_SIZE] = row / PAGE_SIZE;
-        self->lists->saves[row] = -1;
-        self->lists->outputs[row].row = row;
-    }
-    return (self->buffers && self->lists) || error_memory(error);
+    *self = (stream){code, text, threads, progress,
+                     mem_array(code->buffer_count, sizeof *self->buffers)};
+    return self->buffers || error_memory(error);
 }
 
 bool stream_copy(stream *self, const stream *from, ingle_error *error) {
@@ -78,7 +63,6 @@ void stream_close(stream *self) {
     for (size_t i = 0; self->buffers && i < self->code->buffer_count; i++)
         release(&self->buffers[i]);
     free(self->buffers);
-    free(self->lists);
     *self = (stream){0};
 }
 
@@ -112,16 +96,18 @@ static bool run_sequence(const stream *self, const program *slice, backend *devi
                          ingle_error *error) {
     size_t start = corpus_start(self->text, sequence);
     int32_t count = (int32_t)corpus_length(self->text, sequence);
-    step_lists *lists = self->lists;
+    int32_t pages[STREAM_CHUNK / PAGE_SIZE], saves[STREAM_CHUNK];
+    for (int32_t row = 0; row < STREAM_CHUNK; row++) {
+        pages[row / PAGE_SIZE] = row / PAGE_SIZE;
+        saves[row] = -1;
+    }
     step_port ports[OP_VIEWS + 1];
     step batch = {count,
                   self->text->tokens + start,
                   1,
-                  &(step_sequence){0, count, 0, lists->pages},
-                  count,
-                  0,
-                  lists->outputs,
-                  .saves = lists->saves,
+                  &(step_sequence){0, count, 0, pages},
+                  .output_count = count, /* no op that is run here asks which */
+                  .saves = saves,
                   .ports = ports};
     for (const op *each = slice->ops; each < slice->ops + slice->op_count; each++)
         if (op_is_port(each))
@@ -150,9 +136,15 @@ static bool run_slice(const stream *self, size_t index, const op *action, ingle_
 }
 
 bool stream_run(stream *self, size_t index, const op *action, ingle_error *error) {
-    size_t output = (size_t)action->output.buffer;
-    if (action->output.width && !((is_live(self, output) || add_buffer(self, output, error)) &&
-                                  run_slice(self, index, action, error)))
+    view output = action->output;
+    if (output.width && !is_live(self, (size_t)output.buffer) &&
+        !add_buffer(self, (size_t)output.buffer, error))
+        return false;
+    if (action->kind == OP_GATHER) /* every row is wanted */
+        for (size_t token = 0; token < self->text->token_count; token++)
+            memcpy(stream_row(self, output, token), stream_row(self, action->input, token),
+                   (size_t)output.width * sizeof(float));
+    else if (output.width && !run_slice(self, index, action, error))
         return false;
     op_views named = program_views(self->code, action);
     for (const view *part = named.items; part < named.items + OP_VIEWS; part++)

@@ -20,7 +20,6 @@ typedef struct stream {
     int32_t threads;
     reporter progress; /* a relay's, or zeroed */
     stream_buffer *buffers;
-    struct step_lists *lists;
 } stream;
 
 bool stream_open(stream *self, const program *code, const corpus *text, int32_t threads,
