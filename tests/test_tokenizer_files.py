@@ -78,6 +78,7 @@ ADDITIONS = {
         IDS: {"<b>": 259, "<a>": 258, "<|im_end|>": 256},
     },
     "no-config": {IDS: {"<a>": 258, "<b>": 257}},
+    "nul": {CONFIG: {"added_tokens_decoder": {258: token("<c>\0d")}}},
 }
 
 

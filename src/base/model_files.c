@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     OURS = MODEL_TEXT | MODEL_COPIED | MODEL_REPLACED,
@@ -93,7 +94,7 @@ static bool add_files(const char *folder, const char *inner, unsigned roles, fil
             found->names[found->count++] = name;
             name = NULL;
         } else if (!*inner && may_hold(name, roles) && file_is_folder(path) &&
-                   file_exists_in(path, ".")) {
+                   access(path, R_OK | X_OK) == 0) {
             ok = add_files(path, name, roles, found, capacity, error);
         }
         free(path);

@@ -34,7 +34,8 @@ static bool add(const reader *self, const char *content, const json_object *flag
     uint32_t code;
     added_token token = {0};
     bool flagged = false;
-    if (!settings_flag(flags, "special", &flagged, self->error))
+    if (!settings_text(flags, "content", &text, self->error) || /* which may hold a NUL */
+        !settings_flag(flags, "special", &flagged, self->error))
         return false;
     special |= flagged;
     token.normalized = !special;
