@@ -30,11 +30,11 @@ static tensor_shape with_columns(tensor_shape shape, int32_t columns) {
 }
 
 static bool fits_groups(checkpoint *source, const weight *matrix) {
-    if (matrix->columns % matrix->format.group)
+    if (!matrix->format.group || matrix->columns % matrix->format.group)
         fault_set(&source->fault, INGLE_ERROR_FORMAT,
                   "%s has scales, but groups of %d do not divide its %d columns", matrix->name,
                   matrix->format.group, matrix->columns);
-    return checkpoint_ok(source);
+    return matrix->format.group && checkpoint_ok(source);
 }
 
 static void bind_affine_scales(checkpoint *source, const char *module, tensor_shape shape,
