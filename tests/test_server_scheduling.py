@@ -20,6 +20,7 @@ from serving import (
     WAITING,
     begin_reply,
     chunks_of,
+    error_of,
     message,
     read_reply,
     serve,
@@ -186,8 +187,8 @@ def test_a_client_that_does_not_read_is_paused_until_it_does():
 
 
 def bound(length, **fields):
-    """A request whose schema costs time and memory for each letter that it allows."""
-    schema = {"type": "string", "pattern": rf"^[\p{{L}} ]{{1,{length}}}$"}
+    """A request whose schema costs time and memory for each word that it allows."""
+    schema = {"type": "string", "pattern": rf"^(\p{{L}}+ ){{1,{length}}}$"}
     shape = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
     return {"prompt": [1], "max_tokens": 1, "response_format": shape} | fields
 
@@ -202,9 +203,9 @@ def cpu_ticks(server):
 def test_a_schema_is_compiled_once_for_all_the_choices():
     with serve(small(), "--threads", 1) as server:
         start = cpu_ticks(server)
-        server.post(TEXT, **bound(700))
+        server.post(TEXT, **bound(300))
         middle = cpu_ticks(server)
-        assert len(server.post(TEXT, **bound(700, prompt=[[1]] * 3, n=64))["choices"]) == 192
+        assert len(server.post(TEXT, **bound(300, prompt=[[1]] * 3, n=64))["choices"]) == 192
         assert cpu_ticks(server) - middle < 20 * (middle - start + 1)
 
 
@@ -212,11 +213,11 @@ def test_a_schema_is_compiled_once_for_all_the_choices():
 def test_cheap_requests_pass_costly_schemas_and_hang_ups_stop_those():
     with serve(small(), "--threads", 1) as server:
         start = cpu_ticks(server)
-        server.post(TEXT, **bound(700))
+        server.post(TEXT, **bound(300))
         one = cpu_ticks(server) - start + 1
         with contextlib.ExitStack() as stack:
             for _ in range(24):
-                stack.enter_context(server.send(TEXT, bound(700)))
+                stack.enter_context(server.send(TEXT, bound(300)))
             server.when(lambda now: now[WAITING] + now["ingle_request_seconds_count"] >= 24)
             server.post(TEXT, prompt=[1], max_tokens=1, user="x" * 300000)
             server.post(TEXT, **bound(1, response_format={"type": "json_object"}))
@@ -239,14 +240,13 @@ def test_large_grammars_share_a_total_and_leave_room_for_small_ones():
     endless = request | {"messages": user("sing"), "stream": True, "logprobs": True}
     with serving as server:
         with contextlib.ExitStack() as stack:
-            statuses = []
-            for _ in range(3):
+            for _ in range(2):
                 line = stack.enter_context(server.connect(message(CHAT, endless), window=1024))
-                statuses.append(stack.enter_context(begin_reply(line)).status)
-            assert statuses == [200, 200, 429]
-            shaped = endless | {"tools": None, "response_format": {"type": "json_object"}}
-            with server.send(CHAT, shaped) as line, begin_reply(line) as reply:
-                assert reply.status == 200
+                reply = stack.enter_context(begin_reply(line))
+                assert b"choices" in next(text for text in reply if text.startswith(b"data:"))
+            assert error_of(server.ask(CHAT, request), 429).code == "schemas_full"
+            shape = {"type": "json_object"}
+            server.post(CHAT, messages=user("Hi"), response_format=shape, max_tokens=1)
         server.at_rest()
         server.post(CHAT, **request)
 
