@@ -79,3 +79,4 @@ def test_run_answers_and_a_model_that_is_too_large_is_told_of_the_limit(limited)
     assert output(limited, "run", "Hi", "--model", model()) == "Hello.\n"
     done = attempt(limited, "run", "Hi", "--model", model(), "--max-model-len", 1 << 20)
     assert "ulimit" in done.stderr and "--max-model-len" in done.stderr
+    assert "100% of" in done.stderr  # headroom is kept back once

@@ -80,16 +80,21 @@ static bool measure(backend *device, const program *code, draft_model *draft,
     return true;
 }
 
-static uint64_t budget_of(const ingle_model_options *options, uint64_t memory_bytes) {
-    double share =
-        options->memory_utilization > 0 ? options->memory_utilization : DEFAULT_UTILIZATION;
+/* What a limit on reserved memory leaves has had its headroom taken off already. */
+static uint64_t budget_of(const ingle_model_options *options, const ingle_model_info *info) {
+    double usual = info->memory_is_limited ? 1 : DEFAULT_UTILIZATION;
+    double share = options->memory_utilization > 0 ? options->memory_utilization : usual;
     return options->memory_budget_bytes ? options->memory_budget_bytes
-                                        : (uint64_t)(share * (double)memory_bytes);
+                                        : (uint64_t)(share * (double)info->memory_bytes);
+}
+
+static uint64_t allowed_bytes(const ingle_model_options *options, const ingle_model_info *info) {
+    uint64_t budget = budget_of(options, info);
+    return MIN(budget, info->memory_bytes);
 }
 
 uint64_t sizing_allowed_bytes(const ingle_model_options *options, uint64_t memory_bytes) {
-    uint64_t budget = budget_of(options, memory_bytes);
-    return MIN(budget, memory_bytes);
+    return allowed_bytes(options, &(ingle_model_info){.memory_bytes = memory_bytes});
 }
 
 static kv_prices prices_of(const ingle_model_info *info, const step_limits *limits) {
@@ -101,7 +106,7 @@ static kv_prices prices_of(const ingle_model_info *info, const step_limits *limi
 static bool refuse_model(const ingle_model_options *options, const ingle_model_info *info,
                          int32_t tokens, uint64_t cache_bytes, ingle_error *error) {
     uint64_t fixed = info->weight_bytes + info->scratch_bytes;
-    uint64_t allowed = sizing_allowed_bytes(options, info->memory_bytes);
+    uint64_t allowed = allowed_bytes(options, info);
     uint64_t further_states = info->state_bytes * (uint64_t)(info->sequences - 1);
     const char *remedy =
         fixed - further_states + cache_bytes <= allowed
@@ -144,7 +149,7 @@ static int32_t conversations(const backend *device, const ingle_model_options *o
  * one sequence can run. */
 static void fit_sequences(const ingle_model_options *options, const ingle_model_info *info,
                           step_limits *limits) {
-    uint64_t allowed = budget_of(options, info->memory_bytes);
+    uint64_t allowed = budget_of(options, info);
     if (info->state_bytes && !options->max_num_seqs) {
         uint64_t taken =
             info->weight_bytes + info->scratch_bytes -
@@ -190,9 +195,9 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     uint64_t fixed = info->weight_bytes + info->scratch_bytes;
     if (options->kv_cache_bytes && options->kv_cache_bytes < least)
         return refuse_cache(options->kv_cache_bytes, tokens, least, error);
-    if (fixed + least > sizing_allowed_bytes(options, info->memory_bytes))
+    if (fixed + least > allowed_bytes(options, info))
         return refuse_model(options, info, tokens, least, error);
-    uint64_t spare = sizing_allowed_bytes(options, info->memory_bytes) - fixed;
+    uint64_t spare = allowed_bytes(options, info) - fixed;
     if (options->kv_cache_bytes) {
         *bytes = MIN(options->kv_cache_bytes, spare);
         return true;
