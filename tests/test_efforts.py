@@ -46,7 +46,7 @@ def test_an_effort_of_two_values_is_also_the_switch(ask):
 @pytest.mark.parametrize(
     "source, wanted",
     [
-        ("{{ reasoning_effort|default('medium') }}", "low low low medium high xhigh max"),
+        ("{{ reasoning_effort|default('medium') }}", "low low low medium high high high"),
         (
             "{{ reasoning_effort if reasoning_effort in ['low', 'high'] else 'max' }}",
             "low low low high high max max",

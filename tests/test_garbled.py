@@ -5,7 +5,9 @@
 import json
 import re
 
+import jiter
 import pytest
+from langchain_core.utils.json import parse_partial_json
 
 from call_formats import WRITERS, dumps, each
 from conversations import field, tool
@@ -72,9 +74,8 @@ def garblings(reply):
             yield fault, before + other[0] + gap + one[0] + reply[other.end() :]
 
 
-# These need only be safe: pieces of markers that change places, a call in the arguments of another,
-# and a name that has grown into one that was not offered.
-UNCLEAR = {"jumbled", "no )", "no [CALL_ID]"}
+# These need only be safe: pieces of markers that change places, and a call in another's arguments.
+UNCLEAR = {"jumbled", "no )"}
 
 
 @pytest.mark.parametrize("name", slow_but_for(FORMATS, ["hermes", "glm", "gemma", "harmony"]))
@@ -89,7 +90,7 @@ def test_each_marker_may_be_dropped_doubled_or_misplaced(parse, name):
     ):
         if is_read_as(answer, calls):
             continue
-        whole = [(name.removesuffix("abc123xyz"), value) for name, value in calls_in(answer)]
+        whole = calls_in(answer)
         text = joined(answer, "text")
         is_safe = all(call in calls for call in whole) and all(
             call in whole or all(str(value) in text for value in call[1].values()) for call in calls
@@ -296,6 +297,40 @@ def test_a_value_may_hold_the_tags_of_a_call(parse):
 def test_a_call_with_no_clear_reading_is_broken_and_kept(parse, parser, reply):
     (answer,) = parse(parser, reply)
     assert (calls_in(answer), joined(answer, "text"), answer["state"]) == ([], reply, "open")
+
+
+def test_a_value_whose_key_was_dropped_does_not_join_the_one_before(parse):
+    tag = "\n</parameter>\n"
+    rests = [f"hello{tag}", f"7{tag}{HELLO}", f"\n['a']{tag}{HELLO}"]
+    lost = [qwen(PATH + rest)[1] for rest in rests]
+    for reply, answer in zip(lost, parse("qwen3_coder", *lost), strict=True):
+        assert (calls_in(answer), joined(answer, "text")) == ([], reply)
+    # No parameter that is left out takes a string.
+    calls = [("save", {"path": "a.md", "text": f"<a>{tag}</a>"})]
+    assert is_read_as(parse("qwen3_coder", FORMATS["qwen"][1](calls))[0], calls)
+
+
+def test_only_an_id_is_taken_off_a_name(parse):
+    names = ["saveA1b2C3d4E", "saveDocuments", "saveDocument2", "save_12345678", "loadA1b2C3d4E"]
+    answers = parse("mistral", *(f"[TOOL_CALLS]{name}[ARGS]{ARGUMENTS}" for name in names))
+    assert [calls_in(answer)[0][0] for answer in answers] == ["save", *names[1:]]
+
+
+@pytest.mark.parametrize("name", slow_but_for(["hermes", "qwen", "gemma"], ["hermes"]))
+def test_no_client_completes_a_call_that_is_cut_off(parse, name):
+    parser, write = FORMATS[name]
+    reply = write(
+        [("save", {"path": 'é"\\\x01]', "tags": ["a", [1.5, {"b": None}]], "flag": True})]
+    )
+    broken = 0
+    for answer in parse(parser, *(reply[:end] for end in range(len(reply))), cut_off=True):
+        if ending := joined(answer, "broken"):
+            broken += 1
+            text = joined(answer, "arguments") + ending
+            assert parse_partial_json(text) is None, answer
+            with pytest.raises(ValueError):
+                jiter.from_json(text.encode(), partial_mode=True)
+    assert broken > 50
 
 
 def test_a_call_that_is_begun_again_in_mid_value_is_broken(parse):

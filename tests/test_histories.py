@@ -131,15 +131,24 @@ def test_every_history_is_whole_and_ends_in_the_models_turn(ask, path, tools):
     endings = (opening or after("ASKED", asked), after("GIVEN", given)[-16:])
     closing = after("SAID", said)
     assert all(endings)
-    # To gpt-oss, text beside a call is reasoning, which it drops once it has answered.
-    spared = "aside" if "<|channel|>analysis" in path.read_text() else None
     cases = histories()
     for case, text in zip(cases, ask(path, *(c.messages for c in cases), tools=tools), strict=True):
         about = (case.messages, text[-1500:])
         assert text.endswith(endings) and "AAAA" not in text, about
-        for word, kind in case.words.items():
-            assert kind == spared or text.count(word) == 1, (word, *about)
+        for word in case.words:
+            assert text.count(word) == 1, (word, *about)
             assert not closing.strip() or closing + word not in text, (word, *about)
+
+
+def test_harmony_keeps_text_beside_an_earlier_call_as_commentary(ask):
+    source = """{{ tools|tojson }}{% for m in messages %}<|start|>{{ m.role }}
+        {%- for call in m.tool_calls %} to=functions.{{ call.function.name }}<|channel|>commentary
+        {{- '<|message|>' + call.function.arguments|tojson }}<|call|>
+        {%- else %}<|message|>{{ m.content }}<|end|>{% endfor %}{% endfor %}"""
+    asked = [AGAIN, calling(call("now", {}), content="So."), result("Noon", "now")]
+    (text,) = ask(source, [*asked, turn("assistant", "Noon."), AGAIN])
+    said = "<|start|>assistant<|channel|>commentary<|message|>So.<|end|>"
+    assert f"{said}<|start|>assistant to=functions.now<|channel|>" in text
 
 
 def test_text_beside_a_call_stays_where_the_model_wrote_it(ask):

@@ -234,7 +234,7 @@ BAD_FIELDS = {
         ("chat_template_kwargs", [[]]),
         ("reasoning_effort", [1, ["high"]]),
         ("response_format", ["json", {}, {"type": "yaml"}, {"type": "json_schema"}]),
-        ("tools", [{}, [1], [{"type": "custom", "custom": {"name": "f"}}]]),
+        ("tools", [{}, [1], [{"type": "custom", "custom": {}}]]),
         ("tool_choice", ["required", "any", 1, {}, {"function": {"name": "f"}}]),
         ("tool_choice", [{"type": "allowed_tools", "tools": t} for t in (None, [{"name": "f"}])]),
         ("parallel_tool_calls", [0]),

@@ -49,6 +49,27 @@ static void list_keys(call_reader *call) {
     }
 }
 
+/* Without the marker between them, a call's id runs on from the name. A word would be another tool.
+ */
+static void drop_id(call_reader *call) {
+    static const char digits[] = "0123456789";
+    size_t size = call->syntax->garbled->id_bytes;
+    if (!size || call->name.size <= size || is_envelope(call) ||
+        typing_find_function(call->tools, call->name.data))
+        return;
+    char *id = call->name.data + call->name.size - size, first = *id;
+    matcher in = {id, size, .is_end = true};
+    bool is_id = match_take(&in, WORD) && in.at == size && !strpbrk(id, "_-.") &&
+                 strcspn(id, digits) < size - 1;
+    *id = '\0';
+    if (is_id && typing_find_function(call->tools, call->name.data)) {
+        buffer_truncate(&call->name, call->name.size - size);
+        call->head.is_guarded = false;
+    } else {
+        *id = first;
+    }
+}
+
 static call_event announce(call_reader *call) {
     const char *prefix = call->syntax->name_prefix, *whole = buffer_string(&call->name);
     if (!prefix && string_starts_with(whole, NAMESPACE) &&
@@ -59,6 +80,7 @@ static call_event announce(call_reader *call) {
     }
     if (prefix && string_starts_with(buffer_string(&call->name), prefix))
         buffer_drop_front(&call->name, strlen(prefix));
+    drop_id(call);
     const char *name = buffer_string(&call->name);
     if (!*name || strlen(name) < call->name.size || call->name.size > MATCH_MAX_RUN_BYTES)
         return CALL_BROKEN;
@@ -95,10 +117,23 @@ static bool has_required(const call_reader *call) {
     return true;
 }
 
+/* Whether a parameter that has not come could be the one whose key was dropped. */
+static bool may_have_lost_key(const call_reader *call) {
+    for (size_t at = 0, size; call->stray_types && at < call->keys.size; at += size + 1) {
+        const char *key = call->keys.data + at;
+        size = strlen(key);
+        unsigned types = typing_allowed(call->function, key);
+        if ((!types || types & call->stray_types) && !match_has_name(&call->given, key, size))
+            return true;
+    }
+    return false;
+}
+
 /* A tool's own definition looks like a call in which no key is one of its parameters. */
 static call_event judge(call_reader *call) {
     bool is_definition = call->has_others && !call->given.size && !call->is_open;
-    if ((call->is_unclosed && !has_required(call)) || (call->head.is_tentative && is_definition) ||
+    if ((call->is_unclosed && !has_required(call)) || may_have_lost_key(call) ||
+        (call->head.is_tentative && is_definition) ||
         (call->is_strict && !call->head.is_guarded &&
          !fit_arguments(call->function, &call->arguments.json)))
         return CALL_BROKEN;

@@ -46,10 +46,11 @@ typedef struct call_reader {
     buffer keys, given; /* names for match.h: the function's parameters, and those that have come */
     bool is_open;       /* it takes others too */
     bool has_others;
-    bool is_unclosed; /* so it may also lack arguments */
-    buffer key;       /* of the argument that is being read */
-    unsigned types;   /* likewise */
-    buffer text;      /* the part of a bare value that is held back */
+    bool is_unclosed;     /* so it may also lack arguments */
+    unsigned stray_types; /* of what may be an argument that has lost its key */
+    buffer key;           /* of the argument that is being read */
+    unsigned types;       /* likewise */
+    buffer text;          /* the part of a bare value that is held back */
     tagged_value value;
     literal_reader envelope;
     bool has_arguments, is_flat;

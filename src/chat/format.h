@@ -51,6 +51,8 @@ typedef struct template_caps {
     bool names_by_id;               /* a call's id is all that tells its tool */
     /* How a call begins, if text beside it would be lost or put after its result; else empty. */
     char call_start[16];
+    /* Harmony: text beside a call is taken for reasoning, and dropped once an answer follows. */
+    bool forgets_preambles;
     chat_blank blank;
     chat_arguments arguments;
     /* These are acted on only if calls are parsed, and the last only if reasoning is. */

@@ -115,6 +115,7 @@ const call_garbling garbling_mistral = {
              MAYBE("[TOOL_CALLS]") ONE("[ARGS]" OR "[CALL_ID]"),
              "[/TOOL_CALLS]" OR "[ARGS]@ " ONE(TURN_END OR "[TOOL_CALLS]"),
              NO_MORE),
+    .id_bytes = 9,
 };
 
 const call_garbling garbling_granite = {

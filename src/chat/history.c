@@ -41,10 +41,6 @@ static bool answer_calls(mender *state, ingle_error *error) {
     return true;
 }
 
-static bool is_plain_answer(const json_object *message) {
-    return message_has_role(message, "assistant") && !json_get(message, "tool_calls");
-}
-
 /* Gives the last of some messages the text that they all have under `key`. */
 static bool join_field(json_object *messages, size_t first, size_t last, const char *key,
                        ingle_error *error) {
@@ -64,7 +60,7 @@ static bool join_field(json_object *messages, size_t first, size_t last, const c
 /* Makes one of the assistant's turns that begin at *at, and moves there. */
 static bool join_answers(json_object *messages, size_t *at, ingle_error *error) {
     size_t first = *at;
-    while (is_plain_answer(json_object_array_get_idx(messages, *at)) &&
+    while (message_is_answer(json_object_array_get_idx(messages, *at)) &&
            message_has_role(json_object_array_get_idx(messages, *at + 1), "assistant"))
         ++*at;
     return first == *at || (join_field(messages, first, *at, "content", error) &&

@@ -408,3 +408,19 @@ bool literal_read_all(literal_reader *reader, const buffer *text) {
     while (event == LITERAL_KEY || event == LITERAL_MEMBER);
     return event == LITERAL_DONE && in.at + strspn(in.text + in.at, " \t\r\n") == in.size;
 }
+
+void literal_spoil(buffer *json, size_t size) {
+    bool in_string = false, is_escaped = false;
+    int depth = 0;
+    buffer_truncate(json, size);
+    for (size_t at = 0; at < json->size; at++) {
+        char byte = json->data[at];
+        if (!in_string)
+            depth += (byte == '{' || byte == '[') - (byte == '}' || byte == ']');
+        in_string ^= byte == '"' && !is_escaped;
+        is_escaped = byte == '\\' && !is_escaped;
+    }
+    buffer_add_string(json, is_escaped ? "\\\"" : in_string ? "\"" : "");
+    for (; depth > 0; depth--)
+        buffer_add_byte(json, ']');
+}

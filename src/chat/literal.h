@@ -50,6 +50,9 @@ void literal_skip_value(literal_reader *reader);
 /* Whether the text is one value and nothing else but whitespace. Leaves it in reader->json. */
 bool literal_read_all(literal_reader *reader, const buffer *text);
 
+/* Keeps `size` bytes of an unfinished object, and ends them with brackets of the wrong kind. */
+void literal_spoil(buffer *json, size_t size);
+
 /* Adds text as it stands between the quotes of a JSON string. */
 void literal_escape(buffer *json, const char *text, size_t size);
 void literal_quote(buffer *json, const char *text, size_t size);

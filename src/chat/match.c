@@ -48,8 +48,10 @@ static bool is_line_feed(char byte) {
 static match_result take_name(matcher *in) {
     size_t longest = 0;
     for (size_t at = 0, size; in->names && at < in->names->size; at += size + 1) {
-        matcher ahead = *in;
         size = strlen(in->names->data + at);
+        if (in->at < in->size && in->names->data[at] != in->text[in->at])
+            continue;
+        matcher ahead = *in;
         match_result found = take_bytes(&ahead, in->names->data + at, size);
         if (found == MATCH_MORE)
             return MATCH_MORE;

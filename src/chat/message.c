@@ -98,6 +98,10 @@ bool message_check_string(const json_object *object, const char *key, ingle_erro
            MESSAGE_REFUSE(error, ".%s must be a string", key);
 }
 
+bool message_is_answer(const json_object *message) {
+    return message_has_role(message, "assistant") && !json_get(message, "tool_calls");
+}
+
 bool message_is_string(const json_object *json) {
     return json_object_is_type(json, json_type_string);
 }

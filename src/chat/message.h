@@ -7,6 +7,8 @@
 bool message_has_role(const json_object *message, const char *role);
 /* Whether the role is "system" or "developer". */
 bool message_is_system(const json_object *message);
+/* Whether it is the assistant's, with no calls. */
+bool message_is_answer(const json_object *message);
 bool message_is_string(const json_object *json);
 bool message_is_text(json_object *json, const char *text);
 

@@ -150,7 +150,7 @@ void chat_message_mark(json_object *message) {
 }
 
 static bool leave_open(json_object *message, ingle_error *error) {
-    if (!message_has_role(message, "assistant") || json_get(message, "tool_calls"))
+    if (!message_is_answer(message))
         return MESSAGE_REFUSE(error,
                               "to be continued, the last message must be the assistant's, with no "
                               "tool calls");

@@ -103,6 +103,7 @@ bool probe_shows_call(prober *probe, call_trial form) {
             &messages,
             ",{\"role\":\"tool\",\"name\":\"probe\",\"tool_call_id\":\"%s\",\"content\":%s}",
             form.id, form.result);
+    buffer_add_string(&messages, form.answer_follows ? "," ASSISTANT : "");
     buffer_add_string(&messages, form.user_follows ? "," NEXT_USER "]" : "]");
     bool shown = probe_shows(probe, messages.failed ? NULL : messages.data, "ARGUMENT_TEXT") &&
                  !probe_has(probe, "{'key': ") && !probe_has(probe, "\\\"ARGUMENT_TEXT");

@@ -48,6 +48,7 @@ typedef struct call_trial {
     bool after_other;   /* another call comes before it */
     bool user_follows;
     const char *name; /* NULL for the tool's */
+    bool answer_follows;
 } call_trial;
 
 call_trial probe_usual_call(const template_caps *caps);

@@ -2,6 +2,7 @@
  * order. So what comes out does not depend on where the text was cut. */
 #include "chat/split.h"
 
+#include "base/memory.h"
 #include "base/system.h"
 #include "chat/harmony.h"
 #include "chat/pattern.h"
@@ -69,25 +70,15 @@ static void open_call(reply_splitter *self, call_head head, const matcher *after
     self->is_announced = false;
 }
 
-/* Most bytes begin no call in mid-text, and to learn that once is enough. */
-static bool may_begin_call(reply_splitter *self, char byte) {
-    uint8_t *known = &self->openers[(uint8_t)byte];
-    if (!*known) {
-        matcher alone = {(char[]){byte, 0}, 1, .names = &self->names};
-        *known =
-            1 + head_take(self->options.syntax.calls, (head_place){0}, &alone, &(call_head){0});
-    }
-    return *known != 1 + MATCH_NO;
+static bool is_in_word(const reply_splitter *self) {
+    return match_is_in_word(self->previous) && self->previous != '.' &&
+           match_is_in_word(self->in.text[self->in.at]);
 }
 
 static match_result take_call(reply_splitter *self) {
     matcher ahead = self->in;
-    if (!self->at_edge && !may_begin_call(self, ahead.text[ahead.at]))
-        return MATCH_NO;
-    bool in_word = match_is_in_word(self->previous) && self->previous != '.' &&
-                   match_is_in_word(ahead.text[ahead.at]);
     head_place place = {self->at_edge, self->after_call, self->in_reasoning,
-                        is_exact(self) || in_word, self->after_broken};
+                        is_exact(self) || is_in_word(self), self->after_broken};
     call_head head;
     match_result found = head_take(self->options.syntax.calls, place, &ahead, &head);
     if (found == MATCH_YES)
@@ -129,14 +120,29 @@ static void announce(reply_splitter *self) {
     emit(self, event);
 }
 
+static void send_arguments(reply_splitter *self, size_t end) {
+    const buffer *json = &self->call.arguments.json;
+    if (end > self->sent && !json->failed)
+        emit(self,
+             (ingle_event){INGLE_EVENT_CALL_ARGUMENTS, .text = json->data + self->sent,
+                           .text_size = end - self->sent, .call_index = self->call_count - 1});
+    self->sent = end;
+}
+
 /* What is not a good call is handed over as text, exactly as the model wrote it. */
 static void close_call(reply_splitter *self, bool is_whole) {
-    if (self->is_announced && !self->sent) /* clients take no arguments at all for "{}" */
-        emit(self, (ingle_event){INGLE_EVENT_CALL_ARGUMENTS, .text = "{", .text_size = 1,
-                                 .call_index = self->call_count - 1});
-    if (self->is_announced)
-        emit(self, (ingle_event){INGLE_EVENT_CALL_END, .call_index = self->call_count - 1,
-                                 .call_is_whole = is_whole});
+    buffer *json = &self->call.arguments.json;
+    if (self->is_announced && !self->sent) { /* clients take no arguments at all for "{}" */
+        buffer_truncate(json, 0);
+        buffer_add_byte(json, '{');
+        send_arguments(self, json->size);
+    }
+    if (self->is_announced && !is_whole)
+        literal_spoil(json, self->sent);
+    if (self->is_announced && !json->failed)
+        emit(self, (ingle_event){INGLE_EVENT_CALL_END, .text = json->data + self->sent,
+                                 .text_size = json->size - self->sent,
+                                 .call_index = self->call_count - 1, .call_is_whole = is_whole});
     if (is_whole) {
         self->after_call = true;
         self->drops_gap = !self->has_text;
@@ -146,6 +152,7 @@ static void close_call(reply_splitter *self, bool is_whole) {
         self->after_broken = self->is_announced || self->call.head.is_marked;
     }
     self->has_called = is_whole;
+    self->out.failed |= call_lacks_memory(&self->call);
     call_free(&self->call);
 }
 
@@ -156,12 +163,8 @@ static bool read_call(reply_splitter *self) {
         return false;
     if (event == (call->head.is_tentative ? CALL_WHOLE : CALL_NAMED))
         announce(self);
-    if (self->is_announced && call->settled > self->sent)
-        emit(self, (ingle_event){INGLE_EVENT_CALL_ARGUMENTS,
-                                 .text = call->arguments.json.data + self->sent,
-                                 .text_size = call->settled - self->sent,
-                                 .call_index = self->call_count - 1});
-    self->sent = self->is_announced ? call->settled : 0;
+    if (self->is_announced)
+        send_arguments(self, call->settled);
     if (event == CALL_WHOLE || event == CALL_BROKEN)
         close_call(self, event == CALL_WHOLE);
     return event != CALL_MORE;
@@ -269,9 +272,44 @@ static match_result take_tag(reply_splitter *self) {
                                                                        : found;
 }
 
+/* Whether a marker may begin with this text, away from an edge. */
+static bool opens_marker(const chat_syntax *syntax, matcher start, bool in_word) {
+    const reasoning_syntax *tags = syntax->reasoning;
+    if (tags && (match_peek(&start, tags->open) || match_peek(&start, tags->close) ||
+                 match_take_any(&start, tags->headers) ||
+                 (tags->is_harmony && harmony_take(&start, false, &(harmony_header){0}))))
+        return true;
+    return syntax->calls &&
+           (match_peek(&start, syntax->calls->garbled->closers) ||
+            head_take(syntax->calls, (head_place){.is_exact = in_word}, &start, &(call_head){0}));
+}
+
+/* Nearly all of prose is told from markers by a byte or two, and to learn that once is enough. */
+static bool may_begin_marker(reply_splitter *self) {
+    static const buffer any_name = {"\xFF", 2}; /* which only text that is yet to come may begin */
+    const chat_syntax *syntax = &self->options.syntax;
+    const char *text = self->in.text + self->in.at;
+    uint8_t first = (uint8_t)text[0], second = (uint8_t)text[1];
+    bool in_word = is_in_word(self);
+    uint8_t *known = &self->openers[in_word][first];
+    if (!*known)
+        *known =
+            1 + opens_marker(syntax, (matcher){(char[]){*text, 0}, 1, .names = &any_name}, in_word);
+    if (*known == 1)
+        return !in_word && self->name_starts[first] & (second ? 1u << second % 32 : ~0u) &&
+               match_peek(&self->in, KNOWN) != MATCH_NO;
+    uint32_t pair = (uint32_t)in_word << 16 | (uint32_t)first << 8 | second;
+    uint32_t *place = &self->plain_pairs[pair % COUNT_OF(self->plain_pairs)];
+    if (*place != pair && second && second < 0x80 &&
+        !opens_marker(syntax, (matcher){(char[]){text[0], text[1], 0}, 2, .names = &self->names},
+                      in_word))
+        *place = pair;
+    return *place != pair;
+}
+
 static match_result take_marker(reply_splitter *self) {
     const chat_syntax *syntax = &self->options.syntax;
-    if (self->options.is_json && self->has_text)
+    if ((self->options.is_json && self->has_text) || (!self->at_edge && !may_begin_marker(self)))
         return MATCH_NO;
     match_result found = syntax->reasoning ? take_tag(self) : MATCH_NO;
     bool awaits_fence = self->after_call && self->is_wrapped && self->in.text[self->in.at] == '`';
@@ -281,6 +319,15 @@ static match_result take_marker(reply_splitter *self) {
         (found = take_leftover(self)) == MATCH_YES)
         buffer_truncate(&self->gap, 0);
     return found;
+}
+
+/* Takes the byte before the cursor, and as much of its word as is known to begin no marker. */
+static void add_word(reply_splitter *self, const char *start) {
+    matcher *in = &self->in;
+    while (in->at < in->size && self->openers[true][(uint8_t)in->text[in->at]] == 1 &&
+           is_in_word(self) && !self->hidden.data[in->at])
+        self->previous = in->text[in->at++];
+    add_text(self, start, (size_t)(in->text + in->at - start));
 }
 
 static bool step(reply_splitter *self) {
@@ -302,7 +349,7 @@ static bool step(reply_splitter *self) {
         (self->at_edge || self->in_reasoning || self->options.syntax.calls))
         buffer_add_byte(&self->gap, *byte);
     else
-        add_text(self, byte, 1);
+        add_word(self, byte);
     return true;
 }
 
@@ -340,8 +387,10 @@ void split_start(reply_splitter *self, const split_options *options) {
     self->previous = options->continues ? ' ' : '\n';
     for (size_t i = 0; syntax->calls && i < json_length(options->tools); i++) {
         const char *name = json_get_string(typing_function_at(options->tools, i), "name");
-        if (name)
-            buffer_add(&self->names, name, strlen(name) + 1);
+        if (!name)
+            continue;
+        buffer_add(&self->names, name, strlen(name) + 1);
+        self->name_starts[(uint8_t)*name] |= *name && name[1] ? 1u << (uint8_t)name[1] % 32 : ~0u;
     }
 }
 

@@ -32,13 +32,15 @@ typedef struct reply_splitter {
     bool has_text;
 
     /* For what may be garbled. */
-    buffer names;         /* of the tools, for `in` */
-    uint8_t openers[256]; /* for each byte, 0 or 1 + whether a head matches it alone */
-    char previous;        /* the last byte of text, or a line feed at an edge */
-    bool in_code;         /* after an odd number of backticks */
-    bool after_broken;    /* the rest of a broken call is text */
-    bool has_called;      /* the last call was whole */
-    bool is_wrapped;      /* and its code fence is open */
+    buffer names;              /* of the tools, for `in` */
+    uint32_t name_starts[256]; /* for their first bytes, a bit for each second byte modulo 32 */
+    uint8_t openers[2][256];   /* [in a word][byte]: 0, or 1 + whether a marker may begin so */
+    uint32_t plain_pairs[251]; /* a cache of the same with a second byte, where none may */
+    char previous;             /* the last byte of text, or a line feed at an edge */
+    bool in_code;              /* after an odd number of backticks */
+    bool after_broken;         /* the rest of a broken call is text */
+    bool has_called;           /* the last call was whole */
+    bool is_wrapped;           /* and its code fence is open */
     bool has_reasoned;
     bool quotes_tags;  /* the answer has named the tag that opens reasoning */
     bool is_unguarded; /* a strict tool's grammar may take this for reasoning */

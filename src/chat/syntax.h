@@ -59,6 +59,7 @@ typedef struct call_garbling {
     const char *end;        /* after a value that is closed */
     const char *abrupt_end; /* after one that is not */
     const char *early_end;  /* which more arguments follow */
+    size_t id_bytes;        /* of an id that follows the name, or 0 */
 } call_garbling;
 
 typedef struct call_syntax {

@@ -10,6 +10,12 @@
 /* Of tags in one value. It also bounds how many values look ahead over any byte. */
 enum { MAX_OPEN_TAGS = 16 };
 
+/* clang-format off */
+#define LITERAL_START                                                                           \
+    ONE("[" OR "{" OR ONE("true" OR "false" OR "null" OR "True" OR "False" OR "None") NOT(WORD) \
+        OR MAYBE("-") ONE("0" OR "1" OR "2" OR "3" OR "4" OR "5" OR "6" OR "7" OR "8" OR "9"))
+/* clang-format on */
+
 /* Where a key's tags are garbled, an exact pattern could take a piece of the value for the key. */
 static match_result take_key(const call_reader *call, matcher *in) {
     const call_syntax *syntax = call->syntax;
@@ -173,7 +179,8 @@ static match_result take_unclosed_end(call_reader *call, matcher *in) {
     return MATCH_YES;
 }
 
-/* A closing tag that an opening one follows belongs to a key that cannot be read. */
+/* A closing tag that an opening one follows belongs to a key that cannot be read. One on a line of
+ * its own may come before a value whose key was dropped. */
 static match_result note_tag(call_reader *call, const matcher *in) {
     tagged_value *value = &call->value;
     const char *opening = call->syntax->garbled->value_start;
@@ -184,8 +191,12 @@ static match_result note_tag(call_reader *call, const matcher *in) {
         value->has_opener ? MATCH_NO : match_take(&ahead, call->syntax->tags.value_end);
     if (closes == MATCH_YES && (reopens = match_take(&ahead, " ")) == MATCH_YES)
         reopens = match_peek(&ahead, opening);
-    if (opens == MATCH_MORE || closes == MATCH_MORE || reopens == MATCH_MORE)
+    match_result is_literal = closes == MATCH_YES ? match_peek(&ahead, LITERAL_START) : MATCH_NO;
+    if (opens == MATCH_MORE || closes == MATCH_MORE || reopens == MATCH_MORE ||
+        is_literal == MATCH_MORE)
         return MATCH_MORE;
+    if (closes == MATCH_YES && in->text[in->at] == '\n' && match_is_space(in->text[ahead.at - 1]))
+        call->stray_types |= is_literal ? ~0u : TYPE_STRING;
     value->has_opener |= opens == MATCH_YES;
     value->has_stray_closer |= closes == MATCH_YES;
     value->is_unclear |= reopens == MATCH_YES;

@@ -94,6 +94,13 @@ static bool misplaces_text(prober *probe, call_trial form) {
     return !text || (probe_has(probe, "RESULT_TEXT") && !strstr(text, "RESULT_TEXT"));
 }
 
+static bool forgets_preambles(prober *probe, call_trial form) {
+    form.fields = "\"content\":\"PREAMBLE_TEXT\",";
+    form.answer_follows = form.user_follows = true;
+    return probe_shows_call(probe, form) && probe_has(probe, "<|start|>assistant to=functions.") &&
+           !probe_has(probe, "PREAMBLE_TEXT");
+}
+
 /* What the template writes before a call's name, but not before an answer. */
 static void learn_call_start(prober *probe, call_trial form, template_caps *caps) {
     probe_render(probe, "[" USER "," ASSISTANT "]");
@@ -142,6 +149,10 @@ static void learn_calls(prober *probe, template_caps *caps) {
     caps->needs_results = needs_results(probe, form);
     if (!caps->loses_calls_beside_text && misplaces_text(probe, form))
         learn_call_start(probe, form, caps);
+    if (!*caps->call_start && forgets_preambles(probe, form)) {
+        caps->forgets_preambles = true;
+        strcpy(caps->call_start, " to=functions.");
+    }
     form.id = "call_with_a_longer_id";
     caps->needs_short_ids = !probe_shows_call(probe, form);
     form.name = "NAME_TEXT";

@@ -77,7 +77,8 @@ static void learn_efforts(prober *probe, const char *source, thinking_caps *caps
         if (!try_setting(probe, EFFORT, json, &text))
             continue;
         bool is_fallback = falls_back && is_same(&text, &unknown);
-        bool is_in_doubt = is_fallback || (caps->prints_any_effort && effort < LOW);
+        bool is_in_doubt =
+            is_fallback || (caps->prints_any_effort && (effort < LOW || effort > HIGH));
         if (is_in_doubt && !is_quoted(source, efforts[effort]))
             continue;
         caps->efforts |= 1u << effort;

@@ -114,7 +114,7 @@ static bool disguise(const tool_writer *writer, json_object *json, bool fills, b
     bool ok = true;
     for (size_t i = 0; ok && i < json_length(json); i++)
         ok = disguise(writer, json_object_array_get_idx(json, i), fills, changed);
-    fills |= message_has_role(json, "assistant") && !json_get(json, "tool_calls");
+    fills |= message_is_answer(json);
     for (size_t i = 0; ok && json_object_is_type(json, json_type_object) && i < COUNT_OF(keys); i++)
         ok = disguise(writer, json_get(json, keys[i]), fills && i == 0, changed);
     if (!json_object_is_type(json, json_type_string))
@@ -143,13 +143,18 @@ bool tools_disguise_texts(const tool_writer *writer, json_object *turns, bool *c
 
 static void insert(buffer *text, size_t at, const char *bytes, int filler, size_t size) {
     size_t rest = text->size - at;
-    if (!buffer_extend(text, size))
+    if (!size || !buffer_extend(text, size))
         return;
     memmove(text->data + at + size, text->data + at, rest);
     if (bytes)
         memcpy(text->data + at, bytes, size);
     else
         memset(text->data + at, filler, size);
+}
+
+static void insert_own(chat_prompt *prompt, size_t at, const char *text) {
+    insert(&prompt->text, at, text, 0, strlen(text));
+    insert(&prompt->origins, at, NULL, TEXT_TRUSTED, strlen(text));
 }
 
 /* The prompt so far ends at a call's name. A template may print that again, with the result. */
@@ -163,12 +168,13 @@ static void place_aside(const tool_writer *writer, size_t number, const char *ca
         size_t at = end - back;
         if (!string_starts_with(prompt->text.data + at, call_start))
             continue;
-        if (*call_start != '[' && !string_starts_with(call_start, "<|")) {
-            insert(&prompt->text, at, "\n", 0, 1); /* only a control token abuts the text */
-            insert(&prompt->origins, at, NULL, TEXT_TRUSTED, 1);
-        }
+        bool is_harmony = string_starts_with(call_start, " to=");
+        bool abuts =
+            *call_start == '[' || string_starts_with(call_start, "<|"); /* a control token */
+        insert_own(prompt, at, is_harmony ? "<|end|><|start|>assistant" : abuts ? "" : "\n");
         insert(&prompt->text, at, json_object_get_string(aside), 0, size);
         insert(&prompt->origins, at, NULL, TEXT_ASSISTANT, size);
+        insert_own(prompt, at, is_harmony ? "<|channel|>commentary<|message|>" : "");
         json_object_array_put_idx(writer->asides, number, NULL);
         return;
     }

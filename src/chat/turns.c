@@ -4,10 +4,11 @@
 typedef struct arranger {
     const template_caps *caps;
     tool_writer *writer;
-    json_object *turns; /* the result */
-    json_object *last;  /* of turns, or NULL */
-    buffer merged;      /* the content of the last turn, if others have been merged into it */
-    bool calls_as_text; /* in the latest assistant turn */
+    json_object *turns;  /* the result */
+    json_object *last;   /* of turns, or NULL */
+    buffer merged;       /* the content of the last turn, if others have been merged into it */
+    bool calls_as_text;  /* in the latest assistant turn */
+    bool answer_follows; /* one without calls, in any later turn */
 } arranger;
 
 /* ---- One turn -------------------------------------------------------------------------------- */
@@ -43,7 +44,7 @@ static bool fit_text_beside_calls(arranger *state, json_object *message, ingle_e
             json_object_object_del(message, "content");
         return true;
     }
-    if (content && *caps->call_start)
+    if (content && *caps->call_start && (!caps->forgets_preambles || state->answer_follows))
         return tools_move_text(state->writer, message, error);
     return !content || !caps->refuses_text_and_reasoning ||
            !json_object_get_string_len(json_get(message, "thinking")) ||
@@ -189,8 +190,12 @@ bool chat_turns_arrange(json_object *messages, const json_object *tools, const t
     arranger state = {caps, writer, turns};
     bool ok =
         !tools || describe_tools(&state, tools, json_object_array_get_idx(messages, 0), error);
+    size_t answered = json_length(messages);
+    while (answered && !message_is_answer(json_object_array_get_idx(messages, answered - 1)))
+        answered--;
     for (size_t i = 0; ok && i < json_length(messages); i++) {
         json_object *message = json_object_array_get_idx(messages, i);
+        state.answer_follows = i < answered;
         if (caps->takes_one_call && message_has_role(message, "assistant") &&
             json_length(json_get(message, "tool_calls")) > 1)
             ok = arrange_each_call(&state, messages, i, error);

@@ -1,8 +1,11 @@
 /* POST /v1/chat/completions */
 #include "server/conversation.h"
+#include "server/custom_tools.h"
 #include "server/inputs.h"
 #include "server/openai.h"
 #include "server/writer.h"
+
+#include <string.h>
 
 static const unsupported_field unsupported[] = {
     {"audio"},         {"modalities", "[\"text\"]"},
@@ -10,7 +13,22 @@ static const unsupported_field unsupported[] = {
     {"echo", "false"}, {0},
 };
 
-enum { LOGPROBS, CALLS }; /* a choice's lists */
+/* A choice's lists. The last two are the start and the arguments of a custom tool's open call. */
+enum { LOGPROBS, CALLS, HELD_START, HELD_ARGUMENTS };
+
+typedef struct custom_names {
+    size_t size;
+    char text[]; /* each ends in NUL */
+} custom_names;
+
+static bool keep_custom_names(job *self, const buffer *names) {
+    custom_names *kept = self->state = arena_array(&self->memory, 1, sizeof *kept + names->size);
+    if (!kept)
+        return failure_memory(&self->problem);
+    kept->size = names->size;
+    memcpy(kept->text, buffer_string(names), names->size);
+    return true;
+}
 
 static bool refuse_zero(json_object *body, const char *name, failure *problem) {
     return !json_get(body, name) || json_object_get_double(json_get(body, name)) != 0 ||
@@ -42,7 +60,8 @@ static bool read_chat(job *self, json_object *body) {
     conversation talk = {0};
     bool ok = fields_refuse(body, unsupported, &self->problem) &&
               inputs_read_generation(self, body) && read_options(self, body) &&
-              conversation_read_chat(&talk, self, body) && conversation_ask(&talk, self);
+              conversation_read_chat(&talk, self, body) && conversation_ask(&talk, self) &&
+              keep_custom_names(self, &talk.custom_names);
     conversation_free(&talk);
     return ok;
 }
@@ -73,15 +92,59 @@ static void add_logprobs(buffer *list, const ingle_model *model, const ingle_eve
     buffer_add_string(list, "]}");
 }
 
-/* A stream gives each event an entry of its own. Otherwise they add up to one for each call. */
-static void add_call(buffer *list, bool streams, const ingle_event *event) {
-    bool opens = event->kind == INGLE_EVENT_CALL;
-    if (opens || streams) {
-        write_comma(list);
-        buffer_add_byte(list, '{');
-    }
+static void open_entry(job_choice *choice, bool streams) {
+    write_comma(&choice->lists[CALLS]);
+    buffer_add_byte(&choice->lists[CALLS], '{');
     if (streams)
-        buffer_add_format(list, "\"index\":%d,", event->call_index);
+        buffer_add_format(&choice->lists[CALLS], "\"index\":%d,", choice->shown_calls - 1);
+}
+
+static bool is_custom(const job *self, const ingle_event *event) {
+    const custom_names *names = self->state;
+    for (size_t at = 0, size; at < names->size; at += size + 1)
+        if ((size = strlen(names->text + at)) == event->text_size &&
+            memcmp(names->text + at, event->text, size) == 0)
+            return true;
+    return false;
+}
+
+/* Free text would not show that it is cut off, so the call comes only once it is whole. */
+static void add_custom_call(job_choice *choice, bool streams, const ingle_event *event) {
+    buffer *start = &choice->lists[HELD_START], *arguments = &choice->lists[HELD_ARGUMENTS];
+    if (event->kind == INGLE_EVENT_CALL) {
+        buffer_add_format(
+            start, "\"id\":\"%s\",\"type\":\"custom\",\"custom\":{\"name\":", event->call_id);
+        write_text(start, event->text, event->text_size);
+        return;
+    }
+    if (event->kind == INGLE_EVENT_CALL_ARGUMENTS) {
+        buffer_add(arguments, event->text, event->text_size);
+        return;
+    }
+    if (event->call_is_whole) {
+        const char *text = buffer_string(arguments);
+        size_t size = arguments->size;
+        json_object *parsed = custom_tool_input(&text, &size);
+        choice->shown_calls++;
+        open_entry(choice, streams);
+        buffer_add_format(&choice->lists[CALLS], "%s,\"input\":", start->data);
+        write_text(&choice->lists[CALLS], text, size);
+        buffer_add_string(&choice->lists[CALLS], "}}");
+        json_object_put(parsed);
+    }
+    buffer_free(start);
+    buffer_free(arguments);
+}
+
+/* A stream gives each event an entry of its own. Otherwise they add up to one for each call. */
+static void add_call(job_choice *choice, bool streams, const ingle_event *event) {
+    buffer *list = &choice->lists[CALLS];
+    bool opens = event->kind == INGLE_EVENT_CALL;
+    if (streams && event->kind == INGLE_EVENT_CALL_END)
+        return;
+    choice->shown_calls += opens;
+    if (opens || streams)
+        open_entry(choice, streams);
     if (opens) {
         buffer_add_format(
             list, "\"id\":\"%s\",\"type\":\"function\",\"function\":{\"name\":", event->call_id);
@@ -149,6 +212,7 @@ static bool ends_answer(const job *self, int32_t token) {
 
 static void take(job *self, job_choice *choice, const ingle_event *event) {
     const ingle_model *model = self->served->model;
+    openai_spoil_call(self, choice, event);
     if (self->stream && !choice->is_open) /* the role has a chunk of its own */
         openai_write_chunk(self, &shape, choice);
     if (event->kind == INGLE_EVENT_TOKEN) {
@@ -156,11 +220,16 @@ static void take(job *self, job_choice *choice, const ingle_event *event) {
             add_logprobs(&choice->lists[LOGPROBS], model, event);
         return;
     }
-    if (event->kind == INGLE_EVENT_CALL_END && self->stream)
-        return;
     if (event->kind == INGLE_EVENT_CALL || event->kind == INGLE_EVENT_CALL_ARGUMENTS ||
-        event->kind == INGLE_EVENT_CALL_END)
-        add_call(&choice->lists[CALLS], self->stream, event);
+        event->kind == INGLE_EVENT_CALL_END) {
+        if (choice->lists[HELD_START].size ||
+            (event->kind == INGLE_EVENT_CALL && is_custom(self, event)))
+            add_custom_call(choice, self->stream, event);
+        else
+            add_call(choice, self->stream, event);
+        if (!choice->lists[CALLS].size)
+            return;
+    }
     if (event->kind == INGLE_EVENT_TEXT)
         write_escaped(&choice->text, event->text, event->text_size);
     if (event->kind == INGLE_EVENT_REASONING)

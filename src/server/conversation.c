@@ -1,6 +1,7 @@
 #include "server/conversation.h"
 
 #include "base/memory.h"
+#include "server/custom_tools.h"
 
 #include <string.h>
 #include <strings.h>
@@ -11,6 +12,7 @@ void conversation_free(conversation *self) {
     json_object_put(self->variables);
     json_object_put(self->allowed);
     json_object_put(self->listed);
+    buffer_free(&self->custom_names);
 }
 
 static bool share(json_object *body, const char *name, json_type type, json_object **value,
@@ -100,6 +102,27 @@ bool conversation_read_thinking(conversation *self, job *work, json_object *body
 
 /* ---- A chat request -------------------------------------------------------------------------- */
 
+/* Gives each custom tool the form of a function, and notes its name. */
+static bool read_custom_tools(conversation *self, failure *problem) {
+    for (size_t i = 0; i < json_length(self->tools); i++) {
+        json_object *tool = json_object_array_get_idx(self->tools, i), *name;
+        json_object *custom = json_get(tool, "custom");
+        if (!field_equals(tool, "type", "custom") || json_get(tool, "function"))
+            continue;
+        if (!field_text(custom, "name", &name, problem))
+            return failure_within(problem, "tools[%zu].custom", i);
+        if (!json_put(custom, "parameters", custom_tool_parameters(custom)) ||
+            !json_put_string(tool, "type", "function") ||
+            !json_put(tool, "function", json_object_get(custom)))
+            return failure_memory(problem);
+        json_object_object_del(custom, "format");
+        json_object_object_del(tool, "custom");
+        buffer_add(&self->custom_names, json_object_get_string(name),
+                   strlen(json_object_get_string(name)) + 1);
+    }
+    return !self->custom_names.failed || failure_memory(problem);
+}
+
 bool conversation_read_chat(conversation *self, job *work, json_object *body) {
     static const unsupported_field refused[] = {{"previous_response_id"}, {"functions"}, {0}};
     failure *problem = &work->problem;
@@ -109,7 +132,7 @@ bool conversation_read_chat(conversation *self, job *work, json_object *body) {
               field_required(body, "messages", problem) &&
               share(body, "messages", json_type_array, &self->messages, problem) &&
               share(body, "tools", json_type_array, &self->tools, problem) &&
-              conversation_read_thinking(self, work, body) &&
+              read_custom_tools(self, problem) && conversation_read_thinking(self, work, body) &&
               field_switch(body, "add_generation_prompt", &opens_turn, problem) &&
               field_switch(body, "continue_final_message", &self->settings.continue_final_message,
                            problem) &&
@@ -122,7 +145,7 @@ bool conversation_read_chat(conversation *self, job *work, json_object *body) {
 
 /* Of a tool or of a reference to one, with or without the wrapping of a chat request. */
 static const char *name_of(const json_object *tool) {
-    json_object *function = json_get(tool, "function");
+    json_object *function = json_get(tool, json_get(tool, "custom") ? "custom" : "function");
     return json_get_string(function ? function : tool, "name");
 }
 

@@ -15,6 +15,7 @@ typedef struct conversation {
     json_object *allowed;    /* those of `tools` that may be called; NULL for all */
     bool one_call;
     json_object *listed; /* the tools that the template is given; if there are none, `tools` */
+    buffer custom_names; /* of a chat request's custom tools, each ending in NUL */
 } conversation;
 
 void conversation_free(conversation *self);

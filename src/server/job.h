@@ -41,6 +41,7 @@ typedef struct job_choice {
     /* The protocol's. The buffers hold JSON that has not gone into the job's output yet. */
     bool is_open;
     size_t text_bytes, text_characters;
+    int32_t shown_calls;
     buffer text, reasoning, lists[4];
 } job_choice;
 

@@ -112,6 +112,14 @@ void openai_write_error(buffer *out, const failure *problem, bool in_stream) {
         buffer_add_format(out, "\n\n%s", stream_end);
 }
 
+void openai_spoil_call(job *self, job_choice *choice, const ingle_event *event) {
+    if (event->kind != INGLE_EVENT_CALL_END || event->call_is_whole)
+        return;
+    ingle_event piece = *event;
+    piece.kind = INGLE_EVENT_CALL_ARGUMENTS;
+    self->protocol->take(self, choice, &piece);
+}
+
 void openai_write_token(buffer *out, const ingle_model *model, int32_t token) {
     size_t size;
     const char *bytes = ingle_token_bytes(model, token, &size);

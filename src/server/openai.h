@@ -18,6 +18,10 @@ void openai_write_chunk(job *self, const openai_shape *shape, job_choice *choice
 void openai_finish(job *self, const openai_shape *shape);
 void openai_write_error(buffer *out, const failure *problem, bool in_stream);
 
+/* Clients complete JSON that is only cut off, and would run the call. So the text of a broken
+ * call's end goes to the protocol as the last piece of its arguments. */
+void openai_spoil_call(job *self, job_choice *choice, const ingle_event *event);
+
 /* A token as a string; as "bytes:\xf0\x9f" if it is not whole characters. */
 void openai_write_token(buffer *out, const ingle_model *model, int32_t token);
 void openai_write_logprob(buffer *out, float logprob);

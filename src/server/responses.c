@@ -3,7 +3,9 @@
 
 #include "base/memory.h"
 #include "server/blocks.h"
+#include "server/custom_tools.h"
 #include "server/inputs.h"
+#include "server/openai.h"
 #include "server/writer.h"
 
 #include <inttypes.h>
@@ -309,15 +311,6 @@ static void add_to_block(job *self, const block *part, const char *text, size_t 
         send_text(self, "delta", "delta", &one);
 }
 
-/* If the model has not kept to the one argument, the tool gets its JSON, and can say so. */
-static void unwrap_input(item *one, json_object **arguments) {
-    if (!json_parse(one->text, one->size, JSON_STRICT, arguments, NULL) ||
-        !json_get_string(*arguments, "input"))
-        return;
-    one->text = json_get_string(*arguments, "input");
-    one->size = (size_t)json_object_get_string_len(json_get(*arguments, "input"));
-}
-
 static bool close_block(job *self, const block *part, bool is_whole, buffer *list) {
     item one = item_of(self, part);
     const char *status = is_whole ? "completed" : "incomplete";
@@ -325,7 +318,7 @@ static bool close_block(job *self, const block *part, bool is_whole, buffer *lis
     if (is_held(&one) && !is_whole)
         return false;
     if (one.shape == &call_shapes[RESPONSE_CUSTOM])
-        unwrap_input(&one, &arguments);
+        arguments = custom_tool_input(&one.text, &one.size);
     if (is_held(&one) && self->stream) {
         announce(self, one);
         send_text(self, "delta", "delta", &one);
@@ -344,7 +337,7 @@ static bool close_block(job *self, const block *part, bool is_whole, buffer *lis
 static void take(job *self, job_choice *choice, const ingle_event *event) {
     static const block_writer writer = {open_block, add_to_block, close_block};
     response_state *state = self->state;
-    (void)choice;
+    openai_spoil_call(self, choice, event);
     blocks_take(self, &writer, &state->open, event);
 }
 

@@ -1,6 +1,8 @@
 /* The tools of a request to OpenAI's Responses, and the changes that its items make to them. */
 #include "server/responses.h"
 
+#include "server/custom_tools.h"
+
 #include <string.h>
 
 enum { MAX_NAMESPACE_BYTES = 200 }; /* it is repeated for each of its tools */
@@ -52,23 +54,6 @@ bool responses_rename_choice(response_reader *self, json_object *choice) {
 
 /* ---- Definitions ----------------------------------------------------------------------------- */
 
-/* A grammar is shown to the model, which is not held to it. NULL if memory runs out. */
-static json_object *custom_parameters(json_object *tool) {
-    static const char shape[] = "{\"type\":\"object\",\"properties\":{\"input\":{\"type\":"
-                                "\"string\"}},\"required\":[\"input\"]}";
-    const char *grammar = json_get_string(json_get(tool, "format"), "definition");
-    char *about =
-        string_format("The tool's whole input, as plain text.%s%s",
-                      grammar ? " It must fit this grammar:\n" : "", grammar ? grammar : "");
-    json_object *schema = json_tokener_parse(shape);
-    bool ok = about && json_put_string(json_get(json_get(schema, "properties"), "input"),
-                                       "description", about);
-    free(about);
-    if (!ok)
-        json_object_put(schema);
-    return ok ? schema : NULL;
-}
-
 /* For a search that gives none. NULL if memory runs out. */
 static json_object *search_parameters(void) {
     return json_tokener_parse("{\"type\":\"object\",\"properties\":{\"query\":{\"type\":"
@@ -118,7 +103,7 @@ static bool offer_tool(response_reader *self, json_object *tool, origin *from,
     definition.is_deferred = from->role || (defers && self->has_search);
     if (!describe_space(self, from, &definition))
         return false;
-    definition.parameters = kind == RESPONSE_CUSTOM              ? custom_parameters(tool)
+    definition.parameters = kind == RESPONSE_CUSTOM              ? custom_tool_parameters(tool)
                             : kind == RESPONSE_SEARCH && !schema ? search_parameters()
                                                                  : json_object_get(schema);
     if (!definition.parameters && kind != RESPONSE_FUNCTION)
