@@ -10,7 +10,7 @@ from support import slow_but_for
 pytestmark = pytest.mark.parametrize("device", ["reference", "cpu"])
 
 
-@pytest.mark.parametrize("name", slow_but_for(MODELS, ["gpt_oss", "qwen3_next"]))
+@pytest.mark.parametrize("name", slow_but_for(MODELS, ["gemma4_text", "gpt_oss", "qwen3_next"]))
 def test_every_family_at_several_cuts(name, device):
     model = tiny(**MODELS[name])
     halves = every_cut(model)[len(name) % 7 :: 7]

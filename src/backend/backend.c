@@ -40,7 +40,12 @@ backend *backend_open(const char *name, const backend_options *options, ingle_er
     const char *colon = strchr(name, ':');
     settled.variant = colon ? colon + 1 : NULL;
     const backend_type *type = backend_find(name, error);
-    return type ? type->open(&settled, error) : NULL;
+    backend *device = type ? type->open(&settled, error) : NULL;
+    /* This reads several files, so it is no part of `open`, which the quantizer calls for each op.
+     */
+    if (device && (type == &backend_cpu || type == &backend_reference))
+        device->memory_bytes = system_memory_bytes();
+    return device;
 }
 
 void backend_close(backend *device) {
@@ -51,7 +56,6 @@ void backend_close(backend *device) {
 backend backend_on_host(const backend_type *type, double flops) {
     return (backend){
         .type = type,
-        .memory_bytes = system_memory_bytes(),
         .advice = {
             .tokens = 512, .sequences = 64, .contexts = 256, .cache_share = 0.5, .flops = flops}};
 }

@@ -97,7 +97,8 @@ static inline bool backend_run(backend *device, step *batch, ingle_error *error)
     return step_run(backend_runner(device), batch, error);
 }
 
-/* The start of a back end that runs in the host's memory, less its description. */
+/* The start of a back end that runs in the host's memory, less its description and `memory_bytes`,
+ * which backend_open adds. */
 backend backend_on_host(const backend_type *type, double flops);
 /* The `wait` of one that does all its work in `submit`. */
 bool backend_wait_on_host(void *device, step *batch, ingle_error *error);

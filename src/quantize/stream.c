@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "base/memory.h"
+#include "base/thread_pool.h"
 #include "program/slice.h"
 
 enum { PAGE_SIZE = 16 };
@@ -125,8 +126,8 @@ static bool run_slice(const stream *self, size_t index, const op *action, ingle_
     for (op *each = slice.ops; ok && each < slice.ops + slice.op_count; each++)
         if (op_weights(each, matrices))
             *each = *action;
-    backend *device =
-        ok ? backend_open(backend_cpu.name, &(backend_options){self->threads}, error) : NULL;
+    backend_options options = {thread_pool_size_for(self->threads)};
+    backend *device = ok ? backend_cpu.open(&options, error) : NULL;
     ok = device && device->type->compile(device, &slice, &limits, error);
     for (size_t i = 0; ok && i < self->text->count; i++)
         ok = report_again(self->progress, error) && run_sequence(self, &slice, device, i, error);

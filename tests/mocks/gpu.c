@@ -74,6 +74,7 @@ static backend *fake_open(const backend_options *options, ingle_error *error) {
     self->word = word;
     self->int8_cache = options->int8_cache;
     self->base = backend_on_host(&backend_cuda, self->inner->advice.flops);
+    self->base.memory_bytes = self->inner->memory_bytes;
     self->base.software = is(self, "software");
     snprintf(self->base.description, sizeof self->base.description, "fake (%ld)", adapter);
     snprintf(self->base.identity, sizeof self->base.identity, "Fake %ld, driver %s", adapter,
