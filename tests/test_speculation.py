@@ -121,13 +121,13 @@ def test_a_draft_model_of_another_vocabulary_is_refused(tmp_path):
     ids["a"], ids["b"] = ids["b"], ids["a"]
     (swapped / "tokenizer.json").write_text(json.dumps(content))
     larger = edited(tiny(), tmp_path / "larger")
-    ids |= {f"word{id}": id for id in range(256, 598)}
+    ids |= {f"word{id}": id for id in range(256, 598)}  # tokenizer_config.json adds one
     content["added_tokens"] = []
     (larger / "tokenizer.json").write_text(json.dumps(content))
     with library() as api:
         for draft, cause in [
             (swapped, f"its vocabulary is not the main model's: they differ at token {ids['b']};"),
-            (larger, "its vocabulary has 598 tokens, but the main model's has 258;"),
+            (larger, "its vocabulary has 599 tokens, but the main model's has 258;"),
             ("shape:qwen3-0.6b", "its vocabulary has 151936 tokens, but the main model's has 320;"),
             (tmp_path / "absent", ""),
         ]:
