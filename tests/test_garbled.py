@@ -262,6 +262,9 @@ def test_a_value_may_hold_the_tags_of_a_call(parse):
             "<function>\n<parameter name='a'>\n1\n</parameter>\n</function>\n<!-- end -->",
             "<parameter name='a'>\n1\n</parameter>",
             "<text>a</text>",
+            "a\n</text>",
+            "a\n</parameters>",
+            "a <parameter>",
             "a\n</function>\n</tool_call>",
             "Keys go in <arg_key>k</arg_key>, so.",
         ]
@@ -350,6 +353,7 @@ def test_text_that_only_looks_like_a_call_stays_text(parse, parser):
         '```json\n{"name": "now"}\n```',
         f"```json\n{dumps({'name': 'save', 'parameters': SAVE['function']['parameters']})}\n```",
         "```python\nsave(path)\nnow()\n```",
+        f"```python\nsave = {ARGUMENTS}\n```",
         "now {or never}, save: 1, unsave{} [1, 2] final analysis to=me </tool_call> `</think>`",
         "final",
         "[",

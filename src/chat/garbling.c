@@ -26,7 +26,7 @@
         {OPENING(open, close) PREFIXES(prefix) WORD "@" ONE(sure OR ANY(" " ONE(joint)) " {"),     \
          BODY_JSON},                                                                               \
         {PREFIXES(prefix) KNOWN "@" ONE(sure), BODY_JSON, .is_bare = true},                        \
-        {PREFIXES(prefix) KNOWN "@" ANY(" " ONE(joint)) " {", BODY_JSON, TENTATIVE},               \
+        {PREFIXES(prefix) KNOWN "@" NOT(" = {") ANY(" " ONE(joint)) " {", BODY_JSON, TENTATIVE},   \
         {ENVELOPE, BODY_ENVELOPE, NULL, CALL_FIRST, TENTATIVE},                                    \
         {"@" NAMED_OBJECT, BODY_ENVELOPE, TENTATIVE},                                              \
         __VA_ARGS__)
@@ -61,8 +61,8 @@ const call_garbling garbling_qwen = {
                    OR MAYBE("<") KNOWN ">~"),
     .key_start = QWEN_KEY ONE(NOT(WORD) OR KNOWN),
     .value_start = "<" ONE("parameter" OR KNOWN),
-    .value_end = "~" ONE("</" ONE("parameter" MAYBE(">" OR "s>") OR KNOWN ">") OR "<parameter>")
-                 ANY(" </parameter>"),
+    .value_end = "~" ONE("</parameter>" ANY(" </parameter>") OR "<parameter>"
+                         OR "</" ONE("parameter" MAYBE("s>") OR KNOWN ">")),
     .end = " " ONE("</tool_call>" OR QWEN_NEXT),
     .abrupt_end = ONE("</function>" ANY(" </function>" OR " </parameter>") " "
                           ONE("</tool_call>" OR QWEN_NEXT)
