@@ -532,8 +532,8 @@ typedef struct ingle_event {
     /* CALL, CALL_ARGUMENTS and CALL_END */
     int32_t call_index; /* from 0 */
     char call_id[24];   /* with CALL; random */
-    /* With CALL_END. If not, the call is malformed or unfinished and must not be run: its arguments
-     * are not valid JSON, and what the model wrote follows as TEXT. */
+    /* With CALL_END. If not, the call must not be run: its arguments are not JSON, `text` ends them
+     * so that nothing can complete them, and what the model wrote follows as TEXT. */
     bool call_is_whole;
     int32_t stop_index; /* with INGLE_FINISH_STOP: which of the options' `stop` ended the text */
 } ingle_event;
