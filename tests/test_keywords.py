@@ -8,7 +8,7 @@ import pytest
 import grammars
 from call_formats import WRITERS, dumps
 from grammars import function, loads, validator
-from schemas import tangled_schema
+from schemas import DRAFTS, tangled_schema
 
 folder, play, accepted = grammars.folder, grammars.play, grammars.accepted
 
@@ -80,6 +80,49 @@ def test_a_branch_with_no_type_is_read_back_as_it_was_written(play, parser):
     request = {"tools": [function("f", schema, strict=True)], "called_tool": "f"}
     for answer in play([request | {"seed": seed} for seed in range(12)], parser):
         validator(schema).validate(answer.calls[0][1])
+
+
+def draft_7(**keywords):
+    return {"$schema": DRAFTS[1], "definitions": {"n": {"type": "integer"}}} | keywords
+
+
+def test_keywords_beside_an_old_ref_are_enforced_but_never_relied_on(accepted):
+    small, texts = {"$ref": "#/definitions/n", "maximum": 5}, ["3", "7", "null"]
+    assert accepted(draft_7(allOf=[small]), texts) == ["3"]
+    assert accepted(draft_7(**{"not": small}), texts) == ["null"]
+    assert accepted(draft_7(oneOf=[small, {"enum": [7, None]}]), texts) == ["3", "null"]
+
+
+@pytest.mark.parametrize("siblings", [{"type": "string"}, {"enum": ["a"]}, {"maxLength": "9"}])
+def test_keywords_beside_an_old_ref_give_way_if_they_leave_no_value(accepted, play, siblings):
+    schema = draft_7(properties={"a": {"$ref": "#/definitions/n"} | siblings}, required=["a"])
+    values = [{"a": 7}, {"a": "a"}]
+    assert accepted(schema, [dumps(value) for value in values]) == [dumps(values[0])]
+    request = {"tools": [function("f", schema)], "must_call": True}
+    answers = play([request | {"reply": WRITERS["hermes"][1]([("f", one)])} for one in values])
+    assert [answer.ended for answer in answers] == [True, False]
+
+
+@pytest.mark.parametrize("draft", DRAFTS[2:])
+@pytest.mark.parametrize("keyword", ["additionalProperties", "unevaluatedProperties"])
+def test_members_count_as_evaluated_where_jsonschema_agrees(accepted, draft, keyword):
+    schema = {"$schema": draft, "allOf": [{keyword: {"type": "integer"}}]}
+    schema |= {"properties": {"a": {}}, "unevaluatedProperties": {"maximum": 5}}
+    texts = ['{"a":7}', '{"b":3}', '{"b":7}', '{"b":null}']
+    valid = [text for text in texts if validator(schema).is_valid(json.loads(text))]
+    assert accepted(schema, texts) == valid
+
+
+def test_a_multiple_is_still_one_when_it_is_read(accepted):
+    schema, large = {"type": "number", "multipleOf": 3}, 2**53 + 1
+    texts = ["6.0", f"{large}", f"{large}.0", f"-{large}.0"]
+    valid = [text for text in texts if validator(schema).is_valid(json.loads(text))]
+    assert accepted(schema, texts) == valid == texts[:2]
+
+
+def test_multiples_are_exact_decimals(accepted):
+    """As the specification has it; in doubles, 19.99 / 0.01 is not whole."""
+    assert accepted({"multipleOf": 0.01}, ["19.99", "19.995"]) == ["19.99"]
 
 
 # ---- Repeats ----

@@ -89,6 +89,8 @@ static void add_schema(schema_compiler *self, clause *all, json_object *schema, 
     own.watchers = watchers |= own.own_bit;
     all->types &= facts.types;
     add_each(self, all, facts.implied, watchers, depth);
+    if (facts.siblings && !all->is_judged && schema_study(self, facts.siblings).types & all->types)
+        add_schema(self, all, facts.siblings, 0, depth);
     if (facts.is_indirect || !grammar_arena_is_sound(self->memory))
         return;
     if (facts.has_own)
@@ -141,6 +143,13 @@ static bool add_matching(schema_compiler *self, clause *member, const clause_par
     return has_matched;
 }
 
+/* Under draft 2019-09, Python's jsonschema counts only `true`. */
+unsigned part_evaluators(const schema_compiler *self, const clause_part *part,
+                         json_object *others) {
+    bool counts = self->draft != DRAFT_2019 || json_object_is_type(others, json_type_boolean);
+    return others && counts ? part->watchers : 0;
+}
+
 unsigned clause_add_member(schema_compiler *self, clause *member, const clause *object,
                            const char *key) {
     unsigned evaluated = 0;
@@ -150,7 +159,7 @@ unsigned clause_add_member(schema_compiler *self, clause *member, const clause *
         bool is_covered = add_matching(self, member, part, key) || own;
         json_object *others = is_covered ? NULL : part_get(part, "additionalProperties");
         clause_add(self, member, others);
-        evaluated |= is_covered || others ? part->watchers : 0;
+        evaluated |= is_covered ? part->watchers : part_evaluators(self, part, others);
     }
     grammar_arena_spend(self->memory, 4 * (int64_t)object->count);
     return evaluated;
@@ -159,8 +168,7 @@ unsigned clause_add_member(schema_compiler *self, clause *member, const clause *
 void clause_add_unevaluated(schema_compiler *self, clause *inner, const clause *container,
                             const char *keyword, unsigned evaluated) {
     FOR_PARTS (part, container)
-        if (part_get(part, keyword))
-            evaluated |= part->watchers & ~part->own_bit & (part->own_bit - 1);
+        evaluated |= part_evaluators(self, part, part_get(part, keyword)) & (part->own_bit - 1);
     FOR_PARTS (part, container)
         if (!(part->own_bit & evaluated))
             clause_add(self, inner, part_get(part, keyword));

@@ -66,8 +66,9 @@ typedef struct schema_facts {
     /* Arrays of schemas that say what its references and rarer keywords do. A validator of the
      * schema's draft ignores the keywords behind `extras`. */
     json_object *implied, *extras;
-    bool is_indirect;     /* only `implied` counts, as beside a $ref up to draft 7 */
-    const bool *overlaps; /* of the branches of its oneOf; NULL until they are needed */
+    bool is_indirect;      /* only `implied` counts, as beside a $ref up to draft 7 */
+    json_object *siblings; /* a schema of the keywords beside such a $ref, or NULL */
+    const bool *overlaps;  /* of the branches of its oneOf; NULL until they are needed */
 } schema_facts;
 
 /* How much of a schema is written out. */
@@ -91,6 +92,8 @@ typedef struct schema_compiler {
     json_object *places;  /* NULL until a reference needs it; see references.c */
 
     schema_effort effort;
+    /* Authors mean what they put beside a $ref, so it is enforced if that leaves some value. */
+    bool ignores_siblings, has_siblings;
     numbering clauses; /* whose values are their rules */
     /* Clauses with no depth or place. A value is one more than where the clause's cases begin in
      * `cases`, which has their numbers here, and then -1. */
@@ -157,6 +160,9 @@ void clause_add_chosen(schema_compiler *self, clause *all, const clause_part *ch
                        json_object *schema);
 void clause_add_part(schema_compiler *self, clause *all, clause_part part);
 void clause_add_opposite(schema_compiler *self, clause *all, json_object *schema, part_role role);
+/* The watchers that see a value evaluated by `others`: the part's additionalProperties, one of its
+ * unevaluated keywords, or NULL. */
+unsigned part_evaluators(const schema_compiler *self, const clause_part *part, json_object *others);
 /* Adds the schemas that `object` has for a member, but for unevaluatedProperties. Returns the
  * watchers that see it evaluated. */
 unsigned clause_add_member(schema_compiler *self, clause *member, const clause *object,

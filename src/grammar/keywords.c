@@ -413,6 +413,22 @@ static void read_draft_3(schema_compiler *self, json_object *schema, schema_fact
     }
 }
 
+/* NULL if there are only annotations beside its $ref. */
+static json_object *copy_siblings(schema_compiler *self, json_object *schema) {
+    json_object *made = NULL;
+    json_object_object_foreach(schema, name, value) {
+        if (*name == '$' || (!find_keyword(name) && strcmp(name, "type") != 0))
+            continue;
+        made = schema_derive(self, "{}", "siblings", schema);
+        derived_put(self, made, name, value);
+    }
+    if (made) {
+        json_object_set_userdata(made, NULL, NULL); /* it still says what its author expects */
+        self->has_siblings = true;
+    }
+    return made;
+}
+
 schema_facts schema_study(schema_compiler *self, json_object *schema) {
     int32_t number = numbering_add(self->memory, &self->checked, &schema, sizeof schema);
     if (number < (int32_t)self->facts.count)
@@ -429,6 +445,8 @@ schema_facts schema_study(schema_compiler *self, json_object *schema) {
         derived_append(self, facts.implied, stand_in);
     else if (!facts.is_indirect)
         facts.has_own = check_keywords(self, schema);
+    else if (!self->ignores_siblings)
+        facts.siblings = copy_siblings(self, schema);
     if (grammar_arena_is_sound(self->memory))
         read_references(self, schema, &facts);
     facts.is_indirect |= stand_in != NULL;

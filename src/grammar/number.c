@@ -156,6 +156,9 @@ bool number_extend(number_prefix *prefix, char byte) {
     if (byte == '.') {
         if (prefix->is_integer || !prefix->has_digits || prefix->places >= 0)
             return false;
+        /* With a point, it would be read as the nearest double, which may be no multiple. */
+        if (range->step % ONE == 0 && prefix->magnitude > ONE << 53)
+            return false;
     } else if (prefix->places < 0) {
         return add_whole_digit(prefix, byte - '0');
     } else if (prefix->places == NUMBER_PLACES) {

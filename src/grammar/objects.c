@@ -203,7 +203,7 @@ static term write_mix(object_writer *self, text_set keys, uint64_t mix) {
             }
         json_object *others = has_matched ? NULL : part_get(part, "additionalProperties");
         clause_add(compiler, &value, others);
-        evaluated |= has_matched || others ? part->watchers : 0;
+        evaluated |= has_matched ? part->watchers : part_evaluators(compiler, part, others);
     }
     clause_add_unevaluated(compiler, &value, self->all, "unevaluatedProperties", evaluated);
     if (!value.types || !is_invited)

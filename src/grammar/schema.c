@@ -140,7 +140,9 @@ static void compiler_free(schema_compiler *self) {
     json_object_put(self->places);
 }
 
-static term compile(schema_compiler self, const schema_options *options) {
+/* Works on a copy of `settings`, in which it sets only `has_siblings`. */
+static term compile(schema_compiler *settings, const schema_options *options) {
+    schema_compiler self = *settings;
     grammar *rules = self.rules;
     term first_term = (term)rules->terms.count;
     self.space = schema_space(rules);
@@ -158,9 +160,10 @@ static term compile(schema_compiler self, const schema_options *options) {
                                  NULL, options->other_names));
     term whole = clause_rule(&self, &all);
     write_rules(&self, 0, first_term);
-    for (int depth = self.effort.max_depth; self.is_lenient && depth > 0 && !is_live(&self, whole);
-         depth--)
+    for (int depth = self.effort.max_depth;
+         self.is_lenient && !self.has_siblings && depth > 0 && !is_live(&self, whole); depth--)
         relax(&self, depth, first_term);
+    settings->has_siblings = self.has_siblings;
     compiler_free(&self);
     if (!grammar_arena_is_sound(self.memory))
         grammar_truncate(rules, first_term);
@@ -176,15 +179,21 @@ term schema_compile(grammar *rules, json_object *schema, const schema_notation *
         return grammar_arena_fail(memory, INGLE_ERROR_ARGUMENT, "a schema must be an object");
     schema_compiler self = {
         rules, memory, schema, notation, options.is_lenient, schema_draft(schema)};
-    for (size_t i = 0;; i++) {
+    for (size_t i = 0;;) {
         self.effort = efforts[i];
         grammar_arena_reserve earlier = grammar_arena_begin_trial(memory);
-        term whole = compile(self, &options);
+        term whole = compile(&self, &options);
         grammar_arena_end_trial(memory, earlier);
         bool is_last =
             i + 1 == COUNT_OF(efforts) || (efforts[i + 1].only_outline && !options.is_lenient);
-        if (is_last || memory->fault.status != INGLE_ERROR_LIMIT)
+        if (!is_last && memory->fault.status == INGLE_ERROR_LIMIT) {
+            i++;
+        } else if (self.has_siblings && !is_live(&self, whole)) {
+            self.has_siblings = false;
+            self.ignores_siblings = true;
+        } else {
             return whole;
+        }
         grammar_arena_forgive(memory);
     }
 }
