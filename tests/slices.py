@@ -4,7 +4,7 @@ import numpy as np
 
 from forward import IDS, assert_within, clear_of_ties, logits, shown
 
-# A prompt in chunks that outruns the sliding windows, and then decoding, both beside other sequences.
+# A prompt in chunks that outruns the sliding windows, and then decoding, beside other sequences.
 WAY = {"chunk": 11, "prompt": 22, "mates": 2, "shuffle": 1, "threads": 1}
 TOKENS = IDS[:26]
 

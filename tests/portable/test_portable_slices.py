@@ -3,12 +3,12 @@
 import os
 
 import pytest
+from test_portable_models import LIMIT
 
 from checkpoints import tiny
 from families import MODELS
 from forward import IDS
 from slices import assert_near_reference, assert_same_bits, every_cut, in_groups, layer_cuts
-from test_portable_models import LIMIT
 
 SHORT = {"ids": IDS[:6], "chunk": 4, "prompt": 4, "mates": 1}
 

@@ -98,7 +98,8 @@ static void assert_slice(const program *code, size_t first, size_t end, const ch
     program slice;
     buffer got = {0};
     assert_true(program_slice(code, first, end, &slice, NULL));
-    for (const op *action = slice.ops; action < slice.ops + slice.op_count; action++) {
+    for (size_t i = 0; i < slice.op_count; i++) {
+        const op *action = &slice.ops[i];
         buffer_add_format(&got, "%s ", op_name(action->kind));
         if (op_is_port(action))
             buffer_add_format(&got, "%d ", op_port_view(action).width);

@@ -167,7 +167,7 @@ static backend *reference_open(const backend_options *options, ingle_error *erro
 static const backend_features features = {
     .ops = {[OP_EMBED] = "scale stays_mapped",
             [OP_NORM] = "adds scale",
-            [OP_MATMUL] = "bias MATMUL_STORE MATMUL_ADD MATMUL_SWIGLU " GATES,
+            [OP_MATMUL] = ("bias MATMUL_STORE MATMUL_ADD MATMUL_SWIGLU " GATES),
             [OP_ROPE] = "",
             [OP_KV_WRITE] = "sliding_window values_in_keys",
             [OP_ATTEND] = "sliding_window values_in_keys chunked sinks growth",
@@ -176,8 +176,8 @@ static const backend_features features = {
             [OP_SAMPLE] = "soft_cap",
             [OP_GATE] = GATES,
             [OP_HEADS] = "kept",
-            [OP_EXPERTS] = "sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
-                           "SHARED_GATED bias weighs_input adds " GATES,
+            [OP_EXPERTS] = ("sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
+                            "SHARED_GATED bias weighs_input adds " GATES),
             [OP_DELTA_NET] = "",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
