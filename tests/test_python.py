@@ -138,6 +138,10 @@ def test_vllms_settings(ingle):
     assert go_on(max_tokens=-1).text == " three."
     assert go_on(stop_token_ids=[ord("e")]).text == " thr"
     assert len(go_on(min_tokens=12).tokens) == 13
+    assert "thr" not in go_on(bad_words=["thr"], max_tokens=9).text
+    assert go_on(allowed_token_ids=[ord("a")], max_tokens=3).text == "aaa"
+    ab = {"allowed_token_ids": list(b"ab"), "no_repeat_ngram_size": 1, "max_tokens": 2}
+    assert sorted(go_on(**ab).text) == ["a", "b"]
     assert go_on(regex=" t[a-z]{2}").text == " thr"
     assert go_on(choice=["(ü.*", "(ü.*"]).text == "(ü.*"
     hits = [go_on("x" * 40, cache_salt=salt).usage.cached_tokens for salt in ("a", "b", None, "a")]

@@ -188,18 +188,20 @@ static bool read_ids(job *self, json_object *fields, const char *name, int32_t m
     return true;
 }
 
+static bool read_bad_words(job *self, json_object *field) {
+    if (!field)
+        return true;
+    const char **words = arena_array(&self->memory, INGLE_MAX_BAD_WORDS, sizeof *words);
+    self->options.bad_words = words;
+    self->options.bad_word_count = 0;
+    return words ? read_strings(self, field, "bad_words", words, &self->options.bad_word_count,
+                                INGLE_MAX_BAD_WORDS)
+                 : failure_memory(&self->problem);
+}
+
 static bool read_bans(job *self, json_object *fields) {
     ingle_request_options *options = &self->options;
-    json_object *given = json_get(fields, "bad_words");
-    const char **words =
-        given ? arena_array(&self->memory, INGLE_MAX_BAD_WORDS, sizeof *words) : NULL;
-    if (given) {
-        options->bad_words = words;
-        options->bad_word_count = 0;
-    }
-    return (!given || words || failure_memory(&self->problem)) &&
-           read_strings(self, given, "bad_words", words, &options->bad_word_count,
-                        INGLE_MAX_BAD_WORDS) &&
+    return read_bad_words(self, json_get(fields, "bad_words")) &&
            read_ids(self, fields, "allowed_token_ids", info_of(self)->vocab_size,
                     &options->allowed_tokens, &options->allowed_token_count) &&
            field_integer(fields, "no_repeat_ngram_size", 0, INGLE_MAX_NGRAM_SIZE,
