@@ -47,8 +47,17 @@ static size_t walk(grammar_reader *reader, const lexicon_node *trie, const lexic
             continue;
         if (node->token >= 0)
             allow(mask, node->token);
-        if (node->child_count)
+        if (!node->child_count)
+            continue;
+        if (node + 1 < end) {
             visited += walk(reader, trie, node, next, mask);
+            continue;
+        }
+        /* Most nodes are last children, and those need no call. */
+        row = reader_row_of(reader, next);
+        visited += node->child_count;
+        end = trie + node->first_child + node->child_count;
+        node = trie + node->first_child - 1;
     }
     return visited;
 }
@@ -106,8 +115,8 @@ void masker_fill(masker *self, const text_state *state, uint32_t *mask) {
     const lexicon *tokens = self->tokens;
     reader_outlook outlook = begin(self, state->rest);
     (outlook.loop ? fill_loop : fill)(self, &outlook, mask);
-    if (has_guards(self)) /* where plain text has no bound, more of it makes any new */
-        repeats_strike(&self->repeats, tokens, state, outlook.plain_room != UNBOUNDED, mask);
+    if (has_guards(self))
+        repeats_strike(&self->repeats, tokens, state, &outlook, mask);
     for (size_t i = 0; outlook.accepts && i < tokens->ends->count; i++)
         if (tokens->ends->ids[i] >= 0 && tokens->ends->ids[i] < tokens->token_count)
             allow(mask, tokens->ends->ids[i]);
@@ -143,7 +152,7 @@ void masker_tidy(masker *self, text_state *state, size_t spare_terms) {
     if (rules->terms.count <= self->kept_terms + spare_terms)
         return;
     self->reader.rows.count = 0;
-    self->repeats.harmless = 0;
+    self->repeats.harmless = self->repeats.surveyed = 0;
     for (size_t i = 0; i < MASKER_KEPT; i++)
         self->kept[i].state = -1;
     state->rest = grammar_collect(rules, state->rest);

@@ -112,13 +112,43 @@ static void strike_all(repeat_finder *self, const lexicon_node *trie, const lexi
         strike_all(self, trie, trie + node->first_child + i, mask);
 }
 
+/* Whether the reader lets a token come, through this node, to a byte at which a risk may begin. */
+static bool nears_risk(grammar_reader *reader, const lexicon_node *trie, const lexicon_node *node,
+                       term state, unsigned ahead) {
+    if (!(node->ahead & ahead) || !(state = step_by_row(reader, state, node->byte)))
+        return false;
+    if (node->byte == '"' && ahead & AHEAD_QUOTE_AND_COMMA)
+        ahead = AHEAD_COMMA;
+    bool is_near = ahead != AHEAD_QUOTE_AND_COMMA && (node->byte == ',' || node->byte == '>');
+    for (uint32_t i = 0; !is_near && i < node->child_count; i++)
+        is_near = nears_risk(reader, trie, trie + node->first_child + i, state, ahead);
+    return is_near;
+}
+
+/* This needs no ledger, so it holds for a whole key. */
+static void survey(repeat_finder *self, const lexicon_node *trie, term state, unsigned dangers) {
+    uint64_t wanted = (uint64_t)dangers << 32 | (uint32_t)state;
+    if (self->surveyed == wanted)
+        return;
+    self->surveyed = wanted;
+    unsigned ahead = dangers == AHEAD_QUOTE_AND_COMMA ? dangers : dangers | AHEAD_COMMA;
+    memset(self->is_risky, 0, sizeof self->is_risky);
+    const lexicon_node *node = trie + trie->first_child, *end = node + trie->child_count;
+    for (; node < end; node++)
+        if (node->ahead & dangers)
+            self->is_risky[node->byte] |= nears_risk(self->reader, trie, node, state, ahead);
+}
+
+/* `bytes` says which children to try; NULL means all. */
 static void strike(repeat_finder *self, const lexicon_node *trie, const lexicon_node *parent,
-                   const text_state *state, uint32_t *mask) {
+                   const bool *bytes, const text_state *state, uint32_t *mask) {
     bool is_at_risk = state->place.risks;
     unsigned dangers = ledger_dangers(&state->place);
     const lexicon_node *node = trie + parent->first_child, *end = node + parent->child_count;
-    for (; node < end && (is_at_risk || parent->ahead & dangers); node++) {
-        term rest = is_at_risk || node->ahead & dangers
+    if (!is_at_risk && !(parent->ahead & dangers))
+        return;
+    for (; node < end; node++) {
+        term rest = (is_at_risk || node->ahead & dangers) && (!bytes || bytes[node->byte])
                         ? step_by_row(self->reader, state->rest, node->byte)
                         : TERM_NEVER;
         if (rest == TERM_NEVER)
@@ -128,20 +158,23 @@ static void strike(repeat_finder *self, const lexicon_node *trie, const lexicon_
             (node->token >= 0 && !can_finish(self, &next)))
             strike_all(self, trie, node, mask);
         else if (node->child_count)
-            strike(self, trie, node, &next, mask);
+            strike(self, trie, node, NULL, &next, mask);
     }
 }
 
 void repeats_strike(repeat_finder *self, const lexicon *tokens, const text_state *state,
-                    bool tries_plain, uint32_t *mask) {
+                    const reader_outlook *outlook, uint32_t *mask) {
     uint64_t idle = ledger_idle_signature(&state->place),
              hash = hash_add(idle, (uint64_t)state->rest);
     if (idle && hash == self->harmless)
         return;
     self->has_struck = false;
     reader_trim(self->reader);
-    strike(self, tokens->others, tokens->others, state, mask);
-    if (tries_plain)
-        strike(self, tokens->plain, tokens->plain, state, mask);
+    if (!state->place.risks)
+        survey(self, tokens->others, outlook->whole, ledger_dangers(&state->place));
+    strike(self, tokens->others, tokens->others, state->place.risks ? NULL : self->is_risky, state,
+           mask);
+    if (outlook->plain_room != UNBOUNDED) /* or else more plain text makes any new */
+        strike(self, tokens->plain, tokens->plain, NULL, state, mask);
     self->harmless = self->has_struck ? 0 : hash;
 }

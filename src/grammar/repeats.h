@@ -26,6 +26,10 @@ typedef struct repeat_finder {
     uint64_t searches;
     uint64_t harmless; /* a hash of the latest string in which no token had to be struck */
     bool has_struck;
+    /* Of the tokens that are not plain: by first byte, whether one may lead into a risk from the
+     * state and dangers that `surveyed` has. */
+    bool is_risky[256];
+    uint64_t surveyed;
 } repeat_finder;
 
 void repeats_free(repeat_finder *self);
@@ -34,4 +38,4 @@ void repeats_free(repeat_finder *self);
 bool repeats_step(repeat_finder *self, text_state *state, const uint8_t *bytes, size_t size);
 /* Takes the tokens that repeats_step refuses out of a mask that the reader made. */
 void repeats_strike(repeat_finder *self, const lexicon *tokens, const text_state *state,
-                    bool tries_plain, uint32_t *mask);
+                    const reader_outlook *outlook, uint32_t *mask);
