@@ -8,13 +8,13 @@ import numpy as np
 
 from support import cached
 
-LIBRARIES = [version(name) for name in ("mlx", "mlx-lm", "torch", "transformers")]
+LIBRARIES = ["mlx", "mlx-lm", "torch", "transformers"]
 
 
 def remembered(oracle, folder, ids):
     """oracle(folder, ids), for a checkpoint that is known by its files' contents."""
     files = [(file.name, hashlib.sha256(file.read_bytes()).digest()) for file in folder.iterdir()]
-    recipe = [LIBRARIES, inspect.getsource(oracle), ids, sorted(files)]
+    recipe = [list(map(version, LIBRARIES)), inspect.getsource(oracle), ids, sorted(files)]
 
     def write(draft):
         draft.mkdir()

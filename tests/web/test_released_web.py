@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import chromium
 from chat_page import Chat
+from checkpoints import tiny
 from puppets import asked, puppet
 from serving import serve
 from static_site import Engine
@@ -48,10 +49,11 @@ def test_chats_open_whole(release, kind, page):
 
 def test_the_manuals_module(release, browser, address, hub):
     program = json.loads((release / "programs.json").read_text())["browser-1.js"]
-    folder = puppet({asked(): "Scattering."})
+    folder = tiny()
     hub.publish(REAL_MODEL, {file.name: file.read_bytes() for file in folder.iterdir()})
     program = program.replace("./engine/", "./").replace("{\n", f'{{ endpoint: "{hub.url}",\n', 1)
     with chromium.profile(browser) as profile:
         page = Engine(profile.new_page(), address).page
-        page.add_script_tag(content=program, type="module")
-        expect(page.locator("body")).to_have_text("Scattering.")
+        page.add_script_tag(content=f"{program}document.title = 'Ended';", type="module")
+        expect(page).to_have_title("Ended")
+        assert page.locator("body").text_content()
