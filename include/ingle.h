@@ -267,7 +267,7 @@ INGLE_API void ingle_model_stats(ingle_model *model, ingle_stats *stats);
 
 /* ---- Devices --------------------------------------------------------------------------------- */
 
-/* Before its first use, a Metal or WebGPU device is tested in a child (docs/guides/gpu.md).
+/* Before its first use, any GPU but a Hopper card is tested in a child (docs/guides/gpu.md).
  * That child is the ingle program, found beside the library or beside your program. To be the child
  * itself, your program can call this first in `main`, and return at once if the result is true. */
 INGLE_API bool ingle_child_main(int argc, char **argv);

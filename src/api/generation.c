@@ -15,7 +15,7 @@ enum { TRANSFORMERS_TOP_K = 50 };
 
 /* ---- Sampling -------------------------------------------------------------------------------- */
 
-static bool shapes(config file) {
+static bool has_settings(config file) {
     return !config_bool(file, "do_sample", true) || config_has(file, "temperature") ||
            config_has(file, "top_k") || config_has(file, "top_p") || config_has(file, "min_p");
 }
@@ -35,7 +35,7 @@ static void read_float(config file, const char *key, float *value, double min, d
     *value = (float)config_number(file, key, *value, min, max);
 }
 
-static void read_shape(config file, ingle_sampling *sampling) {
+static void read_settings(config file, ingle_sampling *sampling) {
     read_float(file, "temperature", &sampling->temperature, 0, MAX_TEMPERATURE);
     read_float(file, "top_p", &sampling->top_p, 0, 1);
     read_float(file, "min_p", &sampling->min_p, 0, 1);
@@ -168,21 +168,21 @@ static void read_rules(config file, request_rules *rules) {
         config_int(file, "no_repeat_ngram_size", 0, 0, INGLE_MAX_NGRAM_SIZE);
 }
 
-static void read_files(config own, config older, request_rules *rules, bool *shaped) {
+static void read_files(config own, config older, request_rules *rules, bool *is_given) {
     ingle_sampling *sampling = &rules->defaults.sampling;
     config inner = {json_get(older.object, "text_config"), older.fault, older.file};
     if (!holds_sampling(older) && holds_sampling(inner))
         older = inner;
-    config shape = !shapes(own) && holds_sampling(older) ? older : own;
-    if ((*shaped = shapes(shape))) {
+    config chosen = !has_settings(own) && holds_sampling(older) ? older : own;
+    if ((*is_given = has_settings(chosen))) {
         sampling->temperature = sampling->top_p = 1;
-        read_shape(shape, sampling);
+        read_settings(chosen, sampling);
     }
     read_penalties(own.object ? own : older, sampling);
     read_rules(own.object ? own : older, rules);
 }
 
-bool generation_read(const char *folder, request_rules *rules, bool *shaped, ingle_error *error) {
+bool generation_read(const char *folder, request_rules *rules, bool *is_given, ingle_error *error) {
     rules->defaults = (ingle_request_options){
         .sampling = {FALLBACK_TEMPERATURE, .top_p = FALLBACK_TOP_P, .repetition_penalty = 1},
         .max_tokens = -1};
@@ -191,7 +191,7 @@ bool generation_read(const char *folder, request_rules *rules, bool *shaped, ing
     if (json_read_object(folder, GENERATION_FILE, false, &own, &fault) &&
         json_read_object(folder, "config.json", false, &older, &fault))
         read_files((config){own, &fault, GENERATION_FILE}, (config){older, &fault, "config.json"},
-                   rules, shaped);
+                   rules, is_given);
     json_object_put(own);
     json_object_put(older);
     return error_pass(&fault, error);

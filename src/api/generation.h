@@ -4,6 +4,6 @@
 
 #include "engine/request.h"
 
-/* Sets the rules' defaults and biases. `folder` may be NULL. `shaped` is set if the checkpoint has
- * a setting that shapes the distribution, even at its neutral value. */
-bool generation_read(const char *folder, request_rules *rules, bool *shaped, ingle_error *error);
+/* Sets the rules' defaults and biases. `folder` may be NULL. `is_given` is set if the checkpoint
+ * has a setting that shapes the distribution, even at its neutral value. */
+bool generation_read(const char *folder, request_rules *rules, bool *is_given, ingle_error *error);

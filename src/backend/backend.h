@@ -54,7 +54,7 @@ typedef struct backend_type {
     bool (*compile)(backend *device, const program *code, const step_limits *limits,
                     ingle_error *error);
     /* A step_runner's, whose `self` is the back end. They allocate nothing, except that a GPU's
-     * room for the histories of penalties grows now and then. */
+     * room for masks, biases, the histories of penalties and results grows now and then. */
     void (*submit)(void *device, step *batch);
     bool (*wait)(void *device, step *batch, ingle_error *error);
     void (*close)(backend *device);

@@ -111,3 +111,13 @@ bool model_files_list(const char *folder, unsigned roles, file_list *found, ingl
     file_list_close(found);
     return false;
 }
+
+bool model_files_are_in(const char *folder) {
+    file_list files;
+    bool has_weights = false;
+    file_list_open(folder, &files, NULL);
+    for (size_t i = 0; i < files.count; i++)
+        has_weights |= string_ends_with(files.names[i], ".safetensors");
+    file_list_close(&files);
+    return has_weights && file_exists_in(folder, "config.json");
+}

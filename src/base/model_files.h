@@ -23,3 +23,5 @@ extern const model_file model_files[];
 bool model_file_has(const char *name, unsigned roles);
 /* The files in a folder that do. */
 bool model_files_list(const char *folder, unsigned roles, file_list *found, ingle_error *error);
+/* Whether a folder has a configuration and weights, whole or not. */
+bool model_files_are_in(const char *folder);

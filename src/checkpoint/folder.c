@@ -1,6 +1,7 @@
 #include "checkpoint/folder.h"
 
 #include "base/memory.h"
+#include "base/model_files.h"
 
 #include <string.h>
 
@@ -30,7 +31,7 @@ static bool name_matches(const char *name, const char *start, const char *end) {
 }
 
 static bool is_shard(const char *name) {
-    return name_matches(name, "model", ".safetensors");
+    return model_file_has(name, MODEL_SHARD);
 }
 
 static bool has_file(const file_list *files, const char *name) {

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/model_files.h"
 #include "hub/download.h"
 #include "hub/fetch.h"
 #include "hub/links.h"
@@ -197,7 +198,7 @@ static void describe(hub_repository *repository, visitor *visit, void *user) {
 static void describe_link(const char *name, const char *link, visitor *visit, void *user) {
     hub_path target = links_target(link);
     ingle_cached_model model = {name, target.text, .bytes = folder_bytes(link),
-                                .complete = links_holds_model(link), .link = link};
+                                .complete = model_files_are_in(link), .link = link};
     visit_with_family(model, link, visit, user);
 }
 

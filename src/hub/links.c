@@ -41,16 +41,6 @@ hub_path links_target(const char *link) {
     return target;
 }
 
-bool links_holds_model(const char *folder) {
-    file_list files;
-    bool has_weights = false;
-    file_list_open(folder, &files, NULL);
-    for (size_t i = 0; i < files.count; i++)
-        has_weights |= string_ends_with(files.names[i], ".safetensors");
-    file_list_close(&files);
-    return has_weights && file_exists_in(folder, "config.json");
-}
-
 /* ---- Linking --------------------------------------------------------------------------------- */
 
 static bool make_link(const char *target, const char *name, ingle_error *error) {

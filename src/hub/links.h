@@ -8,5 +8,3 @@ hub_path links_folder(const char *cache);
 bool links_find(const char *cache, const char *name, hub_path *link);
 /* Empty if it cannot be read. */
 hub_path links_target(const char *link);
-/* Whether a folder has a configuration and some weights. */
-bool links_holds_model(const char *folder);

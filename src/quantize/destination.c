@@ -47,12 +47,9 @@ static bool check_free(const new_folder *self, ingle_error *error) {
     file_list files;
     if (!file_list_open(self->path, &files, error))
         return false;
-    bool is_empty = !files.count, has_weights = false;
-    for (size_t i = 0; i < files.count; i++)
-        has_weights |= string_ends_with(files.names[i], ".safetensors");
+    bool is_empty = !files.count;
     file_list_close(&files);
-    if (is_empty || (has_weights && file_exists_in(self->path, "config.json")) ||
-        file_exists_in(self->path, MARK))
+    if (is_empty || model_files_are_in(self->path) || file_exists_in(self->path, MARK))
         return is_empty || self->overwrite ||
                error_set(error, INGLE_ERROR_IO,
                          "%s already exists; name a new folder, or replace it with --force",

@@ -247,7 +247,8 @@ static bool cuda_wait(void *self, step *batch, ingle_error *error) {
             transfer_port(device, source, batch);
         samples |= source->kind == OP_SAMPLE;
     }
-    CARD_CALL(gpu, cuStreamSynchronize, gpu->stream);
+    /* Even after a failure, as kernels that were launched before it may still run. */
+    card_check(gpu, "cuStreamSynchronize", gpu->driver.cuStreamSynchronize(gpu->stream));
     for (const op *source = end; source > ops && source[-1].kind == OP_OUTPUT; source--)
         copy_port(device, source - 1, batch);
     if (card_ok(gpu) && batch->op_seconds)
