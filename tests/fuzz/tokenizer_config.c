@@ -5,64 +5,37 @@
 
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "folder.h"
 
 #include <assert.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
-
-enum { TOKENIZER_PART = 3 };
 
 static const char *const names[] = {"tokenizer_config.json", "special_tokens_map.json",
-                                    "added_tokens.json", [TOKENIZER_PART] = "tokenizer.json"};
+                                    "added_tokens.json"};
 static const char small[] =
     "{\"added_tokens\": [{\"content\": \"<s>\", \"special\": true}],"
     " \"normalizer\": {\"type\": \"Lowercase\"},"
     " \"model\": {\"vocab\": {\"a\": 0, \"b\": 1, \"ab\": 2}, \"merges\": [\"a b\"]}}";
-static char folder[] = "/tmp/ingle-fuzz-XXXXXX";
-
-static const char *path_of(size_t part) {
-    static char path[sizeof folder + 32];
-    snprintf(path, sizeof path, "%s/%s", folder, names[part]);
-    return path;
-}
-
-static void remove_folder(void) {
-    for (size_t part = 0; part < COUNT_OF(names); part++)
-        unlink(path_of(part));
-    rmdir(folder);
-}
-
-static void write_part(size_t part, const void *text, size_t size) {
-    unlink(path_of(part));
-    if (!size)
-        return;
-    FILE *file = fopen(path_of(part), "wb");
-    assert(file);
-    fwrite(text, 1, size, file);
-    fclose(file);
-}
 
 int LLVMFuzzerInitialize(int *count, char ***words) {
     (void)count, (void)words;
-    if (!mkdtemp(folder))
-        abort();
-    write_part(TOKENIZER_PART, small, strlen(small));
-    tokenizer *alone = tokenizer_load(path_of(TOKENIZER_PART), NULL);
+    make_folder();
+    write_file("tokenizer.json", small, strlen(small));
+    tokenizer *alone = tokenizer_load(path_of("tokenizer.json"), NULL);
     assert(alone);
     tokenizer_free(alone);
-    return atexit(remove_folder);
+    return 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    for (size_t part = 0, at = 0; part < TOKENIZER_PART; part++) {
+    for (size_t part = 0, at = 0; part < COUNT_OF(names); part++) {
         const uint8_t *end = memchr(data + at, '\f', size - at);
         size_t length = end ? (size_t)(end - data) - at : size - at;
-        write_part(part, data + at, length);
+        write_file(names[part], data + at, length);
         at += length + (end != NULL);
     }
     ingle_error error = {0};
-    tokenizer *vocabulary = tokenizer_load(path_of(TOKENIZER_PART), &error);
+    tokenizer *vocabulary = tokenizer_load(path_of("tokenizer.json"), &error);
     assert(vocabulary || (error.status != INGLE_OK && error.message[0]));
     if (!vocabulary)
         return 0;
