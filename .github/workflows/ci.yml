@@ -29,7 +29,6 @@ jobs:
       - run: .ci/run ${{ matrix.stages }}
         env: # with a machine for each job, there is time for more
           INGLE_ALL_FAMILIES: 1
-          LINT_NODES: 225000
 
   macos:
     runs-on: macos-15
