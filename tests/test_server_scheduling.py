@@ -29,7 +29,6 @@ from serving import (
     user,
 )
 
-pytestmark = pytest.mark.threads
 
 LONG_PROMPT = {"prompt": [1] * 60000, "max_tokens": 1}
 STEPS, GENERATED = "ingle_steps_total", "ingle_generated_tokens_total"
@@ -85,6 +84,7 @@ def alone(tmp_path_factory):
     return requests, results
 
 
+@pytest.mark.threads
 def test_together_cold_and_cached(alone):
     requests, expected = (items[:16] for items in alone)
     with serve(small()) as server, ThreadPoolExecutor(16) as pool:
@@ -95,6 +95,7 @@ def test_together_cold_and_cached(alone):
         assert server.at_rest()["ingle_cached_tokens_total"] - before == 16 * pages
 
 
+@pytest.mark.threads
 def test_64_clients_with_hang_ups_on_a_small_cache(alone):
     requests, expected = alone
 
@@ -115,6 +116,7 @@ def test_64_clients_with_hang_ups_on_a_small_cache(alone):
         until(has_been_crowded)
 
 
+@pytest.mark.threads
 def test_a_shared_prefix_is_computed_once():
     prefix = list(range(256)) * 4
     with serve(small(), "--max-num-batched-tokens", 64) as server:
@@ -126,6 +128,7 @@ def test_a_shared_prefix_is_computed_once():
     assert cached == [0] + [len(prefix)] * 7
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("stage", ["queue", "prefill", "decode"])
 def test_a_hang_up_stops_the_work_within_a_step(stage, stream):
@@ -145,6 +148,7 @@ def test_a_hang_up_stops_the_work_within_a_step(stage, stream):
         assert (last[GENERATED] == 0) == (stage == "prefill")
 
 
+@pytest.mark.threads
 def test_a_long_prefill_keeps_its_stream_alive_and_others_going():
     flags = ["--device", "reference", "--idle-timeout", 2, "--log-level", "debug"]
     with (
@@ -158,6 +162,7 @@ def test_a_long_prefill_keeps_its_stream_alive_and_others_going():
         assert reply.read(5 * 14) == b": keep-alive\n\n" * 5  # which outlasts the idle timeout
 
 
+@pytest.mark.threads
 def test_a_client_that_does_not_read_is_paused_until_it_does():
     request = {"messages": user("Hi"), "seed": 1, "ignore_eos": True, "stream": True}
     request |= {"logprobs": True, "top_logprobs": 20, "max_tokens": 65000}
@@ -209,6 +214,7 @@ def test_a_schema_is_compiled_once_for_all_the_choices():
         assert cpu_ticks(server) - middle < 20 * (middle - start + 1)
 
 
+@pytest.mark.threads
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the processor's time from /proc")
 def test_cheap_requests_pass_costly_schemas_and_hang_ups_stop_those():
     with serve(small(), "--threads", 1) as server:

@@ -188,7 +188,12 @@ def sources_behind(symbol):
 
 
 def test_the_back_end_links_for_arm64_macos(tmp_path):
-    """With all that it calls, and against the system's library alone."""
+    """With all that it calls, and against the system's library alone: utf8proc has a stand-in."""
+    (tmp_path / "utf8proc.h").write_text(
+        "#include <stdint.h>\n"
+        "typedef int32_t utf8proc_int32_t;\ntypedef uint8_t utf8proc_uint8_t;\n"
+        "static int utf8proc_encode_char(int32_t code, uint8_t *bytes) { return 0; }\n"
+    )
     (tmp_path / "main.c").write_text(
         '#include "backend/backend.h"\n'
         "int main(void) { return !backend_metal.open(&(backend_options){1}, 0); }\n"
@@ -198,7 +203,7 @@ def test_the_back_end_links_for_arm64_macos(tmp_path):
     output(
         sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-macos", "-std=c11", "-O0", "-g0",
         "-mcpu=apple_m2", "-fno-sanitize=undefined", "-D_DARWIN_C_SOURCE",
-        f"-I{ROOT}/include", f"-I{ROOT}/src",         *sources, "-o", tmp_path / "program",
+        f"-I{ROOT}/include", f"-I{ROOT}/src", f"-I{tmp_path}", *sources, "-o", tmp_path / "program",
         timeout=900,
     )  # fmt: skip
     program = (tmp_path / "program").read_bytes()
