@@ -29,7 +29,6 @@ from serving import (
     user,
 )
 
-
 LONG_PROMPT = {"prompt": [1] * 60000, "max_tokens": 1}
 STEPS, GENERATED = "ingle_steps_total", "ingle_generated_tokens_total"
 
