@@ -72,7 +72,7 @@ def test_force_replaces_only_a_checkpoints_files(tmp_path, was_killed):
     quantize(out)
     write(out, own | dict.fromkeys([*STALE, "added_tokens.json"], b"old"))
     if was_killed:  # as it was replacing them
-        (out / "config.json").rename(out / ".ingle-unfinished")
+        (out / "config.json").rename(out / ".ingle-unfinished-1")
     quantize(out, "--force", "--bits", 8)
     quantize(tmp_path / "fresh", "--bits", 8)
     assert contents(out) == contents(tmp_path / "fresh") | own

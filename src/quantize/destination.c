@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 /* Marks a folder whose checkpoint is not whole. The run that is writing it holds its flock. */
-#define MARK ".ingle-unfinished"
+#define MARK ".ingle-unfinished-1"
 #define HEX "[0-9a-f]"
 #define DRAFT_SUFFIX ".partial-" HEX HEX HEX HEX HEX HEX HEX HEX
 
