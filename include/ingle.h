@@ -129,6 +129,15 @@ typedef struct ingle_step_report {
     int32_t accepted_tokens; /* of drafted_tokens */
 } ingle_step_report;
 
+enum { INGLE_MAX_LORAS = 1024, INGLE_MAX_LORA_RANK = 1024, INGLE_MAX_LORA_NAME_BYTES = 200 };
+
+/* A LoRA adapter, as PEFT or mlx-lm saves it. */
+typedef struct ingle_lora {
+    /* By which requests and sequences pick it. If NULL, it serves those that pick none. */
+    const char *name;
+    const char *path; /* its folder, its weights' file or a Hugging Face id */
+} ingle_lora;
+
 /* Zero or NULL chooses the default of each field. */
 typedef struct ingle_model_options {
     const char *device;        /* "auto", "cuda", "metal", "webgpu", "cpu" or "reference" */
@@ -168,6 +177,10 @@ typedef struct ingle_model_options {
      * an upper limit, and by default the KV cache takes a quarter of what the weights leave.
      * ingle_inspect supposes that the others have made room. */
     uint64_t memory_budget_bytes;
+    /* Requests for different adapters, and for none, share a batch. ingle_evaluate applies the one
+     * that has no name, and ingle_quantize merges it. */
+    const ingle_lora *loras;
+    size_t lora_count;
 } ingle_model_options;
 
 /* ingle_pull with the callbacks and the tokenizer of `options`, which may be NULL. */
@@ -213,6 +226,9 @@ typedef struct ingle_model_info {
     bool memory_is_free;     /* memory_bytes leaves out what other models have taken */
     bool memory_is_limited;  /* it is what ulimit or strict overcommit lets the process reserve */
     const char *folder;      /* of the checkpoint; NULL unless it was loaded from one */
+    const ingle_lora *loras; /* as in the options; NULL unless loaded */
+    size_t lora_count;
+    uint64_t lora_bytes; /* their part of weight_bytes */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is
@@ -460,6 +476,7 @@ typedef struct ingle_request_options {
     size_t bad_word_count;
     const int32_t *allowed_tokens; /* if any, no others are sampled; not in a bound answer */
     size_t allowed_token_count;
+    const char *lora; /* NULL, or the name of one of the model's adapters */
 } ingle_request_options;
 
 /* Fills `options` with the defaults, taking the sampling settings from generation_config.json. */
@@ -585,6 +602,9 @@ typedef struct ingle_snapshot {
 
 /* An empty sequence, which shares the engine and its cache. Free with ingle_sequence_free. */
 INGLE_API ingle_sequence *ingle_sequence_new(ingle_model *model, ingle_error *error);
+/* The same, under the adapter of that name. */
+INGLE_API ingle_sequence *ingle_sequence_new_with_lora(ingle_model *model, const char *lora,
+                                                       ingle_error *error);
 INGLE_API void ingle_sequence_free(ingle_sequence *sequence);
 
 /* Appends tokens, all or none. The model reads them when logits or a step are next asked for. */

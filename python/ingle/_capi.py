@@ -48,6 +48,7 @@ Progress = CFUNCTYPE(c_bool, c_void_p, c_char_p, c_uint64, c_uint64)
 Notice = CFUNCTYPE(None, c_void_p, c_char_p)
 Fault = struct("error", status=c_int, message=c_char * 1024, field=c_char_p)
 TokenValue = struct("token_value", token=c_int32, value=c_float)
+Lora = struct("lora", name=c_char_p, path=c_char_p)
 ModelOptions = struct(
     "model_options",
     device=c_char_p,
@@ -69,6 +70,8 @@ ModelOptions = struct(
     quantize_rule_count=c_size_t,
     on_notice=Notice,
     memory_budget_bytes=c_uint64,
+    loras=POINTER(Lora),
+    lora_count=c_size_t,
 )
 ModelInfo = struct(
     "model_info",
@@ -91,6 +94,9 @@ ModelInfo = struct(
     total_bytes=c_uint64,
     **each(c_bool, "memory_is_free memory_is_limited"),
     folder=c_char_p,
+    loras=POINTER(Lora),
+    lora_count=c_size_t,
+    lora_bytes=c_uint64,
 )
 Conversation = struct(
     "conversation",
@@ -145,6 +151,7 @@ RequestOptions = struct(
     bad_word_count=c_size_t,
     allowed_tokens=POINTER(c_int32),
     allowed_token_count=c_size_t,
+    lora=c_char_p,
 )
 Usage = struct(
     "usage",
