@@ -14,6 +14,8 @@ NOT_READERS = {"base", "cli", "hub", "quantize", "server"}
 NAME = re.compile(r'"(\w[\w./]*\.(?:json|jinja|txt|model|safetensors|gguf))"')
 ONLY_EXPLAINED = {"tokenizer.model"}
 WEIGHTS = {"model.safetensors", "model.safetensors.index.json"}
+ADAPTER = {"adapter_config.json", "adapter_model.safetensors", "adapters.safetensors"}
+NOT_COPIED = {"hf_quant_config.json", "quantize_config.json", "quant_config.json"}
 POOLING = "1_Pooling/config.json"  # modules.json names it
 FOR_EMBEDDING = {"modules.json", "config_sentence_transformers.json", POOLING}
 
@@ -26,12 +28,12 @@ def read_by_the_library():
         for name in NAME.findall(path.read_text())
     }
     assert names > WEIGHTS | {"tokenizer.json", "added_tokens.json", "modules.json"}
-    return names - ONLY_EXPLAINED - WEIGHTS | {POOLING}
+    return names - ONLY_EXPLAINED - WEIGHTS - ADAPTER | {POOLING}
 
 
 @pytest.mark.parametrize("has_api", [True, False])
 def test_they_are_downloaded(tmp_path, has_api):
-    names = read_by_the_library() | {"sentence_bert_config.json", "model.safetensors"}
+    names = read_by_the_library() | NOT_COPIED | {"sentence_bert_config.json", "model.safetensors"}
     files = {name: name.encode() for name in names}
     hub = MockHub()
     hub.has_api = has_api
@@ -47,7 +49,7 @@ def test_they_are_downloaded(tmp_path, has_api):
 
 def test_they_are_copied_and_replaced(tmp_path):
     bare, out = puppet({asked(): "Hello."}), tmp_path / "out"
-    extra = dict.fromkeys(read_by_the_library() - set(contents(bare)), b"{}")
+    extra = dict.fromkeys(read_by_the_library() - NOT_COPIED - set(contents(bare)), b"{}")
     write(tmp_path / "full", contents(bare) | extra | {"2_MeanPool/config.json": b"{}"})
     output(INGLE, "quantize", tmp_path / "full", "-o", out)
     assert set(contents(out)) >= set(contents(tmp_path / "full"))

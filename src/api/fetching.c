@@ -35,10 +35,15 @@ static bool vet(const void *context, const char *folder, ingle_error *error) {
            (asked->purpose != FETCH_TO_RUN || check_fit(folder, asked->options, error));
 }
 
-char *fetching_resolve(const char *name, const ingle_model_options *options, fetch_purpose purpose,
-                       ingle_error *error) {
-    hub_options hub = {.text_only = purpose == FETCH_TEXT,
+char *fetching_resolve_model(const char *name, const ingle_model_options *options,
+                             fetch_purpose purpose, json_object **modelfile, ingle_error *error) {
+    if (modelfile)
+        *modelfile = NULL;
+    hub_options hub = {.text_only = purpose == FETCH_TEXT || purpose == FETCH_TOKENIZER,
                        .refresh = purpose == FETCH_UPDATE,
+                       .wants_tokenizer = purpose == FETCH_TOKENIZER,
+                       .wants_adapter = purpose == FETCH_ADAPTER,
+                       .modelfile = modelfile,
                        .progress = options->progress,
                        .on_notice = options->on_notice,
                        .user = options->user,
@@ -46,4 +51,9 @@ char *fetching_resolve(const char *name, const ingle_model_options *options, fet
                        .vet_context = &(demands){options, purpose},
                        .vet_tensors = names_check_index};
     return hub_resolve(name, &hub, error);
+}
+
+char *fetching_resolve(const char *name, const ingle_model_options *options, fetch_purpose purpose,
+                       ingle_error *error) {
+    return fetching_resolve_model(name, options, purpose, NULL, error);
 }

@@ -18,6 +18,9 @@ enum {
 const model_file model_files[] = {
     {"config.json", MODEL_TEXT | MODEL_REPLACED},
     {"generation_config.json", OURS},
+    {"hf_quant_config.json", MODEL_TEXT | MODEL_REPLACED},
+    {"quantize_config.json", MODEL_TEXT | MODEL_REPLACED},
+    {"quant_config.json", MODEL_TEXT | MODEL_REPLACED},
 
     {"chat_template.jinja", OURS},
     {"chat_template.json", OURS},

@@ -1,6 +1,7 @@
 #include "hub/hub.h"
 
 #include "base/file.h"
+#include "base/gguf.h"
 #include "base/memory.h"
 #include "base/model_files.h"
 #include "hub/download.h"
@@ -93,6 +94,8 @@ static bool complete(hub_repository *repository, const hub_options *options, ing
 static bool find_folder(const char *name, const hub_options *options, hub_path *folder,
                         ingle_error *error) {
     *folder = hub_path_expand(name);
+    if (file_exists(folder->text) && (options->wants_adapter || gguf_is_file(folder->text)))
+        return true;
     if (file_exists(folder->text) && !file_is_folder(folder->text))
         return refuse_file(name, error);
     if (file_exists(folder->text))

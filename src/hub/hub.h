@@ -6,6 +6,9 @@
 typedef struct hub_options {
     bool text_only; /* configuration, tokenizer and template, but no weights */
     bool refresh;   /* ask the hub for the latest revision, and verify the files that are cached */
+    bool wants_tokenizer;    /* so a tokenizer.json comes before a GGUF beside it */
+    bool wants_adapter;      /* a LoRA adapter, and not a model */
+    json_object **modelfile; /* may be NULL. Set for a model of Ollama's: see hub/ollama.h */
     ingle_progress_fn *progress;
     ingle_notice_fn *on_notice;
     void *user;

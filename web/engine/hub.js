@@ -10,7 +10,7 @@ const INDEX = "model.safetensors.index.json";
 const ADDED_TOKENS = "added_tokens.json";
 // Those of base/model_files.c, but for the embedding models'. tests/test_model_files.py compares them.
 const TEXT_FILE =
-  /^((generation_|processor_|tokenizer_)?config\.json|chat_template\.(jinja|json)|(added_tokens|special_tokens_map)\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
+  /^((generation_|processor_|tokenizer_|hf_quant_|quant_|quantize_)?config\.json|chat_template\.(jinja|json)|(added_tokens|special_tokens_map)\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
 const WEIGHTS_FILE = /^model[^/]*\.safetensors$/;
 const MAX_ATTEMPTS = 6;
 const MAX_PAUSE_SECONDS = 600;
