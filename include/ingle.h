@@ -75,30 +75,36 @@ typedef bool ingle_progress_fn(void *user, const char *file, uint64_t done_bytes
 typedef void ingle_notice_fn(void *user, const char *text);
 
 /* Brings a Hugging Face model ("owner/name", or "owner/name@revision") up to date in the cache,
- * mends it and returns its folder (ingle_free). Fails if it cannot run. `progress` may be NULL. */
+ * mends it and returns its folder (ingle_free). Of "owner/name:Q4_K_M" it fetches that GGUF alone,
+ * and returns the file. Fails if it cannot run. `progress` may be NULL. */
 INGLE_API char *ingle_pull(const char *id, ingle_progress_fn *progress, void *user,
                            ingle_error *error);
 
 typedef struct ingle_cached_model {
     const char *id;
-    const char *folder;
+    const char *folder; /* or a GGUF file */
     const char *family; /* config.json's model_type, or "" */
     uint64_t bytes;
     bool complete;    /* every file that ingle needs is there */
     bool supported;   /* ingle runs this family */
     const char *link; /* if ingle_link named it: the symbolic link to `folder`. Otherwise NULL */
+    const char *tool; /* "Ollama" or "LM Studio" if it is theirs, and only read. Otherwise NULL */
+    const char *manifest; /* Ollama's, or NULL. Loading it, unlike `folder`, brings its settings */
+    const char *fault;    /* NULL, or why it cannot run */
+    const char *const *aliases; /* other names that it answers to */
+    size_t alias_count;
 } ingle_cached_model;
 
-/* Calls `visit` for each model in the local cache, in order of id. */
+/* Calls `visit` for each model in the local cache, Ollama's and LM Studio's, in order of id. */
 INGLE_API bool ingle_list(void (*visit)(void *user, const ingle_cached_model *model), void *user,
                           ingle_error *error);
 
-/* Gives a model's folder a name, which ingle_list shows and ingle_model_load takes, and returns the
- * name (ingle_free). NULL chooses the folder's own. Nothing is copied. */
+/* Gives a model's folder or GGUF file a name, which ingle_list shows and ingle_model_load takes,
+ * and returns the name (ingle_free). NULL chooses its own. Nothing is copied. */
 INGLE_API char *ingle_link(const char *folder, const char *name, ingle_error *error);
 
-/* Deletes a downloaded model, with all its revisions. Of a linked one it removes only the name.
- * `was_link` may be NULL. */
+/* Deletes a downloaded model, or its one quantization, with all its revisions. Of a linked one it
+ * removes only the name, and it refuses Ollama's and LM Studio's. `was_link` may be NULL. */
 INGLE_API bool ingle_remove(const char *name, bool *was_link, ingle_error *error);
 
 /* ---- Models ---------------------------------------------------------------------------------- */
@@ -231,9 +237,10 @@ typedef struct ingle_model_info {
     uint64_t lora_bytes; /* their part of weight_bytes */
 } ingle_model_info;
 
-/* Loads a model and starts its engine. `name` is a folder, a Hugging Face id (fetched unless it is
- * cached), or "shape:NAME" for random weights of a known shape, which has no tokenizer. NULL means
- * INGLE_DEFAULT_MODEL. `options` may be NULL. Free with ingle_model_free. */
+/* Loads a model and starts its engine. `name` is a folder, a GGUF file, a name from ingle_list, a
+ * Hugging Face id (fetched unless it is cached), or "shape:NAME" for random weights of a known
+ * shape, which has no tokenizer. NULL means INGLE_DEFAULT_MODEL. `options` may be NULL. Free with
+ * ingle_model_free. */
 INGLE_API ingle_model *ingle_model_load(const char *name, const ingle_model_options *options,
                                         ingle_error *error);
 
