@@ -2,6 +2,7 @@
 #include "checkpoint/rows.h"
 
 #include "base/memory.h"
+#include "checkpoint/codebook.h"
 #include "checkpoint/small_floats.h"
 
 static void widen_block(float_type type, const uint8_t *source, float *restrict values) {
@@ -73,19 +74,6 @@ static void scale_affine(const uint8_t *codes, float scale, float bias, float *r
         values[i] = scale * (float)codes[i] + bias;
 }
 
-enum { HALF_BLOCK = BLOCK / 2 }; /* nvfp4's group */
-
-static void scale_small(format_id id, const uint8_t *codes, uint8_t scale_code,
-                        float *restrict values) {
-    float scale = id == FORMAT_NVFP4 ? float_from_e4m3(scale_code) : float_from_e8m0(scale_code);
-    if (id == FORMAT_MXFP8)
-        for (int i = 0; i < HALF_BLOCK; i++)
-            values[i] = float_from_e4m3(codes[i]) * scale;
-    else
-        for (int i = 0; i < HALF_BLOCK; i++)
-            values[i] = float_from_e2m1(codes[i]) * scale;
-}
-
 /* Unpacks the codes from column `at` to the end of its group, or to `end`, and returns how many. */
 static size_t unpack_group(weight_format format, weight_row row, size_t at, size_t end,
                            uint8_t *codes) {
@@ -107,11 +95,75 @@ void decode_affine(weight_format format, weight_row row, size_t first, size_t co
     }
 }
 
-void decode_small(weight_format format, weight_row row, size_t first, size_t count, float *values) {
-    uint8_t codes[BLOCK] = {0};
+static group_map stepped_map(weight_format format, const uint8_t *scales, size_t group) {
+    size_t groups = SUPER_COLUMNS / (size_t)format.group, at = SUPER_UNIT_BYTES + group % groups;
+    scales += group / groups * format_row_sizes(format, SUPER_COLUMNS).scales;
+    float unit = float_load(FLOAT_F16, scales, 0), low_unit = float_load(FLOAT_F16, scales, 1);
+    if (format_table[format.id].offset != OFFSET_MINIMUM)
+        return (group_map){unit * (float)(int8_t)scales[at]};
+    if (format.group == 16)
+        return (group_map){unit * (float)(scales[at] & 15), -low_unit * (float)(scales[at] >> 4)};
+    return (group_map){unit * (float)scales[at], -low_unit * (float)scales[at + groups]};
+}
+
+group_map format_group_map(weight_format format, weight_row row, size_t group) {
+    const format_traits *traits = &format_table[format.id];
+    switch (traits->scales) {
+    case SCALES_E8M0:
+        return (group_map){float_from_e8m0(row.scales[group])};
+    case SCALES_E4M3:
+        return (group_map){float_from_e4m3(row.scales[group])};
+    case SCALES_E4M3_TIMES:
+        return (group_map){float_from_e4m3(row.scales[sizeof(float) + group]) *
+                           float_load(FLOAT_F32, row.scales, 0)};
+    case SCALES_STEPPED:
+        return stepped_map(format, row.scales, group);
+    case SCALES_FLOAT:
+        break;
+    }
+    return (group_map){float_load(format.type, row.scales, group),
+                       traits->bias_bytes ? float_load(format.type, row.biases, group) : 0};
+}
+
+enum { HALF_BLOCK = BLOCK / 2 }; /* the smallest group */
+
+static void scale_codes(weight_format format, const uint8_t *codes, group_map map,
+                        float *restrict values) {
+    code_kind kind = format_table[format.id].codes;
+    int32_t center = format_center(format);
+    if (kind == CODES_E4M3)
+        for (int i = 0; i < HALF_BLOCK; i++)
+            values[i] = float_from_e4m3(codes[i]) * map.scale;
+    else if (kind == CODES_E2M1)
+        for (int i = 0; i < HALF_BLOCK; i++)
+            values[i] = float_from_e2m1(codes[i]) * map.scale;
+    else if (kind == CODES_IQ4)
+        for (int i = 0; i < HALF_BLOCK; i++)
+            values[i] = (float)iq4_levels[codes[i]] * map.scale;
+    else
+        for (int i = 0; i < HALF_BLOCK; i++)
+            values[i] = (float)(codes[i] - center) * map.scale + map.bias;
+}
+
+void decode_codes(weight_format format, weight_row row, size_t first, size_t count, float *values) {
+    uint8_t codes[MAX_GROUP] = {0};
     for (size_t at = first, size; at < first + count; at += size) {
+        group_map map = format_group_map(format, row, at / (size_t)format.group);
         size = unpack_group(format, row, at, first + count, codes);
         for (size_t done = 0; done < size; done += HALF_BLOCK, values += HALF_BLOCK)
-            scale_small(format.id, codes + done, row.scales[at / (size_t)format.group], values);
+            scale_codes(format, codes + done, map, values);
+    }
+}
+
+void decode_book(weight_format format, weight_row row, size_t first, size_t count, float *values) {
+    size_t block_bytes = (size_t)format_table[format.id].block_bytes;
+    codebook_block block;
+    for (size_t at = first; at < first + count; at += HALF_BLOCK, values += HALF_BLOCK) {
+        size_t column = at % SUPER_COLUMNS;
+        if (at == first || !column)
+            codebook_expand(format.id, row.values + at / SUPER_COLUMNS * block_bytes, &block);
+        float scale = block.unit * (float)block.steps[column / HALF_BLOCK];
+        for (size_t i = 0; i < HALF_BLOCK; i++)
+            values[i] = scale * (float)block.levels[column + i];
     }
 }

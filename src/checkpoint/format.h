@@ -14,9 +14,28 @@ typedef enum format_id {
     FORMAT_AFFINE5,
     FORMAT_AFFINE6,
     FORMAT_AFFINE8,
-    FORMAT_MXFP4, /* a value is an E2M1 code times an E8M0 scale */
-    FORMAT_MXFP8, /* E4M3 times E8M0 */
-    FORMAT_NVFP4, /* E2M1 times E4M3 */
+    FORMAT_MXFP4,        /* a value is an E2M1 code times an E8M0 scale */
+    FORMAT_MXFP8,        /* E4M3 times E8M0 */
+    FORMAT_NVFP4,        /* E2M1 times E4M3 */
+    FORMAT_NVFP4_SCALED, /* the same, times a float of the row's */
+    FORMAT_FP8,          /* E4M3 times a float */
+    FORMAT_SYMMETRIC4,   /* scale * (code - 2^(bits - 1)) */
+    FORMAT_SYMMETRIC5,
+    FORMAT_SYMMETRIC8,
+    FORMAT_IQ4_NL, /* from here on, they hold the values of ggml's types of these names */
+    FORMAT_IQ4_XS,
+    FORMAT_Q2_K,
+    FORMAT_Q3_K,
+    FORMAT_Q4_K,
+    FORMAT_Q5_K,
+    FORMAT_Q6_K,
+    FORMAT_IQ1_S, /* from here on, see codebook.h */
+    FORMAT_IQ1_M,
+    FORMAT_IQ2_XXS,
+    FORMAT_IQ2_XS,
+    FORMAT_IQ2_S,
+    FORMAT_IQ3_XXS,
+    FORMAT_IQ3_S,
     FORMAT_COUNT,
 } format_id;
 
@@ -43,7 +62,51 @@ typedef struct row_sizes {
 } row_sizes;
 
 /* As MLX's "mode". Kernels for GPUs know these numbers. */
-typedef enum weight_mode { MODE_AFFINE, MODE_MXFP4, MODE_MXFP8, MODE_NVFP4 } weight_mode;
+typedef enum weight_mode {
+    MODE_AFFINE,
+    MODE_MXFP4,
+    MODE_MXFP8,
+    MODE_NVFP4,
+    MODE_NONE, /* MLX lacks the format */
+} weight_mode;
+
+/* Kernels are written over the three traits below. A value is
+ *
+ *   scale * (its code's level - the center) + bias
+ *
+ * with a scale and a bias for each group. But for a codebook, a row's `values` are one
+ * little-endian stream of codes. */
+typedef enum code_kind {
+    CODES_WHOLE,
+    CODES_IQ4, /* indices into iq4_levels */
+    CODES_E2M1,
+    CODES_E4M3,
+    CODES_BOOK, /* `values` are ggml's blocks, scales and all */
+} code_kind;
+
+/* What a row's `scales` hold. */
+typedef enum scale_kind {
+    SCALES_FLOAT,
+    SCALES_E8M0,
+    SCALES_E4M3,
+    SCALES_E4M3_TIMES, /* an f32 that multiplies them all, and then one for each group */
+    /* For each super-block: an f16 unit of scales, an f16 unit of minimums, and then for each group
+     * an int8 number of units. */
+    SCALES_STEPPED,
+} scale_kind;
+
+typedef enum offset_kind {
+    OFFSET_NONE,
+    OFFSET_CENTER, /* of 2^(bits - 1) */
+    OFFSET_BIAS,   /* a float in `biases` */
+    /* A bias of minus some units of minimums. Their numbers, as uint8, follow the super-block's
+     * scales; but in groups of 16, each scale's byte has the scale below and the minimum above. */
+    OFFSET_MINIMUM,
+} offset_kind;
+
+enum { SUPER_COLUMNS = 256, SUPER_UNIT_BYTES = 4 };
+
+extern const int8_t iq4_levels[16];
 
 /* Writes `count` values of a row. When quantized, they start at a multiple of 32, and end at one or
  * with the row. */
@@ -57,16 +120,16 @@ enum { ONE_FLOAT = -1 }; /* as a size: that of the format's type */
 
 typedef struct format_traits {
     const char *name;
-    int32_t block, block_bytes;      /* so many columns take so much of `values` */
-    int32_t group, max_group;        /* the usual, and the largest. Each is `block` times 2^n */
+    int32_t block, block_bytes; /* so many columns take so much of `values` */
+    int32_t group, max_group;   /* the usual, and the largest: `block` times 2^n, or the same */
     int32_t scale_bytes, bias_bytes; /* of a group */
     format_decode_fn *decode;
     format_invent_fn *invent;
-
-    /* For code that depends on MLX's layout, in which the values are one little-endian stream of
-     * codes. Any other format has no bits. */
-    int32_t bits;
+    int32_t bits; /* of a code in the stream; 0 for floats and codebooks */
     weight_mode mode;
+    code_kind codes;
+    scale_kind scales;
+    offset_kind offset;
 } format_traits;
 
 extern const format_traits format_table[FORMAT_COUNT];
@@ -87,15 +150,28 @@ static inline weight_mode format_mode(weight_format format) {
     return format_table[format.id].mode;
 }
 
+static inline int32_t format_center(weight_format format) {
+    return format_table[format.id].offset == OFFSET_CENTER ? 1 << (format_bits(format) - 1) : 0;
+}
+
+/* A row's length is a multiple of this. */
+static inline int32_t format_column_step(weight_format format) {
+    int32_t block = format_table[format.id].block;
+    return format.group > block ? format.group : block;
+}
+
 static inline row_sizes format_row_sizes(weight_format format, size_t columns) {
     const format_traits *traits = &format_table[format.id];
     size_t each = float_bytes(format.type);
     if (!format_is_quantized(format))
         return (row_sizes){columns * each};
     size_t groups = columns / (size_t)format.group;
+    size_t shared = traits->scales == SCALES_STEPPED ? columns / SUPER_COLUMNS * SUPER_UNIT_BYTES
+                    : traits->scales == SCALES_E4M3_TIMES ? sizeof(float)
+                                                          : 0;
     return (row_sizes){
         columns / (size_t)traits->block * (size_t)traits->block_bytes,
-        groups * (traits->scale_bytes == ONE_FLOAT ? each : (size_t)traits->scale_bytes),
+        shared + groups * (traits->scale_bytes == ONE_FLOAT ? each : (size_t)traits->scale_bytes),
         groups * (traits->bias_bytes == ONE_FLOAT ? each : (size_t)traits->bias_bytes)};
 }
 
@@ -103,6 +179,13 @@ static inline void format_decode(weight_format format, weight_row row, size_t fi
                                  float *values) {
     format_table[format.id].decode(format, row, first, count, values);
 }
+
+typedef struct group_map {
+    float scale, bias;
+} group_map;
+
+/* Of one group of a row of codes. */
+group_map format_group_map(weight_format format, weight_row row, size_t group);
 
 /* In its usual groups, with bf16 floats. */
 weight_format format_usual(format_id id);
@@ -117,5 +200,7 @@ const char *format_name(weight_format format);
 enum { FORMAT_EXAMPLES = FORMAT_COUNT + FLOAT_BF16 };
 weight_format format_example(int32_t index);
 
-/* Spreads the first `count` codes of MLX's stream, a multiple of 8, to one byte each. */
+/* Spreads the first `count` codes of a stream, a multiple of 8, to one byte each. */
 void format_unpack_codes(const uint8_t *stream, int32_t bits, int32_t count, uint8_t *codes);
+/* The other way, for a multiple of 32. Overwrites up to a word past the stream's end. */
+void format_pack_codes(const uint8_t *codes, int32_t bits, int32_t count, uint8_t *stream);

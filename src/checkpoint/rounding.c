@@ -6,9 +6,8 @@
 
 enum { LANES = 8 };
 
-/* Overwrites up to a word past the codes. */
-static void pack_block(const uint8_t codes[BLOCK], int32_t bits, uint8_t *stream) {
-    for (int at = 0; at < BLOCK; at += 8, stream += bits) {
+void format_pack_codes(const uint8_t *codes, int32_t bits, int32_t count, uint8_t *stream) {
+    for (int32_t at = 0; at < count; at += 8, stream += bits) {
         uint64_t word;
         memcpy(&word, codes + at, sizeof word);
         word = (word & 0x00FF00FF00FF00FFu) | (word & 0xFF00FF00FF00FF00u) >> (8 - bits);
@@ -18,13 +17,9 @@ static void pack_block(const uint8_t codes[BLOCK], int32_t bits, uint8_t *stream
     }
 }
 
-typedef struct affine {
-    float scale, bias;
-} affine;
-
 /* MLX's rule: the end of the range that is further from zero is code 0, and the scale is then
  * nudged so that zero has a code too. */
-static affine choose_affine(const float *values, int32_t count, float top_code) {
+static group_map choose_affine(const float *values, int32_t count, float top_code) {
     float lows[LANES], highs[LANES];
     memcpy(lows, values, sizeof lows);
     memcpy(highs, values, sizeof highs);
@@ -41,10 +36,11 @@ static affine choose_affine(const float *values, int32_t count, float top_code) 
     bool from_low = fabsf(low) > fabsf(high);
     float edge = from_low ? low : high, spacing = MAX((high - low) / top_code, 1e-7f);
     float scale = from_low ? spacing : -spacing, steps = rintf(edge / scale);
-    return steps != 0 ? (affine){edge / steps, edge} : (affine){scale, 0};
+    return steps != 0 ? (group_map){edge / steps, edge} : (group_map){scale, 0};
 }
 
-static void round_block(const float *values, affine map, float top_code, uint8_t *restrict codes) {
+static void round_block(const float *values, group_map map, float top_code,
+                        uint8_t *restrict codes) {
     float clamped[BLOCK];
     for (int i = 0; i < BLOCK; i++) {
         float code = (values[i] - map.bias) / map.scale;
@@ -58,13 +54,13 @@ static void round_block(const float *values, affine map, float top_code, uint8_t
 static void round_affine(weight_format format, const float *values, size_t group, row_draft draft) {
     int32_t bits = format_bits(format);
     float top_code = (float)((1 << bits) - 1);
-    affine map = choose_affine(values, format.group, top_code);
+    group_map map = choose_affine(values, format.group, top_code);
     float_store(format.type, draft.scales, group, map.scale);
     float_store(format.type, draft.biases, group, map.bias);
     for (int32_t at = 0; at < format.group; at += BLOCK) {
         uint8_t codes[BLOCK];
         round_block(values + at, map, top_code, codes);
-        pack_block(codes, bits, draft.values + at / 8 * bits);
+        format_pack_codes(codes, bits, BLOCK, draft.values + at / 8 * bits);
     }
 }
 

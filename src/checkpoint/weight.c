@@ -26,6 +26,8 @@ static bool is_copied(const weight *matrix) {
 }
 
 size_t weight_scratch_bytes(const weight *matrix) {
+    if (matrix->source == WEIGHT_REPACKED)
+        return draft_bytes(matrix) + ROUND_UP(matrix->packing->scratch_bytes(matrix), 16);
     if (is_copied(matrix))
         return ROUND_UP(row_bytes(matrix), 16);
     if (matrix->source == WEIGHT_STORED || matrix->source == WEIGHT_VIEW)
@@ -102,6 +104,8 @@ weight_row weight_read_row(const weight *matrix, int32_t row, void *scratch) {
                    weight_read_row(matrix->from, row, rest), draft);
     else if (matrix->source == WEIGHT_TRANSPOSED)
         tiles_read_row(matrix, row, rest, draft.values);
+    else if (matrix->source == WEIGHT_REPACKED)
+        matrix->packing->read(matrix, row, rest, draft);
     else
         invent_row(matrix, row, draft);
     return (weight_row){draft.values, draft.scales, sizes.biases ? draft.biases : NULL};
@@ -139,6 +143,8 @@ void weight_forget_rows(const weight *matrix, int32_t first, int32_t count) {
         /* Each row draws on all of its matrix, which is therefore kept until its last row. */
         int32_t each = matrix->from->columns, start = first / each, stop = (first + count) / each;
         weight_forget_rows(matrix->from, start * matrix->columns, (stop - start) * matrix->columns);
+    } else if (matrix->source == WEIGHT_REPACKED) {
+        matrix->packing->forget(matrix, first, count);
     } else if (matrix->mapped) {
         row_sizes sizes = weight_row_sizes(matrix);
         uint64_t start = (uint64_t)first, rows = (uint64_t)count;

@@ -10,7 +10,17 @@ typedef enum weight_source {
     WEIGHT_RANDOM,     /* a function of `seed` and the row */
     WEIGHT_VIEW,       /* the rows of each of `pieces` in turn, all in `format` */
     WEIGHT_TRANSPOSED, /* floats: each run of `columns` rows of `from`, transposed */
+    WEIGHT_REPACKED,   /* `packing` brings it from its maker's layout to `format`, without loss */
 } weight_source;
+
+struct weight;
+
+/* Another layout than a format's own. Its functions find their data through the weight. */
+typedef struct weight_packing {
+    size_t (*scratch_bytes)(const struct weight *matrix);
+    void (*read)(const struct weight *matrix, int32_t row, void *scratch, row_draft draft);
+    void (*forget)(const struct weight *matrix, int32_t first, int32_t count);
+} weight_packing;
 
 /* Picks `run` rows out of every `period`: those from `first` on, or those that `order` lists. */
 typedef struct row_pattern {
@@ -48,6 +58,13 @@ typedef struct weight {
     int32_t piece_count;
     size_t piece_scratch_bytes; /* the most that any of them needs */
     struct tile_pool *tiles;    /* for transposing */
+    const weight_packing *packing;
+    const void *packed;    /* whatever that needs */
+    const char *stored_as; /* NULL, or what its maker calls the format, such as "Q4_0" */
+    /* NULL, or [columns]: column i meets column input_order[i] of the model's input. Only the
+     * weights that are named as modules have it, and back ends ignore it: the program reorders the
+     * input. */
+    const int32_t *input_order;
 } weight;
 
 static inline row_sizes weight_row_sizes(const weight *matrix) {

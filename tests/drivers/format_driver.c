@@ -1,4 +1,4 @@
-/* Writes a random row of every format, in each of its groups and types.
+/* Writes a random row of each of MLX's formats, in each of its groups and types.
  *
  * Each is a line of JSON, then its values, scales and biases, then what they decode to as float32:
  * whole, and again in pieces of 32. */
@@ -29,7 +29,7 @@ static void show(weight_format format) {
 }
 
 int main(void) {
-    for (format_id id = 0; id < FORMAT_COUNT; id++)
+    for (format_id id = 0; format_table[id].mode != MODE_NONE; id++)
         for (int32_t group = 0; group <= format_table[id].max_group; group++)
             for (float_type type = FLOAT_F32; format_has_group(id, group) && type <= FLOAT_BF16;
                  type++)

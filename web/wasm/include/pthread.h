@@ -9,6 +9,14 @@
     {}
 #define PTHREAD_COND_INITIALIZER \
     {}
+#define PTHREAD_ONCE_INIT 0
+
+static inline int pthread_once(pthread_once_t *once, void (*run)(void)) {
+    if (!*once)
+        run();
+    *once = 1;
+    return 0;
+}
 
 static inline int pthread_nothing(const void *object, ...) {
     (void)object;

@@ -1,0 +1,218 @@
+#include "checkpoint/ggml.h"
+
+#include "base/memory.h"
+#include "base/ranges.h"
+
+/* ---- Splitting blocks ------------------------------------------------------------------------ */
+
+/* ggml's usual plane: each run of `run` bytes holds the fields of `run` columns in its lowest bits,
+ * those of the next `run` columns above them, and so on. They join the codes from bit `shift` up.
+ */
+static inline void add_plane(const uint8_t *restrict bytes, int run, int bits, int shift,
+                             int columns, uint8_t *restrict codes) {
+    for (int done = 0; done < columns; bytes += run)
+        for (int low = 0; low < 8; low += bits, done += run)
+            for (int i = 0; i < run; i++)
+                codes[done + i] |= (uint8_t)((bytes[i] >> low & ((1 << bits) - 1)) << shift);
+}
+
+static void split_q4_0(const uint8_t *block, row_draft to) {
+    memcpy(to.scales, block, 2);
+    add_plane(block + 2, 16, 4, 0, 32, to.values);
+}
+
+static void split_q4_1(const uint8_t *block, row_draft to) {
+    memcpy(to.scales, block, 2);
+    memcpy(to.biases, block + 2, 2);
+    add_plane(block + 4, 16, 4, 0, 32, to.values);
+}
+
+static void split_q5_0(const uint8_t *block, row_draft to) {
+    memcpy(to.scales, block, 2);
+    add_plane(block + 2, 1, 1, 4, 32, to.values);
+    add_plane(block + 6, 16, 4, 0, 32, to.values);
+}
+
+static void split_q5_1(const uint8_t *block, row_draft to) {
+    memcpy(to.scales, block, 2);
+    split_q5_0(block + 2, (row_draft){to.values, to.biases});
+}
+
+static void split_q8_0(const uint8_t *block, row_draft to) {
+    memcpy(to.scales, block, 2);
+    for (int i = 0; i < 32; i++)
+        to.values[i] = block[2 + i] ^ 0x80;
+}
+
+static void split_mxfp4(const uint8_t *block, row_draft to) {
+    to.scales[0] = block[0];
+    add_plane(block + 1, 16, 4, 0, 32, to.values);
+}
+
+/* Its scales have no sign, and NaN stands for zero. */
+static void split_nvfp4(const uint8_t *block, row_draft to) {
+    for (int i = 0; i < 4; i++)
+        to.scales[i] = block[i] == 0x7F ? 0 : block[i] & 0x7F;
+    add_plane(block + 4, 8, 4, 0, 64, to.values);
+}
+
+static void split_q2_k(const uint8_t *block, row_draft to) {
+    memcpy(to.scales, block + 80, SUPER_UNIT_BYTES);
+    memcpy(to.scales + SUPER_UNIT_BYTES, block, 16);
+    add_plane(block + 16, 32, 2, 0, SUPER_COLUMNS, to.values);
+}
+
+static void center_steps(uint8_t *steps, int count) {
+    for (int i = 0; i < count; i++)
+        steps[i] -= 32;
+}
+
+static void split_q3_k(const uint8_t *block, row_draft to) {
+    uint8_t *steps = to.scales + SUPER_UNIT_BYTES;
+    memcpy(to.scales, block + 108, 2);
+    add_plane(block + 96, 8, 4, 0, 16, steps);
+    add_plane(block + 104, 4, 2, 4, 16, steps);
+    center_steps(steps, 16);
+    add_plane(block, 32, 1, 2, SUPER_COLUMNS, to.values);
+    add_plane(block + 32, 32, 2, 0, SUPER_COLUMNS, to.values);
+}
+
+/* Eight bytes hold the first four scales and minimums, under the high bits of the last four. */
+static void split_k_scales(const uint8_t *block, uint8_t *scales) {
+    memcpy(scales, block, SUPER_UNIT_BYTES);
+    block += SUPER_UNIT_BYTES;
+    for (int i = 0; i < 8; i++) {
+        uint8_t *step = &scales[SUPER_UNIT_BYTES + i / 4 * 8 + i % 4];
+        step[0] = block[i] & 63;
+        step[4] = (uint8_t)(block[i] >> 6 << 4 | (block[8 + i % 4] >> i / 4 * 4 & 15));
+    }
+}
+
+static void split_q4_k(const uint8_t *block, row_draft to) {
+    split_k_scales(block, to.scales);
+    add_plane(block + 16, 32, 4, 0, SUPER_COLUMNS, to.values);
+}
+
+static void split_q5_k(const uint8_t *block, row_draft to) {
+    split_k_scales(block, to.scales);
+    add_plane(block + 16, 32, 1, 4, SUPER_COLUMNS, to.values);
+    add_plane(block + 48, 32, 4, 0, SUPER_COLUMNS, to.values);
+}
+
+static void split_q6_k(const uint8_t *block, row_draft to) {
+    memcpy(to.scales, block + 208, 2);
+    memcpy(to.scales + SUPER_UNIT_BYTES, block + 192, 16);
+    add_plane(block, 64, 4, 0, SUPER_COLUMNS, to.values);
+    add_plane(block + 128, 32, 2, 4, SUPER_COLUMNS, to.values);
+}
+
+static void split_iq4_xs(const uint8_t *block, row_draft to) {
+    uint8_t *steps = to.scales + SUPER_UNIT_BYTES;
+    memcpy(to.scales, block, 2);
+    add_plane(block + 2, 1, 2, 4, 8, steps);
+    add_plane(block + 4, 1, 4, 0, 8, steps);
+    center_steps(steps, 8);
+    add_plane(block + 8, 16, 4, 0, SUPER_COLUMNS, to.values);
+}
+
+static const ggml_layout layouts[] = {
+    [0] = {"F32", 1, 4, {FLOAT_F32}},
+    [1] = {"F16", 1, 2, {FLOAT_F16}},
+    [2] = {"Q4_0", 32, 18, {FLOAT_F16, FORMAT_SYMMETRIC4, 32}, split_q4_0},
+    [3] = {"Q4_1", 32, 20, {FLOAT_F16, FORMAT_AFFINE4, 32}, split_q4_1},
+    [6] = {"Q5_0", 32, 22, {FLOAT_F16, FORMAT_SYMMETRIC5, 32}, split_q5_0},
+    [7] = {"Q5_1", 32, 24, {FLOAT_F16, FORMAT_AFFINE5, 32}, split_q5_1},
+    [8] = {"Q8_0", 32, 34, {FLOAT_F16, FORMAT_SYMMETRIC8, 32}, split_q8_0},
+    [10] = {"Q2_K", 256, 84, {FLOAT_F16, FORMAT_Q2_K, 16}, split_q2_k},
+    [11] = {"Q3_K", 256, 110, {FLOAT_F16, FORMAT_Q3_K, 16}, split_q3_k},
+    [12] = {"Q4_K", 256, 144, {FLOAT_F16, FORMAT_Q4_K, 32}, split_q4_k},
+    [13] = {"Q5_K", 256, 176, {FLOAT_F16, FORMAT_Q5_K, 32}, split_q5_k},
+    [14] = {"Q6_K", 256, 210, {FLOAT_F16, FORMAT_Q6_K, 16}, split_q6_k},
+    [16] = {"IQ2_XXS", 256, 66, {FLOAT_F16, FORMAT_IQ2_XXS, 32}},
+    [17] = {"IQ2_XS", 256, 74, {FLOAT_F16, FORMAT_IQ2_XS, 16}},
+    [18] = {"IQ3_XXS", 256, 98, {FLOAT_F16, FORMAT_IQ3_XXS, 32}},
+    [19] = {"IQ1_S", 256, 50, {FLOAT_F16, FORMAT_IQ1_S, 32}},
+    [20] = {"IQ4_NL", 32, 18, {FLOAT_F16, FORMAT_IQ4_NL, 32}, split_q4_0},
+    [21] = {"IQ3_S", 256, 110, {FLOAT_F16, FORMAT_IQ3_S, 32}},
+    [22] = {"IQ2_S", 256, 82, {FLOAT_F16, FORMAT_IQ2_S, 16}},
+    [23] = {"IQ4_XS", 256, 136, {FLOAT_F16, FORMAT_IQ4_XS, 32}, split_iq4_xs},
+    [29] = {"IQ1_M", 256, 56, {FLOAT_F16, FORMAT_IQ1_M, 16}},
+    [30] = {"BF16", 1, 2, {FLOAT_BF16}},
+    [39] = {"MXFP4", 32, 17, {FLOAT_BF16, FORMAT_MXFP4, 32}, split_mxfp4},
+    [40] = {"NVFP4", 64, 36, {FLOAT_BF16, FORMAT_NVFP4, 16}, split_nvfp4},
+    [43] = {"F8_E4M3", 32, 32, {FLOAT_F32, FORMAT_FP8, 32}},
+};
+
+const ggml_layout *ggml_layout_find(uint32_t type) {
+    return type < COUNT_OF(layouts) && layouts[type].name ? &layouts[type] : NULL;
+}
+
+/* ---- Rows ------------------------------------------------------------------------------------ */
+
+static size_t stored_bytes(const weight *matrix) {
+    const ggml_layout *layout = matrix->packed;
+    return (size_t)(matrix->columns / layout->block) * (size_t)layout->block_bytes;
+}
+
+static size_t scratch_bytes(const weight *matrix) {
+    return RANGES_ARE_COPIED && matrix->mapped ? stored_bytes(matrix) : 0;
+}
+
+/* The factors lie in `data.scales`. */
+static float factor_of(const weight *matrix, int32_t row) {
+    return matrix->data.scales ? float_load(FLOAT_F32, matrix->data.scales, (size_t)row) : 1;
+}
+
+static void read_row(const weight *matrix, int32_t row, void *scratch, row_draft draft) {
+    const ggml_layout *layout = matrix->packed;
+    size_t bytes = stored_bytes(matrix);
+    uint64_t start = (uint64_t)row * bytes;
+    const uint8_t *stored = matrix->mapped ? ranges_read(matrix->data.values, start, bytes, scratch)
+                                           : matrix->data.values + start;
+    size_t scale_bytes = weight_row_sizes(matrix).scales;
+    if (matrix->format.id == FORMAT_FP8) {
+        memcpy(draft.values, stored, bytes);
+        for (size_t i = 0; i < scale_bytes / sizeof(float); i++)
+            float_store(FLOAT_F32, draft.scales, i, factor_of(matrix, row));
+        return;
+    }
+    memset(draft.scales, 0, scale_bytes);
+    if (matrix->format.id == FORMAT_NVFP4_SCALED) {
+        float_store(FLOAT_F32, draft.scales, 0, factor_of(matrix, row));
+        draft.scales += sizeof(float);
+    }
+    row_sizes each = format_row_sizes(layout->format, (size_t)layout->block);
+    for (const uint8_t *at = stored; at < stored + bytes; at += layout->block_bytes) {
+        uint8_t codes[SUPER_COLUMNS] = {0};
+        layout->split(at, (row_draft){codes, draft.scales, draft.biases});
+        format_pack_codes(codes, format_bits(layout->format), layout->block, draft.values);
+        draft = (row_draft){draft.values + each.values, draft.scales + each.scales,
+                            draft.biases + each.biases};
+    }
+}
+
+static void forget_rows(const weight *matrix, int32_t first, int32_t count) {
+    uint64_t bytes = stored_bytes(matrix);
+    if (matrix->mapped)
+        ranges_forget(matrix->data.values, (uint64_t)first * bytes, (uint64_t)count * bytes);
+}
+
+bool ggml_layout_bind(const ggml_layout *layout, const uint8_t *place, const float *factors,
+                      weight *matrix) {
+    static const weight_packing packing = {scratch_bytes, read_row, forget_rows};
+    weight_format *format = &matrix->format;
+    *format = layout->format;
+    if (factors && format->id == FORMAT_NVFP4)
+        format->id = FORMAT_NVFP4_SCALED;
+    bool is_fp8 = format->id == FORMAT_FP8;
+    while (is_fp8 && format_has_group(FORMAT_FP8, 2 * format->group) &&
+           matrix->columns % (2 * format->group) == 0)
+        format->group *= 2;
+    matrix->source = layout->split || is_fp8 ? WEIGHT_REPACKED : WEIGHT_STORED;
+    matrix->data = (weight_row){place, (const uint8_t *)factors};
+    matrix->packing = &packing;
+    matrix->packed = layout;
+    matrix->stored_as = layout->name;
+    return matrix->columns % layout->block == 0 &&
+           (!factors || is_fp8 || format->id == FORMAT_NVFP4_SCALED);
+}
