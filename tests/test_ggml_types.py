@@ -9,10 +9,8 @@ import pytest
 from support import driver
 
 ROWS, COLUMNS = 64, 4096  # enough to meet every entry of the largest codebook
-TYPES = (
-    "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS IQ1_S IQ1_M "
-    "IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S MXFP4 NVFP4"
-).split()
+REFUSED = {"Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64", "TQ1_0", "TQ2_0", "Q1_0", "Q2_0"}
+TYPES = [kind.name for kind in gguf.GGMLQuantizationType if kind.name not in REFUSED]
 F8_E4M3 = 43
 
 
