@@ -26,6 +26,7 @@ static const gguf_type types[] = {
     [32] = {"Q4_0_4_8", 32, 18},  [33] = {"Q4_0_8_8", 32, 18}, [34] = {"TQ1_0", 256, 54},
     [35] = {"TQ2_0", 256, 66},    [39] = {"MXFP4", 32, 17},    [40] = {"NVFP4", 64, 36},
     [41] = {"Q1_0", 128, 18},     [42] = {"Q2_0", 64, 18},     [43] = {"F8_E4M3", 1, 1},
+    [GGUF_OLLAMA_MXFP4] = {"MXFP4", 32, 17},
 };
 /* clang-format on */
 
@@ -183,13 +184,14 @@ static int compare_spans(const void *left, const void *right) {
 }
 
 /* Makes the offsets count from the start of the file. */
-static bool place_tensors(gguf_file *file, uint64_t header_bytes, ingle_error *error) {
+static bool place_tensors(gguf_file *file, ingle_error *error) {
     const gguf_value *stated = gguf_find(file, "general.alignment");
     uint64_t alignment = stated ? (uint64_t)stated->integer : DEFAULT_ALIGNMENT;
     if (!alignment || alignment & (alignment - 1) || alignment > UINT32_MAX)
         return error_set(error, INGLE_ERROR_FORMAT,
                          "general.alignment is not a power of two" GGUF_DAMAGED);
-    uint64_t body = ROUND_UP(header_bytes, alignment), size = file->ranges.size, end = body;
+    uint64_t body = ROUND_UP(file->header_bytes, alignment), end = body;
+    uint64_t size = file->lacks_data ? INT64_MAX : file->ranges.size;
     qsort(file->tensors, file->tensor_count, sizeof *file->tensors, compare_spans);
     for (gguf_tensor *entry = file->tensors; entry < file->tensors + file->tensor_count; entry++) {
         if (entry->offset % alignment)
@@ -221,8 +223,10 @@ static bool take_header(gguf_cursor *cursor, gguf_file *file) {
     if (!(file->values = arena_array(&file->pool, file->value_count, sizeof *file->values)) ||
         !(file->tensors = arena_array(&file->pool, file->tensor_count, sizeof *file->tensors)))
         return error_memory(cursor->error);
-    return take_values(cursor, file) && take_tensors(cursor, file) &&
-           place_tensors(file, cursor->at, cursor->error);
+    if (!take_values(cursor, file) || !take_tensors(cursor, file))
+        return false;
+    file->header_bytes = cursor->at;
+    return place_tensors(file, cursor->error);
 }
 
 bool gguf_open(const char *path, gguf_file *file, ingle_error *error) {
@@ -231,7 +235,8 @@ bool gguf_open(const char *path, gguf_file *file, ingle_error *error) {
     if (!ranges_open(path, &ranges, error))
         return false;
     file->ranges = ranges;
-    gguf_cursor cursor;
+    file->lacks_data = string_ends_with(path, GGUF_HEADER_SUFFIX);
+    gguf_cursor cursor = {0};
     bool ok =
         ((file->path = arena_string(&file->pool, path, strlen(path))) || error_memory(error)) &&
         gguf_cursor_open(&cursor, &file->ranges, 0, error);
@@ -242,6 +247,7 @@ bool gguf_open(const char *path, gguf_file *file, ingle_error *error) {
     if (ranges_check(&file->ranges, error) && ok)
         return true;
     gguf_close(file);
+    file->is_cut = cursor.is_cut;
     return false;
 }
 

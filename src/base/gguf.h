@@ -14,6 +14,9 @@ enum {
     GGUF_MAX_RANK = 4,
 };
 
+/* A file whose name ends so holds only the first bytes of a GGUF file. */
+#define GGUF_HEADER_SUFFIX ".header"
+
 typedef enum gguf_kind { GGUF_INTEGER, GGUF_FLOAT, GGUF_BOOL, GGUF_STRING } gguf_kind;
 
 /* A NUL follows it. It may hold NULs too, and need not be UTF-8. */
@@ -41,12 +44,14 @@ typedef struct gguf_type {
     uint32_t block_bytes;
 } gguf_type;
 
+enum { GGUF_OLLAMA_MXFP4 = 4 }; /* a number that ggml had given up */
+
 typedef struct gguf_tensor {
     const char *name;
     uint32_t type; /* ggml's number */
     int32_t rank;
     uint64_t shape[GGUF_MAX_RANK]; /* innermost first, and 1 past the rank; the product fits */
-    uint64_t offset;               /* in the file, which holds all the bytes */
+    uint64_t offset;               /* in the file, which holds all the bytes unless it lacks_data */
     uint64_t bytes;                /* 0 if the type is unknown */
 } gguf_tensor;
 
@@ -55,6 +60,9 @@ typedef struct gguf_file {
     gguf_value *values;   /* sorted by key */
     gguf_tensor *tensors; /* sorted by name */
     size_t value_count, tensor_count;
+    uint64_t header_bytes;
+    bool lacks_data; /* its name ends with GGUF_HEADER_SUFFIX */
+    bool is_cut;     /* opening failed only because the file ends within its header */
     ranged_file ranges;
     arena pool;
 } gguf_file;
@@ -62,7 +70,7 @@ typedef struct gguf_file {
 /* Whether the path is a regular file that begins as GGUF does. It reads four bytes. */
 bool gguf_is_file(const char *path);
 
-/* After a failure there is nothing to close. */
+/* After a failure there is nothing to close, and only `is_cut` is set. */
 bool gguf_open(const char *path, gguf_file *file, ingle_error *error);
 /* Takes a zeroed file too, and leaves one. */
 void gguf_close(gguf_file *file);

@@ -14,6 +14,7 @@ typedef struct gguf_cursor {
     const uint8_t *window;
     uint64_t window_start, window_end;
     void *room;
+    bool is_cut; /* more of the file might have served */
     ingle_error *error;
 } gguf_cursor;
 
@@ -21,7 +22,7 @@ bool gguf_cursor_open(gguf_cursor *cursor, const ranged_file *file, uint64_t at,
                       ingle_error *error);
 void gguf_cursor_close(gguf_cursor *cursor);
 /* Whether the header can hold that many more bytes. */
-bool gguf_cursor_has(const gguf_cursor *cursor, uint64_t bytes);
+bool gguf_cursor_has(gguf_cursor *cursor, uint64_t bytes);
 bool gguf_cursor_take(gguf_cursor *cursor, void *bytes, size_t size);
 /* Takes a string's size, and checks that its bytes follow. */
 bool gguf_cursor_size(gguf_cursor *cursor, size_t *size);

@@ -30,8 +30,10 @@ void gguf_cursor_close(gguf_cursor *cursor) {
     free(cursor->room);
 }
 
-bool gguf_cursor_has(const gguf_cursor *cursor, uint64_t bytes) {
-    if (bytes > cursor->file->size - cursor->at)
+bool gguf_cursor_has(gguf_cursor *cursor, uint64_t bytes) {
+    bool is_beyond = bytes > cursor->file->size - cursor->at;
+    cursor->is_cut = is_beyond && bytes <= GGUF_MAX_HEADER_BYTES - cursor->at;
+    if (is_beyond)
         return error_set(cursor->error, INGLE_ERROR_FORMAT,
                          "the file ends within its header, so it is truncated or damaged; "
                          "download it again");
