@@ -125,6 +125,10 @@ static op_delta_net survey_delta_net(op_delta_net it) {
     return (op_delta_net){it.state, it.filters, it.rates, it.rate_biases, it.gain, it.epsilon};
 }
 
+static op_lora survey_lora(op_lora it) {
+    return (op_lora){it.pieces, it.terms, it.piece_count, it.adapter_count, it.max_rank};
+}
+
 static op_port survey_port(op_port it) {
     return (op_port){{it.name[0]}};
 }
@@ -166,12 +170,17 @@ static op survey_op(survey *self, const program *code, op it) {
         survey_state(code->states[it.delta_net.state]);
         survey_delta_net(it.delta_net);
         break;
+    case OP_LORA:
+        survey_lora(it.lora);
+        break;
     case OP_INPUT:
     case OP_OUTPUT:
         survey_port(it.port);
         break;
     case OP_GATHER:
     case OP_EXPORT:
+    case OP_PERMUTE:
+    case OP_ADD:
     case OP_KIND_COUNT:
         break;
     }

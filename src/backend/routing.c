@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-static float sigmoid(float score) {
+float routing_sigmoid(float score) {
     return 1 / (1 + expf(-score));
 }
 
@@ -13,7 +13,7 @@ static void share_out(const op_router *router, const float *scores, float *share
     for (int32_t i = 0; i < router->count; i++)
         highest = MAX(highest, scores[i]);
     for (int32_t i = 0; i < router->count; i++) {
-        shares[i] = router->sigmoid ? sigmoid(scores[i]) : expf(scores[i] - highest);
+        shares[i] = router->sigmoid ? routing_sigmoid(scores[i]) : expf(scores[i] - highest);
         total += shares[i];
     }
     for (int32_t i = 0; !router->sigmoid && i < router->count; i++)
@@ -66,5 +66,6 @@ void routing_choose(const op_router *router, const float *scores, expert_pick *p
     }
     if (router->shared)
         picks[router->chosen] = (expert_pick){
-            router->count, router->shared == SHARED_GATED ? sigmoid(scores[router->count]) : 1};
+            router->count,
+            router->shared == SHARED_GATED ? routing_sigmoid(scores[router->count]) : 1};
 }

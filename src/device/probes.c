@@ -157,6 +157,28 @@ static view add_delta_net(program *code, const probe *self) {
     return output;
 }
 
+/* The two sequences have adapters of different ranks, and the first leaves a piece alone. */
+static view add_lora(program *code, __attribute__((unused)) const probe *self) {
+    enum { RANK = 12 };
+    static const lora_piece pieces[] = {{0, WIDTH, 0, 72}, {INNER, INNER, 72, 56}};
+    view input = new_rows(code, WIDTH), output = inputs(code, INNER);
+    int32_t *order = allocate(code, WIDTH, sizeof *order);
+    for (int32_t i = 0; order && i < WIDTH; i++)
+        order[i] = i * 37 % WIDTH;
+    program_add(code, (op){OP_PERMUTE, inputs(code, WIDTH), input, .order = order});
+    lora_term *terms = allocate(code, 4, sizeof *terms);
+    for (int32_t i = 0; terms && i < 4; i++)
+        if (i != 1)
+            terms[i] = (lora_term){RANK - i, floats(code, RANK * WIDTH, 0, 0.1f),
+                                   floats(code, RANK * INNER, 0, 0.5f),
+                                   i == 2 ? floats(code, INNER, 1, 0.5f) : NULL,
+                                   i == 3 ? floats(code, INNER, 0, 0.3f) : NULL};
+    program_add(code, (op){OP_LORA, input, output, .lora = {pieces, terms, 2, 2, RANK}});
+    program_add(code, (op){OP_ADD, view_slice(input, 0, INNER), output,
+                           .extra = view_slice(input, INNER, 1)});
+    return output;
+}
+
 static const probe mixers[] = {
     {"a 4-bit table and a norm", add_table, {FLOAT_BF16, FORMAT_AFFINE4, 64}},
     {"a 4-bit MLP", add_mlp, {FLOAT_BF16, FORMAT_AFFINE4, 64}, GATE_SILU},
@@ -165,6 +187,7 @@ static const probe mixers[] = {
     {"4-bit experts", add_experts, {FLOAT_BF16, FORMAT_AFFINE4, 64}},
     {"mxfp4 experts in groups", add_experts, {FLOAT_BF16, FORMAT_MXFP4, 32}, 1},
     {"DeltaNet", add_delta_net, .variant = 128},
+    {"adapters", add_lora},
 };
 _Static_assert(FORMAT_EXAMPLES + COUNT_OF(mixers) <= MAX_PROBES, "MAX_PROBES is too small");
 

@@ -168,8 +168,8 @@ static bool run_step(comparison *self, side *own, step_shape shape, ingle_error 
     int32_t tokens[MAX_ROWS], saves[MAX_ROWS], rows = 0, count = 0;
     step_sequence sequences[SEQUENCES];
     for (int32_t i = 0; i < SEQUENCES && shape.rows[i]; i++) {
-        sequences[count++] = (step_sequence){rows,           shape.rows[i],  self->lengths[i],
-                                             self->pages[i], self->pages[i], i};
+        sequences[count++] = (step_sequence){
+            rows, shape.rows[i], self->lengths[i], self->pages[i], self->pages[i], i, i};
         for (int32_t at = 0; at < shape.rows[i]; at++, rows++) {
             tokens[rows] = self->tokens[i][self->lengths[i] + at];
             saves[rows] = at == shape.rows[i] - 1 ? i : -1;

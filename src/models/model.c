@@ -4,6 +4,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/names.h"
 #include "models/families.h"
+#include "models/passes.h"
 #include "models/shapes.h"
 
 #include <stdio.h>
@@ -128,6 +129,7 @@ static bool build_program(model_network *network, const char *folder, model_opti
     if (family && checkpoint_ok(source)) {
         builder build = {source, source->text, &network->code, options.layers, .layer = -1};
         family->build(&build);
+        pass_order_inputs(&network->code, source);
         network->info = describe(&build, name);
         network->lacks_head = names_lack_head(source, build.sizes.tied);
         note_idle_rule(rounding, &network->info);

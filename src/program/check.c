@@ -36,13 +36,16 @@ static bool norm_fits(const program *code, const op *step) {
            divides(step->norm.slice, step->input.width);
 }
 
+/* Whether each row of the output has its row of the input, in another buffer. */
+static bool leads_to(const program *code, view input, view output) {
+    return input.buffer != output.buffer &&
+           (has_like_rows(code, input, output) ||
+            (has_rows(code, input, ROWS_OUTPUTS) && has_rows(code, output, ROWS_LOGITS)));
+}
+
 static bool matmul_fits(const program *code, const op *step) {
     const op_matmul *matmul = &step->matmul;
-    bool rows_fit =
-        has_like_rows(code, step->input, step->output) ||
-        (has_rows(code, step->input, ROWS_OUTPUTS) && has_rows(code, step->output, ROWS_LOGITS));
-    if (!rows_fit || step->input.buffer == step->output.buffer ||
-        matmul->part_count > MATMUL_MAX_PARTS)
+    if (!leads_to(code, step->input, step->output) || matmul->part_count > MATMUL_MAX_PARTS)
         return false;
     int64_t width = 0;
     for (int32_t i = 0; i < matmul->part_count; i++) {
@@ -144,6 +147,41 @@ static bool delta_net_fits(const program *code, const op *step) {
                                      step->output.width + state->value_heads);
 }
 
+static bool permute_fits(const program *code, const op *step) {
+    bool fits = has_like_rows(code, step->input, step->output) &&
+                step->input.buffer != step->output.buffer && step->order;
+    for (int32_t i = 0; fits && i < step->output.width; i++)
+        fits = step->order[i] >= 0 && step->order[i] < step->input.width;
+    return fits;
+}
+
+static bool add_fits(const program *code, const op *step) {
+    return has_like_rows(code, step->input, step->output) &&
+           step->input.width == step->output.width && step->input.buffer != step->output.buffer &&
+           (!step->extra.width ||
+            (has_like_rows(code, step->input, step->extra) && step->extra.width == 1 &&
+             step->extra.buffer != step->output.buffer));
+}
+
+static bool lora_fits(const program *code, const op *step) {
+    const op_lora *lora = &step->lora;
+    bool fits = (step->input.width ? leads_to(code, step->input, step->output)
+                                   : has_rows(code, step->output, ROWS_TOKENS)) &&
+                lora->piece_count > 0 && lora->adapter_count > 0 && lora->max_rank > 0;
+    for (int32_t i = 0, end = 0; fits && i < lora->piece_count; i++) {
+        lora_piece piece = lora->pieces[i];
+        fits = piece.input >= 0 && piece.inputs > 0 && piece.output >= end && piece.outputs > 0 &&
+               (step->input.width ? piece.input + piece.inputs <= step->input.width : !piece.input);
+        end = piece.output + piece.outputs;
+        fits = fits && end <= step->output.width;
+        for (int32_t adapter = 0; fits && adapter < lora->adapter_count; adapter++) {
+            const lora_term *term = lora_term_of(lora, adapter, i);
+            fits = term->rank <= lora->max_rank && (!term->rank || (term->down && term->up));
+        }
+    }
+    return fits;
+}
+
 static bool input_fits(const program *code, const op *step) {
     for (const op *earlier = code->ops; earlier < step; earlier++)
         if (earlier->kind != OP_INPUT || earlier->output.buffer == step->output.buffer)
@@ -181,6 +219,12 @@ static bool op_fits(const program *code, const op *step) {
         return experts_fit(code, step);
     case OP_DELTA_NET:
         return delta_net_fits(code, step);
+    case OP_PERMUTE:
+        return permute_fits(code, step);
+    case OP_ADD:
+        return add_fits(code, step);
+    case OP_LORA:
+        return lora_fits(code, step);
     case OP_INPUT:
         return input_fits(code, step);
     case OP_OUTPUT:

@@ -57,10 +57,29 @@ static op_cost attention_cost(const program *code, const op *source, const step 
                      2 * pairs * (source->input.width + source->output.width)};
 }
 
+/* Counts each sequence's factors, and after the last attention, one row of each. */
+static op_cost lora_cost(const program *code, const op *source, const step *batch) {
+    const op_lora *lora = &source->lora;
+    row_kind rows = code->buffers[source->output.buffer].rows;
+    op_cost cost = {op_name(OP_LORA)};
+    for (int32_t i = 0; step_row_count(batch, rows) && i < batch->sequence_count; i++)
+        for (int32_t at = 0; at < lora->piece_count; at++) {
+            lora_piece piece = lora->pieces[at];
+            double floats = (double)lora_term_of(lora, batch->sequences[i].lora, at)->rank *
+                            (piece.outputs + (source->input.width ? piece.inputs : 1));
+            cost.bytes += floats * sizeof(float);
+            cost.operations +=
+                2 * floats * (rows == ROWS_TOKENS ? batch->sequences[i].row_count : 1);
+        }
+    return cost;
+}
+
 op_cost program_cost(const program *code, const op *source, const step *batch,
                      uint64_t cache_bytes_per_token) {
     if (source->kind == OP_MATMUL)
         return matmul_cost(code, source, batch);
+    if (source->kind == OP_LORA)
+        return lora_cost(code, source, batch);
     if (source->kind == OP_ATTEND)
         return attention_cost(code, source, batch, cache_bytes_per_token);
     if (source->kind == OP_DELTA_NET)

@@ -37,6 +37,14 @@ void program_add(program *code, op step) {
         code->failed = true;
 }
 
+op *program_take_ops(program *code, size_t *count) {
+    op *ops = code->ops;
+    *count = code->op_count;
+    code->ops = NULL;
+    code->op_count = code->op_capacity = 0;
+    return ops;
+}
+
 void program_free(program *code) {
     free(code->ops);
     free(code->buffers);
@@ -53,6 +61,7 @@ const char *op_name(op_kind kind) {
         [OP_GATHER] = "GATHER",       [OP_EXPORT] = "EXPORT",     [OP_SAMPLE] = "SAMPLE",
         [OP_GATE] = "GATE",           [OP_HEADS] = "HEADS",       [OP_EXPERTS] = "EXPERTS",
         [OP_DELTA_NET] = "DELTA_NET", [OP_INPUT] = "INPUT",       [OP_OUTPUT] = "OUTPUT",
+        [OP_PERMUTE] = "PERMUTE",     [OP_ADD] = "ADD",           [OP_LORA] = "LORA",
     };
     return (size_t)kind < COUNT_OF(names) ? names[kind] : "an unknown op";
 }

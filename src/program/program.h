@@ -74,6 +74,9 @@ typedef enum op_kind {
     OP_HEADS,     /* output = each head of input, times the transpose of a matrix of its own */
     OP_EXPERTS,   /* output = a weighted sum of the gated MLPs that the scores in `extra` choose */
     OP_DELTA_NET, /* output = a recurrent layer's result; it carries a state from step to step */
+    OP_PERMUTE,   /* column i of output = column order[i] of input */
+    OP_ADD,       /* output += input, times the sigmoid of `extra` if it has that one column */
+    OP_LORA,      /* output += the low-rank product of input that each row's adapter gives */
     OP_INPUT,     /* output = a port's rows. The rest of its buffer is lost. These come first */
     OP_OUTPUT,    /* copies input to a port. These come last */
     OP_KIND_COUNT,
@@ -225,6 +228,37 @@ static inline int32_t attend_start(const op_attend *attend, int32_t position) {
                : 0;
 }
 
+/* Columns of an op's input, and those of its output that they lead to, from the views' starts. */
+typedef struct lora_piece {
+    int32_t input, inputs;
+    int32_t output, outputs;
+} lora_piece;
+
+/* What one adapter does to one piece: output = output * gain + bias + (input . down) up. */
+typedef struct lora_term {
+    int32_t rank;             /* 0: nothing at all, and the output keeps its bits */
+    const float *down;        /* [rank][inputs] */
+    const float *up;          /* [rank][outputs] */
+    const float *gain, *bias; /* [outputs], or NULL */
+} lora_term;
+
+/* Works on as many rows as output has. With no input, a row is its token, one-hot. */
+typedef struct op_lora {
+    const lora_piece *pieces; /* their outputs are in order, and do not overlap */
+    const lora_term *terms;   /* [adapter][piece]: see step_sequence.lora */
+    int32_t piece_count, adapter_count;
+    int32_t max_rank; /* of any term */
+} op_lora;
+
+static inline const lora_term *lora_term_of(const op_lora *lora, int32_t adapter, int32_t piece) {
+    return &lora->terms[(size_t)adapter * (size_t)lora->piece_count + (size_t)piece];
+}
+
+/* The floats of a row between `down` and `up`: [piece][max_rank]. */
+static inline size_t lora_inner_floats(const op_lora *lora) {
+    return (size_t)lora->piece_count * (size_t)lora->max_rank;
+}
+
 /* A port is a buffer's counterpart in the host's memory, which each step supplies: see step_port.
  */
 typedef struct op_port {
@@ -248,6 +282,8 @@ typedef struct op {
         op_heads heads;
         op_experts experts;
         op_delta_net delta_net;
+        const int32_t *order; /* OP_PERMUTE: [output.width] */
+        op_lora lora;
         op_port port;
     };
     view extra;    /* a second input. OP_GATE's is as wide as input, or has one column */
@@ -274,6 +310,8 @@ view program_add_buffer(program *code, row_kind rows, int32_t width);
 int32_t program_add_kv_cache(program *code, program_kv_cache cache);
 int32_t program_add_state(program *code, program_state state);
 void program_add(program *code, op step);
+/* For passes: leaves the program with no ops, and returns them (free) to be added again. */
+op *program_take_ops(program *code, size_t *count);
 /* Checks that every op's shapes agree. */
 bool program_check(const program *code, ingle_error *error);
 void program_free(program *code);

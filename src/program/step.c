@@ -19,3 +19,16 @@ void step_copy_port(const step *batch, const program *code, const op *source, fl
                (size_t)part.width * sizeof(float));
     }
 }
+
+bool step_list_loras(const step *batch, int32_t *adapters) {
+    bool any = false;
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        const step_sequence *sequence = &batch->sequences[i];
+        any |= sequence->lora != 0;
+        for (int32_t row = 0; row < sequence->row_count; row++)
+            adapters[sequence->first_row + row] = sequence->lora;
+    }
+    for (int32_t i = 0; i < batch->output_count; i++)
+        adapters[batch->token_count + i] = any ? adapters[batch->outputs[i].row] : 0;
+    return any;
+}

@@ -19,6 +19,8 @@ typedef struct step_sequence {
     /* If the program has states: the slot that holds them as they were before the first row. At
      * position 0 they are zeros, and this is not read. */
     int32_t state;
+    /* Which terms of each LORA its rows get. 0 is for a sequence that picks no adapter. */
+    int32_t lora;
 } step_sequence;
 
 /* A row whose result is wanted. */
@@ -73,6 +75,14 @@ static inline int32_t step_row_count(const step *batch, row_kind rows) {
     return rows == ROWS_TOKENS    ? batch->token_count
            : rows == ROWS_OUTPUTS ? batch->output_count
                                   : batch->logits_count;
+}
+
+/* Writes the adapter of each token, and then of each output. Returns whether any is not 0. */
+bool step_list_loras(const step *batch, int32_t *adapters);
+
+/* Where the rows of a kind start in that list. */
+static inline int32_t step_loras_start(const step *batch, row_kind rows) {
+    return rows == ROWS_TOKENS ? 0 : batch->token_count;
 }
 
 /* Does the work of an INPUT or an OUTPUT, given where a back end keeps its buffer in the host's

@@ -74,6 +74,13 @@ static void show_options(const program *code, const op *source) {
     case OP_EXPERTS:
         show_experts(&source->experts);
         break;
+    case OP_ADD:
+        SHOW(source->extra.width);
+        break;
+    case OP_LORA:
+        SHOW(source->input.width > 0);
+        break;
+    case OP_PERMUTE:
     case OP_KV_WRITE:
     case OP_GATHER:
     case OP_EXPORT:

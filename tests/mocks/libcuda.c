@@ -180,6 +180,10 @@ static void name_kernels(void) {
         "spread_tokens", "delta_convolve", "delta_recur", "delta_finish"};
     for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
         ADD_KERNEL("%s", plain[i])
+    static const char *const adapting[] = {"permute",     "add",        "shrink_few",
+                                           "shrink_many", "expand_few", "expand_many"};
+    for (size_t i = 0; i < sizeof adapting / sizeof *adapting; i++)
+        ADD_KERNEL("%s", adapting[i])
 #define ADD_MATMULS(bits)                               \
     ADD_KERNEL("stream_moe_%d", bits)                   \
     ADD_KERNEL("stream_%d", bits)                       \

@@ -106,6 +106,8 @@ static cpu_room op_room(const cpu *device, const op *source) {
         return cpu_delta_net_room(device, source);
     case OP_SAMPLE:
         return cpu_sample_room(source);
+    case OP_LORA:
+        return cpu_lora_room(device, source);
     case OP_EMBED:
     case OP_NORM:
     case OP_ROPE:
@@ -113,6 +115,8 @@ static cpu_room op_room(const cpu *device, const op *source) {
     case OP_GATHER:
     case OP_EXPORT:
     case OP_GATE:
+    case OP_PERMUTE:
+    case OP_ADD:
         return cpu_rows_room(device, source);
     case OP_INPUT:
     case OP_OUTPUT:
@@ -148,6 +152,7 @@ static void carve_scratch(cpu *device) {
     size_t rows = (size_t)device->limits.tokens, threads = (size_t)device->threads;
     device->scratch_bytes = 0;
     device->row_sequences = carve(device, rows * sizeof(int32_t));
+    device->row_loras = carve(device, 2 * rows * sizeof(int32_t));
     size_t chunk_bytes = 0;
     for (size_t i = 0; i < device->code->cache_count; i++)
         chunk_bytes = MAX(chunk_bytes, device->caches[i].shape.bytes);
@@ -299,6 +304,9 @@ static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
     case OP_DELTA_NET:
         cpu_delta_net_run(device, ops);
         break;
+    case OP_LORA:
+        cpu_lora_run(device, ops->source);
+        break;
     case OP_EMBED:
     case OP_NORM:
     case OP_MATMUL:
@@ -307,6 +315,8 @@ static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
     case OP_GATHER:
     case OP_EXPORT:
     case OP_GATE:
+    case OP_PERMUTE:
+    case OP_ADD:
         count = cpu_rows_run(device, ops, left);
         break;
     case OP_INPUT:
@@ -332,6 +342,7 @@ static void cpu_submit(void *self, step *batch) {
     for (int32_t i = 0; i < batch->sequence_count; i++)
         for (int32_t row = 0; row < batch->sequences[i].row_count; row++)
             device->row_sequences[batch->sequences[i].first_row + row] = i;
+    step_list_loras(batch, device->row_loras);
     for (size_t at = 0, count = device->code->op_count; at < count;)
         at += run_ops(device, device->ops + at, count - at);
 }
@@ -352,6 +363,9 @@ static const backend_features features = {
             [OP_EXPERTS] = ("sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
                             "SHARED_GATED bias weighs_input adds " GATES),
             [OP_DELTA_NET] = "",
+            [OP_PERMUTE] = "",
+            [OP_ADD] = "",
+            [OP_LORA] = "",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "

@@ -61,6 +61,7 @@ typedef struct cpu {
     size_t max_vocab;
     const uint8_t *empty_chunk; /* zeros */
     int32_t *row_sequences;     /* [row] */
+    int32_t *row_loras;         /* as step_list_loras has them */
 
     step *batch; /* while it runs */
     double charged_until;
@@ -108,6 +109,10 @@ cpu_room cpu_matmul_room(const cpu *device, const op *source);
 int32_t cpu_moe_members(const op *source); /* 1 for any other op */
 void cpu_moe_run(cpu *device, const cpu_op *item);
 cpu_room cpu_moe_room(const cpu *device, const op *source);
+
+/* lora.c */
+void cpu_lora_run(cpu *device, const op *source);
+cpu_room cpu_lora_room(const cpu *device, const op *source);
 
 /* delta_net.c */
 size_t cpu_state_floats(const program_state *shape);

@@ -145,6 +145,20 @@ typedef struct cpu_recurrence {
     float *output;
 } cpu_recurrence;
 
+/* ---- LoRA ------------------------------------------------------------------------------------ */
+
+enum { LORA_TOKENS = 4 };
+
+/* Up to LORA_TOKENS rows that meet one term. */
+typedef struct cpu_lora {
+    const lora_term *term;
+    lora_piece piece;
+    int32_t tokens;
+    int32_t first, end;  /* the ranks that `shrink` gives, or the outputs that `expand` changes */
+    float *rows, *inner; /* the piece's inputs or outputs; and [token][rank] */
+    size_t row_stride, inner_stride;
+} cpu_lora;
+
 typedef struct cpu_kernels {
     const char *name;
     int32_t panel_rows;
@@ -161,6 +175,9 @@ typedef struct cpu_kernels {
     void (*gate)(op_gate gate, const float *gates, const float *values, int32_t count,
                  float *output);
     void (*deliver)(const float *results, const cpu_target *target);
+
+    void (*shrink)(const cpu_lora *job);
+    void (*expand)(const cpu_lora *job);
 
     /* One slice. */
     void (*normalize)(const op_norm *norm, const float *input, float *output);

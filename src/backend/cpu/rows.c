@@ -2,6 +2,7 @@
  * core's cache for the next op and the thread pool is called once. */
 #include "backend/cpu/cpu.h"
 
+#include "backend/routing.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -60,6 +61,21 @@ static void rotate(const cpu *device, const cpu_op *item, int32_t row) {
         device->kernels->rotate(heads + at, turns, rope->pairs);
 }
 
+static void permute(const cpu *device, const op *source, int32_t row) {
+    const float *input = cpu_row(device, source->input, row);
+    float *output = cpu_row(device, source->output, row);
+    for (int32_t i = 0; i < source->output.width; i++)
+        output[i] = input[source->order[i]];
+}
+
+static void add(const cpu *device, const op *source, int32_t row) {
+    const float *input = cpu_row(device, source->input, row);
+    float *output = cpu_row(device, source->output, row);
+    float share = source->extra.width ? routing_sigmoid(*cpu_row(device, source->extra, row)) : 1;
+    for (int32_t i = 0; i < source->output.width; i++)
+        output[i] += input[i] * share;
+}
+
 static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *room) {
     const op *source = item->source;
     size_t bytes = (size_t)source->input.width * sizeof(float);
@@ -75,6 +91,12 @@ static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *ro
         break;
     case OP_GATE:
         open_gates(device, source, row, room);
+        break;
+    case OP_PERMUTE:
+        permute(device, source, row);
+        break;
+    case OP_ADD:
+        add(device, source, row);
         break;
     case OP_KV_WRITE:
         cpu_attention_store(device, source, row, room);
@@ -96,6 +118,7 @@ static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *ro
     case OP_HEADS:
     case OP_EXPERTS:
     case OP_DELTA_NET:
+    case OP_LORA:
     case OP_INPUT:
     case OP_OUTPUT:
     case OP_KIND_COUNT:

@@ -89,13 +89,14 @@ static bool cuda_measure(backend *base, const program *code, const step_limits *
 
 /* ---- CUDA graphs ----------------------------------------------------------------------------- */
 
-static void *make_graph(cuda *device, int32_t tokens, bool single_tokens) {
+static void *make_graph(cuda *device, int32_t tokens, bool single_tokens, bool adapts) {
     card *gpu = &device->card;
     tokens = MIN(tokens, device->limits.tokens);
     cuda_shape shape = {{tokens, tokens, MIN(tokens, device->limits.logits)},
                         single_tokens,
                         true,
-                        .sequences = MIN(tokens, device->limits.sequences)};
+                        .sequences = MIN(tokens, device->limits.sequences),
+                        .adapts = adapts};
     for (int32_t i = 0; i < device->kind_count; i++)
         if ((shape.long_splits[i] = device->kinds[i].size > MAX_NARROW_SIZE))
             shape.long_tasks[i] = MAX(gpu->multiprocessors / device->kinds[i].heads, 1);
@@ -118,13 +119,14 @@ static void make_graphs(cuda *device) {
     if (!card_ok(&device->card))
         return;
     *device->pinned_step = (cuda_step){sizeof(cuda_step)};
-    for (int32_t size = 0; size < GRAPH_SIZES; size++) {
-        int32_t smaller = size ? graph_tokens[size - 1] : 0;
-        if (smaller < device->limits.sequences)
-            device->graphs[size][true] = make_graph(device, graph_tokens[size], true);
-        if (smaller && smaller < device->limits.tokens)
-            device->graphs[size][false] = make_graph(device, graph_tokens[size], false);
-    }
+    for (int adapts = device->loras.serves_all; adapts <= (device->loras.words > 0); adapts++)
+        for (int32_t size = 0; size < GRAPH_SIZES; size++) {
+            int32_t tokens = graph_tokens[size], smaller = size ? graph_tokens[size - 1] : 0;
+            if (smaller < device->limits.sequences)
+                device->graphs[size][true][adapts] = make_graph(device, tokens, true, adapts);
+            if (smaller && smaller < device->limits.tokens)
+                device->graphs[size][false][adapts] = make_graph(device, tokens, false, adapts);
+        }
 }
 
 /* NULL if the step must be launched kernel by kernel. */
@@ -136,7 +138,7 @@ static void *find_graph(const cuda *device, const step *batch, const cuda_shape 
         return NULL;
     for (int32_t size = 0; size < GRAPH_SIZES; size++)
         if (batch->token_count <= graph_tokens[size])
-            return device->graphs[size][shape->single_tokens];
+            return device->graphs[size][shape->single_tokens][shape->adapts];
     return NULL;
 }
 
@@ -148,6 +150,7 @@ static bool cuda_compile(backend *base, const program *code, const step_limits *
         return false;
     card_enter(&device->card);
     cuda_weights_load(device);
+    cuda_lora_load(device);
     cuda_layout_take(device);
     make_graphs(device);
     base->needs_no_files = !device->host_table;
@@ -274,6 +277,9 @@ static const backend_features features = {
             [OP_EXPERTS] = ("sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
                             "SHARED_GATED bias weighs_input adds " GATES),
             [OP_DELTA_NET] = "",
+            [OP_PERMUTE] = "",
+            [OP_ADD] = "",
+            [OP_LORA] = "",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "

@@ -4,7 +4,7 @@
 #include "backend/sampling.h"
 #include "base/memory.h"
 
-enum { ALIGNMENT = 16, FIRST_LISTS_BYTES = 1 << 20, LIST_COUNT = 8 + 2 * MAX_ATTENTION_KINDS };
+enum { ALIGNMENT = 16, FIRST_LISTS_BYTES = 1 << 20, LIST_COUNT = 9 + 2 * MAX_ATTENTION_KINDS };
 
 size_t cuda_step_capacity(const cuda *device) {
     const step_limits *limits = &device->limits;
@@ -14,6 +14,8 @@ size_t cuda_step_capacity(const cuda *device) {
         (size_t)limits->tokens * (sizeof(cuda_token) + sizeof(int32_t)) +
         (size_t)limits->logits * sizeof(cuda_draw) +
         (size_t)limits->sequences * (sizeof(cuda_sequence) + 2 * chunks * sizeof(int32_t));
+    if (device->loras.words)
+        bytes += 2 * (size_t)limits->tokens * sizeof(int32_t);
     if (device->host_table)
         bytes += (size_t)limits->tokens * cuda_staged_row_bytes(device->host_table);
     for (int32_t i = 0; i < device->kind_count; i++)
@@ -206,6 +208,10 @@ cuda_shape cuda_describe(cuda *device, const step *batch) {
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         shape.short_runs |= batch->sequences[i].row_count <= MAX_SHORT_TOKENS;
         shape.long_runs |= batch->sequences[i].row_count > MAX_SHORT_TOKENS;
+    }
+    if (device->loras.words) {
+        shape.adapts = step_list_loras(batch, step_end(header)) || device->loras.serves_all;
+        header->loras = add_list(header, batch->token_count + batch->output_count, sizeof(int32_t));
     }
     add_tasks(device, batch, &shape);
     return shape;

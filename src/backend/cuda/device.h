@@ -4,9 +4,11 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/card.h"
+#include "backend/cuda/kernels/lora_arguments.h"
 #include "backend/cuda/kernels/repack_arguments.h"
 #include "backend/cuda/kernels/sample_arguments.h"
 #include "backend/gpu/convert.h"
+#include "backend/gpu/factors.h"
 #include "backend/gpu/stages.h"
 
 enum {
@@ -26,6 +28,8 @@ typedef struct cuda_constants {
     const float *sinks;
     const float *bias, *scales;                 /* of a router */
     const float *filters, *rates, *rate_biases; /* DELTA_NET */
+    const int32_t *order;                       /* PERMUTE */
+    const uint32_t *factors;                    /* LORA */
     float *port_rows; /* pinned: a copy of the buffer of an INPUT or an OUTPUT */
 } cuda_constants;
 
@@ -47,6 +51,7 @@ typedef struct cuda_shape {
     int32_t sequences;
     int32_t long_tasks[MAX_ATTENTION_KINDS];
     bool long_splits[MAX_ATTENTION_KINDS];
+    bool adapts; /* some row may have terms in a LORA */
 } cuda_shape;
 
 typedef struct cuda {
@@ -63,6 +68,7 @@ typedef struct cuda {
     size_t activation_floats;
     cuda_attention_kind kinds[MAX_ATTENTION_KINDS];
     int32_t kind_count;
+    factors_survey loras;
     uint8_t **caches;
     float **states;
     const weight *host_table; /* or NULL */
@@ -71,7 +77,7 @@ typedef struct cuda {
     /* All of these lie in one allocation. */
     float *activations;
     void *packed;         /* a matmul's input, when its writer could not pack it */
-    void *prepared;       /* queries, experts' gated values, or DeltaNet's mixed inputs */
+    void *prepared;       /* queries, or the inner values of EXPERTS, DELTA_NET or LORA */
     cuda_sorting sorting; /* only its lists */
     float *partials;
     uint32_t *arrivals;
@@ -84,8 +90,8 @@ typedef struct cuda {
     uint8_t *pinned_lists; /* histories, biases and masks; grows when a step needs more */
     size_t lists_capacity;
 
-    void *graphs[GRAPH_SIZES][2]; /* [size][single_tokens] */
-    void **events;                /* [op + 1], once a step has been profiled */
+    void *graphs[GRAPH_SIZES][2][2]; /* [size][single_tokens][adapts] */
+    void **events;                   /* [op + 1], once a step has been profiled */
 } cuda;
 
 /* A view, as the kernels take it in a step of this shape. */
@@ -130,6 +136,11 @@ void cuda_multiply_runs(card *gpu, cuda_matmul job, int32_t run_tokens, int32_t 
 /* moe.c: EXPERTS and HEADS. A step's pairs take this many packed rows. */
 size_t cuda_moe_rows(const cuda *device, const op *source, int32_t tokens);
 void cuda_moe_encode(cuda *device, const stage *grouped, const cuda_shape *shape);
+
+/* lora.c */
+bool cuda_lora_plan(cuda *device, ingle_error *error);
+void cuda_lora_load(cuda *device);
+void cuda_lora_encode(cuda *device, const op *source, const cuda_shape *shape);
 
 /* delta_net.c */
 bool cuda_delta_net_check(const program *code, ingle_error *error);

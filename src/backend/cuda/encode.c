@@ -76,6 +76,18 @@ static void encode_rows(cuda *device, const op *source, const cuda_shape *shape)
     launch_rows(device, kernels[source->kind], source->output, span, shape, job);
 }
 
+/* PERMUTE or ADD. */
+static void encode_columns(cuda *device, const op *source, const cuda_shape *shape) {
+    cuda_columns job = {cuda_view(device, source->input, shape, false),
+                        cuda_view(device, source->output, shape, false),
+                        cuda_view(device, source->extra, shape, false),
+                        cuda_constants_of(device, source).order};
+    card_grid grid = {cuda_row_count(device, source->output, shape), ROW_THREADS,
+                      .rows = DIV_UP(job.output.width, column_span(device, source->output, shape))};
+    const char *kernel = source->kind == OP_PERMUTE ? "permute" : "add";
+    card_launch(&device->card, card_find(&device->card, "%s", kernel), grid, &job);
+}
+
 /* ---- A step ---------------------------------------------------------------------------------- */
 
 /* The rows are copied once the step has been waited for. */
@@ -132,6 +144,13 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
     case OP_GATE:
     case OP_GATHER:
         encode_rows(device, next->source, shape);
+        break;
+    case OP_PERMUTE:
+    case OP_ADD:
+        encode_columns(device, next->source, shape);
+        break;
+    case OP_LORA:
+        cuda_lora_encode(device, next->source, shape);
         break;
     case OP_INPUT: /* these are copies, before and after the kernels */
     case OP_OUTPUT:

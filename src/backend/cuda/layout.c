@@ -24,12 +24,13 @@ static size_t token_rows(const cuda *device) {
     return ROUND_UP((size_t)device->limits.tokens, 8);
 }
 
-static const float *carve_floats(cuda *device, carver *space, const float *values, int32_t count) {
+/* Floats, or other words of 32 bits. */
+static const void *carve_words(cuda *device, carver *space, const void *values, int32_t count) {
     if (!values)
         return NULL;
-    float *part = carve(space, ROUND_UP((size_t)count, TILE_COLUMNS) * sizeof *values);
+    void *part = carve(space, ROUND_UP((size_t)count, TILE_COLUMNS) * sizeof(uint32_t));
     if (part)
-        CARD_CALL(&device->card, cuMemcpyHtoDAsync, part, values, (size_t)count * sizeof *values,
+        CARD_CALL(&device->card, cuMemcpyHtoDAsync, part, values, (size_t)count * sizeof(uint32_t),
                   device->card.stream);
     return part;
 }
@@ -46,7 +47,7 @@ static void carve_rope(cuda *device, carver *space, size_t index) {
         }
     constants->first_rope = true;
     constants->rope = (cuda_rope){.pairs = rope.pairs, .scale = rope.scale};
-    constants->rope.frequencies = carve_floats(device, space, rope.frequencies, rope.pairs);
+    constants->rope.frequencies = carve_words(device, space, rope.frequencies, rope.pairs);
     constants->rope.turns =
         carve(space, token_rows(device) * (size_t)rope.pairs * 2 * sizeof(float));
 }
@@ -56,27 +57,28 @@ static void carve_constants(cuda *device, carver *space, size_t index) {
     const op *source = &code->ops[index];
     cuda_constants *own = &device->constants[index];
     if (source->kind == OP_NORM) {
-        own->norm = (cuda_norm){carve_floats(device, space, source->norm.gain, source->norm.slice),
+        own->norm = (cuda_norm){carve_words(device, space, source->norm.gain, source->norm.slice),
                                 source->norm.epsilon};
     } else if (source->kind == OP_ROPE) {
         carve_rope(device, space, index);
+    } else if (source->kind == OP_PERMUTE) {
+        own->order = carve_words(device, space, source->order, source->output.width);
     } else if (source->kind == OP_ATTEND) {
-        own->sinks =
-            carve_floats(device, space, source->attend.sinks,
-                         source->input.width / code->caches[source->attend.cache].key_size);
+        own->sinks = carve_words(device, space, source->attend.sinks,
+                                 source->input.width / code->caches[source->attend.cache].key_size);
     } else if (source->kind == OP_EXPERTS) {
         const op_router *router = &source->experts.router;
-        own->bias = carve_floats(device, space, router->bias, router->count);
-        own->scales = carve_floats(device, space, router->scales, router->count);
+        own->bias = carve_words(device, space, router->bias, router->count);
+        own->scales = carve_words(device, space, router->scales, router->count);
     } else if (source->kind == OP_DELTA_NET) {
         const op_delta_net *net = &source->delta_net;
         const program_state *state = &code->states[net->state];
         own->norm =
-            (cuda_norm){carve_floats(device, space, net->gain, state->value_size), net->epsilon};
+            (cuda_norm){carve_words(device, space, net->gain, state->value_size), net->epsilon};
         own->filters =
-            carve_floats(device, space, net->filters, program_state_channels(state) * state->taps);
-        own->rates = carve_floats(device, space, net->rates, state->value_heads);
-        own->rate_biases = carve_floats(device, space, net->rate_biases, state->value_heads);
+            carve_words(device, space, net->filters, program_state_channels(state) * state->taps);
+        own->rates = carve_words(device, space, net->rates, state->value_heads);
+        own->rate_biases = carve_words(device, space, net->rate_biases, state->value_heads);
     }
 }
 
@@ -114,6 +116,8 @@ static scratch_sizes op_scratch(const cuda *device, size_t index) {
                    sizeof(float)};
     case OP_SAMPLE:
         return (scratch_sizes){.logit_pitch = device->places[source->input.buffer].stride};
+    case OP_LORA:
+        return (scratch_sizes){0, rows * lora_inner_floats(&source->lora) * sizeof(float)};
     case OP_EMBED:
     case OP_NORM:
     case OP_ROPE:
@@ -121,6 +125,8 @@ static scratch_sizes op_scratch(const cuda *device, size_t index) {
     case OP_GATHER:
     case OP_EXPORT:
     case OP_GATE:
+    case OP_PERMUTE:
+    case OP_ADD:
     case OP_INPUT:
     case OP_OUTPUT:
     case OP_KIND_COUNT:
@@ -221,7 +227,8 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
     int32_t rows = (int32_t)token_rows(device);
     const int32_t max_rows[] = {rows, rows, ROUND_UP(limits->logits, 8)};
     const stage_rules rules = {"CUDA", is_reachable, true, TILE_COLUMNS};
-    if (!cuda_delta_net_check(code, error) || !stages_fuse(code, rules, device->stages, error) ||
+    if (!cuda_delta_net_check(code, error) || !cuda_lora_plan(device, error) ||
+        !stages_fuse(code, rules, device->stages, error) ||
         !cuda_attention_classify(device, error) ||
         !stages_plan(code, device->stages, max_rows, device->places, &device->activation_floats,
                      error))

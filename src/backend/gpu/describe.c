@@ -5,6 +5,8 @@ uint64_t gpu_step_bytes(const gpu *device) {
     const step_limits *limits = &device->limits;
     uint64_t pages = (uint64_t)DIV_UP((int64_t)limits->context, limits->page_size);
     uint64_t token_bytes = sizeof(gpu_token) + sizeof(uint32_t);
+    if (device->loras.words)
+        token_bytes += 2 * sizeof(int32_t);
     for (int32_t i = 0; i < device->rope_count; i++)
         token_bytes += (uint64_t)device->ropes[i].pairs * 2 * sizeof(float);
     for (int32_t i = 0; i < device->task_kind_count; i++)
@@ -61,6 +63,11 @@ void gpu_describe(gpu *device, const step *batch) {
         gpu_step_take(header, (size_t)batch->output_count * sizeof *outputs, &header->outputs);
     for (int32_t i = 0; i < batch->output_count; i++)
         outputs[i] = batch->outputs[i].row;
+    if (device->loras.words) {
+        size_t bytes = (rows + (size_t)batch->output_count) * sizeof(int32_t);
+        device->adapts = step_list_loras(batch, gpu_step_take(header, bytes, &header->loras)) ||
+                         device->loras.serves_all;
+    }
     for (int32_t i = 0; i < device->rope_count; i++) {
         size_t bytes = rows * (size_t)device->ropes[i].pairs * 2 * sizeof(float);
         add_turns(&device->ropes[i], batch, gpu_step_take(header, bytes, &header->turns[i]));

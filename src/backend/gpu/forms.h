@@ -10,6 +10,17 @@ typedef struct gpu_gate {
     uint32_t plain; /* without the first g */
 } gpu_gate;
 
+/* A LORA's factors are one array of 32-bit words: a gpu_lora_piece for each piece, then a
+ * gpu_lora_term [adapter][piece], and then the floats. */
+typedef struct gpu_lora_piece {
+    uint32_t input, inputs, output, outputs;
+} gpu_lora_piece;
+
+typedef struct gpu_lora_term {
+    uint32_t rank;
+    uint32_t down, up, gain, bias; /* where each starts, in words; 0 if it is absent */
+} gpu_lora_term;
+
 enum { GPU_MAX_TOP = 20 };
 
 /* Of sampling one row. */

@@ -122,7 +122,8 @@ static void launch_if_due(const gpu *device, const gpu_launch *launch, const ste
     uint32_t splits = by_tasks ? device->step->tasks[launch->which].splits : 1;
     if (!count || count < (uint32_t)launch->least ||
         (launch->most && count > (uint32_t)launch->most) ||
-        (launch->extent == BY_SPLIT_TASKS && splits == 1))
+        (launch->extent == BY_SPLIT_TASKS && splits == 1) ||
+        (device->code->ops[launch->op].kind == OP_LORA && !device->adapts))
         return;
     count *= (uint32_t)MAX(launch->times, 1);
     uint32_t grid[] = {launch->x,

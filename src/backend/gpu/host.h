@@ -4,6 +4,7 @@
 
 #include "backend/gpu/convert.h"
 #include "backend/gpu/driver.h"
+#include "backend/gpu/factors.h"
 #include "backend/gpu/kernels.h"
 #include "backend/gpu/stages.h"
 #include "base/memory.h"
@@ -29,7 +30,7 @@ typedef enum gpu_room {
     ROOM_ZEROS,  /* for bindings that are not read */
     ROOM_UNUSED, /* for one that is not written */
     ROOM_ROUTING,
-    ROOM_INNER, /* experts' gated values, or DeltaNet's mixed inputs */
+    ROOM_INNER, /* experts' gated values, DeltaNet's mixed inputs, or a LORA's inner values */
     ROOM_PAIRS, /* experts' outputs */
     ROOM_PARTIALS,
     ROOM_ADJUSTED,
@@ -88,6 +89,7 @@ typedef struct gpu {
     gpu_task_kind task_kinds[GPU_MAX_TASK_LISTS];
     int32_t task_kind_count;
     int32_t vocab_size;
+    factors_survey loras;
 
     /* What compiling makes */
     arena memory;
@@ -107,6 +109,7 @@ typedef struct gpu {
     /* For steps */
     gpu_step *step;
     uint32_t task_counts[GPU_MAX_TASK_LISTS];
+    bool adapts; /* some row may have terms in a LORA */
     gpu_result *results;
     gpu_read *reads;
     size_t read_count; /* of the step that has been submitted */
@@ -165,8 +168,8 @@ void gpu_prepare(gpu *device);
 /* Zeroed, and freed with the back end. */
 void *gpu_array(gpu *device, size_t count, size_t item_bytes);
 gpu_range gpu_allocate(gpu *device, uint64_t bytes);
-/* Zeros for NULL. */
-gpu_range gpu_upload(gpu *device, const float *values, size_t count);
+/* `count` floats or other 32-bit words; zeros for NULL. */
+gpu_range gpu_upload(gpu *device, const void *values, size_t count);
 
 /* Appends a launch. `ranges` starts at binding 1, after the step. */
 void gpu_add(gpu *device, gpu_kernel_spec spec, gpu_launch launch, const void *arguments,
@@ -223,6 +226,12 @@ uint32_t gpu_tasks_write(const gpu_task_kind *kind, const step *batch, gpu_task 
 bool gpu_delta_net_plan(gpu *device, backend_needs *needs, ingle_error *error);
 void gpu_states_take(gpu *device);
 void gpu_add_delta_net(gpu *device, const op *source);
+
+/* ---- lora.c -------------------------------------------------------------------------------------
+ */
+
+bool gpu_lora_plan(gpu *device, ingle_error *error);
+void gpu_add_lora(gpu *device, const op *source);
 
 /* ---- describe.c and draws.c: write device->step -------------------------------------------------
  */

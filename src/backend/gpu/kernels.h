@@ -26,6 +26,7 @@ typedef struct gpu_step {
         uint32_t offset; /* gpu_task[] */
         uint32_t splits;
     } tasks[GPU_MAX_TASK_LISTS];
+    uint32_t loras; /* as step_list_loras has them, if the program has a LORA */
 } gpu_step;
 
 typedef struct gpu_token {
@@ -150,6 +151,24 @@ typedef struct gpu_copy {
     uint32_t width, input_step, output_step;
     uint32_t gathers; /* row y of the output is the row that the step's output y names */
 } gpu_copy;
+
+/* "permute": a thread for each column (x) of a row (y). Bindings: step, order, input, *output.
+ * "add": likewise. Bindings: step, scores, input, *output. */
+typedef struct gpu_columns {
+    gpu_view input, output, scores;
+    uint32_t width, has_scores;
+} gpu_columns;
+
+/* "shrink": for a row (y) and a piece (z), group x takes every rank_groups-th rank from x on.
+ * Bindings: step, factors, input, *inner [row][piece][max_rank].
+ * "expand": a thread for each output (x) of a row (y) and a piece (z).
+ * Bindings: step, factors, inner, *output. */
+typedef struct gpu_lora {
+    gpu_view input, output;
+    uint32_t of_outputs; /* the rows are the step's outputs, not its tokens */
+    uint32_t looks_up;   /* it has no input */
+    uint32_t pieces, max_rank, rank_groups;
+} gpu_lora;
 
 /* ---- Attention ----------------------------------------------------------------------------------
  *

@@ -158,5 +158,6 @@ bool gpu_plan(gpu *device, const program *code, const step_limits *limits, backe
     for (size_t i = 0; ok && i < code->op_count; i++)
         ok = plan_op(device, &code->ops[i], needs, error);
     return ok && gpu_attention_plan(device, needs, error) &&
-           gpu_delta_net_plan(device, needs, error) && add_buffers(device, needs, error);
+           gpu_delta_net_plan(device, needs, error) && gpu_lora_plan(device, error) &&
+           add_buffers(device, needs, error);
 }

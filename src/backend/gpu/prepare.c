@@ -17,11 +17,11 @@ gpu_range gpu_allocate(gpu *device, uint64_t bytes) {
     return (gpu_range){device->driver->type->buffer(device->driver, bytes), 0, bytes};
 }
 
-gpu_range gpu_upload(gpu *device, const float *values, size_t count) {
+gpu_range gpu_upload(gpu *device, const void *values, size_t count) {
     if (!values)
         return device->rooms[ROOM_ZEROS];
-    gpu_range range = gpu_allocate(device, count * sizeof *values);
-    device->driver->type->write(device->driver, range.buffer, 0, values, count * sizeof *values);
+    gpu_range range = gpu_allocate(device, count * sizeof(uint32_t));
+    device->driver->type->write(device->driver, range.buffer, 0, values, count * sizeof(uint32_t));
     return range;
 }
 
@@ -105,6 +105,22 @@ void gpu_add_copy(gpu *device, gpu_rows input, gpu_rows output, gpu_copy copy, i
     GPU_ADD_LAUNCH(device, spec, launch, copy, input.range, output.range);
 }
 
+/* PERMUTE or ADD. */
+static void add_columns(gpu *device, const op *source) {
+    bool permutes = source->kind == OP_PERMUTE;
+    gpu_kernel_spec spec = {permutes ? "permute" : "add", GPU_ROW_THREADS, 4, 1 << 3};
+    gpu_rows input = gpu_rows_at(device, source->input);
+    gpu_rows output = gpu_rows_at(device, source->output);
+    gpu_rows second = source->extra.width ? gpu_rows_at(device, source->extra)
+                                          : gpu_rows_in(device, ROOM_ZEROS, 1);
+    gpu_columns job = {input.view, output.view, second.view, (uint32_t)source->output.width,
+                       (uint32_t)source->extra.width};
+    if (permutes)
+        second.range = gpu_upload(device, source->order, job.width);
+    gpu_launch launch = gpu_by_columns(source->output.width, gpu_rows_of(device, source->output));
+    GPU_ADD_LAUNCH(device, spec, launch, job, second.range, input.range, output.range);
+}
+
 static void add_embed(gpu *device, const op *source) {
     gpu_matrix table = gpu_weights_load(device, &(matmul_part){source->embed.table}, 1, 1);
     gpu_rows output = gpu_rows_at(device, source->output);
@@ -174,6 +190,13 @@ static void add_op(gpu *device, const stage *fused) {
         break;
     case OP_DELTA_NET:
         gpu_add_delta_net(device, source);
+        break;
+    case OP_PERMUTE:
+    case OP_ADD:
+        add_columns(device, source);
+        break;
+    case OP_LORA:
+        gpu_add_lora(device, source);
         break;
     case OP_INPUT:  /* is a write */
     case OP_OUTPUT: /* these are reads */

@@ -2,6 +2,7 @@
  * sequence, which the thread pool shares out. */
 #include "backend/reference/reference.h"
 
+#include "backend/routing.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -159,6 +160,47 @@ static void copy_row(const reference_job *work, int32_t row, float *destination)
     memcpy(destination, reference_row(work, input, row), (size_t)input.width * sizeof *destination);
 }
 
+static void permute(const reference_job *work, int32_t row) {
+    const op *action = work->action;
+    const float *input = reference_row(work, action->input, row);
+    float *output = reference_row(work, action->output, row);
+    for (int32_t i = 0; i < action->output.width; i++)
+        output[i] = input[action->order[i]];
+}
+
+static void add(const reference_job *work, int32_t row) {
+    const op *action = work->action;
+    const float *input = reference_row(work, action->input, row);
+    float *output = reference_row(work, action->output, row);
+    float share =
+        action->extra.width ? routing_sigmoid(*reference_row(work, action->extra, row)) : 1;
+    for (int32_t i = 0; i < action->output.width; i++)
+        output[i] += input[i] * share;
+}
+
+static void adapt(const reference_job *work, int32_t row) {
+    const op *action = work->action;
+    bool is_token = work->device->code->buffers[action->output.buffer].rows == ROWS_TOKENS;
+    int32_t adapter = spot_of(work, is_token ? row : work->batch->outputs[row].row).sequence->lora;
+    for (int32_t at = 0; at < action->lora.piece_count; at++) {
+        lora_piece piece = action->lora.pieces[at];
+        const lora_term *term = lora_term_of(&action->lora, adapter, at);
+        float *output = reference_row(work, action->output, row) + piece.output;
+        for (int32_t i = 0; term->rank && i < piece.outputs; i++)
+            output[i] =
+                output[i] * (term->gain ? term->gain[i] : 1) + (term->bias ? term->bias[i] : 0);
+        for (size_t k = 0; k < (size_t)term->rank; k++) {
+            const float *down = term->down + k * (size_t)piece.inputs;
+            float inner = action->input.width
+                              ? reference_dot(reference_row(work, action->input, row) + piece.input,
+                                              down, piece.inputs)
+                              : down[work->batch->tokens[row]];
+            for (int32_t i = 0; i < piece.outputs; i++)
+                output[i] += inner * term->up[k * (size_t)piece.outputs + (size_t)i];
+        }
+    }
+}
+
 static void kv_write(const reference_job *work, int32_t row) {
     spot token = spot_of(work, row);
     copy_row(work, row, slot_of(work, work->action->cache, token.sequence, token.position));
@@ -272,6 +314,15 @@ static void run_task(void *context, int32_t task, int32_t thread) {
         break;
     case OP_DELTA_NET:
         reference_delta_net(work, &work->batch->sequences[task], room);
+        break;
+    case OP_PERMUTE:
+        permute(work, task);
+        break;
+    case OP_ADD:
+        add(work, task);
+        break;
+    case OP_LORA:
+        adapt(work, task);
         break;
     case OP_INPUT:
     case OP_OUTPUT:

@@ -179,6 +179,9 @@ static const backend_features features = {
             [OP_EXPERTS] = ("sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
                             "SHARED_GATED bias weighs_input adds " GATES),
             [OP_DELTA_NET] = "",
+            [OP_PERMUTE] = "",
+            [OP_ADD] = "",
+            [OP_LORA] = "",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .has_every_format = true,

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/logits.h"
+#include "backend/cpu/kernels/lora.h"
 #include "backend/cpu/kernels/matmul.h"
 #include "backend/cpu/kernels/rows.h"
 #include "backend/cpu/kernels/small_floats.h"
@@ -35,6 +36,8 @@ const cpu_kernels KERNELS = {
     .multiply = multiply,
     .gate = gate,
     .deliver = deliver,
+    .shrink = shrink,
+    .expand = expand,
     .normalize = normalize,
     .soft_cap = soft_cap,
     .convolve = convolve,

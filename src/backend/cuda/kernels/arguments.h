@@ -107,6 +107,7 @@ typedef struct cuda_step {
     cuda_list lookups;   /* the tokens' rows of a table that stays on the host, as in cuda_repack */
     cuda_list outputs;   /* int32 rows */
     cuda_list draws;     /* cuda_draw */
+    cuda_list loras;     /* as step_list_loras has them, if the program has a LORA */
     cuda_list short_tasks[MAX_ATTENTION_KINDS];
     cuda_list long_tasks[MAX_ATTENTION_KINDS];
 } cuda_step;

@@ -54,3 +54,24 @@ kernel void copy(const device gpu_step &step [[buffer(0)]],
     output[row_start(job.output, at.y) + at.z * job.output_step + at.x] =
         input[row_start(job.input, row) + at.z * job.input_step + at.x];
 }
+
+kernel void permute(const device uint *order [[buffer(1)]],
+                    const device float *input [[buffer(2)]],
+                    device float *output [[buffer(3)]],
+                    constant gpu_columns &job [[buffer(8)]],
+                    uint3 at [[thread_position_in_grid]]) {
+    if (at.x >= job.width)
+        return;
+    output[row_start(job.output, at.y) + at.x] = input[row_start(job.input, at.y) + order[at.x]];
+}
+
+kernel void add(const device float *scores [[buffer(1)]],
+                const device float *input [[buffer(2)]],
+                device float *output [[buffer(3)]],
+                constant gpu_columns &job [[buffer(8)]],
+                uint3 at [[thread_position_in_grid]]) {
+    if (at.x >= job.width)
+        return;
+    float share = job.has_scores != 0 ? sigmoid(scores[row_start(job.scores, at.y)]) : 1.0f;
+    output[row_start(job.output, at.y) + at.x] += input[row_start(job.input, at.y) + at.x] * share;
+}
