@@ -1,5 +1,5 @@
 /* The card's sampler against the reference. */
-#include "draws.h"
+#include "distribution.h"
 #include "gpu.h"
 
 TEST(random_settings_give_the_same_tokens) {
@@ -21,12 +21,17 @@ TEST(logits_that_are_not_finite_give_no_token) {
     check_logits_that_are_not_finite(gpu_device, 1237);
 }
 
+TEST(tokens_have_the_exact_distribution) {
+    check_distribution(gpu_device);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_settings_give_the_same_tokens),
         cmocka_unit_test(a_vocabulary_longer_than_the_shortlist_gives_the_same_tokens),
         cmocka_unit_test(masks_give_the_same_tokens),
         cmocka_unit_test(logits_that_are_not_finite_give_no_token),
+        cmocka_unit_test(tokens_have_the_exact_distribution),
     };
     return cmocka_run_group_tests(tests, hold_card, free_card);
 }

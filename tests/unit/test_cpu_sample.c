@@ -1,5 +1,5 @@
 /* Every table's sampler against the reference. */
-#include "draws.h"
+#include "distribution.h"
 
 enum { VOCAB = 1237 };
 
@@ -17,11 +17,16 @@ TEST(logits_that_are_not_finite_give_no_token) {
     check_logits_that_are_not_finite(cpu_device, VOCAB);
 }
 
+TEST(tokens_have_the_exact_distribution) {
+    check_distribution(cpu_device);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_settings_give_the_same_tokens),
         cmocka_unit_test(masks_give_the_same_tokens),
         cmocka_unit_test(logits_that_are_not_finite_give_no_token),
+        cmocka_unit_test(tokens_have_the_exact_distribution),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

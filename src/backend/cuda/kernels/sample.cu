@@ -1,5 +1,6 @@
-/* Sampling, as backend/sampling.h defines it. A block takes each row of logits. Filters become
- * thresholds, found on a shortlist of the highest logits whenever that is long enough. */
+/* Sampling, as backend/sampling.h defines it. A block takes each row of logits, and sorts nothing.
+ * top_k becomes a threshold, found on a shortlist of the highest logits whenever that is long
+ * enough; top_p is tested on the token that was drawn. */
 #include "backend/cuda/kernels/activations.cuh"
 #include "backend/cuda/kernels/sample_arguments.h"
 
@@ -39,20 +40,21 @@ struct candidates {
             visit(values[at], tokens ? tokens[at] : at);
     }
 
-    template <class Weigh> DEVICE u64 total(float least, Weigh weigh) const {
-        u64 sum = 0;
+    template <class Weigh> DEVICE auto total(float least, Weigh weigh) const {
+        decltype(weigh(0)) sum = 0;
         each([&](float value, int) { sum += value >= least ? weigh(value) : 0; });
         return reduce_block(sum, sum_of());
     }
 
-    /* The highest value from which up the weights come to `target`. */
-    template <class Weigh> DEVICE float threshold(u64 target, float top, Weigh weigh) const {
+    /* A value from which up lie the highest `wanted` logits, and any that tie with the last. */
+    DEVICE float threshold(int wanted, float top) const {
         uint32_t low = rank_of(floor), high = rank_of(top);
         while (low < high) {
             const uint32_t middle = high - (high - low) / 2;
-            if (total(value_of(middle), weigh) >= target)
+            const int found = total(value_of(middle), [](float) { return 1; });
+            if (found >= wanted)
                 low = middle;
-            else
+            if (found <= wanted)
                 high = middle - 1;
         }
         return value_of(low);
@@ -61,18 +63,17 @@ struct candidates {
 
 struct survey {
     ingle_token_value best;
-    float own_top; /* of this thread's share */
+    ingle_token_value own; /* the best of this thread's share */
     bool finite;
 
-    DEVICE survey(const candidates &all) : own_top(-INFINITY) {
-        int token = INT32_MAX;
+    DEVICE survey(const candidates &all) : own{INT32_MAX, -INFINITY} {
         float nothing = 0;
         all.each([&](float value, int at) {
             nothing += value * 0;
-            if (value > own_top)
-                own_top = value, token = at;
+            if (value > own.value)
+                own = {at, value};
         });
-        best = pair_of_entry(reduce_block(entry_of(own_top, token), highest_of()));
+        best = pair_of_entry(reduce_block(entry_of(own.value, own.token), highest_of()));
         best.token = best.token < all.count ? best.token : 0;
         finite = __syncthreads_and(nothing == 0);
     }
@@ -86,7 +87,7 @@ DEVICE candidates shortlist(const candidates &all, const survey &found) {
     __shared__ int tokens[SHORTLIST_CAPACITY], count;
     if (threadIdx.x == 0)
         count = 0;
-    const uint32_t rank = reduce_lanes<4>(rank_of(found.own_top), highest_of());
+    const uint32_t rank = reduce_lanes<4>(rank_of(found.own.value), highest_of());
     const float floor = value_of(~reduce_block(~rank, highest_of()));
     all.each([&](float value, int token) {
         const int at =
@@ -164,31 +165,13 @@ DEVICE void adjust(const cuda_draw &draw, const candidates &all, float *logits, 
     __syncthreads();
 }
 
-/* The tokens that the filters keep are those of the result that are at least its floor. */
-DEVICE candidates filter(const ingle_sampling &settings, const candidates &all,
-                         const survey &found) {
-    const bool top_k = settings.top_k > 0 && settings.top_k < all.count;
-    if (!top_k && settings.top_p >= 1 && settings.min_p <= 0)
+/* The tokens that top_k keeps are those of the result that are at least its floor. */
+DEVICE candidates keep_top(int count, const candidates &all, const survey &found) {
+    if (count <= 0 || count >= all.count)
         return all;
     const candidates few = shortlist(all, found);
-    const float top = found.best.value, sharpness = fminf(1 / settings.temperature, 1e38f);
-    float floor = -INFINITY;
-    auto holding = [&](float least) { return least >= few.floor ? few : all; };
-    if (top_k)
-        floor = (settings.top_k <= few.count || few.floor == -INFINITY ? few : all)
-                    .threshold(settings.top_k, top, [](float) -> u64 { return 1; });
-    if (settings.top_p < 1) {
-        auto mass = [&](float value) -> u64 {
-            return __expf((value - top) * sharpness) * MASS_UNIT;
-        };
-        const u64 target = ceil(holding(floor).total(floor, mass) * (double)settings.top_p);
-        const bool enough = few.total(floor, mass) >= target;
-        floor = max(floor, (enough ? few : all).threshold(target, top, mass));
-    }
-    if (settings.min_p > 0)
-        floor = max(floor, top + settings.temperature * logf(settings.min_p));
-    candidates kept = holding(floor);
-    kept.floor = floor;
+    candidates kept = count <= few.count || few.floor == -INFINITY ? few : all;
+    kept.floor = kept.threshold(count, found.best.value);
     return kept;
 }
 
@@ -201,24 +184,68 @@ DEVICE float noise_of(u64 bits) {
     return -logf(bits >> 63 ? -log1pf(-uniform_gap(bits)) : -logf((bits | 1) * 0x1p-64f));
 }
 
-DEVICE int draw_token(const cuda_draw &draw, const candidates &all, const survey &found) {
-    const ingle_token_value top = found.best;
-    if (draw.settings.temperature == 0 || !isfinite(top.value))
-        return top.token;
-    const candidates kept = filter(draw.settings, all, found);
-    const float sharpness = fminf(1 / draw.settings.temperature, 1e38f);
-    ingle_token_value best = {top.token, noise_of(hash_add(draw.noise_key, top.token))};
+/* Logits as the temperature has them, beside the highest. */
+struct scaling {
+    float top, sharpness;
+
+    DEVICE float log_ratio(float value) const {
+        return (value - top) * sharpness;
+    }
+};
+
+/* The token with the highest score, of those whose logits are at least `floor`. */
+DEVICE int find_winner(u64 key, const candidates &kept, float floor, const survey &found,
+                       scaling scale) {
+    /* The threads' own best tokens set a score that few others can reach. */
+    const ingle_token_value own = found.own;
+    const bool competes = own.value >= floor && own.value > -INFINITY;
+    const float own_score = scale.log_ratio(own.value) + noise_of(hash_add(key, own.token));
+    ingle_token_value best =
+        pair_of_entry(reduce_block(competes ? entry_of(own_score, own.token) : 0, highest_of()));
     kept.each([&](float value, int token) {
-        const u64 bits = hash_add(draw.noise_key, token);
-        const float ratio = (value - top.value) * sharpness;
+        const u64 bits = hash_add(key, token);
+        const float ratio = scale.log_ratio(value);
         /* The noise is below -log(gap), which rules most tokens out cheaply. */
-        if (value < kept.floor || ratio - __logf(uniform_gap(bits)) + 0.01f < best.value)
+        if (value < floor ||
+            __uint2float_rz(~bits >> 32) > __expf(ratio - best.value + 0.01f) * 0x1p32f)
             return;
         const float score = ratio + noise_of(bits);
         if (score > best.value)
             best = {token, score};
     });
     return pair_of_entry(reduce_block(entry_of(best.value, best.token), highest_of())).token;
+}
+
+/* Whether the tokens above a logit have less than `top_p` of the mass. */
+DEVICE bool is_in_nucleus(float logit, float top_p, const candidates &kept, scaling scale) {
+    float above = 0, total = 0;
+    kept.each([&](float value, int) {
+        const float mass = value >= kept.floor ? __expf(scale.log_ratio(value)) : 0;
+        above += value > logit ? mass : 0;
+        total += mass;
+    });
+    return reduce_block(above - top_p * total, sum_of()) < 0;
+}
+
+/* A winner that top_p keeps is also the winner of those that it keeps. Any other rules out all that
+ * are no likelier, so there are about 1 - log(top_p) rounds. */
+DEVICE int draw_token(const cuda_draw &draw, const candidates &all, const survey &found) {
+    const ingle_sampling &settings = draw.settings;
+    if (settings.temperature == 0 || !isfinite(found.best.value))
+        return found.best.token;
+    const scaling scale = {found.best.value, fminf(1 / settings.temperature, 1e38f)};
+    const candidates kept = keep_top(settings.top_k, all, found);
+    float floor = kept.floor;
+    if (settings.min_p > 0)
+        floor = max(floor, scale.top + settings.temperature * logf(settings.min_p));
+    for (;;) {
+        const int token = find_winner(draw.noise_key, kept, floor, found, scale);
+        const float logit = __ldcg(all.values + token);
+        if (settings.top_p >= 1 || logit == scale.top ||
+            is_in_nucleus(logit, settings.top_p, kept, scale))
+            return token;
+        floor = nextafterf(logit, INFINITY);
+    }
 }
 
 KERNEL(SAMPLE_THREADS) sample(const __grid_constant__ cuda_sample job) {
