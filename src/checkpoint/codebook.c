@@ -48,10 +48,14 @@ const int8_t *codebook_entries(format_id id) {
     return book_of(id)->entries;
 }
 
+float codebook_factor(format_id id) {
+    return book_of(id)->factor;
+}
+
 /* ---- Blocks ---------------------------------------------------------------------------------- */
 
 /* `count` bits, at most 16, that start at a bit of a little-endian string. */
-static uint32_t field(const uint8_t *bytes, int bit, int count) {
+static inline uint32_t field(const uint8_t *bytes, int bit, int count) {
     uint32_t word = 0;
     for (int i = bit / 8; i <= (bit + count - 1) / 8; i++)
         word |= (uint32_t)bytes[i] << 8 * (i - bit / 8);
@@ -72,7 +76,8 @@ typedef struct octet {
 
 /* All but IQ1_M begin with their f16. `i` counts octets, of which a group of 32 columns has four.
  */
-static octet read_octet(format_id id, const uint8_t *block, int i) {
+static inline __attribute__((always_inline)) octet read_octet(format_id id, const uint8_t *block,
+                                                              int i) {
     const uint8_t *at = block + 2;
     int group = i / 4, place = i % 4;
     switch (id) {
@@ -109,13 +114,13 @@ static octet read_octet(format_id id, const uint8_t *block, int i) {
 
 enum { IQ1_M_UNIT = 49 }; /* its f16 lies in the high halves of every other byte from this one */
 
-static float read_unit(format_id id, const uint8_t *block) {
+static uint16_t read_half(format_id id, const uint8_t *block) {
     if (id != FORMAT_IQ1_M)
-        return float_load(FLOAT_F16, block, 0);
+        return (uint16_t)field(block, 0, 16);
     uint32_t half = 0;
     for (int i = 0; i < 4; i++)
         half |= (uint32_t)(block[IQ1_M_UNIT + 2 * i] >> 4) << 4 * i;
-    return float_from_f16((uint16_t)half);
+    return (uint16_t)half;
 }
 
 void codebook_set_unit(format_id id, uint8_t *block, float value) {
@@ -127,20 +132,54 @@ void codebook_set_unit(format_id id, uint8_t *block, float value) {
     }
 }
 
+static inline __attribute__((always_inline)) void
+split_octets(const format_id id, const uint8_t *restrict block, codebook_fields *restrict fields) {
+    const int each = id >= FORMAT_IQ3_XXS ? 2 : 1;
+    for (int first = 0; first < SUPER_COLUMNS / 8; first += 8) {
+#pragma GCC unroll 8
+        for (int i = first; i < first + 8; i++) {
+            octet found = read_octet(id, block, i);
+            for (int j = 0; j < each; j++)
+                fields->indices[i * each + j] = (uint16_t)found.indices[j];
+            fields->signs[i] = (uint8_t)found.signs;
+            fields->steps[i / 2] = (uint8_t)found.step;
+        }
+    }
+}
+
+void codebook_split(format_id id, const uint8_t *block, codebook_fields *fields) {
+    fields->half = read_half(id, block);
+    switch (id) {
+#define SPLIT_AS(id)                     \
+    case id:                             \
+        split_octets(id, block, fields); \
+        break
+        SPLIT_AS(FORMAT_IQ1_S);
+        SPLIT_AS(FORMAT_IQ1_M);
+        SPLIT_AS(FORMAT_IQ2_XXS);
+        SPLIT_AS(FORMAT_IQ2_XS);
+        SPLIT_AS(FORMAT_IQ2_S);
+        SPLIT_AS(FORMAT_IQ3_XXS);
+    default:
+        split_octets(FORMAT_IQ3_S, block, fields);
+    }
+}
+
 void codebook_expand(format_id id, const uint8_t *block, codebook_block *expanded) {
     const book *own = book_of(id);
-    expanded->unit = read_unit(id, block) * own->factor;
+    codebook_fields fields;
+    codebook_split(id, block, &fields);
+    expanded->unit = float_from_f16(fields.half) * own->factor;
+    for (size_t i = 0; own->width == 4 && i < SUPER_COLUMNS / 4; i++)
+        memcpy(expanded->levels + 4 * i, own->entries + (size_t)4 * fields.indices[i], 4);
+    for (size_t i = 0; own->width == 8 && i < SUPER_COLUMNS / 8; i++)
+        memcpy(expanded->levels + 8 * i, own->entries + (size_t)8 * fields.indices[i], 8);
     int8_t *levels = expanded->levels;
     for (int i = 0; i < SUPER_COLUMNS / 8; i++, levels += 8) {
-        octet found = read_octet(id, block, i);
-        expanded->steps[i / 2] = (int8_t)(2 * found.step + 1);
-        const int8_t *entry = own->entries + found.indices[0] * own->width;
-        memcpy(levels, entry, 4);
-        memcpy(levels + 4,
-               own->width == 8 ? entry + 4 : own->entries + found.indices[1] * own->width, 4);
+        expanded->steps[i / 2] = (int8_t)(2 * fields.steps[i / 2] + 1);
         for (int j = 0; j < 8; j++)
-            levels[j] = (int8_t)(own == books           ? levels[j] + 1 - 2 * (int)found.signs
-                                 : found.signs >> j & 1 ? -levels[j]
-                                                        : levels[j]);
+            levels[j] = (int8_t)(own == books               ? levels[j] + 1 - 2 * fields.signs[i]
+                                 : fields.signs[i] >> j & 1 ? -levels[j]
+                                                            : levels[j]);
     }
 }

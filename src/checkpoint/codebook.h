@@ -13,6 +13,18 @@ typedef struct codebook_block {
 
 void codebook_expand(format_id id, const uint8_t *block, codebook_block *expanded);
 
+/* A block's numbers as they are stored, for a back end that looks entries up itself. */
+typedef struct codebook_fields {
+    uint16_t half;                       /* the f16 */
+    uint16_t indices[SUPER_COLUMNS / 4]; /* only the first half, if entries have eight levels */
+    uint8_t signs[SUPER_COLUMNS / 8];    /* a set bit negates its column; in IQ1, 1 subtracts */
+    uint8_t steps[SUPER_COLUMNS / 16];   /* half of each, rounded down */
+} codebook_fields;
+
+void codebook_split(format_id id, const uint8_t *block, codebook_fields *fields);
+/* The unit of a block whose f16 is 1. */
+float codebook_factor(format_id id);
+
 /* Sets the block's f16. */
 void codebook_set_unit(format_id id, uint8_t *block, float value);
 

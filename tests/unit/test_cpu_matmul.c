@@ -1,5 +1,9 @@
 /* Every table's matmuls against the reference. */
-#include "device.h"
+#include "mixers.h"
+
+#include "backend/cpu/matrix.h"
+#include "checkpoint/codebook.h"
+#include "checkpoint/ggml.h"
 
 enum { TOKENS = 29 };
 static const int32_t CHUNKS[] = {1, 2, 3, 7, 13, 0};
@@ -17,6 +21,44 @@ static float *exact_inputs(program *code, int32_t columns, uint64_t *seed) {
     return values;
 }
 
+/* The same, where sums in 16 bits would make steps coarser: all but one in 16 are small. */
+static float *spiky_inputs(program *code, int32_t tokens, int32_t columns, uint64_t *seed) {
+    float *values = random_floats(code, (size_t)tokens * columns, 16, seed);
+    for (int32_t i = 0; i < tokens * columns; i++) {
+        int32_t token = i / columns, apart = i % 16 ^ token % 16;
+        float whole = apart == 0 ? copysignf(127, values[i]) : apart == 1 ? 0 : rintf(values[i]);
+        values[i] = whole * ldexpf(1, (token + i / 32) % 3 - 7);
+    }
+    return values;
+}
+
+/* Any format. Its first two rows have only the lowest and only the highest codes. */
+static const weight *any_matrix(program *code, int32_t rows, int32_t columns, weight_format format,
+                                uint64_t *seed) {
+    if (format_mode(format) != MODE_NONE)
+        return random_matrix(code, rows, columns, format, seed);
+    weight *matrix = constants(code, 1, sizeof *matrix);
+    *matrix = (weight){"matrix", rows, columns, format, WEIGHT_RANDOM, .seed = random_next(seed)};
+    const row_sizes sizes = weight_row_sizes(matrix);
+    uint8_t *values = constants(code, (size_t)rows, sizes.values);
+    uint8_t *scales = constants(code, (size_t)rows, sizes.scales + 1);
+    void *scratch = constants(code, weight_scratch_bytes(matrix) / 4 + 1, 4);
+    for (int32_t i = 0; i < rows; i++) {
+        weight_row row = weight_read_row(matrix, i, scratch);
+        memcpy(values + i * sizes.values, row.values, sizes.values);
+        memcpy(scales + i * sizes.scales, row.scales, sizes.scales);
+    }
+    const format_traits *traits = &format_table[format.id];
+    memset(values, 0, sizes.values);
+    memset(values + sizes.values, traits->codes == CODES_E4M3 ? 0xFE : 0xFF, sizes.values);
+    for (size_t at = 0; traits->codes == CODES_BOOK && at < 2 * sizes.values;
+         at += (size_t)traits->block_bytes)
+        codebook_set_unit(format.id, values + at, 1e-4f);
+    matrix->source = WEIGHT_STORED;
+    matrix->data = (weight_row){values, scales};
+    return matrix;
+}
+
 static void check_matmul(const char *what, program *code, const float *inputs, op_matmul matmul,
                          float tolerance) {
     view input = add_inputs(code, inputs, TOKENS, matmul.parts[0].matrix->columns);
@@ -26,7 +68,8 @@ static void check_matmul(const char *what, program *code, const float *inputs, o
     /* The columns on either side show any write that strays. */
     uint64_t seed = 1;
     const float *before = random_floats(code, (size_t)TOKENS * (width + 40), 1, &seed);
-    if (format_mode(matmul.parts[0].matrix->format) && matmul.epilogue == MATMUL_STORE)
+    if (format_mode(matmul.parts[0].matrix->format) != MODE_AFFINE &&
+        matmul.epilogue == MATMUL_STORE)
         before = constants(code, (size_t)TOKENS * (width + 40), sizeof *before); /* may be tiny */
     view whole = add_inputs(code, before, TOKENS, width + 40);
     program_add(code, (op){OP_MATMUL, input, view_slice(whole, 3, width), .matmul = matmul});
@@ -41,8 +84,10 @@ static void check_format(weight_format format, int32_t rows, int32_t columns) {
     char what[128];
     snprintf(what, sizeof what, "%d by %d, %s, group %d, type %d", rows, columns,
              format_name(format), format.group, format.type);
-    op_matmul matmul = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
-    check_matmul(what, &code, exact_inputs(&code, columns, &seed), matmul, ROUNDING);
+    op_matmul matmul = {{{any_matrix(&code, rows, columns, format, &seed)}}, 1};
+    const float *inputs = format_has_runs(format) ? spiky_inputs(&code, TOKENS, columns, &seed)
+                                                  : exact_inputs(&code, columns, &seed);
+    check_matmul(what, &code, inputs, matmul, ROUNDING);
 }
 
 TEST(float_weights_of_odd_sizes) {
@@ -53,12 +98,121 @@ TEST(float_weights_of_odd_sizes) {
     }
 }
 
+/* A run is 256 columns, so these rows have whole ones, and the end of one if they can. */
 TEST(every_format_group_and_type_of_scale) {
     for (format_id id = FORMAT_FLOATS + 1; id < FORMAT_COUNT; id++)
-        for (int32_t group = format_table[id].block; format_has_group(id, group); group *= 2)
-            for (float_type type = FLOAT_F32; type <= FLOAT_BF16; type++)
-                if (device_has_format("cpu", (weight_format){type, id, group}))
-                    check_format((weight_format){type, id, group}, 34 + (int32_t)id, 3 * group);
+        for (int32_t group = 16; group <= format_table[id].max_group; group *= 2)
+            for (float_type type = FLOAT_F32; type <= FLOAT_BF16; type++) {
+                weight_format format = {type, id, group};
+                int32_t least = format_column_step(format);
+                if (format_has_group(id, group) &&
+                    (type == FLOAT_F16 || format_table[id].scale_bytes == ONE_FLOAT))
+                    check_format(format, 34 + (int32_t)id % 16,
+                                 least == SUPER_COLUMNS    ? 2 * least
+                                 : format_has_runs(format) ? SUPER_COLUMNS + 3 * least
+                                                           : 3 * least);
+            }
+}
+
+/* Inputs of one sign meet the largest codes: all of a span's, or only a few neighbours, or a few
+ * that are four apart. Where sums have 16 bits, equal inputs round alike to as few as 31 steps. */
+TEST(no_sum_overflows) {
+    for (format_id id = FORMAT_FLOATS + 1; id < FORMAT_COUNT; id++) {
+        weight_format format = format_usual(id);
+        if (!format_has_runs(format))
+            continue;
+        program code = {0};
+        uint64_t seed = id;
+        float *inputs = constants(&code, (size_t)TOKENS * SUPER_COLUMNS, sizeof *inputs);
+        for (int32_t i = 0; i < TOKENS * SUPER_COLUMNS; i++) {
+            int32_t token = i / SUPER_COLUMNS, count = 1 << token / 4 % 6, at = i % 32;
+            inputs[i] = (token & 2 ? at : at % 4 * 8 + at / 4) >= count ? 0 : token & 1 ? -1 : 1;
+        }
+        op_matmul matmul = {{{any_matrix(&code, 16, SUPER_COLUMNS, format, &seed)}}, 1};
+        check_matmul(format_name(format), &code, inputs, matmul, 0.5f / 31);
+    }
+}
+
+/* There are too many tokens for one band, and the last tile has one. */
+TEST(bands_of_runs) {
+    enum { MANY = 361 };
+    program code = {0};
+    uint64_t seed = 11;
+    op_matmul matmul = {.part_count = 2, .epilogue = MATMUL_SWIGLU};
+    for (int32_t i = 0; i < 2; i++)
+        matmul.parts[i].matrix =
+            any_matrix(&code, 260, SUPER_COLUMNS, format_usual(FORMAT_Q4_K), &seed);
+    view input =
+        add_inputs(&code, spiky_inputs(&code, MANY, SUPER_COLUMNS, &seed), MANY, SUPER_COLUMNS);
+    view output = program_add_buffer(&code, ROWS_TOKENS, 260);
+    program_add(&code, (op){OP_MATMUL, input, output, .matmul = matmul});
+    add_export(&code, output);
+    check_program("bands", &code, (run_plan){.tokens = MANY}, (const int32_t[]){0}, ROUNDING);
+    program_free(&code);
+}
+
+TEST(runs_beside_other_formats) {
+    static const format_id mixtures[][3] = {{FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_AFFINE4},
+                                            {FORMAT_FLOATS, FORMAT_IQ2_S, FORMAT_SYMMETRIC8},
+                                            {FORMAT_IQ3_XXS, FORMAT_IQ3_S, FORMAT_Q5_K}};
+    for (size_t i = 0; i < 2 * COUNT_OF(mixtures); i++) {
+        program code = {0};
+        uint64_t seed = i;
+        op_matmul matmul = {.part_count = i % 2 ? 2 : 3, .epilogue = i % 2 ? MATMUL_SWIGLU : 0};
+        for (int32_t part = 0; part < matmul.part_count; part++) {
+            weight_format format = format_usual(mixtures[i / 2][part]);
+            format.group = MIN(format.group, 32);
+            matmul.parts[part] = (matmul_part){any_matrix(&code, 37, SUPER_COLUMNS, format, &seed),
+                                               random_floats(&code, 37, 1, &seed)};
+        }
+        check_matmul("mixture", &code, spiky_inputs(&code, TOKENS, SUPER_COLUMNS, &seed), matmul,
+                     ROUNDING);
+    }
+}
+
+static void map_experts(backend *device) {
+    device->maps_experts = true;
+}
+
+/* The first case has more tokens for an expert than a band holds. Inputs are rounded twice. */
+TEST(experts_in_runs) {
+    static const format_id mixtures[][EXPERT_PARTS] = {
+        {FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_SYMMETRIC5},
+        {FORMAT_Q4_K, FORMAT_Q5_K, FORMAT_IQ4_NL},
+        {FORMAT_IQ2_XS, FORMAT_IQ2_XS, FORMAT_SYMMETRIC8},
+        {FORMAT_NVFP4_SCALED, FORMAT_NVFP4_SCALED, FORMAT_NVFP4_SCALED},
+    };
+    for (size_t i = 0; i < COUNT_OF(mixtures); i++) {
+        const int32_t tokens = i ? 9 : MAX_BAND_TOKENS + 9;
+        experts_case test = {SUPER_COLUMNS, 32, {FLOAT_BF16}, {4, 1, .shared = SHARED_PLAIN}};
+        program code = experts_program(tokens, test);
+        matmul_part *parts = code.ops[code.op_count - 3].experts.parts;
+        for (size_t part = 0; part < EXPERT_PARTS; part++) {
+            weight *matrix = (weight *)parts[part].matrix;
+            *matrix = (weight){"experts",       matrix->rows,
+                               matrix->columns, format_usual(mixtures[i][part]),
+                               WEIGHT_RANDOM,   .seed = part};
+        }
+        adjust_device = i % 2 ? map_experts : NULL;
+        check_program("experts", &code, (run_plan){.tokens = tokens},
+                      (const int32_t[]){i ? 1 : 7, 0}, 2e-2f);
+        adjust_device = NULL;
+        program_free(&code);
+    }
+}
+
+TEST(panels_are_hardly_larger_than_the_file) {
+    const cpu_kernels *kernels = cpu_kernels_available(0);
+    for (uint32_t type = 0; type < 64; type++) {
+        const ggml_layout *layout = ggml_layout_find(type);
+        if (!layout)
+            continue;
+        weight matrix = {"matrix", 64, 2048};
+        assert_true(ggml_layout_bind(layout, NULL, NULL, &matrix));
+        cpu_matrix planned = cpu_matrix_plan(&matrix, 1, kernels);
+        size_t stored = (size_t)64 * 2048 / (size_t)layout->block * (size_t)layout->block_bytes;
+        assert_in_range(planned.panel_bytes * (size_t)planned.panel_count, stored, stored * 1.1);
+    }
 }
 
 TEST(small_floats) {
@@ -116,18 +270,23 @@ TEST(panels_in_pairs) {
                                      {FLOAT_F16},
                                      FLOAT_MODES[0],
                                      FLOAT_MODES[1],
-                                     FLOAT_MODES[2]};
+                                     FLOAT_MODES[2],
+                                     format_usual(FORMAT_NVFP4_SCALED),
+                                     format_usual(FORMAT_FP8),
+                                     format_usual(FORMAT_SYMMETRIC4),
+                                     format_usual(FORMAT_IQ3_S)};
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         program code = {0};
         uint64_t seed = i;
         op_matmul matmul = {.part_count = 2, .epilogue = MATMUL_ADD};
+        const int32_t columns = MAX(format_column_step(formats[i]), 128);
         for (int32_t part = 0; part < 2; part++) {
             int32_t rows = part ? 85 : 500;
             weight_format format = formats[part && i == 1 ? 0 : i];
-            matmul.parts[part] = (matmul_part){random_matrix(&code, rows, 128, format, &seed),
+            matmul.parts[part] = (matmul_part){any_matrix(&code, rows, columns, format, &seed),
                                                random_floats(&code, (size_t)rows, 1, &seed)};
         }
-        check_matmul("pairs", &code, exact_inputs(&code, 128, &seed), matmul, ROUNDING);
+        check_matmul("pairs", &code, exact_inputs(&code, columns, &seed), matmul, ROUNDING);
     }
 }
 
@@ -169,12 +328,10 @@ TEST(inputs_are_rounded_to_the_nearest_step) {
 
 TEST(a_tied_table_is_read_back_from_its_panels) {
     for (int32_t i = 0; i < FORMAT_EXAMPLES; i++) {
-        if (!device_has_format("cpu", format_example(i)))
-            continue;
         program code = {0};
         uint64_t seed = (uint64_t)i;
-        int32_t columns = 3 * MAX(format_example(i).group, 64);
-        const weight *table = random_matrix(&code, 45, columns, format_example(i), &seed);
+        int32_t columns = 3 * MAX(format_column_step(format_example(i)), 128);
+        const weight *table = any_matrix(&code, 45, columns, format_example(i), &seed);
         view rows = program_add_buffer(&code, ROWS_TOKENS, columns);
         program_add(&code, (op){OP_EMBED, .output = rows, .embed = {table}});
         program_add(&code, (op){OP_MATMUL, rows, program_add_buffer(&code, ROWS_TOKENS, 45),
@@ -187,13 +344,14 @@ TEST(a_tied_table_is_read_back_from_its_panels) {
 
 TEST(a_nan_is_not_lost_in_rounding) {
     device_name name;
-    for (int32_t i = 0; cpu_device(i, &name); i++) {
+    const weight_format formats[] = {{FLOAT_F16, FORMAT_AFFINE4, 64},
+                                     {FLOAT_F16, FORMAT_SYMMETRIC8, 32}};
+    for (int32_t i = 0; cpu_device(i / 2, &name); i++) {
         program code = {0};
         uint64_t seed = 3;
         float *inputs = random_floats(&code, 128, 1, &seed);
         inputs[70] = NAN;
-        const weight *matrix =
-            random_matrix(&code, 4, 64, (weight_format){FLOAT_F16, FORMAT_AFFINE4, 64}, &seed);
+        const weight *matrix = any_matrix(&code, 4, 64, formats[i % 2], &seed);
         view input = add_inputs(&code, inputs, 2, 64);
         view output = program_add_buffer(&code, ROWS_TOKENS, 4);
         program_add(&code, (op){OP_MATMUL, input, output, .matmul = {{{matrix}}, 1}});
@@ -209,6 +367,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float_weights_of_odd_sizes),
         cmocka_unit_test(every_format_group_and_type_of_scale),
+        cmocka_unit_test(no_sum_overflows),
+        cmocka_unit_test(bands_of_runs),
+        cmocka_unit_test(runs_beside_other_formats),
+        cmocka_unit_test(experts_in_runs),
+        cmocka_unit_test(panels_are_hardly_larger_than_the_file),
         cmocka_unit_test(small_floats),
         cmocka_unit_test(small_floats_with_every_kind_of_scale),
         cmocka_unit_test(rows_too_long_for_one_band),

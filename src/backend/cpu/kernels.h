@@ -5,6 +5,7 @@
  * a vector's lanes own different outputs, and each sum runs in one fixed order. */
 #pragma once
 
+#include "backend/cpu/runs.h"
 #include "program/program.h"
 
 /* ---- Matmuls ------------------------------------------------------------------------------------
@@ -14,7 +15,10 @@
  *   floats        [column][panel_rows], with columns padded to whole blocks
  *   affine        for each group: scales[panel_rows], biases[panel_rows], then its blocks
  *   small floats  for each four groups: scales as uint8 [panel_rows][4], then their blocks
- *   a block       32 columns, as uint32 [bits][panel_rows]; in mxfp8, as uint8 [16][panel_rows][2]
+ *   scaled-nvfp4  the same, after float factors[panel_rows]
+ *   fp8           for each group: float scales[panel_rows], then its blocks
+ *   in runs       every other format: see runs.h
+ *   a block       32 columns, as uint32 [bits][panel_rows]; for E4M3, as uint8 [16][panel_rows][2]
  *
  * A block is 8 units of 4 columns. Byte i of a row's words, taken in turn, is one string of bits,
  * lowest first, which holds column i of each unit. At 3, 5 and 6 bits some units span two words.
@@ -29,26 +33,42 @@
 enum { BLOCK_COLUMNS = 32, BLOCK_UNITS = 8, MAX_PANEL_ROWS = 32, MAX_TILE_TOKENS = 12 };
 enum { SCALES_A_WORD = 4 };
 enum { STREAM_AHEAD_BYTES = 1024 }; /* that a matmul of a lone tile prefetches */
+enum { MAX_BAND_TOKENS = 132 };     /* that a panel in runs can meet at once */
 
 /* The columns that share a scale in the input; 0 for floats. Wider codes are finer than int8 inputs
  * in spans of 64 would be. E4M3 has too wide a range for whole numbers, and so takes floats. */
 static inline int32_t input_span(weight_format format) {
-    if (format.id == FORMAT_FLOATS || format.id == FORMAT_MXFP8)
+    if (format.id == FORMAT_FLOATS || format_table[format.id].codes == CODES_E4M3)
         return 0;
-    return format.group < 64 ? format.group : format_bits(format) > 4 ? 32 : 64;
+    if (format.group < 64)
+        return format.group;
+    return format_bits(format) > 4 || format_has_runs(format) ? 32 : 64;
+}
+
+/* How a table wants a format's inputs. Its spans may be shorter than input_span's. */
+typedef struct input_form {
+    int32_t span;
+    int32_t center; /* of codes in runs, which the inputs' `start` takes off again */
+} input_form;
+
+static inline bool input_forms_equal(input_form a, input_form b) {
+    return a.span == b.span && a.center == b.center;
 }
 
 typedef struct cpu_span {
     float scale;
-    float sum;       /* of the rounded values */
+    union {
+        float sum;      /* of the rounded values */
+        uint32_t start; /* with a center: what the dot product's sums begin as */
+    };
     uint32_t offset; /* whatever the instruction set's dot product wants to know beforehand */
 } cpu_span;
 
-/* The size of one token's input to a matrix. */
-static inline size_t input_bytes(const weight *matrix) {
-    size_t columns = ((size_t)matrix->columns + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * BLOCK_COLUMNS;
-    size_t span = (size_t)input_span(matrix->format);
-    return span ? columns + columns / span * sizeof(cpu_span) : columns * sizeof(float);
+/* The size of one token's input. */
+static inline size_t input_bytes(input_form form, int32_t count) {
+    size_t columns = ((size_t)count + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * BLOCK_COLUMNS;
+    return form.span ? columns + columns / (size_t)form.span * sizeof(cpu_span)
+                     : columns * sizeof(float);
 }
 
 /* One panel, or two of the same format, times one tile. */
@@ -62,6 +82,16 @@ typedef struct cpu_matmul {
     const uint8_t *ahead; /* prefetched meanwhile, `ahead_step` bytes for each 64 of the panel */
     size_t ahead_step;
 } cpu_matmul;
+
+/* One panel in runs times a band of tiles, for which each run is opened only once. */
+typedef struct cpu_band {
+    const uint8_t *panel;
+    const uint8_t *input;
+    weight_format format;
+    int32_t columns;
+    int32_t tokens;      /* in all, with the last tile's padding: at most MAX_BAND_TOKENS */
+    int32_t tile_tokens; /* of each tile but the last, which may be smaller */
+} cpu_band;
 
 /* Where a matmul's [tokens][panel_rows] results go. */
 typedef struct cpu_target {
@@ -166,11 +196,17 @@ typedef struct cpu_kernels {
 
     /* The smallest tile that holds `tokens`, which is at most max_tile_tokens. */
     int32_t (*tile_tokens)(int32_t tokens);
+    input_form (*form_of)(weight_format format);
     /* Writes a row as token `token` of a tile of `tokens`. */
-    void (*pack_input)(const float *row, int32_t columns, int32_t span, uint8_t *tile,
+    void (*pack_input)(const float *row, int32_t columns, input_form form, uint8_t *tile,
                        int32_t token, int32_t tokens);
     /* `results` is [panel][tokens][panel_rows], aligned to 64 bytes. */
     void (*multiply)(const cpu_matmul *job, float *results);
+    /* The same results as `multiply` gives for each tile in turn. */
+    void (*multiply_band)(const cpu_band *job, float *results);
+    /* The values of one row of a panel in runs. */
+    void (*read_runs)(weight_format format, const uint8_t *panel, int32_t columns, int32_t lane,
+                      float *values);
     /* `output` may be either input. */
     void (*gate)(op_gate gate, const float *gates, const float *values, int32_t count,
                  float *output);

@@ -48,37 +48,41 @@ static int32_t tile_rows(tiling tiles, int32_t tile) {
 
 /* ---- Inputs ---------------------------------------------------------------------------------- */
 
-static int32_t part_span(const op *source, int32_t part) {
-    return input_span(source->matmul.parts[part].matrix->format);
+static input_form part_form(const cpu *device, const op *source, int32_t part) {
+    return device->kernels->form_of(source->matmul.parts[part].matrix->format);
 }
 
-static size_t token_bytes(const op *source, int32_t part) {
-    return input_bytes(source->matmul.parts[part].matrix);
+static size_t token_bytes(const cpu *device, const op *source, int32_t part) {
+    return input_bytes(part_form(device, source, part), source->input.width);
 }
 
 /* The first part that takes its input in the same form. */
-static int32_t input_owner(const op *source, int32_t part) {
+static int32_t input_owner(const cpu *device, const op *source, int32_t part) {
     int32_t owner = 0;
-    while (part_span(source, owner) != part_span(source, part))
+    while (owner < part &&
+           !input_forms_equal(part_form(device, source, owner), part_form(device, source, part)))
         owner++;
     return owner;
 }
 
 /* The bytes of the inputs of the parts before `end`. */
-static size_t inputs_bytes(const op *source, int32_t end, int32_t rows) {
+static size_t inputs_bytes(const cpu *device, const op *source, int32_t end, int32_t rows) {
     size_t bytes = 0;
     for (int32_t part = 0; part < end; part++)
-        if (input_owner(source, part) == part)
-            bytes += ROUND_UP(token_bytes(source, part) * (size_t)(rows + MAX_TILE_TOKENS), 64);
+        if (input_owner(device, source, part) == part)
+            bytes +=
+                ROUND_UP(token_bytes(device, source, part) * (size_t)(rows + MAX_TILE_TOKENS), 64);
     return bytes;
 }
 
 static uint8_t *part_inputs(const cpu *device, const op *source, int32_t part, int32_t rows) {
-    return device->shared_room + inputs_bytes(source, input_owner(source, part), rows);
+    return device->shared_room +
+           inputs_bytes(device, source, input_owner(device, source, part), rows);
 }
 
 cpu_room cpu_matmul_room(const cpu *device, const op *source) {
-    return (cpu_room){inputs_bytes(source, source->matmul.part_count, device->limits.tokens)};
+    return (cpu_room){
+        inputs_bytes(device, source, source->matmul.part_count, device->limits.tokens)};
 }
 
 void cpu_matmul_pack(const cpu *device, const op *source, int32_t row) {
@@ -89,13 +93,13 @@ void cpu_matmul_pack(const cpu *device, const op *source, int32_t row) {
     /* The last row fills up its tile, as stale bytes could be slow subnormal numbers. */
     int32_t end = row == tiles.rows - 1 ? tokens : first + 1;
     for (int32_t part = 0; part < source->matmul.part_count; part++) {
-        if (input_owner(source, part) != part)
+        if (input_owner(device, source, part) != part)
             continue;
         uint8_t *tile = part_inputs(device, source, part, tiles.rows) +
-                        (size_t)(row - first) * token_bytes(source, part);
+                        (size_t)(row - first) * token_bytes(device, source, part);
         for (int32_t token = first; token < end; token++)
             kernels->pack_input(cpu_row(device, source->input, row), source->input.width,
-                                part_span(source, part), tile, token, tokens);
+                                part_form(device, source, part), tile, token, tokens);
     }
 }
 
@@ -113,6 +117,7 @@ typedef struct pass {
     size_t ahead_bytes; /* that each tile fetches */
     const float *bias;
     cpu_target target;
+    float *ready; /* the results of the tiles to come, if the band was multiplied at once */
 } pass;
 
 /* `panel` counts across the parts. */
@@ -157,33 +162,53 @@ static void add_bias(const pass *at, float *results, int32_t panel_rows) {
 static void run_tile(const matmul_job *job, pass *passes, int32_t count, int32_t tokens) {
     const cpu_kernels *kernels = job->device->kernels;
     const int32_t padded = kernels->tile_tokens(tokens), size = padded * kernels->panel_rows;
-    alignas(64) float results[2 * MAX_TILE_TOKENS * MAX_PANEL_ROWS];
+    alignas(64) float room[2 * MAX_TILE_TOKENS * MAX_PANEL_ROWS];
+    float *results[2] = {room, room + size};
     for (int32_t token = 0; token < tokens; token++)
         for (int32_t i = 0; i < passes->target.rows; i += 64 / sizeof(float))
             __builtin_prefetch(passes->target.output + token * passes->target.stride + i, 1);
     for (int32_t i = 0; i < count; i++) {
         passes[i].matmul.tokens = padded;
         passes[i].target.tokens = tokens;
-        if (i == 0 || !passes->matmul.twin)
-            kernels->multiply(&passes[i].matmul, results + (size_t)i * size);
-        add_bias(&passes[i], results + (size_t)i * size, kernels->panel_rows);
+        if (passes[i].ready) {
+            results[i] = passes[i].ready;
+            passes[i].ready += size;
+        } else if (i == 0 || !passes->matmul.twin) {
+            kernels->multiply(&passes[i].matmul, results[i]);
+        }
+        add_bias(&passes[i], results[i], kernels->panel_rows);
         passes[i].matmul.input += passes[i].tile_bytes;
         passes[i].matmul.ahead += passes[i].ahead_bytes;
     }
     if (job->gated)
-        kernels->gate(job->item->source->matmul.gate, results, results + size,
-                      tokens * kernels->panel_rows, results);
+        kernels->gate(job->item->source->matmul.gate, results[0], results[1],
+                      tokens * kernels->panel_rows, results[0]);
     for (int32_t i = 0; i < (job->gated ? 1 : count); i++) {
-        kernels->deliver(results + (size_t)i * size, &passes[i].target);
+        kernels->deliver(results[i], &passes[i].target);
         passes[i].target.output += tokens * passes[i].target.stride;
     }
 }
 
+static void multiply_band(const matmul_job *job, pass *at, band tiles, float *results) {
+    const cpu_kernels *kernels = job->device->kernels;
+    const cpu_matmul *first = &at->matmul;
+    int32_t last = kernels->tile_tokens(tile_rows(job->tiles, tiles.first + tiles.count - 1));
+    kernels->multiply_band(&(cpu_band){first->panel, first->input, first->format, first->columns,
+                                       (tiles.count - 1) * job->tiles.tokens + last,
+                                       job->tiles.tokens},
+                           results);
+    at->ready = results;
+}
+
 static void run_lead(const matmul_job *job, int32_t lead, band tiles) {
     int32_t count = lead + job->leads < job->panels ? 2 : 1;
+    alignas(64) float results[2][MAX_BAND_TOKENS * MAX_PANEL_ROWS];
     pass passes[2];
-    for (int32_t i = 0; i < count; i++)
+    for (int32_t i = 0; i < count; i++) {
         passes[i] = begin_pass(job, lead + i * job->leads, tiles);
+        if (tiles.count > 1 && format_has_runs(passes[i].matmul.format))
+            multiply_band(job, &passes[i], tiles, results[i]);
+    }
     if (count == 2 && tiles.count == 1 &&
         formats_equal(passes[0].matmul.format, passes[1].matmul.format))
         passes[0].matmul.twin = passes[1].matmul.panel - passes[0].matmul.panel;
@@ -206,9 +231,11 @@ void cpu_matmul_run(cpu *device, const cpu_op *matmul) {
     if (!rows)
         return;
     matmul_job job = {device, matmul, cut_tiles(device->kernels, rows)};
+    bool has_runs = false;
     for (int32_t part = 0; part < source->matmul.part_count; part++) {
+        has_runs |= format_has_runs(matmul->matrices[part]->format);
         job.inputs[part] = part_inputs(device, source, part, rows);
-        job.tile_bytes[part] = token_bytes(source, part) * (size_t)job.tiles.tokens;
+        job.tile_bytes[part] = token_bytes(device, source, part) * (size_t)job.tiles.tokens;
         job.panels += matmul->matrices[part]->panel_count;
     }
     int32_t wanted_tasks = 8 * device->threads;
@@ -217,6 +244,8 @@ void cpu_matmul_run(cpu *device, const cpu_op *matmul) {
     job.leads = paired ? DIV_UP(job.panels, 2) : job.panels;
     assert(job.leads > 0);
     int32_t band_tiles = (int32_t)MAX(BAND_BYTES / job.tile_bytes[0], MIN_BAND_TILES);
+    if (has_runs) /* opening them again would cost more than fetching inputs from further away */
+        band_tiles = MAX_BAND_TOKENS / job.tiles.tokens;
     int32_t bands = DIV_UP(job.tiles.count, band_tiles);
     bands = MAX(bands, MIN(wanted_tasks / job.leads, job.tiles.count));
     job.band_tiles = DIV_UP(job.tiles.count, bands);

@@ -6,15 +6,25 @@
 enum { TASK_BYTES = 1 << 19, WORD_BYTES = 4 };
 enum { FLOAT_ROWS = 4 }; /* that are packed together. Divides a panel */
 
+static bool is_small_floats(weight_format format) {
+    return format_table[format.id].codes == CODES_E2M1 ||
+           format_table[format.id].codes == CODES_E4M3;
+}
+
 /* The columns whose scales lie together, in a header before their blocks. */
-static size_t run_columns(weight_format format) {
-    return (size_t)format.group * (format_mode(format) ? SCALES_A_WORD : 1);
+static size_t header_columns(weight_format format) {
+    return (size_t)format.group *
+           (format_table[format.id].scales == SCALES_FLOAT ? 1 : SCALES_A_WORD);
 }
 
 static size_t header_bytes(const cpu_matrix *matrix) {
     weight_format format = matrix->format;
     return (size_t)matrix->panel_rows *
-           (format_mode(format) ? SCALES_A_WORD : 2 * float_bytes(format.type));
+           (is_small_floats(format) ? WORD_BYTES : 2 * float_bytes(format.type));
+}
+
+static size_t factor_bytes(const cpu_matrix *matrix) {
+    return matrix->format.id == FORMAT_NVFP4_SCALED ? (size_t)matrix->panel_rows * WORD_BYTES : 0;
 }
 
 static size_t block_bytes(const cpu_matrix *matrix) {
@@ -27,7 +37,12 @@ static size_t panel_bytes(const cpu_matrix *matrix) {
     if (!format_is_quantized(format))
         return ROUND_UP(columns, BLOCK_COLUMNS) * (size_t)matrix->panel_rows *
                float_bytes(format.type);
-    return DIV_UP(columns, run_columns(format)) * header_bytes(matrix) +
+    if (format_has_runs(format)) {
+        run_sizes sizes = cpu_run_sizes(format, format_column_step(format));
+        size_t steps = columns / (size_t)format_column_step(format);
+        return ROUND_UP(steps * (sizes.header + sizes.body) * (size_t)matrix->panel_rows, 64);
+    }
+    return factor_bytes(matrix) + DIV_UP(columns, header_columns(format)) * header_bytes(matrix) +
            DIV_UP(columns, BLOCK_COLUMNS) * block_bytes(matrix);
 }
 
@@ -42,9 +57,15 @@ const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *sourc
     return NULL;
 }
 
-cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, int32_t panel_rows) {
-    cpu_matrix matrix = {source, source->format, source->rows / members, panel_rows};
-    matrix.member_panels = DIV_UP(matrix.member_rows, panel_rows);
+cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, const cpu_kernels *kernels) {
+    cpu_matrix matrix = {source,
+                         source->format,
+                         source->rows / members,
+                         kernels->panel_rows,
+                         kernels,
+                         kernels->form_of(source->format)};
+    matrix.input_bytes = input_bytes(matrix.form, source->columns);
+    matrix.member_panels = DIV_UP(matrix.member_rows, matrix.panel_rows);
     matrix.panel_count = members * matrix.member_panels;
     matrix.panel_bytes = panel_bytes(&matrix);
     return matrix;
@@ -109,7 +130,20 @@ SPECIALIZED void pack_nibbles(const uint8_t *stream, const size_t words, uint8_t
         memcpy(target + i * stride, &(uint32_t){block[i]}, WORD_BYTES);
 }
 
-/* `codes` is the row's stream at 4 and 8 bits, and otherwise has a byte for each. */
+/* `codes` is the row's stream at 4 and 8 bits, and otherwise has a byte for each. Returns the next.
+ */
+SPECIALIZED const uint8_t *pack_blocks(const uint8_t *codes, size_t columns, const int bits,
+                                       uint8_t *target, size_t stride) {
+    for (; columns; columns -= BLOCK_COLUMNS, target += bits * stride) {
+        if (bits == 4)
+            pack_nibbles(codes, 4, target, stride);
+        else
+            pack_block(codes, bits, target, stride);
+        codes += bits == 4 ? BLOCK_COLUMNS / 2 : BLOCK_COLUMNS;
+    }
+    return codes;
+}
+
 SPECIALIZED void pack_affine(const cpu_matrix *matrix, weight_row row, const uint8_t *codes,
                              uint8_t *panel, size_t lane, const int bits) {
     const weight_format format = matrix->format;
@@ -120,14 +154,35 @@ SPECIALIZED void pack_affine(const cpu_matrix *matrix, weight_row row, const uin
         copy_float(panel, lane, row.scales, group, format.type);
         copy_float(panel, rows + lane, row.biases, group, format.type);
         panel += header;
-        for (int32_t done = 0; done < format.group; done += BLOCK_COLUMNS) {
-            if (bits == 4)
-                pack_nibbles(codes, 4, panel + lane * WORD_BYTES, stride);
-            else
-                pack_block(codes, bits, panel + lane * WORD_BYTES, stride);
-            codes += bits == 4 ? BLOCK_COLUMNS / 2 : BLOCK_COLUMNS;
-            panel += bits * stride;
-        }
+        codes = pack_blocks(codes, (size_t)format.group, bits, panel + lane * WORD_BYTES, stride);
+        panel += (size_t)format.group / BLOCK_COLUMNS * bits * stride;
+    }
+}
+
+SPECIALIZED void pack_runs(const cpu_matrix *matrix, weight_row row, const uint8_t *codes,
+                           uint8_t *panel, size_t lane, const int bits) {
+    const size_t rows = (size_t)matrix->panel_rows;
+    const size_t scale_bytes = format_row_sizes(matrix->format, SUPER_COLUMNS).scales;
+    run_sizes sizes = cpu_run_sizes(matrix->format, SUPER_COLUMNS);
+    for (size_t left = (size_t)matrix->source->columns, columns; left; left -= columns) {
+        columns = MIN(left, SUPER_COLUMNS);
+        if (columns < SUPER_COLUMNS)
+            sizes = cpu_run_sizes(matrix->format, columns);
+        cpu_run_pack_header(matrix->format, sizes, row.scales, panel, lane, rows);
+        panel += sizes.header * rows;
+        codes = pack_blocks(codes, columns, bits, panel + lane * WORD_BYTES, rows * WORD_BYTES);
+        panel += sizes.body * rows;
+        row.scales += scale_bytes;
+    }
+}
+
+static void pack_book(const cpu_matrix *matrix, const uint8_t *block, uint8_t *panel, size_t lane) {
+    const size_t rows = (size_t)matrix->panel_rows;
+    const run_sizes sizes = cpu_run_sizes(matrix->format, SUPER_COLUMNS);
+    for (int32_t left = matrix->source->columns; left; left -= SUPER_COLUMNS) {
+        cpu_run_pack_book(matrix->format, block, panel, lane, rows);
+        block += format_table[matrix->format.id].block_bytes;
+        panel += (sizes.header + sizes.body) * rows;
     }
 }
 
@@ -135,15 +190,22 @@ static void pack_small_floats(const cpu_matrix *matrix, weight_row row, uint8_t 
                               size_t lane) {
     const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
-    const size_t columns = (size_t)matrix->source->columns, run = run_columns(format);
+    const size_t columns = (size_t)matrix->source->columns, run = header_columns(format);
     const size_t bits = (size_t)format_bits(format);
-    for (size_t first = 0; first < columns; first += run, row.scales += SCALES_A_WORD) {
+    if (factor_bytes(matrix)) {
+        memcpy(panel + lane * WORD_BYTES, row.scales, sizeof(float));
+        row.scales += sizeof(float);
+        panel += stride;
+    }
+    for (size_t first = 0, header = 0; first < columns; first += run, header++) {
         size_t count = MIN(run, columns - first);
         uint32_t scales = 0;
-        if (count == run)
-            memcpy(&scales, row.scales, sizeof scales);
+        if (format.id == FORMAT_FP8)
+            scales = float_to_bits(float_load(format.type, row.scales, header));
+        else if (count == run)
+            memcpy(&scales, row.scales + header * SCALES_A_WORD, sizeof scales);
         else
-            memcpy(&scales, row.scales, count / (size_t)format.group);
+            memcpy(&scales, row.scales + header * SCALES_A_WORD, count / (size_t)format.group);
         memcpy(panel + lane * WORD_BYTES, &scales, sizeof scales);
         panel += stride;
         for (size_t done = 0; done < count; done += BLOCK_COLUMNS) {
@@ -216,7 +278,11 @@ static void pack_codes(const cpu_matrix *matrix, int32_t index, uint8_t *scratch
                        size_t lane) {
     const weight_format format = matrix->format;
     weight_row row = weight_read_row(matrix->source, index, scratch);
-    if (format_mode(format)) {
+    if (format_table[format.id].codes == CODES_BOOK) {
+        pack_book(matrix, row.values, panel, lane);
+        return;
+    }
+    if (is_small_floats(format)) {
         pack_small_floats(matrix, row, panel, lane);
         return;
     }
@@ -227,9 +293,12 @@ static void pack_codes(const cpu_matrix *matrix, int32_t index, uint8_t *scratch
         codes = spread;
     }
     switch (format_bits(format)) {
-#define PACK_WIDTH(bits)                                    \
-    case bits:                                              \
-        pack_affine(matrix, row, codes, panel, lane, bits); \
+#define PACK_WIDTH(bits)                                        \
+    case bits:                                                  \
+        if (format_has_runs(format))                            \
+            pack_runs(matrix, row, codes, panel, lane, bits);   \
+        else                                                    \
+            pack_affine(matrix, row, codes, panel, lane, bits); \
         break
         PACK_WIDTH(2);
         PACK_WIDTH(3);
@@ -237,7 +306,7 @@ static void pack_codes(const cpu_matrix *matrix, int32_t index, uint8_t *scratch
         PACK_WIDTH(5);
         PACK_WIDTH(6);
     default:
-        pack_affine(matrix, row, codes, panel, lane, 8);
+        PACK_WIDTH(8);
     }
 }
 
@@ -329,18 +398,23 @@ static void read_small_floats(const cpu_matrix *matrix, const uint8_t *panel, si
                               float *values) {
     const weight_format format = matrix->format;
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
-    const size_t run = run_columns(format);
+    const size_t run = header_columns(format);
     const size_t run_bytes = header_bytes(matrix) + run / BLOCK_COLUMNS * block_bytes(matrix);
+    const format_traits *traits = &format_table[format.id];
+    const float factor = factor_bytes(matrix) ? float_load(FLOAT_F32, panel, lane) : 1;
+    panel += factor_bytes(matrix);
     for (size_t column = 0; column < (size_t)matrix->source->columns; column++) {
         size_t at = column % run;
         const uint8_t *header = panel + column / run * run_bytes, *blocks = header + stride;
         uint8_t scale = header[lane * WORD_BYTES + at / (size_t)format.group];
-        float value = format.id == FORMAT_MXFP8
+        float value = traits->codes == CODES_E4M3
                           ? float_from_e4m3(blocks[2 * (at / 2 * rows + lane) + at % 2])
                           : float_from_e2m1((uint8_t)block_code(blocks + lane * WORD_BYTES, stride,
                                                                 4, (int32_t)at));
         values[column] =
-            value * (format.id == FORMAT_NVFP4 ? float_from_e4m3(scale) : float_from_e8m0(scale));
+            value * (traits->scales == SCALES_FLOAT  ? float_load(FLOAT_F32, header, lane)
+                     : traits->scales == SCALES_E8M0 ? float_from_e8m0(scale)
+                                                     : float_from_e4m3(scale) * factor);
     }
 }
 
@@ -354,7 +428,11 @@ void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
             values[column] = float_load(format.type, panel, column * rows + lane);
         return;
     }
-    if (format_mode(format)) {
+    if (format_has_runs(format)) {
+        matrix->kernels->read_runs(format, panel, matrix->source->columns, (int32_t)lane, values);
+        return;
+    }
+    if (is_small_floats(format)) {
         read_small_floats(matrix, panel, lane, values);
         return;
     }

@@ -10,6 +10,9 @@ typedef struct cpu_matrix {
     weight_format format;
     int32_t member_rows; /* each expert or head starts a new panel */
     int32_t panel_rows;
+    const cpu_kernels *kernels;
+    input_form form;
+    size_t input_bytes; /* of one token */
     int32_t member_panels;
     int32_t panel_count;
     size_t panel_bytes;
@@ -27,7 +30,7 @@ typedef struct cpu_matrices {
 
 /* NULL unless the weight has been added. Valid until the next addition. */
 const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *source);
-cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, int32_t panel_rows);
+cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, const cpu_kernels *kernels);
 bool cpu_matrices_add(cpu_matrices *set, cpu_matrix planned);
 /* Reads every weight, giving back its file's memory on the way. */
 bool cpu_matrices_pack(cpu_matrices *set, thread_pool *workers, ingle_error *error);

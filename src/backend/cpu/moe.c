@@ -56,7 +56,7 @@ static void *carve(moe_job *job, uint8_t *room, size_t bytes) {
 }
 
 /* Without `room`, it only counts. Padding at most doubles a tile. */
-static moe_job lay_out(const op *source, int32_t rows, uint8_t *room) {
+static moe_job lay_out(const cpu *device, const op *source, int32_t rows, uint8_t *room) {
     bool experts = source->kind == OP_EXPERTS;
     moe_job job = {.source = source,
                    .rows = rows,
@@ -70,10 +70,12 @@ static moe_job lay_out(const op *source, int32_t rows, uint8_t *room) {
     const weight *matrices[MATMUL_MAX_PARTS];
     int32_t count = op_weights(source, matrices);
     for (int32_t part = 0; part < count; part++) {
-        bool shares =
-            part == EXPERT_UP && formats_equal(matrices[part]->format, matrices[0]->format);
+        input_form form = device->kernels->form_of(matrices[part]->format);
+        bool shares = part == EXPERT_UP &&
+                      input_forms_equal(form, device->kernels->form_of(matrices[0]->format));
         job.inputs[part] =
-            shares ? job.inputs[0] : carve(&job, room, 2 * pairs * input_bytes(matrices[part]));
+            shares ? job.inputs[0]
+                   : carve(&job, room, 2 * pairs * input_bytes(form, matrices[part]->columns));
     }
     if (count == EXPERT_PARTS)
         job.gated =
@@ -92,7 +94,7 @@ cpu_room cpu_moe_room(const cpu *device, const op *source) {
             scratch_bytes = MAX(scratch_bytes, cpu_matrix_scratch_bytes(&planned));
         }
     }
-    return (cpu_room){lay_out(source, device->limits.tokens, NULL).room_bytes,
+    return (cpu_room){lay_out(device, source, device->limits.tokens, NULL).room_bytes,
                       panel_bytes + scratch_bytes};
 }
 
@@ -159,7 +161,7 @@ static size_t head_column(const op *source, view heads, int32_t member) {
 }
 
 static uint8_t *tile_inputs(const moe_job *job, int32_t part, const moe_tile *tile) {
-    return job->inputs[part] + (size_t)tile->place * input_bytes(job->item->matrices[part]->source);
+    return job->inputs[part] + (size_t)tile->place * job->item->matrices[part]->input_bytes;
 }
 
 static float *gated_row(const moe_job *job, int32_t index) {
@@ -178,7 +180,7 @@ static void pack_tile(void *context, int32_t index, __attribute__((unused)) int3
                                ? gated_row(job, at)
                                : cpu_row(job->device, input, job->pairs[at].row) +
                                      head_column(job->source, input, tile->member);
-        kernels->pack_input(row, matrix->source->columns, input_span(matrix->format),
+        kernels->pack_input(row, matrix->source->columns, matrix->form,
                             tile_inputs(job, job->part, tile), token, tokens);
     }
 }
@@ -194,6 +196,7 @@ typedef struct meeting {
     int32_t panel, first_row, rows;
     int32_t turn, turns; /* among those tiles */
     const uint8_t *weights[EXPERT_PARTS];
+    float *bands[EXPERT_PARTS]; /* room for the results of a panel in runs */
 } meeting;
 
 static const uint8_t *find_panel(const moe_job *job, int32_t part, int32_t member, int32_t panel,
@@ -211,9 +214,27 @@ static const uint8_t *find_panel(const moe_job *job, int32_t part, int32_t membe
     return target;
 }
 
-/* With `twin`, the next part's results follow. */
-static void multiply(const moe_job *job, int32_t part, meeting at, bool twin, float *results) {
+/* A panel in runs meets a band of the member's tiles when the first of them comes. */
+static float *multiply_band(const moe_job *job, int32_t part, meeting at) {
+    const cpu_kernels *kernels = job->device->kernels;
     const cpu_matrix *matrix = job->item->matrices[part];
+    const int32_t each = kernels->max_tile_tokens, most = MAX_BAND_TOKENS / each;
+    if (at.turn % most == 0) {
+        int32_t last = MIN(at.turns - at.turn, most) - 1;
+        kernels->multiply_band(&(cpu_band){at.weights[part], tile_inputs(job, part, at.tile),
+                                           matrix->format, matrix->source->columns,
+                                           last * each + kernels->tile_tokens(at.tile[last].count),
+                                           each},
+                               at.bands[part]);
+    }
+    return at.bands[part] + (size_t)(at.turn % most * each) * (size_t)kernels->panel_rows;
+}
+
+/* Returns the results, which may lie in `results`. With `twin`, the next part's follow. */
+static float *multiply(const moe_job *job, int32_t part, meeting at, bool twin, float *results) {
+    const cpu_matrix *matrix = job->item->matrices[part];
+    if (at.turns > 1 && format_has_runs(matrix->format))
+        return multiply_band(job, part, at);
     const uint8_t *panel = at.weights[part];
     size_t share = matrix->panel_bytes / (size_t)at.turns * (size_t)at.turn;
     job->device->kernels->multiply(
@@ -228,6 +249,7 @@ static void multiply(const moe_job *job, int32_t part, meeting at, bool twin, fl
             .ahead_step = (size_t)DIV_UP(64, at.turns),
         },
         results);
+    return results;
 }
 
 /* Adds an expert's bias, and applies each pair's weight if it falls on this part. */
@@ -250,17 +272,19 @@ static void adjust(const moe_job *job, int32_t part, meeting at, float *results)
 static void meet(const moe_job *job, meeting at) {
     const cpu_kernels *kernels = job->device->kernels;
     const op *source = job->source;
-    alignas(64) float results[2 * MAX_TILE_TOKENS * MAX_PANEL_ROWS];
+    alignas(64) float room[2 * MAX_TILE_TOKENS * MAX_PANEL_ROWS];
     bool experts = source->kind == OP_EXPERTS, gates = experts && job->part == EXPERT_GATE;
-    bool twin = gates && at.turns == 1 && job->inputs[EXPERT_UP] == job->inputs[EXPERT_GATE];
-    multiply(job, job->part, at, twin, results);
+    bool twin = gates && at.turns == 1 &&
+                formats_equal(job->item->matrices[EXPERT_UP]->format,
+                              job->item->matrices[EXPERT_GATE]->format);
+    float *results = multiply(job, job->part, at, twin, room);
     if (experts)
         adjust(job, job->part, at, results);
     if (gates) {
         float *values =
-            results + (size_t)kernels->tile_tokens(at.tile->count) * (size_t)kernels->panel_rows;
+            room + (size_t)kernels->tile_tokens(at.tile->count) * (size_t)kernels->panel_rows;
         if (!twin)
-            multiply(job, EXPERT_UP, at, false, values);
+            values = multiply(job, EXPERT_UP, at, false, values);
         adjust(job, EXPERT_UP, at, values);
         kernels->gate(source->experts.gate, results, values, at.tile->count * kernels->panel_rows,
                       results);
@@ -278,7 +302,10 @@ static void meet(const moe_job *job, meeting at) {
 static void run_group(const moe_job *job, int32_t group, int32_t share, int32_t thread) {
     uint8_t *room = cpu_thread_room(job->device, thread);
     const cpu_matrix *matrix = job->item->matrices[job->part];
-    meeting at = {.turns = job->groups[group + 1] - job->groups[group]};
+    alignas(64) float bands[2][MAX_BAND_TOKENS * MAX_PANEL_ROWS];
+    meeting at = {
+        .turns = job->groups[group + 1] - job->groups[group],
+        .bands = {[EXPERT_GATE] = bands[0], [EXPERT_UP] = bands[1], [EXPERT_DOWN] = bands[0]}};
     int32_t member = job->tiles[job->groups[group]].member;
     int32_t end = matrix->member_panels * (share + 1) / job->shares;
     for (at.panel = matrix->member_panels * share / job->shares; at.panel < end; at.panel++) {
@@ -307,7 +334,7 @@ static void run_columns(void *context, int32_t share, int32_t thread) {
 
 void cpu_moe_run(cpu *device, const cpu_op *item) {
     int32_t rows = cpu_row_count(device, item->source->output), wanted_tasks = 8 * device->threads;
-    moe_job job = lay_out(item->source, rows, device->shared_room);
+    moe_job job = lay_out(device, item->source, rows, device->shared_room);
     job.device = device;
     job.item = item;
     thread_pool_for(device->workers, rows, choose, &job);

@@ -17,79 +17,6 @@ INLINE int strip_vectors(const int tokens) {
     return tokens * PANEL_VECTORS <= TILE_SUMS ? PANEL_VECTORS : PANEL_VECTORS / 2;
 }
 
-/* ---- Inputs ---------------------------------------------------------------------------------- */
-
-INLINE cpu_span round_span(const float *values, const int32_t span, int8_t *codes) {
-    vf peaks = vf_abs(vf_load(values));
-    UNROLLED
-    for (int32_t i = LANES; i < span; i += LANES)
-        peaks = vf_max(peaks, vf_abs(vf_load(values + i)));
-    /* Two spare bits keep scale * ROUNDER exact. */
-    float scale = float_from_bits(float_to_bits(MAX(vf_top(peaks), 1e-20f) / 127) & ~3u);
-    vf inverse = vf_splat(1 / scale), sums = {0};
-    UNROLLED
-    for (int32_t i = 0; i < span; i += LANES) {
-        vf rounded = vf_fma(vf_load(values + i), inverse, vf_splat(ROUNDER));
-        sums += rounded - ROUNDER; /* carries a NaN on to the result */
-        vi_store_int8(codes + i, (vi)((vu)rounded - ROUNDER_BITS));
-    }
-    return (cpu_span){scale, scale * vf_sum(sums), dot_offset(codes, span, scale)};
-}
-
-INLINE void place_block(uint8_t *block, const int8_t *codes, size_t token, size_t tokens) {
-    if (DOT_TOKENS == 1 || tokens == 1) {
-        memcpy(block + token * BLOCK_COLUMNS, codes, BLOCK_COLUMNS);
-        return;
-    }
-    block += token / 2 * 2 * BLOCK_COLUMNS + token % 2 * 8;
-    for (size_t column = 0; column < BLOCK_COLUMNS; column += 8)
-        memcpy(block + 2 * column, codes + column, 8);
-}
-
-INLINE void pack_codes(const float *row, int32_t columns, const int32_t span, uint8_t *tile,
-                       size_t token, size_t tokens) {
-    for (int32_t column = 0; column < columns; column += span) {
-        int8_t codes[64];
-        ((cpu_span *)tile)[token] = round_span(row + column, span, codes);
-        tile += tokens * sizeof(cpu_span);
-        for (int32_t i = 0; i < span; i += BLOCK_COLUMNS, tile += tokens * BLOCK_COLUMNS)
-            place_block(tile, codes + i, token, tokens);
-    }
-}
-
-/* A row may end with half a block. */
-INLINE void pack_halves(const float *row, int32_t columns, uint8_t *tile, size_t token,
-                        size_t tokens) {
-    enum { HALF = BLOCK_COLUMNS / 2 };
-    for (int32_t column = 0; column < columns; column += BLOCK_COLUMNS) {
-        int8_t codes[BLOCK_COLUMNS] = {0};
-        for (int32_t i = 0; i < BLOCK_COLUMNS; i += HALF, tile += tokens * sizeof(cpu_span))
-            ((cpu_span *)tile)[token] = column + i < columns
-                                            ? round_span(row + column + i, HALF, codes + i)
-                                            : (cpu_span){0};
-        place_block(tile, codes, token, tokens);
-        tile += tokens * BLOCK_COLUMNS;
-    }
-}
-
-static void pack_input(const float *row, int32_t columns, int32_t span, uint8_t *tile,
-                       int32_t token, int32_t tokens) {
-    if (span == 64) {
-        pack_codes(row, columns, 64, tile, token, tokens);
-    } else if (span == 32) {
-        pack_codes(row, columns, 32, tile, token, tokens);
-    } else if (span == 16) {
-        pack_halves(row, columns, tile, token, tokens);
-    } else {
-        float *block = (float *)tile + (size_t)token * BLOCK_COLUMNS;
-        for (int32_t column = 0; column < columns; column += BLOCK_COLUMNS) {
-            for (int32_t i = 0; i < BLOCK_COLUMNS; i += LANES)
-                vf_store(block + i, vf_load_some(row + column + i, columns - column - i, 0));
-            block += (size_t)tokens * BLOCK_COLUMNS;
-        }
-    }
-}
-
 /* ---- Matmuls --------------------------------------------------------------------------------- */
 
 /* Vector `index` of an array. */
@@ -330,8 +257,8 @@ INLINE void multiply_tile(const cpu_matmul *matmul, vf *results, const int forma
 }
 
 /* Defines a matmul for one format, with a copy of its loop for each size of tile. */
-#define DEFINE_TILES(name, loop, ...)                             \
-    static void name(const cpu_matmul *job, vf *results) {        \
+#define DEFINE_TILES(name, job_type, loop, ...)                   \
+    static void name(const job_type *job, vf *results) {          \
         if (job->tokens == TILE_TOKENS)                           \
             loop(job, results, __VA_ARGS__, TILE_TOKENS);         \
         else if (job->tokens == 1)                                \
@@ -343,7 +270,8 @@ INLINE void multiply_tile(const cpu_matmul *matmul, vf *results, const int forma
         else                                                      \
             loop(job, results, __VA_ARGS__, 2);                   \
     }
-#define DEFINE_MATMUL(name, format, span) DEFINE_TILES(name, multiply_tile, format, span)
+#define DEFINE_MATMUL(name, format, span) \
+    DEFINE_TILES(name, cpu_matmul, multiply_tile, format, span)
 
 /* NOLINTBEGIN(bugprone-branch-clone): some sizes coincide, for some instruction sets */
 DEFINE_MATMUL(multiply_2, 2, 32)

@@ -7,6 +7,7 @@
 #define PANEL_VECTORS 4
 #define TILE_TOKENS 4
 #define TILE_SUMS 8
+#define DOT_ONE 256
 #define QUERY_VECTORS 2
 #define QUERY_ROWS 4
 #include "backend/cpu/kernels/vector.h"

@@ -1,4 +1,4 @@
-/* Matmuls with weights in mxfp4, nvfp4 and mxfp8, which are widened only in registers.
+/* Matmuls with weights in mxfp4, nvfp4, mxfp8 and fp8, which are widened only in registers.
  *
  * Twice an E2M1 number is an integer from -12 to 12, so a table turns its code into one of 5 bits
  * for the int8 dot product. An E4M3 number, moved into an f16, is 2^-8 of itself. Both factors are
@@ -8,9 +8,16 @@
 #include "backend/cpu/kernels/matmul.h"
 
 enum { E2M1_BITS = 5, E2M1_ZERO = DOT_TAKES_SIGNED ? 0 : 16 };
+#define MODE_FP8 MODE_NONE /* whose header is one float, and whose run is one group */
+
+INLINE bool has_e4m3_codes(const weight_mode mode) {
+    return mode == MODE_MXFP8 || mode == MODE_FP8;
+}
 
 /* Byte `index` of each lane, as a scale. The least E8M0, 2^-127, counts as 0. */
 INLINE vf load_small_scales(const uint8_t *header, int32_t index, const weight_mode mode) {
+    if (mode == MODE_FP8)
+        return vf_load(header);
     vu codes = vu_load(header) >> 8 * index;
     if (mode != MODE_NVFP4)
         return (vf)((codes & 0xFF) << 23);
@@ -96,7 +103,8 @@ INLINE vf load_e4m3(const uint8_t *pairs, const int which) {
 }
 
 INLINE void add_fp8_block(vf *totals, const uint8_t *block, const float *input,
-                          const uint8_t *header, int32_t index, const int tokens) {
+                          const uint8_t *header, int32_t index, const weight_mode mode,
+                          const int tokens) {
     const int vectors = strip_vectors(tokens);
     vf sums[TILE_TOKENS][PANEL_VECTORS];
     UNROLLED
@@ -117,7 +125,7 @@ INLINE void add_fp8_block(vf *totals, const uint8_t *block, const float *input,
     }
     UNROLLED
     for (int v = 0; v < vectors; v++) {
-        vf scales = load_small_scales(header + v * sizeof(vu), index, MODE_MXFP8);
+        vf scales = load_small_scales(header + v * sizeof(vu), index, mode);
         UNROLLED
         for (int t = 0; t < tokens; t++)
             totals[t * PANEL_VECTORS + v] =
@@ -128,21 +136,21 @@ INLINE void add_fp8_block(vf *totals, const uint8_t *block, const float *input,
 /* Adds the columns under one header to the strip that begins at vector `first`. */
 INLINE place add_small_run(const cpu_matmul *job, place at, vf *totals, size_t first,
                            int32_t columns, const weight_mode mode, const int tokens) {
-    const int bits = mode == MODE_MXFP8 ? 8 : 4, groups = mode == MODE_NVFP4 ? 2 : 1;
+    const int bits = has_e4m3_codes(mode) ? 8 : 4, groups = mode == MODE_NVFP4 ? 2 : 1;
     const uint8_t *header = at.panel + first * sizeof(vu);
     at.ahead = prefetch_lines(at.ahead, job->ahead_step, WORD_ROW_BYTES / 64);
     at.panel += WORD_ROW_BYTES;
     for (int32_t index = 0; columns > 0; columns -= BLOCK_COLUMNS, index += groups) {
         at.ahead = prefetch_lines(at.ahead, job->ahead_step, bits * WORD_ROW_BYTES / 64);
-        if (mode == MODE_MXFP8)
+        if (bits == 8)
             add_fp8_block(totals, at.panel + first * 2 * LANES, (const float *)at.input, header,
-                          index, tokens);
+                          index, mode, tokens);
         else
             add_fp4_block(totals, at.panel + first * sizeof(vi), at.input, header, index, mode,
                           tokens);
         at.panel += (size_t)bits * WORD_ROW_BYTES;
-        at.input += tokens * (mode == MODE_MXFP8 ? BLOCK_COLUMNS * sizeof(float)
-                                                 : BLOCK_COLUMNS + groups * sizeof(cpu_span));
+        at.input += tokens * (bits == 8 ? BLOCK_COLUMNS * sizeof(float)
+                                        : BLOCK_COLUMNS + groups * sizeof(cpu_span));
     }
     return at;
 }
@@ -150,7 +158,7 @@ INLINE place add_small_run(const cpu_matmul *job, place at, vf *totals, size_t f
 INLINE void multiply_small(const cpu_matmul *matmul, vf *results, const weight_mode mode,
                            const int tokens) {
     const cpu_matmul job = *matmul;
-    const int32_t run = SCALES_A_WORD * job.format.group;
+    const int32_t run = (mode == MODE_FP8 ? 1 : SCALES_A_WORD) * job.format.group;
     const size_t panels = job.twin ? 2 : 1, panel_results = (size_t)tokens * PANEL_VECTORS;
     for (size_t v = 0; v < panels * panel_results; v++)
         results[v] = vf_splat(0);
@@ -167,11 +175,21 @@ INLINE void multiply_small(const cpu_matmul *matmul, vf *results, const weight_m
         }
     }
     for (size_t v = 0; v < panels * panel_results; v++)
-        results[v] *= mode == MODE_MXFP8 ? 0x1p8f : 0.5f;
+        results[v] *= has_e4m3_codes(mode) ? 0x1p8f : 0.5f;
 }
 
 /* NOLINTBEGIN(bugprone-branch-clone): some sizes coincide, for some instruction sets */
-DEFINE_TILES(multiply_mxfp4, multiply_small, MODE_MXFP4)
-DEFINE_TILES(multiply_mxfp8, multiply_small, MODE_MXFP8)
-DEFINE_TILES(multiply_nvfp4, multiply_small, MODE_NVFP4)
+DEFINE_TILES(multiply_mxfp4, cpu_matmul, multiply_small, MODE_MXFP4)
+DEFINE_TILES(multiply_mxfp8, cpu_matmul, multiply_small, MODE_MXFP8)
+DEFINE_TILES(multiply_nvfp4, cpu_matmul, multiply_small, MODE_NVFP4)
+DEFINE_TILES(multiply_fp8, cpu_matmul, multiply_small, MODE_FP8)
 /* NOLINTEND(bugprone-branch-clone) */
+
+static void multiply_scaled_nvfp4(const cpu_matmul *job, vf *results) {
+    cpu_matmul rest = *job;
+    rest.panel += WORD_ROW_BYTES;
+    multiply_nvfp4(&rest, results);
+    for (ptrdiff_t panel = 0; panel < (job->twin ? 2 : 1); panel++)
+        for (size_t i = 0; i < (size_t)job->tokens * PANEL_VECTORS; i++)
+            *results++ *= load_floats(FLOAT_F32, job->panel + panel * job->twin, i % PANEL_VECTORS);
+}

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/inputs.h"
 #include "backend/cpu/kernels/logits.h"
 #include "backend/cpu/kernels/lora.h"
 #include "backend/cpu/kernels/matmul.h"
+#include "backend/cpu/kernels/matmul_runs.h"
 #include "backend/cpu/kernels/rows.h"
 #include "backend/cpu/kernels/small_floats.h"
 
@@ -21,8 +23,14 @@ static void multiply(const cpu_matmul *job, float *results) {
         [FORMAT_MXFP4] = {multiply_mxfp4},
         [FORMAT_MXFP8] = {multiply_mxfp8},
         [FORMAT_NVFP4] = {multiply_nvfp4},
+        [FORMAT_NVFP4_SCALED] = {multiply_scaled_nvfp4},
+        [FORMAT_FP8] = {multiply_fp8},
     };
     weight_format format = job->format;
+    if (format_has_runs(format)) {
+        multiply_runs(job, (vf *)results);
+        return;
+    }
     int32_t variant = format_is_quantized(format) ? input_span(format) / 64 : (int32_t)format.type;
     kernels[format.id][variant](job, (vf *)results);
 }
@@ -32,8 +40,11 @@ const cpu_kernels KERNELS = {
     .panel_rows = PANEL_ROWS,
     .max_tile_tokens = TILE_TOKENS,
     .tile_tokens = tile_tokens,
+    .form_of = form_of,
     .pack_input = pack_input,
     .multiply = multiply,
+    .multiply_band = multiply_band,
+    .read_runs = read_runs,
     .gate = gate,
     .deliver = deliver,
     .shrink = shrink,
