@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/gguf/source.h"
 #include "checkpoint/names.h"
 #include "checkpoint/quantization.h"
 #include "checkpoint/tiles.h"
@@ -30,11 +31,17 @@ void checkpoint_free(checkpoint *source) {
     if (!source)
         return;
     safetensors_close(&source->tensors);
+    gguf_source_free(source->gguf);
     tiles_free(source->tiles);
     free(source->entries);
     arena_free(&source->memory);
     json_object_put(source->json);
     free(source);
+}
+
+bool checkpoint_check_files(const checkpoint *source, ingle_error *error) {
+    return source->gguf ? gguf_parts_check(&source->gguf->parts, error)
+                        : safetensors_check(&source->tensors, error);
 }
 
 void *checkpoint_allocate(checkpoint *source, size_t count, size_t item_bytes) {
@@ -68,9 +75,11 @@ static void choose_rounding(checkpoint *source, scheme *rounding) {
 
 void checkpoint_open_weights(checkpoint *source, const char *folder, scheme *rounding) {
     choose_rounding(source, rounding);
-    source->has_files = folder != NULL;
-    if (folder && checkpoint_ok(source) &&
-        folder_map_tensors(folder, &source->tensors, &source->fault))
+    source->has_files = folder || source->gguf;
+    if (source->gguf)
+        gguf_source_check_rounding(source, rounding);
+    else if (folder && checkpoint_ok(source) &&
+             folder_map_tensors(folder, &source->tensors, &source->fault))
         names_choose_layout(source);
 }
 
@@ -91,6 +100,8 @@ const float *checkpoint_ones(checkpoint *source, size_t count) {
 
 /* NULL if there are no files. */
 static const weight *bind_vector(checkpoint *source, const char *name, tensor_shape shape) {
+    if (source->gguf)
+        return gguf_source_vector(source, name, shape);
     weight *vector = source->has_files ? checkpoint_allocate(source, 1, sizeof *vector) : NULL;
     if (!vector)
         return NULL;
@@ -133,6 +144,8 @@ const float *checkpoint_floats(checkpoint *source, const char *name, tensor_shap
 const float *checkpoint_gains(checkpoint *source, const char *name, tensor_shape shape,
                               float offset, float factor) {
     size_t count = shape_count(shape);
+    if (source->gguf)
+        offset = 0;
     float *values = use_vector(source, bind_vector(source, name, shape), name, shape,
                                source->mlx_adds_offsets ? offset : 0);
     if (values && checkpoint_ok(source))

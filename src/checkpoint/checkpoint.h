@@ -13,6 +13,9 @@ enum { CHECKPOINT_NAME_BYTES = 96 };
 
 enum { CHECKPOINT_MAX_FORMATS = 32 }; /* that are counted apart; the rest count as the last */
 
+/* Among a config's settings of RoPE, ingle's own: a list with a divisor for each frequency. */
+#define ROPE_DIVISORS "frequency_divisors"
+
 typedef struct shared_floats {
     float *values;
     size_t count;
@@ -51,6 +54,7 @@ typedef struct checkpoint {
     struct format_share {
         weight_format format;
         uint64_t parameters;
+        const char *stored_as;
     } formats[CHECKPOINT_MAX_FORMATS];
     checkpoint_entry *entries; /* only if there are files */
     size_t entry_count, entry_capacity;
@@ -68,6 +72,7 @@ typedef struct checkpoint {
     scheme *rounding; /* or NULL */
     bool has_files;
     tensor_set tensors;
+    struct gguf_source *gguf; /* in place of those, or NULL */
     const struct name_layout *layout;
     shared_floats zeros, ones;
     uint64_t random_matrices;
@@ -90,9 +95,7 @@ static inline bool checkpoint_ok(const checkpoint *source) {
 
 /* Fails if a file has been overwritten since it was opened. Whatever has been computed from the
  * weights may be used only after this has succeeded. */
-static inline bool checkpoint_check_files(const checkpoint *source, ingle_error *error) {
-    return safetensors_check(&source->tensors, error);
-}
+bool checkpoint_check_files(const checkpoint *source, ingle_error *error);
 
 /* Zeroed. */
 void *checkpoint_allocate(checkpoint *source, size_t count, size_t item_bytes);

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "checkpoint/comparing.h"
+#include "checkpoint/gguf/source.h"
 #include "checkpoint/names.h"
 #include "checkpoint/quantization.h"
 
@@ -126,7 +127,9 @@ static weight *bind_matrix(checkpoint *source, const char *module, tensor_shape 
     memcpy(name, full.text, strlen(full.text) + 1);
     *matrix = (weight){name, (int32_t)shape_count(with_columns(shape, 1)),
                        shape.sizes[shape_rank(shape) - 1], .mapped = source->has_files};
-    if (!source->has_files)
+    if (source->gguf)
+        gguf_source_bind_matrix(source, module, shape, matrix);
+    else if (!source->has_files)
         bind_random(source, module, shape, matrix);
     else if (names_find(source, module, ".scales"))
         bind_quantized(source, module, shape, matrix);
@@ -163,6 +166,12 @@ static const weight *round_matrix(checkpoint *source, const weight *matrix, weig
     return rounded;
 }
 
+static const char *stored_as(const weight *matrix) {
+    while (matrix->source == WEIGHT_VIEW)
+        matrix = matrix->pieces->from;
+    return matrix->stored_as;
+}
+
 static void count_matrix(checkpoint *source, const weight *matrix) {
     uint64_t parameters = (uint64_t)matrix->rows * (uint64_t)matrix->columns;
     weight_format format = matrix->format;
@@ -172,7 +181,7 @@ static void count_matrix(checkpoint *source, const weight *matrix) {
     while (share < source->formats + CHECKPOINT_MAX_FORMATS - 1 && share->parameters &&
            !formats_equal(share->format, format))
         share++;
-    *share = (struct format_share){format, share->parameters + parameters};
+    *share = (struct format_share){format, share->parameters + parameters, stored_as(matrix)};
     source->parameters += parameters;
     source->weight_bytes += weight_bytes(matrix);
 }
@@ -235,7 +244,9 @@ void checkpoint_describe_format(const checkpoint *source, char *text, size_t siz
             most = &source->formats[i];
     weight_format format = most->format;
     const char *mostly = source->formats[1].parameters ? "mostly " : "";
-    if (format_table[format.id].max_group > format_table[format.id].block)
+    if (most->stored_as)
+        snprintf(text, size, "%s%s", mostly, most->stored_as);
+    else if (format_table[format.id].max_group > format_table[format.id].block)
         snprintf(text, size, "%s%s, groups of %d", mostly, format_name(format), format.group);
     else
         snprintf(text, size, "%s%s", mostly, format_name(format));

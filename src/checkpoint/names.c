@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "checkpoint/gguf/source.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -73,7 +74,8 @@ const tensor *names_find(const checkpoint *source, const char *name, const char 
 }
 
 bool checkpoint_has(const checkpoint *source, const char *name) {
-    return names_find(source, name, "") != NULL;
+    return source->gguf ? gguf_source_has(source->gguf, name)
+                        : names_find(source, name, "") != NULL;
 }
 
 /* ---- Names that ingle does not know ---------------------------------------------------------- */

@@ -24,18 +24,23 @@ static matmul_part ungroup(builder *build, const char *name, int32_t heads, cons
 static op_matmul read_projections(builder *build, program_state shape, bool grouped) {
     int32_t each = shape.value_heads / shape.key_heads, keys = shape.key_size;
     int32_t values = each * shape.value_size;
-    op_matmul matmul = {.part_count = grouped ? 2 : 4};
-    matmul_part *parts = matmul.parts;
-    if (grouped) {
-        parts[0] =
+    op_matmul matmul = {0};
+    matmul_part *next = matmul.parts;
+    /* A converter may have parted the first already. */
+    if (grouped && !checkpoint_has(build->source, NAME("linear_attn.in_proj_qkv.weight"))) {
+        *next++ =
             ungroup(build, "qkvz", shape.key_heads, (int32_t[]){keys, keys, values, values, 0});
-        parts[1] = ungroup(build, "ba", shape.key_heads, (int32_t[]){each, each, 0});
     } else {
-        parts[0] = projection(build, "qkv", program_state_channels(&shape));
-        parts[1] = projection(build, "z", shape.value_heads * shape.value_size);
-        parts[2] = projection(build, "b", shape.value_heads);
-        parts[3] = projection(build, "a", shape.value_heads);
+        *next++ = projection(build, "qkv", program_state_channels(&shape));
+        *next++ = projection(build, "z", shape.value_heads * shape.value_size);
     }
+    if (grouped) {
+        *next++ = ungroup(build, "ba", shape.key_heads, (int32_t[]){each, each, 0});
+    } else {
+        *next++ = projection(build, "b", shape.value_heads);
+        *next++ = projection(build, "a", shape.value_heads);
+    }
+    matmul.part_count = (int32_t)(next - matmul.parts);
     return matmul;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/gguf/source.h"
 #include "checkpoint/names.h"
 #include "models/families.h"
 #include "models/passes.h"
@@ -126,8 +127,8 @@ static bool build_program(model_network *network, const char *folder, model_opti
     source->only_sizes = options.only_sizes;
     source->threads = options.threads;
     checkpoint_open_weights(source, folder, rounding);
+    builder build = {source, source->text, &network->code, options.layers, .layer = -1};
     if (family && checkpoint_ok(source)) {
-        builder build = {source, source->text, &network->code, options.layers, .layer = -1};
         family->build(&build);
         pass_order_inputs(&network->code, source);
         network->info = describe(&build, name);
@@ -138,6 +139,8 @@ static bool build_program(model_network *network, const char *folder, model_opti
                       "ingle needs a layer with attention, and the model's first %d have none",
                       build.kept_layers);
     }
+    if (source->gguf)
+        gguf_source_finish(source, build.kept_layers);
     /* A program that ran out of memory has views of no width, which would be blamed on the files.
      */
     if (!checkpoint_ok(source) && !network->code.failed)
@@ -158,6 +161,13 @@ static bool make_shape(const char *name, const scheme *rounding, json_object **s
 static bool load(model_network *network, const char *name, model_options options, scheme *rounding,
                  ingle_error *error) {
     bool is_shape = model_is_shape(name);
+    if (!is_shape && gguf_source_is_meant(name)) {
+        gguf_need need = options.config_only  ? GGUF_NEEDS_HEADERS
+                         : options.only_sizes ? GGUF_WANTS_DATA
+                                              : GGUF_NEEDS_DATA;
+        return (network->source = gguf_source_open(name, need, error)) &&
+               build_program(network, name, options, rounding, error);
+    }
     json_object *settings = NULL;
     if (is_shape ? !make_shape(name, rounding, &settings, error)
                  : !folder_read_config(name, &settings, error))
@@ -198,7 +208,7 @@ bool model_check(const char *folder, const model_options *options, ingle_error *
     model_network *network = model_open(path, &sizing, error);
     json_object *index = NULL;
     bool ok =
-        network && (!options->config_only ||
+        network && (!options->config_only || network->source->gguf ||
                     (json_read_object(path, "model.safetensors.index.json", false, &index, error) &&
                      names_check_index(json_get(index, "weight_map"), error)));
     json_object_put(index);

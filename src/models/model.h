@@ -26,16 +26,16 @@ typedef struct model_network {
 /* Whether the name is "shape:NAME", which stands for random weights and has no folder. */
 bool model_is_shape(const char *name);
 
-/* Opens a folder or a shape. Weights are mapped and checked, but not read, except to compare a
- * tied head that is stored too with the embedding. */
+/* Opens a folder, a GGUF file or a shape. Weights are mapped and checked, but not read, except to
+ * compare a tied head that is stored too with the embedding. */
 model_network *model_open(const char *folder, const model_options *options, ingle_error *error);
 void model_close(model_network *network);
 
 /* Fails if the network lacks its head. */
 bool model_can_predict(const model_network *network, ingle_error *error);
 
-/* Whether a folder opens, even if it is named like a shape. With `config_only`, any index of the
- * weights stands in for them. */
+/* Whether a folder or a file opens, even if it is named like a shape. With `config_only`, any index
+ * of the weights stands in for them. */
 bool model_check(const char *folder, const model_options *options, ingle_error *error);
 
 /* Takes config.json's model_type. */

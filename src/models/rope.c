@@ -106,6 +106,20 @@ static void scale_proportional(rope_draft *rope, double share) {
             i < (int32_t)(share * rope->pairs) ? rope->frequencies[i] / factor : 0;
 }
 
+/* A GGUF file has these for Llama 3's scaling, and for Gemma 4's pairs that do not turn. */
+static void divide(rope_draft *rope) {
+    const json_object *list = json_get(rope->settings.object, ROPE_DIVISORS);
+    for (int32_t i = 0; list && i < rope->pairs; i++) {
+        double divisor = json_length(list) == (size_t)rope->pairs
+                             ? json_object_get_double(json_object_array_get_idx(list, (size_t)i))
+                             : 0;
+        if (!(divisor >= 1e-3))
+            config_refuse(rope->settings, ROPE_DIVISORS, "each pair needs one of 0.001 or more");
+        else
+            rope->frequencies[i] = divisor < 1e20 ? rope->frequencies[i] / (float)divisor : 0;
+    }
+}
+
 static const char *type_key(config settings) {
     return config_has(settings, "rope_type") ? "rope_type" : "type";
 }
@@ -167,6 +181,7 @@ op_rope build_read_rope_from(builder *build, rope_source source) {
     for (int32_t i = 0; i < rope.pairs; i++)
         rope.frequencies[i] = 1 / pair_period(&rope, i);
     scale(build, &rope, share);
+    divide(&rope);
     return (op_rope){rope.frequencies, rope.pairs, head_size, rope.scale};
 }
 
