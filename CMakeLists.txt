@@ -81,6 +81,10 @@ file(GLOB wgsl CONFIGURE_DEPENDS src/backend/webgpu/kernels/*.wgsl)
 ingle_embed(${CMAKE_BINARY_DIR}/wgsl.c webgpu_kernels ${PROJECT_SOURCE_DIR}/src/backend/webgpu/kernels
             ${wgsl})
 list(APPEND library_sources ${CMAKE_BINARY_DIR}/wgsl.c)
+file(GLOB templates CONFIGURE_DEPENDS src/chat/templates/*.jinja)
+ingle_embed(${CMAKE_BINARY_DIR}/chat_templates.c chat_templates
+            ${PROJECT_SOURCE_DIR}/src/chat/templates ${templates})
+list(APPEND library_sources ${CMAKE_BINARY_DIR}/chat_templates.c)
 include(cmake/metal.cmake)
 include(cmake/identity.cmake)
 list(APPEND library_sources ${identity_source})

@@ -16,7 +16,7 @@ from support import cached
 LLAMA_CPP_PYTHON = "0.3.38"
 GGUF_NAMES = {"qwen3": "qwen2", "llama3": "llama-bpe", "llama2": "llama-spm", "gemma4": "gemma-4"}
 NAMES = tuple(GGUF_NAMES)
-UNKNOWN, CONTROL, USER_DEFINED = 2, 3, 4  # kinds of token in GGUF
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # kinds of token in GGUF
 
 
 def llama_cpp_source() -> Path:
@@ -53,6 +53,49 @@ def gguf_metadata(path):
 
         file.seek(16)  # past the magic number, the version and the count of tensors
         return {value(8): value(number("I")) for _ in range(number("Q"))}
+
+
+def write_metadata(path, metadata):
+    """A GGUF file with no tensors. A key with no dot is in tokenizer.ggml, and None is absent."""
+    kinds = {bool: (7, "?"), int: (5, "i"), float: (6, "f"), str: (8, ""), bytes: (8, "")}
+
+    def pack(value):
+        if isinstance(value, list):
+            kind = kinds[type(value[0]) if value else str][0]
+            return struct.pack("<IQ", kind, len(value)) + b"".join(map(pack, value))
+        if isinstance(value, str):
+            value = value.encode()
+        if isinstance(value, bytes):
+            return struct.pack("<Q", len(value)) + value
+        return struct.pack("<" + kinds[type(value)][1], value)
+
+    named = {key if "." in key else f"tokenizer.ggml.{key}": it for key, it in metadata.items()}
+    entries = [
+        pack(key) + struct.pack("<I", 9 if type(it) is list else kinds[type(it)][0]) + pack(it)
+        for key, it in named.items()
+        if it is not None
+    ]
+    path.write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 0, len(entries)) + b"".join(entries))
+    return path
+
+
+def byte_alphabet():
+    """How byte-level vocabularies spell each byte."""
+    plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    others = iter(range(256, 512))
+    return [chr(byte if byte in plain else next(others)) for byte in range(256)]
+
+
+def byte_metadata(controls=(), markers=(), **more):
+    """A token for each byte, then control tokens, then user-defined ones."""
+    return {
+        "general.architecture": "llama",
+        "model": "gpt2",
+        "pre": "gpt-2",
+        "tokens": [*byte_alphabet(), *controls, *markers],
+        "token_type": [NORMAL] * 256 + [CONTROL] * len(controls) + [USER_DEFINED] * len(markers),
+        "merges": [],
+    } | more
 
 
 def step(kind, **settings):
@@ -162,9 +205,14 @@ def document(name, metadata):
     return {"version": "1.0", "added_tokens": added, **around, "model": model}
 
 
+def vocabulary_file(name):
+    """One of NAMES, or of llama.cpp's own names, as GGUF."""
+    return llama_cpp_source() / f"models/ggml-vocab-{GGUF_NAMES.get(name, name)}.gguf"
+
+
 def samples(name):
     """Texts, each with the ids that the original tokenizer gave."""
-    stem = llama_cpp_source() / f"models/ggml-vocab-{GGUF_NAMES[name]}.gguf"
+    stem = vocabulary_file(name)
     separator = "\n__ggml_vocab_test__\n"
     texts = Path(f"{stem}.inp").read_bytes().decode().removesuffix(separator).split(separator)
     rows = Path(f"{stem}.out").read_text().splitlines()
@@ -177,7 +225,7 @@ def vocabulary(name: str) -> Path:
     def write(folder):
         from tokenizers import Tokenizer
 
-        metadata = gguf_metadata(llama_cpp_source() / f"models/ggml-vocab-{GGUF_NAMES[name]}.gguf")
+        metadata = gguf_metadata(vocabulary_file(name))
         built = Tokenizer.from_str(json.dumps(document(name, metadata)))
         for text, ids in samples(name):
             assert built.encode(text, add_special_tokens=False).ids == ids, text

@@ -2,7 +2,6 @@
 
 #include "api/fetching.h"
 #include "api/sources.h"
-#include "base/file.h"
 #include "base/memory.h"
 
 #include <string.h>
@@ -36,15 +35,6 @@ static bool compare_tokenizers(const tokenizer *own, const tokenizer *other, ing
     return true;
 }
 
-/* Succeeds with *own NULL if the folder has no tokenizer. */
-static bool load_tokenizer(const char *folder, tokenizer **own, ingle_error *error) {
-    char *path = file_join(folder, "tokenizer.json");
-    bool ok = path ? !file_exists(path) || (*own = tokenizer_load(path, error)) != NULL
-                   : error_memory(error);
-    free(path);
-    return ok;
-}
-
 /* Leaves *folder NULL for a shape. */
 static bool open_network(draft_model *self, const ingle_model_options *options, bool config_only,
                          char **folder, ingle_error *error) {
@@ -63,7 +53,7 @@ static bool open_network(draft_model *self, const ingle_model_options *options, 
 static bool check_vocabulary(const draft_model *self, const char *folder, const tokenizer *other,
                              int32_t vocab_size, ingle_error *error) {
     tokenizer *own = NULL;
-    if (folder && other && !load_tokenizer(folder, &own, error))
+    if (folder && other && !sources_load_tokenizer(folder, &own, error))
         return false;
     int32_t own_size = self->network->info.vocab_size;
     bool ok = own ? compare_tokenizers(own, other, error)

@@ -182,10 +182,21 @@ static void read_files(config own, config older, request_rules *rules, bool *is_
     read_rules(own.object ? own : older, rules);
 }
 
-bool generation_read(const char *folder, request_rules *rules, bool *is_given, ingle_error *error) {
+void generation_start(request_rules *rules) {
     rules->defaults = (ingle_request_options){
         .sampling = {FALLBACK_TEMPERATURE, .top_p = FALLBACK_TOP_P, .repetition_penalty = 1},
         .max_tokens = -1};
+}
+
+bool generation_take(const json_object *settings, const char *place, request_rules *rules,
+                     bool *is_given, ingle_error *error) {
+    ingle_error fault = {0};
+    read_files((config){settings, &fault, place}, (config){NULL, &fault}, rules, is_given);
+    return error_pass(&fault, error);
+}
+
+bool generation_read(const char *folder, request_rules *rules, bool *is_given, ingle_error *error) {
+    generation_start(rules);
     json_object *own = NULL, *older = NULL;
     ingle_error fault = {0};
     if (json_read_object(folder, GENERATION_FILE, false, &own, &fault) &&

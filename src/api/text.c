@@ -106,20 +106,32 @@ static bool count_stable(const ingle_model *model, const chat_prompt *rendered,
     return true;
 }
 
-/* As in transformers, the template alone decides on BOS. */
+static bool add_opening(const tokenizer *vocabulary, token_list *tokens, ingle_error *error) {
+    int32_t opening = tokenizer_chat_opening(vocabulary);
+    if (opening < 0 || (tokens->count && tokens->ids[0] == opening))
+        return true;
+    if (!MEM_GROW(tokens->ids, tokens->capacity, tokens->count + 1))
+        return error_memory(error);
+    memmove(tokens->ids + 1, tokens->ids, tokens->count++ * sizeof *tokens->ids);
+    tokens->ids[0] = opening;
+    return true;
+}
+
+/* As in transformers, the template alone decides on BOS, unless the tokenizer is a GGUF file's. */
 static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_prompt *prompt,
                         ingle_error *error) {
     token_list tokens = {0};
     if (!encode(model, buffer_string(&rendered->text), rendered->text.size, rendered->origins.data,
                 false, &tokens, error))
         return false;
+    bool ok = add_opening(model->rules.vocabulary, &tokens, error);
     *prompt = (ingle_prompt){.tokens = tokens.ids,
                              .count = tokens.count,
                              .text_size = rendered->text.size,
                              .is_chat = true,
                              .in_reasoning = rendered->in_reasoning,
                              .continues = rendered->continues};
-    return count_stable(model, rendered, prompt, error) &&
+    return ok && count_stable(model, rendered, prompt, error) &&
            ((prompt->text = buffer_take(&rendered->text)) || error_memory(error));
 }
 

@@ -3,12 +3,20 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/utf8.h"
+#include "chat/builtin.h"
 
 #include <string.h>
 
 static const char *const template_names[CHAT_TEMPLATE_COUNT] = {"default", "tool_use"};
 
 /* ---- Special tokens -------------------------------------------------------------------------- */
+
+static void add_token(chat_format *format, const char *variable, const char *text) {
+    buffer_add(&format->tokens, variable, strlen(variable) + 1);
+    buffer_add(&format->tokens, text, strlen(text) + 1);
+    buffer_add_format(&format->source, "%s\n", text);
+}
 
 /* Adds each member such as "bos_token", which is a string or an object with a "content". */
 static void add_tokens(chat_format *format, json_object *settings) {
@@ -18,11 +26,8 @@ static void add_tokens(chat_format *format, json_object *settings) {
     json_object_object_foreachC(settings, member) {
         const char *text = json_get_string(settings, member.key);
         text = text ? text : json_get_string(member.val, "content");
-        if (text && string_ends_with(member.key, "_token")) {
-            buffer_add(&format->tokens, member.key, strlen(member.key) + 1);
-            buffer_add(&format->tokens, text, strlen(text) + 1);
-            buffer_add_format(&format->source, "%s\n", text);
-        }
+        if (text && string_ends_with(member.key, "_token"))
+            add_token(format, member.key, text);
     }
 }
 
@@ -39,6 +44,30 @@ static bool load_tokens(chat_format *format, const char *folder, json_object *co
     add_tokens(format, json_get(config, "extra_special_tokens"));
     add_tokens(format, json_get(config, "model_specific_special_tokens"));
     json_object_put(map);
+    return (!format->tokens.failed && !format->source.failed) || error_memory(error);
+}
+
+static bool load_gguf_tokens(chat_format *format, const gguf_file *file, const gguf_string *tokens,
+                             size_t count, ingle_error *error) {
+    static const struct {
+        const char *variable, *key;
+    } roles[] = {
+        {"bos_token", "tokenizer.ggml.bos_token_id"},
+        {"eos_token", "tokenizer.ggml.eos_token_id"},
+        {"eot_token", "tokenizer.ggml.eot_token_id"},
+        {"unk_token", "tokenizer.ggml.unknown_token_id"},
+        {"sep_token", "tokenizer.ggml.seperator_token_id"}, /* sic */
+        {"pad_token", "tokenizer.ggml.padding_token_id"},
+        {"mask_token", "tokenizer.ggml.mask_token_id"},
+    };
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
+        int64_t id = -1;
+        if (!gguf_get_integer(file, roles[i].key, &id, error))
+            return false;
+        if (id >= 0 && id < (int64_t)count &&
+            utf8_valid_size(tokens[id].text, tokens[id].size) == tokens[id].size)
+            add_token(format, roles[i].variable, tokens[id].text);
+    }
     return (!format->tokens.failed && !format->source.failed) || error_memory(error);
 }
 
@@ -161,6 +190,36 @@ static bool find_templates(chat_format *format, const char *folder, json_object 
     return ok;
 }
 
+/* Ollama's template is the later word, in the rare case that it is Jinja. */
+static bool find_gguf_templates(chat_format *format, const gguf_file *file,
+                                const json_object *modelfile, ingle_error *error) {
+    static const char *const keys[CHAT_TEMPLATE_COUNT] = {"tokenizer.chat_template",
+                                                          "tokenizer.chat_template.tool_use"};
+    const char *source = json_get_string(modelfile, "template");
+    if (source && strstr(source, "{%") && !strstr(source, "{{ ."))
+        return add_template(format, CHAT_DEFAULT, source, strlen(source), "Ollama's template",
+                            error);
+    for (int slot = 0; slot < CHAT_TEMPLATE_COUNT; slot++) {
+        source = "";
+        if (!gguf_get_string(file, keys[slot], &source, error) ||
+            !add_template(format, slot, source, strlen(source), file->path, error))
+            return false;
+    }
+    return true;
+}
+
+static bool supply_template(chat_format *format, const gguf_file *file, const gguf_string *tokens,
+                            size_t count, const json_object *modelfile, ingle_error *error) {
+    ingle_error *fault = &format->templates[CHAT_DEFAULT].fault;
+    buffer source = {0};
+    bool ok = builtin_choose(file, tokens, count, modelfile, &source, fault)
+                  ? add_template(format, CHAT_DEFAULT, buffer_string(&source), source.size,
+                                 "Ollama's template", error)
+                  : fault->status != INGLE_ERROR_MEMORY || error_memory(error);
+    buffer_free(&source);
+    return ok;
+}
+
 /* A template that was asked for by name must work. */
 static bool add_chosen(chat_format *format, const char *path, ingle_error *error) {
     const chat_template *template = &format->templates[CHAT_DEFAULT];
@@ -191,6 +250,17 @@ static bool choose_syntax(chat_format *format, const ingle_model_options *option
     return !format->source.failed || error_memory(error);
 }
 
+/* Hands over what has been made, if that went well and it has a template. */
+static bool finish(chat_format *made, bool ok, const ingle_model_options *options,
+                   chat_format **format, ingle_error *error) {
+    ok = ok && choose_syntax(made, options, error);
+    if (ok && (is_found(made, CHAT_DEFAULT) || is_found(made, CHAT_TOOL_USE)))
+        *format = made;
+    else
+        chat_format_free(made);
+    return ok;
+}
+
 bool chat_format_load(const char *folder, const ingle_model_options *options, chat_format **format,
                       ingle_error *error) {
     const char *template_path = options->chat_template;
@@ -204,13 +274,48 @@ bool chat_format_load(const char *folder, const ingle_model_options *options, ch
                     load_tokens(made, folder, config, error));
     ok = ok && (template_path ? add_chosen(made, template_path, error)
                               : find_templates(made, folder, config, error));
-    ok = ok && choose_syntax(made, options, error);
     json_object_put(config);
-    if (ok && (is_found(made, CHAT_DEFAULT) || is_found(made, CHAT_TOOL_USE)))
-        *format = made;
-    else
-        chat_format_free(made);
-    return ok;
+    return finish(made, ok, options, format, error);
+}
+
+bool chat_format_load_gguf(const gguf_file *file, const json_object *modelfile, bool may_supply,
+                           const ingle_model_options *options, chat_format **format,
+                           ingle_error *error) {
+    *format = NULL;
+    chat_format *made = mem_array(1, sizeof *made);
+    if (!made)
+        return error_memory(error);
+    gguf_string *tokens;
+    size_t count;
+    bool ok = gguf_read_strings(file, "tokenizer.ggml.tokens", &tokens, &count, error) &&
+              load_gguf_tokens(made, file, tokens, count, error) &&
+              (options->chat_template ? add_chosen(made, options->chat_template, error)
+                                      : find_gguf_templates(made, file, modelfile, error)) &&
+              (!may_supply || is_found(made, CHAT_DEFAULT) ||
+               supply_template(made, file, tokens, count, modelfile, error));
+    free(tokens);
+    return finish(made, ok, options, format, error);
+}
+
+/* It is kept as text, since threads cannot share json-c's objects. */
+bool chat_format_set_preamble(chat_format *format, const json_object *modelfile,
+                              ingle_error *error) {
+    const char *text = json_get_string(modelfile, "system");
+    const json_object *messages = json_get(modelfile, "messages");
+    bool has_system = text && *text;
+    if (!has_system && !json_length(messages))
+        return true;
+    json_object *all = json_object_new_array(),
+                *system = has_system ? json_object_new_object() : NULL;
+    bool ok = !has_system || (message_append(all, system, error) &&
+                              message_set_string(system, "role", "system", error) &&
+                              message_set_string(system, "content", text, error));
+    for (size_t i = 0; ok && i < json_length(messages); i++)
+        ok = message_append(all, json_object_get(json_object_array_get_idx(messages, i)), error);
+    if (ok)
+        message_add_value(&format->preamble, all);
+    json_object_put(all);
+    return ok && (!format->preamble.failed || error_memory(error));
 }
 
 void chat_format_free(chat_format *format) {
@@ -220,6 +325,7 @@ void chat_format_free(chat_format *format) {
         template_free(format->templates[slot].tree);
     buffer_free(&format->source);
     buffer_free(&format->tokens);
+    buffer_free(&format->preamble);
     free(format);
 }
 

@@ -74,8 +74,9 @@ enum { CHAT_DEFAULT, CHAT_TOOL_USE, CHAT_TEMPLATE_COUNT };
 
 struct chat_format {
     chat_template templates[CHAT_TEMPLATE_COUNT];
-    buffer source; /* see chat_format_source */
-    buffer tokens; /* for each special token, its variable and its text, each ending in NUL */
+    buffer source;   /* see chat_format_source */
+    buffer tokens;   /* for each special token, its variable and its text, each ending in NUL */
+    buffer preamble; /* empty, or a JSON array of the messages that come first */
     chat_syntax syntax;
     bool can_think;
 };
@@ -97,9 +98,9 @@ void chat_message_mark(json_object *message);
 
 /* Checks the conversation's messages, and sets `messages` in `variables` to them, in the form that
  * the template takes and marked with their origins. `tools` may be NULL. */
-bool chat_messages_prepare(const ingle_conversation *conversation, const json_object *tools,
-                           const template_caps *caps, tool_writer *writer, json_object *variables,
-                           ingle_error *error);
+bool chat_messages_prepare(const ingle_conversation *conversation, const buffer *preamble,
+                           const json_object *tools, const template_caps *caps, tool_writer *writer,
+                           json_object *variables, ingle_error *error);
 /* Its stages, in order. Each changes the checked messages as it goes. The last describes `tools` in
  * the turns, unless that is NULL. */
 bool chat_calls_prepare(json_object *message, const template_caps *caps, ingle_error *error);

@@ -184,6 +184,33 @@ static bool read_messages(const ingle_conversation *conversation, json_object **
     return true;
 }
 
+static bool share(const json_object *from, size_t at, json_object *to, ingle_error *error) {
+    return message_append(to, json_object_get(json_object_array_get_idx(from, at)), error);
+}
+
+/* The conversation's own system message takes the place of the preamble's. */
+static bool add_preamble(const buffer *preamble, const template_caps *caps, json_object **messages,
+                         ingle_error *error) {
+    if (!preamble->size)
+        return true;
+    json_object *first = NULL, *all = json_object_new_array();
+    bool has_system = message_is_system(json_object_array_get_idx(*messages, 0));
+    bool ok = json_parse(preamble->data, preamble->size, JSON_STRICT, &first, error) &&
+              (!has_system || share(*messages, 0, all, error));
+    for (size_t i = 0; ok && i < json_length(first); i++) {
+        json_object *message = json_object_array_get_idx(first, i);
+        ok = (prepare_message(message, caps, false, error) ||
+              message_locate(error, "the model's own messages", i)) &&
+             ((!i && has_system && message_is_system(message)) || share(first, i, all, error));
+    }
+    for (size_t i = has_system; ok && i < json_length(*messages); i++)
+        ok = share(*messages, i, all, error);
+    json_object_put(first);
+    json_object_put(*messages);
+    *messages = all;
+    return ok;
+}
+
 static bool move_reasoning_to_parts(json_object *message, ingle_error *error) {
     json_object *reasoning = json_get(message, "reasoning_content");
     if (!message_has_role(message, "assistant") || !json_object_get_string_len(reasoning))
@@ -220,9 +247,9 @@ static bool arrange(json_object *messages, const json_object *tools, template_ca
     return ok;
 }
 
-bool chat_messages_prepare(const ingle_conversation *conversation, const json_object *tools,
-                           const template_caps *caps, tool_writer *writer, json_object *variables,
-                           ingle_error *error) {
+bool chat_messages_prepare(const ingle_conversation *conversation, const buffer *preamble,
+                           const json_object *tools, const template_caps *caps, tool_writer *writer,
+                           json_object *variables, ingle_error *error) {
     json_object *messages = NULL, *turns = json_object_new_array();
     bool opens_turn = json_object_get_boolean(json_get(variables, "add_generation_prompt"));
     bool ok = message_set(variables, "messages", turns, error) &&
@@ -232,7 +259,8 @@ bool chat_messages_prepare(const ingle_conversation *conversation, const json_ob
     for (size_t i = 0, count = json_length(messages); ok && i < count; i++)
         ok = prepare_message(json_object_array_get_idx(messages, i), caps, i + 1 == count, error) ||
              message_locate(error, "messages", i);
-    ok = ok && arrange(messages, tools, *caps, writer, opens_turn, turns, error) &&
+    ok = ok && add_preamble(preamble, caps, &messages, error) &&
+         arrange(messages, tools, *caps, writer, opens_turn, turns, error) &&
          (!conversation->continue_final_message ||
           leave_open(json_object_array_get_idx(turns, json_length(turns) - 1), error));
     for (size_t i = 0; ok && i < json_length(turns); i++) {

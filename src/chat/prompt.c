@@ -160,8 +160,8 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
         message_set(variables, "add_generation_prompt",
                     json_object_new_boolean(!conversation->no_generation_prompt && !is_open),
                     error) &&
-        chat_messages_prepare(conversation, json_length(tools) ? tools : NULL, &template->caps,
-                              &writer, variables, error) &&
+        chat_messages_prepare(conversation, &format->preamble, json_length(tools) ? tools : NULL,
+                              &template->caps, &writer, variables, error) &&
         render(format, template, &writer, variables, prompt, error) &&
         tools_unseal(&writer, template->caps.call_start, prompt, error) &&
         (!is_open || cut_at_mark(prompt, error));

@@ -2,7 +2,7 @@
  * number of threads may use it. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/json.h"
 #include "chat/syntax.h"
 #include "tokenizer/tokenizer.h"
 
@@ -12,6 +12,15 @@ typedef struct chat_format chat_format;
  * options name, and then `folder` may be NULL. Succeeds with *format NULL if there is none. */
 bool chat_format_load(const char *folder, const ingle_model_options *options, chat_format **format,
                       ingle_error *error);
+/* The same from a GGUF file. If that has none and `may_supply` is set, a chat model gets one of
+ * ours. `modelfile` is NULL, or Ollama's settings for the model. */
+bool chat_format_load_gguf(const gguf_file *file, const json_object *modelfile, bool may_supply,
+                           const ingle_model_options *options, chat_format **format,
+                           ingle_error *error);
+/* Set-up: takes the "system" of `modelfile`, which may be NULL, for conversations that have no
+ * system message, and its "messages" to begin every conversation. */
+bool chat_format_set_preamble(chat_format *format, const json_object *modelfile,
+                              ingle_error *error);
 void chat_format_free(chat_format *format);
 
 /* The source of the templates and the text that they put together, for tokenizer_find_markers. */

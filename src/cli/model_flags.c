@@ -56,7 +56,7 @@ const flag quantizer_flags[] = {RULE_FLAG, THREADS_FLAG, {0}};
 
 const flag tokenizer_flags[] = {
     {"tokenizer", "PATH", flag_name, OPTION(tokenizer),
-     "Another tokenizer.json, or a folder or Hugging Face id that has one"},
+     "Another tokenizer.json, or a GGUF file, folder or Hugging Face id that has a tokenizer"},
     {0},
 };
 

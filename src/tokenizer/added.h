@@ -24,6 +24,7 @@ typedef struct added_tokens {
     added_token *tokens;
     size_t count, capacity;
     int32_t next_id;
+    bool are_plain_text;   /* even where the other tokens are spelt byte by byte */
     added_trie written;    /* every token, as the file spells it */
     added_trie normalized; /* those that are sought in normalized text */
 } added_tokens;

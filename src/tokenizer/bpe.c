@@ -5,14 +5,14 @@
 
 #include <stdio.h>
 
-enum { NO_RANK = -1 };
 /* A file may name an unknown token that it lacks. That is a fault only once it is needed. */
 enum { NO_UNKNOWN = -1, MISSING_UNKNOWN = -2 };
 
 /* A token in the word that is being merged. */
 typedef struct bpe_symbol {
     int32_t id;
-    int32_t rank;           /* of the merge with the next symbol */
+    uint32_t rank;          /* of the merge with the next symbol */
+    int32_t result;         /* of that merge */
     int32_t previous, next; /* -1 at the ends */
 } bpe_symbol;
 
@@ -59,7 +59,8 @@ static bool add_symbol(const bpe_job *job, int32_t id) {
     if (at == INT32_MAX || (scratch->symbol_count == scratch->symbol_capacity &&
                             !MEM_GROW(scratch->symbols, scratch->symbol_capacity, (size_t)at + 1)))
         return error_memory(job->error);
-    scratch->symbols[scratch->symbol_count++] = (bpe_symbol){id, NO_RANK, at - 1, at + 1};
+    scratch->symbols[scratch->symbol_count++] =
+        (bpe_symbol){id, MERGES_NO_RANK, -1, at - 1, at + 1};
     return true;
 }
 
@@ -89,12 +90,12 @@ static uint64_t heap_pop(bpe_scratch *scratch) {
 static void offer_pair(const bpe_job *job, int32_t at) {
     const bpe *model = job->model;
     bpe_symbol *symbols = job->scratch->symbols, *symbol = &symbols[at];
-    symbol->rank = NO_RANK;
+    symbol->rank = MERGES_NO_RANK;
     if (symbol->next < 0)
         return;
-    int32_t rank = merges_find(model->merges, symbol->id, symbols[symbol->next].id);
-    if (rank == NO_RANK ||
-        !vocabulary_allows(model->tokens, model->merges->by_rank[rank].result, job->marks))
+    uint32_t rank = merges_find(model->merges, model->tokens, symbol->id, symbols[symbol->next].id,
+                                &symbol->result);
+    if (rank == MERGES_NO_RANK || !vocabulary_allows(model->tokens, symbol->result, job->marks))
         return;
     symbol->rank = rank;
     heap_push(job->scratch, (uint64_t)rank << 32 | (uint32_t)at);
@@ -111,12 +112,12 @@ static bool merge_symbols(const bpe_job *job) {
         offer_pair(job, at);
     while (scratch->heap_count) {
         uint64_t key = heap_pop(scratch);
-        int32_t at = (int32_t)(key & INT32_MAX), rank = (int32_t)(key >> 32);
+        int32_t at = (int32_t)(key & INT32_MAX);
         bpe_symbol *symbol = &symbols[at];
-        if (symbol->rank != rank) /* one of the two has merged since */
+        if (symbol->rank != key >> 32) /* one of the two has merged since */
             continue;
-        symbols[symbol->next].rank = NO_RANK;
-        symbol->id = job->model->merges->by_rank[rank].result;
+        symbols[symbol->next].rank = MERGES_NO_RANK;
+        symbol->id = symbol->result;
         symbol->next = symbols[symbol->next].next;
         if (symbol->next >= 0)
             symbols[symbol->next].previous = at;

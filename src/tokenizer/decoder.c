@@ -132,8 +132,10 @@ static slice decode_token(const decoder *rules, int32_t id, bool at_start,
                            token, size);
         else if (step->kind == DECODE_STRIP)
             size = strip(step, token, size);
-        else
-            size = step->kind == DECODE_BYTES ? to_bytes(token, size) : fall_back(token, size);
+        else if (step->kind == DECODE_FALLBACK)
+            size = fall_back(token, size);
+        else if (!added || !rules->added->are_plain_text)
+            size = to_bytes(token, size);
     }
     return (slice){token, size};
 }

@@ -238,8 +238,19 @@ tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error) {
     return parse(json, size, NULL, error);
 }
 
+static tokenizer *load_gguf(const char *path, ingle_error *error) {
+    gguf_file file;
+    if (!gguf_open(path, &file, error))
+        return NULL;
+    tokenizer *result = tokenizer_from_gguf(&file, error);
+    gguf_close(&file);
+    return result;
+}
+
 /* A file of another name does not belong with those beside it. */
 tokenizer *tokenizer_load(const char *path, ingle_error *error) {
+    if (gguf_is_file(path) || string_ends_with(path, ".gguf"))
+        return load_gguf(path, error);
     const char *slash = strrchr(path, '/');
     bool is_usual = strcmp(slash ? slash + 1 : path, "tokenizer.json") == 0;
     char *folder = slash ? mem_string_sized(path, (size_t)(slash - path)) : mem_string(".");

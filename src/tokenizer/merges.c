@@ -4,6 +4,8 @@
 #include "base/memory.h"
 #include "tokenizer/unicode.h"
 
+#include <math.h>
+
 enum { PREFETCH_DISTANCE = 16 };
 
 static uint64_t hash_pair(const merge_table *merges, uint32_t left, uint32_t right) {
@@ -30,9 +32,25 @@ static uint32_t *find_slot(const merge_table *merges, merge pair, uint32_t *tag)
     }
 }
 
-int32_t merges_find(const merge_table *merges, int32_t left, int32_t right) {
-    uint32_t tag;
-    return (int32_t)(*find_slot(merges, (merge){left, right}, &tag) & MERGES_MAX_COUNT) - 1;
+static int32_t find_joined(const token_table *tokens, slice left, slice right) {
+    char text[2 * VOCABULARY_MAX_SPELLING_BYTES];
+    memcpy(text, left.data, left.size);
+    memcpy(text + left.size, right.data, right.size);
+    return vocabulary_find(tokens, (slice){text, left.size + right.size});
+}
+
+uint32_t merges_find(const merge_table *merges, const token_table *tokens, int32_t left,
+                     int32_t right, int32_t *result) {
+    if (merges->token_ranks) {
+        *result = find_joined(tokens, vocabulary_spelling(tokens, left),
+                              vocabulary_spelling(tokens, right));
+        return *result < 0 ? MERGES_NO_RANK : merges->token_ranks[*result];
+    }
+    uint32_t tag, number = *find_slot(merges, (merge){left, right}, &tag) & MERGES_MAX_COUNT;
+    if (!number)
+        return MERGES_NO_RANK;
+    *result = merges->by_rank[number - 1].result;
+    return number - 1;
 }
 
 bool merges_may_join(const merge_table *merges, uint32_t left, uint32_t right) {
@@ -40,11 +58,8 @@ bool merges_may_join(const merge_table *merges, uint32_t left, uint32_t right) {
     return merges->seams[bit / 8] >> bit % 8 & 1;
 }
 
-static void add_seam(merge_table *merges, slice left, slice right) {
-    if (!left.size || !right.size)
-        return;
-    uint32_t last = unicode_previous(left.data, &left.size);
-    size_t bit = hash_pair(merges, last, unicode_next(right.data, &(size_t){0})) % MERGES_SEAM_BITS;
+static void add_seam(merge_table *merges, uint32_t left, uint32_t right) {
+    size_t bit = hash_pair(merges, left, right) % MERGES_SEAM_BITS;
     merges->seams[bit / 8] |= (uint8_t)(1 << bit % 8);
 }
 
@@ -53,7 +68,7 @@ typedef struct merge_reader {
     merge_table *merges;
     const token_table *tokens;
     size_t prefix_size;
-    scanner *scan;
+    ingle_error *error;
     buffer spares[2];
     slice spellings[VOCABULARY_BATCH]; /* left, right and result, for each merge */
     int count;
@@ -67,7 +82,7 @@ static size_t number_of_next(const merge_reader *reader) {
 
 static bool look_up(merge_reader *reader) {
     merge_table *merges = reader->merges;
-    ingle_error *error = reader->scan->error;
+    ingle_error *error = reader->error;
     size_t total = merges->count + (size_t)reader->count / 3;
     if (total > MERGES_MAX_COUNT)
         return error_set(error, INGLE_ERROR_LIMIT, "more than the limit of %d merges",
@@ -93,7 +108,7 @@ static bool look_up(merge_reader *reader) {
 static bool add_merge(merge_reader *reader, slice left, slice right) {
     size_t dropped = MIN(reader->prefix_size, right.size), size = left.size + right.size - dropped;
     if (MAX(size, right.size) > VOCABULARY_MAX_SPELLING_BYTES)
-        return error_set(reader->scan->error, INGLE_ERROR_LIMIT,
+        return error_set(reader->error, INGLE_ERROR_LIMIT,
                          "merge %zu is longer than the limit of %d bytes", number_of_next(reader),
                          VOCABULARY_MAX_SPELLING_BYTES);
     if ((reader->count == VOCABULARY_BATCH ||
@@ -108,13 +123,14 @@ static bool add_merge(merge_reader *reader, slice left, slice right) {
     reader->spellings[reader->count++] = (slice){text, left.size};
     reader->spellings[reader->count++] = (slice){text + size, right.size};
     reader->spellings[reader->count++] = (slice){text, size};
-    add_seam(reader->merges, left, right);
+    if (left.size && right.size)
+        add_seam(reader->merges, unicode_previous(left.data, &left.size),
+                 unicode_next(right.data, &(size_t){0}));
     return true;
 }
 
 /* Reads ["left", "right"] or "left right". */
-static bool read_merge(merge_reader *reader) {
-    scanner *scan = reader->scan;
+static bool read_merge(merge_reader *reader, scanner *scan) {
     buffer *spares = reader->spares;
     slice left, right;
     if (scan_peek(scan) == '[') {
@@ -156,16 +172,60 @@ static bool build_index(merge_table *merges, ingle_error *error) {
 bool merges_read(merge_table *merges, const token_table *tokens, size_t prefix_size,
                  scanner *scan) {
     merges->seed = tokens->seed;
-    merge_reader reader = {merges, tokens, prefix_size, scan};
+    merge_reader reader = {merges, tokens, prefix_size, scan->error};
     bool ok = scan_open(scan, '[');
     while (ok && scan_item(scan))
-        ok = read_merge(&reader);
+        ok = read_merge(&reader, scan);
     buffer_free(&reader.spares[0]);
     buffer_free(&reader.spares[1]);
     return ok && !scan->failed && look_up(&reader) && build_index(merges, scan->error);
 }
 
+bool merges_from_list(merge_table *merges, const token_table *tokens, const gguf_string *pairs,
+                      size_t count, ingle_error *error) {
+    merges->seed = tokens->seed;
+    merge_reader reader = {merges, tokens, 0, error};
+    for (size_t i = 0; i < count; i++) {
+        const char *text = pairs[i].text, *end = text + pairs[i].size;
+        const char *space = text < end ? memchr(text + 1, ' ', pairs[i].size - 1) : NULL;
+        if (!space || utf8_valid_size(text, pairs[i].size) < pairs[i].size)
+            return error_set(error, INGLE_ERROR_FORMAT, "merge %zu is not a pair of tokens", i + 1);
+        if (!add_merge(&reader, (slice){text, (size_t)(space - text)},
+                       (slice){space + 1, (size_t)(end - space - 1)}))
+            return false;
+    }
+    return look_up(&reader) && build_index(merges, error);
+}
+
+/* A float's bits, in an order that falls as it rises. */
+static uint32_t rank_of_score(float score) {
+    uint32_t bits = 0;
+    if (score != 0)
+        memcpy(&bits, &score, sizeof bits);
+    return bits >> 31 ? bits : INT32_MAX - bits;
+}
+
+bool merges_from_scores(merge_table *merges, const token_table *tokens, const double *scores,
+                        ingle_error *error) {
+    merges->seed = tokens->seed;
+    if (!(merges->token_ranks = mem_array(tokens->count, sizeof *merges->token_ranks)))
+        return error_memory(error);
+    for (int32_t id = 0; (size_t)id < tokens->count; id++) {
+        bool is_made = vocabulary_has(tokens, id) && !isnan(scores[id]);
+        merges->token_ranks[id] = is_made ? rank_of_score((float)scores[id]) : MERGES_NO_RANK;
+        if (!is_made)
+            continue;
+        slice spelling = vocabulary_spelling(tokens, id);
+        size_t at = 0;
+        for (uint32_t left = unicode_next(spelling.data, &at), right; at < spelling.size;
+             left = right)
+            add_seam(merges, left, right = unicode_next(spelling.data, &at));
+    }
+    return true;
+}
+
 void merges_free(merge_table *merges) {
+    free(merges->token_ranks);
     free(merges->by_rank);
     free(merges->slots);
 }

@@ -15,5 +15,6 @@ struct tokenizer {
     merge_table merges;
     bpe model;
     token_list opening, closing; /* what the post-processor puts around a text */
+    bool opens_chats;            /* see tokenizer_chat_opening */
     decoder decoder;
 };

@@ -132,6 +132,11 @@ bool splitter_read(splitter *rules, const json_object *settings, bool byte_level
     return ok && (!byte_level || add_bytes(rules, error));
 }
 
+bool splitter_isolate(splitter *rules, const char *expression, ingle_error *error) {
+    return pattern_compile(&add_cut(rules, (pattern){0}, SPLIT_ISOLATED)->delimiter,
+                           (slice){expression, strlen(expression)}, DIALECT_ONIGURUMA, error);
+}
+
 void splitter_free(splitter *rules) {
     for (int i = 0; i < rules->count; i++)
         pattern_free(&rules->steps[i].delimiter);

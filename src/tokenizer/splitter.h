@@ -37,6 +37,8 @@ bool splitter_read_piece_normalizer(splitter *rules, const json_object *settings
                                     ingle_error *error);
 bool splitter_read(splitter *rules, const json_object *settings, bool byte_level,
                    ingle_error *error);
+/* Adds a step that makes a word of each match, and of each gap. */
+bool splitter_isolate(splitter *rules, const char *expression, ingle_error *error);
 void splitter_free(splitter *rules);
 
 /* One thread's use of a splitter. Zero the fields from `outputs` on. */

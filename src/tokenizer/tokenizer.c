@@ -25,6 +25,10 @@ const char *tokenizer_bytes(const tokenizer *vocabulary, int32_t id, size_t *siz
     return bytes.data;
 }
 
+int32_t tokenizer_chat_opening(const tokenizer *vocabulary) {
+    return vocabulary->opens_chats && vocabulary->opening.count ? vocabulary->opening.ids[0] : -1;
+}
+
 void tokenizer_find_markers(tokenizer *vocabulary, const char *source, size_t size) {
     added_bar_markers(&vocabulary->added, (slice){source, size});
 }

@@ -1,16 +1,21 @@
-/* tokenizer.json: text to ids and back, as Hugging Face's tokenizers does it. Once set up, a
- * tokenizer is read-only, and any number of threads may use it. */
+/* Text to ids and back, as Hugging Face's tokenizers does it, from tokenizer.json or a GGUF file.
+ * Once set up, a tokenizer is read-only, and any number of threads may use it. */
 #pragma once
 
 #include "base/buffer.h"
+#include "base/gguf.h"
 
 typedef struct tokenizer tokenizer;
 
 enum { TOKENIZER_MAX_FILE_BYTES = 256000000, TOKENIZER_MAX_TEXT_BYTES = 256000000 };
 
-/* Also takes the tokens that tokenizer_config.json and its like add to a tokenizer.json. */
+/* Takes either kind of file, and the tokens that tokenizer_config.json and its like add to a
+ * tokenizer.json. */
 tokenizer *tokenizer_load(const char *path, ingle_error *error);
 tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error);
+bool tokenizer_is_in_gguf(const gguf_file *file);
+/* Fails with INGLE_ERROR_NOT_FOUND if the file has none. The result does not need the file. */
+tokenizer *tokenizer_from_gguf(const gguf_file *file, ingle_error *error);
 void tokenizer_free(tokenizer *vocabulary);
 
 /* One more than the highest id. */
@@ -20,6 +25,10 @@ int32_t tokenizer_find(const tokenizer *vocabulary, const char *spelling, size_t
 bool tokenizer_is_special(const tokenizer *vocabulary, int32_t id);
 /* What the token decodes to in mid-text: raw bytes, not terminated. Empty for an unknown id. */
 const char *tokenizer_bytes(const tokenizer *vocabulary, int32_t id, size_t *size);
+
+/* The BOS that a chat's prompt must begin with whatever its template writes, or -1. llama.cpp and
+ * Ollama add it, so templates that are meant for GGUF files may leave it out. */
+int32_t tokenizer_chat_opening(const tokenizer *vocabulary);
 
 /* Who wrote a byte of text, which decides the added tokens that it may be part of. */
 typedef enum text_origin {

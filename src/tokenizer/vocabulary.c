@@ -62,7 +62,7 @@ void vocabulary_find_batch(const token_table *tokens, const slice *spellings, in
         ids[i] = id_in(*find_slot(tokens, spellings[i], hashes[i]));
 }
 
-static bool build_index(token_table *tokens, ingle_error *error) {
+bool vocabulary_index(token_table *tokens, ingle_error *error) {
     size_t slot_count = 2;
     while (slot_count < 2 * tokens->indexed_count)
         slot_count *= 2;
@@ -117,7 +117,7 @@ bool vocabulary_read(token_table *tokens, scanner *scan) {
         tokens->indexed_count++;
     }
     buffer_free(&spare);
-    return ok && !scan->failed && build_index(tokens, scan->error);
+    return ok && !scan->failed && vocabulary_index(tokens, scan->error);
 }
 
 void vocabulary_free(token_table *tokens) {

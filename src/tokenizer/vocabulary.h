@@ -38,6 +38,8 @@ typedef struct token_table {
 bool vocabulary_read(token_table *tokens, scanner *scan);
 /* Gives an id its spelling, but does not index it. */
 bool vocabulary_set(token_table *tokens, int32_t id, slice spelling, ingle_error *error);
+/* Indexes the `indexed_count` tokens that have been set. */
+bool vocabulary_index(token_table *tokens, ingle_error *error);
 /* The id among the model's tokens, or -1. */
 int32_t vocabulary_find(const token_table *tokens, slice spelling);
 /* The same for up to VOCABULARY_BATCH spellings, faster, as their waits for memory overlap. */
