@@ -8,8 +8,10 @@ import subprocess
 
 import pytest
 
-from checkpoints import tiny
+from checkpoints import mlx_copy, tiny
 from support import INGLE, attempt, driver
+
+THREE_BITS = ["--quantize", 3]
 
 
 class Machine:
@@ -29,9 +31,9 @@ class Machine:
         command = ["bench", tiny(), "-r", 1, "-p", 4, "-n", 2, "--json", *flags]
         return attempt(driver("fake_gpu"), *command, env=self.env(gpu, **more))
 
-    def choice(self, gpu, **more):
+    def choice(self, gpu, *flags, **more):
         """The device that auto takes, and what it says."""
-        done = self.bench(gpu, **more)
+        done = self.bench(gpu, *flags, **more)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)["device"], done.stderr
 
@@ -85,11 +87,32 @@ def test_no_gpu_and_a_software_adapter_are_passed_over_in_silence(machine, gpu, 
     ],
 )
 def test_a_fault_means_a_notice_and_the_next_device(machine, gpu, cause):
-    device, notice = machine.choice(gpu)
+    device, notice = machine.choice(gpu, *THREE_BITS)
     assert not device.startswith("fake") and cause in notice and "ingle doctor" in notice
     refused = machine.bench("sound", "--device", "fake")
     assert refused.returncode == 1 and cause in refused.stderr
     assert machine.processes("compile") == 0
+
+
+def test_a_format_is_tried_when_a_model_first_needs_it(machine):
+    assert machine.choice("wrong-3-bit") == ("fake (0)", "")
+    # The ops have passed, and are not tried again.
+    for processes in [2, 1]:
+        assert machine.choice("wrong-state", "--quantize", 5) == ("fake (0)", "")
+        assert machine.processes("compile") == processes
+    assert "in a matmul of 3-bit" in machine.choice("wrong-3-bit", *THREE_BITS)[1]
+
+
+def test_a_draft_model_s_formats_are_tried_too(machine):
+    draft = mlx_copy(tiny(), bits=3)
+    command = ["run", "Hi", "--raw", "-m", tiny(), "--draft-model", draft, "--max-tokens", 1]
+    done = attempt(driver("fake_gpu"), *command, env=machine.env("wrong-3-bit"))
+    assert done.returncode == 0 and "in a matmul of 3-bit" in done.stderr
+
+
+def test_the_doctor_tries_every_format(machine):
+    code, (report,) = machine.doctor("wrong-3-bit", "--device", "fake")
+    assert code == 1 and "in a matmul of 3-bit" in report["reason"]
 
 
 @pytest.mark.parametrize("gpu, stage", [("open-hangs", "opening"), ("run-hangs", "running")])
@@ -105,7 +128,8 @@ def test_a_test_that_timed_out_is_tried_again_at_the_next_load(machine, gpu, sta
 
 
 def test_a_failure_is_remembered_until_the_doctor_finds_it_gone(machine):
-    assert "self-test" in machine.choice("wrong-3-bit")[1]
+    assert machine.choice("wrong-3-bit") == ("fake (0)", "")
+    assert "self-test" in machine.choice("wrong-3-bit", *THREE_BITS)[1]
     assert "self-test" in machine.choice("sound")[1]
     assert machine.doctor("sound", "--device", "fake")[0] == 0
     assert machine.choice("sound") == ("fake (0)", "")
@@ -122,13 +146,13 @@ def test_some_failures_are_not_held_against_a_gpu(machine, gpu, cause):
 
 
 def test_the_next_adapter_comes_before_the_cpu(machine):
-    device, notice = machine.choice("wrong-3-bit compile-fails lacks-states")
+    device, notice = machine.choice("wrong-3-bit compile-fails lacks-states", *THREE_BITS)
     assert device == "fake (2)" and "3-bit" in notice and "fake:1 failed" in notice
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:-3], lambda text: b"\xff" * 9000])
 def test_a_damaged_verdict_counts_as_none(machine, damage):
-    machine.choice("wrong-3-bit")
+    machine.choice("wrong-3-bit", *THREE_BITS)
     for file in list(machine.verdicts.iterdir()):
         file.write_bytes(damage(file.read_bytes()))
     assert machine.choice("sound") == ("fake (0)", "")
@@ -138,7 +162,7 @@ def test_a_damaged_verdict_counts_as_none(machine, damage):
 def test_a_cache_that_cannot_be_written_only_costs_time(machine):
     (machine.home / ".cache").write_text("not a folder")
     assert machine.choice("sound") == ("fake (0)", "")
-    assert "3-bit" in machine.choice("wrong-3-bit")[1]
+    assert "3-bit" in machine.choice("wrong-3-bit", *THREE_BITS)[1]
 
 
 def test_a_user_of_the_library_needs_the_program_of_the_same_build(machine):

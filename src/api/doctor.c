@@ -53,8 +53,8 @@ static ingle_device_state state_of(const trial *outcome) {
 
 static void add_speeds(ingle_device_report *report, int32_t limit_seconds) {
     trial outcome;
-    if (!trial_run_in_child(report->name, TRIAL_SPEED, limit_seconds, &outcome))
-        trial_run_here(report->name, TRIAL_SPEED, NULL, &outcome);
+    if (!trial_run_in_child(report->name, (trial_task){TRIAL_SPEED}, limit_seconds, &outcome))
+        trial_run_here(report->name, (trial_task){TRIAL_SPEED}, NULL, &outcome);
     if (outcome.ending != TRIAL_PASSED) {
         copy_public(report->reason, sizeof report->reason, outcome.fault.message);
         return;

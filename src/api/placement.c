@@ -27,7 +27,12 @@ static bool open_device(placement *self, const char *name, bool *has_opened, ing
     backend_options settings = {.threads = options->threads,
                                 .int8_cache = options->kv_cache_dtype &&
                                               strcmp(options->kv_cache_dtype, "int8") == 0};
-    return (self->device = guard_open(name, is_named(self), &settings, has_opened, error)) &&
+    test_scope needed = {0};
+    scope_add_program(&needed, self->code);
+    if (has_draft(self))
+        scope_add_program(&needed, &self->draft->network->code);
+    return (self->device =
+                guard_open(name, is_named(self), &needed, &settings, has_opened, error)) &&
            (!has_draft(self) || (self->draft->device = backend_open(name, &settings, error)));
 }
 

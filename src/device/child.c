@@ -51,16 +51,21 @@ static void send_state(const trial *state) {
     }
 }
 
-/* The arguments are the flag, the parent's build, the device, the task and the time limit. */
+/* The arguments are the flag, the parent's build, the device, the task, the time limit, and a 0 or
+ * a 1 for each part of the scope. */
 bool ingle_child_main(int argc, char **argv) {
     program_can_be_child = true;
-    if (argc != 6 || strcmp(argv[1], CHILD_FLAG) != 0)
+    if (argc != 7 || strcmp(argv[1], CHILD_FLAG) != 0)
         return false;
     if (strcmp(argv[2], build_identity) != 0)
         return true;
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     own_limit_seconds = (int32_t)strtol(argv[5], NULL, 10);
-    trial_run_here(argv[3], (trial_task)strtol(argv[4], NULL, 10), send_state, &(trial){0});
+    test_scope scope = {0};
+    for (int32_t part = 0; part < SCOPE_PARTS && argv[6][part]; part++)
+        scope.has[part] = argv[6][part] == '1';
+    trial_run_here(argv[3], (trial_task){(int)strtol(argv[4], NULL, 10), &scope}, send_state,
+                   &(trial){0});
     return true;
 }
 
@@ -207,10 +212,13 @@ static void explain_silence(const child *self, int32_t limit_seconds, trial *sta
 /* Returns false if the program did not start, or is not ingle of this build. */
 static bool try_program(const char *path, const char *name, trial_task task, int32_t limit_seconds,
                         trial *state) {
-    char task_text[16], limit_text[16];
-    snprintf(task_text, sizeof task_text, "%d", task);
+    char task_text[16], limit_text[16], scope_text[SCOPE_PARTS + 1] = "";
+    snprintf(task_text, sizeof task_text, "%d", task.kind);
     snprintf(limit_text, sizeof limit_text, "%d", limit_seconds);
-    const char *arguments[] = {path, CHILD_FLAG, build_identity, name, task_text, limit_text, NULL};
+    for (int32_t part = 0; task.scope && part < SCOPE_PARTS; part++)
+        scope_text[part] = task.scope->has[part] ? '1' : '0';
+    const char *arguments[] = {path,      CHILD_FLAG, build_identity, name,
+                               task_text, limit_text, scope_text,     NULL};
     child self = {0};
     int writing[2];
     *state = (trial){0};
@@ -249,14 +257,14 @@ static char *beside(const char *file, const char *relative) {
 }
 
 bool trial_run_in_child(const char *name, trial_task task, int32_t limit_seconds, trial *self) {
-    char program[PATH_MAX];
-    find_own_program(program);
-    if (program_can_be_child && try_program(program, name, task, limit_seconds, self))
+    char own[PATH_MAX];
+    find_own_program(own);
+    if (program_can_be_child && try_program(own, name, task, limit_seconds, self))
         return true;
     Dl_info library = {0};
     dladdr(build_identity, &library);
     char *paths[] = {beside(library.dli_fname, "ingle"), beside(library.dli_fname, "../bin/ingle"),
-                     beside(program, "ingle")};
+                     beside(own, "ingle")};
     bool ran = false;
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         ran = ran || (paths[i] && try_program(paths[i], name, task, limit_seconds, self));

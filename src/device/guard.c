@@ -32,21 +32,30 @@ static void record(const verdict_key *key, const trial *outcome) {
         verdict_remember(key, outcome->ending == TRIAL_FAILED ? outcome->fault.message : NULL);
 }
 
+/* A failure in any part counts against the ops, and so against every model. */
 static void remember(const char *name, trial_task task, const trial *outcome) {
     if (outcome->ending == TRIAL_INTERRUPTED)
         return;
     verdict_key key = verdict_on_opening(name);
     if (is_guarded(name))
         record(&key, outcome->has_opened ? &(trial){TRIAL_PASSED} : outcome);
-    key = verdict_on_kernels(name, outcome->report.identity);
-    if (task == TRIAL_TEST && outcome->has_opened && (is_guarded(name) || outcome->is_unproven))
-        record(&key, outcome);
+    if (task.kind != TRIAL_TEST || !outcome->has_opened ||
+        !(is_guarded(name) || outcome->is_unproven))
+        return;
+    for (int32_t part = 0; part < SCOPE_PARTS; part++)
+        if (outcome->ending == TRIAL_PASSED ? task.scope->has[part] : part == SCOPE_OPS) {
+            key = verdict_on_kernels(name, outcome->report.identity, part);
+            record(&key, outcome);
+        }
 }
 
 void guard_test(const char *name, int32_t limit_seconds, trial *outcome) {
-    if (!trial_run_in_child(name, TRIAL_TEST, limit_seconds, outcome))
-        trial_run_here(name, TRIAL_TEST, NULL, outcome);
-    remember(name, TRIAL_TEST, outcome);
+    test_scope scope = {0};
+    scope_add_examples(&scope);
+    trial_task task = {TRIAL_TEST, &scope};
+    if (!trial_run_in_child(name, task, limit_seconds, outcome))
+        trial_run_here(name, task, NULL, outcome);
+    remember(name, task, outcome);
 }
 
 /* The remedy comes before the reason, which may be long enough to be cut. */
@@ -79,7 +88,7 @@ static bool is_safe_to_open(const char *name, bool is_named, ingle_error *error)
     verdict_key key = verdict_on_opening(name);
     ingle_error fault;
     if (!verdict_recall(&key, &fault))
-        return try_out(name, is_named, TRIAL_OPEN, &(trial){0}, error);
+        return try_out(name, is_named, (trial_task){TRIAL_OPEN}, &(trial){0}, error);
     return fault.status == INGLE_OK || refuse(name, &fault, error);
 }
 
@@ -93,8 +102,23 @@ static backend *open_wanted(const char *name, bool is_named, const backend_optio
     return NULL;
 }
 
-backend *guard_open(const char *name, bool is_named, const backend_options *options,
-                    bool *has_opened, ingle_error *error) {
+/* Takes the parts that have been passed out of the scope. Fails if one was not. */
+static bool recall_parts(const char *name, const char *identity, test_scope *scope,
+                         ingle_error *error) {
+    for (int32_t part = 0; part < SCOPE_PARTS; part++) {
+        if (!scope->has[part])
+            continue;
+        verdict_key key = verdict_on_kernels(name, identity, part);
+        ingle_error fault;
+        scope->has[part] = !verdict_recall(&key, &fault);
+        if (fault.status != INGLE_OK)
+            return refuse(name, &fault, error);
+    }
+    return true;
+}
+
+backend *guard_open(const char *name, bool is_named, const test_scope *needed,
+                    const backend_options *options, bool *has_opened, ingle_error *error) {
     bool is_trusted = !is_guarded(name);
     backend *device = is_trusted || is_safe_to_open(name, is_named, error)
                           ? open_wanted(name, is_named, options, error)
@@ -102,14 +126,13 @@ backend *guard_open(const char *name, bool is_named, const backend_options *opti
     *has_opened = device != NULL;
     if (!device || (is_trusted && !device->is_unproven))
         return device;
-    verdict_key key = verdict_on_kernels(name, device->identity);
-    ingle_error fault;
-    bool is_known = verdict_recall(&key, &fault);
-    if (is_known && fault.status == INGLE_OK)
+    test_scope untried = *needed;
+    bool passed = recall_parts(name, device->identity, &untried, error);
+    if (passed && !scope_count(&untried))
         return device;
     /* If the test brings the GPU down, nothing of ours should be on it. */
     backend_close(device);
-    bool passed = is_known ? refuse(name, &fault, error)
-                           : try_out(name, is_named, TRIAL_TEST, &(trial){0}, error);
+    passed =
+        passed && try_out(name, is_named, (trial_task){TRIAL_TEST, &untried}, &(trial){0}, error);
     return passed ? backend_open(name, options, error) : NULL;
 }

@@ -78,8 +78,8 @@ static view multiply(program *code, view input, view output, op_matmul matmul) {
 /* ---- Matmuls and mixers ---------------------------------------------------------------------- */
 
 static view add_matmul(program *code, const probe *self) {
-    view input = inputs(code, WIDTH);
-    op_matmul matmul = {{part(code, 72, WIDTH, self->format, 0, true)}, 1};
+    view input = inputs(code, self->variant);
+    op_matmul matmul = {{part(code, 72, self->variant, self->format, 0, true)}, 1};
     return multiply(code, input, new_rows(code, 72), matmul);
 }
 
@@ -127,7 +127,8 @@ static view add_heads(program *code, const probe *self) {
 
 /* The scores are inputs, so that no rounding can change a choice. */
 static view add_experts(program *code, const probe *self) {
-    enum { COUNT = 8, SIZE = 64 };
+    enum { COUNT = 8 };
+    int32_t size = MAX(64, format_column_step(self->format));
     op_experts experts = {{COUNT, 2, .normalizes = true}, .gate = gate_of(GATE_SILU), .adds = true};
     if (self->variant) {
         experts.router = (op_router){
@@ -135,11 +136,11 @@ static view add_experts(program *code, const probe *self) {
             2,     1, SHARED_PLAIN};
         experts.gate = gate_of(GATE_CLAMPED);
     }
-    int32_t rows = router_experts(&experts.router) * SIZE;
+    int32_t rows = router_experts(&experts.router) * size;
     for (int i = 0; i < EXPERT_PARTS; i++)
-        experts.parts[i] = part(code, rows, SIZE, self->format, (uint64_t)i, self->variant);
-    view scores = inputs(code, COUNT), residual = inputs(code, SIZE);
-    view normed = normalize(code, residual, new_rows(code, SIZE), SIZE);
+        experts.parts[i] = part(code, rows, size, self->format, (uint64_t)i, self->variant);
+    view scores = inputs(code, COUNT), residual = inputs(code, size);
+    view normed = normalize(code, residual, new_rows(code, size), size);
     program_add(code, (op){OP_EXPERTS, normed, residual, .experts = experts, .extra = scores});
     return residual;
 }
@@ -189,22 +190,33 @@ static const probe mixers[] = {
     {"DeltaNet", add_delta_net, .variant = 128},
     {"adapters", add_lora},
 };
-_Static_assert(FORMAT_EXAMPLES + COUNT_OF(mixers) <= MAX_PROBES, "MAX_PROBES is too small");
+_Static_assert(COUNT_OF(mixers) <= MAX_PROBES, "MAX_PROBES is too small");
 
 bool matmul_probes(size_t index, probe *found) {
-    if (index >= FORMAT_EXAMPLES + COUNT_OF(mixers))
-        return false;
-    if (index >= FORMAT_EXAMPLES) {
-        *found = mixers[index - FORMAT_EXAMPLES];
-        return true;
-    }
-    *found = (probe){.add = add_matmul, .format = format_example((int32_t)index)};
-    snprintf(found->name, sizeof found->name, "a matmul of %s weights", format_name(found->format));
-    return true;
+    if (index < COUNT_OF(mixers))
+        *found = mixers[index];
+    return index < COUNT_OF(mixers);
+}
+
+static probe named(probe made, const char *use) {
+    snprintf(made.name, sizeof made.name, "%s of %s weights", use, format_name(made.format));
+    return made;
+}
+
+probe matmul_probe(weight_format format, int32_t columns) {
+    return named((probe){"", add_matmul, format, columns}, "a matmul");
+}
+
+probe table_probe(weight_format format) {
+    return named((probe){"", add_table, format}, "a table");
+}
+
+probe experts_probe(weight_format format) {
+    return named((probe){"", add_experts, format}, "experts");
 }
 
 bool probe_is_light(const probe *self) {
-    return (self->add != add_matmul && self->add != add_experts) ||
+    return (self->add != add_matmul && self->add != add_table && self->add != add_experts) ||
            formats_equal(self->format, (weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64});
 }
 
@@ -244,7 +256,7 @@ static const probe attentions[] = {
     {"attention with a sliding window and sinks", add_attention, .variant = SLIDING},
     {"latent attention", add_attention, .variant = LATENT},
     /* The longer prompt takes larger tiles. */
-    {"a matmul of 4-bit weights", add_matmul, {FLOAT_BF16, FORMAT_AFFINE4, 64}},
+    {"a matmul of 4-bit weights", add_matmul, {FLOAT_BF16, FORMAT_AFFINE4, 64}, WIDTH},
 };
 
 bool attention_probes(size_t index, probe *found) {

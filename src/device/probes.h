@@ -7,7 +7,7 @@
 enum {
     PROBE_TOKENS = 64,  /* ids that the tables have rows for */
     PROBE_VOCAB = 5003, /* of the sampler */
-    MAX_PROBES = FORMAT_EXAMPLES + 20,
+    MAX_PROBES = 20,
 };
 
 typedef struct probe {
@@ -21,6 +21,11 @@ typedef struct probe {
 /* Finds the probe of that index, unless it is past the last. */
 typedef bool probe_list(size_t index, probe *found);
 probe_list matmul_probes, attention_probes;
+
+/* One use of a format. */
+probe matmul_probe(weight_format format, int32_t columns);
+probe table_probe(weight_format format);
+probe experts_probe(weight_format format);
 
 /* Whether it has only the commonest format. A software adapter takes seconds to compile each. */
 bool probe_is_light(const probe *self);

@@ -3,7 +3,6 @@
 #include "backend/backend.h"
 #include "base/hash.h"
 #include "base/memory.h"
-#include "device/probes.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -15,6 +14,8 @@ enum {
     MAX_ROWS = PAGES_EACH * PAGE_SIZE,
     MAX_DRAWS = 6,
     TOP_COUNT = 5,
+    USES_AT_ONCE = 12, /* so that no stage has many kernels to compile */
+    SHAPES = 4,        /* of steps, without a suite's second prompt */
 };
 
 #define LOGIT_TOLERANCE 0.01f
@@ -22,11 +23,12 @@ enum {
 /* One program. */
 typedef struct suite {
     const char *name;
-    probe_list *probes;
+    probe_list *probes; /* NULL for uses of formats */
     int32_t prompt_tokens;
     bool int8_cache;
     bool samples;
     float soft_cap;
+    int32_t second_tokens; /* of a further prompt, or 0 */
 } suite;
 
 static const suite suites[] = {
@@ -34,6 +36,10 @@ static const suite suites[] = {
     {"attention", attention_probes, 270},
     {"attention over an int8 cache", attention_probes, 70, true, true, 6},
 };
+
+/* Each size of step has kernels of its own. */
+static const suite uses_suite = {"the formats of weights", NULL, 95, .second_tokens = 26};
+_Static_assert((int)USES_AT_ONCE <= (int)MAX_PROBES, "MAX_PROBES is too small");
 
 typedef struct step_shape {
     const char *name;
@@ -50,6 +56,8 @@ typedef struct side {
 
 typedef struct comparison {
     const suite *plan;
+    const test_scope *scope;
+    int32_t *next_part; /* of the scope */
     step_limits limits;
     program code;
     probe chosen[MAX_PROBES];
@@ -80,11 +88,24 @@ static int32_t build(program *code, const probe *probes, int32_t count, view *co
     return width;
 }
 
+static bool find_probe(comparison *self, size_t index, probe *found) {
+    if (self->plan->probes)
+        return self->plan->probes(index, found);
+    while (index < USES_AT_ONCE && *self->next_part < SCOPE_PARTS) {
+        int32_t part = (*self->next_part)++;
+        if (self->scope->has[part]) {
+            *found = scope_probe(part);
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool choose_probes(comparison *self, ingle_error *error) {
     backend *device = self->tested.device;
     ingle_error refusal = {0};
     probe next;
-    for (size_t i = 0; self->plan->probes(i, &next); i++) {
+    for (size_t i = 0; find_probe(self, i, &next); i++) {
         if (device->software && !probe_is_light(&next))
             continue;
         program alone = {0};
@@ -99,7 +120,8 @@ static bool choose_probes(comparison *self, ingle_error *error) {
         else if (refusal.status != INGLE_ERROR_UNSUPPORTED)
             return error_pass(&refusal, error);
     }
-    return self->count || self->plan->int8_cache || error_pass(&refusal, error);
+    return self->count || self->plan->int8_cache || !self->plan->probes ||
+           error_pass(&refusal, error);
 }
 
 /* The sequences' pages interleave, backwards. */
@@ -237,10 +259,11 @@ static bool compare(comparison *self, const char *name, stage_listener listener,
                     ingle_error *error) {
     const suite *plan = self->plan;
     const step_shape shapes[] = {{"prompts", {plan->prompt_tokens, 5}},
+                                 {"a short prompt", {plan->second_tokens}},
                                  {"a small batch", {1, 3}},
                                  {"two tokens", {1, 1}},
                                  {"one token", {1}}};
-    _Static_assert(COUNT_OF(suites) * (1 + COUNT_OF(shapes)) == SELF_TEST_STAGES, "a miscount");
+    _Static_assert(COUNT_OF(shapes) == SHAPES + 1, "a miscount");
     self->limits = (step_limits){row_count(shapes[0]),  SEQUENCES, MAX_DRAWS, MAX_ROWS, PAGE_SIZE,
                                  SEQUENCES * PAGES_EACH};
     char stage[128];
@@ -250,6 +273,8 @@ static bool compare(comparison *self, const char *name, stage_listener listener,
     bool ok = (self->tested.device = backend_open(name, &options, error)) &&
               choose_probes(self, error) && (!self->count || prepare(self, error));
     for (size_t i = 0; ok && self->count && i < COUNT_OF(shapes); i++) {
+        if (!row_count(shapes[i]))
+            continue;
         snprintf(stage, sizeof stage, "running %s on %s", plan->name, shapes[i].name);
         stage_begin(listener, stage);
         ok = run_step(self, &self->reference, shapes[i], error) &&
@@ -260,14 +285,29 @@ static bool compare(comparison *self, const char *name, stage_listener listener,
     return ok || error_prefix(error, "while %s", stage);
 }
 
-bool self_test_run(const char *name, stage_listener listener, double *worst_error,
-                   ingle_error *error) {
+static int32_t op_suites(const test_scope *scope) {
+    return scope->has[SCOPE_OPS] ? (int32_t)COUNT_OF(suites) : 0;
+}
+
+static int32_t use_suites(const test_scope *scope) {
+    return DIV_UP(scope_count(scope) - scope->has[SCOPE_OPS], USES_AT_ONCE);
+}
+
+int32_t self_test_stages(const test_scope *scope) {
+    return op_suites(scope) * (1 + SHAPES) + use_suites(scope) * (2 + SHAPES);
+}
+
+bool self_test_run(const char *name, const test_scope *scope, stage_listener listener,
+                   double *worst_error, ingle_error *error) {
     bool ok = true;
-    for (size_t i = 0; ok && i < COUNT_OF(suites); i++) {
+    int32_t next_part = SCOPE_OPS + 1;
+    for (int32_t i = 0; ok && i < op_suites(scope) + use_suites(scope); i++) {
         comparison *self = mem_array(1, sizeof *self);
         if (!self)
             return error_memory(error);
-        self->plan = &suites[i];
+        self->plan = i < op_suites(scope) ? &suites[i] : &uses_suite;
+        self->scope = scope;
+        self->next_part = &next_part;
         ok = compare(self, name, listener, error);
         *worst_error = MAX(*worst_error, self->worst_error);
         backend_close(self->tested.device);

@@ -38,9 +38,10 @@ static trial_ending work(const char *name, trial_task task, stage_listener liste
         return TRIAL_REFUSED;
     double start = system_seconds();
     bool ok =
-        task == TRIAL_OPEN ||
-        (task == TRIAL_TEST ? self_test_run(name, listener, &self->report.worst_error, &self->fault)
-                            : speed_measure(name, listener, &self->report, &self->fault));
+        task.kind == TRIAL_OPEN ||
+        (task.kind == TRIAL_TEST
+             ? self_test_run(name, task.scope, listener, &self->report.worst_error, &self->fault)
+             : speed_measure(name, listener, &self->report, &self->fault));
     self->report.test_seconds = system_seconds() - start;
     if (ok)
         return TRIAL_PASSED;

@@ -2,13 +2,17 @@
 #pragma once
 
 #include "base/error.h"
+#include "device/scope.h"
 
 enum { TRIAL_USUAL_LIMIT_SECONDS = 60 };
 
 /* Differs between builds whose kernels may. The build makes it: see cmake/identity.cmake. */
 extern const char build_identity[];
 
-typedef enum trial_task { TRIAL_OPEN, TRIAL_TEST, TRIAL_SPEED } trial_task;
+typedef struct trial_task {
+    enum { TRIAL_OPEN, TRIAL_TEST, TRIAL_SPEED } kind;
+    const test_scope *scope; /* of a test */
+} trial_task;
 
 typedef enum trial_ending {
     TRIAL_UNFINISHED,

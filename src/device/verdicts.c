@@ -61,10 +61,10 @@ verdict_key verdict_on_opening(const char *name) {
     return key;
 }
 
-verdict_key verdict_on_kernels(const char *name, const char *identity) {
+verdict_key verdict_on_kernels(const char *name, const char *identity, int32_t part) {
     verdict_key key;
-    snprintf(key.text, sizeof key.text, "%s runs %.64s on %.255s\n", build_identity, name,
-             identity);
+    snprintf(key.text, sizeof key.text, "%s runs part %d with %.64s on %.255s\n", build_identity,
+             part, name, identity);
     return key;
 }
 

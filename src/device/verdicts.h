@@ -12,8 +12,8 @@ typedef struct verdict_key {
 /* Whether the device can be opened without a crash or a hang. A driver tells its version only once
  * it is open, so this key has what usually changes along with it. */
 verdict_key verdict_on_opening(const char *name);
-/* Whether it passes the self-test. */
-verdict_key verdict_on_kernels(const char *name, const char *identity);
+/* Whether it passes a part of the self-test. */
+verdict_key verdict_on_kernels(const char *name, const char *identity, int32_t part);
 
 /* Returns whether there is a verdict. `fault` is then empty for a pass. */
 bool verdict_recall(const verdict_key *key, ingle_error *fault);

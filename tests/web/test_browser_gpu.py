@@ -96,7 +96,7 @@ def test_a_faulty_gpu_gives_way_to_the_cpu(open_engine, fault, reason):
     engine = open_engine(HARDWARE + fault)
     info = engine.load(tiny())
     assert info["device"].startswith("cpu") and reason in info["deviceNote"]
-    assert engine.run("() => progress")[0] == {"stage": "test", "done": 0, "total": 15}
+    assert engine.run("() => progress")[0] == {"stage": "test", "done": 0, "total": 21}
     assert engine.chat(QUESTION, **GREEDY)["tokens"] == native_answer(tiny()).tokens
     with pytest.raises(Refused, match="device: .*failed its self-test"):
         engine.load(tiny(), device="webgpu")

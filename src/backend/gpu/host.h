@@ -199,7 +199,7 @@ bool gpu_weights_plan(const gpu *device, const op *source, uint64_t *bytes, ingl
 /* Puts the parts one below the other. With several members there is one part. */
 gpu_matrix gpu_weights_load(gpu *device, const matmul_part *parts, int32_t count, int32_t members);
 int32_t gpu_unit_columns(weight_format format);
-/* Sets the first four constants, and returns the kernels' group_shift. */
+/* Appends the constants of a sheet, and returns the kernels' group_shift. */
 uint32_t gpu_weights_constants(weight_format format, gpu_kernel_spec *spec);
 
 /* ---- matmul.c: MATMUL, HEADS and EXPERTS --------------------------------------------------------
