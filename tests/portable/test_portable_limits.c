@@ -31,6 +31,14 @@ TEST(a_matrix_and_a_table_are_split_by_rows) {
     check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64}, 300, 640, SIZES(10, 1));
 }
 
+/* A sheet's factors follow its own scales. */
+TEST(so_are_rows_with_factors) {
+    binding_bytes = 20000;
+    program code = {0};
+    weight matrix = {"matrix", 301, 592, {FLOAT_F32, FORMAT_NVFP4_SCALED, 16}, WEIGHT_RANDOM};
+    check_matmul("factors", &code, (op_matmul){{{&matrix}}, 1}, SIZES(2, 1));
+}
+
 TEST(experts_are_split_between_them_and_within_one) {
     for (binding_bytes = 7000; binding_bytes <= 21000; binding_bytes += 14000) {
         program code = experts_program(2, EXPERTS_CASES[0]);
@@ -63,6 +71,7 @@ TEST(a_step_that_cannot_be_bound_is_refused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_matrix_and_a_table_are_split_by_rows),
+        cmocka_unit_test(so_are_rows_with_factors),
         cmocka_unit_test(experts_are_split_between_them_and_within_one),
         cmocka_unit_test(a_cache_is_split_by_heads),
         cmocka_unit_test(a_step_that_cannot_be_bound_is_refused),

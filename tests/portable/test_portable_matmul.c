@@ -1,4 +1,4 @@
-/* Matmuls and embeddings against the reference, on the back ends of src/backend/gpu. Steps of 1,
+/* Matmuls of odd sizes against the reference, on the back ends of src/backend/gpu. Steps of 1,
  * up to 24, up to 96 and more tokens each have a kernel of their own. */
 #define ROUNDING 2e-5f /* everything is float32, summed in another order */
 #include "matmul.h"
@@ -9,14 +9,6 @@ TEST(float_weights_of_odd_sizes) {
     check_format((weight_format){FLOAT_BF16}, 140, 1030, SIZES(31, 25));
 }
 
-TEST(every_quantized_format) {
-    for (int32_t i = 0; i < FORMAT_EXAMPLES; i++) {
-        weight_format format = format_example(i);
-        if (format_is_quantized(format) && card_has_format(format))
-            check_format(format, 24 + i, 7 * format.group, SIZES(26, 25));
-    }
-}
-
 TEST(several_tiles_each_way) {
     check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64}, 135, 128, SIZES(175, 135));
 }
@@ -25,17 +17,11 @@ TEST(long_rows) {
     check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64}, 19, 4160, SIZES(8, 7));
 }
 
-TEST(parts_of_different_formats_with_biases) {
-    check_mixed_parts(SIZES(2, 1));
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float_weights_of_odd_sizes),
-        cmocka_unit_test(every_quantized_format),
         cmocka_unit_test(several_tiles_each_way),
         cmocka_unit_test(long_rows),
-        cmocka_unit_test(parts_of_different_formats_with_biases),
     };
     return cmocka_run_group_tests(tests, hold_card, free_card);
 }

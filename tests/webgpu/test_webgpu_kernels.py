@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -20,10 +21,22 @@ WAYS = {
     for size in SIZES
 }
 WAYS = (WAYS or {"own": {}}) | {"baseline": {"INGLE_DEVICES": f"{DEVICE}:baseline"}}
+# These try the host and the reading of weights, which are the same in every way.
+IN_ONE_WAY = ["test_portable_formats", "test_portable_limits", "test_portable_steps"]
+RUNS = [
+    (way, program)
+    for way in WAYS
+    for program in PROGRAMS
+    if way == "subgroups-8" or program not in IN_ONE_WAY or not ON_LAVAPIPE
+]
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
-@pytest.mark.parametrize("way", WAYS)
+def test_reading_weights_takes_no_optional_feature():
+    text = (ROOT / "src/backend/webgpu/kernels/weights.wgsl").read_text()
+    assert not re.search(r"(?i)subgroup|\bf16\b|vec\dh|#include", text)
+
+
+@pytest.mark.parametrize("way, program", RUNS)
 def test_kernels(program, way):
     done = attempt(driver(program), env=WAYS[way], timeout=900)
     assert done.returncode == 0, done.stdout.decode() + done.stderr

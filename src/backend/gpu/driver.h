@@ -83,7 +83,15 @@ typedef struct gpu_driver_type {
     /* Optional. Comes once, after the last call has been made, for a driver that compiles its
      * kernels together. */
     void (*compile)(gpu_driver *self, thread_pool *workers);
+    /* Optional. Where any thread may fill a buffer, whenever `write` could. */
+    void *(*contents)(gpu_buffer *buffer);
 } gpu_driver_type;
+
+/* What weights.c and the kernels take, for backend_features. */
+#define GPU_FORMATS                                                                            \
+    "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, 6-bit affine, "   \
+    "8-bit affine, mxfp4, mxfp8, nvfp4, scaled-nvfp4, fp8, 4-bit symmetric, 5-bit symmetric, " \
+    "8-bit symmetric, IQ4_NL, IQ4_XS, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K"
 
 static inline bool gpu_ok(const gpu_driver *driver) {
     return driver->failure.status == INGLE_OK;

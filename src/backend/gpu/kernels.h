@@ -52,11 +52,13 @@ typedef struct gpu_view {
  *
  *   codes   each row's floats or stream of codes, as MLX stores them, in whole units of UNIT
  *           columns; only rows of floats ever need padding, which is zeros.
- *   terms   [row][group], with no padding: a scale and then a bias, both of TYPE; or in the float
- *           modes the scale's byte.
+ *   terms   [row][group], with no padding: a scale of TYPE, and any bias after it; or the scale's
+ *           byte. Rows' factors follow all of those, from the next word on. Stepped scales are
+ *           [row][super-block] as in format.h, but with each minimum right after its scale.
  *
- * Constants of every kernel that reads one: BITS (0 for floats), TYPE (float_type), MODE
- * (weight_mode) and UNIT (16 or 32, which divides a group). */
+ * Constants of every kernel that reads one: BITS (0 for floats), TYPE (float_type), format.h's
+ * CODES, SCALES and OFFSET, UNIT (16 or 32), and UNIT_GROUPS (2 if a unit is two groups, and 1 if
+ * it divides one). */
 
 /* "embed": a thread for each unit of (x) each token (y). Skips the tokens of other sheets.
  * Bindings: step, codes, terms, *output. */

@@ -28,14 +28,17 @@ static void add_sheet(gpu *device, matmul_work work, const gpu_sheet *sheet) {
     bool tiled = is_tiled(work.variant);
     int32_t unit = gpu_unit_columns(sheet->format);
     bool wide = tiled ? work.variant.tokens == 128 : sheet->columns >= 64 * unit;
-    gpu_kernel_spec spec = {work.variant.kernel, wide ? 256 : 128, 7, 1 << 6};
+    gpu_kernel_spec spec = {
+        work.variant.kernel,
+        wide ? 256 : 128,
+        7,
+        1 << 6,
+        {{"TOKENS", (uint32_t)work.variant.tokens}, {"RAGGED", sheet->columns % unit != 0}}};
     gpu_matmul job = work.job;
-    job.group_shift = gpu_weights_constants(sheet->format, &spec);
-    spec.constants[4] = (gpu_constant){"TOKENS", (uint32_t)work.variant.tokens};
-    spec.constants[5] = (gpu_constant){"RAGGED", sheet->columns % unit != 0};
     uint32_t slices = work.variant.tokens == 32 && device->driver->slices_tiles ? 4 : 1;
     if (tiled && device->driver->slices_tiles)
-        spec.constants[6] = (gpu_constant){"SLICES", slices};
+        spec.constants[2] = (gpu_constant){"SLICES", slices};
+    job.group_shift = gpu_weights_constants(sheet->format, &spec);
     job.input = work.input.view;
     job.output = work.output.view;
     job.output.column += (uint32_t)sheet->first_row;

@@ -5,18 +5,28 @@
 
 enum { BATCH_BYTES = 8 << 20, UNSETTLED_BYTES = 64 << 20, TASK_ROWS = 16 };
 
+/* A unit's codes are whole words, and so are 16 of NVFP4's. */
 int32_t gpu_unit_columns(weight_format format) {
+    if (format_table[format.id].scales == SCALES_STEPPED)
+        return 32;
     return !format_is_quantized(format) || format_bits(format) == 8 || format.group == 16 ? 16 : 32;
 }
 
 uint32_t gpu_weights_constants(weight_format format, gpu_kernel_spec *spec) {
-    int32_t unit = gpu_unit_columns(format);
-    spec->constants[0] = (gpu_constant){"BITS", (uint32_t)format_bits(format)};
-    spec->constants[1] = (gpu_constant){"TYPE", format_mode(format) ? FLOAT_BF16 : format.type};
-    spec->constants[2] = (gpu_constant){"MODE", format_mode(format)};
-    spec->constants[3] = (gpu_constant){"UNIT", (uint32_t)unit};
-    return format_is_quantized(format) ? (uint32_t)__builtin_ctz((unsigned)(format.group / unit))
-                                       : 0;
+    const format_traits *traits = &format_table[format.id];
+    int32_t unit = gpu_unit_columns(format), group = format.group ? format.group : unit;
+    const gpu_constant own[] = {{"BITS", (uint32_t)traits->bits},
+                                {"TYPE", traits->scales == SCALES_FLOAT ? format.type : FLOAT_BF16},
+                                {"CODES", traits->codes},
+                                {"SCALES", traits->scales},
+                                {"OFFSET", traits->offset},
+                                {"UNIT", (uint32_t)unit},
+                                {"UNIT_GROUPS", group < unit ? 2 : 1}};
+    gpu_constant *end = spec->constants;
+    while (end->name)
+        end++;
+    memcpy(end, own, sizeof own);
+    return format_is_quantized(format) ? (uint32_t)__builtin_ctz((unsigned)DIV_UP(group, unit)) : 0;
 }
 
 /* Of one row */
@@ -26,9 +36,14 @@ static size_t code_bytes(const weight *matrix) {
                : gpu_stride(matrix->columns) * float_bytes(matrix->format.type);
 }
 
+static size_t factor_bytes(const weight *matrix) {
+    return format_table[matrix->format.id].scales == SCALES_E4M3_TIMES ? sizeof(float) : 0;
+}
+
+/* Less any factor */
 static size_t term_bytes(const weight *matrix) {
     row_sizes sizes = weight_row_sizes(matrix);
-    return sizes.scales + sizes.biases;
+    return sizes.scales + sizes.biases - factor_bytes(matrix);
 }
 
 /* Codes are always longer than their terms. */
@@ -58,13 +73,22 @@ bool gpu_weights_plan(const gpu *device, const op *source, uint64_t *bytes, ingl
 
 /* ---- Loading --------------------------------------------------------------------------------- */
 
+enum { CODES, TERMS, FACTORS, BIAS, ARRAYS };
+
+/* What a sheet has of one kind for each row. */
+typedef struct row_array {
+    size_t row_bytes; /* 0 if there is nothing to copy */
+    gpu_buffer *buffer;
+    uint64_t offset;
+    uint8_t *staged; /* room for a batch, unless the buffer can be filled directly */
+    uint8_t *rows;   /* where the batch goes */
+} row_array;
+
 /* Some rows of parts that have one format and lie one below the other. */
 typedef struct batch {
     const matmul_part *parts;
     int32_t first, count;
-    uint8_t *codes; /* NULL if they are used where they lie */
-    uint8_t *terms;
-    float *bias;
+    row_array arrays[ARRAYS];
     uint8_t *scratch; /* [thread][scratch_bytes] */
     size_t scratch_bytes;
 } batch;
@@ -75,20 +99,28 @@ static const matmul_part *find_part(const matmul_part *part, int32_t *row) {
     return part;
 }
 
+static void interleave(const uint8_t *first, const uint8_t *second, size_t bytes, size_t each,
+                       uint8_t *pairs) {
+    for (size_t at = 0; at < bytes; at += each) {
+        memcpy(pairs + 2 * at, first + at, each);
+        memcpy(pairs + 2 * at + each, second + at, each);
+    }
+}
+
+/* So that one load has a group's scale and its offset. */
 static void pair_terms(const weight *matrix, weight_row row, uint8_t *terms) {
+    enum { STEPS = SUPER_COLUMNS / 32, SUPER_BYTES = SUPER_UNIT_BYTES + 2 * STEPS };
+    offset_kind offset = format_table[matrix->format.id].offset;
     size_t bytes = weight_row_sizes(matrix).scales;
-    if (format_mode(matrix->format) != MODE_AFFINE)
-        memcpy(terms, row.scales, bytes);
-    else if (matrix->format.type == FLOAT_F32)
-        for (size_t at = 0; at < bytes; at += 4) {
-            memcpy(terms + 2 * at, row.scales + at, 4);
-            memcpy(terms + 2 * at + 4, row.biases + at, 4);
-        }
+    if (offset == OFFSET_BIAS && matrix->format.type == FLOAT_F32)
+        interleave(row.scales, row.biases, bytes, 4, terms);
+    else if (offset == OFFSET_BIAS)
+        interleave(row.scales, row.biases, bytes, 2, terms);
     else
-        for (size_t at = 0; at < bytes; at += 2) {
-            memcpy(terms + 2 * at, row.scales + at, 2);
-            memcpy(terms + 2 * at + 2, row.biases + at, 2);
-        }
+        memcpy(terms, row.scales + factor_bytes(matrix), term_bytes(matrix));
+    if (offset == OFFSET_MINIMUM && matrix->format.group == 32)
+        for (size_t at = SUPER_UNIT_BYTES; at < bytes; at += SUPER_BYTES)
+            interleave(row.scales + at, row.scales + at + STEPS, STEPS, 1, terms + at);
 }
 
 static void stage_rows(void *context, int32_t task, int32_t thread) {
@@ -99,11 +131,18 @@ static void stage_rows(void *context, int32_t task, int32_t thread) {
         const weight *matrix = part->matrix;
         weight_row row =
             weight_read_row(matrix, at, rows->scratch + (size_t)thread * rows->scratch_bytes);
-        if (rows->codes)
-            memcpy(rows->codes + (size_t)i * code_bytes(matrix), row.values,
-                   weight_row_sizes(matrix).values);
-        pair_terms(matrix, row, rows->terms + (size_t)i * term_bytes(matrix));
-        rows->bias[i] = part->bias ? part->bias[at] : 0;
+        uint8_t *to[ARRAYS] = {0};
+        for (int kind = 0; kind < ARRAYS; kind++)
+            if (rows->arrays[kind].row_bytes)
+                to[kind] = rows->arrays[kind].rows + (size_t)i * rows->arrays[kind].row_bytes;
+        if (to[CODES])
+            memcpy(to[CODES], row.values, weight_row_sizes(matrix).values);
+        if (to[TERMS])
+            pair_terms(matrix, row, to[TERMS]);
+        if (to[FACTORS])
+            memcpy(to[FACTORS], row.scales, sizeof(float));
+        if (to[BIAS])
+            memcpy(to[BIAS], part->bias ? &part->bias[at] : &(float){0}, sizeof(float));
     }
 }
 
@@ -117,17 +156,35 @@ static void forget_rows(const batch *rows) {
     }
 }
 
-static void write_rows(gpu *device, gpu_range range, int32_t first, int32_t count, const void *data,
-                       size_t row_bytes) {
+static void write_bytes(gpu *device, gpu_buffer *target, uint64_t offset, const void *data,
+                        size_t bytes) {
     gpu_driver *driver = device->driver;
-    size_t bytes = ROUND_UP((size_t)count * row_bytes, 4);
-    if (!range.buffer || !data || !bytes)
-        return;
-    driver->type->write(driver, range.buffer, (uint64_t)first * row_bytes, data, bytes);
+    driver->type->write(driver, target, offset, data, ROUND_UP(bytes, 4));
     if ((device->unsettled_bytes += bytes) >= UNSETTLED_BYTES) {
         gpu_finish(driver, NULL, 0);
         device->unsettled_bytes = 0;
     }
+}
+
+/* `done` rows of the sheet come before the batch. */
+static void load_batch(gpu *device, batch *rows, int32_t done) {
+    uint64_t offsets[ARRAYS];
+    for (int kind = 0; kind < ARRAYS; kind++) {
+        row_array *array = &rows->arrays[kind];
+        offsets[kind] = array->offset + (uint64_t)done * array->row_bytes;
+        array->rows = array->staged;
+        if (array->row_bytes && !array->staged)
+            array->rows = (uint8_t *)device->driver->type->contents(array->buffer) + offsets[kind];
+    }
+    thread_pool_for(device->workers, DIV_UP(rows->count, TASK_ROWS), stage_rows, rows);
+    for (int kind = 0; kind < ARRAYS; kind++) {
+        const row_array *array = &rows->arrays[kind];
+        if (array->staged)
+            write_bytes(device, array->buffer, offsets[kind], array->staged,
+                        (size_t)rows->count * array->row_bytes);
+    }
+    if (rows->arrays[CODES].row_bytes)
+        forget_rows(rows);
 }
 
 static bool wrap_codes(const gpu *device, const matmul_part *parts, int32_t first, int32_t count,
@@ -141,44 +198,51 @@ static bool wrap_codes(const gpu *device, const matmul_part *parts, int32_t firs
                               (uint64_t)count * row_bytes, codes);
 }
 
-/* Fills a sheet with rows `first` onwards of the parts. */
+/* Takes the buffers for rows `first` onwards of the parts. */
+static void make_arrays(gpu *device, const matmul_part *parts, int32_t part_count, int32_t first,
+                        gpu_sheet *sheet, row_array *arrays) {
+    const weight *like = parts->matrix;
+    size_t codes = code_bytes(like), terms = term_bytes(like), factor = factor_bytes(like);
+    uint64_t total = (uint64_t)sheet->rows * (uint64_t)sheet->members;
+    if (!wrap_codes(device, parts, first, (int32_t)total, &sheet->codes)) {
+        sheet->codes = gpu_allocate(device, total * codes);
+        arrays[CODES] = (row_array){codes, sheet->codes.buffer};
+    }
+    uint64_t factors = ROUND_UP(total * terms, 4);
+    sheet->terms =
+        terms ? gpu_allocate(device, factors + total * factor) : device->rooms[ROOM_ZEROS];
+    arrays[TERMS] = (row_array){terms, sheet->terms.buffer};
+    arrays[FACTORS] = (row_array){factor, sheet->terms.buffer, factors};
+    for (int32_t i = 0; i < part_count && !arrays[BIAS].row_bytes; i++)
+        if (parts[i].bias) {
+            sheet->bias = gpu_allocate(device, total * sizeof(float));
+            arrays[BIAS] = (row_array){sizeof(float), sheet->bias.buffer};
+        }
+}
+
 static void load_sheet(gpu *device, const matmul_part *parts, int32_t part_count, int32_t first,
                        gpu_sheet *sheet) {
-    const weight *like = parts->matrix;
-    size_t codes = code_bytes(like), terms = term_bytes(like);
     int32_t total = sheet->rows * sheet->members;
-    size_t most = ROUND_UP(MIN((size_t)total, DIV_UP(BATCH_BYTES, codes)), 4);
-    bool wrapped = wrap_codes(device, parts, first, total, &sheet->codes);
+    size_t most = ROUND_UP(MIN((size_t)total, DIV_UP(BATCH_BYTES, code_bytes(parts->matrix))), 4);
     batch rows = {parts};
-    for (int32_t i = 0; i < part_count; i++) {
+    make_arrays(device, parts, part_count, first, sheet, rows.arrays);
+    for (int32_t i = 0; i < part_count; i++)
         rows.scratch_bytes = MAX(rows.scratch_bytes, weight_scratch_bytes(parts[i].matrix));
-        if (parts[i].bias && !sheet->bias.buffer)
-            sheet->bias = gpu_allocate(device, (uint64_t)total * sizeof(float));
-    }
     rows.scratch_bytes = ROUND_UP(rows.scratch_bytes, 64);
-    if (!wrapped)
-        sheet->codes = gpu_allocate(device, (uint64_t)total * codes);
-    sheet->terms =
-        terms ? gpu_allocate(device, (uint64_t)total * terms) : device->rooms[ROOM_ZEROS];
-    rows.codes = wrapped ? NULL : mem_array(most, codes);
-    rows.terms = mem_array(most, terms);
-    rows.bias = mem_array(most, sizeof *rows.bias);
-    rows.scratch = mem_array((size_t)thread_pool_size(device->workers), rows.scratch_bytes);
-    if ((!wrapped && !rows.codes) || !rows.terms || !rows.bias || !rows.scratch)
+    bool ok =
+        (rows.scratch = mem_array((size_t)thread_pool_size(device->workers), rows.scratch_bytes));
+    for (row_array *array = rows.arrays; ok && array < rows.arrays + ARRAYS; array++)
+        if (array->row_bytes && !device->driver->type->contents)
+            ok = (array->staged = mem_array(most, array->row_bytes));
+    if (!ok)
         (void)error_memory(gpu_failure(device->driver));
     for (int32_t done = 0; done < total && gpu_ok(device->driver); done += rows.count) {
         rows.first = first + done;
         rows.count = MIN((int32_t)most, total - done);
-        thread_pool_for(device->workers, DIV_UP(rows.count, TASK_ROWS), stage_rows, &rows);
-        write_rows(device, sheet->codes, done, rows.count, rows.codes, codes);
-        write_rows(device, sheet->terms, done, rows.count, rows.terms, terms);
-        write_rows(device, sheet->bias, done, rows.count, rows.bias, sizeof *rows.bias);
-        if (!wrapped)
-            forget_rows(&rows);
+        load_batch(device, &rows, done);
     }
-    free(rows.codes);
-    free(rows.terms);
-    free(rows.bias);
+    for (int kind = 0; kind < ARRAYS; kind++)
+        free(rows.arrays[kind].staged);
     free(rows.scratch);
 }
 

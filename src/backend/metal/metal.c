@@ -115,6 +115,10 @@ static void write_buffer(gpu_driver *base, gpu_buffer *target, uint64_t offset, 
         memcpy(target->contents + offset, data, bytes);
 }
 
+static void *contents_of(gpu_buffer *source) {
+    return source->contents;
+}
+
 /* ---- Kernels --------------------------------------------------------------------------------- */
 
 /* The compiler's first error says more than the warnings before it. */
@@ -299,8 +303,8 @@ static void close_driver(gpu_driver *base) {
 }
 
 static const gpu_driver_type driver_type = {
-    make_buffer, wrap,   write_buffer,      make_kernel, make_call,
-    add_launch,  submit, wait_for_commands, close_driver};
+    make_buffer, wrap,   write_buffer,      make_kernel,  make_call,
+    add_launch,  submit, wait_for_commands, close_driver, .contents = contents_of};
 
 /* Apple7 is the M1's family, and the first to have simdgroup matrices. */
 static bool find_device(metal *self, ingle_error *error) {
@@ -392,8 +396,7 @@ static const backend_features features = {
             [OP_DELTA_NET] = "",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
-    .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "
-               "6-bit affine, 8-bit affine, mxfp4, mxfp8, nvfp4",
+    .formats = GPU_FORMATS,
 };
 
 const backend_type backend_metal = {"metal",

@@ -11,8 +11,9 @@ extern const embedded_file metal_files[];
 
 /* In the order of kernels/common.metal. */
 static const char *const constant_names[METAL_CONSTANTS] = {
-    "BITS", "TYPE",    "MODE",      "UNIT",        "TOKENS",      "RAGGED", "SLICE",    "SIZE",
-    "INT8", "QUERIES", "KEY_UNITS", "VALUE_UNITS", "VALUE_START", "TAPS",   "KEY_SIZE",
+    "BITS",        "TYPE", "CODES",    "UNIT",    "TOKENS",    "RAGGED",
+    "SLICE",       "SIZE", "INT8",     "QUERIES", "KEY_UNITS", "VALUE_UNITS",
+    "VALUE_START", "TAPS", "KEY_SIZE", "SCALES",  "OFFSET",    "UNIT_GROUPS",
 };
 
 enum { TILE_ROWS = 64, TILE_TOKENS = 32, UNIT_BYTES = 8 * sizeof(float) };

@@ -7,7 +7,7 @@ enum {
     METAL_LANES = 32,
     METAL_THREADGROUP_BYTES = 32768,
     METAL_ARGUMENT_INDEX = GPU_MAX_BINDINGS,
-    METAL_CONSTANTS = 15,
+    METAL_CONSTANTS = 18,
 };
 
 typedef struct metal_shape {

@@ -4,8 +4,9 @@
  *   #if SUM ... #else ... #end
  *   #unroll NAME SUM ... #end   a block for each value of the constant NAME below the sum
  *
- * A sum is constants and numbers, joined from left to right by *, %, ==, > and /, which rounds up.
- * WGSL has no way to leave code out, and compilers differ in what they unroll. */
+ * A sum is constants, numbers and format.h's traits, joined from left to right by *, %, ==, > and
+ * /, which rounds up. WGSL has no way to leave code out, and compilers differ in what they unroll.
+ */
 #include "backend/webgpu/webgpu.h"
 
 #include "base/buffer.h"
@@ -33,7 +34,16 @@ static const char *read_word(const char *at, char word[WORD_BYTES]) {
     return at + length;
 }
 
+#define TRAIT(name) \
+    { #name, name }
+static const gpu_constant traits[] = {
+    TRAIT(CODES_IQ4),      TRAIT(SCALES_FLOAT),  TRAIT(SCALES_E8M0), TRAIT(SCALES_E4M3_TIMES),
+    TRAIT(SCALES_STEPPED), TRAIT(OFFSET_CENTER), TRAIT(OFFSET_BIAS), TRAIT(OFFSET_MINIMUM)};
+
 static uint32_t value_of(const assembly *work, const char *word) {
+    for (size_t i = 0; i < COUNT_OF(traits); i++)
+        if (strcmp(traits[i].name, word) == 0)
+            return traits[i].value;
     for (size_t i = 0; i < work->count; i++)
         if (strcmp(work->constants[i].name, word) == 0)
             return work->constants[i].value;

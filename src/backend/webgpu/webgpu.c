@@ -64,8 +64,7 @@ static const backend_features features = {
             [OP_DELTA_NET] = "",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
-    .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "
-               "6-bit affine, 8-bit affine, mxfp4, mxfp8, nvfp4",
+    .formats = GPU_FORMATS,
 };
 
 const backend_type backend_webgpu = {"webgpu",

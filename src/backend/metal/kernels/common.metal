@@ -11,7 +11,7 @@ using namespace metal;
 /* In the order of shapes.c. */
 constant uint BITS [[function_constant(0)]];
 constant uint TYPE [[function_constant(1)]];
-constant uint MODE [[function_constant(2)]];
+constant uint CODES [[function_constant(2)]];
 constant uint UNIT [[function_constant(3)]];
 constant uint TOKENS [[function_constant(4)]];
 constant uint RAGGED [[function_constant(5)]];
@@ -24,6 +24,9 @@ constant uint VALUE_UNITS [[function_constant(11)]];
 constant uint VALUE_START [[function_constant(12)]];
 constant uint TAPS [[function_constant(13)]];
 constant uint KEY_SIZE [[function_constant(14)]];
+constant uint SCALES [[function_constant(15)]];
+constant uint OFFSET [[function_constant(16)]];
+constant uint UNIT_GROUPS [[function_constant(17)]];
 
 constant constexpr uint LANES = 32;
 constant constexpr uint NOBODY = 0xFFFFFFFFu;

@@ -43,8 +43,11 @@ inline float4 load_input(const device float *row, uint column, uint columns) {
 }
 
 inline void store_matmul(constant gpu_matmul &job, const thread assignment &work,
-                          const device float *bias, const device gpu_pair *routing,
-                          device float *output, uint row, uint column, float sum) {
+                         const device uint *terms, const device float *bias,
+                         const device gpu_pair *routing, device float *output, uint row,
+                         uint column, float sum) {
+    sum = times_factor(sum, terms, work.member * job.rows + column, job.members * job.rows,
+                       job.columns);
     device float *target = output + row_start(job.output, row) + work.output_column + column;
     if (job.weighs != 0)
         sum *= routing[row].weight;
@@ -114,7 +117,7 @@ kernel void matmul_few(const device gpu_step &step [[buffer(0)]],
                 UNROLLED for (uint i = 1; i < 4; i++)
                     products = fma(loaded.codes[i], x[t][i], products);
                 sums[t][r] = fma(loaded.scale, sum_of(products), sums[t][r]);
-                if (BITS != 0 && MODE == MODE_AFFINE)
+                if (pieces_have_bias())
                     sums[t][r] = fma(loaded.bias, totals[t], sums[t][r]);
             }
         }
@@ -130,7 +133,7 @@ kernel void matmul_few(const device gpu_step &step [[buffer(0)]],
     }
     uint token = lane / SIMD_ROWS, row = first_row + lane % SIMD_ROWS;
     if (token < work.count && row < job.rows)
-        store_matmul(job, work, bias, routing, output, work.first + token, row, kept);
+        store_matmul(job, work, terms, bias, routing, output, work.first + token, row, kept);
 }
 
 constant constexpr uint TILE_ROWS = 64;
@@ -231,6 +234,6 @@ kernel void matmul_tile(const device gpu_step &step [[buffer(0)]],
     if (first_row + row >= job.rows)
         return;
     for (uint token = index / TILE_ROWS; token < work.count; token += 2)
-        store_matmul(job, work, bias, routing, output, tile_row(job, work, routing, token),
-                      first_row + row, weights[token * TILE_ROWS + row]);
+        store_matmul(job, work, terms, bias, routing, output, tile_row(job, work, routing, token),
+                     first_row + row, weights[token * TILE_ROWS + row]);
 }

@@ -24,7 +24,8 @@ fn main(@builtin(global_invocation_id) place: vec3u) {
     values[i] = quad(unit, i);
 #end
     let first = place.x * UNIT;
+    let scale = times_factor(args.scale, row, args.rows);
     for (var i = 0u; i < min(UNIT, args.columns - first); i++) {
-        output[row_start(args.output, place.y) + first + i] = values[i / 4u][i % 4u] * args.scale;
+        output[row_start(args.output, place.y) + first + i] = values[i / 4u][i % 4u] * scale;
     }
 }

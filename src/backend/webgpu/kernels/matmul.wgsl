@@ -91,7 +91,7 @@ fn finish(work: Work, token: u32, column: u32, sum: f32) {
     }
     let row = row_of(work, token);
     let at = row_start(args.output, row) + (args.first_member + work.member) * args.output_step + column;
-    var value = sum;
+    var value = times_factor(sum, work.member * args.rows + column, args.members * args.rows);
     if args.weighs != 0u {
         value *= bitcast<f32>(routing[3u * row + 1u]);
     }
