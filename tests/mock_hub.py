@@ -97,6 +97,7 @@ class MockHub:
         self.token = None  # gates every model's files
         self.expired = None  # a token with which every request is refused
         self.has_api = True
+        self.gives_sizes = False  # in its listings, if asked
         self.requests = []
         self.faults = {}  # (method, kind, name): functions that each spoil one reply
 
@@ -120,6 +121,8 @@ class MockHub:
 
     def answer(self, handler):
         path = urlsplit(handler.path).path
+        for model, _ in list(self.refs):  # the hub ignores the letter case of ids
+            path = re.sub(f"(?i)/{re.escape(model)}/", f"/{model}/", path, count=1)
         headers = {name.lower(): value for name, value in handler.headers.items()}
         kind, name = "api", ""
         if found := re.fullmatch(r"/bytes/(\w+)/(.+)", path):
@@ -129,7 +132,8 @@ class MockHub:
             kind, name = "resolve", unquote(found[3])
             reply = self.refuse(found[1], found[2]) or self.resolve(*found.groups(), headers)
         elif self.has_api and (found := re.fullmatch(r"/api/models/(.+)/(\w+)/([^/]+)", path)):
-            reply = self.refuse(found[1], found[3]) or self.describe(*found.groups())
+            sizes = self.gives_sizes and handler.path.endswith("?blobs=true")
+            reply = self.refuse(found[1], found[3]) or self.describe(*found.groups(), sizes)
         else:
             reply = Reply(404)
         if self.expired and headers.get("authorization") == f"Bearer {self.expired}":
@@ -146,7 +150,7 @@ class MockHub:
             return Reply(404, headers={"X-Error-Code": "RevisionNotFound"})
         return None
 
-    def describe(self, model, route, revision):
+    def describe(self, model, route, revision, with_sizes):
         commit = self.refs[model, unquote(revision)]
         files = self.commits[commit]
         if route == "tree":
@@ -156,6 +160,8 @@ class MockHub:
             ]
         else:
             value = {"id": model, "sha": commit, "siblings": [{"rfilename": n} for n in files]}
+            for file in value["siblings"] if with_sizes else []:
+                file["size"] = len(files[file["rfilename"]])
         return Reply(200, json.dumps(value).encode())
 
     def resolve(self, model, revision, quoted_name, headers):
@@ -178,6 +184,7 @@ class MockHub:
         about["X-Repo-Commit"] = commit
         if "range" not in headers:
             return Reply(200, data, about)
-        start = int(re.fullmatch(r"bytes=(\d+)-", headers["range"])[1])
-        about["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-        return Reply(206, data[start:], about)
+        start, last = re.fullmatch(r"bytes=(\d+)-(\d*)", headers["range"]).groups()
+        start, end = int(start), min(int(last or len(data)) + 1, len(data))
+        about["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+        return Reply(206, data[start:end], about)

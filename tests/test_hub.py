@@ -676,7 +676,8 @@ def test_commits_and_hashes_are_not_paths(hub, home):
 @pytest.mark.parametrize(
     "files, words",
     [
-        ({"m.gguf": b"x"}, ["GGUF", "safetensors"]),
+        ({"mmproj.gguf": b"x"}, ["no GGUF model"]),
+        ({"adapter_config.json": b"{}"}, ["an adapter", "--lora"]),
         (TEXT | {"pytorch_model.bin": b"x"}, ["pickle", "safetensors"]),
         ({"adapter_model.safetensors": b"x"}, ["no model*.safetensors"]),
         ({WEIGHTS: b"x"}, ["no config.json"]),
@@ -822,7 +823,7 @@ def test_folders(hub, home):
     assert resolve(MODEL, "refresh") == Path(MODEL)
     for name in (WEIGHTS, "m.gguf"):
         (home / name).touch()
-    assert "give the model's folder" in refusal(WEIGHTS) and "GGUF" in refusal("m.gguf")
+    assert "give the model's folder" in refusal(WEIGHTS) and resolve("m.gguf") == Path("m.gguf")
     assert not hub.requests
     assert "no folder has that name" in refusal("maker/modle", HF_HUB_OFFLINE="1")
 

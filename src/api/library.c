@@ -1,10 +1,12 @@
 /* What ingle.h offers without a model. */
 #include "api/fetching.h"
-#include "base/error.h"
+#include "base/gguf.h"
 #include "hub/hub.h"
 #include "models/model.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 const char *ingle_version(void) {
     return INGLE_VERSION;
@@ -36,13 +38,41 @@ typedef struct visitor {
     void *user;
 } visitor;
 
+typedef struct verdict {
+    char family[sizeof((ingle_model_info){0}).family];
+    ingle_error fault;
+} verdict;
+
+/* One that cannot run is shown with GGUF's own name for its family. */
+static bool judge_gguf(const char *path, verdict *found) {
+    model_network *network = model_open(path, &(model_options){.only_sizes = true}, &found->fault);
+    gguf_file file = {0};
+    const char *family = network ? network->info.family : "";
+    if (!network && gguf_open(path, &file, NULL))
+        gguf_get_string(&file, "general.architecture", &family, NULL);
+    size_t size = strspn(family, "abcdefghijklmnopqrstuvwxyz0123456789_-."); /* it is shown */
+    snprintf(found->family, sizeof found->family, "%.*s", (int)size, family);
+    bool runs = network != NULL;
+    gguf_close(&file);
+    model_close(network);
+    return runs;
+}
+
 static void visit_with_support(void *user, const ingle_cached_model *entry) {
     const visitor *caller = user;
     ingle_cached_model judged = *entry;
-    /* A family that is not known may wrap one that is, and a download may have been refused. */
-    judged.supported =
-        (entry->complete && model_family_is_supported(entry->family)) ||
-        model_check(entry->folder, &(model_options){.config_only = !entry->complete}, NULL);
+    verdict found = {0};
+    if (file_is_folder(entry->folder)) {
+        /* A family that is not known may wrap one that is, and a download may have been refused. */
+        judged.supported =
+            (entry->complete && model_family_is_supported(entry->family)) ||
+            model_check(entry->folder, &(model_options){.config_only = !entry->complete}, NULL);
+    } else if (entry->complete) {
+        judged.supported = judge_gguf(entry->folder, &found) && !entry->fault;
+        judged.family = found.family;
+        if (!judged.supported && !entry->fault)
+            judged.fault = found.fault.message;
+    }
     caller->visit(caller->user, &judged);
 }
 

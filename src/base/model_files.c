@@ -1,10 +1,12 @@
 #include "base/model_files.h"
 
+#include "base/gguf_names.h"
 #include "base/memory.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -51,7 +53,7 @@ const model_file model_files[] = {
     {"merges.txt", FOR_OTHERS},
 
     {"model.safetensors.index.json", MODEL_WEIGHTS | MODEL_REPLACED},
-    {"*.safetensors", MODEL_WEIGHTS},
+    {"*.safetensors", MODEL_WEIGHTS | MODEL_TENSORS},
     {"model*.safetensors", MODEL_SHARD},
     {"model.safetensors", MODEL_REPLACED},
     {"model-[0-9]*-of-[0-9]*.safetensors", MODEL_REPLACED},
@@ -120,7 +122,89 @@ bool model_files_are_in(const char *folder) {
     bool has_weights = false;
     file_list_open(folder, &files, NULL);
     for (size_t i = 0; i < files.count; i++)
-        has_weights |= string_ends_with(files.names[i], ".safetensors");
+        has_weights |= model_file_holds_tensors(files.names[i]);
     file_list_close(&files);
     return has_weights && file_exists_in(folder, "config.json");
+}
+
+bool model_file_holds_tensors(const char *name) {
+    const char *slash = strrchr(name, '/');
+    return model_file_has(slash ? slash + 1 : name, MODEL_TENSORS);
+}
+
+/* ---- A folder or a GGUF ---------------------------------------------------------------------- */
+
+bool model_files_visit(const char *path, unsigned roles,
+                       void (*visit)(void *user, const char *path), void *user) {
+    file_list files = {0};
+    gguf_name name;
+    gguf_name_read(path, &name);
+    bool is_folder = file_is_folder(path);
+    bool ok = !is_folder || model_files_list(path, roles, &files, NULL);
+    for (size_t i = 0; ok && i < (is_folder ? files.count : (size_t)name.parts); i++) {
+        char *file =
+            is_folder ? file_join(path, files.names[i]) : gguf_name_of_part(path, (int)i + 1);
+        if ((ok = file != NULL))
+            visit(user, file);
+        free(file);
+    }
+    file_list_close(&files);
+    return ok;
+}
+
+typedef struct tally {
+    uint64_t bytes;
+    bool lacks_one;
+} tally;
+
+static void count_file(void *user, const char *path) {
+    tally *sum = user;
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
+        sum->bytes += (uint64_t)status.st_size;
+    else
+        sum->lacks_one = true;
+}
+
+bool model_files_measure(const char *path, uint64_t *bytes) {
+    tally sum = {0};
+    bool ok = model_files_visit(path, MODEL_TEXT | MODEL_WEIGHTS, count_file, &sum);
+    *bytes = sum.bytes;
+    return file_is_folder(path) ? model_files_are_in(path) : ok && !sum.lacks_one;
+}
+
+static uint64_t measure_in(void *folder, const char *name) {
+    char *path = file_join(folder, name);
+    uint64_t bytes = 0;
+    if (path)
+        model_files_measure(path, &bytes);
+    free(path);
+    return bytes;
+}
+
+/* A split set often has a folder to itself. */
+static bool list_ggufs(const char *folder, const char *tag, file_list *models, ingle_error *error) {
+    if (!gguf_names_list(folder, *tag ? 1 : 0, models, error))
+        return false;
+    if (models->count || *tag)
+        return true;
+    file_list_close(models);
+    return gguf_names_list(folder, 1, models, error);
+}
+
+char *model_files_find(const char *path, const char *tag, ingle_error *error) {
+    bool is_folder = file_is_folder(path);
+    file_list models = {0};
+    if (is_folder && (*tag || !model_files_are_in(path)) && !list_ggufs(path, tag, &models, error))
+        return NULL;
+    gguf_choice choice = gguf_names_choose(&models, tag);
+    char *found = NULL;
+    if (*tag ? models.count && !choice.match : models.count > 1)
+        gguf_names_refuse(&models, tag, path, measure_in, (void *)path, error);
+    else if (!(found = models.count ? file_join(path, models.names[choice.index])
+                       : is_folder  ? mem_string(path)
+                                    : gguf_name_of_part(path, 1)))
+        (void)error_memory(error);
+    file_list_close(&models);
+    return found;
 }

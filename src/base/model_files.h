@@ -9,6 +9,7 @@ typedef enum model_role {
     MODEL_SHARD = 4,   /* weights that count although no index names them */
     MODEL_COPIED = 8,  /* into a checkpoint that is made from this one */
     MODEL_REPLACED = 16, /* it goes when another checkpoint takes the folder */
+    MODEL_TENSORS = 32,  /* it holds weights, and is not their index */
 } model_role;
 
 typedef struct model_file {
@@ -25,3 +26,15 @@ bool model_file_has(const char *name, unsigned roles);
 bool model_files_list(const char *folder, unsigned roles, file_list *found, ingle_error *error);
 /* Whether a folder has a configuration and weights, whole or not. */
 bool model_files_are_in(const char *folder);
+/* Whether a name, at any depth, is that of a checkpoint's file of weights. */
+bool model_file_holds_tensors(const char *name);
+
+/* From a path that the user gave to a model's (free): a folder of GGUF files gives the one that
+ * `tag` chooses, or with "" its only one; a part gives the first. Any other stays as it is. */
+char *model_files_find(const char *path, const char *tag, ingle_error *error);
+/* Calls `visit` with the path of each file, there or not, that has any of the roles; of a GGUF,
+ * with each part's. */
+bool model_files_visit(const char *path, unsigned roles,
+                       void (*visit)(void *user, const char *path), void *user);
+/* Whether a model is there, with all its parts if it is a GGUF; and the size of what is. */
+bool model_files_measure(const char *path, uint64_t *bytes);

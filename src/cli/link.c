@@ -4,8 +4,8 @@
 
 int command_link(int argc, char **argv) {
     command_line line = {
-        .usage = "FOLDER [NAME]",
-        .about = "Gives a model's folder a name, by default the folder's own, and prints it. "
+        .usage = "PATH [NAME]",
+        .about = "Gives a model's folder or GGUF file a name, by default its own, and prints it. "
                  "`ingle serve` then offers the model, and --model takes the name. Nothing is "
                  "copied.",
         .groups = (flag_group[]){{0}},
@@ -14,7 +14,7 @@ int command_link(int argc, char **argv) {
     if (!flags_parse(&line, argc, argv))
         return line.exit_code;
     if (line.word_count == 0)
-        return flags_refuse(&line, "give the model's folder");
+        return flags_refuse(&line, "give the model's folder or GGUF file");
     ingle_error error;
     char *name = ingle_link(line.words[0], line.word_count > 1 ? line.words[1] : NULL, &error);
     if (!name)

@@ -6,20 +6,26 @@
 #include <string.h>
 
 static const flag list_flags[] = {
-    {"json", NULL, flag_switch, 0, "Print JSON, with each model's folder"},
+    {"json", NULL, flag_switch, 0, "Print JSON, with each model's folder or file"},
     {0},
 };
 
 static void add_model(void *user, const ingle_cached_model *model) {
     json_object **models = user, *row = json_object_new_object();
-    const char *state = !model->supported && (model->complete || *model->family) ? "unsupported"
-                        : model->complete                                        ? "ready"
-                                                                                 : "incomplete";
+    const char *state = strcmp(model->family, "lora") == 0                         ? "adapter"
+                        : !model->supported && (model->complete || *model->family) ? "unsupported"
+                        : model->complete                                          ? "ready"
+                                                                                   : "incomplete";
     bool ok =
         json_put_string(row, "id", model->id) && json_put_string(row, "family", model->family) &&
         json_put_integer(row, "bytes", (int64_t)model->bytes) &&
         json_put_string(row, "state", state) && json_put_string(row, "folder", model->folder) &&
-        (!model->link || json_put(row, "linked", json_object_new_boolean(true)));
+        (!model->link || json_put(row, "linked", json_object_new_boolean(true))) &&
+        (!model->tool || json_put_string(row, "tool", model->tool)) &&
+        (!model->fault || json_put_string(row, "fault", model->fault)) &&
+        (!model->alias_count || json_put(row, "aliases", json_object_new_array()));
+    for (size_t i = 0; ok && i < model->alias_count; i++)
+        ok = json_append(json_get(row, "aliases"), json_object_new_string(model->aliases[i]));
     if (!json_append(*models, row) || !ok) {
         json_object_put(*models);
         *models = NULL;
@@ -49,6 +55,8 @@ static void print_table(const json_object *models) {
                       json_get_string(row, "state"));
         if (json_get(row, "linked"))
             console_print(CONSOLE_OUT, "  -> %s", json_get_string(row, "folder"));
+        if (json_get(row, "tool"))
+            console_print(CONSOLE_OUT, "  in %s", json_get_string(row, "tool"));
         console_print(CONSOLE_OUT, "\n");
     }
 }
@@ -58,7 +66,8 @@ int command_list(int argc, char **argv) {
     command_line line = {
         .usage = "[FLAGS]",
         .about = "Lists the models in the Hugging Face cache, whichever program downloaded them, "
-                 "and those that `ingle link` has named. `ingle pull` finishes a download that is "
+                 "with a line for each quantization; those that `ingle link` has named; and "
+                 "Ollama's and LM Studio's. `ingle pull` finishes a download that is "
                  "incomplete.",
         .groups = (flag_group[]){{"Flags", list_flags, &as_json}, {0}},
     };

@@ -6,10 +6,12 @@
 int command_pull(int argc, char **argv) {
     model_settings model = {.options = {.progress = progress_show, .on_notice = progress_notice}};
     command_line line = {
-        .usage = "[OWNER/NAME[@REVISION]]",
-        .about = "Downloads a model into the Hugging Face cache, or brings it up to date and mends "
-                 "it, and prints its folder. A download that is interrupted goes on from where it "
-                 "stopped.",
+        .usage = "[OWNER/NAME[:QUANTIZATION][@REVISION]]",
+        .about =
+            "Downloads a model into the Hugging Face cache, or brings it up to date and mends "
+            "it, and prints its folder. Of a repository of GGUFs it takes one, such as :Q4_K_M, "
+            "and prints its file. A download that is interrupted goes on from where it "
+            "stopped.",
         .groups =
             (flag_group[]){{"Flags", model_flags, &model}, {NULL, tokenizer_flags, &model}, {0}},
     };

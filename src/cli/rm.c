@@ -6,8 +6,9 @@ int command_rm(int argc, char **argv) {
     command_line line = {
         .usage = "MODEL...",
         .about = "Deletes downloaded models, with all their revisions, from the Hugging Face "
-                 "cache, which other programs share. Of a linked model it removes only the name, "
-                 "and never the folder.",
+                 "cache, which other programs share. OWNER/NAME:Q4_K_M deletes that quantization "
+                 "alone. Of a linked model it removes only the name, "
+                 "and never the files. Ollama's and LM Studio's are left to them.",
         .groups = (flag_group[]){{0}},
         .max_words = argc,
     };
@@ -22,7 +23,7 @@ int command_rm(int argc, char **argv) {
         if (!ingle_remove(line.words[i], &was_link, &error))
             code = console_fail(&error);
         else if (was_link)
-            console_note(STYLE_PLAIN, "Unlinked %s. Its folder is as it was.", line.words[i]);
+            console_note(STYLE_PLAIN, "Unlinked %s. Its files are as they were.", line.words[i]);
         else
             console_note(STYLE_PLAIN, "Deleted %s.", line.words[i]);
     }

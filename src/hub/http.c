@@ -285,12 +285,14 @@ static CURLcode send_hop(exchange *call, const char *url) {
     call->reply->status = 0;
     call->sent_token = is_hub && client->authorization && !client->token_refused;
     call->reply->had_token |= call->sent_token;
-    char range[32];
-    snprintf(range, sizeof range, "%" PRIu64 "-", call->offset);
+    uint64_t end = call->request->end;
+    char range[48];
+    snprintf(range, sizeof range, end ? "%" PRIu64 "-%" PRIu64 : "%" PRIu64 "-", call->offset,
+             end - 1);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, call->sent_token ? client->authorization : NULL);
     curl_easy_setopt(curl, call->request->receive ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
-    curl_easy_setopt(curl, CURLOPT_RANGE, call->offset ? range : NULL);
+    curl_easy_setopt(curl, CURLOPT_RANGE, call->offset || end ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT,
                      client->hurried && !client->reached ? (long)HURRIED_SECONDS : 0L);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, call);

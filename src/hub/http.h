@@ -31,6 +31,7 @@ typedef struct http_request {
     bool (*tick)(void *user);
     void *user;
     const char *file; /* without `tick`: the one that a wait is reported for */
+    uint64_t end;     /* 0, or the first byte that is not wanted; a server may send it anyway */
 } http_request;
 
 /* A `hurried` client gives up on a hub that does not answer its first request at once. */

@@ -1,4 +1,5 @@
-/* A model's name to its folder, through the cache that huggingface_hub keeps. */
+/* A model's name to its folder or file: in the cache that huggingface_hub keeps, or in another
+ * tool's. */
 #pragma once
 
 #include "base/json.h"
@@ -12,7 +13,8 @@ typedef struct hub_options {
     ingle_progress_fn *progress;
     ingle_notice_fn *on_notice;
     void *user;
-    /* May be NULL. Judges a model by its other files, before any weights are fetched. */
+    /* May be NULL. Judges a model by its other files, or a GGUF by its header, before any weights
+     * are fetched. */
     bool (*vet)(const void *context, const char *folder, ingle_error *error);
     const void *vet_context;
     /* May be NULL. Judges it by an object whose keys are the names of all its tensors, as soon as
@@ -26,15 +28,15 @@ void hub_notify(const hub_options *options, const char *format, ...) PRINTF_LIKE
 bool hub_may_continue(const hub_options *options, const char *file, uint64_t size,
                       ingle_error *error);
 
-/* Returns the folder (free). `name` is a folder, a link's name, "owner/name" or
- * "owner/name@revision". A model that is whole in the cache is found without the network; any other
- * is downloaded. */
+/* Returns a folder or a GGUF file (free); with `text_only`, perhaps a GGUF's header. In order,
+ * `name` is a path, a link's name, a model that is whole in the cache, one of Ollama's, one of LM
+ * Studio's, or one to download (see hub/name.h). Only the last needs the network. */
 char *hub_resolve(const char *name, const hub_options *options, ingle_error *error);
 
-/* Visits each cached model in order of id. `supported` is left false. */
+/* Visits each model in order of id. `supported` is left false, and a GGUF's `family` empty. */
 bool hub_list(void (*visit)(void *user, const ingle_cached_model *model), void *user,
               ingle_error *error);
 
-/* As ingle_link, but that the folder's contents are not checked; and as ingle_remove. */
-char *hub_link(const char *folder, const char *name, ingle_error *error);
+/* As ingle_link, for the model that has been found at a given path; and as ingle_remove. */
+char *hub_link(const char *given, const char *model, const char *name, ingle_error *error);
 bool hub_remove(const char *name, bool *was_link, ingle_error *error);

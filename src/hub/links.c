@@ -1,21 +1,13 @@
-/* Adding to the cache and taking from it, other than by downloads. */
 #include "hub/links.h"
 
-#include "base/file.h"
+#include "base/gguf_names.h"
 #include "hub/hub.h"
-#include "hub/shared.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <ftw.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum { OPEN_FOLDERS = 16 };
 
 hub_path links_folder(const char *cache) {
     return hub_path_format("%s/.ingle-links", cache);
@@ -69,67 +61,32 @@ static bool make_link(const char *target, const char *name, ingle_error *error) 
                      name, other.text, name);
 }
 
-char *hub_link(const char *folder, const char *name, ingle_error *error) {
-    char *target = realpath(hub_path_expand(folder).text, NULL), *chosen = NULL;
-    if (!target) {
-        (void)error_errno(error, "find", folder);
+/* A file keeps its own name, by which its other parts are found, even if it is a link itself. */
+static bool make_absolute(const char *path, hub_path *absolute, ingle_error *error) {
+    const char *slash = strrchr(path, '/'), *file = file_is_folder(path) ? ""
+                                                    : slash              ? slash + 1
+                                                                         : path;
+    hub_path folder = hub_path_format("%.*s", (int)(strlen(path) - strlen(file)), path);
+    char *real = realpath(*folder.text ? folder.text : ".", NULL);
+    if (!real)
+        return error_errno(error, "find", path);
+    *absolute = hub_path_format("%s%s%s", real, *file ? "/" : "", file);
+    free(real);
+    return true;
+}
+
+char *hub_link(const char *given, const char *model, const char *name, ingle_error *error) {
+    hub_path namesake, target;
+    if (!make_absolute(given, &namesake, error) || !make_absolute(model, &target, error))
         return NULL;
-    }
-    chosen = string_format("%s", name ? name : strrchr(target, '/') + 1);
-    if (!(chosen ? make_link(target, chosen, error) : error_memory(error))) {
-        free(chosen);
-        chosen = NULL;
-    }
-    free(target);
-    return chosen;
-}
-
-/* ---- Removing -------------------------------------------------------------------------------- */
-
-static bool is_being_downloaded(const hub_repository *repository) {
-    file_list locks;
-    bool is_held = false;
-    file_list_open(repository->locks.text, &locks, NULL);
-    for (size_t i = 0; i < locks.count; i++) {
-        hub_path path = hub_path_format("%s/%s", repository->locks.text, locks.names[i]);
-        int file = open(path.text, O_RDONLY | O_CLOEXEC);
-        if (file < 0)
-            continue;
-        is_held |= flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-        close(file);
-    }
-    file_list_close(&locks);
-    return is_held;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status;
-    (void)kind;
-    (void)place;
-    return remove(path);
-}
-
-bool hub_remove(const char *name, bool *was_link, ingle_error *error) {
-    hub_path cache, link;
-    if (!hub_cache_folder(&cache, error))
-        return false;
-    if ((*was_link = links_find(cache.text, name, &link)))
-        return unlink(link.text) == 0 || error_errno(error, "remove", link.text);
-    hub_repository repository;
-    if (!repository_open(&repository, cache.text, name) || !file_exists(repository.folder.text))
-        return error_set(error, INGLE_ERROR_NOT_FOUND,
-                         "there is no model \"%.400s\"; give a name that `ingle list` shows", name);
-    if (strchr(name, '@'))
-        return error_set(error, INGLE_ERROR_ARGUMENT,
-                         "one revision cannot be removed alone; give %s to remove them all",
-                         repository.id);
-    if (is_being_downloaded(&repository))
-        return error_set(error, INGLE_ERROR_IO, "%s is being downloaded; stop that first", name);
-    bool released = shared_release(cache.text, &repository, error);
-    /* It follows no symbolic link, so nothing outside the cache is lost. */
-    if (nftw(repository.folder.text, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) != 0)
-        return error_errno(error, "remove", repository.folder.text);
-    return released ||
-           error_prefix(error, "%s is gone, but not its files in the cache's own blobs folder",
-                        name);
+    const char *own = strrchr(namesake.text, '/') + 1;
+    gguf_name read = {strlen(own)};
+    if (!file_is_folder(given))
+        gguf_name_read(own, &read);
+    char *chosen =
+        name ? string_format("%s", name) : string_format("%.*s", (int)read.stem_size, own);
+    if (chosen ? make_link(target.text, chosen, error) : error_memory(error))
+        return chosen;
+    free(chosen);
+    return NULL;
 }

@@ -1,4 +1,5 @@
-/* Names for the user's own folders. Each is a symbolic link in the cache's ".ingle-links". */
+/* Names for the user's own folders and files. Each is a symbolic link in the cache's
+ * ".ingle-links". */
 #pragma once
 
 #include "hub/repository.h"

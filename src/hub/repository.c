@@ -44,20 +44,24 @@ bool repository_set_commit(hub_repository *repository, const char *commit) {
     return true;
 }
 
-static hub_path ref_path(const hub_repository *repository) {
+hub_path repository_ref(const hub_repository *repository) {
     return hub_path_format("%s/refs/%s", repository->folder.text, repository->revision);
 }
 
 /* Empty if there is no such ref. */
 static hub_path read_ref(const hub_repository *repository) {
     hub_path commit = {""};
-    FILE *file = fopen(ref_path(repository).text, "re");
+    FILE *file = fopen(repository_ref(repository).text, "re");
     if (file) {
         if (fscanf(file, "%64s", commit.text) != 1)
             commit.text[0] = '\0';
         fclose(file);
     }
     return commit;
+}
+
+bool repository_read_ref(hub_repository *repository) {
+    return repository_set_commit(repository, read_ref(repository).text);
 }
 
 bool repository_open(hub_repository *repository, const char *cache, const char *name) {
@@ -78,8 +82,28 @@ bool repository_open(hub_repository *repository, const char *cache, const char *
     repository->folder = hub_path_format("%s/" HUB_FOLDER_PREFIX "%s", cache, flat.text);
     repository->locks = hub_path_format("%s/.locks/" HUB_FOLDER_PREFIX "%s", cache, flat.text);
     if (!repository_set_commit(repository, revision))
-        repository_set_commit(repository, read_ref(repository).text);
+        repository_read_ref(repository);
     return true;
+}
+
+/* Rewrites "models--owner--name" as "owner/name", and anything else as "". */
+static void make_id(char *name) {
+    size_t prefix =
+        string_starts_with(name, HUB_FOLDER_PREFIX) ? strlen(HUB_FOLDER_PREFIX) : strlen(name);
+    memmove(name, name + prefix, strlen(name + prefix) + 1);
+    char *dashes = strstr(name, "--");
+    if (dashes) {
+        *dashes = '/';
+        memmove(dashes + 1, dashes + 2, strlen(dashes + 2) + 1);
+    }
+}
+
+bool repository_list(const char *cache, file_list *ids, ingle_error *error) {
+    *ids = (file_list){0};
+    bool ok = !file_exists(cache) || file_list_open(cache, ids, error);
+    for (size_t i = 0; i < ids->count; i++)
+        make_id(ids->names[i]);
+    return ok;
 }
 
 hub_path repository_snapshot(const hub_repository *repository) {
@@ -153,8 +177,8 @@ static bool publish(bool drafted, const char *draft, const char *path, ingle_err
     return false;
 }
 
-static bool write_file(const hub_repository *repository, const char *path, const char *text,
-                       ingle_error *error) {
+bool repository_write_file(const hub_repository *repository, const char *path, const char *text,
+                           ingle_error *error) {
     hub_path draft = draft_path(repository);
     if (!repository_make_parent(path, error) || !repository_make_parent(draft.text, error))
         return false;
@@ -168,13 +192,14 @@ static bool write_file(const hub_repository *repository, const char *path, const
 bool repository_write_ref(const hub_repository *repository, ingle_error *error) {
     return strcmp(repository->revision, repository->commit) == 0 ||
            strcmp(read_ref(repository).text, repository->commit) == 0 ||
-           write_file(repository, ref_path(repository).text, repository->commit, error);
+           repository_write_file(repository, repository_ref(repository).text, repository->commit,
+                                 error);
 }
 
 /* It only saves a request, so it may fail. */
 void repository_note_lack(const hub_repository *repository, const char *name) {
     if (!repository_lacks(repository, name))
-        write_file(repository, lack_path(repository, name).text, "", NULL);
+        repository_write_file(repository, lack_path(repository, name).text, "", NULL);
 }
 
 bool repository_link(const hub_repository *repository, const char *name, const char *hash,

@@ -5,10 +5,12 @@
  *                       refs/REVISION            the commit that a branch or a tag was last seen at
  *                       .no_exist/COMMIT/FILE    says that the commit has no such file
  *                       trees/COMMIT.json        the commit's files; only huggingface_hub writes it
+ *                       .ingle/                  see hub/quantizations.h
  *   .locks/models--OWNER--NAME/HASH.lock         held with flock by whoever writes that blob
  */
 #pragma once
 
+#include "base/file.h"
 #include "hub/settings.h"
 
 enum {
@@ -35,11 +37,16 @@ bool hub_is_file_name(const char *name);
 
 /* Reads "id" or "id@revision", and the commit that the cache has for it. False if malformed. */
 bool repository_open(hub_repository *repository, const char *cache, const char *name);
+/* The id of each folder in the cache; "" for one that is no model's. */
+bool repository_list(const char *cache, file_list *ids, ingle_error *error);
 /* False if `commit` is not a commit's hash. */
 bool repository_set_commit(hub_repository *repository, const char *commit);
+/* Takes the commit that the revision was last seen at. False if there is none. */
+bool repository_read_ref(hub_repository *repository);
 /* Records that the revision is at the commit. */
 bool repository_write_ref(const hub_repository *repository, ingle_error *error);
 
+hub_path repository_ref(const hub_repository *repository);
 hub_path repository_snapshot(const hub_repository *repository);
 hub_path repository_file(const hub_repository *repository, const char *name);
 hub_path repository_blob(const hub_repository *repository, const char *hash);
@@ -49,6 +56,9 @@ bool repository_has(const hub_repository *repository, const char *name);
 bool repository_lacks(const hub_repository *repository, const char *name);
 void repository_note_lack(const hub_repository *repository, const char *name);
 
+/* Replaces a small file in the repository's folder, atomically. */
+bool repository_write_file(const hub_repository *repository, const char *path, const char *text,
+                           ingle_error *error);
 /* Makes a blob appear in the snapshot, atomically. */
 bool repository_link(const hub_repository *repository, const char *name, const char *hash,
                      ingle_error *error);

@@ -49,14 +49,16 @@ static int compare_holdings(const void *first, const void *second) {
     return strcmp(first, second); /* the hash comes first */
 }
 
-static bool list_holdings(const char *folder, holdings *found, ingle_error *error) {
+static bool list_holdings(const char *folder, const char *blob, holdings *found,
+                          ingle_error *error) {
     hub_path blobs = hub_path_format("%s/blobs", folder), stored;
     file_list names = {0};
     struct stat status;
     bool is_absent = stat(blobs.text, &status) != 0 && (errno == ENOENT || errno == ENOTDIR);
     bool ok = is_absent || file_list_open(blobs.text, &names, error);
     for (size_t i = 0; ok && i < names.count; i++) {
-        if (!shared_find(hub_path_format("%s/%s", blobs.text, names.names[i]).text, &stored))
+        if ((blob && strcmp(blob, names.names[i]) != 0) ||
+            !shared_find(hub_path_format("%s/%s", blobs.text, names.names[i]).text, &stored))
             continue;
         if (!(ok =
                   MEM_GROW(found->items, found->capacity, found->count + 1) || error_memory(error)))
@@ -78,8 +80,8 @@ static bool mark_shared(const char *cache, const char *own_name, holdings *own,
     bool ok = file_list_open(cache, &names, error);
     for (size_t i = 0; ok && i < names.count; i++)
         if (strstr(names.names[i], "--") && strcmp(names.names[i], own_name) != 0)
-            ok =
-                list_holdings(hub_path_format("%s/%s", cache, names.names[i]).text, &others, error);
+            ok = list_holdings(hub_path_format("%s/%s", cache, names.names[i]).text, NULL, &others,
+                               error);
     if (others.count)
         qsort(others.items, others.count, sizeof *others.items, compare_holdings);
     for (size_t i = 0; others.count && i < own->count; i++)
@@ -125,10 +127,11 @@ static bool release(const char *cache, const char *own_name, const char *hash, i
     return ok;
 }
 
-bool shared_release(const char *cache, const hub_repository *repository, ingle_error *error) {
+bool shared_release(const char *cache, const hub_repository *repository, const char *blob,
+                    ingle_error *error) {
     const char *name = strrchr(repository->folder.text, '/') + 1;
     holdings own = {0};
-    bool ok = list_holdings(repository->folder.text, &own, error) &&
+    bool ok = list_holdings(repository->folder.text, blob, &own, error) &&
               (!own.count || mark_shared(cache, name, &own, error));
     for (size_t i = 0; ok && i < own.count; i++)
         ok = own.items[i].is_shared || release(cache, name, own.items[i].hash, error);

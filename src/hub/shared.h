@@ -11,5 +11,7 @@
 /* False unless the repository's blob is a link to a file in the store. */
 bool shared_find(const char *blob, hub_path *stored);
 
-/* Deletes the files in the store that no other repository uses. */
-bool shared_release(const char *cache, const hub_repository *repository, ingle_error *error);
+/* Deletes the files in the store that no other repository uses: of one blob, or with NULL of all.
+ */
+bool shared_release(const char *cache, const hub_repository *repository, const char *blob,
+                    ingle_error *error);

@@ -20,7 +20,7 @@ static bool collect_shards(json_object *weight_map, json_object *shards, ingle_e
     json_object_iter entry;
     json_object_object_foreachC(weight_map, entry) {
         const char *name = json_get_string(weight_map, entry.key);
-        if (!name || !hub_is_file_name(name) || !string_ends_with(name, ".safetensors"))
+        if (!name || !hub_is_file_name(name) || !model_file_holds_tensors(name))
             return error_set(error, INGLE_ERROR_FORMAT,
                              SNAPSHOT_INDEX " names the shard %s, which is not a safetensors file "
                                             "inside the model's folder",
@@ -127,4 +127,14 @@ snapshot_state snapshot_examine(const hub_repository *repository, bool text_only
                   : !has_config || !has_weights(repository))
         return SNAPSHOT_PARTIAL;
     return has_text_files(repository) ? SNAPSHOT_WHOLE : SNAPSHOT_USABLE;
+}
+
+const char *const snapshot_adapter_weights[] = {"adapter_model.safetensors", "adapters.safetensors",
+                                                NULL};
+
+bool snapshot_has_adapter(const hub_repository *repository) {
+    for (const char *const *name = snapshot_adapter_weights; *repository->commit && *name; name++)
+        if (repository_has(repository, *name))
+            return repository_has(repository, SNAPSHOT_ADAPTER);
+    return false;
 }

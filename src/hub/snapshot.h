@@ -6,6 +6,7 @@
 
 #define SNAPSHOT_WEIGHTS "model.safetensors"
 #define SNAPSHOT_INDEX "model.safetensors.index.json"
+#define SNAPSHOT_ADAPTER "adapter_config.json"
 
 /* These take a name from a server. See base/model_files.h. */
 bool snapshot_is_text_file(const char *name);
@@ -22,3 +23,7 @@ typedef enum snapshot_state {
 } snapshot_state;
 
 snapshot_state snapshot_examine(const hub_repository *repository, bool text_only);
+
+/* PEFT's and mlx-lm's, and then NULL. An adapter has one of them. */
+extern const char *const snapshot_adapter_weights[];
+bool snapshot_has_adapter(const hub_repository *repository);

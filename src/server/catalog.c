@@ -1,7 +1,7 @@
 #include "server/catalog.h"
 
 #include "base/buffer.h"
-#include "base/file.h"
+#include "base/gguf.h"
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/model_files.h"
@@ -10,6 +10,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <time.h>
 #ifdef __GLIBC__
@@ -63,11 +64,15 @@ bool catalog_make_rules(const ingle_model_options *options, uint64_t budget_byte
     return true;
 }
 
-static struct stat examine(const char *folder, const char *name) {
-    char path[CATALOG_PATH_BYTES + CATALOG_NAME_BYTES];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
+static struct stat examine(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 ? status : (struct stat){0};
+}
+
+static struct stat examine_in(const char *folder, const char *name) {
+    char path[CATALOG_PATH_BYTES + CATALOG_NAME_BYTES];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return examine(path);
 }
 
 typedef struct weight_files {
@@ -75,19 +80,35 @@ typedef struct weight_files {
     time_t changed_at; /* the latest */
 } weight_files;
 
+static void add_weights(void *user, const char *path) {
+    weight_files *all = user;
+    struct stat status = examine(path);
+    all->bytes += (uint64_t)status.st_size;
+    all->changed_at = MAX(all->changed_at, status.st_ctime);
+}
+
 static weight_files examine_weights(const char *folder) {
     weight_files all = {0};
-    file_list files;
-    file_list_open(folder, &files, NULL);
-    for (size_t i = 0; i < files.count; i++) {
-        if (!string_ends_with(files.names[i], ".safetensors"))
-            continue;
-        struct stat status = examine(folder, files.names[i]);
-        all.bytes += (uint64_t)status.st_size;
-        all.changed_at = MAX(all.changed_at, status.st_ctime);
-    }
-    file_list_close(&files);
+    model_files_visit(folder, MODEL_TENSORS, add_weights, &all);
     return all;
+}
+
+/* A GGUF holds the same vocabulary in about half the bytes of a tokenizer.json. */
+static bool measure_tokenizer(const char *folder, uint64_t *bytes, ingle_error *error) {
+    if (file_is_folder(folder))
+        return (*bytes = (uint64_t)examine_in(folder, "tokenizer.json").st_size) ||
+               error_set(error, INGLE_ERROR_NOT_FOUND, "it has no tokenizer.json");
+    gguf_file file;
+    if (!gguf_open(folder, &file, error))
+        return false;
+    bool has_tokens = gguf_find(&file, "tokenizer.ggml.tokens") != NULL;
+    *bytes = 2 * file.header_bytes;
+    gguf_close(&file);
+    return has_tokens || error_set(error, INGLE_ERROR_NOT_FOUND, "it has no vocabulary");
+}
+
+static const char *source_of(const catalog_entry *self) {
+    return self->has_manifest ? self->pointer : self->folder;
 }
 
 static bool refuse_size(const catalog_rules *rules, const ingle_model_info *info, uint64_t extra,
@@ -110,7 +131,7 @@ static ingle_model_options options_of(const catalog_entry *self, const catalog_r
 static bool inspect(const catalog_entry *self, const catalog_rules *rules, ingle_model_info *info,
                     ingle_error *error) {
     ingle_model_options options = options_of(self, rules);
-    return ingle_inspect(self->folder, &options, info, error);
+    return ingle_inspect(source_of(self), &options, info, error);
 }
 
 static bool inspect_alone(catalog_entry *self, const catalog_rules *rules, ingle_model_info *info,
@@ -124,9 +145,9 @@ static bool inspect_alone(catalog_entry *self, const catalog_rules *rules, ingle
 /* The library sizes it within the room. If that is too small, it may have the device to itself. */
 static bool plan(catalog_entry *self, const catalog_rules *rules, bool hides_memory,
                  ingle_error *error) {
-    uint64_t tokenizer_bytes = (uint64_t)examine(self->folder, "tokenizer.json").st_size;
-    if (tokenizer_bytes == 0)
-        return error_set(error, INGLE_ERROR_NOT_FOUND, "it has no tokenizer.json");
+    uint64_t tokenizer_bytes;
+    if (!measure_tokenizer(self->folder, &tokenizer_bytes, error))
+        return false;
     uint64_t extra = LOADING_BYTES + TOKENIZER_FACTOR * tokenizer_bytes;
     if (rules->is_limited && !rules->is_strict)
         extra += examine_weights(self->folder).bytes;
@@ -163,7 +184,7 @@ static void return_freed_memory(void) {
 ingle_model *catalog_entry_load(const catalog_entry *self, const catalog_rules *rules,
                                 ingle_error *error) {
     ingle_model_options options = options_of(self, rules);
-    ingle_model *model = ingle_model_load(self->folder, &options, error);
+    ingle_model *model = ingle_model_load(source_of(self), &options, error);
     return_freed_memory();
     return model;
 }
@@ -176,8 +197,8 @@ void catalog_entry_unload(ingle_model *model) {
 /* ---- Scanning -------------------------------------------------------------------------------- */
 
 /* No program can set a file's change time back, as some do its modification time. */
-static uint64_t stamp(const char *folder, const char *name) {
-    struct stat status = examine(folder, name);
+static uint64_t stamp(const char *path) {
+    struct stat status = examine(path);
     uint64_t file = hash_add((uint64_t)status.st_dev, (uint64_t)status.st_ino);
     if (!S_ISREG(status.st_mode))
         return file;
@@ -186,30 +207,26 @@ static uint64_t stamp(const char *folder, const char *name) {
                     (uint64_t)status.st_ctim.tv_nsec);
 }
 
-static uint64_t find_version(const char *folder) {
-    uint64_t version = stamp(folder, ".");
-    file_list files;
-    model_files_list(folder, MODEL_TEXT | MODEL_WEIGHTS, &files, NULL);
-    for (size_t i = 0; i < files.count; i++)
-        version = hash_add(version, stamp(folder, files.names[i]));
-    file_list_close(&files);
+static void add_stamp(void *version, const char *path) {
+    *(uint64_t *)version = hash_add(*(uint64_t *)version, stamp(path));
+}
+
+static uint64_t find_version(const catalog_entry *self) {
+    uint64_t version = stamp(source_of(self));
+    model_files_visit(self->folder, MODEL_TEXT | MODEL_WEIGHTS, add_stamp, &version);
     return version;
 }
 
-static uint64_t stamp_branch(const catalog_entry *self) {
-    return self->is_link ? 0 : stamp(self->folder, "../../refs/main");
-}
-
 bool catalog_entry_is_intact(const catalog_entry *self) {
-    return find_version(self->folder) == self->version;
+    return find_version(self) == self->version;
 }
 
 bool catalog_entry_is_current(const catalog_entry *self) {
-    return catalog_entry_is_intact(self) && stamp_branch(self) == self->branch_stamp;
+    return catalog_entry_is_intact(self) && stamp(self->pointer) == self->pointer_stamp;
 }
 
 bool catalog_entry_renew(catalog_entry *self) {
-    self->version = find_version(self->folder);
+    self->version = find_version(self);
     return llabs(time(NULL) - examine_weights(self->folder).changed_at) >= REST_SECONDS;
 }
 
@@ -229,18 +246,48 @@ static bool still_holds(const catalog_entry *old, const scan *self) {
 
 static void plan_if_new(catalog_entry *fresh, const scan *self) {
     const catalog_entry *old = catalog_find(self->known, fresh->name);
-    uint64_t branch_stamp = stamp_branch(fresh);
-    fresh->version = find_version(fresh->folder);
-    fresh->created = examine(fresh->folder, "config.json").st_mtime;
+    fresh->pointer_stamp = stamp(fresh->pointer);
+    fresh->version = find_version(fresh);
+    fresh->created = (file_is_folder(fresh->folder) ? examine_in(fresh->folder, "config.json")
+                                                    : examine(fresh->folder))
+                         .st_mtime;
     if (old && old->version == fresh->version && strcmp(old->folder, fresh->folder) == 0 &&
-        still_holds(old, self)) {
+        strcmp(old->pointer, fresh->pointer) == 0 && still_holds(old, self)) {
+        uint64_t pointer_stamp = fresh->pointer_stamp;
         *fresh = *old;
+        fresh->pointer_stamp = pointer_stamp;
     } else if (!plan(fresh, self->rules, self->hides_memory, &fresh->fault) &&
                !(old && strcmp(old->fault.message, fresh->fault.message) == 0)) {
         log_line(LOG_INFO, "%s is not offered: %s", fresh->name, fresh->fault.message);
     }
-    fresh->branch_stamp = branch_stamp;
     fresh->is_doubted = false;
+}
+
+/* A linked folder is read through its link, so that a new target shows as a new version. */
+static void locate(catalog_entry *fresh, const ingle_cached_model *model) {
+    const char *folder = model->link && file_is_folder(model->link) ? model->link : model->folder;
+    const char *snapshots = NULL, *pointer = model->link ? model->link : model->manifest;
+    for (const char *at = folder; (at = strstr(at, "/snapshots/")); at++)
+        snapshots = at;
+    snprintf(fresh->folder, sizeof fresh->folder, "%s", folder);
+    if (pointer)
+        snprintf(fresh->pointer, sizeof fresh->pointer, "%s", pointer);
+    else if (snapshots)
+        snprintf(fresh->pointer, sizeof fresh->pointer, "%.*s/refs/main", (int)(snapshots - folder),
+                 folder);
+    fresh->has_manifest = model->manifest != NULL;
+}
+
+static void copy_aliases(catalog_entry *fresh, const ingle_cached_model *model) {
+    memset(fresh->aliases, 0, sizeof fresh->aliases);
+    for (size_t i = 0, at = 0; i < model->alias_count; i++) {
+        size_t size = strlen(model->aliases[i]) + 1;
+        if (at + size >= sizeof fresh->aliases)
+            continue;
+        memcpy(fresh->aliases + at, model->aliases[i], size);
+        at += size;
+    }
+    fresh->is_foreign = model->tool != NULL;
 }
 
 static void add_entry(void *argument, const ingle_cached_model *model) {
@@ -251,10 +298,14 @@ static void add_entry(void *argument, const ingle_cached_model *model) {
         return;
     }
     catalog_entry *fresh = &found->entries[found->count++];
-    *fresh = (catalog_entry){.is_link = model->link != NULL};
+    *fresh = (catalog_entry){0};
     snprintf(fresh->name, sizeof fresh->name, "%s", model->id);
-    snprintf(fresh->folder, sizeof fresh->folder, "%s", model->link ? model->link : model->folder);
-    if (!model->complete)
+    locate(fresh, model);
+    if (model->fault)
+        error_write(&fresh->fault, INGLE_ERROR_UNSUPPORTED, "%s", model->fault);
+    else if (!model->complete && model->tool)
+        error_write(&fresh->fault, INGLE_ERROR_NOT_FOUND, "%s has only a part of it", model->tool);
+    else if (!model->complete)
         error_write(&fresh->fault, INGLE_ERROR_NOT_FOUND, "%s",
                     model->link ? "its folder holds no model now"
                                 : "it is only partly downloaded; finish it with `ingle pull`");
@@ -263,6 +314,7 @@ static void add_entry(void *argument, const ingle_cached_model *model) {
                     model->family);
     else
         plan_if_new(fresh, self);
+    copy_aliases(fresh, model);
 }
 
 bool catalog_scan(const catalog_rules *rules, const catalog *known, bool holds_models,
@@ -281,8 +333,38 @@ const catalog_entry *catalog_find(const catalog *self, const char *name) {
     return NULL;
 }
 
+static const char *without_host(const char *name) {
+    static const char *const hosts[] = {"hf.co/", "huggingface.co/"};
+    for (size_t i = 0; i < COUNT_OF(hosts); i++)
+        if (strncasecmp(name, hosts[i], strlen(hosts[i])) == 0)
+            return name + strlen(hosts[i]);
+    return name;
+}
+
+static bool answers_to(const catalog_entry *self, const char *name) {
+    name = without_host(name);
+    for (const char *alias = self->aliases; *alias; alias += strlen(alias) + 1)
+        if (strcasecmp(without_host(alias), name) == 0)
+            return true;
+    return strcasecmp(without_host(self->name), name) == 0;
+}
+
+/* One that is offered comes first, and then one of the cache's own. */
+const catalog_entry *catalog_match(const catalog *self, const char *name) {
+    const catalog_entry *best = catalog_find(self, name);
+    if (best)
+        return best;
+    for (size_t i = 0; i < self->count; i++) {
+        const catalog_entry *each = &self->entries[i];
+        if (answers_to(each, name) && (!best || 2 * !each->fault.status + !each->is_foreign >
+                                                    2 * !best->fault.status + !best->is_foreign))
+            best = each;
+    }
+    return best;
+}
+
 void catalog_doubt(catalog *self, const char *name) {
-    const catalog_entry *refused = catalog_find(self, name);
+    const catalog_entry *refused = catalog_match(self, name);
     if (refused && refused->fault.status)
         self->entries[refused - self->entries].is_doubted = true;
 }

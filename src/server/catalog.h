@@ -17,13 +17,17 @@ typedef struct catalog_rules {
 
 typedef struct catalog_entry {
     char name[CATALOG_NAME_BYTES];
-    char folder[CATALOG_PATH_BYTES];
-    bool is_link;
-    uint64_t version;      /* changes with the folder, or with the files that define the model */
-    uint64_t branch_stamp; /* changes when a download is brought up to date, in another folder */
-    int64_t created;       /* Unix time */
-    bool is_doubted;       /* the next scan is to try again what `fault` refused */
-    ingle_error fault;     /* why it cannot be served; if there is one, the rest is not set */
+    char aliases[4 * CATALOG_NAME_BYTES]; /* each ends in a NUL, and the last is empty */
+    char folder[CATALOG_PATH_BYTES];      /* or a GGUF file */
+    /* Empty, or the file that leads from its name to that: a link, a ref or Ollama's manifest. */
+    char pointer[CATALOG_PATH_BYTES];
+    bool has_manifest;
+    bool is_foreign;        /* another tool's */
+    uint64_t version;       /* changes with the folder, or with the files that define the model */
+    uint64_t pointer_stamp; /* changes when the name may have come to mean other files */
+    int64_t created;        /* Unix time */
+    bool is_doubted;        /* the next scan is to try again what `fault` refused */
+    ingle_error fault;      /* why it cannot be served; if there is one, the rest is not set */
     /* It runs alone, and the memory that it will find is not known until no other is loaded. Its
      * context is an upper limit until then. */
     bool is_unsized;
@@ -49,6 +53,9 @@ bool catalog_scan(const catalog_rules *rules, const catalog *known, bool holds_m
 void catalog_doubt(catalog *self, const char *name);
 /* NULL if there is none of that name. */
 const catalog_entry *catalog_find(const catalog *self, const char *name);
+/* The same, or else one that answers to the name as --model would: in another letter case, after
+ * "hf.co/", or by an alias. */
+const catalog_entry *catalog_match(const catalog *self, const char *name);
 void catalog_free(catalog *self);
 
 /* Copies a client's text, such that one that is too long or holds a NUL is no model's name. */

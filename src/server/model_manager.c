@@ -116,7 +116,7 @@ static void list_choices(const model_manager *self, buffer *text) {
 }
 
 static void refuse_name(const model_manager *self, const char *name, failure *problem) {
-    const catalog_entry *unfit = catalog_find(&self->known, name);
+    const catalog_entry *unfit = catalog_match(&self->known, name);
     buffer choices = {0};
     list_choices(self, &choices);
     if (!*name)
@@ -136,12 +136,14 @@ static void refuse_name(const model_manager *self, const char *name, failure *pr
 managed_model *model_manager_find(const model_manager *self, const char *name, failure *problem) {
     if (self->only)
         return self->only;
+    const catalog_entry *meant =
+        *name ? catalog_match(&self->known, name) : catalog_find(&self->known, INGLE_DEFAULT_MODEL);
     managed_model *last = NULL;
     size_t count = 0;
     EACH_MANAGED_MODEL(each, self) {
         if (!each->latest)
             continue;
-        if (strcmp(each->name, *name ? name : INGLE_DEFAULT_MODEL) == 0)
+        if (each->latest == meant)
             return each;
         last = each;
         count++;

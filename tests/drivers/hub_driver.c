@@ -1,7 +1,8 @@
 /* Usage: hub_driver list
- *        hub_driver NAME [refresh] [text] [cancel=BYTES] [impatient] [starve]
- * Prints the folder. Progress, notices and errors go to standard error. `impatient` cancels any
- * wait for the hub, and `starve` first fails each allocation in turn. */
+ *        hub_driver NAME [refresh] [text] [tokenizer] [adapter] [modelfile] [cancel=BYTES]
+ * [impatient] [starve] Prints the path, and Ollama's settings if asked. Progress, notices and
+ * errors go to standard error. `impatient` cancels any wait for the hub, and `starve` first fails
+ * each allocation in turn. */
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "hub/hub.h"
@@ -54,11 +55,16 @@ int main(int count, char **words) {
     if (strcmp(words[1], "list") == 0)
         return hub_list(show_model, stdout, &error) ? 0 : fail(&error);
 
+    json_object *modelfile = NULL;
     uint64_t cancel_at = UINT64_MAX;
     hub_options options = {.progress = show_progress, .on_notice = show_notice, .user = &cancel_at};
     for (int i = 2; i < count; i++) {
         options.refresh |= strcmp(words[i], "refresh") == 0;
         options.text_only |= strcmp(words[i], "text") == 0;
+        options.wants_tokenizer |= strcmp(words[i], "tokenizer") == 0;
+        options.wants_adapter |= strcmp(words[i], "adapter") == 0;
+        if (strcmp(words[i], "modelfile") == 0)
+            options.modelfile = &modelfile;
         if (string_starts_with(words[i], "cancel="))
             cancel_at = strtoull(words[i] + strlen("cancel="), NULL, 10);
         if (strcmp(words[i], "impatient") == 0)
@@ -70,6 +76,9 @@ int main(int count, char **words) {
     if (!folder)
         return fail(&error);
     puts(folder);
+    if (modelfile)
+        puts(json_object_to_json_string(modelfile));
+    json_object_put(modelfile);
     free(folder);
     return 0;
 }
