@@ -320,7 +320,8 @@ static bool read_parts(const loader *load) {
 
 static bool read_role(const loader *load, const char *key, const char *usual, int32_t *id) {
     const token_table *tokens = &load->result->tokens;
-    int64_t given = load->is_scored ? vocabulary_find(tokens, (slice){usual, strlen(usual)}) : -1;
+    int32_t found = vocabulary_find(tokens, (slice){usual, strlen(usual)});
+    int64_t given = load->is_scored && tokenizer_is_special(load->result, found) ? found : -1;
     if (!gguf_get_integer(load->file, key, &given, load->error))
         return false;
     /* Some files say that there is none with -1, of either type. */

@@ -93,12 +93,20 @@ static bool look_up(merge_reader *reader) {
     vocabulary_find_batch(reader->tokens, reader->spellings, reader->count, ids);
     for (int i = 0; i < reader->count; i++) {
         slice spelling = reader->spellings[i];
+        if (ids[i] < 0 && utf8_valid_size(spelling.data, spelling.size) < spelling.size)
+            return error_set(error, INGLE_ERROR_FORMAT, "merge %zu is not valid UTF-8",
+                             merges->count + 1);
         if (ids[i] < 0)
             return error_set(error, INGLE_ERROR_FORMAT,
                              "merge %zu needs \"%.*s\", which is not in the vocabulary",
                              merges->count + 1, (int)spelling.size, spelling.data);
-        if (i % 3 == 2)
-            merges->by_rank[merges->count++] = (merge){ids[i - 2], ids[i - 1], ids[i]};
+        if (i % 3 < 2)
+            continue;
+        merges->by_rank[merges->count++] = (merge){ids[i - 2], ids[i - 1], ids[i]};
+        slice left = reader->spellings[i - 2], right = reader->spellings[i - 1];
+        if (left.size && right.size)
+            add_seam(merges, unicode_previous(left.data, &left.size),
+                     unicode_next(right.data, &(size_t){0}));
     }
     reader->count = 0;
     reader->text_size = 0;
@@ -123,9 +131,6 @@ static bool add_merge(merge_reader *reader, slice left, slice right) {
     reader->spellings[reader->count++] = (slice){text, left.size};
     reader->spellings[reader->count++] = (slice){text + size, right.size};
     reader->spellings[reader->count++] = (slice){text, size};
-    if (left.size && right.size)
-        add_seam(reader->merges, unicode_previous(left.data, &left.size),
-                 unicode_next(right.data, &(size_t){0}));
     return true;
 }
 
@@ -188,7 +193,7 @@ bool merges_from_list(merge_table *merges, const token_table *tokens, const gguf
     for (size_t i = 0; i < count; i++) {
         const char *text = pairs[i].text, *end = text + pairs[i].size;
         const char *space = text < end ? memchr(text + 1, ' ', pairs[i].size - 1) : NULL;
-        if (!space || utf8_valid_size(text, pairs[i].size) < pairs[i].size)
+        if (!space)
             return error_set(error, INGLE_ERROR_FORMAT, "merge %zu is not a pair of tokens", i + 1);
         if (!add_merge(&reader, (slice){text, (size_t)(space - text)},
                        (slice){space + 1, (size_t)(end - space - 1)}))

@@ -4,6 +4,7 @@
  *   {"encode": text, "add_special": flag, "origin": 0-2}   the ids
  *   {"decode": ids, "skip_special": flag}                  the text of each id, and then the rest
  *   {"time": path, "text": path}                           seconds to load and to encode
+ *   {"settings": model, "tokenizer": path}                 what a model says about its requests
  *
  * A failure gives {"error": message}. */
 #include "base/file.h"
@@ -83,6 +84,38 @@ static json_object *measure(const json_object *request, ingle_error *error) {
     return seconds;
 }
 
+static json_object *describe(const json_object *request, ingle_error *error) {
+    ingle_model_options options = {.text_only = true,
+                                   .tokenizer = json_get_string(request, "tokenizer")};
+    ingle_model *model = ingle_model_load(json_get_string(request, "settings"), &options, error);
+    if (!model)
+        return NULL;
+    const ingle_model_info *info = ingle_model_describe(model);
+    ingle_request_options usual;
+    ingle_request_defaults(model, &usual);
+    const ingle_sampling *set = &usual.sampling;
+    buffer text = {0};
+    buffer_add_format(&text, "[%g, %d, %g, %g, %g, %g]", set->temperature, set->top_k, set->top_p,
+                      set->min_p, set->repetition_penalty, set->presence_penalty);
+    json_object *reply = json_object_new_object();
+    json_object *stops = json_object_new_array(), *ends = json_object_new_array();
+    for (size_t i = 0; i < usual.stop_count; i++)
+        json_append(stops, json_object_new_string(usual.stop[i]));
+    for (int32_t id = 0; id < info->vocab_size; id++)
+        if (ingle_token_ends(model, id))
+            json_append(ends, json_object_new_int(id));
+    json_put(reply, "sampling", json_tokener_parse(buffer_string(&text)));
+    json_put(reply, "stop", stops);
+    json_put(reply, "ends", ends);
+    json_put_integer(reply, "max_tokens", usual.max_tokens);
+    json_put_string(reply, "tool_parser", info->tool_parser);
+    json_put(reply, "has_template", json_object_new_boolean(info->has_chat_template));
+    json_put(reply, "is_embedder", json_object_new_boolean(info->is_embedder));
+    buffer_free(&text);
+    ingle_model_free(model);
+    return reply;
+}
+
 static json_object *answer(tokenizer **vocabulary, const json_object *request, ingle_error *error) {
     const char *path = json_get_string(request, "load"), *json = json_get_string(request, "parse");
     if (path || json) {
@@ -91,6 +124,8 @@ static json_object *answer(tokenizer **vocabulary, const json_object *request, i
                            : tokenizer_parse(json, size_of(request, "parse"), error);
         return *vocabulary ? json_object_new_int(tokenizer_size(*vocabulary)) : NULL;
     }
+    if (json_get(request, "settings"))
+        return describe(request, error);
     if (json_get(request, "time"))
         return measure(request, error);
     if (!*vocabulary)
