@@ -72,7 +72,7 @@ CONFIGS = {
         "mistral", 32768, 4096, 14336, 32, 32, 8, None, 32768, **UNTIED, sliding_window=None,
         rms_norm_eps=1e-5, rope_theta=1e6,
     ),
-    # Without its quantization_config: the published weights are FP8, which ingle refuses.
+    # Without its quantization_config: the published weights are FP8.
     "Devstral-Small-2-24B-Instruct": wrapped("mistral3", decoder(
         "ministral3", 131072, 5120, 32768, 40, 32, 8, 128, 393216, sliding_window=None,
         rms_norm_eps=1e-5, rope_parameters={

@@ -700,7 +700,7 @@ def with_config(**changes):
 UNKNOWN_NAMES = json.dumps({"weight_map": {"model.text_model.layers.0.x": WEIGHTS}}).encode()
 UNRUNNABLE = {
     "quagga": lambda: with_config(model_type="quagga"),
-    "awq": lambda: with_config(quantization_config={"quant_method": "awq"}),
+    "hqq": lambda: with_config(quantization_config={"quant_method": "hqq"}),
     "longrope": lambda: with_config(rope_scaling={"rope_type": "longrope"}),
     "model.text_model.": lambda: {INDEX: UNKNOWN_NAMES},
     "Unigram": lambda: {"tokenizer.json": b'{"model": {"type": "Unigram"}}'},
@@ -751,7 +751,7 @@ def test_another_tokenizer_makes_a_model_worth_its_weights(hub):
 def test_an_update_that_cannot_run_leaves_the_old_revision_in_use(hub):
     hub.publish(MODEL, runnable())
     output(INGLE, "pull", MODEL)
-    hub.publish(MODEL, runnable() | UNRUNNABLE["awq"]())
+    hub.publish(MODEL, runnable() | UNRUNNABLE["hqq"]())
     assert attempt(INGLE, "pull", MODEL).returncode == 1
     assert output(INGLE, "run", "Hi", "--model", MODEL) == "Hello.\n"
 

@@ -6,6 +6,7 @@
 #include "checkpoint/gguf/source.h"
 #include "checkpoint/names.h"
 #include "checkpoint/quantization.h"
+#include "checkpoint/quantizer.h"
 #include "checkpoint/tiles.h"
 #include "checkpoint/views.h"
 
@@ -33,6 +34,7 @@ void checkpoint_free(checkpoint *source) {
     safetensors_close(&source->tensors);
     gguf_source_free(source->gguf);
     tiles_free(source->tiles);
+    quantizer_close(source->quantizer);
     free(source->entries);
     arena_free(&source->memory);
     json_object_put(source->json);
@@ -59,7 +61,9 @@ static bool serves_for(weight_format stored, weight_format asked) {
 }
 
 static void choose_rounding(checkpoint *source, scheme *rounding) {
-    source->quantization = quantization_open(source->root);
+    quantizer_open(source);
+    if (!source->quantizer)
+        source->quantization = quantization_open(source->root);
     if (!source->quantization.object) {
         source->rounding = rounding;
         return;

@@ -69,7 +69,8 @@ typedef struct checkpoint {
 
     json_object *json;
     config quantization;
-    scheme *rounding; /* or NULL */
+    struct quantizer *quantizer; /* NULL unless another than MLX wrote the weights */
+    scheme *rounding;            /* or NULL */
     bool has_files;
     tensor_set tensors;
     struct gguf_source *gguf; /* in place of those, or NULL */

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/model_files.h"
+#include "checkpoint/quantizer.h"
 
 #include <string.h>
 
@@ -86,6 +87,10 @@ bool folder_read_config(const char *folder, json_object **settings, ingle_error 
                   ? json_read_object(folder, "config.json", true, settings, error)
                   : explain_lack(folder, &files, "config.json", error);
     file_list_close(&files);
+    if (ok && !(ok = quantizer_read_files(folder, *settings, error))) {
+        json_object_put(*settings);
+        *settings = NULL;
+    }
     return ok;
 }
 

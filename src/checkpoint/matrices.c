@@ -5,7 +5,9 @@
 #include "checkpoint/comparing.h"
 #include "checkpoint/gguf/source.h"
 #include "checkpoint/names.h"
+#include "checkpoint/packed.h"
 #include "checkpoint/quantization.h"
+#include "checkpoint/quantizer.h"
 
 #include <stdio.h>
 
@@ -114,11 +116,15 @@ static void bind_random(checkpoint *source, const char *module, tensor_shape sha
         matrix->format = format;
     if (format_mode(matrix->format) == MODE_AFFINE)
         matrix->format.type = declared_type(source);
+    if (source->quantizer)
+        matrix->format = quantizer_guess(source, module, matrix);
     matrix->source = WEIGHT_RANDOM;
     matrix->seed = source->random_matrices++;
 }
 
 static weight *bind_matrix(checkpoint *source, const char *module, tensor_shape shape) {
+    if (packed_find(source, module))
+        return packed_bind(source, module, shape, false);
     full_name full = names_in_full(source, module);
     char *name = checkpoint_allocate(source, strlen(full.text) + 1, 1);
     weight *matrix = checkpoint_allocate(source, 1, sizeof *matrix);
@@ -199,6 +205,9 @@ static const weight *use_as(checkpoint *source, const weight *matrix, const char
     weight_format usual = rounding ? rounding->usual : (weight_format){0};
     if (own && (format_is_quantized(usual) || !rounding))
         usual = *own;
+    if (source->quantizer && (!own || source->only_plans) &&
+        !(matrix = quantizer_prepare(source, matrix, ruled ? *ruled : usual)))
+        return NULL;
     weight_format format = fit_format(matrix, ruled ? *ruled : usual);
     names_add_entry(
         source, module,
@@ -244,6 +253,11 @@ void checkpoint_describe_format(const checkpoint *source, char *text, size_t siz
             most = &source->formats[i];
     weight_format format = most->format;
     const char *mostly = source->formats[1].parameters ? "mostly " : "";
+    if (source->quantizer && source->quantizer->is_used) {
+        int length = snprintf(text, size, "%s, ", source->quantizer->name);
+        text += length;
+        size -= (size_t)length;
+    }
     if (most->stored_as)
         snprintf(text, size, "%s%s", mostly, most->stored_as);
     else if (format_table[format.id].max_group > format_table[format.id].block)
@@ -261,10 +275,15 @@ static bool head_differs(checkpoint *source, const tensor *head, const tensor *e
                               : tensors_differ(head, embedding, source->threads, &source->fault);
 }
 
+static const tensor *find_values(const checkpoint *source, const char *module) {
+    const tensor *codes = packed_find(source, module);
+    return codes ? codes : names_find(source, module, ".weight");
+}
+
 static bool head_is_tied(checkpoint *source, bool usual) {
     const char *key = "tie_word_embeddings";
-    const tensor *head = names_find(source, HEAD, ".weight");
-    const tensor *embedding = names_find(source, EMBEDDING, ".weight");
+    const tensor *head = find_values(source, HEAD);
+    const tensor *embedding = find_values(source, EMBEDDING);
     bool tied = config_has(source->text, key) || config_has(source->root, key)
                     ? config_bool(source->text, key, false) || config_bool(source->root, key, false)
                     : usual || (source->has_files && !head);
@@ -280,13 +299,13 @@ bool names_lack_head(const checkpoint *source, bool usual) {
     const char *key = "tie_word_embeddings";
     bool tied = config_bool(source->text, key, config_bool(source->root, key, usual)) ||
                 config_bool(source->root, key, false);
-    return !tied && !names_have_prefix(source) && !names_find(source, HEAD, ".weight");
+    return !tied && !names_have_prefix(source) && !find_values(source, HEAD);
 }
 
 const weight *checkpoint_embedding(checkpoint *source, int32_t rows, int32_t columns, bool tied) {
     /* Of a tied pair, either one may be the one that was saved. */
-    bool as_head = !names_find(source, EMBEDDING, ".weight") &&
-                   names_find(source, HEAD, ".weight") && head_is_tied(source, tied);
+    bool as_head =
+        !find_values(source, EMBEDDING) && find_values(source, HEAD) && head_is_tied(source, tied);
     weight *table = bind_matrix(source, as_head ? HEAD : EMBEDDING, SHAPE(rows, columns));
     if (table && !source->has_files && !head_is_tied(source, tied))
         table->spread = EMBEDDING_SPREAD;

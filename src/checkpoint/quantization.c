@@ -2,8 +2,9 @@
 
 #include "base/memory.h"
 
-#define REMEDY \
-    "use the model's float checkpoint, with --quantize if you like, or one converted by mlx-lm"
+#define REMEDY                                                                                  \
+    "use the model's float checkpoint, with --quantize if you like, or one from mlx-lm, or in " \
+    "GGUF, FP8, compressed-tensors, ModelOpt, AWQ or GPTQ"
 
 static const struct {
     const char *name;

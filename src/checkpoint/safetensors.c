@@ -10,9 +10,9 @@
 
 /* 0 for a type that ingle never reads. */
 static size_t item_bytes(const char *type) {
-    if (strcmp(type, "F32") == 0 || strcmp(type, "U32") == 0)
+    if (strcmp(type, "F32") == 0 || strcmp(type, "U32") == 0 || strcmp(type, "I32") == 0)
         return 4;
-    if (strcmp(type, "U8") == 0)
+    if (strcmp(type, "U8") == 0 || strcmp(type, "I8") == 0 || strncmp(type, "F8_", 3) == 0)
         return 1;
     return strcmp(type, "F16") == 0 || strcmp(type, "BF16") == 0 ? 2 : 0;
 }

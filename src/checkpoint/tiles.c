@@ -1,13 +1,14 @@
 #include "checkpoint/tiles.h"
 
 #include "base/memory.h"
+#include "base/ranges.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
 /* A thread has two tiles, as it may read an expert's gate and up rows in turn. Threads beyond
- * SEATS share. */
-enum { TILE_ROWS = 32, SEATS = 256, WAYS = 2 };
+ * SEATS share. WebAssembly pays for all that is reserved. */
+enum { SEATS = RANGES_ARE_COPIED ? 16 : 256, WAYS = 2 };
 
 typedef struct seat {
     pthread_mutex_t lock;
@@ -24,7 +25,7 @@ struct tile_pool {
     size_t tile_bytes;
 };
 
-bool tiles_make_room(tile_pool **pool, const weight *matrix) {
+bool tiles_reserve(tile_pool **pool, size_t row_bytes) {
     if (!*pool) {
         if (!(*pool = mem_array(1, sizeof **pool)))
             return false;
@@ -32,7 +33,7 @@ bool tiles_make_room(tile_pool **pool, const weight *matrix) {
             pthread_mutex_init(&(*pool)->seats[i].lock, NULL);
     }
     tile_pool *self = *pool;
-    size_t needed = TILE_ROWS * weight_row_sizes(matrix).values;
+    size_t needed = TILE_ROWS * row_bytes;
     if (needed > self->tile_bytes) {
         mem_release(self->memory, self->tile_bytes * SEATS * WAYS);
         self->memory = mem_reserve(needed * SEATS * WAYS, false);
@@ -103,21 +104,30 @@ static size_t own_seat(void) {
     return number % SEATS;
 }
 
-void tiles_read_row(const weight *matrix, int32_t row, void *scratch, uint8_t *values) {
+void tiles_read(const weight *matrix, tiling how, int32_t row, void *scratch, uint8_t *values) {
     tile_pool *pool = matrix->tiles;
-    size_t index = own_seat(), bytes = weight_row_sizes(matrix).values;
+    size_t index = own_seat(), bytes = how.row_bytes;
     seat *own = &pool->seats[index];
-    int32_t first_row = row - row % matrix->from->columns % TILE_ROWS;
+    int32_t first_row = row - row % how.rows % TILE_ROWS;
     pthread_mutex_lock(&own->lock);
     int way = own->latest;
     if (own->tiles[way].matrix != matrix || own->tiles[way].first_row != first_row)
         way = own->latest = (way + 1) % WAYS;
     uint8_t *tile = pool->memory + (index * WAYS + (size_t)way) * pool->tile_bytes;
     if (own->tiles[way].matrix != matrix || own->tiles[way].first_row != first_row) {
-        fill_tile(matrix, first_row, scratch, tile);
+        how.fill(matrix, first_row, scratch, tile);
         own->tiles[way].matrix = matrix;
         own->tiles[way].first_row = first_row;
     }
     memcpy(values, tile + (size_t)(row - first_row) * bytes, bytes);
     pthread_mutex_unlock(&own->lock);
+}
+
+bool tiles_make_room(tile_pool **pool, const weight *matrix) {
+    return tiles_reserve(pool, weight_row_sizes(matrix).values);
+}
+
+void tiles_read_row(const weight *matrix, int32_t row, void *scratch, uint8_t *values) {
+    tiling how = {fill_tile, matrix->from->columns, weight_row_sizes(matrix).values};
+    tiles_read(matrix, how, row, scratch, values);
 }

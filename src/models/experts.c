@@ -1,4 +1,6 @@
 /* Mixture of experts (MoE): routed experts, from each of the layouts that they are stored in. */
+#include "checkpoint/packed.h"
+#include "checkpoint/widening.h"
 #include "models/blocks.h"
 
 static const char *const part_names[EXPERT_PARTS] = {"gate_proj", "up_proj", "down_proj"};
@@ -59,24 +61,53 @@ static matmul_part read_stack(builder *build, const experts_block *block, expert
                     NAME("%s.%s.bias", block->stacked, part_names[part]));
 }
 
-/* A module for each expert. No such checkpoint has biases. */
+static const float *read_biases(builder *build, const experts_block *block, expert_part part,
+                                tensor_shape shape) {
+    size_t rows = (size_t)shape.sizes[1];
+    float *all = checkpoint_allocate(build->source, (size_t)shape.sizes[0] * rows, sizeof *all);
+    for (int32_t i = 0; all && i < shape.sizes[0]; i++) {
+        const float *own = checkpoint_floats(
+            build->source, NAME("%s.%d.%s.bias", block->module, i, part_names[part]),
+            SHAPE(shape.sizes[1]));
+        if (own)
+            memcpy(all + (size_t)i * rows, own, rows * sizeof *own);
+    }
+    return all;
+}
+
+/* A module for each expert. Only quantizers write these with biases, or stack them as they are. */
 static matmul_part read_modules(builder *build, const experts_block *block, expert_part part) {
     tensor_shape shape = stack_shape(build, block, part);
+    local_name stack = build_name(build, "%s.%s", block->module, part_names[part]);
+    if (packed_find(build->source, stack.text))
+        return use_part(build, block, part, checkpoint_stored(build->source, stack.text, shape),
+                        EVERY_ROW, NAME("%s.%s.bias", block->module, part_names[part]));
     const weight *matrices[ROUTER_MAX_EXPERTS] = {0};
     for (int32_t i = 0; i < shape.sizes[0]; i++)
         matrices[i] =
             checkpoint_stored(build->source, NAME("%s.%d.%s", block->module, i, part_names[part]),
                               SHAPE(shape.sizes[1], shape.sizes[2]));
+    view_make_alike(build->source, matrices, shape.sizes[0]);
     return (matmul_part){checkpoint_use(build->source,
                                         view_stack(build->source, matrices, shape.sizes[0]),
-                                        stack_name(build, block, part).text, shape)};
+                                        stack_name(build, block, part).text, shape),
+                         block->bias ? read_biases(build, block, part, shape) : NULL};
 }
 
 static const weight *read_tensor(builder *build, const experts_block *block, const char *name,
                                  tensor_shape shape, bool is_transposed) {
+    if (packed_find(build->source, NAME("%s.%s", block->module, name)))
+        return packed_bind(build->source, NAME("%s.%s", block->module, name), shape, is_transposed);
     const weight *matrix = checkpoint_stored(build->source, NAME("%s.%s", block->module, name),
                                              is_transposed ? transposed(shape) : shape);
     return is_transposed ? view_transpose(build->source, matrix, shape.sizes[2]) : matrix;
+}
+
+/* Packing shortens a stack's inputs, so it is transposed if its last axis has the outputs. */
+static bool ends_with_rows(builder *build, const experts_block *block, const char *name,
+                           tensor_shape shape) {
+    const tensor *codes = packed_find(build->source, NAME("%s.%s", block->module, name));
+    return codes && codes->rank == 3 && codes->shape[2] == (uint64_t)shape.sizes[1];
 }
 
 /* One tensor for gate and up, and one for down, both transposed or neither. The two cannot both be
@@ -91,6 +122,8 @@ static void read_fused(builder *build, const experts_block *block, matmul_part *
                                    transposed(fused))
             : checkpoint_has_shape(build->source, NAME("%s.down_proj", block->module),
                                    transposed(down));
+    is_transposed |= ends_with_rows(build, block, "gate_up_proj", fused) &&
+                     ends_with_rows(build, block, "down_proj", down);
     const weight *both = read_tensor(build, block, "gate_up_proj", fused, is_transposed);
     int32_t run = block->interleaved ? 1 : block->width;
     for (expert_part part = EXPERT_GATE; part <= EXPERT_UP; part++)
@@ -108,7 +141,9 @@ static op_experts read_experts(builder *build, const experts_block *block) {
     bool is_stacked =
         !source->has_files || checkpoint_has(source, NAME("%s.gate_proj.weight", block->stacked));
     bool is_fused =
-        block->interleaved || checkpoint_has(source, NAME("%s.gate_up_proj", block->module));
+        (block->interleaved && !packed_find(source, NAME("%s.0.gate_proj", block->module))) ||
+        checkpoint_has(source, NAME("%s.gate_up_proj", block->module)) ||
+        packed_find(source, NAME("%s.gate_up_proj", block->module));
     if (is_fused && !is_stacked)
         read_fused(build, block, experts.parts);
     else
@@ -142,8 +177,9 @@ static bool join_shared(builder *build, const experts_block *block, const mlp_we
                         op_experts *experts) {
     bool alike = checkpoint_ok(build->source) && block->shared.width == block->width;
     for (int part = 0; alike && part < EXPERT_PARTS; part++)
-        alike =
-            formats_equal(shared->parts[part].matrix->format, experts->parts[part].matrix->format);
+        alike = formats_equal(shared->parts[part].matrix->format,
+                              experts->parts[part].matrix->format) &&
+                !shared->parts[part].matrix->input_order;
     for (int part = 0; alike && part < EXPERT_PARTS; part++) {
         const weight *both[] = {experts->parts[part].matrix, shared->parts[part].matrix};
         experts->parts[part].matrix = view_stack(build->source, both, 2);

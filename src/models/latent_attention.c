@@ -1,6 +1,7 @@
 /* Multi-head latent attention (MLA), in its absorbed form. The matrix that would expand the latent
  * vector to each head's key is applied to the query instead, and the one for the values to the
  * result. So all heads attend to one key, [rotary | latent], whose end is also the value. */
+#include "checkpoint/widening.h"
 #include "models/blocks.h"
 
 #define LATENT_EPSILON 1e-6f /* whatever the config gives the other norms */
@@ -24,9 +25,13 @@ static absorbed read_expansions(builder *build, const latent_block *block) {
     } else {
         const weight *both = checkpoint_stored(source, NAME("self_attn.kv_b_proj"),
                                                SHAPE(heads * each, block->rank));
+        /* Transposing rounds to the format's type, and only a matmul's input can be reordered. */
+        const weight *exact =
+            both && both->source == WEIGHT_REPACKED ? view_widen(source, both, FLOAT_F32) : both;
         found.keys =
-            view_transpose(source, view_pick(source, both, (row_pattern){plain, each}), plain);
-        found.values = view_pick(source, both, (row_pattern){block->value_size, each, plain});
+            view_transpose(source, view_pick(source, exact, (row_pattern){plain, each}), plain);
+        found.values = view_pick(source, both && both->input_order ? exact : both,
+                                 (row_pattern){block->value_size, each, plain});
     }
     found.keys = checkpoint_use(source, found.keys, key_name.text, key_shape);
     found.values = checkpoint_use(source, found.values, value_name.text, value_shape);
