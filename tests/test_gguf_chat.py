@@ -150,7 +150,7 @@ def test_a_pooling_makes_an_embedder(tmp_path, kind, embeds):
 def test_ollamas_parameters(tmp_path):
     path = with_template(tmp_path, ECHO, "<a>", "<think>", **sampling(temp=0.7, top_k=20))
     params = {"temperature": 1, "presence_penalty": 1.5, "num_predict": 9, "num_ctx": 2048}
-    params["stop"] = ["<a>", "User:", "<think>", "###"]
+    params["stop"] = ["<a>", "User:", "<think>", "<tool_call>", "###"]
     got = settings_of(in_ollama(path, params=params))
     assert got["sampling"] == [1, 20, 0.9, 0, 1, 1.5]
     assert (got["max_tokens"], got["stop"], got["ends"]) == (9, ["User:", "###"], [257, 258])

@@ -135,15 +135,21 @@ static int32_t find_special(const tokenizer *vocabulary, const char *spelling) {
     return tokenizer_is_special(vocabulary, id) ? id : -1;
 }
 
-/* Lists that are made from a template have the tags of reasoning too, which would end it. */
+/* Lists of stops that were made from a template have the tags of reasoning and calls too. */
+static bool lies_in_reply(const chat_syntax *syntax, const char *stop) {
+    const reasoning_syntax *tags = syntax->reasoning;
+    return strchr("<[", *stop) && strchr(">]", stop[strlen(stop) - 1]) &&
+           ((tags && (strstr(tags->open, stop) || strstr(tags->close, stop))) ||
+            (syntax->calls && syntax_may_open_call(syntax->calls, stop, strlen(stop))));
+}
+
 static bool sort_stops(request_rules *rules, ingle_error *error) {
-    const reasoning_syntax *tags = rules->syntax.reasoning;
     size_t count = rules->defaults.stop_count, kept = 0;
     bool ok = true;
     for (size_t i = 0; i < count; i++) {
         char *stop = rules->stops[i];
         rules->stops[i] = NULL;
-        bool is_tag = tags && (strcmp(stop, tags->open) == 0 || strcmp(stop, tags->close) == 0);
+        bool is_tag = lies_in_reply(&rules->syntax, stop);
         int32_t id = find_special(rules->vocabulary, stop);
         if (id < 0 && !is_tag) {
             rules->stops[kept++] = stop;
