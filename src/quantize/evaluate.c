@@ -3,6 +3,7 @@
 #include "api/placement.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
+#include "checkpoint/checkpoint.h"
 #include "quantize/corpus.h"
 #include "quantize/subject.h"
 
@@ -10,6 +11,7 @@
 #include <string.h>
 
 enum { USUAL_CONTEXT = 2048, STEP_TOKENS = 64, PAGE_SIZE = 16 };
+enum { MAX_DROPPED_LOGITS = 256 };
 
 typedef struct runner {
     subject model;
@@ -32,7 +34,7 @@ typedef struct evaluation {
     thread_pool *workers;
     int32_t *pages;
     verdict *verdicts;
-    size_t done;
+    size_t shared_logits, done;
     const int32_t *targets; /* of the present step */
 } evaluation;
 
@@ -66,15 +68,22 @@ static bool choose_context(const evaluation *self, int32_t wanted, int32_t *cont
                      most, *context);
 }
 
-/* The two tokenizers may cut a text differently, as when a converter has saved one anew. */
-static bool check_same_tokens(const evaluation *self, ingle_error *error) {
+/* The two tokenizers may cut a text differently, as when a converter has saved one anew. A GGUF
+ * file may lack the logits that stand for no token. */
+static bool check_same_tokens(evaluation *self, ingle_error *error) {
     const subject *own = &self->runners[0].model,
                   *last = &self->runners[self->runner_count - 1].model;
-    bool same = own->network->info.vocab_size == last->network->info.vocab_size;
+    int32_t sizes[] = {own->network->info.vocab_size, last->network->info.vocab_size};
+    int32_t shared = MIN(sizes[0], sizes[1]);
+    const subject *smaller = sizes[0] < sizes[1] ? own : last;
+    bool same = sizes[0] == sizes[1] ||
+                (smaller->network->source->gguf && abs(sizes[0] - sizes[1]) <= MAX_DROPPED_LOGITS);
+    self->shared_logits = (size_t)shared;
     for (size_t i = 0, size, other_size; same && i < self->text.token_count; i++) {
         const char *bytes = ingle_token_bytes(own->text, self->text.tokens[i], &size);
         const char *other = ingle_token_bytes(last->text, self->text.tokens[i], &other_size);
-        same = size == other_size && memcmp(bytes, other, size) == 0;
+        same =
+            self->text.tokens[i] < shared && size == other_size && memcmp(bytes, other, size) == 0;
     }
     return same || error_set(error, INGLE_ERROR_FORMAT,
                              "the reference has another vocabulary; give the checkpoint that the "
@@ -135,16 +144,16 @@ static size_t normalize(float *logits, size_t count) {
 static void judge(void *context, int32_t row, __attribute__((unused)) int32_t thread) {
     const evaluation *self = context;
     verdict *result = &self->verdicts[self->done + (size_t)row];
-    size_t count = self->runners[0].vocab_size, best[2] = {0};
+    size_t count = self->shared_logits, best[2] = {0};
     for (int i = 0; i < self->runner_count; i++) {
-        float *logits = self->runners[i].logits + (size_t)row * count;
+        float *logits = self->runners[i].logits + (size_t)row * self->runners[i].vocab_size;
         best[i] = normalize(logits, count);
         result->surprises[i] = -logits[self->targets[row]];
     }
     if (self->runner_count == 1)
         return;
-    const float *own = self->runners[0].logits + (size_t)row * count;
-    const float *truth = self->runners[1].logits + (size_t)row * count;
+    const float *own = self->runners[0].logits + (size_t)row * self->runners[0].vocab_size;
+    const float *truth = self->runners[1].logits + (size_t)row * self->runners[1].vocab_size;
     for (size_t i = 0; i < count; i++)
         result->divergence += expf(truth[i]) * (truth[i] - own[i]);
     result->agrees = best[0] == best[1];
