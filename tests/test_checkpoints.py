@@ -431,7 +431,7 @@ def test_name_that_is_no_folder(tmp_path):
     (tmp_path / "a").write_bytes(GGUF)
     with zipfile.ZipFile(tmp_path / "b", "w") as archive:
         archive.writestr("archive/data.pkl", pickle.dumps({}))
-    assert_refused(tmp_path / "a", "GGUF", "safetensors")
+    assert_refused(tmp_path / "a", "has no weights")
     assert_refused(tmp_path / "b", "pickle", "safetensors")
     assert_refused(tiny() / WEIGHTS, "give the folder")
     assert_refused(tmp_path / "absent", "No such file")

@@ -42,9 +42,7 @@ bool safetensors_check(const tensor_set *set, ingle_error *error);
 void safetensors_close(tensor_set *set);
 
 /* What to tell people who bring weights in another container. */
-#define SAFETENSORS_NOT_GGUF                                                              \
-    "this is a GGUF file, which ingle does not read; use the model's safetensors or MLX " \
-    "checkpoint"
+#define SAFETENSORS_NOT_GGUF "this is a GGUF file; give its own path as the model, not its folder's"
 #define SAFETENSORS_NOT_PICKLE                                                           \
     "this is a PyTorch pickle, which can run code and which ingle does not read; use a " \
     "safetensors "                                                                       \

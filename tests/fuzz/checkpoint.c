@@ -1,14 +1,12 @@
 /* The input is config.json, a safetensors header and an index, with form feeds between them. A
  * header that does not open with a brace stands for the whole file. What loads is then run. */
-#include "backend/backend.h"
-#include "base/memory.h"
-#include "models/model.h"
+#include "running.h"
 
 #include <assert.h>
 #include <stdio.h>
 #include <unistd.h>
 
-enum { DATA_BYTES = 16384, MAX_RUN_PARAMETERS = 100000 };
+enum { DATA_BYTES = 16384 };
 
 static const char *const names[] = {"config.json", "model.safetensors",
                                     "model.safetensors.index.json"};
@@ -40,17 +38,6 @@ static void write_part(size_t part, const uint8_t *text, uint64_t size) {
     fclose(file);
 }
 
-static void run(const model_network *network) {
-    int32_t tokens[] = {0, network->info.vocab_size - 1}, page = 0;
-    step_output output = {.row = 1, .wants_logprob = true};
-    step batch = {2, tokens, 1, &(step_sequence){0, 2, 0, &page}, 1, 1, &output};
-    step_limits limits = {2, 1, 1, 2, 16, 1};
-    backend *device = backend_open("cpu", &(backend_options){.threads = 1}, NULL);
-    if (device && device->type->compile(device, &network->code, &limits, NULL))
-        backend_run(device, &batch, NULL);
-    backend_close(device);
-}
-
 int LLVMFuzzerInitialize(int *count, char ***words) {
     (void)count, (void)words;
     if (!mkdtemp(folder))
@@ -65,14 +52,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         write_part(part, data + at, length);
         at += length + (end != NULL);
     }
-    const model_options variants[] = {{0}, {.quantize = "4"}, {.config_only = true}};
-    for (size_t i = 0; i < COUNT_OF(variants); i++) {
-        ingle_error error = {0};
-        model_network *network = model_open(folder, &variants[i], &error);
-        assert(network || (error.status != INGLE_OK && error.message[0]));
-        if (network && network->info.parameters <= MAX_RUN_PARAMETERS)
-            run(network);
-        model_close(network);
-    }
+    open_and_run(folder);
     return 0;
 }
