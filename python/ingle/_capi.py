@@ -34,7 +34,7 @@ ADD_SPECIAL, PLAIN_TEXT, SKIP_SPECIAL, FOR_EMBEDDING = 1, 2, 4, 8
 STRUCTS: dict[str, Any] = {}
 
 
-def struct(name: str, **fields: Any) -> Any:
+def struct(name: str, /, **fields: Any) -> Any:
     """The C struct ingle_NAME."""
     STRUCTS[name] = type(name, (ctypes.Structure,), {"_fields_": list(fields.items())})
     return STRUCTS[name]

@@ -24,6 +24,8 @@ Messages = Sequence[Mapping[str, Any]]
 class Settings(TypedDict, total=False):
     """The engine's, named as the flags of `ingle serve` are."""
 
+    lora: Path | Mapping[str, Path]
+    """An adapter for every request; or several by name, of which SamplingParams.lora picks one."""
     device: str
     threads: int
     quantize: int | str
@@ -87,6 +89,14 @@ def model_options(settings: Mapping[str, Any]) -> Any:
         if name == "quantize_rules":
             options.quantize_rule_count = len(value)
             value = _values.strings("a rule", value)
+        elif name == "lora":
+            pairs = value.items() if isinstance(value, Mapping) else [(None, value)]
+            loras = [
+                (_values.string("an adapter's name", key), _values.string("lora", path))
+                for key, path in pairs
+            ]
+            options.lora_count = len(loras)
+            name, value = "loras", (_capi.Lora * len(loras))(*loras)
         elif kinds[name] is c_char_p:
             value = _values.string(name, value)
         elif kinds[name] is c_int32:
@@ -353,13 +363,15 @@ class LLM:
         return answer(model, streams, is_one, stream)
 
     @overload
-    def embed(self, prompts: Prompt) -> list[float]: ...  # type: ignore[overload-overlap]
+    def embed(  # type: ignore[overload-overlap]
+        self, prompts: Prompt, *, lora: str | None = None
+    ) -> list[float]: ...
     @overload
-    def embed(self, prompts: Iterable[Prompt]) -> list[list[float]]: ...
-    def embed(self, prompts: Any) -> Any:
+    def embed(self, prompts: Iterable[Prompt], *, lora: str | None = None) -> list[list[float]]: ...
+    def embed(self, prompts: Any, *, lora: str | None = None) -> Any:
         """A vector for each, pooled as the checkpoint says."""
         model, (items, is_one) = self._model, as_list(prompts)
-        options = request_options(model, SamplingParams())
+        options = request_options(model, SamplingParams(lora=lora))
         options.embed = True
         streams = (start(model, prompt, options) for prompt in items)
         vectors = [done.embedding for done in run_all(streams, model.info["sequences"])]

@@ -42,6 +42,8 @@ class Model:
             name: value.decode(errors="replace") if isinstance(value, bytes) else value
             for name, value in values.items()
         }
+        loras = info.loras[: info.lora_count]
+        self.info["loras"] = [lora.name.decode() for lora in loras if lora.name]
 
     @property
     def _as_parameter_(self) -> Any:

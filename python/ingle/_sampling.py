@@ -63,6 +63,8 @@ class SamplingParams:
     no_repeat_ngram_size: int | None = None
     bad_words: Sequence[str] | None = None
     allowed_token_ids: Sequence[int] | None = None
+    lora: str | None = None
+    """The name of one of the model's adapters."""
 
 
 def pattern_of(choices: Sequence[str]) -> bytes:
@@ -109,6 +111,7 @@ def apply(params: SamplingParams, options: Any) -> None:
     if params.allowed_token_ids is not None:
         ids = _values.tokens(params.allowed_token_ids)
         options.allowed_tokens, options.allowed_token_count = ids, len(ids)
+    options.lora = _values.string("lora", params.lora)
     options.regex = _values.string("regex", params.regex)
     if params.choice is not None:
         if params.regex is not None:

@@ -21,6 +21,8 @@ STOP_SECONDS = 5
 def flags(settings: Mapping[str, Any]) -> Iterable[str]:
     for name, value in settings.items():
         flag = "--" + FLAG_NAMES.get(name, name).replace("_", "-")
+        if isinstance(value, Mapping):
+            value = [f"{key}={os.fsdecode(path)}" for key, path in value.items()]
         for item in value if isinstance(value, list | tuple) else [value]:
             if item is True:
                 yield flag

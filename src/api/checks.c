@@ -1,5 +1,6 @@
 #include "api/checks.h"
 
+#include "api/loras.h"
 #include "backend/backend.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -75,7 +76,8 @@ bool accept_model_options(ingle_model_options *options, ingle_error *error) {
            check_page_size(options->page_size, error) && check_speculation(options, error) &&
            check_cache_type(options->kv_cache_dtype, error) &&
            backend_check_name(options->device, error) && convert_bits(options, error) &&
-           check_rounding(options, error) && check_template(options->chat_template, error) &&
+           check_rounding(options, error) && loras_check(options, error) &&
+           check_template(options->chat_template, error) &&
            syntax_choose(options->reasoning_parser, options->tool_parser, "", &(chat_syntax){0},
                          error);
 }

@@ -30,13 +30,15 @@ static bool begin(loader *load, const char *name, const ingle_model_options *opt
         (loader){name ? name : INGLE_DEFAULT_MODEL, options ? *options : (ingle_model_options){0}};
     return accept_model_options(&load->options, error) &&
            ((load->made = mem_array(1, sizeof *load->made)) || error_memory(error)) &&
+           (load->options.text_only || loras_fetch(&load->made->loras, &load->options, error)) &&
            sources_find(load->name, &load->options, !needs_weights, &load->sources, error);
 }
 
 static bool open_network(loader *load, bool config_only, ingle_error *error) {
-    model_options options = sources_network_options(&load->options, config_only);
-    options.only_sizes = load->only_sizes;
     ingle_model *model = load->made;
+    model_options options =
+        loras_apply(&model->loras, sources_network_options(&load->options, config_only));
+    options.only_sizes = load->only_sizes;
     model->network =
         model_open(load->sources.folder ? load->sources.folder : load->name, &options, error);
     if (model->network)
@@ -114,13 +116,13 @@ static drafter_options describe_draft(const loader *load) {
     const draft_model *draft = &load->made->draft;
     if (!draft->network)
         return (drafter_options){0};
-    const ingle_model_info *info = &draft->network->info;
+    const ingle_model_info *info = &draft->network->info, *own = &load->made->network->info;
     return (drafter_options){.runner = backend_runner(draft->device),
                              .limits = draft->limits,
                              .pace = sizing_pace(draft->device, info),
                              .vocab_size = info->vocab_size,
                              .cost_estimate = (double)info->weight_bytes /
-                                              (double)load->made->network->info.weight_bytes};
+                                              (double)(own->weight_bytes - own->lora_bytes)};
 }
 
 static bool check_files(const void *network, ingle_error *error) {
@@ -180,6 +182,8 @@ ingle_model *ingle_model_load(const char *name, const ingle_model_options *optio
         describe_text(load.made);
         load.made->info.folder = load.made->folder = load.sources.folder;
         load.sources.folder = NULL;
+        load.made->info.loras = load.made->loras.items;
+        load.made->info.lora_count = load.made->loras.count;
     } else {
         ingle_model_free(load.made);
     }
@@ -195,6 +199,7 @@ void ingle_model_free(ingle_model *model) {
     draft_close(&model->draft);
     backend_close(model->device);
     model_close(model->network);
+    loras_free(&model->loras);
     chat_format_free(model->format);
     request_rules_free(&model->rules);
     free(model->folder);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/draft.h"
+#include "api/loras.h"
 #include "backend/backend.h"
 #include "chat/prompt.h"
 #include "engine/request.h"
@@ -20,6 +21,7 @@ struct ingle_model {
 
     /* NULL with text_only. */
     model_network *network;
+    lora_list loras;
     backend *device;
     draft_model draft;
     engine *core;

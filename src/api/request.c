@@ -43,12 +43,14 @@ ingle_request *ingle_submit(ingle_model *model, const ingle_prompt *prompt,
         settled = *options;
     else
         ingle_request_defaults(model, &settled);
-    if (!check_request(model, prompt, &settled, error))
+    int32_t lora;
+    if (!check_request(model, prompt, &settled, error) ||
+        !loras_pick(&model->loras, settled.lora, &lora, error))
         return NULL;
     if (!settled.sampling.has_seed)
         settled.sampling.seed = system_random();
     settled.top_logprobs = MIN(settled.top_logprobs, model->info.vocab_size);
-    return request_submit(model->core, &model->rules, prompt, &settled, error);
+    return request_submit(model->core, &model->rules, prompt, &settled, lora, error);
 }
 
 bool ingle_request_next(ingle_request *request, int timeout_ms, ingle_event *event) {

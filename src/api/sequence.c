@@ -22,7 +22,13 @@ struct ingle_sequence {
 };
 
 ingle_sequence *ingle_sequence_new(ingle_model *model, ingle_error *error) {
-    if (!api_has_engine(model, error))
+    return ingle_sequence_new_with_lora(model, NULL, error);
+}
+
+ingle_sequence *ingle_sequence_new_with_lora(ingle_model *model, const char *lora,
+                                             ingle_error *error) {
+    int32_t number;
+    if (!api_has_engine(model, error) || !loras_pick(&model->loras, lora, &number, error))
         return NULL;
     ingle_sequence *sequence = mem_array(1, sizeof *sequence);
     if (!sequence) {
@@ -37,7 +43,7 @@ ingle_sequence *ingle_sequence_new(ingle_model *model, ingle_error *error) {
     if (!sequence->logits || !sequence->sampling_room ||
         !MEM_GROW(sequence->tokens, sequence->capacity, 1))
         (void)error_memory(error);
-    else if ((sequence->reader = cursor_new(model->core, error)))
+    else if ((sequence->reader = cursor_new(model->core, number, error)))
         return sequence;
     ingle_sequence_free(sequence);
     return NULL;

@@ -42,8 +42,8 @@ void checkpoint_free(checkpoint *source) {
 }
 
 bool checkpoint_check_files(const checkpoint *source, ingle_error *error) {
-    return source->gguf ? gguf_parts_check(&source->gguf->parts, error)
-                        : safetensors_check(&source->tensors, error);
+    return (!source->gguf || gguf_parts_check(&source->gguf->parts, error)) &&
+           safetensors_check(&source->tensors, error);
 }
 
 void *checkpoint_allocate(checkpoint *source, size_t count, size_t item_bytes) {
@@ -64,7 +64,7 @@ static void choose_rounding(checkpoint *source, scheme *rounding) {
     quantizer_open(source);
     if (!source->quantizer)
         source->quantization = quantization_open(source->root);
-    if (!source->quantization.object) {
+    if (!source->quantization.object || source->dequantizes) {
         source->rounding = rounding;
         return;
     }
@@ -105,13 +105,13 @@ const float *checkpoint_ones(checkpoint *source, size_t count) {
 /* NULL if there are no files. */
 static const weight *bind_vector(checkpoint *source, const char *name, tensor_shape shape) {
     if (source->gguf)
-        return gguf_source_vector(source, name, shape);
+        return checkpoint_amend(source, name, shape, gguf_source_vector(source, name, shape));
     weight *vector = source->has_files ? checkpoint_allocate(source, 1, sizeof *vector) : NULL;
     if (!vector)
         return NULL;
     *vector = (weight){"", (int32_t)shape_count(shape), 1, .mapped = true};
     vector->data.values = names_require_floats(source, name, "", shape, &vector->format.type);
-    return vector->data.values ? vector : NULL;
+    return vector->data.values ? checkpoint_amend(source, name, shape, vector) : NULL;
 }
 
 /* NULL if `vector` is. */

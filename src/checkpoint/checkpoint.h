@@ -66,6 +66,12 @@ typedef struct checkpoint {
     bool only_sizes;       /* as in model_options */
     tied_by tied_by;
     int32_t threads;
+    /* NULL, or it sees each matrix and vector as it is bound, and returns that or another in its
+     * place. For a tied head it gets NULL, and returns NULL to leave it tied. */
+    const weight *(*amend)(void *amender, const char *name, tensor_shape shape,
+                           const weight *stored);
+    void *amender;
+    bool dequantizes; /* `amend` gives floats, so a quantized checkpoint can be rounded anew */
 
     json_object *json;
     config quantization;
@@ -97,6 +103,11 @@ static inline bool checkpoint_ok(const checkpoint *source) {
 /* Fails if a file has been overwritten since it was opened. Whatever has been computed from the
  * weights may be used only after this has succeeded. */
 bool checkpoint_check_files(const checkpoint *source, ingle_error *error);
+
+static inline const weight *checkpoint_amend(const checkpoint *source, const char *name,
+                                             tensor_shape shape, const weight *stored) {
+    return source->amend && stored ? source->amend(source->amender, name, shape, stored) : stored;
+}
 
 /* Zeroed. */
 void *checkpoint_allocate(checkpoint *source, size_t count, size_t item_bytes);

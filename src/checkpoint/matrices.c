@@ -149,7 +149,7 @@ static weight *bind_matrix(checkpoint *source, const char *module, tensor_shape 
 }
 
 const weight *checkpoint_stored(checkpoint *source, const char *module, tensor_shape shape) {
-    return bind_matrix(source, module, shape);
+    return checkpoint_amend(source, module, shape, bind_matrix(source, module, shape));
 }
 
 /* ---- Rounding and counting ------------------------------------------------------------------- */
@@ -224,7 +224,7 @@ const weight *checkpoint_use(checkpoint *source, const weight *matrix, const cha
 }
 
 const weight *checkpoint_matrix(checkpoint *source, const char *module, tensor_shape shape) {
-    return checkpoint_use(source, bind_matrix(source, module, shape), module, shape);
+    return checkpoint_use(source, checkpoint_stored(source, module, shape), module, shape);
 }
 
 const weight *checkpoint_mapped_table(checkpoint *source, const char *module, tensor_shape shape) {
@@ -243,7 +243,8 @@ const weight *checkpoint_router(checkpoint *source, const char *module, tensor_s
         rounds = true;
     }
     weight_format rounding = format_usual(rounds && is_rounded ? FORMAT_AFFINE8 : FORMAT_FLOATS);
-    return use_as(source, matrix, module, shape, &rounding);
+    return use_as(source, checkpoint_amend(source, module, shape, matrix), module, shape,
+                  &rounding);
 }
 
 void checkpoint_describe_format(const checkpoint *source, char *text, size_t size) {
@@ -309,11 +310,16 @@ const weight *checkpoint_embedding(checkpoint *source, int32_t rows, int32_t col
     weight *table = bind_matrix(source, as_head ? HEAD : EMBEDDING, SHAPE(rows, columns));
     if (table && !source->has_files && !head_is_tied(source, tied))
         table->spread = EMBEDDING_SPREAD;
-    return checkpoint_use(source, table, EMBEDDING, SHAPE(rows, columns));
+    return checkpoint_use(source, checkpoint_amend(source, EMBEDDING, SHAPE(rows, columns), table),
+                          EMBEDDING, SHAPE(rows, columns));
 }
 
 const weight *checkpoint_head(checkpoint *source, const weight *embedding, bool tied) {
-    if (!embedding || head_is_tied(source, tied))
-        return embedding;
-    return checkpoint_matrix(source, HEAD, SHAPE(embedding->rows, embedding->columns));
+    if (!embedding)
+        return NULL;
+    tensor_shape shape = SHAPE(embedding->rows, embedding->columns);
+    if (!head_is_tied(source, tied))
+        return checkpoint_matrix(source, HEAD, shape);
+    const weight *own = source->amend ? source->amend(source->amender, HEAD, shape, NULL) : NULL;
+    return own ? checkpoint_use(source, own, HEAD, shape) : embedding;
 }

@@ -1,9 +1,13 @@
 #include "cli/model_flags.h"
 
+#include "base/arena.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
 #include "cli/console.h"
 #include "cli/progress.h"
+
+#include <string.h>
 
 #define OPTION(field) offsetof(model_settings, options.field)
 
@@ -14,6 +18,27 @@ static bool flag_rule(const flag *self, const char *value, void *field, ingle_er
         return error_set(error, INGLE_ERROR_ARGUMENT, "can be given at most %zu times", *count);
     settings->options.quantize_rules = settings->rules;
     return flag_name(self, value, (void *)&settings->rules[(*count)++], error);
+}
+
+/* A path may have an equals sign of its own. */
+static bool flag_lora(const flag *self, const char *value, void *field, ingle_error *error) {
+    static arena names; /* for as long as the program runs */
+    model_settings *settings = field;
+    size_t *count = &settings->options.lora_count,
+           most = settings->picks_loras ? INGLE_MAX_LORAS : 1;
+    if (*count == most)
+        return most == 1
+                   ? error_set(error, INGLE_ERROR_ARGUMENT,
+                               "may be given once; only `ingle serve` takes several")
+                   : error_set(error, INGLE_ERROR_ARGUMENT, "can be given at most %zu times", most);
+    settings->options.loras = settings->loras;
+    ingle_lora *lora = &settings->loras[(*count)++];
+    const char *sign = file_exists(value) ? NULL : strchr(value, '=');
+    if (sign && settings->picks_loras &&
+        !(lora->name = arena_string(&names, value, (size_t)(sign - value))))
+        return error_memory(error);
+    bool is_path = !sign || (!settings->picks_loras && memchr(value, '/', (size_t)(sign - value)));
+    return flag_name(self, is_path ? value : sign + 1, (void *)&lora->path, error);
 }
 
 #define RULE_FLAG                                                                                  \
@@ -36,6 +61,9 @@ const flag model_flags[] = {
 };
 
 const flag weight_flags[] = {
+    {"lora", "PATH", flag_lora, 0,
+     "A LoRA adapter from PEFT or mlx-lm: a folder, its weights or a Hugging Face id. serve also "
+     "takes any number as NAME=PATH, of which a request's model picks one"},
     {"quantize", "FORMAT", flag_name, OPTION(quantize),
      "Quantize float weights while loading: to 2, 3, 4, 5, 6 or 8 bits, to bits and a group size "
      "such as 4:32, or to mxfp4, mxfp8 or nvfp4"},
@@ -52,7 +80,13 @@ const flag weight_flags[] = {
     {0},
 };
 
-const flag quantizer_flags[] = {RULE_FLAG, THREADS_FLAG, {0}};
+const flag quantizer_flags[] = {
+    {"lora", "PATH", flag_lora, 0,
+     "Merge this LoRA adapter first, even into a quantized model. With --format none, that is all"},
+    RULE_FLAG,
+    THREADS_FLAG,
+    {0},
+};
 
 const flag tokenizer_flags[] = {
     {"tokenizer", "PATH", flag_name, OPTION(tokenizer),

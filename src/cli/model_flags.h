@@ -8,12 +8,14 @@ typedef struct model_settings {
     ingle_model_options options;
     const char *name;
     const char *rules[256];
+    ingle_lora loras[INGLE_MAX_LORAS];
+    bool picks_loras; /* the command can, so they keep their names */
 } model_settings;
 
 /* Tables for a model_settings. */
 extern const flag model_flags[];     /* --model */
-extern const flag weight_flags[];    /* the device, the context window and precisions */
-extern const flag quantizer_flags[]; /* of those, --rule and --threads */
+extern const flag weight_flags[];    /* adapters, the device, the context window and precisions */
+extern const flag quantizer_flags[]; /* of those, --lora, --rule and --threads */
 extern const flag tokenizer_flags[]; /* --tokenizer */
 extern const flag template_flags[];  /* --chat-template */
 extern const flag engine_flags[];    /* batch and cache sizes */

@@ -9,6 +9,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct serve_settings {
     model_settings model;
@@ -122,7 +123,7 @@ static const flag limit_flags[] = {
 static bool serves_one(const serve_settings *settings) {
     const ingle_model_options *options = &settings->model.options;
     return settings->model.name || settings->served_name || options->tokenizer ||
-           options->chat_template || options->draft_model;
+           options->chat_template || options->draft_model || options->lora_count;
 }
 
 static bool serve_one(server *self, const serve_settings *settings, ingle_error *error) {
@@ -139,6 +140,8 @@ static bool serve(serve_settings *settings, ingle_error *error) {
         return false;
     settings->model.options.on_step = log_step;
     settings->server.defaults = (job_defaults){request_defaults, &settings->sampling};
+    settings->server.loras = settings->model.loras;
+    settings->server.lora_count = settings->model.options.lora_count;
     server *self = server_new(&settings->server, error);
     bool ok = self && (serves_one(settings) ? serve_one(self, settings, error)
                                             : server_run_cache(self, &settings->model.options,
@@ -151,6 +154,7 @@ static bool serve(serve_settings *settings, ingle_error *error) {
 int command_serve(int argc, char **argv) {
     signal(SIGHUP, SIG_IGN); /* before the server listens for it, and after */
     serve_settings settings = {
+        .model.picks_loras = true,
         .server = {.host = "127.0.0.1",
                    .port = 8000,
                    .max_body_bytes = 16000000,
@@ -197,6 +201,9 @@ int command_serve(int argc, char **argv) {
     const char *name = settings.served_name;
     if (name && utf8_valid_size(name, strlen(name)) < strlen(name))
         return flags_refuse(&line, "the model's name is not UTF-8; give --served-model-name");
+    for (size_t i = 0; name && i < settings.model.options.lora_count; i++)
+        if (settings.model.loras[i].name && strcasecmp(settings.model.loras[i].name, name) == 0)
+            return flags_refuse(&line, "an adapter has the model's own name; give it another");
     ingle_error error;
     return serve(&settings, &error) ? EXIT_SUCCESS : console_fail(&error);
 }

@@ -38,9 +38,10 @@ static void destroy(engine_task *task) {
 
 static const engine_task_type cursor_type = {ask, take, stop, destroy};
 
-cursor *cursor_new(engine *core, ingle_error *error) {
+cursor *cursor_new(engine *core, int32_t lora, ingle_error *error) {
     cursor *self = mem_array(1, sizeof *self);
-    if (self ? engine_add(core, &self->task, &cursor_type, 0, error) : error_memory(error))
+    if (self ? engine_add(core, &self->task, &cursor_type, (kv_scope){.lora = lora}, error)
+             : error_memory(error))
         return self;
     free(self);
     return NULL;

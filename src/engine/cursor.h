@@ -6,7 +6,7 @@
 
 typedef struct cursor cursor;
 
-cursor *cursor_new(engine *core, ingle_error *error);
+cursor *cursor_new(engine *core, int32_t lora, ingle_error *error);
 void cursor_free(cursor *self);
 
 /* Waits for the engine. There is at least one token, and no more than the context holds. */

@@ -315,7 +315,7 @@ void engine_error_not_finite(ingle_error *error) {
 
 /* ---- Tasks ----------------------------------------------------------------------------------- */
 
-bool engine_add(engine *self, engine_task *task, const engine_task_type *type, uint64_t scope,
+bool engine_add(engine *self, engine_task *task, const engine_task_type *type, kv_scope scope,
                 ingle_error *error) {
     *task = (engine_task){.type = type, .engine = self, .changed = PTHREAD_COND_INITIALIZER};
     engine_lock(task);

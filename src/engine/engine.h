@@ -82,7 +82,7 @@ void engine_free(engine *self);
 void engine_stats(engine *self, ingle_stats *stats);
 
 /* Sets up a zeroed task, which is paused. Call engine_drop once this has succeeded. */
-bool engine_add(engine *self, engine_task *task, const engine_task_type *type, uint64_t scope,
+bool engine_add(engine *self, engine_task *task, const engine_task_type *type, kv_scope scope,
                 ingle_error *error);
 /* Has the engine's thread stop the task before the next step. */
 void engine_cancel(engine_task *task);

@@ -444,7 +444,8 @@ static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_er
 }
 
 ingle_request *request_submit(engine *core, request_rules *rules, const ingle_prompt *prompt,
-                              const ingle_request_options *options, ingle_error *error) {
+                              const ingle_request_options *options, int32_t lora,
+                              ingle_error *error) {
     ingle_request *request = mem_array(1, sizeof *request);
     if (!request) {
         (void)error_memory(error);
@@ -455,7 +456,7 @@ ingle_request *request_submit(engine *core, request_rules *rules, const ingle_pr
     request->usage.prompt_tokens = (int32_t)prompt->count;
     engine_task *task = &request->task;
     if (!prepare(request, rules, prompt, options, &core->options, error) ||
-        !engine_add(core, task, &request_type, options->cache_scope, error)) {
+        !engine_add(core, task, &request_type, (kv_scope){options->cache_scope, lora}, error)) {
         destroy(task);
         return NULL;
     }

@@ -27,9 +27,11 @@ typedef struct request_rules {
 void request_rules_free(request_rules *rules);
 bool request_token_ends(const request_rules *rules, int32_t token);
 
-/* `rules` must outlive the engine. The sampling has its seed. */
+/* `rules` must outlive the engine. The sampling has its seed. `lora` is the number of the
+ * options' adapter. */
 ingle_request *request_submit(engine *core, request_rules *rules, const ingle_prompt *prompt,
-                              const ingle_request_options *options, ingle_error *error);
+                              const ingle_request_options *options, int32_t lora,
+                              ingle_error *error);
 bool request_next(ingle_request *request, int timeout_ms, ingle_event *event);
 bool request_continue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error);
 engine_task *request_task(ingle_request *request);

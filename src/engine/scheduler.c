@@ -58,7 +58,7 @@ static void change_state(scheduler *self, scheduler_job *job, job_state state) {
     set_holding(self, job, state != JOB_RUNNING && job->sequence.page_count > 0);
 }
 
-void scheduler_add(scheduler *self, scheduler_job *job, uint64_t scope) {
+void scheduler_add(scheduler *self, scheduler_job *job, kv_scope scope) {
     job->sequence = kv_sequence_start(&self->pools, scope);
     job->ticket = self->tickets++;
     enlist(self, job, JOB_PAUSED);

@@ -72,7 +72,7 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_pace p
 void scheduler_free(scheduler *self);
 
 /* Adds a zeroed job, which is paused and has no tokens. */
-void scheduler_add(scheduler *self, scheduler_job *job, uint64_t scope);
+void scheduler_add(scheduler *self, scheduler_job *job, kv_scope scope);
 /* Frees its tokens and releases its pages. */
 void scheduler_remove(scheduler *self, scheduler_job *job);
 void scheduler_pause(scheduler *self, scheduler_job *job);

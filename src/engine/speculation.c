@@ -23,10 +23,11 @@ void speculation_free(engine *core) {
     scheduler_free(&core->drafting.model.schedule);
 }
 
+/* The draft model has no adapters. */
 void speculation_add(engine_task *task) {
     if (has_model(task->engine))
         scheduler_add(&task->engine->drafting.model.schedule, &task->drafts.model.job,
-                      task->job.sequence.scope);
+                      (kv_scope){task->job.sequence.scope.key});
 }
 
 void speculation_remove(engine_task *task) {

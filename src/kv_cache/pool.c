@@ -14,7 +14,7 @@ typedef struct page_entry {
     int32_t holders;
     bool published, is_passing;
     int32_t parent;
-    uint64_t scope;
+    kv_scope scope;
     uint64_t hash; /* of the scope and of every token up to the page's end */
     uint64_t name;
 } page_entry;
@@ -137,8 +137,9 @@ void pool_release(page_pool *pool, int32_t page) {
 }
 
 static uint64_t hash_key(const page_pool *pool, page_key key) {
-    uint64_t hash = key.parent == POOL_NO_PAGE ? hash_add(pool->salt, key.scope)
-                                               : pool->entries[key.parent].hash;
+    uint64_t hash = key.parent == POOL_NO_PAGE
+                        ? hash_add(hash_add(pool->salt, key.scope.key), (uint64_t)key.scope.lora)
+                        : pool->entries[key.parent].hash;
     for (int32_t i = 0; i < pool->page_size; i++)
         hash = hash_add(hash, (uint64_t)key.tokens[i]);
     return hash;
@@ -156,7 +157,7 @@ int32_t pool_find(const page_pool *pool, page_key key) {
     size_t page_bytes = (size_t)pool->page_size * sizeof *key.tokens;
     const page_entry *entry;
     LIST_FOREACH(entry, bucket_of(pool, hash_key(pool, key)), bucket) {
-        if (entry->parent == key.parent && entry->scope == key.scope &&
+        if (entry->parent == key.parent && kv_scopes_equal(entry->scope, key.scope) &&
             memcmp(tokens_of(pool, entry), key.tokens, page_bytes) == 0)
             return (int32_t)(entry - pool->entries);
     }

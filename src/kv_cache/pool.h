@@ -12,9 +12,19 @@ enum { POOL_NO_PAGE = -1 };
 
 typedef struct page_pool page_pool;
 
+/* Pages of different scopes never match. */
+typedef struct kv_scope {
+    uint64_t key;
+    int32_t lora; /* the adapter that computed them, as in step_sequence */
+} kv_scope;
+
+static inline bool kv_scopes_equal(kv_scope a, kv_scope b) {
+    return a.key == b.key && a.lora == b.lora;
+}
+
 /* The contents of a full page. */
 typedef struct page_key {
-    uint64_t scope;        /* pages of different scopes never match */
+    kv_scope scope;
     int32_t parent;        /* the published page before it, or POOL_NO_PAGE */
     const int32_t *tokens; /* [page_size] */
 } page_key;
@@ -22,7 +32,7 @@ typedef struct page_key {
 /* For a pool whose page_size is 0, and whose pages go with those of another: see pool_name. */
 static inline page_key page_named(uint64_t name) {
     static const int32_t no_tokens[1];
-    return (page_key){name, POOL_NO_PAGE, no_tokens};
+    return (page_key){{name}, POOL_NO_PAGE, no_tokens};
 }
 
 /* Takes constant time: the tables, like the pages themselves, are touched only as they are used. */

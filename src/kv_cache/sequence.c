@@ -26,7 +26,7 @@ static int32_t published_count(const kv_sequence *sequence) {
 
 /* ---- Tokens ---------------------------------------------------------------------------------- */
 
-kv_sequence kv_sequence_start(const kv_pools *pools, uint64_t scope) {
+kv_sequence kv_sequence_start(const kv_pools *pools, kv_scope scope) {
     return (kv_sequence){pools, scope, .swa = {pools->swa_pages, pools->swa_reach},
                          .states = states_start(pools->states)};
 }
@@ -190,7 +190,7 @@ static bool pages_agree(const kv_sequence *sequence, const kv_sequence *other, i
 bool kv_sequence_follow(const kv_sequence *sequence, kv_sequence *leader, int32_t limit) {
     int32_t index = published_count(sequence), next = published_count(leader);
     int32_t end = whole_pages(sequence, MIN(limit, leader->count));
-    if (next < index || next >= end || sequence->scope != leader->scope ||
+    if (next < index || next >= end || !kv_scopes_equal(sequence->scope, leader->scope) ||
         parent_of(sequence, index) != parent_of(leader, index) ||
         !pages_agree(sequence, leader, next))
         return false;
@@ -277,8 +277,9 @@ bool kv_sequence_add_draft(kv_sequence *sequence, int32_t token) {
 
 step_sequence kv_sequence_describe(const kv_sequence *sequence, int32_t first_row, int32_t rows,
                                    int32_t *saves) {
-    step_sequence described = {first_row, rows, sequence->computed, sequence->page_table,
-                               sequence->swa.pages};
+    step_sequence described = {first_row,           rows,
+                               sequence->computed,  sequence->page_table,
+                               sequence->swa.pages, .lora = sequence->scope.lora};
     if (sequence->states.pool)
         described.state =
             states_describe(&sequence->states, sequence->computed, rows, saves + first_row);

@@ -12,7 +12,7 @@
 
 typedef struct kv_sequence {
     const kv_pools *pools;
-    uint64_t scope;
+    kv_scope scope;
 
     int32_t *tokens;
     int32_t count;
@@ -30,7 +30,7 @@ typedef struct kv_sequence {
     sequence_states states;
 } kv_sequence;
 
-kv_sequence kv_sequence_start(const kv_pools *pools, uint64_t scope);
+kv_sequence kv_sequence_start(const kv_pools *pools, kv_scope scope);
 /* Appends all the tokens, or none if memory runs out. Takes no pages. */
 bool kv_sequence_append(kv_sequence *sequence, const int32_t *tokens, int32_t count);
 /* Keeps the first `count` tokens. */

@@ -126,12 +126,16 @@ static bool build_program(model_network *network, const char *folder, model_opti
     source->only_plans = options.only_plans;
     source->only_sizes = options.only_sizes;
     source->threads = options.threads;
+    adapter_set adapters;
+    adapter_set_open(&adapters, source, options.loras, options.lora_count, options.lora_use);
     checkpoint_open_weights(source, folder, rounding);
     builder build = {source, source->text, &network->code, options.layers, .layer = -1};
     if (family && checkpoint_ok(source)) {
         family->build(&build);
+        uint64_t lora_bytes = pass_adapt(&build, &adapters);
         pass_order_inputs(&network->code, source);
         network->info = describe(&build, name);
+        network->info.lora_bytes = lora_bytes;
         network->lacks_head = names_lack_head(source, build.sizes.tied);
         note_idle_rule(rounding, &network->info);
         if (!network->code.cache_count)
@@ -141,6 +145,7 @@ static bool build_program(model_network *network, const char *folder, model_opti
     }
     if (source->gguf)
         gguf_source_finish(source, build.kept_layers);
+    adapter_set_close(&adapters);
     /* A program that ran out of memory has views of no width, which would be blamed on the files.
      */
     if (!checkpoint_ok(source) && !network->code.failed)

@@ -1,6 +1,7 @@
 /* A checkpoint as a program. */
 #pragma once
 
+#include "checkpoint/lora/use.h"
 #include "program/program.h"
 
 typedef struct model_options {
@@ -13,11 +14,15 @@ typedef struct model_options {
     int32_t threads;  /* 0: one for each core */
     /* Nothing will run, so samples may show whether a tied head that is stored too is a copy. */
     bool only_sizes;
+    const ingle_lora *loras; /* with local paths */
+    size_t lora_count;
+    lora_use lora_use;
 } model_options;
 
 typedef struct model_network {
     program code;
-    /* family to trained_context, less device; parameters; weight_bytes; quantize_note */
+    /* family to trained_context, less device; parameters; weight_bytes; quantize_note; lora_bytes
+     */
     ingle_model_info info;
     struct checkpoint *source; /* keeps the weights' files mapped */
     bool lacks_head;           /* the embedding stands in for it, so the logits mean nothing */

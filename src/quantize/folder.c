@@ -86,14 +86,37 @@ static bool put_older_names(json_object *text) {
            put_if_absent(text, "num_experts", json_get(text, "num_local_experts"));
 }
 
+static bool put_ties(checkpoint *source, bool is_tied) {
+    const char *key = "tie_word_embeddings";
+    return json_put(source->json, key, json_object_new_boolean(is_tied)) &&
+           json_put((json_object *)source->text.object, key, json_object_new_boolean(is_tied));
+}
+
+static void drop_quantization(checkpoint *source) {
+    json_object_object_del(source->json, "quantization");
+    json_object_object_del(source->json, "quantization_config");
+}
+
+static bool has_codes(const checkpoint *source) {
+    for (size_t i = 0; i < source->entry_count; i++)
+        if (format_is_quantized(source->entries[i].format))
+            return true;
+    return false;
+}
+
+bool folder_write_untied_floats(const char *folder, checkpoint *source, ingle_error *error) {
+    drop_quantization(source);
+    return put_ties(source, false) ? folder_write_json(folder, "config.json", source->json, error)
+                                   : error_memory(error);
+}
+
 bool folder_write_config(const new_folder *self, checkpoint *source, weight_format usual,
                          bool is_tied, ingle_error *error) {
     json_object *text = (json_object *)source->text.object;
-    const char *tied = "tie_word_embeddings";
-    bool ok = put_quantization(source, "quantization", usual) &&
-              put_quantization(source, "quantization_config", usual) &&
-              json_put(source->json, tied, json_object_new_boolean(is_tied)) &&
-              json_put(text, tied, json_object_new_boolean(is_tied)) && put_older_names(text) &&
+    drop_quantization(source);
+    bool ok = (!has_codes(source) || (put_quantization(source, "quantization", usual) &&
+                                      put_quantization(source, "quantization_config", usual))) &&
+              put_ties(source, is_tied) && put_older_names(text) &&
               put_if_absent(source->json, "vocab_size", json_get(text, "vocab_size"));
     return ok ? folder_write_json(self->draft, "config.json", source->json, error)
               : error_memory(error);

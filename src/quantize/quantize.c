@@ -150,11 +150,10 @@ static bool rotate(job *self, ingle_error *error) {
     settings.only_plans = true;
     model_close(self->model.network);
     self->model.network = NULL;
-    bool ok = (floats.path || error_memory(error)) &&
-              folder_begin(&floats, self->model.folder, error) &&
-              rotation_write(self->model.folder, floats.draft, self->loading.threads,
-                             self->progress, error) &&
-              (self->model.network = model_open(floats.draft, &settings, error));
+    bool ok =
+        (floats.path || error_memory(error)) && folder_begin(&floats, self->model.folder, error) &&
+        rotation_write(&self->model, floats.draft, self->loading.threads, self->progress, error) &&
+        (self->model.network = model_open(floats.draft, &settings, error));
     folder_discard(&floats);
     return ok;
 }

@@ -185,9 +185,11 @@ static bool write_entry(rotation *self, size_t index, reporter progress, ingle_e
     return ok;
 }
 
-bool rotation_write(const char *source, const char *folder, int32_t threads, reporter progress,
+bool rotation_write(const subject *model, const char *folder, int32_t threads, reporter progress,
                     ingle_error *error) {
-    model_network *network = model_open(source, &(model_options){0}, error);
+    model_options settings =
+        loras_apply(&model->loras, (model_options){.lora_use = LORA_MERGE_TO_FLOATS});
+    model_network *network = model_open(model->folder, &settings, error);
     if (!network)
         return false;
     rotation self = {&network->code, network->source,
@@ -201,7 +203,7 @@ bool rotation_write(const char *source, const char *folder, int32_t threads, rep
     for (size_t i = 0; ok && i < self.source->entry_count; i++)
         ok = !self.roles[i].kind || write_entry(&self, i, progress, error);
     ok = ok && shards_finish(&self.output, self.workers, progress, error) &&
-         folder_write_json(folder, "config.json", self.source->json, error);
+         folder_write_untied_floats(folder, network->source, error);
     ok = checkpoint_check_files(self.source, error) && ok;
     shards_close(&self.output);
     thread_pool_free(self.workers);

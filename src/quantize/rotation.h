@@ -4,8 +4,9 @@
 #pragma once
 
 #include "quantize/corpus.h"
+#include "quantize/subject.h"
 
-/* Writes a rotated copy of a float checkpoint's weights and config into `folder`. Refuses a model
- * that uses its stream in any other way, and says how. */
-bool rotation_write(const char *source, const char *folder, int32_t threads, reporter progress,
+/* Writes a rotated copy of a float checkpoint's weights, with any adapter merged, and its config
+ * into `folder`. Refuses a model that uses its stream in any other way, and says how. */
+bool rotation_write(const subject *model, const char *folder, int32_t threads, reporter progress,
                     ingle_error *error);

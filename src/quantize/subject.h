@@ -1,14 +1,17 @@
 /* A model that is being quantized or measured: its text side, and its program, with no engine. */
 #pragma once
 
+#include "api/loras.h"
 #include "models/model.h"
 
 typedef struct subject {
     char *folder;
     ingle_model *text; /* or NULL */
     model_network *network;
+    lora_list loras;
 } subject;
 
+/* One that only plans has its adapter merged; to floats, if it has text to be calibrated on. */
 enum { SUBJECT_TEXT = 1, SUBJECT_ONLY_PLANS = 2 };
 
 /* Downloads what is lacking. Close it even if this fails. */

@@ -133,8 +133,9 @@ static bool write_answer(calls *self, const httpd_connection *connection, const 
                          uint64_t scope, buffer *reply, failure *problem) {
     const char *id = httpd_path(connection) + strcspn(found->path, "{");
     take_stats(self, true);
-    server_view view = {self->store, self->models, &self->counts,
-                        id,          scope,        httpd_query(connection)};
+    server_view view = {self->store, self->models,    &self->counts,
+                        id,          scope,           httpd_query(connection),
+                        self->loras, self->lora_count};
     return found->answer(&view, reply, problem) && (!reply->failed || failure_memory(problem));
 }
 

@@ -16,7 +16,9 @@ typedef struct calls {
     int32_t max_queue;
     double keep_alive_seconds;
     job_defaults defaults;
-    double wait_seconds; /* for a model */
+    double wait_seconds;     /* for a model */
+    const ingle_lora *loras; /* of the only model, even while it is being loaded again */
+    size_t lora_count;
     /* The rest is set up by calls_open. */
     workers *readers;          /* of bodies */
     workers *compilers;        /* of grammars, which a request that needs none never waits for */

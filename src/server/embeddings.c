@@ -16,7 +16,7 @@ static int32_t full_size(const job *self) {
 /* An index of a chat model's vectors looks sound, and is of no use with the model that was meant.
  */
 static bool check_name(job *self, json_object *body) {
-    const char *name = json_get_string(body, "model"), *own = self->served->name;
+    const char *name = json_get_string(body, "model"), *own = job_model_name(self);
     if (!name || !*name || strcasecmp(name, own) == 0 ||
         ingle_model_describe(self->served->model)->is_embedder)
         return true;
@@ -122,7 +122,7 @@ static void finish(job *self) {
         buffer_add_byte(out, '}');
     }
     buffer_add_string(out, "],\"model\":");
-    write_string(out, self->served->name);
+    write_string(out, job_model_name(self));
     buffer_add_format(out,
                       ",\"usage\":{\"prompt_tokens\":%" PRId64 ",\"total_tokens\":%" PRId64 "}}",
                       self->usage.prompt_tokens, self->usage.prompt_tokens);

@@ -5,6 +5,7 @@
 #include "base/system.h"
 
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
 enum { FEW_CHOICES = 8 };
@@ -73,6 +74,26 @@ bool job_keep(job *self, const char *text, const char **copy) {
     return *copy || failure_memory(&self->problem);
 }
 
+const char *job_find_lora(const ingle_lora *loras, size_t count, const char *text, size_t size) {
+    for (size_t i = 0; i < count; i++)
+        if (loras[i].name && strlen(loras[i].name) == size && strcasecmp(loras[i].name, text) == 0)
+            return loras[i].name;
+    return NULL;
+}
+
+/* Any name but an adapter's means the base model. */
+static bool read_model(job *self, json_object *fields) {
+    const ingle_model_info *info = ingle_model_describe(self->served->model);
+    json_object *name;
+    if (!field_typed(fields, "model", json_type_string, &name, &self->problem))
+        return false;
+    if (name)
+        self->options.lora =
+            job_find_lora(info->loras, info->lora_count, json_object_get_string(name),
+                          (size_t)json_object_get_string_len(name));
+    return true;
+}
+
 bool job_prepare(job *self, const char *body, size_t size) {
     self->created = time(NULL);
     self->n = 1;
@@ -80,9 +101,8 @@ bool job_prepare(job *self, const char *body, size_t size) {
         self->options = self->defaults.get(self->defaults.settings, self->served->model);
     else
         ingle_request_defaults(self->served->model, &self->options);
-    json_object *fields, *model_name;
-    bool ok = fields_parse(body, size, &fields, &self->problem) &&
-              field_typed(fields, "model", json_type_string, &model_name, &self->problem) &&
+    json_object *fields;
+    bool ok = fields_parse(body, size, &fields, &self->problem) && read_model(self, fields) &&
               is_wanted(self) && self->protocol->read(self, fields);
     json_object_put(fields);
     return ok;

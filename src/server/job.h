@@ -23,6 +23,9 @@ typedef struct served_model {
     response_store *store;
 } served_model;
 
+/* The name of the adapter that `size` bytes of text name, in any letter case; or NULL. */
+const char *job_find_lora(const ingle_lora *loras, size_t count, const char *text, size_t size);
+
 /* Gives the options that a request starts from, which may point into `settings`. */
 typedef struct job_defaults {
     ingle_request_options (*get)(const void *settings, const ingle_model *model);
@@ -135,6 +138,11 @@ bool job_submit(job *self);
 job_state job_pump(job *self, double seconds, size_t max_bytes);
 /* Cancels whatever is still running. */
 void job_free(job *self);
+
+/* What replies call the model: the name of the adapter that the request picked, or else its own. */
+static inline const char *job_model_name(const job *self) {
+    return self->options.lora ? self->options.lora : self->served->name;
+}
 
 /* For protocols. Copies a prompt, with its text but not its tools, into the job. */
 bool job_set_prompt(job *self, size_t index, const ingle_prompt *prompt);

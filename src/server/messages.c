@@ -244,7 +244,7 @@ static void write_message(job *self) {
                       "{\"id\":\"msg_%016" PRIx64 "\",\"type\":\"message\",\"role\":\"assistant\","
                       "\"model\":",
                       self->id);
-    write_string(out, self->served->name);
+    write_string(out, job_model_name(self));
     buffer_add_string(out, ",\"content\":[");
     buffer_add_string(out, buffer_string(blocks_closed(self)));
     buffer_add_string(out, "],");

@@ -14,7 +14,7 @@ static void open_reply(job *self, const openai_shape *shape) {
                       ",\"model\":",
                       self->stream ? "data: " : "", shape->id_prefix, self->id,
                       self->stream ? shape->chunk_object : shape->object, self->created);
-    write_string(&self->output, self->served->name);
+    write_string(&self->output, job_model_name(self));
     buffer_add_string(&self->output, ",\"choices\":[");
 }
 

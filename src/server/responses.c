@@ -378,7 +378,7 @@ static void write_response(buffer *out, const job *self, const failure *problem)
     buffer_add_string(out, problem ? "{\"code\":\"server_error\",\"message\":" : "");
     write_string(out, problem ? problem->error.message : NULL);
     buffer_add_format(out, "%s,\"model\":", problem ? "}" : "");
-    write_string(out, self->served->name);
+    write_string(out, job_model_name(self));
     buffer_add_string(out, ",\"output\":[");
     buffer_add_string(out, blocks_closed(self)->failed ? "" : buffer_string(blocks_closed(self)));
     buffer_add_byte(out, ']');

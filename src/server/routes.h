@@ -12,6 +12,8 @@ typedef struct server_view {
     const char *id; /* what the path has in place of "{id}" */
     uint64_t scope; /* of the request's key */
     const char *query;
+    const ingle_lora *loras; /* of the only model */
+    size_t lora_count;
 } server_view;
 
 typedef struct route {

@@ -158,7 +158,9 @@ static bool start(server *self, ingle_error *error) {
                          options->max_queue,
                          .keep_alive_seconds = MIN(options->idle_seconds / 4, 15),
                          .wait_seconds = options->idle_seconds,
-                         .defaults = options->defaults};
+                         .defaults = options->defaults,
+                         .loras = options->loras,
+                         .lora_count = options->lora_count};
     httpd_options http = {options->max_body_bytes, options->idle_seconds, calls_is_welcome,
                           calls_on_request, &self->work};
     return calls_open(&self->work, error) &&

@@ -17,6 +17,8 @@ typedef struct server_options {
     double idle_seconds;
     double drain_seconds;
     job_defaults defaults;
+    const ingle_lora *loras; /* of the model that server_run is to get */
+    size_t lora_count;
 } server_options;
 
 typedef struct server server;

@@ -7,6 +7,8 @@
  *     mode=NAME    quantize to mxfp4, mxfp8 or nvfp4
  *     chunk=N      tokens of each sequence in a step
  *     mates=N      other sequences that share the steps
+ *     lora=PATH    an adapter for every sequence; or several, with commas between
+ *     pick=N       the sequence has the Nth of those, or with 0 none, and its mates have the others
  *     int8=1       an 8-bit cache
  *     mapped=1     leave the experts in their files
  *     shuffle=1    scatter the pages
@@ -31,7 +33,7 @@
 #include <stdio.h>
 
 enum { PAGE_SIZE_TOKENS = 16, MAX_IDS = 8192, MAX_SEQUENCES = 160, TOP_COUNT = 8 };
-enum { MAX_SLICES = 8, MAX_PORTS = 64 };
+enum { MAX_SLICES = 8, MAX_PORTS = 64, MAX_LORAS = 4 };
 
 static char **arguments;
 
@@ -44,6 +46,16 @@ static const char *text_setting(const char *prefix, const char *fallback) {
 
 static int32_t number_setting(const char *prefix, const char *fallback) {
     return (int32_t)strtol(text_setting(prefix, fallback), NULL, 10);
+}
+
+static size_t read_loras(ingle_lora *loras) {
+    static const char *const names[MAX_LORAS] = {"1", "2", "3", "4"};
+    char *paths = (char *)text_setting("lora=", NULL);
+    size_t count = 0;
+    for (; paths && count < MAX_LORAS; count++)
+        loras[count] =
+            (ingle_lora){text_setting("pick=", NULL) ? names[count] : NULL, strsep(&paths, ",")};
+    return count;
 }
 
 static void show_info(const ingle_model_info *info) {
@@ -139,6 +151,7 @@ static float least_margin(const program *code, const step *batch, int32_t output
 typedef struct trial {
     int32_t ids[MAX_IDS];
     int32_t id_count, chunk, prompt_count, sequence_count, vocab_size, width;
+    int32_t pick, lora_count;
     bool wants_hidden, wants_top, wants_margins;
     int32_t pages[MAX_SEQUENCES * MAX_IDS / PAGE_SIZE_TOKENS];
     int32_t pages_each;
@@ -165,8 +178,12 @@ static void fill_step(trial *test) {
         int32_t count = MIN(pace, test->id_count - position);
         if (count)
             batch->sequences[batch->sequence_count++] =
-                (step_sequence){batch->token_count, count, position,
-                                &test->pages[(size_t)i * test->pages_each], .state = i};
+                (step_sequence){batch->token_count,
+                                count,
+                                position,
+                                &test->pages[(size_t)i * test->pages_each],
+                                .state = i,
+                                .lora = (test->pick + abs(i - subject)) % (test->lora_count + 1)};
         for (int32_t at = 0; at < count; at++) {
             float *result = test->results + (size_t)at * (size_t)test->width;
             if (i == subject)
@@ -293,9 +310,12 @@ static bool run_trial(trial *test, const program *code, ingle_error *error) {
     return ok;
 }
 
-static bool show_rows(model_network *network, const char *show, ingle_error *error) {
+static bool show_rows(model_network *network, size_t lora_count, const char *show,
+                      ingle_error *error) {
     static trial test;
     test.id_count = (int32_t)fread(test.ids, sizeof *test.ids, MAX_IDS, stdin);
+    test.pick = number_setting("pick=", "0");
+    test.lora_count = text_setting("pick=", NULL) ? (int32_t)lora_count : 0;
     test.chunk = number_setting("chunk=", "64");
     test.prompt_count = number_setting("prompt=", "1000000");
     test.sequence_count = 1 + number_setting("mates=", "0");
@@ -337,6 +357,9 @@ int main(int count, char **words) {
     model_options options = {.quantize = text_setting("mode=", strcmp(bits, "0") ? bits : "none"),
                              .config_only = strcmp(show, "config") == 0,
                              .layers = number_setting("layers=", "0")};
+    ingle_lora loras[MAX_LORAS];
+    options.loras = loras;
+    options.lora_count = read_loras(loras);
     mem_fail_after(number_setting("fail=", "-1"));
     ingle_error error;
     model_network *network = model_open(words[1], &options, &error);
@@ -350,7 +373,7 @@ int main(int count, char **words) {
     else if (ok && strcmp(show, "device") == 0)
         ok = show_device(&error);
     else if (ok)
-        ok = show_rows(network, show, &error);
+        ok = show_rows(network, options.lora_count, show, &error);
     model_close(network);
     if (!ok)
         fprintf(stderr, "%s\n", error.message);

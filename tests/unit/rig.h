@@ -227,7 +227,7 @@ static inline bool submit(rig *self, client *who, ingle_request_options options,
     options.sampling.top_k = who->order;
     options.logprobs = true;
     ingle_prompt prompt = {who->tokens, (size_t)who->count};
-    return (who->request = request_submit(self->core, &self->rules, &prompt, &options, error));
+    return (who->request = request_submit(self->core, &self->rules, &prompt, &options, 0, error));
 }
 
 static inline void ask(rig *self, client *who, int32_t count, int32_t family, int32_t max_tokens) {

@@ -59,7 +59,7 @@ TEST(an_idle_engine_uses_no_processor_time) {
     rig *self = rig_new(roomy, UNLIMITED);
     ask(self, &first, 10, 0, 5);
     expect_finish(&first, INGLE_FINISH_LENGTH, 5);
-    cursor *paused = cursor_new(self->core, NULL);
+    cursor *paused = cursor_new(self->core, 0, NULL);
     clock_t before = clock();
     nap(200);
     assert_true(clock() - before < CLOCKS_PER_SEC / 50);
@@ -94,7 +94,7 @@ TEST(a_full_context_goes_on_behind_a_shorter_prompt) {
 
 TEST(a_device_failure_reaches_everyone_and_stays) {
     rig *self = rig_new(roomy, 0);
-    cursor *reader = cursor_new(self->core, NULL);
+    cursor *reader = cursor_new(self->core, 0, NULL);
     ask(self, &first, 10, 0, -1);
     allow(self, 2);
     ask(self, &second, 10, 1, -1);
@@ -200,7 +200,7 @@ static bool embed(worker *self) {
 /* Reads on, or goes back and takes another way. */
 static bool wander(worker *self) {
     client *who = &self->who;
-    cursor *reader = cursor_new(self->shared->core, NULL);
+    cursor *reader = cursor_new(self->shared->core, 0, NULL);
     bool ok = true;
     for (int32_t i = 0; ok && i < 20; i++) {
         float logit;

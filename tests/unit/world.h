@@ -82,7 +82,8 @@ static inline client *arrive(world *self, int32_t index, arrival what) {
     if (what.after)
         memcpy(tokens, what.after->text, (size_t)what.shared * sizeof *tokens);
     *who = (client){.is_active = true, .answer_left = what.answer};
-    scheduler_add(&self->schedule, &who->job, what.scope);
+    scheduler_add(&self->schedule, &who->job,
+                  (kv_scope){what.scope / 2, (int32_t)(what.scope % 2)});
     assert_true(kv_sequence_append(&who->job.sequence, tokens, what.prompt));
     kv_sequence_mark(&who->job.sequence, what.mark);
     who->job.wanted_from = what.every_row ? 0 : what.prompt - 1;

@@ -1,0 +1,79 @@
+/* A LoRA adapter, read from PEFT's or mlx-lm's files into one form. Errors are sticky, and go to
+ * the checkpoint that it is for. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+/* The matrix of a module, or of each member of a stack, gains up times down. An embedding is a
+ * matrix with a row for each token. */
+typedef struct adapter_module {
+    const char *name; /* without a prefix, as in checkpoint.h */
+    int32_t members, rows, columns, rank;
+    float *down;       /* [member][rank][columns]; lasts as long as the checkpoint */
+    float *up;         /* [member][rows][rank], times the adapter's scale */
+    float *bias;       /* [rows], scaled likewise; or NULL */
+    float *magnitudes; /* DoRA's: [rows], the length that each row is then given; or NULL */
+    bool is_used;
+} adapter_module;
+
+/* A tensor that takes the place of the base model's. */
+typedef struct adapter_whole {
+    const char *name; /* without a prefix */
+    const tensor *values;
+    float_type type;
+    bool
+        is_frozen; /* it was saved beside an adapted embedding, and is most likely the base's own */
+    bool is_used;
+} adapter_whole;
+
+typedef struct lora_adapter {
+    checkpoint *source;
+    const char *path;
+    json_object *json;
+    bool is_mlx;
+    bool ties;               /* a tied head shares what is done to the embedding */
+    tensor_set tensors;      /* open only while there are wholes */
+    adapter_module *modules; /* both in order of name */
+    adapter_whole *wholes;
+    size_t module_count, whole_count;
+    arena memory;
+} lora_adapter;
+
+/* `path` is a folder or a file in it, and is borrowed. If the values are to `last`, they all do so
+ * as long as the checkpoint. With its only_sizes they are zeros. Close it even after a failure. */
+void adapter_open(lora_adapter *self, checkpoint *source, const char *path, bool lasts);
+void adapter_close(lora_adapter *self);
+
+/* As fault_set, with the adapter's name in front. */
+void adapter_fail(const lora_adapter *self, ingle_status status, const char *format, ...)
+    PRINTF_LIKE(3);
+/* The same, for an adapter that does not fit the base model. */
+void adapter_misfit(const lora_adapter *self, const char *format, ...) PRINTF_LIKE(2);
+
+/* The name of a module or a tensor without the prefixes that its makers give it. */
+const char *adapter_short_name(const char *name);
+
+/* These are NULL if there is none. */
+adapter_module *adapter_find(const lora_adapter *self, const char *module);
+adapter_whole *adapter_find_whole(const lora_adapter *self, const char *name);
+/* Also marks it as used, and fails unless it has the shape of a matrix, or of a stack of them. */
+const adapter_module *adapter_use(const lora_adapter *self, const char *module, tensor_shape shape);
+
+/* ---- settings.c ------------------------------------------------------------------------------ */
+
+#define ADAPTER_CONFIG "adapter_config.json"
+
+/* Sets is_mlx and ties, and refuses the variants that ingle lacks. */
+void adapter_read_settings(lora_adapter *self);
+/* `module` is as in the file. */
+float adapter_read_scale(const lora_adapter *self, const char *module, int32_t rank);
+
+/* ---- rows.c ---------------------------------------------------------------------------------- */
+
+/* Reads a row with its columns in the model's order, which `order` gives as weight.input_order
+ * does. `scratch` has this many bytes, and holds the result. */
+size_t adapter_row_bytes(const weight *matrix);
+float *adapter_read_row(const weight *matrix, const int32_t *order, int32_t row, void *scratch);
+/* Adds a row of up times down, counted across the members. Returns what DoRA then multiplies it by,
+ * or 1. */
+float adapter_add_row(const adapter_module *module, int32_t row, float *values);
