@@ -201,6 +201,7 @@ CASES = {name: Case(name) for name in DENSE} | {
         Case("fp8", "llama-odd"),
         Case("int4-rows", "llama-odd"),
         Case("floats", "llama-tied-f16"),
+        Case("fp8-tensor", "glm4"),
         Case("gptq-desc_act", "glm4"),
         Case("gptq-desc_act", "glm4_moe_lite"),
         Case("gptq-desc_act", "qwen3_next"),

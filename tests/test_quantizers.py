@@ -128,6 +128,14 @@ def test_settings_under_other_keys(tmp_path):
     assert_same(edited(packed(name), tmp_path / "inner", config), name)
 
 
+def test_settings_that_are_left_to_their_defaults(tmp_path):
+    groups = {"all": {"targets": ["Linear"], "weights": {"num_bits": 4}}}
+    assert_same(with_settings("int4-rows", tmp_path / "rows", config_groups=groups), "int4-rows")
+    for name in ["fp8", "gptq"]:
+        edited(packed(name), tmp_path / name, quantization_config={"quant_method": name})
+        assert_same(tmp_path / name, name)
+
+
 def test_floats_whose_config_still_names_a_quantizer(tmp_path):
     edited(tiny(), tmp_path, quantization_config=AWQ)
     assert info(tmp_path)["format"] == "f32"
@@ -294,6 +302,27 @@ def test_bad_tensor(name, suffix, change, word, tmp_path):
 def test_tensors_that_mean_the_same(name, suffix, change, tmp_path):
     assert_same(changed(name, tmp_path, f"{UP}.{suffix}", change), name)
     assert info(tmp_path)["weight_bytes"] == info(packed(name))["weight_bytes"]
+
+
+def test_one_scale_for_a_whole_stack(tmp_path):
+    name = "modelopt-llama4_text-fused"
+    tensor = "model.layers.0.feed_forward.experts.down_proj_weight_scale_2"
+    each, shared = (
+        logits(changed(name, tmp_path / str(shape), tensor, filled("F32", shape, "f", 1e-4)))
+        for shape in [[4], []]
+    )
+    assert np.array_equal(each, shared)
+
+
+def test_one_scale_for_each_half_of_a_fused_module(tmp_path):
+    name, tensor = "fp8-tensor-glm4-modules", "model.layers.1.mlp.gate_up_proj.weight_scale_inv"
+
+    def with_scales(count):
+        scales = np.repeat(np.float32([1e-3, 2e-4]), count // 2).tobytes()
+        folder = changed(name, tmp_path / str(count), tensor, lambda *_: ("F32", [count], scales))
+        return logits(folder, IDS[:4])
+
+    assert np.array_equal(with_scales(2), with_scales(384))
 
 
 def test_zero_points_are_heeded_though_the_config_says_symmetric(tmp_path):

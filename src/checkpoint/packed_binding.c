@@ -4,52 +4,11 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "checkpoint/names.h"
+#include "checkpoint/packed_names.h"
 #include "checkpoint/packed_values.h"
 #include "checkpoint/quantizer.h"
 
-#include <stdio.h>
-
 #define OWN_CONFIG "use the config.json that came with these weights"
-
-/* Each list ends with a NULL. */
-#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-#define SCALE_NAMES \
-    NAMES("weight_scale", "weight_scale_inv", "scales", "scale", "scale_inv", "qscale_weight")
-
-static bool has_type(const tensor *found, const char *type) {
-    return strcmp(found->type, type) == 0;
-}
-
-static bool is_floats(const tensor *found) {
-    return has_type(found, "F32") || has_type(found, "F16") || has_type(found, "BF16");
-}
-
-/* A stack of experts may be a tensor and no module, and an underscore then joins its names. */
-static const tensor *find_any(const checkpoint *source, const char *module, bool is_stack,
-                              const char *const *names) {
-    const tensor *found = NULL;
-    for (; !found && *names; names++)
-        for (const char *joint = is_stack ? "_." : "."; !found && *joint; joint++) {
-            char suffix[32];
-            snprintf(suffix, sizeof suffix, "%c%s", *joint, *names);
-            found = names_find(source, module, suffix);
-        }
-    return found;
-}
-
-const tensor *packed_find(const checkpoint *source, const char *module) {
-    const tensor *codes = find_any(source, module, false, NAMES("qweight", "weight_packed"));
-    if (codes || !source->quantizer)
-        return codes;
-    if (!(codes = names_find(source, module, ".weight")) &&
-        !(codes = names_find(source, module, "")))
-        return NULL;
-    bool is_stack = codes->rank > 2;
-    return !is_floats(codes) || find_any(source, module, is_stack, SCALE_NAMES) ||
-                   find_any(source, module, is_stack, NAMES("pre_quant_scale"))
-               ? codes
-               : NULL;
-}
 
 typedef struct binding {
     checkpoint *source;
@@ -65,7 +24,7 @@ typedef struct binding {
 } binding;
 
 static const tensor *take(binding *self, const char *const *names) {
-    const tensor *found = find_any(self->source, self->module, self->matrices, names);
+    const tensor *found = packed_find_any(self->source, self->module, self->matrices, names);
     if (found)
         self->used[self->used_count++] = found;
     return found;
@@ -356,41 +315,11 @@ static void bind_order(binding *self) {
         self->packed->order = packed_read_order(self->source, groups, self->columns, traits.group);
 }
 
-/* Whether it only serves to round activations or the KV cache, or is read elsewhere. */
-static bool leaves_weights_alone(const char *name) {
-    static const char *const starts[] = {"input_", "output_", "activation_", "qscale_act",
-                                         "q_",     "k_",      "v_",          "kv_"};
-    bool is_known = strcmp(name, "bias") == 0 || string_ends_with(name, "amax");
-    for (size_t i = 0; i < COUNT_OF(starts); i++)
-        is_known |= string_starts_with(name, starts[i]);
-    return is_known && !strstr(name, "pre_quant_scale");
-}
-
-/* The tensors are sorted, so a module's are neighbours. */
-static void refuse_unused(binding *self, bool only_smoothing) {
-    const tensor *first = self->source->tensors.tensors, *at = self->used[0];
-    const tensor *end = first + self->source->tensors.count;
-    while (at > first && string_starts_with(at[-1].name, self->name.text))
-        at--;
-    for (; at < end && string_starts_with(at->name, self->name.text); at++) {
-        const char *suffix = suffix_of(self, at);
-        bool is_refused = (*suffix == '.' || (*suffix == '_' && self->matrices)) &&
-                          !leaves_weights_alone(suffix + 1) &&
-                          (!only_smoothing || strstr(suffix, "pre_quant_scale"));
-        for (size_t i = 0; i < self->used_count; i++)
-            is_refused &= at != self->used[i];
-        if (is_refused)
-            fault_set(&self->source->fault, INGLE_ERROR_UNSUPPORTED,
-                      "tensor %.200s is not supported, and may change the module's result; use a "
-                      "checkpoint that was quantized without it",
-                      at->name);
-    }
-}
-
 static void bind_all(binding *self, const tensor *codes) {
     checkpoint *source = self->source;
     self->used[self->used_count++] = codes;
-    refuse_unused(self, true); /* first, as such a module's other tensors differ too */
+    /* First, as such a module's other tensors differ too. */
+    packed_refuse_unused(source, self->module, self->used, self->used_count, "pre_quant_scale");
     bind_codes(self, codes);
     if (!checkpoint_ok(source) || !bind_scales(self))
         return;
@@ -401,7 +330,7 @@ static void bind_all(binding *self, const tensor *codes) {
     const tensor *shape = take(self, NAMES("weight_shape"));
     if (shape && !self->matrices)
         packed_check_shape(source, shape, self->rows, self->columns);
-    refuse_unused(self, false);
+    packed_refuse_unused(source, self->module, self->used, self->used_count, "");
 }
 
 weight *packed_bind(checkpoint *source, const char *module, tensor_shape shape,

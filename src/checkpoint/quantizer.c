@@ -211,7 +211,6 @@ static void read_block(quantizer *self, config section, const char *key) {
 
 static void read_member(quantizer *self, const char *widths, config section, const char *key) {
     json_object *value = json_get(section.object, key);
-    const char *text = json_get_string(section.object, key);
     if (is_among(key, "bits num_bits w_bit")) {
         char bits[16];
         int32_t width = config_int(section, key, 4, 1, 32);
@@ -230,8 +229,6 @@ static void read_member(quantizer *self, const char *widths, config section, con
     } else if (is_among(key, "weight_block_size block_structure") ||
                (is_among(key, "group_size") && json_length(value))) {
         read_block(self, section, key);
-    } else if (is_among(key, "strategy")) {
-        self->has_whole_rows |= text && is_among(text, "channel tensor");
     } else if (is_among(key, "sym symmetric zero_point")) {
         self->has_symmetric |= json_object_get_boolean(value) != is_among(key, "zero_point");
     }
@@ -252,8 +249,11 @@ static void read_section(quantizer *self, const char *widths, config section) {
         self->has_ordered |= is_ordered;
         self->is_all_ordered &= is_ordered;
     }
-    if (json_get(section.object, "num_bits") && !json_get(section.object, "symmetric"))
-        self->has_symmetric = true;
+    if (json_get(section.object, "num_bits")) { /* the defaults of compressed-tensors */
+        self->has_symmetric |= !json_get(section.object, "symmetric");
+        self->has_whole_rows |=
+            !json_get(section.object, "group_size") && !json_get(section.object, "block_structure");
+    }
     refuse_values(section);
     json_object_iter member;
     json_object_object_foreachC(section.object, member) {
@@ -299,7 +299,7 @@ static void read_settings(quantizer *self, const struct method *method) {
         self->has_whole_rows = true;
         self->has_symmetric |= method == &methods[METHOD_MODELOPT];
     }
-    if (self->packing != PACKING_AWQ && self->packing && !json_get(settings, "sym"))
+    if (self->packing ? self->packing != PACKING_AWQ && !json_get(settings, "sym") : !self->widths)
         self->has_symmetric = true;
 }
 
