@@ -59,7 +59,9 @@ static bool read_kind(loader *load) {
         return false;
     load->is_gemma = string_starts_with(architecture, "gemma");
     bool is_llama = strcmp(model, "llama") == 0;
-    if (strcmp(model, "gemma4") == 0 || (is_llama && strcmp(name, "gemma4") == 0)) { /* Ollama's */
+    bool is_ollamas_gemma4 = is_llama && gguf_find(load->file, KEY("merges")) &&
+                             (strcmp(name, "gemma4") == 0 || strcmp(architecture, "gemma4") == 0);
+    if (strcmp(model, "gemma4") == 0 || is_ollamas_gemma4) {
         load->rules = schemes_find("gemma4");
     } else if (is_llama) {
         load->rules = &sentencepiece;
