@@ -246,6 +246,8 @@ static bool read_scores(const loader *load) {
     size_t count;
     if (!gguf_read_numbers(load->file, KEY("scores"), &scores, &count, load->error))
         return false;
+    if (!scores)
+        return refuse(load, INGLE_ERROR_FORMAT, KEY("scores") " is missing");
     bool ok = check_length(load, KEY("scores"), count);
     for (size_t id = 0; ok && id < count; id++)
         if (isnan(scores[id]))
