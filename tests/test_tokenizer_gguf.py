@@ -260,6 +260,10 @@ def test_added_tokens_are_not_spelt_byte_by_byte(write):
     assert ask(loading(path), {"encode": "Grüße"}, {"decode": [256]})[1:] == [[256], ["Grüße", ""]]
 
 
+def test_single_characters_need_no_merges(write):
+    assert encode(write(byte_metadata(["<s>"], merges=None)), "<s>é") == [256, *"é".encode()]
+
+
 def test_padding_is_no_token(write):
     metadata = byte_metadata(["[PAD]", ""], ["[PAD258]", "<b>", "[PAD260]"])
     metadata["token_type"][-1] = UNUSED
@@ -293,7 +297,7 @@ BAD = [
     ({"token_type": [1] * 255}, "255 items, but there are 256 tokens"),
     ({"token_type": [1.0] * 256}, "token_type.* integers"),
     ({"token_type": [1] * 255 + [7]}, "token 255 has the unknown type 7"),
-    ({"merges": None}, "merges is missing"),
+    ({"merges": None, "tokens": [*BYTES[:-1], "ab"]}, "merges is missing"),
     *(({"merges": [pair]}, "merge 1 is not a pair") for pair in ("ab", "", " ")),
     ({"merges": [b"a \xf0"]}, "merge 1 is not valid UTF-8"),
     ({"merges": ["a b"]}, 'merge 1 needs "ab"'),

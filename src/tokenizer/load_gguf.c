@@ -203,13 +203,24 @@ static bool add_tokens(const loader *load) {
 
 /* ---- What joins tokens ----------------------------------------------------------------------- */
 
+/* The converter leaves out a list of merges that is empty. */
+static bool needs_merges(const loader *load) {
+    for (size_t id = 0; id < load->count; id++) {
+        gguf_string token = load->spellings[id];
+        if (load->types[id] <= NORMAL && token.size &&
+            utf8_decode(token.text, token.size, &(uint32_t){0}) < (int)token.size)
+            return true;
+    }
+    return false;
+}
+
 static bool read_merges(const loader *load) {
     gguf_string *pairs;
     size_t count;
     if (!gguf_read_strings(load->file, KEY("merges"), &pairs, &count, load->error))
         return false;
     tokenizer *result = load->result;
-    bool ok = pairs
+    bool ok = pairs || !needs_merges(load)
                   ? merges_from_list(&result->merges, &result->tokens, pairs, count, load->error) ||
                         blame(load, KEY("merges"))
                   : refuse(load, INGLE_ERROR_FORMAT, KEY("merges") " is missing");
