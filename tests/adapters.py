@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from checkpoints import made, model_class, older_spelling, read_config
+from checkpoints import made, model_class, older_spelling, read_config, read_safetensors
 from forward import IDS
 
 SPREAD = 0.08  # of each factor, so that a product is a fifth of the weights that it changes
@@ -56,7 +56,7 @@ def peft_adapter(base, seed=0, only=None, also=(), **settings):
             logits = getattr(model, "thinker", model)(torch.tensor([IDS])).logits[0]
         np.save(folder / "logits.npy", logits.numpy())
 
-    return kept("peft", (base.name, seed, only, also, settings), write)
+    return kept("peft", (base.parts[-2:], seed, only, also, settings), write)
 
 
 def mlx_adapter(base, keys=None, layers=2, kind="lora"):
@@ -112,13 +112,12 @@ def changed(adapter, folder, tensors=None, **changes):
     return written(folder, {name: it for name, it in both.items() if it is not None}, **config)
 
 
-def plain_adapter(base, folder, rank, seed=0):
-    """One for each matrix of a float checkpoint but its experts, where there is no PEFT."""
-    from checkpoints import read_safetensors
-
+def plain_adapter(base, folder, rank, seed=0, experts=False):
+    """One for each matrix of a float checkpoint, made where there is no PEFT."""
     random, tensors = np.random.default_rng(seed), {}
     for name, entry in read_safetensors(base / "model.safetensors")[0].items():
-        if len(entry["shape"]) != 2 or not name.endswith(".weight") or ".experts." in name:
+        is_matrix = len(entry["shape"]) == 2 and name.endswith(".weight")
+        if not is_matrix or (".experts." in name and not experts):
             continue
         module, (rows, columns) = f"base_model.model.{name.removesuffix('.weight')}", entry["shape"]
         shapes = {"lora_A.weight": (rank, columns), "lora_B.weight": (rows, rank)}

@@ -416,7 +416,7 @@ def test_shard_outside_the_folder(name, tmp_path):
         ("pytorch_model-00001-of-00002.bin", "pickle"),
         ("consolidated.00.pth", "pickle"),
         ("consolidated.safetensors", "Mistral's own layout"),
-        ("adapter_model.safetensors", "merge"),
+        ("adapter_model.safetensors", "--lora"),
         ("README.md", "has no"),
     ],
 )

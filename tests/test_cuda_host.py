@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from adapters import plain_adapter
 from checkpoints import tiny
 from families import MODELS
 from features import assert_refuses_by_name
@@ -68,6 +69,14 @@ def test_a_card_is_preferred_and_every_launch_fits_it(card, head_size, bits, ver
     vouch_for(fake(f"{card} 2000"), verdicts)
     flags = ["--batch", 3, *(["--quantize", bits] if bits else [])]
     done = bench(fake(f"{card} 2000"), *flags, model=tiny(head_dim=head_size))
+    assert device_of(done) == "cuda (Fake Card)" and done.stderr == ""
+
+
+@with_kernels
+@pytest.mark.parametrize("name", ["glm4_moe_lite", "qwen3_next"])
+def test_the_launches_of_an_adapter_fit(name, tmp_path):
+    model = tiny(**MODELS[name])
+    done = bench(fake(), "--lora", plain_adapter(model, tmp_path / "adapter", 40), model=model)
     assert device_of(done) == "cuda (Fake Card)" and done.stderr == ""
 
 

@@ -5,7 +5,15 @@ import json
 import numpy as np
 import pytest
 
-from adapters import PEFT_FILE, changed, expected, mlx_adapter, peft_adapter, tensors_of
+from adapters import (
+    PEFT_FILE,
+    changed,
+    expected,
+    mlx_adapter,
+    peft_adapter,
+    plain_adapter,
+    tensors_of,
+)
 from checkpoints import edited, made, mlx_copy, read_config, tiny, transformers_logits
 from families import MODELS
 from forward import (
@@ -20,6 +28,7 @@ from forward import (
     shown,
     worst_error,
 )
+from library import Refused, library
 from oracles import remembered
 from support import INGLE, attempt, output, slow_but_for
 
@@ -69,9 +78,11 @@ def variant(name):
 
 
 def assert_matches(base, adapter, tolerance=TOLERANCE, **settings):
-    error = worst_error(logits(base, lora=adapter, **settings), expected(adapter))
+    got = logits(base, lora=adapter, **settings)
+    truth = expected(adapter)[:, : got.shape[1]]  # a GGUF file of Gemma lacks the unused tokens
+    error = worst_error(got, truth)
     print(f"log-probabilities are off by {error:.2g}")
-    assert error < tolerance < worst_error(logits(base), expected(adapter)) / 100
+    assert error < tolerance < worst_error(logits(base), truth) / 100
 
 
 def assert_shares_a_batch(base, adapter, other):
@@ -280,6 +291,32 @@ def test_experts_run_once_they_are_merged(tmp_path):
     assert worst_error(logits(folder), expected(adapter)) < TOLERANCE
 
 
+@pytest.mark.slow
+def test_merging_a_module_for_each_expert(tmp_path):
+    """As PEFT wrote them for transformers 4, and with the router and latent attention."""
+    from safetensors.numpy import load_file, save_file
+
+    base = model("glm4_moe_lite")
+    adapter = plain_adapter(base, tmp_path / "adapter", 3, experts=True)
+    weights, factors = load_file(base / "model.safetensors"), tensors_of(adapter)
+    for name in factors:
+        module, kind = name.removeprefix("base_model.model.").split(".lora_")
+        if "A" in kind:
+            product = factors[name.replace("_A", "_B")] @ factors[name]
+            weights[f"{module}.weight"] += product.T if "embedding" in kind else product
+    save_file(weights, edited(base, tmp_path / "sum") / "model.safetensors")
+    folder = merged(base, adapter, tmp_path / "merged", "--format", "none")
+    assert worst_error(logits(folder), logits(tmp_path / "sum")) < TOLERANCE
+
+
+@pytest.mark.slow
+def test_target_parameters_serve_for_a_router_but_not_for_experts():
+    base = model("qwen3_moe")
+    assert_matches(base, peft_adapter(base, only=["q_proj"], target_parameters=["mlp.gate.weight"]))
+    adapter = peft_adapter(base, only=["q_proj"], target_parameters=["mlp.experts.down_proj"])
+    assert "layers.0.mlp.experts through target_parameters" in refusal(base, lora=adapter)
+
+
 @pytest.mark.parametrize("flags", [[], ["--calibration", "TEXT", "--rotate"]], ids=["plain", "fit"])
 @pytest.mark.parametrize("bits", slow_but_for([0, 8], [8]))
 def test_merging_and_quantizing(tmp_path, bits, flags):
@@ -297,6 +334,39 @@ def test_a_merge_that_would_leave_something_out_writes_nothing(tmp_path):
     base, adapter = variant("lora-bias")
     done = attempt(INGLE, "quantize", base, "--lora", adapter, "-o", tmp_path / "merged")
     assert done.returncode == 1 and "lora_bias" in done.stderr and not list(tmp_path.iterdir())
+
+
+# ---- The library --------------------------------------------------------------------------------
+
+
+def test_a_sequence_has_its_adapter():
+    base, adapter = variant("patterns")
+    with library(base, device="reference", loras={"a": adapter}) as api:
+        for name, truth in [(None, logits(base)), ("a", expected(adapter))]:
+            api.begin(lora=name)
+            api.feed(tokens=IDS)
+            assert worst_error(np.float32([api.logits().logits]), truth[-1:]) < TOLERANCE
+        with pytest.raises(Refused, match='no adapter "b"; there are: a'):
+            api.begin(lora="b")
+
+
+@pytest.mark.threads
+def test_answers_do_not_depend_on_company_or_preemption():
+    base = model("llama")
+    loras = {"a": variant("patterns")[1], "b": variant("ends")[1]}
+    common = {"tokens": IDS[:40], "max_tokens": 30, "temperature": 0, "ignore_eos": True}
+    requests = [common | {"lora": name, "logprobs": True} for name in [None, *loras] * 2]
+    options = {"loras": loras, "device": "cpu", "max_model_len": 80}
+
+    def results(replies):
+        return [tuple(event.logprob for event in reply.of("token")) for reply in replies]
+
+    with library(base, **options, threads=1) as api:
+        alone = results([api.complete(**one, cache_scope=at) for at, one in enumerate(requests)])
+        cache_bytes = int(200 * api.info.cache_bytes_per_token)
+    assert len(set(alone)) == 3
+    with library(base, **options, threads=2, kv_cache_bytes=cache_bytes) as api:
+        assert results(api.together(requests)) == alone and api.stats().preemptions
 
 
 # ---- Commands -----------------------------------------------------------------------------------

@@ -72,7 +72,7 @@ def test_they_are_listed_after_their_model(server):
 @pytest.mark.parametrize("asked, name", [("sql", "sql"), ("chat", "Chat"), ("gpt", "base")])
 def test_a_name_picks_its_adapter_and_any_other_the_base(server, asked, name):
     reply = complete(client_of(server), asked, IDS, echo=True, max_tokens=0)
-    assert reply.model == name
+    assert reply.model == name and (f" lora={name} " in server.log()) == (name != "base")
     got = reply.choices[0].logprobs.token_logprobs[1:]
     assert np.abs(got - truth(name)).max() < CPU_TOLERANCE
 

@@ -16,7 +16,7 @@ static const struct {
     const char *start, *end, *message;
 } mistakes[] = {
     {"adapter", ".safetensors",
-     "this is an adapter, not a whole model; merge it into its base model first"},
+     "this is an adapter, not a whole model; give it with --lora, and its base as the model"},
     {"", ".gguf", SAFETENSORS_NOT_GGUF},
     {"pytorch_model", ".bin", SAFETENSORS_NOT_PICKLE},
     {"", ".pth", SAFETENSORS_NOT_PICKLE},

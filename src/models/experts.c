@@ -1,4 +1,5 @@
 /* Mixture of experts (MoE): routed experts, from each of the layouts that they are stored in. */
+#include "checkpoint/names.h"
 #include "checkpoint/packed.h"
 #include "checkpoint/widening.h"
 #include "models/blocks.h"
@@ -61,9 +62,10 @@ static matmul_part read_stack(builder *build, const experts_block *block, expert
                     NAME("%s.%s.bias", block->stacked, part_names[part]));
 }
 
+/* MLX keeps them in one tensor, which takes their place among the entries. */
 static const float *read_biases(builder *build, const experts_block *block, expert_part part,
                                 tensor_shape shape) {
-    size_t rows = (size_t)shape.sizes[1];
+    size_t rows = (size_t)shape.sizes[1], entries = build->source->entry_count;
     float *all = checkpoint_allocate(build->source, (size_t)shape.sizes[0] * rows, sizeof *all);
     for (int32_t i = 0; all && i < shape.sizes[0]; i++) {
         const float *own = checkpoint_floats(
@@ -72,6 +74,14 @@ static const float *read_biases(builder *build, const experts_block *block, expe
         if (own)
             memcpy(all + (size_t)i * rows, own, rows * sizeof *own);
     }
+    weight *joined = BUILD_ARRAY(build, 1, weight);
+    if (!joined)
+        return NULL;
+    *joined = (weight){"", shape.sizes[0] * shape.sizes[1], 1, .data.values = (const uint8_t *)all};
+    build->source->entry_count = entries;
+    names_add_entry(
+        build->source, NAME("%s.%s.bias", block->stacked, part_names[part]),
+        (checkpoint_entry){NULL, SHAPE(shape.sizes[0], shape.sizes[1]), joined, .floats = all});
     return all;
 }
 
@@ -96,10 +106,12 @@ static matmul_part read_modules(builder *build, const experts_block *block, expe
 
 static const weight *read_tensor(builder *build, const experts_block *block, const char *name,
                                  tensor_shape shape, bool is_transposed) {
-    if (packed_find(build->source, NAME("%s.%s", block->module, name)))
-        return packed_bind(build->source, NAME("%s.%s", block->module, name), shape, is_transposed);
-    const weight *matrix = checkpoint_stored(build->source, NAME("%s.%s", block->module, name),
-                                             is_transposed ? transposed(shape) : shape);
+    local_name module = build_name(build, "%s.%s", block->module, name);
+    if (packed_find(build->source, module.text))
+        return checkpoint_amend(build->source, module.text, shape,
+                                packed_bind(build->source, module.text, shape, is_transposed));
+    const weight *matrix =
+        checkpoint_stored(build->source, module.text, is_transposed ? transposed(shape) : shape);
     return is_transposed ? view_transpose(build->source, matrix, shape.sizes[2]) : matrix;
 }
 

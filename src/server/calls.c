@@ -33,6 +33,7 @@ typedef struct visit {
     double arrived_at;
     bool is_anthropic; /* and so takes errors in that shape */
     const char *model; /* of several, by the cache's own name for it; or NULL */
+    const char *lora;  /* the name of its adapter, or NULL */
 } visit;
 
 typedef struct call {
@@ -71,6 +72,8 @@ static void record(calls *self, const visit *about, const failure *problem,
         buffer_add_format(&line, " key=%s", about->key);
     if (about->model)
         buffer_add_format(&line, " model=%s", about->model);
+    if (about->lora)
+        buffer_add_format(&line, " lora=%s", about->lora);
     if (usage)
         buffer_add_format(&line, " prompt=%" PRId64 " cached=%" PRId64 " generated=%" PRId64,
                           usage->prompt_tokens, usage->cached_tokens, usage->generated_tokens);
@@ -161,6 +164,7 @@ static httpd_connection *leave(call *self, const failure *problem) {
     bool has_run = !self->is_preparing && self->work.submitted > 0;
     if (self->ticket.model && !model_manager_only(self->owner->models))
         self->about.model = self->ticket.model->name;
+    self->about.lora = has_run ? self->work.options.lora : NULL;
     record(self->owner, &self->about, problem, has_run ? &self->work.usage : NULL);
     if (has_run && !problem)
         metrics_observe(&self->ticket.model->counts.duration,

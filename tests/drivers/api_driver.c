@@ -40,8 +40,24 @@ static ingle_prompt read_prompt(void) {
     return (ingle_prompt){tokens, MIN(json_length(list), MAX_ITEMS)};
 }
 
+/* From an object of names and paths. */
+static size_t read_loras(ingle_lora *loras) {
+    size_t count = 0;
+    json_object_iter member;
+    if (json_get(input, "loras")) {
+        json_object_object_foreachC(json_get(input, "loras"), member) {
+            if (count < MAX_ITEMS)
+                loras[count++] = (ingle_lora){member.key, json_object_get_string(member.val)};
+        }
+    }
+    return count;
+}
+
 static ingle_model_options read_model_options(void) {
+    static ingle_lora loras[MAX_ITEMS];
     return (ingle_model_options){
+        .loras = loras,
+        .lora_count = read_loras(loras),
         .device = json_get_string(input, "device"),
         .threads = integer("threads"),
         .quantize_bits = integer("quantize_bits"),
@@ -108,6 +124,7 @@ static ingle_request_options read_request_options(void) {
     options.embed = integer("embed");
     options.pause_when_full = integer("pause_when_full");
     options.cache_scope = (uint64_t)integer("cache_scope");
+    options.lora = json_get_string(input, "lora");
     options.max_calls = integer("max_calls");
     options.thinking_budget = integer("thinking_budget");
     options.json_schema = json_get_string(input, "json_schema");
@@ -366,7 +383,8 @@ static bool collect(void) {
 
 static bool begin(void) {
     ingle_sequence_free(sequence);
-    return (sequence = ingle_sequence_new(model, &error)) != NULL;
+    return (sequence = ingle_sequence_new_with_lora(model, json_get_string(input, "lora"),
+                                                    &error)) != NULL;
 }
 
 static bool feed(void) {

@@ -122,14 +122,15 @@ static void forget_merged(const weight *matrix, int32_t first, int32_t count) {
 
 static const weight_packing merging = {merged_scratch_bytes, read_merged, forget_merged};
 
-/* Whether a matrix that the adapter leaves alone is already as it is to be written. */
+/* Whether a matrix that the adapter leaves alone is written as it is: gpt-oss's own experts, as
+ * they are without an adapter, and MLX's codes, unless fewer bits are asked for or none. */
 static bool can_stay(const adapter_set *self, const weight *stored) {
     const checkpoint *source = self->source;
-    const scheme *rounding = source->rounding;
-    return !format_is_quantized(stored->format) ||
-           (self->use == LORA_MERGE && source->quantization.object && !rounding->rule_count &&
-            stored->format.id == rounding->usual.id &&
-            stored->format.group == rounding->usual.group);
+    if (!format_is_quantized(stored->format) ||
+        (!source->quantization.object && !source->quantizer))
+        return true;
+    return self->use == LORA_MERGE && !source->quantizer && !source->rounding->rule_count &&
+           format_bits(stored->format) <= format_bits(source->rounding->usual);
 }
 
 /* The result is floats, of the base's type where it has one. */

@@ -3,6 +3,6 @@
 /* What becomes of adapters. To merge takes one, with no name. */
 typedef enum lora_use {
     LORA_RUN,   /* as LORA ops */
-    LORA_MERGE, /* the matrices that it changes become floats, as do any of other formats */
+    LORA_MERGE, /* the matrices that it changes become floats, as do any that need rounding anew */
     LORA_MERGE_TO_FLOATS, /* all of them do */
 } lora_use;
