@@ -183,12 +183,18 @@ static void check(const char *at, size_t size, access_kind kind, const void *cal
             order(&arrays, at, size, kind == WRITE, "threadgroup memory", caller);
         return;
     }
-    for (const window *open = windows; open < windows + window_count; open++)
-        if (at >= open->start && at + size <= open->end && (kind == READ || open->writable)) {
+    /* The search begins with the binding that this instruction last used. */
+    static uint8_t guesses[1 << 12];
+    uint8_t *guess = &guesses[(uintptr_t)caller % sizeof guesses];
+    for (int tries = 0; tries <= window_count; *guess = (uint8_t)tries++) {
+        const window *open = &windows[*guess];
+        if (*guess < window_count && at >= open->start && at + size <= open->end &&
+            (kind == READ || open->writable)) {
             if (open->contested && kind != ATOMIC)
                 order(open->whole, at, size, kind == WRITE, open->name, caller);
             return;
         }
+    }
     if (kind != READ || at < image_start || at >= image_end)
         refuse("an overrun:", kind == READ ? "a read of no binding" : "a write to no binding",
                caller);

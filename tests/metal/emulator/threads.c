@@ -23,7 +23,7 @@ machine_state machine;
 
 static struct {
     void *scheduler, *fibers[MAX_THREADS]; /* their stack pointers */
-    stop stops[SIMD_LANES];
+    stop first;                            /* where lane 0 of the running simdgroup waits */
     void *offers[SIMD_LANES];
     void *buffers[MAX_BINDINGS];
     emulated_thread common;
@@ -52,9 +52,20 @@ __asm__(".pushsection .text\n"
         "ret\n"
         ".popsection");
 
-static void pause_at(stop where) {
+static inline void expect_same(const stop *first, stop other, const char *who) {
+    if (first->kind != other.kind || first->line != other.line ||
+        first->collective != other.collective)
+        emulator_fault("%s diverge: one waits at line %d and another at line %d, 0 being the end",
+                       who, first->line, other.line);
+}
+
+/* Inlined, or passing `where` would take a fifth of the emulator's time. */
+__attribute__((always_inline)) static inline void pause_at(stop where) {
+    if (machine.thread % SIMD_LANES)
+        expect_same(&run.first, where, "lanes");
+    else
+        run.first = where;
     unsigned self = machine.thread++;
-    run.stops[self % SIMD_LANES] = where;
     fiber_switch(&run.fibers[self],
                  machine.thread % SIMD_LANES ? run.fibers[machine.thread] : run.scheduler);
 }
@@ -89,22 +100,13 @@ static void make_fibers(void) {
     }
 }
 
-static void expect_same(stop first, stop other, const char *who) {
-    if (first.kind != other.kind || first.line != other.line ||
-        first.collective != other.collective)
-        emulator_fault("%s diverge: one waits at line %d and another at line %d, 0 being the end",
-                       who, first.line, other.line);
-}
-
 /* Runs until the end or a threadgroup barrier. */
 static stop run_simdgroup(unsigned simdgroup) {
     for (;;) {
         machine.thread = simdgroup * SIMD_LANES;
         fiber_switch(&run.scheduler, run.fibers[machine.thread]);
         machine.thread = SOME_LANES + simdgroup;
-        stop where = run.stops[0];
-        for (int lane = 1; lane < SIMD_LANES; lane++)
-            expect_same(where, run.stops[lane], "lanes");
+        stop where = run.first;
         if (where.kind == AT_COLLECTIVE)
             where.collective(run.offers);
         else if (where.kind == AT_SIMD_BARRIER)
@@ -120,7 +122,7 @@ static void run_group(void) {
     for (;;) {
         stop where = run_simdgroup(0);
         for (unsigned simdgroup = 1; simdgroup < run.common.threads / SIMD_LANES; simdgroup++)
-            expect_same(where, run_simdgroup(simdgroup), "simdgroups");
+            expect_same(&where, run_simdgroup(simdgroup), "simdgroups");
         if (where.kind == AT_END)
             return;
         memory_fence(-1, where.fences);
