@@ -3,7 +3,8 @@
 
 #include "base/buffer.h"
 
-enum { BATCH_BYTES = 8 << 20, UNSETTLED_BYTES = 64 << 20, TASK_ROWS = 16 };
+enum { BATCH_BYTES = 8 << 20, UNSETTLED_BYTES = 64 << 20 };
+enum { TASK_ROWS = 32 }; /* so that no two threads transpose one tile of a checkpoint */
 
 /* A unit's codes are whole words, and so are 16 of NVFP4's. */
 int32_t gpu_unit_columns(weight_format format) {
@@ -223,7 +224,8 @@ static void make_arrays(gpu *device, const matmul_part *parts, int32_t part_coun
 static void load_sheet(gpu *device, const matmul_part *parts, int32_t part_count, int32_t first,
                        gpu_sheet *sheet) {
     int32_t total = sheet->rows * sheet->members;
-    size_t most = ROUND_UP(MIN((size_t)total, DIV_UP(BATCH_BYTES, code_bytes(parts->matrix))), 4);
+    size_t most =
+        ROUND_UP(MIN((size_t)total, DIV_UP(BATCH_BYTES, code_bytes(parts->matrix))), TASK_ROWS);
     batch rows = {parts};
     make_arrays(device, parts, part_count, first, sheet, rows.arrays);
     for (int32_t i = 0; i < part_count; i++)
