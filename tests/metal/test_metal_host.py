@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+import ggufs
 from checkpoints import mlx_copy, read_safetensors, tiny, write_safetensors
 from forward import IDS, logits, mean_divergence
 from stand_in import emulated, forward
@@ -83,6 +84,15 @@ def test_a_gpu_that_will_not_do_is_passed_over_with_the_reason(env, cause, tmp_p
     assert device_of(done).startswith("cpu") and cause in done.stderr
     refused = bench(env, "--device", "metal")
     assert refused.returncode == 1 and cause in refused.stderr
+
+
+def test_a_codebook_is_refused_by_name_and_the_cpu_runs_it():
+    path = ggufs.mixed(tiny(**ggufs.wide("llama")), ("IQ3_XXS",))
+    env = emulated("--unchecked") | {"INGLE_WGPU_LIBRARY": ""}
+    done = bench(env, model=path)
+    assert device_of(done).startswith("cpu") and "lacks EMBED with IQ3_XXS" in done.stderr
+    refused = bench(env, "--device", "metal", model=path)
+    assert refused.returncode == 1 and "lacks EMBED with IQ3_XXS" in refused.stderr
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,12 @@ TEST(a_gate_and_its_values_in_different_formats) {
     check_matmul("gated", &code, matmul, SIZES(26, 25));
 }
 
+TEST(a_sheet_that_is_loaded_in_several_batches) {
+    program code = {0};
+    op_matmul matmul = {{{invented(&code, 17001, 1008, SCALED_NVFP4, 0)}}, 1};
+    check_matmul("batches", &code, matmul, SIZES(1, 1));
+}
+
 static op *find_op(const program *code, op_kind kind) {
     op *found = code->ops;
     while (found->kind != kind)
@@ -149,6 +155,7 @@ int main(void) {
         cmocka_unit_test(parts_of_different_formats_with_biases),
         cmocka_unit_test(queries_keys_and_values_in_different_formats),
         cmocka_unit_test(a_gate_and_its_values_in_different_formats),
+        cmocka_unit_test(a_sheet_that_is_loaded_in_several_batches),
         cmocka_unit_test(heads_have_their_own_factors),
         cmocka_unit_test(experts_whose_parts_are_in_different_formats),
     };

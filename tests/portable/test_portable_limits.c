@@ -6,12 +6,13 @@
 
 #include "backend/gpu/driver.h"
 
-static uint64_t binding_bytes;
+static uint64_t binding_bytes, taken_bytes;
 static gpu_driver_type watched;
 static gpu_buffer *(*real_buffer)(gpu_driver *self, uint64_t bytes);
 
 static gpu_buffer *small_buffer(gpu_driver *self, uint64_t bytes) {
     assert_in_range(bytes, 1, binding_bytes);
+    taken_bytes += bytes;
     return real_buffer(self, bytes);
 }
 
@@ -37,6 +38,30 @@ TEST(so_are_rows_with_factors) {
     program code = {0};
     weight matrix = {"matrix", 301, 592, {FLOAT_F32, FORMAT_NVFP4_SCALED, 16}, WEIGHT_RANDOM};
     check_matmul("factors", &code, (op_matmul){{{&matrix}}, 1}, SIZES(2, 1));
+}
+
+TEST(weights_keep_their_size) {
+    const weight_format formats[] = {{FLOAT_F16, FORMAT_Q2_K, 16},
+                                     {FLOAT_F16, FORMAT_Q4_K, 32},
+                                     {FLOAT_F16, FORMAT_Q6_K, 16},
+                                     {FLOAT_F16, FORMAT_SYMMETRIC4, 32}};
+    const uint64_t stored[] = {84, 144, 210, 144}; /* by ggml, for 256 columns */
+    enum { ROWS = 4096 };
+    binding_bytes = 200000;
+    device_name name;
+    gpu_device(0, &name);
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        program code = {0};
+        weight table = {"table", ROWS, 256, formats[i], WEIGHT_RANDOM};
+        view rows = program_add_buffer(&code, ROWS_TOKENS, table.columns);
+        program_add(&code, (op){OP_EMBED, .output = rows, .embed = {&table}});
+        add_export(&code, rows);
+        taken_bytes = 0;
+        backend_close(
+            open_device(name.text, (backend_options){1}, &code, (step_limits){1, 1, 1, 16, 16, 1}));
+        assert_in_range(taken_bytes, ROWS * stored[i], ROWS * stored[i] * 107 / 100);
+        program_free(&code);
+    }
 }
 
 TEST(experts_are_split_between_them_and_within_one) {
@@ -72,6 +97,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_matrix_and_a_table_are_split_by_rows),
         cmocka_unit_test(so_are_rows_with_factors),
+        cmocka_unit_test(weights_keep_their_size),
         cmocka_unit_test(experts_are_split_between_them_and_within_one),
         cmocka_unit_test(a_cache_is_split_by_heads),
         cmocka_unit_test(a_step_that_cannot_be_bound_is_refused),

@@ -5,11 +5,15 @@
 
 TEST(float_weights_of_odd_sizes) {
     check_format((weight_format){FLOAT_F32}, 1, 1, SIZES(4, 3));
+    if (getenv("INGLE_ONLY_SUBGROUPS")) /* which tiles do not use */
+        return;
     check_format((weight_format){FLOAT_F16}, 37, 45, SIZES(34, 33));
     check_format((weight_format){FLOAT_BF16}, 140, 1030, SIZES(31, 25));
 }
 
 TEST(several_tiles_each_way) {
+    if (getenv("INGLE_ONLY_SUBGROUPS"))
+        skip();
     check_format((weight_format){FLOAT_BF16, FORMAT_AFFINE4, 64}, 135, 128, SIZES(175, 135));
 }
 

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 
+import ggufs
 from checkpoints import tiny
 from families import COVERING, MODELS
 from forward import IDS, Limit, logits
@@ -28,6 +29,19 @@ def test_family(name, device):
 def test_quantized_weights(name, device):
     ways = [{"chunk": 1}]
     assert_close(tiny(**MODELS[name]), device, ways, IDS[:20], LIMIT, quantize=4)
+
+
+@pytest.mark.parametrize(
+    "settings, types",
+    [
+        (ggufs.wide("qwen3_5_moe_text"), (*ggufs.K_TYPES, "Q8_0")),
+        (ggufs.MODELS["gemma4_text"], ("Q4_0", "IQ4_NL", "Q5_1")),  # a table stays on the host
+    ],
+    ids=["qwen3_5_moe_text", "gemma4_text"],
+)
+def test_a_gguf_file_of_mixed_types(settings, types, device):
+    path = ggufs.mixed(tiny(**settings), types)
+    assert_close(path, device, [{"chunk": 25, "prompt": 25}], IDS[:27], LIMIT)
 
 
 def test_a_long_step(device):

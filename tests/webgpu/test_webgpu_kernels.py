@@ -21,24 +21,23 @@ WAYS = {
     for size in SIZES
 }
 WAYS = (WAYS or {"own": {}}) | {"baseline": {"INGLE_DEVICES": f"{DEVICE}:baseline"}}
-# These try the host and the reading of weights, which are the same in every way.
+# Compiling takes most of the time. So what is the same in every way runs in only one: the host, the
+# reading of weights, and most tiles.
+REPEATS = [way for way in WAYS if ON_LAVAPIPE and way != "subgroups-8"]
 IN_ONE_WAY = ["test_portable_formats", "test_portable_limits", "test_portable_steps"]
-RUNS = [
-    (way, program)
-    for way in WAYS
-    for program in PROGRAMS
-    if way == "subgroups-8" or program not in IN_ONE_WAY or not ON_LAVAPIPE
-]
+RUNS = [(way, it) for way in WAYS for it in PROGRAMS if way not in REPEATS or it not in IN_ONE_WAY]
 
 
-def test_reading_weights_takes_no_optional_feature():
-    text = (ROOT / "src/backend/webgpu/kernels/weights.wgsl").read_text()
-    assert not re.search(r"(?i)subgroup|\bf16\b|vec\dh|#include", text)
+@pytest.mark.parametrize("name", ["weights", "matmul", "matmul_tile", "embed"])
+def test_what_runs_in_one_way_takes_no_optional_feature(name):
+    text = (ROOT / f"src/backend/webgpu/kernels/{name}.wgsl").read_text()
+    assert not re.search(r"(?i)subgroup|\bf16\b|vec\dh|#include (reduce|cache)", text)
 
 
 @pytest.mark.parametrize("way, program", RUNS)
 def test_kernels(program, way):
-    done = attempt(driver(program), env=WAYS[way], timeout=900)
+    env = WAYS[way] | ({"INGLE_ONLY_SUBGROUPS": "1"} if way in REPEATS else {})
+    done = attempt(driver(program), env=env, timeout=900)
     assert done.returncode == 0, done.stdout.decode() + done.stderr
 
 
