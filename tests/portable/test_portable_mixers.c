@@ -24,7 +24,10 @@ TEST(matmuls_by_head) {
 TEST(experts) {
     for (size_t i = 0; i < COUNT_OF(EXPERTS_CASES); i++) {
         int32_t chunk = i == 0 ? 130 : i == 3 ? 30 : 1, tokens = i == 0 ? 140 : 2 * chunk + 1;
-        check("experts", i, experts_program(tokens, EXPERTS_CASES[i]), tokens, chunk);
+        experts_case test = EXPERTS_CASES[i];
+        if (getenv("INGLE_ONLY_SUBGROUPS")) /* each format has kernels to compile */
+            test.format = (weight_format){FLOAT_F16};
+        check("experts", i, experts_program(tokens, test), tokens, chunk);
     }
 }
 
