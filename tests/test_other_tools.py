@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stores import fingerprint, ollama_blob, ollama_model, write
+from stores import download, fingerprint, ollama_blob, ollama_model, write
 from support import INGLE, attempt, output
 from test_hub import DRIVER, FILES, home, hub, refusal, resolve
 from test_hub_gguf import REPO, SINGLE, SPLIT, files_of, gguf, listed
@@ -24,10 +24,6 @@ def store(home, monkeypatch):
 @pytest.fixture
 def studio(home):
     return home / ".lmstudio/models"
-
-
-def download(folder, files):
-    return [write(folder / name, data) for name, data in files.items()]
 
 
 @pytest.mark.parametrize(
@@ -90,6 +86,7 @@ def test_what_ollama_has_but_cannot_run(store):
     write(library / "empty/1", [])
     write(library / "path/1", good.replace("sha256:", "sha256:../").encode())
     write(library / "good/.DS_Store", b"x")
+    write(library / "good/\x1b[2J", good.encode())
     (library / "pipe").mkdir()
     os.mkfifo(library / "pipe/1")
     expected = {

@@ -44,6 +44,10 @@ void entry_add_alias(hub_entry *entry, const char *alias) {
         entry->aliases[entry->model.alias_count++] = alias;
 }
 
+bool entry_is_sound(const hub_entry *entry) {
+    return entry->model.complete && !entry->model.fault;
+}
+
 /* What is whole comes before what is not. */
 const hub_entry *entries_find(const entry_list *list, const char *name, bool in_any_case) {
     const hub_entry *best = NULL;

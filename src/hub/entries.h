@@ -28,6 +28,7 @@ const char *entries_format(entry_list *list, const char *format, ...) PRINTF_LIK
 /* Keeps the pointer. */
 void entry_add_alias(hub_entry *entry, const char *alias);
 bool entry_answers_to(const hub_entry *entry, const char *name, bool in_any_case);
+bool entry_is_sound(const hub_entry *entry);
 /* The first of that id, or else of that alias; or NULL. */
 const hub_entry *entries_find(const entry_list *list, const char *name, bool in_any_case);
 void entries_free(entry_list *list);

@@ -24,7 +24,12 @@ const hub_entry *foreign_find(const entry_list *list, const char *name) {
         return found;
     hub_path copied =
         hub_path_format(HUB_SHORT_HOST "%s%s%s", read.id, *read.tag ? ":" : "", read.tag);
-    return entries_find(list, copied.text, true);
+    for (size_t i = 0; i < list->count; i++) {
+        const hub_entry *each = &list->items[i];
+        if (entry_answers_to(each, copied.text, true) && (!found || !entry_is_sound(found)))
+            found = each;
+    }
+    return found;
 }
 
 bool foreign_add_hint(const entry_list *list, const char *name, ingle_error *error) {

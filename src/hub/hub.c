@@ -131,7 +131,7 @@ static bool find_model(const char *name, const char *cache, const hub_options *o
         return false;
     const hub_entry *other = foreign_find(others, name);
     bool is_listed = other && strcmp(other->model.id, name) == 0;
-    bool is_sound = other && other->model.complete && !other->model.fault;
+    bool is_sound = other && entry_is_sound(other);
     if (other && (!is_id || (!options->refresh &&
                              (is_sound ? is_listed || !is_cached : is_listed && !read.has_host))))
         return open_foreign(other, name, is_id, options, path, error);

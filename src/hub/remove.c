@@ -159,7 +159,7 @@ static bool remove_quantization(const char *cache, const hub_repository *reposit
             !remove_copy(cache, repository, &held->items[i], error))
             return false;
     return holds_in(repository, "snapshots", NULL) || holds_in(repository, "blobs", NULL) ||
-           holds_in(repository, ".ingle", NULL) || is_being_downloaded(repository) ||
+           held->files.count > 1 || is_being_downloaded(repository) ||
            remove_repository(cache, repository, error);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/system.h"
+#include "base/utf8.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,7 +27,9 @@ bool hub_is_file_name(const char *name) {
     for (const char *at = name; *at; at++)
         if ((uint8_t)*at < ' ' || *at == 0x7F) /* names are shown on terminals */
             return false;
-    return strlen(name) <= HUB_MAX_NAME_BYTES && file_name_is_safe(name);
+    size_t size = strlen(name);
+    return size <= HUB_MAX_NAME_BYTES && utf8_valid_size(name, size) == size &&
+           file_name_is_safe(name);
 }
 
 /* The hub's own rule. The oldest models have no owner. */
