@@ -346,7 +346,8 @@ static bool answers_to(const catalog_entry *self, const char *name) {
     for (const char *alias = self->aliases; *alias; alias += strlen(alias) + 1)
         if (strcasecmp(without_host(alias), name) == 0)
             return true;
-    return strcasecmp(without_host(self->name), name) == 0;
+    return (self->is_foreign || strchr(self->name, ':')) &&
+           strcasecmp(without_host(self->name), name) == 0;
 }
 
 /* One that is offered comes first, and then one of the cache's own. */

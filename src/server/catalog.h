@@ -53,8 +53,8 @@ bool catalog_scan(const catalog_rules *rules, const catalog *known, bool holds_m
 void catalog_doubt(catalog *self, const char *name);
 /* NULL if there is none of that name. */
 const catalog_entry *catalog_find(const catalog *self, const char *name);
-/* The same, or else one that answers to the name as --model would: in another letter case, after
- * "hf.co/", or by an alias. */
+/* The same; or else a quantization or another tool's model that answers to the name as it would for
+ * --model: in another letter case, after "hf.co/", or by an alias. */
 const catalog_entry *catalog_match(const catalog *self, const char *name);
 void catalog_free(catalog *self);
 

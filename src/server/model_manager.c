@@ -1,55 +1,14 @@
-#include "server/model_manager.h"
-
+/* The manager's slow work: looking at the cache, and loading and unloading models. */
 #include "base/memory.h"
 #include "base/system.h"
-#include "server/eviction.h"
 #include "server/httpd.h"
 #include "server/log.h"
-#include "server/workers.h"
+#include "server/model_manager_state.h"
 
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
-enum { NAMES_SHOWN = 8, RESCAN_SECONDS = 2, RESCAN_FACTOR = 50 };
-
-/* Work for another thread, which owns it from its start until `done` is activated. */
-typedef struct errand {
-    worker_task task;
-    struct event *done;
-    bool is_running, ok;
-    double seconds;
-    ingle_error fault;
-} errand;
-
-struct model_manager {
-    TAILQ_HEAD(, managed_model) models;
-    managed_model *only;
-    catalog_entry only_entry;
-    bool is_only_missed; /* it has been found unusable since the last attempt to load it */
-    response_store *store;
-    catalog_rules rules;
-    catalog known;
-    TAILQ_HEAD(, model_ticket) tickets;
-    uint64_t uses;
-    workers *workers;
-    struct event *turn, *rescan;
-
-    errand scanning;
-    catalog found;
-    uint64_t scans_begun, scans_wanted;
-    bool scans_beside_models; /* some were in memory when it began */
-
-    /* One model is loaded or unloaded at a time, so that their peaks never add up. */
-    errand moving;
-    managed_model *mover;
-    catalog_entry cargo;
-    ingle_model *carried;
-};
-
-static void take_turn_soon(model_manager *self) {
-    event_active(self->turn, EV_TIMEOUT, 0);
-}
+enum { RESCAN_SECONDS = 2, RESCAN_FACTOR = 50 };
 
 static void start_errand(model_manager *self, errand *work, void (*run)(void *user)) {
     work->is_running = true;
@@ -64,196 +23,17 @@ static void end_errand(errand *work, bool ok) {
     event_active(work->done, EV_TIMEOUT, 0);
 }
 
-/* ---- Names ----------------------------------------------------------------------------------- */
-
-managed_model *model_manager_only(const model_manager *self) {
-    return self->only;
-}
-
-managed_model *model_manager_first(const model_manager *self) {
-    return TAILQ_FIRST(&self->models);
-}
-
-uint64_t model_manager_budget_bytes(const model_manager *self) {
-    return self->rules.budget_bytes;
-}
-
-static managed_model *make_model(model_manager *self, const char *name) {
-    managed_model *model = mem_array(1, sizeof *model + strlen(name) + 1);
-    if (model) {
-        memcpy(model->name, name, strlen(name) + 1);
-        model->served = (served_model){NULL, model->name, time(NULL), self->store};
-        model->counts.name = model->name;
-    }
-    return model;
-}
-
-/* Finds a model or adds it. NULL if memory runs out. */
-static managed_model *place(model_manager *self, const char *name) {
-    managed_model *next = model_manager_first(self);
-    while (next && strcmp(next->name, name) < 0)
-        next = TAILQ_NEXT(next, link);
-    if (next && strcmp(next->name, name) == 0)
-        return next;
-    managed_model *model = make_model(self, name);
-    if (model && next)
-        TAILQ_INSERT_BEFORE(next, model, link);
-    else if (model)
-        TAILQ_INSERT_TAIL(&self->models, model, link);
-    return model;
-}
-
-static void list_choices(const model_manager *self, buffer *text) {
-    size_t count = 0;
-    EACH_MANAGED_MODEL(each, self) {
-        if (each->latest && count++ < NAMES_SHOWN)
-            buffer_add_format(text, "%s%s", count > 1 ? ", " : "there are: ", each->name);
-    }
-    if (count > NAMES_SHOWN)
-        buffer_add_format(text, " and %zu more in /v1/models", count - NAMES_SHOWN);
-    if (count == 0)
-        buffer_add_string(text, "there are none until `ingle pull` or `ingle link` adds one");
-}
-
-static void refuse_name(const model_manager *self, const char *name, failure *problem) {
-    const catalog_entry *unfit = catalog_match(&self->known, name);
-    buffer choices = {0};
-    list_choices(self, &choices);
-    if (!*name)
-        (void)failure_invalid(problem, "model", "must name a model; %s", buffer_string(&choices));
-    else if (unfit)
-        error_write(&problem->error, INGLE_ERROR_NOT_FOUND, "the model '%s' is not offered: %s",
-                    name, unfit->fault.message);
-    else
-        error_write(&problem->error, INGLE_ERROR_NOT_FOUND, "there is no model '%.200s'; %s", name,
-                    buffer_string(&choices));
-    if (*name)
-        failure_write(problem, 404, "model_not_found", "model");
-    buffer_free(&choices);
-}
-
-/* No name means the default model, or else the only one. */
-managed_model *model_manager_find(const model_manager *self, const char *name, failure *problem) {
-    if (self->only)
-        return self->only;
-    const catalog_entry *meant =
-        *name ? catalog_match(&self->known, name) : catalog_find(&self->known, INGLE_DEFAULT_MODEL);
-    managed_model *last = NULL;
-    size_t count = 0;
-    EACH_MANAGED_MODEL(each, self) {
-        if (!each->latest)
-            continue;
-        if (each->latest == meant)
-            return each;
-        last = each;
-        count++;
-    }
-    if (!*name && count == 1)
-        return last;
-    if (problem)
-        refuse_name(self, name, problem);
-    return NULL;
-}
-
-/* ---- Tickets --------------------------------------------------------------------------------- */
-
-bool managed_model_is_usable(const managed_model *model) {
-    return model->state == MODEL_LOADED && model->latest &&
-           model->latest->version == model->version;
-}
+/* ---- Looking at the cache -------------------------------------------------------------------- */
 
 /* If not, it takes another scan. */
 static bool can_be_loaded(const catalog_entry *latest) {
     return !latest->is_unsized && catalog_entry_is_current(latest);
 }
 
-static void call_up(model_manager *self, model_ticket *ticket) {
-    TAILQ_REMOVE(&self->tickets, ticket, link);
-    ticket->is_queued = false;
-    event_active(ticket->ready, EV_TIMEOUT, 0);
-}
-
-static void admit(model_manager *self, model_ticket *ticket) {
-    ticket->holds = true;
-    ticket->served = ticket->model->served;
-    ticket->model->users++;
-    ticket->model->last_use = ++self->uses;
-    call_up(self, ticket);
-}
-
-static void refuse_load(model_manager *self, model_ticket *ticket, const ingle_error *fault) {
-    (void)failure_set(ticket->problem, 500, "model_not_loaded", "cannot load '%s': %s",
-                      ticket->model->name, fault->message);
-    call_up(self, ticket);
-}
-
-/* Returns the number of a scan that has not begun yet. */
-static uint64_t want_scan(model_manager *self) {
-    return self->scans_wanted = self->scans_begun + 1;
-}
-
-void model_manager_enter(model_manager *self, model_ticket *ticket) {
-    managed_model *model = ticket->only_looks ? NULL : model_manager_find(self, ticket->name, NULL);
-    /* Only a scan can tell whether a model is still the only one. */
-    bool is_meant = model && (*ticket->name || strcmp(model->name, INGLE_DEFAULT_MODEL) == 0);
-    if (self->only ||
-        (is_meant && managed_model_is_usable(model) && catalog_entry_is_current(model->latest)))
-        ticket->model = model;
-    else
-        ticket->scan = want_scan(self);
-    ticket->is_queued = true;
-    TAILQ_INSERT_TAIL(&self->tickets, ticket, link);
-    take_turn_soon(self);
-}
-
-static managed_model *version_held(const model_ticket *ticket) {
-    managed_model *model = ticket->model;
-    while (model->served.model != ticket->served.model)
-        model = TAILQ_NEXT(model, link);
-    return model;
-}
-
-bool model_manager_is_moving(const model_manager *self) {
-    return self->moving.is_running;
-}
-
-bool model_manager_is_in_the_way(const model_manager *self, const model_ticket *ticket) {
-    return ticket->holds && version_held(ticket)->must_leave && !TAILQ_EMPTY(&self->tickets);
-}
-
-void model_manager_leave(model_manager *self, model_ticket *ticket) {
-    if (ticket->is_queued)
-        TAILQ_REMOVE(&self->tickets, ticket, link);
-    if (ticket->holds)
-        version_held(ticket)->users--;
-    if (ticket->is_queued || ticket->holds)
-        take_turn_soon(self);
-    ticket->is_queued = ticket->holds = false;
-}
-
-/* ---- Looking at the cache -------------------------------------------------------------------- */
-
 static void scan(void *argument) {
     model_manager *self = argument;
     end_errand(&self->scanning, catalog_scan(&self->rules, &self->known, self->scans_beside_models,
                                              &self->found, &self->scanning.fault));
-}
-
-static void take_catalog(model_manager *self) {
-    catalog_free(&self->known);
-    self->known = self->found;
-    self->found = (catalog){0};
-    EACH_MANAGED_MODEL(each, self) {
-        each->latest = NULL;
-    }
-    for (size_t i = 0; i < self->known.count; i++) {
-        const catalog_entry *latest = &self->known.entries[i];
-        managed_model *model = latest->fault.status ? NULL : place(self, latest->name);
-        if (model) {
-            model->latest = latest;
-            model->served.created = latest->created;
-        }
-    }
 }
 
 static void on_scanned(evutil_socket_t file, short what, void *argument) {
@@ -262,7 +42,7 @@ static void on_scanned(evutil_socket_t file, short what, void *argument) {
     model_manager *self = argument;
     self->scanning.is_running = false;
     if (self->scanning.ok)
-        take_catalog(self);
+        roster_take_catalog(self);
     else
         log_line(LOG_ERROR, "cannot list the models: %s", self->scanning.fault.message);
     for (model_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
@@ -271,9 +51,9 @@ static void on_scanned(evutil_socket_t file, short what, void *argument) {
             continue;
         if (each->only_looks ||
             !(each->model = model_manager_find(self, each->name, each->problem)))
-            call_up(self, each);
+            tickets_call_up(self, each);
         else if (!self->scanning.ok && !can_be_loaded(each->model->latest))
-            refuse_load(self, each, &self->scanning.fault);
+            tickets_refuse_load(self, each, &self->scanning.fault);
     }
     take_turn_soon(self);
 }
@@ -373,9 +153,9 @@ static void end_load(model_manager *self, managed_model *model) {
     for (model_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         if (each->model == model && self->moving.ok)
-            admit(self, each);
+            tickets_admit(self, each);
         else if (each->model == model)
-            refuse_load(self, each, &self->moving.fault);
+            tickets_refuse_load(self, each, &self->moving.fault);
     }
 }
 
@@ -403,47 +183,6 @@ static void on_moved(evutil_socket_t file, short what, void *argument) {
 
 /* ---- Whose turn it is ------------------------------------------------------------------------ */
 
-/* Moves a busy, outdated version to a place of its own, behind its heir. */
-static bool set_aside(model_manager *self, managed_model *model) {
-    managed_model *old = make_model(self, model->name);
-    if (!old)
-        return false;
-    old->heir = model;
-    old->served.model = model->served.model;
-    old->state = MODEL_LOADED;
-    old->bytes = model->bytes;
-    old->users = model->users;
-    old->last_use = model->last_use;
-    TAILQ_INSERT_AFTER(&self->models, model, old, link);
-    model->served.model = NULL;
-    model->state = MODEL_UNLOADED;
-    model->bytes = model->users = 0;
-    return true;
-}
-
-/* Returns the model that is to be loaded next, or NULL. */
-static managed_model *serve_tickets(model_manager *self) {
-    EACH_MANAGED_MODEL(each, self) {
-        each->must_leave =
-            each->state == MODEL_LOADED && !managed_model_is_usable(each) && each->users == 0;
-    }
-    managed_model *wanted = NULL;
-    for (model_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
-        next = TAILQ_NEXT(each, link);
-        managed_model *model = each->model;
-        if (model && managed_model_is_usable(model) && !model->must_leave) {
-            admit(self, each);
-        } else if (model && !wanted) {
-            wanted = model;
-            if (model->state == MODEL_LOADED) /* in an outdated version */
-                model->must_leave = model->users == 0 || self->only || !set_aside(self, model);
-            if (model->state != MODEL_LOADING)
-                eviction_choose(self, self->rules.room_bytes - model->latest->bytes);
-        }
-    }
-    return wanted;
-}
-
 /* Its old engine has stopped, and leaves before the new one takes any memory. */
 static void reload_only(model_manager *self) {
     managed_model *model = self->only;
@@ -461,7 +200,7 @@ static void reload_only(model_manager *self) {
     self->is_only_missed = false;
     while (problem.status && !TAILQ_EMPTY(&self->tickets)) {
         *TAILQ_FIRST(&self->tickets)->problem = problem;
-        call_up(self, TAILQ_FIRST(&self->tickets));
+        tickets_call_up(self, TAILQ_FIRST(&self->tickets));
     }
 }
 
@@ -469,7 +208,7 @@ static void on_turn(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
     model_manager *self = argument;
-    managed_model *wanted = serve_tickets(self);
+    managed_model *wanted = tickets_serve(self);
     uint64_t held_bytes = 0;
     EACH_MANAGED_MODEL(each, self) {
         held_bytes += each->bytes;
@@ -492,6 +231,14 @@ static void on_turn(evutil_socket_t file, short what, void *argument) {
 }
 
 /* ---- The whole manager ----------------------------------------------------------------------- */
+
+uint64_t model_manager_budget_bytes(const model_manager *self) {
+    return self->rules.budget_bytes;
+}
+
+bool model_manager_is_moving(const model_manager *self) {
+    return self->moving.is_running;
+}
 
 void model_manager_measure(model_manager *self) {
     EACH_MANAGED_MODEL(each, self) {
@@ -548,7 +295,7 @@ model_manager *model_manager_of_one(ingle_model *model, const char *name,
                                     const ingle_model_options *options, struct event_base *events,
                                     response_store *store, ingle_error *error) {
     model_manager *self = make_empty(&(catalog_rules){*options}, events, store, error);
-    if (!self || !((self->only = place(self, name)) || error_memory(error))) {
+    if (!self || !((self->only = roster_place(self, name)) || error_memory(error))) {
         model_manager_free(self);
         ingle_model_free(model);
         return NULL;
@@ -573,7 +320,7 @@ model_manager *model_manager_of_cache(const catalog_rules *rules, struct event_b
         model_manager_free(self);
         return NULL;
     }
-    take_catalog(self);
+    roster_take_catalog(self);
     return self;
 }
 
