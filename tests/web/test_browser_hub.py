@@ -120,7 +120,7 @@ def test_a_broken_or_cancelled_download_is_not_kept(engine, hub):
 
 def test_the_hubs_refusals_are_explained(engine, hub):
     hub.publish(MODEL, files_of(tiny()))
-    hub.publish("test/gguf", {"model.gguf": b"GGUF"})
+    hub.publish("test/onnx", {"model.onnx": b"x"})
     hub.token = "secret"
     hub.spoil("", lambda _: Reply(503), lambda _: Reply(200, b"<html>"), kind="api")
     for name, message in [
@@ -128,7 +128,7 @@ def test_the_hubs_refusals_are_explained(engine, hub):
         (MODEL, "network: .*did not answer as a model hub does"),
         (MODEL, "not_found: test/tiny does not exist, or needs an access token"),
         (f"{MODEL}@other", "not_found: .*does not have test/tiny@other"),
-        ("test/gguf", "unsupported: test/gguf has no safetensors files"),
+        ("test/onnx", "unsupported: test/onnx has no safetensors files"),
         ("../../api", "argument: .*is not a model's id"),
     ]:
         with pytest.raises(Refused, match=message):

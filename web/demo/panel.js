@@ -1,4 +1,4 @@
-// The form that loads a model, from a hub or from a folder, and lists those that are cached.
+// The form that loads a model, from a hub or from local files, and lists those that are cached.
 
 import { button, h, iconButton } from "./chat/dom.js";
 import { cachedModels, formatBytes, load, removeCachedModel } from "./engine/ingle.js";
@@ -29,14 +29,15 @@ export class LoadPanel {
     this.context = h("input", { type: "number", min: 1, placeholder: "4096" });
     this.endpoint = h("input", { type: "url", placeholder: "https://huggingface.co" });
     this.token = h("input", { type: "password", autocomplete: "off" });
-    this.folder = h("input", { type: "file", webkitdirectory: true, hidden: true, onchange: () => this.#loadFolder() });
+    this.folder = h("input", { type: "file", webkitdirectory: true, hidden: true, onchange: () => this.#loadFiles(this.folder) });
+    this.gguf = h("input", { type: "file", accept: ".gguf", multiple: true, hidden: true, onchange: () => this.#loadFiles(this.gguf) });
     this.cached = h("ul", { "aria-label": "Downloaded models" });
     this.controls = h(
       "fieldset",
       {},
       line(field("Hugging Face model", this.id), h("button", { type: "submit", class: "primary" }, "Load")),
       h("datalist", { id: "suggestions" }, SUGGESTIONS.map((value) => h("option", { value }))),
-      line(field("Device", this.device), field("Weights", this.weights), button("Open a folder", () => this.folder.click())),
+      line(field("Device", this.device), field("Weights", this.weights), button("Open a folder", () => this.folder.click()), button("Open a GGUF", () => this.gguf.click())),
       h(
         "details",
         {},
@@ -45,6 +46,7 @@ export class LoadPanel {
       ),
       this.cached,
       this.folder,
+      this.gguf,
     );
     this.bar = h("progress", { "aria-label": "Loading" });
     this.working = line(this.bar, button("Cancel", () => this.#stopper.abort()));
@@ -71,9 +73,9 @@ export class LoadPanel {
     this.cached.replaceChildren(...(await cachedModels()).map(row));
   }
 
-  #loadFolder() {
-    if (this.folder.files.length) this.#load([...this.folder.files]);
-    this.folder.value = "";
+  #loadFiles(input) {
+    if (input.files.length) this.#load([...input.files]);
+    input.value = "";
   }
 
   #show({ stage, file, done, total }) {

@@ -1,10 +1,11 @@
-// Models from a Hugging Face hub, kept in the browser's Cache Storage, one cache for each.
+// Models from a Hugging Face hub or a URL, kept in the browser's Cache Storage, one cache for each.
 
 import { IngleError } from "./errors.js";
+import { readName } from "./names.js";
+import { FOLDER } from "./wasi.js";
 
 const DEFAULT_ENDPOINT = "https://huggingface.co";
 const CACHE_PREFIX = "ingle model ";
-const NAME = /^(\w[\w.-]*(?:\/\w[\w.-]*)?)(?:@(.+))?$/;
 const COMMIT = /^[0-9a-f]{40}$/;
 const INDEX = "model.safetensors.index.json";
 const ADDED_TOKENS = "added_tokens.json";
@@ -12,6 +13,9 @@ const ADDED_TOKENS = "added_tokens.json";
 const TEXT_FILE =
   /^((generation_|processor_|tokenizer_|hf_quant_|quant_|quantize_)?config\.json|chat_template\.(jinja|json)|(added_tokens|special_tokens_map)\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
 const WEIGHTS_FILE = /^model[^/]*\.safetensors$/;
+const NO_COMMIT = "0".repeat(40); // of a file that is on no hub
+const HEADER_STEP_BYTES = 1 << 20;
+const SMALL_BYTES = 16e6; // see hub/fetch_gguf.c
 const MAX_ATTEMPTS = 6;
 const MAX_PAUSE_SECONDS = 600;
 
@@ -25,7 +29,7 @@ export function settle(endpoint) {
 }
 
 function cacheName(name, endpoint) {
-  return CACHE_PREFIX + JSON.stringify([name.replace(/@main$/, ""), settle(endpoint)]);
+  return CACHE_PREFIX + JSON.stringify([readName(name, settle(endpoint))?.key ?? name, settle(endpoint)]);
 }
 
 /** There are no caches over plain HTTP, or where the user has turned storage off. */
@@ -81,25 +85,29 @@ export class HubModel {
   #tokenRefused = false;
   #cache = null;
   #listing = null; // {commit, sizes: [[name, bytes or null]]}
+  #parts = []; // of a GGUF
 
   constructor(name, { endpoint, token, cache = true, refresh = false }, onProgress) {
-    const [, id, revision = "main"] = NAME.exec(name) ?? [];
-    if (!id || id.includes(".."))
-      throw new IngleError("argument", `"${name}" is not a model's id, which is "owner/name" or "owner/name@revision"`);
-    Object.assign(this, { name, id, revision, token, keeps: cache, refresh, onProgress, endpoint: settle(endpoint) });
+    const { id, revision, tag, url } = readName(name, settle(endpoint)) ?? {};
+    if (!id && !url)
+      throw new IngleError("argument", `"${name}" is not a model's id, which is "owner/name" with any ":quantization" and "@revision", or a GGUF's URL`);
+    Object.assign(this, { name, id, revision, tag, url, keeps: cache, refresh, onProgress, endpoint: settle(endpoint) });
+    // The token is the hub's, and no other host's.
+    Object.assign(this, url ? { host: url.origin } : { host: this.endpoint, token });
   }
 
   #refusal({ status }, what) {
+    if (this.url && status < 500) return new IngleError("not_found", `${this.host} answered with status ${status} for ${what}`);
     if (status === 401 || status === 403)
       return new IngleError("not_found", `${this.name} does not exist, or needs ${this.token ? "another" : "an access"} token`);
-    if (status === 404) return new IngleError("not_found", `${this.endpoint} does not have ${what}`);
-    return new IngleError("network", `${this.endpoint} answered with status ${status} for ${what}; try again later`);
+    if (status === 404) return new IngleError("not_found", `${this.host} does not have ${what}`);
+    return new IngleError("network", `${this.host} answered with status ${status} for ${what}; try again later`);
   }
 
   async #get(url, what, attempt = 1) {
     const headers = this.token && !this.#tokenRefused ? { Authorization: `Bearer ${this.token}` } : {};
     const reply = await fetch(url, { headers, cache: "no-store" }).catch(() => {
-      throw new IngleError("network", `cannot reach ${this.endpoint} for ${what}; check the connection, and that it allows requests from other origins`);
+      throw new IngleError("network", `cannot reach ${this.host} for ${what}; check the connection, and that it allows requests from other origins`);
     });
     if (reply.ok) return reply;
     const seconds = pauseSeconds(reply);
@@ -107,7 +115,7 @@ export class HubModel {
       this.#tokenRefused = true;
       console.warn(`ingle: ${this.endpoint} refused the token, which may have expired; going on without it`);
     } else if (seconds && seconds <= MAX_PAUSE_SECONDS && attempt < MAX_ATTEMPTS) {
-      console.warn(`ingle: ${this.endpoint} limits requests; waiting ${seconds} s`);
+      console.warn(`ingle: ${this.host} limits requests; waiting ${seconds} s`);
       await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
     } else {
       throw this.#refusal(reply, what);
@@ -116,6 +124,7 @@ export class HubModel {
   }
 
   async #list() {
+    if (this.url) return { commit: NO_COMMIT, sizes: [[this.tag, null]] };
     const url = `${this.endpoint}/api/models/${this.id}/revision/${encodeURIComponent(this.revision)}?blobs=true`;
     const about = await (await this.#get(url, this.name)).json().catch(() => null);
     if (!COMMIT.test(about?.sha) || !Array.isArray(about.siblings))
@@ -124,6 +133,7 @@ export class HubModel {
   }
 
   #url(file) {
+    if (this.url) return new URL(`./${encodeURIComponent(file)}${this.url.search}`, this.url).href;
     return `${this.endpoint}/${this.id}/resolve/${this.#listing.commit}/${file.split("/").map(encodeURIComponent).join("/")}`;
   }
 
@@ -164,14 +174,14 @@ export class HubModel {
 
   /** What the cache has no room for is fetched again, and kept only until the model is closed. */
   async #fetch(file, bytes) {
-    const found = await this.#cached(file, bytes);
+    const found = !(this.url && this.refresh) && (await this.#cached(file, bytes));
     if (found) return found;
     if (this.#cache && this.keeps)
       await this.#download(file, bytes, (reply) => this.#cache.put(this.#url(file), reply)).catch((error) => {
         if (error.code !== "io") throw error;
         this.keeps = false;
       });
-    return (await this.#cached(file, bytes)) ?? this.#download(file, bytes, (reply) => reply.blob());
+    return (this.keeps && (await this.#cached(file, bytes))) || this.#download(file, bytes, (reply) => reply.blob());
   }
 
   /** The listing learns any size that the hub did not give. */
@@ -183,13 +193,56 @@ export class HubModel {
     }
   }
 
-  /** Adds all but the weights to a Map. A model that is whole in the cache needs no network. */
-  async addText(files) {
+  /** Reads as much of a file as `isCut` asks for. Only the library can tell where a header ends. */
+  async #fetchHeader(file, isCut) {
+    const reader = (await this.#get(this.#url(file), file)).body.getReader();
+    const pieces = [];
+    try {
+      for (let size = 0, goal = HEADER_STEP_BYTES; ; ) {
+        const { value } = await reader.read().catch(() => {
+          throw new IngleError("network", `the download of ${file} broke off; try again`);
+        });
+        if (value) pieces.push(value);
+        if (value && (size += value.length) < goal) continue;
+        if (!(await isCut(new Blob(pieces))) || !value) return;
+        goal = 2 * size;
+      }
+    } finally {
+      reader.cancel().catch(() => {});
+    }
+  }
+
+  /** Chooses a GGUF. Returns the path of its header, unless that would save nothing. */
+  async #addHeaders(files, library) {
+    const sizes = Object.fromEntries(this.#listing.sizes);
+    this.#parts = (await library.call("choose", { sizes, tag: this.tag, holder: this.name })).parts;
+    if (!this.#parts.length)
+      throw new IngleError("unsupported", `${this.name} has no ${this.tag ? "GGUF model" : "safetensors files and no GGUF model; ingle does not read ONNX or pickles"}`);
+    let missingBytes = 0;
+    for (const part of this.#parts) {
+      if (!(part in sizes) && !this.url) throw new IngleError("not_found", `${this.name} lacks ${part}; its upload may be unfinished`);
+      if (!(part in sizes)) this.#listing.sizes.push([part, null]);
+      if (!(await this.#cached(part, sizes[part]))) missingBytes += sizes[part] ?? Infinity;
+    }
+    if (missingBytes < SMALL_BYTES) return null;
+    for (const part of this.#parts)
+      await this.#fetchHeader(part, async (blob) => {
+        files.set(`${part}.header`, blob);
+        return (await library.call("probe", { path: `${FOLDER}/${part}.header` })).isCut;
+      });
+    return `${FOLDER}/${this.#parts[0]}.header`;
+  }
+
+  /** Adds all but the weights to a Map, and returns the path to judge the model by, or null. A model
+   * that is whole in the cache needs no network. */
+  async addText(files, library) {
     if (this.keeps) this.#cache = await withCaches((all) => all.open(cacheName(this.name, this.endpoint)));
     const saved = this.refresh ? null : await this.#savedListing();
     this.#listing = saved ?? (await this.#list());
-    if (!this.#listing.sizes.some(([file]) => file.endsWith(".safetensors")))
-      throw new IngleError("unsupported", `${this.name} has no safetensors files; ingle reads Hugging Face and MLX checkpoints, and not GGUF, ONNX or pickles`);
+    const names = this.#listing.sizes.map(([file]) => file);
+    const hasCheckpoint = names.includes("config.json") && names.some((file) => file === INDEX || WEIGHTS_FILE.test(file));
+    const hasTensors = names.some((file) => file.endsWith(".safetensors"));
+    if (this.tag || !hasTensors || (!hasCheckpoint && names.some((file) => /\.gguf$/i.test(file)))) return this.#addHeaders(files, library);
     if (!this.#listing.sizes.some(([file]) => file === "tokenizer.json"))
       throw new IngleError("not_found", `${this.name} has no tokenizer.json; choose a version of the model that has one`);
     await this.#fetchInto(files, (file) => TEXT_FILE.test(file) && file !== ADDED_TOKENS);
@@ -198,14 +251,21 @@ export class HubModel {
       if (!saved) throw error;
     });
     if (!saved) await checkTokenizer(this.name, files.get("tokenizer.json"));
+    return FOLDER;
   }
 
+  /** Returns the model's path. */
   async addWeights(files) {
-    const shards = await chooseWeights(this.#listing.sizes.map(([file]) => file), files.get(INDEX));
+    for (const part of this.#parts) files.delete(`${part}.header`);
+    const shards = this.#parts.length ? this.#parts : await chooseWeights(this.#listing.sizes.map(([file]) => file), files.get(INDEX));
     await this.#fetchInto(files, (file) => shards.includes(file));
-    if (!this.#cache || !this.keeps) return;
+    if (this.#cache && this.keeps) await this.#saveListing();
+    return this.#parts.length ? `${FOLDER}/${this.#parts[0]}` : FOLDER;
+  }
+
+  async #saveListing() {
     for (const { url } of await this.#cache.keys())
-      if (url.includes("/resolve/") && !url.includes(this.#listing.commit)) await this.#cache.delete(url);
+      if (!this.url && url.includes("/resolve/") && !url.includes(this.#listing.commit)) await this.#cache.delete(url);
     await this.#cache.put(`${this.endpoint}/listing`, new Response(JSON.stringify(this.#listing))).catch(() => {});
   }
 }

@@ -1,6 +1,6 @@
-/** Loads a model in a worker of its own: "owner/name" or "owner/name@revision" from a hub, or the
- * files of a checkpoint's folder. */
-export function load(source: string | ModelFiles, options?: LoadOptions): Promise<Model>;
+/** Loads a model in a worker of its own: "owner/name" from a hub, with any ":Q4_K_M" and "@revision";
+ * a GGUF by its URL; the files of a checkpoint's folder or of a GGUF's parts; or one GGUF file. */
+export function load(source: string | ModelFiles | Blob, options?: LoadOptions): Promise<Model>;
 
 /** As an `<input type="file">` gives them, or by their paths. They are read as they are needed, and
  * must not change while the model is open. */
@@ -47,7 +47,7 @@ export interface Model {
 }
 
 export interface ModelInfo {
-  /** The id, or the folder's name. */
+  /** The id, or the name of the folder or the file. */
   name: string;
   family: string;
   /** Of the weights, such as "4-bit affine, groups of 64". */
@@ -72,8 +72,8 @@ export interface Message {
   content: string;
 }
 
-/** Sampling that is left out follows the model's generation_config.json; if that sets
- * none, it is temperature 0.6 and topP 0.9. */
+/** Sampling that is left out follows the model's generation_config.json or GGUF; if that
+ * sets none, it is temperature 0.6 and topP 0.9. */
 export interface RequestOptions {
   maxTokens?: number;
   temperature?: number;

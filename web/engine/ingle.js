@@ -2,6 +2,7 @@
 
 import { IngleError } from "./errors.js";
 import { settle } from "./hub.js";
+import { settleName } from "./names.js";
 
 export { IngleError, formatBytes } from "./errors.js";
 export { cachedModels, removeCachedModel } from "./hub.js";
@@ -48,13 +49,18 @@ function checked(options, known) {
 
 /** The files of a chosen folder have its name before their own. */
 function gather(source) {
+  if (source instanceof Blob) {
+    const name = source.name ?? "local model";
+    return { name, files: new Map([[/\.gguf$/i.test(name) ? name : "model.gguf", source]]) };
+  }
   const named = source?.[Symbol.iterator]
     ? Array.from(source, (file) => (Array.isArray(file) ? file : [file?.webkitRelativePath || file?.name, file]))
     : Object.entries(source ?? {});
   if (!named.length || !named.every(([path, blob]) => isText(path) && blob instanceof Blob))
-    throw new IngleError("argument", "give a model's id, or the files of its folder");
+    throw new IngleError("argument", "give a model's id, or the files of its folder, or a GGUF");
   const folder = named[0][0].split("/")[0];
-  if (!named.every(([path]) => path.startsWith(`${folder}/`))) return { name: "local model", files: new Map(named) };
+  const gguf = /^(.+?)(-\d{5}-of-\d{5})?\.gguf$/i.exec(folder)?.[1];
+  if (!named.every(([path]) => path.startsWith(`${folder}/`))) return { name: gguf ?? "local model", files: new Map(named) };
   return { name: folder, files: new Map(named.map(([path, blob]) => [path.slice(folder.length + 1), blob])) };
 }
 
@@ -134,7 +140,7 @@ class Model {
 export async function load(source, settings) {
   const { onProgress, signal, ...options } = checked(settings, LOAD_OPTIONS);
   options.endpoint = settle(options.endpoint);
-  const origin = isText(source) ? { name: source } : gather(source);
+  const origin = isText(source) ? { name: settleName(source) } : gather(source);
   const connection = new Connection();
   const stop = () => connection.close(new IngleError("cancelled", "loading was cancelled"));
   signal?.addEventListener("abort", stop);

@@ -56,7 +56,7 @@ async function checkFit(options) {
 }
 
 function reportReads(wasi, onProgress) {
-  const isWeights = (name) => name.endsWith(".safetensors");
+  const isWeights = (name) => /\.(safetensors|gguf)$/i.test(name);
   const total = [...wasi.files].reduce((sum, [name, blob]) => sum + (isWeights(name) ? blob.size : 0), 0);
   let done = 0;
   wasi.onRead = (name, bytes) => {
@@ -74,13 +74,14 @@ async function load({ name, files, options }, send) {
   instance.onTest = (done, total) => send([{ stage: "test", done, total }]);
   const { wasi } = instance;
   wasi.files = files ?? new Map();
-  await hub?.addText(wasi.files);
+  const preview = await hub?.addText(wasi.files, instance);
   const { device, quantize, speculate } = options;
   const settings = { device, quantize, speculate, context: options.context };
+  if (preview) await checkFit({ ...settings, path: preview });
+  settings.path = hub ? await hub.addWeights(wasi.files) : FOLDER;
   const context = await checkFit(settings);
-  await hub?.addWeights(wasi.files);
   const total = reportReads(wasi, onProgress);
-  const info = await instance.call("load", { ...settings, context: hub ? await checkFit(settings) : context });
+  const info = await instance.call("load", { ...settings, context });
   wasi.onRead = () => {};
   wasi.reader.forget();
   onProgress({ stage: "load", done: total, total });

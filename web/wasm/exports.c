@@ -1,13 +1,13 @@
 /* What the worker calls: one model, and one request at a time. Each call takes a JSON object and
  * returns one, which is {"error": {"status", "message"}} after a failure, and is valid until
  * the next call. */
+#include "base/gguf.h"
+#include "base/gguf_names.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/system.h"
 
 #include <string.h>
-
-#define FOLDER "/model"
 
 char *web_allocate(size_t bytes);
 const char *web_call(const char *message);
@@ -40,6 +40,67 @@ static bool put_error(json_object *output, const ingle_error *error) {
            json_put_string(fault, "message", error->message);
 }
 
+/* ---- GGUF files ------------------------------------------------------------------------------ */
+
+static uint64_t measure(void *sizes, const char *name) {
+    gguf_name read;
+    gguf_name_read(name, &read);
+    uint64_t bytes = 0;
+    for (int i = 1; i <= read.parts; i++) {
+        char *part = gguf_name_of_part(name, i);
+        bytes += part ? (uint64_t)json_object_get_int64(json_get(sizes, part)) : 0;
+        free(part);
+    }
+    return bytes;
+}
+
+static bool put_parts(json_object *output, const char *first) {
+    gguf_name read = {0};
+    if (first)
+        gguf_name_read(first, &read);
+    bool ok = json_put(output, "parts", json_object_new_array());
+    for (int i = 1; ok && i <= read.parts; i++) {
+        char *part = gguf_name_of_part(first, i);
+        ok = part && json_append(json_get(output, "parts"), json_object_new_string(part));
+        free(part);
+    }
+    return ok;
+}
+
+/* From the files' sizes by name, to the parts that a tag stands for; none if there is no model. */
+static bool choose(const json_object *input, json_object *output, ingle_error *error) {
+    json_object *sizes = json_get(input, "sizes");
+    const char *tag = json_get_string(input, "tag");
+    file_list models = {mem_array((size_t)json_object_object_length(sizes), sizeof(char *))};
+    bool ok = models.names != NULL;
+    json_object_iter file;
+    json_object_object_foreachC(sizes, file) {
+        ok = ok && (models.names[models.count] = mem_string(file.key));
+        models.count += ok;
+    }
+    gguf_names_keep_models(&models);
+    file_list_sort(&models);
+    gguf_choice choice = gguf_names_choose(&models, tag);
+    if (ok && models.count && !choice.match)
+        ok = gguf_names_refuse(&models, tag, json_get_string(input, "holder"), measure, sizes,
+                               error);
+    else
+        ok = (ok && put_parts(output, choice.match ? models.names[choice.index] : NULL)) ||
+             error_memory(error);
+    file_list_close(&models);
+    return ok;
+}
+
+/* Whether a file's first bytes end within its header. */
+static bool probe(const json_object *input, json_object *output, ingle_error *error) {
+    gguf_file file;
+    bool is_whole = gguf_open(json_get_string(input, "path"), &file, error);
+    if (is_whole)
+        gguf_close(&file);
+    return (is_whole || file.is_cut) &&
+           (json_put(output, "isCut", json_object_new_boolean(!is_whole)) || error_memory(error));
+}
+
 /* ---- The model ------------------------------------------------------------------------------- */
 
 static ingle_model_options read_model_options(const json_object *input) {
@@ -70,13 +131,13 @@ static bool put_info(json_object *output, const ingle_model_info *info) {
 static bool inspect(const json_object *input, json_object *output, ingle_error *error) {
     ingle_model_options options = read_model_options(input);
     ingle_model_info info;
-    return ingle_inspect(FOLDER, &options, &info, error) &&
+    return ingle_inspect(json_get_string(input, "path"), &options, &info, error) &&
            (put_info(output, &info) || error_memory(error));
 }
 
 static bool load(const json_object *input, json_object *output, ingle_error *error) {
     ingle_model_options options = read_model_options(input);
-    return (model = ingle_model_load(FOLDER, &options, error)) &&
+    return (model = ingle_model_load(json_get_string(input, "path"), &options, error)) &&
            (put_info(output, ingle_model_describe(model)) || error_memory(error));
 }
 
@@ -194,8 +255,9 @@ static bool dispatch(const json_object *input, json_object *output, ingle_error 
     static const struct {
         const char *name;
         bool (*run)(const json_object *input, json_object *output, ingle_error *error);
-    } calls[] = {{"inspect", inspect},   {"load", load}, {"chat", chat},
-                 {"generate", generate}, {"step", step}, {"release", release}};
+    } calls[] = {{"choose", choose}, {"probe", probe},    {"inspect", inspect},
+                 {"load", load},     {"chat", chat},      {"generate", generate},
+                 {"step", step},     {"release", release}};
     for (size_t i = 0; i < COUNT_OF(calls); i++)
         if (strcmp(calls[i].name, json_get_string(input, "call")) == 0)
             return calls[i].run(input, output, error);

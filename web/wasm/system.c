@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/model_files.h"
 #include "hub/hub.h"
 
 #include <pthread.h>
@@ -54,10 +55,7 @@ struct tm *localtime_r(const time_t *now, struct tm *local) {
 
 char *hub_resolve(const char *name, const hub_options *options, ingle_error *error) {
     (void)options;
-    char *folder = mem_string(name);
-    if (!folder)
-        (void)error_memory(error);
-    return folder;
+    return model_files_find(name, "", error);
 }
 
 static backend *open_nothing(const backend_options *options, ingle_error *error) {
