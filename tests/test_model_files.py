@@ -13,6 +13,8 @@ from test_quantize_files import contents, write
 NOT_READERS = {"base", "cli", "hub", "quantize", "server"}
 NAME = re.compile(r'"(\w[\w./]*\.(?:json|jinja|txt|model|safetensors|gguf))"')
 ONLY_EXPLAINED = {"tokenizer.model"}
+BUILT_IN = {path.name for path in (ROOT / "src").rglob("*.jinja")}
+GGUF_KEYS = {"tokenizer.ggml.model"}
 WEIGHTS = {"model.safetensors", "model.safetensors.index.json"}
 ADAPTER = {"adapter_config.json", "adapter_model.safetensors", "adapters.safetensors"}
 NOT_COPIED = {"hf_quant_config.json", "quantize_config.json", "quant_config.json"}
@@ -28,7 +30,7 @@ def read_by_the_library():
         for name in NAME.findall(path.read_text())
     }
     assert names > WEIGHTS | {"tokenizer.json", "added_tokens.json", "modules.json"}
-    return names - ONLY_EXPLAINED - WEIGHTS - ADAPTER | {POOLING}
+    return names - ONLY_EXPLAINED - BUILT_IN - GGUF_KEYS - WEIGHTS - ADAPTER | {POOLING}
 
 
 @pytest.mark.parametrize("has_api", [True, False])
