@@ -84,7 +84,7 @@ const char *job_find_lora(const ingle_lora *loras, size_t count, const char *tex
 /* Any name but an adapter's means the base model. */
 static bool read_model(job *self, json_object *fields) {
     const ingle_model_info *info = ingle_model_describe(self->served->model);
-    json_object *name;
+    json_object *name = NULL;
     if (!field_typed(fields, "model", json_type_string, &name, &self->problem))
         return false;
     if (name)
