@@ -216,7 +216,8 @@ class LLM:
         on_progress: OnProgress | None = None,
         **settings: Unpack[Settings],
     ) -> None:
-        """`model` is a folder or a Hugging Face id, which is downloaded unless it is cached.
+        """`model` is a folder, a GGUF file, a name that `ingle list` shows, or a Hugging Face id
+        with any quantization such as ":Q4_K_M", which is downloaded unless it is cached.
         `on_progress(file, done_bytes, total_bytes)` follows that, on another thread."""
         self._name = _values.string("model", model)
         self._settings = plain_settings(settings)

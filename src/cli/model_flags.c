@@ -56,7 +56,9 @@ static bool flag_lora(const flag *self, const char *value, void *field, ingle_er
 
 const flag model_flags[] = {
     {"model", "MODEL", flag_name, offsetof(model_settings, name),
-     "A folder or a Hugging Face id (default: " INGLE_DEFAULT_MODEL ")", .letter = 'm'},
+     "A folder, a GGUF file, a name that `ingle list` shows, or a Hugging Face id with any "
+     "quantization such as :Q4_K_M (default: " INGLE_DEFAULT_MODEL ")",
+     .letter = 'm'},
     {0},
 };
 

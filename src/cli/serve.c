@@ -66,7 +66,8 @@ static bool flag_once(const flag *self, const char *value, void *field, ingle_er
 
 static const flag serve_flags[] = {
     {"model", "MODEL", flag_name, offsetof(serve_settings, model.name),
-     "A folder or a Hugging Face id, to serve alone (default: all that `ingle list` shows)",
+     "A folder, a GGUF file, a listed name or a Hugging Face id, to serve alone (default: all that "
+     "`ingle list` shows)",
      .letter = 'm'},
     {"memory-budget", "SIZE", flag_bytes, offsetof(serve_settings, budget_bytes),
      "Without --model: unload idle models to stay within this (default: 60% of memory, or 90% of a "
