@@ -3,6 +3,7 @@
 import pytest
 
 import chromium
+import ggufs
 from browser_support import GREEDY, QUESTION, native_answer, real_folder
 from checkpoints import mlx_copy, tiny
 from families import MODELS
@@ -77,6 +78,12 @@ def test_chromium_accepts_the_kernels_of_six_families(open_engine):
         for quantize in [None, "4"]:
             info = engine.load(tiny(**MODELS[name]), device="webgpu", quantize=quantize)
             assert info["device"].startswith("webgpu (")
+
+
+def test_chromium_accepts_the_kernels_of_ggml_s_types(open_engine):
+    types = (*ggufs.K_TYPES, "Q4_0", "Q5_0", "Q8_0", "IQ4_NL")
+    path = ggufs.mixed(tiny(**ggufs.wide("llama")), types)
+    assert open_engine().load(path.parent, device="webgpu")["device"].startswith("webgpu (")
 
 
 def test_weights_do_not_pile_up_in_the_module(open_engine):
