@@ -21,7 +21,8 @@ from quantizers import AWQ, CASES, COVERING, FAMILIES, MAKERS, packed, unpacked
 from support import INGLE, attempt, output, slow_but_for
 
 TOLERANCE = 3e-4  # the most that is measured is 5e-5
-CPU_LIMIT = Limit(0.004, 0.1)
+CPU_LIMIT = Limit(0.002, 0.01)
+CPU_FP8_LIMIT = Limit(1e-6, 4e-6)  # its inputs stay floats
 UP = "model.layers.1.mlp.up_proj"
 EVERY_CASE = slow_but_for(list(CASES), CASES.keys() - FAMILIES.keys())
 
@@ -41,7 +42,8 @@ def test_cpu(name, tmp_path):
             text["num_experts_per_tok"] = text[key]
     folder, ids = edited(packed(name), tmp_path, config), IDS[:32]
     got = logits(folder, ids, device="cpu", threads=1)
-    assert_within(CPU_LIMIT, got, logits(folder, ids))
+    limit = CPU_FP8_LIMIT if name.startswith(("fp8", "floats")) else CPU_LIMIT
+    assert_within(limit, got, logits(folder, ids))
     assert np.array_equal(got, logits(folder, ids, device="cpu", threads=3, chunk=5, mapped=1))
 
 
@@ -140,6 +142,12 @@ def test_floats_whose_config_still_names_a_quantizer(tmp_path):
     edited(tiny(), tmp_path, quantization_config=AWQ)
     assert info(tmp_path)["format"] == "f32"
     assert np.array_equal(logits(tmp_path, quantize=8), logits(tiny(), quantize=8))
+
+
+def test_modelopt_that_quantized_only_the_kv_cache(tmp_path):
+    settings = {"quantization": {"quant_algo": None, "kv_cache_quant_algo": "FP8"}}
+    (edited(tiny(), tmp_path) / "hf_quant_config.json").write_text(json.dumps(settings))
+    assert info(tmp_path)["format"] == info(tmp_path, show="config")["format"] == "f32"
 
 
 def test_a_packed_head_is_never_taken_for_tied(tmp_path):

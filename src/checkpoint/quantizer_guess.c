@@ -232,8 +232,11 @@ weight_format quantizer_guess(checkpoint *source, const char *module, const weig
     bool is_stack = is_keys || string_ends_with(module, ".unembed_out") ||
                     strstr(module, "switch_mlp.") || strstr(module, ".experts.");
     candidate names = name_candidate(maker, module, is_stack);
-    guess found = maker->packing ? (guess){4, 128, .has_zeros = maker->packing == PACKING_AWQ}
-                                 : (guess){8, .is_float = true};
+    guess found = {16};
+    if (maker->packing)
+        found = (guess){4, 128, .has_zeros = maker->packing == PACKING_AWQ};
+    else if (strcmp(maker->name, "FP8") == 0)
+        found = (guess){8, .is_float = true};
     if (is_router(module) || !guess_module(&names, module, &found))
         return floats->format;
     int32_t group = found.group > 0 ? found.group : floats->columns;
