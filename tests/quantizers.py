@@ -211,6 +211,7 @@ CASES = {name: Case(name) for name in DENSE} | {
         Case("fp8", "glm4_moe_lite"),
         Case("int4", "qwen3_5_moe_text"),
         Case("int4", "gpt_oss"),
+        Case("int4", "glm4_moe_lite"),
         Case("int4-zeros", "qwen3_moe", "stacks"),
         Case("nvfp4", "qwen3_5_moe_text"),
         Case("nvfp4", "qwen3_moe", "fused"),

@@ -1,4 +1,5 @@
-"""Each row of the table of weight formats decodes as its makers' code does."""
+"""MLX's weight formats decode as MLX does. test_ggml_types.py and test_quantizers.py have the
+rest."""
 
 import io
 import json
