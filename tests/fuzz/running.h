@@ -10,10 +10,10 @@
 enum { MAX_RUN_PARAMETERS = 100000 };
 
 static inline void run(const model_network *network) {
-    int32_t tokens[] = {0, network->info.vocab_size - 1}, page = 0;
+    int32_t tokens[] = {0, network->info.vocab_size - 1}, page = 0, saves[] = {-1, 0};
     step_output output = {.row = 1, .wants_logprob = true};
-    step batch = {2, tokens, 1, &(step_sequence){0, 2, 0, &page}, 1, 1, &output};
-    step_limits limits = {2, 1, 1, 2, 16, 1};
+    step batch = {2, tokens, 1, &(step_sequence){0, 2, 0, &page}, 1, 1, &output, .saves = saves};
+    step_limits limits = {2, 1, 1, 2, 16, 1, .state_slots = 1};
     backend *device = backend_open("cpu", &(backend_options){.threads = 1}, NULL);
     if (device && device->type->compile(device, &network->code, &limits, NULL))
         backend_run(device, &batch, NULL);
