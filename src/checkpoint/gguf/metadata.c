@@ -86,7 +86,7 @@ bool metadata_layers(metadata *self, const char *key, int32_t values[GGUF_MAX_LA
 }
 
 int32_t metadata_size(metadata *self, const char *key, int32_t fallback) {
-    int32_t values[GGUF_MAX_LAYERS], size = 0;
+    int32_t values[GGUF_MAX_LAYERS] = {0}, size = 0;
     metadata_layers(self, key, values);
     for (int32_t i = 0; i < self->source->layers; i++) {
         if (size && values[i] && values[i] != size)
