@@ -44,11 +44,19 @@ TEST(only_codebooks_are_refused) {
         assert_int_equal(card_has_format(format_example(i)), !is_codebook(format_example(i)));
 }
 
-/* One token streams the weights, and 25 take tiles. */
+/* One token streams the weights, and 25 take tiles. Both read a unit in the same way, so a slow
+ * compiler is spared the tiles of float scales with no bias, whose codes other formats have. */
 TEST(matmuls_in_every_format) {
-    for (int32_t i = 0; i < FORMAT_EXAMPLES; i++)
-        if (format_is_quantized(format_example(i)) && !is_codebook(format_example(i)))
-            check_one(format_example(i), 21 + i, SIZES(26, 25));
+    for (int32_t i = 0; i < FORMAT_EXAMPLES; i++) {
+        weight_format format = format_example(i);
+        const format_traits *traits = &format_table[format.id];
+        if (!format_is_quantized(format) || is_codebook(format))
+            continue;
+        if (compiles_slowly && traits->scales == SCALES_FLOAT && traits->offset != OFFSET_BIAS)
+            check_one(format, 21 + i, SIZES(2, 1));
+        else
+            check_one(format, 21 + i, SIZES(26, 25));
+    }
 }
 
 /* The kernels for a few tokens and for many read weights as those two do. */

@@ -13,11 +13,16 @@ from gpus import assert_alike, assert_close, speaker
 from support import INGLE, output
 
 LIMIT, INT8_LIMIT = Limit(5e-6, 2e-5), Limit(1e-3, 2e-3)
+ALL_FAMILIES = os.environ.get("INGLE_ALL_FAMILIES")
+GGUFS = {
+    "qwen3_5_moe_text": (ggufs.wide("qwen3_5_moe_text"), (*ggufs.K_TYPES, "Q8_0")),
+    "gemma4_text": (ggufs.MODELS["gemma4_text"], ("Q4_0", "IQ4_NL", "Q5_1")),
+}
 
 pytestmark = pytest.mark.parametrize("device", os.environ["INGLE_DEVICES"].split(","))
 
 
-@pytest.mark.parametrize("name", MODELS if os.environ.get("INGLE_ALL_FAMILIES") else COVERING)
+@pytest.mark.parametrize("name", MODELS if ALL_FAMILIES else COVERING)
 def test_family(name, device):
     """Eight tokens are decoded in a batch, after a prompt past any sliding window, and alone."""
     way = {"chunk": 16, "prompt": 25, "mates": 1, "shuffle": 1}
@@ -31,15 +36,9 @@ def test_quantized_weights(name, device):
     assert_close(tiny(**MODELS[name]), device, ways, IDS[:20], LIMIT, quantize=4)
 
 
-@pytest.mark.parametrize(
-    "settings, types",
-    [
-        (ggufs.wide("qwen3_5_moe_text"), (*ggufs.K_TYPES, "Q8_0")),
-        (ggufs.MODELS["gemma4_text"], ("Q4_0", "IQ4_NL", "Q5_1")),  # a table stays on the host
-    ],
-    ids=["qwen3_5_moe_text", "gemma4_text"],
-)
-def test_a_gguf_file_of_mixed_types(settings, types, device):
+@pytest.mark.parametrize("name", list(GGUFS)[: None if ALL_FAMILIES else 1])
+def test_a_gguf_file_of_mixed_types(name, device):
+    settings, types = GGUFS[name]
     path = ggufs.mixed(tiny(**settings), types)
     assert_close(path, device, [{"chunk": 25, "prompt": 25}], IDS[:27], LIMIT)
 
