@@ -10,6 +10,8 @@ static void check(const char *kind, size_t index, program code, int32_t tokens, 
 }
 
 TEST(gates_and_tables) {
+    if (getenv("INGLE_ONLY_SUBGROUPS"))
+        skip();
     const weight_format formats[] = {
         FLOAT_MODES[2], FLOAT_MODES[1], {FLOAT_F16, FORMAT_AFFINE5, 32}, {FLOAT_BF16}};
     for (size_t i = 0; i < COUNT_OF(formats); i++)
