@@ -21,15 +21,23 @@ static float *exact_inputs(program *code, int32_t columns, uint64_t *seed) {
     return values;
 }
 
-/* The same, where sums in 16 bits would make steps coarser: all but one in 16 are small. */
-static float *spiky_inputs(program *code, int32_t tokens, int32_t columns, uint64_t *seed) {
+/* The same for AVX2's halves, in which many large inputs would make steps coarser: each half of
+ * every `span` has one 127, beside a 0, and otherwise small numbers. */
+static float *spiky_inputs(program *code, int32_t tokens, int32_t columns, int32_t span,
+                           uint64_t *seed) {
     float *values = random_floats(code, (size_t)tokens * columns, 16, seed);
     for (int32_t i = 0; i < tokens * columns; i++) {
-        int32_t token = i / columns, apart = i % 16 ^ token % 16;
+        int32_t token = i / columns, apart = (i % span ^ (token + i / span * 4) % span) & ~2;
         float whole = apart == 0 ? copysignf(127, values[i]) : apart == 1 ? 0 : rintf(values[i]);
         values[i] = whole * ldexpf(1, (token + i / 32) % 3 - 7);
     }
     return values;
+}
+
+static float *inputs_for(program *code, weight_format format, int32_t columns, uint64_t *seed) {
+    return format_has_runs(format)
+               ? spiky_inputs(code, TOKENS, columns, format_bits(format) == 8 ? 8 : 16, seed)
+               : exact_inputs(code, columns, seed);
 }
 
 /* Any format. Its first two rows have only the lowest and only the highest codes. */
@@ -85,8 +93,10 @@ static void check_format(weight_format format, int32_t rows, int32_t columns) {
     snprintf(what, sizeof what, "%d by %d, %s, group %d, type %d", rows, columns,
              format_name(format), format.group, format.type);
     op_matmul matmul = {{{any_matrix(&code, rows, columns, format, &seed)}}, 1};
-    const float *inputs = format_has_runs(format) ? spiky_inputs(&code, TOKENS, columns, &seed)
-                                                  : exact_inputs(&code, columns, &seed);
+    const float *inputs =
+        format_has_runs(format)
+            ? spiky_inputs(&code, TOKENS, columns, format_bits(format) == 8 ? 8 : 16, &seed)
+            : exact_inputs(&code, columns, &seed);
     check_matmul(what, &code, inputs, matmul, ROUNDING);
 }
 
@@ -143,7 +153,7 @@ TEST(bands_of_runs) {
         matmul.parts[i].matrix =
             any_matrix(&code, 260, SUPER_COLUMNS, format_usual(FORMAT_Q4_K), &seed);
     view input =
-        add_inputs(&code, spiky_inputs(&code, MANY, SUPER_COLUMNS, &seed), MANY, SUPER_COLUMNS);
+        add_inputs(&code, spiky_inputs(&code, MANY, SUPER_COLUMNS, 16, &seed), MANY, SUPER_COLUMNS);
     view output = program_add_buffer(&code, ROWS_TOKENS, 260);
     program_add(&code, (op){OP_MATMUL, input, output, .matmul = matmul});
     add_export(&code, output);
@@ -165,7 +175,8 @@ TEST(runs_beside_other_formats) {
             matmul.parts[part] = (matmul_part){any_matrix(&code, 37, SUPER_COLUMNS, format, &seed),
                                                random_floats(&code, 37, 1, &seed)};
         }
-        check_matmul("mixture", &code, spiky_inputs(&code, TOKENS, SUPER_COLUMNS, &seed), matmul,
+        check_matmul("mixture", &code,
+                     spiky_inputs(&code, TOKENS, SUPER_COLUMNS, i / 2 == 1 ? 8 : 16, &seed), matmul,
                      ROUNDING);
     }
 }
@@ -286,7 +297,8 @@ TEST(panels_in_pairs) {
             matmul.parts[part] = (matmul_part){any_matrix(&code, rows, columns, format, &seed),
                                                random_floats(&code, (size_t)rows, 1, &seed)};
         }
-        check_matmul("pairs", &code, exact_inputs(&code, columns, &seed), matmul, ROUNDING);
+        check_matmul("pairs", &code, spiky_inputs(&code, TOKENS, columns, 16, &seed), matmul,
+                     ROUNDING);
     }
 }
 

@@ -49,14 +49,20 @@ static inline int32_t input_span(weight_format format) {
 typedef struct input_form {
     int32_t span;
     int32_t center; /* of codes in runs, which the inputs' `start` takes off again */
+    /* A token's scales are whole numbers of one unit, a power of two, in which its sums count too.
+     * The tile ends with float units[token]. */
+    bool whole_scales;
 } input_form;
 
 static inline bool input_forms_equal(input_form a, input_form b) {
-    return a.span == b.span && a.center == b.center;
+    return a.span == b.span && a.center == b.center && a.whole_scales == b.whole_scales;
 }
 
 typedef struct cpu_span {
-    float scale;
+    union {
+        float scale;
+        uint32_t units; /* whole scales: 16 bits for each half of a lane */
+    };
     union {
         float sum;      /* of the rounded values */
         uint32_t start; /* with a center: what the dot product's sums begin as */
@@ -67,7 +73,8 @@ typedef struct cpu_span {
 /* The size of one token's input. */
 static inline size_t input_bytes(input_form form, int32_t count) {
     size_t columns = ((size_t)count + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * BLOCK_COLUMNS;
-    return form.span ? columns + columns / (size_t)form.span * sizeof(cpu_span)
+    return form.span ? columns + columns / (size_t)form.span * sizeof(cpu_span) +
+                           form.whole_scales * sizeof(float)
                      : columns * sizeof(float);
 }
 

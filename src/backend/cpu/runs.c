@@ -9,10 +9,8 @@ enum { WORD_BYTES = 4, OCTETS = SUPER_COLUMNS / 8, SIGN = 8 };
 
 /* ---- Codebooks ------------------------------------------------------------------------------- */
 
-#define BOOK(id, width, high_bits, has_signs)                                               \
-    [(id)-FORMAT_IQ1_S] = {width, high_bits, has_signs,                                     \
-                           .words = (uint32_t[(256 << (high_bits)) + 2 * BOOK_MARGIN]){0} + \
-                                    BOOK_MARGIN}
+#define BOOK(id, width, high_bits, has_signs) \
+    [(id)-FORMAT_IQ1_S] = {width, high_bits, has_signs, .words = (uint32_t[256 << (high_bits)]){0}}
 
 static cpu_codebook books[] = {
     BOOK(FORMAT_IQ1_S, 8, 4, false),  BOOK(FORMAT_IQ1_M, 8, 4, false),

@@ -19,8 +19,6 @@ static inline bool format_has_runs(weight_format format) {
     return format_mode(format) == MODE_NONE && codes != CODES_E2M1 && codes != CODES_E4M3;
 }
 
-enum { BOOK_MARGIN = 8 }; /* words that can be read on either side of a book's */
-
 /* A codebook, as 4-bit codes for a table of levels. With their signs, a run's entries make the
  * blocks of a format such as IQ4. */
 typedef struct cpu_codebook {

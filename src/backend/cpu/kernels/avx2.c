@@ -7,6 +7,8 @@
 #define DOT_SUMS_HALVES 1
 #include "backend/cpu/kernels/x86_256.h"
 
+#include "backend/cpu/kernels/avx2_inputs.h"
+
 /* Up to 5 bits, a span's products are summed in 16-bit halves and widened once. At 4 and 5 bits
  * only the centred sum fits, so each half starts at -centre times its inputs and wraps on the way.
  * At 8 bits even one pair overflows unless it is centred. */
@@ -14,38 +16,15 @@ INLINE int dot_center(const int bits) {
     return bits == 4 || bits == 5 || bits == 8 ? 1 << (bits - 1) : 0;
 }
 
-/* -center times the sum of the inputs that each half meets. */
-INLINE uint32_t dot_centered_start(const int8_t *inputs, int32_t count, int32_t center) {
+/* -8 times the sum of the inputs that each half meets. */
+INLINE uint32_t dot_offset(const int8_t *inputs, int32_t count, float scale) {
     __m128i sums = _mm_setzero_si128();
     for (int32_t i = 0; i < count; i += 16) {
         __m128i next = _mm_loadu_si128((const void *)(inputs + i));
-        sums = _mm_sub_epi16(sums, _mm_maddubs_epi16(_mm_set1_epi8((char)center), next));
+        sums = _mm_sub_epi16(sums, _mm_maddubs_epi16(_mm_set1_epi8(8), next));
     }
     sums = _mm_add_epi16(sums, _mm_srli_si128(sums, 8));
     return (uint32_t)_mm_cvtsi128_si32(_mm_add_epi16(sums, _mm_srli_si128(sums, 4)));
-}
-
-INLINE uint32_t dot_offset(const int8_t *inputs, int32_t count, float scale) {
-    return dot_centered_start(inputs, count, 8);
-}
-
-/* What must round to at most 127, besides each input, for any codes within `center` of their center
- * to be summed in halves too. A half's inputs may add up to 32767 / center in size, and a pair,
- * which meets codes that are not centered, to 128. Rounding adds up to a half to each. This leaves
- * a span with one large value as it was, and makes the steps of an even one somewhat coarser. */
-INLINE vf dot_reach(const float *values, const int32_t count, int32_t center) {
-    vf sizes = {0}, pairs = {0};
-    UNROLLED
-    for (int32_t i = 0; i < count; i += LANES) {
-        vf next = vf_load(values + i);
-        sizes += vf_abs(next);
-        pairs = vf_max(pairs, vf_abs(next + _mm256_permute_ps(next, 0xB1)));
-    }
-    sizes += _mm256_permute_ps(sizes, 0xB1);
-    sizes += _mm256_permute2f128_ps(sizes, sizes, 1);
-    const int32_t most = INT16_MAX / center - count / 4;
-    sizes *= 127 / (float)most;
-    return center > 64 ? vf_max(sizes, pairs) : sizes;
 }
 
 INLINE vi dot_start(const int bits, cpu_span span) {

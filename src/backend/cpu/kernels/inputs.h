@@ -2,16 +2,8 @@
 #pragma once
 
 #if !DOT_SUMS_HALVES
-INLINE vf dot_reach(const float *values, const int32_t count, int32_t center) {
-    return (vf){0};
-}
-
-INLINE uint32_t dot_centered_start(const int8_t *inputs, const int32_t count, int32_t center) {
-    int32_t sum = 0;
-    for (int32_t i = 0; i < count; i++)
-        sum += inputs[i];
-    return (uint32_t)(dot_start(4, (cpu_span){0})[0] - DOT_ONE * center * sum);
-}
+#define pack_whole_scales(...) (void)0
+#define dot_finish_whole(sums, span, scales, totals) (totals)
 #endif
 
 INLINE cpu_span round_span(const float *values, const int32_t span, int32_t center, int8_t *codes) {
@@ -19,23 +11,23 @@ INLINE cpu_span round_span(const float *values, const int32_t span, int32_t cent
     UNROLLED
     for (int32_t i = LANES; i < span; i += LANES)
         peaks = vf_max(peaks, vf_abs(vf_load(values + i)));
-    if (DOT_SUMS_HALVES && center * 127 * span / 2 > INT16_MAX)
-        peaks = vf_max(dot_reach(values, span, center), peaks);
     /* Two spare bits keep scale * ROUNDER exact. */
     float scale = float_from_bits(float_to_bits(MAX(vf_top(peaks), 1e-20f) / 127) & ~3u);
     vf inverse = vf_splat(1 / scale), sums = {0};
     UNROLLED
     for (int32_t i = 0; i < span; i += LANES) {
-        vf raised = vf_fma(vf_load(values + i), inverse, vf_splat(ROUNDER));
-        sums += raised - ROUNDER; /* carries a NaN on to the result */
-        vi_store_int8(codes + i, (vi)((vu)raised - ROUNDER_BITS));
+        vf rounded = vf_fma(vf_load(values + i), inverse, vf_splat(ROUNDER));
+        sums += rounded - ROUNDER; /* carries a NaN on to the result */
+        vi_store_int8(codes + i, (vi)((vu)rounded - ROUNDER_BITS));
     }
-    cpu_span rounded = {scale, {scale * vf_sum(sums)}, dot_offset(codes, span, scale)};
-    if (center) {
-        rounded.scale += 0 * rounded.sum; /* and so must this */
-        rounded.start = dot_centered_start(codes, span, center);
+    const float sum = vf_sum(sums);
+    cpu_span record = {{scale}, {scale * sum}, dot_offset(codes, span, scale)};
+    if (!DOT_SUMS_HALVES && center) {
+        const uint32_t whole_sum = float_to_bits(sum + ROUNDER) - ROUNDER_BITS;
+        record.scale += 0 * sum;
+        record.start = (uint32_t)dot_start(4, record)[0] - DOT_ONE * (uint32_t)center * whole_sum;
     }
-    return rounded;
+    return record;
 }
 
 INLINE void place_block(uint8_t *block, const int8_t *codes, size_t token, size_t tokens) {
@@ -68,7 +60,7 @@ INLINE void pack_halves(const float *row, int32_t columns, int32_t center, uint8
         for (int32_t i = 0; i < BLOCK_COLUMNS; i += HALF, tile += tokens * sizeof(cpu_span))
             ((cpu_span *)tile)[token] = column + i < columns
                                             ? round_span(row + column + i, HALF, center, codes + i)
-                                            : (cpu_span){0};
+                                            : (cpu_span){{0}};
         place_block(tile, codes, token, tokens);
         tile += tokens * BLOCK_COLUMNS;
     }
@@ -76,7 +68,9 @@ INLINE void pack_halves(const float *row, int32_t columns, int32_t center, uint8
 
 static void pack_input(const float *row, int32_t columns, input_form form, uint8_t *tile,
                        int32_t token, int32_t tokens) {
-    if (form.span == 64) {
+    if (DOT_SUMS_HALVES && form.whole_scales) {
+        pack_whole_scales(row, columns, form, tile, token, tokens);
+    } else if (form.span == 64) {
         pack_codes(row, columns, 64, 0, tile, token, tokens);
     } else if (form.span == 32) {
         pack_codes(row, columns, 32, form.center, tile, token, tokens);

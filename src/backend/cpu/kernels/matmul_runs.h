@@ -5,21 +5,24 @@
 
 #include "backend/cpu/kernels/runs.h"
 
-/* One run, and a tile's columns of it. */
+/* One run of a panel, and of any twin, with some tiles' columns of it. */
 typedef struct run_job {
-    const opened_run *opened;
+    const opened_run *opened; /* for a lone token, the twin's follows */
+    bool has_twin;
     const int8_t *table;
     const uint8_t *input;
-    int32_t tokens;
+    int32_t tokens; /* of a tile */
+    int32_t tiles;
+    size_t tile_bytes;
     const uint8_t *ahead; /* prefetched meanwhile */
-    size_t ahead_step;
-    int32_t ahead_lines; /* for each block */
+    ptrdiff_t twin;
+    size_t ahead_step; /* for each block; for a lone token, for each line of one */
 } run_job;
 
 /* How a sum is kept in range and put right. Each is also the `bits` of the dot product. */
 enum {
-    SUM_BIASED = 3,   /* codes of up to 4 bits, which a span has too few of to overflow */
-    SUM_CENTERED = 2, /* begins as the span's `start` */
+    SUM_CENTERED = 2, /* it begins as the span's `start` */
+    SUM_BIASED = 3,   /* codes of up to 4 bits, of which a span has too few to overflow */
     SUM_BIASED_WIDE = 5,
 };
 
@@ -61,15 +64,15 @@ INLINE void finish_sums(vf *totals, vi sums[][PANEL_VECTORS], const cpu_span *sp
         cpu_span span = spans[t];
         UNROLLED
         for (int v = 0; v < vectors; v++) {
-            vf total =
-                sum == SUM_CENTERED ? totals[v] : vf_fma(biases[v], vf_splat(span.sum), totals[v]);
-            totals[v] = dot_finish(sum, sums[t][v], span, scales[v], total);
+            vf total = DOT_SUMS_HALVES ? dot_finish_whole(sums[t][v], span, scales[v], totals[v])
+                                       : dot_finish(sum, sums[t][v], span, scales[v], totals[v]);
+            totals[v] = sum == SUM_CENTERED ? total : vf_fma(biases[v], vf_splat(span.sum), total);
         }
     }
 }
 
 /* Adds a block to the strip that begins at vector `first`. */
-INLINE void add_run_block(vf *totals, const opened_run *opened, int32_t index, size_t first,
+INLINE void add_run_block(vf *totals, const opened_run *opened, size_t index, size_t first,
                           const uint8_t *block, const int8_t *table, const uint8_t *input,
                           const int storage, const int span, const int sum, const int tokens) {
     const int vectors = strip_vectors(tokens), step = MIN(DOT_TOKENS, tokens);
@@ -89,8 +92,9 @@ INLINE void add_run_block(vf *totals, const opened_run *opened, int32_t index, s
                     block + (first + i % vectors) * sizeof(vi), table, storage, unit + i / vectors);
             add_unit(sums, codes, input, sum, unit, tokens);
         }
-        finish_sums(totals + first, sums, spans, opened->scales[index * parts + part] + first,
-                    opened->biases[index * parts + part] + first, sum, tokens);
+        const size_t at = span == 16 ? index * parts + part : index;
+        finish_sums(totals + first, sums, spans, opened->scales[at] + first,
+                    opened->biases[at] + first, sum, tokens);
     }
 }
 
@@ -98,32 +102,49 @@ INLINE size_t block_input_bytes(const int span) {
     return BLOCK_COLUMNS + (size_t)(BLOCK_COLUMNS / span) * sizeof(cpu_span);
 }
 
-INLINE void add_tile_run(const run_job *tile, vf *totals, const int span, const int sum,
+INLINE void add_tile_run(const run_job *tiles, vf *totals, const int span, const int sum,
                          const int tokens) {
-    const run_job job = *tile;
-    for (size_t first = 0; first < PANEL_VECTORS; first += strip_vectors(tokens)) {
-        const uint8_t *block = job.opened->blocks, *input = job.input, *ahead = job.ahead;
-        for (int32_t index = 0, count = job.opened->block_count; index < count; index++) {
-            for (int32_t line = 0; line < job.ahead_lines; line++)
-                ahead = prefetch_lines(ahead, job.ahead_step, 1);
-            add_run_block(totals, job.opened, index, first, block, NULL, input, IN_BYTES, span, sum,
-                          tokens);
-            block += (size_t)BLOCK_UNITS * WORD_ROW_BYTES;
-            input += tokens * block_input_bytes(span);
+    run_job job = *tiles;
+    const size_t blocks = (size_t)job.opened->block_count;
+    for (; job.tiles > 0; job.tiles--, job.input += job.tile_bytes) {
+        for (size_t first = 0; first < PANEL_VECTORS; first += strip_vectors(tokens)) {
+            const uint8_t *block = job.opened->blocks, *input = job.input;
+            for (size_t index = 0; index < blocks; index++) {
+                const uint8_t *stop = job.ahead + (first ? 0 : job.ahead_step);
+                do
+                    job.ahead = prefetch_lines(job.ahead, 64, 1);
+                while (job.ahead < stop);
+                job.ahead = stop;
+                add_run_block(totals, job.opened, index, first, block, NULL, input, IN_BYTES, span,
+                              sum, tokens);
+                block += (size_t)BLOCK_UNITS * WORD_ROW_BYTES;
+                input += tokens * block_input_bytes(span);
+            }
         }
+        totals += (size_t)tokens * PANEL_VECTORS;
     }
 }
 
+/* A core reads two streams from memory faster than one, so twins take turns block by block. */
 INLINE void add_token_run(const run_job *token, vf *results, const int storage, const int span,
                           const int sum) {
     const run_job job = *token;
     const int lines = (stored_bits(storage) + 1) * WORD_ROW_BYTES / 64;
     const uint8_t *block = job.opened->blocks, *input = job.input, *ahead = job.ahead;
-    vf totals[PANEL_VECTORS];
+    const ptrdiff_t twin = job.has_twin ? job.opened[1].blocks - block : 0;
+    vf totals[2][PANEL_VECTORS];
     memcpy(totals, results, sizeof totals);
-    for (int32_t index = 0, count = job.opened->block_count; index < count; index++) {
+    for (size_t index = 0, blocks = (size_t)job.opened->block_count; index < blocks; index++) {
+        const uint8_t *twin_ahead = ahead + job.twin;
         ahead = prefetch_lines(ahead, job.ahead_step, lines);
-        add_run_block(totals, job.opened, index, 0, block, job.table, input, storage, span, sum, 1);
+        add_run_block(totals[0], job.opened, index, 0, block, job.table, input, storage, span, sum,
+                      1);
+        __asm__ volatile("" : "+r"(input)); /* as in multiply_token */
+        if (job.has_twin) {
+            prefetch_lines(twin_ahead, job.ahead_step, lines);
+            add_run_block(totals[1], job.opened + 1, index, 0, block + twin, job.table, input,
+                          storage, span, sum, 1);
+        }
         block += (size_t)stored_bits(storage) * WORD_ROW_BYTES;
         input += block_input_bytes(span);
     }
@@ -144,13 +165,14 @@ DEFINE_TOKEN(token_3, 3, 16, SUM_CENTERED)
 DEFINE_TOKEN(token_4, 4, 32, SUM_CENTERED)
 DEFINE_TOKEN(token_5, 5, 32, SUM_CENTERED)
 DEFINE_TOKEN(token_6, 6, 16, SUM_CENTERED)
-DEFINE_TOKEN(token_8, 8, DOT_SUMS_HALVES ? 16 : 32, SUM_CENTERED)
+DEFINE_TOKEN(token_8, 8, DOT_SUMS_HALVES ? 8 : 32, SUM_CENTERED)
 DEFINE_TOKEN(token_table, IN_TABLE, 32, SUM_CENTERED)
 DEFINE_TOKEN(token_table_short, IN_TABLE, 16, SUM_CENTERED)
 
 /* NOLINTBEGIN(bugprone-branch-clone): some sizes coincide, for some instruction sets */
 DEFINE_TILES(tile_centered, run_job, add_tile_run, 32, SUM_CENTERED)
 DEFINE_TILES(tile_centered_short, run_job, add_tile_run, 16, SUM_CENTERED)
+DEFINE_TILES(tile_centered_shortest, run_job, add_tile_run, 8, SUM_CENTERED)
 DEFINE_TILES(tile_biased, run_job, add_tile_run, 32, SUM_BIASED)
 DEFINE_TILES(tile_biased_short, run_job, add_tile_run, 16, SUM_BIASED)
 DEFINE_TILES(tile_biased_wide, run_job, add_tile_run, 32, SUM_BIASED_WIDE)
@@ -161,64 +183,92 @@ static run_kernel *token_kernel(const run_format *how) {
         {[3] = token_3, token_4, token_5, token_6, [8] = token_8},
         {[2] = token_2_biased, [4] = token_4_biased, token_5_biased},
     };
-    if (how->has_table)
-        return how->form.span == 16 ? token_table_short : token_table;
-    return by_bits[how->biased][how->bits];
+    if (!how->has_table)
+        return by_bits[how->biased][how->bits];
+    return how->form.span == 16 ? token_table_short : token_table;
 }
 
 static run_kernel *tile_kernel(const run_format *how) {
-    if (how->form.span == 16)
-        return how->biased ? tile_biased_short : tile_centered_short;
-    return !how->biased                      ? tile_centered
-           : how->bits == 5 && dot_center(5) ? tile_biased_wide
-                                             : tile_biased;
+    const bool is_short = how->form.span == 16;
+    if (DOT_SUMS_HALVES && how->form.span == 8)
+        return tile_centered_shortest;
+    if (!how->biased)
+        return is_short ? tile_centered_short : tile_centered;
+    if (DOT_SUMS_HALVES && how->bits == 5)
+        return tile_biased_wide;
+    return is_short ? tile_biased_short : tile_biased;
 }
 
 /* ---- Panels ---------------------------------------------------------------------------------- */
+
+/* The bytes of a token's input for some whole runs or blocks. */
+static size_t bytes_before(const run_format *how, int32_t columns) {
+    return (size_t)columns / BLOCK_COLUMNS * block_input_bytes(how->form.span);
+}
+
+/* `units` is the end of a tile. */
+static void apply_units(vf *results, const uint8_t *units, size_t tokens) {
+    for (size_t t = 0; DOT_SUMS_HALVES && t < tokens; t++, results += PANEL_VECTORS) {
+        UNROLLED
+        for (size_t v = 0; v < PANEL_VECTORS; v++)
+            results[v] *= ((const float *)units)[t];
+    }
+}
 
 static void multiply_token_runs(const cpu_matmul *job, vf *results) {
     const run_format how = describe_runs(job->format);
     run_kernel *const kernel = token_kernel(&how);
     const size_t bytes = run_bytes(&how), lines = (size_t)(how.bits + 1) * WORD_ROW_BYTES / 64;
-    const ptrdiff_t panels = job->twin ? 2 : 1;
-    opened_run opened;
-    run_job token = {&opened, how.table, job->input, .ahead_step = bytes / RUN_BLOCKS / lines};
-    memset(results, 0, (size_t)panels * WORD_ROW_BYTES);
+    opened_run opened[2];
+    vf totals[2 * PANEL_VECTORS] = {0};
+    run_job token = {
+        opened,     job->twin != 0,    how.table,
+        job->input, .twin = job->twin, .ahead_step = DIV_UP(bytes / RUN_BLOCKS, lines)};
     const uint8_t *header = job->panel;
     for (int32_t left = job->columns; left > 0; left -= SUPER_COLUMNS, header += bytes) {
-        for (ptrdiff_t i = 0; i < panels; i++) {
-            open_run(&how, header + i * job->twin, left, &opened);
-            token.ahead = header + i * job->twin + bytes;
-            kernel(&token, results + i * PANEL_VECTORS);
-        }
+        open_run(&how, header, left, opened);
+        if (job->twin)
+            open_run(&how, header + job->twin, left, opened + 1);
+        token.ahead = header + MIN(bytes, 2 * STREAM_AHEAD_BYTES);
+        kernel(&token, totals);
         token.input += RUN_BLOCKS * block_input_bytes(how.form.span);
     }
+    for (size_t i = 0; i < 2; i++)
+        apply_units(totals + i * PANEL_VECTORS, job->input + bytes_before(&how, job->columns), 1);
+    memcpy(results, totals, job->twin ? sizeof totals : sizeof totals / 2);
 }
 
 static void multiply_band(const cpu_band *job, float *results) {
     const run_format how = describe_runs(job->format);
     run_kernel *const kernel = tile_kernel(&how);
     const size_t bytes = run_bytes(&how), token_bytes = input_bytes(how.form, job->columns);
-    /* The tiles share out the fetching of the next run, which may be the next panel's first. */
-    const size_t share = DIV_UP(bytes, (size_t)DIV_UP(job->tokens, job->tile_tokens) * RUN_BLOCKS);
+    const int32_t whole = job->tokens / job->tile_tokens, rest = job->tokens % job->tile_tokens;
+    const size_t before_rest = (size_t)(job->tokens - rest);
     opened_run opened;
     vi room[WIDE_RUN_VECTORS];
-    run_job tile = {&opened, .ahead_lines = (int32_t)DIV_UP(share, 64)};
-    tile.ahead_step = DIV_UP(share, (size_t)tile.ahead_lines);
+    /* Whole tiles share out the fetching of the next run, which may be the next panel's first. */
+    run_job tiles = {&opened, .tokens = job->tile_tokens, .tiles = whole,
+                     .tile_bytes = token_bytes * (size_t)job->tile_tokens};
+    tiles.ahead_step = DIV_UP(bytes, (size_t)MAX(whole, 1) * RUN_BLOCKS);
+    run_job last = {&opened, .tokens = rest, .tiles = 1, .ahead = job->panel};
     memset(results, 0, (size_t)job->tokens * WORD_ROW_BYTES);
     const uint8_t *header = job->panel;
     for (int32_t done = 0; done < job->columns; done += SUPER_COLUMNS) {
         open_run(&how, header, job->columns - done, &opened);
         widen_run(&how, &opened, room);
-        tile.ahead = header += bytes;
-        const size_t done_bytes = input_bytes(how.form, done);
-        for (int32_t first = 0; first < job->tokens; first += tile.tokens) {
-            tile.tokens = MIN(job->tile_tokens, job->tokens - first);
-            tile.input =
-                job->input + (size_t)first * token_bytes + (size_t)tile.tokens * done_bytes;
-            kernel(&tile, (vf *)results + (size_t)first * PANEL_VECTORS);
-            tile.ahead += share * RUN_BLOCKS;
-        }
+        const size_t done_bytes = bytes_before(&how, done);
+        tiles.ahead = header += bytes;
+        tiles.input = job->input + (size_t)tiles.tokens * done_bytes;
+        kernel(&tiles, (vf *)results);
+        last.input = job->input + before_rest * token_bytes + (size_t)rest * done_bytes;
+        if (rest)
+            kernel(&last, (vf *)results + before_rest * PANEL_VECTORS);
+    }
+    for (size_t first = 0, count; first < (size_t)job->tokens; first += count) {
+        count = (size_t)(first < before_rest ? job->tile_tokens : rest);
+        apply_units((vf *)results + first * PANEL_VECTORS,
+                    job->input + first * token_bytes + count * bytes_before(&how, job->columns),
+                    count);
     }
 }
 

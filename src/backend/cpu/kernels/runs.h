@@ -19,10 +19,11 @@ typedef struct run_format {
     run_sizes sizes;  /* of a whole run */
 } run_format;
 
+/* There are scales for each span of 16, and otherwise for each block. */
 typedef struct opened_run {
     vf scales[RUN_SPANS][PANEL_VECTORS];
     vf biases[RUN_SPANS][PANEL_VECTORS];
-    vu entries[RUN_BLOCKS * 4][PANEL_VECTORS]; /* a codebook's, as blocks */
+    vu entries[RUN_BLOCKS * 4 * PANEL_VECTORS]; /* a codebook's, as blocks */
     const uint8_t *blocks;
     int32_t block_count;
 } opened_run;
@@ -41,23 +42,30 @@ static int32_t level_center(weight_format format) {
                                                                      : 43;
 }
 
+/* Summed in halves, wide codes leave even inputs fewer steps the longer a span is. In these spans,
+ * their error is at most twice that of 255 steps for 32 columns, and for 8-bit weights no more. */
 static input_form form_of(weight_format format) {
+    input_form form = {input_span(format)};
     if (!format_has_runs(format))
-        return (input_form){input_span(format)};
-    int32_t center = level_center(format);
-    bool is_wide = DOT_SUMS_HALVES && center > 64;
-    return (input_form){is_wide ? 16 : MIN(format.group, BLOCK_COLUMNS), center};
+        return form;
+    form.center = level_center(format);
+    form.whole_scales = DOT_SUMS_HALVES;
+    if (DOT_SUMS_HALVES && form.center > 64)
+        form.span = format.id == FORMAT_SYMMETRIC8 ? 8 : 16;
+    return form;
 }
 
 static run_format describe_runs(weight_format format) {
     const format_traits *traits = &format_table[format.id];
-    run_format how = {format,
-                      form_of(format),
-                      traits->offset == OFFSET_MINIMUM,
-                      traits->codes == CODES_BOOK ? 4 : traits->bits,
-                      cpu_codebook_find(format.id),
-                      traits->codes != CODES_WHOLE,
-                      .sizes = cpu_run_sizes(format, SUPER_COLUMNS)};
+    run_format how = {
+        format,
+        form_of(format),
+        .biased = traits->offset == OFFSET_MINIMUM,
+        .bits = traits->codes == CODES_BOOK ? 4 : traits->bits,
+        .book = cpu_codebook_find(format.id),
+        .has_table = traits->codes != CODES_WHOLE,
+        .sizes = cpu_run_sizes(format, SUPER_COLUMNS),
+    };
     const int8_t *levels = how.book ? how.book->levels : iq4_levels;
     for (size_t i = 0; i < sizeof how.table; i++)
         how.table[i] = (int8_t)(levels[i] + how.form.center);
@@ -86,22 +94,22 @@ INLINE vf load_steps(const uint8_t *words, const int bits, const int index) {
         bits == 8 ? (vi)(word << (24 - shift)) >> 24 : (vi)(word >> shift & 15), vf);
 }
 
-/* Every product is exact. `bits` is that of a step, and a step serves `spans` spans. */
-INLINE void open_steps(const run_format *how, const uint8_t *header, const int groups,
-                       const int bits, const bool biased, const int spans, opened_run *opened) {
+/* `bits` is that of a step. Every product is exact. */
+INLINE void open_steps(const run_format *restrict how, const uint8_t *restrict header,
+                       const int groups, const int bits, const bool biased, const int spans,
+                       opened_run *restrict opened) {
+    const bool is_book = bits == 4 && !biased, take_turns = bits == 4 && biased;
     for (size_t v = 0; v < PANEL_VECTORS; v++) {
         const uint8_t *words = header + how->sizes.units * PANEL_ROWS + v * sizeof(vu);
-        const bool is_book = bits == 4 && !biased;
         vf unit = load_floats(FLOAT_F16, header, v) * (is_book ? how->book->factor : 1);
         vf low_unit = biased ? -load_floats(FLOAT_F16, header, PANEL_VECTORS + v) : unit;
         UNROLLED
         for (int group = 0; group < groups; group++) {
-            const bool take_turns = biased && bits == 4;
             vf steps = load_steps(words, bits, take_turns ? 2 * group : group);
-            vf scales = is_book ? vf_fma(steps, unit + unit, unit) : steps * unit;
             UNROLLED
             for (int i = 0; i < spans; i++)
-                opened->scales[group * spans + i][v] = scales;
+                opened->scales[group * spans + i][v] =
+                    is_book ? vf_fma(steps, unit + unit, unit) : steps * unit;
             if (biased)
                 opened->biases[group][v] =
                     load_steps(words, bits, take_turns ? 2 * group + 1 : groups + group) * low_unit;
@@ -125,27 +133,37 @@ static void open_header(const run_format *how, const uint8_t *header, opened_run
         open_steps(how, header, 8, 8, true, 1, opened);
     else if (halves)
         open_steps(how, header, 16, 8, false, 1, opened);
-    else if (DOT_SUMS_HALVES && how->form.span == 16)
-        open_steps(how, header, 8, 8, false, 2, opened);
     else
-        open_steps(how, header, 8, 8, false, 1, opened);
+        open_steps(how, header, 8, 8, false, DOT_SUMS_HALVES ? 2 : 1, opened);
 }
 
 /* ---- Codebooks ------------------------------------------------------------------------------- */
 
-INLINE size_t index_at(const uint8_t *indices, const size_t size, size_t at) {
-    uint16_t index = 0;
-    memcpy(&index, indices + at * size, size);
-    return index;
+/* Loads are what a gather waits for, so one brings two indices. */
+INLINE size_t index_at(const uint8_t *indices, const size_t size, const size_t at) {
+    uint16_t bytes;
+    uint32_t both;
+    if (size == 1) {
+        memcpy(&bytes, indices + at / 2 * 2, sizeof bytes);
+        both = bytes;
+    } else {
+        memcpy(&both, indices + at / 2 * 4, sizeof both);
+    }
+    __asm__("" : "+r"(both));
+    return at % 2 ? both >> 8 * size : both & (size == 1 ? 0xFF : 0xFFFF);
 }
 
 /* words[index], for LANES indices of `size` bytes. Processors' own gathers are seldom faster. */
 INLINE vu gather(const uint32_t *words, const uint8_t *indices, const size_t size) {
-    vu found = {words[index_at(indices, size, 0)]};
-    UNROLLED
-    for (int lane = 1; lane < LANES; lane++)
-        found = vu_set_lane(found, lane, words + index_at(indices, size, (size_t)lane));
-    return found;
+#define ONE(at) words[index_at(indices, size, at)]
+#define FOUR(at) ONE(at), ONE((at) + 1), ONE((at) + 2), ONE((at) + 3)
+#if LANES == 4
+    return (vu){FOUR(0)};
+#elif LANES == 8
+    return (vu){FOUR(0), FOUR(4)};
+#else
+    return (vu){FOUR(0), FOUR(4), FOUR(8), FOUR(12)};
+#endif
 }
 
 INLINE void gather_entries(const cpu_codebook *book, const uint8_t *indices, const size_t size,
@@ -153,15 +171,22 @@ INLINE void gather_entries(const cpu_codebook *book, const uint8_t *indices, con
     const uint32_t *words = book->words;
     const uint32_t sign_bits = book->has_signs ? 0x88888888u : 0;
     const size_t slot_bytes = PANEL_ROWS * size;
-    for (size_t word = 0; word < RUN_BLOCKS * 4; word++, indices += 8 / width * slot_bytes) {
+    vu *entries = opened->entries;
+    for (size_t block = 0; block < RUN_BLOCKS; block++, signs += WORD_ROW_BYTES) {
+        vu minuses[PANEL_VECTORS];
         UNROLLED
-        for (size_t v = 0; v < PANEL_VECTORS; v++) {
-            const uint8_t *own = indices + v * LANES * size;
-            vu codes = gather(words, own, size);
-            if (width == 4)
-                codes |= gather(words, own + slot_bytes, size) << 4;
-            vu minuses = vu_load(signs + word / 4 * WORD_ROW_BYTES + v * sizeof(vu)) << word % 4;
-            opened->entries[word][v] = codes | (minuses & sign_bits);
+        for (size_t v = 0; v < PANEL_VECTORS; v++)
+            minuses[v] = vu_load(signs + v * sizeof(vu));
+        for (int word = 0; word < 4; word++, indices += 8 / width * slot_bytes) {
+            UNROLLED
+            for (size_t v = 0; v < PANEL_VECTORS; v++) {
+                const uint8_t *own = indices + v * LANES * size;
+                vu codes = gather(words, own, size);
+                if (width == 4)
+                    codes |= gather(words, own + slot_bytes, size) << 4;
+                *entries++ = codes | (minuses[v] & sign_bits);
+                minuses[v] += minuses[v];
+            }
         }
     }
 }
@@ -277,7 +302,8 @@ static void read_runs(weight_format format, const uint8_t *panel, int32_t column
         for (int32_t at = 0, span = 0; at < opened.block_count * BLOCK_COLUMNS; span++) {
             float scale = opened.scales[span][v][own];
             float bias = how.biased ? opened.biases[span][v][own] : 0;
-            for (const int32_t end = at + how.form.span; at < end; at++) {
+            for (const int32_t end = at + (how.form.span == 16 ? 16 : BLOCK_COLUMNS); at < end;
+                 at++) {
                 uint8_t code = codes[at / 4 * WORD_ROW_BYTES + at % 4];
                 int32_t level = (DOT_TAKES_SIGNED ? (int8_t)code : code) - how.form.center;
                 *values++ = (float)level * scale + bias;

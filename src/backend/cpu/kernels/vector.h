@@ -8,9 +8,6 @@
 #include "base/memory.h"
 
 #include <math.h>
-#if defined(__AVX2__)
-#include <immintrin.h>
-#endif
 
 /* The primitives have the same parameters everywhere, and not every one needs them all. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -45,8 +42,7 @@
 #ifndef DOT_TAKES_SIGNED
 #define DOT_TAKES_SIGNED 0
 #endif
-/* 1 where the dot product sums each lane in two halves of 16 bits. Such a file has its own
- * dot_reach and dot_centered_start. */
+/* 1 where the dot product sums each lane in two halves of 16 bits, and so has avx2_inputs.h. */
 #ifndef DOT_SUMS_HALVES
 #define DOT_SUMS_HALVES 0
 #endif
@@ -134,18 +130,6 @@ INLINE vi vi_broadcast(const void *source) {
     int32_t word;
     memcpy(&word, source, sizeof word);
     return word + (vi){0};
-}
-
-/* Replaces one lane. It may read as many words as there are lanes, on either side. */
-INLINE vu vu_set_lane(vu words, const int lane, const uint32_t *word) {
-#if defined(__x86_64__) && defined(__AVX2__) && LANES == 8
-#define BLEND(i) lane == (i) ? (vu)_mm256_blend_epi32((__m256i)words, next, 1 << (i))
-    __m256i next = (__m256i)vi_broadcast(word);
-    return BLEND(1) : BLEND(2) : BLEND(3) : BLEND(4) : BLEND(5) : BLEND(6) : BLEND(7) : words;
-#else
-    words[lane] = *word;
-    return words;
-#endif
 }
 
 INLINE vi vi_lane_numbers(void) {
