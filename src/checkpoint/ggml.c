@@ -5,15 +5,36 @@
 
 /* ---- Splitting blocks ------------------------------------------------------------------------ */
 
+typedef uint32_t bytes_16 __attribute__((vector_size(16)));
+
 /* ggml's usual plane: each run of `run` bytes holds the fields of `run` columns in its lowest bits,
  * those of the next `run` columns above them, and so on. They join the codes from bit `shift` up.
  */
-static inline void add_plane(const uint8_t *restrict bytes, int run, int bits, int shift,
-                             int columns, uint8_t *restrict codes) {
-    for (int done = 0; done < columns; bytes += run)
-        for (int low = 0; low < 8; low += bits, done += run)
-            for (int i = 0; i < run; i++)
-                codes[done + i] |= (uint8_t)((bytes[i] >> low & ((1 << bits) - 1)) << shift);
+static inline __attribute__((always_inline)) void add_plane(const uint8_t *restrict bytes,
+                                                            const int run, const int bits,
+                                                            const int shift, const int columns,
+                                                            uint8_t *restrict codes) {
+    const int width = MIN(run, (int)sizeof(bytes_16)), fields = 8 / bits;
+    for (int at = 0; at < columns / fields; at += width) {
+        bytes_16 stored = {0}, some = {0};
+        memcpy(&stored, bytes + at, (size_t)width);
+        uint8_t *target = codes + at / run * run * fields + at % run;
+#pragma GCC unroll 8
+        for (int field = 0; field < fields; field++, target += run) {
+            memcpy(&some, target, (size_t)width);
+            some |= (stored >> field * bits & ((1u << bits) - 1) * 0x01010101u) << shift;
+            memcpy(target, &some, (size_t)width);
+        }
+    }
+}
+
+/* The same for the first plane of 32 columns, with one bit each in runs of one byte. */
+static void add_bits(const uint8_t *bytes, int shift, uint8_t *codes) {
+    for (size_t i = 0; i < 4; i++) {
+        uint64_t spread =
+            (bytes[i] * 0x0101010101010101u & 0x8040201008040201u) + 0x7F7F7F7F7F7F7F7Fu;
+        memcpy(codes + 8 * i, &(uint64_t){(spread & 0x8080808080808080u) >> (7 - shift)}, 8);
+    }
 }
 
 static void split_q4_0(const uint8_t *block, row_draft to) {
@@ -29,7 +50,7 @@ static void split_q4_1(const uint8_t *block, row_draft to) {
 
 static void split_q5_0(const uint8_t *block, row_draft to) {
     memcpy(to.scales, block, 2);
-    add_plane(block + 2, 1, 1, 4, 32, to.values);
+    add_bits(block + 2, 4, to.values);
     add_plane(block + 6, 16, 4, 0, 32, to.values);
 }
 
@@ -40,8 +61,11 @@ static void split_q5_1(const uint8_t *block, row_draft to) {
 
 static void split_q8_0(const uint8_t *block, row_draft to) {
     memcpy(to.scales, block, 2);
-    for (int i = 0; i < 32; i++)
-        to.values[i] = block[2 + i] ^ 0x80;
+    bytes_16 codes[2];
+    memcpy(codes, block + 2, sizeof codes);
+    codes[0] ^= 0x80808080u;
+    codes[1] ^= 0x80808080u;
+    memcpy(to.values, codes, sizeof codes);
 }
 
 static void split_mxfp4(const uint8_t *block, row_draft to) {
@@ -80,12 +104,13 @@ static void split_q3_k(const uint8_t *block, row_draft to) {
 /* Eight bytes hold the first four scales and minimums, under the high bits of the last four. */
 static void split_k_scales(const uint8_t *block, uint8_t *scales) {
     memcpy(scales, block, SUPER_UNIT_BYTES);
-    block += SUPER_UNIT_BYTES;
-    for (int i = 0; i < 8; i++) {
-        uint8_t *step = &scales[SUPER_UNIT_BYTES + i / 4 * 8 + i % 4];
-        step[0] = block[i] & 63;
-        step[4] = (uint8_t)(block[i] >> 6 << 4 | (block[8 + i % 4] >> i / 4 * 4 & 15));
+    uint32_t words[3], steps[4];
+    memcpy(words, block + SUPER_UNIT_BYTES, sizeof words);
+    for (size_t i = 0; i < 2; i++) {
+        steps[2 * i] = words[i] & 0x3F3F3F3Fu;
+        steps[2 * i + 1] = (words[i] >> 2 & 0x30303030u) | (words[2] >> 4 * i & 0x0F0F0F0Fu);
     }
+    memcpy(scales + SUPER_UNIT_BYTES, steps, sizeof steps);
 }
 
 static void split_q4_k(const uint8_t *block, row_draft to) {
@@ -109,9 +134,11 @@ static void split_q6_k(const uint8_t *block, row_draft to) {
 static void split_iq4_xs(const uint8_t *block, row_draft to) {
     uint8_t *steps = to.scales + SUPER_UNIT_BYTES;
     memcpy(to.scales, block, 2);
-    add_plane(block + 2, 1, 2, 4, 8, steps);
-    add_plane(block + 4, 1, 4, 0, 8, steps);
-    center_steps(steps, 8);
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++)
+        steps[i] = (uint8_t)(((block[2 + i / 4] >> i % 4 * 2 & 3) << 4 |
+                              (block[4 + i / 2] >> i % 2 * 4 & 15)) -
+                             32);
     add_plane(block + 8, 16, 4, 0, SUPER_COLUMNS, to.values);
 }
 
@@ -182,12 +209,18 @@ static void read_row(const weight *matrix, int32_t row, void *scratch, row_draft
         draft.scales += sizeof(float);
     }
     row_sizes each = format_row_sizes(layout->format, (size_t)layout->block);
-    for (const uint8_t *at = stored; at < stored + bytes; at += layout->block_bytes) {
-        uint8_t codes[SUPER_COLUMNS] = {0};
-        layout->split(at, (row_draft){codes, draft.scales, draft.biases});
-        format_pack_codes(codes, format_bits(layout->format), layout->block, draft.values);
-        draft = (row_draft){draft.values + each.values, draft.scales + each.scales,
-                            draft.biases + each.biases};
+    const int32_t bits = format_bits(layout->format);
+    for (int32_t left = matrix->columns, count; left > 0; left -= count) {
+        uint8_t codes[4 * SUPER_COLUMNS];
+        count = MIN(left, (int32_t)sizeof codes);
+        memset(codes, 0, (size_t)count);
+        for (int32_t at = 0; at < count; at += layout->block, stored += layout->block_bytes) {
+            layout->split(stored, (row_draft){codes + at, draft.scales, draft.biases});
+            draft.scales += each.scales;
+            draft.biases += each.biases;
+        }
+        format_pack_codes(codes, bits, count, draft.values);
+        draft.values += (size_t)(count / 8 * bits);
     }
 }
 
