@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -78,11 +79,10 @@ def choose_rows(patterns: list[str]) -> list[Row]:
     return [row for row in ROWS if any(fnmatch(row.name, pattern) for pattern in patterns)]
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds the options that every comparison has."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ingle-bench"
-    parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("rows", nargs="*", default=["*"], help="names of rows, with wildcards (default: all)")
     add("--rounds", type=int, default=3, help="of which the median is given (default: 3)")
     add("--threads", type=int, default=0, help="for both engines (default: as ingle chooses)")
     peer_help = "a build folder of llama.cpp (default: $LLAMA_CPP, or fetch and build one)"
@@ -97,15 +97,22 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def measure(arguments: argparse.Namespace, samples: dict[str, Samples], saved: Path) -> None:
-    rows = choose_rows(arguments.rows)
+def open_ingle(arguments: argparse.Namespace) -> Ingle:
     ours = Ingle(arguments.build.resolve(), arguments.threads, arguments.prefix)
     ours.threads = ours.probe()["threads"]
-    theirs = None
-    if any(row.job for row in rows):
-        arguments.cache.mkdir(parents=True, exist_ok=True)
-        program = peer.find_or_build(arguments.peer, arguments.cache)
-        theirs = peer.Peer(program, arguments.cache, ours.threads, ours.prefix)
+    return ours
+
+
+def open_peer(arguments: argparse.Namespace, ours: Ingle) -> peer.Peer:
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+    program = peer.find_or_build(arguments.peer, arguments.cache)
+    return peer.Peer(program, arguments.cache, ours.threads, ours.prefix)
+
+
+def measure(arguments: argparse.Namespace, samples: dict[str, Samples], saved: Path) -> None:
+    rows = choose_rows(arguments.rows)
+    ours = open_ingle(arguments)
+    theirs = open_peer(arguments, ours) if any(row.job for row in rows) else None
     groups: dict[peer.Job | str, list[Row]] = {}
     for row in rows:
         groups.setdefault(row.job or ("families" if row.layers else row.name), []).append(row)
@@ -117,7 +124,10 @@ def measure(arguments: argparse.Namespace, samples: dict[str, Samples], saved: P
 
 
 def main() -> None:
-    arguments = parse_arguments()
+    parser = argparse.ArgumentParser(description=__doc__)
+    rows_help = "names of rows, with wildcards (default: all)"
+    parser.add_argument("rows", nargs="*", default=["*"], help=rows_help)
+    arguments = parse_arguments(parser)
     saved, drawing = arguments.build / "bench/results.json", arguments.build / "bench/chart.svg"
     earlier = json.loads(saved.read_text()) if arguments.resume and saved.exists() else {}
     samples = {name: Samples(**fields) for name, fields in earlier.items() if fields["ours"]}
@@ -130,10 +140,14 @@ def main() -> None:
         say(f"The chart is in {drawing}")
 
 
-if __name__ == "__main__":
+def run_main(work: Callable[[], None]) -> None:
     try:
-        main()
+        work()
     except BenchError as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:
         sys.exit("bench: interrupted; --resume goes on from the last whole round")
+
+
+if __name__ == "__main__":
+    run_main(main)

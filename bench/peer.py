@@ -81,7 +81,8 @@ class Setting:
         return f"{self.format}, flash attention {self.flash_attention}"
 
 
-SETTINGS = [Setting(kind, flash) for kind in random_gguf.FORMATS for flash in ("on", "off")]
+FLASH = ("on", "off")
+SETTINGS = [Setting(kind, flash) for kind in random_gguf.FORMATS for flash in FLASH]
 
 
 @dataclass(frozen=True)
@@ -109,10 +110,14 @@ class Peer:
         return path
 
     def measure(self, job: Job, setting: Setting) -> dict[str, float]:
+        model = self.model(job.shape, setting.format)
+        return self.measure_file(model, job, setting.flash_attention)
+
+    def measure_file(self, model: Path, job: Job, flash_attention: str) -> dict[str, float]:
         """The tokens a second of "prefill" and "decode"."""
         flags: dict[str, str | int | Path] = {
-            "--model": self.model(job.shape, setting.format),
-            "--flash-attn": setting.flash_attention,
+            "--model": model,
+            "--flash-attn": flash_attention,
             "--threads": self.threads,
             "--threads-batch": self.threads,
             "--n-gpu-layers": 0,
