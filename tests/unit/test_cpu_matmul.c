@@ -93,11 +93,7 @@ static void check_format(weight_format format, int32_t rows, int32_t columns) {
     snprintf(what, sizeof what, "%d by %d, %s, group %d, type %d", rows, columns,
              format_name(format), format.group, format.type);
     op_matmul matmul = {{{any_matrix(&code, rows, columns, format, &seed)}}, 1};
-    const float *inputs =
-        format_has_runs(format)
-            ? spiky_inputs(&code, TOKENS, columns, format_bits(format) == 8 ? 8 : 16, &seed)
-            : exact_inputs(&code, columns, &seed);
-    check_matmul(what, &code, inputs, matmul, ROUNDING);
+    check_matmul(what, &code, inputs_for(&code, format, columns, &seed), matmul, ROUNDING);
 }
 
 TEST(float_weights_of_odd_sizes) {
@@ -297,7 +293,7 @@ TEST(panels_in_pairs) {
             matmul.parts[part] = (matmul_part){any_matrix(&code, rows, columns, format, &seed),
                                                random_floats(&code, (size_t)rows, 1, &seed)};
         }
-        check_matmul("pairs", &code, spiky_inputs(&code, TOKENS, columns, 16, &seed), matmul,
+        check_matmul("pairs", &code, inputs_for(&code, formats[i], columns, &seed), matmul,
                      ROUNDING);
     }
 }
