@@ -6,15 +6,34 @@
 
 enum { LANES = 8 };
 
-void format_pack_codes(const uint8_t *codes, int32_t bits, int32_t count, uint8_t *stream) {
-    for (int32_t at = 0; at < count; at += 8, stream += bits) {
-        uint64_t word;
-        memcpy(&word, codes + at, sizeof word);
-        word = (word & 0x00FF00FF00FF00FFu) | (word & 0xFF00FF00FF00FF00u) >> (8 - bits);
-        word = (word & 0x0000FFFF0000FFFFu) | (word & 0xFFFF0000FFFF0000u) >> (16 - 2 * bits);
-        word = (word & 0x00000000FFFFFFFFu) | (word & 0xFFFFFFFF00000000u) >> (32 - 4 * bits);
-        memcpy(stream, &word, sizeof word);
+static void pack_width(const uint8_t *restrict codes, int32_t bits, int32_t count,
+                       uint8_t *restrict stream) {
+    for (int32_t at = 0; at < count; at += 16, stream += 2 * bits) {
+        uint64_t words __attribute__((vector_size(16)));
+        memcpy(&words, codes + at, sizeof words);
+        words = (words & 0x00FF00FF00FF00FFu) | (words & 0xFF00FF00FF00FF00u) >> (8 - bits);
+        words = (words & 0x0000FFFF0000FFFFu) | (words & 0xFFFF0000FFFF0000u) >> (16 - 2 * bits);
+        words = (words & 0x00000000FFFFFFFFu) | (words & 0xFFFFFFFF00000000u) >> (32 - 4 * bits);
+        memcpy(stream, &(uint64_t){words[0]}, sizeof(uint64_t));
+        memcpy(stream + bits, &(uint64_t){words[1]}, sizeof(uint64_t));
     }
+}
+
+static void pack_nibbles(const uint8_t *restrict codes, uint8_t *restrict stream) {
+    uint16_t pairs[BLOCK / 2];
+    memcpy(pairs, codes, sizeof pairs);
+    for (size_t i = 0; i < BLOCK / 2; i++)
+        stream[i] = (uint8_t)(pairs[i] | pairs[i] >> 4);
+}
+
+void format_pack_codes(const uint8_t *codes, int32_t bits, int32_t count, uint8_t *stream) {
+    if (bits == 8)
+        memcpy(stream, codes, (size_t)count);
+    else if (bits == 4)
+        for (int32_t at = 0; at < count; at += BLOCK)
+            pack_nibbles(codes + at, stream + at / 2);
+    else
+        pack_width(codes, bits, count, stream);
 }
 
 /* MLX's rule: the end of the range that is further from zero is code 0, and the scale is then
