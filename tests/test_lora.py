@@ -65,6 +65,16 @@ WHOLE = {
     "saved-tied-together": ("qwen2", {"modules_to_save": [ENDS[0]], "ensure_weight_tying": True}),
     "saved-biases": ("llama-biases", {"bias": "all"}),
 }
+BOTH = {"target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
+FUSED = {
+    "qwen3_next": BOTH | {"rank_pattern": {"gate_up_proj": 3}, "alpha_pattern": {"down_proj": 9}},
+    "qwen3_moe": {"target_parameters": ["mlp.gate.weight", "mlp.experts.down_proj"]},
+    "glm4_moe_lite": {"target_modules": "all-linear"},
+    "gpt_oss": BOTH,
+    "llama4_text": BOTH,
+    "gemma4_text-experts": BOTH,
+    "qwen3_vl_moe": BOTH,
+}
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:peft")
 
 
@@ -202,9 +212,9 @@ def pair(module):
         ({A: ones(1025, 128), B: ones(128, 1025)}, {}, "has rank 1025, and the limit is 1024"),
         ({A.replace(".weight", ".default.weight"): ones(4, 128)}, {}, "are for the same place"),
         ({f"{V_PROJ}.lora_magnitude_vector": ones(3)}, {}, "one value for each of 128 outputs"),
-        (pair("model.layers.3.mlp.up_proj"), {}, "layers.3.mlp.up_proj, which is no matrix"),
-        (pair("model.layers.0.self_attn.qkv_proj"), {}, "qkv_proj, which is no matrix"),
-        (pair("model.layers.0.mlp.experts.2.up_proj"), {}, "routed experts, such as layers.0.mlp"),
+        (pair("model.layers.3.mlp.up_proj"), {}, "3.mlp.up_proj, of the shape [128, 128], which"),
+        (pair("model.layers.0.self_attn.qkv_proj"), {}, "which is no matrix of the model"),
+        (pair("model.layers.0.mlp.experts.2.up_proj"), {}, "it adapts layers.0.mlp.experts.2"),
         ({"base_model.model.score.weight": ones(2, 128)}, {}, "score.weight, for which the model"),
         ({"lm_head.weight": ones(322, 128)}, {}, "[322, 128], but the model's is [320, 128]"),
         ({}, {"r": 8}, "has rank 4, but adapter_config.json gives it 8"),
@@ -306,15 +316,27 @@ def test_merging_a_module_for_each_expert(tmp_path):
             weights[f"{module}.weight"] += product.T if "embedding" in kind else product
     save_file(weights, edited(base, tmp_path / "sum") / "model.safetensors")
     folder = merged(base, adapter, tmp_path / "merged", "--format", "none")
-    assert worst_error(logits(folder), logits(tmp_path / "sum")) < TOLERANCE
+    for got in [logits(folder), logits(base, lora=adapter)]:
+        assert worst_error(got, logits(tmp_path / "sum")) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", slow_but_for(FUSED, ["qwen3_next"]))
+def test_fused_experts_are_merged_for_a_lone_adapter(name, tmp_path):
+    base = model(name)
+    adapter = peft_adapter(base, **FUSED[name])
+    assert_matches(base, adapter)
+    assert "it adapts routed experts" in refusal(base, lora=adapter, pick=1)
+    folder = merged(base, adapter, tmp_path / "merged", "--format", "none")
+    assert worst_error(logits(folder), expected(adapter)) < TOLERANCE
 
 
 @pytest.mark.slow
-def test_target_parameters_serve_for_a_router_but_not_for_experts():
+def test_a_lone_square_tensor_of_experts_is_refused_where_it_may_be_flipped():
+    base = model("gpt_oss")
+    assert_matches(base, peft_adapter(base, target_parameters=["experts.down_proj"]))
     base = model("qwen3_moe")
-    assert_matches(base, peft_adapter(base, only=["q_proj"], target_parameters=["mlp.gate.weight"]))
-    adapter = peft_adapter(base, only=["q_proj"], target_parameters=["mlp.experts.down_proj"])
-    assert "layers.0.mlp.experts through target_parameters" in refusal(base, lora=adapter)
+    adapter = peft_adapter(base, target_parameters=["experts.gate_up_proj"])
+    assert "one square tensor of layers.0.mlp.experts" in refusal(base, lora=adapter)
 
 
 @pytest.mark.parametrize("flags", [[], ["--calibration", "TEXT", "--rotate"]], ids=["plain", "fit"])

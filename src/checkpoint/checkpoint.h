@@ -40,6 +40,14 @@ typedef struct checkpoint_entry {
     float unit_gain;     /* the stored value that would make a gain 1 */
 } checkpoint_entry;
 
+/* The gates, the ups or the downs of a layer's routed experts. */
+typedef struct expert_stack {
+    const char *module, *mlx_module; /* of all the experts, in transformers and in MLX */
+    const char *part;                /* such as "up_proj" */
+    bool interleaved;                /* where gates and ups are one tensor, they take turns */
+    tensor_shape shape;              /* [expert][rows][columns] */
+} expert_stack;
+
 /* Whose tie_word_embeddings transformers heeds, when a config and its text_config disagree. */
 typedef enum tied_by { TIED_BY_OUTER, TIED_BY_INNER, TIED_BY_EITHER } tied_by;
 
@@ -70,6 +78,8 @@ typedef struct checkpoint {
      * place. For a tied head it gets NULL, and returns NULL to leave it tied. */
     const weight *(*amend)(void *amender, const char *name, tensor_shape shape,
                            const weight *stored);
+    /* Likewise for a stack, once it has that shape, however it is stored. */
+    const weight *(*amend_experts)(void *amender, expert_stack about, const weight *stack);
     void *amender;
     bool dequantizes; /* `amend` gives floats, so a quantized checkpoint can be rounded anew */
 

@@ -154,7 +154,7 @@ static bool is_idle(const void *context, const char *name) {
 uint64_t pass_adapt(const builder *build, const adapter_set *set) {
     if (!set->count || !checkpoint_ok(build->source) || build->code->failed)
         return 0;
-    uint64_t bytes = set->use == LORA_RUN ? add_loras(build->code, set) : 0;
+    uint64_t bytes = set->bytes + (set->use == LORA_RUN ? add_loras(build->code, set) : 0);
     if (!build->code->failed)
         adapter_set_check_use(
             set, is_idle, &(layer_survey){build->code, build->kept_layers, build->sizes.layers});

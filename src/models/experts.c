@@ -39,14 +39,26 @@ static local_name stack_name(const builder *build, const experts_block *block, e
     return build_name(build, "%s.%s", block->stacked, part_names[part]);
 }
 
+static const weight *use_stack(builder *build, const experts_block *block, expert_part part,
+                               const weight *stack) {
+    checkpoint *source = build->source;
+    tensor_shape shape = stack_shape(build, block, part);
+    if (stack && source->amend_experts)
+        stack = source->amend_experts(source->amender,
+                                      (expert_stack){NAME("%s", block->module),
+                                                     NAME("%s", block->stacked), part_names[part],
+                                                     block->interleaved, shape},
+                                      stack);
+    return checkpoint_use(source, stack, stack_name(build, block, part).text, shape);
+}
+
 /* A part, from the rows that `pattern` picks out of a stack and out of its biases. */
 static matmul_part use_part(builder *build, const experts_block *block, expert_part part,
                             const weight *stack, row_pattern pattern, const char *bias_name) {
     checkpoint *source = build->source;
     tensor_shape shape = stack_shape(build, block, part);
     int32_t count = shape.sizes[0], rows = shape.sizes[1];
-    matmul_part used = {checkpoint_use(source, view_pick(source, stack, pattern),
-                                       stack_name(build, block, part).text, shape)};
+    matmul_part used = {use_stack(build, block, part, view_pick(source, stack, pattern))};
     if (block->bias)
         used.bias = checkpoint_floats_as(
             source, bias_name, SHAPE(count, rows * (pattern.period / pattern.run)), pattern,
@@ -98,10 +110,9 @@ static matmul_part read_modules(builder *build, const experts_block *block, expe
             checkpoint_stored(build->source, NAME("%s.%d.%s", block->module, i, part_names[part]),
                               SHAPE(shape.sizes[1], shape.sizes[2]));
     view_make_alike(build->source, matrices, shape.sizes[0]);
-    return (matmul_part){checkpoint_use(build->source,
-                                        view_stack(build->source, matrices, shape.sizes[0]),
-                                        stack_name(build, block, part).text, shape),
-                         block->bias ? read_biases(build, block, part, shape) : NULL};
+    return (matmul_part){
+        use_stack(build, block, part, view_stack(build->source, matrices, shape.sizes[0])),
+        block->bias ? read_biases(build, block, part, shape) : NULL};
 }
 
 static const weight *read_tensor(builder *build, const experts_block *block, const char *name,

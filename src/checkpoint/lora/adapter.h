@@ -8,10 +8,11 @@
  * matrix with a row for each token. */
 typedef struct adapter_module {
     const char *name; /* without a prefix, as in checkpoint.h */
+    const char *path; /* as in the file */
     int32_t members, rows, columns, rank;
-    float *down;       /* [member][rank][columns]; lasts as long as the checkpoint */
-    float *up;         /* [member][rows][rank], times the adapter's scale */
-    float *bias;       /* [rows], scaled likewise; or NULL */
+    float *down; /* [member][rank][columns]; lasts as long as the checkpoint, but for experts' */
+    float *up;   /* [member][rows][rank], times the adapter's scale */
+    float *bias; /* [rows], scaled likewise; or NULL */
     float *magnitudes; /* DoRA's: [rows], the length that each row is then given; or NULL */
     bool is_used;
 } adapter_module;
@@ -67,6 +68,17 @@ const adapter_module *adapter_use(const lora_adapter *self, const char *module, 
 void adapter_read_settings(lora_adapter *self);
 /* `module` is as in the file. */
 float adapter_read_scale(const lora_adapter *self, const char *module, int32_t rank);
+
+/* ---- experts.c ------------------------------------------------------------------------------- */
+
+/* Whether a module is of routed experts. */
+bool adapter_is_routed(const char *module);
+/* Whether it is what PEFT's target_parameters makes of all the experts of a layer. Its rank is then
+ * the sum of theirs, and it has not been scaled. */
+bool adapter_is_fused(const char *module);
+/* One module for a stack, from whichever form the adapter has. It lasts as long as the checkpoint.
+ * NULL if there is none. */
+const adapter_module *adapter_gather(const lora_adapter *self, expert_stack about);
 
 /* ---- rows.c ---------------------------------------------------------------------------------- */
 

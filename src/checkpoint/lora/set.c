@@ -133,20 +133,9 @@ static bool can_stay(const adapter_set *self, const weight *stored) {
            format_bits(stored->format) <= format_bits(source->rounding->usual);
 }
 
-/* The result is floats, of the base's type where it has one. */
-static const weight *merge(const adapter_set *self, const char *name, tensor_shape shape,
-                           const weight *stored) {
-    checkpoint *source = self->source;
-    const lora_adapter *own = self->adapters;
-    const adapter_module *module = adapter_use(own, name, shape);
-    if (!module && can_stay(self, stored))
-        return stored;
-    if (module && module->bias)
-        adapter_fail(own, INGLE_ERROR_UNSUPPORTED,
-                     "ingle cannot merge the lora_bias of %s; use the adapter as it is", name);
-    adapter_module *copy = module ? checkpoint_allocate(source, 1, sizeof *copy) : NULL;
-    if (copy)
-        *copy = *module;
+/* The result is floats, of the base's type where it has one. `module` lasts, and may be NULL. */
+static const weight *merged(checkpoint *source, const weight *stored,
+                            const adapter_module *module) {
     bool has_type = !format_is_quantized(stored->format) ||
                     (source->quantization.object && format_mode(stored->format) == MODE_AFFINE);
     return keep(source, (weight){stored->name,
@@ -156,7 +145,37 @@ static const weight *merge(const adapter_set *self, const char *name, tensor_sha
                                  WEIGHT_REPACKED,
                                  .from = stored,
                                  .packing = &merging,
-                                 .packed = copy});
+                                 .packed = module});
+}
+
+static const weight *merge(const adapter_set *self, const char *name, tensor_shape shape,
+                           const weight *stored) {
+    const lora_adapter *own = self->adapters;
+    const adapter_module *module = adapter_is_routed(name) ? NULL : adapter_use(own, name, shape);
+    if (!module)
+        return can_stay(self, stored) ? stored : merged(self->source, stored, NULL);
+    if (module->bias)
+        adapter_fail(own, INGLE_ERROR_UNSUPPORTED,
+                     "ingle cannot merge the lora_bias of %s; use the adapter as it is", name);
+    adapter_module *copy = checkpoint_allocate(self->source, 1, sizeof *copy);
+    if (copy)
+        *copy = *module;
+    return merged(self->source, stored, copy);
+}
+
+/* No op adapts routed experts, so even to be run they are merged, where that keeps their size. */
+static const weight *amend_experts(void *context, expert_stack about, const weight *stack) {
+    adapter_set *self = context;
+    if (!has_one_for_all(self) || (self->use == LORA_RUN && format_is_quantized(stack->format))) {
+        self->left_experts = true;
+        return stack;
+    }
+    const adapter_module *module = adapter_gather(self->adapters, about);
+    if (!module)
+        return stack;
+    self->bytes += sizeof(float) * (uint64_t)module->members * (uint64_t)module->rank *
+                   (uint64_t)(module->rows + module->columns);
+    return merged(self->source, stack, module);
 }
 
 /* ---- The checkpoint's hook ------------------------------------------------------------------- */
@@ -202,22 +221,24 @@ void adapter_set_open(adapter_set *self, checkpoint *source, const ingle_lora *l
     for (; self->count < count; self->count++)
         adapter_open(&self->adapters[self->count], source, loras[self->count].path, merges);
     source->amend = amend;
+    source->amend_experts = amend_experts;
     source->amender = self;
     source->dequantizes = merges;
 }
 
 /* ---- The end --------------------------------------------------------------------------------- */
 
-static void refuse_unused(const adapter_set *self, const lora_adapter *own, const char *module) {
-    if (!strstr(module, ".experts.") && !strstr(module, ".switch_mlp."))
-        adapter_misfit(own, "it adapts %.200s, which is no matrix of the model", module);
-    else if (self->use != LORA_RUN)
-        adapter_misfit(own, "it adapts %.200s, but the model's experts are not stored so", module);
-    else
+static void refuse_unused(const adapter_set *self, const lora_adapter *own,
+                          const adapter_module *module) {
+    if (self->left_experts && adapter_is_routed(module->name))
         adapter_fail(own, INGLE_ERROR_UNSUPPORTED,
-                     "it adapts routed experts, such as %.200s, which ingle runs only once they "
-                     "are merged; do that with `ingle quantize --lora`",
-                     module);
+                     "it adapts routed experts (%.200s), which ingle does only for a lone adapter "
+                     "on float weights; merge it with `ingle quantize --lora`",
+                     module->name);
+    else
+        adapter_misfit(own,
+                       "it adapts %.200s, of the shape [%d, %d], which is no matrix of the model",
+                       module->name, module->rows, module->columns);
 }
 
 /* With no files, no vector is ever bound. */
@@ -226,7 +247,7 @@ void adapter_set_check_use(const adapter_set *self, adapter_idle_fn *is_idle, co
         const lora_adapter *own = &self->adapters[at];
         for (size_t i = 0; i < own->module_count; i++)
             if (!own->modules[i].is_used && !is_idle(context, own->modules[i].name))
-                refuse_unused(self, own, own->modules[i].name);
+                refuse_unused(self, own, &own->modules[i]);
         for (size_t i = 0; self->source->has_files && i < own->whole_count; i++)
             if (!own->wholes[i].is_used && !is_idle(context, own->wholes[i].name))
                 adapter_misfit(own, "it has the tensor %.200s, for which the model has no place",
@@ -247,6 +268,6 @@ void adapter_set_close(adapter_set *self) {
     for (size_t i = 0; i < self->count; i++)
         adapter_close(&self->adapters[i]);
     free(self->adapters);
-    if (self->source)
-        self->source->amend = NULL;
+    self->source->amend = NULL;
+    self->source->amend_experts = NULL;
 }

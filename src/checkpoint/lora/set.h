@@ -5,7 +5,6 @@
 #include "checkpoint/lora/adapter.h"
 #include "checkpoint/lora/use.h"
 
-/* A zeroed set is empty. */
 typedef struct adapter_set {
     checkpoint *source;
     const ingle_lora *loras;
@@ -14,6 +13,8 @@ typedef struct adapter_set {
     lora_use use;
     const weight *embedding; /* as a tied head would have it, were nothing done to that */
     bool unties;
+    bool left_experts; /* some could not be adapted */
+    uint64_t bytes;    /* of the factors that are merged into experts */
 } adapter_set;
 
 /* Call it before the checkpoint's weights are opened. The

@@ -190,43 +190,37 @@ static void find_factors(const lora_adapter *self, const tensor *const *tensors,
     *up = factor_of(tensors[is_table ? ROLE_A : ROLE_B], is_transposed);
 }
 
-/* PEFT puts all the experts of a layer into two matrices that belong to no module. */
-static bool is_of_parameters(const char *name) {
-    return string_ends_with(name, ".experts") || string_ends_with(name, ".experts.base_layer");
-}
-
 static adapter_module read_module(lora_adapter *self, arena *memory, const member *first,
                                   const tensor *const *tensors) {
-    adapter_module module = {first->name};
-    bool is_table = string_starts_with(module.name, EMBEDDING);
+    adapter_module module = {first->name, first->module};
+    bool is_table = string_starts_with(module.name, EMBEDDING),
+         is_fused = adapter_is_fused(module.name);
     if (!tensors[ROLE_A] || !tensors[ROLE_B]) {
         adapter_fail(self, INGLE_ERROR_FORMAT, "it has %.200s, but not both factors of that module",
                      first->values->name);
         return module;
     }
-    if (is_of_parameters(module.name))
+    if ((is_table || is_fused) && (tensors[ROLE_MAGNITUDES] || tensors[ROLE_BIAS]))
         adapter_fail(self, INGLE_ERROR_UNSUPPORTED,
-                     "it adapts %.200s through target_parameters, which ingle lacks; merge it into "
-                     "its base model with PEFT's merge_and_unload",
-                     module.name);
-    if (is_table && (tensors[ROLE_MAGNITUDES] || tensors[ROLE_BIAS]))
-        adapter_fail(self, INGLE_ERROR_UNSUPPORTED,
-                     "it has DoRA or a bias on the embedding %.200s, which ingle lacks",
-                     module.name);
+                     "it has DoRA or a bias on %.200s, which ingle lacks", module.name);
     factor down, up;
     find_factors(self, tensors, is_table, &down, &up);
-    module = (adapter_module){module.name, up.count, rows_of(up), columns_of(down), rows_of(down)};
-    if (!down.count || down.count != up.count || module.rank != columns_of(up))
+    module = (adapter_module){module.name, module.path,      up.count,
+                              rows_of(up), columns_of(down), rows_of(down)};
+    if (!down.count || down.count != up.count || (is_fused && up.count > 1) ||
+        module.rank != columns_of(up))
         adapter_fail(self, INGLE_ERROR_FORMAT,
                      "the shapes of %.200s and %.200s are not those of two factors",
                      tensors[ROLE_A]->name, tensors[ROLE_B]->name);
-    if (module.rank > INGLE_MAX_LORA_RANK)
+    if (!is_fused && module.rank > INGLE_MAX_LORA_RANK)
         adapter_fail(self, INGLE_ERROR_LIMIT, "%.200s has rank %d, and the limit is %d",
                      module.name, module.rank, INGLE_MAX_LORA_RANK);
     if (!checkpoint_ok(self->source))
         return module;
-    float scale = adapter_read_scale(self, first->module, module.rank);
-    module.down = read_factor(self, &self->source->memory, down, 1);
+    float scale = is_fused ? 1 : adapter_read_scale(self, module.path, module.rank);
+    bool is_routed = adapter_is_routed(module.name); /* and so is to be gathered into a stack */
+    memory = is_routed ? &self->memory : memory;
+    module.down = read_factor(self, is_routed ? memory : &self->source->memory, down, 1);
     module.up = read_factor(self, memory, up, scale);
     module.bias = read_vector(self, memory, tensors[ROLE_BIAS], &module, scale);
     module.magnitudes = read_vector(self, memory, tensors[ROLE_MAGNITUDES], &module, 1);
