@@ -220,6 +220,7 @@ def pair(module):
         ({}, {"r": 8}, "has rank 4, but adapter_config.json gives it 8"),
         ({}, {"lora_alpha": "high"}, "lora_alpha"),
         ({}, {"alpha_pattern": {"(": 1}}, 'the pattern "(" is not a regular expression'),
+        ({}, {"rank_pattern": dict.fromkeys(range(4097), 1)}, "limited to 4096 patterns"),
         ({}, {"peft_type": "IA3"}, "IA3"),
         ({}, {"init_lora_weights": "pissa_niter_4"}, "it changes the base model's weights"),
         ({}, {"layer_replication": [[0, 2]]}, "layer_replication"),

@@ -11,6 +11,7 @@
 
 #define MERGE_IT "merge it into its base model with PEFT's merge_and_unload"
 
+enum { MAX_PATTERNS = 4096 }; /* each is tried on each module */
 static const double MAX_SCALE = 1e9;
 
 static config settings_of(const lora_adapter *self, ingle_error *fault) {
@@ -102,6 +103,10 @@ static double read_for(config settings, const char *patterns_key, const char *ke
     config patterns = config_section(settings, patterns_key);
     json_object_iter member;
     if (patterns.object) {
+        if (json_object_object_length(patterns.object) > MAX_PATTERNS)
+            fault_set(settings.fault, INGLE_ERROR_LIMIT,
+                      ADAPTER_CONFIG ": \"%s\" is limited to %d patterns", patterns_key,
+                      MAX_PATTERNS);
         json_object_object_foreachC((json_object *)patterns.object, member) {
             if (settings.fault->status == INGLE_OK && matches(patterns, member.key, module))
                 return config_number(patterns, member.key, 0, -MAX_SCALE, MAX_SCALE);
