@@ -65,6 +65,32 @@ def test_version_2_and_another_alignment(tmp_path):
     assert np.array_equal(logits(path), logits(small()))
 
 
+@pytest.mark.parametrize("alignment", [1, 8, 64])
+def test_the_gguf_packages_file_with_the_fewest_keys(alignment, tmp_path):
+    import gguf
+
+    folder = tiny("llama", **SMALL, num_key_value_heads=4, rope_parameters={"rope_theta": 1e4})
+    original = ggufs.mixed(folder, ("F32", "Q8_0", "F16", "Q5_1", "BF16", "MXFP4"))
+    file, path = read(original), tmp_path / "a.gguf"
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_custom_alignment(alignment)
+    for key in ["block_count", "context_length", "embedding_length", "feed_forward_length"]:
+        writer.add_uint64(f"llama.{key}", file.keys[f"llama.{key}"])
+    writer.add_head_count(4)
+    writer.add_layer_norm_rms_eps(file.keys["llama.attention.layer_norm_rms_epsilon"])
+    writer.add_array("nested", [[1, 2], [3]])
+    writer.add_array("deeper", [[["a"], ["bc", "d"]], [[0.5]]])
+    for name, (kind, shape, data) in reversed(file.tensors.items()):
+        rows = np.frombuffer(data, np.uint8).reshape(*shape[:-1], -1)
+        writer.add_tensor(name, rows, raw_dtype=gguf.GGMLQuantizationType(kind))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    for settings in [{}, {"device": "cpu"}, {"device": "cpu", "mapped": 1}]:
+        assert np.array_equal(logits(path, **settings), logits(original, **settings))
+
+
 @pytest.mark.parametrize(
     "offset, words", [(0, ["overlap"]), (4, ["aligned"]), (2**64 - 32, ["truncated or damaged"])]
 )
@@ -85,7 +111,9 @@ def test_a_name_that_occurs_twice(old, new, tmp_path):
     "key, value, words",
     [
         ("odd", struct.pack("<I", 13), ["odd", "no value type 13"]),
-        ("odd", struct.pack("<IIQ", ARRAY, ARRAY, 1), ["arrays of arrays"]),
+        ("odd", struct.pack("<I", ARRAY) + struct.pack("<IQ", ARRAY, 1) * 9, ["limit of 8"]),
+        ("odd", struct.pack("<IIQIQ", ARRAY, ARRAY, 1, 13, 1), ["no value type 13"]),
+        ("odd", struct.pack("<IIQIQ", ARRAY, ARRAY, 1, 0, 2**24), ["truncated or damaged"]),
         ("odd", struct.pack("<IIQ", ARRAY, 10, 2**61), ["limit is 16777216"]),
         ("odd", struct.pack("<IIQ", ARRAY, 8, 2**24), ["truncated or damaged"]),
         ("general.alignment", 0, ["power of two"]),
@@ -102,6 +130,7 @@ def test_a_name_that_occurs_twice(old, new, tmp_path):
         (".block_count", 0, ["must not be 0"]),
         (".block_count", 2**40, ["block_count must be"]),
         (".block_count", "1", ["block_count must be"]),
+        (".block_count", [[1]], ["block_count must be"]),
         (".block_count", 2, ["blk.1.attn_norm.weight is missing"]),
         (".nextn_predict_layers", 1, ["more than nextn_predict_layers"]),
         (".embedding_length", 64, ["token_embd.weight", "[32, 320]", "[64, 320]"]),

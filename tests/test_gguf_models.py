@@ -26,6 +26,7 @@ ROPES = {
     "yarn-betas": YARN | {"beta_fast": 8, "beta_slow": 2, "truncate": False},
     "yarn-attention-factor": YARN | {"attention_factor": 0.8},
     "yarn-attn-factor": YARN | {"attn_factor": 1 / (0.1 * math.log(4) + 1)},
+    "yarn-attn-factor-of-one": YARN | {"attn_factor": 1.0, "extrapolation_factor": 1.0},
 }
 FUSING = ("--fuse-qkv", "--fuse-gate-up-exps")
 ENCODERS = {name: floats([1]) for name in ["v.blk.0.attn_q.weight", "a.conv", "mm.0.weight"]}
@@ -129,6 +130,7 @@ def test_keys_that_other_converters_write(name, stored, keys, tmp_path):
         ("qwen2", ["attention.key_length", "attention.value_length"]),
         ("qwen2_moe", ["expert_feed_forward_length", "expert_shared_feed_forward_length"]),
         ("gemma3", ["rope.freq_base_swa"]),
+        ("glm4", ["rope.dimension_count"]),
         ("gpt_oss", ["rope.scaling.yarn_truncate"]),
         ("llama4_text", ["attention.rope_pattern"]),
         ("qwen3_next", ["attention.recurrent_layers"]),
@@ -253,7 +255,13 @@ def test_ollamas_gemma3(tmp_path):
     keys = {key: None for key in file.keys if ".rope." in key or "epsilon" in key}
     long = file.changed(keys | {".context_length": 131072}, ENCODERS)
     assert_same(long, path, tmp_path)
-    short = {".rope.global.freq_base": 1e6, ".final_logit_softcapping": 30.0}
+    first = file.changed(keys | {".context_length": 8192, ".vision.block_count": 27}, ENCODERS)
+    assert_same(first, path, tmp_path)
+    assert info(first.write(tmp_path / "first"))["context"] == 131072
+    text_only = {".rope.local.freq_base": 1e4, ".attention.layer_norm_rms_epsilon": 1e-6}
+    assert_same(file.changed(keys | text_only | {".context_length": 131072}), path, tmp_path)
+    short = {".rope.global.freq_base": 1e6, ".rope.local.freq_base": 1e4}
+    short[".final_logit_softcapping"] = 30.0
     assert_same(file.changed(keys | short), ggufs.model("gemma3"), tmp_path)
 
 

@@ -11,13 +11,15 @@ enum {
     GGUF_MAX_TENSORS = 262144,
     GGUF_MAX_NAME_BYTES = 1024, /* of a key or a tensor */
     GGUF_MAX_ARRAY_ITEMS = 16777216,
+    GGUF_MAX_ARRAY_DEPTH = 8,
     GGUF_MAX_RANK = 4,
 };
 
 /* A file whose name ends so holds only the first bytes of a GGUF file. */
 #define GGUF_HEADER_SUFFIX ".header"
 
-typedef enum gguf_kind { GGUF_INTEGER, GGUF_FLOAT, GGUF_BOOL, GGUF_STRING } gguf_kind;
+/* Arrays of arrays are skipped, and cannot be read. */
+typedef enum gguf_kind { GGUF_INTEGER, GGUF_FLOAT, GGUF_BOOL, GGUF_STRING, GGUF_ARRAY } gguf_kind;
 
 /* A NUL follows it. It may hold NULs too, and need not be UTF-8. */
 typedef struct gguf_string {

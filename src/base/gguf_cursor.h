@@ -5,8 +5,6 @@
 
 #define GGUF_DAMAGED ", so the file is damaged; download it again"
 
-enum { GGUF_TYPE_STRING = 8, GGUF_TYPE_ARRAY = 9, GGUF_VALUE_TYPES = 13 };
-
 /* Where ranges are copied, a call for each item would be slow, so a window is read at a time. */
 typedef struct gguf_cursor {
     const ranged_file *file;

@@ -8,15 +8,16 @@
 
 enum { WINDOW_BYTES = 1 << 18 };
 
-/* For a string, the bytes are those of its size. */
+/* For a string, the bytes are those of its size; for an array, of its type and count. */
 static const struct {
     gguf_kind kind;
     uint8_t bytes;
     bool is_signed;
-} value_types[GGUF_VALUE_TYPES] = {
-    {GGUF_INTEGER, 1}, {GGUF_INTEGER, 1, true},  {GGUF_INTEGER, 2},       {GGUF_INTEGER, 2, true},
-    {GGUF_INTEGER, 4}, {GGUF_INTEGER, 4, true},  {GGUF_FLOAT, 4},         {GGUF_BOOL, 1},
-    {GGUF_STRING, 8},  [10] = {GGUF_INTEGER, 8}, {GGUF_INTEGER, 8, true}, {GGUF_FLOAT, 8},
+} value_types[] = {
+    {GGUF_INTEGER, 1}, {GGUF_INTEGER, 1, true}, {GGUF_INTEGER, 2}, {GGUF_INTEGER, 2, true},
+    {GGUF_INTEGER, 4}, {GGUF_INTEGER, 4, true}, {GGUF_FLOAT, 4},   {GGUF_BOOL, 1},
+    {GGUF_STRING, 8},  {GGUF_ARRAY, 12},        {GGUF_INTEGER, 8}, {GGUF_INTEGER, 8, true},
+    {GGUF_FLOAT, 8},
 };
 
 bool gguf_cursor_open(gguf_cursor *cursor, const ranged_file *file, uint64_t at,
@@ -95,19 +96,39 @@ static bool take_number(gguf_cursor *cursor, uint32_t type, int64_t *integer, do
     return true;
 }
 
-static bool skip_array(gguf_cursor *cursor, gguf_value *value, uint64_t count) {
+static bool take_type(gguf_cursor *cursor, uint32_t *type) {
+    return gguf_cursor_take(cursor, type, sizeof *type) &&
+           (*type < COUNT_OF(value_types) ||
+            error_set(cursor->error, INGLE_ERROR_FORMAT,
+                      "there is no value type %" PRIu32 GGUF_DAMAGED, *type));
+}
+
+/* Notes the items' type, count and offset. */
+static bool skip_array(gguf_cursor *cursor, gguf_value *value, int depth) {
+    uint64_t count;
+    if (depth > GGUF_MAX_ARRAY_DEPTH)
+        return error_set(cursor->error, INGLE_ERROR_LIMIT,
+                         "arrays nest beyond the limit of %d; the file may be damaged",
+                         GGUF_MAX_ARRAY_DEPTH);
+    if (!take_type(cursor, &value->type) || !gguf_cursor_take(cursor, &count, sizeof count))
+        return false;
     if (count > GGUF_MAX_ARRAY_ITEMS)
         return error_set(cursor->error, INGLE_ERROR_LIMIT,
                          "it has %" PRIu64 " items, and the limit is %d; the file may be damaged",
                          count, GGUF_MAX_ARRAY_ITEMS);
     value->count = (size_t)count;
+    value->offset = cursor->at;
+    gguf_kind kind = value_types[value->type].kind;
     uint64_t least = count * value_types[value->type].bytes;
     if (!gguf_cursor_has(cursor, least))
         return false;
-    if (value->kind != GGUF_STRING)
+    if (kind != GGUF_STRING && kind != GGUF_ARRAY) {
         cursor->at += least;
-    for (size_t i = 0, size; value->kind == GGUF_STRING && i < count; i++) {
-        if (!gguf_cursor_size(cursor, &size))
+        return true;
+    }
+    for (size_t i = 0, size = 0; i < count; i++) {
+        if (kind == GGUF_STRING ? !gguf_cursor_size(cursor, &size)
+                                : !skip_array(cursor, &(gguf_value){0}, depth + 1))
             return false;
         cursor->at += size;
     }
@@ -115,29 +136,21 @@ static bool skip_array(gguf_cursor *cursor, gguf_value *value, uint64_t count) {
 }
 
 bool gguf_cursor_value(gguf_cursor *cursor, arena *pool, gguf_value *value) {
-    uint64_t count = 1;
-    if (!gguf_cursor_take(cursor, &value->type, sizeof value->type))
+    if (!take_type(cursor, &value->type))
         return false;
-    value->is_array = value->type == GGUF_TYPE_ARRAY;
-    if (value->is_array && !(gguf_cursor_take(cursor, &value->type, sizeof value->type) &&
-                             gguf_cursor_take(cursor, &count, sizeof count)))
-        return false;
-    if (value->type == GGUF_TYPE_ARRAY)
-        return error_set(cursor->error, INGLE_ERROR_UNSUPPORTED,
-                         "arrays of arrays are not supported");
-    if (value->type >= GGUF_VALUE_TYPES)
-        return error_set(cursor->error, INGLE_ERROR_FORMAT,
-                         "there is no value type %" PRIu32 GGUF_DAMAGED, value->type);
-    value->kind = value_types[value->type].kind;
+    gguf_kind kind = value_types[value->type].kind;
+    value->is_array = kind == GGUF_ARRAY;
     value->count = 1;
     value->string.text = "";
     value->offset = cursor->at;
     size_t size;
-    bool ok = value->is_array ? skip_array(cursor, value, count)
-              : value->kind != GGUF_STRING
+    bool ok = value->is_array ? skip_array(cursor, value, 1)
+              : kind != GGUF_STRING
                   ? take_number(cursor, value->type, &value->integer, &value->number)
                   : gguf_cursor_size(cursor, &size) &&
                         gguf_cursor_string(cursor, size, pool, &value->string);
+    if (ok)
+        value->kind = value_types[value->type].kind;
     value->bytes = cursor->at - value->offset;
     return ok;
 }

@@ -38,7 +38,8 @@ static void read_header(const char *path) {
         return;
     }
     for (size_t i = 0; i < file.value_count; i++)
-        read_value(&file, &file.values[i]);
+        if (file.values[i].kind != GGUF_ARRAY)
+            read_value(&file, &file.values[i]);
     for (const gguf_tensor *at = file.tensors; at < file.tensors + file.tensor_count; at++)
         assert(at->offset >= file.header_bytes &&
                (file.lacks_data || at->offset + at->bytes <= file.ranges.size));

@@ -3,6 +3,8 @@
  * those keys in many ways, or left them out. */
 #include "checkpoint/gguf/settings.h"
 
+#include "base/memory.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -118,13 +120,17 @@ static json_object *read_gemma(metadata *self, rope_defaults global, double soft
     return local;
 }
 
-/* Ollama's files leave out the scaling of the long models, and give the 1B a cap that it lacks. */
+/* Ollama's files leave out the scaling of the long models, which are those that see images, and
+ * its first ones understate their context. They give the 1B a cap that it lacks. */
 static void read_gemma3(metadata *self) {
     bool has_ollama_rope = metadata_find(self, "rope.global.freq_base");
-    bool is_ollamas = has_ollama_rope || metadata_find(self, "mm.tokens_per_image") ||
-                      metadata_find(self, "vision.block_count") ||
+    bool sees =
+        metadata_find(self, "mm.tokens_per_image") || metadata_find(self, "vision.block_count");
+    bool is_ollamas = sees || metadata_find(self, "rope.local.freq_base") ||
                       !metadata_find(self, "attention.layer_norm_rms_epsilon");
-    bool is_long = metadata_need(self, "context_length") >= LONG_GEMMA3_CONTEXT;
+    int32_t context = MAX(metadata_need(self, "context_length"), sees ? LONG_GEMMA3_CONTEXT : 0);
+    SET_SIZE("max_position_embeddings", context);
+    bool is_long = context >= LONG_GEMMA3_CONTEXT;
     bool slides = read_window(self);
     double soft_cap = metadata_number(self, "final_logit_softcapping", 0);
     read_gemma(self, (rope_defaults){1e6, .factor = is_ollamas && is_long ? 8 : 0},
@@ -172,8 +178,7 @@ static void read_gemma4(metadata *self) {
                (double)metadata_size(self, "rope.dimension_count_swa", size) / size);
     if (!metadata_layer_has(self, -1, "rope_freqs.weight"))
         metadata_fail(self, INGLE_ERROR_FORMAT,
-                      "tensor rope_freqs.weight is missing, so the file is damaged or was "
-                      "converted wrongly");
+                      "tensor rope_freqs.weight is missing" GGUF_MISCONVERTED);
     int32_t each[GGUF_MAX_LAYERS];
     read_window(self);
     gguf_read_window_pattern(self, "sliding_attention", 6, each);
@@ -196,7 +201,9 @@ static void read_gemma4(metadata *self) {
 
 /* ---- GLM ------------------------------------------------------------------------------------- */
 
+/* The first files do not say that only half of a head turns. */
 static void read_glm4(metadata *self) {
+    read_rope(self, (rope_defaults){.turned = self->source->head_size / 2});
     const gguf_value *key = metadata_find(self, "rope.dimension_sections");
     int64_t *sections = NULL;
     size_t count = 0;

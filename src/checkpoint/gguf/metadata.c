@@ -38,8 +38,7 @@ const gguf_value *metadata_find(metadata *self, const char *key) {
 
 void metadata_require(metadata *self, const char *key) {
     if (!metadata_find(self, key))
-        metadata_fail(self, INGLE_ERROR_FORMAT,
-                      "%s is missing, so the file is damaged or was converted wrongly",
+        metadata_fail(self, INGLE_ERROR_FORMAT, "%s is missing" GGUF_MISCONVERTED,
                       in_full(self, key).text);
 }
 

@@ -20,9 +20,7 @@ static void read_divisors(metadata *self, json_object *rope) {
         return;
     if (!gguf_entry_read_floats(entry, count, values)) {
         metadata_fail(self, INGLE_ERROR_FORMAT,
-                      "tensor rope_freqs.weight is not %zu floats, so the file is damaged or was "
-                      "converted wrongly",
-                      count);
+                      "tensor rope_freqs.weight is not %zu floats" GGUF_MISCONVERTED, count);
         return;
     }
     json_object *list = PUT_ARRAY(rope, ROPE_DIVISORS);
@@ -45,10 +43,11 @@ static void read_yarn(metadata *self, json_object *rope, double factor) {
     PUT_NUMBER(
         rope, "mscale_all_dim",
         read_either(self, "rope.scaling.yarn_log_multiplier", "rope.scaling.mscale_all_dim", 0));
-    /* The key also takes a config's "attn_factor", which is published as the inverse of the usual
-     * scale, and which neither transformers nor llama.cpp applies. */
+    /* The key also takes a config's "attn_factor", which is published as 1 or as the inverse of
+     * the usual scale, and which neither transformers nor llama.cpp applies. */
     double scale = metadata_number(self, "rope.scaling.yarn_attn_factor", 0);
-    if (scale != 0 && !(factor > 1 && fabs(scale * (0.1 * log(factor) + 1) - 1) < 1e-5))
+    if (scale != 0 && scale != 1 &&
+        !(factor > 1 && fabs(scale * (0.1 * log(factor) + 1) - 1) < 1e-5))
         PUT_NUMBER(rope, "attention_factor", scale);
 }
 
@@ -57,7 +56,8 @@ void gguf_read_rope(metadata *self, json_object *rope, rope_defaults defaults) {
     PUT_NUMBER(rope, "rope_theta",
                read_either(self, "rope.freq_base", "rope.global.freq_base",
                            defaults.theta != 0 ? defaults.theta : 10000));
-    source->turned = metadata_size(self, "rope.dimension_count", source->head_size);
+    source->turned = metadata_size(self, "rope.dimension_count",
+                                   defaults.turned ? defaults.turned : source->head_size);
     /* The half keeps the product from falling short when it is rounded down. */
     PUT_NUMBER(rope, "partial_rotary_factor",
                source->turned == source->head_size ? 1

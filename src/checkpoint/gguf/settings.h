@@ -23,6 +23,7 @@ typedef struct rope_defaults {
     const char *type; /* of a scaling that has only a factor; NULL means linear */
     double factor;
     int32_t original_context;
+    int32_t turned; /* 0 means the whole head */
 } rope_defaults;
 
 /* Fills in one of config.json's objects of rope_parameters, for heads of source->head_size. */

@@ -136,10 +136,10 @@ static void refuse_unused(checkpoint *source, int32_t kept_layers) {
         if (at->taken == gguf_entry_items(at) || may_go_unused(self, name, kept_layers))
             continue;
         if (at->taken)
-            fault_set(&source->fault, INGLE_ERROR_FORMAT,
-                      "tensor %.200s does not have the shape that the metadata imply, so the file "
-                      "is damaged or was converted wrongly",
-                      name);
+            fault_set(
+                &source->fault, INGLE_ERROR_FORMAT,
+                "tensor %.200s does not have the shape that the metadata imply" GGUF_MISCONVERTED,
+                name);
         else
             fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
                       "ingle has no use for tensor %.200s in this family, and without it would "

@@ -6,6 +6,8 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/gguf/parts.h"
 
+#define GGUF_MISCONVERTED ", so the file is damaged or was converted wrongly"
+
 /* What conversion did to the rows of a query's or a key's head. */
 typedef enum head_shuffle {
     PAIRS_AS_THEY_WERE,

@@ -9,8 +9,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#define WRONGLY ", so the file is damaged or was converted wrongly"
-
 /* What is asked for: `stack` times `rows` rows of `width` items. */
 typedef struct request {
     checkpoint *source;
@@ -37,8 +35,8 @@ static void refuse_shape(const request *asked) {
                       asked->origin.share == ALL_ROWS ? "" : "that it holds ");
     for (int32_t i = shape_rank(asked->shape); i-- > 0;)
         buffer_add_format(&text, "%d%s", asked->shape.sizes[i], i ? ", " : "");
-    fault_set(&asked->source->fault, INGLE_ERROR_FORMAT, "tensor %s has the shape [%s]" WRONGLY,
-              found->name, buffer_string(&text));
+    fault_set(&asked->source->fault, INGLE_ERROR_FORMAT,
+              "tensor %s has the shape [%s]" GGUF_MISCONVERTED, found->name, buffer_string(&text));
     buffer_free(&text);
 }
 
@@ -100,8 +98,8 @@ static bool find(request *asked, const char *name) {
     char layer[32] = "";
     if (origin->layer >= 0)
         snprintf(layer, sizeof layer, "blk.%d.", origin->layer);
-    fault_set(&asked->source->fault, INGLE_ERROR_FORMAT, "tensor %s%s is missing" WRONGLY, layer,
-              origin->name);
+    fault_set(&asked->source->fault, INGLE_ERROR_FORMAT, "tensor %s%s is missing" GGUF_MISCONVERTED,
+              layer, origin->name);
     return false;
 }
 
@@ -131,7 +129,8 @@ static const float *read_factors(const request *asked) {
         return factors;
     if (!gguf_entry_read_floats(entry, count, factors))
         fault_set(&source->fault, INGLE_ERROR_FORMAT,
-                  "tensor %s is not one float for each matrix" WRONGLY, entry->tensor->name);
+                  "tensor %s is not one float for each matrix" GGUF_MISCONVERTED,
+                  entry->tensor->name);
     for (size_t row = rows; row-- > 0;)
         factors[row] = factors[row / (rows / count)];
     return factors;
