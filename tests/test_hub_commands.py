@@ -151,6 +151,19 @@ def test_the_server_follows_changes(hub, home, store):
         until(lambda: not states(server))
 
 
+def test_other_tools_do_not_hide_the_servers_only_model(store):
+    for name in "a/1", "z/1":
+        ollama_model(store, name, model=introducing("a")["x.gguf"])
+    output(INGLE, "pull", name := f"{REPO}:Q8_0")
+    with serve(None, *PATIENT) as server:
+        assert server.post(CHAT, messages=user("Who?"))["model"] == name
+
+
+def test_a_cut_file_is_listed_as_incomplete_and_by_its_path(studio):
+    download(studio / "o/Cut-GGUF", {"Cut-Q8_0.gguf": introducing("a")["x.gguf"][:-999]})
+    assert "incomplete  in LM Studio: o/Cut-GGUF/Cut-Q8_0.gguf" in output(INGLE, "list")
+
+
 def test_serving_one():
     with serve(f"{REPO}:Q8_0", *PATIENT) as server:
         assert say(server, "any") == (f"{REPO}:Q8_0", "I am b.")

@@ -205,6 +205,12 @@ def test_text_needs_only_the_headers(hub, cache, obeys_ranges):
     assert resolve(f"{REPO}:Q8_0").suffix == ".gguf" and not list(cache.rglob("*.header"))
 
 
+def test_a_long_header_comes_in_growing_steps(hub):
+    hub.publish(REPO, {"x-Q8_0.gguf": gguf("x", 20_000_000, 23_000_000)})
+    assert resolve(REPO, "text").suffix == ".header"
+    assert len(hub.downloads()) == 5
+
+
 def test_what_is_no_gguf_is_not_read_on_or_kept(hub, cache):
     hub.publish(REPO, {"x-Q8_0.gguf": b"<html>" * 500_000})
     assert "x-Q8_0.gguf" in refusal(REPO, "text")

@@ -70,6 +70,8 @@ def test_each_name_has_its_own_settings(store):
     assert "is missing" in refusal("polite", "modelfile")
     ollama_model(store, "odd/latest", model=gguf("a"), params=[1])
     assert "damaged params" in refusal("odd", "modelfile")
+    ollama_model(store, "odd/latest", model=gguf("a"), system="höflich".encode("latin-1"))
+    assert "odd/latest has a layer of text that is not UTF-8" in refusal("odd", "modelfile")
 
 
 def test_what_ollama_has_but_cannot_run(store):
@@ -132,6 +134,7 @@ def test_lm_studios_names(hub, studio):
     names = {row["id"]: Path(row["folder"]) for row in rows.values()} | {
         "One-8B@Q6_K": one,
         "a/One-8B-GGUF": one,
+        "One-8B-GGUF": one,
         "a/One-8B-GGUF/One-Q6_K.gguf": one,
         "tiny": tiny[1],
         f"{REPO}:Q8_0": tiny[2],
@@ -140,6 +143,18 @@ def test_lm_studios_names(hub, studio):
     for name, path in names.items():
         assert resolve(name) == path and "belongs to LM Studio" in attempt(INGLE, "rm", name).stderr
     assert not hub.requests and fingerprint(studio) == before
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_lm_studios_unfinished_checkpoint_is_not_used(hub, studio, has_index):
+    shards = [f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
+    index = {"model.safetensors.index.json": {"weight_map": dict(zip("ab", shards, strict=True))}}
+    files = {"config.json": {"model_type": "llama"}, shards[0]: b"x"} | (index if has_index else {})
+    download(studio / "maker/model", files)
+    assert listed()["model"]["state"] != "ready"
+    assert studio not in resolve("hf.co/maker/model").parents
+    write(studio / "maker/model" / shards[1], b"x")
+    assert listed()["model"]["state"] == "ready"
 
 
 def test_the_keys_in_lm_studios_index(hub, studio):

@@ -41,6 +41,7 @@ typedef struct visitor {
 typedef struct verdict {
     char family[sizeof((ingle_model_info){0}).family];
     ingle_error fault;
+    bool is_damaged; /* or cut short */
 } verdict;
 
 /* One that cannot run is shown with GGUF's own name for its family. */
@@ -48,8 +49,10 @@ static bool judge_gguf(const char *path, verdict *found) {
     model_network *network = model_open(path, &(model_options){.only_sizes = true}, &found->fault);
     gguf_file file = {0};
     const char *family = network ? network->info.family : "";
-    if (!network && gguf_open(path, &file, NULL))
+    ingle_error fault = {0};
+    if (!network && gguf_open(path, &file, &fault))
         gguf_get_string(&file, "general.architecture", &family, NULL);
+    found->is_damaged = fault.status == INGLE_ERROR_FORMAT;
     size_t size = strspn(family, "abcdefghijklmnopqrstuvwxyz0123456789_-."); /* it is shown */
     snprintf(found->family, sizeof found->family, "%.*s", (int)size, family);
     bool runs = network != NULL;
@@ -70,8 +73,10 @@ static void visit_with_support(void *user, const ingle_cached_model *entry) {
     } else if (entry->complete) {
         judged.supported = judge_gguf(entry->folder, &found) && !entry->fault;
         judged.family = found.family;
-        if (!judged.supported && !entry->fault)
+        if (!judged.supported && !entry->fault) {
             judged.fault = found.fault.message;
+            judged.complete = !found.is_damaged;
+        }
     }
     caller->visit(caller->user, &judged);
 }

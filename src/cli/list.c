@@ -39,6 +39,16 @@ static int column_width(const json_object *models, const char *key) {
     return (int)width;
 }
 
+/* LM Studio's keys tell neither the publisher nor the quantization. Its first alias is the path. */
+static void print_tool(const json_object *row) {
+    const char *tool = json_get_string(row, "tool");
+    json_object *aliases = json_get(row, "aliases");
+    console_print(CONSOLE_OUT, "  in %s", tool);
+    if (strcmp(tool, "LM Studio") == 0 && json_length(aliases))
+        console_print(CONSOLE_OUT, ": %s",
+                      json_object_get_string(json_object_array_get_idx(aliases, 0)));
+}
+
 static void print_table(const json_object *models) {
     if (json_length(models) == 0) {
         console_note(STYLE_PLAIN, "No models yet. `ingle pull` downloads " INGLE_DEFAULT_MODEL ".");
@@ -56,7 +66,7 @@ static void print_table(const json_object *models) {
         if (json_get(row, "linked"))
             console_print(CONSOLE_OUT, "  -> %s", json_get_string(row, "folder"));
         if (json_get(row, "tool"))
-            console_print(CONSOLE_OUT, "  in %s", json_get_string(row, "tool"));
+            print_tool(row);
         console_print(CONSOLE_OUT, "\n");
     }
 }

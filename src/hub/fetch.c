@@ -108,7 +108,7 @@ static bool want_shards(fetch *job, json_object *shards, int *found, ingle_error
 static bool want_weights(fetch *job, ingle_error *error) {
     json_object *shards;
     int found = 0;
-    bool ok = snapshot_read_shards(job->repository, &shards, error) &&
+    bool ok = snapshot_read_shards(repository_snapshot(job->repository).text, &shards, error) &&
               want_shards(job, shards, &found, error);
     json_object_put(shards);
     if (ok && !found)

@@ -16,7 +16,7 @@
 
 enum {
     FIRST_RANGE_BYTES = 1 << 20,
-    RANGE_BYTES = 4 << 20,
+    RANGE_BYTES = 4 << 20,  /* at least */
     SMALL_BYTES = 16000000, /* no more than a large header, so not worth judging by its own */
 };
 
@@ -121,12 +121,14 @@ static bool receive(void *user, uint64_t offset, const char *bytes, size_t size,
     return !(self->has_enough = size > 0);
 }
 
-/* Only reading a header shows where it ends. */
+/* Only reading a header shows where it ends. Each try reads it from its start, so the steps grow.
+ */
 static bool receive_header(const fetch *job, const char *name, uint64_t file_size,
                            header_download *self, ingle_error *error) {
     hub_path path = download_path(job->repository, job->repository->commit, name);
     for (;;) {
-        self->end = MIN(self->size + (self->size ? RANGE_BYTES : FIRST_RANGE_BYTES), file_size);
+        uint64_t step = self->size ? MAX(RANGE_BYTES, self->size / 2) : FIRST_RANGE_BYTES;
+        self->end = MIN(self->size + step, file_size);
         http_request request = {path.text,    self->size,
                                 receive,      .user = self,
                                 .file = name, .end = self->end < file_size ? self->end : 0};

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/model_files.h"
 #include "hub/name.h"
+#include "hub/snapshot.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -74,7 +75,8 @@ static hub_entry *add_model(const survey *self, const char *models, const char *
     if (!entry)
         return NULL;
     entry->model.tool = LM_STUDIO;
-    entry->model.complete = model_files_measure(path.text, &entry->model.bytes);
+    entry->model.complete = model_files_measure(path.text, &entry->model.bytes) &&
+                            (*file || snapshot_has_weights(path.text));
     entry_add_alias(entry, below);
     hub_path low = lower(hub_path_format("%s", tag)), key = make_key(strchr(id, '/') + 1);
     const char *type = string_starts_with(low.text, "ud-") ? low.text + strlen("ud-") : low.text;
@@ -84,8 +86,7 @@ static hub_entry *add_model(const survey *self, const char *models, const char *
     hub_path owner = lower(hub_path_format("%.*s", (int)strcspn(id, "/"), id));
     if (*type) /* with no tag, it could hide a checkpoint on the hub */
         entry_add_alias(entry, entries_format(list, "%s/%s@%s", owner.text, key.text, type));
-    else
-        add_name(list, entry, lower(hub_path_format("%s", strchr(id, '/') + 1)).text, "");
+    add_name(list, entry, lower(hub_path_format("%s", strchr(id, '/') + 1)).text, type);
     return entry;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/utf8.h"
 #include "hub/name.h"
 
 #include <errno.h>
@@ -92,7 +93,9 @@ static bool read_layer(const manifest *self, const json_object *layer, bool is_j
     buffer text = {0};
     *value = NULL;
     bool ok = find_blob(self, layer, &blob, error) && read_text(blob.text, &text, error);
-    if (ok && is_json)
+    if (ok && utf8_valid_size(buffer_string(&text), text.size) < text.size)
+        ok = refuse_damage(self, "has a layer of text that is not UTF-8", error);
+    else if (ok && is_json)
         ok = json_parse(buffer_string(&text), text.size, JSON_STRICT, value, error) ||
              error_prefix(error, "%s", blob.text);
     else if (ok)

@@ -31,28 +31,26 @@ static bool collect_shards(json_object *weight_map, json_object *shards, ingle_e
     return true;
 }
 
-bool snapshot_read_shards(const hub_repository *repository, json_object **shards,
-                          ingle_error *error) {
+bool snapshot_read_shards(const char *folder, json_object **shards, ingle_error *error) {
     *shards = json_object_new_object();
     if (!*shards)
         return error_memory(error);
     json_object *index;
-    bool ok = json_read_object(repository_snapshot(repository).text, SNAPSHOT_INDEX, false, &index,
-                               error) &&
+    bool ok = json_read_object(folder, SNAPSHOT_INDEX, false, &index, error) &&
               (!index || collect_shards(json_get(index, "weight_map"), *shards, error));
     json_object_put(index);
     return ok;
 }
 
 /* Without an index, names such as model-00001-of-00004.safetensors tell how many there are. */
-static bool has_unindexed_weights(const hub_repository *repository) {
+static bool has_unindexed_weights(const char *folder) {
     file_list files;
-    if (!file_list_open(repository_snapshot(repository).text, &files, NULL))
+    if (!file_list_open(folder, &files, NULL))
         return false;
     long found = 0, expected = 1;
     for (size_t i = 0; i < files.count; i++) {
         const char *name = files.names[i], *total = strstr(name, "-of-");
-        if (!snapshot_is_weights_file(name) || !repository_has(repository, name))
+        if (!snapshot_is_weights_file(name) || !file_exists_in(folder, name))
             continue;
         found++;
         if (total)
@@ -63,16 +61,16 @@ static bool has_unindexed_weights(const hub_repository *repository) {
 }
 
 /* Some conversions keep their source's index, which names none of their own files. */
-static bool has_weights(const hub_repository *repository) {
+bool snapshot_has_weights(const char *folder) {
     json_object *shards;
-    bool ok = snapshot_read_shards(repository, &shards, NULL);
+    bool ok = snapshot_read_shards(folder, &shards, NULL);
     if (ok) {
         int found = 0;
         json_object_iter shard;
         json_object_object_foreachC(shards, shard) {
-            found += repository_has(repository, shard.key);
+            found += file_exists_in(folder, shard.key);
         }
-        ok = found ? found == json_object_object_length(shards) : has_unindexed_weights(repository);
+        ok = found ? found == json_object_object_length(shards) : has_unindexed_weights(folder);
     }
     json_object_put(shards);
     return ok;
@@ -124,7 +122,7 @@ snapshot_state snapshot_examine(const hub_repository *repository, bool text_only
         return SNAPSHOT_PARTIAL;
     bool has_config = repository_has(repository, "config.json");
     if (text_only ? !has_config && !repository_has(repository, "tokenizer.json")
-                  : !has_config || !has_weights(repository))
+                  : !has_config || !snapshot_has_weights(repository_snapshot(repository).text))
         return SNAPSHOT_PARTIAL;
     return has_text_files(repository) ? SNAPSHOT_WHOLE : SNAPSHOT_USABLE;
 }

@@ -12,9 +12,10 @@
 bool snapshot_is_text_file(const char *name);
 bool snapshot_is_weights_file(const char *name);
 
-/* The shards that the cached index names, as the keys of an object (json_object_put). */
-bool snapshot_read_shards(const hub_repository *repository, json_object **shards,
-                          ingle_error *error);
+/* The shards that a folder's index names, as the keys of an object (json_object_put). */
+bool snapshot_read_shards(const char *folder, json_object **shards, ingle_error *error);
+/* Whether a folder has all its shards. */
+bool snapshot_has_weights(const char *folder);
 
 typedef enum snapshot_state {
     SNAPSHOT_PARTIAL,

@@ -68,23 +68,25 @@ static void refuse_name(const model_manager *self, const char *name, failure *pr
     buffer_free(&choices);
 }
 
-/* No name means the default model, or else the only one. */
+/* No name means the default model, or else the only one. Other tools' count only if ingle has none.
+ */
 managed_model *model_manager_find(const model_manager *self, const char *name, failure *problem) {
     if (self->only)
         return self->only;
     const catalog_entry *meant =
         *name ? catalog_match(&self->known, name) : catalog_find(&self->known, INGLE_DEFAULT_MODEL);
     managed_model *last = NULL;
-    size_t count = 0;
+    size_t own_count = 0, count = 0;
     EACH_MANAGED_MODEL(each, self) {
         if (!each->latest)
             continue;
         if (each->latest == meant)
             return each;
-        last = each;
+        own_count += !each->latest->is_foreign;
+        last = own_count && each->latest->is_foreign ? last : each;
         count++;
     }
-    if (!*name && count == 1)
+    if (!*name && (own_count == 1 || count == 1))
         return last;
     if (problem)
         refuse_name(self, name, problem);
