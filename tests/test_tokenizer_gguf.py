@@ -195,6 +195,12 @@ def test_nfc(write, pre, nfc, composes):
     )
 
 
+@pytest.mark.parametrize("pre", ["qwen35", "default"])
+def test_qwen35s_own_vocabulary_gets_nfc_though_the_file_does_not_ask(write, pre):
+    metadata = byte_metadata([""] * (248044 - 256) + ["<|endoftext|>"], pre=pre)
+    assert bytes(encode(write(metadata), "e\u0301")).decode() == "\xe9"
+
+
 # SentencePiece
 
 PIECES = {"▁": -9, "a": -9, "b": -9, "c": -9, "ab": -2, "bc": -1, "▁a": -3, "aa": -2}

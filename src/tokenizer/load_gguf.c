@@ -280,7 +280,10 @@ static bool read_scores(const loader *load) {
     STEP("Replace", ",\"pattern\":{\"String\":\"" from "\"},\"content\":\"" to "\"")
 
 static bool describe_parts(const loader *load, buffer *json) {
-    bool nfc = load->rules->traits & SCHEME_NFC, lowercase = false, strips_accents = false;
+    unsigned traits = load->rules->traits;
+    bool nfc = traits & SCHEME_NFC ||
+               (traits & SCHEME_OWN_NFC && load->rules == schemes_recognize(&load->result->tokens));
+    bool lowercase = false, strips_accents = false;
     if (!gguf_get_bool(load->file, KEY("normalizer.nfc"), &nfc, load->error) ||
         !gguf_get_bool(load->file, KEY("normalizer.lowercase"), &lowercase, load->error) ||
         !gguf_get_bool(load->file, KEY("normalizer.strip_accents"), &strips_accents, load->error))

@@ -60,9 +60,8 @@ static const scheme schemes[] = {
     {" dbrx smaug-bpe chatglm-bpe ", 0, {GPT4(DIGITS)}},
     {" qwen2 deepseek-r1-qwen f2llmv2 ", SCHEME_NFC, {GPT4(DIGIT)}},
     {" stablelm2 hunyuan solar-open kormo megrez domyn-edge grok-2 ", 0, {GPT4(DIGIT)}},
-    /* Its reference ids have no NFC, so only a file that asks for it gets it. */
     {" qwen35 ",
-     0,
+     SCHEME_OWN_NFC,
      {ENDINGS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" BREAKS}},
     {" minicpm5 ", SCHEME_IGNORES_MERGES, {DIGITS, GPT4("\\p{N}+")}},
     {" laguna ", 0, {"[^\\n]+|\\n+", GPT4(DIGIT)}},

@@ -8,6 +8,9 @@ enum {
     SCHEME_IGNORES_MERGES = 2,
     SCHEME_NFC = 4,
     SCHEME_PIECES = 8, /* tokens are spelt as SentencePiece's are, and not byte by byte */
+    /* NFC, but only with the vocabulary that it is recognized by. llama.cpp's reference ids pair
+     * its expression with another, and have none. */
+    SCHEME_OWN_NFC = 16,
 };
 
 enum { SCHEME_MAX_CUTS = 6 };
