@@ -187,6 +187,7 @@ def test_settings_that_leave_the_result_alone(tmp_path):
         ("int4", {"format": "marlin-24"}, "marlin-24"),
         ("int4", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24-bitmask"),
         ("int4", {"transform_config": transforms("weight_input", "input")}, "transform_config"),
+        ("int4", {"transform_config": transforms()}, "transform_config"),
         ("modelopt", {"quant_algo": "NVFP4_AWQ"}, "NVFP4_AWQ"),
         ("modelopt", {"quantized_layers": {UP: {"quant_algo": "W4A16_AWQ"}}}, "W4A16_AWQ"),
         ("auto-round", {"data_type": "mx_int"}, "mx_int"),

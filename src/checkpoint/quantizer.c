@@ -138,7 +138,7 @@ static void refuse_values(config section) {
     }
 }
 
-/* Those that apply to weights were applied before the weights were saved. */
+/* Those that say that they apply to weights were applied before the weights were saved. */
 static bool transforms_activations(const json_object *transforms) {
     const json_object *groups = json_get(transforms, "config_groups");
     if (!json_object_is_type(groups, json_type_object))
@@ -146,6 +146,8 @@ static bool transforms_activations(const json_object *transforms) {
     json_object_iter group;
     json_object_object_foreachC(groups, group) {
         const json_object *uses = json_get(group.val, "apply");
+        if (!json_length(uses))
+            return true;
         for (size_t i = 0; i < json_length(uses); i++) {
             const char *place = json_get_string(json_object_array_get_idx(uses, i), "location");
             if (!place || !is_among(place, "weight_input weight_output"))
