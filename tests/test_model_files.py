@@ -64,3 +64,10 @@ def test_the_browser_downloads_them():
     pattern = re.search(r"const TEXT_FILE =\s*/(.*)/;", script)[1]
     missed = {name for name in read_by_the_library() if not re.search(pattern, name)}
     assert missed == FOR_EMBEDDING
+
+
+def test_the_browser_knows_every_name_of_a_shard():
+    script = (ROOT / "web/engine/hub.js").read_text()
+    pattern = re.search(r"const WEIGHTS_FILE = /(.*)/;", script)[1]
+    names = re.findall(r'"(.*)", MODEL_SHARD', (ROOT / "src/base/model_files.c").read_text())
+    assert names and all(re.search(pattern, name.replace("*", "-1")) for name in names)

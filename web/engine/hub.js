@@ -12,7 +12,7 @@ const ADDED_TOKENS = "added_tokens.json";
 // Those of base/model_files.c, but for the embedding models'. tests/test_model_files.py compares them.
 const TEXT_FILE =
   /^((generation_|processor_|tokenizer_|hf_quant_|quant_|quantize_)?config\.json|chat_template\.(jinja|json)|(added_tokens|special_tokens_map)\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
-const WEIGHTS_FILE = /^model[^/]*\.safetensors$/;
+const WEIGHTS_FILE = /^(gptq_)?model[^/]*\.safetensors$/;
 const NO_COMMIT = "0".repeat(40); // of a file that is on no hub
 const HEADER_STEP_BYTES = 1 << 20;
 const SMALL_BYTES = 16e6; // see hub/fetch_gguf.c
