@@ -164,6 +164,12 @@ def test_a_cut_file_is_listed_as_incomplete_and_by_its_path(studio):
     assert "incomplete  in LM Studio: o/Cut-GGUF/Cut-Q8_0.gguf" in output(INGLE, "list")
 
 
+def test_a_blob_whose_start_is_damaged(store):
+    ollama_model(store, "m/1", model=b"\0\0\0\0" + introducing("a")["x.gguf"][4:])
+    assert listed()["m:1"]["state"] == "incomplete"
+    assert "damaged" in attempt(INGLE, "run", "Hi", "-m", "m:1").stderr
+
+
 def test_serving_one():
     with serve(f"{REPO}:Q8_0", *PATIENT) as server:
         assert say(server, "any") == (f"{REPO}:Q8_0", "I am b.")

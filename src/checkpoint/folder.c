@@ -70,9 +70,9 @@ static bool explain_file(const char *path, ingle_error *error) {
     size_t size = (size_t)MIN(file.size, sizeof room);
     if (safetensors_refuse_foreign(
             (file_map){(const char *)ranges_read(file.start, 0, size, &room), size}, error))
-        error_write(
-            error, INGLE_ERROR_ARGUMENT,
-            "this is a file; give the folder that holds config.json and model*.safetensors");
+        error_write(error, INGLE_ERROR_ARGUMENT,
+                    "this file is not GGUF, or is damaged; give the folder that holds config.json "
+                    "and model*.safetensors, or a GGUF file");
     ranges_close(&file);
     return error_prefix(error, "%s", path);
 }
