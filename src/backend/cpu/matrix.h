@@ -30,12 +30,15 @@ typedef struct cpu_matrices {
 
 /* NULL unless the weight has been added. Valid until the next addition. */
 const cpu_matrix *cpu_matrices_find(const cpu_matrices *set, const weight *source);
-cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, const cpu_kernels *kernels);
 bool cpu_matrices_add(cpu_matrices *set, cpu_matrix planned);
 /* Reads every weight, giving back its file's memory on the way. */
 bool cpu_matrices_pack(cpu_matrices *set, thread_pool *workers, ingle_error *error);
 void cpu_matrices_free(cpu_matrices *set);
 
+/* panels.c */
+cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, const cpu_kernels *kernels);
+/* The rows of the panels before one. */
+int32_t cpu_matrix_rows_before(const cpu_matrix *matrix, int32_t panel);
 /* Reads one panel's rows into `target`. */
 void cpu_matrix_pack_panel(const cpu_matrix *matrix, int32_t panel, uint8_t *scratch,
                            uint8_t *target);

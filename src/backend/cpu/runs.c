@@ -110,6 +110,7 @@ void cpu_run_pack_book(weight_format format, const uint8_t *block, uint8_t *run,
     const size_t count = SUPER_COLUMNS / (size_t)book->width, bits = (size_t)book->high_bits;
     for (size_t i = 0; !book->has_signs && i < OCTETS; i++)
         fields.indices[i] |= (uint16_t)(fields.signs[i] << (7 + bits));
+#pragma GCC unroll 8
     for (size_t i = 0; i < count; i++, run += rows)
         run[lane] = (uint8_t)fields.indices[i];
     for (size_t i = 0, plane = count * bits / 8; i < plane; i++, run += rows) {
@@ -120,6 +121,7 @@ void cpu_run_pack_book(weight_format format, const uint8_t *block, uint8_t *run,
     }
     for (size_t first = 0; book->has_signs && first < OCTETS; first += 4) {
         uint32_t word = 0;
+#pragma GCC unroll 4
         for (size_t i = 0; i < 4; i++) {
             uint32_t signs = fields.signs[first + i];
             word |= (bits_to_bytes(signs & 15) | bits_to_bytes(signs >> 4) << 4) << (3 - i);

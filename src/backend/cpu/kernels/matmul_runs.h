@@ -8,15 +8,14 @@
 /* One run of a panel, and of any twin, with some tiles' columns of it. */
 typedef struct run_job {
     const opened_run *opened; /* for a lone token, the twin's follows */
-    bool has_twin;
     const int8_t *table;
     const uint8_t *input;
     int32_t tokens; /* of a tile */
     int32_t tiles;
     size_t tile_bytes;
     const uint8_t *ahead; /* prefetched meanwhile */
-    ptrdiff_t twin;
-    size_t ahead_step; /* for each block; for a lone token, for each line of one */
+    ptrdiff_t twin;       /* as in cpu_matmul */
+    size_t ahead_step;    /* for each block; for a lone token, for each line of one */
 } run_job;
 
 /* How a sum is kept in range and put right. Each is also the `bits` of the dot product. */
@@ -131,7 +130,7 @@ INLINE void add_token_run(const run_job *token, vf *results, const int storage, 
     const run_job job = *token;
     const int lines = (stored_bits(storage) + 1) * WORD_ROW_BYTES / 64;
     const uint8_t *block = job.opened->blocks, *input = job.input, *ahead = job.ahead;
-    const ptrdiff_t twin = job.has_twin ? job.opened[1].blocks - block : 0;
+    const ptrdiff_t twin = job.twin ? job.opened[1].blocks - block : 0;
     vf totals[2][PANEL_VECTORS];
     memcpy(totals, results, sizeof totals);
     for (size_t index = 0, blocks = (size_t)job.opened->block_count; index < blocks; index++) {
@@ -140,7 +139,7 @@ INLINE void add_token_run(const run_job *token, vf *results, const int storage, 
         add_run_block(totals[0], job.opened, index, 0, block, job.table, input, storage, span, sum,
                       1);
         __asm__ volatile("" : "+r"(input)); /* as in multiply_token */
-        if (job.has_twin) {
+        if (job.twin) {
             prefetch_lines(twin_ahead, job.ahead_step, lines);
             add_run_block(totals[1], job.opened + 1, index, 0, block + twin, job.table, input,
                           storage, span, sum, 1);
@@ -221,9 +220,8 @@ static void multiply_token_runs(const cpu_matmul *job, vf *results) {
     const size_t bytes = run_bytes(&how), lines = (size_t)(how.bits + 1) * WORD_ROW_BYTES / 64;
     opened_run opened[2];
     vf totals[2 * PANEL_VECTORS] = {0};
-    run_job token = {
-        opened,     job->twin != 0,    how.table,
-        job->input, .twin = job->twin, .ahead_step = DIV_UP(bytes / RUN_BLOCKS, lines)};
+    run_job token = {opened, how.table, job->input, .twin = job->twin,
+                     .ahead_step = DIV_UP(bytes / RUN_BLOCKS, lines)};
     const uint8_t *header = job->panel;
     for (int32_t left = job->columns; left > 0; left -= SUPER_COLUMNS, header += bytes) {
         open_run(&how, header, left, opened);
