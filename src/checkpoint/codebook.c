@@ -55,10 +55,13 @@ float codebook_factor(format_id id) {
 /* ---- Blocks ---------------------------------------------------------------------------------- */
 
 /* `count` bits, at most 16, that start at a bit of a little-endian string. */
-static inline uint32_t field(const uint8_t *bytes, int bit, int count) {
+static inline __attribute__((always_inline)) uint32_t field(const uint8_t *bytes, int bit,
+                                                            int count) {
     uint32_t word = 0;
-    for (int i = bit / 8; i <= (bit + count - 1) / 8; i++)
-        word |= (uint32_t)bytes[i] << 8 * (i - bit / 8);
+#pragma GCC unroll 3
+    for (int i = 0; i < 3; i++)
+        if (8 * i < bit % 8 + count)
+            word |= (uint32_t)bytes[bit / 8 + i] << 8 * i;
     return word >> bit % 8 & ((1u << count) - 1);
 }
 
@@ -135,15 +138,13 @@ void codebook_set_unit(format_id id, uint8_t *block, float value) {
 static inline __attribute__((always_inline)) void
 split_octets(const format_id id, const uint8_t *restrict block, codebook_fields *restrict fields) {
     const int each = id >= FORMAT_IQ3_XXS ? 2 : 1;
-    for (int first = 0; first < SUPER_COLUMNS / 8; first += 8) {
-#pragma GCC unroll 8
-        for (int i = first; i < first + 8; i++) {
-            octet found = read_octet(id, block, i);
-            for (int j = 0; j < each; j++)
-                fields->indices[i * each + j] = (uint16_t)found.indices[j];
-            fields->signs[i] = (uint8_t)found.signs;
-            fields->steps[i / 2] = (uint8_t)found.step;
-        }
+#pragma GCC unroll 32 /* so that every field's place is a constant */
+    for (int i = 0; i < SUPER_COLUMNS / 8; i++) {
+        octet found = read_octet(id, block, i);
+        for (int j = 0; j < each; j++)
+            fields->indices[i * each + j] = (uint16_t)found.indices[j];
+        fields->signs[i] = (uint8_t)found.signs;
+        fields->steps[i / 2] = (uint8_t)found.step;
     }
 }
 
