@@ -1,6 +1,7 @@
 """Checkpoints from other quantizers: their values, their settings, and what is refused."""
 
 import json
+import re
 import struct
 
 import numpy as np
@@ -353,6 +354,34 @@ def test_gptqmodel_stores_a_zero_point_of_0_as_the_largest_code(tmp_path):
         folder = edited(tmp_path / "2", tmp_path / "1", quantization_config=settings | more)
         write_safetensors(folder / WEIGHTS, header, data.tobytes())
         assert np.array_equal(logits(folder, IDS[:4]), logits(tmp_path / "2", IDS[:4])) == is_same
+
+
+def test_experts_that_agree_on_an_order_stay_quantized(tmp_path):
+    """As they do if each was calibrated on every token. Their downs never agree."""
+    from safetensors.numpy import load_file, save_file
+
+    name = "gptq-desc_act-glm4_moe_lite-modules"
+    codes, floats = load_file(packed(name) / WEIGHTS), load_file(unpacked(name) / WEIGHTS)
+    shifts = np.arange(0, 32, 4)
+    for key in [key for key in codes if re.search(r"\.experts\.\d+\.(gate|up)_proj.g_idx", key)]:
+        module = key.removesuffix("g_idx")
+        groups = codes[key] = codes[re.sub(r"\d+\.\w+\.g_idx", "0.gate_proj.g_idx", key)].copy()
+        levels = (codes[module + "qweight"][:, None] >> shifts[:, None] & 15).reshape(
+            len(groups), -1
+        )
+        zeros = (codes[module + "qzeros"][..., None] >> shifts & 15).reshape(-1, levels.shape[1])
+        values = (levels - zeros[groups] - 1) * codes[module + "scales"][groups]
+        floats[module + "weight"] = np.ascontiguousarray(values.T, np.float32)
+    for tensors, source in (codes, packed(name)), (floats, unpacked(name)):
+        folder = edited(source, tmp_path / source.name)
+        (folder / WEIGHTS).unlink()
+        save_file(tensors, folder / WEIGHTS)
+    agreeing, expected = tmp_path / "packed", logits(tmp_path / "unpacked", IDS[:8])
+    assert worst_error(logits(agreeing, IDS[:8]), expected) < TOLERANCE
+    assert_within(CPU_LIMIT, logits(agreeing, IDS[:8], device="cpu", threads=2), expected)
+    routed = sum(values.nbytes for key, values in floats.items() if ".experts." in key)
+    saved = info(packed(name))["weight_bytes"] - info(agreeing)["weight_bytes"]
+    assert saved == routed * (32 - 6) // 32  # with a scale and a bias for each 32
 
 
 @pytest.mark.parametrize("name", ["gptq-desc_act-glm4_moe_lite-modules", "int4-gpt_oss-modules"])

@@ -7,6 +7,7 @@
 #include "checkpoint/rows.h"
 #include "checkpoint/small_floats.h"
 #include "checkpoint/tiles.h"
+#include "checkpoint/views.h"
 
 static format_id choose_id(packed_traits traits) {
     format_id id = FORMAT_FLOATS;
@@ -182,8 +183,21 @@ static void forget_rows(const weight *matrix, int32_t first, int32_t count) {
         plane_forget(&module->planes[i], module->rows, first, count);
 }
 
+static const weight_packing packing = {scratch_bytes, read_row, forget_rows};
+
+/* A tile would be filled for each row. */
+const weight *packed_reorder_rows(checkpoint *source, const weight *matrix, const int32_t *order) {
+    weight *copy = checkpoint_allocate(source, 1, sizeof *copy);
+    if (!copy)
+        return NULL;
+    *copy = *matrix;
+    const packed_module *module = matrix->packed;
+    if (matrix->packing == &packing && module->planes[PACKED_CODES].layout != PLANE_AWQ)
+        copy->tiles = NULL;
+    return view_pick(source, copy, (row_pattern){copy->rows, copy->rows, 0, order});
+}
+
 void packed_attach(checkpoint *source, const packed_module *module, weight *matrix) {
-    static const weight_packing packing = {scratch_bytes, read_row, forget_rows};
     matrix->format = packed_format(module->traits, matrix->columns);
     matrix->source = WEIGHT_REPACKED;
     matrix->packing = &packing;

@@ -38,6 +38,9 @@ weight_format packed_format(packed_traits traits, int32_t columns);
 /* Makes `matrix`, which has its name and sizes, read the module. */
 void packed_attach(checkpoint *source, const packed_module *module, weight *matrix);
 
+/* The matrix with its rows in another order. It need not be packed. */
+const weight *packed_reorder_rows(checkpoint *source, const weight *matrix, const int32_t *order);
+
 /* A module's codes, or NULL if it is not packed. */
 const tensor *packed_find(const checkpoint *source, const char *module);
 /* As checkpoint_stored, for a module that packed_find knows. A stack that `is_transposed` in its

@@ -81,13 +81,14 @@ static void read_columns(const reading *job) {
 
 static void read_across(const reading *job) {
     size_t bits = (size_t)job->from->bits, pitch = stream_bytes(job->from, job->from->rows);
+    size_t skipped = job->first % 8;
     uint8_t stream[TILE_ROWS] = {0}, codes[TILE_ROWS];
     for (size_t item = 0; item < (size_t)job->from->items; item++) {
         copy_range(job, (uint64_t)item * pitch + job->first / 8 * bits,
-                   DIV_UP(job->count * bits, 8), stream);
+                   DIV_UP((skipped + job->count) * bits, 8), stream);
         format_unpack_codes(stream, (int32_t)bits, TILE_ROWS, codes);
         for (size_t row = 0; row < job->count; row++)
-            job->lines[row * job->stride + item] = codes[row];
+            job->lines[row * job->stride + item] = codes[skipped + row];
     }
 }
 

@@ -27,8 +27,8 @@ typedef struct plane {
 int32_t plane_line_bits(const plane *self);
 size_t plane_line_bytes(const plane *self);
 
-/* Writes the lines of `count` rows, `stride` bytes apart. They lie in one tile: see tiles.h. Only
- * PLANE_ROWS and PLANE_DOWN may be read from other rows than a tile's first. */
+/* Writes the lines of `count` rows, `stride` bytes apart. They lie in one tile: see tiles.h.
+ * PLANE_AWQ must be read from a tile's first row. */
 void plane_read(const plane *self, int32_t matrix, int32_t first, int32_t count, uint8_t *lines,
                 size_t stride);
 /* Gives back the memory behind rows of a stack whose matrices have `each`. */

@@ -240,7 +240,9 @@ weight_format quantizer_guess(checkpoint *source, const char *module, const weig
     if (is_router(module) || !guess_module(&names, module, &found))
         return floats->format;
     int32_t group = found.group > 0 ? found.group : floats->columns;
-    if (is_keys || (is_stack && found.is_ordered && group < floats->columns))
+    /* llm-compressor shows every token to every expert, so they agree on an order. */
+    bool may_agree = !maker->packing && !string_ends_with(module, ".unembed_out");
+    if (is_keys || (is_stack && found.is_ordered && !may_agree && group < floats->columns))
         return (weight_format){FLOAT_F32}; /* see widening.h */
     packed_traits traits = {CODES_WHOLE, found.bits, SCALES_FLOAT,
                             FLOAT_F16,   group,      found.has_zeros};

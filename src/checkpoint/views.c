@@ -45,7 +45,7 @@ const float *view_pick_floats(checkpoint *source, const float *from, int32_t cou
     return values;
 }
 
-const weight *view_stack(checkpoint *source, const weight *const *parts, int32_t count) {
+weight *view_stack(checkpoint *source, const weight *const *parts, int32_t count) {
     weight_piece *pieces;
     weight *matrix = new_view(source, parts[0], count, &pieces);
     for (int32_t i = 0; matrix && i < count; i++) {

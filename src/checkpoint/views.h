@@ -12,7 +12,7 @@ const float *view_pick_floats(checkpoint *source, const float *from, int32_t cou
                               row_pattern pattern);
 
 /* Matrices of one width, one below the other. Refuses them if their formats differ. */
-const weight *view_stack(checkpoint *source, const weight *const *parts, int32_t count);
+weight *view_stack(checkpoint *source, const weight *const *parts, int32_t count);
 
 /* Transposes each run of `rows` rows. The result is floats, even if `from` is quantized. */
 const weight *view_transpose(checkpoint *source, const weight *from, int32_t rows);

@@ -62,8 +62,8 @@ typedef struct weight {
     const void *packed;    /* whatever that needs */
     const char *stored_as; /* NULL, or what its maker calls the format, such as "Q4_0" */
     /* NULL, or [columns]: column i meets column input_order[i] of the model's input. Only the
-     * weights that are named as modules have it, and back ends ignore it: the program reorders the
-     * input. */
+     * weights that are named as modules have it, and stacks of experts; back ends ignore it: the
+     * program reorders the input. */
     const int32_t *input_order;
 } weight;
 

@@ -1,6 +1,7 @@
 #include "checkpoint/widening.h"
 
 #include "base/memory.h"
+#include "checkpoint/packed.h"
 
 static size_t scratch_bytes(const weight *matrix) {
     return weight_scratch_bytes(matrix->packed);
@@ -42,4 +43,36 @@ void view_make_alike(checkpoint *source, const weight **modules, int32_t count) 
     }
     for (int32_t i = 0; is_repacked && differ && i < count; i++)
         modules[i] = view_widen(source, modules[i], FLOAT_F32);
+}
+
+static bool has_order(const weight *matrix, const int32_t *order) {
+    const int32_t *own = matrix->input_order;
+    return own == order ||
+           (own && order && memcmp(own, order, (size_t)matrix->columns * sizeof *own) == 0);
+}
+
+bool view_align_experts(checkpoint *source, const weight **gates, const weight **ups,
+                        const weight **downs, int32_t count, const int32_t **order) {
+    if (!checkpoint_ok(source))
+        return false;
+    const int32_t *shared = gates[0]->input_order;
+    for (int32_t i = 0; i < count; i++)
+        if (!has_order(gates[i], shared) || !has_order(ups[i], shared) ||
+            !formats_equal(gates[i]->format, gates[0]->format) ||
+            !formats_equal(ups[i]->format, ups[0]->format) ||
+            !formats_equal(downs[i]->format, downs[0]->format))
+            return false;
+    for (int32_t i = 0; i < count; i++) {
+        const int32_t *inner = downs[i]->input_order;
+        weight *down = inner ? checkpoint_allocate(source, 1, sizeof *down) : NULL;
+        if (!down)
+            continue;
+        *down = *downs[i];
+        down->input_order = NULL;
+        downs[i] = down;
+        gates[i] = packed_reorder_rows(source, gates[i], inner);
+        ups[i] = packed_reorder_rows(source, ups[i], inner);
+    }
+    *order = shared;
+    return true;
 }

@@ -97,22 +97,42 @@ static const float *read_biases(builder *build, const experts_block *block, expe
     return all;
 }
 
-/* A module for each expert. Only quantizers write these with biases, or stack them as they are. */
-static matmul_part read_modules(builder *build, const experts_block *block, expert_part part) {
-    tensor_shape shape = stack_shape(build, block, part);
-    local_name stack = build_name(build, "%s.%s", block->module, part_names[part]);
-    if (packed_find(build->source, stack.text))
-        return use_part(build, block, part, checkpoint_stored(build->source, stack.text, shape),
-                        EVERY_ROW, NAME("%s.%s.bias", block->module, part_names[part]));
-    const weight *matrices[ROUTER_MAX_EXPERTS] = {0};
-    for (int32_t i = 0; i < shape.sizes[0]; i++)
-        matrices[i] =
-            checkpoint_stored(build->source, NAME("%s.%d.%s", block->module, i, part_names[part]),
-                              SHAPE(shape.sizes[1], shape.sizes[2]));
-    view_make_alike(build->source, matrices, shape.sizes[0]);
-    return (matmul_part){
-        use_stack(build, block, part, view_stack(build->source, matrices, shape.sizes[0])),
-        block->bias ? read_biases(build, block, part, shape) : NULL};
+/* A module for each expert. Only quantizers write these with biases. Biases and adapters would not
+ * follow a change in the order of rows. */
+static void read_modules(builder *build, const experts_block *block, matmul_part *parts) {
+    checkpoint *source = build->source;
+    int32_t count = block->settings.router.count;
+    const weight *modules[EXPERT_PARTS][ROUTER_MAX_EXPERTS] = {0};
+    for (expert_part part = 0; part < EXPERT_PARTS; part++) {
+        tensor_shape shape = stack_shape(build, block, part);
+        for (int32_t i = 0; i < count; i++)
+            modules[part][i] =
+                checkpoint_stored(source, NAME("%s.%d.%s", block->module, i, part_names[part]),
+                                  SHAPE(shape.sizes[1], shape.sizes[2]));
+    }
+    const int32_t *order = NULL;
+    bool are_aligned = !block->bias && !source->amend &&
+                       view_align_experts(source, modules[EXPERT_GATE], modules[EXPERT_UP],
+                                          modules[EXPERT_DOWN], count, &order);
+    for (expert_part part = 0; part < EXPERT_PARTS; part++) {
+        if (!are_aligned)
+            view_make_alike(source, modules[part], count);
+        weight *stack = view_stack(source, modules[part], count);
+        if (stack && part != EXPERT_DOWN)
+            stack->input_order = order;
+        parts[part].matrix = use_stack(build, block, part, stack);
+        if (block->bias)
+            parts[part].bias = read_biases(build, block, part, stack_shape(build, block, part));
+    }
+}
+
+/* A quantizer's stack of such modules. */
+static matmul_part read_packed_stack(builder *build, const experts_block *block, expert_part part) {
+    const weight *stack =
+        checkpoint_stored(build->source, NAME("%s.%s", block->module, part_names[part]),
+                          stack_shape(build, block, part));
+    return use_part(build, block, part, stack, EVERY_ROW,
+                    NAME("%s.%s.bias", block->module, part_names[part]));
 }
 
 static const weight *read_tensor(builder *build, const experts_block *block, const char *name,
@@ -169,9 +189,11 @@ static op_experts read_experts(builder *build, const experts_block *block) {
         packed_find(source, NAME("%s.gate_up_proj", block->module));
     if (is_fused && !is_stacked)
         read_fused(build, block, experts.parts);
+    else if (!is_stacked && !packed_find(source, NAME("%s.gate_proj", block->module)))
+        read_modules(build, block, experts.parts);
     else
         for (expert_part part = 0; part < EXPERT_PARTS; part++)
-            experts.parts[part] = (is_stacked ? read_stack : read_modules)(build, block, part);
+            experts.parts[part] = (is_stacked ? read_stack : read_packed_stack)(build, block, part);
     return experts;
 }
 
@@ -202,7 +224,8 @@ static bool join_shared(builder *build, const experts_block *block, const mlp_we
     for (int part = 0; alike && part < EXPERT_PARTS; part++)
         alike = formats_equal(shared->parts[part].matrix->format,
                               experts->parts[part].matrix->format) &&
-                !shared->parts[part].matrix->input_order;
+                !shared->parts[part].matrix->input_order &&
+                !experts->parts[part].matrix->input_order;
     for (int part = 0; alike && part < EXPERT_PARTS; part++) {
         const weight *both[] = {experts->parts[part].matrix, shared->parts[part].matrix};
         experts->parts[part].matrix = view_stack(build->source, both, 2);
