@@ -30,7 +30,7 @@ static void add_op(profiler *self, op_cost cost, double seconds) {
 static void submit(void *context, step *batch) {
     profiler *self = context;
     batch->op_seconds = memset(self->op_seconds, 0, self->code->op_count * sizeof(double));
-    self->inner.runner.submit(self->inner.runner.self, batch);
+    step_start(self->inner.runner, batch);
 }
 
 static bool wait_and_count(void *context, step *batch, ingle_error *error) {

@@ -41,6 +41,7 @@ typedef struct backend {
     bool can_map_experts; /* read them from their files at every step, which is slower */
     bool maps_experts;    /* set before `measure`, if it can and they would not fit otherwise */
     bool needs_no_files;  /* set by `compile`, if it has copied every weight that a step reads */
+    bool overlaps;        /* set by `compile`, as in step_runner */
 } backend;
 
 typedef struct backend_type {
@@ -65,6 +66,7 @@ typedef struct backend_type {
     /* With needs_self_test: whether its library is on this machine. Starts no driver. Where it is
      * not, `open` fails at once, and no process is started to try it. NULL means that it is. */
     bool (*is_installed)(void);
+    void (*sample)(void *device, step *batch); /* a step_runner's, or NULL */
 } backend_type;
 
 extern const backend_type backend_cuda, backend_metal, backend_webgpu, backend_cpu,
@@ -90,7 +92,8 @@ static inline bool backend_check(const backend *device, const program *code, ing
 }
 
 static inline step_runner backend_runner(backend *device) {
-    return (step_runner){device->type->submit, device->type->wait, device};
+    return (step_runner){device->type->submit, device->type->wait, device, device->type->sample,
+                         device->overlaps};
 }
 
 static inline bool backend_run(backend *device, step *batch, ingle_error *error) {

@@ -36,7 +36,7 @@ static void destroy(engine_task *task) {
     free(task);
 }
 
-static const engine_task_type cursor_type = {ask, take, stop, destroy};
+static const engine_task_type cursor_type = {ask, .take = take, .stop = stop, .destroy = destroy};
 
 cursor *cursor_new(engine *core, int32_t lora, ingle_error *error) {
     cursor *self = mem_array(1, sizeof *self);

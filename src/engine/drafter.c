@@ -92,7 +92,7 @@ bool drafter_plan(drafter *self, step *batch) {
 
 void drafter_collect(drafter *self, const step *batch, double seconds) {
     scheduler *schedule = &self->schedule;
-    scheduler_record(schedule, seconds);
+    scheduler_record(schedule, schedule->prompt_rows, schedule->work, seconds);
     const step_output *output = batch->outputs;
     for (int32_t i = 0; i < schedule->batch_count; i++) {
         drafter_job *job = (drafter_job *)schedule->batch[i];

@@ -19,139 +19,7 @@ static void destroy_task(engine_task *task) {
     task->type->destroy(task);
 }
 
-/* ---- A step ---------------------------------------------------------------------------------- */
-
-static void add_outputs(engine *self, engine_task *task, const step_sequence *rows) {
-    step *batch = &self->batch;
-    task->first_output = batch->output_count;
-    int32_t end = rows->position + rows->row_count;
-    for (int32_t position = MAX(rows->position, task->job.wanted_from); position < end;
-         position++) {
-        step_output *output = &batch->outputs[batch->output_count];
-        *output = (step_output){.row = rows->first_row + position - rows->position,
-                                .history = task->job.sequence.tokens,
-                                .history_count = position + 1};
-        if (task->wants_hidden)
-            output->hidden =
-                self->hidden + (ptrdiff_t)batch->output_count * self->options.hidden_size;
-        batch->output_count += task->type->ask(task, position, output);
-    }
-    task->output_count = batch->output_count - task->first_output;
-}
-
-static void build_step(engine *self) {
-    step *batch = &self->batch;
-    scheduler_write_rows(&self->schedule, batch);
-    for (int32_t i = 0; i < batch->sequence_count; i++)
-        if (!engine_batch_task(self, i)->wants_hidden)
-            add_outputs(self, engine_batch_task(self, i), &batch->sequences[i]);
-    batch->logits_count = batch->output_count;
-    for (int32_t i = 0; i < batch->sequence_count; i++)
-        if (engine_batch_task(self, i)->wants_hidden)
-            add_outputs(self, engine_batch_task(self, i), &batch->sequences[i]);
-}
-
-static void add_masks(engine *self) {
-    for (int32_t i = 0; i < self->batch.sequence_count; i++) {
-        engine_task *task = engine_batch_task(self, i);
-        if (task->type->mask)
-            task->type->mask(task, self->batch.outputs + task->first_output, task->output_count);
-    }
-}
-
-static double read_clock(const engine *self) {
-    return self->options.clock ? self->options.clock() : system_seconds();
-}
-
-static bool run_timed(engine *self, step_runner runner, double *seconds, ingle_error *error) {
-    double start = read_clock(self);
-    bool ok = step_run(runner, &self->batch, error);
-    *seconds = read_clock(self) - start;
-    return ok;
-}
-
-static bool has_sound_weights(const engine *self, ingle_error *error) {
-    return !self->options.check_weights ||
-           self->options.check_weights(self->options.weights, error);
-}
-
-static bool fail(engine *self, const ingle_error *error) {
-    return error_set(&self->failure, INGLE_ERROR_DEVICE,
-                     "the engine has stopped, and the model must be loaded again: %s",
-                     error->message);
-}
-
-bool engine_run_draft(engine *self, double *seconds) {
-    ingle_error error = {0};
-    self->batch.op_seconds = NULL; /* a profile is of the other program's ops */
-    pthread_mutex_unlock(&self->lock);
-    bool ok = run_timed(self, self->options.draft.runner, seconds, &error);
-    pthread_mutex_lock(&self->lock);
-    return ok || fail(self, &error);
-}
-
-/* Lets go of the lock for as long as a device works. */
-static bool run_step(engine *self) {
-    const engine_options *options = &self->options;
-    scheduler *schedule = &self->schedule;
-    for (int32_t i = 0; i < schedule->batch_count; i++)
-        engine_batch_task(self, i)->in_step = true;
-    double start = system_seconds(), device_seconds;
-    if (!speculation_draft(self))
-        return false;
-    build_step(self);
-    ingle_step_report report = {.sequences = schedule->batch_count,
-                                .prompt_tokens = schedule->prompt_rows,
-                                .decode_tokens = schedule->decode_rows,
-                                .drafted_tokens = schedule->draft_rows,
-                                .waiting = schedule->counts[JOB_WAITING]};
-    ingle_error error = {0};
-    pthread_mutex_unlock(&self->lock);
-    add_masks(self);
-    bool ok = run_timed(self, options->runner, &device_seconds, &error);
-    ok = has_sound_weights(self, &error) && ok;
-    report.seconds = system_seconds() - start;
-    report.accepted_tokens = ok ? speculation_check(self) : 0;
-    if (ok && options->on_step)
-        options->on_step(options->user, &report);
-    pthread_mutex_lock(&self->lock);
-    self->now = start + report.seconds;
-    if (!ok)
-        return fail(self, &error);
-    self->totals.steps++;
-    scheduler_record(schedule, device_seconds);
-    speculation_settle(self, device_seconds);
-    return true;
-}
-
-/* The row of each draft that was right is handed over as if it had had a step of its own, so an
- * answer ends or pauses just where it would have without drafts. */
-static void hand_over(engine *self, engine_task *task, int32_t drafts) {
-    const step_output *outputs = self->batch.outputs + task->first_output;
-    task->type->take(task, outputs, task->output_count - drafts);
-    if (drafts == 0)
-        return;
-    kv_sequence *sequence = &task->job.sequence;
-    for (int32_t i = 1;
-         i <= task->drafts.accepted && !task->retired && task->job.state == JOB_RUNNING; i++) {
-        kv_sequence_advance(sequence, 1);
-        task->type->take(task, outputs + i, 1);
-    }
-    kv_sequence_rewind(sequence, sequence->computed);
-}
-
-static void end_step(engine *self, bool succeeded) {
-    for (int32_t i = 0; i < self->schedule.batch_count; i++) {
-        engine_task *task = engine_batch_task(self, i);
-        task->in_step = false;
-        if (succeeded)
-            kv_sequence_advance(&task->job.sequence, task->job.rows);
-        if (task->abandoned)
-            destroy_task(task);
-        else if (succeeded)
-            hand_over(self, task, self->batch.sequences[i].row_count - task->job.rows);
-    }
-}
+/* ---- Steps ----------------------------------------------------------------------------------- */
 
 /* Stops the tasks that were cancelled, or all of them once the device has failed. */
 static void stop_tasks(engine *self) {
@@ -165,7 +33,9 @@ static void stop_tasks(engine *self) {
              job = next) {
             next = TAILQ_NEXT(job, link);
             engine_task *task = task_of(job);
-            if (failed || task->cancelled)
+            if (task->abandoned)
+                engine_retire(task);
+            else if (failed || task->cancelled)
                 task->type->stop(task, failed ? &self->failure : NULL);
         }
 }
@@ -173,10 +43,22 @@ static void stop_tasks(engine *self) {
 /* Returns false if there was no step to run. */
 static bool advance(engine *self) {
     stop_tasks(self);
-    if (!scheduler_plan(&self->schedule))
-        return false;
-    end_step(self, run_step(self));
-    return true;
+    flight *earlier = self->ahead_of, *next = &self->flights[earlier == self->flights];
+    bool is_planned = scheduler_plan(&self->schedule);
+    bool has_started = is_planned && flight_start(next);
+    self->ahead_of = NULL;
+    if (earlier) {
+        flight_end(earlier, true);
+        stop_tasks(self);
+    }
+    if (has_started) {
+        flight_sample(next);
+        if (flight_go_ahead(next))
+            self->ahead_of = next;
+        else
+            flight_end(next, false);
+    }
+    return is_planned || earlier;
 }
 
 /* ---- Who runs the steps ---------------------------------------------------------------------- */
@@ -198,7 +80,7 @@ static void *engine_main(void *argument) {
     engine *self = argument;
     mapping_prepare_thread();
     pthread_mutex_lock(&self->lock);
-    while (!self->closing)
+    while (!self->closing || self->ahead_of)
         if (!advance(self))
             pthread_cond_wait(&self->wake, &self->lock);
     pthread_mutex_unlock(&self->lock);
@@ -228,24 +110,19 @@ bool engine_wait(engine_task *task, const struct timespec *deadline) {
 static void free_memory(engine *self) {
     scheduler_free(&self->schedule);
     speculation_free(self);
-    free(self->batch.tokens);
-    free(self->batch.saves);
-    free(self->batch.sequences);
-    free(self->batch.outputs);
+    thread_pool_free(self->maskers);
+    for (size_t i = 0; i < COUNT_OF(self->flights); i++)
+        flight_free(&self->flights[i]);
     free(self->hidden);
     free(self);
 }
 
 static bool allocate(engine *self) {
     const step_limits *limits = &self->options.limits;
-    step *batch = &self->batch;
-    batch->tokens = mem_array((size_t)limits->tokens, sizeof *batch->tokens);
-    batch->saves = mem_array((size_t)limits->tokens, sizeof *batch->saves);
-    batch->sequences = mem_array((size_t)limits->sequences, sizeof *batch->sequences);
-    batch->outputs = mem_array((size_t)limits->logits, sizeof *batch->outputs);
     self->hidden =
         mem_array((size_t)limits->logits * (size_t)self->options.hidden_size, sizeof(float));
-    return batch->tokens && batch->saves && batch->sequences && batch->outputs && self->hidden &&
+    return self->hidden && flight_init(&self->flights[0], self) &&
+           flight_init(&self->flights[1], self) &&
            scheduler_init(&self->schedule, limits, self->options.pace) && speculation_init(self);
 }
 
@@ -290,11 +167,12 @@ static ingle_pool_stats use_of(const page_pool *pool) {
 void engine_stats(engine *self, ingle_stats *stats) {
     const scheduler *schedule = &self->schedule;
     const kv_pools *pools = &schedule->pools;
-    bool is_sound = has_sound_weights(self, NULL);
+    bool is_sound =
+        !self->options.check_weights || self->options.check_weights(self->options.weights, NULL);
     pthread_mutex_lock(&self->lock);
     *stats = self->totals;
     stats->healthy = is_sound && self->failure.status == INGLE_OK;
-    stats->running = schedule->counts[JOB_RUNNING];
+    stats->running = schedule->counts[JOB_RUNNING] + schedule->counts[JOB_ENDING];
     stats->waiting = schedule->counts[JOB_WAITING];
     stats->page_size = schedule->limits.page_size;
     stats->pages_total = schedule->limits.pages;
@@ -338,11 +216,28 @@ void engine_cancel(engine_task *task) {
 void engine_drop(engine_task *task) {
     engine *self = task->engine;
     pthread_mutex_lock(&self->lock);
-    if (task->in_step)
+    if (task->steps > 0)
         task->abandoned = true;
     else
         destroy_task(task);
     pthread_mutex_unlock(&self->lock);
+}
+
+void engine_release(engine_task *task) {
+    task->steps--;
+    if (task->abandoned && task->steps == 0)
+        destroy_task(task);
+    else if (task->abandoned)
+        engine_retire(task);
+}
+
+bool engine_add_token(engine_task *task, int32_t token) {
+    kv_sequence *sequence = &task->job.sequence;
+    task->job.is_answering = true;
+    if (sequence->tokens[sequence->count - 1] >= 0)
+        return kv_sequence_append(sequence, &token, 1);
+    sequence->tokens[sequence->count - 1] = token; /* in place of the pending one */
+    return true;
 }
 
 void engine_lock(engine_task *task) {

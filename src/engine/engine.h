@@ -1,11 +1,13 @@
 /* The thread that runs steps, and the tasks that it runs them for.
  *
- * One lock guards the engine and all its tasks. It is never held while a step runs; during that
- * time the runner reads the tokens and pages of the tasks in the step, and nobody changes them.
+ * One lock guards the engine and all its tasks. It is never held while a runner works, or while
+ * masks or text are made; during that time only the engine's thread touches the tasks in a step.
  *
  * WebAssembly has no threads. There, whoever waits for a task runs the steps, in engine_wait. */
 #pragma once
 
+#include "base/thread_pool.h"
+#include "engine/flight.h"
 #include "engine/scheduler.h"
 #include "engine/speculation.h"
 
@@ -25,24 +27,32 @@ typedef struct engine_options {
     /* NULL, or must succeed after each step for its results to count. Any thread may call it. */
     bool (*check_weights)(const void *weights, ingle_error *error);
     const void *weights;
+    int32_t threads; /* the most that make masks beside a device; 0: one for each core */
 } engine_options;
 
 typedef struct engine_task engine_task;
 
-/* What a kind of task does. All but `mask` are called with the lock held. */
+/* What a kind of task does. The first five are called in this order for each of its steps. */
 typedef struct engine_task_type {
-    /* Says what is wanted of the row at `position`; returns false if nothing is. */
+    /* Says what is wanted of the row at `position`; returns false if nothing is. The step before
+     * may not have ended. */
     bool (*ask)(engine_task *task, int32_t position, step_output *output);
-    /* Takes the results, in order. The rows have been added to the sequence's computed tokens. */
+    /* Without the lock, and for several tasks at once: says how to choose an output's token, now
+     * that its history is whole. NULL if the task never samples. */
+    void (*set_sampling)(engine_task *task, step_output *output);
+    /* Likewise, once all its outputs have that: adds their masks. */
+    void (*mask)(engine_task *task, step_output *outputs, int32_t count);
+    /* Without the lock: reads the results of the rows before position `end`, and then those of the
+     * drafts that were right. Returns how many it has used. May be NULL. */
+    int32_t (*read)(engine_task *task, const step_output *outputs, int32_t count, int32_t end);
+    /* Acts on those. Their rows have been added to the sequence's computed tokens. */
     void (*take)(engine_task *task, const step_output *outputs, int32_t count);
     /* Must call engine_retire. `error` is NULL if the task was cancelled. */
     void (*stop)(engine_task *task, const ingle_error *error);
     /* Frees what the task holds, and the task. */
     void (*destroy)(engine_task *task);
-    /* The most tokens that its answer may still get. NULL if the task cannot take drafts. */
+    /* The most tokens that its answer may still get. NULL if it never samples. */
     int32_t (*room)(const engine_task *task);
-    /* Adds masks to the outputs that it asked for, just before the step runs. May be NULL. */
-    void (*mask)(engine_task *task, step_output *outputs, int32_t count);
 } engine_task_type;
 
 /* The start of a request or a sequence. */
@@ -52,11 +62,11 @@ struct engine_task {
     struct engine *engine;
     pthread_cond_t changed; /* for the task's owner to wait on */
     bool wants_hidden;      /* its outputs are hidden states, and never logits */
-    bool in_step;
+    bool has_grammar;       /* so its masks take a while */
+    int32_t steps;          /* that it is in: up to two */
     bool cancelled;
     bool abandoned; /* by its owner, while in a step */
     bool retired;   /* it has left the scheduler for good */
-    int32_t first_output, output_count;
     task_drafts drafts;
 };
 
@@ -72,12 +82,15 @@ typedef struct engine {
     scheduler schedule;
     speculation drafting;
     ingle_stats totals;
-    step batch;
-    float *hidden; /* [limits.logits][hidden_size] */
+    flight flights[2];
+    flight *ahead_of;     /* NULL, or the step that is running while the next is planned */
+    double landed_at;     /* by options.clock: when the last step's results came */
+    thread_pool *maskers; /* NULL until several masks are wanted at once */
+    float *hidden;        /* [limits.logits][hidden_size] */
 } engine;
 
 engine *engine_new(const engine_options *options, ingle_error *error);
-/* Every task must have been dropped. Waits for the step that is running. */
+/* Every task must have been dropped. Waits for the steps that are running. */
 void engine_free(engine *self);
 void engine_stats(engine *self, ingle_stats *stats);
 
@@ -86,7 +99,7 @@ bool engine_add(engine *self, engine_task *task, const engine_task_type *type, k
                 ingle_error *error);
 /* Has the engine's thread stop the task before the next step. */
 void engine_cancel(engine_task *task);
-/* Destroys the task: at once, or when the step that it is in ends. It hears of nothing more. */
+/* Destroys the task: at once, or when the steps that it is in end. It hears of nothing more. */
 void engine_drop(engine_task *task);
 
 void engine_lock(engine_task *task);
@@ -99,8 +112,10 @@ void engine_retire(engine_task *task);
 /* Lets go of the lock until the task may have changed. Returns false once `deadline`, which is on
  * CLOCK_REALTIME or NULL, has passed. */
 bool engine_wait(engine_task *task, const struct timespec *deadline);
-/* Runs `batch` on the draft model, letting go of the lock meanwhile. */
-bool engine_run_draft(engine *self, double *seconds);
+/* Adds the token that a task has sampled to its sequence. Fails only if memory runs out. */
+bool engine_add_token(engine_task *task, int32_t token);
+/* Ends a task's part in a step, and destroys it if it was waiting for that. */
+void engine_release(engine_task *task);
 
 /* The task at a place in the planned step. */
 static inline engine_task *engine_batch_task(const engine *self, int32_t index) {

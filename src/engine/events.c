@@ -27,6 +27,16 @@ void events_add(event_queue *queue, const ingle_event *event) {
     queue->count++;
 }
 
+void events_move(event_queue *queue, event_queue *from) {
+    if (!from->first)
+        return;
+    *(queue->first ? &queue->last->next : &queue->first) = from->first;
+    queue->last = from->last;
+    queue->count += from->count;
+    from->first = NULL;
+    from->count = 0;
+}
+
 bool events_take(event_queue *queue, ingle_event *event) {
     free(queue->taken);
     queue->taken = queue->first;

@@ -12,5 +12,7 @@ typedef struct event_queue {
 
 /* Copies the event with its text or its alternatives. */
 void events_add(event_queue *queue, const ingle_event *event);
+/* Moves all the events of `from` to the end of the queue. */
+void events_move(event_queue *queue, event_queue *from);
 bool events_take(event_queue *queue, ingle_event *event);
 void events_free(event_queue *queue);

@@ -63,3 +63,8 @@ void forecast_time_draft_step(forecast_costs *costs, int32_t rows, double second
     double expected = unit_seconds * costs->draft_step * forecast_step_cost(costs, rows);
     costs->draft_step *= exp(LEARNING_RATE * clamp(log(seconds / expected), -1, 1));
 }
+
+void forecast_time_host(forecast_costs *costs, double seconds) {
+    if (costs->last_sequences > 0)
+        costs->drain += LEARNING_RATE * (MIN(seconds / costs->last_seconds, 1) - costs->drain);
+}

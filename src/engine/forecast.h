@@ -21,6 +21,7 @@ typedef struct forecast_costs {
     double row;            /* each row after the first */
     double draft_step;     /* a step of the draft model, with one row */
     double draft_estimate; /* the same, going by the sizes of the weights */
+    double drain;          /* the host's work between steps, as a share of one */
     double last_seconds;
     int32_t last_rows, last_sequences; /* 0 unless the last step only decoded */
 } forecast_costs;
@@ -31,3 +32,5 @@ double forecast_step_cost(const forecast_costs *costs, int32_t rows);
 /* Learns from a step that only decoded; after any other, pass 0 sequences. */
 void forecast_time_step(forecast_costs *costs, int32_t sequences, int32_t rows, double seconds);
 void forecast_time_draft_step(forecast_costs *costs, int32_t rows, double seconds);
+/* Learns from the host's time for the step that was last timed. */
+void forecast_time_host(forecast_costs *costs, double seconds);

@@ -83,6 +83,12 @@ void scheduler_resume(scheduler *self, scheduler_job *job) {
     change_state(self, job, JOB_WAITING);
 }
 
+void scheduler_end(scheduler *self, scheduler_job *job) {
+    job->ticket = self->tickets++;
+    job->has_work_to_lose = false;
+    change_state(self, job, JOB_ENDING);
+}
+
 static int32_t tokens_left(const scheduler_job *job) {
     return job->sequence.count - job->sequence.computed;
 }
@@ -334,8 +340,8 @@ void scheduler_write_rows(const scheduler *self, step *batch) {
     }
 }
 
-void scheduler_record(scheduler *self, double seconds) {
+void scheduler_record(scheduler *self, int32_t prompt_rows, double work, double seconds) {
     /* Fewer rows wait on memory, and say little about the speed of a prompt. */
-    if (self->prompt_rows >= SCHEDULER_MIN_CHUNK)
-        self->pace.seconds_per_work = (self->pace.seconds_per_work + seconds / self->work) / 2;
+    if (prompt_rows >= SCHEDULER_MIN_CHUNK)
+        self->pace.seconds_per_work = (self->pace.seconds_per_work + seconds / work) / 2;
 }

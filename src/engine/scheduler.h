@@ -19,9 +19,15 @@ enum {
 };
 
 /* A job that is not running keeps its pages until another needs them. */
-typedef enum job_state { JOB_PAUSED, JOB_WAITING, JOB_RUNNING, JOB_STATE_COUNT } job_state;
+typedef enum job_state {
+    JOB_PAUSED,
+    JOB_WAITING,
+    JOB_RUNNING,
+    JOB_ENDING, /* its last rows are in a step that has yet to end */
+    JOB_STATE_COUNT,
+} job_state;
 
-/* Unless a job is paused, it must have tokens left to compute whenever a step is planned. */
+/* A job that is waiting or running must have tokens left to compute whenever a step is planned. */
 typedef struct scheduler_job {
     /* The owner's to set. */
     kv_sequence sequence;
@@ -78,9 +84,11 @@ void scheduler_remove(scheduler *self, scheduler_job *job);
 void scheduler_pause(scheduler *self, scheduler_job *job);
 /* Puts a paused job at the end of the line. */
 void scheduler_resume(scheduler *self, scheduler_job *job);
+/* Gives up the job's place in the batch, so that the next step need not wait for its results. */
+void scheduler_end(scheduler *self, scheduler_job *job);
 
-/* Plans a step, and returns false if every job is paused. Once the step has run, the owner of each
- * job in the batch calls kv_sequence_advance for the rows that it keeps. */
+/* Plans a step, and returns false if no job is waiting or running. Before the next is planned, the
+ * owner of each job in the batch calls kv_sequence_advance for the rows that it keeps. */
 bool scheduler_plan(scheduler *self);
 /* Adds a token and its row to a job whose planned rows reach its last token, unless there is no
  * row, page, state slot or memory to spare. Nobody is preempted for it. */
@@ -90,5 +98,5 @@ bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token);
 void scheduler_drop_drafts(scheduler_job *job, int32_t count);
 /* Writes the planned rows into a step, which then has no outputs. */
 void scheduler_write_rows(const scheduler *self, step *batch);
-/* Learns from the time that the planned step took. */
-void scheduler_record(scheduler *self, double seconds);
+/* Learns from the time that a step took, given the `prompt_rows` and `work` of its plan. */
+void scheduler_record(scheduler *self, int32_t prompt_rows, double work, double seconds);

@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 
 static const double MARGIN = 1.05; /* by which a draft must beat the step's rate */
+static const double LEAST_DRAIN = 0.01, GAIN_MEMORY = 0.9;
 
 static bool has_model(const engine *core) {
     return core->options.draft.runner.submit != NULL;
@@ -36,7 +37,7 @@ void speculation_remove(engine_task *task) {
 }
 
 void speculation_forget(engine_task *task) {
-    task->drafts.accepted = task->drafts.ngram.source = 0;
+    task->drafts.ngram.source = 0;
     drafter_rewind(&task->drafts.model, 0);
 }
 
@@ -118,31 +119,32 @@ static bool choose_for_model(engine *core, int32_t round) {
     return count > 0 && pays(self, gain, step_cost + count * self->costs.row);
 }
 
-static bool run_model(engine *core) {
+static bool run_model(engine *core, step *batch) {
     speculation *self = &core->drafting;
     for (int32_t i = 0; i < core->schedule.batch_count; i++) {
         engine_task *task = engine_batch_task(core, i);
-        step_output question = {0};
-        if (task->drafts.is_chosen &&
-            task->type->ask(task, task->job.sequence.count - 1, &question))
-            drafter_ask(&self->model, &task->drafts.model, &task->job.sequence, &question);
+        const kv_sequence *text = &task->job.sequence;
+        step_output question = {.history = text->tokens, .history_count = text->count};
+        if (!task->drafts.is_chosen || !task->type->ask(task, text->count - 1, &question))
+            continue;
+        task->type->set_sampling(task, &question);
+        drafter_ask(&self->model, &task->drafts.model, text, &question);
     }
-    if (!drafter_plan(&self->model, &core->batch))
+    if (!drafter_plan(&self->model, batch))
         return true;
     double seconds;
-    if (!engine_run_draft(core, &seconds))
+    if (!flight_run_draft(core, batch, &seconds))
         return false;
-    drafter_collect(&self->model, &core->batch, seconds);
+    drafter_collect(&self->model, batch, seconds);
     if (self->model.schedule.prompt_rows == 0)
-        forecast_time_draft_step(&self->costs, core->batch.token_count, seconds);
-    self->cost +=
-        self->costs.draft_step * forecast_step_cost(&self->costs, core->batch.sequence_count);
+        forecast_time_draft_step(&self->costs, batch->token_count, seconds);
+    self->cost += self->costs.draft_step * forecast_step_cost(&self->costs, batch->sequence_count);
     return true;
 }
 
-static bool draft_by_model(engine *core) {
+static bool draft_by_model(engine *core, step *scratch) {
     for (int32_t round = 0; choose_for_model(core, round); round++) {
-        if (!run_model(core))
+        if (!run_model(core, scratch))
             return false;
         for (int32_t i = 0; i < core->schedule.batch_count; i++) {
             engine_task *task = engine_batch_task(core, i);
@@ -166,26 +168,67 @@ static bool draft_by_model(engine *core) {
 static void prepare(engine_task *task) {
     task_drafts *drafts = &task->drafts;
     const kv_sequence *sequence = &task->job.sequence;
-    bool can_draft = task->type->room && sequence->computed == sequence->count - 1;
+    bool can_draft =
+        task->type->room && !drafts->is_forced && sequence->computed == sequence->count - 1;
     drafts->limit = can_draft ? MIN(task->type->room(task) - 1, SPECULATION_MAX_DRAFTS) : 0;
     drafts->chance = 1;
     if (drafts->limit > 0)
         ngram_follow(&drafts->ngram, sequence->tokens, sequence->count);
 }
 
-bool speculation_draft(engine *core) {
+/* Returns false if the planned step can take no drafts. */
+static bool prepare_all(engine *core) {
     speculation *self = &core->drafting;
     const scheduler *schedule = &core->schedule;
     /* With a prompt in the step, the device has no arithmetic to spare. */
     if (!core->options.speculates || schedule->prompt_rows > 0 || schedule->spare_rows == 0)
-        return true;
+        return false;
     self->tokens = schedule->batch_count;
     self->cost = forecast_step_cost(&self->costs, schedule->decode_rows);
     for (int32_t i = 0; i < schedule->batch_count; i++)
         prepare(engine_batch_task(core, i));
+    return true;
+}
+
+/* The share by which the n-gram drafts that pay for their rows would speed the step up. */
+static double ngram_gain(const engine *core) {
+    const speculation *self = &core->drafting;
+    double gain = 0;
+    int32_t rows = 0;
+    for (int32_t i = 0; i < core->schedule.batch_count; i++) {
+        const task_drafts *drafts = &engine_batch_task(core, i)->drafts;
+        double chance = 1;
+        for (int32_t ahead = 0; ahead < drafts->limit && rows < core->schedule.spare_rows;
+             ahead++, rows++) {
+            chance *= ngram_chance(&drafts->ngram, ahead);
+            if (!pays(self, chance, self->costs.row))
+                break;
+            gain += chance;
+        }
+    }
+    return gain / self->tokens - rows * self->costs.row / self->cost;
+}
+
+/* The next step's drafts depend on a token that is not known yet, so this goes by those that this
+ * step and the last few could have had. */
+static bool is_due(engine *core) {
+    speculation *self = &core->drafting;
+    double gain = ngram_gain(core);
+    self->usual_gain += (1 - GAIN_MEMORY) * (gain - self->usual_gain);
+    return MAX(gain, self->usual_gain) > MAX(self->costs.drain, LEAST_DRAIN) ||
+           (has_model(core) && choose_for_model(core, 0));
+}
+
+bool speculation_is_due(engine *core) {
+    return prepare_all(core) && is_due(core);
+}
+
+bool speculation_draft(engine *core, step *scratch) {
+    if (!prepare_all(core) || (core->options.runner.overlaps && !is_due(core)))
+        return true;
     if (has_model(core)) {
         draft_by_ngram(core, true);
-        if (!draft_by_model(core))
+        if (!draft_by_model(core, scratch))
             return false;
     }
     draft_by_ngram(core, false);
@@ -194,22 +237,15 @@ bool speculation_draft(engine *core) {
 
 /* ---- After the step -------------------------------------------------------------------------- */
 
-int32_t speculation_check(engine *core) {
-    const step *batch = &core->batch;
-    int32_t total = 0;
-    for (int32_t i = 0; i < core->schedule.batch_count; i++) {
-        engine_task *task = engine_batch_task(core, i);
-        const step_output *outputs = batch->outputs + task->first_output;
-        int32_t right = 0;
-        while (right < task->drafts.count &&
-               outputs[right].token == batch->tokens[outputs[right].row + 1])
-            right++;
-        total += task->drafts.accepted = right;
-    }
-    return total;
+int32_t speculation_check(engine_task *task, const step *batch, const step_output *outputs) {
+    int32_t right = 0;
+    while (right < task->drafts.count &&
+           outputs[right].token == batch->tokens[outputs[right].row + 1])
+        right++;
+    return task->drafts.accepted = right;
 }
 
-static void settle_task(engine_task *task) {
+void speculation_settle(engine_task *task) {
     task_drafts *drafts = &task->drafts;
     ingle_stats *totals = &task->engine->totals;
     totals->drafted_tokens += (uint64_t)drafts->count;
@@ -224,14 +260,6 @@ static void settle_task(engine_task *task) {
     }
     scheduler_drop_drafts(&task->job, drafts->count);
     drafter_rewind(&drafts->model, task->job.sequence.count + drafts->accepted);
-    drafts->count = 0;
+    drafts->count = drafts->accepted = 0;
     drafts->is_from_model = false;
-}
-
-void speculation_settle(engine *core, double seconds) {
-    const scheduler *schedule = &core->schedule;
-    forecast_time_step(&core->drafting.costs, schedule->prompt_rows ? 0 : schedule->batch_count,
-                       core->batch.token_count, seconds);
-    for (int32_t i = 0; i < schedule->batch_count; i++)
-        settle_task(engine_batch_task(core, i));
 }

@@ -16,6 +16,7 @@ enum { SPECULATION_MAX_DRAFTS = 15 }; /* for one task in a step */
 typedef struct task_drafts {
     ngram_drafter ngram;
     drafter_job model;
+    bool is_forced; /* its next token is given, so it takes no drafts */
 
     /* In the present step. */
     int32_t limit;
@@ -31,6 +32,7 @@ typedef struct speculation {
     forecast_costs costs;
     drafter model;
     double tokens, cost; /* that the present step is expected to give, and to take */
+    double usual_gain;   /* of n-gram drafts in the last few steps, as a share of their speed */
 } speculation;
 
 /* These fail only if memory runs out, or the draft model's device fails. All need the lock. */
@@ -42,10 +44,15 @@ void speculation_remove(struct engine_task *task);
 /* For when a task's tokens have changed other than by growing, or will not follow its drafts. */
 void speculation_forget(struct engine_task *task);
 
-/* Lets go of the lock while the draft model works, so the batch's tasks must be `in_step`. */
-bool speculation_draft(struct engine *core);
-/* Sets each task's `accepted` from the step's results, and returns their sum. Needs no lock. */
-int32_t speculation_check(struct engine *core);
-/* Learns from the step, and takes the drafts off the sequences, whose pages still hold their rows.
+/* Adds drafts to the planned step. Lets go of the lock while the draft model runs `scratch`, so the
+ * batch's tasks must be in a step. */
+bool speculation_draft(struct engine *core, step *scratch);
+/* Drafts follow a token that the host knows, and decide where the step after theirs begins, so
+ * neither step can be planned ahead. Returns whether drafts are likely to gain more than the
+ * device would lose by waiting for the host. */
+bool speculation_is_due(struct engine *core);
+/* Sets and returns a task's `accepted`, given its outputs. Needs no lock. */
+int32_t speculation_check(struct engine_task *task, const step *batch, const step_output *outputs);
+/* Learns from a task's drafts, and takes them off its sequence, whose pages still hold their rows.
  */
-void speculation_settle(struct engine *core, double seconds);
+void speculation_settle(struct engine_task *task);

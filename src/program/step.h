@@ -125,9 +125,27 @@ typedef struct step_runner {
     void (*submit)(void *self, step *batch);
     bool (*wait)(void *self, step *batch, ingle_error *error);
     void *self;
+    /* NULL, or comes between those two and starts the step's SAMPLE. Until then, an output needs
+     * only its `row`, `hidden` and `logits`. What the step points to may change once this has
+     * returned, and its pages once `submit` has. */
+    void (*sample)(void *self, step *batch);
+    /* Between `sample` and `wait`, the next step may be submitted, unless this one has an output
+     * with `hidden` or `logits`. Its tokens may be step_pending_token. */
+    bool overlaps;
 } step_runner;
 
-static inline bool step_run(step_runner runner, step *batch, ingle_error *error) {
+/* Stands for the token of an output of the step before, or for any token if that is -1. */
+static inline int32_t step_pending_token(int32_t output) {
+    return ~output;
+}
+
+static inline void step_start(step_runner runner, step *batch) {
     runner.submit(runner.self, batch);
+    if (runner.sample)
+        runner.sample(runner.self, batch);
+}
+
+static inline bool step_run(step_runner runner, step *batch, ingle_error *error) {
+    step_start(runner, batch);
     return runner.wait(runner.self, batch, error);
 }

@@ -7,7 +7,7 @@ import pytest
 from checkpoints import tiny
 from families import MODELS, with_every_expert
 from gpus import assert_alike, speaker
-from serving import CHAT, serve
+from serving import CHAT, TEXT, serve
 from support import INGLE, ROOT, output
 
 
@@ -15,6 +15,31 @@ from support import INGLE, ROOT, output
 def test_many_clients_on_a_small_cache(device):
     metrics = assert_alike(speaker(), "--device", device, "--kv-cache-size", "600k", clients=5)
     assert metrics["ingle_preemptions_total"] and metrics["ingle_cached_tokens_total"]
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma3_text", "qwen3_5_text"])
+def test_steps_that_always_overlap(name):
+    """Without drafts, each answer's tokens go from step to step on the card."""
+    model = speaker(**MODELS[name])
+    info = json.loads(output(INGLE, "inspect", model, "--device", "cuda", "--json"))
+    flags = ["--device", "cuda", "--no-speculation", "--max-model-len", 208]
+    flags += ["--kv-cache-size", 416 * info["cache_bytes_per_token"]]
+    assert assert_alike(model, *flags, clients=5)["ingle_preemptions_total"]
+
+
+def test_answers_that_stop_while_their_next_row_runs():
+    flags = ["--device", "cuda", "--no-speculation", "--kv-cache-size", "64MB"]
+    request = {"prompt": "Once", "max_tokens": 60, "temperature": 1, "ignore_eos": True}
+    with serve(speaker(**MODELS["qwen3_5_text"]), *flags) as server:
+
+        def text(**settings):
+            return server.post(TEXT, **request, **settings)["choices"][0]["text"]
+
+        for seed in range(8):
+            whole = text(seed=seed)
+            stop = [it for it in whole if it.isascii() and it.isprintable()][seed]
+            assert text(seed=seed, stop=[stop]) == whole[: whole.index(stop)]
+        server.at_rest()
 
 
 def test_drafts():

@@ -7,6 +7,7 @@
 #include "unit.h"
 
 #include <stdatomic.h>
+#include <string.h>
 #include <time.h>
 
 enum { CONTEXT = 8192, UNLIMITED = INT32_MAX, CYCLE = 23 };
@@ -19,7 +20,11 @@ typedef struct rig_drafting {
     int32_t draft_context, draft_vocab_size; /* 0: the same as the other model's */
     double jitter;                           /* each step takes up to this share more */
     bool draft_has_doubts;                   /* of its wrong draft tokens */
+    double host_cost;                        /* of submitting a step that may overlap */
 } rig_drafting;
+
+/* Whether the rigs that are started take a step while another is in flight. */
+static bool rig_overlaps;
 
 /* Written by the engine's thread alone. */
 static double rig_time;
@@ -46,6 +51,12 @@ typedef struct rig {
     _Atomic bool is_broken, gives_nan, draft_is_broken, draft_gives_nan;
     _Atomic int32_t draft_steps;
     const step *in_flight;
+
+    /* If it overlaps. */
+    const step *queued; /* behind that one */
+    step copy;          /* of the last step's rows, and of the outputs that were last sampled */
+    int32_t *page_tables;
+    _Atomic int32_t overlapped_steps;
 } rig;
 
 static const step_limits roomy = {.tokens = 64,
@@ -54,6 +65,14 @@ static const step_limits roomy = {.tokens = 64,
                                   .context = CONTEXT,
                                   .page_size = 16,
                                   .pages = CONTEXT / 16};
+
+static inline bool may_sample(const step_output *output, int32_t token) {
+    for (size_t i = 0; i < output->sampling->logit_bias_count; i++)
+        if (output->sampling->logit_bias[i].token == token &&
+            output->sampling->logit_bias[i].value < 0)
+            return false;
+    return !output->mask || output->mask[token / 32] >> token % 32 & 1;
+}
 
 static inline void fill_output(const rig *self, const fake_cache *cache, const step *batch,
                                step_output *output) {
@@ -70,6 +89,11 @@ static inline void fill_output(const rig *self, const fake_cache *cache, const s
     if (output->sampling)
         output->token =
             next_token(state, output->history[output->history_count - 1], output->sampling->top_k);
+    for (int32_t tries = 0;
+         output->sampling && !may_sample(output, output->token) && tries < FAKE_VOCABULARY; tries++)
+        output->token = (output->token + 7) % FAKE_VOCABULARY;
+    if (rig_overlaps && output->sampling) /* penalties would see the right history */
+        assert_true(state == fake_expected(output->history, output->history_count));
     bool is_draft = cache == &self->draft_cache;
     bool errs = is_draft && (int32_t)(hash_add(state, 1) % 100) < self->drafting.draft_errors;
     if (errs)
@@ -132,6 +156,87 @@ static inline bool run(void *argument, step *batch, ingle_error *error) {
     return !self->is_broken || error_set(error, INGLE_ERROR_DEVICE, "unplugged");
 }
 
+/* ---- A device with two steps in flight, which keeps only what step_runner lets it -------------
+ */
+
+static inline void make_copy_room(rig *self, const step_limits *limits) {
+    size_t pages = (size_t)DIV_UP(limits->context, limits->page_size);
+    self->copy = (step){.tokens = mem_array((size_t)limits->tokens, sizeof(int32_t)),
+                        .sequences = mem_array((size_t)limits->sequences, sizeof(step_sequence)),
+                        .outputs = mem_array((size_t)limits->logits, sizeof(step_output)),
+                        .saves = mem_array((size_t)limits->tokens, sizeof(int32_t))};
+    self->page_tables = mem_array(2 * pages * (size_t)limits->sequences, sizeof(int32_t));
+}
+
+static inline void copy_pages(const int32_t **pages, int32_t count, int32_t **room) {
+    if (*pages)
+        *pages = memcpy(*room, *pages, (size_t)count * sizeof **pages);
+    *room += count;
+}
+
+static inline void submit_early(void *argument, step *batch) {
+    rig *self = argument;
+    step *copy = &self->copy;
+    assert_null(self->queued);
+    *(self->in_flight ? &self->queued : &self->in_flight) = batch;
+    self->overlapped_steps += self->queued != NULL;
+    for (int32_t i = 0; self->queued && i < copy->output_count; i++)
+        assert_true(!copy->outputs[i].hidden && !copy->outputs[i].logits);
+    rig_time += 1e-3 * self->drafting.host_cost;
+    copy->token_count = batch->token_count;
+    copy->sequence_count = batch->sequence_count;
+    for (int32_t row = 0; row < batch->token_count; row++) {
+        int32_t token = batch->tokens[row];
+        assert_true(token >= 0 || (self->queued && ~token < copy->output_count));
+        copy->tokens[row] = token >= 0 ? token : MAX(copy->outputs[~token].token, 0);
+        copy->saves[row] = batch->saves[row];
+    }
+    int32_t *room = self->page_tables;
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        step_sequence *rows = memcpy(&copy->sequences[i], &batch->sequences[i], sizeof *rows);
+        int32_t count = DIV_UP(rows->position + rows->row_count, self->cache.limits.page_size);
+        copy_pages(&rows->pages, count, &room);
+        copy_pages(&rows->swa_pages, count, &room);
+    }
+}
+
+static inline void sample_early(void *argument, step *batch) {
+    rig *self = argument;
+    assert_true(self->in_flight == batch && !self->queued);
+    self->copy.output_count = batch->output_count;
+    memcpy(self->copy.outputs, batch->outputs, (size_t)batch->output_count * sizeof(step_output));
+    compute(self, &self->cache, 1, &self->copy);
+}
+
+static inline bool collect(void *argument, step *batch, ingle_error *error) {
+    rig *self = land(argument, batch);
+    self->in_flight = self->queued;
+    self->queued = NULL;
+    wait_for_leave(self);
+    for (int32_t i = 0; i < batch->output_count; i++) {
+        batch->outputs[i].token = self->copy.outputs[i].token;
+        batch->outputs[i].logprob = self->copy.outputs[i].logprob;
+    }
+    return !self->is_broken || error_set(error, INGLE_ERROR_DEVICE, "unplugged");
+}
+
+/* ---- The rig --------------------------------------------------------------------------------- */
+
+/* For cmocka, around a test. */
+static inline int start_overlapping(__attribute__((unused)) void **state) {
+    rig_overlaps = true;
+    return 0;
+}
+
+static inline int stop_overlapping(__attribute__((unused)) void **state) {
+    rig_overlaps = false;
+    return 0;
+}
+
+#define WITH_OVERLAP(test) \
+    { #test ", with overlap", test, start_overlapping, stop_overlapping }
+#define BOTH_WAYS(test) cmocka_unit_test(test), WITH_OVERLAP(test)
+
 /* Lets this many steps run in all. Unless that is UNLIMITED, waits for the next to begin. */
 static inline void allow(rig *self, int32_t steps) {
     pthread_mutex_lock(&self->lock);
@@ -157,7 +262,12 @@ static inline rig *rig_start(step_limits limits, int32_t allowed, const rig_draf
                               .hidden_size = 1,
                               .vocab_size = FAKE_VOCABULARY,
                               .speculates = drafting,
-                              .clock = rig_clock};
+                              .clock = rig_clock,
+                              .threads = 3};
+    if (rig_overlaps) {
+        options.runner = (step_runner){submit_early, collect, self, sample_early, true};
+        make_copy_room(self, &limits);
+    }
     if (drafting && drafting->draft_cost > 0) {
         options.draft = (drafter_options){{submit_step, run_draft, self},
                                           limits,
@@ -203,6 +313,12 @@ static inline void rig_free(rig *self) {
     assert_true(fake_all_returned(&self->core->schedule.pools));
     assert_true(!draft->pools.pages || fake_all_returned(&draft->pools));
     engine_free(self->core);
+    assert_null(self->in_flight);
+    free(self->copy.tokens);
+    free(self->copy.sequences);
+    free(self->copy.outputs);
+    free(self->copy.saves);
+    free(self->page_tables);
     fake_cache_free(&self->draft_cache);
     fake_cache_free(&self->cache);
     free(self);

@@ -22,7 +22,7 @@ TEST(cancelling_stops_the_work_within_a_step) {
         allow(self, UNLIMITED);
         expect_finish(&first, INGLE_FINISH_CANCELLED, MAX(0, steps + 1 - 3));
         expect_finish(&second, INGLE_FINISH_CANCELLED, 0);
-        assert_int_equal(stats_of(self).steps, steps + 1);
+        assert_in_range(stats_of(self).steps, steps + 1, steps + 1 + rig_overlaps);
         rig_free(self);
     }
 }
@@ -47,7 +47,9 @@ TEST(a_slow_reader_pauses_and_holds_up_no_one) {
     rig *self = rig_new(roomy, UNLIMITED);
     ask(self, &first, 10, 0, INGLE_MAX_UNREAD_EVENTS + 100);
     wait_until_idle(self);
-    assert_int_equal(stats_of(self).generated_tokens, INGLE_MAX_UNREAD_EVENTS);
+    while (stats_of(self).steps < INGLE_MAX_UNREAD_EVENTS + (uint64_t)rig_overlaps)
+        nap(1);
+    assert_int_equal(stats_of(self).generated_tokens, INGLE_MAX_UNREAD_EVENTS + rig_overlaps);
     ask(self, &second, CONTEXT - 5, 1, -1);
     expect_finish(&second, INGLE_FINISH_LENGTH, 5);
     assert_int_equal(stats_of(self).preemptions, 1);
@@ -138,7 +140,9 @@ TEST(running_out_of_memory_anywhere_fails_the_request_alone) {
         }
         ingle_request_free(first.request);
         failed = mem_fail_after(-1);
-        assert_int_equal(error.status, failed ? INGLE_ERROR_MEMORY : INGLE_OK);
+        bool is_spared = rig_overlaps && first.count == 50; /* it only could not plan ahead */
+        assert_true(error.status == (failed ? INGLE_ERROR_MEMORY : INGLE_OK) ||
+                    (is_spared && error.status == INGLE_OK));
     }
     assert_true(count > 50 && first.count == 50);
     rig_free(self);
@@ -241,6 +245,7 @@ static ingle_stats crowd(step_limits limits, const rig_drafting *drafting) {
         assert_true(workers[i].faults == 0 && workers[i].completed > 0);
     ingle_stats stats = stats_of(self);
     assert_true(stats.preemptions > 0 && stats.cached_tokens > 0);
+    assert_int_equal(self->overlapped_steps > 100, rig_overlaps);
     rig_free(self);
     return stats;
 }
@@ -265,15 +270,15 @@ TEST(many_threads_on_a_small_cache_each_get_their_own_tokens) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(cancelling_stops_the_work_within_a_step),
-        cmocka_unit_test(freeing_in_mid_step_neither_waits_nor_notifies),
-        cmocka_unit_test(a_slow_reader_pauses_and_holds_up_no_one),
+        BOTH_WAYS(cancelling_stops_the_work_within_a_step),
+        BOTH_WAYS(freeing_in_mid_step_neither_waits_nor_notifies),
+        BOTH_WAYS(a_slow_reader_pauses_and_holds_up_no_one),
         cmocka_unit_test(an_idle_engine_uses_no_processor_time),
-        cmocka_unit_test(a_full_context_goes_on_behind_a_shorter_prompt),
-        cmocka_unit_test(a_device_failure_reaches_everyone_and_stays),
-        cmocka_unit_test(logits_that_are_not_finite_fail_their_request_alone),
-        cmocka_unit_test(running_out_of_memory_anywhere_fails_the_request_alone),
-        cmocka_unit_test(many_threads_on_a_small_cache_each_get_their_own_tokens),
+        BOTH_WAYS(a_full_context_goes_on_behind_a_shorter_prompt),
+        BOTH_WAYS(a_device_failure_reaches_everyone_and_stays),
+        BOTH_WAYS(logits_that_are_not_finite_fail_their_request_alone),
+        BOTH_WAYS(running_out_of_memory_anywhere_fails_the_request_alone),
+        BOTH_WAYS(many_threads_on_a_small_cache_each_get_their_own_tokens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

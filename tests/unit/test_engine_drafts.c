@@ -80,7 +80,7 @@ TEST(an_end_token_among_the_drafts_ends_the_answer) {
             first->tokens[i] = i % CYCLE;
         submit(self, first, up_to(-1), NULL);
         expect_finish(first, INGLE_FINISH_END, end);
-        assert_true(stats_of(self).steps <= 3);
+        assert_true(stats_of(self).steps <= 3 + 2 * (uint64_t)rig_overlaps);
         rig_free(self);
     }
 }
@@ -220,6 +220,7 @@ typedef struct outcome {
     double speed;  /* as a multiple of plain decoding's */
     double drafts; /* for each token */
     forecast_costs costs;
+    double overlapped; /* of the steps */
 } outcome;
 
 static outcome race(rig_drafting drafting, int32_t count, int32_t order) {
@@ -238,7 +239,8 @@ static outcome race(rig_drafting drafting, int32_t count, int32_t order) {
             expect_finish(&clients[i], INGLE_FINISH_LENGTH, 1000);
         result = (outcome){speculates ? result.speed / rig_time : rig_time,
                            (double)stats_of(self).drafted_tokens / 1000 / count,
-                           self->core->drafting.costs};
+                           self->core->drafting.costs,
+                           self->overlapped_steps / (double)stats_of(self).steps};
         rig_free(self);
     }
     return result;
@@ -271,6 +273,14 @@ TEST(a_full_batch_backs_off_unless_rows_are_cheap) {
         assert_true(crowded.drafts < 0.05 && crowded.speed > 0.98);
     }
     assert_true(race((rig_drafting){0.005}, MAX_CLIENTS, 90).speed > 1.4);
+}
+
+TEST(drafts_stop_the_overlap_only_where_they_pay_for_the_wait) {
+    rig_drafting slow_host = {.row_cost = 0.01, .host_cost = 0.5};
+    assert_true(race(slow_host, 1, 40).overlapped > 0.95);
+    assert_true(race(slow_host, MAX_CLIENTS, 90).overlapped > 0.95);
+    assert_true(race((rig_drafting){.row_cost = 0.01}, 1, 40).overlapped < 0.5);
+    assert_true(race(slow_host, 1, ORDERLY).speed > 5);
 }
 
 TEST(a_step_with_a_prompt_has_no_drafts) {
@@ -328,20 +338,21 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ngram_finds_the_longest_match_and_of_equals_the_latest),
         cmocka_unit_test(ngram_learns_from_tokens_that_were_never_drafted),
-        cmocka_unit_test(every_limit_falls_at_its_own_token),
-        cmocka_unit_test(an_end_token_among_the_drafts_ends_the_answer),
+        BOTH_WAYS(every_limit_falls_at_its_own_token),
+        BOTH_WAYS(an_end_token_among_the_drafts_ends_the_answer),
         cmocka_unit_test(a_slow_reader_pauses_in_the_midst_of_drafts),
-        cmocka_unit_test(drafting_goes_on_behind_a_shorter_prompt),
-        cmocka_unit_test(only_tokens_that_were_given_stay_in_the_prefix_cache),
+        BOTH_WAYS(drafting_goes_on_behind_a_shorter_prompt),
+        BOTH_WAYS(only_tokens_that_were_given_stay_in_the_prefix_cache),
         cmocka_unit_test(a_request_can_be_cancelled_or_freed_during_any_step),
-        cmocka_unit_test(a_draft_model_is_left_out_where_it_cannot_work),
-        cmocka_unit_test(a_failure_of_the_draft_models_device_stops_the_engine),
-        cmocka_unit_test(running_out_of_memory_costs_a_draft_or_the_request),
-        cmocka_unit_test(ngram_gains_on_orderly_text_and_never_loses_much),
+        BOTH_WAYS(a_draft_model_is_left_out_where_it_cannot_work),
+        BOTH_WAYS(a_failure_of_the_draft_models_device_stops_the_engine),
+        BOTH_WAYS(running_out_of_memory_costs_a_draft_or_the_request),
+        BOTH_WAYS(ngram_gains_on_orderly_text_and_never_loses_much),
         cmocka_unit_test(the_cost_of_a_row_is_learnt_through_noise),
         cmocka_unit_test(a_full_batch_backs_off_unless_rows_are_cheap),
+        WITH_OVERLAP(drafts_stop_the_overlap_only_where_they_pay_for_the_wait),
         cmocka_unit_test(a_step_with_a_prompt_has_no_drafts),
-        cmocka_unit_test(a_draft_model_is_dropped_if_it_is_wrong_or_slow),
+        BOTH_WAYS(a_draft_model_is_dropped_if_it_is_wrong_or_slow),
         cmocka_unit_test(drafting_stops_where_the_draft_model_has_doubts),
         cmocka_unit_test(a_draft_model_does_not_read_a_long_prompt_for_a_short_answer),
     };

@@ -184,7 +184,7 @@ static inline bool run_step(world *self) {
     fake_run(&self->cache, &batch);
     self->rows += batch.token_count;
     if (self->row_seconds > 0)
-        scheduler_record(schedule,
+        scheduler_record(schedule, schedule->prompt_rows, schedule->work,
                          self->row_seconds * (schedule->prompt_rows + schedule->decode_rows));
     for (int32_t i = 0; i < schedule->batch_count; i++)
         take_step(self, (client *)schedule->batch[i]);

@@ -1,5 +1,6 @@
 /* The CUDA back end's table. Small steps replay a CUDA graph that was made at load; large ones take
- * long enough that launching their kernels one by one costs nothing. */
+ * long enough that launching their kernels one by one costs nothing. Fetching the step and sampling
+ * are outside the graphs, as those read what the host writes while earlier work still runs. */
 #include "backend/cuda/device.h"
 
 #include "base/buffer.h"
@@ -118,7 +119,6 @@ static void *make_graph(cuda *device, int32_t tokens, bool single_tokens, bool a
 static void make_graphs(cuda *device) {
     if (!card_ok(&device->card))
         return;
-    *device->pinned_step = (cuda_step){sizeof(cuda_step)};
     for (int adapts = device->loras.serves_all; adapts <= (device->loras.words > 0); adapts++)
         for (int32_t size = 0; size < GRAPH_SIZES; size++) {
             int32_t tokens = graph_tokens[size], smaller = size ? graph_tokens[size - 1] : 0;
@@ -152,7 +152,12 @@ static bool cuda_compile(backend *base, const program *code, const step_limits *
     cuda_weights_load(device);
     cuda_lora_load(device);
     cuda_layout_take(device);
+    while (device->sample_at < code->op_count && code->ops[device->sample_at].kind != OP_SAMPLE)
+        device->sample_at++;
     make_graphs(device);
+    CARD_CALL(&device->card, cuEventCreate, &device->earlier_end, DRIVER_EVENT_UNTIMED);
+    card_hold(&device->card, device->earlier_end, device->card.driver.cuEventDestroy);
+    base->overlaps = !device->host_table; /* whose rows the host looks up, by their tokens */
     base->needs_no_files = !device->host_table;
     CARD_CALL(&device->card, cuStreamSynchronize, device->card.stream);
     return card_leave(&device->card, error);
@@ -208,18 +213,35 @@ static void cuda_submit(void *self, step *batch) {
     card_enter(gpu);
     if (batch->op_seconds && !device->events)
         make_events(device);
+    if (device->in_flight++ > 0)
+        CARD_CALL(gpu, cuEventRecord, device->earlier_end, gpu->stream);
     const op *ops = device->code->ops, *end = ops + device->code->op_count;
     for (const op *source = ops; source < end && source->kind == OP_INPUT; source++) {
         copy_port(device, source, batch);
         transfer_port(device, source, batch);
     }
-    cuda_shape shape = cuda_describe(device, batch);
-    void *graph = find_graph(device, batch, &shape);
+    cuda_step *spare = device->earlier_step;
+    device->earlier_step = device->pinned_step;
+    device->pinned_step = spare;
+    device->shape = cuda_describe(device, batch);
+    if (batch->op_seconds)
+        CARD_CALL(gpu, cuEventRecord, device->events[device->code->op_count], gpu->stream);
+    cuda_encode_fetch(device);
+    void *graph = find_graph(device, batch, &device->shape);
     if (graph)
         CARD_CALL(gpu, cuGraphLaunch, graph, gpu->stream);
     else if (card_ok(gpu))
-        cuda_encode(device, &shape, batch);
+        cuda_encode(device, &device->shape, batch);
     card_leave(gpu, NULL);
+}
+
+static void cuda_start_sampling(void *self, step *batch) {
+    cuda *device = self;
+    card_enter(&device->card);
+    cuda_describe_draws(device, batch);
+    if (card_ok(&device->card))
+        cuda_encode_sampling(device, &device->shape, batch);
+    card_leave(&device->card, NULL);
 }
 
 static void copy_out(cuda *device, view part, int32_t row, float *target) {
@@ -242,16 +264,18 @@ static bool cuda_wait(void *self, step *batch, ingle_error *error) {
     cuda *device = self;
     card *gpu = &device->card;
     const op *ops = device->code->ops, *end = ops + device->code->op_count;
-    bool samples = false;
+    bool samples = device->sample_at < device->code->op_count, is_last = --device->in_flight == 0;
     card_enter(gpu);
     for (const op *source = ops; source < end; source++) {
         copy_rows_out(device, source, batch);
         if (source->kind == OP_OUTPUT)
             transfer_port(device, source, batch);
-        samples |= source->kind == OP_SAMPLE;
     }
     /* Even after a failure, as kernels that were launched before it may still run. */
-    card_check(gpu, "cuStreamSynchronize", gpu->driver.cuStreamSynchronize(gpu->stream));
+    if (is_last)
+        card_check(gpu, "cuStreamSynchronize", gpu->driver.cuStreamSynchronize(gpu->stream));
+    else
+        CARD_CALL(gpu, cuEventSynchronize, device->earlier_end);
     for (const op *source = end; source > ops && source[-1].kind == OP_OUTPUT; source--)
         copy_port(device, source - 1, batch);
     if (card_ok(gpu) && batch->op_seconds)
@@ -293,6 +317,7 @@ const backend_type backend_cuda = {
     .compile = cuda_compile,
     .submit = cuda_submit,
     .wait = cuda_wait,
+    .sample = cuda_start_sampling,
     .close = cuda_close,
     .features = &features,
 };

@@ -12,7 +12,6 @@ size_t cuda_step_capacity(const cuda *device) {
     size_t bytes =
         sizeof(cuda_step) + (size_t)LIST_COUNT * ALIGNMENT +
         (size_t)limits->tokens * (sizeof(cuda_token) + sizeof(int32_t)) +
-        (size_t)limits->logits * sizeof(cuda_draw) +
         (size_t)limits->sequences * (sizeof(cuda_sequence) + 2 * chunks * sizeof(int32_t));
     if (device->loras.words)
         bytes += 2 * (size_t)limits->tokens * sizeof(int32_t);
@@ -20,7 +19,7 @@ size_t cuda_step_capacity(const cuda *device) {
         bytes += (size_t)limits->tokens * cuda_staged_row_bytes(device->host_table);
     for (int32_t i = 0; i < device->kind_count; i++)
         bytes += cuda_tasks_capacity(device, &device->kinds[i]) * sizeof(cuda_attention_task);
-    return ROUND_UP(bytes, (size_t)FETCH_MAX_BLOCKS * ROW_THREADS * ALIGNMENT);
+    return ROUND_UP(bytes, ALIGNMENT);
 }
 
 /* Where the next list goes. */
@@ -103,7 +102,7 @@ static cuda_draw draw_of(const step_output *output) {
                       .wants_logprob = output->wants_logprob};
     const ingle_sampling *settings = output->sampling;
     if (!settings) {
-        draw.token = output->wants_logprob ? output->token : 0;
+        draw.token = MAX(output->token, 0);
         return draw;
     }
     draw.token = -1;
@@ -147,8 +146,8 @@ static bool shares_history(const cuda_draw *draw, const cuda_draw *end) {
            draw->history_count <= draw[1].history_count;
 }
 
-static void add_draws(cuda *device, const step *batch) {
-    cuda_draw *draws = step_end(device->pinned_step);
+void cuda_describe_draws(cuda *device, const step *batch) {
+    cuda_draw *draws = device->pinned_draws;
     const cuda_draw *end = draws + batch->logits_count;
     size_t bytes = 0, mask_bytes = mask_words(device->code) * sizeof *draws->mask;
     for (int32_t i = batch->logits_count; i-- > 0;) {
@@ -172,7 +171,6 @@ static void add_draws(cuda *device, const step *batch) {
         size_t own_bytes = shares_history(draw, end) ? 0 : history_bytes(draw);
         draw->history = pin_list(&next, draw->history, own_bytes);
     }
-    device->pinned_step->draws = add_list(device->pinned_step, batch->logits_count, sizeof *draws);
 }
 
 static void add_tasks(const cuda *device, const step *batch, cuda_shape *shape) {
@@ -201,7 +199,6 @@ cuda_shape cuda_describe(cuda *device, const step *batch) {
     add_sequences(header, batch);
     if (device->host_table)
         add_lookups(device, batch);
-    add_draws(device, batch);
     cuda_shape shape = {{batch->token_count, batch->output_count, batch->logits_count},
                         .single_tokens = batch->token_count == batch->sequence_count,
                         .sequences = batch->sequence_count};

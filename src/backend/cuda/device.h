@@ -85,10 +85,17 @@ typedef struct cuda {
     uint32_t *seen;
     cuda_step *step;
 
-    cuda_step *pinned_step;
+    /* Of two steps in flight, the first has been sampled. So only this is needed twice. */
+    cuda_step *pinned_step, *earlier_step;
+    cuda_draw *pinned_draws;
     gpu_result *pinned_results;
     uint8_t *pinned_lists; /* histories, biases and masks; grows when a step needs more */
     size_t lists_capacity;
+
+    size_t sample_at;  /* the first op that is left for `sample`, or the count of ops */
+    cuda_shape shape;  /* of the last step that was submitted */
+    int32_t in_flight; /* steps */
+    void *earlier_end; /* an event, between two of those */
 
     void *graphs[GRAPH_SIZES][2][2]; /* [size][single_tokens][adapts] */
     void **events;                   /* [op + 1], once a step has been profiled */
@@ -119,8 +126,10 @@ void cuda_weights_load(cuda *device);
 size_t cuda_staged_row_bytes(const weight *matrix);
 void cuda_stage_row(matmul_part part, int32_t row, void *scratch, uint8_t *target);
 
-/* encode.c: launches a step's kernels. `batch` is NULL when that is for a graph. */
+/* encode.c: launches a step's kernels, in three parts. `batch` is NULL for a graph. */
+void cuda_encode_fetch(cuda *device);
 void cuda_encode(cuda *device, const cuda_shape *shape, const step *batch);
+void cuda_encode_sampling(cuda *device, const cuda_shape *shape, const step *batch);
 void cuda_clear(cuda *device, view part, const cuda_shape *shape);
 
 /* matmul.c */
@@ -164,6 +173,7 @@ static inline bool cuda_long_on_hopper(const cuda *device, int32_t head_size) {
     return device->card.hopper && head_size <= 128;
 }
 
-/* describe.c: writes the pinned step. */
+/* describe.c: writes the pinned step, and its draws. */
 size_t cuda_step_capacity(const cuda *device);
 cuda_shape cuda_describe(cuda *device, const step *batch);
+void cuda_describe_draws(cuda *device, const step *batch);

@@ -23,6 +23,7 @@ enum {
     DRIVER_LAUNCH_OVERLAPPING = 6,
     DRIVER_STREAM_NON_BLOCKING = 1,
     DRIVER_CAPTURE_RELAXED = 2,
+    DRIVER_EVENT_UNTIMED = 2,
 };
 
 typedef struct driver_launch_attribute {

@@ -101,7 +101,7 @@ static void encode_export(cuda *device, const stage *export, const cuda_shape *s
 }
 
 static void encode_sample(cuda *device, const op *source, const cuda_shape *shape) {
-    cuda_sample job = {device->step, cuda_view(device, source->input, shape, false),
+    cuda_sample job = {device->pinned_draws, cuda_view(device, source->input, shape, false),
                        device->adjusted, device->seen, device->pinned_results};
     if (source->soft_cap != 0)
         launch_rows(device, "soft_cap", source->input, 8 * ROW_THREADS, shape,
@@ -159,33 +159,41 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
     }
 }
 
-/* Kernels read the step before they wait for the one before them, so it must be whole by the time
- * that the first starts. */
-static void encode_start(cuda *device, const cuda_shape *shape) {
+void cuda_encode_fetch(cuda *device) {
     card *gpu = &device->card;
-    int32_t rows = shape->rows[ROWS_TOKENS];
+    const cuda_step *header = device->pinned_step;
     card_order_next(gpu);
-    card_launch(gpu, card_find(gpu, "fetch_step"),
-                (card_grid){MIN(rows + 1, FETCH_MAX_BLOCKS), ROW_THREADS},
-                &(cuda_fetch){device->pinned_step, device->step});
-    card_order_next(gpu);
-    for (size_t i = 0; i < device->code->op_count; i++)
-        if (device->constants[i].first_rope)
-            card_launch(gpu, card_find(gpu, "find_turns"), (card_grid){rows, TURN_THREADS},
-                        &(cuda_row_job){.step = device->step, .rope = device->constants[i].rope});
+    card_launch(
+        gpu, card_find(gpu, "load_step"),
+        (card_grid){DIV_UP(header->bytes, ROW_THREADS * 16), ROW_THREADS},
+        &(cuda_load){header, device->step, header->bytes, header->tokens, device->pinned_results});
 }
 
-void cuda_encode(cuda *device, const cuda_shape *shape, const step *batch) {
-    card *gpu = &device->card;
-    bool timed = batch && batch->op_seconds;
-    if (timed)
-        CARD_CALL(gpu, cuEventRecord, device->events[device->code->op_count], gpu->stream);
-    encode_start(device, shape);
-    for (size_t i = 0; i < device->code->op_count; i++) {
+static void encode_ops(cuda *device, size_t first, size_t end, const cuda_shape *shape,
+                       const step *batch) {
+    for (size_t i = first; i < end; i++) {
         if (device->stages[i].absorbed)
             continue;
         encode_stage(device, &device->stages[i], shape, batch);
-        if (timed)
-            CARD_CALL(gpu, cuEventRecord, device->events[i], gpu->stream);
+        if (batch && batch->op_seconds)
+            CARD_CALL(&device->card, cuEventRecord, device->events[i], device->card.stream);
     }
+}
+
+/* Kernels read the step before they wait for the one before them, so it must be whole by the time
+ * that the first starts. */
+void cuda_encode(cuda *device, const cuda_shape *shape, const step *batch) {
+    card *gpu = &device->card;
+    card_order_next(gpu);
+    for (size_t i = 0; i < device->code->op_count; i++)
+        if (device->constants[i].first_rope)
+            card_launch(gpu, card_find(gpu, "find_turns"),
+                        (card_grid){shape->rows[ROWS_TOKENS], TURN_THREADS},
+                        &(cuda_row_job){.step = device->step, .rope = device->constants[i].rope});
+    encode_ops(device, 0, device->sample_at, shape, batch);
+}
+
+void cuda_encode_sampling(cuda *device, const cuda_shape *shape, const step *batch) {
+    card_order_next(&device->card);
+    encode_ops(device, device->sample_at, device->code->op_count, shape, batch);
 }

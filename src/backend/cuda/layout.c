@@ -274,6 +274,9 @@ void cuda_layout_take(cuda *device) {
     carve_scratch(device, card_zeros(gpu, carve_scratch(device, NULL), "scratch space"));
     carve_caches(device, card_memory(gpu, carve_caches(device, NULL), "cache"));
     device->pinned_step = card_pinned(gpu, cuda_step_capacity(device));
+    device->earlier_step = card_pinned(gpu, cuda_step_capacity(device));
+    device->pinned_draws =
+        card_pinned(gpu, (size_t)device->limits.logits * sizeof *device->pinned_draws);
     device->pinned_results =
         card_pinned(gpu, (size_t)device->limits.logits * sizeof *device->pinned_results);
     for (size_t i = 0; i < device->code->op_count; i++) {

@@ -250,14 +250,11 @@ DEVICE int draw_token(const cuda_draw &draw, const candidates &all, const survey
 
 KERNEL(SAMPLE_THREADS) sample(const __grid_constant__ cuda_sample job) {
     const int row = blockIdx.x, count = job.logits.width;
-    const cuda_list draws = job.step->draws;
     __shared__ cuda_draw draw;
-    if (row < draws.count && threadIdx.x == 0)
-        draw = step_array<cuda_draw>(job.step, draws.offset)[row];
+    if (threadIdx.x < sizeof draw / sizeof(int32_t))
+        ((int32_t *)&draw)[threadIdx.x] = ((const int32_t *)(job.draws + row))[threadIdx.x];
     __syncthreads();
     start_in_turn();
-    if (row >= draws.count)
-        return;
     const float *logits = float_row(job.logits, row);
     candidates all = {logits, nullptr, count, -INFINITY};
     survey found(all);

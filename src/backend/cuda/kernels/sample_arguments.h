@@ -1,4 +1,5 @@
-/* What sample.cu takes. It is apart so that other kernels do not depend on the public header. */
+/* What sample.cu and step.cu take. It is apart so that other kernels do not depend on the public
+ * header. */
 #pragma once
 
 #include "backend/cuda/kernels/arguments.h"
@@ -19,9 +20,18 @@ typedef struct cuda_draw {
 enum { SAMPLE_THREADS = 1024 };
 
 typedef struct cuda_sample {
-    const cuda_step *step;
+    const cuda_draw *draws; /* pinned: one for each block */
     cuda_rows logits;
     float *adjusted; /* with the same pitch */
     uint32_t *seen;  /* [row][a bit for each token] */
     gpu_result *results;
 } cuda_sample;
+
+/* A thread for each 16 bytes. */
+typedef struct cuda_load {
+    const cuda_step *pinned;
+    cuda_step *step;
+    int32_t bytes;
+    cuda_list tokens;
+    const gpu_result *earlier; /* the results of the step before, for tokens that are pending */
+} cuda_load;
