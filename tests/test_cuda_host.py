@@ -124,9 +124,11 @@ def test_any_driver_error_is_reported(function, calls):
 
 
 @with_kernels
-def test_a_driver_error_fails_the_requests_and_the_health_route():
-    env = fake(fault=f"cuStreamSynchronize 30 {LAUNCH_FAILED}")
-    with serve(tiny(), "--device", "cuda", *SMALL, env=env) as server:
+@pytest.mark.parametrize("function", ["cuStreamSynchronize", "cuEventSynchronize"])
+def test_a_driver_error_fails_the_requests_and_the_health_route(function):
+    env = fake(fault=f"{function} 30 {LAUNCH_FAILED}")
+    flags = ["--no-speculation"] * (function == "cuEventSynchronize")  # so that steps overlap
+    with serve(tiny(), "--device", "cuda", *SMALL, *flags, env=env) as server:
         assert server.ask("/health").status == 200
         request = {"prompt": [1], "max_tokens": 400, "ignore_eos": True}
         assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
@@ -146,11 +148,20 @@ def forward(model, *settings, env):
 def test_a_step_is_submitted_without_waiting_for_the_card(show):
     """Each of the table's calls pushes the context. Copying to memory that is not pinned waits."""
     trace = forward(tiny(), f"show={show}", "chunk=8", env=fake() | {"FAKE_CUDA_TRACE": "1"}).stderr
-    *steps, _closing = trace.split("cuCtxPushCurrent")[-11:]
-    for submit, wait in zip(steps[::2], steps[1::2], strict=True):
+    *steps, _closing = trace.split("cuCtxPushCurrent")[-16:]
+    for submit, sample, wait in zip(steps[::3], steps[1::3], steps[2::3], strict=True):
+        assert "Synchronize" not in sample and "DtoH" not in sample
         assert "Launch" in submit and "Synchronize" not in submit and "DtoH" not in submit
         assert "Launch" not in wait and "Synchronize" in wait
         assert ("DtoH" in wait) == (show != "top")
+
+
+@with_kernels
+def test_each_step_is_queued_before_the_last_has_ended():
+    flags = ["-r", 1, "-p", 0, "-n", 20, "--device", "cuda"]
+    done = attempt(INGLE, "bench", tiny(), *flags, env=fake() | {"FAKE_CUDA_TRACE": "1"})
+    calls = " ".join(re.findall("cu(GraphLaunch|EventSync|StreamSync)", done.stderr))
+    assert calls.endswith("GraphLaunch " + "GraphLaunch EventSync " * 20 + "StreamSync")
 
 
 @with_kernels

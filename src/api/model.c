@@ -142,7 +142,8 @@ static bool start_engine(loader *load, ingle_error *error) {
                               .speculates = !load->options.no_speculation,
                               .draft = describe_draft(load),
                               .check_weights = check_files,
-                              .weights = model->device->needs_no_files ? NULL : model->network};
+                              .weights = model->device->needs_no_files ? NULL : model->network,
+                              .threads = load->options.threads};
     memcpy(model->info.device, model->device->description, sizeof model->info.device);
     uint64_t own_cache_bytes =
         model->info.cache_bytes_per_token - model->draft.needs.cache_bytes_per_token;

@@ -223,7 +223,7 @@ static void submit_paced(void *argument, step *batch) {
     for (; is_holding; poll(NULL, 0, 1))
         has_held_a_step = true;
     made_up_seconds += self->first_row_seconds * (1 + 0.1 * (batch->token_count - 1));
-    self->inner.submit(self->inner.self, batch);
+    step_start(self->inner, batch);
 }
 
 static bool wait_paced(void *argument, step *batch, ingle_error *fault) {

@@ -174,10 +174,10 @@ EXPORTED cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
 
 static void name_kernels(void) {
     static const char *const plain[] = {
-        "embed",         "fetch_step",     "find_turns",  "gather",      "normalize",
-        "pack",          "repack",         "rotate",      "sample",      "look_up",
-        "gate",          "soft_cap",       "clear",       "merge_long",  "route_tokens",
-        "spread_tokens", "delta_convolve", "delta_recur", "delta_finish"};
+        "embed",         "fetch_step",     "find_turns",  "gather",       "normalize",
+        "pack",          "repack",         "rotate",      "sample",       "look_up",
+        "gate",          "soft_cap",       "clear",       "merge_long",   "route_tokens",
+        "spread_tokens", "delta_convolve", "delta_recur", "delta_finish", "load_step"};
     for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
         ADD_KERNEL("%s", plain[i])
     static const char *const adapting[] = {"permute",     "add",        "shrink_few",
