@@ -7,8 +7,10 @@
 
 enum { MOST_MASKERS = 12 };
 
+// NOLINTBEGIN(*-macro-parentheses)
 #define EACH_PART(part, self) \
     for (flight_part *part = (self)->parts; part < (self)->parts + (self)->report.sequences; part++)
+// NOLINTEND(*-macro-parentheses)
 
 bool flight_init(flight *self, engine *core) {
     const step_limits *limits = &core->options.limits;
