@@ -48,14 +48,16 @@ static inline int32_t input_span(weight_format format) {
 /* How a table wants a format's inputs. Its spans may be shorter than input_span's. */
 typedef struct input_form {
     int32_t span;
-    int32_t center; /* of codes in runs, which the inputs' `start` takes off again */
+    bool has_start; /* for panels in runs that have no biases */
+    int32_t center; /* of their codes, which `start` takes off again */
     /* A token's scales are whole numbers of one unit, a power of two, in which its sums count too.
      * The tile ends with float units[token]. */
     bool whole_scales;
 } input_form;
 
 static inline bool input_forms_equal(input_form a, input_form b) {
-    return a.span == b.span && a.center == b.center && a.whole_scales == b.whole_scales;
+    return a.span == b.span && a.has_start == b.has_start && a.center == b.center &&
+           a.whole_scales == b.whole_scales;
 }
 
 typedef struct cpu_span {
@@ -65,7 +67,7 @@ typedef struct cpu_span {
     };
     union {
         float sum;      /* of the rounded values */
-        uint32_t start; /* with a center: what the dot product's sums begin as */
+        uint32_t start; /* what the dot product's sums begin as */
     };
     uint32_t offset; /* whatever the instruction set's dot product wants to know beforehand */
 } cpu_span;

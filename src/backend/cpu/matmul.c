@@ -120,8 +120,8 @@ typedef struct pass {
     float *ready; /* the results of the tiles to come, if the band was multiplied at once */
 } pass;
 
-/* `panel` counts across the parts. */
-static pass begin_pass(const matmul_job *job, int32_t panel, band tiles) {
+/* `panel` counts across the parts. Copying a whole pass would show in the time of a lone token. */
+static void begin_pass(const matmul_job *job, int32_t panel, band tiles, pass *at) {
     const op *source = job->item->source;
     int32_t part = 0, column = 0;
     for (; panel >= job->item->matrices[part]->panel_count; part++) {
@@ -132,7 +132,7 @@ static pass begin_pass(const matmul_job *job, int32_t panel, band tiles) {
     const uint8_t *weights = matrix->panels + (size_t)panel * matrix->panel_bytes;
     const float *bias = source->matmul.parts[part].bias;
     int32_t row = panel * matrix->panel_rows;
-    cpu_matmul matmul = {
+    at->matmul = (cpu_matmul){
         .panel = weights,
         .input = job->inputs[part] + (size_t)tiles.first * job->tile_bytes[part],
         .format = matrix->format,
@@ -141,15 +141,17 @@ static pass begin_pass(const matmul_job *job, int32_t panel, band tiles) {
         .ahead = weights + (tiles.count == 1 ? STREAM_AHEAD_BYTES : matrix->panel_bytes),
         .ahead_step = DIV_UP(64, tiles.count),
     };
-    cpu_target target = {
+    at->target = (cpu_target){
         .output =
             cpu_row(job->device, source->output, tiles.first * job->tiles.tokens) + column + row,
         .stride = job->device->places[source->output.buffer].stride,
         .rows = MIN(matrix->panel_rows, matrix->source->rows - row),
         .add = source->matmul.epilogue == MATMUL_ADD,
     };
-    return (pass){matmul, job->tile_bytes[part], matrix->panel_bytes / (size_t)tiles.count,
-                  bias ? bias + row : NULL, target};
+    at->tile_bytes = job->tile_bytes[part];
+    at->ahead_bytes = matrix->panel_bytes / (size_t)tiles.count;
+    at->bias = bias ? bias + row : NULL;
+    at->ready = NULL;
 }
 
 static void add_bias(const pass *at, float *results, int32_t panel_rows) {
@@ -205,7 +207,7 @@ static void run_lead(const matmul_job *job, int32_t lead, band tiles) {
     alignas(64) float results[2][MAX_BAND_TOKENS * MAX_PANEL_ROWS];
     pass passes[2];
     for (int32_t i = 0; i < count; i++) {
-        passes[i] = begin_pass(job, lead + i * job->leads, tiles);
+        begin_pass(job, lead + i * job->leads, tiles, &passes[i]);
         if (tiles.count > 1 && format_has_runs(passes[i].matmul.format))
             multiply_band(job, &passes[i], tiles, results[i]);
     }

@@ -6,7 +6,8 @@
 #define dot_finish_whole(sums, span, scales, totals) (totals)
 #endif
 
-INLINE cpu_span round_span(const float *values, const int32_t span, int32_t center, int8_t *codes) {
+INLINE cpu_span round_span(const float *values, const int32_t span, input_form form,
+                           int8_t *codes) {
     vf peaks = vf_abs(vf_load(values));
     UNROLLED
     for (int32_t i = LANES; i < span; i += LANES)
@@ -22,10 +23,11 @@ INLINE cpu_span round_span(const float *values, const int32_t span, int32_t cent
     }
     const float sum = vf_sum(sums);
     cpu_span record = {{scale}, {scale * sum}, dot_offset(codes, span, scale)};
-    if (!DOT_SUMS_HALVES && center) {
+    if (!DOT_SUMS_HALVES && form.has_start) {
         const uint32_t whole_sum = float_to_bits(sum + ROUNDER) - ROUNDER_BITS;
         record.scale += 0 * sum;
-        record.start = (uint32_t)dot_start(4, record)[0] - DOT_ONE * (uint32_t)center * whole_sum;
+        record.start =
+            (uint32_t)dot_start(4, record)[0] - DOT_ONE * (uint32_t)form.center * whole_sum;
     }
     return record;
 }
@@ -40,11 +42,11 @@ INLINE void place_block(uint8_t *block, const int8_t *codes, size_t token, size_
         memcpy(block + 2 * column, codes + column, 8);
 }
 
-INLINE void pack_codes(const float *row, int32_t columns, const int32_t span, int32_t center,
+INLINE void pack_codes(const float *row, int32_t columns, const int32_t span, input_form form,
                        uint8_t *tile, size_t token, size_t tokens) {
     for (int32_t column = 0; column < columns; column += span) {
         int8_t codes[64];
-        ((cpu_span *)tile)[token] = round_span(row + column, span, center, codes);
+        ((cpu_span *)tile)[token] = round_span(row + column, span, form, codes);
         tile += tokens * sizeof(cpu_span);
         for (int32_t i = 0; i < span; i += BLOCK_COLUMNS, tile += tokens * BLOCK_COLUMNS)
             place_block(tile, codes + i, token, tokens);
@@ -52,14 +54,14 @@ INLINE void pack_codes(const float *row, int32_t columns, const int32_t span, in
 }
 
 /* A row may end with half a block. */
-INLINE void pack_halves(const float *row, int32_t columns, int32_t center, uint8_t *tile,
+INLINE void pack_halves(const float *row, int32_t columns, input_form form, uint8_t *tile,
                         size_t token, size_t tokens) {
     enum { HALF = BLOCK_COLUMNS / 2 };
     for (int32_t column = 0; column < columns; column += BLOCK_COLUMNS) {
         int8_t codes[BLOCK_COLUMNS] = {0};
         for (int32_t i = 0; i < BLOCK_COLUMNS; i += HALF, tile += tokens * sizeof(cpu_span))
             ((cpu_span *)tile)[token] = column + i < columns
-                                            ? round_span(row + column + i, HALF, center, codes + i)
+                                            ? round_span(row + column + i, HALF, form, codes + i)
                                             : (cpu_span){{0}};
         place_block(tile, codes, token, tokens);
         tile += tokens * BLOCK_COLUMNS;
@@ -71,11 +73,11 @@ static void pack_input(const float *row, int32_t columns, input_form form, uint8
     if (DOT_SUMS_HALVES && form.whole_scales) {
         pack_whole_scales(row, columns, form, tile, token, tokens);
     } else if (form.span == 64) {
-        pack_codes(row, columns, 64, 0, tile, token, tokens);
+        pack_codes(row, columns, 64, form, tile, token, tokens);
     } else if (form.span == 32) {
-        pack_codes(row, columns, 32, form.center, tile, token, tokens);
+        pack_codes(row, columns, 32, form, tile, token, tokens);
     } else if (form.span == 16) {
-        pack_halves(row, columns, form.center, tile, token, tokens);
+        pack_halves(row, columns, form, tile, token, tokens);
     } else {
         float *block = (float *)tile + (size_t)token * BLOCK_COLUMNS;
         for (int32_t column = 0; column < columns; column += BLOCK_COLUMNS) {

@@ -48,6 +48,7 @@ static input_form form_of(weight_format format) {
     input_form form = {input_span(format)};
     if (!format_has_runs(format))
         return form;
+    form.has_start = format_table[format.id].offset != OFFSET_MINIMUM;
     form.center = level_center(format);
     form.whole_scales = DOT_SUMS_HALVES;
     if (DOT_SUMS_HALVES && form.center > 64)
