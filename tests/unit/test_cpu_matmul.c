@@ -139,6 +139,39 @@ TEST(no_sum_overflows) {
     }
 }
 
+/* Bell-shaped inputs, with no outliers, are what sums in 16 bits cost the most. */
+TEST(even_inputs_keep_enough_steps) {
+    enum { ROWS = 32, COUNT = TOKENS * SUPER_COLUMNS };
+    for (format_id id = FORMAT_SYMMETRIC4; id < FORMAT_COUNT; id++) {
+        program code = {0};
+        uint64_t seed = id;
+        float *inputs = random_floats(&code, COUNT, 1, &seed);
+        for (int32_t i = 0; i < 5 * COUNT; i++)
+            inputs[i % COUNT] += random_signed(&seed);
+        weight matrix = {"matrix", ROWS, SUPER_COLUMNS, format_usual(id), WEIGHT_RANDOM};
+        view input = add_inputs(&code, inputs, TOKENS, SUPER_COLUMNS);
+        view output = program_add_buffer(&code, ROWS_TOKENS, ROWS);
+        program_add(&code, (op){OP_MATMUL, input, output, .matmul = {{{&matrix}}, 1}});
+        add_export(&code, output);
+        float *expected = run_tokens(&code, (run_plan){"reference", {1}, TOKENS, TOKENS});
+        device_name name;
+        for (int32_t i = 0; cpu_device(i, &name); i++) {
+            float *got = run_tokens(&code, (run_plan){name.text, {1}, TOKENS, TOKENS});
+            float errors = 0, sizes = 0;
+            for (int32_t at = 0; at < TOKENS * ROWS; at++) {
+                errors += powf(got[at] - expected[at], 2);
+                sizes += powf(expected[at], 2);
+            }
+            bool is_wide = format_table[id].codes == CODES_IQ4 || id == FORMAT_IQ3_XXS;
+            if (!(sqrtf(errors / sizes) < (is_wide ? 0.0085f : 0.006f)))
+                fail_msg("%s on %s: %g", format_table[id].name, name.text, sqrtf(errors / sizes));
+            free(got);
+        }
+        free(expected);
+        program_free(&code);
+    }
+}
+
 /* There are too many tokens for one band, and the last tile has one. */
 TEST(bands_of_runs) {
     enum { MANY = 361 };
@@ -218,7 +251,8 @@ TEST(panels_are_hardly_larger_than_the_file) {
         assert_true(ggml_layout_bind(layout, NULL, NULL, &matrix));
         cpu_matrix planned = cpu_matrix_plan(&matrix, 1, kernels);
         size_t stored = (size_t)64 * 2048 / (size_t)layout->block * (size_t)layout->block_bytes;
-        assert_in_range(planned.panel_bytes * (size_t)planned.panel_count, stored, stored * 1.1);
+        size_t kept = planned.panel_bytes * (size_t)planned.panel_count;
+        assert_true(kept >= stored && kept <= stored + stored / 10);
     }
 }
 
@@ -376,6 +410,7 @@ int main(void) {
         cmocka_unit_test(float_weights_of_odd_sizes),
         cmocka_unit_test(every_format_group_and_type_of_scale),
         cmocka_unit_test(no_sum_overflows),
+        cmocka_unit_test(even_inputs_keep_enough_steps),
         cmocka_unit_test(bands_of_runs),
         cmocka_unit_test(runs_beside_other_formats),
         cmocka_unit_test(experts_in_runs),

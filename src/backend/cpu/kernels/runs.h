@@ -43,7 +43,7 @@ static int32_t level_center(weight_format format) {
 }
 
 /* Summed in halves, wide codes leave even inputs fewer steps the longer a span is. In these spans,
- * their error is at most twice that of 255 steps for 32 columns, and for 8-bit weights no more. */
+ * the error has about twice the variance of 255 steps for 32 columns, or for 8-bit weights less. */
 static input_form form_of(weight_format format) {
     input_form form = {input_span(format)};
     if (!format_has_runs(format))
