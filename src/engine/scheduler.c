@@ -45,7 +45,9 @@ static void delist(scheduler *self, scheduler_job *job) {
 }
 
 static void set_holding(scheduler *self, scheduler_job *job, bool is_holding) {
-    if (is_holding && !job->is_holding)
+    if (is_holding && !job->is_holding && job->state == JOB_ENDING) /* it has nothing to lose */
+        TAILQ_INSERT_HEAD(&self->holders, job, holder_link);
+    else if (is_holding && !job->is_holding)
         TAILQ_INSERT_TAIL(&self->holders, job, holder_link);
     else if (!is_holding && job->is_holding)
         TAILQ_REMOVE(&self->holders, job, holder_link);

@@ -60,7 +60,7 @@ typedef struct scheduler {
     /* A list for each state, by ticket, so that a long queue adds nothing to the cost of a step. */
     TAILQ_HEAD(scheduler_jobs, scheduler_job) jobs[JOB_STATE_COUNT];
     int32_t counts[JOB_STATE_COUNT];
-    struct scheduler_jobs holders; /* not running, but with pages; longest idle first */
+    struct scheduler_jobs holders; /* not running, with pages: ending, then longest idle first */
     uint64_t tickets;
     uint64_t preemptions;
     int32_t short_steps; /* to come, for the sake of an answer that has only just paused */

@@ -1,5 +1,6 @@
 /* Answers whose text decides how they go on are the same with two steps in flight as with one. */
 #include "base/buffer.h"
+#include "engine/cursor.h"
 #include "rig.h"
 
 enum { REQUESTS = 60, KINDS = 10, SMALL_CONTEXT = 200, END = 2, FIRST_PIECE = 3 + 256 };
@@ -168,10 +169,31 @@ TEST(an_answer_of_known_length_wastes_no_step_and_no_place) {
     rig_free(self);
 }
 
+TEST(an_answer_that_is_ending_gives_up_its_pages_before_an_idle_sequence) {
+    static client idle, first, second;
+    step_limits limits = {256, 1, 8, .context = SMALL_CONTEXT, .page_size = 16, .pages = 24};
+    rig *self = rig_new(limits, UNLIMITED);
+    cursor *reader = cursor_new(self->core, 0, NULL);
+    write_prompt(&idle, 150, 0);
+    assert_true(cursor_read(reader, idle.tokens, idle.count, &(float){0}, NULL));
+    pthread_mutex_lock(&self->lock);
+    self->allowed = self->begun;
+    pthread_mutex_unlock(&self->lock);
+    ask(self, &first, 150, 1, 4);
+    ask(self, &second, 150, 2, 4);
+    allow(self, UNLIMITED);
+    expect_finish(&first, INGLE_FINISH_LENGTH, 4);
+    expect_finish(&second, INGLE_FINISH_LENGTH, 4);
+    assert_int_equal(stats_of(self).preemptions, 0);
+    cursor_free(reader);
+    rig_free(self);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_OVERLAP(every_kind_of_answer_has_the_same_events),
         WITH_OVERLAP(an_answer_of_known_length_wastes_no_step_and_no_place),
+        BOTH_WAYS(an_answer_that_is_ending_gives_up_its_pages_before_an_idle_sequence),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
