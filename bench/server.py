@@ -127,6 +127,7 @@ def soak(ingle: list[str], seconds: float) -> None:
         while time.monotonic() < end:
             soak_once(server.target, dice)
 
+    ingle = [*ingle, "--served-model-name", Target.model]  # embeddings must name their model
     with start(ingle) as server, ThreadPoolExecutor(Workload.clients) as pool:
         end = time.monotonic() + seconds
         clients = [pool.submit(client, seed) for seed in range(Workload.clients)]
