@@ -20,7 +20,13 @@ static bool flag_rule(const flag *self, const char *value, void *field, ingle_er
     return flag_name(self, value, (void *)&settings->rules[(*count)++], error);
 }
 
-/* A path may have an equals sign of its own. */
+/* The equals sign that ends an adapter's name, or NULL. A path may have one of its own. */
+static const char *find_name_end(const char *value, bool picks_loras) {
+    const char *sign = file_exists(value) ? NULL : strchr(value, '=');
+    bool has_folder = sign && memchr(value, '/', (size_t)(sign - value));
+    return has_folder && (!picks_loras || strchr("/.~", *value)) ? NULL : sign;
+}
+
 static bool flag_lora(const flag *self, const char *value, void *field, ingle_error *error) {
     static arena names; /* for as long as the program runs */
     model_settings *settings = field;
@@ -33,12 +39,11 @@ static bool flag_lora(const flag *self, const char *value, void *field, ingle_er
                    : error_set(error, INGLE_ERROR_ARGUMENT, "can be given at most %zu times", most);
     settings->options.loras = settings->loras;
     ingle_lora *lora = &settings->loras[(*count)++];
-    const char *sign = file_exists(value) ? NULL : strchr(value, '=');
+    const char *sign = find_name_end(value, settings->picks_loras);
     if (sign && settings->picks_loras &&
         !(lora->name = arena_string(&names, value, (size_t)(sign - value))))
         return error_memory(error);
-    bool is_path = !sign || (!settings->picks_loras && memchr(value, '/', (size_t)(sign - value)));
-    return flag_name(self, is_path ? value : sign + 1, (void *)&lora->path, error);
+    return flag_name(self, sign ? sign + 1 : value, (void *)&lora->path, error);
 }
 
 #define RULE_FLAG                                                                                  \

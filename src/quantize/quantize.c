@@ -28,6 +28,7 @@ typedef struct job {
     reporter progress;
     weight_format usual;
     subject model;
+    bool has_codes; /* of MLX's, as a base for an adapter may */
     new_folder folder;
     corpus text, survey;
     rounder tool;
@@ -69,11 +70,13 @@ static bool check_options(job *self, ingle_error *error) {
 
 /* ---- Calibration ----------------------------------------------------------------------------- */
 
-/* This is the one part that needs the whole model in memory, so it holds it at 8 bits. */
+/* This is the one part that needs the whole model in memory, so it holds floats at 8 bits. */
 static bool invent_text(job *self, size_t tokens, ingle_error *error) {
     ingle_model_options options = {.device = self->loading.device,
                                    .threads = self->loading.threads,
-                                   .quantize = "8",
+                                   .quantize = self->has_codes ? NULL : "8",
+                                   .loras = self->model.loras.items,
+                                   .lora_count = self->model.loras.count,
                                    .max_model_len =
                                        MIN(self->model.network->info.trained_context, STREAM_CHUNK),
                                    .tokenizer = self->loading.tokenizer,
@@ -206,6 +209,7 @@ bool ingle_quantize(const char *name, const char *folder, const ingle_model_opti
               folder_choose(&self.folder, folder, self.options.overwrite, error) &&
               subject_open(&self.model, name, &self.loading, flags, error) &&
               report(self.progress, "Preparing", 0, 1, error);
+    self.has_codes = ok && self.model.network->source->quantization.object;
     if (ok)
         folder_sweep(&self.folder, self.model.folder, &self.loading);
     ok = ok && folder_begin(&self.folder, self.model.folder, error) &&
