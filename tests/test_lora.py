@@ -65,11 +65,17 @@ WHOLE = {
     "saved-tied-together": ("qwen2", {"modules_to_save": [ENDS[0]], "ensure_weight_tying": True}),
     "saved-biases": ("llama-biases", {"bias": "all"}),
 }
+MLX = {
+    "plain": ("qwen3", {}),
+    "dora": ("qwen3", {"kind": "dora"}),
+    "embedding": ("qwen2", {"keys": ["model.embed_tokens", "self_attn.q_proj"]}),
+}
 BOTH = {"target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
 FUSED = {
     "qwen3_next": BOTH | {"rank_pattern": {"gate_up_proj": 3}, "alpha_pattern": {"down_proj": 9}},
     "qwen3_moe": {"target_parameters": ["mlp.gate.weight", "mlp.experts.down_proj"]},
     "glm4_moe_lite": {"target_modules": "all-linear"},
+    "qwen3_5_moe_text": {"target_modules": "all-linear"},
     "gpt_oss": BOTH,
     "llama4_text": BOTH,
     "gemma4_text-experts": BOTH,
@@ -95,6 +101,12 @@ def assert_matches(base, adapter, tolerance=TOLERANCE, **settings):
     assert error < tolerance < worst_error(logits(base), truth) / 100
 
 
+def assert_cpu_agrees(base, adapter):
+    ids = clear_of_ties(base, IDS[:30], lora=adapter)
+    fast = logits(base, ids, lora=adapter, device="cpu")
+    assert_within(CPU_LIMIT, fast, logits(base, ids, lora=adapter))
+
+
 def assert_shares_a_batch(base, adapter, other):
     """On the CPU, each sequence has the bits that it has alone."""
     mixed = {"lora": f"{other},{adapter}", "mates": 4, "chunk": 7, "device": "cpu", "threads": 2}
@@ -108,9 +120,7 @@ def test_each_family(name):
     base = model(name)
     adapter = peft_adapter(base)
     assert_matches(base, adapter)
-    ids = clear_of_ties(base, IDS[:30], lora=adapter)
-    fast = logits(base, ids, lora=adapter, device="cpu")
-    assert_within(CPU_LIMIT, fast, logits(base, ids, lora=adapter))
+    assert_cpu_agrees(base, adapter)
     assert_shares_a_batch(base, adapter, adapter)
 
 
@@ -128,21 +138,16 @@ def test_whole_tensors_serve_only_an_adapter_that_every_request_gets(name):
     assert "it replaces all of" in refusal(base, lora=adapter, pick=1)
 
 
-@pytest.mark.parametrize(
-    "name, settings",
-    [
-        ("qwen3", {}),
-        ("qwen3", {"kind": "dora"}),
-        ("qwen2", {"keys": ["model.embed_tokens", "self_attn.q_proj"]}),
-    ],
-)
-def test_mlx_adapters_on_a_quantized_base(name, settings):
+@pytest.mark.parametrize("case", slow_but_for(MLX, ["plain"]))
+def test_mlx_adapters_on_a_quantized_base(case):
+    name, settings = MLX[case]
     base = mlx_copy(model(name))
     adapter = mlx_adapter(base, **settings)
     assert_matches(base, adapter)
     assert_shares_a_batch(base, adapter, adapter)
 
 
+@pytest.mark.slow
 def test_a_quantized_shared_expert_keeps_its_bits():
     base = model("qwen3_next")
     adapters = f"{peft_adapter(base)},{variant('dora-shared-expert')[1]}"
@@ -250,8 +255,10 @@ def test_what_is_no_adapter_is_named(tmp_path):
     assert "no tensor for the language model" in said
 
 
-def test_memory_may_run_out_anywhere():
+@pytest.mark.parametrize("experts", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_memory_may_run_out_anywhere(experts):
     base, adapter = variant("dora-shared-expert")
+    adapter = peft_adapter(base, **FUSED["qwen3_next"]) if experts else adapter
     for count in range(0, 10**5, 23):
         done = run_driver(base, show="info", lora=adapter, fail=count, threads=1)
         if done.returncode == 0:
@@ -285,6 +292,7 @@ def test_transformers_reads_what_is_merged_to_floats(tmp_path):
     assert worst_error(remembered(transformers_logits, folder, IDS), expected(adapter)) < TOLERANCE
 
 
+@pytest.mark.slow
 def test_a_head_stays_tied_where_mlx_adapts_it_with_the_embedding(tmp_path):
     base = mlx_copy(model("qwen2"))
     adapter = mlx_adapter(base, keys=["model.embed_tokens", "self_attn.q_proj"])
@@ -293,40 +301,24 @@ def test_a_head_stays_tied_where_mlx_adapts_it_with_the_embedding(tmp_path):
     assert read_config(folder)["tie_word_embeddings"]
 
 
-def test_experts_run_once_they_are_merged(tmp_path):
+@pytest.mark.slow
+def test_mlx_adapts_quantized_experts(tmp_path):
     floats = model("qwen3_moe")
     base = mlx_copy(made("moe", floats.name, lambda to: edited(floats, to, num_experts=8)))
     adapter = mlx_adapter(base, layers=3)
-    assert "ingle quantize --lora" in refusal(base, lora=adapter)
+    assert_matches(base, adapter)
+    assert_shares_a_batch(base, adapter, adapter)
     folder = merged(base, adapter, tmp_path / "merged", "--format", "none")
     assert worst_error(logits(folder), expected(adapter)) < TOLERANCE
 
 
-@pytest.mark.slow
-def test_merging_a_module_for_each_expert(tmp_path):
-    """As PEFT wrote them for transformers 4, and with the router and latent attention."""
-    from safetensors.numpy import load_file, save_file
-
-    base = model("glm4_moe_lite")
-    adapter = plain_adapter(base, tmp_path / "adapter", 3, experts=True)
-    weights, factors = load_file(base / "model.safetensors"), tensors_of(adapter)
-    for name in factors:
-        module, kind = name.removeprefix("base_model.model.").split(".lora_")
-        if "A" in kind:
-            product = factors[name.replace("_A", "_B")] @ factors[name]
-            weights[f"{module}.weight"] += product.T if "embedding" in kind else product
-    save_file(weights, edited(base, tmp_path / "sum") / "model.safetensors")
-    folder = merged(base, adapter, tmp_path / "merged", "--format", "none")
-    for got in [logits(folder), logits(base, lora=adapter)]:
-        assert worst_error(got, logits(tmp_path / "sum")) < TOLERANCE
-
-
 @pytest.mark.parametrize("name", slow_but_for(FUSED, ["qwen3_next"]))
-def test_fused_experts_are_merged_for_a_lone_adapter(name, tmp_path):
+def test_fused_experts(name, tmp_path):
     base = model(name)
     adapter = peft_adapter(base, **FUSED[name])
     assert_matches(base, adapter)
-    assert "it adapts routed experts" in refusal(base, lora=adapter, pick=1)
+    assert_cpu_agrees(base, adapter)
+    assert_shares_a_batch(base, adapter, plain_adapter(base, tmp_path / "other", 5, experts=True))
     folder = merged(base, adapter, tmp_path / "merged", "--format", "none")
     assert worst_error(logits(folder), expected(adapter)) < TOLERANCE
 

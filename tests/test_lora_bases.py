@@ -4,12 +4,12 @@ import pytest
 
 import gguf_files
 import ggufs
-from adapters import expected, peft_adapter
+from adapters import PEFT_FILE, expected, peft_adapter, plain_adapter
 from checkpoints import tiny
-from forward import IDS, logits, worst_error
+from forward import IDS, info, logits, worst_error
 from quantizers import packed, unpacked
 from support import slow_but_for
-from test_lora import TOLERANCE, assert_matches, assert_shares_a_batch, merged
+from test_lora import BOTH, TOLERANCE, assert_matches, assert_shares_a_batch, merged
 
 # The converter reorders, parts or joins these ones' matrices.
 REARRANGED = [
@@ -43,6 +43,33 @@ def test_another_quantizer_s_checkpoint(name):
     adapter = peft_adapter(unpacked(name), use_dora=name in ORDERED)
     assert_matches(packed(name), adapter)
     assert_shares_a_batch(packed(name), adapter, adapter)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["awq-experts-qwen3_5_moe-modules", "int4-gpt_oss-modules", ORDERED[2]]
+)
+def test_another_quantizer_s_experts(name):
+    adapter = peft_adapter(unpacked(name), **BOTH)
+    assert_matches(packed(name), adapter)
+
+
+@pytest.mark.slow
+def test_experts_of_every_type(tmp_path):
+    folder = tiny(**ggufs.wide("qwen3_moe"))
+    path = ggufs.mixed(folder)
+    floats = ggufs.dequantized(folder, gguf_files.read(path), tmp_path / "floats")
+    adapter = plain_adapter(folder, tmp_path / "adapter", 3, experts=True)
+    got = logits(path, IDS[:16], lora=adapter)
+    assert worst_error(got, logits(floats, IDS[:16], lora=adapter)) < TOLERANCE
+    assert_shares_a_batch(path, adapter, adapter)
+
+
+def test_experts_that_it_leaves_alone_stay_quantized(tmp_path):
+    name = ORDERED[2]
+    adapter = plain_adapter(unpacked(name), tmp_path, 2)
+    adapted = info(packed(name), lora=adapter)["weight_bytes"]
+    assert adapted - info(packed(name))["weight_bytes"] < 1.1 * (adapter / PEFT_FILE).stat().st_size
 
 
 MERGED = [ORDERED[0], "int4-gpt_oss-modules", "nvfp4-qwen3_moe-fused"]

@@ -93,14 +93,16 @@ static op_router survey_router(survey *self, op_router it) {
                        OPTION(groups),     it.kept_groups, CHOICE(shared, shared_name)};
 }
 
+static op_lora survey_lora(op_lora it) {
+    return (op_lora){it.pieces, it.terms, it.piece_count, it.adapter_count, it.max_rank};
+}
+
 static op_experts survey_experts(survey *self, op_experts it) {
+    need(self, it.adapters.piece_count, "adapters");
     for (int32_t i = 0; i < EXPERT_PARTS; i++)
         survey_part(self, it.parts[i]);
-    return (op_experts){survey_router(self, it.router),
-                        {it.parts[0]},
-                        survey_gate(self, it.gate),
-                        OPTION(weighs_input),
-                        OPTION(adds)};
+    return (op_experts){survey_router(self, it.router), {it.parts[0]}, survey_gate(self, it.gate),
+                        OPTION(weighs_input),           OPTION(adds),  survey_lora(it.adapters)};
 }
 
 static op_rope survey_rope(op_rope it) {
@@ -123,10 +125,6 @@ static program_state survey_state(program_state it) {
 
 static op_delta_net survey_delta_net(op_delta_net it) {
     return (op_delta_net){it.state, it.filters, it.rates, it.rate_biases, it.gain, it.epsilon};
-}
-
-static op_lora survey_lora(op_lora it) {
-    return (op_lora){it.pieces, it.terms, it.piece_count, it.adapter_count, it.max_rank};
 }
 
 static op_port survey_port(op_port it) {

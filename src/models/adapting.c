@@ -68,6 +68,7 @@ static void add_experts(adapting *self, op routed) {
     op_experts *experts = &routed.experts;
     matmul_part shared[EXPERT_PARTS] = {0};
     bool is_adapted = false;
+    experts->adapters = terms_for_experts(&self->maker, experts);
     for (int part = 0; experts->router.shared && part < EXPERT_PARTS; part++) {
         assert(experts->adds && experts->parts[part].matrix->piece_count == 2);
         shared[part].matrix = experts->parts[part].matrix->pieces[1].from;
@@ -154,7 +155,7 @@ static bool is_idle(const void *context, const char *name) {
 uint64_t pass_adapt(const builder *build, const adapter_set *set) {
     if (!set->count || !checkpoint_ok(build->source) || build->code->failed)
         return 0;
-    uint64_t bytes = set->bytes + (set->use == LORA_RUN ? add_loras(build->code, set) : 0);
+    uint64_t bytes = set->use == LORA_RUN ? add_loras(build->code, set) : 0;
     if (!build->code->failed)
         adapter_set_check_use(
             set, is_idle, &(layer_survey){build->code, build->kept_layers, build->sizes.layers});

@@ -111,7 +111,7 @@ static void read_modules(builder *build, const experts_block *block, matmul_part
                                   SHAPE(shape.sizes[1], shape.sizes[2]));
     }
     const int32_t *order = NULL;
-    bool are_aligned = !block->bias && !source->amend &&
+    bool are_aligned = !block->bias && !source->amend_experts &&
                        view_align_experts(source, modules[EXPERT_GATE], modules[EXPERT_UP],
                                           modules[EXPERT_DOWN], count, &order);
     for (expert_part part = 0; part < EXPERT_PARTS; part++) {

@@ -94,6 +94,8 @@ static void add_other(program *code, checkpoint *source, op action) {
         if (!orders_equal(i == EXPERT_DOWN ? NULL : order, order_of(source, matrices[i]),
                           matrices[i]->columns))
             refuse(source, matrices[i]);
+    if (order && action.experts.adapters.piece_count)
+        refuse(source, matrices[0]);
     action.input = permuted(code, action.input, order);
     program_add(code, action);
 }

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "checkpoint/names.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #define ARRAY(self, count, type) \
@@ -51,11 +52,12 @@ typedef struct draft {
     op_lora lora;
     lora_piece *pieces;
     lora_term *terms; /* NULL after an error */
+    int32_t members;  /* whose factors a term has */
 } draft;
 
 static draft begin(const term_maker *self, int32_t pieces) {
     int32_t adapters = (int32_t)self->set->count + 1;
-    draft made = {.pieces = ARRAY(self, pieces, lora_piece)};
+    draft made = {.pieces = ARRAY(self, pieces, lora_piece), .members = 1};
     made.terms = ARRAY(self, (size_t)pieces * (size_t)adapters, lora_term);
     made.lora = (op_lora){made.pieces, made.terms, pieces, adapters};
     return made;
@@ -66,8 +68,9 @@ static void put(term_maker *self, draft *target, size_t index, int32_t piece, lo
     lora_piece sizes = target->pieces[piece];
     target->terms[place * (size_t)target->lora.piece_count + (size_t)piece] = term;
     target->lora.max_rank = MAX(target->lora.max_rank, term.rank);
-    self->bytes += sizeof(float) * ((uint64_t)term.rank * (uint64_t)(sizes.inputs + sizes.outputs) +
-                                    (uint64_t)sizes.outputs * (!!term.gain + !!term.bias));
+    self->bytes += sizeof(float) * (uint64_t)target->members *
+                   ((uint64_t)term.rank * (uint64_t)(sizes.inputs + sizes.outputs) +
+                    (uint64_t)sizes.outputs * (!!term.gain + !!term.bias));
 }
 
 static op_lora finish(const term_maker *self, const draft *made) {
@@ -247,6 +250,44 @@ op_lora terms_for_matmul(term_maker *self, const op_matmul *matmul, bool is_head
     draft made = count ? begin(self, count) : (draft){0};
     for (int32_t i = 0; made.terms && i < count; i++)
         add_site(self, &made, i, &sites[i]);
+    return finish(self, &made);
+}
+
+/* ---- Routed experts -------------------------------------------------------------------------- */
+
+/* In place, as the experts' factors are many and the stack has no other use. */
+static void transpose_ups(const term_maker *self, const adapter_module *stack) {
+    size_t rows = (size_t)stack->rows, rank = (size_t)stack->rank;
+    float *copy = mem_array(rows * rank, sizeof *copy), *up = stack->up;
+    if (!copy)
+        fault_set(&self->set->source->fault, INGLE_ERROR_MEMORY, "out of memory");
+    for (int32_t member = 0; copy && member < stack->members; member++, up += rows * rank) {
+        memcpy(copy, up, rows * rank * sizeof *copy);
+        for (size_t row = 0; row < rows; row++)
+            for (size_t k = 0; k < rank; k++)
+                up[k * rows + row] = copy[row * rank + k];
+    }
+    free(copy);
+}
+
+op_lora terms_for_experts(term_maker *self, const op_experts *experts) {
+    const adapter_set *set = self->set;
+    draft made = set->stack_count ? begin(self, EXPERT_PARTS) : (draft){0};
+    made.members = experts->router.count;
+    for (int32_t part = 0; made.terms && part < EXPERT_PARTS; part++) {
+        const weight *matrix = experts->parts[part].matrix;
+        made.pieces[part] =
+            (lora_piece){0, matrix->columns, 0, matrix->rows / router_experts(&experts->router)};
+        assert(self->stacks_taken + set->count <= set->stack_count);
+        for (size_t i = 0; i < set->count; i++) {
+            const adapter_module *stack = set->stacks[self->stacks_taken++];
+            if (!stack)
+                continue;
+            if (!set->source->only_sizes)
+                transpose_ups(self, stack);
+            put(self, &made, i, part, (lora_term){stack->rank, stack->down, stack->up});
+        }
+    }
     return finish(self, &made);
 }
 

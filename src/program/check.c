@@ -119,6 +119,17 @@ static bool router_fits(const op_router *router, int32_t scores) {
            scores == router->count + (router->shared == SHARED_GATED);
 }
 
+static bool expert_adapters_fit(const op_experts *experts) {
+    const op_lora *lora = &experts->adapters;
+    bool fits = !lora->piece_count || lora->piece_count == EXPERT_PARTS;
+    for (int32_t part = 0; fits && part < lora->piece_count; part++) {
+        const weight *matrix = experts->parts[part].matrix;
+        fits = lora->pieces[part].inputs == matrix->columns &&
+               lora->pieces[part].outputs == matrix->rows / router_experts(&experts->router);
+    }
+    return fits;
+}
+
 static bool experts_fit(const program *code, const op *step) {
     const op_experts *experts = &step->experts;
     const weight *gate = experts->parts[EXPERT_GATE].matrix, *up = experts->parts[EXPERT_UP].matrix;
@@ -130,7 +141,7 @@ static bool experts_fit(const program *code, const op *step) {
            router_fits(&experts->router, step->extra.width) && gate && up && down &&
            gate->columns == step->input.width && up->columns == gate->columns &&
            gate->rows == count * down->columns && up->rows == gate->rows &&
-           down->rows == count * step->output.width;
+           down->rows == count * step->output.width && expert_adapters_fit(experts);
 }
 
 static bool delta_net_fits(const program *code, const op *step) {

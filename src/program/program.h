@@ -137,6 +137,37 @@ typedef struct op_heads {
     int32_t kept;
 } op_heads;
 
+/* Columns of an op's input, and those of its output that they lead to, from the views' starts. */
+typedef struct lora_piece {
+    int32_t input, inputs;
+    int32_t output, outputs;
+} lora_piece;
+
+/* What one adapter does to one piece: output = output * gain + bias + (input . down) up. */
+typedef struct lora_term {
+    int32_t rank;             /* 0: nothing at all, and the output keeps its bits */
+    const float *down;        /* [rank][inputs] */
+    const float *up;          /* [rank][outputs] */
+    const float *gain, *bias; /* [outputs], or NULL */
+} lora_term;
+
+/* Works on as many rows as output has. With no input, a row is its token, one-hot. */
+typedef struct op_lora {
+    const lora_piece *pieces; /* their outputs are in order, and do not overlap */
+    const lora_term *terms;   /* [adapter][piece]: see step_sequence.lora */
+    int32_t piece_count, adapter_count;
+    int32_t max_rank; /* of any term */
+} op_lora;
+
+static inline const lora_term *lora_term_of(const op_lora *lora, int32_t adapter, int32_t piece) {
+    return &lora->terms[(size_t)adapter * (size_t)lora->piece_count + (size_t)piece];
+}
+
+/* The floats of a row between `down` and `up`: [piece][max_rank]. */
+static inline size_t lora_inner_floats(const op_lora *lora) {
+    return (size_t)lora->piece_count * (size_t)lora->max_rank;
+}
+
 enum { ROUTER_MAX_EXPERTS = 1024, ROUTER_MAX_CHOSEN = 31, ROUTER_MAX_GROUPS = 32 };
 
 /* An expert after the routed ones, which every token takes. */
@@ -179,7 +210,22 @@ typedef struct op_experts {
     op_gate gate;
     bool weighs_input; /* of each expert, in place of its output */
     bool adds;         /* to what output already holds */
+    /* No pieces, or one for each part, with one expert's sizes. A term has the factors of every
+     * routed expert, one after the other, and no gain or bias. */
+    op_lora adapters;
 } op_experts;
+
+/* What an adapter adds to one part of one expert. */
+static inline lora_term expert_term(const op_experts *experts, int32_t adapter, int32_t part,
+                                    int32_t expert) {
+    const op_lora *lora = &experts->adapters;
+    const lora_term *all = lora->piece_count ? lora_term_of(lora, adapter, part) : NULL;
+    if (!all || !all->rank || expert >= experts->router.count)
+        return (lora_term){0};
+    size_t lines = (size_t)expert * (size_t)all->rank;
+    return (lora_term){all->rank, all->down + lines * (size_t)lora->pieces[part].inputs,
+                       all->up + lines * (size_t)lora->pieces[part].outputs};
+}
 
 /* Gated DeltaNet. A row of input is the state's channels, then z [value head][value_size], then
  * b and a [value head]. For each token in turn:
@@ -226,37 +272,6 @@ static inline int32_t attend_start(const op_attend *attend, int32_t position) {
     return attend->sliding_window && position >= attend->sliding_window
                ? position + 1 - attend->sliding_window
                : 0;
-}
-
-/* Columns of an op's input, and those of its output that they lead to, from the views' starts. */
-typedef struct lora_piece {
-    int32_t input, inputs;
-    int32_t output, outputs;
-} lora_piece;
-
-/* What one adapter does to one piece: output = output * gain + bias + (input . down) up. */
-typedef struct lora_term {
-    int32_t rank;             /* 0: nothing at all, and the output keeps its bits */
-    const float *down;        /* [rank][inputs] */
-    const float *up;          /* [rank][outputs] */
-    const float *gain, *bias; /* [outputs], or NULL */
-} lora_term;
-
-/* Works on as many rows as output has. With no input, a row is its token, one-hot. */
-typedef struct op_lora {
-    const lora_piece *pieces; /* their outputs are in order, and do not overlap */
-    const lora_term *terms;   /* [adapter][piece]: see step_sequence.lora */
-    int32_t piece_count, adapter_count;
-    int32_t max_rank; /* of any term */
-} op_lora;
-
-static inline const lora_term *lora_term_of(const op_lora *lora, int32_t adapter, int32_t piece) {
-    return &lora->terms[(size_t)adapter * (size_t)lora->piece_count + (size_t)piece];
-}
-
-/* The floats of a row between `down` and `up`: [piece][max_rank]. */
-static inline size_t lora_inner_floats(const op_lora *lora) {
-    return (size_t)lora->piece_count * (size_t)lora->max_rank;
 }
 
 /* A port is a buffer's counterpart in the host's memory, which each step supplies: see step_port.

@@ -360,7 +360,7 @@ static const backend_features features = {
             [OP_GATE] = GATES,
             [OP_HEADS] = "kept",
             [OP_EXPERTS] = ("sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
-                            "SHARED_GATED bias weighs_input adds " GATES),
+                            "SHARED_GATED bias weighs_input adds adapters " GATES),
             [OP_DELTA_NET] = "",
             [OP_PERMUTE] = "",
             [OP_ADD] = "",

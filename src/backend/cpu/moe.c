@@ -35,7 +35,8 @@ typedef struct moe_job {
     moe_tile *tiles;
     int32_t *groups; /* the first tile of each member that has any, and then the count of tiles */
     uint8_t *inputs[EXPERT_PARTS];
-    float *gated; /* [pair][inner] */
+    float *gated;   /* [pair][inner] */
+    float *reduced; /* [pair][part][rank]: the inputs, times their adapters' `down` */
     size_t room_bytes;
 
     int32_t group_count, tile_count;
@@ -77,6 +78,9 @@ static moe_job lay_out(const cpu *device, const op *source, int32_t rows, uint8_
             shares ? job.inputs[0]
                    : carve(&job, room, 2 * pairs * input_bytes(form, matrices[part]->columns));
     }
+    if (experts && source->experts.adapters.piece_count)
+        job.reduced =
+            carve(&job, room, pairs * lora_inner_floats(&source->experts.adapters) * sizeof(float));
     if (count == EXPERT_PARTS)
         job.gated =
             carve(&job, room, pairs * (size_t)matrices[EXPERT_DOWN]->columns * sizeof(float));
@@ -168,21 +172,52 @@ static float *gated_row(const moe_job *job, int32_t index) {
     return job->gated + (size_t)index * (size_t)job->item->matrices[EXPERT_GATE]->member_rows;
 }
 
+static float *pair_input(const moe_job *job, int32_t member, int32_t index) {
+    view input = job->source->input;
+    return job->part == EXPERT_DOWN ? gated_row(job, index)
+                                    : cpu_row(job->device, input, job->pairs[index].row) +
+                                          head_column(job->source, input, member);
+}
+
+/* A pair meets its adapter alone, with no rows yet. */
+static cpu_lora pair_lora(const moe_job *job, int32_t part, int32_t member, int32_t index,
+                          lora_term *term) {
+    const cpu *device = job->device;
+    const op_experts *experts = &job->source->experts;
+    const op_lora *lora = &experts->adapters;
+    row_kind rows = device->code->buffers[job->source->output.buffer].rows;
+    int32_t adapter =
+        device->row_loras[step_loras_start(device->batch, rows) + job->pairs[index].row];
+    *term = expert_term(experts, adapter, part, member);
+    return (cpu_lora){term, lora->pieces[part], 1,
+                      .inner = job->reduced + (size_t)index * lora_inner_floats(lora) +
+                               (size_t)part * (size_t)lora->max_rank};
+}
+
+static void shrink_tile(const moe_job *job, int32_t part, const moe_tile *tile) {
+    for (int32_t index = tile->first; index < tile->first + tile->count; index++) {
+        lora_term term;
+        cpu_lora half = pair_lora(job, part, tile->member, index, &term);
+        half.end = term.rank;
+        half.rows = pair_input(job, tile->member, index);
+        job->device->kernels->shrink(&half);
+    }
+}
+
 static void pack_tile(void *context, int32_t index, __attribute__((unused)) int32_t thread) {
     const moe_job *job = context;
     const cpu_kernels *kernels = job->device->kernels;
     const cpu_matrix *matrix = job->item->matrices[job->part];
     const moe_tile *tile = &job->tiles[index];
-    view input = job->source->input;
     for (int32_t token = 0, tokens = kernels->tile_tokens(tile->count); token < tokens; token++) {
         int32_t at = tile->first + MIN(token, tile->count - 1);
-        const float *row = job->part == EXPERT_DOWN
-                               ? gated_row(job, at)
-                               : cpu_row(job->device, input, job->pairs[at].row) +
-                                     head_column(job->source, input, tile->member);
-        kernels->pack_input(row, matrix->source->columns, matrix->form,
-                            tile_inputs(job, job->part, tile), token, tokens);
+        kernels->pack_input(pair_input(job, tile->member, at), matrix->source->columns,
+                            matrix->form, tile_inputs(job, job->part, tile), token, tokens);
     }
+    if (job->reduced && job->part != EXPERT_UP) /* which may not be packed on its own */
+        shrink_tile(job, job->part, tile);
+    if (job->reduced && job->part == EXPERT_GATE)
+        shrink_tile(job, EXPERT_UP, tile);
 }
 
 static void pack_inputs(moe_job *job, int32_t part) {
@@ -252,13 +287,29 @@ static float *multiply(const moe_job *job, int32_t part, meeting at, bool twin, 
     return results;
 }
 
-/* Adds an expert's bias, and applies each pair's weight if it falls on this part. */
+static void expand_tile(const moe_job *job, int32_t part, meeting at, float *results) {
+    for (int32_t token = 0; token < at.tile->count; token++) {
+        lora_term term;
+        cpu_lora half = pair_lora(job, part, at.tile->member, at.tile->first + token, &term);
+        if (!term.rank)
+            continue;
+        term.up += at.first_row;
+        half.end = at.rows;
+        half.rows = results + (size_t)token * (size_t)job->device->kernels->panel_rows;
+        job->device->kernels->expand(&half);
+    }
+}
+
+/* Adds adapters' products and an expert's bias, and applies each pair's weight if it falls on this
+ * part. */
 static void adjust(const moe_job *job, int32_t part, meeting at, float *results) {
     const op_experts *experts = &job->source->experts;
     const cpu_matrix *matrix = job->item->matrices[part];
     const float *bias = experts->parts[part].bias;
     size_t first = (size_t)at.tile->member * (size_t)matrix->member_rows + (size_t)at.first_row;
     bool weighs = (part != EXPERT_DOWN) == experts->weighs_input;
+    if (job->reduced)
+        expand_tile(job, part, at, results);
     for (int32_t token = 0; (bias || weighs) && token < at.tile->count;
          token++, results += matrix->panel_rows) {
         float factor = weighs ? job->pairs[at.tile->first + token].weight : 1;

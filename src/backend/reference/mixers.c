@@ -29,21 +29,51 @@ void reference_heads(const reference_job *work, int32_t row, reference_room *roo
 /* ---- Experts --------------------------------------------------------------------------------- */
 
 size_t reference_experts_floats(const op *action) {
-    return (size_t)action->experts.parts[EXPERT_DOWN].matrix->columns;
+    return (size_t)action->experts.parts[EXPERT_DOWN].matrix->columns +
+           lora_inner_floats(&action->experts.adapters);
 }
 
-static float project(matmul_part part, int32_t row, const float *input, float scale,
-                     reference_room *room) {
-    return dot_product(part.matrix, row, input, room) * scale + (part.bias ? part.bias[row] : 0);
+/* One part of one expert, with its input. */
+typedef struct projection {
+    matmul_part part;
+    int32_t first_row, rows;
+    const float *input;
+    lora_term term;
+    float *reduced; /* [rank]: the input times the term's `down` */
+} projection;
+
+static projection begin_projection(const op_experts *settings, expert_part part, int32_t expert,
+                                   int32_t adapter, const float *input, reference_room *room) {
+    const weight *matrix = settings->parts[part].matrix;
+    int32_t rows = matrix->rows / router_experts(&settings->router);
+    projection made = {settings->parts[part],
+                       expert * rows,
+                       rows,
+                       input,
+                       expert_term(settings, adapter, part, expert),
+                       room->values + settings->parts[EXPERT_DOWN].matrix->columns +
+                           (size_t)part * (size_t)settings->adapters.max_rank};
+    for (size_t k = 0; k < (size_t)made.term.rank; k++)
+        made.reduced[k] =
+            reference_dot(input, made.term.down + k * (size_t)matrix->columns, matrix->columns);
+    return made;
+}
+
+static float project(const projection *self, int32_t row, float scale, reference_room *room) {
+    int32_t at = self->first_row + row;
+    float sum = dot_product(self->part.matrix, at, self->input, room);
+    for (size_t k = 0; k < (size_t)self->term.rank; k++)
+        sum += self->reduced[k] * self->term.up[k * (size_t)self->rows + (size_t)row];
+    return sum * scale + (self->part.bias ? self->part.bias[at] : 0);
 }
 
 void reference_experts(const reference_job *work, int32_t row, reference_room *room) {
     const op *action = work->action;
     const op_experts *settings = &action->experts;
-    const matmul_part *parts = settings->parts;
     const float *input = reference_row(work, action->input, row);
     float *output = reference_row(work, action->output, row);
-    int32_t inner = parts[EXPERT_DOWN].matrix->columns, width = action->output.width;
+    int32_t width = action->output.width;
+    int32_t adapter = settings->adapters.piece_count ? reference_adapter(work, row) : 0;
     expert_pick picks[ROUTER_MAX_CHOSEN + 1];
     routing_choose(&settings->router, reference_row(work, action->extra, row), picks);
     if (!settings->adds)
@@ -51,13 +81,18 @@ void reference_experts(const reference_job *work, int32_t row, reference_room *r
     for (const expert_pick *pick = picks; pick < picks + router_picks(&settings->router); pick++) {
         float before = settings->weighs_input ? pick->weight : 1;
         float after = settings->weighs_input ? 1 : pick->weight;
-        for (int32_t i = 0, at = pick->expert * inner; i < inner; i++, at++) {
-            float opening = project(parts[EXPERT_GATE], at, input, before, room);
-            float value = project(parts[EXPERT_UP], at, input, before, room);
-            room->values[i] = reference_gate(settings->gate, opening, value);
+        projection gate =
+            begin_projection(settings, EXPERT_GATE, pick->expert, adapter, input, room);
+        projection up = begin_projection(settings, EXPERT_UP, pick->expert, adapter, input, room);
+        for (int32_t i = 0; i < gate.rows; i++) {
+            float opening = project(&gate, i, before, room);
+            room->values[i] =
+                reference_gate(settings->gate, opening, project(&up, i, before, room));
         }
-        for (int32_t i = 0, at = pick->expert * width; i < width; i++, at++)
-            output[i] += after * project(parts[EXPERT_DOWN], at, room->values, 1, room);
+        projection down =
+            begin_projection(settings, EXPERT_DOWN, pick->expert, adapter, room->values, room);
+        for (int32_t i = 0; i < width; i++)
+            output[i] += after * project(&down, i, 1, room);
     }
 }
 

@@ -178,10 +178,14 @@ static void add(const reference_job *work, int32_t row) {
         output[i] += input[i] * share;
 }
 
+int32_t reference_adapter(const reference_job *work, int32_t row) {
+    bool is_token = work->device->code->buffers[work->action->output.buffer].rows == ROWS_TOKENS;
+    return spot_of(work, is_token ? row : work->batch->outputs[row].row).sequence->lora;
+}
+
 static void adapt(const reference_job *work, int32_t row) {
     const op *action = work->action;
-    bool is_token = work->device->code->buffers[action->output.buffer].rows == ROWS_TOKENS;
-    int32_t adapter = spot_of(work, is_token ? row : work->batch->outputs[row].row).sequence->lora;
+    int32_t adapter = reference_adapter(work, row);
     for (int32_t at = 0; at < action->lora.piece_count; at++) {
         lora_piece piece = action->lora.pieces[at];
         const lora_term *term = lora_term_of(&action->lora, adapter, at);

@@ -45,6 +45,8 @@ static inline float *reference_row(const reference_job *work, view part, int32_t
     return work->device->activations + place.offset + (size_t)row * place.stride + part.column;
 }
 
+/* Of the sequence that a row of the op's output is for. */
+int32_t reference_adapter(const reference_job *work, int32_t row);
 float reference_dot(const float *a, const float *b, int32_t count);
 float reference_gate(op_gate gate, float opening, float value);
 

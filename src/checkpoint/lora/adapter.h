@@ -76,8 +76,8 @@ bool adapter_is_routed(const char *module);
 /* Whether it is what PEFT's target_parameters makes of all the experts of a layer. Its rank is then
  * the sum of theirs, and it has not been scaled. */
 bool adapter_is_fused(const char *module);
-/* One module for a stack, from whichever form the adapter has. It lasts as long as the checkpoint.
- * NULL if there is none. */
+/* One new module for a stack, from whichever form the adapter has. It lasts as long as the
+ * checkpoint. NULL if there is none. */
 const adapter_module *adapter_gather(const lora_adapter *self, expert_stack about);
 
 /* ---- rows.c ---------------------------------------------------------------------------------- */

@@ -21,6 +21,9 @@ bool adapter_is_routed(const char *module) {
 static adapter_module *new_stack(const lora_adapter *self, expert_stack about, int32_t rank) {
     const int32_t *sizes = about.shape.sizes;
     size_t lines = (size_t)sizes[0] * (size_t)rank;
+    if (rank > INGLE_MAX_LORA_RANK)
+        adapter_fail(self, INGLE_ERROR_LIMIT, "%s has rank %d, and the limit is %d", about.module,
+                     rank, INGLE_MAX_LORA_RANK);
     adapter_module made = {.members = sizes[0], sizes[1], sizes[2], rank};
     made.down = checkpoint_allocate(self->source, lines, (size_t)made.columns * sizeof(float));
     made.up = checkpoint_allocate(self->source, lines, (size_t)made.rows * sizeof(float));

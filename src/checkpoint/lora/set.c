@@ -163,22 +163,30 @@ static const weight *merge(const adapter_set *self, const char *name, tensor_sha
     return merged(self->source, stored, copy);
 }
 
-/* No op adapts routed experts, so even to be run they are merged, where that keeps their size. */
-static const weight *amend_experts(void *context, expert_stack about, const weight *stack) {
-    adapter_set *self = context;
-    if (!has_one_for_all(self) || (self->use == LORA_RUN && format_is_quantized(stack->format))) {
-        self->left_experts = true;
-        return stack;
-    }
+static const weight *merge_experts(void *context, expert_stack about, const weight *stack) {
+    const adapter_set *self = context;
     const adapter_module *module = adapter_gather(self->adapters, about);
-    if (!module)
-        return stack;
-    self->bytes += sizeof(float) * (uint64_t)module->members * (uint64_t)module->rank *
-                   (uint64_t)(module->rows + module->columns);
-    return merged(self->source, stack, module);
+    return module ? merged(self->source, stack, module) : stack;
 }
 
 /* ---- The checkpoint's hook ------------------------------------------------------------------- */
+
+static const weight *note_experts(void *context, expert_stack about, const weight *stack) {
+    adapter_set *self = context;
+    if (!MEM_GROW(self->stacks, self->stack_capacity, self->stack_count + self->count))
+        fault_set(&self->source->fault, INGLE_ERROR_MEMORY, "out of memory");
+    for (size_t i = 0; checkpoint_ok(self->source) && i < self->count; i++)
+        self->stacks[self->stack_count++] = adapter_gather(&self->adapters[i], about);
+    return stack;
+}
+
+static bool adapts_experts(const adapter_set *self) {
+    for (const lora_adapter *own = self->adapters; own < self->adapters + self->count; own++)
+        for (size_t i = 0; i < own->module_count; i++)
+            if (adapter_is_routed(own->modules[i].name))
+                return true;
+    return false;
+}
 
 /* PEFT leaves a tied head alone when it adapts the embedding, unless it is told otherwise. */
 static void note_embedding(adapter_set *self, const weight *stored, const weight *replaced) {
@@ -221,24 +229,17 @@ void adapter_set_open(adapter_set *self, checkpoint *source, const ingle_lora *l
     for (; self->count < count; self->count++)
         adapter_open(&self->adapters[self->count], source, loras[self->count].path, merges);
     source->amend = amend;
-    source->amend_experts = amend_experts;
+    if (adapts_experts(self))
+        source->amend_experts = merges ? merge_experts : note_experts;
     source->amender = self;
     source->dequantizes = merges;
 }
 
 /* ---- The end --------------------------------------------------------------------------------- */
 
-static void refuse_unused(const adapter_set *self, const lora_adapter *own,
-                          const adapter_module *module) {
-    if (self->left_experts && adapter_is_routed(module->name))
-        adapter_fail(own, INGLE_ERROR_UNSUPPORTED,
-                     "it adapts routed experts (%.200s), which ingle does only for a lone adapter "
-                     "on float weights; merge it with `ingle quantize --lora`",
-                     module->name);
-    else
-        adapter_misfit(own,
-                       "it adapts %.200s, of the shape [%d, %d], which is no matrix of the model",
-                       module->name, module->rows, module->columns);
+static void refuse_unused(const lora_adapter *own, const adapter_module *module) {
+    adapter_misfit(own, "it adapts %.200s, of the shape [%d, %d], which is no matrix of the model",
+                   module->name, module->rows, module->columns);
 }
 
 /* With no files, no vector is ever bound. */
@@ -247,7 +248,7 @@ void adapter_set_check_use(const adapter_set *self, adapter_idle_fn *is_idle, co
         const lora_adapter *own = &self->adapters[at];
         for (size_t i = 0; i < own->module_count; i++)
             if (!own->modules[i].is_used && !is_idle(context, own->modules[i].name))
-                refuse_unused(self, own, &own->modules[i]);
+                refuse_unused(own, &own->modules[i]);
         for (size_t i = 0; self->source->has_files && i < own->whole_count; i++)
             if (!own->wholes[i].is_used && !is_idle(context, own->wholes[i].name))
                 adapter_misfit(own, "it has the tensor %.200s, for which the model has no place",
@@ -268,6 +269,7 @@ void adapter_set_close(adapter_set *self) {
     for (size_t i = 0; i < self->count; i++)
         adapter_close(&self->adapters[i]);
     free(self->adapters);
+    free(self->stacks);
     self->source->amend = NULL;
     self->source->amend_experts = NULL;
 }

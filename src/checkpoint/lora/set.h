@@ -13,8 +13,10 @@ typedef struct adapter_set {
     lora_use use;
     const weight *embedding; /* as a tied head would have it, were nothing done to that */
     bool unties;
-    bool left_experts; /* some could not be adapted */
-    uint64_t bytes;    /* of the factors that are merged into experts */
+    /* To be run: [stack][adapter], for each stack of routed experts in the order that they were
+     * bound. NULL where an adapter leaves one alone, and empty if none has such modules. */
+    const adapter_module **stacks;
+    size_t stack_count, stack_capacity; /* in items */
 } adapter_set;
 
 /* Call it before the checkpoint's weights are opened. The
