@@ -224,7 +224,7 @@ TEST(experts_in_runs) {
     };
     for (size_t i = 0; i < COUNT_OF(mixtures); i++) {
         const int32_t tokens = i ? 9 : MAX_BAND_TOKENS + 9;
-        experts_case test = {SUPER_COLUMNS, 32, {FLOAT_BF16}, {4, 1, .shared = SHARED_PLAIN}};
+        experts_case test = {SUPER_COLUMNS, 32, FLOAT_MODES[0], {4, 1, .shared = SHARED_PLAIN}};
         program code = experts_program(tokens, test);
         matmul_part *parts = code.ops[code.op_count - 3].experts.parts;
         for (size_t part = 0; part < EXPERT_PARTS; part++) {

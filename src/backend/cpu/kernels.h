@@ -28,7 +28,7 @@
  *   floats        [block][token][32]
  *   int8          for each span of 32 or 64 columns: cpu_span[token], then int8 [block][token][32];
  *                 but with i8mm, two tokens take turns in their 64 bytes, 8 columns at a time.
- *                 Spans of 16 come in pairs: cpu_span[2][token], then their block
+ *                 Shorter spans go by blocks: cpu_span[span][token], then their block
  */
 enum { BLOCK_COLUMNS = 32, BLOCK_UNITS = 8, MAX_PANEL_ROWS = 32, MAX_TILE_TOKENS = 12 };
 enum { SCALES_A_WORD = 4 };
