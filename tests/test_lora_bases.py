@@ -1,12 +1,15 @@
 """PEFT's adapters on GGUF files and on other quantizers' checkpoints."""
 
+import re
+
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import gguf_files
 import ggufs
-from adapters import PEFT_FILE, expected, peft_adapter, plain_adapter
-from checkpoints import tiny
-from forward import IDS, info, logits, worst_error
+from adapters import expected, peft_adapter, plain_adapter
+from checkpoints import edited, tiny
+from forward import IDS, logits, worst_error
 from quantizers import packed, unpacked
 from support import slow_but_for
 from test_lora import BOTH, TOLERANCE, assert_matches, assert_shares_a_batch, merged
@@ -15,6 +18,7 @@ from test_lora import BOTH, TOLERANCE, assert_matches, assert_shares_a_batch, me
 REARRANGED = [
     "llama-biases", "glm4v", "glm4_moe_lite", "qwen3_5_text", "qwen3_next", "gemma4_text",
 ]  # fmt: skip
+WEIGHTS = "model.safetensors"
 ORDERED = ["gptq-desc_act", "gptq-desc_act-glm4-modules", "gptq-desc_act-qwen3_next-modules"]
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:peft")
 
@@ -65,11 +69,16 @@ def test_experts_of_every_type(tmp_path):
     assert_shares_a_batch(path, adapter, adapter)
 
 
-def test_experts_that_it_leaves_alone_stay_quantized(tmp_path):
-    name = ORDERED[2]
-    adapter = plain_adapter(unpacked(name), tmp_path, 2)
-    adapted = info(packed(name), lora=adapter)["weight_bytes"]
-    assert adapted - info(packed(name))["weight_bytes"] < 1.1 * (adapter / PEFT_FILE).stat().st_size
+def test_experts_that_agree_on_an_order_keep_their_bits_beside_an_adapter(tmp_path):
+    name, base = ORDERED[2], tmp_path / "base"
+    codes = load_file(packed(name) / WEIGHTS)
+    for key in [key for key in codes if re.search(r"\.experts\.\d+\.(gate|up)_proj.g_idx", key)]:
+        codes[key] = codes[re.sub(r"\d+\.\w+\.g_idx", "0.gate_proj.g_idx", key)].copy()
+    (edited(packed(name), base) / WEIGHTS).unlink()
+    save_file(codes, base / WEIGHTS)
+    adapter = plain_adapter(unpacked(name), tmp_path / "adapter", 2)
+    got = logits(base, IDS[:8], lora=adapter, pick=0, device="cpu")
+    assert (got == logits(base, IDS[:8], device="cpu")).all()
 
 
 MERGED = [ORDERED[0], "int4-gpt_oss-modules", "nvfp4-qwen3_moe-fused"]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,9 +15,10 @@ from families import MODELS, with_every_expert
 from forward import IDS, log_softmax, logits, worst_error
 from serving import serve
 from support import INGLE, attempt, output
+from test_cuda_host import bench, device_of, fake, verdicts, with_kernels
 from test_hub import home, hub
 
-__all__ = ["home", "hub"]  # fixtures
+__all__ = ["home", "hub", "verdicts"]  # fixtures
 
 TOLERANCE = 2e-4
 
@@ -90,6 +92,22 @@ def test_merging_a_module_for_each_expert(home):
     output(INGLE, "quantize", base(), "--lora", adapter, "-o", "merged", "--format", "none")
     truth = logits(summed(adapter, home / "sum"), IDS[:24])
     assert worst_error(logits(home / "merged", IDS[:24]), truth) < TOLERANCE
+
+
+def test_eval_applies_an_adapter_of_experts(home):
+    adapter = plain_adapter(base(), home / "adapter", 3, experts=True)
+    (home / "text").write_text("The quick brown fox jumps over the lazy dog.")
+    measure = ["--text", "text", "--reference", summed(adapter, home / "sum"), "--json"]
+    assert json.loads(output(INGLE, "eval", base(), *measure, "--lora", adapter))["kl"] < 1e-4
+
+
+@with_kernels
+@pytest.mark.skipif(sys.platform != "linux", reason="CUDA is for Linux")
+def test_a_gpu_leaves_adapters_of_experts_to_the_cpu(home):
+    adapter = plain_adapter(base(), home / "adapter", 3, experts=True)
+    done = bench(fake(), "--lora", adapter, "--device", "cuda", model=base())
+    assert done.returncode == 1 and "lacks EXPERTS with adapters" in done.stderr
+    assert device_of(bench(fake(), "--lora", adapter, model=base())).startswith("cpu")
 
 
 def test_an_equals_sign_in_a_path_starts_no_name(home):

@@ -7,7 +7,7 @@ import numpy as np
 import openai
 import pytest
 
-from adapters import expected, peft_adapter
+from adapters import kept, plain_adapter
 from checkpoints import tiny
 from families import MODELS
 from forward import IDS, log_softmax, logits
@@ -16,7 +16,6 @@ from support import BUILD, INGLE, attempt
 
 NAMES = ["base", "sql", "Chat"]
 CPU_TOLERANCE = 0.02  # on one token's log-probability, with the cache in f16
-pytestmark = pytest.mark.filterwarnings("ignore::Warning:peft")
 
 
 def base():
@@ -24,13 +23,17 @@ def base():
     return tiny(**MODELS["qwen3_5_text"])
 
 
+def adapter(rank):
+    return kept("plain", (base().name, rank), lambda to: plain_adapter(base(), to, rank, rank))
+
+
 def adapters():
-    return {"sql": peft_adapter(base()), "Chat": peft_adapter(base(), 1, ["up_proj"], r=9)}
+    return {"sql": adapter(4), "Chat": adapter(9)}
 
 
 def truth(name):
     """The log-probability of each of IDS after the first."""
-    rows = expected(adapters()[name]) if name in adapters() else logits(base())
+    rows = logits(base(), lora=adapters()[name]) if name in adapters() else logits(base())
     return log_softmax(rows)[np.arange(len(IDS) - 1), IDS[1:]]
 
 
@@ -142,7 +145,7 @@ def test_the_python_package(monkeypatch):
     with ingle.LLM(base(), lora=adapters(), threads=1, device="cpu") as llm:
         assert llm.info["loras"] == NAMES[1:] and llm.info["lora_bytes"] > 0
         outputs = llm.generate([IDS] * 3, [asking(name) for name in [None, *NAMES[1:]]])
-        assert outputs[1].tokens[0] == expected(adapters()["sql"])[-1].argmax()
+        assert outputs[1].tokens[0] == logits(base(), lora=adapters()["sql"])[-1].argmax()
         assert len({tuple(output.tokens) for output in outputs}) == 3
         assert llm.embed("Hi") != llm.embed("Hi", lora="sql")
         with pytest.raises(ingle.Error, match='no adapter "java"; there are: sql, Chat'):
