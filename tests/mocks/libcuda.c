@@ -177,7 +177,8 @@ static void name_kernels(void) {
         "embed",         "fetch_step",     "find_turns",  "gather",       "normalize",
         "pack",          "repack",         "rotate",      "sample",       "look_up",
         "gate",          "soft_cap",       "clear",       "merge_long",   "route_tokens",
-        "spread_tokens", "delta_convolve", "delta_recur", "delta_finish", "load_step"};
+        "spread_tokens", "delta_convolve", "delta_recur", "delta_finish", "load_step",
+        "scout_winners", "scout_masses"};
     for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
         ADD_KERNEL("%s", plain[i])
     static const char *const adapting[] = {"permute",     "add",        "shrink_few",
