@@ -116,6 +116,9 @@ static cuda_draw draw_of(const step_output *output) {
     draw.history_count = output->history_count - first;
     draw.history = draw.history_count ? output->history + first : NULL;
     draw.answer_start = output->answer_start - first;
+    draw.is_plain = !draw.mask && !draw.history_count && !settings->logit_bias_count &&
+                    !draw.wants_logprob && !draw.top_count &&
+                    (settings->temperature == 0 || settings->top_k <= 0);
     return draw;
 }
 

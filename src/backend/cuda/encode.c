@@ -101,13 +101,26 @@ static void encode_export(cuda *device, const stage *export, const cuda_shape *s
 }
 
 static void encode_sample(cuda *device, const op *source, const cuda_shape *shape) {
+    card *gpu = &device->card;
+    int32_t rows = shape->rows[ROWS_LOGITS];
     cuda_sample job = {device->pinned_draws, cuda_view(device, source->input, shape, false),
                        device->adjusted, device->seen, device->pinned_results};
+    bool may_scout = rows <= SCOUT_MOST_ROWS && job.logits.width >= SCOUT_LEAST_WIDTH;
+    bool needs_masses = false;
+    for (const cuda_draw *draw = job.draws; may_scout && draw < job.draws + rows; draw++) {
+        job.is_scouted |= draw->is_plain;
+        needs_masses |=
+            draw->is_plain && draw->settings.temperature != 0 && draw->settings.top_p < 1;
+    }
     if (source->soft_cap != 0)
         launch_rows(device, "soft_cap", source->input, 8 * ROW_THREADS, shape,
                     (cuda_row_job){.scale = source->soft_cap});
-    card_launch(&device->card, card_find(&device->card, "sample"),
-                (card_grid){shape->rows[ROWS_LOGITS], SAMPLE_THREADS}, &job);
+    card_grid slices = {rows, SAMPLE_THREADS, .rows = SCOUT_SLICES};
+    if (job.is_scouted)
+        card_launch(gpu, card_find(gpu, "scout_winners"), slices, &job);
+    if (needs_masses)
+        card_launch(gpu, card_find(gpu, "scout_masses"), slices, &job);
+    card_launch(gpu, card_find(gpu, "sample"), (card_grid){rows, SAMPLE_THREADS}, &job);
 }
 
 static void encode_stage(cuda *device, const stage *next, const cuda_shape *shape,

@@ -27,12 +27,13 @@ struct candidates {
     const int *tokens; /* NULL: the whole vocabulary, in order */
     int count;
     float floor;
+    int first; /* a multiple of 4; those before it are left out */
 
     /* Each thread visits its share, in order of token when that is the whole vocabulary. */
     template <class Visit> DEVICE void each(Visit visit) const {
         const int whole = tokens ? 0 : count / 4 * 4;
 #pragma unroll 4
-        for (int at = 4 * threadIdx.x; at < whole; at += 4 * SAMPLE_THREADS) {
+        for (int at = first + 4 * threadIdx.x; at < whole; at += 4 * SAMPLE_THREADS) {
             const float4 four = *(const float4 *)(values + at);
             visit(four.x, at), visit(four.y, at + 1), visit(four.z, at + 2), visit(four.w, at + 3);
         }
@@ -216,15 +217,23 @@ DEVICE int find_winner(u64 key, const candidates &kept, float floor, const surve
     return pair_of_entry(reduce_block(entry_of(best.value, best.token), highest_of())).token;
 }
 
-/* Whether the tokens above a logit have less than `top_p` of the mass. */
-DEVICE bool is_in_nucleus(float logit, float top_p, const candidates &kept, scaling scale) {
+/* Negative if the tokens above a logit have less than `top_p` of the mass. */
+DEVICE float excess_mass(float logit, float top_p, const candidates &kept, scaling scale) {
     float above = 0, total = 0;
     kept.each([&](float value, int) {
         const float mass = value >= kept.floor ? __expf(scale.log_ratio(value)) : 0;
         above += value > logit ? mass : 0;
         total += mass;
     });
-    return reduce_block(above - top_p * total, sum_of()) < 0;
+    return reduce_block(above - top_p * total, sum_of());
+}
+
+DEVICE scaling scaling_of(const cuda_draw &draw, float top) {
+    return {top, fminf(1 / draw.settings.temperature, 1e38f)};
+}
+
+DEVICE float min_p_floor(const ingle_sampling &settings, float top) {
+    return settings.min_p > 0 ? top + settings.temperature * logf(settings.min_p) : -INFINITY;
 }
 
 /* A winner that top_p keeps is also the winner of those that it keeps. Any other rules out all that
@@ -233,28 +242,121 @@ DEVICE int draw_token(const cuda_draw &draw, const candidates &all, const survey
     const ingle_sampling &settings = draw.settings;
     if (settings.temperature == 0 || !isfinite(found.best.value))
         return found.best.token;
-    const scaling scale = {found.best.value, fminf(1 / settings.temperature, 1e38f)};
+    const scaling scale = scaling_of(draw, found.best.value);
     const candidates kept = keep_top(settings.top_k, all, found);
-    float floor = kept.floor;
-    if (settings.min_p > 0)
-        floor = max(floor, scale.top + settings.temperature * logf(settings.min_p));
+    float floor = max(kept.floor, min_p_floor(settings, scale.top));
     for (;;) {
         const int token = find_winner(draw.noise_key, kept, floor, found, scale);
         const float logit = __ldcg(all.values + token);
         if (settings.top_p >= 1 || logit == scale.top ||
-            is_in_nucleus(logit, settings.top_p, kept, scale))
+            excess_mass(logit, settings.top_p, kept, scale) < 0)
             return token;
         floor = nextafterf(logit, INFINITY);
     }
 }
 
-KERNEL(SAMPLE_THREADS) sample(const __grid_constant__ cuda_sample job) {
-    const int row = blockIdx.x, count = job.logits.width;
+/* Also waits for the kernels before this one. */
+DEVICE const cuda_draw &fetch_draw(const cuda_sample &job) {
     __shared__ cuda_draw draw;
     if (threadIdx.x < sizeof draw / sizeof(int32_t))
-        ((int32_t *)&draw)[threadIdx.x] = ((const int32_t *)(job.draws + row))[threadIdx.x];
+        ((int32_t *)&draw)[threadIdx.x] = ((const int32_t *)(job.draws + blockIdx.x))[threadIdx.x];
     __syncthreads();
     start_in_turn();
+    return draw;
+}
+
+/* ---- Scouting: the first round of a draw, in slices ------------------------------------------ */
+
+/* It lies in the row's `adjusted`, which a plain draw does not use. */
+struct scout_report {
+    ingle_token_value best[SCOUT_SLICES], winner[SCOUT_SLICES]; /* with their logits */
+    float excess_mass[SCOUT_SLICES];
+    bool finite[SCOUT_SLICES];
+};
+
+DEVICE scout_report &report_of(const cuda_sample &job) {
+    return *(scout_report *)(job.adjusted + (size_t)blockIdx.x * job.logits.pitch);
+}
+
+DEVICE candidates own_slice(const cuda_sample &job) {
+    const int size = div_up(job.logits.width, 4 * SCOUT_SLICES) * 4, first = blockIdx.y * size;
+    return {float_row(job.logits, blockIdx.x), nullptr, min(first + size, job.logits.width),
+            -INFINITY, first};
+}
+
+/* The winner of the slices' winners. Each warp finds it for itself. */
+struct first_round {
+    scaling scale;
+    int token;
+    float logit;
+
+    DEVICE first_round(const cuda_sample &job, const cuda_draw &draw) {
+        const scout_report &report = report_of(job);
+        const ingle_token_value own = report.winner[lane_id()];
+        const uint32_t top = reduce_lanes(rank_of(report.best[lane_id()].value), highest_of());
+        scale = scaling_of(draw, value_of(top));
+        const float score =
+            draw.settings.temperature == 0
+                ? own.value
+                : scale.log_ratio(own.value) + noise_of(hash_add(draw.noise_key, own.token));
+        token = pair_of_entry(reduce_lanes(entry_of(score, own.token), highest_of())).token;
+        logit = float_row(job.logits, blockIdx.x)[token];
+    }
+};
+
+KERNEL(SAMPLE_THREADS) scout_winners(const __grid_constant__ cuda_sample job) {
+    const cuda_draw &draw = fetch_draw(job);
+    if (!draw.is_plain)
+        return;
+    const candidates slice = own_slice(job);
+    const survey found(slice);
+    int token = found.best.token;
+    if (found.finite && draw.settings.temperature != 0)
+        token = find_winner(draw.noise_key, slice, -INFINITY, found,
+                            scaling_of(draw, found.best.value));
+    scout_report &report = report_of(job);
+    if (threadIdx.x == 0) {
+        report.best[blockIdx.y] = found.best;
+        report.winner[blockIdx.y] = {token, slice.values[token]};
+        report.finite[blockIdx.y] = found.finite;
+    }
+}
+
+KERNEL(SAMPLE_THREADS) scout_masses(const __grid_constant__ cuda_sample job) {
+    const cuda_draw &draw = fetch_draw(job);
+    if (!draw.is_plain)
+        return;
+    const first_round round(job, draw);
+    const float excess = excess_mass(round.logit, draw.settings.top_p, own_slice(job), round.scale);
+    if (threadIdx.x == 0)
+        report_of(job).excess_mass[blockIdx.y] = excess;
+}
+
+/* The token, or -1 if the first round has not settled the draw. */
+DEVICE int scouted_token(const cuda_sample &job, const cuda_draw &draw) {
+    const ingle_sampling &settings = draw.settings;
+    const scout_report &report = report_of(job);
+    const first_round round(job, draw);
+    if (!__all_sync(ALL_LANES, report.finite[lane_id()]))
+        return -1;
+    const bool is_kept =
+        round.logit == round.scale.top ||
+        (round.logit >= min_p_floor(settings, round.scale.top) &&
+         (settings.top_p >= 1 || reduce_lanes(report.excess_mass[lane_id()], sum_of()) < 0));
+    return is_kept ? round.token : -1;
+}
+
+/* ---- A row ----------------------------------------------------------------------------------- */
+
+KERNEL(SAMPLE_THREADS) sample(const __grid_constant__ cuda_sample job) {
+    const int row = blockIdx.x, count = job.logits.width;
+    const cuda_draw &draw = fetch_draw(job);
+    const int scouted = job.is_scouted && draw.is_plain ? scouted_token(job, draw) : -1;
+    if (scouted >= 0) {
+        if (threadIdx.x == 0)
+            job.results[row].token = scouted;
+        return;
+    }
     const float *logits = float_row(job.logits, row);
     candidates all = {logits, nullptr, count, -INFINITY};
     survey found(all);

@@ -15,9 +15,12 @@ typedef struct cuda_draw {
     int32_t token; /* negative: draw one */
     int32_t top_count;
     bool wants_logprob;
+    bool is_plain; /* it needs only a token, by temperature, top_p and min_p */
 } cuda_draw;
 
-enum { SAMPLE_THREADS = 1024 };
+/* One block would take long over a row, so if there are few, those that are plain and long are
+ * first scouted by a block for each slice. */
+enum { SAMPLE_THREADS = 1024, SCOUT_SLICES = 32, SCOUT_MOST_ROWS = 8, SCOUT_LEAST_WIDTH = 16384 };
 
 typedef struct cuda_sample {
     const cuda_draw *draws; /* pinned: one for each block */
@@ -25,6 +28,7 @@ typedef struct cuda_sample {
     float *adjusted; /* with the same pitch */
     uint32_t *seen;  /* [row][a bit for each token] */
     gpu_result *results;
+    bool is_scouted;
 } cuda_sample;
 
 /* A thread for each 16 bytes. */
