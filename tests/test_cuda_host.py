@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import ggufs
 from adapters import plain_adapter
 from checkpoints import tiny
 from families import MODELS
@@ -30,13 +31,6 @@ with_kernels = pytest.mark.skipif(
 def verdicts(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return tmp_path / "ingle/self-test-1"
-
-
-def vouch_for(env, verdicts):
-    """The stand-in computes nothing, so it fails the self-test. This overturns that."""
-    attempt(INGLE, "doctor", "--device", "cuda", env=env)
-    for file in verdicts.glob("*"):
-        file.write_text(re.sub("failed: .*", "passed", file.read_text()))
 
 
 def fake(card="9 0 228 2000", fault=""):
@@ -63,13 +57,27 @@ def test_without_a_card_the_cpu_runs_and_nothing_is_said(env):
 
 
 @with_kernels
+def test_a_card_is_preferred():
+    done = bench(fake(), "--batch", 3, "--quantize", 4)
+    assert device_of(done) == "cuda (Fake Card)" and done.stderr == ""
+
+
+@with_kernels
 @pytest.mark.parametrize("card", ["9 0 228", "8 0 164", "8 6 100", "12 0 100"])
 @pytest.mark.parametrize("head_size, bits", [(16, 4), (128, 8), (256, 0), (512, 3)])
-def test_a_card_is_preferred_and_every_launch_fits_it(card, head_size, bits, verdicts):
-    vouch_for(fake(f"{card} 2000"), verdicts)
-    flags = ["--batch", 3, *(["--quantize", bits] if bits else [])]
-    done = bench(fake(f"{card} 2000"), *flags, model=tiny(head_dim=head_size))
-    assert device_of(done) == "cuda (Fake Card)" and done.stderr == ""
+def test_every_launch_fits_the_card(card, head_size, bits):
+    """The driver program has no self-test, which a stand-in that computes nothing would fail."""
+    settings = ["mates=2", *([f"quantize={bits}"] if bits else [])]
+    for chunk in ["chunk=1", "chunk=40"]:
+        forward(tiny(head_dim=head_size), chunk, *settings, env=fake(f"{card} 2000"))
+
+
+@with_kernels
+@pytest.mark.parametrize("card", ["9 0 228", "8 6 100"])
+@pytest.mark.parametrize("settings", ["chunk=1", "chunk=40"])
+def test_every_launch_fits_when_parts_differ_in_format(card, settings):
+    model = ggufs.mixed(tiny(**ggufs.wide("qwen3_5_moe_text")))
+    forward(model, settings, env=fake(f"{card} 2000"))
 
 
 @with_kernels
@@ -205,9 +213,8 @@ def test_a_program_with_no_child_to_start_tests_the_card_itself(tmp_path, verdic
 
 
 @with_kernels
-def test_a_card_that_shares_main_memory_may_use_the_file_cache(verdicts):
-    env = fake("12 1 100 1 500")  # the driver finds 1 MiB free, of 500
-    vouch_for(env, verdicts)
+def test_a_card_that_shares_main_memory_may_use_the_file_cache():
+    env = fake("9 0 228 1 500")  # the driver finds 1 MiB free, of 500
     assert device_of(bench(env)) == "cuda (Fake Card)"
     done = attempt(INGLE, "doctor", "--device", "cuda", "--json", env=fake("12 1 100 1 99999999"))
     total = int(Path("/proc/meminfo").read_text().split()[1]) * 1024

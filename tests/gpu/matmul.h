@@ -25,6 +25,16 @@ static inline void check_matmul(const char *what, program *code, op_matmul matmu
     check_on_card(what, code, (run_plan){.tokens = tokens}, chunks, ROUNDING);
 }
 
+/* random_matrix knows only MLX's formats. */
+static inline const weight *any_matrix(program *code, int32_t rows, int32_t columns,
+                                       weight_format format, uint64_t *seed) {
+    if (format_mode(format) != MODE_NONE)
+        return random_matrix(code, rows, columns, format, seed);
+    weight *matrix = constants(code, 1, sizeof *matrix);
+    *matrix = (weight){"matrix", rows, columns, format, WEIGHT_RANDOM, .seed = random_next(seed)};
+    return matrix;
+}
+
 static inline void check_format(weight_format format, int32_t rows, int32_t columns, int32_t tokens,
                                 const int32_t *chunks) {
     program code = {0};
@@ -32,7 +42,7 @@ static inline void check_format(weight_format format, int32_t rows, int32_t colu
     char what[128];
     snprintf(what, sizeof what, "%d by %d, %s, group %d, type %d", rows, columns,
              format_name(format), format.group, format.type);
-    op_matmul matmul = {{{random_matrix(&code, rows, columns, format, &seed)}}, 1};
+    op_matmul matmul = {{{any_matrix(&code, rows, columns, format, &seed)}}, 1};
     check_matmul(what, &code, matmul, tokens, chunks);
 }
 

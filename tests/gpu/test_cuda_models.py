@@ -131,6 +131,18 @@ def test_the_program_finds_the_card_and_gives_the_reference_s_tokens():
     assert len(answers) == 1
 
 
+def assert_sanitized(model, ids, tool, device, settings):
+    command = [driver("forward_driver"), model, f"device={device}", *settings.split()]
+    done = subprocess.run(
+        ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *command],
+        input=np.int32(ids).tobytes(),
+        capture_output=True,
+        check=False,
+    )
+    report = b"\n".join(line for line in done.stdout.split(b"\n") if b"=========" in line)[-3000:]
+    assert done.returncode == 0 and b"SUMMARY: 0 " in report, report.decode(errors="replace")
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize(
@@ -146,17 +158,4 @@ def test_the_program_finds_the_card_and_gives_the_reference_s_tokens():
 )
 def test_compute_sanitizer(name, settings, tool, device):
     ids = IDS[:8] if "chunk=1 " in settings or "chunk=7 " in settings else (IDS * 5)[:430]
-    command = [
-        driver("forward_driver"),
-        tiny(**MODELS[name]),
-        f"device={device}",
-        *settings.split(),
-    ]
-    done = subprocess.run(
-        ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *command],
-        input=np.int32(ids).tobytes(),
-        capture_output=True,
-        check=False,
-    )
-    report = b"\n".join(line for line in done.stdout.split(b"\n") if b"=========" in line)[-3000:]
-    assert done.returncode == 0 and b"SUMMARY: 0 " in report, report.decode(errors="replace")
+    assert_sanitized(tiny(**MODELS[name]), ids, tool, device, settings)

@@ -174,26 +174,24 @@ EXPORTED cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
 
 static void name_kernels(void) {
     static const char *const plain[] = {
-        "embed",         "fetch_step",     "find_turns",  "gather",       "normalize",
-        "pack",          "repack",         "rotate",      "sample",       "look_up",
-        "gate",          "soft_cap",       "clear",       "merge_long",   "route_tokens",
-        "spread_tokens", "delta_convolve", "delta_recur", "delta_finish", "load_step",
-        "scout_winners", "scout_masses"};
+        "embed",          "find_turns",  "gather",       "normalize",    "pack",
+        "repack",         "rotate",      "sample",       "look_up",      "gate",
+        "soft_cap",       "clear",       "merge_long",   "route_tokens", "spread_tokens",
+        "delta_convolve", "delta_recur", "delta_finish", "load_step",    "scout_winners",
+        "scout_masses"};
     for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
         ADD_KERNEL("%s", plain[i])
     static const char *const adapting[] = {"permute",     "add",        "shrink_few",
                                            "shrink_many", "expand_few", "expand_many"};
     for (size_t i = 0; i < sizeof adapting / sizeof *adapting; i++)
         ADD_KERNEL("%s", adapting[i])
-#define ADD_MATMULS(bits)                               \
-    ADD_KERNEL("stream_moe_%d", bits)                   \
-    ADD_KERNEL("stream_%d", bits)                       \
-    for (int tokens = 16; tokens <= 256; tokens *= 2) { \
-        ADD_KERNEL("hopper_matmul_%d_%d", bits, tokens) \
-        if (tokens < 256)                               \
-            ADD_KERNEL("matmul_%d_%d", bits, tokens)    \
-    }
-    FOR_EACH_FORMAT(ADD_MATMULS)
+    static const char *const multiplying[] = {
+        "gate_apart",    "stream_affine4",     "stream_moe_all",  "matmul_16_all",
+        "matmul_64_all", "matmul_128_affine4", "matmul_128_wide", "matmul_128_k"};
+    for (size_t i = 0; i < sizeof multiplying / sizeof *multiplying; i++)
+        ADD_KERNEL("%s", multiplying[i])
+    for (int tokens = 16; tokens <= 256; tokens *= 2)
+        ADD_KERNEL("hopper_matmul_%d_all", tokens)
 #define ADD_LONG(size) ADD_KERNEL("prepare_%d", size) ADD_KERNEL("attend_long_%d", size)
 #define ADD_NARROW(size) \
     ADD_KERNEL("attend_short_%d", size) ADD_KERNEL("hopper_attend_long_%d", size)

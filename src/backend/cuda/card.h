@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backend/cuda/driver.h"
+#include "base/memory.h"
 
 typedef struct card_kernel {
     const char *name;
@@ -75,6 +76,20 @@ void *card_memory(card *self, size_t bytes, const char *purpose);
 void *card_zeros(card *self, size_t bytes, const char *purpose);
 void *card_pinned(card *self, size_t bytes);
 void *card_event(card *self);
+
+enum { CARD_ALIGNMENT = 256 };
+
+/* Hands out parts of one allocation, or only counts them while there is none. */
+typedef struct carver {
+    uint8_t *memory;
+    size_t bytes;
+} carver;
+
+static inline void *carve(carver *self, size_t bytes) {
+    void *part = self->memory ? self->memory + self->bytes : NULL;
+    self->bytes += ROUND_UP(bytes, CARD_ALIGNMENT);
+    return part;
+}
 
 /* The most dynamic shared memory that each of `blocks` blocks can have on one multiprocessor. */
 int32_t card_shared_bytes(const card *self, int32_t blocks);

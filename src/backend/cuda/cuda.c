@@ -307,7 +307,9 @@ static const backend_features features = {
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "
-               "6-bit affine, 8-bit affine, mxfp4, mxfp8, nvfp4",
+               "6-bit affine, 8-bit affine, mxfp4, mxfp8, nvfp4, scaled-nvfp4, fp8, "
+               "4-bit symmetric, 5-bit symmetric, 8-bit symmetric, IQ4_NL, IQ4_XS, Q2_K, Q3_K, "
+               "Q4_K, Q5_K, Q6_K, IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S",
 };
 
 const backend_type backend_cuda = {

@@ -77,7 +77,7 @@ typedef struct cuda {
     /* All of these lie in one allocation. */
     float *activations;
     void *packed;         /* a matmul's input, when its writer could not pack it */
-    void *prepared;       /* queries, or the inner values of EXPERTS, DELTA_NET or LORA */
+    void *prepared;       /* queries, or the inner values of MATMUL, EXPERTS, DELTA_NET or LORA */
     cuda_sorting sorting; /* only its lists */
     float *partials;
     uint32_t *arrivals;
@@ -134,13 +134,17 @@ void cuda_clear(cuda *device, view part, const cuda_shape *shape);
 
 /* matmul.c */
 void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *shape);
-/* Finds a grid that streams `pairs` such matmuls, or returns false if none fits. */
-bool cuda_stream_grid(const card *gpu, const cuda_matmul *job, int32_t pairs, card_grid *grid);
-void cuda_stream_launch(card *gpu, void *kernel, card_grid grid, const void *job);
+/* Shares a job out over a grid, or returns false if none fits. */
+bool cuda_stream_grid(const card *gpu, cuda_stream *job, card_grid *grid);
+void cuda_stream_launch(card *gpu, card_grid grid, const cuda_stream *job);
 /* The size of run that suits members of this many tokens each, and a matmul of such runs. */
 int32_t cuda_run_tokens(const card *gpu, const cuda_matrix *first, const cuda_matrix *second,
                         int32_t tokens);
 void cuda_multiply_runs(card *gpu, cuda_matmul job, int32_t run_tokens, int32_t most_runs);
+/* If a SwiGLU's gates and values lie apart, has it store both in `room`, and returns what is then
+ * left to do. Applying that does nothing otherwise. */
+cuda_gating cuda_defer_gates(cuda_matmul *job, float *room);
+void cuda_apply_gates(card *gpu, cuda_gating job, int32_t rows);
 
 /* moe.c: EXPERTS and HEADS. A step's pairs take this many packed rows. */
 size_t cuda_moe_rows(const cuda *device, const op *source, int32_t tokens);

@@ -1,24 +1,10 @@
 /* Measures and takes the card's memory: scratch space, the cache and the ops' small constants. */
 #include "backend/cuda/device.h"
 
+#include "backend/cuda/sections.h"
 #include "base/memory.h"
 
-enum {
-    ALIGNMENT = 256,
-    OVERREAD_BYTES = 256 * PACKED_ROW_BYTES, /* a matmul reads whole runs of tokens */
-};
-
-/* Hands out parts of one allocation, or only counts them while there is none. */
-typedef struct carver {
-    uint8_t *memory;
-    size_t bytes;
-} carver;
-
-static void *carve(carver *self, size_t bytes) {
-    void *part = self->memory ? self->memory + self->bytes : NULL;
-    self->bytes += ROUND_UP(bytes, ALIGNMENT);
-    return part;
-}
+enum { OVERREAD_BYTES = 256 * PACKED_ROW_BYTES }; /* a matmul reads whole runs of tokens */
 
 static size_t token_rows(const cuda *device) {
     return ROUND_UP((size_t)device->limits.tokens, 8);
@@ -96,15 +82,18 @@ static scratch_sizes op_scratch(const cuda *device, size_t index) {
     const weight *matrices[MATMUL_MAX_PARTS];
     op_weights(source, matrices);
     size_t rows = token_rows(device);
+    size_t ungated = (size_t)sections_ungated_floats(source) * sizeof(float);
     switch (source->kind) {
     case OP_MATMUL:
-        return (scratch_sizes){packed_bytes(rows, matrices[0])};
+        return (scratch_sizes){packed_bytes(rows, matrices[0]), rows * ungated};
     case OP_HEADS:
     case OP_EXPERTS:
         rows = cuda_moe_rows(device, source, device->limits.tokens);
-        return (scratch_sizes){
-            packed_bytes(rows, matrices[0]),
-            source->kind == OP_EXPERTS ? packed_bytes(rows, matrices[EXPERT_DOWN]) : 0, rows};
+        return (scratch_sizes){packed_bytes(rows, matrices[0]),
+                               source->kind == OP_EXPERTS
+                                   ? packed_bytes(rows, matrices[EXPERT_DOWN]) + rows * ungated
+                                   : 0,
+                               rows};
     case OP_ATTEND: {
         const cuda_attention_kind *kind = &device->kinds[device->constants[index].kind];
         return (scratch_sizes){0,

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 
 #include <math.h>
+#include <stdio.h>
 
 enum {
     BLOCK_ROWS = BLOCK_TILES * TILE_ROWS,
@@ -12,8 +13,26 @@ enum {
     MAX_SPLITS = 16,
     LEAST_STAGES = 3,
     MOST_STAGE_DEPTH = 4, /* deep stages need fewer bulk copies, whose number is the limit */
+    FACTORS_BYTES = TILE_ROWS * 2 * sizeof(float),
     PARTIAL_BYTES = TILE_ROWS * STREAM_TOKENS * sizeof(float),
 };
+
+/* Of the kernels with this name, the one with the fewest formats that has the matrix's; or NULL. */
+static void *find_kernel(const card *gpu, const char *name, const cuda_matrix *matrix) {
+#define SET_ROW(set) {#set, SET_##set},
+    static const struct {
+        const char *name;
+        uint32_t formats;
+    } sets[] = {FOR_EACH_SMALL_SET(SET_ROW) SET_ROW(all)};
+    uint32_t formats = 0;
+    for (int32_t i = 0; i < matrix->section_count; i++)
+        formats |= 1u << matrix->sections[i].format_number;
+    void *kernel = NULL;
+    for (size_t i = 0; i < COUNT_OF(sets) && !kernel; i++)
+        if (!(formats & ~sets[i].formats))
+            kernel = card_find(gpu, "%s_%s", name, sets[i].name);
+    return kernel;
+}
 
 /* A kernel that starts early may get two blocks on one multiprocessor, and then takes twice as
  * long. No two fit if each asks for this much shared memory, though another kernel's block does. */
@@ -21,19 +40,61 @@ static int32_t spread_out(const card *gpu, int32_t shared_bytes) {
     return MAX(shared_bytes, gpu->shared_bytes / 2);
 }
 
-bool cuda_stream_grid(const card *gpu, const cuda_matmul *job, int32_t pairs, card_grid *grid) {
-    const cuda_matrix *matrix = &job->matrix;
-    int32_t rows = DIV_UP(matrix->rows, TILE_ROWS);
-    int32_t ring_tiles = STREAM_RING_BATCHES(matrix->bits) * STREAM_BATCH_TILES(matrix->bits);
+/* The most rows of tiles that any of a section's blocks has. */
+static int32_t rows_each(const cuda_section *section, int32_t workers) {
+    return DIV_UP(DIV_UP(section->rows, TILE_ROWS), workers);
+}
+
+/* Each spare block joins the section whose blocks have the most to read. */
+static void add_workers(const cuda_matrix *matrix, int32_t spare, int32_t *workers) {
+    for (; spare > 0 && matrix->section_count > 1; spare--) {
+        int32_t busiest = 0, most = 0;
+        for (int32_t i = 0; i < matrix->section_count; i++) {
+            const cuda_section *section = &matrix->sections[i];
+            int32_t bytes = rows_each(section, workers[i]) * section->tile_bytes;
+            if (bytes > most)
+                busiest = i, most = bytes;
+        }
+        workers[busiest]++;
+    }
+    workers[0] += spare;
+}
+
+static card_grid share_out(const card *gpu, cuda_stream *job, int32_t warps) {
+    const cuda_matrix *matrix = &job->matmul.matrix;
+    int32_t pairs = MAX(job->tokens * job->picks, 1), workers[MAX_SECTIONS] = {0}, least = 0;
+    for (int32_t i = 0; i < matrix->section_count; i++) /* each pair of rows needs a thread */
+        least += workers[i] = DIV_UP(matrix->sections[i].rows, 2 * warps * 32);
+    int32_t blocks = ROUND_UP(least * pairs, gpu->multiprocessors);
+    add_workers(matrix, blocks / pairs - least, workers);
+    struct {
+        int32_t ring, book, units, rows;
+    } most = {0};
+    for (int32_t i = matrix->section_count; i < MAX_SECTIONS; i++)
+        job->sections[i].first_block = blocks;
+    for (int32_t i = 0, first = 0; i < matrix->section_count; first += workers[i++]) {
+        const cuda_section *section = &matrix->sections[i];
+        int32_t tiles = stream_batch_tiles(section->format), rows = rows_each(section, workers[i]);
+        int32_t batch = tiles * section->tile_bytes,
+                ring = batch * stream_ring_batches(section->format);
+        job->sections[i] = (cuda_streaming){first, batch, ring, section->unit_bytes ? tiles : 1};
+        most.ring = MAX(most.ring, ring);
+        most.book = MAX(most.book, section->book_bytes);
+        most.units = MAX(most.units, rows * matrix->depth / SUPER_TILES * section->unit_bytes);
+        most.rows = MAX(most.rows, rows);
+    }
+    job->inputs_at = ROUND_UP(warps * most.ring, PACKED_ROW_BYTES);
+    job->book_at = job->inputs_at + matrix->depth * job->matmul.tokens * PACKED_ROW_BYTES;
+    job->units_at = job->book_at + most.book;
+    job->factors_at = job->units_at + most.units;
+    job->partials_at = job->factors_at + most.rows * FACTORS_BYTES;
+    return (card_grid){blocks, warps * 32, job->partials_at + (most.rows + warps) * PARTIAL_BYTES};
+}
+
+bool cuda_stream_grid(const card *gpu, cuda_stream *job, card_grid *grid) {
     for (int32_t warps = STREAM_MAX_THREADS / 32; warps >= 4; warps /= 2) {
-        /* Each pair of a block's rows needs a thread. */
-        int32_t most_rows = warps * 32 / (TILE_ROWS / 2);
-        int32_t blocks = ROUND_UP(DIV_UP(rows, most_rows) * pairs, gpu->multiprocessors);
-        int32_t bytes = warps * ring_tiles * matrix->tile_bytes +
-                        matrix->depth * job->tokens * PACKED_ROW_BYTES +
-                        (DIV_UP(rows, blocks / pairs) + warps) * PARTIAL_BYTES;
-        *grid = (card_grid){blocks, warps * 32, bytes};
-        if (bytes <= card_shared_bytes(gpu, 1))
+        *grid = share_out(gpu, job, warps);
+        if (grid->shared_bytes <= card_shared_bytes(gpu, 1))
             return true;
     }
     return false;
@@ -41,11 +102,13 @@ bool cuda_stream_grid(const card *gpu, const cuda_matmul *job, int32_t pairs, ca
 
 /* A kernel that follows one that is spread out finds one place free on each multiprocessor. So it
  * need not be spread out itself, and can start early. */
-void cuda_stream_launch(card *gpu, void *kernel, card_grid grid, const void *job) {
+void cuda_stream_launch(card *gpu, card_grid grid, const cuda_stream *job) {
     bool spreads = !gpu->even;
     if (spreads)
         grid.shared_bytes = spread_out(gpu, grid.shared_bytes);
-    card_launch(gpu, kernel, grid, job);
+    void *kernel = job->picks ? NULL : find_kernel(gpu, "stream", &job->matmul.matrix);
+    card_launch(gpu, kernel ? kernel : find_kernel(gpu, "stream_moe", &job->matmul.matrix), grid,
+                job);
     gpu->even = spreads;
 }
 
@@ -60,7 +123,7 @@ typedef struct tiling {
 /* A rough count of the busiest multiprocessor's cycles, good only for comparing. */
 static double estimate_cycles(const card *gpu, const cuda_matrix *matrix, tiling cut) {
     double arithmetic = (gpu->hopper ? 4.0 : 8.0) * cut.tokens + 100;
-    double column = fmax(arithmetic, BLOCK_TILES * matrix->tile_bytes / 16.0);
+    double column = fmax(arithmetic, BLOCK_TILES * matrix->sections[0].tile_bytes / 16.0);
     int32_t task_depth = DIV_UP(matrix->depth, cut.splits);
     int32_t turns = DIV_UP(cut.tasks, gpu->multiprocessors);
     double task = task_depth * column + 500 + 10.0 * cut.tokens;
@@ -69,7 +132,9 @@ static double estimate_cycles(const card *gpu, const cuda_matrix *matrix, tiling
 }
 
 static void *find_tiled(const card *gpu, const cuda_matrix *matrix, int32_t tokens) {
-    return card_find(gpu, "%smatmul_%d_%d", gpu->hopper ? "hopper_" : "", matrix->format, tokens);
+    char name[32];
+    snprintf(name, sizeof name, "%smatmul_%d", gpu->hopper ? "hopper_" : "", tokens);
+    return find_kernel(gpu, name, matrix);
 }
 
 static tiling choose_tiling(const card *gpu, const cuda_matmul *job) {
@@ -78,7 +143,7 @@ static tiling choose_tiling(const card *gpu, const cuda_matmul *job) {
     for (tiling cut = {.tokens = LEAST_TILE_TOKENS}; cut.tokens <= MOST_TILE_TOKENS;
          cut.tokens *= 2) {
         cut.kernel = find_tiled(gpu, matrix, cut.tokens);
-        int32_t places = DIV_UP(matrix->rows, BLOCK_ROWS) * DIV_UP(job->tokens, cut.tokens);
+        int32_t places = matrix->blocks * DIV_UP(job->tokens, cut.tokens);
         size_t split_bytes = (size_t)places * BLOCK_ROWS * (size_t)cut.tokens * sizeof(float);
         int32_t most = MIN(MIN(matrix->depth, MAX_SPLITS), (int32_t)(PARTIALS_BYTES / split_bytes));
         for (cut.splits = 1; cut.kernel && cut.splits <= MAX(most, 1); cut.splits++) {
@@ -92,17 +157,26 @@ static tiling choose_tiling(const card *gpu, const cuda_matmul *job) {
 }
 
 static void multiply_tiles(card *gpu, cuda_matmul job, tiling cut) {
-    int32_t column_bytes = cut.tokens * PACKED_ROW_BYTES + BLOCK_TILES * job.matrix.tile_bytes;
-    card_grid grid = {cut.tasks, PORTABLE_THREADS, PORTABLE_STAGES * column_bytes};
+    int32_t input_bytes = cut.tokens * PACKED_ROW_BYTES, most_book_bytes = 0;
+    card_grid grid = {cut.tasks, PORTABLE_THREADS};
+    for (int32_t i = 0; i < job.matrix.section_count; i++) {
+        const cuda_section *section = &job.matrix.sections[i];
+        int32_t stage_bytes = input_bytes + BLOCK_TILES * section->tile_bytes;
+        grid.shared_bytes =
+            MAX(grid.shared_bytes, PORTABLE_STAGES * stage_bytes + section->book_bytes);
+        most_book_bytes = MAX(most_book_bytes, section->book_bytes);
+        job.most_tile_bytes = MAX(job.most_tile_bytes, section->tile_bytes);
+    }
     job.splits = cut.splits;
     if (gpu->hopper) {
-        int32_t blocks = HOPPER_BLOCKS(cut.tokens);
-        int32_t columns = (card_shared_bytes(gpu, blocks) - SWIZZLE_BYTES) / column_bytes;
+        int32_t blocks = HOPPER_BLOCKS(cut.tokens), other_bytes = SWIZZLE_BYTES + most_book_bytes;
+        int32_t column_bytes = input_bytes + BLOCK_TILES * job.most_tile_bytes;
+        int32_t columns = (card_shared_bytes(gpu, blocks) - other_bytes) / column_bytes;
         job.stage_depth = MAX(MIN(columns / LEAST_STAGES, MOST_STAGE_DEPTH), 1);
         job.stages = MIN(columns / job.stage_depth, HOPPER_MAX_STAGES);
         grid =
             (card_grid){MIN(cut.tasks, blocks * gpu->multiprocessors), HOPPER_THREADS(cut.tokens),
-                        job.stages * job.stage_depth * column_bytes + SWIZZLE_BYTES};
+                        job.stages * job.stage_depth * column_bytes + other_bytes};
         if (cut.tasks <= gpu->multiprocessors)
             grid.shared_bytes = spread_out(gpu, grid.shared_bytes);
     }
@@ -123,14 +197,50 @@ int32_t cuda_run_tokens(const card *gpu, const cuda_matrix *first, const cuda_ma
 void cuda_multiply_runs(card *gpu, cuda_matmul job, int32_t run_tokens, int32_t most_runs) {
     multiply_tiles(gpu, job,
                    (tiling){find_tiled(gpu, &job.matrix, run_tokens), run_tokens, 1,
-                            most_runs * DIV_UP(job.matrix.rows, BLOCK_ROWS)});
+                            most_runs * job.matrix.blocks});
+}
+
+cuda_gating cuda_defer_gates(cuda_matmul *job, float *room) {
+    if (job->epilogue != EPILOGUE_SWIGLU || job->matrix.section_count == 1)
+        return (cuda_gating){0};
+    const cuda_section *values = &job->matrix.sections[1];
+    int32_t pitch = 2 * values->first_row;
+    cuda_gating rest = {
+        {room, pitch, values->rows}, room + values->first_row, job->output, 1, job->gate};
+    job->epilogue = EPILOGUE_STORE;
+    job->output = (cuda_rows){room, pitch, pitch};
+    return rest;
+}
+
+void cuda_apply_gates(card *gpu, cuda_gating job, int32_t rows) {
+    if (job.values)
+        card_launch(
+            gpu, card_find(gpu, "gate_apart"),
+            (card_grid){rows, ROW_THREADS, .rows = DIV_UP(job.output.width, 4 * ROW_THREADS)},
+            &job);
+}
+
+static void multiply(cuda *device, cuda_matmul job) {
+    card *gpu = &device->card;
+    card_grid grid;
+    cuda_stream streamed = {.matmul = job};
+    if (job.tokens <= STREAM_TOKENS && cuda_stream_grid(gpu, &streamed, &grid)) {
+        cuda_stream_launch(gpu, grid, &streamed);
+        return;
+    }
+    if (!job.input.packed) {
+        cuda_rows packed = {device->packed, ROUND_UP(job.tokens, 8), job.input.width, true};
+        cuda_row_job pack = {.input = job.input, .output = packed, .norm = job.norm};
+        card_launch(gpu, card_find(gpu, "pack"), (card_grid){job.tokens, ROW_THREADS}, &pack);
+        job.input = packed;
+    }
+    multiply_tiles(gpu, job, choose_tiling(gpu, &job));
 }
 
 void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *shape) {
     static const cuda_epilogue epilogues[] = {[MATMUL_STORE] = EPILOGUE_STORE,
                                               [MATMUL_ADD] = EPILOGUE_ADD,
                                               [MATMUL_SWIGLU] = EPILOGUE_SWIGLU};
-    card *gpu = &device->card;
     const op *source = matmul->source;
     cuda_matmul job = {
         .matrix = cuda_constants_of(device, source).matrices[0],
@@ -143,18 +253,9 @@ void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *sha
         .partials = device->partials,
         .arrivals = device->arrivals,
     };
-    card_grid grid;
     if (!job.tokens)
         return;
-    if (job.tokens <= STREAM_TOKENS && cuda_stream_grid(gpu, &job, 1, &grid)) {
-        cuda_stream_launch(gpu, card_find(gpu, "stream_%d", job.matrix.format), grid, &job);
-        return;
-    }
-    if (!job.input.packed) {
-        cuda_rows packed = {device->packed, ROUND_UP(job.tokens, 8), job.input.width, true};
-        cuda_row_job pack = {.input = job.input, .output = packed, .norm = job.norm};
-        card_launch(gpu, card_find(gpu, "pack"), (card_grid){job.tokens, ROW_THREADS}, &pack);
-        job.input = packed;
-    }
-    multiply_tiles(gpu, job, choose_tiling(gpu, &job));
+    cuda_gating rest = cuda_defer_gates(&job, device->prepared);
+    multiply(device, job);
+    cuda_apply_gates(&device->card, rest, job.tokens);
 }

@@ -24,6 +24,7 @@ typedef struct moe_work {
     cuda_sorting sorting;
     cuda_matmul matmuls[2];
     int32_t count;
+    cuda_gating gating; /* between the two */
 } moe_work;
 
 static void describe_heads(const op *source, moe_work *work) {
@@ -55,13 +56,17 @@ static void describe_experts(const cuda *device, const op *source, const cuda_sh
         .weighs_input = source->experts.weighs_input,
     };
     cuda_matmul *gated = &work->matmuls[0], *last = &work->matmuls[1];
-    *last = (cuda_matmul){constants.matrices[1], .epilogue = EPILOGUE_ADD};
+    *last = (cuda_matmul){.matrix = constants.matrices[1], .epilogue = EPILOGUE_ADD};
+    int32_t rows = (int32_t)cuda_moe_rows(device, source, work->sorting.tokens);
+    int32_t width = last->matrix.depth * TILE_COLUMNS;
     /* The rows that pad it give the zeros that pad the next matmul's input. */
-    gated->matrix.rows = 2 * last->matrix.depth * TILE_COLUMNS;
+    if (gated->matrix.section_count == 1)
+        gated->matrix.sections[0].rows = 2 * width;
     gated->epilogue = EPILOGUE_SWIGLU;
     gated->gate = gpu_gate_of(source->experts.gate);
-    int32_t rows = (int32_t)cuda_moe_rows(device, source, work->sorting.tokens);
-    gated->output = last->input = (cuda_rows){device->prepared, rows, gated->matrix.rows / 2, true};
+    gated->output = last->input = (cuda_rows){device->prepared, rows, width, true};
+    work->gating =
+        cuda_defer_gates(gated, (float *)device->prepared + (size_t)rows * (size_t)width / 2);
     work->count = 2;
 }
 
@@ -75,25 +80,33 @@ static bool stream_moe(card *gpu, const moe_work *work) {
     const cuda_strides packed = {all->picks * PAIR_BYTES, PAIR_BYTES};
     const cuda_strides input = {all->input.pitch * 4, all->input_step * 4};
     const cuda_strides output = {all->output.pitch * 4, all->output_step * 4};
-    cuda_moe jobs[2];
+    const int32_t ungated_bytes = work->gating.gates.pitch * 4;
+    const cuda_strides ungated = {all->picks * ungated_bytes, ungated_bytes};
+    cuda_stream jobs[2];
     card_grid grids[2];
     for (int32_t i = 0; i < work->count; i++) {
-        jobs[i] = (cuda_moe){work->matmuls[i],
-                             all->router,
-                             all->tokens,
-                             all->picks,
-                             i == 0 ? input : packed,
-                             i + 1 == work->count ? output : packed,
-                             all->kept};
+        jobs[i] = (cuda_stream){.matmul = work->matmuls[i],
+                                .tokens = all->tokens,
+                                .picks = all->picks,
+                                .router = all->router,
+                                .input = i == 0 ? input : packed,
+                                .output = i + 1 == work->count ? output
+                                          : ungated_bytes      ? ungated
+                                                               : packed,
+                                .kept = all->kept};
         jobs[i].matmul.tokens = 1;
-        if (!cuda_stream_grid(gpu, &jobs[i].matmul, pairs, &grids[i]))
+        if (!cuda_stream_grid(gpu, &jobs[i], &grids[i]))
             return false;
     }
     jobs[0].matmul.input = all->input;
     jobs[0].matmul.norm = all->norm;
-    for (int32_t i = 0; i < work->count; i++)
-        cuda_stream_launch(gpu, card_find(gpu, "stream_moe_%d", jobs[i].matmul.matrix.format),
-                           grids[i], &jobs[i]);
+    cuda_gating gating = work->gating;
+    gating.row_step = PAIR_BYTES / PACKED_ROW_BYTES;
+    for (int32_t i = 0; i < work->count; i++) {
+        if (i)
+            cuda_apply_gates(gpu, gating, pairs);
+        cuda_stream_launch(gpu, grids[i], &jobs[i]);
+    }
     return true;
 }
 
@@ -113,6 +126,8 @@ static void sort_pairs(card *gpu, moe_work *work) {
     work->matmuls[0].input = job->sorted;
     work->matmuls[work->count - 1].targets = job->targets;
     for (cuda_matmul *next = work->matmuls; next < work->matmuls + work->count; next++) {
+        if (next > work->matmuls)
+            cuda_apply_gates(gpu, work->gating, job->sorted.pitch);
         next->run_count = job->run_count;
         next->runs = job->runs;
         cuda_multiply_runs(gpu, *next, job->run_tokens,
@@ -122,7 +137,7 @@ static void sort_pairs(card *gpu, moe_work *work) {
 
 void cuda_moe_encode(cuda *device, const stage *grouped, const cuda_shape *shape) {
     const op *source = grouped->source;
-    moe_work work = {device->sorting, {{cuda_constants_of(device, source).matrices[0]}}};
+    moe_work work = {device->sorting, {{.matrix = cuda_constants_of(device, source).matrices[0]}}};
     cuda_sorting *job = &work.sorting;
     if (!(job->tokens = cuda_row_count(device, source->output, shape)))
         return;

@@ -2,44 +2,12 @@
  * one of these structs by value. Pointers are the device's. */
 #pragma once
 
+#include "backend/cuda/kernels/tile_formats.h"
 #include "backend/gpu/forms.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-/* ---- Weights ------------------------------------------------------------------------------------
- *
- * A matrix is [rows / 16][depth] tiles of 16 rows by 64 columns, in the order that tensor cores
- * take their left operand. Lane 4g + q of a warp owns 16 pairs of a tile: pair p is in row
- * 2g + p % 2, at columns 8 * (p / 2) + 2q and the next.
- *
- *   codes     a low plane and, at 3, 5 and 6 bits, a high one. In a plane of w bits, pair p starts
- *             at bit p * w % 16 of each half of the lane's word p * w / 16. Words lie
- *             [word / 4][lane][word % 4]. Float weights are f16 codes of 16 bits.
- *   headers   one, or one for each 32 columns: f16 [g][two scales, two biases]. Codes that are
- *             small floats have no biases, and those places hold the scales of the second half.
- *
- * Each row is stored times a power of two that brings it into the range of f16, which has bits to
- * spare for bf16 values and scales. */
-enum { TILE_ROWS = 16, TILE_COLUMNS = 64, TILE_HEADER_BYTES = 64, BLOCK_TILES = 8 };
-
-/* A format is the bits of a code, plus FLOAT_CODES if that is E2M1 or E4M3. */
-enum { FLOAT_CODES = 100 };
-#define FOR_EACH_FORMAT(X) X(2) X(3) X(4) X(5) X(6) X(8) X(16) X(104) X(108)
-
-typedef struct cuda_matrix {
-    uint8_t *tiles;      /* rows are padded with zeros to whole blocks of BLOCK_TILES tiles */
-    float *factors;      /* [row][what undoes its power of two, its bias] */
-    float *table_biases; /* of an embedding: [row][depth][headers], as tiles round the tiniest */
-    int32_t rows;
-    int32_t members; /* experts or heads, each of that many rows and its padding; or 1 */
-    int32_t depth;
-    int32_t bits;
-    int32_t format;
-    int32_t headers;
-    int32_t tile_bytes;
-} cuda_matrix;
 
 /* ---- Activations --------------------------------------------------------------------------------
  *
@@ -106,7 +74,6 @@ typedef struct cuda_step {
     cuda_list sequences; /* cuda_sequence */
     cuda_list lookups;   /* the tokens' rows of a table that stays on the host, as in cuda_repack */
     cuda_list outputs;   /* int32 rows */
-    cuda_list draws;     /* cuda_draw */
     cuda_list loras;     /* as step_list_loras has them, if the program has a LORA */
     cuda_list short_tasks[MAX_ATTENTION_KINDS];
     cuda_list long_tasks[MAX_ATTENTION_KINDS];
@@ -114,12 +81,7 @@ typedef struct cuda_step {
 
 /* ---- Ops on rows ----------------------------------------------------------------------------- */
 
-enum { ROW_THREADS = 256, TURN_THREADS = 64, FETCH_MAX_BLOCKS = 16 };
-
-typedef struct cuda_fetch {
-    const cuda_step *pinned;
-    cuda_step *step;
-} cuda_fetch;
+enum { ROW_THREADS = 256, TURN_THREADS = 64 };
 
 typedef struct cuda_rope {
     const float *frequencies;
@@ -147,16 +109,12 @@ typedef struct cuda_row_job {
 enum {
     STREAM_TOKENS = 2,
     STREAM_MAX_THREADS = 512,
+    STREAM_MAX_BATCHES = 3,
     PORTABLE_THREADS = 128,
     PORTABLE_STAGES = 3,
     HOPPER_MAX_STAGES = 16,
     SWIZZLE_BYTES = 1024, /* the alignment of what Hopper's tensor cores read */
 };
-
-/* Each warp of the streaming kernel keeps some 3.5 kB on its way. More would queue in front of the
- * loads that the kernel before it is waiting for. */
-#define STREAM_BATCH_TILES(bits) ((bits) < 4 ? 4 : (bits) < 8 ? 2 : 1)
-#define STREAM_RING_BATCHES(bits) ((bits) < 16 ? 3 : 2)
 
 /* Hopper's kernel: the blocks that fit in one multiprocessor's registers, and their size. The
  * widest has two idle warps, since only whole groups of four can give up registers. */
@@ -179,8 +137,7 @@ typedef struct cuda_target {
 } cuda_target;
 
 typedef struct cuda_matmul {
-    cuda_matrix matrix; /* for SwiGLU, gates and values in alternate rows */
-    cuda_rows input;    /* packed, though the streaming kernel also takes floats and a norm */
+    cuda_rows input; /* packed, though the streaming kernel also takes floats and a norm */
     cuda_norm norm;
     cuda_rows output; /* floats, or packed after SwiGLU */
     cuda_epilogue epilogue;
@@ -192,11 +149,22 @@ typedef struct cuda_matmul {
     uint32_t *arrivals; /* zero between launches */
     int32_t stages;
     int32_t stage_depth;
+    int32_t most_tile_bytes;
     /* Tiled, for a matrix of several members */
     const int32_t *run_count;
     const cuda_run *runs;
     const cuda_target *targets; /* NULL: results go to the row of the same number */
+    cuda_matrix matrix; /* for SwiGLU, one section with gates and values in alternate rows */
 } cuda_matmul;
+
+/* SwiGLU after its matmul, for gates and values that differ in format. */
+typedef struct cuda_gating {
+    cuda_rows gates;
+    const float *values; /* laid out like the gates */
+    cuda_rows output;    /* floats, or packed and perhaps wider, which gives zeros */
+    int32_t row_step;    /* in the output */
+    gpu_gate gate;
+} cuda_gating;
 
 /* ---- Experts and heads --------------------------------------------------------------------------
  *
@@ -215,14 +183,25 @@ typedef struct cuda_strides {
     int32_t token, pick; /* in bytes */
 } cuda_strides;
 
-/* A few pairs, each streamed as a matmul of one token by some of the blocks. */
-typedef struct cuda_moe {
-    cuda_matmul matmul; /* of the first pair and the first member */
+/* How the streaming kernel reads a section. */
+typedef struct cuda_streaming {
+    int32_t first_block; /* of those of a pair; past the last if there is no such section */
+    int32_t batch_bytes, ring_bytes;
+    int32_t grain; /* a warp takes a multiple of so many tiles */
+} cuda_streaming;
+
+/* A matmul of one or two tokens; or a few pairs, each a matmul of one token by some of the blocks.
+ */
+typedef struct cuda_stream {
+    cuda_streaming sections[MAX_SECTIONS];
+    int32_t book_at, units_at, factors_at, inputs_at,
+        partials_at;       /* in shared memory, after the rings */
+    int32_t tokens, picks; /* 0 without pairs */
+    cuda_matmul matmul;    /* of the first pair and the first member */
     cuda_router router;
-    int32_t tokens, picks;
     cuda_strides input, output;
     int32_t kept; /* columns just before the input, which are copied to just before the output */
-} cuda_moe;
+} cuda_stream;
 
 typedef struct cuda_pick {
     int32_t member;
@@ -239,7 +218,7 @@ typedef struct cuda_sorting {
     int32_t run_tokens;      /* the most in a run */
     cuda_rows input, output; /* of the first pick */
     cuda_norm norm;
-    int32_t input_step, output_step, kept; /* in floats, from pick to pick; as in cuda_moe */
+    int32_t input_step, output_step, kept; /* in floats, from pick to pick; as in cuda_stream */
     cuda_rows sorted;
     cuda_pick *choices; /* [token][pick] */
     uint32_t *counts;   /* [member], and one for arrivals; zero between launches */

@@ -17,9 +17,14 @@ DEVICE int lane_id() {
     return threadIdx.x % 32;
 }
 
-/* The shuffle tells the compiler that the whole warp agrees. */
+/* Tells the compiler that the whole warp has this value, which then needs no register of a lane's.
+ */
+DEVICE int uniform(int value) {
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
 DEVICE int warp_id() {
-    return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+    return uniform(threadIdx.x / 32);
 }
 
 DEVICE int div_up(int value, int unit) {
@@ -93,6 +98,13 @@ DEVICE void copy_async_or_zero(void *target, const void *source, bool copy) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
                  "l"(source), "r"(copy ? 16 : 0)
                  : "memory");
+}
+
+/* Some threads start to copy a multiple of 16 bytes to shared memory. */
+DEVICE void copy_together(uint8_t *target, const void *source, int bytes, int threads) {
+#pragma unroll 1
+    for (int at = threadIdx.x * 16; at < bytes; at += threads * 16)
+        copy_async(target + at, (const uint8_t *)source + at);
 }
 
 DEVICE void commit_copies() {

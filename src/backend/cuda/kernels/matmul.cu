@@ -4,11 +4,18 @@
 
 constexpr int WARP_TILES = BLOCK_TILES / (PORTABLE_THREADS / 32);
 
-/* A stage holds 64 columns: the tokens' inputs, then the block's tiles. */
+template <int TOKENS> using warp_sums = float[WARP_TILES][TOKENS / 2];
+
+/* A stage holds 64 columns: the tokens' inputs, then the block's tiles. Any codebook comes after
+ * the last. */
+template <int TOKENS> DEVICE uint8_t *stage_at(int index, int tile_bytes) {
+    return shared_bytes + index * (TOKENS * PACKED_ROW_BYTES + BLOCK_TILES * tile_bytes);
+}
+
 template <int TOKENS>
 DEVICE void fetch_stage(const cuda_matmul &job, const matmul_task<TOKENS> &task, int column,
-                        uint8_t *stage) {
-    const cuda_matrix &matrix = job.matrix;
+                        int tile_bytes) {
+    uint8_t *stage = stage_at<TOKENS>(column % PORTABLE_STAGES, tile_bytes);
     if (column < task.end) {
         const uint8_t *inputs = packed_at(job.input, task.first_token, column * TILE_COLUMNS);
         UNROLLED
@@ -16,22 +23,18 @@ DEVICE void fetch_stage(const cuda_matmul &job, const matmul_task<TOKENS> &task,
             copy_async(stage + at + threadIdx.x * 16, inputs + at + threadIdx.x * 16);
         const int tile = threadIdx.x / 16;
         const uint8_t *source =
-            matrix.tiles +
-            ((size_t)(task.first_tile + tile) * matrix.depth + column) * matrix.tile_bytes;
-        stage += TOKENS * PACKED_ROW_BYTES + tile * matrix.tile_bytes;
-        for (int at = threadIdx.x % 16 * 16; at < matrix.tile_bytes; at += 16 * 16)
+            task.section(job).tiles + task.tile_at(job, tile, column) * tile_bytes;
+        stage += TOKENS * PACKED_ROW_BYTES + tile * tile_bytes;
+#pragma unroll 1
+        for (int at = threadIdx.x % 16 * 16; at < tile_bytes; at += 16 * 16)
             copy_async(stage + at, source + at);
     }
     commit_copies();
 }
 
-template <int FORMAT, int TOKENS>
-DEVICE void multiply_stage(const cuda_matrix &matrix, const uint8_t *stage, int first_tile,
-                           float (&sums)[WARP_TILES][TOKENS / 2]) {
-    static_assert(WARP_TILES == 2);
-    const uint8_t *tile = stage + TOKENS * PACKED_ROW_BYTES + first_tile * matrix.tile_bytes;
-    const tile_share<FORMAT> tiles[] = {{tile, matrix.headers},
-                                        {tile + matrix.tile_bytes, matrix.headers}};
+template <class Format, int TOKENS>
+DEVICE void multiply_stage(const tile_share<Format> (&tiles)[WARP_TILES], const uint8_t *stage,
+                           warp_sums<TOKENS> &sums) {
     const int lane = lane_id();
     UNROLLED
     for (int step = 0; step < 4; step++) {
@@ -51,23 +54,44 @@ DEVICE void multiply_stage(const cuda_matrix &matrix, const uint8_t *stage, int 
     }
 }
 
-template <int FORMAT, int TOKENS> DEVICE void matmul(const cuda_matmul &job) {
+template <class Format, int TOKENS>
+DEVICE void multiply(const cuda_matmul &job, const matmul_task<TOKENS> &task, int first_tile,
+                     warp_sums<TOKENS> &sums) {
+    static_assert(WARP_TILES == 2);
+    const cuda_section &section = task.section(job);
+    const int headers = Format::headers(section), tile_bytes = Format::tile_bytes(headers);
+    const uint8_t *book = stage_at<TOKENS>(PORTABLE_STAGES, tile_bytes);
+    unit_cursor<Format> units[] = {{section, task.tile_at(job, first_tile, task.begin)},
+                                   {section, task.tile_at(job, first_tile + 1, task.begin)}};
+#pragma unroll 1
+    for (int column = task.begin; column < task.end; column++) {
+        await_copies<PORTABLE_STAGES - 2>();
+        __syncthreads();
+        fetch_stage(job, task, column + PORTABLE_STAGES - 1, tile_bytes);
+        const uint8_t *stage = stage_at<TOKENS>(column % PORTABLE_STAGES, tile_bytes);
+        const uint8_t *tile = stage + TOKENS * PACKED_ROW_BYTES + first_tile * tile_bytes;
+        multiply_stage<Format, TOKENS>({{tile, headers, book, units[0].current},
+                                        {tile + tile_bytes, headers, book, units[1].current}},
+                                       stage, sums);
+        units[0].leave(column);
+        units[1].leave(column);
+    }
+}
+
+template <uint32_t SET, int TOKENS> DEVICE void matmul(const cuda_matmul &job) {
     start_in_turn();
     if (blockIdx.x >= matmul_task<TOKENS>::count(job))
         return;
     const matmul_task<TOKENS> task(job, blockIdx.x);
+    const cuda_section &section = task.section(job);
     const int first_tile = warp_id() * WARP_TILES;
-    const int stage_bytes = TOKENS * PACKED_ROW_BYTES + BLOCK_TILES * job.matrix.tile_bytes;
-    auto stage = [&](int column) { return shared_bytes + column % PORTABLE_STAGES * stage_bytes; };
+    copy_together(stage_at<TOKENS>(PORTABLE_STAGES, section.tile_bytes), section.book,
+                  section.book_bytes, PORTABLE_THREADS);
     for (int column = task.begin; column < task.begin + PORTABLE_STAGES - 1; column++)
-        fetch_stage(job, task, column, stage(column));
-    float sums[WARP_TILES][TOKENS / 2] = {};
-    for (int column = task.begin; column < task.end; column++) {
-        await_copies<PORTABLE_STAGES - 2>();
-        __syncthreads();
-        fetch_stage(job, task, column + PORTABLE_STAGES - 1, stage(column + PORTABLE_STAGES - 1));
-        multiply_stage<FORMAT, TOKENS>(job.matrix, stage(column), first_tile, sums);
-    }
+        fetch_stage(job, task, column, section.tile_bytes);
+    warp_sums<TOKENS> sums = {};
+    with_format<SET>(section.format_number,
+                     [&](auto format) { multiply<decltype(format)>(job, task, first_tile, sums); });
 #pragma unroll 1
     for (int i = 0; i < WARP_TILES; i++) { /* one copy of the epilogue's code serves both */
         task.finish(job, first_tile + i, sums[0]);
@@ -77,13 +101,13 @@ template <int FORMAT, int TOKENS> DEVICE void matmul(const cuda_matmul &job) {
     }
 }
 
-#define DEFINE_MATMUL(format, tokens)                                     \
-    KERNEL(PORTABLE_THREADS)                                              \
-    matmul_##format##_##tokens(const __grid_constant__ cuda_matmul job) { \
-        matmul<format, tokens>(job);                                      \
+#define DEFINE_MATMUL(set, tokens)                                                              \
+    KERNEL(PORTABLE_THREADS) matmul_##tokens##_##set(const __grid_constant__ cuda_matmul job) { \
+        matmul<SET_##set, tokens>(job);                                                         \
     }
-#define DEFINE_MATMULS(format) DEFINE_MATMUL(format, 16) DEFINE_MATMUL(format, 64)
-FOR_EACH_FORMAT(DEFINE_MATMULS)
-DEFINE_MATMUL(4, 128)
-DEFINE_MATMUL(8, 128)
-DEFINE_MATMUL(16, 128)
+DEFINE_MATMUL(all, 16)
+DEFINE_MATMUL(all, 64)
+DEFINE_MATMUL(affine4, 128)
+DEFINE_MATMUL(wide, 128)
+DEFINE_MATMUL(k, 128)
+DEFINE_MATMUL(symmetric, 128)

@@ -1,19 +1,27 @@
 /* Reads rows as a checkpoint has them: to turn them into tiles, or to look tokens up. */
 #include "backend/cuda/kernels/activations.cuh"
+#include "backend/cuda/kernels/places.cuh"
 #include "backend/cuda/kernels/repack_arguments.h"
-#include "backend/cuda/kernels/tiles.cuh"
 
 #include <cuda_bf16.h>
 
+/* A value is the row's factor times (its scale * its level + its bias). */
 struct source_row {
     cuda_format format;
     const uint8_t *scales, *biases, *values;
+    float factor = 1;
 
     DEVICE source_row(cuda_format stored, int columns, const uint8_t *row) : format(stored) {
         const int groups = format.bits ? columns / format.group : 0;
         scales = row + sizeof(float);
-        biases = scales + groups * (format.mode ? 1 : item_bytes());
-        values = biases + groups * (format.mode ? 0 : item_bytes());
+        if (format.scales == SCALES_E4M3_TIMES)
+            factor = *(const float *)scales, scales += sizeof(float);
+        biases = scales + (format.scales == SCALES_STEPPED ? columns / SUPER_COLUMNS * super_bytes()
+                           : format.scales == SCALES_FLOAT ? groups * item_bytes()
+                                                           : groups);
+        values = biases + (format.offset == OFFSET_BIAS ? groups * item_bytes() : 0);
+        if (format.codes == CODES_BOOK)
+            factor = format.book_factor;
     }
 
     DEVICE int item_bytes() const {
@@ -34,98 +42,189 @@ struct source_row {
         return bytes >> bit % 8 & ((1 << format.bits) - 1);
     }
 
-    static DEVICE float small_float(uint32_t code, int bits) {
-        return __low2float(widen_floats(code, bits, 0)) * (bits == 4 ? 0x1p14f : 0x1p8f);
+    DEVICE const codebook_fields &fields(int column) const {
+        return ((const codebook_fields *)values)[column / SUPER_COLUMNS];
     }
 
-    DEVICE float scale(int group) const {
-        return format.mode == MODE_AFFINE  ? item(scales, group)
-               : format.mode == MODE_NVFP4 ? small_float(scales[group], 8)
-                                           : ldexpf(1, scales[group] - 127);
+    DEVICE int super_bytes() const {
+        return SUPER_UNIT_BYTES + (format.group == 16 || format.offset == OFFSET_MINIMUM ? 16 : 8);
     }
 
-    DEVICE float bias(int group) const {
-        return format.mode ? 0 : item(biases, group);
+    /* Kind 0 is the scale's, and kind 1 the minimum's. */
+    DEVICE float unit(int column, int kind) const {
+        if (format.codes == CODES_BOOK)
+            return __ushort_as_half(fields(column).half);
+        return ((const half *)(scales + column / SUPER_COLUMNS * super_bytes()))[kind];
     }
 
+    DEVICE int count(int column, int kind) const {
+        if (format.codes == CODES_BOOK)
+            return 2 * fields(column).steps[column % SUPER_COLUMNS / 16] + 1;
+        if (format.scales != SCALES_STEPPED)
+            return scales[column / format.group];
+        const uint8_t *own = scales + column / SUPER_COLUMNS * super_bytes() + SUPER_UNIT_BYTES +
+                             column % SUPER_COLUMNS / format.group;
+        return format.offset != OFFSET_MINIMUM ? (int8_t)*own
+               : format.group == 16            ? *own >> 4 * kind & 15
+                                               : own[8 * kind];
+    }
+
+    DEVICE float scale(int column) const {
+        const int group = column / format.group;
+        if (format.scales == SCALES_STEPPED || format.codes == CODES_BOOK)
+            return unit(column, 0) * count(column, 0);
+        return format.scales == SCALES_FLOAT  ? item(scales, group)
+               : format.scales == SCALES_E8M0 ? ldexpf(1, scales[group] - 127)
+                                              : small_float(scales[group], 8);
+    }
+
+    DEVICE float bias(int column) const {
+        return format.offset == OFFSET_BIAS      ? item(biases, column / format.group)
+               : format.offset == OFFSET_MINIMUM ? -unit(column, 1) * count(column, 1)
+                                                 : 0;
+    }
+
+    /* Not for codebooks. */
     DEVICE float value(int column) const {
         if (!format.bits)
             return item(values, column);
-        const float number = format.mode ? small_float(code(column), format.bits) : code(column);
-        return scale(column / format.group) * number + bias(column / format.group);
-    }
-
-    /* The power of two that brings the largest number to be stored to [2^14, 2^15). `unit` is what
-     * a code of one is worth, or 0 if the row is stored as floats. */
-    DEVICE int exponent(int columns, float unit) const {
-        float peak = 0;
-        const int step = unit ? format.group : 1;
-        for (int at = lane_id(); at * step < columns; at += 32)
-            peak = fmaxf(peak,
-                         unit ? fmaxf(fabsf(scale(at)) / unit, fabsf(bias(at))) : fabsf(value(at)));
-        const int found = (__float_as_int(reduce_lanes(peak, highest_of())) >> 23) - 127;
-        return max(min(14 - found, 100), -100);
+        const int own = code(column), center = (format.offset == OFFSET_CENTER)
+                                               << (format.bits - 1);
+        const float level = format.codes == CODES_WHOLE ? own - center
+                            : format.codes == CODES_IQ4 ? iq4_level(own)
+                                                        : small_float(own, format.bits);
+        return scale(column) * factor * level + bias(column);
     }
 };
 
-/* Writes the 16 weights of a row that one lane of a tile owns, from `first` on, into one plane. */
-DEVICE void write_plane(const cuda_matrix &matrix, int row, int first, const uint32_t *codes,
-                        int below, int width) {
-    uint32_t bits = 0;
-    UNROLLED
-    for (int i = 0; i < 16; i++) {
-        const weight_place place(matrix, row, first + i / 2 * 8 + i % 2);
-        bits |= (codes[i] >> below & ((1 << width) - 1)) << place.shift(width);
-        if (i % 2 && (place.pair + 2) * width / 16 != place.pair * width / 16) {
-            atomicOr(place.word(below, width), bits); /* the next row shares the word */
-            bits = 0;
-        }
-    }
-}
+/* A warp's work on one row. The tiles must start as zeros. */
+struct row_writer {
+    const cuda_repack &job;
+    const cuda_section &section;
+    const source_row &source;
+    int row;
 
-/* A warp takes each row. The tiles must start as zeros. */
+    DEVICE weight_place place(int column) const {
+        return {section, job.target.depth, row, column};
+    }
+
+    /* The largest number that a group would store, were the row not scaled. */
+    DEVICE float group_peak(int column) const {
+        const int kinds = unit_kinds(section.format);
+        const float scale =
+            fmaxf(fabsf(source.scale(column)), kinds ? fabsf(source.unit(column, 0)) : 0);
+        return fmaxf(
+            scale / level_unit(section.format, row),
+            fabsf(kinds == 2 ? source.unit(column, 1) / SUBNORMAL_UNIT : source.bias(column)));
+    }
+
+    /* What the row is multiplied by: the power of two that brings its largest number to
+     * [2^14, 2^15). One f32 scale that serves a whole row becomes 2^14, and so is not rounded. */
+    DEVICE float magnification() const {
+        if (section.format.scaling == SCALING_E4M3)
+            return E4M3_MAGNIFICATION;
+        const bool floats = section.format.scaling == SCALING_NONE;
+        const int step = floats ? 1 : job.format.group;
+        float peak = 0;
+#pragma unroll 1
+        for (int column = lane_id() * step; column < job.columns; column += 32 * step)
+            peak = fmaxf(peak, floats ? fabsf(source.value(column)) : group_peak(column));
+        const int bits = __float_as_int(reduce_lanes(peak, highest_of()));
+        const bool is_rounded = section.format.scaling == SCALING_PLAIN &&
+                                job.format.scales == SCALES_FLOAT && job.format.type == FLOAT_F32;
+        const float mantissa = is_rounded ? __int_as_float((bits & 0x7FFFFF) | 127 << 23) : 1;
+        return ldexpf(1, max(min(14 + 127 - (bits >> 23), 100), -100)) / mantissa;
+    }
+
+    /* One plane's bits of the 16 weights of the row that a lane of a tile owns, from `first` on. */
+    DEVICE void write_plane(int first, bool high, float factor) const {
+        const int below = high ? low_plane(section.format.bits) : 0;
+        uint32_t *word = place(first).code(high).word, bits = 0;
+#pragma unroll 1
+        for (int column = first; column < min((first | (TILE_COLUMNS - 1)) + 1, job.columns);
+             column += column % 2 ? 7 : 1) {
+            const bit_field field = place(column).code(high);
+            const uint32_t code = section.format.bits == 16
+                                      ? __half_as_ushort(source.value(column) * factor)
+                                      : source.code(column);
+            if (field.word != word) /* which the next row shares */
+                atomicOr(word, bits), word = field.word, bits = 0;
+            bits |= (code >> below & field.mask()) << field.shift;
+        }
+        atomicOr(word, bits);
+    }
+
+    DEVICE void write_octet(int first) const {
+        const codebook_fields &fields = source.fields(first);
+        const int size = book_entry_levels(section.format);
+        for (int column = first; column < first + 8; column += size) {
+            const uint32_t index = fields.indices[column % SUPER_COLUMNS / size];
+            place(column).code(false).write(index);
+            place(column).code(true).write(index >> 8);
+        }
+        const uint32_t signs = fields.signs[first % SUPER_COLUMNS / 8];
+#pragma unroll 1
+        for (int i = 0; i < (section.format.levels == LEVELS_NUDGED ? 1 : 8); i++)
+            place(first + i).sign().write(signs >> i);
+    }
+
+    DEVICE void write_counts(int column, float factor) const {
+        const tile_format format = section.format;
+        const weight_place own = place(column);
+        own.count(0).write((source.count(column, 0) - count_offset(format)) / count_factor(format));
+        if (format.scaling == SCALING_MINIMUM)
+            own.count(1).write(source.count(column, 1));
+        for (int kind = 0; column % SUPER_COLUMNS == 0 && kind < unit_kinds(format); kind++)
+            *own.unit(kind) = source.unit(column, kind) * factor /
+                              (kind ? SUBNORMAL_UNIT : level_unit(format, row));
+    }
+
+    DEVICE void write_scale(int column, float factor) const {
+        const tile_format format = section.format;
+        half *stored = place(column).scale();
+        const float scale = source.scale(column) * factor, bias = source.bias(column) * factor;
+        const float wide = scale / level_unit(format, row);
+        stored[0] = wide;
+        if (format.scaling == SCALING_FINE)
+            stored[2] = wide - (float)(half)wide;
+        else if (format.scaling != SCALING_PLAIN)
+            stored[2] = bias + scale * level_center(format);
+        if (job.target.table_biases)
+            *table_bias(job.target, row, column) = bias;
+    }
+};
+
+/* A warp takes each row. */
 KERNEL(ROW_THREADS) repack(const __grid_constant__ cuda_repack job) {
-    const int index = blockIdx.x * (blockDim.x / 32) + warp_id();
+    const int index = blockIdx.x * (blockDim.x / 32) + warp_id(), lane = lane_id();
     if (index >= job.count)
         return;
-    const cuda_matrix &matrix = job.target;
+    const cuda_section &section = job.target.sections[job.section];
+    const tile_format format = section.format;
     const uint8_t *start = job.rows + (size_t)index * job.row_bytes;
     const source_row source(job.format, job.columns, start);
     const int own = job.first_row + index;
-    const int row = own / job.member_rows * member_rows(matrix) + job.target_row +
-                    own % job.member_rows * job.row_step;
-    const float unit = matrix.headers ? code_unit(matrix, row) : 0;
-    const int exponent = source.exponent(job.columns, unit);
-    const float factor = ldexpf(1, exponent);
-    if (lane_id() == 0)
-        ((float2 *)matrix.factors)[row] = {ldexpf(1, -exponent), *(const float *)start};
+    const row_writer writer = {job, section, source,
+                               own / job.member_rows * row_blocks(section.rows) * BLOCK_TILES *
+                                       TILE_ROWS +
+                                   job.target_row + own % job.member_rows * job.row_step};
+    const float factor = writer.magnification();
+    if (lane == 0)
+        ((float2 *)section.factors)[writer.row] = {
+            (format.scaling == SCALING_NONE ? 1 : source.factor) / factor, *(const float *)start};
 
-    const int low = low_plane(matrix.bits);
-    for (int at = lane_id(); at < 4 * matrix.depth; at += 32) {
-        const int first = at / 4 * TILE_COLUMNS + at % 4 * 2;
-        uint32_t codes[16];
-        UNROLLED
-        for (int i = 0; i < 16; i++) {
-            const int column = first + i / 2 * 8 + i % 2;
-            codes[i] = column >= job.columns ? 0
-                       : matrix.bits == 16   ? __half_as_ushort(source.value(column) * factor)
-                                             : source.code(column);
-        }
-        write_plane(matrix, row, first, codes, 0, low);
-        if (matrix.bits > low)
-            write_plane(matrix, row, first, codes, low, matrix.bits - low);
-    }
-    const bool floats = matrix.format > FLOAT_CODES;
-    const int step = matrix.headers ? TILE_COLUMNS / matrix.headers / (1 + floats) : 0;
-    for (int column = lane_id() * step; step && column < job.columns; column += 32 * step) {
-        const weight_place place(matrix, row, column);
-        const float bias = source.bias(column / job.format.group) * factor;
-        place.scale[0] = source.scale(column / job.format.group) * factor / unit;
-        if (!floats)
-            place.scale[2] = bias;
-        if (!floats && matrix.table_biases)
-            *place.table_bias = bias;
-    }
+    for (int column = 8 * lane; has_book(format) && column < job.columns; column += 8 * 32)
+        writer.write_octet(column);
+    for (int at = lane; !has_book(format) && at < 4 * job.target.depth; at += 32)
+        for (int high = 0; high <= (format.bits > low_plane(format.bits)); high++)
+            writer.write_plane(at / 4 * TILE_COLUMNS + at % 4 * 2, high, factor);
+    const int step = header_columns(format) / section.headers;
+    for (int column = lane * step; format.scaling != SCALING_NONE && column < job.columns;
+         column += 32 * step)
+        if (count_kinds(format))
+            writer.write_counts(column, factor);
+        else
+            writer.write_scale(column, factor);
 }
 
 /* A block for each row, and the grid's second dimension shares out the columns. */

@@ -4,8 +4,8 @@
 #include "backend/cuda/kernels/activations.cuh"
 
 /* The scales and biases of rows 2 * pair and 2 * pair + 1. */
-DEVICE float4 load_factors(const cuda_matrix &matrix, int pair) {
-    float4 factors = ((const float4 *)matrix.factors)[pair];
+DEVICE float4 load_factors(const void *all, int pair) {
+    float4 factors = ((const float4 *)all)[pair];
     return {factors.x * PACKED_HEADROOM, factors.y, factors.z * PACKED_HEADROOM, factors.w};
 }
 
@@ -25,7 +25,7 @@ DEVICE void add_pair(float *target, float2 values) {
 template <int GROUPS>
 DEVICE void deliver(const cuda_matmul &job, const float *sums, float4 factors, int pair, int token,
                     int end) {
-    const int left = 2 * pair < job.matrix.rows ? end - token : 0;
+    const int left = end - token;
     auto swiglu = [&](float2 values) { return open_gate(job.gate, values.x, values.y); };
     auto each = [&](auto write) {
         UNROLLED
@@ -73,37 +73,50 @@ template <int TOKENS> struct matmul_task {
     static constexpr int BAND = 1024 / TOKENS;
     int place; /* among the tasks of one split */
     int split;
-    int first_tile;
-    int own_tile; /* that, within its member */
+    int section_index;
+    int first_tile; /* in the section */
+    int own_tile;   /* that, within its member */
     int first_token, end_token;
     int begin, end;
 
-    static DEVICE int row_blocks(const cuda_matmul &job) {
-        return div_up(job.matrix.rows, BLOCK_TILES * TILE_ROWS);
-    }
-
     /* With runs, which are never split, this and the tasks are known only after await_earlier. */
     static DEVICE int count(const cuda_matmul &job) {
-        return row_blocks(job) * (job.runs ? *job.run_count : div_up(job.tokens, TOKENS)) *
+        return job.matrix.blocks * (job.runs ? *job.run_count : div_up(job.tokens, TOKENS)) *
                job.splits;
     }
 
     DEVICE matmul_task(const cuda_matmul &job, int index) {
+        const cuda_matrix &matrix = job.matrix;
+        int block, member = 0;
         place = index / job.splits;
         split = index % job.splits;
         if (job.runs) {
-            const cuda_run run = job.runs[place / row_blocks(job)];
-            own_tile = place % row_blocks(job) * BLOCK_TILES;
-            first_tile = run.member * row_blocks(job) * BLOCK_TILES + own_tile;
-            first_token = run.first, end_token = run.end;
+            const cuda_run run = job.runs[place / matrix.blocks];
+            block = place % matrix.blocks;
+            member = run.member, first_token = run.first, end_token = run.end;
         } else {
-            int band = place / (BAND * row_blocks(job)), within = place % (BAND * row_blocks(job));
+            int band = place / (BAND * matrix.blocks), within = place % (BAND * matrix.blocks);
             int runs = min(BAND, div_up(job.tokens, TOKENS) - band * BAND);
-            own_tile = first_tile = within / runs * BLOCK_TILES;
+            block = within / runs;
             first_token = (band * BAND + within % runs) * TOKENS, end_token = job.tokens;
         }
+        section_index = 0;
+        UNROLLED
+        for (int i = 1; i < MAX_SECTIONS; i++)
+            section_index += i < matrix.section_count && block >= matrix.sections[i].first_block;
+        own_tile = (block - section(job).first_block) * BLOCK_TILES;
+        first_tile = member * row_blocks(section(job).rows) * BLOCK_TILES + own_tile;
         begin = job.matrix.depth * split / job.splits;
         end = job.matrix.depth * (split + 1) / job.splits;
+    }
+
+    DEVICE const cuda_section &section(const cuda_matmul &job) const {
+        return job.matrix.sections[section_index];
+    }
+
+    /* The number, in the section, of a tile in one of the block's rows of tiles. */
+    DEVICE size_t tile_at(const cuda_matmul &job, int tile, int column) const {
+        return (size_t)(first_tile + tile) * job.matrix.depth + column;
     }
 
     static DEVICE int pair(int tile) {
@@ -141,8 +154,11 @@ template <int TOKENS> struct matmul_task {
 
     /* A warp hands in the sums of one of the block's tiles. */
     DEVICE void finish(const cuda_matmul &job, int tile, float *sums) const {
+        const cuda_section &own = section(job);
+        const int own_pair = pair(own_tile + tile);
         if (job.splits == 1 || join(job, tile, sums))
-            deliver<TOKENS / 8>(job, sums, load_factors(job.matrix, pair(first_tile + tile)),
-                                pair(own_tile + tile), first_token + lane_id() % 4 * 2, end_token);
+            deliver<TOKENS / 8>(job, sums, load_factors(own.factors, pair(first_tile + tile)),
+                                own.first_row / 2 + own_pair, first_token + lane_id() % 4 * 2,
+                                2 * own_pair < own.rows ? end_token : 0);
     }
 };

@@ -1,39 +1,14 @@
-/* The ops in which a block of threads works on one row, and fetching the step. */
+/* The ops in which a block of threads works on one row. */
 #include "backend/cuda/kernels/activations.cuh"
-#include "backend/cuda/kernels/tiles.cuh"
+#include "backend/cuda/kernels/places.cuh"
 
 #define ROW_KERNEL(name) KERNEL(ROW_THREADS) name(const __grid_constant__ cuda_row_job job)
-
-/* Copies the step from pinned memory. A kernel starts sooner after this than after a transfer. */
-KERNEL(ROW_THREADS) fetch_step(const cuda_fetch job) {
-    const int first = blockIdx.x * blockDim.x + threadIdx.x, bytes = job.pinned->bytes;
-    const uint4 *source = (const uint4 *)job.pinned;
-    ((uint4 *)job.step)[first] = source[first]; /* without waiting to learn the size */
-    for (int at = first + gridDim.x * blockDim.x; at * 16 < bytes; at += gridDim.x * blockDim.x)
-        ((uint4 *)job.step)[at] = source[at];
-}
 
 /* The block's token, or NULL if the step has fewer. */
 DEVICE const cuda_token *own_token(const cuda_step *step) {
     return blockIdx.x < step->tokens.count
                ? step_array<cuda_token>(step, step->tokens.offset) + blockIdx.x
                : nullptr;
-}
-
-DEVICE float stored_weight(const cuda_matrix &matrix, int row, int column) {
-    const weight_place place(matrix, row, column);
-    const int low = low_plane(matrix.bits), high = matrix.bits - low;
-    uint32_t code = *place.word(0, low) >> place.shift(low) & ((1 << low) - 1);
-    if (high)
-        code |= (*place.word(low, high) >> place.shift(high) & ((1 << high) - 1)) << low;
-    float value;
-    if (matrix.bits == 16)
-        value = __ushort_as_half(code);
-    else if (matrix.format > FLOAT_CODES)
-        value = __low2float(widen_floats(code, matrix.bits, 0)) * (float)place.scale[0];
-    else
-        value = (float)place.scale[0] * code_unit(matrix, row) * code + *place.table_bias;
-    return value * matrix.factors[2 * row];
 }
 
 /* The grid's second dimension shares out the columns. */
@@ -108,6 +83,27 @@ ROW_KERNEL(gate) {
         value = open_gate(
             job.gate, float_row(job.input, blockIdx.x)[job.input.width > 1 ? column : 0], value);
     });
+}
+
+KERNEL(ROW_THREADS) gate_apart(const __grid_constant__ cuda_gating job) {
+    start_in_turn();
+    const int row = blockIdx.x, column = 4 * (blockIdx.y * blockDim.x + threadIdx.x);
+    if (column >= job.output.width)
+        return;
+    const float4 gates = load_four(float_row(job.gates, row), column, job.gates.width);
+    const float4 values =
+        load_four(job.values + (size_t)row * job.gates.pitch, column, job.gates.width);
+    const float results[] = {
+        open_gate(job.gate, gates.x, values.x), open_gate(job.gate, gates.y, values.y),
+        open_gate(job.gate, gates.z, values.z), open_gate(job.gate, gates.w, values.w)};
+    if (job.output.packed)
+        *(uint2 *)packed_at(job.output, row * job.row_step, column) = {
+            round_pair(results[0] * PACKED_SCALE, results[1] * PACKED_SCALE),
+            round_pair(results[2] * PACKED_SCALE, results[3] * PACKED_SCALE)};
+    UNROLLED
+    for (int i = 0; i < 4; i++)
+        if (!job.output.packed && column + i < job.output.width)
+            float_row(job.output, row * job.row_step)[column + i] = results[i];
 }
 
 ROW_KERNEL(soft_cap) {

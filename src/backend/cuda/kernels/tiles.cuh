@@ -1,155 +1,201 @@
 /* Turning tiles of weights into the f16 operands of tensor cores. */
 #pragma once
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/levels.cuh"
 
-__host__ __device__ constexpr int low_plane(int bits) {
-    return bits >= 8 ? bits : bits >= 4 ? 4 : 2;
-}
+#include <type_traits>
 
-__host__ __device__ constexpr int code_bytes(int bits) {
-    return TILE_ROWS * TILE_COLUMNS * bits / 8;
-}
+template <tile_levels LEVELS, int BITS, tile_scaling SCALING> struct known_format {
+    using codes =
+        std::conditional_t<LEVELS == LEVELS_QUARTETS, quartet_codes<BITS>,
+                           std::conditional_t<has_book({LEVELS}), octet_codes<LEVELS, BITS>,
+                                              plane_codes<LEVELS, BITS>>>;
 
-/* A code is read as a subnormal f16, from this bit of the mantissa up. Odd rows' codes lie just
- * above even rows', and so need no shift of their own. */
-__host__ __device__ constexpr int code_place(int bits, int row) {
-    return bits < 8 ? row % 2 * low_plane(bits) : 0;
-}
-
-/* Small floats become f16 by gaining this many zeros at the top of their exponent. */
-__host__ __device__ constexpr int exponent_gap(int bits) {
-    return bits == 4 ? 3 : 1;
-}
-
-/* What a code of one is worth as it is read. Stored scales make up for it. */
-DEVICE float code_unit(const cuda_matrix &matrix, int row) {
-    if (matrix.format > FLOAT_CODES)
-        return matrix.bits == 4 ? 0x1p-14f : 0x1p-8f;
-    return 0x1p-24f * (1 << code_place(matrix.bits, row));
-}
-
-/* The small floats that start at a bit of each half of a word. */
-DEVICE half2 widen_floats(uint32_t word, int bits, int shift) {
-    const int up = 16 - bits - shift, gap = exponent_gap(bits);
-    const uint32_t magnitudes = (((1 << (bits - 1)) - 1) << (16 - bits - gap)) * 0x00010001;
-    return pair_of((word << up & 0x80008000) |
-                   ((up >= gap ? word << (up - gap) : word >> (gap - up)) & magnitudes));
-}
-
-DEVICE int member_rows(const cuda_matrix &matrix) {
-    return div_up(matrix.rows, BLOCK_TILES * TILE_ROWS) * BLOCK_TILES * TILE_ROWS;
-}
-
-/* The byte at which a lane's word lies in a plane. */
-DEVICE int word_offset(int width, int lane, int word) {
-    return (word / 4 * 128 + lane * min(width, 4) + word % 4) * 4;
-}
-
-/* Where one weight of a matrix lies. */
-struct weight_place {
-    uint8_t *tile;
-    int lane, pair, half_index;
-    half *scale; /* the bias is two further on */
-    float *table_bias;
-
-    DEVICE weight_place(const cuda_matrix &matrix, int row, int column) {
-        size_t index = (size_t)(row / TILE_ROWS) * matrix.depth + column / TILE_COLUMNS;
-        int g = row % TILE_ROWS / 2, header = matrix.headers == 2 ? column / 32 % 2 : 0;
-        tile = matrix.tiles + index * matrix.tile_bytes;
-        lane = 4 * g + column % 8 / 2;
-        pair = column % TILE_COLUMNS / 8 * 2 + row % 2;
-        half_index = column % 2;
-        scale =
-            (half *)(tile + code_bytes(matrix.bits) + header * TILE_HEADER_BYTES) + 4 * g + row % 2;
-        if (matrix.format > FLOAT_CODES)
-            scale += column * matrix.headers / 32 % 2 * 2;
-        table_bias = matrix.table_biases +
-                     ((size_t)row * matrix.depth + column / TILE_COLUMNS) * matrix.headers + header;
+    static BOTH_SIDES tile_format get() {
+        return {LEVELS, BITS, SCALING};
     }
 
-    /* In the plane of `width` bits that has `below` bits before it. */
-    DEVICE uint32_t *word(int below, int width) const {
-        return (uint32_t *)(tile + code_bytes(below) + word_offset(width, lane, pair * width / 16));
+    /* 0 if the format leaves a choice. */
+    static BOTH_SIDES int fixed_headers() {
+        if (SCALING == SCALING_NONE || SCALING == SCALING_PLAIN)
+            return 1;
+        if (SCALING < SCALING_E4M3 || LEVELS == LEVELS_NUDGED)
+            return 0;
+        const bool by_16 = LEVELS == LEVELS_WHOLE
+                               ? SCALING == SCALING_STEPPED || BITS == 2
+                               : SCALING == SCALING_E4M3 || (LEVELS == LEVELS_OCTETS && BITS > 8);
+        return by_16 ? 2 : 1;
     }
 
-    DEVICE int shift(int width) const {
-        return pair * width % 16 + 16 * half_index;
+    static DEVICE int headers(const cuda_section &section) {
+        return fixed_headers() ? fixed_headers() : section.headers;
+    }
+
+    static DEVICE int tile_bytes(int header_count) {
+        return code_bytes(get()) + header_count * header_bytes(get());
     }
 };
 
-template <int WIDTH> DEVICE void load_plane(uint32_t *words, const uint8_t *plane) {
-    if constexpr (WIDTH == 1)
-        words[0] = ((const uint32_t *)plane)[lane_id()];
-    if constexpr (WIDTH == 2) {
-        uint2 two = ((const uint2 *)plane)[lane_id()];
-        words[0] = two.x, words[1] = two.y;
-    }
-    UNROLLED
-    for (int i = 0; i + 4 <= WIDTH; i += 4) {
-        uint4 four = ((const uint4 *)plane)[i * 8 + lane_id()];
-        words[i] = four.x, words[i + 1] = four.y, words[i + 2] = four.z, words[i + 3] = four.w;
+/* Calls `work` with the known_format of a number in the set, which it finds by halving. */
+template <uint32_t SET, int FIRST = 0, int END = 32, class Work>
+DEVICE void with_format(int number, const Work &work) {
+    constexpr int MIDDLE = (FIRST + END) / 2;
+    constexpr uint32_t LOWER = SET & ((1u << MIDDLE) - 1), UPPER = SET - LOWER;
+    if constexpr (FIRST == MIDDLE) {
+        constexpr tile_format FORMAT = tile_format_at(FIRST);
+        work(known_format<FORMAT.levels, FORMAT.bits, FORMAT.scaling>{});
+    } else if (!UPPER || (LOWER && number < MIDDLE)) {
+        if constexpr (LOWER != 0)
+            with_format<LOWER, FIRST, MIDDLE>(number, work);
+    } else if constexpr (UPPER != 0) {
+        with_format<UPPER, MIDDLE, END>(number, work);
     }
 }
+
+/* What every row with E4M3 scales is stored times. The largest then stays within f16. */
+constexpr float E4M3_MAGNIFICATION = 0x1p-7f;
+
+/* A scale's count is the stored number times the factor, plus the offset. */
+BOTH_SIDES float count_factor(tile_format format) {
+    return has_book(format) ? 2 : 1;
+}
+
+BOTH_SIDES float count_offset(tile_format format) {
+    return has_book(format) ? 1 : format.scaling == SCALING_STEPPED ? -128 : 0;
+}
+
+/* What is added to the levels of an even row and an odd one. */
+DEVICE half2 centering(tile_format format) {
+    return pair_of(SIGN_BITS | level_center(format) |
+                   level_center(format) << code_place(format, 1) << 16);
+}
+
+/* The units of a lane's two rows: of scales, and of any minimums. */
+template <class Format> DEVICE uint2 load_units(const uint8_t *units) {
+    constexpr int KINDS = unit_kinds(Format::get());
+    return KINDS == 2   ? ((const uint2 *)units)[lane_id() / 4]
+           : KINDS == 1 ? uint2{((const uint32_t *)units)[lane_id() / 4]}
+                        : uint2{};
+}
+
+/* Follows a row of tiles with their units, which it loads a super-block ahead. */
+template <class Format> struct unit_cursor {
+    static constexpr int BYTES = unit_bytes(Format::get());
+    const uint8_t *source;
+    uint2 current, next;
+
+    DEVICE unit_cursor(const cuda_section &section, size_t tile)
+        : source(section.units + tile / SUPER_TILES * BYTES + BYTES),
+          current(load_units<Format>(source - BYTES)), next(load_units<Format>(source)) {
+    }
+
+    DEVICE void leave(int column) {
+        if (BYTES && column % SUPER_TILES == SUPER_TILES - 1) {
+            current = next;
+            next = load_units<Format>(source += BYTES);
+        }
+    }
+};
 
 /* A lane's share of a tile, in registers. */
-template <int FORMAT> struct tile_share {
-    static constexpr int BITS = FORMAT % FLOAT_CODES, LOW = low_plane(BITS), HIGH = BITS - LOW;
-    uint32_t words[BITS];
-    uint2 headers[2];
+template <class Format> struct tile_share {
+    static constexpr int KINDS = count_kinds(Format::get());
+    typename Format::codes codes;
+    uint2 headers[2] = {}; /* or the counts of [kind][even steps, odd steps] */
+    uint2 units;
 
-    DEVICE tile_share(const uint8_t *tile, int header_count) {
-        load_plane<LOW>(words, tile);
-        load_plane<HIGH>(words + LOW, tile + code_bytes(LOW));
-        const uint2 *header = (const uint2 *)(tile + code_bytes(BITS)) + lane_id() / 4;
-        headers[0] = header[0];
-        headers[1] = header[(header_count - 1) * 8];
-        if (FORMAT > FLOAT_CODES && header_count == 1)
-            headers[0].y = headers[0].x, headers[1].x = headers[1].y;
-    }
-
-    DEVICE half2 codes(int pair) const {
-        constexpr uint32_t BOTH = 0x00010001;
-        const int place = code_place(BITS, pair);
-        uint32_t bits = words[pair * LOW / 16] >> (pair * LOW % 16 - place) &
-                        (((1 << LOW) - 1) << place) * BOTH;
-        if constexpr (HIGH > 0) {
-            const int down = pair * HIGH % 16 - LOW - place;
-            const uint32_t word = words[LOW + pair * HIGH / 16];
-            bits |= (down >= 0 ? word >> down : word << -down) &
-                    (((1 << HIGH) - 1) << (LOW + place)) * BOTH;
+    DEVICE tile_share(const uint8_t *tile, int count, const uint8_t *book, uint2 own_units)
+        : codes(tile, book), units(own_units) {
+        constexpr tile_format FORMAT = Format::get();
+        tile += code_bytes(FORMAT);
+        if constexpr (KINDS > 0) {
+            load_counts(tile + lane_id() / 4 * count * header_bytes(FORMAT) / 8, count);
+        } else if constexpr (FORMAT.scaling != SCALING_NONE) {
+            const uint2 *header = (const uint2 *)tile + lane_id() / 4;
+            headers[0] = header[0];
+            headers[1] = header[(count - 1) * 8];
         }
-        return pair_of(bits);
     }
 
-    /* The operand for columns 16 * step to 16 * step + 15. Its rows g and g + 8 are the tile's 2g
-     * and 2g + 1. */
-    DEVICE void unpack(int step, uint32_t *operand) const {
-        const half2 scales = pair_of(headers[step / 2].x), biases = pair_of(headers[step / 2].y);
-        UNROLLED
-        for (int i = 0; i < 4; i++) {
-            const int pair = 4 * step + i;
-            auto of_row = [&](half2 both) {
-                return i % 2 ? __high2half2(both) : __low2half2(both);
-            };
-            if constexpr (FORMAT > FLOAT_CODES)
-                operand[i] = bits_of(widen_floats(words[pair * BITS / 16], BITS, pair * BITS % 16) *
-                                     of_row(step % 2 ? biases : scales));
+    /* Counts of 8 bits stay [row][s / 2]. Those of 4 become [row][s % 2][s / 2], in one word. */
+    DEVICE void load_counts(const uint8_t *own, int count) {
+        if constexpr (has_book(Format::get())) {
+            const uint16_t *fours = (const uint16_t *)own;
+            headers[0].x = __byte_perm(fours[0], fours[count - 1], 0x5140);
+        } else if (KINDS * count == 1) {
+            headers[0].x = headers[0].y = *(const uint32_t *)own;
+        } else if (const uint2 two = *(const uint2 *)own; KINDS == 1) {
+            headers[0] = two;
+        } else if (count_bits(Format::get()) == 8) {
+            headers[0] = {two.x, two.x}, headers[1] = {two.y, two.y};
+        } else {
+            headers[0].x = __byte_perm(two.x, 0, 0x3120);
+            headers[1].x = __byte_perm(two.y, 0, 0x3120);
+        }
+    }
+
+    /* Both rows' counts for a step, as the low bits of two f16 whose other bits are `rest`. */
+    DEVICE half2 counts(int kind, int step, uint32_t rest) const {
+        const uint2 own = headers[kind];
+        if (count_bits(Format::get()) == 4)
+            return pair_of((own.x >> (step % 2 * 8 + step / 2 * 4) & 15 * BOTH_HALVES) | rest);
+        return pair_of(__byte_perm(step % 2 ? own.y : own.x, rest, step / 2 ? 0x7351 : 0x7250));
+    }
+
+    /* Scales a step's pair of an even row or an odd one. Each way is ordered so that only its last
+     * operation rounds anything as large as the weight. */
+    DEVICE half2 scaled(half2 level, int step, bool odd) const {
+        constexpr tile_format FORMAT = Format::get();
+        auto own = [&](half2 both) { return odd ? __high2half2(both) : __low2half2(both); };
+        const half2 first = pair_of(headers[step / 2].x), second = pair_of(headers[step / 2].y);
+        if constexpr (FORMAT.scaling == SCALING_PLAIN) {
+            const half2 scales = step / 2 ? second : first;
+            if (!level_center(FORMAT))
+                return level * own(scales);
+            return __hfma2(level, own(scales), own(__hmul2_rn(scales, centering(FORMAT))));
+        } else if constexpr (FORMAT.scaling == SCALING_E4M3) {
+            const half2 scales = widen_floats(bits_of(counts(0, step, 0)), 8, 0);
+            return level * own(__hmul2_rn(scales, __float2half2_rn(E4M3_MAGNIFICATION * 0x1p22f)));
+        } else if constexpr (FORMAT.scaling == SCALING_FINE) {
+            return __hfma2(level, own(first), __hmul2_rn(level, own(second)));
+        } else if constexpr (FORMAT.scaling == SCALING_BIASED) {
+            return __hfma2(level, own(first), own(second));
+        } else if constexpr (FORMAT.scaling == SCALING_CENTERED) {
+            return __hfma2(__hadd2_rn(level, own(centering(FORMAT))), own(first), own(second));
+        } else if constexpr (unit_kinds(FORMAT) > 0) {
+            const half2 count = scale_counts(step), offset = __hmul2_rn(count, centering(FORMAT));
+            /* A whole number that f16 holds, but for the largest in Q6_K and IQ4_XS. */
+            const half2 steps = has_book(FORMAT) ? __hmul2_rn(level, own(count))
+                                                 : __hfma2(level, own(count), own(offset));
+            if constexpr (KINDS == 2)
+                return __hfma2(steps, own(pair_of(units.x)), own(middles(step, offset)));
             else
-                operand[i] = bits_of(__hfma2(codes(pair), of_row(scales), of_row(biases)));
+                return __hmul2_rn(steps, own(pair_of(units.x)));
+        } else {
+            return level;
         }
     }
-};
 
-/* Floats go straight into an operand's registers, so they must not be loaded ahead of time: one of
- * Hopper's matmuls may still be reading those. */
-template <> struct tile_share<16> {
-    const uint8_t *tile;
-
-    DEVICE tile_share(const uint8_t *start, int) : tile(start) {
+    DEVICE half2 scale_counts(int step) const {
+        constexpr float FACTOR = count_factor(Format::get()), OFFSET = count_offset(Format::get());
+        return __hfma2(counts(0, step, bits_of(__float2half2_rn(1024))), __float2half2_rn(FACTOR),
+                       __float2half2_rn(OFFSET - 1024 * FACTOR));
     }
 
+    /* The value of the middle level, which is small, without rounding the minimum, which is not. */
+    DEVICE half2 middles(int step, half2 offset) const {
+        const half2 count = counts(1, step, 0), unit = pair_of(units.y),
+                    minimum = __hmul2_rn(count, unit);
+        return __hsub2_rn(__hfma2(-offset, pair_of(units.x), -minimum),
+                          __hfma2(count, unit, -minimum));
+    }
+
+    /* The operand for a step. Its rows g and g + 8 are the tile's 2g and 2g + 1. */
     DEVICE void unpack(int step, uint32_t *operand) const {
-        load_plane<4>(operand, tile + step * code_bytes(4));
+        half2 levels[4];
+        codes.read(step, levels);
+        UNROLLED
+        for (int i = 0; i < 4; i++)
+            operand[i] = bits_of(scaled(levels[i], step, i % 2));
     }
 };
