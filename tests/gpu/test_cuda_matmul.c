@@ -139,7 +139,7 @@ TEST(experts_and_heads_in_mixed_formats) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         uint64_t seed = i;
         int32_t inner = cases[i].inner;
-        experts_case test = {HIDDEN,     inner,           {FLOAT_F16},           {COUNT, 2},
+        experts_case test = {HIDDEN,     inner,           {FLOAT_F16, .group = 1}, {COUNT, 2},
                              (int32_t)i, .biases = i % 2, .weighs_input = i == 2};
         program code = experts_program(TOKENS, test);
         for (int part = 0; part < EXPERT_PARTS; part++) {
