@@ -15,8 +15,8 @@ static void check_attention(attention_case test, bool int8) {
     program code = attention_program(test);
     char what[128];
     run_plan plan = attention_plan(test, int8, what);
-    /* The second size gives long runs, and then a short one. */
-    const int32_t chunks[] = {1, MAX(test.tokens / 2 - 5, 7), 0};
+    /* The second size gives long runs, and then a short one. The third is as of drafts. */
+    const int32_t chunks[] = {1, MAX(test.tokens / 2 - 5, 7), int8 ? 3 : 0, 0};
     check_on_card(what, &code, plan, chunks, ROUNDING);
 }
 
@@ -26,13 +26,33 @@ TEST(attention_over_a_16_bit_cache) {
 }
 
 TEST(attention_over_an_8_bit_cache) {
-    for (size_t i = 1; i < COUNT_OF(ATTENTION_CASES); i += 3)
+    for (size_t i = 0; i < COUNT_OF(ATTENTION_CASES); i++)
         check_attention(ATTENTION_CASES[i], true);
+}
+
+/* Scales of zero, or far from one. */
+TEST(an_8_bit_cache_holds_values_of_any_size) {
+    enum { TOKENS = 200, GROUP = 4, SIZE = 128, WIDTH = (GROUP + 2) * SIZE };
+    for (int exponent = -14; exponent <= 10; exponent += 24) {
+        attention_case test = {TOKENS, GROUP, {1, SIZE, SIZE}, .sinks = true};
+        program code = attention_program(test);
+        float *inputs = (float *)code.ops[0].embed.table->data.values;
+        for (int32_t token = 0; token < TOKENS; token++) {
+            float *key = inputs + token * WIDTH + GROUP * SIZE, *value = key + SIZE;
+            for (int32_t i = 0; i < SIZE; i++) {
+                key[i] = ldexpf(key[i], token / 50 - 3);
+                value[i] = token % 5 && token > 20 ? ldexpf(value[i], exponent) : 0;
+            }
+        }
+        char what[128];
+        check_on_card(what, &code, attention_plan(test, true, what), (const int32_t[]){1, 4, 90, 0},
+                      ROUNDING);
+    }
 }
 
 TEST(sinks_chunks_and_wide_heads) {
     for (size_t i = 0; i < COUNT_OF(FURTHER_ATTENTION_CASES); i++)
-        for (int int8 = 0; int8 <= (i >= 3); int8++)
+        for (int int8 = 0; int8 <= 1; int8++)
             check_attention(FURTHER_ATTENTION_CASES[i], int8);
 }
 
@@ -65,6 +85,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_over_a_16_bit_cache),
         cmocka_unit_test(attention_over_an_8_bit_cache),
+        cmocka_unit_test(an_8_bit_cache_holds_values_of_any_size),
         cmocka_unit_test(sinks_chunks_and_wide_heads),
         cmocka_unit_test(a_short_prompt_after_many_keys_is_split),
         cmocka_unit_test(keys_are_split_when_there_are_many),

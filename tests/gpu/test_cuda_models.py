@@ -150,10 +150,12 @@ def assert_sanitized(model, ids, tool, device, settings):
     [
         ("qwen3-one-layer", "quantize=4 chunk=1 mates=1 show=top"),
         ("qwen3-one-layer", "quantize=3 chunk=45 mates=3 int8=1 show=top"),
+        ("qwen3-one-layer", "quantize=4 chunk=1 mates=1 int8=1 show=top"),
         ("mistral-one-kv-head", "quantize=8 chunk=420 show=top"),
         ("llama-odd", "chunk=70 mates=2"),
         ("glm4_moe_lite", "quantize=4 chunk=1 show=top"),
         ("qwen3_next", "chunk=7 mates=1"),
+        ("qwen3_5_text", "chunk=150 mates=2"),
     ],
 )
 def test_compute_sanitizer(name, settings, tool, device):

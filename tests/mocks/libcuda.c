@@ -178,7 +178,7 @@ static void name_kernels(void) {
         "repack",         "rotate",      "sample",       "look_up",      "gate",
         "soft_cap",       "clear",       "merge_long",   "route_tokens", "spread_tokens",
         "delta_convolve", "delta_recur", "delta_finish", "load_step",    "scout_winners",
-        "scout_masses"};
+        "scout_masses",   "delta_solve", "delta_scan"};
     for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
         ADD_KERNEL("%s", plain[i])
     static const char *const adapting[] = {"permute",     "add",        "shrink_few",
@@ -193,8 +193,9 @@ static void name_kernels(void) {
     for (int tokens = 16; tokens <= 256; tokens *= 2)
         ADD_KERNEL("hopper_matmul_%d_all", tokens)
 #define ADD_LONG(size) ADD_KERNEL("prepare_%d", size) ADD_KERNEL("attend_long_%d", size)
-#define ADD_NARROW(size) \
-    ADD_KERNEL("attend_short_%d", size) ADD_KERNEL("hopper_attend_long_%d", size)
+#define ADD_NARROW(size)                    \
+    ADD_KERNEL("attend_short_f16_%d", size) \
+    ADD_KERNEL("attend_short_int8_%d", size) ADD_KERNEL("hopper_attend_long_%d", size)
     FOR_EACH_HEAD_SIZE(ADD_LONG)
     FOR_EACH_HEAD_SIZE(ADD_NARROW)
     FOR_EACH_WIDE_SIZE(ADD_LONG)

@@ -1,6 +1,7 @@
-/* DeltaNet: the size of its state, and its three launches. */
+/* DeltaNet: the size of its state, and its launches. */
 #include "backend/cuda/device.h"
 
+#include "backend/cuda/kernels/delta_arguments.h"
 #include "base/memory.h"
 
 bool cuda_delta_net_check(const program *code, ingle_error *error) {
@@ -21,20 +22,21 @@ size_t cuda_state_floats(const program_state *state) {
 }
 
 int32_t cuda_mixed_floats(const program_state *state) {
-    return ROUND_UP(
-        2 * state->key_heads * DELTA_KEY_SIZE + state->value_heads * (state->value_size + 2), 32);
+    int32_t head_floats = state->value_size + (int32_t)(sizeof(cuda_delta_terms) / sizeof(float));
+    return ROUND_UP(2 * state->key_heads * DELTA_KEY_SIZE + state->value_heads * head_floats, 32);
 }
 
 void cuda_delta_net_encode(cuda *device, const op *source, const cuda_shape *shape) {
     enum { WARPS = DELTA_THREADS / 32 };
     card *gpu = &device->card;
+    bool packed = device->stages[source - device->code->ops].packs_output;
     const program_state *state = &device->code->states[source->delta_net.state];
     cuda_constants constants = cuda_constants_of(device, source);
     cuda_delta_net job = {
         .step = device->step,
         .input = cuda_view(device, source->input, shape, false),
         .mixed = {device->prepared, cuda_mixed_floats(state)},
-        .output = cuda_view(device, source->output, shape, false),
+        .output = cuda_view(device, source->output, shape, packed),
         .filters = constants.filters,
         .rates = constants.rates,
         .rate_biases = constants.rate_biases,
@@ -48,12 +50,23 @@ void cuda_delta_net_encode(cuda *device, const op *source, const cuda_shape *sha
         .taps = state->taps,
     };
     int32_t rows = shape->rows[ROWS_TOKENS];
-    int32_t parts = 2 * state->key_heads + DIV_UP(source->output.width, DELTA_KEY_SIZE);
     int32_t blocks = state->value_heads * DIV_UP(state->value_size, DELTA_BLOCK_VALUES);
-    card_launch(gpu, card_find(gpu, "delta_convolve"),
-                (card_grid){rows, DELTA_THREADS, .rows = DIV_UP(parts, WARPS)}, &job);
-    card_launch(gpu, card_find(gpu, "delta_recur"),
-                (card_grid){blocks, DELTA_THREADS, .rows = shape->sequences}, &job);
+    if (shape->long_runs && state->value_size % 4 == 0) { /* chunks are copied in fours */
+        int32_t parts = state->key_heads + DIV_UP(source->output.width, DELTA_THREADS);
+        card_launch(gpu, card_find(gpu, "delta_solve"),
+                    (card_grid){parts, DELTA_THREADS, .rows = DIV_UP(rows, DELTA_CHUNK_ROWS)},
+                    &job);
+        card_launch(
+            gpu, card_find(gpu, "delta_scan"),
+            (card_grid){blocks, DELTA_SCAN_THREADS, sizeof(cuda_delta_shared), shape->sequences},
+            &job);
+    } else {
+        int32_t parts = 2 * state->key_heads + DIV_UP(source->output.width, DELTA_KEY_SIZE);
+        card_launch(gpu, card_find(gpu, "delta_convolve"),
+                    (card_grid){rows, DELTA_THREADS, .rows = DIV_UP(parts, WARPS)}, &job);
+        card_launch(gpu, card_find(gpu, "delta_recur"),
+                    (card_grid){blocks, DELTA_THREADS, .rows = shape->sequences}, &job);
+    }
     card_launch(gpu, card_find(gpu, "delta_finish"),
                 (card_grid){rows, DELTA_THREADS, .rows = DIV_UP(state->value_heads, WARPS)}, &job);
 }

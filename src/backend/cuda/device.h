@@ -174,7 +174,7 @@ int32_t cuda_tasks_write(const cuda *device, const cuda_attention_kind *kind, co
                          bool is_long, int32_t blocks, cuda_attention_task *tasks);
 
 static inline bool cuda_long_on_hopper(const cuda *device, int32_t head_size) {
-    return device->card.hopper && head_size <= 128;
+    return device->card.hopper && head_size <= MAX_NARROW_SIZE;
 }
 
 /* describe.c: writes the pinned step, and its draws. */

@@ -16,8 +16,10 @@ static task_rules rules_of(const cuda *device, const cuda_attention_kind *kind, 
     int32_t queries = LONG_QUERIES(kind->size, cuda_long_on_hopper(device, kind->size));
     if (kind->size > MAX_NARROW_SIZE)
         return (task_rules){queries, 4, 4, INT32_MAX};
-    return is_long ? (task_rules){queries, 64, 32, INT32_MAX}
-                   : (task_rules){SHORT_QUERIES, 24, 8, 128};
+    if (is_long)
+        return (task_rules){queries, 64, 32, INT32_MAX};
+    return device->int8_cache ? (task_rules){INT8_QUERIES, 48, 16, 256}
+                              : (task_rules){SHORT_QUERIES, 24, 8, 128};
 }
 
 /* The most tasks whose partial results have room. */
@@ -27,8 +29,9 @@ static int32_t most_split_tasks(const cuda_attention_kind *kind, int32_t queries
 }
 
 size_t cuda_tasks_capacity(const cuda *device, const cuda_attention_kind *kind) {
-    return (size_t)device->limits.tokens * (size_t)DIV_UP(kind->group, SHORT_QUERIES) +
-           2 * (size_t)most_split_tasks(kind, SHORT_QUERIES);
+    int32_t queries = device->int8_cache ? INT8_QUERIES : SHORT_QUERIES;
+    return (size_t)device->limits.tokens * (size_t)DIV_UP(kind->group, queries) +
+           2 * (size_t)most_split_tasks(kind, queries);
 }
 
 /* Goes through the queries of the long runs or of the short ones, `queries` at a time. Within a

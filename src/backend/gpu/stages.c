@@ -60,10 +60,12 @@ static void fuse_norm(const fusion *work, size_t index) {
         work->stages[i].norm = absorb(work, norm);
 }
 
-/* Attention or SwiGLU, then MATMUL: the first writes the form that the second reads. */
+/* Attention, DeltaNet or SwiGLU, then MATMUL: the first writes the form that the second reads. */
 static void fuse_packing(const fusion *work, size_t index) {
     const op *matmul = &work->code->ops[index], *gated = before(work, index, 1, OP_MATMUL);
-    const op *attend = before(work, index, 1, OP_ATTEND), *writer = attend ? attend : gated;
+    const op *attend = before(work, index, 1, OP_ATTEND);
+    const op *delta_net = before(work, index, 1, OP_DELTA_NET);
+    const op *writer = attend ? attend : delta_net ? delta_net : gated;
     const program_buffer *buffers = work->code->buffers;
     view input = matmul->input;
     if (!writer || !view_equals(writer->output, input) || work->uses[input.buffer] != 2 ||
@@ -71,7 +73,7 @@ static void fuse_packing(const fusion *work, size_t index) {
         buffers[input.buffer].rows != buffers[matmul->output.buffer].rows)
         return;
     if (attend ? work->code->caches[attend->attend.cache].value_size % 2 == 0
-               : gated->matmul.epilogue == MATMUL_SWIGLU)
+               : delta_net || gated->matmul.epilogue == MATMUL_SWIGLU)
         work->stages[index].packed_input = stage_of(work, writer)->packs_output = true;
 }
 

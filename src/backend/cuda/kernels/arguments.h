@@ -263,16 +263,19 @@ enum {
     SHORT_QUERIES = 16,
     SHORT_WARPS = 4,
     SHORT_MAX_STAGES = 3,
+    INT8_QUERIES = 8, /* in a short task over an 8-bit cache */
+    INT8_STAGES = 2,
     PARTIAL_EXTRA = 4, /* floats behind a query's partial result: its top score and its sum */
 };
 
+#define INT8_WARPS(size) ((size) <= 128 ? 8 : SHORT_WARPS)
 #define CHUNK_KINDS(size) ((size) == LATENT_SIZE ? 1 : 2)
 
 /* Wide heads go through the long kernel however few their tokens, and four warps share each. */
 #define LONG_KEYS(size) ((size) <= 128 ? 64 : (size) == WIDE_SIZE ? 16 : 32)
 #define LONG_STAGES(size) ((size) <= MAX_NARROW_SIZE ? 3 : 2)
 #define LONG_PARTS(size) ((size) <= MAX_NARROW_SIZE ? 1 : 4)
-#define LONG_WARPS(size, hopper) ((hopper) || (size) > MAX_NARROW_SIZE ? 12 : 8)
+#define LONG_WARPS(size, hopper) (((hopper) && (size) <= 128) || (size) > MAX_NARROW_SIZE ? 12 : 8)
 #define LONG_QUERIES(size, hopper) (16 * LONG_WARPS(size, hopper) / LONG_PARTS(size))
 #define LONG_STAGE_BYTES(size) (CHUNK_KINDS(size) * LONG_KEYS(size) * (size)*2)
 

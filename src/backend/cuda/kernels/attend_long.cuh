@@ -9,6 +9,7 @@
 template <int SIZE> struct key_stream {
     static constexpr int KEYS = LONG_KEYS(SIZE), CHUNKS = KEYS / CHUNK_KEYS;
     static constexpr int SHEETS = CHUNKS * CHUNK_KINDS(SIZE);
+    static constexpr int SPAN = SIZE == 128 || SIZE == 256 ? 16 : 8; /* pieces of each key */
     using tile = key_tile<SIZE, KEYS>;
 
     const cuda_attention &job;
@@ -25,27 +26,53 @@ template <int SIZE> struct key_stream {
     }
 
     DEVICE int block_of(int round) const {
-        return step_array<int32_t>(job.step, task.blocks)[min(chunk_of(round), task.end_chunk - 1)];
+        return valid(round) > 0 ? step_array<int32_t>(job.step, task.blocks)[chunk_of(round)] : 0;
     }
 
     static DEVICE uint8_t *stage(int round) {
         return shared_aligned() + round % LONG_STAGES(SIZE) * LONG_STAGE_BYTES(SIZE);
     }
 
-    DEVICE void fetch(int round) {
-        const int kind = warp % SHEETS / CHUNKS, valid = task.keys - chunk_of(round) * CHUNK_KEYS;
-        const uint8_t *chunk = chunk_at(job, block, head);
+    DEVICE int valid(int round) const {
+        return task.keys - chunk_of(round) * CHUNK_KEYS;
+    }
+
+    DEVICE int kind() const {
+        return warp % SHEETS / CHUNKS;
+    }
+
+    /* Calls `visit` with the place and the first piece of each span that the warp brings in. */
+    template <class Visit> DEVICE void for_each_span(int round, Visit visit) const {
         uint8_t *target =
-            stage(round) + kind * tile::BYTES + warp % CHUNKS * CHUNK_KEYS * PACKED_ROW_BYTES;
+            stage(round) + kind() * tile::BYTES + warp % CHUNKS * CHUNK_KEYS * PACKED_ROW_BYTES;
         if constexpr (SIZE > MAX_NARROW_SIZE) {
-            for (int piece = warp / SHEETS * 8; round < rounds() && piece < tile::PIECES;
-                 piece += LONG_WARPS(SIZE, false) / SHEETS * 8)
-                tile::template fetch<8>(job, chunk, kind, valid, target, piece);
-        } else if (round < rounds() && warp < SHEETS) {
-            tile::fetch(job, chunk, kind, valid, target);
+            for (int piece = warp / SHEETS * SPAN; round < rounds() && piece < tile::PIECES;
+                 piece += LONG_WARPS(SIZE, false) / SHEETS * SPAN)
+                visit(target, piece);
+        } else if (round < rounds() && warp < SHEETS * tile::PIECES / SPAN) {
+            visit(target, SPAN < tile::PIECES ? warp / SHEETS * SPAN : 0);
         }
+    }
+
+    DEVICE void fetch(int round) {
+        const uint8_t *chunk = chunk_at(job, block, head);
+        for_each_span(round, [&](uint8_t *target, int piece) {
+            if (job.int8)
+                tile::template fetch_codes<SPAN>(chunk, kind(), target, piece);
+            else
+                tile::template fetch<SPAN>(chunk, kind(), valid(round), target, piece);
+        });
         commit_copies();
         block = block_of(round + 1);
+    }
+
+    /* Waits for the warp's share of a round, which must be the oldest on its way. */
+    DEVICE void receive(int round) const {
+        await_copies<LONG_STAGES(SIZE) - 2>();
+        if (job.int8)
+            for_each_span(round, [&](uint8_t *target, int piece) {
+                tile::template widen<SPAN>(valid(round), target, piece);
+            });
     }
 };
 
@@ -65,13 +92,23 @@ DEVICE void attend_task(const cuda_attention &job, const cuda_attention_task tas
         const query_place place(job, task, head, query + 8 * side);
         state.start(job, task, side, place, place.prepared<SIZE>(job));
     }
+    /* If so, the first four warps widen the next round while others multiply, and the rest after.
+     */
+    const bool staggered = Warp::IN_GROUPS && job.int8;
+    if (staggered)
+        keys.receive(0);
     for (int round = 0; round < keys.rounds(); round++) {
-        await_copies<AHEAD - 1>();
+        if (!staggered)
+            keys.receive(round);
         Warp::publish();
         __syncthreads();
         keys.fetch(round + AHEAD);
+        if (staggered && warp < 4)
+            keys.receive(round + 1);
         if (warp / 4 * 64 / Warp::PARTS < task.query_count)
             state.attend(keys.stage(round), task.first_chunk * CHUNK_KEYS + round * keys.KEYS);
+        if (staggered && warp >= 4)
+            keys.receive(round + 1);
     }
     UNROLLED
     for (int side = 0; side < 2; side++) {

@@ -1,4 +1,5 @@
 /* Attention on any card: preparing heads, short runs of tokens such as decode's, and long ones. */
+#include "backend/cuda/kernels/attend_int8.cuh"
 #include "backend/cuda/kernels/attend_long.cuh"
 
 /* A warp for each head of a row. Queries go to `prepared`, and keys and values to the cache. */
@@ -28,21 +29,47 @@ template <int SIZE> DEVICE void prepare(const cuda_attention &job) {
     }
 }
 
+/* What int8_attention does, for a 16-bit cache. */
+template <int SIZE> struct f16_attention : warp_attention<SIZE, CHUNK_KEYS> {
+    using tile = key_tile<SIZE, CHUNK_KEYS>;
+    static constexpr int STAGE_BYTES = 2 * tile::BYTES;
+    static constexpr int QUERIES = SHORT_QUERIES, WARPS = SHORT_WARPS;
+
+    static DEVICE void fetch(const uint8_t *chunk, int valid, uint8_t *stage) {
+        tile::fetch(chunk, HEAD_KEY, valid, stage);
+        tile::fetch(chunk, HEAD_VALUE, valid, stage + tile::BYTES);
+    }
+
+    static DEVICE void store_line(const warp_head<SIZE> &head, half *line) {
+        head.store(line);
+    }
+
+    static DEVICE void insert(const half *line, int kind, int key, uint8_t *stage) {
+        if (lane_id() < tile::PIECES)
+            *(uint4 *)(stage + kind * tile::BYTES + tile::offset(key, lane_id())) =
+                ((const uint4 *)line)[lane_id()];
+    }
+
+    DEVICE void store_partials(int count, float *set) const {
+        UNROLLED
+        for (int side = 0, query = lane_id() / 4; side < 2; side++, query += 8)
+            this->store_partial(side, query < count, set + query * (SIZE + PARTIAL_EXTRA));
+    }
+};
+
 /* One head of one short task. Warps share the queries and take turns at the chunks, each through a
  * ring of its own. Shared memory holds the rings, and then the lines of a token's own heads. */
-template <int SIZE> struct short_attention {
-    using tile = key_tile<SIZE, CHUNK_KEYS>;
-    static constexpr int STAGE_BYTES = 2 * tile::BYTES, PARTIAL_FLOATS = SIZE + PARTIAL_EXTRA;
-    static constexpr int SET_FLOATS = SHORT_QUERIES * PARTIAL_FLOATS;
-    static constexpr int LINE_ITEMS = SIZE + 8;
+template <int SIZE, class Warp> struct short_attention {
+    static constexpr int STAGE_BYTES = Warp::STAGE_BYTES, PARTIAL_FLOATS = SIZE + PARTIAL_EXTRA;
+    static constexpr int SET_FLOATS = Warp::QUERIES * PARTIAL_FLOATS;
+    static constexpr int WARPS = Warp::WARPS, LINE_ITEMS = SIZE + 8;
 
     const cuda_attention &job;
     const cuda_attention_task task;
     const int index, head, warp;
 
     DEVICE half *line(int number) const { /* the key, the value, then the queries */
-        return (half *)(shared_bytes + SHORT_WARPS * job.stages * STAGE_BYTES) +
-               number * LINE_ITEMS;
+        return (half *)(shared_bytes + WARPS * job.stages * STAGE_BYTES) + number * LINE_ITEMS;
     }
 
     DEVICE int block_of(int chunk) const {
@@ -50,11 +77,9 @@ template <int SIZE> struct short_attention {
     }
 
     DEVICE void fetch(int chunk, int block, uint8_t *stage) const {
-        if (chunk < task.end_chunk) {
-            const int valid = task.keys - job.unprepared - chunk * CHUNK_KEYS;
-            tile::fetch(job, chunk_at(job, block, head), HEAD_KEY, valid, stage);
-            tile::fetch(job, chunk_at(job, block, head), HEAD_VALUE, valid, stage + tile::BYTES);
-        }
+        if (chunk < task.end_chunk)
+            Warp::fetch(chunk_at(job, block, head), task.keys - job.unprepared - chunk * CHUNK_KEYS,
+                        stage);
         commit_copies();
     }
 
@@ -65,11 +90,11 @@ template <int SIZE> struct short_attention {
     /* Each warp prepares two heads at a time, to wait for memory only once. */
     DEVICE void prepare_lines(int slot) const {
         const int end = HEAD_QUERY + task.query_count;
-        for (int first = warp; first < end; first += 2 * SHORT_WARPS) {
+        for (int first = warp; first < end; first += 2 * WARPS) {
             incoming_head<SIZE> heads[2];
             UNROLLED
             for (int i = 0; i < 2; i++) {
-                const int number = min(first + i * SHORT_WARPS, end - 1);
+                const int number = min(first + i * WARPS, end - 1);
                 heads[i].kind = min(number, +HEAD_QUERY);
                 heads[i].head = number < HEAD_QUERY
                                     ? head
@@ -79,8 +104,10 @@ template <int SIZE> struct short_attention {
             UNROLLED
             for (int i = 0; i < 2; i++) {
                 heads[i].finish(job, task.position);
-                if (first + i * SHORT_WARPS < end)
-                    heads[i].store(line(first + i * SHORT_WARPS));
+                if (i == 0 && first < HEAD_QUERY)
+                    Warp::store_line(heads[i], line(first));
+                else if (first + i * WARPS < end)
+                    heads[i].store(line(first + i * WARPS));
             }
             if (first < HEAD_QUERY && holds_own_key() && task.first_query == 0)
                 heads[0].store_in_cache(job, slot);
@@ -90,12 +117,9 @@ template <int SIZE> struct short_attention {
 
     /* The token's own key and value were not in the cache when its chunk was fetched. */
     DEVICE void insert_own(uint8_t *stage) const {
-        for (int at = lane_id(); at < 2 * tile::PIECES; at += 32) {
-            const int kind = at / tile::PIECES, piece = at % tile::PIECES;
-            *(uint4 *)(stage + kind * tile::BYTES +
-                       tile::offset(task.position % CHUNK_KEYS, piece)) =
-                ((const uint4 *)line(kind))[piece];
-        }
+        UNROLLED
+        for (int kind = HEAD_KEY; kind <= HEAD_VALUE; kind++)
+            Warp::insert(line(kind), kind, task.position % CHUNK_KEYS, stage);
         __syncwarp();
     }
 
@@ -113,36 +137,29 @@ template <int SIZE> struct short_attention {
     /* Leaves each warp's partial results at the start of shared memory. */
     DEVICE void attend() const {
         uint8_t *const ring = shared_bytes + warp * job.stages * STAGE_BYTES;
-        const int first = task.first_chunk + warp, ahead = job.stages * SHORT_WARPS;
+        const int first = task.first_chunk + warp, ahead = job.stages * WARPS;
         const int slot = block_of(task.end_chunk) * CHUNK_KEYS + task.position % CHUNK_KEYS;
-        int blocks[SHORT_MAX_STAGES];
-        UNROLLED
-        for (int i = 0; i < SHORT_MAX_STAGES; i++)
-            blocks[i] = block_of(first + i * SHORT_WARPS);
+        const int blocks = block_of(first + lane_id() * WARPS); /* of the first turns */
         prefetch_gain(job.query_norm, job.key_size);
         prefetch_gain(job.key_norm, job.key_size);
         if (!job.unprepared)
             await_earlier();
 #pragma unroll 1
         for (int i = 0; i < job.stages; i++)
-            fetch(first + i * SHORT_WARPS,
-                  i == 0   ? blocks[0]
-                  : i == 1 ? blocks[1]
-                           : blocks[2],
-                  ring + i * STAGE_BYTES);
+            fetch(first + i * WARPS, __shfl_sync(ALL_LANES, blocks, i), ring + i * STAGE_BYTES);
         await_earlier();
         if (job.unprepared)
             prepare_lines(slot);
 
         const int query = lane_id() / 4;
-        warp_attention<SIZE, CHUNK_KEYS> state;
+        Warp state;
         UNROLLED
-        for (int side = 0; side < 2; side++) {
+        for (int side = 0; side < Warp::QUERIES / 8; side++) {
             const query_place place(job, task, head, query + 8 * side);
             const half *own = line(HEAD_QUERY + min(query + 8 * side, task.query_count - 1));
             state.start(job, task, side, place, job.unprepared ? own : place.prepared<SIZE>(job));
         }
-        for (int chunk = first, turn = 0; chunk < task.end_chunk; chunk += SHORT_WARPS) {
+        for (int chunk = first, turn = 0; chunk < task.end_chunk; chunk += WARPS) {
             uint8_t *stage = ring + turn * STAGE_BYTES;
             const int block = block_of(chunk + ahead);
             await_stage();
@@ -154,19 +171,14 @@ template <int SIZE> struct short_attention {
             turn = turn + 1 == job.stages ? 0 : turn + 1;
         }
         __syncthreads();
-        UNROLLED
-        for (int side = 0; side < 2; side++) {
-            float *partial =
-                (float *)shared_bytes + warp * SET_FLOATS + (query + 8 * side) * PARTIAL_FLOATS;
-            state.store_partial(side, query + 8 * side < task.query_count, partial);
-        }
+        state.store_partials(task.query_count, (float *)shared_bytes + warp * SET_FLOATS);
         __syncthreads();
     }
 
     /* Merges `count` sets of partial results, BATCH at a time, into `merged` or else the output. */
     template <int BATCH>
     DEVICE void merge(const float *sets, int count, int stride, float *merged) const {
-        for (int at = threadIdx.x; at < task.query_count * SIZE / 4; at += SHORT_WARPS * 32) {
+        for (int at = threadIdx.x; at < task.query_count * SIZE / 4; at += WARPS * 32) {
             const int query = at / (SIZE / 4), column = at % (SIZE / 4) * 4;
             merged_columns four;
             four.add<BATCH>(sets + query * PARTIAL_FLOATS, count, stride, column, SIZE);
@@ -184,8 +196,8 @@ template <int SIZE> struct short_attention {
         attend();
         const int first = (index - task.split) * job.heads + head, stride = job.heads * SET_FLOATS;
         float *sets = job.partials + (size_t)first * SET_FLOATS;
-        merge<SHORT_WARPS>((const float *)shared_bytes, SHORT_WARPS, SET_FLOATS,
-                           task.splits > 1 ? sets + task.split * stride : nullptr);
+        merge<WARPS>((const float *)shared_bytes, WARPS, SET_FLOATS,
+                     task.splits > 1 ? sets + task.split * stride : nullptr);
         __syncthreads();
         if (task.splits > 1 &&
             __syncthreads_or(threadIdx.x == 0 && arrives_last(job.arrivals + first, task.splits)))
@@ -193,13 +205,13 @@ template <int SIZE> struct short_attention {
     }
 };
 
-template <int SIZE> DEVICE void attend_short(const cuda_attention &job) {
+template <int SIZE, class Warp> DEVICE void attend_short(const cuda_attention &job) {
     release_next();
     const cuda_list list = job.step->short_tasks[job.kind];
     const cuda_attention_task *tasks = step_array<cuda_attention_task>(job.step, list.offset);
     for (int at = blockIdx.x; at < list.count * job.heads; at += gridDim.x) {
         const int index = at / job.heads;
-        short_attention<SIZE>{job, tasks[index], index, at % job.heads, warp_id()}.run();
+        short_attention<SIZE, Warp>{job, tasks[index], index, at % job.heads, warp_id()}.run();
     }
     await_earlier();
 }
@@ -237,11 +249,12 @@ KERNEL(ROW_THREADS) merge_long(const __grid_constant__ cuda_attention job) {
     attend_long_##size(const __grid_constant__ cuda_attention job) {                 \
         attend_long<size, warp_attention<size, LONG_KEYS(size)>>(job);               \
     }
-#define DEFINE_SHORT(size)                                            \
-    KERNEL(SHORT_WARPS * 32, size <= 128 ? 3 : 1)                     \
-    attend_short_##size(const __grid_constant__ cuda_attention job) { \
-        attend_short<size>(job);                                      \
+#define DEFINE_SHORT_FOR(type, size, blocks)                                   \
+    KERNEL(type##_attention<size>::WARPS * 32, size <= 128 ? blocks : 1)       \
+    attend_short_##type##_##size(const __grid_constant__ cuda_attention job) { \
+        attend_short<size, type##_attention<size>>(job);                       \
     }
+#define DEFINE_SHORT(size) DEFINE_SHORT_FOR(f16, size, 3) DEFINE_SHORT_FOR(int8, size, 2)
 FOR_EACH_HEAD_SIZE(DEFINE_SHORT)
 FOR_EACH_HEAD_SIZE(DEFINE_LONG)
 FOR_EACH_WIDE_SIZE(DEFINE_LONG)

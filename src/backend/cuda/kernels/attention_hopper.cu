@@ -4,6 +4,7 @@
 
 template <int SIZE, int KEYS> struct group_attention : warp_attention<SIZE, KEYS> {
     static constexpr int SLAB_PIECES = KEYS * PACKED_ROW_BYTES / 16; /* in 64 columns of a tile */
+    static constexpr bool IN_GROUPS = true;
 
     DEVICE void attend(const uint8_t *stage, int position) {
         const uint64_t keys = describe_operand(stage), values = keys + SIZE / 64 * SLAB_PIECES;
@@ -51,5 +52,4 @@ template <int SIZE, int KEYS> struct group_attention : warp_attention<SIZE, KEYS
     hopper_attend_long_##size(const __grid_constant__ cuda_attention job) { \
         attend_long<size, group_attention<size, LONG_KEYS(size)>>(job);     \
     }
-DEFINE_LONG(64)
-DEFINE_LONG(128)
+FOR_EACH_HEAD_SIZE(DEFINE_LONG)

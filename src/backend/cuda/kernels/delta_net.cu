@@ -1,40 +1,8 @@
-/* Gated DeltaNet in three kernels, of which only the second must take the tokens in turn. */
-#include "backend/cuda/kernels/activations.cuh"
+/* Gated DeltaNet in three kernels, of which only the second must take the tokens in turn. In a step
+ * with long runs, delta_solve and delta_scan stand for the first two. */
+#include "backend/cuda/kernels/delta_net.cuh"
 
 #define DELTA_KERNEL(name) KERNEL(DELTA_THREADS) name(const __grid_constant__ cuda_delta_net job)
-
-constexpr int DELTA_WARPS = DELTA_THREADS / 32;
-
-struct delta_layout {
-    int keys, values, channels; /* of all heads together, in the input */
-    int mixed_values, mixed_gates;
-    int history; /* in a slot */
-
-    DEVICE delta_layout(const cuda_delta_net &job)
-        : keys(job.key_heads * job.key_size), values(job.value_heads * job.value_size),
-          channels(2 * keys + values), mixed_values(2 * job.key_heads * DELTA_KEY_SIZE),
-          mixed_gates(mixed_values + values), history(values * DELTA_KEY_SIZE) {
-    }
-};
-
-DEVICE const cuda_token &token_at(const cuda_delta_net &job, int row) {
-    return step_array<cuda_token>(job.step, job.step->tokens.offset)[row];
-}
-
-DEVICE cuda_sequence sequence_at(const cuda_delta_net &job, int index) {
-    return step_array<cuda_sequence>(job.step, job.step->sequences.offset)[index];
-}
-
-/* A channel's input in a row, which may be one from before the sequence's first in this step. */
-DEVICE float input_at(const cuda_delta_net &job, const cuda_sequence &run, int row, int channel) {
-    const delta_layout layout(job);
-    if (row >= run.first_row)
-        return float_row(job.input, row)[channel];
-    const int tap = job.taps - 1 + row - run.first_row;
-    return run.state < 0 ? 0
-                         : job.states[run.state * job.slot_floats + layout.history +
-                                      tap * layout.channels + channel];
-}
 
 /* A warp for each row and each query head, key head or run of as many values. */
 DELTA_KERNEL(delta_convolve) {
@@ -69,9 +37,7 @@ DELTA_KERNEL(delta_convolve) {
     }
     const bool is_query = part < job.key_heads;
     const float scale =
-        is_value
-            ? 1
-            : rsqrtf((reduce_lanes(squares, sum_of()) + 1e-6f) * (is_query ? job.key_size : 1));
+        is_value ? 1 : head_scale(reduce_lanes(squares, sum_of()), is_query, job.key_size);
     float *mixed = float_row(job.mixed, row);
     const int place = is_value ? part : part % job.key_heads * 2 + !is_query;
     UNROLLED
@@ -79,31 +45,10 @@ DELTA_KERNEL(delta_convolve) {
         if (!is_value || at < count)
             mixed[place * DELTA_KEY_SIZE + at] = items[i] * scale;
 
-    const float *gates = float_row(job.input, row) + layout.channels + layout.values;
     for (int head = threadIdx.x; blockIdx.y == 0 && head < job.value_heads; head += DELTA_THREADS) {
-        const float time = gates[job.value_heads + head] + job.rate_biases[head];
-        mixed[layout.mixed_gates + 2 * head] =
-            expf(job.rates[head] * (time > 20 ? time : log1pf(expf(time))));
-        mixed[layout.mixed_gates + 2 * head + 1] = sigmoid(gates[head]);
-    }
-}
-
-/* Saves the convolution's last inputs. A thread reads a channel's old ones before it writes any,
- * since the slot may be the same. */
-DEVICE void save_history(const cuda_delta_net &job, const cuda_sequence &run, int row, int slot) {
-    const delta_layout layout(job);
-    for (int channel = blockIdx.x * DELTA_THREADS + threadIdx.x; channel < layout.channels;
-         channel += gridDim.x * DELTA_THREADS) {
-        float inputs[DELTA_MAX_TAPS - 1];
-        UNROLLED
-        for (int tap = 0; tap < DELTA_MAX_TAPS - 1; tap++)
-            if (tap < job.taps - 1)
-                inputs[tap] = input_at(job, run, row + 2 - job.taps + tap, channel);
-        UNROLLED
-        for (int tap = 0; tap < DELTA_MAX_TAPS - 1; tap++)
-            if (tap < job.taps - 1)
-                job.states[slot * job.slot_floats + layout.history + tap * layout.channels +
-                           channel] = inputs[tap];
+        const delta_gates gates(job, row, head);
+        mixed[layout.mixed_gates + 2 * head] = gates.decay;
+        mixed[layout.mixed_gates + 2 * head + 1] = gates.strength;
     }
 }
 
@@ -143,12 +88,8 @@ struct delta_stage {
     }
 };
 
-DEVICE float dot(float4 a, float4 b) {
-    return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
-}
-
 /* Eight lanes hold the state of each value. A block has DELTA_BLOCK_VALUES of one head of one
- * sequence. */
+ * sequence. Results replace the values. */
 DELTA_KERNEL(delta_recur) {
     constexpr int LANES = DELTA_THREADS / DELTA_BLOCK_VALUES, FOURS = DELTA_KEY_SIZE / 4 / LANES;
     __shared__ delta_stage stages[2];
@@ -198,14 +139,15 @@ DELTA_KERNEL(delta_recur) {
             }
             result = reduce_lanes<LANES>(result, sum_of());
             if (real && lane == 0)
-                float_row(job.output, first + token)[column] = result;
+                float_row(job.mixed, first + token)[delta_layout(job).mixed_values + column] =
+                    result;
             if (const int slot = stage.saves[token]; slot >= 0) {
                 UNROLLED
                 for (int i = 0; i < FOURS; i++)
                     if (real)
                         stored(slot)[i * LANES] = state[i];
                 if (slot != run.state)
-                    save_history(job, run, first + token, slot);
+                    save_history<DELTA_THREADS>(job, run, first + token, slot);
             }
         }
     }
@@ -213,26 +155,47 @@ DELTA_KERNEL(delta_recur) {
     for (int row = run.first_row; run.state >= 0 && row < end; row += 32) {
         const int at = min(row + lane_id(), end - 1);
         if (const unsigned found = __ballot_sync(ALL_LANES, token_at(job, at).save == run.state))
-            save_history(job, run, row + __ffs(found) - 1, run.state);
+            save_history<DELTA_THREADS>(job, run, row + __ffs(found) - 1, run.state);
     }
 }
 
 /* A warp for each row and value head. */
 DELTA_KERNEL(delta_finish) {
+    constexpr int KEPT = 4;
     release_next();
     prefetch_gain(job.norm, job.value_size);
     await_earlier();
     const int head = blockIdx.y * DELTA_WARPS + warp_id(), size = job.value_size;
     if (head >= job.value_heads)
         return;
-    float *values = float_row(job.output, blockIdx.x) + head * size, squares = 0;
-    const float *gates =
-        float_row(job.input, blockIdx.x) + delta_layout(job).channels + head * size;
-#pragma unroll 4
-    for (int i = lane_id(); i < size; i += 32)
-        squares += values[i] * values[i];
+    const delta_layout layout(job);
+    const int row = blockIdx.x, first = head * size;
+    const float *values = float_row(job.mixed, row) + layout.mixed_values + first;
+    const float *gates = float_row(job.input, row) + layout.channels + first;
+    float squares = 0;
+    auto weigh = [&](int at) {
+        const bool inside = at < size;
+        const float value = inside ? values[at] : 0, gate = inside ? gates[at] : 0;
+        squares += value * value;
+        return value * (inside ? job.norm.gain[at] : 0) * gate * sigmoid(gate);
+    };
+    float kept[KEPT]; /* any further columns are read twice */
+    UNROLLED
+    for (int i = 0; i < KEPT; i++)
+        kept[i] = weigh(32 * i + lane_id());
+    for (int at = 32 * KEPT + lane_id(); at < size; at += 32)
+        weigh(at);
     const float scale = rsqrtf(reduce_lanes(squares, sum_of()) / size + job.norm.epsilon);
-#pragma unroll 4
-    for (int i = lane_id(); i < size; i += 32)
-        values[i] *= scale * job.norm.gain[i] * gates[i] * sigmoid(gates[i]);
+    auto store = [&](int at, float value) {
+        if (job.output.packed)
+            *(half *)packed_at(job.output, row, first + at) = value * scale * PACKED_SCALE;
+        else
+            float_row(job.output, row)[first + at] = value * scale;
+    };
+    UNROLLED
+    for (int i = 0; i < KEPT; i++)
+        if (32 * i + lane_id() < size)
+            store(32 * i + lane_id(), kept[i]);
+    for (int at = 32 * KEPT + lane_id(); at < size; at += 32)
+        store(at, weigh(at));
 }

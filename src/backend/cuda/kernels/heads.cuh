@@ -119,42 +119,69 @@ template <int SIZE, int KEYS> struct key_tile {
      * 8 on. Those from `valid` on become zeros, since even a weight of zero would not hide a stale
      * NaN. */
     template <int SPAN = PIECES>
-    static DEVICE void fetch(const cuda_attention &job, const uint8_t *chunk, int kind, int valid,
-                             uint8_t *target, int first_piece = 0) {
+    static DEVICE void fetch(const uint8_t *chunk, int kind, int valid, uint8_t *target,
+                             int first_piece = 0) {
         constexpr int ROUNDS = CHUNK_KEYS * SPAN / 32, ROUND_KEYS = 32 / SPAN;
         const int lane = lane_id(), key = lane / SPAN, piece = lane % SPAN;
         const int first = (kind * CHUNK_KEYS + key) * PIECES + first_piece + piece;
         target += offset(0, first_piece);
-        if (!job.int8) {
-            UNROLLED
-            for (int i = 0; i < ROUNDS; i++)
-                copy_async_or_zero(target + offset(key + i * ROUND_KEYS, piece),
-                                   (const uint4 *)chunk + first + i * ROUND_KEYS * PIECES,
-                                   key + i * ROUND_KEYS < valid);
-            return;
-        }
-        const float *scales =
-            (const float *)(chunk + CHUNK_KINDS(SIZE) * CHUNK_KEYS * SIZE) + kind * CHUNK_KEYS;
-        const float own_scale = lane < min(valid, CHUNK_KEYS) ? __ldcg(scales + lane) : 0;
-        uint2 codes[ROUNDS];
         UNROLLED
         for (int i = 0; i < ROUNDS; i++)
-            codes[i] = __ldcg((const uint2 *)chunk + first + i * ROUND_KEYS * PIECES);
+            copy_async_or_zero(target + offset(key + i * ROUND_KEYS, piece),
+                               (const uint4 *)chunk + first + i * ROUND_KEYS * PIECES,
+                               key + i * ROUND_KEYS < valid);
+    }
+
+    /* The same from an 8-bit cache, in two steps. The codes of each 64 columns land in the first
+     * half of the place that they will fill, and the scales behind the first of those. */
+    static constexpr int CODE_BYTES = CHUNK_KEYS * 64;
+
+    template <int SPAN>
+    static DEVICE void fetch_codes(const uint8_t *chunk, int kind, uint8_t *target,
+                                   int first_piece) {
+        const int lane = lane_id();
+        const uint8_t *codes =
+            chunk + (kind * CHUNK_KEYS + lane / 4) * SIZE + first_piece * 8 + lane % 4 * 16;
+        const float *scales = (const float *)(chunk + CHUNK_KINDS(SIZE) * CHUNK_KEYS * SIZE);
+        target += offset(0, first_piece) + lane * 16;
         UNROLLED
-        for (int i = 0; i < ROUNDS; i++) {
-            const float scale = __shfl_sync(ALL_LANES, own_scale, key + i * ROUND_KEYS);
-            *(uint4 *)(target + offset(key + i * ROUND_KEYS, piece)) = {
-                widen(codes[i].x, 0, scale), widen(codes[i].x, 2, scale),
-                widen(codes[i].y, 0, scale), widen(codes[i].y, 2, scale)};
+        for (int i = 0; i < SPAN / 4; i++)
+            copy_async(target + offset(0, i / 2 * 8) + i % 2 * CODE_BYTES / 2,
+                       codes + i / 2 * 64 + i % 2 * 8 * SIZE);
+        if (lane < CHUNK_KEYS / 4)
+            copy_async(target + CODE_BYTES, scales + kind * CHUNK_KEYS + 4 * lane);
+    }
+
+    template <int SPAN> static DEVICE void widen(int valid, uint8_t *target, int first_piece) {
+        const int lane = lane_id(), key = lane / 4, piece = lane % 4 * 2;
+        uint4 codes[SPAN / 4];
+        half2 scales[2];
+        target += offset(0, first_piece);
+        __syncwarp();
+        UNROLLED
+        for (int i = 0; i < SPAN / 4; i++)
+            codes[i] = ((const uint4 *)(target + offset(0, i / 2 * 8)))[i % 2 * 32 + lane];
+        UNROLLED
+        for (int i = 0; i < 2; i++) {
+            const float scale = ((const float *)(target + CODE_BYTES))[8 * i + key];
+            scales[i] = __float2half2_rn(8 * i + key < valid ? 128 * scale : 0);
+        }
+        __syncwarp();
+        UNROLLED
+        for (int i = 0; i < SPAN / 4; i++) {
+            uint8_t *rows = target + offset(i % 2 * 8, i / 2 * 8);
+            *(uint4 *)(rows + offset(key, piece)) = widen(codes[i].x, codes[i].y, scales[i % 2]);
+            *(uint4 *)(rows + offset(key, piece + 1)) =
+                widen(codes[i].z, codes[i].w, scales[i % 2]);
         }
     }
 
-    /* Two bytes of a word, by way of the mantissa of 2^23. */
-    static DEVICE uint32_t widen(uint32_t word, int byte, float scale) {
-        auto value = [&](int at) {
-            uint32_t bits = __byte_perm(word ^ 0x80808080, 0x4B000000, 0x7440 + at);
-            return (__uint_as_float(bits) - (0x1p23f + 128)) * scale;
+    /* Eight codes, each divided by 128 by way of the mantissa of 8, and then scaled. */
+    static DEVICE uint4 widen(uint32_t first, uint32_t second, half2 scale) {
+        auto two = [&](uint32_t word, int bytes) {
+            const half2 raised = pair_of(__byte_perm(word ^ 0x80808080, 0x48, bytes));
+            return bits_of(__hmul2(__hsub2(raised, pair_of(0x48804880)), scale));
         };
-        return round_pair(value(byte), value(byte + 1));
+        return {two(first, 0x4140), two(first, 0x4342), two(second, 0x4140), two(second, 0x4342)};
     }
 };

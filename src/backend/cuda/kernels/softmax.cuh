@@ -24,6 +24,16 @@ struct query_place {
         return (half *)job.prepared + ((size_t)row * job.heads * job.group + head) * SIZE;
     }
 
+    DEVICE int first_seen(const cuda_attention &job) const {
+        return job.chunked          ? position / job.sliding_window * job.sliding_window
+               : job.sliding_window ? position + 1 - job.sliding_window
+                                    : 0;
+    }
+
+    DEVICE int end_seen(const cuda_attention_task &task) const {
+        return min(position + 1, task.end_chunk * CHUNK_KEYS);
+    }
+
     /* What turns weighted sums into results. */
     DEVICE float share(const cuda_attention &job, float top, float sum) const {
         constexpr float LOG2_E = 1.44269504f;
@@ -51,6 +61,7 @@ struct query_place {
 template <int SIZE, int KEYS> struct warp_attention {
     using tile = key_tile<SIZE, KEYS>;
     static constexpr int PARTS = LONG_PARTS(SIZE), STEPS = SIZE / 16 / PARTS;
+    static constexpr bool IN_GROUPS = false; /* of four warps, that multiply together */
     uint32_t queries[STEPS][4];
     float results[8 * STEPS];
     float tops[2], sums[2]; /* each lane has its own part of a sum */
@@ -71,10 +82,8 @@ template <int SIZE, int KEYS> struct warp_attention {
         }
         tops[side] = NO_SCORE;
         sums[side] = 0;
-        ends[side] = min(place.position + 1, task.end_chunk * CHUNK_KEYS);
-        begins[side] = job.chunked ? place.position / job.sliding_window * job.sliding_window
-                       : job.sliding_window ? place.position + 1 - job.sliding_window
-                                            : 0;
+        begins[side] = place.first_seen(job);
+        ends[side] = place.end_seen(task);
     }
 
     DEVICE void score(const uint8_t *keys, float *scores) const {
