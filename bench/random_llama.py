@@ -28,7 +28,7 @@ class Type(NamedTuple):
         blocks = np.random.default_rng(self.number).integers(0, 256, size, np.uint8) & self.mask
         for place, scale in self.scales.items():
             blocks[:, place : place + 2] = list(struct.pack("<e", scale))
-        return blocks.tobytes()
+        return bytes(blocks.data)
 
     def size(self, sizes: tuple[int, ...]) -> int:
         if len(sizes) == 1:
