@@ -87,13 +87,9 @@ struct delta_scanner {
         commit_copies();
     }
 
-    /* Once for each chunk: it has landed, and the stage of the one before it is free. */
-    static DEVICE void meet_all() {
-        asm volatile("bar.sync 2, %0;" ::"n"(+DELTA_SCAN_THREADS) : "memory");
-    }
-
-    static DEVICE void meet_workers() {
-        asm volatile("bar.sync 1, %0;" ::"n"(+DELTA_SCAN_WORKERS) : "memory");
+    /* All warps meet twice for each span, the one that copies in a loop of its own. */
+    static DEVICE void meet() {
+        asm volatile("bar.sync 0;" ::: "memory");
     }
 
     /* Takes the rows of a stage from `begin` through `last`. Their results replace their values,
@@ -133,7 +129,7 @@ struct delta_scanner {
         const split<4> to_changes = load_split<true>(terms.changes, lane / 16 * 8);
         const split<4> to_results = load_split<true>(terms.results, side * 8);
         const float decay = stage[begin].terms.span_decay;
-        meet_workers();
+        meet();
 
         UNROLLED
         for (int i = 0; i < 3; i++) {
@@ -187,12 +183,19 @@ KERNEL(DELTA_SCAN_THREADS, 2) delta_scan(const __grid_constant__ cuda_delta_net 
         const int key_head = head / (job.value_heads / job.key_heads);
         await_earlier();
 #pragma unroll 1
-        for (int i = 0; start + (i + 1 - STAGES) * ROWS < end; i++) {
-            if (i >= STAGES - 1) {
+        for (int i = 0, first = start - (STAGES - 1) * ROWS; first < end; i++, first += ROWS) {
+            if (first >= start) {
                 await_copies<STAGES - 2>();
-                scanner.meet_all();
+                scanner.meet();
             }
             scanner.fetch(start + i * ROWS, key_head, stages[i % STAGES]);
+            for (int begin = max(run.first_row - first, 0); first >= start;) {
+                begin = stages[(i + 1) % STAGES][begin].terms.last + 1;
+                scanner.meet();
+                if (begin == min(end - first, ROWS))
+                    break;
+                scanner.meet();
+            }
         }
         return;
     }
@@ -206,7 +209,7 @@ KERNEL(DELTA_SCAN_THREADS, 2) delta_scan(const __grid_constant__ cuda_delta_net 
         results[i] =
             float_row(job.mixed, start + 8 * scanner.side + lane_id() % 4 * 2 + i) + column;
     for (int first = start, turn = 0; first < end; first += ROWS) {
-        scanner.meet_all();
+        scanner.meet();
         const cuda_delta_row *stage = stages[turn];
         const int count = min(end - first, ROWS);
         for (int begin = max(run.first_row - first, 0);;) {
@@ -221,7 +224,7 @@ KERNEL(DELTA_SCAN_THREADS, 2) delta_scan(const __grid_constant__ cuda_delta_net 
             }
             if ((begin = last + 1) == count)
                 break;
-            scanner.meet_workers();
+            scanner.meet();
         }
         for (float *&row : results)
             row += ROWS * job.mixed.pitch;
