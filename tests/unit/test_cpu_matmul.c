@@ -386,20 +386,20 @@ TEST(a_tied_table_is_read_back_from_its_panels) {
 
 TEST(a_nan_is_not_lost_in_rounding) {
     device_name name;
-    const weight_format formats[] = {{FLOAT_F16, FORMAT_AFFINE4, 64},
-                                     {FLOAT_F16, FORMAT_SYMMETRIC8, 32}};
-    for (int32_t i = 0; cpu_device(i / 2, &name); i++) {
+    for (int32_t i = 0; cpu_device(i / FORMAT_COUNT, &name); i++) {
         program code = {0};
         uint64_t seed = 3;
-        float *inputs = random_floats(&code, 128, 1, &seed);
-        inputs[70] = NAN;
-        const weight *matrix = any_matrix(&code, 4, 64, formats[i % 2], &seed);
-        view input = add_inputs(&code, inputs, 2, 64);
+        weight_format format = format_usual((format_id)(i % FORMAT_COUNT));
+        float *inputs = random_floats(&code, (size_t)2 * SUPER_COLUMNS, 1, &seed);
+        inputs[SUPER_COLUMNS + 6] = NAN;
+        const weight *matrix = any_matrix(&code, 4, SUPER_COLUMNS, format, &seed);
+        view input = add_inputs(&code, inputs, 2, SUPER_COLUMNS);
         view output = program_add_buffer(&code, ROWS_TOKENS, 4);
         program_add(&code, (op){OP_MATMUL, input, output, .matmul = {{{matrix}}, 1}});
         add_export(&code, output);
         float *results = run_tokens(&code, (run_plan){name.text, {1}, 2, 2});
-        assert_true(isfinite(results[3]) && isnan(results[7]));
+        if (!isfinite(results[3]) || !isnan(results[7]))
+            fail_msg("%s on %s", format_name(format), name.text);
         free(results);
         program_free(&code);
     }

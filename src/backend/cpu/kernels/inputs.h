@@ -22,10 +22,10 @@ INLINE cpu_span round_span(const float *values, const int32_t span, input_form f
         vi_store_int8(codes + i, (vi)((vu)rounded - ROUNDER_BITS));
     }
     const float sum = vf_sum(sums);
-    cpu_span record = {{scale}, {scale * sum}, dot_offset(codes, span, scale)};
+    /* Not every kernel reads the sum, so the scale takes its NaN. */
+    cpu_span record = {{scale + 0 * sum}, {scale * sum}, dot_offset(codes, span, scale)};
     if (!DOT_SUMS_HALVES && form.has_start) {
         const uint32_t whole_sum = float_to_bits(sum + ROUNDER) - ROUNDER_BITS;
-        record.scale += 0 * sum;
         record.start =
             (uint32_t)dot_start(4, record)[0] - DOT_ONE * (uint32_t)form.center * whole_sum;
     }
