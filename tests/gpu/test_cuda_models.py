@@ -140,7 +140,8 @@ def assert_sanitized(model, ids, tool, device, settings):
         check=False,
     )
     report = b"\n".join(line for line in done.stdout.split(b"\n") if b"=========" in line)[-3000:]
-    assert done.returncode == 0 and b"SUMMARY: 0 " in report, report.decode(errors="replace")
+    said = f"status {done.returncode}\n" + (report + done.stderr[-1000:]).decode(errors="replace")
+    assert done.returncode == 0 and b"SUMMARY: 0 " in report, said
 
 
 @pytest.mark.parametrize("device", DEVICES)
