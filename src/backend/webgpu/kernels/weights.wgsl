@@ -80,7 +80,7 @@ fn load_maps(index: u32) -> array<vec2f, UNIT_GROUPS> {
 fn load_map(group: u32) -> vec2f {
 #if OFFSET == OFFSET_BIAS
 #if TYPE
-    return widen_pair(terms[group]);
+    return select(widen_pair(terms[group]), widen_halves(terms[group]), TYPE == 1u);
 #else
     return bitcast<vec2f>(vec2u(terms[2u * group], terms[2u * group + 1u]));
 #end
