@@ -103,7 +103,7 @@ class Exchange(asyncio.Protocol):
         try:
             port = self.place.port or (443 if secure else 80)
             link, _ = await loop.create_connection(
-                lambda: self, self.place.hostname, port, ssl=tls() if secure else None
+                lambda: self, self.place.hostname or "", port, ssl=tls() if secure else None
             )
         except (OSError, ValueError) as error:
             raise LoadError(f"{self.url}: {error}") from error
@@ -125,7 +125,8 @@ class Exchange(asyncio.Protocol):
     def answer(self) -> Answer:
         ends = list(accumulate(len(data) for _, data in self.pieces))
         stream = io.BytesIO(b"".join(data for _, data in self.pieces))
-        reply = HTTPResponse(SimpleNamespace(makefile=lambda _: io.BufferedReader(stream)))
+        socket: Any = SimpleNamespace(makefile=lambda _: io.BufferedReader(stream))
+        reply = HTTPResponse(socket)
         source, arrivals, usage = reply.fp, [], None
         reply.begin()
         if reply.status != 200:

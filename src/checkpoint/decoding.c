@@ -162,7 +162,8 @@ void decode_book(weight_format format, weight_row row, size_t first, size_t coun
         size_t column = at % SUPER_COLUMNS;
         if (at == first || !column)
             codebook_expand(format.id, row.values + at / SUPER_COLUMNS * block_bytes, &block);
-        float scale = block.unit * (float)block.steps[column / HALF_BLOCK];
+        int8_t step = block.steps[column / HALF_BLOCK];
+        float scale = block.unit * (float)step;
         for (size_t i = 0; i < HALF_BLOCK; i++)
             values[i] = scale * (float)block.levels[column + i];
     }

@@ -122,8 +122,10 @@ void invent_book(weight_format format, size_t columns, float size, uint64_t seed
     codebook_set_unit(format.id, draft.values, 1);
     codebook_expand(format.id, draft.values, &block);
     float squares = 0;
-    for (int i = 0; i < SUPER_COLUMNS; i++)
-        squares += powf(block.unit * (float)(block.steps[i / 16] * block.levels[i]), 2);
+    for (int i = 0; i < SUPER_COLUMNS; i++) {
+        int32_t units = block.steps[i / 16] * block.levels[i];
+        squares += powf(block.unit * (float)units, 2);
+    }
     size /= 1.5f * sqrtf(squares / SUPER_COLUMNS);
     for (size_t at = 0; at < bytes; at += (size_t)format_table[format.id].block_bytes)
         codebook_set_unit(format.id, draft.values + at, group_size(size, &seed));

@@ -10,7 +10,7 @@ static inline void exact_shares(const float *logits, ingle_sampling settings, do
     int32_t kept = settings.top_k ? settings.top_k : DISTRIBUTION_VOCAB;
     double total = 0, before = 0, left = 0;
     for (int32_t i = 0; i < DISTRIBUTION_VOCAB; i++)
-        total += shares[i] = i < kept ? exp((logits[i] - logits[0]) / settings.temperature) : 0;
+        total += shares[i] = i < kept ? expf((logits[i] - logits[0]) / settings.temperature) : 0;
     for (int32_t i = 0; i < kept; i++) {
         bool is_kept = before < settings.top_p * total && shares[i] >= settings.min_p;
         before += shares[i];
