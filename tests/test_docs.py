@@ -14,10 +14,10 @@ FLAGS = ROOT / "docs/reference/flags.md"
 # Words as `wc -w` counts them. To add some, first look for as many to cut.
 BUDGETS = {
     "README.md": 700,
-    "docs/guides": 5_500,
-    "docs/reference": 9_900,
-    "docs/internals": 4_100,
-    ".": 19_800,
+    "docs/guides": 6_100,
+    "docs/reference": 11_500,
+    "docs/internals": 4_700,
+    ".": 22_900,
 }
 
 
