@@ -6,6 +6,7 @@
 #include "base/utf8.h"
 #include "chat/prompt.h"
 #include "folder.h"
+#include "round_trip.h"
 
 #include <string.h>
 
@@ -13,22 +14,6 @@ int LLVMFuzzerInitialize(int *count, char ***words) {
     (void)count, (void)words;
     make_folder();
     return 0;
-}
-
-static void round_trip(const tokenizer *vocabulary, const char *text, size_t size,
-                       const void *origins) {
-    token_list tokens = {0};
-    buffer decoded = {0};
-    tokenizer_encode(vocabulary, text, size, origins, true, &tokens, NULL);
-    tokenizer_stream stream = tokenizer_stream_start(vocabulary, false, true);
-    for (size_t i = 0; i < tokens.count; i++) {
-        assert(tokens.ids[i] >= 0 && tokens.ids[i] < tokenizer_size(vocabulary));
-        tokenizer_stream_add(&stream, tokens.ids[i], &decoded);
-    }
-    tokenizer_stream_finish(&stream, &decoded);
-    assert(utf8_valid_size(decoded.data, decoded.size) == decoded.size);
-    buffer_free(&decoded);
-    free(tokens.ids);
 }
 
 static void converse(const gguf_file *file, const json_object *modelfile,
@@ -40,7 +25,8 @@ static void converse(const gguf_file *file, const json_object *modelfile,
     if (chat_format_load_gguf(file, modelfile, true, &(ingle_model_options){0}, &format, NULL) &&
         format && chat_format_set_preamble(format, modelfile, NULL) &&
         chat_render(format, &conversation, &prompt, NULL))
-        round_trip(vocabulary, buffer_string(&prompt.text), prompt.text.size, prompt.origins.data);
+        round_trip(vocabulary, buffer_string(&prompt.text), prompt.text.size, prompt.origins.data,
+                   true, false);
     chat_prompt_free(&prompt);
     chat_format_free(format);
 }
@@ -66,7 +52,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     metadata_read_end_ids(&file, &rules.end_tokens, NULL);
     if ((rules.vocabulary = tokenizer_from_gguf(&file, &error))) {
         metadata_complete_ends(&rules, NULL);
-        round_trip(rules.vocabulary, text, strlen(text), NULL);
+        round_trip(rules.vocabulary, text, strlen(text), NULL, true, false);
         converse(&file, modelfile, rules.vocabulary, text);
     }
     assert(rules.vocabulary || error.message[0]);

@@ -4,25 +4,10 @@
 
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "round_trip.h"
 
 #include <assert.h>
 #include <string.h>
-
-static void round_trip(const tokenizer *vocabulary, const char *text, size_t size,
-                       const uint8_t *origins) {
-    token_list tokens = {0};
-    buffer decoded = {0};
-    tokenizer_encode(vocabulary, text, size, origins, !origins, &tokens, NULL);
-    tokenizer_stream stream = tokenizer_stream_start(vocabulary, origins, true);
-    for (size_t i = 0; i < tokens.count; i++) {
-        assert(tokens.ids[i] >= 0 && tokens.ids[i] < tokenizer_size(vocabulary));
-        tokenizer_stream_add(&stream, tokens.ids[i], &decoded);
-    }
-    tokenizer_stream_finish(&stream, &decoded);
-    assert(utf8_valid_size(decoded.data, decoded.size) == decoded.size);
-    buffer_free(&decoded);
-    free(tokens.ids);
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *json = (const char *)data;
@@ -32,13 +17,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     const char *text = json_size < size ? json + json_size + 1 : json;
     size = utf8_valid_size(text, size - (size_t)(text - json));
-    round_trip(vocabulary, text, size, NULL);
+    round_trip(vocabulary, text, size, NULL, true, false);
 
     uint8_t *origins = mem_array(size, 1);
     for (size_t i = 0; origins && i < size; i++)
         origins[i] = i / 5 % 3;
     tokenizer_find_markers(vocabulary, text, size / 2);
-    round_trip(vocabulary, text, size, origins);
+    round_trip(vocabulary, text, size, origins, !origins, origins);
     free(origins);
     tokenizer_free(vocabulary);
     return 0;

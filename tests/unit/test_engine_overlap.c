@@ -1,32 +1,19 @@
 /* Answers whose text decides how they go on are the same with two steps in flight as with one. */
-#include "base/buffer.h"
 #include "engine/cursor.h"
+#include "pieces.h"
 #include "rig.h"
 
-enum { REQUESTS = 60, KINDS = 10, SMALL_CONTEXT = 200, END = 2, FIRST_PIECE = 3 + 256 };
+enum { REQUESTS = 60, KINDS = 10, SMALL_CONTEXT = 200 };
 
 /* Three special tokens, every byte, and then pairs of letters and JSON's marks. */
 static tokenizer *make_vocabulary(void) {
     static const char letters[] = "abcdefghijklmnopqrstuvwx{}:,";
     const int count = sizeof letters - 1;
     buffer json = {0};
-    buffer_add_string(&json, "{'added_tokens': [{'content': '[THINK]', 'special': true}, "
-                             "{'content': '[/THINK]', 'special': true}, "
-                             "{'content': '</s>', 'special': true}], "
-                             "'decoder': {'type': 'Sequence', 'decoders': [{'type': "
-                             "'ByteFallback'}, {'type': 'Fuse'}]}, "
-                             "'model': {'type': 'BPE', 'byte_fallback': true, 'merges': [], "
-                             "'vocab': {'[THINK]': 0, '[/THINK]': 1, '</s>': 2");
-    for (int byte = 0; byte < 256; byte++)
-        buffer_add_format(&json, ", '<0x%02X>': %d", byte, 3 + byte);
     for (int i = 0; i < FAKE_VOCABULARY - FIRST_PIECE; i++)
         buffer_add_format(&json, ", '%c%c': %d", letters[i / count], letters[i % count],
                           FIRST_PIECE + i);
-    buffer_add_string(&json, "}}}");
-    for (char *quote = json.data; (quote = strchr(quote, '\''));)
-        *quote = '"';
-    tokenizer *vocabulary = tokenizer_parse(json.data, json.size, NULL);
-    assert_non_null(vocabulary);
+    tokenizer *vocabulary = vocabulary_with(&json);
     buffer_free(&json);
     return vocabulary;
 }
