@@ -187,6 +187,9 @@ typedef struct ingle_model_options {
      * that has no name, and ingle_quantize merges it. */
     const ingle_lora *loras;
     size_t lora_count;
+    /* NULL, or a folder in which cached prefixes outlast the model. Models may share one. */
+    const char *disk_cache;
+    uint64_t disk_cache_bytes; /* the most that the folder holds */
 } ingle_model_options;
 
 /* ingle_pull with the callbacks and the tokenizer of `options`, which may be NULL. */
@@ -235,6 +238,8 @@ typedef struct ingle_model_info {
     const ingle_lora *loras; /* as in the options; NULL unless loaded */
     size_t lora_count;
     uint64_t lora_bytes; /* their part of weight_bytes */
+    bool sees_images;
+    uint64_t vision_bytes; /* of total_bytes, what is set aside until the first image comes */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a GGUF file, a name from ingle_list, a
@@ -283,6 +288,10 @@ typedef struct ingle_stats {
     ingle_pool_stats window_pages; /* of layers that have a sliding window; apart from `pages` */
     ingle_pool_stats states;       /* of a recurrent model; the cached ones are snapshots */
     bool weights_changed; /* it is not healthy as they were overwritten, and can be loaded again */
+    uint64_t encoded_images;
+    uint64_t disk_cached_tokens; /* of cached_tokens, those that were read from the disk cache */
+    uint64_t disk_written_bytes;
+    uint64_t disk_faults; /* entries that could not be written, or were found damaged */
 } ingle_stats;
 
 /* Never waits for a step to end. */
@@ -374,6 +383,19 @@ typedef enum ingle_thinking {
     INGLE_THINKING_OFF,
 } ingle_thinking;
 
+/* A JPEG, PNG or WebP file; or, if it has a width, rows of red, green and blue bytes. */
+typedef struct ingle_image {
+    const void *data;
+    size_t size;
+    int32_t width, height;
+} ingle_image;
+
+enum {
+    INGLE_MAX_IMAGE_BYTES = 64000000,
+    INGLE_MAX_IMAGE_PIXELS = 128000000,
+    INGLE_MAX_IMAGES = 1024, /* in a conversation */
+};
+
 typedef struct ingle_conversation {
     const ingle_message *messages;
     size_t message_count;
@@ -385,6 +407,10 @@ typedef struct ingle_conversation {
     bool continue_final_message; /* the last message begins the answer, and its turn stays open */
     /* NULL, "none" (thinking off), "minimal", "low", "medium", "high", "xhigh" or "max". */
     const char *reasoning_effort;
+    /* These go before the text of the last user message. In messages_json, any message may also
+     * have "image_url" parts with data: URLs. */
+    const ingle_image *images;
+    size_t image_count;
 } ingle_conversation;
 
 /* What a request starts from. Fill `tokens` and `count` yourself for a raw prompt. */
@@ -401,6 +427,8 @@ typedef struct ingle_prompt {
      * them too. Sliding-window and recurrent layers cache what it takes to resume there. 0: not
      * known. */
     size_t stable_count;
+    /* NULL, or the images that some of the tokens stand for. Requests keep what they need. */
+    const struct ingle_prompt_images *images;
 } ingle_prompt;
 
 /* Renders and tokenizes a conversation. Text from messages never becomes a control token.
@@ -484,6 +512,9 @@ typedef struct ingle_request_options {
     const int32_t *allowed_tokens; /* if any, no others are sampled; not in a bound answer */
     size_t allowed_token_count;
     const char *lora; /* NULL, or the name of one of the model's adapters */
+    /* The engine is divided evenly, by tokens served, between the shares that have requests. */
+    uint64_t share;
+    int32_t priority; /* within its share, a request with a lower number goes first */
 } ingle_request_options;
 
 /* Fills `options` with the defaults, taking the sampling settings from generation_config.json. */

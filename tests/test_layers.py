@@ -9,7 +9,7 @@ from support import ROOT
 
 LAYERS = [
     "cli", "server", "quantize", "api", "device", "engine", "chat", "grammar", "template",
-    "tokenizer", "kv_cache", "models", "backend", "program", "checkpoint", "hub", "base",
+    "tokenizer", "kv_cache", "models", "backend", "program", "checkpoint", "image", "hub", "base",
 ]  # fmt: skip
 PROGRAM = {"cli", "server"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

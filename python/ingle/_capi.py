@@ -72,6 +72,8 @@ ModelOptions = struct(
     memory_budget_bytes=c_uint64,
     loras=POINTER(Lora),
     lora_count=c_size_t,
+    disk_cache=c_char_p,
+    disk_cache_bytes=c_uint64,
 )
 ModelInfo = struct(
     "model_info",
@@ -97,7 +99,10 @@ ModelInfo = struct(
     loras=POINTER(Lora),
     lora_count=c_size_t,
     lora_bytes=c_uint64,
+    sees_images=c_bool,
+    vision_bytes=c_uint64,
 )
+Image = struct("image", data=c_char_p, size=c_size_t, width=c_int32, height=c_int32)
 Conversation = struct(
     "conversation",
     messages=c_void_p,
@@ -106,6 +111,8 @@ Conversation = struct(
     thinking=c_int,
     **each(c_bool, "no_generation_prompt continue_final_message"),
     reasoning_effort=c_char_p,
+    images=POINTER(Image),
+    image_count=c_size_t,
 )
 Prompt = struct(
     "prompt",
@@ -116,6 +123,7 @@ Prompt = struct(
     **each(c_bool, "is_chat in_reasoning continues"),
     tools_json=c_char_p,
     stable_count=c_size_t,
+    images=c_void_p,
 )
 Sampling = struct(
     "sampling",
@@ -152,6 +160,8 @@ RequestOptions = struct(
     allowed_tokens=POINTER(c_int32),
     allowed_token_count=c_size_t,
     lora=c_char_p,
+    share=c_uint64,
+    priority=c_int32,
 )
 Usage = struct(
     "usage",

@@ -19,6 +19,14 @@ typedef struct backend_needs {
     int32_t most_tokens, most_slots; /* that a pool can have whatever the memory, or 0 */
 } backend_needs;
 
+/* Of one page or state slot in a step_transfer. */
+static inline uint64_t backend_transfer_bytes(const backend_needs *needs, const step_limits *limits,
+                                              pool_kind pool) {
+    uint64_t apart = limits->swa_pages ? needs->swa_bytes_per_token : 0;
+    uint64_t token = pool == POOL_SWA_PAGES ? apart : needs->cache_bytes_per_token - apart;
+    return pool == POOL_STATES ? needs->state_bytes : token * (uint64_t)limits->page_size;
+}
+
 /* What suits a device, for the settings that the user leaves open. */
 typedef struct backend_advice {
     int32_t tokens;     /* in a step */
@@ -67,6 +75,7 @@ typedef struct backend_type {
      * not, `open` fails at once, and no process is started to try it. NULL means that it is. */
     bool (*is_installed)(void);
     void (*sample)(void *device, step *batch); /* a step_runner's, or NULL */
+    bool (*transfer)(void *device, const step_transfer *copy, ingle_error *error); /* likewise */
 } backend_type;
 
 extern const backend_type backend_cuda, backend_metal, backend_webgpu, backend_cpu,
@@ -92,8 +101,8 @@ static inline bool backend_check(const backend *device, const program *code, ing
 }
 
 static inline step_runner backend_runner(backend *device) {
-    return (step_runner){device->type->submit, device->type->wait, device, device->type->sample,
-                         device->overlaps};
+    return (step_runner){device->type->submit, device->type->wait, device,
+                         device->type->sample, device->overlaps,   device->type->transfer};
 }
 
 static inline bool backend_run(backend *device, step *batch, ingle_error *error) {

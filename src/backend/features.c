@@ -57,6 +57,44 @@ static const char *shared_name(shared_expert shared) {
     return "an unknown shared expert";
 }
 
+static const char *mask_name(attend_mask mask) {
+    switch (mask) {
+        NAME(MASK_CAUSAL);
+        NAME(MASK_CAUSAL_AND_SPAN);
+        NAME(MASK_SPAN);
+        NAME(MASK_SEQUENCE);
+    }
+    return "an unknown mask";
+}
+
+static const char *activation_name(activation_kind kind) {
+    switch (kind) {
+        NAME(ACTIVATION_SILU);
+        NAME(ACTIVATION_QUICK_GELU);
+        NAME(ACTIVATION_GELU_TANH);
+        NAME(ACTIVATION_GELU_ERF);
+        NAME(ACTIVATION_CLAMP);
+        NAME(ACTIVATION_AFFINE);
+    }
+    return "an unknown activation";
+}
+
+static op_activate survey_activate(survey *self, op_activate it) {
+    return (op_activate){CHOICE(kind, activation_name), it.low, it.high, it.gain, it.bias};
+}
+
+static op_layer_norm survey_layer_norm(op_layer_norm it) {
+    return (op_layer_norm){it.gain, it.bias, it.epsilon};
+}
+
+static op_supply survey_supply(survey *self, op_supply it) {
+    return (op_supply){it.column, OPTION(adds)};
+}
+
+static op_merge survey_merge(survey *self, op_merge it) {
+    return (op_merge){it.rows, OPTION(averages)};
+}
+
 static op_gate survey_gate(survey *self, op_gate it) {
     return (op_gate){CHOICE(kind, gate_name), it.sharpness, it.limit};
 }
@@ -105,8 +143,8 @@ static op_experts survey_experts(survey *self, op_experts it) {
                         OPTION(weighs_input),           OPTION(adds),  survey_lora(it.adapters)};
 }
 
-static op_rope survey_rope(op_rope it) {
-    return (op_rope){it.frequencies, it.pairs, it.head_size, it.scale};
+static op_rope survey_rope(survey *self, op_rope it) {
+    return (op_rope){it.frequencies, it.pairs, it.head_size, it.scale, OPTION(axes)};
 }
 
 static program_kv_cache survey_cache(survey *self, program_kv_cache it) {
@@ -115,8 +153,10 @@ static program_kv_cache survey_cache(survey *self, program_kv_cache it) {
 }
 
 static op_attend survey_attend(survey *self, op_attend it) {
+    need(self, it.mask != MASK_CAUSAL, mask_name(it.mask));
     return (op_attend){it.cache,      OPTION(sliding_window), it.scale,  OPTION(chunked),
-                       OPTION(sinks), OPTION(growth),         it.period, it.lead};
+                       OPTION(sinks), OPTION(growth),         it.period, it.lead,
+                       it.mask};
 }
 
 static program_state survey_state(program_state it) {
@@ -143,7 +183,7 @@ static op survey_op(survey *self, const program *code, op it) {
         survey_matmul(self, it.matmul);
         break;
     case OP_ROPE:
-        survey_rope(it.rope);
+        survey_rope(self, it.rope);
         break;
     case OP_KV_WRITE:
         survey_cache(self, code->caches[it.cache]);
@@ -170,6 +210,18 @@ static op survey_op(survey *self, const program *code, op it) {
         break;
     case OP_LORA:
         survey_lora(it.lora);
+        break;
+    case OP_SUPPLY:
+        survey_supply(self, it.supply);
+        break;
+    case OP_LAYER_NORM:
+        survey_layer_norm(it.layer_norm);
+        break;
+    case OP_ACTIVATE:
+        survey_activate(self, it.activate);
+        break;
+    case OP_MERGE:
+        survey_merge(self, it.merge);
         break;
     case OP_INPUT:
     case OP_OUTPUT:

@@ -13,6 +13,11 @@ typedef struct backend_features {
     bool has_every_format; /* in place of that list, as it only ever calls the table's decoders */
 } backend_features;
 
+#define EVERY_MASK "MASK_CAUSAL_AND_SPAN MASK_SPAN MASK_SEQUENCE"
+#define EVERY_ACTIVATION                                                               \
+    ("ACTIVATION_SILU ACTIVATION_QUICK_GELU ACTIVATION_GELU_TANH ACTIVATION_GELU_ERF " \
+     "ACTIVATION_CLAMP ACTIVATION_AFFINE")
+
 /* Fails with INGLE_ERROR_UNSUPPORTED. `name` is the back end's. */
 bool features_check(const backend_features *listed, const char *name, const program *code,
                     ingle_error *error);

@@ -28,12 +28,30 @@ static bool embed_fits(const program *code, const op *step) {
            step->embed.table->columns == step->output.width;
 }
 
-static bool norm_fits(const program *code, const op *step) {
+/* Whether the output has the input's shape, and is either the input or apart from it. */
+static bool keeps_shape(const program *code, const op *step) {
     return has_like_rows(code, step->input, step->output) &&
-           (!views_overlap(step->input, step->output) ||
-            (view_equals(step->input, step->output) && !step->norm.adds)) &&
-           step->input.width == step->output.width && step->norm.gain &&
+           step->input.width == step->output.width &&
+           (!views_overlap(step->input, step->output) || view_equals(step->input, step->output));
+}
+
+static bool norm_fits(const program *code, const op *step) {
+    return keeps_shape(code, step) &&
+           !(step->norm.adds && view_equals(step->input, step->output)) && step->norm.gain &&
            divides(step->norm.slice, step->input.width);
+}
+
+static bool activate_fits(const program *code, const op *step) {
+    op_activate activate = step->activate;
+    return keeps_shape(code, step) &&
+           (activate.kind != ACTIVATION_AFFINE || (activate.gain && activate.bias));
+}
+
+static bool merge_fits(const program *code, const op *step) {
+    op_merge merge = step->merge;
+    return has_rows(code, step->input, ROWS_TOKENS) && has_rows(code, step->output, ROWS_OUTPUTS) &&
+           merge.rows > 0 &&
+           step->output.width == (int64_t)step->input.width * (merge.averages ? 1 : merge.rows);
 }
 
 /* Whether each row of the output has its row of the input, in another buffer. */
@@ -62,6 +80,9 @@ static bool matmul_fits(const program *code, const op *step) {
 
 static bool rope_fits(const program *code, const op *step) {
     const op_rope *rope = &step->rope;
+    for (int32_t i = 0; rope->axes && i < rope->pairs; i++)
+        if (rope->axes[i] >= ROTARY_AXES)
+            return false;
     return has_rows(code, step->input, ROWS_TOKENS) && view_equals(step->input, step->output) &&
            divides(rope->head_size, step->input.width) && rope->frequencies && rope->pairs > 0 &&
            rope->pairs <= rope->head_size / 2;
@@ -236,6 +257,15 @@ static bool op_fits(const program *code, const op *step) {
         return add_fits(code, step);
     case OP_LORA:
         return lora_fits(code, step);
+    case OP_SUPPLY:
+        return !step->input.width && has_rows(code, step->output, ROWS_TOKENS) &&
+               step->supply.column >= 0;
+    case OP_LAYER_NORM:
+        return keeps_shape(code, step) && step->layer_norm.gain && step->layer_norm.bias;
+    case OP_ACTIVATE:
+        return activate_fits(code, step);
+    case OP_MERGE:
+        return merge_fits(code, step);
     case OP_INPUT:
         return input_fits(code, step);
     case OP_OUTPUT:

@@ -47,10 +47,13 @@ static op_cost attention_cost(const program *code, const op *source, const step 
         all_items += (double)program_kv_cache_width(&code->caches[i]);
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         const step_sequence *sequence = &batch->sequences[i];
-        int32_t end = sequence->position + sequence->row_count;
-        positions += end - attend_start(&source->attend, sequence->position);
-        for (int32_t position = sequence->position; position < end; position++)
-            pairs += position + 1 - attend_start(&source->attend, position);
+        positions += sequence->position + sequence->row_count -
+                     step_reach_of(batch, &source->attend, sequence, sequence->first_row).first;
+        for (int32_t row = 0; row < sequence->row_count; row++) {
+            step_reach seen =
+                step_reach_of(batch, &source->attend, sequence, sequence->first_row + row);
+            pairs += seen.last + 1 - seen.first;
+        }
     }
     double share = (double)program_kv_cache_width(&code->caches[source->attend.cache]) / all_items;
     return (op_cost){op_name(OP_ATTEND), positions * share * (double)cache_bytes_per_token,

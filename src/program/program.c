@@ -56,12 +56,28 @@ void program_free(program *code) {
 
 const char *op_name(op_kind kind) {
     static const char *const names[OP_KIND_COUNT] = {
-        [OP_EMBED] = "EMBED",         [OP_NORM] = "NORM",         [OP_MATMUL] = "MATMUL",
-        [OP_ROPE] = "ROPE",           [OP_KV_WRITE] = "KV_WRITE", [OP_ATTEND] = "ATTEND",
-        [OP_GATHER] = "GATHER",       [OP_EXPORT] = "EXPORT",     [OP_SAMPLE] = "SAMPLE",
-        [OP_GATE] = "GATE",           [OP_HEADS] = "HEADS",       [OP_EXPERTS] = "EXPERTS",
-        [OP_DELTA_NET] = "DELTA_NET", [OP_INPUT] = "INPUT",       [OP_OUTPUT] = "OUTPUT",
-        [OP_PERMUTE] = "PERMUTE",     [OP_ADD] = "ADD",           [OP_LORA] = "LORA",
+        [OP_EMBED] = "EMBED",
+        [OP_NORM] = "NORM",
+        [OP_MATMUL] = "MATMUL",
+        [OP_ROPE] = "ROPE",
+        [OP_KV_WRITE] = "KV_WRITE",
+        [OP_ATTEND] = "ATTEND",
+        [OP_GATHER] = "GATHER",
+        [OP_EXPORT] = "EXPORT",
+        [OP_SAMPLE] = "SAMPLE",
+        [OP_GATE] = "GATE",
+        [OP_HEADS] = "HEADS",
+        [OP_EXPERTS] = "EXPERTS",
+        [OP_DELTA_NET] = "DELTA_NET",
+        [OP_INPUT] = "INPUT",
+        [OP_OUTPUT] = "OUTPUT",
+        [OP_PERMUTE] = "PERMUTE",
+        [OP_ADD] = "ADD",
+        [OP_LORA] = "LORA",
+        [OP_SUPPLY] = "SUPPLY",
+        [OP_LAYER_NORM] = "LAYER_NORM",
+        [OP_ACTIVATE] = "ACTIVATE",
+        [OP_MERGE] = "MERGE",
     };
     return (size_t)kind < COUNT_OF(names) ? names[kind] : "an unknown op";
 }

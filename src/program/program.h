@@ -61,24 +61,29 @@ static inline size_t program_state_floats(const program_state *state) {
 }
 
 typedef enum op_kind {
-    OP_EMBED,     /* output = the table's row for each token */
-    OP_NORM,      /* output = input / rms(input) * gain, in each slice. May work in place */
-    OP_MATMUL,    /* output = input times each part's transpose, side by side */
-    OP_ROPE,      /* rotates each head by the token's position, in place: output is input */
-    OP_KV_WRITE,  /* stores input, which is every head's key and then any head's value */
-    OP_ATTEND,    /* output = causal attention of the queries in input over a KV cache */
-    OP_GATHER,    /* output = the rows of input that the step's outputs name */
-    OP_EXPORT,    /* copies input to each step_output.hidden */
-    OP_SAMPLE,    /* turns the logits in input, which it may overwrite, into the step's results */
-    OP_GATE,      /* output = the activation of `extra`, gating input. In place: output is input */
-    OP_HEADS,     /* output = each head of input, times the transpose of a matrix of its own */
-    OP_EXPERTS,   /* output = a weighted sum of the gated MLPs that the scores in `extra` choose */
-    OP_DELTA_NET, /* output = a recurrent layer's result; it carries a state from step to step */
-    OP_PERMUTE,   /* column i of output = column order[i] of input */
-    OP_ADD,       /* output += input, times the sigmoid of `extra` if it has that one column */
-    OP_LORA,      /* output += the low-rank product of input that each row's adapter gives */
-    OP_INPUT,     /* output = a port's rows. The rest of its buffer is lost. These come first */
-    OP_OUTPUT,    /* copies input to a port. These come last */
+    OP_EMBED,      /* output = the table's row for each token */
+    OP_NORM,       /* output = input / rms(input) * gain, in each slice. May work in place */
+    OP_MATMUL,     /* output = input times each part's transpose, side by side */
+    OP_ROPE,       /* rotates each head by the token's position, in place: output is input */
+    OP_KV_WRITE,   /* stores input, which is every head's key and then any head's value */
+    OP_ATTEND,     /* output = attention of the queries in input over a KV cache */
+    OP_GATHER,     /* output = the rows of input that the step's outputs name */
+    OP_EXPORT,     /* copies input to each step_output.hidden */
+    OP_SAMPLE,     /* turns the logits in input, which it may overwrite, into the step's results */
+    OP_GATE,       /* output = the activation of `extra`, gating input. In place: output is input */
+    OP_HEADS,      /* output = each head of input, times the transpose of a matrix of its own */
+    OP_EXPERTS,    /* output = a weighted sum of the gated MLPs that the scores in `extra` choose */
+    OP_DELTA_NET,  /* output = a recurrent layer's result; it carries a state from step to step */
+    OP_PERMUTE,    /* column i of output = column order[i] of input */
+    OP_ADD,        /* output += input, times the sigmoid of `extra` if it has that one column */
+    OP_LORA,       /* output += the low-rank product of input that each row's adapter gives */
+    OP_SUPPLY,     /* in rows that stand for an image, output = what the step supplies */
+    OP_LAYER_NORM, /* output = (input - its mean) / its deviation * gain + bias. May work in place
+                    */
+    OP_ACTIVATE,   /* output = a function of each value of input. May work in place */
+    OP_MERGE,      /* output = consecutive rows of input, from each that the step's outputs name */
+    OP_INPUT,      /* output = a port's rows. The rest of its buffer is lost. These come first */
+    OP_OUTPUT,     /* copies input to a port. These come last */
     OP_KIND_COUNT,
 } op_kind;
 
@@ -108,6 +113,38 @@ typedef struct op_norm {
     bool adds;   /* the result to what output already holds, which is then not input */
     float scale; /* of that sum; 0 means 1 */
 } op_norm;
+
+typedef struct op_layer_norm {
+    const float *gain, *bias; /* [input.width] */
+    float epsilon;
+} op_layer_norm;
+
+typedef enum activation_kind {
+    ACTIVATION_SILU,       /* x * sigmoid(x) */
+    ACTIVATION_QUICK_GELU, /* x * sigmoid(1.702 x) */
+    ACTIVATION_GELU_TANH,  /* as in GATE_GELU */
+    ACTIVATION_GELU_ERF,   /* x * (1 + erf(x / sqrt(2))) / 2 */
+    ACTIVATION_CLAMP,      /* x, cut to between `low` and `high`, which may be infinite */
+    ACTIVATION_AFFINE,     /* x * gain + bias */
+} activation_kind;
+
+typedef struct op_activate {
+    activation_kind kind;
+    float low, high;
+    const float *gain, *bias; /* [input.width] */
+} op_activate;
+
+/* Rows without step_row.supplied keep their bits, so a step that has none may skip the op. */
+typedef struct op_supply {
+    int32_t column; /* of the supplied floats, the first of output.width */
+    bool adds;      /* to what output already holds */
+} op_supply;
+
+/* The rows lie side by side, or are averaged. */
+typedef struct op_merge {
+    int32_t rows;
+    bool averages;
+} op_merge;
 
 enum { MATMUL_MAX_PARTS = 4 };
 
@@ -244,13 +281,25 @@ typedef struct op_delta_net {
     float epsilon;
 } op_delta_net;
 
+enum { ROTARY_AXES = 3 };
+
 /* Columns i and i + pairs of a head turn by the float32 product position * frequencies[i]. */
 typedef struct op_rope {
     const float *frequencies; /* [pairs]; layers that rotate alike share the pointer */
     int32_t pairs;            /* at most head_size / 2; any further columns stay as they are */
     int32_t head_size;
     float scale; /* of the sines and cosines */
+    /* NULL, or [pairs]: which of step_row.rotary takes the position's place, as in M-RoPE. */
+    const uint8_t *axes;
 } op_rope;
+
+/* Which positions a token sees. A row's span is in its step_row. */
+typedef enum attend_mask {
+    MASK_CAUSAL,          /* its own and earlier ones, within any sliding window */
+    MASK_CAUSAL_AND_SPAN, /* those, and the whole of its span */
+    MASK_SPAN,            /* its span alone */
+    MASK_SEQUENCE,        /* all, up to its sequence's last row in the step */
+} attend_mask;
 
 /* Consecutive query heads share a head of the KV cache. */
 typedef struct op_attend {
@@ -263,9 +312,10 @@ typedef struct op_attend {
      * which the division is of integers. */
     float growth;
     int32_t period, lead;
+    attend_mask mask;
 } op_attend;
 
-/* The first position that a token sees. */
+/* The first position that a token sees with MASK_CAUSAL. */
 static inline int32_t attend_start(const op_attend *attend, int32_t position) {
     if (attend->chunked)
         return position - position % attend->sliding_window;
@@ -300,6 +350,10 @@ typedef struct op {
         const int32_t *order; /* OP_PERMUTE: [output.width] */
         op_lora lora;
         op_port port;
+        op_supply supply;
+        op_layer_norm layer_norm;
+        op_activate activate;
+        op_merge merge;
     };
     view extra;    /* a second input. OP_GATE's is as wide as input, or has one column */
     int32_t layer; /* for reports: set by program_add */

@@ -20,6 +20,13 @@ void step_copy_port(const step *batch, const program *code, const op *source, fl
     }
 }
 
+void step_transfer_part(const step_transfer *copy, uint8_t **host, void *items, size_t number,
+                        size_t item_bytes) {
+    uint8_t *item = (uint8_t *)items + number * item_bytes;
+    memcpy(copy->to_device ? item : *host, copy->to_device ? *host : item, item_bytes);
+    *host += item_bytes;
+}
+
 bool step_list_loras(const step *batch, int32_t *adapters) {
     bool any = false;
     for (int32_t i = 0; i < batch->sequence_count; i++) {

@@ -23,6 +23,15 @@ typedef struct step_sequence {
     int32_t lora;
 } step_sequence;
 
+/* What images add to a row's token and position. */
+typedef struct step_row {
+    const float *supplied;       /* NULL, or what SUPPLY takes its columns from */
+    int32_t rotary[ROTARY_AXES]; /* time, row and column: see op_rope.axes */
+    /* The positions that see one another: see attend_mask. The span holds the row, and ends within
+     * the step. Spans do not overlap. */
+    int32_t span_first, span_last;
+} step_row;
+
 /* A row whose result is wanted. */
 typedef struct step_output {
     int32_t row;
@@ -69,7 +78,45 @@ typedef struct step {
     int32_t *saves;
     const step_port *ports; /* one for each name in the program, and any others */
     size_t port_count;
+    const step_row *rows; /* [token_count]; NULL if each is step_plain_row of its position */
+    /* NULL, or a back end that works in `submit` calls this several times a second while its other
+     * threads rest, so that a long step can make way for others. False abandons the step. */
+    bool (*pause)(void *user);
+    void *user;
 } step;
+
+static inline bool step_goes_on(const step *batch) {
+    return !batch->pause || batch->pause(batch->user);
+}
+
+static inline step_row step_plain_row(int32_t position) {
+    return (step_row){NULL, {position, position, position}, position, position};
+}
+
+/* `row` counts from the step's first, and is one of the sequence's. */
+static inline step_row step_row_of(const step *batch, const step_sequence *sequence, int32_t row) {
+    return batch->rows ? batch->rows[row]
+                       : step_plain_row(sequence->position + row - sequence->first_row);
+}
+
+/* Positions, both included. */
+typedef struct step_reach {
+    int32_t first, last;
+} step_reach;
+
+/* What a row sees. Neither end falls from one row of a sequence to the next. */
+static inline step_reach step_reach_of(const step *batch, const op_attend *attend,
+                                       const step_sequence *sequence, int32_t row) {
+    int32_t position = sequence->position + row - sequence->first_row;
+    int32_t start = attend_start(attend, position);
+    if (attend->mask == MASK_CAUSAL)
+        return (step_reach){start, position};
+    if (attend->mask == MASK_SEQUENCE)
+        return (step_reach){0, sequence->position + sequence->row_count - 1};
+    step_row own = step_row_of(batch, sequence, row);
+    bool is_wider = attend->mask == MASK_CAUSAL_AND_SPAN && start < own.span_first;
+    return (step_reach){is_wider ? start : own.span_first, own.span_last};
+}
 
 static inline int32_t step_row_count(const step *batch, row_kind rows) {
     return rows == ROWS_TOKENS    ? batch->token_count
@@ -118,6 +165,26 @@ static inline const int32_t *step_pages(const step_limits *limits, const program
     return step_in_swa_pool(limits, cache) ? sequence->swa_pages : sequence->pages;
 }
 
+typedef enum pool_kind { POOL_PAGES, POOL_SWA_PAGES, POOL_STATES } pool_kind;
+
+/* A copy of pages or of state slots between a device and the host, in the device's own layout. With
+ * no SWA pool, a page has every layer. backend_transfer_bytes gives the size of each. */
+typedef struct step_transfer {
+    pool_kind pool;
+    const int32_t *numbers;
+    int32_t count;
+    void *bytes; /* one after the other */
+    bool to_device;
+} step_transfer;
+
+static inline pool_kind step_pool_of(const step_limits *limits, const program_kv_cache *cache) {
+    return step_in_swa_pool(limits, cache) ? POOL_SWA_PAGES : POOL_PAGES;
+}
+
+/* Copies item `number` of an array in the host's memory to or from `*host`, and moves that on. */
+void step_transfer_part(const step_transfer *copy, uint8_t **host, void *items, size_t number,
+                        size_t item_bytes);
+
 /* All that the engine sees of a model on a device. Each `submit` is followed by a `wait` for the
  * same step, which must not change in between. A device may still be at work when the first
  * returns. The second fills in the results, and fails only if the device has. */
@@ -132,6 +199,9 @@ typedef struct step_runner {
     /* Between `sample` and `wait`, the next step may be submitted, unless this one has an output
      * with `hidden` or `logits`. Its tokens may be step_pending_token. */
     bool overlaps;
+    /* NULL, or is done when it returns. It comes after the work of the steps that have been
+     * submitted, and never between a step's `submit` and its `sample`. */
+    bool (*transfer)(void *self, const step_transfer *copy, ingle_error *error);
 } step_runner;
 
 /* Stands for the token of an output of the step before, or for any token if that is -1. */

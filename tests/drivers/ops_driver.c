@@ -16,6 +16,7 @@ static void show_attend(const op_attend *attend, const program_kv_cache *cache, 
     SHOW(attend->sinks != NULL);
     SHOW(attend->growth != 0);
     SHOW(attend->lead);
+    SHOW(attend->mask);
     SHOW(cache->key_size);
     SHOW(cache->value_size);
     SHOW(cache->values_in_keys);
@@ -57,6 +58,7 @@ static void show_options(const program *code, const op *source) {
     case OP_ROPE:
         SHOW(2 * source->rope.pairs < source->rope.head_size);
         SHOW(source->rope.scale != 1);
+        SHOW(source->rope.axes != NULL);
         break;
     case OP_ATTEND:
         show_attend(&source->attend, &code->caches[source->attend.cache], source->input.width);
@@ -80,6 +82,16 @@ static void show_options(const program *code, const op *source) {
     case OP_LORA:
         SHOW(source->input.width > 0);
         break;
+    case OP_SUPPLY:
+        SHOW(source->supply.adds);
+        break;
+    case OP_ACTIVATE:
+        SHOW(source->activate.kind);
+        break;
+    case OP_MERGE:
+        SHOW(source->merge.averages);
+        break;
+    case OP_LAYER_NORM:
     case OP_PERMUTE:
     case OP_KV_WRITE:
     case OP_GATHER:

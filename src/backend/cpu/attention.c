@@ -37,6 +37,7 @@ typedef struct query_tile {
     int32_t first_row; /* in the step */
     int32_t tokens;
     int32_t position; /* of the first token */
+    step_reach reach; /* of all its tokens */
     int32_t first_split;
     int32_t split_count;
 } query_tile;
@@ -134,9 +135,9 @@ static tile_room open_room(const attention_job *job, int32_t thread, size_t rows
 
 /* ---- Tiles ----------------------------------------------------------------------------------- */
 
-/* The first position that a token sees. */
-static int32_t first_visible(const attention_job *job, int32_t position) {
-    return attend_start(&job->source->attend, position);
+static step_reach token_reach(const attention_job *job, const query_tile *tile, int32_t token) {
+    return step_reach_of(job->device->batch, &job->source->attend, tile->sequence,
+                         tile->first_row + token);
 }
 
 static int32_t tile_count(const attention_job *job) {
@@ -160,8 +161,10 @@ static query_tile find_tile(const attention_job *job, int32_t index) {
         .tokens = MIN(job->tile_tokens, sequence->row_count - token),
         .position = sequence->position + token,
     };
-    tile.first_split = first_visible(job, tile.position) / SPLIT_KEYS;
-    tile.split_count = DIV_UP(tile.position + tile.tokens, SPLIT_KEYS) - tile.first_split;
+    tile.reach.first = token_reach(job, &tile, 0).first;
+    tile.reach.last = token_reach(job, &tile, tile.tokens - 1).last;
+    tile.first_split = tile.reach.first / SPLIT_KEYS;
+    tile.split_count = DIV_UP(tile.reach.last + 1, SPLIT_KEYS) - tile.first_split;
     return tile;
 }
 
@@ -196,12 +199,11 @@ static void gather_queries(const attention_job *job, const query_tile *tile, til
  * before its sliding window may have been given back. */
 static void list_chunks(const attention_job *job, const query_tile *tile, int32_t position,
                         int32_t count, const uint8_t **chunks) {
-    int32_t last = tile->position + tile->tokens - 1, begin = first_visible(job, tile->position);
     for (int32_t i = 0; i < count; i++, position += CHUNK_SLOTS)
-        chunks[i] = position + CHUNK_SLOTS <= begin
+        chunks[i] = position + CHUNK_SLOTS <= tile->reach.first
                         ? job->device->empty_chunk
                         : cpu_chunk(job->device, job->cache, tile->head, tile->sequence,
-                                    MIN(position, last));
+                                    MIN(position, tile->reach.last));
 }
 
 /* `split` counts from the tile's first. */
@@ -212,7 +214,7 @@ static void attend_split(const attention_job *job, int32_t index, const query_ti
     cpu_attention work = {
         .shape = &job->cache->shape,
         .chunks = chunks,
-        .keys = MIN(tile->position + tile->tokens - start, SPLIT_KEYS),
+        .keys = MIN(tile->reach.last + 1 - start, SPLIT_KEYS),
         .rows = tile->tokens * job->group,
         .queries = room->queries,
         .begins = room->begins,
@@ -222,9 +224,9 @@ static void attend_split(const attention_job *job, int32_t index, const query_ti
         .partials = partials,
     };
     for (int32_t row = 0; row < work.rows; row++) {
-        int32_t position = tile->position + row / job->group;
-        room->begins[row] = first_visible(job, position) - start;
-        room->ends[row] = position + 1 - start;
+        step_reach seen = token_reach(job, tile, row / job->group);
+        room->begins[row] = seen.first - start;
+        room->ends[row] = seen.last + 1 - start;
     }
     int32_t listed = DIV_UP(work.keys, ROUND_KEYS) * ROUND_CHUNKS;
     list_chunks(job, tile, start, listed + ROUND_CHUNKS, chunks);
@@ -330,6 +332,6 @@ void cpu_attention_run(cpu *device, const op *source) {
         thread_pool_for(device->workers, tile_count(&job) * job.max_splits, run_split, &job);
         thread_pool_for(device->workers, tile_count(&job), join_splits, &job);
     } else {
-        thread_pool_for(device->workers, tile_count(&job), run_tile, &job);
+        cpu_share_out(device, tile_count(&job), run_tile, &job);
     }
 }

@@ -116,6 +116,10 @@ static cpu_room op_room(const cpu *device, const op *source) {
     case OP_GATE:
     case OP_PERMUTE:
     case OP_ADD:
+    case OP_SUPPLY:
+    case OP_LAYER_NORM:
+    case OP_ACTIVATE:
+    case OP_MERGE:
         return cpu_rows_room(device, source);
     case OP_INPUT:
     case OP_OUTPUT:
@@ -226,7 +230,8 @@ static bool bind_ops(cpu *device) {
         if (source->kind == OP_ROPE) {
             const op_rope *rope = &source->rope;
             item->new_turns = !turns || turns->frequencies != rope->frequencies ||
-                              turns->pairs != rope->pairs || turns->scale != rope->scale;
+                              turns->pairs != rope->pairs || turns->scale != rope->scale ||
+                              turns->axes != rope->axes;
             turns = rope;
         }
     }
@@ -316,6 +321,10 @@ static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
     case OP_GATE:
     case OP_PERMUTE:
     case OP_ADD:
+    case OP_SUPPLY:
+    case OP_LAYER_NORM:
+    case OP_ACTIVATE:
+    case OP_MERGE:
         count = cpu_rows_run(device, ops, left);
         break;
     case OP_INPUT:
@@ -342,8 +351,28 @@ static void cpu_submit(void *self, step *batch) {
         for (int32_t row = 0; row < batch->sequences[i].row_count; row++)
             device->row_sequences[batch->sequences[i].first_row + row] = i;
     step_list_loras(batch, device->row_loras);
-    for (size_t at = 0, count = device->code->op_count; at < count;)
+    device->is_abandoned = false;
+    for (size_t at = 0, count = device->code->op_count; at < count && !device->is_abandoned;)
         at += run_ops(device, device->ops + at, count - at);
+}
+
+static bool cpu_transfer(void *self, const step_transfer *copy,
+                         __attribute__((unused)) ingle_error *error) {
+    const cpu *device = self;
+    size_t blocks = (size_t)(device->limits.page_size / CHUNK_SLOTS);
+    uint8_t *host = copy->bytes;
+    for (int32_t at = 0; at < copy->count; at++) {
+        size_t number = (size_t)copy->numbers[at];
+        if (copy->pool == POOL_STATES)
+            step_transfer_part(copy, &host, device->states, number,
+                               device->slot_floats * sizeof(float));
+        for (int pool = 0; pool < 2; pool++)
+            if (step_pool_of(&device->limits, &(program_kv_cache){.sliding_window = pool}) ==
+                copy->pool)
+                step_transfer_part(copy, &host, device->pools[pool], number,
+                                   blocks * device->block_bytes[pool]);
+    }
+    return true;
 }
 
 #define GATES "GATE_SILU GATE_GELU GATE_SIGMOID GATE_CLAMPED"
@@ -351,9 +380,9 @@ static const backend_features features = {
     .ops = {[OP_EMBED] = "scale stays_mapped",
             [OP_NORM] = "adds scale",
             [OP_MATMUL] = ("bias MATMUL_STORE MATMUL_ADD MATMUL_SWIGLU " GATES),
-            [OP_ROPE] = "",
+            [OP_ROPE] = "axes",
             [OP_KV_WRITE] = "sliding_window values_in_keys",
-            [OP_ATTEND] = "sliding_window values_in_keys chunked sinks growth",
+            [OP_ATTEND] = ("sliding_window values_in_keys chunked sinks growth " EVERY_MASK),
             [OP_GATHER] = "",
             [OP_EXPORT] = "",
             [OP_SAMPLE] = "soft_cap",
@@ -365,6 +394,10 @@ static const backend_features features = {
             [OP_PERMUTE] = "",
             [OP_ADD] = "",
             [OP_LORA] = "",
+            [OP_SUPPLY] = "adds",
+            [OP_LAYER_NORM] = "",
+            [OP_ACTIVATE] = EVERY_ACTIVATION,
+            [OP_MERGE] = "averages",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "
@@ -382,4 +415,5 @@ const backend_type backend_cpu = {
     .wait = backend_wait_on_host,
     .close = cpu_close,
     .features = &features,
+    .transfer = cpu_transfer,
 };

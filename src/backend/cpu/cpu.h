@@ -65,6 +65,7 @@ typedef struct cpu {
 
     step *batch; /* while it runs */
     double charged_until;
+    bool is_abandoned; /* by step.pause */
 } cpu;
 
 static inline float *cpu_row(const cpu *device, view part, int32_t row) {
@@ -93,6 +94,9 @@ static inline uint8_t *cpu_chunk(const cpu *device, const cpu_kv_cache *cache, i
 
 /* cpu.c: the layout of one of an op's weights */
 cpu_matrix cpu_plan_matrix(const cpu *device, const op *source, const weight *matrix);
+
+/* pauses.c: thread_pool_for, in pieces between which the step may pause */
+void cpu_share_out(cpu *device, int32_t count, thread_pool_task_fn *run, void *context);
 
 /* rows.c: the ops in which a row of the result needs only the same row of the input. Runs the first
  * op and as many after it as can share one pass over the rows, and returns how many. The last

@@ -226,6 +226,8 @@ typedef struct cpu_kernels {
 
     /* One slice. */
     void (*normalize)(const op_norm *norm, const float *input, float *output);
+    void (*layer_norm)(const op_layer_norm *norm, const float *input, int32_t count, float *output);
+    void (*activate)(const op_activate *how, const float *input, int32_t count, float *output);
     void (*soft_cap)(float *values, int32_t count, float cap);
     /* The SiLU of the sum of inputs[tap] * filters[tap], where those are `count` apart. */
     void (*convolve)(const float *const *inputs, const float *filters, int32_t taps, int32_t count,

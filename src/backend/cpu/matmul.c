@@ -256,5 +256,5 @@ void cpu_matmul_run(cpu *device, const cpu_op *matmul) {
     size_t lead_work = matmul->matrices[0]->panel_bytes * (size_t)job.band_tiles * (1 + paired);
     job.task_leads = MAX(MIN((int32_t)(TASK_BYTES / lead_work), job.leads / wanted_tasks), 1);
     job.band_tasks = DIV_UP(job.leads, job.task_leads);
-    thread_pool_for(device->workers, bands * job.band_tasks, run_task, &job);
+    cpu_share_out(device, bands * job.band_tasks, run_task, &job);
 }

@@ -49,9 +49,11 @@ static void rotate(const cpu *device, const cpu_op *item, int32_t row) {
     float *turns = device->turns + (size_t)row * 2 * device->max_pairs;
     if (item->new_turns) {
         const step_sequence *sequence = &device->batch->sequences[device->row_sequences[row]];
-        float position = (float)(sequence->position + row - sequence->first_row);
+        int32_t position = sequence->position + row - sequence->first_row;
+        step_row own = step_row_of(device->batch, sequence, row);
         for (int32_t i = 0; i < rope->pairs; i++) {
-            float angle = position * rope->frequencies[i];
+            float angle =
+                (float)(rope->axes ? own.rotary[rope->axes[i]] : position) * rope->frequencies[i];
             turns[i] = cosf(angle) * rope->scale;
             turns[rope->pairs + i] = sinf(angle) * rope->scale;
         }
@@ -76,6 +78,25 @@ static void add(const cpu *device, const op *source, int32_t row) {
         output[i] += input[i] * share;
 }
 
+static void supply(const cpu *device, const op *source, int32_t row) {
+    const float *supplied = device->batch->rows ? device->batch->rows[row].supplied : NULL;
+    float *output = cpu_row(device, source->output, row);
+    for (int32_t i = 0; supplied && i < source->output.width; i++)
+        output[i] = (source->supply.adds ? output[i] : 0) + supplied[source->supply.column + i];
+}
+
+static void merge(const cpu *device, const op *source, int32_t row) {
+    size_t width = (size_t)source->input.width;
+    float *output = cpu_row(device, source->output, row), share = 1 / (float)source->merge.rows;
+    for (int32_t at = 0; at < source->merge.rows; at++) {
+        const float *input = cpu_row(device, source->input, device->batch->outputs[row].row + at);
+        if (!source->merge.averages)
+            memcpy(output + (size_t)at * width, input, width * sizeof *input);
+        for (size_t i = 0; source->merge.averages && i < width; i++)
+            output[i] = (at ? output[i] : 0) + input[i] * share;
+    }
+}
+
 static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *room) {
     const op *source = item->source;
     size_t bytes = (size_t)source->input.width * sizeof(float);
@@ -97,6 +118,20 @@ static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *ro
         break;
     case OP_ADD:
         add(device, source, row);
+        break;
+    case OP_SUPPLY:
+        supply(device, source, row);
+        break;
+    case OP_LAYER_NORM:
+        device->kernels->layer_norm(&source->layer_norm, cpu_row(device, source->input, row),
+                                    source->input.width, cpu_row(device, source->output, row));
+        break;
+    case OP_ACTIVATE:
+        device->kernels->activate(&source->activate, cpu_row(device, source->input, row),
+                                  source->input.width, cpu_row(device, source->output, row));
+        break;
+    case OP_MERGE:
+        merge(device, source, row);
         break;
     case OP_KV_WRITE:
         cpu_attention_store(device, source, row, room);
@@ -137,7 +172,8 @@ static void run_task(void *context, int32_t task, int32_t thread) {
 
 /* A view with as many rows as the op goes through. */
 static view rows_of(const op *source) {
-    return source->kind == OP_EMBED || source->kind == OP_GATHER ? source->output : source->input;
+    bool picks_rows = source->kind == OP_GATHER || source->kind == OP_MERGE;
+    return picks_rows || !source->input.width ? source->output : source->input;
 }
 
 /* An op that writes another buffer may not: the planner may have laid that buffer over one which
@@ -145,9 +181,10 @@ static view rows_of(const op *source) {
 static bool can_follow(const cpu *device, const op *first, const op *next) {
     const program_buffer *buffers = device->code->buffers;
     bool in_place = next->kind == OP_ROPE || next->kind == OP_KV_WRITE || next->kind == OP_EXPORT ||
-                    next->kind == OP_MATMUL || next->kind == OP_GATE ||
-                    (next->kind == OP_NORM && next->input.buffer == next->output.buffer);
-    return in_place && buffers[next->input.buffer].rows == buffers[rows_of(first).buffer].rows;
+                    next->kind == OP_MATMUL || next->kind == OP_GATE || next->kind == OP_SUPPLY ||
+                    ((next->kind == OP_NORM || next->kind == OP_ACTIVATE) &&
+                     next->input.buffer == next->output.buffer);
+    return in_place && buffers[rows_of(next).buffer].rows == buffers[rows_of(first).buffer].rows;
 }
 
 size_t cpu_rows_run(cpu *device, const cpu_op *ops, size_t count) {
@@ -157,7 +194,7 @@ size_t cpu_rows_run(cpu *device, const cpu_op *ops, size_t count) {
         pass.op_count++;
     /* Neighbouring rows write to the same cache lines, in packed inputs and in the cache's keys. */
     pass.task_rows = MIN(MAX(pass.rows / (4 * device->threads), 4), CHUNK_SLOTS);
-    thread_pool_for(device->workers, DIV_UP(pass.rows, pass.task_rows), run_task, &pass);
+    cpu_share_out(device, DIV_UP(pass.rows, pass.task_rows), run_task, &pass);
     return pass.op_count;
 }
 

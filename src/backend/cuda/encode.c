@@ -167,6 +167,10 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
         break;
     case OP_INPUT: /* these are copies, before and after the kernels */
     case OP_OUTPUT:
+    case OP_SUPPLY:
+    case OP_LAYER_NORM:
+    case OP_ACTIVATE:
+    case OP_MERGE:
     case OP_KIND_COUNT:
         break;
     }

@@ -118,6 +118,10 @@ static scratch_sizes op_scratch(const cuda *device, size_t index) {
     case OP_ADD:
     case OP_INPUT:
     case OP_OUTPUT:
+    case OP_SUPPLY:
+    case OP_LAYER_NORM:
+    case OP_ACTIVATE:
+    case OP_MERGE:
     case OP_KIND_COUNT:
         break;
     }

@@ -201,6 +201,10 @@ static void add_op(gpu *device, const stage *fused) {
     case OP_INPUT:  /* is a write */
     case OP_OUTPUT: /* these are reads */
     case OP_EXPORT:
+    case OP_SUPPLY:
+    case OP_LAYER_NORM:
+    case OP_ACTIVATE:
+    case OP_MERGE:
     case OP_KIND_COUNT:
         break;
     }

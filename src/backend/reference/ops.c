@@ -143,9 +143,11 @@ static void matmul(const reference_job *work, int32_t column, reference_room *ro
 static void rope(const reference_job *work, int32_t row) {
     op_rope settings = work->action->rope;
     float *values = reference_row(work, work->action->input, row);
-    float position = (float)spot_of(work, row).position;
+    spot token = spot_of(work, row);
+    step_row own = step_row_of(work->batch, token.sequence, row);
     for (int32_t i = 0; i < settings.pairs; i++) {
-        float angle = position * settings.frequencies[i];
+        int32_t position = settings.axes ? own.rotary[settings.axes[i]] : token.position;
+        float angle = (float)position * settings.frequencies[i];
         float cosine = cosf(angle) * settings.scale, sine = sinf(angle) * settings.scale;
         for (int32_t at = i; at < work->action->input.width; at += settings.head_size) {
             float first = values[at], second = values[at + settings.pairs];
@@ -228,7 +230,8 @@ static void attend(const reference_job *work, int32_t row, reference_room *room)
     op_attend settings = work->action->attend;
     program_kv_cache shape = work->device->code->caches[settings.cache];
     spot token = spot_of(work, row);
-    int32_t first = attend_start(&settings, token.position), count = token.position + 1 - first;
+    step_reach seen = step_reach_of(work->batch, &settings, token.sequence, row);
+    int32_t first = seen.first, count = seen.last + 1 - first;
     int32_t heads = work->action->input.width / shape.key_size;
     if (settings.growth != 0) {
         int32_t periods = (token.position + settings.lead) / settings.period;
@@ -327,6 +330,18 @@ static void run_task(void *context, int32_t task, int32_t thread) {
         break;
     case OP_LORA:
         adapt(work, task);
+        break;
+    case OP_SUPPLY:
+        reference_supply(work, task);
+        break;
+    case OP_LAYER_NORM:
+        reference_layer_norm(work, task);
+        break;
+    case OP_ACTIVATE:
+        reference_activate(work, task);
+        break;
+    case OP_MERGE:
+        reference_merge(work, task);
         break;
     case OP_INPUT:
     case OP_OUTPUT:

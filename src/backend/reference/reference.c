@@ -130,8 +130,26 @@ static bool reference_compile(backend *base, const program *code, const step_lim
 
 static void reference_submit(void *self, step *batch) {
     const reference *device = self;
-    for (size_t i = 0; i < device->code->op_count; i++)
+    for (size_t i = 0; i < device->code->op_count && step_goes_on(batch); i++)
         reference_run_op(device, &device->code->ops[i], batch);
+}
+
+static bool reference_transfer(void *self, const step_transfer *copy,
+                               __attribute__((unused)) ingle_error *error) {
+    const reference *device = self;
+    const program *code = device->code;
+    uint8_t *host = copy->bytes;
+    for (int32_t at = 0; at < copy->count; at++) {
+        size_t number = (size_t)copy->numbers[at];
+        for (size_t i = 0; copy->pool == POOL_STATES && i < code->state_count; i++)
+            step_transfer_part(copy, &host, device->states[i].slots, number,
+                               program_state_floats(&code->states[i]) * sizeof(float));
+        for (size_t i = 0; i < code->cache_count; i++)
+            if (step_pool_of(&device->limits, &code->caches[i]) == copy->pool)
+                step_transfer_part(copy, &host, device->caches[i].slots, number,
+                                   slot_bytes(code->caches[i]) * (size_t)device->limits.page_size);
+    }
+    return true;
 }
 
 static void reference_close(backend *base) {
@@ -168,9 +186,9 @@ static const backend_features features = {
     .ops = {[OP_EMBED] = "scale stays_mapped",
             [OP_NORM] = "adds scale",
             [OP_MATMUL] = ("bias MATMUL_STORE MATMUL_ADD MATMUL_SWIGLU " GATES),
-            [OP_ROPE] = "",
+            [OP_ROPE] = "axes",
             [OP_KV_WRITE] = "sliding_window values_in_keys",
-            [OP_ATTEND] = "sliding_window values_in_keys chunked sinks growth",
+            [OP_ATTEND] = ("sliding_window values_in_keys chunked sinks growth " EVERY_MASK),
             [OP_GATHER] = "",
             [OP_EXPORT] = "",
             [OP_SAMPLE] = "soft_cap",
@@ -182,6 +200,10 @@ static const backend_features features = {
             [OP_PERMUTE] = "",
             [OP_ADD] = "",
             [OP_LORA] = "",
+            [OP_SUPPLY] = "adds",
+            [OP_LAYER_NORM] = "",
+            [OP_ACTIVATE] = EVERY_ACTIVATION,
+            [OP_MERGE] = "averages",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .has_every_format = true,
@@ -196,4 +218,5 @@ const backend_type backend_reference = {
     .wait = backend_wait_on_host,
     .close = reference_close,
     .features = &features,
+    .transfer = reference_transfer,
 };

@@ -58,6 +58,12 @@ size_t reference_delta_net_floats(const program_state *shape);
 void reference_delta_net(const reference_job *work, const step_sequence *sequence,
                          reference_room *room);
 
+/* encoding.c */
+void reference_supply(const reference_job *work, int32_t row);
+void reference_layer_norm(const reference_job *work, int32_t row);
+void reference_activate(const reference_job *work, int32_t row);
+void reference_merge(const reference_job *work, int32_t row);
+
 void reference_run_op(const reference *device, const op *action, step *batch);
 
 /* Fills in an output's results. */

@@ -22,6 +22,26 @@ static void normalize(const op_norm *norm, const float *input, float *output) {
     }
 }
 
+static void layer_norm(const op_layer_norm *norm, const float *input, int32_t count,
+                       float *output) {
+    vf sums = {0}, squares = {0};
+    for (int32_t i = 0; i < count; i += LANES)
+        sums += vf_load_some(input + i, count - i, 0);
+    const float mean = vf_sum(sums) / (float)count;
+    for (int32_t i = 0; i < count; i += LANES) {
+        vf values = vf_load_some(input + i, count - i, mean) - mean;
+        squares = vf_fma(values, values, squares);
+    }
+    const float scale = 1 / sqrtf(vf_sum(squares) / (float)count + norm->epsilon);
+    for (int32_t i = 0; i < count; i += LANES) {
+        vf values = (vf_load_some(input + i, count - i, 0) - mean) * scale;
+        vf_store_some(output + i,
+                      vf_fma(values, vf_load_some(norm->gain + i, count - i, 0),
+                             vf_load_some(norm->bias + i, count - i, 0)),
+                      count - i);
+    }
+}
+
 static void rotate(float *head, const float *turns, int32_t pairs) {
     for (int32_t i = 0; i < pairs; i += LANES) {
         int32_t left = pairs - i;
@@ -38,14 +58,50 @@ INLINE vf vf_sigmoid(vf x) {
     return vf_select(x < 0.0f, small, vf_splat(1)) / (small + 1.0f);
 }
 
+/* As 1 + tanh(x) is 2 sigmoid(2 x), GELU's approximation is x times the sigmoid of this. */
+INLINE vf vf_gelu_slope(vf x) {
+    return (x + x * x * x * 0.044715f) * 1.59576912f;
+}
+
+/* The normal distribution's, within 2e-7: formula 7.1.26 of Abramowitz and Stegun. */
+INLINE vf vf_normal_cdf(vf x) {
+    vf t = 1.0f / vf_fma(vf_abs(x), vf_splat(0.3275911f * (float)M_SQRT1_2), vf_splat(1));
+    vf tail = vf_fma(t, vf_splat(1.061405429f), vf_splat(-1.453152027f));
+    tail = vf_fma(tail, t, vf_splat(1.421413741f));
+    tail = vf_fma(tail, t, vf_splat(-0.284496736f));
+    tail = vf_fma(tail, t, vf_splat(0.254829592f));
+    tail *= t * 0.5f * vf_exp2(x * x * (-LOG2_E / 2));
+    return vf_select(x < 0.0f, tail, 1.0f - tail);
+}
+
+static void activate(const op_activate *how, const float *input, int32_t count, float *output) {
+    const activation_kind kind = how->kind;
+    const vf low = vf_splat(how->low), high = vf_splat(how->high);
+    for (int32_t i = 0; i < count; i += LANES) {
+        vf x = vf_load_some(input + i, count - i, 0);
+        if (kind == ACTIVATION_GELU_TANH)
+            x *= vf_sigmoid(vf_gelu_slope(x));
+        else if (kind == ACTIVATION_GELU_ERF)
+            x *= vf_normal_cdf(x);
+        else if (kind == ACTIVATION_CLAMP)
+            x = vf_select(x < low, low, vf_select(x > high, high, x));
+        else if (kind == ACTIVATION_AFFINE)
+            x = vf_fma(x, vf_load_some(how->gain + i, count - i, 0),
+                       vf_load_some(how->bias + i, count - i, 0));
+        else
+            x *= vf_sigmoid(x * (kind == ACTIVATION_QUICK_GELU ? 1.702f : 1));
+        vf_store_some(output + i, x, count - i);
+    }
+}
+
 static void gate(op_gate how, const float *gates, const float *values, int32_t count,
                  float *output) {
     const vf limit = vf_splat(how.limit);
     for (int32_t i = 0; i < count; i += LANES) {
         vf opening = vf_load_some(gates + i, count - i, 0), slope = opening;
         vf value = vf_load_some(values + i, count - i, 0);
-        if (how.kind == GATE_GELU) { /* as 1 + tanh(x) is 2 sigmoid(2 x) */
-            slope = (opening + opening * opening * opening * 0.044715f) * 1.59576912f;
+        if (how.kind == GATE_GELU) {
+            slope = vf_gelu_slope(opening);
         } else if (how.kind == GATE_CLAMPED) {
             opening = vf_select(opening > limit, limit, opening);
             value =
