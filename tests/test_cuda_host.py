@@ -135,11 +135,13 @@ def test_any_driver_error_is_reported(function, calls):
 @pytest.mark.parametrize("function", ["cuStreamSynchronize", "cuEventSynchronize"])
 def test_a_driver_error_fails_the_requests_and_the_health_route(function):
     env = fake(fault=f"{function} 30 {LAUNCH_FAILED}")
-    flags = ["--no-speculation"] * (function == "cuEventSynchronize")  # so that steps overlap
-    with serve(tiny(), "--device", "cuda", *SMALL, *flags, env=env) as server:
+    with serve(tiny(), "--device", "cuda", *SMALL, "--no-speculation", env=env) as server:
         assert server.ask("/health").status == 200
-        request = {"prompt": [1], "max_tokens": 400, "ignore_eos": True}
-        assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
+        # A request's last step waits for the stream, and the others, which overlap, for an event.
+        request = {"prompt": [1], "max_tokens": 8, "ignore_eos": True}
+        replies = (server.ask(TEXT, request) for _ in range(31))
+        failed = next(reply for reply in replies if reply.status != 200)
+        assert "a planted fault" in error_of(failed, 503).message
         assert server.ask("/health").status == 503
         assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
 

@@ -1,5 +1,6 @@
 """A request's model picks an adapter, through the official SDKs and in the Python package."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -11,7 +12,7 @@ from adapters import kept, plain_adapter
 from checkpoints import tiny
 from families import MODELS
 from forward import IDS, log_softmax, logits
-from serving import serve, user
+from serving import TEXT, serve, until, user
 from support import BUILD, INGLE, attempt
 
 NAMES = ["base", "sql", "Chat"]
@@ -75,9 +76,17 @@ def test_they_are_listed_after_their_model(server):
 @pytest.mark.parametrize("asked, name", [("sql", "sql"), ("chat", "Chat"), ("gpt", "base")])
 def test_a_name_picks_its_adapter_and_any_other_the_base(server, asked, name):
     reply = complete(client_of(server), asked, IDS, echo=True, max_tokens=0)
-    assert reply.model == name and (f" lora={name} " in server.log()) == (name != "base")
+    assert reply.model == name
     got = reply.choices[0].logprobs.token_logprobs[1:]
     assert np.abs(got - truth(name)).max() < CPU_TOLERANCE
+
+
+def test_the_log_names_the_adapter(server):
+    for name in NAMES:
+        reply = server.ask(TEXT, {"model": name, "prompt": [1], "max_tokens": 1})
+        line = re.compile(f".* id={reply.headers['X-Request-Id']} .*\n")
+        logged = until(lambda line=line: line.search(server.log()))[0]
+        assert re.findall(r" lora=(\w+) ", logged) == [name] * (name != "base")
 
 
 def test_every_protocol_picks(server):
