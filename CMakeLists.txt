@@ -34,14 +34,18 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(ALL QUIET json-c libpcre2-8 libutf8proc libcurl libcrypto libedit libevent)
+pkg_check_modules(ALL QUIET json-c libpcre2-8 libutf8proc libcurl libcrypto libedit libevent
+                  libjpeg libpng libwebpdemux sqlite3)
 if(NOT ALL_FOUND)
   message(STATUS "A library is missing. In a checkout, scripts/setup build installs them all. On "
                  "Debian: apt install libjson-c-dev libpcre2-dev libutf8proc-dev "
-                 "libcurl4-openssl-dev libssl-dev libedit-dev libevent-dev")
+                 "libcurl4-openssl-dev libssl-dev libedit-dev libevent-dev libjpeg-dev libpng-dev "
+                 "libwebp-dev libsqlite3-dev")
 endif()
 pkg_check_modules(TEXT REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl libcrypto)
+pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET libjpeg libpng libwebpdemux libwebp)
+pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads)
 
@@ -91,8 +95,8 @@ list(APPEND library_sources ${identity_source})
 
 add_library(ingle_objects OBJECT ${library_sources} ${cuda_sources})
 target_include_directories(ingle_objects PUBLIC include src)
-target_link_libraries(ingle_objects PUBLIC PkgConfig::TEXT PkgConfig::CURL Threads::Threads m
-                                           ${CMAKE_DL_LIBS})
+target_link_libraries(ingle_objects PUBLIC PkgConfig::TEXT PkgConfig::CURL PkgConfig::CODECS
+                                           Threads::Threads m ${CMAKE_DL_LIBS})
 
 # The program and the tests see all of the library; cmake/install.cmake seals a copy for users.
 add_library(ingle_static STATIC)
@@ -110,7 +114,7 @@ file(GLOB page_sources CONFIGURE_DEPENDS web/chat/[a-z]*.css web/chat/[a-z]*.htm
 ingle_embed(${PROJECT_BINARY_DIR}/page_files.c page_files ${PROJECT_SOURCE_DIR}/web/chat
             ${page_sources})
 add_library(ingle_server STATIC ${server_sources} ${PROJECT_BINARY_DIR}/page_files.c)
-target_link_libraries(ingle_server PUBLIC ingle_static PkgConfig::EVENT)
+target_link_libraries(ingle_server PUBLIC ingle_static PkgConfig::EVENT PkgConfig::SQLITE)
 
 if(program_sources)
   add_executable(ingle ${program_sources})

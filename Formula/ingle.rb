@@ -8,12 +8,16 @@ class Ingle < Formula
   depends_on "ninja" => :build
   depends_on "pkgconf" => :build
   depends_on "curl"
+  depends_on "jpeg-turbo"
   depends_on "json-c"
   depends_on "libedit"
   depends_on "libevent"
+  depends_on "libpng"
   depends_on "openssl@3"
   depends_on "pcre2"
+  depends_on "sqlite"
   depends_on "utf8proc"
+  depends_on "webp"
 
   def install
     # Otherwise Homebrew's compiler drops -march. ingle chooses among its kernels as it starts.

@@ -8,6 +8,7 @@ if [ "$(uname)" = Darwin ] && command -v brew >/dev/null; then
     kegs=$(brew --prefix)/opt
     PATH=$PATH:$kegs/llvm/bin
     PKG_CONFIG_PATH=${PKG_CONFIG_PATH:+$PKG_CONFIG_PATH:}$kegs/libedit/lib/pkgconfig
+    PKG_CONFIG_PATH=$PKG_CONFIG_PATH:$kegs/sqlite/lib/pkgconfig
     export PKG_CONFIG_PATH="$PKG_CONFIG_PATH:$kegs/curl/lib/pkgconfig"
 fi
 
