@@ -185,8 +185,8 @@ bool bitmap_resize(const bitmap *source, int32_t width, int32_t height, resampli
     }
     if (width == source->width || height == source->height)
         return resize_side(source, width, height, filter, result);
-    /* Pillow shortens a very tall picture first. */
-    bool is_tall = source->height > (int64_t)source->width * 100 && height < source->height;
+    /* The order of the passes shows in the rounding, so it is Pillow 13's. */
+    bool is_tall = source->height - height > MAX(2 * (source->width - width), 0);
     bitmap between;
     *result = (bitmap){0};
     bool ok = resize_side(source, is_tall ? source->width : width,

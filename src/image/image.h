@@ -13,8 +13,20 @@ typedef struct image {
     image_digest digest;
 } image;
 
+enum {
+    IMAGE_MAX_SIDE = 1000000,
+    IMAGE_MAX_SCANS = 64, /* of a JPEG, each of which costs a pass over all its pixels */
+    /* In the images of one call that are not remembered. A JPEG's count once for every 16 scans. */
+    IMAGE_MAX_NEW_PIXELS = 2000000000,
+    IMAGE_REMEMBERED_FILES = 4096, /* the latest need no decoding to be opened again */
+};
+
 /* Takes a copy, having checked the limits and then that all of it decodes. */
 image *image_open(const ingle_image *given, ingle_error *error);
+/* The same for several, and checks all the limits before it decodes any. On failure it leaves
+ * none open, and *fault is the index of the one that the error is about. */
+bool image_open_all(const ingle_image *given, size_t count, image **pictures, size_t *fault,
+                    ingle_error *error);
 /* Each of these calls, like image_open, is matched by an image_release, which takes NULL too. */
 image *image_keep(image *picture);
 void image_release(image *picture);

@@ -28,6 +28,7 @@ add_link_options(-mexec-model=reactor -Wl,--stack-first,-z,stack-size=8388608,--
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|server|quantize|hub|backend/(cuda|metal))/[^/]*$")
 foreach(native base/system "api/(doctor|library|links)" "device/(child|guard|speed|trial|verdicts)"
+               "image/(codec|image|jpeg|orientation|png|webp)"
                backend/cpu/kernels/plain "backend/webgpu/(aborts|adapter|native|vulkan|wgpu)")
   list(FILTER sources EXCLUDE REGEX "/src/${native}\\.c$")
 endforeach()
@@ -39,7 +40,7 @@ file(GLOB templates CONFIGURE_DEPENDS ${root}/src/chat/templates/*.jinja)
 ingle_embed(${PROJECT_BINARY_DIR}/chat_templates.c chat_templates ${root}/src/chat/templates
             ${templates})
 list(APPEND sources ${PROJECT_BINARY_DIR}/chat_templates.c)
-add_library(library OBJECT ${sources} ${PROJECT_BINARY_DIR}/wgsl.c guard.c system.c)
+add_library(library OBJECT ${sources} ${PROJECT_BINARY_DIR}/wgsl.c guard.c image.c system.c)
 target_include_directories(library PUBLIC include . ${root}/include ${root}/src)
 target_link_libraries(library PUBLIC text)
 
