@@ -18,6 +18,7 @@ typedef struct serve_settings {
     const char *served_name;
     uint64_t budget_bytes;
     log_level log_level;
+    log_format log_format;
 } serve_settings;
 
 static bool flag_level(const flag *self, const char *value, void *field, ingle_error *error) {
@@ -30,6 +31,14 @@ static bool flag_level(const flag *self, const char *value, void *field, ingle_e
             return true;
         }
     return error_set(error, INGLE_ERROR_ARGUMENT, "takes error, info or debug, not '%s'", value);
+}
+
+static bool flag_format(const flag *self, const char *value, void *field, ingle_error *error) {
+    (void)self;
+    bool is_json = strcasecmp(value, "json") == 0;
+    *(log_format *)field = is_json ? LOG_JSON : LOG_TEXT;
+    return is_json || strcasecmp(value, "text") == 0 ||
+           error_set(error, INGLE_ERROR_ARGUMENT, "takes text or json, not '%s'", value);
 }
 
 static bool flag_list(const flag *self, const char *value, void *field, ingle_error *error) {
@@ -80,6 +89,8 @@ static const flag serve_flags[] = {
      "What replies call the model (default: as it was given)"},
     {"log-level", "LEVEL", flag_level, offsetof(serve_settings, log_level),
      "error; info (the default), a line for each request; or debug, one for each step too"},
+    {"log-format", "FORMAT", flag_format, offsetof(serve_settings, log_format),
+     "text (the default), or json: an object on each line"},
     {0},
 };
 
@@ -137,7 +148,7 @@ static ingle_request_options request_defaults(const void *sampling, const ingle_
 }
 
 static bool serve(serve_settings *settings, ingle_error *error) {
-    if (!log_open(settings->log_level, error))
+    if (!log_open(settings->log_level, settings->log_format, error))
         return false;
     settings->model.options.on_step = log_step;
     settings->server.defaults = (job_defaults){request_defaults, &settings->sampling};

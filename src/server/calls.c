@@ -4,14 +4,10 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "server/early.h"
-#include "server/log.h"
-#include "server/messages.h"
 #include "server/openai.h"
 #include "server/page.h"
-#include "server/routes.h"
+#include "server/visit.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { LARGE_BODY_BYTES = 256000, MANY_CHOICES = 8, MAX_UNSENT_BYTES = 64000, CLIENT_LEFT = 499 };
@@ -24,23 +20,12 @@ enum {
 enum { LOADING_PATIENCE = 5 }; /* a wait for a load may be so many times as long as another */
 static const double turn_seconds = 0.001; /* that one call may hold the event loop */
 
-/* What the log and the metrics are told of a request. */
-typedef struct visit {
-    const char *peer, *method;
-    const char *path; /* the route's own, so that neither holds a client's text; or "-" */
-    char key[KEYS_MAX_NAME_BYTES + 1]; /* its name, or empty */
-    uint64_t id;
-    double arrived_at;
-    bool is_anthropic; /* and so takes errors in that shape */
-    const char *model; /* of several, by the cache's own name for it; or NULL */
-    const char *lora;  /* the name of its adapter, or NULL */
-} visit;
-
 typedef struct call {
     calls *owner;
     httpd_connection *connection; /* NULL once the reply has ended, or the client has left */
     visit about;
     buffer body;
+    buffer id, query; /* for a slow route, which may outlast its connection */
     worker_task preparation;
     workers *crew;     /* that it was last handed to */
     bool is_preparing; /* a worker owns the body and the job, and will activate `prepared` once */
@@ -49,54 +34,13 @@ typedef struct call {
     uint64_t grammar_bytes; /* its part of the total */
     double waited_seconds;  /* for its model */
     double lagged_seconds;  /* on end, with its client not reading and its model wanted gone */
-    const route *listing;   /* if it has no job, and only waits for the list of models */
+    const route *listing; /* if it has no job, and only waits for the list of models, or is slow */
     model_ticket ticket;
     bool has_entered; /* the model manager, which will activate `prepared` once */
     job work;
     struct event *prepared, *wake, *keep_alive;
     TAILQ_ENTRY(call) link;
 } call;
-
-/* ---- Replies --------------------------------------------------------------------------------- */
-
-/* An error's message may quote the request, so only the server's own failures are spelt out. */
-static void record(calls *self, const visit *about, const failure *problem,
-                   const job_usage *usage) {
-    int status = problem ? problem->status : 200;
-    metrics_count_reply(&self->counts, about->path, status);
-    buffer line = {0};
-    buffer_add_format(&line, "%s %s %s %d id=%016" PRIx64 " ms=%.1f", about->peer, about->method,
-                      about->path, status, about->id,
-                      (system_seconds() - about->arrived_at) * 1000);
-    if (*about->key)
-        buffer_add_format(&line, " key=%s", about->key);
-    if (about->model)
-        buffer_add_format(&line, " model=%s", about->model);
-    if (about->lora)
-        buffer_add_format(&line, " lora=%s", about->lora);
-    if (usage)
-        buffer_add_format(&line, " prompt=%" PRId64 " cached=%" PRId64 " generated=%" PRId64,
-                          usage->prompt_tokens, usage->cached_tokens, usage->generated_tokens);
-    if (problem && problem->code)
-        buffer_add_format(&line, " error=%s", problem->code);
-    if (problem && status >= 500)
-        buffer_add_format(&line, " (%s)", problem->error.message);
-    log_line(status >= 500 ? LOG_ERROR : LOG_INFO, "%s", buffer_string(&line));
-    buffer_free(&line);
-}
-
-static void send_error(httpd_connection *connection, const visit *about, const failure *problem) {
-    if (problem->status == 401)
-        httpd_add_header(connection, "WWW-Authenticate", "Bearer");
-    if (problem->status == 429 || strcmp(problem->code, "model_busy") == 0)
-        httpd_add_header(connection, "Retry-After", "1");
-    buffer reply = {0};
-    if (about->is_anthropic)
-        messages_write_error(&reply, problem, about->id);
-    else
-        openai_write_error(&reply, problem, false);
-    httpd_reply(connection, problem->status, "application/json", &reply);
-}
 
 /* ---- The queue ------------------------------------------------------------------------------- */
 
@@ -125,20 +69,48 @@ static int32_t take_stats(calls *self, bool counts_preparing) {
     return waiting;
 }
 
-static bool has_room(calls *self, bool counts_preparing, failure *problem) {
+/* What one key's requests hold. */
+typedef struct holding {
+    uint64_t answers, grammar_bytes[2];
+} holding;
+
+static holding holding_of(const calls *self, const caller *who) {
+    holding sum = {0};
+    const call *each;
+    TAILQ_FOREACH(each, &self->all, link) {
+        if (each->about.who.scope != who->scope || each->listing)
+            continue;
+        const job *work = &each->work;
+        sum.answers += each->is_preparing ? (each->is_admitted ? (uint64_t)work->choice_count : 1)
+                       : work->served     ? (uint64_t)(work->submitted - work->finished)
+                                          : 1;
+        sum.grammar_bytes[each->grammar_bytes > SMALL_GRAMMAR] += each->grammar_bytes;
+    }
+    return sum;
+}
+
+/* A key that fills the queue shuts out only itself. */
+static bool has_room(calls *self, const caller *who, bool counts_preparing, failure *problem) {
     return take_stats(self, counts_preparing) < self->max_queue ||
+           accounts_is_below_share(self->books, who, holding_of(self, who).answers,
+                                   (uint64_t)self->max_queue) ||
            failure_set(problem, 429, "queue_full",
                        "the queue is at its limit of %d, which --max-queue sets; try again shortly",
                        self->max_queue);
 }
 
+static const char *id_of(const httpd_connection *connection, const route *found) {
+    return httpd_path(connection) + strcspn(found->path, "{");
+}
+
 static bool write_answer(calls *self, const httpd_connection *connection, const route *found,
-                         uint64_t scope, buffer *reply, failure *problem) {
-    const char *id = httpd_path(connection) + strcspn(found->path, "{");
+                         const caller *who, buffer *reply, failure *problem) {
     take_stats(self, true);
-    server_view view = {self->store, self->models,    &self->counts,
-                        id,          scope,           httpd_query(connection),
-                        self->loras, self->lora_count};
+    server_view view = {self->store,   self->models,
+                        &self->counts, id_of(connection, found),
+                        who,           httpd_query(connection),
+                        self->loras,   self->lora_count,
+                        self->books};
     return found->answer(&view, reply, problem) && (!reply->failed || failure_memory(problem));
 }
 
@@ -155,6 +127,8 @@ static void destroy(call *self) {
     if (self->keep_alive)
         event_free(self->keep_alive);
     buffer_free(&self->body);
+    buffer_free(&self->id);
+    buffer_free(&self->query);
     TAILQ_REMOVE(&self->owner->all, self, link);
     free(self);
 }
@@ -165,7 +139,7 @@ static httpd_connection *leave(call *self, const failure *problem) {
     if (self->ticket.model && !model_manager_only(self->owner->models))
         self->about.model = self->ticket.model->name;
     self->about.lora = has_run ? self->work.options.lora : NULL;
-    record(self->owner, &self->about, problem, has_run ? &self->work.usage : NULL);
+    visit_end(&self->about, &self->owner->counts, problem, has_run ? &self->work.usage : NULL);
     if (has_run && !problem)
         metrics_observe(&self->ticket.model->counts.duration,
                         system_seconds() - self->about.arrived_at);
@@ -199,7 +173,7 @@ static void fail(call *self, const failure *problem) {
         httpd_send(connection, &work->output);
         httpd_end_stream(connection);
     } else {
-        send_error(connection, &self->about, problem);
+        visit_refuse(&self->about, connection, problem);
     }
     release(self);
 }
@@ -230,7 +204,7 @@ static void time_silence(call *self) {
 
 static void send_events(call *self, buffer *events) {
     if (!self->is_streaming)
-        httpd_start_stream(self->connection);
+        httpd_start_stream(self->connection, NULL);
     if (!self->is_streaming || events->size)
         time_silence(self);
     self->is_streaming = true;
@@ -262,6 +236,8 @@ static void pump(call *self) {
         fail(self, &work->problem);
         return;
     }
+    if (work->submitted > 0)
+        visit_charge(&self->about, &work->usage);
     if (work->stream)
         send_events(self, &work->output);
     if (state == JOB_DONE)
@@ -313,10 +289,21 @@ static void read_model_name(void *argument) {
     event_active(self->prepared, EV_TIMEOUT, 0);
 }
 
+static void answer_slowly(void *argument) {
+    call *self = argument;
+    job *work = &self->work;
+    server_view view = {
+        self->owner->store,          .id = buffer_string(&self->id), &self->about.who,
+        buffer_string(&self->query), .books = self->owner->books,    &self->body};
+    if (self->listing->answer(&view, &work->output, &work->problem) && work->output.failed)
+        (void)failure_memory(&work->problem);
+    event_active(self->prepared, EV_TIMEOUT, 0);
+}
+
 static void hand_over(call *self, workers *crew, void (*run)(void *user), bool is_large) {
     self->is_preparing = true;
     self->crew = crew;
-    self->preparation = (worker_task){run, self, is_large};
+    self->preparation = (worker_task){run, self, is_large, self->about.who.scope};
     workers_add(crew, &self->preparation);
 }
 
@@ -334,15 +321,18 @@ static void enter_manager(call *self) {
     self->ticket.only_looks = self->listing != NULL;
     self->ticket.ready = self->prepared;
     self->ticket.problem = &self->work.problem;
+    self->ticket.who = &self->about.who;
     model_manager_enter(self->owner->models, &self->ticket);
 }
 
 /* Takes the next step of a call that has no model yet. */
 static void seek_model(call *self) {
     job *work = &self->work;
-    if (self->listing)
-        write_answer(self->owner, self->connection, self->listing, work->cache_scope, &work->output,
+    if (self->listing && !self->listing->is_slow)
+        write_answer(self->owner, self->connection, self->listing, &self->about.who, &work->output,
                      &work->problem);
+    if (!self->listing && self->has_entered && !self->ticket.model)
+        caller_check_model(&self->about.who, self->owner->models, NULL, NULL, &work->problem);
     if (work->problem.status)
         fail(self, &work->problem);
     else if (self->listing)
@@ -357,7 +347,11 @@ static bool charge_grammar(call *self) {
     uint64_t bytes = ingle_grammar_bytes(self->work.grammar, 0);
     uint64_t most = bytes > SMALL_GRAMMAR ? LARGE_GRAMMARS_BYTES : SMALL_GRAMMARS_BYTES;
     uint64_t *total = &self->owner->grammar_bytes[bytes > SMALL_GRAMMAR];
-    if (*total > 0 && *total + bytes > most)
+    const caller *who = &self->about.who;
+    if (*total > 0 && *total + bytes > most &&
+        !accounts_is_below_share(self->owner->books, who,
+                                 holding_of(self->owner, who).grammar_bytes[bytes > SMALL_GRAMMAR],
+                                 most))
         return failure_set(&self->work.problem, 429, "schemas_full",
                            "the schemas and tools of requests under way are at their limit of %s "
                            "of memory; try again shortly",
@@ -372,10 +366,14 @@ static bool charge_grammar(call *self) {
 static void seek_engine(call *self) {
     calls *owner = self->owner;
     job *work = &self->work;
+    if (self->preparation.run == prepare && !work->problem.status) /* its adapter is known now */
+        caller_check_model(&self->about.who, owner->models, work->served->name, work->options.lora,
+                           &work->problem);
     bool is_ready = self->is_admitted || work->problem.status || work->choice_count == 0;
     if (!is_ready && job_needs_grammar(work)) {
         hand_over(self, owner->compilers, compile, self->preparation.run == compile);
-    } else if (!is_ready && !(has_room(owner, false, &work->problem) && charge_grammar(self))) {
+    } else if (!is_ready && !(has_room(owner, &self->about.who, false, &work->problem) &&
+                              charge_grammar(self))) {
         fail(self, &work->problem);
     } else if (!is_ready && job_is_slow_to_submit(work)) {
         self->is_admitted = true;
@@ -413,28 +411,36 @@ static void on_token(void *argument, bool is_first, double seconds) {
         metrics_observe(&counts->between_tokens, seconds);
 }
 
-static bool start(calls *owner, httpd_connection *connection, const visit *about,
-                  const route *found, uint64_t scope, failure *problem) {
-    if (found->protocol && !has_room(owner, true, problem))
+static bool start(calls *owner, httpd_connection *connection, visit *about, const route *found,
+                  failure *problem) {
+    if (found->protocol && !(has_room(owner, &about->who, true, problem) &&
+                             visit_check_limits(about, owner->books, connection, problem)))
         return false;
     call *self = mem_array(1, sizeof *self);
     if (!self)
         return failure_memory(problem);
     *self = (call){owner, connection, *about, .listing = found->protocol ? NULL : found};
-    self->work =
-        (job){found->protocol, NULL, about->id, scope, wake, on_token, self, owner->defaults};
+    self->work = (job){found->protocol, NULL, about->id,      about->who.scope, wake,
+                       on_token,        self, owner->defaults};
     TAILQ_INSERT_TAIL(&owner->all, self, link);
     self->prepared = evtimer_new(owner->events, on_prepared, self);
     self->wake = evtimer_new(owner->events, on_wake, self);
     self->keep_alive = event_new(owner->events, -1, EV_PERSIST, on_silence, self);
     httpd_take_body(connection, &self->body);
-    if (!self->prepared || !self->wake || !self->keep_alive || self->body.failed) {
+    if (found->is_slow) {
+        buffer_add_string(&self->id, id_of(connection, found));
+        buffer_add_string(&self->query, httpd_query(connection));
+    }
+    if (!self->prepared || !self->wake || !self->keep_alive || self->body.failed ||
+        self->id.failed || self->query.failed) {
         destroy(self);
         return failure_memory(problem);
     }
     httpd_watch(connection, (httpd_watcher){wake, on_close, self});
     const managed_model *only = model_manager_only(owner->models);
-    if (self->listing || (only && managed_model_is_usable(only)))
+    if (found->is_slow)
+        hand_over(self, owner->clerks, answer_slowly, false);
+    else if (self->listing || (only && managed_model_is_usable(only)))
         enter_manager(self);
     else
         hand_to_reader(self, read_model_name);
@@ -443,59 +449,15 @@ static bool start(calls *owner, httpd_connection *connection, const visit *about
 
 /* ---- Arriving -------------------------------------------------------------------------------- */
 
-static bool is_anthropic(const httpd_connection *connection) {
-    return string_starts_with(httpd_path(connection), "/v1/messages") ||
-           httpd_header(connection, "Anthropic-Version");
-}
-
-static bool is_preflight(const httpd_connection *connection) {
-    return strcmp(httpd_method(connection), "OPTIONS") == 0 && httpd_header(connection, "Origin");
-}
-
-static gate_request credentials(const httpd_connection *connection, bool needs_key) {
-    return (gate_request){
-        .host = httpd_header(connection, "Host"),
-        .origin = httpd_header(connection, "Origin"),
-        .authorization = httpd_header(connection, "Authorization"),
-        .api_key = httpd_header(connection, "X-Api-Key"),
-        .needs_key = needs_key,
-    };
-}
-
-/* No route that is open without a key reads a body. */
-bool calls_is_welcome(void *argument, const httpd_connection *connection) {
+bool calls_is_welcome(void *argument, const httpd_connection *connection, uint64_t *share) {
     const calls *self = argument;
-    gate_request request = credentials(connection, true);
-    return gate_admit(self->entrance, &request, &(gate_pass){0}, &(failure){0});
-}
-
-static bool admit(calls *self, httpd_connection *connection, const route *found, gate_pass *pass,
-                  failure *problem) {
-    gate_request request =
-        credentials(connection, !(found && found->needs_no_key) && !is_preflight(connection));
-    bool ok = gate_admit(self->entrance, &request, pass, problem);
-    httpd_add_header(connection, "Vary", "Origin");
-    if (pass->shares_reply) {
-        httpd_add_header(connection, "Access-Control-Allow-Origin", request.origin);
-        httpd_add_header(connection, "Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
-    }
-    return ok;
-}
-
-static void answer_preflight(httpd_connection *connection, const route *found) {
-    const char *headers = httpd_header(connection, "Access-Control-Request-Headers");
-    if (headers)
-        httpd_add_header(connection, "Access-Control-Allow-Headers", headers);
-    httpd_add_header(connection, "Access-Control-Allow-Methods", route_methods(found).text);
-    httpd_add_header(connection, "Access-Control-Allow-Private-Network", "true");
-    httpd_add_header(connection, "Access-Control-Max-Age", "600");
-    httpd_reply(connection, 200, NULL, &(buffer){0});
+    return visit_is_welcome(self->entrance, connection, share);
 }
 
 static bool answer_now(calls *self, httpd_connection *connection, const route *found,
-                       uint64_t scope, failure *problem) {
+                       const caller *who, failure *problem) {
     buffer reply = {0};
-    bool ok = write_answer(self, connection, found, scope, &reply, problem);
+    bool ok = write_answer(self, connection, found, who, &reply, problem);
     if (ok)
         httpd_reply(connection, 200, found->content_type ? found->content_type : "application/json",
                     &reply);
@@ -506,50 +468,39 @@ static bool answer_now(calls *self, httpd_connection *connection, const route *f
 static bool dispatch(calls *self, httpd_connection *connection, visit *about, failure *problem) {
     const char *path = httpd_path(connection);
     const route *found = route_find(about->method, path);
-    about->path = found ? found->path : "-";
-    gate_pass pass;
-    bool ok = admit(self, connection, found, &pass, problem);
-    if (pass.key)
-        memcpy(about->key, pass.key->name, sizeof about->key);
+    bool ok = visit_admit(about, self->entrance, connection, found, problem);
     const failure *refusal = httpd_refusal(connection);
     if (refusal)
         *problem = *refusal;
     if (refusal || !ok)
         return false;
     if (!found)
-        return route_refuse(path, about->is_anthropic, problem);
-    if (is_preflight(connection)) {
-        answer_preflight(connection, found);
+        return route_refuse(path, about->dialect == DIALECT_ANTHROPIC, problem);
+    if (visit_is_preflight(connection)) {
+        visit_answer_preflight(connection, found);
     } else if (!route_takes(found, about->method)) {
         httpd_add_header(connection, "Allow", route_methods(found).text);
         return failure_set(problem, 405, "method_not_allowed", "%s takes %s", found->path,
                            route_methods(found).text);
-    } else if (found->protocol || (found->lists_models && !model_manager_only(self->models))) {
-        return start(self, connection, about, found, pass.cache_scope, problem);
-    } else if (found->answer ? !answer_now(self, connection, found, pass.cache_scope, problem)
+    } else if (found->protocol || found->is_slow ||
+               (found->lists_models && !model_manager_only(self->models))) {
+        return start(self, connection, about, found, problem);
+    } else if (found->answer ? !answer_now(self, connection, found, &about->who, problem)
                              : !page_reply(connection, problem)) {
         return false;
     }
-    record(self, about, NULL, NULL);
+    visit_end(about, &self->counts, NULL, NULL);
     return true;
 }
 
 void calls_on_request(void *argument, httpd_connection *connection) {
     calls *self = argument;
-    visit about = {.peer = httpd_peer(connection),
-                   .method = httpd_method(connection),
-                   .id = random_next(&self->id_state),
-                   .arrived_at = system_seconds(),
-                   .is_anthropic = is_anthropic(connection)};
-    char id[17];
-    snprintf(id, sizeof id, "%016" PRIx64, about.id);
-    httpd_add_header(connection, "X-Request-Id", id);
-    if (about.is_anthropic)
-        httpd_add_header(connection, "Request-Id", id);
+    visit about;
+    visit_begin(&about, connection, random_next(&self->id_state));
     failure problem;
     if (!dispatch(self, connection, &about, &problem)) {
-        record(self, &about, &problem, NULL);
-        send_error(connection, &about, &problem);
+        visit_end(&about, &self->counts, &problem, NULL);
+        visit_refuse(&about, connection, &problem);
     }
 }
 
@@ -599,7 +550,8 @@ bool calls_open(calls *self, ingle_error *error) {
     if (!(self->patrol = event_new(self->events, -1, EV_PERSIST, on_patrol, self)) ||
         event_add(self->patrol, &pause) != 0)
         return error_memory(error);
-    return (self->readers = workers_new(error)) && (self->compilers = workers_new(error));
+    return (self->readers = workers_new(error)) && (self->compilers = workers_new(error)) &&
+           (self->clerks = workers_new(error));
 }
 
 void calls_abort(calls *self) {
@@ -616,6 +568,7 @@ void calls_abort(calls *self) {
 void calls_close(calls *self) {
     workers_free(self->readers);
     workers_free(self->compilers);
+    workers_free(self->clerks);
     if (self->patrol)
         event_free(self->patrol);
     for (call *each = TAILQ_FIRST(&self->all), *next; each; each = next) {

@@ -2,6 +2,7 @@
  * into the engine and back out. For the event loop's thread alone. */
 #pragma once
 
+#include "server/accounts.h"
 #include "server/gate.h"
 #include "server/httpd.h"
 #include "server/job.h"
@@ -19,9 +20,11 @@ typedef struct calls {
     double wait_seconds;     /* for a model */
     const ingle_lora *loras; /* of the only model, even while it is being loaded again */
     size_t lora_count;
+    accounts *books;
     /* The rest is set up by calls_open. */
     workers *readers;          /* of bodies */
     workers *compilers;        /* of grammars, which a request that needs none never waits for */
+    workers *clerks;           /* for slow routes */
     uint64_t grammar_bytes[2]; /* of small ones, and of large */
     struct event *patrol;
     metrics counts;
@@ -36,5 +39,5 @@ void calls_abort(calls *self);
 void calls_close(calls *self);
 
 /* For httpd_options, whose `user` is the calls. */
-bool calls_is_welcome(void *argument, const httpd_connection *connection);
+bool calls_is_welcome(void *argument, const httpd_connection *connection, uint64_t *share);
 void calls_on_request(void *argument, httpd_connection *connection);

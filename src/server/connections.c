@@ -112,7 +112,7 @@ static void read_body(httpd_connection *self) {
 
 static void admit(httpd_connection *self) {
     httpd_server *server = self->server;
-    bool is_welcome = server->options.is_welcome(server->options.user, self);
+    bool is_welcome = server->options.is_welcome(server->options.user, self, &self->share);
     if (server->admitted_count >= server->max_connections &&
         !(is_welcome && displace_stalled_upload(server))) {
         if (is_welcome) /* it has time to end its upload, and to read why */

@@ -29,12 +29,13 @@ struct httpd_connection {
     TAILQ_ENTRY(httpd_connection) link;
 
     arrival request;
+    uint64_t share;
     bool is_admitted;
     size_t body_bytes; /* that count as held, also once they have been taken */
     httpd_watcher watcher;
     struct {
         buffer headers;
-        bool is_stream, is_last;
+        bool is_stream, is_json_lines, is_last;
         size_t early_bytes; /* of the status line, which have gone out as probes */
         uint64_t checks;    /* for a hang-up, since reading stopped */
     } reply;

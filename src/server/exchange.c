@@ -53,10 +53,12 @@ static const char *phrase_of(int status) {
                  {404, "Not Found"},
                  {405, "Method Not Allowed"},
                  {408, "Request Timeout"},
+                 {409, "Conflict"},
                  {413, "Content Too Large"},
                  {429, "Too Many Requests"},
                  {500, "Internal Server Error"},
-                 {503, "Service Unavailable"}};
+                 {503, "Service Unavailable"},
+                 {507, "Insufficient Storage"}};
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (known[i].status == status)
             return known[i].phrase;
@@ -111,14 +113,15 @@ void httpd_reply(httpd_connection *self, int status, const char *content_type, b
     let_go(self);
 }
 
-void httpd_start_stream(httpd_connection *self) {
+void httpd_start_stream(httpd_connection *self, const char *content_type) {
+    self->reply.is_json_lines = content_type != NULL;
     self->reply.is_stream = true;
     self->reply.is_last = self->request.is_old; /* HTTP/1.0 can end a stream only by closing */
     if (!self->request.is_old)
         httpd_add_header(self, "Transfer-Encoding", "chunked");
     httpd_add_header(self, "Cache-Control", "no-cache");
     httpd_add_header(self, "X-Accel-Buffering", "no"); /* for nginx */
-    write_head(self, 200, "text/event-stream; charset=utf-8");
+    write_head(self, 200, content_type ? content_type : "text/event-stream; charset=utf-8");
 }
 
 void httpd_send(httpd_connection *self, buffer *events) {
@@ -144,10 +147,12 @@ size_t httpd_unsent_bytes(const httpd_connection *self) {
 }
 
 /* Before the status is known, the next of the bytes that precede it. In a stream, a leading zero
- * for the size of the next chunk, or without chunks a comment. */
+ * for the size of the next chunk, or without chunks a comment or a space. */
 void exchange_probe(httpd_connection *self) {
     if (self->reply.is_stream) {
-        const char *filler = self->request.is_old ? ": keep-alive\n\n" : "0";
+        const char *filler = !self->request.is_old       ? "0"
+                             : self->reply.is_json_lines ? " "
+                                                         : ": keep-alive\n\n";
         write_text(self, filler, strlen(filler));
     } else if (opening(self)[self->reply.early_bytes]) {
         size_t size = self->reply.early_bytes ? 1 : strlen("HTTP");

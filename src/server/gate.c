@@ -64,22 +64,29 @@ static bool is_own_origin(const gate *self, const gate_request *request) {
            (self->keys.count > 0 || is_own_host(self, request->host));
 }
 
-static bool check_key(const gate *self, const gate_request *request, gate_pass *pass,
+static bool identify(const gate *self, const char *secret, caller *who) {
+    const api_key *key = keys_find(&self->keys, secret);
+    if (key) {
+        memcpy(who->name, key->name, sizeof who->name);
+        who->id = keys_id(key);
+        who->scope = keys_scope(key);
+    }
+    return key != NULL;
+}
+
+static bool check_key(const gate *self, const gate_request *request, caller *who,
                       failure *problem) {
     static const char scheme[] = "Bearer ";
     const char *bearer = request->authorization;
     if (bearer && strncasecmp(bearer, scheme, strlen(scheme)) == 0) {
         bearer += strlen(scheme);
-        pass->key = keys_find(&self->keys, bearer + strspn(bearer, " "));
+        if (identify(self, bearer + strspn(bearer, " "), who))
+            return true;
     }
-    if (!pass->key && request->api_key)
-        pass->key = keys_find(&self->keys, request->api_key);
-    if (!pass->key)
-        return failure_set(problem, 401, "invalid_api_key",
-                           "the API key is %s; send it as \"Authorization: Bearer KEY\"",
-                           bearer || request->api_key ? "wrong" : "missing");
-    pass->cache_scope = keys_scope(pass->key);
-    return true;
+    return (request->api_key && identify(self, request->api_key, who)) ||
+           failure_set(problem, 401, "invalid_api_key",
+                       "the API key is %s; send it as \"Authorization: Bearer KEY\"",
+                       bearer || request->api_key ? "wrong" : "missing");
 }
 
 bool gate_admit(const gate *self, const gate_request *request, gate_pass *pass, failure *problem) {
@@ -97,5 +104,13 @@ bool gate_admit(const gate *self, const gate_request *request, gate_pass *pass, 
                            "pages from '%.100s' may not use this server; allow them with "
                            "--allow-origin",
                            request->origin);
-    return !request->needs_key || self->keys.count == 0 || check_key(self, request, pass, problem);
+    if (self->keys.count == 0)
+        pass->who.is_admin =
+            self->is_loopback && (!request->origin || is_own_origin(self, request));
+    else if (request->needs_key && !check_key(self, request, &pass->who, problem))
+        return false;
+    return !request->needs_admin || pass->who.is_admin ||
+           failure_set(problem, 403, "admin_required",
+                       "this takes an admin key, from `ingle keys create NAME --admin`, and a "
+                       "server that was started with --keys");
 }

@@ -1,8 +1,7 @@
 /* Who may ask. Every request passes here before its route is called. */
 #pragma once
 
-#include "server/failure.h"
-#include "server/keys.h"
+#include "server/caller.h"
 
 enum { GATE_MAX_NAMES = 64 };
 
@@ -21,13 +20,12 @@ typedef struct gate {
 /* A request's headers; NULL where it has none. */
 typedef struct gate_request {
     const char *host, *origin, *authorization, *api_key;
-    bool needs_key;
+    bool needs_key, needs_admin;
 } gate_request;
 
 typedef struct gate_pass {
-    const api_key *key;   /* or NULL; it lasts until the keys are read again */
-    uint64_t cache_scope; /* one for each key */
-    bool shares_reply;    /* with a page of another origin; set even if the key is refused */
+    caller who;
+    bool shares_reply; /* with a page of another origin; set even if the key is refused */
 } gate_pass;
 
 bool gate_admit(const gate *self, const gate_request *request, gate_pass *pass, failure *problem);

@@ -21,8 +21,8 @@ typedef struct httpd_options {
     size_t max_body_bytes;
     double idle_seconds;
     /* Asked once the head has come. If not, on_request is called at once and gets no body, and the
-     * connection may be closed for another's sake. */
-    bool (*is_welcome)(void *user, const httpd_connection *connection);
+     * connection may be closed for another's sake. Connections and bodies are divided by share. */
+    bool (*is_welcome)(void *user, const httpd_connection *connection, uint64_t *share);
     void (*on_request)(void *user, httpd_connection *connection);
     void *user;
 } httpd_options;
@@ -60,7 +60,8 @@ void httpd_add_header(httpd_connection *self, const char *name, const char *valu
 
 /* These empty the buffer that they are given. */
 void httpd_reply(httpd_connection *self, int status, const char *content_type, buffer *body);
-void httpd_start_stream(httpd_connection *self);
+/* Of JSON lines of that type, or with NULL of server-sent events. */
+void httpd_start_stream(httpd_connection *self, const char *content_type);
 void httpd_send(httpd_connection *self, buffer *events);
 void httpd_end_stream(httpd_connection *self);
 size_t httpd_unsent_bytes(const httpd_connection *self);

@@ -171,6 +171,7 @@ bool job_submit(job *self) {
         job_choice *choice = &self->choices[self->submitted];
         ingle_request_options options = self->options;
         options.cache_scope ^= self->cache_scope; /* the salt's, and the key's */
+        options.share = self->cache_scope;
         options.notify = self->notify;
         options.user = self->user;
         int32_t answer = choice->index % self->n;

@@ -80,7 +80,7 @@ struct job {
     const protocol *protocol;
     const served_model *served;
     uint64_t id;
-    uint64_t cache_scope;
+    uint64_t cache_scope; /* the key's, which also names its share of the engine */
     /* Called on the engine's thread when job_pump has something to do. */
     void (*notify)(void *user);
     /* Called by job_pump for each token: with the time since the start, or since the last one. */

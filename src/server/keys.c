@@ -1,11 +1,13 @@
 #include "server/keys.h"
 
+#include "base/hash.h"
 #include "base/memory.h"
 
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 static const char spaces[] = " \t\r\n";
 
@@ -25,6 +27,28 @@ uint64_t keys_scope(const api_key *key) {
     uint64_t scope;
     memcpy(&scope, key->digest, sizeof scope);
     return scope | 1;
+}
+
+uint64_t keys_id(const api_key *key) {
+    uint64_t id = 0;
+    for (const char *at = key->name; *at; at++)
+        id = hash_add(id, (unsigned char)*at);
+    return id | 1;
+}
+
+void key_usage_add(key_usage *sum, const key_usage *part) {
+    sum->requests += part->requests;
+    sum->prompt_tokens += part->prompt_tokens;
+    sum->cached_tokens += part->cached_tokens;
+    sum->generated_tokens += part->generated_tokens;
+}
+
+short_string keys_format_time(int64_t seconds) {
+    short_string date = {""};
+    struct tm parts;
+    if (gmtime_r(&(time_t){seconds}, &parts))
+        strftime(date.text, sizeof date.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    return date;
 }
 
 bool keys_add(key_ring *ring, const char *name, const char *secret, ingle_error *error) {

@@ -1,9 +1,28 @@
 /* API keys. Only their digests are kept. A zeroed ring is empty. */
 #pragma once
 
-#include "base/error.h"
+#include "base/buffer.h"
 
-enum { KEYS_MAX_NAME_BYTES = 64 };
+enum { KEYS_MAX_NAME_BYTES = 64, KEYS_MAX_MODELS_BYTES = 4000 };
+
+typedef enum key_limit {
+    LIMIT_REQUESTS_PER_MINUTE,
+    LIMIT_TOKENS_PER_MINUTE,
+    LIMIT_TOKENS_PER_DAY,
+    LIMIT_TOKENS_PER_MONTH,
+    LIMIT_MAX_CONCURRENT,
+    LIMIT_COUNT,
+} key_limit;
+
+/* Zeroed, it limits nothing. */
+typedef struct key_limits {
+    int64_t most[LIMIT_COUNT];
+    char models[KEYS_MAX_MODELS_BYTES + 1]; /* with commas between them */
+} key_limits;
+
+typedef struct key_usage {
+    int64_t requests, prompt_tokens, cached_tokens, generated_tokens;
+} key_usage;
 
 typedef struct api_key {
     char name[KEYS_MAX_NAME_BYTES + 1];
@@ -29,3 +48,10 @@ const api_key *keys_find(const key_ring *ring, const char *secret);
 /* Owns the key's cached prefixes and stored responses. It depends on the secret alone, so no change
  * to the other keys can hand it on. Never 0. */
 uint64_t keys_scope(const api_key *key);
+/* For its usage. It is shown, so it comes from the name, and tells nothing of the secret. Never 0.
+ */
+uint64_t keys_id(const api_key *key);
+
+void key_usage_add(key_usage *sum, const key_usage *part);
+/* Unix time as in "2026-12-31T12:00:00Z". */
+short_string keys_format_time(int64_t seconds);

@@ -62,6 +62,8 @@ bool listing_answer_one(const server_view *view, buffer *reply, failure *problem
     const char *lora = job_find_lora(view->loras, view->lora_count, id, size);
     free(id);
     const managed_model *model = model_manager_find(view->models, name, problem);
+    if (!caller_check_model(view->who, view->models, model ? model->name : NULL, lora, problem))
+        return false;
     if (model)
         write_offer(view->models, (offer){lora ? lora : model->name, model}, reply);
     return model != NULL;
@@ -117,12 +119,14 @@ static offer *find_offers(const server_view *view, const list_page *page, size_t
     if (!offers)
         return NULL;
     EACH_MANAGED_MODEL(each, view->models) {
-        if (each->latest && is_listed(view, each->name, page))
+        if (each->latest && is_listed(view, each->name, page) &&
+            caller_may_use(view->who, view->models, each->name, NULL))
             offers[(*count)++] = (offer){each->name, each};
     }
     size_t models = *count;
     for (size_t i = 0; i < view->lora_count; i++)
-        if (view->loras[i].name && is_listed(view, view->loras[i].name, page))
+        if (view->loras[i].name && is_listed(view, view->loras[i].name, page) &&
+            caller_may_use(view->who, view->models, "", view->loras[i].name))
             offers[(*count)++] = (offer){view->loras[i].name, model_manager_only(view->models)};
     qsort(offers + models, *count - models, sizeof *offers, compare_offers);
     return offers;

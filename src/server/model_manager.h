@@ -7,6 +7,7 @@
  * answers beside the new one, if both fit. */
 #pragma once
 
+#include "server/caller.h"
 #include "server/catalog.h"
 #include "server/job.h"
 #include "server/metrics.h"
@@ -44,6 +45,7 @@ typedef struct model_ticket {
     bool only_looks;               /* it waits for a fresh list, and takes no model */
     struct event *ready;           /* activated once, when it holds the model or has been refused */
     failure *problem;
+    const caller *who; /* or NULL */
 
     managed_model *model; /* NULL until its name has been found */
     served_model served;  /* the version that it holds */

@@ -91,7 +91,10 @@ managed_model *tickets_serve(model_manager *self) {
     for (model_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         managed_model *model = each->model;
-        if (model && managed_model_is_usable(model) && !model->must_leave) {
+        if (model && each->who && !self->only &&
+            !caller_check_model(each->who, self, model->name, NULL, each->problem)) {
+            tickets_call_up(self, each);
+        } else if (model && managed_model_is_usable(model) && !model->must_leave) {
             tickets_admit(self, each);
         } else if (model && !wanted) {
             wanted = model;

@@ -30,13 +30,13 @@ static bool refuse_missing(const server_view *view, failure *problem) {
 
 bool responses_get(const server_view *view, buffer *reply, failure *problem) {
     uint64_t id;
-    return (read_id(view->id, &id) && store_get(view->store, view->scope, id, NULL, reply)) ||
+    return (read_id(view->id, &id) && store_get(view->store, view->who->scope, id, NULL, reply)) ||
            refuse_missing(view, problem);
 }
 
 bool responses_delete(const server_view *view, buffer *reply, failure *problem) {
     uint64_t id;
-    if (!read_id(view->id, &id) || !store_delete(view->store, view->scope, id))
+    if (!read_id(view->id, &id) || !store_delete(view->store, view->who->scope, id))
         return refuse_missing(view, problem);
     buffer_add_format(reply, "{\"id\":\"%s\",\"object\":\"response\",\"deleted\":true}", view->id);
     return true;

@@ -27,7 +27,8 @@ static bool answer_metrics(const server_view *view, buffer *reply, failure *prob
     (void)problem;
     const model_metrics *first = NULL, **end = &first;
     EACH_MANAGED_MODEL(each, view->models) {
-        if (!each->latest && !each->counts.loads)
+        if ((!each->latest && !each->counts.loads) ||
+            !caller_may_use(view->who, view->models, each->name, NULL))
             continue;
         *end = &each->counts;
         end = &each->counts.next;
@@ -64,7 +65,9 @@ static bool has_path(const route *self, const char *path) {
     size_t size = strcspn(self->path, "{");
     if (strncmp(self->path, path, size) != 0)
         return false;
-    return self->path[size] ? path[size] : !path[size] || strcmp(path + size, "/") == 0;
+    if (self->path[size])
+        return path[size] && string_ends_with(path + size + 1, self->path + size + strlen("{id}"));
+    return !path[size] || strcmp(path + size, "/") == 0;
 }
 
 bool route_takes(const route *self, const char *method) {

@@ -18,6 +18,7 @@ struct server {
     gate entrance;
     listener sockets;
     response_store *store;
+    accounts *books;
     struct event_base *events;
     struct event *reload;
     /* While it runs. */
@@ -88,7 +89,7 @@ static bool set_up(server *self, ingle_error *error) {
     *entrance = (gate){{0}, options->origins, options->hosts, options->host};
     if (!(self->store = store_new(options->store_bytes)) || !open_events(self))
         return error_set(error, INGLE_ERROR_MEMORY, "cannot set up the event loop");
-    if (!read_keys(options, &entrance->keys, error))
+    if (!read_keys(options, &entrance->keys, error) || !(self->books = accounts_new(error)))
         return false;
     bool may_be_public = entrance->keys.count > 0 || options->no_auth;
     bool ok = listener_open(&self->sockets, options->host, options->port, may_be_public, error);
@@ -114,6 +115,7 @@ void server_free(server *self) {
         return;
     listener_close(&self->sockets);
     keys_free(&self->entrance.keys);
+    accounts_free(self->books);
     store_free(self->store);
     if (self->reload)
         event_free(self->reload);
@@ -158,6 +160,7 @@ static bool start(server *self, ingle_error *error) {
                          options->max_queue,
                          .keep_alive_seconds = MIN(options->idle_seconds / 4, 15),
                          .wait_seconds = options->idle_seconds,
+                         .books = self->books,
                          .defaults = options->defaults,
                          .loras = options->loras,
                          .lora_count = options->lora_count};

@@ -18,7 +18,8 @@ struct workers {
     int task_count;  /* queued or running */
     int large_count; /* of running tasks */
     bool closing;
-    TAILQ_HEAD(, worker_task) queue;
+    uint64_t round; /* the latest that has begun */
+    TAILQ_HEAD(task_queue, worker_task) queue;
 };
 
 static void unqueue(workers *self, worker_task *task) {
@@ -39,6 +40,7 @@ static void *work(void *argument) {
         }
         unqueue(self, task);
         worker_task taken = *task;
+        self->round = MAX(self->round, taken.round);
         self->large_count += taken.is_large;
         pthread_mutex_unlock(&self->lock);
         taken.run(taken.user);
@@ -93,10 +95,25 @@ void workers_free(workers *self) {
     free(self);
 }
 
+/* A share has one task in each round. */
+static void enqueue(workers *self, worker_task *task) {
+    worker_task *own = TAILQ_LAST(&self->queue, task_queue);
+    while (own && (own->share != task->share || own->is_large != task->is_large))
+        own = TAILQ_PREV(own, task_queue, link);
+    task->round = own ? own->round + 1 : self->round;
+    worker_task *next = own ? own : TAILQ_FIRST(&self->queue);
+    while (next && next->round <= task->round)
+        next = TAILQ_NEXT(next, link);
+    task->is_queued = true;
+    if (next)
+        TAILQ_INSERT_BEFORE(next, task, link);
+    else
+        TAILQ_INSERT_TAIL(&self->queue, task, link);
+}
+
 void workers_add(workers *self, worker_task *task) {
     pthread_mutex_lock(&self->lock);
-    task->is_queued = true;
-    TAILQ_INSERT_TAIL(&self->queue, task, link);
+    enqueue(self, task);
     if (++self->task_count > self->thread_count)
         add_thread(self);
     pthread_cond_signal(&self->changed);

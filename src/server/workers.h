@@ -1,5 +1,6 @@
 /* Threads for what may take too long for the event loop. Large tasks get only half of them, so that
- * small ones never wait behind those, and the memory that they take stays bounded. */
+ * small ones never wait behind those, and the memory that they take stays bounded. Shares take
+ * turns. */
 #pragma once
 
 #include "base/error.h"
@@ -10,6 +11,8 @@ typedef struct worker_task {
     void (*run)(void *user);
     void *user;
     bool is_large;
+    uint64_t share;
+    uint64_t round; /* in which its share's turn comes */
     bool is_queued;
     TAILQ_ENTRY(worker_task) link;
 } worker_task;

@@ -203,7 +203,8 @@ static void answer(const protocol *kind, const char *body, size_t size) {
 }
 
 static void look_up(const route *found, const char *path) {
-    server_view view = {served.store, .id = path + strcspn(found->path, "{")};
+    static const caller nobody;
+    server_view view = {served.store, .id = path + strcspn(found->path, "{"), &nobody};
     buffer reply = {0};
     failure problem;
     remember();
