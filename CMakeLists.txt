@@ -109,11 +109,8 @@ if(NOT SKBUILD) # a wheel cannot hold links
 endif()
 
 # Part of the program, and a target of its own for the tests.
-file(GLOB page_sources CONFIGURE_DEPENDS web/chat/[a-z]*.css web/chat/[a-z]*.html
-     web/chat/[a-z]*.js web/chat/[a-z]*.svg)
-ingle_embed(${PROJECT_BINARY_DIR}/page_files.c page_files ${PROJECT_SOURCE_DIR}/web/chat
-            ${page_sources})
-add_library(ingle_server STATIC ${server_sources} ${PROJECT_BINARY_DIR}/page_files.c)
+include(cmake/page.cmake)
+add_library(ingle_server STATIC ${server_sources} ${page_sources})
 target_link_libraries(ingle_server PUBLIC ingle_static PkgConfig::EVENT PkgConfig::SQLITE)
 
 if(program_sources)

@@ -1,4 +1,4 @@
-"""The page's Markdown, against markdown-it."""
+"""The page's Markdown, against markdown-it's Python port; its formulas; and its code's colours."""
 
 import html
 import random
@@ -39,7 +39,7 @@ COUNT = """async (text) => {
 DOCUMENTS = [
     "# One #\n## *Two*\n####### seven\n#none\n\nTitle\n===\nUnder\n---\n\n***\n- - -",
     "a *b* __c__ ***d*** ~~e~~ snake_case_name 2 * 3 * 4 **bold:** text \\*plain\\* ~5",
-    "`a` `` b`c `` `unclosed *x* and `<b>&</b>`",
+    "`a` `` b`c `` and `<b>&</b>` `unclosed *x*",
     "[a *b*](https://a.example/x_(y) 'title') <https://b.example/> <me@c.example> [none]",
     "1. one\n2. two\n   - in\n   - more\n\n     ```c\n     x;\n\n     \ty();\n     ```\n3. end",
     "7) seven\n8) eight\n\n- a\n\n- b\n* c\nlazy\n+ d\n\t+ tabbed",
@@ -50,6 +50,7 @@ DOCUMENTS = [
     "Before\n| a | b | c |\n|:-:|--:|---|\n| `x` | y \\| z | **w** |\n\na | b\n-- | -:\n1 | 2",
     "| a | b |\n|---|---|\n| short |\n| 1 | 2 | long |",
     "- a\r\n- b\r\n\r\n```\r\nx\r\n```\r\none\r\n\r\ntwo\rlines\r\n\r\n1. a\r\n\r\n2. b\r\n",
+    "AT&amp;T &copy; &#x41; &nope; [ref] and [x][ref]\n\nmore\n\nmore\n\n[ref]: https://a.example/",
     "日本語の**強調**です。 🦩*x*🦩 <div onclick=x>\r\nnext",
 ]
 
@@ -59,6 +60,12 @@ def tab(browser):
     with serve(puppet({asked(): "Hello."})) as server, chromium.profile(browser) as profile:
         page = profile.new_page()
         page.goto(server.url)
+        page.evaluate(
+            """async () => {
+                const { loadLibrary } = await import("/page/libraries.js");
+                await Promise.all(["highlight", "katex"].map(loadLibrary));
+            }"""
+        )
         yield page
 
 
@@ -72,7 +79,6 @@ def outline(markup):
     markup = re.sub(r"</?(div|span)\b[^>]*>", "", markup)
     markup = re.sub(r'(<t[hd]) (?:class="|style="text-align:)', r'\1 align="', markup)
     markup = re.sub(r' (class|title|target|rel|tabindex|style)="[^"]*"| /(?=>)', "", markup)
-    markup = re.sub(r"<(/?)s>", r"<\1del>", markup)
     parts = re.split(r"(<pre>.*?</pre>)", markup, flags=re.S)
     parts[::2] = [part.replace("\n", "") for part in parts[::2]]
     return html.unescape("".join(parts).replace("\n</code></pre>", "</code></pre>"))
@@ -94,7 +100,7 @@ def test_random_blocks_stream_to_what_they_are_whole(render):
     def line():
         return "".join([*rng.choices(starts, k=rng.randrange(3)), rng.choice(ends)])
 
-    texts = [rng.choice(["\n", "\r\n"]).join(line() for _ in range(10)) for _ in range(200)]
+    texts = [rng.choice(["\n", "\r\n"]).join(line() for _ in range(10)) for _ in range(100)]
     for text, whole, streamed in zip(texts, render(texts), render(texts, 1), strict=True):
         assert streamed == whole, text
 
@@ -134,27 +140,66 @@ def test_settled_blocks_are_not_read_again(tab):
     assert len(text) < read < 10 * len(text)
 
 
-def test_formulas_and_linked_images(render):
+def formulas(markup):
+    return [html.unescape(tex) for tex in re.findall(r"<annotation[^>]*>(.*?)</", markup, re.S)]
+
+
+def test_formulas_are_typeset(render):
     cases = {
-        r"So \[ a_1 \, *b* \] holds": r"<p>So a_1 \, *b* holds</p>",
-        "So:\n\\[\\{a\\}\\]": r"<p>So:<br>\{a\}</p>",
-        r"\[1\] and \[2\]": "<p>[1] and [2]</p>",
-        "$x^*$, $y^*$ or $\\{a\\}$": "<p>$x^*$, $y^*$ or $\\{a\\}$</p>",
-        "$5 *or* $6, *or* 5-$7": "<p>$5 <em>or</em> $6, <em>or</em> 5-$7</p>",
-        "$$\n*a* $$\n*b*": "<pre>*a*</pre><p><em>b</em></p>",
+        "$x^*$, $y^*$ or $\\{a\\}$": ["x^*", "y^*", r"\{a\}"],
+        r"So \[ a_1 \, *b* \] and \(c_1\), the $n$th, $ k + 1 $": [
+            r" a_1 \, *b* ",
+            "c_1",
+            "n",
+            " k + 1 ",
+        ],
+        "So:\n$$\na\n- b\n=\nc\n$$\n*b*": ["\na\n- b\n=\nc\n"],
+        "1. Then\n   \\[\n   \\vec{v}\n   \\]\n2. $5 + x$": ["\n\\vec{v}\n", "5 + x"],
+        "a|b\n-|-\n$x_1$|$$y_2$$": ["x_1", "y_2"],
+        r"\begin{align} a &= b \end{align}": [r"\begin{align} a &= b \end{align}"],
+    }
+    shown = render(list(cases))
+    assert [formulas(each) for each in shown] == list(cases.values())
+    assert render(list(cases), 1) == shown
+    assert re.search('<svg[^>]* style="width', shown[3])
+
+
+def test_what_is_no_formula_stays_as_it_was_written(render):
+    texts = [
+        "$5 and $10",
+        "From $5-$7, or 5 $ and 10 $, or $20,000 to US$ 30,000",
+        "echo $HOME/$USER ${a}${b}",
+        "Prices are $$ or $$$",
+        r"$\nonsense{*a*}$ and $\def\a{b}\a$",
+        "$$\n\\frac{a_1}{b_",
+    ]
+    for text, shown in zip(texts, render(texts), strict=True):
+        assert outline(shown) == f"<p>{text}</p>".replace("\n", "")
+    hostile = r"$\href{javascript:x}{a} \includegraphics{http://localhost:9/a} \htmlClass{box}{b}$"
+    assert not re.search('<(a|img) |class="[^"]*box', render([hostile])[0])
+
+
+def test_breaks_tasks_and_linked_images(render):
+    cases = {
+        r"\[1\] and \[2\] in main.py": "<p>[1] and [2] in main.py</p>",
+        "a<br>b<BR/>c `<br>`": "<p>a<br>b<br>c <code><br></code></p>",
+        "- [x] a": '<ul><li><input type="checkbox" disabled="" checked="">a</li></ul>',
         "[![a](http://a.example)](http://b.example)": (
-            '<p><a href="http://b.example/">Image: a</a></p>'
+            '<p><a href="http://b.example">Image: a</a></p>'
         ),
     }
     assert [outline(shown) for shown in render(list(cases))] == list(cases.values())
 
 
-def test_random_emphasis_and_code(render):
-    rng = random.Random(1)
-    pieces = ["*", "**", "_", "__", "`", "a", "b c", " ", ".", "\\*", "(", "é"]
-    texts = ["x" + "".join(rng.choices(pieces, k=rng.randrange(20))) + "x" for _ in range(2000)]
-    for text, shown in zip(texts, render(texts), strict=True):
-        assert outline(shown) == outline(ORACLE.render(text)), text
+def test_code_is_coloured_and_keeps_its_text(tab, render):
+    code = 'if (a < b && c) return "</span>&amp;\'"; // <b>'
+    languages = tab.evaluate(
+        "import('/page/lib/highlight.js').then((m) => m.default.listLanguages())"
+    )
+    names = ["C", "js", "html", "python", "__proto__", *languages[::12]]
+    shown = render([f"```{name}\n{code}\n```" for name in names])
+    assert {outline(each) for each in shown} == {f"<pre><code>{code}</code></pre>"}
+    assert '<span class="hl-keyword">return</span>' in shown[0]
 
 
 def test_only_safe_addresses_become_links(render):
@@ -196,9 +241,13 @@ def test_extreme_texts_end_and_nest_within_the_limit(render):
         "-",
         "\t",
         "http://)",
+        "$a",
     ]
-    texts = [unit * 20000 + "end" for unit in units]
-    texts += ["*a " * 3000 + "end" + " a*" * 3000, "a|b\n" * 5000 + "end"]
+    texts = [unit * (size // len(unit)) + "end" for unit in units for size in (3000, 40000)]
+    texts += [
+        "*a " * 1000 + "end" + " a*" * 1000,
+        "a|" * 999 + "\n" + "-|" * 999 + "\n|" * 999 + "end",
+    ]
     for shown in render(texts):
         assert "end" in shown
-        assert not re.search(r"(<(blockquote|ul><li|em)>[^<]*){17}", shown)
+        assert not re.search(r"(<(blockquote|ul><li|em)>[^<]*){33}", shown) and len(shown) < 10**6

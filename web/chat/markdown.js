@@ -1,222 +1,128 @@
-// Markdown's blocks, made into elements. Nothing that a model writes is ever parsed as HTML.
-//
-// It is CommonMark with tables, task lists and strikethrough, less HTML, entities, images and link
-// references, and each line break is kept. A table ends at a line without a bar, and text that
-// follows an item or a quote directly stays in it more readily than CommonMark has it.
+// Markdown, from markdown-it's tokens straight to elements. Nothing that a model writes is ever
+// parsed as HTML, and an image is only a link to it.
 
-import { copyButton, h } from "./dom.js";
-import { highlight } from "./highlight.js";
-import { inline } from "./inline.js";
+import { codeBlock } from "./code.js";
+import { h } from "./dom.js";
+import { findFormulas, formula } from "./formulas.js";
+import markdownit from "./lib/markdown-it.js";
 import { nest, showParts } from "./parts.js";
 
-const MAX_DEPTH = 16; // of quotes and lists; what lies deeper is shown as text
+// What goes past these is shown as it was written.
+const MAX_DEPTH = 32; // a list takes two levels
 const MAX_COLUMNS = 64;
+const MAX_PARAGRAPH = 10000;
 
-const FENCE = /^( {0,3})(`{3,}(?=[^`]*$)|~{3,}(?!~))(.*)$/s;
-const HEADING = /^ {0,3}(#{1,6})(?:[ \t]|$)/;
-const RULE = /^ {0,3}([-*_])[ \t]*(?:\1[ \t]*){2,500}$/;
-const UNDERLINE = /^ {0,3}(=+|-+)[ \t]*$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( {0,3})([-+*]|\d{1,9}[.)])( +|$)/;
-const MATH = /^ {0,3}(\$\$|\\\[)[ \t]*$/;
+const LINE_BREAK = /<br ?\/?>/iy;
+const TASK = /^\[([ xX])\] /;
 
-const isBlank = (line) => !/\S/.test(line);
-const indentOf = (line) => line.search(/[^ ]|$/);
-const outdent = (line, columns) => line.slice(Math.min(columns, indentOf(line)));
-
-/** Only where a tab decides the structure: those in fenced code must be copied as they are. */
-function widenTabs(line) {
-  return line.replace(/^[ \t]+(?:[-+*]\t|\d{1,9}[.)]\t)?|^(?:[-+*]|\d{1,9}[.)])\t/, (start) =>
-    start.split("\t").reduce((done, part) => done + " ".repeat(4 - (done.length % 4)) + part),
-  );
+function readLineBreak(state, isSilent) {
+  LINE_BREAK.lastIndex = state.pos;
+  if (!LINE_BREAK.test(state.src)) return false;
+  if (!isSilent) state.push("hardbreak", "br", 0);
+  state.pos = LINE_BREAK.lastIndex;
+  return true;
 }
 
-function interrupts(line) {
-  const item = ITEM.exec(line);
-  if (item && !isBlank(line.slice(item[0].length)) && /^(\D|1\D)/.test(item[2])) return true;
-  return [FENCE, HEADING, RULE, QUOTE, MATH].some((start) => start.test(line));
+/** markdown-it would drop what lies too deep, and fill out every row of the widest table. */
+function readExcess(state, start) {
+  const content = state.getLines(start, start + 1, state.blkIndent, false);
+  const isWide = /^[\s|:-]+$/.test(state.getLines(start + 1, Math.min(start + 2, state.lineMax), 0, false));
+  if (state.level < MAX_DEPTH && !(isWide && content.split("|").length > MAX_COLUMNS + 2)) return false;
+  Object.assign(state.push("excess", "", 0), { content, map: [start, ++state.line] });
+  return true;
 }
 
-/** Whether a line goes on with the paragraph that the lines so far end in, without being indented. */
-function isLazy(line, inner) {
-  const last = inner.at(-1);
-  const endsInText = !isBlank(last) && ![FENCE, HEADING, RULE].some((start) => start.test(last));
-  return endsInText && !isBlank(line) && !interrupts(line) && !ITEM.test(line);
+const parser = markdownit({ html: false, linkify: true }).use(findFormulas);
+parser.inline.ruler.before("autolink", "line_break", readLineBreak);
+parser.block.ruler.before("table", "excess", readExcess);
+parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false }); // or main.py would be a link
+parser.validateLink = (address) => /^(https?:\/\/|mailto:)/i.test(address);
+
+function link(href, ...children) {
+  if (!parser.validateLink(href)) return h("span", {}, children);
+  return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer nofollow" }, children);
 }
 
-// Each reader takes the lines and where to start. If its kind of block is there, it returns where
-// that ends, and the `make` of a part, as parts.js has it.
+// `context` is {env, redraw}: markdown-it's link references, and what to call when a library has come.
 
-function codeBlock(language, code) {
-  const header = () => {
-    const copy = copyButton("Copy the code", (self) => self.closest(".code").querySelector("code").textContent);
-    return h("header", {}, h("span", {}, language.slice(0, 30)), copy);
-  };
-  const token = ([kind, text]) => ({ source: `${kind} ${text}`, make: () => h("span", { class: kind }, text) });
-  const text = nest(h("pre", { tabindex: 0 }), [nest(h("code"), highlight(code, language).map(token))]);
-  return nest(h("div", { class: "code", dir: "ltr" }), [{ source: language, make: header }, text]);
+function inlineLeaf(token, context, parent) {
+  const { type, content } = token;
+  if (type === "softbreak" || type === "hardbreak") return h("br");
+  if (type === "code_inline") return h("code", {}, context.isCell ? content.replaceAll("\\|", "|") : content);
+  if (type === "formula") return formula(token, context.redraw);
+  if (type !== "image") return content;
+  const label = content ? `Image: ${content}` : "Image";
+  return parent.closest("a") ? label : link(token.attrGet("src"), label);
 }
 
-function readFence(lines, start) {
-  const [, indent, fence, info] = FENCE.exec(lines[start]) ?? [];
-  if (!fence) return null;
-  const closes = (line) => indentOf(line) < 4 && /^(`+|~+)$/.test(line.trim()) && line.includes(fence);
-  let end = start + 1;
-  while (end < lines.length && !closes(lines[end])) end++;
-  const code = () => lines.slice(start + 1, end).map((line) => outdent(line, indent.length)).join("\n");
-  return [end + 1, () => codeBlock(info.trim().split(/\s/, 1)[0], code())];
-}
-
-function readIndentedCode(lines, start) {
-  let end = start;
-  for (let at = start; at < lines.length && (isBlank(lines[at]) || indentOf(widenTabs(lines[at])) >= 4); at++)
-    if (!isBlank(lines[at])) end = at + 1;
-  const code = () => lines.slice(start, end).map((line) => outdent(widenTabs(line), 4)).join("\n");
-  return end > start ? [end, () => codeBlock("", code())] : null;
-}
-
-/** Formulas are shown as their source, which Markdown's rules would spoil. */
-function readMath(lines, start) {
-  if (!MATH.test(lines[start])) return null;
-  const closing = /(\$\$|\\\])$/;
-  let end = start + 1;
-  while (end < lines.length && !isBlank(lines[end])) if (closing.test(lines[end++].trimEnd())) break;
-  const formula = () => lines.slice(start + 1, end).join("\n").trimEnd().replace(closing, "").trimEnd();
-  return [end, () => h("pre", { class: "math" }, formula())];
-}
-
-function readHeading(lines, start) {
-  const [opening, marks] = HEADING.exec(lines[start]) ?? [];
-  if (!marks) return null;
-  const text = lines[start].slice(opening.length).trim().replace(/(^| )#+$/, "");
-  return [start + 1, () => h(`h${marks.length}`, {}, inline(text.trim()))];
-}
-
-function readRule(lines, start) {
-  return RULE.test(lines[start]) ? [start + 1, () => h("hr")] : null;
-}
-
-function readQuote(lines, start, depth) {
-  if (!QUOTE.test(lines[start]) || depth >= MAX_DEPTH) return null;
-  const inner = [];
-  let end = start;
-  for (; end < lines.length && (QUOTE.test(lines[end]) || isLazy(lines[end], inner)); end++)
-    inner.push(lines[end].replace(QUOTE, ""));
-  return [end, () => nest(h("blockquote"), readBlocks(inner, depth + 1))];
-}
-
-/** An item's lines without their indent, and where it ends, before any blank lines. */
-function readItem(lines, start) {
-  const first = widenTabs(lines[start]);
-  const [opening, indent, marker, gap] = ITEM.exec(first);
-  const hasOwnGap = gap.length <= 4 && opening.length < first.length;
-  const width = indent.length + marker.length + (hasOwnGap ? gap.length : 1);
-  const inner = [first.slice(width)];
-  let end = start + 1;
-  for (let at = end; at < lines.length; at++) {
-    const line = indentOf(lines[at]) >= width ? lines[at] : widenTabs(lines[at]);
-    if (isBlank(line) || indentOf(line) >= width) inner.push(outdent(line, width));
-    else if (isLazy(line, inner)) inner.push(line);
-    else break;
-    if (!isBlank(line)) end = at + 1;
+function inline(element, text, context) {
+  const tokens = text.length > MAX_PARAGRAPH ? null : parser.parseInline(text, context.env)[0].children;
+  if (!tokens) element.append(h("span", { class: "verbatim" }, text));
+  const open = [element];
+  for (const token of tokens ?? []) {
+    const parent = open.at(-1);
+    if (token.nesting === 0) parent.append(inlineLeaf(token, context, parent));
+    else if (token.nesting < 0) open.pop();
+    else if (open.length > MAX_DEPTH) open.push(parent);
+    else open.push(parent.appendChild(token.tag === "a" ? link(token.attrGet("href")) : h(token.tag)));
   }
-  return [inner.slice(0, end - start), end];
+  element.normalize();
+  return element;
 }
 
-function makeList(items, first, isSpaced, depth) {
-  const contents = items.map((lines) => {
-    const [box, mark] = /^\[([ xX])\] /.exec(lines[0]) ?? [""];
-    return [mark, readBlocks([lines[0].slice(box.length), ...lines.slice(1)], depth + 1)];
-  });
-  const hasGaps = ([, blocks]) => blocks.some((block, i) => i > 0 && block.start > blocks[i - 1].end);
-  const isLoose = isSpaced || contents.some(hasGaps);
-  const item = ([mark, blocks], i) => {
-    const box = { source: mark, make: () => h("input", { type: "checkbox", disabled: true, checked: mark !== " " }) };
-    const inner = blocks.map(({ source, make }) => ({ source: `${isLoose} ${source}`, make: () => make(!isLoose) }));
-    const make = () => nest(h("li", { class: mark && "task" }), mark ? [box, ...inner] : inner);
-    return { source: `${isLoose} ${items[i].join("\n")}`, make };
-  };
-  const number = parseInt(first, 10);
-  return nest(Number.isNaN(number) ? h("ul") : h("ol", { start: number !== 1 && number }), contents.map(item));
-}
-
-function readList(lines, start, depth) {
-  const markerAt = (at) => (at < lines.length && !RULE.test(lines[at]) ? ITEM.exec(widenTabs(lines[at]))?.[2] : null);
-  const first = markerAt(start);
-  if (!first || depth >= MAX_DEPTH) return null;
-  const items = [];
-  let end = start;
-  let isSpaced = false;
-  for (let at = start; markerAt(at)?.at(-1) === first.at(-1); ) {
-    isSpaced ||= at > end;
-    const [inner, next] = readItem(lines, at);
-    items.push(inner);
-    for (at = end = next; at < lines.length && isBlank(lines[at]); ) at++;
+/** Blocks as {token, children, source}, where `source` differs if what is shown does. */
+function toTree(tokens) {
+  const open = [{ children: [] }];
+  for (const token of tokens) {
+    if (token.nesting >= 0) open.push({ token, children: [] });
+    if (token.nesting > 0) continue;
+    const node = open.pop();
+    const { type, tag, hidden, attrs, info, content } = node.token;
+    node.source = `${type} ${tag} ${hidden} ${attrs} ${info}\0${content}\0${node.children.map(({ source }) => source).join("")}\0`;
+    open.at(-1).children.push(node);
   }
-  return [end, () => makeList(items, first, isSpaced, depth)];
+  return open[0].children;
 }
 
-function cellsOf(line) {
-  const cells = line.trim().split(/(?<!\\)\|/);
-  if (cells[0] === "") cells.shift();
-  if (cells.at(-1) === "") cells.pop();
-  return cells.map((cell) => cell.trim().replaceAll("\\|", "|"));
+function listItem(children, context) {
+  const text = children[0]?.token.type === "paragraph_open" && children[0].children[0].token;
+  const [box, mark] = (text && TASK.exec(text.content)) || [];
+  if (!box) return nest(h("li"), toParts(children, context));
+  text.content = text.content.slice(box.length);
+  const make = () => h("input", { type: "checkbox", disabled: true, checked: mark !== " " });
+  return nest(h("li", { class: "task" }), [{ source: mark, make }, ...toParts(children, context)]);
 }
 
-/** The alignment of each column, if a table starts there. */
-function columnsAt(lines, start) {
-  if (!lines[start].includes("|") || !/^[ \t|:-]+$/.test(lines[start + 1] ?? "")) return null;
-  if (ITEM.test(lines[start + 1])) return null;
-  const marks = cellsOf(lines[start + 1]);
-  if (marks.length !== cellsOf(lines[start]).length || marks.length > MAX_COLUMNS) return null;
-  if (marks.length === 0 || !marks.every((mark) => /^:?-+:?$/.test(mark))) return null;
-  return marks.map((mark) => (!mark.endsWith(":") ? null : mark.startsWith(":") ? "center" : "right"));
-}
-
-function readTable(lines, start) {
-  const columns = columnsAt(lines, start);
-  if (!columns) return null;
-  let end = start + 2;
-  while (end < lines.length && lines[end].includes("|") && !interrupts(lines[end])) end++;
-  const row = (tag, line) => {
-    const cells = cellsOf(line);
-    return h("tr", {}, columns.map((align, i) => h(tag, { class: align }, inline(cells[i] ?? ""))));
-  };
-  const aligns = columns.join();
-  const rows = (tag, from, to) => lines.slice(from, to).map((line) => ({ source: `${aligns} ${line}`, make: () => row(tag, line) }));
-  const head = () => nest(h("thead"), rows("th", start, start + 1));
-  const body = () => (end > start + 2 ? [nest(h("tbody"), rows("td", start + 2, end))] : []);
-  return [end, () => nest(h("div", { class: "table" }), [nest(h("table"), [head(), ...body()])])];
-}
-
-function readParagraph(lines, start) {
-  const goesOn = (at) => ![isBlank, interrupts].some((ends) => ends(lines[at])) && !columnsAt(lines, at);
-  let end = start + 1;
-  while (end < lines.length && !UNDERLINE.test(lines[end]) && goesOn(end)) end++;
-  const underline = UNDERLINE.exec(lines[end] ?? "")?.[1];
-  const text = () => inline(lines.slice(start, end).map((line) => line.trim()).join("\n"));
-  // One dash at the very end is about to become an item, and must not flash a heading.
-  if (!underline || (underline === "-" && end === lines.length - 1))
-    return [end, (isTight) => h(isTight ? "span" : "p", {}, text())];
-  return [end + 1, () => h(underline[0] === "=" ? "h1" : "h2", {}, text())];
-}
-
-const READERS = [readIndentedCode, readFence, readMath, readHeading, readRule, readQuote, readList, readTable, readParagraph];
-
-function readBlocks(lines, depth) {
-  const blocks = [];
-  for (let start = 0; start < lines.length; ) {
-    if (isBlank(lines[start])) {
-      start++;
-      continue;
-    }
-    let found = null;
-    for (const read of READERS) found ??= read(lines, start, depth);
-    const [end, make] = found;
-    blocks.push({ start, end, source: lines.slice(start, end).join("\n"), make });
-    start = end;
+function makeBlock({ token, children }, context) {
+  const { type, tag, content, info } = token;
+  const text = children[0]?.token.content;
+  switch (type) {
+    case "paragraph_open":
+    case "heading_open":
+      return inline(h(token.hidden ? "span" : tag), text, context);
+    case "th_open":
+    case "td_open":
+      return inline(h(tag, { class: token.attrGet("style")?.split(":")[1] }), text, { ...context, isCell: true });
+    case "fence":
+    case "code_block":
+      return codeBlock(content, info.trim().split(/\s/, 1)[0], context.redraw);
+    case "formula_block":
+      return inline(h("p", {}, formula(token, context.redraw)), token.meta.rest, context);
+    case "excess":
+      return h("p", {}, content);
+    case "hr":
+      return h("hr");
+    case "list_item_open":
+      return listItem(children, context);
+    case "table_open":
+      return nest(h("div", { class: "table" }), [nest(h("table"), toParts(children, context))]);
+    default:
+      return nest(h(tag, { start: token.attrGet("start") }), toParts(children, context));
   }
-  return blocks;
+}
+
+function toParts(nodes, context) {
+  return nodes.map((node) => ({ source: node.source, make: () => makeBlock(node, context) }));
 }
 
 /** Shows a text that grows. Blocks that more text cannot change are not read again. */
@@ -224,6 +130,8 @@ export class MarkdownView {
   #text = "";
   #settled = { length: 0, shown: [] };
   #shown = [];
+  #references = "";
+  #isStale = false;
 
   constructor(className) {
     this.element = h("div", { class: `markdown ${className}`, dir: "auto" });
@@ -233,14 +141,41 @@ export class MarkdownView {
     if (text === this.#text) return;
     if (!text.startsWith(this.#text)) this.#settled = { length: 0, shown: [] };
     this.#text = text;
+    this.#draw();
+  }
+
+  #drawAfresh() {
+    this.#isStale = false;
+    this.#settled = { length: 0, shown: [] };
+    this.#shown = [];
+    this.#draw();
+  }
+
+  #redraw = () => {
+    if (!this.#isStale) queueMicrotask(() => this.#drawAfresh());
+    this.#isStale = true;
+  };
+
+  #draw() {
     const settled = this.#settled;
-    const lines = text.replace(/\r\n?/g, "\n").slice(settled.length).trimEnd().split("\n");
-    const blocks = readBlocks(lines, 0);
-    this.#shown = showParts(this.element, this.#shown, [...settled.shown, ...blocks]);
+    const rest = this.#text.replace(/\r\n?/g, "\n").slice(settled.length).replaceAll("\0", "\ufffd");
+    const env = {};
+    const tokens = [];
+    parser.block.parse(rest, parser, env, tokens);
+    // A link's reference may serve any block, so nothing settles in a text that has one.
+    const references = JSON.stringify(env.references) ?? "";
+    if (references !== this.#references) {
+      this.#references = references;
+      return this.#drawAfresh();
+    }
+    const blocks = toTree(tokens);
+    const parts = toParts(blocks, { env, redraw: this.#redraw });
+    this.#shown = showParts(this.element, this.#shown, [...settled.shown, ...parts]);
     // Where a block ends depends on the two lines after it at most, and the last line may yet grow.
-    const open = blocks.findLastIndex(({ start }) => start + 2 < lines.length);
-    if (open < 1) return;
-    const length = lines.slice(0, blocks[open].start).reduce((sum, line) => sum + line.length + 1, settled.length);
+    const lines = rest.split("\n");
+    const open = blocks.findLastIndex(({ token }) => token.map[0] + 2 < lines.length);
+    if (open < 1 || references) return;
+    const length = lines.slice(0, blocks[open].token.map[0]).reduce((sum, line) => sum + line.length + 1, settled.length);
     this.#settled = { length, shown: this.#shown.slice(0, settled.shown.length + open) };
   }
 }
