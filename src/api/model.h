@@ -7,6 +7,7 @@
 #include "chat/prompt.h"
 #include "engine/request.h"
 #include "models/model.h"
+#include "models/vision/vision.h"
 
 struct ingle_model {
     ingle_model_info info;
@@ -18,6 +19,8 @@ struct ingle_model {
     ingle_error tokenizer_fault;
     ingle_error pooling_fault;
     ingle_error template_fault; /* only with text_only */
+    vision *vision;             /* or NULL, for the reason in the next */
+    ingle_error vision_fault;
 
     /* NULL with text_only. */
     model_network *network;
