@@ -150,6 +150,7 @@ typedef struct step_limits {
     int32_t swa_pages;
     int32_t state_slots;
     int32_t sliding_window; /* with swa_pages: the longest of any layer. Back ends need not know */
+    int32_t span_tokens;    /* of `tokens`, those kept for finishing a two-way span. Likewise */
 } step_limits;
 
 static inline bool step_in_swa_pool(const step_limits *limits, const program_kv_cache *cache) {
