@@ -114,7 +114,10 @@ add_library(ingle_server STATIC ${server_sources} ${page_sources})
 target_link_libraries(ingle_server PUBLIC ingle_static PkgConfig::EVENT PkgConfig::SQLITE)
 
 if(program_sources)
-  add_executable(ingle ${program_sources})
+  file(GLOB completions CONFIGURE_DEPENDS packaging/completions/*)
+  ingle_embed(${PROJECT_BINARY_DIR}/completion_scripts.c completion_scripts
+              ${PROJECT_SOURCE_DIR}/packaging/completions ${completions})
+  add_executable(ingle ${program_sources} ${PROJECT_BINARY_DIR}/completion_scripts.c)
   target_link_libraries(ingle PRIVATE ingle_server PkgConfig::EDIT)
 endif()
 
