@@ -55,21 +55,22 @@ def fetch(source: Path) -> None:
         say(f"Took it from {archive.name}")
 
 
-def find_or_build(given: Path | None, cache: Path) -> Path:
+def find_or_build(given: Path | None, cache: Path, name: str = PROGRAM) -> Path:
     """`given` is a llama.cpp build folder, or the folder of its programs."""
     if given:
-        for program in (given / PROGRAM, given / "bin" / PROGRAM):
+        for program in (given / name, given / "bin" / name):
             if program.is_file():
                 return program
-        raise BenchError(f"there is no {PROGRAM} in {given} or its bin; build that target")
+        raise BenchError(f"there is no {name} in {given} or its bin; build that target")
     source, build = cache / "llama.cpp", cache / "llama.cpp-build"
-    if not (build / "bin" / PROGRAM).exists():
+    if not (build / "bin" / name).exists():
         if not source.exists():
+            cache.mkdir(parents=True, exist_ok=True)
             fetch(source)
         say(f"Building it in {build}, which takes some ten minutes on two cores")
         run("cmake", "-S", source, "-B", build, "-G", "Ninja", *BUILD_OPTIONS)
-        run("cmake", "--build", build, "--target", PROGRAM, "--parallel", os.cpu_count() or 1)
-    return build / "bin" / PROGRAM
+        run("cmake", "--build", build, "--target", name, "--parallel", os.cpu_count() or 1)
+    return build / "bin" / name
 
 
 @dataclass(frozen=True)
