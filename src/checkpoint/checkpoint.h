@@ -22,7 +22,7 @@ typedef struct shared_floats {
 } shared_floats;
 
 typedef struct tensor_shape {
-    int32_t sizes[4]; /* ends at the first 0 */
+    int32_t sizes[5]; /* ends at the first 0 */
 } tensor_shape;
 
 #define SHAPE(...) ((tensor_shape){{__VA_ARGS__}})
@@ -35,6 +35,7 @@ typedef struct checkpoint_entry {
     weight_format format; /* after it */
     float offset;         /* that MLX has added to a vector's values */
     bool is_matrix;
+    bool is_bare;        /* a matrix whose path is a tensor's, and no module's */
     bool is_free;        /* it has the scheme's usual format: no rule or router has a say */
     const float *floats; /* a vector, as it was handed out */
     float unit_gain;     /* the stored value that would make a gain 1 */
@@ -69,6 +70,7 @@ typedef struct checkpoint {
 
     /* For the family and its caller to set, before asking for weights. */
     bool is_wrapped;       /* in MLX, the model lies in "language_model" */
+    bool is_bare_in_mlx;   /* with no "model" inside that */
     bool mlx_adds_offsets; /* to gains, so that its files hold the sums */
     bool only_plans;       /* entries get their formats, but matrices are handed out unrounded */
     bool only_sizes;       /* as in model_options */
@@ -91,6 +93,7 @@ typedef struct checkpoint {
     tensor_set tensors;
     struct gguf_source *gguf; /* in place of those, or NULL */
     const struct name_layout *layout;
+    const char *root_name, *mlx_root_name; /* see names_find_root */
     shared_floats zeros, ones;
     uint64_t random_matrices;
     struct tile_pool *tiles;

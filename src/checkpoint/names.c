@@ -12,7 +12,7 @@ typedef struct name_layout {
     const char *body, *head;
 } name_layout;
 
-enum { MLX_WRAPPED = 2 };
+enum { BARE = 1, MLX_WRAPPED = 2, MLX_WRAPPED_BARE = 7 };
 
 static const name_layout layouts[] = {
     {"model.", ""},
@@ -21,6 +21,8 @@ static const name_layout layouts[] = {
     {"model.language_model.", ""},                /* multimodal */
     {"thinker.model.", "thinker."},               /* Qwen-Omni */
     {"thinker.language_model.model.", "thinker.language_model."},
+    {"model.text_model.", ""},              /* SmolVLM */
+    {"language_model.", "language_model."}, /* and that in MLX */
 };
 
 static full_name name_in(const name_layout *layout, const char *name, const char *suffix) {
@@ -47,8 +49,28 @@ full_name names_in_full(const checkpoint *source, const char *name) {
     return name_in(source->layout, name, "");
 }
 
+const char *names_find_root(checkpoint *source, const char *const *roots, const char *sign) {
+    static const char *const wrappers[] = {"", "model.", "thinker."};
+    source->layout = &layouts[BARE];
+    source->root_name = source->mlx_root_name = *roots;
+    for (; source->has_files && *roots; roots++)
+        for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
+            full_name full = name_in(&(name_layout){wrappers[i], ""}, *roots, sign);
+            if (!checkpoint_has(source, full.text))
+                continue;
+            size_t size = strlen(full.text) - strlen(sign);
+            char *root = checkpoint_allocate(source, size + 1, 1);
+            return source->root_name = root ? memcpy(root, full.text, size) : *roots;
+        }
+    return source->has_files ? NULL : source->root_name;
+}
+
 full_name names_in_mlx(const checkpoint *source, const char *name) {
-    return name_in(&layouts[source->is_wrapped ? MLX_WRAPPED : 0], name, "");
+    if (source->root_name)
+        return name_in(&(name_layout){source->mlx_root_name, ""}, name + strlen(source->root_name),
+                       "");
+    size_t wrapped = source->is_bare_in_mlx ? MLX_WRAPPED_BARE : MLX_WRAPPED;
+    return name_in(&layouts[source->is_wrapped ? wrapped : 0], name, "");
 }
 
 void names_add_entry(checkpoint *source, const char *name, checkpoint_entry entry) {
@@ -128,7 +150,7 @@ static void refuse_missing(checkpoint *source, const char *name, const char *suf
     }
     bool has_ends =
         names_find(source, EMBEDDING, ".weight") || names_find(source, "norm", ".weight");
-    if (example && !has_layers && !has_ends)
+    if (example && !has_layers && !has_ends && !source->root_name)
         refuse_layout(example, &source->fault);
     else if (in_layer && has_layers && !has_namesake)
         error_write(&source->fault, INGLE_ERROR_FORMAT,

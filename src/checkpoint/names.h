@@ -12,6 +12,10 @@ typedef struct full_name {
 
 /* Picks the prefix that the mapped tensors have, or the usual one. */
 void names_choose_layout(checkpoint *source);
+/* For a module beside the language model: finds which of `roots`, with any wrapper's name before
+ * it, has the tensor `sign`. The list starts with MLX's, and ends with NULL. From here on, names
+ * are given in full, and begin with the result. That is NULL if there are files and none has it. */
+const char *names_find_root(checkpoint *source, const char *const *roots, const char *sign);
 bool names_have_prefix(const checkpoint *source);
 full_name names_in_full(const checkpoint *source, const char *name);
 full_name names_in_mlx(const checkpoint *source, const char *name);

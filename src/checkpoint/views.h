@@ -14,5 +14,14 @@ const float *view_pick_floats(checkpoint *source, const float *from, int32_t cou
 /* Matrices of one width, one below the other. Refuses them if their formats differ. */
 weight *view_stack(checkpoint *source, const weight *const *parts, int32_t count);
 
+/* A convolution whose stride is its size. With no frames, it has two dimensions. */
+typedef struct kernel_shape {
+    int32_t outputs, channels, frames, side;
+} kernel_shape;
+
+/* Binds and counts it, in PyTorch's layout, in MLX's, or as the flat matrix that follows an unfold.
+ * A row of the result is [y][x][channel], summed over the frames. */
+const weight *view_convolution(checkpoint *source, const char *module, kernel_shape shape);
+
 /* Transposes each run of `rows` rows. The result is floats, even if `from` is quantized. */
 const weight *view_transpose(checkpoint *source, const weight *from, int32_t rows);

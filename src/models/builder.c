@@ -5,8 +5,11 @@
 
 local_name build_name(const builder *build, const char *format, ...) {
     local_name name;
-    int at =
-        build->layer < 0 ? 0 : snprintf(name.text, sizeof name.text, "layers.%d.", build->layer);
+    const char *root = build->root_name ? build->root_name : "";
+    int at = build->layer < 0
+                 ? snprintf(name.text, sizeof name.text, "%s", root)
+                 : snprintf(name.text, sizeof name.text, "%s%s.%d.", root,
+                            build->layers_name ? build->layers_name : "layers", build->layer);
     va_list values;
     va_start(values, format);
     vsnprintf(name.text + at, sizeof name.text - (size_t)at, format, values);
@@ -37,6 +40,13 @@ op_norm build_read_norm(builder *build, const char *module, int32_t slice) {
     return (op_norm){gain, slice, (float)build->sizes.epsilon};
 }
 
+/* The first of an image's features replace the embedding, and the others add to the stream. */
+static void supply(builder *build, int32_t index) {
+    op_supply part = {index * build->sizes.hidden, .adds = index > 0};
+    if (build->images && index <= build->images->deep_layers)
+        program_add(build->code, (op){OP_SUPPLY, .output = build->residual, .supply = part});
+}
+
 void build_embedding(builder *build, float scale) {
     decoder_sizes sizes = build->sizes;
     build->embedding = checkpoint_embedding(build->source, sizes.vocab, sizes.hidden, sizes.tied);
@@ -44,9 +54,12 @@ void build_embedding(builder *build, float scale) {
     build->residual = build_buffer(build, sizes.hidden);
     program_add(build->code,
                 (op){OP_EMBED, .output = build->residual, .embed = {build->embedding, scale}});
+    supply(build, 0);
 }
 
 bool build_next_layer(builder *build) {
+    if (build->layer >= 0)
+        supply(build, build->layer + 1);
     if (!checkpoint_ok(build->source) || ++build->layer >= build->kept_layers)
         build->layer = -1;
     build->code->layer = build->layer + 1;
@@ -66,7 +79,8 @@ view build_current_rows(builder *build, view earlier) {
 }
 
 view build_end_mixing(builder *build, view mixed) {
-    if (build->layer == build->kept_layers - 1)
+    if (build->layer == build->kept_layers - 1 &&
+        !(build->images && build->layer < build->images->deep_layers))
         build->rows = ROWS_OUTPUTS;
     mixed = build_current_rows(build, mixed);
     build->residual = build_current_rows(build, build->residual);
@@ -107,6 +121,10 @@ void build_add_matmul(builder *build, view input, matmul_part part, const char *
 }
 
 void build_head(builder *build, float soft_cap) {
+    if (build->rows == ROWS_TOKENS) {
+        build->rows = ROWS_OUTPUTS;
+        build->residual = build_current_rows(build, build->residual);
+    }
     view hidden = build_norm(build, "norm");
     view logits = program_add_buffer(build->code, ROWS_LOGITS, build->sizes.vocab);
     matmul_part head = {checkpoint_head(build->source, build->embedding, build->sizes.tied)};

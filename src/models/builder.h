@@ -34,6 +34,21 @@ typedef struct decoder_sizes {
     bool layers_differ;  /* the family reads per_layer_config */
 } decoder_sizes;
 
+/* How M-RoPE deals a head's pairs to time, row and column. */
+typedef enum mrope_kind { MROPE_NONE, MROPE_IN_SECTIONS, MROPE_INTERLEAVED } mrope_kind;
+
+/* The layers in which an image's tokens see one another. */
+typedef enum two_way_layers { TWO_WAY_NONE, TWO_WAY_SLIDING, TWO_WAY_ALL } two_way_layers;
+
+/* What images ask of a language model. */
+typedef struct image_needs {
+    int32_t token;
+    int32_t deep_layers; /* after each of the first so many, DeepStack adds further features */
+    mrope_kind mrope;
+    int32_t sections[ROTARY_AXES]; /* the usual mrope_section */
+    two_way_layers two_way;
+} image_needs;
+
 typedef struct builder {
     checkpoint *source;
     config config;
@@ -45,6 +60,12 @@ typedef struct builder {
     const weight *embedding;
     view residual;
     row_kind rows; /* of the residual */
+
+    const image_needs *images; /* NULL if none will come */
+    ingle_error *blindness;    /* with those: receives any reason why none may */
+
+    /* In an encoder, what comes before all names, and then in place of "layers". */
+    const char *root_name, *layers_name;
 } builder;
 
 /* ---- Settings -------------------------------------------------------------------------------- */

@@ -160,6 +160,23 @@ static void add_mlp(builder *build, int32_t width, const experts_block *experts,
 
 /* ---- Inputs for each layer ------------------------------------------------------------------- */
 
+/* An image's rows look up the padding. */
+static const weight *pad_for_images(builder *build, const weight *table) {
+    int32_t token = build->images ? build->images->token : INT32_MAX;
+    if (!table || token >= table->rows)
+        return table;
+    int32_t rows = table->rows;
+    int32_t pad = config_int((config){build->config.object, build->blindness}, "pad_token_id", 0, 0,
+                             rows - 1);
+    row_pattern patterns[] = {{token, rows}, {1, rows, pad}, {rows - token - 1, rows, token + 1}};
+    const weight *parts[3];
+    int32_t count = 0;
+    for (size_t i = 0; i < 3; i++)
+        if (patterns[i].run)
+            parts[count++] = view_pick(build->source, table, patterns[i]);
+    return checkpoint_ok(build->source) ? view_stack(build->source, parts, count) : NULL;
+}
+
 /* [layer][size]: a blend of the token's row in a table and a projection of its embedding. */
 static view embed_for_layers(builder *build, int32_t size) {
     decoder_sizes sizes = build->sizes;
@@ -169,9 +186,9 @@ static view embed_for_layers(builder *build, int32_t size) {
     if (rows < sizes.vocab)
         config_refuse(build->config, "vocab_size_per_layer_input", "it must be vocab_size or more");
     view inputs = build_buffer(build, width);
-    op_embed embed = {
-        checkpoint_mapped_table(build->source, "embed_tokens_per_layer", SHAPE(rows, width)),
-        (float)sqrt(size), .stays_mapped = true};
+    const weight *table =
+        checkpoint_mapped_table(build->source, "embed_tokens_per_layer", SHAPE(rows, width));
+    op_embed embed = {pad_for_images(build, table), (float)sqrt(size), .stays_mapped = true};
     program_add(build->code, (op){OP_EMBED, .output = inputs, .embed = embed});
 
     matmul_part projection =

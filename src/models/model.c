@@ -7,10 +7,9 @@
 #include "models/families.h"
 #include "models/passes.h"
 #include "models/shapes.h"
+#include "models/vision/vision.h"
 
 #include <stdio.h>
-
-#define SHAPE_PREFIX "shape:"
 
 typedef enum type_kind {
     TYPE_PLAIN,
@@ -23,6 +22,7 @@ typedef struct family_row {
     void (*build)(builder *build);
     type_kind kind;
     tied_by tied_by;
+    bool is_bare_in_mlx;
 } family_row;
 
 static const family_row registry[] = {
@@ -37,6 +37,7 @@ static const family_row registry[] = {
     {"glm4v", glm4v_build, TYPE_WITH_TEXT, TIED_BY_EITHER},
     {"glm4v_moe", glm4v_moe_build, TYPE_WITH_TEXT, TIED_BY_EITHER},
     {"gpt_oss", gpt_oss_build},
+    {"idefics3", llama_build, TYPE_WRAPPER, .is_bare_in_mlx = true},
     {"llama", llama_build},
     {"llama4", llama4_build, TYPE_WITH_TEXT, TIED_BY_INNER},
     {"ministral3", ministral3_build},
@@ -54,6 +55,7 @@ static const family_row registry[] = {
     {"qwen3_omni_moe", qwen3_omni_moe_build, TYPE_WITH_TEXT},
     {"qwen3_vl", qwen3_vl_build, TYPE_WITH_TEXT},
     {"qwen3_vl_moe", qwen3_vl_moe_build, TYPE_WITH_TEXT},
+    {"smolvlm", llama_build, TYPE_WRAPPER, .is_bare_in_mlx = true},
 };
 
 static const family_row *find_family(const char *name) {
@@ -83,6 +85,7 @@ static const family_row *choose_family(checkpoint *source, const char **name) {
     *name = known ? outer : inner;
     source->is_wrapped = !known || (known->kind != TYPE_PLAIN && !string_ends_with(outer, "_text"));
     source->tied_by = known ? known->tied_by : TIED_BY_EITHER;
+    source->is_bare_in_mlx = known && known->is_bare_in_mlx;
     if (family)
         return family;
     buffer remedy = {0};
@@ -117,8 +120,22 @@ static void note_idle_rule(const scheme *rounding, ingle_model_info *info) {
                      "the rule \"%.150s\" applies to no matrix", rounding->rules[i].text);
 }
 
-/* `folder` is NULL for random weights. */
-static bool build_program(model_network *network, const char *folder, model_options options,
+/* Of all that can be wrong with an encoder, only a lack of memory stops the language model. */
+static void open_vision(model_network *network, const char *name, model_options options) {
+    network->vision = vision_open(name, options.config_only, &network->blindness);
+    if (network->blindness.status == INGLE_ERROR_MEMORY)
+        network->source->fault = network->blindness;
+}
+
+static void settle_vision(model_network *network) {
+    if (network->blindness.status != INGLE_OK) {
+        vision_close(network->vision);
+        network->vision = NULL;
+    }
+    network->info.sees_images = network->vision != NULL;
+}
+
+static bool build_program(model_network *network, const char *path, model_options options,
                           scheme *rounding, ingle_error *error) {
     checkpoint *source = network->source;
     const char *name;
@@ -128,8 +145,13 @@ static bool build_program(model_network *network, const char *folder, model_opti
     source->threads = options.threads;
     adapter_set adapters;
     adapter_set_open(&adapters, source, options.loras, options.lora_count, options.lora_use);
-    checkpoint_open_weights(source, folder, rounding);
+    checkpoint_open_weights(source, model_is_shape(path) || options.config_only ? NULL : path,
+                            rounding);
+    if (family && checkpoint_ok(source))
+        open_vision(network, path, options);
     builder build = {source, source->text, &network->code, options.layers, .layer = -1};
+    build.images = network->vision && options.runs_images ? vision_needs(network->vision) : NULL;
+    build.blindness = &network->blindness;
     if (family && checkpoint_ok(source)) {
         family->build(&build);
         uint64_t lora_bytes = pass_adapt(&build, &adapters);
@@ -138,6 +160,7 @@ static bool build_program(model_network *network, const char *folder, model_opti
         network->info.lora_bytes = lora_bytes;
         network->lacks_head = names_lack_head(source, build.sizes.tied);
         note_idle_rule(rounding, &network->info);
+        settle_vision(network);
         if (!network->code.cache_count)
             fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
                       "ingle needs a layer with attention, and the model's first %d have none",
@@ -179,8 +202,7 @@ static bool load(model_network *network, const char *name, model_options options
         return false;
     if (!(network->source = checkpoint_new(settings)))
         return error_memory(error);
-    return build_program(network, is_shape || options.config_only ? NULL : name, options, rounding,
-                         error);
+    return build_program(network, name, options, rounding, error);
 }
 
 model_network *model_open(const char *folder, const model_options *options, ingle_error *error) {
@@ -225,6 +247,7 @@ bool model_check(const char *folder, const model_options *options, ingle_error *
 void model_close(model_network *network) {
     if (!network)
         return;
+    vision_close(network->vision);
     program_free(&network->code);
     checkpoint_free(network->source);
     free(network);

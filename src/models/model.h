@@ -17,15 +17,18 @@ typedef struct model_options {
     const ingle_lora *loras; /* with local paths */
     size_t lora_count;
     lora_use lora_use;
+    bool runs_images; /* if there is an encoder, the program takes its features */
 } model_options;
 
 typedef struct model_network {
     program code;
-    /* family to trained_context, less device; parameters; weight_bytes; quantize_note; lora_bytes
-     */
+    /* family to trained_context, less device; parameters; weight_bytes; quantize_note; lora_bytes;
+     * sees_images */
     ingle_model_info info;
     struct checkpoint *source; /* keeps the weights' files mapped */
     bool lacks_head;           /* the embedding stands in for it, so the logits mean nothing */
+    struct vision *vision;     /* or NULL; with config_only, it is text_only */
+    ingle_error blindness;     /* why there is none, in words for a user who has sent an image */
 } model_network;
 
 /* Whether the name is "shape:NAME", which stands for random weights and has no folder. */

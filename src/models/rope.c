@@ -154,6 +154,31 @@ static double read_share(const builder *build, config settings) {
     return share;
 }
 
+/* M-RoPE. Sections that do not fit the head do no harm to text. */
+static const uint8_t *read_axes(builder *build, const rope_draft *rope) {
+    const image_needs *needs = build->images;
+    uint8_t *axes = needs && needs->mrope ? BUILD_ARRAY(build, rope->pairs, uint8_t) : NULL;
+    if (!axes)
+        return NULL;
+    const json_object *list = json_get(rope->settings.object, "mrope_section");
+    bool fits = !list || json_length(list) == ROTARY_AXES;
+    int64_t sections[ROTARY_AXES] = {0};
+    for (size_t i = 0; fits && i < ROTARY_AXES; i++) {
+        sections[i] =
+            list ? json_object_get_int(json_object_array_get_idx(list, i)) : needs->sections[i];
+        fits = sections[i] >= 0;
+    }
+    bool in_turn = needs->mrope == MROPE_INTERLEAVED;
+    for (int32_t i = 0; i < rope->pairs; i++)
+        axes[i] = (uint8_t)(in_turn ? (i / 3 < sections[i % 3] ? i % 3 : 0)
+                                    : (i >= sections[0]) + (i >= sections[0] + sections[1]));
+    if (!fits || (!in_turn && sections[0] + sections[1] + sections[2] != rope->pairs))
+        error_write(build->blindness, INGLE_ERROR_FORMAT,
+                    "config.json: \"mrope_section\" must be three numbers that add up to %d",
+                    rope->pairs);
+    return axes;
+}
+
 static config choose_settings(config older, config newer) {
     return older.object && json_object_object_length(older.object) ? older : newer;
 }
@@ -182,7 +207,7 @@ op_rope build_read_rope_from(builder *build, rope_source source) {
         rope.frequencies[i] = 1 / pair_period(&rope, i);
     scale(build, &rope, share);
     divide(&rope);
-    return (op_rope){rope.frequencies, rope.pairs, head_size, rope.scale};
+    return (op_rope){rope.frequencies, rope.pairs, head_size, rope.scale, read_axes(build, &rope)};
 }
 
 config build_rope_settings(const builder *build) {

@@ -27,7 +27,10 @@ static const shape shapes[] = {
     {"qwen3.5-4b",
      "qwen3_5",
      {248320, 2560, 9216, 32, 16, 4, 256, 262144},
-     TIED "\"rope_theta\": 1e7"},
+     TIED "\"rope_theta\": 1e7, \"vision_config\": {\"depth\": 24, \"hidden_size\": 1024,"
+          "\"intermediate_size\": 4096, \"out_hidden_size\": 2560}, \"image_processor\": {"
+          "\"image_mean\": 0.5, \"image_std\": 0.5, \"min_pixels\": 65536,"
+          "\"max_pixels\": 16777216}"},
     {"llama-3.2-1b",
      "llama",
      {128256, 2048, 8192, 16, 32, 8, 64, 131072},

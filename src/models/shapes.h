@@ -3,6 +3,8 @@
 
 #include "base/json.h"
 
+#define SHAPE_PREFIX "shape:"
+
 enum { SHAPE_FLOATS = -1 };
 
 /* The config.json of "NAME" or "NAME:TYPE". Release it with json_object_put. With no type, the

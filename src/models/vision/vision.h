@@ -25,11 +25,17 @@ typedef struct vision_layout {
 
 /* Opens the encoder of a folder, a GGUF file or a shape, with its weights mapped and checked but
  * not read. Fails with INGLE_ERROR_NOT_FOUND, and the reason in words for a user who has sent an
- * image, if there is none. With `text_only`, it opens no weights and has no program. */
+ * image, if there is none. With `text_only`, it opens no weights, and must not be run. */
 vision *vision_open(const char *name, bool text_only, ingle_error *error);
 void vision_close(vision *self);
 
 const vision_traits *vision_describe(const vision *self);
+/* For the builder of the language model. */
+const struct image_needs *vision_needs(const vision *self);
+/* What its weights were bound from. */
+const struct checkpoint *vision_checkpoint(const vision *self);
+/* As checkpoint_check_files. */
+bool vision_check_files(const vision *self, ingle_error *error);
 
 /* Adds the text that takes the marker's place to `text`, unless that is NULL. It has `rows` of the
  * traits' token. Fails if the family's processor refuses the size. */

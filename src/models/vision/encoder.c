@@ -1,0 +1,231 @@
+#include "models/vision/encoder.h"
+
+#include "base/memory.h"
+#include "checkpoint/names.h"
+
+#include <float.h>
+
+enum { MAX_PATCH = 128, MAX_MERGE = 32 };
+
+/* ---- Settings -------------------------------------------------------------------------------- */
+
+static const char *either(config settings, const char *key, const char *other) {
+    return config_has(settings, key) ? key : other;
+}
+
+void encoder_read_sizes(encoder *self, decoder_sizes defaults, const char *width_key) {
+    builder *build = &self->build;
+    config settings = build->config;
+    decoder_sizes *sizes = &build->sizes;
+    *sizes = defaults;
+    sizes->hidden = build_read_width(build, width_key, defaults.hidden);
+    sizes->intermediate = build_read_width(build, "intermediate_size", defaults.intermediate);
+    sizes->layers = build->kept_layers =
+        config_int(settings, either(settings, "depth", "num_hidden_layers"), defaults.layers, 1,
+                   BUILD_MAX_LAYERS);
+    sizes->heads = sizes->kv_heads =
+        config_int(settings, either(settings, "num_heads", "num_attention_heads"), defaults.heads,
+                   1, BUILD_MAX_HEADS);
+    sizes->head_size = sizes->hidden / sizes->heads;
+    if (defaults.head_size) {
+        sizes->head_size =
+            config_int(settings, "head_dim", defaults.head_size, 2, BUILD_MAX_HEAD_SIZE);
+        sizes->kv_heads =
+            config_int(settings, "num_key_value_heads", defaults.kv_heads, 1, BUILD_MAX_HEADS);
+    }
+    build_check_heads(build);
+}
+
+void encoder_read_patches(encoder *self, int32_t patch_size, int32_t merge) {
+    config settings = self->build.config;
+    const char *channels = either(settings, "in_channels", "num_channels");
+    if (config_int(settings, channels, 3, 1, INT32_MAX) != 3)
+        config_refuse(settings, channels, "ingle reads images as red, green and blue");
+    self->processor->patch = config_int(settings, "patch_size", patch_size, 1, MAX_PATCH);
+    self->processor->merge = MIN(MAX(merge, 1), MAX_MERGE);
+    if (merge != self->processor->merge)
+        fault_set(settings.fault, INGLE_ERROR_UNSUPPORTED,
+                  "config.json: a row of features must stand for 1 to %d patches a side, not %d",
+                  MAX_MERGE, merge);
+}
+
+void encoder_use_tiles(encoder *self, extent tile, int32_t most_tiles) {
+    processor *rules = self->processor;
+    int32_t side = tile.width / rules->patch;
+    if (tile.width != tile.height || !side || side % rules->merge)
+        fault_set(self->outer.fault, INGLE_ERROR_FORMAT,
+                  "%s: tiles of %d by %d pixels do not part into squares of %d by %d patches",
+                  self->settings.file, tile.width, tile.height, rules->merge, rules->merge);
+    rules->tile = tile;
+    rules->most_tiles = most_tiles;
+    rules->most_rows =
+        (int32_t)MIN((int64_t)most_tiles * processor_tile_rows(rules, tile), INT32_MAX);
+}
+
+activation_kind encoder_read_activation(config settings, const char *key, const char *usual) {
+    static const struct {
+        const char *name;
+        activation_kind kind;
+    } known[] = {
+        {"gelu", ACTIVATION_GELU_ERF},
+        {"gelu_python", ACTIVATION_GELU_ERF},
+        {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
+        {"gelu_new", ACTIVATION_GELU_TANH},
+        {"gelu_fast", ACTIVATION_GELU_TANH},
+        {"quick_gelu", ACTIVATION_QUICK_GELU},
+        {"silu", ACTIVATION_SILU},
+        {"swish", ACTIVATION_SILU},
+    };
+    const char *name = config_string(settings, key, usual);
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strcmp(name, known[i].name) == 0)
+            return known[i].kind;
+    config_refuse(settings, key, "ingle runs encoders with GELU or SiLU");
+    return ACTIVATION_SILU;
+}
+
+const char *encoder_read_token(encoder *self, const char *key, const char *usual) {
+    for (size_t i = 0; i < COUNT_OF(self->tokens); i++) {
+        const char *text = json_get_string(self->tokens[i], key);
+        if (!text)
+            text = json_get_string(json_get(self->tokens[i], key), "content");
+        char *kept = text && *text ? BUILD_ARRAY(&self->build, strlen(text) + 1, char) : NULL;
+        if (kept)
+            return memcpy(kept, text, strlen(text) + 1);
+    }
+    return usual;
+}
+
+/* ---- Weights --------------------------------------------------------------------------------- */
+
+void encoder_enter(encoder *self, const char *const *roots, const char *sign) {
+    checkpoint *source = self->build.source;
+    if (!names_find_root(source, roots, sign))
+        fault_set(
+            &source->fault, INGLE_ERROR_NOT_FOUND,
+            "the checkpoint has no weights for its vision encoder, such as %s%s, which mlx-lm "
+            "and text-only copies leave out; use the original checkpoint, or one from mlx-vlm",
+            *roots, sign);
+    self->build.root_name = source->root_name;
+}
+
+const weight *encoder_tensor(encoder *self, const char *name, tensor_shape shape) {
+    builder *build = &self->build;
+    checkpoint *source = build->source;
+    const weight *matrix = checkpoint_matrix(source, NAME("%s", name), shape);
+    if (matrix && source->entry_count)
+        source->entries[source->entry_count - 1].is_bare = checkpoint_has(source, NAME("%s", name));
+    return matrix;
+}
+
+matmul_part encoder_convolution(encoder *self, const char *module, kernel_shape shape, bool bias) {
+    builder *build = &self->build;
+    matmul_part part = {view_convolution(build->source, NAME("%s", module), shape)};
+    if (bias)
+        part.bias = checkpoint_floats(build->source, NAME("%s.bias", module), SHAPE(shape.outputs));
+    return part;
+}
+
+matmul_part encoder_patch_kernel(encoder *self, const char *module, int32_t frames, bool bias) {
+    kernel_shape shape = {self->build.sizes.hidden, 3, frames, self->processor->patch};
+    return encoder_convolution(self, module, shape, bias);
+}
+
+matmul_part encoder_linear(encoder *self, const char *module, int32_t rows, int32_t columns,
+                           bool bias) {
+    builder *build = &self->build;
+    return build_linear(build, NAME("%s", module), rows, columns, bias);
+}
+
+/* ---- Steps ----------------------------------------------------------------------------------- */
+
+void encoder_begin(encoder *self, position_table positions) {
+    builder *build = &self->build;
+    self->made->positions = positions;
+    self->pixels = build_buffer(build, 3 * self->processor->patch * self->processor->patch);
+    program_add(build->code, (op){OP_INPUT, .output = self->pixels, .port = {PORT_PIXELS}});
+    if (!positions.kind)
+        return;
+    build->residual = build_buffer(build, build->sizes.hidden);
+    program_add(build->code, (op){OP_INPUT, .output = build->residual, .port = {PORT_POSITIONS}});
+}
+
+void encoder_embed(encoder *self, matmul_part kernel) {
+    if (self->made->positions.kind)
+        build_add_matmul(&self->build, self->pixels, kernel, NULL);
+    else
+        self->build.residual = build_matmul(&self->build, self->pixels, kernel);
+}
+
+view encoder_apply(encoder *self, view input, const char *module, int32_t outputs, bool bias) {
+    return build_matmul(&self->build, input,
+                        encoder_linear(self, module, outputs, input.width, bias));
+}
+
+view encoder_layer_norm(encoder *self, view input, const char *module, double epsilon) {
+    builder *build = &self->build;
+    tensor_shape shape = SHAPE(input.width);
+    op_layer_norm norm = {.epsilon = (float)epsilon};
+    norm.gain = checkpoint_gains(build->source, NAME("%s.weight", module), shape, 0, 1);
+    norm.bias = checkpoint_floats(build->source, NAME("%s.bias", module), shape);
+    view output = build_buffer(build, input.width);
+    program_add(build->code, (op){OP_LAYER_NORM, input, output, .layer_norm = norm});
+    return output;
+}
+
+view encoder_rms_norm(encoder *self, view input, const char *module) {
+    view output = build_buffer(&self->build, input.width);
+    build_add_norm(&self->build, input, output, build_read_norm(&self->build, module, input.width));
+    return output;
+}
+
+view encoder_activate(encoder *self, view values, op_activate function) {
+    program_add(self->build.code, (op){OP_ACTIVATE, values, values, .activate = function});
+    return values;
+}
+
+static const float *filled(builder *build, int32_t count, float value) {
+    float *values = BUILD_ARRAY(build, count, float);
+    for (int32_t i = 0; values && i < count; i++)
+        values[i] = value;
+    return values;
+}
+
+view encoder_gate(encoder *self, view gates, view values, activation_kind function) {
+    builder *build = &self->build;
+    op_gate gate = {function == ACTIVATION_SILU ? GATE_SILU : GATE_GELU};
+    if (function != ACTIVATION_SILU && function != ACTIVATION_GELU_TANH) {
+        /* With no sharpness, this gate is g / 2 * (v + 1), which is a product if v is doubled less
+         * one. */
+        gate = (op_gate){GATE_CLAMPED, 0, FLT_MAX};
+        encoder_activate(self, gates, (op_activate){function});
+        encoder_activate(self, values,
+                         (op_activate){ACTIVATION_AFFINE, .gain = filled(build, values.width, 2),
+                                       .bias = filled(build, values.width, -1)});
+    }
+    program_add(build->code, (op){OP_GATE, values, values, .gate = gate, .extra = gates});
+    return values;
+}
+
+view encoder_merge(encoder *self, view input, bool averages) {
+    op_merge merge = {self->processor->merge * self->processor->merge, averages};
+    self->build.rows = ROWS_OUTPUTS;
+    view output = build_buffer(&self->build, input.width * (averages ? 1 : merge.rows));
+    program_add(self->build.code, (op){OP_MERGE, input, output, .merge = merge});
+    return output;
+}
+
+void encoder_project(encoder *self, view input, matmul_part part, int32_t level) {
+    builder *build = &self->build;
+    int32_t width = self->width;
+    if (part.matrix && part.matrix->rows != width)
+        fault_set(self->outer.fault, INGLE_ERROR_FORMAT,
+                  "config.json: the vision encoder gives rows of %d, but the language model's "
+                  "\"hidden_size\" is %d",
+                  part.matrix->rows, width);
+    if (!self->features.width)
+        self->features = build_buffer(build, width * (1 + self->made->needs.deep_layers));
+    program_add(build->code,
+                (op){OP_MATMUL, input, view_slice(self->features, level * width, width),
+                     .matmul = {{part}, 1, MATMUL_STORE}});
+}
