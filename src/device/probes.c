@@ -180,6 +180,42 @@ static view add_lora(program *code, __attribute__((unused)) const probe *self) {
     return output;
 }
 
+/* ---- The ops of images ----------------------------------------------------------------------- */
+
+static view add_mappings(program *code, __attribute__((unused)) const probe *self) {
+    enum { KINDS = ACTIVATION_AFFINE + 1, COLUMNS = 44 };
+    view rows = inputs(code, KINDS * COLUMNS), normed = new_rows(code, rows.width);
+    op_layer_norm norm = {floats(code, rows.width, 1, 0.5f), floats(code, rows.width, 0, 1), 1e-6f};
+    op_activate shift = {ACTIVATION_AFFINE, .gain = norm.gain, floats(code, rows.width, 3, 1)};
+    program_add(code, (op){OP_ACTIVATE, rows, rows, .activate = shift});
+    program_add(code, (op){OP_LAYER_NORM, rows, normed, .layer_norm = norm});
+    for (int32_t kind = 0; kind < KINDS; kind++) {
+        view some = view_slice(normed, kind * COLUMNS, COLUMNS);
+        op_activate activate = {(activation_kind)kind, -0.5f, 1, norm.bias, norm.bias};
+        program_add(code, (op){OP_ACTIVATE, some, some, .activate = activate});
+    }
+    return normed;
+}
+
+static view add_supplies(program *code, __attribute__((unused)) const probe *self) {
+    view rows = inputs(code, PROBE_SUPPLIED / 2);
+    program_add(code, (op){OP_SUPPLY, .output = rows});
+    program_add(code, (op){OP_SUPPLY, .output = rows, .supply = {rows.width, true}});
+    return rows;
+}
+
+static view add_merges(program *code, __attribute__((unused)) const probe *self) {
+    view rows = inputs(code, INNER);
+    view merged = program_add_buffer(code, ROWS_OUTPUTS, (PROBE_MERGED + 1) * INNER);
+    program_add(code, (op){OP_MERGE, rows, view_slice(merged, INNER, PROBE_MERGED * INNER),
+                           .merge = {PROBE_MERGED}});
+    program_add(code,
+                (op){OP_MERGE, rows, view_slice(merged, 0, INNER), .merge = {PROBE_MERGED, true}});
+    return merged;
+}
+
+/* ---- Lists ----------------------------------------------------------------------------------- */
+
 static const probe mixers[] = {
     {"a 4-bit table and a norm", add_table, {FLOAT_BF16, FORMAT_AFFINE4, 64}},
     {"a 4-bit MLP", add_mlp, {FLOAT_BF16, FORMAT_AFFINE4, 64}, GATE_SILU},
@@ -189,6 +225,9 @@ static const probe mixers[] = {
     {"mxfp4 experts in groups", add_experts, {FLOAT_BF16, FORMAT_MXFP4, 32}, 1},
     {"DeltaNet", add_delta_net, .variant = 128},
     {"adapters", add_lora},
+    {"layer norms and activations", add_mappings},
+    {"supplied rows", add_supplies},
+    {"merged rows", add_merges},
 };
 _Static_assert(COUNT_OF(mixers) <= MAX_PROBES, "MAX_PROBES is too small");
 
@@ -222,14 +261,21 @@ bool probe_is_light(const probe *self) {
 
 /* ---- Attention ------------------------------------------------------------------------------- */
 
-enum { CAUSAL, SLIDING, LATENT };
+enum { CAUSAL, SLIDING, LATENT, WITH_IMAGES, IN_WINDOWS, TWO_WAY, VARIANTS };
 
 static view add_attention(program *code, const probe *self) {
+    static const attend_mask masks[VARIANTS] = {
+        [WITH_IMAGES] = MASK_CAUSAL_AND_SPAN, [IN_WINDOWS] = MASK_SPAN, [TWO_WAY] = MASK_SEQUENCE};
     static const program_kv_cache caches[] = {[CAUSAL] = {1, 128, 128},
                                               [SLIDING] = {2, 64, 64, 40},
-                                              [LATENT] = {1, 96, 64, .values_in_keys = true}};
+                                              [LATENT] = {1, 96, 64, .values_in_keys = true},
+                                              [WITH_IMAGES] = {1, 64, 64, 12},
+                                              [IN_WINDOWS] = {1, 64, 64},
+                                              [TWO_WAY] = {1, 64, 64}};
     program_kv_cache sizes = caches[self->variant];
-    int32_t heads = 2 * sizes.heads, size = sizes.key_size, pairs = size / 2;
+    attend_mask mask = masks[self->variant];
+    int32_t heads = (mask == MASK_CAUSAL ? 2 : 1) * sizes.heads, size = sizes.key_size,
+            pairs = size / 2;
     int32_t kept = (int32_t)program_kv_cache_width(&sizes);
     view all = inputs(code, heads * size + kept);
     view queries = view_slice(all, 0, heads * size);
@@ -238,12 +284,15 @@ static view add_attention(program *code, const probe *self) {
     float *frequencies = floats(code, pairs, 0, 0);
     for (int32_t i = 0; frequencies && i < pairs; i++)
         frequencies[i] = powf(1e4f, -(float)i / (float)pairs);
+    uint8_t *axes = mask == MASK_CAUSAL ? NULL : allocate(code, (size_t)pairs, 1);
+    for (int32_t i = 0; axes && i < pairs; i++)
+        axes[i] = (uint8_t)(i % ROTARY_AXES);
     normalize(code, queries, queries, size);
     normalize(code, keys, keys, size);
-    program_add(code, (op){OP_ROPE, turned, turned, .rope = {frequencies, pairs, size, 1}});
-    op_attend attend = {program_add_kv_cache(code, sizes), sizes.sliding_window,
-                        1.5f / sqrtf((float)size),
-                        .sinks = sizes.sliding_window ? floats(code, heads, 1, 1) : NULL};
+    program_add(code, (op){OP_ROPE, turned, turned, .rope = {frequencies, pairs, size, 1, axes}});
+    op_attend attend = {
+        program_add_kv_cache(code, sizes), sizes.sliding_window, 1.5f / sqrtf((float)size),
+        .sinks = sizes.sliding_window ? floats(code, heads, 1, 1) : NULL, .mask = mask};
     program_add(code,
                 (op){OP_KV_WRITE, view_slice(all, queries.width, kept), .cache = attend.cache});
     view output = new_rows(code, heads * sizes.value_size);
@@ -255,6 +304,9 @@ static const probe attentions[] = {
     {"attention", add_attention, .variant = CAUSAL},
     {"attention with a sliding window and sinks", add_attention, .variant = SLIDING},
     {"latent attention", add_attention, .variant = LATENT},
+    {"attention with images", add_attention, .variant = WITH_IMAGES},
+    {"an encoder's attention in windows", add_attention, .variant = IN_WINDOWS},
+    {"an encoder's attention", add_attention, .variant = TWO_WAY},
     /* The longer prompt takes larger tiles. */
     {"a matmul of 4-bit weights", add_matmul, {FLOAT_BF16, FORMAT_AFFINE4, 64}, WIDTH},
 };

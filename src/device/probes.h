@@ -5,14 +5,17 @@
 #include "program/program.h"
 
 enum {
-    PROBE_TOKENS = 64,  /* ids that the tables have rows for */
-    PROBE_VOCAB = 5003, /* of the sampler */
+    PROBE_TOKENS = 64,    /* ids that the tables have rows for */
+    PROBE_VOCAB = 5003,   /* of the sampler */
+    PROBE_SUPPLIED = 144, /* floats of a row */
+    PROBE_MERGED = 2,     /* rows */
     MAX_PROBES = 20,
 };
 
 typedef struct probe {
     char name[64]; /* reads well after "in" */
-    /* Appends the ops, and returns their result, which has a row for each token. */
+    /* Appends the ops, and returns their result, which has a row for each token, or is a MERGE's.
+     */
     view (*add)(program *code, const struct probe *self);
     weight_format format;
     int32_t variant;

@@ -14,6 +14,8 @@ enum {
     MAX_ROWS = PAGES_EACH * PAGE_SIZE,
     MAX_DRAWS = 6,
     TOP_COUNT = 5,
+    TEXT_ROWS = 2, /* before each image */
+    IMAGE_ROWS = 23,
     USES_AT_ONCE = 12, /* so that no stage has many kernels to compile */
     SHAPES = 4,        /* of steps, without a suite's second prompt */
 };
@@ -65,6 +67,9 @@ typedef struct comparison {
     int32_t count, width;
     int32_t tokens[SEQUENCES][MAX_ROWS], pages[SEQUENCES][PAGES_EACH], lengths[SEQUENCES];
     uint32_t mask[DIV_UP(PROBE_VOCAB, 32)];
+    bool merges[MAX_PROBES];
+    float features[IMAGE_ROWS * PROBE_SUPPLIED];
+    step_row rows[MAX_ROWS];
     side tested, reference;
     double worst_error;
 } comparison;
@@ -72,7 +77,8 @@ typedef struct comparison {
 /* ---- Building -------------------------------------------------------------------------------- */
 
 /* Returns the width of what is exported. */
-static int32_t build(program *code, const probe *probes, int32_t count, view *columns) {
+static int32_t build(program *code, const probe *probes, int32_t count, view *columns,
+                     bool *merges) {
     view results[MAX_PROBES];
     int32_t width = 0;
     for (int32_t i = 0; i < count; i++) {
@@ -82,7 +88,9 @@ static int32_t build(program *code, const probe *probes, int32_t count, view *co
     view all = program_add_buffer(code, ROWS_OUTPUTS, width);
     for (int32_t i = 0, column = 0; i < count; column += results[i++].width) {
         columns[i] = view_slice(all, column, results[i].width);
-        program_add(code, (op){OP_GATHER, results[i], columns[i]});
+        merges[i] = !code->failed && code->buffers[results[i].buffer].rows == ROWS_OUTPUTS;
+        program_add(code, (op){merges[i] ? OP_ACTIVATE : OP_GATHER, results[i], columns[i],
+                               .activate = {ACTIVATION_CLAMP, -INFINITY, INFINITY}});
     }
     program_add(code, (op){OP_EXPORT, all});
     return width;
@@ -110,7 +118,7 @@ static bool choose_probes(comparison *self, ingle_error *error) {
             continue;
         program alone = {0};
         step_limits limits = self->limits;
-        build(&alone, &next, 1, &(view){0});
+        build(&alone, &next, 1, &(view){0}, &(bool){0});
         limits.state_slots = alone.state_count ? SEQUENCES : 0;
         bool runs = program_check(&alone, &refusal) &&
                     device->type->measure(device, &alone, &limits, &(backend_needs){0}, &refusal);
@@ -135,6 +143,8 @@ static void invent_sequences(comparison *self) {
     }
     for (size_t i = 0; i < COUNT_OF(self->mask); i++)
         self->mask[i] = (uint32_t)random_next(&seed) & 0x11111111;
+    for (size_t i = 0; i < COUNT_OF(self->features); i++)
+        self->features[i] = random_signed(&seed);
 }
 
 static bool compile(comparison *self, side *own, ingle_error *error) {
@@ -145,7 +155,7 @@ static bool compile(comparison *self, side *own, ingle_error *error) {
 
 static bool prepare(comparison *self, ingle_error *error) {
     invent_sequences(self);
-    self->width = build(&self->code, self->chosen, self->count, self->columns);
+    self->width = build(&self->code, self->chosen, self->count, self->columns, self->merges);
     if (self->plan->samples)
         probes_add_sampler(&self->code, self->plan->soft_cap);
     self->limits.state_slots = self->code.state_count ? SEQUENCES : 0;
@@ -185,6 +195,18 @@ static int32_t draw_count(const comparison *self, step_shape shape) {
     return self->plan->samples ? MIN(row_count(shape), MAX_DRAWS) : 0;
 }
 
+/* Text and images come in turn. An image is a grid of four columns, and may be cut short. */
+static step_row invent_row(const comparison *self, const step_sequence *run, int32_t at) {
+    int32_t position = run->position + at, within = at % (TEXT_ROWS + IMAGE_ROWS) - TEXT_ROWS;
+    int32_t first = position - within, turn = position / 2;
+    if (within < 0)
+        return (step_row){NULL, {turn, turn, turn}, position, position};
+    return (step_row){self->features + (size_t)within * PROBE_SUPPLIED,
+                      {first / 2, first / 2 + within / 4, first / 2 + within % 4},
+                      first,
+                      MIN(first + IMAGE_ROWS, run->position + run->row_count) - 1};
+}
+
 /* Every row is an output, the last first. */
 static bool run_step(comparison *self, side *own, step_shape shape, ingle_error *error) {
     int32_t tokens[MAX_ROWS], saves[MAX_ROWS], rows = 0, count = 0;
@@ -195,6 +217,7 @@ static bool run_step(comparison *self, side *own, step_shape shape, ingle_error 
         for (int32_t at = 0; at < shape.rows[i]; at++, rows++) {
             tokens[rows] = self->tokens[i][self->lengths[i] + at];
             saves[rows] = at == shape.rows[i] - 1 ? i : -1;
+            self->rows[rows] = invent_row(self, &sequences[i], at);
         }
     }
     for (int32_t i = 0; i < rows; i++) {
@@ -205,8 +228,9 @@ static bool run_step(comparison *self, side *own, step_shape shape, ingle_error 
     }
     for (int32_t i = 0; i < rows * self->width; i++)
         own->hidden[i] = NAN;
-    step batch = {rows,         tokens,        count, sequences, rows, draw_count(self, shape),
-                  own->outputs, .saves = saves};
+    step batch = {rows,         tokens,         count,
+                  sequences,    rows,           draw_count(self, shape),
+                  own->outputs, .saves = saves, .rows = rows > 1 ? self->rows : NULL};
     return backend_run(own->device, &batch, error);
 }
 
@@ -242,8 +266,8 @@ static bool judge_draw(const step_output *got, const step_output *expected, ingl
 static bool judge_step(comparison *self, step_shape shape, ingle_error *error) {
     const step_output *got = self->tested.outputs, *expected = self->reference.outputs;
     bool ok = true;
-    for (int32_t at = 0; at < self->count; at++)
-        for (int32_t i = 0; ok && i < row_count(shape); i++) {
+    for (int32_t at = 0; at < self->count; at++) /* the last rows merge with ones past the step's */
+        for (int32_t i = self->merges[at] ? PROBE_MERGED - 1 : 0; ok && i < row_count(shape); i++) {
             view part = self->columns[at];
             ok = judge_row(self, self->chosen[at].name, got[i].hidden + part.column,
                            expected[i].hidden + part.column, part.width, error);
@@ -264,7 +288,11 @@ static bool compare(comparison *self, const char *name, stage_listener listener,
                                  {"two tokens", {1, 1}},
                                  {"one token", {1}}};
     _Static_assert(COUNT_OF(shapes) == SHAPES + 1, "a miscount");
-    self->limits = (step_limits){row_count(shapes[0]),  SEQUENCES, MAX_DRAWS, MAX_ROWS, PAGE_SIZE,
+    self->limits = (step_limits){row_count(shapes[0]) + PROBE_MERGED - 1,
+                                 SEQUENCES,
+                                 MAX_DRAWS,
+                                 MAX_ROWS,
+                                 PAGE_SIZE,
                                  SEQUENCES * PAGES_EACH};
     char stage[128];
     snprintf(stage, sizeof stage, "compiling %s", plan->name);

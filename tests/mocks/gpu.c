@@ -104,6 +104,18 @@ static void spoil(const fake *self, op *action) {
         action->attend.sliding_window--;
     if (action->kind == OP_ATTEND && is(self, "wrong-int8") && self->int8_cache)
         action->attend.scale *= 1.1f;
+    if (action->kind == OP_ROPE && is(self, "wrong-axes"))
+        action->rope.axes = NULL;
+    if (action->kind == OP_ATTEND && is(self, "wrong-span") && action->attend.mask == MASK_SPAN)
+        action->attend.mask = MASK_CAUSAL_AND_SPAN;
+    if (action->kind == OP_ATTEND && is(self, "one-way") && action->attend.mask == MASK_SEQUENCE)
+        action->attend.mask = MASK_CAUSAL;
+    if (action->kind == OP_LAYER_NORM && is(self, "wrong-layer-norm"))
+        action->layer_norm.epsilon = 0.5f;
+    if (action->kind == OP_SUPPLY && is(self, "wrong-supply"))
+        action->supply.adds = false;
+    if (action->kind == OP_MERGE && is(self, "wrong-merge") && action->merge.averages)
+        action->merge.rows = 1;
     if (action->kind == OP_EXPERTS && is(self, "wrong-experts"))
         action->experts.router.normalizes = false;
     if (action->kind == OP_SAMPLE && is(self, "wrong-cap"))

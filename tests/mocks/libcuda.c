@@ -6,6 +6,7 @@
  *                     With the last it shares that much memory with the host
  *   FAKE_CUDA_FAULT   "FUNCTION CALLS CODE": that function fails once it has had so many calls
  *   FAKE_CUDA_TRACE   if set, each function that could fail writes its name to standard error
+ *   FAKE_CUDA_KERNELS if set, each launch writes its kernel and its grid there
  */
 #include "backend/cuda/driver.h"
 #include "backend/cuda/kernels/arguments.h"
@@ -17,6 +18,7 @@
 
 #define EXPORTED __attribute__((visibility("default"))) int
 
+enum { MOST_GRID_ROWS = 65535 };
 enum { INVALID_VALUE = 1, MOST_KERNELS = 256, MOST_THREADS = 1024, SIZE_BYTES = 16 };
 
 typedef struct kernel {
@@ -185,6 +187,9 @@ static void name_kernels(void) {
                                            "shrink_many", "expand_few", "expand_many"};
     for (size_t i = 0; i < sizeof adapting / sizeof *adapting; i++)
         ADD_KERNEL("%s", adapting[i])
+    static const char *const encoding[] = {"supply", "layer_norm", "activate", "merge_rows"};
+    for (size_t i = 0; i < sizeof encoding / sizeof *encoding; i++)
+        ADD_KERNEL("%s", encoding[i])
     static const char *const multiplying[] = {
         "gate_apart",    "stream_affine4",     "stream_moe_all",  "matmul_16_all",
         "matmul_64_all", "matmul_128_affine4", "matmul_128_wide", "matmul_128_k"};
@@ -228,10 +233,13 @@ EXPORTED cuFuncSetAttribute(kernel *function, int attribute, int value) {
 
 EXPORTED cuLaunchKernelEx(const driver_launch *launch, const kernel *function) {
     bool hopper = card_number(0) == 9;
-    if (!function || !launch->grid[0] || launch->block[0] > MOST_THREADS ||
+    if (!function || !launch->grid[0] || launch->grid[1] > MOST_GRID_ROWS ||
+        launch->block[0] > MOST_THREADS ||
         launch->shared_bytes > (uint32_t)function->shared_bytes ||
         (!hopper && strncmp(function->name, "hopper_", 7) == 0) ||
         (card_number(0) < 9 && launch->attribute_count))
         return INVALID_VALUE;
+    if (getenv("FAKE_CUDA_KERNELS"))
+        fprintf(stderr, "%s %u %u\n", function->name, launch->grid[0], launch->grid[1]);
     return fault(__func__);
 }

@@ -21,6 +21,10 @@ int32_t cuda_chunk_bytes(const cuda *device, const program_kv_cache *cache) {
            (device->int8_cache ? size + (int32_t)sizeof(float) : 2 * size);
 }
 
+size_t cuda_block_bytes(const cuda *device, const program_kv_cache *cache) {
+    return (size_t)cache->heads * (size_t)cuda_chunk_bytes(device, cache);
+}
+
 static bool classify(cuda *device, const op *source, int32_t *index, ingle_error *error) {
     const program_kv_cache *cache = &device->code->caches[source->attend.cache];
     cuda_attention_kind kind = {cache->heads,
@@ -28,7 +32,8 @@ static bool classify(cuda *device, const op *source, int32_t *index, ingle_error
                                 source->attend.sliding_window,
                                 source->attend.chunked,
                                 step_in_swa_pool(&device->limits, cache),
-                                cuda_head_size(cache)};
+                                cuda_head_size(cache),
+                                (int32_t)source->attend.mask};
     for (*index = 0; *index < device->kind_count; ++*index)
         if (memcmp(&device->kinds[*index], &kind, sizeof kind) == 0)
             return true;
@@ -80,6 +85,23 @@ static void attend_short(card *gpu, cuda_attention job, int32_t size, int32_t ro
     gpu->even = blocks == gpu->multiprocessors;
 }
 
+/* An encoder's attention can take seconds, so it is launched some whole waves at a time. */
+static void launch_in_pieces(cuda *device, void *kernel, card_grid grid, cuda_attention job) {
+    const cuda_list list = device->pinned_step->long_tasks[job.kind];
+    const cuda_attention_task *tasks =
+        (const void *)((const uint8_t *)device->pinned_step + list.offset);
+    int32_t chunks = 1, wave = device->card.multiprocessors;
+    for (int32_t i = 0; i < list.count; i++)
+        chunks = MAX(chunks, tasks[i].end_chunk - tasks[i].first_chunk);
+    double block_flops = 4.0 * job.long_queries * job.size * chunks * CHUNK_KEYS;
+    double most = fmax(floor(cuda_piece_flops(device) / (block_flops * wave)), 1) * wave;
+    for (int32_t all = grid.blocks; job.first_block < all; job.first_block += grid.blocks) {
+        grid.blocks = (int32_t)fmin(all - job.first_block, most);
+        if (cuda_make_way(device, block_flops * grid.blocks))
+            card_launch(&device->card, kernel, grid, &job);
+    }
+}
+
 static void attend_long(cuda *device, cuda_attention job, const cuda_shape *shape) {
     card *gpu = &device->card;
     bool hopper = cuda_long_on_hopper(device, job.size);
@@ -89,8 +111,11 @@ static void attend_long(cuda *device, cuda_attention job, const cuda_shape *shap
                       LONG_STAGES(job.size) * LONG_STAGE_BYTES(job.size) + score_bytes +
                           SWIZZLE_BYTES};
     job.long_queries = LONG_QUERIES(job.size, hopper);
-    card_launch(gpu, card_find(gpu, "%sattend_long_%d", hopper ? "hopper_" : "", job.size), grid,
-                &job);
+    void *kernel = card_find(gpu, "%sattend_long_%d", hopper ? "hopper_" : "", job.size);
+    if (device->is_encoder && job.size <= MAX_NARROW_SIZE)
+        launch_in_pieces(device, kernel, grid, job);
+    else
+        card_launch(gpu, kernel, grid, &job);
     if (shape->long_splits[job.kind])
         card_launch(gpu, card_find(gpu, "merge_long"), (card_grid){grid.blocks, ROW_THREADS}, &job);
 }

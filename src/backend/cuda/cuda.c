@@ -115,9 +115,10 @@ static void *make_graph(cuda *device, int32_t tokens, bool single_tokens, bool a
     return ready;
 }
 
-/* Each also runs once, on a step with no tokens. */
+/* Each also runs once, on a step with no tokens. An encoder's steps are too long for any, and so
+ * nothing is captured while its model runs on another thread. */
 static void make_graphs(cuda *device) {
-    if (!card_ok(&device->card))
+    if (!card_ok(&device->card) || device->is_encoder)
         return;
     for (int adapts = device->loras.serves_all; adapts <= (device->loras.words > 0); adapts++)
         for (int32_t size = 0; size < GRAPH_SIZES; size++) {
@@ -134,7 +135,7 @@ static void *find_graph(const cuda *device, const step *batch, const cuda_shape 
     for (int32_t i = 0; i < batch->output_count; i++)
         if (batch->outputs[i].hidden || (i < batch->logits_count && batch->outputs[i].logits))
             return NULL;
-    if (shape->long_runs || batch->op_seconds)
+    if (shape->long_runs || shape->supplied || batch->op_seconds)
         return NULL;
     for (int32_t size = 0; size < GRAPH_SIZES; size++)
         if (batch->token_count <= graph_tokens[size])
@@ -224,6 +225,7 @@ static void cuda_submit(void *self, step *batch) {
     device->earlier_step = device->pinned_step;
     device->pinned_step = spare;
     device->shape = cuda_describe(device, batch);
+    cuda_send_supplied(device, batch);
     if (batch->op_seconds)
         CARD_CALL(gpu, cuEventRecord, device->events[device->code->op_count], gpu->stream);
     cuda_encode_fetch(device);
@@ -290,9 +292,9 @@ static const backend_features features = {
     .ops = {[OP_EMBED] = "scale stays_mapped",
             [OP_NORM] = "adds scale",
             [OP_MATMUL] = ("bias MATMUL_STORE MATMUL_ADD MATMUL_SWIGLU " GATES),
-            [OP_ROPE] = "",
+            [OP_ROPE] = "axes",
             [OP_KV_WRITE] = "sliding_window values_in_keys",
-            [OP_ATTEND] = "sliding_window values_in_keys chunked sinks growth",
+            [OP_ATTEND] = ("sliding_window values_in_keys chunked sinks growth " EVERY_MASK),
             [OP_GATHER] = "",
             [OP_EXPORT] = "",
             [OP_SAMPLE] = "soft_cap",
@@ -304,6 +306,10 @@ static const backend_features features = {
             [OP_PERMUTE] = "",
             [OP_ADD] = "",
             [OP_LORA] = "",
+            [OP_SUPPLY] = "adds",
+            [OP_LAYER_NORM] = "",
+            [OP_ACTIVATE] = EVERY_ACTIVATION,
+            [OP_MERGE] = "averages",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "
@@ -322,4 +328,5 @@ const backend_type backend_cuda = {
     .sample = cuda_start_sampling,
     .close = cuda_close,
     .features = &features,
+    .transfer = cuda_transfer,
 };

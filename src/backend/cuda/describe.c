@@ -4,7 +4,9 @@
 #include "backend/sampling.h"
 #include "base/memory.h"
 
-enum { ALIGNMENT = 16, FIRST_LISTS_BYTES = 1 << 20, LIST_COUNT = 9 + 2 * MAX_ATTENTION_KINDS };
+enum { ALIGNMENT = 16, FIRST_LISTS_BYTES = 1 << 20, LIST_COUNT = 11 + 3 * MAX_ATTENTION_KINDS };
+
+_Static_assert((int)TURN_AXES == (int)ROTARY_AXES, "find_turns reads step_row.rotary");
 
 size_t cuda_step_capacity(const cuda *device) {
     const step_limits *limits = &device->limits;
@@ -17,8 +19,15 @@ size_t cuda_step_capacity(const cuda *device) {
         bytes += 2 * (size_t)limits->tokens * sizeof(int32_t);
     if (device->host_table)
         bytes += (size_t)limits->tokens * cuda_staged_row_bytes(device->host_table);
-    for (int32_t i = 0; i < device->kind_count; i++)
+    if (device->supplied_width)
+        bytes += (size_t)limits->tokens * sizeof(int32_t);
+    if (device->has_axes)
+        bytes += (size_t)limits->tokens * ROTARY_AXES * sizeof(int32_t);
+    for (int32_t i = 0; i < device->kind_count; i++) {
         bytes += cuda_tasks_capacity(device, &device->kinds[i]) * sizeof(cuda_attention_task);
+        if (device->kinds[i].mask != MASK_CAUSAL)
+            bytes += (size_t)limits->tokens * sizeof(gpu_reach);
+    }
     return ROUND_UP(bytes, ALIGNMENT);
 }
 
@@ -41,7 +50,7 @@ static void add_tokens(const cuda *device, const step *batch) {
         const step_sequence *run = &batch->sequences[index];
         for (int32_t i = 0; i < run->row_count; i++) {
             int32_t row = run->first_row + i, position = run->position + i;
-            tokens[row] = (cuda_token){batch->tokens[row],
+            tokens[row] = (cuda_token){gpu_token_of(batch, row),
                                        position,
                                        {gpu_slot_of(run->pages, position, page_size)},
                                        index};
@@ -66,6 +75,19 @@ static void add_sequences(cuda_step *header, const step *batch) {
             (cuda_sequence){run->first_row, run->row_count, run->position ? run->state : -1};
     }
     header->sequences = add_list(header, batch->sequence_count, sizeof *sequences);
+}
+
+static void add_image_rows(const cuda *device, const step *batch) {
+    cuda_step *header = device->pinned_step;
+    if (device->supplied_width)
+        header->supplied =
+            add_list(header, gpu_supplied_write(batch, step_end(header)), sizeof(int32_t));
+    if (!device->has_axes)
+        return;
+    int32_t(*rotary)[ROTARY_AXES] = step_end(header);
+    for (int32_t row = 0; row < batch->token_count; row++)
+        memcpy(rotary[row], batch->rows[row].rotary, sizeof *rotary);
+    header->rotary = add_list(header, batch->token_count, sizeof *rotary);
 }
 
 static void add_lookups(const cuda *device, const step *batch) {
@@ -183,11 +205,15 @@ static void add_tasks(const cuda *device, const step *batch, cuda_shape *shape) 
         blocks[pool] = add_blocks(header, batch, device->limits.page_size, pool).offset;
     for (int32_t i = 0; i < device->kind_count; i++) {
         const cuda_attention_kind *kind = &device->kinds[i];
+        cuda_task_lists lists = {blocks[kind->pool]};
+        op_attend attend = cuda_attend_of(kind);
+        if (gpu_reaches_write(batch, &attend, step_end(header)))
+            lists.reaches = add_list(header, batch->token_count, sizeof(gpu_reach)).offset;
         cuda_attention_task *tasks = step_end(header);
-        int32_t count = cuda_tasks_write(device, kind, batch, false, blocks[kind->pool], tasks);
+        int32_t count = cuda_tasks_write(device, kind, batch, false, lists, tasks);
         header->short_tasks[i] = add_list(header, count, sizeof *tasks);
         tasks = step_end(header);
-        count = cuda_tasks_write(device, kind, batch, true, blocks[kind->pool], tasks);
+        count = cuda_tasks_write(device, kind, batch, true, lists, tasks);
         header->long_tasks[i] = add_list(header, count, sizeof *tasks);
         shape->long_tasks[i] = count;
         shape->long_splits[i] = count && tasks->splits > 1;
@@ -202,9 +228,12 @@ cuda_shape cuda_describe(cuda *device, const step *batch) {
     add_sequences(header, batch);
     if (device->host_table)
         add_lookups(device, batch);
+    if (batch->rows)
+        add_image_rows(device, batch);
     cuda_shape shape = {{batch->token_count, batch->output_count, batch->logits_count},
                         .single_tokens = batch->token_count == batch->sequence_count,
-                        .sequences = batch->sequence_count};
+                        .sequences = batch->sequence_count,
+                        .supplied = header->supplied.count};
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         shape.short_runs |= batch->sequences[i].row_count <= MAX_SHORT_TOKENS;
         shape.long_runs |= batch->sequences[i].row_count > MAX_SHORT_TOKENS;

@@ -9,6 +9,7 @@
 #include "backend/cuda/kernels/sample_arguments.h"
 #include "backend/gpu/convert.h"
 #include "backend/gpu/factors.h"
+#include "backend/gpu/image_rows.h"
 #include "backend/gpu/stages.h"
 
 enum {
@@ -23,13 +24,15 @@ typedef struct cuda_constants {
     cuda_matrix matrices[2]; /* the second is EXPERTS' last */
     cuda_norm norm;
     cuda_rope rope;
-    bool first_rope; /* no earlier op has these turns */
-    int32_t kind;    /* ATTEND */
+    bool first_rope;     /* no earlier op has these turns */
+    const uint8_t *axes; /* if so */
+    int32_t kind;        /* ATTEND */
     const float *sinks;
     const float *bias, *scales;                 /* of a router */
     const float *filters, *rates, *rate_biases; /* DELTA_NET */
     const int32_t *order;                       /* PERMUTE */
     const uint32_t *factors;                    /* LORA */
+    gpu_affine affine;                          /* LAYER_NORM, ACTIVATE */
     float *port_rows; /* pinned: a copy of the buffer of an INPUT or an OUTPUT */
 } cuda_constants;
 
@@ -41,6 +44,7 @@ typedef struct cuda_attention_kind {
     int32_t chunked;
     int32_t pool;
     int32_t size; /* of a head, padded */
+    int32_t mask;
 } cuda_attention_kind;
 
 /* All that decides which kernels a step launches. */
@@ -51,8 +55,16 @@ typedef struct cuda_shape {
     int32_t sequences;
     int32_t long_tasks[MAX_ATTENTION_KINDS];
     bool long_splits[MAX_ATTENTION_KINDS];
-    bool adapts; /* some row may have terms in a LORA */
+    bool adapts;      /* some row may have terms in a LORA */
+    int32_t supplied; /* rows */
 } cuda_shape;
+
+/* Of a step that pauses. */
+typedef struct cuda_pacing {
+    const step *batch; /* or NULL */
+    double queued_flops;
+    bool is_abandoned;
+} cuda_pacing;
 
 typedef struct cuda {
     backend base;
@@ -69,6 +81,8 @@ typedef struct cuda {
     cuda_attention_kind kinds[MAX_ATTENTION_KINDS];
     int32_t kind_count;
     factors_survey loras;
+    int32_t supplied_width;
+    bool has_axes, is_encoder;
     uint8_t **caches;
     float **states;
     const weight *host_table; /* or NULL */
@@ -81,6 +95,7 @@ typedef struct cuda {
     cuda_sorting sorting; /* only its lists */
     float *partials;
     uint32_t *arrivals;
+    float *supplied; /* [token][supplied_width] */
     float *adjusted;
     uint32_t *seen;
     cuda_step *step;
@@ -91,11 +106,13 @@ typedef struct cuda {
     gpu_result *pinned_results;
     uint8_t *pinned_lists; /* histories, biases and masks; grows when a step needs more */
     size_t lists_capacity;
+    uint8_t *pinned_pages; /* once there has been a transfer */
 
-    size_t sample_at;  /* the first op that is left for `sample`, or the count of ops */
-    cuda_shape shape;  /* of the last step that was submitted */
-    int32_t in_flight; /* steps */
-    void *earlier_end; /* an event, between two of those */
+    size_t sample_at;   /* the first op that is left for `sample`, or the count of ops */
+    cuda_shape shape;   /* of the last step that was submitted */
+    cuda_pacing pacing; /* while it is being submitted */
+    int32_t in_flight;  /* steps */
+    void *earlier_end;  /* an event, between two of those */
 
     void *graphs[GRAPH_SIZES][2][2]; /* [size][single_tokens][adapts] */
     void **events;                   /* [op + 1], once a step has been profiled */
@@ -106,6 +123,12 @@ cuda_rows cuda_view(const cuda *device, view part, const cuda_shape *shape, bool
 
 static inline int32_t cuda_row_count(const cuda *device, view part, const cuda_shape *shape) {
     return shape->rows[device->code->buffers[part.buffer].rows];
+}
+
+/* Threads take several columns when there are rows enough to fill the card. */
+static inline int32_t cuda_column_span(const cuda *device, view part, const cuda_shape *shape) {
+    return ROW_THREADS *
+           (cuda_row_count(device, part, shape) > device->card.multiprocessors ? 8 : 1);
 }
 
 /* Zeros for no op. */
@@ -155,6 +178,17 @@ bool cuda_lora_plan(cuda *device, ingle_error *error);
 void cuda_lora_load(cuda *device);
 void cuda_lora_encode(cuda *device, const op *source, const cuda_shape *shape);
 
+/* encoding.c: SUPPLY, LAYER_NORM, ACTIVATE and MERGE. */
+void cuda_send_supplied(cuda *device, const step *batch);
+void cuda_encoding_encode(cuda *device, const op *source, const cuda_shape *shape);
+/* The work between two pauses. */
+double cuda_piece_flops(const cuda *device);
+/* Comes before a launch of so much work, and pauses if that is due. False: leave the launch out. */
+bool cuda_make_way(cuda *device, double flops);
+
+/* transfer.c */
+bool cuda_transfer(void *base, const step_transfer *copy, ingle_error *error);
+
 /* delta_net.c */
 bool cuda_delta_net_check(const program *code, ingle_error *error);
 size_t cuda_state_floats(const program_state *state);
@@ -165,13 +199,25 @@ void cuda_delta_net_encode(cuda *device, const op *source, const cuda_shape *sha
 bool cuda_attention_classify(cuda *device, ingle_error *error);
 int32_t cuda_head_size(const program_kv_cache *cache);
 int32_t cuda_chunk_bytes(const cuda *device, const program_kv_cache *cache);
+size_t cuda_block_bytes(const cuda *device, const program_kv_cache *cache);
 void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shape *shape);
 
-/* tasks.c: writes a kind's short or long tasks for a step and returns how many. `blocks` is the
- * offset of the first sequence's list of blocks, which the others' follow. */
+/* The offsets in a step that its tasks name. */
+typedef struct cuda_task_lists {
+    int32_t blocks; /* the first sequence's, which the others' follow */
+    int32_t reaches;
+} cuda_task_lists;
+
+static inline op_attend cuda_attend_of(const cuda_attention_kind *kind) {
+    return (op_attend){.sliding_window = kind->sliding_window,
+                       .chunked = kind->chunked,
+                       .mask = (attend_mask)kind->mask};
+}
+
+/* tasks.c: writes a kind's short or long tasks for a step and returns how many. */
 size_t cuda_tasks_capacity(const cuda *device, const cuda_attention_kind *kind);
 int32_t cuda_tasks_write(const cuda *device, const cuda_attention_kind *kind, const step *batch,
-                         bool is_long, int32_t blocks, cuda_attention_task *tasks);
+                         bool is_long, cuda_task_lists lists, cuda_attention_task *tasks);
 
 static inline bool cuda_long_on_hopper(const cuda *device, int32_t head_size) {
     return device->card.hopper && head_size <= MAX_NARROW_SIZE;

@@ -24,14 +24,9 @@ static void launch_rows(cuda *device, const char *kernel, view output, int32_t s
     card_launch(&device->card, card_find(&device->card, "%s", kernel), grid, &job);
 }
 
-/* Threads take several columns when there are rows enough to fill the card. */
-static int32_t column_span(const cuda *device, view part, const cuda_shape *shape) {
-    return ROW_THREADS *
-           (cuda_row_count(device, part, shape) > device->card.multiprocessors ? 8 : 1);
-}
-
 void cuda_clear(cuda *device, view part, const cuda_shape *shape) {
-    launch_rows(device, "clear", part, column_span(device, part, shape), shape, (cuda_row_job){0});
+    launch_rows(device, "clear", part, cuda_column_span(device, part, shape), shape,
+                (cuda_row_job){0});
 }
 
 static void encode_lookup(cuda *device, const op *source, const cuda_shape *shape) {
@@ -59,7 +54,7 @@ static void encode_rows(cuda *device, const op *source, const cuda_shape *shape)
         .norm = constants.norm,
         .rope = constants.rope,
     };
-    int32_t span = column_span(device, source->output, shape);
+    int32_t span = cuda_column_span(device, source->output, shape);
     if (source->kind == OP_EMBED) {
         job.scale = gpu_scale_of(source->embed.scale);
     } else if (source->kind == OP_NORM) {
@@ -82,8 +77,9 @@ static void encode_columns(cuda *device, const op *source, const cuda_shape *sha
                         cuda_view(device, source->output, shape, false),
                         cuda_view(device, source->extra, shape, false),
                         cuda_constants_of(device, source).order};
-    card_grid grid = {cuda_row_count(device, source->output, shape), ROW_THREADS,
-                      .rows = DIV_UP(job.output.width, column_span(device, source->output, shape))};
+    card_grid grid = {
+        cuda_row_count(device, source->output, shape), ROW_THREADS,
+        .rows = DIV_UP(job.output.width, cuda_column_span(device, source->output, shape))};
     const char *kernel = source->kind == OP_PERMUTE ? "permute" : "add";
     card_launch(&device->card, card_find(&device->card, "%s", kernel), grid, &job);
 }
@@ -165,12 +161,14 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
     case OP_LORA:
         cuda_lora_encode(device, next->source, shape);
         break;
-    case OP_INPUT: /* these are copies, before and after the kernels */
-    case OP_OUTPUT:
     case OP_SUPPLY:
     case OP_LAYER_NORM:
     case OP_ACTIVATE:
     case OP_MERGE:
+        cuda_encoding_encode(device, next->source, shape);
+        break;
+    case OP_INPUT: /* these are copies, before and after the kernels */
+    case OP_OUTPUT:
     case OP_KIND_COUNT:
         break;
     }
@@ -188,7 +186,7 @@ void cuda_encode_fetch(cuda *device) {
 
 static void encode_ops(cuda *device, size_t first, size_t end, const cuda_shape *shape,
                        const step *batch) {
-    for (size_t i = first; i < end; i++) {
+    for (size_t i = first; i < end && !device->pacing.is_abandoned; i++) {
         if (device->stages[i].absorbed)
             continue;
         encode_stage(device, &device->stages[i], shape, batch);
@@ -206,8 +204,12 @@ void cuda_encode(cuda *device, const cuda_shape *shape, const step *batch) {
         if (device->constants[i].first_rope)
             card_launch(gpu, card_find(gpu, "find_turns"),
                         (card_grid){shape->rows[ROWS_TOKENS], TURN_THREADS},
-                        &(cuda_row_job){.step = device->step, .rope = device->constants[i].rope});
+                        &(cuda_row_job){.step = device->step,
+                                        .rope = device->constants[i].rope,
+                                        .axes = device->constants[i].axes});
+    device->pacing.batch = batch && batch->pause ? batch : NULL;
     encode_ops(device, 0, device->sample_at, shape, batch);
+    device->pacing = (cuda_pacing){0};
 }
 
 void cuda_encode_sampling(cuda *device, const cuda_shape *shape, const step *batch) {

@@ -10,15 +10,20 @@ static size_t token_rows(const cuda *device) {
     return ROUND_UP((size_t)device->limits.tokens, 8);
 }
 
-/* Floats, or other words of 32 bits. */
-static const void *carve_words(cuda *device, carver *space, const void *values, int32_t count) {
+static const void *carve_items(cuda *device, carver *space, const void *values, int32_t count,
+                               size_t item_bytes) {
     if (!values)
         return NULL;
-    void *part = carve(space, ROUND_UP((size_t)count, TILE_COLUMNS) * sizeof(uint32_t));
+    void *part = carve(space, ROUND_UP((size_t)count, TILE_COLUMNS) * item_bytes);
     if (part)
-        CARD_CALL(&device->card, cuMemcpyHtoDAsync, part, values, (size_t)count * sizeof(uint32_t),
+        CARD_CALL(&device->card, cuMemcpyHtoDAsync, part, values, (size_t)count * item_bytes,
                   device->card.stream);
     return part;
+}
+
+/* Floats, or other words of 32 bits. */
+static const void *carve_words(cuda *device, carver *space, const void *values, int32_t count) {
+    return carve_items(device, space, values, count, sizeof(uint32_t));
 }
 
 static void carve_rope(cuda *device, carver *space, size_t index) {
@@ -26,14 +31,14 @@ static void carve_rope(cuda *device, carver *space, size_t index) {
     op_rope rope = ops[index].rope;
     cuda_constants *constants = &device->constants[index];
     for (size_t i = 0; i < index; i++)
-        if (ops[i].kind == OP_ROPE && ops[i].rope.frequencies == rope.frequencies &&
-            ops[i].rope.pairs == rope.pairs && ops[i].rope.scale == rope.scale) {
+        if (ops[i].kind == OP_ROPE && gpu_turns_alike(&ops[i].rope, &rope)) {
             constants->rope = device->constants[i].rope;
             return;
         }
     constants->first_rope = true;
     constants->rope = (cuda_rope){.pairs = rope.pairs, .scale = rope.scale};
     constants->rope.frequencies = carve_words(device, space, rope.frequencies, rope.pairs);
+    constants->axes = carve_items(device, space, rope.axes, rope.pairs, sizeof *rope.axes);
     constants->rope.turns =
         carve(space, token_rows(device) * (size_t)rope.pairs * 2 * sizeof(float));
 }
@@ -47,6 +52,10 @@ static void carve_constants(cuda *device, carver *space, size_t index) {
                                 source->norm.epsilon};
     } else if (source->kind == OP_ROPE) {
         carve_rope(device, space, index);
+    } else if (source->kind == OP_LAYER_NORM || source->kind == OP_ACTIVATE) {
+        gpu_affine terms = gpu_affine_of(source);
+        own->affine.gain = carve_words(device, space, terms.gain, source->input.width);
+        own->affine.bias = carve_words(device, space, terms.bias, source->input.width);
     } else if (source->kind == OP_PERMUTE) {
         own->order = carve_words(device, space, source->order, source->output.width);
     } else if (source->kind == OP_ATTEND) {
@@ -155,14 +164,12 @@ static size_t carve_scratch(cuda *device, uint8_t *memory) {
     device->prepared = carve(&space, most.prepared_bytes + OVERREAD_BYTES);
     device->partials = carve(&space, PARTIALS_BYTES);
     device->arrivals = carve(&space, ARRIVAL_COUNT * sizeof(uint32_t));
+    device->supplied =
+        carve(&space, token_rows(device) * (size_t)device->supplied_width * sizeof(float));
     device->adjusted = carve(&space, logits * most.logit_pitch * sizeof(float));
     device->seen = carve(&space, logits * DIV_UP(most.logit_pitch, 32) * sizeof(uint32_t));
     device->step = carve(&space, cuda_step_capacity(device));
     return space.bytes;
-}
-
-static size_t block_bytes(const cuda *device, const program_kv_cache *cache) {
-    return (size_t)cache->heads * (size_t)cuda_chunk_bytes(device, cache);
 }
 
 void cuda_layout_free(cuda *device) {
@@ -209,6 +216,11 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
     cuda_layout_free(device);
     device->code = code;
     device->limits = *limits;
+    device->supplied_width = gpu_supplied_width(code);
+    device->is_encoder = gpu_is_encoder(code);
+    device->has_axes = false;
+    for (const op *source = code->ops; source < code->ops + code->op_count; source++)
+        device->has_axes |= source->kind == OP_ROPE && source->rope.axes;
     device->stages = mem_array(code->op_count, sizeof *device->stages);
     device->constants = mem_array(code->op_count, sizeof *device->constants);
     device->places = mem_array(code->buffer_count, sizeof *device->places);
@@ -227,9 +239,9 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
                      error))
         return false;
     if (device->activation_floats > UINT32_MAX)
-        return error_set(error, INGLE_ERROR_LIMIT,
-                         "a step of %d tokens would pass 16 GiB; lower --max-num-batched-tokens",
-                         limits->tokens);
+        return error_set(
+            error, INGLE_ERROR_LIMIT, "a step of %d tokens would pass 16 GiB; %s", limits->tokens,
+            device->is_encoder ? "send a smaller image" : "lower --max-num-batched-tokens");
     if (cuda_step_capacity(device) > INT32_MAX)
         return error_set(error, INGLE_ERROR_LIMIT,
                          "the page tables of %d sequences of %d tokens would pass 2 GiB; lower "
@@ -238,9 +250,9 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
     *needs = (backend_needs){carve_scratch(device, NULL) + cuda_weights_overhead(device)};
     for (const program_kv_cache *cache = code->caches; cache < code->caches + code->cache_count;
          cache++) {
-        needs->cache_bytes_per_token += block_bytes(device, cache) / CHUNK_KEYS;
+        needs->cache_bytes_per_token += cuda_block_bytes(device, cache) / CHUNK_KEYS;
         needs->swa_bytes_per_token +=
-            cache->sliding_window ? block_bytes(device, cache) / CHUNK_KEYS : 0;
+            cache->sliding_window ? cuda_block_bytes(device, cache) / CHUNK_KEYS : 0;
     }
     for (size_t i = 0; i < code->state_count; i++)
         needs->state_bytes += cuda_state_floats(&code->states[i]) * sizeof(float);
@@ -254,7 +266,7 @@ static size_t carve_caches(cuda *device, uint8_t *memory) {
     for (size_t i = 0; i < code->cache_count; i++) {
         size_t pages = (size_t)step_page_count(limits, &code->caches[i]);
         size_t blocks = pages * (size_t)(limits->page_size / CHUNK_KEYS);
-        device->caches[i] = carve(&space, blocks * block_bytes(device, &code->caches[i]));
+        device->caches[i] = carve(&space, blocks * cuda_block_bytes(device, &code->caches[i]));
     }
     for (size_t i = 0; i < code->state_count; i++)
         device->states[i] = carve(&space, (size_t)limits->state_slots *

@@ -253,7 +253,9 @@ void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *sha
         .partials = device->partials,
         .arrivals = device->arrivals,
     };
-    if (!job.tokens)
+    int32_t gated = source->matmul.epilogue == MATMUL_SWIGLU ? 2 : 1;
+    double flops = 2.0 * job.tokens * source->input.width * source->output.width * gated;
+    if (!job.tokens || !cuda_make_way(device, flops))
         return;
     cuda_gating rest = cuda_defer_gates(&job, device->prepared);
     multiply(device, job);

@@ -41,27 +41,28 @@ typedef struct task_walk {
     const step *batch;
     bool long_runs;
     int32_t queries;
-    int32_t blocks;
+    cuda_task_lists lists;
     int32_t sequence;
     int32_t taken; /* of the sequence's tasks */
 } task_walk;
 
 static bool next_task(task_walk *walk, cuda_attention_task *task) {
     const int32_t group = walk->kind->group;
-    const op_attend reach = {.sliding_window = walk->kind->sliding_window,
-                             .chunked = walk->kind->chunked};
+    const op_attend attend = cuda_attend_of(walk->kind);
     for (; walk->sequence < walk->batch->sequence_count; walk->sequence++, walk->taken = 0) {
         const step_sequence *run = &walk->batch->sequences[walk->sequence];
         int32_t all = run->row_count * group;
         int32_t first = (DIV_UP(all, walk->queries) - ++walk->taken) * walk->queries;
         bool is_long = run->row_count > MAX_SHORT_TOKENS || walk->kind->size > MAX_NARROW_SIZE;
         if (first < 0 || is_long != walk->long_runs) {
-            walk->blocks += DIV_UP(run->position + run->row_count, CHUNK_KEYS) * 4;
+            walk->lists.blocks += DIV_UP(run->position + run->row_count, CHUNK_KEYS) * 4;
             continue;
         }
         int32_t count = MIN(walk->queries, all - first);
-        int32_t keys = run->position + DIV_UP(first + count, group);
-        int32_t begin = attend_start(&reach, run->position + first / group);
+        int32_t first_row = run->first_row + first / group;
+        int32_t last_row = run->first_row + (first + count - 1) / group;
+        int32_t begin = step_reach_of(walk->batch, &attend, run, first_row).first;
+        int32_t keys = step_reach_of(walk->batch, &attend, run, last_row).last + 1;
         *task = (cuda_attention_task){.first_row = run->first_row,
                                       .position = run->position,
                                       .first_query = first,
@@ -69,8 +70,9 @@ static bool next_task(task_walk *walk, cuda_attention_task *task) {
                                       .first_chunk = begin / CHUNK_KEYS,
                                       .end_chunk = DIV_UP(keys, CHUNK_KEYS),
                                       .keys = keys,
-                                      .blocks = walk->blocks,
-                                      .splits = 1};
+                                      .blocks = walk->lists.blocks,
+                                      .splits = 1,
+                                      .reaches = walk->lists.reaches};
         return true;
     }
     return false;
@@ -100,9 +102,9 @@ static void split_task(cuda_attention_task whole, int32_t splits, cuda_attention
 }
 
 int32_t cuda_tasks_write(const cuda *device, const cuda_attention_kind *kind, const step *batch,
-                         bool is_long, int32_t blocks, cuda_attention_task *tasks) {
+                         bool is_long, cuda_task_lists lists, cuda_attention_task *tasks) {
     const task_rules rules = rules_of(device, kind, is_long);
-    const task_walk start = {kind, batch, is_long, rules.queries, blocks};
+    const task_walk start = {kind, batch, is_long, rules.queries, lists};
     int32_t most_chunks = split_chunks(device, rules, start), count = 0;
     for (int pass = 0; pass < 2; pass++) { /* those that are split, and then the others */
         task_walk walk = start;

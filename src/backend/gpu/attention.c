@@ -31,13 +31,17 @@ static entry_shape entry_of(const gpu *device, const program_kv_cache *cache) {
     return shape;
 }
 
+uint64_t gpu_entry_bytes(const gpu *device, const program_kv_cache *cache) {
+    return entry_of(device, cache).bytes;
+}
+
 /* Of one head, in the whole pool. */
 static uint64_t head_bytes(const gpu *device, const program_kv_cache *cache) {
     return entry_of(device, cache).bytes * (uint64_t)device->limits.page_size *
            (uint64_t)step_page_count(&device->limits, cache);
 }
 
-static int32_t shard_heads(const gpu *device, const program_kv_cache *cache) {
+int32_t gpu_shard_heads(const gpu *device, const program_kv_cache *cache) {
     uint64_t heads = device->driver->binding_bytes / MAX(head_bytes(device, cache), 1);
     return (int32_t)MIN(heads, (uint64_t)cache->heads);
 }
@@ -47,7 +51,7 @@ void gpu_caches_take(gpu *device) {
     device->shards = gpu_array(device, code->cache_count, sizeof(gpu_range *));
     for (size_t i = 0; gpu_ok(device->driver) && i < code->cache_count; i++) {
         const program_kv_cache *cache = &code->caches[i];
-        int32_t each = shard_heads(device, cache);
+        int32_t each = gpu_shard_heads(device, cache);
         if (!each) {
             error_write(gpu_failure(device->driver), INGLE_ERROR_UNSUPPORTED,
                         "this GPU cannot bind a cache of so many tokens; lower the context");
@@ -80,6 +84,10 @@ static int kinds_of(const gpu *device, const op *source, gpu_task_kind kinds[2])
     int32_t wide = wide_queries(device, entry_of(device, cache));
     kinds[0] = (gpu_task_kind){cache->heads, source->input.width / cache->key_size / cache->heads,
                                source->attend.sliding_window, GPU_NARROW_QUERIES};
+    if (source->attend.mask != MASK_CAUSAL) {
+        kinds[0].chunked = source->attend.chunked;
+        kinds[0].mask = (int32_t)source->attend.mask;
+    }
     if (wide == GPU_NARROW_QUERIES)
         return 1;
     kinds[1] = kinds[0];
@@ -119,10 +127,8 @@ uint32_t gpu_tasks_write(const gpu_task_kind *kind, const step *batch, gpu_task 
 
 static int32_t find_rope(const gpu *device, const op_rope *rope) {
     int32_t index = 0;
-    for (const op_rope *known = device->ropes; index < device->rope_count; index++, known++)
-        if (known->frequencies == rope->frequencies && known->pairs == rope->pairs &&
-            known->scale == rope->scale)
-            break;
+    while (index < device->rope_count && !gpu_turns_alike(&device->ropes[index], rope))
+        index++;
     return index;
 }
 
@@ -149,7 +155,8 @@ static bool plan_attend(gpu *device, const op *source, ingle_error *error) {
         int32_t index = find_kind(device, &kinds[i]);
         if (index == GPU_MAX_TASK_LISTS)
             return refuse("kinds of attention", GPU_MAX_TASK_LISTS / 2, error);
-        if ((int64_t)device->limits.tokens * DIV_UP(kinds[i].group, 4) > GPU_MAX_GRID)
+        if (!device->is_encoder &&
+            (int64_t)device->limits.tokens * DIV_UP(kinds[i].group, 4) > GPU_MAX_GRID)
             return refuse("tokens in a step of this model",
                           GPU_MAX_GRID / DIV_UP(kinds[i].group, 4), error);
         device->task_kinds[index] = kinds[i];
@@ -225,7 +232,8 @@ static void add_write(gpu *device, const stage *fused) {
     const op *write = fused->write;
     const program_kv_cache *cache = &device->code->caches[write->cache];
     gpu_rows rows = gpu_rows_at(device, fused->source->input);
-    for (int32_t head = 0, each = shard_heads(device, cache); head < cache->heads; head += each) {
+    for (int32_t head = 0, each = gpu_shard_heads(device, cache); head < cache->heads;
+         head += each) {
         int32_t values = write->input.column + cache->heads * cache->key_size;
         int32_t queries = fused->rope && !head ? fused->source->input.width / cache->key_size : 0;
         gpu_heads job = {rows.view,
@@ -277,14 +285,17 @@ static void add_attend(gpu *device, const op *source, const gpu_task_kind *kind,
     gpu_attend job = attend_job(device, source);
     job.list = (uint32_t)find_kind(device, kind);
     job.group = (uint32_t)kind->group;
-    for (int32_t head = 0, each = shard_heads(device, cache); head < cache->heads; head += each) {
+    for (int32_t head = 0, each = gpu_shard_heads(device, cache); head < cache->heads;
+         head += each) {
         job.first_head = (uint32_t)head;
         job.heads = (uint32_t)MIN(each, cache->heads - head);
         gpu_launch launch = {job.heads, (uint32_t)kind->queries, BY_TASKS, (int32_t)job.list};
+        launch.flops = 2.0 * job.heads * kind->queries * (job.key_size + job.value_size);
         GPU_ADD_LAUNCH(
             device, attend, launch, job, sinks, device->shards[source->attend.cache][head / each],
             gpu_rows_at(device, source->input).range, output, device->rooms[ROOM_PARTIALS]);
         launch.extent = BY_SPLIT_TASKS;
+        launch.flops = 0;
         GPU_ADD_LAUNCH(device, merge, launch, job, sinks, device->rooms[ROOM_PARTIALS], output);
     }
 }

@@ -109,7 +109,7 @@ static inline void gpu_finish(gpu_driver *driver, const gpu_read *reads, size_t 
 }
 
 /* A back end's `open` ends with this, and then fills in what describes the device. It takes the
- * driver, even if it fails. The other five go into the backend_type as they are. */
+ * driver, even if it fails. The other six go into the backend_type as they are. */
 backend *gpu_open(const backend_type *type, gpu_driver *driver, const backend_options *options,
                   ingle_error *error);
 bool gpu_measure(backend *base, const program *code, const step_limits *limits,
@@ -118,6 +118,7 @@ bool gpu_compile(backend *base, const program *code, const step_limits *limits, 
 void gpu_submit(void *base, step *batch);
 bool gpu_wait(void *base, step *batch, ingle_error *error);
 void gpu_close(backend *base);
+bool gpu_transfer(void *base, const step_transfer *copy, ingle_error *error);
 
 /* Of a back end that gpu_open made. */
 gpu_driver *gpu_driver_of(backend *base);

@@ -10,6 +10,20 @@ typedef struct gpu_gate {
     uint32_t plain; /* without the first g */
 } gpu_gate;
 
+enum { GPU_BY_SIGMOID, GPU_BY_ERF, GPU_BY_CLAMP, GPU_BY_AFFINE };
+
+/* An ACTIVATE. The first form is x * sigmoid(x * (sharpness + cubic * x^2)). */
+typedef struct gpu_activation {
+    uint32_t form;
+    float sharpness, cubic;
+    float low, high; /* finite */
+} gpu_activation;
+
+/* The positions that a row sees, both included. Neither falls from row to row of a sequence. */
+typedef struct gpu_reach {
+    uint32_t first, last;
+} gpu_reach;
+
 /* A LORA's factors are one array of 32-bit words: a gpu_lora_piece for each piece, then a
  * gpu_lora_term [adapter][piece], and then the floats. */
 typedef struct gpu_lora_piece {

@@ -2,9 +2,6 @@
 #include "backend/gpu/host.h"
 
 #include "backend/sampling.h"
-#include "base/system.h"
-
-enum { LONG_STEP_TOKENS = 64 };
 
 #define MAX_BINDING_BYTES (((uint64_t)2 << 30) - 256) /* kernels count in 32 bits */
 
@@ -114,50 +111,6 @@ static void write_port(const gpu *device, const op *source, const step *batch) {
                                 (size_t)rows.from.bytes);
 }
 
-static void launch_if_due(const gpu *device, const gpu_launch *launch, const step *batch) {
-    bool by_tasks = launch->extent >= BY_TASKS;
-    uint32_t count = by_tasks                    ? device->task_counts[launch->which]
-                     : launch->extent == BY_ROWS ? device->step->rows[launch->which]
-                                                 : (uint32_t)batch->sequence_count;
-    uint32_t splits = by_tasks ? device->step->tasks[launch->which].splits : 1;
-    if (!count || count < (uint32_t)launch->least ||
-        (launch->most && count > (uint32_t)launch->most) ||
-        (launch->extent == BY_SPLIT_TASKS && splits == 1) ||
-        (device->code->ops[launch->op].kind == OP_LORA && !device->adapts))
-        return;
-    count *= (uint32_t)MAX(launch->times, 1);
-    uint32_t grid[] = {launch->x,
-                       DIV_UP(count, (uint32_t)MAX(launch->each, 1)) +
-                           MIN(count, (uint32_t)launch->members),
-                       launch->extent == BY_TASKS ? splits : launch->z};
-    device->driver->type->launch(device->driver, launch->call, grid);
-}
-
-/* A driver resets a GPU that takes some seconds over one submission, as a weak one would over a
- * whole chunk of a prompt. */
-static bool ends_submission(const gpu *device, const gpu_launch *launch, const step *batch) {
-    const op *ops = device->code->ops;
-    return device->driver->has_watchdog && batch->token_count >= LONG_STEP_TOKENS &&
-           ops[launch->op].layer != ops[launch[1].op].layer;
-}
-
-/* To time an op, the device has to finish it. */
-static void launch_all(const gpu *device, const step *batch) {
-    const gpu_launch *end = device->launches + device->launch_count;
-    double start = system_seconds();
-    for (const gpu_launch *launch = device->launches; launch < end; launch++) {
-        launch_if_due(device, launch, batch);
-        if (batch->op_seconds && (launch + 1 == end || launch[1].op != launch->op)) {
-            gpu_finish(device->driver, NULL, 0);
-            double now = system_seconds();
-            batch->op_seconds[launch->op] += now - start;
-            start = now;
-        } else if (launch + 1 < end && ends_submission(device, launch, batch)) {
-            gpu_finish(device->driver, NULL, 0);
-        }
-    }
-}
-
 static gpu_read row_read(const gpu *device, view part, int32_t row, float *target) {
     gpu_rows rows = gpu_rows_at(device, part);
     uint64_t offset = ((uint64_t)row * rows.view.stride + rows.view.column) * sizeof *target;
@@ -203,6 +156,7 @@ void gpu_submit(void *base, step *batch) {
     gpu_describe(device, batch);
     driver->type->write(driver, device->rooms[ROOM_STEP].buffer, 0, device->step,
                         (size_t)device->step->words * 4);
+    gpu_write_supplied(device, batch);
     device->read_count = 0;
     for (const op *source = code->ops; source < code->ops + code->op_count; source++) {
         if (source->kind == OP_EMBED && source->embed.stays_mapped)
@@ -211,15 +165,22 @@ void gpu_submit(void *base, step *batch) {
             write_port(device, source, batch);
         device->read_count = list_reads(device, source, batch, device->read_count);
     }
-    launch_all(device, batch);
+    gpu_launch_all(device, batch);
     driver->type->submit(driver, device->reads, device->read_count);
+    device->is_running = true;
+}
+
+void gpu_await_step(gpu *device) {
+    if (device->is_running)
+        device->driver->type->wait(device->driver, device->reads, device->read_count);
+    device->is_running = false;
 }
 
 bool gpu_wait(void *base, step *batch, ingle_error *error) {
     gpu *device = base;
     gpu_driver *driver = device->driver;
     const program *code = device->code;
-    driver->type->wait(driver, device->reads, device->read_count);
+    gpu_await_step(device);
     for (const op *source = code->ops; source < code->ops + code->op_count; source++)
         if (source->kind == OP_SAMPLE)
             collect(device, source, batch);

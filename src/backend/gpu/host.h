@@ -5,13 +5,14 @@
 #include "backend/gpu/convert.h"
 #include "backend/gpu/driver.h"
 #include "backend/gpu/factors.h"
+#include "backend/gpu/image_rows.h"
 #include "backend/gpu/kernels.h"
 #include "backend/gpu/stages.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
 
 /* What the y of a launch's grid counts. */
-typedef enum gpu_extent { BY_ROWS, BY_SEQUENCES, BY_TASKS, BY_SPLIT_TASKS } gpu_extent;
+typedef enum gpu_extent { BY_ROWS, BY_SEQUENCES, BY_SUPPLIED, BY_TASKS, BY_SPLIT_TASKS } gpu_extent;
 
 typedef struct gpu_launch {
     uint32_t x, z;
@@ -20,6 +21,7 @@ typedef struct gpu_launch {
     int32_t least, most; /* it runs only if the count is between these; a `most` of 0 is no limit */
     int32_t times, each; /* y = count * times / each, rounded up; 0 means 1 */
     int32_t members;     /* and one more for each of these that the count could reach */
+    double flops;        /* for each y, and in attention each key; 0 if they are few */
     gpu_call *call;
     size_t op;
 } gpu_launch;
@@ -33,6 +35,7 @@ typedef enum gpu_room {
     ROOM_INNER, /* experts' gated values, DeltaNet's mixed inputs, or a LORA's inner values */
     ROOM_PAIRS, /* experts' outputs */
     ROOM_PARTIALS,
+    ROOM_SUPPLIED,
     ROOM_ADJUSTED,
     ROOM_RESULTS,
     ROOM_COUNT,
@@ -63,6 +66,7 @@ typedef struct gpu_matrix {
  * `fewer` queries, and if `most` is not 0, of no more than that. */
 typedef struct gpu_task_kind {
     int32_t heads, group, sliding_window, queries, fewer, most;
+    int32_t chunked, mask;
 } gpu_task_kind;
 
 typedef struct gpu_known_kernel {
@@ -90,6 +94,8 @@ typedef struct gpu {
     int32_t task_kind_count;
     int32_t vocab_size;
     factors_survey loras;
+    int32_t supplied_width;
+    bool is_encoder;
 
     /* What compiling makes */
     arena memory;
@@ -109,7 +115,10 @@ typedef struct gpu {
     /* For steps */
     gpu_step *step;
     uint32_t task_counts[GPU_MAX_TASK_LISTS];
-    bool adapts; /* some row may have terms in a LORA */
+    uint32_t keys[GPU_MAX_TASK_LISTS]; /* the most that a query of an encoder sees */
+    uint32_t supplied_count;
+    bool is_running; /* a step has been submitted, and its reads are still to come */
+    bool adapts;     /* some row may have terms in a LORA */
     gpu_result *results;
     gpu_read *reads;
     size_t read_count; /* of the step that has been submitted */
@@ -184,6 +193,9 @@ static inline gpu_launch gpu_by_columns(int32_t width, row_kind rows) {
     return (gpu_launch){DIV_UP((uint32_t)width, GPU_ROW_THREADS), 1, BY_ROWS, (int32_t)rows};
 }
 
+/* The input's binding. A buffer that is written cannot also be bound for reading. */
+gpu_range gpu_unless_same(const gpu *device, gpu_rows input, gpu_rows output, uint32_t *same);
+
 void gpu_add_norm(gpu *device, gpu_rows input, gpu_rows output, int32_t width, row_kind rows,
                   op_norm norm);
 void gpu_add_gate(gpu *device, gpu_rows gates, gpu_rows values, int32_t width, row_kind rows,
@@ -215,6 +227,8 @@ void gpu_add_experts(gpu *device, const op *source);
 
 bool gpu_attention_plan(gpu *device, backend_needs *needs, ingle_error *error);
 void gpu_caches_take(gpu *device);
+uint64_t gpu_entry_bytes(const gpu *device, const program_kv_cache *cache);
+int32_t gpu_shard_heads(const gpu *device, const program_kv_cache *cache);
 void gpu_add_attention(gpu *device, const stage *fused);
 /* Writes a kind's tasks for a step, and returns how many. */
 uint32_t gpu_tasks_write(const gpu_task_kind *kind, const step *batch, gpu_task *tasks,
@@ -232,6 +246,20 @@ void gpu_add_delta_net(gpu *device, const op *source);
 
 bool gpu_lora_plan(gpu *device, ingle_error *error);
 void gpu_add_lora(gpu *device, const op *source);
+
+/* ---- encoding.c ------------------------------------------------------------------------------ */
+
+void gpu_add_supply(gpu *device, const op *source);
+void gpu_write_supplied(const gpu *device, const step *batch);
+/* LAYER_NORM or ACTIVATE. */
+void gpu_add_mapping(gpu *device, const op *source);
+void gpu_add_merge(gpu *device, const op *source);
+
+/* ---- launch.c and gpu.c ---------------------------------------------------------------------- */
+
+void gpu_launch_all(const gpu *device, const step *batch);
+/* Takes the reads of the step that has been submitted, if that is still to do. */
+void gpu_await_step(gpu *device);
 
 /* ---- describe.c and draws.c: write device->step -------------------------------------------------
  */

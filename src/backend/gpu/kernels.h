@@ -26,7 +26,12 @@ typedef struct gpu_step {
         uint32_t offset; /* gpu_task[] */
         uint32_t splits;
     } tasks[GPU_MAX_TASK_LISTS];
-    uint32_t loras; /* as step_list_loras has them, if the program has a LORA */
+    uint32_t loras;    /* as step_list_loras has them, if the program has a LORA */
+    uint32_t supplied; /* the rows that are */
+    /* A launch of an encoder may be a piece of a grid, and this is the y of its first group. Every
+     * kernel adds it, but those of EMBED, SUPPLY, EXPERTS, DELTA_NET, LORA and SAMPLE. */
+    uint32_t skipped;
+    uint32_t reaches[GPU_MAX_TASK_LISTS]; /* gpu_reach[token]; 0 if attention is causal */
 } gpu_step;
 
 typedef struct gpu_token {
@@ -151,8 +156,25 @@ typedef struct gpu_gating {
 typedef struct gpu_copy {
     gpu_view input, output;
     uint32_t width, input_step, output_step;
-    uint32_t gathers; /* row y of the output is the row that the step's output y names */
+    uint32_t gathers;  /* row y of the output is the row that the step's output y names */
+    uint32_t averaged; /* 0, or it is the mean of so many, from that one on */
 } gpu_copy;
+
+/* "supply": a thread for each column (x) of a supplied row (y). The input has a row for each token.
+ * Bindings: step, input, *output. */
+typedef struct gpu_supply {
+    gpu_view input, output;
+    uint32_t width, adds;
+} gpu_supply;
+
+/* "layer_norm": a row (y). "activate": a thread for each column (x) of a row (y).
+ * Bindings: step, gain, bias, input, *output. */
+typedef struct gpu_mapping {
+    gpu_view input, output;
+    uint32_t width, same;
+    float epsilon;
+    gpu_activation activation;
+} gpu_mapping;
 
 /* "permute": a thread for each column (x) of a row (y). Bindings: step, order, input, *output.
  * "add": likewise. Bindings: step, scores, input, *output. */

@@ -51,6 +51,7 @@ static void add_sheet(gpu *device, matmul_work work, const gpu_sheet *sheet) {
     work.launch.x = DIV_UP(job.rows, tiled ? GPU_TILE_ROWS / slices : GPU_FEW_ROWS);
     work.launch.z = job.picks ? 1 : job.members;
     work.launch.each = work.variant.tokens;
+    work.launch.flops = 2.0 * job.rows * job.columns * work.launch.z * work.launch.each;
     GPU_ADD_LAUNCH(device, spec, work.launch, job, sheet->codes, sheet->terms,
                    job.has_bias ? sheet->bias : device->rooms[ROOM_ZEROS],
                    device->rooms[ROOM_ROUTING], work.input.range, work.output.range);

@@ -113,6 +113,12 @@ static bool plan_op(gpu *device, const op *source, backend_needs *needs, ingle_e
 static bool add_buffer(const gpu *device, uint64_t bytes, backend_needs *needs,
                        ingle_error *error) {
     needs->scratch_bytes += bytes;
+    if (device->is_encoder && bytes > device->driver->binding_bytes)
+        return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                         "an image of %d patches needs a buffer of %s, and this GPU allows %s; "
+                         "send a smaller image, or use --device cpu",
+                         device->limits.tokens, string_bytes(bytes).text,
+                         string_bytes(device->driver->binding_bytes).text);
     return bytes <= device->driver->binding_bytes ||
            error_set(error, INGLE_ERROR_UNSUPPORTED,
                      "a step of %d tokens and %d sequences needs a buffer of %s, and this GPU "
@@ -123,6 +129,8 @@ static bool add_buffer(const gpu *device, uint64_t bytes, backend_needs *needs,
 
 static bool add_buffers(gpu *device, backend_needs *needs, ingle_error *error) {
     gpu_need(device, ROOM_STEP, gpu_step_bytes(device));
+    gpu_need(device, ROOM_SUPPLIED,
+             (uint64_t)device->limits.tokens * (uint64_t)device->supplied_width * sizeof(float));
     bool ok = true;
     for (gpu_room room = 0; ok && room < ROOM_COUNT; room++) {
         device->room_bytes[room] += SLACK_BYTES;
@@ -143,7 +151,9 @@ bool gpu_plan(gpu *device, const program *code, const step_limits *limits, backe
     device->holder_count = device->rope_count = device->task_kind_count = device->vocab_size = 0;
     memset(device->room_bytes, 0, sizeof device->room_bytes);
     *needs = (backend_needs){0};
-    if (limits->tokens > MAX_STEP_TOKENS)
+    device->supplied_width = gpu_supplied_width(code);
+    device->is_encoder = gpu_is_encoder(code);
+    if (limits->tokens > MAX_STEP_TOKENS && !device->is_encoder)
         return error_set(error, INGLE_ERROR_UNSUPPORTED,
                          "this GPU takes at most %d tokens in a step; lower "
                          "--max-num-batched-tokens",

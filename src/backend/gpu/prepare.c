@@ -65,8 +65,7 @@ void gpu_add(gpu *device, gpu_kernel_spec spec, gpu_launch launch, const void *a
 
 /* ---- Ops on rows ----------------------------------------------------------------------------- */
 
-/* A buffer that is written cannot also be bound for reading. */
-static gpu_range unless_same(const gpu *device, gpu_rows input, gpu_rows output, uint32_t *same) {
+gpu_range gpu_unless_same(const gpu *device, gpu_rows input, gpu_rows output, uint32_t *same) {
     *same = input.range.buffer == output.range.buffer;
     return *same ? device->rooms[ROOM_ZEROS] : input.range;
 }
@@ -80,7 +79,7 @@ void gpu_add_norm(gpu *device, gpu_rows input, gpu_rows output, int32_t width, r
                             {{"SLICE", (uint32_t)norm.slice}}};
     gpu_norm job = {input.view,        output.view,  .has_gain = norm.gain != NULL,
                     .adds = norm.adds, norm.epsilon, gpu_scale_of(norm.scale)};
-    gpu_range source = unless_same(device, input, output, &job.same);
+    gpu_range source = gpu_unless_same(device, input, output, &job.same);
     gpu_launch launch = {(uint32_t)(width / norm.slice), 1, BY_ROWS, (int32_t)rows};
     GPU_ADD_LAUNCH(device, spec, launch, job, gpu_upload(device, norm.gain, (size_t)norm.slice),
                    source, output.range);
@@ -91,7 +90,7 @@ void gpu_add_gate(gpu *device, gpu_rows gates, gpu_rows values, int32_t width, r
     gpu_kernel_spec spec = {"gate", GPU_ROW_THREADS, 3, 1 << 2};
     gpu_gating job = {gpu_gate_of(gate), false,           gates.view,
                       values.view,       (uint32_t)width, !one_gate};
-    gpu_range source = unless_same(device, gates, values, &job.same);
+    gpu_range source = gpu_unless_same(device, gates, values, &job.same);
     GPU_ADD_LAUNCH(device, spec, gpu_by_columns(width, rows), job, source, values.range);
 }
 
@@ -198,13 +197,19 @@ static void add_op(gpu *device, const stage *fused) {
     case OP_LORA:
         gpu_add_lora(device, source);
         break;
+    case OP_SUPPLY:
+        gpu_add_supply(device, source);
+        break;
+    case OP_LAYER_NORM:
+    case OP_ACTIVATE:
+        gpu_add_mapping(device, source);
+        break;
+    case OP_MERGE:
+        gpu_add_merge(device, source);
+        break;
     case OP_INPUT:  /* is a write */
     case OP_OUTPUT: /* these are reads */
     case OP_EXPORT:
-    case OP_SUPPLY:
-    case OP_LAYER_NORM:
-    case OP_ACTIVATE:
-    case OP_MERGE:
     case OP_KIND_COUNT:
         break;
     }

@@ -52,10 +52,11 @@ typedef struct cuda_attention_task {
     int32_t query_count;
     int32_t first_chunk;
     int32_t end_chunk;
-    int32_t keys;   /* that the last query sees, were there no sliding window */
+    int32_t keys;   /* the position after the last that the last query sees */
     int32_t blocks; /* offset of the sequence's int32 [chunk]: where in the KV cache each lies */
     int32_t split;  /* tasks that share their queries are consecutive, and come before all others */
     int32_t splits;
+    int32_t reaches; /* offset of the step's gpu_reach [row]; 0 if attention is causal */
 } cuda_attention_task;
 
 /* An array behind the step's header. */
@@ -75,13 +76,15 @@ typedef struct cuda_step {
     cuda_list lookups;   /* the tokens' rows of a table that stays on the host, as in cuda_repack */
     cuda_list outputs;   /* int32 rows */
     cuda_list loras;     /* as step_list_loras has them, if the program has a LORA */
+    cuda_list rotary;    /* [row] step_row.rotary; none if all are the rows' positions */
+    cuda_list supplied;  /* int32 rows */
     cuda_list short_tasks[MAX_ATTENTION_KINDS];
     cuda_list long_tasks[MAX_ATTENTION_KINDS];
 } cuda_step;
 
 /* ---- Ops on rows ----------------------------------------------------------------------------- */
 
-enum { ROW_THREADS = 256, TURN_THREADS = 64 };
+enum { ROW_THREADS = 256, TURN_THREADS = 64, TURN_AXES = 3 };
 
 typedef struct cuda_rope {
     const float *frequencies;
@@ -98,9 +101,10 @@ typedef struct cuda_row_job {
     cuda_matrix table;
     cuda_norm norm;
     cuda_rope rope;
-    int32_t slice; /* of a norm, or a rotated head */
-    bool adds;     /* a norm's result to its output */
-    float scale;   /* of that sum, or of a table's rows; or a soft cap */
+    const uint8_t *axes; /* as in op_rope, for finding the turns */
+    int32_t slice;       /* of a norm, or a rotated head */
+    bool adds;           /* a norm's result to its output */
+    float scale;         /* of that sum, or of a table's rows; or a soft cap */
     gpu_gate gate;
 } cuda_row_job;
 
@@ -313,4 +317,5 @@ typedef struct cuda_attention {
     int32_t size;
     float *partials; /* [task][head][query][size + PARTIAL_EXTRA] */
     uint32_t *arrivals;
+    int32_t first_block; /* of a long kernel for narrow heads, whose grid may come in pieces */
 } cuda_attention;

@@ -88,8 +88,9 @@ template <int SIZE> struct int8_attention {
         unit = peak * (1 / HIGHEST);
         top = NO_SCORE;
         sum = 0;
-        begin = place.first_seen(job);
-        count = max(place.end_seen(task) - begin, 0);
+        const int2 seen = place.seen(job, task);
+        begin = seen.x;
+        count = max(seen.y - begin, 0);
     }
 
     /* The top may lag behind the scores for as long as f16 holds their weights. */

@@ -131,13 +131,14 @@ DEVICE void attend_task(const cuda_attention &job, const cuda_attention_task tas
     }
 }
 
-/* Only for wide heads may the grid be of another size than the list of tasks. */
+/* Only for wide heads may the grid go past the list of tasks, or a block take several. */
 template <int SIZE, class Warp> DEVICE void attend_long(const cuda_attention &job) {
     release_next();
     const cuda_list list = job.step->long_tasks[job.kind];
     const cuda_attention_task *tasks = step_array<cuda_attention_task>(job.step, list.offset);
     if constexpr (SIZE <= MAX_NARROW_SIZE) {
-        attend_task<SIZE, Warp>(job, tasks[blockIdx.x / job.heads], blockIdx.x);
+        const unsigned index = job.first_block + blockIdx.x;
+        attend_task<SIZE, Warp>(job, tasks[index / job.heads], index);
     } else {
         for (int index = blockIdx.x; index < list.count * job.heads; index += gridDim.x) {
             attend_task<SIZE, Warp>(job, tasks[index / job.heads], index);

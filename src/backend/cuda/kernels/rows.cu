@@ -118,10 +118,13 @@ ROW_KERNEL(find_turns) {
     release_next();
     const cuda_token *token = own_token(job.step);
     const cuda_rope &rope = job.rope;
+    const cuda_list rotary = job.step->rotary;
+    const int32_t *own = step_array<int32_t>(job.step, rotary.offset) + blockIdx.x * TURN_AXES;
     await_earlier();
     for (int pair = threadIdx.x; token && pair < rope.pairs; pair += blockDim.x) {
+        const int position = job.axes && rotary.count ? own[job.axes[pair]] : token->position;
         float sine, cosine;
-        sincosf(token->position * rope.frequencies[pair], &sine, &cosine);
+        sincosf(position * rope.frequencies[pair], &sine, &cosine);
         ((float2 *)rope.turns)[blockIdx.x * rope.pairs + pair] = {cosine * rope.scale,
                                                                   sine * rope.scale};
     }

@@ -30,8 +30,12 @@ struct query_place {
                                     : 0;
     }
 
-    DEVICE int end_seen(const cuda_attention_task &task) const {
-        return min(position + 1, task.end_chunk * CHUNK_KEYS);
+    /* The first position that it sees, and the one after the last that it sees in this task. */
+    DEVICE int2 seen(const cuda_attention &job, const cuda_attention_task &task) const {
+        int2 reach = {first_seen(job), position};
+        if (task.reaches)
+            reach = step_array<int2>(job.step, task.reaches)[row];
+        return {reach.x, min(reach.y + 1, task.end_chunk * CHUNK_KEYS)};
     }
 
     /* What turns weighted sums into results. */
@@ -82,8 +86,9 @@ template <int SIZE, int KEYS> struct warp_attention {
         }
         tops[side] = NO_SCORE;
         sums[side] = 0;
-        begins[side] = place.first_seen(job);
-        ends[side] = place.end_seen(task);
+        const int2 seen = place.seen(job, task);
+        begins[side] = seen.x;
+        ends[side] = seen.y;
     }
 
     DEVICE void score(const uint8_t *keys, float *scores) const {

@@ -31,8 +31,23 @@ inline uint head_of(constant gpu_attend &job, const thread portion &work, uint q
            (work.first_query + min(query, work.count - 1)) % job.group;
 }
 
+inline gpu_reach reach_of(const device gpu_step &step, constant gpu_attend &job,
+                          const thread portion &work, uint query) {
+    uint token = token_of(job, work, query), reaches = step.reaches[job.list];
+    gpu_reach seen;
+    seen.first = first_seen(job, work.position + token);
+    seen.last = work.position + token;
+    if (reaches != 0) {
+        const device uint *own = step_words(step, reaches + 2 * (work.first_row + token));
+        seen.first = own[0];
+        seen.last = own[1];
+    }
+    return seen;
+}
+
 inline portion find_portion(const device gpu_step &step, constant gpu_attend &job, uint head,
-                            uint task_index, uint split) {
+                            uint y, uint split) {
+    uint task_index = in_whole(step, y);
     const device gpu_task *task =
         (const device gpu_task *)step_words(step, step.tasks[job.list].offset) + task_index;
     const device gpu_sequence *sequence = step_sequence(step, task->sequence);
@@ -45,8 +60,8 @@ inline portion find_portion(const device gpu_step &step, constant gpu_attend &jo
     work.pages = sequence->pages[job.pool];
     work.splits = step.tasks[job.list].splits;
     work.first_partial = ((task_index * job.heads + head) * work.splits + split) * QUERIES;
-    uint first = first_seen(job, work.position + token_of(job, work, 0));
-    uint end = work.position + token_of(job, work, QUERIES) + 1;
+    uint first = reach_of(step, job, work, 0).first;
+    uint end = reach_of(step, job, work, QUERIES).last + 1;
     uint each = divide_up(end - first, work.splits * LANES) * LANES;
     work.first_key = min(first + split * each, end);
     work.end_key = min(work.first_key + each, end);
@@ -166,9 +181,9 @@ kernel void attend_few(const device gpu_step &step [[buffer(0)]],
 
     uint firsts[FEW_QUERIES], ends[FEW_QUERIES];
     UNROLLED for (uint q = 0; q < FEW_QUERIES; q++) {
-        uint position = work.position + token_of(job, work, q);
-        firsts[q] = first_seen(job, position);
-        ends[q] = min(position + 1, work.end_key);
+        gpu_reach seen = reach_of(step, job, work, q);
+        firsts[q] = seen.first;
+        ends[q] = min(seen.last + 1, work.end_key);
     }
     float4 highest = float4(GPU_BANNED), total = float4(0.0f);
     float4 sums[4 * LANE_QUADS]; /* [one of the lane's columns][query] */

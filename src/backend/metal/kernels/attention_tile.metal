@@ -113,8 +113,8 @@ kernel void attend_tile(const device gpu_step &step [[buffer(0)]],
 
     threadgroup float4 *stage = stages[simdgroup];
     uint index = simdgroup * LANES + lane, query = index / 8;
-    uint position = work.position + token_of(job, work, query);
-    uint first = first_seen(job, position), end = min(position + 1, work.end_key);
+    gpu_reach seen = reach_of(step, job, work, query);
+    uint first = seen.first, end = min(seen.last + 1, work.end_key);
     float highest = GPU_BANNED, total = 0.0f;
     simdgroup_float8x8 sums[SIMD_STRIPS][4];
     UNROLLED for (uint i = 0; i < 4 * SIMD_STRIPS; i++)

@@ -71,7 +71,8 @@ kernel void heads(const device gpu_step &step [[buffer(0)]],
     uint number = group.x - (is_query ? 0u : job.query_heads) - (is_value ? job.cache_heads : 0u);
     uint size = is_value ? job.value_size : job.key_size, units = divide_up(size, 8);
     uint column = is_query ? job.rows.column : is_value ? job.value_column : job.key_column;
-    device float *source = rows + group.y * job.rows.stride + column + number * size;
+    uint row = in_whole(step, group.y);
+    device float *source = rows + row * job.rows.stride + column + number * size;
     for (uint i = lane; i < 8 * units; i += LANES)
         head[i] = i < size ? source[i] : 0.0f;
     simdgroup_barrier(mem_flags::mem_threadgroup);
@@ -82,7 +83,7 @@ kernel void heads(const device gpu_step &step [[buffer(0)]],
         norm_head(head + job.key_norm_start, size - job.key_norm_start, key_gain, job.key_epsilon,
                   lane);
     if (!is_value && job.pairs != 0)
-        turn_head(head, job.pairs, step_words(step, step.turns[job.rope] + 2 * group.y * job.pairs),
+        turn_head(head, job.pairs, step_words(step, step.turns[job.rope] + 2 * row * job.pairs),
                   lane);
     if (is_query) {
         for (uint i = lane; i < size; i += LANES)
@@ -92,7 +93,7 @@ kernel void heads(const device gpu_step &step [[buffer(0)]],
 
     uint key_units = divide_up(job.key_size, 8);
     uint all_units = key_units + divide_up(job.value_size, 8);
-    uint slot = step_token(step, group.y)->slots[job.pool];
+    uint slot = step_token(step, row)->slots[job.pool];
     device uint *entry =
         cache + (slot * job.cache_heads + number) * (all_units + INT8) * unit_words();
     float scale = store_head(head, units, entry + (is_value ? key_units * unit_words() : 0u), lane);

@@ -43,6 +43,11 @@ inline const device gpu_sequence *step_sequence(const device gpu_step &step, uin
     return (const device gpu_sequence *)step_words(step, step.sequences) + index;
 }
 
+/* A y in the grid, of which this launch may be a piece. */
+inline uint in_whole(const device gpu_step &step, uint y) {
+    return y + step.skipped;
+}
+
 /* Where a row of a view starts. */
 inline uint row_start(constant gpu_view &view, uint row) {
     return row * view.stride + view.column;

@@ -10,7 +10,7 @@ struct assignment {
 inline assignment assign_rows(const device gpu_step &step, constant gpu_matmul &job, uint3 group) {
     assignment work;
     work.member = group.z;
-    work.first = group.y * TOKENS;
+    work.first = in_whole(step, group.y) * TOKENS;
     work.count = min(TOKENS, max(step.rows[job.row_kind], work.first) - work.first);
     work.input_column = (job.first_member + group.z) * job.input_step;
     work.output_column = (job.first_member + group.z) * job.output_step;

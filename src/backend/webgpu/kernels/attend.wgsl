@@ -28,6 +28,17 @@ fn first_seen(position: u32) -> u32 {
     return select(0u, position + 1u - reach, reach != 0u && position >= reach);
 }
 
+// The first and the last position that a query sees.
+fn reach_of(task: Task, query: u32) -> vec2u {
+    let token = query_of(task, query).x;
+    let reaches = batch[STEP_REACHES + args.list];
+    if reaches != 0u {
+        let at = reaches + 2u * (task.run.first_row + token);
+        return vec2u(batch[at], batch[at + 1u]);
+    }
+    return vec2u(first_seen(task.run.position + token), task.run.position + token);
+}
+
 fn load_queries(task: Task) {
     for (var at = thread; at < QUADS * KEY_COLUMNS; at += THREADS) {
         let column = at % KEY_COLUMNS;
@@ -149,11 +160,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     var firsts: vec4u;
     var lasts: vec4u;
 #unroll i 4
-    lasts[i] = task.run.position + query_of(task, index / LANES * 4u + i).x;
-    firsts[i] = first_seen(lasts[i]);
+    let reach = reach_of(task, index / LANES * 4u + i);
+    firsts[i] = reach.x;
+    lasts[i] = reach.y;
 #end
-    let first = first_seen(task.run.position + query_of(task, 0u).x);
-    let last = task.run.position + query_of(task, QUERIES).x;
+    let first = reach_of(task, 0u).x;
+    let last = reach_of(task, QUERIES).y;
     let share = ((last - first) / THREADS / task.splits + 1u) * THREADS;
     let end = min(first + (group.z + 1u) * share, last + 1u);
     own.highest = vec4f(UNSEEN);

@@ -36,7 +36,8 @@ struct Task {
     splits: u32,
 }
 
-fn task_of(group: vec3u) -> Task {
+fn task_of(id: vec3u) -> Task {
+    let group = in_whole(id);
     let at = batch[STEP_TASKS + 2u * args.list] + 2u * group.y;
     let splits = batch[STEP_TASKS + 2u * args.list + 1u];
     let run = sequence_at(batch[at]);

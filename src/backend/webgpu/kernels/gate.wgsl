@@ -14,7 +14,8 @@ struct Arguments {
 @group(0) @binding(3) var<storage, read_write> output: array<f32>;
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(global_invocation_id) place: vec3u) {
+fn main(@builtin(global_invocation_id) id: vec3u) {
+    let place = in_whole(id);
     if place.x >= args.width {
         return;
     }

@@ -93,8 +93,9 @@ fn store_head(token: u32, cache_head: u32, is_value: bool, size: u32) {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) index: u32) {
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) index: u32) {
     thread = index;
+    let group = in_whole(id);
     let is_query = group.x < args.query_heads;
     let is_value = group.x >= args.query_heads + args.cache_heads;
     let number = group.x - select(args.query_heads, 0u, is_query) - select(0u, args.cache_heads, is_value);

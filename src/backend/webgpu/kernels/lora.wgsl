@@ -12,8 +12,6 @@ struct Arguments {
 
 @group(0) @binding(2) var<storage, read> factors: array<u32>;
 
-const STEP_LORAS = STEP_TASKS + 32u;
-
 // A piece, and what one row's adapter does to it.
 struct Term {
     input: u32,

@@ -36,7 +36,7 @@ struct Work {
 
 fn find_work(group: vec3u) -> Work {
     if args.picks == 0u {
-        let first = group.y * TOKENS;
+        let first = in_whole(group).y * TOKENS;
         return Work(group.z, first, min(TOKENS, batch[args.row_kind] - first));
     }
     var work = Work(0u, 0u, 0u);

@@ -19,8 +19,9 @@ const EACH = (SLICE + THREADS - 1u) / THREADS;
 
 // Every load is issued before the first is needed.
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) index: u32) {
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) index: u32) {
     thread = index;
+    let group = in_whole(id);
     let source = row_start(args.input, group.y) + group.x * SLICE;
     let goal = row_start(args.output, group.y) + group.x * SLICE;
     var values: array<f32, EACH>;

@@ -10,6 +10,10 @@ const STEP_SEQUENCES = 5u;
 const STEP_DRAWS = 6u;
 const STEP_TURNS = 8u;
 const STEP_TASKS = 16u;
+const STEP_LORAS = 48u;
+const STEP_SUPPLIED = 49u;
+const STEP_SKIPPED = 50u;
+const STEP_REACHES = 51u;
 
 const TOKEN_ID = 0u;
 const TOKEN_SLOTS = 1u;
@@ -32,6 +36,11 @@ fn sequence_at(index: u32) -> Sequence {
     let at = batch[STEP_SEQUENCES] + 6u * index;
     return Sequence(batch[at], batch[at + 1u], batch[at + 2u], batch[at + 3u],
                     vec2u(batch[at + 4u], batch[at + 5u]));
+}
+
+// A place in the grid, of which this launch may be a piece.
+fn in_whole(place: vec3u) -> vec3u {
+    return vec3u(place.x, place.y + batch[STEP_SKIPPED], place.z);
 }
 
 // A view is (column, stride).
