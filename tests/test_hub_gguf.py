@@ -20,7 +20,7 @@ SINGLE = [
     f"Tiny-{tag}.gguf"
     for tag in ["BF16", "F16", "Q4_K_M", "Q6_K", "Q6_K_L", "UD-Q4_K_M", "UD-Q5_K_XL"]
 ]
-CLUTTER = ["README.md", "config.json", "imatrix.gguf", "mmproj-F16.gguf", "mmproj-Q4_K_M.gguf"]
+CLUTTER = ["README.md", "config.json", "imatrix.gguf", "other/mmproj-Q4_K_M.gguf"]
 CLUTTER += [f"{kind}-Q4_K_M.gguf" for kind in ("mtp", "dflash", "eagle3", "dspark", "imatrix")]
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
 
@@ -86,7 +86,6 @@ def test_only_the_quantization_that_is_named_is_fetched(hub, cache, commit, name
     [
         ("", ["b-Q8_0.gguf", "a-BF16.gguf", "a-Q2_K.gguf"]),
         ("", ["a-Q2_K.gguf", "b-Q5_0.gguf"]),
-        ("", ["model.gguf", "mmproj.gguf"]),
         (":q4_0", ["x_q4_0-it.gguf", "x_q4_0_4_4.gguf"]),
         (":Q4_K_M", ["x.q4_k_m.gguf", "x.q4_k_m-00001-of-00002.gguf", "old/x.q4_k_m.gguf"]),
         (":Q4_K_M", ["x-Q4_K_M.gguf", "x-MTP-Q4_K_M.gguf"]),

@@ -142,12 +142,17 @@ static bool add_files(const char *folder, const char *inner, int depth, file_lis
     return ok;
 }
 
+bool gguf_names_list_all(const char *folder, int depth, file_list *files, ingle_error *error) {
+    *files = (file_list){0};
+    if (add_files(folder, "", depth, files, &(size_t){0}))
+        return true;
+    file_list_close(files);
+    return error_memory(error);
+}
+
 bool gguf_names_list(const char *folder, int depth, file_list *models, ingle_error *error) {
-    *models = (file_list){0};
-    if (!add_files(folder, "", depth, models, &(size_t){0})) {
-        file_list_close(models);
-        return error_memory(error);
-    }
+    if (!gguf_names_list_all(folder, depth, models, error))
+        return false;
     gguf_names_keep_models(models);
     file_list_sort(models);
     return true;

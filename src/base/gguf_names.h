@@ -20,6 +20,8 @@ size_t gguf_name_find_tag(const char *name, size_t *start);
 void gguf_names_keep_models(file_list *names);
 /* The models in a folder, and in those up to `depth` below it that can be read. */
 bool gguf_names_list(const char *folder, int depth, file_list *models, ingle_error *error);
+/* The same for all GGUF files, in no order. */
+bool gguf_names_list_all(const char *folder, int depth, file_list *files, ingle_error *error);
 
 typedef enum gguf_match {
     GGUF_NO_MATCH,

@@ -1,6 +1,7 @@
 #include "base/model_files.h"
 
 #include "base/gguf_names.h"
+#include "base/gguf_projectors.h"
 #include "base/memory.h"
 
 #include <fnmatch.h>
@@ -28,6 +29,8 @@ const model_file model_files[] = {
     {"chat_template.json", OURS},
     {"chat_template*", MODEL_COPIED},
     {"processor_config.json", OURS},
+    {"preprocessor_config.json", OURS},
+    {"video_preprocessor_config.json", FOR_OTHERS},
     {"additional_chat_templates/default.jinja", OURS},
     {"additional_chat_templates/tool_use.jinja", OURS},
     {"additional_chat_templates/*.jinja", OURS},
@@ -149,6 +152,11 @@ bool model_files_visit(const char *path, unsigned roles,
             visit(user, file);
         free(file);
     }
+    char *projector =
+        !is_folder && roles & MODEL_WEIGHTS ? gguf_projector_guess_beside(path) : NULL;
+    if (projector)
+        visit(user, projector);
+    free(projector);
     file_list_close(&files);
     return ok;
 }

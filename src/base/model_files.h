@@ -33,7 +33,7 @@ bool model_file_holds_tensors(const char *name);
  * `tag` chooses, or with "" its only one; a part gives the first. Any other stays as it is. */
 char *model_files_find(const char *path, const char *tag, ingle_error *error);
 /* Calls `visit` with the path of each file, there or not, that has any of the roles; of a GGUF,
- * with each part's. */
+ * with each part's, and for MODEL_WEIGHTS its projector's. */
 bool model_files_visit(const char *path, unsigned roles,
                        void (*visit)(void *user, const char *path), void *user);
 /* Whether a model is there, with all its parts if it is a GGUF; and the size of what is. */

@@ -1,6 +1,9 @@
 #include "hub/cached.h"
 
+#include "base/gguf_projectors.h"
+#include "base/memory.h"
 #include "hub/fetch.h"
+#include "hub/fetch_gguf.h"
 #include "hub/links.h"
 #include "hub/quantizations.h"
 #include "hub/snapshot.h"
@@ -40,6 +43,9 @@ static bool verify_parts(const char *first, const hub_options *options, ingle_er
     bool ok = true;
     for (int part = 1; ok && part <= quantizations_part_count(first); part++)
         ok = verify_file(quantizations_part(first, part).text, options, error);
+    char *projector = gguf_projector_guess_beside(first);
+    ok = ok && (!projector || verify_file(projector, options, error));
+    free(projector);
     return ok;
 }
 
@@ -75,8 +81,8 @@ static bool complete_folder(hub_repository *repository, snapshot_state state,
         return error_pass(&failure, error);
     else
         hub_notify(options,
-                   "The cache may lack the tokenizer or the chat template of %s, and they "
-                   "could not be fetched: %s",
+                   "The cache may lack the tokenizer or the chat template of %s, or its settings "
+                   "for images, and they could not be fetched: %s",
                    repository->id, failure.message);
     return true;
 }
@@ -87,6 +93,32 @@ static bool explain_offline(const quantization_list *held, const char *tag, ingl
     if (gguf_names_choose(&held->files, tag).match || !held->count)
         return refuse_offline(held->count > 0, error);
     return quantizations_refuse(held, tag, "HF_HUB_OFFLINE is set, and the cache", error);
+}
+
+static bool may_lack_projector(const hub_repository *at, const char *path) {
+    char *projector = gguf_projector_guess_beside(path);
+    gguf_file header = {0};
+    bool lacks = !projector && !repository_lacks(at, FETCH_ANY_PROJECTOR) &&
+                 gguf_open(path, &header, NULL) && gguf_projector_is_usual(&header);
+    gguf_close(&header);
+    free(projector);
+    return lacks;
+}
+
+/* The model runs without it, if the hub cannot be reached. */
+static bool complete_projector(hub_repository at, const char *path, const hub_options *options,
+                               ingle_error *error) {
+    ingle_error failure = {0};
+    if (options->text_only || !may_lack_projector(&at, path))
+        return true;
+    const char *file = path + strlen(repository_file(&at, "").text);
+    if (fetch_projector(&at, file, options, &failure))
+        return true;
+    if (is_fatal(&failure))
+        return error_pass(&failure, error);
+    hub_notify(options, "%s will not see images, as no mmproj file could be fetched: %s", file,
+               failure.message);
+    return true;
 }
 
 /* A quantization that is new to the cache comes from the latest commit, not from the others'. */
@@ -101,12 +133,13 @@ static bool complete_gguf(hub_repository *repository, const char *tag,
         return found ? !options->refresh || verify_parts(path->text, options, error)
                      : explain_offline(held, tag, error);
     if (is_sure && !options->refresh)
-        return true;
+        return !repository_set_commit(repository, found->commit) ||
+               complete_projector(*repository, path->text, options, error);
     bool can_do_without = found && !options->refresh;
     ingle_error failure = {0};
     repository->commit[0] = '\0';
     if (fetch_snapshot(repository, tag, options, can_do_without, path, &failure))
-        return true;
+        return complete_projector(*repository, path->text, options, error);
     if (!can_do_without || is_fatal(&failure) ||
         (*repository->commit && failure.status != INGLE_ERROR_NOT_FOUND))
         return error_pass(&failure, error);

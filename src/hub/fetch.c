@@ -160,8 +160,6 @@ bool fetch_snapshot(hub_repository *repository, const char *tag, const hub_optio
                                                            : fetch_folder(&job, path, error));
     if (ok && options->refresh)
         repository_sweep(repository);
-    free(job.queue);
-    json_object_put(job.description);
-    http_close(job.client);
+    fetch_close(&job);
     return ok;
 }

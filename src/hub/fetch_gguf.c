@@ -1,6 +1,7 @@
 #include "hub/fetch_gguf.h"
 
 #include "base/gguf.h"
+#include "base/gguf_projectors.h"
 #include "base/memory.h"
 #include "base/model_files.h"
 #include "base/system.h"
@@ -93,6 +94,34 @@ static bool want_parts(fetch *job, const char *file, ingle_error *error) {
                 name.text);
     }
     return true;
+}
+
+/* The cache notes a lack, so that the hub is asked only once. */
+static bool want_projector(fetch *job, const char *file, ingle_error *error) {
+    file_list names = {mem_array(json_length(job->listing), sizeof *names.names)};
+    if (!names.names)
+        return error_memory(error);
+    for (size_t i = 0; i < json_length(job->listing); i++)
+        if (hub_is_file_name(listing_name(job, i)))
+            names.names[names.count++] = (char *)listing_name(job, i);
+    const char *name = gguf_projector_guess(&names, file);
+    free(names.names);
+    if (!name && !listing_has(job, FETCH_ANY_PROJECTOR))
+        repository_note_lack(job->repository, FETCH_ANY_PROJECTOR);
+    return !name || queue_want(job, name, &(int){0}, error);
+}
+
+bool fetch_projector(hub_repository *repository, const char *file, const hub_options *options,
+                     ingle_error *error) {
+    hub_path commit = hub_path_format("%s", repository->commit);
+    fetch job = {repository, "", options, http_open(options, true, error)};
+    bool ok = job.client && listing_open(&job, error) &&
+              (strcmp(commit.text, repository->commit) == 0 ||
+               error_set(error, INGLE_ERROR_NOT_FOUND,
+                         "the hub no longer has its revision; run `ingle pull`")) &&
+              want_projector(&job, file, error) && queue_download(&job, error);
+    fetch_close(&job);
+    return ok;
 }
 
 /* ---- Headers --------------------------------------------------------------------------------- */
@@ -212,6 +241,9 @@ bool fetch_gguf(fetch *job, hub_path *path, ingle_error *error) {
         return false;
     bool is_whole = job->queue_count == 0, stops_short = job->options->text_only && !is_whole;
     bool vets_header = !job->options->text_only && is_worth_vetting(job);
+    if (!job->options->text_only && (!is_whole || job->options->refresh) &&
+        !want_projector(job, file.text, error))
+        return false;
     hub_path header = quantizations_header(repository, file.text);
     *path = stops_short ? header : repository_file(repository, file.text);
     /* What is whole can be used from a cache that is read-only. */

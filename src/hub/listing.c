@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -127,6 +128,12 @@ bool listing_open(fetch *job, ingle_error *error) {
             return error_set(error, failure.status, "%s", failure.message);
     }
     return find_commit(job, job->repository->revision, error);
+}
+
+void fetch_close(fetch *job) {
+    free(job->queue);
+    json_object_put(job->description);
+    http_close(job->client);
 }
 
 const char *listing_name(const fetch *job, size_t index) {

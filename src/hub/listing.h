@@ -15,6 +15,8 @@ typedef struct fetch {
     size_t queue_capacity;
 } fetch;
 
+void fetch_close(fetch *job);
+
 /* Sets the description, the listing and the repository's commit. */
 bool listing_open(fetch *job, ingle_error *error);
 /* Never NULL. It has not been checked. */

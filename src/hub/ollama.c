@@ -148,6 +148,14 @@ static bool explain_no_weights(manifest *self, ingle_error *error) {
                : refuse_damage(self, "names no weights", error);
 }
 
+/* Returns its size, or 0. The model runs without it. */
+static off_t find_projector(const manifest *self, hub_path *blob) {
+    json_object *layer = find_layer(self, "projector", NULL);
+    struct stat status;
+    bool is_there = layer && find_blob(self, layer, blob, NULL) && stat(blob->text, &status) == 0;
+    return is_there ? status.st_size : 0;
+}
+
 static bool find_weights(manifest *self, ingle_error *error) {
     int count = 0;
     json_object *layer = find_layer(self, "model", &count);
@@ -157,6 +165,7 @@ static bool find_weights(manifest *self, ingle_error *error) {
         return false;
     struct stat status;
     self->bytes = stat(self->weights.text, &status) == 0 ? (uint64_t)status.st_size : 0;
+    self->bytes += (uint64_t)find_projector(self, &(hub_path){""});
     if (count > 1)
         return refuse_kind(self, "has several files of weights, which ingle cannot join", error);
     return !find_layer(self, "adapter", NULL) ||
@@ -201,6 +210,10 @@ static bool read_modelfile(const manifest *self, json_object *modelfile, ingle_e
             return refuse_damage(self, hub_path_format("has damaged %s", parts[i].type).text,
                                  error);
     }
+    hub_path projector;
+    if (find_projector(self, &projector) &&
+        !json_put_string(modelfile, "projector", projector.text))
+        return error_memory(error);
     json_object *config = read_config(self);
     const char *renderer = json_get_string(config, "renderer");
     bool ok = !renderer || json_put_string(modelfile, "renderer", renderer) || error_memory(error);

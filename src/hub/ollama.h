@@ -17,6 +17,7 @@ void ollama_list(entry_list *list);
 bool ollama_is_manifest(const char *path);
 
 /* Finds the GGUF. Unless `modelfile` is NULL, it gets an object (json_object_put) with those that
- * the model has of "template", "system", "renderer", "params" and "messages". */
+ * the model has of "template", "system", "renderer", "params", "messages" and "projector",
+ * which is a path. */
 bool ollama_open(const char *manifest, hub_path *weights, json_object **modelfile,
                  ingle_error *error);

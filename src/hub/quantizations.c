@@ -16,7 +16,7 @@
 #define st_mtim st_mtimespec
 #endif
 
-enum { NOTE_VERSION = 1, SNAPSHOT_DEPTH = 8 };
+enum { NOTE_VERSION = 1 };
 
 hub_path quantizations_part(const char *file, int part) {
     char *name = gguf_name_of_part(file, part);

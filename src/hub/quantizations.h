@@ -15,6 +15,8 @@
 #include "base/json.h"
 #include "hub/download.h"
 
+enum { SNAPSHOT_DEPTH = 8 }; /* of the folders in which files are looked for */
+
 /* One model at one commit, as a note or a snapshot shows it. */
 typedef struct quantization {
     char commit[HUB_SHA1_DIGITS + 1];

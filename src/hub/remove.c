@@ -1,4 +1,5 @@
 /* Taking a link, a repository or one of its quantizations from the cache. */
+#include "base/gguf_projectors.h"
 #include "hub/foreign.h"
 #include "hub/links.h"
 #include "hub/name.h"
@@ -117,14 +118,32 @@ static const char *awaited_blob(const quantization *copy, size_t index) {
                : NULL;
 }
 
+/* They stay while the commit has another model. */
+static bool remove_projectors(const char *cache, const hub_repository *at,
+                              const quantization_list *held, const char *file, ingle_error *error) {
+    for (size_t i = 0; i < held->count; i++)
+        if (strcmp(held->items[i].commit, at->commit) == 0 &&
+            strcmp(held->items[i].file, file) != 0)
+            return true;
+    file_list names;
+    bool ok = gguf_names_list_all(repository_snapshot(at).text, SNAPSHOT_DEPTH, &names, error);
+    for (size_t i = 0; ok && i < names.count; i++)
+        ok = !gguf_projector_is_name(names.names[i]) || !hub_is_file_name(names.names[i]) ||
+             remove_part(cache, at, names.names[i], error);
+    file_list_close(&names);
+    return ok;
+}
+
 static bool remove_copy(const char *cache, const hub_repository *repository,
-                        const quantization *copy, ingle_error *error) {
+                        const quantization_list *held, const quantization *copy,
+                        ingle_error *error) {
     hub_repository at = *repository;
     bool ok = repository_set_commit(&at, copy->commit);
     for (int part = 1; ok && part <= quantizations_part_count(copy->file); part++) {
         hub_path name = quantizations_part(copy->file, part);
         ok = *name.text ? remove_part(cache, &at, name.text, error) : error_memory(error);
     }
+    ok = ok && remove_projectors(cache, &at, held, copy->file, error);
     for (size_t i = 0; ok && awaited_blob(copy, i); i++)
         ok = remove_blob(cache, &at, awaited_blob(copy, i), error);
     return ok && (!copy->note ||
@@ -156,7 +175,7 @@ static bool remove_quantization(const char *cache, const hub_repository *reposit
                 return refuse_busy(file, error);
     for (size_t i = 0; i < held->count; i++)
         if (strcmp(held->items[i].file, file) == 0 &&
-            !remove_copy(cache, repository, &held->items[i], error))
+            !remove_copy(cache, repository, held, &held->items[i], error))
             return false;
     return holds_in(repository, "snapshots", NULL) || holds_in(repository, "blobs", NULL) ||
            held->files.count > 1 || is_being_downloaded(repository) ||

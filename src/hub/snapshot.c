@@ -89,14 +89,18 @@ static bool is_settled(const hub_repository *repository, const char *name) {
     return repository_has(repository, name) || repository_lacks(repository, name);
 }
 
-static bool has_inline_template(const hub_repository *repository) {
-    static const char key[] = "\"chat_template\"";
+static bool mentions(const hub_repository *repository, const char *name, const char *key) {
     file_map map;
-    bool found =
-        file_map_open(repository_file(repository, "tokenizer_config.json").text, &map, NULL) &&
-        memmem(map.data, map.size, key, strlen(key));
+    bool found = file_map_open(repository_file(repository, name).text, &map, NULL) &&
+                 memmem(map.data, map.size, key, strlen(key));
     file_map_close(&map);
     return found;
+}
+
+static bool has_processor(const hub_repository *repository) {
+    return is_settled(repository, "preprocessor_config.json") ||
+           !mentions(repository, "config.json", "\"vision_config\"") ||
+           mentions(repository, "processor_config.json", "\"image_processor\"");
 }
 
 /* Another program may have fetched only some files. If it left no listing, only what a model can
@@ -112,7 +116,8 @@ static bool has_text_files(const hub_repository *repository) {
                            is_settled(repository, "tokenizer_config.json") &&
                            (is_settled(repository, "chat_template.jinja") ||
                             repository_has(repository, "chat_template.json") ||
-                            has_inline_template(repository));
+                            mentions(repository, "tokenizer_config.json", "\"chat_template\"")) &&
+                           has_processor(repository);
     json_object_put(tree);
     return whole;
 }
