@@ -8,6 +8,7 @@ int command_eval(int argc, char **argv);
 int command_inspect(int argc, char **argv);
 int command_link(int argc, char **argv);
 int command_list(int argc, char **argv);
+int command_ps(int argc, char **argv);
 int command_pull(int argc, char **argv);
 int command_quantize(int argc, char **argv);
 int command_rm(int argc, char **argv);

@@ -12,6 +12,7 @@ static const struct {
 } commands[] = {
     {"run", command_run, "Answer a prompt, or chat"},
     {"serve", command_serve, "Serve models to many clients, and a chat page"},
+    {"ps", command_ps, "List the models that a server has loaded"},
     {"pull", command_pull, "Download a model from Hugging Face, or update it"},
     {"link", command_link, "Give a model's folder a name, so that the server offers it"},
     {"list", command_list, "List the downloaded and linked models"},

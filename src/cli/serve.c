@@ -7,6 +7,7 @@
 #include "server/log.h"
 #include "server/server.h"
 
+#include <math.h>
 #include <signal.h>
 #include <string.h>
 #include <strings.h>
@@ -63,6 +64,12 @@ static bool flag_host(const flag *self, const char *value, void *field, ingle_er
     return flag_list(self, value, field, error);
 }
 
+static bool flag_media_hosts(const flag *self, const char *value, void *field, ingle_error *error) {
+    if (strchr(value, '*'))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "takes exact hosts, not '%s'", value);
+    return flag_host(self, value, field, error);
+}
+
 /* A second key must not silently take the place of the first. */
 static bool flag_once(const flag *self, const char *value, void *field, ingle_error *error) {
     if (*(const char **)field)
@@ -82,6 +89,8 @@ static const flag serve_flags[] = {
      "Without --model: unload idle models to stay within this (default: 60% of memory, or 90% of a "
      "GPU's)",
      1e6, 1e15},
+    {"idle-unload", "SECONDS", flag_number, SERVER(unload_seconds),
+     "Unload a model that has had no request for so long, until the next (default: never)", 0, 1e9},
     {"host", "ADDRESS", flag_name, SERVER(host), "Where to listen (default: 127.0.0.1)"},
     {"port", "N", flag_integer, SERVER(port), "Default: 8000; 0 takes any that is free", 0, 65535,
      'p'},
@@ -114,11 +123,14 @@ static const flag access_flags[] = {
      "Let web pages from there use the server, or * for any; may be repeated"},
     {"allow-host", "NAME", flag_host, SERVER(hosts),
      "Answer to this name too, as behind a proxy; may be repeated"},
+    {"allowed-media-domains", "HOSTS", flag_media_hosts, SERVER(media_hosts),
+     "Fetch images from exactly these, each HOST or HOST:PORT, between commas; may be repeated "
+     "(default: take only inline images)"},
     {0},
 };
 
 static const flag limit_flags[] = {
-    {"max-body-size", "SIZE", flag_bytes, SERVER(max_body_bytes), "Default: 16MB", 1e3, 1e9},
+    {"max-body-size", "SIZE", flag_bytes, SERVER(max_body_bytes), "Default: 128MB", 1e3, 1e9},
     {"max-queue", "N", flag_integer, SERVER(max_queue),
      "Answer 429 while this many requests wait (default: 1024)", 1, 1e6},
     {"response-store-size", "SIZE", flag_bytes, SERVER(store_bytes),
@@ -152,6 +164,7 @@ static bool serve(serve_settings *settings, ingle_error *error) {
         return false;
     settings->model.options.on_step = log_step;
     settings->server.defaults = (job_defaults){request_defaults, &settings->sampling};
+    settings->server.model_source = model_name(&settings->model);
     settings->server.loras = settings->model.loras;
     settings->server.lora_count = settings->model.options.lora_count;
     server *self = server_new(&settings->server, error);
@@ -169,19 +182,22 @@ int command_serve(int argc, char **argv) {
         .model.picks_loras = true,
         .server = {.host = "127.0.0.1",
                    .port = 8000,
-                   .max_body_bytes = 16000000,
+                   .max_body_bytes = 128000000,
                    .store_bytes = 256000000,
                    .max_queue = 1024,
                    .idle_seconds = 120,
-                   .drain_seconds = 60},
+                   .drain_seconds = 60,
+                   .unload_seconds = INFINITY},
         .log_level = LOG_INFO,
     };
     command_line line = {
         .usage = "[MODEL] [FLAGS]",
-        .about = "Serves models to many clients at once, through OpenAI's and Anthropic's APIs, "
-                 "and a chat page at http://127.0.0.1:8000. "
-                 "The base URL is http://127.0.0.1:8000/v1, or for Anthropic's clients the same "
-                 "without /v1.",
+        .about =
+            "Serves models to many clients at once, through OpenAI's, Anthropic's and Ollama's "
+            "APIs, "
+            "and a chat page at http://127.0.0.1:8000. "
+            "The base URL is http://127.0.0.1:8000/v1, or for the other two's clients the same "
+            "without /v1.",
         .groups = (flag_group[]){{"Flags", serve_flags, &settings},
                                  {"Access", access_flags, &settings},
                                  {"Limits", limit_flags, &settings},

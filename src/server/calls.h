@@ -21,11 +21,13 @@ typedef struct calls {
     const ingle_lora *loras; /* of the only model, even while it is being loaded again */
     size_t lora_count;
     accounts *books;
+    const name_list *media_hosts;
     /* The rest is set up by calls_open. */
     workers *readers;          /* of bodies */
     workers *compilers;        /* of grammars, which a request that needs none never waits for */
     workers *clerks;           /* for slow routes */
     uint64_t grammar_bytes[2]; /* of small ones, and of large */
+    int32_t thread_count;      /* of calls that have their own */
     struct event *patrol;
     metrics counts;
     uint64_t id_state;

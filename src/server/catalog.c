@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/model_files.h"
 #include "base/system.h"
+#include "server/job.h"
 #include "server/log.h"
 
 #include <stdio.h>
@@ -172,6 +173,7 @@ static bool plan(catalog_entry *self, const catalog_rules *rules, bool hides_mem
             return false;
         self->context = info.context;
     }
+    self->info = info;
     return self->context > 0 || refuse_size(rules, &info, SERVER_BYTES + extra, error);
 }
 
@@ -187,6 +189,14 @@ ingle_model *catalog_entry_load(const catalog_entry *self, const catalog_rules *
     ingle_model *model = ingle_model_load(source_of(self), &options, error);
     return_freed_memory();
     return model;
+}
+
+ingle_model *catalog_entry_load_text(const catalog_entry *self, const catalog_rules *rules,
+                                     ingle_error *error) {
+    ingle_model_options options = {.tokenizer = rules->options.tokenizer,
+                                   .chat_template = rules->options.chat_template,
+                                   .text_only = true};
+    return ingle_model_load(source_of(self), &options, error);
 }
 
 void catalog_entry_unload(ingle_model *model) {
@@ -228,6 +238,20 @@ bool catalog_entry_is_current(const catalog_entry *self) {
 bool catalog_entry_renew(catalog_entry *self) {
     self->version = find_version(self);
     return llabs(time(NULL) - examine_weights(self->folder).changed_at) >= REST_SECONDS;
+}
+
+/* Only its name leads again to the settings of one of Ollama's, whose files are named by hashes. */
+void catalog_entry_adopt(catalog_entry *self, const ingle_model *model, const char *source) {
+    self->info = *ingle_model_describe(model);
+    const char *folder = self->info.folder;
+    snprintf(self->folder, sizeof self->folder, "%s", folder ? folder : "");
+    self->has_manifest = source && (!folder || strstr(folder, "/blobs/sha256-"));
+    snprintf(self->pointer, sizeof self->pointer, "%s", self->has_manifest ? source : "");
+    self->context = self->info.context;
+    self->disk_bytes = folder ? examine_weights(folder).bytes : 0;
+    self->info.folder = NULL;
+    self->info.loras = NULL;
+    self->version = find_version(self);
 }
 
 typedef struct scan {
@@ -278,7 +302,7 @@ static void locate(catalog_entry *fresh, const ingle_cached_model *model) {
     fresh->has_manifest = model->manifest != NULL;
 }
 
-static void copy_aliases(catalog_entry *fresh, const ingle_cached_model *model) {
+static void copy_listing(catalog_entry *fresh, const ingle_cached_model *model) {
     memset(fresh->aliases, 0, sizeof fresh->aliases);
     for (size_t i = 0, at = 0; i < model->alias_count; i++) {
         size_t size = strlen(model->aliases[i]) + 1;
@@ -287,7 +311,9 @@ static void copy_aliases(catalog_entry *fresh, const ingle_cached_model *model) 
         memcpy(fresh->aliases + at, model->aliases[i], size);
         at += size;
     }
-    fresh->is_foreign = model->tool != NULL;
+    snprintf(fresh->tool, sizeof fresh->tool, "%s", model->tool ? model->tool : "");
+    fresh->is_linked = model->link != NULL;
+    fresh->disk_bytes = model->bytes;
 }
 
 static void add_entry(void *argument, const ingle_cached_model *model) {
@@ -314,7 +340,7 @@ static void add_entry(void *argument, const ingle_cached_model *model) {
                     model->family);
     else
         plan_if_new(fresh, self);
-    copy_aliases(fresh, model);
+    copy_listing(fresh, model);
 }
 
 bool catalog_scan(const catalog_rules *rules, const catalog *known, bool holds_models,
@@ -346,22 +372,30 @@ static bool answers_to(const catalog_entry *self, const char *name) {
     for (const char *alias = self->aliases; *alias; alias += strlen(alias) + 1)
         if (strcasecmp(without_host(alias), name) == 0)
             return true;
-    return (self->is_foreign || strchr(self->name, ':')) &&
+    return (*self->tool || strchr(self->name, ':')) &&
            strcasecmp(without_host(self->name), name) == 0;
 }
 
 /* One that is offered comes first, and then one of the cache's own. */
-const catalog_entry *catalog_match(const catalog *self, const char *name) {
+static const catalog_entry *match(const catalog *self, const char *name) {
     const catalog_entry *best = catalog_find(self, name);
     if (best)
         return best;
     for (size_t i = 0; i < self->count; i++) {
         const catalog_entry *each = &self->entries[i];
-        if (answers_to(each, name) && (!best || 2 * !each->fault.status + !each->is_foreign >
-                                                    2 * !best->fault.status + !best->is_foreign))
+        if (answers_to(each, name) && (!best || 2 * !each->fault.status + !*each->tool >
+                                                    2 * !best->fault.status + !*best->tool))
             best = each;
     }
     return best;
+}
+
+const catalog_entry *catalog_match(const catalog *self, const char *name) {
+    char bare[CATALOG_NAME_BYTES];
+    catalog_copy_name(bare, name, job_bare_size(name, strlen(name)));
+    const catalog_entry *found = match(self, name);
+    found = found ? found : match(self, bare);
+    return found ? found : catalog_find(self, without_host(bare));
 }
 
 void catalog_doubt(catalog *self, const char *name) {

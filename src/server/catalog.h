@@ -22,7 +22,9 @@ typedef struct catalog_entry {
     /* Empty, or the file that leads from its name to that: a link, a ref or Ollama's manifest. */
     char pointer[CATALOG_PATH_BYTES];
     bool has_manifest;
-    bool is_foreign;        /* another tool's */
+    char tool[16]; /* whose it is; empty if it is the cache's own */
+    bool is_linked;
+    uint64_t disk_bytes;
     uint64_t version;       /* changes with the folder, or with the files that define the model */
     uint64_t pointer_stamp; /* changes when the name may have come to mean other files */
     int64_t created;        /* Unix time */
@@ -31,6 +33,7 @@ typedef struct catalog_entry {
     /* It runs alone, and the memory that it will find is not known until no other is loaded. Its
      * context is an upper limit until then. */
     bool is_unsized;
+    ingle_model_info info; /* with none of its pointers */
     int32_t context;
     int32_t max_model_len;
     uint64_t budget_bytes; /* for the library; 0 if it runs alone */
@@ -54,7 +57,8 @@ void catalog_doubt(catalog *self, const char *name);
 /* NULL if there is none of that name. */
 const catalog_entry *catalog_find(const catalog *self, const char *name);
 /* The same; or else a quantization or another tool's model that answers to the name as it would for
- * --model: in another letter case, after "hf.co/", or by an alias. */
+ * --model: in another letter case, after "hf.co/", or by an alias. Any may be given after "hf.co/"
+ * and before ":latest", as Ollama's clients do. */
 const catalog_entry *catalog_match(const catalog *self, const char *name);
 void catalog_free(catalog *self);
 
@@ -68,5 +72,10 @@ bool catalog_entry_is_current(const catalog_entry *self);
 bool catalog_entry_renew(catalog_entry *self);
 ingle_model *catalog_entry_load(const catalog_entry *self, const catalog_rules *rules,
                                 ingle_error *error);
+/* The same without its weights. */
+ingle_model *catalog_entry_load_text(const catalog_entry *self, const catalog_rules *rules,
+                                     ingle_error *error);
+/* Describes a model that was loaded from `source`, in a zeroed entry. */
+void catalog_entry_adopt(catalog_entry *self, const ingle_model *model, const char *source);
 /* Frees a model, and gives its memory back to the system. */
 void catalog_entry_unload(ingle_model *model);

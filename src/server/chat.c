@@ -66,32 +66,6 @@ static bool read_chat(job *self, json_object *body) {
     return ok;
 }
 
-/* Leaves the object open. */
-static void open_logprob(buffer *out, const ingle_model *model, ingle_token_value entry) {
-    buffer_add_string(out, "{\"token\":");
-    openai_write_token(out, model, entry.token);
-    buffer_add_string(out, ",\"logprob\":");
-    openai_write_logprob(out, entry.value);
-    buffer_add_string(out, ",\"bytes\":[");
-    size_t size;
-    const char *bytes = ingle_token_bytes(model, entry.token, &size);
-    for (size_t i = 0; i < size; i++)
-        buffer_add_format(out, "%s%d", i ? "," : "", (uint8_t)bytes[i]);
-    buffer_add_byte(out, ']');
-}
-
-static void add_logprobs(buffer *list, const ingle_model *model, const ingle_event *event) {
-    write_comma(list);
-    open_logprob(list, model, (ingle_token_value){event->token, event->logprob});
-    buffer_add_string(list, ",\"top_logprobs\":[");
-    for (int32_t i = 0; i < event->top_count; i++) {
-        buffer_add_string(list, i ? "," : "");
-        open_logprob(list, model, event->top[i]);
-        buffer_add_byte(list, '}');
-    }
-    buffer_add_string(list, "]}");
-}
-
 static void open_entry(job_choice *choice, bool streams) {
     write_comma(&choice->lists[CALLS]);
     buffer_add_byte(&choice->lists[CALLS], '{');
@@ -202,22 +176,14 @@ static void write_choice(job *self, job_choice *choice) {
 static const openai_shape shape = {"chatcmpl", "chat.completion", "chat.completion.chunk",
                                    write_choice};
 
-static bool ends_answer(const job *self, int32_t token) {
-    const ingle_request_options *options = &self->options;
-    for (size_t i = 0; i < options->stop_token_count; i++)
-        if (options->stop_tokens[i] == token)
-            return true;
-    return !options->ignore_eos && ingle_token_ends(self->served->model, token);
-}
-
 static void take(job *self, job_choice *choice, const ingle_event *event) {
     const ingle_model *model = self->served->model;
     openai_spoil_call(self, choice, event);
     if (self->stream && !choice->is_open) /* the role has a chunk of its own */
         openai_write_chunk(self, &shape, choice);
     if (event->kind == INGLE_EVENT_TOKEN) {
-        if (self->options.logprobs && !ends_answer(self, event->token))
-            add_logprobs(&choice->lists[LOGPROBS], model, event);
+        if (self->options.logprobs && !openai_ends_answer(self, event->token))
+            openai_add_logprobs(&choice->lists[LOGPROBS], model, event);
         return;
     }
     if (event->kind == INGLE_EVENT_CALL || event->kind == INGLE_EVENT_CALL_ARGUMENTS ||

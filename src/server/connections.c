@@ -99,11 +99,13 @@ static void read_input(httpd_connection *self) {
 
 static void read_body(httpd_connection *self) {
     const httpd_server *server = self->server;
+    size_t largest = server->options.max_body_bytes;
     read_input(self);
     set_held(self, true, self->request.body.size);
     self->idle_since = system_seconds();
     if (self->body_bytes > SMALL_BODY_BYTES &&
-        server->body_bytes > HTTPD_BODIES_HELD * server->options.max_body_bytes)
+        server->body_bytes > MAX(MIN(HTTPD_BODIES_HELD * largest, HTTPD_HELD_BYTES),
+                                 HTTPD_FEWEST_BODIES_HELD * largest))
         REFUSE(self, 429, "server_busy",
                "too many large requests are under way; try again shortly");
     else if (self->request.problem.status || self->request.stage == ARRIVAL_WHOLE)

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "server/custom_tools.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -228,6 +229,62 @@ static bool check_choice(const conversation *self, failure *problem) {
     return refuse_stranger(self->called_tool, problem);
 }
 
+/* ---- Naming the image at fault --------------------------------------------------------------- */
+
+void conversation_trace(json_object *part, json_object *source) {
+    if (part)
+        json_object_set_userdata(part, source, NULL);
+}
+
+/* Adds such as ".input[2].content[0]". */
+static bool find_path(json_object *value, const json_object *wanted, buffer *path) {
+    size_t size = path->size;
+    if (value == wanted)
+        return true;
+    for (size_t i = 0; i < json_length(value); i++, buffer_truncate(path, size)) {
+        buffer_add_format(path, "[%zu]", i);
+        if (find_path(json_object_array_get_idx(value, i), wanted, path))
+            return true;
+    }
+    if (!json_object_is_type(value, json_type_object))
+        return false;
+    json_object_iter member;
+    json_object_object_foreachC(value, member) {
+        buffer_add_format(path, ".%.64s", member.key);
+        if (find_path(member.val, wanted, path))
+            return true;
+        buffer_truncate(path, size);
+    }
+    return false;
+}
+
+/* The item of an array that the text names after `opening`, as in "messages[2]"; or NULL. */
+static json_object *read_place(char **text, const char *opening, json_object *array) {
+    if (!string_starts_with(*text, opening))
+        return NULL;
+    size_t index = strtoul(*text + strlen(opening), text, 10);
+    *text += **text == ']';
+    return index < json_length(array) ? json_object_array_get_idx(array, index) : NULL;
+}
+
+/* An error names a place in `messages`, which the client of another protocol has never seen. */
+static void name_source(const conversation *self, job *work) {
+    ingle_error *error = &work->problem.error;
+    char *rest = error->message;
+    json_object *message = read_place(&rest, "messages[", self->messages);
+    json_object *part = read_place(&rest, ".content[", json_get(message, "content"));
+    json_object *source = part ? json_object_get_userdata(part) : NULL;
+    if (!source)
+        return;
+    if (string_starts_with(rest, ".image_url"))
+        rest += strcspn(rest, " :");
+    buffer path = {0};
+    bool is_found = find_path(work->body, source, &path) && !path.failed;
+    error_write(error, error->status, "%s%s%s", is_found ? path.data + 1 : "an earlier image", rest,
+                self->image_advice ? self->image_advice : "");
+    buffer_free(&path);
+}
+
 /* ---- The prompt ------------------------------------------------------------------------------ */
 
 static bool spell(json_object *value, const char **json, failure *problem) {
@@ -248,13 +305,19 @@ ingle_prompt *conversation_render(const conversation *self, job *work) {
     json_object *shown = shown_tools(self);
     if (self->listed && !json_length(shown))
         shown = NULL;
-    bool ok = spell(self->messages, &whole.messages_json, problem) &&
+    bool ok = (!ingle_model_describe(work->served->model)->sees_images ||
+               media_resolve(&work->images, self->messages, problem)) &&
+              spell(self->messages, &whole.messages_json, problem) &&
               spell(shown, &whole.tools_json, problem) &&
               spell(self->variables, &whole.variables_json, problem);
     ingle_prompt *prompt =
         ok ? ingle_apply_template(work->served->model, &whole, &problem->error) : NULL;
     if (ok && !prompt)
         failure_write_error(problem, problem->error.field ? problem->error.field : self->field);
+    else if (problem->status == 400)
+        failure_write(problem, 400, problem->code, self->field);
+    if (problem->status == 400)
+        name_source(self, work);
     return prompt;
 }
 
@@ -268,13 +331,19 @@ static bool set_calls(const conversation *self, job *work) {
            (!self->called_tool || job_keep(work, self->called_tool, &options->called_tool));
 }
 
-bool conversation_ask(const conversation *self, job *work) {
-    ingle_prompt *prompt = conversation_render(self, work);
+bool conversation_ask_rendered(const conversation *self, job *work, ingle_prompt *prompt) {
     bool ok = prompt && check_choice(self, &work->problem) &&
               job_make_prompts(work, 1, self->field) && job_set_prompt(work, 0, prompt) &&
               set_calls(self, work);
-    ingle_prompt_free(prompt);
+    if (ok && prompt->images)
+        work->rendered = prompt;
+    else
+        ingle_prompt_free(prompt);
     return ok;
+}
+
+bool conversation_ask(const conversation *self, job *work) {
+    return conversation_ask_rendered(self, work, conversation_render(self, work));
 }
 
 bool conversation_count(const conversation *self, job *work, const char *members) {

@@ -14,8 +14,9 @@ typedef struct conversation {
     const char *called_tool; /* or NULL; borrowed */
     json_object *allowed;    /* those of `tools` that may be called; NULL for all */
     bool one_call;
-    json_object *listed; /* the tools that the template is given; if there are none, `tools` */
-    buffer custom_names; /* of a chat request's custom tools, each ending in NUL */
+    json_object *listed;      /* the tools that the template is given; if there are none, `tools` */
+    buffer custom_names;      /* of a chat request's custom tools, each ending in NUL */
+    const char *image_advice; /* NULL, or what follows an error about an image */
 } conversation;
 
 void conversation_free(conversation *self);
@@ -31,9 +32,13 @@ bool conversation_read_effort(conversation *self, job *work, json_object *object
 /* `tool_choice` and `parallel_tool_calls`, in either of OpenAI's shapes. Read the tools first. */
 bool conversation_read_choice(conversation *self, job *work, json_object *body);
 
+/* Notes the part of the request that a part of `messages` was made from, for errors to name. */
+void conversation_trace(json_object *part, json_object *source);
 /* Free with ingle_prompt_free. */
 ingle_prompt *conversation_render(const conversation *self, job *work);
 /* Makes it the job's prompt, and says which calls the answer may hold. */
 bool conversation_ask(const conversation *self, job *work);
+/* The same for one that has been rendered, or is NULL. Takes it over. */
+bool conversation_ask_rendered(const conversation *self, job *work, ingle_prompt *prompt);
 /* Writes the reply to a request for its length, which begins with `members`. */
 bool conversation_count(const conversation *self, job *work, const char *members);

@@ -1,12 +1,13 @@
 #include "server/early.h"
 
 #include "server/messages.h"
+#include "server/ollama.h"
 #include "server/openai.h"
 #include "server/responses.h"
 #include "server/writer.h"
 
 bool early_may_stream(const protocol *spoken) {
-    return spoken->take && spoken != &embeddings_protocol;
+    return spoken->take && spoken != &embeddings_protocol && !spoken->peek;
 }
 
 /* OpenAI's SDK takes no event of a response before response.created. */
@@ -29,6 +30,10 @@ static void write_response_error(buffer *out, const failure *problem) {
 }
 
 void early_write_error(buffer *out, const protocol *spoken, const failure *problem, uint64_t id) {
+    if (spoken->streams_lines) {
+        ollama_write_error_line(out, problem);
+        return;
+    }
     if (spoken != &messages_protocol && spoken != &responses_protocol) {
         openai_write_error(out, problem, true);
         return;

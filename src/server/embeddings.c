@@ -1,13 +1,13 @@
-/* POST /v1/embeddings */
+/* POST /v1/embeddings, and Ollama's /api/embed and /api/embeddings. */
 #include "base/memory.h"
 #include "server/inputs.h"
+#include "server/ollama.h"
 #include "server/openai.h"
 #include "server/writer.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <openssl/evp.h>
-#include <strings.h>
 
 static int32_t full_size(const job *self) {
     return ingle_model_describe(self->served->model)->hidden_size;
@@ -17,7 +17,7 @@ static int32_t full_size(const job *self) {
  */
 static bool check_name(job *self, json_object *body) {
     const char *name = json_get_string(body, "model"), *own = job_model_name(self);
-    if (!name || !*name || strcasecmp(name, own) == 0 ||
+    if (!name || !*name || job_names_match(name, own) ||
         ingle_model_describe(self->served->model)->is_embedder)
         return true;
     error_write(&self->problem.error, INGLE_ERROR_NOT_FOUND,
@@ -75,9 +75,9 @@ static double length_of(const float *values, int32_t count) {
 }
 
 /* A vector of length 1 still has that length when it has been cut short. */
-static void shorten(float *values, int32_t count, int32_t kept) {
+static void shorten(float *values, int32_t count, int32_t kept, bool normalizes) {
     double length = length_of(values, kept);
-    if (kept < count && length > 0 && fabs(length_of(values, count) - 1) < 1e-5)
+    if (length > 0 && (normalizes || (kept < count && fabs(length_of(values, count) - 1) < 1e-5)))
         for (int32_t i = 0; i < kept; i++)
             values[i] = (float)(values[i] / length);
 }
@@ -106,7 +106,7 @@ static void take(job *self, job_choice *choice, const ingle_event *event) {
     choice->text.failed |= !values;
     if (!values)
         return;
-    shorten(values, full_size(self), self->format.dimensions);
+    shorten(values, full_size(self), self->format.dimensions, self->format.normalizes);
     (self->format.base64 ? write_base64 : write_floats)(&choice->text, values,
                                                         self->format.dimensions);
     free(values);
@@ -129,3 +129,64 @@ static void finish(job *self) {
 }
 
 const protocol embeddings_protocol = {read_embedding, take, finish};
+
+/* ---- Ollama's -------------------------------------------------------------------------------- */
+
+static void finish_batch(job *self) {
+    ollama_open_reply(self);
+    buffer_add_string(&self->output, ",\"embeddings\":[");
+    for (int32_t i = 0; i < self->choice_count; i++) {
+        buffer_add_string(&self->output, i ? "," : "");
+        write_moved(&self->output, &self->choices[i].text);
+    }
+    buffer_add_byte(&self->output, ']');
+    ollama_write_totals(self);
+    buffer_add_byte(&self->output, '}');
+}
+
+static void finish_one(job *self) {
+    buffer_add_string(&self->output, "{\"embedding\":");
+    if (self->choice_count)
+        write_moved(&self->output, &self->choices->text);
+    buffer_add_string(&self->output, self->choice_count ? "}" : "[]}");
+}
+
+/* With no text, it only loads the model. */
+static bool read_texts(job *self, json_object *body, const char *name, bool truncates) {
+    json_object *input = json_get(body, name);
+    size_t window;
+    bool are_texts = !input || json_object_is_type(input, json_type_string) ||
+                     json_object_is_type(input, json_type_array);
+    for (size_t i = 0; i < json_length(input); i++)
+        are_texts &= json_object_is_type(json_object_array_get_idx(input, i), json_type_string);
+    if (!are_texts)
+        return failure_invalid(&self->problem, name, "must be a string or an array of strings");
+    if (!ollama_read_model(self, body, &window) || !check_name(self, body) ||
+        !inputs_read_salt(self, body))
+        return false;
+    self->options.embed = true;
+    self->format.cut_tokens = truncates ? window : 0;
+    if (!self->format.dimensions)
+        self->format.dimensions = full_size(self);
+    if (json_length(input) || json_object_get_string_len(input))
+        return inputs_read_prompts(self, body, name);
+    self->protocol->finish(self);
+    return true;
+}
+
+static bool read_batch(job *self, json_object *body) {
+    bool truncates = true;
+    self->format.normalizes = true;
+    return field_switch(body, "truncate", &truncates, &self->problem) &&
+           field_integer(body, "dimensions", 0, full_size(self), &self->format.dimensions,
+                         &self->problem) &&
+           read_texts(self, body, "input", truncates);
+}
+
+static bool read_one(job *self, json_object *body) {
+    return field_typed(body, "prompt", json_type_string, &(json_object *){NULL}, &self->problem) &&
+           read_texts(self, body, "prompt", false);
+}
+
+const protocol ollama_embed_protocol = {read_batch, take, finish_batch, .peek = ollama_read_stay};
+const protocol ollama_embeddings_protocol = {read_one, take, finish_one, .peek = ollama_read_stay};

@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-history history_open(conversation *talk, const char *field) {
+history history_open(conversation *talk, const job *work, const char *field) {
     history self = {talk, .known = json_object_new_object(),
                     .undescribed = json_object_new_object(), .withdrawn = json_object_new_object()};
+    self.sees_images = ingle_model_describe(work->served->model)->sees_images;
     talk->field = field;
     talk->messages = json_object_new_array();
     talk->tools = json_object_new_array();
@@ -43,13 +44,27 @@ static void put_buffer(history *self, json_object *object, const char *key, buff
                 json_object_new_string_len(buffer_string(text), (int)text->size));
 }
 
+static void end_text_part(history *self, history_open_turn *turn) {
+    if (!turn->text.size && !turn->text.failed)
+        return;
+    json_object *part = json_object_new_object();
+    history_put(self, part, "type", json_object_new_string("text"));
+    put_buffer(self, part, "text", &turn->text);
+    self->failed |= !json_append(turn->parts, part);
+    buffer_free(&turn->text);
+}
+
 static void add_message(history *self, history_open_turn *turn) {
     json_object *message = json_object_new_object();
     history_put(self, message, "role", json_object_new_string(turn->role));
     if (turn->answered_id)
         history_put(self, message, "tool_call_id", turn->answered_id);
-    if (turn->text.size || turn->text.failed || !turn->calls)
+    if (turn->parts) {
+        end_text_part(self, turn);
+        history_put(self, message, "content", turn->parts);
+    } else if (turn->text.size || turn->text.failed || !turn->calls) {
         put_buffer(self, message, "content", &turn->text);
+    }
     if (turn->reasoning.size || turn->reasoning.failed)
         put_buffer(self, message, "reasoning_content", &turn->reasoning);
     if (turn->calls)
@@ -118,14 +133,24 @@ void history_line(history *self, const char *format, ...) {
     free(line);
 }
 
+void history_image(history *self, json_object *part, json_object *source) {
+    history_open_turn *turn = &self->turn;
+    turn->parts = turn->parts ? turn->parts : json_object_new_array();
+    end_text_part(self, turn);
+    conversation_trace(part, source);
+    self->failed |= !json_append(turn->parts, part);
+}
+
 void history_gap(history *self) {
-    history_line(self, "[Part of this %s is left out: you can read only text.]",
-                 self->turn.answered_id ? "result" : "message");
+    history_line(self, "[Part of this %s is left out: you can read only text%s.]",
+                 self->turn.answered_id ? "result" : "message",
+                 self->sees_images ? " and images" : "");
 }
 
 bool history_media(history *self, const char *type, failure *problem) {
     if (self->in_question)
-        return failure_invalid(problem, "type", "is \"%.64s\", but only text is supported", type);
+        return failure_invalid(problem, "type", "is \"%.64s\", but only text%s supported", type,
+                               self->sees_images ? " and images, as data or URLs, are" : " is");
     history_gap(self);
     return true;
 }

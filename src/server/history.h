@@ -11,6 +11,7 @@
 typedef struct history_open_turn {
     const char *role; /* NULL if there is none; static */
     buffer text, reasoning;
+    json_object *parts; /* NULL, or what comes before `text`, up to its last image */
     json_object *calls, *answered_id;
 } history_open_turn;
 
@@ -18,6 +19,7 @@ typedef struct history_open_turn {
 typedef struct history {
     conversation *talk;
     history_open_turn turn;
+    bool sees_images; /* the model does */
     bool in_question; /* the user's newest message, not yet answered, is being read */
     /* Objects whose keys name tools. The first holds each one's latest definition. */
     json_object *known, *undescribed, *withdrawn;
@@ -25,7 +27,7 @@ typedef struct history {
     bool failed;
 } history;
 
-history history_open(conversation *talk, const char *field);
+history history_open(conversation *talk, const job *work, const char *field);
 /* Ends the open turn and frees what it held. Call it after a failure too. */
 bool history_close(history *self, failure *problem);
 
@@ -42,6 +44,8 @@ void history_result(history *self, json_object *id, const char *name);
 void history_text(history *self, const char *text, size_t size);
 void history_string(history *self, json_object *string);
 void history_line(history *self, const char *format, ...) PRINTF_LIKE(2);
+/* Takes over an `image_url` part, which was made from `source`. Only if `sees_images`. */
+void history_image(history *self, json_object *part, json_object *source);
 /* Says that something is left out. */
 void history_gap(history *self);
 /* The same for what is not text, but in a question that fails. */

@@ -10,7 +10,11 @@
 enum {
     HTTPD_MAX_CONNECTIONS = 4096,
     HTTPD_GRACE_SECONDS = 1, /* a connection that has been idle for less keeps its place */
-    HTTPD_BODIES_HELD = 32,  /* the largest body, times this, is the most that all may hold */
+    /* All bodies together may hold the largest one times the first; but if that is more than the
+     * second, only that, or the largest times the third. */
+    HTTPD_BODIES_HELD = 32,
+    HTTPD_HELD_BYTES = 1024000000,
+    HTTPD_FEWEST_BODIES_HELD = 8,
 };
 
 typedef struct httpd_server httpd_server;

@@ -117,6 +117,12 @@ static bool read_text_prompt(job *self, json_object *string, size_t index) {
     int32_t *tokens = ingle_tokenize(self->served->model, text, prompt.text_size, flags,
                                      &prompt.count, &self->problem.error);
     prompt.tokens = tokens;
+    size_t most = self->format.cut_tokens;
+    if (tokens && most && prompt.count > most) {
+        if (ingle_token_is_control(self->served->model, tokens[prompt.count - 1]))
+            tokens[most - 1] = tokens[prompt.count - 1]; /* which may be the one that is pooled */
+        prompt.count = most;
+    }
     bool ok = tokens ? job_set_prompt(self, index, &prompt)
                      : failure_from_error(&self->problem, self->prompt_field);
     ingle_free(tokens);

@@ -74,11 +74,27 @@ bool job_keep(job *self, const char *text, const char **copy) {
     return *copy || failure_memory(&self->problem);
 }
 
+size_t job_bare_size(const char *name, size_t size) {
+    static const char tag[] = ":latest";
+    bool has_tag =
+        size > strlen(tag) && strncasecmp(name + size - strlen(tag), tag, strlen(tag)) == 0;
+    return has_tag ? size - strlen(tag) : size;
+}
+
+bool job_names_match(const char *name, const char *other) {
+    size_t size = job_bare_size(name, strlen(name));
+    return size == job_bare_size(other, strlen(other)) && strncasecmp(name, other, size) == 0;
+}
+
 const char *job_find_lora(const ingle_lora *loras, size_t count, const char *text, size_t size) {
     for (size_t i = 0; i < count; i++)
-        if (loras[i].name && strlen(loras[i].name) == size && strcasecmp(loras[i].name, text) == 0)
+        if (loras[i].name && strlen(loras[i].name) == size &&
+            strncasecmp(loras[i].name, text, size) == 0)
             return loras[i].name;
-    return NULL;
+    size_t bare = job_bare_size(text, size);
+    return bare < size && job_bare_size(text, bare) == bare
+               ? job_find_lora(loras, count, text, bare)
+               : NULL;
 }
 
 /* Any name but an adapter's means the base model. */
@@ -94,17 +110,26 @@ static bool read_model(job *self, json_object *fields) {
     return true;
 }
 
+ingle_request_options job_defaults_for(job_defaults defaults, const ingle_model *model) {
+    ingle_request_options options;
+    ingle_request_defaults(model, &options);
+    return defaults.get ? defaults.get(defaults.settings, model) : options;
+}
+
 bool job_prepare(job *self, const char *body, size_t size) {
     self->created = time(NULL);
     self->n = 1;
-    if (self->defaults.get)
-        self->options = self->defaults.get(self->defaults.settings, self->served->model);
-    else
-        ingle_request_defaults(self->served->model, &self->options);
-    json_object *fields;
-    bool ok = fields_parse(body, size, &fields, &self->problem) && read_model(self, fields) &&
-              is_wanted(self) && self->protocol->read(self, fields);
-    json_object_put(fields);
+    self->schema_field = NULL;
+    self->options = job_defaults_for(self->defaults, self->served->model);
+    bool ok = fields_parse(body, size, &self->body, &self->problem) &&
+              read_model(self, self->body) &&
+              field_integer(self->body, "priority", INT32_MIN, INT32_MAX, &self->options.priority,
+                            &self->problem) &&
+              is_wanted(self) && self->protocol->read(self, self->body);
+    json_object_put(self->body);
+    self->body = NULL;
+    if (!self->images.is_wanted)
+        media_free(&self->images);
     return ok;
 }
 
@@ -296,6 +321,9 @@ void job_free(job *self) {
             buffer_free(&choice->lists[list]);
     }
     ingle_grammar_free(self->grammar);
+    ingle_prompt_free(self->rendered);
+    media_free(&self->images);
     arena_free(&self->memory);
+    buffer_free(&self->kept);
     buffer_free(&self->output);
 }

@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "server/fields.h"
+#include "server/media.h"
 #include "server/store.h"
 
 #include <stdatomic.h>
@@ -23,6 +24,10 @@ typedef struct served_model {
     response_store *store;
 } served_model;
 
+/* The size of a model's name without the ":latest" that Ollama's clients add. */
+size_t job_bare_size(const char *name, size_t size);
+/* Whether they are the same but for that and their letter case. */
+bool job_names_match(const char *name, const char *other);
 /* The name of the adapter that `size` bytes of text name, in any letter case; or NULL. */
 const char *job_find_lora(const ingle_lora *loras, size_t count, const char *text, size_t size);
 
@@ -31,6 +36,8 @@ typedef struct job_defaults {
     ingle_request_options (*get)(const void *settings, const ingle_model *model);
     const void *settings;
 } job_defaults;
+
+ingle_request_options job_defaults_for(job_defaults defaults, const ingle_model *model);
 
 /* One answer to one prompt. */
 typedef struct job_choice {
@@ -50,6 +57,15 @@ typedef struct job_choice {
 
 typedef struct job job;
 
+/* What a request wants done with its model. */
+typedef enum job_errand {
+    ERRAND_ANSWER,
+    ERRAND_UNLOAD,
+    ERRAND_SHOW,
+    ERRAND_PULL,
+    ERRAND_DELETE,
+} job_errand;
+
 typedef struct protocol {
     /* Fills the job, and may take long. If it adds no prompt, `output` must be the whole reply. */
     bool (*read)(job *self, json_object *body);
@@ -64,6 +80,10 @@ typedef struct protocol {
     void (*fail)(job *self, const failure *problem);
     /* Words the refusal of a prompt that does not fit, if OpenAI's words will not do. */
     void (*word_overflow)(ingle_error *error, size_t tokens, size_t context);
+    /* If it has one: reads the errand and the stay, before the job has a model. Without `read`, it
+     * reads `stream` too. */
+    bool (*peek)(job *self, json_object *body);
+    bool streams_lines; /* of JSON, rather than server-sent events */
 } protocol;
 
 typedef struct job_usage {
@@ -87,6 +107,14 @@ struct job {
     void (*on_token)(void *user, bool is_first, double seconds);
     void *user;
     job_defaults defaults; /* if zeroed, the model's own */
+    media images;          /* only its `hosts` */
+    double arrived_at;     /* by system_seconds */
+    double ready_at;       /* when it got its model */
+
+    /* Set by `peek`. */
+    job_errand errand;
+    bool sets_stay;
+    double stay_seconds; /* for which the model stays loaded once it is idle; may be INFINITY */
 
     /* Set by the protocol. What these point to lies in `memory`. */
     ingle_prompt *prompts;
@@ -97,11 +125,15 @@ struct job {
     ingle_request_options options;
     bool stream;
     struct {
-        bool include_usage, echo, base64;
+        bool include_usage, echo, base64, normalizes;
         int32_t dimensions;
+        size_t cut_tokens; /* 0, or the length to which a text is cut */
     } format;
     void *state; /* whatever else it needs */
     arena memory;
+    ingle_prompt *rendered; /* NULL, or the prompt that holds the images of `prompts` */
+    buffer kept;       /* text that grows with the request, so that `finish` need not copy it */
+    json_object *body; /* while it is being read */
 
     atomic_bool is_cancelled; /* any thread may set it, to cut the slow steps short */
     ingle_grammar *grammar;   /* that all the choices share; or NULL */
@@ -123,7 +155,8 @@ typedef enum job_state {
     JOB_FAILED,
 } job_state;
 
-/* Parses, renders and tokenizes, which may take seconds. */
+/* Parses, renders and tokenizes, which may take seconds. If it sets `images.is_wanted`, call it
+ * again after media_fetch. */
 bool job_prepare(job *self, const char *body, size_t size);
 /* Whether it has a schema, a regex or tools that job_compile has yet to compile. */
 bool job_needs_grammar(const job *self);

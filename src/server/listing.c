@@ -16,8 +16,39 @@ typedef struct offer {
     const managed_model *model;
 } offer;
 
+void listing_write_sampling(buffer *reply, const ingle_request_options *defaults) {
+    const ingle_sampling *sampling = &defaults->sampling;
+    buffer_add_format(reply,
+                      "{\"temperature\":%g,\"top_k\":%d,\"top_p\":%g,\"min_p\":%g,"
+                      "\"repetition_penalty\":%g,\"presence_penalty\":%g,"
+                      "\"frequency_penalty\":%g",
+                      (double)sampling->temperature, sampling->top_k, (double)sampling->top_p,
+                      (double)sampling->min_p, (double)sampling->repetition_penalty,
+                      (double)sampling->presence_penalty, (double)sampling->frequency_penalty);
+    if (defaults->max_tokens >= 0 && defaults->max_tokens < INT32_MAX)
+        buffer_add_format(reply, ",\"max_tokens\":%d", defaults->max_tokens);
+    else
+        buffer_add_string(reply, ",\"max_tokens\":null");
+    if (sampling->has_seed)
+        buffer_add_format(reply, ",\"seed\":%" PRIu64 "}", sampling->seed);
+    else
+        buffer_add_string(reply, ",\"seed\":null}");
+}
+
+static void write_traits(const server_view *view, const managed_model *model, buffer *reply) {
+    const ingle_model_info *info = &model->latest->info;
+    buffer_add_format(reply, ",\"sees_images\":%s,\"can_think\":%s,\"sampling\":",
+                      info->sees_images ? "true" : "false", info->can_think ? "true" : "false");
+    if (!managed_model_is_usable(model)) {
+        buffer_add_string(reply, "null");
+        return;
+    }
+    ingle_request_options defaults = job_defaults_for(view->defaults, model->served.model);
+    listing_write_sampling(reply, &defaults);
+}
+
 /* With OpenAI's fields and Anthropic's. */
-static void write_offer(const model_manager *models, offer shown, buffer *reply) {
+static void write_offer(const server_view *view, offer shown, buffer *reply) {
     const managed_model *model = shown.model;
     static const char *const states[] = {[MODEL_UNLOADED] = "unloaded",
                                          [MODEL_LOADING] = "loading",
@@ -47,7 +78,8 @@ static void write_offer(const model_manager *models, offer shown, buffer *reply)
         buffer_add_string(reply, ",\"parent\":");
         write_string(reply, model->name);
     }
-    if (!model_manager_only(models))
+    write_traits(view, model, reply);
+    if (!model_manager_only(view->models))
         buffer_add_format(reply, ",\"status\":\"%s\"", states[state]);
     buffer_add_byte(reply, '}');
 }
@@ -65,7 +97,7 @@ bool listing_answer_one(const server_view *view, buffer *reply, failure *problem
     if (!caller_check_model(view->who, view->models, model ? model->name : NULL, lora, problem))
         return false;
     if (model)
-        write_offer(view->models, (offer){lora ? lora : model->name, model}, reply);
+        write_offer(view, (offer){lora ? lora : model->name, model}, reply);
     return model != NULL;
 }
 
@@ -143,7 +175,7 @@ static bool write_page(const server_view *view, const list_page *page, buffer *r
     buffer_add_string(reply, "{\"object\":\"list\",\"data\":[");
     for (size_t i = 0; i < size; i++) {
         buffer_add_string(reply, i ? "," : "");
-        write_offer(view->models, offers[start + i], reply);
+        write_offer(view, offers[start + i], reply);
     }
     free(offers);
     buffer_add_format(reply, "],\"has_more\":%s", size < count ? "true" : "false");

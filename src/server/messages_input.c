@@ -135,11 +135,23 @@ static bool read_result(history *past, json_object *block, bool is_foreign, fail
 /* On these words, Claude Code takes the block out of its history. Otherwise it would send it again,
  * as a part of each new question. */
 static bool read_media(history *past, const char *type, failure *problem) {
-    if (history_media(past, type, problem))
-        return true;
-    return failure_invalid(problem, "type",
-                           "is \"%.64s\", but only text is supported. Could not process %s", type,
-                           strcmp(type, "document") == 0 ? "PDF" : type);
+    return history_media(past, type, problem) ||
+           error_set(&problem->error, INGLE_ERROR_ARGUMENT, "%s. Could not process %s",
+                     problem->error.message, strcmp(type, "document") == 0 ? "PDF" : type);
+}
+
+/* A file that Anthropic holds cannot be had. */
+static bool read_image(history *past, const char *role, json_object *block, failure *problem) {
+    json_object *source = json_get(block, "source"), *text;
+    bool is_url = field_equals(source, "type", "url");
+    history_turn(past, role);
+    if (!past->sees_images || !(is_url || field_equals(source, "type", "base64")))
+        return read_media(past, "image", problem);
+    if (!field_text(source, is_url ? "url" : "data", &text, problem))
+        return failure_within(problem, "source");
+    history_image(past, is_url ? media_part_of_url(text) : media_part_of_data(text), block);
+    past->talk->image_advice = ". Could not process image";
+    return true;
 }
 
 static bool read_document(history *past, const char *role, json_object *block, failure *problem) {
@@ -238,6 +250,8 @@ static bool read_block(history *past, const char *role, json_object *block, fail
         return read_reference(past, role, block, problem);
     if (is_change(block))
         return read_change(past, role, block, problem);
+    if (strcmp(type, "image") == 0)
+        return read_image(past, role, block, problem);
     if (strcmp(type, "document") == 0)
         return read_document(past, role, block, problem);
     if (strcmp(type, "search_result") == 0)
@@ -327,7 +341,7 @@ static void find_bounds(json_object *messages, size_t *first, size_t *question, 
 }
 
 static bool is_blank(const history_open_turn *turn) {
-    return !turn->text.size && !turn->reasoning.size && !turn->calls;
+    return !turn->text.size && !turn->parts && !turn->reasoning.size && !turn->calls;
 }
 
 static bool read_messages(history *past, job *work, json_object *body) {
@@ -369,7 +383,7 @@ static bool read_thinking_fields(conversation *talk, job *work, json_object *bod
 bool messages_read_conversation(conversation *talk, job *work, json_object *body) {
     static const unsupported_field refused[] = {{"previous_response_id"}, {0}};
     failure *problem = &work->problem;
-    history past = history_open(talk, "messages");
+    history past = history_open(talk, work, "messages");
     bool ok = conversation_refuse_state(body, problem) && fields_refuse(body, refused, problem) &&
               read_thinking_fields(talk, work, body) && read_tools(&past, body, problem) &&
               read_messages(&past, work, body);

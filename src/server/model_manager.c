@@ -5,10 +5,10 @@
 #include "server/log.h"
 #include "server/model_manager_state.h"
 
-#include <stdio.h>
+#include <math.h>
 #include <string.h>
 
-enum { RESCAN_SECONDS = 2, RESCAN_FACTOR = 50 };
+enum { RESCAN_SECONDS = 2, RESCAN_FACTOR = 50, LONGEST_PAUSE_SECONDS = 86400 };
 
 static void start_errand(model_manager *self, errand *work, void (*run)(void *user)) {
     work->is_running = true;
@@ -108,6 +108,7 @@ static void start_load(model_manager *self, managed_model *model) {
     model->state = MODEL_LOADING;
     model->version = self->cargo.version;
     model->bytes = self->cargo.bytes;
+    model->stay_seconds = self->stay_seconds;
     start_errand(self, &self->moving, load);
 }
 
@@ -134,6 +135,8 @@ static void start_unload(model_manager *self, managed_model *model) {
 
 /* All that wait for the model go at once, even past the tickets of others: a load is costly. */
 static void end_load(model_manager *self, managed_model *model) {
+    self->is_only_resting = false;
+    model->idle_since = system_seconds();
     if (self->moving.ok) {
         model->counts.loads++;
         log_loaded(model->name, model->served.model);
@@ -190,7 +193,8 @@ static void reload_only(model_manager *self) {
         (!self->is_only_missed && TAILQ_EMPTY(&self->tickets)))
         return;
     failure problem = {0};
-    if (!catalog_entry_renew(&self->only_entry))
+    if (!(self->is_only_resting && catalog_entry_is_intact(&self->only_entry)) &&
+        !catalog_entry_renew(&self->only_entry))
         (void)failure_set(&problem, 503, "model_busy",
                           "the model's weights are being overwritten; try again shortly");
     else if (model->state != MODEL_UNLOADED)
@@ -204,12 +208,30 @@ static void reload_only(model_manager *self) {
     }
 }
 
+/* Those that a ticket wants have just been given a user. */
+static void expire_idle(model_manager *self) {
+    double now = system_seconds(), soonest = INFINITY;
+    EACH_MANAGED_MODEL(each, self) {
+        double left = each->idle_since + each->stay_seconds - now;
+        if (!managed_model_is_usable(each) || each->users > 0)
+            continue;
+        each->must_leave |= left <= 0;
+        self->is_only_resting |= left <= 0 && each == self->only;
+        soonest = left > 0 ? MIN(soonest, left) : soonest;
+    }
+    if (isfinite(soonest)) {
+        struct timeval pause = httpd_timeval(MIN(soonest, LONGEST_PAUSE_SECONDS));
+        event_add(self->expiry, &pause);
+    }
+}
+
 static void on_turn(evutil_socket_t file, short what, void *argument) {
     (void)file;
     (void)what;
     model_manager *self = argument;
     managed_model *wanted = tickets_serve(self);
     uint64_t held_bytes = 0;
+    expire_idle(self);
     EACH_MANAGED_MODEL(each, self) {
         held_bytes += each->bytes;
         if (each->must_leave && each->users == 0 && !self->moving.is_running)
@@ -236,6 +258,21 @@ uint64_t model_manager_budget_bytes(const model_manager *self) {
     return self->rules.budget_bytes;
 }
 
+const catalog_rules *model_manager_rules(const model_manager *self) {
+    return &self->rules;
+}
+
+void model_manager_set_stay(model_manager *self, managed_model *model, double seconds) {
+    model->stay_seconds = seconds;
+    take_turn_soon(self);
+}
+
+void model_manager_unload_idle(model_manager *self, double seconds) {
+    self->stay_seconds = seconds;
+    if (self->only)
+        model_manager_set_stay(self, self->only, seconds);
+}
+
 bool model_manager_is_moving(const model_manager *self) {
     return self->moving.is_running;
 }
@@ -250,7 +287,7 @@ void model_manager_measure(model_manager *self) {
             now.healthy = true; /* the next request loads it anew */
             take_turn_soon(self);
         }
-        if (each == self->only && !managed_model_is_usable(each)) {
+        if (each == self->only && !managed_model_is_usable(each) && !self->is_only_resting) {
             now.healthy = false; /* so no request may come, and a look at its health must do */
             self->is_only_missed = true;
             take_turn_soon(self);
@@ -277,6 +314,8 @@ static model_manager *make_empty(const catalog_rules *rules, struct event_base *
     if (self) {
         self->rules = *rules;
         self->store = store;
+        self->stay_seconds = INFINITY;
+        self->expiry = evtimer_new(events, on_turn, self);
         TAILQ_INIT(&self->models);
         TAILQ_INIT(&self->tickets);
         self->turn = evtimer_new(events, on_turn, self);
@@ -284,14 +323,15 @@ static model_manager *make_empty(const catalog_rules *rules, struct event_base *
         self->scanning.done = evtimer_new(events, on_scanned, self);
         self->moving.done = evtimer_new(events, on_moved, self);
     }
-    bool ok = self && self->turn && self->rescan && self->scanning.done && self->moving.done;
+    bool ok = self && self->turn && self->rescan && self->expiry && self->scanning.done &&
+              self->moving.done;
     if (ok ? (self->workers = workers_new(error)) != NULL : error_memory(error))
         return self;
     model_manager_free(self);
     return NULL;
 }
 
-model_manager *model_manager_of_one(ingle_model *model, const char *name,
+model_manager *model_manager_of_one(ingle_model *model, const char *name, const char *source,
                                     const ingle_model_options *options, struct event_base *events,
                                     response_store *store, ingle_error *error) {
     model_manager *self = make_empty(&(catalog_rules){*options}, events, store, error);
@@ -300,12 +340,12 @@ model_manager *model_manager_of_one(ingle_model *model, const char *name,
         ingle_model_free(model);
         return NULL;
     }
-    const ingle_model_info *info = ingle_model_describe(model);
     catalog_entry *entry = &self->only_entry;
-    snprintf(entry->folder, sizeof entry->folder, "%s", info->folder ? info->folder : "");
-    entry->context = info->context;
+    catalog_entry_adopt(entry, model, source);
     entry->max_model_len = options->max_model_len;
-    self->only->version = entry->version = 1;
+    self->only->version = entry->version;
+    entry->created = self->only->served.created;
+    self->only->idle_since = system_seconds();
     self->only->latest = entry;
     self->only->served.model = model;
     self->only->state = MODEL_LOADED;
@@ -334,7 +374,8 @@ void model_manager_free(model_manager *self) {
         ingle_model_free(each->served.model);
         free(each);
     }
-    struct event *events[] = {self->turn, self->rescan, self->scanning.done, self->moving.done};
+    struct event *events[] = {self->turn, self->rescan, self->expiry, self->scanning.done,
+                              self->moving.done};
     for (size_t i = 0; i < COUNT_OF(events); i++)
         if (events[i])
             event_free(events[i]);

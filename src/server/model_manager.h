@@ -31,6 +31,8 @@ typedef struct managed_model {
     uint64_t version, bytes; /* of the entry that it was loaded from */
     int32_t users;           /* tickets that hold it */
     uint64_t last_use;
+    double stay_seconds; /* for which it stays loaded without a user; may be INFINITY */
+    double idle_since;   /* by system_seconds */
     bool must_leave;
     struct managed_model *heir; /* of an outdated version: what has its name and its counts */
     ingle_stats earlier;        /* the totals of its earlier loads */
@@ -56,8 +58,8 @@ typedef struct model_ticket {
 
 typedef struct model_manager model_manager;
 
-/* Takes over `model`, which was loaded with `options`. */
-model_manager *model_manager_of_one(ingle_model *model, const char *name,
+/* Takes over `model`, which was loaded from `source` with `options`. */
+model_manager *model_manager_of_one(ingle_model *model, const char *name, const char *source,
                                     const ingle_model_options *options, struct event_base *events,
                                     response_store *store, ingle_error *error);
 model_manager *model_manager_of_cache(const catalog_rules *rules, struct event_base *events,
@@ -73,12 +75,20 @@ managed_model *model_manager_first(const model_manager *self);
     for (managed_model * (each) = model_manager_first(self); each; (each) = TAILQ_NEXT(each, link))
 /* As of the last look at the cache. NULL, with the reason, unless it is in the catalog. */
 managed_model *model_manager_find(const model_manager *self, const char *name, failure *problem);
+/* The same, but also of those that are not offered. */
+const catalog_entry *model_manager_match(const model_manager *self, const char *name);
+const catalog_rules *model_manager_rules(const model_manager *self);
 /* Whether it is loaded, in the version that is in the catalog. */
 bool managed_model_is_usable(const managed_model *model);
 /* 0 for a manager of one model. */
 uint64_t model_manager_budget_bytes(const model_manager *self);
 /* Brings each model's `counts` up to date, and notices weights that have been overwritten. */
 void model_manager_measure(model_manager *self);
+
+/* Has every model unloaded once it has had no user for so long. */
+void model_manager_unload_idle(model_manager *self, double seconds);
+/* The same for one, until it is next loaded. */
+void model_manager_set_stay(model_manager *self, managed_model *model, double seconds);
 
 void model_manager_enter(model_manager *self, model_ticket *ticket);
 /* Whether a model is being loaded or unloaded. */

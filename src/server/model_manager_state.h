@@ -17,14 +17,16 @@ struct model_manager {
     TAILQ_HEAD(, managed_model) models;
     managed_model *only;
     catalog_entry only_entry;
-    bool is_only_missed; /* it has been found unusable since the last attempt to load it */
+    bool is_only_missed;  /* it has been found unusable since the last attempt to load it */
+    bool is_only_resting; /* it was unloaded for being idle, and is sound */
+    double stay_seconds;  /* that a model starts with */
     response_store *store;
     catalog_rules rules;
     catalog known;
     TAILQ_HEAD(, model_ticket) tickets;
     uint64_t uses;
     workers *workers;
-    struct event *turn, *rescan;
+    struct event *turn, *rescan, *expiry;
 
     errand scanning;
     catalog found;

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "server/model_manager_state.h"
 
+#include <math.h>
 #include <string.h>
 #include <time.h>
 
@@ -21,6 +22,7 @@ managed_model *roster_make(model_manager *self, const char *name) {
         memcpy(model->name, name, strlen(name) + 1);
         model->served = (served_model){NULL, model->name, time(NULL), self->store};
         model->counts.name = model->name;
+        model->stay_seconds = INFINITY;
     }
     return model;
 }
@@ -82,8 +84,8 @@ managed_model *model_manager_find(const model_manager *self, const char *name, f
             continue;
         if (each->latest == meant)
             return each;
-        own_count += !each->latest->is_foreign;
-        last = own_count && each->latest->is_foreign ? last : each;
+        own_count += !*each->latest->tool;
+        last = own_count && *each->latest->tool ? last : each;
         count++;
     }
     if (!*name && (own_count == 1 || count == 1))
@@ -91,6 +93,10 @@ managed_model *model_manager_find(const model_manager *self, const char *name, f
     if (problem)
         refuse_name(self, name, problem);
     return NULL;
+}
+
+const catalog_entry *model_manager_match(const model_manager *self, const char *name) {
+    return catalog_match(&self->known, name);
 }
 
 void roster_take_catalog(model_manager *self) {

@@ -1,4 +1,5 @@
 /* The queue of requests that wait for a model, and whose turn it is. */
+#include "base/system.h"
 #include "server/eviction.h"
 #include "server/model_manager_state.h"
 
@@ -57,8 +58,10 @@ bool model_manager_is_in_the_way(const model_manager *self, const model_ticket *
 void model_manager_leave(model_manager *self, model_ticket *ticket) {
     if (ticket->is_queued)
         TAILQ_REMOVE(&self->tickets, ticket, link);
-    if (ticket->holds)
+    if (ticket->holds) {
         version_held(ticket)->users--;
+        version_held(ticket)->idle_since = system_seconds();
+    }
     if (ticket->is_queued || ticket->holds)
         take_turn_soon(self);
     ticket->is_queued = ticket->holds = false;

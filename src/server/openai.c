@@ -137,3 +137,37 @@ void openai_write_token(buffer *out, const ingle_model *model, int32_t token) {
 void openai_write_logprob(buffer *out, float logprob) {
     write_float(out, isfinite(logprob) ? logprob : -9999.0f);
 }
+
+/* Leaves the object open. */
+static void open_logprob(buffer *out, const ingle_model *model, ingle_token_value entry) {
+    buffer_add_string(out, "{\"token\":");
+    openai_write_token(out, model, entry.token);
+    buffer_add_string(out, ",\"logprob\":");
+    openai_write_logprob(out, entry.value);
+    buffer_add_string(out, ",\"bytes\":[");
+    size_t size;
+    const char *bytes = ingle_token_bytes(model, entry.token, &size);
+    for (size_t i = 0; i < size; i++)
+        buffer_add_format(out, "%s%d", i ? "," : "", (uint8_t)bytes[i]);
+    buffer_add_byte(out, ']');
+}
+
+void openai_add_logprobs(buffer *list, const ingle_model *model, const ingle_event *event) {
+    write_comma(list);
+    open_logprob(list, model, (ingle_token_value){event->token, event->logprob});
+    buffer_add_string(list, ",\"top_logprobs\":[");
+    for (int32_t i = 0; i < event->top_count; i++) {
+        buffer_add_string(list, i ? "," : "");
+        open_logprob(list, model, event->top[i]);
+        buffer_add_byte(list, '}');
+    }
+    buffer_add_string(list, "]}");
+}
+
+bool openai_ends_answer(const job *self, int32_t token) {
+    const ingle_request_options *options = &self->options;
+    for (size_t i = 0; i < options->stop_token_count; i++)
+        if (options->stop_tokens[i] == token)
+            return true;
+    return !options->ignore_eos && ingle_token_ends(self->served->model, token);
+}

@@ -25,3 +25,7 @@ void openai_spoil_call(job *self, job_choice *choice, const ingle_event *event);
 /* A token as a string; as "bytes:\xf0\x9f" if it is not whole characters. */
 void openai_write_token(buffer *out, const ingle_model *model, int32_t token);
 void openai_write_logprob(buffer *out, float logprob);
+/* Adds a token's entry, with its alternatives, to a list that has no brackets yet. */
+void openai_add_logprobs(buffer *list, const ingle_model *model, const ingle_event *event);
+/* Whether it is an end token or a stop token, which has no such entry. */
+bool openai_ends_answer(const job *self, int32_t token);

@@ -16,7 +16,6 @@ typedef struct response_state {
     int64_t sequence; /* of the next event */
     const response_tool *tools;
     const char *settings; /* the members that repeat the request */
-    const char *input;    /* to be stored, or NULL: an object with every item so far as "input" */
     bool seals_reasoning;
     bool is_prewarming; /* it only puts the prompt into the cache */
     bool is_unstored;   /* although it was to be stored */
@@ -55,12 +54,12 @@ static bool keep_settings(job *self, json_object *body, const char **settings) {
     return keep_buffer(self, &text, settings);
 }
 
-static bool keep_input(job *self, json_object *items, const char **input) {
-    buffer text = {0};
-    buffer_add_string(&text, "{\"input\":");
-    write_json(&text, field_json(items));
-    buffer_add_byte(&text, '}');
-    return keep_buffer(self, &text, input);
+/* What is to be stored. */
+static bool keep_input(job *self, json_object *items) {
+    buffer_add_string(&self->kept, "{\"input\":");
+    write_json(&self->kept, field_json(items));
+    buffer_add_byte(&self->kept, '}');
+    return !self->kept.failed || failure_memory(&self->problem);
 }
 
 static bool read_includes(job *self, json_object *body, response_state *state) {
@@ -133,7 +132,7 @@ static bool read_request(job *self, json_object *body) {
               responses_gather(self, body, &items, &own) &&
               responses_read_conversation(&reader, &talk, body, items, own) &&
               read_format(self, body, reader.text) && conversation_ask(&talk, self) &&
-              (!stores || keep_input(self, items, &state->input));
+              (!stores || keep_input(self, items));
     state->tools = reader.tools;
     json_object_put(items);
     conversation_free(&talk);
@@ -413,12 +412,11 @@ static void fail(job *self, const failure *problem) {
 
 static void finish(job *self) {
     response_state *state = self->state;
-    if (state->input) {
-        buffer input = {0}, reply = {0};
-        buffer_add_string(&input, state->input);
+    if (self->kept.size) {
+        buffer reply = {0};
         write_response(&reply, self, NULL);
         state->is_unstored =
-            !store_put(self->served->store, self->cache_scope, self->id, &input, &reply);
+            !store_put(self->served->store, self->cache_scope, self->id, &self->kept, &reply);
     }
     if (self->stream)
         send_response(self, status_of(self, NULL), NULL);

@@ -40,8 +40,8 @@ typedef struct response_reader {
  * resolved, into an array (json_object_put, also after a failure). `own` is where the latter begin.
  */
 bool responses_gather(job *work, json_object *body, json_object **items, size_t *own);
-/* All of a request that goes into the prompt. `self` needs only `work`. Takes the bytes of images
- * and files out of the items, so that they are not stored. */
+/* All of a request that goes into the prompt. `self` needs only `work`. Takes the bytes of what
+ * the model cannot read out of the items, so that they are not stored. */
 bool responses_read_conversation(response_reader *self, conversation *talk, json_object *body,
                                  json_object *items, size_t own);
 

@@ -15,6 +15,16 @@ static void read_sealed(history *past, json_object *part) {
         history_gap(past);
 }
 
+/* An `input_image` or a `computer_screenshot`; some clients wrap the URL, as for chat. */
+static bool read_image(response_reader *self, json_object *part) {
+    json_object *url = json_get(json_get(part, "image_url"), "url");
+    if (!json_object_is_type(url, json_type_string) &&
+        !field_text(part, "image_url", &url, &self->work->problem))
+        return false;
+    history_image(&self->past, media_part_of_url(url), part);
+    return true;
+}
+
 static bool read_part(response_reader *self, json_object *part) {
     static const char *const payloads[] = {"image_url", "audio_url", "file_data"};
     failure *problem = &self->work->problem;
@@ -27,6 +37,8 @@ static bool read_part(response_reader *self, json_object *part) {
         read_sealed(&self->past, part);
         return true;
     }
+    if (self->past.sees_images && json_get(part, "image_url"))
+        return read_image(self, part);
     if (!is_refusal && !string_ends_with(type, "text")) {
         for (size_t i = 0; i < COUNT_OF(payloads); i++)
             json_object_object_del(part, payloads[i]);
@@ -161,8 +173,13 @@ static bool read_foreign_call(response_reader *self, json_object *item) {
 }
 
 static bool read_foreign_result(response_reader *self, json_object *item) {
-    history_foreign_result(&self->past, id_of(item, id_of(item, "call_id") ? "call_id" : "id"),
-                           item);
+    json_object *id = id_of(item, id_of(item, "call_id") ? "call_id" : "id");
+    json_object *output = json_get(item, "output");
+    if (self->past.sees_images && json_get(output, "image_url")) {
+        history_result(&self->past, id, NULL);
+        return read_image(self, output) || failure_within(&self->work->problem, "output");
+    }
+    history_foreign_result(&self->past, id, item);
     return true;
 }
 
@@ -290,7 +307,7 @@ static bool read_items(response_reader *self, json_object *body, json_object *it
 bool responses_read_conversation(response_reader *self, conversation *talk, json_object *body,
                                  json_object *items, size_t own) {
     job *work = self->work;
-    self->past = history_open(talk, "input");
+    self->past = history_open(talk, work, "input");
     bool ok = conversation_read_thinking(talk, work, body) &&
               responses_read_tools(self, body, NULL) && read_items(self, body, items, own);
     return history_close(&self->past, &work->problem) && ok &&

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ID_DIGITS = 16, MAX_REFERRED_BYTES = 4 * STORE_MAX_ENTRY_BYTES };
+enum { ID_DIGITS = 16, MAX_REFERRED_BYTES = 128000000 };
 
 #define NOT_STORED \
     "was not found: it was too large or not to be stored, or has been deleted or pushed out"

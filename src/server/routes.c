@@ -3,8 +3,11 @@
 #include "base/memory.h"
 #include "server/listing.h"
 #include "server/messages.h"
+#include "server/ollama.h"
+#include "server/ollama_models.h"
 #include "server/openai.h"
 #include "server/responses.h"
+#include "server/suggestions.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -53,6 +56,18 @@ static const route routes[] = {
     {"POST", "/apply-template", &template_protocol},
     {"GET", "/v1/models", .answer = listing_answer_all, .lists_models = true},
     {"GET", "/v1/models/{id}", .answer = listing_answer_one, .lists_models = true},
+    {"POST", "/api/chat", &ollama_chat_protocol},
+    {"POST", "/api/generate", &ollama_generate_protocol},
+    {"POST", "/api/embed", &ollama_embed_protocol},
+    {"POST", "/api/embeddings", &ollama_embeddings_protocol},
+    {"POST", "/api/show", &ollama_show_protocol},
+    {"POST", "/api/pull", &ollama_pull_protocol, .needs_admin = true},
+    {"DELETE", "/api/delete", &ollama_delete_protocol, .needs_admin = true},
+    {"GET", "/api/tags", .answer = ollama_answer_tags, .lists_models = true},
+    {"GET", "/api/ps", .answer = ollama_answer_ps},
+    {"GET", "/api/version", .answer = ollama_answer_version},
+    {"GET", "/api/suggestions", .answer = suggestions_answer, .lists_models = true,
+     .needs_admin = true},
     {"GET", "/health", .answer = answer_health, .needs_no_key = true},
     {"GET", "/healthz", .answer = answer_health, .needs_no_key = true},
     {"GET", "/metrics", NULL, answer_metrics, "text/plain; version=0.0.4; charset=utf-8"},

@@ -161,9 +161,11 @@ static bool start(server *self, ingle_error *error) {
                          .keep_alive_seconds = MIN(options->idle_seconds / 4, 15),
                          .wait_seconds = options->idle_seconds,
                          .books = self->books,
+                         .media_hosts = &options->media_hosts,
                          .defaults = options->defaults,
                          .loras = options->loras,
                          .lora_count = options->lora_count};
+    model_manager_unload_idle(self->models, options->unload_seconds);
     httpd_options http = {options->max_body_bytes, options->idle_seconds, calls_is_welcome,
                           calls_on_request, &self->work};
     return calls_open(&self->work, error) &&
@@ -227,8 +229,8 @@ static bool run(server *self, ingle_error *error) {
 bool server_run(server *self, ingle_model *model, const char *model_name,
                 const ingle_model_options *options, ingle_error *error) {
     if (prepare(self, error))
-        self->models =
-            model_manager_of_one(model, model_name, options, self->events, self->store, error);
+        self->models = model_manager_of_one(model, model_name, self->options.model_source, options,
+                                            self->events, self->store, error);
     else
         ingle_model_free(model);
     return run(self, error);

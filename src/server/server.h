@@ -11,11 +11,14 @@ typedef struct server_options {
     const char *api_key_file; /* or NULL */
     bool no_auth;
     name_list origins, hosts;
+    name_list media_hosts; /* that images may be fetched from */
     uint64_t max_body_bytes;
     uint64_t store_bytes;
     int32_t max_queue;
     double idle_seconds;
     double drain_seconds;
+    double unload_seconds;    /* for which an idle model stays loaded; may be INFINITY */
+    const char *model_source; /* what the model that server_run is to get was loaded from */
     job_defaults defaults;
     const ingle_lora *loras; /* of the model that server_run is to get */
     size_t lora_count;

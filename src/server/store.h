@@ -6,7 +6,7 @@
 
 enum {
     STORE_MIN_ENTRY_BYTES = 16000, /* an entry counts as this at least, which bounds their number */
-    STORE_MAX_ENTRY_BYTES = 32000000,
+    STORE_MAX_ENTRY_BYTES = 128000000,
 };
 
 typedef struct response_store response_store;

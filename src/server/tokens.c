@@ -5,11 +5,15 @@
 #include "server/writer.h"
 
 static void write_tokens(job *self, const int32_t *tokens, size_t count) {
-    buffer_add_format(&self->output, "{\"count\":%zu,\"max_model_len\":%d,\"tokens\":[", count,
+    buffer_add_format(&self->output, "{\"count\":%zu,\"max_model_len\":%d", count,
                       ingle_model_describe(self->served->model)->context);
-    for (size_t i = 0; i < count; i++)
-        buffer_add_format(&self->output, "%s%d", i ? "," : "", tokens[i]);
-    buffer_add_string(&self->output, "]}");
+    if (self->format.echo) {
+        buffer_add_string(&self->output, ",\"tokens\":[");
+        for (size_t i = 0; i < count; i++)
+            buffer_add_format(&self->output, "%s%d", i ? "," : "", tokens[i]);
+        buffer_add_byte(&self->output, ']');
+    }
+    buffer_add_byte(&self->output, '}');
 }
 
 static void write_prompt(job *self, const char *text, size_t size) {
@@ -46,6 +50,9 @@ static bool tokenize_text(job *self, json_object *body) {
 }
 
 static bool tokenize(job *self, json_object *body) {
+    self->format.echo = true;
+    if (!field_switch(body, "return_tokens", &self->format.echo, &self->problem))
+        return false;
     if (!json_get(body, "messages"))
         return tokenize_text(self, body);
     if (json_get(body, "prompt"))

@@ -186,17 +186,40 @@ static void check_named_stream(char *text, bool is_whole) {
                         string_starts_with(last, "response.incomplete")));
 }
 
+static void check_lines(char *text, bool is_whole) {
+    const char *last = "";
+    for (size_t size; *text; text += size + 1) {
+        size = strcspn(last = text, "\r\n");
+        assert(text[size] == '\n');
+        check_json(text, size);
+    }
+    assert(is_whole == (strstr(last, ",\"done\":true,\"done_reason\":") != NULL));
+}
+
+static bool peek(job *work, const char *body, size_t size) {
+    json_object *fields = NULL;
+    bool ok = !work->protocol->peek || (fields_parse(body, size, &fields, &work->problem) &&
+                                        work->protocol->peek(work, fields));
+    json_object_put(fields);
+    return ok;
+}
+
 static void answer(const protocol *kind, const char *body, size_t size) {
     job work = {kind, &served, .id = 1};
     remember();
-    job_state state = job_prepare(&work, body, size) ? JOB_READY : JOB_FAILED;
+    bool ok = peek(&work, body, size);
+    if (ok && work.errand != ERRAND_ANSWER)
+        return;
+    job_state state = ok && job_prepare(&work, body, size) ? JOB_READY : JOB_FAILED;
     while (state < JOB_DONE && work.usage.generated_tokens + work.finished < HANG_UP_TOKENS)
         if ((state = job_pump(&work, 0, SIZE_MAX)) == JOB_WAITING)
             sched_yield();
     if (state == JOB_FAILED)
         check_failure(&work.problem);
     else if (work.stream && work.output.size)
-        (kind->begin ? check_named_stream : check_stream)(work.output.data, state == JOB_DONE);
+        (kind->streams_lines ? check_lines
+         : kind->begin       ? check_named_stream
+                             : check_stream)(work.output.data, state == JOB_DONE);
     else if (state == JOB_DONE)
         check_json(work.output.data, work.output.size);
     job_free(&work);

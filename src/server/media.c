@@ -1,0 +1,297 @@
+#include "server/media.h"
+
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <curl/curl.h>
+#include <openssl/evp.h>
+#include <string.h>
+#include <strings.h>
+
+/* The library tells the format from the bytes. */
+#define DATA_PREFIX "data:image/*;base64,"
+
+static atomic_size_t held_bytes;
+
+/* ---- Parts ----------------------------------------------------------------------------------- */
+
+json_object *media_part_of_url(json_object *url) {
+    json_object *part = json_object_new_object();
+    if (json_put_string(part, "type", "image_url") &&
+        json_put(part, "image_url", json_object_new_object()) &&
+        json_put(json_get(part, "image_url"), "url", json_object_get(url)))
+        return part;
+    json_object_put(part);
+    return NULL;
+}
+
+static json_object *take_string(buffer *text) {
+    json_object *string =
+        text->failed ? NULL : json_object_new_string_len(text->data, (int)text->size);
+    buffer_free(text);
+    return string;
+}
+
+static bool is_inline(const char *url) {
+    return strncasecmp(url, "data:", strlen("data:")) == 0;
+}
+
+/* Some clients send a whole data: URL in place of its data. */
+json_object *media_part_of_data(json_object *data) {
+    if (is_inline(json_object_get_string(data)))
+        return media_part_of_url(data);
+    buffer text = {0};
+    buffer_add_string(&text, DATA_PREFIX);
+    buffer_add(&text, json_object_get_string(data), (size_t)json_object_get_string_len(data));
+    json_object *url = take_string(&text), *part = url ? media_part_of_url(url) : NULL;
+    json_object_put(url);
+    return part;
+}
+
+/* ---- Which URLs ------------------------------------------------------------------------------ */
+
+static bool is_listed(const name_list *hosts, const char *name) {
+    for (size_t i = 0; hosts && i < hosts->count; i++)
+        for (const char *item = hosts->items[i]; *(item += strspn(item, ", "));) {
+            size_t size = strcspn(item, ", ");
+            if (size == strlen(name) && strncasecmp(item, name, size) == 0)
+                return true;
+            item += size;
+        }
+    return false;
+}
+
+/* A part of a URL, or "" if it has none. */
+typedef struct url_part {
+    char text[256];
+} url_part;
+
+static url_part part_of(CURLU *url, CURLUPart which) {
+    url_part part = {""};
+    char *text = NULL;
+    if (curl_url_get(url, which, &text, CURLU_DEFAULT_PORT) == CURLUE_OK)
+        snprintf(part.text, sizeof part.text, "%s", text);
+    curl_free(text);
+    return part;
+}
+
+/* Leaves in `url` the very thing that libcurl will be given. */
+static bool check_url(const media *self, const char *text, CURLU *url, ingle_error *error) {
+    if (strlen(text) > MEDIA_MAX_URL_BYTES)
+        return error_set(error, INGLE_ERROR_LIMIT,
+                         "it is not a data: URL, and is over the limit of %s for any other",
+                         string_bytes(MEDIA_MAX_URL_BYTES).text);
+    bool is_read = curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK;
+    url_part scheme = part_of(url, CURLUPART_SCHEME), host = part_of(url, CURLUPART_HOST);
+    if (!is_read || (strcmp(scheme.text, "http") != 0 && strcmp(scheme.text, "https") != 0))
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "it is not a data:, http: or https: URL; the server reads no files, so "
+                         "send the image as data:image/png;base64,...");
+    char with_port[sizeof host.text + sizeof(url_part)];
+    snprintf(with_port, sizeof with_port, "%s:%s", host.text, part_of(url, CURLUPART_PORT).text);
+    if (!is_listed(self->hosts, host.text) && !is_listed(self->hosts, with_port))
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "this server does not fetch from %s; send the image as a data: URL, or "
+                         "start the server with --allowed-media-domains",
+                         host.text);
+    return !(*part_of(url, CURLUPART_USER).text || *part_of(url, CURLUPART_PASSWORD).text) ||
+           error_set(error, INGLE_ERROR_ARGUMENT,
+                     "it holds a user or a password, and the server sends no credentials");
+}
+
+/* ---- Fetching -------------------------------------------------------------------------------- */
+
+typedef struct fetcher {
+    media *owner;
+    CURL *curl;
+    const atomic_bool *is_cancelled;
+    double deadline;
+    buffer body;
+    bool is_too_large, lacks_room;
+} fetcher;
+
+static size_t on_bytes(char *bytes, size_t size, size_t count, void *argument) {
+    fetcher *self = argument;
+    size *= count;
+    self->owner->bytes += size;
+    self->lacks_room = (held_bytes += size) > MEDIA_MAX_HELD_BYTES;
+    self->is_too_large =
+        self->body.size + size > INGLE_MAX_IMAGE_BYTES || self->owner->bytes > MEDIA_MAX_BYTES;
+    if (self->is_too_large || self->lacks_room)
+        return 0;
+    buffer_add(&self->body, bytes, size);
+    return self->body.failed ? 0 : size;
+}
+
+static int on_progress(void *argument, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
+                       curl_off_t up) {
+    (void)down_total, (void)down, (void)up_total, (void)up;
+    return *((fetcher *)argument)->is_cancelled;
+}
+
+static bool refuse_size(ingle_error *error) {
+    return error_set(error, INGLE_ERROR_LIMIT,
+                     "it is over the limit of %s for an image, or of %s for all that a request "
+                     "has fetched",
+                     string_bytes(INGLE_MAX_IMAGE_BYTES).text, string_bytes(MEDIA_MAX_BYTES).text);
+}
+
+static bool get(fetcher *self, CURLU *url, ingle_error *error) {
+    long milliseconds = (long)((self->deadline - system_seconds()) * 1000);
+    buffer_truncate(&self->body, 0);
+    self->is_too_large = false;
+    curl_easy_setopt(self->curl, CURLOPT_CURLU, url);
+    curl_easy_setopt(self->curl, CURLOPT_TIMEOUT_MS, milliseconds);
+    CURLcode result = milliseconds > 0 ? curl_easy_perform(self->curl) : CURLE_OPERATION_TIMEDOUT;
+    curl_easy_setopt(self->curl, CURLOPT_CURLU, NULL);
+    if (self->is_too_large || result == CURLE_FILESIZE_EXCEEDED)
+        return refuse_size(error);
+    if (result == CURLE_OPERATION_TIMEDOUT)
+        return error_set(error, INGLE_ERROR_LIMIT,
+                         "it had not come within the limit of %d s for a request's images",
+                         MEDIA_MAX_SECONDS);
+    return result == CURLE_OK ||
+           error_set(error, INGLE_ERROR_NETWORK, "%s", curl_easy_strerror(result));
+}
+
+/* Redirects are followed here, so that each is checked. */
+static bool follow(fetcher *self, const char *address, ingle_error *error) {
+    for (int redirects = 0; redirects <= MEDIA_MAX_REDIRECTS; redirects++) {
+        CURLU *url = curl_url();
+        bool ok = (url || error_memory(error)) &&
+                  (check_url(self->owner, address, url, error) ||
+                   (redirects && error_prefix(error, "after a redirect"))) &&
+                  get(self, url, error);
+        curl_url_cleanup(url);
+        if (!ok)
+            return false;
+        long status = 0;
+        curl_easy_getinfo(self->curl, CURLINFO_RESPONSE_CODE, &status);
+        curl_easy_getinfo(self->curl, CURLINFO_REDIRECT_URL, &address);
+        if (!address)
+            return status == 200 ||
+                   error_set(error, INGLE_ERROR_NETWORK, "its server answered %ld", status);
+    }
+    return error_set(error, INGLE_ERROR_LIMIT, "it is past the limit of %d redirects",
+                     MEDIA_MAX_REDIRECTS);
+}
+
+static json_object *encode(const buffer *bytes) {
+    buffer url = {.failed = bytes->failed};
+    buffer_add_string(&url, DATA_PREFIX);
+    char *room = buffer_extend(&url, DIV_UP(bytes->size, 3) * 4);
+    if (room)
+        EVP_EncodeBlock((unsigned char *)room, (const unsigned char *)bytes->data,
+                        (int)bytes->size);
+    return take_string(&url);
+}
+
+static void set_options(fetcher *self) {
+    CURL *curl = self->curl;
+    const char *bundle = getenv("SSL_CERT_FILE");
+    if (bundle && *bundle)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "ingle/" INGLE_VERSION);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_MAXFILESIZE, (long)INGLE_MAX_IMAGE_BYTES);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_bytes);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, self);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, self);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+}
+
+/* The newest come first, so that old ones cannot use up the time. */
+bool media_fetch(media *self, const atomic_bool *is_cancelled, failure *problem) {
+    fetcher work = {self, curl_easy_init(), is_cancelled, system_seconds() + MEDIA_MAX_SECONDS};
+    bool ok = work.curl != NULL;
+    if (ok)
+        set_options(&work);
+    self->is_wanted = false;
+    for (struct lh_entry *each = json_object_get_object(self->images)->tail;
+         ok && each && !work.lacks_room; each = each->prev) {
+        ingle_error error = {.message = "the request was cancelled"};
+        bool has_come = !*is_cancelled && follow(&work, lh_entry_k(each), &error);
+        ok = json_put(self->images, lh_entry_k(each),
+                      has_come ? encode(&work.body) : json_object_new_string(error.message));
+    }
+    curl_easy_cleanup(work.curl);
+    buffer_free(&work.body);
+    if (work.lacks_room)
+        return failure_set(problem, 429, "server_busy",
+                           "the fetched images of requests under way are at their limit of %s; try "
+                           "again shortly",
+                           string_bytes(MEDIA_MAX_HELD_BYTES).text);
+    return ok || failure_memory(problem);
+}
+
+void media_free(media *self) {
+    json_object_put(self->images);
+    held_bytes -= self->bytes;
+    *self = (media){self->hosts};
+}
+
+/* ---- In a conversation ----------------------------------------------------------------------- */
+
+static bool want(media *self, const char *address, ingle_error *error) {
+    CURLU *url = curl_url();
+    bool ok = url ? check_url(self, address, url, error) : error_memory(error);
+    curl_url_cleanup(url);
+    if (!ok)
+        return false;
+    self->is_wanted = true;
+    self->images = self->images ? self->images : json_object_new_object();
+    if (!self->images || json_object_object_add(self->images, address, NULL) != 0)
+        return error_memory(error);
+    return json_object_object_length(self->images) <= INGLE_MAX_IMAGES ||
+           error_set(error, INGLE_ERROR_LIMIT, "it is past the limit of %d images",
+                     INGLE_MAX_IMAGES);
+}
+
+static bool resolve(media *self, json_object *part, size_t *bytes, ingle_error *error) {
+    json_object *holder = json_get(part, "image_url");
+    const char *address = json_get_string(holder, "url");
+    address = address ? address : json_get_string(part, "image_url");
+    if (!field_equals(part, "type", "image_url") || !address || is_inline(address))
+        return true;
+    json_object *fetched = json_get(self->images, address);
+    if (!fetched)
+        return want(self, address, error);
+    if (!is_inline(json_object_get_string(fetched)))
+        return error_set(error, INGLE_ERROR_NETWORK, "%s", json_object_get_string(fetched));
+    *bytes += ((size_t)json_object_get_string_len(fetched) - strlen(DATA_PREFIX)) / 4 * 3;
+    return (*bytes <= MEDIA_MAX_BYTES || refuse_size(error)) &&
+           ((json_put(part, "image_url", json_object_new_object()) &&
+             json_put(json_get(part, "image_url"), "url", json_object_get(fetched))) ||
+            error_memory(error));
+}
+
+static bool leave_note(json_object *part, ingle_error *error) {
+    json_object_object_del(part, "image_url");
+    return (json_put_string(part, "type", "text") &&
+            json_put_string(part, "text", "[An image is left out: it could not be fetched.]")) ||
+           error_memory(error);
+}
+
+/* A link that has expired since it was answered must not end the conversation for good. */
+bool media_resolve(media *self, json_object *messages, failure *problem) {
+    ingle_error *error = &problem->error;
+    size_t bytes = 0, answered = 0;
+    for (size_t i = 0; i + 1 < json_length(messages); i++)
+        if (field_equals(json_object_array_get_idx(messages, i), "role", "assistant"))
+            answered = i;
+    for (size_t i = 0; i < json_length(messages); i++) {
+        json_object *content = json_get(json_object_array_get_idx(messages, i), "content");
+        for (size_t at = 0; at < json_length(content); at++) {
+            json_object *part = json_object_array_get_idx(content, at);
+            if (resolve(self, part, &bytes, error) ||
+                (i < answered && bytes <= MEDIA_MAX_BYTES && leave_note(part, error)))
+                continue;
+            self->is_wanted = false;
+            error_write_prefix(error, "messages[%zu].content[%zu]: cannot fetch the image", i, at);
+            return failure_from_error(problem, "messages");
+        }
+    }
+    return !self->is_wanted;
+}
