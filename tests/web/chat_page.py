@@ -30,6 +30,7 @@ class Chat:
         self.titles = page.locator("nav a")
         self.banner = page.locator(".banner")
         self.toast = page.locator(".toast").last
+        self.tray = page.locator(".box .attachments li")
         if address:
             page.add_init_script(NO_LONG_TIMERS)
             page.goto(address)
@@ -56,6 +57,11 @@ class Chat:
         for label, value in fields.items():
             self.page.get_by_label(label.replace("_", " ")).fill(str(value))
         self.button("Done").click()
+
+    def attach(self, files):
+        """From names to bytes."""
+        given = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
+        self.page.set_input_files(".attach", given)
 
     def saved(self):
         return self.page.evaluate(ON_TABLE % "table.getAll()")

@@ -1,6 +1,7 @@
 """The chat page, served by ingle."""
 
 import json
+import math
 import re
 
 import pytest
@@ -9,7 +10,7 @@ from playwright.sync_api import expect
 import chromium
 from chat_page import Chat
 from puppets import asked, puppet
-from serving import CHAT, RUNNING, error_of, serve, until
+from serving import CHAT, RUNNING, error_of, serve, until, user
 from support import INGLE, REAL_MODEL, output, real_model
 
 HOSTILE = (
@@ -62,6 +63,21 @@ def test_a_conversation_with_a_real_model_is_stopped_and_kept(page):
         expect(chat.last).to_contain_text("Stopped")
         assert chat.answers.all_inner_texts() == answers
         expect(chat.titles).to_have_text(["What is the capital of France?"])
+        page.unroute(f"**{CHAT}")
+        chat.button("New conversation").click()
+        chat.button("Settings").click()
+        page.get_by_role("switch").check()
+        page.get_by_label("Max tokens").fill("1")
+        chat.button("Done").click()
+        chat.say("Name a colour.")
+        chat.last.locator(".token-text").focus()
+        scores = {"max_tokens": 1, "temperature": 0, "logprobs": True, "top_logprobs": 5}
+        [choice] = server.post(CHAT, messages=user("Name a colour."), **scores)["choices"]
+        rivals = choice["logprobs"]["content"][0]["top_logprobs"]
+        shown = [line.split() for line in chat.last.locator(".rivals li").all_text_contents()]
+        assert [token for token, _ in shown] == [each["token"] for each in rivals]
+        shares = [100 * math.exp(each["logprob"]) for each in rivals]
+        assert [float(share[:-1]) for _, share in shown] == pytest.approx(shares, abs=0.051)
 
 
 def test_hostile_markdown_is_text_and_nothing_comes_from_elsewhere(page, server):
@@ -86,6 +102,9 @@ def test_the_files_and_their_policy(server):
     assert not re.search(r"unsafe|\*|https?:|data:", policy)
     for path in ("/page/../metrics", "/page/absent.js", "/page/index.html", "/page/"):
         error_of(server.ask(path), 404)
+    library = server.ask("/page/lib/markdown-it.js")
+    again = server.ask("/page/lib/markdown-it.js", If_None_Match=library.headers["ETag"])
+    assert (library.status, again.status, again.text) == (200, 304, "")
     error_of(server.ask("/", {}), 405)
     error_of(server.ask("/", Host="rebound.example"), 403)
 

@@ -34,7 +34,7 @@ def test_export_import_rename_and_delete(chat, browser, server):
     chat.button("Rename").click()
     chat.page.keyboard.type("Greeting\n")
     export = chat.export()
-    assert (export["format"], export["version"]) == ("ingle-conversations", 1)
+    assert (export["format"], export["version"]) == ("ingle-conversations", 2)
     with chromium.profile(browser) as profile:
         other = Chat(profile.new_page(), server.url)
         other.load(export)
@@ -67,7 +67,7 @@ def test_a_bad_import_changes_nothing(chat):
         (json.dumps(before).encode()[:-20], "cut short"),
         (b"null", "not an export"),
         (json.dumps(before).replace("Hi", "Olá").encode("cp1252"), "not valid UTF-8"),
-        (before | {"version": 2}, "format version 2"),
+        (before | {"version": 3}, "format version 3"),
         (before | {"conversations": [good, None]}, "conversation 2 is not an object"),
         (spoilt(content=5), 'message 1 of conversation 2 has no valid "content"'),
         (spoilt(role="root"), '"role"'),
@@ -172,7 +172,7 @@ def test_a_blocked_store(page, server):
 def test_a_record_of_a_later_version_is_left_alone(chat):
     chat.say("Hi")
     export = chat.export()
-    later = {"id": export["conversations"][0]["id"], "version": 2, "turns": ["precious"]}
+    later = {"id": export["conversations"][0]["id"], "version": 3, "turns": ["precious"]}
     chat.page.evaluate(ON_TABLE % "table.put(argument)", later)
     chat.page.reload()
     expect(chat.banner).to_contain_text("cannot read")

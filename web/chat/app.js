@@ -1,13 +1,20 @@
 // The chat interface. It knows a model only through a transport:
 //
-// listModels()           resolves to [{id, loaded?}]. `loaded: false` warns of a wait.
-// chat(request, signal)  an async iterable of {reasoning}, {text} and, last,
-//                        {finish: "stop" | "length", tokens?, tokensPerSecond?}. An empty event
-//                        says that the model has loaded.
-//                        The request is {model, messages: [{role, content}], sampling, thinking?}:
-//                        `sampling` has only what the user has set, under the names of SAMPLING in
-//                        conversation.js, and `thinking` is a boolean. When the signal aborts, it
-//                        must soon end or throw. Several may be under way at once.
+// listModels()           resolves to [{id, loaded?, context?, seesImages?, canThink?, sampling?}].
+//                        `loaded: false` warns of a wait, and `sampling` is the model's own.
+// chat(request, signal)  an async iterable of {reasoning}, {text}, {logprobs} and, last, {finish:
+//                        "stop" | "length", promptTokens?, tokens?, tokensPerSecond?}. An empty
+//                        event says that the model has loaded.
+//                        The request is {model, messages, sampling, thinking?, probabilities?,
+//                        continues}: `messages` are OpenAI's, `sampling` has only what the user has
+//                        set, under the names of SAMPLING in conversation.js, and the rest are
+//                        booleans. When the signal aborts, it must soon end or throw. Several may be
+//                        under way at once. An error that has `isTooLong` gets a shorter request.
+// canContinue,           optional: whether chat() heeds `continues`, by going on with the last
+//   givesLogprobs        message, and `probabilities`.
+// count(request, signal) optional: resolves to the number of tokens in a request.
+// samplingOf(id)         optional: resolves to a model's `sampling`, where the list lacks it.
+// admin                  optional: the routes of the panels of models and keys; see server.js.
 // status()               optional: resolves to {generatedTokens, promptTokens}, which are totals
 //                        of those computed, {running, waiting}, and {cacheUsed, cacheKept}, which
 //                        are shares of 1.
@@ -22,11 +29,15 @@
 
 import { streamAnswer } from "./answer.js";
 import { Composer } from "./composer.js";
-import { addMessage, chooseBranch, newConversation, readSettings, touch } from "./conversation.js";
+import { addMessage, chooseBranch, newConversation, pathTo, readSettings, revise, rewrite, touch, versionsOf } from "./conversation.js";
 import { askForKey, editSettings } from "./dialogs.js";
 import { h, isComposing, openDialog } from "./dom.js";
 import { Header } from "./header.js";
+import { imagesOf } from "./images.js";
+import { KeysPanel } from "./keys.js";
+import { ModelsPanel } from "./models.js";
 import { Notices } from "./notices.js";
+import { Prompt } from "./prompt.js";
 import { Sidebar } from "./sidebar.js";
 import { StatusView } from "./status.js";
 import { Store, notebook } from "./store.js";
@@ -61,10 +72,16 @@ function paced(work, ms) {
   };
 }
 
+function withAttachments(content, attachments) {
+  return attachments.length ? { content, attachments } : { content };
+}
+
 class App {
   /** Null until the transport has answered. */
   models = null;
   modelsError = null;
+  /** What the server lets this user do: {key, admin, manages_keys}. */
+  rights = {};
   conversation = null;
   showsStatus = false;
   /** The answers under way, by their conversation's id: {message, stopper}. */
@@ -84,6 +101,8 @@ class App {
 
   async start(root) {
     this.notices = new Notices(this);
+    this.modelsPanel = new ModelsPanel(this);
+    this.keysPanel = new KeysPanel(this);
     this.sidebar = new Sidebar(this);
     this.header = new Header(this);
     this.welcome = new Welcome(this);
@@ -109,7 +128,7 @@ class App {
       if (!this.modelsError?.needsKey) this.refreshModels();
     });
     addEventListener("beforeunload", (event) => {
-      if (this.store.hasUnsaved) event.preventDefault();
+      if (this.store.hasUnsaved || this.modelsPanel.isDownloading) event.preventDefault();
     });
   }
 
@@ -214,6 +233,10 @@ class App {
     if (this.modelsError ? !this.modelsError.needsKey : !this.model && !this.panel)
       this.#poll = setTimeout(() => this.refreshModels(), POLL_EVERY_MS);
     this.render();
+    const rights = error ? {} : await this.transport.admin?.rights().catch(() => null);
+    if (!rights || turn < this.#newestReply) return;
+    this.rights = rights;
+    this.render();
   }
 
   chooseModel(id) {
@@ -250,7 +273,7 @@ class App {
   }
 
   editSettings() {
-    editSettings(this.conversation.settings, (settings) => {
+    editSettings(this.transport, this.model, this.conversation.settings, (settings) => {
       this.preferences.set("settings", settings);
       this.change(this.conversation, { settings });
     });
@@ -278,23 +301,60 @@ class App {
     return Boolean(this.model) && !this.run;
   }
 
+  /** Saves an edit as another version, which the later messages follow as well. */
+  rewrite(message, content, attachments) {
+    const fields = message.role === "user" ? withAttachments(content, attachments) : { content, finish: "edited" };
+    rewrite(this.conversation, message, fields);
+    this.change(this.conversation, {});
+  }
+
+  async removeMessage(message) {
+    const { conversation, store } = this;
+    const versions = versionsOf(conversation).get(message.id);
+    if (conversation.messages.every((each) => each === message || each.deleted)) return this.remove(conversation);
+    const { current } = conversation;
+    const before = { ...message };
+    revise(message, { content: "", deleted: true });
+    const other = versions.findLast((id) => id !== message.id);
+    if (other && pathTo(conversation, current).length === pathTo(conversation, message.id).length) chooseBranch(conversation, other);
+    this.change(conversation, {});
+    this.composer.focus();
+    this.notices.toast("Deleted the message", "Undo", () => {
+      revise(message, before);
+      chooseBranch(conversation, current);
+      this.change(conversation, {});
+    });
+    await store.images.release(imagesOf({ messages: [before] }), store.conversations).catch(() => {});
+  }
+
   /** An edit gives the parent of the message that it stands in for. */
-  send(content, parent = this.conversation.current) {
-    const question = addMessage(this.conversation, parent, { role: "user", content });
+  send(content, attachments, parent = this.conversation.current) {
+    const question = addMessage(this.conversation, parent, { role: "user", ...withAttachments(content, attachments) });
     this.#setAddress(`#/${this.conversation.id}`, "replaceState");
     return this.answer(question.id);
   }
 
-  async answer(parent) {
+  answer(parent) {
+    return this.#stream(addMessage(this.conversation, parent, { role: "assistant", content: "", model: this.model.id }));
+  }
+
+  /** Goes on with an answer that was cut. */
+  resume(message) {
+    const { finish, error, ...begun } = message;
+    revise(message, { ...begun, model: this.model.id });
+    return this.#stream(message);
+  }
+
+  async #stream(message) {
     const { conversation, model } = this;
-    const message = addMessage(conversation, parent, { role: "assistant", content: "", model: model.id });
+    const prompt = new Prompt(this.transport, this.store.images, model, conversation.settings, pathTo(conversation, message.id));
     const run = { message, stopper: new AbortController(), awaitsLoad: model.loaded === false };
     const isWanted = () => this.runs.get(conversation.id) === run;
     this.runs.set(conversation.id, run);
     this.change(conversation, { model: model.id });
     this.thread.follow();
     const saveSoon = paced(() => isWanted() && this.store.save(conversation), SAVE_EVERY_MS);
-    const error = await streamAnswer(this.transport, conversation, message, run.stopper.signal, () => {
+    const error = await streamAnswer(this.transport, prompt, message, run.stopper.signal, () => {
       run.awaitsLoad = false;
       this.#renderSoon();
       saveSoon();

@@ -1,6 +1,9 @@
 // Where the user writes, or speaks.
 
-import { fitHeight, h, hasTouchScreen, iconButton, isComposing, isSubmit } from "./dom.js";
+import { pathTo } from "./conversation.js";
+import { compact, fitHeight, h, hasTouchScreen, iconButton, isComposing, isSubmit } from "./dom.js";
+import { shortName } from "./header.js";
+import { Tray } from "./tray.js";
 
 const VOICE_ERRORS = {
   "not-allowed": "The browser does not let this page use the microphone.",
@@ -31,9 +34,13 @@ export class Composer {
     // These take each other's place, so the second half of a double click lands on the other.
     this.send = iconButton("send", "Send", (event) => event.detail < 2 && this.#submit(), "round");
     this.stop = iconButton("stop", "Stop", (event) => event.detail < 2 && app.stop(), "round");
-    const box = h("div", { class: "box" }, this.input, this.voice, this.send, this.stop);
-    box.addEventListener("click", (event) => event.target === box && this.input.focus());
-    this.element = h("div", { class: "composer" }, h("div", { class: "column" }, box));
+    this.tray = new Tray(app, this);
+    this.gauge = h("span", { class: "gauge", role: "meter", "aria-label": "Context" });
+    this.complaint = h("p", { class: "complaint", role: "alert" });
+    const tools = h("div", { class: "box-tools" }, this.tray.button, h("span", { class: "spring" }), this.gauge, this.voice, this.send, this.stop);
+    const box = h("div", { class: "box" }, this.tray.row.element, this.complaint, this.input, tools);
+    box.addEventListener("click", ({ target }) => target.matches(".box, .box-tools, .spring") && this.input.focus());
+    this.element = h("div", { class: "composer" }, h("div", { class: "column" }, box), this.tray.picker, this.tray.cover);
     addEventListener("resize", () => fitHeight(this.input));
   }
 
@@ -44,8 +51,35 @@ export class Composer {
 
   #onInput() {
     this.app.drafts.set(this.#draftName, this.input.value);
-    this.send.disabled = !this.input.value.trim() || !this.app.canAnswer;
+    this.#renderSend();
     fitHeight(this.input);
+  }
+
+  /** For the tray to call when it has changed. */
+  refresh() {
+    this.tray.render(this.#draftName);
+    this.#onInput();
+  }
+
+  #renderSend() {
+    const { model, canAnswer } = this.app;
+    const { attachments, isReading } = this.tray;
+    const isBlind = model && !model.seesImages && attachments.some(({ kind }) => kind === "image");
+    this.complaint.textContent = isBlind ? `${shortName(model.id)} cannot see images. Remove them, or pick another model.` : "";
+    this.send.disabled = !(this.input.value.trim() || attachments.length) || !canAnswer || isReading || isBlind;
+  }
+
+  /** How full the context was when the latest answer ended. */
+  #renderGauge() {
+    const { conversation, model } = this.app;
+    const used = pathTo(conversation, conversation.current).findLast((each) => each.contextTokens)?.contextTokens;
+    this.gauge.hidden = !used || !model?.context;
+    if (this.gauge.hidden) return;
+    const share = Math.min(1, used / model.context);
+    const title = `${used.toLocaleString("en")} of ${model.context.toLocaleString("en")} tokens of context are in use`;
+    Object.assign(this.gauge, { title, ariaValueText: title, ariaValueNow: Math.round(100 * share) });
+    this.gauge.textContent = `${compact(used)} / ${compact(model.context)}`;
+    this.gauge.style.setProperty("--share", `${100 * share}%`);
   }
 
   #onKey(event) {
@@ -61,7 +95,7 @@ export class Composer {
     this.#stopListening();
     this.input.value = "";
     this.#onInput();
-    this.app.send(text);
+    this.app.send(text, this.tray.take());
     this.focus();
   }
 
@@ -107,8 +141,10 @@ export class Composer {
     this.send.hidden = Boolean(run);
     this.stop.hidden = !run;
     if (hadFocus && !run) this.focus();
-    this.send.disabled = !this.input.value.trim() || !this.app.canAnswer;
     const name = isNew ? "new" : conversation.id;
+    this.tray.render(name);
+    this.#renderSend();
+    this.#renderGauge();
     if (name === this.#draftName && !wasHidden) return;
     this.#draftName = name;
     this.#stopListening();

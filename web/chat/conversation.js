@@ -1,11 +1,12 @@
 // A conversation, as it is held, saved and exported. docs/reference/conversations.md has the format.
 //
 // Its messages form a tree that only grows: an edit or another answer is a sibling of the old one.
-// So two copies, from two tabs or from a file, can always be merged without loss.
+// So two copies, from two tabs or from a file, can always be merged without loss. A message that is
+// deleted stays as an empty mark; of two copies of a message, the one that was revised later wins.
 
 export const FORMAT = "ingle-conversations";
-export const VERSION = 1;
-export const MAX_IMPORT_BYTES = 200e6;
+export const VERSION = 2; // all that version 1 could hold means the same in it
+export const MAX_IMPORT_BYTES = 500e6;
 const MAX_NUMBER = 8e15; // still a date
 
 /** The sampling settings under OpenAI's names, each with its label, range and step. */
@@ -38,7 +39,8 @@ export function addMessage(conversation, parent, fields) {
   const message = { id: newId(), parent, created: Date.now(), ...fields };
   conversation.messages.push(message);
   conversation.current = message.id;
-  conversation.title ||= [...message.content.trim().slice(0, 200).replace(/\s+/g, " ")].slice(0, 60).join("");
+  const words = message.content.trim() || (message.attachments?.[0]?.name ?? "");
+  conversation.title ||= [...words.slice(0, 200).replace(/\s+/g, " ")].slice(0, 60).join("");
   touch(conversation);
   return message;
 }
@@ -47,12 +49,47 @@ export function lastActive(conversation) {
   return conversation.messages.reduce((latest, { created }) => Math.max(latest, created), 0);
 }
 
-/** The messages from the first to the one with that id. */
+/** Gives a message other contents, in place. */
+export function revise(message, fields) {
+  const { id, parent, created, role, revised = 0 } = message;
+  const revision = { ...fields, id, parent, created, role, revised: Math.min(Math.max(Date.now(), revised + 1), MAX_NUMBER) };
+  become(message, revision);
+}
+
+function become(message, other) {
+  for (const name of Object.keys(message)) if (!(name in other)) delete message[name];
+  Object.assign(message, other);
+}
+
+/** Adds another version of a message, with copies of those that follow it. */
+export function rewrite(conversation, message, fields) {
+  const path = pathTo(conversation, conversation.current);
+  const copies = new Map([[message.id, addMessage(conversation, message.parent, { role: message.role, ...fields }).id]]);
+  for (const { id, parent, created, ...rest } of path.slice(path.indexOf(message) + 1)) {
+    const copy = addMessage(conversation, conversation.current, structuredClone(rest));
+    if (copies.has(copy.firstSeen)) copy.firstSeen = copies.get(copy.firstSeen);
+    copies.set(id, copy.id);
+  }
+}
+
+/** For each message's id, the ids of all its versions. What followed a deleted message takes its place. */
+export function versionsOf({ messages }) {
+  const children = new Map([[null, []]]);
+  const versions = new Map();
+  for (const { id, parent, deleted } of messages) {
+    versions.set(id, children.get(parent));
+    children.set(id, deleted ? children.get(parent) : []);
+    if (!deleted) children.get(parent).push(id);
+  }
+  return versions;
+}
+
+/** The messages from the first to the one with that id, less those that are deleted. */
 export function pathTo(conversation, id) {
   const path = [];
   for (const message of conversation.messages.toReversed()) {
     if (message.id !== id) continue;
-    path.push(message);
+    if (!message.deleted) path.push(message);
     id = message.parent;
   }
   return path.reverse();
@@ -65,25 +102,17 @@ export function chooseBranch(conversation, id) {
   for (const message of conversation.messages) {
     if (!branch.has(message.parent)) continue;
     branch.add(message.id);
-    conversation.current = message.id;
+    if (!message.deleted) conversation.current = message.id;
   }
-}
-
-/** What the model is sent. Many templates refuse two turns in a row of one role. */
-export function promptFor(conversation, id) {
-  const { system } = conversation.settings;
-  const turns = system.trim() ? [{ role: "system", content: system }] : [];
-  for (const { role, content } of pathTo(conversation, id)) {
-    if (!content.trim()) continue;
-    if (turns.at(-1)?.role === role) turns.at(-1).content += `\n\n${content}`;
-    else turns.push({ role, content });
-  }
-  return turns.map(({ role, content }) => ({ role, content: content.toWellFormed?.() ?? content }));
 }
 
 function goesOnFrom(later, earlier) {
   const extends_ = (name) => (later[name] ?? "").startsWith(earlier[name] ?? "");
   return !earlier.finish && extends_("content") && extends_("reasoning");
+}
+
+function outline({ attachments = [] }) {
+  return JSON.stringify(attachments.map(({ id, text }) => id ?? text));
 }
 
 /** Whether a merge would lose nothing. In a file that was edited, an id may stand for another text. */
@@ -93,6 +122,8 @@ export function canMerge(ours, theirs) {
     const own = known.get(message.id);
     if (!own) return true;
     if (own.role !== message.role || own.parent !== message.parent) return false;
+    if (own.revised !== message.revised) return true;
+    if (outline(own) !== outline(message)) return false;
     if (own.content === message.content && own.reasoning === message.reasoning) return true;
     return own.role === "assistant" && (goesOnFrom(message, own) || goesOnFrom(own, message));
   });
@@ -104,7 +135,8 @@ export function merge(ours, theirs) {
   for (const message of theirs.messages) {
     const own = known.get(message.id);
     if (!own) ours.messages.push(message);
-    else if (goesOnFrom(message, own)) Object.assign(own, message, { parent: own.parent });
+    else if ((message.revised ?? 0) > (own.revised ?? 0)) become(own, { ...message, parent: own.parent });
+    else if (message.revised === own.revised && goesOnFrom(message, own)) Object.assign(own, message, { parent: own.parent });
   }
   if (theirs.changed > ours.changed)
     for (const name of ["title", "changed", "model", "settings", "current"]) ours[name] = theirs[name];
@@ -125,6 +157,10 @@ function isObject(value) {
 const KINDS = {
   id: (value) => typeof value === "string" && /^[\w-]{1,64}$/.test(value),
   text: (value) => typeof value === "string",
+  flag: (value) => typeof value === "boolean",
+  list: Array.isArray,
+  image: (value) => typeof value === "string" && /^data:image\/(png|jpeg|webp);base64,/.test(value),
+  logprob: Number.isFinite,
   number: (value) => Number.isFinite(value) && value >= 0 && value <= MAX_NUMBER,
 };
 
@@ -145,6 +181,7 @@ function readFields(source, kinds, what) {
 export function readSettings(source) {
   const settings = { system: KINDS.text(source?.system) ? source.system : "", sampling: {} };
   if (typeof source?.thinking === "boolean") settings.thinking = source.thinking;
+  if (source?.probabilities === true) settings.probabilities = true;
   for (const [name, [, least, most, step]] of Object.entries(SAMPLING)) {
     const value = source?.sampling?.[name];
     const isOfKind = step === 1 ? Number.isInteger(value) : Number.isFinite(value);
@@ -167,7 +204,35 @@ const MESSAGE = {
   "tokensPerSecond?": "number",
   "firstTokenSeconds?": "number",
   "thinkingSeconds?": "number",
+  "attachments?": "list",
+  "logprobs?": "list",
+  "contextTokens?": "number",
+  "context?": "number",
+  "firstSeen?": "id",
+  "revised?": "number",
+  "deleted?": "flag",
 };
+const IMAGE = { kind: "text", name: "text", id: "id", "data?": "image" };
+const TEXT = { kind: "text", name: "text", text: "text" };
+const TOKEN = { token: "text", logprob: "logprob" };
+
+function readMessage(source, place) {
+  const message = { parent: null, ...readFields(source, MESSAGE, place) };
+  need(["user", "assistant"].includes(message.role), `${place} has no valid "role"`);
+  message.attachments &&= message.attachments.map((item) => {
+    need(["image", "text"].includes(item?.kind), `an attachment of ${place} has no valid "kind"`);
+    return readFields(item, item.kind === "image" ? IMAGE : TEXT, `an attachment of ${place}`);
+  });
+  message.logprobs &&= message.logprobs.map((item) => {
+    const token = readFields(item, { ...TOKEN, "text?": "text", top: "list" }, `a token of ${place}`);
+    return { ...token, top: token.top.map((rival) => readFields(rival, TOKEN, `a token of ${place}`)) };
+  });
+  return message;
+}
+
+export function isReadable(version) {
+  return version === 1 || version === VERSION;
+}
 
 export function readConversation(source, what = "the conversation") {
   const fields = { id: "id", title: "text", changed: "number", "model?": "text", current: "id" };
@@ -176,8 +241,7 @@ export function readConversation(source, what = "the conversation") {
   const ids = new Set();
   conversation.messages = source.messages.map((item, index) => {
     const place = `message ${index + 1} of ${what}`;
-    const message = { parent: null, ...readFields(item, MESSAGE, place) };
-    need(["user", "assistant"].includes(message.role), `${place} has no valid "role"`);
+    const message = readMessage(item, place);
     need(message.parent === null || ids.has(message.parent), `${place} does not follow its parent`);
     need(!ids.has(message.id), `${place} repeats an id`);
     ids.add(message.id);
@@ -202,7 +266,7 @@ export function readExport(text) {
   }
   need(file?.format === FORMAT, "it is not an export of ingle's conversations");
   need(Number.isInteger(file.version), 'it has no valid "version"');
-  need(file.version === VERSION, `it has format version ${file.version}, and this page reads version ${VERSION}`);
+  need(isReadable(file.version), `it has format version ${file.version}, and this page reads up to version ${VERSION}`);
   need(Array.isArray(file.conversations), 'it has no "conversations"');
   return file.conversations.map((item, index) => readConversation(item, `conversation ${index + 1}`));
 }

@@ -1,36 +1,47 @@
 // The settings of a conversation, and the question for the key.
 
 import { SAMPLING, readSettings } from "./conversation.js";
-import { button, h, openDialog } from "./dom.js";
+import { button, field, form, h, openDialog } from "./dom.js";
 
-function field(label, control) {
-  return h("label", { class: "field" }, h("span", {}, label), control);
-}
+const UNSET = { max_tokens: "No limit", seed: "Random" };
 
-function form(onSubmit, ...content) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    onSubmit();
-  };
-  return h("form", { onsubmit }, ...content);
-}
-
-/** `onChange` gets the new settings after each valid change. */
-export function editSettings(settings, onChange) {
+/** `onChange` gets the new settings after each valid change. Only what the user has typed is among them. */
+export function editSettings(transport, model, settings, onChange) {
   const system = h("textarea", { rows: 4, dir: "auto", placeholder: "How should the model behave?" }, settings.system);
-  const numbers = Object.entries(SAMPLING).map(([name, [, min, max, step]]) =>
-    h("input", { type: "number", name, min, max, step, placeholder: "Default", value: settings.sampling[name] }),
-  );
-  const choices = Object.entries({ "": "Default", true: "On", false: "Off" });
+  const sampling = { ...settings.sampling };
+  const numbers = Object.entries(SAMPLING).map(([name, [, min, max, step]]) => {
+    const input = h("input", { type: "number", name, min, max, step });
+    input.oninput = () => (sampling[name] = input.valueAsNumber);
+    input.onblur = () => input.value === "" && showValues();
+    return input;
+  });
+  const choices = Object.entries({ "": "Up to the model", true: "On", false: "Off" });
   const thinking = h("select", {}, choices.map(([value, label]) => h("option", { value }, label)));
   thinking.value = settings.thinking ?? "";
+  const probabilities = h("input", { type: "checkbox", role: "switch", checked: settings.probabilities });
+  let defaults = model?.sampling;
 
+  function showValues() {
+    for (const input of numbers) {
+      const { name } = input;
+      const own = defaults?.[name] == null ? "" : Number(defaults[name].toPrecision(6));
+      input.placeholder = own === "" ? (UNSET[name] ?? "The model’s") : own;
+      input.value = Number.isFinite(sampling[name]) ? sampling[name] : own;
+    }
+    markChanged();
+  }
+  function markChanged() {
+    for (const input of numbers) input.classList.toggle("changed", Number.isFinite(sampling[input.name]));
+  }
   function report() {
-    const sampling = Object.fromEntries(numbers.map((input) => [input.name, input.valueAsNumber]));
-    onChange(readSettings({ system: system.value, sampling, thinking: JSON.parse(thinking.value || "null") }));
+    markChanged();
+    const switches = { thinking: JSON.parse(thinking.value || "null"), probabilities: probabilities.checked };
+    onChange(readSettings({ system: system.value, sampling, ...switches }));
   }
   function reset() {
-    for (const control of [...numbers, thinking]) control.value = "";
+    for (const name of Object.keys(sampling)) delete sampling[name];
+    thinking.value = "";
+    showValues();
     report();
   }
 
@@ -41,12 +52,15 @@ export function editSettings(settings, onChange) {
       "div",
       { class: "fields" },
       numbers.map((input) => field(SAMPLING[input.name][0], input)),
-      field("Thinking", thinking),
+      (model?.canThink !== false || thinking.value) && field("Thinking", thinking),
     ),
-    h("p", { class: "hint" }, "For this conversation and new ones. The defaults are the model’s own."),
+    transport.givesLogprobs && h("label", { class: "check" }, probabilities, "Show each token’s probability"),
+    h("p", { class: "hint" }, "For this conversation and new ones. Grey values are the model’s own."),
     h("footer", {}, button("Reset the sampling", reset), h("button", { class: "primary" }, "Done")),
   );
   content.addEventListener("input", report);
+  showValues();
+  if (model && !defaults) transport.samplingOf?.(model.id).then((found) => ((defaults = found), showValues()), () => {});
   const dialog = openDialog("Settings", content);
 }
 

@@ -30,12 +30,14 @@ export function arrange(parent, nodes) {
 }
 
 const ICONS = {
+  attach: "M19.5 11.5l-7.3 7.3a4.9 4.9 0 0 1-7-7l7.8-7.7a3.3 3.3 0 0 1 4.7 4.7L10 16.5a1.7 1.7 0 0 1-2.4-2.4l7-7",
   check: "M5 12.5l4.5 4.5L19 7.5",
   close: "M6 6l12 12M18 6L6 18",
   copy: "M11 9h7a2 2 0 0 1 2 2v7a2 2 0 0 1-2 2h-7a2 2 0 0 1-2-2v-7a2 2 0 0 1 2-2zM5.5 15A1.5 1.5 0 0 1 4 13.5V6a2 2 0 0 1 2-2h7.5A1.5 1.5 0 0 1 15 5.5",
   down: "M12 5v14M6 13l6 6 6-6",
   edit: "M4 20l1-4.5L16 4.5a2.1 2.1 0 0 1 3 0l.5.5a2.1 2.1 0 0 1 0 3L8.5 19zM14 6.5l3.5 3.5",
   export: "M12 4v11M7.5 10.5L12 15l4.5-4.5M5 19.5h14",
+  file: "M13.5 3.5H7.5a2 2 0 0 0-2 2v13a2 2 0 0 0 2 2h9a2 2 0 0 0 2-2v-10zM13.5 3.5v5h5M9 13h6M9 16.5h4",
   fold: "M6.5 9.5L12 15l5.5-5.5",
   import: "M12 15V4M7.5 8.5L12 4l4.5 4.5M5 19.5h14",
   key: "M11.5 12.5L20 4M16.5 7.5l3 3M4 16a4.3 4.3 0 1 0 8.6 0A4.3 4.3 0 1 0 4 16",
@@ -51,7 +53,9 @@ const ICONS = {
   status: "M3 13h4l3-8 4 14 3-8 1 2h3",
   stop: "M8 8h8v8H8z",
   theme: "M20 14.5A8.3 8.3 0 1 1 9.5 4 6.7 6.7 0 0 0 20 14.5z",
+  tokens: "M5 6h14M5 12h9M5 18h4",
   trash: "M4.5 7h15M9.5 7V4.5h5V7M6.5 7l1 13h9l1-13M10.3 11v5M13.7 11v5",
+  users: "M5.5 8a3.5 3.5 0 1 0 7 0 3.5 3.5 0 1 0-7 0M3 20a6 6 0 0 1 12 0M16 4.8a3.5 3.5 0 0 1 0 6.4M18 14.8a6 6 0 0 1 3 5.2",
 };
 
 export function icon(name) {
@@ -80,7 +84,7 @@ async function copyText(text) {
   } catch {
     const focused = document.activeElement;
     const holder = h("textarea", { class: "unseen", readonly: true }, text);
-    document.body.append(holder);
+    (focused?.closest("dialog") ?? document.body).append(holder);
     holder.select();
     const copied = document.execCommand("copy");
     holder.remove();
@@ -99,7 +103,19 @@ export function copyButton(label, text) {
   return self;
 }
 
-/** Opens a modal dialog, which is removed when it closes. */
+export function field(label, control) {
+  return h("label", { class: "field" }, h("span", {}, label), control);
+}
+
+export function form(onSubmit, ...content) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    onSubmit();
+  };
+  return h("form", { onsubmit }, ...content);
+}
+
+/** Opens a modal dialog, which is removed when it closes. With the class "stays", a stray click does not close it. */
 export function openDialog(title, ...content) {
   const close = iconButton("close", "Close", () => dialog.close());
   const dialog = h(
@@ -110,11 +126,29 @@ export function openDialog(title, ...content) {
   // A press on the backdrop has the dialog as its target, and so has one on its scroll bar.
   dialog.addEventListener("mousedown", ({ target, clientX: x, clientY: y }) => {
     const { left, right, top, bottom } = dialog.getBoundingClientRect();
-    if (target === dialog && (x < left || x > right || y < top || y > bottom)) dialog.close();
+    const isOutside = target === dialog && (x < left || x > right || y < top || y > bottom);
+    if (isOutside && !dialog.classList.contains("stays")) dialog.close();
   });
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
+}
+
+/** Asks before what cannot be undone. */
+export function confirmFirst(question, verb, act) {
+  const cancel = h("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel");
+  const footer = h("footer", {}, cancel, h("button", { class: "primary" }, verb));
+  const dialog = openDialog(verb, form(() => (dialog.close(), act()), h("p", { class: "warning" }, question), footer));
+}
+
+/** Fills `parent` with lists anew. The keyboard stays on the same button of the same entry, or goes to `fallback`. */
+export function keepingFocus(parent, fallback, children) {
+  const entry = parent.contains(document.activeElement) && document.activeElement.closest("li");
+  const place = entry && [...entry.querySelectorAll("button")].indexOf(document.activeElement);
+  parent.replaceChildren(...children);
+  if (!entry) return;
+  const same = [...parent.querySelectorAll("li")].find((each) => each.ariaLabel === entry.ariaLabel);
+  (same?.querySelectorAll("button")[place] ?? fallback).focus();
 }
 
 /** Makes a text area as tall as its text. */
@@ -140,4 +174,13 @@ export function hasTouchScreen() {
 
 export function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** Such as "12K". */
+export function compact(count) {
+  return count.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+}
+
+export function byteSize(bytes) {
+  return bytes < 1e9 ? `${(bytes / 1e6).toFixed(bytes < 1e7 ? 1 : 0)} MB` : `${(bytes / 1e9).toFixed(1)} GB`;
 }

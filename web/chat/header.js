@@ -40,8 +40,8 @@ export class Header {
     this.title.hidden = this.close.hidden = !showsStatus;
     this.load.hidden = showsStatus || !panel || (!model && isNew);
     this.settings.hidden = showsStatus;
-    const { system, sampling, thinking } = conversation.settings;
-    const isSet = Boolean(system) || Object.keys(sampling).length > 0 || thinking !== undefined;
+    const { system, sampling, thinking, probabilities } = conversation.settings;
+    const isSet = Boolean(system || probabilities) || Object.keys(sampling).length > 0 || thinking !== undefined;
     this.settings.classList.toggle("marked", isSet);
   }
 }

@@ -1,11 +1,14 @@
 // One message on the page.
 
-import { arrange, button, copyButton, counted, fitHeight, h, icon, iconButton, isComposing, isSubmit } from "./dom.js";
+import { AttachmentRow } from "./attachments.js";
+import { arrange, button, copyButton, counted, h, icon, iconButton } from "./dom.js";
+import { Editor } from "./editor.js";
 import { shortName } from "./header.js";
 import { MarkdownView } from "./markdown.js";
+import { TokenView } from "./tokens.js";
 import { withCode } from "./welcome.js";
 
-const ENDINGS = { __proto__: null, stopped: "Stopped", length: "Cut off at the limit on tokens" };
+const ENDINGS = { __proto__: null, stopped: "Stopped", edited: "Edited", length: "Cut off at the limit on tokens" };
 
 function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
@@ -38,64 +41,58 @@ class Versions {
   }
 }
 
-export class QuestionView {
+/** What questions and answers share. Each sets `parts` and `element`. */
+class MessageView {
   #editor = null;
 
   constructor(app, message) {
     this.app = app;
     this.message = message;
     this.versions = new Versions(app, message);
+    this.copy = copyButton("Copy", () => message.content);
     this.editButton = iconButton("edit", "Edit", () => this.edit());
-    const copy = copyButton("Copy", () => message.content);
-    this.parts = [
-      h("div", { class: "bubble", dir: "auto" }, message.content),
-      h("footer", {}, copy, this.editButton, this.versions.element),
-    ];
-    this.element = h("article", { class: "question", "aria-label": "You" }, this.parts);
+    this.remove = iconButton("trash", "Delete the message", (event) => event.detail < 2 && app.removeMessage(message));
   }
 
   edit() {
-    if (this.#editor) return this.#editor.area.focus();
-    if (!this.app.canAnswer) return;
-    const area = h("textarea", { rows: 1, dir: "auto", "aria-label": "Edited message" });
-    const close = () => {
+    if (!this.#editor && this.app.run) return;
+    this.#editor ??= new Editor(this.app, this.message, () => {
       this.#editor = null;
       arrange(this.element, this.parts);
-      this.app.composer.focus();
-    };
-    const submit = () => {
-      if (!area.value.trim() || !this.app.canAnswer) return;
-      close();
-      this.app.send(area.value.trimEnd(), this.message.parent);
-    };
-    area.value = this.message.content;
-    area.oninput = () => fitHeight(area);
-    area.onkeydown = (event) => {
-      if (isSubmit(event)) submit();
-      else if (event.key === "Escape" && !isComposing(event)) close();
-      else return;
-      event.preventDefault();
-    };
-    this.#editor = { area, send: button("Send the edit", submit, "primary") };
-    const buttons = h("div", {}, button("Cancel", close), this.#editor.send);
-    arrange(this.element, [h("div", { class: "editor" }, area, buttons)]);
-    fitHeight(area);
-    area.focus();
+    });
+    arrange(this.element, [this.#editor.element]);
+    this.#editor.render();
+    this.#editor.focus();
   }
 
   render(state) {
     this.versions.render(state);
-    this.editButton.disabled = !state.canAnswer;
-    if (this.#editor) this.#editor.send.disabled = !state.canAnswer;
+    this.copy.hidden = !this.message.content;
+    this.editButton.disabled = this.remove.disabled = Boolean(state.run);
+    this.#editor?.render();
   }
 }
 
-export class AnswerView {
+export class QuestionView extends MessageView {
+  constructor(app, message) {
+    super(app, message);
+    this.parts = [
+      new AttachmentRow(app.store.images).show(message.attachments).element,
+      h("div", { class: "bubble", dir: "auto", hidden: !message.content }, message.content),
+      h("footer", {}, this.copy, this.editButton, this.remove, this.versions.element),
+    ];
+    this.element = h("article", { class: "question", "aria-label": "You" }, this.parts);
+  }
+}
+
+export class AnswerView extends MessageView {
+  /** Unless the user has had a say, the conversation's setting decides. */
+  #showsTokens = null;
   #wasThinking = false;
   #isFoldedByHand = false;
 
   constructor(app, message) {
-    this.message = message;
+    super(app, message);
     this.reasoning = new MarkdownView("thoughts");
     this.text = new MarkdownView("text");
     this.foldLabel = h("span");
@@ -103,17 +100,26 @@ export class AnswerView {
     this.fold = h("details", { class: "thinking" }, summary, this.reasoning.element);
     this.wait = h("p", { class: "wait" });
     this.error = h("p", { class: "failure", hidden: true });
-    this.versions = new Versions(app, message);
-    this.copy = copyButton("Copy", () => message.content);
+    this.tokens = new TokenView();
+    this.tokensButton = iconButton("tokens", "Probabilities", () => {
+      this.#showsTokens = this.tokens.element.hidden;
+      app.thread.render();
+    });
+    const resume = () => {
+      app.resume(message);
+      app.composer.focus();
+    };
+    this.resume = button("Continue", resume, "plain resume");
     this.regenerate = iconButton("regenerate", "Regenerate", () => {
       app.answer(message.parent);
       app.composer.focus();
     });
     this.ending = h("span", { class: "ending" });
     this.figures = h("span", { class: "figures", title: message.model });
-    this.footer = h("footer", {}, this.copy, this.regenerate, this.versions.element, this.ending, this.figures);
-    const parts = [this.fold, this.text.element, this.wait, this.error, this.footer];
-    this.element = h("article", { class: "answer", "aria-label": "The model" }, parts);
+    const tools = [this.copy, this.regenerate, this.editButton, this.remove, this.tokensButton, this.versions.element];
+    this.footer = h("footer", {}, tools, this.ending, this.resume, this.figures);
+    this.parts = [this.fold, this.text.element, this.tokens.element, this.wait, this.error, this.footer];
+    this.element = h("article", { class: "answer", "aria-label": "The model" }, this.parts);
   }
 
   /** It is open while the model thinks, unless the user has had a say. */
@@ -128,6 +134,19 @@ export class AnswerView {
     this.reasoning.show(reasoning);
   }
 
+  /** The tokens include those of the thinking. */
+  #renderText() {
+    const { content, logprobs } = this.message;
+    const showsTokens = Boolean(logprobs && (this.#showsTokens ?? this.app.conversation.settings.probabilities));
+    this.tokensButton.hidden = !logprobs;
+    this.tokensButton.setAttribute("aria-pressed", showsTokens);
+    this.tokens.element.hidden = !showsTokens;
+    this.text.element.hidden = showsTokens;
+    this.fold.hidden ||= showsTokens;
+    if (showsTokens) this.tokens.show(logprobs);
+    else this.text.show(content);
+  }
+
   #figures() {
     const { tokens, tokensPerSecond: rate, firstTokenSeconds: wait, model } = this.message;
     const parts = [
@@ -140,19 +159,20 @@ export class AnswerView {
   }
 
   render(state) {
-    const { content, reasoning, finish, error = "", model, parent } = this.message;
+    const { content, reasoning, finish, error = "", model } = this.message;
     const isLive = state.run?.message === this.message;
     this.element.setAttribute("aria-busy", isLive);
     this.#renderThinking(isLive);
-    this.text.show(content);
+    this.#renderText();
     this.wait.hidden = !isLive || Boolean(content || reasoning);
     if (isLive) setText(this.wait, state.run.awaitsLoad ? `Loading ${shortName(model)}` : "");
     if (this.error.hidden !== !error) this.error.replaceChildren(...withCode(error.replace(/^./, (c) => c.toUpperCase())));
     this.error.hidden = !error;
     this.footer.hidden = !this.wait.hidden;
-    this.copy.hidden = !content;
-    this.regenerate.disabled = !state.canAnswer || parent === null;
-    this.versions.render(state);
+    super.render(state);
+    this.regenerate.disabled = !state.canAnswer || !state.isAsked;
+    const isCut = finish !== "stop" && Boolean(content || reasoning);
+    this.resume.hidden = !(isCut && state.isLast && state.isAsked && state.canAnswer && this.app.transport.canContinue);
     const isSilent = finish === "stop" && !content.trim();
     setText(this.ending, isLive ? "" : !finish ? "Unfinished" : isSilent ? "The answer is empty" : (ENDINGS[finish] ?? ""));
     const figures = this.#figures();

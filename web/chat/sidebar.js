@@ -96,6 +96,8 @@ export class Sidebar {
     const label = { placeholder: "Search", "aria-label": "Search the conversations" };
     this.search = h("input", { type: "search", ...label, oninput: () => this.render() });
     this.list = h("nav", { "aria-label": "Conversations" });
+    this.models = button([icon("model"), "Models"], () => app.modelsPanel.open(), "quiet");
+    this.keys = button([icon("users"), "Keys and usage"], () => app.keysPanel.open(), "quiet");
     this.scrim = h("div", { class: "scrim", onclick: () => this.uncover() });
     this.element = h(
       "aside",
@@ -104,6 +106,7 @@ export class Sidebar {
       button([icon("plus"), "New conversation"], () => app.open(null), "plain new"),
       this.search,
       this.list,
+      h("div", { class: "places" }, this.models, this.keys),
       this.#footer(),
     );
     this.#setTheme(app.preferences.get("theme"));
@@ -175,10 +178,12 @@ export class Sidebar {
   }
 
   render() {
-    const { store, transport, element, main, showsStatus } = this.app;
+    const { store, transport, element, main, showsStatus, rights } = this.app;
     element.classList.toggle("has-sidebar", this.#isOpen);
     this.element.inert = !this.#isOpen;
     main.inert = this.coversPage;
+    this.models.hidden = !rights.admin;
+    this.keys.hidden = !rights.manages_keys;
     this.key.hidden = !transport.hasKey?.();
     this.status.setAttribute("aria-pressed", showsStatus);
     const words = this.search.value.trim().toLowerCase();

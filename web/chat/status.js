@@ -23,7 +23,7 @@ const CHARTS = [
 ];
 
 /** The next of 1, 2, 5, 10 and so on. */
-function roundUp(value) {
+export function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
   return [1, 2, 5, 10].find((step) => step * power >= value) * power;
 }

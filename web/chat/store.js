@@ -1,20 +1,13 @@
 // Where conversations are kept: in memory, and in IndexedDB as far as the browser lets us.
 
-import { VERSION, canMerge, merge, newId, readConversation } from "./conversation.js";
-
-const TABLE = "conversations";
-
-function outcome(request) {
-  return new Promise((resolve, reject) => {
-    request.onsuccess = () => resolve(request.result);
-    request.onerror = () => reject(request.error);
-  });
-}
+import { VERSION, canMerge, isReadable, merge, newId, readConversation } from "./conversation.js";
+import { Images, imagesOf } from "./images.js";
+import { Table, outcome } from "./table.js";
 
 /** Null for a record that is damaged, or from a later ingle. Such a one is never overwritten. */
 function readRecord(record) {
   try {
-    return record.version === VERSION ? readConversation(record) : null;
+    return isReadable(record.version) ? readConversation(record) : null;
   } catch {
     return null;
   }
@@ -27,15 +20,15 @@ export class Store {
   /** While some conversation exists in this tab alone: "full" or "blocked". */
   problem = null;
 
-  #name;
+  #table;
   #onChange;
   #channel;
-  #connection = null;
   #failed = new Set();
 
   /** `onChange` is called when another tab has changed something, or `problem` has changed. */
   constructor(name, onChange) {
-    this.#name = name;
+    this.#table = new Table(name, "conversations");
+    this.images = new Images(name);
     this.#onChange = onChange;
     this.#channel = new BroadcastChannel(name);
     this.#channel.onmessage = ({ data }) => this.#fetch(data).catch(() => {});
@@ -43,7 +36,7 @@ export class Store {
 
   async load() {
     try {
-      for (const record of await this.#transact("readonly", (table) => outcome(table.getAll())))
+      for (const record of await this.#table.transact("readonly", (table) => outcome(table.getAll())))
         if (!this.#take(record)) this.unreadable.add(record.id);
     } catch {
       this.problem = "blocked";
@@ -55,7 +48,9 @@ export class Store {
     const { id } = conversation;
     this.conversations.set(id, conversation);
     try {
-      await this.#transact("readwrite", async (table) => {
+      await this.images.save(conversation); // first, so that no record names an image that is not there
+      await this.#table.transact("readwrite", async (table) => {
+        if (!this.conversations.has(id)) return; // it has been deleted since
         const record = await outcome(table.get(id));
         const saved = record && readRecord(record);
         if (record && !saved) throw new Error("a record that cannot be read is in the way");
@@ -75,14 +70,17 @@ export class Store {
     const own = this.conversations.get(conversation.id);
     if (this.unreadable.has(conversation.id) || (own && !canMerge(own, conversation)))
       return this.save(Object.assign(conversation, { id: newId() }));
+    if (own) this.images.save(conversation).catch(() => {}); // any that were lost come back
     if (own) merge(own, conversation);
     return this.save(own ?? conversation);
   }
 
   async remove(id) {
+    const images = imagesOf(this.conversations.get(id));
     this.conversations.delete(id);
     try {
-      await this.#transact("readwrite", (table) => table.delete(id));
+      await this.#table.transact("readwrite", (table) => table.delete(id));
+      await this.images.release(images, this.conversations);
     } catch {
       this.#failed.delete(id);
       return this.#report("blocked");
@@ -121,35 +119,10 @@ export class Store {
   }
 
   async #fetch(id) {
-    const record = await this.#transact("readonly", (table) => outcome(table.get(id)));
+    const record = await this.#table.transact("readonly", (table) => outcome(table.get(id)));
     if (record) this.#take(record);
     else if (!this.#failed.has(id)) this.conversations.delete(id);
     this.#onChange();
-  }
-
-  async #connect() {
-    const request = indexedDB.open(this.#name, 1);
-    request.onupgradeneeded = () => request.result.createObjectStore(TABLE, { keyPath: "id" });
-    const database = await outcome(request);
-    database.onclose = database.onversionchange = () => {
-      database.close();
-      this.#connection = null;
-    };
-    return database;
-  }
-
-  async #transact(mode, work) {
-    const database = await (this.#connection ??= this.#connect()).catch((error) => {
-      this.#connection = null;
-      throw error;
-    });
-    const transaction = database.transaction(TABLE, mode);
-    const committed = new Promise((resolve, reject) => {
-      transaction.oncomplete = resolve;
-      transaction.onabort = () => reject(transaction.error);
-    });
-    const [result] = await Promise.all([work(transaction.objectStore(TABLE)), committed]);
-    return result;
   }
 }
 
@@ -171,6 +144,7 @@ export function notebook(area, name) {
         else window[area].removeItem(`${name}.${key}`);
         fallback.delete(key);
       } catch {
+        if (value) this.set(key, null); // or a reload would bring back an older one
         fallback.set(key, value);
       }
     },

@@ -1,6 +1,6 @@
 // The messages of the conversation that is shown.
 
-import { pathTo } from "./conversation.js";
+import { pathTo, versionsOf } from "./conversation.js";
 import { arrange, h, iconButton } from "./dom.js";
 import { AnswerView, QuestionView } from "./message.js";
 
@@ -16,6 +16,7 @@ export class Thread {
   constructor(app) {
     this.app = app;
     this.list = h("div", { class: "column" });
+    this.cut = h("p", { class: "cut", role: "note" }, "The messages above no longer fit the model’s context, and were left out");
     this.scroller = h("div", { class: "scroller", onscroll: () => this.#onScroll() }, this.list);
     this.jump = iconButton("down", "Go to the end", () => this.follow(), "jump");
     this.element = h("section", { class: "thread", "aria-label": "Conversation" }, this.scroller, this.jump);
@@ -62,20 +63,19 @@ export class Thread {
     this.element.hidden = isNew || showsStatus;
     this.#conversation = conversation;
     if (isOther) this.#views.clear();
-    const children = new Map();
-    for (const { id, parent } of conversation.messages) {
-      if (!children.has(parent)) children.set(parent, []);
-      children.get(parent).push(id);
-    }
+    const versions = versionsOf(conversation);
+    const path = pathTo(conversation, run?.message.id ?? conversation.current);
     const views = new Map();
-    for (const message of pathTo(conversation, run?.message.id ?? conversation.current)) {
+    for (const [i, message] of path.entries()) {
       const View = message.role === "user" ? QuestionView : AnswerView;
       const view = this.#views.get(message.id) ?? new View(this.app, message);
-      view.render({ siblings: children.get(message.parent), run, canAnswer });
+      const place = { isAsked: path[i - 1]?.role === "user", isLast: i === path.length - 1 };
+      view.render({ siblings: versions.get(message.id), run, canAnswer, ...place });
       views.set(message.id, view);
     }
     this.#views = views;
-    arrange(this.list, Array.from(views.values(), (view) => view.element));
+    const firstSeen = path.findLast(({ firstTokenSeconds }) => firstTokenSeconds !== undefined)?.firstSeen;
+    arrange(this.list, path.flatMap(({ id }, i) => [...(id === firstSeen && i > 0 ? [this.cut] : []), views.get(id).element]));
     if (isOther || wasHidden) this.follow();
   }
 

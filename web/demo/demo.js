@@ -20,17 +20,23 @@ const transport = {
   },
 
   async listModels() {
-    return panel.model ? [{ id: panel.model.info.name, loaded: true }] : [];
+    const info = panel.model?.info;
+    return info ? [{ id: info.name, loaded: true, context: info.context, canThink: info.canThink }] : [];
   },
 
   async *chat({ messages, sampling, thinking }, signal) {
     if (!panel.model) throw new Error("No model is loaded.");
     const options = Object.fromEntries(Object.entries(sampling).map(([name, value]) => [camelCase(name), value]));
-    for await (const event of panel.model.chat(messages, { ...options, thinking, signal })) {
-      if (event.text) yield { [event.type]: event.text };
-      if (event.type !== "finish") continue;
-      const { reason, generatedTokens: tokens, decodeSeconds } = event;
-      yield { finish: reason === "length" ? "length" : "stop", tokens, tokensPerSecond: (tokens - 1) / decodeSeconds };
+    try {
+      for await (const event of panel.model.chat(messages, { ...options, thinking, signal })) {
+        if (event.text) yield { [event.type]: event.text };
+        if (event.type !== "finish") continue;
+        const { reason, promptTokens, generatedTokens: tokens, decodeSeconds } = event;
+        const finish = reason === "length" ? "length" : "stop";
+        yield { finish, promptTokens, tokens, tokensPerSecond: (tokens - 1) / decodeSeconds };
+      }
+    } catch (error) {
+      throw Object.assign(new Error(error.message), { isTooLong: error.code === "context" });
     }
   },
 };
