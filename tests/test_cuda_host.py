@@ -174,6 +174,40 @@ def test_each_step_is_queued_before_the_last_has_ended():
     assert calls.endswith("GraphLaunch " + "GraphLaunch EventSync " * 20 + "StreamSync")
 
 
+def launches_of(test, card="9 0 228 2000"):
+    """The kernels of one test in gpu/test_cuda_large.c, each with its number of blocks."""
+    env = fake(card) | {"INGLE_DEVICES": "cuda", "FAKE_CUDA_KERNELS": "1"}
+    done = attempt(driver("test_cuda_large"), test, env=env)
+    assert done.returncode == 0 and "PASSED  ] 1 test" in done.stderr, done.stderr[-2000:]
+    found = re.findall(r"(?m)^(\w+) (\d+) \d+$", done.stderr)
+    return [(name, int(blocks)) for name, blocks in found]
+
+
+@with_kernels
+@pytest.mark.slow
+def test_an_encoder_takes_the_tensor_cores():
+    names = {name for name, _ in launches_of("a_megapixel") if re.search("attend|matmul|str", name)}
+    assert {re.sub(r"_\d+_all", "", it) for it in names} == {
+        "hopper_attend_long_64",
+        "hopper_matmul",
+    }
+
+
+@with_kernels
+@pytest.mark.slow
+def test_the_attention_of_a_large_image_comes_in_pieces():
+    launches = launches_of("the_most_patches", "8 6 100 2000")
+    pieces = [blocks for name, blocks in launches if name == "attend_long_64"]
+    layers, heads, queries, multiprocessors = 2, 2, 128, 24
+    assert max(pieces) == multiprocessors and sum(pieces) == layers * heads * 65536 // queries
+
+
+@with_kernels
+@pytest.mark.slow
+def test_pages_come_back_as_they_were_sent():
+    assert launches_of("more_pages_than_are_pinned_at_once")
+
+
 @with_kernels
 def test_what_is_not_listed_is_refused_by_name():
     assert_refuses_by_name("cuda", fake())
