@@ -112,9 +112,13 @@ static void finish(encoder *self, int32_t usual_token) {
     /* mlx-vlm has the older key, with a default of its own, beside the newer. */
     int32_t token = config_int(self->outer, "image_token_index", usual_token, 0, INT32_MAX);
     made->needs.token = config_int(self->outer, "image_token_id", token, 0, INT32_MAX);
-    made->traits = (vision_traits){made->traits.marker ? made->traits.marker : rules->token,
-                                   made->needs.token, self->features.width, rules->most_rows,
-                                   made->needs.two_way != TWO_WAY_NONE};
+    vision_traits *traits = &made->traits;
+    traits->marker = traits->marker ? traits->marker : rules->token;
+    traits->token = made->needs.token;
+    traits->feature_width = self->features.width;
+    traits->most_rows = rules->most_rows;
+    traits->is_two_way = made->needs.two_way != TWO_WAY_NONE;
+    traits->placeholder = rules->token;
     if ((int64_t)rules->most_rows * rules->merge * rules->merge > PROCESSOR_MAX_PATCHES)
         fault_set(self->outer.fault, INGLE_ERROR_LIMIT,
                   "%s allows an image more than ingle's limit of %d patches", self->settings.file,
@@ -128,6 +132,7 @@ static bool build(vision *made, const char *folder, bool text_only, ingle_error 
     checkpoint *source = made->source;
     encoder self = {{source, .code = &made->code, .layer = -1}, made, &made->processor};
     self.text = source->text;
+    made->traits.opening = made->traits.closing = "";
     const family_row *family = choose_family(&self);
     side_files files = {0};
     if (family && checkpoint_ok(source) && !text_only)

@@ -9,11 +9,13 @@
 typedef struct vision vision;
 
 typedef struct vision_traits {
-    const char *marker;    /* what a chat template writes for an image */
-    int32_t token;         /* that stands for each row of features */
-    int32_t feature_width; /* the floats of a row: see op_supply */
-    int32_t most_rows;     /* of any image */
-    bool is_two_way;       /* a span's tokens see one another, so no chunk may end inside one */
+    const char *marker;      /* what a chat template writes for an image */
+    int32_t token;           /* that stands for each row of features */
+    int32_t feature_width;   /* the floats of a row: see op_supply */
+    int32_t most_rows;       /* of any image */
+    bool is_two_way;         /* a span's tokens see one another, so no chunk may end inside one */
+    const char *placeholder; /* how vision_lay_out spells `token` */
+    const char *opening, *closing; /* what the family's template writes around the marker, or "" */
 } vision_traits;
 
 typedef struct vision_layout {
