@@ -15,7 +15,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends /tmp/*.deb \
     && rm -rf /tmp/*.deb /var/lib/apt/lists \
     && useradd --uid 1000 --home-dir /data --create-home ingle
 USER 1000
-ENV HOME=/data NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV HOME=/data INGLE_HOME=/data NVIDIA_DRIVER_CAPABILITIES=compute,utility
 VOLUME /data
 EXPOSE 8000
 ENTRYPOINT ["ingle"]

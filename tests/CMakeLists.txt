@@ -39,6 +39,10 @@ target_link_libraries(fake_gpu PRIVATE ingle_server PkgConfig::EDIT)
 add_executable(fake_gpu_user mocks/gpu.c ../examples/chat.c)
 target_link_libraries(fake_gpu_user PRIVATE ingle_static)
 
+# The program with a calendar that the tests set.
+add_executable(fake_clock mocks/clock.c $<TARGET_OBJECTS:ingle>)
+target_link_libraries(fake_clock PRIVATE ingle_server PkgConfig::EDIT)
+
 # A stand-in for Apple's libraries, with an emulator of the GPU, under each of their names. Only
 # `make test-metal` builds it.
 if(CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

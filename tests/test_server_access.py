@@ -13,6 +13,7 @@ BODIES = {TEXT: {"prompt": "Hi", "max_tokens": 1}}
 BODIES |= dict.fromkeys(["/v1/responses", "/v1/responses/input_tokens"], RESPONSE)
 ROUTES = re.findall(r'\{"(GET|POST|DELETE)", "([^"]+)"', (ROOT / "src/server/routes.c").read_text())
 ROUTES = [route for route in ROUTES if route[1] not in ("/", "/page/{id}")]  # the page's files
+ROUTES = [route for route in ROUTES if not route[1].startswith("/admin/")]  # in test_keys.py
 PAGE = "http://localhost:3000"
 ONE, TWO, OLD, BARE = (f"key-0123456789abcde{n}" for n in range(4))
 

@@ -11,13 +11,13 @@ enum { THREAD_STACK_BYTES = 8 << 20 };
 static inline int thread_start_sized(pthread_t *thread, size_t stack_bytes, void *(*run)(void *),
                                      void *argument) {
     pthread_attr_t attributes;
-    int failure = pthread_attr_init(&attributes);
-    if (failure)
-        return failure;
+    int number = pthread_attr_init(&attributes);
+    if (number)
+        return number;
     pthread_attr_setstacksize(&attributes, stack_bytes);
-    failure = pthread_create(thread, &attributes, run, argument);
+    number = pthread_create(thread, &attributes, run, argument);
     pthread_attr_destroy(&attributes);
-    return failure;
+    return number;
 }
 
 static inline int thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {

@@ -6,6 +6,7 @@ int command_bench(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_eval(int argc, char **argv);
 int command_inspect(int argc, char **argv);
+int command_keys(int argc, char **argv);
 int command_link(int argc, char **argv);
 int command_list(int argc, char **argv);
 int command_ps(int argc, char **argv);

@@ -13,6 +13,7 @@ static const struct {
     {"run", command_run, "Answer a prompt, or chat"},
     {"serve", command_serve, "Serve models to many clients, and a chat page"},
     {"ps", command_ps, "List the models that a server has loaded"},
+    {"keys", command_keys, "Manage the server's API keys, their limits and their usage"},
     {"pull", command_pull, "Download a model from Hugging Face, or update it"},
     {"link", command_link, "Give a model's folder a name, so that the server offers it"},
     {"list", command_list, "List the downloaded and linked models"},

@@ -17,7 +17,7 @@ typedef struct serve_settings {
     server_options server;
     sampling_settings sampling;
     const char *served_name;
-    uint64_t budget_bytes;
+    uint64_t budget_bytes, disk_bytes;
     log_level log_level;
     log_format log_format;
 } serve_settings;
@@ -113,6 +113,8 @@ static const flag parser_flags[] = {
 };
 
 static const flag access_flags[] = {
+    {"keys", NULL, flag_switch, SERVER(uses_database),
+     "Ask for a key that `ingle keys` has made, keep it to its limits, and record its usage"},
     {"api-key", "KEY", flag_once, SERVER(api_key),
      "Ask for this key on every route but health and the chat page (default: $INGLE_API_KEY)"},
     {"api-key-file", "FILE", flag_once, SERVER(api_key_file),
@@ -126,6 +128,15 @@ static const flag access_flags[] = {
     {"allowed-media-domains", "HOSTS", flag_media_hosts, SERVER(media_hosts),
      "Fetch images from exactly these, each HOST or HOST:PORT, between commas; may be repeated "
      "(default: take only inline images)"},
+    {0},
+};
+
+static const flag disk_flags[] = {
+    {"disk-cache", "DIR", flag_name, SERVER(disk_cache),
+     "Keep cached prefixes and stored responses there, across restarts. They hold what people "
+     "typed (default: off)"},
+    {"disk-cache-size", "SIZE", flag_bytes, offsetof(serve_settings, disk_bytes),
+     "The most that it holds (default: 10GB)", 1e5, 1e15},
     {0},
 };
 
@@ -159,19 +170,30 @@ static ingle_request_options request_defaults(const void *sampling, const ingle_
     return sampling_options(sampling, model);
 }
 
+/* Stored responses get what they may have of memory, but no more than an eighth. */
+static void divide_disk_cache(serve_settings *settings) {
+    server_options *options = &settings->server;
+    uint64_t bytes = settings->disk_bytes ? settings->disk_bytes : 10000000000;
+    options->disk_store_bytes = MIN(options->store_bytes, bytes / 8);
+    settings->model.options.disk_cache = options->disk_cache;
+    settings->model.options.disk_cache_bytes = bytes - options->disk_store_bytes;
+}
+
 static bool serve(serve_settings *settings, ingle_error *error) {
-    if (!log_open(settings->log_level, settings->log_format, error))
-        return false;
     settings->model.options.on_step = log_step;
     settings->server.defaults = (job_defaults){request_defaults, &settings->sampling};
     settings->server.model_source = model_name(&settings->model);
     settings->server.loras = settings->model.loras;
     settings->server.lora_count = settings->model.options.lora_count;
+    if (settings->server.disk_cache)
+        divide_disk_cache(settings);
     server *self = server_new(&settings->server, error);
     bool ok = self && (serves_one(settings) ? serve_one(self, settings, error)
                                             : server_run_cache(self, &settings->model.options,
                                                                settings->budget_bytes, error));
     server_free(self);
+    if (!ok && settings->log_format == LOG_JSON)
+        log_line(LOG_ERROR, "%s", error->message);
     log_close();
     return ok;
 }
@@ -208,6 +230,7 @@ int command_serve(int argc, char **argv) {
                                  {NULL, template_flags, &settings.model},
                                  {NULL, parser_flags, &settings},
                                  {"Engine", engine_flags, &settings.model},
+                                 {NULL, disk_flags, &settings},
                                  {0}},
     };
     if (!model_parse_command(&line, argc, argv, &settings.model))
@@ -216,11 +239,14 @@ int command_serve(int argc, char **argv) {
     const char *variable = getenv("INGLE_API_KEY");
     if (!options->api_key && variable && *variable)
         options->api_key = variable;
+    bool has_keys = options->api_key || options->api_key_file || options->uses_database;
     /* As from INGLE_API_KEY=$MISSPELT, by someone who believes the server to be closed. */
-    if (variable && !options->api_key && !options->api_key_file && !options->no_auth)
+    if (variable && !has_keys && !options->no_auth)
         return flags_refuse(&line, "INGLE_API_KEY is empty; set it to a key, or unset it");
-    if (options->no_auth && (options->api_key || options->api_key_file))
+    if (options->no_auth && has_keys)
         return flags_refuse(&line, "--no-auth cannot go with a key, from a flag or INGLE_API_KEY");
+    if (settings.disk_bytes && !options->disk_cache)
+        return flags_refuse(&line, "--disk-cache-size needs --disk-cache DIR");
     if (settings.budget_bytes && serves_one(&settings))
         return flags_refuse(&line, "--memory-budget is for several models; size one with "
                                    "--memory-utilization or --kv-cache-size");
@@ -233,5 +259,11 @@ int command_serve(int argc, char **argv) {
         if (settings.model.loras[i].name && strcasecmp(settings.model.loras[i].name, name) == 0)
             return flags_refuse(&line, "an adapter has the model's own name; give it another");
     ingle_error error;
-    return serve(&settings, &error) ? EXIT_SUCCESS : console_fail(&error);
+    if (!log_open(settings.log_level, settings.log_format, &error))
+        return console_fail(&error);
+    if (serve(&settings, &error))
+        return EXIT_SUCCESS;
+    if (settings.log_format == LOG_TEXT)
+        return console_fail(&error);
+    return error.status == INGLE_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
 }

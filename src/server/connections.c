@@ -88,6 +88,23 @@ static bool displace_stalled_upload(httpd_server *server) {
     return false;
 }
 
+/* One key's requests must not shut out another's. A reply that has begun can only be cut off. */
+static bool displace_greediest(httpd_server *server, uint64_t share) {
+    httpd_connection *loser = server->is_draining ? NULL : httpd_find_greediest(server, share);
+    if (!loser)
+        return false;
+    if (loser->reply.is_stream || loser->state > CONNECTION_BUSY) {
+        connection_close(loser);
+        return true;
+    }
+    if (loser->watcher.on_close)
+        loser->watcher.on_close(loser->watcher.user);
+    loser->watcher = (httpd_watcher){0};
+    buffer_free(&loser->reply.headers);
+    refuse_for_room(loser);
+    return true;
+}
+
 static void read_input(httpd_connection *self) {
     size_t taken = arrival_read(&self->request, buffer_string(&self->input), self->input.size,
                                 self->server->options.max_body_bytes);
@@ -98,14 +115,10 @@ static void read_input(httpd_connection *self) {
 }
 
 static void read_body(httpd_connection *self) {
-    const httpd_server *server = self->server;
-    size_t largest = server->options.max_body_bytes;
     read_input(self);
     set_held(self, true, self->request.body.size);
     self->idle_since = system_seconds();
-    if (self->body_bytes > SMALL_BODY_BYTES &&
-        server->body_bytes > MAX(MIN(HTTPD_BODIES_HELD * largest, HTTPD_HELD_BYTES),
-                                 HTTPD_FEWEST_BODIES_HELD * largest))
+    if (self->body_bytes > SMALL_BODY_BYTES && httpd_holds_too_much(self->server, self->share))
         REFUSE(self, 429, "server_busy",
                "too many large requests are under way; try again shortly");
     else if (self->request.problem.status || self->request.stage == ARRIVAL_WHOLE)
@@ -116,7 +129,8 @@ static void admit(httpd_connection *self) {
     httpd_server *server = self->server;
     bool is_welcome = server->options.is_welcome(server->options.user, self, &self->share);
     if (server->admitted_count >= server->max_connections &&
-        !(is_welcome && displace_stalled_upload(server))) {
+        !(is_welcome &&
+          (displace_stalled_upload(server) || displace_greediest(server, self->share)))) {
         if (is_welcome) /* it has time to end its upload, and to read why */
             self->idle_since = system_seconds();
         read_input(self);

@@ -67,6 +67,12 @@ void connection_evict(httpd_connection *self);
 void connection_drain(httpd_connection *self);
 void connection_close(httpd_connection *self);
 
+/* The latest connection of the share that has the most admitted requests, if that would still have
+ * as many as the newcomer's. Otherwise NULL. */
+httpd_connection *httpd_find_greediest(const httpd_server *self, uint64_t share);
+/* Whether the bodies of the share take more memory than it may have now. */
+bool httpd_holds_too_much(const httpd_server *self, uint64_t share);
+
 /* Empties the buffer into the output. A reply that would lack a part is cut off instead. */
 void connection_write(httpd_connection *self, buffer *bytes);
 /* Writes something that leaves the reply's meaning as it is, if anything such is left. */

@@ -6,8 +6,10 @@
 
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 
 bool gate_is_origin(const char *text) {
     const char *mark = strstr(text, "://");
@@ -58,20 +60,67 @@ static bool is_own_host(const gate *self, const char *header) {
             is_listed(&self->hosts, header));
 }
 
+bool gate_needs_key(const gate *self) {
+    return self->keys.count > 0 || self->database;
+}
+
 static bool is_own_origin(const gate *self, const gate_request *request) {
     const char *mark = strstr(request->origin, "://");
     return mark && request->host && strcasecmp(mark + 3, request->host) == 0 &&
-           (self->keys.count > 0 || is_own_host(self, request->host));
+           (gate_needs_key(self) || is_own_host(self, request->host));
 }
 
-static bool identify(const gate *self, const char *secret, caller *who) {
+static bool refuse_key(failure *problem, const char *cause) {
+    return failure_set(problem, 401, "invalid_api_key",
+                       "the API key is %s; send it as \"Authorization: Bearer KEY\"", cause);
+}
+
+/* The name is taken even if the key is refused, for the log. */
+static bool read_key(key_db *db, const char *digest, caller *who, failure *problem) {
+    enum { NAME, REVOKED, EXPIRES, ID, SCOPE, ADMIN, MODELS, LIMITS };
+    if (!key_db_run(db,
+                    "SELECT name, revoked_at IS NOT NULL, expires_at, substr(id, 5), scope, admin,"
+                    " models, requests_per_minute, tokens_per_minute, tokens_per_day,"
+                    " tokens_per_month, max_concurrent FROM keys WHERE digest = ?",
+                    "t", digest))
+        return refuse_key(problem, "wrong");
+    snprintf(who->name, sizeof who->name, "%s", key_db_text(db, NAME));
+    int64_t expiry = key_db_integer(db, EXPIRES);
+    if (key_db_integer(db, REVOKED))
+        return failure_set(problem, 401, "invalid_api_key", "the API key has been revoked");
+    if (expiry && expiry <= time(NULL))
+        return failure_set(problem, 401, "invalid_api_key", "the API key expired at %s",
+                           keys_format_time(expiry).text);
+    who->id = strtoull(key_db_text(db, ID), NULL, 16);
+    who->scope = (uint64_t)key_db_integer(db, SCOPE);
+    who->is_in_database = true;
+    who->is_admin = key_db_integer(db, ADMIN);
+    snprintf(who->limits.models, sizeof who->limits.models, "%s", key_db_text(db, MODELS));
+    for (int i = 0; i < LIMIT_COUNT; i++)
+        who->limits.most[i] = key_db_integer(db, LIMITS + i);
+    return true;
+}
+
+/* The time that a search by digest takes tells nothing of any secret. */
+static bool identify(const gate *self, const char *secret, caller *who, failure *problem) {
     const api_key *key = keys_find(&self->keys, secret);
     if (key) {
         memcpy(who->name, key->name, sizeof who->name);
         who->id = keys_id(key);
         who->scope = keys_scope(key);
+        return true;
     }
-    return key != NULL;
+    char digest[KEYS_DIGEST_DIGITS + 1];
+    if (!self->database)
+        return refuse_key(problem, "wrong");
+    if (!keys_digest(secret, digest))
+        return failure_memory(problem);
+    key_db_begin(self->database, false);
+    bool ok = read_key(self->database, digest, who, problem);
+    if (key_db_end(self->database, true, &problem->error))
+        return ok;
+    failure_write(problem, 503, "keys_unavailable", NULL);
+    return false;
 }
 
 static bool check_key(const gate *self, const gate_request *request, caller *who,
@@ -80,13 +129,13 @@ static bool check_key(const gate *self, const gate_request *request, caller *who
     const char *bearer = request->authorization;
     if (bearer && strncasecmp(bearer, scheme, strlen(scheme)) == 0) {
         bearer += strlen(scheme);
-        if (identify(self, bearer + strspn(bearer, " "), who))
+        if (identify(self, bearer + strspn(bearer, " "), who, problem))
             return true;
+        if (!request->api_key)
+            return false;
     }
-    return (request->api_key && identify(self, request->api_key, who)) ||
-           failure_set(problem, 401, "invalid_api_key",
-                       "the API key is %s; send it as \"Authorization: Bearer KEY\"",
-                       bearer || request->api_key ? "wrong" : "missing");
+    return request->api_key ? identify(self, request->api_key, who, problem)
+                            : refuse_key(problem, bearer ? "wrong" : "missing");
 }
 
 bool gate_admit(const gate *self, const gate_request *request, gate_pass *pass, failure *problem) {
@@ -104,7 +153,7 @@ bool gate_admit(const gate *self, const gate_request *request, gate_pass *pass, 
                            "pages from '%.100s' may not use this server; allow them with "
                            "--allow-origin",
                            request->origin);
-    if (self->keys.count == 0)
+    if (!gate_needs_key(self))
         pass->who.is_admin =
             self->is_loopback && (!request->origin || is_own_origin(self, request));
     else if (request->needs_key && !check_key(self, request, &pass->who, problem))

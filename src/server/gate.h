@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/caller.h"
+#include "server/key_db.h"
 
 enum { GATE_MAX_NAMES = 64 };
 
@@ -11,10 +12,11 @@ typedef struct name_list {
 } name_list;
 
 typedef struct gate {
-    key_ring keys; /* empty if none is needed */
+    key_ring keys; /* of the flag and the file */
     name_list origins, hosts;
     const char *own_host; /* as it was given to listen on */
     bool is_loopback;
+    key_db *database; /* of more keys, which is read for each request; or NULL */
 } gate;
 
 /* A request's headers; NULL where it has none. */
@@ -28,6 +30,7 @@ typedef struct gate_pass {
     bool shares_reply; /* with a page of another origin; set even if the key is refused */
 } gate_pass;
 
+bool gate_needs_key(const gate *self);
 bool gate_admit(const gate *self, const gate_request *request, gate_pass *pass, failure *problem);
 
 /* Whether the text is "*", or such as "https://example.org:8443", with no path. */

@@ -94,6 +94,51 @@ static void on_connect(evutil_socket_t socket, short what, void *argument) {
     }
 }
 
+/* ---- Shares ---------------------------------------------------------------------------------- */
+
+static int compare_shares(const void *left, const void *right) {
+    uint64_t one = *(const uint64_t *)left, other = *(const uint64_t *)right;
+    return (one > other) - (one < other);
+}
+
+httpd_connection *httpd_find_greediest(const httpd_server *self, uint64_t share) {
+    uint64_t *others = mem_array(self->admitted_count, sizeof *others), greediest = share;
+    if (!others)
+        return NULL;
+    size_t count = 0;
+    httpd_connection *each, *found = NULL;
+    TAILQ_FOREACH(each, &self->connections, link) {
+        if (each->is_admitted && each->share != share)
+            others[count++] = each->share;
+    }
+    qsort(others, count, sizeof *others, compare_shares);
+    size_t most = self->admitted_count - count + 1;
+    for (size_t i = 0, run = 0; i < count; i++) {
+        run = i > 0 && others[i] == others[i - 1] ? run + 1 : 1;
+        greediest = run > most ? others[i] : greediest;
+        most = MAX(most, run);
+    }
+    free(others);
+    TAILQ_FOREACH(each, &self->connections, link) {
+        if (greediest != share && each->is_admitted && each->share == greediest)
+            found = each;
+    }
+    return found;
+}
+
+bool httpd_holds_too_much(const httpd_server *self, uint64_t share) {
+    size_t largest = self->options.max_body_bytes, own = 0;
+    size_t most =
+        MAX(MIN(HTTPD_BODIES_HELD * largest, HTTPD_HELD_BYTES), HTTPD_FEWEST_BODIES_HELD * largest);
+    if (self->body_bytes <= most)
+        return false;
+    const httpd_connection *each;
+    TAILQ_FOREACH(each, &self->connections, link) {
+        own += each->share == share ? each->body_bytes : 0;
+    }
+    return own > largest || self->body_bytes > 2 * most;
+}
+
 /* ---- The server ------------------------------------------------------------------------------ */
 
 static size_t allow_connections(void) {

@@ -11,7 +11,8 @@ enum {
     HTTPD_MAX_CONNECTIONS = 4096,
     HTTPD_GRACE_SECONDS = 1, /* a connection that has been idle for less keeps its place */
     /* All bodies together may hold the largest one times the first; but if that is more than the
-     * second, only that, or the largest times the third. */
+     * second, only that, or the largest times the third. Past that, and up to twice as much, each
+     * share has room for one largest body. */
     HTTPD_BODIES_HELD = 32,
     HTTPD_HELD_BYTES = 1024000000,
     HTTPD_FEWEST_BODIES_HELD = 8,

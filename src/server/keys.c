@@ -36,6 +36,29 @@ uint64_t keys_id(const api_key *key) {
     return id | 1;
 }
 
+bool keys_digest(const char *secret, char digest[KEYS_DIGEST_DIGITS + 1]) {
+    unsigned char bytes[SHA256_DIGEST_LENGTH];
+    if (!SHA256((const unsigned char *)secret, strlen(secret), bytes))
+        return false;
+    for (size_t i = 0; i < sizeof bytes; i++)
+        snprintf(digest + 2 * i, 3, "%02x", bytes[i]);
+    return true;
+}
+
+short_string keys_format_id(uint64_t id) {
+    short_string name;
+    snprintf(name.text, sizeof name.text, "key_%016llx", (unsigned long long)id);
+    return name;
+}
+
+key_calendar keys_calendar(int64_t seconds) {
+    struct tm date = {0};
+    gmtime_r(&(time_t){seconds}, &date);
+    struct tm next = {.tm_year = date.tm_year, .tm_mon = date.tm_mon + 1, .tm_mday = 1};
+    int64_t day = seconds / KEYS_DAY_SECONDS;
+    return (key_calendar){seconds, day, day - date.tm_mday + 1, timegm(&next) / KEYS_DAY_SECONDS};
+}
+
 void key_usage_add(key_usage *sum, const key_usage *part) {
     sum->requests += part->requests;
     sum->prompt_tokens += part->prompt_tokens;

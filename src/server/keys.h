@@ -3,7 +3,12 @@
 
 #include "base/buffer.h"
 
-enum { KEYS_MAX_NAME_BYTES = 64, KEYS_MAX_MODELS_BYTES = 4000 };
+enum {
+    KEYS_MAX_NAME_BYTES = 64,
+    KEYS_MAX_MODELS_BYTES = 4000,
+    KEYS_DIGEST_DIGITS = 64,
+    KEYS_DAY_SECONDS = 86400
+};
 
 typedef enum key_limit {
     LIMIT_REQUESTS_PER_MINUTE,
@@ -23,6 +28,11 @@ typedef struct key_limits {
 typedef struct key_usage {
     int64_t requests, prompt_tokens, cached_tokens, generated_tokens;
 } key_usage;
+
+/* A moment, in UTC. Days count from 1970, and a month is given by its first day. */
+typedef struct key_calendar {
+    int64_t second, day, month, next_month;
+} key_calendar;
 
 typedef struct api_key {
     char name[KEYS_MAX_NAME_BYTES + 1];
@@ -52,6 +62,11 @@ uint64_t keys_scope(const api_key *key);
  */
 uint64_t keys_id(const api_key *key);
 
+/* SHA-256, in hexadecimal. */
+bool keys_digest(const char *secret, char digest[KEYS_DIGEST_DIGITS + 1]);
+/* As in "key_0123456789abcdef". */
+short_string keys_format_id(uint64_t id);
+key_calendar keys_calendar(int64_t seconds);
 void key_usage_add(key_usage *sum, const key_usage *part);
 /* Unix time as in "2026-12-31T12:00:00Z". */
 short_string keys_format_time(int64_t seconds);

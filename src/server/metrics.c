@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MAX_FAMILIES = 32 };
+enum { MAX_FAMILIES = 48 };
 
 typedef struct reply_count {
     const char *route;
@@ -47,7 +47,7 @@ void metrics_free(metrics *self) {
 typedef struct page {
     buffer families[MAX_FAMILIES];
     size_t count;
-    const char *label; /* that names the model */
+    const char *label; /* that names the model or the key */
 } page;
 
 static void describe(buffer *out, const char *name, const char *type, const char *help) {
@@ -125,15 +125,27 @@ static void write_engine(page *to, const ingle_stats *stats) {
     write_value(to, "ingle_accepted_tokens_total", (double)stats->accepted_tokens,
                 "Draft tokens that were right.");
     write_value(to, "ingle_steps_total", (double)stats->steps, "Steps of the engine.");
+    write_value(to, "ingle_encoded_images_total", (double)stats->encoded_images,
+                "Images that the encoder has run on.");
+    write_value(to, "ingle_disk_cached_tokens_total", (double)stats->disk_cached_tokens,
+                "Cached prompt tokens that were read from the disk cache.");
+    write_value(to, "ingle_disk_written_bytes_total", (double)stats->disk_written_bytes,
+                "Bytes written to the disk cache.");
+    write_value(to, "ingle_disk_faults_total", (double)stats->disk_faults,
+                "Entries of the disk cache that could not be written, or were found damaged.");
+}
+
+static void add_label(buffer *labels, const char *name, const char *value) {
+    buffer_add_format(labels, "%s%s=\"", labels->size ? "," : "", name);
+    for (const char *at = value; *at; at++)
+        buffer_add_format(labels, "%s%c", strchr("\\\"\n", *at) ? "\\" : "",
+                          *at == '\n' ? 'n' : *at);
+    buffer_add_byte(labels, '"');
 }
 
 static void write_model(page *to, const model_metrics *model, bool has_budget) {
     buffer label = {0};
-    buffer_add_string(&label, "model_name=\"");
-    for (const char *at = model->name; *at; at++)
-        buffer_add_format(&label, "%s%c", strchr("\\\"\n", *at) ? "\\" : "",
-                          *at == '\n' ? 'n' : *at);
-    buffer_add_byte(&label, '"');
+    add_label(&label, "model_name", model->name);
     to->label = buffer_string(&label);
     to->count = 0;
     write_engine(to, &model->stats);
@@ -169,4 +181,34 @@ void metrics_write(const metrics *self, const model_metrics *first, uint64_t bud
     for (size_t i = 0; i < self->reply_count; i++)
         buffer_add_format(out, "ingle_requests_total{route=\"%s\",status=\"%d\"} %" PRIu64 "\n",
                           self->replies[i].route, self->replies[i].status, self->replies[i].count);
+}
+
+static void write_key(page *to, const key_metrics *key) {
+    buffer label = {0};
+    add_label(&label, "key", key->name);
+    add_label(&label, "key_id", key->id.text);
+    to->label = buffer_string(&label);
+    to->count = 0;
+    write_value(to, "ingle_key_requests_total", (double)key->usage.requests,
+                "A key's requests for a model that were admitted.");
+    write_value(to, "ingle_key_limited_total", (double)key->refused,
+                "Those that its limits refused.");
+    write_value(to, "ingle_key_requests_under_way", (double)key->under_way,
+                "Those that have not ended.");
+    write_value(to, "ingle_key_prompt_tokens_total", (double)key->usage.prompt_tokens,
+                "Its prompt tokens.");
+    write_value(to, "ingle_key_cached_tokens_total", (double)key->usage.cached_tokens,
+                "Those that were found in the cache.");
+    write_value(to, "ingle_key_generated_tokens_total", (double)key->usage.generated_tokens,
+                "Its generated tokens.");
+    to->families[0].failed |= label.failed;
+    buffer_free(&label);
+}
+
+void metrics_write_keys(const key_metrics *first, buffer *out) {
+    page to = {0};
+    for (const key_metrics *each = first; each; each = each->next)
+        write_key(&to, each);
+    for (size_t i = 0; i < to.count; i++)
+        write_moved(out, &to.families[i]);
 }

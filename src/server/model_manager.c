@@ -120,6 +120,10 @@ static void add_totals(ingle_stats *sum, const ingle_stats *part) {
     sum->preemptions += part->preemptions;
     sum->drafted_tokens += part->drafted_tokens;
     sum->accepted_tokens += part->accepted_tokens;
+    sum->encoded_images += part->encoded_images;
+    sum->disk_cached_tokens += part->disk_cached_tokens;
+    sum->disk_written_bytes += part->disk_written_bytes;
+    sum->disk_faults += part->disk_faults;
 }
 
 static void start_unload(model_manager *self, managed_model *model) {

@@ -1,6 +1,7 @@
 #include "server/routes.h"
 
 #include "base/memory.h"
+#include "server/admin.h"
 #include "server/listing.h"
 #include "server/messages.h"
 #include "server/ollama.h"
@@ -38,8 +39,11 @@ static bool answer_metrics(const server_view *view, buffer *reply, failure *prob
     }
     *end = NULL;
     metrics_write(view->counts, first, model_manager_budget_bytes(view->models), reply);
+    metrics_write_keys(accounts_metrics(view->books, view->who), reply);
     return true;
 }
+
+#define ADMIN(function) .answer = (function), .needs_admin = true, .is_slow = true
 
 static const route routes[] = {
     {"POST", "/v1/chat/completions", &chat_protocol},
@@ -49,7 +53,7 @@ static const route routes[] = {
     {"POST", "/v1/responses", &responses_protocol},
     {"POST", "/v1/responses/input_tokens", &responses_count_protocol},
     {"GET", "/v1/responses/{id}", .answer = responses_get},
-    {"DELETE", "/v1/responses/{id}", .answer = responses_delete},
+    {"DELETE", "/v1/responses/{id}", .answer = responses_delete, .is_slow = true},
     {"POST", "/v1/embeddings", &embeddings_protocol},
     {"POST", "/tokenize", &tokenize_protocol},
     {"POST", "/detokenize", &detokenize_protocol},
@@ -68,6 +72,15 @@ static const route routes[] = {
     {"GET", "/api/version", .answer = ollama_answer_version},
     {"GET", "/api/suggestions", .answer = suggestions_answer, .lists_models = true,
      .needs_admin = true},
+    {"GET", "/whoami", .answer = admin_whoami},
+    {"GET", "/admin/keys", ADMIN(admin_list_keys)},
+    {"POST", "/admin/keys", ADMIN(admin_create_key)},
+    {"POST", "/admin/keys/{id}/rotate", ADMIN(admin_rotate_key)},
+    {"GET", "/admin/keys/{id}", ADMIN(admin_show_key)},
+    {"PATCH", "/admin/keys/{id}", ADMIN(admin_set_key)},
+    {"DELETE", "/admin/keys/{id}", ADMIN(admin_revoke_key)},
+    {"GET", "/admin/usage", ADMIN(admin_usage)},
+    {"GET", "/admin/audit", ADMIN(admin_audit)},
     {"GET", "/health", .answer = answer_health, .needs_no_key = true},
     {"GET", "/healthz", .answer = answer_health, .needs_no_key = true},
     {"GET", "/metrics", NULL, answer_metrics, "text/plain; version=0.0.4; charset=utf-8"},

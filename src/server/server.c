@@ -1,9 +1,11 @@
 #include "server/server.h"
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "server/calls.h"
 #include "server/key_file.h"
 #include "server/log.h"
+#include "server/private_folder.h"
 
 #include <event2/thread.h>
 #include <signal.h>
@@ -83,18 +85,64 @@ static bool open_events(server *self) {
            event_add(self->reload, NULL) == 0;
 }
 
+/* Makes the database if there is none, so that keys can be created while the server runs. */
+static bool open_database(gate *entrance, const char *folder, ingle_error *error) {
+    key_db *maker = key_db_new(folder, KEY_DB_CHANGE);
+    bool ok =
+        (maker && (entrance->database = key_db_new(folder, KEY_DB_READ))) || error_memory(error);
+    if (ok) {
+        key_db_begin(maker, false);
+        ok = key_db_end(maker, true, error);
+    }
+    key_db_free(maker);
+    if (!ok)
+        return false;
+    key_db_begin(entrance->database, false);
+    bool has_keys =
+        key_db_run(entrance->database, "SELECT 1 FROM keys WHERE revoked_at IS NULL", "");
+    ok = key_db_end(entrance->database, true, error);
+    if (ok && !has_keys)
+        log_line(LOG_INFO, "no keys yet in %s: `ingle keys create NAME` makes one", folder);
+    return ok;
+}
+
+static bool open_keys(server *self, ingle_error *error) {
+    char *folder = NULL;
+    bool ok = read_keys(&self->options, &self->entrance.keys, error) &&
+              (!self->options.uses_database || ((folder = key_db_folder(error)) &&
+                                                open_database(&self->entrance, folder, error))) &&
+              (self->books = accounts_new(folder, error));
+    free(folder);
+    return ok;
+}
+
+/* If only the inner folder cannot be made, as on a full disk, the server does without it. */
+static bool open_disk_cache(server *self, ingle_error *error) {
+    const server_options *options = &self->options;
+    if (!private_folder_make(options->disk_cache, error))
+        return error_prefix(error, "--disk-cache");
+    char *folder = file_join(options->disk_cache, "responses");
+    if (!folder)
+        return error_memory(error);
+    ingle_error fault;
+    if (!store_persist(self->store, folder, options->disk_store_bytes, &fault))
+        log_line(LOG_ERROR, "responses are kept only in memory: %s", fault.message);
+    free(folder);
+    return true;
+}
+
 static bool set_up(server *self, ingle_error *error) {
     const server_options *options = &self->options;
     gate *entrance = &self->entrance;
     *entrance = (gate){{0}, options->origins, options->hosts, options->host};
     if (!(self->store = store_new(options->store_bytes)) || !open_events(self))
         return error_set(error, INGLE_ERROR_MEMORY, "cannot set up the event loop");
-    if (!read_keys(options, &entrance->keys, error) || !(self->books = accounts_new(error)))
+    if (!open_keys(self, error))
         return false;
-    bool may_be_public = entrance->keys.count > 0 || options->no_auth;
+    bool may_be_public = gate_needs_key(entrance) || options->no_auth;
     bool ok = listener_open(&self->sockets, options->host, options->port, may_be_public, error);
     entrance->is_loopback = self->sockets.is_loopback;
-    return ok;
+    return ok && (!options->disk_cache || open_disk_cache(self, error));
 }
 
 server *server_new(const server_options *options, ingle_error *error) {
@@ -115,6 +163,7 @@ void server_free(server *self) {
         return;
     listener_close(&self->sockets);
     keys_free(&self->entrance.keys);
+    key_db_free(self->entrance.database);
     accounts_free(self->books);
     store_free(self->store);
     if (self->reload)
@@ -208,9 +257,9 @@ static void announce(const server *self) {
              is_six ? "]" : "", self->sockets.port);
     announce_models(self->models);
     log_line(LOG_INFO, "listening on %s/v1 (%s), with a chat page at %s/", address,
-             self->entrance.keys.count    ? "a key is needed"
-             : self->entrance.is_loopback ? "for this machine alone"
-                                          : "open to anyone who can reach it",
+             gate_needs_key(&self->entrance) ? "a key is needed"
+             : self->entrance.is_loopback    ? "for this machine alone"
+                                             : "open to anyone who can reach it",
              address);
 }
 

@@ -9,11 +9,14 @@ typedef struct server_options {
     int32_t port;             /* 0: any that is free */
     const char *api_key;      /* or NULL */
     const char *api_key_file; /* or NULL */
+    bool uses_database;       /* of keys */
     bool no_auth;
     name_list origins, hosts;
     name_list media_hosts; /* that images may be fetched from */
     uint64_t max_body_bytes;
     uint64_t store_bytes;
+    const char *disk_cache;    /* or NULL */
+    uint64_t disk_store_bytes; /* of it, for stored responses */
     int32_t max_queue;
     double idle_seconds;
     double drain_seconds;

@@ -1,16 +1,19 @@
 #include "server/store.h"
 
 #include "base/memory.h"
+#include "base/thread.h"
+#include "server/response_files.h"
 
 #include <assert.h>
-#include <pthread.h>
 #include <sys/queue.h>
 
+/* One that has left the store keeps its place among the errands, until its file has gone. */
 typedef struct entry {
-    uint64_t id;
+    response_name name;
     size_t bytes;
     char *input, *reply;
-    TAILQ_ENTRY(entry) link;
+    bool is_dropped, is_errand, is_being_written;
+    TAILQ_ENTRY(entry) link, errand;
 } entry;
 
 /* It exists while its scope has entries. */
@@ -22,15 +25,23 @@ typedef struct partition {
 } partition;
 
 struct response_store {
-    pthread_mutex_t lock;
+    pthread_mutex_t lock, disk; /* the second is for `files`, and is taken first */
+    pthread_cond_t changed;
     size_t bytes, max_bytes;
     LIST_HEAD(, partition) partitions;
+    TAILQ_HEAD(, entry) errands; /* whose files are to be written or deleted */
+    response_files *files;       /* or NULL */
+    pthread_t keeper;
+    bool persists, is_closing;
 };
 
 response_store *store_new(size_t max_bytes) {
     response_store *self = mem_array(1, sizeof *self);
-    if (self)
-        *self = (response_store){PTHREAD_MUTEX_INITIALIZER, 0, max_bytes};
+    if (!self)
+        return NULL;
+    *self = (response_store){PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER,
+                             PTHREAD_COND_INITIALIZER, .max_bytes = max_bytes};
+    TAILQ_INIT(&self->errands);
     return self;
 }
 
@@ -42,10 +53,31 @@ static void free_entry(entry *old) {
     free(old);
 }
 
+static void add_errand(response_store *self, entry *changed) {
+    if (!changed->is_errand)
+        TAILQ_INSERT_TAIL(&self->errands, changed, errand);
+    changed->is_errand = true;
+    pthread_cond_signal(&self->changed);
+}
+
+static void discard(response_store *self, entry *old) {
+    if (!self->persists) {
+        free_entry(old);
+        return;
+    }
+    old->is_dropped = true;
+    if (!old->is_being_written) {
+        free(old->input);
+        free(old->reply);
+        old->input = old->reply = NULL;
+    }
+    add_errand(self, old);
+}
+
 static void drop_partition(response_store *self, partition *place) {
     for (entry *each = TAILQ_FIRST(&place->entries), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
-        free_entry(each);
+        discard(self, each);
     }
     self->bytes -= place->bytes;
     LIST_REMOVE(place, link);
@@ -62,14 +94,24 @@ static void drop(response_store *self, partition *place, entry *old) {
     assert(TAILQ_FIRST(&place->entries) != old);
     place->bytes -= old->bytes;
     self->bytes -= old->bytes;
-    free_entry(old);
+    discard(self, old);
 }
 
 void store_free(response_store *self) {
     if (!self)
         return;
+    pthread_mutex_lock(&self->lock);
+    self->is_closing = true;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    if (self->persists)
+        pthread_join(self->keeper, NULL);
+    self->persists = false;
+    response_files_close(self->files);
     while (!LIST_EMPTY(&self->partitions))
         drop_partition(self, LIST_FIRST(&self->partitions));
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->disk);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
@@ -104,6 +146,8 @@ static bool insert(response_store *self, uint64_t scope, entry *fresh) {
         TAILQ_INSERT_TAIL(&own->entries, fresh, link);
         own->bytes += fresh->bytes;
         self->bytes += fresh->bytes;
+        if (self->files)
+            add_errand(self, fresh);
     }
     for (partition *place; self->bytes > self->max_bytes && (place = fullest(self, scope));)
         drop(self, place, TAILQ_FIRST(&place->entries));
@@ -123,7 +167,7 @@ bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input,
     bool fits = bytes <= MIN(self->max_bytes, STORE_MAX_ENTRY_BYTES);
     entry *fresh = fits ? mem_array(1, sizeof *fresh) : NULL;
     if (fresh)
-        *fresh = (entry){id, bytes, take_exactly(input), take_exactly(reply)};
+        *fresh = (entry){{scope, id}, bytes, take_exactly(input), take_exactly(reply)};
     bool is_kept = fresh && fresh->input && fresh->reply && insert(self, scope, fresh);
     if (!is_kept)
         free_entry(fresh);
@@ -134,7 +178,7 @@ bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input,
 
 static entry *find(partition *place, uint64_t id) {
     entry *each = place ? TAILQ_FIRST(&place->entries) : NULL;
-    while (each && each->id != id)
+    while (each && each->name.id != id)
         each = TAILQ_NEXT(each, link);
     return each;
 }
@@ -162,6 +206,13 @@ bool store_delete(response_store *self, uint64_t scope, uint64_t id) {
     if (found)
         drop(self, place, found);
     pthread_mutex_unlock(&self->lock);
+    if (self->files) { /* even if it was pushed out, as its file may be there still */
+        pthread_mutex_lock(&self->disk);
+        response_files_delete(self->files, (response_name){scope, id});
+        if (is_there)
+            response_files_sync(self->files);
+        pthread_mutex_unlock(&self->disk);
+    }
     return is_there;
 }
 
@@ -171,4 +222,63 @@ void store_forget(response_store *self, uint64_t scope) {
     if (place)
         drop_partition(self, place);
     pthread_mutex_unlock(&self->lock);
+}
+
+/* ---- The copy on disk ------------------------------------------------------------------------ */
+
+/* `disk` is held from the look at an entry to the end of its write, so that store_delete cannot
+ * come between them. */
+static void run_errand(response_store *self) {
+    pthread_mutex_lock(&self->disk);
+    pthread_mutex_lock(&self->lock);
+    entry *next = TAILQ_FIRST(&self->errands);
+    TAILQ_REMOVE(&self->errands, next, errand);
+    next->is_errand = false;
+    bool writes = next->is_being_written = !next->is_dropped;
+    pthread_mutex_unlock(&self->lock);
+    if (writes) {
+        response_files_write(self->files, next->name, next->input, next->reply);
+        pthread_mutex_lock(&self->lock);
+        next->is_being_written = false;
+        pthread_mutex_unlock(&self->lock);
+    } else {
+        response_files_delete(self->files, next->name);
+        free_entry(next);
+    }
+    pthread_mutex_unlock(&self->disk);
+}
+
+static void *keep_files(void *argument) {
+    response_store *self = argument;
+    for (bool has_errand = true; has_errand;) {
+        pthread_mutex_lock(&self->lock);
+        while (!(has_errand = !TAILQ_EMPTY(&self->errands)) && !self->is_closing)
+            pthread_cond_wait(&self->changed, &self->lock);
+        pthread_mutex_unlock(&self->lock);
+        if (has_errand)
+            run_errand(self);
+    }
+    return NULL;
+}
+
+static bool take_back(void *self, response_name name, const char *input, const char *reply) {
+    buffer texts[2] = {{0}};
+    buffer_add_string(&texts[0], input);
+    buffer_add_string(&texts[1], reply);
+    return store_put(self, name.scope, name.id, &texts[0], &texts[1]);
+}
+
+/* What is read back is not written again, but what that pushes out is deleted. */
+bool store_persist(response_store *self, const char *folder, uint64_t max_bytes,
+                   ingle_error *error) {
+    self->persists = true;
+    self->files = response_files_open(folder, max_bytes, take_back, self, error);
+    self->persists = self->files && thread_start(&self->keeper, keep_files, self) == 0;
+    if (self->persists || !self->files)
+        return self->persists;
+    while (!TAILQ_EMPTY(&self->errands))
+        run_errand(self);
+    response_files_close(self->files);
+    self->files = NULL;
+    return error_set(error, INGLE_ERROR_MEMORY, "cannot start a thread");
 }

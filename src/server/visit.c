@@ -19,7 +19,7 @@ enum { SDK_PATIENCE_SECONDS = 60 };
 
 static dialect dialect_of(const httpd_connection *connection) {
     const char *path = httpd_path(connection);
-    if (string_starts_with(path, "/api/"))
+    if (string_starts_with(path, "/api/") && !strstr(path, "/v1/")) /* or a wrong base URL */
         return DIALECT_OLLAMA;
     return string_starts_with(path, "/v1/messages") || httpd_header(connection, "Anthropic-Version")
                ? DIALECT_ANTHROPIC
