@@ -151,7 +151,14 @@ typedef struct step_limits {
     int32_t state_slots;
     int32_t sliding_window; /* with swa_pages: the longest of any layer. Back ends need not know */
     int32_t span_tokens;    /* of `tokens`, those kept for finishing a two-way span. Likewise */
+    int32_t outputs;        /* 0: as many as tokens */
 } step_limits;
+
+static inline int32_t step_most_rows(const step_limits *limits, row_kind rows) {
+    return rows == ROWS_LOGITS                       ? limits->logits
+           : rows == ROWS_OUTPUTS && limits->outputs ? limits->outputs
+                                                     : limits->tokens;
+}
 
 static inline bool step_in_swa_pool(const step_limits *limits, const program_kv_cache *cache) {
     return cache->sliding_window && limits->swa_pages;

@@ -52,7 +52,13 @@ static inline scene_results run_scene(program *code, const char *name, scene pla
     int32_t merged = MAX(play.merged, 1), lengths[SCENE_SEQUENCES] = {0};
     for (int32_t at = 0; at < SCENE_STEPS; at++)
         most = MAX(most, play.rows[at][0] + play.rows[at][1]);
-    step_limits limits = {most, SCENE_SEQUENCES, 1, total, SCENE_PAGE, SCENE_SEQUENCES * each};
+    step_limits limits = {most,
+                          SCENE_SEQUENCES,
+                          1,
+                          total,
+                          SCENE_PAGE,
+                          SCENE_SEQUENCES * each,
+                          .outputs = most / merged};
     backend *device = open_device(name, (backend_options){1, play.int8_cache}, code, limits);
     scene_results results = {.width = (size_t)code->ops[code->op_count - 1].input.width};
     results.values = mem_array((size_t)total * results.width, sizeof(float));

@@ -178,7 +178,8 @@ static bool plan(cpu *device, const program *code, const step_limits *limits, in
     device->caches = mem_array(code->cache_count, sizeof *device->caches);
     if (!device->places || !device->caches)
         return error_memory(error);
-    const int32_t max_rows[] = {limits->tokens, limits->tokens, limits->logits};
+    const int32_t max_rows[] = {limits->tokens, step_most_rows(limits, ROWS_OUTPUTS),
+                                limits->logits};
     if (!program_plan(code, max_rows, device->places, &device->activation_floats, error))
         return false;
     plan_pool(device, false);

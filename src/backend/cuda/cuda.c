@@ -93,7 +93,8 @@ static bool cuda_measure(backend *base, const program *code, const step_limits *
 static void *make_graph(cuda *device, int32_t tokens, bool single_tokens, bool adapts) {
     card *gpu = &device->card;
     tokens = MIN(tokens, device->limits.tokens);
-    cuda_shape shape = {{tokens, tokens, MIN(tokens, device->limits.logits)},
+    cuda_shape shape = {{tokens, MIN(tokens, step_most_rows(&device->limits, ROWS_OUTPUTS)),
+                         MIN(tokens, device->limits.logits)},
                         single_tokens,
                         true,
                         .sequences = MIN(tokens, device->limits.sequences),

@@ -94,6 +94,8 @@ static scratch_sizes op_scratch(const cuda *device, size_t index) {
     size_t ungated = (size_t)sections_ungated_floats(source) * sizeof(float);
     switch (source->kind) {
     case OP_MATMUL:
+        if (device->code->buffers[source->output.buffer].rows == ROWS_OUTPUTS)
+            rows = ROUND_UP((size_t)step_most_rows(&device->limits, ROWS_OUTPUTS), 8);
         return (scratch_sizes){packed_bytes(rows, matrices[0]), rows * ungated};
     case OP_HEADS:
     case OP_EXPERTS:
@@ -229,8 +231,9 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
     if (!choose_host_table(device) || !device->stages || !device->constants || !device->places ||
         !device->caches || !device->states)
         return error_memory(error);
-    int32_t rows = (int32_t)token_rows(device);
-    const int32_t max_rows[] = {rows, rows, ROUND_UP(limits->logits, 8)};
+    int32_t max_rows[3];
+    for (row_kind rows = ROWS_TOKENS; rows <= ROWS_LOGITS; rows++)
+        max_rows[rows] = ROUND_UP(step_most_rows(limits, rows), 8);
     const stage_rules rules = {"CUDA", is_reachable, true, TILE_COLUMNS};
     if (!cuda_delta_net_check(code, error) || !cuda_lora_plan(device, error) ||
         !stages_fuse(code, rules, device->stages, error) ||
@@ -287,8 +290,7 @@ void cuda_layout_take(cuda *device) {
     for (size_t i = 0; i < device->code->op_count; i++) {
         const op *source = &device->code->ops[i];
         int32_t index = op_port_view(source).buffer;
-        int32_t rows = device->code->buffers[index].rows == ROWS_LOGITS ? device->limits.logits
-                                                                        : device->limits.tokens;
+        int32_t rows = step_most_rows(&device->limits, device->code->buffers[index].rows);
         if (op_is_port(source))
             device->constants[i].port_rows =
                 card_pinned(gpu, (size_t)rows * device->places[index].stride * sizeof(float));

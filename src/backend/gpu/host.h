@@ -147,7 +147,7 @@ static inline row_kind gpu_rows_of(const gpu *device, view part) {
 }
 
 static inline int32_t gpu_most_rows(const gpu *device, view part) {
-    return gpu_rows_of(device, part) == ROWS_LOGITS ? device->limits.logits : device->limits.tokens;
+    return step_most_rows(&device->limits, gpu_rows_of(device, part));
 }
 
 static inline uint32_t gpu_stride(int32_t width) {

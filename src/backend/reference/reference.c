@@ -41,7 +41,7 @@ static buffer_place *plan(const backend *base, const program *code, const step_l
     if (!backend_check(base, code, error))
         return NULL;
     int32_t rows[] = {[ROWS_TOKENS] = limits->tokens,
-                      [ROWS_OUTPUTS] = limits->tokens,
+                      [ROWS_OUTPUTS] = step_most_rows(limits, ROWS_OUTPUTS),
                       [ROWS_LOGITS] = limits->logits};
     buffer_place *places = mem_array(code->buffer_count, sizeof *places);
     if (places ? program_plan(code, rows, places, floats, error) : error_memory(error))

@@ -40,8 +40,12 @@ step_limits vision_limits(const vision *self, int32_t rows) {
     int32_t each = rules->tile.width ? processor_tile_rows(rules, rules->tile) : rows;
     int32_t tokens = count_tokens(rules, each);
     int32_t tiles = MAX(MIN(rows / each, STEP_TOKENS / tokens), 1);
-    return (step_limits){tiles * tokens, tiles, .context = tokens, .page_size = PAGE_SIZE_TOKENS,
-                         .pages = tiles * DIV_UP(tokens, PAGE_SIZE_TOKENS)};
+    return (step_limits){tiles * tokens,
+                         tiles,
+                         .context = tokens,
+                         .page_size = PAGE_SIZE_TOKENS,
+                         .pages = tiles * DIV_UP(tokens, PAGE_SIZE_TOKENS),
+                         .outputs = tiles * each};
 }
 
 /* ---- The order of patches -------------------------------------------------------------------- */
