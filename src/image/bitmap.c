@@ -48,6 +48,9 @@ static const struct {
     [RESAMPLE_HAMMING] = {hamming, 1},
 };
 
+/* They round differently. */
+typedef enum resizer { RESIZER_PILLOW, RESIZER_TORCH } resizer;
+
 /* In halves, as every processor's base instructions multiply 16 bits quickly. */
 typedef struct weight {
     int16_t low, high;
@@ -59,14 +62,15 @@ typedef struct window {
     weight *weights;
 } window;
 
-static weight weight_of(double share) {
-    int32_t fixed = (int32_t)(share * (1 << PRECISION) + (share < 0 ? -0.5 : 0.5));
+static weight weight_of(double share, int bits) {
+    int32_t fixed =
+        (int32_t)(share * (1 << bits) + (share < 0 ? -0.5 : 0.5)) * (1 << (PRECISION - bits));
     int16_t low = (int16_t)fixed;
     return (weight){low, (int16_t)((fixed - low) / 65536)};
 }
 
-/* With their weights after them (free). */
-static window *plan_windows(int32_t from, int32_t to, resampling filter) {
+/* With their weights after them (free), which are rounded to `bits` after the point. */
+static window *plan_windows(int32_t from, int32_t to, resampling filter, int bits) {
     double scale = (double)from / to, stretch = fmax(scale, 1);
     double support = filter == RESAMPLE_NEAREST ? 0 : filters[filter].support * stretch;
     size_t most = (size_t)ceil(support) * 2 + 1;
@@ -83,7 +87,7 @@ static window *plan_windows(int32_t from, int32_t to, resampling filter) {
         each->weights = (weight *)(windows + to) + i * most;
         if (filter == RESAMPLE_NEAREST) {
             each->first = MIN((int32_t)nearest, from - 1);
-            each->weights[each->count++] = weight_of(1);
+            each->weights[each->count++] = weight_of(1, bits);
             nearest += scale;
             continue;
         }
@@ -95,10 +99,26 @@ static window *plan_windows(int32_t from, int32_t to, resampling filter) {
             total += shares[k];
         }
         for (int32_t k = 0; k < each->count; k++)
-            each->weights[k] = weight_of(total == 0 ? shares[k] : shares[k] / total);
+            each->weights[k] = weight_of(total == 0 ? shares[k] : shares[k] / total, bits);
     }
     free(shares);
     return windows;
+}
+
+/* PyTorch's weights have as many bits as let the largest fit in an int16_t. */
+static window *plan_windows_as(int32_t from, int32_t to, resampling filter, resizer like) {
+    window *windows = plan_windows(from, to, filter, PRECISION);
+    if (!windows || like == RESIZER_PILLOW)
+        return windows;
+    int32_t largest = 0;
+    for (int32_t i = 0; i < to; i++)
+        for (int32_t k = 0; k < windows[i].count; k++)
+            largest = MAX(largest, windows[i].weights[k].high * 65536 + windows[i].weights[k].low);
+    int bits = PRECISION;
+    while (ldexp(largest, bits - PRECISION) + 0.5 >= 1 << 15)
+        bits--;
+    free(windows);
+    return plan_windows(from, to, filter, bits);
 }
 
 static inline __attribute__((always_inline)) void
@@ -162,10 +182,10 @@ static bool resize_across(const bitmap *source, const window *windows, const bit
 
 /* Changes one side at most. */
 static bool resize_side(const bitmap *source, int32_t width, int32_t height, resampling filter,
-                        bitmap *result) {
+                        resizer like, bitmap *result) {
     bool across = width != source->width;
-    window *windows = across ? plan_windows(source->width, width, filter)
-                             : plan_windows(source->height, height, filter);
+    window *windows = across ? plan_windows_as(source->width, width, filter, like)
+                             : plan_windows_as(source->height, height, filter, like);
     *result = (bitmap){width, height, mem_resize(NULL, height, (size_t)width * 3)};
     bool ok = windows && result->pixels &&
               (across ? resize_across : resize_down)(source, windows, result);
@@ -177,21 +197,32 @@ static bool resize_side(const bitmap *source, int32_t width, int32_t height, res
     return ok;
 }
 
-bool bitmap_resize(const bitmap *source, int32_t width, int32_t height, resampling filter,
-                   bitmap *result) {
+static bool resize(const bitmap *source, int32_t width, int32_t height, resampling filter,
+                   resizer like, bitmap *result) {
     if (width == source->width && height == source->height) {
         *result = (bitmap){width, height, mem_copy(source->pixels, height, (size_t)width * 3)};
         return result->pixels;
     }
     if (width == source->width || height == source->height)
-        return resize_side(source, width, height, filter, result);
+        return resize_side(source, width, height, filter, like, result);
     /* The order of the passes shows in the rounding, so it is Pillow 13's. */
-    bool is_tall = source->height - height > MAX(2 * (source->width - width), 0);
+    bool is_tall =
+        like == RESIZER_PILLOW && source->height - height > MAX(2 * (source->width - width), 0);
     bitmap between;
     *result = (bitmap){0};
     bool ok = resize_side(source, is_tall ? source->width : width,
-                          is_tall ? height : source->height, filter, &between) &&
-              resize_side(&between, width, height, filter, result);
+                          is_tall ? height : source->height, filter, like, &between) &&
+              resize_side(&between, width, height, filter, like, result);
     free(between.pixels);
     return ok;
+}
+
+bool bitmap_resize(const bitmap *source, int32_t width, int32_t height, resampling filter,
+                   bitmap *result) {
+    return resize(source, width, height, filter, RESIZER_PILLOW, result);
+}
+
+bool bitmap_resize_like_torch(const bitmap *source, int32_t width, int32_t height,
+                              resampling filter, bitmap *result) {
+    return resize(source, width, height, filter, RESIZER_TORCH, result);
 }

@@ -21,3 +21,6 @@ typedef enum resampling {
 /* A new bitmap, with the levels that Pillow would give. Fails only if memory runs out. */
 bool bitmap_resize(const bitmap *source, int32_t width, int32_t height, resampling filter,
                    bitmap *result);
+/* With those that PyTorch would give, on bytes and with antialiasing. */
+bool bitmap_resize_like_torch(const bitmap *source, int32_t width, int32_t height,
+                              resampling filter, bitmap *result);

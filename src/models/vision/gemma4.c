@@ -207,6 +207,7 @@ void gemma4_unified_vision_build(encoder *self) {
     int32_t pool = read_processor(self, side);
     self->processor->patch *= pool;
     self->processor->merge = 1;
+    self->processor->is_like_torch = true;
     self->made->needs.two_way = is_two_way(self, "vision") ? TWO_WAY_ALL : TWO_WAY_NONE;
 
     encoder_enter(self, ROOTS("vision_embedder.", "embed_vision."), "patch_ln1.weight");

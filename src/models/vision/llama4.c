@@ -81,7 +81,8 @@ static void write_text(const processor *self, const image_plan *plan, buffer *te
 static int32_t read_processor(encoder *self) {
     processor *rules = self->processor;
     config settings = self->settings, tower = self->build.config;
-    *rules = (processor){plan_image, write_text, "<|patch|>", .has_class_row = true};
+    *rules = (processor){plan_image, write_text, "<|patch|>", .is_like_torch = true,
+                         .has_class_row = true};
     self->made->traits.marker = "<|image|>";
     processor_read_pixels(rules, settings,
                           (pixel_defaults){RESAMPLE_BILINEAR, halves, halves, .in_bf16 = true});

@@ -94,7 +94,8 @@ static bool resize(const processor *self, bitmap *picture, extent size, uint8_t 
     if (!size.width || (size.width == picture->width && size.height == picture->height))
         return true;
     bitmap result;
-    if (!bitmap_resize(picture, size.width, size.height, self->filter, &result))
+    if (!(self->is_like_torch ? bitmap_resize_like_torch : bitmap_resize)(
+            picture, size.width, size.height, self->filter, &result))
         return false;
     *picture = result;
     *owned = result.pixels;

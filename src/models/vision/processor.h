@@ -38,6 +38,7 @@ typedef struct processor {
     const char *token, *start, *end, *separator; /* any but the first may be NULL */
 
     resampling filter;
+    bool is_like_torch;   /* in resizing, as transformers has no processor that uses Pillow */
     float levels[3][256]; /* what each level of each channel becomes */
 
     int32_t patch;      /* its side, in pixels */
