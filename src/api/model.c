@@ -20,6 +20,7 @@ typedef struct loader {
     model_sources sources;
     ingle_model *made;
     step_limits limits;
+    char device_name[64];
     bool only_sizes;
     ingle_error text_fault; /* from the thread that loads the text */
 } loader;
@@ -39,11 +40,15 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
     model_options options =
         loras_apply(&model->loras, sources_network_options(&load->options, config_only));
     options.only_sizes = load->only_sizes;
+    options.runs_images = true;
     model->network =
         model_open(load->sources.folder ? load->sources.folder : load->name, &options, error);
-    if (model->network)
-        model->info = model->network->info;
-    return model->network != NULL;
+    if (!model->network)
+        return false;
+    model->info = model->network->info;
+    model->vision = model->network->vision;
+    model->vision_fault = model->network->blindness;
+    return true;
 }
 
 static bool place(loader *load, bool only_sizes, ingle_error *error) {
@@ -52,11 +57,13 @@ static bool place(loader *load, bool only_sizes, ingle_error *error) {
                        .code = &model->network->code,
                        .info = &model->info,
                        .draft = &model->draft,
+                       .vision = model->vision,
                        .has_files = !model_is_shape(load->name),
                        .only_sizes = only_sizes};
     bool ok = placement_choose(&where, error);
     model->device = where.device;
     load->limits = where.limits;
+    memcpy(load->device_name, where.device_name, sizeof load->device_name);
     return ok;
 }
 
@@ -64,6 +71,7 @@ static void describe_text(ingle_model *model) {
     model->info.has_chat_template = model->format != NULL;
     model->info.can_think = model->format && chat_format_can_think(model->format);
     model->info.has_sampling_settings = model->has_sampling_settings;
+    model->info.sees_images = model->vision != NULL;
     model->info.is_embedder = model->rules.is_embedder;
     chat_syntax syntax = model->format ? chat_format_syntax(model->format) : (chat_syntax){0};
     snprintf(model->info.tool_parser, sizeof model->info.tool_parser, "%s",
@@ -129,6 +137,12 @@ static bool check_files(const void *network, ingle_error *error) {
     return !network || checkpoint_check_files(((const model_network *)network)->source, error);
 }
 
+static bool check_weights(const void *argument, ingle_error *error) {
+    const ingle_model *model = argument;
+    return (model->device->needs_no_files || check_files(model->network, error)) &&
+           seeing_check_files(&model->encoder, error);
+}
+
 /* A draft model's files are not watched from here on: its drafts change only the speed. */
 static bool start_engine(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
@@ -141,9 +155,12 @@ static bool start_engine(loader *load, ingle_error *error) {
                               .user = load->options.user,
                               .speculates = !load->options.no_speculation,
                               .draft = describe_draft(load),
-                              .check_weights = check_files,
-                              .weights = model->device->needs_no_files ? NULL : model->network,
+                              .check_weights = check_weights,
+                              .weights = model,
                               .threads = load->options.threads};
+    if (model->vision)
+        options.images = seeing_start(&model->encoder, model->vision, model->device,
+                                      load->device_name, load->options.threads);
     memcpy(model->info.device, model->device->description, sizeof model->info.device);
     uint64_t own_cache_bytes =
         model->info.cache_bytes_per_token - model->draft.needs.cache_bytes_per_token;
@@ -170,7 +187,9 @@ static bool load_text_alone(loader *load, ingle_error *error) {
         model->info.vocab_size = tokenizer_size(model->rules.vocabulary);
     model_close(model->network);
     model->network = NULL;
-    return true;
+    model->vision = vision_open(load->sources.folder ? load->sources.folder : load->name, true,
+                                &model->vision_fault);
+    return model->vision || model->vision_fault.status != INGLE_ERROR_MEMORY || error_memory(error);
 }
 
 ingle_model *ingle_model_load(const char *name, const ingle_model_options *options,
@@ -197,6 +216,9 @@ void ingle_model_free(ingle_model *model) {
         return;
     engine_free(model->core);
     free(model->profile);
+    seeing_stop(&model->encoder);
+    if (!model->network)
+        vision_close(model->vision);
     draft_close(&model->draft);
     backend_close(model->device);
     model_close(model->network);
@@ -253,8 +275,7 @@ void ingle_model_stats(ingle_model *model, ingle_stats *stats) {
         engine_stats(model->core, stats);
     else
         *stats = (ingle_stats){.healthy = true};
-    stats->weights_changed =
-        !stats->healthy && !model->device->needs_no_files && !check_files(model->network, NULL);
+    stats->weights_changed = !stats->healthy && !check_weights(model, NULL);
 }
 
 bool api_has_tokenizer(const ingle_model *model, ingle_error *error) {

@@ -1,8 +1,10 @@
-/* Inside an ingle_model. Once it is loaded, nothing here changes but rules.arranged. */
+/* Inside an ingle_model. Once it is loaded, nothing here changes but rules.arranged and `encoder`.
+ */
 #pragma once
 
 #include "api/draft.h"
 #include "api/loras.h"
+#include "api/seeing.h"
 #include "backend/backend.h"
 #include "chat/prompt.h"
 #include "engine/request.h"
@@ -19,7 +21,7 @@ struct ingle_model {
     ingle_error tokenizer_fault;
     ingle_error pooling_fault;
     ingle_error template_fault; /* only with text_only */
-    vision *vision;             /* or NULL, for the reason in the next */
+    vision *vision;             /* the network's, if there is one; or NULL, for this reason: */
     ingle_error vision_fault;
 
     /* NULL with text_only. */
@@ -27,6 +29,7 @@ struct ingle_model {
     lora_list loras;
     backend *device;
     draft_model draft;
+    seeing encoder;
     engine *core;
     struct profiler *profile; /* or NULL */
 };

@@ -28,6 +28,7 @@ static bool open_device(placement *self, const char *name, bool *has_opened, ing
                                 .int8_cache = options->kv_cache_dtype &&
                                               strcmp(options->kv_cache_dtype, "int8") == 0};
     test_scope needed = {0};
+    snprintf(self->device_name, sizeof self->device_name, "%s", name);
     scope_add_program(&needed, self->code);
     if (has_draft(self))
         scope_add_program(&needed, &self->draft->network->code);
@@ -88,7 +89,7 @@ static void heed_reservation_limit(backend *device, uint64_t weight_bytes) {
 
 static bool try_sizes(placement *self, ingle_error *error) {
     return self->keeps_limits ? check_limits(self, error)
-                              : sizing_choose(self->device, self->code,
+                              : sizing_choose(self->device, self->code, self->vision,
                                               self->draft ? self->draft : &(draft_model){0},
                                               self->options, self->info, &self->limits, error);
 }
@@ -136,7 +137,8 @@ static bool settle(placement *self, ingle_error *error) {
     if (self->only_sizes && device->memory_is_free) /* the others in a budget will make room */
         device->memory_bytes = MAX(device->memory_bytes, self->options->memory_budget_bytes);
     if (choose_sizes(self, error)) {
-        info->total_bytes = info->weight_bytes + info->scratch_bytes + info->cache_bytes;
+        info->total_bytes =
+            info->weight_bytes + info->scratch_bytes + info->cache_bytes + info->vision_bytes;
         return self->only_sizes || compile(self, error);
     }
     if (info->memory_is_limited && error && error->status == INGLE_ERROR_MEMORY)

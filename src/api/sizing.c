@@ -1,5 +1,6 @@
 #include "api/sizing.h"
 
+#include "api/seeing.h"
 #include "api/shares.h"
 #include "base/buffer.h"
 #include "base/memory.h"
@@ -11,6 +12,8 @@ enum {
     LEAST_LOGITS = 64,     /* rows in a step, so that prompt log-probabilities come in batches */
     LEAST_CONTEXT = 512,   /* unless a smaller context or KV cache was asked for */
     USUAL_CONTEXT = 32768, /* that a KV cache holds, if it can, although it shares a budget */
+    LEAST_BESIDE_IMAGES = 8192, /* tokens of KV cache, which no encoder takes memory from */
+    USUAL_IMAGE_ROWS = 2048,
 };
 
 static step_limits wanted_limits(backend_advice advice, const ingle_model_options *options,
@@ -209,6 +212,21 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     return true;
 }
 
+/* Takes from the KV cache only what the device could not otherwise give to the encoder: enough for
+ * the largest image if that costs little, and otherwise for a usual one. */
+static void set_aside(backend *device, const vision *half, const ingle_model_options *options,
+                      ingle_model_info *info, const step_limits *limits, uint64_t *cache_bytes) {
+    uint64_t spare = allowed_bytes(options, info) - info->weight_bytes - info->scratch_bytes;
+    uint64_t wanted = seeing_bytes(half, device, INT32_MAX);
+    if (wanted > spare / 8)
+        wanted = seeing_bytes(half, device, USUAL_IMAGE_ROWS);
+    int32_t tokens = MAX(least_tokens(options, limits), MIN(limits->context, LEAST_BESIDE_IMAGES));
+    uint64_t least = shares_least_bytes(prices_of(info, limits), limits, tokens);
+    if (!options->kv_cache_bytes)
+        *cache_bytes = MIN(*cache_bytes, MAX(least, spare - MIN(spare, wanted)));
+    info->vision_bytes = MIN(wanted, spare - *cache_bytes);
+}
+
 static bool fit_context(const ingle_model_options *options, ceilings most, step_limits *limits,
                         ingle_error *error) {
     int32_t tokens = most.pages * limits->page_size;
@@ -232,9 +250,9 @@ static uint64_t cut_pools(kv_prices prices, ceilings most, step_limits *limits) 
            (uint64_t)(whole.state_slots - limits->state_slots) * prices.snapshot;
 }
 
-static bool choose_limits(backend *device, const program *code, draft_model *draft,
-                          const ingle_model_options *options, ingle_model_info *info,
-                          step_limits *limits, ingle_error *error) {
+static bool choose_limits(backend *device, const program *code, const vision *half,
+                          draft_model *draft, const ingle_model_options *options,
+                          ingle_model_info *info, step_limits *limits, ingle_error *error) {
     if (options->max_model_len > info->trained_context)
         return error_set(
             error, INGLE_ERROR_ARGUMENT,
@@ -242,6 +260,9 @@ static bool choose_limits(backend *device, const program *code, draft_model *dra
             "or leave it out",
             options->max_model_len, info->trained_context);
     *limits = wanted_limits(device->advice, options, info->trained_context);
+    if (half && vision_describe(half)->is_two_way)
+        limits->span_tokens = MIN(vision_describe(half)->most_rows, limits->context);
+    limits->tokens += limits->span_tokens;
     limits->sliding_window = longest_sliding_window(code);
     if (draft->network) {
         info->weight_bytes += draft->network->info.weight_bytes;
@@ -259,6 +280,8 @@ static bool choose_limits(backend *device, const program *code, draft_model *dra
     if (!measure(device, code, draft, limits, info, &most, error) ||
         !choose_cache(device, options, info, limits, &bytes, error))
         return false;
+    if (half)
+        set_aside(device, half, options, info, limits, &bytes);
     /* In so small a KV cache, no sequence would be long enough to let SWA pages go. */
     if (bytes < (uint64_t)info->window_tokens * info->cache_bytes_per_token)
         info->window_bytes_per_token = info->window_tokens = 0;
@@ -273,7 +296,7 @@ static bool choose_limits(backend *device, const program *code, draft_model *dra
     return ok;
 }
 
-bool sizing_choose(backend *device, const program *code, draft_model *draft,
+bool sizing_choose(backend *device, const program *code, const vision *half, draft_model *draft,
                    const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
                    ingle_error *error) {
     ingle_model_options fitted = *options;
@@ -283,11 +306,11 @@ bool sizing_choose(backend *device, const program *code, draft_model *draft,
         trial.kv_cache_bytes = options->kv_cache_bytes ? options->kv_cache_bytes : UINT64_MAX;
         ingle_model_info most = *info;
         int32_t longest = options->kv_cache_bytes ? 1 : MIN(LEAST_CONTEXT, info->trained_context);
-        if (choose_limits(device, code, draft, &trial, &most, limits, NULL))
+        if (choose_limits(device, code, half, draft, &trial, &most, limits, NULL))
             longest = MAX(longest, most.context);
         fitted.max_model_len = MIN(options->max_model_len, longest);
     }
-    return choose_limits(device, code, draft, &fitted, info, limits, error);
+    return choose_limits(device, code, half, draft, &fitted, info, limits, error);
 }
 
 scheduler_pace sizing_pace(const backend *device, const ingle_model_info *info) {

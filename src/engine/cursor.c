@@ -40,7 +40,8 @@ static const engine_task_type cursor_type = {ask, .take = take, .stop = stop, .d
 
 cursor *cursor_new(engine *core, int32_t lora, ingle_error *error) {
     cursor *self = mem_array(1, sizeof *self);
-    if (self ? engine_add(core, &self->task, &cursor_type, (kv_scope){.lora = lora}, error)
+    if (self ? engine_add(core, &self->task, &cursor_type, (kv_scope){.lora = lora},
+                          (scheduler_claim){0}, error)
              : error_memory(error))
         return self;
     free(self);

@@ -30,13 +30,20 @@ void drafter_score(drafter_job *job, int32_t draft_class, bool hit) {
     forecast_score(&job->class_odds[draft_class], hit);
 }
 
-/* Copies the tokens that the job lacks, and leaves at least the last to be computed. */
+/* Copies the tokens that the job lacks, and leaves at least the last to be computed. It cannot see
+ * images, and reads some token in place of each of their rows. */
 static bool catch_up(const drafter *self, drafter_job *job, const kv_sequence *text) {
     kv_sequence *sequence = &job->job.sequence;
     drafter_rewind(job, text->count - 1);
-    for (int32_t i = sequence->count; i < text->count; i++)
-        job->is_unfit |= text->tokens[i] >= self->options.vocab_size;
-    return !job->is_unfit && kv_sequence_catch_up(sequence, text);
+    int32_t start = sequence->count;
+    if (job->is_unfit || !kv_sequence_catch_up(sequence, text))
+        return false;
+    for (int32_t i = start; i < text->count; i++)
+        if (text->tokens[i] >= self->options.vocab_size) {
+            job->is_unfit |= i >= text->spans.end;
+            sequence->tokens[i] = 0;
+        }
+    return !job->is_unfit;
 }
 
 int32_t drafter_backlog(const drafter *self, const drafter_job *job, const kv_sequence *text) {
@@ -104,6 +111,6 @@ void drafter_collect(drafter *self, const step *batch, double seconds) {
         kv_sequence_advance(&job->job.sequence, job->job.rows);
     }
     for (int state = JOB_WAITING; state <= JOB_RUNNING; state++)
-        while (!TAILQ_EMPTY(&schedule->jobs[state]))
-            scheduler_pause(schedule, TAILQ_FIRST(&schedule->jobs[state]));
+        for (scheduler_job *job; (job = scheduler_next(schedule, (job_state)state, NULL));)
+            scheduler_pause(schedule, job);
 }

@@ -9,17 +9,22 @@
 #include <signal.h>
 #endif
 
-static engine_task *task_of(scheduler_job *job) {
-    return (engine_task *)job;
-}
-
 static void destroy_task(engine_task *task) {
     engine_retire(task);
+    sight_free(&task->images);
     pthread_cond_destroy(&task->changed);
     task->type->destroy(task);
 }
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
+
+void engine_stop_task(engine_task *task, const ingle_error *error) {
+    task->engine->now = system_seconds();
+    if (task->abandoned)
+        engine_retire(task);
+    else
+        task->type->stop(task, error);
+}
 
 /* Stops the tasks that were cancelled, or all of them once the device has failed. */
 static void stop_tasks(engine *self) {
@@ -27,24 +32,25 @@ static void stop_tasks(engine *self) {
     if (!failed && !self->has_cancellations)
         return;
     self->has_cancellations = false;
-    self->now = system_seconds();
     for (int state = 0; state < JOB_STATE_COUNT; state++)
-        for (scheduler_job *job = TAILQ_FIRST(&self->schedule.jobs[state]), *next; job;
-             job = next) {
-            next = TAILQ_NEXT(job, link);
-            engine_task *task = task_of(job);
-            if (task->abandoned)
-                engine_retire(task);
-            else if (failed || task->cancelled)
-                task->type->stop(task, failed ? &self->failure : NULL);
+        ENGINE_EACH_TASK(task, self, (job_state)state) {
+            if (failed || task->cancelled || task->abandoned)
+                engine_stop_task(task, failed ? &self->failure : NULL);
         }
 }
 
-/* Returns false if there was no step to run. */
+/* Sees to what blocked tasks wait for. Returns whether there is more to do at once. */
+static bool attend(engine *self) {
+    return self->options.images.encode && features_attend(self);
+}
+
+/* Returns false if there was nothing to do. */
 static bool advance(engine *self) {
     stop_tasks(self);
+    attend(self);
     flight *earlier = self->ahead_of, *next = &self->flights[earlier == self->flights];
     bool is_planned = scheduler_plan(&self->schedule);
+    bool has_more = attend(self);
     bool has_started = is_planned && flight_start(next);
     self->ahead_of = NULL;
     if (earlier) {
@@ -58,7 +64,7 @@ static bool advance(engine *self) {
         else
             flight_end(next, false);
     }
-    return is_planned || earlier;
+    return is_planned || earlier || has_more;
 }
 
 /* ---- Who runs the steps ---------------------------------------------------------------------- */
@@ -108,6 +114,10 @@ bool engine_wait(engine_task *task, const struct timespec *deadline) {
 /* ---- The engine ------------------------------------------------------------------------------ */
 
 static void free_memory(engine *self) {
+    encoder_stop(self);
+    features_free(&self->features);
+    pthread_cond_destroy(&self->wake);
+    pthread_mutex_destroy(&self->lock);
     scheduler_free(&self->schedule);
     speculation_free(self);
     thread_pool_free(self->maskers);
@@ -134,6 +144,8 @@ engine *engine_new(const engine_options *options, ingle_error *error) {
     }
     *self = (engine){
         .options = *options, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+    encoder_init(&self->encoding, &options->images);
+    TAILQ_INIT(&self->features.ready);
     if (!allocate(self))
         (void)error_memory(error);
     else if (!start_thread(self))
@@ -152,8 +164,6 @@ void engine_free(engine *self) {
     pthread_cond_signal(&self->wake);
     pthread_mutex_unlock(&self->lock);
     pthread_join(self->thread, NULL);
-    pthread_cond_destroy(&self->wake);
-    pthread_mutex_destroy(&self->lock);
     free_memory(self);
 }
 
@@ -173,7 +183,7 @@ void engine_stats(engine *self, ingle_stats *stats) {
     *stats = self->totals;
     stats->healthy = is_sound && self->failure.status == INGLE_OK;
     stats->running = schedule->counts[JOB_RUNNING] + schedule->counts[JOB_ENDING];
-    stats->waiting = schedule->counts[JOB_WAITING];
+    stats->waiting = schedule->counts[JOB_WAITING] + schedule->counts[JOB_BLOCKED];
     stats->page_size = schedule->limits.page_size;
     stats->pages_total = schedule->limits.pages;
     stats->pages_used = stats->pages_total - pool_available(pools->pages);
@@ -194,16 +204,17 @@ void engine_error_not_finite(ingle_error *error) {
 /* ---- Tasks ----------------------------------------------------------------------------------- */
 
 bool engine_add(engine *self, engine_task *task, const engine_task_type *type, kv_scope scope,
-                ingle_error *error) {
+                scheduler_claim claim, ingle_error *error) {
     *task = (engine_task){.type = type, .engine = self, .changed = PTHREAD_COND_INITIALIZER};
     engine_lock(task);
-    bool healthy = error_pass(&self->failure, error);
-    if (healthy) {
-        scheduler_add(&self->schedule, &task->job, scope);
-        speculation_add(task);
+    bool ok = error_pass(&self->failure, error) &&
+              (scheduler_add(&self->schedule, &task->job, scope, claim) || error_memory(error));
+    if (ok && !speculation_add(task)) {
+        scheduler_remove(&self->schedule, &task->job);
+        ok = error_memory(error);
     }
     engine_unlock(task);
-    return healthy;
+    return ok;
 }
 
 void engine_cancel(engine_task *task) {
@@ -224,7 +235,8 @@ void engine_drop(engine_task *task) {
 }
 
 void engine_release(engine_task *task) {
-    task->steps--;
+    if (--task->steps == 0 && task->retired)
+        features_release(task);
     if (task->abandoned && task->steps == 0)
         destroy_task(task);
     else if (task->abandoned)
@@ -262,5 +274,7 @@ void engine_retire(engine_task *task) {
         return;
     scheduler_remove(&task->engine->schedule, &task->job);
     speculation_remove(task);
+    if (task->steps == 0)
+        features_release(task);
     task->retired = true;
 }

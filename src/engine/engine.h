@@ -7,8 +7,10 @@
 #pragma once
 
 #include "base/thread_pool.h"
+#include "engine/features.h"
 #include "engine/flight.h"
 #include "engine/scheduler.h"
+#include "engine/sight.h"
 #include "engine/speculation.h"
 
 #include <pthread.h>
@@ -28,6 +30,7 @@ typedef struct engine_options {
     bool (*check_weights)(const void *weights, ingle_error *error);
     const void *weights;
     int32_t threads; /* the most that make masks beside a device; 0: one for each core */
+    encoder_options images;
 } engine_options;
 
 typedef struct engine_task engine_task;
@@ -68,6 +71,8 @@ struct engine_task {
     bool abandoned; /* by its owner, while in a step */
     bool retired;   /* it has left the scheduler for good */
     task_drafts drafts;
+    sight images;             /* which job.sequence.spans borrows */
+    image_features *features; /* NULL, or those that it holds */
 };
 
 typedef struct engine {
@@ -81,6 +86,8 @@ typedef struct engine {
     ingle_error failure;    /* of the device or the weights; no step runs after one */
     scheduler schedule;
     speculation drafting;
+    encoder encoding;
+    feature_cache features;
     ingle_stats totals;
     flight flights[2];
     flight *ahead_of;     /* NULL, or the step that is running while the next is planned */
@@ -96,7 +103,7 @@ void engine_stats(engine *self, ingle_stats *stats);
 
 /* Sets up a zeroed task, which is paused. Call engine_drop once this has succeeded. */
 bool engine_add(engine *self, engine_task *task, const engine_task_type *type, kv_scope scope,
-                ingle_error *error);
+                scheduler_claim claim, ingle_error *error);
 /* Has the engine's thread stop the task before the next step. */
 void engine_cancel(engine_task *task);
 /* Destroys the task: at once, or when the steps that it is in end. It hears of nothing more. */
@@ -109,6 +116,8 @@ void engine_unlock(engine_task *task);
 void engine_pause(engine_task *task);
 void engine_resume(engine_task *task);
 void engine_retire(engine_task *task);
+/* On the engine's thread: ends a task with an error, or if that is NULL, as cancelled. */
+void engine_stop_task(engine_task *task, const ingle_error *error);
 /* Lets go of the lock until the task may have changed. Returns false once `deadline`, which is on
  * CLOCK_REALTIME or NULL, has passed. */
 bool engine_wait(engine_task *task, const struct timespec *deadline);
@@ -121,6 +130,19 @@ void engine_release(engine_task *task);
 static inline engine_task *engine_batch_task(const engine *self, int32_t index) {
     return (engine_task *)self->schedule.batch[index];
 }
+
+/* As scheduler_next. */
+static inline engine_task *engine_next_task(const engine *self, job_state state,
+                                            const engine_task *task) {
+    return (engine_task *)scheduler_next(&self->schedule, state, task ? &task->job : NULL);
+}
+
+// NOLINTBEGIN(*-macro-parentheses)
+/* The body may move the task to another state, or end it. */
+#define ENGINE_EACH_TASK(task, core, state)                               \
+    for (engine_task *task = engine_next_task(core, state, NULL), *later; \
+         task && (later = engine_next_task(core, state, task), true); task = later)
+// NOLINTEND(*-macro-parentheses)
 
 /* The error for an output whose token is -1. */
 void engine_error_not_finite(ingle_error *error);

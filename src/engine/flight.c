@@ -21,11 +21,15 @@ bool flight_init(flight *self, engine *core) {
     batch->saves = mem_array((size_t)limits->tokens, sizeof *batch->saves);
     batch->sequences = mem_array((size_t)limits->sequences, sizeof *batch->sequences);
     batch->outputs = mem_array((size_t)limits->logits, sizeof *batch->outputs);
+    if (core->options.images.encode &&
+        !(self->rows = mem_array((size_t)limits->tokens, sizeof *self->rows)))
+        return false;
     return self->parts && batch->tokens && batch->saves && batch->sequences && batch->outputs;
 }
 
 void flight_free(flight *self) {
     free(self->parts);
+    free(self->rows);
     free(self->batch.tokens);
     free(self->batch.saves);
     free(self->batch.sequences);
@@ -47,9 +51,11 @@ bool flight_run_draft(engine *core, step *batch, double *seconds) {
     ingle_error error = {0};
     batch->op_seconds = NULL; /* a profile is of the other program's ops */
     pthread_mutex_unlock(&core->lock);
+    encoder_take_turn(&core->encoding);
     double start = read_clock(core);
     bool ok = step_run(core->options.draft.runner, batch, &error);
     *seconds = read_clock(core) - start;
+    encoder_end_turn(&core->encoding);
     pthread_mutex_lock(&core->lock);
     return ok || fail(core, &error);
 }
@@ -61,7 +67,7 @@ static void add_outputs(flight *self, flight_part *part) {
     engine_task *task = part->task;
     step *batch = &self->batch;
     const step_sequence *rows = &batch->sequences[part - self->parts];
-    int32_t end = rows->position + rows->row_count;
+    int32_t end = rows->position + task->job.rows;
     part->drafts = task->drafts.count;
     part->end = end - part->drafts;
     part->first_output = batch->output_count;
@@ -78,8 +84,30 @@ static void add_outputs(flight *self, flight_part *part) {
     part->output_count = batch->output_count - part->first_output;
 }
 
+static void add_images(flight *self) {
+    const step_sequence *sequences = self->batch.sequences;
+    int32_t width = self->core->options.images.traits.feature_width;
+    bool is_plain = true;
+    EACH_PART(part, self) {
+        is_plain &= sight_is_plain(&part->task->images, sequences[part - self->parts].position);
+    }
+    if (is_plain)
+        return;
+    EACH_PART(part, self) {
+        const engine_task *task = part->task;
+        const step_sequence *rows = &sequences[part - self->parts];
+        for (int32_t i = 0; i < rows->row_count; i++)
+            self->rows[rows->first_row + i] =
+                sight_row(&task->images, rows->position + i,
+                          task->features ? task->features->rows : NULL, width);
+    }
+    self->batch.rows = self->rows;
+}
+
 static void build_step(flight *self) {
     scheduler_write_rows(&self->core->schedule, &self->batch);
+    if (self->rows)
+        add_images(self);
     EACH_PART(part, self) {
         if (!part->task->wants_hidden)
             add_outputs(self, part);
@@ -169,17 +197,22 @@ void flight_sample(flight *self) {
     if (runner.sample) {
         runner.sample(runner.self, &self->batch);
     } else {
+        encoder_take_turn(&core->encoding);
         self->submitted_at = read_clock(core);
         runner.submit(runner.self, &self->batch);
+        encoder_end_turn(&core->encoding);
     }
     pthread_mutex_lock(&core->lock);
 }
 
 /* ---- Going on -------------------------------------------------------------------------------- */
 
-static void advance(scheduler_job *job, int32_t rows) {
+static void advance(engine_task *task, int32_t rows) {
+    scheduler_job *job = &task->job;
     kv_sequence_advance(&job->sequence, rows);
     job->wanted_from = MAX(job->wanted_from, job->sequence.computed);
+    if (task->features)
+        features_move_on(task);
 }
 
 /* The token that a task is sampling gets a row, unless it is known to be the last. */
@@ -206,7 +239,7 @@ bool flight_go_ahead(flight *self) {
         if (task->retired)
             continue;
         speculation_settle(task);
-        advance(&task->job, task->job.rows);
+        advance(task, task->job.rows);
         if (task->abandoned)
             engine_retire(task);
         else if (part->end == task->job.sequence.count)
@@ -231,13 +264,13 @@ static void read_results(flight *self, flight_part *part) {
 static void keep_rows(const flight *self, const flight_part *part) {
     scheduler_job *job = &part->task->job;
     speculation_settle(part->task);
-    advance(job, job->rows);
+    advance(part->task, job->rows);
     if (part->drafts == 0)
         return;
     const step_output *outputs = self->batch.outputs + part->first_output;
     for (int32_t i = 1; i < part->used_outputs; i++) {
         (void)kv_sequence_append(&job->sequence, &outputs[i - 1].token, 1); /* it has had room */
-        advance(job, 1);
+        advance(part->task, 1);
     }
     kv_sequence_rewind(&job->sequence, job->sequence.computed);
 }

@@ -96,14 +96,20 @@ static void mark_prompt(kv_sequence *sequence, const ingle_prompt *prompt, int32
                                    : MAX(0, count - USUAL_GENERATION_PROMPT));
 }
 
+/* Attention is causal, so the first token's state owes nothing to the rest. */
+static int32_t count_to_read(const ingle_request *request, const ingle_prompt *prompt) {
+    bool is_first = request->options.embed && request->rules->pooling.mode == POOLING_FIRST;
+    return is_first ? 1 : (int32_t)prompt->count;
+}
+
 static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
     engine_task *task = &request->task;
     if (!error_pass(&task->engine->failure, error))
         return false;
     pooling_mode pooling = request->options.embed ? request->rules->pooling.mode : POOLING_LAST;
-    /* Attention is causal, so the first token's state owes nothing to the rest. */
-    int32_t count = pooling == POOLING_FIRST ? 1 : (int32_t)prompt->count;
+    int32_t count = count_to_read(request, prompt);
     bool every_row = request->options.prompt_logprobs || pooling != POOLING_LAST;
+    task->job.sequence.spans = task->images.spans;
     request->answer_start = count;
     task->wants_hidden = request->options.embed;
     task->has_grammar = request->matcher != NULL;
@@ -128,12 +134,15 @@ ingle_request *request_submit(engine *core, request_rules *rules, const ingle_pr
     request->usage.prompt_tokens = (int32_t)prompt->count;
     engine_task *task = &request->task;
     if (!prepare(request, rules, prompt, options, &core->options, error) ||
-        !engine_add(core, task, &answer_task_type, (kv_scope){options->cache_scope, lora}, error)) {
+        !engine_add(core, task, &answer_task_type, (kv_scope){options->cache_scope, lora},
+                    (scheduler_claim){options->share, options->priority}, error)) {
         answer_task_type.destroy(task);
         return NULL;
     }
+    bool ok = sight_open(&task->images, &core->options.images, prompt,
+                         count_to_read(request, prompt), error);
     engine_lock(task);
-    bool ok = enqueue(request, prompt, error);
+    ok = ok && enqueue(request, prompt, error);
     engine_unlock(task);
     if (ok)
         return request;
@@ -170,7 +179,9 @@ bool request_next(ingle_request *request, int timeout_ms, ingle_event *event) {
     return found;
 }
 
-static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
+/* Exchanges the request's images for the prompt's, if it succeeds. */
+static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, sight *images,
+                           ingle_error *error) {
     scheduler_job *job = &request->task.job;
     kv_sequence *old = &job->sequence;
     int32_t answer_count = old->count - request->answer_start;
@@ -191,6 +202,10 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, i
     request->context_is_full = false;
     kv_sequence_free(old);
     job->sequence = sequence;
+    job->sequence.spans = images->spans;
+    sight former = request->task.images;
+    request->task.images = *images;
+    *images = former;
     mark_prompt(&job->sequence, prompt, request->answer_start);
     job->wanted_from = sequence.count - 1;
     speculation_forget(&request->task);
@@ -199,12 +214,16 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, i
 }
 
 bool request_continue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
+    sight images = {0};
+    bool ok = sight_open(&images, &request->task.engine->options.images, prompt,
+                         (int32_t)MIN(prompt->count, INT32_MAX), error);
     engine_lock(&request->task);
-    bool ok = request->context_is_full ||
-              error_set(error, INGLE_ERROR_ARGUMENT,
-                        "a request can be continued only after INGLE_EVENT_WINDOW_FULL");
+    ok = ok && (request->context_is_full ||
+                error_set(error, INGLE_ERROR_ARGUMENT,
+                          "a request can be continued only after INGLE_EVENT_WINDOW_FULL"));
     if (ok && !request->task.retired) /* otherwise its finish event says what became of it */
-        ok = replace_prompt(request, prompt, error);
+        ok = replace_prompt(request, prompt, &images, error);
     engine_unlock(&request->task);
+    sight_free(&images);
     return ok;
 }

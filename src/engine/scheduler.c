@@ -1,47 +1,71 @@
-/* No job starves. Pages are taken from the youngest running job, so the oldest always goes on; the
- * oldest prompt has a share of every step; and the oldest waiting job is passed only a few times,
- * after which the running ones drain until it fits. */
+/* No job starves. A share that is kept waiting falls behind until the others must make way for it.
+ * Within a share, pages are taken from the last running job, so the first always goes on; the
+ * oldest prompt has a part of the rows; the oldest job is passed only so often by more urgent ones;
+ * and one that does not fit only a few times, after which the running ones drain until it does. */
 #include "engine/scheduler.h"
 
 #include "base/memory.h"
+#include "engine/chunks.h"
+#include "engine/fairness.h"
 
 #include <assert.h>
 
 bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_pace pace) {
-    assert(limits->tokens >= limits->sequences && limits->logits >= limits->sequences);
+    assert(limits->tokens - limits->span_tokens >= limits->sequences &&
+           limits->logits >= limits->sequences);
     *self = (scheduler){.limits = *limits, .pace = pace};
-    for (int state = 0; state < JOB_STATE_COUNT; state++)
-        TAILQ_INIT(&self->jobs[state]);
+    TAILQ_INIT(&self->shares);
     TAILQ_INIT(&self->holders);
     self->batch = mem_array((size_t)limits->sequences, sizeof(scheduler_job *));
     return pools_init(&self->pools, limits) && self->batch;
 }
 
 void scheduler_free(scheduler *self) {
+    fairness_tidy(self);
     pools_free(&self->pools);
     free(self->batch);
 }
 
 /* ---- The lists ------------------------------------------------------------------------------- */
 
-/* A job is most often the newest in its list; one that was evicted is among the oldest. */
+static bool is_before(const scheduler_job *job, const scheduler_job *other) {
+    return job->priority != other->priority ? job->priority < other->priority
+                                            : job->ticket < other->ticket;
+}
+
+bool scheduler_precedes(const scheduler_job *job, const scheduler_job *other) {
+    return job->share == other->share ? is_before(job, other)
+                                      : fairness_gets_place_first(job->share, other->share);
+}
+
+/* A job is most often the last in its list; one that was evicted is among the first. */
 static void enlist(scheduler *self, scheduler_job *job, job_state state) {
-    struct scheduler_jobs *list = &self->jobs[state];
+    struct scheduler_jobs *list = &job->share->jobs[state];
     job->state = state;
     self->counts[state]++;
-    if (TAILQ_EMPTY(list) || TAILQ_LAST(list, scheduler_jobs)->ticket < job->ticket) {
+    job->share->counts[state]++;
+    if (TAILQ_EMPTY(list) || is_before(TAILQ_LAST(list, scheduler_jobs), job)) {
         TAILQ_INSERT_TAIL(list, job, link);
         return;
     }
     scheduler_job *later = TAILQ_FIRST(list);
-    while (later->ticket < job->ticket)
+    while (is_before(later, job))
         later = TAILQ_NEXT(later, link);
     TAILQ_INSERT_BEFORE(later, job, link);
 }
 
 static void delist(scheduler *self, scheduler_job *job) {
-    TAILQ_REMOVE(&self->jobs[job->state], job, link);
+    TAILQ_REMOVE(&job->share->jobs[job->state], job, link);
     self->counts[job->state]--;
+    job->share->counts[job->state]--;
+}
+
+scheduler_job *scheduler_next(const scheduler *self, job_state state, const scheduler_job *job) {
+    scheduler_job *next = job ? TAILQ_NEXT(job, link) : NULL;
+    scheduler_share *share = job ? TAILQ_NEXT(job->share, link) : TAILQ_FIRST(&self->shares);
+    for (; !next && share; share = TAILQ_NEXT(share, link))
+        next = TAILQ_FIRST(&share->jobs[state]);
+    return next;
 }
 
 static void set_holding(scheduler *self, scheduler_job *job, bool is_holding) {
@@ -60,14 +84,19 @@ static void change_state(scheduler *self, scheduler_job *job, job_state state) {
     set_holding(self, job, state != JOB_RUNNING && job->sequence.page_count > 0);
 }
 
-void scheduler_add(scheduler *self, scheduler_job *job, kv_scope scope) {
+bool scheduler_add(scheduler *self, scheduler_job *job, kv_scope scope, scheduler_claim claim) {
+    if (!(job->share = fairness_join(self, claim.share)))
+        return false;
     job->sequence = kv_sequence_start(&self->pools, scope);
+    job->priority = claim.priority;
     job->ticket = self->tickets++;
     enlist(self, job, JOB_PAUSED);
+    return true;
 }
 
 void scheduler_remove(scheduler *self, scheduler_job *job) {
     delist(self, job);
+    job->share->job_count--;
     set_holding(self, job, false);
     kv_sequence_free(&job->sequence);
 }
@@ -82,6 +111,7 @@ void scheduler_pause(scheduler *self, scheduler_job *job) {
 void scheduler_resume(scheduler *self, scheduler_job *job) {
     assert(job->state == JOB_PAUSED);
     job->ticket = self->tickets++;
+    job->charged = MIN(job->charged, job->sequence.count - 1);
     change_state(self, job, JOB_WAITING);
 }
 
@@ -91,15 +121,28 @@ void scheduler_end(scheduler *self, scheduler_job *job) {
     change_state(self, job, JOB_ENDING);
 }
 
-static int32_t tokens_left(const scheduler_job *job) {
-    return job->sequence.count - job->sequence.computed;
+void scheduler_block(scheduler *self, scheduler_job *job) {
+    self->has_blocked = true;
+    job->awaited_image = scheduler_next_image(job);
+    change_state(self, job, JOB_BLOCKED);
 }
 
-static bool is_decoding(const scheduler_job *job) {
-    return job->is_answering && tokens_left(job) <= SCHEDULER_MAX_DECODE_ROWS;
+void scheduler_unblock(scheduler *self, scheduler_job *job) {
+    assert(job->state == JOB_BLOCKED);
+    change_state(self, job, JOB_WAITING);
 }
 
 /* ---- Who runs: each running job holds pages for all its tokens ------------------------------- */
+
+/* Sends a running job back to its place in line, with its pages. */
+static void displace(scheduler *self, scheduler_job *job) {
+    int32_t kept = 0;
+    for (int32_t i = 0; i < self->batch_count; i++)
+        if (self->batch[i] != job)
+            self->batch[kept++] = self->batch[i];
+    self->batch_count = kept;
+    change_state(self, job, JOB_WAITING);
+}
 
 static void evict(scheduler *self, scheduler_job *job) {
     kv_sequence_rewind(&job->sequence, 0);
@@ -107,35 +150,37 @@ static void evict(scheduler *self, scheduler_job *job) {
     job->has_work_to_lose = false;
     set_holding(self, job, false);
     if (job->state == JOB_RUNNING)
-        change_state(self, job, JOB_WAITING);
+        displace(self, job);
 }
 
-/* Evicts jobs that are not running, other than `needy`, until enough is available. */
-static bool reclaim(scheduler *self, const scheduler_job *needy, kv_amount needed) {
+/* Evicts jobs that are not running, other than `needy`, until enough is available. If `is_polite`,
+ * it spares those with a better claim that wait between two images, or two such jobs could evict
+ * each other for ever. */
+static bool reclaim(scheduler *self, const scheduler_job *needy, kv_amount needed, bool is_polite) {
     scheduler_job *job = TAILQ_FIRST(&self->holders);
     for (scheduler_job *next; job && !pools_have(&self->pools, needed); job = next) {
         next = TAILQ_NEXT(job, holder_link);
-        if (job != needy)
+        if (job != needy && !(is_polite && job->state == JOB_BLOCKED && job->has_work_to_lose &&
+                              scheduler_precedes(job, needy)))
             evict(self, job);
     }
     return pools_have(&self->pools, needed);
 }
 
 static void enter_batch(scheduler *self, scheduler_job *job) {
-    assert(tokens_left(job) > 0);
+    assert(scheduler_tokens_left(job) > 0);
     kv_sequence_take_missing(&job->sequence);
-    job->rows = 0;
-    job->rank = tokens_left(job);
+    job->rows = job->further_rows = 0;
+    job->rank = scheduler_tokens_left(job);
     self->batch[self->batch_count++] = job;
 }
 
-static void keep_running(scheduler *self) {
-    struct scheduler_jobs *running = &self->jobs[JOB_RUNNING];
+static void keep_running(scheduler *self, scheduler_share *share) {
     scheduler_job *job;
-    TAILQ_FOREACH(job, running, link) {
-        while (!reclaim(self, job, kv_sequence_missing(&job->sequence))) {
-            evict(self, TAILQ_LAST(running, scheduler_jobs));
-            if (job->state != JOB_RUNNING) /* it was the last */
+    TAILQ_FOREACH(job, &share->jobs[JOB_RUNNING], link) {
+        while (!reclaim(self, job, kv_sequence_missing(&job->sequence), false)) {
+            evict(self, fairness_last_running(self));
+            if (job->state != JOB_RUNNING) /* it was the share's last */
                 return;
         }
         enter_batch(self, job);
@@ -149,12 +194,32 @@ static bool reuse_or_follow(scheduler *self, scheduler_job *job) {
     set_holding(self, job, job->sequence.page_count > 0);
     for (int32_t i = 0; i < self->batch_count; i++) {
         scheduler_job *leader = self->batch[i];
-        if (kv_sequence_follow(&job->sequence, &leader->sequence, job->wanted_from)) {
-            leader->rank = MIN(leader->rank, tokens_left(job));
+        if (leader->priority <= job->priority &&
+            kv_sequence_follow(&job->sequence, &leader->sequence, job->wanted_from)) {
+            leader->rank = MIN(leader->rank, scheduler_tokens_left(job));
             return true;
         }
     }
     return false;
+}
+
+/* Now and then, the oldest of the jobs that a more urgent one passes becomes the most urgent. */
+static void count_pass(scheduler *self, const scheduler_job *job) {
+    scheduler_share *share = job->share;
+    scheduler_job *oldest = NULL;
+    bool is_due = share->passes >= SCHEDULER_MAX_PASSES;
+    for (int state = JOB_BLOCKED; state <= JOB_WAITING; state++)
+        for (scheduler_job *other = TAILQ_LAST(&share->jobs[state], scheduler_jobs);
+             other && other->priority > job->priority && (is_due || !oldest);
+             other = TAILQ_PREV(other, scheduler_jobs, link))
+            oldest = !oldest || other->ticket < oldest->ticket ? other : oldest;
+    share->passes = oldest && !is_due ? share->passes + 1 : 0;
+    if (!oldest || !is_due)
+        return;
+    delist(self, oldest);
+    oldest->priority = INT32_MIN;
+    enlist(self, oldest, oldest->state);
+    share->candidate = NULL; /* its line has changed */
 }
 
 static void start(scheduler *self, scheduler_job *job) {
@@ -162,8 +227,11 @@ static void start(scheduler *self, scheduler_job *job) {
         job->cached_tokens = job->sequence.computed;
     job->has_started = job->has_work_to_lose = true;
     job->overtaken = 0;
+    job->rows_at_start = scheduler_tokens_left(job);
+    job->charged = MAX(job->charged, job->sequence.computed);
     change_state(self, job, JOB_RUNNING);
     enter_batch(self, job);
+    count_pass(self, job);
 }
 
 /* Leaves a page for each running job to grow into, or this one would soon be evicted; and SWA
@@ -178,131 +246,88 @@ static kv_amount needed_to_start(const scheduler *self, const scheduler_job *job
     return needed;
 }
 
-static void admit_waiting(scheduler *self) {
-    scheduler_job *blocked = NULL; /* the first that did not fit */
-    int32_t refusals = 0;
-    for (scheduler_job *job = TAILQ_FIRST(&self->jobs[JOB_WAITING]), *next; job; job = next) {
-        next = TAILQ_NEXT(job, link);
-        if (self->batch_count == self->limits.sequences ||
-            (blocked && blocked->overtaken + refusals > SCHEDULER_MAX_OVERTAKES))
-            break;
-        if (reuse_or_follow(self, job))
-            continue;
-        kv_amount needed = needed_to_start(self, job);
-        if (blocked ? pools_have(&self->pools, needed) : reclaim(self, job, needed)) {
-            start(self, job);
-            if (blocked)
-                blocked->overtaken++;
-        } else {
-            blocked = blocked ? blocked : job;
-            refusals++;
+static bool is_full(const scheduler *self) {
+    return self->batch_count == self->limits.sequences;
+}
+
+/* Takes a place and pages from those that are not running, and then from other shares. */
+static bool make_room(scheduler *self, const scheduler_job *job) {
+    for (bool is_first = true;
+         !reclaim(self, job, needed_to_start(self, job), is_first) || is_full(self);
+         is_first = false) {
+        if (!fairness_choose_yielding(self, job, needed_to_start(self, job)))
+            return false;
+        scheduler_share *share;
+        TAILQ_FOREACH(share, &self->shares, link) {
+            for (; share->yielding > 0; share->yielding--) {
+                displace(self, TAILQ_LAST(&share->jobs[JOB_RUNNING], scheduler_jobs));
+                share->candidate = NULL;
+            }
         }
     }
+    return true;
 }
 
-/* ---- How many rows each gets ----------------------------------------------------------------- */
-
-typedef struct step_budget {
-    int32_t tokens;
-    int32_t outputs;
-    double work; /* binds prompts alone */
-} step_budget;
-
-static int32_t next_position(const scheduler_job *job) {
-    return job->sequence.computed + job->rows;
+/* Returns false if no later job of its share can start either. */
+static bool admit(scheduler *self, scheduler_job *job) {
+    scheduler_share *share = job->share;
+    scheduler_job *unfit = share->unfit;
+    if (unfit ? is_full(self) || unfit->overtaken + share->refusals > SCHEDULER_MAX_OVERTAKES
+              : is_full(self) && !fairness_may_displace(self, job))
+        return false;
+    if (reuse_or_follow(self, job))
+        return true;
+    if (scheduler_next_image(job) && scheduler_next_image(job) != job->image) {
+        scheduler_block(self, job);
+    } else if (unfit ? pools_have(&self->pools, needed_to_start(self, job))
+                     : make_room(self, job)) {
+        start(self, job);
+        if (unfit)
+            unfit->overtaken++;
+    } else {
+        share->unfit = unfit ? unfit : job;
+        share->refusals++;
+    }
+    return true;
 }
 
-static double work_of(const scheduler *self, const scheduler_job *job, int32_t rows) {
-    return rows * (1 + (next_position(job) + rows / 2.0) / self->pace.doubling_depth);
-}
-
-static int32_t rows_without_output(const scheduler_job *job) {
-    return MAX(0, job->wanted_from - next_position(job));
-}
-
-/* The most further rows that the budget's tokens and outputs allow, and the SWA pages. */
-static int32_t rows_within(const scheduler_job *job, step_budget budget) {
-    int32_t rows = MIN(tokens_left(job) - job->rows, budget.tokens);
-    rows = MIN(rows, kv_sequence_most_rows(&job->sequence) - job->rows);
-    return MIN(rows, rows_without_output(job) + budget.outputs);
-}
-
-/* The same within the budget's work too, though not below `least` on that account. */
-static int32_t rows_in_time(const scheduler *self, const scheduler_job *job, step_budget budget,
-                            int32_t least) {
-    int32_t rows = rows_within(job, budget);
-    while (rows > least && work_of(self, job, rows) > budget.work)
-        rows = (rows - 1) / SCHEDULER_MIN_CHUNK * SCHEDULER_MIN_CHUNK;
-    return rows;
-}
-
-static void grant(scheduler *self, scheduler_job *job, int32_t rows, step_budget *budget) {
-    double work = work_of(self, job, rows);
-    budget->tokens -= rows;
-    budget->outputs -= MAX(0, rows - rows_without_output(job));
-    budget->work -= work;
-    self->work += work;
-    *(is_decoding(job) ? &self->decode_rows : &self->prompt_rows) += rows;
-    job->rows += rows;
-    kv_sequence_cover_rows(&job->sequence, job->rows);
-}
-
-/* Sorts the batch: decoding jobs first, then prompts by rank; equals stay in order. */
-static void sort_batch(scheduler *self) {
-    for (int32_t i = 0; i < self->batch_count; i++) {
-        scheduler_job *job = self->batch[i];
-        if (is_decoding(job))
-            job->rank = 0;
-        int32_t at = i;
-        for (; at > 0 && self->batch[at - 1]->rank > job->rank; at--)
-            self->batch[at] = self->batch[at - 1];
-        self->batch[at] = job;
+static void admit_waiting(scheduler *self) {
+    scheduler_share *share;
+    TAILQ_FOREACH(share, &self->shares, link) {
+        share->candidate = TAILQ_FIRST(&share->jobs[JOB_WAITING]);
+        share->unfit = NULL;
+        share->refusals = 0;
+    }
+    for (;;) {
+        scheduler_share *first = NULL;
+        TAILQ_FOREACH(share, &self->shares, link) {
+            if (share->candidate && (!first || fairness_gets_place_first(share, first)))
+                first = share;
+        }
+        if (!first)
+            return;
+        scheduler_job *job = first->candidate;
+        first->candidate = TAILQ_NEXT(job, link);
+        if (!admit(self, job))
+            first->candidate = NULL;
     }
 }
 
-/* Short prompts go first, but a quarter of the budget is kept for the oldest. */
-static void grant_prompts(scheduler *self, int32_t first, step_budget *budget) {
-    scheduler_job *oldest = TAILQ_FIRST(&self->jobs[JOB_RUNNING]);
-    while (is_decoding(oldest))
-        oldest = TAILQ_NEXT(oldest, link);
-    if (oldest != self->batch[first]) {
-        step_budget part = {DIV_UP(budget->tokens, 4), DIV_UP(budget->outputs, 4),
-                            budget->work / 4};
-        grant(self, oldest, rows_in_time(self, oldest, part, SCHEDULER_MIN_CHUNK), budget);
-    }
-    for (int32_t i = first; i < self->batch_count; i++) {
-        int32_t least = i == first ? SCHEDULER_MIN_CHUNK : 0;
-        grant(self, self->batch[i], rows_in_time(self, self->batch[i], *budget, least), budget);
-    }
-}
-
-static void grant_rows(scheduler *self) {
-    step_budget budget = {self->limits.tokens, self->limits.logits};
-    sort_batch(self);
-    int32_t decoders = 0;
-    while (decoders < self->batch_count && is_decoding(self->batch[decoders]))
-        grant(self, self->batch[decoders++], 1, &budget);
-    for (int32_t i = 0; i < decoders; i++)
-        grant(self, self->batch[i], rows_within(self->batch[i], budget), &budget);
-
-    bool shared = decoders > 0 || self->short_steps > 0;
-    self->short_steps -= self->short_steps > 0;
-    double seconds = shared ? SCHEDULER_SHARED_SECONDS : SCHEDULER_ALONE_SECONDS;
-    /* However slow the answers are, prompts may take as long again. */
-    budget.work = MAX(seconds / self->pace.seconds_per_work, self->work);
-    if (decoders < self->batch_count)
-        grant_prompts(self, decoders, &budget);
-    self->spare_rows = MIN(budget.tokens, budget.outputs);
-}
+/* ---- The step -------------------------------------------------------------------------------- */
 
 bool scheduler_plan(scheduler *self) {
     self->batch_count = self->prompt_rows = self->decode_rows = self->draft_rows = 0;
     self->work = 0;
-    keep_running(self);
+    fairness_tidy(self);
+    scheduler_share *share;
+    TAILQ_FOREACH(share, &self->shares, link) {
+        keep_running(self, share);
+    }
     admit_waiting(self);
     if (self->batch_count == 0)
         return false;
-    grant_rows(self);
+    chunks_grant(self);
+    fairness_charge(self);
     int32_t kept = 0;
     for (int32_t i = 0; i < self->batch_count; i++)
         if (self->batch[i]->rows > 0)
@@ -315,7 +340,8 @@ bool scheduler_plan(scheduler *self) {
 
 bool scheduler_add_draft(scheduler *self, scheduler_job *job, int32_t token) {
     kv_sequence *sequence = &job->sequence;
-    assert(next_position(job) == sequence->count && sequence->count < self->limits.context);
+    assert(sequence->computed + job->rows == sequence->count &&
+           sequence->count < self->limits.context);
     if (self->spare_rows == 0 || !kv_sequence_add_draft(sequence, token))
         return false;
     job->rows++;
@@ -331,13 +357,15 @@ void scheduler_drop_drafts(scheduler_job *job, int32_t count) {
 
 void scheduler_write_rows(const scheduler *self, step *batch) {
     batch->token_count = batch->output_count = 0;
+    batch->rows = NULL;
     batch->sequence_count = self->batch_count;
     for (int32_t i = 0; i < self->batch_count; i++) {
         const scheduler_job *job = self->batch[i];
         const kv_sequence *sequence = &job->sequence;
+        int32_t rows = job->rows + job->further_rows;
         batch->sequences[i] =
-            kv_sequence_describe(sequence, batch->token_count, job->rows, batch->saves);
-        for (int32_t row = 0; row < job->rows; row++)
+            kv_sequence_describe(sequence, batch->token_count, rows, batch->saves);
+        for (int32_t row = 0; row < rows; row++)
             batch->tokens[batch->token_count++] = sequence->tokens[sequence->computed + row];
     }
 }

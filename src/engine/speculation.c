@@ -25,10 +25,10 @@ void speculation_free(engine *core) {
 }
 
 /* The draft model has no adapters. */
-void speculation_add(engine_task *task) {
-    if (has_model(task->engine))
-        scheduler_add(&task->engine->drafting.model.schedule, &task->drafts.model.job,
-                      (kv_scope){task->job.sequence.scope.key});
+bool speculation_add(engine_task *task) {
+    return !has_model(task->engine) ||
+           scheduler_add(&task->engine->drafting.model.schedule, &task->drafts.model.job,
+                         (kv_scope){task->job.sequence.scope.key}, (scheduler_claim){0});
 }
 
 void speculation_remove(engine_task *task) {

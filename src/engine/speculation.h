@@ -39,7 +39,7 @@ typedef struct speculation {
 bool speculation_init(struct engine *core);
 void speculation_free(struct engine *core);
 
-void speculation_add(struct engine_task *task);
+bool speculation_add(struct engine_task *task);
 void speculation_remove(struct engine_task *task);
 /* For when a task's tokens have changed other than by growing, or will not follow its drafts. */
 void speculation_forget(struct engine_task *task);

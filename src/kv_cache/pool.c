@@ -15,7 +15,8 @@ typedef struct page_entry {
     bool published, is_passing;
     int32_t parent;
     kv_scope scope;
-    uint64_t hash; /* of the scope and of every token up to the page's end */
+    image_digest images;
+    uint64_t hash; /* of the scope and of every token and image up to the page's end */
     uint64_t name;
 } page_entry;
 
@@ -136,10 +137,15 @@ void pool_release(page_pool *pool, int32_t page) {
     }
 }
 
+bool pool_is_shared(const page_pool *pool, int32_t page) {
+    return pool->entries[page].holders > 1;
+}
+
 static uint64_t hash_key(const page_pool *pool, page_key key) {
     uint64_t hash = key.parent == POOL_NO_PAGE
                         ? hash_add(hash_add(pool->salt, key.scope.key), (uint64_t)key.scope.lora)
                         : pool->entries[key.parent].hash;
+    hash ^= key.images.words[0];
     for (int32_t i = 0; i < pool->page_size; i++)
         hash = hash_add(hash, (uint64_t)key.tokens[i]);
     return hash;
@@ -158,6 +164,7 @@ int32_t pool_find(const page_pool *pool, page_key key) {
     const page_entry *entry;
     LIST_FOREACH(entry, bucket_of(pool, hash_key(pool, key)), bucket) {
         if (entry->parent == key.parent && kv_scopes_equal(entry->scope, key.scope) &&
+            memcmp(&entry->images, &key.images, sizeof key.images) == 0 &&
             memcmp(tokens_of(pool, entry), key.tokens, page_bytes) == 0)
             return (int32_t)(entry - pool->entries);
     }
@@ -181,6 +188,7 @@ void pool_publish(page_pool *pool, int32_t page, page_key key) {
     entry->name = ++pool->last_name;
     entry->parent = key.parent;
     entry->scope = key.scope;
+    entry->images = key.images;
     entry->hash = hash_key(pool, key);
     memcpy(tokens_of(pool, entry), key.tokens, (size_t)pool->page_size * sizeof *key.tokens);
     LIST_INSERT_HEAD(bucket_of(pool, entry->hash), entry, bucket);

@@ -6,7 +6,7 @@
  * number stands for all the tokens before a page. */
 #pragma once
 
-#include "ingle.h"
+#include "image/image.h"
 
 enum { POOL_NO_PAGE = -1 };
 
@@ -27,6 +27,7 @@ typedef struct page_key {
     kv_scope scope;
     int32_t parent;        /* the published page before it, or POOL_NO_PAGE */
     const int32_t *tokens; /* [page_size] */
+    image_digest images;   /* that some of those stand for, or zeros */
 } page_key;
 
 /* For a pool whose page_size is 0, and whose pages go with those of another: see pool_name. */
@@ -51,6 +52,8 @@ int32_t pool_cached(const page_pool *pool);
  * holds nothing, then the lowest that was never used, then the one cached for longest. */
 int32_t pool_take(page_pool *pool);
 void pool_release(page_pool *pool, int32_t page);
+/* Whether it would still be held after one release. */
+bool pool_is_shared(const page_pool *pool, int32_t page);
 
 /* The page with these contents, or POOL_NO_PAGE. After pool_share, the caller holds it too. */
 int32_t pool_find(const page_pool *pool, page_key key);

@@ -13,7 +13,7 @@ static int32_t swa_reach(const step_limits *limits) {
 }
 
 int32_t pools_swa_span(const step_limits *limits) {
-    return swa_span(swa_reach(limits));
+    return swa_span(swa_reach(limits)) + DIV_UP(limits->span_tokens, limits->page_size);
 }
 
 int32_t pools_swa_trail(const step_limits *limits) {
@@ -47,7 +47,7 @@ void pools_free(kv_pools *pools) {
 }
 
 static bool has(const page_pool *pool, int32_t count) {
-    return count == 0 || pool_available(pool) >= count;
+    return count <= 0 || pool_available(pool) >= count;
 }
 
 bool pools_have(const kv_pools *pools, kv_amount amount) {

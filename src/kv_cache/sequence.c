@@ -136,8 +136,16 @@ static int32_t parent_of(const kv_sequence *sequence, int32_t index) {
     return index ? sequence->page_table[index - 1] : POOL_NO_PAGE;
 }
 
+page_key kv_sequence_key(const kv_sequence *sequence, int32_t index, int32_t parent) {
+    int32_t size = sequence->pools->page_size, first = index * size;
+    page_key key = {sequence->scope, parent, tokens_of(sequence, index)};
+    if (first < sequence->spans.end)
+        key.images = spans_digest(&sequence->spans, first, first + size);
+    return key;
+}
+
 static page_key key_of(const kv_sequence *sequence, int32_t index) {
-    return (page_key){sequence->scope, parent_of(sequence, index), tokens_of(sequence, index)};
+    return kv_sequence_key(sequence, index, parent_of(sequence, index));
 }
 
 /* Puts the pool's copy of a page in place of the sequence's own, if the pool has one. */
@@ -158,7 +166,7 @@ static bool share_page(kv_sequence *sequence, int32_t index) {
 static int32_t look_ahead(kv_sequence *sequence, int32_t end) {
     int32_t index = published_count(sequence);
     for (int32_t page = parent_of(sequence, index); index < end; index++) {
-        page_key key = {sequence->scope, page, tokens_of(sequence, index)};
+        page_key key = kv_sequence_key(sequence, index, page);
         if ((page = pool_find(sequence->pools->pages, key)) == POOL_NO_PAGE)
             break;
         sequence->names[index] = pool_name(sequence->pools->pages, page);
@@ -183,8 +191,11 @@ void kv_sequence_reuse(kv_sequence *sequence, int32_t limit) {
 }
 
 static bool pages_agree(const kv_sequence *sequence, const kv_sequence *other, int32_t index) {
-    return memcmp(tokens_of(sequence, index), tokens_of(other, index),
-                  (size_t)sequence->pools->page_size * sizeof *sequence->tokens) == 0;
+    page_key own = kv_sequence_key(sequence, index, POOL_NO_PAGE);
+    page_key theirs = kv_sequence_key(other, index, POOL_NO_PAGE);
+    return memcmp(own.tokens, theirs.tokens,
+                  (size_t)sequence->pools->page_size * sizeof *own.tokens) == 0 &&
+           memcmp(&own.images, &theirs.images, sizeof own.images) == 0;
 }
 
 bool kv_sequence_follow(const kv_sequence *sequence, kv_sequence *leader, int32_t limit) {
@@ -206,8 +217,10 @@ bool kv_sequence_follow(const kv_sequence *sequence, kv_sequence *leader, int32_
 /* ---- Before a step --------------------------------------------------------------------------- */
 
 static int32_t swa_end_needed(const kv_sequence *sequence) {
+    const kv_span *span = spans_two_way_at(&sequence->spans, sequence->computed);
+    int32_t due = swa_due_end(&sequence->swa, published_count(sequence));
     return MIN(pages_for(sequence, sequence->count),
-               swa_due_end(&sequence->swa, published_count(sequence)));
+               MAX(due, span ? pages_for(sequence, span->end) : 0));
 }
 
 kv_amount kv_sequence_missing(const kv_sequence *sequence) {
@@ -230,9 +243,22 @@ void kv_sequence_take_missing(kv_sequence *sequence) {
         sequence->states.own = pool_take(sequence->states.pool);
 }
 
+kv_amount kv_sequence_unshared(const kv_sequence *sequence) {
+    const swa_table *swa = &sequence->swa;
+    kv_amount own = {.states = sequence->states.own != POOL_NO_PAGE};
+    for (int32_t index = sequence->page_count - 1;
+         index >= 0 && !pool_is_shared(sequence->pools->pages, sequence->page_table[index]);
+         index--)
+        own.pages++;
+    for (int32_t index = swa->first; index < swa->end; index++)
+        own.swa_pages += !pool_is_shared(swa->pool, swa->pages[index]);
+    return own;
+}
+
 int32_t kv_sequence_chunk_pages(const kv_sequence *sequence, int32_t rows) {
-    int32_t beyond = pages_for(sequence, sequence->count) - swa_end_needed(sequence);
-    int32_t spare = pool_size(sequence->swa.pool) - swa_span(sequence->swa.reach);
+    int32_t end = swa_end_needed(sequence), beyond = pages_for(sequence, sequence->count) - end;
+    int32_t for_span = MAX(0, end - swa_due_end(&sequence->swa, published_count(sequence)));
+    int32_t spare = pool_size(sequence->swa.pool) - swa_span(sequence->swa.reach) - for_span;
     return MIN(MIN(beyond, spare), pages_for(sequence, rows));
 }
 

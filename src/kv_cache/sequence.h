@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kv_cache/pools.h"
+#include "kv_cache/spans.h"
 #include "kv_cache/states.h"
 #include "kv_cache/swa.h"
 
@@ -20,6 +21,7 @@ typedef struct kv_sequence {
     int32_t *page_table; /* has room for all the tokens: only appending allocates */
     int32_t page_count;
     size_t token_capacity, page_capacity;
+    kv_spans spans; /* the owner's to set, before any token is computed */
 
     /* For models with sliding-window or recurrent layers alone. */
     swa_table swa;
@@ -42,6 +44,8 @@ void kv_sequence_mark(kv_sequence *sequence, int32_t position);
  * marks. */
 bool kv_sequence_catch_up(kv_sequence *sequence, const kv_sequence *text);
 
+/* The contents of one of its full pages, given the published page before it. */
+page_key kv_sequence_key(const kv_sequence *sequence, int32_t index, int32_t parent);
 /* Advances over what the KV cache already has, but not past position `limit`. */
 void kv_sequence_reuse(kv_sequence *sequence, int32_t limit);
 /* Whether `leader` has yet to compute pages that `sequence` needs next, within `limit`. If so,
@@ -52,10 +56,13 @@ bool kv_sequence_follow(const kv_sequence *sequence, kv_sequence *leader, int32_
 kv_amount kv_sequence_missing(const kv_sequence *sequence);
 /* Takes that; the pools must have it available. */
 void kv_sequence_take_missing(kv_sequence *sequence);
+/* What it alone holds. */
+kv_amount kv_sequence_unshared(const kv_sequence *sequence);
 /* The SWA pages beyond that which chunks of this many rows would use, if it ran alone. */
 int32_t kv_sequence_chunk_pages(const kv_sequence *sequence, int32_t rows);
 
-/* A step is planned with these, in this order. There is always room for a page's worth of rows. */
+/* A step is planned with these, in this order. There is always room for a page's worth of rows, and
+ * for the rest of a two-way span that has the first. */
 int32_t kv_sequence_most_rows(const kv_sequence *sequence);
 void kv_sequence_cover_rows(kv_sequence *sequence, int32_t rows);
 void kv_sequence_plan_saves(kv_sequence *sequence, int32_t rows);

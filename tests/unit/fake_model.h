@@ -46,6 +46,15 @@ static inline uint64_t fake_swa_fault(const fake_cache *cache, const step_sequen
     return fault;
 }
 
+/* What a row adds to the hash: its token, unless it has images' features or positions. */
+static inline uint64_t fake_input(int32_t token, int32_t position, step_row row) {
+    uint64_t input = (uint64_t)token + (row.supplied ? hash_mix((uint64_t)row.supplied[0] + 1) : 0);
+    int32_t places[] = {row.rotary[0], row.rotary[1], row.rotary[2], row.span_first, row.span_last};
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        input += places[i] == position ? 0 : hash_add(i, (uint64_t)places[i]);
+    return input;
+}
+
 /* Computes and stores rows, each from the one before: from its state, if there are states. */
 static inline void fake_store(const fake_cache *cache, const step *batch,
                               const step_sequence *rows) {
@@ -55,7 +64,10 @@ static inline void fake_store(const fake_cache *cache, const step *batch,
                         : *fake_slot(cache, rows->pages, rows->position - 1);
     for (int32_t i = 0, at = rows->position; i < rows->row_count; i++, at++) {
         int32_t row = rows->first_row + i;
-        *fake_slot(cache, rows->pages, at) = hash = hash_add(hash, (uint64_t)batch->tokens[row]);
+        step_row own = step_row_of(batch, rows, row);
+        hash += own.span_last >= rows->position + rows->row_count; /* it would see stale slots */
+        hash = hash_add(hash, fake_input(batch->tokens[row], at, own));
+        *fake_slot(cache, rows->pages, at) = hash;
         if (cache->limits.swa_pages)
             cache->swa_slots[fake_index(cache, rows->swa_pages, at)] = hash;
         if (cache->limits.state_slots && batch->saves[row] >= 0)

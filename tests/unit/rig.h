@@ -26,6 +26,9 @@ typedef struct rig_drafting {
 /* Whether the rigs that are started take a step while another is in flight. */
 static bool rig_overlaps;
 
+/* NULL, or adds to the options of the rigs that are started. */
+static void (*rig_amend)(engine_options *options);
+
 /* Written by the engine's thread alone. */
 static double rig_time;
 
@@ -92,7 +95,7 @@ static inline void fill_output(const rig *self, const fake_cache *cache, const s
     for (int32_t tries = 0;
          output->sampling && !may_sample(output, output->token) && tries < FAKE_VOCABULARY; tries++)
         output->token = (output->token + 7) % FAKE_VOCABULARY;
-    if (rig_overlaps && output->sampling) /* penalties would see the right history */
+    if (rig_overlaps && output->sampling && !rig_amend) /* penalties would see the right history */
         assert_true(state == fake_expected(output->history, output->history_count));
     bool is_draft = cache == &self->draft_cache;
     bool errs = is_draft && (int32_t)(hash_add(state, 1) % 100) < self->drafting.draft_errors;
@@ -138,6 +141,7 @@ static inline rig *land(void *argument, const step *batch) {
 static inline bool run_draft(void *argument, step *batch, ingle_error *error) {
     rig *self = land(argument, batch);
     const drafter_options *options = &self->core->options.draft;
+    assert_null(batch->rows);
     for (int32_t i = 0; i < batch->token_count; i++)
         assert_true(batch->tokens[i] < options->vocab_size);
     for (int32_t i = 0; i < batch->sequence_count; i++)
@@ -185,6 +189,7 @@ static inline void submit_early(void *argument, step *batch) {
     rig_time += 1e-3 * self->drafting.host_cost;
     copy->token_count = batch->token_count;
     copy->sequence_count = batch->sequence_count;
+    copy->rows = batch->rows; /* which last until `sample` */
     for (int32_t row = 0; row < batch->token_count; row++) {
         int32_t token = batch->tokens[row];
         assert_true(token >= 0 || (self->queued && ~token < copy->output_count));
@@ -279,6 +284,8 @@ static inline rig *rig_start(step_limits limits, int32_t allowed, const rig_draf
         if (drafting->draft_vocab_size)
             options.draft.vocab_size = drafting->draft_vocab_size;
     }
+    if (rig_amend)
+        rig_amend(&options);
     rig_time = 0;
     self->core = engine_new(&options, NULL);
     assert_non_null(self->core);

@@ -22,7 +22,7 @@ static step_limits random_limits(uint64_t *random) {
     return limits;
 }
 
-static void meddle(world *self) {
+static void meddle(world *self, bool has_shares) {
     uint64_t *random = &self->random;
     int32_t index = random_below(random, MAX_CLIENTS), context = self->schedule.limits.context;
     client *who = &self->clients[index];
@@ -34,6 +34,9 @@ static void meddle(world *self) {
         what.scope = random_below(random, 8) == 0;
         what.every_row = random_below(random, 8) == 0;
         what.mark = random_below(random, what.prompt);
+        if (has_shares)
+            what.claim =
+                (scheduler_claim){(uint64_t)random_below(random, 4), random_below(random, 3)};
         arrive(self, index, what);
     } else if (random_below(random, 3) == 0) {
         leave(self, who);
@@ -57,7 +60,7 @@ TEST(any_traffic_gets_the_right_rows_and_gives_every_page_back) {
         self->row_seconds = seed % 2 ? 1e-4 : 1e-2;
         for (int32_t turn = 0; turn < 300; turn++)
             if (random_below(&self->random, 2))
-                meddle(self);
+                meddle(self, seed % 5 < 2);
             else
                 run_step(self);
         run_to_the_end(self);

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { MAX_CLIENTS = 48, MAX_TOKENS = 4096 };
+enum { MAX_CLIENTS = 48, MAX_CROWD = 256, MAX_TOKENS = 4096 };
 
 typedef struct client {
     scheduler_job job;
@@ -20,7 +20,7 @@ typedef struct client {
 typedef struct world {
     scheduler schedule;
     fake_cache cache;
-    client clients[MAX_CLIENTS];
+    client clients[MAX_CROWD];
     uint64_t random;
     bool drafting;
     double row_seconds; /* what steps are said to take; 0 leaves the pace alone */
@@ -48,7 +48,7 @@ static inline void leave(world *self, client *who) {
 
 /* Every page comes back, and each can be taken exactly once. */
 static inline void world_free(world *self) {
-    for (client *who = self->clients; who < self->clients + MAX_CLIENTS; who++)
+    for (client *who = self->clients; who < self->clients + MAX_CROWD; who++)
         if (who->is_active)
             leave(self, who);
     int32_t pages = self->schedule.limits.pages;
@@ -72,6 +72,7 @@ typedef struct arrival {
     bool every_row;
     int32_t mark;
     const client *after; /* NULL, or one whose text has the `shared` tokens */
+    scheduler_claim claim;
 } arrival;
 
 static inline client *arrive(world *self, int32_t index, arrival what) {
@@ -82,8 +83,8 @@ static inline client *arrive(world *self, int32_t index, arrival what) {
     if (what.after)
         memcpy(tokens, what.after->text, (size_t)what.shared * sizeof *tokens);
     *who = (client){.is_active = true, .answer_left = what.answer};
-    scheduler_add(&self->schedule, &who->job,
-                  (kv_scope){what.scope / 2, (int32_t)(what.scope % 2)});
+    assert_true(scheduler_add(&self->schedule, &who->job,
+                              (kv_scope){what.scope / 2, (int32_t)(what.scope % 2)}, what.claim));
     assert_true(kv_sequence_append(&who->job.sequence, tokens, what.prompt));
     kv_sequence_mark(&who->job.sequence, what.mark);
     who->job.wanted_from = what.every_row ? 0 : what.prompt - 1;
