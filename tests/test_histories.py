@@ -11,6 +11,7 @@ from conversations import AGAIN, OWN, TOOLS, call, calling, parts, result, turn
 from rendering import every_template, in_order, make_folder, render
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+VIDEO = {"type": "video_url", "video_url": {"url": "data:video/mp4;base64,AAAA"}}
 AUDIO = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
 FILE = {"type": "file", "file": {"file_data": "AAAA", "filename": "a.pdf"}}
 
@@ -50,7 +51,7 @@ class History:
             case 1:
                 return parts(self.word(kind), self.word(kind))
             case 2:
-                return [*parts(self.word(kind)), self.draw.choice([IMAGE, AUDIO, FILE])]
+                return [*parts(self.word(kind)), self.draw.choice([VIDEO, AUDIO, FILE])]
         return self.word(kind)
 
     def system(self):

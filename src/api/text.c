@@ -91,11 +91,12 @@ static bool has_template(const ingle_model *model, ingle_error *error) {
                      "prompt, or name a template with --chat-template");
 }
 
-/* What follows the last text of a user or a tool is the template's to write otherwise next time. */
+/* What follows the last text of a user or a tool, or the last image, is the template's to write
+ * otherwise next time. */
 static bool count_stable(const ingle_model *model, const chat_prompt *rendered,
                          ingle_prompt *prompt, ingle_error *error) {
     size_t end = rendered->text.size;
-    while (end > 0 && rendered->origins.data[end - 1] != TEXT_USER)
+    while (end > rendered->images_end && rendered->origins.data[end - 1] != TEXT_USER)
         end--;
     token_list rest = {0};
     if (end > 0 && !encode(model, rendered->text.data + end, rendered->text.size - end,
@@ -117,6 +118,16 @@ static bool add_opening(const tokenizer *vocabulary, token_list *tokens, ingle_e
     return true;
 }
 
+static bool find_images(const ingle_model *model, const chat_prompt *rendered,
+                        const token_list *tokens, ingle_prompt *prompt, ingle_error *error) {
+    if (!rendered->image_count)
+        return true;
+    struct ingle_prompt_images *found = mem_array(1, sizeof *found);
+    prompt->images = found;
+    return found ? chat_find_spans(rendered, model->vision, tokens, found, error)
+                 : error_memory(error);
+}
+
 /* As in transformers, the template alone decides on BOS, unless the tokenizer is a GGUF file's. */
 static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_prompt *prompt,
                         ingle_error *error) {
@@ -131,17 +142,20 @@ static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_p
                              .is_chat = true,
                              .in_reasoning = rendered->in_reasoning,
                              .continues = rendered->continues};
-    return ok && count_stable(model, rendered, prompt, error) &&
+    return ok && find_images(model, rendered, &tokens, prompt, error) &&
+           count_stable(model, rendered, prompt, error) &&
            ((prompt->text = buffer_take(&rendered->text)) || error_memory(error));
 }
 
 ingle_prompt *ingle_apply_template(const ingle_model *model, const ingle_conversation *conversation,
                                    ingle_error *error) {
     chat_prompt rendered = {0};
+    chat_sight sight = {model->vision, model->rules.vocabulary,
+                        model->vision_fault.status ? model->vision_fault.message : NULL};
     ingle_prompt *prompt = mem_array(1, sizeof *prompt);
     bool ok = (prompt || error_memory(error)) && api_has_tokenizer(model, error) &&
               has_template(model, error) &&
-              chat_render(model->format, conversation, &rendered, error) &&
+              chat_render(model->format, conversation, sight, &rendered, error) &&
               fill_prompt(model, &rendered, prompt, error) &&
               (!conversation->tools_json ||
                (prompt->tools_json = mem_string(conversation->tools_json)) || error_memory(error));
@@ -155,6 +169,10 @@ ingle_prompt *ingle_apply_template(const ingle_model *model, const ingle_convers
 void ingle_prompt_free(ingle_prompt *prompt) {
     if (!prompt)
         return;
+    for (size_t i = 0; prompt->images && i < prompt->images->count; i++)
+        image_release(prompt->images->spans[i].picture);
+    free(prompt->images ? prompt->images->spans : NULL);
+    free((void *)prompt->images);
     free((void *)prompt->tokens);
     free((void *)prompt->text);
     free((void *)prompt->tools_json);

@@ -94,9 +94,8 @@ bool chat_format_find_ends(const chat_format *format, const tokenizer *vocabular
         ends[2 * slot] = ends[2 * slot + 1] = -1;
         if (!template->tree)
             continue;
-        finder self = {
-            {format, template->tree, template->caps.needs_tools, .forgives_limits = true},
-            vocabulary};
+        finder self = {{format, template, template->caps.needs_tools, .forgives_limits = true},
+                       vocabulary};
         probe_set(&self.probe, "add_generation_prompt", "false");
         ends[2 * slot] = end_of_answer(&self);
         if (template->caps.shows_calls)

@@ -25,6 +25,7 @@ enum { CHAT_SYSTEM = 1, CHAT_USER = 2, CHAT_ASSISTANT = 4, CHAT_TOOL = 8, CHAT_A
 /* What a template can take. */
 typedef struct template_caps {
     bool needs_tools; /* to render at all */
+    bool needs_parts; /* content that is a string is lost */
     bool knows_developer;
     bool shows_system;           /* at the start */
     bool system_needs_user_last; /* or it is left out */
@@ -93,14 +94,16 @@ bool template_caps_learn(chat_format *format, chat_template *template, const cha
 /* Follows the text of a message that is to be continued, to show where the prompt must end. */
 #define CHAT_CUT_MARK "INGLE_ANSWER_GOES_ON"
 
-/* Marks who wrote the parts of a message. */
-void chat_message_mark(json_object *message);
+/* Makes a turn's content a list if the template needs that, and marks who wrote what. */
+bool chat_turn_finish(json_object *turn, const template_caps *caps, ingle_error *error);
+
+struct chat_images;
 
 /* Checks the conversation's messages, and sets `messages` in `variables` to them, in the form that
  * the template takes and marked with their origins. `tools` may be NULL. */
 bool chat_messages_prepare(const ingle_conversation *conversation, const buffer *preamble,
                            const json_object *tools, const template_caps *caps, tool_writer *writer,
-                           json_object *variables, ingle_error *error);
+                           struct chat_images *images, json_object *variables, ingle_error *error);
 /* Its stages, in order. Each changes the checked messages as it goes. The last describes `tools` in
  * the turns, unless that is NULL. */
 bool chat_calls_prepare(json_object *message, const template_caps *caps, ingle_error *error);

@@ -1,7 +1,7 @@
 /* Messages in OpenAI's format: checked, and then put in the form that a template takes. */
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "chat/format.h"
+#include "chat/images.h"
 
 #include <string.h>
 
@@ -33,8 +33,9 @@ static bool prepare_part(json_object *part, const char *note, ingle_error *error
                message_set_string(part, "type", "text", error);
     }
     if (!note)
-        return MESSAGE_REFUSE(error, " has the type \"%.64s\", but only text is supported", type);
-    while (json_object_object_length(part)) /* templates also know an image by its key */
+        return MESSAGE_REFUSE(
+            error, " has the type \"%.64s\", but only text and images are supported", type);
+    while (json_object_object_length(part)) /* templates also know a part by its keys */
         json_object_object_del(part, lh_entry_k(json_object_get_object(part)->head));
     return message_set_string(part, "type", "text", error) &&
            message_set_string(part, "text", note, error);
@@ -138,7 +139,7 @@ static bool prepare_message(json_object *message, const template_caps *caps, boo
 
 /* ---- The whole list -------------------------------------------------------------------------- */
 
-void chat_message_mark(json_object *message) {
+static void mark(json_object *message) {
     static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
     static const char *const answers[] = {"content", "reasoning_content", "thinking", "reasoning"};
     for (size_t i = 0; i < COUNT_OF(roles); i++)
@@ -147,6 +148,18 @@ void chat_message_mark(json_object *message) {
             template_mark(json_get(message, "role"), TEXT_TRUSTED);
     for (size_t i = 0; i < COUNT_OF(answers) && message_has_role(message, "assistant"); i++)
         template_mark(json_get(message, answers[i]), TEXT_ASSISTANT);
+}
+
+bool chat_turn_finish(json_object *turn, const template_caps *caps, ingle_error *error) {
+    json_object *content = json_get(turn, "content");
+    if (caps->needs_parts && message_is_string(content)) {
+        json_object *parts = json_object_new_array();
+        bool ok = add_part(parts, "text", content, error);
+        if (!message_set(turn, "content", parts, error) || !ok)
+            return false;
+    }
+    mark(turn);
+    return true;
 }
 
 static bool leave_open(json_object *message, ingle_error *error) {
@@ -249,13 +262,14 @@ static bool arrange(json_object *messages, const json_object *tools, template_ca
 
 bool chat_messages_prepare(const ingle_conversation *conversation, const buffer *preamble,
                            const json_object *tools, const template_caps *caps, tool_writer *writer,
-                           json_object *variables, ingle_error *error) {
+                           chat_images *images, json_object *variables, ingle_error *error) {
     json_object *messages = NULL, *turns = json_object_new_array();
     bool opens_turn = json_object_get_boolean(json_get(variables, "add_generation_prompt"));
     bool ok = message_set(variables, "messages", turns, error) &&
               read_messages(conversation, &messages, error) &&
               (json_length(messages) ||
-               MESSAGE_REFUSE(error, "messages must be an array of at least one"));
+               MESSAGE_REFUSE(error, "messages must be an array of at least one")) &&
+              images_take(images, messages, error);
     for (size_t i = 0, count = json_length(messages); ok && i < count; i++)
         ok = prepare_message(json_object_array_get_idx(messages, i), caps, i + 1 == count, error) ||
              message_locate(error, "messages", i);
@@ -265,8 +279,8 @@ bool chat_messages_prepare(const ingle_conversation *conversation, const buffer 
           leave_open(json_object_array_get_idx(turns, json_length(turns) - 1), error));
     for (size_t i = 0; ok && i < json_length(turns); i++) {
         json_object *turn = json_object_array_get_idx(turns, i);
-        ok = !caps->reasoning_in_parts || move_reasoning_to_parts(turn, error);
-        chat_message_mark(turn);
+        ok = (!caps->reasoning_in_parts || move_reasoning_to_parts(turn, error)) &&
+             chat_turn_finish(turn, caps, error);
     }
     json_object_put(messages);
     return ok;

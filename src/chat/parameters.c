@@ -241,7 +241,7 @@ static bool fit_function(fitter *self, json_object *function, ingle_error *error
 
 bool chat_parameters_fit(const chat_format *format, const chat_template *template,
                          const tool_writer *writer, json_object *tools, ingle_error *error) {
-    fitter self = {{format, template->tree, .forgives_limits = true}, &template->caps, writer};
+    fitter self = {{format, template, .forgives_limits = true}, &template->caps, writer};
     bool ok = true;
     for (size_t i = 0; ok && i < json_length(tools); i++)
         ok = fit_function(&self, typing_function_at(tools, i), error);
@@ -316,7 +316,7 @@ bool chat_parameters_mend(const chat_format *format, const chat_template *templa
                           json_object *tools, bool *changed, ingle_error *error) {
     static bool (*const remedies[])(json_object *, bool *, ingle_error *) = {complete_tools,
                                                                              simplify_tools};
-    prober probe = {format, template->tree, .forgives_limits = true};
+    prober probe = {format, template, .forgives_limits = true};
     bool ok = true;
     if (tools)
         probe_set_value(&probe, "tools", json_object_get(tools));

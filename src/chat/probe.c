@@ -47,9 +47,10 @@ bool probe_render(prober *probe, const char *messages) {
               (!probe->with_tools || message_set_parsed(variables, "tools", TOOLS, &error)) &&
               message_set_all(variables, probe->settings, &error);
     json_object *turns = json_get(variables, "messages");
-    for (size_t i = 0; i < json_length(turns); i++)
-        chat_message_mark(json_object_array_get_idx(turns, i));
-    ok = ok && template_render(probe->tree, variables, &probe->text, &probe->origins, &error);
+    for (size_t i = 0; ok && i < json_length(turns); i++)
+        ok = chat_turn_finish(json_object_array_get_idx(turns, i), &probe->template->caps, &error);
+    ok = ok &&
+         template_render(probe->template->tree, variables, &probe->text, &probe->origins, &error);
     if (ok)
         keep_own_text(probe);
     else if (error.status != INGLE_ERROR_TEMPLATE &&

@@ -15,7 +15,7 @@
 
 typedef struct prober {
     const chat_format *format;
-    const template_tree *tree;
+    const chat_template *template;
     bool with_tools;       /* offer one, named "probe" */
     bool forgives_limits;  /* to pass one counts as a refusal */
     buffer *own_text;      /* NULL, or where to add what the template writes around the words */

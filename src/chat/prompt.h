@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "chat/syntax.h"
+#include "image/image.h"
 #include "tokenizer/tokenizer.h"
 
 typedef struct chat_format chat_format;
@@ -36,12 +37,30 @@ bool chat_format_find_ends(const chat_format *format, const tokenizer *vocabular
 
 typedef struct chat_prompt {
     buffer text;
-    buffer origins;    /* a text_origin for each byte of text */
-    bool in_reasoning; /* the text ends inside reasoning that the template opened */
-    bool continues;    /* the text ends in the middle of the answer or of its reasoning */
+    buffer origins;     /* a text_origin for each byte of text */
+    bool in_reasoning;  /* the text ends inside reasoning that the template opened */
+    bool continues;     /* the text ends in the middle of the answer or of its reasoning */
+    image_span *images; /* in order, each with its picture and the count of all its rows */
+    size_t image_count, image_capacity;
+    size_t images_end; /* in the text, of the last */
 } chat_prompt;
+
+/* How a model sees. Zeros stand for one that reads only text. */
+typedef struct chat_sight {
+    const struct vision *vision;
+    const tokenizer *vocabulary;
+    const char *fault; /* NULL, or why there is no vision */
+} chat_sight;
+
+/* Set-up: keeps users' text from spelling the tokens that stand for images. Takes NULL for either.
+ */
+bool chat_bar_image_tokens(const struct vision *eyes, tokenizer *vocabulary, ingle_error *error);
 
 /* Fills a zeroed prompt. Free it whether this succeeds or not. */
 bool chat_render(const chat_format *format, const ingle_conversation *conversation,
-                 chat_prompt *prompt, ingle_error *error);
+                 chat_sight sight, chat_prompt *prompt, ingle_error *error);
 void chat_prompt_free(chat_prompt *prompt);
+
+/* Adds where the prompt's images lie among its tokens, even if it then fails. */
+bool chat_find_spans(const chat_prompt *prompt, const struct vision *eyes, const token_list *tokens,
+                     struct ingle_prompt_images *found, ingle_error *error);

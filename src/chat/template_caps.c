@@ -241,7 +241,9 @@ static void learn_order(prober *probe, template_caps *caps) {
 bool template_caps_learn(chat_format *format, chat_template *template, const char *source,
                          ingle_error *error) {
     template_caps *caps = &template->caps;
-    prober probe = {.format = format, .tree = template->tree, .own_text = &format->source};
+    prober probe = {.format = format, .template = template, .own_text = &format->source};
+    caps->needs_parts = !probe_shows(&probe, "[" USER "]", "USER_TEXT") &&
+                        probe_render(&probe, "[" TURN("user", PARTS) "]") && has_parts(&probe);
     probe.with_tools = !probe_shows(&probe, "[" USER "]", "USER_TEXT"); /* some cannot do without */
     caps->needs_tools = probe.with_tools;
     thinking_learn(&probe, source, &template->thinking);

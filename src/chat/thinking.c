@@ -47,7 +47,7 @@ static void learn_switch(prober *probe, thinking_caps *caps) {
     buffer on = {0}, off = {0};
     for (size_t i = 0; i < COUNT_OF(switches) && is_same(&on, &off); i++) {
         const thinking_switch *control = &switches[i];
-        if (!template_mentions(probe->tree, control->name))
+        if (!template_mentions(probe->template->tree, control->name))
             continue;
         bool takes_on = try_setting(probe, control->name, control->on, &on);
         bool takes_off = try_setting(probe, control->name, control->off, &off);
@@ -94,7 +94,7 @@ static void learn_efforts(prober *probe, const char *source, thinking_caps *caps
 
 void thinking_learn(prober *probe, const char *source, thinking_caps *caps) {
     learn_switch(probe, caps);
-    if (!template_mentions(probe->tree, EFFORT))
+    if (!template_mentions(probe->template->tree, EFFORT))
         return;
     caps->is_mentioned = true;
     const thinking_switch *control = caps->refuses_on ? NULL : caps->control;

@@ -3,9 +3,12 @@
  *   {"source", "variables"}       a bare template's "text", and a digit of "origins" for each byte
  *   {"load": folder, "template"}  whether the model "has_template" and "can_think"; its "ends"
  *   {"messages", "tools", ...}    the prompt's "text", "tokens" and "in_reasoning"
+ *   ... "images": [path, ...]     with those; its "spans" are [first, count, feature row, width]
  *   {"raw": text}                 the "tokens" of a raw prompt
  *
  * A conversation's JSON fields are given as text. A failure gives {"error": message}. */
+#include "base/file.h"
+#include "image/image.h"
 #include "template/template.h"
 
 #include <stdio.h>
@@ -69,6 +72,20 @@ static bool load(ingle_model **model, json_object *request, json_object *answer,
            json_put(answer, "can_think", json_object_new_boolean(info->can_think));
 }
 
+static bool put_spans(json_object *answer, const ingle_prompt *prompt) {
+    json_object *list = json_object_new_array();
+    for (size_t i = 0; i < prompt->images->count; i++) {
+        image_span span = prompt->images->spans[i];
+        int32_t fields[] = {span.first, span.count, span.feature_row, span.picture->width};
+        json_object *row = json_object_new_array();
+        for (size_t k = 0; k < 4; k++)
+            json_append(row, json_object_new_int(fields[k]));
+        json_append(list, row);
+    }
+    return json_put(answer, "spans", list) &&
+           json_put_integer(answer, "stable_count", (int64_t)prompt->stable_count);
+}
+
 static bool render_chat(const ingle_model *model, json_object *request, json_object *answer,
                         ingle_error *error) {
     ingle_conversation conversation = {
@@ -81,9 +98,20 @@ static bool render_chat(const ingle_model *model, json_object *request, json_obj
     };
     if (json_get(request, "thinking"))
         conversation.thinking = flag(request, "thinking") ? INGLE_THINKING_ON : INGLE_THINKING_OFF;
+    file_map files[4] = {0};
+    ingle_image images[4];
+    json_object *paths = json_get(request, "images");
+    conversation.images = images;
+    for (size_t i = 0; i < json_length(paths) && i < 4; i++) {
+        file_map_open(json_object_get_string(json_object_array_get_idx(paths, i)), &files[i], NULL);
+        images[conversation.image_count++] = (ingle_image){files[i].data, files[i].size};
+    }
     ingle_prompt *prompt = ingle_apply_template(model, &conversation, error);
+    for (size_t i = 0; i < conversation.image_count; i++)
+        file_map_close(&files[i]);
     bool ok = prompt && put_text(answer, "text", prompt->text, prompt->text_size) &&
               put_tokens(answer, prompt->tokens, prompt->count) &&
+              (!prompt->images || put_spans(answer, prompt)) &&
               json_put(answer, "in_reasoning", json_object_new_boolean(prompt->in_reasoning));
     ingle_prompt_free(prompt);
     return ok;
