@@ -26,6 +26,7 @@ PROGRAM = FOLDER / "ingle"
 LIBRARY = FOLDER / ("libingle.dylib" if sys.platform == "darwin" else "libingle.so")
 
 DEFAULT_MODEL = "mlx-community/Qwen3-1.7B-4bit"
+MAX_IMAGE_BYTES = 64_000_000
 ADD_SPECIAL, PLAIN_TEXT, SKIP_SPECIAL, FOR_EMBEDDING = 1, 2, 4, 8
 (PROMPT_TOKEN, TOKEN, TEXT, REASONING, WINDOW_FULL, FINISH, CALL, CALL_ARGUMENTS, CALL_END) = range(
     9

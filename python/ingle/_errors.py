@@ -9,6 +9,9 @@ from . import _capi
 class Error(Exception):
     """Whatever ingle refuses or fails at. The message gives the cause, and any remedy."""
 
+    index: int | None = None
+    """In a batch, that of the prompt at fault."""
+
 
 class ArgumentError(Error, ValueError):
     """A setting, a message or a schema is not valid, or passes a limit."""

@@ -3,15 +3,16 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_char_p, c_double, c_int32, c_size_t, c_uint64, string_at
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from . import _capi, _sampling, _values
+from . import _capi, _images, _sampling, _values
+from ._batches import run_all
 from ._errors import ArgumentError, Error, call
 from ._model import Model, OnProgress, load
 from ._outputs import Output
-from ._requests import Stream, run_all
+from ._requests import Stream
 from ._sampling import SamplingParams
 from ._server import Server
 
@@ -36,6 +37,9 @@ class Settings(TypedDict, total=False):
     page_size: int
     kv_cache_bytes: int
     kv_cache_dtype: Literal["auto", "int8"]
+    disk_cache: Path
+    """A folder in which cached prefixes outlast the model."""
+    disk_cache_bytes: int
     memory_utilization: float
     draft_model: Path
     no_speculation: bool
@@ -57,6 +61,8 @@ class ChatOptions(TypedDict, total=False):
     reasoning_effort: str | None
     template_variables: Mapping[str, Any] | None
     continue_final_message: bool
+    progress: bool
+    """On a terminal, a batch shows its progress unless this is False."""
 
 
 def refuse_unknown(given: Mapping[str, Any], known: type) -> None:
@@ -172,7 +178,10 @@ def start_chat(model: Model, messages: Any, params: SamplingParams, chat: ChatOp
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}]
     continues = chat.get("continue_final_message", False)
+    messages, images = _images.take(messages)
     conversation = _capi.Conversation(
+        images=images,
+        image_count=len(images),
         messages_json=_values.as_json("messages", messages),
         tools_json=_values.as_json("tools", chat.get("tools") or None),
         variables_json=_values.as_json("template_variables", chat.get("template_variables")),
@@ -197,12 +206,19 @@ def as_list(prompts: Any) -> tuple[list[Any], bool]:
     return [items] if is_one else items, is_one
 
 
-def answer(model: Model, streams: Iterator[Stream], is_one: bool, stream: bool) -> Any:
+def answer(
+    model: Model,
+    begin: Callable[[int], Stream],
+    count: int,
+    is_one: bool,
+    stream: bool,
+    shows: bool,
+) -> Any:
     if stream and not is_one:
         raise ArgumentError("stream takes one prompt; several streams run batched too")
     if stream:
-        return next(streams)
-    outputs = [done.output for done in run_all(streams, model.info["sequences"])]
+        return begin(0)
+    outputs = [done.output for done in run_all(begin, count, model.info, is_one, shows)]
     return outputs[0] if is_one else outputs
 
 
@@ -276,6 +292,7 @@ class LLM:
         *,
         stream: Literal[True],
         json_schema: Any = None,
+        progress: bool = True,
     ) -> Stream: ...
     @overload
     def generate(  # type: ignore[overload-overlap]  # as a str is an Iterable[str]
@@ -285,6 +302,7 @@ class LLM:
         *,
         stream: Literal[False] = False,
         json_schema: Any = None,
+        progress: bool = True,
     ) -> Output: ...
     @overload
     def generate(  # type: ignore[overload-overlap]
@@ -294,21 +312,35 @@ class LLM:
         *,
         stream: Literal[False] = False,
         json_schema: Any = None,
+        progress: bool = True,
     ) -> list[Output]: ...
     @overload
     def generate(
-        self, prompts: Prompt, params: Params = None, *, stream: bool, json_schema: Any = None
+        self,
+        prompts: Prompt,
+        params: Params = None,
+        *,
+        stream: bool,
+        json_schema: Any = None,
+        progress: bool = True,
     ) -> Output | Stream: ...
     def generate(
-        self, prompts: Any, params: Params = None, *, stream: bool = False, json_schema: Any = None
+        self,
+        prompts: Any,
+        params: Params = None,
+        *,
+        stream: bool = False,
+        json_schema: Any = None,
+        progress: bool = True,
     ) -> Any:
         """Continues a text or a list of token ids; or a list of those, batched and in order."""
         model, (items, is_one) = self._model, as_list(prompts)
-        streams = (
-            start(model, prompt, request_options(model, own, json_schema))
-            for prompt, own in zip(items, one_for_each(params, len(items)), strict=True)
-        )
-        return answer(model, streams, is_one, stream)
+        own = one_for_each(params, len(items))
+
+        def begin(index: int) -> Stream:
+            return start(model, items[index], request_options(model, own[index], json_schema))
+
+        return answer(model, begin, len(items), is_one, stream, progress)
 
     @overload
     def chat(
@@ -354,28 +386,38 @@ class LLM:
         stream: bool = False,
         **options: Unpack[ChatOptions],
     ) -> Any:
-        """Answers a question or a list of messages in OpenAI's format; or a list of those."""
+        """Answers a question or a list of messages in OpenAI's format; or a list of those.
+        A message's content may list images: paths, bytes, PIL images or image parts."""
         refuse_unknown(options, ChatOptions)
         model, (items, is_one) = self._model, as_list(messages)
-        streams = (
-            start_chat(model, conversation, own, options)
-            for conversation, own in zip(items, one_for_each(params, len(items)), strict=True)
-        )
-        return answer(model, streams, is_one, stream)
+        own = one_for_each(params, len(items))
+
+        def begin(index: int) -> Stream:
+            return start_chat(model, items[index], own[index], options)
+
+        return answer(model, begin, len(items), is_one, stream, options.get("progress", True))
 
     @overload
     def embed(  # type: ignore[overload-overlap]
-        self, prompts: Prompt, *, lora: str | None = None
+        self, prompts: Prompt, *, lora: str | None = None, progress: bool = True
     ) -> list[float]: ...
     @overload
-    def embed(self, prompts: Iterable[Prompt], *, lora: str | None = None) -> list[list[float]]: ...
-    def embed(self, prompts: Any, *, lora: str | None = None) -> Any:
+    def embed(
+        self, prompts: Iterable[Prompt], *, lora: str | None = None, progress: bool = True
+    ) -> list[list[float]]: ...
+    def embed(self, prompts: Any, *, lora: str | None = None, progress: bool = True) -> Any:
         """A vector for each, pooled as the checkpoint says."""
         model, (items, is_one) = self._model, as_list(prompts)
         options = request_options(model, SamplingParams(lora=lora))
         options.embed = True
-        streams = (start(model, prompt, options) for prompt in items)
-        vectors = [done.embedding for done in run_all(streams, model.info["sequences"])]
+        streams = run_all(
+            lambda index: start(model, items[index], options),
+            len(items),
+            model.info,
+            is_one,
+            progress,
+        )
+        vectors = [done.embedding for done in streams]
         return vectors[0] if is_one else vectors
 
     def serve(self, *, block: bool = True, api_key: str | None = None, **flags: Any) -> Server:

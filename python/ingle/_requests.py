@@ -2,10 +2,8 @@
 
 import json
 import threading
-from collections import deque
 from collections.abc import Iterator
 from ctypes import string_at
-from itertools import islice
 from typing import Any
 
 from . import _capi
@@ -37,6 +35,7 @@ class Stream(Iterator[Chunk]):
         self.output = Output()
         self.embedding: list[float] = []
         self.closed = False
+        self.priority: int = options.priority
         self._model = model
         self._wants_logprobs = options.logprobs
         self._call = ("", "", "")  # id, name, arguments
@@ -126,24 +125,3 @@ class Stream(Iterator[Chunk]):
         self.close()
         if failure:
             raise failure
-
-
-def run_all(streams: Iterator[Stream], running: int) -> list[Stream]:
-    """Submits them all, and reads them to their ends. An exception stops them all. The engine
-    starts them in order, so only the first few can have events."""
-    started: list[Stream] = []
-    try:
-        started.extend(streams)
-        pending = deque(started)
-        while pending:
-            front = list(islice(pending, 2 * running))
-            for stream in front:
-                wait_ms = WAIT_MS if stream is front[0] else 0
-                while stream._read(wait_ms):
-                    wait_ms = 0
-                pending.popleft()
-            pending.extendleft(stream for stream in reversed(front) if not stream.closed)
-    finally:
-        for stream in started:
-            stream.close()
-    return started

@@ -65,6 +65,8 @@ class SamplingParams:
     allowed_token_ids: Sequence[int] | None = None
     lora: str | None = None
     """The name of one of the model's adapters."""
+    priority: int = 0
+    """A request with a lower number goes first."""
 
 
 def pattern_of(choices: Sequence[str]) -> bytes:
@@ -120,6 +122,7 @@ def apply(params: SamplingParams, options: Any) -> None:
     if params.cache_salt is not None:
         digest = hashlib.sha256(_values.utf8("cache_salt", params.cache_salt)).digest()
         options.cache_scope = int.from_bytes(digest[:8])
+    options.priority = _values.integer("priority", params.priority)
     options.ignore_eos = params.ignore_eos
     options.prompt_logprobs = params.prompt_logprobs
     options.logprobs = params.logprobs is not None and params.logprobs is not False

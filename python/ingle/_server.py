@@ -14,7 +14,11 @@ from typing import Any
 from ._capi import PROGRAM
 from ._errors import Error
 
-FLAG_NAMES = {"kv_cache_bytes": "kv_cache_size", "quantize_rules": "rule"}
+FLAG_NAMES = {
+    "kv_cache_bytes": "kv_cache_size",
+    "disk_cache_bytes": "disk_cache_size",
+    "quantize_rules": "rule",
+}
 STOP_SECONDS = 5
 
 
