@@ -36,6 +36,7 @@ typedef struct checkpoint_entry {
     float offset;         /* that MLX has added to a vector's values */
     bool is_matrix;
     bool is_bare;        /* a matrix whose path is a tensor's, and no module's */
+    bool is_encoder;     /* it is the vision encoder's, and stays as it is */
     bool is_free;        /* it has the scheme's usual format: no rule or router has a say */
     const float *floats; /* a vector, as it was handed out */
     float unit_gain;     /* the stored value that would make a gain 1 */

@@ -219,6 +219,11 @@ model_network *model_open(const char *folder, const model_options *options, ingl
     return NULL;
 }
 
+bool model_check_files(const model_network *network, ingle_error *error) {
+    return checkpoint_check_files(network->source, error) &&
+           (!network->vision || vision_check_files(network->vision, error));
+}
+
 bool model_can_predict(const model_network *network, ingle_error *error) {
     return !network->lacks_head ||
            error_set(error, INGLE_ERROR_UNSUPPORTED,

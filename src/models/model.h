@@ -39,6 +39,9 @@ bool model_is_shape(const char *name);
 model_network *model_open(const char *folder, const model_options *options, ingle_error *error);
 void model_close(model_network *network);
 
+/* As checkpoint_check_files, for any encoder too. */
+bool model_check_files(const model_network *network, ingle_error *error);
+
 /* Fails if the network lacks its head. */
 bool model_can_predict(const model_network *network, ingle_error *error);
 

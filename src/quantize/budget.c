@@ -19,17 +19,21 @@ static weight_format option_format(budget plan, const checkpoint_entry *entry, i
                            fits ? widths[option / GROUPS] : FORMAT_FLOATS, group};
 }
 
+static bool is_counted(const checkpoint_entry *entry) {
+    return entry->is_matrix && !entry->is_encoder;
+}
+
 static double bits_in(const checkpoint_entry *entry, weight_format format) {
     weight sized = *entry->values;
     sized.format = format;
-    return entry->is_matrix ? 8 * (double)weight_bytes(&sized) : 0;
+    return is_counted(entry) ? 8 * (double)weight_bytes(&sized) : 0;
 }
 
 static double weight_count(const checkpoint *source) {
     double count = 0;
     for (const checkpoint_entry *at = source->entries; at < source->entries + source->entry_count;
          at++)
-        count += at->is_matrix ? (double)at->values->rows * at->values->columns : 0;
+        count += is_counted(at) ? (double)at->values->rows * at->values->columns : 0;
     return count;
 }
 

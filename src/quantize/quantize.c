@@ -155,6 +155,7 @@ static bool rotate(job *self, ingle_error *error) {
     self->model.network = NULL;
     bool ok =
         (floats.path || error_memory(error)) && folder_begin(&floats, self->model.folder, error) &&
+        folder_copy_text(&floats, self->model.folder, error) &&
         rotation_write(&self->model, floats.draft, self->loading.threads, self->progress, error) &&
         (self->model.network = model_open(floats.draft, &settings, error));
     folder_discard(&floats);
@@ -170,7 +171,7 @@ static bool write_checkpoint(job *self, ingle_error *error) {
         return false;
     self->tool.tools.progress = self->progress;
     return folder_copy_text(&self->folder, self->model.folder, error) &&
-           (!calibrates || prepare(self, error)) &&
+           (!calibrates || prepare(self, error)) && subject_keep_encoder(network, error) &&
            shards_open(&self->output, network->source, self->folder.draft, error) &&
            (self->tool.plain || rounder_run_all(&self->tool, &self->text, &self->output, error)) &&
            shards_finish(&self->output, self->tool.tools.workers, self->progress, error) &&
@@ -192,6 +193,10 @@ static void fill_report(const job *self, ingle_quantize_report *result) {
                      "width stay floats",
                      self->usual.group, source->entries[i].values->columns,
                      source->entries[i].path);
+    const model_network *network = self->model.network;
+    if (!*result->note && !network->vision && network->blindness.status != INGLE_ERROR_NOT_FOUND)
+        snprintf(result->note, sizeof result->note, "the copy will not see images: %.200s",
+                 network->blindness.message);
 }
 
 bool ingle_quantize(const char *name, const char *folder, const ingle_model_options *loading,

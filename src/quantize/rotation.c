@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "models/model.h"
+#include "models/vision/vision.h"
 #include "quantize/folder.h"
 #include "quantize/hadamard.h"
 #include "quantize/rounder.h"
@@ -18,6 +19,7 @@ typedef struct role {
 
 typedef struct rotation {
     const program *code;
+    const program *encoder; /* or NULL */
     const checkpoint *source;
     role *roles;   /* [entry] */
     role *buffers; /* [buffer]: WRITER if it is the stream, and READER if that has been normed */
@@ -100,6 +102,16 @@ static const char *cast_op(const rotation *self, const op *source) {
     return input.kind || output.kind ? otherwise : NULL;
 }
 
+/* An encoder's features go into the stream. */
+static const char *cast_encoder(const rotation *self) {
+    const op *last = self->encoder->ops + self->encoder->op_count - 1;
+    const char *obstacle = NULL;
+    for (const op *source = self->encoder->ops; !obstacle && source < last; source++)
+        if (source->kind == OP_MATMUL && source->output.buffer == last->input.buffer)
+            obstacle = cast_parts(self, source->matmul.parts, 1, (role){WRITER});
+    return obstacle;
+}
+
 static bool cast_all(rotation *self, ingle_error *error) {
     const op *first = self->code->ops;
     self->buffers[first->output.buffer].kind = WRITER;
@@ -108,6 +120,8 @@ static bool cast_all(rotation *self, ingle_error *error) {
                                : cast_matrix(self, first->embed.table, (role){READER});
     for (size_t i = 1; !obstacle && i < self->code->op_count; i++)
         obstacle = cast_op(self, first + i);
+    if (!obstacle && self->encoder)
+        obstacle = cast_encoder(self);
     return !obstacle ||
            error_set(error, INGLE_ERROR_UNSUPPORTED,
                      "this model cannot be rotated, as %s; leave out --rotate", obstacle);
@@ -190,10 +204,12 @@ bool rotation_write(const subject *model, const char *folder, int32_t threads, r
     model_options settings =
         loras_apply(&model->loras, (model_options){.lora_use = LORA_MERGE_TO_FLOATS});
     model_network *network = model_open(model->folder, &settings, error);
-    if (!network)
+    if (!network || !subject_keep_encoder(network, error)) {
+        model_close(network);
         return false;
-    rotation self = {&network->code, network->source,
-                     mem_array(network->source->entry_count, sizeof *self.roles),
+    }
+    rotation self = {&network->code, network->vision ? vision_program(network->vision) : NULL,
+                     network->source, mem_array(network->source->entry_count, sizeof *self.roles),
                      mem_array(network->code.buffer_count, sizeof *self.buffers)};
     size_t size = (size_t)network->code.ops->output.width;
     bool ok =
@@ -204,7 +220,7 @@ bool rotation_write(const subject *model, const char *folder, int32_t threads, r
         ok = !self.roles[i].kind || write_entry(&self, i, progress, error);
     ok = ok && shards_finish(&self.output, self.workers, progress, error) &&
          folder_write_untied_floats(folder, network->source, error);
-    ok = checkpoint_check_files(self.source, error) && ok;
+    ok = model_check_files(network, error) && ok;
     shards_close(&self.output);
     thread_pool_free(self.workers);
     free(self.turn.waves);

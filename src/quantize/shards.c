@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "checkpoint/names.h"
 #include "quantize/folder.h"
 
 #include <errno.h>
@@ -80,13 +81,14 @@ static void describe_part(buffer *header, const checkpoint_entry *entry, const e
                       are_codes   ? "U32"
                       : are_bytes ? "U8"
                                   : types[format.type]);
-    const int32_t *sizes = entry->shape.sizes;
-    for (; sizes < entry->shape.sizes + COUNT_OF(entry->shape.sizes) - 1 && sizes[1]; sizes++)
-        buffer_add_format(header, "%d,", *sizes);
+    for (int32_t i = 0, rank = shape_rank(entry->shape); i < rank; i++)
+        buffer_add_format(header, "%s%zu", i ? "," : "",
+                          i == rank - 1 && format_is_quantized(format)
+                              ? place->row_bytes[part] / item_bytes
+                              : (size_t)entry->shape.sizes[i]);
     unsigned long long start = place->offsets[part];
-    buffer_add_format(header, "%zu],\"data_offsets\":[%llu,%llu]}",
-                      entry->is_matrix ? place->row_bytes[part] / item_bytes : (size_t)*sizes,
-                      start, start + place->row_bytes[part] * (size_t)entry->values->rows);
+    buffer_add_format(header, "],\"data_offsets\":[%llu,%llu]}", start,
+                      start + place->row_bytes[part] * (size_t)entry->values->rows);
 }
 
 static bool describe_file(const shard_writer *self, size_t file, const char *file_name,
@@ -101,7 +103,7 @@ static bool describe_file(const shard_writer *self, size_t file, const char *fil
                 continue;
             char name[2 * CHECKPOINT_NAME_BYTES];
             snprintf(name, sizeof name, "%s%s", entry->path,
-                     entry->is_matrix ? suffixes[part] : "");
+                     entry->is_matrix && !entry->is_bare ? suffixes[part] : "");
             describe_part(header, entry, &self->places[i], part, name);
             ok = json_put_string(map, name, file_name);
         }

@@ -3,9 +3,9 @@
 #include "api/checks.h"
 #include "api/fetching.h"
 #include "api/sources.h"
-#include "checkpoint/checkpoint.h"
-
-#include <stdlib.h>
+#include "base/memory.h"
+#include "checkpoint/widening.h"
+#include "models/vision/vision.h"
 
 bool subject_open(subject *self, const char *name, const ingle_model_options *given, unsigned flags,
                   ingle_error *error) {
@@ -29,8 +29,27 @@ bool subject_open(subject *self, const char *name, const ingle_model_options *gi
             (self->text = ingle_model_load(self->folder, &options, error)));
 }
 
+bool subject_keep_encoder(model_network *network, ingle_error *error) {
+    const checkpoint *encoder = network->vision ? vision_checkpoint(network->vision) : NULL;
+    checkpoint *source = network->source;
+    if (encoder && !MEM_GROW(source->entries, source->entry_capacity,
+                             source->entry_count + encoder->entry_count))
+        return error_memory(error);
+    for (size_t i = 0; encoder && i < encoder->entry_count; i++) {
+        checkpoint_entry entry = encoder->entries[i];
+        entry.is_encoder = true;
+        entry.is_free = false;
+        if (format_is_quantized(entry.format) && !encoder->quantization.object) {
+            entry.format = (weight_format){FLOAT_BF16}; /* MLX has no other maker's formats */
+            entry.values = view_widen(source, entry.values, entry.format.type);
+        }
+        source->entries[source->entry_count++] = entry;
+    }
+    return error_pass(&source->fault, error);
+}
+
 bool subject_check_files(const subject *self, ingle_error *error) {
-    return !self->network || checkpoint_check_files(self->network->source, error);
+    return !self->network || model_check_files(self->network, error);
 }
 
 void subject_close(subject *self) {

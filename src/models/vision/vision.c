@@ -78,7 +78,7 @@ static void read_side_files(encoder *self, const char *folder, side_files *files
     if (!self->settings.object)
         self->settings = (config){files->preprocessor, fault, PREPROCESSOR_FILE};
     if (!self->settings.object)
-        fault_set(fault, INGLE_ERROR_NOT_FOUND,
+        fault_set(fault, INGLE_ERROR_FORMAT,
                   "it has no " PREPROCESSOR_FILE ", which says how to prepare images; copy that "
                   "from the model's original checkpoint");
     self->tokens[0] = files->processor;
@@ -98,7 +98,7 @@ static const family_row *choose_family(encoder *self) {
         if (strcmp(name, registry[i].name) == 0)
             return &registry[i];
     if (self->build.config.object)
-        fault_set(root.fault, INGLE_ERROR_NOT_FOUND,
+        fault_set(root.fault, INGLE_ERROR_UNSUPPORTED,
                   "ingle does not know the vision encoder of \"%.80s\", and runs it as text only",
                   name);
     else
