@@ -30,16 +30,16 @@ bool subject_open(subject *self, const char *name, const ingle_model_options *gi
 }
 
 bool subject_keep_encoder(model_network *network, ingle_error *error) {
-    const checkpoint *encoder = network->vision ? vision_checkpoint(network->vision) : NULL;
+    const checkpoint *tower = network->vision ? vision_checkpoint(network->vision) : NULL;
     checkpoint *source = network->source;
-    if (encoder && !MEM_GROW(source->entries, source->entry_capacity,
-                             source->entry_count + encoder->entry_count))
+    if (tower && !MEM_GROW(source->entries, source->entry_capacity,
+                           source->entry_count + tower->entry_count))
         return error_memory(error);
-    for (size_t i = 0; encoder && i < encoder->entry_count; i++) {
-        checkpoint_entry entry = encoder->entries[i];
+    for (size_t i = 0; tower && i < tower->entry_count; i++) {
+        checkpoint_entry entry = tower->entries[i];
         entry.is_encoder = true;
         entry.is_free = false;
-        if (format_is_quantized(entry.format) && !encoder->quantization.object) {
+        if (format_is_quantized(entry.format) && !tower->quantization.object) {
             entry.format = (weight_format){FLOAT_BF16}; /* MLX has no other maker's formats */
             entry.values = view_widen(source, entry.values, entry.format.type);
         }
