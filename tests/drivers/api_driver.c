@@ -175,6 +175,7 @@ static void put_info(const ingle_model_info *info) {
     PUT(output, info, cache_bytes);
     PUT(output, info, memory_bytes);
     PUT(output, info, has_chat_template);
+    PUT(output, info, sees_images);
 }
 
 /* Adds to a list, and cancels once it is "cancel_after" long. */
@@ -357,9 +358,14 @@ static bool generate(void) {
 }
 
 static bool submit(void) {
-    ingle_prompt prompt = read_prompt();
+    ingle_prompt prompt = read_prompt(), *made = NULL;
     ingle_request_options options = read_request_options();
-    return (requests[integer("slot")] = ingle_submit(model, &prompt, &options, &error)) != NULL;
+    ingle_conversation conversation = read_conversation();
+    if (conversation.messages_json && !(made = ingle_apply_template(model, &conversation, &error)))
+        return false;
+    requests[integer("slot")] = ingle_submit(model, made ? made : &prompt, &options, &error);
+    ingle_prompt_free(made);
+    return requests[integer("slot")] != NULL;
 }
 
 static bool resume(void) {
