@@ -19,10 +19,12 @@ ANSWER = 'data: {"choices": [{"delta": {"content": "Seen."}}]}\n\ndata: [DONE]\n
 # Gives the element an event of that type, with files as [name, type, bytes], and texts by type.
 HAND_OVER = """(element, [type, files, texts]) => {
     const data = new DataTransfer();
-    for (const [name, type, bytes] of files) data.items.add(new File([new Uint8Array(bytes)], name, { type }));
+    for (const [name, type, bytes] of files)
+        data.items.add(new File([new Uint8Array(bytes)], name, { type }));
     for (const each of Object.entries(texts)) data.setData(...each);
     const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
-    return element.dispatchEvent(new (type === "paste" ? ClipboardEvent : DragEvent)(type, options));
+    const Kind = type === "paste" ? ClipboardEvent : DragEvent;
+    return element.dispatchEvent(new Kind(type, options));
 }"""
 SAVED_IMAGES = """() => new Promise((resolve) => {
     indexedDB.open("ingle.images").onsuccess = ({ target }) => {

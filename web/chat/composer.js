@@ -1,7 +1,7 @@
 // Where the user writes, or speaks.
 
 import { pathTo } from "./conversation.js";
-import { compact, fitHeight, h, hasTouchScreen, iconButton, isComposing, isSubmit } from "./dom.js";
+import { fitHeight, h, hasTouchScreen, iconButton, isComposing, isSubmit } from "./dom.js";
 import { shortName } from "./header.js";
 import { Tray } from "./tray.js";
 
@@ -76,9 +76,10 @@ export class Composer {
     this.gauge.hidden = !used || !model?.context;
     if (this.gauge.hidden) return;
     const share = Math.min(1, used / model.context);
-    const title = `${used.toLocaleString("en")} of ${model.context.toLocaleString("en")} tokens of context are in use`;
+    const [part, whole] = [used, model.context].map((count) => count.toLocaleString("en"));
+    const title = `${part} of ${whole} tokens of context are in use`;
     Object.assign(this.gauge, { title, ariaValueText: title, ariaValueNow: Math.round(100 * share) });
-    this.gauge.textContent = `${compact(used)} / ${compact(model.context)}`;
+    this.gauge.textContent = `${part} / ${whole}`;
     this.gauge.style.setProperty("--share", `${100 * share}%`);
   }
 

@@ -136,7 +136,8 @@ export function merge(ours, theirs) {
     const own = known.get(message.id);
     if (!own) ours.messages.push(message);
     else if ((message.revised ?? 0) > (own.revised ?? 0)) become(own, { ...message, parent: own.parent });
-    else if (message.revised === own.revised && goesOnFrom(message, own)) Object.assign(own, message, { parent: own.parent });
+    else if (message.revised === own.revised && goesOnFrom(message, own) && !goesOnFrom(own, message))
+      Object.assign(own, message, { parent: own.parent });
   }
   if (theirs.changed > ours.changed)
     for (const name of ["title", "changed", "model", "settings", "current"]) ours[name] = theirs[name];

@@ -4,11 +4,11 @@ import { button, compact, confirmFirst, copyButton, field, form, h, iconButton, 
 import { UsageChart } from "./usage.js";
 
 const LIMITS = {
-  requests_per_minute: ["Requests a minute", "requests a minute"],
-  tokens_per_minute: ["Tokens a minute", "tokens a minute"],
-  tokens_per_day: ["Tokens a day", "tokens a day"],
-  tokens_per_month: ["Tokens a month", "tokens a month"],
-  max_concurrent: ["Requests at once", "at once"],
+  requests_per_minute: "Requests a minute",
+  tokens_per_minute: "Tokens a minute",
+  tokens_per_day: "Tokens a day",
+  tokens_per_month: "Tokens a month",
+  max_concurrent: "Requests at once",
 };
 
 const day = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 10);
@@ -61,7 +61,7 @@ function editKey(key, submit) {
     form(
       save,
       name && field("Name", name),
-      h("div", { class: "fields" }, limits.map((limit) => field(LIMITS[limit.name][0], limit)), field("Expires (UTC)", expires)),
+      h("div", { class: "fields" }, limits.map((limit) => field(LIMITS[limit.name], limit)), field("Expires (UTC)", expires)),
       field("Models, with commas between", models),
       h("label", { class: "check" }, admin, "Admin: may manage keys and models"),
       complaint,
@@ -124,7 +124,7 @@ export class KeysPanel {
     const isOwn = name === this.app.rights.key && status !== "revoked";
     const badges = [isOwn && "you", key.admin && "admin", status !== "active" && status].filter(Boolean);
     const limits = [
-      ...Object.entries(LIMITS).map(([limit, [, words]]) => key[limit] && `${compact(key[limit])} ${words}`),
+      ...Object.entries(LIMITS).map(([limit, words]) => key[limit] && `${compact(key[limit])} ${words.toLowerCase()}`),
       key.models && `only ${key.models.join(", ")}`,
       expiry && `until ${day(expiry)}`,
     ].filter(Boolean);

@@ -1,6 +1,6 @@
 // The admin's panel of models: download, load, unload and delete. Downloads go on when it closes.
 
-import { button, byteSize, confirmFirst, h, iconButton, keepingFocus, openDialog } from "./dom.js";
+import { button, byteSize, confirmFirst, h, hasTouchScreen, iconButton, keepingFocus, openDialog } from "./dom.js";
 
 function entry(name, notes, ...tools) {
   const words = h("div", {}, h("b", {}, name), h("small", {}, notes));
@@ -41,7 +41,9 @@ export class ModelsPanel {
     this.complaint.textContent = "";
     this.#render();
     this.dialog = openDialog("Models", this.element);
+    const first = document.activeElement;
     await this.#refresh();
+    if (document.activeElement === first && !hasTouchScreen()) this.name.focus();
   }
 
   #complain(text) {
@@ -82,7 +84,8 @@ export class ModelsPanel {
     this.#render();
     try {
       for await (const step of this.admin.download(name, stopper.signal)) {
-        if (step.total) bar.value = files.set(step.digest, step) && sum("completed") / sum("total");
+        if (step.total) files.set(step.digest, step);
+        if (step.total) bar.value = sum("completed") / sum("total");
         stage.textContent = step.total ? `${byteSize(sum("completed"))} of ${byteSize(sum("total"))}` : step.status;
       }
       if (wasTyped && this.name.value.trim() === name) this.name.value = "";
