@@ -69,7 +69,7 @@ def test_keys_are_made_limited_rotated_and_revoked(page, tmp_path):
 
     def listed(name):
         keys = json.loads(output(INGLE, "keys", "list", "--json", env=home))
-        return next(key for key in keys["data"] if key["name"] == name)
+        return next(key for key in keys if key["name"] == name)
 
     def take_secret():
         secret = page.get_by_label("The new key").input_value()

@@ -12,6 +12,8 @@ from playwright.sync_api import expect
 import chromium
 from chat_page import Chat
 from puppets import asked, puppet
+from seeing import QUESTION, WORD, seeing_model
+from seeing import picture as picture_of_word
 from serving import CHAT, serve, until
 
 MODELS = {"data": [{"id": "seer", "sees_images": True}, {"id": "reader", "sees_images": False}]}
@@ -185,3 +187,12 @@ def test_images_are_sent_saved_exported_and_deleted(chat, browser, server):
     until(lambda: page.evaluate(SAVED_IMAGES) == 0)
     chat.button("Undo").click()
     until(lambda: page.evaluate(SAVED_IMAGES) == 4)
+
+
+def test_a_real_model_reads_a_word(page):
+    with serve(seeing_model(), "--temperature", "0", "--max-model-len", "512") as server:
+        chat = Chat(page, server.url)
+        page.locator(".picker").wait_for()
+        chat.set(Max_tokens=12)
+        chat.attach({"word.png": picture_of_word()})
+        assert WORD in chat.say(QUESTION).upper()

@@ -44,7 +44,11 @@ def test_chats_open_whole(release, kind, page):
         page.get_by_role("link", name="Hi", exact=True).click()
         expect(chat.answers).to_have_text(["Hello.", "Because 🦩"])
         assert by_id(chat.export()) == by_id(json.loads(exported.read_text()))
+        if kind == "saved":  # Opening rewrites nothing, so a tab of the release can go on too.
+            assert {record["version"] for record in chat.saved()} == {1}
         assert chat.say("More") == "Hello."
+        page.reload()
+        expect(chat.answers).to_have_text(["Hello.", "Because 🦩", "Hello."])
 
 
 def test_the_manuals_module(release, browser, address, hub):

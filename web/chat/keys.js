@@ -126,7 +126,7 @@ export class KeysPanel {
     const limits = [
       ...Object.entries(LIMITS).map(([limit, words]) => key[limit] && `${compact(key[limit])} ${words.toLowerCase()}`),
       key.models && `only ${key.models.join(", ")}`,
-      expiry && `until ${day(expiry)}`,
+      expiry && `expires ${day(expiry)}`,
     ].filter(Boolean);
     const used = `${compact(key.tokens_today)} tokens today · ${compact(key.tokens_this_month)} this month`;
     const rotate = async () => showSecret(await this.admin.rotateKey(id, isOwn));

@@ -117,7 +117,7 @@ export class AnswerView extends MessageView {
     this.ending = h("span", { class: "ending" });
     this.figures = h("span", { class: "figures", title: message.model });
     const tools = [this.copy, this.regenerate, this.editButton, this.remove, this.tokensButton, this.versions.element];
-    this.footer = h("footer", {}, tools, this.ending, this.resume, this.figures);
+    this.footer = h("footer", {}, tools, h("span", {}, this.ending, this.resume), this.figures);
     this.parts = [this.fold, this.text.element, this.tokens.element, this.wait, this.error, this.footer];
     this.element = h("article", { class: "answer", "aria-label": "The model" }, this.parts);
   }

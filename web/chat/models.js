@@ -20,7 +20,7 @@ export class ModelsPanel {
   constructor(app) {
     this.app = app;
     this.admin = app.transport.admin;
-    const words = { placeholder: "owner/name, or a Hugging Face address", "aria-label": "Model to download" };
+    const words = { placeholder: "owner/name, or its URL", "aria-label": "Model to download" };
     this.name = h("input", { ...words, required: true, spellcheck: "false", autocapitalize: "off" });
     const onsubmit = (event) => {
       event.preventDefault();

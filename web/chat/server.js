@@ -32,7 +32,7 @@ function asBytes(text) {
 async function refusal(reply) {
   const { error } = (await reply.json().catch(() => null)) ?? {};
   const message = error?.message ?? error ?? `The server answered with status ${reply.status}.`;
-  const isTooLong = reply.status === 413 || ["context_length_exceeded", "too_many_images"].includes(error?.code);
+  const isTooLong = reply.status === 413 || error?.code === "context_length_exceeded";
   return Object.assign(new Error(message), { needsKey: reply.status === 401, isTooLong });
 }
 
