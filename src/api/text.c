@@ -150,12 +150,12 @@ static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_p
 ingle_prompt *ingle_apply_template(const ingle_model *model, const ingle_conversation *conversation,
                                    ingle_error *error) {
     chat_prompt rendered = {0};
-    chat_sight sight = {model->vision, model->rules.vocabulary,
-                        model->vision_fault.status ? model->vision_fault.message : NULL};
+    chat_sight eyes = {model->vision, model->rules.vocabulary,
+                       model->vision_fault.status ? model->vision_fault.message : NULL};
     ingle_prompt *prompt = mem_array(1, sizeof *prompt);
     bool ok = (prompt || error_memory(error)) && api_has_tokenizer(model, error) &&
               has_template(model, error) &&
-              chat_render(model->format, conversation, sight, &rendered, error) &&
+              chat_render(model->format, conversation, eyes, &rendered, error) &&
               fill_prompt(model, &rendered, prompt, error) &&
               (!conversation->tools_json ||
                (prompt->tools_json = mem_string(conversation->tools_json)) || error_memory(error));
