@@ -84,11 +84,16 @@ endif()
 
 # Each fuzz/*.c is a libFuzzer target. Other builds only compile them, so that they do not rot.
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)
+if(INGLE_SANITIZE MATCHES fuzzer) # of the program's files, a target takes those that it needs
+  add_library(ingle_cli STATIC ${program_sources})
+  target_link_libraries(ingle_cli PUBLIC ingle_server PkgConfig::EDIT)
+endif()
 foreach(source ${fuzzers})
   get_filename_component(name ${source} NAME_WE)
   if(INGLE_SANITIZE MATCHES fuzzer)
     add_executable(fuzz_${name} ${source})
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    target_link_libraries(fuzz_${name} PRIVATE ingle_cli)
   else()
     add_library(fuzz_${name} OBJECT ${unused} ${source})
   endif()
