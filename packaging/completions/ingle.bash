@@ -1,22 +1,31 @@
 # shellcheck shell=bash
-# Completes ingle's commands, flags and cached models, which it reads from the program itself.
+# Completes ingle's commands, flags and models, which the program itself gives.
 
 _ingle() {
-    local word=${COMP_WORDS[COMP_CWORD]} before=${COMP_WORDS[COMP_CWORD - 1]}
-    local program=${COMP_WORDS[0]} command=${COMP_WORDS[1]} choices choice
-    if ((COMP_CWORD == 1)); then
-        choices=$("$program" --help | sed -n '/^Commands:/,/^$/s/^  \([a-z]*\) .*/\1/p')
-    elif [[ $word == -* ]]; then
-        choices=$("$program" "$command" --help 2>/dev/null |
-            sed -n 's/^  [-a-zA-Z, ]\{4\}\(--[-a-z0-9]*\).*/\1/p')
-    elif [[ $before =~ ^(-m|--model|--draft-model|--reference)$ ]] ||
-        [[ $COMP_CWORD == 2 && $command != run && $command != link ]]; then
-        choices=$("$program" list 2>/dev/null | sed -n '2,$s/ .*//p')
-    fi
+    # bash parts words at = and :, which flags and models' names have in them.
+    local words=() word choice index joins='' rest=${COMP_LINE-}
+    for ((index = 0; index <= COMP_CWORD; index++)); do
+        word=${COMP_WORDS[index]-}
+        if ((index > 1)) && [[ $rest != [[:space:]]* && ($joins || $word == [=:]) ]]; then
+            words[${#words[@]} - 1]+=$word
+        else
+            words+=("$word")
+        fi
+        rest=${rest#*"$word"}
+        [[ $word == [=:] ]] && joins=yes || joins=''
+    done
+    word=${words[${#words[@]} - 1]}
+    local kept=${word%"${word##*[=:]}"}
+    [[ ${COMP_WORDBREAKS-=:} == *:* ]] || kept=${word%"${word##*=}"}
     COMPREPLY=()
-    while read -r choice; do
-        [[ $choice && $choice == "$word"* ]] && COMPREPLY+=("$choice")
-    done <<<"$choices"
+    compopt +o default 2>/dev/null
+    while IFS=$'\t' read -r choice _; do
+        if [[ $choice == :files ]]; then
+            compopt -o default 2>/dev/null
+        else
+            COMPREPLY+=("${choice#"$kept"}")
+        fi
+    done < <("${words[0]/#\~/$HOME}" __complete "${words[@]:1}" 2>/dev/null)
     return 0
 }
 

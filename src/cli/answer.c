@@ -1,26 +1,36 @@
 #include "cli/answer.h"
 
 #include "base/system.h"
-#include "cli/wrap.h"
+#include "cli/markdown.h"
+#include "cli/progress.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
-enum { POLL_MS = 50 };
+enum { POLL_MS = 50, LONG_PROMPT_TOKENS = 2048 };
 static const double PATIENCE_SECONDS = 0.5;
+
+static atomic_ullong computed_tokens; /* of all prompts so far */
+
+void answer_count_step(void *user, const ingle_step_report *report) {
+    (void)user;
+    computed_tokens += (unsigned long long)report->prompt_tokens;
+}
 
 typedef struct answer {
     const answer_setup *setup;
     ingle_request *request;
     buffer *text;
-    wrapper words, thoughts;
+    markdown words, thoughts;
+    uint64_t computed_before, cached_before; /* the totals when it was submitted */
     int32_t tokens;
     bool thinking;
     bool out_of_room;
 } answer;
 
 static void show_held(answer *self) {
-    wrap_finish(&self->words);
-    wrap_finish(&self->thoughts);
+    markdown_finish(&self->words);
+    markdown_finish(&self->thoughts);
 }
 
 static void end_lines(answer *self) {
@@ -46,7 +56,7 @@ static void set_thinking(answer *self, bool thinking) {
 
 static void show_text(answer *self, const char *text, size_t size) {
     set_thinking(self, false);
-    wrap_add(&self->words, text, size);
+    markdown_add(&self->words, text, size);
     for (size_t at = 0; self->text && at < size; at += strlen(text + at) + 1)
         buffer_add_string(self->text, text + at);
 }
@@ -91,23 +101,36 @@ static void take_event(answer *self, const ingle_event *event) {
         show_text(self, event->text, event->text_size);
     } else if (event->kind == INGLE_EVENT_REASONING) {
         set_thinking(self, true);
-        wrap_add(&self->thoughts, event->text, event->text_size);
+        markdown_add(&self->thoughts, event->text, event->text_size);
     } else if (event->kind == INGLE_EVENT_WINDOW_FULL && setup->make_room) {
-        show_held(self);
         self->out_of_room = !setup->make_room(setup->user, self->request, self->tokens);
         if (self->out_of_room)
             ingle_request_cancel(self->request);
     }
 }
 
+static uint64_t cached_tokens(ingle_model *model) {
+    ingle_stats stats;
+    ingle_model_stats(model, &stats);
+    return stats.cached_tokens;
+}
+
+static void show_reading(const answer *self, size_t prompt_tokens, double seconds) {
+    progress_show_reading(prompt_tokens, cached_tokens(self->setup->model) - self->cached_before,
+                          computed_tokens - self->computed_before, seconds);
+}
+
 /* Returns with the finish event, or with false as soon as nobody wants the rest. */
 static bool follow(answer *self, size_t prompt_tokens, ingle_event *event) {
     double start = system_seconds();
+    bool is_long = prompt_tokens >= LONG_PROMPT_TOKENS;
+    if (is_long)
+        show_reading(self, prompt_tokens, 0);
     while (!console_take_interrupt() && !console_is_broken()) {
         if (!ingle_request_next(self->request, POLL_MS, event)) {
             double waited = system_seconds() - start;
-            if (self->tokens == 0 && waited > PATIENCE_SECONDS)
-                console_status("Reading %zu tokens: %.0f s", prompt_tokens, waited);
+            if (self->tokens == 0 && (is_long || waited > PATIENCE_SECONDS))
+                show_reading(self, prompt_tokens, waited);
         } else if (event->kind == INGLE_EVENT_FINISH) {
             return true;
         } else {
@@ -121,9 +144,13 @@ answer_end answer_prompt(const answer_setup *setup, const ingle_prompt *prompt, 
                          ingle_error *error) {
     ingle_request_options options = setup->options;
     options.pause_when_full = setup->make_room != NULL;
-    answer self = {setup, ingle_submit(setup->model, prompt, &options, error), text,
-                   .words = {CONSOLE_OUT, STYLE_PLAIN, .verbatim = !prompt->is_chat},
-                   .thoughts = {CONSOLE_ERR, STYLE_DIM}};
+    answer self = {setup,
+                   .text = text,
+                   .words = {{CONSOLE_OUT}, STYLE_PLAIN, !prompt->is_chat || options.json_schema},
+                   .thoughts = {{CONSOLE_ERR}, STYLE_DIM},
+                   .computed_before = computed_tokens,
+                   .cached_before = cached_tokens(setup->model)};
+    self.request = ingle_submit(setup->model, prompt, &options, error);
     if (!self.request)
         return ANSWER_FAILED;
     ingle_event event;

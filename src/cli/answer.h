@@ -21,5 +21,8 @@ typedef enum answer_end { ANSWER_GIVEN, ANSWER_INTERRUPTED, ANSWER_FAILED } answ
 answer_end answer_prompt(const answer_setup *setup, const ingle_prompt *prompt, buffer *text,
                          ingle_error *error);
 
+/* For ingle_model_options.on_step, so that a long prompt can show its progress. */
+void answer_count_step(void *user, const ingle_step_report *report);
+
 /* Continues a text without a template. */
 answer_end answer_raw(const answer_setup *setup, const char *opening, ingle_error *error);

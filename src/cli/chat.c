@@ -3,220 +3,252 @@
 #include "base/memory.h"
 #include "cli/console.h"
 #include "cli/editor.h"
-#include "cli/spelling.h"
-#include "cli/transcript.h"
+#include "cli/typed_path.h"
 
 #include <string.h>
 
-#define BLANKS " \t\n"
+/* ---- The model ------------------------------------------------------------------------------- */
 
-typedef struct chat {
-    answer_setup answering;
-    transcript past;
-    bool raw;
-    bool leaving;
-} chat;
+model_settings chat_model_settings(const chat *self, const char *name) {
+    model_settings settings = self->loading;
+    ingle_model_options *options = &settings.options;
+    settings.name = name;
+    if (strcmp(name, model_name(&self->loading)) != 0) {
+        options->tokenizer = options->chat_template = options->draft_model = NULL;
+        options->lora_count = 0;
+    }
+    /* One context's KV cache is enough. A larger one would only fill with turns that were dropped.
+     */
+    options->small_cache = true;
+    options->max_num_seqs = MAX(options->max_num_seqs, 1);
+    options->on_step = answer_count_step;
+    return settings;
+}
+
+bool chat_load_model(chat *self, const char *name, ingle_error *error) {
+    model_settings settings = chat_model_settings(self, name);
+    if (!(self->model = model_load(&settings, error)))
+        return false;
+    self->model_name = name;
+    self->raw = self->wants_raw || !ingle_model_describe(self->model)->has_chat_template;
+    if (self->raw && !self->wants_raw && !self->quiet)
+        console_note(STYLE_DIM, "This model has no chat template, so it continues the text.");
+    if (self->raw && self->past.system)
+        console_note(STYLE_NOTICE, "--system has no effect without a chat template.");
+    return true;
+}
+
+void chat_show_model(const chat *self) {
+    const ingle_model_info *info = ingle_model_describe(self->model);
+    console_note(STYLE_DIM, "%s\n%s; %s; context window of %d tokens%s", self->model_name,
+                 info->format, info->device, info->context,
+                 info->sees_images ? "; sees images" : "");
+}
+
+bool chat_check_image(const chat *self, size_t index, const char *path, ingle_error *error) {
+    if (self->raw)
+        return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                         "an image such as %.300s needs a chat template", path);
+    return attachments_check_image(&self->attached, index, path, self->model, error);
+}
+
+void chat_free(chat *self) {
+    ingle_model_free(self->model);
+    transcript_free(&self->past);
+    attachments_free(&self->attached);
+    json_object_put(self->taken_back);
+    buffer_free(&self->schema);
+    arena_free(&self->texts);
+}
 
 /* ---- Turns ----------------------------------------------------------------------------------- */
 
-static void drop_oldest(chat *self, size_t messages) {
-    if (messages == 0)
-        return;
-    transcript_remove(&self->past, 0, messages);
-    console_end_line(CONSOLE_OUT);
-    console_note(STYLE_NOTICE, "[The context window is full: dropped the oldest %zu turn%s.]",
-                 messages / 2, messages == 2 ? "" : "s");
+static answer_setup make_setup(chat *self) {
+    answer_setup setup = {self->model, sampling_options(&self->sampling, self->model), self->quiet};
+    setup.options.json_schema = self->schema.data;
+    return setup;
+}
+
+bool chat_answer_once(chat *self, const char *text, ingle_error *error) {
+    answer_setup setup = make_setup(self);
+    if (self->raw)
+        return answer_raw(&setup, text, error) != ANSWER_FAILED;
+    if (!transcript_add(&self->past, attachments_message(&self->attached, text), error))
+        return false;
+    ingle_prompt *prompt = transcript_render(&self->past, self->model, 0, error);
+    bool ok = prompt && answer_prompt(&setup, prompt, NULL, error) != ANSWER_FAILED;
+    ingle_prompt_free(prompt);
+    return ok;
+}
+
+static void tell_of_dropped(size_t messages) {
+    if (messages)
+        console_note(STYLE_NOTICE, "[The context window is full: dropped the oldest %zu turn%s.]",
+                     messages / 2, messages == 2 ? "" : "s");
 }
 
 static bool make_room(void *user, ingle_request *request, int32_t answer_tokens) {
     chat *self = user;
-    size_t left_out;
-    ingle_prompt *prompt =
-        transcript_fit(&self->past, self->answering.model, answer_tokens, &left_out, NULL);
+    size_t first;
+    ingle_prompt *prompt = transcript_fit(&self->past, self->model, answer_tokens, &first, NULL);
     bool ok = prompt && ingle_request_continue(request, prompt, NULL);
     if (ok)
-        drop_oldest(self, left_out);
+        self->past.first = first;
     ingle_prompt_free(prompt);
     return ok;
 }
 
 static answer_end answer_last_message(chat *self, buffer *text, ingle_error *error) {
-    size_t left_out;
-    ingle_prompt *prompt = transcript_fit(&self->past, self->answering.model, 0, &left_out, error);
+    size_t first;
+    ingle_prompt *prompt = transcript_fit(&self->past, self->model, 0, &first, error);
     if (!prompt)
         return ANSWER_FAILED;
-    drop_oldest(self, left_out);
-    answer_end end = answer_prompt(&self->answering, prompt, text, error);
+    tell_of_dropped(first - self->past.first);
+    self->past.first = first;
+    answer_setup setup = make_setup(self);
+    setup.make_room = make_room;
+    setup.user = self;
+    answer_end end = answer_prompt(&setup, prompt, text, error);
+    tell_of_dropped(self->past.first - first);
     ingle_prompt_free(prompt);
     return end;
 }
 
-/* A message that is stopped or refused before any of its answer is taken back. */
-static answer_end take_turn(chat *self, const char *message, ingle_error *error) {
-    if (!transcript_add(&self->past, message, error))
-        return ANSWER_FAILED;
+static void show_end(answer_end end, const ingle_error *error) {
+    if (end == ANSWER_INTERRUPTED && !console_is_broken())
+        console_note(STYLE_DIM, "Stopped.");
+    if (end == ANSWER_FAILED)
+        console_fail(error);
+}
+
+/* Answers the last message. Returns false if it is stopped or refused before any of its answer. */
+static bool add_answer(chat *self) {
     buffer text = {0};
-    answer_end end = answer_last_message(self, &text, error);
+    ingle_error error;
+    answer_end end = answer_last_message(self, &text, &error);
     bool answered = end == ANSWER_GIVEN || text.size > 0;
-    if (answered && !(text.failed ? error_memory(error)
-                                  : transcript_add(&self->past, buffer_string(&text), error))) {
+    if (answered &&
+        !(text.failed ? error_memory(&error)
+                      : transcript_add_answer(&self->past, buffer_string(&text), &error))) {
         answered = false;
         end = ANSWER_FAILED;
     }
-    if (!answered)
-        transcript_remove(&self->past, self->past.count - 1, 1);
     buffer_free(&text);
-    return end;
+    show_end(end, &error);
+    return answered;
 }
 
-/* ---- Commands -------------------------------------------------------------------------------- */
-
-static void slash_clear(chat *self, const char *argument) {
-    (void)argument;
-    transcript_remove(&self->past, 0, self->past.count);
-    console_note(STYLE_DIM, "The conversation is cleared%s.",
-                 self->past.system ? "; the system prompt stays" : "");
-}
-
-static void slash_system(chat *self, const char *argument) {
-    bool off = strcmp(argument, "off") == 0;
+/* Takes over the message. One that gets no answer is taken back. */
+static void take_turn(chat *self, json_object *message) {
     ingle_error error;
-    if (self->raw)
-        console_error("there is no system prompt without a chat template");
-    else if (!*argument)
-        console_note(STYLE_DIM, "%s", self->past.system ? self->past.system : "None is set.");
-    else if (transcript_set_system(&self->past, off ? NULL : argument, &error))
-        console_note(STYLE_DIM, "The system prompt is %s.", off ? "removed" : "set");
-    else
+    json_object_put(self->taken_back);
+    self->taken_back = NULL;
+    if (self->raw && message) {
+        answer_setup setup = make_setup(self);
+        self->taken_back = message;
+        show_end(answer_raw(&setup, transcript_text(message), &error), &error);
+    } else if (!transcript_add(&self->past, message, &error)) {
         console_fail(&error);
+    } else if (!add_answer(self)) {
+        self->taken_back = transcript_take_last(&self->past);
+    }
 }
 
-static void slash_think(chat *self, const char *argument) {
-    bool on = *argument ? strcmp(argument, "on") == 0 : self->past.thinking == INGLE_THINKING_OFF;
-    if (*argument && !on && strcmp(argument, "off") != 0) {
-        console_error("/think takes on or off, or nothing to switch");
-    } else if (self->raw || !ingle_model_describe(self->answering.model)->can_think) {
-        console_note(STYLE_NOTICE, "This model has no thinking to switch.");
+void chat_retry(chat *self) {
+    if (self->taken_back) {
+        take_turn(self, json_object_get(self->taken_back));
+    } else if (self->raw || transcript_count(&self->past) == 0) {
+        console_note(STYLE_NOTICE, "There is no message to answer again.");
     } else {
-        self->past.thinking = on ? INGLE_THINKING_ON : INGLE_THINKING_OFF;
-        console_note(STYLE_DIM, "Thinking is %s.", on ? "on" : "off");
+        json_object *old = transcript_take_last(&self->past);
+        if (add_answer(self))
+            json_object_put(old);
+        else if (!transcript_add(&self->past, old, NULL))
+            json_object_put(transcript_take_last(&self->past));
     }
 }
 
-static void slash_exit(chat *self, const char *argument) {
-    (void)argument;
-    self->leaving = true;
+static bool attach_dragged(chat *self, const char *path, ingle_error *error) {
+    size_t index = json_length(self->attached.images);
+    if (attachments_add_image(&self->attached, path, error) &&
+        chat_check_image(self, index, path, error))
+        return true;
+    return error_set(error, error->status,
+                     "%.800s. Nothing was sent; to send the path as text, put it in `backticks`",
+                     error->message);
 }
 
-static void slash_help(chat *self, const char *argument);
-
-static const struct {
-    const char *name;
-    void (*run)(chat *self, const char *argument);
-    const char *help; /* NULL for another name of a command */
-} slash_commands[] = {
-    {"clear", slash_clear, "/clear              Forget the conversation"},
-    {"system", slash_system, "/system [TEXT|off]  Show, set or remove the system prompt"},
-    {"think", slash_think, "/think [on|off]     Switch thinking"},
-    {"help", slash_help, "/help               Show this"},
-    {"exit", slash_exit, "/exit               Leave, as Ctrl-D does"},
-    {"?", slash_help},
-    {"bye", slash_exit},
-    {"quit", slash_exit},
-};
-
-static void slash_help(chat *self, const char *argument) {
-    (void)self;
-    (void)argument;
-    for (size_t i = 0; slash_commands[i].help; i++)
-        console_note(STYLE_PLAIN, "  %s", slash_commands[i].help);
-    console_note(STYLE_PLAIN,
-                 "\n  Ctrl-C              Stop the answer, or clear the line\n"
-                 "  Up, Down, Ctrl-R    Recall and search earlier messages\n"
-                 "  Alt-Enter           Start a new line; or put \"\"\" around several lines\n\n"
-                 "Pasted text is one message.\n"
-                 "To send one that starts like a command, put a space first.");
-}
-
-/* The length of the name in "/name ...". 0 for anything else, such as a path or a C comment. */
-static size_t command_name_size(const char *entry) {
-    size_t size = entry[0] == '/' ? strspn(entry + 1, "abcdefghijklmnopqrstuvwxyz?") : 0;
-    return size > 0 && strchr(BLANKS, entry[1 + size]) ? size : 0;
-}
-
-static void run_command(chat *self, buffer *entry, size_t name_size) {
-    while (strchr(BLANKS, entry->data[entry->size - 1]))
-        buffer_truncate(entry, entry->size - 1);
-    char *name = entry->data + 1, *argument = name + name_size + strspn(name + name_size, BLANKS);
-    name[name_size] = '\0';
-    spelling guess = {.typed = name};
-    for (size_t i = 0; i < COUNT_OF(slash_commands); i++) {
-        if (strcmp(name, slash_commands[i].name) == 0) {
-            slash_commands[i].run(self, argument);
-            return;
+/* Attaches the images whose paths are in the text, all or none, and appends the rest of it. */
+static bool take_dragged(chat *self, const char *text, buffer *rest, ingle_error *error) {
+    size_t before = json_length(self->attached.images);
+    typed_path path;
+    for (size_t at = 0; text[at];) {
+        size_t size = typed_path_find(text, at, attachment_is_image, &path);
+        if (!size) {
+            buffer_add_byte(rest, text[at++]);
+        } else if (attach_dragged(self, path.text, error)) {
+            console_note(STYLE_DIM, "Attached the image %s.", path.text);
+            at += size;
+            bool had_space = string_ends_with(buffer_string(rest), " ");
+            at += had_space || !rest->size ? strspn(text + at, " ") : 0;
+            buffer_truncate(rest, rest->size - (had_space && strchr("?!.,;:\n", text[at])));
+        } else {
+            attachments_trim_images(&self->attached, before);
+            return false;
         }
-        spelling_consider(&guess, slash_commands[i].name);
     }
-    if (guess.nearest)
-        console_error("unknown command /%s; did you mean /%s?", name, guess.nearest);
-    else
-        console_error("unknown command /%s; /help lists them", name);
+    return !rest->failed || error_memory(error);
+}
+
+void chat_say(chat *self, const char *text) {
+    buffer rest = {0};
+    ingle_error error;
+    if (!self->model) {
+        console_error("no model is loaded; choose one with /model");
+    } else if (!take_dragged(self, text, &rest, &error)) {
+        console_fail(&error);
+    } else if (strspn(buffer_string(&rest), CHAT_BLANKS) == rest.size) {
+        console_note(STYLE_DIM, "Now type your message, or /undo to drop what is attached.");
+    } else {
+        json_object *message = attachments_message(&self->attached, rest.data);
+        attachments_free(&self->attached);
+        take_turn(self, message);
+    }
+    buffer_free(&rest);
 }
 
 /* ---- The loop -------------------------------------------------------------------------------- */
 
-/* Fails only if the engine has stopped. */
-static bool take_message(chat *self, const char *message, ingle_error *error) {
-    answer_end end =
-        self->raw ? answer_raw(&self->answering, message, error) : take_turn(self, message, error);
-    if (end == ANSWER_INTERRUPTED && !console_is_broken())
-        console_note(STYLE_DIM, "Stopped.");
-    if (end != ANSWER_FAILED)
-        return true;
-    ingle_stats stats;
-    ingle_model_stats(self->answering.model, &stats);
-    if (!stats.healthy)
-        return false;
-    console_fail(error);
-    return true;
+static bool engine_runs(const chat *self) {
+    ingle_stats stats = {.healthy = true};
+    if (self->model)
+        ingle_model_stats(self->model, &stats);
+    return stats.healthy;
 }
 
-static bool converse(chat *self, editor *keyboard, ingle_error *error) {
-    bool ok = true;
-    while (ok && !self->leaving && !console_is_broken()) {
+bool chat_run(chat *self, ingle_error *error) {
+    editor *keyboard = editor_open(error);
+    if (!keyboard)
+        return false;
+    chat_show_model(self);
+    console_note(STYLE_DIM, "Type /help for commands, or Ctrl-D to leave.\n\n");
+    console_catch_interrupts();
+    while (!self->leaving && !console_is_broken()) {
         buffer entry = {0};
         self->leaving = !editor_read(keyboard, &entry);
         const char *text = buffer_string(&entry);
         if (entry.failed) {
             console_error("out of memory");
-        } else if (!self->leaving && text[strspn(text, BLANKS)]) {
-            size_t name_size = command_name_size(text);
-            if (name_size > 0)
-                run_command(self, &entry, name_size);
-            else
-                ok = take_message(self, text, error);
+        } else if (!self->leaving && text[strspn(text, CHAT_BLANKS)]) {
+            if (!chat_run_command(self, &entry))
+                chat_say(self, text);
+            if (!self->leaving && !engine_runs(self))
+                console_note(STYLE_NOTICE, "The engine has stopped. /save keeps the conversation, "
+                                           "and /model NAME loads a model.");
             console_print(CONSOLE_ERR, "%s", self->leaving ? "" : "\n");
         }
         buffer_free(&entry);
     }
-    return ok;
-}
-
-bool chat_run(const answer_setup *answering, const chat_setup *setup, ingle_error *error) {
-    chat self = {*answering, {.thinking = setup->thinking}, setup->raw};
-    self.answering.make_room = setup->raw ? NULL : make_room;
-    self.answering.user = &self;
-    editor *keyboard = editor_open(error);
-    bool ok = keyboard && transcript_set_system(&self.past, setup->system, error);
-    if (ok) {
-        const ingle_model_info *info = ingle_model_describe(answering->model);
-        console_note(STYLE_DIM, "%s\n%s; %s; context window of %d tokens", setup->model_name,
-                     info->format, info->device, info->context);
-        console_note(STYLE_DIM, "Type /help for commands, or Ctrl-D to leave.\n\n");
-        console_catch_interrupts();
-        ok = converse(&self, keyboard, error);
-    }
     editor_close(keyboard);
-    transcript_free(&self.past);
-    return ok;
+    return engine_runs(self) || error_set(error, INGLE_ERROR_DEVICE, "the engine had stopped");
 }

@@ -2,7 +2,9 @@
  * and returns the exit code. */
 #pragma once
 
+int command_batch(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_completion(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_eval(int argc, char **argv);
 int command_inspect(int argc, char **argv);

@@ -133,11 +133,13 @@ static void add_harmless(buffer *shown, const char *text, size_t size) {
 /* A style opens and closes within one write, so that no way of ending can leave it on. */
 static void send_harmless(console_stream stream, console_style style, const char *text,
                           size_t size) {
-    static const char *const openings[] = {
-        [STYLE_DIM] = "\033[2m", [STYLE_NOTICE] = "\033[33m", [STYLE_ERROR] = "\033[1;31m"};
+    static const char *const codes[] = {"2", "33", "1;31", "1", "3", "4", "9", "36"}; /* by bit */
     bool styled = style != STYLE_PLAIN && console_has_styles(stream);
     buffer shown = {0};
-    buffer_add_string(&shown, styled ? openings[style] : "");
+    for (size_t bit = 0; styled && bit < COUNT_OF(codes); bit++)
+        if (style >> bit & 1)
+            buffer_add_format(&shown, "%s%s%s", shown.size ? ";" : "\033[", codes[bit],
+                              style >> bit == 1 ? "m" : "");
     add_harmless(&shown, text, size);
     buffer_add_string(&shown, styled ? "\033[0m" : "");
     if (shown.failed)

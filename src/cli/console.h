@@ -12,7 +12,20 @@
 enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
 
 typedef enum console_stream { CONSOLE_OUT, CONSOLE_ERR } console_stream;
-typedef enum console_style { STYLE_PLAIN, STYLE_DIM, STYLE_NOTICE, STYLE_ERROR } console_style;
+
+/* Any of these together. */
+typedef unsigned console_style;
+enum {
+    STYLE_PLAIN = 0,
+    STYLE_DIM = 1,
+    STYLE_NOTICE = 2,
+    STYLE_ERROR = 4,
+    STYLE_BOLD = 8,
+    STYLE_ITALIC = 16,
+    STYLE_UNDERLINED = 32,
+    STYLE_STRUCK = 64,
+    STYLE_CODE = 128,
+};
 
 void console_open(void);
 /* Returns `code`, unless standard output could not be written. */

@@ -20,6 +20,12 @@ bool flag_switch(const flag *self, const char *value, void *field, ingle_error *
     return !value || error_set(error, INGLE_ERROR_ARGUMENT, "takes no value");
 }
 
+bool flag_thinking(const flag *self, const char *value, void *field, ingle_error *error) {
+    bool given;
+    *(ingle_thinking *)field = strcmp(self->name, "think") ? INGLE_THINKING_OFF : INGLE_THINKING_ON;
+    return flag_switch(self, value, &given, error);
+}
+
 bool flag_text(const flag *self, const char *value, void *field, ingle_error *error) {
     (void)self;
     (void)error;
@@ -119,7 +125,21 @@ static void print_flag(const flag *option) {
     print_wrapped(option->help, fits ? size - 1 : 0, HELP_INDENT);
 }
 
+static struct {
+    void (*visit)(const command_line *line, void *user);
+    void *user;
+} diversion;
+
+void flags_divert_help(void (*visit)(const command_line *line, void *user), void *user) {
+    diversion.visit = visit;
+    diversion.user = user;
+}
+
 static void print_help(const command_line *line) {
+    if (diversion.visit) {
+        diversion.visit(line, diversion.user);
+        return;
+    }
     console_print(CONSOLE_OUT, "Usage: ingle %s %s\n\n", line->command, line->usage);
     print_wrapped(line->about, 0, 0);
     for (const flag_group *group = line->groups; group->flags; group++) {
@@ -160,6 +180,13 @@ static const flag *find_flag(const command_line *line, const char *typed, void *
     return NULL;
 }
 
+const flag *flags_find(const command_line *line, const char *word) {
+    char typed[64];
+    snprintf(typed, sizeof typed, "%.*s", (int)strcspn(word, "="), word);
+    void *field;
+    return is_flag(word) ? find_flag(line, typed, &field, NULL) : NULL;
+}
+
 /* Takes the flag at **cursor, and leaves the cursor on the last argument that it used. */
 static bool take_flag(const command_line *line, char ***cursor, ingle_error *error) {
     const char *word = **cursor, *equals = strchr(word, '='), *value = equals ? equals + 1 : NULL;
@@ -190,6 +217,7 @@ bool flags_parse(command_line *line, int argc, char **argv) {
             only_words = true;
         } else if (only_words || !is_flag(*cursor)) {
             line->words[line->word_count++] = *cursor;
+            line->free_word_count += !only_words;
             ok = line->word_count <= line->max_words ||
                  error_set(&error, INGLE_ERROR_ARGUMENT, "unexpected argument '%s'", *cursor);
         } else if (strcmp(*cursor, "--help") == 0 || strcmp(*cursor, "-h") == 0) {

@@ -31,6 +31,7 @@ flag_parse_fn flag_integer;          /* int32_t */
 flag_parse_fn flag_number;           /* double */
 flag_parse_fn flag_optional_integer; /* optional_number */
 flag_parse_fn flag_optional_number;  /* optional_number */
+flag_parse_fn flag_thinking;         /* ingle_thinking, for --think and --no-think */
 flag_parse_fn flag_bytes;            /* uint64_t, from a size such as 512M, 2GB or 1.5GiB */
 
 typedef struct flag_group {
@@ -48,11 +49,18 @@ typedef struct command_line {
     const char *command;
     char **words;
     int word_count;
+    int free_word_count; /* of those, how many came before any -- */
     int exit_code;
 } command_line;
 
 /* Returns false if the command should end with `exit_code`, after --help or a mistake. */
 bool flags_parse(command_line *line, int argc, char **argv);
+
+/* The flag that a word such as --name, --name=value or -n gives; or NULL. */
+const flag *flags_find(const command_line *line, const char *word);
+
+/* From now on, --help prints nothing, and hands the command's tables to `visit`. */
+void flags_divert_help(void (*visit)(const command_line *line, void *user), void *user);
 
 /* Reports a mistake that the tables cannot see, and returns EXIT_USAGE. */
 int flags_refuse(const command_line *line, const char *mistake);

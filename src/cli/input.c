@@ -80,16 +80,40 @@ size_t input_add_text(buffer *text, const char *bytes, size_t size) {
     return invalid;
 }
 
-bool input_read_corpus(const char *path, buffer *text, ingle_corpus *corpus, ingle_error *error) {
+bool input_read_file(const char *path, size_t max_bytes, buffer *text, ingle_error *error) {
     buffer bytes = {0};
-    bool ok = file_read_text(path, INGLE_MAX_CORPUS_BYTES, &bytes, error);
+    bool ok = file_read_text(path, max_bytes, &bytes, error);
     size_t invalid = input_add_text(text, buffer_string(&bytes), ok ? bytes.size : 0);
+    bool is_pdf = string_starts_with(buffer_string(&bytes), "%PDF-");
     buffer_free(&bytes);
-    *corpus = (ingle_corpus){buffer_string(text), text->size};
-    if (invalid > corpus->size / 16 || memchr(corpus->text, 0, corpus->size))
+    if (is_pdf)
         return error_set(error, INGLE_ERROR_FORMAT,
-                         "%s is not text; give plain text or JSON Lines, in UTF-8", path);
+                         "%s is not text but a PDF; convert it first, as with pdftotext", path);
+    if (invalid > text->size / 16 || memchr(buffer_string(text), 0, text->size))
+        return error_set(error, INGLE_ERROR_FORMAT,
+                         "%s is not text; give plain text or JSON, in UTF-8", path);
     if (invalid)
         console_note(STYLE_NOTICE, "%s is not all UTF-8: %zu places became U+FFFD", path, invalid);
     return ok && (!text->failed || error_memory(error));
+}
+
+bool input_read_corpus(const char *path, buffer *text, ingle_corpus *corpus, ingle_error *error) {
+    bool ok = input_read_file(path, INGLE_MAX_CORPUS_BYTES, text, error);
+    *corpus = (ingle_corpus){buffer_string(text), text->size};
+    return ok;
+}
+
+bool input_read_schema(const char *given, buffer *schema, ingle_error *error) {
+    buffer text = {0};
+    json_object *value = NULL;
+    bool is_inline = given[strspn(given, " \t\r\n")] == '{' && !file_exists(given);
+    if (is_inline)
+        buffer_add_string(&text, given);
+    bool ok = (is_inline || input_read_file(given, INPUT_MAX_PROMPT_BYTES, &text, error)) &&
+              json_parse(buffer_string(&text), text.size, JSON_STRICT, &value, error);
+    json_object_put(value);
+    buffer_free(ok ? schema : &text);
+    if (ok)
+        *schema = text;
+    return ok || error_prefix(error, "the JSON schema");
 }

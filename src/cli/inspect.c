@@ -48,6 +48,11 @@ static void print_table(const char *name, const ingle_model_info *info) {
         console_print(CONSOLE_OUT, " (the model declares %d)", info->trained_context);
     console_print(CONSOLE_OUT, "\nChat template  %s%s\n", info->has_chat_template ? "yes" : "none",
                   info->can_think ? ", with thinking" : "");
+    if (info->sees_images)
+        console_print(CONSOLE_OUT, "Images         yes, in a further %s once the first comes\n",
+                      string_bytes(info->vision_bytes).text);
+    else
+        console_print(CONSOLE_OUT, "Images         no\n");
     console_print(CONSOLE_OUT, "Weights        %s, %s\n", string_bytes(info->weight_bytes).text,
                   info->format);
     if (info->mapped_expert_bytes)
@@ -87,6 +92,8 @@ static bool print_json(const char *name, const ingle_model_info *info, ingle_err
         json_put_integer(report, "context", info->context) &&
         json_put(report, "has_chat_template", json_object_new_boolean(info->has_chat_template)) &&
         json_put(report, "can_think", json_object_new_boolean(info->can_think)) &&
+        json_put(report, "sees_images", json_object_new_boolean(info->sees_images)) &&
+        json_put_integer(report, "vision_bytes", (int64_t)info->vision_bytes) &&
         json_put_integer(report, "weight_bytes", (int64_t)info->weight_bytes) &&
         json_put_integer(report, "mapped_expert_bytes", (int64_t)info->mapped_expert_bytes) &&
         json_put_integer(report, "scratch_bytes", (int64_t)info->scratch_bytes) &&

@@ -1,5 +1,6 @@
 #include "base/memory.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
 #include "cli/console.h"
 #include "cli/spelling.h"
 
@@ -14,6 +15,7 @@ static const struct {
     {"serve", command_serve, "Serve models to many clients, and a chat page"},
     {"ps", command_ps, "List the models that a server has loaded"},
     {"keys", command_keys, "Manage the server's API keys, their limits and their usage"},
+    {"batch", command_batch, "Answer a file of requests"},
     {"pull", command_pull, "Download a model from Hugging Face, or update it"},
     {"link", command_link, "Give a model's folder a name, so that the server offers it"},
     {"list", command_list, "List the downloaded and linked models"},
@@ -24,16 +26,17 @@ static const struct {
     {"tokenize", command_tokenize, "Print the token ids of standard input"},
     {"bench", command_bench, "Measure prefill and decode speed"},
     {"doctor", command_doctor, "Test each device, and print a report for a bug"},
+    {"completion", command_completion, "Print the script that completes for a shell"},
 };
 
 static void print_help(console_stream stream) {
     console_print(stream, "ingle runs Hugging Face and MLX language models.\n\n"
                           "Usage: ingle COMMAND [FLAGS]\n\nCommands:\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        console_print(stream, "  %-10s%s\n", commands[i].name, commands[i].summary);
+        console_print(stream, "  %-12s%s\n", commands[i].name, commands[i].summary);
     console_print(stream, "\nExamples:\n"
                           "  ingle run\n"
-                          "  ingle run \"Why is the sky blue?\" --model Qwen/Qwen3-0.6B\n"
+                          "  ingle run Qwen/Qwen3-0.6B \"Why is the sky blue?\"\n"
                           "  git diff | ingle run \"Write a commit message for this.\"\n\n"
                           "`ingle COMMAND --help` lists a command's flags, and `ingle --version` "
                           "gives the version.\n");
@@ -56,6 +59,20 @@ static int run_command(int argc, char **argv) {
     return EXIT_USAGE;
 }
 
+static int complete(int count, char **words) {
+    bool wants_name = count == 1 || (count == 2 && strcmp(words[0], "help") == 0);
+    for (size_t i = 0; count > 0 && i < COUNT_OF(commands); i++)
+        if (wants_name)
+            completion_offer(words[count - 1], commands[i].name, commands[i].summary);
+        else if (strcmp(words[0], commands[i].name) == 0)
+            completion_of_command(commands[i].run, count, words);
+    if (count == 1 && words[0][0] == '-') {
+        completion_offer(words[0], "--help", "List the commands");
+        completion_offer(words[0], "--version", "Print the version");
+    }
+    return EXIT_SUCCESS;
+}
+
 static bool is_any(const char *word, const char *bare, const char *flag, const char *letter) {
     return strcmp(word, bare) == 0 || strcmp(word, flag) == 0 || strcmp(word, letter) == 0;
 }
@@ -65,6 +82,8 @@ static int dispatch(int argc, char **argv) {
         print_help(CONSOLE_ERR);
         return EXIT_USAGE;
     }
+    if (strcmp(argv[1], "__complete") == 0)
+        return complete(argc - 2, argv + 2);
     if (is_any(argv[1], "version", "--version", "-V")) {
         console_print(CONSOLE_OUT, "ingle %s\n", ingle_version());
         return EXIT_SUCCESS;

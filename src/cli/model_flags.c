@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/thread_pool.h"
 #include "cli/console.h"
+#include "cli/model_names.h"
 #include "cli/progress.h"
 
 #include <string.h>
@@ -69,8 +70,8 @@ const flag model_flags[] = {
 
 const flag weight_flags[] = {
     {"lora", "PATH", flag_lora, 0,
-     "A LoRA adapter from PEFT or mlx-lm: a folder, its weights or a Hugging Face id. serve also "
-     "takes any number as NAME=PATH, of which a request's model picks one"},
+     "A LoRA adapter from PEFT or mlx-lm: a folder, its weights or a Hugging Face id. serve and "
+     "batch also take any number as NAME=PATH, of which a request's model picks one"},
     {"quantize", "FORMAT", flag_name, OPTION(quantize),
      "Quantize float weights while loading: to 2, 3, 4, 5, 6 or 8 bits, to bits and a group size "
      "such as 4:32, or to mxfp4, mxfp8 or nvfp4"},
@@ -127,13 +128,11 @@ bool model_parse_command(command_line *line, int argc, char **argv, model_settin
     line->max_words = 1;
     if (!flags_parse(line, argc, argv))
         return false;
-    if (line->word_count == 0)
-        return true;
-    if (settings->name) {
+    if (line->word_count > 0 && settings->name) {
         line->exit_code = flags_refuse(line, "name the model once, with --model or without it");
         return false;
     }
-    settings->name = line->words[0];
+    settings->name = model_names_complete(line->word_count ? line->words[0] : settings->name);
     return true;
 }
 
@@ -148,6 +147,8 @@ ingle_model *model_load(const model_settings *settings, ingle_error *error) {
     console_status("Loading %s", model_name(settings));
     ingle_model *model = ingle_model_load(settings->name, &options, error);
     console_clear_status();
+    if (!model)
+        model_names_suggest(model_name(settings), error);
     const ingle_model_info *info = model ? ingle_model_describe(model) : NULL;
     if (info && info->device_note[0])
         console_note(STYLE_NOTICE, "Running on %s, because a GPU was passed over: %s", info->device,
@@ -166,5 +167,8 @@ bool model_inspect(const model_settings *settings, ingle_model_info *info, ingle
     ingle_model_options options = settings->options;
     options.progress = progress_show;
     options.on_notice = progress_notice;
-    return ingle_inspect(model_name(settings), &options, info, error);
+    if (ingle_inspect(model_name(settings), &options, info, error))
+        return true;
+    model_names_suggest(model_name(settings), error);
+    return false;
 }

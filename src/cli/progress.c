@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "cli/console.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -28,6 +29,15 @@ static short_string time_left(double seconds) {
     return result;
 }
 
+static short_string bar_of(double share) {
+    short_string bar;
+    int size = snprintf(bar.text, sizeof bar.text, "%3d%% ", (int)(MIN(share, 1) * 100));
+    for (int column = 0; column < BAR_COLUMNS; column++)
+        bar.text[size++] = column + 1 <= share * BAR_COLUMNS ? '#' : '-';
+    bar.text[size] = '\0';
+    return bar;
+}
+
 static void show_part(uint64_t done_bytes, uint64_t total_bytes, double seconds) {
     double share = total_bytes ? (double)done_bytes / (double)total_bytes : 0;
     double rate = seconds >= 1 ? (double)(done_bytes - download.start_bytes) / seconds : 0;
@@ -42,14 +52,13 @@ static void show_part(uint64_t done_bytes, uint64_t total_bytes, double seconds)
         console_note(STYLE_PLAIN, "Downloading %s: %s", download.file, figures);
         return;
     }
-    char bar[BAR_COLUMNS + 1] = {0};
-    for (int column = 0; column < BAR_COLUMNS; column++)
-        bar[column] = column + 1 <= share * BAR_COLUMNS ? '#' : '-';
-    console_status("%.17s %3d%% %s %s", download.file, (int)(share * 100), bar, figures);
+    console_status("%.17s %s %s", download.file, bar_of(share).text, figures);
 }
 
 bool progress_show(void *user, const char *file, uint64_t done_bytes, uint64_t total_bytes) {
     (void)user;
+    if (console_take_interrupt())
+        return false;
     if (!done_bytes) /* it may only be waiting, or verifying the cache */
         return true;
     double now = system_seconds();
@@ -76,6 +85,38 @@ bool progress_show(void *user, const char *file, uint64_t done_bytes, uint64_t t
 void progress_notice(void *user, const char *text) {
     (void)user;
     console_note(STYLE_NOTICE, "%s", text);
+}
+
+void progress_show_reading(uint64_t tokens, uint64_t cached, uint64_t computed, double seconds) {
+    uint64_t done = MIN(cached + computed, tokens);
+    bool can_tell = computed > 0 && seconds >= 1;
+    console_status(
+        "Reading %" PRIu64 " tokens %s %s", tokens, bar_of((double)done / (double)tokens).text,
+        can_tell ? time_left(seconds * (double)(tokens - done) / (double)computed).text : "");
+}
+
+void progress_show_requests(uint64_t total, uint64_t earlier, uint64_t done, uint64_t failed,
+                            uint64_t tokens, double seconds) {
+    static double due_seconds;
+    bool is_screen = console_is_screen(CONSOLE_ERR);
+    if (seconds < due_seconds)
+        return;
+    due_seconds = seconds + (is_screen ? SCREEN_SECONDS : LOG_SECONDS);
+    total = MAX(total, earlier + done);
+    buffer figures = {0};
+    buffer_add_format(&figures, "%" PRIu64 " of %" PRIu64, earlier + done, total);
+    if (failed)
+        buffer_add_format(&figures, ", %" PRIu64 " failed", failed);
+    if (done && seconds >= 1)
+        buffer_add_format(
+            &figures, ", %.0f tokens/s, %s", (double)tokens / seconds,
+            time_left(seconds * (double)(total - earlier - done) / (double)done).text);
+    if (is_screen)
+        console_status("%s %s", bar_of((double)(earlier + done) / (double)MAX(total, 1)).text,
+                       buffer_string(&figures));
+    else
+        console_note(STYLE_PLAIN, "Done: %s", buffer_string(&figures));
+    buffer_free(&figures);
 }
 
 bool progress_show_work(void *user, const char *stage, double share_done) {

@@ -2,38 +2,43 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/input.h"
-#include "cli/model_flags.h"
-#include "cli/sampling_flags.h"
+#include "cli/model_names.h"
 
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
 typedef struct run_settings {
-    model_settings model;
-    sampling_settings sampling;
-    const char *system;
-    ingle_thinking thinking;
-    bool raw;
-    bool quiet;
+    chat talk;
+    const char *system, *schema;
+    struct image_paths {
+        const char *items[INGLE_MAX_IMAGES];
+        size_t count;
+    } images;
 } run_settings;
 
-static bool flag_thinking(const flag *self, const char *value, void *field, ingle_error *error) {
-    bool given;
-    *(ingle_thinking *)field = strcmp(self->name, "think") ? INGLE_THINKING_OFF : INGLE_THINKING_ON;
-    return flag_switch(self, value, &given, error);
+static bool flag_image(const flag *self, const char *value, void *field, ingle_error *error) {
+    struct image_paths *paths = field;
+    if (paths->count == INGLE_MAX_IMAGES)
+        return error_set(error, INGLE_ERROR_ARGUMENT, "may be given %d times at most",
+                         INGLE_MAX_IMAGES);
+    return flag_name(self, value, &paths->items[paths->count++], error);
 }
 
 static const flag run_flags[] = {
     {"system", "TEXT", flag_text, offsetof(run_settings, system), "The system prompt",
      .letter = 's'},
-    {"think", NULL, flag_thinking, offsetof(run_settings, thinking),
+    {"image", "FILE", flag_image, offsetof(run_settings, images),
+     "A JPEG, PNG or WebP image for the model to see; may be repeated", .letter = 'i'},
+    {"json-schema", "FILE", flag_name, offsetof(run_settings, schema),
+     "Answer with JSON that this schema accepts: a file, or the schema itself"},
+    {"think", NULL, flag_thinking, offsetof(run_settings, talk.past.thinking),
      "Have the model think first, if it can"},
-    {"no-think", NULL, flag_thinking, offsetof(run_settings, thinking),
+    {"no-think", NULL, flag_thinking, offsetof(run_settings, talk.past.thinking),
      "Have it answer without thinking"},
-    {"raw", NULL, flag_switch, offsetof(run_settings, raw),
+    {"raw", NULL, flag_switch, offsetof(run_settings, talk.wants_raw),
      "Continue the text, without the chat template"},
-    {"quiet", NULL, flag_switch, offsetof(run_settings, quiet),
+    {"quiet", NULL, flag_switch, offsetof(run_settings, talk.quiet),
      "Leave out the speed and memory figures", .letter = 'q'},
     {0},
 };
@@ -76,83 +81,84 @@ static bool gather_prompt(const command_line *line, buffer *prompt, ingle_error 
                       "give none in a terminal to chat"));
 }
 
-static answer_end answer_once(const answer_setup *setup, const chat_setup *chat, const char *text,
-                              ingle_error *error) {
-    if (chat->raw)
-        return answer_raw(setup, text, error);
-    ingle_message messages[] = {{"system", chat->system}, {"user", text}};
-    ingle_conversation conversation = {.messages = messages + !chat->system,
-                                       .message_count = chat->system ? 2 : 1,
-                                       .thinking = chat->thinking};
-    ingle_prompt *prompt = ingle_apply_template(setup->model, &conversation, error);
-    answer_end end = prompt ? answer_prompt(setup, prompt, NULL, error) : ANSWER_FAILED;
-    ingle_prompt_free(prompt);
-    return end;
+/* Takes the first word for the model, if it names one. */
+static bool choose_model(command_line *line, model_settings *model, ingle_error *error) {
+    word_meaning meaning = !model->name && line->free_word_count > 0
+                               ? model_names_judge(line->words[0], error)
+                               : WORD_PROMPT;
+    if (meaning == WORD_UNCLEAR)
+        return error_set(error, error->status,
+                         "%.700s%s If that is your prompt, put -- before it: ingle run -- %.200s",
+                         error->message, string_ends_with(error->message, "?") ? "" : ".",
+                         line->words[0]);
+    if (meaning == WORD_MODEL) {
+        model->name = *line->words++;
+        line->word_count--;
+    }
+    model->name = model_names_complete(model->name);
+    return true;
 }
 
-/* A NULL prompt starts a chat. */
-static bool run_model(const run_settings *settings, const char *prompt, ingle_error *error) {
-    model_settings one_user = settings->model;
-    /* One context's KV cache is enough. A larger one would only fill with turns that were dropped.
-     */
-    one_user.options.small_cache = true;
-    if (!one_user.options.max_num_seqs)
-        one_user.options.max_num_seqs = 1;
-    ingle_model *model = model_load(&one_user, error);
-    if (!model)
-        return false;
-    answer_setup setup = {model, sampling_options(&settings->sampling, model), settings->quiet};
-    chat_setup chat = {model_name(&settings->model), settings->system, settings->thinking,
-                       .raw = settings->raw || !ingle_model_describe(model)->has_chat_template};
-    if (chat.raw && !settings->raw && !settings->quiet)
-        console_note(STYLE_DIM, "This model has no chat template, so it continues the text.");
-    if (chat.raw && chat.system)
-        console_note(STYLE_NOTICE, "--system has no effect without a chat template.");
-    bool ok = prompt ? answer_once(&setup, &chat, prompt, error) != ANSWER_FAILED
-                     : chat_run(&setup, &chat, error);
-    ingle_model_free(model);
+/* Before the model is loaded, so that a mistake costs no wait. */
+static bool read_inputs(run_settings *settings, ingle_error *error) {
+    chat *talk = &settings->talk;
+    buffer system = {0};
+    if (settings->system)
+        add_text(&system, settings->system, strlen(settings->system), "The system prompt");
+    bool ok =
+        (!system.failed || error_memory(error)) &&
+        (!settings->system || transcript_set_system(&talk->past, buffer_string(&system), error)) &&
+        (!settings->schema || input_read_schema(settings->schema, &talk->schema, error));
+    buffer_free(&system);
+    for (size_t i = 0; ok && i < settings->images.count; i++)
+        ok = attachments_add_image(&talk->attached, settings->images.items[i], error);
     return ok;
 }
 
-/* Other programs take the model as the first word. */
-static void warn_of_model_as_prompt(const command_line *line, const model_settings *model) {
-    const char *word = line->word_count > 0 ? line->words[0] : "", *slash = strchr(word, '/');
-    if (!model->name && slash && !strchr(word, ' '))
-        console_note(STYLE_NOTICE, "'%s' is taken as the prompt; name a model with --model.", word);
+/* A NULL prompt starts a chat. */
+static bool run_model(run_settings *settings, const char *prompt, ingle_error *error) {
+    chat *talk = &settings->talk;
+    if (!chat_load_model(talk, model_name(&talk->loading), error))
+        return false;
+    for (size_t i = 0; i < settings->images.count; i++) {
+        if (!chat_check_image(talk, i, settings->images.items[i], error))
+            return false;
+        if (!prompt)
+            console_note(STYLE_DIM, "Attached the image %s to your first message.",
+                         settings->images.items[i]);
+    }
+    return prompt ? chat_answer_once(talk, prompt, error) : chat_run(talk, error);
 }
 
 int command_run(int argc, char **argv) {
     run_settings settings = {0};
+    model_settings *model = &settings.talk.loading;
     command_line line = {
-        .usage = "[PROMPT] [FLAGS]",
+        .usage = "[MODEL] [PROMPT] [FLAGS]",
         .about = "Streams the answer to standard output; thinking and figures go to standard "
                  "error. Piped input, up to 16 MB, is added to the prompt. With no prompt it is a "
-                 "chat. Put -- before a prompt that looks like a flag.",
-        .groups = (flag_group[]){{"Flags", model_flags, &settings.model},
+                 "chat. The first word is the model if it names one. With --model, or after --, "
+                 "every word is the prompt's.",
+        .groups = (flag_group[]){{"Flags", model_flags, model},
                                  {NULL, run_flags, &settings},
                                  {"Sampling (what is not given comes from the model)",
-                                  sampling_flags, &settings.sampling},
-                                 {"Loading", weight_flags, &settings.model},
-                                 {NULL, tokenizer_flags, &settings.model},
-                                 {NULL, template_flags, &settings.model},
-                                 {"Engine", engine_flags, &settings.model},
+                                  sampling_flags, &settings.talk.sampling},
+                                 {"Loading", weight_flags, model},
+                                 {NULL, tokenizer_flags, model},
+                                 {NULL, template_flags, model},
+                                 {"Engine", engine_flags, model},
                                  {0}},
         .max_words = INT_MAX,
     };
     if (!flags_parse(&line, argc, argv))
         return line.exit_code;
-    warn_of_model_as_prompt(&line, &settings.model);
-    buffer prompt = {0}, system = {0};
-    if (settings.system) {
-        add_text(&system, settings.system, strlen(settings.system), "The system prompt");
-        settings.system = buffer_string(&system);
-    }
+    buffer prompt = {0};
     ingle_error error;
-    bool is_chat = line.word_count == 0 && isatty(STDIN_FILENO);
-    bool ok = (!system.failed || error_memory(&error)) &&
-              (is_chat || gather_prompt(&line, &prompt, &error)) &&
-              run_model(&settings, prompt.data, &error);
+    bool ok =
+        read_inputs(&settings, &error) && choose_model(&line, model, &error) &&
+        ((line.word_count == 0 && isatty(STDIN_FILENO)) || gather_prompt(&line, &prompt, &error)) &&
+        run_model(&settings, prompt.data, &error);
     buffer_free(&prompt);
-    buffer_free(&system);
+    chat_free(&settings.talk);
     return ok ? EXIT_SUCCESS : console_fail(&error);
 }

@@ -1,6 +1,9 @@
 #include "cli/sampling_flags.h"
 
+#include "base/memory.h"
 #include "base/utf8.h"
+#include "cli/console.h"
+#include "cli/spelling.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -114,4 +117,70 @@ ingle_request_options sampling_options(const sampling_settings *settings,
         options.stop_count = settings->stops.count;
     }
     return options;
+}
+
+/* ---- Changing them in a chat ----------------------------------------------------------------- */
+
+const flag *sampling_find(const char *name, ingle_error *error) {
+    spelling guess = {.typed = strcmp(name, "num-predict") == 0      ? "max-tokens"
+                               : strcmp(name, "repeat-penalty") == 0 ? "repetition-penalty"
+                                                                     : name};
+    for (const flag *setting = sampling_flags; setting->name; setting++) {
+        if (strcmp(setting->name, guess.typed) == 0)
+            return setting;
+        spelling_consider(&guess, setting->name);
+    }
+    if (guess.nearest)
+        error_write(error, INGLE_ERROR_ARGUMENT, "unknown setting %s; did you mean %s?", name,
+                    guess.nearest);
+    else
+        error_write(error, INGLE_ERROR_ARGUMENT, "unknown setting %s; /set lists them", name);
+    return NULL;
+}
+
+bool sampling_set(sampling_settings *settings, const flag *setting, const char *value,
+                  ingle_error *error) {
+    sampling_settings changed = *settings;
+    void *field = (char *)&changed + setting->offset;
+    if (value && !setting->parse(setting, value, field, error))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "%s %s", setting->name, error->message);
+    if (!value)
+        memset(field, 0,
+               setting->parse == flag_seed   ? sizeof changed.seed
+               : setting->parse == flag_stop ? sizeof changed.stops
+               : setting->parse == flag_bias ? sizeof changed.biases
+                                             : sizeof(optional_number));
+    *settings = changed;
+    return true;
+}
+
+void sampling_show(const sampling_settings *settings, const flag *setting,
+                   const ingle_model *model) {
+    ingle_request_options options = sampling_options(settings, model);
+    const ingle_sampling *now = &options.sampling;
+    const struct {
+        size_t offset;
+        double value;
+    } numbers[] = {{SETTING(temperature), now->temperature},
+                   {SETTING(top_k), now->top_k},
+                   {SETTING(top_p), now->top_p},
+                   {SETTING(min_p), now->min_p},
+                   {SETTING(repetition_penalty), now->repetition_penalty},
+                   {SETTING(presence_penalty), now->presence_penalty},
+                   {SETTING(frequency_penalty), now->frequency_penalty}};
+    buffer shown = {0};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (numbers[i].offset == setting->offset)
+            buffer_add_format(&shown, " %g", numbers[i].value);
+    if (setting->offset == SETTING(max_tokens) && options.max_tokens >= 0 &&
+        options.max_tokens < INT32_MAX)
+        buffer_add_format(&shown, " %d", options.max_tokens);
+    if (setting->parse == flag_seed && now->has_seed)
+        buffer_add_format(&shown, " %" PRIu64, now->seed);
+    for (size_t i = 0; setting->parse == flag_stop && i < options.stop_count; i++)
+        buffer_add_format(&shown, " \"%s\"", options.stop[i]);
+    for (size_t i = 0; setting->parse == flag_bias && i < now->logit_bias_count; i++)
+        buffer_add_format(&shown, " %d=%g", now->logit_bias[i].token, now->logit_bias[i].value);
+    console_note(STYLE_DIM, "%-19s%s", setting->name, shown.size ? shown.data : " none");
+    buffer_free(&shown);
 }

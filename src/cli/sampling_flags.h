@@ -27,3 +27,12 @@ extern const flag sampling_flags[];
 
 /* The model's defaults under the flags that were given. The result points into `settings`. */
 ingle_request_options sampling_options(const sampling_settings *settings, const ingle_model *model);
+
+/* For a chat's /set. The first also knows Ollama's names, and fails with NULL. */
+const flag *sampling_find(const char *name, ingle_error *error);
+/* NULL gives the setting back to the model. A failure changes nothing. */
+bool sampling_set(sampling_settings *settings, const flag *setting, const char *value,
+                  ingle_error *error);
+/* Prints the value in force. */
+void sampling_show(const sampling_settings *settings, const flag *setting,
+                   const ingle_model *model);

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MAX_WORD_BYTES = 40 };
+enum { MAX_WORD_BYTES = 96 };
 
 /* Insertions, deletions, replacements and swaps of neighbours. */
 static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t b_size) {

@@ -2,74 +2,73 @@
 
 #include "base/utf8.h"
 
-enum { LONGEST_WORD_COLUMNS = 24, FENCE_BACKTICKS = 3 };
+#include <string.h>
 
-static void follow_fences(wrapper *self, uint32_t code) {
-    if (code == '\n')
-        self->backticks = 0;
-    else if (code == '`' && self->backticks >= 0)
-        self->in_code ^= ++self->backticks == FENCE_BACKTICKS;
-    else if (code != ' ' || self->backticks > 0)
-        self->backticks = -1;
+enum { LONGEST_WORD_COLUMNS = 24 };
+
+static void show_held(const wrapper *self, size_t from) {
+    const char *styles = self->held_styles.data;
+    for (size_t end = from; from < self->held.size && from < self->held_styles.size; from = end) {
+        while (end < self->held.size && end < self->held_styles.size && styles[end] == styles[from])
+            end++;
+        console_relay(self->stream, (uint8_t)styles[from], self->held.data + from, end - from);
+    }
 }
 
 /* If what is held does not fit the line, its space becomes a newline. */
-static void release(wrapper *self, int width, buffer *shown) {
-    if (self->held.size == 0)
-        return;
+static void release(wrapper *self, int width) {
     if (self->column + self->held_columns <= width) {
-        buffer_add(shown, self->held.data, self->held.size);
+        show_held(self, 0);
         self->column += self->held_columns;
     } else if (self->held.size > 1) {
-        buffer_add_format(shown, "\n%s", self->held.data + 1);
-        self->column = self->held_columns - 1;
+        int indent = self->indent < width / 2 ? self->indent : 0;
+        console_print(self->stream, "\n%*s", indent, "");
+        show_held(self, 1);
+        self->column = indent + self->held_columns - 1;
     }
     buffer_truncate(&self->held, 0);
+    buffer_truncate(&self->held_styles, 0);
     self->held_columns = 0;
 }
 
-static void add_character(wrapper *self, const char *bytes, size_t size, uint32_t code, int width,
-                          buffer *shown) {
-    follow_fences(self, code);
+/* Returns false if the caller is to show the character. */
+static bool hold(wrapper *self, console_style style, const char *bytes, size_t size, uint32_t code,
+                 int width) {
     if (code <= ' ')
-        release(self, width, shown);
-    bool near_margin = self->column > 0 && self->column + LONGEST_WORD_COLUMNS >= width;
-    if (self->held.size > 0 || (code == ' ' && near_margin && !self->in_code)) {
-        buffer_add(&self->held, bytes, size);
-        self->held_columns += console_advance(0, code);
-        if (code != ' ' && self->column + self->held_columns > width)
-            release(self, width, shown);
-        return;
+        release(self, width);
+    bool near_margin = self->column > self->indent && self->column + LONGEST_WORD_COLUMNS >= width;
+    if (self->held.size == 0 && (code != ' ' || !near_margin || self->verbatim)) {
+        int next = console_advance(self->column, code);
+        self->column = next > width ? console_advance(0, code) : next;
+        return false;
     }
-    buffer_add(shown, bytes, size);
-    int next = console_advance(self->column, code);
-    self->column = next > width ? console_advance(0, code) : next;
+    buffer_add(&self->held, bytes, size);
+    for (size_t i = 0; i < size; i++)
+        buffer_add_byte(&self->held_styles, (char)style);
+    self->held_columns += console_advance(0, code);
+    return true;
 }
 
-static void show(const wrapper *self, buffer *shown) {
-    console_relay(self->stream, self->style, shown->data, shown->size);
-    buffer_free(shown);
-}
-
-void wrap_add(wrapper *self, const char *text, size_t size) {
-    int width = self->verbatim ? 0 : console_columns(self->stream);
-    if (width == 0) {
-        console_relay(self->stream, self->style, text, size);
-        return;
-    }
-    buffer shown = {0};
+void wrap_add(wrapper *self, console_style style, const char *text, size_t size) {
+    int width = console_columns(self->stream), length;
+    size_t shown = 0;
     uint32_t code;
-    int length;
-    for (size_t at = 0; at < size && (length = utf8_decode(text + at, size - at, &code)) > 0;
-         at += (size_t)length)
-        add_character(self, text + at, (size_t)length, code, width, &shown);
-    show(self, &shown);
+    for (size_t at = 0;
+         width && at < size && (length = utf8_decode(text + at, size - at, &code)) > 0;
+         at += (size_t)length) {
+        if (!hold(self, style, text + at, (size_t)length, code, width))
+            continue;
+        console_relay(self->stream, style, text + shown, at - shown);
+        shown = at + (size_t)length;
+        if (code != ' ' && self->column + self->held_columns > width)
+            release(self, width);
+    }
+    console_relay(self->stream, style, text + shown, size - shown);
 }
 
 void wrap_finish(wrapper *self) {
-    buffer shown = {0};
-    release(self, console_columns(self->stream), &shown);
-    show(self, &shown);
+    release(self, console_columns(self->stream));
     buffer_free(&self->held);
-    self->column = 0;
+    buffer_free(&self->held_styles);
+    self->column = self->indent = 0;
 }
