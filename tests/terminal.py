@@ -19,7 +19,7 @@ PATIENCE_SECONDS = 120
 LOCAL_MODES = 3
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z@]")
 # Shown and erased again when the machine is slow.
-WAITING = re.compile(r"(\rReading \d+ tokens: \d+ s *)+\r +\r")
+WAITING = re.compile(r"(\rReading \d+ tokens +\d+% [-#]+[ 0-9hms]*)+\r +\r")
 
 
 def plain(text):
@@ -27,12 +27,12 @@ def plain(text):
 
 
 class Terminal:
-    def __init__(self, *arguments, env=None, stdout=None, stderr=None, columns=80):
+    def __init__(self, *arguments, env=None, stdout=None, stderr=None, columns=80, program=INGLE):
         self.keyboard, self.device = os.openpty()
         os.set_blocking(self.keyboard, False)
         termios.tcsetwinsize(self.device, (24, columns))
         self.process = subprocess.Popen(
-            [sys.executable, "-S", "-c", TAKE_TERMINAL, INGLE, *map(str, arguments)],
+            [sys.executable, "-S", "-c", TAKE_TERMINAL, program, *map(str, arguments)],
             stdin=self.device,
             stdout=stdout or self.device,
             stderr=stderr or self.device,

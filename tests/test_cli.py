@@ -20,7 +20,7 @@ from puppets import END, asked, encode, puppet
 from support import INGLE, ROOT, attempt, output, real_model
 from terminal import Terminal
 
-COMMANDS = ["run", "pull", "list", "inspect", "quantize", "eval", "tokenize", "bench"]
+COMMANDS = ["run", "pull", "list", "inspect", "quantize", "eval", "tokenize", "bench", "batch"]
 HOSTILE = "a\x1b[2J\r\x00\x07\x9b🦩"
 REPLIES = {
     asked(): "Mon Tue Wed Thu Fri",
