@@ -95,6 +95,7 @@ TYPED = {
     "ingle run --image=pict": "ingle run --image=picture.png",
     "ingle run --seed pict": "ingle run --seed pict",
     "ingle rm llama:": "ingle rm llama:1b",
+    "ingle keys rot": "ingle keys rotate",
     "ingle completion z": "ingle completion zsh",
 }
 # Each writes down the line, and clears it, at Ctrl-T.

@@ -87,12 +87,23 @@ static void offer_flags(const command_line *line, const char *typed) {
     completion_offer(typed, "--help", "List the flags");
 }
 
+/* The command's help gives each in backticks. */
+static void offer_actions(const question *self, const char *about) {
+    for (const char *at = about; (at = strstr(at, " `"));) {
+        at += strlen(" `");
+        if (!string_starts_with(at, "ingle "))
+            offer_alternatives(self, at);
+    }
+}
+
 /* The usage says what the words that are not flags are. */
 static void offer_for_word(question *self, const command_line *line, int earlier_words) {
     const char *usage = line->usage + (line->usage[0] == '[');
     bool is_first = earlier_words == 0 || string_starts_with(usage, "MODEL...");
     if (is_first && (string_starts_with(usage, "MODEL") || string_starts_with(usage, "OWNER/")))
         ingle_list(offer_model, self, NULL);
+    if (is_first && string_starts_with(usage, "ACTION"))
+        offer_actions(self, line->about);
     if (is_first)
         offer_alternatives(self, usage);
     if (is_first && strcmp(self->words[0], "rm") != 0 &&
