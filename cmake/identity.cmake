@@ -1,9 +1,10 @@
 # Sets identity_source to a file that defines build_identity: a hash of the compiler, and of the
-# sources that a device's self-test depends on. The build runs this file as a script to write it.
+# sources that a device's self-test, or an entry of the disk cache, depends on. The build runs this
+# file as a script to write it.
 
 get_filename_component(root ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
 set(patterns ${root}/include/*.h ${root}/src/backend/* ${root}/src/checkpoint/*
-             ${root}/src/device/* ${root}/src/program/*)
+             ${root}/src/device/* ${root}/src/image/* ${root}/src/models/* ${root}/src/program/*)
 
 if(CMAKE_SCRIPT_MODE_FILE)
   file(GLOB_RECURSE inputs ${patterns})

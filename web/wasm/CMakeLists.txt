@@ -27,7 +27,8 @@ add_link_options(-mexec-model=reactor -Wl,--stack-first,-z,stack-size=8388608,--
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|server|quantize|hub|backend/(cuda|metal))/[^/]*$")
-foreach(native base/system "api/(doctor|library|links)" "device/(child|guard|speed|trial|verdicts)"
+foreach(native base/system "api/(disk_cache|doctor|library|links)" "engine/disk/[a-z]*"
+               "device/(child|guard|speed|trial|verdicts)"
                "image/(codec|image|jpeg|orientation|png|webp)"
                backend/cpu/kernels/plain "backend/webgpu/(aborts|adapter|native|vulkan|wgpu)")
   list(FILTER sources EXCLUDE REGEX "/src/${native}\\.c$")

@@ -19,6 +19,7 @@
 #define TAILQ_LAST(head, name) ((head)->last)
 #define TAILQ_EMPTY(head) (!(head)->first)
 #define TAILQ_NEXT(item, link) ((item)->link.after)
+#define TAILQ_PREV(item, name, link) ((item)->link.before)
 #define TAILQ_FOREACH(item, head, link) for (item = (head)->first; item; item = item->link.after)
 
 /* The pointers that lead to an item, from either side. */
