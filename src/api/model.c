@@ -143,6 +143,17 @@ static bool check_weights(const void *argument, ingle_error *error) {
            seeing_check_files(&model->encoder, error);
 }
 
+static bool has_disk_cache(const loader *load) {
+    return DISK_CACHE_IS_BUILT && load->options.disk_cache;
+}
+
+static bool describe_disk(loader *load, disk_options *result, ingle_error *error) {
+    ingle_model *model = load->made;
+    disk_subject subject = {load->name,    load->sources.folder,  &load->options, &model->loras,
+                            model->device, &model->network->code, &load->limits};
+    return !has_disk_cache(load) || disk_cache_describe(&model->disk, subject, result, error);
+}
+
 /* A draft model's files are not watched from here on: its drafts change only the speed. */
 static bool start_engine(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
@@ -167,11 +178,15 @@ static bool start_engine(loader *load, ingle_error *error) {
     if (load->options.profile && !(model->profile = profiler_attach(&options, &model->network->code,
                                                                     own_cache_bytes, error)))
         return false;
-    return (model->core = engine_new(&options, error)) != NULL;
+    return describe_disk(load, &options.disk, error) &&
+           (model->core = engine_new(&options, error)) != NULL;
 }
 
 static bool load_to_run(loader *load, ingle_error *error) {
     ingle_model *model = load->made;
+    if (has_disk_cache(load) &&
+        !disk_cache_begin(&model->disk, &load->options, load->sources.folder, &model->loras, error))
+        return false;
     bool ok =
         load->options.draft_model ? load_with_draft(load, error) : load_side_by_side(load, error);
     return check_files(model->network, error) && check_files(model->draft.network, error) && ok &&
@@ -216,6 +231,8 @@ void ingle_model_free(ingle_model *model) {
         return;
     engine_free(model->core);
     free(model->profile);
+    free(model->disk.folder);
+    free(model->disk.models);
     seeing_stop(&model->encoder);
     if (!model->network)
         vision_close(model->vision);

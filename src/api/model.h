@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "api/disk_cache.h"
 #include "api/draft.h"
 #include "api/loras.h"
 #include "api/seeing.h"
@@ -30,6 +31,7 @@ struct ingle_model {
     backend *device;
     draft_model draft;
     seeing encoder;
+    model_disk disk;
     engine *core;
     struct profiler *profile; /* or NULL */
 };

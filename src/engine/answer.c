@@ -244,6 +244,8 @@ static void count_prompt(ingle_request *request) {
     request->usage.cached_tokens = request->task.job.cached_tokens;
     totals->prompt_tokens += (uint64_t)request->usage.prompt_tokens;
     totals->cached_tokens += (uint64_t)request->usage.cached_tokens;
+    totals->disk_cached_tokens +=
+        (uint64_t)MIN(request->task.disk.read_tokens, request->usage.cached_tokens);
 }
 
 static void take(engine_task *task, __attribute__((unused)) const step_output *outputs,

@@ -12,11 +12,19 @@
 static void destroy_task(engine_task *task) {
     engine_retire(task);
     sight_free(&task->images);
+    free(task->disk.keys);
     pthread_cond_destroy(&task->changed);
     task->type->destroy(task);
 }
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
+
+bool engine_fail(engine *self, const ingle_error *error) {
+    return self->failure.status == INGLE_OK &&
+           error_set(&self->failure, INGLE_ERROR_DEVICE,
+                     "the engine has stopped, and the model must be loaded again: %s",
+                     error->message);
+}
 
 void engine_stop_task(engine_task *task, const ingle_error *error) {
     task->engine->now = system_seconds();
@@ -41,11 +49,13 @@ static void stop_tasks(engine *self) {
 
 /* Sees to what blocked tasks wait for. Returns whether there is more to do at once. */
 static bool attend(engine *self) {
-    return self->options.images.encode && features_attend(self);
+    bool has_more = engine_has_disk(self) && disk_begin_reading(self);
+    return (self->options.images.encode && features_attend(self)) || has_more;
 }
 
 /* Returns false if there was nothing to do. */
 static bool advance(engine *self) {
+    bool has_copied = engine_has_disk(self) && disk_transfer(self);
     stop_tasks(self);
     attend(self);
     flight *earlier = self->ahead_of, *next = &self->flights[earlier == self->flights];
@@ -64,7 +74,7 @@ static bool advance(engine *self) {
         else
             flight_end(next, false);
     }
-    return is_planned || earlier || has_more;
+    return is_planned || earlier || has_more || has_copied;
 }
 
 /* ---- Who runs the steps ---------------------------------------------------------------------- */
@@ -86,21 +96,25 @@ static void *engine_main(void *argument) {
     engine *self = argument;
     mapping_prepare_thread();
     pthread_mutex_lock(&self->lock);
-    while (!self->closing || self->ahead_of)
+    while (!self->closing || self->ahead_of || (self->disk && disk_is_busy(self)))
         if (!advance(self))
             pthread_cond_wait(&self->wake, &self->lock);
     pthread_mutex_unlock(&self->lock);
     return NULL;
 }
 
-/* The thread blocks signals, so that they interrupt the program's own threads. */
-static bool start_thread(engine *self) {
+bool engine_start_thread(pthread_t *thread, void *(*run)(void *), engine *self) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&self->thread, NULL, engine_main, self) == 0;
+    bool started = pthread_create(thread, NULL, run, self) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started;
+}
+
+static bool start_thread(engine *self) {
+    return (!self->options.disk.folder || disk_start(self)) &&
+           engine_start_thread(&self->thread, engine_main, self);
 }
 
 bool engine_wait(engine_task *task, const struct timespec *deadline) {
@@ -114,6 +128,8 @@ bool engine_wait(engine_task *task, const struct timespec *deadline) {
 /* ---- The engine ------------------------------------------------------------------------------ */
 
 static void free_memory(engine *self) {
+    if (engine_has_disk(self))
+        disk_stop(self);
     encoder_stop(self);
     features_free(&self->features);
     pthread_cond_destroy(&self->wake);
@@ -272,6 +288,10 @@ void engine_resume(engine_task *task) {
 void engine_retire(engine_task *task) {
     if (task->retired)
         return;
+    if (task->engine->schedule.loading == &task->job) /* others may be waiting for its room */
+        pthread_cond_signal(&task->engine->wake);
+    if (engine_has_disk(task->engine))
+        disk_offer(task, true);
     scheduler_remove(&task->engine->schedule, &task->job);
     speculation_remove(task);
     if (task->steps == 0)

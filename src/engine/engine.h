@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/thread_pool.h"
+#include "engine/disk/disk.h"
 #include "engine/features.h"
 #include "engine/flight.h"
 #include "engine/scheduler.h"
@@ -31,6 +32,7 @@ typedef struct engine_options {
     const void *weights;
     int32_t threads; /* the most that make masks beside a device; 0: one for each core */
     encoder_options images;
+    disk_options disk;
 } engine_options;
 
 typedef struct engine_task engine_task;
@@ -66,13 +68,14 @@ struct engine_task {
     pthread_cond_t changed; /* for the task's owner to wait on */
     bool wants_hidden;      /* its outputs are hidden states, and never logits */
     bool has_grammar;       /* so its masks take a while */
-    int32_t steps;          /* that it is in: up to two */
+    int32_t steps;          /* that it is in: up to two, and any reading from the disk */
     bool cancelled;
     bool abandoned; /* by its owner, while in a step */
     bool retired;   /* it has left the scheduler for good */
     task_drafts drafts;
     sight images;             /* which job.sequence.spans borrows */
     image_features *features; /* NULL, or those that it holds */
+    task_disk disk;
 };
 
 typedef struct engine {
@@ -88,6 +91,7 @@ typedef struct engine {
     speculation drafting;
     encoder encoding;
     feature_cache features;
+    disk_cache *disk; /* or NULL */
     ingle_stats totals;
     flight flights[2];
     flight *ahead_of;     /* NULL, or the step that is running while the next is planned */
@@ -125,6 +129,15 @@ bool engine_wait(engine_task *task, const struct timespec *deadline);
 bool engine_add_token(engine_task *task, int32_t token);
 /* Ends a task's part in a step, and destroys it if it was waiting for that. */
 void engine_release(engine_task *task);
+
+/* Stops the engine for good, and returns false. Needs the lock. */
+bool engine_fail(engine *self, const ingle_error *error);
+/* The thread blocks signals, so that they interrupt the program's own threads. */
+bool engine_start_thread(pthread_t *thread, void *(*run)(void *), engine *self);
+
+static inline bool engine_has_disk(const engine *self) {
+    return DISK_CACHE_IS_BUILT && self->disk;
+}
 
 /* The task at a place in the planned step. */
 static inline engine_task *engine_batch_task(const engine *self, int32_t index) {

@@ -86,7 +86,7 @@ void features_move_on(engine_task *task) {
     if (next == 0)
         features_release(task);
     else if (next != task->job.image && !hold(task, next))
-        scheduler_block(&task->engine->schedule, &task->job);
+        scheduler_block(&task->engine->schedule, &task->job, next);
 }
 
 /* ---- Encoding -------------------------------------------------------------------------------- */

@@ -40,13 +40,6 @@ static double read_clock(const engine *core) {
     return core->options.clock ? core->options.clock() : system_seconds();
 }
 
-static bool fail(engine *core, const ingle_error *error) {
-    return core->failure.status == INGLE_OK &&
-           error_set(&core->failure, INGLE_ERROR_DEVICE,
-                     "the engine has stopped, and the model must be loaded again: %s",
-                     error->message);
-}
-
 bool flight_run_draft(engine *core, step *batch, double *seconds) {
     ingle_error error = {0};
     batch->op_seconds = NULL; /* a profile is of the other program's ops */
@@ -57,7 +50,7 @@ bool flight_run_draft(engine *core, step *batch, double *seconds) {
     *seconds = read_clock(core) - start;
     encoder_end_turn(&core->encoding);
     pthread_mutex_lock(&core->lock);
-    return ok || fail(core, &error);
+    return ok || engine_fail(core, &error);
 }
 
 /* ---- Starting -------------------------------------------------------------------------------- */
@@ -211,6 +204,8 @@ static void advance(engine_task *task, int32_t rows) {
     scheduler_job *job = &task->job;
     kv_sequence_advance(&job->sequence, rows);
     job->wanted_from = MAX(job->wanted_from, job->sequence.computed);
+    if (engine_has_disk(task->engine))
+        disk_offer(task, false);
     if (task->features)
         features_move_on(task);
 }
@@ -324,5 +319,5 @@ void flight_end(flight *self, bool went_ahead) {
     if (ok)
         learn(self, core->landed_at - started_at);
     else
-        fail(core, &error);
+        engine_fail(core, &error);
 }

@@ -118,6 +118,8 @@ static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_er
         return error_memory(error);
     mark_prompt(&task->job.sequence, prompt, count);
     engine_resume(task);
+    if (engine_has_disk(task->engine))
+        disk_search(task);
     return true;
 }
 
@@ -141,6 +143,9 @@ ingle_request *request_submit(engine *core, request_rules *rules, const ingle_pr
     }
     bool ok = sight_open(&task->images, &core->options.images, prompt,
                          count_to_read(request, prompt), error);
+    if (ok && engine_has_disk(core) &&
+        !options->embed) /* a corpus would flush every conversation */
+        ok = disk_prepare(task, prompt->tokens, (int32_t)prompt->count) || error_memory(error);
     engine_lock(task);
     ok = ok && enqueue(request, prompt, error);
     engine_unlock(task);
@@ -209,6 +214,8 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, s
     mark_prompt(&job->sequence, prompt, request->answer_start);
     job->wanted_from = sequence.count - 1;
     speculation_forget(&request->task);
+    if (engine_has_disk(request->task.engine))
+        disk_forget(&request->task);
     engine_resume(&request->task);
     return true;
 }

@@ -79,6 +79,7 @@ static void set_holding(scheduler *self, scheduler_job *job, bool is_holding) {
 }
 
 static void change_state(scheduler *self, scheduler_job *job, job_state state) {
+    self->loading = self->loading == job ? NULL : self->loading;
     delist(self, job);
     enlist(self, job, state);
     set_holding(self, job, state != JOB_RUNNING && job->sequence.page_count > 0);
@@ -97,6 +98,7 @@ bool scheduler_add(scheduler *self, scheduler_job *job, kv_scope scope, schedule
 void scheduler_remove(scheduler *self, scheduler_job *job) {
     delist(self, job);
     job->share->job_count--;
+    self->loading = self->loading == job ? NULL : self->loading;
     set_holding(self, job, false);
     kv_sequence_free(&job->sequence);
 }
@@ -121,9 +123,9 @@ void scheduler_end(scheduler *self, scheduler_job *job) {
     change_state(self, job, JOB_ENDING);
 }
 
-void scheduler_block(scheduler *self, scheduler_job *job) {
+void scheduler_block(scheduler *self, scheduler_job *job, int32_t awaited) {
     self->has_blocked = true;
-    job->awaited_image = scheduler_next_image(job);
+    job->awaited_image = awaited;
     change_state(self, job, JOB_BLOCKED);
 }
 
@@ -154,14 +156,15 @@ static void evict(scheduler *self, scheduler_job *job) {
 }
 
 /* Evicts jobs that are not running, other than `needy`, until enough is available. If `is_polite`,
- * it spares those with a better claim that wait between two images, or two such jobs could evict
- * each other for ever. */
+ * it spares those with a better claim that wait between two images or for the disk, or two such
+ * jobs could evict each other for ever. */
 static bool reclaim(scheduler *self, const scheduler_job *needy, kv_amount needed, bool is_polite) {
     scheduler_job *job = TAILQ_FIRST(&self->holders);
     for (scheduler_job *next; job && !pools_have(&self->pools, needed); job = next) {
         next = TAILQ_NEXT(job, holder_link);
-        if (job != needy && !(is_polite && job->state == JOB_BLOCKED && job->has_work_to_lose &&
-                              scheduler_precedes(job, needy)))
+        if (job != needy &&
+            !(is_polite && job->state == JOB_BLOCKED &&
+              (job->has_work_to_lose || job == self->loading) && scheduler_precedes(job, needy)))
             evict(self, job);
     }
     return pools_have(&self->pools, needed);
@@ -243,7 +246,9 @@ static kv_amount needed_to_start(const scheduler *self, const scheduler_job *job
     if (needed.swa_pages)
         needed.swa_pages +=
             self->batch_count + kv_sequence_chunk_pages(&job->sequence, self->limits.tokens);
-    return needed;
+    kv_amount kept = self->loading ? self->reserved : (kv_amount){0};
+    return (kv_amount){needed.pages + kept.pages, needed.swa_pages + kept.swa_pages,
+                       needed.states + kept.states};
 }
 
 static bool is_full(const scheduler *self) {
@@ -268,6 +273,17 @@ static bool make_room(scheduler *self, const scheduler_job *job) {
     return true;
 }
 
+static bool is_worth_loading(const scheduler *self, const scheduler_job *job) {
+    bool is_alone = self->batch_count == 0 && !self->loading;
+    return job->stored - job->sequence.computed >= (is_alone ? 1 : SCHEDULER_MIN_LOAD);
+}
+
+static void start_loading(scheduler *self, scheduler_job *job) {
+    scheduler_block(self, job, 0);
+    self->reserved = kv_sequence_missing(&job->sequence);
+    self->loading = job;
+}
+
 /* Returns false if no later job of its share can start either. */
 static bool admit(scheduler *self, scheduler_job *job) {
     scheduler_share *share = job->share;
@@ -277,11 +293,15 @@ static bool admit(scheduler *self, scheduler_job *job) {
         return false;
     if (reuse_or_follow(self, job))
         return true;
-    if (scheduler_next_image(job) && scheduler_next_image(job) != job->image) {
-        scheduler_block(self, job);
+    bool loads = is_worth_loading(self, job);
+    if (loads && self->loading)
+        return true;
+    int32_t next = loads ? 0 : scheduler_next_image(job);
+    if (next && next != job->image) {
+        scheduler_block(self, job, next);
     } else if (unfit ? pools_have(&self->pools, needed_to_start(self, job))
                      : make_room(self, job)) {
-        start(self, job);
+        (loads ? start_loading : start)(self, job);
         if (unfit)
             unfit->overtaken++;
     } else {

@@ -16,6 +16,7 @@ enum {
     SCHEDULER_MIN_CHUNK = 16,      /* a prompt is not cut finer than this for the sake of time */
     SCHEDULER_MAX_DECODE_ROWS = 8, /* an answer with no more tokens to compute is decoding */
     SCHEDULER_MAX_OVERTAKES = 16,  /* later jobs that may pass one that waits for pages */
+    SCHEDULER_MIN_LOAD = 256,      /* tokens for which a job waits for the disk while others run */
     SCHEDULER_MAX_PASSES = 64,     /* by more urgent jobs, after which the oldest goes first */
 };
 
@@ -36,6 +37,7 @@ typedef struct scheduler_job {
     int32_t wanted_from; /* rows from this position on are never cached, and each has an output */
     bool is_answering;   /* somebody is waiting for each token */
     int32_t image;       /* the one in sequence.spans whose features are at hand, or 0 */
+    int32_t stored;      /* so many of its tokens can be loaded into the prefix cache */
 
     /* The scheduler's. */
     struct scheduler_share *share;
@@ -105,6 +107,10 @@ typedef struct scheduler {
     uint64_t preemptions;
     int32_t short_steps; /* to come, for the sake of an answer that has only just paused */
     bool has_blocked;    /* a job, since the owner last cleared this */
+    /* NULL, or the job that is blocked while its stored tokens are loaded, and the room kept for
+     * it. */
+    scheduler_job *loading;
+    kv_amount reserved;
 
     /* The planned step. */
     scheduler_job **batch; /* [limits.sequences] */
@@ -127,7 +133,8 @@ void scheduler_pause(scheduler *self, scheduler_job *job);
 void scheduler_resume(scheduler *self, scheduler_job *job);
 /* Gives up the job's place in the batch, so that the next step need not wait for its results. */
 void scheduler_end(scheduler *self, scheduler_job *job);
-void scheduler_block(scheduler *self, scheduler_job *job);
+/* `awaited` is the image that it waits for, or 0. */
+void scheduler_block(scheduler *self, scheduler_job *job, int32_t awaited);
 void scheduler_unblock(scheduler *self, scheduler_job *job);
 
 /* The jobs in a state, share by share: the first if `job` is NULL, and NULL after the last. */

@@ -103,6 +103,7 @@ static void unpublish(page_pool *pool, page_entry *entry) {
     uncache(pool, entry);
     LIST_REMOVE(entry, bucket);
     entry->published = entry->is_passing = false;
+    entry->name = 0;
 }
 
 int32_t pool_take(page_pool *pool) {

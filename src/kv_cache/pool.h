@@ -60,7 +60,7 @@ int32_t pool_find(const page_pool *pool, page_key key);
 int32_t pool_share(page_pool *pool, page_key key);
 /* Lets those find a full page, which must not be written again. No other may have the key. */
 void pool_publish(page_pool *pool, int32_t page, page_key key);
-/* A number for what a published page holds, which is never given again. */
+/* A number for what a published page holds, which is never given again; 0 for another page. */
 uint64_t pool_name(const page_pool *pool, int32_t page);
 
 /* Publishes a page that is unlikely to be wanted. Such passing pages are reused first while they

@@ -73,6 +73,8 @@ static ingle_model_options read_model_options(void) {
         .kv_cache_dtype = json_get_string(input, "kv_cache_dtype"),
         .no_speculation = integer("no_speculation"),
         .draft_model = json_get_string(input, "draft_model"),
+        .disk_cache = json_get_string(input, "disk_cache"),
+        .disk_cache_bytes = json_object_get_uint64(json_get(input, "disk_cache_bytes")),
     };
 }
 
@@ -124,6 +126,8 @@ static ingle_request_options read_request_options(void) {
     options.embed = integer("embed");
     options.pause_when_full = integer("pause_when_full");
     options.cache_scope = (uint64_t)integer("cache_scope");
+    options.share = (uint64_t)integer("share");
+    options.priority = integer("priority");
     options.lora = json_get_string(input, "lora");
     options.max_calls = integer("max_calls");
     options.thinking_budget = integer("thinking_budget");
@@ -176,6 +180,8 @@ static void put_info(const ingle_model_info *info) {
     PUT(output, info, memory_bytes);
     PUT(output, info, has_chat_template);
     PUT(output, info, sees_images);
+    PUT(output, info, vision_bytes);
+    PUT(output, info, total_bytes);
 }
 
 /* Adds to a list, and cancels once it is "cancel_after" long. */
@@ -297,6 +303,10 @@ static bool stats(void) {
     PUT(output, &now, accepted_tokens);
     PUT(output, &now, draft_model_drafted);
     PUT(output, &now, draft_model_accepted);
+    PUT(output, &now, weights_changed);
+    PUT(output, &now, encoded_images);
+    PUT(output, &now, disk_cached_tokens);
+    PUT(output, &now, disk_faults);
     return json_put_integer(output, "peak_rss_bytes", (int64_t)system_peak_rss_bytes());
 }
 
