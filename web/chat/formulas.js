@@ -11,6 +11,7 @@ const DEFINES_MACRO = /\\([egx]?def|let|futurelet|(new|renew|provide)command)(?!
 
 const OPENING = /^(?:\$\$|\\\[|\\begin\{((?:equation|align|alignat|gather)\*?)\})/;
 const INLINE = /\$\$((?:\\[^]|[^\\$])+)\$\$|\$((?:\\.|[^\\$`\n])+)\$|\\\(([^]+?)\\\)|\\\[([^]+?)\\\]/y;
+const STAND_IN = "\ufdd0"; // not a character
 const TEX = /[\\^_{}=<>]/;
 
 /** Whether what stands between two dollar signs is a formula, and not prices or a shell's variables. */
@@ -49,7 +50,7 @@ function readBlock(state, start, limit, isSilent) {
   if (isSilent) return true;
   let end = start + 1;
   while (end < limit && !state.isEmpty(end) && !line(end - 1).includes(closing, end - 1 === start ? 2 : 0)) end++;
-  const text = Array.from({ length: end - start }, (_, i) => line(start + i)).join("\n");
+  const text = Array.from({ length: end - start }, (_, i) => line(start + i)).join("\n").replaceAll(STAND_IN, "|");
   const at = text.indexOf(closing, 2);
   const source = at < 0 ? text : text.slice(0, at + closing.length);
   const content = at < 0 ? "" : environment ? source : text.slice(2, at);
@@ -57,6 +58,21 @@ function readBlock(state, start, limit, isSilent) {
   Object.assign(state.push("formula_block", "", 0), { content, info: text, meta, map: [start, end] });
   state.line = end;
   return true;
+}
+
+/** A text's block tokens, read so that a table does not split $P(a|b)$ into cells. */
+export function readBlocks(parser, text, env) {
+  const hide = (formula) => formula.replaceAll("|", STAND_IN);
+  const hideIfFormula = (whole, inner, at, line) => {
+    const isBorder = /^\||\|$/.test(inner) && inner.split("|").length % 2 === 0;
+    const isWhole = !isBorder && !/^[\s\d]/.test(inner) && isFormula("", inner, line[at + whole.length] ?? "");
+    return isWhole ? hide(whole) : whole;
+  };
+  const inRow = (line) => line.replace(/\$([^$`]+)\$/g, hideIfFormula).replace(/\\\(.{1,200}?\\\)/g, hide);
+  const tokens = [];
+  parser.block.parse(text.replace(/[\0\ufdd0]/g, "\ufffd").replace(/^ *\|.*/gm, inRow), parser, env, tokens);
+  for (const token of tokens) token.content = token.content.replaceAll(STAND_IN, "|");
+  return tokens;
 }
 
 export function findFormulas(parser) {

@@ -3,7 +3,7 @@
 
 import { codeBlock } from "./code.js";
 import { h } from "./dom.js";
-import { findFormulas, formula } from "./formulas.js";
+import { findFormulas, formula, readBlocks } from "./formulas.js";
 import markdownit from "./lib/markdown-it.js";
 import { nest, showParts } from "./parts.js";
 
@@ -158,10 +158,9 @@ export class MarkdownView {
 
   #draw() {
     const settled = this.#settled;
-    const rest = this.#text.replace(/\r\n?/g, "\n").slice(settled.length).replaceAll("\0", "\ufffd");
+    const rest = this.#text.replace(/\r\n?/g, "\n").slice(settled.length);
     const env = {};
-    const tokens = [];
-    parser.block.parse(rest, parser, env, tokens);
+    const tokens = readBlocks(parser, rest, env);
     // A link's reference may serve any block, so nothing settles in a text that has one.
     const references = JSON.stringify(env.references) ?? "";
     if (references !== this.#references) {
