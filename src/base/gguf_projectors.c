@@ -286,8 +286,10 @@ static const char *choose(const gguf_file *model, const file_list *names, ingle_
 char *gguf_projector_find(const gguf_file *model, ingle_error *error) {
     file_list names;
     ingle_error fault;
-    error_write(&fault, INGLE_ERROR_NOT_FOUND,
-                "a GGUF model needs its mmproj file to see images, and there is none beside it");
+    error_write(&fault, INGLE_ERROR_NOT_FOUND, "it has no vision encoder%s",
+                is_paired(NULL, text_of(model, ARCHITECTURE))
+                    ? "; if it was published with an mmproj file, put that beside it"
+                    : "");
     const char *best = list_neighbours(model->path, &names) || error_memory(&fault)
                            ? choose(model, &names, &fault)
                            : NULL;

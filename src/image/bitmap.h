@@ -3,6 +3,12 @@
 
 #include "ingle.h"
 
+#if defined(__wasm__)
+enum { BITMAPS_ARE_DECODED = 0 };
+#else
+enum { BITMAPS_ARE_DECODED = 1 };
+#endif
+
 typedef struct bitmap {
     int32_t width, height;
     uint8_t *pixels; /* [height][width][red, green, blue] (free) */

@@ -6,7 +6,6 @@
 #include "base/memory.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #define SET_SIZE(key, value) PUT_SIZE(self->config, key, value)
 #define SET_NUMBER(key, value) PUT_NUMBER(self->config, key, value)
@@ -203,17 +202,11 @@ static void read_gemma4(metadata *self) {
 
 /* The first files do not say that only half of a head turns. */
 static void read_glm4(metadata *self) {
-    read_rope(self, (rope_defaults){.turned = self->source->head_size / 2});
-    const gguf_value *key = metadata_find(self, "rope.dimension_sections");
-    int64_t *sections = NULL;
-    size_t count = 0;
-    if (key && self->fault.status == INGLE_OK)
-        gguf_read_integers(self->file, key->key, &sections, &count, &self->fault);
-    if (count > 1 && sections[0] > 0 && sections[1] > 0) {
+    json_object *rope = read_rope(self, (rope_defaults){.turned = self->source->head_size / 2});
+    if (json_get(rope, "mrope_section")) {
         self->source->shuffle = PAIRS_MADE_HALVES;
         SET_FAMILY("glm4v");
     }
-    free(sections);
 }
 
 static void read_glm4_moe(metadata *self) {

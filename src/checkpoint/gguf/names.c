@@ -1,6 +1,7 @@
 #include "checkpoint/gguf/names.h"
 
 #include "base/memory.h"
+#include "checkpoint/gguf/projector.h"
 
 #include <stdio.h>
 
@@ -156,5 +157,6 @@ gguf_origin gguf_find_origin(const gguf_source *self, const char *name) {
 }
 
 bool gguf_source_has(const gguf_source *self, const char *name) {
-    return gguf_find_origin(self, name).entry != NULL;
+    return self->is_projector ? projector_has(self, name)
+                              : gguf_find_origin(self, name).entry != NULL;
 }

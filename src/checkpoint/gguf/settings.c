@@ -28,6 +28,20 @@ static void read_divisors(metadata *self, json_object *rope) {
         metadata_append(self, list, json_object_new_double(values[i]));
 }
 
+/* M-RoPE's. A fourth is always empty. */
+static void read_sections(metadata *self, json_object *rope) {
+    const gguf_value *key = metadata_find(self, "rope.dimension_sections");
+    int64_t *sections = NULL;
+    size_t count = 0;
+    if (key && self->fault.status == INGLE_OK)
+        gguf_read_integers(self->file, key->key, &sections, &count, &self->fault);
+    json_object *list =
+        count > 1 && sections[0] > 0 && sections[1] > 0 ? PUT_ARRAY(rope, "mrope_section") : NULL;
+    for (size_t i = 0; list && i < MIN(count, 3); i++)
+        metadata_append(self, list, json_object_new_int64(sections[i]));
+    free(sections);
+}
+
 /* llama.cpp's key, or else Ollama's. */
 static double read_either(metadata *self, const char *key, const char *other, double fallback) {
     return metadata_number(self, key, metadata_number(self, other, fallback));
@@ -67,6 +81,7 @@ void gguf_read_rope(metadata *self, json_object *rope, rope_defaults defaults) {
              metadata_size(self, "rope.scaling.original_context_length",
                            original ? original : metadata_need(self, "context_length")));
     read_divisors(self, rope);
+    read_sections(self, rope);
 
     double factor = read_either(self, "rope.scaling.factor", "rope.scale_linear", defaults.factor);
     const char *type = metadata_string(self, "rope.scaling.type", "");

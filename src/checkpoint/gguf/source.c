@@ -149,9 +149,13 @@ static void refuse_unused(checkpoint *source, int32_t kept_layers) {
 }
 
 void gguf_source_finish(checkpoint *source, int32_t kept_layers) {
+    refuse_unused(source, kept_layers);
+    gguf_source_name_fault(source);
+}
+
+void gguf_source_name_fault(checkpoint *source) {
     static const char usual_file[] = "config.json: ";
     ingle_error *fault = &source->fault;
-    refuse_unused(source, kept_layers);
     if (!gguf_parts_check(&source->gguf->parts, fault) || checkpoint_ok(source) ||
         fault->status == INGLE_ERROR_MEMORY)
         return;

@@ -25,6 +25,8 @@ typedef struct gguf_source {
     head_shuffle shuffle;
     int32_t head_size, turned; /* the rows of a head, and those that RoPE turns */
     bool is_gemma;
+    bool is_projector;        /* see projector.h */
+    bool swaps_mlp;           /* as early projectors do: "up" is down */
     bool interleaves_experts; /* their gates' rows and the others */
     bool tiles_values;        /* DeltaNet's value head v belongs to key head v mod key_heads */
     int32_t key_heads, value_heads, value_size;
@@ -46,6 +48,8 @@ void gguf_source_check_rounding(checkpoint *source, const scheme *rounding);
 /* Call when the first `kept_layers` have been built, or building has failed. Refuses tensors that
  * were not used, and has any error name the file. */
 void gguf_source_finish(checkpoint *source, int32_t kept_layers);
+/* The last of that. */
+void gguf_source_name_fault(checkpoint *source);
 
 /* ---- Tensors, by the names of checkpoint.h --------------------------------------------------- */
 

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "checkpoint/ggml.h"
 #include "checkpoint/gguf/names.h"
+#include "checkpoint/gguf/projector.h"
 #include "checkpoint/names.h"
 #include "checkpoint/views.h"
 
@@ -240,6 +241,10 @@ static const weight *bind(request *asked) {
 
 void gguf_source_bind_matrix(checkpoint *source, const char *module, tensor_shape shape,
                              weight *matrix) {
+    if (source->gguf->is_projector) {
+        projector_bind_matrix(source, module, matrix);
+        return;
+    }
     char name[CHECKPOINT_NAME_BYTES + sizeof ".weight"];
     snprintf(name, sizeof name, "%s.weight", module);
     const int32_t *last = shape.sizes + shape_rank(shape) - 1;
@@ -282,6 +287,8 @@ static bool are_factors(const request *asked) {
 }
 
 const weight *gguf_source_vector(checkpoint *source, const char *name, tensor_shape shape) {
+    if (source->gguf->is_projector)
+        return projector_vector(source, name, shape);
     int32_t rank = shape_rank(shape), count = (int32_t)shape_count(shape);
     request asked = {source, .shape = shape, false, 1, shape.sizes[0], count / shape.sizes[0]};
     if (rank == 2) /* biases of experts; filters have three sizes */
