@@ -35,12 +35,17 @@ static bool begin(loader *load, const char *name, const ingle_model_options *opt
            sources_find(load->name, &load->options, !needs_weights, &load->sources, error);
 }
 
+static const char *projector_of(const loader *load) {
+    return json_get_string(load->sources.modelfile, "projector");
+}
+
 static bool open_network(loader *load, bool config_only, ingle_error *error) {
     ingle_model *model = load->made;
     model_options options =
         loras_apply(&model->loras, sources_network_options(&load->options, config_only));
     options.only_sizes = load->only_sizes;
     options.runs_images = true;
+    options.projector = projector_of(load);
     model->network =
         model_open(load->sources.folder ? load->sources.folder : load->name, &options, error);
     if (!model->network)
@@ -202,8 +207,8 @@ static bool load_text_alone(loader *load, ingle_error *error) {
         model->info.vocab_size = tokenizer_size(model->rules.vocabulary);
     model_close(model->network);
     model->network = NULL;
-    model->vision = vision_open(load->sources.folder ? load->sources.folder : load->name, true,
-                                &model->vision_fault);
+    model->vision = vision_open(load->sources.folder ? load->sources.folder : load->name,
+                                projector_of(load), true, &model->vision_fault);
     return model->vision || model->vision_fault.status != INGLE_ERROR_MEMORY || error_memory(error);
 }
 
@@ -212,7 +217,8 @@ ingle_model *ingle_model_load(const char *name, const ingle_model_options *optio
     bool text_only = options && options->text_only;
     loader load;
     bool ok = begin(&load, name, options, !text_only, error) &&
-              (text_only ? load_text_alone(&load, error) : load_to_run(&load, error));
+              (text_only ? load_text_alone(&load, error) : load_to_run(&load, error)) &&
+              chat_bar_image_tokens(load.made->vision, load.made->rules.vocabulary, error);
     if (ok) {
         describe_text(load.made);
         load.made->info.folder = load.made->folder = load.sources.folder;

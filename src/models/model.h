@@ -17,7 +17,8 @@ typedef struct model_options {
     const ingle_lora *loras; /* with local paths */
     size_t lora_count;
     lora_use lora_use;
-    bool runs_images; /* if there is an encoder, the program takes its features */
+    bool runs_images;      /* if there is an encoder, the program takes its features */
+    const char *projector; /* as for vision_open */
 } model_options;
 
 typedef struct model_network {

@@ -67,7 +67,7 @@ static bool encode(const vision *eyes, const json_object *request, const bitmap 
 
 static bool answer(const json_object *request, json_object *reply, ingle_error *error) {
     const char *path = json_get_string(request, "pixels");
-    vision *eyes = vision_open(json_get_string(request, "model"), !path, error);
+    vision *eyes = vision_open(json_get_string(request, "model"), NULL, !path, error);
     bitmap picture = {get_int(request, "width", 1), get_int(request, "height", 1)};
     vision_layout layout;
     buffer text = {0};

@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "checkpoint/folder.h"
-#include "checkpoint/gguf/source.h"
+#include "checkpoint/gguf/projector.h"
 #include "models/passes.h"
 #include "models/shapes.h"
 
@@ -43,12 +43,14 @@ static const family_row registry[] = {
 
 /* `folder` receives where its other files lie, or NULL. A config that has no folder holds its image
  * processor's settings itself. */
-static checkpoint *open_container(const char *name, const char **folder, ingle_error *error) {
+static checkpoint *open_container(const char *name, const char *projector, bool text_only,
+                                  const char **folder, ingle_error *error) {
     bool is_shape = string_starts_with(name, SHAPE_PREFIX);
     *folder = is_shape ? NULL : name;
     if (!is_shape && gguf_source_is_meant(name)) {
-        error_write(error, INGLE_ERROR_NOT_FOUND, NO_ENCODER);
-        return NULL;
+        *folder = NULL;
+        return projector_open(name, projector, text_only ? GGUF_NEEDS_HEADERS : GGUF_NEEDS_DATA,
+                              error);
     }
     json_object *settings = NULL;
     if (is_shape ? !shapes_make_config(name + strlen(SHAPE_PREFIX), SHAPE_FLOATS, &settings, error)
@@ -144,6 +146,8 @@ static bool build(vision *made, const char *folder, bool text_only, ingle_error 
         family->build(&self);
         finish(&self, family->token);
     }
+    if (source->gguf)
+        projector_finish(source);
     json_object_put(files.processor);
     json_object_put(files.preprocessor);
     json_object_put(files.tokenizer);
@@ -151,10 +155,15 @@ static bool build(vision *made, const char *folder, bool text_only, ingle_error 
            program_check(&made->code, error);
 }
 
-vision *vision_open(const char *name, bool text_only, ingle_error *error) {
+vision *vision_open(const char *name, const char *projector, bool text_only, ingle_error *error) {
+    if (!BITMAPS_ARE_DECODED) {
+        error_write(error, INGLE_ERROR_NOT_FOUND, "the browser's build cannot read images");
+        return NULL;
+    }
     vision *self = mem_array(1, sizeof *self);
     const char *folder = NULL;
-    if ((self || error_memory(error)) && (self->source = open_container(name, &folder, error)) &&
+    if ((self || error_memory(error)) &&
+        (self->source = open_container(name, projector, text_only, &folder, error)) &&
         build(self, folder, text_only, error))
         return self;
     vision_close(self);

@@ -27,8 +27,9 @@ typedef struct vision_layout {
 
 /* Opens the encoder of a folder, a GGUF file or a shape, with its weights mapped and checked but
  * not read. Fails with INGLE_ERROR_NOT_FOUND, and the reason in words for a user who has sent an
- * image, if there is none. With `text_only`, it opens no weights, and must not be run. */
-vision *vision_open(const char *name, bool text_only, ingle_error *error);
+ * image, if there is none. With `text_only`, it opens no weights, and must not be run.
+ * `projector` is NULL, or a GGUF's mmproj file that does not lie beside it. */
+vision *vision_open(const char *name, const char *projector, bool text_only, ingle_error *error);
 void vision_close(vision *self);
 
 const vision_traits *vision_describe(const vision *self);
