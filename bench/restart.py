@@ -27,14 +27,12 @@ def evict(folder: Path) -> int:
 
 def first_token(name: str, options: argparse.Namespace, folder: str) -> tuple[float, int, object]:
     """Its seconds, the tokens that were cached, and the token with its likeliest rivals."""
-    prompt = random.Random(0).choices(range(1000), k=options.tokens)
+    prompt = random.Random(0).choices(range(256), k=options.tokens)
     settings = ingle.SamplingParams(max_tokens=1, temperature=0, logprobs=5)
-    with ingle.LLM(
-        name, device=options.device, quantize="4", layers=options.layers, disk_cache=folder
-    ) as llm:
+    with ingle.LLM(name, device=options.device, quantize=4, disk_cache=folder) as llm:
         start = time.monotonic()
-        (reply,) = llm.generate([prompt], settings)
-        return time.monotonic() - start, reply.num_cached_tokens, reply.outputs[0].logprobs
+        reply = llm.generate(prompt, settings)
+        return time.monotonic() - start, reply.usage.cached_tokens, reply.logprobs
 
 
 def main() -> None:
@@ -42,7 +40,6 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--tokens", type=int, default=8000)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--layers", type=int, default=0, help="run only the first so many")
     options = parser.parse_args()
     print("| model | cold s | restarted s | sooner | cached tokens | MB on disk | same answer |")
     print("|---|--:|--:|--:|--:|--:|---|")

@@ -1,4 +1,4 @@
-"""Prefixes outlast their model, bit for bit, and nothing that befalls the files spoils an answer."""
+"""Prefixes outlast their model, bit for bit, and no harm to the files spoils an answer."""
 
 import os
 import random
