@@ -56,7 +56,7 @@ def test_tokens_do_not_depend_on_company_chunks_caches_or_drafts(name, tmp_path)
     with library(seeing(name), **crowded, disk_cache=tmp_path) as api:
         assert results(api.together(work)) == expected
         assert api.stats().encoded_images == 3
-    with library(seeing(name), **LOADING, disk_cache=tmp_path) as api:
+    with library(seeing(name), **crowded, disk_cache=tmp_path) as api:
         assert results(api.together(work[:5])) == expected[:5]
         assert api.stats().encoded_images == 0
     with library(seeing(name), **crowded, kv_cache_bytes=few_bytes) as api:
@@ -77,6 +77,7 @@ def test_an_embedding_has_every_row_of_a_two_way_span(tmp_path):
     assert found[0] == found[1] != found[2]
 
 
+@pytest.mark.slow
 def test_the_encoder_grows_for_a_larger_image(tmp_path):
     folder = shutil.copytree(seeing("qwen3_vl"), tmp_path / "model")
     for file in folder.glob("*processor_config.json"):

@@ -273,9 +273,11 @@ static bool make_room(scheduler *self, const scheduler_job *job) {
     return true;
 }
 
+/* Beside others it costs the job a step or two, which a few tokens of text do not repay. */
 static bool is_worth_loading(const scheduler *self, const scheduler_job *job) {
     bool is_alone = self->batch_count == 0 && !self->loading;
-    return job->stored - job->sequence.computed >= (is_alone ? 1 : SCHEDULER_MIN_LOAD);
+    int32_t least = is_alone || scheduler_next_image(job) ? 1 : SCHEDULER_MIN_LOAD;
+    return job->stored - job->sequence.computed >= least;
 }
 
 static void start_loading(scheduler *self, scheduler_job *job) {

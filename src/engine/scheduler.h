@@ -16,7 +16,7 @@ enum {
     SCHEDULER_MIN_CHUNK = 16,      /* a prompt is not cut finer than this for the sake of time */
     SCHEDULER_MAX_DECODE_ROWS = 8, /* an answer with no more tokens to compute is decoding */
     SCHEDULER_MAX_OVERTAKES = 16,  /* later jobs that may pass one that waits for pages */
-    SCHEDULER_MIN_LOAD = 256,      /* tokens for which a job waits for the disk while others run */
+    SCHEDULER_MIN_LOAD = 64,       /* tokens for which a job waits for the disk while others run */
     SCHEDULER_MAX_PASSES = 64,     /* by more urgent jobs, after which the oldest goes first */
 };
 
