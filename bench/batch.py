@@ -64,7 +64,7 @@ def compare_throughput(program: str, flags: list[str], work: Workload, rounds: i
 
 
 def compare_memory(program: str, flags: list[str], lines: int) -> bool:
-    """The KV cache fills up to its size as prompts pass, so the short file must fill it too."""
+    """Up to 65,536 tokens of earlier prompts stay cached, so the short file must have that many."""
     work = Workload(prompt=8, output=1, chat=True)
     peaks = []
     for count in (lines // 10, lines):
@@ -90,7 +90,7 @@ def main() -> None:
     program, flags = str(given.build / "ingle"), words[split + 1 :]
     work = Workload(given.clients, given.requests, prompt=96, output=32, shared=64, chat=True)
     if given.measure == "memory" and not compare_memory(program, flags, given.lines):
-        raise BenchError("memory grew with the file; did the short one fill the KV cache?")
+        raise BenchError("memory grew with the file")
     if given.measure == "throughput" and not compare_throughput(program, flags, work, given.rounds):
         raise BenchError(f"that is under {LEAST_SHARE:.0%}")
 

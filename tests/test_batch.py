@@ -235,9 +235,10 @@ def test_without_a_flag_the_lines_name_the_model(batch, model):
 
 
 def test_prefixes_are_shared(batch):
-    results = batch.run([f"{n}" for n in range(40)], "--system", "s" * 200, "--page-size", 16)
+    flags = ["--system", "s" * 200, "--page-size", 16, "--max-num-seqs", 4]
+    results = batch.run([f"{n}" for n in range(40)], *flags)
     cached = [it["response"]["body"]["usage"]["prompt_tokens_details"] for it in results]
-    assert sum(it["cached_tokens"] >= 192 for it in cached) >= 39
+    assert sum(it["cached_tokens"] >= 192 for it in cached) >= 36
 
 
 def test_a_killed_run_goes_on_and_two_runs_do_not_mix(batch):

@@ -12,7 +12,7 @@ import pytest
 from puppets import asked, puppet
 from support import INGLE, attempt, output
 from terminal import Terminal, plain
-from test_chat_terminal import PROMPT, TEMPLATE, Chat
+from test_chat_terminal import PROMPT, TEMPLATE, Chat, paste
 
 MARKDOWN = """## Title
 A **bold** and *slanted `x*y` one*, ~~old~~ ***all***.
@@ -149,7 +149,11 @@ def test_a_text_model_refuses_images(start, tmp_path):
     assert "cannot see images" in chat.say("/image a.png")
     assert "Nothing was sent" in chat.say(f"What is {tmp_path}/a.png?")
     chat.say(f"Is `{tmp_path}/a.png` like /no/such.png?")
-    assert chat.questions() == [f"Is `{tmp_path}/a.png` like /no/such.png?"]
+    log = f"made {tmp_path}/a.png\n" * 11 + "Why?"
+    assert "only a path" in chat.say(paste(log))
+    chat.say("/save saved")
+    saved = json.loads((tmp_path / "saved").read_text())["messages"][::2]
+    assert [it["content"] for it in saved] == [f"Is `{tmp_path}/a.png` like /no/such.png?", log]
 
 
 # ---- Answers ----

@@ -7,6 +7,7 @@
 
 #include <openssl/evp.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { SIGNATURE_BYTES = 12 };
@@ -22,7 +23,9 @@ static const char *image_type(const char *bytes, size_t size) {
 }
 
 bool attachment_is_image(const char *path) {
-    int file = file_open_regular(path, NULL);
+    struct stat status; /* first, as to open a device may have effects */
+    int file =
+        stat(path, &status) == 0 && S_ISREG(status.st_mode) ? file_open_regular(path, NULL) : -1;
     if (file < 0)
         return false;
     char bytes[SIGNATURE_BYTES];

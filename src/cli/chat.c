@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+enum { MAX_DRAGGED_LINES = 10 };
+
 /* ---- The model ------------------------------------------------------------------------------- */
 
 model_settings chat_model_settings(const chat *self, const char *name) {
@@ -178,14 +180,28 @@ static bool attach_dragged(chat *self, const char *path, ingle_error *error) {
                      error->message);
 }
 
+/* A log or a program that was pasted may well name an image. */
+static bool is_document(const char *text) {
+    size_t lines = 1;
+    for (const char *at = text; (at = strchr(at, '\n')); at++)
+        lines++;
+    return lines > MAX_DRAGGED_LINES;
+}
+
 /* Attaches the images whose paths are in the text, all or none, and appends the rest of it. */
 static bool take_dragged(chat *self, const char *text, buffer *rest, ingle_error *error) {
     size_t before = json_length(self->attached.images);
+    bool stays_text = is_document(text);
     typed_path path;
     for (size_t at = 0; text[at];) {
         size_t size = typed_path_find(text, at, attachment_is_image, &path);
         if (!size) {
             buffer_add_byte(rest, text[at++]);
+        } else if (stays_text) {
+            console_note(STYLE_NOTICE, "In a text this long, %s is only a path; /image attaches.",
+                         path.text);
+            buffer_add_string(rest, text + at);
+            break;
         } else if (attach_dragged(self, path.text, error)) {
             console_note(STYLE_DIM, "Attached the image %s.", path.text);
             at += size;

@@ -19,8 +19,8 @@
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 enum { MAX_NAME_BYTES = 512, SHORT_PART_BYTES = 3 };
-/* How long a word that is probably a prompt waits for a hub that does not answer. */
-static const double HUB_PATIENCE_SECONDS = 3;
+/* How long a word that may be a prompt waits for a hub that does not answer; and a short one. */
+static const double HUB_PATIENCE_SECONDS = 30, SHORT_PATIENCE_SECONDS = 3;
 
 /* ---- The listed models ----------------------------------------------------------------------- */
 
@@ -178,8 +178,8 @@ static bool keeps_waiting(void *deadline, const char *file, uint64_t done, uint6
 }
 
 /* One that is gated, or that ingle cannot run, is there too, and its load will say so. */
-static bool is_on_hub(const char *word, ingle_error *error) {
-    double deadline = is_like_a_model(word) ? 0 : system_seconds() + HUB_PATIENCE_SECONDS;
+static bool is_on_hub(const char *word, double patience, ingle_error *error) {
+    double deadline = is_like_a_model(word) ? 0 : system_seconds() + patience;
     ingle_model_options options = {
         .progress = keeps_waiting, .on_notice = progress_notice, .user = &deadline};
     console_status("Looking up %s", word);
@@ -206,10 +206,11 @@ word_meaning model_names_judge(const char *word, ingle_error *error) {
     error_write(error, INGLE_ERROR_NOT_FOUND, "%s model that `ingle list` shows is named %s",
                 found.owners ? "more than one" : "no", word);
     bool may_be_id = has_id_form(word) && !file_exists(word);
-    if (may_be_id && is_on_hub(word, error))
-        return WORD_MODEL;
     const char *name = without_owner(word);
     bool is_short = name - word <= SHORT_PART_BYTES + 1 && strlen(name) <= SHORT_PART_BYTES;
+    if (may_be_id &&
+        is_on_hub(word, is_short ? SHORT_PATIENCE_SECONDS : HUB_PATIENCE_SECONDS, error))
+        return WORD_MODEL;
     bool is_near = *found.nearest && !is_short && (may_be_id || name == word);
     /* What would download the default model must plainly be words, as "and/or" is. */
     if (found.owners || is_like_a_model(word) || (is_near && strpbrk(word, DIGITS "-_")) ||
