@@ -47,6 +47,7 @@ static void read_model_name(void *argument) {
         name = json_get(fields, "name");
     catalog_copy_name(self->ticket.name, json_object_get_string(name),
                       (size_t)json_object_get_string_len(name));
+    self->ticket.priority = json_object_get_int(json_get(fields, "priority"));
     json_object *stream = json_get(fields, "stream");
     self->wants_stream = json_object_is_type(stream, json_type_boolean) &&
                          json_object_get_boolean(stream) && early_may_stream(spoken);
@@ -201,7 +202,7 @@ static void on_token(void *argument, bool is_first, double seconds) {
 }
 
 bool call_open(calls *owner, httpd_connection *connection, visit *about, const route *found,
-                failure *problem) {
+               failure *problem) {
     bool uses_model = found->protocol && found->protocol->read;
     if (uses_model && !(queue_has_room(owner, &about->who, true, problem) &&
                         visit_check_limits(about, owner->books, connection, problem)))

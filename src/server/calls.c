@@ -87,7 +87,7 @@ void calls_on_request(void *argument, httpd_connection *connection) {
 static void keep_deadlines(call *self) {
     const calls *owner = self->owner;
     double seconds = owner->keep_alive_seconds;
-    if (self->ticket.is_queued)
+    if (self->ticket.is_queued && !self->ticket.was_held_back)
         self->waited_seconds +=
             model_manager_is_moving(owner->models) ? seconds / LOADING_PATIENCE : seconds;
     bool lags = model_manager_is_in_the_way(owner->models, &self->ticket) &&

@@ -157,11 +157,11 @@ static void end_load(model_manager *self, managed_model *model) {
     }
     if (!model->latest || model->latest->version != model->version)
         return;
+    if (self->moving.ok)
+        tickets_admit_all(self, model);
     for (model_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
-        if (each->model == model && self->moving.ok)
-            tickets_admit(self, each);
-        else if (each->model == model)
+        if (each->model == model && !self->moving.ok)
             tickets_refuse_load(self, each, &self->moving.fault);
     }
 }
@@ -322,6 +322,7 @@ static model_manager *make_empty(const catalog_rules *rules, struct event_base *
         self->expiry = evtimer_new(events, on_turn, self);
         TAILQ_INIT(&self->models);
         TAILQ_INIT(&self->tickets);
+        TAILQ_INIT(&self->holders);
         self->turn = evtimer_new(events, on_turn, self);
         self->rescan = evtimer_new(events, on_rescan, self);
         self->scanning.done = evtimer_new(events, on_scanned, self);

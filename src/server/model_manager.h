@@ -2,9 +2,9 @@
  * or all of a catalog, which are loaded as requests name them and unloaded to make room. For the
  * event loop's thread alone; other threads do the slow work.
  *
- * Requests take tickets, which are served in order. The first whose model is not loaded chooses the
- * models that must leave for it, and those take no later ticket. An outdated version finishes its
- * answers beside the new one, if both fit. */
+ * Requests take tickets, which are served in order, with keys taking turns. The first whose model
+ * is not loaded chooses the models that must leave for it, and those take no later ticket. An
+ * outdated version finishes its answers beside the new one, if both fit. */
 #pragma once
 
 #include "server/caller.h"
@@ -48,11 +48,14 @@ typedef struct model_ticket {
     struct event *ready;           /* activated once, when it holds the model or has been refused */
     failure *problem;
     const caller *who; /* or NULL */
+    int32_t priority;  /* among its key's */
 
     managed_model *model; /* NULL until its name has been found */
     served_model served;  /* the version that it holds */
     bool is_queued, holds;
-    uint64_t scan; /* that must end before its name is looked up */
+    bool was_held_back; /* by its own key's, which is a wait like that in an engine's queue */
+    uint64_t round;     /* in which its key's turn comes */
+    uint64_t scan;      /* that must end before its name is looked up */
     TAILQ_ENTRY(model_ticket) link;
 } model_ticket;
 

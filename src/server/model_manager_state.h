@@ -23,7 +23,7 @@ struct model_manager {
     response_store *store;
     catalog_rules rules;
     catalog known;
-    TAILQ_HEAD(, model_ticket) tickets;
+    TAILQ_HEAD(, model_ticket) tickets, holders;
     uint64_t uses;
     workers *workers;
     struct event *turn, *rescan, *expiry;
@@ -57,7 +57,8 @@ void roster_take_catalog(model_manager *self);
 
 /* Each takes a ticket from the queue, and wakes its request. */
 void tickets_call_up(model_manager *self, model_ticket *ticket);
-void tickets_admit(model_manager *self, model_ticket *ticket);
 void tickets_refuse_load(model_manager *self, model_ticket *ticket, const ingle_error *fault);
+/* For a model that has just been loaded. */
+void tickets_admit_all(model_manager *self, const managed_model *model);
 /* Admits those whose models are loaded. Returns the model that is to be loaded next, or NULL. */
 managed_model *tickets_serve(model_manager *self);

@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+enum { SPARE_HOLDS = 4 }; /* beyond a batch, so that an engine never waits for the next request */
+
 bool managed_model_is_usable(const managed_model *model) {
     return model->state == MODEL_LOADED && model->latest &&
            model->latest->version == model->version;
@@ -16,12 +18,82 @@ void tickets_call_up(model_manager *self, model_ticket *ticket) {
     event_active(ticket->ready, EV_TIMEOUT, 0);
 }
 
-void tickets_admit(model_manager *self, model_ticket *ticket) {
-    ticket->holds = true;
-    ticket->served = ticket->model->served;
-    ticket->model->users++;
-    ticket->model->last_use = ++self->uses;
-    tickets_call_up(self, ticket);
+static uint64_t share_of(const model_ticket *ticket) {
+    return ticket->who ? ticket->who->scope : 0;
+}
+
+static bool are_alike(const model_ticket *one, const model_ticket *other) {
+    return one->model == other->model && share_of(one) == share_of(other);
+}
+
+/* A model cannot leave until all that hold it have ended. So if it may have to, a key holds it for
+ * about one batch, and the rest of its requests wait here, where another key's can pass them. */
+static bool holds_enough(const model_manager *self, const model_ticket *ticket) {
+    int32_t most = ingle_model_describe(ticket->model->served.model)->sequences + SPARE_HOLDS;
+    if (self->only || !share_of(ticket) || ticket->model->users < most)
+        return false;
+    uint64_t bytes = 0;
+    EACH_MANAGED_MODEL(each, self) {
+        bytes += each->latest ? each->latest->bytes : 0;
+    }
+    const model_ticket *holder;
+    TAILQ_FOREACH(holder, &self->holders, link) {
+        most -= are_alike(holder, ticket);
+    }
+    return most <= 0 && bytes > self->rules.room_bytes;
+}
+
+/* It gives its turn to any of its key's that has a higher priority, and takes that one's place.
+ * Returns false if it has to wait, and the queue is as it was. */
+static bool admit(model_manager *self, model_ticket *ticket) {
+    if (holds_enough(self, ticket)) {
+        ticket->was_held_back = true;
+        return false;
+    }
+    model_ticket *first = ticket;
+    for (model_ticket *each = ticket; each; each = TAILQ_NEXT(each, link))
+        if (each->priority < first->priority && are_alike(each, ticket))
+            first = each;
+    if (first != ticket) {
+        TAILQ_REMOVE(&self->tickets, ticket, link);
+        TAILQ_INSERT_AFTER(&self->tickets, first, ticket, link);
+        ticket->round = first->round;
+    }
+    first->holds = true;
+    first->served = first->model->served;
+    first->model->users++;
+    first->model->last_use = ++self->uses;
+    tickets_call_up(self, first);
+    TAILQ_INSERT_TAIL(&self->holders, first, link);
+    return true;
+}
+
+/* `passed` is the last ticket that has kept its place, or NULL. */
+static model_ticket *next_in_line(const model_manager *self, const model_ticket *passed) {
+    return passed ? TAILQ_NEXT(passed, link) : TAILQ_FIRST(&self->tickets);
+}
+
+void tickets_admit_all(model_manager *self, const managed_model *model) {
+    for (model_ticket *passed = NULL, *each; (each = next_in_line(self, passed));)
+        if (each->model != model || !admit(self, each))
+            passed = each;
+}
+
+/* A key has one ticket in each round. A newcomer joins the round after the one that has begun. */
+static void enqueue(model_manager *self, model_ticket *ticket) {
+    model_ticket *next = TAILQ_FIRST(&self->tickets), *each;
+    ticket->round = next ? next->round + 1 : 0;
+    TAILQ_FOREACH(each, &self->tickets, link) {
+        if (share_of(each) == share_of(ticket))
+            ticket->round = each->round + 1;
+    }
+    while (next && next->round <= ticket->round)
+        next = TAILQ_NEXT(next, link);
+    ticket->is_queued = true;
+    if (next)
+        TAILQ_INSERT_BEFORE(next, ticket, link);
+    else
+        TAILQ_INSERT_TAIL(&self->tickets, ticket, link);
 }
 
 void tickets_refuse_load(model_manager *self, model_ticket *ticket, const ingle_error *fault) {
@@ -39,8 +111,7 @@ void model_manager_enter(model_manager *self, model_ticket *ticket) {
         ticket->model = model;
     else
         ticket->scan = want_scan(self);
-    ticket->is_queued = true;
-    TAILQ_INSERT_TAIL(&self->tickets, ticket, link);
+    enqueue(self, ticket);
     take_turn_soon(self);
 }
 
@@ -59,6 +130,7 @@ void model_manager_leave(model_manager *self, model_ticket *ticket) {
     if (ticket->is_queued)
         TAILQ_REMOVE(&self->tickets, ticket, link);
     if (ticket->holds) {
+        TAILQ_REMOVE(&self->holders, ticket, link);
         version_held(ticket)->users--;
         version_held(ticket)->idle_since = system_seconds();
     }
@@ -91,14 +163,16 @@ managed_model *tickets_serve(model_manager *self) {
             each->state == MODEL_LOADED && !managed_model_is_usable(each) && each->users == 0;
     }
     managed_model *wanted = NULL;
-    for (model_ticket *each = TAILQ_FIRST(&self->tickets), *next; each; each = next) {
-        next = TAILQ_NEXT(each, link);
+    for (model_ticket *passed = NULL, *each; (each = next_in_line(self, passed));) {
         managed_model *model = each->model;
         if (model && each->who && !self->only &&
             !caller_check_model(each->who, self, model->name, NULL, each->problem)) {
             tickets_call_up(self, each);
-        } else if (model && managed_model_is_usable(model) && !model->must_leave) {
-            tickets_admit(self, each);
+            continue;
+        }
+        if (model && managed_model_is_usable(model) && !model->must_leave) {
+            if (admit(self, each))
+                continue;
         } else if (model && !wanted) {
             wanted = model;
             if (model->state == MODEL_LOADED) /* in an outdated version */
@@ -106,6 +180,7 @@ managed_model *tickets_serve(model_manager *self) {
             if (model->state != MODEL_LOADING)
                 eviction_choose(self, self->rules.room_bytes - model->latest->bytes);
         }
+        passed = each;
     }
     return wanted;
 }

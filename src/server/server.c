@@ -94,13 +94,14 @@ static bool open_database(gate *entrance, const char *folder, ingle_error *error
         key_db_begin(maker, false);
         ok = key_db_end(maker, true, error);
     }
+    bool has_keys = false;
+    if (ok) { /* while the maker is there, no other process can lock the reader out */
+        key_db_begin(entrance->database, false);
+        has_keys =
+            key_db_run(entrance->database, "SELECT 1 FROM keys WHERE revoked_at IS NULL", "");
+        ok = key_db_end(entrance->database, true, error);
+    }
     key_db_free(maker);
-    if (!ok)
-        return false;
-    key_db_begin(entrance->database, false);
-    bool has_keys =
-        key_db_run(entrance->database, "SELECT 1 FROM keys WHERE revoked_at IS NULL", "");
-    ok = key_db_end(entrance->database, true, error);
     if (ok && !has_keys)
         log_line(LOG_INFO, "no keys yet in %s: `ingle keys create NAME` makes one", folder);
     return ok;
