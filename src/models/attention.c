@@ -84,7 +84,7 @@ int32_t build_attention(builder *build, view input, const attention_block *block
         attend.scale = (float)(1 / sqrt(sizes.head_size));
     two_way_layers two_way = build->images ? build->images->two_way : TWO_WAY_NONE;
     if (two_way == TWO_WAY_ALL || (two_way == TWO_WAY_SLIDING && attend.sliding_window))
-        attend.mask = MASK_CAUSAL_AND_SPAN;
+        attend.mask = build->images->mask;
     if (block->has_sinks)
         attend.sinks =
             checkpoint_floats(build->source, NAME("self_attn.sinks"), SHAPE(sizes.heads));

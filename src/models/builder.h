@@ -47,6 +47,7 @@ typedef struct image_needs {
     mrope_kind mrope;
     int32_t sections[ROTARY_AXES]; /* the usual mrope_section */
     two_way_layers two_way;
+    attend_mask mask; /* in those */
 } image_needs;
 
 typedef struct builder {

@@ -297,6 +297,7 @@ typedef struct op_rope {
 typedef enum attend_mask {
     MASK_CAUSAL,          /* its own and earlier ones, within any sliding window */
     MASK_CAUSAL_AND_SPAN, /* those, and the whole of its span */
+    MASK_THROUGH_SPAN,    /* the causal ones, and the later ones of its span */
     MASK_SPAN,            /* its span alone */
     MASK_SEQUENCE,        /* all, up to its sequence's last row in the step */
 } attend_mask;

@@ -114,8 +114,9 @@ static inline step_reach step_reach_of(const step *batch, const op_attend *atten
     if (attend->mask == MASK_SEQUENCE)
         return (step_reach){0, sequence->position + sequence->row_count - 1};
     step_row own = step_row_of(batch, sequence, row);
-    bool is_wider = attend->mask == MASK_CAUSAL_AND_SPAN && start < own.span_first;
-    return (step_reach){is_wider ? start : own.span_first, own.span_last};
+    bool from_start = attend->mask == MASK_THROUGH_SPAN ||
+                      (attend->mask == MASK_CAUSAL_AND_SPAN && start < own.span_first);
+    return (step_reach){from_start ? start : own.span_first, own.span_last};
 }
 
 static inline int32_t step_row_count(const step *batch, row_kind rows) {

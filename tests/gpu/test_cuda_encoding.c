@@ -48,7 +48,7 @@ TEST(masks) {
                 play.int8_cache = i % 2;
                 check_mask(gpu_device, test, mask, play, ATTENTION_ROUNDING);
                 test.sliding_window = test.cache.sliding_window = 20;
-                if (mask == MASK_CAUSAL_AND_SPAN)
+                if (mask < MASK_SPAN)
                     check_mask(gpu_device, test, mask, play, ATTENTION_ROUNDING);
             }
 }

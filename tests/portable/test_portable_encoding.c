@@ -44,7 +44,7 @@ TEST(masks) {
     skip_if_repeated();
     for (attend_mask mask = MASK_CAUSAL_AND_SPAN; mask <= MASK_SEQUENCE; mask++) {
         scene play = {{{140, 7}, {12, 4}, {1, 1}, {2}}, 37, 1, mask == MASK_SPAN, true};
-        int32_t window = mask == MASK_CAUSAL_AND_SPAN ? 20 : 0;
+        int32_t window = mask < MASK_SPAN ? 20 : 0;
         check_mask(gpu_device, (attention_case){0, window ? 2 : 1, {1, 16, 16, window}, window},
                    mask, play, 1e-5f);
     }

@@ -24,7 +24,7 @@ TEST(masks) {
     for (attend_mask mask = MASK_CAUSAL_AND_SPAN; mask <= MASK_SEQUENCE; mask++)
         for (int int8 = 0; int8 <= 1; int8++) {
             scene play = {{{300, 7}, {20, 45}, {1, 1}, {2}}, 37, 1, int8, true};
-            int32_t window = mask == MASK_CAUSAL_AND_SPAN ? 20 : 0;
+            int32_t window = mask < MASK_SPAN ? 20 : 0;
             check_mask(cpu_device, (attention_case){0, 1 + int8, {1, 24, 24, window}, window}, mask,
                        play, 1e-5f);
         }

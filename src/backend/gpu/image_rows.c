@@ -43,7 +43,7 @@ int32_t gpu_supplied_run(const step *batch, int32_t row, int32_t width) {
 }
 
 bool gpu_reaches_write(const step *batch, const op_attend *attend, gpu_reach *reaches) {
-    if (attend->mask == MASK_CAUSAL || (attend->mask == MASK_CAUSAL_AND_SPAN && !batch->rows))
+    if (attend->mask == MASK_CAUSAL || (attend->mask < MASK_SPAN && !batch->rows))
         return false;
     bool differs = false;
     for (int32_t index = 0; index < batch->sequence_count; index++) {

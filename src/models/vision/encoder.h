@@ -20,7 +20,6 @@ struct vision {
     processor processor;
     position_table positions;
     int32_t rotary_origin; /* the position of the first row and column of patches */
-    int32_t longest_span;  /* 0, or the most rows that the language model can run exactly */
 };
 
 /* What a family fills in, and reads. */

@@ -13,11 +13,7 @@ static bool plan_image(const vision *self, extent size, image_plan *plan, int32_
     if (!rules->plan(rules, size, plan, error))
         return false;
     *rows = plan_tiles(plan) * processor_tile_rows(rules, plan->tile);
-    return !self->longest_span || *rows <= self->longest_span ||
-           error_set(error, INGLE_ERROR_UNSUPPORTED,
-                     "the image takes %d tokens, and ingle cannot run one that is longer than the "
-                     "model's sliding window of %d; lower the processor's number of tokens",
-                     *rows, self->longest_span);
+    return true;
 }
 
 bool vision_lay_out(const vision *self, int32_t width, int32_t height, vision_layout *layout,

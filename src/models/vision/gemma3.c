@@ -37,8 +37,7 @@ static void read_processor(encoder *self) {
 void gemma3_vision_build(encoder *self) {
     builder *build = &self->build;
     read_processor(self);
-    self->made->needs.two_way = TWO_WAY_ALL;
-    self->made->longest_span = config_int(self->text, "sliding_window", 4096, 1, INT32_MAX);
+    self->made->needs = (image_needs){.two_way = TWO_WAY_ALL, .mask = MASK_THROUGH_SPAN};
 
     encoder_enter(self, ROOTS("vision_tower.vision_model.", "vision_tower."),
                   "post_layernorm.weight");

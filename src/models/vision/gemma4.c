@@ -176,10 +176,8 @@ void gemma4_vision_build(encoder *self) {
         for (size_t level = 0; level < 256; level++)
             self->processor->levels[channel][level] =
                 2 * (self->processor->levels[channel][level] - 0.5f);
-    if (is_two_way(self, "")) {
-        self->made->needs.two_way = TWO_WAY_SLIDING;
-        self->made->longest_span = config_int(self->text, "sliding_window", 512, 1, INT32_MAX);
-    }
+    if (is_two_way(self, ""))
+        self->made->needs = (image_needs){.two_way = TWO_WAY_SLIDING, .mask = MASK_THROUGH_SPAN};
     op_rope rope = encoder_read_rope(self, 100, COLUMNS_THEN_ROWS, false);
     row_pattern order = order_for_rope(build);
     activation_kind function =
@@ -208,7 +206,8 @@ void gemma4_unified_vision_build(encoder *self) {
     self->processor->patch *= pool;
     self->processor->merge = 1;
     self->processor->is_like_torch = true;
-    self->made->needs.two_way = is_two_way(self, "vision") ? TWO_WAY_ALL : TWO_WAY_NONE;
+    if (is_two_way(self, "vision"))
+        self->made->needs = (image_needs){.two_way = TWO_WAY_ALL, .mask = MASK_CAUSAL_AND_SPAN};
 
     encoder_enter(self, ROOTS("vision_embedder.", "embed_vision."), "patch_ln1.weight");
     const weight *table = encoder_tensor(self, "pos_embedding", SHAPE(side, 2, hidden));
