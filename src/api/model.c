@@ -14,6 +14,8 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { SMALL_CACHE_TOKENS = 65536 }; /* of prefixes that no request holds */
+
 typedef struct loader {
     const char *name;
     ingle_model_options options;
@@ -174,6 +176,9 @@ static bool start_engine(loader *load, ingle_error *error) {
                               .check_weights = check_weights,
                               .weights = model,
                               .threads = load->options.threads};
+    /* A card's cache is taken whole. Elsewhere a long run would touch all of it, page by page. */
+    if (load->options.small_cache && !load->options.kv_cache_bytes && !model->info.memory_is_free)
+        options.most_cached_tokens = SMALL_CACHE_TOKENS;
     if (model->vision)
         options.images = seeing_start(&model->encoder, model->vision, model->device,
                                       load->device_name, load->options.threads);

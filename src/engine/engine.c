@@ -147,9 +147,14 @@ static bool allocate(engine *self) {
     const step_limits *limits = &self->options.limits;
     self->hidden =
         mem_array((size_t)limits->logits * (size_t)self->options.hidden_size, sizeof(float));
-    return self->hidden && flight_init(&self->flights[0], self) &&
-           flight_init(&self->flights[1], self) &&
-           scheduler_init(&self->schedule, limits, self->options.pace) && speculation_init(self);
+    if (!self->hidden || !flight_init(&self->flights[0], self) ||
+        !flight_init(&self->flights[1], self) ||
+        !scheduler_init(&self->schedule, limits, self->options.pace))
+        return false;
+    if (self->options.most_cached_tokens)
+        pool_limit(self->schedule.pools.pages,
+                   DIV_UP(self->options.most_cached_tokens, limits->page_size), limits->pages);
+    return speculation_init(self);
 }
 
 engine *engine_new(const engine_options *options, ingle_error *error) {

@@ -33,6 +33,9 @@ typedef struct engine_options {
     int32_t threads; /* the most that make masks beside a device; 0: one for each core */
     encoder_options images;
     disk_options disk;
+    /* 0, or how many tokens that nobody holds stay cached before their pages are used again in
+     * preference to untouched memory. */
+    int32_t most_cached_tokens;
 } engine_options;
 
 typedef struct engine_task engine_task;
