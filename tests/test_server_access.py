@@ -14,6 +14,9 @@ BODIES |= dict.fromkeys(["/v1/responses", "/v1/responses/input_tokens"], RESPONS
 ROUTES = re.findall(r'\{"(GET|POST|DELETE)", "([^"]+)"', (ROOT / "src/server/routes.c").read_text())
 ROUTES = [route for route in ROUTES if route[1] not in ("/", "/page/{id}")]  # the page's files
 ROUTES = [route for route in ROUTES if not route[1].startswith("/admin/")]  # in test_keys.py
+# What an admin gets from a server of one model. Other keys get 403.
+MANAGING = {"/api/pull": 409, "/api/delete": 409, "/api/suggestions": 200}
+BODIES |= dict.fromkeys(["/api/show", "/api/pull", "/api/delete"], {"model": "a/b"})
 PAGE = "http://localhost:3000"
 ONE, TWO, OLD, BARE = (f"key-0123456789abcde{n}" for n in range(4))
 
@@ -23,11 +26,15 @@ def call(server, method, path, **headers):
     if path == "/v1/responses/{id}":
         stored = server.ask("/v1/responses", RESPONSE, **headers).data
         path = path.format(id=stored.get("id", "none"))
-    return server.ask(path, body if method == "POST" else None, method=method, **headers)
+    return server.ask(
+        path, body if method == "POST" or path in BODIES else None, method=method, **headers
+    )
 
 
 def is_refused(reply, path, status, code):
-    """Anthropic's errors have a type and no code."""
+    """Anthropic's errors have a type and no code, and Ollama's have neither."""
+    if path.startswith("/api/"):
+        return (reply.status, type(reply.data["error"])) == (status, str)
     if not path.startswith("/v1/messages"):
         return error_of(reply, status).code == code
     kind = {401: "authentication_error", 403: "permission_error"}[status]
@@ -60,7 +67,7 @@ def refused_start(*flags):
 def test_a_web_page_cannot_drive_any_route(plain):
     assert len(ROUTES) > 10
     for route in ROUTES:
-        assert call(plain, *route).status == 200
+        assert call(plain, *route).status == MANAGING.get(route[1], 200)
         for origin in ("http://other.example", "null", PAGE, "http://127.0.0.1.other.example"):
             reply = call(plain, *route, Origin=origin)
             assert is_refused(reply, route[1], 403, "origin_not_allowed")
@@ -89,10 +96,10 @@ def test_allowed_origins_and_hosts(guarded):
 
 def test_a_key_guards_every_route_but_health(guarded):
     for method, path in [*ROUTES, ("GET", "/absent"), ("GET", "/health/../metrics")]:
-        is_known = (method, path) in ROUTES
+        status = 403 if path in MANAGING else 200 if (method, path) in ROUTES else 404
         for key in (ONE, TWO, "key-three", BARE):
             for header in ({"Authorization": f"bearer {key}"}, {"X_Api_Key": key}):
-                assert call(guarded, method, path, **header).status == (200 if is_known else 404)
+                assert call(guarded, method, path, **header).status == status
         for value in (None, ONE, "Bearer ", f"Bearer {ONE[:-1]}", f"Bearer {OLD}", "Bearer web"):
             reply = call(guarded, method, path, Authorization=value)
             if path in ("/health", "/healthz"):

@@ -8,7 +8,7 @@ import pytest
 
 from agents import BROKEN, REPLIES, SKY, SUM, TEMPLATE, TOOLS, written
 from puppets import MARKERS, asked, encode, puppet
-from serving import CHAT, EMBED, TEXT, serve, small, user
+from serving import CHAT, EMBED, ENDLESS, RUNNING, TEXT, WAITING, read_reply, serve, small, user
 
 ASK, GENERATE = "/api/chat", "/api/generate"
 FUNCTIONS = [
@@ -220,6 +220,20 @@ def test_descriptions(server, client):
     assert "without --model" in refusal(server, "/api/pull", 409, model="a/b")
     counted = server.post("/tokenize", messages=user("a"), return_tokens=False)
     assert counted == {"count": len(tokens_of(server, user("a"))), "max_model_len": CONTEXT}
+
+
+def test_a_lower_priority_goes_first():
+    flags = ["--device", "reference", "--max-num-seqs", 1, "--idle-timeout", 86400]
+    with serve(small(), *flags) as server:
+        first = server.send(TEXT, ENDLESS | {"priority": -2})
+        server.when(lambda now: now[RUNNING])
+        with server.send(TEXT, ENDLESS):
+            server.when(lambda now: now[WAITING] == 1)
+            with server.send(TEXT, {"prompt": [1], "max_tokens": 1, "priority": -1}) as urgent:
+                server.when(lambda now: now[WAITING] == 2)
+                first.close()
+                assert read_reply(urgent).status == 200
+                assert server.metrics()["vllm:generation_tokens_total"] < ENDLESS["max_tokens"]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@
 #include "server/call.h"
 #include "server/early.h"
 
+#include <string.h>
+
 enum { LARGE_BODY_BYTES = 256000, MANY_CHOICES = 8, MAX_FETCHING = 256 };
 
 static void submit(void *argument) {
@@ -73,8 +75,17 @@ void call_hand_over(call *self, workers *crew, void (*run)(void *user), bool is_
     workers_add(crew, &self->preparation);
 }
 
+/* A few bytes may hold many pixels, or name them. */
+static bool is_slow_to_read(const call *self) {
+    const served_model *served = self->work.served;
+    const char *body = buffer_string(&self->body);
+    return self->body.size > LARGE_BODY_BYTES ||
+           (served && ingle_model_describe(served->model)->sees_images &&
+            (strstr(body, "\"image") || strstr(body, "_image\"")));
+}
+
 static void hand_to_reader(call *self, void (*run)(void *user)) {
-    call_hand_over(self, self->owner->readers, run, self->body.size > LARGE_BODY_BYTES);
+    call_hand_over(self, self->owner->readers, run, is_slow_to_read(self));
 }
 
 bool call_start_thread(call *self, void *(*run)(void *user)) {

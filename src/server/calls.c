@@ -28,7 +28,7 @@ bool calls_write_answer(calls *self, const httpd_connection *connection, const r
                         &self->counts, calls_id_of(connection, found),
                         who,           httpd_query(connection),
                         self->loras,   self->lora_count,
-                        self->books,   .defaults = self->defaults};
+                        self->books};
     return found->answer(&view, reply, problem) && (!reply->failed || failure_memory(problem));
 }
 

@@ -44,7 +44,12 @@ void history_result(history *self, json_object *id, const char *name);
 void history_text(history *self, const char *text, size_t size);
 void history_string(history *self, json_object *string);
 void history_line(history *self, const char *format, ...) PRINTF_LIKE(2);
-/* Takes over an `image_url` part, which was made from `source`. Only if `sees_images`. */
+/* Whether an image belongs in the open turn. In a question it does, since the library can tell why
+ * a model does not see. */
+static inline bool history_takes_images(const history *self) {
+    return self->sees_images || self->in_question;
+}
+/* Takes over an `image_url` part, which was made from `source`. */
 void history_image(history *self, json_object *part, json_object *source);
 /* Says that something is left out. */
 void history_gap(history *self);

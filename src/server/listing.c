@@ -39,12 +39,10 @@ static void write_traits(const server_view *view, const managed_model *model, bu
     const ingle_model_info *info = &model->latest->info;
     buffer_add_format(reply, ",\"sees_images\":%s,\"can_think\":%s,\"sampling\":",
                       info->sees_images ? "true" : "false", info->can_think ? "true" : "false");
-    if (!managed_model_is_usable(model)) {
+    if (model_manager_only(view->models) || managed_model_is_usable(model))
+        listing_write_sampling(reply, &model->defaults);
+    else
         buffer_add_string(reply, "null");
-        return;
-    }
-    ingle_request_options defaults = job_defaults_for(view->defaults, model->served.model);
-    listing_write_sampling(reply, &defaults);
 }
 
 /* With OpenAI's fields and Anthropic's. */

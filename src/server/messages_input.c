@@ -145,7 +145,7 @@ static bool read_image(history *past, const char *role, json_object *block, fail
     json_object *source = json_get(block, "source"), *text;
     bool is_url = field_equals(source, "type", "url");
     history_turn(past, role);
-    if (!past->sees_images || !(is_url || field_equals(source, "type", "base64")))
+    if (!history_takes_images(past) || !(is_url || field_equals(source, "type", "base64")))
         return read_media(past, "image", problem);
     if (!field_text(source, is_url ? "url" : "data", &text, problem))
         return failure_within(problem, "source");

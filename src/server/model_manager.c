@@ -143,6 +143,7 @@ static void end_load(model_manager *self, managed_model *model) {
     model->idle_since = system_seconds();
     if (self->moving.ok) {
         model->counts.loads++;
+        model->defaults = job_defaults_for(self->defaults, model->served.model);
         log_loaded(model->name, model->served.model);
         const char *note = ingle_model_describe(model->served.model)->device_note;
         if (*note)
@@ -271,10 +272,13 @@ void model_manager_set_stay(model_manager *self, managed_model *model, double se
     take_turn_soon(self);
 }
 
-void model_manager_unload_idle(model_manager *self, double seconds) {
-    self->stay_seconds = seconds;
-    if (self->only)
-        model_manager_set_stay(self, self->only, seconds);
+void model_manager_configure(model_manager *self, double stay_seconds, job_defaults defaults) {
+    self->stay_seconds = stay_seconds;
+    self->defaults = defaults;
+    if (!self->only)
+        return;
+    self->only->defaults = job_defaults_for(defaults, self->only->served.model);
+    model_manager_set_stay(self, self->only, stay_seconds);
 }
 
 bool model_manager_is_moving(const model_manager *self) {

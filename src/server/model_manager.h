@@ -31,8 +31,9 @@ typedef struct managed_model {
     uint64_t version, bytes; /* of the entry that it was loaded from */
     int32_t users;           /* tickets that hold it */
     uint64_t last_use;
-    double stay_seconds; /* for which it stays loaded without a user; may be INFINITY */
-    double idle_since;   /* by system_seconds */
+    double stay_seconds;            /* for which it stays loaded without a user; may be INFINITY */
+    double idle_since;              /* by system_seconds */
+    ingle_request_options defaults; /* as of its last load; follow none of their pointers */
     bool must_leave;
     struct managed_model *heir; /* of an outdated version: what has its name and its counts */
     ingle_stats earlier;        /* the totals of its earlier loads */
@@ -88,9 +89,9 @@ uint64_t model_manager_budget_bytes(const model_manager *self);
 /* Brings each model's `counts` up to date, and notices weights that have been overwritten. */
 void model_manager_measure(model_manager *self);
 
-/* Has every model unloaded once it has had no user for so long. */
-void model_manager_unload_idle(model_manager *self, double seconds);
-/* The same for one, until it is next loaded. */
+/* Call it before any ticket enters. A model is unloaded once it has had no user for so long. */
+void model_manager_configure(model_manager *self, double stay_seconds, job_defaults defaults);
+/* Changes that for one model, until it is next loaded. */
 void model_manager_set_stay(model_manager *self, managed_model *model, double seconds);
 
 void model_manager_enter(model_manager *self, model_ticket *ticket);

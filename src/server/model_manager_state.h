@@ -20,6 +20,7 @@ struct model_manager {
     bool is_only_missed;  /* it has been found unusable since the last attempt to load it */
     bool is_only_resting; /* it was unloaded for being idle, and is sound */
     double stay_seconds;  /* that a model starts with */
+    job_defaults defaults;
     response_store *store;
     catalog_rules rules;
     catalog known;

@@ -60,7 +60,7 @@ static void write_capabilities(buffer *out, const ingle_model_info *info, bool c
 
 /* Starts the next item of a list, and leaves it open. */
 static void open_model(buffer *out, const managed_model *model, const char *name, uint64_t bytes) {
-    buffer_add_string(out, string_ends_with(buffer_string(out), "}") ? ",{" : "{");
+    buffer_add_string(out, out->size && out->data[out->size - 1] == '}' ? ",{" : "{");
     for (int i = 0; i < 2; i++) {
         buffer_add_string(out, i ? "\"model\":\"" : "\"name\":\"");
         write_escaped(out, name, strlen(name));

@@ -37,7 +37,7 @@ static bool read_part(response_reader *self, json_object *part) {
         read_sealed(&self->past, part);
         return true;
     }
-    if (self->past.sees_images && json_get(part, "image_url"))
+    if (history_takes_images(&self->past) && json_get(part, "image_url"))
         return read_image(self, part);
     if (!is_refusal && !string_ends_with(type, "text")) {
         for (size_t i = 0; i < COUNT_OF(payloads); i++)

@@ -17,7 +17,6 @@ typedef struct server_view {
     size_t lora_count;
     accounts *books;
     const buffer *body;
-    job_defaults defaults;
 } server_view;
 
 typedef struct route {

@@ -215,7 +215,7 @@ static bool start(server *self, ingle_error *error) {
                          .defaults = options->defaults,
                          .loras = options->loras,
                          .lora_count = options->lora_count};
-    model_manager_unload_idle(self->models, options->unload_seconds);
+    model_manager_configure(self->models, options->unload_seconds, options->defaults);
     httpd_options http = {options->max_body_bytes, options->idle_seconds, calls_is_welcome,
                           calls_on_request, &self->work};
     return calls_open(&self->work, error) &&
