@@ -13,9 +13,11 @@ from adapters import plain_adapter
 from checkpoints import tiny
 from families import MODELS
 from features import assert_refuses_by_name
+from gpu_images import about_images
 from serving import TEXT, error_of, serve
 from slices import every_cut, in_groups
 from support import BUILD, INGLE, attempt, driver
+from vision_checkpoints import seeing
 
 FAKE = {"LD_LIBRARY_PATH": str(BUILD / "tests/fake-driver")}
 SMALL = ["--max-num-batched-tokens", 256, "--kv-cache-size", "8MB"]
@@ -172,6 +174,18 @@ def test_each_step_is_queued_before_the_last_has_ended():
     done = attempt(INGLE, "bench", tiny(), *flags, env=fake() | {"FAKE_CUDA_TRACE": "1"})
     calls = " ".join(re.findall("cu(GraphLaunch|EventSync|StreamSync)", done.stderr))
     assert calls.endswith("GraphLaunch " + "GraphLaunch EventSync " * 20 + "StreamSync")
+
+
+@with_kernels
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["qwen3_vl", "gemma3", "gemma4", "llama4"])
+def test_the_answer_about_an_image_replays_graphs_that_overlap(name):
+    env = fake() | {"FAKE_CUDA_TRACE": "1", "FAKE_CUDA_KERNELS": "1"}
+    with serve(seeing(name), "--device", "cuda", *SMALL, "--no-speculation", env=env) as server:
+        about_images(server, [(75, 160)])
+        _, answer = server.log().rsplit("\nsupply ", 1)
+    assert "cuEventSynchronize" in answer or name == "gemma4"  # whose table stays on the host
+    assert answer.count("cuGraphLaunch") >= 3
 
 
 def launches_of(test, card="9 0 228 2000"):

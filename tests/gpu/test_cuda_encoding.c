@@ -101,7 +101,8 @@ TEST(a_sequence_moves_to_another_device) {
         check_transfers(name.text, 72, DELTA_CASES[1]);
 }
 
-int main(void) {
+/* Takes a pattern for the names of the tests to run. */
+int main(int count, char **words) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layer_norms_and_activations),
         cmocka_unit_test(supplied_and_merged_rows),
@@ -112,5 +113,7 @@ int main(void) {
         cmocka_unit_test(encoders_come_and_go_beside_a_model),
         cmocka_unit_test(a_sequence_moves_to_another_device),
     };
+    if (count > 1)
+        cmocka_set_test_filter(words[1]);
     return cmocka_run_group_tests(tests, hold_card, free_card);
 }

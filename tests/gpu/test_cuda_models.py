@@ -131,17 +131,21 @@ def test_the_program_finds_the_card_and_gives_the_reference_s_tokens():
     assert len(answers) == 1
 
 
-def assert_sanitized(model, ids, tool, device, settings):
-    command = [driver("forward_driver"), model, f"device={device}", *settings.split()]
+def assert_clean(tool, command, stdin=b""):
     done = subprocess.run(
         ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *command],
-        input=np.int32(ids).tobytes(),
+        input=stdin,
         capture_output=True,
         check=False,
     )
     report = b"\n".join(line for line in done.stdout.split(b"\n") if b"=========" in line)[-3000:]
     said = f"status {done.returncode}\n" + (report + done.stderr[-1000:]).decode(errors="replace")
     assert done.returncode == 0 and b"SUMMARY: 0 " in report, said
+
+
+def assert_sanitized(model, ids, tool, device, settings):
+    command = [driver("forward_driver"), model, f"device={device}", *settings.split()]
+    assert_clean(tool, command, np.int32(ids).tobytes())
 
 
 @pytest.mark.parametrize("device", DEVICES)
