@@ -47,7 +47,8 @@ static size_t read_loras(ingle_lora *loras) {
     if (json_get(input, "loras")) {
         json_object_object_foreachC(json_get(input, "loras"), member) {
             if (count < MAX_ITEMS)
-                loras[count++] = (ingle_lora){member.key, json_object_get_string(member.val)};
+                loras[count++] = (ingle_lora){*member.key ? member.key : NULL,
+                                              json_object_get_string(member.val)};
         }
     }
     return count;
