@@ -115,7 +115,7 @@ static size_t on_bytes(char *bytes, size_t size, size_t count, void *argument) {
     fetcher *self = argument;
     size *= count;
     self->owner->bytes += size;
-    self->lacks_room = (held_bytes += size) > MEDIA_MAX_HELD_BYTES;
+    self->lacks_room = atomic_fetch_add(&held_bytes, size) + size > MEDIA_MAX_HELD_BYTES;
     self->is_too_large =
         self->body.size + size > INGLE_MAX_IMAGE_BYTES || self->owner->bytes > MEDIA_MAX_BYTES;
     if (self->is_too_large || self->lacks_room)
