@@ -122,7 +122,8 @@ static void start_next(runner *self, slot *place) {
 static void release(runner *self, slot *place) {
     job_free(&place->work);
     batch_request_free(&place->request);
-    place->is_used = place->is_prepared = false;
+    place->is_used = false;
+    place->is_prepared = false;
     self->used--;
     self->held_bytes -= place->bytes;
 }
