@@ -12,7 +12,7 @@ from checkpoints import tiny
 from conversations import AGAIN, OWN, TOOLS, call, calling, parts, result, turn
 from rendering import every_template, in_order, loading, request
 from support import converse
-from test_image_files import noise, saved
+from test_image_files import exif, noise, saved
 from vision_checkpoints import seeing
 
 WIDTHS = [56, 84, 112, 140]  # of pictures whose width tells them apart; each token is 28 by 28
@@ -109,9 +109,10 @@ def test_no_template_loses_an_image(ask, path):
         + asking("TWO", shown(112)),
     ]
     for reply in ask(*(request(it, TOOLS) for it in histories), template=path):
-        assert widths_of(reply) == [56, 84, 112]
+        widths = widths_of(reply)
+        assert sorted(widths) == [56, 84, 112]  # some templates move the system message
         assert re.findall(rf"{re.escape(START)}.*?{re.escape(END)}", reply["text"]) == [
-            laid_out(width) for width in (56, 84, 112)
+            laid_out(width) for width in widths
         ]
         assert in_order(reply["text"], "ONE", "TWO") and "IMAGE" not in reply["text"]
 
@@ -209,3 +210,11 @@ def test_a_model_that_reads_only_text_refuses_only_what_it_is_asked_about(ask, f
     replies = ask(*refused, *noted, template=OWN["like_qwen38"], model=tiny())
     assert all("only text: it has no vision encoder" in it["error"] for it in replies[:4])
     assert all("An image is left out" in it["text"] and "spans" not in it for it in replies[4:])
+
+
+def test_running_out_of_memory_is_an_error(ask, files):
+    turned = saved(noise("RGBA"), "WEBP", exif=exif(6))
+    history = [*asking({"type": "image", "url": url(turned)}), calling(call("now", {}))]
+    case = request([*history, result([shown(56)]), AGAIN]) | files(84) | {"starved": True}
+    (reply,) = ask(case)
+    assert reply["failures"] > 30 and widths_of(reply) == [22, 56, 84]

@@ -4,13 +4,16 @@
  *   {"load": folder, "template"}  whether the model "has_template" and "can_think"; its "ends"
  *   {"messages", "tools", ...}    the prompt's "text", "tokens" and "in_reasoning"
  *   ... "images": [path, ...]     with those; its "spans" are [first, count, feature row, width]
+ *   ... "starved": true           first fails each allocation in turn; "failures" counts them
  *   {"raw": text}                 the "tokens" of a raw prompt
  *
  * A conversation's JSON fields are given as text. A failure gives {"error": message}. */
 #include "base/file.h"
+#include "base/memory.h"
 #include "image/image.h"
 #include "template/template.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,6 +89,19 @@ static bool put_spans(json_object *answer, const ingle_prompt *prompt) {
            json_put_integer(answer, "stable_count", (int64_t)prompt->stable_count);
 }
 
+static long starve(const ingle_model *model, const ingle_conversation *conversation) {
+    for (long allowed = 0;; allowed++) {
+        ingle_error error = {0};
+        mem_fail_after(allowed);
+        ingle_prompt *prompt = ingle_apply_template(model, conversation, &error);
+        bool has_failed = mem_fail_after(-1);
+        assert(prompt || error.status == INGLE_ERROR_MEMORY);
+        ingle_prompt_free(prompt);
+        if (!has_failed)
+            return allowed;
+    }
+}
+
 static bool render_chat(const ingle_model *model, json_object *request, json_object *answer,
                         ingle_error *error) {
     ingle_conversation conversation = {
@@ -106,6 +122,8 @@ static bool render_chat(const ingle_model *model, json_object *request, json_obj
         file_map_open(json_object_get_string(json_object_array_get_idx(paths, i)), &files[i], NULL);
         images[conversation.image_count++] = (ingle_image){files[i].data, files[i].size};
     }
+    if (flag(request, "starved"))
+        json_put_integer(answer, "failures", starve(model, &conversation));
     ingle_prompt *prompt = ingle_apply_template(model, &conversation, error);
     for (size_t i = 0; i < conversation.image_count; i++)
         file_map_close(&files[i]);
