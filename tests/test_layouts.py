@@ -49,9 +49,9 @@ def test_gpt_oss_as_mlx_lm_converts_it():
     assert np.array_equal(logits(published, quantize=4), logits(folder))
 
 
-def test_an_image_for_a_multimodal_model_is_refused():
+def test_an_image_is_refused_if_the_checkpoint_lacks_its_processor():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     with serve(tiny(**OTHERS["qwen3_vl"])) as server:
         messages = [{"role": "user", "content": [{"type": "text", "text": "What?"}, image]}]
         refusal = server.refusal("/v1/chat/completions", messages=messages)
-    assert "image_url" in refusal.message and "only text" in refusal.message
+    assert "only text: it has no preprocessor_config.json" in refusal.message
