@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import checkpoints
+from forward import IDS
 from vision_checkpoints import FAMILIES, made, make_processor, picture, seeing
 
 # Widths and heights: not square, tiny, halfway between two sizes, huge, and thin either way.
@@ -74,7 +75,8 @@ def run_model(folder, inputs):
                 last = {"input_ids": logits[-1, : checkpoints.END].argmax(), "attention_mask": 1}
                 for key in {*last, "token_type_ids", "mm_token_type_ids"} & set(inputs):
                     inputs[key] = torch.cat([inputs[key], torch.tensor([[last.get(key, 0)]])], 1)
-    return {"features": features, "ids": inputs["input_ids"][0], "logits": logits}
+        plain = model(torch.tensor([IDS])).logits[0]
+    return {"features": features, "ids": inputs["input_ids"][0], "logits": logits, "plain": plain}
 
 
 def write_answers(name, source, folder):
@@ -105,7 +107,8 @@ def write_answers(name, source, folder):
 @functools.cache
 def answers(name):
     """By str(size), the patches of an image and the ids that stand for it. Of the conversation, the
-    `features` of its images, its `ids` with REPLY more, and their `logits`."""
+    `features` of its images, its `ids` with REPLY more, and their `logits`. Those of forward.IDS are
+    `plain`."""
     source = seeing(name)
     recipe = source.name, Path(__file__).read_bytes()
     folder = made(f"seen-{name}", recipe, functools.partial(write_answers, name, source))
