@@ -51,10 +51,10 @@ def converse_beside_text(name, device):
                 SCORED | {"tokens": IDS, "max_tokens": 1},
             ]
         )
-    events = seen.of("prompt_token")[1:] + seen.of("token")
+    events = seen.of("prompt_token") + seen.of("token")
     assert [event.token for event in events] == arrays["ids"][1:].tolist()
     pairs = likeliest(events, arrays["logits"])
-    others = likeliest(plain.of("prompt_token")[1:], arrays["plain"])
+    others = likeliest(plain.of("prompt_token"), arrays["plain"])
     return (np.concatenate(both) for both in zip(pairs, others, strict=True))
 
 
