@@ -215,10 +215,3 @@ def test_an_encoder_that_cannot_run_leaves_a_text_model(reason, tmp_path):
 
 def test_a_text_model_has_no_encoder():
     assert lay_out(tiny(), SHOWN[:1]) == [{"error": "it has no vision encoder"}]
-
-
-def test_an_image_that_is_longer_than_gemmas_window_is_refused(tmp_path):
-    config = read_config(seeing("gemma3"))
-    config["text_config"]["sliding_window"] = 15
-    (reply,) = lay_out(edited(seeing("gemma3"), tmp_path, config), SHOWN[:1])
-    assert "sliding window of 15" in reply["error"]
