@@ -157,7 +157,7 @@ FAMILIES = {
     ),
     "gemma4": GEMMA4,
     "gemma4-large": GEMMA4._replace(
-        text=families.GEMMA4_LARGE | {"sliding_window": 80},
+        text=families.GEMMA4_LARGE,  # whose sliding window is shorter than an image
         tower=GEMMA4.tower
         | {"head_dim": 72, "num_key_value_heads": 1}
         | {"use_clipped_linears": False, "standardize": True},
@@ -247,7 +247,7 @@ def make_config(kind, family, tokenizer):
     from transformers import AutoConfig
 
     ends = {"bos_token_id": None, "eos_token_id": END, "pad_token_id": END}
-    text = SIZES | ends | family.text
+    text = families.with_every_expert(SIZES | ends | family.text)  # so that no choice is a tie
     outer = {
         key: tokenizer.convert_tokens_to_ids(value) if isinstance(value, str) else value
         for key, value in family.outer.items()

@@ -1,6 +1,8 @@
 """What transformers makes of images, for the checkpoints of vision_checkpoints.py."""
 
+import base64
 import functools
+import io
 import json
 from pathlib import Path
 
@@ -15,6 +17,14 @@ SIZES = [(203, 131), (75, 160), (1, 1), (9, 5), (70, 126), (2000, 1500), (1500, 
 SHOWN = SIZES[:2]  # in the conversation
 TOO_THIN = (1407, 7)  # for some
 REPLY = 6  # tokens
+
+
+def image_part(pixels):
+    from PIL import Image
+
+    Image.fromarray(np.asarray(pixels)).save(file := io.BytesIO(), "PNG")
+    url = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def conversation(image):
@@ -51,7 +61,7 @@ def raster_patches(name, inputs, index=0):
     return tiles.transpose(0, 2, 4, 3, 5, 1)
 
 
-def run_model(folder, inputs):
+def run_model(folder, inputs, adapter=None):
     """The features that the language model is given, its reply and every token's logits."""
     import torch
     from transformers import AutoConfig
@@ -60,6 +70,10 @@ def run_model(folder, inputs):
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not loading["missing_keys"]
+    if adapter:
+        import peft
+
+        peft.PeftModel.from_pretrained(model, adapter)  # in place
     model, given = getattr(model, "thinker", model), {}
     decoder = next(it for it in model.modules() if hasattr(it, "embed_tokens"))
     decoder.register_forward_pre_hook(lambda _, __, named: given.update(named), with_kwargs=True)
@@ -79,7 +93,7 @@ def run_model(folder, inputs):
     return {"features": features, "ids": inputs["input_ids"][0], "logits": logits, "plain": plain}
 
 
-def write_answers(name, source, folder):
+def write_answers(name, source, adapter, folder):
     from PIL import Image
 
     processor = make_processor(FAMILIES[name], source)
@@ -89,7 +103,7 @@ def write_answers(name, source, folder):
         images = [Image.fromarray(picture(*size)) for size in sizes]
         return processor(text=[text], images=[images], return_tensors="pt")
 
-    for size in [*SIZES, TOO_THIN]:
+    for size in [] if adapter else [*SIZES, TOO_THIN]:
         try:
             inputs = process(FAMILIES[name].image, [size])
         except ValueError:
@@ -98,18 +112,18 @@ def write_answers(name, source, folder):
         prompts[str(size)] = inputs["input_ids"][0].tolist()
     messages = conversation(lambda _: {"type": "image"})
     text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-    arrays |= run_model(source, process(text, SHOWN))
+    arrays |= run_model(source, process(text, SHOWN), adapter)
     folder.mkdir()
     np.savez(folder / "arrays.npz", **arrays)
     (folder / "prompts.json").write_text(json.dumps(prompts))
 
 
 @functools.cache
-def answers(name):
+def answers(name, adapter=None):
     """By str(size), the patches of an image and the ids that stand for it. Of the conversation, the
-    `features` of its images, its `ids` with REPLY more, and their `logits`. Those of forward.IDS are
-    `plain`."""
+    `features` of its images, its `ids` with REPLY more, and their `logits`. The logits of
+    forward.IDS are `plain`."""
     source = seeing(name)
-    recipe = source.name, Path(__file__).read_bytes()
-    folder = made(f"seen-{name}", recipe, functools.partial(write_answers, name, source))
+    recipe = source.name, adapter, Path(__file__).read_bytes()
+    folder = made(f"seen-{name}", recipe, functools.partial(write_answers, name, source, adapter))
     return dict(np.load(folder / "arrays.npz")), json.loads((folder / "prompts.json").read_text())

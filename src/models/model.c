@@ -122,8 +122,8 @@ static void note_idle_rule(const scheme *rounding, ingle_model_info *info) {
 
 /* Of all that can be wrong with an encoder, only a lack of memory stops the language model. */
 static void open_vision(model_network *network, const char *name, model_options options) {
-    network->vision =
-        vision_open(name, options.projector, options.config_only, &network->blindness);
+    network->vision = vision_open_adapted(name, options.projector, options.config_only,
+                                          options.loras, options.lora_count, &network->blindness);
     if (network->blindness.status == INGLE_ERROR_MEMORY)
         network->source->fault = network->blindness;
 }

@@ -76,12 +76,12 @@ static bool open_files(lora_adapter *self, ingle_error *error) {
            json_read_object(folder, ADAPTER_CONFIG, true, &self->json, error);
 }
 
-void adapter_open(lora_adapter *self, checkpoint *source, const char *path, bool lasts) {
-    *self = (lora_adapter){source, path};
+void adapter_open(lora_adapter *self, checkpoint *source, const char *path, lora_use use) {
+    *self = (lora_adapter){source, path, use == LORA_MERGE_ENCODER};
     ingle_error fault = {0};
     if (checkpoint_ok(source) && open_files(self, &fault)) {
         adapter_read_settings(self);
-        adapter_read_tensors(self, lasts ? &source->memory : &self->memory);
+        adapter_read_tensors(self, use != LORA_RUN ? &source->memory : &self->memory);
         safetensors_check(&self->tensors, &fault);
     }
     if (fault.status != INGLE_OK)
@@ -99,7 +99,8 @@ void adapter_close(lora_adapter *self) {
 /* ---- Names ----------------------------------------------------------------------------------- */
 
 const char *adapter_short_name(const char *name) {
-    static const char *const prefixes[] = {"base_model.", "model.", "language_model.", "thinker."};
+    static const char *const prefixes[] = {"base_model.", "model.", "language_model.",
+                                           "text_model.", "thinker."};
     for (size_t i = 0; i < COUNT_OF(prefixes);)
         if (string_starts_with(name, prefixes[i])) {
             name += strlen(prefixes[i]);
@@ -108,6 +109,18 @@ const char *adapter_short_name(const char *name) {
             i++;
         }
     return name;
+}
+
+const char *adapter_encoder_name(const char *name) {
+    static const char *const roots[] = {
+        "visual.",       "vision_tower.",        "vision_model.",          "vision_embedder.",
+        "embed_vision.", "multimodal_embedder.", "multi_modal_projector.", "connector."};
+    const char *found = NULL;
+    name = adapter_short_name(name);
+    for (size_t i = 0; i < COUNT_OF(roots); i++)
+        if (string_starts_with(name, roots[i]))
+            found = name += strlen(roots[i]);
+    return found;
 }
 
 /* Both kinds of item begin with their names. */

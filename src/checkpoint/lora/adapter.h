@@ -3,6 +3,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/lora/use.h"
 
 /* The matrix of a module, or of each member of a stack, gains up times down. An embedding is a
  * matrix with a row for each token. */
@@ -30,6 +31,7 @@ typedef struct adapter_whole {
 typedef struct lora_adapter {
     checkpoint *source;
     const char *path;
+    bool is_for_encoder; /* it has the vision encoder's tensors, and not the language model's */
     json_object *json;
     bool is_mlx;
     bool ties;               /* a tied head shares what is done to the embedding */
@@ -40,9 +42,9 @@ typedef struct lora_adapter {
     arena memory;
 } lora_adapter;
 
-/* `path` is a folder or a file in it, and is borrowed. If the values are to `last`, they all do so
+/* `path` is a folder or a file in it, and is borrowed. Values that are to be merged last
  * as long as the checkpoint. With its only_sizes they are zeros. Close it even after a failure. */
-void adapter_open(lora_adapter *self, checkpoint *source, const char *path, bool lasts);
+void adapter_open(lora_adapter *self, checkpoint *source, const char *path, lora_use use);
 void adapter_close(lora_adapter *self);
 
 /* As fault_set, with the adapter's name in front. */
@@ -53,6 +55,8 @@ void adapter_misfit(const lora_adapter *self, const char *format, ...) PRINTF_LI
 
 /* The name of a module or a tensor without the prefixes that its makers give it. */
 const char *adapter_short_name(const char *name);
+/* Without those of a vision encoder's modules too; NULL if it is not in one. */
+const char *adapter_encoder_name(const char *name);
 
 /* These are NULL if there is none. */
 adapter_module *adapter_find(const lora_adapter *self, const char *module);

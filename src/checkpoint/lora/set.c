@@ -216,6 +216,46 @@ static const weight *amend(void *context, const char *name, tensor_shape shape,
     return merges ? merge(self, name, shape, found) : found;
 }
 
+/* ---- A vision encoder ------------------------------------------------------------------------ */
+
+static const weight *amend_encoder(void *context, const char *name, tensor_shape shape,
+                                   const weight *stored) {
+    const adapter_set *self = context;
+    if (!(name = adapter_encoder_name(name)))
+        return stored;
+    stored = replace(self, self->adapters, name, shape, stored);
+    bool merges = stored && shape_rank(shape) == 2 && adapter_find(self->adapters, name);
+    return merges ? merge(self, name, shape, stored) : stored;
+}
+
+/* Training on text alone leaves the encoder's factors at zero. */
+static bool has_effect(const lora_adapter *own) {
+    bool has = own->whole_count > 0;
+    for (const adapter_module *it = own->modules; it < own->modules + own->module_count; it++) {
+        has |= it->bias || it->magnitudes;
+        for (size_t i = 0; it->up && i < (size_t)it->rows * (size_t)it->rank; i++)
+            has |= it->up[i] != 0;
+    }
+    return has;
+}
+
+/* All requests share an image's features, so an adapter can only be merged. */
+static void open_for_encoder(adapter_set *self) {
+    for (lora_adapter *own = self->adapters; own < self->adapters + self->count; own++)
+        if (!checkpoint_ok(self->source) || !has_effect(own)) {
+            own->module_count = 0;
+        } else if (has_one_for_all(self)) {
+            self->source->amend = amend_encoder;
+            self->source->amender = self;
+        } else {
+            adapter_fail(own, INGLE_ERROR_UNSUPPORTED,
+                         "it changes the vision encoder, which all requests share; run it alone, "
+                         "or merge it with `ingle quantize --lora`");
+        }
+}
+
+/* ---- The set --------------------------------------------------------------------------------- */
+
 void adapter_set_open(adapter_set *self, checkpoint *source, const ingle_lora *loras, size_t count,
                       lora_use use) {
     bool merges = use != LORA_RUN;
@@ -227,15 +267,17 @@ void adapter_set_open(adapter_set *self, checkpoint *source, const ingle_lora *l
         return;
     }
     for (; self->count < count; self->count++)
-        adapter_open(&self->adapters[self->count], source, loras[self->count].path, merges);
+        adapter_open(&self->adapters[self->count], source, loras[self->count].path, use);
+    if (use == LORA_MERGE_ENCODER) {
+        open_for_encoder(self);
+        return;
+    }
     source->amend = amend;
     if (adapts_experts(self))
         source->amend_experts = merges ? merge_experts : note_experts;
     source->amender = self;
     source->dequantizes = merges;
 }
-
-/* ---- The end --------------------------------------------------------------------------------- */
 
 static void refuse_unused(const lora_adapter *own, const adapter_module *module) {
     adapter_misfit(own, "it adapts %.200s, of the shape [%d, %d], which is no matrix of the model",

@@ -42,16 +42,18 @@ typedef struct member {
 
 /* ---- Names ----------------------------------------------------------------------------------- */
 
-/* Whether it is for a part of a multimodal model that ingle does not run. */
-static bool is_beside_the_text(const char *name) {
-    static const char *const parts[] = {
-        "visual.",      "vision_tower.", "vision_model.", "vision_embedder.",
-        "audio_tower.", "embed_vision.", "embed_audio.",  "multi_modal_projector.",
-        "talker.",      "code2wav.",     "mtp."};
+/* NULL if it is for the other half of the model, or for a part that ingle does not run. */
+static const char *own_name(const lora_adapter *self, const char *name) {
+    static const char *const parts[] = {"audio_tower.", "embed_audio.", "talker.", "code2wav.",
+                                        "mtp."};
+    const char *in_encoder = adapter_encoder_name(name);
+    if (in_encoder || self->is_for_encoder)
+        return self->is_for_encoder ? in_encoder : NULL;
+    name = adapter_short_name(name);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (string_starts_with(name, parts[i]))
-            return true;
-    return false;
+            return NULL;
+    return name;
 }
 
 static void *allocate(const lora_adapter *self, arena *memory, size_t count, size_t item_bytes) {
@@ -87,7 +89,7 @@ static float_type type_of(const lora_adapter *self, const tensor *values) {
 static adapter_whole as_whole(lora_adapter *self, const tensor *values) {
     static const char *const wrappers[] = {".base_layer", ".modules_to_save.default",
                                            ".modules_to_save"};
-    const char *name = adapter_short_name(values->name);
+    const char *name = own_name(self, values->name);
     bool is_frozen = string_ends_with(name, ".base_layer.weight");
     for (size_t i = 0; i < COUNT_OF(wrappers); i++)
         if (strstr(name, wrappers[i]))
@@ -102,7 +104,8 @@ static bool as_member(lora_adapter *self, const tensor *values, member *found) {
             continue;
         size_t size = strlen(endings[i].text);
         const char *module = cut(self, name, name + strlen(name) - size, size);
-        *found = (member){adapter_short_name(module), module, endings[i].kind, values};
+        const char *own = own_name(self, module);
+        *found = (member){own ? own : module, module, endings[i].kind, values};
         return true;
     }
     return false;
@@ -253,14 +256,14 @@ void adapter_read_tensors(lora_adapter *self, arena *memory) {
         return;
     size_t count = 0;
     for (size_t i = 0; i < set->count; i++) {
-        if (is_beside_the_text(adapter_short_name(set->tensors[i].name)))
+        if (!own_name(self, set->tensors[i].name))
             continue;
         if (as_member(self, &set->tensors[i], &members[count]))
             count++;
         else
             self->wholes[self->whole_count++] = as_whole(self, &set->tensors[i]);
     }
-    if (!count && !self->whole_count)
+    if (!count && !self->whole_count && !self->is_for_encoder)
         adapter_fail(self, INGLE_ERROR_FORMAT, "it has no tensor for the language model");
     qsort(members, count, sizeof *members, compare_names);
     qsort(self->wholes, self->whole_count, sizeof *self->wholes, compare_names);

@@ -1,9 +1,9 @@
 /* The layers of vision transformers. */
-#include "models/vision/encoder.h"
+#include "models/vision/tower.h"
 
 #include <math.h>
 
-op_rope encoder_read_rope(encoder *self, double theta, rope_axes axes, bool staggered) {
+op_rope tower_read_rope(tower *self, double theta, rope_axes axes, bool staggered) {
     builder *build = &self->build;
     config settings = build->config, newer = config_section(settings, "rope_parameters");
     const char *type = config_string(newer, "rope_type", "default");
@@ -27,7 +27,7 @@ op_rope encoder_read_rope(encoder *self, double theta, rope_axes axes, bool stag
 }
 
 /* All layers take turns with one cache, as none looks at it again. */
-view encoder_attend(encoder *self, view heads, op_rope rope, op_attend attend) {
+view tower_attend(tower *self, view heads, op_rope rope, op_attend attend) {
     builder *build = &self->build;
     decoder_sizes sizes = build->sizes;
     int32_t queries = sizes.heads * sizes.head_size, keys = sizes.kv_heads * sizes.head_size;
@@ -45,7 +45,7 @@ view encoder_attend(encoder *self, view heads, op_rope rope, op_attend attend) {
     return mixed;
 }
 
-void encoder_attention(encoder *self, view input, const vit_attention *block) {
+void tower_attention(tower *self, view input, const vit_attention *block) {
     builder *build = &self->build;
     int32_t hidden = build->sizes.hidden, width = build->sizes.heads * build->sizes.head_size;
     op_matmul matmul = {.part_count = block->is_fused ? 1 : 3};
@@ -60,36 +60,34 @@ void encoder_attention(encoder *self, view input, const vit_attention *block) {
     }
     view heads = build_buffer(build, 3 * width);
     program_add(build->code, (op){OP_MATMUL, input, heads, .matmul = matmul});
-    view mixed =
-        encoder_attend(self, heads, block->rope,
-                       (op_attend){.mask = block->is_windowed ? MASK_SPAN : MASK_SEQUENCE});
+    view mixed = tower_attend(self, heads, block->rope,
+                              (op_attend){.mask = block->is_windowed ? MASK_SPAN : MASK_SEQUENCE});
     matmul_part output = build_linear(build, NAME("%s.%s", block->module, block->output), hidden,
                                       width, block->output_bias);
     build_add_matmul(build, mixed, output, NULL);
 }
 
-void encoder_mlp(encoder *self, view input, const char *first, const char *second,
-                 activation_kind function) {
+void tower_mlp(tower *self, view input, const char *first, const char *second,
+               activation_kind function) {
     decoder_sizes sizes = self->build.sizes;
-    view inner = encoder_apply(self, input, first, sizes.intermediate, true);
-    build_add_matmul(&self->build, encoder_activate(self, inner, (op_activate){function}),
-                     encoder_linear(self, second, sizes.hidden, sizes.intermediate, true), NULL);
+    view inner = tower_apply(self, input, first, sizes.intermediate, true);
+    build_add_matmul(&self->build, tower_activate(self, inner, (op_activate){function}),
+                     tower_linear(self, second, sizes.hidden, sizes.intermediate, true), NULL);
 }
 
-view encoder_gated_mlp(encoder *self, view input, mlp_block block, activation_kind function,
-                       matmul_part *down) {
+view tower_gated_mlp(tower *self, view input, mlp_block block, activation_kind function,
+                     matmul_part *down) {
     builder *build = &self->build;
     mlp_weights weights = build_read_mlp(build, block);
     *down = weights.parts[EXPERT_DOWN];
     if (function == ACTIVATION_SILU)
         return build_mlp_inner(build, input, &weights);
     view gates = build_matmul(build, input, weights.parts[EXPERT_GATE]);
-    return encoder_gate(self, gates, build_matmul(build, input, weights.parts[EXPERT_UP]),
-                        function);
+    return tower_gate(self, gates, build_matmul(build, input, weights.parts[EXPERT_UP]), function);
 }
 
-void encoder_add_gated_mlp(encoder *self, view input, mlp_block block, activation_kind function) {
+void tower_add_gated_mlp(tower *self, view input, mlp_block block, activation_kind function) {
     matmul_part down;
-    view inner = encoder_gated_mlp(self, input, block, function, &down);
+    view inner = tower_gated_mlp(self, input, block, function, &down);
     build_add_matmul(&self->build, inner, down, NULL);
 }

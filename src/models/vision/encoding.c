@@ -1,5 +1,5 @@
 /* Running an encoder. Each tile is a sequence, and a step takes as many as fit. */
-#include "models/vision/encoder.h"
+#include "models/vision/tower.h"
 
 #include "base/memory.h"
 

@@ -1,7 +1,7 @@
 /* Gemma 4: its own decoder's layers on an image of any shape, with an embedding and a rotation for
  * each axis, and products that may be clamped. Gemma 4 12B projects large patches, with no layers.
  */
-#include "models/vision/encoder.h"
+#include "models/vision/tower.h"
 
 #include "base/memory.h"
 
@@ -33,23 +33,23 @@ static bool plan_image(const processor *self, extent size, image_plan *plan, ing
 }
 
 /* Returns the side of a pool. */
-static int32_t read_processor(encoder *self, int32_t positions) {
+static int32_t read_processor(tower *self, int32_t positions) {
     static const double zeros[3] = {0}, ones[3] = {1, 1, 1};
     processor *rules = self->processor;
     *rules = (processor){plan_image, .bounds = {positions, positions}};
-    rules->token = encoder_read_token(self, "image_token", "<|image|>");
-    rules->start = encoder_read_token(self, "boi_token", "<|image>");
-    rules->end = encoder_read_token(self, "eoi_token", "<image|>");
+    rules->token = tower_read_token(self, "image_token", "<|image|>");
+    rules->start = tower_read_token(self, "boi_token", "<|image>");
+    rules->end = tower_read_token(self, "eoi_token", "<image|>");
     processor_read_pixels(rules, self->settings,
                           (pixel_defaults){RESAMPLE_BICUBIC, zeros, ones, .is_raw = true});
-    encoder_read_patches(self, 16,
-                         config_int(self->build.config, "pooling_kernel_size", 3, 1, INT32_MAX));
+    tower_read_patches(self, 16,
+                       config_int(self->build.config, "pooling_kernel_size", 3, 1, INT32_MAX));
     rules->most_rows = config_int(self->settings, "max_soft_tokens", 280, 1, PROCESSOR_MAX_SIDE);
     self->build.sizes.epsilon = config_number(self->build.config, "rms_norm_eps", 1e-6, 0, 1);
     return rules->merge;
 }
 
-static bool is_two_way(const encoder *self, const char *usual) {
+static bool is_two_way(const tower *self, const char *usual) {
     const char *key = "use_bidirectional_attention";
     const char *where = json_get_string(self->text.object, key);
     return !config_is_null(self->text, key) && strcmp(where ? where : usual, "vision") == 0;
@@ -72,7 +72,7 @@ static bool has_limits(op_activate clamp) {
 }
 
 /* A linear module whose input and output may be clamped. */
-static view project(encoder *self, view input, const char *module, view output, row_pattern order) {
+static view project(tower *self, view input, const char *module, view output, row_pattern order) {
     builder *build = &self->build;
     op_activate before = read_clamp(build, module, "input");
     op_activate after = read_clamp(build, module, "output");
@@ -85,14 +85,14 @@ static view project(encoder *self, view input, const char *module, view output, 
         build_linear(build, NAME("%s.linear", module), output.width, input.width, false);
     program_add(build->code, (op){OP_MATMUL, input, output,
                                   .matmul = {{build_pick(build, part, order)}, 1, MATMUL_STORE}});
-    return has_limits(after) ? encoder_activate(self, output, after) : output;
+    return has_limits(after) ? tower_activate(self, output, after) : output;
 }
 
-static view apply(encoder *self, view input, const char *module, int32_t outputs) {
+static view apply(tower *self, view input, const char *module, int32_t outputs) {
     return project(self, input, module, build_buffer(&self->build, outputs), EVERY_ROW);
 }
 
-static void make_heads(encoder *self, view input, const char *module, const char *gains, view heads,
+static void make_heads(tower *self, view input, const char *module, const char *gains, view heads,
                        row_pattern order) {
     builder *build = &self->build;
     project(self, input, module, heads, order);
@@ -109,7 +109,7 @@ static row_pattern order_for_rope(builder *build) {
     return (row_pattern){size, size, .order = order};
 }
 
-static void add_attention(encoder *self, view input, op_rope rope, row_pattern order) {
+static void add_attention(tower *self, view input, op_rope rope, row_pattern order) {
     builder *build = &self->build;
     decoder_sizes sizes = build->sizes;
     int32_t queries = sizes.heads * sizes.head_size, keys = sizes.kv_heads * sizes.head_size;
@@ -120,16 +120,16 @@ static void add_attention(encoder *self, view input, op_rope rope, row_pattern o
                view_slice(heads, queries, keys), order);
     make_heads(self, input, "self_attn.v_proj", NULL, view_slice(heads, queries + keys, keys),
                EVERY_ROW);
-    view mixed = encoder_attend(self, heads, rope, (op_attend){.scale = 1, .mask = MASK_SEQUENCE});
+    view mixed = tower_attend(self, heads, rope, (op_attend){.scale = 1, .mask = MASK_SEQUENCE});
     build_add_normalized(build, "post_attention_layernorm",
                          apply(self, mixed, "self_attn.o_proj", sizes.hidden), build->residual, 0);
 }
 
-static void add_mlp(encoder *self, view input, activation_kind function) {
+static void add_mlp(tower *self, view input, activation_kind function) {
     builder *build = &self->build;
     view gates = apply(self, input, "mlp.gate_proj", build->sizes.intermediate);
     view values = apply(self, input, "mlp.up_proj", build->sizes.intermediate);
-    view inner = encoder_gate(self, gates, values, function);
+    view inner = tower_gate(self, gates, values, function);
     build_add_normalized(build, "post_feedforward_layernorm",
                          apply(self, inner, "mlp.down_proj", build->sizes.hidden), build->residual,
                          0);
@@ -138,7 +138,7 @@ static void add_mlp(encoder *self, view input, activation_kind function) {
 /* ---- The encoders ---------------------------------------------------------------------------- */
 
 /* Multiplies by sqrt(hidden), and then perhaps takes a mean away and scales again. */
-static view standardize(encoder *self, view pooled) {
+static view standardize(tower *self, view pooled) {
     builder *build = &self->build;
     tensor_shape shape = SHAPE(pooled.width);
     bool is_learned = config_bool(build->config, "standardize", false);
@@ -153,22 +153,21 @@ static view standardize(encoder *self, view pooled) {
         gain[i] = sqrtf((float)pooled.width) * scale[i];
         bias[i] = mean ? -mean[i] * scale[i] : 0;
     }
-    return encoder_activate(self, pooled,
-                            (op_activate){ACTIVATION_AFFINE, .gain = gain, .bias = bias});
+    return tower_activate(self, pooled,
+                          (op_activate){ACTIVATION_AFFINE, .gain = gain, .bias = bias});
 }
 
-static void embed(encoder *self, view rows) {
-    encoder_enter(self, ROOTS("embed_vision.", "embed_vision.multimodal_embedder."),
-                  "embedding_projection.weight");
-    view normalized = encoder_rms_norm(self, rows, NULL);
-    encoder_project(self, normalized,
-                    encoder_linear(self, "embedding_projection", self->width, rows.width, false),
-                    0);
+static void embed(tower *self, view rows) {
+    tower_enter(self, ROOTS("embed_vision.", "embed_vision.multimodal_embedder."),
+                "embedding_projection.weight");
+    view normalized = tower_rms_norm(self, rows, NULL);
+    tower_project(self, normalized,
+                  tower_linear(self, "embedding_projection", self->width, rows.width, false), 0);
 }
 
-void gemma4_vision_build(encoder *self) {
+void gemma4_vision_build(tower *self) {
     builder *build = &self->build;
-    encoder_read_sizes(self, defaults, "hidden_size");
+    tower_read_sizes(self, defaults, "hidden_size");
     int32_t hidden = build->sizes.hidden;
     int32_t side = build_read_width(build, "position_embedding_size", 10240);
     read_processor(self, side);
@@ -178,27 +177,26 @@ void gemma4_vision_build(encoder *self) {
                 2 * (self->processor->levels[channel][level] - 0.5f);
     if (is_two_way(self, ""))
         self->made->needs = (image_needs){.two_way = TWO_WAY_SLIDING, .mask = MASK_THROUGH_SPAN};
-    op_rope rope = encoder_read_rope(self, 100, COLUMNS_THEN_ROWS, false);
+    op_rope rope = tower_read_rope(self, 100, COLUMNS_THEN_ROWS, false);
     row_pattern order = order_for_rope(build);
     activation_kind function =
-        encoder_read_activation(build->config, "hidden_activation", "gelu_pytorch_tanh");
+        tower_read_activation(build->config, "hidden_activation", "gelu_pytorch_tanh");
 
     const char *table = "patch_embedder.position_embedding_table";
-    encoder_enter(self, ROOTS("vision_tower."), table);
-    encoder_begin(self,
-                  (position_table){POSITIONS_BY_AXIS,
-                                   encoder_tensor(self, table, SHAPE(2, side, hidden)), side});
-    encoder_embed(
-        self, encoder_linear(self, "patch_embedder.input_proj", hidden, self->pixels.width, false));
+    tower_enter(self, ROOTS("vision_tower."), table);
+    tower_begin(self, (position_table){POSITIONS_BY_AXIS,
+                                       tower_tensor(self, table, SHAPE(2, side, hidden)), side});
+    tower_embed(self,
+                tower_linear(self, "patch_embedder.input_proj", hidden, self->pixels.width, false));
     build->layers_name = "encoder.layers";
     while (build_next_layer(build)) {
         add_attention(self, build_norm(build, "input_layernorm"), rope, order);
         add_mlp(self, build_norm(build, "pre_feedforward_layernorm"), function);
     }
-    embed(self, standardize(self, encoder_merge(self, build->residual, true)));
+    embed(self, standardize(self, tower_merge(self, build->residual, true)));
 }
 
-void gemma4_unified_vision_build(encoder *self) {
+void gemma4_unified_vision_build(tower *self) {
     builder *build = &self->build;
     int32_t hidden = build->sizes.hidden = build_read_width(build, "mm_embed_dim", 3840);
     int32_t side = build_read_width(build, "mm_posemb_size", 1120);
@@ -209,13 +207,13 @@ void gemma4_unified_vision_build(encoder *self) {
     if (is_two_way(self, "vision"))
         self->made->needs = (image_needs){.two_way = TWO_WAY_ALL, .mask = MASK_CAUSAL_AND_SPAN};
 
-    encoder_enter(self, ROOTS("vision_embedder.", "embed_vision."), "patch_ln1.weight");
-    const weight *table = encoder_tensor(self, "pos_embedding", SHAPE(side, 2, hidden));
-    encoder_begin(self, (position_table){POSITIONS_BY_PLACE, table, side});
-    view patches = encoder_layer_norm(self, self->pixels, "patch_ln1", TORCH_EPSILON);
-    patches = encoder_apply(self, patches, "patch_dense", hidden, true);
-    patches = encoder_layer_norm(self, patches, "patch_ln2", TORCH_EPSILON);
+    tower_enter(self, ROOTS("vision_embedder.", "embed_vision."), "patch_ln1.weight");
+    const weight *table = tower_tensor(self, "pos_embedding", SHAPE(side, 2, hidden));
+    tower_begin(self, (position_table){POSITIONS_BY_PLACE, table, side});
+    view patches = tower_layer_norm(self, self->pixels, "patch_ln1", TORCH_EPSILON);
+    patches = tower_apply(self, patches, "patch_dense", hidden, true);
+    patches = tower_layer_norm(self, patches, "patch_ln2", TORCH_EPSILON);
     program_add(build->code, (op){OP_ADD, patches, build->residual});
-    patches = encoder_layer_norm(self, build->residual, "pos_norm", TORCH_EPSILON);
-    embed(self, encoder_merge(self, patches, false));
+    patches = tower_layer_norm(self, build->residual, "pos_norm", TORCH_EPSILON);
+    embed(self, tower_merge(self, patches, false));
 }

@@ -1,6 +1,6 @@
 /* GLM-4V: Qwen2.5-VL's encoder without windows or biases, but with a learned embedding of places. A
  * convolution merges squares of patches. */
-#include "models/vision/encoder.h"
+#include "models/vision/tower.h"
 
 #include <math.h>
 
@@ -16,24 +16,24 @@ static bool plan_image(const processor *self, extent size, image_plan *plan, ing
     return qwen2_vl_plan(self, size, plan, error);
 }
 
-static void merge(encoder *self, view normalized, activation_kind function) {
+static void merge(tower *self, view normalized, activation_kind function) {
     decoder_sizes *sizes = &self->build.sizes;
     kernel_shape shape = {self->width, sizes->hidden, 0, self->processor->merge};
-    view rows = encoder_merge(self, normalized, false);
-    rows = build_matmul(&self->build, rows, encoder_convolution(self, "downsample", shape, true));
-    rows = encoder_apply(self, rows, "merger.proj", self->width, false);
-    rows = encoder_layer_norm(self, rows, "merger.post_projection_norm", TORCH_EPSILON);
-    encoder_activate(self, rows, (op_activate){ACTIVATION_GELU_ERF});
+    view rows = tower_merge(self, normalized, false);
+    rows = build_matmul(&self->build, rows, tower_convolution(self, "downsample", shape, true));
+    rows = tower_apply(self, rows, "merger.proj", self->width, false);
+    rows = tower_layer_norm(self, rows, "merger.post_projection_norm", TORCH_EPSILON);
+    tower_activate(self, rows, (op_activate){ACTIVATION_GELU_ERF});
     sizes->hidden = self->width;
     matmul_part down;
-    rows = encoder_gated_mlp(self, rows, (mlp_block){"merger"}, function, &down);
-    encoder_project(self, rows, down, 0);
+    rows = tower_gated_mlp(self, rows, (mlp_block){"merger"}, function, &down);
+    tower_project(self, rows, down, 0);
 }
 
-void glm4v_vision_build(encoder *self) {
+void glm4v_vision_build(tower *self) {
     builder *build = &self->build;
     config settings = build->config;
-    encoder_read_sizes(self, defaults, "hidden_size");
+    tower_read_sizes(self, defaults, "hidden_size");
     build->sizes.epsilon = config_number(settings, "rms_norm_eps", 1e-5, 0, 1);
     processor *rules = self->processor;
     int32_t frames = qwen2_vl_read_processor(self, 14, 112 * 112, 28 * 28 * 15000, "<|image|>");
@@ -43,7 +43,7 @@ void glm4v_vision_build(encoder *self) {
     self->made->traits.opening = "<|begin_of_image|>";
     self->made->traits.closing = "<|end_of_image|>";
     self->made->needs = (image_needs){.mrope = MROPE_IN_SECTIONS, .sections = {8, 12, 12}};
-    activation_kind function = encoder_read_activation(settings, "hidden_act", "silu");
+    activation_kind function = tower_read_activation(settings, "hidden_act", "silu");
     vit_attention attention = qwen2_vl_read_attention(self);
     attention.input_bias = config_bool(settings, "attention_bias", false);
     attention.output_bias = false;
@@ -52,15 +52,15 @@ void glm4v_vision_build(encoder *self) {
         config_int(settings, "image_size", 336, rules->patch, PROCESSOR_MAX_SIDE) / rules->patch;
 
     qwen2_vl_enter(self);
-    const weight *table = encoder_tensor(self, "embeddings.position_embedding",
-                                         SHAPE(side * side, build->sizes.hidden));
-    encoder_begin(self, (position_table){POSITIONS_BICUBIC, table, side});
+    const weight *table = tower_tensor(self, "embeddings.position_embedding",
+                                       SHAPE(side * side, build->sizes.hidden));
+    tower_begin(self, (position_table){POSITIONS_BICUBIC, table, side});
     build_add_matmul(build, self->pixels,
-                     encoder_patch_kernel(self, "patch_embed.proj", frames, true),
+                     tower_patch_kernel(self, "patch_embed.proj", frames, true),
                      "post_conv_layernorm");
     while (build_next_layer(build)) {
-        encoder_attention(self, build_norm(build, "norm1"), &attention);
-        encoder_add_gated_mlp(self, build_norm(build, "norm2"), mlp, function);
+        tower_attention(self, build_norm(build, "norm1"), &attention);
+        tower_add_gated_mlp(self, build_norm(build, "norm2"), mlp, function);
     }
     merge(self, build_norm(build, "post_layernorm"), function);
 }

@@ -1,6 +1,6 @@
 /* Llama 4: CLIP with RoPE on two axes, on each tile and on a thumbnail, and then a pixel shuffle.
  */
-#include "models/vision/encoder.h"
+#include "models/vision/tower.h"
 
 #include "base/memory.h"
 
@@ -78,20 +78,20 @@ static void write_text(const processor *self, const image_plan *plan, buffer *te
 }
 
 /* Returns the side of a tile, in patches. */
-static int32_t read_processor(encoder *self) {
+static int32_t read_processor(tower *self) {
     processor *rules = self->processor;
-    config settings = self->settings, tower = self->build.config;
+    config settings = self->settings, own = self->build.config;
     *rules = (processor){plan_image, write_text, "<|patch|>", .is_like_torch = true,
                          .has_class_row = true};
     self->made->traits.marker = "<|image|>";
     processor_read_pixels(rules, settings,
                           (pixel_defaults){RESAMPLE_BILINEAR, halves, halves, .in_bf16 = true});
-    double ratio = config_number(tower, "pixel_shuffle_ratio", 0.5, 1e-3, 1);
-    encoder_read_patches(self, 14, (int32_t)lround(1 / ratio));
+    double ratio = config_number(own, "pixel_shuffle_ratio", 0.5, 1e-3, 1);
+    tower_read_patches(self, 14, (int32_t)lround(1 / ratio));
     rules->fills_tiles = config_bool(settings, "resize_to_max_canvas", false);
-    encoder_use_tiles(self, processor_read_size(settings, "size", 336),
-                      config_int(settings, "max_patches", 16, 1, MAX_TILES) + 1);
-    int32_t side = config_int(tower, "image_size", 448, 1, PROCESSOR_MAX_SIDE) / rules->patch;
+    tower_use_tiles(self, processor_read_size(settings, "size", 336),
+                    config_int(settings, "max_patches", 16, 1, MAX_TILES) + 1);
+    int32_t side = config_int(own, "image_size", 448, 1, PROCESSOR_MAX_SIDE) / rules->patch;
     if (rules->tile.width / rules->patch != side)
         fault_set(settings.fault, INGLE_ERROR_FORMAT,
                   "%s: a \"size\" of %d is not config.json's \"image_size\"", settings.file,
@@ -101,45 +101,43 @@ static int32_t read_processor(encoder *self) {
 
 /* ---- The encoder ----------------------------------------------------------------------------- */
 
-static void project(encoder *self, view normalized) {
+static void project(tower *self, view normalized) {
     builder *build = &self->build;
     op_activate gelu = {ACTIVATION_GELU_ERF};
-    view rows = encoder_merge(self, normalized, false);
-    rows = encoder_apply(self, rows, "vision_adapter.mlp.fc1",
-                         build_read_width(build, "projector_input_dim", 4096), false);
-    rows = encoder_apply(self, encoder_activate(self, rows, gelu), "vision_adapter.mlp.fc2",
-                         build_read_width(build, "projector_output_dim", 4096), false);
-    encoder_activate(self, rows, gelu);
-    encoder_enter(self, ROOTS("multi_modal_projector."), "linear_1.weight");
-    encoder_project(self, rows, encoder_linear(self, "linear_1", self->width, rows.width, false),
-                    0);
+    view rows = tower_merge(self, normalized, false);
+    rows = tower_apply(self, rows, "vision_adapter.mlp.fc1",
+                       build_read_width(build, "projector_input_dim", 4096), false);
+    rows = tower_apply(self, tower_activate(self, rows, gelu), "vision_adapter.mlp.fc2",
+                       build_read_width(build, "projector_output_dim", 4096), false);
+    tower_activate(self, rows, gelu);
+    tower_enter(self, ROOTS("multi_modal_projector."), "linear_1.weight");
+    tower_project(self, rows, tower_linear(self, "linear_1", self->width, rows.width, false), 0);
 }
 
-void llama4_vision_build(encoder *self) {
+void llama4_vision_build(tower *self) {
     builder *build = &self->build;
-    encoder_read_sizes(self, defaults, "hidden_size");
+    tower_read_sizes(self, defaults, "hidden_size");
     int32_t side = read_processor(self), hidden = build->sizes.hidden;
     vit_attention attention = {"self_attn", "o_proj", .input_bias = true, .output_bias = true};
-    attention.rope = encoder_read_rope(self, 1e4, COLUMNS_THEN_ROWS, false);
+    attention.rope = tower_read_rope(self, 1e4, COLUMNS_THEN_ROWS, false);
     attention.order =
         build_rope_order(build, build->sizes.head_size, 0, attention.rope.pairs, true);
     self->made->rotary_origin = 1; /* the class row has 0 */
 
-    encoder_enter(self, ROOTS("vision_model."), "class_embedding");
+    tower_enter(self, ROOTS("vision_model."), "class_embedding");
     position_table positions = {
         POSITIONS_NEAREST,
-        encoder_tensor(self, "positional_embedding_vlm", SHAPE(side * side + 1, hidden)), side};
+        tower_tensor(self, "positional_embedding_vlm", SHAPE(side * side + 1, hidden)), side};
     positions.class_row = checkpoint_floats(build->source, NAME("class_embedding"), SHAPE(hidden));
-    encoder_begin(self, positions);
-    encoder_embed(self, encoder_patch_kernel(self, "patch_embedding.linear", 0, false));
-    build->residual = encoder_layer_norm(self, build->residual, "layernorm_pre", TORCH_EPSILON);
+    tower_begin(self, positions);
+    tower_embed(self, tower_patch_kernel(self, "patch_embedding.linear", 0, false));
+    build->residual = tower_layer_norm(self, build->residual, "layernorm_pre", TORCH_EPSILON);
     build->layers_name = "model.layers";
     while (build_next_layer(build)) {
-        view input = encoder_layer_norm(self, build->residual, "input_layernorm", TORCH_EPSILON);
-        encoder_attention(self, input, &attention);
-        input =
-            encoder_layer_norm(self, build->residual, "post_attention_layernorm", TORCH_EPSILON);
-        encoder_mlp(self, input, "mlp.fc1", "mlp.fc2", ACTIVATION_GELU_ERF);
+        view input = tower_layer_norm(self, build->residual, "input_layernorm", TORCH_EPSILON);
+        tower_attention(self, input, &attention);
+        input = tower_layer_norm(self, build->residual, "post_attention_layernorm", TORCH_EPSILON);
+        tower_mlp(self, input, "mlp.fc1", "mlp.fc2", ACTIVATION_GELU_ERF);
     }
-    project(self, encoder_layer_norm(self, build->residual, "layernorm_post", TORCH_EPSILON));
+    project(self, tower_layer_norm(self, build->residual, "layernorm_post", TORCH_EPSILON));
 }

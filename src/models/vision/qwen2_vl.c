@@ -1,7 +1,7 @@
 /* Qwen2-VL: a vision transformer on an image of any shape, whose only sense of place is RoPE on two
  * axes, and an MLP that merges squares of patches. Qwen2.5-VL gives it the decoder's norm and MLP,
  * and holds most layers to windows. */
-#include "models/vision/encoder.h"
+#include "models/vision/tower.h"
 
 #include "base/memory.h"
 
@@ -45,22 +45,21 @@ static int32_t read_area(config settings, const char *key, const char *edge, int
     return config_int(settings, key, usual, 1, INT32_MAX);
 }
 
-int32_t qwen2_vl_read_processor(encoder *self, int32_t patch_size, int32_t least_pixels,
+int32_t qwen2_vl_read_processor(tower *self, int32_t patch_size, int32_t least_pixels,
                                 int32_t most_pixels, const char *token) {
     processor *rules = self->processor;
-    config tower = self->build.config;
-    *rules = (processor){qwen2_vl_plan, NULL, encoder_read_token(self, "image_token", token),
-                         .frames = 1};
+    config own = self->build.config;
+    *rules =
+        (processor){qwen2_vl_plan, NULL, tower_read_token(self, "image_token", token), .frames = 1};
     processor_read_pixels(rules, self->settings,
                           (pixel_defaults){RESAMPLE_BICUBIC, clip_mean, clip_deviation});
-    encoder_read_patches(self, patch_size,
-                         config_int(tower, "spatial_merge_size", 2, 1, INT32_MAX));
+    tower_read_patches(self, patch_size, config_int(own, "spatial_merge_size", 2, 1, INT32_MAX));
     rules->least_pixels = read_area(self->settings, "min_pixels", "shortest_edge", least_pixels);
     rules->most_pixels = read_area(self->settings, "max_pixels", "longest_edge", most_pixels);
     qwen2_vl_bound_rows(rules);
     self->made->traits.opening = "<|vision_start|>";
     self->made->traits.closing = "<|vision_end|>";
-    return config_int(tower, "temporal_patch_size", 2, 1, 16);
+    return config_int(own, "temporal_patch_size", 2, 1, 16);
 }
 
 /* A thin image, or one whose sides are rounded up, may have more than most_pixels. */
@@ -73,59 +72,58 @@ void qwen2_vl_bound_rows(processor *self) {
 
 /* ---- The encoders ---------------------------------------------------------------------------- */
 
-void qwen2_vl_enter(encoder *self) {
-    encoder_enter(self, ROOTS("vision_tower.", "visual."), "patch_embed.proj.weight");
+void qwen2_vl_enter(tower *self) {
+    tower_enter(self, ROOTS("vision_tower.", "visual."), "patch_embed.proj.weight");
     self->build.layers_name = "blocks";
 }
 
-vit_attention qwen2_vl_read_attention(encoder *self) {
+vit_attention qwen2_vl_read_attention(tower *self) {
     return (vit_attention){"attn",
                            "proj",
                            .is_fused = true,
                            .input_bias = true,
                            .output_bias = true,
-                           .rope = encoder_read_rope(self, 1e4, ROWS_THEN_COLUMNS, false)};
+                           .rope = tower_read_rope(self, 1e4, ROWS_THEN_COLUMNS, false)};
 }
 
-static void begin(encoder *self) {
+static void begin(tower *self) {
     int32_t frames = qwen2_vl_read_processor(self, 14, 56 * 56, 28 * 28 * 1280, "<|image_pad|>");
     self->made->needs = (image_needs){.mrope = MROPE_IN_SECTIONS, .sections = {16, 24, 24}};
     qwen2_vl_enter(self);
-    encoder_begin(self, (position_table){0});
-    encoder_embed(self, encoder_patch_kernel(self, "patch_embed.proj", frames, false));
+    tower_begin(self, (position_table){0});
+    tower_embed(self, tower_patch_kernel(self, "patch_embed.proj", frames, false));
 }
 
-static void merge(encoder *self, view normalized) {
-    view squares = encoder_merge(self, normalized, false);
-    view inner = encoder_apply(self, squares, "merger.mlp.0", squares.width, true);
-    encoder_activate(self, inner, (op_activate){ACTIVATION_GELU_ERF});
-    encoder_project(self, inner,
-                    encoder_linear(self, "merger.mlp.2", self->width, inner.width, true), 0);
+static void merge(tower *self, view normalized) {
+    view squares = tower_merge(self, normalized, false);
+    view inner = tower_apply(self, squares, "merger.mlp.0", squares.width, true);
+    tower_activate(self, inner, (op_activate){ACTIVATION_GELU_ERF});
+    tower_project(self, inner, tower_linear(self, "merger.mlp.2", self->width, inner.width, true),
+                  0);
 }
 
-void qwen2_vl_vision_build(encoder *self) {
+void qwen2_vl_vision_build(tower *self) {
     builder *build = &self->build;
-    encoder_read_sizes(self, qwen2_vl, "embed_dim");
+    tower_read_sizes(self, qwen2_vl, "embed_dim");
     double ratio = config_number(build->config, "mlp_ratio", 4, 1, 64);
     build->sizes.intermediate = (int32_t)(build->sizes.hidden * ratio);
-    activation_kind function = encoder_read_activation(build->config, "hidden_act", "quick_gelu");
+    activation_kind function = tower_read_activation(build->config, "hidden_act", "quick_gelu");
     vit_attention attention = qwen2_vl_read_attention(self);
 
     begin(self);
     while (build_next_layer(build)) {
-        encoder_attention(self, encoder_layer_norm(self, build->residual, "norm1", 1e-6),
-                          &attention);
-        encoder_mlp(self, encoder_layer_norm(self, build->residual, "norm2", 1e-6), "mlp.fc1",
-                    "mlp.fc2", function);
+        tower_attention(self, tower_layer_norm(self, build->residual, "norm1", 1e-6), &attention);
+        tower_mlp(self, tower_layer_norm(self, build->residual, "norm2", 1e-6), "mlp.fc1",
+                  "mlp.fc2", function);
     }
-    merge(self, encoder_layer_norm(self, build->residual, "merger.ln_q", 1e-6));
+    merge(self, tower_layer_norm(self, build->residual, "merger.ln_q", 1e-6));
 }
 
-void qwen2_5_vl_vision_build(encoder *self) {
+void qwen2_5_vl_vision_build(tower *self) {
     builder *build = &self->build;
-    encoder_read_sizes(self, qwen2_5_vl, "hidden_size");
+    tower_read_sizes(self, qwen2_5_vl, "hidden_size");
     build_assume(build, "fullatt_block_indexes", "[7, 15, 23, 31]");
-    activation_kind function = encoder_read_activation(build->config, "hidden_act", "silu");
+    activation_kind function = tower_read_activation(build->config, "hidden_act", "silu");
     vit_attention attention = qwen2_vl_read_attention(self);
 
     begin(self);
@@ -134,9 +132,8 @@ void qwen2_5_vl_vision_build(encoder *self) {
         config_int(build->config, "window_size", 112, side, PROCESSOR_MAX_SIDE) / side;
     while (build_next_layer(build)) {
         attention.is_windowed = !build_layer_is_listed(build, "fullatt_block_indexes");
-        encoder_attention(self, build_norm(build, "norm1"), &attention);
-        encoder_add_gated_mlp(self, build_norm(build, "norm2"), (mlp_block){.bias = true},
-                              function);
+        tower_attention(self, build_norm(build, "norm1"), &attention);
+        tower_add_gated_mlp(self, build_norm(build, "norm2"), (mlp_block){.bias = true}, function);
     }
     merge(self, build_norm(build, "merger.ln_q"));
 }

@@ -1,5 +1,5 @@
 /* SmolVLM and Idefics3: SigLIP on each tile and on a thumbnail, and then a pixel shuffle. */
-#include "models/vision/encoder.h"
+#include "models/vision/tower.h"
 
 #include "base/memory.h"
 
@@ -52,29 +52,29 @@ static void write_text(const processor *self, const image_plan *plan, buffer *te
     buffer_add_string(text, self->separator);
 }
 
-static void read_processor(encoder *self) {
+static void read_processor(tower *self) {
     processor *rules = self->processor;
     config settings = self->settings;
-    *rules = (processor){plan_image, write_text, encoder_read_token(self, "image_token", "<image>"),
-                         encoder_read_token(self, "global_image_token", "<global-img>")};
-    rules->separator = encoder_read_token(self, "fake_image_token", "<fake_token_around_image>");
+    *rules = (processor){plan_image, write_text, tower_read_token(self, "image_token", "<image>"),
+                         tower_read_token(self, "global_image_token", "<global-img>")};
+    rules->separator = tower_read_token(self, "fake_image_token", "<fake_token_around_image>");
     processor_read_pixels(rules, settings, (pixel_defaults){RESAMPLE_LANCZOS, halves, halves});
-    encoder_read_patches(self, 32, config_int(self->outer, "scale_factor", 2, 1, INT32_MAX));
+    tower_read_patches(self, 32, config_int(self->outer, "scale_factor", 2, 1, INT32_MAX));
     if (config_has(config_section(settings, "size"), "height"))
         config_refuse(settings, "size", "ingle runs this family with a longest_edge");
     rules->bounds = processor_read_size(settings, "size", 4 * 364);
     extent tile = processor_read_size(settings, "max_image_size", 364);
     int32_t across = DIV_UP(MIN(ROUND_UP(rules->bounds.width, 2), LONGEST_EDGE), tile.width);
     bool splits = config_bool(settings, "do_image_splitting", true);
-    encoder_use_tiles(self, tile, splits && across > 1 ? across * across + 1 : 1);
+    tower_use_tiles(self, tile, splits && across > 1 ? across * across + 1 : 1);
 }
 
-void smolvlm_vision_build(encoder *self) {
+void smolvlm_vision_build(tower *self) {
     read_processor(self);
-    encoder_enter(self, ROOTS("vision_model."), "post_layernorm.weight");
-    view shuffled = encoder_merge(self, siglip_build(self, defaults), false);
-    encoder_enter(self, ROOTS("connector."), "modality_projection.proj.weight");
-    encoder_project(
+    tower_enter(self, ROOTS("vision_model."), "post_layernorm.weight");
+    view shuffled = tower_merge(self, siglip_build(self, defaults), false);
+    tower_enter(self, ROOTS("connector."), "modality_projection.proj.weight");
+    tower_project(
         self, shuffled,
-        encoder_linear(self, "modality_projection.proj", self->width, shuffled.width, false), 0);
+        tower_linear(self, "modality_projection.proj", self->width, shuffled.width, false), 0);
 }

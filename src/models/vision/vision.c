@@ -1,5 +1,5 @@
 /* Opening an encoder. */
-#include "models/vision/encoder.h"
+#include "models/vision/tower.h"
 
 #include "base/memory.h"
 #include "checkpoint/folder.h"
@@ -13,7 +13,7 @@
 
 typedef struct family_row {
     const char *name; /* config.json's model_type */
-    void (*build)(encoder *self);
+    void (*build)(tower *self);
     int32_t token, width; /* the usual image_token_id, and the language model's hidden_size */
 } family_row;
 
@@ -67,7 +67,7 @@ typedef struct side_files {
     json_object *processor, *preprocessor, *tokenizer;
 } side_files;
 
-static void read_side_files(encoder *self, const char *folder, side_files *files) {
+static void read_side_files(tower *self, const char *folder, side_files *files) {
     checkpoint *source = self->build.source;
     ingle_error *fault = &source->fault;
     if (!json_read_object(folder, PROCESSOR_FILE, false, &files->processor, fault) ||
@@ -91,7 +91,7 @@ static void read_side_files(encoder *self, const char *folder, side_files *files
 
 /* ---- Building -------------------------------------------------------------------------------- */
 
-static const family_row *choose_family(encoder *self) {
+static const family_row *choose_family(tower *self) {
     config root = self->build.source->root, thinker = config_section(root, "thinker_config");
     self->outer = thinker.object ? thinker : root;
     self->build.config = config_section(self->outer, "vision_config");
@@ -108,7 +108,7 @@ static const family_row *choose_family(encoder *self) {
     return NULL;
 }
 
-static void finish(encoder *self, int32_t usual_token) {
+static void finish(tower *self, int32_t usual_token) {
     vision *made = self->made;
     const processor *rules = &made->processor;
     /* mlx-vlm has the older key, with a default of its own, beside the newer. */
@@ -129,14 +129,22 @@ static void finish(encoder *self, int32_t usual_token) {
     pass_order_inputs(&made->code, made->source);
 }
 
+/* SigLIP's pooling. */
+static bool is_idle(__attribute__((unused)) const void *context, const char *name) {
+    return string_starts_with(name, "head.");
+}
+
 /* With no weights it is built on random ones, which checks its settings all the same. */
-static bool build(vision *made, const char *folder, bool text_only, ingle_error *error) {
+static bool build(vision *made, const char *folder, bool text_only, const ingle_lora *loras,
+                  size_t lora_count, ingle_error *error) {
     checkpoint *source = made->source;
-    encoder self = {{source, .code = &made->code, .layer = -1}, made, &made->processor};
+    tower self = {{source, .code = &made->code, .layer = -1}, made, &made->processor};
     self.text = source->text;
     made->traits.opening = made->traits.closing = "";
     const family_row *family = choose_family(&self);
     side_files files = {0};
+    adapter_set adapters;
+    adapter_set_open(&adapters, source, loras, lora_count, LORA_MERGE_ENCODER);
     if (family && checkpoint_ok(source) && !text_only)
         checkpoint_open_weights(source, folder, NULL);
     if (family && checkpoint_ok(source))
@@ -145,7 +153,9 @@ static bool build(vision *made, const char *folder, bool text_only, ingle_error 
         self.width = config_int(self.text, "hidden_size", family->width, 1, BUILD_MAX_WIDTH);
         family->build(&self);
         finish(&self, family->token);
+        adapter_set_check_use(&adapters, is_idle, NULL);
     }
+    adapter_set_close(&adapters);
     if (source->gguf)
         projector_finish(source);
     json_object_put(files.processor);
@@ -155,7 +165,8 @@ static bool build(vision *made, const char *folder, bool text_only, ingle_error 
            program_check(&made->code, error);
 }
 
-vision *vision_open(const char *name, const char *projector, bool text_only, ingle_error *error) {
+vision *vision_open_adapted(const char *name, const char *projector, bool text_only,
+                            const ingle_lora *loras, size_t lora_count, ingle_error *error) {
     if (!BITMAPS_ARE_DECODED) {
         error_write(error, INGLE_ERROR_NOT_FOUND, "the browser's build cannot read images");
         return NULL;
@@ -164,10 +175,14 @@ vision *vision_open(const char *name, const char *projector, bool text_only, ing
     const char *folder = NULL;
     if ((self || error_memory(error)) &&
         (self->source = open_container(name, projector, text_only, &folder, error)) &&
-        build(self, folder, text_only, error))
+        build(self, folder, text_only, loras, lora_count, error))
         return self;
     vision_close(self);
     return NULL;
+}
+
+vision *vision_open(const char *name, const char *projector, bool text_only, ingle_error *error) {
+    return vision_open_adapted(name, projector, text_only, NULL, 0, error);
 }
 
 void vision_close(vision *self) {

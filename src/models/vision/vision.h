@@ -30,6 +30,9 @@ typedef struct vision_layout {
  * image, if there is none. With `text_only`, it opens no weights, and must not be run.
  * `projector` is NULL, or a GGUF's mmproj file that does not lie beside it. */
 vision *vision_open(const char *name, const char *projector, bool text_only, ingle_error *error);
+/* Merges what an adapter has for the encoder. Fails if not every request has that adapter. */
+vision *vision_open_adapted(const char *name, const char *projector, bool text_only,
+                            const ingle_lora *loras, size_t lora_count, ingle_error *error);
 void vision_close(vision *self);
 
 const vision_traits *vision_describe(const vision *self);

@@ -1,4 +1,4 @@
-#include "models/vision/encoder.h"
+#include "models/vision/tower.h"
 
 #include "base/memory.h"
 #include "checkpoint/names.h"
@@ -13,7 +13,7 @@ static const char *either(config settings, const char *key, const char *other) {
     return config_has(settings, key) ? key : other;
 }
 
-void encoder_read_sizes(encoder *self, decoder_sizes defaults, const char *width_key) {
+void tower_read_sizes(tower *self, decoder_sizes defaults, const char *width_key) {
     builder *build = &self->build;
     config settings = build->config;
     decoder_sizes *sizes = &build->sizes;
@@ -36,7 +36,7 @@ void encoder_read_sizes(encoder *self, decoder_sizes defaults, const char *width
     build_check_heads(build);
 }
 
-void encoder_read_patches(encoder *self, int32_t patch_size, int32_t merge) {
+void tower_read_patches(tower *self, int32_t patch_size, int32_t merge) {
     config settings = self->build.config;
     const char *channels = either(settings, "in_channels", "num_channels");
     if (config_int(settings, channels, 3, 1, INT32_MAX) != 3)
@@ -49,7 +49,7 @@ void encoder_read_patches(encoder *self, int32_t patch_size, int32_t merge) {
                   MAX_MERGE, merge);
 }
 
-void encoder_use_tiles(encoder *self, extent tile, int32_t most_tiles) {
+void tower_use_tiles(tower *self, extent tile, int32_t most_tiles) {
     processor *rules = self->processor;
     int32_t side = tile.width / rules->patch;
     if (tile.width != tile.height || !side || side % rules->merge)
@@ -62,7 +62,7 @@ void encoder_use_tiles(encoder *self, extent tile, int32_t most_tiles) {
         (int32_t)MIN((int64_t)most_tiles * processor_tile_rows(rules, tile), INT32_MAX);
 }
 
-activation_kind encoder_read_activation(config settings, const char *key, const char *usual) {
+activation_kind tower_read_activation(config settings, const char *key, const char *usual) {
     static const struct {
         const char *name;
         activation_kind kind;
@@ -84,7 +84,7 @@ activation_kind encoder_read_activation(config settings, const char *key, const 
     return ACTIVATION_SILU;
 }
 
-const char *encoder_read_token(encoder *self, const char *key, const char *usual) {
+const char *tower_read_token(tower *self, const char *key, const char *usual) {
     for (size_t i = 0; i < COUNT_OF(self->tokens); i++) {
         const char *text = json_get_string(self->tokens[i], key);
         if (!text)
@@ -98,7 +98,7 @@ const char *encoder_read_token(encoder *self, const char *key, const char *usual
 
 /* ---- Weights --------------------------------------------------------------------------------- */
 
-void encoder_enter(encoder *self, const char *const *roots, const char *sign) {
+void tower_enter(tower *self, const char *const *roots, const char *sign) {
     checkpoint *source = self->build.source;
     if (!names_find_root(source, roots, sign))
         fault_set(
@@ -109,7 +109,7 @@ void encoder_enter(encoder *self, const char *const *roots, const char *sign) {
     self->build.root_name = source->root_name;
 }
 
-const weight *encoder_tensor(encoder *self, const char *name, tensor_shape shape) {
+const weight *tower_tensor(tower *self, const char *name, tensor_shape shape) {
     builder *build = &self->build;
     checkpoint *source = build->source;
     const weight *matrix = checkpoint_matrix(source, NAME("%s", name), shape);
@@ -118,7 +118,7 @@ const weight *encoder_tensor(encoder *self, const char *name, tensor_shape shape
     return matrix;
 }
 
-matmul_part encoder_convolution(encoder *self, const char *module, kernel_shape shape, bool bias) {
+matmul_part tower_convolution(tower *self, const char *module, kernel_shape shape, bool bias) {
     builder *build = &self->build;
     matmul_part part = {view_convolution(build->source, NAME("%s", module), shape)};
     if (bias)
@@ -126,20 +126,20 @@ matmul_part encoder_convolution(encoder *self, const char *module, kernel_shape 
     return part;
 }
 
-matmul_part encoder_patch_kernel(encoder *self, const char *module, int32_t frames, bool bias) {
+matmul_part tower_patch_kernel(tower *self, const char *module, int32_t frames, bool bias) {
     kernel_shape shape = {self->build.sizes.hidden, 3, frames, self->processor->patch};
-    return encoder_convolution(self, module, shape, bias);
+    return tower_convolution(self, module, shape, bias);
 }
 
-matmul_part encoder_linear(encoder *self, const char *module, int32_t rows, int32_t columns,
-                           bool bias) {
+matmul_part tower_linear(tower *self, const char *module, int32_t rows, int32_t columns,
+                         bool bias) {
     builder *build = &self->build;
     return build_linear(build, NAME("%s", module), rows, columns, bias);
 }
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
 
-void encoder_begin(encoder *self, position_table positions) {
+void tower_begin(tower *self, position_table positions) {
     builder *build = &self->build;
     self->made->positions = positions;
     self->pixels = build_buffer(build, 3 * self->processor->patch * self->processor->patch);
@@ -150,19 +150,19 @@ void encoder_begin(encoder *self, position_table positions) {
     program_add(build->code, (op){OP_INPUT, .output = build->residual, .port = {PORT_POSITIONS}});
 }
 
-void encoder_embed(encoder *self, matmul_part kernel) {
+void tower_embed(tower *self, matmul_part kernel) {
     if (self->made->positions.kind)
         build_add_matmul(&self->build, self->pixels, kernel, NULL);
     else
         self->build.residual = build_matmul(&self->build, self->pixels, kernel);
 }
 
-view encoder_apply(encoder *self, view input, const char *module, int32_t outputs, bool bias) {
+view tower_apply(tower *self, view input, const char *module, int32_t outputs, bool bias) {
     return build_matmul(&self->build, input,
-                        encoder_linear(self, module, outputs, input.width, bias));
+                        tower_linear(self, module, outputs, input.width, bias));
 }
 
-view encoder_layer_norm(encoder *self, view input, const char *module, double epsilon) {
+view tower_layer_norm(tower *self, view input, const char *module, double epsilon) {
     builder *build = &self->build;
     tensor_shape shape = SHAPE(input.width);
     op_layer_norm norm = {.epsilon = (float)epsilon};
@@ -173,13 +173,13 @@ view encoder_layer_norm(encoder *self, view input, const char *module, double ep
     return output;
 }
 
-view encoder_rms_norm(encoder *self, view input, const char *module) {
+view tower_rms_norm(tower *self, view input, const char *module) {
     view output = build_buffer(&self->build, input.width);
     build_add_norm(&self->build, input, output, build_read_norm(&self->build, module, input.width));
     return output;
 }
 
-view encoder_activate(encoder *self, view values, op_activate function) {
+view tower_activate(tower *self, view values, op_activate function) {
     program_add(self->build.code, (op){OP_ACTIVATE, values, values, .activate = function});
     return values;
 }
@@ -191,23 +191,23 @@ static const float *filled(builder *build, int32_t count, float value) {
     return values;
 }
 
-view encoder_gate(encoder *self, view gates, view values, activation_kind function) {
+view tower_gate(tower *self, view gates, view values, activation_kind function) {
     builder *build = &self->build;
     op_gate gate = {function == ACTIVATION_SILU ? GATE_SILU : GATE_GELU};
     if (function != ACTIVATION_SILU && function != ACTIVATION_GELU_TANH) {
         /* With no sharpness, this gate is g / 2 * (v + 1), which is a product if v is doubled less
          * one. */
         gate = (op_gate){GATE_CLAMPED, 0, FLT_MAX};
-        encoder_activate(self, gates, (op_activate){function});
-        encoder_activate(self, values,
-                         (op_activate){ACTIVATION_AFFINE, .gain = filled(build, values.width, 2),
-                                       .bias = filled(build, values.width, -1)});
+        tower_activate(self, gates, (op_activate){function});
+        tower_activate(self, values,
+                       (op_activate){ACTIVATION_AFFINE, .gain = filled(build, values.width, 2),
+                                     .bias = filled(build, values.width, -1)});
     }
     program_add(build->code, (op){OP_GATE, values, values, .gate = gate, .extra = gates});
     return values;
 }
 
-view encoder_merge(encoder *self, view input, bool averages) {
+view tower_merge(tower *self, view input, bool averages) {
     op_merge merge = {self->processor->merge * self->processor->merge, averages};
     self->build.rows = ROWS_OUTPUTS;
     view output = build_buffer(&self->build, input.width * (averages ? 1 : merge.rows));
@@ -215,7 +215,7 @@ view encoder_merge(encoder *self, view input, bool averages) {
     return output;
 }
 
-void encoder_project(encoder *self, view input, matmul_part part, int32_t level) {
+void tower_project(tower *self, view input, matmul_part part, int32_t level) {
     builder *build = &self->build;
     int32_t width = self->width;
     if (part.matrix && part.matrix->rows != width)

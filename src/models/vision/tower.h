@@ -1,5 +1,5 @@
-/* The state of an encoder that is being built, and the blocks that vision families are made of. The
- * steps of builder.h work here too, and errors are sticky as they are there. */
+/* A tower, which is an encoder that is being built, and the blocks that vision families are made
+ * of. The steps of builder.h work here too, and errors are sticky as they are there. */
 #pragma once
 
 #include "models/blocks.h"
@@ -23,7 +23,7 @@ struct vision {
 };
 
 /* What a family fills in, and reads. */
-typedef struct encoder {
+typedef struct tower {
     builder build; /* its config is vision_config */
     vision *made;
     processor *processor;
@@ -34,80 +34,79 @@ typedef struct encoder {
     const json_object *tokens[4]; /* where special tokens may be named */
     view pixels;                  /* [y][x][channel] of each patch */
     view features;                /* of all DeepStack's levels */
-} encoder;
+} tower;
 
 /* One function a model type, each with a row in vision.c's registry. */
-void gemma3_vision_build(encoder *self);
-void gemma4_vision_build(encoder *self);
-void gemma4_unified_vision_build(encoder *self);
-void glm4v_vision_build(encoder *self);
-void llama4_vision_build(encoder *self);
-void mistral3_vision_build(encoder *self);
-void qwen2_vl_vision_build(encoder *self);
-void qwen2_5_vl_vision_build(encoder *self);
-void qwen3_vl_vision_build(encoder *self);
-void qwen3_5_vision_build(encoder *self);
-void smolvlm_vision_build(encoder *self);
+void gemma3_vision_build(tower *self);
+void gemma4_vision_build(tower *self);
+void gemma4_unified_vision_build(tower *self);
+void glm4v_vision_build(tower *self);
+void llama4_vision_build(tower *self);
+void mistral3_vision_build(tower *self);
+void qwen2_vl_vision_build(tower *self);
+void qwen2_5_vl_vision_build(tower *self);
+void qwen3_vl_vision_build(tower *self);
+void qwen3_5_vision_build(tower *self);
+void smolvlm_vision_build(tower *self);
 
 /* ---- Settings -------------------------------------------------------------------------------- */
 
 /* Reads the sizes that all transformers have, under any family's keys. */
-void encoder_read_sizes(encoder *self, decoder_sizes defaults, const char *width_key);
+void tower_read_sizes(tower *self, decoder_sizes defaults, const char *width_key);
 /* Sets the processor's. A patch is `patch_size` pixels, unless the config says otherwise. */
-void encoder_read_patches(encoder *self, int32_t patch_size, int32_t merge);
+void tower_read_patches(tower *self, int32_t patch_size, int32_t merge);
 /* Sets the one size that the encoder takes, which must part into whole squares of patches. */
-void encoder_use_tiles(encoder *self, extent tile, int32_t most_tiles);
-activation_kind encoder_read_activation(config settings, const char *key, const char *usual);
+void tower_use_tiles(tower *self, extent tile, int32_t most_tiles);
+activation_kind tower_read_activation(config settings, const char *key, const char *usual);
 /* The text of a special token. It lasts as long as the encoder. */
-const char *encoder_read_token(encoder *self, const char *key, const char *usual);
+const char *tower_read_token(tower *self, const char *key, const char *usual);
 
 /* ---- Weights --------------------------------------------------------------------------------- */
 
 #define ROOTS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Makes names relative to the module that has the tensor `sign`: see names_find_root. */
-void encoder_enter(encoder *self, const char *const *roots, const char *sign);
+void tower_enter(tower *self, const char *const *roots, const char *sign);
 /* A matrix that is a tensor of its own, or a module's weight. */
-const weight *encoder_tensor(encoder *self, const char *name, tensor_shape shape);
+const weight *tower_tensor(tower *self, const char *name, tensor_shape shape);
 /* A convolution over a square of patches or of pixels. */
-matmul_part encoder_convolution(encoder *self, const char *module, kernel_shape shape, bool bias);
+matmul_part tower_convolution(tower *self, const char *module, kernel_shape shape, bool bias);
 /* The same for pixels. */
-matmul_part encoder_patch_kernel(encoder *self, const char *module, int32_t frames, bool bias);
-matmul_part encoder_linear(encoder *self, const char *module, int32_t rows, int32_t columns,
-                           bool bias);
+matmul_part tower_patch_kernel(tower *self, const char *module, int32_t frames, bool bias);
+matmul_part tower_linear(tower *self, const char *module, int32_t rows, int32_t columns, bool bias);
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
 
 /* The first ops. The residual stream starts as the position embeddings, if there are any. */
-void encoder_begin(encoder *self, position_table positions);
+void tower_begin(tower *self, position_table positions);
 /* Starts the residual stream, or adds to it. */
-void encoder_embed(encoder *self, matmul_part kernel);
+void tower_embed(tower *self, matmul_part kernel);
 
 /* A linear module's result, in a new buffer. */
-view encoder_apply(encoder *self, view input, const char *module, int32_t outputs, bool bias);
+view tower_apply(tower *self, view input, const char *module, int32_t outputs, bool bias);
 /* Into a new buffer. */
-view encoder_layer_norm(encoder *self, view input, const char *module, double epsilon);
-view encoder_rms_norm(encoder *self, view input, const char *module);
+view tower_layer_norm(tower *self, view input, const char *module, double epsilon);
+view tower_rms_norm(tower *self, view input, const char *module);
 /* In place. */
-view encoder_activate(encoder *self, view values, op_activate function);
+view tower_activate(tower *self, view values, op_activate function);
 /* Multiplies `values` by the function of `gates`, which are lost. */
-view encoder_gate(encoder *self, view gates, view values, activation_kind function);
+view tower_gate(tower *self, view gates, view values, activation_kind function);
 
 /* From each square of patches, one row. Later buffers have those rows, until build.rows is set
  * back. */
-view encoder_merge(encoder *self, view input, bool averages);
+view tower_merge(tower *self, view input, bool averages);
 /* Ends with a linear module, whose result is what the language model adds after `level` layers. */
-void encoder_project(encoder *self, view input, matmul_part part, int32_t level);
+void tower_project(tower *self, view input, matmul_part part, int32_t level);
 
 /* ---- Blocks ---------------------------------------------------------------------------------- */
 
 typedef enum rope_axes { ROWS_THEN_COLUMNS, COLUMNS_THEN_ROWS } rope_axes;
 
 /* Half of the pairs turn with each axis. They have the same frequencies, unless `staggered`. */
-op_rope encoder_read_rope(encoder *self, double theta, rope_axes axes, bool staggered);
+op_rope tower_read_rope(tower *self, double theta, rope_axes axes, bool staggered);
 
 /* `heads` has the queries, the keys and the values. A scale of 0 means 1 / sqrt(head_size). */
-view encoder_attend(encoder *self, view heads, op_rope rope, op_attend attend);
+view tower_attend(tower *self, view heads, op_rope rope, op_attend attend);
 
 typedef struct vit_attention {
     const char *module;
@@ -120,28 +119,28 @@ typedef struct vit_attention {
 } vit_attention;
 
 /* These add their results to the residual stream. */
-void encoder_attention(encoder *self, view input, const vit_attention *block);
-void encoder_mlp(encoder *self, view input, const char *first, const char *second,
-                 activation_kind function);
-void encoder_add_gated_mlp(encoder *self, view input, mlp_block block, activation_kind function);
+void tower_attention(tower *self, view input, const vit_attention *block);
+void tower_mlp(tower *self, view input, const char *first, const char *second,
+               activation_kind function);
+void tower_add_gated_mlp(tower *self, view input, mlp_block block, activation_kind function);
 /* All but its last step. The result is yet to be multiplied by `down`. */
-view encoder_gated_mlp(encoder *self, view input, mlp_block block, activation_kind function,
-                       matmul_part *down);
+view tower_gated_mlp(tower *self, view input, mlp_block block, activation_kind function,
+                     matmul_part *down);
 
 /* ---- What later families keep from earlier ones ---------------------------------------------- */
 
 /* The side of SigLIP's image, in patches. */
-int32_t siglip_read_side(const encoder *self, int32_t patch_size);
+int32_t siglip_read_side(const tower *self, int32_t patch_size);
 /* In the current module. Returns its last hidden states. */
-view siglip_build(encoder *self, decoder_sizes defaults);
+view siglip_build(tower *self, decoder_sizes defaults);
 
 /* Qwen2-VL's processor, which GLM-4V has too. Returns the frames of the patches' kernel. */
-int32_t qwen2_vl_read_processor(encoder *self, int32_t patch_size, int32_t least_pixels,
+int32_t qwen2_vl_read_processor(tower *self, int32_t patch_size, int32_t least_pixels,
                                 int32_t most_pixels, const char *token);
 /* Sets most_rows. */
 void qwen2_vl_bound_rows(processor *self);
-vit_attention qwen2_vl_read_attention(encoder *self);
+vit_attention qwen2_vl_read_attention(tower *self);
 /* Its tower's module. */
-void qwen2_vl_enter(encoder *self);
+void qwen2_vl_enter(tower *self);
 /* Its rule for sizes. */
 bool qwen2_vl_plan(const processor *self, extent size, image_plan *plan, ingle_error *error);

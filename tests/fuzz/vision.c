@@ -1,0 +1,55 @@
+/* The input is config.json and preprocessor_config.json, with a form feed between them. What opens
+ * then lays out and encodes a few images, on random weights. */
+#include "folder.h"
+
+#include "base/memory.h"
+#include "models/vision/vision.h"
+
+#include <string.h>
+
+enum { MAX_RUN_BYTES = 400000, MAX_RUN_TOKENS = 256, SIDE = 40 };
+
+int LLVMFuzzerInitialize(int *count, char ***words) {
+    (void)count, (void)words;
+    make_folder();
+    return 0;
+}
+
+static void encode(const vision *eyes, int32_t width, int32_t height, int32_t rows) {
+    static uint8_t pixels[SIDE * SIDE * 3];
+    vision_runner where = {.limits = vision_limits(eyes, rows)};
+    if (where.limits.tokens > MAX_RUN_TOKENS || vision_weight_bytes(eyes) > MAX_RUN_BYTES)
+        return;
+    float *features =
+        mem_array((size_t)rows, (size_t)vision_describe(eyes)->feature_width * sizeof(float));
+    backend *device = backend_open("cpu", &(backend_options){.threads = 1}, NULL);
+    if (features && device &&
+        device->type->compile(device, vision_program(eyes), &where.limits, NULL)) {
+        where.runner = backend_runner(device);
+        bool ok = vision_encode(eyes, &(bitmap){width, height, pixels}, where, features, NULL);
+        assert(ok);
+    }
+    backend_close(device);
+    free(features);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const int32_t sizes[][2] = {{1, 1}, {SIDE, 7}, {3, 600}, {65535, 1}, {9000, 9000}};
+    const uint8_t *end = memchr(data, '\f', size);
+    size_t first = end ? (size_t)(end - data) : size, second = first + (end != NULL);
+    write_file("config.json", data, first);
+    write_file("preprocessor_config.json", data + second, size - second);
+    ingle_error error = {0};
+    vision *eyes = vision_open(folder, NULL, true, &error);
+    assert(eyes || (error.status != INGLE_OK && error.message[0]));
+    for (size_t i = 0; eyes && i < COUNT_OF(sizes); i++) {
+        vision_layout layout;
+        if (!vision_lay_out(eyes, sizes[i][0], sizes[i][1], &layout, NULL, NULL))
+            continue;
+        assert(layout.rows > 0 && layout.rows <= vision_describe(eyes)->most_rows);
+        if (sizes[i][0] <= SIDE && sizes[i][1] <= SIDE)
+            encode(eyes, sizes[i][0], sizes[i][1], layout.rows);
+    }
+    vision_close(eyes);
+    return 0;
+}
