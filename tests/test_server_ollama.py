@@ -72,6 +72,8 @@ def test_a_chat_streams_unless_told_not_to(server):
         parts = [reply[f"{name}_duration"] for name in ("load", "prompt_eval", "eval")]
         assert min(parts) > 0 and sum(parts) <= reply["total_duration"]
     assert whole["prompt_eval_cached_count"] == 16
+    capitals = {"Messages": [{"Role": "user", "Content": "done"}], "Stream": False}
+    assert server.post(ASK, **capitals)["message"] == whole["message"]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -208,6 +210,7 @@ def test_descriptions(server, client):
     [listed], [loaded] = client.list().models, client.ps().models
     assert listed.model == loaded.model == "pup:latest" and len(listed.digest) == 64
     assert (listed.details.family, loaded.context_length) == ("llama", CONTEXT)
+    assert 0 < listed.size < loaded.size
     shown = client.show("pup")
     assert shown.capabilities == ["completion", "tools", "thinking", "insert"]
     assert shown.modelinfo["llama.context_length"] == CONTEXT and "top_k 7" in shown.parameters

@@ -133,8 +133,8 @@ int command_ps(int argc, char **argv) {
     ps_settings settings = {"127.0.0.1", getenv("INGLE_API_KEY"), 8000};
     command_line line = {
         .usage = "[FLAGS]",
-        .about = "Lists the models that `ingle serve` has loaded, with the most memory that each "
-                 "may take, and when it is unloaded if no request comes.",
+        .about = "Lists the models that `ingle serve` has loaded, with about the memory that each "
+                 "takes, and when it is unloaded if no request comes.",
         .groups = (flag_group[]){{"Flags", ps_flags, &settings}, {0}},
     };
     if (!flags_parse(&line, argc, argv))

@@ -42,7 +42,7 @@ static void read_model_name(void *argument) {
     failure *problem = &self->work.problem;
     const protocol *spoken = self->work.protocol;
     json_object *fields, *name = NULL;
-    if (fields_parse(buffer_string(&self->body), self->body.size, &fields, problem) &&
+    if (job_parse(&self->work, buffer_string(&self->body), self->body.size, &fields) &&
         field_typed(fields, "model", json_type_string, &name, problem) && spoken->peek)
         spoken->peek(&self->work, fields);
     if (!spoken->read && !json_object_get_string_len(name)) /* Ollama's older field */

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,28 @@ bool fields_parse(const char *text, size_t size, json_object **body, failure *pr
                    : failure_set(problem, 400, "invalid_json", "%s", problem->error.message);
     return json_object_is_type(*body, json_type_object) ||
            failure_set(problem, 400, "invalid_json", "the body must be a JSON object");
+}
+
+bool fields_fold_case(json_object *object, failure *problem) {
+    if (!json_object_is_type(object, json_type_object))
+        return true;
+    json_object *folded = json_object_new_object(); /* as `object` must not grow in mid-walk */
+    bool ok = folded != NULL;
+    json_object_iter member;
+    json_object_object_foreachC(object, member) {
+        char name[32] = "";
+        for (size_t i = 0; i + 1 < sizeof name && member.key[i]; i++)
+            name[i] = (char)tolower((unsigned char)member.key[i]);
+        if (ok && member.val && !json_get(object, name))
+            ok = json_put(folded, name, json_object_get(member.val));
+    }
+    if (ok) {
+        json_object_object_foreachC(folded, member) {
+            ok = ok && json_put(object, member.key, json_object_get(member.val));
+        }
+    }
+    json_object_put(folded);
+    return ok || failure_memory(problem);
 }
 
 bool field_switch(const json_object *body, const char *name, bool *value, failure *problem) {

@@ -11,6 +11,9 @@ enum { FIELDS_MAX_VALUES = 2000000, FIELDS_MAX_CONTAINERS = 200000 };
 /* Parses a body, which must hold an object (json_object_put). */
 bool fields_parse(const char *text, size_t size, json_object **body, failure *problem);
 
+/* Gives each member whose name has capitals that name in small letters too. */
+bool fields_fold_case(json_object *object, failure *problem);
+
 bool field_switch(const json_object *body, const char *name, bool *value, failure *problem);
 bool field_number(const json_object *body, const char *name, double min, double max, float *value,
                   failure *problem);

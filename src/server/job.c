@@ -116,13 +116,18 @@ ingle_request_options job_defaults_for(job_defaults defaults, const ingle_model 
     return defaults.get ? defaults.get(defaults.settings, model) : options;
 }
 
+/* Ollama, whose protocols alone peek, takes fields' names in any letter case. */
+bool job_parse(job *self, const char *body, size_t size, json_object **fields) {
+    return fields_parse(body, size, fields, &self->problem) &&
+           (!self->protocol->peek || fields_fold_case(*fields, &self->problem));
+}
+
 bool job_prepare(job *self, const char *body, size_t size) {
     self->created = time(NULL);
     self->n = 1;
     self->schema_field = NULL;
     self->options = job_defaults_for(self->defaults, self->served->model);
-    bool ok = fields_parse(body, size, &self->body, &self->problem) &&
-              read_model(self, self->body) &&
+    bool ok = job_parse(self, body, size, &self->body) && read_model(self, self->body) &&
               field_integer(self->body, "priority", INT32_MIN, INT32_MAX, &self->options.priority,
                             &self->problem) &&
               is_wanted(self) && self->protocol->read(self, self->body);

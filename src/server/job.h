@@ -155,6 +155,8 @@ typedef enum job_state {
     JOB_FAILED,
 } job_state;
 
+/* Parses a body (json_object_put, also after a failure). */
+bool job_parse(job *self, const char *body, size_t size, json_object **fields);
 /* Parses, renders and tokenizes, which may take seconds. If it sets `images.is_wanted`, call it
  * again after media_fetch. */
 bool job_prepare(job *self, const char *body, size_t size);

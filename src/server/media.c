@@ -34,7 +34,7 @@ static json_object *take_string(buffer *text) {
 }
 
 static bool is_inline(const char *url) {
-    return strncasecmp(url, "data:", strlen("data:")) == 0;
+    return strncasecmp(url + strspn(url, " \t\r\n"), "data:", strlen("data:")) == 0;
 }
 
 /* Some clients send a whole data: URL in place of its data. */

@@ -146,7 +146,7 @@ static bool read_message(job *self, json_object *messages, json_object *source) 
     failure *problem = &self->problem;
     json_object *given;
     char role[32] = "";
-    if (!field_text(source, "role", &given, problem))
+    if (!fields_fold_case(source, problem) || !field_text(source, "role", &given, problem))
         return false;
     for (size_t i = 0; i + 1 < sizeof role && json_object_get_string(given)[i]; i++) {
         unsigned char letter = (unsigned char)json_object_get_string(given)[i];

@@ -106,7 +106,13 @@ static void write_loaded(buffer *out, const managed_model *model) {
     bool is_on_host =
         string_starts_with(info->device, "cpu") || string_starts_with(info->device, "reference");
     double idle_seconds = model->users ? 0 : system_seconds() - model->idle_since;
-    open_model(out, model, model->name, info->total_bytes);
+    const ingle_stats *stats = &model->counts.stats;
+    uint64_t untouched_bytes =
+        is_on_host
+            ? info->cache_bytes / (uint64_t)MAX(stats->pages_total, 1) * (uint64_t)stats->pages_free
+            : 0;
+    open_model(out, model, model->name,
+               info->total_bytes - MIN(untouched_bytes, info->total_bytes));
     buffer_add_format(
         out, ",\"size_vram\":%" PRIu64 ",\"context_length\":%d,\"requests\":%d,\"device\":",
         is_on_host ? 0 : info->total_bytes, info->context, model->users);
