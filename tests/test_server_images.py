@@ -235,6 +235,7 @@ def test_an_old_link_that_has_expired_leaves_a_note(server, site):
     assert "could not be fetched" in server.post("/apply-template", messages=messages)["prompt"]
 
 
+@pytest.mark.threads
 def test_a_slow_host_holds_up_nobody(server, site):
     hold = threading.Event()
     site.pages["/slow"] = Reply(200, ONE, cut_at=10, hold=hold)

@@ -87,6 +87,7 @@ def test_a_model_from_its_download_to_its_deletion(server):
     assert delete(server, "own/pup").status == 404
 
 
+@pytest.mark.threads
 def test_a_cancelled_download_is_resumed_and_holds_up_nothing(server, hub):
     output(INGLE, "link", speaker(), "near")
     hold, half = threading.Event(), 600000
