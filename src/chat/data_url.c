@@ -33,6 +33,21 @@ static void list_digits(uint8_t digits[256]) {
     digits['_'] = digits['/'];
 }
 
+/* Takes groups of four plain digits, and returns how many there were. */
+static size_t read_groups(const uint8_t *digits, const char *text, size_t size, uint8_t *out) {
+    const uint8_t *in = (const uint8_t *)text;
+    size_t groups = 0;
+    for (; groups < size / 4; groups++, in += 4) {
+        unsigned a = digits[in[0]], b = digits[in[1]], c = digits[in[2]], d = digits[in[3]];
+        if ((a | b | c | d) & NO_DIGIT)
+            break;
+        *out++ = (uint8_t)(a << 2 | b >> 4);
+        *out++ = (uint8_t)(b << 4 | c >> 2);
+        *out++ = (uint8_t)(c << 6 | d);
+    }
+    return groups;
+}
+
 bool data_url_read_base64(const char *text, size_t size, buffer *bytes, ingle_error *error) {
     uint8_t digits[256], *out = (uint8_t *)buffer_extend(bytes, size - size / 4);
     if (!out)
@@ -40,6 +55,9 @@ bool data_url_read_base64(const char *text, size_t size, buffer *bytes, ingle_er
     list_digits(digits);
     uint32_t bits = 0, count = 0;
     for (size_t at = 0; at < size;) {
+        size_t groups = count ? 0 : read_groups(digits, text + at, size - at - 1, out);
+        at += 4 * groups;
+        out += 3 * groups;
         uint8_t byte = take_byte(text, size, &at);
         if (digits[byte] != NO_DIGIT) {
             bits = bits << 6 | digits[byte];
