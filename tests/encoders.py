@@ -1,10 +1,14 @@
 """Runs a checkpoint's processor and encoder. drivers/vision_driver.c lists the settings."""
 
+import re
+
 import numpy as np
 
 from support import converse
 from vision_checkpoints import picture
 from vision_oracle import SHOWN
+
+ENCODER = re.compile(r"visual|vision|connector|multi_modal")  # in its tensors' names
 
 
 def lay_out(model, sizes):

@@ -1,13 +1,15 @@
 """Each vision family's processor and encoder, against transformers."""
 
+import json
 import random
 
 import numpy as np
 import pytest
 
-from encoders import error, features, lay_out, see
+from checkpoints import model_class
+from encoders import ENCODER, error, features, lay_out, see
 from support import slow_but_for
-from vision_checkpoints import COVERING, FAMILIES, seeing
+from vision_checkpoints import COVERING, FAMILIES, made, seeing
 from vision_oracle import SHOWN, SIZES, TOO_THIN, answers
 
 EACH = slow_but_for(FAMILIES, COVERING)
@@ -79,3 +81,50 @@ def test_no_size_takes_more_rows_than_the_family_declares(name):
 def test_a_shape_has_its_models_encoder():
     (reply,) = lay_out("shape:qwen3.5-4b", [(1024, 1024)])
     assert (reply["rows"], reply["grid_width"], reply["patch_floats"]) == (1024, 32, 768)
+
+
+# What each family's defaults need beside them to agree with one another: in config.json, and in
+# its vision_config.
+BARE = {
+    "gemma3": ({"mm_tokens_per_image": 49}, {"vision_use_head": False}),
+    "gemma4": ({}, {}),
+    "gemma4_unified": ({}, {}),
+    "glm4v": ({}, {}),
+    "idefics3": ({"scale_factor": 1}, {}),
+    "llama4": ({}, {"image_size": 336, "intermediate_size": 3072, "vision_output_dim": 4096}),
+    "mistral3": ({}, {}),
+    "qwen2_5_vl": ({}, {"out_hidden_size": 4096}),
+    "qwen2_vl": ({}, {"hidden_size": 4096}),
+    "qwen3_5": ({}, {"out_hidden_size": 4096}),
+    "qwen3_vl": ({}, {"out_hidden_size": 4096}),
+}
+
+
+def bare_config(name):
+    outer, tower = BARE[name]
+    text = {"hidden_size": 4096, "num_hidden_layers": 1, "num_attention_heads": 32}
+    return outer | {"model_type": name, "vision_config": dict(tower), "text_config": text}
+
+
+def write_defaults(folder):
+    import torch
+    import transformers
+
+    found = {}
+    for name in BARE:
+        config = transformers.AutoConfig.for_model(**bare_config(name))
+        with torch.device("meta"):
+            tensors = model_class(config).from_config(config).state_dict()
+        found[name] = sum(it.numel() for key, it in tensors.items() if ENCODER.search(key))
+    folder.mkdir()
+    (folder / "found.json").write_text(json.dumps(found))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BARE)
+def test_the_default_sizes_are_transformers(name, tmp_path):
+    counts = json.loads((made("towers", BARE, write_defaults) / "found.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(bare_config(name)))
+    (tmp_path / "preprocessor_config.json").write_text("{}")
+    (reply,) = lay_out(tmp_path, SHOWN[:1])
+    assert reply.get("parameters") == counts[name], reply

@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 from checkpoints import edited, mlx_logits, read_config, tiny
-from encoders import error, features, lay_out, see
+from encoders import ENCODER, error, features, lay_out, see
 from forward import IDS, logits, worst_error
 from layouts import read_floats, respell, save
 from support import INGLE, attempt, output, slow_but_for
 from vision_checkpoints import FAMILIES, seeing
 from vision_oracle import SHOWN, answers
 
-ENCODER = re.compile(r"visual|vision|connector|multi_modal")
 CONVOLUTION = re.compile(r"(patch_embedding|patch_embed\.proj|patch_conv|downsample)\.weight")
 
 
@@ -215,3 +214,9 @@ def test_an_encoder_that_cannot_run_leaves_a_text_model(reason, tmp_path):
 
 def test_a_text_model_has_no_encoder():
     assert lay_out(tiny(), SHOWN[:1]) == [{"error": "it has no vision encoder"}]
+
+
+@pytest.mark.parametrize("name", slow_but_for(["gemma3", "gemma4", "qwen3_vl"], ["qwen3_vl"]))
+def test_memory_may_run_out_anywhere(name, tmp_path):
+    (reply,) = see(seeing(name), SHOWN[:1], tmp_path, starves=True)
+    assert reply["failures"] > 10 and "error" not in reply

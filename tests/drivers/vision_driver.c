@@ -5,12 +5,14 @@
  *   device                 a back end, to write the features; without it, the patches are written
  *   out                    the file that receives those floats
  *   tiles                  the most in a step
+ *   starves                first, each allocation fails in turn, and must be reported
  *   pauses                 after so many, it abandons the image
  *
  * A patch is its row and column as RoPE has them, and then its pixels. */
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "checkpoint/checkpoint.h"
 #include "models/vision/vision.h"
 
 #include <stdio.h>
@@ -51,7 +53,7 @@ static bool encode(const vision *eyes, const json_object *request, const bitmap 
     size_t count = (size_t)rows * (size_t)vision_describe(eyes)->feature_width;
     float *features = mem_array(count, sizeof *features);
     backend *device = name ? backend_open(name, &(backend_options){2}, error) : NULL;
-    bool ok = to.file && features &&
+    bool ok = to.file && (features || error_memory(error)) &&
               (!name || (device && device->type->compile(device, code, &where.limits, error)));
     if (ok && device)
         where.runner = backend_runner(device);
@@ -83,6 +85,7 @@ static bool answer(const json_object *request, json_object *reply, ingle_error *
         json_put_integer(reply, "most_rows", traits->most_rows);
         json_put_integer(reply, "rows", layout.rows);
         json_put_integer(reply, "grid_width", layout.grid_width);
+        json_put_integer(reply, "parameters", (int64_t)vision_checkpoint(eyes)->parameters);
         json_put_integer(reply, "patch_floats", vision_program(eyes)->ops->output.width);
     }
     file_map_close(&map);
@@ -91,14 +94,30 @@ static bool answer(const json_object *request, json_object *reply, ingle_error *
     return ok;
 }
 
+static void starve(const json_object *request, json_object *reply) {
+    for (long count = 0;; count++) {
+        ingle_error error = {0};
+        mem_fail_after(count);
+        bool ok = answer(request, reply, &error);
+        if (!mem_fail_after(-1)) {
+            json_put_integer(reply, "failures", count);
+            return;
+        }
+        if (ok || error.status != INGLE_ERROR_MEMORY)
+            json_put_string(reply, "error", error.message);
+    }
+}
+
 int main(void) {
     char *line = NULL;
     size_t capacity = 0;
     while (getline(&line, &capacity, stdin) > 0) {
         json_object *request = NULL, *reply = json_object_new_object();
         ingle_error error = {0};
-        if (!json_parse(line, strlen(line), JSON_STRICT, &request, &error) ||
-            !answer(request, reply, &error))
+        bool ok = json_parse(line, strlen(line), JSON_STRICT, &request, &error);
+        if (json_get(request, "starves"))
+            starve(request, reply);
+        if (!ok || !answer(request, reply, &error))
             json_put_string(reply, "error", error.message);
         puts(json_object_to_json_string(reply));
         json_object_put(request);

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { MAX_TAPS = 4 };
+enum { MAX_TAPS = 4, LANES = 4 };
 
 /* The places along one axis of the table that make up a patch's embedding. */
 typedef struct taps {
@@ -36,22 +36,36 @@ static taps find_taps(const position_table *self, int32_t index, int32_t size) {
     return found;
 }
 
+/* Fixed counts let the compiler use vectors. */
+static inline __attribute__((always_inline)) void mix(const float *const *item, const float *share,
+                                                      int32_t tap_count, size_t count,
+                                                      float *restrict result) {
+    size_t at = 0;
+    for (; at + LANES <= count; at += LANES) {
+        float sum[LANES] = {0};
+        for (int32_t tap = 0; tap < tap_count; tap++)
+            for (size_t i = 0; i < LANES; i++)
+                sum[i] += share[tap] * item[tap][at + i];
+        memcpy(result + at, sum, sizeof sum);
+    }
+    for (; at < count; at++) {
+        result[at] = 0;
+        for (int32_t tap = 0; tap < tap_count; tap++)
+            result[at] += share[tap] * item[tap][at];
+    }
+}
+
 /* `items` is [place % period][count]. */
-static void blend(taps from, const float *items, int32_t period, size_t count,
-                  float *restrict result) {
+static void blend(taps from, const float *items, int32_t period, size_t count, float *result) {
     const float *item[MAX_TAPS];
     for (int32_t i = 0; i < MAX_TAPS; i++)
         item[i] = items + (size_t)(from.places[i] % period) * count;
-    const float *share = from.shares;
     if (from.count == 1)
         memcpy(result, item[0], count * sizeof *result);
     else if (from.count == 2)
-        for (size_t i = 0; i < count; i++)
-            result[i] = share[0] * item[0][i] + share[1] * item[1][i];
+        mix(item, from.shares, 2, count, result);
     else
-        for (size_t i = 0; i < count; i++)
-            result[i] = share[0] * item[0][i] + share[1] * item[1][i] + share[2] * item[2][i] +
-                        share[3] * item[3][i];
+        mix(item, from.shares, MAX_TAPS, count, result);
 }
 
 /* Down the table first, whose last few lines are kept as floats, and then across. */
