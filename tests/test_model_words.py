@@ -65,7 +65,7 @@ def test_a_word_that_names_a_model_is_the_model(hub):
 
 
 def test_a_look_alike_downloads_nothing(hub):
-    for word in ["acme/missing", "acme/Lost-7B", "llama3.2:1b"]:
+    for word in ["acme/missing", "acme/Lost-7B", "llama3.2:1b", "./models/lost"]:
         assert f"ingle run -- {word}" in refusal(word, "hi")
     assert "lost.gguf" in refusal("lost.gguf", "hi")
     assert not output(INGLE, "list")

@@ -212,16 +212,18 @@ word_meaning model_names_judge(const char *word, ingle_error *error) {
         is_on_hub(word, is_short ? SHORT_PATIENCE_SECONDS : HUB_PATIENCE_SECONDS, error))
         return WORD_MODEL;
     bool is_near = *found.nearest && !is_short && (may_be_id || name == word);
+    bool may_be_meant = may_be_id || (name > word && strchr("/.~", *word) &&
+                                      (file_is_folder(word) || !file_exists(word)));
     /* What would download the default model must plainly be words, as "and/or" is. */
     if (found.owners || is_like_a_model(word) || (is_near && strpbrk(word, DIGITS "-_")) ||
-        (may_be_id && !is_short && !found.has_default)) {
+        (may_be_meant && !is_short && !found.has_default)) {
         add_suggestion(&found, error);
         return WORD_UNCLEAR;
     }
     if (is_near)
         console_note(STYLE_NOTICE, "'%s' is taken as the prompt. Did you mean the model %s?", word,
                      found.nearest);
-    else if (may_be_id)
+    else if (may_be_meant)
         console_note(STYLE_NOTICE, "No model '%s' was found, so that is the prompt for %s.", word,
                      INGLE_DEFAULT_MODEL);
     return WORD_PROMPT;
