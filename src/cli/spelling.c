@@ -28,6 +28,8 @@ void spelling_consider(spelling *guess, const char *candidate) {
     size_t typed_size = strlen(guess->typed), size = strlen(candidate);
     if (typed_size < 2 || typed_size > MAX_WORD_BYTES || size > MAX_WORD_BYTES)
         return;
+    if (typed_size == 2 && guess->typed[0] != candidate[0]) /* ls is no slip for ps */
+        return;
     size_t distance = edit_distance(guess->typed, typed_size, candidate, size);
     bool close = distance <= (typed_size + size) / 6 + (typed_size == 2) ||
                  string_starts_with(candidate, guess->typed);
