@@ -74,6 +74,10 @@ scheduler_job *fairness_last_running(const scheduler *self) {
     return TAILQ_LAST(&last->jobs[JOB_RUNNING], scheduler_jobs);
 }
 
+static bool is_newcomer(const scheduler_job *job) {
+    return is_new(job->share) && !places(job->share) && !job->has_started;
+}
+
 /* Places are evened out. A share's only place goes to one that has none: at once for a newcomer's
  * first token, and otherwise after a turn that was worth the rows that it began with. */
 static bool must_yield(const scheduler_share *giver, const scheduler_job *job) {
@@ -86,7 +90,7 @@ static bool must_yield(const scheduler_share *giver, const scheduler_job *job) {
     if (places(giver) > 1)
         return true;
     int64_t lead = giver->served - taker->served;
-    if (is_new(taker) && !job->has_started && giver->ticket < taker->ticket)
+    if (is_newcomer(job) && giver->ticket < taker->ticket)
         return lead > -FAIRNESS_SLICE;
     return lead > FAIRNESS_SLICE + TAILQ_FIRST(&giver->jobs[JOB_RUNNING])->rows_at_start;
 }
@@ -100,8 +104,27 @@ static scheduler_share *find_giver(const scheduler *self, const scheduler_job *j
     return giver;
 }
 
-bool fairness_may_displace(const scheduler *self, const scheduler_job *job) {
-    return find_giver(self, job) != NULL;
+/* Once one is refused a place, so are those like it that have a worse claim, or a step would cost
+ * the square of the number of shares. */
+scheduler_job *fairness_next_candidate(scheduler *self) {
+    for (;;) {
+        scheduler_share *first = NULL, *share;
+        TAILQ_FOREACH(share, &self->shares, link) {
+            if (share->candidate && (!first || fairness_gets_place_first(share, first)))
+                first = share;
+        }
+        if (!first)
+            return NULL;
+        scheduler_job *job = first->candidate;
+        if (self->batch_count < self->limits.sequences || find_giver(self, job)) {
+            first->candidate = TAILQ_NEXT(job, link);
+            return job;
+        }
+        TAILQ_FOREACH(share, &self->shares, link) {
+            if (share->candidate && is_newcomer(share->candidate) == is_newcomer(job))
+                share->candidate = NULL;
+        }
+    }
 }
 
 bool fairness_choose_yielding(scheduler *self, const scheduler_job *job, kv_amount needed) {

@@ -20,8 +20,9 @@ bool fairness_gets_rows_first(const scheduler_share *share, const scheduler_shar
 
 /* The running job that gives up its pages when another must grow. */
 scheduler_job *fairness_last_running(const scheduler *self);
-/* Whether a waiting job has the right to the place of another share's. */
-bool fairness_may_displace(const scheduler *self, const scheduler_job *job);
+/* Takes the `candidate` with the best claim from its share; in a full batch, only one that has the
+ * right to another share's place. NULL if there is none. */
+scheduler_job *fairness_next_candidate(scheduler *self);
 /* Sets each share's `yielding`: how many of its last running jobs must make way, so that a waiting
  * job has a place and what is `needed`. Returns false if it has no right to that many. */
 bool fairness_choose_yielding(scheduler *self, const scheduler_job *job, kv_amount needed);

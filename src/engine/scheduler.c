@@ -229,6 +229,7 @@ static void start(scheduler *self, scheduler_job *job) {
     if (!job->has_started)
         job->cached_tokens = job->sequence.computed;
     job->has_started = job->has_work_to_lose = true;
+    job->has_loaded = false;
     job->overtaken = 0;
     job->rows_at_start = scheduler_tokens_left(job);
     job->charged = MAX(job->charged, job->sequence.computed);
@@ -277,21 +278,21 @@ static bool make_room(scheduler *self, const scheduler_job *job) {
 static bool is_worth_loading(const scheduler *self, const scheduler_job *job) {
     bool is_alone = self->batch_count == 0 && !self->loading;
     int32_t least = is_alone || scheduler_next_image(job) ? 1 : SCHEDULER_MIN_LOAD;
-    return job->stored - job->sequence.computed >= least;
+    return job->stored - job->sequence.computed >= least && !job->has_loaded;
 }
 
 static void start_loading(scheduler *self, scheduler_job *job) {
     scheduler_block(self, job, 0);
     self->reserved = kv_sequence_missing(&job->sequence);
     self->loading = job;
+    job->has_loaded = true;
 }
 
 /* Returns false if no later job of its share can start either. */
 static bool admit(scheduler *self, scheduler_job *job) {
     scheduler_share *share = job->share;
     scheduler_job *unfit = share->unfit;
-    if (unfit ? is_full(self) || unfit->overtaken + share->refusals > SCHEDULER_MAX_OVERTAKES
-              : is_full(self) && !fairness_may_displace(self, job))
+    if (unfit && (is_full(self) || unfit->overtaken + share->refusals > SCHEDULER_MAX_OVERTAKES))
         return false;
     if (reuse_or_follow(self, job))
         return true;
@@ -320,19 +321,9 @@ static void admit_waiting(scheduler *self) {
         share->unfit = NULL;
         share->refusals = 0;
     }
-    for (;;) {
-        scheduler_share *first = NULL;
-        TAILQ_FOREACH(share, &self->shares, link) {
-            if (share->candidate && (!first || fairness_gets_place_first(share, first)))
-                first = share;
-        }
-        if (!first)
-            return;
-        scheduler_job *job = first->candidate;
-        first->candidate = TAILQ_NEXT(job, link);
+    for (scheduler_job *job; (job = fairness_next_candidate(self));)
         if (!admit(self, job))
-            first->candidate = NULL;
-    }
+            job->share->candidate = NULL;
 }
 
 /* ---- The step -------------------------------------------------------------------------------- */

@@ -52,7 +52,9 @@ typedef struct scheduler_job {
     int32_t cached_tokens; /* that it found in the KV cache when it first ran */
     bool has_started;
     bool has_work_to_lose;
-    int32_t rank;      /* prompts go lowest first: the tokens that it, or a follower, has left */
+    bool has_loaded; /* since it last ran; it may not again, or two could evict each other for ever
+                      */
+    int32_t rank;    /* prompts go lowest first: the tokens that it, or a follower, has left */
     int32_t overtaken; /* times, since it last ran */
     uint64_t ticket;   /* lower for a job that has been in line longer */
     bool is_holding;   /* it is among the holders */
