@@ -81,8 +81,9 @@ static uint8_t *part_inputs(const cpu *device, const op *source, int32_t part, i
 }
 
 cpu_room cpu_matmul_room(const cpu *device, const op *source) {
-    return (cpu_room){
-        inputs_bytes(device, source, source->matmul.part_count, device->limits.tokens)};
+    int32_t rows =
+        step_most_rows(&device->limits, device->code->buffers[source->output.buffer].rows);
+    return (cpu_room){inputs_bytes(device, source, source->matmul.part_count, rows)};
 }
 
 void cpu_matmul_pack(const cpu *device, const op *source, int32_t row) {
