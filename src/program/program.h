@@ -370,9 +370,10 @@ typedef struct program {
     size_t cache_count, cache_capacity;
     program_state *states;
     size_t state_count, state_capacity;
-    arena constants; /* for whatever the ops point to */
-    int32_t layer;   /* of the ops that are added next: from 1, or 0 outside the layers */
-    bool failed;     /* memory ran out while building; program_check reports it */
+    arena constants;       /* for whatever the ops point to */
+    int32_t layer;         /* of the ops that are added next: from 1, or 0 outside the layers */
+    bool may_round_floats; /* matmuls' weights and inputs to 16 bits, on the CPU as on a GPU */
+    bool failed;           /* memory ran out while building; program_check reports it */
 } program;
 
 /* A view of the whole of a new buffer. */

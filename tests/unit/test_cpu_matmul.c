@@ -7,7 +7,7 @@
 
 enum { TOKENS = 29 };
 static const int32_t CHUNKS[] = {1, 2, 3, 7, 13, 0};
-static const float ROUNDING = 1e-5f;
+static const float ROUNDING = 1e-5f, SHORT_ROUNDING = 2e-4f;
 
 /* Whole numbers that reach 127 in every 16, which int8 holds exactly. That lets a quantized matmul
  * be held to the tolerance of a float one. */
@@ -102,6 +102,50 @@ TEST(float_weights_of_odd_sizes) {
         check_format((weight_format){type}, 37, 45);
         check_format((weight_format){type}, 64, 160);
     }
+}
+
+TEST(floats_that_may_be_rounded) {
+    const int32_t widths[] = {1, 45, SHORT_SPAN, 2 * SHORT_SPAN + 76};
+    for (size_t i = 0; i < 3 * COUNT_OF(widths); i++) {
+        program code = {.may_round_floats = true};
+        uint64_t seed = i;
+        int32_t columns = widths[i / 3];
+        op_matmul matmul = {.part_count = 2, .epilogue = i % 2 ? MATMUL_SWIGLU : MATMUL_STORE};
+        for (int32_t part = 0; part < 2; part++)
+            matmul.parts[part] =
+                (matmul_part){any_matrix(&code, 141, columns, (weight_format){i % 3}, &seed),
+                              random_floats(&code, 141, 0.1f, &seed)};
+        check_matmul("shorts", &code, random_floats(&code, (size_t)TOKENS * columns, 1, &seed),
+                     matmul, SHORT_ROUNDING);
+    }
+}
+
+/* A product is largest where the input is the row itself, be that even or have a few peaks. */
+TEST(no_sum_of_shorts_overflows_or_loses_a_nan) {
+    program code = {.may_round_floats = true};
+    float *rows = constants(&code, (size_t)TOKENS * SHORT_SPAN, sizeof *rows);
+    for (int32_t i = 0; i < TOKENS * SHORT_SPAN; i++)
+        rows[i] = i % SHORT_SPAN >= 1 << i / SHORT_SPAN % 9 ? 0 : i / SHORT_SPAN % 2 ? -1 : 1;
+    weight matrix = {"matrix",    TOKENS,        SHORT_SPAN,
+                     {FLOAT_F32}, WEIGHT_STORED, .data = {(const uint8_t *)rows}};
+    view output = program_add_buffer(&code, ROWS_TOKENS, TOKENS);
+    float *inputs = constants(&code, (size_t)TOKENS * SHORT_SPAN, sizeof *inputs);
+    memcpy(inputs, rows, (size_t)TOKENS * SHORT_SPAN * sizeof *inputs);
+    inputs[TOKENS * SHORT_SPAN - 1] = NAN;
+    program_add(&code, (op){OP_MATMUL, add_inputs(&code, inputs, TOKENS, SHORT_SPAN), output,
+                            .matmul = {{{&matrix}}, 1}});
+    add_export(&code, output);
+    device_name name;
+    for (int32_t i = 0; cpu_device(i, &name); i++) {
+        float *results = run_tokens(&code, (run_plan){name.text, {1}, TOKENS, TOKENS});
+        for (int32_t token = 0; token < TOKENS; token++) {
+            float share = results[token * TOKENS + token] / (float)(1 << token % 9);
+            if (token == TOKENS - 1 ? !isnan(share) : !(fabsf(share - 1) < SHORT_ROUNDING))
+                fail_msg("token %d gives %g on %s", token, share, name.text);
+        }
+        free(results);
+    }
+    program_free(&code);
 }
 
 /* A run is 256 columns, so these rows have whole ones, and the end of one if they can. */
@@ -249,7 +293,7 @@ TEST(panels_are_hardly_larger_than_the_file) {
             continue;
         weight matrix = {"matrix", 64, 2048};
         assert_true(ggml_layout_bind(layout, NULL, NULL, &matrix));
-        cpu_matrix planned = cpu_matrix_plan(&matrix, 1, kernels);
+        cpu_matrix planned = cpu_matrix_plan(&matrix, matrix.format, 1, kernels);
         size_t stored = (size_t)64 * 2048 / (size_t)layout->block * (size_t)layout->block_bytes;
         size_t kept = planned.panel_bytes * (size_t)planned.panel_count;
         assert_true(kept >= stored && kept <= stored + stored / 10);
@@ -408,6 +452,8 @@ TEST(a_nan_is_not_lost_in_rounding) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float_weights_of_odd_sizes),
+        cmocka_unit_test(floats_that_may_be_rounded),
+        cmocka_unit_test(no_sum_of_shorts_overflows_or_loses_a_nan),
         cmocka_unit_test(every_format_group_and_type_of_scale),
         cmocka_unit_test(no_sum_overflows),
         cmocka_unit_test(even_inputs_keep_enough_steps),

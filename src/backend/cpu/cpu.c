@@ -71,7 +71,8 @@ static void cpu_close(backend *base) {
 /* ---- Memory ---------------------------------------------------------------------------------- */
 
 cpu_matrix cpu_plan_matrix(const cpu *device, const op *source, const weight *matrix) {
-    cpu_matrix planned = cpu_matrix_plan(matrix, cpu_moe_members(source), device->kernels);
+    cpu_matrix planned = cpu_matrix_plan(matrix, cpu_packed_format(device, source, matrix),
+                                         cpu_moe_members(source), device->kernels);
     planned.mapped = source->kind == OP_EXPERTS && device->base.maps_experts;
     return planned;
 }

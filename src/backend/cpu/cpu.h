@@ -92,6 +92,13 @@ static inline uint8_t *cpu_chunk(const cpu *device, const cpu_kv_cache *cache, i
            (size_t)head * cache->shape.bytes;
 }
 
+static inline weight_format cpu_packed_format(const cpu *device, const op *source,
+                                              const weight *matrix) {
+    bool rounds = device->code->may_round_floats && device->kernels->has_shorts &&
+                  source->kind == OP_MATMUL && !format_is_quantized(matrix->format);
+    return rounds ? FORMAT_OF_SHORTS : matrix->format;
+}
+
 /* cpu.c: the layout of one of an op's weights */
 cpu_matrix cpu_plan_matrix(const cpu *device, const op *source, const weight *matrix);
 

@@ -13,6 +13,7 @@
  * Weights lie in panels of `panel_rows` rows, so that a panel is one stream through memory.
  *
  *   floats        [column][panel_rows], with columns padded to whole blocks
+ *   shorts        for each span: float scales[panel_rows], then int16 [pair][panel_rows][2]
  *   affine        for each group: scales[panel_rows], biases[panel_rows], then its blocks
  *   small floats  for each four groups: scales as uint8 [panel_rows][4], then their blocks
  *   scaled-nvfp4  the same, after float factors[panel_rows]
@@ -26,6 +27,7 @@
  * Inputs lie in tiles of a few tokens, in the form that the weights ask for.
  *
  *   floats        [block][token][32]
+ *   shorts        for each span: float scales[token], then int16 [block][token][32]
  *   int8          for each span of 32 or 64 columns: cpu_span[token], then int8 [block][token][32];
  *                 but with i8mm, two tokens take turns in their 64 bytes, 8 columns at a time.
  *                 Shorter spans go by blocks: cpu_span[span][token], then their block
@@ -35,12 +37,21 @@ enum { SCALES_A_WORD = 4 };
 enum { STREAM_AHEAD_BYTES = 1024 }; /* that a matmul of a lone tile prefetches */
 enum { MAX_BAND_TOKENS = 132 };     /* that a panel in runs can meet at once */
 
+/* Floats that have a group are packed as shorts: 16-bit whole numbers, which some processors
+ * multiply twice as fast. No checkpoint has this format. */
+enum { SHORT_SPAN = 256 };
+#define FORMAT_OF_SHORTS ((weight_format){FLOAT_F32, FORMAT_FLOATS, SHORT_SPAN})
+
+static inline bool format_is_shorts(weight_format format) {
+    return format.id == FORMAT_FLOATS && format.group;
+}
+
 /* The columns that share a scale in the input; 0 for floats. Wider codes are finer than int8 inputs
  * in spans of 64 would be. E4M3 has too wide a range for whole numbers, and so takes floats. */
 static inline int32_t input_span(weight_format format) {
-    if (format.id == FORMAT_FLOATS || format_table[format.id].codes == CODES_E4M3)
+    if (format_table[format.id].codes == CODES_E4M3)
         return 0;
-    if (format.group < 64)
+    if (format.id == FORMAT_FLOATS || format.group < 64)
         return format.group;
     return format_bits(format) > 4 || format_has_runs(format) ? 32 : 64;
 }
@@ -75,6 +86,8 @@ typedef struct cpu_span {
 /* The size of one token's input. */
 static inline size_t input_bytes(input_form form, int32_t count) {
     size_t columns = ((size_t)count + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * BLOCK_COLUMNS;
+    if (form.span == SHORT_SPAN)
+        return columns * sizeof(int16_t) + (columns + SHORT_SPAN - 1) / SHORT_SPAN * sizeof(float);
     return form.span ? columns + columns / (size_t)form.span * sizeof(cpu_span) +
                            form.whole_scales * sizeof(float)
                      : columns * sizeof(float);
@@ -202,6 +215,7 @@ typedef struct cpu_kernels {
     const char *name;
     int32_t panel_rows;
     int32_t max_tile_tokens;
+    bool has_shorts;
 
     /* The smallest tile that holds `tokens`, which is at most max_tile_tokens. */
     int32_t (*tile_tokens)(int32_t tokens);

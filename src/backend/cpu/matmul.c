@@ -49,7 +49,8 @@ static int32_t tile_rows(tiling tiles, int32_t tile) {
 /* ---- Inputs ---------------------------------------------------------------------------------- */
 
 static input_form part_form(const cpu *device, const op *source, int32_t part) {
-    return device->kernels->form_of(source->matmul.parts[part].matrix->format);
+    return device->kernels->form_of(
+        cpu_packed_format(device, source, source->matmul.parts[part].matrix));
 }
 
 static size_t token_bytes(const cpu *device, const op *source, int32_t part) {
@@ -156,9 +157,17 @@ static void begin_pass(const matmul_job *job, int32_t panel, band tiles, pass *a
 }
 
 static void add_bias(const pass *at, float *results, int32_t panel_rows) {
-    for (int32_t token = 0; at->bias && token < at->target.tokens; token++, results += panel_rows)
-        for (int32_t i = 0; i < at->target.rows; i++)
-            results[i] += at->bias[i];
+    typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+    const int32_t rows = at->bias ? at->target.rows : 0, tokens = at->target.tokens;
+    int32_t i = 0;
+    for (; i + 4 <= rows; i += 4) {
+        const quad bias = *(const quad *)(at->bias + i);
+        for (int32_t token = 0; token < tokens; token++)
+            *(quad *)&results[token * panel_rows + i] += bias;
+    }
+    for (; i < rows; i++)
+        for (int32_t token = 0; token < tokens; token++)
+            results[token * panel_rows + i] += at->bias[i];
 }
 
 /* Takes one or two passes through their next tile. */

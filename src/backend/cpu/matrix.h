@@ -36,7 +36,9 @@ bool cpu_matrices_pack(cpu_matrices *set, thread_pool *workers, ingle_error *err
 void cpu_matrices_free(cpu_matrices *set);
 
 /* panels.c */
-cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, const cpu_kernels *kernels);
+/* `format` is the source's, or FORMAT_OF_SHORTS. */
+cpu_matrix cpu_matrix_plan(const weight *source, weight_format format, int32_t members,
+                           const cpu_kernels *kernels);
 /* The rows of the panels before one. */
 int32_t cpu_matrix_rows_before(const cpu_matrix *matrix, int32_t panel);
 /* Reads one panel's rows into `target`. */

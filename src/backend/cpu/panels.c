@@ -35,6 +35,8 @@ static size_t block_bytes(const cpu_matrix *matrix) {
 static size_t panel_bytes(const cpu_matrix *matrix) {
     weight_format format = matrix->format;
     size_t columns = (size_t)matrix->source->columns;
+    if (format_is_shorts(format))
+        return matrix->input_bytes * (size_t)matrix->panel_rows;
     if (!format_is_quantized(format))
         return ROUND_UP(columns, BLOCK_COLUMNS) * (size_t)matrix->panel_rows *
                float_bytes(format.type);
@@ -47,13 +49,14 @@ static size_t panel_bytes(const cpu_matrix *matrix) {
            DIV_UP(columns, BLOCK_COLUMNS) * block_bytes(matrix);
 }
 
-cpu_matrix cpu_matrix_plan(const weight *source, int32_t members, const cpu_kernels *kernels) {
+cpu_matrix cpu_matrix_plan(const weight *source, weight_format format, int32_t members,
+                           const cpu_kernels *kernels) {
     cpu_matrix matrix = {source,
-                         source->format,
+                         format,
                          source->rows / members,
                          kernels->panel_rows,
                          kernels,
-                         kernels->form_of(source->format)};
+                         kernels->form_of(format)};
     matrix.input_bytes = input_bytes(matrix.form, source->columns);
     matrix.member_panels = DIV_UP(matrix.member_rows, matrix.panel_rows);
     matrix.panel_count = members * matrix.member_panels;
@@ -242,8 +245,22 @@ static void pack_floats(const cpu_matrix *matrix, int32_t first, int32_t count, 
             copy_float(target, column * rows + (size_t)i, sources[i], column, type);
 }
 
+/* A row is rounded as an input is, and its words are then dealt out. */
+static void pack_shorts(const cpu_matrix *matrix, int32_t index, uint8_t *scratch,
+                        uint8_t *target) {
+    float *values = (float *)scratch;
+    uint8_t *rounded = (uint8_t *)(values + matrix->source->columns);
+    weight_read_floats(matrix->source, index, rounded, values);
+    matrix->kernels->pack_input(values, matrix->source->columns, matrix->form, rounded, 0, 1);
+    for (size_t at = 0; at < matrix->input_bytes; at += WORD_BYTES)
+        memcpy(target + at * (size_t)matrix->panel_rows, rounded + at, WORD_BYTES);
+}
+
 size_t cpu_matrix_scratch_bytes(const cpu_matrix *matrix) {
     size_t each = row_scratch_bytes(matrix);
+    if (format_is_shorts(matrix->format))
+        return ROUND_UP(
+            (size_t)matrix->source->columns * sizeof(float) + MAX(each, matrix->input_bytes), 128);
     return ROUND_UP(format_is_quantized(matrix->format) ? each + (size_t)matrix->source->columns
                                                         : FLOAT_ROWS * each,
                     128);
@@ -296,7 +313,10 @@ void cpu_matrix_pack_panel(const cpu_matrix *matrix, int32_t panel, uint8_t *scr
             count = cpu_matrix_rows_before(matrix, panel + 1) - first;
     if (count < matrix->panel_rows || matrix->source->columns % BLOCK_COLUMNS)
         memset(target, 0, matrix->panel_bytes);
-    if (format_is_quantized(matrix->format))
+    if (format_is_shorts(matrix->format))
+        for (int32_t lane = 0; lane < count; lane++)
+            pack_shorts(matrix, first + lane, scratch, target + (size_t)lane * WORD_BYTES);
+    else if (format_is_quantized(matrix->format))
         for (int32_t lane = 0; lane < count; lane++)
             pack_codes(matrix, first + lane, scratch, target, (size_t)lane);
     else

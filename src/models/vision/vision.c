@@ -156,6 +156,7 @@ static bool build(vision *made, const char *folder, bool text_only, const ingle_
         adapter_set_check_use(&adapters, is_idle, NULL);
     }
     adapter_set_close(&adapters);
+    made->code.may_round_floats = true;
     if (source->gguf)
         projector_finish(source);
     json_object_put(files.processor);

@@ -58,6 +58,15 @@ INLINE void dot_add(const int bits, vi *sums, const vi *codes, const int vectors
     __asm__ volatile("" : "+x"(sums[0]), "+x"(sums[1]));
 }
 
+INLINE void dot_add_shorts(vi *sums, const vi *codes, vi two) {
+    __m256i pairs[2] = {_mm256_madd_epi16((__m256i)codes[0], (__m256i)two),
+                        _mm256_madd_epi16((__m256i)codes[1], (__m256i)two)};
+    __asm__("" : "+x"(pairs[0]), "+x"(pairs[1]));
+    sums[0] += (vi)pairs[0];
+    sums[1] += (vi)pairs[1];
+    __asm__ volatile("" : "+x"(sums[0]), "+x"(sums[1]));
+}
+
 INLINE vf dot_finish(const int bits, vi sums, cpu_span span, vf scales, vf totals) {
     vf whole = __builtin_convertvector(bits <= 5 ? widen((__m256i)sums) : sums, vf);
     return vf_fma(whole, scales * span.scale, totals);

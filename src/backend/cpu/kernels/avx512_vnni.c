@@ -7,6 +7,7 @@
 #define TILE_TOKENS 12
 #define QUERY_VECTORS 4
 #define QUERY_ROWS 6
+#define DOT_HAS_SHORTS 1
 #include "backend/cpu/kernels/vector.h"
 
 #include <immintrin.h>
@@ -61,6 +62,15 @@ INLINE vi multiply_fours(vi sums, vi codes, vi inputs) {
     sums = (vi)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)inputs);
 #else /* around the intrinsic, GCC copies each sum to another register and back */
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
+#endif
+    return sums;
+}
+
+INLINE vi multiply_twos(vi sums, vi codes, vi inputs) {
+#ifdef INGLE_SIMDE
+    sums += (vi)_mm512_madd_epi16((__m512i)codes, (__m512i)inputs);
+#else
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
 #endif
     return sums;
 }

@@ -15,6 +15,15 @@ INLINE vi multiply_fours(vi sums, vi codes, vi inputs) {
     return sums;
 }
 
+INLINE vi multiply_twos(vi sums, vi codes, vi inputs) {
+#ifdef INGLE_SIMDE
+    sums += (vi)_mm256_madd_epi16((__m256i)codes, (__m256i)inputs);
+#else
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(inputs));
+#endif
+    return sums;
+}
+
 #include "backend/cpu/kernels/vnni.h"
 
 #include "backend/cpu/kernels/table.h"

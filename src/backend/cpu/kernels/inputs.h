@@ -68,8 +68,8 @@ INLINE void pack_halves(const float *row, int32_t columns, input_form form, uint
     }
 }
 
-static void pack_input(const float *row, int32_t columns, input_form form, uint8_t *tile,
-                       int32_t token, int32_t tokens) {
+static void pack_floats_or_bytes(const float *row, int32_t columns, input_form form, uint8_t *tile,
+                                 int32_t token, int32_t tokens) {
     if (DOT_SUMS_HALVES && form.whole_scales) {
         pack_whole_scales(row, columns, form, tile, token, tokens);
     } else if (form.span == 64) {

@@ -8,7 +8,16 @@
 #include "backend/cpu/kernels/matmul.h"
 #include "backend/cpu/kernels/matmul_runs.h"
 #include "backend/cpu/kernels/rows.h"
+#include "backend/cpu/kernels/shorts.h"
 #include "backend/cpu/kernels/small_floats.h"
+
+static void pack_input(const float *row, int32_t columns, input_form form, uint8_t *tile,
+                       int32_t token, int32_t tokens) {
+    if (form.span == SHORT_SPAN)
+        pack_shorts(row, columns, tile, token, tokens);
+    else
+        pack_floats_or_bytes(row, columns, form, tile, token, tokens);
+}
 
 static void multiply(const cpu_matmul *job, float *results) {
     /* By the type of floats; else the second is for inputs in spans of 64. */
@@ -27,6 +36,10 @@ static void multiply(const cpu_matmul *job, float *results) {
         [FORMAT_FP8] = {multiply_fp8},
     };
     weight_format format = job->format;
+    if (format_is_shorts(format)) {
+        multiply_shorts(job, (vf *)results);
+        return;
+    }
     if (format_has_runs(format)) {
         multiply_runs(job, (vf *)results);
         return;
@@ -39,6 +52,7 @@ const cpu_kernels KERNELS = {
     .name = KERNELS_NAME,
     .panel_rows = PANEL_ROWS,
     .max_tile_tokens = TILE_TOKENS,
+    .has_shorts = DOT_HAS_SHORTS,
     .tile_tokens = tile_tokens,
     .form_of = form_of,
     .pack_input = pack_input,

@@ -46,6 +46,10 @@
 #ifndef DOT_SUMS_HALVES
 #define DOT_SUMS_HALVES 0
 #endif
+/* 1 where it has dot_add_shorts: sums[2] += the dot products of each lane's pairs of int16. */
+#ifndef DOT_HAS_SHORTS
+#define DOT_HAS_SHORTS 0
+#endif
 /* What a product of 1 adds to a sum. */
 #ifndef DOT_ONE
 #define DOT_ONE 1

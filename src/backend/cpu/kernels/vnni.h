@@ -1,4 +1,4 @@
-/* The dot product around VNNI's one instruction, at either width. Sums start as the bits of
+/* The dot products around VNNI's instructions, at either width. Sums of bytes start as the bits of
  * ROUNDER, so that they end as the float ROUNDER + sum and need no conversion. */
 #pragma once
 
@@ -20,6 +20,11 @@ INLINE void dot_add(const int bits, vi *sums, const vi *codes, const int vectors
     UNROLLED
     for (int v = 0; v < vectors; v++)
         sums[v] = multiply_fours(sums[v], codes[v], four);
+}
+
+INLINE void dot_add_shorts(vi *sums, const vi *codes, vi two) {
+    sums[0] = multiply_twos(sums[0], codes[0], two);
+    sums[1] = multiply_twos(sums[1], codes[1], two);
 }
 
 INLINE vf dot_finish(const int bits, vi sums, cpu_span span, vf scales, vf totals) {

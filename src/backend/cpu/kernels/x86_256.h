@@ -4,6 +4,7 @@
 #define LANES 8
 #define QUERY_VECTORS 2
 #define QUERY_ROWS 6
+#define DOT_HAS_SHORTS 1
 #include "backend/cpu/kernels/vector.h"
 
 #include <immintrin.h>
