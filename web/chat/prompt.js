@@ -86,7 +86,8 @@ export class Prompt {
   async fit(signal) {
     const { context } = this.model;
     const most = context - Math.min(this.settings.sampling.max_tokens ?? Infinity, context / 8, MAX_ROOM);
-    if (!context || !this.transport.count || this.#start >= this.#last || this.#bound() <= most) return;
+    if (!context || this.#start >= this.#last || this.#bound() <= most) return;
+    if (!this.transport.count) return void (this.earlier && this.halve());
     const count = async (start) =>
       this.transport.count(await this.request(start), signal).catch((error) => (error.isTooLong ? Infinity : Promise.reject(error)));
     if ((await count(this.#start)) <= most) return;
@@ -100,7 +101,7 @@ export class Prompt {
     this.#start = keepsLastTurn ? low - 1 : low;
   }
 
-  /** For when the model refuses it all the same. False if only the last question is left. */
+  /** For when the tokens cannot be counted, or the model refuses them all the same. False if only the last question is left. */
   halve() {
     if (this.#start >= this.#last) return false;
     this.#start = Math.ceil((this.#start + this.#last) / 2);
