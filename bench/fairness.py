@@ -94,8 +94,9 @@ def throughput(ingle: list[str], keys: list[str], work: Workload, seed: int) -> 
             pool.submit(load.ask_all, target, work.clients // KEYS, requests[i::KEYS])
             for i, target in enumerate(targets)
         ]
-        answers, starts, ends = zip(*(part.result() for part in parts), strict=True)
-    return sum(it.output_tokens for part in answers for it in part) / (max(ends) - min(starts))
+        results = [part.result() for part in parts]
+    seconds = max(end for _, _, end in results) - min(began for _, began, _ in results)
+    return sum(it.output_tokens for answers, _, _ in results for it in answers) / seconds
 
 
 def time_cost(ingle: list[str], keys: list[str], work: Workload, rounds: int) -> None:

@@ -12,6 +12,7 @@ from datetime import datetime
 
 import pytest
 
+from mock_hub import MockHub
 from serving import TEXT, error_of, small, until
 from support import ROOT, attempt, output
 from teams import DAY, PROGRAM, SHORT, START, Team, ask, status
@@ -297,3 +298,13 @@ def test_a_failure_to_start_is_logged_as_json(team):
         PROGRAM, "serve", ROOT / "tests/absent", "--port=0", "--log-format=json", env=team.env
     )
     assert done.returncode == 1 and json.loads(done.stderr)["level"] == "error"
+
+
+def test_a_download_is_logged_as_json(team, tmp_path):
+    with contextlib.closing(MockHub()) as hub:
+        hub.publish("org/small", {file.name: file.read_bytes() for file in small().iterdir()})
+        team.env |= {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_ENDPOINT": hub.url}
+        team.env |= {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", "NO_PROXY": "127.0.0.1"}
+        with team.serve("--log-format", "json", model=lambda: "org/small") as server:
+            messages = [json.loads(line)["message"] for line in server.log().split("\n")[:-1]]
+    assert any(it.startswith("Downloaded ") for it in messages)

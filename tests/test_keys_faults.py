@@ -225,6 +225,23 @@ def test_responses_outlast_the_server_and_stay_with_their_key(team, tmp_path):
         assert fetch(server, heir, later) == 404
 
 
+def test_prefixes_on_disk_stay_with_their_key(team, tmp_path):
+    """A database that is made again gives the same name to a stranger."""
+    flags = ["--disk-cache", tmp_path / "cache", "--api-key", FILE_KEYS["a"]]
+
+    def are_cached(*keys):
+        body = {"prompt": [1, 2, 3] * 200, "max_tokens": 1}
+        with team.serve(*flags) as server:
+            usages = [ask(server, key, body=body).data["usage"] for key in keys]
+        return [usage["prompt_tokens_details"]["cached_tokens"] > 0 for usage in usages]
+
+    assert are_cached(team.create("a"), FILE_KEYS["a"]) == [False, False]
+    rotated = team.text("rotate", "a").strip()
+    assert are_cached(team.create("b"), rotated, FILE_KEYS["a"]) == [False, True, True]
+    (team.home / "keys.db").unlink()
+    assert are_cached(team.create("a")) == [False]
+
+
 def test_a_damaged_or_foreign_response_is_dropped(team, tmp_path):
     cache, keys = tmp_path / "cache", [team.create(name) for name in "ab"]
     harms = [

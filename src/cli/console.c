@@ -26,6 +26,7 @@ static struct {
 } streams[] = {{.file = STDOUT_FILENO}, {.file = STDERR_FILENO}};
 
 static bool styles_wanted;
+static void (*take_note)(const char *text);
 static int status_columns; /* that the status line covers now */
 static atomic_bool catching, interrupted;
 
@@ -197,13 +198,23 @@ bool console_print_json(json_object *value, ingle_error *error) {
     return true;
 }
 
+void console_divert_notes(void (*take)(const char *text)) {
+    take_note = take;
+}
+
 void console_note(console_style style, const char *format, ...) {
-    console_end_line(CONSOLE_ERR);
     va_list arguments;
     va_start(arguments, format);
-    show_format(CONSOLE_ERR, style, format, arguments);
+    if (take_note) {
+        char text[1024];
+        vsnprintf(text, sizeof text, format, arguments);
+        take_note(text);
+    } else {
+        console_end_line(CONSOLE_ERR);
+        show_format(CONSOLE_ERR, style, format, arguments);
+        console_end_line(CONSOLE_ERR);
+    }
     va_end(arguments);
-    console_end_line(CONSOLE_ERR);
 }
 
 void console_error(const char *format, ...) {

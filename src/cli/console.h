@@ -50,6 +50,8 @@ bool console_print_json(json_object *value, ingle_error *error);
 
 /* Whole lines on standard error. */
 void console_note(console_style style, const char *format, ...) PRINTF_LIKE(2);
+/* Gives later notes to a function, in place of standard error. */
+void console_divert_notes(void (*take)(const char *text));
 void console_error(const char *format, ...) PRINTF_LIKE(1);
 /* Prints the error and returns its exit code. */
 int console_fail(const ingle_error *error);

@@ -172,21 +172,21 @@ static void print_result(const key_order *order, json_object *result) {
     }
 }
 
-static int carry_out(key_order *order, bool as_json) {
+static int carry_out(key_order order, bool as_json) {
     const struct passwd *user = getpwuid(getuid());
     char actor[80];
     if (user)
         snprintf(actor, sizeof actor, "user:%s", user->pw_name);
     else
         snprintf(actor, sizeof actor, "user:%ld", (long)getuid());
-    order->actor = actor;
+    order.actor = actor;
     failure problem = {0};
     char *folder = key_db_folder(&problem.error);
-    json_object *result = folder ? key_admin_run(folder, order, &problem) : NULL;
+    json_object *result = folder ? key_admin_run(folder, &order, &problem) : NULL;
     json_object *rows = json_get(result, "data");
     bool ok = result && (!as_json || console_print_json(rows ? rows : result, &problem.error));
     if (ok && !as_json)
-        print_result(order, result);
+        print_result(&order, result);
     json_object_put(result);
     free(folder);
     if (!ok)
@@ -216,7 +216,7 @@ int command_keys(int argc, char **argv) {
     if (!settings.key && !error_memory(&error))
         return console_fail(&error);
     int code = !flags_parse(&line, argc, argv)                ? line.exit_code
-               : read_order(&line, &settings, &order, &error) ? carry_out(&order, settings.as_json)
+               : read_order(&line, &settings, &order, &error) ? carry_out(order, settings.as_json)
                                                               : flags_refuse(&line, error.message);
     json_object_put(settings.key);
     return code;

@@ -179,7 +179,13 @@ static void divide_disk_cache(serve_settings *settings) {
     settings->model.options.disk_cache_bytes = bytes - options->disk_store_bytes;
 }
 
+static void log_note(const char *text) {
+    log_line(LOG_INFO, "%s", text);
+}
+
 static bool serve(serve_settings *settings, ingle_error *error) {
+    if (settings->log_format == LOG_JSON)
+        console_divert_notes(log_note);
     settings->model.options.on_step = log_step;
     settings->server.defaults = (job_defaults){request_defaults, &settings->sampling};
     settings->server.model_source = model_name(&settings->model);
