@@ -75,7 +75,8 @@ def test_a_conversation_with_a_real_model_is_stopped_and_kept(page):
         [choice] = server.post(CHAT, messages=user("Name a colour."), **scores)["choices"]
         rivals = choice["logprobs"]["content"][0]["top_logprobs"]
         shown = [line.split() for line in chat.last.locator(".rivals li").all_text_contents()]
-        assert [token for token, _ in shown] == [each["token"] for each in rivals]
+        tokens = [each["token"].replace(" ", "␣").replace("\n", "↵") for each in rivals]
+        assert [token for token, _ in shown] == tokens
         shares = [100 * math.exp(each["logprob"]) for each in rivals]
         assert [float(share[:-1]) for _, share in shown] == pytest.approx(shares, abs=0.051)
 

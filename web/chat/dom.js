@@ -129,6 +129,7 @@ export function openDialog(title, ...content) {
     const isOutside = target === dialog && (x < left || x > right || y < top || y > bottom);
     if (isOutside && !dialog.classList.contains("stays")) dialog.close();
   });
+  for (const closed of document.querySelectorAll("dialog:not([open])")) closed.remove(); // their event may be late
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
