@@ -83,8 +83,8 @@ static bool store(const ingle_image *given, image **picture, uint64_t *pixels, i
     byte_run file = {given->data, given->size};
     bool is_raw = given->width || given->height;
     image_header header = {.width = given->width, .height = given->height};
-    if (!file.data && file.size)
-        return error_set(error, INGLE_ERROR_ARGUMENT, "the image's data is NULL");
+    if (!file.data)
+        return error_set(error, INGLE_ERROR_ARGUMENT, "the image is empty");
     if (!(is_raw ? check_rows(given, error) : codec_measure(file, &header, error)))
         return false;
     stored *self = mem_resize(NULL, 1, sizeof *self + file.size);
