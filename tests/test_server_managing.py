@@ -13,7 +13,7 @@ import pytest
 
 from mock_hub import MockHub
 from puppets import asked, puppet
-from serving import CHAT, RUNNING, begin_reply, serve, until, user
+from serving import CHAT, begin_reply, serve, until, user
 from stores import fingerprint, ollama_model
 from support import INGLE, attempt, output
 
@@ -119,8 +119,8 @@ def test_what_is_not_deleted(server, tmp_path):
     reply = delete(server, "theirs")
     assert reply.status == 400 and "belongs to Ollama" in reply.data["error"]
     output(INGLE, "link", speaker(), "near")
-    with server.send("/api/chat", {"model": "near", "messages": user("sing")}):
-        server.when(lambda now: now[RUNNING])
+    song = {"model": "near", "messages": user("sing")}
+    with server.send("/api/chat", song) as connection, begin_reply(connection):
         assert delete(server, "near").status == 409
         assert server.post("/api/generate", model="near", keep_alive=0)["done_reason"] == "unload"
         assert loaded(server)["near"]["requests"] == 1

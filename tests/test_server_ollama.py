@@ -1,5 +1,6 @@
 """Ollama's API on a server of one model, as its own clients use it."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from agents import BROKEN, REPLIES, SKY, SUM, TEMPLATE, TOOLS, written
 from puppets import MARKERS, asked, encode, puppet
-from serving import CHAT, EMBED, ENDLESS, RUNNING, TEXT, WAITING, read_reply, serve, small, user
+from serving import CHAT, EMBED, ENDLESS, TEXT, begin_reply, serve, small, user
 
 ASK, GENERATE = "/api/chat", "/api/generate"
 FUNCTIONS = [
@@ -227,16 +228,17 @@ def test_descriptions(server, client):
 
 def test_a_lower_priority_goes_first():
     flags = ["--device", "reference", "--max-num-seqs", 1, "--idle-timeout", 86400]
-    with serve(small(), *flags) as server:
-        first = server.send(TEXT, ENDLESS | {"priority": -2})
-        server.when(lambda now: now[RUNNING])
-        with server.send(TEXT, ENDLESS):
-            server.when(lambda now: now[WAITING] == 1)
-            with server.send(TEXT, {"prompt": [1], "max_tokens": 1, "priority": -1}) as urgent:
-                server.when(lambda now: now[WAITING] == 2)
-                first.close()
-                assert read_reply(urgent).status == 200
-                assert server.metrics()["vllm:generation_tokens_total"] < ENDLESS["max_tokens"]
+    with serve(small(), *flags) as server, contextlib.ExitStack() as stack:
+
+        def submit(**fields):
+            """A stream begins once the engine has its request."""
+            with server.send(TEXT, ENDLESS | fields | {"stream": True}) as connection:
+                return stack.enter_context(begin_reply(connection))
+
+        first, _, urgent = submit(priority=-2), submit(), submit(priority=-1, max_tokens=1)
+        first.close()
+        assert urgent.read().endswith(b"[DONE]\n\n")
+        assert server.metrics()["vllm:generation_tokens_total"] < ENDLESS["max_tokens"]
 
 
 @pytest.mark.parametrize(

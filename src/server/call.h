@@ -52,7 +52,7 @@ bool queue_charge_grammar(call *self);
 /* ---- On its way to the engine: call_steps.c -------------------------------------------------- */
 
 bool call_open(calls *owner, httpd_connection *connection, visit *about, const route *found,
-                failure *problem);
+               failure *problem);
 /* `prepared` is activated after each of these; by `run`, if there is one. */
 void call_enter_manager(call *self);
 void call_hand_over(call *self, workers *crew, void (*run)(void *user), bool is_large);
