@@ -47,6 +47,7 @@ static const char *phrase_of(int status) {
         int status;
         const char *phrase;
     } known[] = {{200, "OK"},
+                 {304, "Not Modified"},
                  {400, "Bad Request"},
                  {401, "Unauthorized"},
                  {403, "Forbidden"},
