@@ -32,7 +32,8 @@ RENAMED = {  # as the converter expects
     "gemma3": ("vision_tower.", "vision_tower.vision_model."),
     "qwen3_omni_moe": ("thinker.visual.", "visual."),
 }
-LEFT_OUT = ["glm46v"]  # the converter lacks it
+# The converter lacks the first, and the others have the encoders of families that are tested.
+LEFT_OUT = ["glm46v", "smolvlm", "qwen3_vl_moe", "qwen3_5_moe"]
 NAMES = [name for name in FAMILIES if name not in LEFT_OUT]
 COVERING = ["qwen2_5_vl", "qwen3_vl", "gemma4_unified", "mistral3"]
 
