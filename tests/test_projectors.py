@@ -105,7 +105,7 @@ def converted(name):
 def see(scratch, *models):
     """Each one's text for an image, and its features; or its error."""
     picture(150, 100).tofile(scratch / "rgb")
-    image = {"width": 150, "height": 100, "pixels": str(scratch / "rgb"), "device": "reference"}
+    image = {"width": 150, "height": 100, "pixels": str(scratch / "rgb"), "device": "cpu"}
     outs = [scratch / f"{at}.floats" for at in range(len(models))]
     requests = [image | {"model": str(m), "out": str(o)} for m, o in zip(models, outs, strict=True)]
     return [
@@ -144,7 +144,9 @@ def test_features_are_the_checkpoints(name, tmp_path):
 def test_answers_are_the_checkpoints(ingle, name):
     def answer(model):
         params = ingle.SamplingParams(temperature=0, max_tokens=1, logprobs=20)
-        with ingle.LLM(model, device="reference", threads=1) as llm:
+        with ingle.LLM(
+            model, device="reference" if name.startswith("glm") else "cpu", threads=1
+        ) as llm:
             assert llm.info["sees_images"]
             return llm.chat(asking("A", FILES[84], "B"), params).logprobs[0].top
 
