@@ -57,4 +57,6 @@ static inline float reduce(__m512 values, int highest) {
 #ifndef _mm512_reduce_max_ps
 #define _mm512_reduce_max_ps(values) reduce(values, 1)
 #endif
+#undef _mm512_madd_epi16 /* to which it gives four arguments */
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 /* NOLINTEND(*-reserved-identifier, cert-dcl*) */
