@@ -216,7 +216,7 @@ def test_what_a_config_leaves_out_is_what_transformers_fills_in(name, tmp_path):
 @pytest.mark.parametrize(
     "old, new, words",
     [
-        ("model.", "model.text_model.", ["does not know", "model.text_model.embed_tokens.weight"]),
+        ("model.", "model.decoder.", ["does not know", "model.decoder.embed_tokens.weight"]),
         ("q_proj", "qkv_proj", ["q_proj.weight", "every layer"]),
     ],
 )

@@ -25,16 +25,13 @@ def sign():
     return image
 
 
-def write_case(folder, splits=False):
+def write_case(source, folder, splits=False):
     """Links to the checkpoint, and what transformers says of the sign."""
     import torch
-    from huggingface_hub import snapshot_download
     from transformers import AutoModelForMultimodalLM, AutoProcessor
 
     folder.mkdir()
-    for file in Path(
-        snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"])
-    ).iterdir():
+    for file in source.iterdir():
         if file.name == "preprocessor_config.json":
             settings = json.loads(file.read_text()) | {"do_image_splitting": splits}
             (folder / file.name).write_text(json.dumps(settings))
@@ -65,4 +62,8 @@ def check(folder):
 
 
 def test_the_prompt_and_the_first_tokens_are_transformers():
-    check(made("smolvlm", Path(__file__).read_bytes(), write_case))
+    from huggingface_hub import snapshot_download
+
+    source = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"]))
+    recipe = source, Path(__file__).read_bytes()
+    check(made("smolvlm", recipe, lambda folder: write_case(source, folder)))

@@ -58,9 +58,10 @@ const char *names_find_root(checkpoint *source, const char *const *roots, const 
             full_name full = name_in(&(name_layout){wrappers[i], ""}, *roots, sign);
             if (!checkpoint_has(source, full.text))
                 continue;
-            size_t size = strlen(full.text) - strlen(sign);
-            char *root = checkpoint_allocate(source, size + 1, 1);
-            return source->root_name = root ? memcpy(root, full.text, size) : *roots;
+            char *root = arena_string(&source->memory, full.text, strlen(full.text) - strlen(sign));
+            if (!root)
+                fault_set(&source->fault, INGLE_ERROR_MEMORY, "out of memory");
+            return source->root_name = root ? root : *roots;
         }
     return source->has_files ? NULL : source->root_name;
 }
