@@ -697,12 +697,12 @@ def with_config(**changes):
     return {"config.json": json.dumps(json.loads(runnable()["config.json"]) | changes).encode()}
 
 
-UNKNOWN_NAMES = json.dumps({"weight_map": {"model.text_model.layers.0.x": WEIGHTS}}).encode()
+UNKNOWN_NAMES = json.dumps({"weight_map": {"model.decoder.layers.0.x": WEIGHTS}}).encode()
 UNRUNNABLE = {
     "quagga": lambda: with_config(model_type="quagga"),
     "hqq": lambda: with_config(quantization_config={"quant_method": "hqq"}),
     "longrope": lambda: with_config(rope_scaling={"rope_type": "longrope"}),
-    "model.text_model.": lambda: {INDEX: UNKNOWN_NAMES},
+    "model.decoder.": lambda: {INDEX: UNKNOWN_NAMES},
     "Unigram": lambda: {"tokenizer.json": b'{"model": {"type": "Unigram"}}'},
     "no tokenizer.json": lambda: {"tokenizer.json": None},
 }
@@ -721,12 +721,12 @@ def test_what_cannot_run_is_refused_before_its_weights(hub, home, cause):
 
 def test_a_single_file_is_refused_by_its_header(hub, cache):
     files, never = runnable(), threading.Event()
-    weights = save({"model.text_model.layers.0.x": np.zeros(SIZE, np.float32)}, {"format": "pt"})
+    weights = save({"model.decoder.layers.0.x": np.zeros(SIZE, np.float32)}, {"format": "pt"})
     hub.publish(MODEL, files | {WEIGHTS: weights})
     hub.spoil(WEIGHTS, changed(cut_at=1000, hold=never))
     done = attempt(INGLE, "pull", MODEL, timeout=100)
     never.set()
-    assert done.returncode == 1 and "such as model.text_model." in done.stderr
+    assert done.returncode == 1 and "such as model.decoder." in done.stderr
     assert len(hub.downloads(WEIGHTS)) == 1 and not list(cache.rglob("*.incomplete"))
 
 
