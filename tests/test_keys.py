@@ -261,6 +261,15 @@ def test_the_admin_routes_are_for_admins(shared, team):
     assert list(shared.admin("GET", "/whoami").data.values()) == ["root", True, True]
 
 
+def test_behind_a_proxy_no_one_is_an_admin_without_a_key(team):
+    """All that it passes on comes from loopback, with whatever host its sender named."""
+    with team.serve("--allow-host", "llm.example", keys=False) as server:
+        for host in ("llm.example", "localhost"):
+            assert not server.ask("/whoami", Host=host).data["admin"]
+            reply = server.ask("/api/delete", {"model": "base"}, method="DELETE", Host=host)
+            assert reply.status == 403
+
+
 def test_metrics_and_the_log_have_usage_by_key(shared):
     name = 'q"\\'
     key = shared.team.create(name, "--requests-per-minute", 1)

@@ -225,6 +225,18 @@ def test_responses_outlast_the_server_and_stay_with_their_key(team, tmp_path):
         assert fetch(server, heir, later) == 404
 
 
+def test_a_restart_deletes_a_revoked_keys_responses(team, tmp_path):
+    """Nobody could read or delete them, and they would keep their share of the store for ever."""
+    cache, keys = tmp_path / "cache", [team.create(name) for name in ("gone", "expired")]
+    with team.serve("--disk-cache", cache) as server:
+        made = [store(server, key) for key in keys]
+    team.run("revoke", "gone")
+    team.run("set", "expired", "--expires", "2020-01-01")
+    with team.serve("--disk-cache", cache):
+        pass
+    assert [bool(file_of(cache, it)) for it in made] == [False, True]
+
+
 def test_prefixes_on_disk_stay_with_their_key(team, tmp_path):
     """A database that is made again gives the same name to a stranger."""
     flags = ["--disk-cache", tmp_path / "cache", "--api-key", FILE_KEYS["a"]]

@@ -69,6 +69,22 @@ def test_requests_a_minute(server):
     assert usage(server, "rpm")["requests"] == 4
 
 
+def test_counting_takes_no_quota(server):
+    """The page counts a long chat several times for each message, and agents do too."""
+    key = server.team.create("counter", "--requests-per-minute", 1, "--tokens-per-day", 1)
+    counts = {
+        "/tokenize": {"messages": user("Hi")},
+        "/detokenize": {"tokens": [1]},
+        "/apply-template": {"messages": user("Hi")},
+        "/v1/messages/count_tokens": {"model": "base", "messages": user("Hi")},
+        "/v1/responses/input_tokens": {"input": "Hi"},
+    }
+    for expected in (200, 429):
+        assert {ask(server, key, *it).status for it in counts.items()} == {200}
+        assert ask(server, key).status == expected
+    assert [usage(server, "counter")[it] for it in ("requests", "total_tokens")] == [1, 10]
+
+
 def test_a_request_is_admitted_on_any_quota_and_charged_in_full(server):
     key = server.team.create("tpm", "--tokens-per-minute", 11, "--tokens-per-day", 1000)
     assert at(server, 0, key) == (200, 0)
@@ -125,6 +141,7 @@ def test_a_stream_is_charged_as_it_goes_and_frees_its_place_on_hanging_up(server
         assert len(list(islice((it for it in reply if it.startswith(b"data:")), 20))) == 20
         assert usage(server, "leaver")["generated_tokens"] >= 20
         assert "requests at once" in error_of(ask(server, key), 429).message
+        assert ask(server, key, "/tokenize", {"prompt": "Hi"}).status == 429
         stream = reply.headers["X-Request-Id"]
     entry = until(lambda: [it for it in server.log().split("\n")[:-1] if stream in it])[0]
     used = usage(server, "leaver")
@@ -206,6 +223,12 @@ def allowed(server, key, name):
     statuses |= {ask(server, key, f"/v1/models/{name}", None).status} if name else set()
     assert statuses in ({200}, {403})
     return statuses == {200}
+
+
+def test_a_key_may_name_a_model_as_ollama_lists_it(server):
+    [tag] = ask(server, server.root, "/api/tags", None).data["models"]
+    key = server.team.create("tagged", "--models", tag["name"])
+    assert tag["name"] == "base:latest" and allowed(server, key, "base")
 
 
 def test_a_model_and_its_adapters_are_allowed_apart(tmp_path):

@@ -7,7 +7,6 @@
 #include "base/system.h"
 #include "base/thread.h"
 #include "base/utf8.h"
-#include "server/key_db.h"
 #include "server/log.h"
 
 #include <string.h>
@@ -152,22 +151,21 @@ static void *keep_saving(void *argument) {
 
 static bool open_database(accounts *self, const char *folder, ingle_error *error) {
     self->server = (int64_t)system_random();
-    if (!(self->folder = mem_string(folder)) || !(self->reader = key_db_new(folder, KEY_DB_READ)) ||
-        !(self->writer = key_db_new(folder, KEY_DB_CHARGE)))
+    if (!(self->folder = mem_string(folder)) || !(self->writer = key_db_new(folder, KEY_DB_CHARGE)))
         return error_memory(error);
     self->has_saver = thread_start(&self->saver, keep_saving, self) == 0;
     return self->has_saver ||
            error_set(error, INGLE_ERROR_MEMORY, "cannot start the thread that saves usage");
 }
 
-accounts *accounts_new(const char *folder, ingle_error *error) {
+accounts *accounts_new(const char *folder, key_db *reader, ingle_error *error) {
     accounts *self = mem_array(1, sizeof *self);
     if (!self) {
         (void)error_memory(error);
         return NULL;
     }
-    *self =
-        (accounts){PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+    *self = (accounts){PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER,
+                       PTHREAD_COND_INITIALIZER, .reader = reader};
     if (!folder || open_database(self, folder, error))
         return self;
     accounts_free(self);
@@ -188,7 +186,6 @@ void accounts_free(accounts *self) {
         free(each->charges);
         free(each);
     }
-    key_db_free(self->reader);
     key_db_free(self->writer);
     free(self->folder);
     pthread_cond_destroy(&self->changed);
@@ -310,23 +307,29 @@ static bool read_spending(accounts *self, const account *own, spending *used, fa
     return ok;
 }
 
-account *accounts_admit(accounts *self, const caller *who, standing *left, failure *problem) {
+account *accounts_admit(accounts *self, const caller *who, bool is_free, standing *left,
+                        failure *problem) {
     account *own = find_account(self, who);
     if (!own) {
         (void)failure_memory(problem);
         return NULL;
     }
     spending used = {keys_calendar(time(NULL)), .under_way = own->counts.under_way};
+    caller judged = *who;
     bool has_quota = false;
-    for (size_t i = 0; i < LIMIT_MAX_CONCURRENT; i++)
-        has_quota |= who->limits.most[i] > 0;
+    for (size_t i = 0; i < LIMIT_MAX_CONCURRENT; i++) {
+        if (is_free)
+            judged.limits.most[i] = 0;
+        has_quota |= judged.limits.most[i] > 0;
+    }
     if (has_quota && !read_spending(self, own, &used, problem))
         return NULL;
-    if (!quota_check(who, &used, left, problem)) {
+    if (!quota_check(&judged, &used, left, problem)) {
         own->counts.refused++;
         return NULL;
     }
     own->counts.under_way++;
-    account_charge(own, &(key_usage){.requests = 1});
+    if (!is_free)
+        account_charge(own, &(key_usage){.requests = 1});
     return own;
 }

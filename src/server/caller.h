@@ -10,7 +10,8 @@ typedef struct caller {
     /* Owns cached prefixes, stored responses and a share of each queue. Never shown. */
     uint64_t scope;
     bool is_in_database;
-    /* By an admin key; or, on loopback and without keys, as it comes from no other origin. */
+    /* By an admin key; or, on loopback without keys or a proxy, as it comes from no other origin.
+     */
     bool is_admin;
     key_limits limits;
 } caller;

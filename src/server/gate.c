@@ -153,9 +153,9 @@ bool gate_admit(const gate *self, const gate_request *request, gate_pass *pass, 
                            "pages from '%.100s' may not use this server; allow them with "
                            "--allow-origin",
                            request->origin);
-    if (!gate_needs_key(self))
-        pass->who.is_admin =
-            self->is_loopback && (!request->origin || is_own_origin(self, request));
+    if (!gate_needs_key(self)) /* another name means a proxy, through which anyone is on loopback */
+        pass->who.is_admin = self->is_loopback && self->hosts.count == 0 &&
+                             (!request->origin || is_own_origin(self, request));
     else if (request->needs_key && !check_key(self, request, &pass->who, problem))
         return false;
     return !request->needs_admin || pass->who.is_admin ||

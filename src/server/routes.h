@@ -29,6 +29,7 @@ typedef struct route {
     bool needs_no_key;
     bool lists_models; /* and so waits for a look at the cache */
     bool needs_admin;
+    bool is_free; /* it does not run the model, and so takes no quota */
     bool is_slow; /* and so answers on a worker's thread */
 } route;
 

@@ -112,9 +112,19 @@ static bool open_keys(server *self, ingle_error *error) {
     bool ok = read_keys(&self->options, &self->entrance.keys, error) &&
               (!self->options.uses_database || ((folder = key_db_folder(error)) &&
                                                 open_database(&self->entrance, folder, error))) &&
-              (self->books = accounts_new(folder, error));
+              (self->books = accounts_new(folder, self->entrance.database, error));
     free(folder);
     return ok;
+}
+
+/* Nobody can read or delete their responses, which would keep a share of the store for ever. */
+static bool forget_revoked(server *self, ingle_error *error) {
+    key_db *db = self->entrance.database;
+    key_db_begin(db, false);
+    for (bool has_row = key_db_run(db, "SELECT scope FROM keys WHERE revoked_at IS NOT NULL", "");
+         has_row; has_row = key_db_next(db))
+        store_forget(self->store, (uint64_t)key_db_integer(db, 0));
+    return key_db_end(db, true, error);
 }
 
 /* If only the inner folder cannot be made, as on a full disk, the server does without it. */
@@ -129,7 +139,7 @@ static bool open_disk_cache(server *self, ingle_error *error) {
     if (!store_persist(self->store, folder, options->disk_store_bytes, &fault))
         log_line(LOG_ERROR, "responses are kept only in memory: %s", fault.message);
     free(folder);
-    return true;
+    return !self->entrance.database || forget_revoked(self, error);
 }
 
 static bool set_up(server *self, ingle_error *error) {
@@ -164,8 +174,8 @@ void server_free(server *self) {
         return;
     listener_close(&self->sockets);
     keys_free(&self->entrance.keys);
-    key_db_free(self->entrance.database);
     accounts_free(self->books);
+    key_db_free(self->entrance.database);
     store_free(self->store);
     if (self->reload)
         event_free(self->reload);

@@ -78,6 +78,7 @@ bool visit_admit(visit *self, const gate *entrance, httpd_connection *connection
     bool ok = gate_admit(entrance, &request, &pass, problem);
     self->path = found ? found->path : "-";
     self->who = pass.who;
+    self->is_free = found && found->is_free;
     httpd_add_header(connection, "Vary", "Origin");
     if (pass.shares_reply) {
         httpd_add_header(connection, "Access-Control-Allow-Origin", request.origin);
@@ -126,7 +127,7 @@ bool visit_check_limits(visit *self, accounts *books, httpd_connection *connecti
     if (!self->who.id)
         return true;
     standing now = {0};
-    self->account = accounts_admit(books, &self->who, &now, problem);
+    self->account = accounts_admit(books, &self->who, self->is_free, &now, problem);
     self->retry_seconds = now.retry_seconds;
     add_allowance(self, connection, "requests", &now.requests);
     add_allowance(self, connection, "tokens", &now.tokens);

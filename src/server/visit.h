@@ -19,6 +19,7 @@ typedef struct visit {
     const char *model; /* of several, by the cache's own name for it; or NULL */
     const char *lora;  /* the name of its adapter, or NULL */
     caller who;
+    bool is_free;          /* as its route is */
     account *account;      /* from visit_check_limits until visit_end, if it has a key */
     key_usage charged;     /* so far */
     int64_t retry_seconds; /* if a limit has refused it */
