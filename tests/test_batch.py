@@ -138,6 +138,8 @@ def test_plain_lines(batch):
             user("Paris"),
             {"messages": user("sing"), "max_tokens": 5, "custom_id": "é\n", "stream": True},
             {"url": "/completions/", "method": "post", "body": {"prompt": "Once"}},
+            {"prompt": "x", "system": "Be terse"},
+            {"prompt": user("Paris")},
         ]
     )
     assert summary(results) == [
@@ -146,6 +148,8 @@ def test_plain_lines(batch):
         ("request-3", "France."),
         ("é\n", "la la"),
         ("request-5", " upon a time"),
+        ("request-6", "Ok."),
+        ("request-7", "France."),
     ]
 
 
@@ -154,6 +158,8 @@ def test_plain_lines(batch):
     [
         (["--raw"], "Once", " upon a time"),
         (["--no-think"], "ponder", "At once."),
+        (["--no-think"], {"prompt": "ponder", "chat_template_kwargs": {"a": 1}}, "At once."),
+        (["--no-think"], {"prompt": "ponder", "enable_thinking": True}, "Fine."),
         (["--system", "Be terse"], "x", "Ok."),
         (["--json-schema", '{"const": 13}', "-n", 9], "number", "13"),
         (["--max-tokens", 2], "sing", "la"),
@@ -164,9 +170,10 @@ def test_flags_speak_where_a_line_does_not(batch, flags, line, answer):
 
 
 def test_plain_text_through_pipes(batch):
-    done = attempt(INGLE, "batch", "-", "-o", "-", "-m", batch.model, stdin="Paris\n\nhi\n")
+    text = 'Paris\n\n"To be" is by whom?\n[1] Why?\n"Quoted"\n'
+    done = attempt(INGLE, "batch", "-", "-o", "-", "-m", batch.model, stdin=text)
     results = sorted(summary(map(json.loads, done.stdout.splitlines())))
-    assert results == [("request-1", "France."), ("request-2", "Fine.")]
+    assert results == [("request-1", "France."), *((f"request-{n}", "Fine.") for n in (2, 3, 4))]
 
 
 def test_a_bad_line_gets_an_error_and_the_rest_go_on(batch):
@@ -223,6 +230,12 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(batch, way):
 def test_a_file_of_another_kind_is_refused(batch, data, complaint):
     batch.write(data)
     assert complaint in batch.refusal()
+
+
+def test_a_table_is_not_taken_for_prompts(batch):
+    batch.input = batch.input.with_suffix(".CSV")
+    batch.write(b"id,prompt\n1,Paris\n")
+    assert "is a table" in batch.refusal()
 
 
 def test_without_a_flag_the_lines_name_the_model(batch, model):
@@ -300,6 +313,19 @@ def test_another_input_model_or_setting_is_noticed(batch, model, tmp_path):
         weights.seek(100_000)
         weights.write(b"\x01")
     assert "another model" in batch.refusal()
+
+
+@pytest.mark.slow
+def test_a_change_to_a_later_part_of_a_gguf_is_noticed(batch, tmp_path):
+    import ggufs
+
+    first = ggufs.model("qwen3", "--split-max-tensors", "20")
+    batch.model, *_, last = sorted(shutil.copytree(first.parent, tmp_path / "set").iterdir())
+    batch.run(["hi"], "-n", 1)
+    data = bytearray(last.read_bytes())
+    data[-64] ^= 1
+    last.write_bytes(data)
+    assert "another model" in batch.refusal("-n", 1)
 
 
 @pytest.mark.parametrize("data", [b"notes\n", b"no newline", b'{"id":"batch_req_abc"}\n', b"\0\0"])

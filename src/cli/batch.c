@@ -66,8 +66,20 @@ static bool is_whole_list(const batch_line *line) {
     return has_requests;
 }
 
-/* It is plain text if no line begins as JSON does, or if it is named so and its first is no object.
- */
+/* From this line on: whether any is an object or messages, or half are strings. Prose too may begin
+ * with a quotation mark or a bracket. */
+static bool has_json_lines(batch_input *input, batch_line *line) {
+    uint64_t strings = 0;
+    do {
+        const char *text = line->text.data + strspn(line->text.data, " \t");
+        if (*text == '{' || (*text == '[' && text[1 + strspn(text + 1, " \t")] == '{'))
+            return true;
+        const char *end = *text == '"' ? strrchr(text + 1, '"') : NULL;
+        strings += end && !end[1 + strspn(end + 1, " \t")];
+    } while (batch_input_next(input, line));
+    return 2 * strings >= input->number;
+}
+
 static bool find_format(batch *work, batch_line *line, ingle_error *error) {
     batch_input *input = &work->input;
     const char *dot = strrchr(input->name, '.');
@@ -79,13 +91,16 @@ static bool find_format(batch *work, batch_line *line, ingle_error *error) {
                          input->name);
     if ((work->rules.is_text = dot && strcasecmp(dot, ".txt") == 0 && first_byte(line) != '{'))
         return true;
+    if (dot && (strcasecmp(dot, ".csv") == 0 || strcasecmp(dot, ".tsv") == 0))
+        return error_set(error, INGLE_ERROR_FORMAT,
+                         "%s is a table; convert it to JSON lines, or name it .txt if each whole "
+                         "line is a prompt",
+                         input->name);
     if (is_whole_list(line) || strcmp(line->text.data, "{") == 0)
         return error_set(error, INGLE_ERROR_FORMAT,
                          "%s is JSON, but not one request to a line; convert it with jq -c '%s'",
                          input->name, first_byte(line) == '[' ? ".[]" : ".");
-    do
-        work->rules.is_text = !first_byte(line) || !strchr("{[\"", first_byte(line));
-    while (work->rules.is_text && batch_input_next(input, line));
+    work->rules.is_text = !has_json_lines(input, line);
     return error_pass(&input->fault, error);
 }
 

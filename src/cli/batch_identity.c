@@ -1,5 +1,6 @@
 #include "cli/batch_identity.h"
 
+#include "base/gguf.h"
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/model_files.h"
@@ -35,7 +36,7 @@ static void add_file(void *user, const char *path) {
 static uint64_t add_source(uint64_t hash, const char *path) {
     if (!path || !file_exists(path))
         return add_text(hash, path);
-    if (file_is_folder(path))
+    if (file_is_folder(path) || gguf_is_file(path)) /* which may be split, or have a projector */
         model_files_visit(path, MODEL_TEXT | MODEL_WEIGHTS | MODEL_TENSORS, add_file, &hash);
     else
         add_file(&hash, path);

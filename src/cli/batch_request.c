@@ -72,6 +72,10 @@ static json_object *make_message(const char *role, json_object *content) {
 /* What `ingle run` would do with it, or for an embedding model the only thing there is. */
 static bool take_prompt(batch_request *self, const batch_rules *rules, failure *problem) {
     json_object *body = self->body, *prompt = json_get(body, "prompt");
+    if (json_length(prompt) && json_get(json_object_array_get_idx(prompt, 0), "role")) {
+        self->protocol = &chat_protocol; /* as data sets for training have it */
+        return json_put(body, "messages", json_object_get(prompt)) || failure_memory(problem);
+    }
     self->protocol = rules->embeds ? &embeddings_protocol
                      : rules->is_raw || !json_object_is_type(prompt, json_type_string)
                          ? &completions_protocol
@@ -86,19 +90,6 @@ static bool take_prompt(batch_request *self, const batch_rules *rules, failure *
     return ok || failure_memory(problem);
 }
 
-static bool choose_protocol(batch_request *self, const batch_rules *rules, failure *problem) {
-    if (json_get(self->body, "messages"))
-        self->protocol = &chat_protocol;
-    else if (json_get(self->body, "prompt"))
-        return take_prompt(self, rules, problem);
-    else if (json_get(self->body, "input"))
-        self->protocol = rules->embeds ? &embeddings_protocol : &responses_protocol;
-    return self->protocol ||
-           failure_set(
-               problem, 400, "missing_required_parameter",
-               "it must have \"prompt\", \"messages\" or \"input\"; or \"url\" and \"body\"");
-}
-
 static bool add_system(json_object *body, const char *system) {
     json_object *old = json_get(body, "messages");
     json_object *first = json_length(old) ? json_object_array_get_idx(old, 0) : NULL;
@@ -111,11 +102,29 @@ static bool add_system(json_object *body, const char *system) {
     return json_put(body, "messages", list) && ok;
 }
 
+static bool choose_protocol(batch_request *self, const batch_rules *rules, failure *problem) {
+    if (json_get(self->body, "messages"))
+        self->protocol = &chat_protocol;
+    else if (json_get(self->body, "prompt") && !take_prompt(self, rules, problem))
+        return false;
+    else if (!self->protocol && json_get(self->body, "input"))
+        self->protocol = rules->embeds ? &embeddings_protocol : &responses_protocol;
+    const char *system = json_get_string(self->body, "system");
+    if (self->protocol == &chat_protocol && system && *system && !add_system(self->body, system))
+        return failure_memory(problem);
+    return self->protocol ||
+           failure_set(
+               problem, 400, "missing_required_parameter",
+               "it must have \"prompt\", \"messages\" or \"input\"; or \"url\" and \"body\"");
+}
+
 static bool add_thinking(json_object *body, ingle_thinking thinking) {
+    json_object *given = json_get(body, "chat_template_kwargs");
     if (json_get(body, "reasoning_effort") || json_get(body, "reasoning") ||
-        json_get(body, "chat_template_kwargs"))
+        json_get(given, "enable_thinking") || json_get(body, "enable_thinking") ||
+        json_get(body, "thinking") || (given && !json_object_is_type(given, json_type_object)))
         return true;
-    return json_put(body, "chat_template_kwargs", json_object_new_object()) &&
+    return (given || json_put(body, "chat_template_kwargs", json_object_new_object())) &&
            json_put(json_get(body, "chat_template_kwargs"), "enable_thinking",
                     json_object_new_boolean(thinking == INGLE_THINKING_ON));
 }
