@@ -80,6 +80,9 @@ def test_retry_and_undo(start):
     chat.say('/set json-schema {"type": "nonsense"}')
     assert "ingle: " in chat.say("/retry")  # and the old answer stays
     assert [text for _, text in chat.messages()] == ["one", "Fin", "days", "Mon Tue Wed"]
+    chat.say("/undo")  # only "dump", which got no answer
+    assert chat.questions() == ["one", "days"]
+    chat.say("/undo")
     chat.say("/undo")
     assert chat.questions() == ["one"]
 

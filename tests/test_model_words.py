@@ -56,6 +56,7 @@ def test_a_word_that_names_a_model_is_the_model(hub):
     for word in ["acme/plain", TINY, *links, "tiny-1b-chat", "plain", "my folder"]:
         assert run(word, "hi") == "Fine."
     assert run(TINY, stdin="hi") == run("hi", "-m", "Tiny-1B-Chat") == "Fine."
+    assert run("Who is it?", TINY) == run("Who is it?", "plain") == "Fine."
     assert TINY in output(INGLE, "inspect", "tiny-1b-chat")
     assert "Did you mean acme/Tiny-1B-Chat?" in refusal("tiny-1b-caht", "hi")
     assert "Did you mean acme/Tiny-1B-Chat?" in refusal("hi", "-m", "acme/Tiny-1B-Caht")
@@ -65,7 +66,7 @@ def test_a_word_that_names_a_model_is_the_model(hub):
 
 
 def test_a_look_alike_downloads_nothing(hub):
-    for word in ["acme/missing", "acme/Lost-7B", "llama3.2:1b", "./models/lost"]:
+    for word in ["acme/missing", "acme/Lost-7B", "llama3.2:1b", "gemma3", "./models/lost"]:
         assert f"ingle run -- {word}" in refusal(word, "hi")
     assert "lost.gguf" in refusal("lost.gguf", "hi")
     assert not output(INGLE, "list")
@@ -78,6 +79,7 @@ def test_other_words_stay_prompts(hub):
     output(INGLE, "pull", TINY)
     for word in ["hello", "input/output", "24/7", "H2O", "tests", "tiny", f"{TINY} is what?"]:
         assert run(word) == "Default."
+    assert run("describe", TINY) == run("--", "What is", TINY) == "Default."
     assert run("--", TINY) == run(TINY, "-m", DEFAULT) == "Default."
     assert run("and/or", env={"HF_HUB_OFFLINE": "1"}) == "Default."
 
@@ -94,6 +96,7 @@ TYPED = {
     "ingle run --image pict": "ingle run --image picture.png",
     "ingle run --image=pict": "ingle run --image=picture.png",
     "ingle run --seed pict": "ingle run --seed pict",
+    "ingle tokenize < pict": "ingle tokenize < picture.png",
     "ingle rm llama:": "ingle rm llama:1b",
     "ingle keys rot": "ingle keys rotate",
     "ingle completion z": "ingle completion zsh",

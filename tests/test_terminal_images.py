@@ -73,7 +73,7 @@ def test_paths_as_terminals_write_them(start, tmp_path):
         (f"/image {odd.name} Well?", "Well?", [red]),
     ]
     for keys, text, images in typed:
-        chat.say(keys)
+        assert ("There is no file" in chat.say(keys)) == ("/no/such.png" in text)
         assert sent(chat, tmp_path) == [(text, images)]
         chat.say("/undo")
 
@@ -121,6 +121,8 @@ def test_run_and_batch_show_the_model_what_the_server_does(tmp_path):
     done = attempt(INGLE, "run", seeing(), "Hm?", *flags, *BRIEF)
     assert done.stdout.decode().strip() == replies[0]["choices"][0]["message"]["content"].strip()
     assert f"prompt {replies[0]['usage']['prompt_tokens']} tokens" in done.stderr
+    done = attempt(INGLE, "run", seeing(), f"What is {tmp_path}/a", *BRIEF)
+    assert f"only the name of {tmp_path}/a;" in done.stderr
 
 
 def test_inspect_says_who_sees_and_run_refuses_for_the_rest(tmp_path):

@@ -18,6 +18,8 @@ _ingle() {
     local kept=${word%"${word##*[=:]}"}
     [[ ${COMP_WORDBREAKS-=:} == *:* ]] || kept=${word%"${word##*=}"}
     COMPREPLY=()
+    # After < or > comes a file, which the default completes.
+    [[ $word == *[\<\>] || ${COMP_WORDS[COMP_CWORD - 1]} == *[\<\>] ]] && return 0
     compopt +o default 2>/dev/null
     while IFS=$'\t' read -r choice _; do
         if [[ $choice == :files ]]; then

@@ -188,6 +188,17 @@ static bool is_document(const char *text) {
     return lines > MAX_DRAGGED_LINES;
 }
 
+/* As after a slip, or a drag from another machine. The model might describe it all the same. */
+static void tell_of_missing(const chat *self, const char *text, size_t at) {
+    typed_path path;
+    size_t size = ingle_model_describe(self->model)->sees_images
+                      ? typed_path_find(text, at, typed_path_has_image_name, &path)
+                      : 0;
+    if (size && (!strchr(path.text, ' ') || size > strlen(path.text))) /* one word, or quoted */
+        console_note(STYLE_NOTICE, "There is no file %s, so the model gets only its name.",
+                     path.text);
+}
+
 /* Attaches the images whose paths are in the text, all or none, and appends the rest of it. */
 static bool take_dragged(chat *self, const char *text, buffer *rest, ingle_error *error) {
     size_t before = json_length(self->attached.images);
@@ -196,6 +207,8 @@ static bool take_dragged(chat *self, const char *text, buffer *rest, ingle_error
     for (size_t at = 0; text[at];) {
         size_t size = typed_path_find(text, at, attachment_is_image, &path);
         if (!size) {
+            if (!stays_text)
+                tell_of_missing(self, text, at);
             buffer_add_byte(rest, text[at++]);
         } else if (stays_text) {
             console_note(STYLE_NOTICE, "In a text this long, %s is only a path; /image attaches.",

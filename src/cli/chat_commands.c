@@ -62,6 +62,8 @@ static bool slash_undo(chat *self, const char *argument, ingle_error *error) {
         return refuse(error, "/undo takes nothing; repeat it to go further back");
     if (self->attached.count) {
         console_note(STYLE_DIM, "Dropped what was attached.");
+    } else if (self->taken_back) {
+        console_note(STYLE_DIM, "Took back your last message.");
     } else if (transcript_count(&self->past) == 0) {
         console_note(STYLE_NOTICE, "There is nothing to undo.");
     } else {

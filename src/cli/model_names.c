@@ -170,6 +170,32 @@ static bool is_like_a_model(const char *word) {
            (name[base_size(name)] || (strchr(name, '-') && strpbrk(name, DIGITS)));
 }
 
+/* Ollama's names for models: a family and a version, as in llama3.2 and deepseek-r1. */
+static bool is_like_a_family(const char *word) {
+    static const char *const families[] = {"llama", "qwen",   "gemma",   "phi",       "mistral",
+                                           "glm",   "smollm", "granite", "deepseek-", "gpt-oss"};
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        size_t size = strlen(families[i]);
+        if (strncasecmp(word, families[i], size) == 0 &&
+            (strchr(families[i], '-') || (word[size] && strchr(DIGITS ":", word[size]))))
+            return !word[strspn(word, LETTERS DIGITS "-_.:")] && !string_ends_with(word, ":");
+    }
+    return false;
+}
+
+static bool is_known(const survey *found, const char *word) {
+    return found->is_listed || found->owners == 1 || is_hub_link(word) ||
+           string_ends_with(word, ".gguf");
+}
+
+bool model_names_is_plain(const char *word) {
+    if (!*word || strlen(word) >= MAX_NAME_BYTES || strpbrk(word, " \t\n"))
+        return false;
+    survey found = look_up(word);
+    return is_model_path(word) || is_known(&found, word) ||
+           (has_id_form(word) && is_like_a_model(word) && !file_exists(word));
+}
+
 static bool keeps_waiting(void *deadline, const char *file, uint64_t done, uint64_t total) {
     if (done) /* the hub has it */
         *(double *)deadline = 0;
@@ -200,8 +226,7 @@ word_meaning model_names_judge(const char *word, ingle_error *error) {
     if (strpbrk(word, " \t"))
         return WORD_PROMPT;
     survey found = look_up(word);
-    if (found.is_listed || found.owners == 1 || is_hub_link(word) ||
-        string_ends_with(word, ".gguf"))
+    if (is_known(&found, word))
         return WORD_MODEL;
     error_write(error, INGLE_ERROR_NOT_FOUND, "%s model that `ingle list` shows is named %s",
                 found.owners ? "more than one" : "no", word);
@@ -215,7 +240,8 @@ word_meaning model_names_judge(const char *word, ingle_error *error) {
     bool may_be_meant = may_be_id || (name > word && strchr("/.~", *word) &&
                                       (file_is_folder(word) || !file_exists(word)));
     /* What would download the default model must plainly be words, as "and/or" is. */
-    if (found.owners || is_like_a_model(word) || (is_near && strpbrk(word, DIGITS "-_")) ||
+    if (found.owners || is_like_a_model(word) || is_like_a_family(word) ||
+        (is_near && strpbrk(word, DIGITS "-_")) ||
         (may_be_meant && !is_short && !found.has_default)) {
         add_suggestion(&found, error);
         return WORD_UNCLEAR;

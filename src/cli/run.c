@@ -3,6 +3,7 @@
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/model_names.h"
+#include "cli/typed_path.h"
 
 #include <limits.h>
 #include <string.h>
@@ -81,7 +82,7 @@ static bool gather_prompt(const command_line *line, buffer *prompt, ingle_error 
                       "give none in a terminal to chat"));
 }
 
-/* Takes the first word for the model, if it names one. */
+/* Takes the first word for the model, if it names one; or the one that follows a quoted prompt. */
 static bool choose_model(command_line *line, model_settings *model, ingle_error *error) {
     word_meaning meaning = !model->name && line->free_word_count > 0
                                ? model_names_judge(line->words[0], error)
@@ -94,6 +95,9 @@ static bool choose_model(command_line *line, model_settings *model, ingle_error 
     if (meaning == WORD_MODEL) {
         model->name = *line->words++;
         line->word_count--;
+    } else if (!model->name && line->word_count == 2 && line->free_word_count == 2 &&
+               strchr(line->words[0], ' ') && model_names_is_plain(line->words[1])) {
+        model->name = line->words[--line->word_count];
     }
     model->name = model_names_complete(model->name);
     return true;
@@ -115,8 +119,26 @@ static bool read_inputs(run_settings *settings, ingle_error *error) {
     return ok;
 }
 
+/* A script's prompt may hold anybody's text, so it attaches nothing. */
+static void tell_of_image_paths(const command_line *line) {
+    for (int i = 0; i < line->word_count; i++) {
+        const char *word = line->words[i];
+        const char *image =
+            typed_path_has_image_name(word) && attachment_is_image(word) ? word : NULL;
+        typed_path path;
+        for (size_t at = 0; !image && word[at]; at++)
+            image = typed_path_find(word, at, attachment_is_image, &path) ? path.text : NULL;
+        if (image) {
+            console_note(STYLE_NOTICE, "The model gets only the name of %s; --image shows it.",
+                         image);
+            return;
+        }
+    }
+}
+
 /* A NULL prompt starts a chat. */
-static bool run_model(run_settings *settings, const char *prompt, ingle_error *error) {
+static bool run_model(run_settings *settings, const command_line *line, const char *prompt,
+                      ingle_error *error) {
     chat *talk = &settings->talk;
     if (!chat_load_model(talk, model_name(&talk->loading), error))
         return false;
@@ -127,6 +149,8 @@ static bool run_model(run_settings *settings, const char *prompt, ingle_error *e
             console_note(STYLE_DIM, "Attached the image %s to your first message.",
                          settings->images.items[i]);
     }
+    if (!settings->images.count && ingle_model_describe(talk->model)->sees_images)
+        tell_of_image_paths(line);
     return prompt ? chat_answer_once(talk, prompt, error) : chat_run(talk, error);
 }
 
@@ -157,7 +181,7 @@ int command_run(int argc, char **argv) {
     bool ok =
         read_inputs(&settings, &error) && choose_model(&line, model, &error) &&
         ((line.word_count == 0 && isatty(STDIN_FILENO)) || gather_prompt(&line, &prompt, &error)) &&
-        run_model(&settings, prompt.data, &error);
+        run_model(&settings, &line, prompt.data, &error);
     buffer_free(&prompt);
     chat_free(&settings.talk);
     return ok ? EXIT_SUCCESS : console_fail(&error);
