@@ -68,7 +68,7 @@ bool disk_copy(engine *core, const step_transfer *copy);
 bool disk_make_keys(engine_task *task, const int32_t *tokens, int32_t pages);
 
 /* The threads, whose argument is the engine; and the engine's side of each. */
-void *disk_write(void *core);
-void *disk_read(void *core);
+void *disk_write(void *argument);
+void *disk_read(void *argument);
 bool disk_fill_buffer(engine *core);
 bool disk_empty_buffer(engine *core);
