@@ -139,7 +139,8 @@ def test_quantize_keeps_the_encoder_as_mlx_vlm_has_it(name, tmp_path):
 )
 def test_mlx_lm_loads_a_quantized_copy_that_sees(name, tmp_path):
     respell(config := read_config(seeing(name)))
-    config["text_config"] |= {"sliding_window_pattern": 2} if name == "gemma3" else {}
+    needs = {"gemma3": {"sliding_window_pattern": 2}, "llama4": {"num_experts_per_tok": 1}}
+    config["text_config"] |= needs.get(name, {})
     out = quantize(edited(seeing(name), tmp_path / "in", config), tmp_path / "out")
     assert worst_error(logits(out, IDS[:12]), mlx_logits(out, IDS[:12])) < 1e-3
 
