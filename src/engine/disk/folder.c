@@ -106,6 +106,16 @@ bool folder_touch(int folder, const disk_entry *entry, int64_t used_at) {
     return set_time(folder, entry_name_of(entry).text, used_at);
 }
 
+void folder_read_ahead(int folder, const disk_entry *entry) {
+    int file = openat(folder, entry_name_of(entry).text, O_RDONLY | PLAIN_FILE);
+    if (file < 0)
+        return;
+#if defined(POSIX_FADV_WILLNEED)
+    posix_fadvise(file, 0, 0, POSIX_FADV_WILLNEED);
+#endif
+    close(file);
+}
+
 entry_state folder_read(int folder, const disk_entry *entry, void *bytes, size_t size) {
     entry_name name = entry_name_of(entry);
     int file = openat(folder, name.text, O_RDONLY | PLAIN_FILE);

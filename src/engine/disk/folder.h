@@ -24,6 +24,8 @@ bool folder_touch(int folder, const disk_entry *entry, int64_t used_at);
 
 typedef enum entry_state { ENTRY_SOUND, ENTRY_ABSENT, ENTRY_DAMAGED } entry_state;
 
+/* Has the system begin to read it, where it can. */
+void folder_read_ahead(int folder, const disk_entry *entry);
 /* Deletes one that is damaged. */
 entry_state folder_read(int folder, const disk_entry *entry, void *bytes, size_t size);
 

@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+enum { READ_AHEAD = 32 }; /* entries, so that the disk has several requests at once */
+
 /* How many of a sequence's first pages the pool has, up to `end`. Notes their names. */
 static int32_t count_cached(kv_sequence *sequence, int32_t end) {
     int32_t index = 0;
@@ -92,6 +94,9 @@ static void read_next(engine *core) {
     size_t size = options->entry_bytes[self->pool];
     pthread_mutex_unlock(&core->lock);
     int folder = folder_open(options->folder);
+    int32_t ahead = self->sound_count + READ_AHEAD;
+    for (int32_t i = self->sound_count ? ahead : 1; i <= ahead && i < self->count; i++)
+        folder_read_ahead(folder, &(disk_entry){self->keys[i], self->pool});
     entry_state state =
         folder_read(folder, &(disk_entry){self->keys[self->sound_count], self->pool},
                     self->own.buffer + (size_t)self->sound_count * size, size);
