@@ -7,11 +7,11 @@ extern const embedded_file page_files[], page_libraries[];
 extern const char page_libraries_tag[];
 
 /* The page may load its own files, call its own server and show the images that it holds. No string
- * can become markup or code, but for the address of the worker that reads PDF files. */
+ * can become markup or code, but for the addresses of its own workers. */
 static const char policy[] =
     "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; "
     "img-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types pdf-worker";
+    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types workers";
 
 static const char *content_type(const char *name) {
     static const char *const types[][2] = {{".css", "text/css; charset=utf-8"},

@@ -189,6 +189,31 @@ def test_images_are_sent_saved_exported_and_deleted(chat, browser, server):
     until(lambda: page.evaluate(SAVED_IMAGES) == 4)
 
 
+def test_an_image_that_was_refused_does_not_spoil_the_next_question(chat):
+    chat.attach({"a.png": picture("PNG")})
+    chat.say("First")
+    chat.page.get_by_label("Model", exact=True).select_option("reader")
+    refusal = {"error": {"message": "it reads only text"}}
+    chat.page.route(f"**{CHAT}", lambda route: route.fulfill(status=400, json=refusal), times=1)
+    chat.button("Regenerate").click()
+    expect(chat.last).to_contain_text("reads only text")
+    chat.say("Second")
+    note = "[An image was here, and is left out.]"
+    assert chat.sent[-1] == [{"role": "user", "content": f"{note}\n\nFirst\n\nSecond"}]
+
+
+def test_an_export_is_split_into_files_that_can_be_imported(chat):
+    files = chat.page.evaluate(
+        """async (conversations) => {
+            const { writeExports } = await import("/page/conversation.js");
+            return Promise.all(writeExports(conversations, 1000).map((file) => file.text()));
+        }""",
+        [{"title": letter * 300} for letter in "abcde"],
+    )
+    titles = [[each["title"][0] for each in json.loads(file)["conversations"]] for file in files]
+    assert titles == [["a", "b"], ["c", "d"], ["e"]] and max(map(len, files)) <= 1000
+
+
 def test_a_real_model_reads_a_word(page):
     with serve(seeing_model(), "--temperature", "0", "--max-model-len", "512") as server:
         chat = Chat(page, server.url)

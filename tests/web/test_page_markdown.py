@@ -8,19 +8,38 @@ import pytest
 from markdown_it import MarkdownIt
 
 import chromium
+from chat_page import NO_LONG_TIMERS
 from puppets import asked, puppet
 from serving import serve
 
 ORACLE = MarkdownIt("commonmark", {"breaks": True, "html": False}).enable(
     ["table", "strikethrough"]
 )
+# Blocks are coloured in turn, so `coloured()` waits for all that were shown before it.
+PREPARE = """async () => {
+    await (await import("/page/libraries.js")).loadLibrary("katex");
+    const { MarkdownView } = await import("/page/markdown.js");
+    window.shown = (text) => {
+        const view = new MarkdownView("text");
+        view.show(text);
+        return view;
+    };
+    window.coloured = () => new Promise((resolve) => {
+        const { element } = shown("```c\\nreturn;\\n```");
+        new MutationObserver(resolve).observe(element, { subtree: true, childList: true });
+    });
+}"""
 # Shows each text in pieces of `step` characters, as a stream would.
 RENDER = """async ([texts, step]) => {
     const { MarkdownView } = await import("/page/markdown.js");
-    return texts.map((text) => {
+    const views = texts.map((text) => {
         const view = new MarkdownView("text");
         for (let end = step; end < text.length; end += step) view.show(text.slice(0, end));
         view.show(text);
+        return view;
+    });
+    await coloured();
+    return views.map((view) => {
         for (const header of view.element.querySelectorAll("header")) header.remove();
         return view.element.innerHTML;
     });
@@ -32,7 +51,10 @@ COUNT = """async (text) => {
     let made = 0;
     const create = document.createElement.bind(document);
     document.createElement = (tag) => (made++, create(tag));
-    lines.forEach((_, i) => view.show(lines.slice(0, i + 1).join("\\n")));
+    for (let count = 1; count <= lines.length; count++) {
+        view.show(lines.slice(0, count).join("\\n"));
+        if (count % 10 === 0) await coloured();
+    }
     delete document.createElement;
     return [made, view.element.querySelectorAll("*").length];
 }"""
@@ -59,13 +81,9 @@ DOCUMENTS = [
 def tab(browser):
     with serve(puppet({asked(): "Hello."})) as server, chromium.profile(browser) as profile:
         page = profile.new_page()
+        page.add_init_script(NO_LONG_TIMERS)
         page.goto(server.url)
-        page.evaluate(
-            """async () => {
-                const { loadLibrary } = await import("/page/libraries.js");
-                await Promise.all(["highlight", "katex"].map(loadLibrary));
-            }"""
-        )
+        page.evaluate(PREPARE)
         yield page
 
 
@@ -158,6 +176,7 @@ def test_formulas_are_typeset(render):
         "1. Then\n   \\[\n   \\vec{v}\n   \\]\n2. $5 + x$": ["\n\\vec{v}\n", "5 + x"],
         "a|b\n-|-\n$x_1$|$$y_2$$": ["x_1", "y_2"],
         "|a|b|\n|-|-|\n|$P(a|b)$|$|x|$|\n|5$|6$|\n|$A|$B|": ["P(a|b)", "|x|"],
+        r"$\begin{alignedat}{2}a\end{alignedat}$": [r"\begin{alignedat}{2}a\end{alignedat}"],
         r"\begin{align} a &= b \end{align}": [r"\begin{align} a &= b \end{align}"],
     }
     shown = render(list(cases))
@@ -173,6 +192,7 @@ def test_what_is_no_formula_stays_as_it_was_written(render):
         "Prices are $$ or $$$",
         r"$\nonsense{*a*}$ and $\def\a{b}\a$",
         "$$\n\\frac{a_1}{b_",
+        r"$\begin{alignedat}{999999999}a\end{alignedat}$",
     ]
     for text, shown in zip(texts, render(texts), strict=True):
         assert outline(shown) == f"<p>{text}</p>".replace("\n", "")
@@ -201,6 +221,28 @@ def test_code_is_coloured_and_keeps_its_text(tab, render):
     shown = render([f"```{name}\n{code}\n```" for name in names])
     assert {outline(each) for each in shown} == {f"<pre><code>{code}</code></pre>"}
     assert '<span class="hl-keyword">return</span>' in shown[0]
+
+
+def test_code_that_takes_too_long_to_colour_stays_plain(tab):
+    """The first block's time is up at once, and the next one's never."""
+    code = "$x =~ s/" + r"\a" * 80
+    shown = tab.evaluate(
+        """async (text) => {
+            await coloured();
+            const set = setTimeout;
+            window.setTimeout = (work) => ((window.setTimeout = set), set(work, 0));
+            const { element } = shown(text);
+            await coloured();
+            return element.querySelector("code").innerHTML;
+        }""",
+        f"```perl\n{code}\n```",
+    )
+    assert shown == f"<span>{code}</span>"
+
+
+def test_lines_are_not_read_again_without_end(render):
+    few, many = render(["[a]: http://a\n" * count + "\nb\nc" for count in (200, 2000)])
+    assert (few, many) == ("<p>b<br>c</p>", "<p>b</p><p>c</p>")
 
 
 def test_only_safe_addresses_become_links(render):

@@ -253,8 +253,21 @@ export function readConversation(source, what = "the conversation") {
   return { ...conversation, settings: readSettings(source.settings) };
 }
 
-export function writeExport(conversations) {
-  return JSON.stringify({ format: FORMAT, version: VERSION, conversations }, null, 1);
+/** As many files as it takes for each to be small enough to import. */
+export function writeExports(conversations, mostBytes = MAX_IMPORT_BYTES) {
+  const write = (some) => {
+    const text = JSON.stringify({ format: FORMAT, version: VERSION, conversations: some }, null, 1);
+    return new Blob([text], { type: "application/json" });
+  };
+  const groups = [];
+  let room = 0;
+  for (const conversation of conversations) {
+    const { size } = write([conversation]);
+    if (size > room) groups.push([]);
+    room = (size > room ? mostBytes : room) - size;
+    groups.at(-1).push(conversation);
+  }
+  return groups.map(write);
 }
 
 /** All of a file's conversations, or an error that says what is wrong with it. */

@@ -2,7 +2,7 @@
 
 import { newId } from "./conversation.js";
 import { h } from "./dom.js";
-import { libraryAddress, loadLibrary } from "./libraries.js";
+import { loadLibrary, startWorker } from "./libraries.js";
 
 const MAX_FILE_BYTES = 100e6;
 const MAX_TEXT = 4e6; // characters: a million tokens or so
@@ -61,8 +61,6 @@ async function readImage(file, type) {
   return { kind: "image", name: file.name, id: newId(), data: await dataAddress(blob) };
 }
 
-let workerPolicy;
-
 async function pagesOf(pdf) {
   let text = "";
   for (let number = 1; number <= pdf.numPages && text.length <= MAX_TEXT; number++) {
@@ -75,9 +73,7 @@ async function pagesOf(pdf) {
 /** Only its text is taken, in a worker. Nothing in it is drawn, run or fetched. */
 async function readPdf(file) {
   const [pdfjs, data] = await Promise.all([loadLibrary("pdf"), file.arrayBuffer()]);
-  const address = libraryAddress("pdf.worker.js");
-  workerPolicy ??= window.trustedTypes?.createPolicy("pdf-worker", { createScriptURL: () => address });
-  const port = new Worker(workerPolicy?.createScriptURL("") ?? address);
+  const port = startWorker("lib/pdf.worker.js");
   const settings = { isEvalSupported: false, disableFontFace: true, useWorkerFetch: false, verbosity: 0 };
   const task = pdfjs.getDocument({ data: new Uint8Array(data), worker: new pdfjs.PDFWorker({ port, verbosity: 0 }), ...settings });
   let timer;

@@ -8,6 +8,8 @@ const MAX_REMEMBERED = 200;
 const OPTIONS = { trust: false, strict: "ignore", maxSize: 20, throwOnError: true };
 // In some releases of KaTeX, macros can get around its limit on expansion.
 const DEFINES_MACRO = /\\([egx]?def|let|futurelet|(new|renew|provide)command)(?![a-z])/i;
+// It makes as many columns as alignat asks for. Only a name that is spelt out shows which environment it is.
+const IS_UNBOUNDED = /\\begin(?![a-z])(?!\s*\{(?:(?!align(?:ed)?at)[a-z]+\*?\}|[a-z]+\*?\}\s*\{\d\d?\}))/i;
 
 const OPENING = /^(?:\$\$|\\\[|\\begin\{((?:equation|align|alignat|gather)\*?)\})/;
 const INLINE = /\$\$((?:\\[^]|[^\\$])+)\$\$|\$((?:\\.|[^\\$`\n])+)\$|\\\(([^]+?)\\\)|\\\[([^]+?)\\\]/y;
@@ -110,7 +112,7 @@ function typeset(katex, tex, displayMode) {
 /** What cannot be typeset is shown as it was written. `redraw` is called if KaTeX comes later. */
 export function formula({ content, meta: { source, isDisplayed } }, redraw) {
   const katex = libraryNow("katex", redraw);
-  const isFit = content.trim() && content.length <= MAX_LENGTH && !DEFINES_MACRO.test(content);
+  const isFit = content.trim() && content.length <= MAX_LENGTH && !DEFINES_MACRO.test(content) && !IS_UNBOUNDED.test(content);
   const made = katex && isFit && typeset(katex, content, isDisplayed);
   return h("span", { class: `formula${isDisplayed ? " displayed" : ""}${made ? "" : " source"}`, dir: "ltr" }, made || source);
 }

@@ -4,9 +4,16 @@ import { h } from "./dom.js";
 
 const loaded = new Map();
 const loading = new Map();
+let workerPolicy;
 
-export function libraryAddress(file) {
+function libraryAddress(file) {
   return new URL(`lib/${file}`, import.meta.url).href;
+}
+
+export function startWorker(file, options) {
+  const createScriptURL = (name) => new URL(name, import.meta.url).href;
+  workerPolicy ??= window.trustedTypes?.createPolicy("workers", { createScriptURL }) ?? { createScriptURL };
+  return new Worker(workerPolicy.createScriptURL(file), options);
 }
 
 function loadStyles(file) {
@@ -15,7 +22,7 @@ function loadStyles(file) {
   );
 }
 
-/** `name` is "highlight", "katex" or "pdf". */
+/** `name` is "katex" or "pdf". */
 export function loadLibrary(name) {
   if (!loading.has(name)) {
     const parts = [import(libraryAddress(`${name}.js`)), name === "katex" && loadStyles("katex.css")];

@@ -12,6 +12,10 @@ const MAX_DEPTH = 32; // a list takes two levels
 const MAX_COLUMNS = 64;
 const MAX_PARAGRAPH = 10000;
 
+// Some rules look to a paragraph's end from each of its lines. Past this many looks, a line ends its block.
+const MAX_LOOKS = 300000;
+const MAX_LOOKS_A_LINE = 2 * MAX_DEPTH; // besides
+
 const LINE_BREAK = /<br ?\/?>/iy;
 const TASK = /^\[([ xX])\] /;
 
@@ -32,9 +36,15 @@ function readExcess(state, start) {
   return true;
 }
 
+function endsForWantOfTime(state, start, limit, isLook) {
+  state.looks = (state.looks ?? 0) + 1;
+  return isLook && state.looks > MAX_LOOKS + MAX_LOOKS_A_LINE * state.bMarks.length;
+}
+
 const parser = markdownit({ html: false, linkify: true }).use(findFormulas);
 parser.inline.ruler.before("autolink", "line_break", readLineBreak);
 parser.block.ruler.before("table", "excess", readExcess);
+parser.block.ruler.before("table", "haste", endsForWantOfTime, { alt: ["paragraph", "reference", "blockquote"] });
 parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false }); // or main.py would be a link
 parser.validateLink = (address) => /^(https?:\/\/|mailto:)/i.test(address);
 
@@ -43,7 +53,7 @@ function link(href, ...children) {
   return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer nofollow" }, children);
 }
 
-// `context` is {env, redraw}: markdown-it's link references, and what to call when a library has come.
+// `context` is {env, redraw}: markdown-it's link references, and what to call when KaTeX has come.
 
 function inlineLeaf(token, context, parent) {
   const { type, content } = token;
@@ -105,7 +115,7 @@ function makeBlock({ token, children }, context) {
       return inline(h(tag, { class: token.attrGet("style")?.split(":")[1] }), text, { ...context, isCell: true });
     case "fence":
     case "code_block":
-      return codeBlock(content, info.trim().split(/\s/, 1)[0], context.redraw);
+      return codeBlock(content, info.trim().split(/\s/, 1)[0]);
     case "formula_block":
       return inline(h("p", {}, formula(token, context.redraw)), token.meta.rest, context);
     case "excess":

@@ -4,7 +4,7 @@
 
 import { arrange } from "./dom.js";
 
-/** An empty element, and the parts that are to fill it. */
+/** An empty element, and the parts that are to fill it, or a function that fills the element that is kept. */
 export function nest(shell, parts) {
   return { shell, parts };
 }
@@ -34,7 +34,9 @@ function showPart(old, part) {
   const made = part.shell ? part : part.make();
   if (!made.shell) return { source, node: old && !old.inner ? morph(old.node, made) : made };
   const { node, inner } = old?.inner && isAlike(old.node, made.shell) ? old : { node: made.shell, inner: [] };
-  return { source, node, inner: showParts(node, inner, made.parts) };
+  if (Array.isArray(made.parts)) return { source, node, inner: showParts(node, inner, made.parts) };
+  made.parts(node);
+  return { source, node, inner };
 }
 
 /** Fills `parent`. `shown` is what the last call returned, whose items may stand in for their parts. */

@@ -16,23 +16,25 @@ function textOf({ content, attachments = [] }) {
   return text.toWellFormed?.() ?? text;
 }
 
+/** Without `images`, each becomes a note. */
 async function partsOf(message, images) {
   const parts = [];
   for (const { kind, id } of message.attachments ?? []) {
     if (kind !== "image") continue;
-    const url = await images.get(id);
-    parts.push(url ? { type: "image_url", image_url: { url } } : { type: "text", text: "[An image was here, and is lost.]" });
+    const url = await images?.get(id);
+    parts.push(url ? { type: "image_url", image_url: { url } } : { type: "text", text: "[An image was here, and is left out.]" });
   }
   const text = textOf(message);
   return text ? [...parts, { type: "text", text }] : parts;
 }
 
 /** Many templates refuse two turns in a row of one role, or an answer before any question. */
-async function turnsOf(system, messages, images) {
+async function turnsOf(system, messages, images, seesImages) {
   const turns = [];
   for (const message of messages) {
     const { role } = message;
-    const parts = await partsOf(message, images);
+    // A question that got no answer joins the next, where its image would be refused again.
+    const parts = await partsOf(message, seesImages || message === messages.at(-1) ? images : null);
     if (parts.length === 0 || (turns.length === 0 && role !== "user")) continue;
     if (turns.at(-1)?.role === role) turns.at(-1).parts.push(...parts);
     else turns.push({ role, parts });
@@ -68,7 +70,7 @@ export class Prompt {
     const { system, sampling, thinking, probabilities } = this.settings;
     const { content, reasoning } = this.path.at(-1);
     const continues = Boolean(content || reasoning);
-    const messages = await turnsOf(system, this.path.slice(this.#starts[start], -1), this.images);
+    const messages = await turnsOf(system, this.path.slice(this.#starts[start], -1), this.images, this.model.seesImages);
     if (continues && messages.at(-1)?.role === "assistant") messages.at(-1).content += `\n\n${content}`;
     else if (continues) messages.push({ role: "assistant", content, reasoning_content: reasoning });
     return { model: this.model.id, messages, sampling, thinking, probabilities, continues };

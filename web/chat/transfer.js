@@ -1,15 +1,25 @@
 // Conversations to and from a file.
 
-import { MAX_IMPORT_BYTES, readExport, writeExport } from "./conversation.js";
+import { MAX_IMPORT_BYTES, readExport, writeExports } from "./conversation.js";
 import { counted, h } from "./dom.js";
 import { decodeText } from "./files.js";
 
 export async function exportConversations(app) {
   const conversations = await Promise.all([...app.store.conversations.values()].map((each) => app.store.images.fill(each)));
   if (conversations.length === 0) return app.notices.toast("There are no conversations to export.");
-  const href = URL.createObjectURL(new Blob([writeExport(conversations)], { type: "application/json" }));
-  h("a", { href, download: `ingle-conversations-${new Date().toLocaleDateString("sv")}.json` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60000);
+  let files;
+  try {
+    files = writeExports(conversations);
+  } catch {
+    return app.notices.toast("Nothing was exported: a conversation is too large for the browser to write.");
+  }
+  if (files.length > 1) app.notices.toast(`The export is in ${files.length} files. Keep them all.`);
+  for (const [i, file] of files.entries()) {
+    const href = URL.createObjectURL(file);
+    const part = files.length > 1 ? `-${i + 1}` : "";
+    h("a", { href, download: `ingle-conversations-${new Date().toLocaleDateString("sv")}${part}.json` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60000);
+  }
 }
 
 /** The whole file is checked before any of it is taken. */
