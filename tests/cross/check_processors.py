@@ -45,7 +45,7 @@ def test_the_fastest_kernels_are_chosen(processor):
     assert refusal.split("it can run ")[1].split(",")[0].strip() == f"cpu:{processor}"
 
 
-@pytest.mark.parametrize("kernels", ["matmul", "attention", "sample"])
+@pytest.mark.parametrize("kernels", ["matmul", "attention", "encoding", "sample"])
 @pytest.mark.parametrize("processor", ["avx512-vnni", "neon-i8mm"])
 def test_kernels(processor, kernels):
     """Each program goes through every table that the processor can run."""
