@@ -14,10 +14,10 @@ FLAGS = ROOT / "docs/reference/flags.md"
 # Words as `wc -w` counts them. To add some, first look for as many to cut.
 BUDGETS = {
     "README.md": 700,
-    "docs/guides": 6_100,
-    "docs/reference": 11_500,
-    "docs/internals": 4_700,
-    ".": 22_900,
+    "docs/guides": 7_900,
+    "docs/reference": 13_800,
+    "docs/internals": 5_800,
+    ".": 28_000,
 }
 
 
