@@ -1,5 +1,6 @@
 """Downloading, loading, unloading and deleting models over HTTP."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -87,6 +88,26 @@ def test_a_model_from_its_download_to_its_deletion(server):
     assert delete(server, "own/pup").status == 404
 
 
+def test_a_model_answers_to_the_name_that_pulled_it(server):
+    for name in "own/pup", "Own/Pup", "hf.co/OWN/pup:latest", "https://huggingface.co/own/pup":
+        assert server.post("/api/pull", model=name, stream=False) == {"status": "success"}
+        assert say(server, name) == "Here."
+    assert delete(server, "Own/Pup").status == 200 and not server.ask("/api/tags").data["models"]
+
+
+@pytest.mark.threads
+def test_a_fifth_download_must_wait(server, hub):
+    hold = threading.Event()
+    hub.spoil(WEIGHTS, *[lambda reply: dataclasses.replace(reply, cut_at=9, hold=hold)] * 4)
+    with contextlib.ExitStack() as stack:
+        stack.callback(hold.set)
+        for _ in range(4):
+            pull = stack.enter_context(server.send("/api/pull", {"model": "own/pup"}))
+            assert stack.enter_context(begin_reply(pull)).status == 200
+        reply = server.ask("/api/pull", {"model": "own/absent"})
+        assert reply.status == 429 and "4 downloads" in reply.data["error"]
+
+
 @pytest.mark.threads
 def test_a_cancelled_download_is_resumed_and_holds_up_nothing(server, hub):
     output(INGLE, "link", speaker(), "near")
@@ -160,6 +181,7 @@ def test_only_an_admin_manages(hub):
         assert list(server.ask("/api/tags").data) == ["error"]
         assert "needs a key" in attempt(INGLE, "ps", "--port", server.port).stderr
         server.headers = {"Authorization": f"Bearer {key}"}
+        assert server.post("/api/generate", model="near")["done_reason"] == "load"
         assert say(server, "near", keep_alive=0) == "Here."
         replies = [
             server.ask("/api/pull", {"model": "own/pup"}),

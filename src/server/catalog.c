@@ -360,7 +360,8 @@ const catalog_entry *catalog_find(const catalog *self, const char *name) {
 }
 
 static const char *without_host(const char *name) {
-    static const char *const hosts[] = {"hf.co/", "huggingface.co/"};
+    static const char *const hosts[] = {"hf.co/", "huggingface.co/", "https://hf.co/",
+                                        "https://huggingface.co/"};
     for (size_t i = 0; i < COUNT_OF(hosts); i++)
         if (strncasecmp(name, hosts[i], strlen(hosts[i])) == 0)
             return name + strlen(hosts[i]);
@@ -390,12 +391,18 @@ static const catalog_entry *match(const catalog *self, const char *name) {
     return best;
 }
 
+/* The hub ignores letter case, so a model may have been pulled under any. */
 const catalog_entry *catalog_match(const catalog *self, const char *name) {
     char bare[CATALOG_NAME_BYTES];
     catalog_copy_name(bare, name, job_bare_size(name, strlen(name)));
     const catalog_entry *found = match(self, name);
     found = found ? found : match(self, bare);
-    return found ? found : catalog_find(self, without_host(bare));
+    found = found ? found : catalog_find(self, without_host(bare));
+    for (size_t i = 0; !found && i < self->count; i++)
+        if (!self->entries[i].is_linked &&
+            strcasecmp(self->entries[i].name, without_host(bare)) == 0)
+            found = &self->entries[i];
+    return found;
 }
 
 void catalog_doubt(catalog *self, const char *name) {
