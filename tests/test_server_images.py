@@ -1,7 +1,9 @@
 """Images in each protocol, inline and from hosts that the server may fetch from."""
 
+import contextlib
 import io
 import itertools
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +18,7 @@ from vision_checkpoints import picture, seeing
 
 OLLAMA = "/api/chat"
 PADDING = "." * 16  # so that all before it lies in whole pages
+NO_PROXY = {"NO_PROXY": "*", "no_proxy": "*"}
 SALTS = itertools.count()
 
 
@@ -37,7 +40,7 @@ class Site:
 
     def answer(self, handler):
         self.requests.append((handler.path, dict(handler.headers)))
-        return self.pages.get(handler.path, Reply(404))
+        return self.pages.get(handler.path.lower(), Reply(404))
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +62,7 @@ def site(sites):
 def server(sites):
     hosts = ["--allowed-media-domains", f"images.invalid,{sites[0].url.removeprefix('http://')}"]
     flags = [*hosts, "--api-key", "secret", "--device", "cpu", "--threads", 1]
-    with serve(seeing("qwen3_vl"), *flags, env={"NO_PROXY": "*", "no_proxy": "*"}) as running:
+    with serve(seeing("qwen3_vl"), *flags, env=NO_PROXY) as running:
         running.headers = {"Authorization": "Bearer secret"}
         yield running
 
@@ -202,6 +205,13 @@ def test_images_are_fetched_once_and_without_credentials(server, site, path):
     assert all(set(headers) == {"Host", "User-Agent", "Accept"} for _, headers in site.requests)
 
 
+def test_a_url_may_be_as_it_was_typed(server, site):
+    site.pages["/my%20caf%c3%a9.png?s=a%2bb"] = Reply(200, ONE)
+    for name in "my café.png", "my%20caf%C3%A9.png":
+        url = f"{site.url}/{name}?s=a%2Bb"
+        assert is_same(server, about(CHAT, ONE), CHAT, about(CHAT, url))
+
+
 def test_what_is_not_fetched(server, sites, tmp_path):
     site, other = sites
     (tmp_path / "one.png").write_bytes(ONE)
@@ -221,12 +231,52 @@ def test_what_is_not_fetched(server, sites, tmp_path):
         f"{site.url}/one".replace("//", "//me:word@"): "no credentials",
         f"{site.url}/loop": "limit of 5 redirects",
         f"{site.url}/huge": "limit of 64",
+        f"{site.url}/{'a' * 16000}": "limit of 16",
         f"{site.url}/absent": "answered 404",
         f"{site.url}/page": "",
     }.items():
         text = refusal(server, RESPONSES, user(parts_of(RESPONSES, "a", url)))
         assert text.startswith("input[0].content[1]") and cause in text, url
     assert not other.requests
+
+
+def test_too_many_links_are_refused_unfetched_however_old(server, site):
+    old = user(parts_of(CHAT, *(f"{site.url}/{n}" for n in range(1025))))
+    messages = [*old, {"role": "assistant", "content": "Cats."}, *user("And?")]
+    assert "limit of 1024 images" in refusal(server, CHAT, messages) and not site.requests
+
+
+@pytest.mark.slow
+def test_the_limits_on_fetched_bytes(server, site):
+    def refused(*names):
+        return refusal(server, CHAT, user(parts_of(CHAT, *(f"{site.url}/{n}" for n in names))))
+
+    body = bytes(64_000_001)
+    chunks = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+    unsized = {"Transfer-Encoding": "chunked", "Content-Length": 1}  # chunks overrule it
+    site.pages["/unsized"] = Reply(200, chunks, unsized)
+    site.pages |= dict.fromkeys(["/a", "/b", "/c"], Reply(200, body[:43_000_000]))
+    for names, place in (["unsized"], 0), ("abc", 0), ("aaa", 2):  # the last is fetched first
+        text = refused(*names)
+        assert text.startswith(f"messages[0].content[{place}]") and "limit of" in text, names
+    site.pages = {path: reply for path, reply in site.pages.items() if len(reply.body) < 1e6}
+
+
+@pytest.mark.slow
+def test_only_so_many_requests_fetch_at_once():
+    with contextlib.ExitStack() as stack:
+        silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        host = f"127.0.0.1:{silent.getsockname()[1]}"
+        flags = ["--allowed-media-domains", host, "--device", "cpu", "--threads", 1]
+        server = stack.enter_context(serve(seeing("qwen3_vl"), *flags, env=NO_PROXY))
+
+        def send():
+            body = body_of(CHAT, user(parts_of(CHAT, f"http://{host}/one")))
+            return stack.enter_context(server.send(CHAT, body))
+
+        for _ in range(256):
+            send()
+        until(lambda: send() and "error=server_busy" in server.log())
 
 
 def test_an_old_link_that_has_expired_leaves_a_note(server, site):

@@ -82,7 +82,8 @@ static bool check_url(const media *self, const char *text, CURLU *url, ingle_err
         return error_set(error, INGLE_ERROR_LIMIT,
                          "it is not a data: URL, and is over the limit of %s for any other",
                          string_bytes(MEDIA_MAX_URL_BYTES).text);
-    bool is_read = curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK;
+    bool is_read = /* a file's name may be as it was typed, with spaces and accents */
+        curl_url_set(url, CURLUPART_URL, text, CURLU_ALLOW_SPACE | CURLU_URLENCODE) == CURLUE_OK;
     url_part scheme = part_of(url, CURLUPART_SCHEME), host = part_of(url, CURLUPART_HOST);
     if (!is_read || (strcmp(scheme.text, "http") != 0 && strcmp(scheme.text, "https") != 0))
         return error_set(error, INGLE_ERROR_ARGUMENT,
@@ -234,6 +235,10 @@ void media_free(media *self) {
 
 /* ---- In a conversation ----------------------------------------------------------------------- */
 
+static bool wants_too_many(const media *self) {
+    return self->images && json_object_object_length(self->images) > INGLE_MAX_IMAGES;
+}
+
 static bool want(media *self, const char *address, ingle_error *error) {
     CURLU *url = curl_url();
     bool ok = url ? check_url(self, address, url, error) : error_memory(error);
@@ -244,7 +249,7 @@ static bool want(media *self, const char *address, ingle_error *error) {
     self->images = self->images ? self->images : json_object_new_object();
     if (!self->images || json_object_object_add(self->images, address, NULL) != 0)
         return error_memory(error);
-    return json_object_object_length(self->images) <= INGLE_MAX_IMAGES ||
+    return !wants_too_many(self) ||
            error_set(error, INGLE_ERROR_LIMIT, "it is past the limit of %d images",
                      INGLE_MAX_IMAGES);
 }
@@ -286,7 +291,8 @@ bool media_resolve(media *self, json_object *messages, failure *problem) {
         for (size_t at = 0; at < json_length(content); at++) {
             json_object *part = json_object_array_get_idx(content, at);
             if (resolve(self, part, &bytes, error) ||
-                (i < answered && bytes <= MEDIA_MAX_BYTES && leave_note(part, error)))
+                (i < answered && bytes <= MEDIA_MAX_BYTES && !wants_too_many(self) &&
+                 leave_note(part, error)))
                 continue;
             self->is_wanted = false;
             error_write_prefix(error, "messages[%zu].content[%zu]: cannot fetch the image", i, at);
