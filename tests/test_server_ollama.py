@@ -172,6 +172,34 @@ def test_the_oldest_turns_make_room(server):
     )
 
 
+def test_an_agents_oldest_rounds_make_room(server):
+    def calling(n):
+        calls = [{"function": {"name": "sky", "arguments": {"n": n}}}] * 2
+        results = [{"role": "tool", "content": text} for text in (f"{n}" * 99, "done")]
+        return [{"role": "assistant", "tool_calls": calls}, *results]
+
+    def kept(count):
+        return [*user("go"), *(message for n in range(6 - count, 6) for message in calling(n))]
+
+    def read(**options):
+        messages = [*user("a"), {"role": "assistant", "content": "ok"}, *kept(6)]
+        reply = server.post(ASK, messages=messages, stream=False, options=options)
+        return reply["prompt_eval_count"]
+
+    one, two, whole = (len(tokens_of(server, kept(count))) for count in (1, 2, 6))
+    assert whole > CONTEXT and read() >= two
+    assert [read(num_ctx=size) for size in (1, two - 1, two)] == [one, one, two]
+
+
+def test_apps_find_it_at_the_top_and_others_find_the_page(server):
+    usual = {"Host": "localhost:11434"}
+    for headers in usual, usual | {"Accept": "*/*"}, {"Accept": "application/json, */*"}:
+        assert server.ask("/", **headers).text == "Ollama is running"
+    for headers in {}, {"Accept": "*/*"}, usual | {"Accept": "text/html,*/*;q=0.8"}:
+        assert server.ask("/", **headers).headers["Content-Type"].startswith("text/html")
+    assert server.ask("/page/server.js", **usual).headers["Content-Type"].startswith("text/java")
+
+
 def test_a_context_goes_on_as_a_chat_would(server, client):
     first = client.generate("pup", "done", system="Be brief.")
     second = client.generate("pup", "so, done", system="Be brief.", context=first.context)

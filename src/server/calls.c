@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/system.h"
 #include "server/call.h"
+#include "server/ollama_models.h"
 #include "server/page.h"
 
 #include <curl/curl.h>
@@ -63,8 +64,9 @@ static bool dispatch(calls *self, httpd_connection *connection, visit *about, fa
     } else if (found->protocol || found->is_slow ||
                (found->lists_models && !model_manager_only(self->models))) {
         return call_open(self, connection, about, found, problem);
-    } else if (found->answer ? !answer_now(self, connection, found, &about->who, problem)
-                             : !page_reply(connection, problem)) {
+    } else if (found->answer
+                   ? !answer_now(self, connection, found, &about->who, problem)
+                   : !(ollama_reply_to_probe(connection) || page_reply(connection, problem))) {
         return false;
     }
     visit_end(about, &self->counts, NULL, NULL);

@@ -184,13 +184,31 @@ static bool has_role(json_object *messages, size_t index, const char *role) {
     return field_equals(json_object_array_get_idx(messages, index), "role", role);
 }
 
-/* Renders it from the user's turn of that number on, and with all of the system's messages. */
+/* The place of the user's last message; past the end if there is none. */
+static size_t find_question(json_object *messages) {
+    size_t question = SIZE_MAX;
+    for (size_t i = 0; i < json_length(messages); i++)
+        question = has_role(messages, i, "user") ? i : question;
+    return question;
+}
+
+/* An agent may fill the context after a single question, so there each later round of calls is a
+ * turn too. */
+static bool begins_turn(json_object *messages, size_t index, size_t question) {
+    if (index <= question)
+        return has_role(messages, index, "user");
+    return json_get(json_object_array_get_idx(messages, index), "tool_calls") &&
+           has_role(messages, index - 1, "tool");
+}
+
+/* Renders it from the turn of that number on, with the question and the system's messages. */
 static ingle_prompt *render_from(job *self, conversation talk, size_t first_turn) {
     json_object *all = talk.messages;
+    size_t question = find_question(all);
     bool ok = (talk.messages = json_object_new_array()) != NULL;
     for (size_t i = 0, turns = 0; ok && i < json_length(all); i++) {
-        turns += has_role(all, i, "user");
-        if (turns > first_turn || has_role(all, i, "system"))
+        turns += begins_turn(all, i, question);
+        if (turns > first_turn || i == question || has_role(all, i, "system"))
             ok = json_append(talk.messages, json_object_get(json_object_array_get_idx(all, i)));
     }
     ingle_prompt *prompt =
@@ -202,9 +220,9 @@ static ingle_prompt *render_from(job *self, conversation talk, size_t first_turn
 /* Keeps as many turns as fit in `most` tokens, and the last in any case. */
 static ingle_prompt *render_within(job *self, const conversation *talk, size_t most) {
     ingle_prompt *best = conversation_render(talk, self);
-    size_t turns = 0;
+    size_t turns = 0, question = find_question(talk->messages);
     for (size_t i = 0; i < json_length(talk->messages); i++)
-        turns += has_role(talk->messages, i, "user");
+        turns += begins_turn(talk->messages, i, question);
     if (!best || best->count <= most || turns < 2)
         return best;
     for (size_t low = 1, high = turns; best && low < high && !self->is_cancelled;) {

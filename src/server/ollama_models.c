@@ -12,6 +12,7 @@
 
 /* Apps tell by this which fields they may send. */
 #define FOLLOWED_VERSION "0.24.0"
+#define USUAL_PORT "11434"
 
 static const double for_ever_seconds = 9.2e9; /* Go's longest duration */
 
@@ -20,6 +21,21 @@ void ollama_add_digest(buffer *out, const char *name, uint64_t version) {
         version = hash_add(version, (uint8_t)*name);
     for (int i = 0; i < 4; i++)
         buffer_add_format(out, "%016" PRIx64, random_next(&version));
+}
+
+/* Most accept anything, as a script that wants the page does: then only the port tells. */
+bool ollama_reply_to_probe(httpd_connection *connection) {
+    const char *accept = httpd_header(connection, "Accept"),
+               *host = httpd_header(connection, "Host");
+    accept = accept ? accept : "";
+    bool is_probe = strstr(accept, "application/json") || strstr(accept, "text/plain") ||
+                    (host && string_ends_with(host, ":" USUAL_PORT));
+    if (!is_probe || strstr(accept, "text/html") || strcmp(httpd_path(connection), "/") != 0)
+        return false;
+    buffer words = {0};
+    buffer_add_string(&words, "Ollama is running");
+    httpd_reply(connection, 200, "text/plain; charset=utf-8", &words);
+    return true;
 }
 
 bool ollama_answer_version(const server_view *view, buffer *reply, failure *problem) {

@@ -1,7 +1,12 @@
 /* Models as Ollama describes them. */
 #pragma once
 
+#include "server/httpd.h"
 #include "server/routes.h"
+
+/* Apps find Ollama by its words at /, where the page is. Returns false, and sends nothing, unless
+ * the request is such an app's. */
+bool ollama_reply_to_probe(httpd_connection *connection);
 
 /* GET /api/tags, /api/ps and /api/version */
 bool ollama_answer_tags(const server_view *view, buffer *reply, failure *problem);
