@@ -392,17 +392,24 @@ static const catalog_entry *match(const catalog *self, const char *name) {
 }
 
 /* The hub ignores letter case, so a model may have been pulled under any. */
+static const catalog_entry *match_id(const catalog *self, const char *id) {
+    const catalog_entry *alike = NULL;
+    for (size_t i = 0; i < self->count; i++) {
+        const catalog_entry *each = &self->entries[i];
+        if (strcmp(each->name, id) == 0)
+            return each;
+        if (strcasecmp(each->name, id) == 0 && !each->is_linked)
+            alike = each;
+    }
+    return alike;
+}
+
 const catalog_entry *catalog_match(const catalog *self, const char *name) {
     char bare[CATALOG_NAME_BYTES];
     catalog_copy_name(bare, name, job_bare_size(name, strlen(name)));
-    const catalog_entry *found = match(self, name);
+    const catalog_entry *pulled = match_id(self, without_host(bare)), *found = match(self, name);
     found = found ? found : match(self, bare);
-    found = found ? found : catalog_find(self, without_host(bare));
-    for (size_t i = 0; !found && i < self->count; i++)
-        if (!self->entries[i].is_linked &&
-            strcasecmp(self->entries[i].name, without_host(bare)) == 0)
-            found = &self->entries[i];
-    return found;
+    return found ? found : pulled;
 }
 
 void catalog_doubt(catalog *self, const char *name) {
