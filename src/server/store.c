@@ -5,14 +5,21 @@
 #include "server/response_files.h"
 
 #include <assert.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
+
+/* These are large, so they are held, and then read outside the lock. */
+typedef struct texts {
+    atomic_int holders;
+    char *input, *reply;
+} texts;
 
 /* One that has left the store keeps its place among the errands, until its file has gone. */
 typedef struct entry {
     response_name name;
     size_t bytes;
-    char *input, *reply;
-    bool is_dropped, is_errand, is_being_written;
+    texts *content; /* NULL once it has left */
+    bool is_errand;
     TAILQ_ENTRY(entry) link, errand;
 } entry;
 
@@ -45,12 +52,18 @@ response_store *store_new(size_t max_bytes) {
     return self;
 }
 
-static void free_entry(entry *old) {
-    if (!old)
+static texts *hold(texts *content) {
+    if (content)
+        content->holders++;
+    return content;
+}
+
+static void release(texts *content) {
+    if (!content || atomic_fetch_sub(&content->holders, 1) > 1)
         return;
-    free(old->input);
-    free(old->reply);
-    free(old);
+    free(content->input);
+    free(content->reply);
+    free(content);
 }
 
 static void add_errand(response_store *self, entry *changed) {
@@ -61,17 +74,12 @@ static void add_errand(response_store *self, entry *changed) {
 }
 
 static void discard(response_store *self, entry *old) {
-    if (!self->persists) {
-        free_entry(old);
-        return;
-    }
-    old->is_dropped = true;
-    if (!old->is_being_written) {
-        free(old->input);
-        free(old->reply);
-        old->input = old->reply = NULL;
-    }
-    add_errand(self, old);
+    release(old->content);
+    old->content = NULL;
+    if (self->persists)
+        add_errand(self, old);
+    else
+        free(old);
 }
 
 static void drop_partition(response_store *self, partition *place) {
@@ -155,22 +163,29 @@ static bool insert(response_store *self, uint64_t scope, entry *fresh) {
     return ok;
 }
 
-/* A buffer's spare room would escape the count. */
+/* A buffer's spare room would escape the count. To shrink it copies nothing. */
 static char *take_exactly(buffer *text) {
-    char *copy = text->failed ? NULL : mem_string_sized(buffer_string(text), text->size);
-    buffer_free(text);
-    return copy;
+    size_t size = text->size;
+    char *roomy = buffer_take(text), *exact = roomy ? mem_resize(roomy, size + 1, 1) : NULL;
+    if (!exact)
+        free(roomy);
+    return exact;
 }
 
 bool store_put(response_store *self, uint64_t scope, uint64_t id, buffer *input, buffer *reply) {
     size_t bytes = MAX(input->size + reply->size, STORE_MIN_ENTRY_BYTES);
     bool fits = bytes <= MIN(self->max_bytes, STORE_MAX_ENTRY_BYTES);
     entry *fresh = fits ? mem_array(1, sizeof *fresh) : NULL;
-    if (fresh)
-        *fresh = (entry){{scope, id}, bytes, take_exactly(input), take_exactly(reply)};
-    bool is_kept = fresh && fresh->input && fresh->reply && insert(self, scope, fresh);
-    if (!is_kept)
-        free_entry(fresh);
+    texts *content = fresh ? mem_array(1, sizeof *content) : NULL;
+    if (content) {
+        *content = (texts){1, take_exactly(input), take_exactly(reply)};
+        *fresh = (entry){{scope, id}, bytes, content};
+    }
+    bool is_kept = content && content->input && content->reply && insert(self, scope, fresh);
+    if (!is_kept) {
+        release(content);
+        free(fresh);
+    }
     buffer_free(input);
     buffer_free(reply);
     return is_kept;
@@ -190,12 +205,16 @@ bool store_get(response_store *self, uint64_t scope, uint64_t id, buffer *input,
     if (found) {
         TAILQ_REMOVE(&place->entries, found, link);
         TAILQ_INSERT_TAIL(&place->entries, found, link);
-        if (input)
-            buffer_add_string(input, found->input);
-        buffer_add_string(reply, found->reply);
     }
+    texts *content = found ? hold(found->content) : NULL;
     pthread_mutex_unlock(&self->lock);
-    return found != NULL;
+    if (!content)
+        return false;
+    if (input)
+        buffer_add_string(input, content->input);
+    buffer_add_string(reply, content->reply);
+    release(content);
+    return true;
 }
 
 bool store_delete(response_store *self, uint64_t scope, uint64_t id) {
@@ -234,16 +253,14 @@ static void run_errand(response_store *self) {
     entry *next = TAILQ_FIRST(&self->errands);
     TAILQ_REMOVE(&self->errands, next, errand);
     next->is_errand = false;
-    bool writes = next->is_being_written = !next->is_dropped;
+    texts *content = hold(next->content);
     pthread_mutex_unlock(&self->lock);
-    if (writes) {
-        response_files_write(self->files, next->name, next->input, next->reply);
-        pthread_mutex_lock(&self->lock);
-        next->is_being_written = false;
-        pthread_mutex_unlock(&self->lock);
+    if (content) {
+        response_files_write(self->files, next->name, content->input, content->reply);
+        release(content);
     } else {
         response_files_delete(self->files, next->name);
-        free_entry(next);
+        free(next);
     }
     pthread_mutex_unlock(&self->disk);
 }
@@ -262,10 +279,10 @@ static void *keep_files(void *argument) {
 }
 
 static bool take_back(void *self, response_name name, const char *input, const char *reply) {
-    buffer texts[2] = {{0}};
-    buffer_add_string(&texts[0], input);
-    buffer_add_string(&texts[1], reply);
-    return store_put(self, name.scope, name.id, &texts[0], &texts[1]);
+    buffer copies[2] = {{0}};
+    buffer_add_string(&copies[0], input);
+    buffer_add_string(&copies[1], reply);
+    return store_put(self, name.scope, name.id, &copies[0], &copies[1]);
 }
 
 /* What is read back is not written again, but what that pushes out is deleted. */
