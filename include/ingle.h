@@ -407,10 +407,12 @@ typedef struct ingle_conversation {
     bool continue_final_message; /* the last message begins the answer, and its turn stays open */
     /* NULL, "none" (thinking off), "minimal", "low", "medium", "high", "xhigh" or "max". */
     const char *reasoning_effort;
-    /* These go before the text of the last user message. In messages_json, any message may also
-     * have "image_url" parts with data: URLs. */
+    /* Each part {"type": "image"} of messages_json that holds no data takes the next of these, and
+     * the rest go before the text of the last user message. Any message may also have "image_url"
+     * parts with data: URLs. */
     const ingle_image *images;
     size_t image_count;
+    uint64_t cache_scope; /* the request's: an image is known from before only within one scope */
 } ingle_conversation;
 
 /* What a request starts from. Fill `tokens` and `count` yourself for a raw prompt. */

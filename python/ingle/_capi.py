@@ -114,6 +114,7 @@ Conversation = struct(
     reasoning_effort=c_char_p,
     images=POINTER(Image),
     image_count=c_size_t,
+    cache_scope=c_uint64,
 )
 Prompt = struct(
     "prompt",

@@ -182,6 +182,7 @@ def start_chat(model: Model, messages: Any, params: SamplingParams, chat: ChatOp
     conversation = _capi.Conversation(
         images=images,
         image_count=len(images),
+        cache_scope=options.cache_scope,
         messages_json=_values.as_json("messages", messages),
         tools_json=_values.as_json("tools", chat.get("tools") or None),
         variables_json=_values.as_json("template_variables", chat.get("template_variables")),

@@ -117,7 +117,9 @@ bool ingle_generate(ingle_model *model, const char *text, const ingle_request_op
 bool ingle_chat(ingle_model *model, const ingle_conversation *conversation,
                 const ingle_request_options *options, ingle_event_fn *on_event, void *user,
                 ingle_error *error) {
-    ingle_prompt *prompt = ingle_apply_template(model, conversation, error);
+    ingle_conversation scoped = *conversation;
+    scoped.cache_scope = options ? options->cache_scope : 0;
+    ingle_prompt *prompt = ingle_apply_template(model, &scoped, error);
     bool ok = prompt && run_prompt(model, prompt, options, on_event, user, error);
     ingle_prompt_free(prompt);
     return ok;

@@ -26,7 +26,8 @@ static bool open_pictures(chat_images *images, ingle_error *error) {
     bool ok = (given && pictures) || error_memory(error);
     for (size_t i = 0; ok && i < images->count; i++)
         given[i] = images->all[i].given;
-    ok = ok && (image_open_all(given, images->count, pictures, &fault, error) ||
+    ok = ok && (image_open_all(given, images->count, images->conversation->cache_scope, pictures,
+                               &fault, error) ||
                 images_locate(&images->all[fault], error));
     for (size_t i = 0; ok && i < images->count; i++)
         images->all[i].picture = pictures[i];

@@ -18,7 +18,7 @@ typedef struct stored {
     image image; /* its width is 0 until it is known */
     atomic_int references;
     bool is_raw;
-    sha256 file_hash;
+    sha256 file_hash; /* of its scope too */
     size_t size;
     uint8_t bytes[];
 } stored;
@@ -79,7 +79,8 @@ static bool check_rows(const ingle_image *given, ingle_error *error) {
 }
 
 /* Adds to `pixels` what is left to do. */
-static bool store(const ingle_image *given, image **picture, uint64_t *pixels, ingle_error *error) {
+static bool store(const ingle_image *given, uint64_t scope, image **picture, uint64_t *pixels,
+                  ingle_error *error) {
     byte_run file = {given->data, given->size};
     bool is_raw = given->width || given->height;
     image_header header = {.width = given->width, .height = given->height};
@@ -93,7 +94,8 @@ static bool store(const ingle_image *given, image **picture, uint64_t *pixels, i
     *self = (stored){.references = 1, .is_raw = is_raw, .size = file.size};
     memcpy(self->bytes, file.data, file.size);
     *picture = &self->image;
-    if (!is_raw && !hash((byte_run){0}, file, &self->file_hash, error))
+    if (!is_raw &&
+        !hash((byte_run){(const uint8_t *)&scope, sizeof scope}, file, &self->file_hash, error))
         return false;
     if (!is_raw)
         share_knowledge(self);
@@ -132,15 +134,15 @@ static bool identify(stored *self, const ingle_image *given, ingle_error *error)
     return ok;
 }
 
-bool image_open_all(const ingle_image *given, size_t count, image **pictures, size_t *fault,
-                    ingle_error *error) {
+bool image_open_all(const ingle_image *given, size_t count, uint64_t scope, image **pictures,
+                    size_t *fault, ingle_error *error) {
     uint64_t pixels = 0;
     bool ok = true;
     for (size_t i = 0; i < count; i++)
         pictures[i] = NULL;
     for (size_t i = 0; ok && i < count; i++) {
         *fault = i;
-        ok = store(&given[i], &pictures[i], &pixels, error);
+        ok = store(&given[i], scope, &pictures[i], &pixels, error);
     }
     for (size_t i = 0; ok && i < count; i++) {
         *fault = i;
@@ -156,7 +158,7 @@ bool image_open_all(const ingle_image *given, size_t count, image **pictures, si
 image *image_open(const ingle_image *given, ingle_error *error) {
     image *picture;
     size_t fault;
-    return image_open_all(given, 1, &picture, &fault, error) ? picture : NULL;
+    return image_open_all(given, 1, 0, &picture, &fault, error) ? picture : NULL;
 }
 
 image *image_keep(image *picture) {

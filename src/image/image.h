@@ -24,9 +24,10 @@ enum {
 /* Takes a copy, having checked the limits and then that all of it decodes. */
 image *image_open(const ingle_image *given, ingle_error *error);
 /* The same for several, and checks all the limits before it decodes any. On failure it leaves
- * none open, and *fault is the index of the one that the error is about. */
-bool image_open_all(const ingle_image *given, size_t count, image **pictures, size_t *fault,
-                    ingle_error *error);
+ * none open, and *fault is the index of the one that the error is about. Files are remembered
+ * within a scope, or the time and the limit would tell one user what another has sent. */
+bool image_open_all(const ingle_image *given, size_t count, uint64_t scope, image **pictures,
+                    size_t *fault, ingle_error *error);
 /* Each of these calls, like image_open, is matched by an image_release, which takes NULL too. */
 image *image_keep(image *picture);
 void image_release(image *picture);

@@ -302,6 +302,7 @@ static json_object *shown_tools(const conversation *self) {
 ingle_prompt *conversation_render(const conversation *self, job *work) {
     failure *problem = &work->problem;
     ingle_conversation whole = self->settings;
+    whole.cache_scope = work->options.cache_scope ^ work->cache_scope;
     json_object *shown = shown_tools(self);
     if (self->listed && !json_length(shown))
         shown = NULL;

@@ -62,7 +62,7 @@ static bool open_files(const json_object *request, json_object *answer, ingle_er
         file_map_open(path_at(request, i), &files[i], NULL);
         given[i] = (ingle_image){files[i].data, files[i].size, item(raw, 0), item(raw, 1)};
     }
-    bool ok = image_open_all(given, count, pictures, &fault, error);
+    bool ok = image_open_all(given, count, 0, pictures, &fault, error);
     json_put(answer, ok ? "images" : "fault",
              ok ? json_object_new_array() : json_object_new_int((int)fault));
     for (size_t i = 0; i < count; i++) {

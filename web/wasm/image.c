@@ -13,9 +13,9 @@ image *image_open(const ingle_image *given, ingle_error *error) {
     return NULL;
 }
 
-bool image_open_all(const ingle_image *given, size_t count, image **pictures, size_t *fault,
-                    ingle_error *error) {
-    (void)given, (void)pictures;
+bool image_open_all(const ingle_image *given, size_t count, uint64_t scope, image **pictures,
+                    size_t *fault, ingle_error *error) {
+    (void)given, (void)scope, (void)pictures;
     *fault = 0;
     return !count || refuse(error);
 }
