@@ -42,7 +42,11 @@ def test_ollamas_names(hub, store, place, names):
     ollama_model(store, place, model=gguf("weights"), projector=b"eyes", license=b"MIT")
     before = fingerprint(store)
     [(name, row)] = listed().items()
-    assert (name, row["tool"], row["bytes"]) == (names[0], "Ollama", blob.stat().st_size)
+    assert (name, row["tool"], row["bytes"]) == (
+        names[0],
+        "Ollama",
+        blob.stat().st_size + len("eyes"),
+    )
     for name in names:
         assert resolve(name) == blob
         assert f"`ollama rm {names[0]}`" in attempt(INGLE, "rm", name).stderr
