@@ -5,6 +5,7 @@
 #include "base/gguf_projectors.h"
 #include "base/memory.h"
 #include "checkpoint/gguf/metadata.h"
+#include "checkpoint/gguf/ollama_encoder.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -21,7 +22,8 @@ typedef struct sections {
 } sections;
 
 static const gguf_tensor *find_tensor(const metadata *self, const char *name) {
-    return gguf_find_tensor(self->file, name);
+    const gguf_entry *entry = projector_find(self->source, name);
+    return entry ? entry->tensor : NULL;
 }
 
 /* Innermost first. At least 1, as a missing tensor is refused when it is asked for. */
@@ -45,6 +47,18 @@ static void put_areas(metadata *self, sections to, int32_t least, int32_t most) 
     PUT_SIZE(to.pixels, "max_pixels", metadata_size(self, "vision.image_max_pixels", most));
 }
 
+/* Appends the layers that an array names, if the key is there. */
+static void read_layers(metadata *self, const char *key, json_object *list) {
+    const gguf_value *value = metadata_find(self, key);
+    int64_t *items = NULL;
+    size_t count = 0;
+    if (value && self->fault.status == INGLE_OK)
+        gguf_read_integers(self->file, value->key, &items, &count, &self->fault);
+    for (size_t i = 0; i < MIN(count, GGUF_MAX_LAYERS); i++)
+        metadata_append(self, list, json_object_new_int64(items[i]));
+    free(items);
+}
+
 static const char *read_activation(metadata *self) {
     return metadata_bool(self, "use_gelu", false) ? "gelu" : "silu";
 }
@@ -62,7 +76,8 @@ static void read_smolvlm(metadata *self, sections to) {
 static void read_gemma3(metadata *self, sections to) {
     int32_t side = metadata_need(self, "vision.image_size");
     int64_t rows = side / metadata_need(self, "vision.patch_size") / metadata_size(self, SCALE, 4);
-    PUT_SIZE(to.outer, "mm_tokens_per_image", rows * rows);
+    PUT_SIZE(to.outer, "mm_tokens_per_image",
+             metadata_size(self, "mm.tokens_per_image", (int32_t)MIN(rows * rows, INT32_MAX)));
     PUT_NUMBER(to.tower, "layer_norm_eps", metadata_number(self, EPSILON, 1e-6));
     put_edge(self, to.pixels, "size", side);
 }
@@ -107,10 +122,12 @@ static void read_mistral3(metadata *self, sections to) {
     if (!find_tensor(self, "mm.patch_merger.weight"))
         metadata_fail(self, INGLE_ERROR_UNSUPPORTED,
                       "ingle runs Pixtral's encoder as Mistral 3 has it, with merged patches");
-    self->source->shuffle = PAIRS_MADE_ADJACENT;
+    self->source->shuffle =
+        self->source->is_within_model ? PAIRS_AS_THEY_WERE : PAIRS_MADE_ADJACENT;
     self->source->head_size = metadata_need(self, "vision.embedding_length") /
                               metadata_need(self, "vision.attention.head_count");
-    PUT_SIZE(to.outer, "spatial_merge_size", metadata_size(self, MERGE, 2));
+    PUT_SIZE(to.outer, "spatial_merge_size",
+             metadata_size(self, MERGE, metadata_size(self, "spatial_merge_size", 2)));
     PUT_BOOL(to.outer, "multimodal_projector_bias", find_tensor(self, "mm.1.bias") != NULL);
     PUT_STRING(to.tower, "hidden_act", read_activation(self));
     put_edge(
@@ -130,7 +147,10 @@ static void read_qwen2_5_vl(metadata *self, sections to) {
     put_areas(self, to, 3136, 12845056);
     TOWER("window_size", metadata_size(self, "vision.window_size", 112));
     json_object *whole = PUT_ARRAY(to.tower, "fullatt_block_indexes");
-    int32_t period = metadata_need(self, "vision.n_wa_pattern");
+    read_layers(self, "vision.fullatt_block_indexes", whole);
+    if (json_length(whole))
+        return;
+    int32_t period = self->source->is_within_model ? 8 : metadata_need(self, "vision.n_wa_pattern");
     for (int32_t i = 0; i < self->source->stored_layers; i++)
         if ((i + 1) % period == 0)
             metadata_append(self, whole, json_object_new_int(i));
@@ -138,9 +158,15 @@ static void read_qwen2_5_vl(metadata *self, sections to) {
 
 static void read_qwen3_vl(metadata *self, sections to) {
     bool is_omni = metadata_bool(self, "has_audio_encoder", false);
-    put_areas(self, to, is_omni ? 3136 : 65536, is_omni ? 12845056 : 16777216);
+    put_areas(self, to, metadata_size(self, "vision.shortest_edge", is_omni ? 3136 : 65536),
+              metadata_size(self, "vision.longest_edge", is_omni ? 12845056 : 16777216));
+    if (!json_get(to.pixels, "image_mean")) { /* the processor's defaults are Qwen2's */
+        PUT_NUMBER(to.pixels, "image_mean", 0.5);
+        PUT_NUMBER(to.pixels, "image_std", 0.5);
+    }
     TOWER("num_position_embeddings", size_of(self, "v.position_embd.weight", 1));
     json_object *deep = PUT_ARRAY(to.tower, "deepstack_visual_indexes");
+    read_layers(self, "vision.deepstack_visual_indexes", deep);
     for (int32_t i = 0; i < self->source->stored_layers; i++) {
         char name[64];
         snprintf(name, sizeof name, PROJECTOR_DEEP_SIGN, i);
@@ -172,9 +198,14 @@ static const projector_family families[] = {
 
 /* ---- What they share ------------------------------------------------------------------------- */
 
-static void read_channels(metadata *self, const char *key, json_object *list) {
+/* Ollama leaves most out, as they are the processor's defaults. */
+static void read_channels(metadata *self, const char *key, json_object *pixels) {
     double *values = NULL;
     size_t count = 0;
+    const gguf_value *value = metadata_find(self, key);
+    if (self->source->is_within_model && (!value || !value->count))
+        return;
+    json_object *list = PUT_ARRAY(pixels, key + strlen("vision."));
     metadata_require(self, key);
     if (self->fault.status == INGLE_OK)
         gguf_read_numbers(self->file, metadata_find(self, key)->key, &values, &count, &self->fault);
@@ -197,8 +228,8 @@ static void read_tower(metadata *self, sections to) {
     TOWER("patch_size", metadata_need(self, "vision.patch_size"));
     TOWER("image_size", metadata_size(self, "vision.image_size", 0));
     PUT_NUMBER(to.tower, "rms_norm_eps", metadata_number(self, EPSILON, 1e-6));
-    read_channels(self, "vision.image_mean", PUT_ARRAY(to.pixels, "image_mean"));
-    read_channels(self, "vision.image_std", PUT_ARRAY(to.pixels, "image_std"));
+    read_channels(self, "vision.image_mean", to.pixels);
+    read_channels(self, "vision.image_std", to.pixels);
 }
 
 static void read_token(metadata *self, const gguf_file *model, const projector_family *family) {
@@ -207,6 +238,9 @@ static void read_token(metadata *self, const gguf_file *model, const projector_f
     if (self->fault.status != INGLE_OK ||
         !gguf_read_strings(model, "tokenizer.ggml.tokens", &tokens, &count, &self->fault))
         return;
+    /* Ollama's Gemma 3 lists its placeholder, but has no row for it. */
+    const gguf_tensor *embedding = gguf_find_tensor(model, "token_embd.weight");
+    count = embedding ? (size_t)MIN(count, embedding->shape[1]) : count;
     for (size_t i = 0; i < COUNT_OF(family->tokens) && family->tokens[i] && (!i || id == count);
          i++)
         for (id = 0; id < count && strcmp(tokens[id].text, family->tokens[i]) != 0;)
@@ -219,9 +253,10 @@ static void read_token(metadata *self, const gguf_file *model, const projector_f
 }
 
 static void read_all(metadata *self, const checkpoint *model) {
+    const char *type = self->source->is_within_model ? ollama_encoder_type(model->gguf)
+                                                     : gguf_projector_type(self->file);
     const projector_family *family = families;
-    while (family < families + COUNT_OF(families) - 1 &&
-           strcmp(family->type, gguf_projector_type(self->file)) != 0)
+    while (family < families + COUNT_OF(families) - 1 && strcmp(family->type, type) != 0)
         family++;
     sections to = {self->config};
     PUT_STRING(to.outer, "model_type", family->model_type);
@@ -236,12 +271,12 @@ static void read_all(metadata *self, const checkpoint *model) {
 
 /* ---- Opening --------------------------------------------------------------------------------- */
 
-static bool open_file(gguf_source *self, const gguf_file *model, const char *path,
+static bool open_file(gguf_source *self, const gguf_source *text, const char *path,
                       ingle_error *error) {
-    if (!path && gguf_find_tensor(model, "v.blk.0.attn_q.weight"))
-        return error_set(error, INGLE_ERROR_NOT_FOUND,
-                         "its vision encoder is in Ollama's own layout, which ingle does not read; "
-                         "use a GGUF of it that has an mmproj file, or its checkpoint");
+    const gguf_file *model = text->parts.files;
+    self->is_within_model = !path && ollama_encoder_type(text);
+    if (self->is_within_model)
+        return gguf_parts_open(model->path, &self->parts, error);
     char *found = path ? NULL : gguf_projector_find(model, error);
     bool ok = (path || found) && gguf_parts_open(path ? path : found, &self->parts, error) &&
               gguf_projector_check(model, self->parts.files, error);
@@ -253,6 +288,8 @@ static checkpoint *read_settings(gguf_source *source, const checkpoint *model, i
     const gguf_file *file = source->parts.files;
     metadata self = {source, file, "clip", mem_array(file->value_count, sizeof(bool)),
                      json_object_new_object()};
+    if (source->is_within_model)
+        gguf_get_string(file, "general.architecture", &self.architecture, NULL);
     if (self.was_read && self.config)
         read_all(&self, model);
     else
@@ -277,7 +314,7 @@ checkpoint *projector_open(const char *model, const char *path, gguf_need need,
     if (text && (self || error_memory(error))) {
         *self = (gguf_source){
             .reads_data = need != GGUF_NEEDS_HEADERS, .layers = 1, .is_projector = true};
-        if (open_file(self, text->gguf->parts.files, path, error))
+        if (open_file(self, text->gguf, path, error))
             made = read_settings(self, text, error);
     }
     if (!made)
@@ -286,16 +323,18 @@ checkpoint *projector_open(const char *model, const char *path, gguf_need need,
     return made;
 }
 
-/* Those for audio, and a copy of a row of the model's own embedding. */
-static bool may_go_unused(const char *name) {
-    return string_starts_with(name, "a.") || string_starts_with(name, "mm.a.") ||
-           strcmp(name, "v.token_embd.img_break") == 0;
+/* The model's own, those for audio, and a copy of a row of the model's embedding. */
+static bool may_go_unused(const gguf_source *self, const char *name) {
+    bool sees = string_starts_with(name, "v.") || string_starts_with(name, "mm.");
+    return (self->is_within_model && !sees) || string_starts_with(name, "a.") ||
+           string_starts_with(name, "mm.a.") || strcmp(name, "v.token_embd.img_break") == 0;
 }
 
 void projector_finish(checkpoint *source) {
     const gguf_parts *parts = &source->gguf->parts;
     for (size_t i = 0; source->has_files && i < parts->entry_count; i++)
-        if (!parts->entries[i].taken && !may_go_unused(parts->entries[i].tensor->name))
+        if (!parts->entries[i].taken &&
+            !may_go_unused(source->gguf, parts->entries[i].tensor->name))
             fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
                       "ingle has no use for tensor %.200s in this encoder, and without it would "
                       "not run it exactly",

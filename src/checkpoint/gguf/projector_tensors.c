@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "checkpoint/ggml.h"
+#include "checkpoint/gguf/ollama_encoder.h"
 #include "checkpoint/names.h"
 #include "checkpoint/views.h"
 
@@ -34,6 +35,7 @@ static const name_row outer_rows[] = {
     {"embeddings.patch_embedding", "v.patch_embd"},
     {"patch_conv", "v.patch_embd"},
     {"patch_embedding", "v.patch_embd"},
+    {"patch_embed.proj", "v.patch_embed"}, /* Ollama's, which is whole */
     {"patch_embed.proj.bias", "v.patch_embd.bias"},
     {"patch_embed.proj", "v.patch_embd", IN_FRAMES},
     {"patch_embedder.input_proj", "v.patch_embd", PLANAR},
@@ -153,7 +155,7 @@ static int32_t find_deep_layer(const gguf_source *self, int32_t index) {
     for (; layer < self->stored_layers; layer++) {
         char name[64];
         snprintf(name, sizeof name, PROJECTOR_DEEP_SIGN, layer);
-        if (gguf_parts_find(&self->parts, -1, name) && !index--)
+        if (projector_find(self, name) && !index--)
             break;
     }
     return layer;
@@ -170,7 +172,7 @@ static origin find_origin(const gguf_source *self, const char *name) {
     origin found = {0};
     snprintf(found.name, sizeof found.name, "%s", name);
     const name_row *row = outer_rows;
-    char start[32] = "";
+    char start[48] = "";
     if (!skip_any(&name, roots))
         return found;
     if (skip_any(&name, layer_lists)) {
@@ -178,7 +180,11 @@ static origin find_origin(const gguf_source *self, const char *name) {
         skip_any(&name, modules);
         row = layer_rows;
     } else if (skip(&name, "merger_list.")) {
-        snprintf(start, sizeof start, "v.deepstack.%d.", find_deep_layer(self, skip_number(&name)));
+        int32_t index = skip_number(&name);
+        if (self->is_within_model)
+            snprintf(start, sizeof start, "v.deepstack_merger.%d.", index);
+        else
+            snprintf(start, sizeof start, "v.deepstack.%d.", find_deep_layer(self, index));
         row = deep_rows;
     }
     for (; row->ours && !found.is_there; row++) {
@@ -188,10 +194,10 @@ static origin find_origin(const gguf_source *self, const char *name) {
         skip(&end, ".linear");
         const char *stored = unswap(self, row->stored);
         snprintf(found.name, sizeof found.name, "%s%s%s", start, stored, end);
-        if (!*end && !gguf_parts_find(&self->parts, -1, found.name))
+        if (!*end && !projector_find(self, found.name))
             snprintf(found.name, sizeof found.name, "%s%s.weight", start, stored);
         found.way = row->way;
-        found.is_there = gguf_parts_find(&self->parts, -1, found.name);
+        found.is_there = projector_find(self, found.name);
     }
     return found;
 }
@@ -205,6 +211,9 @@ bool projector_has(const gguf_source *self, const char *name) {
 /* Whether its inner sizes make rows of that length. */
 static bool has_shape(const gguf_entry *entry, int32_t rows, int32_t columns) {
     uint64_t length = 1;
+    if (strcmp(entry->tensor->name, "v.patch_embed.weight") == 0) /* its channels count as rows */
+        return entry->tensor->shape[3] == 3 * (uint64_t)rows &&
+               gguf_entry_items(entry) == (uint64_t)rows * (uint64_t)columns;
     for (size_t i = 0; i < GGUF_MAX_RANK && length < (uint64_t)columns; i++)
         length *= entry->tensor->shape[i];
     return length == (uint64_t)columns && gguf_entry_items(entry) == (uint64_t)rows * length;
@@ -212,7 +221,7 @@ static bool has_shape(const gguf_entry *entry, int32_t rows, int32_t columns) {
 
 static const weight *bind_stored(checkpoint *source, const char *name, int32_t rows,
                                  int32_t columns) {
-    gguf_entry *entry = gguf_parts_find(&source->gguf->parts, -1, name);
+    gguf_entry *entry = projector_find(source->gguf, name);
     const ggml_layout *layout = entry ? ggml_layout_find(entry->tensor->type) : NULL;
     if (!entry)
         fault_set(&source->fault, INGLE_ERROR_FORMAT, "tensor %s is missing" GGUF_MISCONVERTED,
@@ -309,7 +318,10 @@ static const weight *bind_three(checkpoint *source, origin from, int32_t rows, i
         if (!(parts[i] = bind_stored(source, from.name, rows / 3, columns)))
             return NULL;
     }
-    return view_stack(source, parts, COUNT_OF(parts));
+    bool is_alike = formats_equal(parts[0]->format, parts[1]->format) &&
+                    formats_equal(parts[0]->format, parts[2]->format);
+    return is_alike ? view_stack(source, parts, COUNT_OF(parts))
+                    : ollama_encoder_stack(source, parts);
 }
 
 /* Each run of rows is stored as [inner][outer]. */

@@ -31,6 +31,7 @@ static void read_divisors(metadata *self, json_object *rope) {
 /* M-RoPE's. A fourth is always empty. */
 static void read_sections(metadata *self, json_object *rope) {
     const gguf_value *key = metadata_find(self, "rope.dimension_sections");
+    key = key ? key : metadata_find(self, "rope.mrope_section"); /* Ollama's */
     int64_t *sections = NULL;
     size_t count = 0;
     if (key && self->fault.status == INGLE_OK)

@@ -26,6 +26,7 @@ typedef struct gguf_source {
     int32_t head_size, turned; /* the rows of a head, and those that RoPE turns */
     bool is_gemma;
     bool is_projector;        /* see projector.h */
+    bool is_within_model;     /* see ollama_encoder.h */
     bool swaps_mlp;           /* as early projectors do: "up" is down */
     bool interleaves_experts; /* their gates' rows and the others */
     bool tiles_values;        /* DeltaNet's value head v belongs to key head v mod key_heads */
