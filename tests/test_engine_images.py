@@ -7,9 +7,12 @@ import shutil
 
 import pytest
 
+from adapters import changed, plain_adapter, tensors_of
 from library import library
 from seeing import data_url
+from stores import ollama_model
 from support import slow_but_for
+from test_projectors import converted
 from vision_checkpoints import picture, seeing
 
 TWO_WAY, HYBRID = "gemma3", "qwen3_5"
@@ -63,6 +66,37 @@ def test_tokens_do_not_depend_on_company_chunks_caches_or_drafts(name, tmp_path)
         assert results(api.together(work)) == expected
     with library(seeing(name), **crowded, draft_model=seeing(name)) as api:
         assert results(api.together(work)) == expected
+
+
+def test_adapters_share_an_images_features_but_not_its_pages(tmp_path):
+    whole = plain_adapter(seeing("qwen3_vl"), tmp_path / "whole", 2)
+    left_out = {name: None for name in tensors_of(whole) if "visual" in name}
+    adapter = changed(whole, tmp_path / "text", left_out)
+    asked = request(image(200, 90), "What is there, and there, and there?")
+    expected = []
+    for options in ({}, {"loras": {"": adapter}}):
+        with library(seeing("qwen3_vl"), **LOADING, **options) as api:
+            expected += results([api.generate(**asked)])
+    assert expected[0] != expected[1]
+    options = {"loras": {"a": adapter}, "disk_cache": tmp_path / "cache"}
+    for encodings in (1, 0):
+        with library(seeing("qwen3_vl"), **LOADING, **options) as api:
+            assert results(api.together([asked, asked | {"lora": "a"}])) == expected
+            assert api.stats().encoded_images == encodings
+
+
+def test_stored_pages_serve_only_the_projector_that_made_them(tmp_path):
+    folder = converted("qwen2_5_vl")
+    model, eyes = ((folder / f"{it}.gguf").read_bytes() for it in ("model", "mmproj"))
+    one, other = (
+        ollama_model(tmp_path, f"a/{at}", model=model, projector=it)
+        for at, it in enumerate([eyes, eyes[:-256] + bytes(256)])
+    )
+    asked = request(image(90, 60), "What is there, and there, and there?", max_tokens=1)
+    for name, encodings in [(one, 1), (other, 1), (one, 0)]:
+        with library(name, **LOADING, disk_cache=tmp_path / "cache") as api:
+            api.generate(**asked)
+            assert api.stats().encoded_images == encodings
 
 
 def test_an_embedding_has_every_row_of_a_two_way_span(tmp_path):

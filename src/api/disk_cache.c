@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/model_files.h"
+#include "checkpoint/gguf/source.h"
 #include "engine/disk/folder.h"
 
 #include <string.h>
@@ -11,6 +12,8 @@
 #define st_mtim st_mtimespec
 #define st_ctim st_ctimespec
 #endif
+
+#define DEFAULT_BYTES 10000000000u
 
 enum { BUFFER_BYTES = 32 << 20 };
 
@@ -89,6 +92,13 @@ static void add_device(buffer *text, const backend *device) {
                       device->identity, device->maps_experts);
 }
 
+/* A GGUF's projector may be named by a manifest, or chosen by its header. */
+static void add_projector(buffer *text, const vision *half) {
+    const gguf_source *source = half ? vision_checkpoint(half)->gguf : NULL;
+    for (size_t i = 0; source && i < source->parts.file_count; i++)
+        add_file(text, source->parts.files[i].path);
+}
+
 /* The files are looked at again, so that any which was replaced during loading gives a key that
  * never comes back. */
 bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *result,
@@ -102,9 +112,8 @@ bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *r
     if (!device->type->measure(device, subject.code, subject.limits, &needs, error))
         return false;
     uint64_t most_bytes = options->disk_cache_bytes;
-    *result = (disk_options){
-        self->folder, most_bytes ? most_bytes : folder_default_bytes(options->disk_cache),
-        self->models, .buffer_bytes = BUFFER_BYTES, .runner = backend_runner(device)};
+    *result = (disk_options){self->folder, most_bytes ? most_bytes : DEFAULT_BYTES, self->models,
+                             .buffer_bytes = BUFFER_BYTES, .runner = backend_runner(device)};
     buffer text = {0};
     for (pool_kind pool = 0; pool <= POOL_STATES; pool++) {
         result->entry_bytes[pool] = (size_t)backend_transfer_bytes(&needs, subject.limits, pool);
@@ -114,6 +123,7 @@ bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *r
     buffer_add_format(&text, "%s %s %d %d %d ", INGLE_VERSION, ingle_build(),
                       subject.limits->page_size, is_int8, options->layers);
     add_device(&text, device);
+    add_projector(&text, subject.vision);
     add_text(&text, subject.path ? NULL : subject.name);
     add_text(&text, options->quantize);
     for (size_t i = 0; i < options->quantize_rule_count; i++)

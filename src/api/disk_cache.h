@@ -4,6 +4,7 @@
 #include "api/loras.h"
 #include "backend/backend.h"
 #include "engine/disk/disk.h"
+#include "models/vision/vision.h"
 
 /* Zeroed, there is none. */
 typedef struct model_disk {
@@ -24,6 +25,7 @@ typedef struct disk_subject {
     backend *device;
     const program *code;
     const step_limits *limits;
+    const vision *vision; /* or NULL */
 } disk_subject;
 
 bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *result,

@@ -10,7 +10,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -20,7 +19,6 @@
 
 #define LEDGER "ledger"
 #define UNFINISHED "unfinished"
-#define DEFAULT_BYTES 20000000000u
 
 enum {
     BLOCK_BYTES = 4096,
@@ -77,13 +75,6 @@ char *folder_prepare(const char *outer, ingle_error *error) {
     folder_close(folder);
     free(path);
     return whole;
-}
-
-uint64_t folder_default_bytes(const char *outer) {
-    struct statvfs disk;
-    bool is_known = statvfs(outer, &disk) == 0 && disk.f_blocks > 0;
-    return is_known ? MIN(DEFAULT_BYTES, (uint64_t)disk.f_blocks * disk.f_frsize / 10)
-                    : DEFAULT_BYTES;
 }
 
 /* ---- Reading --------------------------------------------------------------------------------- */

@@ -11,8 +11,6 @@
 /* Makes the private folder of entries inside the user's, and returns its path (free). A full disk
  * is no failure. */
 char *folder_prepare(const char *outer, ingle_error *error);
-/* The cap for a user who has named none. */
-uint64_t folder_default_bytes(const char *outer);
 
 /* A descriptor, or -1, which the functions below take for an empty folder. */
 int folder_open(const char *path);
