@@ -299,7 +299,7 @@ void engine_retire(engine_task *task) {
         disk_offer(task, true);
     scheduler_remove(&task->engine->schedule, &task->job);
     speculation_remove(task);
-    if (task->steps == 0)
+    if (task->steps == 0 || !task->job.image) /* no step reads those that it awaits */
         features_release(task);
     task->retired = true;
 }

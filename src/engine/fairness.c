@@ -20,6 +20,7 @@ scheduler_share *fairness_join(scheduler *self, uint64_t id) {
     if (share->job_count++ == 0) {
         share->served = share->joined_at = self->most_served;
         share->ticket = self->tickets;
+        share->encoder_turn = self->encoded_rows;
     }
     return share;
 }
@@ -166,4 +167,9 @@ void fairness_charge(scheduler *self) {
             share->served = MAX(share->served, self->most_served - MOST_LAG);
         share->is_passed_over = false;
     }
+}
+
+void fairness_charge_encoding(scheduler *self, scheduler_share *share, int32_t rows) {
+    self->encoded_rows += rows;
+    share->encoder_turn = self->encoded_rows + rows;
 }

@@ -29,3 +29,6 @@ bool fairness_choose_yielding(scheduler *self, const scheduler_job *job, kv_amou
 
 /* Counts the tokens of the planned step, whose batch still has the jobs that got no rows. */
 void fairness_charge(scheduler *self);
+/* Counts an image that the encoder has begun. Others may have as many rows before the share's next.
+ */
+void fairness_charge_encoding(scheduler *self, scheduler_share *share, int32_t rows);

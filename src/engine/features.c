@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "engine/engine.h"
+#include "engine/fairness.h"
 
 #include <string.h>
 
@@ -99,12 +100,11 @@ static void take_delivery(engine *core) {
         TAILQ_INSERT_TAIL(&self->ready, made, link);
         core->totals.encoded_images++;
     } else {
-        ENGINE_EACH_TASK(task, core, JOB_BLOCKED) {
-            if (task->features == made) {
-                features_release(task);
-                engine_stop_task(task, fault);
+        for (int state = 0; state < JOB_STATE_COUNT; state++) /* one may have paused since */
+            ENGINE_EACH_TASK(task, core, (job_state)state) {
+                if (task->features == made)
+                    engine_stop_task(task, fault);
             }
-        }
         discard(self, made);
     }
     self->ordered = NULL;
@@ -149,8 +149,14 @@ static bool order(engine_task *task) {
     self->ordered = task->features = features;
     self->bytes += features->bytes;
     self->count++;
+    fairness_charge_encoding(&core->schedule, task->job.share, wanted->layout.rows);
     encoder_order(core, wanted->picture, wanted->layout.rows, rows);
     return true;
+}
+
+static bool is_due_before(const scheduler_job *job, const scheduler_job *other) {
+    int64_t own = job->share->encoder_turn, theirs = other->share->encoder_turn;
+    return own != theirs ? own < theirs : scheduler_precedes(job, other);
 }
 
 bool features_attend(engine *core) {
@@ -163,19 +169,22 @@ bool features_attend(engine *core) {
         schedule->short_steps = MAX(schedule->short_steps, 1);
     if (!is_delivered && !schedule->has_blocked && !self->lacks_room)
         return false;
-    engine_task *due = NULL;
+    engine_task *due = NULL, *first = NULL; /* by turn at the encoder, and by claim to a place */
     ENGINE_EACH_TASK(task, core, JOB_BLOCKED) {
         if (!task->job.awaited_image)
             continue;
         if (hold(task, task->job.awaited_image)) {
             scheduler_unblock(schedule, &task->job);
             has_acted = true;
-        } else if (!due || scheduler_precedes(&task->job, &due->job)) {
-            due = task;
+            continue;
         }
+        due = !due || is_due_before(&task->job, &due->job) ? task : due;
+        first = !first || scheduler_precedes(&task->job, &first->job) ? task : first;
     }
     bool is_due = due && !self->ordered;
-    self->lacks_room = is_due && !order(due);
+    /* Those just unblocked get to start before their features can be taken. The room that `due`
+     * lacks may be held by tasks that wait for the pages of `first`. */
+    self->lacks_room = is_due && !has_acted && !order(due) && (first == due || !order(first));
     schedule->has_blocked = is_due && !self->lacks_room; /* others may want the same image */
     return has_acted || schedule->has_blocked;
 }

@@ -72,6 +72,7 @@ typedef struct scheduler_share {
     int32_t counts[JOB_STATE_COUNT], job_count;
     int64_t served, joined_at; /* tokens, and what that count began at */
     uint64_t ticket;           /* lower for a share that joined earlier */
+    int64_t encoder_turn;      /* lower for a share whose next image is encoded sooner */
     int32_t passes;            /* of its less urgent jobs */
     TAILQ_ENTRY(scheduler_share) link;
 
@@ -102,7 +103,8 @@ typedef struct scheduler {
     scheduler_pace pace;
     kv_pools pools;
     TAILQ_HEAD(, scheduler_share) shares;
-    int64_t most_served; /* of any share so far */
+    int64_t most_served;  /* of any share so far */
+    int64_t encoded_rows; /* of all shares' images */
     int32_t counts[JOB_STATE_COUNT];
     struct scheduler_jobs holders; /* not running, with pages: ending, then longest idle first */
     uint64_t tickets;

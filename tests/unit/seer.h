@@ -17,7 +17,8 @@ static struct {
     seer_kind kind;
     size_t feature_bytes;
     _Atomic int32_t begun, abandoned;
-    _Atomic bool is_held; /* an encoding goes on until this is cleared */
+    _Atomic bool is_held;        /* an encoding goes on until this is cleared */
+    _Atomic uint8_t colours[16]; /* of the first images, in the order that they were encoded */
 } seer;
 
 static inline float feature_of(const uint8_t *pixel) {
@@ -40,12 +41,14 @@ static inline bool seer_encode(__attribute__((unused)) void *self, encoder *thre
     vision_runner where =
         encoder_runner(thread, (step_runner){seer_submit, seer_wait}, (step_limits){0});
     bitmap pixels = {0};
-    seer.begun++;
+    int32_t number = seer.begun++;
     bool ok = step_run(where.runner, &(step){.pause = where.pause, .user = where.user}, error) &&
               image_decode(picture, &pixels, error) &&
               (pixels.pixels[0] != BAD_COLOUR || error_set(error, INGLE_ERROR_DEVICE, "dazzled"));
     for (size_t row = 0; ok && row < (size_t)rows; row++)
         features[row] = feature_of(pixels.pixels + 3 * row);
+    if (ok && number < (int32_t)COUNT_OF(seer.colours))
+        seer.colours[number] = pixels.pixels[0];
     free(pixels.pixels);
     return ok;
 }

@@ -88,6 +88,58 @@ TEST(an_encoders_failure_fails_its_requests_alone) {
     rig_free(self);
 }
 
+static int32_t count_of(rig *self, job_state state) {
+    pthread_mutex_lock(&self->core->lock);
+    int32_t count = self->core->schedule.counts[state];
+    pthread_mutex_unlock(&self->core->lock);
+    return count;
+}
+
+TEST(an_encoders_failure_reaches_a_request_that_has_paused) {
+    rig *self = rig_new(seer_start(SEER_GRID, PLENTY, roomy), UNLIMITED);
+    seer.is_held = true;
+    show(self, &second, BAD_COLOUR, (ingle_request_options){0});
+    wait_for(&seer.begun, 1);
+    engine_task *task = request_task(second.request);
+    engine_lock(task);
+    engine_pause(task); /* as when the step that ends the image before fills its queue of events */
+    engine_unlock(task);
+    seer.is_held = false;
+    assert_int_equal(cached_of(self, 1, 0), 0);
+    assert_int_equal(count_of(self, JOB_PAUSED), 0);
+    assert_false(viewer_read(&second));
+    assert_contains(second.last.error->message, "dazzled");
+    ingle_request_free(second.request);
+    rig_free(self);
+}
+
+static void take_turns(size_t room) {
+    rig *self = rig_new(seer_start(SEER_GRID, room, roomy), UNLIMITED);
+    seer.is_held = true;
+    for (uint8_t i = 0; i < 8; i++) { /* four of fifty rows, and another share's four of twenty */
+        viewer_add_image(viewer_clear(&queued[i]), i < 4 ? 10 : 4, 5, i);
+        ingle_request_options options = {.max_tokens = 1, .share = i / 4};
+        assert_true(viewer_submit(self, &queued[i], options, NULL));
+        wait_for(&seer.begun, 1);
+    }
+    write_prompt(&talker, 10, 0);
+    assert_true(submit(self, &talker, (ingle_request_options){.max_tokens = 2, .share = 1}, NULL));
+    expect_finish(&talker, INGLE_FINISH_LENGTH, 2);
+    assert_int_equal(count_of(self, JOB_BLOCKED), 8);
+    seer.is_held = false;
+    for (size_t i = 0; i < 8; i++)
+        viewer_finish(&queued[i]);
+    static const uint8_t expected[] = {0, 4, 5, 1, 6, 7, 2, 3};
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        assert_int_equal(seer.colours[i], expected[i]);
+    rig_free(self);
+}
+
+TEST(shares_take_turns_at_the_encoder_by_rows) {
+    take_turns(PLENTY);
+    take_turns(0);
+}
+
 static size_t feature_bytes(rig *self) {
     pthread_mutex_lock(&self->core->lock);
     size_t bytes = self->core->features.bytes;
@@ -95,7 +147,7 @@ static size_t feature_bytes(rig *self) {
     return bytes;
 }
 
-TEST(features_stay_within_their_bound_and_a_queue_of_them_keeps_no_other_share_out) {
+TEST(features_stay_within_their_bound) {
     step_limits limits = roomy;
     limits.sequences = 1;
     rig *self = rig_new(seer_start(SEER_GRID, 2 * (size_t)IMAGE_BYTES, limits), UNLIMITED);
@@ -222,7 +274,9 @@ int main(void) {
         BOTH_WAYS(an_image_is_encoded_once_in_each_scope),
         BOTH_WAYS(an_encoding_holds_nobody_up_and_is_abandoned_with_its_last_request),
         BOTH_WAYS(an_encoders_failure_fails_its_requests_alone),
-        BOTH_WAYS(features_stay_within_their_bound_and_a_queue_of_them_keeps_no_other_share_out),
+        BOTH_WAYS(an_encoders_failure_reaches_a_request_that_has_paused),
+        BOTH_WAYS(shares_take_turns_at_the_encoder_by_rows),
+        BOTH_WAYS(features_stay_within_their_bound),
         BOTH_WAYS(a_full_context_goes_on_behind_another_prompt_with_images),
         cmocka_unit_test(running_out_of_memory_anywhere_fails_the_request_alone),
         BOTH_WAYS(any_traffic_gets_the_right_rows),
