@@ -42,6 +42,7 @@ IN_MEMORY = {  # as transformers 5 has them, and saves them unless it is asked f
     "gemma4_unified": (r"^model\.vision_embedder", "model.embed_vision"),
     "mistral3": (r"^(?=vision|multi)", "model."),
     "qwen2_vl": (r"^visual", "model.visual"),
+    "qwen3_5": (r"^model\.visual", "model.language_model.visual"),  # in many fine-tunes
 }
 
 

@@ -50,7 +50,8 @@ full_name names_in_full(const checkpoint *source, const char *name) {
 }
 
 const char *names_find_root(checkpoint *source, const char *const *roots, const char *sign) {
-    static const char *const wrappers[] = {"", "model.", "thinker."};
+    /* Some releases of transformers 5 saved Qwen3.5's encoder inside its language model. */
+    static const char *const wrappers[] = {"", "model.", "thinker.", "model.language_model."};
     source->layout = &layouts[BARE];
     source->root_name = source->mlx_root_name = *roots;
     for (; source->has_files && *roots; roots++)
