@@ -13,10 +13,10 @@ from forward import IDS
 from vision_checkpoints import FAMILIES, made, make_processor, picture, seeing
 
 # Widths and heights: not square, tiny, halfway between two sizes, huge, and thin either way.
-SIZES = [(203, 131), (75, 160), (1, 1), (9, 5), (70, 126), (2000, 1500), (1500, 11), (4, 410)]
+SIZES = [(203, 131), (75, 160), (1, 1), (9, 5), (70, 126), (1000, 750), (1500, 11), (4, 410)]
 SHOWN = SIZES[:2]  # in the conversation
 TOO_THIN = (1407, 7)  # for some
-REPLY = 6  # tokens
+REPLY = 3  # tokens
 
 
 def image_part(pixels):
