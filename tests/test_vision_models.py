@@ -108,3 +108,12 @@ def test_sections_that_do_not_fit_leave_a_text_model(tmp_path):
         assert not api.info.sees_images and api.complete(IDS, max_tokens=1).finish != "error"
         with pytest.raises(Refused, match="mrope_section.* add up to 16"):
             api.generate(messages=messages())
+
+
+def test_a_prompt_that_its_images_make_too_long_says_so():
+    rows = len(answers("qwen3_vl")[0]["features"])
+    with library(seeing("qwen3_vl"), device="cpu", max_model_len=64) as api:
+        with pytest.raises(Refused, match=f"window of 64 tokens; images take {rows}, so send"):
+            api.generate(messages=messages())
+        with pytest.raises(Refused, match="window of 64 tokens$"):
+            api.complete([1] * 65)

@@ -3,7 +3,9 @@
 #include "api/model.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "image/image.h"
 
+#include <stdio.h>
 #include <string.h>
 
 void ingle_request_defaults(const ingle_model *model, ingle_request_options *options) {
@@ -16,12 +18,21 @@ static bool check_prompt(const ingle_prompt *prompt, int32_t vocab_size, ingle_e
     return check_tokens(prompt->tokens, prompt->count, vocab_size, error);
 }
 
-static bool check_room(size_t count, bool needs_answer, int32_t context, ingle_error *error) {
-    return count + needs_answer <= (size_t)context ||
-           error_set(error, INGLE_ERROR_CONTEXT,
-                     "prompt is too long: %zu tokens %s the context window of %d tokens", count,
-                     count > (size_t)context ? "exceed" : "leave no room for an answer in",
-                     context);
+static bool check_room(const ingle_prompt *prompt, bool needs_answer, int32_t context,
+                       ingle_error *error) {
+    size_t count = prompt->count, in_images = 0;
+    if (count + needs_answer <= (size_t)context)
+        return true;
+    for (size_t i = 0; prompt->images && i < prompt->images->count; i++)
+        in_images += (size_t)prompt->images->spans[i].count;
+    char remedy[80] = "";
+    if (in_images)
+        snprintf(remedy, sizeof remedy, "; images take %zu, so send fewer or smaller ones",
+                 in_images);
+    return error_set(error, INGLE_ERROR_CONTEXT,
+                     "prompt is too long: %zu tokens %s the context window of %d tokens%s", count,
+                     count > (size_t)context ? "exceed" : "leave no room for an answer in", context,
+                     remedy);
 }
 
 static bool check_request(const ingle_model *model, const ingle_prompt *prompt,
@@ -33,7 +44,7 @@ static bool check_request(const ingle_model *model, const ingle_prompt *prompt,
            (!needs_text || api_has_tokenizer(model, error)) &&
            (options->embed ? error_pass(&model->pooling_fault, error)
                            : model_can_predict(model->network, error)) &&
-           check_room(prompt->count, !options->embed && options->max_tokens, info->context, error);
+           check_room(prompt, !options->embed && options->max_tokens, info->context, error);
 }
 
 ingle_request *ingle_submit(ingle_model *model, const ingle_prompt *prompt,
