@@ -1,5 +1,6 @@
 """Prefixes outlast their model, bit for bit, and no harm to the files spoils an answer."""
 
+import json
 import os
 import random
 import resource
@@ -9,7 +10,7 @@ import time
 import pytest
 
 from adapters import plain_adapter
-from checkpoints import tiny
+from checkpoints import read_safetensors, tiny
 from families import MODELS
 from library import Refused, library
 from serving import PATIENCE, TEXT, serve, until
@@ -86,6 +87,18 @@ def test_entries_do_not_outlive_their_weights_or_their_adapter(tmp_path):
         file.seek(-4, os.SEEK_END)
         file.write(bytes(4))
     os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert once(folder, cache)[0] == 0
+
+
+def test_entries_do_not_outlive_a_shard_that_only_the_index_names(tmp_path):
+    folder, cache = shutil.copytree(model(), tmp_path / "model"), tmp_path / "cache"
+    (folder / "parts").mkdir()
+    shard = (folder / "model.safetensors").rename(folder / "parts" / "one.safetensors")
+    names = read_safetensors(shard)[0].keys() - {"__metadata__"}
+    index = {"weight_map": dict.fromkeys(names, "parts/one.safetensors")}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert [once(folder, cache)[0] for _ in range(2)] == [0, 192]
+    os.replace(shutil.copy(shard, tmp_path / "other"), shard)
     assert once(folder, cache)[0] == 0
 
 

@@ -1,9 +1,12 @@
 #include "api/disk_cache.h"
 
+#include "base/mapping.h"
 #include "base/memory.h"
 #include "base/model_files.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/gguf/source.h"
 #include "engine/disk/folder.h"
+#include "models/vision/vision.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -23,12 +26,30 @@ static void add_text(buffer *text, const char *part) {
 
 /* To read the weights would take as long as a cold prompt. No program can write to a file and keep
  * its time of change. */
-static void add_file(void *text, const char *path) {
-    struct stat status = {0};
-    (void)stat(path, &status);
+static void add_status(buffer *text, struct stat status) {
     int64_t facts[] = {(int64_t)status.st_ino, status.st_size,        status.st_mtim.tv_sec,
                        status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
     buffer_add(text, facts, sizeof facts);
+}
+
+static void add_file(void *text, const char *path) {
+    struct stat status = {0};
+    (void)stat(path, &status);
+    add_status(text, status);
+}
+
+static void add_open_file(buffer *text, const ranged_file *file) {
+    struct stat status = {0};
+    (void)fstat(mapping_file(file->map), &status);
+    add_status(text, status);
+}
+
+/* Names do not tell them all: an index, a manifest or a projector's header may choose others. */
+static void add_weights(buffer *text, const checkpoint *source) {
+    for (size_t i = 0; i < source->tensors.file_count; i++)
+        add_open_file(text, &source->tensors.files[i]);
+    for (size_t i = 0; source->gguf && i < source->gguf->parts.file_count; i++)
+        add_open_file(text, &source->gguf->parts.files[i].ranges);
 }
 
 /* `path` is an adapter's folder, or a file in it. */
@@ -92,13 +113,6 @@ static void add_device(buffer *text, const backend *device) {
                       device->identity, device->maps_experts);
 }
 
-/* A GGUF's projector may be named by a manifest, or chosen by its header. */
-static void add_projector(buffer *text, const vision *half) {
-    const gguf_source *source = half ? vision_checkpoint(half)->gguf : NULL;
-    for (size_t i = 0; source && i < source->parts.file_count; i++)
-        add_file(text, source->parts.files[i].path);
-}
-
 /* The files are looked at again, so that any which was replaced during loading gives a key that
  * never comes back. */
 bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *result,
@@ -109,7 +123,7 @@ bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *r
     if (!device->type->transfer)
         return error_set(error, INGLE_ERROR_UNSUPPORTED, "%s has no disk cache",
                          device->type->name);
-    if (!device->type->measure(device, subject.code, subject.limits, &needs, error))
+    if (!device->type->measure(device, &subject.network->code, subject.limits, &needs, error))
         return false;
     uint64_t most_bytes = options->disk_cache_bytes;
     *result = (disk_options){self->folder, most_bytes ? most_bytes : DEFAULT_BYTES, self->models,
@@ -123,7 +137,9 @@ bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *r
     buffer_add_format(&text, "%s %s %d %d %d ", INGLE_VERSION, ingle_build(),
                       subject.limits->page_size, is_int8, options->layers);
     add_device(&text, device);
-    add_projector(&text, subject.vision);
+    add_weights(&text, subject.network->source);
+    if (subject.network->vision)
+        add_weights(&text, vision_checkpoint(subject.network->vision));
     add_text(&text, subject.path ? NULL : subject.name);
     add_text(&text, options->quantize);
     for (size_t i = 0; i < options->quantize_rule_count; i++)

@@ -4,7 +4,7 @@
 #include "api/loras.h"
 #include "backend/backend.h"
 #include "engine/disk/disk.h"
-#include "models/vision/vision.h"
+#include "models/model.h"
 
 /* Zeroed, there is none. */
 typedef struct model_disk {
@@ -23,9 +23,8 @@ typedef struct disk_subject {
     const ingle_model_options *options;
     const lora_list *loras;
     backend *device;
-    const program *code;
+    const model_network *network;
     const step_limits *limits;
-    const vision *vision; /* or NULL */
 } disk_subject;
 
 bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *result,

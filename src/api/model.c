@@ -156,8 +156,8 @@ static bool has_disk_cache(const loader *load) {
 
 static bool describe_disk(loader *load, disk_options *result, ingle_error *error) {
     ingle_model *model = load->made;
-    disk_subject subject = {load->name,    load->sources.folder,  &load->options, &model->loras,
-                            model->device, &model->network->code, &load->limits,  model->vision};
+    disk_subject subject = {load->name,    load->sources.folder, &load->options, &model->loras,
+                            model->device, model->network,       &load->limits};
     return !has_disk_cache(load) || disk_cache_describe(&model->disk, subject, result, error);
 }
 

@@ -302,6 +302,10 @@ mapping *mapping_open(const char *path, file_map *bytes, ingle_error *error) {
     return self;
 }
 
+int mapping_file(const mapping *self) {
+    return self->file;
+}
+
 void mapping_close(mapping *self) {
     char *start = atomic_exchange(&self->start, NULL);
     if (start)

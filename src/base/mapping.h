@@ -10,6 +10,8 @@ typedef struct mapping mapping;
 /* Refuses what file_open_regular does. `bytes` is valid until the mapping is closed. */
 mapping *mapping_open(const char *path, file_map *bytes, ingle_error *error);
 void mapping_close(mapping *self);
+/* The descriptor, which stays its own. */
+int mapping_file(const mapping *self);
 
 /* Fails, with INGLE_ERROR_IO and for good, if any byte may have changed since the file was opened.
  * To rename, replace, link, remove, touch or chmod it changes none. Takes two system calls. */
