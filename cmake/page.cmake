@@ -6,29 +6,11 @@
 # As a script, with -Dpage_folder=FOLDER, it only gathers the libraries there.
 
 set(INGLE_JAVASCRIPT /usr/share/javascript CACHE PATH "Where the system keeps the page's libraries")
-set(INGLE_DOWNLOADS ${CMAKE_BINARY_DIR} CACHE PATH "Where downloaded packages are kept")
-set(INGLE_MIRRORS http://deb.debian.org/debian http://archive.debian.org/debian
-    http://snapshot.debian.org/archive/debian/20230701T000000Z # keeps what an update has replaced
-    CACHE STRING "Debian mirrors, to be tried in turn")
+include(${CMAKE_CURRENT_LIST_DIR}/debian.cmake)
 set(page_unpacked ${INGLE_DOWNLOADS}/page-packages)
 
 function(page_fetch path digest)
-  get_filename_component(file ${path} NAME)
-  set(archive ${INGLE_DOWNLOADS}/${file})
-  foreach(mirror ${INGLE_MIRRORS} none)
-    if(EXISTS ${archive})
-      file(SHA256 ${archive} found)
-      if(found STREQUAL digest)
-        break()
-      endif()
-    endif()
-    if(mirror STREQUAL none)
-      message(FATAL_ERROR "Cannot download ${path} with the SHA-256 ${digest} from any of "
-                          "${INGLE_MIRRORS}. Put that file in ${INGLE_DOWNLOADS}.")
-    endif()
-    message(STATUS "Downloading ${file}")
-    file(DOWNLOAD ${mirror}/pool/main/${path} ${archive} INACTIVITY_TIMEOUT 60 STATUS ignored)
-  endforeach()
+  debian_download(${path} ${digest})
   file(MAKE_DIRECTORY ${page_unpacked})
   foreach(layer ${archive} data.tar.xz)
     execute_process(COMMAND ${CMAKE_COMMAND} -E tar xf ${layer} WORKING_DIRECTORY ${page_unpacked}
@@ -100,19 +82,16 @@ endif()
 # Their digest makes the source change when they do, and tells a browser that its copy is good.
 function(page_embed_libraries output)
   file(GLOB_RECURSE names RELATIVE ${page_folder} ${page_folder}/*)
-  set(section .rodata)
-  set(hide .hidden)
-  if(APPLE)
-    set(section __TEXT,__const)
-    set(hide .private_extern)
-  endif()
+  string(CONCAT text "#ifdef __APPLE__\n#define SECTION \"__TEXT,__const\"\n"
+         "#define HIDE \".private_extern\"\n#else\n#define SECTION \".rodata\"\n"
+         "#define HIDE \".hidden\"\n#endif\n")
   foreach(name ${names})
     string(MAKE_C_IDENTIFIER "page_library_${name}" symbol)
     file(SIZE ${page_folder}/${name} size)
     file(SHA256 ${page_folder}/${name} digest)
     string(SHA256 version "${version}${digest}")
     string(APPEND text "extern const char ${symbol}[] __asm__(\"${symbol}\");\n"
-           "__asm__(\".pushsection ${section}\\n.globl ${symbol}\\n${hide} ${symbol}\\n${symbol}:\\n\"\n"
+           "__asm__(\".pushsection \" SECTION \"\\n.globl ${symbol}\\n\" HIDE \" ${symbol}\\n${symbol}:\\n\"\n"
            "        \".incbin \\\"${page_folder}/${name}\\\"\\n.byte 0\\n.popsection\");\n")
     string(APPEND rows "    {\"${name}\", ${symbol}, ${size}},\n")
   endforeach()

@@ -3,9 +3,6 @@ cmake_minimum_required(VERSION 3.16)
 project(ingle_web LANGUAGES C)
 
 option(INGLE_WERROR "Treat warnings as errors" OFF)
-set(INGLE_DOWNLOADS ${PROJECT_BINARY_DIR} CACHE PATH "Where downloaded sources are kept")
-set(INGLE_MIRRORS http://deb.debian.org/debian http://archive.debian.org/debian
-    CACHE STRING "Debian mirrors, to be tried in turn")
 get_filename_component(root ${PROJECT_SOURCE_DIR}/../.. ABSOLUTE)
 
 set(CMAKE_C_STANDARD 11)

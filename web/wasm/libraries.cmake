@@ -1,22 +1,10 @@
 # json-c, PCRE2 and utf8proc, built from the sources that Debian 12 has. Makes the target `text`.
 
+include(${root}/cmake/debian.cmake)
+
 # Unpacks a source package into the build folder, and sets NAME to where it is.
 function(fetch name folder path digest)
-  get_filename_component(file ${path} NAME)
-  set(archive ${INGLE_DOWNLOADS}/${file})
-  foreach(mirror ${INGLE_MIRRORS} none)
-    if(EXISTS ${archive})
-      file(SHA256 ${archive} found)
-      if(found STREQUAL digest)
-        break()
-      endif()
-    endif()
-    if(mirror STREQUAL none)
-      message(FATAL_ERROR "Cannot download ${path} with the SHA-256 ${digest} from any of "
-                          "${INGLE_MIRRORS}. Put that file in ${INGLE_DOWNLOADS}.")
-    endif()
-    file(DOWNLOAD ${mirror}/pool/main/${path} ${archive} INACTIVITY_TIMEOUT 60 STATUS ignored)
-  endforeach()
+  debian_download(${path} ${digest})
   if(NOT EXISTS ${PROJECT_BINARY_DIR}/${folder})
     execute_process(COMMAND ${CMAKE_COMMAND} -E tar xf ${archive}
                     WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
