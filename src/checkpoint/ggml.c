@@ -143,42 +143,45 @@ static void split_iq4_xs(const uint8_t *block, row_draft to) {
 }
 
 static const ggml_layout layouts[] = {
-    [0] = {"F32", 1, 4, {FLOAT_F32}},
-    [1] = {"F16", 1, 2, {FLOAT_F16}},
-    [2] = {"Q4_0", 32, 18, {FLOAT_F16, FORMAT_SYMMETRIC4, 32}, split_q4_0},
-    [3] = {"Q4_1", 32, 20, {FLOAT_F16, FORMAT_AFFINE4, 32}, split_q4_1},
-    [6] = {"Q5_0", 32, 22, {FLOAT_F16, FORMAT_SYMMETRIC5, 32}, split_q5_0},
-    [7] = {"Q5_1", 32, 24, {FLOAT_F16, FORMAT_AFFINE5, 32}, split_q5_1},
-    [8] = {"Q8_0", 32, 34, {FLOAT_F16, FORMAT_SYMMETRIC8, 32}, split_q8_0},
-    [10] = {"Q2_K", 256, 84, {FLOAT_F16, FORMAT_Q2_K, 16}, split_q2_k},
-    [11] = {"Q3_K", 256, 110, {FLOAT_F16, FORMAT_Q3_K, 16}, split_q3_k},
-    [12] = {"Q4_K", 256, 144, {FLOAT_F16, FORMAT_Q4_K, 32}, split_q4_k},
-    [13] = {"Q5_K", 256, 176, {FLOAT_F16, FORMAT_Q5_K, 32}, split_q5_k},
-    [14] = {"Q6_K", 256, 210, {FLOAT_F16, FORMAT_Q6_K, 16}, split_q6_k},
-    [16] = {"IQ2_XXS", 256, 66, {FLOAT_F16, FORMAT_IQ2_XXS, 32}},
-    [17] = {"IQ2_XS", 256, 74, {FLOAT_F16, FORMAT_IQ2_XS, 16}},
-    [18] = {"IQ3_XXS", 256, 98, {FLOAT_F16, FORMAT_IQ3_XXS, 32}},
-    [19] = {"IQ1_S", 256, 50, {FLOAT_F16, FORMAT_IQ1_S, 32}},
-    [20] = {"IQ4_NL", 32, 18, {FLOAT_F16, FORMAT_IQ4_NL, 32}, split_q4_0},
-    [21] = {"IQ3_S", 256, 110, {FLOAT_F16, FORMAT_IQ3_S, 32}},
-    [22] = {"IQ2_S", 256, 82, {FLOAT_F16, FORMAT_IQ2_S, 16}},
-    [23] = {"IQ4_XS", 256, 136, {FLOAT_F16, FORMAT_IQ4_XS, 32}, split_iq4_xs},
-    [29] = {"IQ1_M", 256, 56, {FLOAT_F16, FORMAT_IQ1_M, 16}},
-    [30] = {"BF16", 1, 2, {FLOAT_BF16}},
-    [39] = {"MXFP4", 32, 17, {FLOAT_BF16, FORMAT_MXFP4, 32}, split_mxfp4},
-    [40] = {"NVFP4", 64, 36, {FLOAT_BF16, FORMAT_NVFP4, 16}, split_nvfp4},
-    [43] = {"F8_E4M3", 32, 32, {FLOAT_F32, FORMAT_FP8, 32}},
+    {0, {FLOAT_F32}},
+    {1, {FLOAT_F16}},
+    {2, {FLOAT_F16, FORMAT_SYMMETRIC4, 32}, split_q4_0},
+    {3, {FLOAT_F16, FORMAT_AFFINE4, 32}, split_q4_1},
+    {6, {FLOAT_F16, FORMAT_SYMMETRIC5, 32}, split_q5_0},
+    {7, {FLOAT_F16, FORMAT_AFFINE5, 32}, split_q5_1},
+    {8, {FLOAT_F16, FORMAT_SYMMETRIC8, 32}, split_q8_0},
+    {10, {FLOAT_F16, FORMAT_Q2_K, 16}, split_q2_k},
+    {11, {FLOAT_F16, FORMAT_Q3_K, 16}, split_q3_k},
+    {12, {FLOAT_F16, FORMAT_Q4_K, 32}, split_q4_k},
+    {13, {FLOAT_F16, FORMAT_Q5_K, 32}, split_q5_k},
+    {14, {FLOAT_F16, FORMAT_Q6_K, 16}, split_q6_k},
+    {16, {FLOAT_F16, FORMAT_IQ2_XXS, 32}},
+    {17, {FLOAT_F16, FORMAT_IQ2_XS, 16}},
+    {18, {FLOAT_F16, FORMAT_IQ3_XXS, 32}},
+    {19, {FLOAT_F16, FORMAT_IQ1_S, 32}},
+    {20, {FLOAT_F16, FORMAT_IQ4_NL, 32}, split_q4_0},
+    {21, {FLOAT_F16, FORMAT_IQ3_S, 32}},
+    {22, {FLOAT_F16, FORMAT_IQ2_S, 16}},
+    {23, {FLOAT_F16, FORMAT_IQ4_XS, 32}, split_iq4_xs},
+    {29, {FLOAT_F16, FORMAT_IQ1_M, 16}},
+    {30, {FLOAT_BF16}},
+    {39, {FLOAT_BF16, FORMAT_MXFP4, 32}, split_mxfp4},
+    {40, {FLOAT_BF16, FORMAT_NVFP4, 16}, split_nvfp4},
+    {43, {FLOAT_F32, FORMAT_FP8, 32}},
 };
 
 const ggml_layout *ggml_layout_find(uint32_t type) {
-    return type < COUNT_OF(layouts) && layouts[type].name ? &layouts[type] : NULL;
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        if (layouts[i].type == type)
+            return &layouts[i];
+    return NULL;
 }
 
 /* ---- Rows ------------------------------------------------------------------------------------ */
 
 static size_t stored_bytes(const weight *matrix) {
     const ggml_layout *layout = matrix->packed;
-    return (size_t)(matrix->columns / layout->block) * (size_t)layout->block_bytes;
+    return ggml_layout_bytes(layout, (size_t)matrix->columns);
 }
 
 static size_t scratch_bytes(const weight *matrix) {
@@ -208,13 +211,14 @@ static void read_row(const weight *matrix, int32_t row, void *scratch, row_draft
         float_store(FLOAT_F32, draft.scales, 0, factor_of(matrix, row));
         draft.scales += sizeof(float);
     }
-    row_sizes each = format_row_sizes(layout->format, (size_t)layout->block);
+    const gguf_type *type = gguf_type_of(layout->type);
+    row_sizes each = format_row_sizes(layout->format, type->block);
     const int32_t bits = format_bits(layout->format);
     for (int32_t left = matrix->columns, count; left > 0; left -= count) {
         uint8_t codes[4 * SUPER_COLUMNS];
         count = MIN(left, (int32_t)sizeof codes);
         memset(codes, 0, (size_t)count);
-        for (int32_t at = 0; at < count; at += layout->block, stored += layout->block_bytes) {
+        for (int32_t at = 0; at < count; at += (int32_t)type->block, stored += type->block_bytes) {
             layout->split(stored, (row_draft){codes + at, draft.scales, draft.biases});
             draft.scales += each.scales;
             draft.biases += each.biases;
@@ -245,7 +249,7 @@ bool ggml_layout_bind(const ggml_layout *layout, const uint8_t *place, const flo
     matrix->data = (weight_row){place, (const uint8_t *)factors};
     matrix->packing = &packing;
     matrix->packed = layout;
-    matrix->stored_as = layout->name;
-    return matrix->columns % layout->block == 0 &&
+    matrix->stored_as = gguf_type_of(layout->type)->name;
+    return matrix->columns % ggml_layout_step(layout) == 0 &&
            (!factors || is_fp8 || format->id == FORMAT_NVFP4_SCALED);
 }

@@ -19,7 +19,7 @@ int main(int argc, char **argv) {
         !ggml_layout_bind(layout, (const uint8_t *)stored, argc > 3 ? factors : NULL, &matrix))
         return 1;
     size_t columns = (size_t)matrix.columns;
-    size_t row_bytes = columns / (size_t)layout->block * (size_t)layout->block_bytes;
+    size_t row_bytes = ggml_layout_bytes(layout, columns);
     matrix.rows = (int32_t)fread(stored, row_bytes, MAX_ROWS, stdin);
     fwrite(&(uint64_t){weight_bytes(&matrix)}, sizeof(uint64_t), 1, stdout);
     for (int32_t i = 0; i < matrix.rows; i++) {

@@ -294,7 +294,7 @@ TEST(panels_are_hardly_larger_than_the_file) {
         weight matrix = {"matrix", 64, 2048};
         assert_true(ggml_layout_bind(layout, NULL, NULL, &matrix));
         cpu_matrix planned = cpu_matrix_plan(&matrix, matrix.format, 1, kernels);
-        size_t stored = (size_t)64 * 2048 / (size_t)layout->block * (size_t)layout->block_bytes;
+        size_t stored = ggml_layout_bytes(layout, (size_t)64 * 2048);
         size_t kept = planned.panel_bytes * (size_t)planned.panel_count;
         assert_true(kept >= stored && kept <= stored + stored / 10);
     }

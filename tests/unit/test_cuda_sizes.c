@@ -18,7 +18,7 @@ static double growth(const ggml_layout *first, const ggml_layout *second, op_kin
         matrices[i] = (weight){"matrix", ROWS, COLUMNS};
         assert_true(ggml_layout_bind(layouts[i], NULL, NULL, &matrices[i]));
         experts.parts[i].matrix = matmul.parts[i].matrix = &matrices[i];
-        in_file += (double)ROWS * COLUMNS / layouts[i]->block * layouts[i]->block_bytes;
+        in_file += (double)ggml_layout_bytes(layouts[i], (size_t)ROWS * COLUMNS);
         as_read += (double)weight_bytes(&matrices[i]);
     }
     op source = kind == OP_EXPERTS ? (op){kind, .experts = experts} : (op){kind, .matmul = matmul};
@@ -37,7 +37,8 @@ TEST(any_two_types_keep_their_size_within_a_tenth) {
                                 growth(first, second, OP_EXPERTS, MATMUL_STORE)};
         for (size_t way = 0; way < COUNT_OF(found); way++)
             if (found[way] > 1.1)
-                fail_msg("%s with %s grows %.3f times", first->name, second->name, found[way]);
+                fail_msg("%s with %s grows %.3f times", gguf_type_of(first->type)->name,
+                         gguf_type_of(second->type)->name, found[way]);
     }
 }
 

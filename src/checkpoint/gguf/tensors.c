@@ -75,7 +75,7 @@ static void split_ollama_mxfp4(const uint8_t *block, row_draft draft) {
 
 static const ggml_layout *find_layout(const request *asked) {
     static const ggml_layout ollama_mxfp4 = {
-        "MXFP4", 32, 17, {FLOAT_BF16, FORMAT_MXFP4, 32}, split_ollama_mxfp4};
+        GGUF_OLLAMA_MXFP4, {FLOAT_BF16, FORMAT_MXFP4, 32}, split_ollama_mxfp4};
     const gguf_tensor *found = asked->origin.entry->tensor;
     const ggml_layout *layout =
         found->type == GGUF_OLLAMA_MXFP4 ? &ollama_mxfp4 : ggml_layout_find(found->type);
@@ -154,7 +154,7 @@ static const weight *bind_stored(request *asked) {
     if (!ggml_layout_bind(layout, place, asked->is_matrix ? read_factors(asked) : NULL, made))
         fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
                   "tensor %s has %d columns, but %s needs a multiple of %d", made->name,
-                  made->columns, layout->name, layout->block);
+                  made->columns, made->stored_as, ggml_layout_step(layout));
     if (!reads) {
         made->source = WEIGHT_RANDOM;
         made->seed = source->random_matrices++;
