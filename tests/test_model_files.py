@@ -63,7 +63,7 @@ def test_the_browser_downloads_them():
     script = (ROOT / "web/engine/hub.js").read_text()
     pattern = re.search(r"const TEXT_FILE =\s*/(.*)/;", script)[1]
     missed = {name for name in read_by_the_library() if not re.search(pattern, name)}
-    assert missed == FOR_EMBEDDING
+    assert missed == FOR_EMBEDDING | {"preprocessor_config.json"}  # it reads no images
 
 
 def test_the_browser_knows_every_name_of_a_shard():

@@ -266,7 +266,7 @@ def bits_a_weight(folder, original):
     return 8 * sum(len(data) for *_, data in matrices.values()) / weights
 
 
-@pytest.mark.parametrize("method", ["gptq", "rtn"])
+@pytest.mark.parametrize("method", slow_but_for(["gptq", "rtn"], ["rtn"]))
 def test_a_budget_goes_to_the_experts_that_matter(tmp_path, text, method):
     """One layer's experts add a hundredth as much to the stream as another's."""
     text.write_text(prose(0))  # less would not tell them apart

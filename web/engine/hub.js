@@ -9,7 +9,7 @@ const CACHE_PREFIX = "ingle model ";
 const COMMIT = /^[0-9a-f]{40}$/;
 const INDEX = "model.safetensors.index.json";
 const ADDED_TOKENS = "added_tokens.json";
-// Those of base/model_files.c, but for the embedding models'. tests/test_model_files.py compares them.
+// Those of base/model_files.c, but for embeddings and images. tests/test_model_files.py compares them.
 const TEXT_FILE =
   /^((generation_|processor_|tokenizer_|hf_quant_|quant_|quantize_)?config\.json|chat_template\.(jinja|json)|(added_tokens|special_tokens_map)\.json|tokenizer\.json|model\.safetensors\.index\.json|additional_chat_templates\/[^/]+\.jinja)$/;
 const WEIGHTS_FILE = /^(gptq_)?model[^/]*\.safetensors$/;
