@@ -3,6 +3,7 @@
 #include <time.h>
 #include <unistd.h>
 
+/* NOLINTNEXTLINE(*-inconsistent-declaration-parameter-name): the header's is reserved */
 time_t time(time_t *copy) {
     char digits[32] = "";
     const char *link = getenv("FAKE_CLOCK");
