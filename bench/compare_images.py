@@ -31,7 +31,7 @@ def commands(model: Path, image: Path, ours: compare.Ingle, theirs: Path) -> dic
 
 
 def measure(runs: dict[str, Command], rounds: int, prefix: list[str]) -> dict[str, float]:
-    """The median seconds of each."""
+    """The median seconds of each. Only llama.cpp's faster setting goes on after a round."""
     seconds = defaultdict(list)
     for _ in range(rounds):
         for name, command in runs.items():
@@ -39,6 +39,8 @@ def measure(runs: dict[str, Command], rounds: int, prefix: list[str]) -> dict[st
             peer.run(*prefix, *command)
             seconds[name].append(time.perf_counter() - start)
             say(f"{seconds[name][-1]:.2f} s for {name}")
+        best = min(runs.keys() - {"ingle"}, key=seconds.__getitem__)
+        runs = {name: runs[name] for name in ("ingle", best)}
     return {name: median(each) for name, each in seconds.items()}
 
 
