@@ -3,6 +3,7 @@ cost in throughput. It starts `ingle serve` on loopback, with keys of its own in
 What follows `--` is given to ingle."""
 
 import argparse
+import json
 import os
 import random
 import socket
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from statistics import median
 
@@ -20,7 +22,7 @@ import load
 import peer
 from load import Exchange, LoadError, Target, Workload
 from peer import BenchError, say
-from server import start
+from server import Running, start
 
 SHORT = Workload(clients=1, requests=1, prompt=8, output=1)
 KEYS = 4
@@ -49,14 +51,21 @@ def crowd(target: Target, work: Workload, dice: random.Random) -> Iterator[None]
         yield
 
 
+def last_two_steps(server: Running, moment: float) -> float:
+    """The seconds of those that had ended by then."""
+    lines = map(json.loads, server.log().split("\n")[:-1])
+    steps = [line for line in lines if line["message"] == "step"]
+    ended = [it for it in steps if datetime.fromisoformat(it["time"]).timestamp() <= moment]
+    return sum(float(it["ms"]) for it in ended[-2:]) / 1000
+
+
 def time_first_token(ingle: list[str], keys: list[str], work: Workload, probes: int) -> None:
-    """A step's time is the mean of those that ran while the short request waited."""
     dice = random.Random(0)
-    with start([*ingle, "--keys"]) as server:
+    with start([*ingle, "--keys", "--log-level", "debug", "--log-format", "json"]) as server:
         many, one = (replace(server.target, key=key) for key in keys[:2])
         first_token(one, dice)  # warms it up
         idle = median(first_token(one, dice) for _ in range(probes))
-        print(f"idle: {idle * 1000:.1f} ms\nqueued  first token ms  steps  step ms  bound ms")
+        print(f"idle: {idle * 1000:.1f} ms\nqueued  first token ms  two steps ms  bound ms")
         shares = []
         with crowd(many, work, dice):
             while metric(many, "ingle_key_requests_total") < work.requests:
@@ -66,13 +75,12 @@ def time_first_token(ingle: list[str], keys: list[str], work: Workload, probes: 
                 queued = metric(many, "ingle_key_requests_under_way")
                 if queued < work.requests / 2:
                     raise BenchError("the crowd ended too soon; give it a larger --output")
-                steps, began = -metric(many, "ingle_steps_total"), time.monotonic()
-                seconds = first_token(one, dice)
-                steps += metric(many, "ingle_steps_total")
-                step = (time.monotonic() - began) / max(steps, 1)
-                bound = 3 * idle + 2 * step
+                seconds, came = first_token(one, dice), time.time()
+                time.sleep(0.05)  # for the log's thread
+                steps = last_two_steps(server, came)
+                bound = 3 * idle + steps
                 shares.append(seconds / bound)
-                row = f"{queued:6.0f} {seconds * 1000:15.1f} {steps:6.0f} {step * 1000:8.1f}"
+                row = f"{queued:6.0f} {seconds * 1000:15.1f} {steps * 1000:13.1f}"
                 print(f"{row} {bound * 1000:9.1f}", flush=True)
     print(
         f"of three idle times and two steps, the first token took {median(shares):.0%} in the "

@@ -1,6 +1,7 @@
 """Measures `ingle serve`, which it starts on loopback. What follows `--` is given to ingle."""
 
 import argparse
+import os
 import random
 import shlex
 import socket
@@ -28,6 +29,10 @@ SOAK_SLACK = 0.01  # the growth that still counts as flat, in the second half
 class Running:
     target: Target
     pid: int
+    log_file: int
+
+    def log(self) -> str:
+        return os.pread(self.log_file, os.fstat(self.log_file).st_size, 0).decode(errors="replace")
 
     def megabytes(self) -> float:
         return int(peer.run("ps", "-o", "rss=", "-p", self.pid)) * 1024 / 1e6
@@ -56,7 +61,7 @@ def start(command: list[str]) -> Iterator[Running]:
                 log.seek(0)
                 text = log.read()[-2000:].decode(errors="replace")
                 raise BenchError(f"{shlex.join(command)} failed:\n{text}")
-            yield Running(Target(f"http://127.0.0.1:{port}/v1"), process.pid)
+            yield Running(Target(f"http://127.0.0.1:{port}/v1"), process.pid, log.fileno())
         finally:
             process.terminate()
 
