@@ -45,9 +45,10 @@ def entries(cache):
     return list(cache.glob("prefixes/[0-9a-f]*.*"))
 
 
-@pytest.mark.threads
 @pytest.mark.parametrize(
-    "name", slow_but_for([DENSE, SLIDING, HYBRID, ALL_SLIDING, LATENT], [SLIDING, HYBRID])
+    "name",
+    [pytest.param(name, marks=pytest.mark.threads) for name in (SLIDING, HYBRID)]
+    + slow_but_for([DENSE, ALL_SLIDING, LATENT], []),
 )
 def test_a_prompt_and_its_next_turn_resume_after_a_restart(name, tmp_path):
     with library(model(name), **LOADING, disk_cache=tmp_path) as api:

@@ -39,10 +39,10 @@ def results(replies):
     return [[(e.token, e.logprob, e.top) for e in r.events if e.kind in kinds] for r in replies]
 
 
-@pytest.mark.threads
 @pytest.mark.parametrize(
     "name",
-    slow_but_for([TWO_WAY, HYBRID, "gemma4-large", "qwen3_vl", "idefics3"], [TWO_WAY, HYBRID]),
+    [pytest.param(name, marks=pytest.mark.threads) for name in (TWO_WAY, HYBRID)]
+    + slow_but_for(["gemma4-large", "qwen3_vl", "idefics3"], []),
 )
 def test_tokens_do_not_depend_on_company_chunks_caches_or_drafts(name, tmp_path):
     wide, other, tall = image(200, 90), image(200, 90, 1), image(70, 160)
