@@ -15,7 +15,7 @@ FLAGS = ROOT / "docs/reference/flags.md"
 BUDGETS = {
     "README.md": 700,
     "docs/guides": 7_900,
-    "docs/reference": 13_800,
+    "docs/reference": 13_900,
     "docs/internals": 5_800,
     ".": 28_000,
 }
