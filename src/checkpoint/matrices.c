@@ -123,8 +123,10 @@ static void bind_random(checkpoint *source, const char *module, tensor_shape sha
 }
 
 static weight *bind_matrix(checkpoint *source, const char *module, tensor_shape shape) {
-    if (!shape_rank(shape)) /* from the views of a program that has run out of memory */
+    if (!shape_rank(shape)) { /* from the views of a program that has run out of memory */
+        fault_set(&source->fault, INGLE_ERROR_MEMORY, "out of memory");
         return NULL;
+    }
     if (packed_find(source, module))
         return packed_bind(source, module, shape, false);
     full_name full = names_in_full(source, module);
