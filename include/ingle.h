@@ -146,7 +146,9 @@ typedef struct ingle_lora {
 
 /* Zero or NULL chooses the default of each field. */
 typedef struct ingle_model_options {
-    const char *device;        /* "auto", "cuda", "metal", "webgpu", "cpu" or "reference" */
+    /* "auto", "cuda", "metal", "webgpu", "cpu" or "reference"; or several that share the layers,
+     * such as "cuda:0,cuda:1". What a GPU has no room for goes to the CPU. */
+    const char *device;
     int32_t threads;           /* default: the cores that this process may use */
     int32_t quantize_bits;     /* quantize float weights while loading, in groups of 64 */
     int32_t max_model_len;     /* default: the model's own context window, or what memory allows */
@@ -190,6 +192,8 @@ typedef struct ingle_model_options {
     /* NULL, or a folder in which cached prefixes outlast the model. Models may share one. */
     const char *disk_cache;
     uint64_t disk_cache_bytes; /* the most that the folder holds */
+    /* The most that the process takes of each GPU's memory, the driver's own share included. */
+    uint64_t gpu_memory_bytes;
 } ingle_model_options;
 
 /* ingle_pull with the callbacks and the tokenizer of `options`, which may be NULL. */
@@ -240,6 +244,11 @@ typedef struct ingle_model_info {
     uint64_t lora_bytes; /* their part of weight_bytes */
     bool sees_images;
     uint64_t vision_bytes; /* of total_bytes, what is set aside until the first image comes */
+    /* Which device holds what, in a line. Empty if memory would not hold the model. */
+    char placement[512];
+    bool is_split;               /* between devices, or between a GPU and main memory */
+    uint64_t host_bytes;         /* if so, the part of total_bytes that is in main memory */
+    uint64_t expert_cache_bytes; /* of total_bytes, a GPU's copies of experts in main memory */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a GGUF file, a name from ingle_list, a

@@ -8,6 +8,7 @@ typedef struct backend_options {
     int32_t threads;     /* 0: the cores that this process may use */
     bool int8_cache;     /* keys and values in 8 bits; the reference ignores it */
     const char *variant; /* set by backend_open: what follows a colon in the name, or NULL */
+    uint64_t memory_cap; /* 0, or the most that the process may take of a GPU, with its driver */
 } backend_options;
 
 /* The memory that a program needs on a device. */
@@ -17,6 +18,9 @@ typedef struct backend_needs {
     uint64_t swa_bytes_per_token;    /* the part of that in layers with a sliding window */
     uint64_t state_bytes;            /* of one slot */
     int32_t most_tokens, most_slots; /* that a pool can have whatever the memory, or 0 */
+    uint64_t host_bytes;             /* that a GPU takes of main memory, other than for weights */
+    /* With offloads_experts: the least expert_cache_bytes that runs. No part of scratch_bytes. */
+    uint64_t least_expert_cache_bytes;
 } backend_needs;
 
 /* Of one page or state slot in a step_transfer. */
@@ -50,6 +54,11 @@ typedef struct backend {
     bool maps_experts;    /* set before `measure`, if it can and they would not fit otherwise */
     bool needs_no_files;  /* set by `compile`, if it has copied every weight that a step reads */
     bool overlaps;        /* set by `compile`, as in step_runner */
+    /* A GPU can keep the weights of EXPERTS in main memory, and the latest in a cache of its own.
+     * With maps_experts as well, they stay in their files. */
+    bool can_offload_experts;
+    bool offloads_experts;       /* set before `measure` */
+    uint64_t expert_cache_bytes; /* set before `compile`, which takes no more for them */
 } backend;
 
 typedef struct backend_type {
