@@ -157,9 +157,9 @@ void cuda_clear(cuda *device, view part, const cuda_shape *shape);
 
 /* matmul.c */
 void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *shape);
-/* Shares a job out over a grid, or returns false if none fits. */
-bool cuda_stream_grid(const card *gpu, cuda_stream *job, card_grid *grid);
-void cuda_stream_launch(card *gpu, card_grid grid, const cuda_stream *job);
+/* Of the kernels with this name, the one with the fewest formats that has the matrix's; or NULL. */
+void *cuda_find_kernel(const card *gpu, const char *name, const cuda_matrix *matrix);
+int32_t cuda_spread_out(const card *gpu, int32_t shared_bytes);
 /* The size of run that suits members of this many tokens each, and a matmul of such runs. */
 int32_t cuda_run_tokens(const card *gpu, const cuda_matrix *first, const cuda_matrix *second,
                         int32_t tokens);
@@ -168,6 +168,9 @@ void cuda_multiply_runs(card *gpu, cuda_matmul job, int32_t run_tokens, int32_t 
  * left to do. Applying that does nothing otherwise. */
 cuda_gating cuda_defer_gates(cuda_matmul *job, float *room);
 void cuda_apply_gates(card *gpu, cuda_gating job, int32_t rows);
+
+/* stream.c: launches a matmul if its tokens are few enough, and says whether it did. */
+bool cuda_stream_matmul(cuda *device, const stage *matmul, const cuda_matmul *job);
 
 /* moe.c: EXPERTS and HEADS. A step's pairs take this many packed rows. */
 size_t cuda_moe_rows(const cuda *device, const op *source, int32_t tokens);

@@ -13,12 +13,9 @@ enum {
     MAX_SPLITS = 16,
     LEAST_STAGES = 3,
     MOST_STAGE_DEPTH = 4, /* deep stages need fewer bulk copies, whose number is the limit */
-    FACTORS_BYTES = TILE_ROWS * 2 * sizeof(float),
-    PARTIAL_BYTES = TILE_ROWS * STREAM_TOKENS * sizeof(float),
 };
 
-/* Of the kernels with this name, the one with the fewest formats that has the matrix's; or NULL. */
-static void *find_kernel(const card *gpu, const char *name, const cuda_matrix *matrix) {
+void *cuda_find_kernel(const card *gpu, const char *name, const cuda_matrix *matrix) {
 #define SET_ROW(set) {#set, SET_##set},
     static const struct {
         const char *name;
@@ -36,80 +33,8 @@ static void *find_kernel(const card *gpu, const char *name, const cuda_matrix *m
 
 /* A kernel that starts early may get two blocks on one multiprocessor, and then takes twice as
  * long. No two fit if each asks for this much shared memory, though another kernel's block does. */
-static int32_t spread_out(const card *gpu, int32_t shared_bytes) {
+int32_t cuda_spread_out(const card *gpu, int32_t shared_bytes) {
     return MAX(shared_bytes, gpu->shared_bytes / 2);
-}
-
-/* The most rows of tiles that any of a section's blocks has. */
-static int32_t rows_each(const cuda_section *section, int32_t workers) {
-    return DIV_UP(DIV_UP(section->rows, TILE_ROWS), workers);
-}
-
-/* Each spare block joins the section whose blocks have the most to read. */
-static void add_workers(const cuda_matrix *matrix, int32_t spare, int32_t *workers) {
-    for (; spare > 0 && matrix->section_count > 1; spare--) {
-        int32_t busiest = 0, most = 0;
-        for (int32_t i = 0; i < matrix->section_count; i++) {
-            const cuda_section *section = &matrix->sections[i];
-            int32_t bytes = rows_each(section, workers[i]) * section->tile_bytes;
-            if (bytes > most)
-                busiest = i, most = bytes;
-        }
-        workers[busiest]++;
-    }
-    workers[0] += spare;
-}
-
-static card_grid share_out(const card *gpu, cuda_stream *job, int32_t warps) {
-    const cuda_matrix *matrix = &job->matmul.matrix;
-    int32_t pairs = MAX(job->tokens * job->picks, 1), workers[MAX_SECTIONS] = {0}, least = 0;
-    for (int32_t i = 0; i < matrix->section_count; i++) /* each pair of rows needs a thread */
-        least += workers[i] = DIV_UP(matrix->sections[i].rows, 2 * warps * 32);
-    int32_t blocks = ROUND_UP(least * pairs, gpu->multiprocessors);
-    add_workers(matrix, blocks / pairs - least, workers);
-    struct {
-        int32_t ring, book, units, rows;
-    } most = {0};
-    for (int32_t i = matrix->section_count; i < MAX_SECTIONS; i++)
-        job->sections[i].first_block = blocks;
-    for (int32_t i = 0, first = 0; i < matrix->section_count; first += workers[i++]) {
-        const cuda_section *section = &matrix->sections[i];
-        int32_t tiles = stream_batch_tiles(section->format), rows = rows_each(section, workers[i]);
-        int32_t batch = tiles * section->tile_bytes,
-                ring = batch * stream_ring_batches(section->format);
-        job->sections[i] = (cuda_streaming){first, batch, ring, section->unit_bytes ? tiles : 1};
-        most.ring = MAX(most.ring, ring);
-        most.book = MAX(most.book, section->book_bytes);
-        most.units = MAX(most.units, rows * matrix->depth / SUPER_TILES * section->unit_bytes);
-        most.rows = MAX(most.rows, rows);
-    }
-    job->inputs_at = ROUND_UP(warps * most.ring, PACKED_ROW_BYTES);
-    job->book_at = job->inputs_at + matrix->depth * job->matmul.tokens * PACKED_ROW_BYTES;
-    job->units_at = job->book_at + most.book;
-    job->factors_at = job->units_at + most.units;
-    job->partials_at = job->factors_at + most.rows * FACTORS_BYTES;
-    return (card_grid){blocks, warps * 32, job->partials_at + (most.rows + warps) * PARTIAL_BYTES};
-}
-
-bool cuda_stream_grid(const card *gpu, cuda_stream *job, card_grid *grid) {
-    for (int32_t warps = STREAM_MAX_THREADS / 32; warps >= 4; warps /= 2) {
-        *grid = share_out(gpu, job, warps);
-        if (grid->shared_bytes <= card_shared_bytes(gpu, 1))
-            return true;
-    }
-    return false;
-}
-
-/* A kernel that follows one that is spread out finds one place free on each multiprocessor. So it
- * need not be spread out itself, and can start early. */
-void cuda_stream_launch(card *gpu, card_grid grid, const cuda_stream *job) {
-    bool spreads = !gpu->even;
-    if (spreads)
-        grid.shared_bytes = spread_out(gpu, grid.shared_bytes);
-    void *kernel = job->picks ? NULL : find_kernel(gpu, "stream", &job->matmul.matrix);
-    card_launch(gpu, kernel ? kernel : find_kernel(gpu, "stream_moe", &job->matmul.matrix), grid,
-                job);
-    gpu->even = spreads;
 }
 
 typedef struct tiling {
@@ -134,7 +59,7 @@ static double estimate_cycles(const card *gpu, const cuda_matrix *matrix, tiling
 static void *find_tiled(const card *gpu, const cuda_matrix *matrix, int32_t tokens) {
     char name[32];
     snprintf(name, sizeof name, "%smatmul_%d", gpu->hopper ? "hopper_" : "", tokens);
-    return find_kernel(gpu, name, matrix);
+    return cuda_find_kernel(gpu, name, matrix);
 }
 
 static tiling choose_tiling(const card *gpu, const cuda_matmul *job) {
@@ -178,7 +103,7 @@ static void multiply_tiles(card *gpu, cuda_matmul job, tiling cut) {
             (card_grid){MIN(cut.tasks, blocks * gpu->multiprocessors), HOPPER_THREADS(cut.tokens),
                         job.stages * job.stage_depth * column_bytes + other_bytes};
         if (cut.tasks <= gpu->multiprocessors)
-            grid.shared_bytes = spread_out(gpu, grid.shared_bytes);
+            grid.shared_bytes = cuda_spread_out(gpu, grid.shared_bytes);
     }
     card_launch(gpu, cut.kernel, grid, &job);
 }
@@ -222,12 +147,6 @@ void cuda_apply_gates(card *gpu, cuda_gating job, int32_t rows) {
 
 static void multiply(cuda *device, cuda_matmul job) {
     card *gpu = &device->card;
-    card_grid grid;
-    cuda_stream streamed = {.matmul = job};
-    if (job.tokens <= STREAM_TOKENS && cuda_stream_grid(gpu, &streamed, &grid)) {
-        cuda_stream_launch(gpu, grid, &streamed);
-        return;
-    }
     if (!job.input.packed) {
         cuda_rows packed = {device->packed, ROUND_UP(job.tokens, 8), job.input.width, true};
         cuda_row_job pack = {.input = job.input, .output = packed, .norm = job.norm};
@@ -258,6 +177,7 @@ void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *sha
     if (!job.tokens || !cuda_make_way(device, flops))
         return;
     cuda_gating rest = cuda_defer_gates(&job, device->prepared);
-    multiply(device, job);
+    if (!cuda_stream_matmul(device, matmul, &job))
+        multiply(device, job);
     cuda_apply_gates(&device->card, rest, job.tokens);
 }

@@ -1,7 +1,7 @@
 /* Mixture of experts (MoE): EXPERTS and HEADS, in which each token pairs with several members of a
  * matrix. A few such pairs are streamed one by one. More are sorted by member, so that each is read
  * once. */
-#include "backend/cuda/device.h"
+#include "backend/cuda/stream.h"
 
 #include "base/memory.h"
 

@@ -4,6 +4,7 @@
  * through a ring of its own. The rings fill while the kernel before this one still runs. */
 #include "backend/cuda/kernels/results.cuh"
 #include "backend/cuda/kernels/route.cuh"
+#include "backend/cuda/kernels/stream_arguments.h"
 #include "backend/cuda/kernels/stream_sums.cuh"
 
 /* Of numbers below a million. What a kernel does early takes time from the one before it, and a
