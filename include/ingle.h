@@ -639,6 +639,76 @@ INGLE_API bool ingle_chat(ingle_model *model, const ingle_conversation *conversa
                           const ingle_request_options *options, ingle_event_fn *on_event,
                           void *user, ingle_error *error);
 
+/* ---- Speech ---------------------------------------------------------------------------------- */
+
+enum {
+    INGLE_MAX_AUDIO_SECONDS = 24 * 3600,
+    INGLE_MAX_AUDIO_CHANNELS = 256,
+    INGLE_MIN_AUDIO_RATE = 1000, /* samples a second */
+    INGLE_MAX_AUDIO_RATE = 768000,
+};
+
+/* A WAV, FLAC, Ogg, MP3, M4A or WebM file; or, if it has a sample rate, one channel of floats. */
+typedef struct ingle_audio {
+    const void *data;
+    size_t size; /* in bytes */
+    int32_t sample_rate;
+    const char *path; /* in place of `data`: a file, which is read as it is needed */
+} ingle_audio;
+
+/* A stretch of speech, such as one subtitle. */
+typedef struct ingle_segment {
+    double start, end; /* in seconds */
+    const char *text;  /* as the model wrote it, which is mostly with a space in front */
+    const int32_t *tokens;
+    size_t token_count;
+    /* Of the window of 30 seconds that it was heard in. */
+    double window_start;
+    float mean_logprob, no_speech_probability;
+} ingle_segment;
+
+typedef struct ingle_transcript {
+    const char *text;
+    const char *language;      /* such as "en" */
+    const char *language_name; /* such as "english" */
+    bool is_translation;
+    float temperature;
+    double seconds; /* of the recording */
+    const ingle_segment *segments;
+    size_t segment_count;
+    int32_t prompt_tokens, generated_tokens; /* in all windows */
+} ingle_transcript;
+
+typedef struct ingle_transcribe_options {
+    const char *language; /* a code such as "de", or an English name. NULL: it is detected */
+    const char *prompt;   /* NULL, or text that the recording is to read as going on from */
+    bool translate;       /* into English */
+    /* Without these, a recording of up to 30 seconds is one segment. A longer one always has them.
+     */
+    bool timestamps;
+    float temperature; /* 0 takes the likeliest token */
+    bool has_seed;     /* otherwise each call draws its own */
+    uint64_t seed;
+    /* Called on the calling thread after each window, with the transcript so far and the length of
+     * the whole recording, which is 0 if the file does not tell. Return false to cancel. */
+    bool (*on_progress)(void *user, const ingle_transcript *so_far, double total_seconds);
+    ingle_cancel_fn *cancels; /* or NULL */
+    void *user;
+    uint64_t share; /* as in ingle_request_options */
+} ingle_transcribe_options;
+
+/* Writes down what is said, with a Whisper model, and returns when it is done. Calls from several
+ * threads run in one batch. `options` may be NULL. Free with ingle_transcript_free. */
+INGLE_API ingle_transcript *ingle_transcribe(ingle_model *model, const ingle_audio *audio,
+                                             const ingle_transcribe_options *options,
+                                             ingle_error *error);
+INGLE_API void ingle_transcript_free(ingle_transcript *transcript);
+
+/* Returns it (ingle_free) as "text", "json", "verbose_json", "srt" or "vtt", as OpenAI's API has
+ * them. `size` may be NULL. */
+INGLE_API char *ingle_transcript_format(const ingle_transcript *transcript, const char *format,
+                                        size_t *size, ingle_error *error);
+
 /* ---- Sequences: for those who write their own loop ------------------------------------------- */
 
 typedef struct ingle_sequence ingle_sequence;

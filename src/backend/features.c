@@ -60,6 +60,7 @@ static const char *shared_name(shared_expert shared) {
 static const char *mask_name(attend_mask mask) {
     switch (mask) {
         NAME(MASK_CAUSAL);
+    case MASK_AFTER_SPAN:
     case MASK_THROUGH_SPAN: /* only step_reach_of tells them apart */
         NAME(MASK_CAUSAL_AND_SPAN);
         NAME(MASK_SPAN);

@@ -300,6 +300,7 @@ typedef enum attend_mask {
     MASK_THROUGH_SPAN,    /* the causal ones, and the later ones of its span */
     MASK_SPAN,            /* its span alone */
     MASK_SEQUENCE,        /* all, up to its sequence's last row in the step */
+    MASK_AFTER_SPAN,      /* its own and earlier ones, back to the end of a span that precedes it */
 } attend_mask;
 
 /* Consecutive query heads share a head of the KV cache. */

@@ -28,7 +28,8 @@ typedef struct step_row {
     const float *supplied;       /* NULL, or what SUPPLY takes its columns from */
     int32_t rotary[ROTARY_AXES]; /* time, row and column: see op_rope.axes */
     /* The positions that see one another: see attend_mask. The span holds the row, and ends within
-     * the step. Spans do not overlap. */
+     * the step. Spans do not overlap. For cross-attention it is instead the first positions of the
+     * sequence, which an encoder has filled. */
     int32_t span_first, span_last;
 } step_row;
 
@@ -114,6 +115,8 @@ static inline step_reach step_reach_of(const step *batch, const op_attend *atten
     if (attend->mask == MASK_SEQUENCE)
         return (step_reach){0, sequence->position + sequence->row_count - 1};
     step_row own = step_row_of(batch, sequence, row);
+    if (attend->mask == MASK_AFTER_SPAN)
+        return (step_reach){own.span_last + 1, position};
     bool from_start = attend->mask == MASK_THROUGH_SPAN ||
                       (attend->mask == MASK_CAUSAL_AND_SPAN && start < own.span_first);
     return (step_reach){from_start ? start : own.span_first, own.span_last};
