@@ -249,6 +249,7 @@ typedef struct ingle_model_info {
     bool is_split;               /* between devices, or between a GPU and main memory */
     uint64_t host_bytes;         /* if so, the part of total_bytes that is in main memory */
     uint64_t expert_cache_bytes; /* of total_bytes, a GPU's copies of experts in main memory */
+    int32_t embedding_size;      /* of an embedding; 0 unless loaded */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a GGUF file, a name from ingle_list, a
@@ -440,6 +441,7 @@ typedef struct ingle_prompt {
     size_t stable_count;
     /* NULL, or the images that some of the tokens stand for. Requests keep what they need. */
     const struct ingle_prompt_images *images;
+    size_t second_text; /* 0, or the token at which the second text of a pair begins */
 } ingle_prompt;
 
 /* Renders and tokenizes a conversation. Text from messages never becomes a control token.
@@ -526,6 +528,8 @@ typedef struct ingle_request_options {
     /* The engine is divided evenly, by tokens served, between the shares that have requests. */
     uint64_t share;
     int32_t priority; /* within its share, a request with a lower number goes first */
+    bool rerank; /* generate nothing; the finish event carries the score of ingle_pair_prompt's pair
+                  */
 } ingle_request_options;
 
 /* Fills `options` with the defaults, taking the sampling settings from generation_config.json. */
@@ -593,7 +597,7 @@ typedef struct ingle_event {
     /* FINISH */
     ingle_finish finish;
     ingle_usage usage;
-    const float *embedding;   /* hidden_size values, pooled as the checkpoint says; or NULL */
+    const float *embedding;   /* embedding_size values, pooled as the checkpoint says; or NULL */
     const ingle_error *error; /* with INGLE_FINISH_ERROR */
     /* CALL, CALL_ARGUMENTS and CALL_END */
     int32_t call_index; /* from 0 */
@@ -602,6 +606,7 @@ typedef struct ingle_event {
      * so that nothing can complete them, and what the model wrote follows as TEXT. */
     bool call_is_whole;
     int32_t stop_index; /* with INGLE_FINISH_STOP: which of the options' `stop` ended the text */
+    float score;        /* with the FINISH of `rerank`: from 0 to 1 */
 } ingle_event;
 
 typedef struct ingle_request ingle_request;
@@ -708,6 +713,52 @@ INGLE_API void ingle_transcript_free(ingle_transcript *transcript);
  * them. `size` may be NULL. */
 INGLE_API char *ingle_transcript_format(const ingle_transcript *transcript, const char *format,
                                         size_t *size, ingle_error *error);
+
+/* ---- Embeddings and reranking ---------------------------------------------------------------- */
+
+typedef struct ingle_text {
+    const char *text;
+    size_t size;
+} ingle_text;
+
+typedef enum ingle_truncation {
+    INGLE_TRUNCATE_NONE, /* an input that is too long fails with INGLE_ERROR_CONTEXT */
+    INGLE_TRUNCATE_END,
+    INGLE_TRUNCATE_START,
+} ingle_truncation;
+
+typedef struct ingle_input_options {
+    ingle_truncation truncation; /* special tokens stay; of a pair, the longer text is cut first */
+    int32_t max_tokens;          /* of an input, if that is less than the context window */
+    int32_t max_document_tokens; /* 0, or what each document is first cut to */
+    /* NULL, or which of the checkpoint's prompts goes before each text, such as "query". */
+    const char *prompt_name;
+    const char *prompt; /* NULL, or that prompt itself; for a reranker, its instruction */
+    /* These are for ingle_embed and ingle_rerank alone. */
+    int32_t dimensions; /* 0, or how many of an embedding's first values to keep */
+    const char *lora;
+    bool (*on_progress)(void *user, size_t inputs_done); /* or NULL. Return false to cancel */
+    void *user;
+} ingle_input_options;
+
+/* What to submit with `embed`, and with `rerank`. `options` may be NULL. Free with
+ * ingle_prompt_free. */
+INGLE_API ingle_prompt *ingle_text_prompt(const ingle_model *model, ingle_text text,
+                                          const ingle_input_options *options, ingle_error *error);
+INGLE_API ingle_prompt *ingle_pair_prompt(const ingle_model *model, ingle_text query,
+                                          ingle_text document, const ingle_input_options *options,
+                                          ingle_error *error);
+
+/* Fills `embeddings` with `count` rows of embedding_size values, or of `dimensions`. An error about
+ * one text names its index. `options` may be NULL. */
+INGLE_API bool ingle_embed(ingle_model *model, const ingle_text *texts, size_t count,
+                           const ingle_input_options *options, float *embeddings,
+                           ingle_error *error);
+
+/* Likewise, fills `scores` with how well each document answers the query, from 0 to 1. */
+INGLE_API bool ingle_rerank(ingle_model *model, ingle_text query, const ingle_text *documents,
+                            size_t count, const ingle_input_options *options, float *scores,
+                            ingle_error *error);
 
 /* ---- Sequences: for those who write their own loop ------------------------------------------- */
 

@@ -82,7 +82,8 @@ static const char *activation_name(activation_kind kind) {
 }
 
 static op_activate survey_activate(survey *self, op_activate it) {
-    return (op_activate){CHOICE(kind, activation_name), it.low, it.high, it.gain, it.bias};
+    return (op_activate){
+        CHOICE(kind, activation_name), it.low, it.high, it.gain, it.bias, OPTION(gates)};
 }
 
 static op_layer_norm survey_layer_norm(op_layer_norm it) {
@@ -156,9 +157,18 @@ static program_kv_cache survey_cache(survey *self, program_kv_cache it) {
 
 static op_attend survey_attend(survey *self, op_attend it) {
     need(self, it.mask != MASK_CAUSAL, mask_name(it.mask));
-    return (op_attend){it.cache,      OPTION(sliding_window), it.scale,  OPTION(chunked),
-                       OPTION(sinks), OPTION(growth),         it.period, it.lead,
-                       it.mask};
+    return (op_attend){it.cache,
+                       OPTION(sliding_window),
+                       it.scale,
+                       OPTION(chunked),
+                       OPTION(sinks),
+                       OPTION(growth),
+                       it.period,
+                       it.lead,
+                       it.mask,
+                       OPTION(radius),
+                       OPTION(distance_bias),
+                       it.farthest};
 }
 
 static program_state survey_state(program_state it) {

@@ -132,6 +132,7 @@ typedef struct op_activate {
     activation_kind kind;
     float low, high;
     const float *gain, *bias; /* [input.width] */
+    bool gates;               /* the result is multiplied by `extra`, which is as wide */
 } op_activate;
 
 /* Rows without step_row.supplied keep their bits, so a step that has none may skip the op. */
@@ -315,6 +316,11 @@ typedef struct op_attend {
     float growth;
     int32_t period, lead;
     attend_mask mask;
+    int32_t radius; /* with MASK_SEQUENCE: 0, or how many positions a token sees on each side */
+    /* With MASK_SEQUENCE: NULL, or [query head][2 * farthest + 1], which is added to the scaled
+     * scores. The index is farthest + the key's position - the query's, cut to the table. */
+    const float *distance_bias;
+    int32_t farthest;
 } op_attend;
 
 /* The first position that a token sees with MASK_CAUSAL. */
@@ -374,6 +380,7 @@ typedef struct program {
     arena constants;       /* for whatever the ops point to */
     int32_t layer;         /* of the ops that are added next: from 1, or 0 outside the layers */
     bool may_round_floats; /* matmuls' weights and inputs to 16 bits, on the CPU as on a GPU */
+    bool reads_whole;      /* attention is two-way, so all of a prompt must be in one step */
     bool failed;           /* memory ran out while building; program_check reports it */
 } program;
 

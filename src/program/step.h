@@ -112,8 +112,11 @@ static inline step_reach step_reach_of(const step *batch, const op_attend *atten
     int32_t start = attend_start(attend, position);
     if (attend->mask == MASK_CAUSAL)
         return (step_reach){start, position};
-    if (attend->mask == MASK_SEQUENCE)
-        return (step_reach){0, sequence->position + sequence->row_count - 1};
+    if (attend->mask == MASK_SEQUENCE) {
+        int32_t last = sequence->position + sequence->row_count - 1, radius = attend->radius;
+        return (step_reach){radius && position > radius ? position - radius : 0,
+                            radius && last - position > radius ? position + radius : last};
+    }
     step_row own = step_row_of(batch, sequence, row);
     if (attend->mask == MASK_AFTER_SPAN)
         return (step_reach){own.span_last + 1, position};
@@ -156,6 +159,7 @@ typedef struct step_limits {
     int32_t sliding_window; /* with swa_pages: the longest of any layer. Back ends need not know */
     int32_t span_tokens;    /* of `tokens`, those kept for finishing a two-way span. Likewise */
     int32_t outputs;        /* 0: as many as tokens */
+    bool reads_whole;       /* as in the program: no prompt is chunked or cached. Likewise */
 } step_limits;
 
 static inline int32_t step_most_rows(const step_limits *limits, row_kind rows) {
