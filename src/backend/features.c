@@ -82,8 +82,7 @@ static const char *activation_name(activation_kind kind) {
 }
 
 static op_activate survey_activate(survey *self, op_activate it) {
-    return (op_activate){
-        CHOICE(kind, activation_name), it.low, it.high, it.gain, it.bias, OPTION(gates)};
+    return (op_activate){CHOICE(kind, activation_name), it.low, it.high, it.gain, it.bias};
 }
 
 static op_layer_norm survey_layer_norm(op_layer_norm it) {

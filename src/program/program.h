@@ -132,7 +132,6 @@ typedef struct op_activate {
     activation_kind kind;
     float low, high;
     const float *gain, *bias; /* [input.width] */
-    bool gates;               /* the result is multiplied by `extra`, which is as wide */
 } op_activate;
 
 /* Rows without step_row.supplied keep their bits, so a step that has none may skip the op. */
