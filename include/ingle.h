@@ -194,6 +194,10 @@ typedef struct ingle_model_options {
     uint64_t disk_cache_bytes; /* the most that the folder holds */
     /* The most that the process takes of each GPU's memory, the driver's own share included. */
     uint64_t gpu_memory_bytes;
+    /* For timing, as the answers are junk: each draft is made and checked, and then accepted with
+     * this probability, whatever it is. */
+    bool forces_acceptance;
+    double forced_acceptance;
 } ingle_model_options;
 
 /* ingle_pull with the callbacks and the tokenizer of `options`, which may be NULL. */
@@ -250,6 +254,8 @@ typedef struct ingle_model_info {
     uint64_t host_bytes;         /* if so, the part of total_bytes that is in main memory */
     uint64_t expert_cache_bytes; /* of total_bytes, a GPU's copies of experts in main memory */
     int32_t embedding_size;      /* of an embedding; 0 unless loaded */
+    char drafter[16];            /* "mtp", "assistant", "eagle3", "dflash" or "model"; or empty */
+    char drafter_note[256];      /* why the checkpoint's MTP layer is not used; or empty */
 } ingle_model_info;
 
 /* Loads a model and starts its engine. `name` is a folder, a GGUF file, a name from ingle_list, a
@@ -580,6 +586,8 @@ typedef struct ingle_usage {
     int32_t generated_tokens;
     double first_token_seconds; /* from submission */
     double decode_seconds;      /* from the first token to the last */
+    int32_t drafted_tokens;     /* that speculative decoding has checked */
+    int32_t accepted_tokens;    /* of drafted_tokens */
 } ingle_usage;
 
 /* Pointers are valid until the next call on the request, or until the callback returns. */

@@ -337,6 +337,15 @@ typedef struct op_port {
     char name[24];
 } op_port;
 
+/* A step runs one part of a program. The last two are those of a drafter that reads the model's
+ * hidden states, and so shares its device, its weights and its pages. */
+typedef enum program_part {
+    PART_MODEL,
+    PART_FILL,  /* only writes the drafter's KV caches */
+    PART_DRAFT, /* ends in a SAMPLE of its own */
+    PART_COUNT,
+} program_part;
+
 /* A view that an op lacks has width 0. */
 typedef struct op {
     op_kind kind;
@@ -361,9 +370,13 @@ typedef struct op {
         op_layer_norm layer_norm;
         op_activate activate;
         op_merge merge;
+        /* OP_GATHER: output has a row for each token, which step.recalled names among those that
+         * the steps before left in input. */
+        bool recalls;
     };
-    view extra;    /* a second input. OP_GATE's is as wide as input, or has one column */
-    int32_t layer; /* for reports: set by program_add */
+    view extra;        /* a second input. OP_GATE's is as wide as input, or has one column */
+    int32_t layer;     /* for reports: set by program_add */
+    program_part part; /* likewise. The parts come in order */
 } op;
 
 /* A zeroed program is empty. */
@@ -381,6 +394,7 @@ typedef struct program {
     bool may_round_floats; /* matmuls' weights and inputs to 16 bits, on the CPU as on a GPU */
     bool reads_whole;      /* attention is two-way, so all of a prompt must be in one step */
     bool failed;           /* memory ran out while building; program_check reports it */
+    program_part part;     /* of the ops that are added next */
 } program;
 
 /* A view of the whole of a new buffer. */
@@ -393,6 +407,18 @@ op *program_take_ops(program *code, size_t *count);
 /* Checks that every op's shapes agree. */
 bool program_check(const program *code, ingle_error *error);
 void program_free(program *code);
+
+/* The index of a part's first op, which is where the part before it ends. Takes PART_COUNT too. */
+static inline size_t program_part_start(const program *code, program_part part) {
+    size_t start = part == PART_MODEL ? 0 : code->op_count;
+    while (start > 0 && code->ops[start - 1].part >= part)
+        start--;
+    return start;
+}
+
+static inline size_t program_part_end(const program *code, program_part part) {
+    return program_part_start(code, (program_part)(part + 1));
+}
 
 static inline view view_slice(view whole, int32_t column, int32_t width) {
     return (view){whole.buffer, whole.column + column, width};

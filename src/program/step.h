@@ -84,6 +84,8 @@ typedef struct step {
      * threads rest, so that a long step can make way for others. False abandons the step. */
     bool (*pause)(void *user);
     void *user;
+    program_part part;
+    const int32_t *recalled; /* [token_count], for any part but the model's: see op.recalls */
 } step;
 
 static inline bool step_goes_on(const step *batch) {
@@ -213,7 +215,8 @@ typedef struct step_runner {
      * returned, and its pages once `submit` has. */
     void (*sample)(void *self, step *batch);
     /* Between `sample` and `wait`, the next step may be submitted, unless this one has an output
-     * with `hidden` or `logits`. Its tokens may be step_pending_token. */
+     * with `hidden` or `logits`. Its tokens may be step_pending_token. A step of PART_FILL needs
+     * only `submit`, and does not count as the step before. */
     bool overlaps;
     /* NULL, or is done when it returns. It comes after the work of the steps that have been
      * submitted, and never between a step's `submit` and its `sample`. */
