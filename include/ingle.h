@@ -133,6 +133,8 @@ typedef struct ingle_step_report {
     int32_t op_count;
     int32_t drafted_tokens;  /* rows beside decode_tokens, which check draft tokens */
     int32_t accepted_tokens; /* of drafted_tokens */
+    uint64_t expert_hits;    /* as in ingle_stats */
+    uint64_t expert_misses;
 } ingle_step_report;
 
 enum { INGLE_MAX_LORAS = 1024, INGLE_MAX_LORA_RANK = 1024, INGLE_MAX_LORA_NAME_BYTES = 200 };
@@ -198,6 +200,9 @@ typedef struct ingle_model_options {
      * this probability, whatever it is. */
     bool forces_acceptance;
     double forced_acceptance;
+    /* "model"; or for timing, as the answers are junk, tokens pick their experts at random:
+     * "even", or "sticky", which favours those of the tokens just before. */
+    const char *routing;
 } ingle_model_options;
 
 /* ingle_pull with the callbacks and the tokenizer of `options`, which may be NULL. */
@@ -308,6 +313,9 @@ typedef struct ingle_stats {
     uint64_t disk_cached_tokens; /* of cached_tokens, those that were read from the disk cache */
     uint64_t disk_written_bytes;
     uint64_t disk_faults; /* entries that could not be written, or were found damaged */
+    /* With a cache of experts: how often a token's routed expert was on the GPU, or was not. */
+    uint64_t expert_hits;
+    uint64_t expert_misses;
 } ingle_stats;
 
 /* Never waits for a step to end. */

@@ -130,7 +130,8 @@ static op_router survey_router(survey *self, op_router it) {
     need(self, it.bias != NULL, "router.bias");
     return (op_router){it.count,           it.chosen,      OPTION(sigmoid),
                        OPTION(normalizes), it.bias,        OPTION(scales),
-                       OPTION(groups),     it.kept_groups, CHOICE(shared, shared_name)};
+                       OPTION(groups),     it.kept_groups, CHOICE(shared, shared_name),
+                       OPTION(simulated)};
 }
 
 static op_lora survey_lora(op_lora it) {

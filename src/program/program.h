@@ -214,6 +214,9 @@ typedef enum shared_expert {
     SHARED_GATED, /* weighted by the sigmoid of one more score */
 } shared_expert;
 
+/* For timing: made-up scores take the place of the model's. See backend/simulated_routing.h. */
+typedef enum simulated_routing { ROUTING_OWN, ROUTING_EVEN, ROUTING_STICKY } simulated_routing;
+
 /* Scores become shares by a softmax, or each by a sigmoid. The experts with the highest scores are
  * chosen, or with a bias, those with the highest share + bias; on a tie, the first. An expert's
  * weight is its share, perhaps over the sum of the chosen shares, times its scale. */
@@ -228,6 +231,7 @@ typedef struct op_router {
      * is a run of count / groups experts, and is judged by the sum of its best two. */
     int32_t groups, kept_groups;
     shared_expert shared;
+    simulated_routing simulated;
 } op_router;
 
 static inline int32_t router_experts(const op_router *router) {

@@ -86,6 +86,8 @@ typedef struct step {
     void *user;
     program_part part;
     const int32_t *recalled; /* [token_count], for any part but the model's: see op.recalls */
+    /* `wait` adds to these, if a GPU caches experts: picks that it held, and that it lacked. */
+    uint64_t expert_hits, expert_misses;
 } step;
 
 static inline bool step_goes_on(const step *batch) {

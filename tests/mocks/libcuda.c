@@ -88,6 +88,7 @@ DOES_NOTHING(cuCtxPushCurrent_v2) DOES_NOTHING(cuCtxPopCurrent_v2) DOES_NOTHING(
 DOES_NOTHING(cuFuncGetAttribute) DOES_NOTHING(cuStreamSynchronize)
 DOES_NOTHING(cuStreamBeginCapture_v2) DOES_NOTHING(cuGraphLaunch) DOES_NOTHING(cuEventRecord)
 DOES_NOTHING(cuEventSynchronize) DOES_NOTHING(cuEventElapsedTime)
+DOES_NOTHING(cuMemHostRegister_v2) DOES_NOTHING(cuMemHostUnregister)
     // clang-format on
 
     /* A block's size is kept in front of it. */

@@ -29,6 +29,7 @@ typedef struct cuda_constants {
     int32_t kind;        /* ATTEND */
     const float *sinks;
     const float *bias, *scales;                 /* of a router */
+    const int32_t *slots;                       /* likewise: see cuda_router */
     const float *filters, *rates, *rate_biases; /* DELTA_NET */
     const int32_t *order;                       /* PERMUTE */
     const uint32_t *factors;                    /* LORA */
@@ -107,6 +108,8 @@ typedef struct cuda {
     uint8_t *pinned_lists; /* histories, biases and masks; grows when a step needs more */
     size_t lists_capacity;
     uint8_t *pinned_pages; /* once there has been a transfer */
+
+    struct cuda_offload *offload; /* NULL unless experts stay in main memory */
 
     size_t sample_at;   /* the first op that is left for `sample`, or the count of ops */
     cuda_shape shape;   /* of the last step that was submitted */

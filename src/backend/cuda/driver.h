@@ -23,6 +23,7 @@ enum {
     DRIVER_LAUNCH_OVERLAPPING = 6,
     DRIVER_STREAM_NON_BLOCKING = 1,
     DRIVER_CAPTURE_RELAXED = 2,
+    DRIVER_EVENT_BLOCKING = 1,
     DRIVER_EVENT_UNTIMED = 2,
 };
 
@@ -58,6 +59,8 @@ typedef struct driver_launch {
     X(cuMemFree, "_v2", void *memory)                                               \
     X(cuMemAllocHost, "_v2", void **memory, size_t bytes)                           \
     X(cuMemFreeHost, "", void *memory)                                              \
+    X(cuMemHostRegister, "_v2", void *memory, size_t bytes, unsigned flags)         \
+    X(cuMemHostUnregister, "", void *memory)                                        \
     X(cuMemsetD8Async, "", void *memory, uint8_t value, size_t bytes, void *stream) \
     X(cuMemcpyHtoDAsync, "_v2", void *to, const void *from, size_t, void *stream)   \
     X(cuMemcpyDtoHAsync, "_v2", void *to, const void *from, size_t, void *stream)   \

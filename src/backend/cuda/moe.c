@@ -46,6 +46,7 @@ static void describe_experts(const cuda *device, const op *source, const cuda_sh
         .scores = cuda_view(device, source->extra, shape, false),
         .bias = constants.bias,
         .scales = constants.scales,
+        .slots = constants.slots,
         .count = router->count,
         .chosen = router->chosen,
         .groups = router->groups,

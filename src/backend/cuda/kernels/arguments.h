@@ -176,6 +176,10 @@ typedef struct cuda_gating {
 typedef struct cuda_router {
     cuda_rows scores;
     const float *bias, *scales;
+    /* NULL, or [expert], any shared one too: the member of the matrices that holds it, which may be
+     * past their count of members. If that is negative the host has it, and its pairs are left out.
+     * The kernel just before may write it. */
+    const int32_t *slots;
     int32_t count, chosen, groups, kept_groups;
     bool sigmoid, normalizes, shared_is_gated, weighs_input;
 } cuda_router;
