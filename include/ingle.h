@@ -80,6 +80,17 @@ typedef void ingle_notice_fn(void *user, const char *text);
 INGLE_API char *ingle_pull(const char *id, ingle_progress_fn *progress, void *user,
                            ingle_error *error);
 
+/* What a model was made for. */
+typedef enum ingle_purpose {
+    INGLE_PURPOSE_GENERATE, /* chat and completion */
+    INGLE_PURPOSE_EMBED,
+    INGLE_PURPOSE_RERANK,
+    INGLE_PURPOSE_TRANSCRIBE,
+} ingle_purpose;
+
+/* "generate", "embed", "rerank" or "transcribe". Static. */
+INGLE_API const char *ingle_purpose_name(ingle_purpose purpose);
+
 typedef struct ingle_cached_model {
     const char *id;
     const char *folder; /* or a GGUF file */
@@ -93,6 +104,7 @@ typedef struct ingle_cached_model {
     const char *fault;    /* NULL, or why it cannot run */
     const char *const *aliases; /* other names that it answers to */
     size_t alias_count;
+    ingle_purpose purpose;
 } ingle_cached_model;
 
 /* Calls `visit` for each model in the local cache, Ollama's and LM Studio's, in order of id. */
@@ -261,7 +273,14 @@ typedef struct ingle_model_info {
     int32_t embedding_size;      /* of an embedding; 0 unless loaded */
     char drafter[16];            /* "mtp", "assistant", "eagle3", "dflash" or "model"; or empty */
     char drafter_note[256];      /* why the checkpoint's MTP layer is not used; or empty */
+    ingle_purpose purpose;
+    bool hears_audio; /* in a conversation; vision_bytes then counts its encoder too */
 } ingle_model_info;
+
+/* Fails with INGLE_ERROR_UNSUPPORTED, saying which kind of model it needs, unless one that was made
+ * for `purpose` can do what is `wanted`. `name` is for the message, and may be NULL. */
+INGLE_API bool ingle_purpose_check(ingle_purpose purpose, ingle_purpose wanted, const char *name,
+                                   ingle_error *error);
 
 /* Loads a model and starts its engine. `name` is a folder, a GGUF file, a name from ingle_list, a
  * Hugging Face id (fetched unless it is cached), or "shape:NAME" for random weights of a known
@@ -316,6 +335,7 @@ typedef struct ingle_stats {
     /* With a cache of experts: how often a token's routed expert was on the GPU, or was not. */
     uint64_t expert_hits;
     uint64_t expert_misses;
+    uint64_t encoded_audio; /* recordings in conversations */
 } ingle_stats;
 
 /* Never waits for a step to end. */
@@ -420,6 +440,20 @@ enum {
     INGLE_MAX_IMAGES = 1024, /* in a conversation */
 };
 
+/* A WAV, FLAC, Ogg, MP3, M4A or WebM file; or, if it has a sample rate, one channel of floats. */
+typedef struct ingle_audio {
+    const void *data;
+    size_t size; /* in bytes */
+    int32_t sample_rate;
+    const char *path; /* in place of `data`: a file, which is read as it is needed */
+} ingle_audio;
+
+enum {
+    INGLE_MAX_CLIP_BYTES = 256000000, /* of a recording in a conversation */
+    INGLE_MAX_CLIP_SECONDS = 3600,
+    INGLE_MAX_CLIPS = 1024, /* in a conversation */
+};
+
 typedef struct ingle_conversation {
     const ingle_message *messages;
     size_t message_count;
@@ -437,6 +471,10 @@ typedef struct ingle_conversation {
     const ingle_image *images;
     size_t image_count;
     uint64_t cache_scope; /* the request's: an image is known from before only within one scope */
+    /* Likewise for the parts {"type": "audio"}, but the rest go after the text. Any message may
+     * also have "input_audio" parts, and "audio_url" parts with data: URLs. */
+    const ingle_audio *audio;
+    size_t audio_count;
 } ingle_conversation;
 
 /* What a request starts from. Fill `tokens` and `count` yourself for a raw prompt. */
@@ -453,7 +491,7 @@ typedef struct ingle_prompt {
      * them too. Sliding-window and recurrent layers cache what it takes to resume there. 0: not
      * known. */
     size_t stable_count;
-    /* NULL, or the images that some of the tokens stand for. Requests keep what they need. */
+    /* NULL, or the images and audio that some tokens stand for. Requests keep what they need. */
     const struct ingle_prompt_images *images;
     size_t second_text; /* 0, or the token at which the second text of a pair begins */
 } ingle_prompt;
@@ -668,14 +706,6 @@ enum {
     INGLE_MIN_AUDIO_RATE = 1000, /* samples a second */
     INGLE_MAX_AUDIO_RATE = 768000,
 };
-
-/* A WAV, FLAC, Ogg, MP3, M4A or WebM file; or, if it has a sample rate, one channel of floats. */
-typedef struct ingle_audio {
-    const void *data;
-    size_t size; /* in bytes */
-    int32_t sample_rate;
-    const char *path; /* in place of `data`: a file, which is read as it is needed */
-} ingle_audio;
 
 /* A stretch of speech, such as one subtitle. */
 typedef struct ingle_segment {

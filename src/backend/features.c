@@ -179,6 +179,10 @@ static op_delta_net survey_delta_net(op_delta_net it) {
     return (op_delta_net){it.state, it.filters, it.rates, it.rate_biases, it.gain, it.epsilon};
 }
 
+static op_nearby survey_nearby(survey *self, op_nearby it) {
+    return (op_nearby){it.terms, it.rows, OPTION(head_size), it.soft_cap};
+}
+
 static op_port survey_port(op_port it) {
     return (op_port){{it.name[0]}};
 }
@@ -234,6 +238,9 @@ static op survey_op(survey *self, const program *code, op it) {
         break;
     case OP_MERGE:
         survey_merge(self, it.merge);
+        break;
+    case OP_NEARBY:
+        survey_nearby(self, it.nearby);
         break;
     case OP_INPUT:
     case OP_OUTPUT:

@@ -54,6 +54,16 @@ static bool merge_fits(const program *code, const op *step) {
            step->output.width == (int64_t)step->input.width * (merge.averages ? 1 : merge.rows);
 }
 
+static bool nearby_fits(const program *code, const op *step) {
+    op_nearby nearby = step->nearby;
+    return has_rows(code, step->input, ROWS_TOKENS) && has_rows(code, step->output, ROWS_TOKENS) &&
+           step->input.buffer != step->output.buffer && nearby.terms && nearby.rows > 0 &&
+           nearby.rows <= NEARBY_MAX_ROWS &&
+           step->input.width == (int64_t)step->output.width * (nearby.head_size ? 3 : 1) &&
+           (!nearby.head_size ||
+            (divides(nearby.head_size, step->output.width) && nearby.soft_cap > 0));
+}
+
 /* Whether each row of the output has its row of the input, in another buffer. */
 static bool leads_to(const program *code, view input, view output) {
     return input.buffer != output.buffer &&
@@ -266,6 +276,8 @@ static bool op_fits(const program *code, const op *step) {
         return activate_fits(code, step);
     case OP_MERGE:
         return merge_fits(code, step);
+    case OP_NEARBY:
+        return nearby_fits(code, step);
     case OP_INPUT:
         return input_fits(code, step);
     case OP_OUTPUT:

@@ -78,6 +78,7 @@ const char *op_name(op_kind kind) {
         [OP_LAYER_NORM] = "LAYER_NORM",
         [OP_ACTIVATE] = "ACTIVATE",
         [OP_MERGE] = "MERGE",
+        [OP_NEARBY] = "NEARBY",
     };
     return (size_t)kind < COUNT_OF(names) ? names[kind] : "an unknown op";
 }

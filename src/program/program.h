@@ -82,6 +82,7 @@ typedef enum op_kind {
                     */
     OP_ACTIVATE,   /* output = a function of each value of input. May work in place */
     OP_MERGE,      /* output = consecutive rows of input, from each that the step's outputs name */
+    OP_NEARBY,     /* output = a mix of each row of input and the few before it */
     OP_INPUT,      /* output = a port's rows. The rest of its buffer is lost. These come first */
     OP_OUTPUT,     /* copies input to a port. These come last */
     OP_KIND_COUNT,
@@ -145,6 +146,18 @@ typedef struct op_merge {
     int32_t rows;
     bool averages;
 } op_merge;
+
+enum { NEARBY_MAX_ROWS = 32 };
+
+/* Uncached, so each sequence must be whole in the step. Without heads it is a causal convolution of
+ * each column, whose taps are `terms`. With them it is attention: input is every head's query, then
+ * key, then value, and a score is cap * tanh(query . (key + term) / cap). */
+typedef struct op_nearby {
+    const float *terms; /* [rows][output.width], the row's own first */
+    int32_t rows;
+    int32_t head_size; /* or 0 */
+    float soft_cap;
+} op_nearby;
 
 enum { MATMUL_MAX_PARTS = 4 };
 
@@ -374,6 +387,7 @@ typedef struct op {
         op_layer_norm layer_norm;
         op_activate activate;
         op_merge merge;
+        op_nearby nearby;
         /* OP_GATHER: output has a row for each token, which step.recalled names among those that
          * the steps before left in input. */
         bool recalls;

@@ -91,6 +91,9 @@ static void show_options(const program *code, const op *source) {
     case OP_MERGE:
         SHOW(source->merge.averages);
         break;
+    case OP_NEARBY:
+        SHOW(source->nearby.head_size > 0);
+        break;
     case OP_LAYER_NORM:
     case OP_PERMUTE:
     case OP_KV_WRITE:

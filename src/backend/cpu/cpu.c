@@ -124,6 +124,7 @@ static cpu_room op_room(const cpu *device, const op *source) {
         return cpu_rows_room(device, source);
     case OP_INPUT:
     case OP_OUTPUT:
+    case OP_NEARBY:
     case OP_KIND_COUNT:
         break;
     }
@@ -313,6 +314,9 @@ static size_t run_ops(cpu *device, const cpu_op *ops, size_t left) {
     case OP_LORA:
         cpu_lora_run(device, ops->source);
         break;
+    case OP_NEARBY:
+        cpu_nearby_run(device, ops->source);
+        break;
     case OP_EMBED:
     case OP_NORM:
     case OP_MATMUL:
@@ -400,6 +404,7 @@ static const backend_features features = {
             [OP_LAYER_NORM] = "",
             [OP_ACTIVATE] = EVERY_ACTIVATION,
             [OP_MERGE] = "averages",
+            [OP_NEARBY] = "head_size",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "

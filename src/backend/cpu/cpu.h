@@ -125,6 +125,9 @@ cpu_room cpu_moe_room(const cpu *device, const op *source);
 void cpu_lora_run(cpu *device, const op *source);
 cpu_room cpu_lora_room(const cpu *device, const op *source);
 
+/* nearby.c */
+void cpu_nearby_run(cpu *device, const op *source);
+
 /* delta_net.c */
 size_t cpu_state_floats(const program_state *shape);
 bool cpu_delta_net_bind(cpu *device, cpu_op *item);

@@ -156,6 +156,7 @@ static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *ro
     case OP_LORA:
     case OP_INPUT:
     case OP_OUTPUT:
+    case OP_NEARBY:
     case OP_KIND_COUNT:
         break;
     }

@@ -169,6 +169,7 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
         break;
     case OP_INPUT: /* these are copies, before and after the kernels */
     case OP_OUTPUT:
+    case OP_NEARBY:
     case OP_KIND_COUNT:
         break;
     }

@@ -133,6 +133,7 @@ static scratch_sizes op_scratch(const cuda *device, size_t index) {
     case OP_LAYER_NORM:
     case OP_ACTIVATE:
     case OP_MERGE:
+    case OP_NEARBY:
     case OP_KIND_COUNT:
         break;
     }

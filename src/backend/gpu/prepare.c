@@ -210,6 +210,7 @@ static void add_op(gpu *device, const stage *fused) {
     case OP_INPUT:  /* is a write */
     case OP_OUTPUT: /* these are reads */
     case OP_EXPORT:
+    case OP_NEARBY:
     case OP_KIND_COUNT:
         break;
     }

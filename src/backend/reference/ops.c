@@ -322,6 +322,9 @@ static void run_task(void *context, int32_t task, int32_t thread) {
     case OP_DELTA_NET:
         reference_delta_net(work, &work->batch->sequences[task], room);
         break;
+    case OP_NEARBY:
+        reference_nearby(work, &work->batch->sequences[task]);
+        break;
     case OP_PERMUTE:
         permute(work, task);
         break;
@@ -357,6 +360,7 @@ void reference_run_op(const reference *device, const op *action, step *batch) {
     int32_t rows = row_count(&work, action->output.width ? action->output : action->input);
     int32_t tasks = action->kind == OP_MATMUL      ? action->output.width
                     : action->kind == OP_DELTA_NET ? batch->sequence_count
+                    : action->kind == OP_NEARBY    ? batch->sequence_count
                     : op_is_port(action)           ? 1
                                                    : rows;
     if (rows)

@@ -204,6 +204,7 @@ static const backend_features features = {
             [OP_LAYER_NORM] = "",
             [OP_ACTIVATE] = EVERY_ACTIVATION,
             [OP_MERGE] = "averages",
+            [OP_NEARBY] = "head_size",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .has_every_format = true,

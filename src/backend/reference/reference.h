@@ -64,6 +64,9 @@ void reference_layer_norm(const reference_job *work, int32_t row);
 void reference_activate(const reference_job *work, int32_t row);
 void reference_merge(const reference_job *work, int32_t row);
 
+/* nearby.c */
+void reference_nearby(const reference_job *work, const step_sequence *sequence);
+
 void reference_run_op(const reference *device, const op *action, step *batch);
 
 /* Fills in an output's results. */

@@ -1,0 +1,27 @@
+#include "base/error.h"
+#include "base/memory.h"
+
+static const struct {
+    const char *name, *kind, *task;
+} purposes[] = {
+    [INGLE_PURPOSE_GENERATE] = {"generate", "a chat model", "generating text"},
+    [INGLE_PURPOSE_EMBED] = {"embed", "an embedding model", "embedding"},
+    [INGLE_PURPOSE_RERANK] = {"rerank", "a reranking model", "reranking"},
+    [INGLE_PURPOSE_TRANSCRIBE] = {"transcribe", "a transcription model (Whisper)", "transcribing"},
+};
+
+const char *ingle_purpose_name(ingle_purpose purpose) {
+    return (size_t)purpose < COUNT_OF(purposes) ? purposes[purpose].name : "unknown";
+}
+
+bool ingle_purpose_check(ingle_purpose purpose, ingle_purpose wanted, const char *name,
+                         ingle_error *error) {
+    if ((size_t)purpose >= COUNT_OF(purposes) || (size_t)wanted >= COUNT_OF(purposes))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "there is no such purpose");
+    /* A chat model's last hidden state serves as an embedding. */
+    return purpose == wanted ||
+           (purpose == INGLE_PURPOSE_GENERATE && wanted == INGLE_PURPOSE_EMBED) ||
+           error_set(error, INGLE_ERROR_UNSUPPORTED, "%s is %s, but %s needs %s",
+                     name ? name : "this", purposes[purpose].kind, purposes[wanted].task,
+                     purposes[wanted].kind);
+}
