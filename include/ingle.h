@@ -270,6 +270,7 @@ typedef struct ingle_model_info {
     bool is_split;               /* between devices, or between a GPU and main memory */
     uint64_t host_bytes;         /* if so, the part of total_bytes that is in main memory */
     uint64_t expert_cache_bytes; /* of total_bytes, a GPU's copies of experts in main memory */
+    bool memory_is_capped;       /* memory_bytes is what gpu_memory_bytes leaves */
     int32_t embedding_size;      /* of an embedding; 0 unless loaded */
     char drafter[16];            /* "mtp", "assistant", "eagle3", "dflash" or "model"; or empty */
     char drafter_note[256];      /* why the checkpoint's MTP layer is not used; or empty */

@@ -33,11 +33,12 @@ static inline uint64_t backend_transfer_bytes(const backend_needs *needs, const 
 
 /* What suits a device, for the settings that the user leaves open. */
 typedef struct backend_advice {
-    int32_t tokens;     /* in a step */
-    int32_t sequences;  /* in a step */
-    int32_t contexts;   /* whole contexts that are worth caching, even for one sequence */
-    double cache_share; /* of the memory that the weights leave; less than 1 if others need it */
-    double flops;       /* a guess, which sizes prompt chunks until a step has been timed */
+    int32_t tokens;       /* in a step */
+    int32_t sequences;    /* in a step */
+    int32_t contexts;     /* whole contexts that are worth caching, even for one sequence */
+    double cache_share;   /* of the memory that the weights leave; less than 1 if others need it */
+    double flops;         /* a guess, which sizes prompt chunks until a step has been timed */
+    uint64_t cache_bytes; /* 0, or stands for that share */
 } backend_advice;
 
 /* The start of each back end's own state. One thread at a time may use it. */
@@ -59,6 +60,14 @@ typedef struct backend {
     bool can_offload_experts;
     bool offloads_experts;       /* set before `measure` */
     uint64_t expert_cache_bytes; /* set before `compile`, which takes no more for them */
+    /* A GPU's driver takes memory that `measure` leaves out: once, and for each open back end. */
+    uint64_t context_bytes, instance_bytes;
+    bool is_unified; /* a GPU whose memory is the host's */
+    /* Set by backend_open and backend_hold. */
+    int32_t adapter;     /* which of its type's devices it is */
+    uint64_t memory_cap; /* as in its options */
+    bool is_capped;      /* memory_bytes is what that leaves */
+    uint64_t held_bytes;
 } backend;
 
 typedef struct backend_type {
@@ -103,6 +112,13 @@ const char *backend_gpu_name(size_t rank);
  * adapter. Fails with INGLE_ERROR_NOT_FOUND if the machine has no such device at all. */
 backend *backend_open(const char *name, const backend_options *options, ingle_error *error);
 void backend_close(backend *device);
+
+/* Counts bytes that a back end is about to take against its GPU's cap, until it is closed. */
+bool backend_hold(backend *device, uint64_t bytes, ingle_error *error);
+
+static inline bool backend_is_host(const backend_type *type) {
+    return type == &backend_cpu || type == &backend_reference;
+}
 
 /* Refuses, by name, whatever a program uses and the back end does not list. */
 static inline bool backend_check(const backend *device, const program *code, ingle_error *error) {
