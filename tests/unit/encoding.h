@@ -13,16 +13,26 @@ static inline op layer_norm_op(program *code, view input, view output, uint64_t 
     return (op){OP_LAYER_NORM, input, output, .layer_norm = {terms, terms + input.width, 1e-3f}};
 }
 
+/* Values within `size` of `mean` that 16-bit floats hold exactly, as CUDA keeps a table in those.
+ */
+static inline view add_exact_inputs(program *code, int32_t tokens, int32_t width, float mean,
+                                    float size, uint64_t *seed) {
+    size_t count = (size_t)tokens * (size_t)width;
+    float *values = random_floats(code, count, size, seed);
+    float unit = ldexpf(1, ilogbf(mean + size) - 10);
+    for (size_t i = 0; i < count; i++)
+        values[i] = roundf((values[i] + mean) / unit) * unit;
+    return add_inputs(code, values, tokens, width);
+}
+
 /* LAYER_NORM and each ACTIVATE, apart and in place, on values within `size` of `mean`. */
 static inline void check_mappings(device_list *devices, int32_t tokens, int32_t width, float mean,
                                   float size, float tolerance) {
     enum { KINDS = ACTIVATION_AFFINE + 1, PARTS = KINDS + 3 };
     program code = {0};
     uint64_t seed = (uint64_t)width;
-    float *values = random_floats(&code, (size_t)tokens * width, size, &seed);
-    for (int32_t i = 0; i < tokens * width; i++)
-        values[i] += mean;
-    view input = add_inputs(&code, values, tokens, width), all = add_rows(&code, PARTS * width);
+    view input = add_exact_inputs(&code, tokens, width, mean, size, &seed);
+    view all = add_rows(&code, PARTS * width);
     const float *terms = random_floats(&code, 2 * (size_t)width, 2, &seed);
     for (int32_t i = 0; i < KINDS + 2; i++) { /* the last two are copies */
         op_activate activate = {(activation_kind)i, -size / 3, size / 2, terms, terms + width};
@@ -47,9 +57,7 @@ static inline void check_supply(device_list *devices, int32_t tokens) {
     for (int32_t column = FEATURE_WIDTH - ADDED; column > 0; column -= 400) {
         program code = {0};
         uint64_t seed = 1;
-        int32_t total = scene_tokens(play);
-        view rows =
-            add_inputs(&code, random_floats(&code, (size_t)total * WIDTH, 1, &seed), total, WIDTH);
+        view rows = add_exact_inputs(&code, scene_tokens(play), WIDTH, 0, 1, &seed);
         program_add(&code, (op){OP_SUPPLY, .output = view_slice(rows, 0, WIDTH - 20)});
         program_add(
             &code, (op){OP_SUPPLY, .output = view_slice(rows, 7, ADDED), .supply = {column, true}});
