@@ -35,16 +35,17 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ALL QUIET json-c libpcre2-8 libutf8proc libcurl libcrypto libedit libevent
-                  libjpeg libpng libwebpdemux sqlite3)
+                  libjpeg libpng libwebpdemux sndfile libmpg123 soxr sqlite3)
 if(NOT ALL_FOUND)
   message(STATUS "A library is missing. In a checkout, scripts/setup build installs them all. On "
                  "Debian: apt install libjson-c-dev libpcre2-dev libutf8proc-dev "
                  "libcurl4-openssl-dev libssl-dev libedit-dev libevent-dev libjpeg-dev libpng-dev "
-                 "libwebp-dev libsqlite3-dev")
+                 "libwebp-dev libsndfile1-dev libmpg123-dev libsoxr-dev libsqlite3-dev")
 endif()
 pkg_check_modules(TEXT REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl libcrypto)
 pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET libjpeg libpng libwebpdemux libwebp)
+pkg_check_modules(SOUND REQUIRED sndfile libmpg123 soxr)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads)
@@ -58,6 +59,16 @@ if(INGLE_SANITIZE) # elsewhere, -O2 would cost more in compiling than it saves i
   set(arithmetic ${library_sources})
   list(FILTER arithmetic INCLUDE REGEX "/src/(backend/(cpu|reference)|checkpoint|quantize)/")
   set_source_files_properties(${arithmetic} PROPERTIES COMPILE_FLAGS -O2)
+endif()
+
+# FFmpeg is opened at run time, and only its headers are needed here.
+pkg_check_modules(FFMPEG libavformat>=58.29 libavcodec libavutil)
+file(GLOB audio_sources src/audio/*.c)
+set_property(SOURCE ${audio_sources} PROPERTY INCLUDE_DIRECTORIES ${SOUND_INCLUDE_DIRS}
+                                                                  ${FFMPEG_INCLUDE_DIRS})
+if(FFMPEG_FOUND)
+  set_property(SOURCE src/audio/ffmpeg.c
+               PROPERTY COMPILE_DEFINITIONS FFMPEG_FOLDER="${FFMPEG_libavformat_LIBDIR}")
 endif()
 
 # Only these files may use more than the base instruction set; one is chosen at run time.
@@ -96,7 +107,8 @@ list(APPEND library_sources ${identity_source})
 add_library(ingle_objects OBJECT ${library_sources} ${cuda_sources})
 target_include_directories(ingle_objects PUBLIC include src)
 target_link_libraries(ingle_objects PUBLIC PkgConfig::TEXT PkgConfig::CURL PkgConfig::CODECS
-                                           Threads::Threads m ${CMAKE_DL_LIBS})
+                                           ${SOUND_LINK_LIBRARIES} Threads::Threads m
+                                           ${CMAKE_DL_LIBS})
 
 # The program and the tests see all of the library; cmake/install.cmake seals a copy for users.
 add_library(ingle_static STATIC)

@@ -11,7 +11,7 @@ RUN scripts/build build && cpack --config build/CPackConfig.cmake -B /packages
 
 FROM debian:12-slim
 COPY --from=build /packages/*.deb /tmp/
-RUN apt-get update && apt-get install -y --no-install-recommends /tmp/*.deb \
+RUN apt-get update && apt-get install -y --no-install-recommends /tmp/*.deb libavformat59 \
     && rm -rf /tmp/*.deb /var/lib/apt/lists \
     && useradd --uid 1000 --home-dir /data --create-home ingle
 USER 1000

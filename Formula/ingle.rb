@@ -8,11 +8,15 @@ class Ingle < Formula
   depends_on "ninja" => :build
   depends_on "pkgconf" => :build
   depends_on "curl"
+  depends_on "ffmpeg"
   depends_on "jpeg-turbo"
   depends_on "json-c"
   depends_on "libedit"
   depends_on "libevent"
   depends_on "libpng"
+  depends_on "libsndfile"
+  depends_on "libsoxr"
+  depends_on "mpg123"
   depends_on "openssl@3"
   depends_on "pcre2"
   depends_on "sqlite"

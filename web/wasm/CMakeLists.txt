@@ -26,6 +26,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|server|quantize|hub|backend/(cuda|metal))/[^/]*$")
 foreach(native base/system "api/(disk_cache|doctor|library|links)" "engine/disk/[a-z]*"
                "device/(child|guard|speed|trial|verdicts)"
+               "audio/(containers|ffmpeg|mpeg|reader|sndfile|source)"
                "image/(codec|image|jpeg|orientation|png|webp)"
                backend/cpu/kernels/plain "backend/webgpu/(aborts|adapter|native|vulkan|wgpu)")
   list(FILTER sources EXCLUDE REGEX "/src/${native}\\.c$")
@@ -38,7 +39,8 @@ file(GLOB templates CONFIGURE_DEPENDS ${root}/src/chat/templates/*.jinja)
 ingle_embed(${PROJECT_BINARY_DIR}/chat_templates.c chat_templates ${root}/src/chat/templates
             ${templates})
 list(APPEND sources ${PROJECT_BINARY_DIR}/chat_templates.c)
-add_library(library OBJECT ${sources} ${PROJECT_BINARY_DIR}/wgsl.c guard.c image.c system.c)
+add_library(library OBJECT ${sources} ${PROJECT_BINARY_DIR}/wgsl.c audio.c guard.c image.c
+                           system.c)
 target_include_directories(library PUBLIC include . ${root}/include ${root}/src)
 target_link_libraries(library PUBLIC text)
 
