@@ -253,7 +253,7 @@ static op survey_op(survey *self, const program *code, op it) {
     case OP_KIND_COUNT:
         break;
     }
-    return (op){it.kind, it.input, it.output, {it.embed}, it.extra, it.layer};
+    return (op){it.kind, it.input, it.output, {it.embed}, it.extra, it.layer, it.part};
 }
 
 static void survey_weights(survey *self, const backend_features *listed, const op *source) {
