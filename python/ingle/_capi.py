@@ -75,6 +75,10 @@ ModelOptions = struct(
     lora_count=c_size_t,
     disk_cache=c_char_p,
     disk_cache_bytes=c_uint64,
+    gpu_memory_bytes=c_uint64,
+    forces_acceptance=c_bool,
+    forced_acceptance=c_double,
+    routing=c_char_p,
 )
 ModelInfo = struct(
     "model_info",
@@ -102,8 +106,18 @@ ModelInfo = struct(
     lora_bytes=c_uint64,
     sees_images=c_bool,
     vision_bytes=c_uint64,
+    placement=c_char * 512,
+    is_split=c_bool,
+    **each(c_uint64, "host_bytes expert_cache_bytes"),
+    memory_is_capped=c_bool,
+    embedding_size=c_int32,
+    drafter=c_char * 16,
+    drafter_note=c_char * 256,
+    purpose=c_int,
+    hears_audio=c_bool,
 )
 Image = struct("image", data=c_char_p, size=c_size_t, width=c_int32, height=c_int32)
+Audio = struct("audio", data=c_char_p, size=c_size_t, sample_rate=c_int32, path=c_char_p)
 Conversation = struct(
     "conversation",
     messages=c_void_p,
@@ -115,6 +129,8 @@ Conversation = struct(
     images=POINTER(Image),
     image_count=c_size_t,
     cache_scope=c_uint64,
+    audio=POINTER(Audio),
+    audio_count=c_size_t,
 )
 Prompt = struct(
     "prompt",
@@ -126,6 +142,7 @@ Prompt = struct(
     tools_json=c_char_p,
     stable_count=c_size_t,
     images=c_void_p,
+    second_text=c_size_t,
 )
 Sampling = struct(
     "sampling",
@@ -164,11 +181,13 @@ RequestOptions = struct(
     lora=c_char_p,
     share=c_uint64,
     priority=c_int32,
+    rerank=c_bool,
 )
 Usage = struct(
     "usage",
     **each(c_int32, "prompt_tokens cached_tokens generated_tokens"),
     **each(c_double, "first_token_seconds decode_seconds"),
+    **each(c_int32, "drafted_tokens accepted_tokens"),
 )
 Event = struct(
     "event",
@@ -188,6 +207,7 @@ Event = struct(
     call_id=c_char * 24,
     call_is_whole=c_bool,
     stop_index=c_int32,
+    score=c_float,
 )
 
 _fault, _size, _ids = POINTER(Fault), POINTER(c_size_t), POINTER(c_int32)

@@ -31,6 +31,8 @@ class Usage:
     generated_tokens: int = 0
     first_token_seconds: float = 0
     decode_seconds: float = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
 
 
 @dataclass(frozen=True)
