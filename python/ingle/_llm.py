@@ -41,6 +41,8 @@ class Settings(TypedDict, total=False):
     """A folder in which cached prefixes outlast the model."""
     disk_cache_bytes: int
     memory_utilization: float
+    gpu_memory_bytes: int
+    """The most to take of each GPU. What does not fit runs from main memory."""
     draft_model: Path
     no_speculation: bool
     tokenizer: Path

@@ -17,6 +17,7 @@ from ._errors import Error
 FLAG_NAMES = {
     "kv_cache_bytes": "kv_cache_size",
     "disk_cache_bytes": "disk_cache_size",
+    "gpu_memory_bytes": "gpu_memory",
     "quantize_rules": "rule",
 }
 STOP_SECONDS = 5

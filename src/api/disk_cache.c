@@ -119,18 +119,16 @@ bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *r
                          ingle_error *error) {
     const ingle_model_options *options = subject.options;
     backend *device = subject.device;
-    backend_needs needs;
     if (!device->type->transfer)
         return error_set(error, INGLE_ERROR_UNSUPPORTED, "%s has no disk cache",
                          device->type->name);
-    if (!device->type->measure(device, &subject.network->code, subject.limits, &needs, error))
-        return false;
     uint64_t most_bytes = options->disk_cache_bytes;
     *result = (disk_options){self->folder, most_bytes ? most_bytes : DEFAULT_BYTES, self->models,
                              .buffer_bytes = BUFFER_BYTES, .runner = backend_runner(device)};
     buffer text = {0};
     for (pool_kind pool = 0; pool <= POOL_STATES; pool++) {
-        result->entry_bytes[pool] = (size_t)backend_transfer_bytes(&needs, subject.limits, pool);
+        result->entry_bytes[pool] =
+            (size_t)backend_transfer_bytes(subject.needs, subject.limits, pool);
         buffer_add_format(&text, "%zu ", result->entry_bytes[pool]);
     }
     bool is_int8 = options->kv_cache_dtype && strcmp(options->kv_cache_dtype, "int8") == 0;

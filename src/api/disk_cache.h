@@ -25,6 +25,7 @@ typedef struct disk_subject {
     backend *device;
     const model_network *network;
     const step_limits *limits;
+    const backend_needs *needs;
 } disk_subject;
 
 bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *result,

@@ -92,6 +92,8 @@ bool ingle_doctor(const ingle_doctor_options *options, ingle_device_fn *visit, v
                          given.timeout_seconds);
     if (!backend_check_name(given.device, error))
         return false;
+    if (given.device && strchr(given.device, ','))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "name one device to test, or none for all");
     bool is_named = given.device && strcmp(given.device, "auto") != 0;
     for (gpu_walk at = {0}; !is_named && gpu_walk_next(&at);)
         at.may_have_more = examine(at.name, !at.adapter, &given, visit, user);

@@ -22,6 +22,7 @@ typedef struct loader {
     model_sources sources;
     ingle_model *made;
     step_limits limits;
+    backend_needs needs;
     char device_name[64];
     bool only_sizes;
     ingle_error text_fault; /* from the thread that loads the text */
@@ -70,6 +71,7 @@ static bool place(loader *load, bool only_sizes, ingle_error *error) {
     bool ok = placement_choose(&where, error);
     model->device = where.device;
     load->limits = where.limits;
+    load->needs = where.needs;
     memcpy(load->device_name, where.device_name, sizeof load->device_name);
     return ok;
 }
@@ -157,7 +159,7 @@ static bool has_disk_cache(const loader *load) {
 static bool describe_disk(loader *load, disk_options *result, ingle_error *error) {
     ingle_model *model = load->made;
     disk_subject subject = {load->name,    load->sources.folder, &load->options, &model->loras,
-                            model->device, model->network,       &load->limits};
+                            model->device, model->network,       &load->limits,  &load->needs};
     return !has_disk_cache(load) || disk_cache_describe(&model->disk, subject, result, error);
 }
 

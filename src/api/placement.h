@@ -17,10 +17,12 @@ typedef struct placement {
 
     /* Results. The caller closes the devices, even after a failure. */
     backend *device;
-    char device_name[64]; /* that opened it */
+    char device_name[64]; /* that opened it; or of a split, the one for an encoder */
     step_limits limits;
+    backend_needs needs; /* unless only_sizes */
 } placement;
 
-/* "auto" takes the first GPU that can run the model, and otherwise the CPU. If the model does not
- * fit, `info` is left as sizing_choose leaves it. */
+/* "auto" takes the first GPU that can run the model, and otherwise the CPU. What a GPU has no room
+ * for goes to further ones and to main memory. If the model does not fit, `info` is left as
+ * sizing_choose leaves it. */
 bool placement_choose(placement *self, ingle_error *error);

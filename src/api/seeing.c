@@ -23,8 +23,9 @@ void seeing_stop(seeing *self) {
     self->device = NULL;
 }
 
-static bool open_device(seeing *self, int32_t rows, ingle_error *error) {
-    ingle_model_options options = {self->device_name, self->threads, .memory_utilization = 1};
+static bool open_device(seeing *self, const char *name, int32_t rows, ingle_error *error) {
+    ingle_model_options options = {name, self->threads, .memory_utilization = 1,
+                                   .gpu_memory_bytes = self->memory_cap};
     placement where = {.options = &options,
                        .code = vision_program(self->half),
                        .info = &(ingle_model_info){.weight_bytes = vision_weight_bytes(self->half)},
@@ -42,15 +43,28 @@ static bool open_device(seeing *self, int32_t rows, ingle_error *error) {
     return ok;
 }
 
-/* Leaves room for larger images if memory allows, so that it is seldom compiled again. */
+/* A smaller image may fit on the GPU. */
+static bool is_on_a_stand_in(const seeing *self, int32_t rows) {
+    return rows < self->rows && self->device->type != backend_find(self->device_name, NULL);
+}
+
+/* Leaves room for larger images if memory allows, so that it is seldom compiled again. The CPU
+ * takes an image for which a GPU has no room. */
 static bool prepare(seeing *self, int32_t rows, ingle_error *error) {
-    if (self->device && rows <= self->rows)
+    if (self->device && rows <= self->rows && !is_on_a_stand_in(self, rows))
         return true;
     int32_t roomy = LEAST_ROWS;
     while (roomy < rows)
         roomy *= 2;
     roomy = MIN(roomy, vision_describe(self->half)->most_rows);
-    return (roomy > rows && open_device(self, roomy, NULL)) || open_device(self, rows, error) ||
+    const char *name = self->device_name;
+    ingle_error fault = {0};
+    if ((roomy > rows && open_device(self, name, roomy, NULL)) ||
+        open_device(self, name, rows, &fault))
+        return true;
+    bool is_full = fault.status == INGLE_ERROR_MEMORY && !backend_is_host(backend_find(name, NULL));
+    return (is_full ? open_device(self, backend_cpu.name, rows, error)
+                    : error_pass(&fault, error)) ||
            error_prefix(error, "cannot load the image encoder");
 }
 
@@ -58,7 +72,8 @@ static bool encode(void *argument, encoder *thread, const image *picture, int32_
                    float *features, ingle_error *error) {
     seeing *self = argument;
     bitmap pixels = {0};
-    bool had_copies = self->device && self->device->needs_no_files && rows <= self->rows;
+    bool had_copies = self->device && self->device->needs_no_files && rows <= self->rows &&
+                      !is_on_a_stand_in(self, rows);
     bool ok = prepare(self, rows, error) && image_decode(picture, &pixels, error) &&
               vision_encode(self->half, &pixels,
                             encoder_runner(thread, backend_runner(self->device), self->limits),
@@ -83,8 +98,9 @@ encoder_options seeing_start(seeing *self, const vision *half, const backend *de
                              const char *device_name, int32_t threads) {
     self->half = half;
     self->threads = threads;
+    self->memory_cap = device->memory_cap;
     snprintf(self->device_name, sizeof self->device_name, "%s", device_name);
-    bool is_host = device->type == &backend_cpu || device->type == &backend_reference;
+    bool is_host = backend_is_host(backend_find(device_name, NULL));
     return (encoder_options){encode, lay_out, self, *vision_describe(half), is_host, FEATURE_BYTES};
 }
 

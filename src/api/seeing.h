@@ -8,6 +8,7 @@ typedef struct seeing {
     const vision *half;
     char device_name[64];
     int32_t threads;
+    uint64_t memory_cap;
     backend *device; /* or NULL */
     step_limits limits;
     int32_t rows;               /* of the largest image that those allow */

@@ -4,6 +4,7 @@
 #include "api/shares.h"
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "program/slice.h"
 
 #define DEFAULT_UTILIZATION 0.9
 
@@ -30,22 +31,6 @@ static step_limits wanted_limits(backend_advice advice, const ingle_model_option
     };
 }
 
-static int32_t longest_sliding_window(const program *code) {
-    int32_t sliding_window = 0;
-    for (size_t i = 0; i < code->cache_count; i++)
-        sliding_window = MAX(sliding_window, code->caches[i].sliding_window);
-    return sliding_window;
-}
-
-/* Leaves out the pools that a program has no use for. */
-static step_limits limits_for(const program *code, step_limits limits) {
-    if (longest_sliding_window(code) == 0)
-        limits.swa_pages = 0;
-    if (code->state_count == 0)
-        limits.state_slots = 0;
-    return limits;
-}
-
 /* The most that the devices' pools can have, whatever the memory. */
 typedef struct ceilings {
     int32_t pages, slots;
@@ -59,11 +44,11 @@ static bool measure(backend *device, const program *code, draft_model *draft,
                     const step_limits *limits, ingle_model_info *info, ceilings *most,
                     ingle_error *error) {
     backend_needs needs;
-    step_limits own = limits_for(code, *limits);
+    step_limits own = program_limits(code, *limits);
     if (!device->type->measure(device, code, &own, &needs, error))
         return false;
     if (draft->network) {
-        draft->limits = limits_for(&draft->network->code, *limits);
+        draft->limits = program_limits(&draft->network->code, *limits);
         draft->limits.context = MIN(limits->context, draft->network->info.trained_context);
         if (!draft->device->type->measure(draft->device, &draft->network->code, &draft->limits,
                                           &draft->needs, error))
@@ -83,9 +68,9 @@ static bool measure(backend *device, const program *code, draft_model *draft,
     return true;
 }
 
-/* What a limit on reserved memory leaves has had its headroom taken off already. */
+/* What a cap or a limit on reserved memory leaves has had its headroom taken off already. */
 static uint64_t budget_of(const ingle_model_options *options, const ingle_model_info *info) {
-    double usual = info->memory_is_limited ? 1 : DEFAULT_UTILIZATION;
+    double usual = info->memory_is_limited || info->memory_is_capped ? 1 : DEFAULT_UTILIZATION;
     double share = options->memory_utilization > 0 ? options->memory_utilization : usual;
     return options->memory_budget_bytes ? options->memory_budget_bytes
                                         : (uint64_t)(share * (double)info->memory_bytes);
@@ -98,6 +83,13 @@ static uint64_t allowed_bytes(const ingle_model_options *options, const ingle_mo
 
 uint64_t sizing_allowed_bytes(const ingle_model_options *options, uint64_t memory_bytes) {
     return allowed_bytes(options, &(ingle_model_info){.memory_bytes = memory_bytes});
+}
+
+uint64_t sizing_room(const ingle_model_options *options, const backend *device) {
+    bool is_limited = backend_is_host(device->type) && device->memory_is_free;
+    return allowed_bytes(&(ingle_model_options){.memory_utilization = options->memory_utilization},
+                         &(ingle_model_info){.memory_bytes = device->memory_bytes,
+                                             .memory_is_capped = device->is_capped || is_limited});
 }
 
 static kv_prices prices_of(const ingle_model_info *info, const step_limits *limits) {
@@ -150,15 +142,16 @@ static int32_t conversations(const backend *device, const ingle_model_options *o
 
 /* Each running sequence has a state. By default those take a quarter at most of what is left once
  * one sequence can run. */
-static void fit_sequences(const ingle_model_options *options, const ingle_model_info *info,
-                          step_limits *limits) {
+static void fit_sequences(const backend *device, const ingle_model_options *options,
+                          const ingle_model_info *info, step_limits *limits) {
     uint64_t allowed = budget_of(options, info);
     if (info->state_bytes && !options->max_num_seqs) {
         uint64_t taken =
             info->weight_bytes + info->scratch_bytes -
             info->state_bytes * (uint64_t)limits->sequences +
             shares_least_bytes(prices_of(info, limits), limits, least_tokens(options, limits));
-        uint64_t most = (allowed - MIN(allowed, taken)) / 4 / info->state_bytes;
+        uint64_t spare = allowed - MIN(allowed, taken), advised = device->advice.cache_bytes;
+        uint64_t most = (advised ? advised : spare) / 4 / info->state_bytes;
         limits->sequences = (int32_t)MIN((uint64_t)limits->sequences, MAX(most, 1));
     }
     limits->state_slots = limits->sequences;
@@ -184,6 +177,8 @@ static double wanted_alone(const backend *device, const ingle_model_options *opt
     double share = options->memory_utilization > 0 ? 1 : device->advice.cache_share;
     double useful = shares_useful_bytes(prices_of(info, limits), limits,
                                         conversations(device, options, limits));
+    if (device->advice.cache_bytes)
+        return MIN((double)device->advice.cache_bytes, useful);
     /* A context that was asked for must not crowd out the places where its next turn resumes. */
     double asked =
         options->max_model_len ? shares_useful_bytes(prices_of(info, limits), limits, 1) : 0;
@@ -263,11 +258,11 @@ static bool choose_limits(backend *device, const program *code, const vision *ha
     if (half && vision_describe(half)->is_two_way)
         limits->span_tokens = MIN(vision_describe(half)->most_rows, limits->context);
     limits->tokens += limits->span_tokens;
-    limits->sliding_window = longest_sliding_window(code);
+    limits->sliding_window = program_longest_window(code);
     if (draft->network) {
         info->weight_bytes += draft->network->info.weight_bytes;
         limits->sliding_window =
-            MAX(limits->sliding_window, longest_sliding_window(&draft->network->code));
+            MAX(limits->sliding_window, program_longest_window(&draft->network->code));
     }
     info->window_tokens = shares_least_swa_pages(limits) * limits->page_size;
     ceilings most;
@@ -275,7 +270,7 @@ static bool choose_limits(backend *device, const program *code, const vision *ha
         !fit_context(options, most, limits, error))
         return false;
     limits->sequences = MIN(limits->sequences, most.slots / 2);
-    fit_sequences(options, info, limits);
+    fit_sequences(device, options, info, limits);
     uint64_t bytes;
     if (!measure(device, code, draft, limits, info, &most, error) ||
         !choose_cache(device, options, info, limits, &bytes, error))
@@ -292,7 +287,7 @@ static bool choose_limits(backend *device, const program *code, const vision *ha
     limits->context = (int32_t)MIN(limits->context, (int64_t)limits->pages * limits->page_size);
     info->context = limits->context;
     bool ok = measure(device, code, draft, limits, info, &most, error);
-    *limits = limits_for(code, *limits);
+    *limits = program_limits(code, *limits);
     return ok;
 }
 

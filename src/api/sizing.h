@@ -18,3 +18,5 @@ scheduler_pace sizing_pace(const backend *device, const ingle_model_info *info);
 
 /* How much of a device's memory a model may take. */
 uint64_t sizing_allowed_bytes(const ingle_model_options *options, uint64_t memory_bytes);
+/* The same of an open device, whatever budget the model shares. */
+uint64_t sizing_room(const ingle_model_options *options, const backend *device);

@@ -73,7 +73,11 @@ static void print_table(const char *name, const ingle_model_info *info) {
         console_print(CONSOLE_OUT, ", %s for the whole context",
                       string_bytes(needed_bytes(info, context_of(info))).text);
     console_print(CONSOLE_OUT, "\nMemory here    %s%s\n", string_bytes(info->memory_bytes).text,
-                  info->context ? "" : ", which is too little");
+                  !info->context     ? ", which is too little"
+                  : info->host_bytes ? " on the GPU, and main memory for the rest"
+                                     : "");
+    if (info->context)
+        console_print(CONSOLE_OUT, "Placement      %s\n", info->placement);
 }
 
 static bool print_json(const char *name, const ingle_model_info *info, ingle_error *error) {
@@ -102,7 +106,10 @@ static bool print_json(const char *name, const ingle_model_info *info, ingle_err
         json_put_integer(report, "window_tokens", info->window_tokens) &&
         json_put_integer(report, "state_bytes", (int64_t)info->state_bytes) &&
         json_put_integer(report, "needed_bytes", (int64_t)needed_bytes(info, context_of(info))) &&
-        json_put_integer(report, "memory_bytes", (int64_t)info->memory_bytes);
+        json_put_integer(report, "memory_bytes", (int64_t)info->memory_bytes) &&
+        json_put_string(report, "placement", info->placement) &&
+        json_put_integer(report, "host_bytes", (int64_t)info->host_bytes) &&
+        json_put_integer(report, "expert_cache_bytes", (int64_t)info->expert_cache_bytes);
     ok = ok ? console_print_json(report, error) : error_memory(error);
     json_object_put(report);
     return ok;
@@ -118,6 +125,7 @@ int command_inspect(int argc, char **argv) {
         .groups = (flag_group[]){{"Flags", model_flags, &model},
                                  {NULL, weight_flags, &model},
                                  {NULL, inspect_flags, &given},
+                                 {"Engine", engine_flags, &model},
                                  {0}},
     };
     if (!model_parse_command(&line, argc, argv, &model))

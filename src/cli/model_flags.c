@@ -77,7 +77,12 @@ const flag weight_flags[] = {
      "such as 4:32, or to mxfp4, mxfp8 or nvfp4"},
     RULE_FLAG,
     {"device", "NAME", flag_name, OPTION(device),
-     "auto (the default), cuda, metal, webgpu, cpu or reference"},
+     "auto (the default), cuda, metal, webgpu, cpu or reference; or several that share the layers, "
+     "such as cuda:0,cuda:1"},
+    {"gpu-memory", "SIZE", flag_bytes, OPTION(gpu_memory_bytes),
+     "The most to take of each GPU, such as 10GiB, with its driver's share. What does not fit runs "
+     "from main memory",
+     1e6, 1e15},
     THREADS_FLAG,
     {"max-model-len", "N", flag_integer, OPTION(max_model_len),
      "The context window, in tokens of prompt and answer (default: the model's own, or what memory "
@@ -153,6 +158,8 @@ ingle_model *model_load(const model_settings *settings, ingle_error *error) {
     if (info && info->device_note[0])
         console_note(STYLE_NOTICE, "Running on %s, because a GPU was passed over: %s", info->device,
                      info->device_note);
+    if (info && info->is_split)
+        console_note(STYLE_DIM, "Placement: %s", info->placement);
     if (info && info->mapped_expert_bytes)
         console_note(STYLE_NOTICE,
                      "The experts (%s) do not fit in memory, so they run from their files, which "

@@ -99,6 +99,7 @@ static void add_op(const slicer *self, op own) {
         own.delta_net.state =
             program_add_state(self->slice, self->code->states[own.delta_net.state]);
     self->slice->layer = own.layer;
+    self->slice->part = own.part;
     program_add(self->slice, own);
 }
 
@@ -124,7 +125,8 @@ static bool cut(const slicer *self, ingle_error *error) {
 
 bool program_slice(const program *code, size_t first, size_t end, program *slice,
                    ingle_error *error) {
-    *slice = (program){0};
+    *slice =
+        (program){.may_round_floats = code->may_round_floats, .reads_whole = code->reads_whole};
     slicer self = {code,
                    code->ops + first,
                    code->ops + end,
@@ -135,4 +137,19 @@ bool program_slice(const program *code, size_t first, size_t end, program *slice
     free(self.uses);
     free(self.caches);
     return ok;
+}
+
+int32_t program_longest_window(const program *code) {
+    int32_t sliding_window = 0;
+    for (size_t i = 0; i < code->cache_count; i++)
+        sliding_window = MAX(sliding_window, code->caches[i].sliding_window);
+    return sliding_window;
+}
+
+step_limits program_limits(const program *code, step_limits limits) {
+    if (program_longest_window(code) == 0)
+        limits.swa_pages = 0;
+    if (code->state_count == 0)
+        limits.state_slots = 0;
+    return limits;
 }

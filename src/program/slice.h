@@ -1,7 +1,7 @@
 /* Some of a program's ops as a program of their own. */
 #pragma once
 
-#include "program/program.h"
+#include "program/step.h"
 
 /* Makes ops `first` to `end` - 1 a program, which borrows their weights and constants, and has only
  * the KV caches and states that they use. Buffers keep their numbers. Those that earlier ops wrote
@@ -12,6 +12,12 @@
  * after a failure. */
 bool program_slice(const program *code, size_t first, size_t end, program *slice,
                    ingle_error *error);
+
+/* Leaves out the pools that a program has no use for. */
+step_limits program_limits(const program *code, step_limits limits);
+
+/* Of any KV cache; or 0. */
+int32_t program_longest_window(const program *code);
 
 enum { OP_VIEWS = 4 };
 

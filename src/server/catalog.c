@@ -158,10 +158,12 @@ static bool plan(catalog_entry *self, const catalog_rules *rules, bool hides_mem
     if (!inspect(self, rules, &info, error))
         return false;
     self->max_model_len = MIN(self->max_model_len, info.trained_context);
-    bool fits = info.context > 0 && info.total_bytes <= self->budget_bytes;
-    bool gains_alone = info.context < self->max_model_len && !rules->options.kv_cache_bytes;
+    uint64_t bytes = info.total_bytes - info.host_bytes;
+    bool fits = info.context > 0 && bytes <= self->budget_bytes;
+    bool gains_alone =
+        info.host_bytes || (info.context < self->max_model_len && !rules->options.kv_cache_bytes);
     if (rules->is_strict || (fits && !gains_alone)) {
-        self->bytes = info.total_bytes + extra;
+        self->bytes = bytes + extra;
         self->context = fits ? info.context : 0;
     } else {
         self->bytes = rules->room_bytes;

@@ -145,9 +145,12 @@ static void end_load(model_manager *self, managed_model *model) {
         model->counts.loads++;
         model->defaults = job_defaults_for(self->defaults, model->served.model);
         log_loaded(model->name, model->served.model);
-        const char *note = ingle_model_describe(model->served.model)->device_note;
-        if (*note)
-            log_line(LOG_INFO, "a GPU was passed over for %s: %s", model->name, note);
+        const ingle_model_info *info = ingle_model_describe(model->served.model);
+        if (*info->device_note)
+            log_line(LOG_INFO, "a GPU was passed over for %s: %s", model->name, info->device_note);
+        if (info->is_split || info->mapped_expert_bytes)
+            log_line(LOG_INFO, "placed %s: %s%s", model->name, info->placement,
+                     info->mapped_expert_bytes ? ", which is slower" : "");
     } else if (self->only) {
         log_line(LOG_ERROR, "cannot load %s again: %s", model->name, self->moving.fault.message);
     }

@@ -131,7 +131,7 @@ static void write_loaded(buffer *out, const managed_model *model) {
                info->total_bytes - MIN(untouched_bytes, info->total_bytes));
     buffer_add_format(
         out, ",\"size_vram\":%" PRIu64 ",\"context_length\":%d,\"requests\":%d,\"device\":",
-        is_on_host ? 0 : info->total_bytes, info->context, model->users);
+        is_on_host ? 0 : info->total_bytes - info->host_bytes, info->context, model->users);
     write_string(out, info->device);
     buffer_add_string(out, ",\"expires_at\":");
     ollama_write_time(out,

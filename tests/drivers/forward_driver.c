@@ -14,7 +14,9 @@
  *     shuffle=1    scatter the pages
  *     fail=N       make the allocation after the first N fail
  *     prompt=N     after so many tokens, each sequence has one in a step
- * cut=N,...    run as slices, each on a device of its own, that begin at these ops
+ *     cut=N,...    run as slices, each on a device of its own, that begin at these ops
+ *     split=A,B..  in place of `device`: one back end made of these, which takes the cuts
+ *     experts=N    a GPU that can caches so many bytes of experts, beyond the least
  *     show=WHAT    logits; ops, the kind and layer of each; hidden; top, the 8 likeliest as int32
  * id and log-probability; info, as JSON; config, which is info from config.json alone; device, its
  * identity; weights: the name of each matrix on a line, then its rows as MLX stores them; or
@@ -22,6 +24,7 @@
  * experts */
 #include "backend/backend.h"
 #include "backend/routing.h"
+#include "backend/split.h"
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/memory.h"
@@ -230,24 +233,56 @@ static bool add_port(trial *test, const program *code, const op *source, int32_t
     return port->rows || error_memory(error);
 }
 
+static backend *open_device(const char *name, const program *code, const step_limits *limits,
+                            ingle_error *error) {
+    backend_options options = {.threads = number_setting("threads=", "0"),
+                               .int8_cache = number_setting("int8=", "0")};
+    backend *device = backend_open(name, &options, error);
+    if (!device)
+        return NULL;
+    device->maps_experts = device->can_map_experts && number_setting("mapped=", "0");
+    device->offloads_experts = device->can_offload_experts && text_setting("experts=", NULL);
+    backend_needs needs = {0};
+    if (device->offloads_experts && device->type->measure(device, code, limits, &needs, NULL))
+        device->expert_cache_bytes =
+            needs.least_expert_cache_bytes + (uint64_t)number_setting("experts=", "0");
+    return device;
+}
+
+static bool add_split(trial *test, const program *code, const step_limits *limits,
+                      ingle_error *error) {
+    char name[64], *cuts = (char *)text_setting("cut=", "");
+    split_share shares[SPLIT_MAX_DEVICES];
+    int32_t count = 0;
+    for (const char *list = text_setting("split=", NULL);
+         count < MAX_SLICES && split_next_name(&list, name, sizeof name); count++) {
+        size_t first = count ? strtoul(cuts + (*cuts == ','), &cuts, 10) : 0;
+        shares[count] = (split_share){open_device(name, code, limits, error), first};
+        if (!(test->devices[count] = shares[count].device))
+            return false;
+    }
+    memset((void *)test->devices, 0, sizeof test->devices);
+    backend *device = test->devices[test->slice_count++] = split_open(shares, count, error);
+    return device && device->type->compile(device, code, limits, error);
+}
+
 static bool add_device(trial *test, const program *code, const step_limits *limits,
                        ingle_error *error) {
     for (const op *each = code->ops; each < code->ops + code->op_count; each++)
         if (op_is_port(each) && !add_port(test, code, each, limits->tokens, error))
             return false;
-    backend_options options = {.threads = number_setting("threads=", "0"),
-                               .int8_cache = number_setting("int8=", "0")};
-    backend *device = backend_open(text_setting("device=", "reference"), &options, error);
+    backend *device = open_device(text_setting("device=", "reference"), code, limits, error);
     if (!device)
         return false;
     test->devices[test->slice_count++] = device;
-    device->maps_experts = number_setting("mapped=", "0");
     return device->type->compile(device, code, limits, error);
 }
 
 static bool add_devices(trial *test, const program *code, const step_limits *limits,
                         ingle_error *error) {
     char *cuts = (char *)text_setting("cut=", NULL);
+    if (text_setting("split=", NULL))
+        return add_split(test, code, limits, error);
     if (!cuts)
         return add_device(test, code, limits, error);
     for (size_t first = 0, end; first < code->op_count; first = end) {

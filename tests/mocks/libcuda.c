@@ -4,6 +4,8 @@
  *
  *   FAKE_CUDA_CARD    "MAJOR MINOR SHARED_KIB FREE_MIB [HOST_MIB]"; by default a small Hopper card.
  *                     With the last it shares that much memory with the host
+ *   FAKE_CUDA_OTHERS  "FREE_MIB ...": further cards of that kind
+ *   FAKE_CUDA_PEAKS   if set, the most bytes that each card has held go to standard error at exit
  *   FAKE_CUDA_FAULT   "FUNCTION CALLS CODE": that function fails once it has had so many calls
  *   FAKE_CUDA_TRACE   if set, each function that could fail writes its name to standard error
  *   FAKE_CUDA_KERNELS if set, each launch writes its kernel and its grid there
@@ -18,7 +20,7 @@
 
 #define EXPORTED __attribute__((visibility("default"))) int
 
-enum { MOST_GRID_ROWS = 65535 };
+enum { MOST_GRID_ROWS = 65535, MOST_CARDS = 8 };
 enum { INVALID_VALUE = 1, MOST_KERNELS = 256, MOST_THREADS = 1024, SIZE_BYTES = 16 };
 
 typedef struct kernel {
@@ -28,7 +30,14 @@ typedef struct kernel {
 
 static kernel kernels[MOST_KERNELS];
 static unsigned kernel_count;
-static _Atomic size_t used_bytes;
+
+/* A context is the address of its card's. */
+typedef struct usage {
+    _Atomic size_t bytes, peak_bytes;
+} usage;
+
+static usage usages[MOST_CARDS];
+static _Thread_local usage *current;
 
 static long number_in(const char *text, int index) {
     char *rest = (char *)text;
@@ -41,6 +50,16 @@ static long number_in(const char *text, int index) {
 static long card_number(int index) {
     const char *card = getenv("FAKE_CUDA_CARD");
     return number_in(card ? card : "9 0 228 2000", index);
+}
+
+static long free_mib(int device) {
+    const char *others = getenv("FAKE_CUDA_OTHERS");
+    return device ? number_in(others ? others : "", device - 1) : card_number(3);
+}
+
+__attribute__((destructor)) static void tell_peaks(void) {
+    for (int i = 0; getenv("FAKE_CUDA_PEAKS") && i < MOST_CARDS && free_mib(i); i++)
+        fprintf(stderr, "card %d held %zu\n", i, usages[i].peak_bytes);
 }
 
 static int fault(const char *function) {
@@ -83,8 +102,8 @@ TAKES(cuEventCreate) FREES(cuEventDestroy_v2)
 TAKES(cuGraphInstantiateWithFlags) FREES(cuGraphExecDestroy)
 TAKES(cuModuleLoadData) FREES(cuModuleUnload)
 FREES(cuMemFreeHost) FREES(cuGraphDestroy)
-DOES_NOTHING(cuInit) DOES_NOTHING(cuDeviceGet) DOES_NOTHING(cuDevicePrimaryCtxRelease_v2)
-DOES_NOTHING(cuCtxPushCurrent_v2) DOES_NOTHING(cuCtxPopCurrent_v2) DOES_NOTHING(cuFuncLoad)
+DOES_NOTHING(cuInit) DOES_NOTHING(cuDevicePrimaryCtxRelease_v2)
+DOES_NOTHING(cuCtxPopCurrent_v2) DOES_NOTHING(cuFuncLoad)
 DOES_NOTHING(cuFuncGetAttribute) DOES_NOTHING(cuStreamSynchronize)
 DOES_NOTHING(cuStreamBeginCapture_v2) DOES_NOTHING(cuGraphLaunch) DOES_NOTHING(cuEventRecord)
 DOES_NOTHING(cuEventSynchronize) DOES_NOTHING(cuEventElapsedTime)
@@ -98,13 +117,14 @@ DOES_NOTHING(cuMemHostRegister_v2) DOES_NOTHING(cuMemHostUnregister)
         return code;
     *(size_t *)*memory = bytes;
     *memory = (char *)*memory + SIZE_BYTES;
-    used_bytes += bytes;
+    size_t held = current->bytes += bytes;
+    current->peak_bytes = held > current->peak_bytes ? held : current->peak_bytes;
     return 0;
 }
 
 EXPORTED cuMemFree_v2(void *memory) {
     size_t *size = memory ? (void *)((char *)memory - SIZE_BYTES) : NULL;
-    used_bytes -= size ? *size : 0;
+    current->bytes -= size ? *size : 0;
     free(size);
     return 0;
 }
@@ -144,6 +164,22 @@ EXPORTED cuDriverGetVersion(int *version) {
     return 0;
 }
 
+EXPORTED cuDeviceGetCount(int *count) {
+    for (*count = 1; *count < MOST_CARDS && free_mib(*count);)
+        ++*count;
+    return 0;
+}
+
+EXPORTED cuDeviceGet(int *device, int ordinal) {
+    *device = ordinal;
+    return fault(__func__);
+}
+
+EXPORTED cuCtxPushCurrent_v2(usage *context) {
+    current = context;
+    return fault(__func__);
+}
+
 EXPORTED cuDeviceGetName(char *name, int size) {
     snprintf(name, (size_t)size, "Fake Card");
     return 0;
@@ -158,14 +194,14 @@ EXPORTED cuDeviceGetAttribute(int *value, int attribute) {
     return 0;
 }
 
-EXPORTED cuDevicePrimaryCtxRetain(void **context) {
+EXPORTED cuDevicePrimaryCtxRetain(void **context, int device) {
     int code = fault(__func__);
-    *context = code ? NULL : kernels;
+    *context = code ? NULL : &usages[device];
     return code;
 }
 
 EXPORTED cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
-    size_t used = used_bytes, room = (size_t)card_number(3) << 20;
+    size_t used = current->bytes, room = (size_t)free_mib((int)(current - usages)) << 20;
     *total_bytes = card_number(4) ? (size_t)card_number(4) << 20 : room;
     *free_bytes = used < room ? room - used : 0;
     return 0;

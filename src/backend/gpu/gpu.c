@@ -5,6 +5,8 @@
 
 #define MAX_BINDING_BYTES (((uint64_t)2 << 30) - 256) /* kernels count in 32 bits */
 
+enum { DRIVER_BYTES = 384 << 20 }; /* for pipelines, uploads and the blocks of its allocator */
+
 /* Buffers take their memory at once, not as it is used, and a small binding holds few rows. */
 static backend_advice advise(const gpu_driver *driver) {
     bool large = !driver->unified && driver->binding_bytes >= (uint64_t)1 << 30 &&
@@ -28,6 +30,8 @@ backend *gpu_open(const backend_type *type, gpu_driver *driver, const backend_op
     device->base = (backend){.type = type,
                              .memory_bytes = driver->memory_bytes,
                              .memory_is_free = driver->memory_is_free,
+                             .instance_bytes = DRIVER_BYTES,
+                             .is_unified = driver->unified,
                              .advice = advise(driver)};
     device->driver = driver;
     device->threads = options->threads;
