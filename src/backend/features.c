@@ -247,6 +247,8 @@ static op survey_op(survey *self, const program *code, op it) {
         survey_port(it.port);
         break;
     case OP_GATHER:
+        need(self, it.recalls, "recalls");
+        break;
     case OP_EXPORT:
     case OP_PERMUTE:
     case OP_ADD:

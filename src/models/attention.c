@@ -28,7 +28,7 @@ static head_views place_heads(builder *build, const attention_block *block) {
 /* `order` is of the rows of a query or a key. */
 static void project(builder *build, view input, const attention_block *block, head_views heads,
                     row_pattern order) {
-    int32_t size = build->sizes.head_size, hidden = build->sizes.hidden;
+    int32_t size = build->sizes.head_size, hidden = input.width;
     int32_t query_rows = heads.queries.width + heads.gates.width, key_rows = heads.keys.width;
     bool bias = block->input_bias, has_values = key_rows && !block->keys_as_values;
     matmul_part both = build_linear(build, NAME("self_attn.q_proj"), query_rows, hidden, bias);

@@ -247,8 +247,8 @@ static bool op_fits(const program *code, const op *step) {
         return attend_fits(code, step);
     case OP_GATHER:
         return has_rows(code, step->input, ROWS_TOKENS) &&
-               has_rows(code, step->output, ROWS_OUTPUTS) &&
-               step->input.width == step->output.width;
+               has_rows(code, step->output, step->recalls ? ROWS_TOKENS : ROWS_OUTPUTS) &&
+               step->input.buffer != step->output.buffer && step->input.width == step->output.width;
     case OP_EXPORT:
         return has_rows(code, step->input, ROWS_OUTPUTS) && !step->output.width;
     case OP_SAMPLE:

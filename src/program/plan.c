@@ -51,6 +51,8 @@ static bool place_all(planner *plan, const program *code, const int32_t max_rows
         view named[] = {code->ops[i].input, code->ops[i].extra, code->ops[i].output};
         size_t until =
             code->ops[i].kind == OP_EXPORT || code->ops[i].kind == OP_SAMPLE ? code->op_count : i;
+        if (code->ops[i].kind == OP_GATHER && code->ops[i].recalls) /* for the next step too */
+            plan->lives[code->ops[i].input.buffer].last_op = code->op_count;
         for (const view *part = named; part < named + COUNT_OF(named); part++)
             if (part->width)
                 plan->lives[part->buffer].last_op = MAX(plan->lives[part->buffer].last_op, until);

@@ -31,6 +31,7 @@ int32_t program_add_state(program *code, program_state state) {
 
 void program_add(program *code, op step) {
     step.layer = code->layer;
+    step.part = code->part;
     if (MEM_GROW(code->ops, code->op_capacity, code->op_count + 1))
         code->ops[code->op_count++] = step;
     else

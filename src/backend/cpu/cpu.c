@@ -225,6 +225,8 @@ static bool bind_ops(cpu *device) {
     for (size_t i = 0; i < device->code->op_count; i++) {
         cpu_op *item = &device->ops[i];
         const op *source = item->source = &device->code->ops[i];
+        if (i > 0 && source->part != source[-1].part)
+            turns = NULL;
         const weight *matrices[MATMUL_MAX_PARTS];
         for (int32_t part = op_weights(source, matrices); part-- > 0;)
             item->matrices[part] = cpu_matrices_find(&device->matrices, matrices[part]);
@@ -358,8 +360,10 @@ static void cpu_submit(void *self, step *batch) {
             device->row_sequences[batch->sequences[i].first_row + row] = i;
     step_list_loras(batch, device->row_loras);
     device->is_abandoned = false;
-    for (size_t at = 0, count = device->code->op_count; at < count && !device->is_abandoned;)
-        at += run_ops(device, device->ops + at, count - at);
+    size_t end = program_part_end(device->code, batch->part);
+    for (size_t at = program_part_start(device->code, batch->part);
+         at < end && !device->is_abandoned;)
+        at += run_ops(device, device->ops + at, end - at);
 }
 
 static bool cpu_transfer(void *self, const step_transfer *copy,
@@ -389,7 +393,7 @@ static const backend_features features = {
             [OP_ROPE] = "axes",
             [OP_KV_WRITE] = "sliding_window values_in_keys",
             [OP_ATTEND] = ("sliding_window values_in_keys chunked sinks growth " EVERY_MASK),
-            [OP_GATHER] = "",
+            [OP_GATHER] = "recalls",
             [OP_EXPORT] = "",
             [OP_SAMPLE] = "soft_cap",
             [OP_GATE] = GATES,

@@ -138,7 +138,10 @@ static void run_row(const cpu *device, const cpu_op *item, int32_t row, void *ro
         break;
     case OP_GATHER:
         memcpy(cpu_row(device, source->output, row),
-               cpu_row(device, source->input, device->batch->outputs[row].row), bytes);
+               cpu_row(device, source->input,
+                       source->recalls ? device->batch->recalled[row]
+                                       : device->batch->outputs[row].row),
+               bytes);
         break;
     case OP_EXPORT:
         if (device->batch->outputs[row].hidden)

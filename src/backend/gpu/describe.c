@@ -4,7 +4,7 @@
 uint64_t gpu_step_bytes(const gpu *device) {
     const step_limits *limits = &device->limits;
     uint64_t pages = (uint64_t)DIV_UP((int64_t)limits->context, limits->page_size);
-    uint64_t token_bytes = sizeof(gpu_token) + sizeof(uint32_t);
+    uint64_t token_bytes = sizeof(gpu_token) + 2 * sizeof(uint32_t);
     if (device->loras.words)
         token_bytes += 2 * sizeof(int32_t);
     if (device->supplied_width)
@@ -83,6 +83,9 @@ void gpu_describe(gpu *device, const step *batch) {
         gpu_step_take(header, (size_t)batch->output_count * sizeof *outputs, &header->outputs);
     for (int32_t i = 0; i < batch->output_count; i++)
         outputs[i] = batch->outputs[i].row;
+    if (batch->recalled)
+        memcpy(gpu_step_take(header, rows * sizeof *outputs, &(uint32_t){0}), batch->recalled,
+               rows * sizeof *outputs);
     if (device->loras.words) {
         size_t bytes = (rows + (size_t)batch->output_count) * sizeof(int32_t);
         device->adapts = step_list_loras(batch, gpu_step_take(header, bytes, &header->loras)) ||

@@ -163,6 +163,8 @@ void gpu_submit(void *base, step *batch) {
     gpu_write_supplied(device, batch);
     device->read_count = 0;
     for (const op *source = code->ops; source < code->ops + code->op_count; source++) {
+        if (source->part != batch->part)
+            continue;
         if (source->kind == OP_EMBED && source->embed.stays_mapped)
             look_up(device, source, batch);
         if (source->kind == OP_INPUT)
@@ -186,9 +188,9 @@ bool gpu_wait(void *base, step *batch, ingle_error *error) {
     const program *code = device->code;
     gpu_await_step(device);
     for (const op *source = code->ops; source < code->ops + code->op_count; source++)
-        if (source->kind == OP_SAMPLE)
+        if (source->kind == OP_SAMPLE && source->part == batch->part)
             collect(device, source, batch);
-        else if (source->kind == OP_OUTPUT)
+        else if (source->kind == OP_OUTPUT && source->part == batch->part)
             copy_port(device, source, batch);
     return error_pass(&driver->failure, error);
 }

@@ -156,7 +156,9 @@ typedef struct gpu_gating {
 typedef struct gpu_copy {
     gpu_view input, output;
     uint32_t width, input_step, output_step;
-    uint32_t gathers;  /* row y of the output is the row that the step's output y names */
+    /* 1: row y of the output is the row that the step's output y names. 2: that step.recalled does,
+     * which comes right after those. */
+    uint32_t gathers;
     uint32_t averaged; /* 0, or it is the mean of so many, from that one on */
 } gpu_copy;
 

@@ -30,8 +30,8 @@ static bool find_grid(const launcher *self, const gpu_launch *launch, uint32_t g
     const gpu *device = self->device;
     uint32_t count = count_of(self, launch);
     uint32_t splits = launch->extent >= BY_TASKS ? device->step->tasks[launch->which].splits : 1;
-    if (!count || count < (uint32_t)launch->least ||
-        (launch->most && count > (uint32_t)launch->most) ||
+    if (!count || device->code->ops[launch->op].part != self->batch->part ||
+        count < (uint32_t)launch->least || (launch->most && count > (uint32_t)launch->most) ||
         (launch->extent == BY_SPLIT_TASKS && splits == 1) ||
         (device->code->ops[launch->op].kind == OP_LORA && !device->adapts))
         return false;

@@ -53,7 +53,8 @@ static void find_lives(const gpu *device, life *lives) {
         live_at(lives, source->output, i);
         if (source->kind == OP_INPUT || (source->kind == OP_EMBED && source->embed.stays_mapped))
             live_at(lives, source->output, 0);
-        if (source->kind == OP_EXPORT || source->kind == OP_SAMPLE)
+        if (source->kind == OP_EXPORT || source->kind == OP_SAMPLE ||
+            (source->kind == OP_GATHER && source->recalls))
             live_at(lives, source->input, code->op_count);
     }
 }

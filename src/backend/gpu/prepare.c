@@ -171,8 +171,8 @@ static void add_op(gpu *device, const stage *fused) {
         gpu_add_attention(device, fused);
         break;
     case OP_GATHER:
-        gpu_add_copy(device, input, output, (gpu_copy){.width = (uint32_t)width, .gathers = true},
-                     1, rows);
+        gpu_add_copy(device, input, output,
+                     (gpu_copy){.width = (uint32_t)width, .gathers = 1 + source->recalls}, 1, rows);
         break;
     case OP_SAMPLE:
         add_sample(device, source);

@@ -301,7 +301,8 @@ static void run_task(void *context, int32_t task, int32_t thread) {
         attend(work, task, room);
         break;
     case OP_GATHER:
-        copy_row(work, outputs[task].row, reference_row(work, action->output, task));
+        copy_row(work, action->recalls ? work->batch->recalled[task] : outputs[task].row,
+                 reference_row(work, action->output, task));
         break;
     case OP_EXPORT:
         if (outputs[task].hidden)

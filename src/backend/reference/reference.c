@@ -130,7 +130,9 @@ static bool reference_compile(backend *base, const program *code, const step_lim
 
 static void reference_submit(void *self, step *batch) {
     const reference *device = self;
-    for (size_t i = 0; i < device->code->op_count && step_goes_on(batch); i++)
+    size_t end = program_part_end(device->code, batch->part);
+    for (size_t i = program_part_start(device->code, batch->part); i < end && step_goes_on(batch);
+         i++)
         reference_run_op(device, &device->code->ops[i], batch);
 }
 
@@ -189,7 +191,7 @@ static const backend_features features = {
             [OP_ROPE] = "axes",
             [OP_KV_WRITE] = "sliding_window values_in_keys",
             [OP_ATTEND] = ("sliding_window values_in_keys chunked sinks growth " EVERY_MASK),
-            [OP_GATHER] = "",
+            [OP_GATHER] = "recalls",
             [OP_EXPORT] = "",
             [OP_SAMPLE] = "soft_cap",
             [OP_GATE] = GATES,

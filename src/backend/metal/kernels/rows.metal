@@ -55,7 +55,8 @@ kernel void copy(const device gpu_step &step [[buffer(0)]],
     if (at.x >= job.width)
         return;
     uint row = in_whole(step, at.y);
-    uint from = job.gathers != 0 ? step_words(step, step.outputs)[row] : row;
+    uint list = step.outputs + (job.gathers == 2 ? step.rows[1] : 0);
+    uint from = job.gathers != 0 ? step_words(step, list)[row] : row;
     const device float *source = input + row_start(job.input, from) + at.z * job.input_step + at.x;
     float value = *source;
     for (uint i = 1; i < job.averaged; i++)

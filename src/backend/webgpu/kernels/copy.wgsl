@@ -18,7 +18,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     let place = in_whole(id);
     var row = place.y;
     if args.gathers != 0u {
-        row = batch[batch[STEP_OUTPUTS] + row];
+        row = batch[batch[STEP_OUTPUTS] + (args.gathers - 1u) * batch[STEP_OUTPUT_COUNT] + row];
     }
     if place.x >= args.width {
         return;

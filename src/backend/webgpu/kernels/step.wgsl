@@ -5,6 +5,7 @@
 @group(0) @binding(1) var<storage, read> batch: array<u32>;
 
 const STEP_TOKENS = 3u;
+const STEP_OUTPUT_COUNT = 1u;
 const STEP_OUTPUTS = 4u;
 const STEP_SEQUENCES = 5u;
 const STEP_DRAWS = 6u;
