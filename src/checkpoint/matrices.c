@@ -2,6 +2,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "base/memory.h"
+#include "checkpoint/block_fp8.h"
 #include "checkpoint/comparing.h"
 #include "checkpoint/gguf/source.h"
 #include "checkpoint/names.h"
@@ -159,7 +160,12 @@ const weight *checkpoint_stored(checkpoint *source, const char *module, tensor_s
 /* ---- Rounding and counting ------------------------------------------------------------------- */
 
 /* As MLX does, it leaves a matrix as it is if the groups do not divide its rows. */
-static weight_format fit_format(const weight *matrix, weight_format format) {
+static weight_format fit_format(const checkpoint *source, const weight *matrix, tensor_shape shape,
+                                weight_format format) {
+    if (format.id == FORMAT_FP8 && !format_is_quantized(matrix->format)) {
+        int32_t side = block_fp8_side(source);
+        return block_fp8_fits(shape, side) ? block_fp8_format(side) : matrix->format;
+    }
     if (!format_is_quantized(format) || format_is_quantized(matrix->format) ||
         matrix->columns % format.group)
         return matrix->format;
@@ -170,6 +176,8 @@ static weight_format fit_format(const weight *matrix, weight_format format) {
 static const weight *round_matrix(checkpoint *source, const weight *matrix, weight_format format) {
     if (format.id == matrix->format.id || source->only_plans)
         return matrix;
+    if (format.id == FORMAT_FP8)
+        return block_fp8_round(source, matrix, format.group);
     weight *rounded = checkpoint_allocate(source, 1, sizeof *rounded);
     if (rounded)
         *rounded = weight_rounded(matrix, format);
@@ -207,16 +215,21 @@ static const weight *use_as(checkpoint *source, const weight *matrix, const char
                                      ? scheme_match(rounding, names_in_mlx(source, module).text)
                                      : NULL;
     weight_format usual = rounding ? rounding->usual : (weight_format){0};
+    /* FP8 checkpoints keep their routers, their embeddings and their head in floats. */
+    bool is_spared =
+        usual.id == FORMAT_FP8 && (own || strstr(module, "embed") || strcmp(module, HEAD) == 0);
+    if (is_spared)
+        usual = (weight_format){0};
     if (own && (format_is_quantized(usual) || !rounding))
         usual = *own;
     if (source->quantizer && (!own || source->only_plans) &&
         !(matrix = quantizer_prepare(source, matrix, ruled ? *ruled : usual)))
         return NULL;
-    weight_format format = fit_format(matrix, ruled ? *ruled : usual);
-    names_add_entry(
-        source, module,
-        (checkpoint_entry){NULL, shape, matrix, format, .is_matrix = true,
-                           .is_free = !ruled && !own && !format_is_quantized(matrix->format)});
+    weight_format format = fit_format(source, matrix, shape, ruled ? *ruled : usual);
+    names_add_entry(source, module,
+                    (checkpoint_entry){NULL, shape, matrix, format, .is_matrix = true,
+                                       .is_free = !ruled && !own && !is_spared &&
+                                                  !format_is_quantized(matrix->format)});
     if ((matrix = round_matrix(source, matrix, format)))
         count_matrix(source, matrix);
     return matrix;

@@ -223,18 +223,27 @@ const uint8_t *names_require(checkpoint *source, const char *name, const char *s
     return checkpoint_ok(source) ? found->data : NULL;
 }
 
-const uint8_t *names_require_floats(checkpoint *source, const char *name, const char *suffix,
-                                    tensor_shape shape, float_type *type) {
+const char *names_float_type(float_type type) {
     static const char *const types[] = {
         [FLOAT_F32] = "F32", [FLOAT_F16] = "F16", [FLOAT_BF16] = "BF16"};
+    return types[type];
+}
+
+bool names_read_float_type(const tensor *found, float_type *type) {
+    *type = FLOAT_F32;
+    while (*type < FLOAT_BF16 && strcmp(found->type, names_float_type(*type)) != 0)
+        (*type)++;
+    return strcmp(found->type, names_float_type(*type)) == 0;
+}
+
+const uint8_t *names_require_floats(checkpoint *source, const char *name, const char *suffix,
+                                    tensor_shape shape, float_type *type) {
     const tensor *found = names_find(source, name, suffix);
     *type = FLOAT_F32;
-    while (found && *type < FLOAT_BF16 && strcmp(found->type, types[*type]) != 0)
-        (*type)++;
-    if (found && strcmp(found->type, types[*type]) != 0)
+    if (found && !names_read_float_type(found, type))
         fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
                   "tensor %s has the type %.20s; use a checkpoint in F32, F16 or BF16, or one "
                   "converted by mlx-lm",
                   found->name, found->type);
-    return names_require(source, name, suffix, shape, types[*type]);
+    return names_require(source, name, suffix, shape, names_float_type(*type));
 }

@@ -39,5 +39,9 @@ const uint8_t *names_require(checkpoint *source, const char *name, const char *s
 const uint8_t *names_require_floats(checkpoint *source, const char *name, const char *suffix,
                                     tensor_shape shape, float_type *type);
 
+/* As safetensors spells it; and the other way, which fails for a tensor of another type. */
+const char *names_float_type(float_type type);
+bool names_read_float_type(const tensor *found, float_type *type);
+
 int32_t shape_rank(tensor_shape shape);
 size_t shape_count(tensor_shape shape);

@@ -20,8 +20,9 @@ bool scheme_read_format(const char *text, int32_t group, weight_format *format,
     *format = (weight_format){0};
     if (strcmp(text, "none") == 0)
         return true;
-    format_id id;
-    if (quantization_find_mode(strcmp(text, "fp4") ? text : "mxfp4", &id)) {
+    format_id id = FORMAT_FP8;
+    if (strcmp(text, "fp8") == 0 ||
+        quantization_find_mode(strcmp(text, "fp4") ? text : "mxfp4", &id)) {
         *format = format_usual(id);
         return true;
     }
@@ -34,7 +35,7 @@ bool scheme_read_format(const char *text, int32_t group, weight_format *format,
     if (*rest || !bits)
         return error_set(error, INGLE_ERROR_ARGUMENT,
                          "\"%.64s\" is not a format; give a number of bits such as 4, bits and a "
-                         "group size such as 4:32, mxfp4, mxfp8, nvfp4 or none",
+                         "group size such as 4:32, fp8, mxfp4, mxfp8, nvfp4 or none",
                          text);
     return quantization_find_width(bits, &format->id, error) &&
            (format_has_group(format->id, format->group) ||

@@ -20,7 +20,7 @@ typedef struct scheme {
     size_t rule_count;
 } scheme;
 
-/* Reads "none", "BITS", "BITS:GROUP", "mxfp4" or "fp4", "mxfp8" or "nvfp4". `group` is for a
+/* Reads "none", "BITS", "BITS:GROUP", "fp8", "mxfp4" or "fp4", "mxfp8" or "nvfp4". `group` is for a
  * width that has none. */
 bool scheme_read_format(const char *text, int32_t group, weight_format *format, ingle_error *error);
 

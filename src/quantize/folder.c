@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/model_files.h"
 #include "checkpoint/quantization.h"
+#include "quantize/mirror.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -108,6 +109,13 @@ bool folder_write_untied_floats(const char *folder, checkpoint *source, ingle_er
     drop_quantization(source);
     return put_ties(source, false) ? folder_write_json(folder, "config.json", source->json, error)
                                    : error_memory(error);
+}
+
+bool folder_write_mirror_config(const new_folder *self, checkpoint *source, ingle_error *error) {
+    drop_quantization(source);
+    return !has_codes(source) || mirror_put_settings(source)
+               ? folder_write_json(self->draft, "config.json", source->json, error)
+               : error_memory(error);
 }
 
 bool folder_write_config(const new_folder *self, checkpoint *source, weight_format usual,

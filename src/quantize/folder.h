@@ -30,5 +30,7 @@ bool folder_write_json(const char *folder, const char *name, json_object *value,
 /* Adds the entries' formats to the source's config.json, and writes that. */
 bool folder_write_config(const new_folder *self, checkpoint *source, weight_format usual,
                          bool is_tied, ingle_error *error);
+/* The same, for the entries of mirror.h. */
+bool folder_write_mirror_config(const new_folder *self, checkpoint *source, ingle_error *error);
 /* The config.json of a float checkpoint whose head is not tied. */
 bool folder_write_untied_floats(const char *folder, checkpoint *source, ingle_error *error);

@@ -5,9 +5,11 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "checkpoint/block_fp8.h"
 #include "checkpoint/quantization.h"
 #include "quantize/budget.h"
 #include "quantize/folder.h"
+#include "quantize/mirror.h"
 #include "quantize/rotation.h"
 #include "quantize/sensitivity.h"
 #include "quantize/subject.h"
@@ -48,6 +50,10 @@ static bool check_options(job *self, ingle_error *error) {
     const char *fault =
         options->calibration.text && options->calibrates_on_self
             ? "give a calibration text or have the model write one, not both"
+        : self->usual.id == FORMAT_FP8 && (is_calibrated(options) || options->rotates)
+            ? "fp8 is rounded to nearest, which loses little; leave out calibration and rotation"
+        : self->usual.id == FORMAT_FP8 && self->loading.lora_count
+            ? "fp8 takes no adapter; merge it first, with --format none"
         : options->calibration_tokens < 0 ||
                 options->calibration_tokens > INGLE_MAX_CALIBRATION_TOKENS
             ? "calibration takes at most 4194304 tokens"
@@ -172,7 +178,7 @@ static bool write_checkpoint(job *self, ingle_error *error) {
     self->tool.tools.progress = self->progress;
     return folder_copy_text(&self->folder, self->model.folder, error) &&
            (!calibrates || prepare(self, error)) && subject_keep_encoder(network, error) &&
-           shards_open(&self->output, network->source, self->folder.draft, error) &&
+           shards_open(&self->output, network->source, false, self->folder.draft, error) &&
            (self->tool.plain || rounder_run_all(&self->tool, &self->text, &self->output, error)) &&
            shards_finish(&self->output, self->tool.tools.workers, self->progress, error) &&
            folder_write_config(&self->folder, network->source,
@@ -199,10 +205,66 @@ static void fill_report(const job *self, ingle_quantize_report *result) {
                  network->blindness.message);
 }
 
+/* Neither MLX nor transformers would load a mixture of FP8 and other codes. */
+static bool check_formats(const job *self, ingle_error *error) {
+    const checkpoint *source = self->model.network->source;
+    bool is_fp8 = self->usual.id == FORMAT_FP8;
+    if (is_fp8 && (source->quantizer || source->gguf || quantization_of_experts(source->root)))
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "fp8 is made from floats in safetensors; use this checkpoint as it is, or "
+                         "quantize the model's float checkpoint");
+    for (size_t i = 0; i < source->entry_count; i++)
+        if (format_is_quantized(source->entries[i].format) &&
+            (source->entries[i].format.id == FORMAT_FP8) != is_fp8)
+            return error_set(error, INGLE_ERROR_ARGUMENT,
+                             "%.120s would be %s, but a checkpoint has fp8 only with --format fp8, "
+                             "whose rules may give only fp8 or none",
+                             source->entries[i].path, format_name(source->entries[i].format));
+    return true;
+}
+
+static bool write_fp8(job *self, ingle_quantize_report *result, ingle_error *error) {
+    const model_network *network = self->model.network;
+    checkpoint *source = network->source;
+    memcpy(result->note, network->info.quantize_note, sizeof result->note);
+    for (size_t i = 0; !*result->note && i < source->entry_count; i++)
+        if (source->entries[i].is_free && !format_is_quantized(source->entries[i].format))
+            snprintf(result->note, sizeof result->note,
+                     "blocks of %d do not divide %.120s, so matrices of its shape stay floats",
+                     block_fp8_side(source), source->entries[i].path);
+    if (!algebra_open(&self->tool.tools, self->loading.threads, error) ||
+        !folder_copy_text(&self->folder, self->model.folder, error) ||
+        !mirror_tensors(source, error) ||
+        !shards_open(&self->output, source, true, self->folder.draft, error) ||
+        !shards_finish(&self->output, self->tool.tools.workers, self->progress, error))
+        return false;
+    double weights = 0;
+    for (size_t i = 0; i < source->entry_count; i++) {
+        weights += (double)source->entries[i].values->rows * source->entries[i].values->columns;
+        if (string_ends_with(source->entries[i].path, ".gate_up_proj"))
+            snprintf(result->note, sizeof result->note,
+                     "transformers reads no FP8 for experts that are one tensor, so they stay "
+                     "floats; --quantize fp8 rounds them while loading");
+    }
+    result->bytes = self->output.bytes;
+    result->bits_per_weight = 8 * (double)result->bytes / weights;
+    return folder_write_mirror_config(&self->folder, source, error);
+}
+
+static bool write_all(job *self, ingle_quantize_report *result, ingle_error *error) {
+    if (self->usual.id == FORMAT_FP8)
+        return write_fp8(self, result, error);
+    if ((self->options.rotates && !rotate(self, error)) || !write_checkpoint(self, error))
+        return false;
+    fill_report(self, result);
+    return true;
+}
+
 bool ingle_quantize(const char *name, const char *folder, const ingle_model_options *loading,
                     const ingle_quantize_options *options, ingle_quantize_report *result,
                     ingle_error *error) {
     job self = {0};
+    ingle_quantize_report written = {0};
     if (loading)
         self.loading = *loading;
     if (options)
@@ -213,16 +275,15 @@ bool ingle_quantize(const char *name, const char *folder, const ingle_model_opti
     bool ok = accept_model_options(&self.loading, error) && check_options(&self, error) &&
               folder_choose(&self.folder, folder, self.options.overwrite, error) &&
               subject_open(&self.model, name, &self.loading, flags, error) &&
-              report(self.progress, "Preparing", 0, 1, error);
+              check_formats(&self, error) && report(self.progress, "Preparing", 0, 1, error);
     self.has_codes = ok && self.model.network->source->quantization.object;
     if (ok)
         folder_sweep(&self.folder, self.model.folder, &self.loading);
     ok = ok && folder_begin(&self.folder, self.model.folder, error) &&
-         (!self.options.rotates || rotate(&self, error)) && write_checkpoint(&self, error) &&
-         report_again(self.progress, error);
+         write_all(&self, &written, error) && report_again(self.progress, error);
     ok = subject_check_files(&self.model, error) && ok && folder_commit(&self.folder, error);
     if (ok && result)
-        fill_report(&self, result);
+        *result = written;
     shards_close(&self.output);
     folder_discard(&self.folder);
     feedback_free(&self.tool.head_inputs);

@@ -215,7 +215,7 @@ bool rotation_write(const subject *model, const char *folder, int32_t threads, r
     bool ok =
         ((self.roles && self.buffers && hadamard_open(&self.turn, size)) || error_memory(error)) &&
         cast_all(&self, error) && (self.workers = thread_pool_new(threads, error)) &&
-        shards_open(&self.output, self.source, folder, error);
+        shards_open(&self.output, self.source, false, folder, error);
     for (size_t i = 0; ok && i < self.source->entry_count; i++)
         ok = !self.roles[i].kind || write_entry(&self, i, progress, error);
     ok = ok && shards_finish(&self.output, self.workers, progress, error) &&

@@ -18,8 +18,21 @@ typedef struct entry_place {
     size_t file;
     uint64_t offsets[PARTS];
     size_t row_bytes[PARTS]; /* 0 for a part that it lacks */
+    int32_t height;          /* the rows that share their scales */
     atomic_bool has_rows;
 } entry_place;
+
+static uint64_t part_bytes(const entry_place *place, int part, int32_t rows) {
+    return place->row_bytes[part] * (uint64_t)(part ? rows / place->height : rows);
+}
+
+static uint64_t place_bytes(const entry_place *place, int32_t rows) {
+    return part_bytes(place, 0, rows) + part_bytes(place, 1, rows) + part_bytes(place, 2, rows);
+}
+
+static bool is_fp8(const checkpoint_entry *entry) {
+    return entry->format.id == FORMAT_FP8;
+}
 
 weight shards_rounded(const checkpoint_entry *entry) {
     return entry->format.id == entry->values->format.id
@@ -61,51 +74,55 @@ static void assign_files(shard_writer *self) {
         place->row_bytes[0] = sizes.values;
         place->row_bytes[1] = sizes.scales;
         place->row_bytes[2] = sizes.biases;
+        place->height = is_fp8(&self->source->entries[i]) ? stored.format.group : 1;
         for (int part = 0; part < PARTS; part++) {
             place->offsets[part] = used;
-            used += place->row_bytes[part] * (uint64_t)stored.rows;
+            used += part_bytes(place, part, stored.rows);
         }
-        self->bytes += weight_bytes(&stored);
+        self->bytes += place_bytes(place, stored.rows);
     }
 }
 
 static void describe_part(buffer *header, const checkpoint_entry *entry, const entry_place *place,
                           int part, const char *name) {
-    static const char *const types[] = {
-        [FLOAT_F32] = "F32", [FLOAT_F16] = "F16", [FLOAT_BF16] = "BF16"};
     weight_format format = entry->format;
     bool are_codes = format_is_quantized(format) && part == 0;
     bool are_bytes = format_table[format.id].scale_bytes == 1 && part == 1;
-    size_t item_bytes = are_codes ? 4 : are_bytes ? 1 : float_bytes(format.type);
+    size_t item_bytes = are_codes   ? (is_fp8(entry) ? 1 : 4)
+                        : are_bytes ? 1
+                                    : float_bytes(format.type);
     buffer_add_format(header, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", name,
-                      are_codes   ? "U32"
+                      are_codes   ? (is_fp8(entry) ? "F8_E4M3" : "U32")
                       : are_bytes ? "U8"
-                                  : types[format.type]);
+                                  : names_float_type(format.type));
     for (int32_t i = 0, rank = shape_rank(entry->shape); i < rank; i++)
-        buffer_add_format(header, "%s%zu", i ? "," : "",
-                          i == rank - 1 && format_is_quantized(format)
-                              ? place->row_bytes[part] / item_bytes
-                              : (size_t)entry->shape.sizes[i]);
+        buffer_add_format(
+            header, "%s%zu", i ? "," : "",
+            i == rank - 1 && format_is_quantized(format)
+                ? place->row_bytes[part] / item_bytes
+                : (size_t)(entry->shape.sizes[i] / (part && i == rank - 2 ? place->height : 1)));
     unsigned long long start = place->offsets[part];
     buffer_add_format(header, "],\"data_offsets\":[%llu,%llu]}", start,
-                      start + place->row_bytes[part] * (size_t)entry->values->rows);
+                      start + part_bytes(place, part, entry->values->rows));
 }
 
 static bool describe_file(const shard_writer *self, size_t file, const char *file_name,
                           buffer *header, json_object *map) {
     static const char *const suffixes[PARTS] = {".weight", ".scales", ".biases"};
     bool ok = buffer_extend(header, sizeof(uint64_t));
-    buffer_add_string(header, "{\"__metadata__\":{\"format\":\"mlx\"}");
+    buffer_add_format(header, "{\"__metadata__\":{\"format\":\"%s\"}",
+                      self->is_mirror ? "pt" : "mlx");
     for (size_t i = 0; i < self->source->entry_count; i++)
         for (int part = 0; ok && part < PARTS; part++) {
             const checkpoint_entry *entry = &self->source->entries[i];
             if (self->places[i].file != file || !self->places[i].row_bytes[part])
                 continue;
-            char name[2 * CHECKPOINT_NAME_BYTES];
-            snprintf(name, sizeof name, "%s%s", entry->path,
-                     entry->is_matrix && !entry->is_bare ? suffixes[part] : "");
-            describe_part(header, entry, &self->places[i], part, name);
-            ok = json_put_string(map, name, file_name);
+            const char *suffix = entry->is_matrix && !entry->is_bare ? suffixes[part] : "";
+            char *name =
+                string_format("%s%s", entry->path, part && is_fp8(entry) ? "_scale_inv" : suffix);
+            if ((ok = name && json_put_string(map, name, file_name)))
+                describe_part(header, entry, &self->places[i], part, name);
+            free(name);
         }
     buffer_add_format(header, "%-*s", (int)(8 - header->size % 8), "}");
     if (!ok || header->failed)
@@ -140,8 +157,7 @@ static bool open_file(shard_writer *self, size_t file, const char *folder, json_
     for (size_t i = 0; i < self->source->entry_count; i++)
         for (int part = 0; self->places[i].file == file && part < PARTS; part++) {
             self->places[i].offsets[part] += header.size;
-            end +=
-                self->places[i].row_bytes[part] * (uint64_t)self->source->entries[i].values->rows;
+            end += part_bytes(&self->places[i], part, self->source->entries[i].values->rows);
         }
     if (ok) {
         reserve(self, self->files[file], end);
@@ -152,9 +168,9 @@ static bool open_file(shard_writer *self, size_t file, const char *folder, json_
     return ok && shards_check(self, error);
 }
 
-bool shards_open(shard_writer *self, const checkpoint *source, const char *folder,
+bool shards_open(shard_writer *self, const checkpoint *source, bool is_mirror, const char *folder,
                  ingle_error *error) {
-    *self = (shard_writer){source, mem_array(source->entry_count, sizeof *self->places)};
+    *self = (shard_writer){source, is_mirror, mem_array(source->entry_count, sizeof *self->places)};
     if (self->places)
         assign_files(self);
     if (!self->places || !(self->files = mem_array(self->file_count, sizeof *self->files)))
@@ -189,8 +205,8 @@ static void put_rows(shard_writer *self, const checkpoint_entry *entry, int32_t 
     const uint8_t *parts[PARTS] = {rows.values, rows.scales, rows.biases};
     place->has_rows = true;
     for (int part = 0; part < PARTS; part++)
-        put(self, self->files[place->file], parts[part], place->row_bytes[part] * (size_t)count,
-            place->offsets[part] + place->row_bytes[part] * (uint64_t)first);
+        put(self, self->files[place->file], parts[part], (size_t)part_bytes(place, part, count),
+            place->offsets[part] + part_bytes(place, part, first));
 }
 
 void shards_put_row(shard_writer *self, const checkpoint_entry *entry, int32_t row,
@@ -208,7 +224,8 @@ typedef struct copy_job {
 static void copy_task(void *context, int32_t task, __attribute__((unused)) int32_t thread) {
     const copy_job *job = context;
     const checkpoint_entry *entry = job->entry;
-    const size_t *sizes = job->writer->places[entry - job->writer->source->entries].row_bytes;
+    const entry_place *place = &job->writer->places[entry - job->writer->source->entries];
+    const size_t *sizes = place->row_bytes;
     int32_t first = job->first_row + task * job->task_rows;
     size_t count = (size_t)MIN(job->task_rows, job->stored.rows - first);
     size_t scratch_bytes = weight_scratch_bytes(&job->stored);
@@ -223,7 +240,7 @@ static void copy_task(void *context, int32_t task, __attribute__((unused)) int32
         weight_row row = weight_read_row(&job->stored, first + (int32_t)i, room);
         const uint8_t *parts[PARTS] = {row.values, row.scales, row.biases};
         for (int part = 0; part < PARTS && sizes[part]; part++)
-            memcpy(targets[part] + i * sizes[part], parts[part], sizes[part]);
+            memcpy(targets[part] + part_bytes(place, part, (int32_t)i), parts[part], sizes[part]);
         if (entry->offset != 0)
             float_store(entry->format.type, values, i,
                         float_load(entry->format.type, values, i) + entry->offset);
@@ -234,13 +251,14 @@ static void copy_task(void *context, int32_t task, __attribute__((unused)) int32
 
 static bool copy_entry(shard_writer *self, const checkpoint_entry *entry, thread_pool *workers,
                        reporter progress, uint64_t done_bytes, ingle_error *error) {
+    const entry_place *place = &self->places[entry - self->source->entries];
     copy_job job = {self, entry, shards_rounded(entry), 0,
-                    DIV_UP(TASK_WEIGHTS, entry->values->columns)};
+                    ROUND_UP(DIV_UP(TASK_WEIGHTS, entry->values->columns), place->height)};
     for (int32_t rows; job.first_row < job.stored.rows; job.first_row += rows) {
         rows = MIN(job.stored.rows - job.first_row, TASKS_A_REPORT * job.task_rows);
         thread_pool_for(workers, DIV_UP(rows, job.task_rows), copy_task, &job);
         weight_forget_rows(&job.stored, job.first_row, rows);
-        done_bytes += weight_bytes(&job.stored) / (uint64_t)job.stored.rows * (uint64_t)rows;
+        done_bytes += place_bytes(place, rows);
         if (!shards_check(self, error) ||
             !report(progress, "Writing", done_bytes, self->bytes, error))
             return false;
@@ -256,8 +274,7 @@ bool shards_finish(shard_writer *self, thread_pool *workers, reporter progress,
         if (!self->places[i].has_rows &&
             !copy_entry(self, entry, workers, progress, done_bytes, error))
             return false;
-        weight stored = shards_rounded(entry);
-        done_bytes += weight_bytes(&stored);
+        done_bytes += place_bytes(&self->places[i], entry->values->rows);
     }
     for (size_t i = 0; i < self->file_count && !self->failure; i++)
         if (fsync(self->files[i]) != 0)

@@ -1,5 +1,5 @@
-/* Writes a checkpoint's entries as safetensors files in MLX's layout. Rows may come in any order,
- * from any thread. */
+/* Writes a checkpoint's entries as safetensors files in MLX's layout, or as mirror.h has them. Rows
+ * may come in any order, from any thread. */
 #pragma once
 
 #include "base/thread_pool.h"
@@ -10,6 +10,7 @@
 
 typedef struct shard_writer {
     const checkpoint *source;
+    bool is_mirror;
     struct entry_place *places;
     int *files;
     size_t file_count;
@@ -21,7 +22,7 @@ typedef struct shard_writer {
 weight shards_rounded(const checkpoint_entry *entry);
 
 /* Writes the headers and the index. Close it even if this fails. */
-bool shards_open(shard_writer *self, const checkpoint *source, const char *folder,
+bool shards_open(shard_writer *self, const checkpoint *source, bool is_mirror, const char *folder,
                  ingle_error *error);
 void shards_close(shard_writer *self);
 
