@@ -61,7 +61,7 @@ static void offer_for_flag(question *self, const flag *option) {
     } known[] = {
         {"device", "auto|cuda|metal|webgpu|cpu|reference"},
         {"kv-cache-dtype", "auto|int8"},
-        {"quantize", "2|3|4|5|6|8|mxfp4|mxfp8|nvfp4"},
+        {"quantize", "2|3|4|5|6|8|fp8|mxfp4|mxfp8|nvfp4"},
         {"log-level", "error|info|debug"},
     };
     static const char *const paths[] = {"MODEL", "FILE", "PATH", "DIR", "FOLDER"};

@@ -74,7 +74,7 @@ const flag weight_flags[] = {
      "batch also take any number as NAME=PATH, of which a request's model picks one"},
     {"quantize", "FORMAT", flag_name, OPTION(quantize),
      "Quantize float weights while loading: to 2, 3, 4, 5, 6 or 8 bits, to bits and a group size "
-     "such as 4:32, or to mxfp4, mxfp8 or nvfp4"},
+     "such as 4:32, or to fp8, mxfp4, mxfp8 or nvfp4"},
     RULE_FLAG,
     {"device", "NAME", flag_name, OPTION(device),
      "auto (the default), cuda, metal, webgpu, cpu or reference; or several that share the layers, "

@@ -23,7 +23,7 @@ static const flag output_flags[] = {
     {"force", NULL, flag_switch, FIELD(options.overwrite),
      "Replace the files of a checkpoint that is there"},
     {"format", "NAME", flag_name, FIELD(format),
-     "affine (the default), mxfp4 or fp4, mxfp8, nvfp4; or none, to quantize only by rules"},
+     "affine (the default), fp8, mxfp4 or fp4, mxfp8, nvfp4; or none, to quantize only by rules"},
     {"bits", "N", flag_integer, FIELD(bits), "2, 3, 4 (the default), 5, 6 or 8", 2, 8},
     {"group-size", "N", flag_integer, FIELD(group),
      "Weights that share a scale: 32, 64 (the default) or 128", 16, 128},
@@ -50,7 +50,8 @@ static const flag calibration_flags[] = {
 /* Returns what is wrong, or NULL. */
 static const char *name_format(const settings *given, char *format, size_t size) {
     const char *name = given->format ? given->format : "affine";
-    bool is_small = !strcmp(name, "nvfp4"), is_wide = !strcmp(name, "mxfp8");
+    bool is_small = !strcmp(name, "nvfp4"), is_blocks = !strcmp(name, "fp8");
+    bool is_wide = is_blocks || !strcmp(name, "mxfp8");
     if (strcmp(name, "affine") == 0) {
         snprintf(format, size, given->group ? "%d:%d" : "%d", given->bits ? given->bits : 4,
                  given->group);
@@ -60,8 +61,9 @@ static const char *name_format(const settings *given, char *format, size_t size)
     }
     snprintf(format, size, "%s", name);
     bool is_float = is_small || is_wide || !strcmp(name, "mxfp4") || !strcmp(name, "fp4");
-    bool agrees = (!given->bits || (is_float && given->bits == (is_wide ? 8 : 4))) &&
-                  (!given->group || (is_float && given->group == (is_small ? 16 : 32)));
+    bool agrees =
+        (!given->bits || (is_float && given->bits == (is_wide ? 8 : 4))) &&
+        (!given->group || (is_float && !is_blocks && given->group == (is_small ? 16 : 32)));
     return agrees ? NULL : "only --format affine has a choice of --bits and --group-size";
 }
 
@@ -116,9 +118,9 @@ int command_quantize(int argc, char **argv) {
     settings given = {0};
     command_line line = {
         .usage = "MODEL -o DIR [FLAGS]",
-        .about =
-            "Writes a quantized copy of a float checkpoint, in MLX's format. Calibration takes "
-            "minutes, and loses much less; `ingle eval` measures it.",
+        .about = "Writes a quantized copy of a float checkpoint, in MLX's format or, for fp8, in "
+                 "transformers'. Calibration takes "
+                 "minutes, and loses much less; `ingle eval` measures it.",
         .groups = (flag_group[]){{"Flags", model_flags, &model},
                                  {NULL, output_flags, &given},
                                  {NULL, quantizer_flags, &model},
