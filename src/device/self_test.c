@@ -89,8 +89,9 @@ static int32_t build(program *code, const probe *probes, int32_t count, view *co
     for (int32_t i = 0, column = 0; i < count; column += results[i++].width) {
         columns[i] = view_slice(all, column, results[i].width);
         merges[i] = !code->failed && code->buffers[results[i].buffer].rows == ROWS_OUTPUTS;
-        program_add(code, (op){merges[i] ? OP_ACTIVATE : OP_GATHER, results[i], columns[i],
-                               .activate = {ACTIVATION_CLAMP, -INFINITY, INFINITY}});
+        op copy = {OP_ACTIVATE, results[i], columns[i],
+                   .activate = {ACTIVATION_CLAMP, -INFINITY, INFINITY}};
+        program_add(code, merges[i] ? copy : (op){OP_GATHER, results[i], columns[i]});
     }
     program_add(code, (op){OP_EXPORT, all});
     return width;
