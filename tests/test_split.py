@@ -8,7 +8,7 @@ import pytest
 from adapters import plain_adapter
 from checkpoints import tiny
 from families import MODELS
-from forward import logits
+from forward import IDS, logits, shown
 from gpu_images import SMALL, about_images, restored_error
 from gpus import answers, speaker
 from serving import serve
@@ -34,6 +34,14 @@ def test_every_family(name):
 @pytest.mark.parametrize("settings", [{"show": "hidden"}, {"quantize": 4, "int8": 1}], ids=str)
 def test_other_results_and_formats(settings):
     assert_same_bits(tiny(), **settings)
+
+
+@pytest.mark.parametrize("name", slow_but_for(["gemma3_text", "qwen3_next"], ["qwen3_next"]))
+def test_a_long_step_goes_in_waves(name):
+    model, ids = tiny(**MODELS[name]), IDS * 7
+    way = {"chunk": 600, "mates": 4, "shuffle": 1, "threads": 1, "show": "top"}
+    got = shown(model, ids, **dealt(model, "cpu", "cpu", "cpu"), **way)
+    assert got == shown(model, ids, device="cpu", **way)
 
 
 def test_adapters(tmp_path):

@@ -1,7 +1,9 @@
 /* `submit` takes a step through every device but the last, and only starts it on that one. If the
- * last can work meanwhile, the next step goes through the others while it does. */
+ * last can work meanwhile, the next step goes through the others while it does. Those
+ * others share a long step in waves. */
 #include "backend/split.h"
 
+#include "backend/waves.h"
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/memory.h"
@@ -17,7 +19,10 @@ typedef struct split_stage {
     step_limits limits;
     backend_needs needs;
     double *op_seconds; /* [the slice's op] */
-    step batch;         /* the engine's, with the ports */
+    step batch;         /* the engine's, with the ports; or a wave of it, for which: */
+    step_sequence *sequences;
+    int32_t *saves;
+    step_port *ports;
 } split_stage;
 
 typedef struct split {
@@ -28,7 +33,9 @@ typedef struct split {
     const program *code;
     arena memory;
     step_port *ports; /* those between the devices, and then a step's own */
+    int32_t *port_widths;
     size_t port_count;
+    bool has_waves;
     int32_t *tokens; /* of a step, none of them pending */
     int32_t *drawn;  /* by the outputs of the last step that has ended */
     step *running;   /* on the last device; or NULL */
@@ -107,6 +114,7 @@ static bool add_ports(split *self, const split_stage *stage) {
         float *values = arena_array(&self->memory, rows * (size_t)shape.width, sizeof *values);
         if (!values)
             return false;
+        self->port_widths[self->port_count] = shape.width;
         self->ports[self->port_count++] = (step_port){source[-1].port.name, values};
     }
     return true;
@@ -118,10 +126,15 @@ static bool take_memory(split *self, const step_limits *limits) {
     self->ports = arena_array(memory, code->buffer_count + code->op_count, sizeof *self->ports);
     self->tokens = arena_array(memory, (size_t)limits->tokens, sizeof *self->tokens);
     self->drawn = arena_array(memory, (size_t)limits->logits + 1, sizeof *self->drawn);
-    bool ok = self->ports && self->tokens && self->drawn;
+    self->port_widths = arena_array(memory, code->buffer_count, sizeof *self->port_widths);
+    bool ok = self->ports && self->port_widths && self->tokens && self->drawn;
     EACH_STAGE(stage, self) {
         stage->op_seconds = arena_array(memory, stage->slice.op_count, sizeof *stage->op_seconds);
-        ok = ok && stage->op_seconds && (stage == last_stage(self) || add_ports(self, stage));
+        stage->sequences = arena_array(memory, (size_t)limits->sequences, sizeof *stage->sequences);
+        stage->saves = arena_array(memory, (size_t)limits->tokens, sizeof *stage->saves);
+        stage->ports = arena_array(memory, code->buffer_count, sizeof *stage->ports);
+        ok = ok && stage->op_seconds && stage->sequences && stage->saves && stage->ports &&
+             (stage == last_stage(self) || add_ports(self, stage));
     }
     return ok;
 }
@@ -134,11 +147,14 @@ static bool split_compile(backend *base, const program *code, const step_limits 
     if (!take_memory(self, limits))
         return error_memory(error);
     base->needs_no_files = true;
+    self->has_waves = self->count > 2 && code->ops->kind != OP_INPUT;
     base->overlaps = self->type.sample != NULL;
     EACH_STAGE(stage, self) {
         if (!stage->device->type->compile(stage->device, &stage->slice, &stage->limits, error))
             return false;
         base->needs_no_files &= stage->device->needs_no_files;
+        if (stage != last_stage(self)) /* each wave would fetch the experts again */
+            self->has_waves &= waves_suit(&stage->slice) && !stage->device->offloads_experts;
     }
     /* A drafter's steps go straight to the last device, pending tokens and all. */
     if (program_part_end(code, PART_MODEL) < code->op_count)
@@ -206,6 +222,39 @@ static step complete(split *self, const step *batch) {
     return whole;
 }
 
+static step wave_of(const split *self, split_stage *stage, const step *whole, int32_t first,
+                    int32_t end) {
+    if (end - first == whole->token_count)
+        return *whole;
+    step wave =
+        waves_cut(whole, self->code->state_count > 0, first, end, stage->sequences, stage->saves);
+    for (size_t i = 0; i < self->port_count; i++)
+        stage->ports[i] =
+            (step_port){self->ports[i].name,
+                        self->ports[i].rows + (size_t)first * (size_t)self->port_widths[i]};
+    wave.ports = stage->ports;
+    wave.port_count = self->port_count;
+    return wave;
+}
+
+/* All but the last device. The first starts last, as it is the one that may be a CPU. */
+static void run_front(split *self, const step *whole, step *batch) {
+    int32_t starts[MOST_WAVES + 1] = {0, whole->token_count};
+    int32_t waves = self->has_waves ? waves_plan(whole, self->code->state_count > 0, starts) : 1;
+    for (int32_t tick = 0; tick < waves + self->count - 2 && is_sound(self); tick++) {
+        int32_t least = MAX(tick - waves + 1, 0), most = MIN(tick, self->count - 2);
+        for (int32_t at = most; at >= least; at--) {
+            split_stage *stage = &self->stages[at];
+            step wave = wave_of(self, stage, whole, starts[tick - at], starts[tick - at + 1]);
+            start_stage(stage, &wave);
+            if (stage->device->type->sample)
+                stage->device->type->sample(stage->device, &stage->batch);
+        }
+        for (int32_t at = least; at <= most; at++)
+            end_stage(self, &self->stages[at], batch);
+    }
+}
+
 static void split_submit(void *base, step *batch) {
     split *self = base;
     split_stage *last = last_stage(self);
@@ -214,12 +263,7 @@ static void split_submit(void *base, step *batch) {
         return;
     }
     step whole = complete(self, batch);
-    for (split_stage *stage = self->stages; stage < last && is_sound(self); stage++) {
-        start_stage(stage, &whole);
-        if (stage->device->type->sample)
-            stage->device->type->sample(stage->device, &stage->batch);
-        end_stage(self, stage, batch);
-    }
+    run_front(self, &whole, batch);
     end_running(self); /* a device has room for one step's inputs */
     if (!is_sound(self))
         return;
