@@ -174,6 +174,7 @@ static bool start_engine(loader *load, ingle_error *error) {
                               .on_step = load->options.on_step,
                               .user = load->options.user,
                               .speculates = !load->options.no_speculation,
+                              .works_in_submit = model->info.is_split,
                               .draft = describe_draft(load),
                               .check_weights = check_weights,
                               .weights = model,

@@ -25,6 +25,7 @@ typedef struct engine_options {
     void (*on_step)(void *user, const ingle_step_report *report); /* or NULL */
     void *user;
     bool speculates;
+    bool works_in_submit; /* a split does, though it has `sample`; so that is a step's time too */
     drafter_options draft;
     double (*clock)(void); /* for tests: times the steps in place of the system's; or NULL */
     /* NULL, or must succeed after each step for its results to count. Any thread may call it. */

@@ -138,7 +138,7 @@ bool flight_start(flight *self) {
     if (runner.sample) {
         pthread_mutex_unlock(&core->lock);
         runner.submit(runner.self, &self->batch);
-        self->submitted_at = read_clock(core);
+        self->submitted_at = core->options.works_in_submit ? start : read_clock(core);
         self->host_seconds = self->submitted_at - start;
         pthread_mutex_lock(&core->lock);
     }
