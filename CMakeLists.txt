@@ -60,6 +60,10 @@ if(INGLE_SANITIZE) # elsewhere, -O2 would cost more in compiling than it saves i
   list(FILTER arithmetic INCLUDE REGEX "/src/(backend/(cpu|reference)|checkpoint|quantize)/")
   set_source_files_properties(${arithmetic} PROPERTIES COMPILE_FLAGS -O2)
 endif()
+if(INGLE_SANITIZE STREQUAL thread) # watching the kernels would take most of its time
+  file(GLOB inner_loops src/backend/cpu/kernels/*.c)
+  set_source_files_properties(${inner_loops} PROPERTIES COMPILE_FLAGS "-O2 -fno-sanitize=thread")
+endif()
 
 # FFmpeg is opened at run time, and only its headers are needed here.
 pkg_check_modules(FFMPEG libavformat>=58.29 libavcodec libavutil)

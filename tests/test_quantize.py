@@ -143,7 +143,9 @@ def test_what_was_left_out_is_mentioned(tmp_path):
 # ---- Calibration ----
 
 
-@pytest.mark.parametrize("name", ["3", "4:32", "8", "mxfp4", "mxfp8", "nvfp4"])
+@pytest.mark.parametrize(
+    "name", slow_but_for(["3", "4:32", "8", "mxfp4", "mxfp8", "nvfp4"], ["3", "nvfp4"])
+)
 def test_calibration_lowers_the_divergence(tmp_path, text, name):
     bits, group, mode = FORMATS[name]
     out = quantize(source(), tmp_path / "out", *flags_of(name), "--calibration", text)
@@ -208,6 +210,7 @@ def test_experts_that_the_text_never_chose_are_sound(tmp_path):
         assert (errors[0] < 1.1 * errors[1]).all()
 
 
+@pytest.mark.slow
 def test_the_result_does_not_depend_on_threads_or_on_how_the_text_was_saved(tmp_path):
     lines = [prose(seed, 30) + "\nand é" for seed in range(6)]
     records = [{"text": line} for line in lines]

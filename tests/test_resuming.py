@@ -8,7 +8,7 @@ import pytest
 from checkpoints import edited, tiny
 from families import MODELS
 from library import Refused, library
-from support import INGLE, output
+from support import INGLE, output, slow_but_for
 
 SLIDING, CHUNKED, HYBRID = "gemma3_text", "llama4_text", "qwen3_5_text"
 ALL_SLIDING = "mistral"
@@ -46,7 +46,7 @@ def results(replies):
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=pytest.mark.threads) for name in (SLIDING, HYBRID)]
-    + [ALL_SLIDING, CHUNKED, "glm4_moe_lite", "qwen3_moe"],
+    + slow_but_for([ALL_SLIDING, CHUNKED, "glm4_moe_lite", "qwen3_moe"], [CHUNKED]),
 )
 def test_tokens_do_not_depend_on_company_cache_chunks_preemption_or_drafts(name):
     work = requests()

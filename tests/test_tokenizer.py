@@ -99,6 +99,7 @@ def test_real_and_random_text(real):
     check_encoding(real.oracle, real.load, random_texts(50), add_special=True)
 
 
+@pytest.mark.slow
 def test_long_runs(real):
     """Too long for PCRE2's usual stack, and for anything that takes quadratic time."""
     units = ["a", " ", "7", "\n ", "\u0301\u0323", "<", "一"]
@@ -320,6 +321,7 @@ def test_repeated_group_outgrows_the_first_stack():
     check_parts(["ab" * 100000], pre_tokenizer=split("(?:a|bc?)+"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "parts",
     [
