@@ -14,6 +14,8 @@ enum {
     RESERVED_SHARED_BYTES = 1024, /* that the driver takes for each block */
     STATIC_SHARED_BYTES = 512,    /* at most, in the kernels that also have dynamic memory */
     KERNEL_NAME_BYTES = 64,
+    CONTEXT_BYTES = 64 << 20,
+    THREAD_BYTES = 2048,
 };
 
 bool card_check(card *self, const char *call, int code) {
@@ -178,10 +180,24 @@ static int32_t at_most(int32_t own, int32_t other) {
     return other ? MIN(own, other) : own;
 }
 
+/* No call tells a process what it holds. Most of it is a stack for every thread that can run at
+ * once. The rest allows for one further back end, which is opened only to be measured. */
+static uint64_t context_bytes(card *self) {
+    uint64_t threads = (uint64_t)attribute(self, DRIVER_DEVICE_MULTIPROCESSORS) *
+                       (uint64_t)attribute(self, DRIVER_DEVICE_THREADS);
+    return CONTEXT_BYTES + threads * THREAD_BYTES;
+}
+
 static void identify(card *self, card_disguise disguise) {
+    int count = 0;
     CARD_CALL(self, cuInit, 0);
     CARD_CALL(self, cuDriverGetVersion, &self->driver_version);
-    CARD_CALL(self, cuDeviceGet, &self->device, 0);
+    CARD_CALL(self, cuDeviceGetCount, &count);
+    if (card_ok(self) && disguise.ordinal >= count)
+        error_write(&self->failure, INGLE_ERROR_NOT_FOUND,
+                    "there is no device \"cuda:%d\", as the driver shows %d card%s",
+                    disguise.ordinal, count, count == 1 ? "" : "s");
+    CARD_CALL(self, cuDeviceGet, &self->device, disguise.ordinal);
     CARD_CALL(self, cuDeviceGetName, self->name, sizeof self->name - 1, self->device);
     self->major = attribute(self, DRIVER_DEVICE_MAJOR);
     self->minor = attribute(self, DRIVER_DEVICE_MINOR);
@@ -197,6 +213,12 @@ static void identify(card *self, card_disguise disguise) {
         error_write(&self->failure, INGLE_ERROR_UNSUPPORTED,
                     "the %s has compute capability %d.%d, and ingle needs %d.0 or later",
                     self->name, self->major, self->minor, LEAST_MAJOR);
+    self->context_bytes = context_bytes(self);
+    uint64_t least = self->context_bytes + CARD_INSTANCE_BYTES;
+    if (card_ok(self) && disguise.memory_cap && disguise.memory_cap <= least)
+        error_write(&self->failure, INGLE_ERROR_MEMORY,
+                    "--gpu-memory is %s, but the driver of the %s takes %s by itself",
+                    string_bytes(disguise.memory_cap).text, self->name, string_bytes(least).text);
 }
 
 bool card_open(card *self, card_disguise disguise, ingle_error *error) {
@@ -222,6 +244,8 @@ bool card_open(card *self, card_disguise disguise, ingle_error *error) {
     CARD_CALL(self, cuMemGetInfo, &free_bytes, &total_bytes);
     /* The driver counts the host's file cache as used, though the system would give it up. */
     self->free_bytes = self->integrated ? MIN(system_available_bytes(), total_bytes) : free_bytes;
+    if (disguise.memory_cap)
+        self->free_bytes = MIN(self->free_bytes, disguise.memory_cap);
     return card_leave(self, error);
 }
 

@@ -17,12 +17,18 @@ typedef struct card_holding {
     int (*release)(void *handle);
 } card_holding;
 
-/* A lesser card to act as, so that its launches can be tested. 0 keeps the card's own figure. */
+/* Which card, and a lesser one to act as, so that its launches can be tested. 0 keeps the card's
+ * own figure. */
 typedef struct card_disguise {
     int32_t major; /* of the compute capability; also leaves out Hopper's own kernels */
     int32_t multiprocessors;
     int32_t shared_kib;
+    int32_t ordinal;
+    uint64_t memory_cap; /* as in backend_options */
 } card_disguise;
+
+/* What the driver takes for our kernels and one back end's graphs, and in rounding up. */
+enum { CARD_INSTANCE_BYTES = 64 << 20 };
 
 typedef struct card {
     driver driver;
@@ -34,13 +40,14 @@ typedef struct card {
     int driver_version;
     bool integrated; /* its memory is the host's */
     int32_t multiprocessors;
-    int32_t shared_bytes; /* of a multiprocessor */
-    uint64_t free_bytes;  /* when it was opened */
-    bool hopper;          /* use the kernels that only Hopper has */
-    bool overlapping;     /* let each kernel start before the last has ended */
-    bool ordered;         /* but for the next */
-    bool even;            /* the last kernel leaves room for one block on each multiprocessor */
-    card_kernel *kernels; /* in order of name */
+    int32_t shared_bytes;   /* of a multiprocessor */
+    uint64_t free_bytes;    /* when it was opened, or the cap if that is less */
+    uint64_t context_bytes; /* that the driver takes for a process */
+    bool hopper;            /* use the kernels that only Hopper has */
+    bool overlapping;       /* let each kernel start before the last has ended */
+    bool ordered;           /* but for the next */
+    bool even;              /* the last kernel leaves room for one block on each multiprocessor */
+    card_kernel *kernels;   /* in order of name */
     size_t kernel_count, kernel_capacity;
     card_holding *holdings;
     size_t holding_count, holding_capacity;

@@ -37,24 +37,29 @@ static bool read_figure(const char **text, int32_t least, int32_t most, int32_t 
     return true;
 }
 
-/* "portable", or "like-MAJOR-MULTIPROCESSORS-KIB" with the shared memory of a multiprocessor. */
+/* A card's number; "portable", or "like-MAJOR-MULTIPROCESSORS-KIB" with the shared memory of a
+ * multiprocessor; or both, with a colon between. */
 static bool read_variant(const char *variant, card_disguise *disguise, ingle_error *error) {
-    bool portable = variant && strcmp(variant, "portable") == 0;
-    *disguise = (card_disguise){portable ? 8 : 0};
-    if (!variant || portable)
+    size_t digits = variant ? strspn(variant, "0123456789") : 0;
+    bool is_numbered = digits && digits <= 3 && (!variant[digits] || variant[digits] == ':');
+    const char *mask = !is_numbered ? variant : variant[digits] ? variant + digits + 1 : NULL;
+    bool portable = mask && strcmp(mask, "portable") == 0;
+    disguise->major = portable ? 8 : 0;
+    disguise->ordinal = is_numbered ? (int32_t)strtol(variant, NULL, 10) : 0;
+    if (!mask || portable)
         return true;
-    const char *rest = string_starts_with(variant, "like") ? variant + strlen("like") : "";
+    const char *rest = string_starts_with(mask, "like") ? mask + strlen("like") : "";
     return (read_figure(&rest, 8, 99, &disguise->major) &&
             read_figure(&rest, 1, 999, &disguise->multiprocessors) &&
             read_figure(&rest, 100, 999, &disguise->shared_kib) && !*rest) ||
            error_set(error, INGLE_ERROR_UNSUPPORTED,
-                     "there is no device \"cuda:%.64s\"; choose cuda or cuda:portable, and pick a "
-                     "card with CUDA_VISIBLE_DEVICES",
+                     "there is no device \"cuda:%.64s\"; choose cuda, cuda:1 for a second card, or "
+                     "cuda:portable",
                      variant);
 }
 
 static backend *cuda_open(const backend_options *options, ingle_error *error) {
-    card_disguise disguise;
+    card_disguise disguise = {.memory_cap = options->memory_cap};
     if (!read_variant(options->variant, &disguise, error))
         return NULL;
     cuda *device = mem_array(1, sizeof *device);
@@ -71,6 +76,9 @@ static backend *cuda_open(const backend_options *options, ingle_error *error) {
     device->base = (backend){.type = &backend_cuda,
                              .memory_bytes = gpu->free_bytes,
                              .memory_is_free = true,
+                             .context_bytes = gpu->context_bytes,
+                             .instance_bytes = CARD_INSTANCE_BYTES,
+                             .is_unified = gpu->integrated,
                              .is_unproven = !card_is_hopper(gpu) || disguise.multiprocessors,
                              .advice = advise(gpu)};
     snprintf(device->base.description, sizeof device->base.description, "cuda (%.46s%s)", gpu->name,
@@ -329,5 +337,6 @@ const backend_type backend_cuda = {
     .sample = cuda_start_sampling,
     .close = cuda_close,
     .features = &features,
+    .has_adapters = true,
     .transfer = cuda_transfer,
 };

@@ -12,6 +12,7 @@ enum {
 
     DRIVER_DEVICE_MULTIPROCESSORS = 16,
     DRIVER_DEVICE_INTEGRATED = 18,
+    DRIVER_DEVICE_THREADS = 39, /* of a multiprocessor */
     DRIVER_DEVICE_MAJOR = 75,
     DRIVER_DEVICE_MINOR = 76,
     DRIVER_DEVICE_SHARED_BYTES = 81, /* of a multiprocessor */
@@ -47,6 +48,7 @@ typedef struct driver_launch {
     X(cuGetErrorString, "", int code, const char **text)                            \
     X(cuInit, "", unsigned flags)                                                   \
     X(cuDriverGetVersion, "", int *version)                                         \
+    X(cuDeviceGetCount, "", int *count)                                             \
     X(cuDeviceGet, "", int *device, int ordinal)                                    \
     X(cuDeviceGetName, "", char *name, int size, int device)                        \
     X(cuDeviceGetAttribute, "", int *value, int attribute, int device)              \
