@@ -1,8 +1,10 @@
 #include "backend/routing.h"
 
+#include "base/error.h"
 #include "base/memory.h"
 
 #include <math.h>
+#include <strings.h>
 
 float routing_sigmoid(float score) {
     return 1 / (1 + expf(-score));
@@ -68,4 +70,29 @@ void routing_choose(const op_router *router, const float *scores, expert_pick *p
         picks[router->chosen] = (expert_pick){
             router->count,
             router->shared == SHARED_GATED ? routing_sigmoid(scores[router->count]) : 1};
+}
+
+bool routing_simulate(program *code, const char *name, ingle_error *error) {
+    if (!name || strcasecmp(name, "model") == 0)
+        return true;
+    bool is_even = strcasecmp(name, "even") == 0;
+    if (!is_even && strcasecmp(name, "sticky") != 0)
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "there is no routing \"%.64s\"; choose model, even or sticky", name);
+    for (op *source = code->ops; source < code->ops + code->op_count; source++) {
+        if (source->kind != OP_EXPERTS)
+            continue;
+        op_router *router = &source->experts.router;
+        router->simulated = is_even ? ROUTING_EVEN : ROUTING_STICKY;
+        router->bias = NULL; /* which, like groups, would overrule the scores */
+        router->groups = router->kept_groups = 0;
+    }
+    return true;
+}
+
+uint32_t routing_ticks(const step *batch) {
+    int32_t longest = 0;
+    for (int32_t i = 0; !batch->part && i < batch->sequence_count; i++)
+        longest = MAX(longest, batch->sequences[i].row_count);
+    return (uint32_t)longest;
 }

@@ -364,6 +364,7 @@ static void cpu_submit(void *self, step *batch) {
     for (size_t at = program_part_start(device->code, batch->part);
          at < end && !device->is_abandoned;)
         at += run_ops(device, device->ops + at, end - at);
+    device->clock += routing_ticks(batch);
 }
 
 static bool cpu_transfer(void *self, const step_transfer *copy,
@@ -399,7 +400,7 @@ static const backend_features features = {
             [OP_GATE] = GATES,
             [OP_HEADS] = "kept",
             [OP_EXPERTS] = ("sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
-                            "SHARED_GATED bias weighs_input adds adapters " GATES),
+                            "SHARED_GATED bias weighs_input adds adapters simulated " GATES),
             [OP_DELTA_NET] = "",
             [OP_PERMUTE] = "",
             [OP_ADD] = "",

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/cpu/matrix.h"
+#include "backend/cpu/pairs.h"
 
 typedef struct cpu_op {
     const op *source;
@@ -20,12 +20,6 @@ typedef struct cpu_kv_cache {
     const program_kv_cache *sizes;
     size_t offset; /* of its first head's chunk */
 } cpu_kv_cache;
-
-/* Working memory that an op needs while it runs. */
-typedef struct cpu_room {
-    size_t shared_bytes;
-    size_t thread_bytes;
-} cpu_room;
 
 typedef struct cpu {
     backend base;
@@ -63,7 +57,8 @@ typedef struct cpu {
     int32_t *row_sequences;     /* [row] */
     int32_t *row_loras;         /* as step_list_loras has them */
 
-    step *batch; /* while it runs */
+    uint32_t clock; /* as in simulated_token */
+    step *batch;    /* while it runs */
     double charged_until;
     bool is_abandoned; /* by step.pause */
 } cpu;
@@ -117,7 +112,6 @@ void cpu_matmul_run(cpu *device, const cpu_op *matmul);
 cpu_room cpu_matmul_room(const cpu *device, const op *source);
 
 /* moe.c: EXPERTS and HEADS */
-int32_t cpu_moe_members(const op *source); /* 1 for any other op */
 void cpu_moe_run(cpu *device, const cpu_op *item);
 cpu_room cpu_moe_room(const cpu *device, const op *source);
 

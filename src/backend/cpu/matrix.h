@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/spans.h"
 #include "base/error.h"
 #include "base/thread_pool.h"
 
@@ -16,7 +17,8 @@ typedef struct cpu_matrix {
     int32_t member_panels;
     int32_t panel_count;
     size_t panel_bytes;
-    bool mapped; /* it stays in its file, and has no `panels`: whoever needs one packs it */
+    size_t member_bytes; /* from one member's panels to the next's */
+    bool mapped;         /* it stays in its file, and has no `panels`: whoever needs one packs it */
     uint8_t *panels;
 } cpu_matrix;
 
@@ -39,6 +41,8 @@ void cpu_matrices_free(cpu_matrices *set);
 /* `format` is the source's, or FORMAT_OF_SHORTS. */
 cpu_matrix cpu_matrix_plan(const weight *source, weight_format format, int32_t members,
                            const cpu_kernels *kernels);
+/* Zeros for floats. */
+cpu_spans cpu_matrix_spans(const cpu_matrix *matrix);
 /* The rows of the panels before one. */
 int32_t cpu_matrix_rows_before(const cpu_matrix *matrix, int32_t panel);
 /* Reads one panel's rows into `target`. */

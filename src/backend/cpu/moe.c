@@ -1,406 +1,94 @@
 /* Mixture of experts (MoE): EXPERTS and HEADS, in which each row pairs with several members of a
- * matrix. Pairs are sorted by member and cut into tiles, so that a step reads each member once. A
- * task adds all the experts to its own columns, in their order, so no sum depends on the rest of
- * the batch.
- *
- * Experts that stay in their files are packed a panel at a time, for the same kernels. */
+ * matrix. This chooses them, and pairs.c multiplies. */
 #include "backend/cpu/cpu.h"
 
-#include "backend/routing.h"
+#include "backend/simulated_routing.h"
 #include "base/memory.h"
 
-#include <stdalign.h>
-
-typedef struct moe_pair {
-    int32_t row;
-    float weight;
-} moe_pair;
-
-typedef struct moe_tile {
-    int32_t member;
-    int32_t first, count; /* of the sorted pairs */
-    int32_t place;        /* of its packed inputs, in tokens */
-} moe_tile;
-
-typedef struct moe_job {
-    cpu *device;
-    const cpu_op *item;
-    const op *source;
-    int32_t rows, picks;
-
-    /* In the shared room */
-    expert_pick *choices; /* [row][pick] */
-    int32_t *ends;        /* [member]: of its pairs */
-    moe_pair *pairs;
-    moe_tile *tiles;
-    int32_t *groups; /* the first tile of each member that has any, and then the count of tiles */
-    uint8_t *inputs[EXPERT_PARTS];
-    float *gated;   /* [pair][inner] */
-    float *reduced; /* [pair][part][rank]: the inputs, times their adapters' `down` */
-    size_t room_bytes;
-
-    int32_t group_count, tile_count;
-    int32_t part;   /* whose inputs are being packed, or whose panels are shared out */
-    int32_t shares; /* of those panels */
-} moe_job;
-
-int32_t cpu_moe_members(const op *source) {
-    return source->kind == OP_HEADS     ? source->heads.heads
-           : source->kind == OP_EXPERTS ? router_experts(&source->experts.router)
-                                        : 1;
+static int32_t picks_of(const op *source) {
+    return source->kind == OP_EXPERTS ? router_picks(&source->experts.router) : source->heads.heads;
 }
 
-static void *carve(moe_job *job, uint8_t *room, size_t bytes) {
-    void *part = room ? room + job->room_bytes : NULL;
-    job->room_bytes += ROUND_UP(bytes, 64);
-    return part;
+/* They come first in the shared room. */
+static size_t choices_bytes(const cpu_pairs *work) {
+    return ROUND_UP((size_t)work->rows * (size_t)work->picks * sizeof *work->choices, 64);
 }
 
-/* Without `room`, it only counts. Padding at most doubles a tile. */
-static moe_job lay_out(const cpu *device, const op *source, int32_t rows, uint8_t *room) {
-    bool experts = source->kind == OP_EXPERTS;
-    moe_job job = {.source = source,
-                   .rows = rows,
-                   .picks = experts ? router_picks(&source->experts.router) : source->heads.heads};
-    size_t pairs = (size_t)rows * (size_t)job.picks, members = (size_t)cpu_moe_members(source);
-    job.choices = carve(&job, room, pairs * sizeof *job.choices);
-    job.ends = carve(&job, room, members * sizeof *job.ends);
-    job.pairs = carve(&job, room, pairs * sizeof *job.pairs);
-    job.tiles = carve(&job, room, pairs * sizeof *job.tiles);
-    job.groups = carve(&job, room, (members + 1) * sizeof *job.groups);
-    const weight *matrices[MATMUL_MAX_PARTS];
-    int32_t count = op_weights(source, matrices);
-    for (int32_t part = 0; part < count; part++) {
-        input_form form = device->kernels->form_of(matrices[part]->format);
-        bool shares = part == EXPERT_UP &&
-                      input_forms_equal(form, device->kernels->form_of(matrices[0]->format));
-        job.inputs[part] =
-            shares ? job.inputs[0]
-                   : carve(&job, room, 2 * pairs * input_bytes(form, matrices[part]->columns));
-    }
-    if (experts && source->experts.adapters.piece_count)
-        job.reduced =
-            carve(&job, room, pairs * lora_inner_floats(&source->experts.adapters) * sizeof(float));
-    if (count == EXPERT_PARTS)
-        job.gated =
-            carve(&job, room, pairs * (size_t)matrices[EXPERT_DOWN]->columns * sizeof(float));
-    return job;
-}
-
-/* A thread's room holds a panel of each mapped part, and then what packing needs. */
 cpu_room cpu_moe_room(const cpu *device, const op *source) {
+    cpu_pairs work = {source, .rows = device->limits.tokens, .picks = picks_of(source)};
     const weight *matrices[MATMUL_MAX_PARTS];
-    size_t panel_bytes = 0, scratch_bytes = 0;
+    cpu_matrix planned[MATMUL_MAX_PARTS];
     for (int32_t part = op_weights(source, matrices); part-- > 0;) {
-        cpu_matrix planned = cpu_plan_matrix(device, source, matrices[part]);
-        if (planned.mapped) {
-            panel_bytes += planned.panel_bytes;
-            scratch_bytes = MAX(scratch_bytes, cpu_matrix_scratch_bytes(&planned));
-        }
+        planned[part] = cpu_plan_matrix(device, source, matrices[part]);
+        work.matrices[part] = &planned[part];
     }
-    return (cpu_room){lay_out(device, source, device->limits.tokens, NULL).room_bytes,
-                      panel_bytes + scratch_bytes};
+    cpu_room room = cpu_pairs_room(&work);
+    room.shared_bytes += choices_bytes(&work);
+    return room;
 }
 
-/* ---- Sorting --------------------------------------------------------------------------------- */
+typedef struct choosing {
+    const cpu *device;
+    const op *source;
+} choosing;
+
+static void simulate_scores(const cpu *device, const op *source, int32_t row, float *scores) {
+    const op_router *router = &source->experts.router;
+    if (device->code->buffers[source->output.buffer].rows != ROWS_TOKENS)
+        row = device->batch->outputs[row].row;
+    int32_t sequence = device->row_sequences[row];
+    simulated_token token = {source->layer, sequence,
+                             device->clock + row - device->batch->sequences[sequence].first_row};
+    for (int32_t i = 0; i < router->count; i++)
+        scores[i] = -SIMULATED_SCORE;
+    for (int32_t pick = 0; pick < router->chosen; pick++)
+        scores[simulated_pick(token, router->simulated == ROUTING_STICKY, router->count,
+                              router->chosen, pick)] = SIMULATED_SCORE;
+}
 
 static void choose(void *context, int32_t row, __attribute__((unused)) int32_t thread) {
-    const moe_job *job = context;
+    const choosing *job = context;
     const op *source = job->source;
-    expert_pick *picks = job->choices + (size_t)row * (size_t)job->picks;
+    int32_t count = picks_of(source);
+    expert_pick *picks = (expert_pick *)job->device->shared_room + (size_t)row * (size_t)count;
+    float *output = cpu_row(job->device, source->output, row);
     if (source->kind == OP_EXPERTS) {
-        routing_choose(&source->experts.router, cpu_row(job->device, source->extra, row), picks);
+        float *scores = cpu_row(job->device, source->extra, row);
+        if (source->experts.router.simulated)
+            simulate_scores(job->device, source, row, scores);
+        routing_choose(&source->experts.router, scores, picks);
         if (!source->experts.adds)
-            memset(cpu_row(job->device, source->output, row), 0,
-                   (size_t)source->output.width * sizeof(float));
+            memset(output, 0, (size_t)source->output.width * sizeof(float));
         return;
     }
     const float *input = cpu_row(job->device, source->input, row);
-    float *output = cpu_row(job->device, source->output, row);
-    for (int32_t head = 0; head < job->picks; head++) {
+    for (int32_t head = 0; head < count; head++) {
         picks[head] = (expert_pick){head, 1};
         memcpy(output, input, (size_t)source->heads.kept * sizeof(float));
-        input += source->input.width / job->picks;
-        output += source->output.width / job->picks;
+        input += source->input.width / count;
+        output += source->output.width / count;
     }
 }
 
-static void sort_pairs(moe_job *job) {
-    int32_t members = cpu_moe_members(job->source), count = job->rows * job->picks;
-    memset(job->ends, 0, (size_t)members * sizeof *job->ends);
-    for (int32_t i = 0; i < count; i++)
-        job->ends[job->choices[i].expert]++;
-    for (int32_t member = 0, end = 0; member < members; member++) {
-        end += job->ends[member];
-        job->ends[member] = end - job->ends[member]; /* its start, until its pairs are placed */
-    }
-    for (int32_t i = 0; i < count; i++)
-        job->pairs[job->ends[job->choices[i].expert]++] =
-            (moe_pair){i / job->picks, job->choices[i].weight};
-}
-
-static void cut_tiles(moe_job *job) {
-    const cpu_kernels *kernels = job->device->kernels;
-    for (int32_t member = 0, first = 0, place = 0; member < cpu_moe_members(job->source);
-         member++) {
-        if (first < job->ends[member])
-            job->groups[job->group_count++] = job->tile_count;
-        for (int32_t count; (count = MIN(job->ends[member] - first, kernels->max_tile_tokens));
-             first += count) {
-            job->tiles[job->tile_count++] = (moe_tile){member, first, count, place};
-            place += kernels->tile_tokens(count);
-        }
-    }
-    job->groups[job->group_count] = job->tile_count;
-}
-
-/* ---- Matmuls --------------------------------------------------------------------------------- */
-
-/* Where a head's columns start, after those that are kept. */
-static size_t head_column(const op *source, view heads, int32_t member) {
-    if (source->kind != OP_HEADS)
-        return 0;
-    return (size_t)(heads.width / source->heads.heads) * (size_t)member +
-           (size_t)source->heads.kept;
-}
-
-static uint8_t *tile_inputs(const moe_job *job, int32_t part, const moe_tile *tile) {
-    return job->inputs[part] + (size_t)tile->place * job->item->matrices[part]->input_bytes;
-}
-
-static float *gated_row(const moe_job *job, int32_t index) {
-    return job->gated + (size_t)index * (size_t)job->item->matrices[EXPERT_GATE]->member_rows;
-}
-
-static float *pair_input(const moe_job *job, int32_t member, int32_t index) {
-    view input = job->source->input;
-    return job->part == EXPERT_DOWN ? gated_row(job, index)
-                                    : cpu_row(job->device, input, job->pairs[index].row) +
-                                          head_column(job->source, input, member);
-}
-
-/* A pair meets its adapter alone, with no rows yet. */
-static cpu_lora pair_lora(const moe_job *job, int32_t part, int32_t member, int32_t index,
-                          lora_term *term) {
-    const cpu *device = job->device;
-    const op_experts *experts = &job->source->experts;
-    const op_lora *lora = &experts->adapters;
-    row_kind rows = device->code->buffers[job->source->output.buffer].rows;
-    int32_t adapter =
-        device->row_loras[step_loras_start(device->batch, rows) + job->pairs[index].row];
-    *term = expert_term(experts, adapter, part, member);
-    return (cpu_lora){term, lora->pieces[part], 1,
-                      .inner = job->reduced + (size_t)index * lora_inner_floats(lora) +
-                               (size_t)part * (size_t)lora->max_rank};
-}
-
-static void shrink_tile(const moe_job *job, int32_t part, const moe_tile *tile) {
-    for (int32_t index = tile->first; index < tile->first + tile->count; index++) {
-        lora_term term;
-        cpu_lora half = pair_lora(job, part, tile->member, index, &term);
-        half.end = term.rank;
-        half.rows = pair_input(job, tile->member, index);
-        job->device->kernels->shrink(&half);
-    }
-}
-
-static void pack_tile(void *context, int32_t index, __attribute__((unused)) int32_t thread) {
-    const moe_job *job = context;
-    const cpu_kernels *kernels = job->device->kernels;
-    const cpu_matrix *matrix = job->item->matrices[job->part];
-    const moe_tile *tile = &job->tiles[index];
-    for (int32_t token = 0, tokens = kernels->tile_tokens(tile->count); token < tokens; token++) {
-        int32_t at = tile->first + MIN(token, tile->count - 1);
-        kernels->pack_input(pair_input(job, tile->member, at), matrix->source->columns,
-                            matrix->form, tile_inputs(job, job->part, tile), token, tokens);
-    }
-    if (job->reduced && job->part != EXPERT_UP) /* which may not be packed on its own */
-        shrink_tile(job, job->part, tile);
-    if (job->reduced && job->part == EXPERT_GATE)
-        shrink_tile(job, EXPERT_UP, tile);
-}
-
-static void pack_inputs(moe_job *job, int32_t part) {
-    job->part = part;
-    thread_pool_for(job->device->workers, job->tile_count, pack_tile, job);
-}
-
-/* One panel of a member, and one of the member's tiles. */
-typedef struct meeting {
-    const moe_tile *tile;
-    int32_t panel, first_row, rows;
-    int32_t turn, turns; /* among those tiles */
-    const uint8_t *weights[EXPERT_PARTS];
-    float *bands[EXPERT_PARTS]; /* room for the results of a panel in runs */
-} meeting;
-
-static const uint8_t *find_panel(const moe_job *job, int32_t part, int32_t member, int32_t panel,
-                                 uint8_t *room) {
-    const cpu_matrix *const *matrices = job->item->matrices, *matrix = matrices[part];
-    panel += member * matrix->member_panels;
-    if (!matrix->mapped)
-        return matrix->panels + (size_t)panel * matrix->panel_bytes;
-    uint8_t *target = room;
-    for (int32_t other = 0; other < EXPERT_PARTS; other++) {
-        target += other < part ? matrices[other]->panel_bytes : 0;
-        room += matrices[other]->panel_bytes;
-    }
-    cpu_matrix_pack_panel(matrix, panel, room, target);
-    return target;
-}
-
-/* A panel in runs meets a band of the member's tiles when the first of them comes. */
-static float *multiply_band(const moe_job *job, int32_t part, meeting at) {
-    const cpu_kernels *kernels = job->device->kernels;
-    const cpu_matrix *matrix = job->item->matrices[part];
-    const int32_t each = kernels->max_tile_tokens, most = MAX_BAND_TOKENS / each;
-    if (at.turn % most == 0) {
-        int32_t last = MIN(at.turns - at.turn, most) - 1;
-        kernels->multiply_band(&(cpu_band){at.weights[part], tile_inputs(job, part, at.tile),
-                                           matrix->format, matrix->source->columns,
-                                           last * each + kernels->tile_tokens(at.tile[last].count),
-                                           each},
-                               at.bands[part]);
-    }
-    return at.bands[part] + (size_t)(at.turn % most * each) * (size_t)kernels->panel_rows;
-}
-
-/* Returns the results, which may lie in `results`. With `twin`, the next part's follow. */
-static float *multiply(const moe_job *job, int32_t part, meeting at, bool twin, float *results) {
-    const cpu_matrix *matrix = job->item->matrices[part];
-    if (at.turns > 1 && format_has_runs(matrix->format))
-        return multiply_band(job, part, at);
-    const uint8_t *panel = at.weights[part];
-    size_t share = matrix->panel_bytes / (size_t)at.turns * (size_t)at.turn;
-    job->device->kernels->multiply(
-        &(cpu_matmul){
-            .panel = panel,
-            .twin = twin ? at.weights[part + 1] - panel : 0,
-            .input = tile_inputs(job, part, at.tile),
-            .format = matrix->format,
-            .columns = matrix->source->columns,
-            .tokens = job->device->kernels->tile_tokens(at.tile->count),
-            .ahead = panel + (at.turns == 1 ? STREAM_AHEAD_BYTES : matrix->panel_bytes + share),
-            .ahead_step = (size_t)DIV_UP(64, at.turns),
-        },
-        results);
-    return results;
-}
-
-static void expand_tile(const moe_job *job, int32_t part, meeting at, float *results) {
-    for (int32_t token = 0; token < at.tile->count; token++) {
-        lora_term term;
-        cpu_lora half = pair_lora(job, part, at.tile->member, at.tile->first + token, &term);
-        if (!term.rank)
-            continue;
-        term.up += at.first_row;
-        half.end = at.rows;
-        half.rows = results + (size_t)token * (size_t)job->device->kernels->panel_rows;
-        job->device->kernels->expand(&half);
-    }
-}
-
-/* Adds adapters' products and an expert's bias, and applies each pair's weight if it falls on this
- * part. */
-static void adjust(const moe_job *job, int32_t part, meeting at, float *results) {
-    const op_experts *experts = &job->source->experts;
-    const cpu_matrix *matrix = job->item->matrices[part];
-    const float *bias = experts->parts[part].bias;
-    size_t first = (size_t)at.tile->member * (size_t)matrix->member_rows + (size_t)at.first_row;
-    bool weighs = (part != EXPERT_DOWN) == experts->weighs_input;
-    if (job->reduced)
-        expand_tile(job, part, at, results);
-    for (int32_t token = 0; (bias || weighs) && token < at.tile->count;
-         token++, results += matrix->panel_rows) {
-        float factor = weighs ? job->pairs[at.tile->first + token].weight : 1;
-        for (int32_t i = 0; i < at.rows; i++)
-            results[i] *= factor;
-        for (int32_t i = 0; bias && i < at.rows; i++)
-            results[i] += bias[first + (size_t)i] * (experts->weighs_input ? 1 : factor);
-    }
-}
-
-static void meet(const moe_job *job, meeting at) {
-    const cpu_kernels *kernels = job->device->kernels;
-    const op *source = job->source;
-    alignas(64) float room[2 * MAX_TILE_TOKENS * MAX_PANEL_ROWS];
-    bool experts = source->kind == OP_EXPERTS, gates = experts && job->part == EXPERT_GATE;
-    bool twin = gates && at.turns == 1 &&
-                formats_equal(job->item->matrices[EXPERT_UP]->format,
-                              job->item->matrices[EXPERT_GATE]->format);
-    float *results = multiply(job, job->part, at, twin, room);
-    if (experts)
-        adjust(job, job->part, at, results);
-    if (gates) {
-        float *values =
-            room + (size_t)kernels->tile_tokens(at.tile->count) * (size_t)kernels->panel_rows;
-        if (!twin)
-            values = multiply(job, EXPERT_UP, at, false, values);
-        adjust(job, EXPERT_UP, at, values);
-        kernels->gate(source->experts.gate, results, values, at.tile->count * kernels->panel_rows,
-                      results);
-    }
-    for (int32_t token = 0, index = at.tile->first; token < at.tile->count; token++, index++) {
-        float *output = gates ? gated_row(job, index)
-                              : cpu_row(job->device, source->output, job->pairs[index].row) +
-                                    head_column(source, source->output, at.tile->member);
-        kernels->deliver(
-            results + (size_t)token * (size_t)kernels->panel_rows,
-            &(cpu_target){output + at.first_row, 0, 1, at.rows, job->part == EXPERT_DOWN});
-    }
-}
-
-static void run_group(const moe_job *job, int32_t group, int32_t share, int32_t thread) {
-    uint8_t *room = cpu_thread_room(job->device, thread);
-    const cpu_matrix *matrix = job->item->matrices[job->part];
-    alignas(64) float bands[2][MAX_BAND_TOKENS * MAX_PANEL_ROWS];
-    meeting at = {
-        .turns = job->groups[group + 1] - job->groups[group],
-        .bands = {[EXPERT_GATE] = bands[0], [EXPERT_UP] = bands[1], [EXPERT_DOWN] = bands[0]}};
-    int32_t member = job->tiles[job->groups[group]].member;
-    int32_t end = matrix->member_panels * (share + 1) / job->shares;
-    for (at.panel = matrix->member_panels * share / job->shares; at.panel < end; at.panel++) {
-        at.first_row = at.panel * matrix->panel_rows;
-        at.rows = MIN(matrix->panel_rows, matrix->member_rows - at.first_row);
-        at.weights[job->part] = find_panel(job, job->part, member, at.panel, room);
-        if (job->gated && job->part == EXPERT_GATE)
-            at.weights[EXPERT_UP] = find_panel(job, EXPERT_UP, member, at.panel, room);
-        for (at.turn = 0; at.turn < at.turns; at.turn++) {
-            at.tile = &job->tiles[job->groups[group] + at.turn];
-            meet(job, at);
-        }
-    }
-}
-
-static void run_member(void *context, int32_t task, int32_t thread) {
-    const moe_job *job = context;
-    run_group(job, task / job->shares, task % job->shares, thread);
-}
-
-static void run_columns(void *context, int32_t share, int32_t thread) {
-    const moe_job *job = context;
-    for (int32_t group = 0; group < job->group_count; group++)
-        run_group(job, group, share, thread);
+static cpu_floats floats_of(const cpu *device, view part) {
+    return (cpu_floats){cpu_row(device, part, 0), device->places[part.buffer].stride};
 }
 
 void cpu_moe_run(cpu *device, const cpu_op *item) {
-    int32_t rows = cpu_row_count(device, item->source->output), wanted_tasks = 8 * device->threads;
-    moe_job job = lay_out(device, item->source, rows, device->shared_room);
-    job.device = device;
-    job.item = item;
-    thread_pool_for(device->workers, rows, choose, &job);
-    sort_pairs(&job);
-    cut_tiles(&job);
-    if (!job.group_count)
-        return;
-    if (job.gated && job.inputs[EXPERT_UP] != job.inputs[EXPERT_GATE])
-        pack_inputs(&job, EXPERT_UP);
-    pack_inputs(&job, 0);
-    job.shares = MIN(DIV_UP(2 * wanted_tasks, job.group_count), item->matrices[0]->member_panels);
-    thread_pool_for(device->workers, job.group_count * job.shares, run_member, &job);
-    if (!job.gated)
-        return;
-    pack_inputs(&job, EXPERT_DOWN);
-    job.shares = MIN(wanted_tasks / 2, item->matrices[EXPERT_DOWN]->member_panels);
-    thread_pool_for(device->workers, job.shares, run_columns, &job);
+    const op *source = item->source;
+    row_kind kind = device->code->buffers[source->output.buffer].rows;
+    cpu_pairs work = {source,
+                      {item->matrices[0], item->matrices[1], item->matrices[2]},
+                      cpu_row_count(device, source->output),
+                      picks_of(source),
+                      (const expert_pick *)device->shared_room,
+                      device->row_loras + step_loras_start(device->batch, kind),
+                      floats_of(device, source->input),
+                      floats_of(device, source->output),
+                      device->workers,
+                      .thread_rooms = device->thread_rooms,
+                      .thread_bytes = device->room.thread_bytes};
+    work.shared_room = device->shared_room + choices_bytes(&work);
+    thread_pool_for(device->workers, work.rows, choose, &(choosing){device, source});
+    cpu_pairs_run(&work);
 }

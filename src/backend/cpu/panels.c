@@ -61,7 +61,24 @@ cpu_matrix cpu_matrix_plan(const weight *source, weight_format format, int32_t m
     matrix.member_panels = DIV_UP(matrix.member_rows, matrix.panel_rows);
     matrix.panel_count = members * matrix.member_panels;
     matrix.panel_bytes = panel_bytes(&matrix);
+    matrix.member_bytes = matrix.panel_bytes * (size_t)matrix.member_panels;
     return matrix;
+}
+
+cpu_spans cpu_matrix_spans(const cpu_matrix *matrix) {
+    weight_format format = matrix->format;
+    if (!format_is_quantized(format))
+        return (cpu_spans){0};
+    if (format_has_runs(format)) {
+        size_t last = (size_t)(matrix->source->columns - 1) % SUPER_COLUMNS + 1;
+        run_sizes whole = cpu_run_sizes(format, SUPER_COLUMNS);
+        return (cpu_spans){0, SUPER_COLUMNS, (int32_t)whole.header,
+                           (int32_t)cpu_run_sizes(format, last).header, (int32_t)whole.body};
+    }
+    int32_t columns = (int32_t)header_columns(format);
+    int32_t header = (int32_t)header_bytes(matrix) / matrix->panel_rows;
+    return (cpu_spans){(int32_t)factor_bytes(matrix) / matrix->panel_rows, columns, header, header,
+                       columns / 8 * format_bits(format)};
 }
 
 /* ---- Packing --------------------------------------------------------------------------------- */
