@@ -56,7 +56,7 @@ static size_t thread_pool_bytes(int32_t threads) {
     return sizeof(thread_pool) + (size_t)threads * sizeof(member);
 }
 
-static void relax(unsigned spins) {
+void thread_pool_relax(unsigned spins) {
     if (spins % SPINS_A_YIELD == 0)
         sched_yield();
 #if defined(__x86_64__)
@@ -117,7 +117,7 @@ static bool await_loop(thread_pool *workers, loop *job) {
                 return true;
             }
         }
-        relax(spins);
+        thread_pool_relax(spins);
         if (spins % SPINS_A_YIELD)
             continue;
         if (atomic_load(&workers->closing))
@@ -161,7 +161,7 @@ void thread_pool_for(thread_pool *workers, int32_t count, thread_pool_task_fn *r
     for (int32_t owner = 0; owner < workers->size && atomic_load(&workers->done) < count; owner++)
         run_share(workers, &job, owner, 0);
     for (unsigned spins = 1; atomic_load(&workers->done) < count; spins++)
-        relax(spins);
+        thread_pool_relax(spins);
 }
 
 /* A stride that reaches every share, and far ones first, as a slow core's neighbours are slow too.

@@ -23,3 +23,6 @@ int32_t thread_pool_size(const thread_pool *workers);
 /* Runs tasks 0 to count - 1 and returns when all are done. Each thread takes a contiguous share in
  * order, then helps others with theirs. One caller at a time. */
 void thread_pool_for(thread_pool *workers, int32_t count, thread_pool_task_fn *run, void *context);
+
+/* For each turn of a loop that waits for another thread. `spins` counts them from 1. */
+void thread_pool_relax(unsigned spins);
