@@ -227,6 +227,10 @@ static void name_kernels(void) {
     static const char *const encoding[] = {"supply", "layer_norm", "activate", "merge_rows"};
     for (size_t i = 0; i < sizeof encoding / sizeof *encoding; i++)
         ADD_KERNEL("%s", encoding[i])
+    static const char *const offloading[] = {"post_request", "take_reply", "unpack_experts",
+                                             "simulate_scores"};
+    for (size_t i = 0; i < sizeof offloading / sizeof *offloading; i++)
+        ADD_KERNEL("%s", offloading[i])
     static const char *const multiplying[] = {
         "gate_apart",    "stream_affine4",     "stream_moe_all",  "matmul_16_all",
         "matmul_64_all", "matmul_128_affine4", "matmul_128_wide", "matmul_128_k"};

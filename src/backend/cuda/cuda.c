@@ -3,6 +3,7 @@
  * are outside the graphs, as those read what the host writes while earlier work still runs. */
 #include "backend/cuda/device.h"
 
+#include "backend/cuda/offload.h"
 #include "base/buffer.h"
 #include "base/memory.h"
 
@@ -12,7 +13,9 @@ static const int32_t graph_tokens[GRAPH_SIZES] = {1, 2, 4, 8, 16, 32, 64, 128, 2
 
 static void cuda_close(backend *base) {
     cuda *device = (cuda *)base;
+    cuda_offload_stop(device);
     card_close(&device->card);
+    cuda_offload_free(device);
     cuda_layout_free(device);
     free(device->events);
     free(device);
@@ -86,6 +89,7 @@ static backend *cuda_open(const backend_options *options, ingle_error *error) {
     snprintf(device->base.identity, sizeof device->base.identity,
              "%s, sm_%d%d, %d multiprocessors, CUDA %d.%d", gpu->name, gpu->major, gpu->minor,
              gpu->multiprocessors, gpu->driver_version / 1000, gpu->driver_version % 1000 / 10);
+    device->base.can_offload_experts = device->base.can_map_experts = !gpu->integrated;
     device->threads = options->threads;
     device->int8_cache = options->int8_cache;
     return &device->base;
@@ -162,13 +166,16 @@ static bool cuda_compile(backend *base, const program *code, const step_limits *
     cuda_weights_load(device);
     cuda_lora_load(device);
     cuda_layout_take(device);
+    cuda_offload_load(device);
     while (device->sample_at < code->op_count && code->ops[device->sample_at].kind != OP_SAMPLE)
         device->sample_at++;
     make_graphs(device);
-    CARD_CALL(&device->card, cuEventCreate, &device->earlier_end, DRIVER_EVENT_UNTIMED);
+    /* A thread that spun while it waited would take a core from the experts. */
+    CARD_CALL(&device->card, cuEventCreate, &device->earlier_end,
+              DRIVER_EVENT_UNTIMED | (device->offload ? DRIVER_EVENT_BLOCKING : 0));
     card_hold(&device->card, device->earlier_end, device->card.driver.cuEventDestroy);
     base->overlaps = !device->host_table; /* whose rows the host looks up, by their tokens */
-    base->needs_no_files = !device->host_table;
+    base->needs_no_files = !device->host_table && !base->maps_experts;
     CARD_CALL(&device->card, cuStreamSynchronize, device->card.stream);
     return card_leave(&device->card, error);
 }
@@ -235,6 +242,7 @@ static void cuda_submit(void *self, step *batch) {
     device->pinned_step = spare;
     device->shape = cuda_describe(device, batch);
     cuda_send_supplied(device, batch);
+    cuda_offload_begin(device, batch);
     if (batch->op_seconds)
         CARD_CALL(gpu, cuEventRecord, device->events[device->code->op_count], gpu->stream);
     cuda_encode_fetch(device);
@@ -277,6 +285,10 @@ static bool cuda_wait(void *self, step *batch, ingle_error *error) {
     const op *ops = device->code->ops, *end = ops + device->code->op_count;
     bool samples = device->sample_at < device->code->op_count, is_last = --device->in_flight == 0;
     card_enter(gpu);
+    if (is_last && device->offload) {
+        CARD_CALL(gpu, cuEventRecord, device->earlier_end, gpu->stream);
+        CARD_CALL(gpu, cuEventSynchronize, device->earlier_end);
+    }
     for (const op *source = ops; source < end; source++) {
         copy_rows_out(device, source, batch);
         if (source->kind == OP_OUTPUT)
@@ -287,6 +299,7 @@ static bool cuda_wait(void *self, step *batch, ingle_error *error) {
         card_check(gpu, "cuStreamSynchronize", gpu->driver.cuStreamSynchronize(gpu->stream));
     else
         CARD_CALL(gpu, cuEventSynchronize, device->earlier_end);
+    cuda_offload_end(device, batch);
     for (const op *source = end; source > ops && source[-1].kind == OP_OUTPUT; source--)
         copy_port(device, source - 1, batch);
     if (card_ok(gpu) && batch->op_seconds)
@@ -310,7 +323,7 @@ static const backend_features features = {
             [OP_GATE] = GATES,
             [OP_HEADS] = "kept",
             [OP_EXPERTS] = ("sigmoid normalizes router.bias scales groups SHARED_NONE SHARED_PLAIN "
-                            "SHARED_GATED bias weighs_input adds " GATES),
+                            "SHARED_GATED bias weighs_input adds simulated " GATES),
             [OP_DELTA_NET] = "",
             [OP_PERMUTE] = "",
             [OP_ADD] = "",

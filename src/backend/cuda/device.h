@@ -7,6 +7,7 @@
 #include "backend/cuda/kernels/lora_arguments.h"
 #include "backend/cuda/kernels/repack_arguments.h"
 #include "backend/cuda/kernels/sample_arguments.h"
+#include "backend/cuda/sections.h"
 #include "backend/gpu/convert.h"
 #include "backend/gpu/factors.h"
 #include "backend/gpu/image_rows.h"
@@ -110,6 +111,8 @@ typedef struct cuda {
     uint8_t *pinned_pages; /* once there has been a transfer */
 
     struct cuda_offload *offload; /* NULL unless experts stay in main memory */
+    uint32_t clock;               /* as in simulated_token, for the next step */
+    uint32_t *simulated_clock;    /* the card's copy, if any routing is simulated */
 
     size_t sample_at;   /* the first op that is left for `sample`, or the count of ops */
     cuda_shape shape;   /* of the last step that was submitted */
@@ -148,6 +151,10 @@ void cuda_layout_free(cuda *device);
 /* weights.c: fills each op's matrices. */
 uint64_t cuda_weights_overhead(const cuda *device); /* beyond the checkpoint's own bytes */
 void cuda_weights_load(cuda *device);
+/* The parts of that, for a matrix that is filled in another way. */
+void cuda_carve_matrix(carver *space, const op *source, cuda_matrix *matrix);
+void cuda_load_book(card *gpu, format_id id, const cuda_section *section); /* if it has one */
+cuda_repack cuda_repack_of(const weight *matrix, const cuda_matrix *target, part_place place);
 /* Writes a row as cuda_repack has it. */
 size_t cuda_staged_row_bytes(const weight *matrix);
 void cuda_stage_row(matmul_part part, int32_t row, void *scratch, uint8_t *target);
@@ -177,6 +184,7 @@ bool cuda_stream_matmul(cuda *device, const stage *matmul, const cuda_matmul *jo
 
 /* moe.c: EXPERTS and HEADS. A step's pairs take this many packed rows. */
 size_t cuda_moe_rows(const cuda *device, const op *source, int32_t tokens);
+cuda_router cuda_router_of(const cuda *device, const op *source, const cuda_shape *shape);
 void cuda_moe_encode(cuda *device, const stage *grouped, const cuda_shape *shape);
 
 /* lora.c */

@@ -1,6 +1,7 @@
 /* Walks the stages and launches their kernels. */
 #include "backend/cuda/device.h"
 
+#include "backend/cuda/offload.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -130,8 +131,10 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
         cuda_attention_encode(device, next, shape);
         break;
     case OP_HEADS:
-    case OP_EXPERTS:
         cuda_moe_encode(device, next, shape);
+        break;
+    case OP_EXPERTS:
+        cuda_experts_encode(device, next, shape);
         break;
     case OP_DELTA_NET:
         cuda_delta_net_encode(device, next->source, shape);

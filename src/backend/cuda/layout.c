@@ -1,7 +1,7 @@
 /* Measures and takes the card's memory: scratch space, the cache and the ops' small constants. */
 #include "backend/cuda/device.h"
 
-#include "backend/cuda/sections.h"
+#include "backend/cuda/offload.h"
 #include "base/memory.h"
 
 enum { OVERREAD_BYTES = 256 * PACKED_ROW_BYTES }; /* a matmul reads whole runs of tokens */
@@ -65,6 +65,8 @@ static void carve_constants(cuda *device, carver *space, size_t index) {
         const op_router *router = &source->experts.router;
         own->bias = carve_words(device, space, router->bias, router->count);
         own->scales = carve_words(device, space, router->scales, router->count);
+        if (router->simulated)
+            device->simulated_clock = carve(space, sizeof *device->simulated_clock);
     } else if (source->kind == OP_DELTA_NET) {
         const op_delta_net *net = &source->delta_net;
         const program_state *state = &code->states[net->state];
@@ -260,7 +262,7 @@ bool cuda_layout_plan(cuda *device, const program *code, const step_limits *limi
     }
     for (size_t i = 0; i < code->state_count; i++)
         needs->state_bytes += cuda_state_floats(&code->states[i]) * sizeof(float);
-    return true;
+    return cuda_offload_plan(device, needs, error);
 }
 
 static size_t carve_caches(cuda *device, uint8_t *memory) {

@@ -38,11 +38,10 @@ static void describe_heads(const op *source, moe_work *work) {
     work->count = 1;
 }
 
-static void describe_experts(const cuda *device, const op *source, const cuda_shape *shape,
-                             moe_work *work) {
+cuda_router cuda_router_of(const cuda *device, const op *source, const cuda_shape *shape) {
     const op_router *router = &source->experts.router;
     cuda_constants constants = cuda_constants_of(device, source);
-    work->sorting.router = (cuda_router){
+    return (cuda_router){
         .scores = cuda_view(device, source->extra, shape, false),
         .bias = constants.bias,
         .scales = constants.scales,
@@ -56,6 +55,12 @@ static void describe_experts(const cuda *device, const op *source, const cuda_sh
         .shared_is_gated = router->shared == SHARED_GATED,
         .weighs_input = source->experts.weighs_input,
     };
+}
+
+static void describe_experts(const cuda *device, const op *source, const cuda_shape *shape,
+                             moe_work *work) {
+    cuda_constants constants = cuda_constants_of(device, source);
+    work->sorting.router = cuda_router_of(device, source, shape);
     cuda_matmul *gated = &work->matmuls[0], *last = &work->matmuls[1];
     *last = (cuda_matmul){.matrix = constants.matrices[1], .epilogue = EPILOGUE_ADD};
     int32_t rows = (int32_t)cuda_moe_rows(device, source, work->sorting.tokens);

@@ -10,7 +10,8 @@
 enum { STAGING_BYTES = 32 << 20, TASK_ROWS = 32 };
 
 static sections_plan plan_of(const cuda *device, const op *source, int index) {
-    bool stays = source->kind == OP_EMBED && source->embed.table == device->host_table;
+    bool stays = (source->kind == OP_EMBED && source->embed.table == device->host_table) ||
+                 (source->kind == OP_EXPERTS && device->base.offloads_experts);
     return stays ? (sections_plan){0} : sections_plan_of(source, index);
 }
 
@@ -59,6 +60,12 @@ static void carve_matrix(weights_room *room, const op *source, cuda_matrix *matr
             matrix->table_biases =
                 carve(space, tiles * TILE_ROWS * (size_t)section->headers * sizeof(float));
     }
+}
+
+void cuda_carve_matrix(carver *space, const op *source, cuda_matrix *matrix) {
+    weights_room room = {*space};
+    carve_matrix(&room, source, matrix);
+    *space = room.space;
 }
 
 /* ---- Rows on their way ----------------------------------------------------------------------- */
@@ -110,16 +117,14 @@ static void stage_fields(matmul_part part, int32_t row, void *scratch, uint8_t *
 typedef struct weights_size {
     uint64_t stored;
     weights_room loaded;
-    size_t widest; /* a row in staging, the scratch for reading one, or a codebook */
+    size_t widest; /* a row in staging, or the scratch for reading one */
 } weights_size;
 
 static void measure_matrix(const op *source, sections_plan *plan, weights_size *size) {
     carve_matrix(&size->loaded, source, &plan->matrix);
     for (int32_t i = 0; i < plan->parts.part_count; i++) {
         const weight *part = plan->parts.parts[i].matrix;
-        size_t book = (size_t)plan->matrix.sections[plan->places[i].section].book_bytes;
         size->stored += weight_bytes(part);
-        size->widest = MAX(size->widest, book);
         size->widest =
             MAX(size->widest, MAX(cuda_staged_row_bytes(part), weight_scratch_bytes(part)));
     }
@@ -182,13 +187,34 @@ static void stage_rows(void *context, int32_t task, int32_t thread) {
             self->pinned[self->turn] + (size_t)i * (size_t)job->row_bytes);
 }
 
-static void load_book(loader *self, format_id id, const cuda_section *section) {
-    uint16_t *levels = take_turn(self);
-    const int8_t *entries = codebook_entries(id);
+void cuda_load_book(card *gpu, format_id id, const cuda_section *section) {
+    uint16_t levels[8 << 11]; /* IQ1's, the largest. The copy reads them before it returns */
     size_t bytes = (size_t)section->book_bytes;
+    if (!bytes)
+        return;
+    const int8_t *entries = codebook_entries(id);
     for (size_t i = 0; i < bytes / sizeof *levels; i++)
         levels[i] = float_to_f16((float)entries[i] / BOOK_LEVEL_UNITS);
-    send(self, section->book, bytes);
+    CARD_CALL(gpu, cuMemcpyHtoDAsync, section->book, levels, bytes, gpu->stream);
+}
+
+cuda_repack cuda_repack_of(const weight *matrix, const cuda_matrix *target, part_place place) {
+    cuda_repack job = {.target = *target,
+                       .section = place.section,
+                       .format = cuda_format_of(matrix->format),
+                       .row_bytes = (int32_t)cuda_staged_row_bytes(matrix),
+                       .columns = matrix->columns,
+                       .member_rows = matrix->rows / target->members,
+                       .target_row = place.first_row,
+                       .row_step = place.row_step};
+    if (has_book(target->sections[place.section].format)) {
+        size_t bytes = (size_t)matrix->columns / SUPER_COLUMNS * sizeof(codebook_fields);
+        job.row_bytes = (int32_t)ROUND_UP(sizeof(float) + bytes, 16);
+        job.format = (cuda_format){.group = matrix->format.group,
+                                   .codes = CODES_BOOK,
+                                   .book_factor = codebook_factor(matrix->format.id)};
+    }
+    return job;
 }
 
 static void load_part(loader *self, matmul_part part, const cuda_matrix *target, part_place place) {
@@ -196,23 +222,9 @@ static void load_part(loader *self, matmul_part part, const cuda_matrix *target,
     const weight *matrix = part.matrix;
     cuda_repack *job = &self->job;
     self->part = part;
-    *job = (cuda_repack){.target = *target,
-                         .section = place.section,
-                         .rows = self->staged,
-                         .format = cuda_format_of(matrix->format),
-                         .row_bytes = (int32_t)cuda_staged_row_bytes(matrix),
-                         .columns = matrix->columns,
-                         .member_rows = matrix->rows / target->members,
-                         .target_row = place.first_row,
-                         .row_step = place.row_step};
-    if (has_book(target->sections[place.section].format)) {
-        size_t bytes = (size_t)matrix->columns / SUPER_COLUMNS * sizeof(codebook_fields);
-        job->row_bytes = (int32_t)ROUND_UP(sizeof(float) + bytes, 16);
-        job->format = (cuda_format){.group = matrix->format.group,
-                                    .codes = CODES_BOOK,
-                                    .book_factor = codebook_factor(matrix->format.id)};
-        load_book(self, matrix->format.id, &target->sections[place.section]);
-    }
+    *job = cuda_repack_of(matrix, target, place);
+    job->rows = self->staged;
+    cuda_load_book(gpu, matrix->format.id, &target->sections[place.section]);
     int32_t most = (int32_t)(self->staging_bytes / (size_t)job->row_bytes);
     most -= most > TASK_ROWS ? most % TASK_ROWS : 0;
     for (; job->first_row < matrix->rows && card_ok(gpu); job->first_row += job->count) {

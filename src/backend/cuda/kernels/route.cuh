@@ -12,6 +12,11 @@ DEVICE void prefetch_router(const cuda_router &router) {
     }
 }
 
+/* The member of the matrices that holds an expert; negative if none does. */
+DEVICE int slot_of(const cuda_router &router, int expert) {
+    return router.slots ? __ldcg(router.slots + expert) : expert;
+}
+
 /* Lane g judges group g, and takes its experts out unless it is among the best. */
 DEVICE void close_groups(const cuda_router &router, uint32_t *ranks) {
     const int lane = lane_id(), size = router.count / router.groups;

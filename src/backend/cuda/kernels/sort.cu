@@ -26,7 +26,8 @@ DEVICE void lay_out_runs(const cuda_sorting &job, const int *counts) {
         const int start = sum_before(div_up(count, 8) * 8, rows);
         cuda_run *run = job.runs + sum_before(div_up(count, job.run_tokens), runs);
         for (int first = 0; first < count; first += job.run_tokens)
-            *run++ = {member, start + first, start + min(first + job.run_tokens, count)};
+            *run++ = {slot_of(job.router, member), start + first,
+                      start + min(first + job.run_tokens, count)};
         if (count)
             job.starts[member] = start;
     }
@@ -43,7 +44,9 @@ KERNEL(ROUTE_WARPS * 32) route_tokens(const __grid_constant__ cuda_sorting job) 
     if (token < rows) {
         cuda_pick own = route(job.router, token, shared_bytes + warp_id() * 8 * job.router.count);
         if (lane_id() < job.picks) {
-            own.rank = atomicAdd(job.counts + own.member, 1);
+            own.rank = slot_of(job.router, own.member) < 0
+                           ? -1
+                           : (int)atomicAdd(job.counts + own.member, 1);
             job.choices[token * job.picks + lane_id()] = own;
         }
     }
@@ -80,6 +83,8 @@ KERNEL(SPREAD_THREADS) spread_tokens(const __grid_constant__ cuda_sorting job) {
         row = place_head(job, token, pick);
     } else if (token < rows) {
         const cuda_pick own = job.choices[token * job.picks + pick];
+        if (own.rank < 0) /* the host has the expert */
+            return;
         row = job.starts[own.member] + own.rank, weight = own.weight;
     } else {
         return;

@@ -148,7 +148,7 @@ DEVICE cuda_pick choose_member(const cuda_stream &job, int token, int pick) {
     if (warp_id() == 0) {
         const cuda_pick own = route(job.router, token, shared_bytes);
         if (lane_id() == pick)
-            chosen = own;
+            chosen = {slot_of(job.router, own.member), own.weight};
     }
     __syncthreads();
     return chosen;
@@ -228,6 +228,8 @@ template <uint32_t SET, bool PAIRED> DEVICE void stream(const cuda_stream &job) 
     prefetch_gain(matmul.norm, matmul.input.width);
     if (PAIRED && job.picks)
         take_pair(job, part);
+    if (PAIRED && part.member < 0) /* the host has the expert */
+        return await_earlier();
     const int index = uniform(find_section(job, part));
     const cuda_section &section = matmul.matrix.sections[index];
     const cuda_streaming &way = job.sections[index];

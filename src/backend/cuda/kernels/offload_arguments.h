@@ -1,0 +1,37 @@
+/* What the host hands to offload.cu. */
+#pragma once
+
+#include "backend/cuda/kernels/arguments.h"
+#include "backend/offload/mail.h"
+
+enum { POST_THREADS = 256, REPLY_THREADS = 512, REPLY_MOST_BLOCKS = 32 };
+
+/* What the card remembers of its requests. It starts as zeros. */
+typedef struct cuda_outbox {
+    uint32_t number;  /* of the last */
+    uint32_t awaited; /* its stamp, if this op has posted one that wants a reply; or 0 */
+    uint32_t arrivals, lacks, gave_up;
+} cuda_outbox;
+
+typedef struct cuda_simulation {
+    const uint32_t *clock; /* as in simulated_token; NULL: the scores are the model's */
+    int32_t layer;
+    bool is_sticky;
+} cuda_simulation;
+
+/* One EXPERTS op. */
+typedef struct cuda_handover {
+    const cuda_step *step;
+    bool of_outputs; /* the rows are the step's outputs, not its tokens */
+    bool is_plan;
+    cuda_router router; /* without slots */
+    cuda_simulation simulation;
+    cuda_rows input, output;
+    cuda_norm norm;
+    int32_t layer;
+    const int32_t *slots; /* the layer's part of the table */
+    int32_t *table;
+    cuda_outbox *outbox;
+    bool *lacking; /* [row] */
+    expert_mail mail;
+} cuda_handover;
