@@ -6,6 +6,7 @@
 #include "api/profiler.h"
 #include "api/sizing.h"
 #include "api/sources.h"
+#include "backend/routing.h"
 #include "base/memory.h"
 #include "base/system.h"
 #include "base/thread.h"
@@ -51,7 +52,7 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
     options.projector = projector_of(load);
     model->network =
         model_open(load->sources.folder ? load->sources.folder : load->name, &options, error);
-    if (!model->network)
+    if (!model->network || !routing_simulate(&model->network->code, load->options.routing, error))
         return false;
     model->info = model->network->info;
     model->vision = model->network->vision;

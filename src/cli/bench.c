@@ -4,12 +4,15 @@
 #include "cli/console.h"
 #include "cli/workload.h"
 
+#include <strings.h>
+
 enum { MAX_REPEAT = 100, MAX_TOKENS = 1 << 22 };
 
 /* The tokens a second of one phase. All are 0 if it is skipped. */
 typedef struct phase_results {
     workload_timing timings[MAX_REPEAT];
     double median, lowest, highest;
+    uint64_t expert_hits, expert_picks; /* 0 without a cache of experts */
     profile ops;
 } phase_results;
 
@@ -34,6 +37,9 @@ static const flag bench_flags[] = {
      "Repetitions, of which the median is given (default: 3)", 1, MAX_REPEAT, 'r'},
     {"layers", "N", flag_integer, offsetof(bench, model.options.layers),
      "Run only the model's first N layers, to time one that does not fit", 1, 1024},
+    {"routing", "KIND", flag_text, offsetof(bench, model.options.routing),
+     "How tokens pick experts: as the model does, or simulated as even or as sticky, which "
+     "repeats recent picks like a trained model (default: model)"},
     {"speculation", NULL, flag_switch, offsetof(bench, speculates),
      "Decode with speculation, which is off here unless this or --draft-model is given"},
     {"profile", NULL, flag_switch, offsetof(bench, model.options.profile),
@@ -53,8 +59,11 @@ static int compare_rates(const void *left, const void *right) {
 
 static void summarize(phase_results *phase, int32_t count) {
     double rates[MAX_REPEAT] = {0};
-    for (int32_t i = 0; i < count; i++)
+    for (int32_t i = 0; i < count; i++) {
         rates[i] = rate_of(phase->timings[i]);
+        phase->expert_hits += phase->timings[i].expert_hits;
+        phase->expert_picks += phase->timings[i].expert_hits + phase->timings[i].expert_misses;
+    }
     qsort(rates, (size_t)count, sizeof *rates, compare_rates);
     phase->median = (rates[(count - 1) / 2] + rates[count / 2]) / 2;
     phase->lowest = rates[0];
@@ -76,10 +85,22 @@ static bool measure(bench *self, workload *work, ingle_error *error) {
     return true;
 }
 
+static double hit_rate(const phase_results *phase) {
+    return (double)phase->expert_hits / (double)phase->expert_picks;
+}
+
+static const char *routing_of(const bench *self) {
+    return self->model.options.routing ? self->model.options.routing : "model";
+}
+
 static void print_phase(const char *name, int32_t tokens, const phase_results *phase) {
-    if (tokens > 0)
-        console_print(CONSOLE_OUT, "%-13s%.1f tokens/s over %d tokens (%.1f to %.1f)\n", name,
-                      phase->median, tokens, phase->lowest, phase->highest);
+    if (tokens == 0)
+        return;
+    console_print(CONSOLE_OUT, "%-13s%.1f tokens/s over %d tokens (%.1f to %.1f)", name,
+                  phase->median, tokens, phase->lowest, phase->highest);
+    if (phase->expert_picks)
+        console_print(CONSOLE_OUT, ", expert cache hit rate %.1f%%", 100 * hit_rate(phase));
+    console_print(CONSOLE_OUT, "\n");
 }
 
 static void print_table(const bench *self, const workload *work) {
@@ -91,9 +112,13 @@ static void print_table(const bench *self, const workload *work) {
     console_print(CONSOLE_OUT, "Weights      %s, %s, loaded in %.2f s\n",
                   string_bytes(info->weight_bytes).text, info->format, workload_load_seconds(work));
     console_print(CONSOLE_OUT, "Device       %s\n", info->device);
+    if (info->is_split)
+        console_print(CONSOLE_OUT, "Placement    %s\n", info->placement);
     console_print(CONSOLE_OUT, "Settings     depth %d, batch %d, median of %d%s\n",
                   self->sizes.depth, self->sizes.batch, self->repeat,
                   self->model.options.no_speculation ? "" : ", with speculation");
+    if (strcasecmp(routing_of(self), "model") != 0)
+        console_print(CONSOLE_OUT, "Routing      %s, simulated\n", routing_of(self));
     print_phase("Prefill", self->sizes.prompt_tokens, &self->prefill);
     print_phase("Decode", self->sizes.decode_tokens, &self->decode);
     console_print(CONSOLE_OUT, "Peak memory  %s\n", string_bytes(system_peak_rss_bytes()).text);
@@ -117,12 +142,17 @@ static bool put_repetitions(const bench *self, json_object *report) {
     return ok;
 }
 
+static bool put_hit_rate(json_object *report, const char *key, const phase_results *phase) {
+    return !phase->expert_picks || json_put_number(report, key, hit_rate(phase));
+}
+
 static bool print_json(const bench *self, const workload *work, ingle_error *error) {
     const ingle_model_info *info = workload_model(work);
     json_object *report = json_object_new_object();
     bool ok =
         json_put_string(report, "model", model_name(&self->model)) &&
         json_put_string(report, "device", info->device) &&
+        json_put_string(report, "placement", info->placement) &&
         json_put_string(report, "format", info->format) &&
         json_put_integer(report, "layers", info->layers) &&
         json_put_integer(report, "weight_bytes", (int64_t)info->weight_bytes) &&
@@ -134,9 +164,12 @@ static bool print_json(const bench *self, const workload *work, ingle_error *err
         json_put_integer(report, "repeat", self->repeat) &&
         json_put(report, "speculation",
                  json_object_new_boolean(!self->model.options.no_speculation)) &&
+        json_put_string(report, "routing", routing_of(self)) &&
         json_put_number(report, "load_seconds", workload_load_seconds(work)) &&
         json_put_number(report, "prefill_tps", self->prefill.median) &&
         json_put_number(report, "decode_tps", self->decode.median) &&
+        put_hit_rate(report, "prefill_hit_rate", &self->prefill) &&
+        put_hit_rate(report, "decode_hit_rate", &self->decode) &&
         json_put_integer(report, "peak_rss_bytes", (int64_t)system_peak_rss_bytes()) &&
         put_repetitions(self, report) &&
         (!self->model.options.profile ||

@@ -29,6 +29,7 @@ struct workload {
     int32_t steps_timed; /* in which the whole batch decoded, and nothing else ran */
     int64_t steps_tokens;
     double steps_seconds;
+    uint64_t expert_hits, expert_misses; /* of the steps that count */
     double last_step_end;
     profile *ops; /* or NULL */
 };
@@ -45,8 +46,11 @@ static void on_step(void *user, const ingle_step_report *report) {
         self->steps_tokens += report->decode_tokens + report->accepted_tokens;
         self->steps_seconds += now - self->last_step_end;
     }
-    if (self->ops && (timed || self->steps_wanted == 0))
+    if (self->ops && (timed || self->steps_wanted == 0)) {
         profile_add(self->ops, report);
+        self->expert_hits += report->expert_hits;
+        self->expert_misses += report->expert_misses;
+    }
     self->last_step_end = now;
     pthread_mutex_unlock(&self->lock);
 }
@@ -82,6 +86,7 @@ static bool submit_batch(workload *self, batch_plan plan, ingle_error *error) {
     self->steps_timed = 0;
     self->steps_tokens = 0;
     self->steps_seconds = 0;
+    self->expert_hits = self->expert_misses = 0;
     self->ops = plan.ops;
     bool ok = true;
     for (lane *at = self->lanes; ok && at < self->lanes + self->sizes.batch; at++) {
@@ -144,6 +149,8 @@ bool workload_prefill(workload *self, workload_timing *timing, profile *ops, ing
     batch_plan plan = {self->sizes.depth, self->sizes.prompt_tokens, .max_tokens = 1, .ops = ops};
     bool ok = run_batch(self, plan, &timing->tokens, error);
     timing->seconds = system_seconds() - start;
+    timing->expert_hits = self->expert_hits;
+    timing->expert_misses = self->expert_misses;
     return ok;
 }
 
@@ -153,7 +160,8 @@ bool workload_decode(workload *self, workload_timing *timing, profile *ops, ingl
     int64_t prompt_tokens;
     if (!run_batch(self, plan, &prompt_tokens, error))
         return false;
-    *timing = (workload_timing){self->steps_tokens, self->steps_seconds};
+    *timing = (workload_timing){self->steps_tokens, self->steps_seconds, self->expert_hits,
+                                self->expert_misses};
     return timing->tokens > 0 ||
            error_set(error, INGLE_ERROR_LIMIT,
                      "the %d sequences never decoded together; raise --decode-tokens, "

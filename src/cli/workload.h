@@ -15,6 +15,7 @@ typedef struct workload_sizes {
 typedef struct workload_timing {
     int64_t tokens;
     double seconds;
+    uint64_t expert_hits, expert_misses; /* as in ingle_stats */
 } workload_timing;
 
 typedef struct workload workload;

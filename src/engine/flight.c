@@ -283,6 +283,8 @@ static void learn(const flight *self, double seconds) {
     engine *core = self->core;
     const ingle_step_report *report = &self->report;
     core->totals.steps++;
+    core->totals.expert_hits += report->expert_hits;
+    core->totals.expert_misses += report->expert_misses;
     scheduler_record(&core->schedule, report->prompt_tokens, self->work, seconds);
     forecast_time_step(&core->drafting.costs, report->prompt_tokens ? 0 : report->sequences,
                        self->batch.token_count, seconds);
@@ -306,6 +308,9 @@ void flight_end(flight *self, bool went_ahead) {
         if (ok && !part->task->retired)
             read_results(self, part);
     }
+    self->report.expert_hits = self->batch.expert_hits;
+    self->report.expert_misses = self->batch.expert_misses;
+    self->batch.expert_hits = self->batch.expert_misses = 0;
     if (ok && options->on_step)
         options->on_step(options->user, &self->report);
     pthread_mutex_lock(&core->lock);

@@ -125,6 +125,10 @@ static void write_engine(page *to, const ingle_stats *stats) {
     write_value(to, "ingle_accepted_tokens_total", (double)stats->accepted_tokens,
                 "Draft tokens that were right.");
     write_value(to, "ingle_steps_total", (double)stats->steps, "Steps of the engine.");
+    write_value(to, "ingle_expert_cache_hits_total", (double)stats->expert_hits,
+                "Times that a GPU's cache held an expert that a token picked.");
+    write_value(to, "ingle_expert_cache_misses_total", (double)stats->expert_misses,
+                "Times that it did not, so that the CPU computed the expert or it was streamed.");
     write_value(to, "ingle_encoded_images_total", (double)stats->encoded_images,
                 "Images that the encoder has run on.");
     write_value(to, "ingle_disk_cached_tokens_total", (double)stats->disk_cached_tokens,

@@ -124,6 +124,8 @@ static void add_totals(ingle_stats *sum, const ingle_stats *part) {
     sum->disk_cached_tokens += part->disk_cached_tokens;
     sum->disk_written_bytes += part->disk_written_bytes;
     sum->disk_faults += part->disk_faults;
+    sum->expert_hits += part->expert_hits;
+    sum->expert_misses += part->expert_misses;
 }
 
 static void start_unload(model_manager *self, managed_model *model) {
