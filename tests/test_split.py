@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import ggufs
 from adapters import plain_adapter
 from checkpoints import tiny
 from families import MODELS
@@ -42,6 +43,11 @@ def test_a_long_step_goes_in_waves(name):
     way = {"chunk": 600, "mates": 4, "shuffle": 1, "threads": 1, "show": "top"}
     got = shown(model, ids, **dealt(model, "cpu", "cpu", "cpu"), **way)
     assert got == shown(model, ids, device="cpu", **way)
+
+
+@pytest.mark.slow
+def test_every_gguf_type():
+    assert_same_bits(ggufs.mixed(tiny(**ggufs.wide("qwen3_5_moe_text"))))
 
 
 def test_adapters(tmp_path):

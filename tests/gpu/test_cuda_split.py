@@ -8,25 +8,36 @@ import pytest
 from adapters import plain_adapter
 from checkpoints import tiny
 from families import MODELS, with_every_expert
-from forward import IDS
+from forward import IDS, Limit
 from gpu_images import SMALL, restored_error, seen_error
 from gpus import LOGPROB_ERROR, WAYS, assert_alike, assert_close, speaker
+from slices import ops_of
 from splits import STEPS, dealt, inspect, tight_cap
 from support import INGLE, output
 from vision_checkpoints import seeing
 
-SPLITS = [("cpu", "cuda"), ("cuda", "cuda"), ("cpu", "cuda", "cuda")]
+SPLITS = [("cpu", "cuda"), ("cuda", "cuda")]
 TWICE = "cuda:0,cuda:0"
 
 
 def assert_splits(model, splits=SPLITS, **settings):
+    """Any experts are on the cards, and then in main memory with the least cache."""
     ways = [way | dealt(model, *devices) | {"threads": 2} for devices in splits for way in WAYS]
+    if any(kind == "EXPERTS" for kind, _ in ops_of(model)):
+        ways += [way | {"experts": 0} for way in ways]
     assert_close(model, "cuda", ways, **settings)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_family(name):
     assert_splits(tiny(**MODELS[name]))
+
+
+@pytest.mark.parametrize("name", ["llama-tied-f16", "qwen3_moe"])
+def test_quantized_weights(name):
+    """The CPU rounds its inputs to 8 bits, and so has a limit of its own."""
+    model = tiny(**with_every_expert(MODELS[name]))
+    assert_splits(model, SPLITS[:1], quantize=4, limit=Limit(0.008, 0.1))
 
 
 @pytest.mark.parametrize("name", ["gemma3_text", "qwen3_5_text"])
@@ -40,7 +51,7 @@ def test_a_long_step_goes_in_waves(name):
 def test_adapters(name, tmp_path):
     model = tiny(**with_every_expert(MODELS[name]))
     loras = ",".join(str(plain_adapter(model, tmp_path / str(it), it, it)) for it in (4, 19))
-    assert_splits(model, SPLITS[2:], ids=IDS[:80], lora=loras, pick=2)
+    assert_splits(model, [("cpu", "cuda", "cuda")], ids=IDS[:80], lora=loras, pick=2)
 
 
 @pytest.mark.parametrize("speculation", [[], ["--no-speculation"]], ids=["drafts", "overlap"])
