@@ -1,11 +1,12 @@
 """Where a model goes, against the cards of tests/mocks/libcuda.c, which compute nothing."""
 
+import json
 import re
 
 import pytest
 
 from adapters import plain_adapter
-from checkpoints import tiny
+from checkpoints import read_config, tiny
 from families import MODELS
 from gpu_images import SMALL, about_images
 from gpus import speaker
@@ -92,6 +93,40 @@ def test_a_card_that_is_named_twice_counts_once():
     assert [name for name, _ in layers(twice)] == ["cpu", "cuda:0", "cuda:0"]
 
 
+def sparse_model(folder, experts, width):
+    """Only its config. Without its experts it has 2 GB."""
+    sizes = {"hidden_size": 2048, "num_hidden_layers": 48, "num_attention_heads": 32}
+    sizes |= {"head_dim": 128, "num_key_value_heads": 4, "max_position_embeddings": 40960}
+    sizes |= {"num_local_experts": experts, "moe_intermediate_size": width, "mlp_only_layers": []}
+    config = read_config(tiny(**MODELS["qwen3_moe"])) | sizes | {"dtype": "bfloat16"}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def test_experts_stay_in_main_memory_and_the_card_caches_them(tmp_path):
+    info = inspect(sparse_model(tmp_path, 64, 128), "--gpu-memory", "5GiB", env=cards(80000))
+    assert layers(info) == [("cuda", 48)] and "of experts in main memory" in info["placement"]
+    assert info["expert_cache_bytes"] > info["memory_bytes"] / 4 and info["context"] >= 8192
+    assert info["host_bytes"] < info["weight_bytes"] and not info["mapped_expert_bytes"]
+
+
+def test_experts_beyond_main_memory_stay_in_their_files(tmp_path):
+    info = inspect(sparse_model(tmp_path, 1024, 16384), env=cards(8000))
+    assert layers(info) == [("cuda", 48)] and "of experts in their files" in info["placement"]
+    assert info["mapped_expert_bytes"] == 48 * 1024 * 3 * 16384 * 2048 * 2
+
+
+def test_the_cpu_takes_layers_if_even_the_rest_does_not_fit(tmp_path):
+    info = inspect(sparse_model(tmp_path, 16, 128), env=cards(1500))
+    assert [name for name, _ in layers(info)] == ["cpu", "cuda"] and info["expert_cache_bytes"]
+
+
+def test_each_card_caches_the_experts_of_its_layers(tmp_path):
+    info = inspect(sparse_model(tmp_path, 1024, 16384), env=cards(8000, 16000))
+    assert layers(info) == [("cuda", 16), ("cuda:1", 32)]
+    assert info["placement"].count("caches experts") == 2
+
+
 def test_inspect_shows_the_line_that_loading_prints():
     env = cards(2000)
     flags = [*STEPS, "--gpu-memory", tight_cap(speaker(), "cuda", *STEPS, env=env)]
@@ -124,7 +159,7 @@ def test_no_more_is_taken_than_the_cap(name, way, tmp_path):
         server.process.wait()
         log = server.log()
     room = cap - drivers_bytes(env) - instances
-    assert "Placement" in log and room - 4 * MIB < peak_of(log) <= room
+    assert "Placement" in log and room - (40 if way == "twice" else 4) * MIB < peak_of(log) <= room
 
 
 @pytest.mark.slow

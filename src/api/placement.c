@@ -133,7 +133,7 @@ static bool choose_sizes(placement *self, ingle_error *error) {
         return true;
     uint64_t experts = program_expert_bytes(self->code);
     if (fault.status != INGLE_ERROR_MEMORY || !self->info->memory_bytes || !experts ||
-        !self->device->can_map_experts || !self->has_files)
+        !backend_is_host(self->device->type) || !self->device->can_map_experts || !self->has_files)
         return error_pass(&fault, error);
     *self->info = before;
     return map_experts(self, experts, error);
@@ -297,10 +297,12 @@ static bool spread_from(placement *self, const ingle_model_info *whole, ingle_er
 
 /* ---- Choosing -------------------------------------------------------------------------------- */
 
-/* An encoder has to fit beside its model, and a browser has too little memory to hold a part. */
+/* An encoder has to fit beside its model, and a browser has too little memory to hold a part.
+ * Where a GPU's memory is the host's, a budget has none to add. */
 static bool may_split(const placement *self) {
     return !RANGES_ARE_COPIED && !backend_is_host(self->device->type) &&
-           !(self->keeps_limits && self->code->ops->kind == OP_INPUT);
+           !(self->keeps_limits && self->code->ops->kind == OP_INPUT) &&
+           !(self->options->memory_budget_bytes && self->device->is_unified);
 }
 
 static bool is_cramped(const placement *self) {

@@ -24,7 +24,7 @@ def assert_splits(model, splits=SPLITS, **settings):
     """Any experts are on the cards, and then in main memory with the least cache."""
     ways = [way | dealt(model, *devices) | {"threads": 2} for devices in splits for way in WAYS]
     if any(kind == "EXPERTS" for kind, _ in ops_of(model)):
-        ways += [way | {"experts": 0} for way in ways]
+        ways += [way | {"experts": 0} for way in ways] + [ways[2] | {"experts": 0, "mapped": 1}]
     assert_close(model, "cuda", ways, **settings)
 
 
@@ -55,12 +55,12 @@ def test_adapters(name, tmp_path):
 
 
 @pytest.mark.parametrize("speculation", [[], ["--no-speculation"]], ids=["drafts", "overlap"])
-@pytest.mark.parametrize("name", ["llama", "gemma4_text", "qwen3_5_text"])
+@pytest.mark.parametrize("name", ["llama", "gemma4_text", "qwen3_5_text", "qwen3_moe"])
 def test_the_engine(name, speculation):
-    model = speaker(**MODELS[name])
+    model = speaker(**with_every_expert(MODELS[name]))
     capped = ["--device", "cuda", "--gpu-memory", tight_cap(model, "cuda", *STEPS)]
     for flags in [capped, ["--device", TWICE]]:
-        assert ";" in inspect(model, *flags, *STEPS)["placement"]
+        assert "all on" not in inspect(model, *flags, *STEPS)["placement"]
         metrics = assert_alike(model, *flags, *STEPS, *speculation, clients=3, prompts=4)
         assert metrics["ingle_cached_tokens_total"]
 

@@ -117,7 +117,7 @@ DOES_NOTHING(cuMemHostRegister_v2) DOES_NOTHING(cuMemHostUnregister)
         return code;
     *(size_t *)*memory = bytes;
     *memory = (char *)*memory + SIZE_BYTES;
-    size_t held = current->bytes += bytes;
+    size_t held = atomic_fetch_add(&current->bytes, bytes) + bytes;
     current->peak_bytes = held > current->peak_bytes ? held : current->peak_bytes;
     return 0;
 }
