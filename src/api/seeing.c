@@ -63,8 +63,8 @@ static bool prepare(seeing *self, int32_t rows, ingle_error *error) {
         open_device(self, name, rows, &fault))
         return true;
     bool is_full = fault.status == INGLE_ERROR_MEMORY && !backend_is_host(backend_find(name, NULL));
-    return (is_full ? open_device(self, backend_cpu.name, rows, error)
-                    : error_pass(&fault, error)) ||
+    *error = is_full ? *error : fault;
+    return (is_full && open_device(self, backend_cpu.name, rows, error)) ||
            error_prefix(error, "cannot load the image encoder");
 }
 
