@@ -20,6 +20,7 @@ from ._outputs import Chunk, Output, TokenLogprob, ToolCall, Usage
 from ._requests import Stream
 from ._sampling import SamplingParams
 from ._server import Server
+from ._speech import Segment, Transcript
 
 __version__: str = _capi.lib.ingle_version().decode()
 __all__ = [
@@ -33,9 +34,11 @@ __all__ = [
     "OutOfMemoryError",
     "Output",
     "SamplingParams",
+    "Segment",
     "Server",
     "Stream",
     "TokenLogprob",
     "ToolCall",
+    "Transcript",
     "Usage",
 ]

@@ -209,6 +209,39 @@ Event = struct(
     stop_index=c_int32,
     score=c_float,
 )
+Segment = struct(
+    "segment",
+    **each(c_double, "start end"),
+    text=c_char_p,
+    tokens=POINTER(c_int32),
+    token_count=c_size_t,
+    window_start=c_double,
+    **each(c_float, "mean_logprob no_speech_probability"),
+)
+Transcript = struct(
+    "transcript",
+    **each(c_char_p, "text language language_name"),
+    is_translation=c_bool,
+    temperature=c_float,
+    seconds=c_double,
+    segments=POINTER(Segment),
+    segment_count=c_size_t,
+    **each(c_int32, "prompt_tokens generated_tokens"),
+)
+Heard = CFUNCTYPE(c_bool, c_void_p, POINTER(Transcript), c_double)
+Cancels = CFUNCTYPE(c_bool, c_void_p)
+TranscribeOptions = struct(
+    "transcribe_options",
+    **each(c_char_p, "language prompt"),
+    **each(c_bool, "translate timestamps"),
+    temperature=c_float,
+    has_seed=c_bool,
+    seed=c_uint64,
+    on_progress=Heard,
+    cancels=Cancels,
+    user=c_void_p,
+    share=c_uint64,
+)
 
 _fault, _size, _ids = POINTER(Fault), POINTER(c_size_t), POINTER(c_int32)
 FUNCTIONS: dict[str, list[Any]] = {  # the result, and then the arguments
@@ -225,6 +258,15 @@ FUNCTIONS: dict[str, list[Any]] = {  # the result, and then the arguments
     "submit": [c_void_p, c_void_p, POINTER(Prompt), POINTER(RequestOptions), _fault],
     "request_next": [c_bool, c_void_p, c_int, POINTER(Event)],
     "request_free": [None, c_void_p],
+    "transcribe": [
+        POINTER(Transcript),
+        c_void_p,
+        POINTER(Audio),
+        POINTER(TranscribeOptions),
+        _fault,
+    ],
+    "transcript_free": [None, POINTER(Transcript)],
+    "transcript_format": [c_void_p, POINTER(Transcript), c_char_p, _size, _fault],
 }
 
 try:

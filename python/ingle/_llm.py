@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_char_p, c_double, c_int32, c_size_t, c_uint64, string_at
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from . import _capi, _images, _sampling, _values
+from . import _capi, _images, _sampling, _speech, _values
 from ._batches import run_all
 from ._errors import ArgumentError, Error, call
 from ._model import Model, OnProgress, load
@@ -15,6 +15,7 @@ from ._outputs import Output
 from ._requests import Stream
 from ._sampling import SamplingParams
 from ._server import Server
+from ._speech import Recording, SpeechOptions, Transcript
 
 Path = str | os.PathLike[str]
 Params = SamplingParams | Sequence[SamplingParams] | None
@@ -273,6 +274,18 @@ class LLM:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @overload
+    def transcribe(self, audio: Recording, **options: Unpack[SpeechOptions]) -> Transcript: ...
+    @overload
+    def transcribe(
+        self, audio: list[Recording], **options: Unpack[SpeechOptions]
+    ) -> list[Transcript]: ...
+    def transcribe(self, audio: Any, **options: Unpack[SpeechOptions]) -> Any:
+        """With a Whisper. A recording is a path, a file's bytes, or (samples, sample_rate) with one
+        channel of floats. Those of a list run as a batch."""
+        refuse_unknown(options, SpeechOptions)
+        return _speech.transcribe(self._model, audio, options)
 
     def tokenize(self, text: str, *, add_special: bool = True, plain: bool = False) -> list[int]:
         """With `plain`, the text of a control token stays text."""

@@ -6,6 +6,7 @@
 #include "api/profiler.h"
 #include "api/sizing.h"
 #include "api/sources.h"
+#include "api/transcriber.h"
 #include "backend/routing.h"
 #include "base/memory.h"
 #include "base/system.h"
@@ -48,7 +49,7 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
     model_options options =
         loras_apply(&model->loras, sources_network_options(&load->options, config_only));
     options.only_sizes = load->only_sizes;
-    options.runs_images = true;
+    options.runs_images = options.runs_speech = true;
     options.projector = projector_of(load);
     model->network =
         model_open(load->sources.folder ? load->sources.folder : load->name, &options, error);
@@ -62,6 +63,8 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
 
 static bool place(loader *load, bool only_sizes, ingle_error *error) {
     ingle_model *model = load->made;
+    if (model->network->speech)
+        return transcriber_place(model, &load->options, only_sizes, error);
     placement where = {.options = &load->options,
                        .code = &model->network->code,
                        .info = &model->info,
@@ -204,7 +207,8 @@ static bool load_to_run(loader *load, ingle_error *error) {
     bool ok =
         load->options.draft_model ? load_with_draft(load, error) : load_side_by_side(load, error);
     return check_files(model->network, error) && check_files(model->draft.network, error) && ok &&
-           start_engine(load, error);
+           (model->speech ? transcriber_start(model, load->sources.folder, error)
+                          : start_engine(load, error));
 }
 
 /* A tokenizer serves even if its model is of a family that ingle does not run. */
@@ -245,6 +249,7 @@ void ingle_model_free(ingle_model *model) {
     if (!model)
         return;
     engine_free(model->core);
+    transcriber_free(model->speech);
     free(model->profile);
     free(model->disk.folder);
     free(model->disk.models);
@@ -305,6 +310,8 @@ const ingle_model_info *ingle_model_describe(const ingle_model *model) {
 void ingle_model_stats(ingle_model *model, ingle_stats *stats) {
     if (model->core)
         engine_stats(model->core, stats);
+    else if (model->speech)
+        batcher_stats(model->speech->windows, stats);
     else
         *stats = (ingle_stats){.healthy = true};
     stats->weights_changed = !stats->healthy && !check_weights(model, NULL);
@@ -315,6 +322,8 @@ bool api_has_tokenizer(const ingle_model *model, ingle_error *error) {
 }
 
 bool api_has_engine(const ingle_model *model, ingle_error *error) {
+    if (model->speech)
+        return ingle_purpose_check(model->info.purpose, INGLE_PURPOSE_GENERATE, NULL, error);
     return model->core || error_set(error, INGLE_ERROR_ARGUMENT,
                                     "the model was loaded with text_only, so it cannot run");
 }

@@ -33,7 +33,8 @@ struct ingle_model {
     seeing encoder;
     model_disk disk;
     engine *core;
-    struct profiler *profile; /* or NULL */
+    struct transcriber *speech; /* in its place, or NULL */
+    struct profiler *profile;   /* or NULL */
 };
 
 /* Each of these fails with an error that says what is lacking. */

@@ -75,6 +75,10 @@ bool model_file_has(const char *name, unsigned roles) {
     return false;
 }
 
+bool model_file_is_variant(const char *name) {
+    return fnmatch("model.[bf][fp][0-9]*.safetensors", name, FNM_PATHNAME) == 0;
+}
+
 /* Other folders may be huge, or closed to us. */
 static bool may_hold(const char *name, unsigned roles) {
     for (const model_file *row = model_files; row->pattern; row++) {

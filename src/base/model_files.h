@@ -22,6 +22,8 @@ extern const model_file model_files[];
 
 /* Whether a name, from the model's folder, has any of the roles. */
 bool model_file_has(const char *name, unsigned roles);
+/* Such as model.fp32.safetensors: the same weights again, if model.safetensors is there too. */
+bool model_file_is_variant(const char *name);
 /* The files in a folder that do. */
 bool model_files_list(const char *folder, unsigned roles, file_list *found, ingle_error *error);
 /* Whether a folder has a configuration and weights, whole or not. */

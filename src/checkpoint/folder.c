@@ -157,7 +157,9 @@ static bool map_shards(const char *folder, const file_list *files, const json_ob
         weight_map = NULL;
     }
     for (size_t i = 0; !weight_map && i < files->count; i++)
-        if (is_shard(files->names[i]) && !add_shard(&shards, files->names[i], error))
+        if (is_shard(files->names[i]) &&
+            !(model_file_is_variant(files->names[i]) && has_file(files, SINGLE_FILE)) &&
+            !add_shard(&shards, files->names[i], error))
             return false;
     if (!shards.count)
         return explain_lack(folder, files, "model*.safetensors", error);

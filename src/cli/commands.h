@@ -18,3 +18,4 @@ int command_rm(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_serve(int argc, char **argv);
 int command_tokenize(int argc, char **argv);
+int command_transcribe(int argc, char **argv);

@@ -14,6 +14,7 @@ static const struct {
     {"run", command_run, "Answer a prompt, or chat"},
     {"serve", command_serve, "Serve models to many clients, and a chat page"},
     {"batch", command_batch, "Answer a file of requests"},
+    {"transcribe", command_transcribe, "Write down what is said in a recording"},
     {"pull", command_pull, "Download a model from Hugging Face, or update it"},
     {"link", command_link, "Give a model's folder a name, so that the server offers it"},
     {"list", command_list, "List the downloaded and linked models"},

@@ -119,6 +119,18 @@ void progress_show_requests(uint64_t total, uint64_t earlier, uint64_t done, uin
     buffer_free(&figures);
 }
 
+void progress_show_hearing(double heard, double total, double seconds) {
+    static double logged_seconds;
+    short_string left = time_left(seconds * (total - heard) / MAX(heard, 1));
+    if (console_is_screen(CONSOLE_ERR)) {
+        console_status("Transcribing %s %s", bar_of(heard / total).text, left.text);
+    } else if (seconds - logged_seconds >= LOG_SECONDS && heard < total) {
+        console_note(STYLE_PLAIN, "Transcribing: %d%%, %s left", (int)(100 * heard / total),
+                     left.text);
+        logged_seconds = seconds;
+    }
+}
+
 bool progress_show_work(void *user, const char *stage, double share_done) {
     static const char *last_stage;
     static double start_seconds, shown_seconds;

@@ -105,6 +105,10 @@ static bool want_shards(fetch *job, json_object *shards, int *found, ingle_error
                      absent);
 }
 
+static bool is_usual_weights_file(const char *name) {
+    return snapshot_is_weights_file(name) && !model_file_is_variant(name);
+}
+
 static bool want_weights(fetch *job, ingle_error *error) {
     json_object *shards;
     int found = 0;
@@ -112,8 +116,12 @@ static bool want_weights(fetch *job, ingle_error *error) {
               want_shards(job, shards, &found, error);
     json_object_put(shards);
     if (ok && !found)
-        ok = job->listing ? want_listed(job, snapshot_is_weights_file, &found, error)
-                          : queue_want(job, SNAPSHOT_WEIGHTS, &found, error);
+        ok = job->listing
+                 ? want_listed(job,
+                               listing_has(job, SNAPSHOT_WEIGHTS) ? is_usual_weights_file
+                                                                  : snapshot_is_weights_file,
+                               &found, error)
+                 : queue_want(job, SNAPSHOT_WEIGHTS, &found, error);
     if (found == 1 && job->queue_count == 1)
         job->queue->has_all_tensors = true;
     return ok && (found || explain_no_weights(job, error));

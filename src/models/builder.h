@@ -65,6 +65,8 @@ typedef struct builder {
     const image_needs *images; /* NULL if none will come */
     ingle_error *blindness;    /* with those: receives any reason why none may */
 
+    struct whisper *speech; /* set by the family that has more than one program */
+
     /* In an encoder, what comes before all names, and then in place of "layers". */
     const char *root_name, *layers_name;
 } builder;

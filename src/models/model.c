@@ -8,6 +8,7 @@
 #include "models/passes.h"
 #include "models/shapes.h"
 #include "models/vision/vision.h"
+#include "models/whisper.h"
 
 #include <stdio.h>
 
@@ -56,6 +57,7 @@ static const family_row registry[] = {
     {"qwen3_vl", qwen3_vl_build, TYPE_WITH_TEXT},
     {"qwen3_vl_moe", qwen3_vl_moe_build, TYPE_WITH_TEXT},
     {"smolvlm", llama_build, TYPE_WRAPPER, .is_bare_in_mlx = true},
+    {"whisper", whisper_build},
 };
 
 static const family_row *find_family(const char *name) {
@@ -136,6 +138,17 @@ static void settle_vision(model_network *network) {
     network->info.sees_images = network->vision != NULL;
 }
 
+static void settle_speech(model_network *network, whisper *speech, model_options options) {
+    network->speech = speech;
+    if (!speech)
+        return;
+    network->info.purpose = INGLE_PURPOSE_TRANSCRIBE;
+    if (!options.runs_speech && !options.only_sizes && !options.config_only)
+        fault_set(&network->source->fault, INGLE_ERROR_UNSUPPORTED,
+                  "this is a Whisper, which only transcribes; `ingle transcribe` and `ingle serve` "
+                  "run it, and quantize it as they load it with --quantize");
+}
+
 static bool build_program(model_network *network, const char *path, model_options options,
                           scheme *rounding, ingle_error *error) {
     checkpoint *source = network->source;
@@ -162,6 +175,7 @@ static bool build_program(model_network *network, const char *path, model_option
         network->lacks_head = names_lack_head(source, build.sizes.tied);
         note_idle_rule(rounding, &network->info);
         settle_vision(network);
+        settle_speech(network, build.speech, options);
         if (!network->code.cache_count)
             fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
                       "ingle needs a layer with attention, and the model's first %d have none",
@@ -241,7 +255,7 @@ bool model_check(const char *folder, const model_options *options, ingle_error *
     model_network *network = model_open(path, &sizing, error);
     json_object *index = NULL;
     bool ok =
-        network && (!options->config_only || network->source->gguf ||
+        network && (!options->config_only || network->source->gguf || network->speech ||
                     (json_read_object(path, "model.safetensors.index.json", false, &index, error) &&
                      names_check_index(json_get(index, "weight_map"), error)));
     json_object_put(index);
@@ -254,6 +268,8 @@ void model_close(model_network *network) {
     if (!network)
         return;
     vision_close(network->vision);
+    if (network->speech)
+        program_free(&network->speech->encoder);
     program_free(&network->code);
     checkpoint_free(network->source);
     free(network);

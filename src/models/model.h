@@ -19,6 +19,7 @@ typedef struct model_options {
     lora_use lora_use;
     bool runs_images;      /* if there is an encoder, the program takes its features */
     const char *projector; /* as for vision_open */
+    bool runs_speech;      /* otherwise a Whisper can only be sized */
 } model_options;
 
 typedef struct model_network {
@@ -30,6 +31,7 @@ typedef struct model_network {
     bool lacks_head;           /* the embedding stands in for it, so the logits mean nothing */
     struct vision *vision;     /* or NULL; with config_only, it is text_only */
     ingle_error blindness;     /* why there is none, in words for a user who has sent an image */
+    struct whisper *speech;    /* or NULL. `code` is then its decoder */
 } model_network;
 
 /* Whether the name is "shape:NAME", which stands for random weights and has no folder. */

@@ -31,6 +31,8 @@ typedef struct call {
     void (*next_step)(struct call *self); /* of its errand, if it has one */
     struct download *pull;                /* NULL unless that is to download */
     catalog_entry *subject;               /* NULL, or a copy of what the errand is about */
+    struct transcription *speech;         /* NULL unless it has a recording to transcribe */
+    const char *content_type;             /* of a whole reply; NULL for JSON */
     struct event *prepared, *wake, *keep_alive;
     TAILQ_ENTRY(call) link;
 } call;

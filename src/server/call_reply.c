@@ -3,6 +3,7 @@
 #include "server/call.h"
 #include "server/early.h"
 #include "server/openai.h"
+#include "server/transcriptions.h"
 
 #include <stdlib.h>
 
@@ -12,6 +13,7 @@ static const double turn_seconds = 0.001; /* that one call may hold the event lo
 void call_destroy(call *self) {
     call_join_thread(self);
     errands_free(self);
+    transcription_free(self->speech);
     job_free(&self->work); /* after which the engine no longer activates `wake` */
     self->owner->grammar_bytes[self->grammar_bytes > SMALL_GRAMMAR] -= self->grammar_bytes;
     model_manager_leave(self->owner->models, &self->ticket);
@@ -78,7 +80,8 @@ void call_succeed(call *self) {
     if (self->is_streaming)
         httpd_end_stream(connection);
     else
-        httpd_reply(connection, 200, "application/json", &self->work.output);
+        httpd_reply(connection, 200, self->content_type ? self->content_type : "application/json",
+                    &self->work.output);
     release(self);
 }
 
@@ -149,6 +152,8 @@ void call_on_wake(evutil_socket_t file, short what, void *argument) {
     call *self = argument;
     if (self->pull && self->connection)
         errands_send_progress(self);
+    else if (self->speech)
+        transcription_report(self);
     else if (!self->is_preparing && self->work.served)
         call_pump(self);
 }

@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "server/call.h"
 #include "server/early.h"
+#include "server/transcriptions.h"
 
 #include <string.h>
 
@@ -110,7 +111,10 @@ static void begin_job(call *self) {
         model_manager_set_stay(self->owner->models, self->ticket.model, work->stay_seconds);
     work->served = &self->ticket.served;
     work->ready_at = system_seconds();
-    hand_to_reader(self, prepare);
+    if (self->speech)
+        transcription_advance(self);
+    else
+        hand_to_reader(self, prepare);
 }
 
 /* It lets go of its model meanwhile, which may have to make room, and then starts again. */
@@ -196,6 +200,8 @@ static void on_prepared(evutil_socket_t file, short what, void *argument) {
         call_time_silence(self);
     if (self->work.errand != ERRAND_ANSWER)
         errands_advance(self);
+    else if (self->work.served && self->speech)
+        transcription_advance(self);
     else if (self->work.served)
         seek_engine(self);
     else
@@ -243,6 +249,8 @@ bool call_open(calls *owner, httpd_connection *connection, visit *about, const r
     const managed_model *only = model_manager_only(owner->models);
     if (found->is_slow)
         call_hand_over(self, owner->clerks, answer_slowly, false);
+    else if (transcription_is(found->protocol))
+        transcription_read(self);
     else if (self->listing || (only && managed_model_is_usable(only) && !found->protocol->peek))
         call_enter_manager(self);
     else

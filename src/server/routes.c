@@ -9,6 +9,7 @@
 #include "server/openai.h"
 #include "server/responses.h"
 #include "server/suggestions.h"
+#include "server/transcriptions.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -55,6 +56,8 @@ static const route routes[] = {
     {"GET", "/v1/responses/{id}", .answer = responses_get},
     {"DELETE", "/v1/responses/{id}", .answer = responses_delete, .is_slow = true},
     {"POST", "/v1/embeddings", &embeddings_protocol},
+    {"POST", "/v1/audio/transcriptions", &transcriptions_protocol},
+    {"POST", "/v1/audio/translations", &translations_protocol},
     {"POST", "/tokenize", &tokenize_protocol, .is_free = true},
     {"POST", "/detokenize", &detokenize_protocol, .is_free = true},
     {"POST", "/apply-template", &template_protocol, .is_free = true},

@@ -26,7 +26,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|server|quantize|hub|backend/(cuda|metal))/[^/]*$")
 foreach(native base/system "api/(disk_cache|doctor|library|links)" "engine/disk/[a-z]*"
                "device/(child|guard|speed|trial|verdicts)"
-               "audio/(containers|ffmpeg|mpeg|reader|sndfile|source)"
+               "audio/(containers|ffmpeg|mpeg|reader|sndfile|source)" speech/formats
                "image/(codec|image|jpeg|orientation|png|webp)"
                backend/cpu/kernels/plain "backend/webgpu/(aborts|adapter|native|vulkan|wgpu)")
   list(FILTER sources EXCLUDE REGEX "/src/${native}\\.c$")

@@ -380,6 +380,14 @@ void cpu_matrix_read_row(const cpu_matrix *matrix, int32_t row, float *values) {
     const size_t rows = (size_t)matrix->panel_rows, stride = rows * WORD_BYTES;
     const size_t lane = (size_t)row % rows, columns = (size_t)matrix->source->columns;
     const uint8_t *panel = matrix->panels + (size_t)row / rows * matrix->panel_bytes;
+    if (format_is_shorts(format)) {
+        for (size_t column = 0; column < columns; column++) {
+            const uint8_t *span = panel + column / SHORT_SPAN * (1 + SHORT_SPAN / 2) * stride;
+            const int16_t *pairs = (const int16_t *)(span + (1 + column % SHORT_SPAN / 2) * stride);
+            values[column] = ((const float *)span)[lane] * (float)pairs[2 * lane + column % 2];
+        }
+        return;
+    }
     if (!format_is_quantized(format)) {
         for (size_t column = 0; column < columns; column++)
             values[column] = float_load(format.type, panel, column * rows + lane);
