@@ -6,11 +6,11 @@ import re
 import pytest
 
 from adapters import plain_adapter
-from checkpoints import read_config, tiny
+from checkpoints import edited, read_config, tiny
 from families import MODELS
 from gpu_images import SMALL, about_images
 from gpus import speaker
-from serving import TEXT, serve
+from serving import TEXT, serve, until
 from splits import STEPS, inspect, tight_cap
 from support import INGLE, attempt, output, slow_but_for
 from test_cuda_host import fake, pytestmark, verdicts, with_kernels  # noqa: F401
@@ -138,6 +138,26 @@ def test_inspect_shows_the_line_that_loading_prints():
         assert reply["usage"]["completion_tokens"] == 9
         (listed,) = server.ask("/api/ps").data["models"]
         assert 0 < listed["size_vram"] < listed["size"]
+
+
+def test_a_card_that_shares_main_memory_is_split_only_if_it_is_capped():
+    flags, env = [DENSE, "--device", "cuda"], fake("9 0 228 2000 2000")
+    assert not inspect(*flags, env=env)["context"]
+    assert inspect(*flags, "--gpu-memory", "1GB", env=env)["host_bytes"]
+
+
+def test_a_server_of_several_models_splits_the_one_that_is_too_large(tmp_path):
+    env = cards(1500) | {"HF_HUB_CACHE": str(tmp_path / "cache")}
+    wide = edited(speaker(), tmp_path / "wide", max_position_embeddings=2**20)
+    for name, model in [("small", speaker()), ("wide", wide)]:
+        output(INGLE, "link", model, name, env=env)
+    with serve(None, "--max-model-len", 2**20, "--max-num-seqs", 1, env=env) as server:
+        for name in ["small", "wide", "small"]:
+            server.post(TEXT, model=name, prompt=[1], max_tokens=1)
+            assert [it["name"].split(":")[0] for it in server.ask("/api/ps").data["models"]] == [
+                name
+            ]
+        until(lambda: re.search("placed wide: layer.* on cpu .* on cuda", server.log()))
 
 
 NAMES = ["qwen3", "llama-tied-f16", "gemma4_text", "qwen3_next", "glm4_moe_lite", "gpt_oss"]

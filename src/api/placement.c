@@ -298,11 +298,11 @@ static bool spread_from(placement *self, const ingle_model_info *whole, ingle_er
 /* ---- Choosing -------------------------------------------------------------------------------- */
 
 /* An encoder has to fit beside its model, and a browser has too little memory to hold a part.
- * Where a GPU's memory is the host's, a budget has none to add. */
+ * Where a GPU's memory is the host's, a split adds none, unless the GPU is capped. */
 static bool may_split(const placement *self) {
     return !RANGES_ARE_COPIED && !self->stays_whole && !backend_is_host(self->device->type) &&
            !(self->keeps_limits && self->code->ops->kind == OP_INPUT) &&
-           !(self->options->memory_budget_bytes && self->device->is_unified);
+           (!self->device->is_unified || self->device->is_capped);
 }
 
 static bool is_cramped(const placement *self) {
