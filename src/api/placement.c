@@ -357,12 +357,14 @@ static bool try_gpu(placement *self, gpu_walk *at) {
 }
 
 bool placement_choose(placement *self, ingle_error *error) {
-    if (is_named(self) && strchr(self->options->device, ','))
+    if (is_named(self) && strchr(self->options->device, ',') && !self->stays_whole)
         return place_on_list(self, error);
     for (gpu_walk at = {0}; !is_named(self) && gpu_walk_next(&at);)
         if (try_gpu(self, &at))
             return true;
-    const char *name = is_named(self) ? self->options->device : backend_cpu.name;
+    const char *list = is_named(self) ? self->options->device : backend_cpu.name;
+    char name[sizeof self->device_name];
+    split_next_name(&list, name, sizeof name);
     if (open_device(self, name, &(bool){false}, error) && settle(self, error))
         return true;
     if (error && error->status == INGLE_ERROR_MEMORY && *self->info->device_note)

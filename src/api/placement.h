@@ -13,7 +13,7 @@ typedef struct placement {
     bool has_files;         /* that experts could be left in */
     bool only_sizes;        /* nothing is compiled */
     bool keeps_limits;      /* the caller has set `limits`, which are only checked against memory */
-    bool stays_whole;       /* on one device */
+    bool stays_whole;       /* on one device, which is the first of a list */
     const struct placement *beside; /* with keeps_limits: NULL, or a model that is already loaded */
 
     /* Results. The caller closes the devices, even after a failure. */
