@@ -1,5 +1,6 @@
 /* What ingle.h offers without a model. */
 #include "api/fetching.h"
+#include "api/purpose.h"
 #include "base/gguf.h"
 #include "hub/hub.h"
 #include "models/model.h"
@@ -78,6 +79,7 @@ static void visit_with_support(void *user, const ingle_cached_model *entry) {
             judged.complete = !found.is_damaged;
         }
     }
+    judged.purpose = api_read_purpose(entry->folder);
     caller->visit(caller->user, &judged);
 }
 

@@ -4,6 +4,7 @@
 #include "api/checks.h"
 #include "api/placement.h"
 #include "api/profiler.h"
+#include "api/purpose.h"
 #include "api/sizing.h"
 #include "api/sources.h"
 #include "api/transcriber.h"
@@ -56,6 +57,8 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
     if (!model->network || !routing_simulate(&model->network->code, load->options.routing, error))
         return false;
     model->info = model->network->info;
+    if (model->info.purpose == INGLE_PURPOSE_GENERATE && load->sources.folder)
+        model->info.purpose = api_read_purpose(load->sources.folder);
     model->vision = model->network->vision;
     model->vision_fault = model->network->blindness;
     return true;

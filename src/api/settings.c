@@ -5,6 +5,7 @@
 #include "checkpoint/config.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 #define MODULES_FILE "modules.json"
 #define PROMPTS_FILE "config_sentence_transformers.json"
@@ -198,8 +199,11 @@ bool settings_read_is_embedder(const char *folder, bool *is_embedder, ingle_erro
     json_object *names = json_get(settings, "architectures");
     json_object *first = json_length(names) ? json_object_array_get_idx(names, 0) : NULL;
     const char *name = first ? json_object_get_string(first) : "";
-    *is_embedder = file_exists_in(folder, MODULES_FILE) ||
+    char *modules = file_join(folder, MODULES_FILE);
+    struct stat status;
+    *is_embedder = (modules && stat(modules, &status) == 0 && S_ISREG(status.st_mode)) ||
                    (string_ends_with(name, "Model") && !string_ends_with(name, "LMHeadModel"));
+    free(modules);
     json_object_put(settings);
     return true;
 }

@@ -185,7 +185,7 @@ static bool load(batch *work, batch_settings *settings, ingle_error *error) {
     work->served.store = store_new(0); /* no later request could name a response */
     work->defaults = (job_defaults){request_defaults, &settings->sampling};
     const ingle_model_info *info = ingle_model_describe(work->served.model);
-    work->rules.embeds = info->is_embedder;
+    work->rules.embeds = info->purpose == INGLE_PURPOSE_EMBED;
     work->rules.is_raw |= !info->has_chat_template;
     work->model = batch_identify_model(work->served.model, model);
     work->settings = batch_identify_settings(&work->rules, &settings->sampling, work->served.model);

@@ -31,6 +31,12 @@ bool chat_load_model(chat *self, const char *name, ingle_error *error) {
     model_settings settings = chat_model_settings(self, name);
     if (!(self->model = model_load(&settings, error)))
         return false;
+    if (!ingle_purpose_check(ingle_model_describe(self->model)->purpose, INGLE_PURPOSE_GENERATE,
+                             name, error)) {
+        ingle_model_free(self->model);
+        self->model = NULL;
+        return false;
+    }
     self->model_name = name;
     self->raw = self->wants_raw || !ingle_model_describe(self->model)->has_chat_template;
     if (self->raw && !self->wants_raw && !self->quiet)

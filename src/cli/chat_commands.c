@@ -258,7 +258,7 @@ static bool slash_set(chat *self, const char *argument, ingle_error *error) {
 
 static void list_model(void *user, const ingle_cached_model *model) {
     (void)user;
-    if (model->complete && model->supported)
+    if (model->complete && model->supported && model->purpose == INGLE_PURPOSE_GENERATE)
         console_note(STYLE_PLAIN, "  %s", model->id);
 }
 
@@ -266,7 +266,9 @@ static void list_model(void *user, const ingle_cached_model *model) {
  * and the old one comes back if it fails all the same. */
 static bool switch_model(chat *self, const char *name, ingle_error *error) {
     model_settings settings = chat_model_settings(self, name);
-    if (!model_inspect(&settings, &(ingle_model_info){0}, error))
+    ingle_model_info info;
+    if (!model_inspect(&settings, &info, error) ||
+        !ingle_purpose_check(info.purpose, INGLE_PURPOSE_GENERATE, name, error))
         return false;
     ingle_model_free(self->model);
     if (chat_load_model(self, name, error)) {

@@ -19,6 +19,9 @@ static void add_model(void *user, const ingle_cached_model *model) {
     bool ok =
         json_put_string(row, "id", model->id) && json_put_string(row, "family", model->family) &&
         json_put_integer(row, "bytes", (int64_t)model->bytes) &&
+        json_put_string(row, "purpose",
+                        model->supported && !model->fault ? ingle_purpose_name(model->purpose)
+                                                          : "") &&
         json_put_string(row, "state", state) && json_put_string(row, "folder", model->folder) &&
         (!model->link || json_put(row, "linked", json_object_new_boolean(true))) &&
         (!model->tool || json_put_string(row, "tool", model->tool)) &&
@@ -55,12 +58,14 @@ static void print_table(const json_object *models) {
         return;
     }
     int id_width = column_width(models, "id"), family_width = column_width(models, "family");
-    console_print(CONSOLE_OUT, "%-*s  %-*s  %7s  STATE\n", id_width, "MODEL", family_width,
-                  "FAMILY", "SIZE");
+    int use_width = column_width(models, "purpose");
+    console_print(CONSOLE_OUT, "%-*s  %-*s  %-*s  %7s  STATE\n", id_width, "MODEL", family_width,
+                  "FAMILY", use_width, "USE", "SIZE");
     for (size_t i = 0; i < json_length(models); i++) {
         const json_object *row = json_object_array_get_idx(models, i);
-        console_print(CONSOLE_OUT, "%-*s  %-*s  %7s  %s", id_width, json_get_string(row, "id"),
-                      family_width, json_get_string(row, "family"),
+        console_print(CONSOLE_OUT, "%-*s  %-*s  %-*s  %7s  %s", id_width,
+                      json_get_string(row, "id"), family_width, json_get_string(row, "family"),
+                      use_width, json_get_string(row, "purpose"),
                       string_bytes((uint64_t)json_object_get_int64(json_get(row, "bytes"))).text,
                       json_get_string(row, "state"));
         if (json_get(row, "linked"))

@@ -139,6 +139,7 @@ void call_enter_manager(call *self) {
     self->ticket.only_looks = self->listing || self->next_step;
     self->ticket.ready = self->prepared;
     self->ticket.problem = &self->work.problem;
+    self->ticket.work = self->ticket.only_looks ? NULL : &self->work;
     self->ticket.who = &self->about.who;
     model_manager_enter(self->owner->models, &self->ticket);
 }

@@ -30,6 +30,8 @@ enum {
     SERVER_BYTES = 32000000,  /* the program and its libraries */
     LOADING_BYTES = 32000000, /* for each model: stacks, queues, and files that are being read */
     TOKENIZER_FACTOR = 4,     /* times the size of tokenizer.json, with a schema's index of it */
+    LEAST_TOKENS = 2048,      /* of KV cache, for a model that makes room for others */
+    TOKEN_STEP = 256,         /* to which a context that is cut is rounded */
     REST_SECONDS = 2,         /* weights that changed more lately may be half written */
 };
 
@@ -126,6 +128,7 @@ static ingle_model_options options_of(const catalog_entry *self, const catalog_r
     ingle_model_options options = rules->options;
     options.max_model_len = self->max_model_len;
     options.memory_budget_bytes = self->budget_bytes;
+    options.kv_cache_bytes = self->cache_bytes ? self->cache_bytes : options.kv_cache_bytes;
     return options;
 }
 
@@ -141,6 +144,44 @@ static bool inspect_alone(catalog_entry *self, const catalog_rules *rules, ingle
         return true;
     self->max_model_len = 0; /* the context that it then gets is shorter */
     return inspect(self, rules, info, error);
+}
+
+static uint64_t cache_bytes_of(const ingle_model_info *info) {
+    return info->total_bytes - info->weight_bytes - info->scratch_bytes - info->vision_bytes;
+}
+
+/* Of its part of the room, with a KV cache for one conversation of so many tokens. */
+static uint64_t bytes_for(const catalog_entry *self, int32_t tokens) {
+    const ingle_model_info *info = &self->info;
+    uint64_t full = cache_bytes_of(info);
+    uint64_t passed = (uint64_t)MAX(tokens - info->window_tokens, 0);
+    uint64_t cache = (uint64_t)tokens * info->cache_bytes_per_token -
+                     passed * info->window_bytes_per_token + 2 * info->state_bytes;
+    return self->bytes - (full - MIN(cache, full));
+}
+
+/* What the user has asked for is never cut, nor the few windows that Whisper keeps. */
+static uint64_t find_least(const catalog_entry *self, const catalog_rules *rules) {
+    if (!self->budget_bytes || rules->options.kv_cache_bytes || self->info.is_split ||
+        self->info.purpose == INGLE_PURPOSE_TRANSCRIBE)
+        return self->bytes;
+    int32_t asked = self->max_model_len ? self->context : 0;
+    return bytes_for(self, MAX(ROUND_UP(asked, TOKEN_STEP), LEAST_TOKENS));
+}
+
+int32_t catalog_entry_context(const catalog_entry *self, uint64_t bytes) {
+    int32_t tokens = ROUND_UP(self->context, TOKEN_STEP);
+    while (tokens > LEAST_TOKENS && bytes_for(self, tokens) > bytes)
+        tokens -= TOKEN_STEP;
+    return MIN(tokens, self->context);
+}
+
+void catalog_entry_trim(catalog_entry *self, uint64_t bytes) {
+    if (bytes >= self->bytes)
+        return;
+    self->max_model_len = self->context = catalog_entry_context(self, bytes);
+    self->cache_bytes = cache_bytes_of(&self->info) - (self->bytes - bytes);
+    self->bytes = bytes;
 }
 
 /* The library sizes it within the room. If that is too small, it may have the device to itself. */
@@ -176,6 +217,7 @@ static bool plan(catalog_entry *self, const catalog_rules *rules, bool hides_mem
         self->context = info.context;
     }
     self->info = info;
+    self->least_bytes = find_least(self, rules);
     return self->context > 0 || refuse_size(rules, &info, SERVER_BYTES + extra, error);
 }
 

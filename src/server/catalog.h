@@ -38,6 +38,8 @@ typedef struct catalog_entry {
     int32_t max_model_len;
     uint64_t budget_bytes; /* for the library; 0 if it runs alone */
     uint64_t bytes;        /* of the room, with its KV cache full */
+    uint64_t least_bytes;  /* that it can do with, beside other models */
+    uint64_t cache_bytes;  /* 0, unless it has been trimmed */
 } catalog_entry;
 
 typedef struct catalog {
@@ -70,6 +72,10 @@ bool catalog_entry_is_intact(const catalog_entry *self);
 bool catalog_entry_is_current(const catalog_entry *self);
 /* Takes the version that its folder has now, unless someone may still be writing its weights. */
 bool catalog_entry_renew(catalog_entry *self);
+/* The context that it has in so many bytes of the room, which are no fewer than its least. */
+int32_t catalog_entry_context(const catalog_entry *self, uint64_t bytes);
+/* Makes its KV cache so much smaller that it takes only those. */
+void catalog_entry_trim(catalog_entry *self, uint64_t bytes);
 ingle_model *catalog_entry_load(const catalog_entry *self, const catalog_rules *rules,
                                 ingle_error *error);
 /* The same without its weights. */

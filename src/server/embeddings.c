@@ -128,7 +128,7 @@ static void finish(job *self) {
                       self->usage.prompt_tokens, self->usage.prompt_tokens);
 }
 
-const protocol embeddings_protocol = {read_embedding, take, finish};
+const protocol embeddings_protocol = {read_embedding, take, finish, .purpose = INGLE_PURPOSE_EMBED};
 
 /* ---- Ollama's -------------------------------------------------------------------------------- */
 
@@ -188,5 +188,7 @@ static bool read_one(job *self, json_object *body) {
            read_texts(self, body, "prompt", false);
 }
 
-const protocol ollama_embed_protocol = {read_batch, take, finish_batch, .peek = ollama_read_stay};
-const protocol ollama_embeddings_protocol = {read_one, take, finish_one, .peek = ollama_read_stay};
+const protocol ollama_embed_protocol = {read_batch, take, finish_batch, .peek = ollama_read_stay,
+                                        .purpose = INGLE_PURPOSE_EMBED};
+const protocol ollama_embeddings_protocol = {read_one, take, finish_one, .peek = ollama_read_stay,
+                                             .purpose = INGLE_PURPOSE_EMBED};

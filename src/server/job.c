@@ -122,12 +122,26 @@ bool job_parse(job *self, const char *body, size_t size, json_object **fields) {
            (!self->protocol->peek || fields_fold_case(*fields, &self->problem));
 }
 
+bool job_takes_any_model(const job *self) {
+    return self->protocol->takes_any_model || self->only_loads || self->errand != ERRAND_ANSWER;
+}
+
+bool job_check_purpose(job *self, ingle_purpose purpose, const char *name) {
+    if (job_takes_any_model(self) ||
+        ingle_purpose_check(purpose, self->protocol->purpose, name, &self->problem.error))
+        return true;
+    failure_write(&self->problem, 400, "wrong_model_kind", "model");
+    return false;
+}
+
 bool job_prepare(job *self, const char *body, size_t size) {
     self->created = time(NULL);
     self->n = 1;
     self->schema_field = NULL;
     self->options = job_defaults_for(self->defaults, self->served->model);
-    bool ok = job_parse(self, body, size, &self->body) && read_model(self, self->body) &&
+    bool ok = job_check_purpose(self, ingle_model_describe(self->served->model)->purpose,
+                                self->served->name) &&
+              job_parse(self, body, size, &self->body) && read_model(self, self->body) &&
               field_integer(self->body, "priority", INT32_MIN, INT32_MAX, &self->options.priority,
                             &self->problem) &&
               is_wanted(self) && self->protocol->read(self, self->body);

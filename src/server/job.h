@@ -83,7 +83,9 @@ typedef struct protocol {
     /* If it has one: reads the errand and the stay, before the job has a model. Without `read`, it
      * reads `stream` too. */
     bool (*peek)(job *self, json_object *body);
-    bool streams_lines; /* of JSON, rather than server-sent events */
+    bool streams_lines;    /* of JSON, rather than server-sent events */
+    ingle_purpose purpose; /* of the model that it needs */
+    bool takes_any_model;
 } protocol;
 
 typedef struct job_usage {
@@ -113,6 +115,7 @@ struct job {
 
     /* Set by `peek`. */
     job_errand errand;
+    bool only_loads; /* its model, which may then be of any kind */
     bool sets_stay;
     double stay_seconds; /* for which the model stays loaded once it is idle; may be INFINITY */
 
@@ -155,6 +158,9 @@ typedef enum job_state {
     JOB_FAILED,
 } job_state;
 
+bool job_takes_any_model(const job *self);
+/* Fails if the protocol needs another kind of model. */
+bool job_check_purpose(job *self, ingle_purpose purpose, const char *name);
 /* Parses a body (json_object_put, also after a failure). */
 bool job_parse(job *self, const char *body, size_t size, json_object **fields);
 /* Parses, renders and tokenizes, which may take seconds. If it sets `images.is_wanted`, call it

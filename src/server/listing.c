@@ -37,8 +37,11 @@ void listing_write_sampling(buffer *reply, const ingle_request_options *defaults
 
 static void write_traits(const server_view *view, const managed_model *model, buffer *reply) {
     const ingle_model_info *info = &model->latest->info;
-    buffer_add_format(reply, ",\"sees_images\":%s,\"can_think\":%s,\"sampling\":",
-                      info->sees_images ? "true" : "false", info->can_think ? "true" : "false");
+    buffer_add_format(reply,
+                      ",\"purpose\":\"%s\",\"sees_images\":%s,\"hears_audio\":%s,\"can_think\":%s,"
+                      "\"sampling\":",
+                      ingle_purpose_name(info->purpose), info->sees_images ? "true" : "false",
+                      info->hears_audio ? "true" : "false", info->can_think ? "true" : "false");
     if (model_manager_only(view->models) || managed_model_is_usable(model))
         listing_write_sampling(reply, &model->defaults);
     else
@@ -55,8 +58,7 @@ static void write_offer(const server_view *view, offer shown, buffer *reply) {
     /* An outdated version may still be answering, but a request would not get it. */
     bool is_outdated = model->latest->version != model->version;
     managed_state state = is_outdated ? MODEL_UNLOADED : model->state;
-    int32_t context = state != MODEL_LOADED ? model->latest->context
-                                            : ingle_model_describe(model->served.model)->context;
+    int32_t context = model_manager_context(view->models, model);
     buffer_add_string(reply, "{\"id\":");
     write_string(reply, shown.name);
     buffer_add_format(reply,

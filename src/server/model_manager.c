@@ -49,8 +49,7 @@ static void on_scanned(evutil_socket_t file, short what, void *argument) {
         next = TAILQ_NEXT(each, link);
         if (each->scan > self->scans_begun)
             continue;
-        if (each->only_looks ||
-            !(each->model = model_manager_find(self, each->name, each->problem)))
+        if (each->only_looks || !(each->model = roster_find(self, each, each->problem)))
             tickets_call_up(self, each);
         else if (!self->scanning.ok && !can_be_loaded(each->model->latest))
             tickets_refuse_load(self, each, &self->scanning.fault);
@@ -105,6 +104,8 @@ static void unload(void *argument) {
 static void start_load(model_manager *self, managed_model *model) {
     self->mover = model;
     self->cargo = *model->latest;
+    if (!self->only)
+        catalog_entry_trim(&self->cargo, self->grant_bytes);
     model->state = MODEL_LOADING;
     model->version = self->cargo.version;
     model->bytes = self->cargo.bytes;
@@ -121,6 +122,7 @@ static void add_totals(ingle_stats *sum, const ingle_stats *part) {
     sum->drafted_tokens += part->drafted_tokens;
     sum->accepted_tokens += part->accepted_tokens;
     sum->encoded_images += part->encoded_images;
+    sum->encoded_audio += part->encoded_audio;
     sum->disk_cached_tokens += part->disk_cached_tokens;
     sum->disk_written_bytes += part->disk_written_bytes;
     sum->disk_faults += part->disk_faults;
@@ -252,7 +254,7 @@ static void on_turn(evutil_socket_t file, short what, void *argument) {
         return;
     }
     bool has_room = wanted && wanted->state == MODEL_UNLOADED &&
-                    held_bytes + wanted->latest->bytes <= self->rules.room_bytes;
+                    held_bytes + self->grant_bytes <= self->rules.room_bytes;
     if (has_room && !self->moving.is_running && !self->scanning.is_running) {
         if (can_be_loaded(wanted->latest))
             start_load(self, wanted);

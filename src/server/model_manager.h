@@ -28,7 +28,7 @@ typedef struct managed_model {
     served_model served;         /* which has a model only while it is MODEL_LOADED */
     const catalog_entry *latest; /* NULL if it has left the catalog */
     managed_state state;
-    uint64_t version, bytes; /* of the entry that it was loaded from */
+    uint64_t version, bytes; /* of the entry that it was loaded from, as that was trimmed */
     int32_t users;           /* tickets that hold it */
     uint64_t last_use;
     double stay_seconds;            /* for which it stays loaded without a user; may be INFINITY */
@@ -50,6 +50,7 @@ typedef struct model_ticket {
     failure *problem;
     const caller *who; /* or NULL */
     int32_t priority;  /* among its key's */
+    job *work;         /* NULL, or what tells which kind of model it needs */
 
     managed_model *model; /* NULL until its name has been found */
     served_model served;  /* the version that it holds */
@@ -82,6 +83,8 @@ managed_model *model_manager_find(const model_manager *self, const char *name, f
 /* The same, but also of those that are not offered. */
 const catalog_entry *model_manager_match(const model_manager *self, const char *name);
 const catalog_rules *model_manager_rules(const model_manager *self);
+/* The context that it has, or would get if it were loaded now. */
+int32_t model_manager_context(const model_manager *self, const managed_model *model);
 /* Whether it is loaded, in the version that is in the catalog. */
 bool managed_model_is_usable(const managed_model *model);
 /* 0 for a manager of one model. */

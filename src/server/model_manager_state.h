@@ -26,6 +26,7 @@ struct model_manager {
     catalog known;
     TAILQ_HEAD(, model_ticket) tickets, holders;
     uint64_t uses;
+    uint64_t grant_bytes; /* for the model that is to be loaded next */
     workers *workers;
     struct event *turn, *rescan, *expiry;
 
@@ -53,6 +54,8 @@ static inline uint64_t want_scan(model_manager *self) {
 /* These give NULL if memory runs out. The second finds a model, or makes and adds it. */
 managed_model *roster_make(model_manager *self, const char *name);
 managed_model *roster_place(model_manager *self, const char *name);
+/* As model_manager_find, but no name means a model of the kind that the ticket needs. */
+managed_model *roster_find(const model_manager *self, const model_ticket *ticket, failure *problem);
 /* Makes `found` the catalog that is known. */
 void roster_take_catalog(model_manager *self);
 

@@ -1,5 +1,6 @@
 /* The manager's models by name. */
 #include "base/memory.h"
+#include "server/company.h"
 #include "server/model_manager_state.h"
 
 #include <math.h>
@@ -70,29 +71,63 @@ static void refuse_name(const model_manager *self, const char *name, failure *pr
     buffer_free(&choices);
 }
 
-/* No name means the default model, or else the only one. Other tools' count only if ingle has none.
- */
-managed_model *model_manager_find(const model_manager *self, const char *name, failure *problem) {
-    if (self->only)
-        return self->only;
-    const catalog_entry *meant =
-        *name ? catalog_match(&self->known, name) : catalog_find(&self->known, INGLE_DEFAULT_MODEL);
+/* The default model, or else the only one. Other tools' count only if ingle has none. `purpose` may
+ * be NULL. */
+static managed_model *find_unnamed(const model_manager *self, const ingle_purpose *purpose) {
     managed_model *last = NULL;
     size_t own_count = 0, count = 0;
     EACH_MANAGED_MODEL(each, self) {
-        if (!each->latest)
+        if (!each->latest || (purpose && each->latest->info.purpose != *purpose))
             continue;
-        if (each->latest == meant)
+        if (strcmp(each->name, INGLE_DEFAULT_MODEL) == 0)
             return each;
         own_count += !*each->latest->tool;
         last = own_count && *each->latest->tool ? last : each;
         count++;
     }
-    if (!*name && (own_count == 1 || count == 1))
-        return last;
-    if (problem)
+    return own_count == 1 || count == 1 ? last : NULL;
+}
+
+static bool offers_any_for(const model_manager *self, ingle_purpose purpose) {
+    EACH_MANAGED_MODEL(each, self) {
+        if (each->latest && each->latest->info.purpose == purpose)
+            return true;
+    }
+    return false;
+}
+
+static managed_model *find(const model_manager *self, const char *name, ingle_purpose purpose,
+                           failure *problem) {
+    if (self->only)
+        return self->only;
+    const catalog_entry *meant = *name ? catalog_match(&self->known, name) : NULL;
+    managed_model *found =
+        *name ? NULL : find_unnamed(self, offers_any_for(self, purpose) ? &purpose : NULL);
+    EACH_MANAGED_MODEL(each, self) {
+        found = meant && each->latest == meant ? each : found;
+    }
+    if (!found && problem)
         refuse_name(self, name, problem);
-    return NULL;
+    return found;
+}
+
+managed_model *model_manager_find(const model_manager *self, const char *name, failure *problem) {
+    return find(self, name, INGLE_PURPOSE_GENERATE, problem);
+}
+
+managed_model *roster_find(const model_manager *self, const model_ticket *ticket,
+                           failure *problem) {
+    return find(self, ticket->name,
+                ticket->work ? ticket->work->protocol->purpose : INGLE_PURPOSE_GENERATE, problem);
+}
+
+int32_t model_manager_context(const model_manager *self, const managed_model *model) {
+    if (managed_model_is_usable(model))
+        return ingle_model_describe(model->served.model)->context;
+    if (self->only)
+        return model->latest->context;
+    company together = company_of(self, model);
+    return catalog_entry_context(model->latest, company_grant(&together));
 }
 
 const catalog_entry *model_manager_match(const model_manager *self, const char *name) {

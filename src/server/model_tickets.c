@@ -103,7 +103,7 @@ void tickets_refuse_load(model_manager *self, model_ticket *ticket, const ingle_
 }
 
 void model_manager_enter(model_manager *self, model_ticket *ticket) {
-    managed_model *model = ticket->only_looks ? NULL : model_manager_find(self, ticket->name, NULL);
+    managed_model *model = ticket->only_looks ? NULL : roster_find(self, ticket, NULL);
     /* Only a scan can tell whether a model is still the only one. */
     bool is_meant = model && (*ticket->name || strcmp(model->name, INGLE_DEFAULT_MODEL) == 0);
     if (self->only ||
@@ -157,6 +157,12 @@ static bool set_aside(model_manager *self, managed_model *model) {
     return true;
 }
 
+static void make_room(model_manager *self, const managed_model *model) {
+    company together = company_of(self, model);
+    self->grant_bytes = company_grant(&together);
+    eviction_choose(self, &together, self->rules.room_bytes - self->grant_bytes);
+}
+
 managed_model *tickets_serve(model_manager *self) {
     EACH_MANAGED_MODEL(each, self) {
         each->must_leave =
@@ -170,6 +176,11 @@ managed_model *tickets_serve(model_manager *self) {
             tickets_call_up(self, each);
             continue;
         }
+        if (model && each->work &&
+            !job_check_purpose(each->work, model->latest->info.purpose, model->name)) {
+            tickets_call_up(self, each);
+            continue;
+        }
         if (model && managed_model_is_usable(model) && !model->must_leave) {
             if (admit(self, each))
                 continue;
@@ -178,7 +189,7 @@ managed_model *tickets_serve(model_manager *self) {
             if (model->state == MODEL_LOADED) /* in an outdated version */
                 model->must_leave = model->users == 0 || self->only || !set_aside(self, model);
             if (model->state != MODEL_LOADING)
-                eviction_choose(self, self->rules.room_bytes - model->latest->bytes);
+                make_room(self, model);
         }
         passed = each;
     }

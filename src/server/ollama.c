@@ -162,6 +162,7 @@ static bool peek_at_answer(job *self, json_object *body) {
                               !json_length(json_get(body, "images")) &&
                               !json_object_get_string_len(json_get(body, "suffix"));
     bool ok = ollama_read_stay(self, body);
+    self->only_loads = is_empty;
     if (is_empty && self->sets_stay && self->stay_seconds == 0)
         self->errand = ERRAND_UNLOAD;
     return ok;

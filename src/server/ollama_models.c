@@ -65,13 +65,18 @@ static void write_details(buffer *out, const catalog_entry *entry) {
 
 /* A model whose template knows no tools is told of them in its prompt. */
 static void write_capabilities(buffer *out, const ingle_model_info *info, bool can_insert) {
-    if (info->is_embedder)
-        buffer_add_string(out, ",\"capabilities\":[\"embedding\"]");
+    static const char *const only[] = {[INGLE_PURPOSE_EMBED] = "embedding",
+                                       [INGLE_PURPOSE_RERANK] = "rerank",
+                                       [INGLE_PURPOSE_TRANSCRIBE] = "transcription"};
+    buffer_add_format(out, ",\"purpose\":\"%s\"", ingle_purpose_name(info->purpose));
+    if (info->purpose != INGLE_PURPOSE_GENERATE)
+        buffer_add_format(out, ",\"capabilities\":[\"%s\"]", only[info->purpose]);
     else
-        buffer_add_format(out, ",\"capabilities\":[\"completion\"%s%s%s%s]",
+        buffer_add_format(out, ",\"capabilities\":[\"completion\"%s%s%s%s%s]",
                           info->has_chat_template ? ",\"tools\"" : "",
                           info->can_think ? ",\"thinking\"" : "",
-                          info->sees_images ? ",\"vision\"" : "", can_insert ? ",\"insert\"" : "");
+                          info->sees_images ? ",\"vision\"" : "",
+                          info->hears_audio ? ",\"audio\"" : "", can_insert ? ",\"insert\"" : "");
 }
 
 /* Starts the next item of a list, and leaves it open. */

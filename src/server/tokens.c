@@ -92,6 +92,6 @@ static bool apply_template(job *self, json_object *body) {
     return true;
 }
 
-const protocol tokenize_protocol = {tokenize};
-const protocol detokenize_protocol = {detokenize};
+const protocol tokenize_protocol = {tokenize, .takes_any_model = true};
+const protocol detokenize_protocol = {detokenize, .takes_any_model = true};
 const protocol template_protocol = {apply_template};

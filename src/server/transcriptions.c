@@ -42,8 +42,8 @@ static bool read_no_json(job *self, json_object *body) {
     return failure_set(&self->problem, 400, "invalid_form", "the body must be a form");
 }
 
-const protocol transcriptions_protocol = {read_no_json};
-const protocol translations_protocol = {read_no_json};
+const protocol transcriptions_protocol = {read_no_json, .purpose = INGLE_PURPOSE_TRANSCRIBE};
+const protocol translations_protocol = {read_no_json, .purpose = INGLE_PURPOSE_TRANSCRIBE};
 
 /* ---- The form -------------------------------------------------------------------------------- */
 

@@ -1,0 +1,89 @@
+"""Models of several kinds on one server: what is said of them, and how they share its budget."""
+
+import json
+import shutil
+
+import pytest
+
+from serving import CHAT, EMBED, TEXT, error_of, serve, user
+from support import INGLE, attempt, output
+from test_server_models import PATIENT, hub, link, measured, say, speaker, states  # noqa: F401
+
+# Alone, a puppet takes 32 MB for being loaded, and 1 kB for each of 32,768 tokens.
+SMALL = [*PATIENT, "--max-num-batched-tokens", 64, "--max-num-seqs", 4]
+
+
+def link_embedder(folder):
+    shutil.copytree(speaker("e"), folder)
+    settings = json.loads((folder / "config.json").read_text()) | {"architectures": ["LlamaModel"]}
+    (folder / "config.json").write_text(json.dumps(settings))
+    output(INGLE, "link", folder)
+
+
+def contexts(server):
+    return {it["id"]: it["context_length"] for it in server.ask("/v1/models").data["data"]}
+
+
+def test_listings_say_what_a_model_is_for_and_refusals_what_is_needed(tmp_path):
+    link("a")
+    link_embedder(tmp_path / "e")
+    purposes = {"a": "generate", "e": "embed"}
+    assert {
+        it["id"]: it["purpose"] for it in json.loads(output(INGLE, "list", "--json"))
+    } == purposes
+    assert [line.split()[2] for line in output(INGLE, "list").splitlines()[1:]] == [
+        *purposes.values()
+    ]
+    words = "e is an embedding model, but generating text needs a chat model"
+    assert words in attempt(INGLE, "run", "--model", "e", "Who?").stderr
+    with serve(None, *SMALL) as server:
+        assert {it["id"]: it["purpose"] for it in server.ask("/v1/models").data["data"]} == purposes
+        tags = server.ask("/api/tags").data["models"]
+        assert [it["capabilities"][0] for it in tags] == ["completion", "embedding"]
+        body = {"model": "e", "messages": user("Who?"), "prompt": "Hi", "max_tokens": 5}
+        for route in (CHAT, TEXT, "/v1/messages", "/v1/responses", "/api/chat", "/api/generate"):
+            reply = server.ask(route, body)
+            assert reply.status == 400 and words in reply.text, route
+        assert error_of(server.ask(CHAT, body), 400).code == "wrong_model_kind"
+        assert states(server) == {"a": "unloaded", "e": "unloaded"}
+        # A request that names no model gets the only one of its kind.
+        assert server.post(CHAT, messages=user("Who?"))["model"] == "a"
+        assert server.post(EMBED, input="Hi")["model"] == "e"
+        assert server.post("/tokenize", model="e", prompt="Hi")["count"] == 2
+        assert server.post("/api/generate", model="e")["done_reason"] == "load"
+    with serve(tmp_path / "e", *SMALL) as server:
+        assert "needs a chat model" in server.refusal(CHAT, messages=user("Who?")).message
+
+
+def test_models_whose_weights_fit_are_loaded_once(tmp_path):
+    link("a")
+    flags = [*SMALL, "--memory-budget", "200MB"]
+    with serve(None, *flags) as server:
+        assert contexts(server) == {"a": 32768}
+    link("b")
+    link_embedder(tmp_path / "e")
+    with serve(None, *flags) as server:
+        promised = contexts(server)
+        assert 2048 <= promised["e"] < promised["a"] < 32768
+        for _ in range(2):
+            assert (say(server, "a"), say(server, "b")) == ("I am a.", "I am b.")
+            server.post(EMBED, model="e", input="Hi")
+        assert measured(server, "ingle_model_loads_total") == {"a": 1, "b": 1, "e": 1}
+        assert server.metrics()["ingle_model_memory_bytes"] <= 200e6 - 32e6
+        assert contexts(server)["a"] == promised["a"]
+    with serve(None, *flags, "--max-model-len", 6000) as server:
+        assert set(contexts(server).values()) == {6000}
+        say(server, "a"), say(server, "b")
+        assert set(contexts(server).values()) == {6000}
+
+
+@pytest.mark.threads
+def test_a_model_that_was_alone_comes_back_smaller_beside_a_newcomer():
+    link("a")
+    with serve(None, *SMALL, "--memory-budget", "135MB") as server:
+        say(server, "a")
+        assert contexts(server) == {"a": 32768}
+        link("b")
+        for name in "bababa":
+            say(server, name)
+        assert measured(server, "ingle_model_loads_total") == {"a": 2, "b": 1}
