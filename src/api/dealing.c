@@ -36,11 +36,13 @@ static uint64_t lora_bytes(const op_lora *lora) {
     return floats * sizeof(float);
 }
 
-/* Only a table or a head serves twice, and each is the one matrix of its op. */
+/* A table, a head or a draft head's matrix may serve twice. It is held once if it is alone in
+ * its ops. */
 static bool is_named_earlier(const op *first, const op *source, const weight *matrix) {
     for (const op *other = first; other < source; other++)
         if ((other->kind == OP_EMBED && other->embed.table == matrix) ||
-            (other->kind == OP_MATMUL && other->matmul.parts[0].matrix == matrix))
+            (other->kind == OP_MATMUL && other->matmul.part_count == 1 &&
+             other->matmul.parts[0].matrix == matrix))
             return true;
     return false;
 }

@@ -36,9 +36,9 @@ typedef struct split {
     int32_t *port_widths;
     size_t port_count;
     bool has_waves;
-    int32_t *tokens; /* of a step, none of them pending */
-    int32_t *drawn;  /* by the outputs of the last step that has ended */
-    step *running;   /* on the last device; or NULL */
+    int32_t *tokens;  /* of a step, none of them pending */
+    int32_t *drawn;   /* by the outputs of the last step that has ended */
+    step *running[2]; /* on the last device, the earlier first; or NULL */
     ingle_error failure;
 } split;
 
@@ -156,8 +156,7 @@ static bool split_compile(backend *base, const program *code, const step_limits 
         if (stage != last_stage(self)) /* each wave would fetch the experts again */
             self->has_waves &= waves_suit(&stage->slice) && !stage->device->offloads_experts;
     }
-    /* A drafter's steps go straight to the last device, pending tokens and all. */
-    if (program_part_end(code, PART_MODEL) < code->op_count)
+    if (program_part_end(code, PART_MODEL) < code->op_count) /* it has a draft head */
         base->overlaps = last_stage(self)->device->overlaps;
     return true;
 }
@@ -195,14 +194,20 @@ static void end_stage(split *self, split_stage *stage, step *batch) {
         add_seconds(self, stage, batch->op_seconds);
 }
 
-static void end_running(split *self) {
-    step *batch = self->running;
-    if (!batch)
-        return;
-    self->running = NULL;
-    end_stage(self, last_stage(self), batch);
-    for (int32_t i = 0; i < batch->logits_count; i++)
-        self->drawn[i] = MAX(batch->outputs[i].token, 0);
+/* Ends the steps on the last device, up to and with `batch`, or all of them if that is NULL. */
+static void end_running(split *self, const step *batch) {
+    split_stage *last = last_stage(self);
+    while (self->running[0] && (!batch || batch == self->running[0] || batch == self->running[1])) {
+        step *first = self->running[0];
+        self->running[0] = self->running[1];
+        self->running[1] = NULL;
+        if (first->part == PART_MODEL)
+            end_stage(self, last, first);
+        else
+            (void)last->device->type->wait(last->device, first, &self->failure);
+        for (int32_t i = 0; i < first->logits_count; i++)
+            self->drawn[i] = MAX(first->outputs[i].token, 0);
+    }
 }
 
 /* The step as the devices get it. One with pending tokens must wait for the step before. */
@@ -211,7 +216,7 @@ static step complete(split *self, const step *batch) {
     for (int32_t row = 0; batch->tokens && row < batch->token_count; row++) {
         int32_t token = batch->tokens[row];
         if (token < 0)
-            end_running(self);
+            end_running(self, NULL);
         self->tokens[row] = token < 0 ? self->drawn[~token] : token;
         whole.tokens = self->tokens;
     }
@@ -255,38 +260,39 @@ static void run_front(split *self, const step *whole, step *batch) {
     }
 }
 
+/* A draft head's steps go straight to the last device, pending tokens and all. */
 static void split_submit(void *base, step *batch) {
     split *self = base;
     split_stage *last = last_stage(self);
-    if (batch->part != PART_MODEL) {
-        last->device->type->submit(last->device, batch);
-        return;
+    step whole;
+    if (batch->part == PART_MODEL) {
+        whole = complete(self, batch);
+        run_front(self, &whole, batch);
+        end_running(self, NULL); /* a device has room for one step's inputs */
     }
-    step whole = complete(self, batch);
-    run_front(self, &whole, batch);
-    end_running(self); /* a device has room for one step's inputs */
     if (!is_sound(self))
         return;
-    start_stage(last, &whole);
-    self->running = batch;
+    if (batch->part == PART_MODEL)
+        start_stage(last, &whole);
+    else
+        last->device->type->submit(last->device, batch);
+    if (batch->part != PART_FILL)
+        self->running[self->running[0] != NULL] = batch;
 }
 
 static void split_sample(void *base, step *batch) {
     split *self = base;
     split_stage *last = last_stage(self);
-    if (batch->part != PART_MODEL)
-        last->device->type->sample(last->device, batch);
-    else if (self->running == batch)
-        last->device->type->sample(last->device, &last->batch);
+    if (batch == self->running[0] || batch == self->running[1])
+        last->device->type->sample(last->device, batch->part == PART_MODEL ? &last->batch : batch);
 }
 
 static bool split_wait(void *base, step *batch, ingle_error *error) {
     split *self = base;
     backend *last = last_stage(self)->device;
-    if (batch->part != PART_MODEL)
-        return last->type->wait(last, batch, error);
-    if (self->running == batch)
-        end_running(self);
+    if (batch->part == PART_FILL && is_sound(self))
+        (void)last->type->wait(last, batch, &self->failure);
+    end_running(self, batch);
     return error_pass(&self->failure, error);
 }
 

@@ -118,6 +118,24 @@ TEST(a_pending_token_is_waited_for) {
     close_line(&self, "A1 a B1 b A107 a B107 b ");
 }
 
+TEST(a_draft_stays_on_the_last_device_and_its_token_is_waited_for) {
+    line self;
+    open_line(&self, 2);
+    step_runner runner = self.runner;
+    step first = ONE_ROW(1, 7), draft = ONE_ROW(step_pending_token(0), 8);
+    step second = ONE_ROW(step_pending_token(0), 9);
+    draft.part = PART_DRAFT;
+    step_start(runner, &first);
+    runner.submit(runner.self, &draft);
+    assert_true(runner.wait(runner.self, &first, NULL));
+    runner.sample(runner.self, &draft);
+    runner.submit(runner.self, &second);
+    assert_true(runner.wait(runner.self, &draft, NULL));
+    runner.sample(runner.self, &second);
+    assert_true(runner.wait(runner.self, &second, NULL));
+    close_line(&self, "A1 a B1 B-1 b b A108 a B108 b ");
+}
+
 TEST(two_devices_work_on_a_long_step_at_once) {
     line self;
     open_line(&self, 3);
@@ -159,6 +177,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_next_step_begins_while_the_last_device_works),
         cmocka_unit_test(a_pending_token_is_waited_for),
+        cmocka_unit_test(a_draft_stays_on_the_last_device_and_its_token_is_waited_for),
         cmocka_unit_test(two_devices_work_on_a_long_step_at_once),
         cmocka_unit_test(a_failure_stops_the_step_and_those_after_it),
         cmocka_unit_test(no_wave_begins_in_a_span_or_where_no_slot_carries_a_state),
