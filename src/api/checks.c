@@ -32,6 +32,13 @@ static bool check_cache_type(const char *name, ingle_error *error) {
 }
 
 static bool check_speculation(const ingle_model_options *options, ingle_error *error) {
+    double forced = options->forced_acceptance;
+    if (options->forces_acceptance && !(forced >= 0 && forced <= 1))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "forced_acceptance must be from 0 to 1");
+    if (options->forces_acceptance && (options->no_speculation || options->disk_cache))
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "forced acceptance needs speculation, and would spoil a disk cache; leave "
+                         "out --no-speculation and --disk-cache");
     return !options->draft_model || !options->no_speculation ||
            error_set(error, INGLE_ERROR_ARGUMENT,
                      "a draft model is of no use with speculation off; leave out --draft-model or "

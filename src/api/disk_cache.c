@@ -136,6 +136,9 @@ bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *r
                       subject.limits->page_size, is_int8, options->layers);
     add_device(&text, device);
     add_weights(&text, subject.network->source);
+    add_text(&text, subject.network->head.name);
+    if (subject.network->head_source)
+        add_weights(&text, subject.network->head_source);
     if (subject.network->vision)
         add_weights(&text, vision_checkpoint(subject.network->vision));
     add_text(&text, subject.path ? NULL : subject.name);

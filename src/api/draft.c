@@ -66,6 +66,23 @@ static bool blame(const ingle_model_options *options, ingle_error *error) {
     return error_prefix(error, "cannot use the draft model %s", options->draft_model);
 }
 
+bool draft_find_head(draft_model *self, const ingle_model_options *options, bool config_only,
+                     ingle_error *error) {
+    const char *name = options->draft_model;
+    if (!name || model_is_shape(name))
+        return true;
+    if (model_is_draft_head(name))
+        return (self->head = mem_string(name)) || error_memory(error);
+    ingle_model_options whole = *options;
+    whole.layers = 0;
+    char *folder = fetching_resolve(name, &whole, FETCH_TEXT, error);
+    bool ok = folder && (!model_is_draft_head(folder) ||
+                         (self->head = fetching_resolve(
+                              name, &whole, config_only ? FETCH_TEXT : FETCH_WEIGHTS, error)));
+    free(folder);
+    return ok || blame(options, error);
+}
+
 bool draft_open(draft_model *self, const ingle_model_options *options, const tokenizer *vocabulary,
                 int32_t vocab_size, ingle_error *error) {
     char *text_folder = NULL, *folder = NULL;
@@ -87,4 +104,5 @@ bool draft_inspect(draft_model *self, const ingle_model_options *options, ingle_
 void draft_close(draft_model *self) {
     backend_close(self->device);
     model_close(self->network);
+    free(self->head);
 }

@@ -7,12 +7,16 @@
 
 /* Zeroed, there is none. */
 typedef struct draft_model {
+    char *head; /* the path of a draft head, which is built into the model, in place of the rest */
     model_network *network;
     backend *device;
     step_limits limits;  /* the engine's, within its own context and with the pools that it uses */
     backend_needs needs; /* as last measured */
 } draft_model;
 
+/* Sets `head`, if options->draft_model is one. With `config_only`, downloads no weights. */
+bool draft_find_head(draft_model *self, const ingle_model_options *options, bool config_only,
+                     ingle_error *error);
 /* Opens options->draft_model, but downloads no weights for one that is refused, and reads none.
  * `vocabulary`, which may be NULL, and `vocab_size` are the other model's. */
 bool draft_open(draft_model *self, const ingle_model_options *options, const tokenizer *vocabulary,

@@ -29,6 +29,8 @@ static bool check_fit(const char *folder, const ingle_model_options *options, in
 
 static bool vet(const void *context, const char *folder, ingle_error *error) {
     const demands *asked = context;
+    if (model_is_draft_head(folder)) /* it is checked against the model that it serves */
+        return true;
     model_options network = sources_network_options(asked->options, true);
     return model_check(folder, &network, error) &&
            (asked->purpose == FETCH_WEIGHTS || check_tokenizer(folder, *asked->options, error)) &&

@@ -28,6 +28,7 @@ typedef struct loader {
     backend_needs needs;
     char device_name[64];
     bool only_sizes;
+    bool shuns_mtp;
     ingle_error text_fault; /* from the thread that loads the text */
 } loader;
 
@@ -38,7 +39,13 @@ static bool begin(loader *load, const char *name, const ingle_model_options *opt
     return accept_model_options(&load->options, error) &&
            ((load->made = mem_array(1, sizeof *load->made)) || error_memory(error)) &&
            (load->options.text_only || loras_fetch(&load->made->loras, &load->options, error)) &&
-           sources_find(load->name, &load->options, !needs_weights, &load->sources, error);
+           sources_find(load->name, &load->options, !needs_weights, &load->sources, error) &&
+           (load->options.text_only ||
+            draft_find_head(&load->made->draft, &load->options, !needs_weights, error));
+}
+
+static bool has_draft_model(const loader *load) {
+    return load->options.draft_model && !load->made->draft.head;
 }
 
 static const char *projector_of(const loader *load) {
@@ -51,6 +58,9 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
         loras_apply(&model->loras, sources_network_options(&load->options, config_only));
     options.only_sizes = load->only_sizes;
     options.runs_images = options.runs_speech = true;
+    options.drafts = !load->options.no_speculation && !load->options.text_only &&
+                     !has_draft_model(load) && !load->shuns_mtp;
+    options.draft_head = model->draft.head;
     options.projector = projector_of(load);
     model->network =
         model_open(load->sources.folder ? load->sources.folder : load->name, &options, error);
@@ -83,11 +93,34 @@ static bool place(loader *load, bool only_sizes, ingle_error *error) {
     return ok;
 }
 
+/* A model that fits only without its MTP layer runs without. */
+static bool place_or_shed(loader *load, bool only_sizes, ingle_error *error) {
+    ingle_model *model = load->made;
+    ingle_error fault = {0};
+    if (place(load, only_sizes, &fault))
+        return true;
+    if (!model->network->head.name || model->draft.head)
+        return error_pass(&fault, error);
+    bool config_only = !model->network->source->has_files && !model_is_shape(load->name);
+    backend_close(model->device);
+    model_close(model->network);
+    model->device = NULL;
+    model->vision = NULL;
+    load->shuns_mtp = true;
+    if (!open_network(load, config_only, error))
+        return false;
+    snprintf(model->info.drafter_note, sizeof model->info.drafter_note, "with it, %.240s",
+             fault.message);
+    return place(load, only_sizes, error);
+}
+
 static void describe_text(ingle_model *model) {
     model->info.has_chat_template = model->format != NULL;
     model->info.can_think = model->format && chat_format_can_think(model->format);
     model->info.has_sampling_settings = model->has_sampling_settings;
     model->info.sees_images = model->vision != NULL;
+    if (model->draft.network)
+        strcpy(model->info.drafter, "model");
     model->info.is_embedder = model->rules.is_embedder;
     chat_syntax syntax = model->format ? chat_format_syntax(model->format) : (chat_syntax){0};
     snprintf(model->info.tool_parser, sizeof model->info.tool_parser, "%s",
@@ -118,7 +151,7 @@ static bool load_side_by_side(loader *load, ingle_error *error) {
     pthread_t thread;
     bool threaded =
         system_reservable_bytes() == UINT64_MAX && thread_start(&thread, load_text, load) == 0;
-    bool ok = open_network(load, false, error) && place(load, false, error);
+    bool ok = open_network(load, false, error) && place_or_shed(load, false, error);
     if (threaded)
         pthread_join(thread, NULL);
     else if (ok)
@@ -183,9 +216,16 @@ static bool start_engine(loader *load, ingle_error *error) {
                               .speculates = !load->options.no_speculation,
                               .works_in_submit = model->info.is_split,
                               .draft = describe_draft(load),
+                              .head = model->network->head,
+                              .forces_acceptance = load->options.forces_acceptance,
+                              .forced_acceptance = load->options.forced_acceptance,
                               .check_weights = check_weights,
                               .weights = model,
                               .threads = load->options.threads};
+    if (options.forces_acceptance && !options.head.name && !model->draft.network)
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "forced acceptance needs a drafter, and this model has no MTP layer in "
+                         "use; add --draft-model, or try shape:qwen3.5-4b");
     /* A card's cache is taken whole. Elsewhere a long run would touch all of it, page by page. */
     if (load->options.small_cache && !load->options.kv_cache_bytes && !model->info.memory_is_free)
         options.most_cached_tokens = SMALL_CACHE_TOKENS;
@@ -207,8 +247,7 @@ static bool load_to_run(loader *load, ingle_error *error) {
     if (has_disk_cache(load) &&
         !disk_cache_begin(&model->disk, &load->options, load->sources.folder, &model->loras, error))
         return false;
-    bool ok =
-        load->options.draft_model ? load_with_draft(load, error) : load_side_by_side(load, error);
+    bool ok = has_draft_model(load) ? load_with_draft(load, error) : load_side_by_side(load, error);
     return check_files(model->network, error) && check_files(model->draft.network, error) && ok &&
            (model->speech ? transcriber_start(model, load->sources.folder, error)
                           : start_engine(load, error));
@@ -283,7 +322,7 @@ static bool open_for_inspection(loader *load, ingle_error *error) {
 
 static bool size_for_inspection(loader *load, ingle_error *error) {
     ingle_error fault = {0};
-    return place(load, true, &fault) ||
+    return place_or_shed(load, true, &fault) ||
            (fault.status == INGLE_ERROR_MEMORY && load->made->info.memory_bytes) ||
            error_pass(&fault, error);
 }
@@ -291,11 +330,10 @@ static bool size_for_inspection(loader *load, ingle_error *error) {
 bool ingle_inspect(const char *name, const ingle_model_options *options, ingle_model_info *info,
                    ingle_error *error) {
     loader load;
-    bool ok =
-        begin(&load, name, options, false, error) && open_for_inspection(&load, error) &&
-        (!load.options.draft_model || draft_inspect(&load.made->draft, &load.options, error)) &&
-        size_for_inspection(&load, error) &&
-        sources_load_format(&load.sources, &load.options, &load.made->format, error);
+    bool ok = begin(&load, name, options, false, error) && open_for_inspection(&load, error) &&
+              (!has_draft_model(&load) || draft_inspect(&load.made->draft, &load.options, error)) &&
+              size_for_inspection(&load, error) &&
+              sources_load_format(&load.sources, &load.options, &load.made->format, error);
     if (ok) {
         describe_text(load.made);
         *info = load.made->info;

@@ -29,7 +29,8 @@ static void add_op(profiler *self, op_cost cost, double seconds) {
 
 static void submit(void *context, step *batch) {
     profiler *self = context;
-    batch->op_seconds = memset(self->op_seconds, 0, self->code->op_count * sizeof(double));
+    if (batch->part == PART_MODEL)
+        batch->op_seconds = memset(self->op_seconds, 0, self->code->op_count * sizeof(double));
     step_start(self->inner.runner, batch);
 }
 
@@ -37,8 +38,10 @@ static bool wait_and_count(void *context, step *batch, ingle_error *error) {
     profiler *self = context;
     const program *code = self->code;
     bool ok = self->inner.runner.wait(self->inner.runner.self, batch, error);
+    if (batch->part != PART_MODEL)
+        return ok;
     self->kind_count = 0;
-    for (size_t i = 0; i < code->op_count; i++)
+    for (size_t i = 0, end = program_part_end(code, PART_MODEL); i < end; i++)
         add_op(self, program_cost(code, &code->ops[i], batch, self->cache_bytes_per_token),
                self->op_seconds[i]);
     return ok;

@@ -60,6 +60,7 @@ const model_file model_files[] = {
     {"model*.safetensors", MODEL_SHARD},
     {"gptq_model*.safetensors", MODEL_SHARD},
     {"model.safetensors", MODEL_REPLACED},
+    {MODEL_MTP_FILE, MODEL_REPLACED},
     {"model-[0-9]*-of-[0-9]*.safetensors", MODEL_REPLACED},
     {"model.safetensors-[0-9]*-of-[0-9]*.safetensors", MODEL_REPLACED},
 

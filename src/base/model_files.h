@@ -3,6 +3,8 @@
 
 #include "base/file.h"
 
+#define MODEL_MTP_FILE "mtp.safetensors" /* beside the shards, where mlx-lm does not look */
+
 typedef enum model_role {
     MODEL_TEXT = 1,    /* it is downloaded before any weights, and is part of the version */
     MODEL_WEIGHTS = 2, /* the library may read it as weights or their index: part of the version */

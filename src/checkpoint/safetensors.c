@@ -74,8 +74,11 @@ static bool read_entries(tensor_set *set, json_object *header, ranged_file *file
                          "the header is not a JSON object; " DOWNLOAD_AGAIN);
     struct json_object_iter member;
     json_object_object_foreachC(header, member) {
-        if (strcmp(member.key, "__metadata__") == 0)
+        if (strcmp(member.key, "__metadata__") == 0) {
+            const char *format = json_get_string(member.val, "format");
+            set->is_mlx |= format && strcmp(format, "mlx") == 0;
             continue;
+        }
         tensor entry = {.name = member.key};
         if (!read_entry(member.val, file, body, &entry, error))
             return false;

@@ -27,6 +27,7 @@ typedef struct tensor_set {
     ranged_file *files;
     size_t file_count, file_capacity;
     arena strings;
+    bool is_mlx; /* a file says that it has MLX's format */
 } tensor_set;
 
 /* Adds the tensors of folder/shard, but for those that an index's `weight_map`, which may be NULL,

@@ -75,6 +75,9 @@ static void show_figures(const ingle_usage *usage) {
                       usage->generated_tokens == 1 ? "" : "s");
     if (usage->decode_seconds > 0)
         buffer_add_format(&line, ", %.1f/s", (usage->generated_tokens - 1) / usage->decode_seconds);
+    if (usage->drafted_tokens > 0)
+        buffer_add_format(&line, " | drafts %d of %d accepted", usage->accepted_tokens,
+                          usage->drafted_tokens);
     console_note(STYLE_DIM, "%s | peak memory %s", buffer_string(&line),
                  string_bytes(system_peak_rss_bytes()).text);
     buffer_free(&line);

@@ -42,6 +42,8 @@ static const flag bench_flags[] = {
      "repeats recent picks like a trained model (default: model)"},
     {"speculation", NULL, flag_switch, offsetof(bench, speculates),
      "Decode with speculation, which is off here unless this or --draft-model is given"},
+    {"forced-acceptance", "P", flag_number, offsetof(bench, model.options.forced_acceptance),
+     "Speculate, and pay for every draft, but accept each with probability P", 0, 1},
     {"profile", NULL, flag_switch, offsetof(bench, model.options.profile),
      "Give the time, GB/s and operations a second of each kind of op"},
     {"json", NULL, flag_switch, offsetof(bench, as_json), "Print JSON, with every repetition"},
@@ -121,6 +123,12 @@ static void print_table(const bench *self, const workload *work) {
         console_print(CONSOLE_OUT, "Routing      %s, simulated\n", routing_of(self));
     print_phase("Prefill", self->sizes.prompt_tokens, &self->prefill);
     print_phase("Decode", self->sizes.decode_tokens, &self->decode);
+    ingle_stats stats = workload_stats(work);
+    if (stats.drafted_tokens)
+        console_print(CONSOLE_OUT, "Drafts       %llu of %llu accepted%s\n",
+                      (unsigned long long)stats.accepted_tokens,
+                      (unsigned long long)stats.drafted_tokens,
+                      self->model.options.forces_acceptance ? " (simulated)" : "");
     console_print(CONSOLE_OUT, "Peak memory  %s\n", string_bytes(system_peak_rss_bytes()).text);
     profile_print(&self->prefill.ops, "Prefill");
     profile_print(&self->decode.ops, "Decode");
@@ -165,6 +173,12 @@ static bool print_json(const bench *self, const workload *work, ingle_error *err
         json_put(report, "speculation",
                  json_object_new_boolean(!self->model.options.no_speculation)) &&
         json_put_string(report, "routing", routing_of(self)) &&
+        json_put_string(report, "drafter", info->drafter) &&
+        (!self->model.options.forces_acceptance ||
+         json_put_number(report, "forced_acceptance", self->model.options.forced_acceptance)) &&
+        json_put_integer(report, "drafted_tokens", (int64_t)workload_stats(work).drafted_tokens) &&
+        json_put_integer(report, "accepted_tokens",
+                         (int64_t)workload_stats(work).accepted_tokens) &&
         json_put_number(report, "load_seconds", workload_load_seconds(work)) &&
         json_put_number(report, "prefill_tps", self->prefill.median) &&
         json_put_number(report, "decode_tps", self->decode.median) &&
@@ -182,6 +196,7 @@ static bool print_json(const bench *self, const workload *work, ingle_error *err
 
 int command_bench(int argc, char **argv) {
     bench self = {.sizes = {.prompt_tokens = 512, .decode_tokens = 128, .batch = 1}, .repeat = 3};
+    self.model.options.forced_acceptance = -1;
     command_line line = {
         .usage = "[MODEL] [FLAGS]",
         .about = "Times the engine on random tokens. Prefill and decode are measured apart, each "
@@ -200,7 +215,9 @@ int command_bench(int argc, char **argv) {
     if (self.sizes.prompt_tokens == 0 && self.sizes.decode_tokens == 0)
         return flags_refuse(&line, "--prompt-tokens and --decode-tokens cannot both be 0");
     ingle_model_options *options = &self.model.options;
-    options->no_speculation |= !self.speculates && !options->draft_model;
+    options->forces_acceptance = options->forced_acceptance >= 0;
+    options->no_speculation |=
+        !self.speculates && !options->draft_model && !options->forces_acceptance;
     ingle_error error;
     workload *work = workload_new(&self.model, self.sizes, &error);
     bool ok = work && measure(&self, work, &error);

@@ -123,9 +123,10 @@ const flag engine_flags[] = {
     {"memory-utilization", "X", flag_number, OPTION(memory_utilization),
      "The share of memory that weights and cache may take", 0.01, 1},
     {"draft-model", "MODEL", flag_name, OPTION(draft_model),
-     "A much smaller model of the same vocabulary, whose drafts speed up the same answers"},
+     "A drafter that speeds up the same answers: an MTP file, an assistant, EAGLE-3, DFlash, or "
+     "a much smaller model of the same vocabulary"},
     {"no-speculation", NULL, flag_switch, OPTION(no_speculation),
-     "Decode one token a step, with no draft tokens from the prompt"},
+     "Decode one token a step, with no draft tokens from the prompt or an MTP layer"},
     {0},
 };
 
@@ -160,6 +161,8 @@ ingle_model *model_load(const model_settings *settings, ingle_error *error) {
                      info->device_note);
     if (info && info->is_split)
         console_note(STYLE_DIM, "Placement: %s", info->placement);
+    if (info && info->drafter_note[0])
+        console_note(STYLE_NOTICE, "The model's MTP layer is not used: %s", info->drafter_note);
     if (info && info->mapped_expert_bytes)
         console_note(STYLE_NOTICE,
                      "The experts (%s) do not fit in memory, so they run from their files, which "

@@ -265,6 +265,12 @@ const ingle_model_info *workload_model(const workload *self) {
     return ingle_model_describe(self->model);
 }
 
+ingle_stats workload_stats(const workload *self) {
+    ingle_stats stats;
+    ingle_model_stats(self->model, &stats);
+    return stats;
+}
+
 double workload_load_seconds(const workload *self) {
     return self->load_seconds;
 }

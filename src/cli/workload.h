@@ -26,6 +26,7 @@ workload *workload_new(const model_settings *settings, workload_sizes sizes, ing
 void workload_free(workload *self);
 
 const ingle_model_info *workload_model(const workload *self);
+ingle_stats workload_stats(const workload *self);
 double workload_load_seconds(const workload *self);
 
 /* Each call uses new tokens, starts at the depth, and adds the steps that it times to `ops`. */

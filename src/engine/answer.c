@@ -78,6 +78,8 @@ static ingle_finish end_text(ingle_request *request, ingle_finish reason) {
 
 static void finish(ingle_request *request, ingle_finish reason) {
     events_move(&request->events, &request->news.events);
+    request->usage.drafted_tokens = request->task.drafts.all_drafted;
+    request->usage.accepted_tokens = request->task.drafts.all_accepted;
     request->finish = (ingle_event){
         .kind = INGLE_EVENT_FINISH,
         .seconds = age_seconds(request),

@@ -63,6 +63,9 @@ static bool advance(engine *self) {
     bool has_more = attend(self);
     bool has_started = is_planned && flight_start(next);
     self->ahead_of = NULL;
+    bool has_waited = !has_started && self->drafting.head.is_running;
+    if (has_waited)
+        draft_head_land(self, NULL);
     if (earlier) {
         flight_end(earlier, true);
         stop_tasks(self);
@@ -74,7 +77,7 @@ static bool advance(engine *self) {
         else
             flight_end(next, false);
     }
-    return is_planned || earlier || has_more || has_copied;
+    return is_planned || earlier || has_more || has_copied || has_waited;
 }
 
 /* ---- Who runs the steps ---------------------------------------------------------------------- */
@@ -96,7 +99,8 @@ static void *engine_main(void *argument) {
     engine *self = argument;
     mapping_prepare_thread();
     pthread_mutex_lock(&self->lock);
-    while (!self->closing || self->ahead_of || (self->disk && disk_is_busy(self)))
+    while (!self->closing || self->ahead_of || self->drafting.head.is_running ||
+           (self->disk && disk_is_busy(self)))
         if (!advance(self))
             pthread_cond_wait(&self->wake, &self->lock);
     pthread_mutex_unlock(&self->lock);

@@ -27,6 +27,10 @@ typedef struct engine_options {
     bool speculates;
     bool works_in_submit; /* a split does, though it has `sample`; so that is a step's time too */
     drafter_options draft;
+    draft_head_traits head; /* of the runner's program */
+    bool forces_acceptance; /* as in ingle_model_options */
+    double forced_acceptance;
+    int32_t fixed_depth; /* for tests: 0, or the head always drafts so many, and nothing else any */
     double (*clock)(void); /* for tests: times the steps in place of the system's; or NULL */
     /* NULL, or must succeed after each step for its results to count. Any thread may call it. */
     bool (*check_weights)(const void *weights, ingle_error *error);

@@ -40,13 +40,13 @@ static double read_clock(const engine *core) {
     return core->options.clock ? core->options.clock() : system_seconds();
 }
 
-bool flight_run_draft(engine *core, step *batch, double *seconds) {
+bool flight_run_draft(engine *core, step_runner runner, step *batch, double *seconds) {
     ingle_error error = {0};
-    batch->op_seconds = NULL; /* a profile is of the other program's ops */
+    batch->op_seconds = NULL; /* a profile is of the model's ops */
     pthread_mutex_unlock(&core->lock);
     encoder_take_turn(&core->encoding);
     double start = read_clock(core);
-    bool ok = step_run(core->options.draft.runner, batch, &error);
+    bool ok = step_run(runner, batch, &error);
     *seconds = read_clock(core) - start;
     encoder_end_turn(&core->encoding);
     pthread_mutex_lock(&core->lock);
@@ -142,6 +142,10 @@ bool flight_start(flight *self) {
         self->host_seconds = self->submitted_at - start;
         pthread_mutex_lock(&core->lock);
     }
+    if (core->drafting.head.is_running) { /* if that fails, flight_end will see it */
+        draft_head_land(core, &self->batch);
+        self->submitted_at = read_clock(core);
+    }
     return true;
 }
 
@@ -196,6 +200,7 @@ void flight_sample(flight *self) {
         encoder_end_turn(&core->encoding);
     }
     pthread_mutex_lock(&core->lock);
+    draft_head_follow_early(self);
 }
 
 /* ---- Going on -------------------------------------------------------------------------------- */
@@ -220,14 +225,17 @@ static void expect_token(const flight_part *part) {
         scheduler_end(&task->engine->schedule, &task->job);
 }
 
-bool flight_go_ahead(flight *self) {
+bool flight_can_overlap(const flight *self) {
     const step *batch = &self->batch;
-    if (!self->core->options.runner.overlaps || self->report.drafted_tokens > 0)
-        return false;
     for (int32_t i = 0; i < batch->output_count; i++)
         if (batch->outputs[i].hidden || batch->outputs[i].logits)
             return false;
-    if (speculation_is_due(self->core))
+    return self->core->options.runner.overlaps;
+}
+
+bool flight_go_ahead(flight *self) {
+    if (!flight_can_overlap(self) || self->report.drafted_tokens > 0 ||
+        self->core->drafting.head.depth > 0 || speculation_is_due(self->core))
         return false;
     EACH_PART(part, self) {
         engine_task *task = part->task;
@@ -314,6 +322,7 @@ void flight_end(flight *self, bool went_ahead) {
     if (ok && options->on_step)
         options->on_step(options->user, &self->report);
     pthread_mutex_lock(&core->lock);
+    draft_head_follow(self, went_ahead, ok);
     EACH_PART(part, self) {
         if (ok && !part->task->retired && !went_ahead)
             keep_rows(self, part);

@@ -34,6 +34,8 @@ typedef struct flight {
     double planned_at;   /* by the system's clock */
     double submitted_at; /* by the engine's */
     double host_seconds; /* that submitting took */
+    int32_t head_depth;  /* the drafts that a draft head was to make for each of its answers */
+    bool is_followed;    /* by that head's step, before its results came */
 } flight;
 
 /* Fails only if memory runs out. Free it either way. */
@@ -45,11 +47,13 @@ void flight_free(flight *self);
 bool flight_start(flight *self);
 /* Starts the rest. The step before must have ended. */
 void flight_sample(flight *self);
+/* Whether another step may be submitted before it has ended. */
+bool flight_can_overlap(const flight *self);
 /* Brings the sequences to where the step will leave them, so that the next can be planned before it
  * has ended. Returns false, having done nothing, if that needs its results. */
 bool flight_go_ahead(flight *self);
 /* Waits for the results, and hands them to the tasks. `went_ahead` is what the last returned. */
 void flight_end(flight *self, bool went_ahead);
 
-/* Runs a step of the draft model. Fails as flight_start does. */
-bool flight_run_draft(struct engine *core, step *batch, double *seconds);
+/* Runs a step of the draft model or a draft head. Fails as flight_start does. */
+bool flight_run_draft(struct engine *core, step_runner runner, step *batch, double *seconds);

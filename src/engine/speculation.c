@@ -2,14 +2,21 @@
  * to give for its cost. A full batch already gives nearly a token a row, so few drafts can. */
 #include "engine/speculation.h"
 
+#include "base/hash.h"
 #include "base/memory.h"
-#include "engine/engine.h"
+#include "engine/proposer.h"
 
 static const double MARGIN = 1.05; /* by which a draft must beat the step's rate */
-static const double LEAST_DRAIN = 0.01, GAIN_MEMORY = 0.9;
+
+/* In turn. Lookup costs nothing to run, so it has first the tasks for which it is the likeliest to
+ * be right, and last those that are left. */
+static const proposer *const proposers[] = {&proposer_lookup, &proposer_draft_model,
+                                            &proposer_draft_head, &proposer_lookup};
+
+enum { PROPOSER_KINDS = COUNT_OF(proposers) - 1 };
 
 static bool has_model(const engine *core) {
-    return core->options.draft.runner.submit != NULL;
+    return proposer_draft_model.is_present(core);
 }
 
 bool speculation_init(engine *core) {
@@ -17,11 +24,13 @@ bool speculation_init(engine *core) {
     speculation *self = &core->drafting;
     self->costs = forecast_start(draft->cost_estimate);
     self->model.options = *draft;
-    return !has_model(core) || scheduler_init(&self->model.schedule, &draft->limits, draft->pace);
+    return draft_head_init(core) &&
+           (!has_model(core) || scheduler_init(&self->model.schedule, &draft->limits, draft->pace));
 }
 
 void speculation_free(engine *core) {
     scheduler_free(&core->drafting.model.schedule);
+    draft_head_free(core);
 }
 
 /* The draft model has no adapters. */
@@ -38,131 +47,48 @@ void speculation_remove(engine_task *task) {
 
 void speculation_forget(engine_task *task) {
     task->drafts.ngram.source = 0;
+    task->drafts.head.cycle = 0;
     drafter_rewind(&task->drafts.model, 0);
 }
 
-/* ---- Drafting -------------------------------------------------------------------------------- */
+/* ---- For proposers --------------------------------------------------------------------------- */
 
-static bool pays(const speculation *self, double tokens, double cost) {
-    return tokens * self->cost > MARGIN * cost * self->tokens;
+bool proposer_has_rival(const proposer *self, const engine_task *task) {
+    const engine *core = task->engine;
+    for (size_t i = core->drafting.turn + 1; i < COUNT_OF(proposers); i++)
+        if (proposers[i]->is_present(core) && self->chance(task) < proposers[i]->chance(task))
+            return true;
+    return false;
 }
 
-/* `chance` is that the draft is right, if those before it are. */
-static void add_draft(engine_task *task, int32_t token, double chance) {
-    speculation *self = &task->engine->drafting;
+bool proposer_pays(const engine *core, double tokens, double cost) {
+    return tokens * core->drafting.cost > MARGIN * cost * core->drafting.tokens;
+}
+
+bool proposer_add(const proposer *self, engine_task *task, int32_t token, double chance) {
+    speculation *drafting = &task->engine->drafting;
     task_drafts *drafts = &task->drafts;
     if (!scheduler_add_draft(&task->engine->schedule, &task->job, token)) {
         drafts->limit = drafts->count;
-        return;
+        return false;
     }
+    drafts->source = self;
     drafts->count++;
     drafts->chance *= chance;
-    self->tokens += drafts->chance;
-    self->cost += self->costs.row;
+    drafting->tokens += drafts->chance;
+    drafting->cost += drafting->costs.row;
+    return true;
 }
 
-/* Adds the likeliest draft token of any task, again and again. */
-static void draft_by_ngram(engine *core, bool yields_to_model) {
-    const speculation *self = &core->drafting;
-    while (core->schedule.spare_rows > 0) {
-        engine_task *best = NULL;
-        double best_chance = 0;
-        for (int32_t i = 0; i < core->schedule.batch_count; i++) {
-            engine_task *task = engine_batch_task(core, i);
-            const task_drafts *drafts = &task->drafts;
-            if (drafts->count == drafts->limit || drafts->is_from_model ||
-                (yields_to_model &&
-                 ngram_chance(&drafts->ngram, 0) < drafter_chance(&drafts->model)))
-                continue;
-            double chance = drafts->chance * ngram_chance(&drafts->ngram, drafts->count);
-            if (chance > best_chance) {
-                best = task;
-                best_chance = chance;
-            }
-        }
-        if (!best || !pays(self, best_chance, self->costs.row))
-            return;
-        const task_drafts *drafts = &best->drafts;
-        add_draft(best, best->job.sequence.tokens[drafts->ngram.source + drafts->count],
-                  best_chance / drafts->chance);
-    }
-}
-
-/* The tokens that a task's draft number `round` should gain, or 0 if it is not worth its rows. */
-static double model_gain(engine_task *task, int32_t round) {
-    const speculation *self = &task->engine->drafting;
-    const task_drafts *drafts = &task->drafts;
-    if (drafts->count != round || round == drafts->limit || (round > 0 && !drafts->is_from_model))
-        return 0;
-    int32_t backlog = drafter_backlog(&self->model, &drafts->model, &task->job.sequence);
-    if (backlog == 0)
-        return 0;
-    /* What the draft model has yet to read must be paid for by the rest of the answer. */
-    double rows = 1 + self->costs.draft_step * backlog / task->type->room(task);
-    double gain = drafts->chance * drafter_chance(&drafts->model);
-    return pays(self, gain, rows * self->costs.row) ? gain : 0;
-}
-
-/* Marks the tasks that the next step of the draft model would serve, if that step pays. */
-static bool choose_for_model(engine *core, int32_t round) {
-    const speculation *self = &core->drafting;
-    double gain = 0;
-    int32_t count = 0;
-    for (int32_t i = 0; i < core->schedule.batch_count; i++) {
-        engine_task *task = engine_batch_task(core, i);
-        double own = count < core->schedule.spare_rows ? model_gain(task, round) : 0;
-        task->drafts.is_chosen = own > 0;
-        count += own > 0;
-        gain += own;
-    }
-    double step_cost = self->costs.draft_step * forecast_step_cost(&self->costs, count);
-    return count > 0 && pays(self, gain, step_cost + count * self->costs.row);
-}
-
-static bool run_model(engine *core, step *batch) {
-    speculation *self = &core->drafting;
-    for (int32_t i = 0; i < core->schedule.batch_count; i++) {
-        engine_task *task = engine_batch_task(core, i);
-        const kv_sequence *text = &task->job.sequence;
-        step_output question = {.history = text->tokens, .history_count = text->count};
-        if (!task->drafts.is_chosen || !task->type->ask(task, text->count - 1, &question))
-            continue;
-        task->type->set_sampling(task, &question);
-        drafter_ask(&self->model, &task->drafts.model, text, &question);
-    }
-    if (!drafter_plan(&self->model, batch))
-        return true;
-    double seconds;
-    if (!flight_run_draft(core, batch, &seconds))
+bool proposer_ask(engine_task *task, int32_t position, step_output *question) {
+    *question = (step_output){.history = task->job.sequence.tokens, .history_count = position + 1};
+    if (!task->type->ask(task, position, question))
         return false;
-    drafter_collect(&self->model, batch, seconds);
-    if (self->model.schedule.prompt_rows == 0)
-        forecast_time_draft_step(&self->costs, batch->token_count, seconds);
-    self->cost += self->costs.draft_step * forecast_step_cost(&self->costs, batch->sequence_count);
+    task->type->set_sampling(task, question);
     return true;
 }
 
-static bool draft_by_model(engine *core, step *scratch) {
-    for (int32_t round = 0; choose_for_model(core, round); round++) {
-        if (!run_model(core, scratch))
-            return false;
-        for (int32_t i = 0; i < core->schedule.batch_count; i++) {
-            engine_task *task = engine_batch_task(core, i);
-            task_drafts *drafts = &task->drafts;
-            int32_t draft_token = drafts->model.draft_token;
-            if (!drafts->is_chosen || draft_token < 0)
-                continue;
-            if (draft_token >= core->options.vocab_size) {
-                drafter_score(&drafts->model, drafts->model.draft_class, false);
-                continue;
-            }
-            drafts->is_from_model = true;
-            drafts->classes[round] = (uint8_t)drafts->model.draft_class;
-            add_draft(task, draft_token, drafter_token_chance(&drafts->model));
-        }
-    }
-    return true;
-}
+/* ---- Drafting -------------------------------------------------------------------------------- */
 
 /* The last token that an answer has room for needs no row. */
 static void prepare(engine_task *task) {
@@ -190,33 +116,11 @@ static bool prepare_all(engine *core) {
     return true;
 }
 
-/* The share by which the n-gram drafts that pay for their rows would speed the step up. */
-static double ngram_gain(const engine *core) {
-    const speculation *self = &core->drafting;
-    double gain = 0;
-    int32_t rows = 0;
-    for (int32_t i = 0; i < core->schedule.batch_count; i++) {
-        const task_drafts *drafts = &engine_batch_task(core, i)->drafts;
-        double chance = 1;
-        for (int32_t ahead = 0; ahead < drafts->limit && rows < core->schedule.spare_rows;
-             ahead++, rows++) {
-            chance *= ngram_chance(&drafts->ngram, ahead);
-            if (!pays(self, chance, self->costs.row))
-                break;
-            gain += chance;
-        }
-    }
-    return gain / self->tokens - rows * self->costs.row / self->cost;
-}
-
-/* The next step's drafts depend on a token that is not known yet, so this goes by those that this
- * step and the last few could have had. */
 static bool is_due(engine *core) {
-    speculation *self = &core->drafting;
-    double gain = ngram_gain(core);
-    self->usual_gain += (1 - GAIN_MEMORY) * (gain - self->usual_gain);
-    return MAX(gain, self->usual_gain) > MAX(self->costs.drain, LEAST_DRAIN) ||
-           (has_model(core) && choose_for_model(core, 0));
+    for (size_t i = 0; i < PROPOSER_KINDS; i++)
+        if (proposers[i]->is_present(core) && proposers[i]->is_due(core))
+            return true;
+    return false;
 }
 
 bool speculation_is_due(engine *core) {
@@ -226,21 +130,27 @@ bool speculation_is_due(engine *core) {
 bool speculation_draft(engine *core, step *scratch) {
     if (!prepare_all(core) || (core->options.runner.overlaps && !is_due(core)))
         return true;
-    if (has_model(core)) {
-        draft_by_ngram(core, true);
-        if (!draft_by_model(core, scratch))
+    for (size_t i = 0; i < COUNT_OF(proposers); i++) {
+        core->drafting.turn = i;
+        if (proposers[i]->is_present(core) && !proposers[i]->propose(core, scratch))
             return false;
     }
-    draft_by_ngram(core, false);
     return true;
 }
 
 /* ---- After the step -------------------------------------------------------------------------- */
 
+static bool is_accepted(engine *core, int32_t draft, int32_t sampled) {
+    if (!core->options.forces_acceptance)
+        return draft == sampled;
+    return (double)(hash_mix(++core->drafting.forced_draws) >> 11) <
+           core->options.forced_acceptance * 0x1p53;
+}
+
 int32_t speculation_check(engine_task *task, const step *batch, const step_output *outputs) {
     int32_t right = 0;
     while (right < task->drafts.count &&
-           outputs[right].token == batch->tokens[outputs[right].row + 1])
+           is_accepted(task->engine, batch->tokens[outputs[right].row + 1], outputs[right].token))
         right++;
     return task->drafts.accepted = right;
 }
@@ -248,18 +158,18 @@ int32_t speculation_check(engine_task *task, const step *batch, const step_outpu
 void speculation_settle(engine_task *task) {
     task_drafts *drafts = &task->drafts;
     ingle_stats *totals = &task->engine->totals;
+    drafts->all_drafted += drafts->count;
+    drafts->all_accepted += drafts->accepted;
     totals->drafted_tokens += (uint64_t)drafts->count;
     totals->accepted_tokens += (uint64_t)drafts->accepted;
-    if (drafts->is_from_model) {
+    if (drafts->source != &proposer_lookup) {
         totals->draft_model_drafted += (uint64_t)drafts->count;
         totals->draft_model_accepted += (uint64_t)drafts->accepted;
-        for (int32_t i = 0; i < MIN(drafts->accepted + 1, drafts->count); i++)
-            drafter_score(&drafts->model, drafts->classes[i], i < drafts->accepted);
-    } else {
-        forecast_fade(&drafts->model.odds);
     }
     scheduler_drop_drafts(&task->job, drafts->count);
-    drafter_rewind(&drafts->model, task->job.sequence.count + drafts->accepted);
+    for (size_t i = 0; i < PROPOSER_KINDS; i++)
+        if (proposers[i]->settle && proposers[i]->is_present(task->engine))
+            proposers[i]->settle(task, drafts->source == proposers[i]);
     drafts->count = drafts->accepted = 0;
-    drafts->is_from_model = false;
+    drafts->source = NULL;
 }

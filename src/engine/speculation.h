@@ -4,18 +4,21 @@
  * spare. */
 #pragma once
 
+#include "engine/draft_head.h"
 #include "engine/drafter.h"
 #include "engine/ngram.h"
 
 struct engine;
 struct engine_task;
 
-enum { SPECULATION_MAX_DRAFTS = 15 }; /* for one task in a step */
+enum { SPECULATION_MAX_DRAFTS = DEPTHS_MOST }; /* for one task in a step */
 
 /* A task's part. */
 typedef struct task_drafts {
     ngram_drafter ngram;
     drafter_job model;
+    draft_seed head;
+    int32_t all_drafted, all_accepted;
     bool is_forced; /* its next token is given, so it takes no drafts */
 
     /* In the present step. */
@@ -23,7 +26,7 @@ typedef struct task_drafts {
     int32_t count;    /* the last tokens of the task's sequence */
     int32_t accepted; /* how many of those, from the first on, were right */
     double chance;    /* that they all are */
-    bool is_from_model;
+    const struct proposer *source;
     uint8_t classes[SPECULATION_MAX_DRAFTS]; /* of the draft model's drafts */
     bool is_chosen;                          /* for the draft model's next step */
 } task_drafts;
@@ -31,8 +34,11 @@ typedef struct task_drafts {
 typedef struct speculation {
     forecast_costs costs;
     drafter model;
-    double tokens, cost; /* that the present step is expected to give, and to take */
-    double usual_gain;   /* of n-gram drafts in the last few steps, as a share of their speed */
+    draft_head head;
+    size_t turn;           /* in the table of proposers */
+    uint64_t forced_draws; /* so far */
+    double tokens, cost;   /* that the present step is expected to give, and to take */
+    double usual_gain;     /* of n-gram drafts in the last few steps, as a share of their speed */
 } speculation;
 
 /* These fail only if memory runs out, or the draft model's device fails. All need the lock. */

@@ -114,6 +114,7 @@ static bool want_weights(fetch *job, ingle_error *error) {
     int found = 0;
     bool ok = snapshot_read_shards(repository_snapshot(job->repository).text, &shards, error) &&
               want_shards(job, shards, &found, error);
+    bool is_indexed = ok && json_object_object_get_ex(shards, MODEL_MTP_FILE, NULL);
     json_object_put(shards);
     if (ok && !found)
         ok = job->listing
@@ -124,6 +125,8 @@ static bool want_weights(fetch *job, ingle_error *error) {
                  : queue_want(job, SNAPSHOT_WEIGHTS, &found, error);
     if (found == 1 && job->queue_count == 1)
         job->queue->has_all_tensors = true;
+    if (ok && found && !is_indexed && listing_has(job, MODEL_MTP_FILE))
+        ok = queue_want(job, MODEL_MTP_FILE, &found, error);
     return ok && (found || explain_no_weights(job, error));
 }
 

@@ -301,6 +301,21 @@ bool kv_sequence_add_draft(kv_sequence *sequence, int32_t token) {
     return true;
 }
 
+bool kv_sequence_borrow_pages(kv_sequence *sequence, int32_t positions) {
+    int32_t count = pages_for(sequence, sequence->count + positions);
+    if (!pools_have(sequence->pools, (kv_amount){count - sequence->page_count}) ||
+        !MEM_GROW(sequence->page_table, sequence->page_capacity, (size_t)count))
+        return false;
+    while (sequence->page_count < count)
+        sequence->page_table[sequence->page_count++] = pool_take(sequence->pools->pages);
+    return true;
+}
+
+void kv_sequence_return_pages(kv_sequence *sequence) {
+    while (sequence->page_count > pages_for(sequence, sequence->count))
+        pool_release(sequence->pools->pages, sequence->page_table[--sequence->page_count]);
+}
+
 step_sequence kv_sequence_describe(const kv_sequence *sequence, int32_t first_row, int32_t rows,
                                    int32_t *saves) {
     step_sequence described = {first_row,           rows,

@@ -68,6 +68,9 @@ void kv_sequence_cover_rows(kv_sequence *sequence, int32_t rows);
 void kv_sequence_plan_saves(kv_sequence *sequence, int32_t rows);
 /* Appends a token whose row may be dropped again, unless there is no room to spare for it. */
 bool kv_sequence_add_draft(kv_sequence *sequence, int32_t token);
+/* Takes pages for so many positions past its tokens, if they are to spare, and gives them back. */
+bool kv_sequence_borrow_pages(kv_sequence *sequence, int32_t positions);
+void kv_sequence_return_pages(kv_sequence *sequence);
 /* Also fills in its rows of `saves`, if the model has states. */
 step_sequence kv_sequence_describe(const kv_sequence *sequence, int32_t first_row, int32_t rows,
                                    int32_t *saves);

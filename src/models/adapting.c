@@ -120,7 +120,11 @@ static uint64_t add_loras(program *code, const adapter_set *set) {
     adapting self = {code, {set, ops->embed.table}, ops, ops + count};
     for (const op *source = ops; source < self.end && checkpoint_ok(set->source); source++) {
         code->layer = source->layer;
-        add_op(&self, source);
+        code->part = source->part;
+        if (source->part == PART_MODEL)
+            add_op(&self, source);
+        else /* no adapter is for a draft head */
+            program_add(code, *source);
     }
     thread_pool_free(self.maker.workers);
     free(ops);

@@ -1,5 +1,7 @@
 #include "models/builder.h"
 
+#include "models/heads/head.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -49,6 +51,7 @@ static void supply(builder *build, int32_t index) {
 
 void build_embedding(builder *build, float scale) {
     decoder_sizes sizes = build->sizes;
+    head_prepare(build);
     build->embedding = checkpoint_embedding(build->source, sizes.vocab, sizes.hidden, sizes.tied);
     build->rows = ROWS_TOKENS;
     build->residual = build_buffer(build, sizes.hidden);
@@ -60,6 +63,7 @@ void build_embedding(builder *build, float scale) {
 bool build_next_layer(builder *build) {
     if (build->layer >= 0)
         supply(build, build->layer + 1);
+    head_tap(build, build->layer + 1);
     if (!checkpoint_ok(build->source) || ++build->layer >= build->kept_layers)
         build->layer = -1;
     build->code->layer = build->layer + 1;
@@ -79,7 +83,7 @@ view build_current_rows(builder *build, view earlier) {
 }
 
 view build_end_mixing(builder *build, view mixed) {
-    if (build->layer == build->kept_layers - 1 &&
+    if (build->layer == build->kept_layers - 1 && !build->keeps_rows &&
         !(build->images && build->layer < build->images->deep_layers))
         build->rows = ROWS_OUTPUTS;
     mixed = build_current_rows(build, mixed);
@@ -121,11 +125,14 @@ void build_add_matmul(builder *build, view input, matmul_part part, const char *
 }
 
 void build_head(builder *build, float soft_cap) {
+    op_norm norm = build_read_norm(build, "norm", build->sizes.hidden);
+    head_keep_hidden(build, norm);
     if (build->rows == ROWS_TOKENS) {
         build->rows = ROWS_OUTPUTS;
         build->residual = build_current_rows(build, build->residual);
     }
-    view hidden = build_norm(build, "norm");
+    view hidden = build_buffer(build, build->sizes.hidden);
+    build_add_norm(build, build->residual, hidden, norm);
     view logits = program_add_buffer(build->code, ROWS_LOGITS, build->sizes.vocab);
     matmul_part head = {checkpoint_head(build->source, build->embedding, build->sizes.tied)};
     program_add(build->code, (op){OP_EXPORT, hidden});

@@ -69,6 +69,10 @@ typedef struct builder {
 
     /* In an encoder, what comes before all names, and then in place of "layers". */
     const char *root_name, *layers_name;
+
+    struct head_builder *drafter; /* NULL if no draft head is wanted: see heads/head.h */
+    bool has_mtp;                 /* the family calls mtp_begin, and says so before its embedding */
+    bool keeps_rows;              /* the last layer computes them all, for a draft head */
 } builder;
 
 /* ---- Settings -------------------------------------------------------------------------------- */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/blocks.h"
+#include "models/heads/head.h"
 
 void gemma3_build(builder *build);
 void gemma4_build(builder *build);

@@ -3,6 +3,8 @@
  * large ones use keys as values, and may have experts beside the dense MLP. */
 #include "models/families.h"
 
+#include "checkpoint/names.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -224,12 +226,65 @@ static float read_layer_scale(builder *build) {
     return scale ? *scale : 1;
 }
 
-static void build_with(builder *build, decoder_sizes usual) {
-    config settings = build->config;
+static void read_sizes(builder *build, decoder_sizes usual) {
     build_read_sizes(build, usual);
     build_assume(build, "rope_parameters",
                  "{\"sliding_attention\": {}, \"full_attention\":"
                  "{\"rope_type\": \"proportional\", \"partial_rotary_factor\": 0.25}}");
+}
+
+/* An assistant's rows lie one position before the token that they are for, and so have a window
+ * that is shorter by one. They turn as step_row.rotary says. */
+static attention_kind borrow_cache(builder *build, bool slides, const attention_kind *models) {
+    attention_kind kind = read_attention(build, slides);
+    op_attend *attend = &kind.block.attend;
+    head_expect(build, "size of a head", kind.head_size, models->head_size);
+    head_expect(build, "number of KV heads", kind.kv_heads, models->kv_heads);
+    attend->cache = models->block.attend.cache;
+    attend->sliding_window = models->block.attend.sliding_window;
+    attend->sliding_window -= attend->sliding_window > 1;
+    kind.block.rope.axes = BUILD_ARRAY(build, kind.block.rope.pairs, uint8_t);
+    kind.has_cache = models->has_cache;
+    return kind;
+}
+
+/* A few narrow layers that attend to the model's last cache of each kind. They score every token,
+ * where `use_ordered_embeddings` would save time by scoring only the likeliest clusters. */
+static void build_assistant(builder *model, const attention_kind *global,
+                            const attention_kind *local) {
+    head_builder *self = model->drafter;
+    builder own = head_start(model), *build = &own;
+    int32_t backbone = model->sizes.hidden;
+    names_find_root(build->source, (const char *[]){"", NULL}, "model.norm.weight");
+    read_sizes(build, defaults);
+    head_expect(build, "backbone's hidden size",
+                config_int(build->source->root, "backbone_hidden_size", 1536, 1, BUILD_MAX_WIDTH),
+                backbone);
+    head_expect(build, "vocabulary's size", build->sizes.vocab, model->sizes.vocab);
+    attention_kind kinds[] = {borrow_cache(build, false, global), borrow_cache(build, true, local)};
+    decoder_sizes sizes = build->sizes;
+    self->traits = (draft_head_traits){"assistant", .stays = true};
+
+    view both = head_join(build, self->embed);
+    build->residual = build_matmul(
+        build, both, build_linear(build, "pre_projection", sizes.hidden, both.width, false));
+    build->root_name = "model.";
+    for (build->layer = 0; build->layer < sizes.layers && checkpoint_ok(build->source);
+         build->layer++) {
+        add_attention(build, &kinds[layer_slides(build, build->layer)], true);
+        add_mlp(build, sizes.intermediate, &(experts_block){0}, read_layer_scale(build));
+    }
+    build->layer = -1;
+    view hidden = build_norm(build, "norm");
+    op_matmul back = {{build_linear(build, "post_projection", backbone, sizes.hidden, false)}, 1};
+    program_add(build->code, (op){OP_MATMUL, hidden, self->carried, .matmul = back});
+    bool is_tied = !checkpoint_has(build->source, HEAD ".weight");
+    head_sample_own(build, hidden, is_tied ? "model." EMBEDDING : HEAD, sizes.vocab);
+}
+
+static void build_with(builder *build, decoder_sizes usual) {
+    config settings = build->config;
+    read_sizes(build, usual);
     attention_kind global = read_attention(build, false), local = read_attention(build, true);
     experts_block experts = read_experts(build);
     decoder_sizes sizes = build->sizes;
@@ -251,6 +306,10 @@ static void build_with(builder *build, decoder_sizes usual) {
             add_layer_input(build, own_inputs, own_size, scale);
     }
     build_head(build, gemma3_read_soft_cap(build));
+    const head_builder *drafter = build->drafter;
+    if (drafter && drafter->kind == HEAD_ASSISTANT && drafter->carried.width &&
+        checkpoint_ok(build->source))
+        build_assistant(build, &global, &local);
 }
 
 void gemma4_build(builder *build) {

@@ -60,7 +60,8 @@ void glm4_moe_build_mlp(builder *build, experts_block experts) {
     view input = build_norm(build, "post_attention_layernorm");
     int32_t dense = config_int(build->config, "first_k_dense_replace", 1, 0, INT32_MAX);
     layer_kinds kinds = {"mlp_layer_types", "dense", "sparse"};
-    if (!build_read_kind(build, kinds, build->layer, build->layer >= dense)) {
+    bool is_mtp = build->layer < 0;
+    if (!is_mtp && !build_read_kind(build, kinds, build->layer, build->layer >= dense)) {
         build_gated_mlp(build, input, (mlp_block){0});
         return;
     }
@@ -76,6 +77,7 @@ static void build_model(builder *build, decoder_sizes defaults, bool bias, bool 
     attention.input_bias = config_bool(build->config, "attention_bias", bias);
     attention.head_norms = qk_norm ? HEADS_WITH_GAINS : HEADS_AS_THEY_ARE;
     experts_block experts = glm4_moe_read_experts(build, (expert_sizes){128, 8, 1408}, 1);
+    build->has_mtp = true;
 
     build_embedding(build, 0);
     while (build_next_layer(build)) {
@@ -83,6 +85,13 @@ static void build_model(builder *build, decoder_sizes defaults, bool bias, bool 
         glm4_moe_build_mlp(build, experts);
     }
     build_head(build, 0);
+
+    builder mtp;
+    if (!mtp_begin(build, &mtp, 0))
+        return;
+    build_attention(&mtp, build_norm(&mtp, "input_layernorm"), &attention);
+    glm4_moe_build_mlp(&mtp, experts);
+    mtp_end(&mtp);
 }
 
 void glm4_moe_build(builder *build) {

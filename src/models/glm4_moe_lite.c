@@ -39,6 +39,7 @@ void glm4_moe_lite_build(builder *build) {
     build_read_sizes(build, defaults);
     latent_block attention = read_attention(build);
     experts_block experts = glm4_moe_read_experts(build, (expert_sizes){64, 4, 1536}, 1.8);
+    build->has_mtp = true;
 
     build_embedding(build, 0);
     while (build_next_layer(build)) {
@@ -46,4 +47,11 @@ void glm4_moe_lite_build(builder *build) {
         glm4_moe_build_mlp(build, experts);
     }
     build_head(build, 0);
+
+    builder mtp;
+    if (!mtp_begin(build, &mtp, 0))
+        return;
+    build_latent_attention(&mtp, build_norm(&mtp, "input_layernorm"), &attention);
+    glm4_moe_build_mlp(&mtp, experts);
+    mtp_end(&mtp);
 }

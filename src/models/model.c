@@ -77,6 +77,10 @@ bool model_is_shape(const char *name) {
     return string_starts_with(name, SHAPE_PREFIX);
 }
 
+bool model_is_draft_head(const char *path) {
+    return !model_is_shape(path) && head_kind_at(path) != HEAD_NONE;
+}
+
 /* Of a multimodal checkpoint, the language model runs. */
 static const family_row *choose_family(checkpoint *source, const char **name) {
     config_require(source->root, "model_type");
@@ -149,6 +153,25 @@ static void settle_speech(model_network *network, whisper *speech, model_options
                   "run it, and quantize it as they load it with --quantize");
 }
 
+/* Returns false if the head is at fault. */
+static bool settle_head(model_network *network, head_builder *head, ingle_error *error) {
+    const checkpoint *source = head->source;
+    network->head_source = head->source;
+    network->head_is_inside = head->is_borrowed;
+    if (!source || !checkpoint_ok(network->source) || network->code.failed)
+        return true;
+    if (!checkpoint_ok(source))
+        return error_set(error, source->fault.status, "%s%s%s%s",
+                         head->path ? "cannot use the draft model " : "",
+                         head->path ? head->path : "", head->path ? ": " : "",
+                         source->fault.message);
+    head_finish(head, &network->code);
+    network->head = head->traits;
+    network->info.weight_bytes += source->weight_bytes;
+    snprintf(network->info.drafter, sizeof network->info.drafter, "%s", head->traits.name);
+    return true;
+}
+
 static bool build_program(model_network *network, const char *path, model_options options,
                           scheme *rounding, ingle_error *error) {
     checkpoint *source = network->source;
@@ -166,8 +189,14 @@ static bool build_program(model_network *network, const char *path, model_option
     builder build = {source, source->text, &network->code, options.layers, .layer = -1};
     build.images = network->vision && options.runs_images ? vision_needs(network->vision) : NULL;
     build.blindness = &network->blindness;
+    head_builder head = {options.draft_head, path, options.config_only, model_is_shape(path),
+                         rounding};
+    build.drafter = options.drafts ? &head : NULL;
     if (family && checkpoint_ok(source)) {
         family->build(&build);
+        head_build(&build);
+    }
+    if (family && checkpoint_ok(source) && (!head.source || checkpoint_ok(head.source))) {
         uint64_t lora_bytes = pass_adapt(&build, &adapters);
         pass_order_inputs(&network->code, source);
         network->info = describe(&build, name);
@@ -181,6 +210,7 @@ static bool build_program(model_network *network, const char *path, model_option
                       "ingle needs a layer with attention, and the model's first %d have none",
                       build.kept_layers);
     }
+    bool has_sound_head = settle_head(network, &head, error);
     if (source->gguf)
         gguf_source_finish(source, build.kept_layers);
     adapter_set_close(&adapters);
@@ -188,7 +218,7 @@ static bool build_program(model_network *network, const char *path, model_option
      */
     if (!checkpoint_ok(source) && !network->code.failed)
         return error_set(error, source->fault.status, "%s", source->fault.message);
-    return program_check(&network->code, error);
+    return has_sound_head && program_check(&network->code, error);
 }
 
 /* A shape is made at a plain width at once, and rounded to any other format. */
@@ -220,22 +250,49 @@ static bool load(model_network *network, const char *name, model_options options
     return build_program(network, name, options, rounding, error);
 }
 
-model_network *model_open(const char *folder, const model_options *options, ingle_error *error) {
-    model_options given = options ? *options : (model_options){0};
+/* `has_head` says whether one was found, even if it fails. */
+static model_network *open_once(const char *folder, model_options given, bool *has_head,
+                                ingle_error *error) {
     model_network *network = mem_array(1, sizeof *network);
     scheme rounding = {0};
     bool ok = (network || error_memory(error)) &&
               scheme_open(&rounding, given.quantize, given.rules, given.rule_count, error) &&
               load(network, folder, given, &rounding, error);
     scheme_close(&rounding);
+    *has_head = network && network->head_source;
     if (ok)
         return network;
     model_close(network);
     return NULL;
 }
 
+/* An MTP layer that nobody asked for never keeps the model from running. */
+model_network *model_open(const char *folder, const model_options *options, ingle_error *error) {
+    model_options given = options ? *options : (model_options){0};
+    ingle_error fault = {0};
+    bool has_head;
+    model_network *network = open_once(folder, given, &has_head, &fault);
+    if (network)
+        return network;
+    if (has_head && !given.draft_head && fault.status != INGLE_ERROR_MEMORY) {
+        given.drafts = false;
+        if ((network = open_once(folder, given, &has_head, error)))
+            snprintf(network->info.drafter_note, sizeof network->info.drafter_note, "%.255s",
+                     fault.message);
+    } else if (file_is_folder(folder) && model_is_draft_head(folder)) {
+        error_write(error, INGLE_ERROR_UNSUPPORTED,
+                    "%s is a drafter, not a whole model; give it with --draft-model, and the "
+                    "model that it was made for as the model",
+                    folder);
+    } else {
+        (void)error_pass(&fault, error);
+    }
+    return network;
+}
+
 bool model_check_files(const model_network *network, ingle_error *error) {
     return checkpoint_check_files(network->source, error) &&
+           (!network->head_source || checkpoint_check_files(network->head_source, error)) &&
            (!network->vision || vision_check_files(network->vision, error));
 }
 
@@ -271,6 +328,7 @@ void model_close(model_network *network) {
     if (network->speech)
         program_free(&network->speech->encoder);
     program_free(&network->code);
+    head_free_source(network->head_source, network->head_is_inside);
     checkpoint_free(network->source);
     free(network);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/lora/use.h"
+#include "program/draft_head.h"
 #include "program/program.h"
 
 typedef struct model_options {
@@ -17,9 +18,11 @@ typedef struct model_options {
     const ingle_lora *loras; /* with local paths */
     size_t lora_count;
     lora_use lora_use;
-    bool runs_images;      /* if there is an encoder, the program takes its features */
-    const char *projector; /* as for vision_open */
-    bool runs_speech;      /* otherwise a Whisper can only be sized */
+    bool runs_images;       /* if there is an encoder, the program takes its features */
+    const char *projector;  /* as for vision_open */
+    bool runs_speech;       /* otherwise a Whisper can only be sized */
+    bool drafts;            /* the program gets a draft head: this one, or else any MTP layer */
+    const char *draft_head; /* a local path */
 } model_options;
 
 typedef struct model_network {
@@ -32,10 +35,16 @@ typedef struct model_network {
     struct vision *vision;     /* or NULL; with config_only, it is text_only */
     ingle_error blindness;     /* why there is none, in words for a user who has sent an image */
     struct whisper *speech;    /* or NULL. `code` is then its decoder */
+    draft_head_traits head;    /* its bytes are among info.weight_bytes */
+    struct checkpoint *head_source; /* or NULL */
+    bool head_is_inside;            /* its files are those of `source` */
 } model_network;
 
 /* Whether the name is "shape:NAME", which stands for random weights and has no folder. */
 bool model_is_shape(const char *name);
+
+/* Whether a folder or a file holds a draft head, which is no model by itself. */
+bool model_is_draft_head(const char *path);
 
 /* Opens a folder, a GGUF file or a shape. Weights are mapped and checked, but not read, except to
  * compare a tied head that is stored too with the embedding. */

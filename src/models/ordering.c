@@ -107,6 +107,7 @@ void pass_order_inputs(program *code, checkpoint *source) {
     op *ops = program_take_ops(code, &count);
     for (size_t i = 0; i < count; i++) {
         code->layer = ops[i].layer;
+        code->part = ops[i].part;
         (ops[i].kind == OP_MATMUL ? add_matmul : add_other)(code, source, ops[i]);
     }
     free(ops);

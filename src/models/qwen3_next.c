@@ -72,7 +72,7 @@ static void build_model(builder *build, decoder_sizes defaults, const experts_bl
     program_state state = read_state(build);
     int32_t interval = config_int(build->config, "full_attention_interval", 4, 1, INT32_MAX);
     build->gain_offset = read_gain_offset(build, state);
-    build->source->mlx_adds_offsets = true;
+    build->source->mlx_adds_offsets = build->has_mtp = true;
 
     build_embedding(build, 0);
     while (build_next_layer(build)) {
@@ -85,6 +85,17 @@ static void build_model(builder *build, decoder_sizes defaults, const experts_bl
         qwen2_moe_build_mlp(build, experts);
     }
     build_head(build, 0);
+
+    builder mtp;
+    if (!mtp_begin(build, &mtp, 1))
+        return;
+    build_attention(&mtp, build_norm(&mtp, "input_layernorm"), &attention);
+    view input = build_norm(&mtp, "post_attention_layernorm");
+    if (experts)
+        build_experts(&mtp, input, experts);
+    else
+        build_gated_mlp(&mtp, input, (mlp_block){0});
+    mtp_end(&mtp);
 }
 
 void qwen3_next_build(builder *build) {

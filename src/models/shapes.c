@@ -27,7 +27,8 @@ static const shape shapes[] = {
     {"qwen3.5-4b",
      "qwen3_5",
      {248320, 2560, 9216, 32, 16, 4, 256, 262144},
-     TIED "\"rope_theta\": 1e7, \"vision_config\": {\"depth\": 24, \"hidden_size\": 1024,"
+     TIED "\"mtp_num_hidden_layers\": 1,"
+          "\"rope_theta\": 1e7, \"vision_config\": {\"depth\": 24, \"hidden_size\": 1024,"
           "\"intermediate_size\": 4096, \"out_hidden_size\": 2560}, \"image_processor\": {"
           "\"image_mean\": 0.5, \"image_std\": 0.5, \"min_pixels\": 65536,"
           "\"max_pixels\": 16777216}"},
@@ -43,7 +44,7 @@ static const shape shapes[] = {
     {"glm-4.7-flash",
      "glm4_moe_lite",
      {154880, 2048, 10240, 47, 20, 20, 64, 202752},
-     "\"rope_theta\": 1e6"},
+     "\"rope_theta\": 1e6, \"num_nextn_predict_layers\": 1"},
     {"gpt-oss-20b",
      "gpt_oss",
      {201088, 2880, 2880, 24, 64, 8, 64, 131072},

@@ -10,6 +10,7 @@
 #include "quantize/budget.h"
 #include "quantize/folder.h"
 #include "quantize/mirror.h"
+#include "quantize/mtp.h"
 #include "quantize/rotation.h"
 #include "quantize/sensitivity.h"
 #include "quantize/subject.h"
@@ -35,6 +36,7 @@ typedef struct job {
     corpus text, survey;
     rounder tool;
     shard_writer output;
+    kept_mtp mtp;
 } job;
 
 static bool is_calibrated(const ingle_quantize_options *options) {
@@ -181,6 +183,8 @@ static bool write_checkpoint(job *self, ingle_error *error) {
            shards_open(&self->output, network->source, false, self->folder.draft, error) &&
            (self->tool.plain || rounder_run_all(&self->tool, &self->text, &self->output, error)) &&
            shards_finish(&self->output, self->tool.tools.workers, self->progress, error) &&
+           mtp_keep(&self->mtp, &self->model, &self->loading, self->options.rotates,
+                    self->folder.draft, self->tool.tools.workers, self->progress, error) &&
            folder_write_config(&self->folder, network->source,
                                format_is_quantized(self->usual) ? self->usual : QUANTIZATION_USUAL,
                                rounder_is_tied(&network->code), error);
@@ -188,8 +192,9 @@ static bool write_checkpoint(job *self, ingle_error *error) {
 
 static void fill_report(const job *self, ingle_quantize_report *result) {
     const checkpoint *source = self->model.network->source;
-    *result = (ingle_quantize_report){self->output.bytes, budget_bits_per_weight(source),
-                                      (int32_t)self->text.token_count};
+    *result =
+        (ingle_quantize_report){self->output.bytes + self->mtp.bytes,
+                                budget_bits_per_weight(source), (int32_t)self->text.token_count};
     memcpy(result->note, self->model.network->info.quantize_note, sizeof result->note);
     for (size_t i = 0;
          !*result->note && format_is_quantized(self->usual) && i < source->entry_count; i++)
@@ -203,6 +208,8 @@ static void fill_report(const job *self, ingle_quantize_report *result) {
     if (!*result->note && !network->vision && network->blindness.status != INGLE_ERROR_NOT_FOUND)
         snprintf(result->note, sizeof result->note, "the copy will not see images: %.200s",
                  network->blindness.message);
+    if (!*result->note)
+        memcpy(result->note, self->mtp.note, sizeof result->note);
 }
 
 /* Neither MLX nor transformers would load a mixture of FP8 and other codes. */
@@ -291,5 +298,6 @@ bool ingle_quantize(const char *name, const char *folder, const ingle_model_opti
     corpus_free(&self.text);
     corpus_free(&self.survey);
     subject_close(&self.model);
+    model_close(self.mtp.network);
     return ok;
 }

@@ -65,7 +65,7 @@ static void assign_files(shard_writer *self) {
     for (size_t i = 0; i < self->source->entry_count; i++) {
         weight stored = shards_rounded(&self->source->entries[i]);
         entry_place *place = &self->places[i];
-        if (!self->file_count || used + weight_bytes(&stored) > SHARD_BYTES) {
+        if (!self->file_count || (!self->sole_name && used + weight_bytes(&stored) > SHARD_BYTES)) {
             self->file_count++;
             used = 0;
         }
@@ -145,7 +145,8 @@ static void reserve(shard_writer *self, int file, uint64_t bytes) {
 
 static bool open_file(shard_writer *self, size_t file, const char *folder, json_object *map,
                       ingle_error *error) {
-    char name[80] = "model.safetensors";
+    char name[80];
+    snprintf(name, sizeof name, "%s", self->sole_name ? self->sole_name : "model.safetensors");
     if (self->file_count > 1)
         snprintf(name, sizeof name, "model-%05zu-of-%05zu.safetensors", file + 1, self->file_count);
     buffer header = {0};
@@ -168,9 +169,8 @@ static bool open_file(shard_writer *self, size_t file, const char *folder, json_
     return ok && shards_check(self, error);
 }
 
-bool shards_open(shard_writer *self, const checkpoint *source, bool is_mirror, const char *folder,
-                 ingle_error *error) {
-    *self = (shard_writer){source, is_mirror, mem_array(source->entry_count, sizeof *self->places)};
+static bool open_files(shard_writer *self, const char *folder, ingle_error *error) {
+    self->places = mem_array(self->source->entry_count, sizeof *self->places);
     if (self->places)
         assign_files(self);
     if (!self->places || !(self->files = mem_array(self->file_count, sizeof *self->files)))
@@ -183,9 +183,22 @@ bool shards_open(shard_writer *self, const checkpoint *source, bool is_mirror, c
               error_memory(error);
     for (size_t file = 0; ok && file < self->file_count; file++)
         ok = open_file(self, file, folder, json_get(index, "weight_map"), error);
-    ok = ok && folder_write_json(folder, "model.safetensors.index.json", index, error);
+    ok = ok && (self->sole_name ||
+                folder_write_json(folder, "model.safetensors.index.json", index, error));
     json_object_put(index);
     return ok;
+}
+
+bool shards_open(shard_writer *self, const checkpoint *source, bool is_mirror, const char *folder,
+                 ingle_error *error) {
+    *self = (shard_writer){source, is_mirror};
+    return open_files(self, folder, error);
+}
+
+bool shards_open_beside(shard_writer *self, const checkpoint *source, const char *folder,
+                        const char *name, ingle_error *error) {
+    *self = (shard_writer){source, .sole_name = name};
+    return open_files(self, folder, error);
 }
 
 void shards_close(shard_writer *self) {

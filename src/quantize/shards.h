@@ -11,6 +11,7 @@
 typedef struct shard_writer {
     const checkpoint *source;
     bool is_mirror;
+    const char *sole_name; /* NULL, or that of its one file, which no index names */
     struct entry_place *places;
     int *files;
     size_t file_count;
@@ -24,6 +25,9 @@ weight shards_rounded(const checkpoint_entry *entry);
 /* Writes the headers and the index. Close it even if this fails. */
 bool shards_open(shard_writer *self, const checkpoint *source, bool is_mirror, const char *folder,
                  ingle_error *error);
+/* The same, for one file beside a checkpoint's own. */
+bool shards_open_beside(shard_writer *self, const checkpoint *source, const char *folder,
+                        const char *name, ingle_error *error);
 void shards_close(shard_writer *self);
 
 void shards_put_row(shard_writer *self, const checkpoint_entry *entry, int32_t row,

@@ -253,6 +253,8 @@ static bool count_finish(job *self, job_choice *choice, const ingle_event *event
     }
     if (choice->index % self->n == 0)
         self->usage.cached_tokens += event->usage.cached_tokens;
+    self->usage.drafted_tokens += event->usage.drafted_tokens;
+    self->usage.accepted_tokens += event->usage.accepted_tokens;
     if (self->usage.generated_tokens == 0)
         self->usage.first_token_seconds = self->usage.last_token_seconds = seconds;
     choice->finish = event->finish;

@@ -92,6 +92,7 @@ typedef struct job_usage {
     int64_t prompt_tokens; /* each prompt once, however many answers it has */
     int64_t cached_tokens;
     int64_t generated_tokens;
+    int64_t drafted_tokens, accepted_tokens;
     int64_t reasoning_tokens;   /* of generated_tokens */
     double first_token_seconds; /* from the start, to the first token of any choice */
     double last_token_seconds;

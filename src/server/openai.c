@@ -55,11 +55,15 @@ static void write_timings(job *self) {
     buffer_add_format(&self->output,
                       ",\"timings\":{\"cache_n\":%" PRId64 ",\"prompt_n\":%" PRId64
                       ",\"prompt_ms\":%.3f,\"prompt_per_second\":%.2f,\"predicted_n\":%" PRId64
-                      ",\"predicted_ms\":%.3f,\"predicted_per_second\":%.2f}",
+                      ",\"predicted_ms\":%.3f,\"predicted_per_second\":%.2f",
                       usage->cached_tokens, computed, usage->first_token_seconds * 1000,
                       rate(computed, usage->first_token_seconds), usage->generated_tokens,
                       decode_seconds * 1000,
                       rate(usage->generated_tokens - self->choice_count, decode_seconds));
+    if (usage->drafted_tokens > 0)
+        buffer_add_format(&self->output, ",\"draft_n\":%" PRId64 ",\"draft_n_accepted\":%" PRId64,
+                          usage->drafted_tokens, usage->accepted_tokens);
+    buffer_add_byte(&self->output, '}');
 }
 
 void openai_write_chunk(job *self, const openai_shape *shape, job_choice *choice) {

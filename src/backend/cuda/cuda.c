@@ -102,7 +102,8 @@ static bool cuda_measure(backend *base, const program *code, const step_limits *
 
 /* ---- CUDA graphs ----------------------------------------------------------------------------- */
 
-static void *make_graph(cuda *device, int32_t tokens, bool single_tokens, bool adapts) {
+static void *make_graph(cuda *device, program_part part, int32_t tokens, bool single_tokens,
+                        bool adapts) {
     card *gpu = &device->card;
     tokens = MIN(tokens, device->limits.tokens);
     cuda_shape shape = {{tokens, MIN(tokens, step_most_rows(&device->limits, ROWS_OUTPUTS)),
@@ -110,7 +111,8 @@ static void *make_graph(cuda *device, int32_t tokens, bool single_tokens, bool a
                         single_tokens,
                         true,
                         .sequences = MIN(tokens, device->limits.sequences),
-                        .adapts = adapts};
+                        .adapts = adapts,
+                        .part = part};
     for (int32_t i = 0; i < device->kind_count; i++)
         if ((shape.long_splits[i] = device->kinds[i].size > MAX_NARROW_SIZE))
             shape.long_tasks[i] = MAX(gpu->multiprocessors / device->kinds[i].heads, 1);
@@ -130,16 +132,18 @@ static void *make_graph(cuda *device, int32_t tokens, bool single_tokens, bool a
 
 /* Each also runs once, on a step with no tokens. An encoder's steps are too long for any, and so
  * nothing is captured while its model runs on another thread. */
-static void make_graphs(cuda *device) {
+static void make_graphs(cuda *device, program_part part) {
     if (!card_ok(&device->card) || device->is_encoder)
         return;
     for (int adapts = device->loras.serves_all; adapts <= (device->loras.words > 0); adapts++)
         for (int32_t size = 0; size < GRAPH_SIZES; size++) {
             int32_t tokens = graph_tokens[size], smaller = size ? graph_tokens[size - 1] : 0;
             if (smaller < device->limits.sequences)
-                device->graphs[size][true][adapts] = make_graph(device, tokens, true, adapts);
+                device->graphs[part][size][true][adapts] =
+                    make_graph(device, part, tokens, true, adapts);
             if (smaller && smaller < device->limits.tokens)
-                device->graphs[size][false][adapts] = make_graph(device, tokens, false, adapts);
+                device->graphs[part][size][false][adapts] =
+                    make_graph(device, part, tokens, false, adapts);
         }
 }
 
@@ -152,7 +156,7 @@ static void *find_graph(const cuda *device, const step *batch, const cuda_shape 
         return NULL;
     for (int32_t size = 0; size < GRAPH_SIZES; size++)
         if (batch->token_count <= graph_tokens[size])
-            return device->graphs[size][shape->single_tokens][shape->adapts];
+            return device->graphs[shape->part][size][shape->single_tokens][shape->adapts];
     return NULL;
 }
 
@@ -167,9 +171,14 @@ static bool cuda_compile(backend *base, const program *code, const step_limits *
     cuda_lora_load(device);
     cuda_layout_take(device);
     cuda_offload_load(device);
-    while (device->sample_at < code->op_count && code->ops[device->sample_at].kind != OP_SAMPLE)
-        device->sample_at++;
-    make_graphs(device);
+    for (program_part part = PART_MODEL; part < PART_COUNT; part++) {
+        size_t start = program_part_start(code, part), end = program_part_end(code, part), at;
+        for (at = start; at < end && code->ops[at].kind != OP_SAMPLE; at++)
+            device->fill_attends |= part == PART_FILL && code->ops[at].kind == OP_ATTEND;
+        device->sample_at[part] = at;
+        if (start < end)
+            make_graphs(device, part);
+    }
     /* A thread that spun while it waited would take a core from the experts. */
     CARD_CALL(&device->card, cuEventCreate, &device->earlier_end,
               DRIVER_EVENT_UNTIMED | (device->offload ? DRIVER_EVENT_BLOCKING : 0));
@@ -192,7 +201,7 @@ static void make_events(cuda *device) {
 
 static void read_events(cuda *device, double *op_seconds) {
     void *earlier = device->events[device->code->op_count];
-    for (size_t i = 0; i < device->code->op_count; i++) {
+    for (size_t i = 0, end = program_part_end(device->code, PART_MODEL); i < end; i++) {
         float milliseconds = 0;
         if (device->stages[i].absorbed)
             continue;
@@ -224,15 +233,42 @@ static void transfer_port(cuda *device, const op *source, const step *batch) {
         CARD_CALL(gpu, cuMemcpyDtoHAsync, pinned, rows, bytes, gpu->stream);
 }
 
+static void launch_step(cuda *device, const step *batch, const cuda_shape *shape) {
+    card *gpu = &device->card;
+    cuda_encode_fetch(device);
+    void *graph = find_graph(device, batch, shape);
+    if (graph)
+        CARD_CALL(gpu, cuGraphLaunch, graph, gpu->stream);
+    else if (card_ok(gpu))
+        cuda_encode(device, shape, batch);
+}
+
+/* It leaves all that belongs to the steps in flight as it was. */
+static void submit_fill(cuda *device, const step *batch) {
+    cuda_step *usual = device->pinned_step;
+    device->pinned_step = device->fill_steps[1];
+    device->fill_steps[1] = device->fill_steps[0];
+    device->fill_steps[0] = device->pinned_step;
+    cuda_shape shape = cuda_describe(device, batch);
+    launch_step(device, batch, &shape);
+    device->pinned_step = usual;
+}
+
 static void cuda_submit(void *self, step *batch) {
     cuda *device = self;
     card *gpu = &device->card;
     card_enter(gpu);
+    if (batch->part == PART_FILL) {
+        submit_fill(device, batch);
+        card_leave(gpu, NULL);
+        return;
+    }
     if (batch->op_seconds && !device->events)
         make_events(device);
     if (device->in_flight++ > 0)
         CARD_CALL(gpu, cuEventRecord, device->earlier_end, gpu->stream);
-    const op *ops = device->code->ops, *end = ops + device->code->op_count;
+    const op *ops = device->code->ops + program_part_start(device->code, batch->part);
+    const op *end = device->code->ops + program_part_end(device->code, batch->part);
     for (const op *source = ops; source < end && source->kind == OP_INPUT; source++) {
         copy_port(device, source, batch);
         transfer_port(device, source, batch);
@@ -245,17 +281,14 @@ static void cuda_submit(void *self, step *batch) {
     cuda_offload_begin(device, batch);
     if (batch->op_seconds)
         CARD_CALL(gpu, cuEventRecord, device->events[device->code->op_count], gpu->stream);
-    cuda_encode_fetch(device);
-    void *graph = find_graph(device, batch, &device->shape);
-    if (graph)
-        CARD_CALL(gpu, cuGraphLaunch, graph, gpu->stream);
-    else if (card_ok(gpu))
-        cuda_encode(device, &device->shape, batch);
+    launch_step(device, batch, &device->shape);
     card_leave(gpu, NULL);
 }
 
 static void cuda_start_sampling(void *self, step *batch) {
     cuda *device = self;
+    if (batch->part == PART_FILL)
+        return;
     card_enter(&device->card);
     cuda_describe_draws(device, batch);
     if (card_ok(&device->card))
@@ -282,8 +315,10 @@ static void copy_rows_out(cuda *device, const op *source, const step *batch) {
 static bool cuda_wait(void *self, step *batch, ingle_error *error) {
     cuda *device = self;
     card *gpu = &device->card;
-    const op *ops = device->code->ops, *end = ops + device->code->op_count;
-    bool samples = device->sample_at < device->code->op_count, is_last = --device->in_flight == 0;
+    const op *ops = device->code->ops + program_part_start(device->code, batch->part);
+    const op *end = device->code->ops + program_part_end(device->code, batch->part);
+    bool samples = device->code->ops + device->sample_at[batch->part] < end;
+    bool is_last = batch->part == PART_FILL || --device->in_flight == 0;
     card_enter(gpu);
     if (is_last && device->offload) {
         CARD_CALL(gpu, cuEventRecord, device->earlier_end, gpu->stream);
@@ -299,7 +334,8 @@ static bool cuda_wait(void *self, step *batch, ingle_error *error) {
         card_check(gpu, "cuStreamSynchronize", gpu->driver.cuStreamSynchronize(gpu->stream));
     else
         CARD_CALL(gpu, cuEventSynchronize, device->earlier_end);
-    cuda_offload_end(device, batch);
+    if (batch->part != PART_FILL)
+        cuda_offload_end(device, batch);
     for (const op *source = end; source > ops && source[-1].kind == OP_OUTPUT; source--)
         copy_port(device, source - 1, batch);
     if (card_ok(gpu) && batch->op_seconds)
@@ -317,7 +353,7 @@ static const backend_features features = {
             [OP_ROPE] = "axes",
             [OP_KV_WRITE] = "sliding_window values_in_keys",
             [OP_ATTEND] = ("sliding_window values_in_keys chunked sinks growth " EVERY_MASK),
-            [OP_GATHER] = "",
+            [OP_GATHER] = "recalls",
             [OP_EXPORT] = "",
             [OP_SAMPLE] = "soft_cap",
             [OP_GATE] = GATES,

@@ -13,7 +13,7 @@ size_t cuda_step_capacity(const cuda *device) {
     size_t chunks = (size_t)DIV_UP(limits->context, CHUNK_KEYS);
     size_t bytes =
         sizeof(cuda_step) + (size_t)LIST_COUNT * ALIGNMENT +
-        (size_t)limits->tokens * (sizeof(cuda_token) + sizeof(int32_t)) +
+        (size_t)limits->tokens * (sizeof(cuda_token) + 2 * sizeof(int32_t)) +
         (size_t)limits->sequences * (sizeof(cuda_sequence) + 2 * chunks * sizeof(int32_t));
     if (device->loras.words)
         bytes += 2 * (size_t)limits->tokens * sizeof(int32_t);
@@ -64,7 +64,11 @@ static void add_tokens(const cuda *device, const step *batch) {
     int32_t *rows = step_end(header);
     for (int32_t i = 0; i < batch->output_count; i++)
         rows[i] = batch->outputs[i].row;
-    header->outputs = add_list(header, batch->output_count, sizeof *rows);
+    int32_t recalled = batch->recalled ? batch->token_count : 0;
+    for (int32_t i = 0; i < recalled; i++)
+        rows[batch->output_count + i] = batch->recalled[i];
+    header->outputs = add_list(header, batch->output_count + recalled, sizeof *rows);
+    header->outputs.count = batch->output_count;
 }
 
 static void add_sequences(cuda_step *header, const step *batch) {
@@ -226,14 +230,15 @@ cuda_shape cuda_describe(cuda *device, const step *batch) {
     add_list(header, 1, sizeof *header);
     add_tokens(device, batch);
     add_sequences(header, batch);
-    if (device->host_table)
+    if (device->host_table && batch->part == PART_MODEL)
         add_lookups(device, batch);
     if (batch->rows)
         add_image_rows(device, batch);
     cuda_shape shape = {{batch->token_count, batch->output_count, batch->logits_count},
                         .single_tokens = batch->token_count == batch->sequence_count,
                         .sequences = batch->sequence_count,
-                        .supplied = header->supplied.count};
+                        .supplied = header->supplied.count,
+                        .part = batch->part};
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         shape.short_runs |= batch->sequences[i].row_count <= MAX_SHORT_TOKENS;
         shape.long_runs |= batch->sequences[i].row_count > MAX_SHORT_TOKENS;
@@ -242,6 +247,7 @@ cuda_shape cuda_describe(cuda *device, const step *batch) {
         shape.adapts = step_list_loras(batch, step_end(header)) || device->loras.serves_all;
         header->loras = add_list(header, batch->token_count + batch->output_count, sizeof(int32_t));
     }
-    add_tasks(device, batch, &shape);
+    if (batch->part != PART_FILL || device->fill_attends)
+        add_tasks(device, batch, &shape);
     return shape;
 }

@@ -59,6 +59,7 @@ typedef struct cuda_shape {
     bool long_splits[MAX_ATTENTION_KINDS];
     bool adapts;      /* some row may have terms in a LORA */
     int32_t supplied; /* rows */
+    program_part part;
 } cuda_shape;
 
 /* Of a step that pauses. */
@@ -114,14 +115,18 @@ typedef struct cuda {
     uint32_t clock;               /* as in simulated_token, for the next step */
     uint32_t *simulated_clock;    /* the card's copy, if any routing is simulated */
 
-    size_t sample_at;   /* the first op that is left for `sample`, or the count of ops */
-    cuda_shape shape;   /* of the last step that was submitted */
-    cuda_pacing pacing; /* while it is being submitted */
-    int32_t in_flight;  /* steps */
-    void *earlier_end;  /* an event, between two of those */
+    /* Nobody need wait for a step of PART_FILL, so those take turns at two of their own. */
+    cuda_step *fill_steps[2];
+    bool fill_attends;
 
-    void *graphs[GRAPH_SIZES][2][2]; /* [size][single_tokens][adapts] */
-    void **events;                   /* [op + 1], once a step has been profiled */
+    size_t sample_at[PART_COUNT]; /* the first op that is left for `sample`, or the part's end */
+    cuda_shape shape;             /* of the last step that was submitted */
+    cuda_pacing pacing;           /* while it is being submitted */
+    int32_t in_flight;            /* steps */
+    void *earlier_end;            /* an event, between two of those */
+
+    void *graphs[PART_COUNT][GRAPH_SIZES][2][2]; /* [part][size][single_tokens][adapts] */
+    void **events;                               /* [op + 1], once a step has been profiled */
 } cuda;
 
 /* A view, as the kernels take it in a step of this shape. */

@@ -69,7 +69,9 @@ static void encode_rows(cuda *device, const op *source, const cuda_shape *shape)
     } else if (source->kind == OP_GATE) {
         job.gate = gpu_gate_of(source->gate);
     }
-    launch_rows(device, kernels[source->kind], source->output, span, shape, job);
+    bool recalls = source->kind == OP_GATHER && source->recalls;
+    launch_rows(device, recalls ? "recall" : kernels[source->kind], source->output, span, shape,
+                job);
 }
 
 /* PERMUTE or ADD. */
@@ -199,24 +201,35 @@ static void encode_ops(cuda *device, size_t first, size_t end, const cuda_shape 
     }
 }
 
+/* Whether an op of the part has the same turns as that ROPE. */
+static bool needs_turns(const cuda *device, size_t rope, program_part part) {
+    size_t end = program_part_end(device->code, part);
+    for (size_t i = program_part_start(device->code, part); i < end; i++)
+        if (device->constants[i].rope.turns == device->constants[rope].rope.turns)
+            return true;
+    return false;
+}
+
 /* Kernels read the step before they wait for the one before them, so it must be whole by the time
  * that the first starts. */
 void cuda_encode(cuda *device, const cuda_shape *shape, const step *batch) {
     card *gpu = &device->card;
     card_order_next(gpu);
     for (size_t i = 0; i < device->code->op_count; i++)
-        if (device->constants[i].first_rope)
+        if (device->constants[i].first_rope && needs_turns(device, i, shape->part))
             card_launch(gpu, card_find(gpu, "find_turns"),
                         (card_grid){shape->rows[ROWS_TOKENS], TURN_THREADS},
                         &(cuda_row_job){.step = device->step,
                                         .rope = device->constants[i].rope,
                                         .axes = device->constants[i].axes});
     device->pacing.batch = batch && batch->pause ? batch : NULL;
-    encode_ops(device, 0, device->sample_at, shape, batch);
+    encode_ops(device, program_part_start(device->code, shape->part),
+               device->sample_at[shape->part], shape, batch);
     device->pacing = (cuda_pacing){0};
 }
 
 void cuda_encode_sampling(cuda *device, const cuda_shape *shape, const step *batch) {
     card_order_next(&device->card);
-    encode_ops(device, device->sample_at, device->code->op_count, shape, batch);
+    encode_ops(device, device->sample_at[shape->part], program_part_end(device->code, shape->part),
+               shape, batch);
 }

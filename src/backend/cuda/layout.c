@@ -286,6 +286,10 @@ void cuda_layout_take(cuda *device) {
     carve_caches(device, card_memory(gpu, carve_caches(device, NULL), "cache"));
     device->pinned_step = card_pinned(gpu, cuda_step_capacity(device));
     device->earlier_step = card_pinned(gpu, cuda_step_capacity(device));
+    for (int i = 0; i < 2 && program_part_start(device->code, PART_FILL) <
+                                 program_part_end(device->code, PART_FILL);
+         i++)
+        device->fill_steps[i] = card_pinned(gpu, cuda_step_capacity(device));
     device->pinned_draws =
         card_pinned(gpu, (size_t)device->limits.logits * sizeof *device->pinned_draws);
     device->pinned_results =

@@ -21,9 +21,15 @@ static const op *earlier_twin(const cuda *device, const op *source, const sectio
     if (plan->parts.part_count != 1 || plan->matrix.members != 1 || part->bias ||
         part->matrix == device->host_table)
         return NULL;
-    for (const op *other = device->code->ops; other < source; other++)
-        if (other->kind == OP_EMBED && other->embed.table == part->matrix)
+    for (const op *other = device->code->ops; other < source; other++) {
+        const matmul_part *first = other->matmul.parts;
+        bool is_drafters = source->kind == OP_MATMUL && source->part != PART_MODEL;
+        if (other->kind == OP_EMBED
+                ? other->embed.table == part->matrix
+                : is_drafters && other->kind == OP_MATMUL && other->matmul.part_count == 1 &&
+                      !first->bias && first->matrix == part->matrix)
             return other;
+    }
     return NULL;
 }
 

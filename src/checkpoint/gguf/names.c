@@ -98,6 +98,11 @@ static const name_row layer_rows[] = {
     {"linear_attn.norm", "ssm_norm"},
     {"linear_attn.out_proj", "ssm_out", STORED_VALUE_INPUTS},
 
+    {"enorm", "nextn.enorm"},
+    {"hnorm", "nextn.hnorm"},
+    {"eh_proj", "nextn.eh_proj"},
+    {"shared_head.norm", "nextn.shared_head_norm"},
+
     {"mlp.gate_proj", "ffn_gate"},
     {"mlp.up_proj", "ffn_up"},
     {"mlp.gate_up_proj", "ffn_up"},

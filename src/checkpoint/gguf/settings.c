@@ -136,7 +136,7 @@ static void read_layers(metadata *self) {
     if (further && !metadata_tensor(self, "attn_norm.weight"))
         metadata_fail(self, INGLE_ERROR_UNSUPPORTED,
                       "this file has only a model's layers for predicting further tokens (MTP); "
-                      "use the model's own GGUF file");
+                      "give it with --draft-model, and the model's own GGUF file as the model");
 }
 
 static bool has_bias(const metadata *self) {

@@ -143,13 +143,22 @@ ROW_KERNEL(rotate) {
 }
 
 /* The grid's second dimension shares out the columns. */
-ROW_KERNEL(gather) {
+DEVICE void gather_rows(const cuda_row_job &job, const cuda_list rows) {
     release_next();
-    const cuda_list outputs = job.step->outputs;
     const int row =
-        blockIdx.x < outputs.count ? step_array<int32_t>(job.step, outputs.offset)[blockIdx.x] : -1;
+        blockIdx.x < rows.count ? step_array<int32_t>(job.step, rows.offset)[blockIdx.x] : -1;
     await_earlier();
     for (int column = blockIdx.y * blockDim.x + threadIdx.x; row >= 0 && column < job.input.width;
          column += gridDim.y * blockDim.x)
         float_row(job.output, blockIdx.x)[column] = float_row(job.input, row)[column];
+}
+
+ROW_KERNEL(gather) {
+    gather_rows(job, job.step->outputs);
+}
+
+/* step.recalled comes right after the outputs' rows. */
+ROW_KERNEL(recall) {
+    const cuda_list outputs = job.step->outputs;
+    gather_rows(job, {outputs.offset + 4 * outputs.count, job.step->tokens.count});
 }
