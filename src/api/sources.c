@@ -219,7 +219,7 @@ static bool load_settings(const text_sources *sources, ingle_model *self, ingle_
                                         &self->has_sampling_settings, error);
     return settings_read_end_ids(folder, &rules->end_tokens, error) &&
            generation_read(folder, rules, &self->has_sampling_settings, error) &&
-           settings_read_is_embedder(folder, &rules->is_embedder, error);
+           (!folder || settings_read_is_embedder(folder, &rules->is_embedder, error));
 }
 
 bool sources_load_text(const model_sources *paths, const ingle_model_options *options,
