@@ -85,7 +85,7 @@ def convert(folder: Path, work: Path, programs: Path) -> None:
 
     write_ggml(folder, work / "f16.bin")
     run(programs / "whisper-quantize", work / "f16.bin", work / "q8_0.bin", "q8_0")
-    converter = TransformersConverter(str(folder), ["tokenizer.json", "preprocessor_config.json"])
+    converter = TransformersConverter(str(folder), copy_files=["tokenizer.json"])
     converter.convert(str(work / "ct2"))
 
 

@@ -41,7 +41,7 @@ def test_the_sdk_gets_every_format(server):
         wanted = transcribed(model, warble(3), device="cpu", prompt="Hi", language="de")
         assert type(reply).model_validate(reply.to_dict()).to_dict() == wanted
         wanted = transcribed(model, warble(3), device="cpu", prompt="Hi", translate=True)
-        assert audio.translations.create(**asked).to_dict() == wanted
+        assert json.loads(audio.translations.with_raw_response.create(**asked).text) == wanted
 
 
 def test_a_stream_adds_up_to_the_text(server):

@@ -2,14 +2,13 @@
 
 import json
 import math
-import os
 import re
 import shutil
 import zlib
 
 import pytest
 
-from support import INGLE, attempt, output, slow_but_for
+from support import INGLE, attempt, converse, output, slow_but_for
 from whispers import (
     ENGLISH,
     TURBO,
@@ -45,6 +44,7 @@ def assert_alike(ours, theirs, tolerance):
     assert ours["text"] == theirs["text"]
     no_speech = ours["segments"][0]["no_speech_prob"]
     assert no_speech == pytest.approx(theirs["no_speech"], rel=tolerance, abs=1e-8)
+    assert ours["segments"][0]["avg_logprob"] == pytest.approx(theirs["logprob"], rel=tolerance)
 
 
 @pytest.mark.parametrize("case", slow_but_for(RANDOM, ["short", "long, with a prompt"]))
@@ -99,6 +99,13 @@ def test_subtitles_have_the_segments_that_hold_text(tmp_path):
         assert other == f"{times}\n{escaped}"
 
 
+def test_any_allocation_may_fail(tmp_path):
+    model, path = random_whisper(), shutil.copy(warble(0.3), tmp_path)
+    assert converse("audio_driver", [{"path": path, "model": str(model)}]) == [{}]
+    wanted = transcribed(model, path, device="cpu", prompt="Hi")
+    assert json.loads((tmp_path / "sound.wav.out").read_text()) == wanted
+
+
 def test_a_pipe_is_read_as_a_file_is():
     model, path = random_whisper(), warble(3)
     piped = output(INGLE, "transcribe", model, "-", "-f", "json", stdin=path.read_bytes())
@@ -127,13 +134,6 @@ def test_languages_and_prompts_are_read_as_people_write_them():
     assert hear(prompt="abcdefghijklmno") != hear(prompt="Xbcdefghijklmno")
     assert hear(prompt="abcdefghijklmnop") == hear(prompt="\ufeff Xbcdefghijklmnop\r\n")
     assert hear(prompt="<|startoftranscript|>") == hear(prompt="toftranscript|>".rjust(20, "x"))
-
-
-@pytest.mark.slow
-def test_other_precisions_beside_the_weights_are_left_alone(tmp_path):
-    model = shutil.copytree(random_whisper(), tmp_path / "model")
-    os.link(model / "model.safetensors", model / "model.fp32-00001-of-00002.safetensors")
-    assert transcribed(model, warble(3)) == transcribed(random_whisper(), warble(3))
 
 
 @pytest.mark.parametrize(

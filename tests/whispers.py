@@ -29,7 +29,7 @@ TINY = {
 TURBO = {"num_mel_bins": 128, "encoder_layers": 2, "decoder_layers": 1, "dtype": "float16"}
 TURBO |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
 BASE = {"d_model": 512, "encoder_attention_heads": 8, "decoder_attention_heads": 8}
-BASE |= {"encoder_ffn_dim": 2048, "decoder_ffn_dim": 2048, "max_target_positions": 448}
+BASE |= {"encoder_ffn_dim": 2048, "decoder_ffn_dim": 2048, "max_target_positions": 96}
 ENGLISH = {"is_multilingual": False, "tie_word_embeddings": True}
 
 
@@ -175,7 +175,7 @@ def transcribed(model, path, format="verbose_json", **options):
 
 
 def expected(model, path, timestamps=True, language=None, translate=False, prompt=None):
-    """transformers' text and segments, and its probability of no speech in the first window."""
+    """transformers' text and segments, and the probabilities of its first window."""
 
     def write(folder):
         import tokenizers
@@ -194,6 +194,7 @@ def expected(model, path, timestamps=True, language=None, translate=False, promp
         earlier = tokenizer.encode(f"<|startofprev|> {prompt}", add_special_tokens=False).ids
         if prompt:
             options["prompt_ids"] = torch.tensor(earlier)
+        options |= {"output_scores": True, "return_dict_in_generate": True} if timestamps else {}
         made = network.generate(
             features, return_timestamps=timestamps, return_segments=True, **options
         )
@@ -209,6 +210,11 @@ def expected(model, path, timestamps=True, language=None, translate=False, promp
             ],
             "no_speech": logits.softmax(-1)[rules.no_timestamps_token_id - 1].item(),
         }
+        if timestamps:
+            first = made["segments"][0][0]["result"]
+            steps = len(first["scores"]) + (first["sequences"][-1] != rules.eos_token_id)
+            total = sum(scores.log_softmax(-1).max() for scores in first["scores"])
+            result["logprob"] = float(total / steps)
         folder.mkdir()
         (folder / "result.json").write_text(json.dumps(result))
 
@@ -221,13 +227,13 @@ def segments_of(transcript):
     return [[it["start"], it["end"], it["tokens"]] for it in transcript["segments"]]
 
 
-def assert_like_cpu(device, model, **options):
-    """Of the first window. Rounding may turn a random model's later tokens, but not its first."""
-    ours, theirs = (transcribed(model, warble(3), device=it, **options) for it in (device, "cpu"))
+def assert_like(device, other, model, **options):
+    """Of the first window."""
+    ours, theirs = (transcribed(model, warble(3), device=it, **options) for it in (device, other))
     assert ours["language"] == theirs["language"]
     ours, theirs = ours["segments"][0], theirs["segments"][0]
-    assert ours["tokens"][:8] == theirs["tokens"][:8]
-    assert ours["no_speech_prob"] == pytest.approx(theirs["no_speech_prob"], rel=0.15, abs=2e-8)
+    assert ours["tokens"] == theirs["tokens"]
+    assert ours["avg_logprob"] == pytest.approx(theirs["avg_logprob"], abs=0.01)
 
 
 # ---- Over HTTP -----------------------------------------------------------------------------------

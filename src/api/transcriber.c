@@ -15,10 +15,11 @@ static int32_t choose_sequences(const model_network *network, const ingle_model_
     step_limits one = batcher_decoder_limits(network->speech, 1);
     uint64_t each = (uint64_t)one.pages * (uint64_t)one.page_size * network->code.cache_count *
                     (uint64_t)program_kv_cache_width(network->code.caches) * sizeof(uint16_t);
-    uint64_t wanted = options->max_num_seqs ? (uint64_t)options->max_num_seqs
-                      : options->memory_budget_bytes
-                          ? FEW_SEQUENCES
-                          : MIN(USUAL_CACHE_BYTES / each, MANY_SEQUENCES);
+    uint64_t usual = options->memory_budget_bytes ? FEW_SEQUENCES
+                                                  : MIN(USUAL_CACHE_BYTES / each, MANY_SEQUENCES);
+    uint64_t wanted = options->max_num_seqs ? (uint64_t)options->max_num_seqs : usual;
+    if (options->memory_budget_bytes) /* the number may be meant for a chat model beside it */
+        wanted = MIN(wanted, MANY_SEQUENCES);
     if (options->kv_cache_bytes)
         wanted = MIN(wanted, options->kv_cache_bytes / each);
     return (int32_t)MAX(wanted, 1);
@@ -40,7 +41,7 @@ static bool try_out(ingle_model *model, const ingle_model_options *options, plac
                              .stays_whole = true,
                              .limits = batcher_decoder_limits(network->speech, sequences)};
         bool ok = placement_choose(trial, &fault);
-        if (ok || fault.status != INGLE_ERROR_MEMORY || options->max_num_seqs || sequences == 1)
+        if (ok || fault.status != INGLE_ERROR_MEMORY || sequences == 1)
             return ok || error_pass(&fault, error);
         backend_close(trial->device);
     }

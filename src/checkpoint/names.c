@@ -129,7 +129,7 @@ bool names_check_index(const json_object *weight_map, ingle_error *error) {
     const char *example = NULL;
     json_object_iter member;
     json_object_object_foreachC(weight_map, member) {
-        if (is_known_layer(member.key))
+        if (is_known_layer(member.key) || string_ends_with(member.key, WHISPER_SIGN))
             return true;
         example = better_example(example, member.key);
     }

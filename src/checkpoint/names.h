@@ -5,6 +5,7 @@
 
 #define EMBEDDING "embed_tokens"
 #define HEAD "lm_head"
+#define WHISPER_SIGN "encoder.conv1.weight"
 
 typedef struct full_name {
     char text[CHECKPOINT_NAME_BYTES + 48];

@@ -113,8 +113,8 @@ void whisper_lay_frames(const whisper *self, const float *features, float *rows)
 
 static const weight *first_kernel(builder *build, size_t bands, size_t width) {
     int32_t hidden = build->sizes.hidden;
-    const float *taps = checkpoint_floats(build->source, NAME("encoder.conv1.weight"),
-                                          SHAPE(hidden, (int32_t)bands, TAPS));
+    const float *taps =
+        checkpoint_floats(build->source, NAME(WHISPER_SIGN), SHAPE(hidden, (int32_t)bands, TAPS));
     const float *bias = checkpoint_floats(build->source, NAME("encoder.conv1.bias"), SHAPE(hidden));
     float *values = BUILD_ARRAY(build, (size_t)hidden * width, float);
     weight *kernel = BUILD_ARRAY(build, 1, weight);
@@ -217,8 +217,11 @@ static void build_decoder(const builder *outer, whisper *self) {
     const weight *embedding = checkpoint_matrix(source, NAME("decoder.embed_tokens"), table);
 
     build->residual = build_buffer(build, self->hidden);
-    program_add(build->code, (op){OP_EMBED, .output = build->residual, .embed = {embedding}});
-    program_add(build->code, (op){OP_SUPPLY, .output = build->residual, .supply = {.adds = true}});
+    view words = build_buffer(build, self->hidden);
+    program_add(build->code,
+                (op){OP_INPUT, .output = build->residual, .port = {WHISPER_PORT_POSITIONS}});
+    program_add(build->code, (op){OP_EMBED, .output = words, .embed = {embedding}});
+    program_add(build->code, (op){OP_ADD, words, build->residual});
     while (build_next_layer(build)) {
         add_self_attention(&half, build->layer, MASK_AFTER_SPAN);
         view queries =
@@ -233,7 +236,7 @@ static void build_decoder(const builder *outer, whisper *self) {
                             ? embedding
                             : checkpoint_matrix(source, "proj_out", table)};
     program_add(build->code, (op){OP_MATMUL, hidden, logits, .matmul = {{head}, 1}});
-    program_add(build->code, (op){OP_SAMPLE, logits});
+    program_add(build->code, (op){OP_OUTPUT, logits, .port = {WHISPER_PORT_LOGITS}});
 }
 
 void whisper_build(builder *build) {
@@ -242,7 +245,7 @@ void whisper_build(builder *build) {
     if (!self)
         return;
     read_sizes(build, self);
-    if (!names_find_root(source, ROOTS(""), "encoder.conv1.weight"))
+    if (!names_find_root(source, ROOTS(""), WHISPER_SIGN))
         fault_set(&source->fault, INGLE_ERROR_FORMAT,
                   "tensor model.encoder.conv1.weight is missing, so a shard is absent or the "
                   "checkpoint is only a decoder");

@@ -6,6 +6,7 @@
 
 #define WHISPER_PORT_FRAMES "frames"
 #define WHISPER_PORT_POSITIONS "positions"
+#define WHISPER_PORT_LOGITS "logits"
 
 enum { WHISPER_STRIDE = 2 }; /* frames of features for each of the encoder's positions */
 
@@ -17,7 +18,7 @@ typedef struct whisper {
     int32_t context;   /* of the decoder */
     int32_t frames_width;
     const float *encoder_positions; /* [positions][hidden], for the port */
-    const float *decoder_positions; /* [context][hidden], for step_row.supplied */
+    const float *decoder_positions; /* [context][hidden], likewise */
 } whisper;
 
 /* Builds the decoder as any family does, and sets build->speech. */

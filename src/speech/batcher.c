@@ -4,6 +4,7 @@
 #include "base/memory.h"
 
 #include <pthread.h>
+#include <string.h>
 #include <time.h>
 
 /* Each sequence has pages of its own. They are large, as a GPU copies them one by one. */
@@ -38,7 +39,7 @@ struct batcher {
     step batch;
     step_row *rows;
     int32_t *no_tokens;
-    float *frames, *logits;
+    float *frames, *positions, *logits;
     uint8_t *ferry;
     arena memory;
 };
@@ -80,6 +81,7 @@ static bool allocate(batcher *self, ingle_error *error) {
         !ALLOCATE(self->batch.sequences, sequences) || !ALLOCATE(self->batch.outputs, sequences) ||
         !ALLOCATE(self->no_tokens, own.tokens) ||
         !ALLOCATE(self->frames, own.tokens * network->frames_width) ||
+        !ALLOCATE(self->positions, limits->tokens * network->hidden) ||
         !ALLOCATE(self->logits, sequences * (size_t)network->vocab) ||
         !ALLOCATE(self->ferry, self->options.token_bytes * PAGE_TOKENS * PAGES_A_COPY))
         return error_memory(error);
@@ -173,11 +175,16 @@ static bool encode(batcher *self, task *each, ingle_error *error) {
 }
 
 static bool decode(batcher *self, ingle_error *error) {
-    step *batch = &self->batch;
-    if (!run_step(self, self->options.decoder, batch, error))
+    step_port ports[] = {{WHISPER_PORT_POSITIONS, self->positions},
+                         {WHISPER_PORT_LOGITS, self->logits}};
+    step batch = self->batch;
+    batch.ports = ports;
+    batch.port_count = COUNT_OF(ports);
+    if (!run_step(self, self->options.decoder, &batch, error))
         return false;
-    for (int32_t i = 0; i < batch->sequence_count; i++)
-        decoding_take(self->members[i]->window.text, batch->outputs[i].logits,
+    for (size_t i = 0; i < (size_t)batch.sequence_count; i++)
+        decoding_take(self->members[i]->window.text,
+                      self->logits + i * (size_t)self->options.network->vocab,
                       &self->members[i]->fault);
     return true;
 }
@@ -231,14 +238,15 @@ static void add_to_step(batcher *self, task *each) {
     batch->sequences[index] =
         (step_sequence){batch->token_count, rows, network->positions + text->fed,
                         self->pages + (size_t)each->slot * self->slot_pages};
+    size_t hidden = (size_t)network->hidden;
+    memcpy(self->positions + (size_t)batch->token_count * hidden,
+           network->decoder_positions + (size_t)text->fed * hidden,
+           (size_t)rows * hidden * sizeof(float));
     for (int32_t at = text->fed; at < text->until; at++) {
-        self->rows[batch->token_count] =
-            (step_row){network->decoder_positions + (size_t)at * network->hidden,
-                       .span_last = network->positions - 1};
+        self->rows[batch->token_count] = (step_row){.span_last = network->positions - 1};
         batch->tokens[batch->token_count++] = text->tokens[at];
     }
-    batch->outputs[index] = (step_output){batch->token_count - 1,
-                                          .logits = self->logits + (size_t)index * network->vocab};
+    batch->outputs[index] = (step_output){batch->token_count - 1};
     batch->sequence_count = batch->output_count = batch->logits_count = index + 1;
     self->members[index] = each;
     self->stats.prompt_tokens += text->fed < text->prompt_count ? (uint64_t)rows : 0;
@@ -308,8 +316,10 @@ bool batcher_run(batcher *self, batcher_window window, ingle_error *error) {
         } else {
             follow(self, &own);
         }
-    if (self->leader == &own)
-        self->leader = NULL; /* the others have been woken, as its task ended */
+    if (self->leader == &own) {
+        self->leader = NULL;
+        pthread_cond_broadcast(&self->changed);
+    }
     pthread_mutex_unlock(&self->lock);
     return error_pass(&own.fault, error) &&
            (!own.is_cancelled ||

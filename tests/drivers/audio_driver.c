@@ -4,6 +4,7 @@
  *                    16 kHz, to file.out. "raw" gives the rate of a file of floats
  *   ... "bands": n, "windows": [frame, ...]   writes the features of those windows instead
  *   ... "bands": n                            or those of the whole, with no padding
+ *   ... "model": folder                       or its transcript, once each allocation has failed
  *
  * A failure gives {"error": message}. */
 #include "audio/reader.h"
@@ -59,6 +60,25 @@ static bool write_whole(const ingle_audio *audio, const mel_bank *bank, int32_t 
     return ok;
 }
 
+static bool write_transcript(const ingle_audio *audio, const char *folder, FILE *out,
+                             ingle_error *error) {
+    ingle_model *model = ingle_model_load(folder, &(ingle_model_options){"cpu", 1}, error);
+    ingle_transcribe_options options = {.prompt = "Hi", .timestamps = true};
+    char *text = NULL;
+    for (long count = 0; model && !text; count++) {
+        mem_fail_after(count);
+        ingle_transcript *made = ingle_transcribe(model, audio, &options, error);
+        text = made ? ingle_transcript_format(made, "verbose_json", NULL, error) : NULL;
+        bool has_failed = mem_fail_after(-1);
+        assert(text ? count && !has_failed : has_failed && error->status == INGLE_ERROR_MEMORY);
+        ingle_transcript_free(made);
+    }
+    fputs(text ? text : "", out);
+    ingle_free(text);
+    ingle_model_free(model);
+    return model != NULL;
+}
+
 int main(void) {
     char line[4096];
     while (fgets(line, sizeof line, stdin)) {
@@ -72,8 +92,10 @@ int main(void) {
         FILE *out = fopen(name, "wb");
         assert(out);
         ingle_error error = {0};
-        if (!(firsts ? write_windows(&audio, bank, bands, firsts, out, &error)
-                     : write_whole(&audio, bank, bands, out, &error)))
+        const char *model = json_get_string(request, "model");
+        if (!(model    ? write_transcript(&audio, model, out, &error)
+              : firsts ? write_windows(&audio, bank, bands, firsts, out, &error)
+                       : write_whole(&audio, bank, bands, out, &error)))
             json_put_string(reply, "error", error.message);
         puts(json_object_to_json_string(reply));
         fclose(out);

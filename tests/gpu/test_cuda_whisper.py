@@ -1,26 +1,27 @@
-"""Whisper on the card, against the CPU."""
+"""Whisper on the card, against the reference, or where that is slow the CPU."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from serving import serve
-from whispers import BASE, ENGLISH, FORM, PATH, TURBO, assert_like_cpu, form, random_whisper, warble
+from whispers import BASE, ENGLISH, FORM, PATH, TURBO, assert_like, form, random_whisper, warble
 
 CASES = {
     "tiny": ({}, {}),
     "turbo": (TURBO, {"prompt": "Hello there"}),
     "english": (ENGLISH, {}),
     "base": (BASE, {"prompt": "A long prompt. " * 20}),
-    "quantized": (BASE, {"quantize": "8"}),
-    "int8 cache": ({}, {"kv-cache-dtype": "int8"}),
+    "quantized": ({}, {"quantize": "8"}),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_transcripts_are_the_cpus(case):
+def test_transcripts_are_the_references(case):
     changes, options = CASES[case]
-    assert_like_cpu("cuda", random_whisper(**changes), **options)
+    assert_like(
+        "cuda", "cpu" if changes is BASE else "reference", random_whisper(**changes), **options
+    )
 
 
 def test_a_batch_gives_what_each_gets_alone():

@@ -37,6 +37,7 @@ static inline int pthread_nothing(const void *object, ...) {
 #define pthread_join pthread_nothing
 /* Nothing could end the wait. */
 #define pthread_cond_wait(condition, lock) __builtin_trap()
+#define pthread_cond_timedwait(condition, lock, deadline) __builtin_trap()
 
 /* Fails with EAGAIN. */
 #define pthread_create pthread_refuse
