@@ -1,8 +1,9 @@
 """A draft head changes no answer, whatever else the engine does, and its acceptance is shown.
 
-The engine chooses depths by timing. Its first choice rests on guesses alone, and is to draft."""
+The engine chooses depths by timing. Its third choice rests on guesses alone, and is to draft."""
 
 import json
+import re
 
 import pytest
 
@@ -104,6 +105,12 @@ def test_replies_and_metrics_show_acceptance():
         timings, metrics = reply["timings"], server.at_rest()
     assert timings["draft_n"] == metrics["ingle_drafted_tokens_total"] > 0
     assert timings["draft_n_accepted"] == metrics["ingle_accepted_tokens_total"]
+
+
+def test_the_last_line_of_run_shows_acceptance():
+    flags = ["--device", "cpu", "-t", 1, "-n", 20, "--temperature", 2]
+    done = attempt(INGLE, "run", "Hi", "--model", mtp_model("qwen3_5_text"), "--seed", 1, *flags)
+    assert re.search(r"\| drafts \d+ of \d+ accepted \| peak", done.stderr.splitlines()[-1])
 
 
 def bench(model, *flags):

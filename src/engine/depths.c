@@ -9,8 +9,9 @@ static const float MEMORY = 0.985f, MOST_TRIES = 300; /* of odds, from one cycle
 static const float IDLE_MEMORY = 0.998f;              /* while there are no drafts to learn from */
 static const double MARGIN = 1.03;                    /* by which drafting must beat none */
 static const double TRIAL_SHARE = 0.002; /* of all time, that trying a depth may lose */
-static const double MOST_SURPRISE = 1.4,
-                    MOST_FIRST_SURPRISE = 1.6; /* one stall must count little */
+static const double MOST_LOST = 3;       /* that a trial counts as, so that no mistake lasts */
+/* One stall must count little, even against a guess. */
+static const double MOST_SURPRISE = 1.4, MOST_FIRST_SURPRISE = 1.8;
 
 enum { LEAST_TRIAL_GAP = 12, LEAST_STEADY = 2, TELLING_CYCLES = 3, SURE_TIMINGS = 3 };
 
@@ -72,17 +73,20 @@ static double cost_of(depths *self, int32_t sequences, int32_t depth) {
 
 /* Nothing makes a cycle faster than it can be, so a short one is the more readily believed. */
 static double blend(double known, double seen) {
+    if (seen * MOST_SURPRISE < known)
+        return seen;
     return seen < known ? (known + seen) / 2
                         : known + (MIN(seen, known * MOST_SURPRISE) - known) / 4;
 }
 
 /* The first cycles after a change of depth tell what it costs, and later ones how all costs drift.
- */
+ * A unit that one cycle gave may be a stall's. */
 void depths_time(depths *self, int32_t sequences, int32_t depth, double seconds) {
     sequences = seconds > 0 ? sequences : 0;
     bool is_comparable = sequences == self->last_sequences, is_same = depth == self->last_depth;
     self->steady = is_comparable && is_same ? self->steady + 1 : 1;
-    self->has_switched = is_comparable && (!is_same || self->has_switched);
+    self->has_switched = is_comparable && self->has_unit && (!is_same || self->has_switched);
+    self->has_unit = is_comparable;
     self->last_sequences = sequences;
     self->last_depth = depth;
     if (sequences == 0)
@@ -91,8 +95,8 @@ void depths_time(depths *self, int32_t sequences, int32_t depth, double seconds)
     double expected = cost_of(self, sequences, depth), *cost = &known->costs[depth];
     if (self->has_switched && self->steady <= TELLING_CYCLES) {
         double seen = seconds / self->unit_seconds;
-        *cost = *cost > 0 ? blend(*cost, seen) : MIN(seen, expected * MOST_FIRST_SURPRISE);
-        known->timings[depth]++;
+        *cost = known->timings[depth]++ ? blend(*cost, seen)
+                                        : MIN(seen, expected * MOST_FIRST_SURPRISE);
         return;
     }
     *cost = expected;
@@ -107,15 +111,18 @@ static bool is_worth_trying(const depth_costs *known, const double *rates, int32
                             int32_t best) {
     double lost = 1 - rates[depth] / rates[best];
     int64_t idle = known->cycles - known->tried_at[depth];
-    if (known->tried_at[depth] == 0 && (depth == 0 || lost < 0.15))
+    if (known->tried_at[depth] == 0 && lost < 0.15)
         return true;
-    double share = TRIAL_SHARE * (known->timings[depth] < SURE_TIMINGS && depth ? 4 : 1);
-    return idle >= LEAST_TRIAL_GAP && (double)idle * share > rates[best] / rates[depth] - 1;
+    double share = TRIAL_SHARE * (known->timings[depth] < SURE_TIMINGS ? 4 : 1);
+    return idle >= LEAST_TRIAL_GAP &&
+           (double)idle * share > MIN(rates[best] / rates[depth] - 1, MOST_LOST);
 }
 
 int32_t depths_choose(depths *self, int32_t sequences, int32_t most) {
     depth_costs *known = costs_for(self, sequences);
     double rates[DEPTHS_MOST + 1];
+    if (known->cycles < LEAST_STEADY) /* to have something to compare with */
+        most = 0;
     int32_t drafting = MIN(1, most);
     for (int32_t depth = 0; depth <= most; depth++) {
         rates[depth] = depths_tokens(self, depth) / cost_of(self, sequences, depth);

@@ -26,6 +26,7 @@ typedef struct depths {
     int32_t last_depth, last_sequences; /* the second is 0 unless the last cycle was timed */
     int32_t steady;                     /* timed cycles since either changed */
     bool has_switched;                  /* it was the depth that did */
+    bool has_unit;                      /* from more than one cycle */
 } depths;
 
 /* That draft number `ahead`, from 0, is right if those before it are. */

@@ -113,7 +113,7 @@ static void time_cycle(const flight *model) {
     double seconds = model->core->landed_at - self->landed_at, tokens = 0;
     bool is_timed = model->report.prompt_tokens == 0 && model->report.decode_tokens == sequences;
     for (const flight_part *part = model->parts; part < model->parts + sequences; part++) {
-        is_timed &= !part->task->retired &&
+        is_timed &= !part->task->retired && part->task->type->room &&
                     (part->drafts == 0 || part->task->drafts.source == &proposer_draft_head);
         tokens += depths_tokens(&self->choices, part->drafts);
     }

@@ -143,7 +143,7 @@ bool speculation_draft(engine *core, step *scratch) {
 static bool is_accepted(engine *core, int32_t draft, int32_t sampled) {
     if (!core->options.forces_acceptance)
         return draft == sampled;
-    return (double)(hash_mix(++core->drafting.forced_draws) >> 11) <
+    return (double)(random_next(&core->drafting.forced_random) >> 11) <
            core->options.forced_acceptance * 0x1p53;
 }
 

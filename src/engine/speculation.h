@@ -35,10 +35,10 @@ typedef struct speculation {
     forecast_costs costs;
     drafter model;
     draft_head head;
-    size_t turn;           /* in the table of proposers */
-    uint64_t forced_draws; /* so far */
-    double tokens, cost;   /* that the present step is expected to give, and to take */
-    double usual_gain;     /* of n-gram drafts in the last few steps, as a share of their speed */
+    size_t turn;            /* in the table of proposers */
+    uint64_t forced_random; /* decides forced acceptance */
+    double tokens, cost;    /* that the present step is expected to give, and to take */
+    double usual_gain;      /* of n-gram drafts in the last few steps, as a share of their speed */
 } speculation;
 
 /* These fail only if memory runs out, or the draft model's device fails. All need the lock. */

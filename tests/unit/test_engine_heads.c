@@ -269,6 +269,14 @@ TEST(drafting_returns_with_easier_text) {
     assert_true(simulate(&self, (situation){1, 0.8, 0.02, 0.12}, 300, &random) > 0.93);
 }
 
+TEST(a_long_pause_does_not_fix_the_depth) {
+    const situation at = {1, 0.5, 0.9, 0.2};
+    depths self = {0.15, 0.15};
+    depths_time(&self, 1, 0, 1e4);
+    simulate(&self, at, 300, &(uint64_t){0});
+    assert_true(simulate(&self, at, 300, &(uint64_t){1}) > 0.97);
+}
+
 TEST(the_engine_drafts_only_where_that_pays) {
     const struct {
         int32_t errors;
@@ -292,6 +300,7 @@ int main(void) {
         BOTH_WAYS(a_head_that_fails_stops_the_engine),
         cmocka_unit_test(the_depth_settles_near_the_best),
         cmocka_unit_test(drafting_returns_with_easier_text),
+        cmocka_unit_test(a_long_pause_does_not_fix_the_depth),
         BOTH_WAYS(the_engine_drafts_only_where_that_pays),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
