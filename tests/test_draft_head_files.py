@@ -10,6 +10,7 @@ import draft_heads
 from checkpoints import edited, read_config, tiny
 from draft_heads import copied, deep_model, mtp_gguf, mtp_model, mtp_tensors, run
 from families import MODELS
+from library import library
 from support import INGLE, attempt, output
 from test_hub import cache, home, hub
 
@@ -31,6 +32,12 @@ def assert_same_drafts(got, expected, limit=0):
     assert tops[0] and np.abs(np.subtract(*tops)).max() <= limit
 
 
+def assert_like_floats(got, expected):
+    got, expected = got[1][0], expected[1][0]
+    assert got.text == expected.text
+    assert got.tops[0][got.drafts[0]] == pytest.approx(expected.tops[0][got.drafts[0]], abs=0.3)
+
+
 def complaint(model, *flags, fails=True):
     done = attempt(INGLE, "run", "Hi", "--model", model, "--device", "cpu", "-n", 3, *flags)
     assert bool(done.returncode) == fails, done.stderr
@@ -45,6 +52,10 @@ def test_a_separate_file_or_one_beside_the_shards(name, tmp_path):
     beside = edited(base(name), tmp_path / "model")
     file.rename(beside / "mtp.safetensors")
     assert_same_drafts(run(beside, **SHORT), expected)
+    assert (
+        json.loads(output(INGLE, "inspect", beside, "--device", "cpu", "--json"))["drafter"]
+        == "mtp"
+    )
 
 
 def test_a_layer_that_mlx_vlm_split_off(tmp_path):
@@ -81,6 +92,13 @@ def test_a_quantized_copy_keeps_the_layer(name, tmp_path):
 
 
 @pytest.mark.slow
+def test_an_fp8_checkpoint_has_its_layer(tmp_path):
+    model = draft_heads.with_mtp(tiny(**MODELS["glm4_moe"] | {"intermediate_size": 256}))
+    output(INGLE, "quantize", model, "-o", tmp_path / "copy", "--format", "fp8")
+    assert_like_floats(run(tmp_path / "copy", tokens=4), run(model, tokens=4))
+
+
+@pytest.mark.slow
 def test_mlx_lm_ignores_that_file(tmp_path):
     from mlx_lm.utils import load_model
 
@@ -93,10 +111,8 @@ def test_mlx_lm_ignores_that_file(tmp_path):
 def test_a_float_layer_serves_an_mlx_checkpoint(tmp_path):
     save_file(mtp_tensors(base(QWEN)), file := tmp_path / "mtp.safetensors")
     output(INGLE, "quantize", base(QWEN), "-o", tmp_path / "copy", "--bits", 8)
-    got = run(tmp_path / "copy", draft=file, tokens=4)[1][0]
-    expected = run(mtp_model(QWEN), tokens=4)[1][0]
-    assert got.text == expected.text
-    assert got.tops[0][got.drafts[0]] == pytest.approx(expected.tops[0][got.drafts[0]], abs=0.3)
+    got = run(tmp_path / "copy", draft=file, tokens=4)
+    assert_like_floats(got, run(mtp_model(QWEN), tokens=4))
 
 
 def test_heads_come_from_the_hub(hub, tmp_path):
@@ -122,6 +138,19 @@ def test_a_damaged_layer_is_left_out_with_a_note(tmp_path):
     save_file(tensors, tmp_path / "model.safetensors")
     note = complaint(tmp_path, fails=False)
     assert "MTP layer is not used" in note and "mtp.layers.0.mlp.up_proj" in note
+
+
+def test_a_model_that_fits_only_without_its_layer_runs_without():
+    def loaded(model, **options):
+        with library(model, device="cpu", threads=1, max_num_seqs=1, **options) as api:
+            return api.info
+
+    options = {"max_model_len": 2048, "max_num_batched_tokens": 16}
+    plain = loaded(base(GLM), **options)
+    options["kv_cache_bytes"] = int(2048 * plain.cache_bytes_per_token)
+    assert loaded(mtp_model(GLM), **options).weight_bytes == plain.weight_bytes
+    options["kv_cache_bytes"] *= 2
+    assert loaded(mtp_model(GLM), **options).weight_bytes > plain.weight_bytes
 
 
 def test_heads_that_do_not_fit_are_refused(tmp_path):

@@ -53,6 +53,8 @@ static void print_table(const char *name, const ingle_model_info *info) {
                       string_bytes(info->vision_bytes).text);
     else
         console_print(CONSOLE_OUT, "Images         no\n");
+    if (info->drafter[0])
+        console_print(CONSOLE_OUT, "Drafter        %s\n", info->drafter);
     console_print(CONSOLE_OUT, "Weights        %s, %s\n", string_bytes(info->weight_bytes).text,
                   info->format);
     if (info->mapped_expert_bytes)
@@ -107,6 +109,7 @@ static bool print_json(const char *name, const ingle_model_info *info, ingle_err
         json_put_integer(report, "state_bytes", (int64_t)info->state_bytes) &&
         json_put_integer(report, "needed_bytes", (int64_t)needed_bytes(info, context_of(info))) &&
         json_put_integer(report, "memory_bytes", (int64_t)info->memory_bytes) &&
+        json_put_string(report, "drafter", info->drafter) &&
         json_put_string(report, "placement", info->placement) &&
         json_put_integer(report, "host_bytes", (int64_t)info->host_bytes) &&
         json_put_integer(report, "expert_cache_bytes", (int64_t)info->expert_cache_bytes);
