@@ -88,6 +88,17 @@ def numerals() -> set[int]:
     return {ord(piece) for piece, _ in pieces if len(piece) == 1 and piece != " "}
 
 
+def changed_by(normalizer: normalizers.Normalizer, to: str = "") -> list[Row]:
+    """The characters that become `to`, in which {} stands for the character."""
+    normalize = normalizer.normalize_str
+    return ranges(code for code in CODES if normalize(chr(code)) == to.format(chr(code)))
+
+
+def bert(step: str) -> normalizers.Normalizer:
+    steps = ["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"]
+    return normalizers.BertNormalizer(**{name: name == step for name in steps})
+
+
 def table(name: str, comment: str, rows: list[Row]) -> str:
     items = ", ".join("{" + ", ".join(hex(number) for number in row) + "}" for row in rows)
     return f"\n/* {comment} */\nstatic const code_range {name}[] = {{{items}}};\n"
@@ -107,6 +118,10 @@ def main() -> None:
             "What Punctuation splits off.",
             ranges(removed_by(pre_tokenizers.Punctuation("removed"))),
         ),
+        ("marks", "What StripAccents drops.", changed_by(normalizers.StripAccents())),
+        ("accents", "What BERT strips.", changed_by(bert("strip_accents"))),
+        ("controls", "What BERT cleans away.", changed_by(bert("clean_text"))),
+        ("ideographs", "What BERT sets apart.", changed_by(bert("handle_chinese_chars"), " {} ")),
     ]
     TARGET.write_text(
         "/* Written by scripts/unicode_tables.py. */\n#pragma once\n\n#include <stdint.h>\n\n"

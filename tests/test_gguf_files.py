@@ -119,7 +119,7 @@ def test_a_name_that_occurs_twice(old, new, tmp_path):
         ("general.alignment", 0, ["power of two"]),
         ("general.alignment", 48, ["power of two"]),
         ("general.architecture", None, ["general.architecture is missing"]),
-        ("general.architecture", "bert", ['"bert" is not supported', "qwen3moe"]),
+        ("general.architecture", "mamba", ['"mamba" is not supported', "qwen3moe"]),
         ("general.architecture", "clip", ["mmproj"]),
         ("general.type", "adapter", ["LoRA adapter"]),
         ("general.type", "imatrix", ["importance matrix"]),

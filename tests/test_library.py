@@ -141,10 +141,7 @@ def test_embeddings_in_each_spelling(mode, flag, normalize, tmp_path):
 @pytest.mark.parametrize(
     "module, message",
     [
-        (
-            {"type": "sentence_transformers.models.Dense", "path": "2_Dense"},
-            "Dense.* not supported",
-        ),
+        ({"type": "sentence_transformers.models.LSTM", "path": "2_LSTM"}, "LSTM.* not supported"),
         ({"type": "sentence_transformers.models.Pooling", "path": "../up"}, "not inside"),
         ({"type": "sentence_transformers.models.Pooling", "path": "1_Gone"}, "1_Gone/config.json"),
     ],

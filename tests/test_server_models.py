@@ -356,9 +356,9 @@ def test_a_model_that_cannot_be_served_harms_no_other(tmp_path):
     for name in ("broken", "foreign"):
         output(INGLE, "link", shutil.copytree(speaker("b"), tmp_path / name))
     (tmp_path / "broken/tokenizer.json").write_text("{")
-    (tmp_path / "foreign/config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "foreign/config.json").write_text('{"model_type": "quagga"}')
     with serve(None, *FITS_ONE) as server:
-        assert "bert" in error_of(server.ask(CHAT, {"model": "foreign"}), 404).message
+        assert "quagga" in error_of(server.ask(CHAT, {"model": "foreign"}), 404).message
         assert "tokenizer.json" in error_of(server.ask(CHAT, {"model": "broken"}), 500).message
         assert say(server, "a") == "I am a." and server.ask("/health").status == 200
         shutil.copy(speaker("b") / "tokenizer.json", tmp_path / "broken")

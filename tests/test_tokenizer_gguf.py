@@ -290,7 +290,7 @@ def test_bos_and_eos_are_added_once(write, bos, eos):
 
 BYTES = byte_alphabet()
 BAD = [
-    *(({"model": name}, f'tokenizer "{name}" is not supported') for name in ("bert", "t5")),
+    *(({"model": name}, f'tokenizer "{name}" is not supported') for name in ("rwkv", "plamo2")),
     *(({"pre": name}, f'pre-tokenizer "{name}" is not') for name in [*REFUSED.split(), "a b"]),
     *(({"model": name}, "no vocabulary.*--tokenizer") for name in ("none", "no_vocab", None)),
     ({"model": 1}, "model.* a string"),

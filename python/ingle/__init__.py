@@ -16,7 +16,7 @@ from ._errors import (
     OutOfMemoryError,
 )
 from ._llm import LLM
-from ._outputs import Chunk, Output, TokenLogprob, ToolCall, Usage
+from ._outputs import Chunk, Output, Ranked, TokenLogprob, ToolCall, Usage
 from ._requests import Stream
 from ._sampling import SamplingParams
 from ._server import Server
@@ -33,6 +33,7 @@ __all__ = [
     "NotFoundError",
     "OutOfMemoryError",
     "Output",
+    "Ranked",
     "SamplingParams",
     "Segment",
     "Server",

@@ -242,6 +242,16 @@ TranscribeOptions = struct(
     user=c_void_p,
     share=c_uint64,
 )
+Text = struct("text", text=c_char_p, size=c_size_t)
+InputOptions = struct(
+    "input_options",
+    truncation=c_int,
+    **each(c_int32, "max_tokens max_document_tokens"),
+    **each(c_char_p, "prompt_name prompt"),
+    dimensions=c_int32,
+    lora=c_char_p,
+    **each(c_void_p, "on_progress user"),
+)
 
 _fault, _size, _ids = POINTER(Fault), POINTER(c_size_t), POINTER(c_int32)
 FUNCTIONS: dict[str, list[Any]] = {  # the result, and then the arguments
@@ -253,6 +263,8 @@ FUNCTIONS: dict[str, list[Any]] = {  # the result, and then the arguments
     "tokenize": [_ids, c_void_p, c_char_p, c_size_t, c_uint, _size, _fault],
     "detokenize": [c_void_p, c_void_p, _ids, c_size_t, c_uint, _size, _fault],
     "apply_template": [POINTER(Prompt), c_void_p, POINTER(Conversation), _fault],
+    "text_prompt": [POINTER(Prompt), c_void_p, Text, POINTER(InputOptions), _fault],
+    "pair_prompt": [POINTER(Prompt), c_void_p, Text, Text, POINTER(InputOptions), _fault],
     "prompt_free": [None, POINTER(Prompt)],
     "request_defaults": [None, c_void_p, POINTER(RequestOptions)],
     "submit": [c_void_p, c_void_p, POINTER(Prompt), POINTER(RequestOptions), _fault],

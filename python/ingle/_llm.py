@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_char_p, c_double, c_int32, c_size_t, c_uint64, string_at
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from . import _capi, _images, _sampling, _speech, _values
+from . import _capi, _images, _sampling, _speech, _texts, _values
 from ._batches import run_all
 from ._errors import ArgumentError, Error, call
 from ._model import Model, OnProgress, load
-from ._outputs import Output
+from ._outputs import Output, Ranked
 from ._requests import Stream
 from ._sampling import SamplingParams
 from ._server import Server
 from ._speech import Recording, SpeechOptions, Transcript
+from ._texts import TextOptions
 
 Path = str | os.PathLike[str]
 Params = SamplingParams | Sequence[SamplingParams] | None
@@ -149,8 +150,9 @@ def encode(model: Model, text: str, flags: int) -> list[int]:
 
 
 def start(model: Model, prompt: Prompt, options: Any) -> Stream:
-    flags = _capi.ADD_SPECIAL | _capi.FOR_EMBEDDING * options.embed
-    ids = _values.tokens(encode(model, prompt, flags) if isinstance(prompt, str) else prompt)
+    ids = _values.tokens(
+        encode(model, prompt, _capi.ADD_SPECIAL) if isinstance(prompt, str) else prompt
+    )
     return Stream(model, _capi.Prompt(ids, len(ids)), options)
 
 
@@ -415,26 +417,61 @@ class LLM:
 
     @overload
     def embed(  # type: ignore[overload-overlap]
-        self, prompts: Prompt, *, lora: str | None = None, progress: bool = True
+        self, prompts: Prompt, *, dimensions: int | None = None, **options: Unpack[TextOptions]
     ) -> list[float]: ...
     @overload
     def embed(
-        self, prompts: Iterable[Prompt], *, lora: str | None = None, progress: bool = True
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        dimensions: int | None = None,
+        **options: Unpack[TextOptions],
     ) -> list[list[float]]: ...
-    def embed(self, prompts: Any, *, lora: str | None = None, progress: bool = True) -> Any:
-        """A vector for each, pooled as the checkpoint says."""
+    def embed(
+        self, prompts: Any, *, dimensions: int | None = None, **options: Unpack[TextOptions]
+    ) -> Any:
+        """A vector for each, pooled as the checkpoint says; or its first `dimensions` values."""
+        refuse_unknown(options, TextOptions)
         model, (items, is_one) = self._model, as_list(prompts)
-        options = request_options(model, SamplingParams(lora=lora))
-        options.embed = True
-        streams = run_all(
-            lambda index: start(model, items[index], options),
-            len(items),
-            model.info,
-            is_one,
-            progress,
-        )
-        vectors = [done.embedding for done in streams]
+        _texts.check_dimensions(model, dimensions)
+        inputs = _texts.input_options(options)
+        request = request_options(model, SamplingParams(lora=options.get("lora")))
+        request.embed = True
+
+        def begin(index: int) -> Stream:
+            return _texts.start_embedding(model, items[index], inputs, request)
+
+        streams = run_all(begin, len(items), model.info, is_one, options.get("progress", True))
+        vectors = [_texts.shorten(done.embedding, dimensions) for done in streams]
         return vectors[0] if is_one else vectors
+
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        top_n: int | None = None,
+        **options: Unpack[TextOptions],
+    ) -> list[Ranked]:
+        """The documents that answer the query best, the best first."""
+        refuse_unknown(options, TextOptions)
+        if isinstance(documents, str):
+            raise TypeError("documents must be a list of strings, not str")
+        model, items = self._model, _values.in_order("documents must be a list", documents)
+        kept = len(items) if top_n is None else _values.integer("top_n", top_n, range(2**63))
+        question, inputs = _texts.text("query", query), _texts.input_options(options)
+        request = request_options(model, SamplingParams(lora=options.get("lora")))
+        request.rerank = True
+
+        def begin(index: int) -> Stream:
+            document = _texts.text("a document", items[index])
+            return _texts.submit(
+                model, request, _capi.lib.ingle_pair_prompt, question, document, inputs
+            )
+
+        streams = run_all(begin, len(items), model.info, False, options.get("progress", True))
+        ranked = [Ranked(index, done.score, items[index]) for index, done in enumerate(streams)]
+        return sorted(ranked, key=lambda each: -each.score)[:kept]
 
     def serve(self, *, block: bool = True, api_key: str | None = None, **flags: Any) -> Server:
         """Runs `ingle serve` on this model and these settings, until Ctrl-C or in the background.

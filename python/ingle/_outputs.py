@@ -44,6 +44,16 @@ class Chunk:
     tool_call: ToolCall | None = None
 
 
+@dataclass(frozen=True)
+class Ranked:
+    """A document, and how well it answers a query."""
+
+    index: int
+    score: float
+    """From 0 to 1."""
+    document: str
+
+
 @dataclass
 class Output:
     """An answer. As a string, it is its text."""

@@ -34,6 +34,7 @@ class Stream(Iterator[Chunk]):
     def __init__(self, model: Model, prompt: Any, options: Any) -> None:
         self.output = Output()
         self.embedding: list[float] = []
+        self.score = 0.0
         self.closed = False
         self.priority: int = options.priority
         self._model = model
@@ -121,7 +122,8 @@ class Stream(Iterator[Chunk]):
         self.output.finish_reason = REASONS.get(event.finish)
         self.output.usage = Usage(*(getattr(event.usage, name) for name, _ in event.usage._fields_))
         if event.embedding:
-            self.embedding = event.embedding[: self._model.info["hidden_size"]]
+            self.embedding = event.embedding[: self._model.info["embedding_size"]]
+        self.score = event.score
         self.close()
         if failure:
             raise failure

@@ -98,7 +98,7 @@ bool metadata_read_pooling(const gguf_file *file, request_rules *rules, ingle_er
     char *key = string_format("%s.pooling_type", architecture);
     bool ok = key ? gguf_get_integer(file, key, &type, error) : error_memory(error);
     free(key);
-    if (!ok || type <= 0)
+    if (!ok || type <= 0 || gguf_find_tensor(file, "cls.output.weight"))
         return ok;
     if (type > (int64_t)COUNT_OF(modes))
         return error_set(error, INGLE_ERROR_UNSUPPORTED,

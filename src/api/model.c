@@ -2,6 +2,7 @@
 #include "api/model.h"
 
 #include "api/checks.h"
+#include "api/modules.h"
 #include "api/placement.h"
 #include "api/profiler.h"
 #include "api/purpose.h"
@@ -9,6 +10,7 @@
 #include "api/sources.h"
 #include "api/transcriber.h"
 #include "backend/routing.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/system.h"
 #include "base/thread.h"
@@ -69,9 +71,15 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
     model->info = model->network->info;
     if (model->info.purpose == INGLE_PURPOSE_GENERATE && load->sources.folder)
         model->info.purpose = api_read_purpose(load->sources.folder);
+    if (model->network->reading.classifies) /* its head may be in a later part of a GGUF */
+        model->info.purpose = INGLE_PURPOSE_RERANK;
     model->vision = model->network->vision;
     model->vision_fault = model->network->blindness;
-    return true;
+    if (!model->network->code.reads_whole)
+        return true;
+    load->options.kv_cache_dtype = NULL; /* an encoder's cache lasts for one layer */
+    return !file_is_folder(load->sources.folder) ||
+           modules_read_limit(load->sources.folder, &model->info.trained_context, error);
 }
 
 static bool place(loader *load, bool only_sizes, ingle_error *error) {
@@ -121,7 +129,9 @@ static void describe_text(ingle_model *model) {
     model->info.sees_images = model->vision != NULL;
     if (model->draft.network)
         strcpy(model->info.drafter, "model");
-    model->info.is_embedder = model->rules.is_embedder;
+    model->info.is_embedder =
+        model->info.purpose == INGLE_PURPOSE_EMBED ||
+        (model->rules.is_embedder && model->info.purpose != INGLE_PURPOSE_RERANK);
     chat_syntax syntax = model->format ? chat_format_syntax(model->format) : (chat_syntax){0};
     snprintf(model->info.tool_parser, sizeof model->info.tool_parser, "%s",
              syntax.calls ? syntax.calls->name : "none");
@@ -219,6 +229,7 @@ static bool start_engine(loader *load, ingle_error *error) {
                               .head = model->network->head,
                               .forces_acceptance = load->options.forces_acceptance,
                               .forced_acceptance = load->options.forced_acceptance,
+                              .positions = &model->network->reading.positions,
                               .check_weights = check_weights,
                               .weights = model,
                               .threads = load->options.threads};
@@ -249,8 +260,9 @@ static bool load_to_run(loader *load, ingle_error *error) {
         return false;
     bool ok = has_draft_model(load) ? load_with_draft(load, error) : load_side_by_side(load, error);
     return check_files(model->network, error) && check_files(model->draft.network, error) && ok &&
-           (model->speech ? transcriber_start(model, load->sources.folder, error)
-                          : start_engine(load, error));
+           (model->speech
+                ? transcriber_start(model, load->sources.folder, error)
+                : reader_prepare(model, load->sources.folder, error) && start_engine(load, error));
 }
 
 /* A tokenizer serves even if its model is of a family that ingle does not run. */
@@ -302,6 +314,7 @@ void ingle_model_free(ingle_model *model) {
     backend_close(model->device);
     model_close(model->network);
     loras_free(&model->loras);
+    pair_format_free(&model->pairs);
     chat_format_free(model->format);
     request_rules_free(&model->rules);
     free(model->folder);

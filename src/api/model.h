@@ -5,6 +5,7 @@
 #include "api/disk_cache.h"
 #include "api/draft.h"
 #include "api/loras.h"
+#include "api/reader.h"
 #include "api/seeing.h"
 #include "backend/backend.h"
 #include "chat/prompt.h"
@@ -27,6 +28,7 @@ struct ingle_model {
 
     /* NULL with text_only. */
     model_network *network;
+    pair_format pairs;
     lora_list loras;
     backend *device;
     draft_model draft;

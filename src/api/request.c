@@ -35,6 +35,28 @@ static bool check_room(const ingle_prompt *prompt, bool needs_answer, int32_t co
                      remedy);
 }
 
+static bool check_use(const ingle_model *model, const ingle_prompt *prompt,
+                      const ingle_request_options *options, ingle_error *error) {
+    ingle_purpose own = model->info.purpose;
+    if (options->rerank && (options->embed || options->prompt_logprobs || check_is_bound(options)))
+        return error_set(error, INGLE_ERROR_ARGUMENT, "rerank gives a score, and nothing else");
+    if (!options->embed && !options->rerank)
+        return (!model->network->code.reads_whole && !model->network->reading.classifies
+                    ? model_can_predict(model->network, error)
+                    : ingle_purpose_check(own, INGLE_PURPOSE_GENERATE, NULL, error));
+    const request_rules *rules = &model->rules;
+    if (rules->pooling.skips_prompt && rules->embedding_prompts.size && !prompt->second_text &&
+        !model->network->code.reads_whole)
+        return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                         "with include_prompt false, the model must know where its prompt ends; "
+                         "give it text, or use ingle_text_prompt");
+    return ingle_purpose_check(own, options->rerank ? INGLE_PURPOSE_RERANK : INGLE_PURPOSE_EMBED,
+                               NULL, error) &&
+           error_pass(&model->pooling_fault, error) &&
+           (prompt->second_text < prompt->count ||
+            error_set(error, INGLE_ERROR_ARGUMENT, "second_text lies past the prompt's end"));
+}
+
 static bool check_request(const ingle_model *model, const ingle_prompt *prompt,
                           const ingle_request_options *options, ingle_error *error) {
     const ingle_model_info *info = &model->info;
@@ -42,9 +64,9 @@ static bool check_request(const ingle_model *model, const ingle_prompt *prompt,
     return api_has_engine(model, error) && check_prompt(prompt, info->vocab_size, error) &&
            check_request_options(options, info->vocab_size, error) &&
            (!needs_text || api_has_tokenizer(model, error)) &&
-           (options->embed ? error_pass(&model->pooling_fault, error)
-                           : model_can_predict(model->network, error)) &&
-           check_room(prompt, !options->embed && options->max_tokens, info->context, error);
+           check_use(model, prompt, options, error) &&
+           check_room(prompt, !options->embed && !options->rerank && options->max_tokens,
+                      info->context, error);
 }
 
 ingle_request *ingle_submit(ingle_model *model, const ingle_prompt *prompt,
@@ -60,6 +82,7 @@ ingle_request *ingle_submit(ingle_model *model, const ingle_prompt *prompt,
         return NULL;
     if (!settled.sampling.has_seed)
         settled.sampling.seed = system_random();
+    settled.embed |= settled.rerank; /* to the engine, a score is an embedding of one value */
     settled.top_logprobs = MIN(settled.top_logprobs, model->info.vocab_size);
     return request_submit(model->core, &model->rules, prompt, &settled, lora, error);
 }
@@ -116,9 +139,16 @@ static bool run_prompt(ingle_model *model, const ingle_prompt *prompt,
 
 bool ingle_generate(ingle_model *model, const char *text, const ingle_request_options *options,
                     ingle_event_fn *on_event, void *user, ingle_error *error) {
+    if (options && options->embed) {
+        ingle_prompt *whole =
+            ingle_text_prompt(model, (ingle_text){text, strlen(text)}, NULL, error);
+        bool ok = whole && run_prompt(model, whole, options, on_event, user, error);
+        ingle_prompt_free(whole);
+        return ok;
+    }
     ingle_prompt prompt = {0};
-    unsigned flags = INGLE_ADD_SPECIAL | (options && options->embed ? INGLE_FOR_EMBEDDING : 0);
-    int32_t *tokens = ingle_tokenize(model, text, strlen(text), flags, &prompt.count, error);
+    int32_t *tokens =
+        ingle_tokenize(model, text, strlen(text), INGLE_ADD_SPECIAL, &prompt.count, error);
     prompt.tokens = tokens;
     bool ok = tokens && run_prompt(model, &prompt, options, on_event, user, error);
     free(tokens);

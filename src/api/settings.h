@@ -14,6 +14,4 @@ bool settings_read_end_names(const char *folder, const tokenizer *vocabulary, to
 /* Adds an end token, unless it is negative or there already. */
 bool settings_add_end(token_list *ends, int32_t id, ingle_error *error);
 
-/* Overwrites the pooling, and adds the prompts, that sentence-transformers' files give. */
-bool settings_read_pooling(const char *folder, request_rules *rules, ingle_error *error);
 bool settings_read_is_embedder(const char *folder, bool *is_embedder, ingle_error *error);

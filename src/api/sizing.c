@@ -31,6 +31,14 @@ static step_limits wanted_limits(backend_advice advice, const ingle_model_option
     };
 }
 
+/* A step packs whole prompts, and is larger only for one that is longer than that. Each row may be
+ * pooled. */
+static void read_whole(step_limits *limits) {
+    limits->reads_whole = true;
+    limits->span_tokens = MAX(limits->context - limits->tokens, 0);
+    limits->logits = limits->tokens + limits->span_tokens;
+}
+
 /* The most that the devices' pools can have, whatever the memory. */
 typedef struct ceilings {
     int32_t pages, slots;
@@ -129,7 +137,7 @@ static bool refuse_cache(uint64_t given, int32_t tokens, uint64_t needed, ingle_
 
 /* The fewest tokens that the KV cache must hold. */
 static int32_t least_tokens(const ingle_model_options *options, const step_limits *limits) {
-    if (options->max_model_len)
+    if (options->max_model_len || limits->reads_whole)
         return limits->context;
     return MIN(limits->context, options->kv_cache_bytes ? limits->page_size : LEAST_CONTEXT);
 }
@@ -191,11 +199,17 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
     int32_t tokens = least_tokens(options, limits);
     uint64_t least = shares_least_bytes(prices_of(info, limits), limits, tokens);
     uint64_t fixed = info->weight_bytes + info->scratch_bytes;
-    if (options->kv_cache_bytes && options->kv_cache_bytes < least)
+    if (options->kv_cache_bytes && options->kv_cache_bytes < least && !limits->reads_whole)
         return refuse_cache(options->kv_cache_bytes, tokens, least, error);
     if (fixed + least > allowed_bytes(options, info))
         return refuse_model(options, info, tokens, least, error);
     uint64_t spare = allowed_bytes(options, info) - fixed;
+    if (limits->reads_whole) { /* nothing is cached, but prompts take pages before their turn */
+        uint64_t held = 4 * (uint64_t)(limits->tokens - limits->span_tokens) +
+                        (uint64_t)limits->sequences * (uint64_t)limits->page_size;
+        *bytes = MIN(least + held * info->cache_bytes_per_token, spare);
+        return true;
+    }
     if (options->kv_cache_bytes) {
         *bytes = MIN(options->kv_cache_bytes, spare);
         return true;
@@ -257,6 +271,8 @@ static bool choose_limits(backend *device, const program *code, const vision *ha
     *limits = wanted_limits(device->advice, options, info->trained_context);
     if (half && vision_describe(half)->is_two_way)
         limits->span_tokens = MIN(vision_describe(half)->most_rows, limits->context);
+    if (code->reads_whole)
+        read_whole(limits);
     limits->tokens += limits->span_tokens;
     limits->sliding_window = program_longest_window(code);
     if (draft->network) {

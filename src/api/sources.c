@@ -3,6 +3,7 @@
 #include "api/fetching.h"
 #include "api/generation.h"
 #include "api/metadata.h"
+#include "api/modules.h"
 #include "api/settings.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -115,7 +116,9 @@ static bool read_tokenizer(const text_source *source, bool required, tokenizer *
                (*vocabulary = tokenizer_from_gguf(&source->header, error));
     if (!source->folder)
         return true;
-    char *path = file_join(source->folder, "tokenizer.json");
+    bool has_only_lines = !file_exists_in(source->folder, "tokenizer.json") &&
+                          file_exists_in(source->folder, "vocab.txt");
+    char *path = file_join(source->folder, has_only_lines ? "vocab.txt" : "tokenizer.json");
     bool ok = path
                   ? (!required && !file_exists(path)) || (*vocabulary = tokenizer_load(path, error))
                   : error_memory(error);
@@ -209,8 +212,6 @@ static bool load_settings(const text_sources *sources, ingle_model *self, ingle_
     rules->pooling = (pooling_rule){POOLING_LAST, .normalize = true};
     if (header)
         metadata_read_pooling(header, rules, &self->pooling_fault);
-    else if (folder)
-        settings_read_pooling(folder, rules, &self->pooling_fault);
     if (self->pooling_fault.status == INGLE_ERROR_MEMORY)
         return error_memory(error);
     if (header)
@@ -232,6 +233,9 @@ bool sources_load_text(const model_sources *paths, const ingle_model_options *op
         (load_format(&sources, options, &self->format, later) ||
          (options->chat_template ? error_pass(later, error) : excuse(options, later, error))) &&
         load_tokenizer(&sources, options, self, error);
+    if (ok && sources.own.folder &&
+        !modules_read_text(sources.own.folder, &self->rules, &self->pooling_fault))
+        ok = self->pooling_fault.status != INGLE_ERROR_MEMORY || error_memory(error);
     close_sources(&sources);
     return ok;
 }

@@ -13,7 +13,7 @@ typedef struct backend_features {
     bool has_every_format; /* in place of that list, as it only ever calls the table's decoders */
 } backend_features;
 
-#define EVERY_MASK "MASK_CAUSAL_AND_SPAN MASK_SPAN MASK_SEQUENCE"
+#define EVERY_MASK "MASK_CAUSAL_AND_SPAN MASK_SPAN MASK_SEQUENCE radius distance_bias"
 #define EVERY_ACTIVATION                                                               \
     ("ACTIVATION_SILU ACTIVATION_QUICK_GELU ACTIVATION_GELU_TANH ACTIVATION_GELU_ERF " \
      "ACTIVATION_CLAMP ACTIVATION_AFFINE")

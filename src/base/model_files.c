@@ -44,6 +44,8 @@ const model_file model_files[] = {
     {"*_Pooling", MODEL_REPLACED}, /* likewise */
     {"*[Pp]ooling*/config.json", MODEL_TEXT | MODEL_COPIED},
     {"[0-9]*_*/config.json", MODEL_TEXT | MODEL_COPIED},
+    {"[0-9]*_Dense/model.safetensors", MODEL_TEXT | MODEL_COPIED},
+    {"[0-9]*_LayerNorm/model.safetensors", MODEL_TEXT | MODEL_COPIED},
 
     {"added_tokens.json", OURS},
     {"special_tokens_map.json", OURS},
@@ -52,6 +54,7 @@ const model_file model_files[] = {
     {"tokenizer.model", FOR_OTHERS},
     {"tokenizer*", MODEL_COPIED},
     {"vocab.json", FOR_OTHERS},
+    {"vocab.tx[t]", MODEL_TEXT}, /* only if it is listed */
     {"vocab.*", MODEL_COPIED},
     {"merges.txt", FOR_OTHERS},
 

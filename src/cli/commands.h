@@ -6,6 +6,7 @@ int command_batch(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_completion(int argc, char **argv);
 int command_doctor(int argc, char **argv);
+int command_embed(int argc, char **argv);
 int command_eval(int argc, char **argv);
 int command_inspect(int argc, char **argv);
 int command_keys(int argc, char **argv);

@@ -15,6 +15,7 @@ static const struct {
     {"serve", command_serve, "Serve models to many clients, and a chat page"},
     {"batch", command_batch, "Answer a file of requests"},
     {"transcribe", command_transcribe, "Write down what is said in a recording"},
+    {"embed", command_embed, "Print the embeddings of texts, or rank them for a query"},
     {"pull", command_pull, "Download a model from Hugging Face, or update it"},
     {"link", command_link, "Give a model's folder a name, so that the server offers it"},
     {"list", command_list, "List the downloaded and linked models"},

@@ -89,6 +89,10 @@ static void finish(ingle_request *request, ingle_finish reason) {
         .error = reason == INGLE_FINISH_ERROR ? &request->error : NULL,
         .stop_index = reason == INGLE_FINISH_STOP ? chat_reply_stop_index(request->reply) : 0,
     };
+    if (request->options.rerank && request->finish.embedding) {
+        request->finish.score = 1 / (1 + expf(-request->finish.embedding[0]));
+        request->finish.embedding = NULL;
+    }
     engine_retire(&request->task);
     announce(request);
 }
@@ -136,7 +140,7 @@ static bool ask(engine_task *task, int32_t position, step_output *output) {
     ingle_request *request = request_of(task);
     const ingle_request_options *options = &request->options;
     if (options->embed)
-        return true;
+        return pooling_wants(&request->embedding, position);
     output->top_count = options->top_logprobs;
     output->answer_start = request->answer_start;
     if (position + 1 < request->answer_start) {

@@ -131,6 +131,18 @@ static void grant_prompts(scheduler *self, int32_t first, step_budget *budget) {
         self->batch[i]->share->is_passed_over &= self->batch[i]->rows == 0;
 }
 
+/* The oldest always goes, however long it is. Then those that fit, in the batch's order. */
+static void grant_whole_prompts(scheduler *self, step_budget *budget) {
+    scheduler_job *oldest = find_oldest(self, 0);
+    grant(self, oldest, scheduler_tokens_left(oldest), budget);
+    for (int32_t i = 0; i < self->batch_count; i++) {
+        scheduler_job *job = self->batch[i];
+        int32_t rows = scheduler_tokens_left(job);
+        if (job != oldest && rows <= budget->tokens && work_of(self, job, rows) <= budget->work)
+            grant(self, job, rows, budget);
+    }
+}
+
 void chunks_grant(scheduler *self) {
     step_budget budget = {self->limits.tokens - self->limits.span_tokens, self->limits.logits};
     sort_batch(self);
@@ -146,7 +158,9 @@ void chunks_grant(scheduler *self) {
     double seconds = shared ? SCHEDULER_SHARED_SECONDS : SCHEDULER_ALONE_SECONDS;
     /* However slow the answers are, prompts may take as long again. */
     budget.work = MAX(seconds / self->pace.seconds_per_work, self->work);
-    if (decoders < self->batch_count)
+    if (self->limits.reads_whole)
+        grant_whole_prompts(self, &budget);
+    else if (decoders < self->batch_count)
         grant_prompts(self, decoders, &budget);
     self->spare_rows = MAX(0, MIN(budget.tokens, budget.outputs));
 }

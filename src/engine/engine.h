@@ -13,6 +13,7 @@
 #include "engine/scheduler.h"
 #include "engine/sight.h"
 #include "engine/speculation.h"
+#include "models/reading.h"
 
 #include <pthread.h>
 
@@ -41,6 +42,7 @@ typedef struct engine_options {
     /* 0, or how many tokens that nobody holds stay cached before their pages are used again in
      * preference to untouched memory. */
     int32_t most_cached_tokens;
+    const text_positions *positions; /* or NULL */
 } engine_options;
 
 typedef struct engine_task engine_task;
@@ -78,8 +80,9 @@ struct engine_task {
     bool has_grammar;       /* so its masks take a while */
     int32_t steps;          /* that it is in: up to two, and any reading from the disk */
     bool cancelled;
-    bool abandoned; /* by its owner, while in a step */
-    bool retired;   /* it has left the scheduler for good */
+    bool abandoned;      /* by its owner, while in a step */
+    bool retired;        /* it has left the scheduler for good */
+    int32_t second_text; /* 0, or the position from which its tokens are of the second type */
     task_drafts drafts;
     sight images;             /* which job.sequence.spans borrows */
     image_features *features; /* NULL, or those that it holds */

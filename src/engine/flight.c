@@ -12,6 +12,10 @@ enum { MOST_MASKERS = 12 };
     for (flight_part *part = (self)->parts; part < (self)->parts + (self)->report.sequences; part++)
 // NOLINTEND(*-macro-parentheses)
 
+static bool has_positions(const engine *core) {
+    return core->options.positions && core->options.positions->rows;
+}
+
 bool flight_init(flight *self, engine *core) {
     const step_limits *limits = &core->options.limits;
     step *batch = &self->batch;
@@ -21,7 +25,7 @@ bool flight_init(flight *self, engine *core) {
     batch->saves = mem_array((size_t)limits->tokens, sizeof *batch->saves);
     batch->sequences = mem_array((size_t)limits->sequences, sizeof *batch->sequences);
     batch->outputs = mem_array((size_t)limits->logits, sizeof *batch->outputs);
-    if (core->options.images.encode &&
+    if ((core->options.images.encode || has_positions(core)) &&
         !(self->rows = mem_array((size_t)limits->tokens, sizeof *self->rows)))
         return false;
     return self->parts && batch->tokens && batch->saves && batch->sequences && batch->outputs;
@@ -97,9 +101,26 @@ static void add_images(flight *self) {
     self->batch.rows = self->rows;
 }
 
+static void add_positions(flight *self) {
+    const text_positions *table = self->core->options.positions;
+    EACH_PART(part, self) {
+        const step_sequence *rows = &self->batch.sequences[part - self->parts];
+        int32_t second_text = table->types > 1 ? part->task->second_text : 0, next = table->first;
+        for (int32_t i = 0, row = rows->first_row; i < rows->row_count; i++, row++) {
+            ptrdiff_t index = self->batch.tokens[row] == table->padding ? table->padding : next++;
+            index += second_text && i >= second_text ? table->count : 0;
+            self->rows[row] = step_plain_row(i);
+            self->rows[row].supplied = table->rows + index * table->width;
+        }
+    }
+    self->batch.rows = self->rows;
+}
+
 static void build_step(flight *self) {
     scheduler_write_rows(&self->core->schedule, &self->batch);
-    if (self->rows)
+    if (has_positions(self->core))
+        add_positions(self);
+    else if (self->rows)
         add_images(self);
     EACH_PART(part, self) {
         if (!part->task->wants_hidden)

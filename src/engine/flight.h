@@ -28,7 +28,7 @@ typedef struct flight {
     struct engine *core;
     step batch;
     flight_part *parts; /* [batch.sequence_count] */
-    step_row *rows;     /* for `batch`; NULL if the model sees no images */
+    step_row *rows;     /* for `batch`; NULL unless the model has images or a table of positions */
     ingle_step_report report;
     double work;         /* as the scheduler counts it */
     double planned_at;   /* by the system's clock */

@@ -16,6 +16,7 @@ void request_rules_free(request_rules *rules) {
     tokenizer_free(rules->vocabulary);
     free(rules->end_tokens.ids);
     buffer_free(&rules->embedding_prompts);
+    json_object_put(rules->named_prompts);
     biases_free(&rules->biases);
     for (size_t i = 0; i < COUNT_OF(rules->stops); i++)
         free(rules->stops[i]);
@@ -53,9 +54,8 @@ static bool prepare(ingle_request *request, request_rules *rules, const ingle_pr
         !biases_lend(&request->biases, &request->options.sampling))
         return error_memory(error);
     if (options->embed) {
-        int32_t hidden_size = sizes->hidden_size;
-        request->embedding = (pooling_state){request->rules->pooling, hidden_size,
-                                             mem_array((size_t)hidden_size, sizeof(float))};
+        request->embedding = pooling_start(rules->pooling, sizes->hidden_size);
+        request->embedding.first = rules->pooling.skips_prompt ? (int32_t)prompt->second_text : 0;
         return request->embedding.values || error_memory(error);
     }
     if (!request->rules->vocabulary)
@@ -96,10 +96,12 @@ static void mark_prompt(kv_sequence *sequence, const ingle_prompt *prompt, int32
                                    : MAX(0, count - USUAL_GENERATION_PROMPT));
 }
 
-/* Attention is causal, so the first token's state owes nothing to the rest. */
+/* Where attention is causal, the first token's state owes nothing to the rest. */
 static int32_t count_to_read(const ingle_request *request, const ingle_prompt *prompt) {
     bool is_first = request->options.embed && request->rules->pooling.mode == POOLING_FIRST;
-    return is_first ? 1 : (int32_t)prompt->count;
+    return is_first && !request->task.engine->options.limits.reads_whole
+               ? request->embedding.first + 1
+               : (int32_t)prompt->count;
 }
 
 static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
@@ -108,10 +110,14 @@ static bool enqueue(ingle_request *request, const ingle_prompt *prompt, ingle_er
         return false;
     pooling_mode pooling = request->options.embed ? request->rules->pooling.mode : POOLING_LAST;
     int32_t count = count_to_read(request, prompt);
-    bool every_row = request->options.prompt_logprobs || pooling != POOLING_LAST;
+    bool every_row = request->options.prompt_logprobs || pooling != POOLING_LAST ||
+                     task->engine->options.limits.reads_whole;
     task->job.sequence.spans = task->images.spans;
     request->answer_start = count;
     task->wants_hidden = request->options.embed;
+    if (pooling == POOLING_LAST)
+        request->embedding.first = count - 1;
+    task->second_text = request->options.rerank ? (int32_t)prompt->second_text : 0;
     task->has_grammar = request->matcher != NULL;
     task->job.wanted_from = every_row ? 0 : count - 1;
     if (!kv_sequence_append(&task->job.sequence, prompt->tokens, count))

@@ -18,7 +18,8 @@ typedef struct request_rules {
     bool can_think;
     lexicon *arranged; /* NULL until grammar_matcher_new needs it */
     bool is_embedder;
-    buffer embedding_prompts; /* each closed by NUL, the default first; empty if none is that */
+    buffer embedding_prompts;   /* each closed by NUL, the default first; empty if none is that */
+    json_object *named_prompts; /* or NULL */
     model_biases biases;
     ingle_request_options defaults;
     char *stops[INGLE_MAX_STOPS]; /* those of `defaults` */

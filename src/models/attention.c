@@ -88,10 +88,17 @@ int32_t build_attention(builder *build, view input, const attention_block *block
     if (block->has_sinks)
         attend.sinks =
             checkpoint_floats(build->source, NAME("self_attn.sinks"), SHAPE(sizes.heads));
+    if (build->code->reads_whole) {
+        if (attend.sliding_window == 1)
+            config_refuse(build->config, "sliding_window", "a token must see its neighbours");
+        attend = (op_attend){
+            .scale = attend.scale, .mask = MASK_SEQUENCE, .radius = attend.sliding_window / 2};
+    }
     if (!block->reuses_cache) {
         program_kv_cache shape = {sizes.kv_heads, sizes.head_size, sizes.head_size,
                                   attend.sliding_window};
-        attend.cache = program_add_kv_cache(build->code, shape);
+        if (!build->code->reads_whole || !build->code->cache_count)
+            attend.cache = program_add_kv_cache(build->code, shape);
         view stored = view_slice(heads.keys, 0, 2 * heads.keys.width);
         program_add(build->code, (op){OP_KV_WRITE, stored, .cache = attend.cache});
     }
@@ -104,4 +111,22 @@ int32_t build_attention(builder *build, view input, const attention_block *block
                                       sizes.heads * sizes.head_size, block->output_bias);
     build_add_matmul(build, build_end_mixing(build, mixed), output, block->post_norm);
     return attend.cache;
+}
+
+/* All layers take turns with one cache, as none looks at it again. */
+view build_two_way_attention(builder *build, view heads, op_rope rope, op_attend attend) {
+    decoder_sizes sizes = build->sizes;
+    int32_t queries = sizes.heads * sizes.head_size, keys = sizes.kv_heads * sizes.head_size;
+    view rotated = view_slice(heads, 0, queries + keys), mixed = build_buffer(build, queries);
+    if (!build->code->cache_count)
+        program_add_kv_cache(build->code,
+                             (program_kv_cache){sizes.kv_heads, sizes.head_size, sizes.head_size});
+    if (attend.scale == 0)
+        attend.scale = (float)(1 / sqrt(sizes.head_size));
+    if (rope.pairs)
+        program_add(build->code, (op){OP_ROPE, rotated, rotated, .rope = rope});
+    program_add(build->code, (op){OP_KV_WRITE, view_slice(heads, queries, 2 * keys), .cache = 0});
+    program_add(build->code,
+                (op){OP_ATTEND, view_slice(heads, 0, queries), mixed, .attend = attend});
+    return mixed;
 }

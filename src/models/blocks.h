@@ -28,6 +28,10 @@ typedef struct attention_block {
 /* Returns the cache that it attends to. */
 int32_t build_attention(builder *build, view input, const attention_block *block);
 
+/* An encoder's, whose result is a new buffer. `heads` has the queries, the keys and the values. A
+ * scale of 0 means 1 / sqrt(head_size). */
+view build_two_way_attention(builder *build, view heads, op_rope rope, op_attend attend);
+
 /* Multi-head latent attention, which caches one short vector a token for all heads. */
 typedef struct latent_block {
     op_rope rope;
@@ -62,6 +66,11 @@ void build_gated_mlp(builder *build, view input, mlp_block block);
 /* Its first two steps. What the second returns is yet to be multiplied by the down part. */
 mlp_weights build_read_mlp(builder *build, mlp_block block);
 view build_mlp_inner(builder *build, view input, const mlp_weights *weights);
+/* As that, with any function. */
+view build_gated(builder *build, view input, matmul_part gate, matmul_part up,
+                 activation_kind function);
+/* Multiplies `values` by the function of `gates`, which are lost. */
+view build_gate(builder *build, view gates, view values, activation_kind function);
 
 typedef struct experts_block {
     op_experts settings;     /* but for the parts, `adds` and router.shared */

@@ -1,4 +1,5 @@
-#include "models/builder.h"
+#include "checkpoint/gguf/source.h"
+#include "models/encoding.h"
 
 #include "models/heads/head.h"
 
@@ -124,6 +125,14 @@ void build_add_matmul(builder *build, view input, matmul_part part, const char *
                     (op){OP_MATMUL, input, build->residual, .matmul = {{part}, 1, MATMUL_ADD}});
 }
 
+static void add_logits(builder *build, view hidden, float soft_cap) {
+    view logits = program_add_buffer(build->code, ROWS_LOGITS, build->sizes.vocab);
+    matmul_part head = {checkpoint_head(build->source, build->embedding, build->sizes.tied)};
+    program_add(build->code, (op){OP_EXPORT, hidden});
+    program_add(build->code, (op){OP_MATMUL, hidden, logits, .matmul = {{head}, 1, MATMUL_STORE}});
+    program_add(build->code, (op){OP_SAMPLE, logits, .soft_cap = soft_cap});
+}
+
 void build_head(builder *build, float soft_cap) {
     op_norm norm = build_read_norm(build, "norm", build->sizes.hidden);
     head_keep_hidden(build, norm);
@@ -133,9 +142,17 @@ void build_head(builder *build, float soft_cap) {
     }
     view hidden = build_buffer(build, build->sizes.hidden);
     build_add_norm(build, build->residual, hidden, norm);
-    view logits = program_add_buffer(build->code, ROWS_LOGITS, build->sizes.vocab);
-    matmul_part head = {checkpoint_head(build->source, build->embedding, build->sizes.tied)};
+    if (!build->code->reads_whole && !encoding_classifies(build->source->root.object)) {
+        add_logits(build, hidden, soft_cap);
+        return;
+    }
     program_add(build->code, (op){OP_EXPORT, hidden});
-    program_add(build->code, (op){OP_MATMUL, hidden, logits, .matmul = {{head}, 1, MATMUL_STORE}});
-    program_add(build->code, (op){OP_SAMPLE, logits, .soft_cap = soft_cap});
+    for (int32_t i = 0; i < DENSE_MODULES; i++) {
+        int32_t size = config_int(build->config, NAME(DENSE_SIZE_KEY, i), 0, 1, READOUT_MAX_SIZE);
+        if (size)
+            readout_add_linear(&build->reading->head, build->source, NAME(DENSE_MODULE, i), size,
+                               false);
+    }
+    if (encoding_classifies(build->source->root.object))
+        encoding_add_labels(build, "score", false, CLASSIFIES_LAST);
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "checkpoint/views.h"
+#include "models/reading.h"
 #include "program/program.h"
 
 enum {
@@ -32,6 +33,7 @@ typedef struct decoder_sizes {
     gate_kind activation;
     bool adjacent_pairs; /* turn together, and not the halves of a head */
     bool layers_differ;  /* the family reads per_layer_config */
+    bool any_activation; /* the family reads its own */
 } decoder_sizes;
 
 /* How M-RoPE deals a head's pairs to time, row and column. */
@@ -73,6 +75,7 @@ typedef struct builder {
     struct head_builder *drafter; /* NULL if no draft head is wanted: see heads/head.h */
     bool has_mtp;                 /* the family calls mtp_begin, and says so before its embedding */
     bool keeps_rows;              /* the last layer computes them all, for a draft head */
+    text_reading *reading;        /* of a language model or a text encoder */
 } builder;
 
 /* ---- Settings -------------------------------------------------------------------------------- */
@@ -82,6 +85,7 @@ void build_read_sizes(builder *build, decoder_sizes defaults);
 /* Call again after changing the sizes of the heads. */
 void build_check_heads(const builder *build);
 int32_t build_read_width(const builder *build, const char *key, int32_t usual);
+activation_kind build_read_activation(config settings, const char *key, const char *usual);
 /* Gives a key that is absent or null a value. */
 void build_assume(builder *build, const char *key, const char *json);
 
@@ -176,5 +180,6 @@ view build_matmul(builder *build, view input, matmul_part part);
 /* Adds it to the residual stream, through the norm `post_norm` unless that is NULL. */
 void build_add_matmul(builder *build, view input, matmul_part part, const char *post_norm);
 
-/* The final norm, the logits and sampling. `soft_cap` is 0 for none. */
+/* The final norm, and then the logits and sampling, unless it only embeds or classifies. `soft_cap`
+ * is 0 for none. */
 void build_head(builder *build, float soft_cap);

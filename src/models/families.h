@@ -4,6 +4,8 @@
 #include "models/blocks.h"
 #include "models/heads/head.h"
 
+void bert_build(builder *build);
+void distilbert_build(builder *build);
 void gemma3_build(builder *build);
 void gemma4_build(builder *build);
 void gemma4_unified_build(builder *build);
@@ -18,6 +20,9 @@ void llama_build(builder *build);
 void llama4_build(builder *build);
 void mistral_build(builder *build);
 void ministral3_build(builder *build);
+void modernbert_build(builder *build);
+void mpnet_build(builder *build);
+void nomic_bert_build(builder *build);
 void qwen2_build(builder *build);
 void qwen2_vl_build(builder *build);
 void qwen2_moe_build(builder *build);
@@ -29,6 +34,7 @@ void qwen3_omni_moe_build(builder *build);
 void qwen3_next_build(builder *build);
 void qwen3_5_build(builder *build);
 void qwen3_5_moe_build(builder *build);
+void roberta_build(builder *build);
 
 /* ---- What later families keep from earlier ones ---------------------------------------------- */
 

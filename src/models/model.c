@@ -4,6 +4,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/source.h"
 #include "checkpoint/names.h"
+#include "models/encoding.h"
 #include "models/families.h"
 #include "models/passes.h"
 #include "models/shapes.h"
@@ -16,6 +17,7 @@ typedef enum type_kind {
     TYPE_PLAIN,
     TYPE_WITH_TEXT, /* its language model alone has the name with "_text" after it */
     TYPE_WRAPPER,   /* its text_config may name any family, and `build` is the usual one */
+    TYPE_ENCODER,
 } type_kind;
 
 typedef struct family_row {
@@ -27,6 +29,9 @@ typedef struct family_row {
 } family_row;
 
 static const family_row registry[] = {
+    {"bert", bert_build, TYPE_ENCODER},
+    {"camembert", roberta_build, TYPE_ENCODER},
+    {"distilbert", distilbert_build, TYPE_ENCODER},
     {"gemma3", gemma3_build, TYPE_WITH_TEXT},
     {"gemma4", gemma4_build, TYPE_WITH_TEXT},
     {"gemma4_unified", gemma4_unified_build, TYPE_WITH_TEXT},
@@ -44,6 +49,9 @@ static const family_row registry[] = {
     {"ministral3", ministral3_build},
     {"mistral", mistral_build},
     {"mistral3", mistral_build, TYPE_WRAPPER},
+    {"modernbert", modernbert_build, TYPE_ENCODER},
+    {"mpnet", mpnet_build, TYPE_ENCODER},
+    {"nomic_bert", nomic_bert_build, TYPE_ENCODER},
     {"qwen2", qwen2_build},
     {"qwen2_5_vl", qwen2_vl_build, TYPE_WITH_TEXT, TIED_BY_EITHER},
     {"qwen2_moe", qwen2_moe_build},
@@ -56,8 +64,10 @@ static const family_row registry[] = {
     {"qwen3_omni_moe", qwen3_omni_moe_build, TYPE_WITH_TEXT},
     {"qwen3_vl", qwen3_vl_build, TYPE_WITH_TEXT},
     {"qwen3_vl_moe", qwen3_vl_moe_build, TYPE_WITH_TEXT},
+    {"roberta", roberta_build, TYPE_ENCODER},
     {"smolvlm", llama_build, TYPE_WRAPPER, .is_bare_in_mlx = true},
     {"whisper", whisper_build},
+    {"xlm-roberta", roberta_build, TYPE_ENCODER},
 };
 
 static const family_row *find_family(const char *name) {
@@ -71,6 +81,20 @@ static const family_row *find_family(const char *name) {
 
 bool model_family_is_supported(const char *family) {
     return find_family(family) != NULL;
+}
+
+bool model_is_encoder(const json_object *settings) {
+    const char *name = json_get_string(settings, "model_type");
+    const family_row *family = name ? find_family(name) : NULL;
+    json_object *two_way = json_get(settings, "use_bidirectional_attention");
+    return family &&
+           (family->kind == TYPE_ENCODER ||
+            (family->build == gemma3_build && json_object_is_type(two_way, json_type_boolean) &&
+             json_object_get_boolean(two_way)));
+}
+
+bool model_classifies(const json_object *settings) {
+    return encoding_classifies(settings);
 }
 
 bool model_is_shape(const char *name) {
@@ -192,6 +216,14 @@ static bool build_program(model_network *network, const char *path, model_option
     head_builder head = {options.draft_head, path, options.config_only, model_is_shape(path),
                          rounding};
     build.drafter = options.drafts ? &head : NULL;
+    build.reading = &network->reading;
+    network->code.reads_whole = network->code.may_round_floats =
+        model_is_encoder(source->root.object);
+    if (options.only_plans &&
+        (network->code.reads_whole || encoding_classifies(source->root.object)))
+        fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
+                  "ingle writes no quantized copy of an encoder or a classifier; run it with "
+                  "--quantize 8");
     if (family && checkpoint_ok(source)) {
         family->build(&build);
         head_build(&build);
@@ -201,7 +233,8 @@ static bool build_program(model_network *network, const char *path, model_option
         pass_order_inputs(&network->code, source);
         network->info = describe(&build, name);
         network->info.lora_bytes = lora_bytes;
-        network->lacks_head = names_lack_head(source, build.sizes.tied);
+        network->lacks_head = network->code.reads_whole || network->reading.classifies ||
+                              names_lack_head(source, build.sizes.tied);
         note_idle_rule(rounding, &network->info);
         settle_vision(network);
         settle_speech(network, build.speech, options);
@@ -312,7 +345,7 @@ bool model_check(const char *folder, const model_options *options, ingle_error *
     model_network *network = model_open(path, &sizing, error);
     json_object *index = NULL;
     bool ok =
-        network && (!options->config_only || network->source->gguf ||
+        network && (!options->config_only || network->source->gguf || network->code.reads_whole ||
                     (json_read_object(path, "model.safetensors.index.json", false, &index, error) &&
                      names_check_index(json_get(index, "weight_map"), error)));
     json_object_put(index);
@@ -329,6 +362,7 @@ void model_close(model_network *network) {
         program_free(&network->speech->encoder);
     program_free(&network->code);
     head_free_source(network->head_source, network->head_is_inside);
+    arena_free(&network->reading.head.memory);
     checkpoint_free(network->source);
     free(network);
 }

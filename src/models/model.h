@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/lora/use.h"
+#include "models/reading.h"
 #include "program/draft_head.h"
 #include "program/program.h"
 
@@ -38,6 +39,7 @@ typedef struct model_network {
     draft_head_traits head;    /* its bytes are among info.weight_bytes */
     struct checkpoint *head_source; /* or NULL */
     bool head_is_inside;            /* its files are those of `source` */
+    text_reading reading;
 } model_network;
 
 /* Whether the name is "shape:NAME", which stands for random weights and has no folder. */
@@ -63,3 +65,6 @@ bool model_check(const char *folder, const model_options *options, ingle_error *
 
 /* Takes config.json's model_type. */
 bool model_family_is_supported(const char *family);
+/* Whether the model of a config.json has two-way attention; and whether it scores texts. */
+bool model_is_encoder(const json_object *settings);
+bool model_classifies(const json_object *settings);

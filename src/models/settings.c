@@ -14,8 +14,11 @@ static void refuse_activation(config settings, gate_kind kind) {
                   key, found, usual);
 }
 
-static void refuse_variants(config settings, decoder_sizes defaults) {
-    refuse_activation(settings, defaults.activation);
+static void refuse_variants(config settings, decoder_sizes defaults, bool is_two_way) {
+    if (!defaults.any_activation)
+        refuse_activation(settings, defaults.activation);
+    if (is_two_way)
+        return;
     if (!config_bool(settings, "is_causal", true))
         config_refuse(settings, "is_causal", "ingle runs causal attention only");
     const char *key = "use_bidirectional_attention", *where = json_get_string(settings.object, key);
@@ -74,7 +77,9 @@ void build_read_sizes(builder *build, decoder_sizes defaults) {
     if (!build->kept_layers)
         build->kept_layers = sizes->layers;
     build_check_heads(build);
-    refuse_variants(settings, defaults);
+    refuse_variants(settings, defaults, build->code->reads_whole);
+    if (build->reading && !build->reading->head.inputs)
+        build->reading->head = readout_start(sizes->hidden);
 }
 
 void build_assume(builder *build, const char *key, const char *json) {
@@ -83,6 +88,28 @@ void build_assume(builder *build, const char *key, const char *json) {
         !(json_parse(json, strlen(json), JSON_STRICT, &value, NULL) &&
           json_put((json_object *)build->config.object, key, value)))
         fault_set(build->config.fault, INGLE_ERROR_MEMORY, "out of memory");
+}
+
+activation_kind build_read_activation(config settings, const char *key, const char *usual) {
+    static const struct {
+        const char *name;
+        activation_kind kind;
+    } known[] = {
+        {"gelu", ACTIVATION_GELU_ERF},
+        {"gelu_python", ACTIVATION_GELU_ERF},
+        {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
+        {"gelu_new", ACTIVATION_GELU_TANH},
+        {"gelu_fast", ACTIVATION_GELU_TANH},
+        {"quick_gelu", ACTIVATION_QUICK_GELU},
+        {"silu", ACTIVATION_SILU},
+        {"swish", ACTIVATION_SILU},
+    };
+    const char *name = config_string(settings, key, usual);
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strcmp(name, known[i].name) == 0)
+            return known[i].kind;
+    config_refuse(settings, key, "ingle runs encoders with GELU or SiLU");
+    return ACTIVATION_SILU;
 }
 
 int32_t build_read_width(const builder *build, const char *key, int32_t usual) {

@@ -82,7 +82,7 @@ static void add_self_attention(tower *half, int32_t cache, attend_mask mask) {
 
 static void add_mlp(tower *half) {
     tower_mlp(half, layer_norm(half, "final_layer_norm"), "fc1", "fc2",
-              tower_read_activation(half->build.config, "activation_function", "gelu"));
+              build_read_activation(half->build.config, "activation_function", "gelu"));
 }
 
 static void add_caches(const builder *decoder, program *code) {

@@ -110,13 +110,20 @@ static bool sliding_window_fits(const op_attend *attend, const program_kv_cache 
             (attend->sliding_window && attend->sliding_window <= cache->sliding_window));
 }
 
+static bool distances_fit(const op_attend *attend) {
+    if (attend->mask != MASK_SEQUENCE)
+        return !attend->radius && !attend->distance_bias;
+    return attend->radius >= 0 &&
+           (!attend->distance_bias || (attend->farthest > 0 && !attend->sinks));
+}
+
 static bool attend_fits(const program *code, const op *step) {
     const program_kv_cache *cache = find_cache(code, step->attend.cache);
     return cache && has_rows(code, step->input, ROWS_TOKENS) &&
            has_rows(code, step->output, ROWS_TOKENS) && step->input.buffer != step->output.buffer &&
            divides((int64_t)cache->heads * cache->key_size, step->input.width) &&
            step->output.width == (int64_t)step->input.width / cache->key_size * cache->value_size &&
-           sliding_window_fits(&step->attend, cache) &&
+           sliding_window_fits(&step->attend, cache) && distances_fit(&step->attend) &&
            (step->attend.growth == 0 || step->attend.period > 0) &&
            (!cache->values_in_keys || cache->value_size <= cache->key_size);
 }

@@ -7,7 +7,7 @@
 #include "server/writer.h"
 
 bool early_may_stream(const protocol *spoken) {
-    return spoken->take && spoken != &embeddings_protocol && !spoken->peek;
+    return spoken->take && spoken->purpose == INGLE_PURPOSE_GENERATE && !spoken->peek;
 }
 
 /* OpenAI's SDK takes no event of a response before response.created. */

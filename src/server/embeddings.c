@@ -1,16 +1,17 @@
 /* POST /v1/embeddings, and Ollama's /api/embed and /api/embeddings. */
 #include "base/memory.h"
+#include "base/vectors.h"
 #include "server/inputs.h"
 #include "server/ollama.h"
 #include "server/openai.h"
+#include "server/text_inputs.h"
 #include "server/writer.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <openssl/evp.h>
 
 static int32_t full_size(const job *self) {
-    return ingle_model_describe(self->served->model)->hidden_size;
+    return ingle_model_describe(self->served->model)->embedding_size;
 }
 
 /* An index of a chat model's vectors looks sound, and is of no use with the model that was meant.
@@ -46,15 +47,55 @@ static bool check_ids(job *self, json_object *body) {
                             "model's, add \"model_token_ids\": true"));
 }
 
+/* Token ids are the caller's own, so their cut is a plain one. */
+static bool add_ids(job *self, json_object *list, size_t index,
+                    const ingle_input_options *options) {
+    size_t most = (size_t)ingle_model_describe(self->served->model)->context;
+    most = options->max_tokens ? MIN(most, (size_t)options->max_tokens) : most;
+    ingle_prompt prompt;
+    if (!json_object_is_type(list, json_type_array))
+        return failure_invalid(&self->problem, self->prompt_field,
+                               "must be a string, an array of token ids, or an array of either");
+    if (!inputs_read_tokens(self, list, self->prompt_field, &prompt))
+        return false;
+    if (options->truncation && prompt.count > most) {
+        prompt.tokens += options->truncation == INGLE_TRUNCATE_START ? prompt.count - most : 0;
+        prompt.count = most;
+    }
+    return job_set_prompt(self, index, &prompt);
+}
+
+static bool read_inputs(job *self, json_object *body, const char *name,
+                        const ingle_input_options *options) {
+    json_object *field = json_get(body, name);
+    bool is_list = json_length(field) && !starts_with_id(field);
+    bool ok = field_required(body, name, &self->problem) &&
+              job_make_prompts(self, is_list ? json_length(field) : 1, name);
+    for (size_t i = 0; ok && i < self->prompt_count; i++) {
+        json_object *input = is_list ? json_object_array_get_idx(field, i) : field;
+        if (json_object_is_type(input, json_type_string))
+            ok = text_inputs_add(self, i,
+                                 ingle_text_prompt(self->served->model, text_inputs_view(input),
+                                                   options, &self->problem.error),
+                                 !is_list);
+        else
+            ok = add_ids(self, input, i, options) ||
+                 (is_list && error_prefix(&self->problem.error, "%s[%zu]", name, i));
+    }
+    return ok;
+}
+
 static bool read_embedding(job *self, json_object *body) {
     static const unsupported_field unsupported[] = {
-        {"truncate_prompt_tokens"},     {"add_special_tokens", "true"}, {"stream", "false"},
-        {"normalize", "true"},          {"use_activation", "true"},     {"embd_normalize", "2"},
-        {"embed_dtype", "\"float32\""}, {"output_dimension"},           {0},
+        {"add_special_tokens", "true"}, {"stream", "false"},
+        {"normalize", "true"},          {"use_activation", "true"},
+        {"embd_normalize", "2"},        {"embed_dtype", "\"float32\""},
+        {"output_dimension"},           {0},
     };
     static const char *const encodings[] = {"float", "base64", NULL};
     failure *problem = &self->problem;
     int encoding = 0;
+    ingle_input_options options = {0};
     self->options.embed = true;
     self->format.dimensions = full_size(self);
     bool ok =
@@ -62,24 +103,9 @@ static bool read_embedding(job *self, json_object *body) {
         fields_refuse(body, unsupported, problem) && inputs_read_salt(self, body) &&
         field_word(body, "encoding_format", encodings, &encoding, problem) &&
         field_integer(body, "dimensions", 1, full_size(self), &self->format.dimensions, problem) &&
-        inputs_read_prompts(self, body, "input");
+        text_inputs_read(self, body, &options) && read_inputs(self, body, "input", &options);
     self->format.base64 = encoding == 1;
     return ok;
-}
-
-static double length_of(const float *values, int32_t count) {
-    double squares = 0;
-    for (int32_t i = 0; i < count; i++)
-        squares += (double)values[i] * values[i];
-    return sqrt(squares);
-}
-
-/* A vector of length 1 still has that length when it has been cut short. */
-static void shorten(float *values, int32_t count, int32_t kept, bool normalizes) {
-    double length = length_of(values, kept);
-    if (length > 0 && (normalizes || (kept < count && fabs(length_of(values, count) - 1) < 1e-5)))
-        for (int32_t i = 0; i < kept; i++)
-            values[i] = (float)(values[i] / length);
 }
 
 static void write_base64(buffer *out, const float *values, int32_t count) {
@@ -102,11 +128,12 @@ static void write_floats(buffer *out, const float *values, int32_t count) {
 static void take(job *self, job_choice *choice, const ingle_event *event) {
     if (!event->embedding)
         return;
-    float *values = mem_copy(event->embedding, (size_t)full_size(self), sizeof *values);
+    float *values = mem_array((size_t)self->format.dimensions, sizeof *values);
     choice->text.failed |= !values;
     if (!values)
         return;
-    shorten(values, full_size(self), self->format.dimensions, self->format.normalizes);
+    vector_shorten(event->embedding, full_size(self), values, self->format.dimensions,
+                   self->format.normalizes);
     (self->format.base64 ? write_base64 : write_floats)(&choice->text, values,
                                                         self->format.dimensions);
     free(values);
@@ -165,11 +192,12 @@ static bool read_texts(job *self, json_object *body, const char *name, bool trun
         !inputs_read_salt(self, body))
         return false;
     self->options.embed = true;
-    self->format.cut_tokens = truncates ? window : 0;
+    ingle_input_options options = {truncates ? INGLE_TRUNCATE_END : INGLE_TRUNCATE_NONE,
+                                   truncates ? (int32_t)MIN(window, INT32_MAX) : 0};
     if (!self->format.dimensions)
         self->format.dimensions = full_size(self);
     if (json_length(input) || json_object_get_string_len(input))
-        return inputs_read_prompts(self, body, name);
+        return read_inputs(self, body, name, &options);
     self->protocol->finish(self);
     return true;
 }

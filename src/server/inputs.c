@@ -112,17 +112,9 @@ static bool read_text_prompt(job *self, json_object *string, size_t index) {
     const char *text = json_object_get_string(string);
     ingle_prompt prompt = {.text = self->format.echo ? text : NULL,
                            .text_size = string_size(string)};
-    unsigned flags =
-        INGLE_ADD_SPECIAL | (self->options.embed && prompt.text_size ? INGLE_FOR_EMBEDDING : 0);
-    int32_t *tokens = ingle_tokenize(self->served->model, text, prompt.text_size, flags,
+    int32_t *tokens = ingle_tokenize(self->served->model, text, prompt.text_size, INGLE_ADD_SPECIAL,
                                      &prompt.count, &self->problem.error);
     prompt.tokens = tokens;
-    size_t most = self->format.cut_tokens;
-    if (tokens && most && prompt.count > most) {
-        if (ingle_token_is_control(self->served->model, tokens[prompt.count - 1]))
-            tokens[most - 1] = tokens[prompt.count - 1]; /* which may be the one that is pooled */
-        prompt.count = most;
-    }
     bool ok = tokens ? job_set_prompt(self, index, &prompt)
                      : failure_from_error(&self->problem, self->prompt_field);
     ingle_free(tokens);

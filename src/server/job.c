@@ -38,7 +38,7 @@ bool job_make_prompts(job *self, size_t count, const char *field) {
 /* The engine would refuse these too, but only on reaching them, when a stream may have begun. */
 static bool check_prompt(job *self, const ingle_prompt *prompt) {
     size_t context = (size_t)ingle_model_describe(self->served->model)->context;
-    bool answers = !self->options.embed && self->options.max_tokens != 0;
+    bool answers = !self->options.embed && !self->options.rerank && self->options.max_tokens != 0;
     if (prompt->count == 0)
         return failure_invalid(&self->problem, self->prompt_field, "must not be empty");
     if (prompt->count + answers <= context)

@@ -131,7 +131,6 @@ struct job {
     struct {
         bool include_usage, echo, base64, normalizes;
         int32_t dimensions;
-        size_t cut_tokens; /* 0, or the length to which a text is cut */
     } format;
     void *state; /* whatever else it needs */
     arena memory;

@@ -3,7 +3,7 @@
 
 #include "server/job.h"
 
-extern const protocol chat_protocol, completions_protocol, embeddings_protocol;
+extern const protocol chat_protocol, completions_protocol, embeddings_protocol, rerank_protocol;
 extern const protocol tokenize_protocol, detokenize_protocol, template_protocol;
 
 /* What tells a chat's replies from a completion's. */

@@ -32,6 +32,11 @@ static bool read_step(decoder_step *step, const json_object *settings, ingle_err
                settings_count(settings, "start", &step->left, error) &&
                settings_count(settings, "stop", &step->right, error);
     }
+    if (settings_is(settings, "WordPiece")) {
+        *step = (decoder_step){DECODE_WORDS, {"##", 2}, .cleans_up = true};
+        return settings_text(settings, "prefix", &step->from, error) &&
+               settings_flag(settings, "cleanup", &step->cleans_up, error);
+    }
     step->kind = settings_is(settings, "ByteLevel") ? DECODE_BYTES : DECODE_FALLBACK;
     return step->kind == DECODE_BYTES || settings_is(settings, "ByteFallback") ||
            settings_refuse(settings, error);
@@ -51,6 +56,8 @@ static bool read_steps(decoder *rules, const json_object *settings, ingle_error 
         decoder_step step = {DECODE_REPLACE};
         if (!read_step(&step, steps.items[i], error))
             return false;
+        if (step.kind == DECODE_WORDS && i > 0)
+            return error_set(error, INGLE_ERROR_UNSUPPORTED, "WordPiece must be the first step");
         if (!is_joined && !rules->has_fallback)
             rules->steps[rules->count++] = step;
         else if (is_joined && step.kind == DECODE_STRIP && !step.right && !rules->strip.left)
@@ -65,7 +72,7 @@ static bool read_steps(decoder *rules, const json_object *settings, ingle_error 
     return true;
 }
 
-/* These four rewrite a token in place, and return its new size. */
+/* These five rewrite a token in place, and return its new size. */
 
 static size_t replace(slice from, slice to, char *token, size_t size) {
     size_t kept = 0;
@@ -91,6 +98,22 @@ static size_t strip(const decoder_step *step, char *token, size_t size) {
         rest.size -= from.size;
     memmove(token, rest.data, rest.size);
     return rest.size;
+}
+
+static size_t part_words(const decoder_step *step, bool at_start, char *token, size_t size) {
+    static const char *const tidier[][2] = {
+        {" .", "."},   {" ?", "?"},     {" !", "!"},   {" ,", ","},           {" ' ", "'"}, {" n't", "n't"},
+        {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"}};
+    if (!at_start && slice_starts_with((slice){token, size}, step->from)) {
+        memmove(token, token + step->from.size, size -= step->from.size);
+    } else if (!at_start) {
+        memmove(token + 1, token, size++);
+        token[0] = ' ';
+    }
+    for (size_t i = 0; step->cleans_up && i < COUNT_OF(tidier); i++)
+        size = replace((slice){tidier[i][0], strlen(tidier[i][0])},
+                       (slice){tidier[i][1], strlen(tidier[i][1])}, token, size);
+    return size;
 }
 
 static size_t fall_back(char *token, size_t size) {
@@ -132,6 +155,8 @@ static slice decode_token(const decoder *rules, int32_t id, bool at_start,
                            token, size);
         else if (step->kind == DECODE_STRIP)
             size = strip(step, token, size);
+        else if (step->kind == DECODE_WORDS)
+            size = part_words(step, at_start, token, size);
         else if (step->kind == DECODE_FALLBACK)
             size = fall_back(token, size);
         else if (!added || !rules->added->are_plain_text)

@@ -3,12 +3,13 @@
 
 #include "tokenizer/added.h"
 
-/* A step that rewrites each token by itself, and never lengthens it. */
+/* A step that rewrites each token by itself, and lengthens it only as the first, by a space. */
 typedef struct decoder_step {
-    enum { DECODE_REPLACE, DECODE_STRIP, DECODE_FALLBACK, DECODE_BYTES } kind;
-    slice from, to;      /* REPLACE; STRIP has `from` alone */
+    enum { DECODE_REPLACE, DECODE_STRIP, DECODE_FALLBACK, DECODE_BYTES, DECODE_WORDS } kind;
+    slice from, to;      /* REPLACE; STRIP and WORDS have `from` alone */
     bool drops_at_start; /* REPLACE: the first token of a text gets nothing for `from` */
     int32_t left, right; /* STRIP: the most to take from each side */
+    bool cleans_up; /* WORDS: no space comes before a full stop and its like */
 } decoder_step;
 
 typedef struct decoder {

@@ -3,11 +3,10 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "tokenizer/additions.h"
-#include "tokenizer/parts.h"
-
-enum { MAX_WRAPPING_IDS = 256 }; /* on each side of a text */
+#include "tokenizer/load_encoders.h"
 
 #define PREFIX_KEY "continuing_subword_prefix"
+#define WORD_LIMIT_KEY "max_input_chars_per_word"
 
 typedef struct loader {
     tokenizer *result;
@@ -38,9 +37,10 @@ static bool put_off(loader *load, const char **place) {
 
 static bool check_model_type(const loader *load) {
     const char *type = json_get_string(load->result->model_settings, "type");
-    return !type || strcmp(type, "BPE") == 0 ||
+    return !type || strcmp(type, "BPE") == 0 || strcmp(type, "WordPiece") == 0 ||
+           strcmp(type, "Unigram") == 0 ||
            error_set(load->scan.error, INGLE_ERROR_UNSUPPORTED,
-                     "the type %s is not supported; only BPE is", type);
+                     "the type %s is not supported; only BPE, WordPiece and Unigram are", type);
 }
 
 static bool read_merges(loader *load) {
@@ -52,8 +52,9 @@ static bool read_merges(loader *load) {
 
 static bool read_model_member(loader *load, slice key) {
     static const char *const wanted[] = {
-        "type",          "dropout",    "unk_token",          "fuse_unk", "byte_fallback",
-        "ignore_merges", "byte_level", "end_of_word_suffix", PREFIX_KEY, NULL};
+        "type",          "dropout",       "unk_token",    "fuse_unk",
+        "byte_fallback", "ignore_merges", "byte_level",   "end_of_word_suffix",
+        PREFIX_KEY,      "unk_id",        WORD_LIMIT_KEY, NULL};
     tokenizer *result = load->result;
     scanner *scan = &load->scan;
     bool is_vocab = slice_equals(key, "vocab"), is_merges = slice_equals(key, "merges");
@@ -61,9 +62,10 @@ static bool read_model_member(loader *load, slice key) {
         (is_merges && (result->merges.slots || load->merges_at)))
         return error_set(scan->error, INGLE_ERROR_FORMAT, "\"%.*s\" is given twice", (int)key.size,
                          key.data);
-    if (is_vocab && scan_peek(scan) == '[')
-        return error_set(scan->error, INGLE_ERROR_UNSUPPORTED,
-                         "the type Unigram is not supported; only BPE is");
+    if (is_vocab && scan_peek(scan) == '[') {
+        result->kind = WORDS_BY_UNIGRAM;
+        return unigram_read_vocabulary(&result->scored, &result->tokens, scan);
+    }
     if (is_vocab)
         return vocabulary_read(&result->tokens, scan);
     if (is_merges) /* which need the vocabulary and the prefix */
@@ -91,8 +93,21 @@ static bool read_top_member(loader *load, slice key) {
     return keep_member(load, key, wanted, load->result->settings);
 }
 
+/* Older files name no type. */
 static bool finish_model(loader *load) {
     tokenizer *result = load->result;
+    const json_object *settings = result->model_settings;
+    const char *type = json_get_string(settings, "type");
+    if (type && (strcmp(type, "Unigram") == 0) != (result->kind == WORDS_BY_UNIGRAM))
+        return error_set(load->scan.error, INGLE_ERROR_FORMAT,
+                         "\"vocab\" is not what the type %s needs", type);
+    if (result->kind == WORDS_BY_UNIGRAM)
+        return unigram_read(&result->scored, settings, &result->tokens, load->scan.error);
+    if (result->tokens.slots &&
+        (type ? strcmp(type, "WordPiece") == 0 : json_get(settings, WORD_LIMIT_KEY) != NULL)) {
+        result->kind = WORDS_BY_WORDPIECE;
+        return wordpiece_read(&result->pieces, settings, &result->tokens, load->scan.error);
+    }
     if (!result->tokens.slots || !(result->merges.slots || load->merges_at))
         return error_set(load->scan.error, INGLE_ERROR_FORMAT,
                          "\"vocab\" or \"merges\" is missing; this is not a BPE tokenizer.json");
@@ -107,83 +122,6 @@ static bool read_added(loader *load) {
     load->scan.at = load->added_at;
     added_start(&result->added, &result->tokens);
     return !load->added_at || added_read(&result->added, &result->normalizer, &load->scan);
-}
-
-/* The post-processor */
-
-static bool add_id(const tokenizer *result, json_object *id, token_list *list, ingle_error *error) {
-    if (!json_object_is_type(id, json_type_int) || json_object_get_int(id) < 0 ||
-        json_object_get_int(id) >= tokenizer_size(result))
-        return error_set(error, INGLE_ERROR_FORMAT, "it adds an id that the vocabulary lacks");
-    if (list->count == MAX_WRAPPING_IDS)
-        return error_set(error, INGLE_ERROR_LIMIT, "it adds more than the limit of %d ids",
-                         MAX_WRAPPING_IDS);
-    return token_list_add(list, json_object_get_int(id), error);
-}
-
-/* Version 1 of the format names a piece's tokens, and version 2 gives their ids. */
-static json_object *ids_of_piece(const json_object *step, const json_object *piece) {
-    const char *name = json_get_string(json_get(piece, "SpecialToken"), "id");
-    return json_get(name ? json_get(json_get(step, "special_tokens"), name) : piece, "ids");
-}
-
-static bool is_text_piece(const json_object *piece) {
-    return json_get(piece, "Sequence") || json_get(piece, "seq");
-}
-
-/* Later steps go around earlier ones, so `opening` is built backwards. */
-static bool read_template(tokenizer *result, const json_object *step, ingle_error *error) {
-    json_object *pieces = json_get(step, "single");
-    size_t count = json_length(pieces), middle = 0;
-    while (middle < count && !is_text_piece(json_object_array_get_idx(pieces, middle)))
-        middle++;
-    if (middle == count)
-        return error_set(error, INGLE_ERROR_FORMAT, "the template \"single\" lacks the text");
-    for (size_t turn = 1; turn < count; turn++) {
-        bool opens = turn <= middle;
-        json_object *piece = json_object_array_get_idx(pieces, opens ? middle - turn : turn);
-        json_object *ids = ids_of_piece(step, piece);
-        if (!ids)
-            return error_set(
-                error, INGLE_ERROR_FORMAT,
-                "the template \"single\" must be one text among listed special tokens");
-        for (size_t i = 0, size = json_length(ids); i < size; i++)
-            if (!add_id(result, json_object_array_get_idx(ids, opens ? size - 1 - i : i),
-                        opens ? &result->opening : &result->closing, error))
-                return false;
-    }
-    return true;
-}
-
-/* A member such as ["<s>", 0]. */
-static bool add_named_id(const tokenizer *result, const json_object *step, const char *key,
-                         token_list *list, ingle_error *error) {
-    json_object *pair = json_get(step, key);
-    return add_id(result, json_length(pair) == 2 ? json_object_array_get_idx(pair, 1) : NULL, list,
-                  error);
-}
-
-static bool read_post_processor(tokenizer *result, const json_object *settings,
-                                ingle_error *error) {
-    settings_steps steps = {0};
-    bool ok = settings_flatten(settings, "processors", &steps, error);
-    for (int i = 0; ok && i < steps.count; i++) {
-        const json_object *step = steps.items[i];
-        if (settings_is(step, "TemplateProcessing"))
-            ok = read_template(result, step, error);
-        else if (settings_is(step, "RobertaProcessing") || settings_is(step, "BertProcessing"))
-            ok = add_named_id(result, step, "cls", &result->opening, error) &&
-                 add_named_id(result, step, "sep", &result->closing, error);
-        else if (!settings_is(step, "ByteLevel")) /* which changes only offsets */
-            ok = settings_refuse(step, error);
-    }
-    int32_t *ids = result->opening.ids;
-    for (size_t i = 0, count = result->opening.count; i < count / 2; i++) {
-        int32_t id = ids[i];
-        ids[i] = ids[count - 1 - i];
-        ids[count - 1 - i] = id;
-    }
-    return ok;
 }
 
 static bool read_file(loader *load) {
@@ -208,7 +146,7 @@ static bool read_file(loader *load) {
         return error_prefix(error, "added_tokens");
     if (load->folder && !additions_read(&result->added, &result->normalizer, load->folder, error))
         return false;
-    if (!read_post_processor(result, json_get(settings, "post_processor"), error))
+    if (!post_processor_read(result, json_get(settings, "post_processor"), error))
         return error_prefix(error, "post_processor");
     return decoder_read(&result->decoder, json_get(settings, "decoder"), byte_level,
                         &result->tokens, &result->added, error) ||
@@ -238,6 +176,15 @@ tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error) {
     return parse(json, size, NULL, error);
 }
 
+static tokenizer *parse_lines(file_map map, const char *folder, ingle_error *error) {
+    tokenizer *result = mem_array(1, sizeof *result);
+    if (result ? load_encoders_lines((slice){map.data, map.size}, folder, result, error)
+               : error_memory(error))
+        return result;
+    tokenizer_free(result);
+    return NULL;
+}
+
 static tokenizer *load_gguf(const char *path, ingle_error *error) {
     gguf_file file;
     if (!gguf_open(path, &file, error))
@@ -252,12 +199,16 @@ tokenizer *tokenizer_load(const char *path, ingle_error *error) {
     if (gguf_is_file(path) || string_ends_with(path, ".gguf"))
         return load_gguf(path, error);
     const char *slash = strrchr(path, '/');
-    bool is_usual = strcmp(slash ? slash + 1 : path, "tokenizer.json") == 0;
+    const char *name = slash ? slash + 1 : path;
+    bool is_usual = strcmp(name, "tokenizer.json") == 0;
     char *folder = slash ? mem_string_sized(path, (size_t)(slash - path)) : mem_string(".");
     tokenizer *result = NULL;
     file_map map;
     if (folder ? file_map_open(path, &map, error) : error_memory(error)) {
-        if (!(result = parse(map.data, map.size, is_usual ? folder : NULL, error)))
+        result = strcmp(name, "vocab.txt") == 0
+                     ? parse_lines(map, folder, error)
+                     : parse(map.data, map.size, is_usual ? folder : NULL, error);
+        if (!result)
             error_write_prefix(error, "%s", path);
         file_map_close(&map);
     }
@@ -271,6 +222,10 @@ void tokenizer_free(tokenizer *vocabulary) {
     decoder_free(&vocabulary->decoder);
     free(vocabulary->opening.ids);
     free(vocabulary->closing.ids);
+    free(vocabulary->pair.before.ids);
+    free(vocabulary->pair.between.ids);
+    free(vocabulary->pair.after.ids);
+    free(vocabulary->scored.scores);
     merges_free(&vocabulary->merges);
     splitter_free(&vocabulary->splitter);
     normalizer_free(&vocabulary->normalizer);

@@ -1,7 +1,7 @@
 /* Putting a tokenizer together from a GGUF file, which has its tokens but only names its rules. */
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "tokenizer/parts.h"
+#include "tokenizer/load_encoders.h"
 #include "tokenizer/schemes.h"
 
 #include <ctype.h>
@@ -20,7 +20,7 @@ typedef struct loader {
     int64_t *types;         /* [count] */
     size_t count;
     bool is_scored; /* it has scores in place of merges */
-    bool is_gemma;
+    bool is_gemma, is_bert, is_modern_bert;
     const scheme *rules;
     prepend_scheme prefix; /* of a space, with SCHEME_PIECES */
 } loader;
@@ -58,6 +58,8 @@ static bool read_kind(loader *load) {
         !gguf_get_string(load->file, "general.architecture", &architecture, load->error))
         return false;
     load->is_gemma = string_starts_with(architecture, "gemma");
+    load->is_bert = strcmp(architecture, "bert") == 0;
+    load->is_modern_bert = strcmp(architecture, "modern-bert") == 0;
     bool is_llama = strcmp(model, "llama") == 0;
     bool is_ollamas_gemma4 = is_llama && gguf_find(load->file, KEY("merges")) &&
                              (strcmp(name, "gemma4") == 0 || strcmp(architecture, "gemma4") == 0);
@@ -67,9 +69,10 @@ static bool read_kind(loader *load) {
         load->rules = &sentencepiece;
         load->is_scored = true;
     } else if (strcmp(model, "gpt2") != 0) {
-        return refuse(load, INGLE_ERROR_UNSUPPORTED,
-                      "the tokenizer \"%.64s\" is not supported; only gpt2, llama and gemma4 are",
-                      model);
+        return refuse(
+            load, INGLE_ERROR_UNSUPPORTED,
+            "the tokenizer \"%.64s\" is not supported; only gpt2, llama, gemma4, bert and t5 are",
+            model);
     } else if (*name && strcmp(name, "default") != 0 && !(load->rules = schemes_find(name))) {
         return refuse(load, INGLE_ERROR_UNSUPPORTED,
                       "the pre-tokenizer \"%.64s\" is not supported; name the original model or "
@@ -281,7 +284,7 @@ static bool read_scores(const loader *load) {
 
 static bool describe_parts(const loader *load, buffer *json) {
     unsigned traits = load->rules->traits;
-    bool nfc = traits & SCHEME_NFC ||
+    bool nfc = traits & SCHEME_NFC || (load->is_modern_bert && !has_pieces(load)) ||
                (traits & SCHEME_OWN_NFC && load->rules == schemes_recognize(&load->result->tokens));
     bool lowercase = false, strips_accents = false;
     if (!gguf_get_bool(load->file, KEY("normalizer.nfc"), &nfc, load->error) ||
@@ -361,11 +364,14 @@ static bool read_roles(const loader *load) {
         !read_role(load, KEY("unknown_token_id"), "<unk>", &unknown))
         return false;
     adds_bos |= load->rules == schemes_find("gemma4"); /* which early files deny */
+    adds_bos |= load->is_bert;
+    adds_eos |= load->is_bert;
     result->opens_chats = true;
     result->model.ignore_merges = load->rules->traits & SCHEME_IGNORES_MERGES;
     result->model.unknown = has_pieces(load) ? unknown : -1;
     return (!adds_bos || bos < 0 || token_list_add(&result->opening, bos, load->error)) &&
-           (!adds_eos || eos < 0 || token_list_add(&result->closing, eos, load->error));
+           (!adds_eos || eos < 0 || token_list_add(&result->closing, eos, load->error)) &&
+           post_processor_frame_pair(result, bos != tokenizer_find(result, "<s>", 3), load->error);
 }
 
 bool tokenizer_is_in_gguf(const gguf_file *file) {
@@ -376,14 +382,17 @@ bool tokenizer_is_in_gguf(const gguf_file *file) {
 
 tokenizer *tokenizer_from_gguf(const gguf_file *file, ingle_error *error) {
     loader load = {file, mem_array(1, sizeof *load.result), error};
-    bool ok = (load.result || error_memory(error)) &&
-              (tokenizer_is_in_gguf(file) ||
-               refuse(&load, INGLE_ERROR_NOT_FOUND,
-                      "it has no vocabulary; name a tokenizer.json, or a model that has one, with "
-                      "--tokenizer")) &&
-              read_kind(&load) && read_arrays(&load) && read_prefix(&load) && read_tokens(&load) &&
-              (load.is_scored ? read_scores(&load) : read_merges(&load)) && read_parts(&load) &&
-              read_roles(&load);
+    bool ok =
+        (load.result || error_memory(error)) &&
+        (tokenizer_is_in_gguf(file) ||
+         refuse(&load, INGLE_ERROR_NOT_FOUND,
+                "it has no vocabulary; name a tokenizer.json, or a model that has one, with "
+                "--tokenizer")) &&
+        (load_encoders_takes(file)
+             ? load_encoders_gguf(file, load.result, error)
+             : read_kind(&load) && read_arrays(&load) && read_prefix(&load) && read_tokens(&load) &&
+                   (load.is_scored ? read_scores(&load) : read_merges(&load)) &&
+                   read_parts(&load) && read_roles(&load));
     free(load.spellings);
     free(load.types);
     if (ok)

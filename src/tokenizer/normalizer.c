@@ -40,20 +40,53 @@ static bool read_step(normalizer_step *step, const json_object *settings, ingle_
         return settings_text(settings, "content", &step->content, error) &&
                pattern_read(&step->sought, settings, error);
     }
+    if (settings_is(settings, "StripAccents")) {
+        *step = (normalizer_step){NORMALIZE_DROP, .drops = unicode_is_mark};
+        return true;
+    }
+    if (settings_is(settings, "Precompiled")) {
+        step->kind = NORMALIZE_MAP;
+        return charsmap_read(&step->map, settings, error);
+    }
     return settings_refuse(settings, error);
+}
+
+static bool read_bert(normalizer *rules, const json_object *settings, ingle_error *error) {
+    normalizer_step first = {NORMALIZE_BERT, .cleans = true, .parts_chinese = true};
+    bool lowers = true;
+    bool ok = settings_flag(settings, "clean_text", &first.cleans, error) &&
+              settings_flag(settings, "handle_chinese_chars", &first.parts_chinese, error) &&
+              settings_flag(settings, "lowercase", &lowers, error);
+    bool strips_accents = lowers;
+    ok = ok && settings_flag(settings, "strip_accents", &strips_accents, error);
+    rules->steps[rules->count++] = first;
+    if (strips_accents) {
+        rules->steps[rules->count++] = (normalizer_step){NORMALIZE_FORM};
+        rules->steps[rules->count++] = (normalizer_step){NORMALIZE_DROP, .drops = unicode_is_accent};
+    }
+    if (lowers)
+        rules->steps[rules->count++] = (normalizer_step){NORMALIZE_CASE};
+    return ok;
 }
 
 bool normalizer_read(normalizer *rules, const json_object *settings, ingle_error *error) {
     settings_steps steps = {0};
     bool ok = settings_flatten(settings, "normalizers", &steps, error);
     for (int i = 0; ok && i < steps.count; i++)
-        ok = read_step(&rules->steps[rules->count++], steps.items[i], error);
+        ok = settings_is(steps.items[i], "BertNormalizer") ? read_bert(rules, steps.items[i], error) : read_step(&rules->steps[rules->count++], steps.items[i], error);
     return ok;
 }
 
+void normalizer_lower_first(normalizer *rules) {
+    memmove(rules->steps + 1, rules->steps, (size_t)rules->count++ * sizeof *rules->steps);
+    rules->steps[0] = (normalizer_step){NORMALIZE_CASE};
+}
+
 void normalizer_free(normalizer *rules) {
-    for (int i = 0; i < rules->count; i++)
+    for (int i = 0; i < rules->count; i++) {
         pattern_free(&rules->steps[i].sought);
+        buffer_free(&rules->steps[i].map.bytes);
+    }
 }
 
 uint8_t marked_text_marks(marked_text text, size_t start, size_t end) {
@@ -161,8 +194,72 @@ static void put_in_form(const normalizer_step *step, marked_text text, normalize
     add_part(out, text, done, text.size);
 }
 
+static void drop(const normalizer_step *step, marked_text text, marked_buffer *out) {
+    size_t done = 0;
+    for (size_t start = 0, end = 0; start < text.size; start = end)
+        if (step->drops(unicode_next(text.data, &end))) {
+            add_part(out, text, done, start);
+            done = end;
+        }
+    add_part(out, text, done, text.size);
+}
+
+/* Drops control characters, makes all whitespace spaces, and puts spaces around ideographs. */
+static void clean_for_bert(const normalizer_step *step, marked_text text, marked_buffer *out) {
+    size_t done = 0;
+    for (size_t start = 0, end = 0; start < text.size; start = end) {
+        uint32_t code = unicode_next(text.data, &end);
+        if (code >= ' ' && code <= '~')
+            continue;
+        add_part(out, text, done, start);
+        done = end;
+        if (step->cleans && unicode_is_control(code))
+            continue;
+        uint8_t marks = marked_text_marks(text, start, end);
+        bool stands_apart = step->parts_chinese && unicode_is_ideograph(code);
+        if (stands_apart)
+            add_code(out, ' ', marks);
+        add_code(out, step->cleans && unicode_is_space(code) ? ' ' : code, marks);
+        if (stands_apart)
+            add_code(out, ' ', marks);
+    }
+    add_part(out, text, done, text.size);
+}
+
+static bool map_part(const charsmap *map, marked_text text, size_t start, size_t end,
+                     marked_buffer *out) {
+    const char *found = charsmap_find(map, (slice){text.data + start, end - start});
+    if (found)
+        add_new(out, (slice){found, strlen(found)}, marked_text_marks(text, start, end));
+    return found;
+}
+
+/* As tokenizers does it: a short grapheme is looked up whole, and any other by its characters. */
+static void apply_map(const charsmap *map, marked_text text, size_t limit, marked_buffer *out) {
+    enum { SHORT_GRAPHEME = 5 };
+    for (size_t start = 0, end; start < text.size && out->text.size <= limit; start = end) {
+        end = unicode_grapheme_end(text.data, start, text.size);
+        if (end - start <= SHORT_GRAPHEME && map_part(map, text, start, end, out))
+            continue;
+        for (size_t next = start; start < end && out->text.size <= limit; start = next) {
+            unicode_next(text.data, &next);
+            if (!map_part(map, text, start, next, out))
+                add_part(out, text, start, next);
+        }
+    }
+}
+
 static void lower_case(marked_text text, marked_buffer *out) {
     for (size_t start = 0, end = 0; start < text.size; start = end) {
+        while (end < text.size && (uint8_t)text.data[end] < 0x80)
+            end++;
+        if (end > start) {
+            size_t at = out->text.size;
+            add_part(out, text, start, end);
+            for (char *ascii = out->text.data; at < out->text.size; at++)
+                ascii[at] = (char)(ascii[at] >= 'A' && ascii[at] <= 'Z' ? ascii[at] | 0x20 : ascii[at]);
+            continue;
+        }
         uint32_t code = unicode_next(text.data, &end);
         uint8_t marks = marked_text_marks(text, start, end);
         add_code(out, unicode_lowercase(code), marks);
@@ -206,6 +303,15 @@ static bool apply_step(const normalizer_step *step, marked_text text, size_t lim
     case NORMALIZE_PREPEND:
         add_new(out, step->content, text.marks[0]);
         add_part(out, text, 0, text.size);
+        break;
+    case NORMALIZE_DROP:
+        drop(step, text, out);
+        break;
+    case NORMALIZE_BERT:
+        clean_for_bert(step, text, out);
+        break;
+    case NORMALIZE_MAP:
+        apply_map(&step->map, text, limit, out);
         break;
     case NORMALIZE_REPLACE:
         return replace(step, text, limit, scratch, out, error);

@@ -1,6 +1,7 @@
 /* The normalizer: steps that rewrite text before it is split. */
 #pragma once
 
+#include "tokenizer/charsmap.h"
 #include "tokenizer/pattern.h"
 
 /* Valid UTF-8, with the marks of each byte (MARK_USER and so on). */
@@ -28,21 +29,30 @@ typedef struct normalizer_step {
         NORMALIZE_CASE,
         NORMALIZE_STRIP,
         NORMALIZE_PREPEND,
-        NORMALIZE_REPLACE
+        NORMALIZE_REPLACE,
+        NORMALIZE_DROP,
+        NORMALIZE_BERT,
+        NORMALIZE_MAP,
     } kind;
     bool compose, compatible; /* FORM */
     bool left, right;         /* STRIP */
     slice content;            /* PREPEND, REPLACE */
     pattern sought;           /* REPLACE */
+    bool (*drops)(uint32_t code); /* DROP */
+    bool cleans, parts_chinese; /* BERT */
+    charsmap map; /* MAP */
 } normalizer_step;
 
 typedef struct normalizer {
-    normalizer_step steps[SETTINGS_MAX_STEPS];
+    /* BertNormalizer becomes up to four, and normalizer_lower_first adds one. */
+    normalizer_step steps[4 * SETTINGS_MAX_STEPS + 1];
     int count;
 } normalizer;
 
 /* `settings` may be NULL, and must outlive the normalizer. */
 bool normalizer_read(normalizer *rules, const json_object *settings, ingle_error *error);
+/* Puts a step that lowers the case before the others. Once only. */
+void normalizer_lower_first(normalizer *rules);
 void normalizer_free(normalizer *rules);
 
 /* Replaces `text` with its normal form, which lasts until the scratch is next used. */

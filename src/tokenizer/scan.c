@@ -3,6 +3,8 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
+#include <math.h>
+
 enum { MAX_VALUE_BYTES = 1000000 }; /* json-c takes up to 300 times as much memory */
 
 static size_t line_of(const scanner *scan, const char *place) {
@@ -144,6 +146,40 @@ bool scan_whole_number(scanner *scan, int32_t *number) {
         value = MIN(value * 10 + (*scan->at - '0'), INT32_MAX);
     *number = (int32_t)value;
     return true;
+}
+
+static bool is_next(const scanner *scan, const char *bytes) {
+    return scan->at < scan->end && *scan->at && strchr(bytes, *scan->at);
+}
+
+bool scan_number(scanner *scan, double *number) {
+    enum { FAR = 400 };
+    bool is_negative = take(scan, '-'), in_fraction = false;
+    uint64_t digits = 0;
+    int64_t power = 0;
+    if (!is_next(scan, "0123456789"))
+        return fail(scan, "a number");
+    for (; is_next(scan, in_fraction ? "0123456789" : "0123456789."); scan->at++) {
+        bool fits = digits < UINT64_MAX / 10;
+        if (*scan->at == '.') {
+            in_fraction = true;
+            continue;
+        }
+        digits = fits ? 10 * digits + (uint64_t)(*scan->at - '0') : digits;
+        power += !fits - in_fraction;
+    }
+    if (is_next(scan, "eE")) {
+        scan->at++;
+        int32_t sign = is_next(scan, "-") ? -1 : 1, exponent = 0;
+        scan->at += is_next(scan, "+-");
+        if (!scan_whole_number(scan, &exponent))
+            return false;
+        power += (int64_t)sign * exponent;
+    }
+    double factor = pow(10, (double)MIN(llabs(power), FAR));
+    *number =
+        (power < 0 ? (double)digits / factor : (double)digits * factor) * (is_negative ? -1 : 1);
+    return isfinite(*number) || fail(scan, "a finite number");
 }
 
 bool scan_skip(scanner *scan) {

@@ -24,6 +24,8 @@ bool scan_key(scanner *scan, buffer *spare, slice *key);
 bool scan_string(scanner *scan, buffer *spare, slice *text);
 /* Numbers past INT32_MAX read as that. */
 bool scan_whole_number(scanner *scan, int32_t *number);
+/* Rounded as tokenizers rounds it, since ties between sums of scores hang on the last bit. */
+bool scan_number(scanner *scan, double *number);
 /* Steps over a value, checking no more than that its strings and brackets close. */
 bool scan_skip(scanner *scan);
 /* Reads a value through json-c. */

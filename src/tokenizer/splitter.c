@@ -79,6 +79,11 @@ static bool read_step(splitter *rules, const json_object *settings, ingle_error 
         return add_words(rules, "[\\w\\u200C\\u200D]+|[^\\w\\u200C\\u200D\\s]+", error);
     if (settings_is(settings, "WhitespaceSplit"))
         return add_words(rules, "\\S+", error);
+    if (settings_is(settings, "BertPreTokenizer")) {
+        add_cut(rules, (pattern){unicode_is_space}, SPLIT_REMOVED);
+        add_cut(rules, (pattern){unicode_is_punctuation}, SPLIT_ISOLATED);
+        return true;
+    }
     splitter_step *step = add_cut(rules, (pattern){0}, SPLIT_REMOVED);
     if (settings_is(settings, "CharDelimiterSplit"))
         return settings_character(settings, "delimiter", &step->delimiter.literal, error);

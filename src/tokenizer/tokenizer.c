@@ -33,6 +33,22 @@ void tokenizer_find_markers(tokenizer *vocabulary, const char *source, size_t si
     added_bar_markers(&vocabulary->added, (slice){source, size});
 }
 
+size_t tokenizer_opening_size(const tokenizer *vocabulary) {
+    return vocabulary->opening.count;
+}
+
+size_t tokenizer_closing_size(const tokenizer *vocabulary) {
+    return vocabulary->closing.count;
+}
+
+const pair_frame *tokenizer_pair_frame(const tokenizer *vocabulary) {
+    return &vocabulary->pair;
+}
+
+void tokenizer_ignore_case(tokenizer *vocabulary) {
+    normalizer_lower_first(&vocabulary->normalizer);
+}
+
 typedef struct encoder {
     const tokenizer *parts;
     token_list *ids;
@@ -41,10 +57,15 @@ typedef struct encoder {
     normalizer_scratch normalizing;
     splitter_job splitting;
     bpe_scratch merging;
+    unigram_scratch scoring;
 } encoder;
 
 static bool encode_word(void *user, slice word) {
     encoder *job = user;
+    if (job->parts->kind == WORDS_BY_WORDPIECE)
+        return wordpiece_encode(&job->parts->pieces, word, job->marks, job->ids, job->error);
+    if (job->parts->kind == WORDS_BY_UNIGRAM)
+        return unigram_encode(&job->parts->scored, word, job->marks, &job->scoring, job->ids, job->error);
     return bpe_encode(&job->parts->model, word, job->marks, &job->merging, job->ids, job->error);
 }
 
@@ -90,14 +111,8 @@ static bool encode_all(const tokenizer *parts, slice text, const uint8_t *origin
     normalizer_scratch_free(&job.normalizing);
     splitter_job_free(&job.splitting);
     bpe_scratch_free(&job.merging);
+    free(job.scoring.paths);
     free(marks);
-    return ok;
-}
-
-static bool add_all(token_list *ids, const token_list *more, ingle_error *error) {
-    bool ok = true;
-    for (size_t i = 0; ok && i < more->count; i++)
-        ok = token_list_add(ids, more->ids[i], error);
     return ok;
 }
 
@@ -125,10 +140,11 @@ bool tokenizer_encode(const tokenizer *vocabulary, const char *text, size_t size
     const token_list none = {0};
     const token_list *opening = add_special ? &vocabulary->opening : &none;
     const token_list *closing = add_special ? &vocabulary->closing : &none;
-    if (add_all(tokens, opening, error) &&
+    if (token_list_add_all(tokens, opening, error) &&
         encode_all(vocabulary, (slice){text, size}, origins, tokens, error)) {
-        drop_repeat(tokens, start, opening->count);
-        if (add_all(tokens, closing, error))
+        if (vocabulary->kind == WORDS_BY_BPE) /* no chat template writes the others' */
+            drop_repeat(tokens, start, opening->count);
+        if (token_list_add_all(tokens, closing, error))
             return true;
     }
     tokens->count = start;

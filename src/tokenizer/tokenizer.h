@@ -9,8 +9,8 @@ typedef struct tokenizer tokenizer;
 
 enum { TOKENIZER_MAX_FILE_BYTES = 256000000, TOKENIZER_MAX_TEXT_BYTES = 256000000 };
 
-/* Takes either kind of file, and the tokens that tokenizer_config.json and its like add to a
- * tokenizer.json. */
+/* Takes either kind of file, or BERT's vocab.txt, and the tokens that tokenizer_config.json and its
+ * like add to a tokenizer.json. */
 tokenizer *tokenizer_load(const char *path, ingle_error *error);
 tokenizer *tokenizer_parse(const char *json, size_t size, ingle_error *error);
 bool tokenizer_is_in_gguf(const gguf_file *file);
@@ -47,12 +47,30 @@ typedef struct token_list {
     size_t capacity;
 } token_list;
 
+bool token_list_add_all(token_list *list, const token_list *more, ingle_error *error);
+
 /* Appends the ids of `text`; invalid UTF-8 is an error that gives its offset. `origins` is NULL
  * (all trusted) or a text_origin for each byte. `add_special` applies the post-processor, but does
  * not repeat a BOS that the text already opens with. */
 bool tokenizer_encode(const tokenizer *vocabulary, const char *text, size_t size,
                       const uint8_t *origins, bool add_special, token_list *tokens,
                       ingle_error *error);
+
+/* How many ids `add_special` puts before a text, and after it. */
+size_t tokenizer_opening_size(const tokenizer *vocabulary);
+size_t tokenizer_closing_size(const tokenizer *vocabulary);
+
+/* What the post-processor puts around two texts that are read together. */
+typedef struct pair_frame {
+    token_list before, between, after;
+    bool has_types;       /* the tokens from the second text on are of a second type */
+    size_t typed_between; /* and so are the last so many of `between` */
+} pair_frame;
+
+const pair_frame *tokenizer_pair_frame(const tokenizer *vocabulary);
+
+/* Set-up, once at most: has all text put in lower case first. */
+void tokenizer_ignore_case(tokenizer *vocabulary);
 
 /* Decodes one token at a time into whole, valid characters. Holds no memory. */
 typedef struct tokenizer_stream {

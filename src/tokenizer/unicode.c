@@ -63,6 +63,33 @@ bool unicode_is_punctuation(uint32_t code) {
     return FIND(punctuation, code);
 }
 
+bool unicode_is_mark(uint32_t code) {
+    return FIND(marks, code);
+}
+
+bool unicode_is_accent(uint32_t code) {
+    return FIND(accents, code);
+}
+
+bool unicode_is_control(uint32_t code) {
+    return FIND(controls, code);
+}
+
+bool unicode_is_ideograph(uint32_t code) {
+    return FIND(ideographs, code);
+}
+
+size_t unicode_grapheme_end(const char *text, size_t at, size_t size) {
+    int32_t state = 0, last = (int32_t)unicode_next(text, &at);
+    for (size_t next = at; at < size; at = next) {
+        int32_t code = (int32_t)unicode_next(text, &next);
+        if (utf8proc_grapheme_break_stateful(last, code, &state))
+            break;
+        last = code;
+    }
+    return at;
+}
+
 uint32_t unicode_lowercase(uint32_t code) {
     const code_range *range = FIND(new_capitals, code);
     return (uint32_t)(range ? (int32_t)code + range->value : utf8proc_tolower((int32_t)code));

@@ -24,7 +24,15 @@ bool unicode_is_space(uint32_t code);
 bool unicode_is_word(uint32_t code);
 bool unicode_is_numeral(uint32_t code);
 bool unicode_is_punctuation(uint32_t code);
+bool unicode_is_mark(uint32_t code);
+/* These three are as BertNormalizer has them. */
+bool unicode_is_accent(uint32_t code);
+bool unicode_is_control(uint32_t code);
+bool unicode_is_ideograph(uint32_t code);
 uint32_t unicode_lowercase(uint32_t code);
+
+/* Where the grapheme ends that begins at `at`, which is less than `size`. */
+size_t unicode_grapheme_end(const char *text, size_t at, size_t size);
 
 /* The character itself, or, if libraries disagree on it, one of the same category and the same
  * length in UTF-8 on which they agree. */

@@ -120,6 +120,13 @@ bool vocabulary_read(token_table *tokens, scanner *scan) {
     return ok && !scan->failed && vocabulary_index(tokens, scan->error);
 }
 
+size_t vocabulary_longest(const token_table *tokens) {
+    size_t longest = 0;
+    for (size_t id = 0; id < tokens->count; id++)
+        longest = MAX(longest, tokens->entries[id].size);
+    return longest;
+}
+
 void vocabulary_free(token_table *tokens) {
     free(tokens->entries);
     free(tokens->slots);
@@ -131,4 +138,19 @@ bool token_list_add(token_list *list, int32_t id, ingle_error *error) {
         return error_memory(error);
     list->ids[list->count++] = id;
     return true;
+}
+
+void token_list_reverse(token_list *list, size_t first) {
+    for (size_t end = list->count; first + 1 < end; first++, end--) {
+        int32_t id = list->ids[first];
+        list->ids[first] = list->ids[end - 1];
+        list->ids[end - 1] = id;
+    }
+}
+
+bool token_list_add_all(token_list *list, const token_list *more, ingle_error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < more->count; i++)
+        ok = token_list_add(list, more->ids[i], error);
+    return ok;
 }

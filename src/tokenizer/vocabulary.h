@@ -45,6 +45,8 @@ int32_t vocabulary_find(const token_table *tokens, slice spelling);
 /* The same for up to VOCABULARY_BATCH spellings, faster, as their waits for memory overlap. */
 void vocabulary_find_batch(const token_table *tokens, const slice *spellings, int count,
                            int32_t *ids);
+/* The most bytes that a token has. */
+size_t vocabulary_longest(const token_table *tokens);
 void vocabulary_free(token_table *tokens);
 
 static inline bool vocabulary_has(const token_table *tokens, int32_t id) {
@@ -60,3 +62,5 @@ static inline bool vocabulary_allows(const token_table *tokens, int32_t id, uint
 }
 
 bool token_list_add(token_list *list, int32_t id, ingle_error *error);
+/* Of the ids from `first` on. */
+void token_list_reverse(token_list *list, size_t first);

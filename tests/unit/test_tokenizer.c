@@ -223,10 +223,9 @@ TEST(a_file_cut_anywhere_is_refused) {
 
 TEST(what_is_not_supported_is_named) {
     static const char *const cases[][2] = {
-        {"{`model`: {`vocab`: [[`a`, 0.5]], `type`: `Unigram`}}", "Unigram"},
-        {"{`model`: {`vocab`: {}, `type`: `WordPiece`}}", "WordPiece"},
+        {"{`model`: {`vocab`: {}, `type`: `WordLevel`}}", "WordLevel"},
         {"{`model`: {`vocab`: {}, `merges`: [], `dropout`: 0.1}}", "dropout"},
-        {WITH("`normalizer`: {`type`: `Precompiled`}"), "normalizer: the type Precompiled"},
+        {WITH("`normalizer`: {`type`: `Nmt`}"), "normalizer: the type Nmt"},
         {WITH("`pre_tokenizer`: {`type`: `UnicodeScripts`}"), "UnicodeScripts"},
         {WITH("`pre_tokenizer`: {`type`: `Punctuation`, `behavior`: `Kept`}"), "Kept"},
         {WITH("`post_processor`: {`type`: `Other`}"), "Other"},

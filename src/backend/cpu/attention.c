@@ -222,7 +222,13 @@ static void attend_split(const attention_job *job, int32_t index, const query_ti
         .scratch = room->scratch,
         .values = room->values,
         .partials = partials,
+        .farthest = job->source->attend.farthest,
+        .group = job->group,
+        .position = tile->position - start,
     };
+    if (job->source->attend.distance_bias)
+        work.distance_bias = job->source->attend.distance_bias +
+                             (size_t)tile->head * job->group * (2 * work.farthest + 1);
     for (int32_t row = 0; row < work.rows; row++) {
         step_reach seen = token_reach(job, tile, row / job->group);
         room->begins[row] = seen.first - start;

@@ -178,6 +178,10 @@ typedef struct cpu_attention {
     float *scratch;  /* rows * ATTENTION_ROW_FLOATS */
     uint8_t *values; /* with values_in_keys, room for a round's */
     void *partials;  /* receives [rows] */
+    /* NULL, or the op's, from the first row's head on. Each token has `group` rows. */
+    const float *distance_bias;
+    int32_t farthest, group;
+    int32_t position; /* of the first row */
 } cpu_attention;
 
 enum { ATTENTION_ROW_FLOATS = ROUND_KEYS + 32 };

@@ -184,10 +184,11 @@ static view rows_of(const op *source) {
  * other threads are still reading for earlier ops. */
 static bool can_follow(const cpu *device, const op *first, const op *next) {
     const program_buffer *buffers = device->code->buffers;
-    bool in_place = next->kind == OP_ROPE || next->kind == OP_KV_WRITE || next->kind == OP_EXPORT ||
-                    next->kind == OP_MATMUL || next->kind == OP_GATE || next->kind == OP_SUPPLY ||
-                    ((next->kind == OP_NORM || next->kind == OP_ACTIVATE) &&
-                     next->input.buffer == next->output.buffer);
+    bool in_place =
+        next->kind == OP_ROPE || next->kind == OP_KV_WRITE || next->kind == OP_EXPORT ||
+        next->kind == OP_MATMUL || next->kind == OP_GATE || next->kind == OP_SUPPLY ||
+        ((next->kind == OP_NORM || next->kind == OP_LAYER_NORM || next->kind == OP_ACTIVATE) &&
+         next->input.buffer == next->output.buffer);
     return in_place && buffers[rows_of(next).buffer].rows == buffers[rows_of(first).buffer].rows;
 }
 

@@ -33,7 +33,13 @@ static bool classify(cuda *device, const op *source, int32_t *index, ingle_error
                                 source->attend.chunked,
                                 step_in_swa_pool(&device->limits, cache),
                                 cuda_head_size(cache),
-                                (int32_t)source->attend.mask};
+                                (int32_t)source->attend.mask,
+                                source->attend.radius};
+    if (source->attend.distance_bias && (kind.size != BIASED_SIZE || device->int8_cache))
+        return error_set(error, INGLE_ERROR_UNSUPPORTED,
+                         "the CUDA back end lacks ATTEND with distance_bias for heads over %d or "
+                         "an 8-bit cache; use --device cpu",
+                         BIASED_SIZE);
     for (*index = 0; *index < device->kind_count; ++*index)
         if (memcmp(&device->kinds[*index], &kind, sizeof kind) == 0)
             return true;
@@ -154,6 +160,8 @@ void cuda_attention_encode(cuda *device, const stage *attention, const cuda_shap
         job.sliding_window = source->attend.sliding_window;
         job.chunked = source->attend.chunked;
         job.sinks = cuda_constants_of(device, source).sinks;
+        job.distance_bias = cuda_constants_of(device, source).distance_bias;
+        job.farthest = source->attend.farthest;
         job.growth = source->attend.growth;
         job.period = source->attend.period;
         job.lead = source->attend.lead;

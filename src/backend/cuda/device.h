@@ -28,7 +28,7 @@ typedef struct cuda_constants {
     bool first_rope;     /* no earlier op has these turns */
     const uint8_t *axes; /* if so */
     int32_t kind;        /* ATTEND */
-    const float *sinks;
+    const float *sinks, *distance_bias;
     const float *bias, *scales;                 /* of a router */
     const int32_t *slots;                       /* likewise: see cuda_router */
     const float *filters, *rates, *rate_biases; /* DELTA_NET */
@@ -47,6 +47,7 @@ typedef struct cuda_attention_kind {
     int32_t pool;
     int32_t size; /* of a head, padded */
     int32_t mask;
+    int32_t radius;
 } cuda_attention_kind;
 
 /* All that decides which kernels a step launches. */
@@ -230,7 +231,8 @@ typedef struct cuda_task_lists {
 static inline op_attend cuda_attend_of(const cuda_attention_kind *kind) {
     return (op_attend){.sliding_window = kind->sliding_window,
                        .chunked = kind->chunked,
-                       .mask = (attend_mask)kind->mask};
+                       .mask = (attend_mask)kind->mask,
+                       .radius = kind->radius};
 }
 
 /* tasks.c: writes a kind's short or long tasks for a step and returns how many. */

@@ -59,8 +59,11 @@ static void carve_constants(cuda *device, carver *space, size_t index) {
     } else if (source->kind == OP_PERMUTE) {
         own->order = carve_words(device, space, source->order, source->output.width);
     } else if (source->kind == OP_ATTEND) {
-        own->sinks = carve_words(device, space, source->attend.sinks,
-                                 source->input.width / code->caches[source->attend.cache].key_size);
+        const op_attend *attend = &source->attend;
+        int32_t heads = source->input.width / code->caches[attend->cache].key_size;
+        own->sinks = carve_words(device, space, attend->sinks, heads);
+        own->distance_bias =
+            carve_words(device, space, attend->distance_bias, heads * (2 * attend->farthest + 1));
     } else if (source->kind == OP_EXPERTS) {
         const op_router *router = &source->experts.router;
         own->bias = carve_words(device, space, router->bias, router->count);

@@ -87,6 +87,7 @@ static int kinds_of(const gpu *device, const op *source, gpu_task_kind kinds[2])
     if (source->attend.mask != MASK_CAUSAL) {
         kinds[0].chunked = source->attend.chunked;
         kinds[0].mask = (int32_t)source->attend.mask;
+        kinds[0].radius = source->attend.radius;
     }
     if (wide == GPU_NARROW_QUERIES)
         return 1;
@@ -264,7 +265,8 @@ static gpu_attend attend_job(const gpu *device, const op *source) {
                         .period = (uint32_t)MAX(attend->period, 1),
                         .lead = (uint32_t)attend->lead,
                         .scale = attend->scale,
-                        .growth = attend->growth};
+                        .growth = attend->growth,
+                        .farthest = attend->distance_bias ? (uint32_t)attend->farthest : 0};
 }
 
 static void add_attend(gpu *device, const op *source, const gpu_task_kind *kind, gpu_range sinks) {
@@ -312,8 +314,11 @@ void gpu_add_attention(gpu *device, const stage *fused) {
         add_write(device, fused);
     gpu_task_kind kinds[2];
     int count = kinds_of(device, source, kinds);
-    gpu_range sinks =
-        gpu_upload(device, source->attend.sinks, (size_t)kinds->heads * (size_t)kinds->group);
+    const op_attend *attend = &source->attend;
+    size_t heads = (size_t)kinds->heads * (size_t)kinds->group;
+    gpu_range sinks = attend->distance_bias ? gpu_upload(device, attend->distance_bias,
+                                                         heads * (2 * (size_t)attend->farthest + 1))
+                                            : gpu_upload(device, attend->sinks, heads);
     for (int i = 0; i < count; i++)
         if ((int64_t)device->limits.tokens * kinds[i].group > kinds[i].fewer)
             add_attend(device, source, &kinds[i], sinks);

@@ -57,7 +57,8 @@ static void add_reaches(gpu *device, const step *batch, int32_t list) {
     const gpu_task_kind *kind = &device->task_kinds[list];
     op_attend attend = {.sliding_window = kind->sliding_window,
                         .chunked = kind->chunked,
-                        .mask = (attend_mask)kind->mask};
+                        .mask = (attend_mask)kind->mask,
+                        .radius = kind->radius};
     gpu_step *header = device->step;
     gpu_reach *reaches = (gpu_reach *)((uint32_t *)header + header->words);
     device->keys[list] = 1;

@@ -66,7 +66,7 @@ typedef struct gpu_matrix {
  * `fewer` queries, and if `most` is not 0, of no more than that. */
 typedef struct gpu_task_kind {
     int32_t heads, group, sliding_window, queries, fewer, most;
-    int32_t chunked, mask;
+    int32_t chunked, mask, radius;
 } gpu_task_kind;
 
 typedef struct gpu_known_kernel {

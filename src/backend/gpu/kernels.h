@@ -242,6 +242,7 @@ typedef struct gpu_attend {
     uint32_t value_skip; /* columns of its first unit that come before a value */
     uint32_t pool, page_size, sliding_window, chunked, has_sinks, period, lead;
     float scale, growth;
+    uint32_t farthest; /* if not 0, `sinks` holds the op's distance_bias */
 } gpu_attend;
 
 /* ---- DeltaNet -----------------------------------------------------------------------------------

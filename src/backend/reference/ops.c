@@ -247,6 +247,11 @@ static void attend(const reference_job *work, int32_t row, reference_room *room)
         for (int32_t i = 0; i < count; i++) {
             const float *key = slot_of(work, settings.cache, token.sequence, first + i) + key_at;
             room->scores[i] = reference_dot(query, key, shape.key_size) * settings.scale;
+            int32_t far = settings.farthest, distance = first + i - token.position;
+            if (settings.distance_bias)
+                room->scores[i] +=
+                    settings
+                        .distance_bias[head * (2 * far + 1) + far + MAX(-far, MIN(distance, far))];
         }
         softmax(room->scores, count, settings.sinks ? settings.sinks[head] : -INFINITY);
         memset(output, 0, (size_t)shape.value_size * sizeof *output);

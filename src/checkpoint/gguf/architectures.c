@@ -143,6 +143,10 @@ static void read_gemma3(metadata *self) {
                                           ? metadata_need(self, "embedding_length") /
                                                 metadata_need(self, "attention.head_count")
                                           : self->source->head_size);
+    if (self->source->is_encoder) {
+        SET_BOOL("use_bidirectional_attention", true);
+        gguf_read_dense_modules(self);
+    }
 }
 
 static void read_gemma4_heads(metadata *self, const int32_t *slides) {
@@ -317,8 +321,10 @@ static void read_qwen3_5_moe(metadata *self) {
 }
 
 const gguf_architecture gguf_architectures[] = {
+    {"bert", "bert", gguf_read_bert, true},
     {"chatglm", "glm"},
     {"deepseek2", "glm4_moe_lite", read_latent},
+    {"gemma-embedding", "gemma3_text", read_gemma3, true},
     {"gemma3", "gemma3", read_gemma3},
     {"gemma4", "gemma4", read_gemma4},
     {"glm4", "glm4", read_glm4},
@@ -329,6 +335,8 @@ const gguf_architecture gguf_architectures[] = {
     {"llama", "llama", read_llama},
     {"llama4", "llama4", read_llama4},
     {"mistral3", "mistral", read_mistral3},
+    {"modern-bert", "modernbert", gguf_read_modern_bert, true},
+    {"nomic-bert", "nomic_bert", gguf_read_nomic_bert, true},
     {"qwen2", "qwen2"},
     {"qwen25vl", "qwen2_5_vl"},
     {"qwen2moe", "qwen2_moe", read_qwen2_moe},

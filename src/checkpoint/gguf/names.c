@@ -32,6 +32,24 @@ static const name_row outer_rows[] = {
     {"embed_tokens_per_layer", "per_layer_token_embd"},
     {"per_layer_model_projection", "per_layer_model_proj"},
     {"per_layer_projection_norm", "per_layer_proj_norm"},
+
+    {"embeddings.word_embeddings", "token_embd"},
+    {"embeddings.tok_embeddings", "token_embd"},
+    {"embeddings.position_embeddings", "position_embd"},
+    {"embeddings.token_type_embeddings", "token_types"},
+    {"embeddings.LayerNorm", "token_embd_norm"},
+    {"embeddings.norm", "token_embd_norm"},
+    {"emb_ln", "token_embd_norm"},
+    {"final_norm", "output_norm"},
+    {"pooler.dense", "cls"},
+    {"head.dense", "cls"},
+    {"head.norm", "cls.norm"},
+    {"classifier", "cls.output"},
+    {"score", "cls.output"},
+    {"dense_module_0", "dense_2"},
+    {"dense_module_0", "dense.0"},
+    {"dense_module_1", "dense_3"},
+    {"dense_module_1", "dense.1"},
     {0},
 };
 
@@ -49,6 +67,36 @@ static const name_row gemma_rows[] = {
     {"per_layer_input_gate", "inp_gate"},
     {"per_layer_projection", "proj"},
     {"post_per_layer_input_norm", "post_norm"},
+    {0},
+};
+
+/* BERT's, Nomic's and ModernBERT's. */
+static const name_row encoder_rows[] = {
+    {"attention.self.query", "attn_q"},
+    {"attention.self.key", "attn_k"},
+    {"attention.self.value", "attn_v"},
+    {"attention.self.query", "attn_qkv", STORED_PLAINLY, FIRST_ROWS},
+    {"attention.self.key", "attn_qkv", STORED_PLAINLY, MIDDLE_ROWS},
+    {"attention.self.value", "attn_qkv", STORED_PLAINLY, LAST_ROWS},
+    {"attention.output.dense", "attn_output"},
+    {"attention.output.LayerNorm", "attn_output_norm"},
+    {"intermediate.dense", "ffn_up"},
+    {"output.dense", "ffn_down"},
+    {"output.LayerNorm", "layer_output_norm"},
+
+    {"attn.Wqkv", "attn_qkv"},
+    {"attn.out_proj", "attn_output"},
+    {"norm1", "attn_output_norm"},
+    {"mlp.fc11", "ffn_up"},
+    {"mlp.fc12", "ffn_gate"},
+    {"mlp.fc2", "ffn_down"},
+    {"norm2", "layer_output_norm"},
+
+    {"attn_norm", "attn_norm"},
+    {"attn.Wo", "attn_output"},
+    {"mlp_norm", "ffn_norm"},
+    {"mlp.Wi", "ffn_up"},
+    {"mlp.Wo", "ffn_down"},
     {0},
 };
 
@@ -142,9 +190,11 @@ static bool search(const gguf_source *self, const name_row *rows, const char *na
 
 gguf_origin gguf_find_origin(const gguf_source *self, const char *name) {
     gguf_origin found = {.layer = -1};
-    if (string_starts_with(name, "layers.")) {
+    if (string_starts_with(name, "encoder.layer"))
+        name += strlen("encoder.");
+    if (string_starts_with(name, "layers.") || string_starts_with(name, "layer.")) {
         char *end;
-        found.layer = (int32_t)strtol(name + strlen("layers."), &end, 10);
+        found.layer = (int32_t)strtol(strchr(name, '.') + 1, &end, 10);
         name = end + 1;
     }
     size_t i = 0;
@@ -156,6 +206,8 @@ gguf_origin gguf_find_origin(const gguf_source *self, const char *name) {
     memcpy(found.name, usual, sizeof usual);
     if (found.layer < 0)
         search(self, outer_rows, usual, &found);
+    else if (self->is_encoder && !self->is_gemma)
+        search(self, encoder_rows, usual, &found);
     else if (!self->is_gemma || !search(self, gemma_rows, usual, &found))
         search(self, layer_rows, usual, &found);
     return found;

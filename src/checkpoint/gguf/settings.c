@@ -163,7 +163,7 @@ static void read_sizes(metadata *self) {
         PUT_STRING(settings, "hidden_act", activation);
         PUT_STRING(settings, "hidden_activation", activation);
     }
-    if (!metadata_bool(self, "attention.causal", true))
+    if (!self->source->is_encoder && !metadata_bool(self, "attention.causal", true))
         metadata_fail(self, INGLE_ERROR_UNSUPPORTED,
                       "%s.attention.causal is false, and ingle runs causal attention only",
                       self->architecture);
@@ -186,7 +186,7 @@ static void read_remaining(metadata *self) {
                      : 1);
     if (!json_get(settings, "rope_parameters"))
         gguf_read_rope(self, PUT_OBJECT(settings, "rope_parameters"), (rope_defaults){0});
-    if (!self->source->is_gemma) /* Ollama leaves it out there */
+    if (!self->source->is_gemma && !self->source->is_encoder) /* Ollama leaves it out there */
         metadata_require(self, epsilon);
     PUT_NUMBER(settings, "rms_norm_eps",
                metadata_number(self, epsilon, metadata_find(self, epsilon) ? 0 : 1e-6));
@@ -219,9 +219,13 @@ static void read_all(metadata *self) {
     self->architecture = row->name;
     PUT_STRING(self->config, "model_type", row->family);
     read_layers(self);
+    /* Ollama's EmbeddingGemma differs from Gemma 3 in nothing but a pooling. */
+    self->source->is_encoder = row->is_encoder || (strcmp(row->name, "gemma3") == 0 &&
+                                                   metadata_size(self, "pooling_type", 0));
     read_sizes(self);
     if (row->read)
         row->read(self);
+    gguf_read_classifier(self);
     read_remaining(self);
     metadata_refuse_unread(self);
 }

@@ -12,10 +12,18 @@ typedef struct gguf_architecture {
     const char *name;   /* general.architecture */
     const char *family; /* as a rule: config.json's model_type */
     void (*read)(metadata *self);
+    bool is_encoder;
 } gguf_architecture;
 
 /* It ends with a NULL name. */
 extern const gguf_architecture gguf_architectures[];
+
+/* encoders.c */
+void gguf_read_bert(metadata *self);
+void gguf_read_nomic_bert(metadata *self);
+void gguf_read_modern_bert(metadata *self);
+void gguf_read_dense_modules(metadata *self);
+void gguf_read_classifier(metadata *self);
 
 /* What is assumed where the keys are absent. */
 typedef struct rope_defaults {

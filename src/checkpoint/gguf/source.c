@@ -123,7 +123,10 @@ static bool may_go_unused(const gguf_source *self, const char *name, int32_t kep
     bool rounds_activations = string_ends_with(name, ".input_scale") ||
                               string_ends_with(name, ".k_scale") ||
                               string_ends_with(name, ".v_scale");
-    return is_beside_text(name) || rounds_activations ||
+    bool classifies = gguf_parts_find(&self->parts, -1, "cls.output.weight");
+    bool is_other_head = classifies ? strcmp(name, "output.weight") == 0
+                                    : self->is_encoder && string_starts_with(name, "cls.");
+    return is_beside_text(name) || rounds_activations || is_other_head ||
            (layer >= kept_layers && layer < self->stored_layers) ||
            (layer >= self->first_reusing && layer < self->layers && is_for_cache);
 }

@@ -8,6 +8,11 @@
 
 #define GGUF_MISCONVERTED ", so the file is damaged or was converted wrongly"
 
+/* The Dense modules of sentence-transformers that a file holds: ingle's own settings and names. */
+enum { DENSE_MODULES = 2 };
+#define DENSE_SIZE_KEY "dense_%d_size"
+#define DENSE_MODULE "dense_module_%d"
+
 /* What conversion did to the rows of a query's or a key's head. */
 typedef enum head_shuffle {
     PAIRS_AS_THEY_WERE,
@@ -24,7 +29,7 @@ typedef struct gguf_source {
     int32_t first_reusing;         /* of the layers that use an earlier one's cache */
     head_shuffle shuffle;
     int32_t head_size, turned; /* the rows of a head, and those that RoPE turns */
-    bool is_gemma;
+    bool is_gemma, is_encoder;
     bool is_projector;        /* see projector.h */
     bool is_within_model;     /* see ollama_encoder.h */
     bool swaps_mlp;           /* as early projectors do: "up" is down */

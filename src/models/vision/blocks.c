@@ -26,25 +26,6 @@ op_rope tower_read_rope(tower *self, double theta, rope_axes axes, bool staggere
     return (op_rope){frequencies, pairs, size, 1, turned_by};
 }
 
-/* All layers take turns with one cache, as none looks at it again. */
-view tower_attend(tower *self, view heads, op_rope rope, op_attend attend) {
-    builder *build = &self->build;
-    decoder_sizes sizes = build->sizes;
-    int32_t queries = sizes.heads * sizes.head_size, keys = sizes.kv_heads * sizes.head_size;
-    view rotated = view_slice(heads, 0, queries + keys), mixed = build_buffer(build, queries);
-    if (!build->code->cache_count)
-        program_add_kv_cache(build->code,
-                             (program_kv_cache){sizes.kv_heads, sizes.head_size, sizes.head_size});
-    if (attend.scale == 0)
-        attend.scale = (float)(1 / sqrt(sizes.head_size));
-    if (rope.pairs)
-        program_add(build->code, (op){OP_ROPE, rotated, rotated, .rope = rope});
-    program_add(build->code, (op){OP_KV_WRITE, view_slice(heads, queries, 2 * keys), .cache = 0});
-    program_add(build->code,
-                (op){OP_ATTEND, view_slice(heads, 0, queries), mixed, .attend = attend});
-    return mixed;
-}
-
 void tower_attention(tower *self, view input, const vit_attention *block) {
     builder *build = &self->build;
     int32_t hidden = build->sizes.hidden, width = build->sizes.heads * build->sizes.head_size;
@@ -60,8 +41,9 @@ void tower_attention(tower *self, view input, const vit_attention *block) {
     }
     view heads = build_buffer(build, 3 * width);
     program_add(build->code, (op){OP_MATMUL, input, heads, .matmul = matmul});
-    view mixed = tower_attend(self, heads, block->rope,
-                              (op_attend){.mask = block->is_windowed ? MASK_SPAN : MASK_SEQUENCE});
+    view mixed = build_two_way_attention(
+        &self->build, heads, block->rope,
+        (op_attend){.mask = block->is_windowed ? MASK_SPAN : MASK_SEQUENCE});
     matmul_part output = build_linear(build, NAME("%s.%s", block->module, block->output), hidden,
                                       width, block->output_bias);
     build_add_matmul(build, mixed, output, NULL);
@@ -80,10 +62,8 @@ view tower_gated_mlp(tower *self, view input, mlp_block block, activation_kind f
     builder *build = &self->build;
     mlp_weights weights = build_read_mlp(build, block);
     *down = weights.parts[EXPERT_DOWN];
-    if (function == ACTIVATION_SILU)
-        return build_mlp_inner(build, input, &weights);
-    view gates = build_matmul(build, input, weights.parts[EXPERT_GATE]);
-    return tower_gate(self, gates, build_matmul(build, input, weights.parts[EXPERT_UP]), function);
+    return build_gated(build, input, weights.parts[EXPERT_GATE], weights.parts[EXPERT_UP],
+                       function);
 }
 
 void tower_add_gated_mlp(tower *self, view input, mlp_block block, activation_kind function) {

@@ -120,7 +120,8 @@ static void add_attention(tower *self, view input, op_rope rope, row_pattern ord
                view_slice(heads, queries, keys), order);
     make_heads(self, input, "self_attn.v_proj", NULL, view_slice(heads, queries + keys, keys),
                EVERY_ROW);
-    view mixed = tower_attend(self, heads, rope, (op_attend){.scale = 1, .mask = MASK_SEQUENCE});
+    view mixed = build_two_way_attention(&self->build, heads, rope,
+                                         (op_attend){.scale = 1, .mask = MASK_SEQUENCE});
     build_add_normalized(build, "post_attention_layernorm",
                          apply(self, mixed, "self_attn.o_proj", sizes.hidden), build->residual, 0);
 }
@@ -129,7 +130,7 @@ static void add_mlp(tower *self, view input, activation_kind function) {
     builder *build = &self->build;
     view gates = apply(self, input, "mlp.gate_proj", build->sizes.intermediate);
     view values = apply(self, input, "mlp.up_proj", build->sizes.intermediate);
-    view inner = tower_gate(self, gates, values, function);
+    view inner = build_gate(&self->build, gates, values, function);
     build_add_normalized(build, "post_feedforward_layernorm",
                          apply(self, inner, "mlp.down_proj", build->sizes.hidden), build->residual,
                          0);
@@ -180,7 +181,7 @@ void gemma4_vision_build(tower *self) {
     op_rope rope = tower_read_rope(self, 100, COLUMNS_THEN_ROWS, false);
     row_pattern order = order_for_rope(build);
     activation_kind function =
-        tower_read_activation(build->config, "hidden_activation", "gelu_pytorch_tanh");
+        build_read_activation(build->config, "hidden_activation", "gelu_pytorch_tanh");
 
     const char *table = "patch_embedder.position_embedding_table";
     tower_enter(self, ROOTS("vision_tower."), table);

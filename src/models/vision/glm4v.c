@@ -43,7 +43,7 @@ void glm4v_vision_build(tower *self) {
     self->made->traits.opening = "<|begin_of_image|>";
     self->made->traits.closing = "<|end_of_image|>";
     self->made->needs = (image_needs){.mrope = MROPE_IN_SECTIONS, .sections = {8, 12, 12}};
-    activation_kind function = tower_read_activation(settings, "hidden_act", "silu");
+    activation_kind function = build_read_activation(settings, "hidden_act", "silu");
     vit_attention attention = qwen2_vl_read_attention(self);
     attention.input_bias = config_bool(settings, "attention_bias", false);
     attention.output_bias = false;

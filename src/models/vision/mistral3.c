@@ -49,7 +49,7 @@ static void project(tower *self) {
     if (last != -1 && last != layers)
         config_refuse(self->outer, "vision_feature_layer", "ingle takes the last layer's features");
     bool bias = config_bool(self->outer, "multimodal_projector_bias", false);
-    activation_kind function = tower_read_activation(self->outer, "projector_hidden_act", "gelu");
+    activation_kind function = build_read_activation(self->outer, "projector_hidden_act", "gelu");
     bool is_ministral = strcmp(config_string(self->text, "model_type", ""), "ministral3") == 0;
     build->sizes.epsilon =
         config_number(self->text, "rms_norm_eps", is_ministral ? 1e-5 : 1e-6, 0, 1);
@@ -68,7 +68,7 @@ void mistral3_vision_build(tower *self) {
     builder *build = &self->build;
     tower_read_sizes(self, defaults, "hidden_size");
     read_processor(self);
-    activation_kind function = tower_read_activation(build->config, "hidden_act", "gelu");
+    activation_kind function = build_read_activation(build->config, "hidden_act", "gelu");
     vit_attention attention = {"attention", "o_proj",
                                .rope = tower_read_rope(self, 1e4, ROWS_THEN_COLUMNS, true)};
 

@@ -107,7 +107,7 @@ void qwen2_vl_vision_build(tower *self) {
     tower_read_sizes(self, qwen2_vl, "embed_dim");
     double ratio = config_number(build->config, "mlp_ratio", 4, 1, 64);
     build->sizes.intermediate = (int32_t)(build->sizes.hidden * ratio);
-    activation_kind function = tower_read_activation(build->config, "hidden_act", "quick_gelu");
+    activation_kind function = build_read_activation(build->config, "hidden_act", "quick_gelu");
     vit_attention attention = qwen2_vl_read_attention(self);
 
     begin(self);
@@ -123,7 +123,7 @@ void qwen2_5_vl_vision_build(tower *self) {
     builder *build = &self->build;
     tower_read_sizes(self, qwen2_5_vl, "hidden_size");
     build_assume(build, "fullatt_block_indexes", "[7, 15, 23, 31]");
-    activation_kind function = tower_read_activation(build->config, "hidden_act", "silu");
+    activation_kind function = build_read_activation(build->config, "hidden_act", "silu");
     vit_attention attention = qwen2_vl_read_attention(self);
 
     begin(self);

@@ -50,7 +50,7 @@ static void build_model(tower *self, const json_object *deep, image_needs needs)
     tower_read_sizes(self, defaults, "hidden_size");
     int32_t frames = qwen2_vl_read_processor(self, 16, 56 * 56, 28 * 28 * 1280, "<|image_pad|>");
     activation_kind function =
-        tower_read_activation(build->config, "hidden_act", "gelu_pytorch_tanh");
+        build_read_activation(build->config, "hidden_act", "gelu_pytorch_tanh");
     vit_attention attention = qwen2_vl_read_attention(self);
     int32_t places = build_read_width(build, "num_position_embeddings", 2304);
     for (int32_t layer = 0; layer < build->sizes.layers; layer++)

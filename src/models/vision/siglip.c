@@ -13,7 +13,7 @@ view siglip_build(tower *self, decoder_sizes defaults) {
     double epsilon = config_number(build->config, "layer_norm_eps", 1e-6, 0, 1);
     build->sizes.epsilon = epsilon;
     activation_kind function =
-        tower_read_activation(build->config, "hidden_act", "gelu_pytorch_tanh");
+        build_read_activation(build->config, "hidden_act", "gelu_pytorch_tanh");
     vit_attention attention = {"self_attn", "out_proj", .input_bias = true, .output_bias = true};
     int32_t side = siglip_read_side(self, self->processor->patch);
     const weight *table = tower_tensor(self, "embeddings.position_embedding",

@@ -3,8 +3,6 @@
 #include "base/memory.h"
 #include "checkpoint/names.h"
 
-#include <float.h>
-
 enum { MAX_PATCH = 128, MAX_MERGE = 32 };
 
 /* ---- Settings -------------------------------------------------------------------------------- */
@@ -60,28 +58,6 @@ void tower_use_tiles(tower *self, extent tile, int32_t most_tiles) {
     rules->most_tiles = most_tiles;
     rules->most_rows =
         (int32_t)MIN((int64_t)most_tiles * processor_tile_rows(rules, tile), INT32_MAX);
-}
-
-activation_kind tower_read_activation(config settings, const char *key, const char *usual) {
-    static const struct {
-        const char *name;
-        activation_kind kind;
-    } known[] = {
-        {"gelu", ACTIVATION_GELU_ERF},
-        {"gelu_python", ACTIVATION_GELU_ERF},
-        {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
-        {"gelu_new", ACTIVATION_GELU_TANH},
-        {"gelu_fast", ACTIVATION_GELU_TANH},
-        {"quick_gelu", ACTIVATION_QUICK_GELU},
-        {"silu", ACTIVATION_SILU},
-        {"swish", ACTIVATION_SILU},
-    };
-    const char *name = config_string(settings, key, usual);
-    for (size_t i = 0; i < COUNT_OF(known); i++)
-        if (strcmp(name, known[i].name) == 0)
-            return known[i].kind;
-    config_refuse(settings, key, "ingle runs encoders with GELU or SiLU");
-    return ACTIVATION_SILU;
 }
 
 const char *tower_read_token(tower *self, const char *key, const char *usual) {
@@ -181,29 +157,6 @@ view tower_rms_norm(tower *self, view input, const char *module) {
 
 view tower_activate(tower *self, view values, op_activate function) {
     program_add(self->build.code, (op){OP_ACTIVATE, values, values, .activate = function});
-    return values;
-}
-
-static const float *filled(builder *build, int32_t count, float value) {
-    float *values = BUILD_ARRAY(build, count, float);
-    for (int32_t i = 0; values && i < count; i++)
-        values[i] = value;
-    return values;
-}
-
-view tower_gate(tower *self, view gates, view values, activation_kind function) {
-    builder *build = &self->build;
-    op_gate gate = {function == ACTIVATION_SILU ? GATE_SILU : GATE_GELU};
-    if (function != ACTIVATION_SILU && function != ACTIVATION_GELU_TANH) {
-        /* With no sharpness, this gate is g / 2 * (v + 1), which is a product if v is doubled less
-         * one. */
-        gate = (op_gate){GATE_CLAMPED, 0, FLT_MAX};
-        tower_activate(self, gates, (op_activate){function});
-        tower_activate(self, values,
-                       (op_activate){ACTIVATION_AFFINE, .gain = filled(build, values.width, 2),
-                                     .bias = filled(build, values.width, -1)});
-    }
-    program_add(build->code, (op){OP_GATE, values, values, .gate = gate, .extra = gates});
     return values;
 }
 

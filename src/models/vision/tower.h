@@ -57,7 +57,6 @@ void tower_read_sizes(tower *self, decoder_sizes defaults, const char *width_key
 void tower_read_patches(tower *self, int32_t patch_size, int32_t merge);
 /* Sets the one size that the encoder takes, which must part into whole squares of patches. */
 void tower_use_tiles(tower *self, extent tile, int32_t most_tiles);
-activation_kind tower_read_activation(config settings, const char *key, const char *usual);
 /* The text of a special token. It lasts as long as the encoder. */
 const char *tower_read_token(tower *self, const char *key, const char *usual);
 
@@ -89,8 +88,6 @@ view tower_layer_norm(tower *self, view input, const char *module, double epsilo
 view tower_rms_norm(tower *self, view input, const char *module);
 /* In place. */
 view tower_activate(tower *self, view values, op_activate function);
-/* Multiplies `values` by the function of `gates`, which are lost. */
-view tower_gate(tower *self, view gates, view values, activation_kind function);
 
 /* From each square of patches, one row. Later buffers have those rows, until build.rows is set
  * back. */
@@ -104,9 +101,6 @@ typedef enum rope_axes { ROWS_THEN_COLUMNS, COLUMNS_THEN_ROWS } rope_axes;
 
 /* Half of the pairs turn with each axis. They have the same frequencies, unless `staggered`. */
 op_rope tower_read_rope(tower *self, double theta, rope_axes axes, bool staggered);
-
-/* `heads` has the queries, the keys and the values. A scale of 0 means 1 / sqrt(head_size). */
-view tower_attend(tower *self, view heads, op_rope rope, op_attend attend);
 
 typedef struct vit_attention {
     const char *module;

@@ -179,16 +179,31 @@ INLINE vf load_scales(const key_round *round, size_t key, size_t side) {
     return vf_load(scales + (side * CHUNK_SLOTS + key % 16) * sizeof(float));
 }
 
+/* In base 2, for each key of the round. */
+static void find_biases(const key_round *round, int32_t row, float *biases) {
+    const cpu_attention *job = round->job;
+    const int32_t far = job->farthest, first = round->position - job->position - row / job->group;
+    const float *center = job->distance_bias + (size_t)(row % job->group) * (2 * far + 1) + far;
+    for (int32_t key = 0; key < ROUND_KEYS; key++)
+        biases[key] = center[MAX(-far, MIN(first + key, far))] * 1.44269504f;
+}
+
 INLINE void exponentiate(key_round *round, size_t row, const bool int8) {
     const cpu_attention *job = round->job;
     cpu_partial *partial = partial_at(job->partials, job->shape, row);
     int32_t begin = job->begins[row] - round->position, end = job->ends[row] - round->position;
     vf scores[ROUND_VECTORS], tops = vf_splat(partial->top);
+    float biases[ROUND_KEYS];
+    const bool has_biases = job->distance_bias;
+    if (has_biases)
+        find_biases(round, (int32_t)row, biases);
     UNROLLED
     for (int v = 0; v < ROUND_VECTORS; v++) {
         scores[v] = vf_load(weights_at(round, row, (size_t)v * LANES));
         if (int8)
             scores[v] *= load_scales(round, (size_t)v * LANES, 0);
+        if (has_biases)
+            scores[v] += vf_load(biases + (size_t)v * LANES);
         if (begin > 0 || end < ROUND_KEYS) {
             vi keys = vi_lane_numbers() + v * LANES;
             scores[v] = vf_select((keys >= begin) & (keys < end), scores[v], vf_splat(-INFINITY));

@@ -260,6 +260,8 @@ enum {
 #define LONG_QUERIES(size, hopper) (16 * LONG_WARPS(size, hopper) / LONG_PARTS(size))
 #define LONG_STAGE_BYTES(size) (CHUNK_KINDS(size) * LONG_KEYS(size) * (size)*2)
 
+enum { BIASED_SIZE = 64 };
+
 typedef struct cuda_attention {
     const cuda_step *step;
     int32_t kind; /* which of the step's lists of tasks */
@@ -275,6 +277,8 @@ typedef struct cuda_attention {
     bool chunked;
     int32_t pool;
     const float *sinks;
+    const float *distance_bias; /* NULL, or as in op_attend: for 16-bit heads of BIASED_SIZE */
+    int32_t farthest;
 
     /* Heads on their way in. Either of the first two may be absent. */
     cuda_rows queries;

@@ -70,6 +70,8 @@ template <int SIZE, int KEYS> struct warp_attention {
     float results[8 * STEPS];
     float tops[2], sums[2]; /* each lane has its own part of a sum */
     int begins[2], ends[2]; /* of the positions that a side sees */
+    const float *biases;    /* the job's distance_bias */
+    int farthest, centers[2], positions[2];
 
     /* The warp's i-th piece of 8 columns. */
     static DEVICE int piece(int i) {
@@ -89,6 +91,10 @@ template <int SIZE, int KEYS> struct warp_attention {
         const int2 seen = place.seen(job, task);
         begins[side] = seen.x;
         ends[side] = seen.y;
+        biases = SIZE == BIASED_SIZE ? job.distance_bias : nullptr;
+        farthest = job.farthest;
+        centers[side] = place.head * (2 * farthest + 1) + farthest;
+        positions[side] = place.position;
     }
 
     DEVICE void score(const uint8_t *keys, float *scores) const {
@@ -132,6 +138,14 @@ template <int SIZE, int KEYS> struct warp_attention {
 
     /* Turns the scores of the keys from `position` on into weights, [KEYS / 16] left operands. */
     DEVICE void exponentiate(float *scores, int position, uint32_t *weights) {
+        if (SIZE == BIASED_SIZE && biases) {
+            UNROLLED
+            for (int i = 0; i < KEYS / 2; i++) {
+                const int key = position + lane_id() % 4 * 2 + i / 4 * 8 + i % 2, side = i / 2 % 2;
+                const int distance = max(-farthest, min(key - positions[side], farthest));
+                scores[i] += biases[centers[side] + distance] * 1.44269504f;
+            }
+        }
         if (position + KEYS > ends[0] || position < begins[1]) {
             UNROLLED
             for (int i = 0; i < KEYS / 2; i++) {

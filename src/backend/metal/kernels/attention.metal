@@ -106,6 +106,16 @@ inline void load_queries(constant gpu_attend &job, const thread portion &work,
     threadgroup_barrier(mem_flags::mem_threadgroup);
 }
 
+/* What a query adds to the score of the key at a position. */
+inline float distance_bias(constant gpu_attend &job, const thread portion &work,
+                           const device float *biases, uint query, uint position) {
+    if (job.farthest == 0)
+        return 0.0f;
+    uint own = work.position + token_of(job, work, query), width = 2 * job.farthest + 1;
+    uint index = min(max(position + job.farthest, own) - own, width - 1);
+    return biases[head_of(job, work, query) * width + index];
+}
+
 inline uint partial_floats() {
     return 2 + 8 * VALUE_UNITS;
 }
@@ -196,6 +206,7 @@ kernel void attend_few(const device gpu_step &step [[buffer(0)]],
         float4 scores = score_key(columns, cache + entry);
         float4 shrink = float4(0.0f), weight = float4(0.0f);
         UNROLLED for (uint q = 0; q < FEW_QUERIES; q++) {
+            scores[q] += distance_bias(job, work, sinks, q, key);
             bool seen = key >= firsts[q] && key < ends[q];
             float top = max(highest[q], simd_max(seen ? scores[q] : GPU_BANNED));
             shrink[q] = fade(highest[q] - top);

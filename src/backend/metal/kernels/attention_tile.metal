@@ -127,6 +127,8 @@ kernel void attend_tile(const device gpu_step &step [[buffer(0)]],
 
         float4 own = scores[index];
         uint key = base + index % 8 * 4;
+        UNROLLED for (uint i = 0; i < 4; i++)
+            own[i] += distance_bias(job, work, sinks, query, key + i);
         float top = highest;
         UNROLLED for (uint i = 0; i < 4; i++)
             top = key + i >= first && key + i < end ? max(top, own[i]) : top;

@@ -75,6 +75,20 @@ fn score_key(pages: u32, head: u32, position: u32) {
 #end
 }
 
+// Adds each query's bias for its distance to this thread's key.
+fn add_biases(task: Task, position: u32) {
+    let farthest = i32(args.farthest);
+    for (var quad = 0u; quad < QUADS; quad++) {
+        var four = vec4f();
+        for (var i = 0u; i < 4u; i++) {
+            let whose = query_of(task, 4u * quad + i);
+            let apart = clamp(i32(position) - i32(task.run.position + whose.x), -farthest, farthest);
+            four[i] = sinks[whose.y * (2u * args.farthest + 1u) + u32(farthest + apart)];
+        }
+        scores[quad * THREADS + thread] += four;
+    }
+}
+
 struct Softmax {
     highest: vec4f,
     total: vec4f, // over this thread's keys
@@ -174,6 +188,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
         workgroupBarrier();
         if index < count {
             score_key(task.run.pages[args.pool], group.x, start + index);
+            if args.farthest != 0u {
+                add_biases(task, start + index);
+            }
         }
         workgroupBarrier();
         weigh(start, count, firsts, lasts);

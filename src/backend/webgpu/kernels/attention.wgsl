@@ -20,6 +20,7 @@ struct Arguments {
     lead: u32,
     scale: f32,
     growth: f32,
+    farthest: u32,
 }
 
 @group(0) @binding(2) var<storage, read> sinks: array<f32>;
