@@ -10,7 +10,7 @@ from support import ROOT
 LAYERS = [
     "cli", "server", "quantize", "api", "device", "engine", "speech", "chat", "grammar", "template",
     "tokenizer", "kv_cache", "models", "backend", "program", "checkpoint", "image",
-    "audio", "hub", "base",
+    "media", "audio", "hub", "base",
 ]  # fmt: skip
 PROGRAM = {"cli", "server"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

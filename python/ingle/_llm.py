@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_char_p, c_double, c_int32, c_size_t, c_uint64, string_at
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from . import _capi, _images, _sampling, _speech, _texts, _values
+from . import _capi, _media, _sampling, _speech, _texts, _values
 from ._batches import run_all
 from ._errors import ArgumentError, Error, call
 from ._model import Model, OnProgress, load
@@ -183,10 +183,12 @@ def start_chat(model: Model, messages: Any, params: SamplingParams, chat: ChatOp
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}]
     continues = chat.get("continue_final_message", False)
-    messages, images = _images.take(messages)
+    messages, images, clips = _media.take(messages)
     conversation = _capi.Conversation(
         images=images,
         image_count=len(images),
+        audio=clips,
+        audio_count=len(clips),
         cache_scope=options.cache_scope,
         messages_json=_values.as_json("messages", messages),
         tools_json=_values.as_json("tools", chat.get("tools") or None),
@@ -405,7 +407,8 @@ class LLM:
         **options: Unpack[ChatOptions],
     ) -> Any:
         """Answers a question or a list of messages in OpenAI's format; or a list of those.
-        A message's content may list images: paths, bytes, PIL images or image parts."""
+        A message's content may list images: paths, bytes, PIL images or image parts; and
+        audio: paths, bytes or audio parts."""
         refuse_unknown(options, ChatOptions)
         model, (items, is_one) = self._model, as_list(messages)
         own = one_for_each(params, len(items))

@@ -126,12 +126,13 @@ static void describe_text(ingle_model *model) {
     model->info.has_chat_template = model->format != NULL;
     model->info.can_think = model->format && chat_format_can_think(model->format);
     model->info.has_sampling_settings = model->has_sampling_settings;
-    model->info.sees_images = model->vision != NULL;
     if (model->draft.network)
         strcpy(model->info.drafter, "model");
     model->info.is_embedder =
         model->info.purpose == INGLE_PURPOSE_EMBED ||
         (model->rules.is_embedder && model->info.purpose != INGLE_PURPOSE_RERANK);
+    model->info.sees_images = !vision_lack(model->vision, NULL, MEDIUM_IMAGE);
+    model->info.hears_audio = !vision_lack(model->vision, NULL, MEDIUM_AUDIO);
     chat_syntax syntax = model->format ? chat_format_syntax(model->format) : (chat_syntax){0};
     snprintf(model->info.tool_parser, sizeof model->info.tool_parser, "%s",
              syntax.calls ? syntax.calls->name : "none");
@@ -285,7 +286,7 @@ ingle_model *ingle_model_load(const char *name, const ingle_model_options *optio
     loader load;
     bool ok = begin(&load, name, options, !text_only, error) &&
               (text_only ? load_text_alone(&load, error) : load_to_run(&load, error)) &&
-              chat_bar_image_tokens(load.made->vision, load.made->rules.vocabulary, error);
+              chat_bar_media_tokens(load.made->vision, load.made->rules.vocabulary, error);
     if (ok) {
         describe_text(load.made);
         load.made->info.folder = load.made->folder = load.sources.folder;

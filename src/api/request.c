@@ -3,7 +3,7 @@
 #include "api/model.h"
 #include "base/memory.h"
 #include "base/system.h"
-#include "image/image.h"
+#include "media/item.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -20,13 +20,16 @@ static bool check_prompt(const ingle_prompt *prompt, int32_t vocab_size, ingle_e
 
 static bool check_room(const ingle_prompt *prompt, bool needs_answer, int32_t context,
                        ingle_error *error) {
-    size_t count = prompt->count, in_images = 0;
+    size_t count = prompt->count, in_images = 0, in_audio = 0;
     if (count + needs_answer <= (size_t)context)
         return true;
     for (size_t i = 0; prompt->images && i < prompt->images->count; i++)
-        in_images += (size_t)prompt->images->spans[i].count;
+        *(prompt->images->spans[i].item->kind == MEDIUM_AUDIO ? &in_audio : &in_images) +=
+            (size_t)prompt->images->spans[i].count;
     char remedy[80] = "";
-    if (in_images)
+    if (in_audio > in_images)
+        snprintf(remedy, sizeof remedy, "; audio takes %zu, so send less of it", in_audio);
+    else if (in_images)
         snprintf(remedy, sizeof remedy, "; images take %zu, so send fewer or smaller ones",
                  in_images);
     return error_set(error, INGLE_ERROR_CONTEXT,

@@ -3,81 +3,151 @@
 #include "api/placement.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "image/image.h"
+#include "models/audio/audio_tower.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { FEATURE_BYTES = 256 << 20, LEAST_ROWS = 1024 };
 
+static step_limits limits_of(const vision *half, medium kind, int32_t stage, int32_t rows) {
+    return kind == MEDIUM_IMAGE ? vision_limits(half, MIN(rows, vision_describe(half)->most_rows))
+                                : audio_limits(vision_audio((vision *)half), stage);
+}
+
+/* If a program cannot be measured, the first item hears of the reason. */
 uint64_t seeing_bytes(const vision *half, backend *device, int32_t rows) {
-    step_limits limits = vision_limits(half, MIN(rows, vision_describe(half)->most_rows));
-    backend_needs needs;
-    if (!device->type->measure(device, vision_program(half), &limits, &needs, NULL))
-        return vision_weight_bytes(half); /* the first image hears of the reason */
-    return vision_weight_bytes(half) + needs.scratch_bytes +
-           needs.cache_bytes_per_token * (uint64_t)limits.pages * (uint64_t)limits.page_size;
+    uint64_t bytes = vision_weight_bytes(half);
+    const program *code;
+    for (medium kind = 0; kind < MEDIUM_COUNT; kind++)
+        for (int32_t stage = 0; (code = vision_stage(half, kind, stage)); stage++) {
+            step_limits limits = limits_of(half, kind, stage, rows);
+            uint64_t tokens = (uint64_t)limits.pages * (uint64_t)limits.page_size;
+            backend_needs needs;
+            if (device->type->measure(device, code, &limits, &needs, NULL))
+                bytes += needs.scratch_bytes + needs.cache_bytes_per_token * tokens;
+        }
+    return bytes;
+}
+
+static void close_stage(seeing_stage *stage) {
+    backend_close(stage->device);
+    stage->device = NULL;
 }
 
 void seeing_stop(seeing *self) {
-    backend_close(self->device);
-    self->device = NULL;
+    for (medium kind = 0; kind < MEDIUM_COUNT; kind++)
+        for (size_t i = 0; i < MEDIA_MAX_STAGES; i++)
+            close_stage(&self->stages[kind][i]);
 }
 
-static bool open_device(seeing *self, const char *name, int32_t rows, ingle_error *error) {
+static uint64_t weight_bytes_of(const program *code) {
+    uint64_t bytes = 0;
+    for (const op *source = code->ops; source < code->ops + code->op_count; source++) {
+        const weight *matrices[MATMUL_MAX_PARTS];
+        for (int32_t i = op_weights(source, matrices); i-- > 0;)
+            bytes += weight_bytes(matrices[i]);
+    }
+    return bytes;
+}
+
+static bool open_stage(seeing *self, const char *name, medium kind, int32_t index, int32_t rows,
+                       ingle_error *error) {
+    seeing_stage *stage = &self->stages[kind][index];
+    const program *code = vision_stage(self->half, kind, index);
     ingle_model_options options = {name, self->threads, .memory_utilization = 1,
                                    .gpu_memory_bytes = self->memory_cap};
     placement where = {.options = &options,
-                       .code = vision_program(self->half),
-                       .info = &(ingle_model_info){.weight_bytes = vision_weight_bytes(self->half)},
+                       .code = code,
+                       .info = &(ingle_model_info){.weight_bytes = weight_bytes_of(code)},
                        .keeps_limits = true,
-                       .limits = vision_limits(self->half, rows)};
-    self->rows = rows;
-    if (self->device && memcmp(&where.limits, &self->limits, sizeof where.limits) == 0)
+                       .limits = limits_of(self->half, kind, index, rows)};
+    if (stage->device && memcmp(&where.limits, &stage->limits, sizeof where.limits) == 0)
         return true;
-    seeing_stop(self);
+    close_stage(stage);
     bool ok = placement_choose(&where, error);
-    self->device = where.device;
-    self->limits = where.limits;
+    *stage = (seeing_stage){where.device, where.limits};
     if (!ok)
-        seeing_stop(self);
+        close_stage(stage);
     return ok;
 }
 
-/* A smaller image may fit on the GPU. */
-static bool is_on_a_stand_in(const seeing *self, int32_t rows) {
-    return rows < self->rows && self->device->type != backend_find(self->device_name, NULL);
+/* The CPU takes a program for which a GPU has no room, or lacks an op of audio's. */
+static bool open_anywhere(seeing *self, medium kind, int32_t index, int32_t rows,
+                          ingle_error *error) {
+    ingle_error fault = {0};
+    if (open_stage(self, self->device_name, kind, index, rows, &fault))
+        return true;
+    bool moves = !backend_is_host(backend_find(self->device_name, NULL)) &&
+                 (fault.status == INGLE_ERROR_MEMORY ||
+                  (fault.status == INGLE_ERROR_UNSUPPORTED && kind == MEDIUM_AUDIO));
+    return (moves ? open_stage(self, backend_cpu.name, kind, index, rows, error)
+                  : error_pass(&fault, error)) ||
+           error_prefix(error, "cannot load the %s encoder",
+                        kind == MEDIUM_AUDIO ? "audio" : "image");
 }
 
-/* Leaves room for larger images if memory allows, so that it is seldom compiled again. The CPU
- * takes an image for which a GPU has no room. */
-static bool prepare(seeing *self, int32_t rows, ingle_error *error) {
-    if (self->device && rows <= self->rows && !is_on_a_stand_in(self, rows))
+/* An image that is smaller than one that went to the CPU may fit on the GPU. */
+static bool suits_image(const seeing *self, int32_t rows) {
+    const backend *device = self->stages[MEDIUM_IMAGE]->device;
+    return device && (rows == self->rows ||
+                      (rows < self->rows && device->type == backend_find(self->device_name, NULL)));
+}
+
+/* Leaves room for larger images if memory allows, so that it is seldom compiled again. */
+static bool prepare_for_image(seeing *self, int32_t rows, ingle_error *error) {
+    if (suits_image(self, rows))
         return true;
     int32_t roomy = LEAST_ROWS;
     while (roomy < rows)
         roomy *= 2;
-    roomy = MIN(roomy, vision_describe(self->half)->most_rows);
-    const char *name = self->device_name;
-    ingle_error fault = {0};
-    if ((roomy > rows && open_device(self, name, roomy, NULL)) ||
-        open_device(self, name, rows, &fault))
+    self->rows = MIN(roomy, vision_describe(self->half)->most_rows);
+    if (self->rows > rows && open_stage(self, self->device_name, MEDIUM_IMAGE, 0, self->rows, NULL))
         return true;
-    bool is_full = fault.status == INGLE_ERROR_MEMORY && !backend_is_host(backend_find(name, NULL));
-    *error = is_full ? *error : fault;
-    return (is_full && open_device(self, backend_cpu.name, rows, error)) ||
-           error_prefix(error, "cannot load the image encoder");
+    self->rows = rows;
+    return open_anywhere(self, MEDIUM_IMAGE, 0, rows, error);
 }
 
-static bool encode(void *argument, encoder *thread, const image *picture, int32_t rows,
+static bool prepare_for_audio(seeing *self, ingle_error *error) {
+    bool ok = audio_prepare(vision_audio(self->half), error);
+    for (int32_t i = 0; ok && vision_stage(self->half, MEDIUM_AUDIO, i); i++)
+        ok = open_anywhere(self, MEDIUM_AUDIO, i, 0, error);
+    return ok;
+}
+
+typedef struct stage_user {
+    const seeing_stage *stages;
+    encoder *thread;
+} stage_user;
+
+static stage_runner runner_of(void *argument, int32_t index) {
+    const stage_user *user = argument;
+    const seeing_stage *stage = &user->stages[index];
+    return encoder_runner(user->thread, backend_runner(stage->device), stage->limits);
+}
+
+static bool has_copies(const seeing *self, medium kind) {
+    bool has = true;
+    for (int32_t i = 0; vision_stage(self->half, kind, i); i++)
+        has &= self->stages[kind][i].device && self->stages[kind][i].device->needs_no_files;
+    return has;
+}
+
+static bool encode(void *argument, encoder *thread, const media_item *item, int32_t rows,
                    float *features, ingle_error *error) {
     seeing *self = argument;
+    stage_user user = {self->stages[item->kind], thread};
+    bool is_audio = item->kind == MEDIUM_AUDIO;
+    bool had_copies = has_copies(self, item->kind) && (is_audio || suits_image(self, rows));
     bitmap pixels = {0};
-    bool had_copies = self->device && self->device->needs_no_files && rows <= self->rows &&
-                      !is_on_a_stand_in(self, rows);
-    bool ok = prepare(self, rows, error) && image_decode(picture, &pixels, error) &&
-              vision_encode(self->half, &pixels,
-                            encoder_runner(thread, backend_runner(self->device), self->limits),
-                            features, error);
+    bool ok = is_audio
+                  ? prepare_for_audio(self, error) &&
+                        audio_encode(vision_audio(self->half), item,
+                                     (stage_runners){runner_of, &user}, features,
+                                     vision_describe(self->half)[MEDIUM_AUDIO].feature_width, error)
+                  : prepare_for_image(self, rows, error) && image_decode(item, &pixels, error) &&
+                        vision_encode(self->half, &pixels, runner_of(&user, 0), features, error);
     free(pixels.pixels);
     if (!had_copies && !vision_check_files(self->half, error)) {
         self->files_changed = true;
@@ -88,20 +158,19 @@ static bool encode(void *argument, encoder *thread, const image *picture, int32_
     return ok;
 }
 
-static bool lay_out(void *argument, const image *picture, vision_layout *layout,
+static bool lay_out(void *argument, const media_item *item, media_layout *layout,
                     ingle_error *error) {
-    const seeing *self = argument;
-    return vision_lay_out(self->half, picture->width, picture->height, layout, NULL, error);
+    return vision_lay_out_item(((const seeing *)argument)->half, item, layout, NULL, error);
 }
 
-encoder_options seeing_start(seeing *self, const vision *half, const backend *device,
+encoder_options seeing_start(seeing *self, vision *half, const backend *device,
                              const char *device_name, int32_t threads) {
     self->half = half;
     self->threads = threads;
     self->memory_cap = device->memory_cap;
     snprintf(self->device_name, sizeof self->device_name, "%s", device_name);
     bool is_host = backend_is_host(backend_find(device_name, NULL));
-    return (encoder_options){encode, lay_out, self, *vision_describe(half), is_host, FEATURE_BYTES};
+    return (encoder_options){encode, lay_out, self, vision_describe(half), is_host, FEATURE_BYTES};
 }
 
 bool seeing_check_files(const seeing *self, ingle_error *error) {

@@ -150,8 +150,7 @@ static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_p
 ingle_prompt *ingle_apply_template(const ingle_model *model, const ingle_conversation *conversation,
                                    ingle_error *error) {
     chat_prompt rendered = {0};
-    chat_sight eyes = {model->vision, model->rules.vocabulary,
-                       model->vision_fault.status ? model->vision_fault.message : NULL};
+    chat_sight eyes = {model->vision, model->rules.vocabulary, &model->vision_fault};
     ingle_prompt *prompt = mem_array(1, sizeof *prompt);
     bool ok = (prompt || error_memory(error)) && api_has_tokenizer(model, error) &&
               has_template(model, error) &&
@@ -170,7 +169,7 @@ void ingle_prompt_free(ingle_prompt *prompt) {
     if (!prompt)
         return;
     for (size_t i = 0; prompt->images && i < prompt->images->count; i++)
-        image_release(prompt->images->spans[i].picture);
+        media_release(prompt->images->spans[i].item);
     free(prompt->images ? prompt->images->spans : NULL);
     free((void *)prompt->images);
     free((void *)prompt->tokens);

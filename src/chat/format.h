@@ -97,13 +97,13 @@ bool template_caps_learn(chat_format *format, chat_template *template, const cha
 /* Makes a turn's content a list if the template needs that, and marks who wrote what. */
 bool chat_turn_finish(json_object *turn, const template_caps *caps, ingle_error *error);
 
-struct chat_images;
+struct chat_media;
 
 /* Checks the conversation's messages, and sets `messages` in `variables` to them, in the form that
  * the template takes and marked with their origins. `tools` may be NULL. */
 bool chat_messages_prepare(const ingle_conversation *conversation, const buffer *preamble,
                            const json_object *tools, const template_caps *caps, tool_writer *writer,
-                           struct chat_images *images, json_object *variables, ingle_error *error);
+                           struct chat_media *media, json_object *variables, ingle_error *error);
 /* Its stages, in order. Each changes the checked messages as it goes. The last describes `tools` in
  * the turns, unless that is NULL. */
 bool chat_calls_prepare(json_object *message, const template_caps *caps, ingle_error *error);

@@ -1,7 +1,7 @@
 /* Messages in OpenAI's format: checked, and then put in the form that a template takes. */
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "chat/images.h"
+#include "chat/media.h"
 
 #include <string.h>
 
@@ -34,7 +34,7 @@ static bool prepare_part(json_object *part, const char *note, ingle_error *error
     }
     if (!note)
         return MESSAGE_REFUSE(
-            error, " has the type \"%.64s\", but only text and images are supported", type);
+            error, " has the type \"%.64s\", but only text, images and audio are supported", type);
     while (json_object_object_length(part)) /* templates also know a part by its keys */
         json_object_object_del(part, lh_entry_k(json_object_get_object(part)->head));
     return message_set_string(part, "type", "text", error) &&
@@ -262,14 +262,14 @@ static bool arrange(json_object *messages, const json_object *tools, template_ca
 
 bool chat_messages_prepare(const ingle_conversation *conversation, const buffer *preamble,
                            const json_object *tools, const template_caps *caps, tool_writer *writer,
-                           chat_images *images, json_object *variables, ingle_error *error) {
+                           chat_media *media, json_object *variables, ingle_error *error) {
     json_object *messages = NULL, *turns = json_object_new_array();
     bool opens_turn = json_object_get_boolean(json_get(variables, "add_generation_prompt"));
     bool ok = message_set(variables, "messages", turns, error) &&
               read_messages(conversation, &messages, error) &&
               (json_length(messages) ||
                MESSAGE_REFUSE(error, "messages must be an array of at least one")) &&
-              images_take(images, messages, error);
+              chat_media_take(media, messages, error);
     for (size_t i = 0, count = json_length(messages); ok && i < count; i++)
         ok = prepare_message(json_object_array_get_idx(messages, i), caps, i + 1 == count, error) ||
              message_locate(error, "messages", i);

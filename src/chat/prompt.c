@@ -1,6 +1,6 @@
 /* A conversation to template variables, and the template's output to a prompt. */
 #include "base/memory.h"
-#include "chat/images.h"
+#include "chat/media.h"
 #include "chat/typing.h"
 
 #include <string.h>
@@ -146,7 +146,7 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
     json_object *variables = chat_variables(format), *tools = NULL, *extra = NULL;
     const chat_template *template = NULL;
     tool_writer writer = tools_writer(format->syntax.calls);
-    chat_images images = {&sight, conversation};
+    chat_media media = {&sight, conversation};
     bool is_open = conversation->continue_final_message, rests = false;
     bool ok =
         (variables || error_memory(error)) &&
@@ -162,18 +162,18 @@ bool chat_render(const chat_format *format, const ingle_conversation *conversati
                     json_object_new_boolean(!conversation->no_generation_prompt && !is_open),
                     error) &&
         chat_messages_prepare(conversation, &format->preamble, json_length(tools) ? tools : NULL,
-                              &template->caps, &writer, &images, variables, error) &&
-        images_show(&images, format, template, json_get(variables, "messages"), error) &&
+                              &template->caps, &writer, &media, variables, error) &&
+        chat_media_show(&media, format, template, json_get(variables, "messages"), error) &&
         render(format, template, &writer, variables, prompt, error) &&
         tools_unseal(&writer, template->caps.call_start, prompt, error) &&
-        (!is_open || cut_at_mark(prompt, error)) && images_place(&images, prompt, error);
+        (!is_open || cut_at_mark(prompt, error)) && chat_media_place(&media, prompt, error);
     const reasoning_syntax *tags = format->syntax.reasoning;
     bool in_reasoning = ok && tags && ends_in_reasoning(prompt, tags);
     if (in_reasoning && !prompt->continues && rests)
         ok = close_reasoning(prompt, tags, error);
     else
         prompt->in_reasoning = in_reasoning;
-    images_free(&images);
+    chat_media_free(&media);
     json_object_put(variables);
     json_object_put(tools);
     json_object_put(extra);
@@ -185,6 +185,6 @@ void chat_prompt_free(chat_prompt *prompt) {
     buffer_free(&prompt->text);
     buffer_free(&prompt->origins);
     for (size_t i = 0; i < prompt->image_count; i++)
-        image_release(prompt->images[i].picture);
+        media_release(prompt->images[i].item);
     free(prompt->images);
 }

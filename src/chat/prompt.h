@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "chat/syntax.h"
-#include "image/image.h"
+#include "media/item.h"
 #include "tokenizer/tokenizer.h"
 
 typedef struct chat_format chat_format;
@@ -40,21 +40,21 @@ typedef struct chat_prompt {
     buffer origins;     /* a text_origin for each byte of text */
     bool in_reasoning;  /* the text ends inside reasoning that the template opened */
     bool continues;     /* the text ends in the middle of the answer or of its reasoning */
-    image_span *images; /* in order, each with its picture and the count of all its rows */
+    media_span *images; /* in order, each with its item and the count of all its rows */
     size_t image_count, image_capacity;
     size_t images_end; /* in the text, of the last */
 } chat_prompt;
 
-/* How a model sees. Zeros stand for one that reads only text. */
+/* How a model sees and hears. Zeros stand for one that reads only text. */
 typedef struct chat_sight {
     const struct vision *vision;
     const tokenizer *vocabulary;
-    const char *fault; /* NULL, or why there is no vision */
+    const ingle_error *fault; /* NULL, or why there is no vision */
 } chat_sight;
 
-/* Set-up: keeps users' text from spelling the tokens that stand for images. Takes NULL for either.
+/* Set-up: keeps users' text from spelling the tokens that stand for media. Takes NULL for either.
  */
-bool chat_bar_image_tokens(const struct vision *eyes, tokenizer *vocabulary, ingle_error *error);
+bool chat_bar_media_tokens(const struct vision *eyes, tokenizer *vocabulary, ingle_error *error);
 
 /* Fills a zeroed prompt. Free it whether this succeeds or not. */
 bool chat_render(const chat_format *format, const ingle_conversation *conversation,

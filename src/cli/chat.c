@@ -48,16 +48,17 @@ bool chat_load_model(chat *self, const char *name, ingle_error *error) {
 
 void chat_show_model(const chat *self) {
     const ingle_model_info *info = ingle_model_describe(self->model);
-    console_note(STYLE_DIM, "%s\n%s; %s; context window of %d tokens%s", self->model_name,
+    console_note(STYLE_DIM, "%s\n%s; %s; context window of %d tokens%s%s", self->model_name,
                  info->format, info->device, info->context,
-                 info->sees_images ? "; sees images" : "");
+                 info->sees_images ? "; sees images" : "",
+                 info->hears_audio ? "; hears audio" : "");
 }
 
-bool chat_check_image(const chat *self, size_t index, const char *path, ingle_error *error) {
+bool chat_check_media(const chat *self, size_t index, const char *path, ingle_error *error) {
     if (self->raw)
-        return error_set(error, INGLE_ERROR_UNSUPPORTED,
-                         "an image such as %.300s needs a chat template", path);
-    return attachments_check_image(&self->attached, index, path, self->model, error);
+        return error_set(error, INGLE_ERROR_UNSUPPORTED, "the %s %.300s needs a chat template",
+                         attachments_kind(&self->attached, index), path);
+    return attachments_check_media(&self->attached, index, path, self->model, error);
 }
 
 void chat_free(chat *self) {
@@ -177,9 +178,9 @@ void chat_retry(chat *self) {
 }
 
 static bool attach_dragged(chat *self, const char *path, ingle_error *error) {
-    size_t index = json_length(self->attached.images);
-    if (attachments_add_image(&self->attached, path, error) &&
-        chat_check_image(self, index, path, error))
+    size_t index = json_length(self->attached.media);
+    if (attachments_add_media(&self->attached, path, false, error) &&
+        chat_check_media(self, index, path, error))
         return true;
     return error_set(error, error->status,
                      "%.800s. Nothing was sent; to send the path as text, put it in `backticks`",
@@ -198,20 +199,21 @@ static bool is_document(const char *text) {
 static void tell_of_missing(const chat *self, const char *text, size_t at) {
     typed_path path;
     size_t size = ingle_model_describe(self->model)->sees_images
-                      ? typed_path_find(text, at, typed_path_has_image_name, &path)
+                      ? typed_path_find(text, at, typed_path_has_media_name, &path)
                       : 0;
     if (size && (!strchr(path.text, ' ') || size > strlen(path.text))) /* one word, or quoted */
         console_note(STYLE_NOTICE, "There is no file %s, so the model gets only its name.",
                      path.text);
 }
 
-/* Attaches the images whose paths are in the text, all or none, and appends the rest of it. */
+/* Attaches the images and recordings whose paths are in the text, all or none, and appends the rest
+ * of it. */
 static bool take_dragged(chat *self, const char *text, buffer *rest, ingle_error *error) {
-    size_t before = json_length(self->attached.images);
+    size_t before = json_length(self->attached.media);
     bool stays_text = is_document(text);
     typed_path path;
     for (size_t at = 0; text[at];) {
-        size_t size = typed_path_find(text, at, attachment_is_image, &path);
+        size_t size = typed_path_find(text, at, attachment_is_media, &path);
         if (!size) {
             if (!stays_text)
                 tell_of_missing(self, text, at);
@@ -222,13 +224,15 @@ static bool take_dragged(chat *self, const char *text, buffer *rest, ingle_error
             buffer_add_string(rest, text + at);
             break;
         } else if (attach_dragged(self, path.text, error)) {
-            console_note(STYLE_DIM, "Attached the image %s.", path.text);
+            console_note(STYLE_DIM, "Attached the %s %s.",
+                         attachments_kind(&self->attached, json_length(self->attached.media) - 1),
+                         path.text);
             at += size;
             bool had_space = string_ends_with(buffer_string(rest), " ");
             at += had_space || !rest->size ? strspn(text + at, " ") : 0;
             buffer_truncate(rest, rest->size - (had_space && strchr("?!.,;:\n", text[at])));
         } else {
-            attachments_trim_images(&self->attached, before);
+            attachments_trim_media(&self->attached, before);
             return false;
         }
     }

@@ -37,7 +37,7 @@ bool chat_load_model(chat *self, const char *name, ingle_error *error);
 model_settings chat_model_settings(const chat *self, const char *name);
 void chat_show_model(const chat *self);
 /* Fails unless an image can be sent to the model. */
-bool chat_check_image(const chat *self, size_t index, const char *path, ingle_error *error);
+bool chat_check_media(const chat *self, size_t index, const char *path, ingle_error *error);
 void chat_free(chat *self);
 
 bool chat_answer_once(chat *self, const char *text, ingle_error *error);

@@ -77,35 +77,41 @@ static bool slash_undo(chat *self, const char *argument, ingle_error *error) {
 
 /* ---- Files ----------------------------------------------------------------------------------- */
 
-static bool attach(chat *self, const char *argument, bool is_image, ingle_error *error) {
+/* `command` is "image", "audio" or "read". */
+static bool attach(chat *self, const char *argument, const char *command, ingle_error *error) {
     typed_path path;
     const char *rest = argument + typed_path_read(argument, &path);
-    size_t index = json_length(self->attached.images);
+    size_t index = json_length(self->attached.media);
     if (!*argument)
-        return refuse(error, "give a file, and then any message: /%s FILE [TEXT]",
-                      is_image ? "image" : "read");
-    is_image |= attachment_is_image(path.text);
-    if (!(is_image ? needs_model(self, error) &&
-                         attachments_add_image(&self->attached, path.text, error) &&
-                         chat_check_image(self, index, path.text, error)
+        return refuse(error, "give a file, and then any message: /%s FILE [TEXT]", command);
+    bool is_media = strcmp(command, "read") != 0 || attachment_is_media(path.text);
+    if (!(is_media ? needs_model(self, error) &&
+                         attachments_add_media(&self->attached, path.text,
+                                               strcmp(command, "audio") == 0, error) &&
+                         chat_check_media(self, index, path.text, error)
                    : attachments_add_text(&self->attached, path.text, error))) {
-        attachments_trim_images(&self->attached, index);
+        attachments_trim_media(&self->attached, index);
         return false;
     }
     rest += strspn(rest, CHAT_BLANKS);
-    console_note(STYLE_DIM, "Attached %s%s%s.", is_image ? "the image " : "", path.text,
-                 *rest ? "" : " to your next message");
+    console_note(STYLE_DIM, "Attached %s%s%s%s%s.", is_media ? "the " : "",
+                 is_media ? attachments_kind(&self->attached, index) : "", is_media ? " " : "",
+                 path.text, *rest ? "" : " to your next message");
     if (*rest)
         chat_say(self, rest);
     return true;
 }
 
 static bool slash_image(chat *self, const char *argument, ingle_error *error) {
-    return attach(self, argument, true, error);
+    return attach(self, argument, "image", error);
+}
+
+static bool slash_audio(chat *self, const char *argument, ingle_error *error) {
+    return attach(self, argument, "audio", error);
 }
 
 static bool slash_read(chat *self, const char *argument, ingle_error *error) {
-    return attach(self, argument, false, error);
+    return attach(self, argument, "read", error);
 }
 
 static bool is_own_file(const chat *self, const struct stat *file) {
@@ -322,11 +328,12 @@ static const struct {
     const char *help; /* NULL for another name of a command */
 } commands[] = {
     {"image", slash_image, "/image FILE [TEXT]  Attach an image; or drag one in"},
+    {"audio", slash_audio, "/audio FILE [TEXT]  Attach a recording, likewise"},
     {"read", slash_read, "/read FILE [TEXT]   Attach a text file"},
     {"retry", slash_retry, "/retry              Answer the last message again"},
     {"undo", slash_undo, "/undo               Take back what is attached, or the last turn"},
     {"clear", slash_clear, "/clear              Forget the conversation"},
-    {"save", slash_save, "/save FILE          Save it, with its images"},
+    {"save", slash_save, "/save FILE          Save it, with its images and audio"},
     {"load", slash_load, "/load FILE          Go on with one that was saved"},
     {"model", slash_model, "/model [NAME]       List the models, or switch and keep talking"},
     {"set", slash_set, "/set [NAME VALUE]   Show or change settings; `default` resets one"},

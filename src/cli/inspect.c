@@ -55,6 +55,8 @@ static void print_table(const char *name, const ingle_model_info *info) {
         console_print(CONSOLE_OUT, "Images         no\n");
     if (info->drafter[0])
         console_print(CONSOLE_OUT, "Drafter        %s\n", info->drafter);
+    if (info->hears_audio)
+        console_print(CONSOLE_OUT, "Audio          yes\n");
     console_print(CONSOLE_OUT, "Weights        %s, %s\n", string_bytes(info->weight_bytes).text,
                   info->format);
     if (info->mapped_expert_bytes)
@@ -99,6 +101,8 @@ static bool print_json(const char *name, const ingle_model_info *info, ingle_err
         json_put(report, "has_chat_template", json_object_new_boolean(info->has_chat_template)) &&
         json_put(report, "can_think", json_object_new_boolean(info->can_think)) &&
         json_put(report, "sees_images", json_object_new_boolean(info->sees_images)) &&
+        json_put(report, "hears_audio", json_object_new_boolean(info->hears_audio)) &&
+        json_put_string(report, "purpose", ingle_purpose_name(info->purpose)) &&
         json_put_integer(report, "vision_bytes", (int64_t)info->vision_bytes) &&
         json_put_integer(report, "weight_bytes", (int64_t)info->weight_bytes) &&
         json_put_integer(report, "mapped_expert_bytes", (int64_t)info->mapped_expert_bytes) &&

@@ -1,3 +1,4 @@
+#include "base/memory.h"
 #include "cli/chat.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -12,14 +13,14 @@
 typedef struct run_settings {
     chat talk;
     const char *system, *schema;
-    struct image_paths {
+    struct media_paths {
         const char *items[INGLE_MAX_IMAGES];
         size_t count;
-    } images;
+    } media[2]; /* images, and recordings */
 } run_settings;
 
-static bool flag_image(const flag *self, const char *value, void *field, ingle_error *error) {
-    struct image_paths *paths = field;
+static bool flag_media(const flag *self, const char *value, void *field, ingle_error *error) {
+    struct media_paths *paths = field;
     if (paths->count == INGLE_MAX_IMAGES)
         return error_set(error, INGLE_ERROR_ARGUMENT, "may be given %d times at most",
                          INGLE_MAX_IMAGES);
@@ -29,8 +30,10 @@ static bool flag_image(const flag *self, const char *value, void *field, ingle_e
 static const flag run_flags[] = {
     {"system", "TEXT", flag_text, offsetof(run_settings, system), "The system prompt",
      .letter = 's'},
-    {"image", "FILE", flag_image, offsetof(run_settings, images),
+    {"image", "FILE", flag_media, offsetof(run_settings, media[0]),
      "A JPEG, PNG or WebP image for the model to see; may be repeated", .letter = 'i'},
+    {"audio", "FILE", flag_media, offsetof(run_settings, media[1]),
+     "A WAV, FLAC, Ogg or MP3 recording for the model to hear; may be repeated"},
     {"json-schema", "FILE", flag_name, offsetof(run_settings, schema),
      "Answer with JSON that this schema accepts: a file, or the schema itself"},
     {"think", NULL, flag_thinking, offsetof(run_settings, talk.past.thinking),
@@ -114,23 +117,25 @@ static bool read_inputs(run_settings *settings, ingle_error *error) {
         (!settings->system || transcript_set_system(&talk->past, buffer_string(&system), error)) &&
         (!settings->schema || input_read_schema(settings->schema, &talk->schema, error));
     buffer_free(&system);
-    for (size_t i = 0; ok && i < settings->images.count; i++)
-        ok = attachments_add_image(&talk->attached, settings->images.items[i], error);
+    for (size_t kind = 0; kind < COUNT_OF(settings->media); kind++)
+        for (size_t i = 0; ok && i < settings->media[kind].count; i++)
+            ok =
+                attachments_add_media(&talk->attached, settings->media[kind].items[i], kind, error);
     return ok;
 }
 
 /* A script's prompt may hold anybody's text, so it attaches nothing. */
-static void tell_of_image_paths(const command_line *line) {
+static void tell_of_media_paths(const command_line *line) {
     for (int i = 0; i < line->word_count; i++) {
         const char *word = line->words[i];
         const char *image =
-            typed_path_has_image_name(word) && attachment_is_image(word) ? word : NULL;
+            typed_path_has_media_name(word) && attachment_is_media(word) ? word : NULL;
         typed_path path;
         for (size_t at = 0; !image && word[at]; at++)
-            image = typed_path_find(word, at, attachment_is_image, &path) ? path.text : NULL;
+            image = typed_path_find(word, at, attachment_is_media, &path) ? path.text : NULL;
         if (image) {
-            console_note(STYLE_NOTICE, "The model gets only the name of %s; --image shows it.",
-                         image);
+            console_note(STYLE_NOTICE, "The model gets only the name of %s; %s it.", image,
+                         typed_path_has_audio_name(image) ? "--audio plays" : "--image shows");
             return;
         }
     }
@@ -142,15 +147,19 @@ static bool run_model(run_settings *settings, const command_line *line, const ch
     chat *talk = &settings->talk;
     if (!chat_load_model(talk, model_name(&talk->loading), error))
         return false;
-    for (size_t i = 0; i < settings->images.count; i++) {
-        if (!chat_check_image(talk, i, settings->images.items[i], error))
-            return false;
-        if (!prompt)
-            console_note(STYLE_DIM, "Attached the image %s to your first message.",
-                         settings->images.items[i]);
-    }
-    if (!settings->images.count && ingle_model_describe(talk->model)->sees_images)
-        tell_of_image_paths(line);
+    size_t index = 0;
+    for (size_t kind = 0; kind < COUNT_OF(settings->media); kind++)
+        for (size_t i = 0; i < settings->media[kind].count; i++, index++) {
+            const char *path = settings->media[kind].items[i];
+            if (!chat_check_media(talk, index, path, error))
+                return false;
+            if (!prompt)
+                console_note(STYLE_DIM, "Attached the %s %s to your first message.",
+                             attachments_kind(&talk->attached, index), path);
+        }
+    const ingle_model_info *info = ingle_model_describe(talk->model);
+    if (!index && (info->sees_images || info->hears_audio))
+        tell_of_media_paths(line);
     return prompt ? chat_answer_once(talk, prompt, error) : chat_run(talk, error);
 }
 

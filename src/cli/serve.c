@@ -126,8 +126,9 @@ static const flag access_flags[] = {
     {"allow-host", "NAME", flag_host, SERVER(hosts),
      "Answer to this name too, as behind a proxy; may be repeated"},
     {"allowed-media-domains", "HOSTS", flag_media_hosts, SERVER(media_hosts),
-     "Fetch images from exactly these, each HOST or HOST:PORT, between commas; may be repeated "
-     "(default: take only inline images)"},
+     "Fetch images and audio from exactly these, each HOST or HOST:PORT, between commas; may be "
+     "repeated "
+     "(default: take only inline ones)"},
     {0},
 };
 

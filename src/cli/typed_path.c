@@ -62,14 +62,24 @@ static void resolve(const reader *self, typed_path *path) {
     curl_free(unescaped);
 }
 
-bool typed_path_has_image_name(const char *path) {
-    static const char *const endings[] = {".png", ".jpg",  ".jpeg", ".jfif", ".webp", ".gif",
-                                          ".bmp", ".heic", ".heif", ".avif", ".tif",  ".tiff"};
+static bool has_ending(const char *path, const char *const *endings) {
     const char *dot = strrchr(path, '.');
-    for (size_t i = 0; dot && i < COUNT_OF(endings); i++)
-        if (strcasecmp(dot, endings[i]) == 0)
-            return true;
-    return false;
+    while (dot && *endings && strcasecmp(dot, *endings) != 0)
+        endings++;
+    return dot && *endings;
+}
+
+bool typed_path_has_audio_name(const char *path) {
+    static const char *const endings[] = {".wav", ".flac", ".ogg",  ".oga",  ".opus", ".mp3",
+                                          ".m4a", ".aac",  ".aiff", ".webm", NULL};
+    return has_ending(path, endings);
+}
+
+bool typed_path_has_media_name(const char *path) {
+    static const char *const endings[] = {".png", ".jpg",  ".jpeg", ".jfif", ".webp",
+                                          ".gif", ".bmp",  ".heic", ".heif", ".avif",
+                                          ".tif", ".tiff", NULL};
+    return has_ending(path, endings) || typed_path_has_audio_name(path);
 }
 
 size_t typed_path_read(const char *text, typed_path *path) {
@@ -123,7 +133,7 @@ size_t typed_path_find(const char *text, size_t at, bool (*is_wanted)(const char
         bool may_end = !self.quote && !isalnum((unsigned char)*next) &&
                        !(*next == '.' && isalnum((unsigned char)next[1]));
         if ((ends_word && is_first_word) ||
-            (may_end && typed_path_has_image_name(self.plain.text))) {
+            (may_end && typed_path_has_media_name(self.plain.text))) {
             resolve(&self, path);
             if (is_wanted(path->text))
                 return self.at;

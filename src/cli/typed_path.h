@@ -9,7 +9,8 @@ typedef struct typed_path {
     char text[4096];
 } typed_path;
 
-bool typed_path_has_image_name(const char *path);
+bool typed_path_has_media_name(const char *path);
+bool typed_path_has_audio_name(const char *path);
 
 /* Reads a command's argument, and returns the size that it takes: the longest beginning that names
  * a file, even with bare spaces; or else the first word. */

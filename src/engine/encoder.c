@@ -57,9 +57,9 @@ static bool make_way(void *argument) {
     return !self->is_abandoned;
 }
 
-vision_runner encoder_runner(encoder *self, step_runner device, step_limits limits) {
+stage_runner encoder_runner(encoder *self, step_runner device, step_limits limits) {
     self->device = device;
-    return (vision_runner){{submit, wait_for_device, self}, limits, make_way, self};
+    return (stage_runner){{submit, wait_for_device, self}, limits, make_way, self};
 }
 
 /* ---- The thread ------------------------------------------------------------------------------ */
@@ -72,8 +72,8 @@ void encoder_init(encoder *self, const encoder_options *options) {
 }
 
 static void finish_order(engine *core) {
-    image_release(core->encoding.picture);
-    core->encoding.picture = NULL;
+    media_release(core->encoding.item);
+    core->encoding.item = NULL;
     pthread_cond_signal(&core->wake);
 }
 
@@ -81,7 +81,7 @@ static void carry_out(engine *core) {
     encoder *self = &core->encoding;
     const encoder_options *options = &core->options.images;
     pthread_mutex_unlock(&core->lock);
-    options->encode(options->self, self, self->picture, self->rows, self->features, &self->fault);
+    options->encode(options->self, self, self->item, self->rows, self->features, &self->fault);
     pthread_mutex_lock(&core->lock);
     finish_order(core);
 }
@@ -99,8 +99,8 @@ static void *encoder_main(void *argument) {
     encoder *self = &core->encoding;
     mapping_prepare_thread();
     pthread_mutex_lock(&core->lock);
-    while (!self->closing || self->picture)
-        if (self->picture)
+    while (!self->closing || self->item)
+        if (self->item)
             carry_out(core);
         else
             pthread_cond_wait(&self->wake, &core->lock);
@@ -115,15 +115,15 @@ static void hand_on(engine *core) {
         pthread_cond_signal(&self->wake);
         return;
     }
-    error_write(&self->fault, INGLE_ERROR_MEMORY, "cannot start the image encoder's thread");
+    error_write(&self->fault, INGLE_ERROR_MEMORY, "cannot start the encoder's thread");
     finish_order(core);
 }
 
 #endif
 
-void encoder_order(engine *core, image *picture, int32_t rows, float *features) {
+void encoder_order(engine *core, media_item *item, int32_t rows, float *features) {
     encoder *self = &core->encoding;
-    self->picture = image_keep(picture);
+    self->item = media_keep(item);
     self->rows = rows;
     self->features = features;
     self->is_abandoned = false;

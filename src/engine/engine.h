@@ -85,7 +85,7 @@ struct engine_task {
     int32_t second_text; /* 0, or the position from which its tokens are of the second type */
     task_drafts drafts;
     sight images;             /* which job.sequence.spans borrows */
-    image_features *features; /* NULL, or those that it holds */
+    media_features *features; /* NULL, or those that it holds */
     task_disk disk;
 };
 

@@ -9,7 +9,7 @@
 
 enum { MOST_CACHED = 64 }; /* images, however small */
 
-static void discard(feature_cache *self, image_features *features) {
+static void discard(feature_cache *self, media_features *features) {
     self->bytes -= features->bytes;
     self->count--;
     free(features->rows);
@@ -18,7 +18,7 @@ static void discard(feature_cache *self, image_features *features) {
 
 /* Discards what nobody holds until so many more bytes fit, as they do if it holds nothing. */
 static bool make_room(feature_cache *self, size_t bytes, size_t most_bytes) {
-    image_features *features = TAILQ_FIRST(&self->ready), *next;
+    media_features *features = TAILQ_FIRST(&self->ready), *next;
     for (; features && (self->bytes + bytes > most_bytes || self->count >= MOST_CACHED);
          features = next) {
         next = TAILQ_NEXT(features, link);
@@ -40,7 +40,7 @@ void features_free(feature_cache *self) {
 
 void features_release(engine_task *task) {
     engine *core = task->engine;
-    image_features *features = task->features;
+    media_features *features = task->features;
     task->features = NULL;
     task->job.image = 0;
     if (!features || --features->holders > 0)
@@ -55,8 +55,8 @@ void features_release(engine_task *task) {
         pthread_cond_signal(&core->wake);
 }
 
-static bool serves(const image_features *features, const engine_task *task, int32_t number) {
-    const image_digest *digest = &task->images.images[number - 1].picture->digest;
+static bool serves(const media_features *features, const engine_task *task, int32_t number) {
+    const media_digest *digest = &task->images.images[number - 1].item->digest;
     return features->scope == task->job.sequence.scope.key &&
            memcmp(&features->digest, digest, sizeof *digest) == 0;
 }
@@ -68,7 +68,7 @@ static bool hold(engine_task *task, int32_t number) {
     if (task->features && !serves(task->features, task, number))
         features_release(task);
     if (!task->features) {
-        image_features *found = TAILQ_FIRST(&self->ready);
+        media_features *found = TAILQ_FIRST(&self->ready);
         while (found && !serves(found, task, number))
             found = TAILQ_NEXT(found, link);
         if (!found && self->ordered && !task->engine->encoding.is_abandoned &&
@@ -94,11 +94,12 @@ void features_move_on(engine_task *task) {
 
 static void take_delivery(engine *core) {
     feature_cache *self = &core->features;
-    image_features *made = self->ordered;
+    media_features *made = self->ordered;
     const ingle_error *fault = &core->encoding.fault;
     if (fault->status == INGLE_OK) {
         TAILQ_INSERT_TAIL(&self->ready, made, link);
-        core->totals.encoded_images++;
+        ++*(made->kind == MEDIUM_AUDIO ? &core->totals.encoded_audio
+                                       : &core->totals.encoded_images);
     } else {
         for (int state = 0; state < JOB_STATE_COUNT; state++) /* one may have paused since */
             ENGINE_EACH_TASK(task, core, (job_state)state) {
@@ -131,11 +132,12 @@ static bool find_room(const engine_task *needy, size_t bytes) {
 static bool order(engine_task *task) {
     engine *core = task->engine;
     feature_cache *self = &core->features;
-    const sight_image *wanted = &task->images.images[task->job.awaited_image - 1];
-    size_t floats = (size_t)wanted->layout.rows * (size_t)core->options.images.traits.feature_width;
+    const sight_item *wanted = &task->images.images[task->job.awaited_image - 1];
+    size_t floats =
+        (size_t)wanted->layout.rows * (size_t)encoder_feature_width(&core->options.images);
     if (!find_room(task, floats * sizeof(float)))
         return false;
-    image_features *features = mem_array(1, sizeof *features);
+    media_features *features = mem_array(1, sizeof *features);
     float *rows = features ? mem_array(floats, sizeof *rows) : NULL;
     if (!rows) {
         ingle_error fault;
@@ -144,13 +146,14 @@ static bool order(engine_task *task) {
         engine_stop_task(task, &fault);
         return true;
     }
-    *features = (image_features){task->job.sequence.scope.key, wanted->picture->digest, rows,
-                                 floats * sizeof(float), .holders = 1};
+    *features =
+        (media_features){task->job.sequence.scope.key, wanted->item->digest, rows,
+                         floats * sizeof(float),       .holders = 1,         wanted->item->kind};
     self->ordered = task->features = features;
     self->bytes += features->bytes;
     self->count++;
     fairness_charge_encoding(&core->schedule, task->job.share, wanted->layout.rows);
-    encoder_order(core, wanted->picture, wanted->layout.rows, rows);
+    encoder_order(core, wanted->item, wanted->layout.rows, rows);
     return true;
 }
 
@@ -162,7 +165,7 @@ static bool is_due_before(const scheduler_job *job, const scheduler_job *other) 
 bool features_attend(engine *core) {
     feature_cache *self = &core->features;
     scheduler *schedule = &core->schedule;
-    bool is_delivered = self->ordered && !core->encoding.picture, has_acted = false;
+    bool is_delivered = self->ordered && !core->encoding.item, has_acted = false;
     if (is_delivered)
         take_delivery(core);
     if (self->ordered && core->encoding.takes_turns)

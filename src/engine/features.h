@@ -1,28 +1,30 @@
-/* Gets each task the features of its next image, from a small cache or from the encoder. A task
- * holds one image's at a time, and is blocked while it lacks them. All of this needs the lock. */
+/* Gets each task the features of its next image or recording, from a small cache or from the
+ * encoder. A task holds one item's at a time, and is blocked while it lacks them. All of this needs
+ * the lock. */
 #pragma once
 
-#include "image/image.h"
+#include "media/item.h"
 
 #include <sys/queue.h>
 
 struct engine;
 struct engine_task;
 
-typedef struct image_features {
+typedef struct media_features {
     uint64_t scope; /* as of prefixes, so that nobody can tell what others have sent */
-    image_digest digest;
+    media_digest digest;
     float *rows;
     size_t bytes;
     int32_t holders;
-    TAILQ_ENTRY(image_features) link;
-} image_features;
+    medium kind;
+    TAILQ_ENTRY(media_features) link;
+} media_features;
 
 typedef struct feature_cache {
-    TAILQ_HEAD(, image_features) ready; /* least recently used first */
+    TAILQ_HEAD(, media_features) ready; /* least recently used first */
     int32_t count;
     size_t bytes;            /* with the next */
-    image_features *ordered; /* NULL, or what the encoder is filling */
+    media_features *ordered; /* NULL, or what the encoder is filling */
     bool lacks_room;         /* for the image that is due */
 } feature_cache;
 

@@ -83,7 +83,7 @@ static void add_outputs(flight *self, flight_part *part) {
 
 static void add_images(flight *self) {
     const step_sequence *sequences = self->batch.sequences;
-    int32_t width = self->core->options.images.traits.feature_width;
+    int32_t width = encoder_feature_width(&self->core->options.images);
     bool is_plain = true;
     EACH_PART(part, self) {
         is_plain &= sight_is_plain(&part->task->images, sequences[part - self->parts].position);

@@ -9,19 +9,21 @@ static bool refuse(ingle_error *error) {
                      "ingle_apply_template made it");
 }
 
-static bool add_image(sight *self, const encoder_options *options, image *picture,
+static bool add_image(sight *self, const encoder_options *options, media_item *item,
                       ingle_error *error) {
-    sight_image *next = &self->images[self->image_count];
-    if (!options->lay_out(options->self, picture, &next->layout, error))
+    sight_item *next = &self->images[self->image_count];
+    if (!options->traits[item->kind].feature_width)
+        return refuse(error);
+    if (!options->lay_out(options->self, item, &next->layout, error))
         return false;
     int32_t rows = next->layout.rows, width = next->layout.grid_width;
-    next->picture = image_keep(picture);
+    next->item = media_keep(item);
     next->shift_before = self->image_count++ ? next[-1].shift_after : 0;
     next->shift_after = next->shift_before + (width ? MAX(width, rows / width) - rows : 0);
     return true;
 }
 
-static bool lies_on_placeholders(const image_span *span, const ingle_prompt *prompt,
+static bool lies_on_placeholders(const media_span *span, const ingle_prompt *prompt,
                                  int32_t token) {
     if (span->count <= 0 || (size_t)span->first + (size_t)span->count > prompt->count)
         return false;
@@ -39,19 +41,19 @@ bool sight_open(sight *self, const encoder_options *options, const ingle_prompt 
     if (!options->encode)
         return refuse(error);
     kv_span *spans = mem_array(total, sizeof *spans);
-    *self = (sight){{spans, .is_two_way = options->traits.is_two_way},
+    *self = (sight){{spans, .is_two_way = options->traits[MEDIUM_IMAGE].is_two_way},
                     mem_array(total, sizeof *self->feature_rows),
                     mem_array(total, sizeof *self->images)};
     if (!spans || !self->feature_rows || !self->images)
         return error_memory(error);
     int32_t rows_left = 0, end = 0;
-    for (const image_span *span = prompt->images->spans; total-- > 0; span++) {
-        if (rows_left == 0 && !add_image(self, options, span->picture, error))
+    for (const media_span *span = prompt->images->spans; total-- > 0; span++) {
+        if (rows_left == 0 && !add_image(self, options, span->item, error))
             return false;
         int32_t rows = self->images[self->image_count - 1].layout.rows;
         rows_left = rows_left ? rows_left : rows;
         if (span->first < end || span->feature_row != rows - rows_left || span->count > rows_left ||
-            !lies_on_placeholders(span, prompt, options->traits.token))
+            !lies_on_placeholders(span, prompt, options->traits[span->item->kind].token))
             return refuse(error);
         rows_left -= span->count;
         end = span->first + span->count;
@@ -60,7 +62,8 @@ bool sight_open(sight *self, const encoder_options *options, const ingle_prompt 
         self->spans.end = MIN(end, count);
         self->feature_rows[self->spans.count] = span->feature_row;
         spans[self->spans.count++] =
-            (kv_span){span->first, self->spans.end, self->image_count, span->picture->digest};
+            (kv_span){span->first, self->spans.end, self->image_count, span->item->digest,
+                      span->item->kind == MEDIUM_AUDIO};
     }
     if (self->spans.count == 0) { /* nothing that is read comes after an image */
         sight_free(self);
@@ -71,7 +74,7 @@ bool sight_open(sight *self, const encoder_options *options, const ingle_prompt 
 
 void sight_free(sight *self) {
     for (int32_t i = 0; i < self->image_count; i++)
-        image_release(self->images[i].picture);
+        media_release(self->images[i].item);
     free((void *)self->spans.items);
     free(self->feature_rows);
     free(self->images);
@@ -88,7 +91,7 @@ step_row sight_row(const sight *self, int32_t position, const float *features, i
     if (!span)
         return text_row(position,
                         self->image_count ? self->images[self->image_count - 1].shift_after : 0);
-    const sight_image *next = &self->images[span->image - 1];
+    const sight_item *next = &self->images[span->image - 1];
     step_row row = text_row(position, next->shift_before);
     int32_t index = position - span->first, columns = next->layout.grid_width;
     if (index < 0)
@@ -101,7 +104,7 @@ step_row sight_row(const sight *self, int32_t position, const float *features, i
         row.rotary[1] = corner + index / columns;
         row.rotary[2] = corner + index % columns;
     }
-    if (self->spans.is_two_way) {
+    if (self->spans.is_two_way && !span->is_causal) {
         row.span_first = span->first;
         row.span_last = span->end - 1;
     }

@@ -1,21 +1,21 @@
-/* The images of one prompt: where they are, and what they add to a step's rows. */
+/* The images and recordings of one prompt: where they are, and what they add to a step's rows. */
 #pragma once
 
 #include "engine/encoder.h"
 #include "kv_cache/spans.h"
 
-typedef struct sight_image {
-    image *picture;
-    vision_layout layout;
+typedef struct sight_item {
+    media_item *item;
+    media_layout layout;
     /* By how much the rotary position of text exceeds its place in the sequence. */
     int32_t shift_before, shift_after;
-} sight_image;
+} sight_item;
 
 /* Zeroed, it has none. */
 typedef struct sight {
     kv_spans spans;
     int32_t *feature_rows; /* [span]: of its first token */
-    sight_image *images;   /* [kv_span.image - 1] */
+    sight_item *images;    /* [kv_span.image - 1] */
     int32_t image_count;
 } sight;
 

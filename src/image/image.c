@@ -3,42 +3,26 @@
 #include "base/memory.h"
 #include "image/codec.h"
 
-#include <openssl/evp.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
 
 enum { SCANS_IN_A_DECODING = 16 };
 
-typedef struct sha256 {
-    uint64_t words[4];
-} sha256;
-
 typedef struct stored {
-    image image; /* its width is 0 until it is known */
-    atomic_int references;
+    media_item image; /* its width is 0 until it is known */
     bool is_raw;
     sha256 file_hash; /* of its scope too */
     size_t size;
     uint8_t bytes[];
 } stored;
 
-static bool hash(byte_run head, byte_run body, sha256 *result, ingle_error *error) {
-    EVP_MD_CTX *state = EVP_MD_CTX_new();
-    bool ok = state && EVP_DigestInit_ex(state, EVP_sha256(), NULL) &&
-              EVP_DigestUpdate(state, head.data, head.size) &&
-              EVP_DigestUpdate(state, body.data, body.size) &&
-              EVP_DigestFinal_ex(state, (uint8_t *)result->words, NULL);
-    EVP_MD_CTX_free(state);
-    return ok || error_memory(error);
-}
-
 /* ---- Files that have been decoded ------------------------------------------------------------ */
 
 static struct {
     struct known_file {
         sha256 hash;
-        image image;
+        int32_t width, height;
+        media_digest digest;
         uint64_t last_use; /* 0 if it is free */
     } files[IMAGE_REMEMBERED_FILES];
     uint64_t uses;
@@ -56,10 +40,11 @@ static void share_knowledge(stored *self) {
             oldest = &known.files[i];
     }
     if (found) {
-        self->image = found->image;
+        self->image = (media_item){found->width, found->height, found->digest, .references = 1};
         found->last_use = ++known.uses;
     } else if (self->image.width) {
-        *oldest = (struct known_file){self->file_hash, self->image, ++known.uses};
+        *oldest = (struct known_file){self->file_hash, self->image.width, self->image.height,
+                                      self->image.digest, ++known.uses};
     }
     pthread_mutex_unlock(&known_lock);
 }
@@ -79,7 +64,7 @@ static bool check_rows(const ingle_image *given, ingle_error *error) {
 }
 
 /* Adds to `pixels` what is left to do. */
-static bool store(const ingle_image *given, uint64_t scope, image **picture, uint64_t *pixels,
+static bool store(const ingle_image *given, uint64_t scope, media_item **picture, uint64_t *pixels,
                   ingle_error *error) {
     byte_run file = {given->data, given->size};
     bool is_raw = given->width || given->height;
@@ -91,11 +76,10 @@ static bool store(const ingle_image *given, uint64_t scope, image **picture, uin
     stored *self = mem_resize(NULL, 1, sizeof *self + file.size);
     if (!self)
         return error_memory(error);
-    *self = (stored){.references = 1, .is_raw = is_raw, .size = file.size};
+    *self = (stored){{.references = 1}, .is_raw = is_raw, .size = file.size};
     memcpy(self->bytes, file.data, file.size);
     *picture = &self->image;
-    if (!is_raw &&
-        !hash((byte_run){(const uint8_t *)&scope, sizeof scope}, file, &self->file_hash, error))
+    if (!is_raw && !media_hash(&scope, sizeof scope, file.data, file.size, &self->file_hash, error))
         return false;
     if (!is_raw)
         share_knowledge(self);
@@ -112,10 +96,11 @@ static bool store(const ingle_image *given, uint64_t scope, image **picture, uin
 static bool describe(stored *self, const bitmap *whole, ingle_error *error) {
     int32_t size[] = {whole->width, whole->height};
     sha256 sum;
-    if (!hash((byte_run){(const uint8_t *)size, sizeof size},
-              (byte_run){whole->pixels, (size_t)whole->width * whole->height * 3}, &sum, error))
+    if (!media_hash(size, sizeof size, whole->pixels, (size_t)whole->width * whole->height * 3,
+                    &sum, error))
         return false;
-    self->image = (image){whole->width, whole->height, {{sum.words[0], sum.words[1]}}};
+    self->image =
+        (media_item){whole->width, whole->height, {{sum.words[0], sum.words[1]}}, .references = 1};
     return true;
 }
 
@@ -134,7 +119,7 @@ static bool identify(stored *self, const ingle_image *given, ingle_error *error)
     return ok;
 }
 
-bool image_open_all(const ingle_image *given, size_t count, uint64_t scope, image **pictures,
+bool image_open_all(const ingle_image *given, size_t count, uint64_t scope, media_item **pictures,
                     size_t *fault, ingle_error *error) {
     uint64_t pixels = 0;
     bool ok = true;
@@ -149,29 +134,19 @@ bool image_open_all(const ingle_image *given, size_t count, uint64_t scope, imag
         ok = identify((stored *)pictures[i], &given[i], error);
     }
     for (size_t i = 0; !ok && i < count; i++) {
-        image_release(pictures[i]);
+        media_release(pictures[i]);
         pictures[i] = NULL;
     }
     return ok;
 }
 
-image *image_open(const ingle_image *given, ingle_error *error) {
-    image *picture;
+media_item *image_open(const ingle_image *given, ingle_error *error) {
+    media_item *picture;
     size_t fault;
     return image_open_all(given, 1, 0, &picture, &fault, error) ? picture : NULL;
 }
 
-image *image_keep(image *picture) {
-    atomic_fetch_add(&((stored *)picture)->references, 1);
-    return picture;
-}
-
-void image_release(image *picture) {
-    if (picture && atomic_fetch_sub(&((stored *)picture)->references, 1) == 1)
-        free(picture);
-}
-
-bool image_decode(const image *picture, bitmap *result, ingle_error *error) {
+bool image_decode(const media_item *picture, bitmap *result, ingle_error *error) {
     const stored *self = (const stored *)picture;
     if (!self->is_raw)
         return codec_decode((byte_run){self->bytes, self->size}, result, error);

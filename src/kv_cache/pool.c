@@ -15,7 +15,7 @@ typedef struct page_entry {
     bool published, is_passing;
     int32_t parent;
     kv_scope scope;
-    image_digest images;
+    media_digest images;
     uint64_t hash; /* of the scope and of every token and image up to the page's end */
     uint64_t name;
 } page_entry;

@@ -6,7 +6,7 @@
  * number stands for all the tokens before a page. */
 #pragma once
 
-#include "image/image.h"
+#include "media/item.h"
 
 enum { POOL_NO_PAGE = -1 };
 
@@ -27,7 +27,7 @@ typedef struct page_key {
     kv_scope scope;
     int32_t parent;        /* the published page before it, or POOL_NO_PAGE */
     const int32_t *tokens; /* [page_size] */
-    image_digest images;   /* that some of those stand for, or zeros */
+    media_digest images;   /* that some of those stand for, or zeros */
 } page_key;
 
 /* For a pool whose page_size is 0, and whose pages go with those of another: see pool_name. */

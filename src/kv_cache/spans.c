@@ -22,8 +22,8 @@ int32_t spans_next_image(const kv_spans *spans, const kv_span *span) {
 }
 
 /* Each step is a bijection of the image's digest, so none of its bits is lost. */
-image_digest spans_digest(const kv_spans *spans, int32_t first, int32_t end) {
-    image_digest sum = {{0}};
+media_digest spans_digest(const kv_spans *spans, int32_t first, int32_t end) {
+    media_digest sum = {{0}};
     for (const kv_span *span = spans_from(spans, first); span && span->first < end;
          span = spans_from(spans, span->end)) {
         uint64_t place = (uint64_t)span->first << 32 | (uint64_t)span->end;

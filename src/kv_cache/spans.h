@@ -1,12 +1,13 @@
-/* The stretches of a sequence whose tokens stand for rows of images. */
+/* The stretches of a sequence whose tokens stand for rows of images and recordings. */
 #pragma once
 
-#include "image/image.h"
+#include "media/item.h"
 
 typedef struct kv_span {
     int32_t first, end;
     int32_t image; /* its number in the prompt, from 1 */
-    image_digest digest;
+    media_digest digest;
+    bool is_causal; /* even if the others are two-way */
 } kv_span;
 
 /* Zeroed, there are none. */
@@ -27,11 +28,11 @@ static inline const kv_span *spans_from(const kv_spans *spans, int32_t position)
 /* The two-way span that has this position, or NULL. */
 static inline const kv_span *spans_two_way_at(const kv_spans *spans, int32_t position) {
     const kv_span *span = spans->is_two_way ? spans_from(spans, position) : NULL;
-    return span && span->first <= position ? span : NULL;
+    return span && span->first <= position && !span->is_causal ? span : NULL;
 }
 
 /* Where the first image after that span's begins, or INT32_MAX. */
 int32_t spans_next_image(const kv_spans *spans, const kv_span *span);
 
 /* Stands for the spans that overlap these positions, and their images. Zeros if none does. */
-image_digest spans_digest(const kv_spans *spans, int32_t first, int32_t end);
+media_digest spans_digest(const kv_spans *spans, int32_t first, int32_t end);

@@ -49,7 +49,8 @@ typedef struct image_needs {
     mrope_kind mrope;
     int32_t sections[ROTARY_AXES]; /* the usual mrope_section */
     two_way_layers two_way;
-    attend_mask mask; /* in those */
+    attend_mask mask;    /* in those */
+    int32_t audio_token; /* it and `token` are INT32_MAX if the medium will not come */
 } image_needs;
 
 typedef struct builder {

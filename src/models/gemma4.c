@@ -162,9 +162,8 @@ static void add_mlp(builder *build, int32_t width, const experts_block *experts,
 
 /* ---- Inputs for each layer ------------------------------------------------------------------- */
 
-/* An image's rows look up the padding. */
-static const weight *pad_for_images(builder *build, const weight *table) {
-    int32_t token = build->images ? build->images->token : INT32_MAX;
+/* The rows of an image or a recording look up the padding. */
+static const weight *pad_token(builder *build, const weight *table, int32_t token) {
     if (!table || token >= table->rows)
         return table;
     int32_t rows = table->rows;
@@ -190,7 +189,10 @@ static view embed_for_layers(builder *build, int32_t size) {
     view inputs = build_buffer(build, width);
     const weight *table =
         checkpoint_mapped_table(build->source, "embed_tokens_per_layer", SHAPE(rows, width));
-    op_embed embed = {pad_for_images(build, table), (float)sqrt(size), .stays_mapped = true};
+    if (build->images)
+        table = pad_token(build, pad_token(build, table, build->images->token),
+                          build->images->audio_token);
+    op_embed embed = {table, (float)sqrt(size), .stays_mapped = true};
     program_add(build->code, (op){OP_EMBED, .output = inputs, .embed = embed});
 
     matmul_part projection =

@@ -163,7 +163,8 @@ static void settle_vision(model_network *network) {
         vision_close(network->vision);
         network->vision = NULL;
     }
-    network->info.sees_images = network->vision != NULL;
+    network->info.sees_images = !vision_lack(network->vision, NULL, MEDIUM_IMAGE);
+    network->info.hears_audio = !vision_lack(network->vision, NULL, MEDIUM_AUDIO);
 }
 
 static void settle_speech(model_network *network, whisper *speech, model_options options) {

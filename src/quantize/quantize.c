@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "checkpoint/block_fp8.h"
 #include "checkpoint/quantization.h"
+#include "models/vision/vision.h"
 #include "quantize/budget.h"
 #include "quantize/folder.h"
 #include "quantize/mirror.h"
@@ -210,6 +211,12 @@ static void fill_report(const job *self, ingle_quantize_report *result) {
                  network->blindness.message);
     if (!*result->note)
         memcpy(result->note, self->mtp.note, sizeof result->note);
+    for (int kind = 0; !*result->note && network->vision && kind < MEDIUM_COUNT; kind++) {
+        const ingle_error *fault = vision_fault(network->vision, (medium)kind);
+        if (fault->status && fault->status != INGLE_ERROR_NOT_FOUND)
+            snprintf(result->note, sizeof result->note, "the copy will not %s: %.200s",
+                     kind == MEDIUM_AUDIO ? "hear audio" : "see images", fault->message);
+    }
 }
 
 /* Neither MLX nor transformers would load a mixture of FP8 and other codes. */

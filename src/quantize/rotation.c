@@ -19,7 +19,7 @@ typedef struct role {
 
 typedef struct rotation {
     const program *code;
-    const program *encoder; /* or NULL */
+    const vision *encoders; /* or NULL */
     const checkpoint *source;
     role *roles;   /* [entry] */
     role *buffers; /* [buffer]: WRITER if it is the stream, and READER if that has been normed */
@@ -103,10 +103,15 @@ static const char *cast_op(const rotation *self, const op *source) {
 }
 
 /* An encoder's features go into the stream. */
-static const char *cast_encoder(const rotation *self) {
-    const op *last = self->encoder->ops + self->encoder->op_count - 1;
+static const char *cast_encoder(const rotation *self, medium kind) {
+    const program *code = NULL;
+    for (int32_t i = 0; vision_stage(self->encoders, kind, i); i++)
+        code = vision_stage(self->encoders, kind, i);
+    if (!code)
+        return NULL;
+    const op *last = code->ops + code->op_count - 1;
     const char *obstacle = NULL;
-    for (const op *source = self->encoder->ops; !obstacle && source < last; source++)
+    for (const op *source = code->ops; !obstacle && source < last; source++)
         if (source->kind == OP_MATMUL && source->output.buffer == last->input.buffer)
             obstacle = cast_parts(self, source->matmul.parts, 1, (role){WRITER});
     return obstacle;
@@ -120,8 +125,8 @@ static bool cast_all(rotation *self, ingle_error *error) {
                                : cast_matrix(self, first->embed.table, (role){READER});
     for (size_t i = 1; !obstacle && i < self->code->op_count; i++)
         obstacle = cast_op(self, first + i);
-    if (!obstacle && self->encoder)
-        obstacle = cast_encoder(self);
+    for (int kind = 0; !obstacle && self->encoders && kind < MEDIUM_COUNT; kind++)
+        obstacle = cast_encoder(self, (medium)kind);
     return !obstacle ||
            error_set(error, INGLE_ERROR_UNSUPPORTED,
                      "this model cannot be rotated, as %s; leave out --rotate", obstacle);
@@ -208,8 +213,8 @@ bool rotation_write(const subject *model, const char *folder, int32_t threads, r
         model_close(network);
         return false;
     }
-    rotation self = {&network->code, network->vision ? vision_program(network->vision) : NULL,
-                     network->source, mem_array(network->source->entry_count, sizeof *self.roles),
+    rotation self = {&network->code, network->vision, network->source,
+                     mem_array(network->source->entry_count, sizeof *self.roles),
                      mem_array(network->code.buffer_count, sizeof *self.buffers)};
     size_t size = (size_t)network->code.ops->output.width;
     bool ok =

@@ -76,13 +76,15 @@ void call_hand_over(call *self, workers *crew, void (*run)(void *user), bool is_
     workers_add(crew, &self->preparation);
 }
 
-/* A few bytes may hold many pixels, or name them. */
+/* A few bytes may hold many pixels or samples, or name them. */
 static bool is_slow_to_read(const call *self) {
     const served_model *served = self->work.served;
+    const ingle_model_info *info = served ? ingle_model_describe(served->model) : NULL;
     const char *body = buffer_string(&self->body);
     return self->body.size > LARGE_BODY_BYTES ||
-           (served && ingle_model_describe(served->model)->sees_images &&
-            (strstr(body, "\"image") || strstr(body, "_image\"")));
+           (info && (info->sees_images || info->hears_audio) &&
+            (strstr(body, "\"image") || strstr(body, "_image\"") || strstr(body, "\"audio") ||
+             strstr(body, "_audio\"")));
 }
 
 static void hand_to_reader(call *self, void (*run)(void *user)) {

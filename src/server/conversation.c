@@ -280,8 +280,11 @@ static void name_source(const conversation *self, job *work) {
         rest += strcspn(rest, " :");
     buffer path = {0};
     bool is_found = find_path(work->body, source, &path) && !path.failed;
-    error_write(error, error->status, "%s%s%s", is_found ? path.data + 1 : "an earlier image", rest,
-                self->image_advice ? self->image_advice : "");
+    error_write(error, error->status, "%s%s%s",
+                is_found                      ? path.data + 1
+                : json_get(part, "audio_url") ? "an earlier recording"
+                                              : "an earlier image",
+                rest, self->image_advice ? self->image_advice : "");
     buffer_free(&path);
 }
 
@@ -306,8 +309,8 @@ ingle_prompt *conversation_render(const conversation *self, job *work) {
     json_object *shown = shown_tools(self);
     if (self->listed && !json_length(shown))
         shown = NULL;
-    bool ok = (!ingle_model_describe(work->served->model)->sees_images ||
-               media_resolve(&work->images, self->messages, problem)) &&
+    bool ok = media_resolve(&work->images, ingle_model_describe(work->served->model),
+                            self->messages, problem) &&
               spell(self->messages, &whole.messages_json, problem) &&
               spell(shown, &whole.tools_json, problem) &&
               spell(self->variables, &whole.variables_json, problem);

@@ -8,6 +8,7 @@ history history_open(conversation *talk, const job *work, const char *field) {
     history self = {talk, .known = json_object_new_object(),
                     .undescribed = json_object_new_object(), .withdrawn = json_object_new_object()};
     self.sees_images = ingle_model_describe(work->served->model)->sees_images;
+    self.hears_audio = ingle_model_describe(work->served->model)->hears_audio;
     talk->field = field;
     talk->messages = json_object_new_array();
     talk->tools = json_object_new_array();
@@ -133,7 +134,7 @@ void history_line(history *self, const char *format, ...) {
     free(line);
 }
 
-void history_image(history *self, json_object *part, json_object *source) {
+void history_part(history *self, json_object *part, json_object *source) {
     history_open_turn *turn = &self->turn;
     turn->parts = turn->parts ? turn->parts : json_object_new_array();
     end_text_part(self, turn);

@@ -19,8 +19,8 @@ typedef struct history_open_turn {
 typedef struct history {
     conversation *talk;
     history_open_turn turn;
-    bool sees_images; /* the model does */
-    bool in_question; /* the user's newest message, not yet answered, is being read */
+    bool sees_images, hears_audio; /* the model does */
+    bool in_question;              /* the user's newest message, not yet answered, is being read */
     /* Objects whose keys name tools. The first holds each one's latest definition. */
     json_object *known, *undescribed, *withdrawn;
     size_t searched_bytes; /* of names */
@@ -49,8 +49,8 @@ void history_line(history *self, const char *format, ...) PRINTF_LIKE(2);
 static inline bool history_takes_images(const history *self) {
     return self->sees_images || self->in_question;
 }
-/* Takes over an `image_url` part, which was made from `source`. */
-void history_image(history *self, json_object *part, json_object *source);
+/* Takes over an `image_url` or `audio_url` part, which was made from `source`. */
+void history_part(history *self, json_object *part, json_object *source);
 /* Says that something is left out. */
 void history_gap(history *self);
 /* The same for what is not text, but in a question that fails. */

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/signatures.h"
 #include "base/system.h"
 
 #include <curl/curl.h>
@@ -10,20 +11,27 @@
 #include <strings.h>
 
 /* The library tells the format from the bytes. */
-#define DATA_PREFIX "data:image/*;base64,"
+#define DATA_PREFIX "data:*/*;base64,"
 
 static atomic_size_t held_bytes;
 
 /* ---- Parts ----------------------------------------------------------------------------------- */
 
-json_object *media_part_of_url(json_object *url) {
+static bool put_url(json_object *part, const char *key, json_object *url) {
+    return json_put(part, key, json_object_new_object()) &&
+           json_put(json_get(part, key), "url", json_object_get(url));
+}
+
+static json_object *make_part(const char *type, json_object *url) {
     json_object *part = json_object_new_object();
-    if (json_put_string(part, "type", "image_url") &&
-        json_put(part, "image_url", json_object_new_object()) &&
-        json_put(json_get(part, "image_url"), "url", json_object_get(url)))
+    if (json_put_string(part, "type", type) && put_url(part, type, url))
         return part;
     json_object_put(part);
     return NULL;
+}
+
+json_object *media_part_of_url(json_object *url) {
+    return make_part("image_url", url);
 }
 
 static json_object *take_string(buffer *text) {
@@ -37,16 +45,38 @@ static bool is_inline(const char *url) {
     return strncasecmp(url + strspn(url, " \t\r\n"), "data:", strlen("data:")) == 0;
 }
 
-/* Some clients send a whole data: URL in place of its data. */
-json_object *media_part_of_data(json_object *data) {
-    if (is_inline(json_object_get_string(data)))
-        return media_part_of_url(data);
+/* Some clients send a URL in place of its data, and base64 has no colon. */
+static json_object *make_part_of_data(const char *type, json_object *data) {
+    const char *given = json_object_get_string(data);
+    if (is_inline(given) || (strcmp(type, "audio_url") == 0 && strchr(given, ':')))
+        return make_part(type, data);
     buffer text = {0};
     buffer_add_string(&text, DATA_PREFIX);
     buffer_add(&text, json_object_get_string(data), (size_t)json_object_get_string_len(data));
-    json_object *url = take_string(&text), *part = url ? media_part_of_url(url) : NULL;
+    json_object *url = take_string(&text), *part = url ? make_part(type, url) : NULL;
     json_object_put(url);
     return part;
+}
+
+json_object *media_part_of_data(json_object *data) {
+    return make_part_of_data("image_url", data);
+}
+
+json_object *media_part_of_audio(json_object *data) {
+    return make_part_of_data("audio_url", data);
+}
+
+json_object *media_part_of_file(json_object *data) {
+    enum { DIGITS = SIGNATURE_BYTES / 3 * 4 };
+    const char *text = json_object_get_string(data);
+    if (is_inline(text) && strchr(text, ','))
+        text = strchr(text, ',') + 1;
+    unsigned char start[SIGNATURE_BYTES];
+    bool is_audio =
+        strnlen(text, DIGITS) == DIGITS &&
+        EVP_DecodeBlock(start, (const unsigned char *)text, DIGITS) == SIGNATURE_BYTES &&
+        signature_of_audio(start, sizeof start);
+    return is_audio ? media_part_of_audio(data) : media_part_of_data(data);
 }
 
 /* ---- Which URLs ------------------------------------------------------------------------------ */
@@ -88,12 +118,12 @@ static bool check_url(const media *self, const char *text, CURLU *url, ingle_err
     if (!is_read || (strcmp(scheme.text, "http") != 0 && strcmp(scheme.text, "https") != 0))
         return error_set(error, INGLE_ERROR_ARGUMENT,
                          "it is not a data:, http: or https: URL; the server reads no files, so "
-                         "send the image as data:image/png;base64,...");
+                         "send the file itself, as in data:image/png;base64,...");
     char with_port[sizeof host.text + sizeof(url_part)];
     snprintf(with_port, sizeof with_port, "%s:%s", host.text, part_of(url, CURLUPART_PORT).text);
     if (!is_listed(self->hosts, host.text) && !is_listed(self->hosts, with_port))
         return error_set(error, INGLE_ERROR_ARGUMENT,
-                         "this server does not fetch from %s; send the image as a data: URL, or "
+                         "this server does not fetch from %s; send the file as a data: URL, or "
                          "start the server with --allowed-media-domains",
                          host.text);
     return !(*part_of(url, CURLUPART_USER).text || *part_of(url, CURLUPART_PASSWORD).text) ||
@@ -133,7 +163,7 @@ static int on_progress(void *argument, curl_off_t down_total, curl_off_t down, c
 
 static bool refuse_size(ingle_error *error) {
     return error_set(error, INGLE_ERROR_LIMIT,
-                     "it is over the limit of %s for an image, or of %s for all that a request "
+                     "it is over the limit of %s for a file, or of %s for all that a request "
                      "has fetched",
                      string_bytes(INGLE_MAX_IMAGE_BYTES).text, string_bytes(MEDIA_MAX_BYTES).text);
 }
@@ -254,11 +284,18 @@ static bool want(media *self, const char *address, ingle_error *error) {
                      INGLE_MAX_IMAGES);
 }
 
-static bool resolve(media *self, json_object *part, size_t *bytes, ingle_error *error) {
-    json_object *holder = json_get(part, "image_url");
-    const char *address = json_get_string(holder, "url");
-    address = address ? address : json_get_string(part, "image_url");
-    if (!field_equals(part, "type", "image_url") || !address || is_inline(address))
+/* The key of its URL, if it is of a kind that the model takes. */
+static const char *find_key(const ingle_model_info *info, json_object *part) {
+    return info->sees_images && field_equals(part, "type", "image_url")   ? "image_url"
+           : info->hears_audio && field_equals(part, "type", "audio_url") ? "audio_url"
+                                                                          : NULL;
+}
+
+static bool resolve(media *self, json_object *part, const char *key, size_t *bytes,
+                    ingle_error *error) {
+    const char *address = json_get_string(json_get(part, key), "url");
+    address = address ? address : json_get_string(part, key);
+    if (!address || is_inline(address))
         return true;
     json_object *fetched = json_get(self->images, address);
     if (!fetched)
@@ -267,20 +304,21 @@ static bool resolve(media *self, json_object *part, size_t *bytes, ingle_error *
         return error_set(error, INGLE_ERROR_NETWORK, "%s", json_object_get_string(fetched));
     *bytes += ((size_t)json_object_get_string_len(fetched) - strlen(DATA_PREFIX)) / 4 * 3;
     return (*bytes <= MEDIA_MAX_BYTES || refuse_size(error)) &&
-           ((json_put(part, "image_url", json_object_new_object()) &&
-             json_put(json_get(part, "image_url"), "url", json_object_get(fetched))) ||
-            error_memory(error));
+           (put_url(part, key, fetched) || error_memory(error));
 }
 
-static bool leave_note(json_object *part, ingle_error *error) {
-    json_object_object_del(part, "image_url");
+static bool leave_note(json_object *part, const char *key, ingle_error *error) {
+    json_object_object_del(part, key);
     return (json_put_string(part, "type", "text") &&
-            json_put_string(part, "text", "[An image is left out: it could not be fetched.]")) ||
+            json_put_string(part, "text",
+                            *key == 'a' ? "[A recording is left out: it could not be fetched.]"
+                                        : "[An image is left out: it could not be fetched.]")) ||
            error_memory(error);
 }
 
 /* A link that has expired since it was answered must not end the conversation for good. */
-bool media_resolve(media *self, json_object *messages, failure *problem) {
+bool media_resolve(media *self, const ingle_model_info *info, json_object *messages,
+                   failure *problem) {
     ingle_error *error = &problem->error;
     size_t bytes = 0, answered = 0;
     for (size_t i = 0; i + 1 < json_length(messages); i++)
@@ -290,12 +328,14 @@ bool media_resolve(media *self, json_object *messages, failure *problem) {
         json_object *content = json_get(json_object_array_get_idx(messages, i), "content");
         for (size_t at = 0; at < json_length(content); at++) {
             json_object *part = json_object_array_get_idx(content, at);
-            if (resolve(self, part, &bytes, error) ||
+            const char *key = find_key(info, part);
+            if (!key || resolve(self, part, key, &bytes, error) ||
                 (i < answered && bytes <= MEDIA_MAX_BYTES && !wants_too_many(self) &&
-                 leave_note(part, error)))
+                 leave_note(part, key, error)))
                 continue;
             self->is_wanted = false;
-            error_write_prefix(error, "messages[%zu].content[%zu]: cannot fetch the image", i, at);
+            error_write_prefix(error, "messages[%zu].content[%zu]: cannot fetch the %.5s", i, at,
+                               key);
             return failure_from_error(problem, "messages");
         }
     }

@@ -1,5 +1,5 @@
-/* Images that a request names by URL. They are fetched only from hosts that the server was given,
- * and then stand in the conversation as data: URLs. */
+/* Images and audio that a request names by URL. They are fetched only from hosts that the server
+ * was given, and then stand in the conversation as data: URLs. */
 #pragma once
 
 #include "server/fields.h"
@@ -24,9 +24,10 @@ typedef struct media {
     size_t bytes;
 } media;
 
-/* Replaces the URLs of the messages' `image_url` parts. An error begins with the part's place, as
- * the library's do. If `is_wanted` has been set, it fails with no problem. */
-bool media_resolve(media *self, json_object *messages, failure *problem);
+/* Replaces the URLs of the messages' `image_url` and `audio_url` parts. An error begins with the
+ * part's place, as the library's do. If `is_wanted` has been set, it fails with no problem. */
+bool media_resolve(media *self, const ingle_model_info *info, json_object *messages,
+                   failure *problem);
 /* Blocks for up to MEDIA_MAX_SECONDS. Fails only if the server lacks room. */
 bool media_fetch(media *self, const atomic_bool *is_cancelled, failure *problem);
 void media_free(media *self);
@@ -34,3 +35,7 @@ void media_free(media *self);
 /* An `image_url` part with that URL; or with base64 `data`. NULL if memory runs out. */
 json_object *media_part_of_url(json_object *url);
 json_object *media_part_of_data(json_object *data);
+/* An `audio_url` part with base64 `data`, or a URL. */
+json_object *media_part_of_audio(json_object *data);
+/* Of either kind, as the first bytes of base64 `data` tell. */
+json_object *media_part_of_file(json_object *data);

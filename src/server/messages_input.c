@@ -149,7 +149,7 @@ static bool read_image(history *past, const char *role, json_object *block, fail
         return read_media(past, "image", problem);
     if (!field_text(source, is_url ? "url" : "data", &text, problem))
         return failure_within(problem, "source");
-    history_image(past, is_url ? media_part_of_url(text) : media_part_of_data(text), block);
+    history_part(past, is_url ? media_part_of_url(text) : media_part_of_data(text), block);
     past->talk->image_advice = ". Could not process image";
     return true;
 }

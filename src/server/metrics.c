@@ -131,6 +131,8 @@ static void write_engine(page *to, const ingle_stats *stats) {
                 "Times that it did not, so that the CPU computed the expert or it was streamed.");
     write_value(to, "ingle_encoded_images_total", (double)stats->encoded_images,
                 "Images that the encoder has run on.");
+    write_value(to, "ingle_encoded_audio_total", (double)stats->encoded_audio,
+                "Recordings in conversations that the encoder has run on.");
     write_value(to, "ingle_disk_cached_tokens_total", (double)stats->disk_cached_tokens,
                 "Cached prompt tokens that were read from the disk cache.");
     write_value(to, "ingle_disk_written_bytes_total", (double)stats->disk_written_bytes,

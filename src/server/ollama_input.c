@@ -100,7 +100,7 @@ static bool add_images(json_object *parts, json_object *images, failure *problem
         json_object *image = json_object_array_get_idx(images, i);
         if (!json_object_is_type(image, json_type_string))
             return failure_invalid(problem, "images", "must hold strings of base64");
-        json_object *part = media_part_of_data(image);
+        json_object *part = media_part_of_file(image);
         conversation_trace(part, image);
         if (!json_append(parts, part))
             return failure_memory(problem);

@@ -21,12 +21,25 @@ static bool read_image(response_reader *self, json_object *part) {
     if (!json_object_is_type(url, json_type_string) &&
         !field_text(part, "image_url", &url, &self->work->problem))
         return false;
-    history_image(&self->past, media_part_of_url(url), part);
+    history_part(&self->past, media_part_of_url(url), part);
+    return true;
+}
+
+/* As chat has it, or with its fields in the part itself. */
+static bool read_audio(response_reader *self, json_object *part) {
+    json_object *data = json_get(json_get(part, "input_audio"), "data");
+    data = data ? data : json_get(json_get(part, "audio_url"), "url");
+    data = data ? data : json_get(part, "audio_url");
+    data = data ? data : json_get(part, "data");
+    if (!json_object_is_type(data, json_type_string))
+        return failure_invalid(&self->work->problem, "input_audio.data",
+                               "must be a string of base64");
+    history_part(&self->past, media_part_of_audio(data), part);
     return true;
 }
 
 static bool read_part(response_reader *self, json_object *part) {
-    static const char *const payloads[] = {"image_url", "audio_url", "file_data"};
+    static const char *const payloads[] = {"image_url", "audio_url", "input_audio", "file_data"};
     failure *problem = &self->work->problem;
     json_object *field, *text;
     if (!field_text(part, "type", &field, problem))
@@ -39,6 +52,9 @@ static bool read_part(response_reader *self, json_object *part) {
     }
     if (history_takes_images(&self->past) && json_get(part, "image_url"))
         return read_image(self, part);
+    if ((strcmp(type, "input_audio") == 0 || strcmp(type, "audio_url") == 0) &&
+        (self->past.hears_audio || self->past.in_question))
+        return read_audio(self, part);
     if (!is_refusal && !string_ends_with(type, "text")) {
         for (size_t i = 0; i < COUNT_OF(payloads); i++)
             json_object_object_del(part, payloads[i]);

@@ -24,7 +24,7 @@ static const char *path_at(const json_object *request, size_t index) {
     return json_object_get_string(json_object_array_get_idx(json_get(request, "files"), index));
 }
 
-static void write_pixels(const image *picture, const json_object *size, const char *path) {
+static void write_pixels(const media_item *picture, const json_object *size, const char *path) {
     bitmap whole, resized = {0};
     bool ok = image_decode(picture, &whole, NULL) &&
               (!size || bitmap_resize(&whole, item(size, 0), item(size, 1),
@@ -41,7 +41,7 @@ static void write_pixels(const image *picture, const json_object *size, const ch
     free(resized.pixels);
 }
 
-static json_object *describe(const image *picture) {
+static json_object *describe(const media_item *picture) {
     json_object *about = json_object_new_object();
     char digest[40];
     snprintf(digest, sizeof digest, "%016" PRIx64 "%016" PRIx64, picture->digest.words[0],
@@ -56,7 +56,7 @@ static bool open_files(const json_object *request, json_object *answer, ingle_er
     size_t count = json_length(json_get(request, "files")), fault;
     file_map *files = mem_array(count, sizeof *files);
     ingle_image *given = mem_array(count, sizeof *given);
-    image **pictures = mem_array(count, sizeof(image *));
+    media_item **pictures = mem_array(count, sizeof(media_item *));
     const json_object *raw = json_get(request, "raw");
     for (size_t i = 0; i < count; i++) {
         file_map_open(path_at(request, i), &files[i], NULL);
@@ -71,7 +71,7 @@ static bool open_files(const json_object *request, json_object *answer, ingle_er
             write_pixels(pictures[i], json_get(request, "resize"), path_at(request, i));
             json_append(json_get(answer, "images"), describe(pictures[i]));
         }
-        image_release(pictures[i]);
+        media_release(pictures[i]);
     }
     free(files);
     free(given);

@@ -78,8 +78,8 @@ static bool load(ingle_model **model, json_object *request, json_object *answer,
 static bool put_spans(json_object *answer, const ingle_prompt *prompt) {
     json_object *list = json_object_new_array();
     for (size_t i = 0; i < prompt->images->count; i++) {
-        image_span span = prompt->images->spans[i];
-        int32_t fields[] = {span.first, span.count, span.feature_row, span.picture->width};
+        media_span span = prompt->images->spans[i];
+        int32_t fields[] = {span.first, span.count, span.feature_row, span.item->width};
         json_object *row = json_object_new_array();
         for (size_t k = 0; k < 4; k++)
             json_append(row, json_object_new_int(fields[k]));

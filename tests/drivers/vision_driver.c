@@ -47,7 +47,7 @@ static bool encode(const vision *eyes, const json_object *request, const bitmap 
     const char *name = json_get_string(request, "device");
     recorder to = {fopen(json_get_string(request, "out"), "wb"), (size_t)code->ops->output.width,
                    get_int(request, "pauses", -1)};
-    vision_runner where = {
+    stage_runner where = {
         {record, backend_wait_on_host, &to}, vision_limits(eyes, rows), count_down, &to};
     where.limits.sequences = MIN(where.limits.sequences, get_int(request, "tiles", INT32_MAX));
     size_t count = (size_t)rows * (size_t)vision_describe(eyes)->feature_width;
@@ -71,14 +71,14 @@ static bool answer(const json_object *request, json_object *reply, ingle_error *
     const char *path = json_get_string(request, "pixels");
     vision *eyes = vision_open(json_get_string(request, "model"), NULL, !path, error);
     bitmap picture = {get_int(request, "width", 1), get_int(request, "height", 1)};
-    vision_layout layout;
+    media_layout layout;
     buffer text = {0};
     file_map map = {0};
     bool ok = eyes && vision_lay_out(eyes, picture.width, picture.height, &layout, &text, error) &&
               (!path || file_map_open(path, &map, error));
     picture.pixels = (uint8_t *)map.data;
     if ((ok = ok && (!path || encode(eyes, request, &picture, layout.rows, error)))) {
-        const vision_traits *traits = vision_describe(eyes);
+        const media_traits *traits = vision_describe(eyes);
         json_put_string(reply, "text", buffer_string(&text));
         json_put_string(reply, "marker", traits->marker);
         json_put_integer(reply, "token", traits->token);

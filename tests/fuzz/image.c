@@ -13,7 +13,7 @@ static void try_file(byte_run file) {
     ingle_error error = {0};
     if (codec_measure(file, &header, NULL) && (uint64_t)header.width * header.height > QUICK_PIXELS)
         return;
-    image *picture = image_open(&(ingle_image){file.data, file.size}, &error);
+    media_item *picture = image_open(&(ingle_image){file.data, file.size}, &error);
     if (!picture) {
         assert(error.status != INGLE_OK && *error.message);
         return;
@@ -24,7 +24,7 @@ static void try_file(byte_run file) {
     assert(ok && whole.width == picture->width && whole.height == picture->height);
     free(whole.pixels);
     free(resized.pixels);
-    image_release(picture);
+    media_release(picture);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -21,8 +21,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ingle_error error = {0};
     vision *eyes = vision_open(path_of(model), path, true, &error);
     assert(eyes || *error.message);
-    if (eyes)
-        vision_lay_out(eyes, 300, 200, &(vision_layout){0}, NULL, NULL);
+    if (!vision_lack(eyes, NULL, MEDIUM_IMAGE))
+        vision_lay_out(eyes, 300, 200, &(media_layout){0}, NULL, NULL);
     vision_close(eyes);
     free(path);
     return 0;

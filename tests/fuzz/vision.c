@@ -1,13 +1,13 @@
 /* The input is config.json and preprocessor_config.json, with a form feed between them. What opens
- * then lays out and encodes a few images, on random weights. */
+ * then lays out and encodes a few images and a recording, on random weights. */
 #include "folder.h"
 
 #include "base/memory.h"
-#include "models/vision/vision.h"
+#include "models/audio/audio_tower.h"
 
 #include <string.h>
 
-enum { MAX_RUN_BYTES = 400000, MAX_RUN_TOKENS = 256, SIDE = 40 };
+enum { MAX_RUN_BYTES = 400000, MAX_RUN_TOKENS = 256, SIDE = 40, SAMPLES = 900 };
 
 int LLVMFuzzerInitialize(int *count, char ***words) {
     (void)count, (void)words;
@@ -17,7 +17,7 @@ int LLVMFuzzerInitialize(int *count, char ***words) {
 
 static void encode(const vision *eyes, int32_t width, int32_t height, int32_t rows) {
     static uint8_t pixels[SIDE * SIDE * 3];
-    vision_runner where = {.limits = vision_limits(eyes, rows)};
+    stage_runner where = {.limits = vision_limits(eyes, rows)};
     if (where.limits.tokens > MAX_RUN_TOKENS || vision_weight_bytes(eyes) > MAX_RUN_BYTES)
         return;
     float *features =
@@ -33,6 +33,33 @@ static void encode(const vision *eyes, int32_t width, int32_t height, int32_t ro
     free(features);
 }
 
+static stage_runner runner_of(void *devices, int32_t stage) {
+    return (stage_runner){backend_runner(((backend **)devices)[stage])};
+}
+
+static void hear(vision *ears) {
+    static const float samples[SAMPLES];
+    media_item clip = {.kind = MEDIUM_AUDIO, samples, SAMPLES};
+    media_layout layout;
+    if (!vision_lay_out_item(ears, &clip, &layout, NULL, NULL))
+        return;
+    audio_tower *tower = vision_audio(ears);
+    int32_t width = vision_describe(ears)[MEDIUM_AUDIO].feature_width;
+    float *features = mem_array((size_t)layout.rows, (size_t)width * sizeof(float));
+    backend *devices[MEDIA_MAX_STAGES] = {0};
+    bool ok = features && audio_prepare(tower, NULL);
+    for (int32_t i = 0; ok && vision_stage(ears, MEDIUM_AUDIO, i); i++) {
+        step_limits limits = audio_limits(tower, i);
+        ok = (devices[i] = backend_open("cpu", &(backend_options){.threads = 1}, NULL)) &&
+             devices[i]->type->compile(devices[i], &tower->stages[i], &limits, NULL);
+    }
+    if (ok)
+        audio_encode(tower, &clip, (stage_runners){runner_of, devices}, features, width, NULL);
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        backend_close(devices[i]);
+    free(features);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const int32_t sizes[][2] = {{1, 1}, {SIDE, 7}, {3, 600}, {65535, 1}, {9000, 9000}};
     const uint8_t *end = memchr(data, '\f', size);
@@ -42,14 +69,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ingle_error error = {0};
     vision *eyes = vision_open(folder, NULL, true, &error);
     assert(eyes || (error.status != INGLE_OK && error.message[0]));
-    for (size_t i = 0; eyes && i < COUNT_OF(sizes); i++) {
-        vision_layout layout;
+    for (size_t i = 0; !vision_lack(eyes, NULL, MEDIUM_IMAGE) && i < COUNT_OF(sizes); i++) {
+        media_layout layout;
         if (!vision_lay_out(eyes, sizes[i][0], sizes[i][1], &layout, NULL, NULL))
             continue;
         assert(layout.rows > 0 && layout.rows <= vision_describe(eyes)->most_rows);
         if (sizes[i][0] <= SIDE && sizes[i][1] <= SIDE)
             encode(eyes, sizes[i][0], sizes[i][1], layout.rows);
     }
+    if (!vision_lack(eyes, NULL, MEDIUM_AUDIO) && vision_weight_bytes(eyes) <= MAX_RUN_BYTES)
+        hear(eyes);
     vision_close(eyes);
     return 0;
 }

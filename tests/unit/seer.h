@@ -2,6 +2,7 @@
  * features for each pixel, which holds the pixel's colour. */
 #pragma once
 
+#include "image/image.h"
 #include "rig.h"
 
 enum {
@@ -36,9 +37,9 @@ static inline bool seer_wait(__attribute__((unused)) void *self, step *batch, in
 }
 
 static inline bool seer_encode(__attribute__((unused)) void *self, encoder *thread,
-                               const image *picture, int32_t rows, float *features,
+                               const media_item *picture, int32_t rows, float *features,
                                ingle_error *error) {
-    vision_runner where =
+    stage_runner where =
         encoder_runner(thread, (step_runner){seer_submit, seer_wait}, (step_limits){0});
     bitmap pixels = {0};
     int32_t number = seer.begun++;
@@ -53,15 +54,17 @@ static inline bool seer_encode(__attribute__((unused)) void *self, encoder *thre
     return ok;
 }
 
-static inline bool seer_lay_out(__attribute__((unused)) void *self, const image *picture,
-                                vision_layout *layout, __attribute__((unused)) ingle_error *error) {
-    *layout = (vision_layout){picture->width * picture->height,
-                              seer.kind == SEER_GRID ? picture->width : 0};
+static inline bool seer_lay_out(__attribute__((unused)) void *self, const media_item *picture,
+                                media_layout *layout, __attribute__((unused)) ingle_error *error) {
+    *layout = (media_layout){picture->width * picture->height,
+                             seer.kind == SEER_GRID ? picture->width : 0};
     return true;
 }
 
 static inline void seer_amend(engine_options *options) {
-    vision_traits traits = {"", PLACEHOLDER, 1, MOST_IMAGE_ROWS, seer.kind == SEER_TWO_WAY};
+    static media_traits traits[MEDIUM_COUNT];
+    traits[MEDIUM_IMAGE] =
+        (media_traits){"", PLACEHOLDER, 1, MOST_IMAGE_ROWS, seer.kind == SEER_TWO_WAY};
     options->images = (encoder_options){seer_encode, seer_lay_out,  NULL,
                                         traits,      !rig_overlaps, seer.feature_bytes};
 }
@@ -86,7 +89,7 @@ typedef struct viewer {
     int32_t tokens[CONTEXT];
     uint64_t states[CONTEXT], hash;
     int32_t count, rotary, scored, order;
-    image_span spans[2 * MOST_PICTURES];
+    media_span spans[2 * MOST_PICTURES];
     struct ingle_prompt_images images;
     bool is_wrong;
     ingle_event last;
@@ -115,15 +118,15 @@ static inline void viewer_add_image(viewer *who, int32_t width, int32_t height, 
     uint8_t pixels[MOST_IMAGE_ROWS][3];
     for (int32_t i = 0; i < rows; i++)
         memcpy(pixels[i], (uint8_t[]){colour, (uint8_t)i, 7}, 3);
-    image *picture = image_open(&(ingle_image){pixels, 3 * (size_t)rows, width, height}, NULL);
+    media_item *picture = image_open(&(ingle_image){pixels, 3 * (size_t)rows, width, height}, NULL);
     int32_t cut = seer.kind == SEER_PLAIN && rows > 1 ? rows / 2 : rows;
-    image_span *span = NULL;
+    media_span *span = NULL;
     for (int32_t i = 0; i < rows; i++) {
         if (i == cut)
             viewer_add_token(who, 0);
         if (i == 0 || i == cut) {
             span = &who->spans[who->images.count++];
-            *span = (image_span){who->count, i ? rows - cut : cut, image_keep(picture), i};
+            *span = (media_span){who->count, i ? rows - cut : cut, media_keep(picture), i};
         }
         int32_t at = who->rotary++;
         step_row row = {&(float){feature_of(pixels[i])}, {at, at, at}, who->count, who->count};
@@ -138,7 +141,7 @@ static inline void viewer_add_image(viewer *who, int32_t width, int32_t height, 
     }
     if (seer.kind == SEER_GRID)
         who->rotary = corner + MAX(width, height);
-    image_release(picture);
+    media_release(picture);
 }
 
 static inline viewer *viewer_clear(viewer *who) {
@@ -152,7 +155,7 @@ static inline viewer *viewer_clear(viewer *who) {
 /* The request must have kept what it needs of these. */
 static inline void viewer_drop_images(viewer *who) {
     while (who->images.count > 0)
-        image_release(who->spans[--who->images.count].picture);
+        media_release(who->spans[--who->images.count].item);
 }
 
 static inline bool viewer_submit(rig *self, viewer *who, ingle_request_options options,

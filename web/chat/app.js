@@ -1,6 +1,7 @@
 // The chat interface. It knows a model only through a transport:
 //
-// listModels()           resolves to [{id, loaded?, context?, seesImages?, canThink?, sampling?}].
+// listModels()           resolves to [{id, loaded?, context?, seesImages?, canThink?, sampling?,
+//                        purpose?}]. `purpose` is as in /v1/models, and by default "generate".
 //                        `loaded: false` warns of a wait, and `sampling` is the model's own.
 // chat(request, signal)  an async iterable of {reasoning}, {text}, {logprobs} and, last, {finish:
 //                        "stop" | "length", promptTokens?, tokens?, tokensPerSecond?}. An empty
@@ -14,6 +15,7 @@
 //   givesLogprobs        message, and `probabilities`.
 // count(request, signal) optional: resolves to the number of tokens in a request.
 // samplingOf(id)         optional: resolves to a model's `sampling`, where the list lacks it.
+// transcribe(id, wav)    optional: resolves to the words in a Blob, by a model that transcribes.
 // admin                  optional: the routes of the panels of models and keys; see server.js.
 // status()               optional: resolves to {generatedTokens, promptTokens}, which are totals
 //                        of those computed, {running, waiting}, and {cacheUsed, cacheKept}, which
@@ -212,9 +214,16 @@ class App {
 
   /** The conversation's own if that is on offer; or else the best guess. */
   get model() {
-    const find = (id) => this.models?.find((model) => model.id === id);
+    const talkers = this.models?.filter(({ purpose = "generate" }) => purpose === "generate") ?? [];
+    const find = (id) => talkers.find((model) => model.id === id);
     const chosen = find(this.conversation.model) ?? find(this.preferences.get("model"));
-    return chosen ?? this.models?.find((model) => model.loaded) ?? this.models?.[0];
+    return chosen ?? talkers.find((model) => model.loaded) ?? talkers[0];
+  }
+
+  /** The model that takes dictation, if there is one. */
+  get transcriber() {
+    const all = this.models?.filter(({ purpose }) => purpose === "transcribe") ?? [];
+    return all.find((model) => model.loaded) ?? all[0];
   }
 
   async refreshModels() {

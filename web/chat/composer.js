@@ -3,16 +3,20 @@
 import { pathTo } from "./conversation.js";
 import { fitHeight, h, hasTouchScreen, iconButton, isComposing, isSubmit } from "./dom.js";
 import { shortName } from "./header.js";
+import { canRecord, record } from "./recorder.js";
 import { Tray } from "./tray.js";
 
 const VOICE_ERRORS = {
   "not-allowed": "The browser does not let this page use the microphone.",
   "audio-capture": "There is no microphone.",
 };
+const RECORDING_ERRORS = { NotAllowedError: VOICE_ERRORS["not-allowed"], NotFoundError: VOICE_ERRORS["audio-capture"] };
 
 export class Composer {
   #draftName = null;
+  /** The browser's recognizer; or, for the server's, what ends the recording. */
   #listener = null;
+  #recording = null;
 
   constructor(app) {
     this.app = app;
@@ -30,7 +34,9 @@ export class Composer {
     this.Recognition = window.SpeechRecognition ?? window.webkitSpeechRecognition;
     this.voice = iconButton("microphone", "Dictate", () => this.#dictate());
     // Without this setting, a browser may send the sound to its maker.
-    this.voice.hidden = !("processLocally" in (this.Recognition?.prototype ?? {}));
+    this.recognizesHere = "processLocally" in (this.Recognition?.prototype ?? {});
+    this.voice.hidden = !this.recognizesHere;
+    this.voice.setAttribute("aria-pressed", false);
     // These take each other's place, so the second half of a double click lands on the other.
     this.send = iconButton("send", "Send", (event) => event.detail < 2 && this.#submit(), "round");
     this.stop = iconButton("stop", "Stop", (event) => event.detail < 2 && app.stop(), "round");
@@ -91,6 +97,7 @@ export class Composer {
   }
 
   #submit() {
+    if (this.#recording) return this.#recording.abort(); // its words belong in the message
     if (this.send.disabled) return;
     const text = this.input.value.replace(/^\s*\n/, "").trimEnd();
     this.#stopListening();
@@ -100,8 +107,38 @@ export class Composer {
     this.focus();
   }
 
+  get #transcriber() {
+    return canRecord() && this.app.transcriber;
+  }
+
+  /** The words go to the draft that was open when the recording began. */
+  async #transcribe({ id }) {
+    const { drafts, notices, transport } = this.app;
+    const name = this.#draftName;
+    this.#recording = new AbortController();
+    this.voice.setAttribute("aria-pressed", true);
+    try {
+      const wav = await record(this.#recording.signal);
+      this.voice.setAttribute("aria-pressed", false);
+      this.voice.disabled = true;
+      const words = wav ? (await transport.transcribe(id, wav)).trim() : "";
+      const extend = (text) => (words ? text.replace(/\S$/, "$& ") + words : text);
+      if (name === this.#draftName) this.input.value = extend(this.input.value);
+      else drafts.set(name, extend(drafts.get(name) ?? ""));
+    } catch (error) {
+      notices.toast(RECORDING_ERRORS[error.name] ?? `Dictation failed: ${error.message}`);
+    }
+    this.#recording = null;
+    this.voice.setAttribute("aria-pressed", false);
+    this.voice.disabled = false;
+    this.#onInput();
+    if (name === this.#draftName && document.activeElement === document.body) this.focus();
+  }
+
   #dictate() {
+    if (this.#recording) return this.#recording.abort();
     if (this.#listener) return this.#listener.stop();
+    if (this.#transcriber) return this.#transcribe(this.#transcriber);
     const listener = new this.Recognition();
     const before = this.input.value.replace(/\S$/, "$& ");
     Object.assign(listener, { lang: navigator.language, processLocally: true, continuous: true, interimResults: true });
@@ -128,8 +165,8 @@ export class Composer {
   }
 
   #stopListening() {
-    this.voice.setAttribute("aria-pressed", false);
     if (!this.#listener) return;
+    this.voice.setAttribute("aria-pressed", false);
     Object.assign(this.#listener, { onresult: null, onerror: null, onend: null }).abort();
     this.#listener = null;
   }
@@ -141,6 +178,7 @@ export class Composer {
     const hadFocus = document.activeElement === this.stop;
     this.send.hidden = Boolean(run);
     this.stop.hidden = !run;
+    this.voice.hidden = !(this.recognizesHere || this.#transcriber || this.#recording);
     if (hadFocus && !run) this.focus();
     const name = isNew ? "new" : conversation.id;
     this.tray.render(name);
@@ -148,6 +186,7 @@ export class Composer {
     this.#renderGauge();
     if (name === this.#draftName && !wasHidden) return;
     this.#draftName = name;
+    this.#recording?.abort();
     this.#stopListening();
     this.input.value = drafts.get(name) ?? "";
     this.#onInput();

@@ -46,9 +46,17 @@ export class Header {
   }
 }
 
+export const PURPOSES = { embed: "For embedding", rerank: "For reranking", transcribe: "For transcribing" };
+
+/** Those that cannot chat are shown with their purpose, and cannot be chosen. */
 function options(models) {
   const marksLoaded = models.length > 1 && models.some((model) => model.loaded === false);
-  return models.map(({ id, loaded }) => h("option", { value: id }, marksLoaded && loaded ? `${id} (loaded)` : id));
+  const option = ({ id, loaded }) => h("option", { value: id }, marksLoaded && loaded ? `${id} (loaded)` : id);
+  const others = Object.entries(PURPOSES).flatMap(([kind, label]) => {
+    const members = models.filter(({ purpose }) => purpose === kind);
+    return members.length ? [h("optgroup", { label, disabled: true }, members.map(option))] : [];
+  });
+  return [...models.filter(({ purpose }) => !PURPOSES[purpose]).map(option), ...others];
 }
 
 /** Without its owner, or the folders above it. */

@@ -1,6 +1,7 @@
 // The admin's panel of models: download, load, unload and delete. Downloads go on when it closes.
 
 import { button, byteSize, confirmFirst, h, hasTouchScreen, iconButton, keepingFocus, openDialog } from "./dom.js";
+import { PURPOSES } from "./header.js";
 
 function entry(name, notes, ...tools) {
   const words = h("div", {}, h("b", {}, name), h("small", {}, notes));
@@ -91,7 +92,7 @@ export class ModelsPanel {
       if (wasTyped && this.name.value.trim() === name) this.name.value = "";
       await this.#refresh();
       const fresh = this.#models.find(({ id }) => id === name) ?? this.#models.find(({ id }) => !before.has(id));
-      if (fresh && this.app.isNew) this.app.chooseModel(fresh.id);
+      if (fresh && !PURPOSES[fresh.purpose] && this.app.isNew) this.app.chooseModel(fresh.id);
       if (!this.dialog.open) this.app.notices.toast(`${fresh?.id ?? name} is ready.`);
     } catch (error) {
       if (!stopper.signal.aborted) this.#complain(error.message);
@@ -102,11 +103,13 @@ export class ModelsPanel {
     this.#render();
   }
 
-  #modelEntry({ id, size, details = {}, capabilities = [], tool, linked, memory }) {
+  #modelEntry({ id, size, details = {}, capabilities = [], purpose, tool, linked, memory }) {
     const isLoaded = memory !== undefined;
     const notes = [
       joined(details.parameter_size, details.quantization_level, byteSize(size), tool && `from ${tool}`),
       capabilities.includes("vision") && badge("Sees images"),
+      capabilities.includes("audio") && badge("Hears audio"),
+      purpose in PURPOSES && badge(PURPOSES[purpose]),
       isLoaded && badge(`Loaded: ${byteSize(memory)}`, "good"),
     ];
     const [label, doing, work] = isLoaded ? ["Unload", "Unloading…", "unload"] : ["Load", "Loading…", "load"];

@@ -111,9 +111,10 @@ export function serverTransport(base) {
   async function ask(path, { body, signal, method = body ? "POST" : "GET", withKey = key } = {}) {
     const headers = {};
     if (withKey) headers.Authorization = `Bearer ${asBytes(withKey)}`;
-    if (body) headers["Content-Type"] = "application/json";
+    const isForm = body instanceof FormData;
+    if (body && !isForm) headers["Content-Type"] = "application/json";
     const request = { method, headers, signal, cache: "no-store" };
-    const reply = await fetch(new URL(path, base), { ...request, body: JSON.stringify(body) }).catch(() => {
+    const reply = await fetch(new URL(path, base), { ...request, body: isForm ? body : JSON.stringify(body) }).catch(() => {
       signal?.throwIfAborted();
       throw new Error("The server cannot be reached. Is `ingle serve` still running?");
     });
@@ -141,11 +142,19 @@ export function serverTransport(base) {
       return data.map((model) => ({
         id: model.id,
         loaded: (model.status ?? "loaded") === "loaded",
+        purpose: model.purpose,
         context: model.context_length,
         seesImages: model.sees_images,
         canThink: model.can_think,
         sampling: model.sampling,
       }));
+    },
+
+    async transcribe(model, wav) {
+      const body = new FormData();
+      body.set("model", model);
+      body.set("file", wav, "speech.wav");
+      return (await (await ask("v1/audio/transcriptions", { body })).json()).text;
     },
 
     async samplingOf(model) {

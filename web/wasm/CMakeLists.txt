@@ -27,7 +27,7 @@ list(FILTER sources EXCLUDE REGEX "/src/(cli|server|quantize|hub|backend/(cuda|m
 foreach(native base/system "api/(disk_cache|doctor|library|links)" "engine/disk/[a-z]*"
                "device/(child|guard|speed|trial|verdicts)"
                "audio/(containers|ffmpeg|mpeg|reader|sndfile|source)" speech/formats
-               "image/(codec|image|jpeg|orientation|png|webp)"
+               "image/(codec|image|jpeg|orientation|png|webp)" media/item
                backend/cpu/kernels/plain "backend/webgpu/(aborts|adapter|native|vulkan|wgpu)")
   list(FILTER sources EXCLUDE REGEX "/src/${native}\\.c$")
 endforeach()

@@ -7,28 +7,26 @@ static bool refuse(ingle_error *error) {
     return error_set(error, INGLE_ERROR_UNSUPPORTED, "the browser's build cannot read images");
 }
 
-image *image_open(const ingle_image *given, ingle_error *error) {
+media_item *image_open(const ingle_image *given, ingle_error *error) {
     (void)given;
     refuse(error);
     return NULL;
 }
 
-bool image_open_all(const ingle_image *given, size_t count, uint64_t scope, image **pictures,
+bool image_open_all(const ingle_image *given, size_t count, uint64_t scope, media_item **pictures,
                     size_t *fault, ingle_error *error) {
     (void)given, (void)scope, (void)pictures;
     *fault = 0;
     return !count || refuse(error);
 }
 
-image *image_keep(image *picture) {
-    return picture;
+media_item *media_open_audio(const ingle_audio *given, int32_t most_seconds, ingle_error *error) {
+    (void)given, (void)most_seconds;
+    error_write(error, INGLE_ERROR_UNSUPPORTED, "the browser's build cannot read audio");
+    return NULL;
 }
 
-void image_release(image *picture) {
-    (void)picture;
-}
-
-bool image_decode(const image *picture, bitmap *result, ingle_error *error) {
+bool image_decode(const media_item *picture, bitmap *result, ingle_error *error) {
     (void)picture, (void)result;
     return refuse(error);
 }

@@ -368,6 +368,7 @@ static const backend_features features = {
             [OP_LAYER_NORM] = "",
             [OP_ACTIVATE] = EVERY_ACTIVATION,
             [OP_MERGE] = "averages",
+            [OP_NEARBY] = "head_size",
             [OP_INPUT] = "",
             [OP_OUTPUT] = ""},
     .formats = "f32, f16, bf16, 2-bit affine, 3-bit affine, 4-bit affine, 5-bit affine, "

@@ -31,7 +31,7 @@ typedef struct cuda_constants {
     const float *sinks, *distance_bias;
     const float *bias, *scales;                 /* of a router */
     const int32_t *slots;                       /* likewise: see cuda_router */
-    const float *filters, *rates, *rate_biases; /* DELTA_NET */
+    const float *filters, *rates, *rate_biases; /* DELTA_NET; NEARBY has the first */
     const int32_t *order;                       /* PERMUTE */
     const uint32_t *factors;                    /* LORA */
     gpu_affine affine;                          /* LAYER_NORM, ACTIVATE */
@@ -200,6 +200,7 @@ void cuda_lora_encode(cuda *device, const op *source, const cuda_shape *shape);
 
 /* encoding.c: SUPPLY, LAYER_NORM, ACTIVATE and MERGE. */
 void cuda_send_supplied(cuda *device, const step *batch);
+void cuda_nearby_encode(cuda *device, const op *source, const cuda_shape *shape);
 void cuda_encoding_encode(cuda *device, const op *source, const cuda_shape *shape);
 /* The work between two pauses. */
 double cuda_piece_flops(const cuda *device);

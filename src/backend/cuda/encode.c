@@ -172,9 +172,11 @@ static void encode_stage(cuda *device, const stage *next, const cuda_shape *shap
     case OP_MERGE:
         cuda_encoding_encode(device, next->source, shape);
         break;
+    case OP_NEARBY:
+        cuda_nearby_encode(device, next->source, shape);
+        break;
     case OP_INPUT: /* these are copies, before and after the kernels */
     case OP_OUTPUT:
-    case OP_NEARBY:
     case OP_KIND_COUNT:
         break;
     }

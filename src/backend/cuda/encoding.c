@@ -2,6 +2,7 @@
 #include "backend/cuda/device.h"
 
 #include "backend/cuda/kernels/encoding_arguments.h"
+#include "backend/cuda/kernels/nearby_arguments.h"
 
 #define PIECE_SECONDS 0.02
 
@@ -44,6 +45,20 @@ void cuda_encoding_encode(cuda *device, const op *source, const cuda_shape *shap
     if (grid.blocks)
         card_launch(&device->card, card_find(&device->card, "%s", kernels[source->kind]), grid,
                     &job);
+}
+
+void cuda_nearby_encode(cuda *device, const op *source, const cuda_shape *shape) {
+    op_nearby nearby = source->nearby;
+    cuda_nearby job = {device->step,
+                       cuda_view(device, source->input, shape, false),
+                       cuda_view(device, source->output, shape, false),
+                       cuda_constants_of(device, source).filters,
+                       nearby.rows,
+                       nearby.head_size,
+                       nearby.soft_cap};
+    card_launch(&device->card,
+                card_find(&device->card, "%s_nearby", nearby.head_size ? "attend" : "filter"),
+                (card_grid){cuda_row_count(device, source->output, shape), ROW_THREADS}, &job);
 }
 
 double cuda_piece_flops(const cuda *device) {

@@ -56,6 +56,9 @@ static void carve_constants(cuda *device, carver *space, size_t index) {
         gpu_affine terms = gpu_affine_of(source);
         own->affine.gain = carve_words(device, space, terms.gain, source->input.width);
         own->affine.bias = carve_words(device, space, terms.bias, source->input.width);
+    } else if (source->kind == OP_NEARBY) {
+        own->filters = carve_words(device, space, source->nearby.terms,
+                                   source->nearby.rows * source->output.width);
     } else if (source->kind == OP_PERMUTE) {
         own->order = carve_words(device, space, source->order, source->output.width);
     } else if (source->kind == OP_ATTEND) {

@@ -4,8 +4,7 @@
 
 #include "base/gguf_projectors.h"
 #include "base/memory.h"
-#include "checkpoint/gguf/metadata.h"
-#include "checkpoint/gguf/ollama_encoder.h"
+#include "checkpoint/gguf/projector_audio.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -26,15 +25,14 @@ static const gguf_tensor *find_tensor(const metadata *self, const char *name) {
     return entry ? entry->tensor : NULL;
 }
 
-/* Innermost first. At least 1, as a missing tensor is refused when it is asked for. */
-static int64_t size_of(const metadata *self, const char *name, int axis) {
+int64_t projector_size(const metadata *self, const char *name, int axis) {
     const gguf_tensor *found = find_tensor(self, name);
     return found ? (int64_t)MIN(MAX(found->shape[axis], 1), INT32_MAX) : 1;
 }
 
 /* The files state it wrongly for some families. */
 static int64_t mlp_width(const metadata *self) {
-    return size_of(self, "v.blk.0.ffn_up.weight", self->source->swaps_mlp ? 0 : 1);
+    return projector_size(self, "v.blk.0.ffn_up.weight", self->source->swaps_mlp ? 0 : 1);
 }
 
 static void put_edge(metadata *self, json_object *pixels, const char *key, int64_t edge) {
@@ -83,10 +81,10 @@ static void read_gemma3(metadata *self, sections to) {
 }
 
 static void read_gemma4(metadata *self, sections to) {
-    int64_t head_size = size_of(self, "v.blk.0.attn_q_norm.weight", 0);
+    int64_t head_size = projector_size(self, "v.blk.0.attn_q_norm.weight", 0);
     TOWER("head_dim", head_size);
-    TOWER("num_key_value_heads", size_of(self, "v.blk.0.attn_k.weight", 1) / head_size);
-    TOWER("position_embedding_size", size_of(self, "v.position_embd.weight", 1));
+    TOWER("num_key_value_heads", projector_size(self, "v.blk.0.attn_k.weight", 1) / head_size);
+    TOWER("position_embedding_size", projector_size(self, "v.position_embd.weight", 1));
     TOWER("pooling_kernel_size", metadata_size(self, SCALE, 3));
     PUT_BOOL(to.tower, "use_clipped_linears",
              find_tensor(self, "v.blk.0.attn_q.input_min") != NULL);
@@ -97,24 +95,24 @@ static void read_gemma4(metadata *self, sections to) {
 }
 
 static void read_gemma4_unified(metadata *self, sections to) {
-    TOWER("patch_size", lround(sqrt((double)size_of(self, "v.patch_embd.weight", 0) / 3)));
+    TOWER("patch_size", lround(sqrt((double)projector_size(self, "v.patch_embd.weight", 0) / 3)));
     TOWER("pooling_kernel_size", 1);
-    TOWER("mm_embed_dim", size_of(self, "v.patch_embd.weight", 1));
-    TOWER("mm_posemb_size", size_of(self, "v.position_embd.weight", 1));
+    TOWER("mm_embed_dim", projector_size(self, "v.patch_embd.weight", 1));
+    TOWER("mm_posemb_size", projector_size(self, "v.position_embd.weight", 1));
 }
 
 static void read_glm4v(metadata *self, sections to) {
     put_areas(self, to, 12544, 9633792);
     TOWER("out_hidden_size", mlp_width(self));
-    TOWER("intermediate_size", size_of(self, "mm.up.weight", 1));
+    TOWER("intermediate_size", projector_size(self, "mm.up.weight", 1));
     PUT_STRING(to.tower, "hidden_act", read_activation(self));
     PUT_BOOL(to.tower, "attention_bias", find_tensor(self, "v.blk.0.attn_qkv.bias") != NULL);
 }
 
 static void read_llama4(metadata *self, sections to) {
     PUT_NUMBER(to.tower, "pixel_shuffle_ratio", 1.0 / metadata_size(self, SCALE, 2));
-    TOWER("projector_input_dim", size_of(self, "mm.model.mlp.1.weight", 1));
-    TOWER("projector_output_dim", size_of(self, "mm.model.mlp.2.weight", 1));
+    TOWER("projector_input_dim", projector_size(self, "mm.model.mlp.1.weight", 1));
+    TOWER("projector_output_dim", projector_size(self, "mm.model.mlp.2.weight", 1));
     put_edge(self, to.pixels, "size", metadata_need(self, "vision.image_size"));
 }
 
@@ -164,7 +162,7 @@ static void read_qwen3_vl(metadata *self, sections to) {
         PUT_NUMBER(to.pixels, "image_mean", 0.5);
         PUT_NUMBER(to.pixels, "image_std", 0.5);
     }
-    TOWER("num_position_embeddings", size_of(self, "v.position_embd.weight", 1));
+    TOWER("num_position_embeddings", projector_size(self, "v.position_embd.weight", 1));
     json_object *deep = PUT_ARRAY(to.tower, "deepstack_visual_indexes");
     read_layers(self, "vision.deepstack_visual_indexes", deep);
     for (int32_t i = 0; i < self->source->stored_layers; i++) {
@@ -219,8 +217,8 @@ static void read_tower(metadata *self, sections to) {
     int32_t width = metadata_need(self, "vision.embedding_length");
     int32_t layers = metadata_size(self, "vision.block_count", 0);
     source->stored_layers = MIN(layers, GGUF_MAX_LAYERS);
-    source->swaps_mlp = size_of(self, "v.blk.0.ffn_up.weight", 0) != width &&
-                        size_of(self, "v.blk.0.ffn_down.weight", 0) == width;
+    source->swaps_mlp = projector_size(self, "v.blk.0.ffn_up.weight", 0) != width &&
+                        projector_size(self, "v.blk.0.ffn_down.weight", 0) == width;
     TOWER("hidden_size", width);
     TOWER("intermediate_size", mlp_width(self));
     TOWER("num_hidden_layers", layers);
@@ -232,24 +230,23 @@ static void read_tower(metadata *self, sections to) {
     read_channels(self, "vision.image_std", to.pixels);
 }
 
-static void read_token(metadata *self, const gguf_file *model, const projector_family *family) {
+/* Puts the id of the first of two names that the vocabulary has; the second may be NULL. */
+static bool read_token(metadata *self, const gguf_file *model, const char *const names[2],
+                       const char *key) {
     gguf_string *tokens;
     size_t count, id = 0;
     if (self->fault.status != INGLE_OK ||
         !gguf_read_strings(model, "tokenizer.ggml.tokens", &tokens, &count, &self->fault))
-        return;
+        return false;
     /* Ollama's Gemma 3 lists its placeholder, but has no row for it. */
     const gguf_tensor *embedding = gguf_find_tensor(model, "token_embd.weight");
     count = embedding ? (size_t)MIN(count, embedding->shape[1]) : count;
-    for (size_t i = 0; i < COUNT_OF(family->tokens) && family->tokens[i] && (!i || id == count);
-         i++)
-        for (id = 0; id < count && strcmp(tokens[id].text, family->tokens[i]) != 0;)
+    for (size_t i = 0; i < 2 && names[i] && (!i || id == count); i++)
+        for (id = 0; id < count && strcmp(tokens[id].text, names[i]) != 0;)
             id++;
     free(tokens);
-    PUT_SIZE(self->config, "image_token_id", (int64_t)id);
-    if (id == count)
-        metadata_fail(self, INGLE_ERROR_NOT_FOUND,
-                      "it is another model's, as this one's vocabulary has no %s", *family->tokens);
+    PUT_SIZE(self->config, key, (int64_t)id);
+    return id < count;
 }
 
 static void read_all(metadata *self, const checkpoint *model) {
@@ -266,7 +263,13 @@ static void read_all(metadata *self, const checkpoint *model) {
     read_tower(self, to);
     if (self->fault.status == INGLE_OK)
         family->read(self, to);
-    read_token(self, model->gguf->parts.files, family);
+    const gguf_file *text = model->gguf->parts.files;
+    if (!read_token(self, text, family->tokens, "image_token_id"))
+        metadata_fail(self, INGLE_ERROR_NOT_FOUND,
+                      "it is another model's, as this one's vocabulary has no %s", *family->tokens);
+    const char *audio[2] = {self->source->is_within_model ? NULL : projector_read_audio(self)};
+    if (*audio && !read_token(self, text, audio, "audio_token_id") && self->config)
+        json_object_object_del(self->config, "audio_config");
 }
 
 /* ---- Opening --------------------------------------------------------------------------------- */
@@ -323,21 +326,23 @@ checkpoint *projector_open(const char *model, const char *path, gguf_need need,
     return made;
 }
 
-/* The model's own, those for audio, and a copy of a row of the model's embedding. */
-static bool may_go_unused(const gguf_source *self, const char *name) {
+/* The model's own, the other encoder's, a table of sinusoids, and a row of the model's embedding.
+ */
+static bool may_go_unused(const gguf_source *self, const char *name, bool in_audio) {
+    bool hears = string_starts_with(name, "a.") || string_starts_with(name, "mm.a.");
     bool sees = string_starts_with(name, "v.") || string_starts_with(name, "mm.");
-    return (self->is_within_model && !sees) || string_starts_with(name, "a.") ||
-           string_starts_with(name, "mm.a.") || strcmp(name, "v.token_embd.img_break") == 0;
+    return (self->is_within_model && !sees) || hears != in_audio ||
+           strcmp(name, "a.position_embd.weight") == 0 ||
+           strcmp(name, "v.token_embd.img_break") == 0;
 }
 
-void projector_finish(checkpoint *source) {
+void projector_check_use(checkpoint *source, bool in_audio) {
     const gguf_parts *parts = &source->gguf->parts;
     for (size_t i = 0; source->has_files && i < parts->entry_count; i++)
         if (!parts->entries[i].taken &&
-            !may_go_unused(source->gguf, parts->entries[i].tensor->name))
+            !may_go_unused(source->gguf, parts->entries[i].tensor->name, in_audio))
             fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
                       "ingle has no use for tensor %.200s in this encoder, and without it would "
                       "not run it exactly",
                       parts->entries[i].tensor->name);
-    gguf_source_name_fault(source);
 }

@@ -1,15 +1,14 @@
-/* A GGUF model's encoder of images, as a checkpoint. Its config is in Hugging Face's words, with
- * the processor's settings under "image_processor". Its tensors are asked for by their full names,
- * and convolutions as flat matrices in PyTorch's order. */
+/* A GGUF model's encoders of images and audio, as a checkpoint. Its config is in Hugging Face's
+ * words, with the processor's settings under "image_processor". Its tensors are asked for by their
+ * full names, and convolutions as flat matrices in PyTorch's order. */
 #pragma once
 
 #include "checkpoint/gguf/source.h"
 
 /* `path` is the mmproj file's, or NULL to find that beside the model. */
 checkpoint *projector_open(const char *model, const char *path, gguf_need need, ingle_error *error);
-/* Call when the encoder has been built, or building has failed. Refuses tensors that were not used,
- * and has any error name the file. */
-void projector_finish(checkpoint *source);
+/* Call when an encoder has been built. Refuses its tensors that were not used. */
+void projector_check_use(checkpoint *source, bool in_audio);
 
 /* In place of source.h's. */
 bool projector_has(const gguf_source *self, const char *name);

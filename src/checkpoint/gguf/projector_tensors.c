@@ -3,25 +3,11 @@
 
 #include "base/memory.h"
 #include "checkpoint/ggml.h"
-#include "checkpoint/gguf/ollama_encoder.h"
+#include "checkpoint/gguf/projector_audio.h"
 #include "checkpoint/names.h"
 #include "checkpoint/views.h"
 
 #include <stdio.h>
-
-typedef enum conversion {
-    AS_IT_WAS,
-    BY_HEAD,   /* rows are shuffled as gguf_source.shuffle says */
-    IN_THREE,  /* queries, keys and values are apart */
-    IN_FRAMES, /* a kernel's second frame is a tensor of its own */
-    PLANAR,    /* [pixel][channel] became [channel][pixel] */
-    BY_AXIS,   /* [place][axis] became [axis][place] */
-} conversion;
-
-typedef struct name_row {
-    const char *ours, *stored; /* such an ending as ".bias" may follow both */
-    conversion way;
-} name_row;
 
 /* No two families give one name to different things, so roots and families can be ignored. Of the
  * rows for a name, the first whose tensor is there applies. */
@@ -31,7 +17,7 @@ static const char *const roots[] = {
 static const char *const layer_lists[] = {"encoder.layers.", "transformer.layers.", "model.layers.",
                                           "blocks.", NULL};
 
-static const name_row outer_rows[] = {
+static const projector_name outer_rows[] = {
     {"embeddings.patch_embedding", "v.patch_embd"},
     {"patch_conv", "v.patch_embd"},
     {"patch_embedding", "v.patch_embd"},
@@ -84,7 +70,7 @@ static const name_row outer_rows[] = {
 };
 
 /* These leave out the modules of attention and of the MLP. */
-static const name_row layer_rows[] = {
+static const projector_name layer_rows[] = {
     {"attention_norm", "ln1"},
     {"input_layernorm", "ln1"},
     {"layer_norm1", "ln1"},
@@ -120,7 +106,8 @@ static const name_row layer_rows[] = {
 static const char *const modules[] = {"self_attn.", "attention.",    "attn.",
                                       "mlp.",       "feed_forward.", NULL};
 
-static const name_row deep_rows[] = {{"ln_q", "norm"}, {"mlp.0", "fc1"}, {"mlp.2", "fc2"}, {0}};
+static const projector_name deep_rows[] = {
+    {"ln_q", "norm"}, {"mlp.0", "fc1"}, {"mlp.2", "fc2"}, {0}};
 
 /* ---- Names ----------------------------------------------------------------------------------- */
 
@@ -171,11 +158,16 @@ static const char *unswap(const gguf_source *self, const char *stored) {
 static origin find_origin(const gguf_source *self, const char *name) {
     origin found = {0};
     snprintf(found.name, sizeof found.name, "%s", name);
-    const name_row *row = outer_rows;
+    const projector_name *row = outer_rows;
     char start[48] = "";
-    if (!skip_any(&name, roots))
-        return found;
-    if (skip_any(&name, layer_lists)) {
+    bool is_image = skip_any(&name, roots);
+    if (!is_image && skip(&name, "audio_tower.layers.")) {
+        snprintf(start, sizeof start, "a.blk.%d.", skip_number(&name));
+        skip_any(&name, modules);
+        row = projector_audio_layer_names;
+    } else if (!is_image) {
+        row = projector_audio_names;
+    } else if (skip_any(&name, layer_lists)) {
         snprintf(start, sizeof start, "v.blk.%d.", skip_number(&name));
         skip_any(&name, modules);
         row = layer_rows;
@@ -192,7 +184,7 @@ static origin find_origin(const gguf_source *self, const char *name) {
         if (!skip(&end, row->ours) || (*end && *end != '.'))
             continue;
         skip(&end, ".linear");
-        const char *stored = unswap(self, row->stored);
+        const char *stored = is_image ? unswap(self, row->stored) : row->stored;
         snprintf(found.name, sizeof found.name, "%s%s%s", start, stored, end);
         if (!*end && !projector_find(self, found.name))
             snprintf(found.name, sizeof found.name, "%s%s.weight", start, stored);

@@ -111,6 +111,10 @@ const char *adapter_short_name(const char *name) {
     return name;
 }
 
+bool adapter_is_for_audio(const char *name) {
+    return string_starts_with(name, "audio_tower.") || string_starts_with(name, "embed_audio.");
+}
+
 const char *adapter_encoder_name(const char *name) {
     static const char *const roots[] = {
         "visual.",       "vision_tower.",        "vision_model.",          "vision_embedder.",
@@ -120,7 +124,7 @@ const char *adapter_encoder_name(const char *name) {
     for (size_t i = 0; i < COUNT_OF(roots); i++)
         if (string_starts_with(name, roots[i]))
             found = name += strlen(roots[i]);
-    return found;
+    return adapter_is_for_audio(name) ? name : found;
 }
 
 /* Both kinds of item begin with their names. */

@@ -55,6 +55,8 @@ void adapter_misfit(const lora_adapter *self, const char *format, ...) PRINTF_LI
 
 /* The name of a module or a tensor without the prefixes that its makers give it. */
 const char *adapter_short_name(const char *name);
+/* Of a short name, which an audio encoder's tensors keep. */
+bool adapter_is_for_audio(const char *name);
 /* Without those of a vision encoder's modules too; NULL if it is not in one. */
 const char *adapter_encoder_name(const char *name);
 

@@ -44,8 +44,7 @@ typedef struct member {
 
 /* NULL if it is for the other half of the model, or for a part that ingle does not run. */
 static const char *own_name(const lora_adapter *self, const char *name) {
-    static const char *const parts[] = {"audio_tower.", "embed_audio.", "talker.", "code2wav.",
-                                        "mtp."};
+    static const char *const parts[] = {"talker.", "code2wav.", "mtp."};
     const char *in_encoder = adapter_encoder_name(name);
     if (in_encoder || self->is_for_encoder)
         return self->is_for_encoder ? in_encoder : NULL;

@@ -16,7 +16,7 @@ static bool plan_image(const vision *self, extent size, image_plan *plan, int32_
     return true;
 }
 
-bool vision_lay_out(const vision *self, int32_t width, int32_t height, vision_layout *layout,
+bool vision_lay_out(const vision *self, int32_t width, int32_t height, media_layout *layout,
                     buffer *text, ingle_error *error) {
     image_plan plan;
     if (!plan_image(self, (extent){width, height}, &plan, &layout->rows, error))
@@ -25,6 +25,29 @@ bool vision_lay_out(const vision *self, int32_t width, int32_t height, vision_la
     if (text)
         processor_write(&self->processor, &plan, text);
     return !text || !text->failed || error_memory(error);
+}
+
+static bool lay_out_audio(const vision *self, const media_item *clip, media_layout *layout,
+                          buffer *text, ingle_error *error) {
+    *layout = (media_layout){audio_count_rows(&self->audio, clip->sample_count)};
+    if (!layout->rows)
+        return error_set(error, INGLE_ERROR_ARGUMENT,
+                         "the recording has %zu ms of sound, which is too short to be heard",
+                         clip->sample_count * 1000 / MEDIA_AUDIO_RATE);
+    if (!text)
+        return true;
+    buffer_add_string(text, self->audio_start ? self->audio_start : "");
+    for (int32_t i = 0; i < layout->rows; i++)
+        buffer_add_string(text, self->traits[MEDIUM_AUDIO].placeholder);
+    buffer_add_string(text, self->audio_end ? self->audio_end : "");
+    return !text->failed || error_memory(error);
+}
+
+bool vision_lay_out_item(const vision *self, const media_item *item, media_layout *layout,
+                         buffer *text, ingle_error *error) {
+    return item->kind == MEDIUM_AUDIO
+               ? lay_out_audio(self, item, layout, text, error)
+               : vision_lay_out(self, item->width, item->height, layout, text, error);
 }
 
 static int32_t count_tokens(const processor *rules, int32_t rows) {
@@ -48,7 +71,7 @@ step_limits vision_limits(const vision *self, int32_t rows) {
 
 typedef struct encoding {
     const vision *self;
-    vision_runner where;
+    stage_runner where;
     bool is_abandoned;
 
     image_plan plan;
@@ -157,7 +180,7 @@ static bool goes_on(void *user) {
 
 static bool run_steps(encoding *job, const resized_image *image, float *features,
                       ingle_error *error) {
-    size_t tile_floats = (size_t)job->rows * (size_t)job->self->traits.feature_width;
+    size_t tile_floats = (size_t)job->rows * (size_t)job->self->traits[MEDIUM_IMAGE].feature_width;
     int32_t all = plan_tiles(&job->plan);
     for (int32_t first = 0; first < all && goes_on(job); first += job->tiles) {
         int32_t count = MIN(job->tiles, all - first);
@@ -181,7 +204,7 @@ static bool run_steps(encoding *job, const resized_image *image, float *features
     return !job->is_abandoned || error_set(error, INGLE_ERROR_CANCELLED, "the image was abandoned");
 }
 
-bool vision_encode(const vision *self, const bitmap *picture, vision_runner where, float *features,
+bool vision_encode(const vision *self, const bitmap *picture, stage_runner where, float *features,
                    ingle_error *error) {
     const processor *rules = &self->processor;
     encoding job = {self, where};

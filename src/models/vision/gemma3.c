@@ -19,7 +19,7 @@ static void read_processor(tower *self) {
     rules->token = tower_read_token(self, "image_token", "<image_soft_token>");
     rules->start = tower_read_token(self, "boi_token", "<start_of_image>");
     rules->end = tower_read_token(self, "eoi_token", "<end_of_image>");
-    self->made->traits.marker = rules->start;
+    self->made->traits[MEDIUM_IMAGE].marker = rules->start;
     processor_read_pixels(rules, settings, (pixel_defaults){RESAMPLE_BILINEAR, halves, halves});
     if (config_bool(settings, "do_pan_and_scan", false))
         config_refuse(settings, "do_pan_and_scan", "ingle shows the model each image once");

@@ -71,8 +71,7 @@ static bool has_limits(op_activate clamp) {
     return clamp.low > -INFINITY || clamp.high < INFINITY;
 }
 
-/* A linear module whose input and output may be clamped. */
-static view project(tower *self, view input, const char *module, view output, row_pattern order) {
+view gemma4_project(tower *self, view input, const char *module, view output, row_pattern order) {
     builder *build = &self->build;
     op_activate before = read_clamp(build, module, "input");
     op_activate after = read_clamp(build, module, "output");
@@ -88,14 +87,14 @@ static view project(tower *self, view input, const char *module, view output, ro
     return has_limits(after) ? tower_activate(self, output, after) : output;
 }
 
-static view apply(tower *self, view input, const char *module, int32_t outputs) {
-    return project(self, input, module, build_buffer(&self->build, outputs), EVERY_ROW);
+view gemma4_apply(tower *self, view input, const char *module, int32_t outputs) {
+    return gemma4_project(self, input, module, build_buffer(&self->build, outputs), EVERY_ROW);
 }
 
 static void make_heads(tower *self, view input, const char *module, const char *gains, view heads,
                        row_pattern order) {
     builder *build = &self->build;
-    project(self, input, module, heads, order);
+    gemma4_project(self, input, module, heads, order);
     op_norm norm = build_read_norm(build, gains, build->sizes.head_size);
     norm.gain = view_pick_floats(build->source, norm.gain, norm.slice, order);
     build_add_norm(build, heads, heads, norm);
@@ -123,17 +122,18 @@ static void add_attention(tower *self, view input, op_rope rope, row_pattern ord
     view mixed = build_two_way_attention(&self->build, heads, rope,
                                          (op_attend){.scale = 1, .mask = MASK_SEQUENCE});
     build_add_normalized(build, "post_attention_layernorm",
-                         apply(self, mixed, "self_attn.o_proj", sizes.hidden), build->residual, 0);
+                         gemma4_apply(self, mixed, "self_attn.o_proj", sizes.hidden),
+                         build->residual, 0);
 }
 
 static void add_mlp(tower *self, view input, activation_kind function) {
     builder *build = &self->build;
-    view gates = apply(self, input, "mlp.gate_proj", build->sizes.intermediate);
-    view values = apply(self, input, "mlp.up_proj", build->sizes.intermediate);
-    view inner = build_gate(&self->build, gates, values, function);
+    view gates = gemma4_apply(self, input, "mlp.gate_proj", build->sizes.intermediate);
+    view values = gemma4_apply(self, input, "mlp.up_proj", build->sizes.intermediate);
+    view inner = build_gate(build, gates, values, function);
     build_add_normalized(build, "post_feedforward_layernorm",
-                         apply(self, inner, "mlp.down_proj", build->sizes.hidden), build->residual,
-                         0);
+                         gemma4_apply(self, inner, "mlp.down_proj", build->sizes.hidden),
+                         build->residual, 0);
 }
 
 /* ---- The encoders ---------------------------------------------------------------------------- */

@@ -40,8 +40,8 @@ void glm4v_vision_build(tower *self) {
     rules->plan = plan_image;
     rules->frames = frames; /* its bounds count a still as that many */
     qwen2_vl_bound_rows(rules);
-    self->made->traits.opening = "<|begin_of_image|>";
-    self->made->traits.closing = "<|end_of_image|>";
+    self->made->traits[MEDIUM_IMAGE].opening = "<|begin_of_image|>";
+    self->made->traits[MEDIUM_IMAGE].closing = "<|end_of_image|>";
     self->made->needs = (image_needs){.mrope = MROPE_IN_SECTIONS, .sections = {8, 12, 12}};
     activation_kind function = build_read_activation(settings, "hidden_act", "silu");
     vit_attention attention = qwen2_vl_read_attention(self);

@@ -83,7 +83,7 @@ static int32_t read_processor(tower *self) {
     config settings = self->settings, own = self->build.config;
     *rules = (processor){plan_image, write_text, "<|patch|>", .is_like_torch = true,
                          .has_class_row = true};
-    self->made->traits.marker = "<|image|>";
+    self->made->traits[MEDIUM_IMAGE].marker = "<|image|>";
     processor_read_pixels(rules, settings,
                           (pixel_defaults){RESAMPLE_BILINEAR, halves, halves, .in_bf16 = true});
     double ratio = config_number(own, "pixel_shuffle_ratio", 0.5, 1e-3, 1);

@@ -57,8 +57,8 @@ int32_t qwen2_vl_read_processor(tower *self, int32_t patch_size, int32_t least_p
     rules->least_pixels = read_area(self->settings, "min_pixels", "shortest_edge", least_pixels);
     rules->most_pixels = read_area(self->settings, "max_pixels", "longest_edge", most_pixels);
     qwen2_vl_bound_rows(rules);
-    self->made->traits.opening = "<|vision_start|>";
-    self->made->traits.closing = "<|vision_end|>";
+    self->made->traits[MEDIUM_IMAGE].opening = "<|vision_start|>";
+    self->made->traits[MEDIUM_IMAGE].closing = "<|vision_end|>";
     return config_int(own, "temporal_patch_size", 2, 1, 16);
 }
 

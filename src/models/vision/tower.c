@@ -79,9 +79,9 @@ void tower_enter(tower *self, const char *const *roots, const char *sign) {
     if (!names_find_root(source, roots, sign))
         fault_set(
             &source->fault, INGLE_ERROR_NOT_FOUND,
-            "the checkpoint has no weights for its vision encoder, such as %s%s, which mlx-lm "
+            "the checkpoint has no weights for its %s encoder, such as %s%s, which mlx-lm "
             "and text-only copies leave out; use the original checkpoint, or one from mlx-vlm",
-            *roots, sign);
+            strstr(*roots, "audio") ? "audio" : "vision", *roots, sign);
     self->build.root_name = source->root_name;
 }
 

@@ -2,6 +2,7 @@
  * of. The steps of builder.h work here too, and errors are sticky as they are there. */
 #pragma once
 
+#include "models/audio/audio_tower.h"
 #include "models/blocks.h"
 #include "models/vision/positions.h"
 #include "models/vision/vision.h"
@@ -15,21 +16,24 @@
 struct vision {
     checkpoint *source;
     program code;
-    vision_traits traits;
+    media_traits traits[MEDIUM_COUNT];
+    ingle_error faults[MEDIUM_COUNT]; /* why it lacks a medium */
     image_needs needs;
     processor processor;
     position_table positions;
     int32_t rotary_origin; /* the position of the first row and column of patches */
+    audio_tower audio;
+    const char *audio_start, *audio_end; /* NULL, or what comes around its placeholders */
 };
 
 /* What a family fills in, and reads. */
 typedef struct tower {
-    builder build; /* its config is vision_config */
+    builder build; /* its config is vision_config or audio_config */
     vision *made;
     processor *processor;
     config outer;                 /* which holds vision_config */
     config text;                  /* the language model's */
-    config settings;              /* the image processor's */
+    config settings;              /* the image processor's, or the feature extractor's */
     int32_t width;                /* of the language model */
     const json_object *tokens[4]; /* where special tokens may be named */
     view pixels;                  /* [y][x][channel] of each patch */
@@ -122,6 +126,10 @@ view tower_gated_mlp(tower *self, view input, mlp_block block, activation_kind f
                      matmul_part *down);
 
 /* ---- What later families keep from earlier ones ---------------------------------------------- */
+
+/* A linear module of Gemma 4's, whose input and output may be clamped. */
+view gemma4_project(tower *self, view input, const char *module, view output, row_pattern order);
+view gemma4_apply(tower *self, view input, const char *module, int32_t outputs);
 
 /* The side of SigLIP's image, in patches. */
 int32_t siglip_read_side(const tower *self, int32_t patch_size);

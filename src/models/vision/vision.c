@@ -1,26 +1,29 @@
-/* Opening an encoder. */
+/* Opening a checkpoint's encoders. */
 #include "models/vision/tower.h"
 
 #include "base/memory.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/projector.h"
+#include "checkpoint/lora/adapter.h"
 #include "models/passes.h"
 #include "models/shapes.h"
 
 #define PROCESSOR_FILE "processor_config.json"
 #define PREPROCESSOR_FILE "preprocessor_config.json"
-#define SETTINGS_KEY "image_processor"
 
 typedef struct family_row {
     const char *name; /* config.json's model_type */
     void (*build)(tower *self);
     int32_t token, width; /* the usual image_token_id, and the language model's hidden_size */
+    void (*build_audio)(tower *self); /* or NULL */
+    int32_t audio_token;
 } family_row;
 
 static const family_row registry[] = {
     {"gemma3", gemma3_vision_build, 262144, 2304},
-    {"gemma4", gemma4_vision_build, 258880, 2304},
-    {"gemma4_unified", gemma4_unified_vision_build, 258880, 2304},
+    {"gemma4", gemma4_vision_build, 258880, 2304, gemma4_audio_build, 258881},
+    {"gemma4_unified", gemma4_unified_vision_build, 258880, 2304, gemma4_unified_audio_build,
+     258881},
     {"glm46v", glm4v_vision_build, 151343, 4096},
     {"glm4v", glm4v_vision_build, 151343, 4096},
     {"glm4v_moe", glm4v_vision_build, 151363, 4096},
@@ -31,7 +34,7 @@ static const family_row registry[] = {
     {"qwen2_vl", qwen2_vl_vision_build, 151655, 8192},
     {"qwen3_5", qwen3_5_vision_build, 248056, 4096},
     {"qwen3_5_moe", qwen3_5_vision_build, 248056, 2048},
-    {"qwen3_omni_moe", qwen3_vl_vision_build, 151655, 2048},
+    {"qwen3_omni_moe", qwen3_vl_vision_build, 151655, 2048, qwen3_omni_audio_build, 151646},
     {"qwen3_vl", qwen3_vl_vision_build, 151655, 4096},
     {"qwen3_vl_moe", qwen3_vl_vision_build, 151655, 2048},
     {"smolvlm", smolvlm_vision_build, 128257, 4096},
@@ -40,6 +43,7 @@ static const family_row registry[] = {
 /* ---- The container --------------------------------------------------------------------------- */
 
 #define NO_ENCODER "it has no vision encoder"
+#define NO_AUDIO_ENCODER "it has no audio encoder"
 
 /* `folder` receives where its other files lie, or NULL. A config that has no folder holds its image
  * processor's settings itself. */
@@ -74,19 +78,20 @@ static void read_side_files(tower *self, const char *folder, side_files *files) 
         !json_read_object(folder, PREPROCESSOR_FILE, false, &files->preprocessor, fault) ||
         !json_read_object(folder, "tokenizer_config.json", false, &files->tokenizer, fault))
         return;
-    config holder = folder ? (config){files->processor, fault, PROCESSOR_FILE}
-                           : (config){source->json, fault, "config.json"};
-    self->settings = config_section(holder, SETTINGS_KEY);
-    if (!self->settings.object)
-        self->settings = (config){files->preprocessor, fault, PREPROCESSOR_FILE};
-    if (!self->settings.object)
-        fault_set(fault, INGLE_ERROR_FORMAT,
-                  "it has no " PREPROCESSOR_FILE ", which says how to prepare images; copy that "
-                  "from the model's original checkpoint");
     self->tokens[0] = files->processor;
     self->tokens[1] = files->tokenizer;
     self->tokens[2] = json_get(files->tokenizer, "extra_special_tokens");
     self->tokens[3] = json_get(files->tokenizer, "model_specific_special_tokens");
+}
+
+static void choose_settings(tower *self, const char *folder, const side_files *files,
+                            const char *key) {
+    checkpoint *source = self->build.source;
+    config holder = folder ? (config){files->processor, &source->fault, PROCESSOR_FILE}
+                           : (config){source->json, &source->fault, "config.json"};
+    self->settings = config_section(holder, key);
+    if (!self->settings.object)
+        self->settings = (config){files->preprocessor, &source->fault, PREPROCESSOR_FILE};
 }
 
 /* ---- Building -------------------------------------------------------------------------------- */
@@ -94,12 +99,13 @@ static void read_side_files(tower *self, const char *folder, side_files *files) 
 static const family_row *choose_family(tower *self) {
     config root = self->build.source->root, thinker = config_section(root, "thinker_config");
     self->outer = thinker.object ? thinker : root;
-    self->build.config = config_section(self->outer, "vision_config");
+    bool sees = config_section(self->outer, "vision_config").object;
+    bool hears = config_has(self->outer, "audio_config");
     const char *name = config_string(root, "model_type", "");
-    for (size_t i = 0; self->build.config.object && i < COUNT_OF(registry); i++)
-        if (strcmp(name, registry[i].name) == 0)
+    for (size_t i = 0; i < COUNT_OF(registry); i++)
+        if (strcmp(name, registry[i].name) == 0 && (sees || (hears && registry[i].build_audio)))
             return &registry[i];
-    if (self->build.config.object)
+    if (sees)
         fault_set(root.fault, INGLE_ERROR_UNSUPPORTED,
                   "ingle does not know the vision encoder of \"%.80s\", and runs it as text only",
                   name);
@@ -108,13 +114,13 @@ static const family_row *choose_family(tower *self) {
     return NULL;
 }
 
-static void finish(tower *self, int32_t usual_token) {
+static void finish_images(tower *self, int32_t usual_token) {
     vision *made = self->made;
     const processor *rules = &made->processor;
     /* mlx-vlm has the older key, with a default of its own, beside the newer. */
     int32_t token = config_int(self->outer, "image_token_index", usual_token, 0, INT32_MAX);
     made->needs.token = config_int(self->outer, "image_token_id", token, 0, INT32_MAX);
-    vision_traits *traits = &made->traits;
+    media_traits *traits = &made->traits[MEDIUM_IMAGE];
     traits->marker = traits->marker ? traits->marker : rules->token;
     traits->token = made->needs.token;
     traits->feature_width = self->features.width;
@@ -129,41 +135,121 @@ static void finish(tower *self, int32_t usual_token) {
     pass_order_inputs(&made->code, made->source);
 }
 
-/* SigLIP's pooling. */
-static bool is_idle(__attribute__((unused)) const void *context, const char *name) {
-    return string_starts_with(name, "head.");
+static void build_images(tower *self, const family_row *family) {
+    checkpoint *source = self->build.source;
+    self->build.config = config_section(self->outer, "vision_config");
+    self->build.code = &self->made->code;
+    self->build.code->may_round_floats = true;
+    if (!self->build.config.object)
+        fault_set(&source->fault, INGLE_ERROR_NOT_FOUND, NO_ENCODER);
+    if (!self->settings.object)
+        fault_set(&source->fault, INGLE_ERROR_FORMAT,
+                  "it has no " PREPROCESSOR_FILE ", which says how to prepare images; copy that "
+                  "from the model's original checkpoint");
+    if (!checkpoint_ok(source))
+        return;
+    family->build(self);
+    finish_images(self, family->token);
+}
+
+static void build_audio(tower *self, const family_row *family) {
+    vision *made = self->made;
+    self->build.config = config_section(self->outer, "audio_config");
+    if (!self->build.config.object || !family->build_audio)
+        fault_set(&made->source->fault, INGLE_ERROR_NOT_FOUND, NO_AUDIO_ENCODER);
+    if (!checkpoint_ok(made->source))
+        return;
+    media_traits *traits = &made->traits[MEDIUM_AUDIO];
+    traits->most_seconds = INGLE_MAX_CLIP_SECONDS;
+    family->build_audio(self);
+    traits->token = made->needs.audio_token =
+        config_int(self->outer, "audio_token_id", family->audio_token, 0, INT32_MAX);
+    traits->feature_width = self->width * (1 + made->needs.deep_layers);
+    for (int32_t i = 0; i <= made->audio.convolutions; i++)
+        pass_order_inputs(&made->audio.stages[i], made->source);
+}
+
+static program *stage_of(vision *self, medium kind, int32_t stage) {
+    if (kind == MEDIUM_IMAGE)
+        return stage ? NULL : &self->code;
+    return stage <= self->audio.convolutions ? &self->audio.stages[stage] : NULL;
+}
+
+/* One that fails leaves the checkpoint as it was, as the other may do without it. */
+static void build_medium(tower self, const family_row *family, medium kind) {
+    vision *made = self.made;
+    checkpoint *source = made->source, before = *source;
+    image_needs needs = made->needs;
+    ingle_error *fault = &made->faults[kind];
+    made->traits[kind].opening = made->traits[kind].closing = "";
+    (kind == MEDIUM_IMAGE ? build_images : build_audio)(&self, family);
+    if (source->gguf && checkpoint_ok(source))
+        projector_check_use(source, kind == MEDIUM_AUDIO);
+    if (source->gguf && source->fault.status != INGLE_ERROR_NOT_FOUND)
+        gguf_source_name_fault(source);
+    *fault = source->fault;
+    const program *code;
+    for (int32_t i = 0; (code = stage_of(made, kind, i)); i++)
+        if (code->failed || !fault->status)
+            program_check(code, fault);
+    if (!fault->status)
+        return;
+    made->traits[kind] = (media_traits){0};
+    made->needs = needs;
+    source->fault = before.fault;
+    source->parameters = before.parameters;
+    source->weight_bytes = before.weight_bytes;
+    source->entry_count = before.entry_count;
+    source->zeros = before.zeros;
+    source->ones = before.ones;
+}
+
+/* SigLIP's pooling, and the modules of an encoder that is lacking. */
+static bool is_idle(const void *context, const char *name) {
+    const vision *made = context;
+    return string_starts_with(name, "head.") ||
+           made->faults[adapter_is_for_audio(name) ? MEDIUM_AUDIO : MEDIUM_IMAGE].status;
+}
+
+static bool takes_any(const vision *made, ingle_error *error) {
+    const ingle_error *blind = &made->faults[MEDIUM_IMAGE], *deaf = &made->faults[MEDIUM_AUDIO];
+    if (blind->status == INGLE_ERROR_MEMORY || deaf->status == INGLE_ERROR_MEMORY)
+        return error_memory(error);
+    return !deaf->status || error_pass(strcmp(blind->message, NO_ENCODER) ? blind : deaf, error);
 }
 
 /* With no weights it is built on random ones, which checks its settings all the same. */
 static bool build(vision *made, const char *folder, bool text_only, const ingle_lora *loras,
                   size_t lora_count, ingle_error *error) {
     checkpoint *source = made->source;
-    tower self = {{source, .code = &made->code, .layer = -1}, made, &made->processor};
+    tower self = {{source, .layer = -1}, made, &made->processor};
     self.text = source->text;
-    made->traits.opening = made->traits.closing = "";
+    made->needs = (image_needs){.token = INT32_MAX};
     const family_row *family = choose_family(&self);
     side_files files = {0};
     adapter_set adapters;
     adapter_set_open(&adapters, source, loras, lora_count, LORA_MERGE_ENCODER);
     if (family && checkpoint_ok(source) && !text_only)
         checkpoint_open_weights(source, folder, NULL);
-    if (family && checkpoint_ok(source))
-        read_side_files(&self, folder, &files);
     if (family && checkpoint_ok(source)) {
+        read_side_files(&self, folder, &files);
         self.width = config_int(self.text, "hidden_size", family->width, 1, BUILD_MAX_WIDTH);
-        family->build(&self);
-        finish(&self, family->token);
-        adapter_set_check_use(&adapters, is_idle, NULL);
+    }
+    if (family && checkpoint_ok(source)) {
+        choose_settings(&self, folder, &files, "image_processor");
+        build_medium(self, family, MEDIUM_IMAGE);
+        made->needs.audio_token = INT32_MAX;
+        choose_settings(&self, folder, &files, "feature_extractor");
+        build_medium(self, family, MEDIUM_AUDIO);
+        adapter_set_check_use(&adapters, is_idle, made);
     }
     adapter_set_close(&adapters);
-    made->code.may_round_floats = true;
     if (source->gguf)
-        projector_finish(source);
+        gguf_source_name_fault(source);
     json_object_put(files.processor);
     json_object_put(files.preprocessor);
     json_object_put(files.tokenizer);
-    return (made->code.failed || error_pass(&source->fault, error)) &&
-           program_check(&made->code, error);
+    return error_pass(&source->fault, error) && takes_any(made, error);
 }
 
 vision *vision_open_adapted(const char *name, const char *projector, bool text_only,
@@ -190,12 +276,33 @@ void vision_close(vision *self) {
     if (!self)
         return;
     program_free(&self->code);
+    for (size_t i = 0; i < COUNT_OF(self->audio.stages); i++)
+        program_free(&self->audio.stages[i]);
     checkpoint_free(self->source);
     free(self);
 }
 
-const vision_traits *vision_describe(const vision *self) {
-    return &self->traits;
+const media_traits *vision_describe(const vision *self) {
+    return self->traits;
+}
+
+const ingle_error *vision_fault(const vision *self, medium kind) {
+    return &self->faults[kind];
+}
+
+const char *vision_lack(const vision *self, const ingle_error *fault, medium kind) {
+    if (self)
+        return self->faults[kind].status ? self->faults[kind].message : NULL;
+    bool has_none = !fault || !fault->status || strcmp(fault->message, NO_ENCODER) == 0;
+    return !has_none ? fault->message : kind == MEDIUM_AUDIO ? NO_AUDIO_ENCODER : NO_ENCODER;
+}
+
+const program *vision_stage(const vision *self, medium kind, int32_t stage) {
+    return self->faults[kind].status ? NULL : stage_of((vision *)self, kind, stage);
+}
+
+audio_tower *vision_audio(vision *self) {
+    return self->faults[MEDIUM_AUDIO].status ? NULL : &self->audio;
 }
 
 const image_needs *vision_needs(const vision *self) {
