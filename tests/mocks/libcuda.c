@@ -133,6 +133,11 @@ EXPORTED cuMemAllocHost_v2(void **memory, size_t bytes) {
     return take(__func__, memory, bytes);
 }
 
+EXPORTED cuMemHostGetDevicePointer_v2(void **pointer, void *memory) {
+    *pointer = memory;
+    return fault(__func__);
+}
+
 EXPORTED cuStreamEndCapture(void *stream, void **graph) {
     return take(__func__, graph, 1);
 }

@@ -44,50 +44,51 @@ typedef struct driver_launch {
 } driver_launch;
 
 /* X(name, the suffix of its symbol, parameters) */
-#define DRIVER_FUNCTIONS(X)                                                         \
-    X(cuGetErrorString, "", int code, const char **text)                            \
-    X(cuInit, "", unsigned flags)                                                   \
-    X(cuDriverGetVersion, "", int *version)                                         \
-    X(cuDeviceGetCount, "", int *count)                                             \
-    X(cuDeviceGet, "", int *device, int ordinal)                                    \
-    X(cuDeviceGetName, "", char *name, int size, int device)                        \
-    X(cuDeviceGetAttribute, "", int *value, int attribute, int device)              \
-    X(cuDevicePrimaryCtxRetain, "", void **context, int device)                     \
-    X(cuDevicePrimaryCtxRelease, "_v2", int device)                                 \
-    X(cuCtxPushCurrent, "_v2", void *context)                                       \
-    X(cuCtxPopCurrent, "_v2", void **context)                                       \
-    X(cuMemGetInfo, "_v2", size_t *free_bytes, size_t *total_bytes)                 \
-    X(cuMemAlloc, "_v2", void **memory, size_t bytes)                               \
-    X(cuMemFree, "_v2", void *memory)                                               \
-    X(cuMemAllocHost, "_v2", void **memory, size_t bytes)                           \
-    X(cuMemFreeHost, "", void *memory)                                              \
-    X(cuMemHostRegister, "_v2", void *memory, size_t bytes, unsigned flags)         \
-    X(cuMemHostUnregister, "", void *memory)                                        \
-    X(cuMemsetD8Async, "", void *memory, uint8_t value, size_t bytes, void *stream) \
-    X(cuMemcpyHtoDAsync, "_v2", void *to, const void *from, size_t, void *stream)   \
-    X(cuMemcpyDtoHAsync, "_v2", void *to, const void *from, size_t, void *stream)   \
-    X(cuModuleLoadData, "", void **module, const void *image)                       \
-    X(cuModuleUnload, "", void *module)                                             \
-    X(cuModuleGetFunctionCount, "", unsigned *count, void *module)                  \
-    X(cuModuleEnumerateFunctions, "", void **all, unsigned count, void *module)     \
-    X(cuFuncLoad, "", void *function)                                               \
-    X(cuFuncGetName, "", const char **name, void *function)                         \
-    X(cuFuncGetAttribute, "", int *value, int attribute, void *function)            \
-    X(cuFuncSetAttribute, "", void *function, int attribute, int value)             \
-    X(cuLaunchKernelEx, "", const driver_launch *, void *, void **, void **)        \
-    X(cuStreamCreate, "", void **stream, unsigned flags)                            \
-    X(cuStreamDestroy, "_v2", void *stream)                                         \
-    X(cuStreamSynchronize, "", void *stream)                                        \
-    X(cuStreamBeginCapture, "_v2", void *stream, int mode)                          \
-    X(cuStreamEndCapture, "", void *stream, void **graph)                           \
-    X(cuGraphInstantiateWithFlags, "", void **ready, void *graph, uint64_t flags)   \
-    X(cuGraphLaunch, "", void *ready, void *stream)                                 \
-    X(cuGraphDestroy, "", void *graph)                                              \
-    X(cuGraphExecDestroy, "", void *ready)                                          \
-    X(cuEventCreate, "", void **event, unsigned flags)                              \
-    X(cuEventDestroy, "_v2", void *event)                                           \
-    X(cuEventRecord, "", void *event, void *stream)                                 \
-    X(cuEventSynchronize, "", void *event)                                          \
+#define DRIVER_FUNCTIONS(X)                                                           \
+    X(cuGetErrorString, "", int code, const char **text)                              \
+    X(cuInit, "", unsigned flags)                                                     \
+    X(cuDriverGetVersion, "", int *version)                                           \
+    X(cuDeviceGetCount, "", int *count)                                               \
+    X(cuDeviceGet, "", int *device, int ordinal)                                      \
+    X(cuDeviceGetName, "", char *name, int size, int device)                          \
+    X(cuDeviceGetAttribute, "", int *value, int attribute, int device)                \
+    X(cuDevicePrimaryCtxRetain, "", void **context, int device)                       \
+    X(cuDevicePrimaryCtxRelease, "_v2", int device)                                   \
+    X(cuCtxPushCurrent, "_v2", void *context)                                         \
+    X(cuCtxPopCurrent, "_v2", void **context)                                         \
+    X(cuMemGetInfo, "_v2", size_t *free_bytes, size_t *total_bytes)                   \
+    X(cuMemAlloc, "_v2", void **memory, size_t bytes)                                 \
+    X(cuMemFree, "_v2", void *memory)                                                 \
+    X(cuMemAllocHost, "_v2", void **memory, size_t bytes)                             \
+    X(cuMemFreeHost, "", void *memory)                                                \
+    X(cuMemHostRegister, "_v2", void *memory, size_t bytes, unsigned flags)           \
+    X(cuMemHostGetDevicePointer, "_v2", void **pointer, void *memory, unsigned flags) \
+    X(cuMemHostUnregister, "", void *memory)                                          \
+    X(cuMemsetD8Async, "", void *memory, uint8_t value, size_t bytes, void *stream)   \
+    X(cuMemcpyHtoDAsync, "_v2", void *to, const void *from, size_t, void *stream)     \
+    X(cuMemcpyDtoHAsync, "_v2", void *to, const void *from, size_t, void *stream)     \
+    X(cuModuleLoadData, "", void **module, const void *image)                         \
+    X(cuModuleUnload, "", void *module)                                               \
+    X(cuModuleGetFunctionCount, "", unsigned *count, void *module)                    \
+    X(cuModuleEnumerateFunctions, "", void **all, unsigned count, void *module)       \
+    X(cuFuncLoad, "", void *function)                                                 \
+    X(cuFuncGetName, "", const char **name, void *function)                           \
+    X(cuFuncGetAttribute, "", int *value, int attribute, void *function)              \
+    X(cuFuncSetAttribute, "", void *function, int attribute, int value)               \
+    X(cuLaunchKernelEx, "", const driver_launch *, void *, void **, void **)          \
+    X(cuStreamCreate, "", void **stream, unsigned flags)                              \
+    X(cuStreamDestroy, "_v2", void *stream)                                           \
+    X(cuStreamSynchronize, "", void *stream)                                          \
+    X(cuStreamBeginCapture, "_v2", void *stream, int mode)                            \
+    X(cuStreamEndCapture, "", void *stream, void **graph)                             \
+    X(cuGraphInstantiateWithFlags, "", void **ready, void *graph, uint64_t flags)     \
+    X(cuGraphLaunch, "", void *ready, void *stream)                                   \
+    X(cuGraphDestroy, "", void *graph)                                                \
+    X(cuGraphExecDestroy, "", void *ready)                                            \
+    X(cuEventCreate, "", void **event, unsigned flags)                                \
+    X(cuEventDestroy, "_v2", void *event)                                             \
+    X(cuEventRecord, "", void *event, void *stream)                                   \
+    X(cuEventSynchronize, "", void *event)                                            \
     X(cuEventElapsedTime, "", float *milliseconds, void *start, void *end)
 
 typedef struct driver {
