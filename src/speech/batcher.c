@@ -192,13 +192,13 @@ static bool decode(batcher *self, ingle_error *error) {
 /* ---- Scheduling, with the lock --------------------------------------------------------------- */
 
 static void end_task(batcher *self, task *each) {
-    task **link = &self->waiting;
-    while (each->slot < 0 && *link != each)
-        link = &(*link)->next;
-    if (each->slot < 0)
-        *link = each->next;
-    else
+    if (each->slot >= 0)
         self->slots[each->slot] = NULL;
+    for (task **link = &self->waiting; *link; link = &(*link)->next)
+        if (*link == each) {
+            *link = each->next;
+            break;
+        }
     --*(each->slot < 0 ? &self->stats.waiting : &self->stats.running);
     each->is_over = true;
     pthread_cond_broadcast(&self->changed);
