@@ -121,7 +121,15 @@ def whisper_cpp_trial(programs: Path, model: Path, sound: Path, threads: int) ->
     options = f"-t {threads} -l en -bs 1 -bo 1 -nf -mc 0 -ng".split()
 
     def attempt(attention: str) -> tuple[float, str]:
-        command: list[str | Path] = [programs / "whisper-cli", "-m", model, "-f", sound, *options, attention]
+        command: list[str | Path] = [
+            programs / "whisper-cli",
+            "-m",
+            model,
+            "-f",
+            sound,
+            *options,
+            attention,
+        ]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         times = dict(re.findall(r"(load|total) time = *([\d.]+) ms", done.stderr))
         text = "".join(re.findall(r"^\[.*?\]  (.*)$", done.stdout, re.MULTILINE))

@@ -16,7 +16,7 @@ EXACT = {
     "floats.wav": "-ar 96000 -c:a pcm_f32le",
     "odd.wav": "-ar 11025 -rf64 always",
     "stereo.flac": "-ar 48000 -ac 2",
-    "flac.oga": "-c:a flac",
+    "flac.oga": "-c:a flac -frame_size 1024 -page_duration 100000",
     "plain.aiff": "-ar 22050",
     "alac.m4a": "-ar 44100 -c:a alac",
 }
@@ -119,6 +119,14 @@ def test_files_that_were_joined_are_heard_to_the_end(names, files, decode):
 def test_a_recording_that_was_cut_off_gives_what_it_has(name, files, decode):
     data = (files / name).read_bytes()
     assert RATE * 0.5 < len(decode(data[: len(data) * 4 // 5])) < RATE
+
+
+def test_wrong_sizes_and_stray_tags_lose_nothing(files, decode):
+    wav, flac = (files / "tone.wav").read_bytes(), (files / "stereo.flac").read_bytes()
+    for size in bytes(4), b"\xff" * 4:
+        assert (decode(wav[:40] + size + wav[44:]) == decode(wav)).all()
+    tagged = b"ID3\4\0\0\0\0\1\0" + bytes(128) + flac + b"TAG".ljust(128)
+    assert (decode(tagged) == decode(flac)).all()
 
 
 def test_an_mp3_may_begin_in_the_middle_of_a_frame(files, decode):

@@ -14,33 +14,33 @@
 #include <libavformat/avformat.h>
 #include <pthread.h>
 
-#define FUNCTIONS(X) \
-    X(av_log_set_level) \
-    X(av_malloc) \
-    X(av_free) \
-    X(av_strerror) \
-    X(av_dict_set) \
-    X(av_dict_free) \
-    X(av_frame_alloc) \
-    X(av_frame_free) \
-    X(av_packet_alloc) \
-    X(av_packet_unref) \
-    X(av_packet_free) \
-    X(av_get_packed_sample_fmt) \
-    X(av_find_input_format) \
-    X(av_read_frame) \
-    X(avio_alloc_context) \
-    X(avio_context_free) \
-    X(avformat_alloc_context) \
-    X(avformat_open_input) \
-    X(avformat_close_input) \
-    X(avcodec_find_decoder) \
-    X(avcodec_get_name) \
-    X(avcodec_alloc_context3) \
-    X(avcodec_open2) \
+#define FUNCTIONS(X)                 \
+    X(av_log_set_level)              \
+    X(av_malloc)                     \
+    X(av_free)                       \
+    X(av_strerror)                   \
+    X(av_dict_set)                   \
+    X(av_dict_free)                  \
+    X(av_frame_alloc)                \
+    X(av_frame_free)                 \
+    X(av_packet_alloc)               \
+    X(av_packet_unref)               \
+    X(av_packet_free)                \
+    X(av_get_packed_sample_fmt)      \
+    X(av_find_input_format)          \
+    X(av_read_frame)                 \
+    X(avio_alloc_context)            \
+    X(avio_context_free)             \
+    X(avformat_alloc_context)        \
+    X(avformat_open_input)           \
+    X(avformat_close_input)          \
+    X(avcodec_find_decoder)          \
+    X(avcodec_get_name)              \
+    X(avcodec_alloc_context3)        \
+    X(avcodec_open2)                 \
     X(avcodec_parameters_to_context) \
-    X(avcodec_send_packet) \
-    X(avcodec_receive_frame) \
+    X(avcodec_send_packet)           \
+    X(avcodec_receive_frame)         \
     X(avcodec_free_context)
 
 #define POINTER(name) __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)
@@ -172,7 +172,8 @@ static bool tolerate(media_file *self, int status, ingle_error *error) {
 
 static bool feed_decoder(media_file *self, ingle_error *error) {
     int status = av.av_read_frame(self->container, self->packet);
-    if (status < 0 && status != AVERROR_EOF && !self->input->eof_reached)
+    bool is_cut_off = self->input->eof_reached && self->bad_packets >= MOST_BAD_PACKETS / 2;
+    if (status < 0 && status != AVERROR_EOF && !is_cut_off)
         return tolerate(self, status, error);
     if (status < 0)
         return self->decoder ? tolerate(self, av.avcodec_send_packet(self->decoder, NULL), error)

@@ -13,6 +13,7 @@ typedef struct sound_file {
     int64_t end; /* of the whole file. The source is cut to one link of a chained Ogg file */
     SNDFILE *handle;
     SF_INFO info;
+    sf_count_t frames_left; /* what follows them, such as a tag, is no fault */
     bool is_ogg;
     float samples[BLOCK_FLOATS];
 } sound_file;
@@ -54,18 +55,20 @@ static void cut_to_link(audio_source *source) {
     }
 }
 
-static bool open_link(sound_file *self, ingle_error *error) {
+/* `info` is zeros, unless the source is bare samples. */
+static bool open_link(sound_file *self, SF_INFO info, ingle_error *error) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* the cause of a failure is global */
     SF_VIRTUAL_IO calls = {source_size, source_seek, source_read, NULL, source_tell};
     if (self->is_ogg)
         cut_to_link(self->source);
     self->source->at = 0;
-    self->info = (SF_INFO){0};
+    self->info = info;
     pthread_mutex_lock(&lock);
     self->handle = sf_open_virtual(&calls, SFM_READ, &self->info, self->source);
     if (!self->handle)
         error_write(error, INGLE_ERROR_FORMAT, "%s", sf_strerror(NULL));
     pthread_mutex_unlock(&lock);
+    self->frames_left = self->info.frames;
     return self->handle && audio_check_shape(self->info.channels, self->info.samplerate, error);
 }
 
@@ -77,7 +80,17 @@ static bool open_file(audio_source *source, const char *container, void **state,
     self->source = source;
     self->end = source->end;
     self->is_ogg = container && strcmp(container, "ogg") == 0;
-    return open_link(self, error);
+    if (!open_link(self, (SF_INFO){0}, error))
+        return false;
+    SF_INFO info = self->info;
+    int type = info.format & SF_FORMAT_SUBMASK;
+    if (info.frames || !container || strcmp(container, "wav") != 0 || type > SF_FORMAT_DOUBLE)
+        return true;
+    /* A recorder that was stopped, or wrote to a pipe, has left the size of its samples as 0. */
+    source->start = MIN(source->start + source->at, source->end);
+    info.format = SF_FORMAT_RAW | SF_ENDIAN_LITTLE | type;
+    sf_close(self->handle);
+    return open_link(self, info, error);
 }
 
 static bool next_block(void *state, audio_block *block, ingle_error *error) {
@@ -85,7 +98,8 @@ static bool next_block(void *state, audio_block *block, ingle_error *error) {
     for (;;) {
         int32_t channels = self->info.channels;
         sf_count_t frames = sf_readf_float(self->handle, self->samples, BLOCK_FLOATS / channels);
-        if (sf_error(self->handle))
+        self->frames_left -= frames;
+        if (sf_error(self->handle) && self->frames_left > 0)
             return error_set(error, INGLE_ERROR_FORMAT, "%s", sf_strerror(self->handle));
         *block =
             (audio_block){self->samples, (size_t)MAX(frames, 0), channels, self->info.samplerate};
@@ -94,7 +108,7 @@ static bool next_block(void *state, audio_block *block, ingle_error *error) {
         sf_close(self->handle);
         self->source->start = self->source->end;
         self->source->end = self->end;
-        if (!open_link(self, error))
+        if (!open_link(self, (SF_INFO){0}, error))
             return false;
     }
 }

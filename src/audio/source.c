@@ -6,7 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-size_t audio_source_peek(audio_source *self, int64_t offset, void *bytes, size_t size) {
+/* Leaves the rest of `bytes` as it is: FFmpeg keeps what it has read before there. */
+static size_t read_at(audio_source *self, int64_t offset, void *bytes, size_t size) {
     int64_t left = self->end - self->start - offset;
     size_t wanted = left > 0 ? (size_t)MIN((uint64_t)left, size) : 0, done = 0;
     if (self->data && wanted)
@@ -19,12 +20,15 @@ size_t audio_source_peek(audio_source *self, int64_t offset, void *bytes, size_t
         else if (!count || errno != EINTR)
             self->failure = count ? errno : EIO;
     }
-    memset((char *)bytes + done, 0, size - done);
     return done;
 }
 
+size_t audio_source_peek(audio_source *self, int64_t offset, void *bytes, size_t size) {
+    return read_at(self, offset, memset(bytes, 0, size), size);
+}
+
 size_t audio_source_read(audio_source *self, void *bytes, size_t size) {
-    size_t count = audio_source_peek(self, self->at, bytes, size);
+    size_t count = read_at(self, self->at, bytes, size);
     self->at += (int64_t)count;
     return count;
 }
