@@ -6,7 +6,8 @@ _Static_assert((int)UNPACK_PARTS == (int)EXPERT_PARTS &&
                    (int)UNPACK_MOST_RECORDS == (int)MOVER_MOST_MOVES,
                "a launch unpacks a batch");
 
-enum { STAGING_BYTES = 24 << 20 }; /* of a lane, unless one record is larger */
+/* A lane has room for one record, and beyond that for these at most. */
+enum { STAGING_BYTES = 24 << 20, STAGING_DIVISOR = 16 /* of all the experts */ };
 
 static bool are_alike(const store_layer *one, const store_layer *other) {
     for (int32_t part = 0; part < EXPERT_PARTS; part++) {
@@ -39,7 +40,8 @@ bool cuda_pools_plan(cuda_pools *self, const expert_store *store) {
         self->items[pool].shared += self->layers[layer].has_shared;
         self->items[pool].routed += router->count;
         first += router_experts(router);
-        size_t batch = MIN(MOVER_MOST_MOVES * own->record_bytes, STAGING_BYTES);
+        size_t records = (size_t)MIN(first / STAGING_DIVISOR, MOVER_MOST_MOVES);
+        size_t batch = MIN(records * own->record_bytes, STAGING_BYTES);
         self->staging_bytes = MAX(self->staging_bytes, MAX(batch, own->record_bytes));
     }
     return true;
