@@ -1,6 +1,7 @@
 """Writes a Qwen3 model of random weights for llama.cpp to be timed on. It has no vocabulary."""
 
 import functools
+import math
 import random
 import struct
 from dataclasses import dataclass
@@ -68,7 +69,7 @@ class Type(NamedTuple):
     def size(self, sizes: tuple[int, ...]) -> int:
         if len(sizes) == 1:
             return 4 * sizes[0]
-        return sizes[0] * sizes[1] // self.block_weights * self.block_bytes
+        return math.prod(sizes) // self.block_weights * self.block_bytes
 
 
 Tensor = tuple[tuple[int, ...], Type]
@@ -143,13 +144,13 @@ def write_file(
             file.write(encode_string(key) + encode_value(value))
         offset = 0
         for name, (sizes, kind) in tensors.items():
-            number = kind.number if len(sizes) == 2 else 0
+            number = kind.number if len(sizes) > 1 else 0
             file.write(encode_string(f"{name}.weight"))
             file.write(struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *sizes, number, offset))
             offset += kind.size(sizes) + -kind.size(sizes) % ALIGNMENT
         for sizes, kind in tensors.values():
             file.write(bytes(-file.tell() % ALIGNMENT))
-            pool = memoryview(noise(kind) if len(sizes) == 2 else struct.pack("<f", 1) * sizes[0])
+            pool = memoryview(noise(kind) if len(sizes) > 1 else struct.pack("<f", 1) * sizes[0])
             for left in range(kind.size(sizes), 0, -len(pool)):
                 file.write(pool[:left])
     partial.replace(path)
