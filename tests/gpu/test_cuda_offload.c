@@ -13,7 +13,8 @@ static struct {
     const program *code;
     double share;
     bool is_mapped;
-} wanted;
+    int32_t threads;
+} wanted = {.threads = 3};
 
 static void offload_experts(backend *device) {
     if (!device->can_offload_experts)
@@ -35,7 +36,7 @@ static void check(const char *kind, size_t index, program code, double share, in
     wanted.code = &code;
     wanted.share = share;
     adjust_device = offload_experts;
-    check_on_card(what, &code, (run_plan){.options = {3}, .tokens = tokens}, chunks,
+    check_on_card(what, &code, (run_plan){.options = {wanted.threads}, .tokens = tokens}, chunks,
                   share < WHOLE && input_span(format) ? INT8_ROUNDING : CARD_ROUNDING);
 }
 
@@ -66,6 +67,20 @@ TEST(every_format_displaces_and_is_displaced) {
               (const int32_t[]){41, 0}, format);
     }
     wanted.is_mapped = false;
+}
+
+/* The slower the CPU is, the more of the inner values the card fetches. */
+TEST(every_format_is_fetched) {
+    wanted.threads = 1;
+    for (int32_t i = 0; i < FORMAT_EXAMPLES; i++) {
+        weight_format format = format_example(i);
+        layers_case test = case_of(format, (size_t)i);
+        test.inner = ROUND_UP(1030, test.hidden % 16 ? 2 : format_column_step(format));
+        test.layers = 1;
+        check("fetched", (size_t)i, layers_program(19, test), 0, 19, (const int32_t[]){3, 0},
+              format);
+    }
+    wanted.threads = 3;
 }
 
 TEST(every_kind_of_router) {
@@ -109,6 +124,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_format_is_unpacked),
         cmocka_unit_test(every_format_displaces_and_is_displaced),
+        cmocka_unit_test(every_format_is_fetched),
         cmocka_unit_test(every_kind_of_router),
         cmocka_unit_test(slots_change_hands_while_decoding),
         cmocka_unit_test(simulated_routing_is_the_cpu_s),

@@ -43,12 +43,17 @@ static void set_up(rig *self, int32_t layers, bool has_shared, int32_t pools, in
     apply_changes(self);
 }
 
+static void visit(rig *self, int32_t layer, const int32_t *picks, int32_t count) {
+    int32_t tally[EXPERTS] = {0};
+    for (int32_t i = 0; i < count; i++)
+        tally[picks[i]]++;
+    expert_cache_visit(&self->cache, layer, tally);
+}
+
 /* Returns how many of the picks were held. */
 static int32_t run_op(rig *self, int32_t layer, const int32_t *picks, int32_t count) {
     int32_t hits = 0;
-    expert_cache_next_turn(&self->cache);
-    for (int32_t i = 0; i < count; i++)
-        expert_cache_use(&self->cache, layer, picks[i]);
+    visit(self, layer, picks, count);
     for (int32_t i = 0; i < count; i++) {
         expert_move move;
         if (slot_of(self, layer, picks[i]) >= 0)
@@ -77,16 +82,15 @@ TEST(what_is_loading_or_running_keeps_its_slot) {
     rig self;
     expert_move move, other;
     set_up(&self, 1, false, 1, 2);
-    expert_cache_next_turn(&self.cache);
-    expert_cache_use(&self.cache, 0, 0);
+    visit(&self, 0, &(int32_t){0}, 1);
     assert_true(expert_cache_admit(&self.cache, 0, 5, &move));
     assert_false(expert_cache_admit(&self.cache, 0, 6, &other));
     apply_changes(&self);
     assert_int_equal(slot_of(&self, 0, 1), -1);
     assert_int_equal(slot_of(&self, 0, 5), -1);
-    expert_cache_next_turn(&self.cache);
+    visit(&self, 0, NULL, 0);
     assert_true(expert_cache_admit(&self.cache, 0, 6, &other));
-    expert_cache_next_turn(&self.cache);
+    visit(&self, 0, NULL, 0);
     assert_false(expert_cache_admit(&self.cache, 0, 7, &other));
     expert_cache_land(&self.cache, move);
     apply_changes(&self);
@@ -116,6 +120,7 @@ TEST(hit_rates_follow_from_the_routing) {
         set_up(&self, LAYERS, false, 1, LAYERS * EXPERTS * 4 / 10);
         assert_float_equal(hit_rate(&self, LAYERS, is_sticky), is_sticky ? 0.8 + 0.2 * 0.4 : 0.38,
                            0.01);
+        assert_int_equal(expert_cache_pays(&self.cache), is_sticky);
         expert_cache_free(&self.cache);
     }
 }

@@ -135,7 +135,7 @@ static void take_reply(gpu *self, uint32_t stamp) {
     while (stamp & 1 &&
            (uint32_t)(reply = __atomic_load_n(&self->reply, __ATOMIC_ACQUIRE)) != stamp)
         sched_yield();
-    for (uint64_t i = 0; i < reply >> 32; i++)
+    for (int32_t i = 0; i < MAIL_REPLY_CHANGES(reply); i++)
         self->table[self->changes[i].entry] = self->changes[i].slot;
 }
 

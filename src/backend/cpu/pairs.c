@@ -33,6 +33,7 @@ typedef struct moe_job {
     float *gated;   /* [pair][inner] */
     float *reduced; /* [pair][part][rank]: the inputs, times their adapters' `down` */
     size_t room_bytes;
+    size_t token_bytes[EXPERT_PARTS]; /* of those inputs */
 
     int32_t group_count, tile_count;
     int32_t part;   /* whose inputs are being packed, or whose panels are shared out */
@@ -134,12 +135,23 @@ static size_t head_column(const op *source, view heads, int32_t member) {
            (size_t)source->heads.kept;
 }
 
+static int32_t columns_of(const moe_job *job, int32_t part) {
+    return part == EXPERT_DOWN && job->work->inner ? job->work->inner
+                                                   : job->work->matrices[part]->source->columns;
+}
+
+static int32_t panels_of(const moe_job *job, int32_t part) {
+    const cpu_matrix *matrix = job->work->matrices[part];
+    return part != EXPERT_DOWN && job->work->inner ? job->work->inner / matrix->panel_rows
+                                                   : matrix->member_panels;
+}
+
 static float *row_of(cpu_floats rows, int32_t row) {
     return rows.first + (size_t)row * rows.stride;
 }
 
 static uint8_t *tile_inputs(const moe_job *job, int32_t part, const moe_tile *tile) {
-    return job->inputs[part] + (size_t)tile->place * job->work->matrices[part]->input_bytes;
+    return job->inputs[part] + (size_t)tile->place * job->token_bytes[part];
 }
 
 static float *gated_row(const moe_job *job, int32_t index) {
@@ -181,7 +193,7 @@ static void pack_tile(void *context, int32_t index, __attribute__((unused)) int3
     const moe_tile *tile = &job->tiles[index];
     for (int32_t token = 0, tokens = kernels->tile_tokens(tile->count); token < tokens; token++) {
         int32_t at = tile->first + MIN(token, tile->count - 1);
-        kernels->pack_input(pair_input(job, tile->member, at), matrix->source->columns,
+        kernels->pack_input(pair_input(job, tile->member, at), columns_of(job, job->part),
                             matrix->form, tile_inputs(job, job->part, tile), token, tokens);
     }
     if (job->reduced && job->part != EXPERT_UP) /* which may not be packed on its own */
@@ -201,6 +213,7 @@ typedef struct meeting {
     int32_t panel, first_row, rows;
     int32_t turn, turns; /* among those tiles */
     const uint8_t *weights[EXPERT_PARTS];
+    ptrdiff_t onward;           /* from the job's panel to the one that this task reads next */
     float *bands[EXPERT_PARTS]; /* room for the results of a panel in runs */
 } meeting;
 
@@ -227,7 +240,7 @@ static float *multiply_band(const moe_job *job, int32_t part, meeting at) {
     if (at.turn % most == 0) {
         int32_t last = MIN(at.turns - at.turn, most) - 1;
         kernels->multiply_band(&(cpu_band){at.weights[part], tile_inputs(job, part, at.tile),
-                                           matrix->format, matrix->source->columns,
+                                           matrix->format, columns_of(job, part),
                                            last * each + kernels->tile_tokens(at.tile[last].count),
                                            each},
                                at.bands[part]);
@@ -241,16 +254,19 @@ static float *multiply(const moe_job *job, int32_t part, meeting at, bool twin, 
     if (at.turns > 1 && format_has_runs(matrix->format))
         return multiply_band(job, part, at);
     const uint8_t *panel = at.weights[part];
-    size_t share = matrix->panel_bytes / (size_t)at.turns * (size_t)at.turn;
+    ptrdiff_t share = (ptrdiff_t)matrix->panel_bytes / at.turns * at.turn;
     job->kernels->multiply(
         &(cpu_matmul){
             .panel = panel,
             .twin = twin ? at.weights[part + 1] - panel : 0,
             .input = tile_inputs(job, part, at.tile),
             .format = matrix->format,
-            .columns = matrix->source->columns,
+            .columns = columns_of(job, part),
             .tokens = job->kernels->tile_tokens(at.tile->count),
-            .ahead = panel + (at.turns == 1 ? STREAM_AHEAD_BYTES : matrix->panel_bytes + share),
+            .ahead = panel + (at.turns == 1 ? STREAM_AHEAD_BYTES
+                                            : (part == job->part ? at.onward
+                                                                 : (ptrdiff_t)matrix->panel_bytes) +
+                                                  share),
             .ahead_step = (size_t)DIV_UP(64, at.turns),
         },
         results);
@@ -320,6 +336,19 @@ static void meet(const moe_job *job, meeting at) {
     }
 }
 
+/* A task of the last matrix goes from its panels of one member to those of the next. */
+static ptrdiff_t onward_of(const moe_job *job, int32_t group, int32_t first, int32_t panel,
+                           int32_t end) {
+    const cpu_matrix *matrix = job->work->matrices[job->part];
+    if (job->part != EXPERT_DOWN || matrix->mapped || panel + 1 < end ||
+        group + 1 == job->group_count)
+        return (ptrdiff_t)matrix->panel_bytes;
+    int32_t members =
+        job->tiles[job->groups[group + 1]].member - job->tiles[job->groups[group]].member;
+    return members * (ptrdiff_t)matrix->member_bytes -
+           (panel - first) * (ptrdiff_t)matrix->panel_bytes;
+}
+
 static void run_group(const moe_job *job, int32_t group, int32_t share, int32_t thread) {
     uint8_t *room = job->work->thread_rooms + (size_t)thread * job->work->thread_bytes;
     const cpu_matrix *matrix = job->work->matrices[job->part];
@@ -328,13 +357,19 @@ static void run_group(const moe_job *job, int32_t group, int32_t share, int32_t 
         .turns = job->groups[group + 1] - job->groups[group],
         .bands = {[EXPERT_GATE] = bands[0], [EXPERT_UP] = bands[1], [EXPERT_DOWN] = bands[0]}};
     int32_t member = job->tiles[job->groups[group]].member;
-    int32_t end = matrix->member_panels * (share + 1) / job->shares;
-    for (at.panel = matrix->member_panels * share / job->shares; at.panel < end; at.panel++) {
+    int32_t panels = panels_of(job, job->part), end = panels * (share + 1) / job->shares;
+    int32_t first = panels * share / job->shares;
+    for (at.panel = first; at.panel < end; at.panel++) {
         at.first_row = at.panel * matrix->panel_rows;
         at.rows = MIN(matrix->panel_rows, matrix->member_rows - at.first_row);
         at.weights[job->part] = find_panel(job, job->part, member, at.panel, room);
         if (job->gated && job->part == EXPERT_GATE)
             at.weights[EXPERT_UP] = find_panel(job, EXPERT_UP, member, at.panel, room);
+        at.onward = onward_of(job, group, first, at.panel, end);
+        /* A lone tile fetches only just ahead of itself. */
+        for (int32_t i = 0; job->part == EXPERT_DOWN && at.turns == 1 && i < STREAM_AHEAD_BYTES;
+             i += 64)
+            __builtin_prefetch(at.weights[EXPERT_DOWN] + at.onward + i, 0, 2);
         for (at.turn = 0; at.turn < at.turns; at.turn++) {
             at.tile = &job->tiles[job->groups[group] + at.turn];
             meet(job, at);
@@ -356,6 +391,8 @@ static void run_columns(void *context, int32_t share, int32_t thread) {
 void cpu_pairs_run(const cpu_pairs *work) {
     int32_t wanted_tasks = 8 * thread_pool_size(work->workers);
     moe_job job = lay_out(work, work->shared_room);
+    for (int32_t part = 0; part < (job.gated ? EXPERT_PARTS : 1); part++)
+        job.token_bytes[part] = input_bytes(work->matrices[part]->form, columns_of(&job, part));
     sort_pairs(&job);
     cut_tiles(&job);
     if (!job.group_count)
@@ -363,7 +400,7 @@ void cpu_pairs_run(const cpu_pairs *work) {
     if (job.gated && job.inputs[EXPERT_UP] != job.inputs[EXPERT_GATE])
         pack_inputs(&job, EXPERT_UP);
     pack_inputs(&job, 0);
-    job.shares = MIN(DIV_UP(2 * wanted_tasks, job.group_count), work->matrices[0]->member_panels);
+    job.shares = MIN(DIV_UP(2 * wanted_tasks, job.group_count), panels_of(&job, 0));
     thread_pool_for(work->workers, job.group_count * job.shares, run_member, &job);
     if (!job.gated)
         return;

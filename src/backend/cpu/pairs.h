@@ -26,6 +26,9 @@ typedef struct cpu_pairs {
     thread_pool *workers;
     uint8_t *shared_room, *thread_rooms;
     size_t thread_bytes;
+    /* 0, or only so many of each expert's inner values count: whole spans and blocks of the last
+     * matrix. Not with adapters. */
+    int32_t inner;
 } cpu_pairs;
 
 int32_t cpu_moe_members(const op *source); /* 1 for any other op */

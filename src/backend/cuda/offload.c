@@ -18,6 +18,7 @@ typedef struct cuda_offload {
     int32_t *table;
     cuda_outbox *outbox;
     bool *lacking;
+    cuda_fetching fetching; /* only its arrays */
 } cuda_offload;
 
 static size_t carve_mail(cuda_offload *self, int32_t rows, uint8_t *memory) {
@@ -46,6 +47,19 @@ static size_t carve_tables(cuda_offload *self, int32_t rows, uint8_t *memory) {
     self->table = carve(&space, (size_t)self->entries * sizeof *self->table);
     self->outbox = carve(&space, sizeof *self->outbox);
     self->lacking = carve(&space, (size_t)rows * sizeof *self->lacking);
+    size_t pairs = 0, inner = 0;
+    for (const store_layer *at = self->store.layers;
+         at < self->store.layers + self->store.layer_count; at++) {
+        pairs =
+            MAX(pairs, (size_t)MIN(MIN(rows, MAX_SHORT_TOKENS) * at->source->experts.router.chosen,
+                                   FETCH_MOST_PAIRS));
+        inner = MAX(inner, (size_t)at->matrices[EXPERT_GATE].member_rows);
+    }
+    cuda_fetching *arrays = &self->fetching;
+    arrays->picks = carve(&space, pairs * sizeof *arrays->picks);
+    arrays->inputs =
+        carve(&space, (size_t)(MIN(rows, MAX_SHORT_TOKENS) * self->mail.pitch) * sizeof(float));
+    arrays->ungated = carve(&space, pairs * 2 * inner * sizeof(float));
     return space.bytes;
 }
 
@@ -67,10 +81,10 @@ bool cuda_offload_plan(cuda *device, backend_needs *needs, ingle_error *error) {
     for (int32_t i = 0; i < self->store.layer_count; i++)
         self->entries += router_experts(&self->store.layers[i].source->experts.router);
     int32_t rows = device->limits.tokens;
-    needs->scratch_bytes +=
-        carve_tables(self, rows, NULL) + MOVER_LANES * self->pools.staging_bytes;
     needs->host_bytes +=
         carve_mail(self, rows, NULL) + expert_host_bytes(&self->store, rows, device->threads);
+    needs->scratch_bytes +=
+        carve_tables(self, rows, NULL) + MOVER_LANES * self->pools.staging_bytes;
     needs->least_expert_cache_bytes = cuda_pools_least_bytes(&self->pools);
     return true;
 }
@@ -153,6 +167,23 @@ void cuda_offload_end(cuda *device, step *batch) {
         expert_host_end(device->offload->host, batch, card_ok(gpu) ? &gpu->failure : NULL);
 }
 
+/* Steps of many rows stream whole experts instead. Codebooks are left to the CPU. */
+static cuda_fetching fetching_of(const cuda_offload *self, int32_t layer, int32_t rows) {
+    const op_experts *experts = &self->store.layers[layer].source->experts;
+    const cuda_unpacking *pool = &self->pools.items[self->pools.layers[layer].pool].job;
+    cuda_fetching job = self->fetching;
+    job.records = rows <= MAX_SHORT_TOKENS && rows * experts->router.chosen <= FETCH_MOST_PAIRS
+                      ? self->pools.records[layer]
+                      : NULL;
+    job.record_bytes = pool->record_bytes;
+    job.inner_step = MAX(pool->parts[EXPERT_DOWN].spans.columns, BLOCK_COLUMNS);
+    job.gate = gpu_gate_of(experts->gate);
+    for (int32_t part = 0; part < EXPERT_PARTS; part++)
+        if ((job.parts[part] = pool->parts[part]).format.codes == CODES_BOOK)
+            job.records = NULL;
+    return job;
+}
+
 static cuda_handover handover_of(const cuda *device, const stage *experts,
                                  const cuda_shape *shape) {
     const op *source = experts->source;
@@ -177,6 +208,7 @@ static cuda_handover handover_of(const cuda *device, const stage *experts,
         job.outbox = self->outbox;
         job.lacking = self->lacking;
         job.mail = self->mail;
+        job.fetching = fetching_of(self, job.layer, cuda_row_count(device, source->output, shape));
     }
     return job;
 }
@@ -186,9 +218,22 @@ static void post_request(card *gpu, const cuda_handover *job, int32_t rows) {
                 (card_grid){rows, POST_THREADS, 8 * job->router.count}, job);
 }
 
+static size_t piece_bytes(const cuda_panels *part) {
+    cpu_spans spans = part->spans;
+    size_t row = spans.columns
+                     ? (size_t)(FETCH_COLUMNS / spans.columns * (spans.header + spans.body))
+                     : FETCH_COLUMNS * float_bytes(part->format.type);
+    return ROUND_UP(row * (size_t)part->panel_rows, 64) + 64; /* a panel may end in padding */
+}
+
 static void take_reply(card *gpu, const cuda_handover *job, int32_t rows) {
-    card_launch(gpu, card_find(gpu, "take_reply"),
-                (card_grid){MIN(rows, REPLY_MOST_BLOCKS), REPLY_THREADS}, job);
+    card_grid grid = {MIN(rows, REPLY_MOST_BLOCKS), REPLY_THREADS};
+    for (int32_t part = 0; rows && job->fetching.records && part < EXPERT_PARTS; part++) {
+        grid.blocks = MAX(grid.blocks, gpu->multiprocessors);
+        grid.shared_bytes =
+            MAX(grid.shared_bytes, (int32_t)piece_bytes(&job->fetching.parts[part]));
+    }
+    card_launch(gpu, card_find(gpu, "take_reply"), grid, job);
 }
 
 void cuda_experts_encode(cuda *device, const stage *experts, const cuda_shape *shape) {
@@ -202,14 +247,14 @@ void cuda_experts_encode(cuda *device, const stage *experts, const cuda_shape *s
         cuda_moe_encode(device, experts, shape);
         return;
     }
-    if (rows > MAX_SHORT_TOKENS && rows * router->chosen >= PLAN_TOKENS * router->count) {
-        job.is_plan = true;
+    bool plans = rows > MAX_SHORT_TOKENS && rows * router->chosen >= PLAN_TOKENS * router->count;
+    for (int turn = !plans; turn < 2; turn++) {
+        job.is_plan = turn == 0;
         post_request(gpu, &job, rows);
-        take_reply(gpu, &job, 1);
-        card_order_next(gpu); /* or the next kernels would hold the room that unpacking needs */
-        job.is_plan = false;
+        if (!job.is_plan)
+            cuda_moe_encode(device, experts, shape);
+        take_reply(gpu, &job, job.is_plan ? 1 : rows);
+        if (plans) /* or the next kernels would wait in the room that unpacking needs */
+            card_order_next(gpu);
     }
-    post_request(gpu, &job, rows);
-    cuda_moe_encode(device, experts, shape);
-    take_reply(gpu, &job, rows);
 }

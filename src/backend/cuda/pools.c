@@ -22,10 +22,10 @@ static bool are_alike(const store_layer *one, const store_layer *other) {
 
 bool cuda_pools_plan(cuda_pools *self, const expert_store *store) {
     size_t count = (size_t)store->layer_count;
-    *self =
-        (cuda_pools){store, mem_array(count, sizeof *self->layers),
-                     mem_array(count, sizeof *self->items), mem_array(count, sizeof *self->slots)};
-    if (!self->layers || !self->items || !self->slots)
+    *self = (cuda_pools){
+        store, mem_array(count, sizeof *self->layers), mem_array(count, sizeof *self->items),
+        mem_array(count, sizeof *self->slots), mem_array(count, sizeof *self->records)};
+    if (!self->layers || !self->items || !self->slots || !self->records)
         return false;
     for (int32_t layer = 0, first = 0; layer < store->layer_count; layer++) {
         const store_layer *own = &store->layers[layer];
@@ -53,6 +53,7 @@ void cuda_pools_free(cuda_pools *self) {
     free(self->layers);
     free(self->items);
     free(self->slots);
+    free(self->records);
 }
 
 /* ---- Slots ----------------------------------------------------------------------------------- */
@@ -101,15 +102,13 @@ static void describe_pool(card *gpu, cuda_pool *pool, const store_layer *layer) 
         const cpu_matrix *matrix = &layer->matrices[part];
         part_place place = sections_plan_of(layer->source, is_last).places[is_last ? 0 : part];
         const cuda_section *section = &pool->matrices[is_last].sections[place.section];
+        cuda_repack *repacking = &pool->job.repackings[part];
+        *repacking = cuda_repack_of(matrix->source, &pool->matrices[is_last], place);
         pool->job.parts[part] =
-            (cuda_panels){cuda_repack_of(matrix->source, &pool->matrices[is_last], place),
-                          cpu_matrix_spans(matrix),
-                          matrix->panel_rows,
-                          matrix->panel_bytes,
-                          layer->panels_at[part],
-                          layer->biases_at[part],
-                          place.first_row ? 0 : strips};
-        pool->job.parts[part].job.member_rows = matrix->member_rows;
+            (cuda_panels){repacking->format,        matrix->member_rows,   repacking->columns,
+                          cpu_matrix_spans(matrix), matrix->panel_rows,    matrix->panel_bytes,
+                          layer->panels_at[part],   layer->biases_at[part]};
+        pool->job.first_strips[part] = place.first_row ? 0 : strips;
         strips += place.first_row ? 0 : DIV_UP(section->rows, TILE_ROWS);
         cuda_load_book(gpu, matrix->format.id, section);
     }
@@ -128,12 +127,15 @@ static void open_lane(card *gpu, cuda_lane *lane, size_t staging_bytes) {
 }
 
 /* Whatever the system will not pin is copied all the same, only more slowly. */
-static void pin_records(card *gpu, const expert_store *store) {
+static void pin_records(cuda_pools *self, card *gpu) {
+    const expert_store *store = self->store;
     for (int32_t i = 0; !store->is_mapped && i < store->layer_count && card_ok(gpu); i++) {
         const store_layer *layer = &store->layers[i];
         if (gpu->driver.cuMemHostRegister(layer->records, layer->bytes, 0))
             break;
         card_hold(gpu, layer->records, gpu->driver.cuMemHostUnregister);
+        if (gpu->driver.cuMemHostGetDevicePointer(&self->records[i], layer->records, 0))
+            self->records[i] = NULL;
     }
 }
 
@@ -152,7 +154,7 @@ void cuda_pools_take(cuda_pools *self, cuda *device) {
             *matrix = self->items[self->layers[layer].pool].matrices[index];
             matrix->members = router_experts(&source->experts.router);
         }
-    pin_records(gpu, store);
+    pin_records(self, gpu);
     for (int32_t lane = 0; lane < MOVER_LANES; lane++)
         open_lane(gpu, &self->lanes[lane], self->staging_bytes);
     CARD_CALL(gpu, cuStreamSynchronize, gpu->stream);
@@ -181,8 +183,8 @@ static int32_t start_carrying(void *base, int32_t number, const expert_move *mov
                   job.record_bytes, gpu->stream);
         job.slots[count] = moves[count].slot;
     }
-    const cuda_panels *last = &job.parts[EXPERT_DOWN];
-    int32_t strips = last->first_strip + DIV_UP(last->job.member_rows, TILE_ROWS);
+    int32_t strips =
+        job.first_strips[EXPERT_DOWN] + DIV_UP(job.parts[EXPERT_DOWN].member_rows, TILE_ROWS);
     card_launch(gpu, card_find(gpu, "unpack_experts"),
                 (card_grid){strips, UNPACK_THREADS, .rows = count}, &job);
     CARD_CALL(gpu, cuEventRecord, lane->done, gpu->stream);

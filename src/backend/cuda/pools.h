@@ -24,6 +24,7 @@ typedef struct cuda_pools {
     cache_layer *layers;
     cuda_pool *items;
     int32_t *slots; /* [pool] */
+    void **records; /* [layer]: where kernels can read the store's, or NULL */
     int32_t count;
     size_t staging_bytes; /* of a lane */
     cuda_lane lanes[MOVER_LANES];

@@ -2,6 +2,9 @@
 
 #include "base/memory.h"
 
+static const double MEMORY = 0.998; /* of the visits before, at each new one */
+static const double LEAST_RECURRENCE = 1.5;
+
 bool expert_cache_init(expert_cache *self, const cache_layer *layers, int32_t layer_count) {
     const cache_layer *last = &layers[layer_count - 1];
     int32_t count = last->first + last->count + last->has_shared;
@@ -76,14 +79,34 @@ void expert_cache_fill(expert_cache *self, int32_t pool, int32_t slots, expert_m
             }
 }
 
-void expert_cache_use(expert_cache *self, int32_t layer, int32_t expert) {
-    cache_entry *entry = expert_cache_entry(self, layer, expert);
-    if (entry->state == EXPERT_ABSENT)
-        return;
+static void use(expert_cache *self, cache_entry *entry) {
     entry->used = self->turn;
     entry->is_streamed = false;
     unlink_entry(self, entry);
     link_newest(self, entry);
+}
+
+void expert_cache_visit(expert_cache *self, int32_t layer, const int32_t *tally) {
+    int32_t counts[2] = {0}, picked[2] = {0}; /* of those not missed but absent, and those missed */
+    self->turn++;
+    for (int32_t i = 0; i < self->layers[layer].count; i++) {
+        cache_entry *entry = expert_cache_entry(self, layer, i);
+        if (entry->was_missed || entry->state == EXPERT_ABSENT) {
+            counts[entry->was_missed]++;
+            picked[entry->was_missed] += tally[i] > 0;
+        }
+        entry->was_missed = tally[i] && entry->state == EXPERT_ABSENT;
+        if (tally[i] && entry->state != EXPERT_ABSENT)
+            use(self, entry);
+    }
+    if (!counts[1])
+        return;
+    self->recurred = self->recurred * MEMORY + picked[1];
+    self->by_chance = self->by_chance * MEMORY + (double)counts[1] * picked[0] / MAX(counts[0], 1);
+}
+
+bool expert_cache_pays(const expert_cache *self) {
+    return self->recurred + 1 >= LEAST_RECURRENCE * self->by_chance;
 }
 
 /* The oldest that is held, outside two layers; or NULL. */

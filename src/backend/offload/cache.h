@@ -24,6 +24,7 @@ typedef struct cache_entry {
     int32_t layer, slot;
     int32_t older, newer;
     uint64_t used;    /* the turn */
+    bool was_missed;  /* at its layer's last visit */
     bool is_changed;  /* since the last reply */
     bool is_streamed; /* for a plan that has yet to come */
 } cache_entry;
@@ -33,7 +34,8 @@ typedef struct expert_cache {
     int32_t layer_count, entry_count;
     cache_entry *entries; /* and then one for each pool, which closes the ring of its experts */
     int32_t *changed, changed_count;
-    uint64_t turn; /* counts ops */
+    uint64_t turn;              /* counts visits */
+    double recurred, by_chance; /* misses that were picked at the next visit; as many others */
 } expert_cache;
 
 /* `layers` must outlive it. */
@@ -49,12 +51,11 @@ static inline cache_entry *expert_cache_entry(const expert_cache *self, int32_t 
     return &self->entries[self->layers[layer].first + expert];
 }
 
-/* Comes before each op's uses, and those before its admissions. */
-static inline void expert_cache_next_turn(expert_cache *self) {
-    self->turn++;
-}
-
-void expert_cache_use(expert_cache *self, int32_t layer, int32_t expert);
+/* Takes the next turn, in which a layer's experts are picked so many times each. */
+void expert_cache_visit(expert_cache *self, int32_t layer, const int32_t *tally);
+/* Whether experts that were lacking have of late been picked again much more often than the other
+ * absent ones. If not, admitting them would only keep the bus busy. */
+bool expert_cache_pays(const expert_cache *self);
 /* Finds an absent expert a slot, unless all were used since this layer last ran: a cache that is
  * smaller than a step's experts would otherwise lose each just before it is needed again. */
 bool expert_cache_admit(expert_cache *self, int32_t layer, int32_t expert, expert_move *move);

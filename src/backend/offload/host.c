@@ -19,6 +19,19 @@ static const double PATIENCE_SECONDS = 0.25; /* for a plan's next expert to land
 static const double RATE_MEMORY = 0.98;      /* of the requests before, at each new one */
 static const double GUESSED_BYTE_SECONDS = 1 / 40e9;
 
+/* Of late. */
+typedef struct pace {
+    double bytes, seconds;
+} pace;
+
+static void pace_add(pace *self, double bytes, double seconds) {
+    *self = (pace){self->bytes * RATE_MEMORY + bytes, self->seconds * RATE_MEMORY + seconds};
+}
+
+static double byte_seconds(pace self) {
+    return self.seconds / self.bytes;
+}
+
 struct expert_host {
     expert_host_setup setup;
     expert_cache cache;
@@ -39,8 +52,9 @@ struct expert_host {
     uint32_t number;                   /* of the next request */
     int32_t tally[ROUTER_MAX_EXPERTS]; /* of its picks */
     bool follows_plan;
-    uint64_t flushed_at;   /* a turn */
-    double bytes, seconds; /* that the CPU has read, and taken */
+    uint64_t flushed_at;      /* a turn */
+    pace computing, fetching; /* of the CPU and of the GPU, in main memory */
+    double fetched_bytes;     /* for the last request */
 };
 
 static cpu_pairs pairs_of(const store_layer *layer, int32_t rows) {
@@ -69,7 +83,7 @@ size_t expert_host_bytes(const expert_store *store, int32_t most_rows, int32_t t
 /* ---- Requests -------------------------------------------------------------------------------- */
 
 typedef struct errand {
-    int32_t layer, rows;
+    int32_t layer, rows, inner;
     const op_router *router;
     const mail_pick *picks;
     int32_t misses;
@@ -77,7 +91,7 @@ typedef struct errand {
 
 static errand open_request(expert_host *self, const expert_request *request) {
     const expert_mail *mail = &self->setup.mail;
-    errand task = {request->layer, request->rows,
+    errand task = {request->layer, request->rows, request->inner,
                    &self->setup.store->layers[request->layer].source->experts.router,
                    mail->picks + (request - mail->requests) * mail->picks_each};
     memset(self->tally, 0, (size_t)task.router->count * sizeof *self->tally);
@@ -109,7 +123,7 @@ static double reads_for(double tokens) {
 static void compute_misses(expert_host *self, const errand *task) {
     const expert_mail *mail = &self->setup.mail;
     const store_layer *layer = &self->setup.store->layers[task->layer];
-    double start = system_seconds(), reads = 0;
+    double start = system_seconds(), reads = 0, experts = 0;
     cpu_pairs work = pairs_of(layer, task->rows);
     for (int32_t i = 0, cleared = -1; i < task->rows * work.picks; i++)
         if (task->picks[i].expert >= 0 && i / work.picks != cleared) {
@@ -124,23 +138,37 @@ static void compute_misses(expert_host *self, const errand *task) {
     work.shared_room = self->scratch;
     work.thread_rooms = self->scratch + self->room.shared_bytes;
     work.thread_bytes = self->room.thread_bytes;
+    work.inner = task->inner;
     cpu_pairs_run(&work);
     for (int32_t i = 0; i < task->router->count; i++)
         if (self->tally[i] &&
-            expert_cache_entry(&self->cache, task->layer, i)->state != EXPERT_HELD)
+            expert_cache_entry(&self->cache, task->layer, i)->state != EXPERT_HELD) {
             reads += reads_for(self->tally[i]);
-    self->bytes = self->bytes * RATE_MEMORY + reads * (double)layer->record_bytes;
-    self->seconds = self->seconds * RATE_MEMORY + system_seconds() - start;
+            experts++;
+        }
+    double bytes = (double)layer->record_bytes;
+    double own =
+        task->inner ? bytes * task->inner / layer->matrices[EXPERT_GATE].member_rows : bytes;
+    pace_add(&self->computing, reads * own, system_seconds() - start);
+    self->fetched_bytes = experts * (bytes - own);
+    if (!task->inner) /* so that a GPU that was slow for a while gets another try */
+        pace_add(&self->fetching, bytes / 16, bytes / 16 * expert_mover_byte_seconds(self->mover));
+}
+
+/* The GPU's part of the experts that it lacks, such that it ends when the CPU does. */
+static int32_t fetched_share(const expert_host *self) {
+    double computing = byte_seconds(self->computing);
+    return (int32_t)((MAIL_SHARE_UNITS - 1) * computing /
+                     (computing + byte_seconds(self->fetching)));
 }
 
 /* The experts that a small step lacks are brought for the steps after it. */
 static void follow_picks(expert_host *self, const errand *task) {
     expert_cache *cache = &self->cache;
-    expert_cache_next_turn(cache);
     count_picks(self, task, task->misses);
-    for (int32_t i = 0; i < task->router->count; i++)
-        if (self->tally[i])
-            expert_cache_use(cache, task->layer, i);
+    expert_cache_visit(cache, task->layer, self->tally);
+    if (!expert_cache_pays(cache))
+        return;
     for (int32_t i = 0; task->misses && i < task->router->count; i++) {
         expert_move move;
         if (self->tally[i] && expert_cache_entry(cache, task->layer, i)->state == EXPERT_ABSENT &&
@@ -155,7 +183,7 @@ static void follow_picks(expert_host *self, const errand *task) {
 /* Of the experts that a large step lacks, the part to move while the CPU computes the others. */
 static double streamed_share(const expert_host *self, const errand *task) {
     double tokens = (double)task->rows * task->router->chosen / task->router->count;
-    double computing = reads_for(tokens) * self->seconds / self->bytes;
+    double computing = reads_for(tokens) * byte_seconds(self->computing);
     double share = computing / (computing + expert_mover_byte_seconds(self->mover));
     return share > STREAM_ALL_SHARE ? 1 : share;
 }
@@ -234,6 +262,9 @@ static const expert_request *next_request(const expert_host *self) {
 static void serve(expert_host *self, const expert_request *request) {
     const expert_mail *mail = &self->setup.mail;
     errand task = open_request(self, request);
+    if (self->fetched_bytes > 0)
+        pace_add(&self->fetching, self->fetched_bytes, request->last_fetch * 1e-9);
+    self->fetched_bytes = 0;
     if (request->is_plan)
         plan(self, &task);
     else if (task.misses)
@@ -243,8 +274,9 @@ static void serve(expert_host *self, const expert_request *request) {
     self->follows_plan = request->is_plan;
     if (request->stamp & 1) {
         take_landed(self);
-        uint64_t changes = (uint64_t)expert_cache_take_changes(&self->cache, mail->changes);
-        __atomic_store_n(mail->reply, changes << 32 | request->stamp, __ATOMIC_RELEASE);
+        int32_t changes = expert_cache_take_changes(&self->cache, mail->changes);
+        __atomic_store_n(mail->reply, MAIL_REPLY(request->stamp, fetched_share(self), changes),
+                         __ATOMIC_RELEASE);
     }
     self->number++;
     uint64_t turns = self->cache.turn - self->flushed_at;
@@ -325,12 +357,9 @@ expert_host *expert_host_new(const expert_host_setup *setup, int32_t *table, ing
         (void)error_memory(error);
         return NULL;
     }
-    *self = (expert_host){*setup,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .changed = PTHREAD_COND_INITIALIZER,
-                          .number = 1,
-                          .bytes = 1,
-                          .seconds = GUESSED_BYTE_SECONDS};
+    *self = (expert_host){
+        *setup,      .lock = PTHREAD_MUTEX_INITIALIZER,      .changed = PTHREAD_COND_INITIALIZER,
+        .number = 1, .computing = {1, GUESSED_BYTE_SECONDS}, .fetching = {1, GUESSED_BYTE_SECONDS}};
     if (start(self, table, error))
         return self;
     expert_host_free(self);

@@ -16,7 +16,11 @@ typedef struct expert_request {
     int32_t layer;  /* among the EXPERTS ops */
     int32_t rows;
     int32_t is_plan; /* the op has yet to start, and asks for the experts that it will use */
-    int32_t padding[12];
+    /* 0, or the CPU is to compute only so many of the inner values of each expert that is lacking.
+     * The GPU fetches the weights of the others, straight from main memory. */
+    int32_t inner;
+    uint32_t last_fetch; /* nanoseconds from the request before until the GPU had done that */
+    int32_t padding[10];
 } expert_request;
 
 #define MAIL_STAMP(number, is_awaited) ((uint32_t)(number) << 1 | (is_awaited))
@@ -33,6 +37,13 @@ typedef struct slot_change {
     int32_t slot; /* or -1 */
 } slot_change;
 
+/* A reply is one word. `share` is of the inner values that the GPU should take from now on. */
+enum { MAIL_SHARE_UNITS = 256 };
+#define MAIL_REPLY(stamp, share, changes) \
+    ((uint64_t)(changes) << 40 | (uint64_t)(share) << 32 | (stamp))
+#define MAIL_REPLY_SHARE(reply) ((int32_t)((reply) >> 32 & (MAIL_SHARE_UNITS - 1)))
+#define MAIL_REPLY_CHANGES(reply) ((int32_t)((reply) >> 40))
+
 typedef struct expert_mail {
     /* The GPU writes these. */
     expert_request *requests;
@@ -43,7 +54,7 @@ typedef struct expert_mail {
     /* And the host these. */
     float *sums; /* of the experts that those rows lack */
     slot_change *changes;
-    uint64_t *reply; /* last: the request's stamp, and in the upper half the count of changes */
+    uint64_t *reply; /* last */
 
     int32_t picks_each, pitch;
 } expert_mail;

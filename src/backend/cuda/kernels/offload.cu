@@ -1,5 +1,5 @@
 /* The card's side of backend/offload/mail.h: a kernel before an EXPERTS op, and one after it. */
-#include "backend/cuda/kernels/offload_arguments.h"
+#include "backend/cuda/kernels/fetch.cuh"
 #include "backend/cuda/kernels/route.cuh"
 
 #define HASH_FUNCTION DEVICE
@@ -7,6 +7,12 @@
 
 DEVICE int real_rows(const cuda_handover &job) {
     return job.of_outputs ? job.step->outputs.count : job.step->tokens.count;
+}
+
+DEVICE uint64_t nanoseconds() {
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
 }
 
 /* ---- Simulated routing ----------------------------------------------------------------------- */
@@ -54,8 +60,10 @@ DEVICE bool send_picks(const cuda_handover &job, int row, mail_pick *picks) {
     if (lane_id() >= job.router.chosen)
         return false;
     const bool lacks = __ldcg(job.slots + own.member) < 0;
-    *(int2 *)(picks + row * job.router.chosen + lane_id()) = {lacks ? own.member : ~own.member,
-                                                              __float_as_int(own.weight)};
+    const int2 pick = {lacks ? own.member : ~own.member, __float_as_int(own.weight)};
+    ((int2 *)picks)[row * job.router.chosen + lane_id()] = pick;
+    if (job.fetching.records)
+        ((int2 *)job.fetching.picks)[row * job.router.chosen + lane_id()] = pick;
     return lacks;
 }
 
@@ -79,8 +87,21 @@ DEVICE void send_input(const cuda_handover &job, int row, float squares) {
         const float4 x = load_four(float_row(job.input, row), column, width);
         const float4 gain =
             job.norm.gain ? __ldg((const float4 *)(job.norm.gain + column)) : float4{1, 1, 1, 1};
-        *(float4 *)(job.mail.inputs + (size_t)row * job.mail.pitch + column) = {
-            x.x * scale * gain.x, x.y * scale * gain.y, x.z * scale * gain.z, x.w * scale * gain.w};
+        const float4 normed = {x.x * scale * gain.x, x.y * scale * gain.y, x.z * scale * gain.z,
+                               x.w * scale * gain.w};
+        *(float4 *)(job.mail.inputs + (size_t)row * job.mail.pitch + column) = normed;
+        if (job.fetching.records)
+            *(float4 *)(job.fetching.inputs + row * job.mail.pitch + column) = normed;
+    }
+}
+
+/* By all warps but the first, which is posting meanwhile. */
+DEVICE void clear_ungated(const cuda_handover &job, int row, int inner) {
+    const cuda_fetching &own = job.fetching;
+    for (int at = warp_id() - 1; at < 2 * job.router.chosen; at += POST_THREADS / 32 - 1) {
+        float *sums = ungated_row(own, row * job.router.chosen + at / 2, at % 2);
+        for (int i = inner + lane_id(); i < own.parts[LAST].columns; i += 32)
+            sums[i] = 0;
     }
 }
 
@@ -104,6 +125,7 @@ KERNEL(POST_THREADS) post_request(const __grid_constant__ cuda_handover job) {
     }
     const uint32_t number = __ldcg(&outbox->number) + 1, gave_up = __ldcg(&outbox->gave_up);
     expert_request *request = job.mail.requests + number % MAIL_REQUESTS;
+    const int inner = inner_for_host(job.fetching, __ldcg(&outbox->share));
     bool lacks = false;
     float squares = 0;
     if (warp_id() == 0) {
@@ -115,13 +137,18 @@ KERNEL(POST_THREADS) post_request(const __grid_constant__ cuda_handover job) {
     } else if (!job.is_plan) {
         squares = sum_squares(float_row(job.input, row), job.input.width);
     }
-    if (row == 0 && threadIdx.x == 32 && !gave_up)
+    if (row == 0 && threadIdx.x == 32 && !gave_up) {
         request->layer = job.layer, request->rows = rows, request->is_plan = job.is_plan;
+        request->inner = inner, request->last_fetch = __ldcg(&outbox->last_fetch);
+        outbox->last_fetch = outbox->pieces_taken = outbox->pieces_done = 0;
+    }
     lacks = __syncthreads_or(lacks) && !job.is_plan;
     if (lacks) {
         send_input(job, row, squares);
         __syncthreads();
     }
+    if (lacks && inner && warp_id())
+        clear_ungated(job, row, inner);
     if (threadIdx.x)
         return;
     job.lacking[row] = lacks;
@@ -138,16 +165,12 @@ KERNEL(POST_THREADS) post_request(const __grid_constant__ cuda_handover job) {
     if (!gave_up)
         *(volatile uint32_t *)&request->stamp = MAIL_STAMP(number, awaits);
     outbox->number = number;
+    outbox->inner = lacks ? inner : 0;
+    outbox->posted_at = nanoseconds();
     outbox->awaited = awaits && !gave_up ? MAIL_STAMP(number, 1) : 0;
 }
 
 /* ---- Replies --------------------------------------------------------------------------------- */
-
-DEVICE uint64_t nanoseconds() {
-    uint64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-}
 
 /* Returns the count of changes, or -1 if no reply comes. */
 DEVICE int await_host(const cuda_handover &job, uint32_t stamp) {
@@ -155,8 +178,10 @@ DEVICE int await_host(const cuda_handover &job, uint32_t stamp) {
     do {
         uint64_t reply;
         asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(reply) : "l"(job.mail.reply) : "memory");
-        if ((uint32_t)reply == stamp)
-            return reply >> 32;
+        if ((uint32_t)reply == stamp) {
+            job.outbox->share = MAIL_REPLY_SHARE(reply);
+            return MAIL_REPLY_CHANGES(reply);
+        }
     } while ((int64_t)(nanoseconds() - start) < MAIL_PATIENCE_SECONDS * 1000000000ll);
     job.outbox->gave_up = *job.mail.gave_up = 1;
     return -1;
@@ -177,24 +202,34 @@ DEVICE void add_sums(const cuda_handover &job, int row) {
     }
 }
 
-/* Few blocks, as they may wait long, and experts are being unpacked meanwhile. */
-KERNEL(REPLY_THREADS) take_reply(const __grid_constant__ cuda_handover job) {
+/* All blocks fetch. Few go on to wait, as that may take long, and experts are being unpacked. */
+KERNEL(REPLY_THREADS, 4) take_reply(const __grid_constant__ cuda_handover job) {
     __shared__ int changes;
     release_next();
     const int rows = real_rows(job);
     await_earlier();
     const uint32_t stamp = __ldcg(&job.outbox->awaited);
+    const int inner = __ldcg(&job.outbox->inner);
     if (!stamp)
+        return;
+    if (inner) {
+        const uint32_t posted_at = __ldcg(&job.outbox->posted_at);
+        fetch_experts(job, rows * job.router.chosen, inner);
+        if (threadIdx.x == 0)
+            atomicMax(&job.outbox->last_fetch, (uint32_t)nanoseconds() - posted_at);
+    }
+    const int blocks = min(min(rows, REPLY_MOST_BLOCKS), gridDim.x);
+    if (blockIdx.x >= blocks)
         return;
     if (threadIdx.x == 0)
         changes = await_host(job, stamp);
     __syncthreads();
     const int first = blockIdx.x * REPLY_THREADS + threadIdx.x; /* is loaded beside the sums */
     int2 change = first < changes ? __ldcv((const int2 *)job.mail.changes + first) : int2{};
-    for (int row = blockIdx.x; changes >= 0 && row < rows; row += gridDim.x)
+    for (int row = blockIdx.x; changes >= 0 && row < rows; row += blocks)
         if (__ldcg((const uint8_t *)job.lacking + row))
             add_sums(job, row);
-    for (int at = first; at < changes; at += gridDim.x * REPLY_THREADS) {
+    for (int at = first; at < changes; at += blocks * REPLY_THREADS) {
         if (at != first)
             change = __ldcv((const int2 *)job.mail.changes + at);
         job.table[change.x] = change.y;
