@@ -3,6 +3,7 @@
 import base64
 import functools
 import http.server
+import json
 import threading
 
 import numpy as np
@@ -13,8 +14,9 @@ from puppets import asked, puppet
 from serving import CHAT, serve
 from support import INGLE, attempt, output
 from test_python import ingle
+from test_terminal_images import BRIEF, start
 
-__all__ = ["ingle"]  # a fixture
+__all__ = ["ingle", "start"]  # fixtures
 SOUND = sound(RATE)
 QUESTION = {"type": "text", "text": "What?"}
 GREEDY = {"temperature": 0, "max_tokens": 4}
@@ -120,6 +122,17 @@ def test_the_command_line_answers_as_the_server_does(server, tmp_path):
         said.strip()
         and output(INGLE, "run", hearing("gemma4"), "What?", *flags).strip() == said.strip()
     )
+
+
+def test_the_terminal_chat_attaches_saves_and_loads_recordings(start, tmp_path):
+    (tmp_path / "a b.wav").write_bytes(wav(SOUND))
+    chat = start(hearing("gemma4"), *BRIEF)
+    assert "Attached the recording" in chat.say("/audio 'a b.wav' What?")
+    assert "Attached the recording" in chat.say(f"What? '{tmp_path}/a b.wav'")
+    assert "Saved" in chat.say("/save saved")
+    saved = json.loads((tmp_path / "saved").read_text())["messages"]
+    assert saved[::2] == asking(audio_part(SOUND)) * 2
+    assert "Loaded" in chat.say("/load saved")
 
 
 @pytest.mark.slow  # Python cannot load a library that was built with a sanitizer

@@ -8,6 +8,7 @@ import pytest
 from serving import CHAT, EMBED, TEXT, error_of, serve, user
 from support import INGLE, attempt, output
 from test_server_models import PATIENT, hub, link, measured, say, speaker, states  # noqa: F401
+from whispers import random_whisper
 
 # Alone, a puppet takes 32 MB for being loaded, and 1 kB for each of 32,768 tokens.
 SMALL = [*PATIENT, "--max-num-batched-tokens", 64, "--max-num-seqs", 4]
@@ -87,3 +88,14 @@ def test_a_model_that_was_alone_comes_back_smaller_beside_a_newcomer():
         for name in "bababa":
             say(server, name)
         assert measured(server, "ingle_model_loads_total") == {"a": 2, "b": 1}
+
+
+def test_a_whisper_is_told_apart_and_is_left_room():
+    link("a")
+    output(INGLE, "link", random_whisper(), "w")
+    with serve(None, *SMALL, "--memory-budget", "135MB") as server:
+        assert server.ask("/v1/models/w").data["purpose"] == "transcribe"
+        assert "(Whisper), but embedding" in server.refusal(EMBED, model="w", input="Hi").message
+        for name in "awaw":
+            server.post("/api/generate", model=name)
+        assert measured(server, "ingle_model_loads_total") == {"a": 1, "w": 1}

@@ -160,11 +160,14 @@ static uint64_t bytes_for(const catalog_entry *self, int32_t tokens) {
     return self->bytes - (full - MIN(cache, full));
 }
 
-/* What the user has asked for is never cut, nor the few windows that Whisper keeps. */
+/* What the user has asked for is never cut. Whisper needs room for one window. */
 static uint64_t find_least(const catalog_entry *self, const catalog_rules *rules) {
-    if (!self->budget_bytes || rules->options.kv_cache_bytes || self->info.is_split ||
-        self->info.purpose == INGLE_PURPOSE_TRANSCRIBE)
+    const ingle_model_info *info = &self->info;
+    if (!self->budget_bytes || rules->options.kv_cache_bytes || info->is_split)
         return self->bytes;
+    if (info->purpose == INGLE_PURPOSE_TRANSCRIBE)
+        return self->bytes - cache_bytes_of(info) +
+               cache_bytes_of(info) / (uint64_t)MAX(info->sequences, 1);
     int32_t asked = self->max_model_len ? self->context : 0;
     return bytes_for(self, MAX(ROUND_UP(asked, TOKEN_STEP), LEAST_TOKENS));
 }
