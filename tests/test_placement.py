@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import draft_heads
 from adapters import plain_adapter
 from checkpoints import edited, read_config, tiny
 from families import MODELS
@@ -180,6 +181,21 @@ def test_no_more_is_taken_than_the_cap(name, way, tmp_path):
         log = server.log()
     room = cap - drivers_bytes(env) - instances
     assert "Placement" in log and room - (40 if way == "twice" else 4) * MIB < peak_of(log) <= room
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", draft_heads.KINDS)
+def test_a_draft_head_stays_within_the_cap(kind):
+    (model, draft), env = draft_heads.all_kinds()[kind](), cards(2000)
+    flags = STEPS + (["--draft-model", draft] if draft else [])
+    cap = tight_cap(model, "cuda", *flags, env=env, share=0.2)
+    assert inspect(model, *flags, "--gpu-memory", cap, env=env)["drafter"]
+    with serve(model, *flags, "--gpu-memory", cap, env=env) as server:
+        server.post(TEXT, prompt=list(range(100)), max_tokens=9)
+        server.process.terminate()
+        server.process.wait()
+        log = server.log()
+    assert "Placement" in log and peak_of(log) <= cap - drivers_bytes(env)
 
 
 @pytest.mark.slow

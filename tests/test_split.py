@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import draft_heads
 import ggufs
 from adapters import plain_adapter
 from checkpoints import tiny
@@ -71,6 +72,14 @@ def test_a_draft_model():
         for device in [THRICE, "cpu"]
     )
     assert got == expected
+
+
+@pytest.mark.parametrize("kind", slow_but_for(draft_heads.KINDS, ["eagle3"]))
+def test_a_draft_head_gives_the_same_drafts(kind):
+    model, draft = draft_heads.all_kinds()[kind]()
+    settings = {"draft": draft, "temperature": 3, "tokens": 20}
+    answer, cycles = draft_heads.run(model, device=THRICE, **settings)
+    assert cycles and (answer, cycles) == draft_heads.run(model, device="cpu", **settings)
 
 
 @pytest.mark.slow

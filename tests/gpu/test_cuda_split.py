@@ -7,6 +7,7 @@ import pytest
 
 from adapters import plain_adapter
 from checkpoints import tiny
+from draft_heads import KINDS, assert_like_reference
 from families import MODELS, with_every_expert
 from forward import IDS, Limit
 from gpu_images import SMALL, restored_error, seen_error
@@ -68,6 +69,11 @@ def test_the_engine(name, speculation):
 def test_a_draft_model():
     flags = ["--device", TWICE, "--draft-model", speaker(num_hidden_layers=1), *STEPS]
     assert assert_alike(speaker(), *flags, clients=2, prompts=4)["ingle_drafted_tokens_total"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_draft_head(kind):
+    assert_like_reference(kind, TWICE, 0.04, chunk=16)
 
 
 @pytest.mark.parametrize("name", ["qwen3_vl", "gemma4"])
