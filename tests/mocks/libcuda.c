@@ -229,7 +229,9 @@ static void name_kernels(void) {
                                            "shrink_many", "expand_few", "expand_many"};
     for (size_t i = 0; i < sizeof adapting / sizeof *adapting; i++)
         ADD_KERNEL("%s", adapting[i])
-    static const char *const encoding[] = {"supply", "layer_norm", "activate", "merge_rows"};
+    static const char *const encoding[] = {"supply",     "layer_norm",    "activate",
+                                           "merge_rows", "attend_nearby", "filter_nearby",
+                                           "recall"};
     for (size_t i = 0; i < sizeof encoding / sizeof *encoding; i++)
         ADD_KERNEL("%s", encoding[i])
     static const char *const offloading[] = {"post_request", "take_reply", "unpack_experts",
