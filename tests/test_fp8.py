@@ -35,11 +35,12 @@ def test_codes_and_scales_are_those_of_transformers(settings, side, tmp_path):
     from transformers.integrations.finegrained_fp8 import Fp8Quantize
 
     source = tiny(**settings)
-    config = FineGrainedFP8Config(weight_block_size=(side, side))
-    theirs = Fp8Quantize(SimpleNamespace(quantization_config=config))
-    expected = {}
-    for name, values in load_file(source / "model.safetensors").items():
-        expected |= theirs.convert({name: values}) if "_proj" in name else {name: values}
+    expected = load_file(source / "model.safetensors")
+    for name, values in [it for it in expected.items() if "_proj" in it[0]]:
+        columns = values.shape[1]  # a row of blocks has one scale
+        config = FineGrainedFP8Config(weight_block_size=(side, columns))
+        expected |= Fp8Quantize(SimpleNamespace(quantization_config=config)).convert({name: values})
+        expected[name + "_scale_inv"] = expected[name + "_scale_inv"].repeat(1, columns // side)
     got = load_file(write_fp8(source, tmp_path / "out") / "model.safetensors")
     assert got.keys() == expected.keys() and len(got) == 3 + 3 * 16
     for name, values in expected.items():

@@ -26,86 +26,80 @@ bool block_fp8_fits(tensor_shape shape, int32_t side) {
            shape.sizes[rank - 1] % side == 0;
 }
 
-/* A band is a row of blocks. The first to read one of its rows finds its factors; threads that do
- * so at once store the same. */
-typedef struct blocks {
+/* A band is a row of blocks. The first to read one of its rows finds its factor; threads that do so
+ * at once store the same. */
+typedef struct bands {
     const weight *floats;
-    _Atomic float *factors; /* [band][block]: from a value to its code */
-    atomic_bool *is_known;  /* [band] */
-} blocks;
-
-static size_t floats_bytes(const weight *matrix) {
-    return 2 * (size_t)matrix->columns * sizeof(float);
-}
+    _Atomic float *factors; /* from a value to its code; 0 until known */
+} bands;
 
 static size_t scratch_bytes(const weight *matrix) {
-    const blocks *self = matrix->packed;
-    return floats_bytes(matrix) + weight_scratch_bytes(self->floats);
+    const bands *self = matrix->packed;
+    return (size_t)matrix->columns * sizeof(float) + weight_scratch_bytes(self->floats);
 }
 
-static void raise_peaks(float *restrict peaks, const float *restrict values) {
+static const float *read_floats(const weight *matrix, int32_t row, float *scratch) {
+    const bands *self = matrix->packed;
+    weight_read_floats(self->floats, row, scratch + matrix->columns, scratch);
+    return scratch;
+}
+
+static float find_factor(const weight *matrix, int32_t band, void *scratch) {
+    float peaks[BLOCK] = {0}, peak = 0;
+    for (int32_t row = 0; row < matrix->format.group; row++) {
+        const float *values = read_floats(matrix, band * matrix->format.group + row, scratch);
+        for (const float *end = values + matrix->columns; values < end; values += BLOCK)
+            for (size_t i = 0; i < BLOCK; i++)
+                peaks[i] = MAX(peaks[i], fabsf(values[i]));
+    }
     for (size_t i = 0; i < BLOCK; i++)
-        peaks[i] = MAX(peaks[i], fabsf(values[i]));
-}
-
-static void find_factors(const weight *matrix, int32_t band, void *scratch,
-                         _Atomic float *factors) {
-    const blocks *self = matrix->packed;
-    int32_t side = matrix->format.group, columns = matrix->columns;
-    float *values = scratch, *peaks = values + columns;
-    memset(peaks, 0, (size_t)columns * sizeof *peaks);
-    for (int32_t row = band * side; row < (band + 1) * side; row++) {
-        weight_read_floats(self->floats, row, peaks + columns, values);
-        for (int32_t at = 0; at < columns; at += BLOCK)
-            raise_peaks(peaks + at, values + at);
-    }
-    for (int32_t block = 0; block < columns / side; block++) {
-        float peak = 0;
-        for (int32_t i = 0; i < side; i++)
-            peak = MAX(peak, peaks[block * side + i]);
-        factors[block] = peak > 0x1p-100f ? 1 / peak * 448 : 1;
-    }
-    self->is_known[band] = true;
+        peak = MAX(peak, peaks[i]);
+    return peak > 0x1p-100f ? 1 / peak * 448 : 1;
 }
 
 static void read_row(const weight *matrix, int32_t row, void *scratch, row_draft draft) {
-    const blocks *self = matrix->packed;
-    size_t side = (size_t)matrix->format.group, count = (size_t)matrix->columns / side;
+    const bands *self = matrix->packed;
     int32_t band = row / matrix->format.group;
-    _Atomic float *factors = self->factors + (size_t)band * count;
-    if (!self->is_known[band])
-        find_factors(matrix, band, scratch, factors);
-    float *values = scratch;
-    weight_read_floats(self->floats, row, (uint8_t *)scratch + floats_bytes(matrix), values);
-    for (size_t block = 0; block < count; block++) {
-        float factor = factors[block];
+    size_t columns = (size_t)matrix->columns;
+    float factor = self->factors[band];
+    if (factor == 0)
+        self->factors[band] = factor = find_factor(matrix, band, scratch);
+    const float *values = read_floats(matrix, row, scratch);
+    for (size_t at = 0; at < columns; at++)
+        draft.values[at] = float_to_e4m3(values[at] * factor);
+    for (size_t block = 0; block < columns / (size_t)matrix->format.group; block++)
         float_store(FLOAT_F32, draft.scales, block, 1 / factor);
-        for (size_t at = block * side; at < (block + 1) * side; at++)
-            draft.values[at] = float_to_e4m3(values[at] * factor);
-    }
 }
 
 static void forget_rows(const weight *matrix, int32_t first, int32_t count) {
-    const blocks *self = matrix->packed;
+    const bands *self = matrix->packed;
     weight_forget_rows(self->floats, first, count);
 }
 
+/* Random codes are quicker to make up than to round. The row's first scale serves all of it. */
+static void invent_row(const weight *matrix, int32_t row, void *scratch, row_draft draft) {
+    const bands *self = matrix->packed;
+    weight codes = *self->floats;
+    codes.format = matrix->format;
+    weight_row found = weight_read_row(&codes, row, scratch);
+    memcpy(draft.values, found.values, (size_t)matrix->columns);
+    for (size_t block = 0; block < (size_t)(matrix->columns / matrix->format.group); block++)
+        memcpy(draft.scales + block * sizeof(float), found.scales, sizeof(float));
+}
+
 const weight *block_fp8_round(checkpoint *source, const weight *floats, int32_t side) {
-    static const weight_packing packing = {scratch_bytes, read_row, forget_rows};
+    static const weight_packing rounding = {scratch_bytes, read_row, forget_rows},
+                                inventing = {scratch_bytes, invent_row, forget_rows};
+    bands *self = checkpoint_allocate(source, 1, sizeof *self);
     weight *matrix = checkpoint_allocate(source, 1, sizeof *matrix);
-    if (matrix && floats->source == WEIGHT_RANDOM) { /* codes are quicker to make up */
-        *matrix = *floats;
-        matrix->format = block_fp8_format(side);
-        return matrix;
-    }
-    size_t bands = (size_t)(floats->rows / side), count = bands * (size_t)(floats->columns / side);
-    blocks *self = checkpoint_allocate(source, 1, sizeof *self);
-    if (!self)
+    if (!self || !matrix)
         return NULL;
-    *self = (blocks){floats, checkpoint_allocate(source, count, sizeof *self->factors),
-                     checkpoint_allocate(source, bands, sizeof *self->is_known)};
-    *matrix =
-        (weight){floats->name,    floats->rows,        floats->columns, block_fp8_format(side),
-                 WEIGHT_REPACKED, .packing = &packing, .packed = self};
+    *self = (bands){
+        floats, checkpoint_allocate(source, (size_t)(floats->rows / side), sizeof *self->factors)};
+    *matrix = (weight){
+        floats->name,    floats->rows,
+        floats->columns, block_fp8_format(side),
+        WEIGHT_REPACKED, .packing = floats->source == WEIGHT_RANDOM ? &inventing : &rounding,
+        .packed = self};
     return checkpoint_ok(source) ? matrix : NULL;
 }

@@ -1,5 +1,5 @@
-/* Rounding to E4M3 in square blocks, each with an f32 scale. Codes and scales equal those of
- * transformers' FineGrainedFP8Config bit for bit. */
+/* Rounding to E4M3 in square blocks, each with an f32 scale. All the blocks in a row get the same
+ * one: E4M3 has the range for that, and tensor cores then need not stop between blocks. */
 #pragma once
 
 #include "checkpoint/checkpoint.h"
