@@ -23,6 +23,14 @@ class Dot:
     divergence: float
 
 
+@dataclass(frozen=True)
+class Load:
+    clients: int
+    tokens_per_second: float
+    first_token_ms: float
+    between_tokens_ms: float
+
+
 def text(x: float, y: float, words: str, attributes: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {attributes}>{escape(words)}</text>'
 
@@ -95,4 +103,48 @@ def scatter(title: str, dots: list[Dot], series: list[str]) -> str:
         column = round(dot.bits, 1)
         line = lowest[column] = max(y + 4, lowest.get(column, 0) + 12)
         parts += [circle(x, y, dot.series), text(x + 8, line, dot.label, 'font-size="11"')]
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def latency_panel(left: int, about: str, waits: list[float], loads: list[Load]) -> list[str]:
+    """Waits, on a logarithmic scale, against throughput."""
+    width, bottom = WIDTH // 2 - 90, 310
+    low, high = math.log(min(waits)) - 0.3, math.log(max(waits)) + 0.3
+    most = 1.1 * max(load.tokens_per_second for load in loads)
+    step = min(it for it in round_numbers() if 6 * it > most)
+
+    def place(wait: float, rate: float) -> tuple[float, float]:
+        across = (math.log(wait) - low) / (high - low)
+        return left + width * across, bottom - (bottom - TOP) * rate / most
+
+    parts = [text(left + width / 2, bottom + 42, about, 'text-anchor="middle"')]
+    for rate in (step * i for i in range(math.ceil(most / step))):
+        _, y = place(1, rate)
+        parts.append(f'<path d="M{left} {y:.0f}h{width}" stroke="#d8dee4"/>')
+        parts.append(text(left - 6, y + 4, f"{rate:,g}", 'text-anchor="end"'))
+    for wait in (it for it in round_numbers() if low < math.log(it) < high):
+        parts.append(text(place(wait, 0)[0], bottom + 20, f"{wait:,g}", 'text-anchor="middle"'))
+    spots = [place(wait, load.tokens_per_second) for wait, load in zip(waits, loads, strict=True)]
+    line = " ".join(f"{x:.0f},{y:.0f}" for x, y in spots)
+    parts.append(f'<polyline points="{line}" fill="none" stroke="{OURS}" stroke-width="2"/>')
+    for (x, y), load in zip(spots, loads, strict=True):
+        parts.append(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="4" fill="{OURS}"/>')
+        parts.append(text(x - 7, y - 5, str(load.clients), 'font-size="11" text-anchor="end"'))
+    return parts
+
+
+def round_numbers() -> list[float]:
+    return [step * 10.0**power for power in range(-1, 6) for step in (1, 2, 5)]
+
+
+def latencies(title: str, loads: list[Load]) -> str:
+    loads = sorted(loads, key=lambda load: load.clients)
+    firsts = [load.first_token_ms for load in loads]
+    gaps = [load.between_tokens_ms for load in loads]
+    parts = [
+        *frame(title, 366),
+        text(16, 44, "Output tokens a second, at each number of clients"),
+        *latency_panel(70, "Median time to the first token, in ms", firsts, loads),
+        *latency_panel(WIDTH // 2 + 70, "Median time between tokens, in ms", gaps, loads),
+    ]
     return "\n".join([*parts, "</svg>\n"])

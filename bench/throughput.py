@@ -16,6 +16,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+import chart
 import load
 import server
 from load import Json, LoadError, Workload
@@ -64,6 +65,7 @@ ROWS = [
     Row("8b-2048-128", LARGE, sampled(256, 2048, 128, each=1)),
     *(Row(f"8b-clients-{n}", LARGE, sampled(n, 128, 128, each=4)) for n in (1, 4, 16, 64, 128)),
 ]
+CHARTED = [row.name for row in ROWS if row.name.startswith(("8b-clients", "8b-128"))]
 
 
 def make_tokenizer() -> Json:
@@ -109,12 +111,19 @@ def measure(ingle: list[str], rows: list[Row], processes: int) -> Iterator[Json]
                 yield about | {name: round(value, 2) for name, value in figures.items()}
 
 
+def draw(results: list[Json]) -> str:
+    names = ["clients", "output_tokens_per_second", "first_token_p50_ms", "between_tokens_p50_ms"]
+    loads = [chart.Load(*(it[name] for name in names)) for it in results if it["name"] in CHARTED]
+    return chart.latencies(f"{LARGE}, with 128 tokens in and 128 out", loads)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("rows", nargs="*", default=["*"], help="patterns for " + ", ".join(r.name for r in ROWS))
     add("--build", type=Path, default=Path("build"), help="ingle's (default: build)")
     add("--speculation", action="store_true", help="leave it on")
+    add("--chart", type=Path, help="an SVG file to draw 8b-clients-* and 8b-128-128 in")
     half = max((os.cpu_count() or 1) // 2, 1)
     add("--processes", type=int, default=half, help="for the clients (default: half the cores)")
     words = sys.argv[1:]
@@ -123,6 +132,9 @@ def main() -> None:
     rows = [row for row in ROWS if any(fnmatch.fnmatch(row.name, it) for it in given.rows)]
     if not rows or given.processes < 1:
         parser.error("a pattern must match a row, and --processes must be positive")
+    if given.chart and not any(row.name in CHARTED for row in rows):
+        parser.error("--chart needs one of " + ", ".join(CHARTED))
+    results = []
     with tempfile.TemporaryDirectory() as folder:
         tokenizer = Path(folder, "tokenizer.json")
         tokenizer.write_text(json.dumps(make_tokenizer()))
@@ -131,6 +143,9 @@ def main() -> None:
         ingle += [] if given.speculation else ["--no-speculation"]
         for figures in measure(ingle + words[split + 1 :], rows, given.processes):
             print(json.dumps(figures), flush=True)
+            results.append(figures)
+    if given.chart:
+        given.chart.write_text(draw(results))
 
 
 if __name__ == "__main__":
