@@ -6,7 +6,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/gguf/source.h"
 #include "engine/disk/folder.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -139,8 +139,8 @@ bool disk_cache_describe(model_disk *self, disk_subject subject, disk_options *r
     add_text(&text, subject.network->head.name);
     if (subject.network->head_source)
         add_weights(&text, subject.network->head_source);
-    if (subject.network->vision)
-        add_weights(&text, vision_checkpoint(subject.network->vision));
+    if (subject.network->senses)
+        add_weights(&text, senses_checkpoint(subject.network->senses));
     add_text(&text, subject.path ? NULL : subject.name);
     add_text(&text, options->quantize);
     for (size_t i = 0; i < options->quantize_rule_count; i++)

@@ -59,7 +59,7 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
     model_options options =
         loras_apply(&model->loras, sources_network_options(&load->options, config_only));
     options.only_sizes = load->only_sizes;
-    options.runs_images = options.runs_speech = true;
+    options.runs_media = options.runs_speech = true;
     options.drafts = !load->options.no_speculation && !load->options.text_only &&
                      !has_draft_model(load) && !load->shuns_mtp;
     options.draft_head = model->draft.head;
@@ -73,8 +73,8 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
         model->info.purpose = api_read_purpose(load->sources.folder);
     if (model->network->reading.classifies) /* its head may be in a later part of a GGUF */
         model->info.purpose = INGLE_PURPOSE_RERANK;
-    model->vision = model->network->vision;
-    model->vision_fault = model->network->blindness;
+    model->senses = model->network->senses;
+    model->senses_fault = model->network->senses_fault;
     if (!model->network->code.reads_whole)
         return true;
     load->options.kv_cache_dtype = NULL; /* an encoder's cache lasts for one layer */
@@ -90,7 +90,7 @@ static bool place(loader *load, bool only_sizes, ingle_error *error) {
                        .code = &model->network->code,
                        .info = &model->info,
                        .draft = &model->draft,
-                       .vision = model->vision,
+                       .senses = model->senses,
                        .has_files = !model_is_shape(load->name),
                        .only_sizes = only_sizes};
     bool ok = placement_choose(&where, error);
@@ -113,7 +113,7 @@ static bool place_or_shed(loader *load, bool only_sizes, ingle_error *error) {
     backend_close(model->device);
     model_close(model->network);
     model->device = NULL;
-    model->vision = NULL;
+    model->senses = NULL;
     load->shuns_mtp = true;
     if (!open_network(load, config_only, error))
         return false;
@@ -131,8 +131,8 @@ static void describe_text(ingle_model *model) {
     model->info.is_embedder =
         model->info.purpose == INGLE_PURPOSE_EMBED ||
         (model->rules.is_embedder && model->info.purpose != INGLE_PURPOSE_RERANK);
-    model->info.sees_images = !vision_lack(model->vision, NULL, MEDIUM_IMAGE);
-    model->info.hears_audio = !vision_lack(model->vision, NULL, MEDIUM_AUDIO);
+    model->info.sees_images = !senses_lack(model->senses, NULL, MEDIUM_IMAGE);
+    model->info.hears_audio = !senses_lack(model->senses, NULL, MEDIUM_AUDIO);
     chat_syntax syntax = model->format ? chat_format_syntax(model->format) : (chat_syntax){0};
     snprintf(model->info.tool_parser, sizeof model->info.tool_parser, "%s",
              syntax.calls ? syntax.calls->name : "none");
@@ -200,7 +200,7 @@ static bool check_files(const void *network, ingle_error *error) {
 static bool check_weights(const void *argument, ingle_error *error) {
     const ingle_model *model = argument;
     return (model->device->needs_no_files || check_files(model->network, error)) &&
-           seeing_check_files(&model->encoder, error);
+           sensing_check_files(&model->encoder, error);
 }
 
 static bool has_disk_cache(const loader *load) {
@@ -241,9 +241,9 @@ static bool start_engine(loader *load, ingle_error *error) {
     /* A card's cache is taken whole. Elsewhere a long run would touch all of it, page by page. */
     if (load->options.small_cache && !load->options.kv_cache_bytes && !model->info.memory_is_free)
         options.most_cached_tokens = SMALL_CACHE_TOKENS;
-    if (model->vision)
-        options.images = seeing_start(&model->encoder, model->vision, model->device,
-                                      load->device_name, load->options.threads);
+    if (model->senses)
+        options.images = sensing_start(&model->encoder, model->senses, model->device,
+                                       load->device_name, load->options.threads);
     memcpy(model->info.device, model->device->description, sizeof model->info.device);
     uint64_t own_cache_bytes =
         model->info.cache_bytes_per_token - model->draft.needs.cache_bytes_per_token;
@@ -275,9 +275,9 @@ static bool load_text_alone(loader *load, ingle_error *error) {
         model->info.vocab_size = tokenizer_size(model->rules.vocabulary);
     model_close(model->network);
     model->network = NULL;
-    model->vision = vision_open(load->sources.folder ? load->sources.folder : load->name,
-                                projector_of(load), true, &model->vision_fault);
-    return model->vision || model->vision_fault.status != INGLE_ERROR_MEMORY || error_memory(error);
+    model->senses = senses_open(load->sources.folder ? load->sources.folder : load->name,
+                                projector_of(load), true, &model->senses_fault);
+    return model->senses || model->senses_fault.status != INGLE_ERROR_MEMORY || error_memory(error);
 }
 
 ingle_model *ingle_model_load(const char *name, const ingle_model_options *options,
@@ -286,7 +286,7 @@ ingle_model *ingle_model_load(const char *name, const ingle_model_options *optio
     loader load;
     bool ok = begin(&load, name, options, !text_only, error) &&
               (text_only ? load_text_alone(&load, error) : load_to_run(&load, error)) &&
-              chat_bar_media_tokens(load.made->vision, load.made->rules.vocabulary, error);
+              chat_bar_media_tokens(load.made->senses, load.made->rules.vocabulary, error);
     if (ok) {
         describe_text(load.made);
         load.made->info.folder = load.made->folder = load.sources.folder;
@@ -308,9 +308,9 @@ void ingle_model_free(ingle_model *model) {
     free(model->profile);
     free(model->disk.folder);
     free(model->disk.models);
-    seeing_stop(&model->encoder);
+    sensing_stop(&model->encoder);
     if (!model->network)
-        vision_close(model->vision);
+        senses_close(model->senses);
     draft_close(&model->draft);
     backend_close(model->device);
     model_close(model->network);

@@ -6,12 +6,12 @@
 #include "api/draft.h"
 #include "api/loras.h"
 #include "api/reader.h"
-#include "api/seeing.h"
+#include "api/sensing.h"
 #include "backend/backend.h"
 #include "chat/prompt.h"
 #include "engine/request.h"
 #include "models/model.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 struct ingle_model {
     ingle_model_info info;
@@ -23,8 +23,8 @@ struct ingle_model {
     ingle_error tokenizer_fault;
     ingle_error pooling_fault;
     ingle_error template_fault; /* only with text_only */
-    vision *vision;             /* the network's, if there is one; or NULL, for this reason: */
-    ingle_error vision_fault;
+    senses *senses;             /* the network's, if there is one; or NULL, for this reason: */
+    ingle_error senses_fault;
 
     /* NULL with text_only. */
     model_network *network;
@@ -32,7 +32,7 @@ struct ingle_model {
     lora_list loras;
     backend *device;
     draft_model draft;
-    seeing encoder;
+    sensing encoder;
     model_disk disk;
     engine *core;
     struct transcriber *speech; /* in its place, or NULL */

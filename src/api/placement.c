@@ -110,7 +110,7 @@ static bool check_limits(placement *self, ingle_error *error) {
 
 static bool try_sizes(placement *self, ingle_error *error) {
     return self->keeps_limits ? check_limits(self, error)
-                              : sizing_choose(self->device, self->code, self->vision,
+                              : sizing_choose(self->device, self->code, self->senses,
                                               self->draft ? self->draft : &(draft_model){0},
                                               self->options, self->info, &self->limits, error);
 }
@@ -157,7 +157,7 @@ static bool size_whole(placement *self, ingle_error *error) {
     info->memory_is_limited = heed_reservation_limit(device, info->weight_bytes);
     info->memory_is_free = device->memory_is_free;
     info->memory_is_capped = device->is_capped;
-    uint64_t guests = (uint64_t)(has_draft(self) + (self->vision != NULL)) * device->instance_bytes;
+    uint64_t guests = (uint64_t)(has_draft(self) + (self->senses != NULL)) * device->instance_bytes;
     if (device->is_capped)
         device->memory_bytes -= MIN(guests, device->memory_bytes - 1);
     if (self->only_sizes && device->memory_is_free) /* the others in a budget will make room */

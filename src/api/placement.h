@@ -2,14 +2,14 @@
 #pragma once
 
 #include "api/draft.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 typedef struct placement {
     const ingle_model_options *options;
     const program *code;
     ingle_model_info *info; /* the network's; gains the sizes of memory, and device_note */
     draft_model *draft;     /* NULL, or one that gets a second back end on the same device */
-    const vision *vision;   /* NULL, or an encoder for which memory is set aside */
+    const senses *senses;   /* NULL, or an encoder for which memory is set aside */
     bool has_files;         /* that experts could be left in */
     bool only_sizes;        /* nothing is compiled */
     bool keeps_limits;      /* the caller has set `limits`, which are only checked against memory */

@@ -1,6 +1,6 @@
 #include "api/sizing.h"
 
-#include "api/seeing.h"
+#include "api/sensing.h"
 #include "api/shares.h"
 #include "base/buffer.h"
 #include "base/memory.h"
@@ -223,12 +223,12 @@ static bool choose_cache(const backend *device, const ingle_model_options *optio
 
 /* Takes from the KV cache only what the device could not otherwise give to the encoder: enough for
  * the largest image if that costs little, and otherwise for a usual one. */
-static void set_aside(backend *device, const vision *half, const ingle_model_options *options,
+static void set_aside(backend *device, const senses *half, const ingle_model_options *options,
                       ingle_model_info *info, const step_limits *limits, uint64_t *cache_bytes) {
     uint64_t spare = allowed_bytes(options, info) - info->weight_bytes - info->scratch_bytes;
-    uint64_t wanted = seeing_bytes(half, device, INT32_MAX);
+    uint64_t wanted = sensing_bytes(half, device, INT32_MAX);
     if (wanted > spare / 8)
-        wanted = seeing_bytes(half, device, USUAL_IMAGE_ROWS);
+        wanted = sensing_bytes(half, device, USUAL_IMAGE_ROWS);
     int32_t tokens = MAX(least_tokens(options, limits), MIN(limits->context, LEAST_BESIDE_IMAGES));
     uint64_t least = shares_least_bytes(prices_of(info, limits), limits, tokens);
     if (!options->kv_cache_bytes)
@@ -259,7 +259,7 @@ static uint64_t cut_pools(kv_prices prices, ceilings most, step_limits *limits) 
            (uint64_t)(whole.state_slots - limits->state_slots) * prices.snapshot;
 }
 
-static bool choose_limits(backend *device, const program *code, const vision *half,
+static bool choose_limits(backend *device, const program *code, const senses *half,
                           draft_model *draft, const ingle_model_options *options,
                           ingle_model_info *info, step_limits *limits, ingle_error *error) {
     if (options->max_model_len > info->trained_context)
@@ -269,8 +269,8 @@ static bool choose_limits(backend *device, const program *code, const vision *ha
             "or leave it out",
             options->max_model_len, info->trained_context);
     *limits = wanted_limits(device->advice, options, info->trained_context);
-    if (half && vision_describe(half)->is_two_way)
-        limits->span_tokens = MIN(vision_describe(half)->most_rows, limits->context);
+    if (half && senses_describe(half)->is_two_way)
+        limits->span_tokens = MIN(senses_describe(half)->most_rows, limits->context);
     if (code->reads_whole)
         read_whole(limits);
     limits->tokens += limits->span_tokens;
@@ -307,7 +307,7 @@ static bool choose_limits(backend *device, const program *code, const vision *ha
     return ok;
 }
 
-bool sizing_choose(backend *device, const program *code, const vision *half, draft_model *draft,
+bool sizing_choose(backend *device, const program *code, const senses *half, draft_model *draft,
                    const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
                    ingle_error *error) {
     ingle_model_options fitted = *options;

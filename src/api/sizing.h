@@ -3,13 +3,13 @@
 
 #include "api/draft.h"
 #include "engine/scheduler.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 /* Chooses the limits, and fills in info's context and its sizes of memory. If the model does not
  * fit, fails with INGLE_ERROR_MEMORY, having filled in all but context and cache_bytes. A draft
  * model gets limits with as many pages as the other's, and counts towards each size. `half` may be
  * NULL. */
-bool sizing_choose(backend *device, const program *code, const vision *half, draft_model *draft,
+bool sizing_choose(backend *device, const program *code, const senses *half, draft_model *draft,
                    const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
                    ingle_error *error);
 

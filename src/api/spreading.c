@@ -2,7 +2,7 @@
  * with a cache of them on the GPUs; the first layers on the CPU, with or without that. */
 #include "api/spreading.h"
 
-#include "api/seeing.h"
+#include "api/sensing.h"
 #include "api/sizing.h"
 #include "base/buffer.h"
 #include "base/memory.h"
@@ -119,18 +119,18 @@ static void find_rooms(spreader *self) {
 
 /* For the largest image if that costs little, and otherwise for a usual one. */
 static void seat_encoder(spreader *self) {
-    const vision *half = self->where->vision;
+    const senses *half = self->where->senses;
     backend *device = self->last->device;
     self->sees_on_gpu = true;
     if (!half)
         return;
-    uint64_t room = self->last->room_bytes, bytes = seeing_bytes(half, device, INT32_MAX);
+    uint64_t room = self->last->room_bytes, bytes = sensing_bytes(half, device, INT32_MAX);
     if (bytes > room / 8)
-        bytes = seeing_bytes(half, device, USUAL_IMAGE_ROWS);
+        bytes = sensing_bytes(half, device, USUAL_IMAGE_ROWS);
     self->encoder_bytes = bytes + device->instance_bytes;
     self->sees_on_gpu = self->encoder_bytes <= room / ENCODER_PARTS || !self->host->device;
     if (!self->sees_on_gpu)
-        self->encoder_bytes = seeing_bytes(half, self->host->device, USUAL_IMAGE_ROWS);
+        self->encoder_bytes = sensing_bytes(half, self->host->device, USUAL_IMAGE_ROWS);
 }
 
 static uint64_t host_bytes(const spreader *self) {
@@ -158,7 +158,7 @@ static bool choose_limits(spreader *self, backend_advice advice, ingle_error *er
     uint64_t memory_bytes = device->memory_bytes;
     device->advice = advice;
     device->memory_bytes = ENDLESS_BYTES;
-    bool ok = sizing_choose(device, where->code, where->vision,
+    bool ok = sizing_choose(device, where->code, where->senses,
                             where->draft ? where->draft : &(draft_model){0}, &options, where->info,
                             &where->limits, error);
     device->memory_bytes = memory_bytes;

@@ -124,7 +124,7 @@ static bool find_images(const ingle_model *model, const chat_prompt *rendered,
         return true;
     struct ingle_prompt_images *found = mem_array(1, sizeof *found);
     prompt->images = found;
-    return found ? chat_find_spans(rendered, model->vision, tokens, found, error)
+    return found ? chat_find_spans(rendered, model->senses, tokens, found, error)
                  : error_memory(error);
 }
 
@@ -150,7 +150,7 @@ static bool fill_prompt(const ingle_model *model, chat_prompt *rendered, ingle_p
 ingle_prompt *ingle_apply_template(const ingle_model *model, const ingle_conversation *conversation,
                                    ingle_error *error) {
     chat_prompt rendered = {0};
-    chat_sight eyes = {model->vision, model->rules.vocabulary, &model->vision_fault};
+    chat_senses eyes = {model->senses, model->rules.vocabulary, &model->senses_fault};
     ingle_prompt *prompt = mem_array(1, sizeof *prompt);
     bool ok = (prompt || error_memory(error)) && api_has_tokenizer(model, error) &&
               has_template(model, error) &&

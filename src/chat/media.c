@@ -31,7 +31,7 @@ static medium medium_of(const json_object *part) {
 }
 
 static bool is_taken(const chat_media *media, medium kind) {
-    return !vision_lack(media->sight->vision, NULL, kind);
+    return !senses_lack(media->model->senses, NULL, kind);
 }
 
 static size_t own_count(const chat_media *media, medium kind) {
@@ -141,11 +141,11 @@ bool chat_item_locate(const struct chat_item *at, ingle_error *error) {
 }
 
 static bool refuse_medium(const chat_media *media, medium kind, ingle_error *error) {
-    const char *lack = vision_lack(media->sight->vision, media->sight->fault, kind);
+    const char *lack = senses_lack(media->model->senses, media->model->fault, kind);
     return kind == MEDIUM_AUDIO
                ? MESSAGE_REFUSE(error, " is audio, but this model cannot hear: %s", lack)
                : MESSAGE_REFUSE(error, " is an image, but this model %s: %s",
-                                media->sight->vision ? "cannot see" : "reads only text", lack);
+                                media->model->senses ? "cannot see" : "reads only text", lack);
 }
 
 static bool leave_note(chat_media *media, json_object *part, medium kind, ingle_error *error) {
@@ -265,7 +265,7 @@ static bool show_medium(chat_media *media, medium kind, const chat_format *forma
         return true;
     if (!(media->marked[kind] = mem_array(media->count, sizeof(size_t))))
         return error_memory(error);
-    const char *marker = vision_describe(media->sight->vision)[kind].marker;
+    const char *marker = senses_describe(media->model->senses)[kind].marker;
     prober probe = {format, template, template->caps.needs_tools, .forgives_limits = true};
     bool in_user = probe_render(&probe, questions[kind]) && has_one_marker(&probe, marker);
     call_trial call = probe_usual_call(&template->caps);

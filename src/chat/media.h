@@ -7,10 +7,10 @@
 #pragma once
 
 #include "chat/format.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 typedef struct chat_media {
-    const chat_sight *sight;
+    const chat_senses *model;
     const ingle_conversation *conversation;
     char seal[24];
     struct chat_item {

@@ -6,20 +6,20 @@
 
 #include <string.h>
 
-bool chat_bar_media_tokens(const vision *eyes, tokenizer *vocabulary, ingle_error *error) {
+bool chat_bar_media_tokens(const senses *encoders, tokenizer *vocabulary, ingle_error *error) {
     static const int32_t sizes[][2] = {{4096, 4096}, {4096, 512}, {512, 4096}};
-    if (!eyes || !vocabulary)
+    if (!encoders || !vocabulary)
         return true;
     buffer text = {0};
     for (medium kind = 0; kind < MEDIUM_COUNT; kind++) {
-        const media_traits *traits = &vision_describe(eyes)[kind];
+        const media_traits *traits = &senses_describe(encoders)[kind];
         if (!traits->marker)
             continue;
         buffer_add_format(&text, "%s%s%s", traits->opening, traits->marker, traits->closing);
         for (size_t i = 0; i < COUNT_OF(sizes); i++) {
             media_item usual = {sizes[i][0], sizes[i][1], .kind = kind,
                                 .sample_count = MEDIA_AUDIO_RATE};
-            vision_lay_out_item(eyes, &usual, &(media_layout){0}, &text, NULL);
+            senses_lay_out(encoders, &usual, &(media_layout){0}, &text, NULL);
         }
     }
     tokenizer_find_markers(vocabulary, buffer_string(&text), text.size);
@@ -50,7 +50,7 @@ static bool open_images(chat_media *media, ingle_error *error) {
 }
 
 static bool open_recordings(chat_media *media, ingle_error *error) {
-    int32_t most_seconds = vision_describe(media->sight->vision)[MEDIUM_AUDIO].most_seconds;
+    int32_t most_seconds = senses_describe(media->model->senses)[MEDIUM_AUDIO].most_seconds;
     size_t samples = 0;
     for (struct chat_item *at = media->all; at < media->all + media->count; at++) {
         if (at->kind != MEDIUM_AUDIO)
@@ -80,10 +80,10 @@ static void add_own(chat_prompt *prompt, const char *text, size_t size) {
 }
 
 /* Some GGUF files lack the placeholder, and another token then stands in. */
-static void add_layout(const chat_sight *sight, const media_traits *traits, const char *layout,
+static void add_layout(const chat_senses *model, const media_traits *traits, const char *layout,
                        chat_prompt *prompt) {
     size_t size;
-    const char *spelling = tokenizer_bytes(sight->vocabulary, traits->token, &size);
+    const char *spelling = tokenizer_bytes(model->vocabulary, traits->token, &size);
     for (const char *next; (next = strstr(layout, traits->placeholder));) {
         add_own(prompt, layout, (size_t)(next - layout));
         add_own(prompt, spelling, size);
@@ -92,20 +92,20 @@ static void add_layout(const chat_sight *sight, const media_traits *traits, cons
     add_own(prompt, layout, strlen(layout));
 }
 
-static bool place(const chat_sight *sight, struct chat_item *at, bool is_marked,
+static bool place(const chat_senses *model, struct chat_item *at, bool is_marked,
                   chat_prompt *prompt, ingle_error *error) {
-    const media_traits *traits = &vision_describe(sight->vision)[at->kind];
+    const media_traits *traits = &senses_describe(model->senses)[at->kind];
     media_layout layout;
     buffer text = {0};
     buffer_add_string(&text, is_marked ? "" : traits->opening);
-    bool ok = vision_lay_out_item(sight->vision, at->item, &layout, &text, error) ||
+    bool ok = senses_lay_out(model->senses, at->item, &layout, &text, error) ||
               chat_item_locate(at, error);
     buffer_add_string(&text, is_marked ? "" : traits->closing);
     ok = ok && ((!text.failed &&
                  MEM_GROW(prompt->images, prompt->image_capacity, prompt->image_count + 1)) ||
                 error_memory(error));
     if (ok) {
-        add_layout(sight, traits, text.data, prompt);
+        add_layout(model, traits, text.data, prompt);
         prompt->images[prompt->image_count++] =
             (media_span){.count = layout.rows, .item = media_keep(at->item)};
         prompt->images_end = prompt->text.size;
@@ -125,10 +125,10 @@ static bool is_spelt(const chat_prompt *prompt, size_t at, const char *word, siz
 }
 
 /* An earlier answer may have any token that is not special, as some placeholders are not. */
-static void disarm(const chat_sight *sight, medium kind, chat_prompt *prompt) {
+static void disarm(const chat_senses *model, medium kind, chat_prompt *prompt) {
     size_t size;
     const char *spelling =
-        tokenizer_bytes(sight->vocabulary, vision_describe(sight->vision)[kind].token, &size);
+        tokenizer_bytes(model->vocabulary, senses_describe(model->senses)[kind].token, &size);
     for (size_t at = 0; at < prompt->text.size; at++)
         if (is_spelt(prompt, at, spelling, size) &&
             memchr(prompt->origins.data + at, TEXT_ASSISTANT, size))
@@ -152,7 +152,7 @@ static void copy(const chat_prompt *from, size_t start, size_t end, chat_prompt 
 
 static bool expand(chat_media *media, const chat_prompt *rendered, chat_prompt *prompt,
                    ingle_error *error) {
-    const media_traits *traits = vision_describe(media->sight->vision);
+    const media_traits *traits = senses_describe(media->model->senses);
     size_t marks[MEDIUM_COUNT] = {0}, from = 0;
     for (size_t at = 0; at < rendered->text.size;) {
         medium kind =
@@ -170,7 +170,7 @@ static bool expand(chat_media *media, const chat_prompt *rendered, chat_prompt *
             continue;
         }
         copy(rendered, from, at, prompt);
-        if (!place(media->sight, &media->all[index], is_marked, prompt, error))
+        if (!place(media->model, &media->all[index], is_marked, prompt, error))
             return false;
         from = at += size;
     }
@@ -183,8 +183,8 @@ bool chat_media_place(chat_media *media, chat_prompt *prompt, ingle_error *error
     if (!media->count)
         return true;
     for (medium kind = 0; kind < MEDIUM_COUNT; kind++)
-        if (!vision_lack(media->sight->vision, NULL, kind))
-            disarm(media->sight, kind, prompt);
+        if (!senses_lack(media->model->senses, NULL, kind))
+            disarm(media->model, kind, prompt);
     chat_prompt rendered = *prompt;
     prompt->text = prompt->origins = (buffer){0};
     bool ok = open_images(media, error) && open_recordings(media, error) &&
@@ -201,9 +201,9 @@ bool chat_media_place(chat_media *media, chat_prompt *prompt, ingle_error *error
 
 /* ---- The tokens ------------------------------------------------------------------------------ */
 
-bool chat_find_spans(const chat_prompt *prompt, const vision *eyes, const token_list *tokens,
+bool chat_find_spans(const chat_prompt *prompt, const senses *encoders, const token_list *tokens,
                      struct ingle_prompt_images *found, ingle_error *error) {
-    const media_traits *all = vision_describe(eyes), *traits = all;
+    const media_traits *all = senses_describe(encoders), *traits = all;
     size_t capacity = 0, done = 0, at = 0;
     for (int32_t row = 0; at < tokens->count; at++) {
         if (done < prompt->image_count)

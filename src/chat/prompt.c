@@ -142,11 +142,11 @@ static bool offer_tools(const chat_format *format, const chat_template *template
 }
 
 bool chat_render(const chat_format *format, const ingle_conversation *conversation,
-                 chat_sight sight, chat_prompt *prompt, ingle_error *error) {
+                 chat_senses model, chat_prompt *prompt, ingle_error *error) {
     json_object *variables = chat_variables(format), *tools = NULL, *extra = NULL;
     const chat_template *template = NULL;
     tool_writer writer = tools_writer(format->syntax.calls);
-    chat_media media = {&sight, conversation};
+    chat_media media = {&model, conversation};
     bool is_open = conversation->continue_final_message, rests = false;
     bool ok =
         (variables || error_memory(error)) &&

@@ -46,21 +46,23 @@ typedef struct chat_prompt {
 } chat_prompt;
 
 /* How a model sees and hears. Zeros stand for one that reads only text. */
-typedef struct chat_sight {
-    const struct vision *vision;
+typedef struct chat_senses {
+    const struct senses *senses;
     const tokenizer *vocabulary;
     const ingle_error *fault; /* NULL, or why there is no vision */
-} chat_sight;
+} chat_senses;
 
 /* Set-up: keeps users' text from spelling the tokens that stand for media. Takes NULL for either.
  */
-bool chat_bar_media_tokens(const struct vision *eyes, tokenizer *vocabulary, ingle_error *error);
+bool chat_bar_media_tokens(const struct senses *encoders, tokenizer *vocabulary,
+                           ingle_error *error);
 
 /* Fills a zeroed prompt. Free it whether this succeeds or not. */
 bool chat_render(const chat_format *format, const ingle_conversation *conversation,
-                 chat_sight sight, chat_prompt *prompt, ingle_error *error);
+                 chat_senses model, chat_prompt *prompt, ingle_error *error);
 void chat_prompt_free(chat_prompt *prompt);
 
 /* Adds where the prompt's images lie among its tokens, even if it then fails. */
-bool chat_find_spans(const chat_prompt *prompt, const struct vision *eyes, const token_list *tokens,
-                     struct ingle_prompt_images *found, ingle_error *error);
+bool chat_find_spans(const chat_prompt *prompt, const struct senses *encoders,
+                     const token_list *tokens, struct ingle_prompt_images *found,
+                     ingle_error *error);

@@ -63,7 +63,7 @@ static void grant_chunk(scheduler *self, scheduler_job *job, int32_t rows, step_
         return;
     int32_t start = next_position(job), end = start + rows, further = 0;
     if (span)
-        end = MIN(end, spans_next_image(&sequence->spans, span));
+        end = MIN(end, spans_next_item(&sequence->spans, span));
     span = spans_two_way_at(&sequence->spans, end);
     if (span && span->first > sequence->computed) {
         end = span->first;

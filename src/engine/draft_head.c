@@ -61,8 +61,8 @@ int32_t head_step_add(head_step *self, const engine_task *task, int32_t position
     for (int32_t i = 0; i < count; i++) {
         step_row *row = &self->rows[first + i];
         *row = step_plain_row(position + i + traits->stays);
-        if (!sight_is_plain(&task->images, position + i) && !traits->stays) {
-            memcpy(row->rotary, sight_row(&task->images, position + i, &(float){0}, 0).rotary,
+        if (!task_media_is_plain(&task->images, position + i) && !traits->stays) {
+            memcpy(row->rotary, task_media_row(&task->images, position + i, &(float){0}, 0).rotary,
                    sizeof row->rotary);
             batch->rows = self->rows;
         }

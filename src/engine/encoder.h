@@ -3,7 +3,7 @@
 #pragma once
 
 #include "media/item.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 #include <pthread.h>
 

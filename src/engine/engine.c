@@ -11,7 +11,7 @@
 
 static void destroy_task(engine_task *task) {
     engine_retire(task);
-    sight_free(&task->images);
+    task_media_free(&task->images);
     free(task->disk.keys);
     pthread_cond_destroy(&task->changed);
     task->type->destroy(task);

@@ -11,8 +11,8 @@
 #include "engine/features.h"
 #include "engine/flight.h"
 #include "engine/scheduler.h"
-#include "engine/sight.h"
 #include "engine/speculation.h"
+#include "engine/task_media.h"
 #include "models/reading.h"
 
 #include <pthread.h>
@@ -84,7 +84,7 @@ struct engine_task {
     bool retired;        /* it has left the scheduler for good */
     int32_t second_text; /* 0, or the position from which its tokens are of the second type */
     task_drafts drafts;
-    sight images;             /* which job.sequence.spans borrows */
+    task_media images;        /* which job.sequence.spans borrows */
     media_features *features; /* NULL, or those that it holds */
     task_disk disk;
 };

@@ -83,7 +83,7 @@ static bool hold(engine_task *task, int32_t number) {
 }
 
 void features_move_on(engine_task *task) {
-    int32_t next = scheduler_next_image(&task->job);
+    int32_t next = scheduler_next_item(&task->job);
     if (next == 0)
         features_release(task);
     else if (next != task->job.image && !hold(task, next))
@@ -132,7 +132,7 @@ static bool find_room(const engine_task *needy, size_t bytes) {
 static bool order(engine_task *task) {
     engine *core = task->engine;
     feature_cache *self = &core->features;
-    const sight_item *wanted = &task->images.images[task->job.awaited_image - 1];
+    const task_item *wanted = &task->images.images[task->job.awaited_item - 1];
     size_t floats =
         (size_t)wanted->layout.rows * (size_t)encoder_feature_width(&core->options.images);
     if (!find_room(task, floats * sizeof(float)))
@@ -174,9 +174,9 @@ bool features_attend(engine *core) {
         return false;
     engine_task *due = NULL, *first = NULL; /* by turn at the encoder, and by claim to a place */
     ENGINE_EACH_TASK(task, core, JOB_BLOCKED) {
-        if (!task->job.awaited_image)
+        if (!task->job.awaited_item)
             continue;
-        if (hold(task, task->job.awaited_image)) {
+        if (hold(task, task->job.awaited_item)) {
             scheduler_unblock(schedule, &task->job);
             has_acted = true;
             continue;

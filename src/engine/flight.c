@@ -86,7 +86,8 @@ static void add_images(flight *self) {
     int32_t width = encoder_feature_width(&self->core->options.images);
     bool is_plain = true;
     EACH_PART(part, self) {
-        is_plain &= sight_is_plain(&part->task->images, sequences[part - self->parts].position);
+        is_plain &=
+            task_media_is_plain(&part->task->images, sequences[part - self->parts].position);
     }
     if (is_plain)
         return;
@@ -95,8 +96,8 @@ static void add_images(flight *self) {
         const step_sequence *rows = &sequences[part - self->parts];
         for (int32_t i = 0; i < rows->row_count; i++)
             self->rows[rows->first_row + i] =
-                sight_row(&task->images, rows->position + i,
-                          task->features ? task->features->rows : NULL, width);
+                task_media_row(&task->images, rows->position + i,
+                               task->features ? task->features->rows : NULL, width);
     }
     self->batch.rows = self->rows;
 }

@@ -147,8 +147,8 @@ ingle_request *request_submit(engine *core, request_rules *rules, const ingle_pr
         answer_task_type.destroy(task);
         return NULL;
     }
-    bool ok = sight_open(&task->images, &core->options.images, prompt,
-                         count_to_read(request, prompt), error);
+    bool ok = task_media_open(&task->images, &core->options.images, prompt,
+                              count_to_read(request, prompt), error);
     if (ok && engine_has_disk(core) &&
         !options->embed) /* a corpus would flush every conversation */
         ok = disk_prepare(task, prompt->tokens, (int32_t)prompt->count) || error_memory(error);
@@ -191,7 +191,7 @@ bool request_next(ingle_request *request, int timeout_ms, ingle_event *event) {
 }
 
 /* Exchanges the request's images for the prompt's, if it succeeds. */
-static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, sight *images,
+static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, task_media *images,
                            ingle_error *error) {
     scheduler_job *job = &request->task.job;
     kv_sequence *old = &job->sequence;
@@ -214,7 +214,7 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, s
     kv_sequence_free(old);
     job->sequence = sequence;
     job->sequence.spans = images->spans;
-    sight former = request->task.images;
+    task_media former = request->task.images;
     request->task.images = *images;
     *images = former;
     mark_prompt(&job->sequence, prompt, request->answer_start);
@@ -227,9 +227,9 @@ static bool replace_prompt(ingle_request *request, const ingle_prompt *prompt, s
 }
 
 bool request_continue(ingle_request *request, const ingle_prompt *prompt, ingle_error *error) {
-    sight images = {0};
-    bool ok = sight_open(&images, &request->task.engine->options.images, prompt,
-                         (int32_t)MIN(prompt->count, INT32_MAX), error);
+    task_media images = {0};
+    bool ok = task_media_open(&images, &request->task.engine->options.images, prompt,
+                              (int32_t)MIN(prompt->count, INT32_MAX), error);
     engine_lock(&request->task);
     ok = ok && (request->context_is_full ||
                 error_set(error, INGLE_ERROR_ARGUMENT,
@@ -237,6 +237,6 @@ bool request_continue(ingle_request *request, const ingle_prompt *prompt, ingle_
     if (ok && !request->task.retired) /* otherwise its finish event says what became of it */
         ok = replace_prompt(request, prompt, &images, error);
     engine_unlock(&request->task);
-    sight_free(&images);
+    task_media_free(&images);
     return ok;
 }

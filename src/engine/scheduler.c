@@ -125,7 +125,7 @@ void scheduler_end(scheduler *self, scheduler_job *job) {
 
 void scheduler_block(scheduler *self, scheduler_job *job, int32_t awaited) {
     self->has_blocked = true;
-    job->awaited_image = awaited;
+    job->awaited_item = awaited;
     change_state(self, job, JOB_BLOCKED);
 }
 
@@ -277,7 +277,7 @@ static bool make_room(scheduler *self, const scheduler_job *job) {
 /* Beside others it costs the job a step or two, which a few tokens of text do not repay. */
 static bool is_worth_loading(const scheduler *self, const scheduler_job *job) {
     bool is_alone = self->batch_count == 0 && !self->loading;
-    int32_t least = is_alone || scheduler_next_image(job) ? 1 : SCHEDULER_MIN_LOAD;
+    int32_t least = is_alone || scheduler_next_item(job) ? 1 : SCHEDULER_MIN_LOAD;
     return job->stored - job->sequence.computed >= least && !job->has_loaded;
 }
 
@@ -299,7 +299,7 @@ static bool admit(scheduler *self, scheduler_job *job) {
     bool loads = is_worth_loading(self, job);
     if (loads && self->loading)
         return true;
-    int32_t next = loads ? 0 : scheduler_next_image(job);
+    int32_t next = loads ? 0 : scheduler_next_item(job);
     if (next && next != job->image) {
         scheduler_block(self, job, next);
     } else if (unfit ? pools_have(&self->pools, needed_to_start(self, job))

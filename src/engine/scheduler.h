@@ -45,8 +45,7 @@ typedef struct scheduler_job {
     job_state state;
     int32_t rows;         /* in the planned step, from sequence.computed on */
     int32_t further_rows; /* after those, which finish a two-way span and are then dropped */
-    int32_t
-        awaited_image; /* if it is blocked: the one that it lacked, whatever it has lost since */
+    int32_t awaited_item; /* if it is blocked: the one that it lacked, whatever it has lost since */
     int32_t rows_at_start; /* that it had to compute when it last got its place */
     int32_t charged;       /* the position up to which its share has been charged */
     int32_t cached_tokens; /* that it found in the KV cache when it first ran */
@@ -147,7 +146,7 @@ scheduler_job *scheduler_next(const scheduler *self, job_state state, const sche
 bool scheduler_precedes(const scheduler_job *job, const scheduler_job *other);
 
 /* The image whose features the job needs next, or 0. It is blocked rather than started without. */
-static inline int32_t scheduler_next_image(const scheduler_job *job) {
+static inline int32_t scheduler_next_item(const scheduler_job *job) {
     const kv_span *span = spans_from(&job->sequence.spans, job->sequence.computed);
     return span ? span->image : 0;
 }

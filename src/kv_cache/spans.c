@@ -14,7 +14,7 @@ const kv_span *spans_search(const kv_spans *spans, int32_t position) {
     return &spans->items[low];
 }
 
-int32_t spans_next_image(const kv_spans *spans, const kv_span *span) {
+int32_t spans_next_item(const kv_spans *spans, const kv_span *span) {
     for (const kv_span *later = span; later < spans->items + spans->count; later++)
         if (later->image != span->image)
             return later->first;

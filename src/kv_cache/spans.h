@@ -32,7 +32,7 @@ static inline const kv_span *spans_two_way_at(const kv_spans *spans, int32_t pos
 }
 
 /* Where the first image after that span's begins, or INT32_MAX. */
-int32_t spans_next_image(const kv_spans *spans, const kv_span *span);
+int32_t spans_next_item(const kv_spans *spans, const kv_span *span);
 
 /* Stands for the spans that overlap these positions, and their images. Zeros if none does. */
 media_digest spans_digest(const kv_spans *spans, int32_t first, int32_t end);

@@ -43,7 +43,7 @@ typedef enum mrope_kind { MROPE_NONE, MROPE_IN_SECTIONS, MROPE_INTERLEAVED } mro
 typedef enum two_way_layers { TWO_WAY_NONE, TWO_WAY_SLIDING, TWO_WAY_ALL } two_way_layers;
 
 /* What images ask of a language model. */
-typedef struct image_needs {
+typedef struct media_needs {
     int32_t token;
     int32_t deep_layers; /* after each of the first so many, DeepStack adds further features */
     mrope_kind mrope;
@@ -51,7 +51,7 @@ typedef struct image_needs {
     two_way_layers two_way;
     attend_mask mask;    /* in those */
     int32_t audio_token; /* it and `token` are INT32_MAX if the medium will not come */
-} image_needs;
+} media_needs;
 
 typedef struct builder {
     checkpoint *source;
@@ -65,8 +65,8 @@ typedef struct builder {
     view residual;
     row_kind rows; /* of the residual */
 
-    const image_needs *images; /* NULL if none will come */
-    ingle_error *blindness;    /* with those: receives any reason why none may */
+    const media_needs *images; /* NULL if none will come */
+    ingle_error *senses_fault; /* with those: receives any reason why none may */
 
     struct whisper *speech; /* set by the family that has more than one program */
 

@@ -167,8 +167,8 @@ static const weight *pad_token(builder *build, const weight *table, int32_t toke
     if (!table || token >= table->rows)
         return table;
     int32_t rows = table->rows;
-    int32_t pad = config_int((config){build->config.object, build->blindness}, "pad_token_id", 0, 0,
-                             rows - 1);
+    int32_t pad = config_int((config){build->config.object, build->senses_fault}, "pad_token_id", 0,
+                             0, rows - 1);
     row_pattern patterns[] = {{token, rows}, {1, rows, pad}, {rows - token - 1, rows, token + 1}};
     const weight *parts[3];
     int32_t count = 0;

@@ -7,8 +7,8 @@
 #include "models/encoding.h"
 #include "models/families.h"
 #include "models/passes.h"
+#include "models/senses.h"
 #include "models/shapes.h"
-#include "models/vision/vision.h"
 #include "models/whisper.h"
 
 #include <stdio.h>
@@ -151,20 +151,21 @@ static void note_idle_rule(const scheme *rounding, ingle_model_info *info) {
 }
 
 /* Of all that can be wrong with an encoder, only a lack of memory stops the language model. */
-static void open_vision(model_network *network, const char *name, model_options options) {
-    network->vision = vision_open_adapted(name, options.projector, options.config_only,
-                                          options.loras, options.lora_count, &network->blindness);
-    if (network->blindness.status == INGLE_ERROR_MEMORY)
-        network->source->fault = network->blindness;
+static void open_senses(model_network *network, const char *name, model_options options) {
+    network->senses =
+        senses_open_adapted(name, options.projector, options.config_only, options.loras,
+                            options.lora_count, &network->senses_fault);
+    if (network->senses_fault.status == INGLE_ERROR_MEMORY)
+        network->source->fault = network->senses_fault;
 }
 
-static void settle_vision(model_network *network) {
-    if (network->blindness.status != INGLE_OK) {
-        vision_close(network->vision);
-        network->vision = NULL;
+static void settle_senses(model_network *network) {
+    if (network->senses_fault.status != INGLE_OK) {
+        senses_close(network->senses);
+        network->senses = NULL;
     }
-    network->info.sees_images = !vision_lack(network->vision, NULL, MEDIUM_IMAGE);
-    network->info.hears_audio = !vision_lack(network->vision, NULL, MEDIUM_AUDIO);
+    network->info.sees_images = !senses_lack(network->senses, NULL, MEDIUM_IMAGE);
+    network->info.hears_audio = !senses_lack(network->senses, NULL, MEDIUM_AUDIO);
 }
 
 static void settle_speech(model_network *network, whisper *speech, model_options options) {
@@ -210,10 +211,10 @@ static bool build_program(model_network *network, const char *path, model_option
     checkpoint_open_weights(source, model_is_shape(path) || options.config_only ? NULL : path,
                             rounding);
     if (family && checkpoint_ok(source))
-        open_vision(network, path, options);
+        open_senses(network, path, options);
     builder build = {source, source->text, &network->code, options.layers, .layer = -1};
-    build.images = network->vision && options.runs_images ? vision_needs(network->vision) : NULL;
-    build.blindness = &network->blindness;
+    build.images = network->senses && options.runs_media ? senses_needs(network->senses) : NULL;
+    build.senses_fault = &network->senses_fault;
     head_builder head = {options.draft_head, path, options.config_only, model_is_shape(path),
                          rounding};
     build.drafter = options.drafts ? &head : NULL;
@@ -237,7 +238,7 @@ static bool build_program(model_network *network, const char *path, model_option
         network->lacks_head = network->code.reads_whole || network->reading.classifies ||
                               names_lack_head(source, build.sizes.tied);
         note_idle_rule(rounding, &network->info);
-        settle_vision(network);
+        settle_senses(network);
         settle_speech(network, build.speech, options);
         if (!network->code.cache_count)
             fault_set(&source->fault, INGLE_ERROR_UNSUPPORTED,
@@ -327,7 +328,7 @@ model_network *model_open(const char *folder, const model_options *options, ingl
 bool model_check_files(const model_network *network, ingle_error *error) {
     return checkpoint_check_files(network->source, error) &&
            (!network->head_source || checkpoint_check_files(network->head_source, error)) &&
-           (!network->vision || vision_check_files(network->vision, error));
+           (!network->senses || senses_check_files(network->senses, error));
 }
 
 bool model_can_predict(const model_network *network, ingle_error *error) {
@@ -358,7 +359,7 @@ bool model_check(const char *folder, const model_options *options, ingle_error *
 void model_close(model_network *network) {
     if (!network)
         return;
-    vision_close(network->vision);
+    senses_close(network->senses);
     if (network->speech)
         program_free(&network->speech->encoder);
     program_free(&network->code);

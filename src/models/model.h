@@ -19,8 +19,8 @@ typedef struct model_options {
     const ingle_lora *loras; /* with local paths */
     size_t lora_count;
     lora_use lora_use;
-    bool runs_images;       /* if there is an encoder, the program takes its features */
-    const char *projector;  /* as for vision_open */
+    bool runs_media;        /* if there is an encoder, the program takes its features */
+    const char *projector;  /* as for senses_open */
     bool runs_speech;       /* otherwise a Whisper can only be sized */
     bool drafts;            /* the program gets a draft head: this one, or else any MTP layer */
     const char *draft_head; /* a local path */
@@ -33,8 +33,8 @@ typedef struct model_network {
     ingle_model_info info;
     struct checkpoint *source; /* keeps the weights' files mapped */
     bool lacks_head;           /* the embedding stands in for it, so the logits mean nothing */
-    struct vision *vision;     /* or NULL; with config_only, it is text_only */
-    ingle_error blindness;     /* why there is none, in words for a user who has sent an image */
+    struct senses *senses;     /* or NULL; with config_only, it is text_only */
+    ingle_error senses_fault;  /* why there is none, in words for a user who has sent an image */
     struct whisper *speech;    /* or NULL. `code` is then its decoder */
     draft_head_traits head;    /* its bytes are among info.weight_bytes */
     struct checkpoint *head_source; /* or NULL */

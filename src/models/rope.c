@@ -156,7 +156,7 @@ static double read_share(const builder *build, config settings) {
 
 /* M-RoPE. Sections that do not fit the head do no harm to text. */
 static const uint8_t *read_axes(builder *build, const rope_draft *rope) {
-    const image_needs *needs = build->images;
+    const media_needs *needs = build->images;
     uint8_t *axes = needs && needs->mrope ? BUILD_ARRAY(build, rope->pairs, uint8_t) : NULL;
     if (!axes)
         return NULL;
@@ -173,7 +173,7 @@ static const uint8_t *read_axes(builder *build, const rope_draft *rope) {
         axes[i] = (uint8_t)(in_turn ? (i / 3 < sections[i % 3] ? i % 3 : 0)
                                     : (i >= sections[0]) + (i >= sections[0] + sections[1]));
     if (!fits || (!in_turn && sections[0] + sections[1] + sections[2] != rope->pairs))
-        error_write(build->blindness, INGLE_ERROR_FORMAT,
+        error_write(build->senses_fault, INGLE_ERROR_FORMAT,
                     "config.json: \"mrope_section\" must be three numbers that add up to %d",
                     rope->pairs);
     return axes;

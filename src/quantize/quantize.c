@@ -7,7 +7,7 @@
 #include "base/system.h"
 #include "checkpoint/block_fp8.h"
 #include "checkpoint/quantization.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 #include "quantize/budget.h"
 #include "quantize/folder.h"
 #include "quantize/mirror.h"
@@ -206,13 +206,13 @@ static void fill_report(const job *self, ingle_quantize_report *result) {
                      self->usual.group, source->entries[i].values->columns,
                      source->entries[i].path);
     const model_network *network = self->model.network;
-    if (!*result->note && !network->vision && network->blindness.status != INGLE_ERROR_NOT_FOUND)
+    if (!*result->note && !network->senses && network->senses_fault.status != INGLE_ERROR_NOT_FOUND)
         snprintf(result->note, sizeof result->note, "the copy will not see images: %.200s",
-                 network->blindness.message);
+                 network->senses_fault.message);
     if (!*result->note)
         memcpy(result->note, self->mtp.note, sizeof result->note);
-    for (int kind = 0; !*result->note && network->vision && kind < MEDIUM_COUNT; kind++) {
-        const ingle_error *fault = vision_fault(network->vision, (medium)kind);
+    for (int kind = 0; !*result->note && network->senses && kind < MEDIUM_COUNT; kind++) {
+        const ingle_error *fault = senses_fault(network->senses, (medium)kind);
         if (fault->status && fault->status != INGLE_ERROR_NOT_FOUND)
             snprintf(result->note, sizeof result->note, "the copy will not %s: %.200s",
                      kind == MEDIUM_AUDIO ? "hear audio" : "see images", fault->message);

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "models/model.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 #include "quantize/folder.h"
 #include "quantize/hadamard.h"
 #include "quantize/rounder.h"
@@ -19,7 +19,7 @@ typedef struct role {
 
 typedef struct rotation {
     const program *code;
-    const vision *encoders; /* or NULL */
+    const senses *encoders; /* or NULL */
     const checkpoint *source;
     role *roles;   /* [entry] */
     role *buffers; /* [buffer]: WRITER if it is the stream, and READER if that has been normed */
@@ -105,8 +105,8 @@ static const char *cast_op(const rotation *self, const op *source) {
 /* An encoder's features go into the stream. */
 static const char *cast_encoder(const rotation *self, medium kind) {
     const program *code = NULL;
-    for (int32_t i = 0; vision_stage(self->encoders, kind, i); i++)
-        code = vision_stage(self->encoders, kind, i);
+    for (int32_t i = 0; senses_stage(self->encoders, kind, i); i++)
+        code = senses_stage(self->encoders, kind, i);
     if (!code)
         return NULL;
     const op *last = code->ops + code->op_count - 1;
@@ -213,7 +213,7 @@ bool rotation_write(const subject *model, const char *folder, int32_t threads, r
         model_close(network);
         return false;
     }
-    rotation self = {&network->code, network->vision, network->source,
+    rotation self = {&network->code, network->senses, network->source,
                      mem_array(network->source->entry_count, sizeof *self.roles),
                      mem_array(network->code.buffer_count, sizeof *self.buffers)};
     size_t size = (size_t)network->code.ops->output.width;

@@ -5,7 +5,7 @@
 #include "api/sources.h"
 #include "base/memory.h"
 #include "checkpoint/widening.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 bool subject_open(subject *self, const char *name, const ingle_model_options *given, unsigned flags,
                   ingle_error *error) {
@@ -30,7 +30,7 @@ bool subject_open(subject *self, const char *name, const ingle_model_options *gi
 }
 
 bool subject_keep_encoder(model_network *network, ingle_error *error) {
-    const checkpoint *tower = network->vision ? vision_checkpoint(network->vision) : NULL;
+    const checkpoint *tower = network->senses ? senses_checkpoint(network->senses) : NULL;
     checkpoint *source = network->source;
     if (tower && !MEM_GROW(source->entries, source->entry_capacity,
                            source->entry_count + tower->entry_count))

@@ -25,15 +25,15 @@ static stage_runner runner_of(void *user, int32_t stage) {
     return (stage_runner){backend_runner(((devices *)user)->stages[stage]), {0}, count_down, user};
 }
 
-static bool encode(vision *half, const media_item *clip, const json_object *request, int32_t rows,
+static bool encode(senses *half, const media_item *clip, const json_object *request, int32_t rows,
                    ingle_error *error) {
     json_object *pauses = json_get(request, "pauses");
     devices on = {.pauses = pauses ? json_object_get_int(pauses) : -1};
-    audio_tower *tower = vision_audio(half);
-    int32_t width = vision_describe(half)[MEDIUM_AUDIO].feature_width;
+    audio_tower *tower = senses_audio(half);
+    int32_t width = senses_describe(half)[MEDIUM_AUDIO].feature_width;
     float *features = mem_array((size_t)rows * (size_t)width, sizeof *features);
     bool ok = (features || error_memory(error)) && audio_prepare(tower, error);
-    for (int32_t i = 0; ok && vision_stage(half, MEDIUM_AUDIO, i); i++) {
+    for (int32_t i = 0; ok && senses_stage(half, MEDIUM_AUDIO, i); i++) {
         step_limits limits = audio_limits(tower, i);
         backend *device = on.stages[i] =
             backend_open(json_get_string(request, "device"), &(backend_options){2}, error);
@@ -52,19 +52,20 @@ static bool encode(vision *half, const media_item *clip, const json_object *requ
 }
 
 static bool answer(const json_object *request, json_object *reply, ingle_error *error) {
-    vision *half = vision_open(json_get_string(request, "model"), NULL, json_get(request, "is_random"), error);
+    senses *half =
+        senses_open(json_get_string(request, "model"), NULL, json_get(request, "is_random"), error);
     ingle_audio given = {.path = json_get_string(request, "audio")};
     media_item *clip = NULL;
     media_layout layout;
-    bool ok = half && error_pass(vision_fault(half, MEDIUM_AUDIO), error) &&
-              (clip = media_open_audio(&given, vision_describe(half)[MEDIUM_AUDIO].most_seconds,
+    bool ok = half && error_pass(senses_fault(half, MEDIUM_AUDIO), error) &&
+              (clip = media_open_audio(&given, senses_describe(half)[MEDIUM_AUDIO].most_seconds,
                                        error)) &&
-              vision_lay_out_item(half, clip, &layout, NULL, error) &&
+              senses_lay_out(half, clip, &layout, NULL, error) &&
               encode(half, clip, request, layout.rows, error);
     if (ok)
         json_put_integer(reply, "rows", layout.rows);
     media_release(clip);
-    vision_close(half);
+    senses_close(half);
     return ok;
 }
 

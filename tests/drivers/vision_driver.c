@@ -13,7 +13,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "checkpoint/checkpoint.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -41,7 +41,7 @@ static int32_t get_int(const json_object *request, const char *key, int32_t usua
     return json_get(request, key) ? json_object_get_int(json_get(request, key)) : usual;
 }
 
-static bool encode(const vision *eyes, const json_object *request, const bitmap *picture,
+static bool encode(const senses *eyes, const json_object *request, const bitmap *picture,
                    int32_t rows, ingle_error *error) {
     const program *code = vision_program(eyes);
     const char *name = json_get_string(request, "device");
@@ -50,7 +50,7 @@ static bool encode(const vision *eyes, const json_object *request, const bitmap 
     stage_runner where = {
         {record, backend_wait_on_host, &to}, vision_limits(eyes, rows), count_down, &to};
     where.limits.sequences = MIN(where.limits.sequences, get_int(request, "tiles", INT32_MAX));
-    size_t count = (size_t)rows * (size_t)vision_describe(eyes)->feature_width;
+    size_t count = (size_t)rows * (size_t)senses_describe(eyes)->feature_width;
     float *features = mem_array(count, sizeof *features);
     backend *device = name ? backend_open(name, &(backend_options){2}, error) : NULL;
     bool ok = to.file && (features || error_memory(error)) &&
@@ -69,7 +69,7 @@ static bool encode(const vision *eyes, const json_object *request, const bitmap 
 
 static bool answer(const json_object *request, json_object *reply, ingle_error *error) {
     const char *path = json_get_string(request, "pixels");
-    vision *eyes = vision_open(json_get_string(request, "model"), NULL, !path, error);
+    senses *eyes = senses_open(json_get_string(request, "model"), NULL, !path, error);
     bitmap picture = {get_int(request, "width", 1), get_int(request, "height", 1)};
     media_layout layout;
     buffer text = {0};
@@ -78,19 +78,19 @@ static bool answer(const json_object *request, json_object *reply, ingle_error *
               (!path || file_map_open(path, &map, error));
     picture.pixels = (uint8_t *)map.data;
     if ((ok = ok && (!path || encode(eyes, request, &picture, layout.rows, error)))) {
-        const media_traits *traits = vision_describe(eyes);
+        const media_traits *traits = senses_describe(eyes);
         json_put_string(reply, "text", buffer_string(&text));
         json_put_string(reply, "marker", traits->marker);
         json_put_integer(reply, "token", traits->token);
         json_put_integer(reply, "most_rows", traits->most_rows);
         json_put_integer(reply, "rows", layout.rows);
         json_put_integer(reply, "grid_width", layout.grid_width);
-        json_put_integer(reply, "parameters", (int64_t)vision_checkpoint(eyes)->parameters);
+        json_put_integer(reply, "parameters", (int64_t)senses_checkpoint(eyes)->parameters);
         json_put_integer(reply, "patch_floats", vision_program(eyes)->ops->output.width);
     }
     file_map_close(&map);
     buffer_free(&text);
-    vision_close(eyes);
+    senses_close(eyes);
     return ok;
 }
 

@@ -24,7 +24,7 @@ static void converse(const gguf_file *file, const json_object *modelfile,
     chat_prompt prompt = {0};
     if (chat_format_load_gguf(file, modelfile, true, &(ingle_model_options){0}, &format, NULL) &&
         format && chat_format_set_preamble(format, modelfile, NULL) &&
-        chat_render(format, &conversation, (chat_sight){0}, &prompt, NULL))
+        chat_render(format, &conversation, (chat_senses){0}, &prompt, NULL))
         round_trip(vocabulary, buffer_string(&prompt.text), prompt.text.size, prompt.origins.data,
                    true, false);
     chat_prompt_free(&prompt);

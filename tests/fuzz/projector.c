@@ -1,6 +1,6 @@
 /* The input is the header of a GGUF model, and then that of its mmproj file. */
 #include "base/gguf.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 #include "folder.h"
 
@@ -19,11 +19,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     write_file(projector, second, size - (size_t)(second - data));
     char *path = strdup(path_of(projector));
     ingle_error error = {0};
-    vision *eyes = vision_open(path_of(model), path, true, &error);
+    senses *eyes = senses_open(path_of(model), path, true, &error);
     assert(eyes || *error.message);
-    if (!vision_lack(eyes, NULL, MEDIUM_IMAGE))
+    if (!senses_lack(eyes, NULL, MEDIUM_IMAGE))
         vision_lay_out(eyes, 300, 200, &(media_layout){0}, NULL, NULL);
-    vision_close(eyes);
+    senses_close(eyes);
     free(path);
     return 0;
 }

@@ -24,7 +24,7 @@ static void render(const chat_format *format, const char *messages, const char *
                                                                : INGLE_THINKING_DEFAULT,
                                        .continue_final_message = choices & 4};
     chat_prompt prompt = {0};
-    if (chat_render(format, &conversation, (chat_sight){0}, &prompt, NULL)) {
+    if (chat_render(format, &conversation, (chat_senses){0}, &prompt, NULL)) {
         assert(utf8_valid_size(prompt.text.data, prompt.text.size) == prompt.text.size);
         assert(prompt.origins.size == prompt.text.size);
         for (size_t at = 0; at < prompt.origins.size; at++)

@@ -15,13 +15,13 @@ int LLVMFuzzerInitialize(int *count, char ***words) {
     return 0;
 }
 
-static void encode(const vision *eyes, int32_t width, int32_t height, int32_t rows) {
+static void encode(const senses *eyes, int32_t width, int32_t height, int32_t rows) {
     static uint8_t pixels[SIDE * SIDE * 3];
     stage_runner where = {.limits = vision_limits(eyes, rows)};
-    if (where.limits.tokens > MAX_RUN_TOKENS || vision_weight_bytes(eyes) > MAX_RUN_BYTES)
+    if (where.limits.tokens > MAX_RUN_TOKENS || senses_weight_bytes(eyes) > MAX_RUN_BYTES)
         return;
     float *features =
-        mem_array((size_t)rows, (size_t)vision_describe(eyes)->feature_width * sizeof(float));
+        mem_array((size_t)rows, (size_t)senses_describe(eyes)->feature_width * sizeof(float));
     backend *device = backend_open("cpu", &(backend_options){.threads = 1}, NULL);
     if (features && device &&
         device->type->compile(device, vision_program(eyes), &where.limits, NULL)) {
@@ -37,18 +37,18 @@ static stage_runner runner_of(void *devices, int32_t stage) {
     return (stage_runner){backend_runner(((backend **)devices)[stage])};
 }
 
-static void hear(vision *ears) {
+static void hear(senses *ears) {
     static const float samples[SAMPLES];
     media_item clip = {.kind = MEDIUM_AUDIO, samples, SAMPLES};
     media_layout layout;
-    if (!vision_lay_out_item(ears, &clip, &layout, NULL, NULL))
+    if (!senses_lay_out(ears, &clip, &layout, NULL, NULL))
         return;
-    audio_tower *tower = vision_audio(ears);
-    int32_t width = vision_describe(ears)[MEDIUM_AUDIO].feature_width;
+    audio_tower *tower = senses_audio(ears);
+    int32_t width = senses_describe(ears)[MEDIUM_AUDIO].feature_width;
     float *features = mem_array((size_t)layout.rows, (size_t)width * sizeof(float));
     backend *devices[MEDIA_MAX_STAGES] = {0};
     bool ok = features && audio_prepare(tower, NULL);
-    for (int32_t i = 0; ok && vision_stage(ears, MEDIUM_AUDIO, i); i++) {
+    for (int32_t i = 0; ok && senses_stage(ears, MEDIUM_AUDIO, i); i++) {
         step_limits limits = audio_limits(tower, i);
         ok = (devices[i] = backend_open("cpu", &(backend_options){.threads = 1}, NULL)) &&
              devices[i]->type->compile(devices[i], &tower->stages[i], &limits, NULL);
@@ -67,18 +67,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     write_file("config.json", data, first);
     write_file("preprocessor_config.json", data + second, size - second);
     ingle_error error = {0};
-    vision *eyes = vision_open(folder, NULL, true, &error);
+    senses *eyes = senses_open(folder, NULL, true, &error);
     assert(eyes || (error.status != INGLE_OK && error.message[0]));
-    for (size_t i = 0; !vision_lack(eyes, NULL, MEDIUM_IMAGE) && i < COUNT_OF(sizes); i++) {
+    for (size_t i = 0; !senses_lack(eyes, NULL, MEDIUM_IMAGE) && i < COUNT_OF(sizes); i++) {
         media_layout layout;
         if (!vision_lay_out(eyes, sizes[i][0], sizes[i][1], &layout, NULL, NULL))
             continue;
-        assert(layout.rows > 0 && layout.rows <= vision_describe(eyes)->most_rows);
+        assert(layout.rows > 0 && layout.rows <= senses_describe(eyes)->most_rows);
         if (sizes[i][0] <= SIDE && sizes[i][1] <= SIDE)
             encode(eyes, sizes[i][0], sizes[i][1], layout.rows);
     }
-    if (!vision_lack(eyes, NULL, MEDIUM_AUDIO) && vision_weight_bytes(eyes) <= MAX_RUN_BYTES)
+    if (!senses_lack(eyes, NULL, MEDIUM_AUDIO) && senses_weight_bytes(eyes) <= MAX_RUN_BYTES)
         hear(eyes);
-    vision_close(eyes);
+    senses_close(eyes);
     return 0;
 }

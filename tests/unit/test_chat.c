@@ -44,14 +44,14 @@ TEST(plain_messages_need_no_checkpoint) {
     chat_prompt prompt = {0};
     ingle_error error;
     assert_true(chat_format_load(NULL, &options, &format, NULL));
-    assert_true(chat_render(format, &conversation, (chat_sight){0}, &prompt, NULL));
+    assert_true(chat_render(format, &conversation, (chat_senses){0}, &prompt, NULL));
     assert_string_equal(prompt.text.data, "<user>Hi<assistant>So");
     assert_memory_equal(prompt.origins.data, "\0\0\0\0\0\0\2\2\0\0\0\0\0\0\0\0\0\0\0\1\1", 21);
     assert_true(prompt.continues && !prompt.in_reasoning);
     chat_prompt_free(&prompt);
 
     messages[1].content = "So\xFF";
-    assert_false(chat_render(format, &conversation, (chat_sight){0}, &prompt, &error));
+    assert_false(chat_render(format, &conversation, (chat_senses){0}, &prompt, &error));
     assert_string_equal(error.message, "messages[1].content is not valid UTF-8 at byte 2");
     chat_prompt_free(&prompt);
     chat_format_free(format);
@@ -72,7 +72,7 @@ TEST(any_allocation_may_fail) {
         chat_prompt prompt = {0};
         mem_fail_after(count);
         bool ok = chat_format_load(NULL, &options, &format, &error) &&
-                  chat_render(format, &conversation, (chat_sight){0}, &prompt, &error);
+                  chat_render(format, &conversation, (chat_senses){0}, &prompt, &error);
         has_failed = mem_fail_after(-1);
         assert_int_equal(ok, !has_failed);
         assert_int_equal(error.status, has_failed ? INGLE_ERROR_MEMORY : INGLE_OK);
@@ -101,7 +101,7 @@ TEST(any_allocation_may_fail_while_a_history_is_mended) {
         ingle_error error = {0};
         chat_prompt prompt = {0};
         mem_fail_after(count);
-        bool ok = chat_render(format, &conversation, (chat_sight){0}, &prompt, &error);
+        bool ok = chat_render(format, &conversation, (chat_senses){0}, &prompt, &error);
         has_failed = mem_fail_after(-1);
         assert_int_equal(ok, !has_failed);
         assert_int_equal(error.status, has_failed ? INGLE_ERROR_MEMORY : INGLE_OK);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "audio/mel.h"
-#include "models/vision/vision.h"
+#include "models/senses.h"
 
 #define PORT_FRAMES "frames"
 

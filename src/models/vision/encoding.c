@@ -7,7 +7,7 @@ enum { PAGE_SIZE_TOKENS = 64, STEP_TOKENS = 4096 /* that tiles are gathered up t
 
 /* ---- Sizes ----------------------------------------------------------------------------------- */
 
-static bool plan_image(const vision *self, extent size, image_plan *plan, int32_t *rows,
+static bool plan_image(const senses *self, extent size, image_plan *plan, int32_t *rows,
                        ingle_error *error) {
     const processor *rules = &self->processor;
     if (!rules->plan(rules, size, plan, error))
@@ -16,7 +16,7 @@ static bool plan_image(const vision *self, extent size, image_plan *plan, int32_
     return true;
 }
 
-bool vision_lay_out(const vision *self, int32_t width, int32_t height, media_layout *layout,
+bool vision_lay_out(const senses *self, int32_t width, int32_t height, media_layout *layout,
                     buffer *text, ingle_error *error) {
     image_plan plan;
     if (!plan_image(self, (extent){width, height}, &plan, &layout->rows, error))
@@ -27,7 +27,7 @@ bool vision_lay_out(const vision *self, int32_t width, int32_t height, media_lay
     return !text || !text->failed || error_memory(error);
 }
 
-static bool lay_out_audio(const vision *self, const media_item *clip, media_layout *layout,
+static bool lay_out_audio(const senses *self, const media_item *clip, media_layout *layout,
                           buffer *text, ingle_error *error) {
     *layout = (media_layout){audio_count_rows(&self->audio, clip->sample_count)};
     if (!layout->rows)
@@ -43,8 +43,8 @@ static bool lay_out_audio(const vision *self, const media_item *clip, media_layo
     return !text->failed || error_memory(error);
 }
 
-bool vision_lay_out_item(const vision *self, const media_item *item, media_layout *layout,
-                         buffer *text, ingle_error *error) {
+bool senses_lay_out(const senses *self, const media_item *item, media_layout *layout, buffer *text,
+                    ingle_error *error) {
     return item->kind == MEDIUM_AUDIO
                ? lay_out_audio(self, item, layout, text, error)
                : vision_lay_out(self, item->width, item->height, layout, text, error);
@@ -54,7 +54,7 @@ static int32_t count_tokens(const processor *rules, int32_t rows) {
     return rows * rules->merge * rules->merge + rules->has_class_row;
 }
 
-step_limits vision_limits(const vision *self, int32_t rows) {
+step_limits vision_limits(const senses *self, int32_t rows) {
     const processor *rules = &self->processor;
     int32_t each = rules->tile.width ? processor_tile_rows(rules, rules->tile) : rows;
     int32_t tokens = count_tokens(rules, each);
@@ -70,7 +70,7 @@ step_limits vision_limits(const vision *self, int32_t rows) {
 /* ---- The order of patches -------------------------------------------------------------------- */
 
 typedef struct encoding {
-    const vision *self;
+    const senses *self;
     stage_runner where;
     bool is_abandoned;
 
@@ -204,7 +204,7 @@ static bool run_steps(encoding *job, const resized_image *image, float *features
     return !job->is_abandoned || error_set(error, INGLE_ERROR_CANCELLED, "the image was abandoned");
 }
 
-bool vision_encode(const vision *self, const bitmap *picture, stage_runner where, float *features,
+bool vision_encode(const senses *self, const bitmap *picture, stage_runner where, float *features,
                    ingle_error *error) {
     const processor *rules = &self->processor;
     encoding job = {self, where};

@@ -37,7 +37,7 @@ static void read_processor(tower *self) {
 void gemma3_vision_build(tower *self) {
     builder *build = &self->build;
     read_processor(self);
-    self->made->needs = (image_needs){.two_way = TWO_WAY_ALL, .mask = MASK_THROUGH_SPAN};
+    self->made->needs = (media_needs){.two_way = TWO_WAY_ALL, .mask = MASK_THROUGH_SPAN};
 
     tower_enter(self, ROOTS("vision_tower.vision_model.", "vision_tower."),
                 "post_layernorm.weight");

@@ -177,7 +177,7 @@ void gemma4_vision_build(tower *self) {
             self->processor->levels[channel][level] =
                 2 * (self->processor->levels[channel][level] - 0.5f);
     if (is_two_way(self, ""))
-        self->made->needs = (image_needs){.two_way = TWO_WAY_SLIDING, .mask = MASK_THROUGH_SPAN};
+        self->made->needs = (media_needs){.two_way = TWO_WAY_SLIDING, .mask = MASK_THROUGH_SPAN};
     op_rope rope = tower_read_rope(self, 100, COLUMNS_THEN_ROWS, false);
     row_pattern order = order_for_rope(build);
     activation_kind function =
@@ -206,7 +206,7 @@ void gemma4_unified_vision_build(tower *self) {
     self->processor->merge = 1;
     self->processor->is_like_torch = true;
     if (is_two_way(self, "vision"))
-        self->made->needs = (image_needs){.two_way = TWO_WAY_ALL, .mask = MASK_CAUSAL_AND_SPAN};
+        self->made->needs = (media_needs){.two_way = TWO_WAY_ALL, .mask = MASK_CAUSAL_AND_SPAN};
 
     tower_enter(self, ROOTS("vision_embedder.", "embed_vision."), "patch_ln1.weight");
     const weight *table = tower_tensor(self, "pos_embedding", SHAPE(side, 2, hidden));

@@ -42,7 +42,7 @@ void glm4v_vision_build(tower *self) {
     qwen2_vl_bound_rows(rules);
     self->made->traits[MEDIUM_IMAGE].opening = "<|begin_of_image|>";
     self->made->traits[MEDIUM_IMAGE].closing = "<|end_of_image|>";
-    self->made->needs = (image_needs){.mrope = MROPE_IN_SECTIONS, .sections = {8, 12, 12}};
+    self->made->needs = (media_needs){.mrope = MROPE_IN_SECTIONS, .sections = {8, 12, 12}};
     activation_kind function = build_read_activation(settings, "hidden_act", "silu");
     vit_attention attention = qwen2_vl_read_attention(self);
     attention.input_bias = config_bool(settings, "attention_bias", false);

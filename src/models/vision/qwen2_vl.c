@@ -88,7 +88,7 @@ vit_attention qwen2_vl_read_attention(tower *self) {
 
 static void begin(tower *self) {
     int32_t frames = qwen2_vl_read_processor(self, 14, 56 * 56, 28 * 28 * 1280, "<|image_pad|>");
-    self->made->needs = (image_needs){.mrope = MROPE_IN_SECTIONS, .sections = {16, 24, 24}};
+    self->made->needs = (media_needs){.mrope = MROPE_IN_SECTIONS, .sections = {16, 24, 24}};
     qwen2_vl_enter(self);
     tower_begin(self, (position_table){0});
     tower_embed(self, tower_patch_kernel(self, "patch_embed.proj", frames, false));

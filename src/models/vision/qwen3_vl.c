@@ -45,7 +45,7 @@ static int32_t find_merger(const json_object *list, int32_t layer) {
     return -1;
 }
 
-static void build_model(tower *self, const json_object *deep, image_needs needs) {
+static void build_model(tower *self, const json_object *deep, media_needs needs) {
     builder *build = &self->build;
     tower_read_sizes(self, defaults, "hidden_size");
     int32_t frames = qwen2_vl_read_processor(self, 16, 56 * 56, 28 * 28 * 1280, "<|image_pad|>");
@@ -76,9 +76,9 @@ static void build_model(tower *self, const json_object *deep, image_needs needs)
 void qwen3_vl_vision_build(tower *self) {
     build_assume(&self->build, DEEP_KEY, "[8, 16, 24]");
     build_model(self, json_get(self->build.config.object, DEEP_KEY),
-                (image_needs){.mrope = MROPE_INTERLEAVED, .sections = {24, 20, 20}});
+                (media_needs){.mrope = MROPE_INTERLEAVED, .sections = {24, 20, 20}});
 }
 
 void qwen3_5_vision_build(tower *self) {
-    build_model(self, NULL, (image_needs){.mrope = MROPE_INTERLEAVED, .sections = {11, 11, 10}});
+    build_model(self, NULL, (media_needs){.mrope = MROPE_INTERLEAVED, .sections = {11, 11, 10}});
 }

@@ -4,8 +4,8 @@
 
 #include "models/audio/audio_tower.h"
 #include "models/blocks.h"
+#include "models/senses.h"
 #include "models/vision/positions.h"
-#include "models/vision/vision.h"
 
 #define PORT_PIXELS "pixels"
 #define PORT_POSITIONS "positions"
@@ -13,12 +13,12 @@
 
 #define TORCH_EPSILON 1e-5 /* of a LayerNorm that is given none */
 
-struct vision {
+struct senses {
     checkpoint *source;
     program code;
     media_traits traits[MEDIUM_COUNT];
     ingle_error faults[MEDIUM_COUNT]; /* why it lacks a medium */
-    image_needs needs;
+    media_needs needs;
     processor processor;
     position_table positions;
     int32_t rotary_origin; /* the position of the first row and column of patches */
@@ -29,7 +29,7 @@ struct vision {
 /* What a family fills in, and reads. */
 typedef struct tower {
     builder build; /* its config is vision_config or audio_config */
-    vision *made;
+    senses *made;
     processor *processor;
     config outer;                 /* which holds vision_config */
     config text;                  /* the language model's */
@@ -40,7 +40,7 @@ typedef struct tower {
     view features;                /* of all DeepStack's levels */
 } tower;
 
-/* One function a model type, each with a row in vision.c's registry. */
+/* One function a model type, each with a row in senses.c's registry. */
 void gemma3_vision_build(tower *self);
 void gemma4_vision_build(tower *self);
 void gemma4_unified_vision_build(tower *self);

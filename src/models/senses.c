@@ -115,7 +115,7 @@ static const family_row *choose_family(tower *self) {
 }
 
 static void finish_images(tower *self, int32_t usual_token) {
-    vision *made = self->made;
+    senses *made = self->made;
     const processor *rules = &made->processor;
     /* mlx-vlm has the older key, with a default of its own, beside the newer. */
     int32_t token = config_int(self->outer, "image_token_index", usual_token, 0, INT32_MAX);
@@ -153,7 +153,7 @@ static void build_images(tower *self, const family_row *family) {
 }
 
 static void build_audio(tower *self, const family_row *family) {
-    vision *made = self->made;
+    senses *made = self->made;
     self->build.config = config_section(self->outer, "audio_config");
     if (!self->build.config.object || !family->build_audio)
         fault_set(&made->source->fault, INGLE_ERROR_NOT_FOUND, NO_AUDIO_ENCODER);
@@ -169,7 +169,7 @@ static void build_audio(tower *self, const family_row *family) {
         pass_order_inputs(&made->audio.stages[i], made->source);
 }
 
-static program *stage_of(vision *self, medium kind, int32_t stage) {
+static program *stage_of(senses *self, medium kind, int32_t stage) {
     if (kind == MEDIUM_IMAGE)
         return stage ? NULL : &self->code;
     return stage <= self->audio.convolutions ? &self->audio.stages[stage] : NULL;
@@ -177,9 +177,9 @@ static program *stage_of(vision *self, medium kind, int32_t stage) {
 
 /* One that fails leaves the checkpoint as it was, as the other may do without it. */
 static void build_medium(tower self, const family_row *family, medium kind) {
-    vision *made = self.made;
+    senses *made = self.made;
     checkpoint *source = made->source, before = *source;
-    image_needs needs = made->needs;
+    media_needs needs = made->needs;
     ingle_error *fault = &made->faults[kind];
     made->traits[kind].opening = made->traits[kind].closing = "";
     (kind == MEDIUM_IMAGE ? build_images : build_audio)(&self, family);
@@ -206,12 +206,12 @@ static void build_medium(tower self, const family_row *family, medium kind) {
 
 /* SigLIP's pooling, and the modules of an encoder that is lacking. */
 static bool is_idle(const void *context, const char *name) {
-    const vision *made = context;
+    const senses *made = context;
     return string_starts_with(name, "head.") ||
            made->faults[adapter_is_for_audio(name) ? MEDIUM_AUDIO : MEDIUM_IMAGE].status;
 }
 
-static bool takes_any(const vision *made, ingle_error *error) {
+static bool takes_any(const senses *made, ingle_error *error) {
     const ingle_error *blind = &made->faults[MEDIUM_IMAGE], *deaf = &made->faults[MEDIUM_AUDIO];
     if (blind->status == INGLE_ERROR_MEMORY || deaf->status == INGLE_ERROR_MEMORY)
         return error_memory(error);
@@ -219,12 +219,12 @@ static bool takes_any(const vision *made, ingle_error *error) {
 }
 
 /* With no weights it is built on random ones, which checks its settings all the same. */
-static bool build(vision *made, const char *folder, bool text_only, const ingle_lora *loras,
+static bool build(senses *made, const char *folder, bool text_only, const ingle_lora *loras,
                   size_t lora_count, ingle_error *error) {
     checkpoint *source = made->source;
     tower self = {{source, .layer = -1}, made, &made->processor};
     self.text = source->text;
-    made->needs = (image_needs){.token = INT32_MAX};
+    made->needs = (media_needs){.token = INT32_MAX};
     const family_row *family = choose_family(&self);
     side_files files = {0};
     adapter_set adapters;
@@ -252,27 +252,27 @@ static bool build(vision *made, const char *folder, bool text_only, const ingle_
     return error_pass(&source->fault, error) && takes_any(made, error);
 }
 
-vision *vision_open_adapted(const char *name, const char *projector, bool text_only,
+senses *senses_open_adapted(const char *name, const char *projector, bool text_only,
                             const ingle_lora *loras, size_t lora_count, ingle_error *error) {
     if (!BITMAPS_ARE_DECODED) {
         error_write(error, INGLE_ERROR_NOT_FOUND, "the browser's build cannot read images");
         return NULL;
     }
-    vision *self = mem_array(1, sizeof *self);
+    senses *self = mem_array(1, sizeof *self);
     const char *folder = NULL;
     if ((self || error_memory(error)) &&
         (self->source = open_container(name, projector, text_only, &folder, error)) &&
         build(self, folder, text_only, loras, lora_count, error))
         return self;
-    vision_close(self);
+    senses_close(self);
     return NULL;
 }
 
-vision *vision_open(const char *name, const char *projector, bool text_only, ingle_error *error) {
-    return vision_open_adapted(name, projector, text_only, NULL, 0, error);
+senses *senses_open(const char *name, const char *projector, bool text_only, ingle_error *error) {
+    return senses_open_adapted(name, projector, text_only, NULL, 0, error);
 }
 
-void vision_close(vision *self) {
+void senses_close(senses *self) {
     if (!self)
         return;
     program_free(&self->code);
@@ -282,45 +282,45 @@ void vision_close(vision *self) {
     free(self);
 }
 
-const media_traits *vision_describe(const vision *self) {
+const media_traits *senses_describe(const senses *self) {
     return self->traits;
 }
 
-const ingle_error *vision_fault(const vision *self, medium kind) {
+const ingle_error *senses_fault(const senses *self, medium kind) {
     return &self->faults[kind];
 }
 
-const char *vision_lack(const vision *self, const ingle_error *fault, medium kind) {
+const char *senses_lack(const senses *self, const ingle_error *fault, medium kind) {
     if (self)
         return self->faults[kind].status ? self->faults[kind].message : NULL;
     bool has_none = !fault || !fault->status || strcmp(fault->message, NO_ENCODER) == 0;
     return !has_none ? fault->message : kind == MEDIUM_AUDIO ? NO_AUDIO_ENCODER : NO_ENCODER;
 }
 
-const program *vision_stage(const vision *self, medium kind, int32_t stage) {
-    return self->faults[kind].status ? NULL : stage_of((vision *)self, kind, stage);
+const program *senses_stage(const senses *self, medium kind, int32_t stage) {
+    return self->faults[kind].status ? NULL : stage_of((senses *)self, kind, stage);
 }
 
-audio_tower *vision_audio(vision *self) {
+audio_tower *senses_audio(senses *self) {
     return self->faults[MEDIUM_AUDIO].status ? NULL : &self->audio;
 }
 
-const image_needs *vision_needs(const vision *self) {
+const media_needs *senses_needs(const senses *self) {
     return &self->needs;
 }
 
-const checkpoint *vision_checkpoint(const vision *self) {
+const checkpoint *senses_checkpoint(const senses *self) {
     return self->source;
 }
 
-bool vision_check_files(const vision *self, ingle_error *error) {
+bool senses_check_files(const senses *self, ingle_error *error) {
     return checkpoint_check_files(self->source, error);
 }
 
-const program *vision_program(const vision *self) {
+const program *vision_program(const senses *self) {
     return &self->code;
 }
 
-uint64_t vision_weight_bytes(const vision *self) {
+uint64_t senses_weight_bytes(const senses *self) {
     return self->source->weight_bytes;
 }

@@ -4,29 +4,29 @@
 
 #include "engine/encoder.h"
 
-typedef struct seeing_stage {
+typedef struct sensing_stage {
     backend *device; /* or NULL */
     step_limits limits;
-} seeing_stage;
+} sensing_stage;
 
-typedef struct seeing {
-    vision *half;
+typedef struct sensing {
+    senses *half;
     char device_name[64];
     int32_t threads;
     uint64_t memory_cap;
-    seeing_stage stages[MEDIUM_COUNT][MEDIA_MAX_STAGES];
+    sensing_stage stages[MEDIUM_COUNT][MEDIA_MAX_STAGES];
     int32_t rows;               /* of the largest image that its stage allows */
     _Atomic bool files_changed; /* as an encoding found */
-} seeing;
+} sensing;
 
 /* `device_name` opens another instance of `device`. */
-encoder_options seeing_start(seeing *self, vision *half, const backend *device,
-                             const char *device_name, int32_t threads);
+encoder_options sensing_start(sensing *self, senses *half, const backend *device,
+                              const char *device_name, int32_t threads);
 /* Once the engine has stopped. */
-void seeing_stop(seeing *self);
+void sensing_stop(sensing *self);
 
 /* Fails if an encoding has found its weights overwritten. */
-bool seeing_check_files(const seeing *self, ingle_error *error);
+bool sensing_check_files(const sensing *self, ingle_error *error);
 
 /* What the encoders take of a device, with an image of up to so many rows of features. */
-uint64_t seeing_bytes(const vision *half, backend *device, int32_t rows);
+uint64_t sensing_bytes(const senses *half, backend *device, int32_t rows);

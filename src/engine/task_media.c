@@ -1,4 +1,4 @@
-#include "engine/sight.h"
+#include "engine/task_media.h"
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -9,9 +9,9 @@ static bool refuse(ingle_error *error) {
                      "ingle_apply_template made it");
 }
 
-static bool add_image(sight *self, const encoder_options *options, media_item *item,
+static bool add_image(task_media *self, const encoder_options *options, media_item *item,
                       ingle_error *error) {
-    sight_item *next = &self->images[self->image_count];
+    task_item *next = &self->images[self->image_count];
     if (!options->traits[item->kind].feature_width)
         return refuse(error);
     if (!options->lay_out(options->self, item, &next->layout, error))
@@ -33,17 +33,17 @@ static bool lies_on_placeholders(const media_span *span, const ingle_prompt *pro
     return true;
 }
 
-bool sight_open(sight *self, const encoder_options *options, const ingle_prompt *prompt,
-                int32_t count, ingle_error *error) {
+bool task_media_open(task_media *self, const encoder_options *options, const ingle_prompt *prompt,
+                     int32_t count, ingle_error *error) {
     size_t total = prompt->images ? prompt->images->count : 0;
     if (total == 0)
         return true;
     if (!options->encode)
         return refuse(error);
     kv_span *spans = mem_array(total, sizeof *spans);
-    *self = (sight){{spans, .is_two_way = options->traits[MEDIUM_IMAGE].is_two_way},
-                    mem_array(total, sizeof *self->feature_rows),
-                    mem_array(total, sizeof *self->images)};
+    *self = (task_media){{spans, .is_two_way = options->traits[MEDIUM_IMAGE].is_two_way},
+                         mem_array(total, sizeof *self->feature_rows),
+                         mem_array(total, sizeof *self->images)};
     if (!spans || !self->feature_rows || !self->images)
         return error_memory(error);
     int32_t rows_left = 0, end = 0;
@@ -66,13 +66,13 @@ bool sight_open(sight *self, const encoder_options *options, const ingle_prompt 
                       span->item->kind == MEDIUM_AUDIO};
     }
     if (self->spans.count == 0) { /* nothing that is read comes after an image */
-        sight_free(self);
-        *self = (sight){0};
+        task_media_free(self);
+        *self = (task_media){0};
     }
     return rows_left == 0 || refuse(error);
 }
 
-void sight_free(sight *self) {
+void task_media_free(task_media *self) {
     for (int32_t i = 0; i < self->image_count; i++)
         media_release(self->images[i].item);
     free((void *)self->spans.items);
@@ -86,12 +86,13 @@ static step_row text_row(int32_t position, int32_t shift) {
     return row;
 }
 
-step_row sight_row(const sight *self, int32_t position, const float *features, int32_t width) {
+step_row task_media_row(const task_media *self, int32_t position, const float *features,
+                        int32_t width) {
     const kv_span *span = spans_from(&self->spans, position);
     if (!span)
         return text_row(position,
                         self->image_count ? self->images[self->image_count - 1].shift_after : 0);
-    const sight_item *next = &self->images[span->image - 1];
+    const task_item *next = &self->images[span->image - 1];
     step_row row = text_row(position, next->shift_before);
     int32_t index = position - span->first, columns = next->layout.grid_width;
     if (index < 0)
