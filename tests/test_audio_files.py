@@ -16,7 +16,7 @@ EXACT = {
     "floats.wav": "-ar 96000 -c:a pcm_f32le",
     "odd.wav": "-ar 11025 -rf64 always",
     "stereo.flac": "-ar 48000 -ac 2",
-    "flac.oga": "-c:a flac -frame_size 1024 -page_duration 100000",
+    "flac.oga": "-c:a flac",
     "plain.aiff": "-ar 22050",
     "alac.m4a": "-ar 44100 -c:a alac",
 }
@@ -127,6 +127,11 @@ def test_wrong_sizes_and_stray_tags_lose_nothing(files, decode):
         assert (decode(wav[:40] + size + wav[44:]) == decode(wav)).all()
     tagged = b"ID3\4\0\0\0\0\1\0" + bytes(128) + flac + b"TAG".ljust(128)
     assert (decode(tagged) == decode(flac)).all()
+
+
+def test_ffmpeg_reads_the_ogg_that_libsndfile_cannot_to_its_end(decode, tmp_path):
+    output("ffmpeg", "-i", warble(30), "-c:a", "libspeex", "-q:a", 4, tmp_path / "speex.ogg")
+    assert len(decode(tmp_path / "speex.ogg")) == pytest.approx(30 * RATE, rel=0.01)
 
 
 def test_an_mp3_may_begin_in_the_middle_of_a_frame(files, decode):

@@ -59,7 +59,7 @@ def test_random_weights_give_transformers_tokens(case):
 @pytest.mark.slow
 def test_the_reference_is_closer_still():
     model, path = random_whisper(), warble(3)
-    assert_alike(transcribed(model, path, device="reference"), expected(model, path), 1e-3)
+    assert_alike(transcribed(model, path, device="reference"), expected(model, path), 1e-4)
 
 
 @pytest.mark.slow
