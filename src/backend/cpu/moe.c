@@ -51,17 +51,15 @@ static void choose(void *context, int32_t row, __attribute__((unused)) int32_t t
     const op *source = job->source;
     int32_t count = picks_of(source);
     expert_pick *picks = (expert_pick *)job->device->shared_room + (size_t)row * (size_t)count;
-    float *output = cpu_row(job->device, source->output, row);
     if (source->kind == OP_EXPERTS) {
         float *scores = cpu_row(job->device, source->extra, row);
         if (source->experts.router.simulated)
             simulate_scores(job->device, source, row, scores);
         routing_choose(&source->experts.router, scores, picks);
-        if (!source->experts.adds)
-            memset(output, 0, (size_t)source->output.width * sizeof(float));
         return;
     }
     const float *input = cpu_row(job->device, source->input, row);
+    float *output = cpu_row(job->device, source->output, row);
     for (int32_t head = 0; head < count; head++) {
         picks[head] = (expert_pick){head, 1};
         memcpy(output, input, (size_t)source->heads.kept * sizeof(float));
@@ -87,7 +85,8 @@ void cpu_moe_run(cpu *device, const cpu_op *item) {
                       floats_of(device, source->output),
                       device->workers,
                       .thread_rooms = device->thread_rooms,
-                      .thread_bytes = device->room.thread_bytes};
+                      .thread_bytes = device->room.thread_bytes,
+                      .clears = source->kind == OP_EXPERTS && !source->experts.adds};
     work.shared_room = device->shared_room + choices_bytes(&work);
     thread_pool_for(device->workers, work.rows, choose, &(choosing){device, source});
     cpu_pairs_run(&work);

@@ -8,6 +8,8 @@
 
 #include <stdalign.h>
 
+enum { LONE_PAIRS = 3 }; /* that one thread packs sooner than it could share them out */
+
 typedef struct moe_pair {
     int32_t row;
     float weight;
@@ -35,7 +37,7 @@ typedef struct moe_job {
     size_t room_bytes;
     size_t token_bytes[EXPERT_PARTS]; /* of those inputs */
 
-    int32_t group_count, tile_count;
+    int32_t pair_count, group_count, tile_count;
     int32_t part;   /* whose inputs are being packed, or whose panels are shared out */
     int32_t shares; /* of those panels */
 } moe_job;
@@ -108,6 +110,7 @@ static void sort_pairs(moe_job *job) {
         if (choices[i].expert >= 0)
             job->pairs[job->ends[choices[i].expert]++] =
                 (moe_pair){i / job->work->picks, choices[i].weight};
+    job->pair_count = job->ends[members - 1];
 }
 
 static void cut_tiles(moe_job *job) {
@@ -204,7 +207,10 @@ static void pack_tile(void *context, int32_t index, __attribute__((unused)) int3
 
 static void pack_inputs(moe_job *job, int32_t part) {
     job->part = part;
-    thread_pool_for(job->work->workers, job->tile_count, pack_tile, job);
+    if (job->pair_count > LONE_PAIRS)
+        thread_pool_for(job->work->workers, job->tile_count, pack_tile, job);
+    for (int32_t tile = 0; job->pair_count <= LONE_PAIRS && tile < job->tile_count; tile++)
+        pack_tile(job, tile, 0);
 }
 
 /* One panel of a member, and one of the member's tiles. */
@@ -382,8 +388,25 @@ static void run_member(void *context, int32_t task, int32_t thread) {
     run_group(job, task / job->shares, task % job->shares, thread);
 }
 
+static void clear_columns(const moe_job *job, int32_t share) {
+    const cpu_pairs *work = job->work;
+    const cpu_matrix *matrix = work->matrices[EXPERT_DOWN];
+    int32_t first = matrix->member_panels * share / job->shares * matrix->panel_rows;
+    int32_t end = MIN(matrix->member_panels * (share + 1) / job->shares * matrix->panel_rows,
+                      matrix->member_rows);
+    for (int32_t row = 0; row < work->rows; row++) {
+        int32_t pick = 0;
+        while (pick < work->picks && work->choices[row * work->picks + pick].expert < 0)
+            pick++;
+        if (pick < work->picks)
+            memset(row_of(work->output, row) + first, 0, (size_t)(end - first) * sizeof(float));
+    }
+}
+
 static void run_columns(void *context, int32_t share, int32_t thread) {
     const moe_job *job = context;
+    if (job->work->clears)
+        clear_columns(job, share);
     for (int32_t group = 0; group < job->group_count; group++)
         run_group(job, group, share, thread);
 }

@@ -22,13 +22,14 @@ typedef struct cpu_pairs {
     int32_t rows, picks;
     const expert_pick *choices; /* [row][pick]; those whose expert is negative are left out */
     const int32_t *adapters;    /* [row], if the op has any */
-    cpu_floats input, output;   /* experts are added to what the output holds */
+    cpu_floats input, output;   /* experts are added to the output */
     thread_pool *workers;
     uint8_t *shared_room, *thread_rooms;
     size_t thread_bytes;
     /* 0, or only so many of each expert's inner values count: whole spans and blocks of the last
      * matrix. Not with adapters. */
     int32_t inner;
+    bool clears; /* the rows of the output that have any expert, first */
 } cpu_pairs;
 
 int32_t cpu_moe_members(const op *source); /* 1 for any other op */

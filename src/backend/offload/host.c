@@ -125,12 +125,6 @@ static void compute_misses(expert_host *self, const errand *task) {
     const store_layer *layer = &self->setup.store->layers[task->layer];
     double start = system_seconds(), reads = 0, experts = 0;
     cpu_pairs work = pairs_of(layer, task->rows);
-    for (int32_t i = 0, cleared = -1; i < task->rows * work.picks; i++)
-        if (task->picks[i].expert >= 0 && i / work.picks != cleared) {
-            cleared = i / work.picks;
-            memset(mail->sums + (size_t)cleared * (size_t)mail->pitch, 0,
-                   (size_t)layer->source->output.width * sizeof *mail->sums);
-        }
     work.choices = (const expert_pick *)task->picks;
     work.input = (cpu_floats){mail->inputs, (size_t)mail->pitch};
     work.output = (cpu_floats){mail->sums, (size_t)mail->pitch};
@@ -139,6 +133,7 @@ static void compute_misses(expert_host *self, const errand *task) {
     work.thread_rooms = self->scratch + self->room.shared_bytes;
     work.thread_bytes = self->room.thread_bytes;
     work.inner = task->inner;
+    work.clears = true;
     cpu_pairs_run(&work);
     for (int32_t i = 0; i < task->router->count; i++)
         if (self->tally[i] &&
