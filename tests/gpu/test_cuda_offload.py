@@ -15,12 +15,14 @@ from splits import STEPS, inspect, tight_cap
 from support import INGLE, output
 
 MIXTURES = [name for name, it in MODELS.items() if any("experts" in key for key in it)]
-CACHES = [{"experts": 0}, {"experts": 700_000}, {"experts": 700_000, "mapped": 1}]
+CACHES = [{"experts": 700_000}, {"experts": 700_000, "mapped": 1}]
 INT8_LIMIT = Limit(0.008, 0.1)  # the CPU's own, for quantized weights
 
 
-def ways(caches=CACHES):
-    return [way | cache | {"threads": 3} for cache in caches for way in WAYS]
+def ways():
+    """test_cuda_split.py has each way with the least cache."""
+    caches = [CACHES[1], CACHES[0], CACHES[0]]
+    return [way | cache | {"threads": 3} for way, cache in zip(WAYS, caches, strict=True)]
 
 
 @pytest.mark.parametrize("name", MIXTURES)
@@ -31,7 +33,7 @@ def test_family(name):
 @pytest.mark.parametrize("name", ["gpt_oss", "glm4_moe", "llama4_text"])
 def test_quantized_weights(name):
     model = tiny(**with_every_expert(MODELS[name]))
-    assert_close(model, "cuda:portable", ways(CACHES[1:2]), limit=INT8_LIMIT, quantize=4)
+    assert_close(model, "cuda:portable", ways(), limit=INT8_LIMIT, quantize=4)
 
 
 def test_a_gguf_file_whose_layers_differ_in_format():
@@ -45,7 +47,7 @@ def test_graphs(name, chunk, mates):
     """Steps that return no logits replay a graph. The last ask for plans within one."""
     folder = tiny(**MODELS[name])
     ids = clear_of_ties(folder, IDS * 2)
-    settings = {"chunk": chunk, "mates": mates, "shuffle": 1, "threads": 3} | CACHES[1]
+    settings = {"chunk": chunk, "mates": mates, "shuffle": 1, "threads": 3} | CACHES[0]
     found = shown(folder, ids, device="cuda", show="top", **settings)
     top = np.frombuffer(found, [("token", "i4"), ("value", "f4")]).reshape(len(ids), -1)
     expected = np.take_along_axis(log_softmax(logits(folder, ids)), top["token"], 1)

@@ -8,7 +8,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-enum { LAYERS = 4, EXPERTS = 12, CHOSEN = 3, HIDDEN = 64, ROWS = 40, TOKENS = 120 };
+enum { LAYERS = 4, EXPERTS = 12, CHOSEN = 3, HIDDEN = 64, INNER = 40, ROWS = 40, TOKENS = 120 };
 enum { ENTRIES = LAYERS * (EXPERTS + 1), WIDTH = LAYERS * HIDDEN, ROOM_BYTES = 1 << 20 };
 
 typedef struct gpu {
@@ -235,6 +235,33 @@ TEST(experts_that_are_picked_again_and_again_are_brought) {
         assert_true(expert_host_end(self->host, &counts, NULL));
     }
     assert_true(self->moved > self->slot_count);
+    close_gpu(self);
+}
+
+/* A GPU that fetches the last inner values itself is played by weights that ignore them. */
+TEST(the_cpu_leaves_out_the_inner_values_that_the_gpu_takes) {
+    gpu *self = open_gpu(1, false);
+    self->inner = BLOCK_COLUMNS;
+    visit at = {LAYERS - 1, 0, 2}; /* the one slot is the first layer's */
+    expert_host_begin(self->host);
+    run_layer(self, &at);
+    assert_true(expert_host_end(self->host, &(step){0}, NULL));
+    op *source = (op *)self->store.layers[at.layer].source;
+    const weight *last = source->experts.parts[EXPERT_DOWN].matrix;
+    float *values = constants(&self->code, (size_t)last->rows * INNER, sizeof *values);
+    for (int32_t row = 0; row < last->rows; row++) {
+        float *own = values + (size_t)row * INNER, scratch[2 * INNER];
+        weight_read_floats(last, row, scratch, own);
+        if (row < EXPERTS * HIDDEN)
+            memset(own + self->inner, 0, (size_t)(INNER - self->inner) * sizeof *own);
+    }
+    weight narrowed = {"last", last->rows, INNER, .data.values = (const uint8_t *)values};
+    source->experts.parts[EXPERT_DOWN].matrix = &narrowed;
+    float *expected = run_tokens(&self->code, (run_plan){"reference", {1}, at.rows, at.rows});
+    for (size_t row = 0, first = WIDTH - HIDDEN; row < (size_t)at.rows; row++)
+        assert_near("narrowed", self->results[row] + first, expected + row * WIDTH + first, HIDDEN,
+                    2e-5f);
+    free(expected);
     close_gpu(self);
 }
 

@@ -388,14 +388,15 @@ void expert_host_begin(expert_host *self) {
 }
 
 bool expert_host_end(expert_host *self, step *batch, ingle_error *error) {
+    bool gave_up = __atomic_load_n(self->setup.mail.gave_up, __ATOMIC_ACQUIRE);
     pthread_mutex_lock(&self->lock);
     if (--self->steps == 0)
-        while (!self->is_resting)
+        while (!self->is_resting && !gave_up)
             pthread_cond_wait(&self->changed, &self->lock);
     pthread_mutex_unlock(&self->lock);
     batch->expert_hits += atomic_exchange(&self->hits, 0);
     batch->expert_misses += atomic_exchange(&self->misses, 0);
-    if (__atomic_load_n(self->setup.mail.gave_up, __ATOMIC_ACQUIRE))
+    if (gave_up)
         return error_set(error, INGLE_ERROR_DEVICE,
                          "the GPU waited over %d seconds for the CPU to compute experts",
                          MAIL_PATIENCE_SECONDS);
