@@ -1,5 +1,5 @@
 """Times a mixture of experts that is larger than the GPU's memory, and prints Markdown. With
---llama, llama.cpp runs a GGUF file of the same shape and size, of 17 GB, in about as much memory."""
+--llama, llama.cpp runs a GGUF file of the same shape and size, of 17 GB, in as much memory."""
 
 import argparse
 import json
@@ -42,7 +42,7 @@ def write_gguf(path: Path) -> None:
         "qwen3moe.expert_used_count": CHOSEN,
         "qwen3moe.expert_feed_forward_length": SHAPE.intermediate,
     }
-    tensors = {"output": (SHAPE.hidden, SHAPE.vocabulary)}
+    tensors: dict[str, tuple[int, ...]] = {"output": (SHAPE.hidden, SHAPE.vocabulary)}
     for name, sizes in SHAPE.tensors().items():
         if name.endswith(("ffn_gate", "ffn_up", "ffn_down")):
             name, sizes = f"{name}_exps", (*sizes, EXPERTS)
@@ -53,7 +53,9 @@ def write_gguf(path: Path) -> None:
 
 def time_llama(program: Path, model: Path, way: str) -> None:
     """The last of its runs counts, so that any cache is full. Its tokens are random."""
-    sizes = f"-c {PROMPT + 256} -b {PROMPT} -ub {PROMPT} -npp {PROMPT},{PROMPT} -ntg {ANSWER} -npl 1"
+    sizes = (
+        f"-c {PROMPT + 256} -b {PROMPT} -ub {PROMPT} -npp {PROMPT},{PROMPT} -ntg {ANSWER} -npl 1"
+    )
     flags = f"-ngl 99 -fa on -lm none --output-format jsonl {sizes} {way}"
     line = [it for it in run(program, "-m", model, *flags.split()).splitlines() if '"t_pp"' in it]
     report = json.loads(line[-1][line[-1].index("{") :])

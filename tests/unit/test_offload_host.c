@@ -20,6 +20,7 @@ typedef struct gpu {
     thread_pool *workers, *own, *packers;
     expert_host *host;
     uint32_t number;
+    int32_t inner; /* for its requests */
     _Atomic int32_t moved;
     _Atomic bool is_stalled, is_broken; /* its carrier */
 
@@ -58,10 +59,13 @@ static bool finish_carrying(void *base, __attribute__((unused)) int32_t lane, in
 static gpu *open_gpu(int32_t routed_slots, bool is_mapped) {
     const weight_format floats = {FLOAT_BF16};
     gpu *self = mem_array(1, sizeof *self);
-    self->code = layers_program(
-        TOKENS,
-        (layers_case){
-            HIDDEN, 40, LAYERS, {EXPERTS, CHOSEN, .shared = SHARED_GATED}, floats, floats, true});
+    self->code = layers_program(TOKENS, (layers_case){HIDDEN,
+                                                      INNER,
+                                                      LAYERS,
+                                                      {EXPERTS, CHOSEN, .shared = SHARED_GATED},
+                                                      floats,
+                                                      floats,
+                                                      true});
     self->workers = thread_pool_new(2, NULL);
     self->own = thread_pool_new(1, NULL);
     self->packers = thread_pool_new(1, NULL);
@@ -126,6 +130,7 @@ static uint32_t post(gpu *self, visit *at, bool is_plan) {
     }
     expert_request *request = &self->requests[place];
     request->layer = at->layer, request->rows = at->rows, request->is_plan = is_plan;
+    request->inner = self->inner;
     __atomic_store_n(&request->stamp, MAIL_STAMP(self->number, awaits), __ATOMIC_RELEASE);
     return MAIL_STAMP(self->number, awaits);
 }
@@ -299,6 +304,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(caches_of_any_size_give_the_reference_s_results),
         cmocka_unit_test(experts_that_are_picked_again_and_again_are_brought),
+        cmocka_unit_test(the_cpu_leaves_out_the_inner_values_that_the_gpu_takes),
         cmocka_unit_test(the_cpu_takes_over_from_a_carrier_that_stalls),
         cmocka_unit_test(a_carrier_s_failure_is_reported_and_holds_up_no_step),
         cmocka_unit_test(a_gpu_that_gave_up_fails_the_step),

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
 #include <stdalign.h>
 
 enum { LONE_PAIRS = 3 }; /* that one thread packs sooner than it could share them out */
@@ -48,6 +49,10 @@ int32_t cpu_moe_members(const op *source) {
                                         : 1;
 }
 
+static int32_t parts_of(const op *source) {
+    return source->kind == OP_EXPERTS ? EXPERT_PARTS : 1;
+}
+
 static void *carve(moe_job *job, uint8_t *room, size_t bytes) {
     void *part = room ? room + job->room_bytes : NULL;
     job->room_bytes += ROUND_UP(bytes, 64);
@@ -65,7 +70,7 @@ static moe_job lay_out(const cpu_pairs *work, uint8_t *room) {
     job.pairs = carve(&job, room, pairs * sizeof *job.pairs);
     job.tiles = carve(&job, room, pairs * sizeof *job.tiles);
     job.groups = carve(&job, room, (members + 1) * sizeof *job.groups);
-    for (int32_t part = 0; part < (experts ? EXPERT_PARTS : 1); part++) {
+    for (int32_t part = 0; part < parts_of(source); part++) {
         const cpu_matrix *matrix = work->matrices[part];
         bool shares = part == EXPERT_UP && input_forms_equal(matrix->form, work->matrices[0]->form);
         job.inputs[part] =
@@ -83,9 +88,9 @@ static moe_job lay_out(const cpu_pairs *work, uint8_t *room) {
 /* A thread's room holds a panel of each mapped part, and then what packing needs. */
 cpu_room cpu_pairs_room(const cpu_pairs *work) {
     size_t panel_bytes = 0, scratch_bytes = 0;
-    for (int32_t part = 0; part < EXPERT_PARTS; part++) {
+    for (int32_t part = 0; part < parts_of(work->source); part++) {
         const cpu_matrix *matrix = work->matrices[part];
-        if (matrix && matrix->mapped) {
+        if (matrix->mapped) {
             panel_bytes += matrix->panel_bytes;
             scratch_bytes = MAX(scratch_bytes, cpu_matrix_scratch_bytes(matrix));
         }
@@ -413,8 +418,9 @@ static void run_columns(void *context, int32_t share, int32_t thread) {
 
 void cpu_pairs_run(const cpu_pairs *work) {
     int32_t wanted_tasks = 8 * thread_pool_size(work->workers);
+    assert(work->shared_room);
     moe_job job = lay_out(work, work->shared_room);
-    for (int32_t part = 0; part < (job.gated ? EXPERT_PARTS : 1); part++)
+    for (int32_t part = 0; part < parts_of(work->source); part++)
         job.token_bytes[part] = input_bytes(work->matrices[part]->form, columns_of(&job, part));
     sort_pairs(&job);
     cut_tiles(&job);
