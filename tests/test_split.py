@@ -7,6 +7,7 @@ import pytest
 
 import draft_heads
 import ggufs
+import text_models
 from adapters import plain_adapter
 from checkpoints import tiny
 from families import MODELS
@@ -95,6 +96,12 @@ def test_images(name):
 @pytest.mark.parametrize("name", slow_but_for(["gemma3_text", "qwen3_5_text"], ["gemma3_text"]))
 def test_the_disk_cache(name, tmp_path):
     assert restored_error(speaker(**MODELS[name]), THRICE, tmp_path, "--threads", 1) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", text_models.NAMES)
+def test_embedders_and_rerankers(name):
+    assert text_models.error_on(name, THRICE) == text_models.error_on(name, "cpu") < 0.01
 
 
 def test_evaluation_on_devices_that_differ():
