@@ -4,12 +4,11 @@
 
 #include <stdio.h>
 
-/* NULL unless the op is an ATTEND. */
+/* NULL unless the op is an ATTEND. The layers of an encoder write one KV cache in turn. */
 static const op *cache_writer(const program *code, const op *source) {
-    for (const op *other = code->ops;
-         source->kind == OP_ATTEND && other < code->ops + code->op_count; other++)
-        if (other->kind == OP_KV_WRITE && other->cache == source->attend.cache)
-            return other;
+    for (ptrdiff_t i = source - code->ops; source->kind == OP_ATTEND && i-- > 0;)
+        if (code->ops[i].kind == OP_KV_WRITE && code->ops[i].cache == source->attend.cache)
+            return &code->ops[i];
     return NULL;
 }
 
@@ -61,7 +60,12 @@ static void choose_caches(const slicer *self) {
 }
 
 static bool takes(const slicer *self, const op *source) {
-    return source->kind == OP_KV_WRITE ? self->caches[source->cache] >= 0 : source >= self->first;
+    if (source->kind != OP_KV_WRITE || self->caches[source->cache] < 0)
+        return source->kind != OP_KV_WRITE && source >= self->first;
+    for (const op *reader = self->first; source < self->first && reader < self->end; reader++)
+        if (cache_writer(self->code, reader) == source)
+            return true;
+    return source >= self->first;
 }
 
 static bool find_uses(const slicer *self, ingle_error *error) {

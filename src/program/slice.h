@@ -8,8 +8,8 @@
  * become inputs, and those that later ops need become outputs, under names that all slices agree
  * on. So slices that run in turn on one step do the work of the whole.
  *
- * A KV_WRITE goes to every slice that attends to its KV cache, and to no other. Free the slice even
- * after a failure. */
+ * A KV_WRITE goes to every slice that attends to what it stores, and to no other. Free the slice
+ * even after a failure. */
 bool program_slice(const program *code, size_t first, size_t end, program *slice,
                    ingle_error *error);
 
