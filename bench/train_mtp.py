@@ -15,12 +15,15 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import save_file
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.modeling_layers import MtpModel
+
+Model = Any  # what transformers' Auto classes give
 
 ROOT = Path(__file__).resolve().parent.parent
 PROMPT_TOKENS, ANSWER_TOKENS, BATCH = 8, 40, 16
@@ -43,19 +46,20 @@ def descend(module: torch.nn.Module, steps: int, loss: Callable[[], torch.Tensor
         schedule.step()
 
 
-def tiny_model(text: torch.Tensor, steps: int) -> PreTrainedModel:
+def tiny_model(text: torch.Tensor, steps: int) -> Model:
     config = AutoConfig.for_model("qwen3_5_text", layer_types=["full_attention"] * 2, **TINY)
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
 
     def loss() -> torch.Tensor:
         ids = pieces(text, BATCH, PROMPT_TOKENS + ANSWER_TOKENS)
-        return model(ids, labels=ids, use_cache=False).loss
+        result: torch.Tensor = model(ids, labels=ids, use_cache=False).loss
+        return result
 
     descend(model, steps, loss)
     return model
 
 
-def new_layer(model: PreTrainedModel) -> MtpModel:
+def new_layer(model: Model) -> MtpModel:
     """transformers takes the kind of norm from the last layer, which must have attention."""
     text, body = model.config.get_text_config(), model.get_decoder()
     text.num_mtp_layers, text.mtp_layer_types = 1, ["full_attention"]
@@ -78,7 +82,7 @@ def next_states(head: MtpModel, states: torch.Tensor, ids: torch.Tensor) -> torc
 
 
 @torch.no_grad()
-def write_texts(model: PreTrainedModel, prompts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def write_texts(model: Model, prompts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The tokens, and the hidden states."""
     mask = torch.ones_like(prompts)
     ids = model.generate(
@@ -161,6 +165,7 @@ def main(arguments: list[str]) -> dict[str, float]:
 
     torch.manual_seed(0)
     manual = "".join(it.read_text() for it in sorted((ROOT / "docs").rglob("*.md")))
+    model: Model
     if options.model:
         text = torch.tensor(AutoTokenizer.from_pretrained(options.model)(manual).input_ids)
         model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
@@ -179,6 +184,8 @@ def main(arguments: list[str]) -> dict[str, float]:
     expected = [oracle_steps(head, ids[i], states[i], options.depth) for i in held_out]
     got = [ingle_steps(options, ids[i]) for i in held_out]
 
+    alike = sum(own == theirs for own, theirs in zip(got, expected, strict=True))
+
     def tokens_a_step(answers: list[list[int]]) -> float:
         return 1 + sum(map(sum, answers)) / sum(map(len, answers))
 
@@ -186,9 +193,7 @@ def main(arguments: list[str]) -> dict[str, float]:
         "untrained": tokens_a_step(untrained),
         "transformers": tokens_a_step(expected),
         "ingle": tokens_a_step(got),
-        "answers alike in every step": np.mean(
-            [a == b for a, b in zip(got, expected, strict=True)]
-        ),
+        "answers alike in every step": alike / len(got),
     }
 
 

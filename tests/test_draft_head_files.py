@@ -10,8 +10,8 @@ import draft_heads
 from checkpoints import edited, read_config, tiny
 from draft_heads import copied, deep_model, mtp_gguf, mtp_model, mtp_tensors, run
 from families import MODELS
-from library import library
-from support import INGLE, attempt, output
+from library import Refused, library
+from support import INGLE, attempt, output, slow_but_for
 from test_hub import cache, home, hub
 
 __all__ = ["cache", "home", "hub"]  # fixtures
@@ -177,3 +177,22 @@ def test_heads_that_do_not_fit_are_refused(tmp_path):
         message = complaint(model, "--draft-model", draft)
         assert "cannot use the draft model" in message and words in message
     assert "give it with --draft-model" in complaint(flash)
+
+
+@pytest.mark.parametrize("kind", slow_but_for(["assistant", "dflash", "eagle3"], ["eagle3"]))
+def test_running_out_of_memory_while_loading_is_an_error(kind):
+    model, draft = draft_heads.all_kinds()[kind]()
+    options = {"device": "cpu", "threads": 1, "max_model_len": 64} | (
+        {"draft_model": draft} if draft else {}
+    )
+    with library() as api:
+        for count in range(10_000):
+            try:
+                loaded = api.load(name=model, fail_after=count, **options)
+            except Refused as refusal:
+                assert "out of memory" in str(refusal), count
+                continue
+            api.unload()
+            if not loaded.starved:
+                break
+    assert 40 < count < 9_999

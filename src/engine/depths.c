@@ -120,7 +120,7 @@ static bool is_worth_trying(const depth_costs *known, const double *rates, int32
 
 int32_t depths_choose(depths *self, int32_t sequences, int32_t most) {
     depth_costs *known = costs_for(self, sequences);
-    double rates[DEPTHS_MOST + 1];
+    double rates[DEPTHS_MOST + 1] = {0};
     if (known->cycles < LEAST_STEADY) /* to have something to compare with */
         most = 0;
     int32_t drafting = MIN(1, most);

@@ -82,10 +82,11 @@ static void ask(engine_task *task, step_output *outputs, int32_t count) {
                                    .draw = (int32_t)(((int64_t)question.draw + i) & INT32_MAX)};
 }
 
-/* Runs the latest step, for the tasks that are chosen, which have `each` outputs at most. `earlier`
- * may be running still. On a runner that overlaps, this one then is. */
-static bool run(engine *core, step *earlier, int32_t each) {
+/* Runs the latest step, for the tasks that are chosen, which have `each` outputs at most. The one
+ * before may be running still. On a runner that overlaps, this one then is. */
+static bool run(engine *core, int32_t each) {
     draft_head *self = &core->drafting.head;
+    step *earlier = &self->steps[self->latest == self->steps].batch;
     step_runner runner = core->options.runner;
     step *batch = &self->latest->batch;
     bool ok = true;
@@ -141,7 +142,7 @@ static bool draft_chain(engine *core) {
         for (int32_t i = 0; i < core->schedule.batch_count; i++)
             if (engine_batch_task(core, i)->drafts.is_chosen)
                 add_link(next, earlier, engine_batch_task(core, i));
-        if (!run(core, earlier, 1))
+        if (!run(core, 1))
             return false;
     }
     return true;
@@ -174,7 +175,7 @@ static bool draft_blocks(engine *core) {
         engine_task *task = engine_batch_task(core, i);
         task->drafts.is_chosen = wants_draft(task, 0) && add_block(next, task, depth);
     }
-    bool ok = next->batch.token_count == 0 || run(core, NULL, depth);
+    bool ok = next->batch.token_count == 0 || run(core, depth);
     for (int32_t i = 0; i < core->schedule.batch_count; i++)
         kv_sequence_return_pages(&engine_batch_task(core, i)->job.sequence);
     for (int32_t round = 0; ok && round < depth; round++)

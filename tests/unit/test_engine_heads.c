@@ -27,7 +27,7 @@ static int32_t sequence_of(const step *batch, int32_t row) {
 
 /* A chain's slot for a position holds what the model's will for the next. */
 static void run_chain(rig *self, const step *batch, uint64_t *states) {
-    uint64_t recalled[ROWS];
+    uint64_t recalled[ROWS] = {0};
     for (int32_t row = 0; row < batch->token_count; row++)
         recalled[row] = head.carried[batch->recalled[row]];
     for (int32_t row = 0; row < batch->token_count; row++) {
@@ -63,8 +63,8 @@ static void run_blocks(rig *self, step *batch, uint64_t *states) {
 static void submit_part(void *argument, step *given) {
     rig *self = argument;
     step batch = *given;
-    int32_t tokens[ROWS];
-    uint64_t states[ROWS];
+    int32_t tokens[ROWS] = {0};
+    uint64_t states[ROWS] = {0};
     for (int32_t row = 0; row < batch.token_count; row++) {
         assert_true(given->tokens[row] >= 0 || head.in_flight == 1);
         tokens[row] = given->tokens[row] >= 0 ? given->tokens[row]

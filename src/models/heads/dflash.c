@@ -57,6 +57,8 @@ static bool read_settings(builder *build, const builder *model) {
     build_read_sizes(build, usual);
     head_expect(build, "hidden size", build->sizes.hidden, model->sizes.hidden);
     refuse_others(source);
+    if (config_bool(root, "sample_from_anchor", false))
+        config_refuse(root, "sample_from_anchor", "ingle runs DFlash without it");
     config_require(holder_of(source, "mask_token_id"), "mask_token_id");
     build->drafter->traits = (draft_head_traits){
         "dflash", .fills = true,

@@ -49,10 +49,10 @@ static head_kind kind_of_config(const json_object *settings) {
                                                     : HEAD_NONE;
 }
 
-static head_kind kind_of_gguf(const char *path) {
+static head_kind kind_of_gguf(const char *path, ingle_error *fault) {
     gguf_parts parts = {0};
     head_kind kind = HEAD_NONE;
-    if (gguf_parts_open(path, &parts, NULL)) {
+    if (gguf_parts_open(path, &parts, fault)) {
         const gguf_value *architecture = gguf_find(parts.files, "general.architecture");
         kind = kind_of_name(architecture ? architecture->string.text : NULL);
         for (size_t i = 0; !kind && i < parts.entry_count; i++)
@@ -64,21 +64,27 @@ static head_kind kind_of_gguf(const char *path) {
     return kind;
 }
 
-head_kind head_kind_at(const char *path) {
+/* `fault` gets the reason for which the files could not be read. */
+static head_kind find_kind(const char *path, bool *has_config, ingle_error *fault) {
     if (gguf_source_is_meant(path))
-        return kind_of_gguf(path);
+        return kind_of_gguf(path, fault);
     if (!file_is_folder(path) && !is_tensor_file(path))
         return HEAD_NONE;
     char *folder = folder_of(path);
     json_object *settings = NULL;
-    if (folder)
-        (void)json_read_object(folder, "config.json", false, &settings, NULL);
+    if (folder || error_memory(fault))
+        (void)json_read_object(folder, "config.json", false, &settings, fault);
     head_kind kind = kind_of_config(settings);
     if (!kind && (is_tensor_file(path) || (!settings && file_exists_in(path, MODEL_MTP_FILE))))
         kind = HEAD_MTP;
+    *has_config = settings != NULL;
     json_object_put(settings);
     free(folder);
     return kind;
+}
+
+head_kind head_kind_at(const char *path) {
+    return find_kind(path, &(bool){false}, NULL);
 }
 
 /* ---- Opening --------------------------------------------------------------------------------- */
@@ -132,11 +138,11 @@ static void open_given(head_builder *self, const builder *model) {
     const char *path = self->path, *slash = strrchr(path, '/');
     bool is_gguf = gguf_source_is_meant(path), is_folder = file_is_folder(path);
     char *folder = folder_of(path);
-    bool has_config = folder && !is_gguf && file_exists_in(folder, "config.json");
+    bool has_config = false;
     json_object *settings = NULL;
     ingle_error fault = {0};
-    self->kind = head_kind_at(path);
-    if (!has_config || !folder_read_config(folder, &settings, &fault))
+    self->kind = find_kind(path, &has_config, &fault);
+    if (!folder || !has_config || !folder_read_config(folder, &settings, &fault))
         settings = is_gguf ? json_object_new_object() : json_object_get(model->source->json);
     if (start(self, model, settings) && (folder || error_memory(&self->source->fault)) &&
         error_pass(&fault, &self->source->fault)) {
