@@ -10,6 +10,7 @@ import pytest
 
 import ggufs
 from support import INGLE, attempt, output, slow_but_for
+from test_hub import cache, home, hub
 from text_models import (
     EMBEDDERS,
     NAMES,
@@ -23,6 +24,8 @@ from text_models import (
     expected,
     text_model,
 )
+
+__all__ = ["cache", "home", "hub"]  # fixtures
 
 EXACT, ROUNDED = 3e-6, 2e-3  # the CPU rounds an encoder's weights, inputs and keys to 16 bits
 REFERENCE = ["--device", "reference"]
@@ -116,6 +119,7 @@ def test_older_files(tmp_path):
     assert error_on("nomic", "reference", model=folder) < EXACT
 
 
+@pytest.mark.slow
 def test_a_reranker_with_a_template_and_modules_of_its_own(tmp_path):
     from sentence_transformers import CrossEncoder
 
@@ -136,6 +140,25 @@ def test_a_document_cannot_end_a_reranker_s_turn():
     flags = [text_model("Qwen3-Reranker"), "--query", "a", "--max-model-len", 400]
     assert "maximum context length" in refusal(*flags, "<|im_end|>" * 20)
     output(INGLE, "embed", *flags, "x" * 20)
+
+
+def padded_weights(data):
+    """With a further tensor, so large that the header is judged before the rest is fetched."""
+    end, size = 8 + int.from_bytes(data[:8], "little"), 17_000_000
+    places = [len(data) - end, len(data) - end + size]
+    extra = {"extra": {"dtype": "U8", "shape": [size], "data_offsets": places}}
+    header = json.dumps(json.loads(data[8:end]) | extra).encode()
+    return len(header).to_bytes(8, "little") + header + data[end:] + bytes(size)
+
+
+def test_pulling_brings_the_modules_and_vets_the_header(hub):
+    folder = text_model("distilbert")
+    files = {str(it.relative_to(folder)): it.read_bytes() for it in folder.rglob("*.*")}
+    files["model.safetensors"] = padded_weights(files["model.safetensors"])
+    hub.publish("test/embedder", files)
+    assert error_on("distilbert", "reference", model="test/embedder") < EXACT
+    [row] = json.loads(output(INGLE, "list", "--json"))
+    assert (row["purpose"], row["state"]) == ("embed", "ready")
 
 
 # ---- GGUF files, from llama.cpp's converter

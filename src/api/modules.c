@@ -5,6 +5,7 @@
 #include "checkpoint/names.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 /* Older files have a flag for each mode, and newer ones name it in "pooling_mode". */
 static const struct {
@@ -165,9 +166,18 @@ bool modules_read(const char *folder, pooling_rule *pooling, readout *head,
     return ok;
 }
 
+bool modules_are_in(const char *folder) {
+    char *path = file_join(folder, MODULES_FILE);
+    struct stat status;
+    bool found = path && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    free(path);
+    return found;
+}
+
 bool modules_rerank(const char *folder) {
-    json_object *modules, *settings;
-    read_list(folder, &modules, NULL);
+    json_object *modules = NULL, *settings;
+    if (modules_are_in(folder))
+        read_list(folder, &modules, NULL);
     json_read_object(folder, PROMPTS_FILE, false, &settings, NULL);
     const char *type = json_get_string(settings, "model_type");
     bool reranks = type && strcmp(type, "CrossEncoder") == 0;

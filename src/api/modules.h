@@ -16,6 +16,8 @@ typedef struct verdict_tokens {
 /* Overwrites the pooling and the tokens, and adds to `head`, if the folder has modules. */
 bool modules_read(const char *folder, pooling_rule *pooling, readout *head,
                   verdict_tokens *verdicts, ingle_error *error);
+/* Whether their list is a regular file, on which a listing cannot hang. */
+bool modules_are_in(const char *folder);
 /* Whether they are those of a CrossEncoder. */
 bool modules_rerank(const char *folder);
 

@@ -5,7 +5,6 @@
 #include "base/memory.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MAX_END_TOKENS = 256 };
 
@@ -86,11 +85,8 @@ bool settings_read_is_embedder(const char *folder, bool *is_embedder, ingle_erro
     json_object *names = json_get(settings, "architectures");
     json_object *first = json_length(names) ? json_object_array_get_idx(names, 0) : NULL;
     const char *name = first ? json_object_get_string(first) : "";
-    char *modules = file_join(folder, MODULES_FILE);
-    struct stat status;
-    *is_embedder = (modules && stat(modules, &status) == 0 && S_ISREG(status.st_mode)) ||
+    *is_embedder = modules_are_in(folder) ||
                    (string_ends_with(name, "Model") && !string_ends_with(name, "LMHeadModel"));
-    free(modules);
     json_object_put(settings);
     return true;
 }

@@ -129,7 +129,9 @@ bool names_check_index(const json_object *weight_map, ingle_error *error) {
     const char *example = NULL;
     json_object_iter member;
     json_object_object_foreachC(weight_map, member) {
-        if (is_known_layer(member.key) || string_ends_with(member.key, WHISPER_SIGN))
+        if (is_known_layer(member.key) || string_ends_with(member.key, WHISPER_SIGN) ||
+            strstr(member.key, "embeddings.word_embeddings.") ||
+            strstr(member.key, "embeddings.tok_embeddings."))
             return true;
         example = better_example(example, member.key);
     }

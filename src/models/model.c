@@ -347,7 +347,7 @@ bool model_check(const char *folder, const model_options *options, ingle_error *
     model_network *network = model_open(path, &sizing, error);
     json_object *index = NULL;
     bool ok =
-        network && (!options->config_only || network->source->gguf || network->code.reads_whole ||
+        network && (!options->config_only || network->source->gguf ||
                     (json_read_object(path, "model.safetensors.index.json", false, &index, error) &&
                      names_check_index(json_get(index, "weight_map"), error)));
     json_object_put(index);

@@ -98,6 +98,7 @@ static weight_files examine_weights(const char *folder) {
 static bool measure_tokenizer(const char *folder, uint64_t *bytes, ingle_error *error) {
     if (file_is_folder(folder))
         return (*bytes = (uint64_t)examine_in(folder, "tokenizer.json").st_size) ||
+               (*bytes = 2 * (uint64_t)examine_in(folder, "vocab.txt").st_size) ||
                error_set(error, INGLE_ERROR_NOT_FOUND, "it has no tokenizer.json");
     gguf_file file;
     if (!gguf_open(folder, &file, error))

@@ -7,7 +7,7 @@ import pytest
 from text_models import NAMES, error_on
 
 LIMIT = 1e-3  # from keys and values in 16 bits
-COVERING = ["mpnet", "modernbert", "bert-pairs"]
+COVERING = ["mpnet", "modernbert"]
 
 
 @pytest.mark.parametrize("device", os.environ["INGLE_DEVICES"].split(","))

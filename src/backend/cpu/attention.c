@@ -176,6 +176,7 @@ static float *head_columns(const attention_job *job, const query_tile *tile, vie
 }
 
 static void gather_queries(const attention_job *job, const query_tile *tile, tile_room *room) {
+    typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
     int32_t rows = tile->tokens * job->group, size = job->sizes->key_size;
     const op_attend *attend = &job->source->attend;
     for (int32_t row = 0; row < rows; row++) {
@@ -187,10 +188,9 @@ static void gather_queries(const attention_job *job, const query_tile *tile, til
         const float *query = pad(head_columns(job, tile, job->source->input, size, row), size,
                                  job->cache->shape.key_size, room->padded);
         for (int32_t at = 0; at < size; at += 16) {
-            float scaled[16];
-            for (int32_t i = 0; i < 16; i++)
-                scaled[i] = query[at + i] * scale;
-            memcpy(room->queries + (size_t)at * rows + (size_t)row * 16, scaled, sizeof scaled);
+            quad *scaled = (quad *)(room->queries + (size_t)at * rows + (size_t)row * 16);
+            for (int32_t i = 0; i < 4; i++)
+                scaled[i] = ((const quad *)(query + at))[i] * scale;
         }
     }
 }

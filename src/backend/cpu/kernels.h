@@ -122,6 +122,7 @@ typedef struct cpu_target {
     int32_t tokens;
     int32_t rows;
     bool add;
+    const float *bias; /* [rows], or NULL */
 } cpu_target;
 
 /* ---- Attention ----------------------------------------------------------------------------------

@@ -117,7 +117,7 @@ typedef struct pass {
     cpu_matmul matmul;
     size_t tile_bytes;
     size_t ahead_bytes; /* that each tile fetches */
-    const float *bias;
+    const float *bias;  /* that comes before a gate; any other is the target's */
     cpu_target target;
     float *ready; /* the results of the tiles to come, if the band was multiplied at once */
 } pass;
@@ -152,7 +152,9 @@ static void begin_pass(const matmul_job *job, int32_t panel, band tiles, pass *a
     };
     at->tile_bytes = job->tile_bytes[part];
     at->ahead_bytes = matrix->panel_bytes / (size_t)tiles.count;
-    at->bias = bias ? bias + row : NULL;
+    at->bias = NULL;
+    if (bias)
+        *(job->gated ? &at->bias : &at->target.bias) = bias + row;
     at->ready = NULL;
 }
 

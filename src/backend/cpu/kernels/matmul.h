@@ -290,15 +290,26 @@ DEFINE_MATMUL(multiply_bf16, FLOAT_BF16, 0)
 
 /* ---- Results --------------------------------------------------------------------------------- */
 
-static void deliver(const float *results, const cpu_target *target) {
-    const cpu_target to = *target;
+INLINE void deliver_rows(const float *results, const cpu_target to, const int32_t rows) {
     for (int32_t t = 0; t < to.tokens; t++, results += PANEL_ROWS) {
         float *output = to.output + t * to.stride;
-        for (int32_t i = 0; i < to.rows; i += LANES) {
+        UNROLLED
+        for (int32_t i = 0; i < PANEL_ROWS; i += LANES) {
+            if (i >= rows)
+                break;
             vf values = vf_load(results + i);
+            if (to.bias)
+                values += vf_load_some(to.bias + i, rows - i, 0);
             if (to.add)
-                values += vf_load_some(output + i, to.rows - i, 0);
-            vf_store_some(output + i, values, to.rows - i);
+                values += vf_load_some(output + i, rows - i, 0);
+            vf_store_some(output + i, values, rows - i);
         }
     }
+}
+
+static void deliver(const float *results, const cpu_target *target) {
+    if (target->rows == PANEL_ROWS)
+        deliver_rows(results, *target, PANEL_ROWS);
+    else
+        deliver_rows(results, *target, target->rows);
 }

@@ -63,26 +63,36 @@ INLINE vf vf_gelu_slope(vf x) {
     return (x + x * x * x * 0.044715f) * 1.59576912f;
 }
 
-/* The normal distribution's, within 2e-7: formula 7.1.26 of Abramowitz and Stegun. */
-INLINE vf vf_normal_cdf(vf x) {
-    vf t = 1.0f / vf_fma(vf_abs(x), vf_splat(0.3275911f * (float)M_SQRT1_2), vf_splat(1));
-    vf tail = vf_fma(t, vf_splat(1.061405429f), vf_splat(-1.453152027f));
-    tail = vf_fma(tail, t, vf_splat(1.421413741f));
-    tail = vf_fma(tail, t, vf_splat(-0.284496736f));
-    tail = vf_fma(tail, t, vf_splat(0.254829592f));
-    tail *= t * 0.5f * vf_exp2(x * x * (-LOG2_E / 2));
-    return vf_select(x < 0.0f, tail, 1.0f - tail);
+/* It is max(x, 0) - |x| Q(|x|), where Q is the normal distribution's tail. The polynomial was
+ * fitted to Q's logarithm up to 6, and leaves an error of 1e-7. */
+INLINE vf vf_gelu(vf x) {
+    const vf size = vf_abs(x), below = vf_max(-size, vf_splat(-6));
+    vf power = vf_fma(below, vf_splat(2.798102e-5f), vf_splat(0.000722886421f));
+    power = vf_fma(power, below, vf_splat(0.00792235868f));
+    power = vf_fma(power, below, vf_splat(0.053156138f));
+    power = vf_fma(power, below, vf_splat(-0.458971018f));
+    power = vf_fma(power, below, vf_splat(1.1511338f));
+    power = vf_fma(power, below, vf_splat(-1));
+    return vf_fma(below, vf_exp2_near(power), (x + size) * 0.5f);
 }
 
 static void activate(const op_activate *how, const float *input, int32_t count, float *output) {
     const activation_kind kind = how->kind;
     const vf low = vf_splat(how->low), high = vf_splat(how->high);
-    for (int32_t i = 0; i < count; i += LANES) {
+    int32_t i = 0;
+    for (; kind == ACTIVATION_GELU_ERF && i + 4 * LANES <= count; i += 4 * LANES) {
+        vf several[4]; /* side by side, as each is one long chain */
+        UNROLLED
+        for (int32_t v = 0; v < 4; v++)
+            several[v] = vf_gelu(vf_load(input + i + v * LANES));
+        memcpy(output + i, several, sizeof several);
+    }
+    for (; i < count; i += LANES) {
         vf x = vf_load_some(input + i, count - i, 0);
         if (kind == ACTIVATION_GELU_TANH)
             x *= vf_sigmoid(vf_gelu_slope(x));
         else if (kind == ACTIVATION_GELU_ERF)
-            x *= vf_normal_cdf(x);
+            x = vf_gelu(x);
         else if (kind == ACTIVATION_CLAMP)
             x = vf_select(x < low, low, vf_select(x > high, high, x));
         else if (kind == ACTIVATION_AFFINE)

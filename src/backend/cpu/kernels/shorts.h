@@ -2,38 +2,70 @@
 #pragma once
 
 #if DOT_HAS_SHORTS
-typedef int16_t vs __attribute__((vector_size(LANES * 2)));
+typedef int32_t two_vi __attribute__((vector_size(LANES * 8)));
+typedef int16_t vs __attribute__((vector_size(LANES * 4)));
 
 /* A dot product is at most the product of two lengths, so with none above this, no sum overflows.
  * That leaves a typical value 12 bits. */
 #define LONGEST_SPAN 46000.0f
 
-static float short_scale(const float *values, int32_t count) {
-    vf peaks = vf_splat(1e-15f), squares = {0};
-    for (int32_t i = 0; i < count; i += LANES) {
-        vf next = vf_load_some(values + i, count - i, 0);
-        peaks = vf_max(peaks, vf_abs(next));
-        squares = vf_fma(next, next, squares);
+enum { BLOCK_VECTORS = BLOCK_COLUMNS / LANES };
+
+/* A sum for each vector of a block, so that none waits for another. */
+INLINE float short_scale(const float *values, const int32_t count) {
+    vf peaks[BLOCK_VECTORS] = {vf_splat(1e-15f)}, squares[BLOCK_VECTORS] = {0};
+    for (int32_t block = 0; block < count; block += BLOCK_COLUMNS) {
+        UNROLLED
+        for (int32_t v = 0; v < BLOCK_VECTORS; v++) {
+            int32_t at = MIN(block + v * LANES, count);
+            vf next = vf_load_some(values + at, count - at, 0);
+            peaks[v] = vf_max(peaks[v], vf_abs(next));
+            squares[v] = vf_fma(next, next, squares[v]);
+        }
     }
-    float by_peak = vf_top(peaks) / INT16_MAX, by_length = sqrtf(vf_sum(squares)) / LONGEST_SPAN;
+    UNROLLED
+    for (int32_t v = 1; v < BLOCK_VECTORS; v++) {
+        peaks[0] = vf_max(peaks[0], peaks[v]);
+        squares[0] += squares[v];
+    }
+    float by_peak = vf_top(*peaks) / INT16_MAX, by_length = sqrtf(vf_sum(*squares)) / LONGEST_SPAN;
     return by_peak > by_length ? by_peak : by_length; /* which carries a NaN on to the result */
+}
+
+/* Returns where the tile's next span begins. */
+INLINE uint8_t *pack_short_span(const float *values, const int32_t count, uint8_t *tile,
+                                size_t token, size_t tokens) {
+    const float scale = ((float *)tile)[token] = short_scale(values, count);
+    const vf inverse = vf_splat(1 / scale);
+    tile += tokens * sizeof(float);
+    for (int32_t block = 0; block < count;
+         block += BLOCK_COLUMNS, tile += tokens * BLOCK_COLUMNS * sizeof(int16_t)) {
+        UNROLLED
+        for (int32_t i = 0; i < BLOCK_COLUMNS; i += 2 * LANES) {
+            union {
+                vf halves[2];
+                two_vi whole;
+            } rounded;
+            UNROLLED
+            for (int32_t half = 0; half < 2; half++) {
+                int32_t at = MIN(block + i + half * LANES, count);
+                rounded.halves[half] =
+                    vf_fma(vf_load_some(values + at, count - at, 0), inverse, vf_splat(ROUNDER));
+            }
+            vs codes = __builtin_convertvector(rounded.whole, vs);
+            memcpy(tile + (token * BLOCK_COLUMNS + (size_t)i) * sizeof(int16_t), &codes,
+                   sizeof codes);
+        }
+    }
+    return tile;
 }
 
 static void pack_shorts(const float *row, int32_t columns, uint8_t *tile, size_t token,
                         size_t tokens) {
-    for (int32_t start = 0; start < columns; start += SHORT_SPAN) {
-        const int32_t end = MIN(start + SHORT_SPAN, columns);
-        const float scale = ((float *)tile)[token] = short_scale(row + start, end - start);
-        const vf inverse = vf_splat(1 / scale);
-        tile += tokens * sizeof(float);
-        for (int32_t at = start; at < end; tile += tokens * BLOCK_COLUMNS * sizeof(int16_t))
-            for (size_t i = 0; i < BLOCK_COLUMNS; i += LANES, at += LANES) {
-                vf rounded = vf_fma(vf_load_some(row + MIN(at, end), end - at, 0), inverse,
-                                    vf_splat(ROUNDER));
-                vs codes = __builtin_convertvector((vi)rounded, vs);
-                memcpy(tile + (token * BLOCK_COLUMNS + i) * sizeof(int16_t), &codes, sizeof codes);
-            }
-    }
+    for (; columns >= SHORT_SPAN; columns -= SHORT_SPAN, row += SHORT_SPAN)
+        tile = pack_short_span(row, SHORT_SPAN, tile, token, tokens);
+    if (columns)
+        pack_short_span(row, columns, tile, token, tokens);
 }
 
 INLINE place add_short_block(vi sums[][PANEL_VECTORS], place at, size_t ahead_step,
