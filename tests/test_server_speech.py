@@ -25,6 +25,7 @@ def audio_of(server, key="none"):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:deprecated")  # the SDK marks one overload of translations
 def test_the_sdk_gets_every_format(server):
     model, asked = random_whisper(), {"model": "whisper-1", "file": warble(3)}
     with audio_of(server) as audio:
@@ -44,6 +45,7 @@ def test_the_sdk_gets_every_format(server):
         assert json.loads(audio.translations.with_raw_response.create(**asked).text) == wanted
 
 
+@pytest.mark.threads
 def test_a_stream_adds_up_to_the_text(server):
     with audio_of(server) as audio:
         *deltas, done = audio.transcriptions.create(model="any", file=warble(30.2), stream=True)
@@ -51,6 +53,7 @@ def test_a_stream_adds_up_to_the_text(server):
     assert "".join(event.delta for event in deltas) == done.text
 
 
+@pytest.mark.threads
 def test_requests_in_a_batch_get_what_they_get_alone(server):
     sound = warble(3).read_bytes()
     bodies = [form(file=sound, response_format="verbose_json", prompt="a" * n) for n in range(4)]
