@@ -7,7 +7,7 @@ endif()
 # Each unit/test_*.c is a cmocka program.
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
 if(INGLE_SANITIZE STREQUAL thread)
-  list(FILTER unit_tests INCLUDE REGEX "(thread_pool|engine)[^/]*$")
+  list(FILTER unit_tests INCLUDE REGEX "(thread_pool|engine|offload_host)[^/]*$")
 endif()
 foreach(source ${unit_tests})
   get_filename_component(name ${source} NAME_WE)
