@@ -21,7 +21,8 @@ int32_t program_longest_window(const program *code);
 
 enum { OP_VIEWS = 4 };
 
-/* What an op needs in a slice: its output, its inputs, and what an ATTEND's KV_WRITE stores. */
+/* What one of a program's ops needs in a slice: its output, its inputs, and what an ATTEND's
+ * KV_WRITE stores. */
 typedef struct op_views {
     view items[OP_VIEWS];
 } op_views;

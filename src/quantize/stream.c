@@ -147,7 +147,7 @@ bool stream_run(stream *self, size_t index, const op *action, ingle_error *error
                    (size_t)output.width * sizeof(float));
     else if (output.width && !run_slice(self, index, action, error))
         return false;
-    op_views named = program_views(self->code, action);
+    op_views named = program_views(self->code, &self->code->ops[index]);
     for (const view *part = named.items; part < named.items + OP_VIEWS; part++)
         if (part->width && !program_needs(self->code, index + 1, part->buffer))
             self->buffers[part->buffer].is_spare = true;
