@@ -345,7 +345,7 @@ def test_pull_then_list_then_run(hub):
     assert "Downloaded model.safetensors" in done.stderr and "\r" not in done.stderr
     [row] = json.loads(output(INGLE, "list", "--json"))
     assert (row["id"], row["folder"] + "\n") == (default, done.stdout.decode())
-    assert re.search(rf"\n{default} +llama +[\d.]+ MB +ready\n", output(INGLE, "list"))
+    assert re.search(rf"\n{default} +llama +generate +[\d.]+ MB +ready\n", output(INGLE, "list"))
     assert output(INGLE, "run", "ponder", env={"HF_HUB_OFFLINE": "1"}) == "Done.\n"
     done = attempt(INGLE, "pull", "maker/absent")
     assert (done.returncode, done.stdout) == (1, b"") and "maker/absent" in done.stderr

@@ -63,7 +63,8 @@ static bool open_stage(sensing *self, const char *name, medium kind, int32_t ind
                        .info = &(ingle_model_info){.weight_bytes = weight_bytes_of(code)},
                        .keeps_limits = true,
                        .limits = limits_of(self->half, kind, index, rows)};
-    if (stage->device && memcmp(&where.limits, &stage->limits, sizeof where.limits) == 0)
+    if (stage->device && where.limits.tokens == stage->limits.tokens &&
+        where.limits.sequences == stage->limits.sequences)
         return true;
     close_stage(stage);
     bool ok = placement_choose(&where, error);

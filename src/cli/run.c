@@ -33,7 +33,7 @@ static const flag run_flags[] = {
     {"image", "FILE", flag_media, offsetof(run_settings, media[0]),
      "A JPEG, PNG or WebP image for the model to see; may be repeated", .letter = 'i'},
     {"audio", "FILE", flag_media, offsetof(run_settings, media[1]),
-     "A WAV, FLAC, Ogg or MP3 recording for the model to hear; may be repeated"},
+     "A recording, such as WAV or MP3, for the model to hear; may be repeated"},
     {"json-schema", "FILE", flag_name, offsetof(run_settings, schema),
      "Answer with JSON that this schema accepts: a file, or the schema itself"},
     {"think", NULL, flag_thinking, offsetof(run_settings, talk.past.thinking),
