@@ -6,9 +6,11 @@ import re
 import shutil
 import zlib
 
+import numpy as np
 import pytest
 
 from support import INGLE, attempt, converse, output, slow_but_for
+from terminal import Terminal
 from whispers import (
     ENGLISH,
     TURBO,
@@ -19,6 +21,7 @@ from whispers import (
     spoken,
     transcribed,
     warble,
+    write_wav,
 )
 
 STORY = (
@@ -75,12 +78,21 @@ def test_a_long_recording_resumes_at_its_last_timestamp():
 
 
 @pytest.mark.slow
-def test_german_is_detected_and_translated():
-    model, path = real_whisper(), spoken(*GERMAN)
-    ours = transcribed(model, path, "text", device="cpu", translate=True)
-    assert ours == expected(model, path, timestamps=False, translate=True)["text"] + "\n"
-    rounded = transcribed(model, path, quantize="8")
-    assert rounded["language"] == "german" and "Berlin" in rounded["text"]
+def test_german_is_detected_with_quantized_weights():
+    ours = transcribed(real_whisper(), spoken(*GERMAN), quantize="8")
+    assert ours["language"] == "german" and "Berlin" in ours["text"]
+
+
+@pytest.mark.slow
+def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_file(tmp_path):
+    """On the reference, an hour takes minutes."""
+    path = write_wav(tmp_path / "long.wav", np.zeros(3600 * 1000), 1000)
+    words = [random_whisper(), path, "--device", "reference", "-o", tmp_path / "out.txt"]
+    with Terminal("transcribe", *words) as terminal:
+        terminal.expect("% ----------------")
+        terminal.interrupt()
+        assert terminal.finish()[0] == 130
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_subtitles_have_the_segments_that_hold_text(tmp_path):

@@ -8,14 +8,15 @@ import pytest
 
 from support import INGLE, output
 from test_hub import home, hub
-from whispers import BASE, random_whisper
+from whispers import random_whisper
 
 __all__ = ["home", "hub"]  # fixtures
 
 
 @pytest.mark.slow
 def test_other_precisions_beside_the_weights_are_left_alone(hub, tmp_path):
-    model = shutil.copytree(random_whisper(**BASE), tmp_path / "model")  # its header is vetted
+    large = random_whisper(vocab_size=35000)  # enough for its header to be vetted
+    model = shutil.copytree(large, tmp_path / "model")
     os.link(model / "model.safetensors", model / "model.fp32-00001-of-00002.safetensors")
     hub.publish("some/whisper", {path.name: path.read_bytes() for path in model.iterdir()})
     pulled = Path(output(INGLE, "pull", "some/whisper").strip())
