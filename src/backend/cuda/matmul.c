@@ -1,6 +1,7 @@
 /* Matmuls: which kernel runs one, and how its work is cut up. */
 #include "backend/cuda/device.h"
 
+#include "backend/cuda/fp8.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -178,6 +179,7 @@ void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *sha
         return;
     cuda_gating rest = cuda_defer_gates(&job, device->prepared);
     if (!cuda_stream_matmul(device, matmul, &job))
-        multiply(device, job);
+        if (!cuda_fp8_multiply(device, source, job))
+            multiply(device, job);
     cuda_apply_gates(&device->card, rest, job.tokens);
 }
