@@ -115,7 +115,9 @@ def open_llama(folder: Path, arguments: argparse.Namespace, threads: int) -> dic
             file.flush()
             flags = f"-t {threads} -b 512 -ub 512 -fa {flash} --device none --no-warmup".split()
             flags += ["--embd-output-format", "array"]
-            return json.loads(peer.run(program, "-m", model, "-f", file.name, *flags))
+            text = peer.run(program, "-m", model, "-f", file.name, *flags)
+        # It may exit before its log has printed the last rows.
+        return [json.loads(row) for row in re.findall(r"\[[^][]+\]", text)]
 
     def with_setting(kind: str, flash: str) -> Run:
         model = arguments.cache / f"{MODEL.partition('/')[2]}-{kind}.gguf"
@@ -143,7 +145,7 @@ def fastest(runs: dict[str, Run], sample: list[str]) -> dict[str, Run]:
 
 
 def least_cosine(first: Any, second: Any) -> float:
-    first, second = np.array(first), np.array(second)
+    first, second = np.array(first), np.array(second)[: len(first)]
     lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
     return float(((first * second).sum(axis=1) / lengths).min())
 

@@ -20,6 +20,7 @@ ADAPTER = {"adapter_config.json", "adapter_model.safetensors", "adapters.safeten
 NOT_COPIED = {"hf_quant_config.json", "quantize_config.json", "quant_config.json"}
 POOLING = "1_Pooling/config.json"  # modules.json names it
 FOR_EMBEDDING = {"modules.json", "config_sentence_transformers.json", POOLING}
+FOR_EMBEDDING |= {"sentence_bert_config.json", "vocab.txt"}
 
 
 def read_by_the_library():

@@ -54,7 +54,7 @@ const model_file model_files[] = {
     {"tokenizer.model", FOR_OTHERS},
     {"tokenizer*", MODEL_COPIED},
     {"vocab.json", FOR_OTHERS},
-    {"vocab.tx[t]", MODEL_TEXT}, /* only if it is listed */
+    {"vocab.txt", OURS},
     {"vocab.*", MODEL_COPIED},
     {"merges.txt", FOR_OTHERS},
 

@@ -101,9 +101,10 @@ static size_t strip(const decoder_step *step, char *token, size_t size) {
 }
 
 static size_t part_words(const decoder_step *step, bool at_start, char *token, size_t size) {
-    static const char *const tidier[][2] = {
-        {" .", "."},   {" ?", "?"},     {" !", "!"},   {" ,", ","},           {" ' ", "'"}, {" n't", "n't"},
-        {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"}};
+    static const char *const tidier[][2] = {{" .", "."},     {" ?", "?"},           {" !", "!"},
+                                            {" ,", ","},     {" ' ", "'"},          {" n't", "n't"},
+                                            {" 'm", "'m"},   {" do not", " don't"}, {" 's", "'s"},
+                                            {" 've", "'ve"}, {" 're", "'re"}};
     if (!at_start && slice_starts_with((slice){token, size}, step->from)) {
         memmove(token, token + step->from.size, size -= step->from.size);
     } else if (!at_start) {

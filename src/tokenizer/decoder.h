@@ -9,7 +9,7 @@ typedef struct decoder_step {
     slice from, to;      /* REPLACE; STRIP and WORDS have `from` alone */
     bool drops_at_start; /* REPLACE: the first token of a text gets nothing for `from` */
     int32_t left, right; /* STRIP: the most to take from each side */
-    bool cleans_up; /* WORDS: no space comes before a full stop and its like */
+    bool cleans_up;      /* WORDS: no space comes before a full stop and its like */
 } decoder_step;
 
 typedef struct decoder {

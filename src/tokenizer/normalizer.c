@@ -62,7 +62,8 @@ static bool read_bert(normalizer *rules, const json_object *settings, ingle_erro
     rules->steps[rules->count++] = first;
     if (strips_accents) {
         rules->steps[rules->count++] = (normalizer_step){NORMALIZE_FORM};
-        rules->steps[rules->count++] = (normalizer_step){NORMALIZE_DROP, .drops = unicode_is_accent};
+        rules->steps[rules->count++] =
+            (normalizer_step){NORMALIZE_DROP, .drops = unicode_is_accent};
     }
     if (lowers)
         rules->steps[rules->count++] = (normalizer_step){NORMALIZE_CASE};
@@ -73,7 +74,9 @@ bool normalizer_read(normalizer *rules, const json_object *settings, ingle_error
     settings_steps steps = {0};
     bool ok = settings_flatten(settings, "normalizers", &steps, error);
     for (int i = 0; ok && i < steps.count; i++)
-        ok = settings_is(steps.items[i], "BertNormalizer") ? read_bert(rules, steps.items[i], error) : read_step(&rules->steps[rules->count++], steps.items[i], error);
+        ok = settings_is(steps.items[i], "BertNormalizer")
+                 ? read_bert(rules, steps.items[i], error)
+                 : read_step(&rules->steps[rules->count++], steps.items[i], error);
     return ok;
 }
 
@@ -257,7 +260,8 @@ static void lower_case(marked_text text, marked_buffer *out) {
             size_t at = out->text.size;
             add_part(out, text, start, end);
             for (char *ascii = out->text.data; at < out->text.size; at++)
-                ascii[at] = (char)(ascii[at] >= 'A' && ascii[at] <= 'Z' ? ascii[at] | 0x20 : ascii[at]);
+                ascii[at] =
+                    (char)(ascii[at] >= 'A' && ascii[at] <= 'Z' ? ascii[at] | 0x20 : ascii[at]);
             continue;
         }
         uint32_t code = unicode_next(text.data, &end);

@@ -34,13 +34,13 @@ typedef struct normalizer_step {
         NORMALIZE_BERT,
         NORMALIZE_MAP,
     } kind;
-    bool compose, compatible; /* FORM */
-    bool left, right;         /* STRIP */
-    slice content;            /* PREPEND, REPLACE */
-    pattern sought;           /* REPLACE */
+    bool compose, compatible;     /* FORM */
+    bool left, right;             /* STRIP */
+    slice content;                /* PREPEND, REPLACE */
+    pattern sought;               /* REPLACE */
     bool (*drops)(uint32_t code); /* DROP */
-    bool cleans, parts_chinese; /* BERT */
-    charsmap map; /* MAP */
+    bool cleans, parts_chinese;   /* BERT */
+    charsmap map;                 /* MAP */
 } normalizer_step;
 
 typedef struct normalizer {

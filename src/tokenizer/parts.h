@@ -24,11 +24,12 @@ struct tokenizer {
     unigram scored;
     token_list opening, closing; /* what the post-processor puts around a text */
     pair_frame pair;
-    bool opens_chats;            /* see tokenizer_chat_opening */
+    bool opens_chats; /* see tokenizer_chat_opening */
     decoder decoder;
 };
 
 /* Sets `opening`, `closing` and `pair`. `settings` may be NULL. */
 bool post_processor_read(tokenizer *result, const json_object *settings, ingle_error *error);
-/* Makes `pair` of `opening` and `closing`. With `has_types` it is BERT's, and otherwise RoBERTa's. */
+/* Makes `pair` of `opening` and `closing`. With `has_types` it is BERT's, and otherwise RoBERTa's.
+ */
 bool post_processor_frame_pair(tokenizer *result, bool has_types, ingle_error *error);

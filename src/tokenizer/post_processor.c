@@ -68,7 +68,8 @@ static bool read_pair_template(tokenizer *result, const json_object *step, ingle
     json_object *pieces = json_get(step, "pair");
     pair->before.count = pair->between.count = pair->after.count = pair->typed_between = 0;
     for (size_t at = 0, texts = 0; at < json_length(pieces); at++) {
-        json_object *piece = json_object_array_get_idx(pieces, at), *ids = ids_of_piece(step, piece);
+        json_object *piece = json_object_array_get_idx(pieces, at),
+                    *ids = ids_of_piece(step, piece);
         if (is_text_piece(piece) && texts < 2) {
             texts++;
             pair->has_types = is_second_type(piece);

@@ -65,7 +65,8 @@ static bool encode_word(void *user, slice word) {
     if (job->parts->kind == WORDS_BY_WORDPIECE)
         return wordpiece_encode(&job->parts->pieces, word, job->marks, job->ids, job->error);
     if (job->parts->kind == WORDS_BY_UNIGRAM)
-        return unigram_encode(&job->parts->scored, word, job->marks, &job->scoring, job->ids, job->error);
+        return unigram_encode(&job->parts->scored, word, job->marks, &job->scoring, job->ids,
+                              job->error);
     return bpe_encode(&job->parts->model, word, job->marks, &job->merging, job->ids, job->error);
 }
 
