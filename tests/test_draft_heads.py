@@ -8,6 +8,7 @@ from checkpoints import tiny
 from draft_heads import EAGLES, KINDS, MTP_FAMILIES, deep_model, mtp_model, run
 from families import MODELS
 from forward import log_softmax
+from support import ROOT, driver
 
 LIMIT = 5e-5
 
@@ -66,3 +67,14 @@ def test_dflash(name):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_cpu_drafts_as_the_reference_does(kind):
     draft_heads.assert_like_reference(kind, "cpu", 0.01)
+
+
+@pytest.mark.slow
+def test_a_trained_layer_is_accepted_as_in_transformers(tmp_path, monkeypatch):
+    """A near tie may part one answer from the oracle's."""
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    import train_mtp
+
+    flags = ["--steps=40", "--texts=32", "--prompts=4", "--device=reference"]
+    got = train_mtp.main([str(tmp_path / "a"), *flags, f"--driver={driver('draft_head_driver')}"])
+    assert got["answers alike in every step"] >= 0.75 and got["ingle"] > got["untrained"] + 0.5

@@ -6,14 +6,21 @@
 
 static const double PRIOR = 0.75;
 static const float MEMORY = 0.985f, MOST_TRIES = 300; /* of odds, from one cycle to the next */
-static const float IDLE_MEMORY = 0.998f;              /* while there are no drafts to learn from */
+static const float IDLE_MEMORY = 0.9995f;             /* while there are no drafts to learn from */
 static const double MARGIN = 1.03;                    /* by which drafting must beat none */
 static const double TRIAL_SHARE = 0.002; /* of all time, that trying a depth may lose */
+static const double NEAR_BEST = 0.17;    /* a loss for which a depth is tried at once */
 static const double MOST_LOST = 3;       /* that a trial counts as, so that no mistake lasts */
 /* One stall must count little, even against a guess. */
 static const double MOST_SURPRISE = 1.4, MOST_FIRST_SURPRISE = 1.8;
 
-enum { LEAST_TRIAL_GAP = 12, LEAST_STEADY = 2, TELLING_CYCLES = 3, SURE_TIMINGS = 3 };
+enum {
+    LEAST_TRIAL_GAP = 12,
+    LEAST_STEADY = 2,
+    TELLING_CYCLES = 3,
+    SURE_TIMINGS = 3,
+    FEW_TRIES = 40
+};
 
 double depths_chance(const depths *self, int32_t ahead) {
     double chance = PRIOR;
@@ -33,6 +40,9 @@ double depths_tokens(const depths *self, int32_t depth) {
 }
 
 void depths_score(depths *self, int32_t drafted, int32_t accepted) {
+    forecast_odds *first = self->odds;
+    if (self->is_idle && accepted > 0 && first->tries < FEW_TRIES) /* the text may have changed */
+        *first = (forecast_odds){first->hits / 2, first->tries / 2};
     for (int32_t i = 0; i < MIN(accepted + 1, drafted); i++) {
         self->odds[i].hits += (float)(i < accepted);
         self->odds[i].tries++;
@@ -106,16 +116,15 @@ void depths_time(depths *self, int32_t sequences, int32_t depth, double seconds)
 
 /* ---- Choosing -------------------------------------------------------------------------------- */
 
-/* Whether the time that a depth would lose is small, beside that since it was last tried. */
+/* Whether the time that a depth would lose is small, beside that since it was last tried. Where no
+ * drafts are best, the chance that was assumed may be far too high. */
 static bool is_worth_trying(const depth_costs *known, const double *rates, int32_t depth,
-                            int32_t best) {
-    double lost = 1 - rates[depth] / rates[best];
-    int64_t idle = known->cycles - known->tried_at[depth];
-    if (known->tried_at[depth] == 0 && lost < 0.15)
-        return true;
+                            int32_t best, double tokens) {
+    double lost = rates[best] / rates[depth] * (best ? 1 : tokens) - 1;
     double share = TRIAL_SHARE * (known->timings[depth] < SURE_TIMINGS ? 4 : 1);
-    return idle >= LEAST_TRIAL_GAP &&
-           (double)idle * share > MIN(rates[best] / rates[depth] - 1, MOST_LOST);
+    int64_t idle = known->cycles - known->tried_at[depth];
+    return (known->tried_at[depth] == 0 && lost < NEAR_BEST) ||
+           (idle >= LEAST_TRIAL_GAP && (double)idle * share > MIN(lost, MOST_LOST));
 }
 
 int32_t depths_choose(depths *self, int32_t sequences, int32_t most) {
@@ -134,8 +143,10 @@ int32_t depths_choose(depths *self, int32_t sequences, int32_t most) {
     bool is_settled = self->last_sequences == sequences && self->last_depth == best &&
                       self->steady >= LEAST_STEADY;
     for (size_t i = 0; is_settled && chosen == best && i < COUNT_OF(trials); i++)
-        if (trials[i] >= 0 && trials[i] <= most && is_worth_trying(known, rates, trials[i], best))
+        if (trials[i] >= 0 && trials[i] <= most &&
+            is_worth_trying(known, rates, trials[i], best, depths_tokens(self, trials[i])))
             chosen = trials[i];
+    self->is_idle = best == 0;
     known->tried_at[chosen] = ++known->cycles;
     forget(self, chosen);
     return chosen;

@@ -27,6 +27,7 @@ typedef struct depths {
     int32_t steady;                     /* timed cycles since either changed */
     bool has_switched;                  /* it was the depth that did */
     bool has_unit;                      /* from more than one cycle */
+    bool is_idle;                       /* no drafts are best, and any are a trial */
 } depths;
 
 /* That draft number `ahead`, from 0, is right if those before it are. */

@@ -248,7 +248,8 @@ static double simulate(depths *self, situation at, int32_t cycles, uint64_t *ran
 TEST(the_depth_settles_near_the_best) {
     const situation all[] = {{1, 0.8, 0.02, 0.12}, {1, 0.8, 0.3, 0.2},    {1, 0.95, 0.01, 0.05},
                              {1, 0, 0.02, 0.12},   {1, 0.5, 0.9, 0.2},    {1, 0.4, 0.02, 0.12},
-                             {8, 0.8, 0.02, 0.12}, {128, 0.8, 0.5, 0.12}, {128, 0, 0.01, 0.12}};
+                             {8, 0.8, 0.02, 0.12}, {128, 0.8, 0.5, 0.12}, {128, 0, 0.01, 0.12},
+                             {1, 0.12, 0.05, 0.15}};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         double first = 0, settled = 0;
         for (uint64_t seed = 0; seed < 10; seed++) {
@@ -262,11 +263,15 @@ TEST(the_depth_settles_near_the_best) {
 }
 
 TEST(drafting_returns_with_easier_text) {
-    depths self = {0.15, 0.15};
-    uint64_t random = 0;
-    simulate(&self, (situation){1, 0, 0.02, 0.12}, 1000, &random);
-    simulate(&self, (situation){1, 0.8, 0.02, 0.12}, 300, &random);
-    assert_true(simulate(&self, (situation){1, 0.8, 0.02, 0.12}, 300, &random) > 0.93);
+    double share = 0;
+    for (uint64_t seed = 0, random; (random = seed) < 10; seed++) {
+        depths self = {0.15, 0.15};
+        simulate(&self, (situation){1, 0, 0.02, 0.12}, 1000, &random);
+        simulate(&self, (situation){1, 0.8, 0.02, 0.12}, 300, &random);
+        share += simulate(&self, (situation){1, 0.8, 0.02, 0.12}, 300, &random) / 10;
+    }
+    print_message("%.3f\n", share);
+    assert_true(share > 0.93);
 }
 
 TEST(a_long_pause_does_not_fix_the_depth) {
