@@ -115,7 +115,9 @@ def test_files_that_were_joined_are_heard_to_the_end(names, files, decode):
     assert len(samples) >= 2 * RATE - 2 and loudness(samples[-RATE:]) > 0.45
 
 
-@pytest.mark.parametrize("name", ["plain.wav", "tagged.mp3", "stream.aac", "chrome.webm"])
+@pytest.mark.parametrize(
+    "name", ["plain.wav", "stereo.flac", "tagged.mp3", "stream.aac", "chrome.webm"]
+)
 def test_a_recording_that_was_cut_off_gives_what_it_has(name, files, decode):
     data = (files / name).read_bytes()
     assert RATE * 0.5 < len(decode(data[: len(data) * 4 // 5])) < RATE
@@ -140,12 +142,14 @@ def test_an_mp3_may_begin_in_the_middle_of_a_frame(files, decode):
 
 def test_bad_files_are_refused_by_cause(files, decode, tmp_path):
     noise = np.random.default_rng(0).bytes(200000)
+    flac = (files / "stereo.flac").read_bytes()
     playlist = f"ffconcat version 1.0\nfile '{files / 'tone.wav'}'\n".encode()
     for data, request, words in [
         (b"", {}, "is empty"),
         (noise, {}, "no format that ingle knows"),
         (playlist, {}, "no format that ingle knows"),
         (b"fLaC" + noise, {}, "the FLAC file cannot be decoded"),
+        (flac[:20000] + noise + flac[20000:], {}, "the FLAC file cannot be decoded"),
         ((files / "memo.m4a").read_bytes()[:2000], {}, "the M4A or MP4 file cannot be decoded"),
         (files / "mute.mkv", {}, "has no sound"),
         (write_wav(tmp_path / "slow.wav", TONE, 999), {}, "999 samples a second"),

@@ -6,8 +6,8 @@
 
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
 
-/* The first that fits is chosen. A question mark is any byte. None of these formats can refer to
- * another file, as FFmpeg's playlists do. */
+/* The first that fits is chosen. A question mark is any byte. None is a playlist; a QuickTime
+ * track may name another file, which ffmpeg.c does not let it open. */
 static const struct signature {
     const char *bytes;
     size_t size;

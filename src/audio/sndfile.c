@@ -14,7 +14,7 @@ typedef struct sound_file {
     SNDFILE *handle;
     SF_INFO info;
     sf_count_t frames_left; /* what follows them, such as a tag, is no fault */
-    bool is_ogg;
+    bool is_ogg, has_sound;
     float samples[BLOCK_FLOATS];
 } sound_file;
 
@@ -99,7 +99,9 @@ static bool next_block(void *state, audio_block *block, ingle_error *error) {
         int32_t channels = self->info.channels;
         sf_count_t frames = sf_readf_float(self->handle, self->samples, BLOCK_FLOATS / channels);
         self->frames_left -= frames;
-        if (sf_error(self->handle) && self->frames_left > 0)
+        self->has_sound |= frames > 0;
+        bool is_cut_off = self->source->at >= source_size(self->source);
+        if (sf_error(self->handle) && self->frames_left > 0 && !(is_cut_off && self->has_sound))
             return error_set(error, INGLE_ERROR_FORMAT, "%s", sf_strerror(self->handle));
         *block =
             (audio_block){self->samples, (size_t)MAX(frames, 0), channels, self->info.samplerate};
