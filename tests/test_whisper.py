@@ -13,10 +13,13 @@ from support import INGLE, attempt, converse, output, slow_but_for
 from terminal import Terminal
 from whispers import (
     ENGLISH,
+    RATE,
     TURBO,
     expected,
     random_whisper,
+    read_wav,
     real_whisper,
+    recording,
     segments_of,
     spoken,
     transcribed,
@@ -25,12 +28,9 @@ from whispers import (
 )
 
 STORY = (
-    "The old lighthouse keeper climbed the stairs every evening at seven. He cleaned the great "
-    "lamp, and then he wrote the weather in his book. One night a storm came in from the west, and "
-    "a small fishing boat lost its way. The keeper rang the bell until morning. When the sun rose, "
-    "the boat was safe in the harbor, and the captain came to thank him. They drank coffee "
-    "together, and they talked about the sea. After that day, they were friends for many years. "
-    "The children of the village still tell this story to every visitor who comes in the summer."
+    "The old lighthouse keeper climbed the stairs every evening at seven.",
+    "One night a storm came in from the west. When the sun rose, the boat was safe in the harbor, "
+    "and the captain came to thank him.",
 )
 GERMAN = ("Guten Morgen. Ich möchte heute mit dem Zug nach Berlin fahren.", "de")
 RANDOM = {
@@ -67,7 +67,11 @@ def test_the_reference_is_closer_still():
 
 @pytest.mark.slow
 def test_a_long_recording_resumes_at_its_last_timestamp():
-    model, path = real_whisper(), spoken(STORY)
+    def write(path):  # after a pause, the first window ends in mid-sentence
+        before, after = (read_wav(spoken(part)) for part in STORY)
+        write_wav(path, np.concatenate([before, np.zeros(23 * RATE - len(before)), after]))
+
+    model, path = real_whisper(), recording(f"story-{len(str(STORY))}", write)
     ours = transcribed(model, path, device="cpu")
     assert_alike(ours, expected(model, path), 0.05)
     assert ours["language"] == "english" and "captain" in ours["text"]
