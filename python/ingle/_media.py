@@ -84,9 +84,10 @@ def load(value: Any) -> Any:
 def load_audio(value: Any) -> Any:
     """A file, or samples: alone, or with their rate as vLLM and `datasets` pair them."""
     rate = AUDIO_RATE
-    if isinstance(value, (*BYTES, str, os.PathLike)):
-        is_read = isinstance(value, BYTES)
-        data = bytes(value) if is_read else read_file(value, "recording", _capi.MAX_CLIP_BYTES)
+    if isinstance(value, str | os.PathLike):
+        value = read_file(value, "recording", _capi.MAX_CLIP_BYTES)
+    if isinstance(value, BYTES):
+        data = bytes(value)
         return _capi.Audio(data, len(data))
     if isinstance(value, Mapping) and "array" in value:
         value, rate = value["array"], value.get("sampling_rate", rate)

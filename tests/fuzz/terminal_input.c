@@ -14,7 +14,7 @@ static void find_paths(const char *text) {
     typed_path path;
     size_t size = strlen(text);
     for (size_t at = 0; at < size; at++)
-        assert(at + typed_path_find(text, at, typed_path_has_image_name, &path) <= size);
+        assert(at + typed_path_find(text, at, typed_path_has_media_name, &path) <= size);
     assert(typed_path_read(text, &path) <= size);
     typed_path_read_all(text, &path);
 }
