@@ -103,6 +103,15 @@ static bool has_processor(const hub_repository *repository) {
            mentions(repository, "processor_config.json", "\"image_processor\"");
 }
 
+/* Without these files an encoder runs, but pools and cuts its texts in the wrong way. */
+static bool has_modules(const hub_repository *repository) {
+    if (repository_has(repository, "modules.json"))
+        return is_settled(repository, "sentence_bert_config.json");
+    return repository_lacks(repository, "modules.json") ||
+           !(mentions(repository, "config.json", "Model\"") ||
+             mentions(repository, "config.json", "ForMaskedLM\""));
+}
+
 /* Another program may have fetched only some files. If it left no listing, only what a model can
  * hardly do without is worth asking the hub about. */
 static bool has_text_files(const hub_repository *repository) {
@@ -117,7 +126,7 @@ static bool has_text_files(const hub_repository *repository) {
                            (is_settled(repository, "chat_template.jinja") ||
                             repository_has(repository, "chat_template.json") ||
                             mentions(repository, "tokenizer_config.json", "\"chat_template\"")) &&
-                           has_processor(repository);
+                           has_processor(repository) && has_modules(repository);
     json_object_put(tree);
     return whole;
 }
