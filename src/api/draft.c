@@ -88,7 +88,8 @@ bool draft_open(draft_model *self, const ingle_model_options *options, const tok
     char *text_folder = NULL, *folder = NULL;
     bool ok = open_network(self, options, true, &text_folder, error) &&
               check_vocabulary(self, text_folder, vocabulary, vocab_size, error) &&
-              open_network(self, options, false, &folder, error);
+              open_network(self, options, false, &folder, error) &&
+              (!self->network->code.reads_whole || model_can_predict(self->network, error));
     free(text_folder);
     free(folder);
     return ok || blame(options, error);

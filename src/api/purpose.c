@@ -82,7 +82,8 @@ ingle_purpose api_read_purpose(const char *path) {
         embeds || model_is_encoder(settings) ? INGLE_PURPOSE_EMBED : INGLE_PURPOSE_GENERATE;
     if (strcmp(family, "whisper") == 0)
         purpose = INGLE_PURPOSE_TRANSCRIBE;
-    else if (model_classifies(settings) || modules_rerank(path) || is_named_reranker(family, path))
+    else if (model_classifies(settings) || modules_rerank(path) ||
+             (!embeds && is_named_reranker(family, path)))
         purpose = INGLE_PURPOSE_RERANK;
     json_object_put(settings);
     return purpose;

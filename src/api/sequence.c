@@ -28,7 +28,8 @@ ingle_sequence *ingle_sequence_new(ingle_model *model, ingle_error *error) {
 ingle_sequence *ingle_sequence_new_with_lora(ingle_model *model, const char *lora,
                                              ingle_error *error) {
     int32_t number;
-    if (!api_has_engine(model, error) || !loras_pick(&model->loras, lora, &number, error))
+    if (!api_has_engine(model, error) || !model_can_predict(model->network, error) ||
+        !loras_pick(&model->loras, lora, &number, error))
         return NULL;
     ingle_sequence *sequence = mem_array(1, sizeof *sequence);
     if (!sequence) {
