@@ -71,6 +71,15 @@ def test_a_long_input_is_refused_by_its_index_unless_it_may_be_cut(server):
     assert server.ask("/api/embeddings", {"model": "embedder", "prompt": LONG}).status == 400
 
 
+def test_what_is_read_again_for_each_input_has_a_limit(server):
+    long = " " * 250_001
+    for route, body in [
+        (EMBED, {"model": "embedder", "input": "a", "instruction": long}),
+        ("/rerank", PAIRS | {"query": long}),
+    ]:
+        assert "limit of 250 kB" in server.ask(route, body).text
+
+
 @pytest.mark.parametrize("route", ["/v1/rerank", "/v2/rerank", "/rerank"])
 def test_reranking(server, route):
     reply = server.post(route, **PAIRS)

@@ -3,18 +3,21 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import ggufs
+from library import Refused, library
 from support import INGLE, attempt, output, slow_but_for
 from test_hub import cache, home, hub
 from text_models import (
     EMBEDDERS,
     NAMES,
     QUERY,
+    QWEN3,
     RERANKERS,
     STORY,
     TEXTS,
@@ -142,6 +145,32 @@ def test_a_document_cannot_end_a_reranker_s_turn():
     output(INGLE, "embed", *flags, "x" * 20)
 
 
+def test_a_template_loses_only_the_longer_text():
+    def score(query, document, *flags):
+        return embed(text_model("Qwen3-Reranker"), [document], "--query", query, *flags)[0]
+
+    room = 400 - len(QWEN3.format("", "a"))  # a byte is a token, but in these words:
+    room += sum(
+        QWEN3.count(it) * (len(it) - 1) for it in ["<|im_start|>", "<|im_end|>", "yes", "no"]
+    )
+    cut = ["--truncate", "--max-model-len", 400]
+    assert score("x" * 500, "a", *cut) == score("x" * room, "a")
+    assert score("a", "x" * 500, *cut) == score("a", "x" * room)
+    assert 0 < score("x" * 500, "z" * 500, *cut) < 1
+
+
+def test_an_embedder_may_have_rerank_in_its_name(tmp_path):
+    folder = changed("Qwen3-Reranker", tmp_path / "before-reranking", architectures=["Qwen3Model"])
+    assert embed(folder, ["a"]).shape == (1, 64)
+
+
+def test_an_encoder_has_no_logits():
+    with library(text_model("bert")) as api, pytest.raises(Refused, match="no output head"):
+        api.begin()
+    encoder = text_model("gemma")
+    assert "no output head" in refusal(encoder, "a", "--draft-model", encoder)
+
+
 def padded_weights(data):
     """With a further tensor, so large that the header is judged before the rest is fetched."""
     end, size = 8 + int.from_bytes(data[:8], "little"), 17_000_000
@@ -159,6 +188,17 @@ def test_pulling_brings_the_modules_and_vets_the_header(hub):
     assert error_on("distilbert", "reference", model="test/embedder") < EXACT
     [row] = json.loads(output(INGLE, "list", "--json"))
     assert (row["purpose"], row["state"]) == ("embed", "ready")
+
+
+@pytest.mark.parametrize("absent", ["modules.json", "sentence_bert_config.json"])
+def test_what_another_program_left_out_is_fetched(hub, cache, absent):
+    """transformers fetches neither file, and not all versions of ingle fetched the second."""
+    folder = text_model("bert")
+    files = {str(it.relative_to(folder)): it.read_bytes() for it in folder.rglob("*.*")}
+    hub.publish("test/embedder", files)
+    path = Path(output(INGLE, "pull", "test/embedder").strip()) / absent
+    path.unlink()
+    assert error_on("bert", "reference", model="test/embedder") < EXACT and path.exists()
 
 
 # ---- GGUF files, from llama.cpp's converter

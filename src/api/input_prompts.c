@@ -5,7 +5,13 @@
 
 #include <string.h>
 
-enum { MAX_QUERY_BYTES = 250000 }; /* as it is read again for each document */
+enum { MAX_SHARED_BYTES = 250000 }; /* of a query and a prompt, which are read for each input */
+
+static bool check_shared(const char *what, size_t size, ingle_error *error) {
+    return size <= MAX_SHARED_BYTES ||
+           error_set(error, INGLE_ERROR_LIMIT, "the %s is longer than the limit of %s", what,
+                     string_bytes(MAX_SHARED_BYTES).text);
+}
 
 static size_t most_tokens(const ingle_model *model, const ingle_input_options *options) {
     int32_t context = model->info.context ? model->info.context : model->info.trained_context;
@@ -108,7 +114,8 @@ ingle_prompt *ingle_text_prompt(const ingle_model *model, ingle_text text,
     ingle_input_options given = options ? *options : (ingle_input_options){0};
     const tokenizer *vocabulary = model->rules.vocabulary;
     const char *prompt, *written = NULL;
-    if (!api_has_tokenizer(model, error) || !choose_prompt(model, &given, &prompt, error))
+    if (!api_has_tokenizer(model, error) || !choose_prompt(model, &given, &prompt, error) ||
+        !check_shared("prompt", prompt ? strlen(prompt) : 0, error))
         return NULL;
     const buffer *usual = &model->rules.embedding_prompts;
     if (!prompt && text.size && usual->size && !(written = find_written_prompt(usual, text)))
@@ -217,18 +224,39 @@ static bool keep_tokens(const tokenizer *vocabulary, ingle_text *text, size_t mo
     return ok;
 }
 
-/* How many tokens a part of the template's own text has. */
-static bool count_between(const tokenizer *vocabulary, const buffer *text, size_t start, size_t end,
-                          size_t *count, ingle_error *error) {
+typedef struct byte_range {
+    size_t start, end;
+} byte_range;
+
+/* The longest run of the user's text, and what lies from the first run to the last. */
+static void find_user_text(const buffer *origins, byte_range *longest, byte_range *all) {
+    *longest = *all = (byte_range){origins->size, origins->size};
+    for (size_t start = 0, end = 0; start < origins->size; start = ++end) {
+        while (end < origins->size && origins->data[end] == TEXT_USER)
+            end++;
+        if (end - start > longest->end - longest->start)
+            *longest = (byte_range){start, end};
+        if (end > start)
+            *all = (byte_range){MIN(all->start, start), end};
+    }
+}
+
+/* How many tokens come before a part of the text, and after it. */
+static bool count_around(const tokenizer *vocabulary, const buffer *text, const buffer *origins,
+                         byte_range part, size_t *head, size_t *tail, ingle_error *error) {
+    const uint8_t *kinds = (const uint8_t *)origins->data;
     token_list tokens = {0};
-    bool ok = encode_after(vocabulary, NULL, (ingle_text){buffer_string(text) + start, end - start},
-                           false, &tokens, error);
-    *count = tokens.count;
+    bool ok = tokenizer_encode(vocabulary, text->data, part.start, kinds, false, &tokens, error);
+    *head = tokens.count;
+    ok = ok && tokenizer_encode(vocabulary, text->data + part.end, text->size - part.end,
+                                kinds + part.end, false, &tokens, error);
+    *tail = tokens.count - *head;
     free(tokens.ids);
     return ok;
 }
 
-/* What the template writes before all the user's text, and after it, is never cut. */
+/* The longest text alone is cut, if that is enough. What the template writes before all the user's
+ * text, and after it, never is. */
 static ingle_prompt *write_pair(const ingle_model *model, const char *prompt, ingle_text query,
                                 ingle_text document, const ingle_input_options *options,
                                 ingle_error *error) {
@@ -244,13 +272,11 @@ static ingle_prompt *write_pair(const ingle_model *model, const char *prompt, in
               tokenizer_encode(vocabulary, buffer_string(&text), text.size,
                                (const uint8_t *)origins.data, false, &tokens, error);
     if (ok && tokens.count > most) {
-        size_t start = 0, end = text.size;
-        while (start < end && origins.data[start] != TEXT_USER)
-            start++;
-        while (end > start && origins.data[end - 1] != TEXT_USER)
-            end--;
-        ok = count_between(vocabulary, &text, 0, start, &head, error) &&
-             count_between(vocabulary, &text, end, text.size, &tail, error) &&
+        byte_range longest, all;
+        find_user_text(&origins, &longest, &all);
+        ok = count_around(vocabulary, &text, &origins, longest, &head, &tail, error) &&
+             (head + tail < most ||
+              count_around(vocabulary, &text, &origins, all, &head, &tail, error)) &&
              check_length(tokens.count, head + tail, most, options, error);
     }
     if (ok)
@@ -266,13 +292,9 @@ ingle_prompt *ingle_pair_prompt(const ingle_model *model, ingle_text query, ingl
     const char *prompt;
     if (!api_has_engine(model, error) ||
         !ingle_purpose_check(model->info.purpose, INGLE_PURPOSE_RERANK, NULL, error) ||
-        !api_has_tokenizer(model, error) || !choose_prompt(model, &given, &prompt, error))
+        !api_has_tokenizer(model, error) || !choose_prompt(model, &given, &prompt, error) ||
+        !check_shared("query", query.size + (prompt ? strlen(prompt) : 0), error))
         return NULL;
-    if (query.size + (prompt ? strlen(prompt) : 0) > MAX_QUERY_BYTES) {
-        error_write(error, INGLE_ERROR_LIMIT, "the query is longer than the limit of %s",
-                    string_bytes(MAX_QUERY_BYTES).text);
-        return NULL;
-    }
     if (!prompt && model->rules.embedding_prompts.size)
         prompt = model->rules.embedding_prompts.data;
     query.text = query.size ? query.text : "";
