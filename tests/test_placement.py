@@ -226,3 +226,31 @@ def test_too_little_memory_is_refused_before_any_loading(flags, message):
     done = attempt(INGLE, "bench", model, *flags, "--device", "cuda", env=cards(180000))
     assert done.returncode == 1 and re.search(message, done.stderr), done.stderr
     assert peak_of(done.stderr) == 0
+
+
+def test_the_card_keeps_the_experts_for_which_main_memory_has_no_room(tmp_path):
+    """The experts are as large as main memory, of which nine tenths may be taken."""
+    memory = inspect(tiny(), "--device", "cpu")["memory_bytes"]
+    model = sparse_model(tmp_path, 16, memory // (48 * 16 * 3 * 2048 * 2 * 32) * 32)
+    mib = 6000 + memory // 4 // MIB
+    info = inspect(model, env=cards(mib))
+    (_, offloaded), (_, kept) = layers(info)
+    assert offloaded + kept == 48 and kept < 12 and info["placement"].count("caches experts") == 1
+    assert not info["mapped_expert_bytes"] and info["context"] >= 8192
+    assert 0.8 * memory < info["host_bytes"] <= 0.9 * memory
+
+
+def test_what_weights_gain_by_repacking_does_not_shorten_the_steps():
+    """Those of gpt-oss gain more than a quarter of one of these cards."""
+    flags, env = ["shape:gpt-oss-20b", "--max-model-len", 2048], cards(*[3200] * 8)
+    usual, named = (
+        inspect(*flags, *it, env=env) for it in [[], ["--max-num-batched-tokens", 2048]]
+    )
+    assert len(layers(usual)) > 2 and usual["scratch_bytes"] == named["scratch_bytes"]
+
+
+def test_what_experts_gain_as_panels_counts_as_main_memory(tmp_path):
+    """Panels pad the last matrix's 8 columns to 32. Codebooks gain too, by a few per cent."""
+    flags = ["--max-num-batched-tokens", 16, "--threads", 1]
+    info = inspect(sparse_model(tmp_path, 64, 8), *flags, env=cards(4000))
+    assert info["expert_cache_bytes"] and info["host_bytes"] > 48 * 64 * (8 + 8 + 32) * 2048 * 2

@@ -9,6 +9,7 @@
 
 bool deal_cut(deal *self, ingle_error *error) {
     const program *code = self->code;
+    free(self->cuts);
     if (!(self->cuts = mem_array(code->op_count + 1, sizeof *self->cuts)))
         return error_memory(error);
     self->pieces = 1;
@@ -150,9 +151,22 @@ static int32_t fair_start(const deal *self, const seat *place) {
     return first;
 }
 
+static bool keep_pieces(const deal *self, seat *last, ingle_error *error) {
+    uint64_t both = last[-1].room_bytes + last->room_bytes;
+    last->end = self->pieces;
+    if (!give(self, last, last->end - self->kept_pieces, error))
+        return false;
+    last->room_bytes = MIN(seat_bytes(last), both);
+    last[-1].room_bytes = both - last->room_bytes;
+    return fits(last) || error_memory(error);
+}
+
 static bool deal_once(deal *self, bool is_fair, ingle_error *error) {
-    int32_t end = self->pieces;
-    for (seat *place = self->seats + self->count - 1; place > self->seats; place--) {
+    seat *place = self->seats + self->count - 1;
+    if (self->kept_pieces && !keep_pieces(self, place--, error))
+        return false;
+    int32_t end = self->pieces - self->kept_pieces;
+    for (; place > self->seats; place--) {
         place->first = place->end = end;
         place->load = (seat_load){0};
         if (!fill(self, place, is_fair ? fair_start(self, place) : 0, error))

@@ -31,6 +31,9 @@ typedef struct deal {
     /* The first is the host's, which takes what the others have no room for, if it is to. */
     seat seats[SPLIT_MAX_DEVICES];
     int32_t count;
+    /* 0, or the last two seats are one card. The last then takes just so many pieces, whose experts
+     * need no copy in main memory, and leaves the rest of their room to the other. */
+    int32_t kept_pieces;
 } deal;
 
 /* Finds `cuts` (free). The last layer and the head are one piece. */

@@ -244,11 +244,44 @@ static bool take_spread(placement *self, deal *table, ingle_error *error) {
     return ok && self->device;
 }
 
+/* A second back end on the last card takes the last layers, experts and all. */
+static bool keep_experts(placement *self, deal *table, bool *sees_on_gpu) {
+    seat *twin = &table->seats[table->count++];
+    *twin = twin[-1];
+    twin[-1].guest_bytes = 0;
+    table->kept_pieces = 1;
+    if ((twin->device = open_tested(self, twin->name, &(bool){false}, &(ingle_error){0})) &&
+        spread_model(self, table, sees_on_gpu, &(ingle_error){0}))
+        return true;
+    backend_close(twin->device);
+    twin->device = NULL;
+    table->count--;
+    table->kept_pieces = 0;
+    return false;
+}
+
+/* Experts stay in their files only if the card and main memory together cannot hold them. */
+static bool choose_spread(placement *self, deal *table, bool *sees_on_gpu, ingle_error *error) {
+    const seat *last = &table->seats[table->count - 1];
+    const ingle_model_info before = *self->info;
+    if (!spread_model(self, table, sees_on_gpu, error))
+        return false;
+    if (!last->device->offloads_experts || !last->device->maps_experts ||
+        table->count == SPLIT_MAX_DEVICES ||
+        self->info->host_bytes > table->seats->room_bytes + last->load.expert_cache_bytes)
+        return true;
+    *self->info = before;
+    if (keep_experts(self, table, sees_on_gpu))
+        return true;
+    *self->info = before;
+    return spread_model(self, table, sees_on_gpu, error);
+}
+
 static bool spread(placement *self, deal *table, ingle_error *error) {
     put_roomiest_last(table);
     const seat *last = &table->seats[table->count - 1];
     bool sees_on_gpu;
-    if (!open_draft(self, last->name, error) || !spread_model(self, table, &sees_on_gpu, error))
+    if (!open_draft(self, last->name, error) || !choose_spread(self, table, &sees_on_gpu, error))
         return false;
     memcpy(self->device_name, (sees_on_gpu ? last : table->seats)->name, sizeof self->device_name);
     return take_spread(self, table, error);

@@ -221,10 +221,17 @@ static bool try_deal(spreader *self, spread_way way, ingle_error *error) {
     self->last->guest_bytes =
         draft_bytes(draft_of(self->where)) + (self->sees_on_gpu ? self->encoder_bytes : 0);
     /* Looking tokens up costs the CPU nothing. */
-    int32_t on_host =
-        way != ON_GPUS ? INT32_MAX : self->host->device && !self->where->code->ops->layer;
-    if (deal_layers(self->table, on_host, error))
-        return check_host(self, error);
+    deal *table = self->table;
+    int32_t on_host = way != ON_GPUS && !table->kept_pieces
+                          ? INT32_MAX
+                          : self->host->device && !self->where->code->ops->layer;
+    while (deal_layers(table, on_host, error)) {
+        if (check_host(self, error))
+            return true;
+        if (!table->kept_pieces || table->kept_pieces + 1 == table->pieces)
+            return false;
+        table->kept_pieces++;
+    }
     return error->status == INGLE_ERROR_MEMORY && refuse_gpu(self, error);
 }
 
@@ -243,9 +250,13 @@ static bool map_experts(const spreader *self, bool maps) {
     return any;
 }
 
+static uint64_t step_bytes(const ingle_model_info *info) {
+    return info->scratch_bytes - info->state_bytes * (uint64_t)info->sequences;
+}
+
+/* Scratch space includes what all the weights gain by repacking, which no shorter step saves. */
 static bool choose_step(spreader *self, spread_way way, backend_advice *advice,
                         ingle_error *error) {
-    const ingle_model_info *info = self->where->info;
     *advice = self->advice;
     advice->cache_bytes = ENDLESS_BYTES;
     if (way != ON_GPUS || self->table->count == 2) {
@@ -253,12 +264,15 @@ static bool choose_step(spreader *self, spread_way way, backend_advice *advice,
             way == EXPERTS_ON_HOST ? STREAMING_STEP_TOKENS : MIN(advice->tokens, HOST_STEP_TOKENS);
         advice->sequences = MIN(advice->sequences, HOST_SEQUENCES);
     }
+    backend_advice shortest = *advice;
+    shortest.tokens = LEAST_STEP_TOKENS;
+    if (!choose_limits(self, shortest, error))
+        return false;
+    uint64_t most = step_bytes(self->where->info) + self->last->room_bytes / SCRATCH_PARTS;
     for (;; advice->tokens /= 2) {
         if (!choose_limits(self, *advice, error))
             return false;
-        uint64_t scratch = info->scratch_bytes - info->state_bytes * (uint64_t)info->sequences;
-        if (scratch <= self->last->room_bytes / SCRATCH_PARTS ||
-            advice->tokens <= LEAST_STEP_TOKENS)
+        if (step_bytes(self->where->info) <= most || advice->tokens <= LEAST_STEP_TOKENS)
             return true;
     }
 }
@@ -283,7 +297,8 @@ static bool try_way(spreader *self, spread_way way, ingle_error *error) {
     if (!choose_step(self, way, &advice, error))
         return false;
     bool has_choice = self->host->device && !options->kv_cache_bytes;
-    int32_t least = way == ON_GPUS && has_choice ? MIN(SPREAD_LEAST_CONTEXT, info->context) : 0;
+    bool has_fallback = way == ON_GPUS || self->table->kept_pieces;
+    int32_t least = has_fallback && has_choice ? MIN(SPREAD_LEAST_CONTEXT, info->context) : 0;
     uint64_t earlier = UINT64_MAX;
     advice.cache_bytes = first_cache_bytes(self, way);
     for (ingle_error fault = {0};; advice.cache_bytes = MAX(earlier / 8 * 7, 1)) {
@@ -299,12 +314,17 @@ static bool try_way(spreader *self, spread_way way, ingle_error *error) {
     }
 }
 
-static bool try_with_host(spreader *self, spread_way way, ingle_error *error) {
+static bool try_unmapped(spreader *self, spread_way way, ingle_error *error) {
     EACH_GPU(place, self->table) {
-        place->device->offloads_experts = way == EXPERTS_ON_HOST;
+        place->device->offloads_experts =
+            way == EXPERTS_ON_HOST && !(self->table->kept_pieces && place == self->last);
     }
     map_experts(self, false);
-    return try_way(self, way, error) ||
+    return try_way(self, way, error);
+}
+
+static bool try_with_host(spreader *self, spread_way way, ingle_error *error) {
+    return try_unmapped(self, way, error) ||
            (error->status == INGLE_ERROR_MEMORY && program_expert_bytes(self->where->code) &&
             map_experts(self, true) && try_way(self, way, error));
 }
@@ -318,9 +338,11 @@ static bool can_offload(const spreader *self) {
 }
 
 static bool try_ways(spreader *self, ingle_error *error) {
+    if (self->table->kept_pieces)
+        return try_unmapped(self, EXPERTS_ON_HOST, error);
     bool may_fit = self->before.weight_bytes < self->gpu_bytes;
     if (may_fit || !self->host->device) {
-        if (try_way(self, ON_GPUS, error))
+        if (try_unmapped(self, ON_GPUS, error))
             return true;
         if (error->status != INGLE_ERROR_MEMORY || !self->host->device)
             return false;

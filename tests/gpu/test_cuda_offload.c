@@ -98,7 +98,7 @@ TEST(slots_change_hands_while_decoding) {
                             7,      {16, 2, .shared = i % 2 ? SHARED_GATED : SHARED_NONE},
                             floats, i < 2 ? floats : (weight_format){FLOAT_BF16, FORMAT_MXFP8, 32},
                             true};
-        check("decoding", i, layers_program(300, test), (double)i * 0.3, 300,
+        check("decoding", i, layers_program(300, test), (double[]){0, 0.3, 0.2, 0.9}[i], 300,
               (const int32_t[]){1, 2, 9, 70, 0}, floats);
     }
 }

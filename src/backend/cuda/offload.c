@@ -3,6 +3,7 @@
 #include "backend/cuda/kernels/offload_arguments.h"
 #include "backend/cuda/pools.h"
 #include "backend/offload/host.h"
+#include "program/cost.h"
 
 /* An op asks for a plan if it has more rows than decoding does, and its experts this many each. */
 enum { PLAN_TOKENS = 4 };
@@ -83,6 +84,10 @@ bool cuda_offload_plan(cuda *device, backend_needs *needs, ingle_error *error) {
     int32_t rows = device->limits.tokens;
     needs->host_bytes +=
         carve_mail(self, rows, NULL) + expert_host_bytes(&self->store, rows, device->threads);
+    uint64_t packed = 0; /* panels take up to 8% more than a file's blocks */
+    for (int32_t i = 0; i < self->store.layer_count; i++)
+        packed += self->store.layers[i].bytes;
+    needs->host_bytes += packed - MIN(packed, program_expert_bytes(device->code));
     needs->scratch_bytes +=
         carve_tables(self, rows, NULL) + MOVER_LANES * self->pools.staging_bytes;
     needs->least_expert_cache_bytes = cuda_pools_least_bytes(&self->pools);

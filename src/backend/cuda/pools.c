@@ -65,13 +65,16 @@ static int32_t routed_count(const cuda_pools *self) {
     return count;
 }
 
-/* Shares about `routed` slots out, so that each pool holds the same part of its experts. */
+/* Shares about `routed` slots out, so that each pool holds the same part of its experts. But one of
+ * few layers, as in a GGUF file of mixed formats, must hold a whole layer for a prompt to stream.
+ */
 static size_t carve_pools(cuda_pools *self, int32_t routed, uint8_t *memory) {
     carver space = {memory};
     for (int32_t i = 0; i < self->count; i++) {
         cuda_pool *pool = &self->items[i];
         const op *source = self->store->layers[pool->layer].source;
         int64_t part = (int64_t)routed * pool->routed / MAX(routed_count(self), 1);
+        part = MAX(part, MIN(self->layers[pool->layer].count, routed / self->count));
         self->slots[i] = pool->shared + (int32_t)MAX(part, 1);
         for (int index = 0; index < 2; index++) {
             pool->matrices[index] = sections_plan_of(source, index).matrix;
