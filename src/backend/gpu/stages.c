@@ -112,6 +112,20 @@ static void fuse_attention(const fusion *work, size_t index) {
     }
 }
 
+/* The same for keys with no queries, as in a drafter's PART_FILL. */
+static void fuse_write(const fusion *work, size_t index) {
+    stage *fused = &work->stages[index];
+    const op *rope = before(work, index, 1, OP_ROPE), *norm = before(work, index, 2, OP_NORM);
+    const program_kv_cache *cache = &work->code->caches[fused->source->cache];
+    view keys = view_slice(fused->source->input, 0, cache->heads * cache->key_size);
+    if (!rope || !view_equals(rope->input, keys) || rope->rope.head_size != cache->key_size ||
+        is_named_after(work, keys, index))
+        return;
+    fused->rope = absorb(work, rope);
+    if (!cache->values_in_keys && norms_heads(norm, keys, cache->key_size))
+        fused->key_norm = absorb(work, norm);
+}
+
 static void count_uses(const fusion *work) {
     for (size_t i = 0; i < work->code->op_count; i++) {
         const op *source = &work->code->ops[i];
@@ -135,6 +149,8 @@ static bool fuse_all(const fusion *work, ingle_error *error) {
                              work->rules.name, op_name(source->kind));
         if (source->kind == OP_ATTEND)
             fuse_attention(work, i);
+        if (source->kind == OP_KV_WRITE && source->part == PART_FILL && work->rules.fuses_norms)
+            fuse_write(work, i);
         if (source->kind == OP_NORM && work->rules.fuses_norms)
             fuse_norm(work, i);
         if (source->kind == OP_MATMUL && work->rules.packed_columns)

@@ -12,7 +12,7 @@ typedef struct stage {
     bool packed_input; /* MATMUL: the stage that wrote its input packed it */
     bool packs_output; /* MATMUL, ATTEND */
 
-    /* ATTEND: all or some of what came before it */
+    /* ATTEND, or a KV_WRITE of PART_FILL: all or some of what came before it */
     const op *query_norm;
     const op *key_norm;
     const op *rope;
