@@ -311,7 +311,12 @@ bool sizing_choose(backend *device, const program *code, const senses *half, dra
                    const ingle_model_options *options, ingle_model_info *info, step_limits *limits,
                    ingle_error *error) {
     ingle_model_options fitted = *options;
-    if (options->memory_budget_bytes && options->max_model_len) { /* find the longest that fits */
+    bool may_shorten = options->memory_budget_bytes && options->max_model_len;
+    if (may_shorten && options->kv_cache_bytes) {
+        ingle_model_info asked = *info;
+        may_shorten = !choose_limits(device, code, half, draft, options, &asked, limits, NULL);
+    }
+    if (may_shorten) { /* find the longest that fits */
         ingle_model_options trial = *options;
         trial.max_model_len = 0;
         trial.kv_cache_bytes = options->kv_cache_bytes ? options->kv_cache_bytes : UINT64_MAX;

@@ -190,8 +190,13 @@ static bool load(workload *self, model_settings settings, ingle_error *error) {
     options->on_step = on_step;
     options->user = self;
     ingle_model_info info;
-    if (!model_inspect(&settings, &info, error))
+    if (!model_inspect(&settings, &info, error)) {
+        options->max_model_len = 0; /* an encoder's is short, but that is not why it is refused */
+        if (error->status == INGLE_ERROR_ARGUMENT &&
+            ingle_inspect(model_name(&settings), options, &info, NULL))
+            ingle_purpose_check(info.purpose, INGLE_PURPOSE_GENERATE, model_name(&settings), error);
         return false;
+    }
     /* Each context's last page is not shared, and the engine leaves a spare one for a request. */
     int32_t page_size = options->page_size ? options->page_size : USUAL_PAGE_SIZE;
     uint64_t tokens = (uint64_t)ROUND_UP(options->max_model_len, page_size) + 2U * page_size;

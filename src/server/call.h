@@ -57,6 +57,7 @@ bool call_open(calls *owner, httpd_connection *connection, visit *about, const r
                failure *problem);
 /* `prepared` is activated after each of these; by `run`, if there is one. */
 void call_enter_manager(call *self);
+void call_leave_manager(call *self);
 void call_hand_over(call *self, workers *crew, void (*run)(void *user), bool is_large);
 /* For what waits on a network, and so must keep no worker from others. */
 bool call_start_thread(call *self, void *(*run)(void *user));

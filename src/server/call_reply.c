@@ -16,7 +16,7 @@ void call_destroy(call *self) {
     transcription_free(self->speech);
     job_free(&self->work); /* after which the engine no longer activates `wake` */
     self->owner->grammar_bytes[self->grammar_bytes > SMALL_GRAMMAR] -= self->grammar_bytes;
-    model_manager_leave(self->owner->models, &self->ticket);
+    call_leave_manager(self);
     if (self->prepared)
         event_free(self->prepared);
     if (self->wake)

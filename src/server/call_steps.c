@@ -25,7 +25,7 @@ static void compile(void *argument) {
 static void prepare(void *argument) {
     call *self = argument;
     job_prepare(&self->work, buffer_string(&self->body), self->body.size);
-    if (!self->work.images.is_wanted)
+    if (!job_starts_again(&self->work))
         buffer_free(&self->body);
     event_active(self->prepared, EV_TIMEOUT, 0);
 }
@@ -119,13 +119,20 @@ static void begin_job(call *self) {
         hand_to_reader(self, prepare);
 }
 
-/* It lets go of its model meanwhile, which may have to make room, and then starts again. */
-static void begin_fetch(call *self) {
-    job *work = &self->work;
+void call_leave_manager(call *self) {
+    if (self->work.wanted_context)
+        model_manager_grow(self->owner->models, &self->ticket, self->work.wanted_context);
     model_manager_leave(self->owner->models, &self->ticket);
     self->ticket.model = NULL;
     self->has_entered = false;
-    work->served = NULL;
+    self->work.served = NULL;
+    self->work.wanted_context = 0;
+}
+
+/* It lets go of its model meanwhile, which may have to make room, and then starts again. */
+static void begin_fetch(call *self) {
+    job *work = &self->work;
+    call_leave_manager(self);
     if (self->owner->thread_count >= MAX_FETCHING &&
         !accounts_is_below_share(self->owner->books, &self->about.who,
                                  queue_threads_of(self->owner, &self->about.who), MAX_FETCHING))
@@ -175,6 +182,9 @@ static void seek_engine(call *self) {
     bool is_ready = self->is_admitted || work->problem.status || work->choice_count == 0;
     if (work->images.is_wanted && !work->problem.status) {
         begin_fetch(self);
+    } else if (work->wanted_context && !work->problem.status && !self->is_admitted) {
+        call_leave_manager(self);
+        call_enter_manager(self);
     } else if (!is_ready && job_needs_grammar(work)) {
         call_hand_over(self, owner->compilers, compile, self->preparation.run == compile);
     } else if (!is_ready && !(queue_has_room(owner, &self->about.who, false, &work->problem) &&

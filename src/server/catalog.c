@@ -153,7 +153,9 @@ static uint64_t cache_bytes_of(const ingle_model_info *info) {
 static uint64_t bytes_for(const catalog_entry *self, int32_t tokens) {
     const ingle_model_info *info = &self->info;
     uint64_t full = cache_bytes_of(info);
-    uint64_t passed = (uint64_t)MAX(tokens - info->window_tokens, 0);
+    /* Layers with a sliding window keep every token of a context that is under twice as long. */
+    uint64_t passed =
+        tokens / 2 > info->window_tokens ? (uint64_t)(tokens - info->window_tokens) : 0;
     uint64_t cache = (uint64_t)tokens * info->cache_bytes_per_token -
                      passed * info->window_bytes_per_token + 2 * info->state_bytes;
     return self->bytes - (full - MIN(cache, full));
@@ -169,6 +171,11 @@ static uint64_t find_least(const catalog_entry *self, const catalog_rules *rules
                cache_bytes_of(info) / (uint64_t)MAX(info->sequences, 1);
     int32_t asked = self->max_model_len ? self->context : 0;
     return bytes_for(self, MAX(ROUND_UP(asked, TOKEN_STEP), LEAST_TOKENS));
+}
+
+uint64_t catalog_entry_least(const catalog_entry *self, int32_t tokens) {
+    return tokens ? MAX(self->least_bytes, bytes_for(self, ROUND_UP(tokens, TOKEN_STEP)))
+                  : self->least_bytes;
 }
 
 int32_t catalog_entry_context(const catalog_entry *self, uint64_t bytes) {

@@ -72,6 +72,8 @@ bool catalog_entry_is_intact(const catalog_entry *self);
 bool catalog_entry_is_current(const catalog_entry *self);
 /* Takes the version that its folder has now, unless someone may still be writing its weights. */
 bool catalog_entry_renew(catalog_entry *self);
+/* Its `least_bytes`, or more if a context of so many tokens takes more. */
+uint64_t catalog_entry_least(const catalog_entry *self, int32_t tokens);
 /* The context that it has in so many bytes of the room, which are no fewer than its least. */
 int32_t catalog_entry_context(const catalog_entry *self, uint64_t bytes);
 /* Makes its KV cache so much smaller that it takes only those. */

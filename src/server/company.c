@@ -9,6 +9,11 @@ enum {
     SMALL_PART = 8,       /* of the room */
 };
 
+static uint64_t least_of(const managed_model *model) {
+    bool is_recent = system_seconds() - model->needed_at < IN_USE_SECONDS;
+    return catalog_entry_least(model->latest, is_recent ? model->needed_context : 0);
+}
+
 /* ---- Who belongs ----------------------------------------------------------------------------- */
 
 static bool may_join(const company *self, const managed_model *model) {
@@ -16,12 +21,12 @@ static bool may_join(const company *self, const managed_model *model) {
         if (self->members[i] == model)
             return false;
     return model->latest && self->count < COMPANY_MAX_MODELS &&
-           self->least_bytes + model->latest->least_bytes <= self->room_bytes;
+           self->least_bytes + least_of(model) <= self->room_bytes;
 }
 
 static void join(company *self, const managed_model *model) {
     self->members[self->count++] = model;
-    self->least_bytes += model->latest->least_bytes;
+    self->least_bytes += least_of(model);
 }
 
 static const managed_model *latest_in_use(const company *self, const model_manager *models) {
@@ -80,47 +85,48 @@ company company_of(const model_manager *models, const managed_model *model) {
 
 /* ---- Their shares ---------------------------------------------------------------------------- */
 
-static double claim_of(const catalog_entry *entry) {
-    return (double)(entry->bytes - entry->least_bytes) *
-           (entry->info.purpose == INGLE_PURPOSE_GENERATE ? GENERATOR_WEIGHT : 1);
+static double claim_of(const managed_model *model) {
+    return (double)(model->latest->bytes - least_of(model)) *
+           (model->latest->info.purpose == INGLE_PURPOSE_GENERATE ? GENERATOR_WEIGHT : 1);
 }
 
-static uint64_t share_of(const company *self, const catalog_entry *entry) {
+static uint64_t share_of(const company *self, const managed_model *model) {
     double claims = 1;
     uint64_t wanted_bytes = 0;
     for (size_t i = 0; i < self->count; i++) {
-        claims += claim_of(self->members[i]->latest);
+        claims += claim_of(self->members[i]);
         wanted_bytes += self->members[i]->latest->bytes;
     }
     if (wanted_bytes <= self->room_bytes)
-        return entry->bytes;
+        return model->latest->bytes;
     double spare = (double)(self->room_bytes - MIN(self->least_bytes, self->room_bytes));
-    return MIN(entry->bytes, entry->least_bytes + (uint64_t)(spare * claim_of(entry) / claims));
+    return MIN(model->latest->bytes,
+               least_of(model) + (uint64_t)(spare * claim_of(model) / claims));
 }
 
 /* Where those that are loaded have more than their shares, it rather does with less than its own
  * than have one of them leave. */
 uint64_t company_grant(const company *self) {
-    const catalog_entry *own = self->members[0]->latest;
+    const managed_model *own = self->members[0];
     uint64_t held = 0, promised = 0, least = 0;
     for (size_t i = 1; i < self->count; i++) {
         const managed_model *other = self->members[i];
         bool is_in = other->state == MODEL_LOADED || other->state == MODEL_LOADING;
         held += is_in ? other->bytes : 0;
-        promised += is_in ? other->bytes : share_of(self, other->latest);
-        least += is_in ? other->bytes : other->latest->least_bytes;
+        promised += is_in ? other->bytes : share_of(self, other);
+        least += is_in ? other->bytes : least_of(other);
     }
     uint64_t room = self->room_bytes, share = share_of(self, own);
-    if (held + own->least_bytes > room)
+    if (held + least_of(own) > room)
         return share;
     if (promised + share <= room)
-        return MIN(own->bytes, room - promised);
-    return least + own->least_bytes <= room ? MIN(share, room - least) : own->least_bytes;
+        return MIN(own->latest->bytes, room - promised);
+    return least + least_of(own) <= room ? MIN(share, room - least) : least_of(own);
 }
 
 bool company_is_crowded_by(const company *self, const managed_model *other) {
     for (size_t i = 1; i < self->count; i++)
         if (self->members[i] == other)
-            return other->bytes > share_of(self, other->latest);
+            return other->bytes > share_of(self, other);
     return false;
 }

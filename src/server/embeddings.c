@@ -50,7 +50,7 @@ static bool check_ids(job *self, json_object *body) {
 /* Token ids are the caller's own, so their cut is a plain one. */
 static bool add_ids(job *self, json_object *list, size_t index,
                     const ingle_input_options *options) {
-    size_t most = (size_t)ingle_model_describe(self->served->model)->context;
+    size_t most = (size_t)served_model_context(self->served);
     most = options->max_tokens ? MIN(most, (size_t)options->max_tokens) : most;
     ingle_prompt prompt;
     if (!json_object_is_type(list, json_type_array))

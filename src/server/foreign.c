@@ -86,7 +86,7 @@ static bool has_usual_order(json_object *samplers) {
 }
 
 static bool check_context(job *self, json_object *fields) {
-    int32_t context = ingle_model_describe(self->served->model)->context, wanted = 0;
+    int32_t context = served_model_context(self->served), wanted = 0;
     return field_integer(fields, "num_ctx", -1, INT32_MAX, &wanted, &self->problem) &&
            (wanted <= 0 || wanted >= context ||
             failure_field(

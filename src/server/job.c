@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <time.h>
 
-enum { FEW_CHOICES = 8 };
+enum { FEW_CHOICES = 8, ANSWER_PART = 4 };
 static const double quick_seconds = 0.02; /* of a processor's time, for a small schema */
 
 static bool is_wanted(job *self) {
@@ -35,14 +35,33 @@ bool job_make_prompts(job *self, size_t count, const char *field) {
     return true;
 }
 
+int32_t served_model_context(const served_model *self) {
+    return MAX(self->whole_context, ingle_model_describe(self->model)->context);
+}
+
+bool job_outgrows(job *self, size_t tokens) {
+    tokens = MIN(tokens, (size_t)self->served->whole_context);
+    if (tokens <= (size_t)ingle_model_describe(self->served->model)->context)
+        return false;
+    self->wanted_context = (int32_t)tokens;
+    return true;
+}
+
+/* With no limit on it, an answer is expected to take a part of the context that the model has. */
+static size_t answer_tokens(const job *self) {
+    int32_t most = self->options.max_tokens;
+    return (size_t)(most >= 0 ? most
+                              : ingle_model_describe(self->served->model)->context / ANSWER_PART);
+}
+
 /* The engine would refuse these too, but only on reaching them, when a stream may have begun. */
 static bool check_prompt(job *self, const ingle_prompt *prompt) {
-    size_t context = (size_t)ingle_model_describe(self->served->model)->context;
+    size_t context = (size_t)served_model_context(self->served);
     bool answers = !self->options.embed && !self->options.rerank && self->options.max_tokens != 0;
     if (prompt->count == 0)
         return failure_invalid(&self->problem, self->prompt_field, "must not be empty");
     if (prompt->count + answers <= context)
-        return true;
+        return !job_outgrows(self, prompt->count + (answers ? answer_tokens(self) : 0));
     if (self->protocol
             ->word_overflow) /* agents look for the first words, and compact their history */
         self->protocol->word_overflow(&self->problem.error, prompt->count, context);
@@ -138,6 +157,7 @@ bool job_prepare(job *self, const char *body, size_t size) {
     self->created = time(NULL);
     self->n = 1;
     self->schema_field = NULL;
+    self->usage.prompt_tokens = 0;
     self->options = job_defaults_for(self->defaults, self->served->model);
     bool ok = job_check_purpose(self, ingle_model_describe(self->served->model)->purpose,
                                 self->served->name) &&
@@ -147,7 +167,9 @@ bool job_prepare(job *self, const char *body, size_t size) {
               is_wanted(self) && self->protocol->read(self, self->body);
     json_object_put(self->body);
     self->body = NULL;
-    if (!self->images.is_wanted)
+    if (self->wanted_context)
+        self->problem = (failure){0};
+    if (!job_starts_again(self))
         media_free(&self->images);
     return ok;
 }
@@ -257,6 +279,9 @@ static bool count_finish(job *self, job_choice *choice, const ingle_event *event
     self->usage.accepted_tokens += event->usage.accepted_tokens;
     if (self->usage.generated_tokens == 0)
         self->usage.first_token_seconds = self->usage.last_token_seconds = seconds;
+    if (event->finish == INGLE_FINISH_LENGTH && self->options.max_tokens < 0 &&
+        choice->generated_tokens) /* so that the next answer has room */
+        job_outgrows(self, choice->prompt->count + (size_t)choice->generated_tokens + 1);
     choice->finish = event->finish;
     self->finished++;
     return true;

@@ -22,7 +22,11 @@ typedef struct served_model {
     const char *name;
     int64_t created; /* Unix time */
     response_store *store;
+    int32_t whole_context; /* 0, unless it was loaded with less, to leave room for other models */
 } served_model;
+
+/* The context window that requests can count on. */
+int32_t served_model_context(const served_model *self);
 
 /* The size of a model's name without the ":latest" that Ollama's clients add. */
 size_t job_bare_size(const char *name, size_t size);
@@ -143,9 +147,10 @@ struct job {
     job_choice *choices;
     int32_t choice_count, submitted, finished, turn;
     bool has_begun;
-    size_t held_bytes; /* in the choices' buffers */
-    int64_t created;   /* Unix time */
-    double started_at; /* by system_seconds */
+    int32_t wanted_context; /* 0, or the model should be loaded anew with at least so many tokens */
+    size_t held_bytes;      /* in the choices' buffers */
+    int64_t created;        /* Unix time */
+    double started_at;      /* by system_seconds */
     job_usage usage;
     buffer output;
     failure problem;
@@ -164,8 +169,13 @@ bool job_check_purpose(job *self, ingle_purpose purpose, const char *name);
 /* Parses a body (json_object_put, also after a failure). */
 bool job_parse(job *self, const char *body, size_t size, json_object **fields);
 /* Parses, renders and tokenizes, which may take seconds. If it sets `images.is_wanted`, call it
- * again after media_fetch. */
+ * again after media_fetch; if `wanted_context`, once the model has been loaded anew. */
 bool job_prepare(job *self, const char *body, size_t size);
+static inline bool job_starts_again(const job *self) {
+    return self->images.is_wanted || self->wanted_context;
+}
+/* Sets `wanted_context` if the model has fewer tokens than these, and could have more. */
+bool job_outgrows(job *self, size_t tokens);
 /* Whether it has a schema, a regex or tools that job_compile has yet to compile. */
 bool job_needs_grammar(const job *self);
 /* If `only_if_quick`, it gives up after some milliseconds, and leaves no problem. */

@@ -58,7 +58,8 @@ static void write_offer(const server_view *view, offer shown, buffer *reply) {
     /* An outdated version may still be answering, but a request would not get it. */
     bool is_outdated = model->latest->version != model->version;
     managed_state state = is_outdated ? MODEL_UNLOADED : model->state;
-    int32_t context = model_manager_context(view->models, model);
+    int32_t context =
+        state != MODEL_LOADED ? model->latest->context : served_model_context(&model->served);
     buffer_add_string(reply, "{\"id\":");
     write_string(reply, shown.name);
     buffer_add_format(reply,

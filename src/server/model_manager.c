@@ -106,6 +106,8 @@ static void start_load(model_manager *self, managed_model *model) {
     self->cargo = *model->latest;
     if (!self->only)
         catalog_entry_trim(&self->cargo, self->grant_bytes);
+    model->served.whole_context =
+        self->cargo.context < model->latest->context ? model->latest->context : 0;
     model->state = MODEL_LOADING;
     model->version = self->cargo.version;
     model->bytes = self->cargo.bytes;

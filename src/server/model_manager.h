@@ -34,6 +34,8 @@ typedef struct managed_model {
     double stay_seconds;            /* for which it stays loaded without a user; may be INFINITY */
     double idle_since;              /* by system_seconds */
     ingle_request_options defaults; /* as of its last load; follow none of their pointers */
+    int32_t needed_context;         /* by a request that found too little, at `needed_at` */
+    double needed_at;
     bool must_leave;
     struct managed_model *heir; /* of an outdated version: what has its name and its counts */
     ingle_stats earlier;        /* the totals of its earlier loads */
@@ -83,8 +85,8 @@ managed_model *model_manager_find(const model_manager *self, const char *name, f
 /* The same, but also of those that are not offered. */
 const catalog_entry *model_manager_match(const model_manager *self, const char *name);
 const catalog_rules *model_manager_rules(const model_manager *self);
-/* The context that it has, or would get if it were loaded now. */
-int32_t model_manager_context(const model_manager *self, const managed_model *model);
+/* Has the model that the ticket holds loaded anew, with a context of at least so many tokens. */
+void model_manager_grow(model_manager *self, const model_ticket *ticket, int32_t tokens);
 /* Whether it is loaded, in the version that is in the catalog. */
 bool managed_model_is_usable(const managed_model *model);
 /* 0 for a manager of one model. */

@@ -1,6 +1,5 @@
 /* The manager's models by name. */
 #include "base/memory.h"
-#include "server/company.h"
 #include "server/model_manager_state.h"
 
 #include <math.h>
@@ -119,15 +118,6 @@ managed_model *roster_find(const model_manager *self, const model_ticket *ticket
                            failure *problem) {
     return find(self, ticket->name,
                 ticket->work ? ticket->work->protocol->purpose : INGLE_PURPOSE_GENERATE, problem);
-}
-
-int32_t model_manager_context(const model_manager *self, const managed_model *model) {
-    if (managed_model_is_usable(model))
-        return ingle_model_describe(model->served.model)->context;
-    if (self->only)
-        return model->latest->context;
-    company together = company_of(self, model);
-    return catalog_entry_context(model->latest, company_grant(&together));
 }
 
 const catalog_entry *model_manager_match(const model_manager *self, const char *name) {

@@ -1,4 +1,5 @@
 /* The queue of requests that wait for a model, and whose turn it is. */
+#include "base/memory.h"
 #include "base/system.h"
 #include "server/eviction.h"
 #include "server/model_manager_state.h"
@@ -124,6 +125,18 @@ static managed_model *version_held(const model_ticket *ticket) {
 
 bool model_manager_is_in_the_way(const model_manager *self, const model_ticket *ticket) {
     return ticket->holds && version_held(ticket)->must_leave && !TAILQ_EMPTY(&self->tickets);
+}
+
+/* It doubles, so that a conversation that goes on costs few loads. */
+void model_manager_grow(model_manager *self, const model_ticket *ticket, int32_t tokens) {
+    managed_model *model = ticket->model;
+    if (!managed_model_is_usable(model) || model->served.model != ticket->served.model)
+        return;
+    int64_t has = catalog_entry_context(model->latest, model->bytes);
+    model->needed_context = (int32_t)MIN(MAX(tokens, 2 * has), model->latest->context);
+    model->needed_at = system_seconds();
+    model->version = 0;
+    take_turn_soon(self);
 }
 
 void model_manager_leave(model_manager *self, model_ticket *ticket) {

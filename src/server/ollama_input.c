@@ -53,7 +53,7 @@ bool ollama_read_stay(job *self, json_object *body) {
 /* ---- Options --------------------------------------------------------------------------------- */
 
 static size_t context_of(const job *self) {
-    return (size_t)ingle_model_describe(self->served->model)->context;
+    return (size_t)served_model_context(self->served);
 }
 
 /* It takes `num_ctx` out of the options, as other protocols refuse one that is too small. */

@@ -184,7 +184,7 @@ void ollama_write_show(buffer *reply, const catalog_entry *entry, const ingle_mo
     ingle_request_options options = job_defaults_for(defaults, model);
     const ingle_sampling *sampling = &options.sampling;
     const ingle_model_info *info = ingle_model_describe(model);
-    int32_t context = *info->device ? info->context : entry->context;
+    int32_t context = *info->device && !entry->budget_bytes ? info->context : entry->context;
     buffer_add_byte(reply, '{');
     write_details(reply, entry);
     write_capabilities(reply, &entry->info, ollama_can_insert(model));

@@ -65,6 +65,13 @@ bool text_inputs_read(job *self, json_object *body, ingle_input_options *options
 }
 
 bool text_inputs_add(job *self, size_t index, ingle_prompt *prompt, bool alone) {
+    size_t context = (size_t)ingle_model_describe(self->served->model)->context;
+    bool may_be_longer =
+        prompt ? prompt->count == context : self->problem.error.status == INGLE_ERROR_CONTEXT;
+    if (may_be_longer && job_outgrows(self, context + 1)) {
+        ingle_prompt_free(prompt);
+        return false;
+    }
     bool ok = prompt ? job_set_prompt(self, index, prompt)
                      : failure_from_error(&self->problem, self->prompt_field);
     if (!prompt && string_ends_with(self->problem.error.message, "ask for truncation"))

@@ -6,7 +6,7 @@
 
 static void write_tokens(job *self, const int32_t *tokens, size_t count) {
     buffer_add_format(&self->output, "{\"count\":%zu,\"max_model_len\":%d", count,
-                      ingle_model_describe(self->served->model)->context);
+                      served_model_context(self->served));
     if (self->format.echo) {
         buffer_add_string(&self->output, ",\"tokens\":[");
         for (size_t i = 0; i < count; i++)
