@@ -41,7 +41,7 @@ def main() -> None:
 
     def predict() -> torch.Tensor:
         with torch.no_grad():
-            return model(torch.tensor([ids])).logits[0].log_softmax(-1)
+            return torch.log_softmax(model(torch.tensor([ids])).logits[0], -1)
 
     exact = predict()
     for module in model.base_model.modules():

@@ -107,6 +107,36 @@ TEST(packed_rows_are_rounded) {
     check_gated(WIDE + SLAB, FP8, 0.04f, SIZES(140, 140, 70));
 }
 
+/* Of a product, as a share of its root mean square. */
+static double error_of(const char *device, int32_t columns, int32_t tokens, bool is_exact) {
+    enum { ROWS = 4250 };
+    program code = {0};
+    uint64_t seed = 5;
+    float *values = is_exact ? exact_inputs(&code, tokens, columns, &seed)
+                             : random_floats(&code, (size_t)tokens * (size_t)columns, 1, &seed);
+    view input = add_inputs(&code, values, tokens, columns);
+    view output = program_add_buffer(&code, ROWS_TOKENS, ROWS);
+    program_add(&code, (op){OP_MATMUL, input, output,
+                            .matmul = {{{any_matrix(&code, ROWS, columns, FP8, &seed)}}, 1}});
+    add_export(&code, output);
+    float *got = run_tokens(&code, (run_plan){device, .tokens = tokens, .chunk = tokens});
+    float *exact =
+        run_tokens(&code, (run_plan){"cuda:portable", .tokens = tokens, .chunk = tokens});
+    double errors = 0, squares = 0;
+    for (size_t i = 0; i < (size_t)ROWS * (size_t)tokens; i++)
+        errors += pow((double)got[i] - exact[i], 2), squares += pow(exact[i], 2);
+    free(got);
+    free(exact);
+    program_free(&code);
+    return sqrt(errors / squares);
+}
+
+/* Evenly spread values lose 2.4% to E4M3. The longest sums, unsplit, add little to that. */
+TEST(errors_are_those_of_rounding_the_inputs) {
+    assert_true(error_of("cuda", 14336, 1000, true) < 0.005);
+    assert_true(error_of("cuda", 4096, 1000, false) < 0.025);
+}
+
 /* An argument is a pattern for the tests to run. */
 int main(int count, char **arguments) {
     cmocka_set_test_filter(count > 1 ? arguments[1] : NULL);
@@ -115,6 +145,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(more_rows_or_tokens_than_one_wave_holds),
         cmocka_unit_test(parts_differ_in_their_scales_and_biases),
         cmocka_unit_test(gated_parts),
+        cmocka_unit_test(errors_are_those_of_rounding_the_inputs),
         cmocka_unit_test(packed_rows_are_rounded),
     };
     return cmocka_run_group_tests(tests, hold_card, free_card);

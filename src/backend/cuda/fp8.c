@@ -12,9 +12,10 @@ enum { LEAST_TOKENS = 65, LEAST_COLUMNS = 1024, BLOCK_ROWS = BLOCK_TILES * TILE_
 static bool tolerates_rounding(const cuda *device, const op *source) {
     const program *code = device->code;
     for (size_t i = 0; i < code->op_count; i++)
-        if (code->ops[i].kind == OP_EXPERTS || code->ops[i].kind == OP_DELTA_NET)
+        if (code->ops[i].kind == OP_EXPERTS || code->ops[i].kind == OP_DELTA_NET ||
+            (code->ops[i].kind == OP_SAMPLE && code->ops[i].input.buffer == source->output.buffer))
             return false;
-    return !device->is_encoder && code->buffers[source->output.buffer].rows == ROWS_TOKENS;
+    return !device->is_encoder;
 }
 
 static bool is_suitable(const cuda *device, const op *source, const cuda_matmul *job) {
