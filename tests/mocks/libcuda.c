@@ -97,7 +97,7 @@ static int take(const char *function, void **handle, size_t bytes) {
     }
 
 // clang-format off
-TAKES(cuStreamCreate) FREES(cuStreamDestroy_v2)
+TAKES(cuStreamCreate) TAKES(cuStreamCreateWithPriority) FREES(cuStreamDestroy_v2)
 TAKES(cuEventCreate) FREES(cuEventDestroy_v2)
 TAKES(cuGraphInstantiateWithFlags) FREES(cuGraphExecDestroy)
 TAKES(cuModuleLoadData) FREES(cuModuleUnload)

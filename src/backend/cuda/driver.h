@@ -77,6 +77,7 @@ typedef struct driver_launch {
     X(cuFuncSetAttribute, "", void *function, int attribute, int value)               \
     X(cuLaunchKernelEx, "", const driver_launch *, void *, void **, void **)          \
     X(cuStreamCreate, "", void **stream, unsigned flags)                              \
+    X(cuStreamCreateWithPriority, "", void **stream, unsigned flags, int priority)    \
     X(cuStreamDestroy, "_v2", void *stream)                                           \
     X(cuStreamSynchronize, "", void *stream)                                          \
     X(cuStreamBeginCapture, "_v2", void *stream, int mode)                            \
