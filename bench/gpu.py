@@ -31,12 +31,17 @@ def prefill(shape: str) -> Row:
 ROWS = [
     decode("llama-3.1-8b"),
     decode("llama-3.1-8b", "decode at depth 16,384", "-d 16384"),
+    decode("llama-3.1-8b", "decode at depth 16,384, int8 cache", "-d 16384 --kv-cache-dtype int8"),
+    decode("llama-3.1-8b", "4 sequences", "-b 4"),
+    decode("llama-3.1-8b", "8 sequences", "-b 8"),
     decode("llama-3.1-8b", "32 sequences at depth 256", "-b 32 -d 256"),
     decode("llama-3.1-8b", "128 sequences at depth 256", "-b 128 -d 256"),
     prefill("llama-3.1-8b"),
+    Row("llama-3.1-8b", "prefill in fp8, 4,096 tokens", "-p 4096 -n 0 --quantize fp8"),
     decode("llama-3.1-8b", "decode at 8 bits", "--quantize 8"),
     decode("llama-3.1-8b:bf16"),
     decode("llama-3.2-1b"),
+    decode("qwen3-30b-a3b", "32 sequences at depth 256", "-b 32 -d 256"),
     *(
         row(shape)
         for shape in ["qwen3-30b-a3b", "glm-4.7-flash", "gpt-oss-20b", "qwen3.5-4b", "gemma3-4b"]

@@ -243,11 +243,16 @@ static void name_kernels(void) {
         "matmul_64_all", "matmul_128_affine4", "matmul_128_wide", "matmul_128_k"};
     for (size_t i = 0; i < sizeof multiplying / sizeof *multiplying; i++)
         ADD_KERNEL("%s", multiplying[i])
+    static const char *const streaming[] = {"usual",      "integers",  "moe_usual", "moe_integers",
+                                            "wide_usual", "wide_wide", "wide_k"};
+    for (size_t i = 0; i < sizeof streaming / sizeof *streaming; i++)
+        ADD_KERNEL("stream_%s", streaming[i])
     for (int tokens = 16; tokens <= 256; tokens *= 2)
         ADD_KERNEL("hopper_matmul_%d_all", tokens)
 #define ADD_LONG(size) ADD_KERNEL("prepare_%d", size) ADD_KERNEL("attend_long_%d", size)
 #define ADD_NARROW(size)                    \
     ADD_KERNEL("attend_short_f16_%d", size) \
+    ADD_KERNEL("attend_short_few_%d", size) \
     ADD_KERNEL("attend_short_int8_%d", size) ADD_KERNEL("hopper_attend_long_%d", size)
     FOR_EACH_HEAD_SIZE(ADD_LONG)
     FOR_EACH_HEAD_SIZE(ADD_NARROW)

@@ -80,13 +80,21 @@ static void prepare(card *gpu, const cuda_attention *job, int32_t size, int32_t 
 }
 
 static void attend_short(card *gpu, cuda_attention job, int32_t size, int32_t rows) {
-    int32_t warps = job.int8 ? INT8_WARPS(size) : SHORT_WARPS;
+    /* More warps, each with a shorter ring, end sooner while the card is far from full. */
+    bool are_few = job.unprepared && job.group <= INT8_QUERIES && !job.distance_bias &&
+                   2 * rows * job.heads <= gpu->multiprocessors;
+    int32_t warps = job.int8 || are_few ? INT8_WARPS(size) : SHORT_WARPS;
     int32_t stage_bytes = warps * job.chunk_bytes;
     int32_t line_bytes = (2 + SHORT_QUERIES) * (size + 8) * 2;
     int32_t stages = (card_shared_bytes(gpu, 2) - line_bytes) / stage_bytes;
     job.stages = MAX(MIN(stages, job.int8 ? INT8_STAGES : SHORT_MAX_STAGES), 1);
     int32_t blocks = MAX(rows * job.heads, gpu->multiprocessors * (rows > 2 ? 2 : 1));
-    card_launch(gpu, card_find(gpu, "attend_short_%s_%d", job.int8 ? "int8" : "f16", size),
+    card_launch(gpu,
+                card_find(gpu, "attend_short_%s_%d",
+                          job.int8  ? "int8"
+                          : are_few ? "few"
+                                    : "f16",
+                          size),
                 (card_grid){blocks, warps * 32, job.stages * stage_bytes + line_bytes}, &job);
     gpu->even = blocks == gpu->multiprocessors;
 }

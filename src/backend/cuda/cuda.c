@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-static const int32_t graph_tokens[GRAPH_SIZES] = {1, 2, 4, 8, 16, 32, 64, 128, 256};
+static const int32_t graph_tokens[GRAPH_SIZES] = {1, 2, 3, 4, 6, 8, 16, 32, 64, 128, 256};
 
 static void cuda_close(backend *base) {
     cuda *device = (cuda *)base;

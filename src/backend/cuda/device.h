@@ -17,7 +17,7 @@ enum {
     PARTIALS_BYTES = 32 << 20,
     ARRIVAL_COUNT = 1 << 16,
     MAX_SHORT_TOKENS = 32, /* of one sequence in a step; more are a long run */
-    GRAPH_SIZES = 9,
+    GRAPH_SIZES = 11,
 };
 
 /* What an op keeps on the device. */
@@ -186,7 +186,7 @@ cuda_gating cuda_defer_gates(cuda_matmul *job, float *room);
 void cuda_apply_gates(card *gpu, cuda_gating job, int32_t rows);
 
 /* stream.c: launches a matmul if its tokens are few enough, and says whether it did. */
-bool cuda_stream_matmul(cuda *device, const stage *matmul, const cuda_matmul *job);
+bool cuda_stream_matmul(cuda *device, const cuda_matmul *job);
 
 /* moe.c: EXPERTS and HEADS. A step's pairs take this many packed rows. */
 size_t cuda_moe_rows(const cuda *device, const op *source, int32_t tokens);

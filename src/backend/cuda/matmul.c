@@ -178,7 +178,7 @@ void cuda_matmul_encode(cuda *device, const stage *matmul, const cuda_shape *sha
     if (!job.tokens || !cuda_make_way(device, flops))
         return;
     cuda_gating rest = cuda_defer_gates(&job, device->prepared);
-    if (!cuda_stream_matmul(device, matmul, &job))
+    if (!cuda_stream_matmul(device, &job))
         if (!cuda_fp8_multiply(device, source, job))
             multiply(device, job);
     cuda_apply_gates(&device->card, rest, job.tokens);

@@ -1,11 +1,14 @@
 /* Mixture of experts (MoE): EXPERTS and HEADS, in which each token pairs with several members of a
  * matrix. A few such pairs are streamed one by one. More are sorted by member, so that each is read
- * once. */
+ * once, and are streamed in runs or, if still more, multiplied in tiles. */
 #include "backend/cuda/stream.h"
 
 #include "base/memory.h"
 
-enum { PAIR_BYTES = 8 * PACKED_ROW_BYTES }; /* a streamed pair's values are in a row like row 0 */
+enum {
+    PAIR_BYTES = 8 * PACKED_ROW_BYTES, /* a streamed pair's values are in a row like row 0 */
+    MOST_STREAMED_PICKS = 6,           /* of an expert, on average: most then need one run */
+};
 
 static int32_t picks_of(const op *source) {
     return source->kind == OP_HEADS ? source->heads.heads : router_picks(&source->experts.router);
@@ -81,7 +84,7 @@ static bool stream_moe(card *gpu, const moe_work *work) {
     const cuda_sorting *all = &work->sorting;
     int32_t pairs = all->tokens * all->picks;
     if (pairs > gpu->multiprocessors ||
-        (all->router.count && all->tokens > 2 && 2 * pairs > all->members))
+        (all->router.count && all->tokens > 2 && pairs > all->members))
         return false;
     const cuda_strides packed = {all->picks * PAIR_BYTES, PAIR_BYTES};
     const cuda_strides input = {all->input.pitch * 4, all->input_step * 4};
@@ -94,6 +97,9 @@ static bool stream_moe(card *gpu, const moe_work *work) {
         jobs[i] = (cuda_stream){.matmul = work->matmuls[i],
                                 .tokens = all->tokens,
                                 .picks = all->picks,
+                                .real_tokens = all->tokens <= 2  ? NULL
+                                               : all->of_outputs ? &all->step->outputs.count
+                                                                 : &all->step->tokens.count,
                                 .router = all->router,
                                 .input = i == 0 ? input : packed,
                                 .output = i + 1 == work->count ? output
@@ -101,11 +107,11 @@ static bool stream_moe(card *gpu, const moe_work *work) {
                                                                : packed,
                                 .kept = all->kept};
         jobs[i].matmul.tokens = 1;
+        if (i == 0)
+            jobs[i].matmul.input = all->input, jobs[i].matmul.norm = all->norm;
         if (!cuda_stream_grid(gpu, &jobs[i], &grids[i]))
             return false;
     }
-    jobs[0].matmul.input = all->input;
-    jobs[0].matmul.norm = all->norm;
     cuda_gating gating = work->gating;
     gating.row_step = PAIR_BYTES / PACKED_ROW_BYTES;
     for (int32_t i = 0; i < work->count; i++) {
@@ -116,12 +122,43 @@ static bool stream_moe(card *gpu, const moe_work *work) {
     return true;
 }
 
+static int32_t most_runs(const cuda_sorting *job, int32_t run_tokens) {
+    int32_t pairs = job->tokens * job->picks;
+    return job->router.count ? MIN((pairs + (run_tokens - 1) * job->members) / run_tokens, pairs)
+                             : job->members * DIV_UP(job->tokens, run_tokens);
+}
+
+/* Returns false if members have too many tokens for that, or the inputs do not fit. */
+static bool plan_streamed_runs(const card *gpu, const moe_work *work, cuda_stream *jobs,
+                               card_grid *grids) {
+    const cuda_sorting *all = &work->sorting;
+    int32_t most_each = all->router.count ? MOST_STREAMED_PICKS : 2 * STREAM_WIDE_TOKENS;
+    bool fits = all->tokens * all->picks <= most_each * all->members;
+    for (int32_t i = 0; fits && i < work->count; i++) {
+        cuda_rows output = work->matmuls[i].output;
+        jobs[i] = (cuda_stream){.matmul = work->matmuls[i],
+                                .knows_runs = i > 0,
+                                .input = {PACKED_ROW_BYTES},
+                                .output = {output.packed ? PACKED_ROW_BYTES : output.pitch * 4}};
+        fits = cuda_stream_runs_grid(gpu, &jobs[i], most_runs(all, STREAM_WIDE_TOKENS), &grids[i]);
+    }
+    return fits;
+}
+
 static void sort_pairs(card *gpu, moe_work *work) {
     cuda_sorting *job = &work->sorting;
-    int32_t pairs = job->tokens * job->picks;
+    work->matmuls[0].input = job->sorted;
+    work->matmuls[work->count - 1].targets = job->targets;
+    for (int32_t i = 0; i < work->count; i++)
+        work->matmuls[i].run_count = job->run_count, work->matmuls[i].runs = job->runs;
+    cuda_stream streams[2];
+    card_grid grids[2];
+    bool is_streamed = plan_streamed_runs(gpu, work, streams, grids);
     job->run_tokens =
-        cuda_run_tokens(gpu, &work->matmuls[0].matrix, &work->matmuls[work->count - 1].matrix,
-                        DIV_UP(pairs, MAX(job->members, 1)));
+        is_streamed
+            ? STREAM_WIDE_TOKENS
+            : cuda_run_tokens(gpu, &work->matmuls[0].matrix, &work->matmuls[work->count - 1].matrix,
+                              DIV_UP(job->tokens * job->picks, MAX(job->members, 1)));
     if (job->router.count)
         card_launch(gpu, card_find(gpu, "route_tokens"),
                     (card_grid){DIV_UP(job->tokens, ROUTE_WARPS), ROUTE_WARPS * 32,
@@ -129,15 +166,14 @@ static void sort_pairs(card *gpu, moe_work *work) {
                     job);
     card_launch(gpu, card_find(gpu, "spread_tokens"),
                 (card_grid){job->tokens, SPREAD_THREADS, .rows = job->picks}, job);
-    work->matmuls[0].input = job->sorted;
-    work->matmuls[work->count - 1].targets = job->targets;
-    for (cuda_matmul *next = work->matmuls; next < work->matmuls + work->count; next++) {
-        if (next > work->matmuls)
+    for (int32_t i = 0; i < work->count; i++) {
+        if (i)
             cuda_apply_gates(gpu, work->gating, job->sorted.pitch);
-        next->run_count = job->run_count;
-        next->runs = job->runs;
-        cuda_multiply_runs(gpu, *next, job->run_tokens,
-                           pairs / job->run_tokens + MIN(pairs, job->members));
+        if (is_streamed)
+            cuda_stream_launch(gpu, grids[i], &streams[i]);
+        else
+            cuda_multiply_runs(gpu, work->matmuls[i], job->run_tokens,
+                               most_runs(job, job->run_tokens));
     }
 }
 

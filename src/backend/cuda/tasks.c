@@ -15,7 +15,7 @@ typedef struct task_rules {
 static task_rules rules_of(const cuda *device, const cuda_attention_kind *kind, bool is_long) {
     int32_t queries = LONG_QUERIES(kind->size, cuda_long_on_hopper(device, kind->size));
     if (kind->size > MAX_NARROW_SIZE)
-        return (task_rules){queries, 4, 4, INT32_MAX};
+        return (task_rules){queries, 2, 2, INT32_MAX};
     if (is_long)
         return (task_rules){queries, 64, 32, INT32_MAX};
     return device->int8_cache ? (task_rules){INT8_QUERIES, 48, 16, 256}

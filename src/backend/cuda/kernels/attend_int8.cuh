@@ -58,8 +58,7 @@ template <int SIZE> struct int8_attention {
             ((float *)(stage + CODE_BYTES))[at] = ((const float *)line)[SIZE / 4];
     }
 
-    DEVICE void start(const cuda_attention &job, const cuda_attention_task &task, int,
-                      const query_place &place, const half *query) {
+    DEVICE void start(int2 seen, const half *query) {
         constexpr float HIGHEST = 127 * 256;
         uint2 fours[PIECES];
         half2 peaks = {};
@@ -88,7 +87,6 @@ template <int SIZE> struct int8_attention {
         unit = peak * (1 / HIGHEST);
         top = NO_SCORE;
         sum = 0;
-        const int2 seen = place.seen(job, task);
         begin = seen.x;
         count = max(seen.y - begin, 0);
     }

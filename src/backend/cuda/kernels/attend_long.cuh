@@ -54,6 +54,13 @@ template <int SIZE> struct key_stream {
         }
     }
 
+    /* Only as far as L2, since the step's own keys are not yet written. */
+    DEVICE void prefetch_first() const {
+        const int thread = warp / CHUNKS * 32 + lane_id(), threads = blockDim.x / CHUNKS;
+        for (int at = thread * 128; at < job.chunk_bytes; at += threads * 128)
+            prefetch(chunk_at(job, block, head) + at);
+    }
+
     DEVICE void fetch(int round) {
         const uint8_t *chunk = chunk_at(job, block, head);
         for_each_span(round, [&](uint8_t *target, int piece) {
@@ -82,6 +89,8 @@ DEVICE void attend_task(const cuda_attention &job, const cuda_attention_task tas
     constexpr int AHEAD = LONG_STAGES(SIZE) - 1;
     const int warp = warp_id(), head = index % job.heads;
     key_stream<SIZE> keys = {job, task, head, warp};
+    if constexpr (SIZE > MAX_NARROW_SIZE)
+        keys.prefetch_first();
     await_earlier();
     for (int round = 0; round < AHEAD; round++)
         keys.fetch(round);

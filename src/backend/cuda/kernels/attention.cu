@@ -1,4 +1,6 @@
 /* Attention on any card: preparing heads, short runs of tokens such as decode's, and long ones. */
+#include "backend/cuda/kernels/ahead.cuh"
+#include "backend/cuda/kernels/attend_few.cuh"
 #include "backend/cuda/kernels/attend_int8.cuh"
 #include "backend/cuda/kernels/attend_long.cuh"
 
@@ -10,45 +12,26 @@ template <int SIZE> DEVICE void prepare(const cuda_attention &job) {
     const cuda_token *token = step_array<cuda_token>(job.step, tokens.offset) + row;
     const int slot = row < tokens.count ? token->slots[job.pool] : -1;
     const int position = row < tokens.count ? token->position : 0;
-    await_earlier();
     const int queries = job.queries.data ? job.heads * job.group : 0;
-    const int count =
-        slot < 0 ? 0 : queries + (job.entries.data ? CHUNK_KINDS(SIZE) * job.heads : 0);
-    for (int index = blockIdx.y * warps + warp_id(); index < count; index += gridDim.y * warps) {
-        incoming_head<SIZE> head;
-        head.kind = index < queries               ? HEAD_QUERY
-                    : index < queries + job.heads ? HEAD_KEY
-                                                  : HEAD_VALUE;
-        head.head = index < queries ? index : index - queries - head.kind * job.heads;
-        head.load(job, row);
-        head.finish(job, position);
-        if (head.kind == HEAD_QUERY)
-            head.store((half *)job.prepared + ((size_t)row * queries + index) * SIZE);
-        else
-            head.store_in_cache(job, slot);
-    }
+    const int index = blockIdx.y * warps + warp_id();
+    if (slot < 0 || index >= queries + (job.entries.data ? CHUNK_KINDS(SIZE) * job.heads : 0))
+        return await_earlier();
+    incoming_head<SIZE> head;
+    head.kind = index < queries ? HEAD_QUERY : index < queries + job.heads ? HEAD_KEY : HEAD_VALUE;
+    head.head = index < queries ? index : index - queries - head.kind * job.heads;
+    head.plan(job, row, position);
+    await_earlier();
+    head.load(job);
+    head.finish(job);
+    if (head.kind == HEAD_QUERY)
+        head.store((half *)job.prepared + ((size_t)row * queries + index) * SIZE);
+    else
+        head.store_in_cache(job, slot);
 }
 
-/* What int8_attention does, for a 16-bit cache. */
-template <int SIZE> struct f16_attention : warp_attention<SIZE, CHUNK_KEYS> {
-    using tile = key_tile<SIZE, CHUNK_KEYS>;
-    static constexpr int STAGE_BYTES = 2 * tile::BYTES;
+/* What few_attention does, for 16 queries of any tokens. */
+template <int SIZE> struct f16_attention : warp_attention<SIZE, CHUNK_KEYS>, f16_stages<SIZE> {
     static constexpr int QUERIES = SHORT_QUERIES, WARPS = SHORT_WARPS;
-
-    static DEVICE void fetch(const uint8_t *chunk, int valid, uint8_t *stage) {
-        tile::fetch(chunk, HEAD_KEY, valid, stage);
-        tile::fetch(chunk, HEAD_VALUE, valid, stage + tile::BYTES);
-    }
-
-    static DEVICE void store_line(const warp_head<SIZE> &head, half *line) {
-        head.store(line);
-    }
-
-    static DEVICE void insert(const half *line, int kind, int key, uint8_t *stage) {
-        if (lane_id() < tile::PIECES)
-            *(uint4 *)(stage + kind * tile::BYTES + tile::offset(key, lane_id())) =
-                ((const uint4 *)line)[lane_id()];
-    }
 
     DEVICE void store_partials(int count, float *set) const {
         UNROLLED
@@ -62,6 +45,7 @@ template <int SIZE> struct f16_attention : warp_attention<SIZE, CHUNK_KEYS> {
 template <int SIZE, class Warp> struct short_attention {
     static constexpr int STAGE_BYTES = Warp::STAGE_BYTES, PARTIAL_FLOATS = SIZE + PARTIAL_EXTRA;
     static constexpr int SET_FLOATS = Warp::QUERIES * PARTIAL_FLOATS;
+    static constexpr int EARLY_TURNS = 2; /* past the ring, which are fetched as far as L2 */
     static constexpr int WARPS = Warp::WARPS, LINE_ITEMS = SIZE + 8;
 
     const cuda_attention &job;
@@ -87,31 +71,40 @@ template <int SIZE, class Warp> struct short_attention {
         return task.split == task.splits - 1;
     }
 
-    /* Each warp prepares two heads at a time, to wait for memory only once. */
+    DEVICE incoming_head<SIZE> plan_line(int number) const {
+        incoming_head<SIZE> own;
+        own.kind = min(number, +HEAD_QUERY);
+        own.head =
+            number < HEAD_QUERY ? head : head * job.group + task.first_query + number - HEAD_QUERY;
+        own.plan(job, task.first_row, task.position);
+        return own;
+    }
+
+    /* Awaits the token's heads. Each warp prepares two at a time, to wait for memory only once. */
     DEVICE void prepare_lines(int slot) const {
         const int end = HEAD_QUERY + task.query_count;
-        for (int first = warp; first < end; first += 2 * WARPS) {
-            incoming_head<SIZE> heads[2];
-            UNROLLED
-            for (int i = 0; i < 2; i++) {
-                const int number = min(first + i * WARPS, end - 1);
-                heads[i].kind = min(number, +HEAD_QUERY);
-                heads[i].head = number < HEAD_QUERY
-                                    ? head
-                                    : head * job.group + task.first_query + number - HEAD_QUERY;
-                heads[i].load(job, task.first_row);
+#pragma unroll 1
+        for (int first = WARPS - 1 - warp; first < end; first += 2 * WARPS) {
+            const bool has_second = first + WARPS < end;
+            incoming_head<SIZE> own = plan_line(first),
+                                second = plan_line(min(first + WARPS, end - 1));
+            await_earlier();
+            own.load(job);
+            if (has_second) {
+                second.load(job);
+                second.finish(job);
+                second.store(line(first + WARPS));
             }
-            UNROLLED
-            for (int i = 0; i < 2; i++) {
-                heads[i].finish(job, task.position);
-                if (i == 0 && first < HEAD_QUERY)
-                    Warp::store_line(heads[i], line(first));
-                else if (first + i * WARPS < end)
-                    heads[i].store(line(first + i * WARPS));
+            own.finish(job);
+            if (first >= HEAD_QUERY) {
+                own.store(line(first));
+            } else if (holds_own_key()) {
+                Warp::store_line(own, line(first));
+                if (task.first_query == 0)
+                    own.store_in_cache(job, slot);
             }
-            if (first < HEAD_QUERY && holds_own_key() && task.first_query == 0)
-                heads[0].store_in_cache(job, slot);
         }
+        await_earlier();
         __syncthreads();
     }
 
@@ -134,44 +127,61 @@ template <int SIZE, class Warp> struct short_attention {
         __syncwarp();
     }
 
-    /* Leaves each warp's partial results at the start of shared memory. */
+    /* From one warp's partial results to the next's. They replace its own ring, if they fit. */
+    static constexpr bool SETS_FIT = SET_FLOATS * sizeof(float) <= STAGE_BYTES;
+
+    DEVICE int set_stride() const {
+        return SETS_FIT ? job.stages * STAGE_BYTES / sizeof(float) : SET_FLOATS;
+    }
+
+    /* Leaves each warp's partial results in shared memory. */
     DEVICE void attend() const {
         uint8_t *const ring = shared_bytes + warp * job.stages * STAGE_BYTES;
         const int first = task.first_chunk + warp, ahead = job.stages * WARPS;
         const int slot = block_of(task.end_chunk) * CHUNK_KEYS + task.position % CHUNK_KEYS;
         const int blocks = block_of(first + lane_id() * WARPS); /* of the first turns */
-        prefetch_gain(job.query_norm, job.key_size);
-        prefetch_gain(job.key_norm, job.key_size);
         if (!job.unprepared)
             await_earlier();
 #pragma unroll 1
         for (int i = 0; i < job.stages; i++)
             fetch(first + i * WARPS, __shfl_sync(ALL_LANES, blocks, i), ring + i * STAGE_BYTES);
-        await_earlier();
+        if (const int turn = lane_id(); job.unprepared && turn >= job.stages &&
+                                        turn < job.stages + EARLY_TURNS &&
+                                        first + turn * WARPS < task.end_chunk)
+            prefetch_run(chunk_at(job, blocks, head), job.chunk_bytes);
+        int block = block_of(first + ahead);
+        const int query = lane_id() / 4;
+        const query_place first_place(job, task, head, query);
+        const int2 seen = first_place.seen(job, task);
         if (job.unprepared)
             prepare_lines(slot);
 
-        const int query = lane_id() / 4;
+        auto query_of = [&](int number, const query_place &place) {
+            return job.unprepared ? line(HEAD_QUERY + min(number, task.query_count - 1))
+                                  : place.prepared<SIZE>(job);
+        };
         Warp state;
-        UNROLLED
-        for (int side = 0; side < Warp::QUERIES / 8; side++) {
-            const query_place place(job, task, head, query + 8 * side);
-            const half *own = line(HEAD_QUERY + min(query + 8 * side, task.query_count - 1));
-            state.start(job, task, side, place, job.unprepared ? own : place.prepared<SIZE>(job));
+        if constexpr (Warp::QUERIES == INT8_QUERIES) {
+            state.start(seen, query_of(query, first_place));
+        } else {
+            const query_place second_place(job, task, head, query + 8);
+            state.start(job, task, 0, first_place, query_of(query, first_place));
+            state.start(job, task, 1, second_place, query_of(query + 8, second_place));
         }
         for (int chunk = first, turn = 0; chunk < task.end_chunk; chunk += WARPS) {
             uint8_t *stage = ring + turn * STAGE_BYTES;
-            const int block = block_of(chunk + ahead);
             await_stage();
             if (job.unprepared && chunk == task.position / CHUNK_KEYS)
                 insert_own(stage);
             state.attend(stage, chunk * CHUNK_KEYS);
             __syncwarp();
             fetch(chunk + ahead, block, stage);
+            block = block_of(chunk + ahead + WARPS);
             turn = turn + 1 == job.stages ? 0 : turn + 1;
         }
-        __syncthreads();
-        state.store_partials(task.query_count, (float *)shared_bytes + warp * SET_FLOATS);
+        if (!SETS_FIT)
+            __syncthreads();
+        state.store_partials(task.query_count, (float *)shared_bytes + warp * set_stride());
         __syncthreads();
     }
 
@@ -196,7 +206,7 @@ template <int SIZE, class Warp> struct short_attention {
         attend();
         const int first = (index - task.split) * job.heads + head, stride = job.heads * SET_FLOATS;
         float *sets = job.partials + (size_t)first * SET_FLOATS;
-        merge<WARPS>((const float *)shared_bytes, WARPS, SET_FLOATS,
+        merge<WARPS>((const float *)shared_bytes, WARPS, set_stride(),
                      task.splits > 1 ? sets + task.split * stride : nullptr);
         __syncthreads();
         if (task.splits > 1 &&
@@ -216,22 +226,25 @@ template <int SIZE, class Warp> DEVICE void attend_short(const cuda_attention &j
     await_earlier();
 }
 
-/* Merges the long tasks that were split. Each split's block takes a share of the queries. */
+/* Merges the long tasks that were split. Each split's blocks take a share of the queries. */
 KERNEL(ROW_THREADS) merge_long(const __grid_constant__ cuda_attention job) {
-    start_in_turn();
+    release_next();
     const cuda_list list = job.step->long_tasks[job.kind];
     const int floats = job.size + PARTIAL_EXTRA, set_floats = job.long_queries * floats;
     const int fours = job.size / 4;
-    for (int at = blockIdx.x; at < list.count * job.heads; at += gridDim.x) {
-        const int index = at / job.heads, head = at % job.heads;
+    const int all = list.count * job.heads, each = max(gridDim.x / max(all, 1), 1);
+    for (int block = blockIdx.x; block < all * each; block += gridDim.x) {
+        const int at = block / each, index = at / job.heads, head = at % job.heads;
         const cuda_attention_task task =
             step_array<cuda_attention_task>(job.step, list.offset)[index];
         if (task.splits == 1)
-            return;
+            break;
         const float *sets = job.partials + (size_t)(at - task.split * job.heads) * set_floats;
-        const int items = div_up(task.query_count * fours, task.splits);
-        const int end = min((task.split + 1) * items, task.query_count * fours);
-        for (int item = task.split * items + threadIdx.x; item < end; item += ROW_THREADS) {
+        const int items = div_up(task.query_count * fours, task.splits * each);
+        const int first = (task.split * each + block % each) * items;
+        const int end = min(first + items, task.query_count * fours);
+        await_earlier();
+        for (int item = first + threadIdx.x; item < end; item += ROW_THREADS) {
             const int query = item / fours, column = item % fours * 4;
             merged_columns four;
             four.add<16>(sets + query * floats, task.splits, job.heads * set_floats, column,
@@ -239,6 +252,7 @@ KERNEL(ROW_THREADS) merge_long(const __grid_constant__ cuda_attention job) {
             four.store(job, query_place(job, task, head, query), column);
         }
     }
+    await_earlier();
 }
 
 #define DEFINE_LONG(size)                                                            \
@@ -254,7 +268,8 @@ KERNEL(ROW_THREADS) merge_long(const __grid_constant__ cuda_attention job) {
     attend_short_##type##_##size(const __grid_constant__ cuda_attention job) { \
         attend_short<size, type##_attention<size>>(job);                       \
     }
-#define DEFINE_SHORT(size) DEFINE_SHORT_FOR(f16, size, 3) DEFINE_SHORT_FOR(int8, size, 2)
+#define DEFINE_SHORT(size) \
+    DEFINE_SHORT_FOR(f16, size, 3) DEFINE_SHORT_FOR(few, size, 2) DEFINE_SHORT_FOR(int8, size, 2)
 FOR_EACH_HEAD_SIZE(DEFINE_SHORT)
 FOR_EACH_HEAD_SIZE(DEFINE_LONG)
 FOR_EACH_WIDE_SIZE(DEFINE_LONG)

@@ -6,33 +6,47 @@
 /* One head, spread over a warp: item i of a lane is column 32 * i + lane. */
 template <int SIZE> struct warp_head {
     static constexpr int ITEMS = SIZE / 32;
-    float items[ITEMS];
+    float items[ITEMS];    /* until it is loaded, what each is multiplied by */
+    float partners[ITEMS]; /* and what its partner in the rotation is */
     float squares;
 
+    static DEVICE int partner_of(int column, int pairs) {
+        return column < pairs ? column + pairs : column - pairs;
+    }
+
+    /* Needs nothing of the head itself. The norm is of the columns from `start` on. */
+    DEVICE void plan(int size, const float *gain, int start, const float2 *turns, int pairs) {
+        UNROLLED
+        for (int i = 0; i < ITEMS; i++) {
+            const int column = 32 * i + lane_id(), other = partner_of(column, pairs);
+            const bool turning = column < 2 * pairs;
+            float own_gain = gain && column < size && column >= start ? gain[column - start] : 1;
+            float partner_gain = gain && turning && !start ? gain[other] : 1;
+            float2 turn = turning ? __ldcg(turns + min(column, other)) : float2{1, 0};
+            items[i] = own_gain * turn.x;
+            partners[i] = partner_gain * (column < pairs ? -turn.y : turn.y);
+        }
+    }
+
     /* Loads a head, and applies the gain and the rotation. All of its loads are in flight at once,
-     * as nothing here waits for the norm's sum. The norm is of the columns from `start` on. */
-    DEVICE void load(const float *values, int size, const float *gain, int start,
-                     const float2 *turns, int pairs) {
+     * as nothing here waits for the norm's sum. */
+    DEVICE void load(const float *values, int size, int start, int pairs) {
         squares = 0;
         UNROLLED
         for (int i = 0; i < ITEMS; i++) {
             const int column = 32 * i + lane_id();
-            const bool inside = column < size, turning = turns && column < 2 * pairs;
-            const int other = column < pairs ? column + pairs : column - pairs;
-            float own = inside ? values[column] : 0, partner = turning ? values[other] : 0;
-            float own_gain = gain && inside && column >= start ? gain[column - start] : 1;
-            float partner_gain = gain && turning && !start ? gain[other] : 1;
-            float2 turn = turning ? turns[min(column, other)] : float2{1, 0};
+            const float own = column < size ? values[column] : 0;
+            const float partner = column < 2 * pairs ? values[partner_of(column, pairs)] : 0;
             squares += column >= start ? own * own : 0;
-            items[i] = own * own_gain * turn.x +
-                       partner * partner_gain * (column < pairs ? -turn.y : turn.y);
+            items[i] = own * items[i] + partner * partners[i];
         }
     }
 
     DEVICE void scale(const cuda_norm &norm, int size, int start, float factor) {
         float normed = factor;
         if (norm.gain)
-            normed *= rsqrtf(reduce_lanes(squares, sum_of()) / (size - start) + norm.epsilon);
+            normed *=
+                rsqrtf(__fdividef(reduce_lanes(squares, sum_of()), size - start) + norm.epsilon);
         UNROLLED
         for (int i = 0; i < ITEMS; i++)
             items[i] *= 32 * i + lane_id() >= start ? normed : factor;
@@ -69,15 +83,28 @@ DEVICE uint8_t *chunk_at(const cuda_attention &job, int block, int head) {
 /* A head of one row: `head` counts among those of its kind. */
 template <int SIZE> struct incoming_head : warp_head<SIZE> {
     int kind, head;
+    const float *values;
+    int size, pairs;
+    float factor;
+    cuda_norm own_norm;
 
-    DEVICE void load(const cuda_attention &job, int row) {
+    /* May come before await_earlier. */
+    DEVICE void plan(const cuda_attention &job, int row, int position) {
         const bool query = kind == HEAD_QUERY, value = kind == HEAD_VALUE;
-        const float *values = query ? float_row(job.queries, row) : float_row(job.entries, row);
+        values = query ? float_row(job.queries, row) : float_row(job.entries, row);
         values += value ? job.heads * job.key_size + head * job.value_size : head * job.key_size;
-        const float2 *turns = (const float2 *)job.rope.turns + row * job.rope.pairs;
-        warp_head<SIZE>::load(values, value ? job.value_size : job.key_size, norm(job).gain,
-                              norm_start(job), job.rope.turns && !value ? turns : nullptr,
-                              job.rope.pairs);
+        size = value ? job.value_size : job.key_size;
+        pairs = job.rope.turns && !value ? job.rope.pairs : 0;
+        own_norm = norm(job);
+        factor = query ? job.scale : 1;
+        if (query && job.growth != 0)
+            factor *= 1 + job.growth * __logf(1 + (position + job.lead) / job.period);
+        warp_head<SIZE>::plan(size, own_norm.gain, norm_start(job),
+                              (const float2 *)job.rope.turns + row * pairs, pairs);
+    }
+
+    DEVICE void load(const cuda_attention &job) {
+        warp_head<SIZE>::load(values, size, norm_start(job), pairs);
     }
 
     DEVICE cuda_norm norm(const cuda_attention &job) const {
@@ -89,11 +116,8 @@ template <int SIZE> struct incoming_head : warp_head<SIZE> {
         return SIZE == LATENT_SIZE ? job.value_start : 0;
     }
 
-    DEVICE void finish(const cuda_attention &job, int position) {
-        float factor = job.scale;
-        if (job.growth != 0)
-            factor *= 1 + job.growth * __logf(1 + (position + job.lead) / job.period);
-        this->scale(norm(job), job.key_size, norm_start(job), kind == HEAD_QUERY ? factor : 1);
+    DEVICE void finish(const cuda_attention &job) {
+        this->scale(own_norm, size, norm_start(job), factor);
     }
 
     DEVICE void store_in_cache(const cuda_attention &job, int slot) const {

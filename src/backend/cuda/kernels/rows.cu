@@ -114,8 +114,8 @@ ROW_KERNEL(clear) {
     each_column(job, [](float &value, int) { value = 0; });
 }
 
+/* Later kernels may read the turns at once, so none starts until they are written. */
 ROW_KERNEL(find_turns) {
-    release_next();
     const cuda_token *token = own_token(job.step);
     const cuda_rope &rope = job.rope;
     const cuda_list rotary = job.step->rotary;
@@ -128,6 +128,9 @@ ROW_KERNEL(find_turns) {
         ((float2 *)rope.turns)[blockIdx.x * rope.pairs + pair] = {cosine * rope.scale,
                                                                   sine * rope.scale};
     }
+    __threadfence();
+    __syncthreads();
+    release_next();
 }
 
 ROW_KERNEL(rotate) {

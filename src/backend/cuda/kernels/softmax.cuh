@@ -14,7 +14,9 @@ struct query_place {
     DEVICE query_place(const cuda_attention &job, const cuda_attention_task &task, int cache_head,
                        int query) {
         const unsigned number = task.first_query + min(query, task.query_count - 1);
-        const int token = number / job.group;
+        int token = 0;
+        if (number >= job.group) /* which spares decoding a division */
+            token = number / job.group;
         row = task.first_row + token;
         head = cache_head * job.group + number - token * job.group;
         position = task.position + token;

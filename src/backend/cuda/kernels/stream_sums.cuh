@@ -4,6 +4,7 @@
  * Lane 4g + q gets the sums of slot q: [the even row, the odd one][token]. */
 #pragma once
 
+#include "backend/cuda/kernels/stream_integers.cuh"
 #include "backend/cuda/kernels/tiles.cuh"
 
 /* Each step of a tile has a slot, and sums of its own, of which only that slot's count. */
@@ -121,15 +122,52 @@ template <class Format> struct group_sums {
     }
 };
 
-template <class Format>
-using stream_sums =
-    std::conditional_t<(unit_kinds(Format::get()) > 0), group_sums<Format>, step_sums<Format>>;
+/* For up to eight tokens, which fill the right operand. Lane 4g + q gets tokens 2q and 2q + 1. */
+template <class Format> struct token_sums {
+    static constexpr int TILES = 1;
+    float halves[2][4] = {};
 
-template <class Sums> DEVICE void store_sums(const Sums &sums, float4 *partials) {
+    static DEVICE int input_offset(int tokens) {
+        return swizzled(min(lane_id() % 8, tokens - 1), lane_id() / 8);
+    }
+
+    DEVICE void add(const uint8_t *start, int headers, const uint8_t *book, uint2 units,
+                    const uint8_t *inputs) {
+        const tile_share<Format> tile(start, headers, book, units);
+        uint32_t left[4], right[2][4];
+        load_matrices(right[0], inputs);
+        load_matrices(right[1], __cvta_shared_to_generic(shared_address(inputs) ^ 64));
+        UNROLLED
+        for (int step = 0; step < 4; step++) {
+            tile.unpack(step, left);
+            multiply_add(halves[step % 2], left, right[step / 2] + step % 2 * 2);
+        }
+    }
+
+    DEVICE float own(int i) const {
+        return halves[0][i] + halves[1][i];
+    }
+};
+
+template <class Format, int TOKENS>
+using float_sums = std::conditional_t<
+    (TOKENS > STREAM_TOKENS), token_sums<Format>,
+    std::conditional_t<(unit_kinds(Format::get()) > 0), group_sums<Format>, step_sums<Format>>>;
+
+template <class Format, int TOKENS>
+using stream_sums = std::conditional_t<TOKENS == 1, integer_sums, float_sums<Format, TOKENS>>;
+
+BOTH_SIDES int token_pairs(int tokens) {
+    return (tokens + 1) / 2;
+}
+
+/* Partial sums are [8 pairs of rows][pairs of tokens]. */
+template <int TOKENS, class Sums> DEVICE void store_sums(const Sums &sums, float4 *partials) {
+    constexpr int SLOTS = 4 / token_pairs(TOKENS);
     float total[4];
     UNROLLED
     for (int i = 0; i < 4; i++)
-        total[i] = reduce_lanes<4>(sums.own(i), sum_of());
-    if (lane_id() % 4 == 0)
-        partials[lane_id() / 4] = {total[0], total[1], total[2], total[3]};
+        total[i] = TOKENS == 1 && i % 2 ? 0 : reduce_lanes<SLOTS>(sums.own(i), sum_of());
+    if (lane_id() % SLOTS == 0)
+        partials[lane_id() / SLOTS] = {total[0], total[1], total[2], total[3]};
 }
