@@ -12,6 +12,7 @@ from hearing import HEARERS, LENGTHS, distance, features, hearing, messages
 from serving import CHAT, serve
 
 FEATURE_ERROR = 2e-2
+WIDE_ERROR = 7e-3  # an H100 gave 0.0013 to 0.0032
 # The published widths, with two layers.
 WIDE = {
     "gemma4": {"num_hidden_layers": 2},
@@ -37,7 +38,7 @@ def test_features_are_the_references(name, device, tmp_path):
 def test_the_published_widths(name, tmp_path):
     config = {"model_type": name, "audio_config": WIDE[name], "text_config": {"hidden_size": 2048}}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    assert worst(tmp_path, "cuda", "cpu", [150000], tmp_path, is_random=True) < FEATURE_ERROR
+    assert worst(tmp_path, "cuda", "cpu", [150000], tmp_path, is_random=True) < WIDE_ERROR
 
 
 @pytest.mark.parametrize("name", HEARERS)
