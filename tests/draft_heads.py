@@ -169,7 +169,9 @@ def dflash(name):
             config |= {"layer_types": ["sliding_attention", "full_attention"]}
         else:
             config |= {"model_type": "qwen3", "architectures": ["DFlashDraftModel"]}
-            config |= {"dflash_config": own | {"causal": name == "causal"}}
+            config |= {"dflash_config": own | ({"causal": True} if name == "causal" else {})}
+        if name == "sliding":
+            config |= {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 20}
         write_head(folder, config, drawn(shapes))
 
     return kept("dflash", name, write)

@@ -137,7 +137,8 @@ def z_lab_dflash(folder, draft):
     from mlx import nn
 
     package, model = mlx_vlm_drafter("qwen3_dflash"), load(folder)
-    head = package.Model(package.ModelConfig.from_dict(read_config(draft)))
+    # With None it chooses for each layer, as z-lab's own code, vLLM and SGLang do by default.
+    head = package.Model(package.ModelConfig.from_dict({"is_causal": None} | read_config(draft)))
     head.load_weights(str(draft / "model.safetensors"))
     head.embed_tokens = mlx_layer(nn.Embedding, model.model.embed_tokens)
     head.lm_head = mlx_layer(nn.Embedding, model.lm_head).as_linear

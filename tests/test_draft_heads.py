@@ -55,7 +55,7 @@ def test_eagle3(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["muse", "z-lab", "causal"])
+@pytest.mark.parametrize("name", ["muse", "z-lab", "causal", "sliding"])
 def test_dflash(name):
     import draft_oracles
 

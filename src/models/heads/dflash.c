@@ -44,13 +44,26 @@ static void refuse_others(checkpoint *source) {
     }
 }
 
-/* Returns whether the block's attention is causal. */
-static bool read_settings(builder *build, const builder *model) {
+/* Whether the block's attention is causal, in the layers that see everything and those that slide.
+ */
+typedef struct causality {
+    bool full, sliding;
+} causality;
+
+/* Unless a setting speaks for all layers, those that slide were trained causally, but for Muse's.
+ */
+static causality read_causality(checkpoint *source, bool is_muse) {
+    config root = source->root, inner = holder_of(source, "causal");
+    bool sliding = !config_bool(root, "sliding_window_non_causal", is_muse);
+    causality result = {config_bool(inner, "causal", config_bool(root, "is_causal", false)),
+                        config_bool(inner, "causal", config_bool(root, "is_causal", sliding))};
+    json_object_object_del(source->json, "is_causal"); /* which no decoder may deny */
+    return result;
+}
+
+static void read_settings(builder *build, const builder *model) {
     checkpoint *source = build->source;
     config root = source->root, layer = config_section(root, "transformer_layer_config");
-    bool is_causal =
-        config_bool(holder_of(source, "causal"), "causal", config_bool(root, "is_causal", false));
-    json_object_object_del(source->json, "is_causal"); /* which no decoder may deny */
     build->config = layer.object ? layer : root;
     decoder_sizes usual = defaults;
     usual.vocab = model->sizes.vocab;
@@ -65,19 +78,17 @@ static bool read_settings(builder *build, const builder *model) {
         .block = config_int(holder_of(source, "block_size"), "block_size", 16, 2, HEAD_MAX_BLOCK),
         .mask_token = config_int(holder_of(source, "mask_token_id"), "mask_token_id", 0, 0,
                                  model->sizes.vocab - 1)};
-    return is_causal;
 }
 
 void dflash_build(builder *model) {
     head_builder *self = model->drafter;
     builder own = head_start(model), *build = &own;
     checkpoint *source = build->source;
-    bool is_causal = read_settings(build, model);
     bool is_muse =
         strcmp(config_string(source->root, "model_type", ""), "muse_glimmer_assistant") == 0;
-    attention_block attention = {.rope = build_read_rope(build),
-                                 .attend = {.mask = is_causal ? MASK_CAUSAL : MASK_THROUGH_SPAN},
-                                 .head_norms = HEADS_WITH_GAINS};
+    causality causal = read_causality(source, is_muse);
+    read_settings(build, model);
+    attention_block attention = {.rope = build_read_rope(build), .head_norms = HEADS_WITH_GAINS};
     attention.input_bias = attention.output_bias =
         config_bool(build->config, "attention_bias", false);
     int32_t hidden = build->sizes.hidden;
@@ -97,6 +108,8 @@ void dflash_build(builder *model) {
     for (build->layer = 0; build->layer < build->sizes.layers && checkpoint_ok(source);
          build->layer++) {
         int32_t window = build_read_sliding_window(build, is_muse);
+        bool is_causal = window ? causal.sliding : causal.full;
+        attention.attend.mask = is_causal ? MASK_CAUSAL : MASK_THROUGH_SPAN;
         attention.attend.sliding_window = window + (window && window < INT32_MAX && is_muse);
         int32_t cache = build_attention(build, build_norm(build, "input_layernorm"), &attention);
         if (!build->code->failed) /* or the model would resume only where that window is cached */
