@@ -51,10 +51,11 @@ typedef struct tiling {
 
 /* A rough count of the busiest multiprocessor's cycles, good only for comparing. */
 static double estimate_cycles(const card *gpu, const cuda_matrix *matrix, tiling cut) {
-    double task = DIV_UP(matrix->depth / SLAB_TILES, cut.splits) * (2.6 * cut.tokens + 470);
+    int32_t slabs = DIV_UP(matrix->depth / SLAB_TILES, cut.splits);
+    int32_t turns = DIV_UP(cut.tasks, gpu->multiprocessors);
+    double task = slabs * (2.6 * cut.tokens + 470);
     double exchange = cut.splits > 1 ? 3000 + 10.0 * cut.tokens : 0;
-    return DIV_UP(cut.tasks, gpu->multiprocessors) * (task + 16.0 * cut.tokens / cut.splits) +
-           exchange;
+    return turns * (task + 16.0 * cut.tokens / cut.splits) + exchange;
 }
 
 static tiling choose_tiling(const card *gpu, const cuda_matmul *job) {
