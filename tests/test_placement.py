@@ -183,12 +183,25 @@ def test_no_more_is_taken_than_the_cap(name, way, tmp_path):
     assert "Placement" in log and room - (40 if way == "twice" else 4) * MIB < peak_of(log) <= room
 
 
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_an_mtp_layer_does_not_push_its_model_off_the_card(device):
+    model, env = draft_heads.mtp_model("glm4_moe_lite"), cards(2000)  # a quarter is that layer
+    flags = [*STEPS, "--device", device]
+
+    def placed(share):
+        cap = tight_cap(model, "cuda", *STEPS, env=env, share=share)
+        info = inspect(model, *flags, "--gpu-memory", cap, env=env)
+        return info["drafter"], info["placement"] == "all on cuda (Fake Card)"
+
+    assert [placed(it) for it in (-0.1, 0.1, 0.4)] == [("mtp", True), ("", True), ("mtp", False)]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", draft_heads.KINDS)
 def test_a_draft_head_stays_within_the_cap(kind):
     (model, draft), env = draft_heads.all_kinds()[kind](), cards(2000)
     flags = STEPS + (["--draft-model", draft] if draft else [])
-    cap = tight_cap(model, "cuda", *flags, env=env, share=0.2)
+    cap = tight_cap(model, "cuda", *flags, env=env, share=0.2 if draft else 0.4)
     assert inspect(model, *flags, "--gpu-memory", cap, env=env)["drafter"]
     with serve(model, *flags, "--gpu-memory", cap, env=env) as server:
         server.post(TEXT, prompt=list(range(100)), max_tokens=9)

@@ -82,6 +82,10 @@ static bool open_network(loader *load, bool config_only, ingle_error *error) {
            modules_read_limit(load->sources.folder, &model->info.trained_context, error);
 }
 
+static bool has_own_mtp(const ingle_model *model) {
+    return model->network->head.name && !model->draft.head;
+}
+
 static bool place(loader *load, bool only_sizes, ingle_error *error) {
     ingle_model *model = load->made;
     if (model->network->speech)
@@ -93,6 +97,8 @@ static bool place(loader *load, bool only_sizes, ingle_error *error) {
                        .senses = model->senses,
                        .has_files = !model_is_shape(load->name),
                        .only_sizes = only_sizes};
+    if (has_own_mtp(model))
+        where.optional_bytes = model->network->head_source->weight_bytes;
     bool ok = placement_choose(&where, error);
     model->device = where.device;
     load->limits = where.limits;
@@ -101,13 +107,13 @@ static bool place(loader *load, bool only_sizes, ingle_error *error) {
     return ok;
 }
 
-/* A model that fits only without its MTP layer runs without. */
+/* A model that fits, or fits on one device, only without its MTP layer runs without. */
 static bool place_or_shed(loader *load, bool only_sizes, ingle_error *error) {
     ingle_model *model = load->made;
     ingle_error fault = {0};
     if (place(load, only_sizes, &fault))
         return true;
-    if (!model->network->head.name || model->draft.head)
+    if (!has_own_mtp(model))
         return error_pass(&fault, error);
     bool config_only = !model->network->source->has_files && !model_is_shape(load->name);
     backend_close(model->device);

@@ -126,10 +126,28 @@ static bool map_experts(placement *self, uint64_t bytes, ingle_error *error) {
     return fits || error_prefix(error, "even with the experts left in their files");
 }
 
+static bool is_cramped(const placement *self) {
+    return !self->keeps_limits && !self->options->max_model_len && !self->options->kv_cache_bytes &&
+           self->info->context < MIN(self->info->trained_context, SPREAD_LEAST_CONTEXT);
+}
+
+/* `info` is the model's, before any sizing. */
+static bool fits_when_lighter(const placement *self, ingle_model_info info) {
+    placement lighter = *self;
+    lighter.info = &info;
+    info.weight_bytes -= self->optional_bytes;
+    return self->optional_bytes && try_sizes(&lighter, &(ingle_error){0}) && !is_cramped(&lighter);
+}
+
 static bool choose_sizes(placement *self, ingle_error *error) {
     ingle_model_info before = *self->info;
     ingle_error fault = {0};
-    if (try_sizes(self, &fault))
+    bool fits = try_sizes(self, &fault);
+    self->is_overweight = (!fits || is_cramped(self)) && fits_when_lighter(self, before);
+    if (self->is_overweight)
+        return error_set(error, INGLE_ERROR_MEMORY, "too little memory would be left on %s",
+                         self->device->description);
+    if (fits)
         return true;
     uint64_t experts = program_expert_bytes(self->code);
     if (fault.status != INGLE_ERROR_MEMORY || !self->info->memory_bytes || !experts ||
@@ -338,11 +356,6 @@ static bool may_split(const placement *self) {
            (!self->device->is_unified || self->device->is_capped);
 }
 
-static bool is_cramped(const placement *self) {
-    return !self->keeps_limits && !self->options->max_model_len && !self->options->kv_cache_bytes &&
-           self->info->context < MIN(self->info->trained_context, SPREAD_LEAST_CONTEXT);
-}
-
 static bool settle(placement *self, ingle_error *error) {
     backend opened = *self->device;
     ingle_model_info before = *self->info;
@@ -350,7 +363,7 @@ static bool settle(placement *self, ingle_error *error) {
     bool fits = size_whole(self, &fault);
     bool is_short =
         fits ? is_cramped(self) : fault.status == INGLE_ERROR_MEMORY && self->info->memory_bytes;
-    if (!is_short || !may_split(self))
+    if (!is_short || !may_split(self) || self->is_overweight)
         return fits ? take_whole(self, error) : error_pass(&fault, error);
     ingle_model_info whole = *self->info;
     char name[sizeof self->device_name];
@@ -376,7 +389,7 @@ static void add_note(ingle_model_info *info, const char *reason) {
 }
 
 /* Leaves the GPU open only if it can run the model. */
-static bool try_gpu(placement *self, gpu_walk *at) {
+static bool try_gpu(placement *self, gpu_walk *at, ingle_error *error) {
     ingle_model_info before = *self->info;
     ingle_error fault = {0};
     bool is_open = open_device(self, at->name, &at->may_have_more, &fault);
@@ -384,6 +397,8 @@ static bool try_gpu(placement *self, gpu_walk *at) {
         return true;
     close_device(self);
     *self->info = before;
+    if (self->is_overweight)
+        return error_pass(&fault, error);
     if (is_open || fault.status != INGLE_ERROR_NOT_FOUND)
         add_note(self->info, fault.message);
     return false;
@@ -393,8 +408,8 @@ bool placement_choose(placement *self, ingle_error *error) {
     if (is_named(self) && strchr(self->options->device, ',') && !self->stays_whole)
         return place_on_list(self, error);
     for (gpu_walk at = {0}; !is_named(self) && gpu_walk_next(&at);)
-        if (try_gpu(self, &at))
-            return true;
+        if (try_gpu(self, &at, error) || self->is_overweight)
+            return !self->is_overweight;
     const char *list = is_named(self) ? self->options->device : backend_cpu.name;
     char name[sizeof self->device_name];
     split_next_name(&list, name, sizeof name);

@@ -14,6 +14,7 @@ typedef struct placement {
     bool only_sizes;        /* nothing is compiled */
     bool keeps_limits;      /* the caller has set `limits`, which are only checked against memory */
     bool stays_whole;       /* on one device, which is the first of a list */
+    uint64_t optional_bytes;        /* of weights that the caller can do without */
     const struct placement *beside; /* with keeps_limits: NULL, or a model that is already loaded */
 
     /* Results. The caller closes the devices, even after a failure. */
@@ -21,6 +22,8 @@ typedef struct placement {
     char device_name[64]; /* that opened it; or of a split, the one for an encoder */
     step_limits limits;
     backend_needs needs; /* unless only_sizes */
+    bool is_overweight; /* it failed, as the device holds the model whole only without those weights
+                         */
 } placement;
 
 /* "auto" takes the first GPU that can run the model, and otherwise the CPU. What a GPU has no room
