@@ -477,7 +477,7 @@ def test_exactly_one_bos(folder):
         (request([turn("user", 1)]), "messages[0].content must be"),
         (request([turn("user", [{"type": "text"}])]), "messages[0].content[0].text"),
         (request([turn("user", [{"type": "image_url"}])]), "is an image, but this model reads"),
-        (request([turn("user", [{"type": "file"}])]), '"file", but only text and images'),
+        (request([turn("user", [{"type": "file"}])]), '"file", but only text, images and audio'),
         (request([AGAIN, ANSWER | {"reasoning": []}]), "messages[1].reasoning"),
         (request([AGAIN, ANSWER | {"tool_calls": {}}]), "messages[1].tool_calls must be"),
         (request([AGAIN, calling({})]), "tool_calls[0].function.name"),

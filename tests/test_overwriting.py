@@ -179,7 +179,7 @@ def test_a_command_fails_if_the_weights_change_after_it_has_opened_them(folder, 
         "eval": [folder, "--text", text, *ON_CPU],
         "quantize": [folder, "-o", out, "--calibration", text],
     }[command]
-    os.mkfifo(pipe := folder / "modules.json")  # the text's loading waits for this
+    os.mkfifo(pipe := folder / "added_tokens.json")  # the text's loading waits for this
     line = [str(word) for word in (INGLE, command, *words)]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(line, text=True, **streams) as process:
@@ -193,7 +193,7 @@ def test_a_command_fails_if_the_weights_change_after_it_has_opened_them(folder, 
             until(lambda: WEIGHTS in Path(f"/proc/{process.pid}/maps").read_text())
             change(folder / WEIGHTS)
             pipe.unlink()
-            writer.write("[]")
+            writer.write("{}")
         printed, complaint = process.communicate()
     assert (process.returncode, printed) == (1, ""), complaint
     assert f"{WEIGHTS} was overwritten" in complaint and not out.exists()

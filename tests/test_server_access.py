@@ -16,6 +16,8 @@ ROUTES = [route for route in ROUTES if route[1] not in ("/", "/page/{id}")]  # t
 ROUTES = [route for route in ROUTES if not route[1].startswith("/admin/")]  # in test_keys.py
 # What an admin gets from a server of one model. Other keys get 403.
 MANAGING = {"/api/pull": 409, "/api/delete": 409, "/api/suggestions": 200}
+# What anyone who is let in gets. A chat model neither reranks nor transcribes.
+LET_IN = {path: 400 if "/rerank" in path or "/audio/" in path else 200 for _, path in ROUTES}
 BODIES |= dict.fromkeys(["/api/show", "/api/pull", "/api/delete"], {"model": "a/b"})
 PAGE = "http://localhost:3000"
 ONE, TWO, OLD, BARE = (f"key-0123456789abcde{n}" for n in range(4))
@@ -67,7 +69,7 @@ def refused_start(*flags):
 def test_a_web_page_cannot_drive_any_route(plain):
     assert len(ROUTES) > 10
     for route in ROUTES:
-        assert call(plain, *route).status == MANAGING.get(route[1], 200)
+        assert call(plain, *route).status == (LET_IN | MANAGING)[route[1]]
         for origin in ("http://other.example", "null", PAGE, "http://127.0.0.1.other.example"):
             reply = call(plain, *route, Origin=origin)
             assert is_refused(reply, route[1], 403, "origin_not_allowed")
@@ -96,7 +98,7 @@ def test_allowed_origins_and_hosts(guarded):
 
 def test_a_key_guards_every_route_but_health(guarded):
     for method, path in [*ROUTES, ("GET", "/absent"), ("GET", "/health/../metrics")]:
-        status = 403 if path in MANAGING else 200 if (method, path) in ROUTES else 404
+        status = 403 if path in MANAGING else LET_IN.get(path, 404)
         for key in (ONE, TWO, "key-three", BARE):
             for header in ({"Authorization": f"bearer {key}"}, {"X_Api_Key": key}):
                 assert call(guarded, method, path, **header).status == status

@@ -23,7 +23,7 @@ QUESTION = user("What is the capital of France?")
 STORY = "Once upon a time, a goose lived by the river."
 OURS = {"timings", "reasoning_content", "context_length", "max_model_len"}
 OURS |= {"type", "display_name", "created_at", "max_input_tokens", "max_tokens", "lifecycle"}
-OURS |= {"sees_images", "can_think", "sampling"}
+OURS |= {"purpose", "sees_images", "hears_audio", "can_think", "sampling"}
 
 
 def unknown_fields(value):
