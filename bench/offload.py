@@ -26,12 +26,11 @@ LLAMA_WAYS = [
 ]
 
 
-def time_ingle(cap: str) -> None:
-    for work, (phase, flags) in ROWS.items():
-        words = f"shape:qwen3-30b-a3b --device cuda --gpu-memory {cap} --json {flags}".split()
-        report = json.loads(run(INGLE, "bench", *words))
-        rate = report.get(f"{phase}_hit_rate", 1)
-        print(f"| ingle | {work} | {report[f'{phase}_tps']:,.0f} | {rate:.0%} |", flush=True)
+def time_ingle(model: str | Path, cap: str, work: str, phase: str, flags: str) -> None:
+    words = f"--device cuda --gpu-memory {cap} --json {flags}".split()
+    report = json.loads(run(INGLE, "bench", model, *words))
+    rate = report.get(f"{phase}_hit_rate", 1)
+    print(f"| ingle | {work} | {report[f'{phase}_tps']:,.0f} | {rate:.0%} |", flush=True)
 
 
 def write_gguf(path: Path) -> None:
@@ -70,7 +69,8 @@ def main() -> None:
     settings = parser.parse_args()
     print("| engine | work | tokens a second | hit rate |\n" + "|---" * 4 + "|")
     try:
-        time_ingle(settings.gpu_memory)
+        for work, row in ROWS.items():
+            time_ingle("shape:qwen3-30b-a3b", settings.gpu_memory, work, *row)
         if settings.llama:
             with tempfile.TemporaryDirectory() as folder:
                 program = find_or_build(settings.llama, Path(folder), PROGRAM)
