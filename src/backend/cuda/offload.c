@@ -3,10 +3,13 @@
 #include "backend/cuda/kernels/offload_arguments.h"
 #include "backend/cuda/pools.h"
 #include "backend/offload/host.h"
+#include "base/system.h"
 #include "program/cost.h"
 
 /* An op asks for a plan if it has more rows than decoding does, and its experts this many each. */
 enum { PLAN_TOKENS = 4 };
+enum { CORES_FOR_A_SPARE = 8 };
+enum { PINNED_DIVISOR = 512 }; /* the card maps each pinned page of 4 KiB with 8 bytes */
 
 typedef struct cuda_offload {
     expert_store store;
@@ -90,6 +93,8 @@ bool cuda_offload_plan(cuda *device, backend_needs *needs, ingle_error *error) {
     needs->host_bytes += packed - MIN(packed, program_expert_bytes(device->code));
     needs->scratch_bytes +=
         carve_tables(self, rows, NULL) + MOVER_LANES * self->pools.staging_bytes;
+    for (int32_t i = 0; i < self->store.layer_count; i++)
+        needs->scratch_bytes += self->store.layers[i].bytes / PINNED_DIVISOR;
     needs->least_expert_cache_bytes = cuda_pools_least_bytes(&self->pools);
     return true;
 }
@@ -113,11 +118,26 @@ static void start_host(cuda *device, int32_t *table) {
             self->table + self->pools.layers[i].first;
 }
 
+/* A worker that the engine or the mover puts off its core holds up the card. */
+static int32_t worker_count(int32_t threads) {
+    int32_t cores = system_core_count();
+    return threads == cores ? cores - cores / CORES_FOR_A_SPARE : threads;
+}
+
+/* From here on, a step's kernels go before those that unpack experts. */
+static void raise_priority(card *gpu) {
+    void *stream = NULL;
+    CARD_CALL(gpu, cuStreamSynchronize, gpu->stream);
+    CARD_CALL(gpu, cuStreamCreateWithPriority, &stream, DRIVER_STREAM_NON_BLOCKING, -2);
+    if (card_hold(gpu, stream, gpu->driver.cuStreamDestroy))
+        gpu->stream = stream;
+}
+
 void cuda_offload_load(cuda *device) {
     cuda_offload *self = device->offload;
     card *gpu = &device->card;
     if (!self || !card_ok(gpu) ||
-        !(self->workers = thread_pool_new(device->threads, &gpu->failure)))
+        !(self->workers = thread_pool_new(worker_count(device->threads), &gpu->failure)))
         return;
     int32_t *table = mem_array((size_t)self->entries, sizeof *table), rows = device->limits.tokens;
     if (!table || !expert_store_load(&self->store, self->workers))
@@ -127,6 +147,7 @@ void cuda_offload_load(cuda *device) {
     if (mail)
         memset(mail, 0, carve_mail(self, rows, mail));
     carve_tables(self, rows, card_zeros(gpu, carve_tables(self, rows, NULL), "scratch space"));
+    raise_priority(gpu);
     cuda_pools_take(&self->pools, device);
     if (card_ok(gpu))
         start_host(device, table);
