@@ -2,6 +2,7 @@
 #include "gpu.h"
 #include "offload.h"
 
+#include "backend/cuda/device.h"
 #include "program/cost.h"
 
 /* For two matmuls: as in test_cuda_mixers.c, and as in test_cpu_mixers.c for quantized weights. */
@@ -20,6 +21,11 @@ static void offload_experts(backend *device) {
     if (!device->can_offload_experts)
         return;
     backend_needs needs;
+    static bool is_lesser; /* in turn, as AVX-512's panels have 32 rows and the others' 16 */
+    is_lesser = !is_lesser;
+    for (int32_t *table = &((cuda *)device)->host_kernels;
+         is_lesser && cpu_kernels_available(*table + 2);)
+        ++*table;
     device->offloads_experts = true;
     device->maps_experts = wanted.is_mapped;
     assert_true(device->type->measure(device, wanted.code, &(step_limits){1, 1, 1, 1, 16, 1},

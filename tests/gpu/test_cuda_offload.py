@@ -69,7 +69,7 @@ def test_drafts_and_metrics():
 
 
 def test_sticky_routing_hits_more_often_than_even():
-    """Some of the experts fit. How soon they arrive depends on the machine, so the limit is loose."""
+    """Some of the experts fit. How soon they arrive varies, so the limit is loose."""
     flags = ["shape:qwen3-30b-a3b", "--layers", 4, "--device", "cuda", "--threads", 4]
     flags += ["--gpu-memory", "1900MiB", "-p", 0, "-n", 200, "-r", 1, "--json"]
     even, sticky = (

@@ -69,7 +69,7 @@ static gpu *open_gpu(int32_t routed_slots, bool is_mapped) {
     self->workers = thread_pool_new(2, NULL);
     self->own = thread_pool_new(1, NULL);
     self->packers = thread_pool_new(1, NULL);
-    assert_true(expert_store_plan(&self->store, &self->code, is_mapped));
+    assert_true(expert_store_plan(&self->store, &self->code, is_mapped, cpu_kernels_available(0)));
     assert_true(expert_store_load(&self->store, self->workers));
     for (int32_t i = 0; i < LAYERS; i++)
         self->layers[i] = (cache_layer){EXPERTS, true, 0, i * (EXPERTS + 1)};

@@ -113,8 +113,9 @@ typedef struct cuda {
     uint8_t *pinned_pages; /* once there has been a transfer */
 
     struct cuda_offload *offload; /* NULL unless experts stay in main memory */
-    uint32_t clock;               /* as in simulated_token, for the next step */
-    uint32_t *simulated_clock;    /* the card's copy, if any routing is simulated */
+    int32_t host_kernels; /* which of the CPU's tables computes them; tests try the lesser ones */
+    uint32_t clock;       /* as in simulated_token, for the next step */
+    uint32_t *simulated_clock; /* the card's copy, if any routing is simulated */
 
     /* Nobody need wait for a step of PART_FILL, so those take turns at two of their own. */
     cuda_step *fill_steps[2];

@@ -79,7 +79,9 @@ bool cuda_offload_plan(cuda *device, backend_needs *needs, ingle_error *error) {
     if (!device->base.offloads_experts || !has_experts(device->code))
         return true;
     cuda_offload *self = device->offload = mem_array(1, sizeof *self);
-    if (!self || !expert_store_plan(&self->store, device->code, device->base.maps_experts) ||
+    if (!self ||
+        !expert_store_plan(&self->store, device->code, device->base.maps_experts,
+                           cpu_kernels_available(device->host_kernels)) ||
         !cuda_pools_plan(&self->pools, &self->store))
         return error_memory(error);
     for (int32_t i = 0; i < self->store.layer_count; i++)

@@ -4,14 +4,13 @@
 
 enum { RECORD_ALIGNMENT = 256 };
 
-static store_layer plan_layer(const op *source, bool is_mapped) {
+static store_layer plan_layer(const op *source, bool is_mapped, const cpu_kernels *kernels) {
     store_layer layer = {source};
     const matmul_part *parts = source->experts.parts;
     int32_t members = cpu_moe_members(source);
     for (int32_t part = 0; part < EXPERT_PARTS; part++) {
         const weight *matrix = parts[part].matrix;
-        layer.matrices[part] =
-            cpu_matrix_plan(matrix, matrix->format, members, cpu_kernels_available(0));
+        layer.matrices[part] = cpu_matrix_plan(matrix, matrix->format, members, kernels);
         layer.panels_at[part] = layer.record_bytes;
         layer.record_bytes += ROUND_UP(layer.matrices[part].member_bytes, RECORD_ALIGNMENT);
     }
@@ -29,7 +28,8 @@ static store_layer plan_layer(const op *source, bool is_mapped) {
     return layer;
 }
 
-bool expert_store_plan(expert_store *self, const program *code, bool is_mapped) {
+bool expert_store_plan(expert_store *self, const program *code, bool is_mapped,
+                       const cpu_kernels *kernels) {
     size_t count = 0;
     for (size_t i = 0; i < code->op_count; i++)
         count += code->ops[i].kind == OP_EXPERTS;
@@ -38,7 +38,7 @@ bool expert_store_plan(expert_store *self, const program *code, bool is_mapped) 
         if (code->ops[i].kind != OP_EXPERTS)
             continue;
         store_layer *layer = &self->layers[self->layer_count++];
-        *layer = plan_layer(&code->ops[i], is_mapped);
+        *layer = plan_layer(&code->ops[i], is_mapped, kernels);
         for (int32_t part = 0; part < EXPERT_PARTS; part++)
             self->thread_bytes =
                 MAX(self->thread_bytes, cpu_matrix_scratch_bytes(&layer->matrices[part]));

@@ -25,7 +25,8 @@ typedef struct expert_store {
 } expert_store;
 
 /* Reads no weights. Call expert_store_free even after a failure. */
-bool expert_store_plan(expert_store *self, const program *code, bool is_mapped);
+bool expert_store_plan(expert_store *self, const program *code, bool is_mapped,
+                       const cpu_kernels *kernels);
 /* Reads every weight unless they are mapped, giving back its file's memory on the way. */
 bool expert_store_load(expert_store *self, thread_pool *workers);
 void expert_store_free(expert_store *self);
