@@ -57,7 +57,7 @@ typedef struct ingle_error {
     ingle_status status;
     char message[1024]; /* the cause and, where there is one, the remedy */
     /* NULL, or the option at fault, with which the message begins: "tools", "json_schema", "regex",
-     * "must_call" or "called_tool". Static. */
+     * "must_call", "called_tool", "language", "prompt" or "temperature". Static. */
     const char *field;
 } ingle_error;
 
@@ -395,8 +395,6 @@ enum {
     INGLE_ADD_SPECIAL = 1,  /* tokenize: add what the tokenizer adds, such as BOS, exactly once */
     INGLE_PLAIN_TEXT = 2,   /* tokenize: the text of a control token stays text */
     INGLE_SKIP_SPECIAL = 4, /* detokenize: leave control tokens out */
-    /* tokenize: put an embedding model's default prompt before a text that begins with none */
-    INGLE_FOR_EMBEDDING = 8,
 };
 
 /* Returns the ids (ingle_free); not NULL for empty text. */
@@ -741,8 +739,8 @@ typedef struct ingle_transcribe_options {
     float temperature; /* 0 takes the likeliest token */
     bool has_seed;     /* otherwise each call draws its own */
     uint64_t seed;
-    /* Called on the calling thread after each window, with the transcript so far and the length of
-     * the whole recording, which is 0 if the file does not tell. Return false to cancel. */
+    /* Called on the calling thread after each window, with the transcript so far, whose `seconds`
+     * are those that are done, and the length of the whole recording. Return false to cancel. */
     bool (*on_progress)(void *user, const ingle_transcript *so_far, double total_seconds);
     ingle_cancel_fn *cancels; /* or NULL */
     void *user;

@@ -16,35 +16,17 @@ static bool encode(const ingle_model *model, const char *text, size_t size, cons
     return false;
 }
 
-/* Leaves `whole` empty if the text needs no prompt. */
-static void add_embedding_prompt(const buffer *prompts, const char *text, size_t size,
-                                 buffer *whole) {
-    for (size_t at = 0, length; at < prompts->size; at += length + 1)
-        if ((length = strlen(prompts->data + at)) <= size &&
-            memcmp(text, prompts->data + at, length) == 0)
-            return;
-    buffer_add_string(whole, prompts->data);
-    buffer_add(whole, text, size);
-}
-
 int32_t *ingle_tokenize(const ingle_model *model, const char *text, size_t size, unsigned flags,
                         size_t *count, ingle_error *error) {
     token_list tokens = {0};
-    buffer origins = {0}, whole = {0};
-    if (flags & INGLE_FOR_EMBEDDING && model->rules.embedding_prompts.size)
-        add_embedding_prompt(&model->rules.embedding_prompts, text, size, &whole);
-    if (whole.size) {
-        text = whole.data;
-        size = whole.size;
-    }
+    buffer origins = {0};
     /* The tokenizer refuses a longer text before it looks at the origins. */
     if (flags & INGLE_PLAIN_TEXT && size <= TOKENIZER_MAX_TEXT_BYTES &&
         buffer_extend(&origins, size))
         memset(origins.data, TEXT_USER, size);
-    if (origins.failed || whole.failed ? error_memory(error) : api_has_tokenizer(model, error))
+    if (origins.failed ? error_memory(error) : api_has_tokenizer(model, error))
         encode(model, text, size, origins.data, flags & INGLE_ADD_SPECIAL, &tokens, error);
     buffer_free(&origins);
-    buffer_free(&whole);
     *count = tokens.count;
     return tokens.ids;
 }
