@@ -92,8 +92,12 @@ def test_a_quantized_copy_keeps_the_layer(name, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_fp8_checkpoint_has_its_layer(tmp_path):
+@pytest.mark.parametrize("is_separate", [False, True])
+def test_an_fp8_checkpoint_has_its_layer(is_separate, tmp_path):
     model = draft_heads.with_mtp(tiny(**MODELS["glm4_moe"] | {"intermediate_size": 256}))
+    if is_separate:
+        output(INGLE, "quantize", model, "-o", model := tmp_path / "floats", "--format", "none")
+        assert (model / "mtp.safetensors").exists()
     output(INGLE, "quantize", model, "-o", tmp_path / "copy", "--format", "fp8")
     assert_like_floats(run(tmp_path / "copy", tokens=4), run(model, tokens=4))
 

@@ -3,7 +3,9 @@
 #include "api/sizing.h"
 #include "api/sources.h"
 #include "base/buffer.h"
+#include "base/file.h"
 #include "base/memory.h"
+#include "base/model_files.h"
 #include "base/system.h"
 #include "checkpoint/block_fp8.h"
 #include "checkpoint/quantization.h"
@@ -237,6 +239,13 @@ static bool check_formats(const job *self, ingle_error *error) {
     return true;
 }
 
+/* A layer that is in the shards has been mirrored with them. */
+static bool keep_separate_mtp(job *self, ingle_error *error) {
+    return !file_exists_in(self->model.folder, MODEL_MTP_FILE) ||
+           mtp_keep(&self->mtp, &self->model, &(ingle_model_options){.quantize = "none"}, false,
+                    self->folder.draft, self->tool.tools.workers, self->progress, error);
+}
+
 static bool write_fp8(job *self, ingle_quantize_report *result, ingle_error *error) {
     const model_network *network = self->model.network;
     checkpoint *source = network->source;
@@ -262,7 +271,8 @@ static bool write_fp8(job *self, ingle_quantize_report *result, ingle_error *err
     }
     result->bytes = self->output.bytes;
     result->bits_per_weight = 8 * (double)result->bytes / weights;
-    return folder_write_mirror_config(&self->folder, source, error);
+    return folder_write_mirror_config(&self->folder, source, error) &&
+           keep_separate_mtp(self, error);
 }
 
 static bool write_all(job *self, ingle_quantize_report *result, ingle_error *error) {
