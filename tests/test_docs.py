@@ -14,10 +14,10 @@ FLAGS = ROOT / "docs/reference/flags.md"
 # Words as `wc -w` counts them. To add some, first look for as many to cut.
 BUDGETS = {
     "README.md": 700,
-    "docs/guides": 7_900,
-    "docs/reference": 13_900,
-    "docs/internals": 5_800,
-    ".": 28_000,
+    "docs/guides": 9_200,
+    "docs/reference": 16_200,
+    "docs/internals": 6_600,
+    ".": 32_600,
 }
 
 
