@@ -10,7 +10,7 @@ import pytest
 
 import ggufs
 from adapters import plain_adapter
-from checkpoints import tiny
+from checkpoints import edited, tiny
 from families import MODELS
 from features import assert_refuses_by_name
 from gpu_images import about_images
@@ -148,11 +148,22 @@ def test_a_driver_error_fails_the_requests_and_the_health_route(function):
         assert "a planted fault" in error_of(server.ask(TEXT, request), 503).message
 
 
-def forward(model, *settings, env):
+def forward(model, *settings, env, tokens=40):
     command = [driver("forward_driver"), model, "device=cuda", *settings]
-    done = attempt(*command, stdin=bytes(4 * 40), env=env)
+    done = attempt(*command, stdin=bytes(4 * tokens), env=env)
     assert done.returncode == 0, done.stderr
     return done
+
+
+@with_kernels
+@pytest.mark.parametrize("is_encoder", [False, True])
+def test_a_decoder_has_8_bit_products_and_an_encoder_has_not(is_encoder, tmp_path):
+    sizes = {"hidden_size": 1024, "intermediate_size": 128, "head_dim": 128}  # in whole blocks
+    wide = tiny("gemma3_text", num_hidden_layers=1, **sizes)
+    model = edited(wide, tmp_path / "model", use_bidirectional_attention=is_encoder)
+    env = fake() | {"FAKE_CUDA_KERNELS": "1"}
+    launches = forward(model, "mode=fp8", "show=hidden", "chunk=70", env=env, tokens=70).stderr
+    assert ("hopper_fp8" in launches) != is_encoder
 
 
 @with_kernels

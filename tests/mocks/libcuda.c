@@ -249,6 +249,9 @@ static void name_kernels(void) {
         ADD_KERNEL("stream_%s", streaming[i])
     for (int tokens = 16; tokens <= 256; tokens *= 2)
         ADD_KERNEL("hopper_matmul_%d_all", tokens)
+    ADD_KERNEL("hopper_round_fp8")
+    for (int tokens = 128; tokens <= 256; tokens *= 2)
+        ADD_KERNEL("hopper_fp8_%d", tokens)
 #define ADD_LONG(size) ADD_KERNEL("prepare_%d", size) ADD_KERNEL("attend_long_%d", size)
 #define ADD_NARROW(size)                    \
     ADD_KERNEL("attend_short_f16_%d", size) \

@@ -7,12 +7,20 @@
 /* With fewer tokens, reading the weights is the limit, and with shorter rows, launching. */
 enum { LEAST_TOKENS = 65, LEAST_COLUMNS = 1024, BLOCK_ROWS = BLOCK_TILES * TILE_ROWS };
 
+/* Marks a model that is not a dense decoder whose layers all attend. Whisper and text encoders
+ * look tokens up, so is_encoder misses them. */
+static bool is_unmeasured(const op *source) {
+    return source->kind == OP_EXPERTS || source->kind == OP_DELTA_NET ||
+           source->kind == OP_LAYER_NORM ||
+           (source->kind == OP_ATTEND && source->attend.mask == MASK_SEQUENCE);
+}
+
 /* Rounding is known to keep within the limit of docs/reference/accuracy.md in the layers of dense
  * decoders that all attend. Rounding for the head too would pass it. */
 static bool tolerates_rounding(const cuda *device, const op *source) {
     const program *code = device->code;
     for (size_t i = 0; i < code->op_count; i++)
-        if (code->ops[i].kind == OP_EXPERTS || code->ops[i].kind == OP_DELTA_NET ||
+        if (is_unmeasured(&code->ops[i]) ||
             (code->ops[i].kind == OP_SAMPLE && code->ops[i].input.buffer == source->output.buffer))
             return false;
     return !device->is_encoder;
