@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 from statistics import median
 
-import ingle
 import numpy as np
 
+import ingle
 import throughput
 
 SHAPE = "shape:qwen3.5-4b"
