@@ -12,25 +12,14 @@
 #include "api/model.h"
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "settings.h"
 
 #include <stdio.h>
 
 enum { MAX_IDS = 4096, MAX_MATES = 8, SEED = 7 };
 
-static char **arguments;
 static step_runner real;
 static bool is_shown, is_own[1024]; /* [output] of the head's latest step */
-
-static const char *text_setting(const char *prefix, const char *fallback) {
-    for (char **word = arguments; *word; word++)
-        if (string_starts_with(*word, prefix))
-            return *word + strlen(prefix);
-    return fallback;
-}
-
-static int32_t number_setting(const char *prefix, const char *fallback) {
-    return (int32_t)strtol(text_setting(prefix, fallback), NULL, 10);
-}
 
 static void ask_for_top(step *batch) {
     for (int32_t i = 0; batch->part == PART_DRAFT && i < batch->logits_count; i++) {

@@ -30,6 +30,7 @@
 #include "base/memory.h"
 #include "models/model.h"
 #include "program/slice.h"
+#include "settings.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -37,19 +38,6 @@
 
 enum { PAGE_SIZE_TOKENS = 16, MAX_IDS = 8192, MAX_SEQUENCES = 160, TOP_COUNT = 8 };
 enum { MAX_SLICES = 8, MAX_PORTS = 64, MAX_LORAS = 4 };
-
-static char **arguments;
-
-static const char *text_setting(const char *prefix, const char *fallback) {
-    for (char **word = arguments; *word; word++)
-        if (string_starts_with(*word, prefix))
-            return *word + strlen(prefix);
-    return fallback;
-}
-
-static int32_t number_setting(const char *prefix, const char *fallback) {
-    return (int32_t)strtol(text_setting(prefix, fallback), NULL, 10);
-}
 
 static size_t read_loras(ingle_lora *loras) {
     static const char *const names[MAX_LORAS] = {"1", "2", "3", "4"};

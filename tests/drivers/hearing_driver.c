@@ -5,6 +5,7 @@
  *   is_random              the weights are, so that config.json is enough
  *   starves                first, each allocation fails in turn, and must be reported
  *   pauses                 after so many, it abandons the recording */
+#include "answering.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "models/audio/audio_tower.h"
@@ -69,35 +70,6 @@ static bool answer(const json_object *request, json_object *reply, ingle_error *
     return ok;
 }
 
-static void starve(const json_object *request, json_object *reply) {
-    for (long count = 0;; count++) {
-        ingle_error error = {0};
-        mem_fail_after(count);
-        bool ok = answer(request, reply, &error);
-        if (!mem_fail_after(-1)) {
-            json_put_integer(reply, "failures", count);
-            return;
-        }
-        if (ok || error.status != INGLE_ERROR_MEMORY)
-            json_put_string(reply, "error", error.message);
-    }
-}
-
 int main(void) {
-    char *line = NULL;
-    size_t capacity = 0;
-    while (getline(&line, &capacity, stdin) > 0) {
-        json_object *request = NULL, *reply = json_object_new_object();
-        ingle_error error = {0};
-        bool ok = json_parse(line, strlen(line), JSON_STRICT, &request, &error);
-        if (json_get(request, "starves"))
-            starve(request, reply);
-        if (!ok || !answer(request, reply, &error))
-            json_put_string(reply, "error", error.message);
-        puts(json_object_to_json_string(reply));
-        json_object_put(request);
-        json_object_put(reply);
-    }
-    free(line);
-    return 0;
+    return answer_lines(answer);
 }
