@@ -139,5 +139,6 @@ bool reader_prepare(ingle_model *model, const char *path, ingle_error *error) {
         return true;
     bool has_other_use =
         model->info.purpose != INGLE_PURPOSE_RERANK && !model->network->code.reads_whole;
-    return (has_other_use && fault->status != INGLE_ERROR_MEMORY) || error_pass(fault, error);
+    return (has_other_use && model->pooling_fault.status != INGLE_ERROR_MEMORY) ||
+           error_pass(&model->pooling_fault, error);
 }
