@@ -68,7 +68,7 @@ static bool read_use_of_types(const char *folder, pair_format *pairs, ingle_erro
 
 static bool choose_pair_format(ingle_model *model, const char *folder, ingle_error *error) {
     const char *source = model->format ? chat_format_source(model->format, &(size_t){0}) : "";
-    if (names_role(source, "query") && names_role(source, "document"))
+    if (model->format && names_role(source, "query") && names_role(source, "document"))
         return take_own_template(model, folder, error);
     if (!string_starts_with(model->info.family, "qwen3"))
         return read_use_of_types(folder, &model->pairs, error);
@@ -139,6 +139,5 @@ bool reader_prepare(ingle_model *model, const char *path, ingle_error *error) {
         return true;
     bool has_other_use =
         model->info.purpose != INGLE_PURPOSE_RERANK && !model->network->code.reads_whole;
-    return (has_other_use && model->pooling_fault.status != INGLE_ERROR_MEMORY) ||
-           error_pass(&model->pooling_fault, error);
+    return (has_other_use && fault->status != INGLE_ERROR_MEMORY) || error_pass(fault, error);
 }
