@@ -34,6 +34,8 @@ static void plant(op *action, const char *fault) {
 
 /* Lengthens the word, so that a back end that matched only its start would still find it. */
 static const char *strike(const char *list, const char *word, char room[LIST_BYTES]) {
+    if (!list)
+        return NULL;
     char wanted[LIST_BYTES];
     snprintf(room, LIST_BYTES, " %s ", list);
     size_t length =
@@ -59,8 +61,7 @@ static bool try_fault(backend *device, program code, const char *fault, ingle_er
     for (op_kind kind = 0; kind < OP_KIND_COUNT; kind++)
         listed.ops[kind] =
             strcmp(op_name(kind), fault) ? strike(listed.ops[kind], fault, rooms[kind]) : NULL;
-    if (listed.formats)
-        listed.formats = strike(listed.formats, fault, rooms[OP_KIND_COUNT]);
+    listed.formats = strike(listed.formats, fault, rooms[OP_KIND_COUNT]);
     if (!(code.ops = mem_copy(code.ops, code.op_count, sizeof *code.ops)))
         return error_memory(error);
     for (size_t i = 0; i < code.op_count; i++)
