@@ -150,8 +150,8 @@ static rig *start(step_limits limits, int32_t block, int32_t depth, rig_drafting
 
 static const step_limits wide = {ROWS, 32, ROWS, CONTEXT, 16, .pages = 2 * CONTEXT / 16};
 
-/* Returns the time that they took. */
-static double answer(rig *self, int32_t count, int32_t tokens) {
+/* The head's last step may still be running when this returns. */
+static void answer(rig *self, int32_t count, int32_t tokens) {
     static client clients[32];
     for (int32_t i = 0; i < count; i++) {
         ask(self, &clients[i], 20 + 7 * (i % CLIENTS), i, tokens);
@@ -160,7 +160,6 @@ static double answer(rig *self, int32_t count, int32_t tokens) {
     allow(self, UNLIMITED);
     for (int32_t i = 0; i < count; i++)
         expect_finish(&clients[i], INGLE_FINISH_LENGTH, tokens);
-    return rig_time;
 }
 
 TEST(a_head_that_never_errs_is_always_right) {
@@ -193,8 +192,8 @@ TEST(wrong_drafts_and_nans_change_no_answer) {
 TEST(the_device_never_waits_for_a_chain) {
     rig *self = start(wide, 0, 4, (rig_drafting){.draft_errors = 30});
     answer(self, 1, 200);
-    assert_int_equal(head.idle_submits, 1);
     rig_free(self);
+    assert_int_equal(head.idle_submits, 1);
 }
 
 TEST(a_head_that_fails_stops_the_engine) {
@@ -290,10 +289,11 @@ TEST(the_engine_drafts_only_where_that_pays) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         rig *self =
             start(wide, 0, 0, (rig_drafting){cases[i].row_cost, .draft_errors = cases[i].errors});
-        double share = (answer(self, 1, 2000) * 1e3 - 19 * cases[i].row_cost) / 2000;
+        answer(self, 1, 2000);
+        rig_free(self);
+        double share = (rig_time * 1e3 - 19 * cases[i].row_cost) / 2000;
         print_message("%zu: %.3f\n", i, share);
         assert_true(share > cases[i].least && share < cases[i].most);
-        rig_free(self);
     }
 }
 
