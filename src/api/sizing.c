@@ -44,10 +44,6 @@ typedef struct ceilings {
     int32_t pages, slots;
 } ceilings;
 
-static int32_t lower_ceiling(int32_t first, int32_t second) {
-    return MIN(first ? first : INT32_MAX, second ? second : INT32_MAX);
-}
-
 static bool measure(backend *device, const program *code, draft_model *draft,
                     const step_limits *limits, ingle_model_info *info, ceilings *most,
                     ingle_error *error) {
@@ -62,9 +58,9 @@ static bool measure(backend *device, const program *code, draft_model *draft,
                                           &draft->needs, error))
             return error_prefix(error, "cannot use the draft model");
     }
-    *most =
-        (ceilings){lower_ceiling(needs.most_tokens, draft->needs.most_tokens) / limits->page_size,
-                   lower_ceiling(needs.most_slots, draft->needs.most_slots)};
+    *most = (ceilings){backend_lower_ceiling(needs.most_tokens, draft->needs.most_tokens) /
+                           limits->page_size,
+                       backend_lower_ceiling(needs.most_slots, draft->needs.most_slots)};
     info->state_bytes = needs.state_bytes + draft->needs.state_bytes;
     info->scratch_bytes = needs.scratch_bytes + draft->needs.scratch_bytes +
                           info->state_bytes * (uint64_t)limits->sequences;

@@ -23,6 +23,11 @@ typedef struct backend_needs {
     uint64_t least_expert_cache_bytes;
 } backend_needs;
 
+/* Of two values of `most_tokens` or `most_slots`. INT32_MAX if neither is a ceiling. */
+static inline int32_t backend_lower_ceiling(int32_t first, int32_t second) {
+    return first && (!second || first < second) ? first : second ? second : INT32_MAX;
+}
+
 /* Of one page or state slot in a step_transfer. */
 static inline uint64_t backend_transfer_bytes(const backend_needs *needs, const step_limits *limits,
                                               pool_kind pool) {

@@ -63,18 +63,14 @@ static void split_close(backend *base) {
 
 /* ---- Compiling ------------------------------------------------------------------------------- */
 
-static int32_t lower_ceiling(int32_t first, int32_t second) {
-    return first && second ? MIN(first, second) : first + second;
-}
-
 static void add_needs(backend_needs *sum, const backend_needs *part) {
     sum->scratch_bytes += part->scratch_bytes;
     sum->cache_bytes_per_token += part->cache_bytes_per_token;
     sum->swa_bytes_per_token += part->swa_bytes_per_token;
     sum->state_bytes += part->state_bytes;
     sum->host_bytes += part->host_bytes;
-    sum->most_tokens = lower_ceiling(sum->most_tokens, part->most_tokens);
-    sum->most_slots = lower_ceiling(sum->most_slots, part->most_slots);
+    sum->most_tokens = backend_lower_ceiling(sum->most_tokens, part->most_tokens);
+    sum->most_slots = backend_lower_ceiling(sum->most_slots, part->most_slots);
 }
 
 static bool split_measure(backend *base, const program *code, const step_limits *limits,
