@@ -271,8 +271,13 @@ static bool write_fp8(job *self, ingle_quantize_report *result, ingle_error *err
     }
     result->bytes = self->output.bytes;
     result->bits_per_weight = 8 * (double)result->bytes / weights;
-    return folder_write_mirror_config(&self->folder, source, error) &&
-           keep_separate_mtp(self, error);
+    if (!folder_write_mirror_config(&self->folder, source, error) ||
+        !keep_separate_mtp(self, error))
+        return false;
+    result->bytes += self->mtp.bytes;
+    if (!*result->note)
+        memcpy(result->note, self->mtp.note, sizeof result->note);
+    return true;
 }
 
 static bool write_all(job *self, ingle_quantize_report *result, ingle_error *error) {
